@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
@@ -14,6 +15,12 @@ use crate::error::{Error, Result};
 use crate::report::live::Live;
 use crate::report::{self, Format, file, text};
 use crate::results::{Code, Observer, Progress, ResultFile, Run, Status};
+
+/// Each save writes the whole result. Waiting this many times its length before the next keeps the
+/// total in proportion to the runs, however many there are.
+const REST_AFTER_SAVE: u32 = 20;
+/// A result of so few runs is saved after each, whatever that takes.
+const FEW_RUNS: usize = 20;
 
 const FORMATS: [(&str, Format, &str); 5] = [
     ("json", Format::Json, "Save the whole result, from which every other format can be made; - is stdout"),
@@ -61,6 +68,7 @@ pub struct Outputs {
     piped: Option<Format>,
     view: View,
     has_shown: Cell<bool>,
+    next_save: Cell<Instant>,
     warned: RefCell<BTreeSet<Code>>,
 }
 
@@ -109,6 +117,7 @@ impl Outputs {
             piped: piped.first().copied(),
             view,
             has_shown: Cell::new(false),
+            next_save: Cell::new(Instant::now()),
             warned: RefCell::default(),
         })
     }
@@ -155,7 +164,7 @@ impl Outputs {
                 err(&text::warning(warning));
             }
         }
-        if self.quiet || self.piped.is_some() {
+        if self.quiet || self.piped.is_some() || run.unsupported {
             for gate in run.requirements.iter().filter(|gate| !gate.met && !never_began) {
                 error(&format!("{} does not meet {}: it is {}", run.name, gate.requirement, gate.measured));
             }
@@ -166,11 +175,19 @@ impl Outputs {
         }
     }
 
+    pub fn is_save_due(&self) -> bool {
+        Instant::now() >= self.next_save.get() && self.files.iter().any(|(_, path)| !file::is_stream(path))
+    }
+
     /// Saves what there is so far. A failure waits for `finish`, since the disk may have room by then.
     pub fn save(&self, result: &ResultFile) {
+        let began = Instant::now();
         for (format, path) in self.files.iter().filter(|(_, path)| !file::is_stream(path)) {
             let _ = write_file(result, *format, path);
         }
+        let rest =
+            if result.runs.len() < FEW_RUNS { Duration::ZERO } else { began.elapsed() * REST_AFTER_SAVE };
+        self.next_save.set(Instant::now() + rest);
     }
 
     /// Prints the result's answers and its own warnings, and writes every output.

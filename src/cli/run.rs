@@ -63,7 +63,9 @@ fn run_all(plans: &[Plan], outputs: &Outputs, observer: &mut dyn Observer) -> Re
         if has_failed || interrupt.signal().is_some() || rest.is_empty() || !is_wanted {
             break;
         }
-        outputs.save(&result);
+        if outputs.is_save_due() {
+            outputs.save(&result);
+        }
     }
     outputs.clear();
     let saved = if result.runs.is_empty() { Ok(()) } else { outputs.finish(&result) };

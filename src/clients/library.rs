@@ -1,9 +1,11 @@
 //! What the tasks need of a client library.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use crate::plan::Clients;
 use crate::protocol::{Kind, Reply, Value};
@@ -22,6 +24,7 @@ pub trait Pool: Sized + Send + Sync + 'static {
         &self,
         command: &Command,
         words: &[Bytes],
+        timeout: Duration,
     ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
 
     /// What a reader of the result should know about how the commands were sent.
@@ -52,7 +55,7 @@ pub trait Answer: Send + Sized {
             _ if self.is_null() => (Kind::Null, 0, 0),
             _ => (Kind::Scalar, 0, 0),
         };
-        Reply { kind, elements: elements as u64, nulls: nulls as u64, holds_error: false }
+        Reply { kind, elements: elements as u64, nulls: nulls as u64, ..Reply::default() }
     }
 
     fn value(&self) -> Value {
@@ -73,6 +76,17 @@ pub enum Failure {
     TimedOut,
     /// The connection is gone, and the command may or may not have run.
     Broken(String),
+}
+
+/// `None` after the timeout. The libraries' own timeouts are off, since they would also run out while the
+/// generator is paused. This one then waits as long again as it was late, for replies that are already here.
+pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> {
+    let deadline = Instant::now() + timeout;
+    let mut call = std::pin::pin!(call);
+    match tokio::time::timeout_at(deadline, &mut call).await {
+        Ok(outcome) => Some(outcome),
+        Err(_) => tokio::time::timeout(deadline.elapsed().min(timeout), call).await.ok(),
+    }
 }
 
 /// Takes a pool's clients in turn. Without auto-pipelining, a turn lasts until the reply.

@@ -13,11 +13,14 @@ use redis::{
     RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
-use super::library::{Answer, Failure, Pool, Turns};
+use super::library::{Answer, Failure, Pool, Turns, within};
 use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::worker::Shared;
 use crate::workload::Command;
+
+/// bb8 cannot do without a timeout of its own.
+const NEVER: Duration = Duration::from_secs(365 * 86_400);
 
 /// Opens connections. bb8 can manage a plain `Client` too, but only with its 500 ms timeout.
 enum Connector {
@@ -70,11 +73,10 @@ impl Connector {
                 None => Client::open(info)?,
             };
             let config = AsyncConnectionConfig::new().set_connection_timeout(Some(timeout));
-            return Ok(Connector::Node(client, config.set_response_timeout(Some(timeout))));
+            return Ok(Connector::Node(client, config.set_response_timeout(None)));
         }
         let mut builder = (ClusterClient::builder([info]).use_protocol(protocol).tcp_settings(tcp))
-            .connection_timeout(timeout)
-            .response_timeout(timeout);
+            .connection_timeout(timeout);
         if let Some(certificates) = certificates {
             let is_insecure = target.tls.as_ref().is_some_and(|tls| tls.insecure);
             let mode = if is_insecure { redis::TlsMode::Insecure } else { redis::TlsMode::Secure };
@@ -117,10 +119,10 @@ impl Connection {
         }
     }
 
-    async fn call(&mut self, words: &[Bytes]) -> Result<redis::Value, Failure> {
+    async fn call(&mut self, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
         words.iter().for_each(|word| _ = command.arg(&word[..]));
-        match self.send(&command).await {
+        match within(timeout, self.send(&command)).await.ok_or(Failure::TimedOut)? {
             Ok(redis::Value::ServerError(error)) => Err(answered(error.code(), error.details())),
             Ok(value) => Ok(value),
             Err(cause) if cause.is_timeout() => Err(Failure::TimedOut),
@@ -155,9 +157,9 @@ impl Pool for Multiplexed {
         Ok(Multiplexed { connections, turns: Turns::new(clients) })
     }
 
-    async fn call(&self, _: &Command, words: &[Bytes]) -> Result<redis::Value, Failure> {
+    async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         let (index, _turn) = self.turns.take().await;
-        self.connections[index].clone().call(words).await
+        self.connections[index].clone().call(words, timeout).await
     }
 }
 
@@ -173,16 +175,16 @@ impl Pool for Lent {
             .max_size(clients.pool)
             .min_idle(clients.pool)
             .test_on_check_out(clients.checkout_ping)
-            .connection_timeout(shared.plan.load.timeout.as_duration())
+            .connection_timeout(NEVER)
             .retry_connection(false)
             .idle_timeout(None::<Duration>)
             .max_lifetime(None::<Duration>);
         builder.build(connector).await.map(Lent).map_err(|cause| cause.to_string())
     }
 
-    async fn call(&self, _: &Command, words: &[Bytes]) -> Result<redis::Value, Failure> {
-        match self.0.get().await {
-            Ok(mut connection) => connection.call(words).await,
+    async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
+        match within(timeout, self.0.get()).await.unwrap_or(Err(bb8::RunError::TimedOut)) {
+            Ok(mut connection) => connection.call(words, timeout).await,
             Err(bb8::RunError::User(cause)) => Err(Failure::Declined("checkout", cause.to_string())),
             Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
                 "checkout",

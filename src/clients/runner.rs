@@ -18,7 +18,10 @@ use crate::engine::crew::{self, Member, Post, Report, Settled};
 use crate::io::clock;
 use crate::plan::Clients;
 use crate::plan::clients::Library;
-use crate::worker::{BRIEF_DRAIN, Ending, Outcome, Pass, SLICE, Shared, TICK, lock};
+use crate::worker::{BRIEF_DRAIN, Ending, Gap, Outcome, Pass, Pauses, SLICE, Shared, TICK, lock};
+
+/// Starting many tasks takes a while, and those already started must not wait for the rest.
+const TASKS_BETWEEN_RELEASES: u64 = 256;
 
 const FEATURES: [(&str, bool); 3] = [
     ("full-tracing", cfg!(feature = "full-tracing")),
@@ -122,6 +125,7 @@ fn serve<P: Pool>(shared: &Arc<Shared>, clients: &Clients, post: &Post) -> Resul
             books: Books::new(&shared.program, threads, pass.start),
             verifier: Default::default(),
             ending: OnceLock::new(),
+            outage: OnceLock::new(),
             first_send: AtomicU64::new(u64::MAX),
         });
         let mut settled = run_pass(&runtime, &pool, &common, post);
@@ -147,7 +151,10 @@ fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, pos
     }
     // Nothing is sent on it; it disconnects when the last task has ended.
     let (alive, all_ended) = mpsc::channel::<()>();
-    let spawn = |number| {
+    let spawn = |number: u64| {
+        if number.is_multiple_of(TASKS_BETWEEN_RELEASES) {
+            work.release(clock::now());
+        }
         let (common, pool, alive) = (common.clone(), pool.clone(), alive.clone());
         runtime.spawn(async move {
             let _alive = alive;
@@ -157,22 +164,28 @@ fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, pos
     let tasks: Vec<_> = (0..common.clients.tasks.into()).map(spawn).collect();
     drop(alive);
 
-    let report = |open| {
+    let mut counted = 0;
+    let mut report = |open| {
         for mut slice in books.collect(open) {
+            let taken = work.taken();
+            slice.recorder.due += taken - std::mem::replace(&mut counted, taken);
             slice.recorder.first_send = Some(common.first_send.load(Relaxed)).filter(|&at| at != u64::MAX);
             post.report(Report::Slice(Box::new(slice)));
         }
     };
     let timeout = shared.plan.load.timeout.0;
     let (mut open, mut is_abandoned) = (0, false);
+    let mut pauses = Pauses::default();
+    let mut wake = clock::now();
     loop {
         let now = clock::now();
+        pauses.notice(wake, now, timeout);
         let next_release = work.release(now);
         if shared.is_stopped() || now >= work.closes_at() {
             work.close(now);
             let patience = if shared.is_stopped() { timeout.min(BRIEF_DRAIN) } else { timeout };
-            if now >= work.closes_at().saturating_add(patience) && !std::mem::replace(&mut is_abandoned, true)
-            {
+            let gives_up_at = work.closes_at().saturating_add(patience).max(pauses.excused_until);
+            if now >= gives_up_at && !std::mem::replace(&mut is_abandoned, true) {
                 tasks.iter().for_each(|task| task.abort());
             }
         }
@@ -181,12 +194,16 @@ fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, pos
             report(open);
         }
         let closing = Some(work.closes_at()).filter(|&at| at > now).unwrap_or(u64::MAX);
-        let wake = next_release.min(closing).min(now + TICK).min(common.pass.start + (open + 1) * SLICE);
+        wake = next_release.min(closing).min(now + TICK).min(common.pass.start + (open + 1) * SLICE);
         if all_ended.recv_timeout(clock::until(wake)) == Err(RecvTimeoutError::Disconnected) {
-            break;
+            if clock::now() >= work.ends_at() {
+                break;
+            }
+            std::thread::sleep(clock::until(wake.min(work.ends_at())));
         }
     }
     let now = clock::now();
+    pauses.notice(wake, now, timeout);
     work.close(now);
     let (unsent, mut book) = (work.unsent(), books.own(now));
     (book.recorder.due, book.recorder.unsent) = (book.recorder.due + unsent, unsent);
@@ -201,7 +218,19 @@ fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, pos
         has_panicked
     });
     let panic = || Ending::Failed(format!("a task panicked inside {}", common.clients.library));
+    // A library does not say which of several nodes is silent.
+    let outage = common.outage.get().filter(|_| shared.topology().nodes.len() == 1);
+    let gap = |(start, cause): &(u64, String)| Gap {
+        node: 0,
+        start: *start,
+        end: now,
+        cause: cause.clone(),
+        recovered: false,
+    };
     let outcome = Outcome {
+        gaps: outage.map(gap).into_iter().collect(),
+        ended_at: now.min(common.pass.expires_at()),
+        longest_pause: pauses.longest,
         ending: common.ending.get().cloned().or(has_panicked.then(panic)),
         verifier: std::mem::take(&mut lock(&common.verifier)),
         ..Outcome::default()

@@ -28,6 +28,8 @@ pub struct Common {
     pub books: Books,
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
+    /// When the server fell silent, and how that showed.
+    pub outage: OnceLock<(u64, String)>,
     /// When the first command was handed to the library.
     pub first_send: AtomicU64,
 }
@@ -48,7 +50,7 @@ impl Flight<'_> {
     fn end(&mut self, now: u64, record: impl FnOnce(&mut Book)) {
         self.has_ended = true;
         let mut book = self.common.books.own(now);
-        book.recorder.due += 1;
+
         if let Some(due) = self.due {
             book.recorder.send_lags.record(self.sent.saturating_sub(due.max(self.free_since)), 1);
         }
@@ -123,7 +125,11 @@ impl Flight<'_> {
             Failure::TimedOut => {
                 let said = format!("{library} had no reply from {server} within {}", plan.load.timeout);
                 self.lose(now, "timeout", &said);
-                (said + "; check the server, or raise --timeout", common.books.heard_at() < self.sent)
+                let heard_at = common.books.heard_at();
+                if heard_at < self.sent {
+                    common.outage.get_or_init(|| (self.sent, said.clone()));
+                }
+                (said + "; check the server, or raise --timeout", heard_at < self.sent)
             }
             Failure::Broken(cause) => {
                 let said = format!("{library} lost its connection to {server}: {cause}");
@@ -174,6 +180,7 @@ fn render(command: &Command, ticket: Ticket, words: &mut Vec<Bytes>) {
 pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
     let (plan, program, clients) = (&common.shared.plan, &common.shared.program, &common.clients);
     let (mut words, mut counter, mut is_first) = (Vec::new(), OwnCounter::default(), true);
+    common.work.started().await;
     let mut now = clock::now();
     while let Some(item) = common.work.take(now).await {
         // Keys are sequential then, so the ticket with a task's number always draws that task's key.
@@ -191,7 +198,9 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
             common.first_send.fetch_min(sent, Relaxed);
         }
         let mut flight = Flight { common, operation, due: item.due, free_since: now, sent, has_ended: false };
-        let outcome = trace::in_span(pool.call(command, &words), command, clients).await;
+        let outcome =
+            trace::in_span(pool.call(command, &words, plan.load.timeout.as_duration()), command, clients)
+                .await;
         now = clock::now();
 
         let ending = match outcome {

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::plan::units::MILLISECOND;
 use crate::plan::{Part, Plan};
 use crate::worker::{Pass, lock};
-use crate::workload::pacer::Pacer;
+use crate::workload::pacer::{Pacer, Places};
 
 /// Enough released work to keep every task busy; a longer backlog is only a cursor that stays behind.
 const MAX_RELEASED: usize = 1 << 20;
@@ -24,6 +24,9 @@ pub struct Work {
     next: AtomicU64,
     /// Nothing is handed out from this time on.
     closes_at: AtomicU64,
+    count_ends_at: u64,
+    /// Has no permits, and is closed when the pass starts.
+    start: Semaphore,
     schedule: Option<Schedule>,
 }
 
@@ -39,7 +42,7 @@ struct Schedule {
 impl Work {
     pub fn new(plan: &Plan, pass: Pass) -> Work {
         let schedule = plan.load.rate.map(|rate| {
-            let pacer = Pacer::new(rate, plan.load.arrivals, Part::WHOLE, Part::WHOLE, plan.workload.seed);
+            let pacer = Pacer::new(rate, plan.load.arrivals, Part::WHOLE, Places::ALL, plan.workload.seed);
             Schedule {
                 permits: Semaphore::new(0),
                 released: Mutex::new((pacer.clone(), 0)),
@@ -47,7 +50,30 @@ impl Work {
             }
         });
         let closes_at = pass.closes_at(schedule.is_some());
-        Work { pass, next: AtomicU64::new(0), closes_at: AtomicU64::new(closes_at), schedule }
+        Work {
+            pass,
+            next: AtomicU64::new(0),
+            closes_at: AtomicU64::new(closes_at),
+            count_ends_at: pass.count_ends_at(&plan.load),
+            start: Semaphore::new(0),
+            schedule,
+        }
+    }
+
+    pub async fn started(&self) {
+        let _ = self.start.acquire().await;
+    }
+
+    /// How many operations the tasks have taken. It is counted apart from their outcomes, so that the
+    /// ledger's balance is a real check.
+    pub fn taken(&self) -> u64 {
+        self.next.load(Relaxed).min(self.total())
+    }
+
+    /// Until when the pass lasts, though its tasks have ended.
+    pub fn ends_at(&self) -> u64 {
+        let planned = if self.taken() == self.total() { self.count_ends_at } else { self.pass.expires_at() };
+        planned.min(self.closes_at())
     }
 
     fn total(&self) -> u64 {
@@ -84,6 +110,10 @@ impl Work {
 
     /// Releases what has fallen due, and says when to call again.
     pub fn release(&self, now: u64) -> u64 {
+        if now < self.pass.start {
+            return self.pass.start;
+        }
+        self.start.close();
         let Some(schedule) = self.schedule.as_ref().filter(|schedule| !schedule.permits.is_closed()) else {
             return u64::MAX;
         };
@@ -103,6 +133,7 @@ impl Work {
 
     pub fn close(&self, now: u64) {
         self.closes_at.fetch_min(now, Relaxed);
+        self.start.close();
         self.schedule.iter().for_each(|schedule| schedule.permits.close());
     }
 
@@ -110,7 +141,7 @@ impl Work {
     pub fn unsent(&self) -> u64 {
         let until =
             self.closes_at().saturating_sub(self.pass.start).min(self.pass.duration.unwrap_or(u64::MAX));
-        let left = self.total().saturating_sub(self.next.load(Relaxed));
+        let left = self.total() - self.taken();
         self.schedule.as_ref().map_or(0, |schedule| lock(&schedule.taken).backlog(until).min(left))
     }
 }

@@ -5,7 +5,7 @@ use super::timeline::tells_hits;
 use super::{diagnose, watch};
 use crate::io::clock::{self, seconds_between};
 use crate::plan::requirement::Metric;
-use crate::plan::{ReadFrom, Secret, line};
+use crate::plan::{ReadFrom, Secret, Span, line};
 use crate::results::recorder::{Recorder, Tally};
 use crate::results::run::{
     CommandResult, ErrorGroup, NodeResult, Outage, PubSub, Verification, join_outages,
@@ -23,11 +23,14 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
 
     run.started_at = Some(clock::unix_seconds(start));
     run.first_send_seconds = total.first_send.map(|at| seconds_between(start, at));
-    run.seconds = total
-        .first_send
-        .zip(total.last_reply)
-        .map(|(first, last)| seconds_between(first, last))
-        .filter(|&span| span > 0.0);
+    let ended_at = passed
+        .members
+        .iter()
+        .map(|member| member.outcome.ended_at)
+        .chain(total.last_reply)
+        .fold(start, u64::max);
+    run.measured_from_seconds = Some(0.0);
+    run.seconds = Some(seconds_between(start, ended_at)).filter(|_| ended_at > start && total.due > 0);
     run.ledger = total.ledger(tells_hits(shared));
     run.ops_per_second = run.seconds.map(|seconds| run.ledger.ok as f64 / seconds);
     run.hit_rate = run.ledger.hit_rate();
@@ -52,12 +55,15 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
         })
         .collect();
     run.errors.sort_by_key(|group| std::cmp::Reverse(group.count));
-    run.pubsub = pubsub(plan.workload.subscribers, run.ledger.ok, &total);
+    let published = passed.members.iter().map(|member| member.outcome.published).sum();
+    run.pubsub = pubsub(plan.workload.subscribers, published, &total);
+    let longest_pause = passed.members.iter().map(|member| member.outcome.longest_pause).max();
+    run.environment.longest_pause_seconds = longest_pause.map(|pause| Span(pause).as_seconds());
     run.events = std::mem::take(&mut measurement.events);
     run.environment.late_start_seconds = measurement.late_start_seconds;
 
-    let is_cut_short = run.ledger.lost + run.ledger.unsent > 0;
-    let end = total.last_reply.filter(|_| !is_cut_short).unwrap_or(passed.end);
+    // An operation may be given up after the measured time, and the timeline shows that too.
+    let end = if run.ledger.lost + run.ledger.unsent > 0 { passed.end } else { ended_at };
     passed.timeline.finish(seconds_between(start, end));
     run.timeline = std::mem::take(&mut passed.timeline.intervals);
     add_outages(run, shared, &measurement);
@@ -90,7 +96,7 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
     run.requirements = judged.map(|requirement| gate::check(requirement, run, &overall.latencies)).collect();
     let imbalance = (!run.ledger.balances())
         .then(|| Ending::Failed("the ledger does not balance; please report this as a bug".into()));
-    measurement.ending.or(imbalance)
+    measurement.ending.or(imbalance).or_else(|| gate::why_failed(run).map(Ending::Failed))
 }
 
 fn pubsub(subscribers: u32, published: u64, total: &Recorder) -> Option<PubSub> {
@@ -108,7 +114,7 @@ fn pubsub(subscribers: u32, published: u64, total: &Recorder) -> Option<PubSub> 
 fn add_outages(run: &mut Run, shared: &Shared, measurement: &Measurement) {
     let (topology, start) = (shared.topology(), measurement.passed.start);
     let gaps = measurement.passed.members.iter().flat_map(|member| &member.outcome.gaps);
-    let outages = gaps.map(|gap| Outage {
+    let outages = gaps.filter(|gap| gap.end > start).map(|gap| Outage {
         start_seconds: seconds_between(start, gap.start.max(start)),
         seconds: seconds_between(gap.start.max(start), gap.end).max(0.0),
         address: topology.nodes[gap.node].address.to_string(),

@@ -132,6 +132,12 @@ impl<'a> Conductor<'a> {
                 "Connections were raised from {asked} to {raised}, so that each thread has one to each node."
             ));
         }
+        if let Some(threads) = load.threads.filter(|&threads| threads > environment.threads) {
+            let lowered = environment.threads;
+            run.notes.push(format!(
+                "Threads were lowered from {threads} to {lowered}, so that each has a stream of keys."
+            ));
+        }
         let watch = self.watch.insert(Watch::new(self.shared.clone()));
         environment.server = watch.facts();
         if load.part.is_some() || load.start_at.is_some() {
@@ -165,8 +171,7 @@ impl<'a> Conductor<'a> {
             self.interrupt.sleep_until((at as u64).saturating_sub(SAMPLE_AHEAD));
         }
         let before_warmup = watch.snapshot();
-        let lead = if load.rate.is_some() { LEAD } else { 0 };
-        let mut start = (clock::now() + lead).max(appointed.map_or(0, |at| at as u64));
+        let mut start = (clock::now() + LEAD).max(appointed.map_or(0, |at| at as u64));
         let late_start_seconds = appointed.map(|at| ((start as f64 - at) / SECOND as f64).max(0.0));
 
         let (mut first, mut warmup_replies, mut ending) = (before_warmup.clone(), Vec::new(), None);
@@ -183,10 +188,14 @@ impl<'a> Conductor<'a> {
                     grouped(*count)
                 ))
             });
-            ending = warmed.ending().or(wrong);
+            let in_warmup = |ending| match ending {
+                Ending::Failed(cause) => Ending::Failed(format!("in the warm-up, {cause}")),
+                other => other,
+            };
+            ending = warmed.ending().map(in_warmup).or(wrong);
             warmup_replies = warmed.timeline.total.step_replies;
             first = watch.snapshot();
-            start = clock::now() + lead;
+            start = clock::now() + LEAD;
         }
         let sampling = watch.every_second(start);
         let events = events::schedule(&shared, start);

@@ -22,7 +22,7 @@ pub use interrupt::Interrupt;
 
 use crate::error::{Error, Result};
 use crate::plan::{Address, Layout, Plan, Target};
-use crate::results::{Code, Observer, Phase, Run, Status, Warning};
+use crate::results::{Code, Latencies, Observer, Phase, Run, Status, Warning, gate};
 use crate::server::{self, Server};
 use crate::worker::{Ending, Shared};
 use crate::workload::{Hints, Program, prefill};
@@ -234,5 +234,7 @@ fn unsupported(run: &mut Run, cause: &str) -> Result<()> {
         )],
         ..Run::default()
     };
+    let unmeasured = |requirement| gate::check(requirement, run, &Latencies::default());
+    run.requirements = run.plan.requirements.iter().map(unmeasured).collect();
     Err(Error::Failed(message))
 }

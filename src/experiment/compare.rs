@@ -1,5 +1,7 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
+use std::collections::HashSet;
+
 use super::sides::{Rules, judge, match_tests, setup_changes};
 use super::{Lab, Labels, SIDE, TRIAL, balanced_order, has_failed, run_labelled, with_trial};
 use crate::error::{Error, Result};
@@ -26,7 +28,8 @@ pub fn live(lab: &mut dyn Lab, sides: &[Side], trials: u32, tolerance: f64) -> R
     let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
     let planned = trials as usize * tests.iter().map(Vec::len).sum::<usize>();
     let mut file = ResultFile::new(Vec::new());
-    for round in 0..trials {
+    let rules = Rules { tolerance, paired: true };
+    'rounds: for round in 0..trials {
         for at in balanced_order(sides.len(), round) {
             // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
             lab.restart();
@@ -36,14 +39,17 @@ pub fn live(lab: &mut dyn Lab, sides: &[Side], trials: u32, tolerance: f64) -> R
                 let run = Run { name: test.clone(), ..run_labelled(lab, plan, labels.clone(), &file)? };
                 let is_over = has_failed(&run) || lab.is_interrupted();
                 file.runs.push(run);
-                judge(&mut file, &names, Rules { tolerance, paired: true });
+                if lab.saves_next() {
+                    judge(&mut file, &names, rules);
+                }
                 lab.record(&file, Some(planned));
                 if is_over {
-                    return Ok(file);
+                    break 'rounds;
                 }
             }
         }
     }
+    judge(&mut file, &names, rules);
     Ok(file)
 }
 
@@ -111,10 +117,10 @@ fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
 
 /// Numbers the repeats of a name, as when a server is compared with its twin.
 pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut taken: Vec<String> = Vec::new();
-    for name in names {
+    let mut taken = HashSet::new();
+    let tell_apart = |name: String| {
         let numbered = (2..).map(|number| format!("{name} #{number}"));
-        taken.extend(std::iter::once(name.clone()).chain(numbered).find(|name| !taken.contains(name)));
-    }
-    taken
+        std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone()))
+    };
+    names.into_iter().filter_map(tell_apart).collect()
 }

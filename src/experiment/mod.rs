@@ -37,6 +37,11 @@ pub trait Lab {
     /// Hears of each run that is kept, as the last of `so_far`. `planned` is their number, if known.
     fn record(&mut self, so_far: &ResultFile, planned: Option<usize>);
 
+    /// Whether the next `record` saves what it is given. Until then, the conclusions may lag behind the runs.
+    fn saves_next(&mut self) -> bool {
+        true
+    }
+
     fn is_interrupted(&self) -> bool;
 
     fn pause(&mut self, time: Duration) {

@@ -6,6 +6,7 @@ use super::{Lab, Labels, has_failed, is_client_bound, run_labelled, words};
 use crate::error::{Error, Exit, Result};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::requirement::Metric;
+use crate::plan::units::grouped;
 use crate::plan::{Plan, Span};
 use crate::results::answers::SearchStep;
 use crate::results::run::Limit;
@@ -71,9 +72,8 @@ pub fn run(lab: &mut dyn Lab, plan: &Plan, bounds: Bounds) -> Result<ResultFile>
         Ok((rate, failed_at)) => searcher.conclude(rate, failed_at),
         Err(Stop::Mistake(error)) => return Err(error),
         Err(Stop::Early(cause)) => {
-            let passed = searcher.search.steps.iter().filter(|step| step.passed).map(|step| step.rate);
-            let so_far = passed.reduce(f64::max).map_or(String::new(), |rate| {
-                format!(" The highest rate that passed, unconfirmed, was {}.", words::rate(rate))
+            let so_far = searcher.standing_rate().map_or(String::new(), |rate| {
+                format!(" The highest rate that stands, unconfirmed, is {}.", words::rate(rate))
             });
             searcher.search.conclusion = format!("The search has no answer: {cause}.{so_far}");
         }
@@ -156,6 +156,17 @@ impl Searcher<'_> {
         }
     }
 
+    /// The highest rate that passed when last tried, below every rate that failed when last tried.
+    fn standing_rate(&self) -> Option<f64> {
+        let steps = &self.search.steps;
+        let is_latest =
+            |&(at, step): &(usize, &SearchStep)| steps[at + 1..].iter().all(|later| later.rate != step.rate);
+        let latest = || steps.iter().enumerate().filter(is_latest).map(|(_, step)| step);
+        let rejected =
+            latest().filter(|step| !step.passed).map(|step| step.rate).fold(f64::INFINITY, f64::min);
+        latest().map(|step| step.rate).filter(|&rate| rate < rejected).reduce(f64::max)
+    }
+
     /// One hiccup at a low rate would cap the whole search, so a narrow failure is tried again.
     fn passes(&mut self, rate: f64) -> Result<bool, Stop> {
         if self.step(rate, false)? {
@@ -190,7 +201,7 @@ impl Searcher<'_> {
         let labels = Labels::from([("rate".into(), rate.to_string())]);
         let run = run_labelled(self.lab, &plan, labels, &self.file).map_err(Stop::Mistake)?;
         let passed = run.is_sample()
-            && run.requirements.iter().all(|gate| gate.met)
+            && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
             && pace(&run, self.duration) >= KEPT_PACE;
         let has_worked = self.file.runs.iter().any(|run| run.ledger.ok > 0);
         let is_broken = has_failed(&run) || run.unsupported || (run.ledger.errors > 0 && !has_worked);
@@ -273,6 +284,9 @@ impl Searcher<'_> {
         match run.requirements.iter().find(|gate| !gate.met) {
             _ if has_failed(run) => words::trouble(run),
             Some(gate) => format!("{} was missed ({})", gate.requirement, gate.measured),
+            None if gate::is_broken(run) => {
+                format!("{} operations or deliveries failed", grouped(gate::failures(run)))
+            }
             None => format!("only {:.0}% of the rate was served", (pace(run, self.duration) * 100.0).floor()),
         }
     }

@@ -6,7 +6,7 @@ use super::stats::Estimate;
 use super::{SIDE, TRIAL, is_client_bound, words};
 use crate::results::answers::{Difference, Verdict};
 use crate::results::merge::flatten;
-use crate::results::{Code, Comparison, ResultFile, Run, Warning};
+use crate::results::{Code, Comparison, ResultFile, Run, Warning, gate};
 
 pub(super) const THROUGHPUT: &str = "ops_per_second";
 type Reading = fn(&Run) -> Option<f64>;
@@ -156,8 +156,8 @@ impl<'a> Contest<'a> {
 
     fn failed_shares(&self) -> [f64; 2] {
         self.samples.each_ref().map(|runs| {
-            let sum = |count: fn(&Run) -> u64| runs.iter().map(|run| count(run) as f64).sum::<f64>();
-            sum(|run| run.ledger.errors + run.ledger.lost) / sum(|run| run.ledger.due).max(1.0)
+            let shares = runs.iter().map(|run| gate::share_of(run.ledger.not_ok(), run));
+            shares.sum::<f64>() / runs.len().max(1) as f64
         })
     }
 
@@ -209,7 +209,7 @@ impl<'a> Contest<'a> {
         let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
         if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
             let message = format!(
-                "{ours:.1}% of {} failed on {baseline} and {theirs:.1}% on {candidate}; \
+                "{ours:.1}% of {} failed or went unsent on {baseline} and {theirs:.1}% on {candidate}; \
                  no verdict goes to the side that failed more, so fix the failures first",
                 self.name
             );

@@ -111,9 +111,10 @@ impl Estimate {
         (low > 0.0 && high.is_finite()).then_some((low, high))
     }
 
-    /// A ratio within `tolerance` of 1, either way round, is the same.
+    /// An interval within `tolerance` of 1, either way round, is the same, even if it excludes 1.
     pub fn verdict(self, family: usize, tolerance: f64, higher_is_better: bool) -> Verdict {
         match self.interval(family) {
+            Some((low, high)) if high.max(1.0 / low) <= 1.0 + tolerance => Verdict::Same,
             Some((low, high)) if low > 1.0 || high < 1.0 => {
                 if (low > 1.0) == higher_is_better {
                     Verdict::Better
@@ -121,7 +122,6 @@ impl Estimate {
                     Verdict::Worse
                 }
             }
-            Some((low, high)) if high.max(1.0 / low) <= 1.0 + tolerance => Verdict::Same,
             _ => Verdict::Inconclusive,
         }
     }

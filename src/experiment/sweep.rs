@@ -5,7 +5,7 @@ use super::{Lab, Labels, balanced_order, has_failed, run_labelled, with_trial, w
 use crate::error::Result;
 use crate::plan::{Plan, Span, Workload, units};
 use crate::results::answers::{Axis, Cell};
-use crate::results::{Latencies, ResultFile, Run, Sweep};
+use crate::results::{Latencies, ResultFile, Run, Status, Sweep, gate};
 use crate::workload::{Hints, Program};
 
 pub const MAX_CELLS: usize = 10_000;
@@ -38,7 +38,7 @@ pub fn run(lab: &mut dyn Lab, axes: Vec<Axis>, points: &[Point], trials: u32) ->
     let mut tallies: Vec<Vec<_>> = points.iter().map(Tally::all_of).collect();
     let planned = trials as usize * tallies.iter().map(Vec::len).sum::<usize>();
     let mut file = ResultFile::new(Vec::new());
-    for round in 0..trials {
+    'rounds: for round in 0..trials {
         let mut previous: Option<&Point> = None;
         for at in balanced_order(points.len(), round) {
             let point = &points[at];
@@ -55,15 +55,18 @@ pub fn run(lab: &mut dyn Lab, axes: Vec<Axis>, points: &[Point], trials: u32) ->
                 tally.runs.push(file.runs.len());
                 file.runs.push(run);
                 tally.count(&file.runs);
-                file.sweep = Some(conclude(&axes, &tallies));
+                if lab.saves_next() {
+                    file.sweep = Some(conclude(&axes, &tallies));
+                }
                 lab.record(&file, Some(planned));
                 let failures = file.runs.iter().rev().take_while(|run| has_failed(run)).count();
                 if lab.is_interrupted() || failures >= FAILURES_TO_STOP {
-                    return Ok(file);
+                    break 'rounds;
                 }
             }
         }
     }
+    file.sweep = Some(conclude(&axes, &tallies));
     Ok(file)
 }
 
@@ -98,9 +101,11 @@ impl Tally {
         let mut pooled = Latencies::default();
         samples().filter_map(|run| run.latencies().ok()).for_each(|latencies| pooled.add(&latencies));
         let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
-        self.has_errors = runs().any(|run| has_failed(run) || run.ledger.errors + run.ledger.lost > 0);
-        let gates = samples().flat_map(|run| &run.requirements);
-        self.cell.meets_requirements = gates.map(|gate| gate.met).reduce(|a, b| a && b);
+        self.has_errors = runs().any(|run| has_failed(run) || gate::failures(run) > 0);
+        let judged =
+            runs().filter(|run| run.status != Status::Interrupted && !run.plan.requirements.is_empty());
+        let meets = |run: &Run| run.is_sample() && run.requirements.iter().all(|gate| gate.met);
+        self.cell.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
         let estimate = Estimate::mean(&throughputs);
         // A trial with no success has no logarithm.
         let plain_mean = throughputs.iter().sum::<f64>() / throughputs.len() as f64;
@@ -111,7 +116,7 @@ impl Tally {
             estimate.map(Estimate::value).or(Some(plain_mean).filter(|mean| mean.is_finite()));
         (cell.low, cell.high) = estimate.and_then(|estimate| estimate.interval(1)).unzip();
         cell.latency_us = pooled.summary();
-        cell.failed = runs().map(|run| run.ledger.not_ok()).sum();
+        cell.failed = runs().map(Run::shortfall).sum();
     }
 
     fn throughput(&self) -> f64 {
@@ -143,10 +148,15 @@ fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
             tallies.iter().flatten().filter(|tally| tally.test == test && !tally.runs.is_empty()).collect();
         let sound: Vec<_> =
             rivals.iter().copied().filter(|tally| !tally.has_errors && tally.throughput() > 0.0).collect();
-        // Where every cell kept a fixed rate, throughput only repeats what was asked for.
+        let (ranked, rejected): (Vec<_>, Vec<_>) =
+            sound.iter().copied().partition(|tally| tally.cell.meets_requirements != Some(false));
+        // Where every cell kept one fixed rate, throughput only repeats what was asked for. Of several
+        // rates, the highest that meets the requirements is worth naming.
         let kept_the_rate =
-            sound.iter().all(|tally| tally.rate.is_some_and(|rate| tally.throughput() >= NEAR_BEST * rate));
-        let best = fastest(sound.iter().copied()).filter(|_| rivals.len() > 1 && !kept_the_rate);
+            ranked.iter().all(|tally| tally.rate.is_some_and(|rate| tally.throughput() >= NEAR_BEST * rate));
+        let limits_rate = !rejected.is_empty() && sound.iter().any(|tally| tally.rate != sound[0].rate);
+        let best =
+            fastest(ranked.iter().copied()).filter(|_| rivals.len() > 1 && (!kept_the_rate || limits_rate));
         let first = rivals.first().map(|first| first.throughput()).filter(|&first| first > 0.0);
         sweep.cells.extend(rivals.iter().map(|&tally| Cell {
             ratio_to_first: tally.cell.ops_per_second.zip(first).map(|(own, first)| own / first),
@@ -154,9 +164,12 @@ fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
             ..tally.cell.clone()
         }));
         match best {
-            Some(best) => sweep.findings.extend(findings(axes, &sound, best)),
-            None if sound.len() > 1 => sweep.findings.extend(quickest(&sound)),
+            Some(best) => sweep.findings.extend(findings(axes, &ranked, best, !rejected.is_empty())),
+            None if ranked.len() > 1 => sweep.findings.extend(quickest(&ranked, !rejected.is_empty())),
             None => {}
+        }
+        if rivals.len() > 1 {
+            sweep.findings.extend(rejections(&ranked, &rejected));
         }
         let broken: Vec<_> =
             rivals.iter().filter(|tally| tally.has_errors).map(|tally| tally.place()).collect();
@@ -168,20 +181,39 @@ fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
     sweep
 }
 
-fn quickest(rivals: &[&Tally]) -> Option<String> {
+/// Names the cells that broke a requirement, and so are not ranked.
+fn rejections(ranked: &[&Tally], rejected: &[&Tally]) -> Option<String> {
+    let fastest = fastest(rejected.iter().copied())?;
+    let name = &fastest.cell.name;
+    if ranked.is_empty() {
+        return Some(format!("{name} meets the requirements nowhere."));
+    }
+    let places: Vec<_> = rejected.iter().map(|tally| tally.place()).collect();
+    Some(format!(
+        "{name} breaks a requirement at {}, with up to {}.",
+        words::some_of(&places, "; "),
+        words::rate(fastest.throughput())
+    ))
+}
+
+fn quickest(rivals: &[&Tally], has_rejected: bool) -> Option<String> {
+    let scope = if has_rejected { "wherever it met the requirements" } else { "everywhere" };
     let tail = |tally: &Tally| tally.cell.latency_us.p99.unwrap_or(f64::INFINITY);
     let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     let (name, place, figures) = (&quickest.cell.name, quickest.place(), quickest.figures());
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     Some(format!(
-        "{name} kept the rate everywhere, and had its lowest p99 at {place}: {figures}. It was highest at {}: {}.",
+        "{name} kept the rate {scope}, and had its lowest p99 at {place}: {figures}. It was highest at {}: {}.",
         slowest.place(),
         slowest.figures()
     ))
 }
 
-fn findings(axes: &[Axis], rivals: &[&Tally], best: &Tally) -> Vec<String> {
-    let mut verdict = format!("{} is fastest at {}: {}.", best.cell.name, best.place(), best.figures());
+fn findings(axes: &[Axis], rivals: &[&Tally], best: &Tally, has_rejected: bool) -> Vec<String> {
+    let mut verdict = match has_rejected {
+        true => format!("The fastest that meets the requirements is {}: {}.", best.place(), best.figures()),
+        false => format!("{} is fastest at {}: {}.", best.cell.name, best.place(), best.figures()),
+    };
     let others = rivals.iter().filter(|tally| !std::ptr::eq(**tally, best));
     let noise = Estimate::pooled_noise(rivals.iter().filter_map(|tally| tally.estimate));
     let is_surely_slower = |tally: &Tally| {
@@ -189,7 +221,7 @@ fn findings(axes: &[Axis], rivals: &[&Tally], best: &Tally) -> Vec<String> {
         ratio.and_then(|ratio| ratio.interval(rivals.len() - 1)).is_some_and(|(_, high)| high < 1.0)
     };
     let close: Vec<_> = others.filter(|tally| !is_surely_slower(tally)).map(|tally| tally.place()).collect();
-    if best.cell.trials < 2 {
+    if best.cell.trials < 2 && rivals.len() > 1 {
         verdict += " One trial cannot tell that from noise; raise --trials.";
     } else if !close.is_empty() {
         verdict += &format!(" These trials do not tell it apart from {}.", words::some_of(&close, "; "));
@@ -199,21 +231,6 @@ fn findings(axes: &[Axis], rivals: &[&Tally], best: &Tally) -> Vec<String> {
     let has_contrast =
         |axis: &&Axis| best.cell.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower);
     findings.extend(axes.iter().filter(has_contrast).filter_map(|axis| knee(&axis.name, rivals, best)));
-    if best.cell.meets_requirements == Some(false) {
-        findings.push(
-            match fastest(rivals.iter().copied().filter(|tally| tally.cell.meets_requirements != Some(false)))
-            {
-                Some(tally) => {
-                    format!(
-                        "The fastest that meets the requirements is {}: {}.",
-                        tally.place(),
-                        tally.figures()
-                    )
-                }
-                None => format!("{} meets the requirements nowhere.", best.cell.name),
-            },
-        );
-    }
     findings
 }
 

@@ -91,11 +91,11 @@ pub struct Cell {
     /// Throughput over that of this test's first cell.
     pub ratio_to_first: Option<f64>,
     pub latency_us: Summary,
-    /// Operations that failed, were lost or were unsent.
+    /// Operations that failed, were lost or were unsent, and deliveries that are missing.
     pub failed: u64,
     /// Whether every trial met every requirement; null without any.
     pub meets_requirements: Option<bool>,
-    /// Whether it is the fastest cell of its test.
+    /// Whether it is the fastest cell of its test that had no failures and met the requirements.
     pub best: bool,
 }
 

@@ -48,7 +48,10 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         plan: whole_plan(first),
         environment: environment(parts),
         started_at: alignment.started_at,
-        first_send_seconds: alignment.span.as_ref().map(|span| span.start),
+        first_send_seconds: (parts.iter().zip(&alignment.shifts))
+            .filter_map(|(part, shift)| Some(part.first_send_seconds? + shift))
+            .reduce(f64::min),
+        measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
         seconds: alignment.seconds(),
         bottleneck: bottleneck(parts),
         warnings: missing_warning(first, &missing).into_iter().chain(alignment.warnings()).collect(),
@@ -67,6 +70,11 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     for gate in run.requirements.iter_mut().filter(|gate| gate.met && !missing.is_empty()) {
         (gate.met, gate.value, gate.measured) =
             (false, None, format!("unknown without {}", name_parts(&missing)));
+    }
+    if let Some(cause) =
+        gate::why_failed(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
+    {
+        (run.status, run.failure) = (Status::Failed, Some(cause));
     }
     run.notes.extend(alignment.note());
     carry_remarks(parts, &mut run);
@@ -158,6 +166,7 @@ fn environment(parts: &[&Run]) -> Environment {
         local_server: all().any(|it| it.local_server),
         server: all().find_map(|it| it.server.clone()),
         late_start_seconds: all().filter_map(|it| it.late_start_seconds).reduce(f64::max),
+        longest_pause_seconds: all().filter_map(|it| it.longest_pause_seconds).reduce(f64::max),
         clock_offset_seconds: all().find_map(|it| it.clock_offset_seconds),
         ..parts[0].environment.clone()
     }

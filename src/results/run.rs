@@ -1,6 +1,7 @@
 //! The result of one run.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub struct Run {
     pub started_at: Option<f64>,
     /// When the first operation was sent, in seconds from the timeline's start.
     pub first_send_seconds: Option<f64>,
-    /// From the first send to the last reply.
+    /// The measured time: the duration, or until the last operation ended if that is later or there is none.
     pub seconds: Option<f64>,
     pub ops_per_second: Option<f64>,
     pub ledger: Ledger,
@@ -62,9 +63,25 @@ pub struct Run {
     pub warnings: Vec<Warning>,
     /// Things worth knowing that are no reason for distrust.
     pub notes: Vec<String>,
+    /// Where `seconds` begin on the timeline. In a result that lacks it, they begin at the first send.
+    pub measured_from_seconds: Option<f64>,
 }
 
 impl Run {
+    /// The measured time, in seconds from the timeline's start.
+    pub fn measured_span(&self) -> Option<Range<f64>> {
+        let start = self.measured_from_seconds.or(self.first_send_seconds).unwrap_or(0.0);
+        Some(start..start + self.seconds?)
+    }
+
+    /// Operations that failed, were lost or were unsent, and deliveries that are missing.
+    pub fn shortfall(&self) -> u64 {
+        self.ledger.not_ok().saturating_add(self.missing_deliveries())
+    }
+
+    pub fn missing_deliveries(&self) -> u64 {
+        self.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing)
+    }
     /// Whether it is a whole sample. One that was cut short is kept in a file, but concludes nothing.
     pub fn is_sample(&self) -> bool {
         self.status == Status::Complete && !self.unsupported
@@ -97,6 +114,8 @@ pub struct Environment {
     /// The client library's name, version and settings.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub library: BTreeMap<String, String>,
+    /// The longest time in which a generator thread did not run, though it had to.
+    pub longest_pause_seconds: Option<f64>,
 }
 
 /// One operation of the mix.
@@ -218,7 +237,7 @@ pub struct EventResult {
 #[serde(default)]
 pub struct PubSub {
     pub subscribers: u32,
-    /// Successful publishes times subscribers.
+    /// The messages that the server took, times the subscribers.
     pub expected: u64,
     pub delivered: u64,
     pub missing: u64,

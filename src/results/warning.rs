@@ -34,6 +34,7 @@ choices!(Code {
     DifferentPlans = "different-plans",
     FewTrials = "few-trials",
     Tracing = "tracing",
+    GeneratorPaused = "generator-paused",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use rustls::ClientConnection;
 
 use super::job::Job;
+use super::outage::Symptom;
 use super::pass::Stage;
 use super::{Action, Worker};
 use crate::plan::{Layout, Protocol, ReadFrom, Target, line};
 use crate::protocol::{Scanner, encode};
+use crate::results::recorder::error_kind;
 use crate::workload::template::Saved;
 use crate::workload::{Outbox, Ticket};
 
@@ -141,6 +143,11 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
     commands
 }
 
+/// Whether an error only says that the server is not ready just now.
+pub fn is_passing(error: &[u8]) -> bool {
+    matches!(error_kind(error), "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN")
+}
+
 /// What to do about an error with which a server turns a connection away.
 pub fn refusal(error: &[u8]) -> Option<&'static str> {
     let starts = |prefix: &str| error.starts_with(prefix.as_bytes());
@@ -219,8 +226,15 @@ impl Worker {
         connection.has_room_since = now;
         self.opening -= 1;
         if !connection.is_subscriber {
-            self.lanes[connection.node].ready += 1;
+            let node = connection.node;
+            self.lanes[node].ready += 1;
             self.health.unconnected_since = None;
+            match &mut self.lanes[node].outage {
+                // No reply will come to end it.
+                Some(_) if load.idle => self.end_outage(node, now),
+                Some(outage) => outage.observe(Symptom::Reconnected(now)),
+                None => {}
+            }
             self.want_write(id);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Worker;
 use super::connection::{Awaited, Connection, State};
+use super::outage::{Gap, OpenOutage, Symptom};
 use super::pass::Stage;
 use super::routing::MIN_QUEUE;
 use crate::plan::units::MILLISECOND;
@@ -28,16 +29,6 @@ impl Ending {
         let (Ending::Failed(cause) | Ending::Unsupported(cause) | Ending::HungUp(cause)) = self;
         cause
     }
-}
-
-/// A time in which a node answered nothing.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Gap {
-    pub node: usize,
-    pub start: u64,
-    pub end: u64,
-    pub cause: String,
-    pub recovered: bool,
 }
 
 pub enum Failure {
@@ -102,7 +93,7 @@ impl Worker {
         }
         self.shared.doubt_topology(None);
         let is_timeout = matches!(failure, Failure::TimedOut);
-        self.open_outage(old.node, is_timeout && was_ready, &cause, now);
+        self.note_failure(&old, is_timeout, &cause, now);
         if self.lanes.iter().all(|lane| lane.ready == 0) {
             self.health.unconnected_since.get_or_insert((now, String::new())).1.clone_from(&cause);
             self.set_alarm(now + timeout.0);
@@ -153,17 +144,33 @@ impl Worker {
     }
 
     /// One broken connection is no outage while the node answers on others.
-    pub(super) fn open_outage(&mut self, node: usize, timed_out: bool, cause: &str, now: u64) {
+    fn note_failure(&mut self, connection: &Connection, is_timeout: bool, cause: &str, now: u64) {
+        let lane = &self.lanes[connection.node];
+        let was_ready = connection.state == State::Ready;
+        let is_silent = is_timeout && was_ready && now >= lane.heard_at + self.shared.plan.load.timeout.0 / 2;
+        let fails_again =
+            was_ready && lane.outage.as_ref().is_some_and(|outage| connection.opened_at > outage.start);
+        let symptom = match lane.ready {
+            _ if is_silent || fails_again => Symptom::IgnoresRequests,
+            0 if was_ready => Symptom::Disconnected,
+            0 => Symptom::RefusesConnections,
+            _ => return,
+        };
+        self.open_outage(connection.node, symptom, cause, now);
+    }
+
+    pub(super) fn open_outage(&mut self, node: usize, symptom: Symptom, cause: &str, now: u64) {
         let lane = &mut self.lanes[node];
-        let is_silent = timed_out && now >= lane.heard_at + self.shared.plan.load.timeout.0 / 2;
-        if lane.outage.is_none() && lane.is_loaded && (is_silent || lane.ready == 0) {
-            let start = if timed_out { lane.heard_at } else { now };
-            lane.outage = Some(Gap { node, start, end: now, cause: cause.into(), recovered: false });
+        if lane.is_loaded {
+            let start = if symptom == Symptom::IgnoresRequests { lane.heard_at } else { now };
+            lane.outage
+                .get_or_insert_with(|| OpenOutage { start, cause: cause.into(), symptom })
+                .observe(symptom);
         }
     }
 
-    pub(super) fn end_outage(&mut self, node: usize, now: u64, recovered: bool) {
-        self.health.gaps.extend(self.lanes[node].outage.take().map(|gap| Gap { end: now, recovered, ..gap }));
+    pub(super) fn end_outage(&mut self, node: usize, now: u64) {
+        self.health.gaps.extend(self.lanes[node].outage.take().map(|outage| outage.recover(node, now)));
     }
 
     /// Acts on every timeout, reconnection and parked retry that is due, and finds the next.
@@ -173,11 +180,12 @@ impl Worker {
         self.wake_parked(now);
         for id in 0..self.connections.len() {
             let connection = &self.connections[id];
+            let expiry = |since: u64| (since + timeout.0).max(self.pauses.excused_until);
             let at = match connection.state {
                 State::Closed(at) if self.is_needed(connection) => at,
                 State::Closed(_) | State::Queued => continue,
-                State::Connecting | State::Greeting => connection.opened_at + timeout.0,
-                State::Ready => connection.flights.front().map_or(u64::MAX, |flight| flight.sent + timeout.0),
+                State::Connecting | State::Greeting => expiry(connection.opened_at),
+                State::Ready => connection.flights.front().map_or(u64::MAX, |flight| expiry(flight.sent)),
             };
             match connection.state {
                 _ if at > now => self.set_alarm(at),
@@ -188,7 +196,7 @@ impl Worker {
         if let Some((since, cause)) =
             self.health.unconnected_since.as_ref().filter(|_| self.stage == Stage::Sending)
         {
-            match since + timeout.0 {
+            match (since + timeout.0).max(self.pauses.excused_until) {
                 at if at > now => self.set_alarm(at),
                 _ => self.end(Ending::Failed(format!("no connection for {timeout}: {cause}")), now),
             }
@@ -197,9 +205,15 @@ impl Worker {
 
     fn is_needed(&self, connection: &Connection) -> bool {
         let lane = &self.lanes[connection.node];
-        let may_draw = lane.is_loaded && (!self.source.is_spent() || self.shared.plan.load.idle);
+        let load = &self.shared.plan.load;
+        // Between two arrivals nothing is sent, so only connecting shows whether the node is there.
+        let is_waiting = self.stage == Stage::Sending && (load.idle || self.source.is_paced());
+        let has_work = !lane.queue.is_empty() || !lane.retries.is_empty();
         self.health.ending.is_none()
-            && (may_draw || connection.is_subscriber || !lane.queue.is_empty() || !lane.retries.is_empty())
+            && (has_work
+                || connection.is_subscriber
+                || lane.awaits_reconnection()
+                || (lane.is_loaded && (!self.source.is_spent() || is_waiting)))
     }
 
     /// Stops holding operations for a node that has been down for the whole timeout.

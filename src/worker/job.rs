@@ -109,6 +109,7 @@ impl Worker {
             });
             return;
         }
+        self.listening.published += 1;
         if let Some(trouble) = &mut job.trouble {
             let is_harmless = command.traits.read_only || matches!(command.name.as_str(), "multi" | "watch");
             trouble.can_retry &= is_harmless || (command.in_transaction && !command.is_exec);

@@ -3,7 +3,9 @@
 mod connection;
 mod faults;
 mod job;
+mod outage;
 mod pass;
+mod pause;
 mod pubsub;
 mod receive;
 mod routing;
@@ -18,9 +20,11 @@ pub mod topology;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use connection::{handshake, refusal};
-pub use faults::{Ending, Gap};
+pub use connection::{handshake, is_passing, refusal};
+pub use faults::Ending;
+pub use outage::Gap;
 pub use pass::{BRIEF_DRAIN, Outcome, Pass, SLICE, Slice, TICK};
+pub use pause::Pauses;
 pub use shared::{Seat, Shared, lock, seats};
 
 use crate::results::recorder::Recorder;
@@ -63,6 +67,11 @@ pub struct Worker {
     parked: Vec<Parked>,
     /// Operations sent and not yet ended, wherever they are.
     unfinished: u64,
+    /// The most that a closed loop leaves unfinished: a pipeline for each connection that takes load.
+    concurrency: u64,
+    /// When the last operation of the pass was answered or given up.
+    ended_at: u64,
+    pauses: Pauses,
 
     to_open: VecDeque<usize>,
     opening: usize,
@@ -94,6 +103,9 @@ impl Worker {
             lanes: Vec::new(),
             parked: Vec::new(),
             unfinished: 0,
+            concurrency: 0,
+            ended_at: now,
+            pauses: Pauses::default(),
             to_open: VecDeque::new(),
             opening: 0,
             to_close: VecDeque::new(),
@@ -136,6 +148,7 @@ impl Worker {
             return Some(self.open(id, now));
         }
         if self.to_write.is_empty() {
+            self.notice_pause(now);
             self.dispatch(now);
         }
         self.to_write.pop_front().map(Action::Write)

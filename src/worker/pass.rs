@@ -1,9 +1,11 @@
 //! The course of one pass: send, drain, and hand over what was measured.
 
 use super::connection::State;
+use super::outage::Symptom;
 use super::source::Source;
 use super::{Ending, Gap, Worker};
 use crate::plan::units::{MILLISECOND, SECOND};
+use crate::plan::{Arrivals, Load};
 use crate::results::recorder::Recorder;
 use crate::workload::verify::Verifier;
 
@@ -32,6 +34,18 @@ impl Pass {
         let grace = if is_paced { (duration / 20).clamp(20 * MILLISECOND, 250 * MILLISECOND) } else { 0 };
         self.start + duration + grace
     }
+
+    /// When its duration is over, if it has one.
+    pub fn expires_at(&self) -> u64 {
+        self.duration.map_or(u64::MAX, |duration| self.start + duration)
+    }
+
+    /// When it may end if all its requests are answered. At a constant rate, N of them take N intervals.
+    pub fn count_ends_at(&self, load: &Load) -> u64 {
+        let rate = load.own_rate().filter(|_| load.arrivals == Arrivals::Constant);
+        let length = self.requests.zip(rate).map_or(0.0, |(count, rate)| count as f64 * SECOND as f64 / rate);
+        self.start.saturating_add(length.ceil() as u64).min(self.expires_at())
+    }
 }
 
 /// What ended in the `index`th [`SLICE`] of a pass.
@@ -47,6 +61,12 @@ pub struct Outcome {
     pub ending: Option<Ending>,
     pub gaps: Vec<Gap>,
     pub verifier: Verifier,
+    /// Where its measured time ends, unless a reply came later.
+    pub ended_at: u64,
+    /// The longest time in which it did not run.
+    pub longest_pause: u64,
+    /// Messages that the server took for subscribers.
+    pub published: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,6 +75,8 @@ pub enum Stage {
     Sending,
     /// Awaiting the last replies until this time.
     Draining(u64),
+    /// Finding out whether a node that closed its connections at the very end is still there.
+    Reconnecting,
     /// Awaiting the last deliveries to subscribers.
     Listening,
     /// Reading on until this time, since a reply too many shows only after the last one.
@@ -67,6 +89,9 @@ impl Worker {
         self.source = Source::new(&self.shared, &self.seat, &pass);
         (self.pass, self.stage) = (pass, Stage::Sending);
         self.next_slice = pass.start + SLICE;
+        // The wait between two passes is no pause.
+        self.next_tick = pass.start;
+        self.pauses.longest = 0;
         self.recorder.take();
         self.listening = Default::default();
         self.set_alarm(pass.start);
@@ -99,11 +124,27 @@ impl Worker {
             ending: self.health.ending.clone(),
             gaps: std::mem::take(&mut self.health.gaps),
             verifier: std::mem::take(&mut self.verifier),
+            ended_at: self.ended_at,
+            longest_pause: self.pauses.longest,
+            published: self.listening.published,
+        }
+    }
+
+    /// A worker wakes at least once a tick, so a tick that is long overdue shows a pause.
+    #[inline]
+    pub(super) fn notice_pause(&mut self, now: u64) {
+        let Some(length) = self.pauses.notice(self.next_tick, now, self.shared.plan.load.timeout.0) else {
+            return;
+        };
+        self.next_tick = now;
+        for lane in &mut self.lanes {
+            lane.heard_at = now.min(lane.heard_at + length);
         }
     }
 
     #[inline]
     pub fn handle_time(&mut self, now: u64) {
+        self.notice_pause(now);
         if now >= self.next_slice {
             self.cut_slice(now);
         }
@@ -124,37 +165,46 @@ impl Worker {
             self.wind_down(now);
         }
         self.follow_topology(now);
-        self.abandon_dead_lanes(now);
+        if now >= self.pauses.excused_until {
+            self.abandon_dead_lanes(now);
+        }
     }
 
     #[inline]
     pub(super) fn stage_deadline(&self) -> u64 {
         match self.stage {
+            Stage::Sending if self.has_nothing_left() => self.source.ends_at(),
             Stage::Sending => self.pass.closes_at(self.source.is_paced()),
-            Stage::Draining(until) | Stage::Lingering(until) => until,
+            Stage::Draining(until) => until.max(self.pauses.excused_until),
+            Stage::Lingering(until) => until,
             Stage::Connecting if self.opening == 0 && self.to_open.is_empty() => 0,
             _ => u64::MAX,
         }
     }
 
+    /// Whether every operation of the pass has been sent, and has ended.
+    #[inline]
+    fn has_nothing_left(&self) -> bool {
+        self.source.is_spent() && self.unfinished == 0 && self.lanes.iter().all(|lane| lane.queue.is_empty())
+    }
+
     fn advance_stage(&mut self, now: u64) {
-        let load = &self.shared.plan.load;
-        let timeout = load.timeout.0;
+        let timeout = self.shared.plan.load.timeout.0;
         if self.stage == Stage::Connecting && now >= self.stage_deadline() {
             self.stage = Stage::Settled;
         }
-        let is_all_sent =
-            self.source.is_spent() && !load.idle && self.lanes.iter().all(|lane| lane.queue.is_empty());
-        if self.stage == Stage::Sending
-            && (now >= self.stage_deadline() || (is_all_sent && self.unfinished == 0))
-        {
+        if self.stage == Stage::Sending && now >= self.stage_deadline() {
             self.stop_sending(now, now + timeout);
         }
-        if let Stage::Draining(until) = self.stage
-            && (self.unfinished == 0 || now >= until)
+        if matches!(self.stage, Stage::Draining(_)) && (self.unfinished == 0 || now >= self.stage_deadline())
         {
             self.abandon_unfinished(now);
             self.finish_publishing(now);
+            self.ended_at = now.min(self.pass.expires_at());
+            self.stage = Stage::Reconnecting;
+            self.set_alarm(now);
+        }
+        if self.stage == Stage::Reconnecting && self.conclude_outages(now) {
             self.stage = Stage::Listening;
         }
         if self.stage == Stage::Listening && self.has_heard_everything(now) {
@@ -196,6 +246,9 @@ impl Worker {
                     "{} had not answered when the run ended",
                     self.routes.topology.nodes[old.node].address
                 );
+                if self.lanes[old.node].is_silent(now) {
+                    self.open_outage(old.node, Symptom::IgnoresRequests, &cause, now);
+                }
                 self.lose(&old, "timeout", &cause);
             }
         }
@@ -203,7 +256,21 @@ impl Worker {
         let retries: Vec<_> =
             self.lanes.iter_mut().flat_map(|lane| lane.retries.drain(..)).chain(parked).collect();
         retries.into_iter().for_each(|job| self.abandon_retry(job));
-        (0..self.lanes.len()).for_each(|node| self.end_outage(node, now, false));
+    }
+
+    /// Ends the outages that are still open. False while a node has yet to be tried again.
+    fn conclude_outages(&mut self, now: u64) -> bool {
+        // An outage in the warm-up goes on into the measured pass.
+        if self.pass.is_warmup {
+            return true;
+        }
+        if !self.shared.is_stopped() && self.lanes.iter().any(|lane| lane.awaits_reconnection()) {
+            return false;
+        }
+        for (node, lane) in self.lanes.iter_mut().enumerate() {
+            self.health.gaps.extend(lane.outage.take().map(|outage| outage.cut_off(node, now)));
+        }
+        true
     }
 
     pub(super) fn cut_slice(&mut self, now: u64) {

@@ -11,6 +11,7 @@ const PATIENCE: u64 = SECOND;
 
 #[derive(Debug, Default)]
 pub struct Listening {
+    /// Commands that succeeded. With subscribers, each of them is a PUBLISH.
     pub published: u64,
     delivered: u64,
     heard_at: u64,
@@ -51,6 +52,6 @@ impl Worker {
             self.listening.heard_at = now;
         }
         (workers == self.seat.thread.of && self.listening.delivered >= messages * subscribers)
-            || now >= self.listening.heard_at + PATIENCE
+            || now >= (self.listening.heard_at + PATIENCE).max(self.pauses.excused_until)
     }
 }

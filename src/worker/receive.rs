@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::connection::{Awaited, Flight, State};
 use super::faults::Failure;
 use super::job::Trouble;
-use super::{Ending, Worker, refusal, tls};
+use super::{Ending, Worker, is_passing, refusal, tls};
 use crate::plan::Replies;
 use crate::protocol::{Fault, Kind, Reply, Value, preview};
 use crate::workload::commands::Lookup;
@@ -137,11 +137,13 @@ impl Worker {
             {
                 let error = connection.scanner.error();
                 let address = &self.routes.topology.nodes[connection.node].address;
-                let advice =
-                    refusal(error).unwrap_or("check --db, --resp3 and --on-connect against what it supports");
+                let advice = refusal(error).unwrap_or(match is_passing(error) {
+                    true => "wait until it is ready",
+                    false => "check --db, --resp3 and --on-connect against what it supports",
+                });
                 let said =
                     format!("{address} refused a connection: {}; {advice}", String::from_utf8_lossy(error));
-                if error.starts_with(b"LOADING") {
+                if is_passing(error) {
                     self.fail_connection(id, Failure::Closed(said), now);
                 } else {
                     self.end(Ending::Failed(said), now);
@@ -208,6 +210,7 @@ impl Worker {
         let (hits, misses) = outcome(self.shared.program.commands[command].traits.lookup);
         let tally = &mut self.recorder.operations[operation];
         (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
+        self.listening.published += replies;
         self.count_ok(self.connections[id].node, operation, replies, start, sent, now);
         self.release(id, replies, now);
     }
@@ -224,7 +227,7 @@ impl Worker {
         }
         self.lanes[node].heard_at = now;
         if self.lanes[node].outage.is_some() {
-            self.end_outage(node, now, true);
+            self.end_outage(node, now);
         }
     }
 
@@ -247,7 +250,7 @@ impl Worker {
             self.recorder.service_times.record(now.saturating_sub(sent), count);
         }
         self.unfinished -= count;
-        self.listening.published += count;
+
         self.health.has_succeeded = true;
         self.health.latest_service_time = now.saturating_sub(sent);
     }

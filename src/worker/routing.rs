@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::connection::State;
-use super::faults::Gap;
 use super::job::Job;
+use super::outage::{OpenOutage, Symptom};
 use super::topology::{Placement, Topology};
 use super::{Shared, Worker};
 use crate::plan::units::SECOND;
@@ -44,12 +44,17 @@ pub struct Lane {
     pub unanswered: u64,
     /// The latest reply, or the send that ended a pause.
     pub heard_at: u64,
-    pub outage: Option<Gap>,
+    pub outage: Option<OpenOutage>,
 }
 
 impl Lane {
     pub fn is_silent(&self, now: u64) -> bool {
         self.unanswered > 0 && now > self.heard_at + SECOND
+    }
+
+    /// Whether it closed its connections, and has not yet taken or refused a new one.
+    pub fn awaits_reconnection(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.symptom == Symptom::Disconnected)
     }
 
     /// After an outage it is tried again as soon as it has a connection, since only a reply ends that.
@@ -122,6 +127,21 @@ impl Worker {
                 self.connect_lane(node);
             }
         }
+        let connections: usize =
+            self.lanes.iter().filter(|lane| lane.is_loaded).map(|lane| lane.connections).sum();
+        self.concurrency = connections as u64 * u64::from(self.shared.plan.load.pipeline);
+    }
+
+    /// How many new operations may start. In a closed loop, one that awaits a retry keeps its place.
+    #[inline]
+    pub(super) fn vacancies(&self) -> u64 {
+        if self.source.is_paced() { u64::MAX } else { self.concurrency.saturating_sub(self.unfinished) }
+    }
+
+    /// How many new operations may start on this connection.
+    #[inline]
+    pub(super) fn room_for_new(&self, id: usize) -> u64 {
+        self.connections[id].room.min(self.vacancies())
     }
 
     /// A node that joins later gets as many connections as the first had.
@@ -151,7 +171,7 @@ impl Worker {
                 continue;
             }
             // Its keys are served elsewhere now, so its outage is over.
-            self.end_outage(node, now, true);
+            self.end_outage(node, now);
             for drawn in std::mem::take(&mut self.lanes[node].queue) {
                 let to = self.route(drawn.ticket, drawn.operation);
                 self.lanes[to].queue.push_back(drawn);
@@ -237,14 +257,10 @@ impl Worker {
             if self.is_full(to) && self.is_given_up(to, now) {
                 self.count_unsent(1);
                 self.routes.skips += 1;
-                let Lane { outage, heard_at, .. } = &mut self.lanes[to];
-                outage.get_or_insert_with(|| Gap {
-                    node: to,
-                    start: *heard_at,
-                    end: now,
-                    cause: "it fell silent, so its share of the load was left unsent".into(),
-                    recovered: false,
-                });
+                if self.lanes[to].outage.is_none() {
+                    let cause = "it fell silent, so its share of the load was left unsent";
+                    self.open_outage(to, Symptom::IgnoresRequests, cause, now);
+                }
             } else {
                 self.lanes[to].queue.push_back(drawn);
                 self.routes.skips = 0;
@@ -274,8 +290,10 @@ impl Worker {
         for node in 0..self.lanes.len() {
             let Some(&id) = self.lanes[node].idle.front() else { continue };
             let is_due = self.routes.direct == Some(node) && self.source.next_due() <= now;
-            let room = self.connections[id].room;
-            if is_due || !self.lanes[node].retries.is_empty() || self.can_take_queued(node, room, now) {
+            let room = self.room_for_new(id);
+            if !self.lanes[node].retries.is_empty()
+                || (room > 0 && (is_due || self.can_take_queued(node, room, now)))
+            {
                 self.lanes[node].idle.pop_front();
                 self.connections[id].is_idle = false;
                 debug_assert_eq!(self.connections[id].state, State::Ready);
@@ -292,7 +310,7 @@ impl Worker {
             .routes
             .blocked_on
             .is_some_and(|node| self.is_full(node) && self.routes.skips.is_multiple_of(MAX_SKIPS));
-        if has_taker && !is_held_up && self.parked.len() < MAX_PARKED {
+        if has_taker && !is_held_up && self.parked.len() < MAX_PARKED && self.vacancies() > 0 {
             self.source.next_due()
         } else {
             u64::MAX

@@ -58,8 +58,8 @@ impl Worker {
         if !is_direct || !self.lanes[node].queue.is_empty() {
             self.send_queued(id, now, out);
         }
-        while is_direct && self.connections[id].room > 0 && out.len() < FILL_BYTES {
-            let most = self.connections[id].room.min(self.shared.program.fitting(FILL_BYTES));
+        while is_direct && self.room_for_new(id) > 0 && out.len() < FILL_BYTES {
+            let most = self.room_for_new(id).min(self.shared.program.fitting(FILL_BYTES));
             let Some(tickets) = self.source.take(Some(ordinal), most, now, &self.shared, &self.seat) else {
                 break;
             };
@@ -101,11 +101,11 @@ impl Worker {
     }
 
     fn send_queued(&mut self, id: usize, now: u64, out: &mut Outbox) {
-        let (node, room) = (self.connections[id].node, self.connections[id].room);
+        let (node, room) = (self.connections[id].node, self.room_for_new(id));
         if room == 0 || !self.can_take_queued(node, room, now) {
             return;
         }
-        while self.connections[id].room > 0
+        while self.room_for_new(id) > 0
             && out.len() < FILL_BYTES
             && let Some(Drawn { ticket, operation, due }) = self.lanes[node].queue.pop_front()
         {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::tls::Tls;
 use super::topology::Topology;
-use crate::plan::{Address, Part, Plan};
+use crate::plan::{Address, Part, Plan, Streams};
 use crate::workload::Program;
 
 /// None of it is touched for each request.
@@ -111,6 +111,9 @@ pub struct Seat {
 pub fn seats(plan: &Plan, threads: usize, nodes: &[usize]) -> Vec<Seat> {
     let part = plan.load.own_part();
     let asked = part.share(plan.load.connections.into());
+    // A stream belongs to one thread, so a thread without a stream would have nothing to send.
+    let threads =
+        if plan.workload.streams == Streams::Shared { threads } else { threads.min(asked as usize) };
     let total = asked.max((threads * nodes.len()) as u64);
     let mut seats: Vec<_> = (0..threads)
         .map(|index| Part::nth(index, threads))

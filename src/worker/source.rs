@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Pass, Seat, Shared};
 use crate::plan::{Part, Streams};
 use crate::workload::Ticket;
-use crate::workload::pacer::Pacer;
+use crate::workload::pacer::{Pacer, Places};
 
 const MAX_CLAIM: u64 = 8192;
 
@@ -33,6 +33,8 @@ pub struct Source {
     stride: u64,
     pacer: Option<Pacer>,
     pass: Pass,
+    /// The earliest end of the pass, if its tickets run out before its time.
+    count_ends_at: u64,
     /// The stream to try next when any will do.
     turn: usize,
 }
@@ -45,16 +47,25 @@ impl Source {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
         };
+        let all = part.share(load.connections.into()) as usize;
+        // The rate is divided as the requests are: among the streams if there are several, or else the threads.
+        let places = match workload.streams {
+            Streams::Shared => {
+                Places { own: seat.thread.range(seat.thread.of.into()), of: seat.thread.of.into() }
+            }
+            _ => Places { own: seat.streams.clone(), of: all as u64 },
+        };
         let mut source = Source {
             stride: 1,
-            pacer: load.rate.map(|rate| Pacer::new(rate, load.arrivals, part, seat.thread, workload.seed)),
+            pacer: load.rate.map(|rate| Pacer::new(rate, load.arrivals, part, places, workload.seed)),
             pass: *pass,
+            count_ends_at: pass.count_ends_at(load),
             ..Source::default()
         };
         if load.idle {
             source.pacer = None;
+            source.count_ends_at = pass.expires_at();
         } else if workload.streams != Streams::Shared {
-            let all = part.share(load.connections.into()) as usize;
             source.streams = seat
                 .streams
                 .clone()
@@ -90,6 +101,12 @@ impl Source {
     pub fn is_spent(&self) -> bool {
         self.live == 0
             || self.pacer.as_ref().is_some_and(|pacer| pacer.due() >= self.pass.duration.unwrap_or(u64::MAX))
+    }
+
+    /// Until when the pass lasts, once the source is spent.
+    #[inline]
+    pub fn ends_at(&self) -> u64 {
+        if self.live == 0 { self.count_ends_at } else { self.pass.expires_at() }
     }
 
     /// Whether the connection with this ordinal will never get a ticket of its own again.

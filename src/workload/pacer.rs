@@ -1,33 +1,58 @@
 //! When operations fall due at a fixed rate. A backlog is only a cursor that stays behind.
 
+use std::ops::Range;
+
 use rand_distr::{Distribution, Exp1, Poisson};
 
 use super::random::SplitMix;
 use crate::plan::units::SECOND;
 use crate::plan::{Arrivals, Part};
 
-/// One of several lanes that together make up the rate. Times are nanoseconds from the start.
+/// A part's arrivals are dealt out in rounds. This is one thread's places in each round; it has at least one.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub own: Range<u64>,
+    pub of: u64,
+}
+
+impl Places {
+    pub const ALL: Places = Places { own: 0..1, of: 1 };
+
+    fn count(&self) -> u64 {
+        self.own.end - self.own.start
+    }
+
+    /// How many of the part's first `arrivals` are this thread's.
+    fn among(&self, arrivals: u64) -> u64 {
+        let in_last_round = (arrivals % self.of).clamp(self.own.start, self.own.end) - self.own.start;
+        arrivals / self.of * self.count() + in_last_round
+    }
+}
+
+/// One thread's share of the rate. Times are nanoseconds from the start.
 #[derive(Debug, Clone)]
 pub struct Pacer {
-    /// The mean gap between this lane's arrivals.
+    /// The mean gap between the arrivals of this part.
     gap: f64,
-    /// The lane's place within a gap, which keeps lanes from sending together.
+    /// The part's place within a gap, which keeps parts from sending together.
     stagger: f64,
+    places: Places,
     poisson: Option<SplitMix>,
     taken: u64,
     next: f64,
 }
 
 impl Pacer {
-    /// A lane of the `thread` within the `part`, of a whole run at `rate`.
-    pub fn new(rate: f64, arrivals: Arrivals, part: Part, thread: Part, seed: u64) -> Pacer {
-        let lanes = f64::from(part.of) * f64::from(thread.of);
-        let lane = thread.index() * u64::from(part.of) + part.index();
+    /// `rate` is that of the whole run, over all parts.
+    pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: Places, seed: u64) -> Pacer {
+        let lane = places.own.start * u64::from(part.of) + part.index();
         let spacing = SECOND as f64 / rate;
         let mut pacer = Pacer {
-            gap: spacing * lanes,
-            stagger: spacing * lane as f64,
-            poisson: (arrivals == Arrivals::Poisson).then(|| SplitMix(SplitMix(seed ^ (lane << 48)).bits())),
+            gap: spacing * f64::from(part.of),
+            stagger: spacing * part.index() as f64,
+            places,
+            poisson: (arrivals == Arrivals::Poisson)
+                .then(|| SplitMix(SplitMix(seed ^ lane.rotate_left(48)).bits())),
             taken: 0,
             next: 0.0,
         };
@@ -35,11 +60,19 @@ impl Pacer {
         pacer
     }
 
+    /// The mean gap between this thread's arrivals.
+    fn own_gap(&self) -> f64 {
+        self.gap * self.places.of as f64 / self.places.count() as f64
+    }
+
     fn schedule(&mut self) {
         self.next = match &mut self.poisson {
-            Some(generator) => self.next + self.gap * Distribution::<f64>::sample(&Exp1, generator),
+            Some(generator) => Distribution::<f64>::sample(&Exp1, generator) * self.own_gap() + self.next,
             // From the count, so that rounding never adds up.
-            None => self.stagger + self.gap * self.taken as f64,
+            None => {
+                let (round, place) = (self.taken / self.places.count(), self.taken % self.places.count());
+                self.stagger + self.gap * (round * self.places.of + self.places.own.start + place) as f64
+            }
         };
     }
 
@@ -59,11 +92,17 @@ impl Pacer {
         if self.due() >= end {
             return 0;
         }
-        let gaps = (end as f64 - 0.5 - self.next) / self.gap;
-        match (self.poisson.clone(), Poisson::new(gaps)) {
+        let end = end as f64 - 0.5;
+        match self.poisson.clone() {
             // A Poisson process has no memory, so the rest can be counted without walking it.
-            (Some(mut generator), Ok(count)) => 1 + count.sample(&mut generator) as u64,
-            _ => (gaps.ceil() as u64).max(1),
+            Some(mut generator) => {
+                1 + Poisson::new((end - self.next) / self.own_gap())
+                    .map_or(0, |count| count.sample(&mut generator) as u64)
+            }
+            None => {
+                let arrivals = ((end - self.stagger) / self.gap).ceil() as u64;
+                self.places.among(arrivals).saturating_sub(self.taken).max(1)
+            }
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The real lab: the engine, the terminal and the output files.
 
-use std::time::{Duration, Instant};
-
 use clap::ArgMatches;
 
 use crate::cli::output::Outputs;
@@ -13,16 +11,14 @@ use crate::plan::{Embedded, Plan};
 use crate::report::text;
 use crate::results::{ResultFile, Run};
 
-/// Once a save takes this long, saving after every run would take longer than the runs.
-const SLOW_SAVE: Duration = Duration::from_secs(1);
-
 pub struct Bench {
     outputs: Outputs,
     interrupt: Interrupt,
     session: Session,
     /// Apart, so that a turn on the null server does not stop the target.
     null_session: Session,
-    next_save: Instant,
+    /// What `saves_next` last said, until the `record` that it spoke of.
+    promised_save: Option<bool>,
     last_failure: Option<String>,
 }
 
@@ -31,7 +27,7 @@ impl Bench {
         let outputs = Outputs::from_matches(matches)?;
         let interrupt = Interrupt::install()?;
         let [session, null_session] = [(); 2].map(|()| Session::new(interrupt.clone()));
-        Ok(Bench { outputs, interrupt, session, null_session, next_save: Instant::now(), last_failure: None })
+        Ok(Bench { outputs, interrupt, session, null_session, promised_save: None, last_failure: None })
     }
 
     /// Prints and saves the result, with the warnings of the runs that it rests on.
@@ -49,7 +45,7 @@ impl Bench {
         let mut misses = deciding.iter().flat_map(|run| {
             run.requirements
                 .iter()
-                .filter(|gate| !gate.met && run.ledger.due > 0)
+                .filter(|gate| !gate.met && (run.ledger.due > 0 || run.unsupported))
                 .map(move |gate| (run, gate))
         });
         if let Some((run, gate)) = misses.next() {
@@ -94,12 +90,13 @@ impl Lab for Bench {
             streams::error(&run.notes.iter().fold(failure.clone(), |all, note| all + "\n" + note));
             self.last_failure = run.failure.clone();
         }
-        let began = Instant::now();
-        if began >= self.next_save {
+        if self.promised_save.take().unwrap_or_else(|| self.outputs.is_save_due()) {
             self.outputs.save(so_far);
-            self.next_save =
-                began + Some(began.elapsed()).filter(|&took| took > SLOW_SAVE).unwrap_or_default() * 10;
         }
+    }
+
+    fn saves_next(&mut self) -> bool {
+        *self.promised_save.insert(self.outputs.is_save_due())
     }
 
     fn is_interrupted(&self) -> bool {

@@ -3,13 +3,14 @@
 mod methods;
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use fred::bytes_utils::Str;
-use fred::prelude::{self, Builder, ClientLike, Config, Error, ErrorKind, ServerConfig};
+use fred::prelude::{self, Builder, Client, ClientLike, Config, Error, ErrorKind, ServerConfig};
 use fred::types::{ClusterHash, CustomCommand, RespVersion};
 
-use super::library::{Answer, Failure, Pool, Turns};
+use super::library::{Answer, Failure, Pool, Turns, within};
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::worker::Shared;
@@ -73,7 +74,6 @@ impl Pool for Fred {
                 connection.replica.ignore_reconnection_errors = !reads_replicas;
             })
             .with_performance_config(|performance| {
-                performance.default_command_timeout = timeout;
                 performance.max_feed_count = clients.max_feed_count;
             })
             .build_pool(clients.pool as usize)
@@ -88,9 +88,33 @@ impl Pool for Fred {
         })
     }
 
-    async fn call(&self, command: &Command, words: &[Bytes]) -> Result<prelude::Value, Failure> {
+    async fn call(
+        &self,
+        command: &Command,
+        words: &[Bytes],
+        timeout: Duration,
+    ) -> Result<prelude::Value, Failure> {
         let (index, _turn) = self.turns.take().await;
-        let client = &self.pool.clients()[index];
+        within(timeout, self.send(&self.pool.clients()[index], command, words))
+            .await
+            .ok_or(Failure::TimedOut)?
+    }
+
+    fn note(&self) -> Option<String> {
+        let name = self.first_custom.get()?;
+        Some(format!(
+            "{name} went to fred as a custom command, which it flushes at once rather than in batches."
+        ))
+    }
+}
+
+impl Fred {
+    async fn send(
+        &self,
+        client: &Client,
+        command: &Command,
+        words: &[Bytes],
+    ) -> Result<prelude::Value, Failure> {
         let replicas = (self.reads_replicas && command.traits.read_only).then(|| client.replicas());
         let outcome = match &replicas {
             Some(replicas) => methods::call(replicas, &command.name, &words[1..]).await,
@@ -106,16 +130,6 @@ impl Pool for Fred {
             None => client.custom(custom, arguments).await.map_err(failure),
         }
     }
-
-    fn note(&self) -> Option<String> {
-        let name = self.first_custom.get()?;
-        Some(format!(
-            "{name} went to fred as a custom command, which it flushes at once rather than in batches."
-        ))
-    }
-}
-
-impl Fred {
     fn custom(&self, command: &Command, words: &[Bytes]) -> Result<CustomCommand, Failure> {
         let name = Str::from_inner(words[0].clone()).map_err(|_| {
             Failure::Declined("library", "fred takes only command names that are text".into())

@@ -11,10 +11,14 @@ const SHORT_SECONDS: f64 = 0.5;
 /// The busiest node over the mean of those with its role.
 const UNEVEN_RATIO: f64 = 1.5;
 const LATE_SECONDS: f64 = 0.1;
+const LONG_PAUSE_SECONDS: f64 = 0.25;
+/// How many standard deviations two seconds' counts must lie apart for chance not to explain it.
+const PAST_CHANCE: f64 = 4.0;
 
 type Check = fn(&Run) -> Option<String>;
 
-const CHECKS: [(Code, Check); 19] = [
+const CHECKS: &[(Code, Check)] = &[
+    (Code::GeneratorPaused, generator_paused),
     (Code::ErrorReplies, error_replies),
     (Code::LostOperations, lost_operations),
     (Code::Outage, outage),
@@ -38,6 +42,14 @@ const CHECKS: [(Code, Check); 19] = [
 
 pub fn warnings(run: &Run) -> Vec<Warning> {
     CHECKS.iter().filter_map(|(code, check)| Some(Warning::new(*code, check(run)?))).collect()
+}
+
+fn generator_paused(run: &Run) -> Option<String> {
+    let pause = run.environment.longest_pause_seconds.filter(|&pause| pause >= LONG_PAUSE_SECONDS)?;
+    Some(format!(
+        "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
+         Run again where nothing stops, suspends or throttles it."
+    ))
 }
 
 fn error_replies(run: &Run) -> Option<String> {
@@ -80,6 +92,8 @@ fn outage(run: &Run) -> Option<String> {
 fn rate_not_met(run: &Run) -> Option<String> {
     let rate = run.plan.load.own_rate().filter(|_| !rate_was_met(run))?;
     let advice = match run.bottleneck.verdict {
+        _ if generator_paused(run).is_some() => "run again without the pause",
+        _ if !run.outages.is_empty() => "see the outage",
         _ if is_starved(run.bottleneck.client_starved_percent) => "give the generator cores of its own",
         Limit::Client => "add --threads",
         Limit::Server => "lower --rate, or find the highest with respbench search",
@@ -265,10 +279,23 @@ fn unsteady(run: &Run) -> Option<String> {
         .collect();
     rates.sort_by(f64::total_cmp);
     let (&lowest, &median, &highest) = (rates.first()?, rates.get(rates.len() / 2)?, rates.last()?);
-    let is_explained = !run.outages.is_empty() || !run.events.is_empty();
-    let advice = if run.plan.load.warmup.0 == 0 { "add a --warmup or run longer" } else { "run longer" };
-    (rates.len() >= 3 && median >= 100.0 && !is_explained && (lowest < 0.6 * median || highest > median / 0.6)).then(|| {
-        format!("Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.", grouped(lowest as u64), grouped(highest as u64))
+    let is_far_below = |low: f64, high: f64| low < 0.6 * high && high - low > PAST_CHANCE * high.sqrt();
+    // An event explains a dip, but a whole second without a success is always worth a word.
+    let has_stalled = lowest == 0.0 && is_far_below(lowest, highest);
+    let has_swung = rates.len() >= 3
+        && run.events.is_empty()
+        && (is_far_below(lowest, median) || is_far_below(median, highest));
+    let advice = match run.plan.load.warmup.0 {
+        _ if has_stalled => "find out what held the server up",
+        0 => "add a --warmup or run longer",
+        _ => "run longer",
+    };
+    (run.outages.is_empty() && generator_paused(run).is_none() && (has_stalled || has_swung)).then(|| {
+        format!(
+            "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
+            grouped(lowest as u64),
+            grouped(highest as u64)
+        )
     })
 }
 

@@ -231,7 +231,11 @@ fn sweep(sweep: &Sweep) -> Section {
     section.verdicts = findings(&sweep.findings);
     for (test, cells) in sweep.tests() {
         let each = if cells.len() > 1 { " a row" } else { "" };
-        let key = if cells.iter().any(|cell| cell.best) { "; ► marks the fastest" } else { "" };
+        let key = match cells.iter().find(|cell| cell.best).map(|best| best.meets_requirements) {
+            Some(Some(_)) => "; ► marks the fastest that meets the requirements",
+            Some(None) => "; ► marks the fastest",
+            None => "",
+        };
         section
             .paragraph(format!("{test}, {}{each}{key}", trials(cells.iter().map(|cell| cell.trials))).into());
         section.table(sweep_table(&axes, &cells));

@@ -16,7 +16,7 @@ pub struct Alignment {
     pub started_at: Option<f64>,
     /// How long after that each part's timeline starts.
     pub shifts: Vec<f64>,
-    /// From the first send of any part to the last reply of any.
+    /// From the start of any part's measured time to the end of any.
     pub span: Option<Range<f64>>,
     /// How long all that sent anything were at work together.
     together_seconds: f64,
@@ -41,8 +41,8 @@ impl Alignment {
             parts.iter().map(|part| since_reference(part).map_or(0.0, |start| start - earliest)).collect();
         let (starts, ends): (Vec<f64>, Vec<f64>) = (parts.iter().zip(&shifts))
             .filter_map(|(part, shift)| {
-                let start = shift + part.first_send_seconds.unwrap_or(0.0);
-                Some((start, start + part.seconds?))
+                let span = part.measured_span()?;
+                Some((shift + span.start, shift + span.end))
             })
             .unzip();
         let (starts, ends) = (extremes(&starts), extremes(&ends));
@@ -102,7 +102,10 @@ fn check_times(part: &Run) -> Result<(), String> {
         return Err(format!("part {number} does not say when it ran; the result is damaged"));
     }
     let offset = part.environment.clock_offset_seconds.map(f64::abs);
-    let mut times = ([part.started_at, part.first_send_seconds, part.seconds, offset].into_iter().flatten())
+    let mut times =
+        ([part.started_at, part.first_send_seconds, part.measured_from_seconds, part.seconds, offset]
+            .into_iter()
+            .flatten())
         .chain(part.timeline.iter().flat_map(|interval| [interval.start_seconds.abs(), interval.seconds]));
     if times.any(|time| !(0.0..LATEST_SECONDS).contains(&time)) {
         return Err(format!("part {number} holds an impossible time; the result is damaged"));

@@ -135,11 +135,10 @@ impl<'a> Section<'a> {
         Ok(Section { title, rows: rows.collect::<Result<_>>()?, runs })
     }
 
-    /// From the first send to the last reply, in seconds since the Unix epoch.
+    /// The measured time, in seconds since the Unix epoch.
     pub fn period(&self) -> Option<(f64, f64)> {
-        let start = |run: &Run| Some(run.started_at? + run.first_send_seconds.unwrap_or(0.0));
-        let last = self.runs.last()?;
-        Some((start(self.runs.first()?)?, start(last)? + last.seconds?))
+        let (first, last) = (self.runs.first()?, self.runs.last()?);
+        Some((first.started_at? + first.measured_span()?.start, last.started_at? + last.measured_span()?.end))
     }
 
     pub fn was_interrupted(&self) -> bool {
