@@ -6,7 +6,8 @@ use respbench::protocol::encode;
 use respbench::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    line::redact(text, None);
+    respbench::plan::secrets::redact(text, &[]);
+    respbench::plan::secrets::redact_shell_line(text);
     line::mistyped_placeholder(text);
     assert_eq!(line::literal(&line::words(&line::quote(text.as_bytes())).unwrap()[0]), Some(text.as_bytes()));
     let Ok(operation) = Operation::parse(text) else { return };

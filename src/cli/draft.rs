@@ -8,7 +8,7 @@ use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
 use crate::plan::builtin::{self, Test};
 use crate::plan::target::HIDDEN;
 use crate::plan::units::grouped;
-use crate::plan::{Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line};
+use crate::plan::{Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets};
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
@@ -80,7 +80,7 @@ fn check_template(text: &str) -> Result<(), String> {
 
 /// A printed plan has its passwords taken out, and must not be run with the stand-in.
 pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
-    if text.split_ascii_whitespace().any(|word| word == HIDDEN) {
+    if text.split([' ', '\t', '\n', '=', '\'']).any(|word| word == HIDDEN) {
         return Err(format!("{HIDDEN} stands for a password that was left out; put the password back"));
     }
     Ok(())
@@ -269,12 +269,16 @@ pub fn random_seed() -> u64 {
 /// Takes missing credentials from the environment, except for servers that cannot want them.
 pub fn adopt_environment(target: &mut Target) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let spawns_open = target.spawn.as_ref().is_some_and(|spawn| line::secrets(&spawn.command).is_empty());
+    let spawns_open =
+        target.spawn.as_ref().is_some_and(|spawn| secrets::in_shell_line(&spawn.command).is_empty());
     if target.protocol == Protocol::Memcache || target.embedded.is_some() || spawns_open {
         return;
     }
     if target.password.is_none() {
         target.password = ["REDISCLI_AUTH", "REDIS_PASSWORD"].into_iter().find_map(variable).map(Secret::new);
+    }
+    if target.sentinel_password.is_none() && matches!(target.layout, Layout::Sentinel(_)) {
+        target.sentinel_password = variable("REDIS_SENTINEL_PASSWORD").map(Secret::new);
     }
     if target.password.is_some() && target.user.is_none() {
         target.user = variable("REDIS_USERNAME");

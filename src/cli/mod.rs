@@ -68,6 +68,7 @@ fn with_help(command: Command) -> Command {
 
 /// Carries out a command line, the program's name first, and reports any error.
 pub fn main(arguments: &[OsString]) -> Exit {
+    crate::io::signals::survive_file_size_limit();
     dispatch(arguments).unwrap_or_else(|error| {
         streams::error(&error.to_string());
         error.exit()

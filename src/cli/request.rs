@@ -166,7 +166,7 @@ fn check_flags(given: &[Given]) -> Result<()> {
     for Given { setting, value } in given {
         let name = setting.name;
         let is_flag = match value.as_bytes() {
-            _ if matches!(name, "password" | "function-source" | "script-arg") => false,
+            _ if setting.is_secret || matches!(name, "function-source" | "script-arg") => false,
             [b'-', next, ..] => *next == b'-' || (next.is_ascii_alphabetic() && setting.value_name != "TEXT"),
             _ => false,
         };

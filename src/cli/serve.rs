@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGINT, SIGTERM};
+
 use signal_hook::iterator::Signals;
 
 use super::streams;
@@ -75,7 +75,7 @@ fn config(matches: &ArgMatches) -> Result<Config> {
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let config = config(matches)?;
     let kind = config.kind;
-    let mut signals = Signals::new([SIGINT, SIGTERM])
+    let mut signals = Signals::new(crate::io::signals::stopping())
         .map_err(|cause| Error::Failed(format!("cannot catch signals: {cause}")))?;
     // Where this is refused, clients beyond the limit wait to be accepted.
     let files = getrlimit(Resource::Nofile);

@@ -54,6 +54,15 @@ pub fn error(message: &str) {
 
 /// The last guard against echoing a URI that was given where a path or a name belongs.
 fn without_credentials(line: &str) -> String {
+    let in_query = line.find("://").and_then(|uri| {
+        let starts = ["?password=", "&password=", "?pass=", "&pass="]
+            .map(|name| Some(uri + line[uri..].find(name)? + name.len()));
+        starts.into_iter().flatten().min()
+    });
+    let line = &in_query.map_or(line.into(), |start| {
+        let end = line[start..].find(char::is_whitespace).map_or(line.len(), |length| start + length);
+        format!("{}{HIDDEN}{}", &line[..start], &line[end..])
+    });
     match (line.find("://").map(|at| at + 3), line.rfind('@')) {
         (Some(start), Some(end)) if start < end && !line[start..].starts_with("user:password@") => {
             format!("{}{HIDDEN}{}", &line[..start], &line[end..])

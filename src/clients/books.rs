@@ -77,7 +77,7 @@ pub struct Books {
 impl Books {
     pub fn new(program: &Program, threads: usize, start: u64) -> Books {
         let book = |_| {
-            let recorder = Recorder::new(program.operations.len(), program.commands.len());
+            let recorder = Recorder::new(program.rows.len(), program.commands.len());
             Padded(Mutex::new(Book {
                 recorder,
                 heard_at: 0,

@@ -43,6 +43,9 @@ pub trait Answer: Send + Sized {
     /// The number of elements in a map or a set.
     fn unordered_length(&self) -> Option<usize>;
 
+    /// How many aggregates lie around its deepest element.
+    fn depth(&self) -> u8;
+
     /// What verification tells apart: a number or a string.
     fn scalar(&self) -> Option<Value>;
 
@@ -55,7 +58,13 @@ pub trait Answer: Send + Sized {
             _ if self.is_null() => (Kind::Null, 0, 0),
             _ => (Kind::Scalar, 0, 0),
         };
-        Reply { kind, elements: elements as u64, nulls: nulls as u64, ..Reply::default() }
+        Reply {
+            kind,
+            elements: elements as u64,
+            nulls: nulls as u64,
+            holds_error: false,
+            depth: self.depth(),
+        }
     }
 
     fn value(&self) -> Value {

@@ -12,6 +12,8 @@ mod redis_rs;
 mod runner;
 #[cfg(feature = "clients")]
 mod task;
+#[cfg(all(test, feature = "clients"))]
+mod tests;
 #[cfg(feature = "clients")]
 #[cfg_attr(not(feature = "trace"), path = "trace/absent.rs")]
 mod trace;

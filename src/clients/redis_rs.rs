@@ -211,6 +211,15 @@ impl Answer for redis::Value {
         }
     }
 
+    fn depth(&self) -> u8 {
+        let deepest = match self {
+            redis::Value::Array(items) | redis::Value::Set(items) => items.iter().map(Self::depth).max(),
+            redis::Value::Map(pairs) => pairs.iter().map(|(_, value)| value.depth()).max(),
+            _ => None,
+        };
+        deepest.map_or(0, |depth| depth.saturating_add(1))
+    }
+
     fn scalar(&self) -> Option<Value> {
         match self {
             redis::Value::Int(number) => Some(Value::Integer(*number)),

@@ -17,7 +17,7 @@ use crate::worker::{Ending, Pass, Shared, lock, refusal};
 use crate::workload::commands::Lookup;
 use crate::workload::template::to_bytes;
 use crate::workload::verify::{Check, Verifier};
-use crate::workload::{Command, Draw, Ticket};
+use crate::workload::{Command, Draw, Op, Ticket};
 
 /// What the tasks of one pass have in common.
 pub struct Common {
@@ -37,7 +37,7 @@ pub struct Common {
 /// An operation in the library's hands. If its task is cancelled before it ends, it is lost.
 struct Flight<'a> {
     common: &'a Common,
-    operation: usize,
+    operation: &'a Op,
     due: Option<u64>,
     /// When its task was ready for it.
     free_since: u64,
@@ -59,7 +59,7 @@ impl Flight<'_> {
 
     #[inline]
     fn hear(&mut self, now: u64, record: impl FnOnce(&mut Book)) {
-        let step = self.common.shared.program.operations[self.operation].steps.start;
+        let step = self.operation.steps.start;
         self.end(now, |book| {
             (book.heard_at, book.recorder.last_reply) = (now, Some(now));
             book.recorder.step_replies[step] += 1;
@@ -71,7 +71,7 @@ impl Flight<'_> {
     fn succeed(&mut self, now: u64, (hits, misses): (u64, u64), was_checked: bool) {
         let (operation, due, sent) = (self.operation, self.due, self.sent);
         self.hear(now, |book| {
-            let tally = &mut book.recorder.operations[operation];
+            let tally = &mut book.recorder.operations[operation.row];
             tally.latencies.record(now.saturating_sub(due.unwrap_or(sent)), 1);
             (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
             book.recorder.verified += u64::from(was_checked);
@@ -84,7 +84,7 @@ impl Flight<'_> {
     fn fail(&mut self, now: u64, was_answered: bool, kind: &str, text: &str) {
         let operation = self.operation;
         let record = |book: &mut Book| {
-            book.recorder.operations[operation].errors += 1;
+            book.recorder.operations[operation.row].errors += 1;
             book.recorder.verified += u64::from(kind == "verify");
             book.recorder.note_error(kind, text.as_bytes(), 1);
         };
@@ -94,7 +94,7 @@ impl Flight<'_> {
     fn lose(&mut self, now: u64, kind: &str, text: &str) {
         let operation = self.operation;
         self.end(now, |book| {
-            book.recorder.operations[operation].lost += 1;
+            book.recorder.operations[operation.row].lost += 1;
             book.recorder.note_error(kind, text.as_bytes(), 1);
         });
     }
@@ -188,8 +188,8 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
             true => Ticket::new(0, number, false),
             false => Ticket::new(0, item.index, common.pass.is_warmup),
         };
-        let operation = program.choose(ticket);
-        let command = &program.commands[program.operations[operation].steps.start];
+        let operation = &program.operations[program.choose(ticket)];
+        let command = &program.commands[operation.steps.start];
         if is_first || !clients.own_keys {
             render(command, ticket, &mut words);
         }

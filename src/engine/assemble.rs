@@ -5,13 +5,14 @@ use super::timeline::tells_hits;
 use super::{diagnose, watch};
 use crate::io::clock::{self, seconds_between};
 use crate::plan::requirement::Metric;
-use crate::plan::{ReadFrom, Secret, Span, line};
+use crate::plan::{ReadFrom, Secret, Span};
 use crate::results::recorder::{Recorder, Tally};
 use crate::results::run::{
     CommandResult, ErrorGroup, NodeResult, Outage, PubSub, Verification, join_outages,
 };
 use crate::results::{Code, Run, Warning, gate};
 use crate::worker::{Ending, Shared};
+use crate::workload::program::Row;
 use crate::workload::verify::Verifier;
 
 /// Returns why the run ended early, if it did.
@@ -79,7 +80,14 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
     let starved =
         measurement.passed.members.iter().filter_map(|member| member.starved_percent).reduce(f64::max);
     run.bottleneck = diagnose::bottleneck(run, client_cpu, starved);
-    run.warnings = diagnose::warnings(run);
+    // What the prefill found comes first, as it explains what follows.
+    let warnings = diagnose::warnings(run);
+    for warning in warnings {
+        match run.warnings.iter_mut().find(|earlier| earlier.code == warning.code) {
+            Some(earlier) => earlier.message += " More were evicted during the run.",
+            None => run.warnings.push(warning),
+        }
+    }
     if let Some(primary) = shared.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica) {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
@@ -126,20 +134,20 @@ fn add_outages(run: &mut Run, shared: &Shared, measurement: &Measurement) {
 
 fn add_commands(run: &mut Run, shared: &Shared, total: &Recorder, counts_bytes: bool) {
     let (seconds, tells_hits) = (run.seconds, tells_hits(shared));
-    let describe = |(operation, tally): (&crate::workload::Op, &Tally)| CommandResult {
-        name: line::redact(&operation.name, shared.plan.target.password.as_ref()),
+    let describe = |(row, tally): (&Row, &Tally)| CommandResult {
+        name: shared.plan.redact(&row.name),
         ok: tally.latencies.len(),
         errors: tally.errors,
         lost: tally.lost,
-        hits: tells_hits.then_some(tally.hits),
-        misses: tells_hits.then_some(tally.misses),
+        hits: (tells_hits && row.tells_hits).then_some(tally.hits),
+        misses: (tells_hits && row.tells_hits).then_some(tally.misses),
         ops_per_second: seconds.map(|seconds| tally.latencies.len() as f64 / seconds),
         bytes_sent: counts_bytes.then_some(tally.bytes_sent),
         bytes_received: counts_bytes.then_some(tally.bytes_received),
         latency_us: tally.latencies.summary(),
         histogram: tally.latencies.encode(),
     };
-    run.commands = shared.program.operations.iter().zip(&total.operations).map(describe).collect();
+    run.commands = shared.program.rows.iter().zip(&total.operations).map(describe).collect();
 }
 
 fn add_nodes(run: &mut Run, shared: &Shared, total: &Recorder, overall: &Tally, measurement: &Measurement) {

@@ -13,7 +13,7 @@ use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};
 use crate::worker::tls::{self, Tls};
 use crate::worker::topology::Endpoint;
-use crate::worker::{handshake, refusal};
+use crate::worker::{handshake, is_passing, refusal};
 use crate::workload::Outbox;
 
 /// How long an optional question may take.
@@ -53,7 +53,7 @@ pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
     }
 }
 
-fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
+pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
     let (domain, address) = match endpoint {
         Endpoint::Tcp(address) => (Domain::for_address(*address), SockAddr::from(*address)),
         Endpoint::Unix(path) => (Domain::UNIX, SockAddr::unix(path)?),
@@ -87,6 +87,17 @@ pub fn reach(address: &Address, timeout: Duration) -> Result<(Socket, Endpoint)>
     Err(Error::Failed(format!("cannot connect to {address}: {cause}")))
 }
 
+/// Turns an error reply to the command `name` into a failure.
+pub fn refuse_error(address: &Address, name: &[u8], reply: Value) -> Result<Value> {
+    match reply.error() {
+        Some(error) => Err(Error::Failed(format!(
+            "{address} refused {}: {error}",
+            name.to_ascii_uppercase().escape_ascii()
+        ))),
+        None => Ok(reply),
+    }
+}
+
 impl Client {
     /// Connects, authenticates and selects the database.
     pub fn connect(target: &Target, address: &Address, timeout: Duration) -> Result<Client> {
@@ -102,10 +113,10 @@ impl Client {
         let mut client = Client::open(target.protocol, tls, address, timeout)?;
         for words in handshake(target, false) {
             if let Value::Error(error) = client.call(&words)? {
-                let advice = refusal(&error).unwrap_or(if words[0] == b"AUTH" {
-                    "check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD"
-                } else {
-                    "check --db"
+                let advice = refusal(&error).unwrap_or(match &words[0][..] {
+                    _ if is_passing(&error) => "wait until it is ready",
+                    b"AUTH" => "check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD",
+                    _ => "check --db",
                 });
                 let said = String::from_utf8_lossy(&error);
                 let said =
@@ -149,13 +160,7 @@ impl Client {
     /// The same, with an error reply as a failure too.
     pub fn demand(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         let reply = self.call(words)?;
-        let name = words.first().map(|word| word.as_ref().to_ascii_uppercase()).unwrap_or_default();
-        match reply.error() {
-            Some(error) => {
-                Err(Error::Failed(format!("{} refused {}: {error}", self.address, name.escape_ascii())))
-            }
-            None => Ok(reply),
-        }
+        refuse_error(&self.address, words[0].as_ref(), reply)
     }
 
     pub fn is_shaking_hands(&self) -> bool {
@@ -189,7 +194,8 @@ impl Client {
     }
 
     pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, Silence> {
-        let deadline = Instant::now() + self.timeout;
+        let mut deadline = Instant::now() + self.timeout;
+        let mut has_excused_pause = false;
         self.send(encode(self.protocol, words));
         let mut scanned = 0;
         loop {
@@ -206,7 +212,14 @@ impl Client {
                 None if scanned > MAX_REPLY_BYTES => {
                     return Err(Silence::Garbled("a reply is past the limit of 64 MiB".into()));
                 }
-                None => self.receive(deadline)?,
+                None => match Instant::now().checked_duration_since(deadline) {
+                    None => self.receive(deadline)?,
+                    // The reply may have come while this process was paused.
+                    Some(late) if !std::mem::replace(&mut has_excused_pause, true) => {
+                        deadline = Instant::now() + late.min(self.timeout);
+                    }
+                    Some(_) => return Err(Silence::TimedOut),
+                },
             }
         }
     }
@@ -224,7 +237,7 @@ impl Client {
     }
 
     fn receive(&mut self, deadline: Instant) -> Result<(), Silence> {
-        let left = deadline.checked_duration_since(Instant::now()).ok_or(Silence::TimedOut)?;
+        let left = deadline.saturating_duration_since(Instant::now());
         let mut bytes = [0; 16 << 10];
         let read = self
             .socket

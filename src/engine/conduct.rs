@@ -15,6 +15,7 @@ use crate::plan::units::{MILLISECOND, SECOND, grouped};
 use crate::results::run::EventResult;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress, Run};
 use crate::worker::{self, Ending, Pass, SLICE, Shared};
+use crate::workload::prefill::Prefill;
 
 /// How often a signal is looked for.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -32,7 +33,7 @@ pub struct Passed {
 }
 
 impl Passed {
-    fn ending(&self) -> Option<Ending> {
+    pub fn ending(&self) -> Option<Ending> {
         self.members.iter().find_map(|member| member.outcome.ending.clone())
     }
 }
@@ -146,17 +147,23 @@ impl<'a> Conductor<'a> {
     }
 
     /// Runs a prefill on behalf of `plan`, and says how many keys it wrote.
-    pub fn prefill(mut self, plan: &Plan) -> Result<u64> {
-        let pass =
-            Pass { start: clock::now(), requests: self.shared.plan.load.own_requests(), ..Pass::default() };
+    pub fn prefill(mut self, prefill: &Prefill, plan: &Plan) -> Result<u64> {
+        let pass = Pass { start: clock::now(), requests: Some(prefill.own_requests()), ..Pass::default() };
         let passed = self.pass(pass, Phase::Prefill, plan);
         let ledger = passed.timeline.total.ledger(false);
+        let keys = ledger.ok / prefill.chunks;
         let cause = match passed.ending() {
+            Some(ending) if passed.timeline.total.errors.contains_key("WRONGTYPE") => {
+                format!(
+                    "{}; these keys already hold another type, so change --key-prefix or add --flush",
+                    ending.into_cause()
+                )
+            }
             Some(ending) => ending.into_cause(),
-            None if ledger.not_ok() > 0 => format!("{} were not written", grouped(ledger.not_ok())),
-            None => return Ok(ledger.ok),
+            None if ledger.not_ok() > 0 => format!("{} writes did not succeed", grouped(ledger.not_ok())),
+            None => return Ok(keys),
         };
-        Err(Error::Failed(format!("the prefill stopped after {} keys: {cause}", grouped(ledger.ok))))
+        Err(Error::Failed(format!("the prefill stopped after {} keys: {cause}", grouped(keys))))
     }
 
     pub fn measure(mut self) -> Measurement {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
 use super::client::BRIEF;
-use super::prepare::{connect, destinations};
+use super::side_commands::{self, connect, destinations};
 use crate::error::{Error, Result};
 use crate::io::clock;
 use crate::plan::{Event, line};
@@ -25,7 +25,7 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
     let plan = &shared.plan;
     for (index, event) in plan.workload.events.iter().enumerate().filter(|_| plan.load.own_part().number == 1)
     {
-        let command = line::redact(&event.command, plan.target.password.as_ref());
+        let command = plan.redact(&event.command);
         let unsent = EventResult {
             start_seconds: event.at.as_seconds(),
             command,
@@ -56,8 +56,9 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
 fn send(shared: &Shared, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let mut reply = Value::Null;
-    for node in destinations(&shared.topology(), &words) {
-        reply = connect(shared, node, shared.plan.load.timeout.as_duration())?.demand(&words)?;
+    for node in destinations(shared, &words)? {
+        let mut client = connect(shared, node, shared.plan.load.timeout.as_duration())?;
+        reply = side_commands::send(shared, &mut client, &words)?;
     }
     // An aggregate is not shown, since the reply to CONFIG GET can hold a password.
     Ok(reply.text().unwrap_or_else(|| {

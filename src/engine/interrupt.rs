@@ -1,14 +1,12 @@
-//! SIGINT and SIGTERM, as a request to stop and keep what was measured.
+//! A signal such as SIGINT, as a request to stop and keep what was measured.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
 use crate::error::{Error, Result};
-use crate::io::clock;
+use crate::io::{clock, signals};
 
 const GLANCE: Duration = Duration::from_millis(20);
 
@@ -18,7 +16,7 @@ pub struct Interrupt(Arc<AtomicUsize>);
 impl Interrupt {
     pub fn install() -> Result<Interrupt> {
         let interrupt = Interrupt::default();
-        for signal in [SIGINT, SIGTERM] {
+        for signal in signals::stopping() {
             signal_hook::flag::register_usize(signal, interrupt.0.clone(), signal as usize)
                 .map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))?;
         }

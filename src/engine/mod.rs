@@ -10,6 +10,10 @@ mod interrupt;
 mod machine;
 mod prepare;
 mod probe;
+mod resolve;
+mod side_commands;
+#[cfg(test)]
+mod simulation;
 pub mod spawn;
 mod timeline;
 pub mod tls;
@@ -25,9 +29,11 @@ use crate::plan::{Address, Layout, Plan, Target};
 use crate::results::{Code, Latencies, Observer, Phase, Run, Status, Warning, gate};
 use crate::server::{self, Server};
 use crate::worker::{Ending, Shared};
-use crate::workload::{Hints, Program, prefill};
+use crate::workload::prefill::{self, Prefill};
+use crate::workload::{Hints, Program};
 use conduct::Conductor;
 use spawn::Spawned;
+use watch::Watch;
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
 pub fn check(plan: &Plan) -> Result<()> {
@@ -48,7 +54,7 @@ enum Private {
 pub struct Session {
     interrupt: Interrupt,
     private: Option<(Target, usize, Private)>,
-    prefilled: Vec<Plan>,
+    prefilled: Vec<Prefill>,
     /// Only the first run waits for `--start-at`.
     has_started: bool,
 }
@@ -188,29 +194,34 @@ impl Session {
             self.prefilled.clear();
         }
         let mut keys = 0;
-        let plans = prefill::plans(&shared.plan)?;
+        let mut prefills = prefill::plans(&shared.plan)?;
         // Another prefill may write the same keys in another way.
-        if plans.iter().any(|plan| !self.prefilled.contains(plan)) {
+        if prefills.iter().any(|prefill| !self.prefilled.contains(prefill)) {
             self.prefilled.clear();
+        } else {
+            prefills.clear();
         }
-        for plan in plans {
-            if self.prefilled.contains(&plan) || self.interrupt.signal().is_some() {
-                continue;
-            }
-            let mut program = Program::compile(&plan, &Hints::new())?;
+        let mut watch = Watch::new(shared.clone());
+        let before = if prefills.is_empty() { Vec::new() } else { watch.snapshot() };
+        for prefill in prefills.into_iter().take_while(|_| self.interrupt.signal().is_none()) {
+            let mut program = Program::compile(&prefill.plan, &Hints::new())?;
             program.needs_tags = shared.program.needs_tags;
-            let writer = Arc::new(Shared::new(
-                plan.clone(),
-                program,
-                shared.tls.clone(),
-                (*shared.topology()).clone(),
-            ));
-            keys += Conductor::connect(writer, &self.interrupt, observer)?.prefill(&shared.plan)?;
+            let topology = (*shared.topology()).clone();
+            let writer = Arc::new(Shared::new(prefill.plan.clone(), program, shared.tls.clone(), topology));
+            keys += Conductor::connect(writer, &self.interrupt, observer)?.prefill(&prefill, &shared.plan)?;
             // Keys that expire may be gone by the next run.
-            self.prefilled.extend(plan.workload.expiry.is_none().then_some(plan));
+            self.prefilled.extend(workload.expiry.is_none().then_some(prefill));
         }
         if keys > 0 {
-            run.notes.push(format!("Prefilled {} keys.", crate::plan::units::grouped(keys)));
+            run.notes.push(format!(
+                "Prefilled {} {}.",
+                crate::plan::units::grouped(keys),
+                if keys == 1 { "key" } else { "keys" }
+            ));
+            if let Some(warning) = diagnose::prefill_evicted(keys, shared, &before, &watch.snapshot()) {
+                run.warnings.push(warning);
+                self.prefilled.clear();
+            }
         }
         // What this run changes, the next must write again.
         if !workload.events.is_empty() || shared.program.may_write() {

@@ -4,30 +4,23 @@ use std::time::Duration;
 
 use super::Interrupt;
 use super::client::{BRIEF, Client};
+use super::side_commands::{self, Words, ask_for_keys, connect, destinations};
+use super::topology::cluster_slots;
 use super::watch::info_fields;
 use crate::error::{Error, Result};
 use crate::io::clock;
+use crate::plan::clients::Library;
 use crate::plan::units::{MILLISECOND, SECOND};
-use crate::plan::{Layout, Plan, Protocol, ReadFrom, line};
+use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
 use crate::protocol::Value;
 use crate::worker::Shared;
-use crate::worker::topology::{Placement, Topology};
-use crate::workload::placement::slot;
-use crate::workload::{Draw, Hint, Hints, Program, commands};
+use crate::worker::topology::Topology;
+use crate::workload::{Draw, Hint, Hints, Program};
 
 /// How long other parts leave the first for its flush and set-up.
 const HEAD_START: u64 = 2 * SECOND;
 /// A replica's full synchronisation takes longer than any one operation should.
 const LEAST_PATIENCE: Duration = Duration::from_secs(120);
-
-pub fn connect(shared: &Shared, node: usize, timeout: Duration) -> Result<Client> {
-    Client::connect_with(
-        &shared.plan.target,
-        shared.tls.as_ref(),
-        &shared.topology().nodes[node].address,
-        timeout,
-    )
-}
 
 /// Asks a server where the keys are in commands that we do not know, if that decides their node.
 pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Option<Hints> {
@@ -42,16 +35,7 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     let mut hints = Hints::new();
     for (index, command) in unknown {
         let words = command.arguments(&Draw::default());
-        let found = client.call(&[&[b"COMMAND".to_vec(), b"GETKEYS".to_vec()], &words[..]].concat()).ok()?;
-        if found.error().is_some_and(|error| !error.contains("no key arguments")) {
-            continue;
-        }
-        let mut positions = 1..words.len();
-        let keys = found
-            .items()
-            .iter()
-            .filter_map(|key| positions.find(|&at| key.bytes() == Some(&words[at])))
-            .collect();
+        let Some(keys) = ask_for_keys(&mut client, &words).ok()? else { continue };
         let info = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
         let flags = info.items().first().and_then(|entry| entry.items().get(2)).map_or(&[][..], Value::items);
         hints.insert(
@@ -62,22 +46,10 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     Some(hints)
 }
 
-/// The node that holds a command's key, or every primary if it has none.
-pub fn destinations(topology: &Topology, words: &[Vec<u8>]) -> Vec<usize> {
-    let name = String::from_utf8_lossy(&words[0]).to_lowercase();
-    let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
-    let position = commands::traits(&name, &literals).map_or(Some(1), |traits| traits.keys.first().copied());
-    match (&topology.placement, position.and_then(|at| words.get(at))) {
-        (Placement::Slots(owners), Some(key)) => vec![owners[slot(key)].into()],
-        (Placement::Ring(ring), Some(key)) => vec![ring.server(key)],
-        _ => topology.primaries(),
-    }
-}
-
 pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     let (plan, topology) = (&shared.plan, shared.topology());
     let workload = &plan.workload;
-    let mut commands: Vec<(Vec<usize>, Vec<Vec<u8>>)> = Vec::new();
+    let mut commands: Vec<(Vec<usize>, Words)> = Vec::new();
     let mut add = |nodes: Vec<usize>, words: &[&str]| {
         commands.push((nodes, words.iter().map(|word| word.as_bytes().to_vec()).collect()))
     };
@@ -103,7 +75,11 @@ pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     }
     for text in workload.setup.iter().filter(|_| is_first_part) {
         let words = line::literal_words(text).map_err(Error::Usage)?;
-        commands.push((destinations(&topology, &words), words));
+        commands.push((destinations(shared, &words)?, words));
+    }
+    // An event that could not be sent is refused now, rather than when the run is half over.
+    for event in &workload.events {
+        destinations(shared, &line::literal_words(&event.command).map_err(Error::Usage)?)?;
     }
     let timeout = plan.load.timeout.as_duration();
     for node in 0..topology.nodes.len() {
@@ -111,7 +87,8 @@ pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
         if own.peek().is_some() {
             let mut client = connect(shared, node, timeout)?;
             for (_, words) in own.take_while(|_| interrupt.signal().is_none()) {
-                client.demand(words).map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
+                side_commands::send(shared, &mut client, words)
+                    .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
             }
         }
     }
@@ -131,19 +108,29 @@ pub fn await_replicas(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
         Ok(info.get("master_repl_offset").and_then(|text| text.parse().ok()).filter(|_| is_linked))
     };
     let deadline = clock::now() + timeout.max(LEAST_PATIENCE).as_nanos() as u64;
+    let wait_for = |replica: &Address, is_ready: &mut dyn FnMut() -> Result<bool>| {
+        while !is_ready()? && interrupt.sleep_until(clock::now() + 5 * MILLISECOND) {
+            if clock::now() > deadline {
+                return Err(Error::Failed(format!(
+                    "the replica {replica} has not caught up with its primary; check its link, or raise --timeout"
+                )));
+            }
+        }
+        Ok(())
+    };
+    let uses_library = plan.clients.as_ref().is_some_and(|clients| clients.library != Library::Raw);
     for primary in topology.primaries() {
         let Some(wanted) = offset(&mut connect(shared, primary, timeout)?)? else { continue };
         for replica in topology.replicas(primary) {
-            let mut client = connect(shared, replica, timeout)?;
-            while offset(&mut client)?.is_none_or(|reached| reached < wanted)
-                && interrupt.sleep_until(clock::now() + 5 * MILLISECOND)
-            {
-                if clock::now() > deadline {
-                    return Err(Error::Failed(format!(
-                        "the replica {} has not caught up with its primary; check its link, or raise --timeout",
-                        client.address
-                    )));
-                }
+            let (mut client, address) =
+                (connect(shared, replica, timeout)?, &topology.nodes[replica].address);
+            wait_for(address, &mut || Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted)))?;
+            // A library that is not told of a replica reads from the primary, or fails.
+            for node in topology.members().into_iter().filter(|_| uses_library) {
+                let mut client = connect(shared, node, timeout)?;
+                wait_for(address, &mut || {
+                    Ok(cluster_slots(&mut client, Vec::new())?.find(address).is_some())
+                })?;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One look at the target before anything is timed, so that a mistake gives one clear error.
 
 use super::client::{BRIEF, Client, Silence};
-use super::{prepare, tls, topology};
+use super::{side_commands, tls, topology};
 use crate::error::{Error, Result};
 use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
 use crate::protocol::Value;
@@ -46,7 +46,7 @@ pub fn lacks_builtin(shared: &Shared) -> bool {
     let (plan, commands) = (&shared.plan, &shared.program.commands);
     let is_small = commands.iter().all(|command| command.template.typical_length() <= HARMLESS_BYTES);
     let is_listed = |command: &Command| {
-        let mut client = prepare::connect(shared, shared.topology().primaries()[0], BRIEF).ok()?;
+        let mut client = side_commands::connect(shared, shared.topology().primaries()[0], BRIEF).ok()?;
         let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
         Some(!listed.items().first()?.items().is_empty())
     };

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use self::command::{Kind, Template};
 use self::group::Group;
 use crate::error::{Error, Result};
-use crate::plan::{Address, Layout, Protocol, Spawn, Target, line};
+use crate::plan::{Address, Layout, Protocol, Spawn, Target, secrets};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
@@ -49,8 +49,8 @@ impl Spawned {
         let template = Template::parse(spawn, target)?;
         let patience = Patience { limit: timeout.max(PATIENCE), cancelled };
         let failed = |cause: String| {
-            let mut message = format!("--spawn '{}' {cause}", line::redact(&spawn.command, None));
-            for secret in line::secrets(&spawn.command).iter().chain(&target.password) {
+            let mut message = format!("--spawn '{}' {cause}", secrets::redact_shell_line(&spawn.command));
+            for secret in secrets::in_shell_line(&spawn.command).iter().chain(&target.password) {
                 message = secret.scrub(&message);
             }
             Error::Failed(message)

@@ -33,14 +33,14 @@ impl Timeline {
     pub fn new(shared: &Shared, members: usize) -> Timeline {
         let program = &shared.program;
         Timeline {
-            total: Recorder::new(program.operations.len(), program.commands.len()),
+            total: Recorder::new(program.rows.len(), program.commands.len()),
             latencies: Latencies::default(),
             intervals: Vec::new(),
             whole: 0,
             open: BTreeMap::new(),
             frontiers: vec![0; members],
             second: Recorder::default(),
-            names: program.operations.iter().map(|operation| operation.name.clone()).collect(),
+            names: program.rows.iter().map(|row| shared.plan.redact(&row.name)).collect(),
             tells_hits: tells_hits(shared),
         }
     }

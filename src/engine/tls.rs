@@ -109,7 +109,9 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Single
         format!("cannot use --key {}; give a readable PEM private key without a passphrase", key.display())
     };
     let der = PrivateKeyDer::from_pem_file(key).map_err(|_| unusable())?;
-    let signer = provider.key_provider.load_private_key(der).map_err(|_| unusable())?;
+    let signer = provider.key_provider.load_private_key(der).map_err(|_| {
+        format!("--key {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519", key.display())
+    })?;
     let identity = CertifiedKey::new(certificates("--cert", cert)?, signer);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {

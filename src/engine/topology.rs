@@ -1,23 +1,27 @@
 //! Finds a target's nodes, and keeps up with them while a run goes on.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::client::{BRIEF, Client, reach, resolve};
+use super::client::{BRIEF, Client, reach};
+use super::resolve::{endpoint_of, is_name, resolve_again};
 use super::watch::info_fields;
 use crate::error::{Error, Result};
 use crate::plan::{Address, Layout, Protocol, ReadFrom, Target};
 use crate::protocol::Value;
-use crate::worker::Shared;
 use crate::worker::tls::Tls;
 pub use crate::worker::topology::{Endpoint, Node, Placement, Topology};
+use crate::worker::{Shared, handshake};
 use crate::workload::placement::{Ring, SLOTS};
 
 /// The least time between two looks, and so about how late a failover is noticed.
 const PAUSE: Duration = Duration::from_millis(50);
+/// The least time between two questions to the name service.
+const RESOLVE_PAUSE: Duration = Duration::from_millis(200);
 
-/// The target's own addresses, which never change.
+/// The target's own addresses.
 pub(super) fn fixed(target: &Target, endpoints: impl Iterator<Item = Endpoint>) -> Topology {
     let node = |(address, endpoint): (&Address, _)| Node {
         address: address.clone(),
@@ -55,12 +59,30 @@ fn contact(target: &Target, tls: Option<&Tls>, address: &Address, timeout: Durat
         return Client::connect_with(target, tls, address, timeout);
     }
     // A Sentinel has no databases, and often no password when its servers have one.
-    let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
-    match client.call(&["PING"])?.error() {
-        Some(error) if error.starts_with("NOAUTH") => {
-            Client::connect_with(&Target { db: 0, ..target.clone() }, tls, address, timeout)
+    let mut login = Target {
+        user: target.sentinel_user.clone(),
+        password: target.sentinel_password.clone(),
+        ..Target::default()
+    };
+    if login.password.is_none() {
+        let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
+        if !client.call(&["PING"])?.error().is_some_and(|error| error.starts_with("NOAUTH")) {
+            return Ok(client);
         }
-        _ => Ok(client),
+        login.user = login.user.or(target.user.clone());
+        login.password = target.password.clone();
+    }
+    let advice = "give the Sentinel's own with --sentinel-password, and any user with --sentinel-user";
+    let Some(password) = &login.password else {
+        return Err(Error::Failed(format!("the Sentinel at {address} wants a password; {advice}")));
+    };
+    let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
+    match client.call(&handshake(&login, false)[0])?.error() {
+        Some(error) => Err(Error::Failed(format!(
+            "the Sentinel at {address} refused the password: {}; {advice}",
+            password.scrub(&error).trim_end_matches('.')
+        ))),
+        None => Ok(client),
     }
 }
 
@@ -69,20 +91,23 @@ fn admit(nodes: &mut Vec<Node>, address: Address) -> Result<usize> {
     if let Some(known) = nodes.iter().position(|node| node.address == address) {
         return Ok(known);
     }
-    let endpoint = match &resolve(&address)?[..] {
-        [only] => only.clone(),
-        [first, ..] => reach(&address, BRIEF).map_or_else(|_| first.clone(), |(_, endpoint)| endpoint),
-        [] => return Err(Error::Failed(format!("cannot resolve {address}; check its host name"))),
-    };
+    let endpoint = endpoint_of(&address)?;
     nodes.push(Node { address, endpoint, id: String::new(), primary: None });
     Ok(nodes.len() - 1)
 }
 
 /// Asks for the present roles, keeping the `nodes` already known in their places.
 fn survey(target: &Target, client: &mut Client, mut nodes: Vec<Node>) -> Result<Topology> {
+    let earlier = nodes.clone();
     nodes.iter_mut().for_each(|node| node.primary = None);
     let (primary, replicas) = match &target.layout {
-        Layout::Cluster => return cluster(client, nodes),
+        Layout::Cluster => {
+            let mut topology = cluster_slots(client, nodes)?;
+            if target.read_from != ReadFrom::Primary {
+                add_unwritten_replicas(target, client, &earlier, &mut topology)?;
+            }
+            return Ok(topology);
+        }
         Layout::Sentinel(name) => ask_sentinel(client, name)?,
         _ => (client.address.clone(), ask_primary(client)?),
     };
@@ -98,7 +123,43 @@ fn address_of(host: &str, port: &str) -> Option<Address> {
     Some(Address::tcp(host, port.parse().ok()?))
 }
 
-fn cluster(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topology> {
+/// CLUSTER SLOTS leaves out a replica until it has copied something, but CLUSTER SHARDS lists it. So it does
+/// one that is still loading: before a run that is waited for, and during one it is not taken on.
+fn add_unwritten_replicas(
+    target: &Target,
+    client: &mut Client,
+    earlier: &[Node],
+    topology: &mut Topology,
+) -> Result<()> {
+    for shard in client.call(&["CLUSTER", "SHARDS"])?.items() {
+        let listed = shard.pairs().into_iter().find(|(name, _)| name.bytes() == Some(b"nodes"));
+        let members: Vec<_> = listed.iter().flat_map(|(_, nodes)| nodes.items()).map(info_fields).collect();
+        let is_member =
+            |&node: &usize| members.iter().any(|member| member.get("id") == Some(&topology.nodes[node].id));
+        let Some(primary) = topology.primaries().into_iter().find(is_member) else { continue };
+        for member in &members {
+            let field =
+                |name: &str| member.get(name).map(String::as_str).filter(|text| !["", "?"].contains(text));
+            let port = field("tls-port").filter(|_| target.tls.is_some()).or(field("port"));
+            let host = field("endpoint").or(field("ip")).or(client.address.host());
+            let Some(address) = host.zip(port).and_then(|(host, port)| address_of(host, port)) else {
+                continue;
+            };
+            let is_up =
+                field("role") == Some("replica") && matches!(field("health"), Some("online" | "loading"));
+            let was_reading = |node: &Node| node.address == address && node.primary == Some(primary);
+            if is_up && (earlier.is_empty() || earlier.iter().any(was_reading)) {
+                let replica = admit(&mut topology.nodes, address)?;
+                topology.nodes[replica].id = field("id").unwrap_or_default().into();
+                topology.nodes[replica].primary = Some(primary);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The cluster as CLUSTER SLOTS tells it, which is all that client libraries ask.
+pub(super) fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topology> {
     let asked = client.address.clone();
     let reply = client.call(&["CLUSTER", "SLOTS"])?;
     if let Some(error) = reply.error() {
@@ -221,19 +282,31 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
 pub(super) fn follow(shared: Arc<Shared>) -> Option<Sender<()>> {
     let target = &shared.plan.target;
     let has_sentinel = matches!(target.layout, Layout::Sentinel(_));
-    if target.layout != Layout::Cluster && !has_sentinel && target.read_from == ReadFrom::Primary {
+    let has_roles = target.layout == Layout::Cluster || has_sentinel || target.read_from != ReadFrom::Primary;
+    if !has_roles && !target.addresses.iter().any(is_name) {
         return None;
     }
     let (alive, dropped) = channel();
     std::thread::spawn(move || {
-        let mut follower = Follower { contacts: vec![shared.plan.target.address()], client: None, turn: 0 };
+        let mut follower = Follower {
+            contacts: vec![shared.plan.target.address()],
+            client: None,
+            turn: 0,
+            next_resolving: Instant::now(),
+            has_failed: false,
+        };
         while dropped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
+            let doubts = shared.take_doubts();
+            follower.follow_names(&shared, doubts.is_some());
+            if !has_roles {
+                continue;
+            }
             // A switch can come without any connection breaking, so a Sentinel is always asked. Nor does
             // a replica that has dropped out say when it is back.
             let known = shared.topology();
             let awaits_replica = shared.plan.target.read_from != ReadFrom::Primary
                 && known.members().len() < known.nodes.len();
-            if let Some(missing) = shared.take_doubts().or((has_sentinel || awaits_replica).then(Vec::new)) {
+            if let Some(missing) = doubts.or((has_sentinel || awaits_replica).then(Vec::new)) {
                 follower.client = follower.refresh(&shared, missing);
             }
         }
@@ -246,9 +319,29 @@ struct Follower {
     contacts: Vec<Address>,
     client: Option<Client>,
     turn: usize,
+    next_resolving: Instant,
+    /// Whether a worker has met a failure since names were last resolved.
+    has_failed: bool,
 }
 
 impl Follower {
+    fn follow_names(&mut self, shared: &Shared, has_failed: bool) {
+        self.has_failed |= has_failed;
+        if Instant::now() < self.next_resolving
+            || !(shared.has_reconnected.swap(false, Relaxed) || self.has_failed)
+        {
+            return;
+        }
+        let known = shared.topology();
+        let mut topology = (*known).clone();
+        resolve_again(&mut topology, std::mem::take(&mut self.has_failed));
+        if topology != *known {
+            // It may be talking to the server that the name has left.
+            self.client = None;
+            shared.publish_topology(topology);
+        }
+        self.next_resolving = Instant::now() + RESOLVE_PAUSE;
+    }
     fn connect(&mut self, shared: &Shared, known: &Topology) -> Option<Client> {
         let target = &shared.plan.target;
         if target.layout == Layout::Cluster {

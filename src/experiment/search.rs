@@ -73,7 +73,7 @@ pub fn run(lab: &mut dyn Lab, plan: &Plan, bounds: Bounds) -> Result<ResultFile>
         Err(Stop::Mistake(error)) => return Err(error),
         Err(Stop::Early(cause)) => {
             let so_far = searcher.standing_rate().map_or(String::new(), |rate| {
-                format!(" The highest rate that stands, unconfirmed, is {}.", words::rate(rate))
+                format!(" The highest rate that passed, unconfirmed, was {}.", words::rate(rate))
             });
             searcher.search.conclusion = format!("The search has no answer: {cause}.{so_far}");
         }

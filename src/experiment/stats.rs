@@ -189,6 +189,12 @@ mod tests {
         assert_eq!(verdict(&[1.10, 1.11, 1.12], false), Verdict::Worse);
         assert_eq!(verdict(&[0.90, 0.91, 0.92], false), Verdict::Better);
         assert_eq!(verdict(&[0.995, 1.0, 1.005], true), Verdict::Same);
+        assert_eq!(
+            verdict(&[0.989, 0.99, 0.991], true),
+            Verdict::Same,
+            "it is sure, and within the tolerance"
+        );
+        assert_eq!(Estimate::mean(&[0.90, 0.91, 0.92]).unwrap().verdict(1, 0.5, true), Verdict::Same);
         assert_eq!(verdict(&[0.9, 1.0, 1.3], true), Verdict::Inconclusive);
         assert_eq!(verdict(&[5.0], true), Verdict::Inconclusive);
         assert_eq!(verdict(&[1.0005; 6], false), Verdict::Same, "one bucket of a histogram is no difference");

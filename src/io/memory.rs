@@ -11,9 +11,11 @@ use crate::workload::Outbox;
 /// The servers at the other end.
 pub trait Peer {
     /// Whether the connection is accepted.
-    fn accept(&mut self, _connection: usize, _endpoint: &Endpoint, _now: u64) -> bool {
+    fn accept(&mut self, _connection: usize, _endpoint: &Endpoint, _wire: &mut Wire) -> bool {
         true
     }
+
+    fn close(&mut self, _connection: usize, _now: u64) {}
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire);
 }
@@ -59,19 +61,21 @@ impl<P: Peer> Memory<P> {
     pub fn new(peer: P) -> Memory<P> {
         Memory { peer, wire: Wire::default(), output: Outbox::default() }
     }
-}
 
-impl<P: Peer> Driver for Memory<P> {
-    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+    /// Carries out the worker's actions, without moving the clock.
+    pub fn flush(&mut self, worker: &mut Worker) {
         let (now, wire) = (self.wire.now, &mut self.wire);
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Connect(id, endpoint) => {
                     let event =
-                        if self.peer.accept(id, &endpoint, now) { Event::Connected } else { Event::Closed };
+                        if self.peer.accept(id, &endpoint, wire) { Event::Connected } else { Event::Closed };
                     wire.schedule(id, now, event);
                 }
-                Action::Close(id) => wire.events.retain(|_, (connection, _)| *connection != id),
+                Action::Close(id) => {
+                    wire.events.retain(|_, (connection, _)| *connection != id);
+                    self.peer.close(id, now);
+                }
                 Action::Write(id) => {
                     worker.fill(id, now, &mut self.output);
                     while let bytes @ [_, ..] = self.output.front() {
@@ -82,10 +86,17 @@ impl<P: Peer> Driver for Memory<P> {
                 }
             }
         }
+    }
+}
+
+impl<P: Peer> Driver for Memory<P> {
+    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+        self.flush(worker);
+        let (now, wire) = (self.wire.now, &mut self.wire);
         let deadline = worker.deadline().max(now);
         wire.now = deadline;
         if let Some(next) = wire.events.first_entry().filter(|next| next.key().0 <= deadline) {
-            wire.now = next.key().0;
+            wire.now = next.key().0.max(now);
             match next.remove() {
                 (id, Event::Connected) => worker.handle_connected(id, wire.now),
                 (id, Event::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),

@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod memory;
 mod poll;
+pub mod signals;
 mod socket;
 #[cfg(test)]
 mod tests;

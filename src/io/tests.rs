@@ -49,11 +49,14 @@ fn assert_all_cut_off(listener: &TcpListener) {
     }
 }
 
-const DRIVERS: &[Io] = if cfg!(target_os = "linux") { &[Io::Uring, Io::Poll] } else { &[Io::Poll] };
+fn drivers() -> &'static [Io] {
+    let has_uring = cfg!(target_os = "linux") && std::env::var_os("RESPBENCH_NO_URING").is_none();
+    if has_uring { &[Io::Uring, Io::Poll] } else { &[Io::Poll] }
+}
 
 #[test]
 fn dropping_a_driver_cancels_what_is_in_flight() {
-    for &io in DRIVERS {
+    for &io in drivers() {
         let (driver, worker, listener) = blocked(io, Span::seconds(60));
         drop((worker, driver));
         assert_all_cut_off(&listener);
@@ -62,7 +65,7 @@ fn dropping_a_driver_cancels_what_is_in_flight() {
 
 #[test]
 fn a_timeout_cancels_a_blocked_send() {
-    for &io in DRIVERS {
+    for &io in drivers() {
         let (mut driver, mut worker, listener) = blocked(io, Span::seconds(1));
         while !worker.is_settled() {
             driver.turn(&mut worker).unwrap();

@@ -7,12 +7,42 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Secret, names};
+use super::{Protocol, Secret, Tls, names, secrets, units};
 
 pub const REDIS_PORT: u16 = 6379;
 pub const MEMCACHE_PORT: u16 = 11211;
 pub const SENTINEL_PORT: u16 = 26379;
-const SCHEMES: [&str; 7] = ["redis", "rediss", "valkey", "valkeys", "unix", "memcache", "memcached"];
+const SCHEMES: [&str; 9] =
+    ["redis", "rediss", "valkey", "valkeys", "unix", "redis+unix", "valkey+unix", "memcache", "memcached"];
+/// The options of a query that redis-py or redis-rs reads, and that say how to reach a server.
+const OPTIONS: [&str; 12] = [
+    "db",
+    "user",
+    "username",
+    "pass",
+    "password",
+    "protocol",
+    "ssl_cert_reqs",
+    "ssl_check_hostname",
+    "ssl_ca_certs",
+    "ssl_ca_path",
+    "ssl_certfile",
+    "ssl_keyfile",
+];
+/// Those that only set up redis-py itself. They are let through, so that an application's URI can be pasted.
+const LIBRARY_OPTIONS: [&str; 10] = [
+    "client_name",
+    "decode_responses",
+    "encoding",
+    "health_check_interval",
+    "max_connections",
+    "retry_on_timeout",
+    "socket_connect_timeout",
+    "socket_keepalive",
+    "socket_timeout",
+    "timeout",
+];
+const INSECURE: &str = "#insecure";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Address {
@@ -77,11 +107,76 @@ pub struct Uri {
     pub address: Address,
     /// The port that it names. Without one the address has the usual port, which another flag may change.
     pub port: Option<u16>,
-    pub tls: bool,
-    pub memcache: bool,
+    pub tls: Option<Tls>,
+    pub protocol: Option<Protocol>,
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub db: Option<u32>,
+}
+
+/// A URI cut into its parts, as typed. A password may hold any character, without percent-encoding.
+struct Parts<'a> {
+    scheme: Option<&'a str>,
+    credentials: Option<&'a str>,
+    place: &'a str,
+    query: &'a str,
+    is_insecure: bool,
+}
+
+impl Parts<'_> {
+    fn of(text: &str) -> Parts<'_> {
+        let text = text.trim();
+        let (scheme, rest) =
+            text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
+        let (rest, is_insecure) = rest.strip_suffix(INSECURE).map_or((rest, false), |rest| (rest, true));
+        // An @ after the start of a query is part of the query.
+        let starts_query = |&(at, _): &(usize, &str)| {
+            let name = rest[at + 1..].split_once('=').map_or("", |(name, _)| name);
+            OPTIONS.contains(&name) || LIBRARY_OPTIONS.contains(&name)
+        };
+        let password_in_query =
+            ["&password=", "&pass="].iter().filter_map(|name| rest[..rest.find(name)?].rfind('?'));
+        let query_at = rest
+            .match_indices('?')
+            .find(starts_query)
+            .map(|(at, _)| at)
+            .into_iter()
+            .chain(password_in_query)
+            .min();
+        let at = rest[..query_at.unwrap_or(rest.len())].rfind('@').filter(|_| !rest.starts_with('/'));
+        let (credentials, rest) = at.map_or((None, rest), |at| (Some(&rest[..at]), &rest[at + 1..]));
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        Parts { scheme, credentials, place, query, is_insecure }
+    }
+
+    fn user_and_password(&self) -> Option<(&str, &str)> {
+        self.credentials.map(|credentials| credentials.split_once(':').unwrap_or(("", credentials)))
+    }
+}
+
+/// The passwords in a word that holds a URI.
+pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
+    let parts = Parts::of(word);
+    if parts.scheme.is_none() {
+        return Vec::new();
+    }
+    let options = parts.query.split('&').filter_map(|option| option.split_once('='));
+    let in_query = options.filter(|(name, _)| secrets::names_a_secret(name));
+    parts.user_and_password().into_iter().chain(in_query).map(|(_, password)| Secret::new(password)).collect()
+}
+
+/// The same URI without its user and password.
+pub fn without_credentials(text: &str) -> String {
+    let parts = Parts::of(text);
+    let is_public = |option: &&str| {
+        let name = option.split('=').next().unwrap_or_default();
+        OPTIONS.contains(&name) && !name.starts_with("user") && !secrets::names_a_secret(name)
+    };
+    let options: Vec<_> = parts.query.split('&').filter(is_public).collect();
+    let scheme = parts.scheme.map(|scheme| format!("{scheme}://")).unwrap_or_default();
+    let (mark, fragment) =
+        (if options.is_empty() { "" } else { "?" }, if parts.is_insecure { INSECURE } else { "" });
+    format!("{scheme}{}{mark}{}{fragment}", parts.place, options.join("&"))
 }
 
 /// No error quotes the URI, since any part of a malformed one may be the password.
@@ -89,29 +184,26 @@ impl FromStr for Uri {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Uri, String> {
-        let text = text.trim();
-        let (scheme, rest) = text.split_once("://").unwrap_or(("redis", text));
-        let scheme = scheme.to_lowercase();
+        let parts = Parts::of(text);
+        let scheme = parts.scheme.unwrap_or("redis").to_lowercase();
         if !SCHEMES.contains(&scheme.as_str()) {
             let shown = if scheme.chars().all(char::is_alphabetic) { &scheme } else { "..." };
             return Err(names::unknown("scheme", shown, &SCHEMES));
         }
         let mut uri = Uri {
-            tls: matches!(scheme.as_str(), "rediss" | "valkeys"),
-            memcache: scheme.starts_with("memcache"),
+            tls: matches!(scheme.as_str(), "rediss" | "valkeys").then(Tls::default),
+            protocol: scheme.starts_with("memcache").then_some(Protocol::Memcache),
             ..Uri::default()
         };
-        let (credentials, place) = match rest.rsplit_once('@') {
-            Some((credentials, place)) if !rest.starts_with('/') => (Some(credentials), place),
-            _ => (None, rest),
-        };
-        if let Some(credentials) = credentials {
-            let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
+        if let Some(tls) = &mut uri.tls {
+            tls.insecure = parts.is_insecure;
+        }
+        if let Some((user, password)) = parts.user_and_password() {
             uri.user = Some(decode(user)?).filter(|user| !user.is_empty());
             uri.password = Some(decode(password)?).filter(|word| !word.is_empty()).map(Secret::new);
         }
-        let (place, query) = place.split_once('?').unwrap_or((place, ""));
-        if scheme == "unix" || place.starts_with('/') {
+        let place = parts.place;
+        if scheme.ends_with("unix") || place.starts_with('/') {
             if place.is_empty() {
                 return Err("the URI has no path; write unix:///path/to/redis.sock".into());
             }
@@ -119,19 +211,46 @@ impl FromStr for Uri {
         } else {
             uri.read_host(place)?;
         }
-        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            match name.as_ref() {
-                "db" => uri.db = Some(database(&value)?),
-                "user" | "username" => uri.user = Some(value.into()),
-                "pass" | "password" => uri.password = Some(Secret::new(value)),
-                _ => return Err("the URI's query may hold only db, user and password".into()),
-            }
+        for (name, value) in url::form_urlencoded::parse(parts.query.as_bytes()) {
+            uri.read_option(&name, &value)?;
         }
         Ok(uri)
     }
 }
 
 impl Uri {
+    fn read_option(&mut self, name: &str, value: &str) -> Result<(), String> {
+        match (name, &mut self.tls) {
+            ("db", _) => self.db = Some(database(value)?),
+            ("user" | "username", _) => self.user = Some(value.into()),
+            ("pass" | "password", _) => self.password = Some(Secret::new(value)),
+            ("protocol", _) if self.protocol != Some(Protocol::Memcache) => {
+                self.protocol = Some(match value.to_lowercase().trim_start_matches("resp") {
+                    "2" => Protocol::Resp2,
+                    "3" => Protocol::Resp3,
+                    _ => return Err("the URI's protocol must be 2 or 3".into()),
+                });
+            }
+            ("ssl_cert_reqs", Some(tls)) => match value.to_lowercase().trim_start_matches("cert_") {
+                "none" => tls.insecure = true,
+                // A client verifies a server's certificate under both.
+                "optional" | "required" => {}
+                _ => return Err("the URI's ssl_cert_reqs must be none, optional or required".into()),
+            },
+            // The name is checked whenever the certificate is.
+            ("ssl_check_hostname", Some(_)) if units::switch(value).is_ok() => {}
+            ("ssl_ca_certs", Some(tls)) => tls.cacert = Some(value.into()),
+            ("ssl_ca_path", Some(tls)) => tls.cacertdir = Some(value.into()),
+            ("ssl_certfile", Some(tls)) => tls.cert = Some(value.into()),
+            ("ssl_keyfile", Some(tls)) => tls.key = Some(value.into()),
+            (_, None) if name.starts_with("ssl_") => {
+                return Err("the URI's ssl_ options need rediss://".into());
+            }
+            _ if LIBRARY_OPTIONS.contains(&name) => {}
+            _ => return Err(format!("the URI's query may hold only {}", OPTIONS.join(", "))),
+        }
+        Ok(())
+    }
     fn read_host(&mut self, place: &str) -> Result<(), String> {
         let malformed = |cause: &dyn fmt::Display| {
             format!(
@@ -143,7 +262,11 @@ impl Uri {
         if host.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(malformed(&"a number alone is no host"));
         }
-        let port = url.port().unwrap_or(if self.memcache { MEMCACHE_PORT } else { REDIS_PORT });
+        let port = url.port().unwrap_or(if self.protocol == Some(Protocol::Memcache) {
+            MEMCACHE_PORT
+        } else {
+            REDIS_PORT
+        });
         if port == 0 {
             return Err(malformed(&"port 0"));
         }
@@ -192,6 +315,43 @@ mod tests {
         assert_eq!(uri("localhost:7000").address, Address::tcp("localhost", 7000));
         let socket = uri("unix:///run/a%20b.sock?db=3");
         assert_eq!((socket.address, socket.db), (Address::Unix("/run/a b.sock".into()), Some(3)));
+    }
+
+    #[test]
+    fn options_are_read_as_client_libraries_read_them() {
+        assert_eq!(uri("redis://host?protocol=3").protocol, Some(Protocol::Resp3));
+        assert_eq!(uri("redis://host/1?socket_timeout=5&protocol=resp2").protocol, Some(Protocol::Resp2));
+        assert_eq!(uri("redis+unix:///run/a.sock?db=1").address, Address::Unix("/run/a.sock".into()));
+        for (text, is_insecure) in [
+            ("rediss://host?ssl_cert_reqs=none", true),
+            ("rediss://host/0?ssl_cert_reqs=CERT_NONE", true),
+            ("rediss://host:6380/#insecure", true),
+            ("rediss://host?db=1#insecure", true),
+            ("rediss://host?ssl_cert_reqs=required", false),
+        ] {
+            assert_eq!(uri(text).tls.map(|tls| tls.insecure), Some(is_insecure), "{text}");
+        }
+        assert_eq!(uri("rediss://host?ssl_ca_certs=/a.pem").tls.unwrap().cacert, Some("/a.pem".into()));
+        assert!("redis://host?ssl_cert_reqs=none".parse::<Uri>().unwrap_err().contains("rediss://"));
+    }
+
+    #[test]
+    fn a_password_may_hold_any_sign_in_either_place() {
+        for (text, password, public) in [
+            ("redis://host?password=p@ss", "p@ss", "redis://host"),
+            ("redis://host/2?protocol=3&pass=a@b@c", "a@b@c", "redis://host/2?protocol=3"),
+            ("redis://app:a?b=c@host", "a?b=c", "redis://host"),
+            ("rediss://:p@ss@host#insecure", "p@ss", "rediss://host#insecure"),
+        ] {
+            assert_eq!(
+                (uri(text).address, uri(text).password),
+                (Address::tcp("host", 6379), Some(Secret::new(password)))
+            );
+            assert_eq!(
+                (without_credentials(text).as_str(), secrets_in_uri(text)),
+                (public, vec![Secret::new(password)])
+            );
+        }
     }
 
     #[test]

@@ -45,6 +45,12 @@ pub enum Distribution {
     Sequential,
     /// Each connection walks its own slice of the ids. The last slice may be shorter.
     Sliced,
+    /// A prefill's own, which no setting names: each id in turn, so many times in a row.
+    Walk {
+        repeats: u64,
+        /// Whether each part walks only its share of the ids.
+        is_divided: bool,
+    },
     /// Unless scattered, the lowest ids are the hottest.
     Zipf {
         exponent: f64,
@@ -65,7 +71,7 @@ crate::stored_as_text!(Distribution);
 
 impl Distribution {
     pub fn is_ordered(self) -> bool {
-        matches!(self, Distribution::Sequential | Distribution::Sliced)
+        matches!(self, Distribution::Sequential | Distribution::Sliced | Distribution::Walk { .. })
     }
 }
 
@@ -116,7 +122,7 @@ impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Distribution::Uniform => f.write_str("uniform"),
-            Distribution::Sequential => f.write_str("sequential"),
+            Distribution::Sequential | Distribution::Walk { .. } => f.write_str("sequential"),
             Distribution::Sliced => f.write_str("sliced"),
             Distribution::Zipf { exponent, scattered: true } => write!(f, "zipf:{exponent}"),
             Distribution::Zipf { exponent, .. } => write!(f, "zipf-ranked:{exponent}"),

@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use super::target::HIDDEN;
-use super::{Secret, names};
+use super::names;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Piece {
@@ -261,60 +260,11 @@ pub fn write_word(word: &[Piece]) -> String {
     if text.is_empty() || text.contains([' ', '\\', '\'', ';']) { format!("\"{text}\"") } else { text }
 }
 
-/// The words of a command that are passwords, with where they stand.
-fn secret_words(text: &str) -> Vec<(Secret, Range<usize>)> {
-    let words = tokenize(text, false).unwrap_or_default();
-    let plain = |at: usize| String::from_utf8_lossy(literal(&words[at].0).unwrap_or_default()).into_owned();
-    let lower: Vec<_> = (0..words.len()).map(|at| plain(at).to_lowercase()).collect();
-    let before = |at: usize, back: usize| at.checked_sub(back).map_or("", |at| lower[at].as_str());
-    let is_secret = |&at: &usize| match lower[0].as_str() {
-        "auth" => at > 0 && at + 1 == words.len(),
-        "hello" => before(at, 2) == "auth",
-        "migrate" => before(at, 1) == "auth" || before(at, 2) == "auth2",
-        "acl" => lower[at].starts_with(['>', '<', '#']),
-        first => {
-            let option = before(at, 1);
-            let is_setting = first == "config" || first == "sentinel" || option.starts_with("--");
-            let is_user_rule = lower[at].starts_with('>') && lower.iter().any(|word| word == "--user");
-            is_user_rule || (is_setting && names_a_secret(option))
-        }
-    };
-    let secret = |at: usize| Secret::new(plain(at).strip_prefix('>').map_or_else(|| plain(at), Into::into));
-    let in_uri = |at: usize| {
-        let word = plain(at);
-        let credentials = word.split_once("://")?.1.rsplit_once('@')?.0;
-        Some(Secret::new(credentials.split_once(':').map_or(credentials, |(_, password)| password)))
-    };
-    let found = |at: usize| if is_secret(&at) { Some(secret(at)) } else { in_uri(at) };
-    (0..words.len()).filter_map(|at| Some((found(at)?, words[at].1.clone()))).collect()
-}
-
-/// Whether the value of a server setting with this name must be kept out of every output.
-pub fn names_a_secret(setting: &str) -> bool {
-    let setting = setting.to_lowercase();
-    ["pass", "auth"].iter().any(|end| setting.ends_with(end))
-        || ["password", "secret", "token", "credential"].iter().any(|word| setting.contains(word))
-}
-
-pub fn secrets(text: &str) -> Vec<Secret> {
-    secret_words(text).into_iter().map(|(secret, _)| secret).collect()
-}
-
-/// Hides the passwords in a command, and `password` wherever else it is a whole word.
-pub fn redact(text: &str, password: Option<&Secret>) -> String {
-    let mut spans: Vec<_> = secret_words(text).into_iter().map(|(_, span)| span).collect();
-    if let Some(password) = password {
-        let words = tokenize(text, false).unwrap_or_default().into_iter().skip(1);
-        let same = words.filter(|(word, _)| literal(word) == Some(password.expose().as_bytes()));
-        spans.extend(same.map(|(_, span)| span));
-    }
-    spans.sort_by_key(|span| span.start);
-    spans.dedup();
-    let mut redacted = text.to_owned();
-    for span in spans.into_iter().rev() {
-        redacted.replace_range(span, HIDDEN);
-    }
-    redacted
+/// Each word as text, with where it stands; none if the command is malformed.
+pub(super) fn spanned_words(text: &str) -> Vec<(String, Range<usize>)> {
+    let as_text =
+        |(word, span): (Word, _)| (String::from_utf8_lossy(literal(&word).unwrap_or_default()).into(), span);
+    tokenize(text, false).unwrap_or_default().into_iter().map(as_text).collect()
 }
 
 #[cfg(test)]
@@ -359,21 +309,5 @@ mod tests {
         assert_eq!(mistyped_placeholder("GET __KEY__"), Some(("__KEY__".into(), "__key__")));
         assert_eq!(mistyped_placeholder("GET a:__randint__"), Some(("__randint__".into(), "__rand_int__")));
         assert_eq!(mistyped_placeholder("PUBLISH __keyspace@0__:a __key____data__ __proto__"), None);
-    }
-
-    #[test]
-    fn passwords_are_hidden() {
-        for text in [
-            "AUTH app s3cret",
-            "hello 3 auth app s3cret",
-            "CONFIG SET requirepass 's3cret'",
-            "redis-server --masterauth s3cret",
-            "ACL SETUSER a on >s3cret",
-            "proxy redis://:s3cret@host",
-        ] {
-            assert!(!redact(text, None).contains("s3cret"), "{text}");
-            assert_eq!(secrets(text), [Secret::new("s3cret")]);
-        }
-        assert_eq!(redact("SET auth token", None), "SET auth token");
     }
 }

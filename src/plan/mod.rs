@@ -8,6 +8,7 @@ pub mod line;
 pub mod load;
 pub mod names;
 pub mod requirement;
+pub mod secrets;
 pub mod target;
 pub mod units;
 mod validate;
@@ -43,7 +44,12 @@ impl Plan {
     /// A copy that is safe to print or save.
     pub fn redacted(&self) -> Plan {
         let mut plan = self.clone();
-        let password = plan.target.password.take();
+        let passwords = self.target.passwords();
+        plan.target.password = None;
+        plan.target.sentinel_password = None;
+        if let Some(spawn) = &mut plan.target.spawn {
+            spawn.command = secrets::redact_shell_line(&spawn.command);
+        }
         let workload = &mut plan.workload;
         let steps = workload.operations.iter_mut().flat_map(|op| &mut op.steps);
         let lines = (steps.map(|step| &mut step.send))
@@ -53,12 +59,17 @@ impl Plan {
             .chain(plan.target.spawn.iter_mut().map(|spawn| &mut spawn.command))
             .chain([&mut plan.name]);
         for text in lines {
-            *text = line::redact(text, password.as_ref());
+            *text = secrets::redact(text, &passwords);
         }
         for operation in &mut workload.operations {
-            operation.name = line::redact(&operation.name, password.as_ref());
+            operation.name = secrets::redact(&operation.name, &passwords);
         }
         plan
+    }
+
+    /// A command, or a name made of one, as it may be shown.
+    pub fn redact(&self, text: &str) -> String {
+        secrets::redact(text, &self.target.passwords())
     }
 
     /// Every password that this plan holds, for scrubbing what a server echoes.
@@ -68,9 +79,9 @@ impl Plan {
             .chain(&workload.setup)
             .chain(workload.events.iter().map(|event| &event.command))
             .chain(&self.target.on_connect)
-            .chain(self.target.spawn.iter().map(|spawn| &spawn.command))
-            .flat_map(|text| line::secrets(text))
-            .chain(self.target.password.clone())
+            .flat_map(|text| secrets::in_command(text))
+            .chain(self.target.spawn.iter().flat_map(|spawn| secrets::in_shell_line(&spawn.command)))
+            .chain(self.target.passwords())
             .collect()
     }
 }

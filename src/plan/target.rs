@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Address;
 use super::address::Uri;
+use super::{Address, line};
 use crate::choices;
 
 pub const HIDDEN: &str = "(hidden)";
@@ -33,6 +33,10 @@ pub struct Target {
     pub on_connect: Vec<String>,
     /// Whether to ask the server about itself.
     pub watch: bool,
+    pub sentinel_user: Option<String>,
+    /// When absent, a Sentinel that asks for one is given the servers'.
+    #[serde(skip)]
+    pub sentinel_password: Option<Secret>,
 }
 
 impl Default for Target {
@@ -50,6 +54,8 @@ impl Default for Target {
             spawn: None,
             on_connect: Vec::new(),
             watch: true,
+            sentinel_user: None,
+            sentinel_password: None,
         }
     }
 }
@@ -59,14 +65,28 @@ impl Target {
         self.addresses.first().cloned().unwrap_or_default()
     }
 
+    pub fn passwords(&self) -> Vec<Secret> {
+        self.password.iter().chain(&self.sentinel_password).cloned().collect()
+    }
+
+    /// The database that the load uses. `db` is selected last, so unless it is 0 it wins over `on_connect`.
+    pub fn database(&self) -> u32 {
+        let selected = |text: &String| match &line::literal_words(text).ok()?[..] {
+            [name, number] if name.eq_ignore_ascii_case(b"select") => {
+                str::from_utf8(number).ok()?.parse().ok()
+            }
+            [name] if name.eq_ignore_ascii_case(b"reset") => Some(0),
+            _ => None,
+        };
+        self.on_connect.iter().rev().find_map(selected).filter(|_| self.db == 0).unwrap_or(self.db)
+    }
+
     /// Takes all that a URI says apart from its address.
     pub fn adopt(&mut self, uri: &Uri) {
-        if uri.tls {
-            self.tls.get_or_insert_default();
+        if let Some(given) = &uri.tls {
+            self.tls.get_or_insert_default().adopt(given);
         }
-        if uri.memcache {
-            self.protocol = Protocol::Memcache;
-        }
+        self.protocol = uri.protocol.unwrap_or(self.protocol);
         self.user = uri.user.clone().or(self.user.take());
         self.password = uri.password.clone().or(self.password.take());
         self.db = uri.db.unwrap_or(self.db);
@@ -128,6 +148,17 @@ pub struct Tls {
     pub versions: Vec<String>,
     /// Cipher suites by their IANA or OpenSSL names, or empty for all.
     pub ciphers: Vec<String>,
+}
+
+impl Tls {
+    /// Takes what a URI can say of TLS.
+    pub fn adopt(&mut self, given: &Tls) {
+        self.insecure |= given.insecure;
+        self.cacert = given.cacert.clone().or(self.cacert.take());
+        self.cacertdir = given.cacertdir.clone().or(self.cacertdir.take());
+        self.cert = given.cert.clone().or(self.cert.take());
+        self.key = given.key.clone().or(self.key.take());
+    }
 }
 
 /// A private server that is started for the run and stopped after it.

@@ -57,6 +57,11 @@ impl Plan {
                 "--user needs a password; add --password or set REDIS_PASSWORD",
             ),
             (
+                (target.sentinel_user.is_some() || target.sentinel_password.is_some())
+                    && !matches!(target.layout, Layout::Sentinel(_)),
+                "--sentinel-user and --sentinel-password go with --sentinel NAME",
+            ),
+            (
                 target.layout == Layout::Cluster && addresses.iter().any(|address| address.host().is_none()),
                 "a cluster is reached over TCP; give a host and port in place of --socket",
             ),

@@ -101,12 +101,14 @@ choices!(
     }
 );
 choices!(Contents {
-    /// The same printable bytes that redis-benchmark sends.
+    /// Letters, digits, - and _, which no format needs escaped.
     Text = "text",
     /// The letter x, repeated.
     Constant = "constant",
     /// Incompressible bytes that differ from value to value.
     Random = "random",
+    /// The printable bytes that redis-benchmark sends, with its backslashes and brackets.
+    RedisBenchmark = "redis-benchmark",
 });
 choices!(DataType {
     String = "string",
@@ -116,7 +118,15 @@ choices!(DataType {
     Set = "set",
     SortedSet = "zset",
     Stream = "stream",
+    HyperLogLog = "hyperloglog",
 });
+
+impl DataType {
+    /// Whether one SET writes it.
+    pub fn is_plain_string(self) -> bool {
+        matches!(self, DataType::String | DataType::Counter)
+    }
+}
 
 /// What is counted and timed: one command, or a sequence on one connection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

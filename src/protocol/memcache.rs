@@ -102,7 +102,13 @@ impl Scanner {
                 _ => return Err(Fault::malformed(line, NAME)),
             };
             let elements = std::mem::take(&mut self.elements);
-            let reply = Reply { kind, elements, nulls: 0, holds_error: kind == Kind::Error };
+            let reply = Reply {
+                kind,
+                elements,
+                nulls: 0,
+                holds_error: kind == Kind::Error,
+                depth: (elements > 0).into(),
+            };
             return Ok((bytes.len() - rest.len(), Some(reply)));
         }
         Ok((bytes.len(), None))

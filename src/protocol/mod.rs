@@ -10,6 +10,7 @@ mod value;
 pub use value::Value;
 
 use crate::plan::Protocol;
+use value::Types;
 
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
 pub const MAX_DEPTH: usize = 128;
@@ -23,12 +24,23 @@ pub struct Reply {
     pub elements: u64,
     pub nulls: u64,
     pub holds_error: bool,
+    /// How many aggregates lie around its deepest element.
+    pub depth: u8,
 }
 
 impl Reply {
-    /// False for a null, and for an aggregate of nothing else.
+    /// Its direct elements that are not null; or 1 for a scalar.
+    #[inline]
+    pub fn values(&self) -> u64 {
+        match self.kind {
+            Kind::Null => 0,
+            Kind::Aggregate => self.elements - self.nulls,
+            _ => 1,
+        }
+    }
+
     pub fn holds_value(&self) -> bool {
-        self.kind != Kind::Null && (self.kind != Kind::Aggregate || self.elements > self.nulls)
+        self.values() > 0
     }
 }
 
@@ -126,7 +138,15 @@ impl Scanner {
     /// Decodes one whole reply that this scanner has delimited.
     pub fn decode(&self, reply: &[u8]) -> Value {
         match self {
-            Scanner::Resp(_) => value::decode_resp(reply),
+            Scanner::Resp(_) => value::decode_resp(reply, Types::Resp3),
+            Scanner::Memcache(_) => value::decode_memcache(reply),
+        }
+    }
+
+    /// The same with RESP2's types only, so that what is done with a reply does not depend on the protocol.
+    pub fn decode_as_resp2(&self, reply: &[u8]) -> Value {
+        match self {
+            Scanner::Resp(_) => value::decode_resp(reply, Types::Resp2),
             Scanner::Memcache(_) => value::decode_memcache(reply),
         }
     }

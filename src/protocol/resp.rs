@@ -223,6 +223,9 @@ impl Scanner {
             }
             (Header::Aggregate { count, marker }, _) => {
                 self.open.push(Open { remaining: count, is_attribute: marker == b'|' });
+                if !self.open.iter().any(|open| open.is_attribute) {
+                    self.reply.depth = self.reply.depth.max(self.open.len() as u8);
+                }
                 false
             }
             (Header::End, _) => match self.open.pop() {

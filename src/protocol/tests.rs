@@ -87,6 +87,10 @@ fn holds_error(frame: &Frame) -> bool {
         || children(frame).into_iter().flatten().any(holds_error)
 }
 
+fn depth(frame: &Frame) -> u8 {
+    children(frame).into_iter().flatten().map(|child| 1 + depth(child)).max().unwrap_or(0)
+}
+
 fn expected(frame: &Frame) -> Reply {
     let kind = match frame {
         Frame::Null => Kind::Null,
@@ -97,7 +101,13 @@ fn expected(frame: &Frame) -> Reply {
     };
     let children = children(frame).unwrap_or_default();
     let nulls = children.iter().filter(|child| matches!(child, Frame::Null)).count() as u64;
-    Reply { kind, elements: children.len() as u64, nulls, holds_error: holds_error(frame) }
+    Reply {
+        kind,
+        elements: children.len() as u64,
+        nulls,
+        holds_error: holds_error(frame),
+        depth: depth(frame),
+    }
 }
 
 fn agrees(value: &Value, frame: &Frame) -> bool {

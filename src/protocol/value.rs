@@ -79,14 +79,22 @@ fn take_body<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
     rest.split_off(..length + 2).map(|body| &body[..length])
 }
 
-pub(super) fn decode_resp(mut reply: &[u8]) -> Value {
-    resp_value(&mut reply).unwrap_or_default()
+/// The types that a decoded reply may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Types {
+    /// A map is a flat array, a double is its text, and a boolean is a number.
+    Resp2,
+    Resp3,
 }
 
-fn resp_value(rest: &mut &[u8]) -> Option<Value> {
+pub(super) fn decode_resp(mut reply: &[u8], types: Types) -> Value {
+    resp_value(&mut reply, types).unwrap_or_default()
+}
+
+fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
     let (marker, text) = loop {
         match take_line(rest)?.strip_suffix(b"\r\n")?.split_first()? {
-            (b'|', count) => drop(resp_items(rest, count, 2)?),
+            (b'|', count) => drop(resp_items(rest, count, 2, types)?),
             (&marker, text) => break (marker, text),
         }
     };
@@ -95,6 +103,9 @@ fn resp_value(rest: &mut &[u8]) -> Option<Value> {
         (b'+', _) => Value::Simple(text.to_vec()),
         (b'-', _) => Value::Error(text.to_vec()),
         (b':' | b'(', _) => parse_number(text).map_or_else(|| Value::Bulk(text.to_vec()), Value::Integer),
+        (b',', _) if types == Types::Resp2 => Value::Bulk(text.to_vec()),
+        (b'#', _) if types == Types::Resp2 => Value::Integer((text == b"t").into()),
+        (b'%', _) if types == Types::Resp2 => Value::Array(resp_items(rest, text, 2, types)?),
         (b',', _) => Value::Double(parse_double(text)?),
         (b'#', _) => Value::Boolean(text == b"t"),
         (b'$', b"?") => {
@@ -108,21 +119,21 @@ fn resp_value(rest: &mut &[u8]) -> Option<Value> {
         (b'!', _) => Value::Error(take_body(rest, parse_number(text)?)?.to_vec()),
         // A verbatim string starts with its format, as in "txt:".
         (b'=', _) => Value::Bulk(take_body(rest, parse_number(text)?)?.get(4..).unwrap_or_default().to_vec()),
-        (b'*' | b'~', _) => Value::Array(resp_items(rest, text, 1)?),
-        (b'>', _) => Value::Push(resp_items(rest, text, 1)?),
+        (b'*' | b'~', _) => Value::Array(resp_items(rest, text, 1, types)?),
+        (b'>', _) => Value::Push(resp_items(rest, text, 1, types)?),
         (b'%', _) => {
-            let mut items = resp_items(rest, text, 2)?.into_iter();
+            let mut items = resp_items(rest, text, 2, types)?.into_iter();
             Value::Map(std::iter::from_fn(|| Some((items.next()?, items.next()?))).collect())
         }
         _ => return None,
     })
 }
 
-fn resp_items(rest: &mut &[u8], count: &[u8], per_count: usize) -> Option<Vec<Value>> {
+fn resp_items(rest: &mut &[u8], count: &[u8], per_count: usize, types: Types) -> Option<Vec<Value>> {
     let count = parse_number::<usize>(count).map(|count| count * per_count);
     let mut items = Vec::with_capacity(count.unwrap_or(0).min(rest.len()));
     while count.map_or_else(|| !rest.starts_with(b"."), |count| items.len() < count) {
-        items.push(resp_value(rest)?);
+        items.push(resp_value(rest, types)?);
     }
     if count.is_none() {
         take_line(rest)?;

@@ -265,7 +265,7 @@ pub struct Bottleneck {
     pub client_cpu_percent: Vec<f64>,
     /// The most that any of them was ready to run and had no core, as a percentage of the time.
     pub client_starved_percent: Option<f64>,
-    /// Of the busiest node's main thread.
+    /// Of the busiest thread of any node.
     pub server_cpu_percent: Option<f64>,
 }
 

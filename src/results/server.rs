@@ -34,6 +34,21 @@ pub struct ServerStats {
     pub forks: Option<u64>,
     pub saves: Option<u64>,
     pub commands: Vec<ServerCommand>,
+    /// Over several nodes, that of the busiest.
+    pub busiest_thread: Option<BusiestThread>,
+}
+
+/// The thread that comes nearest to limiting a server. Figures are percentages of the time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BusiestThread {
+    /// At work on a core, without spinning. Where only a total is told, an even share of it.
+    pub cpu_percent: Option<f64>,
+    /// Unable to take more work: on a core, or waiting for a core or a disk. It was at least this.
+    pub busy_percent: f64,
+    pub busy_percent_at_most: f64,
+    /// Waiting for a core. Known only of a server on the generator's machine.
+    pub starved_percent: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -26,7 +26,6 @@ choices!(Code {
     NoReplica = "no-replica",
     MissingDeliveries = "missing-deliveries",
     EventFailed = "event-failed",
-    IdenticalKeys = "identical-keys",
     LateStart = "late-start",
     MissingPart = "missing-part",
     LittleOverlap = "little-overlap",

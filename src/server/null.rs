@@ -104,7 +104,11 @@ impl Shape {
             Shape::Decimal => out.bulk("1"),
             Shape::Type => out.simple("string"),
             Shape::StreamId => out.bulk(STREAM_ID),
-            Shape::ValuePerWord(first) => values(out, request.count().saturating_sub(first)),
+            Shape::ValuePerWord(first) if request.count() <= first => {
+                out.raw(b"-ERR wrong number of arguments\r\n");
+                return 0;
+            }
+            Shape::ValuePerWord(first) => values(out, request.count() - first),
             Shape::Values => values(out, USUAL_LENGTH),
             Shape::Pop => match count_at(2) {
                 Some(count) => values(out, count),

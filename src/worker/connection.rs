@@ -1,6 +1,7 @@
 //! One connection: what is in flight on it, and how it opens and closes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustls::ClientConnection;
 
@@ -131,8 +132,9 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
     if for_load {
         commands.extend(target.on_connect.iter().filter_map(|text| line::literal_words(text).ok()));
     }
-    if target.db != 0 {
-        commands.push(command(&["SELECT", &target.db.to_string()]));
+    let database = if for_load { target.db } else { target.database() };
+    if database != 0 {
+        commands.push(command(&["SELECT", &database.to_string()]));
     }
     if for_load && target.protocol == Protocol::Resp3 {
         commands.push(command(&["HELLO", "3"]));
@@ -260,7 +262,21 @@ impl Worker {
         old
     }
 
+    /// Opens the connection anew, as soon as what it has in flight is answered.
+    pub(super) fn retire(&mut self, id: usize, now: u64) {
+        let connection = &mut self.connections[id];
+        match connection.state {
+            State::Closed(_) | State::Queued => {}
+            _ if connection.in_flight == 0 => drop(self.close(id, now)),
+            _ => {
+                (connection.life, connection.room, connection.is_idle) = (0, 0, false);
+                self.lanes[connection.node].idle.retain(|&other| other != id);
+            }
+        }
+    }
+
     pub(super) fn reopen(&mut self, id: usize) {
+        self.shared.has_reconnected.store(true, Relaxed);
         self.connections[id].state = State::Queued;
         self.to_open.push_back(id);
     }

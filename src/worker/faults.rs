@@ -129,7 +129,7 @@ impl Worker {
         let jobs = connection.jobs.iter().chain(&connection.continuing).map(|job| (job.operation, 1));
         let mut lost = 0;
         for (operation, count) in plain.chain(jobs) {
-            self.recorder.operations[operation].lost += count;
+            self.tally(operation).lost += count;
             lost += count;
         }
         if lost > 0 {

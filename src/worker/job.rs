@@ -1,12 +1,13 @@
 //! Operations that need more than a count: sequences, dependent steps, and anything sent again.
 
 use super::routing::Parked;
-use super::topology::Topology;
+
 use super::{Ending, Worker, refusal};
 use crate::plan::units::MILLISECOND;
 use crate::plan::{Address, Layout, OnError};
 use crate::protocol::{Kind, Reply, Value, parse_number, preview};
 use crate::results::recorder::error_kind;
+use crate::workload::commands::{Lookup, Traits};
 use crate::workload::template::Saved;
 use crate::workload::{Command, Draw, Program, Ticket};
 
@@ -70,26 +71,24 @@ impl Job {
     }
 }
 
-fn saved_form(value: &Value) -> Saved {
-    match value {
-        Value::Map(pairs) => saved_form(&pairs.first()?.1),
-        Value::Array(items) => saved_form(items.first()?),
-        scalar => scalar.bytes().map(<[u8]>::to_vec).or_else(|| scalar.text().map(String::into_bytes)),
+/// An element of a reply, counted as in RESP2.
+fn pick<'a>(value: &'a Value, element: usize, traits: &Traits) -> Option<&'a Value> {
+    let items = value.items();
+    let is_nested = matches!(items.first(), Some(Value::Array(_)));
+    match traits.lookup {
+        // RESP3 maps each stream to its entries, where RESP2 has a pair of them.
+        Lookup::Entries if !is_nested => items.get(element.checked_mul(2)?),
+        _ if traits.nests_pairs && is_nested => items.get(element / 2)?.items().get(element % 2),
+        _ => items.get(element),
     }
 }
 
-/// The slot and the node in `MOVED 3999 host:port`. An empty host is that of the node that said it,
-/// and `?` is a node that lacks the host name it should announce.
-fn redirect(error: &[u8], from: &Address, topology: &Topology) -> Option<(usize, Address)> {
-    let mut words = std::str::from_utf8(error).ok()?.split(' ').skip(1);
-    let (slot, address) = (words.next()?.parse().ok()?, words.next()?.parse::<Address>().ok()?);
-    match address.host()? {
-        "" => Some((slot, Address::tcp(from.host()?, address.port()?))),
-        "?" => {
-            let mut others = topology.nodes.iter().map(|node| &node.address).filter(|&known| known != from);
-            others.find(|known| known.port() == address.port()).map(|known| (slot, known.clone()))
-        }
-        _ => Some((slot, address)),
+fn saved_form(value: &Value) -> Saved {
+    match value {
+        // Only memcached's values come as a map here.
+        Value::Map(pairs) => saved_form(&pairs.first()?.1),
+        Value::Array(items) => saved_form(items.first()?),
+        scalar => scalar.bytes().map(<[u8]>::to_vec).or_else(|| scalar.text().map(String::into_bytes)),
     }
 }
 
@@ -111,7 +110,8 @@ impl Worker {
         }
         self.listening.published += 1;
         if let Some(trouble) = &mut job.trouble {
-            let is_harmless = command.traits.read_only || matches!(command.name.as_str(), "multi" | "watch");
+            let is_harmless =
+                command.traits.is_read_only() || matches!(command.name.as_str(), "multi" | "watch");
             trouble.can_retry &= is_harmless || (command.in_transaction && !command.is_exec);
             return;
         }
@@ -126,7 +126,7 @@ impl Worker {
         }
         let Some(save) = &command.save else { return };
         let saved = match save.pick {
-            Some(element) => value.items().get(element).and_then(saved_form),
+            Some(element) => pick(value, element, &command.traits).and_then(saved_form),
             None => saved_form(value),
         };
         if let Some(text) =
@@ -167,7 +167,7 @@ impl Worker {
                 b"ABORTED the transaction was still being aborted when the run ended".to_vec();
             self.retry_at(Some(node), again);
         } else {
-            let tally = &mut self.recorder.operations[job.operation];
+            let tally = self.tally(job.operation);
             (tally.hits, tally.misses) = (tally.hits + job.hits, tally.misses + job.misses);
             self.count_ok(node, job.operation, 1, job.start, job.sent, now);
         }
@@ -184,7 +184,7 @@ impl Worker {
         let to = match kind {
             _ if !trouble.can_retry || job.attempts >= MAX_ATTEMPTS => None,
             "MOVED" | "ASK" if in_cluster => {
-                redirect(&trouble.text, &from, &self.routes.topology).map(|(slot, address)| {
+                self.routes.topology.redirect(&trouble.text, &from).map(|(slot, address)| {
                     if kind == "MOVED" {
                         self.routes
                             .topology

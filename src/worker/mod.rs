@@ -112,7 +112,7 @@ impl Worker {
             to_write: VecDeque::new(),
             next_tick: now,
             next_alarm: u64::MAX,
-            recorder: Recorder::new(shared.program.operations.len(), shared.program.commands.len()),
+            recorder: Recorder::new(shared.program.rows.len(), shared.program.commands.len()),
             next_slice: u64::MAX,
             slices: VecDeque::new(),
             verifier: Verifier::default(),

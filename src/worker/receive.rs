@@ -7,7 +7,8 @@ use super::faults::Failure;
 use super::job::Trouble;
 use super::{Ending, Worker, is_passing, refusal, tls};
 use crate::plan::Replies;
-use crate::protocol::{Fault, Kind, Reply, Value, preview};
+use crate::protocol::{Fault, Kind, Reply, Scanner, Value, preview};
+use crate::results::recorder::Tally;
 use crate::workload::commands::Lookup;
 
 impl Worker {
@@ -57,13 +58,7 @@ impl Worker {
                 let stretch = connection.scanner.stretch(bytes, *count);
                 if stretch.replies > 0 {
                     bytes = &bytes[stretch.bytes..];
-                    let outcome = |lookup| match lookup {
-                        Lookup::None => (0, 0),
-                        Lookup::Each(keys) => {
-                            (stretch.replies - stretch.nulls, stretch.replies * (keys - 1) + stretch.nulls)
-                        }
-                        _ => (stretch.replies - stretch.nulls, stretch.nulls),
-                    };
+                    let outcome = |lookup: Lookup| lookup.among_scalars(stretch.replies, stretch.nulls);
                     self.take_plain(id, stretch.replies, stretch.bytes as u64, outcome, now);
                     continue;
                 }
@@ -95,10 +90,11 @@ impl Worker {
         let Some(reply) = reply else { return Ok(rest) };
         connection.keeps_reply = None;
         let length = std::mem::take(&mut connection.partial_length);
+        let decode = if needs_value { Scanner::decode_as_resp2 } else { Scanner::decode };
         let value = match keeps {
             false => Value::Null,
-            true if connection.partial_reply.is_empty() => connection.scanner.decode(own),
-            true => connection.scanner.decode(&std::mem::take(&mut connection.partial_reply)),
+            true if connection.partial_reply.is_empty() => decode(&connection.scanner, own),
+            true => decode(&connection.scanner, &std::mem::take(&mut connection.partial_reply)),
         };
         // Under `--replies full` the cost of decoding is the point, so it must not be optimised away.
         let value = std::hint::black_box(value);
@@ -163,8 +159,8 @@ impl Worker {
             }
             Some(Awaited::Step { command, is_last }) => {
                 connection.flights.pop_front();
-                if let Some(job) = connection.jobs.front() {
-                    self.recorder.operations[job.operation].bytes_received += length;
+                if let Some(operation) = connection.jobs.front().map(|job| job.operation) {
+                    self.tally(operation).bytes_received += length;
                 }
                 self.note_reply(id, now);
                 self.take_step(id, command, reply, value, now);
@@ -185,8 +181,9 @@ impl Worker {
         else {
             unreachable!("the caller saw a plain flight");
         };
-        let (command, sent) = (self.shared.program.operations[*operation].steps.start, *sent);
-        self.recorder.operations[*operation].bytes_received += bytes;
+        let operation = &self.shared.program.operations[*operation];
+        let (command, sent) = (operation.steps.start, *sent);
+        self.recorder.operations[operation.row].bytes_received += bytes;
         self.recorder.step_replies[command] += replies;
         (*ticket, *count) = (ticket.plus(replies), *count - replies);
         if *count == 0 {
@@ -208,11 +205,16 @@ impl Worker {
         let Awaited::Plain { operation, start, .. } = self.connections[id].flights[0].awaited else { return };
         let (command, sent) = self.pop_plain(id, replies, bytes, now);
         let (hits, misses) = outcome(self.shared.program.commands[command].traits.lookup);
-        let tally = &mut self.recorder.operations[operation];
+        let tally = self.tally(operation);
         (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
         self.listening.published += replies;
         self.count_ok(self.connections[id].node, operation, replies, start, sent, now);
         self.release(id, replies, now);
+    }
+
+    #[inline]
+    pub(super) fn tally(&mut self, operation: usize) -> &mut Tally {
+        &mut self.recorder.operations[self.shared.program.operations[operation].row]
     }
 
     #[inline]
@@ -242,7 +244,7 @@ impl Worker {
         now: u64,
     ) {
         let latency = now.saturating_sub(start);
-        self.recorder.operations[operation].latencies.record(latency, count);
+        self.tally(operation).latencies.record(latency, count);
         if self.routes.tallies_nodes {
             self.recorder.node(node).latencies.record(latency, count);
         }
@@ -256,7 +258,7 @@ impl Worker {
     }
 
     pub(super) fn count_error(&mut self, node: Option<usize>, operation: usize, kind: &str, text: &[u8]) {
-        self.recorder.operations[operation].errors += 1;
+        self.tally(operation).errors += 1;
         if let Some(node) = node.filter(|_| self.routes.tallies_nodes) {
             self.recorder.node(node).errors += 1;
         }

@@ -10,7 +10,7 @@ use super::topology::{Placement, Topology};
 use super::{Shared, Worker};
 use crate::plan::units::SECOND;
 use crate::plan::{Address, Layout, ReadFrom, Streams};
-use crate::workload::placement::{hash_tag, slot};
+
 use crate::workload::random::{below, mix};
 use crate::workload::{Op, Ticket};
 
@@ -163,7 +163,13 @@ impl Worker {
         if self.routes.version == self.shared.topology_version() {
             return;
         }
-        self.routes = Routes::new(&self.shared);
+        let earlier = std::mem::replace(&mut self.routes, Routes::new(&self.shared)).topology;
+        for id in 0..self.connections.len() {
+            let node = self.connections[id].node;
+            if earlier.nodes[node].endpoint != self.routes.topology.nodes[node].endpoint {
+                self.retire(id, now);
+            }
+        }
         self.open_lanes();
         self.set_alarm(now);
         for node in 0..self.lanes.len() {
@@ -191,12 +197,9 @@ impl Worker {
         let any = |nodes: &[usize], bits: u64| below(mix(bits), nodes.len() as u64) as usize;
         let primary = match &routes.placement {
             Placement::One(node) => *node,
-            placement => match (placement, operation.write_key(ticket, &mut self.key)) {
-                (Placement::Slots(owners), Some(key)) => owners[slot(key)].into(),
-                (Placement::Ring(ring), Some(key)) => {
-                    ring.server(if program.needs_tags { hash_tag(key) } else { key })
-                }
-                _ => routes.primaries[any(&routes.primaries, ticket.0)],
+            placement => match operation.write_key(ticket, &mut self.key) {
+                Some(key) => placement.primary_of(key, program.needs_tags),
+                None => routes.primaries[any(&routes.primaries, ticket.0)],
             },
         };
         match &routes.readers[primary][..] {

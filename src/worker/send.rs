@@ -167,7 +167,7 @@ impl Worker {
         let before = out.len();
         let template = &program.commands[program.operations[operation].steps.start].template;
         template.encode(&Draw { ticket, start, saved: &[] }, count, out);
-        self.recorder.operations[operation].bytes_sent += (out.len() - before) as u64;
+        self.tally(operation).bytes_sent += (out.len() - before) as u64;
         let awaited = Awaited::Plain { operation, ticket, count, start };
         self.connections[id].flights.push_back(Flight { awaited, sent: now });
     }
@@ -221,7 +221,8 @@ impl Worker {
                 break;
             }
         }
-        self.recorder.operations[job.operation].bytes_sent += (out.len() - before) as u64;
+        self.recorder.operations[program.operations[job.operation].row].bytes_sent +=
+            (out.len() - before) as u64;
         connection.jobs.push_back(job);
     }
 }

@@ -22,6 +22,8 @@ pub struct Shared {
     pub(super) published: Mutex<[(u32, u64); 2]>,
     /// Whether any worker has had a reply to the load.
     pub(super) has_heard: AtomicBool,
+    /// Whether a connection was opened anew since host names were last resolved.
+    pub has_reconnected: AtomicBool,
     stop: AtomicBool,
     topology: Mutex<Arc<Topology>>,
     topology_version: AtomicU64,
@@ -45,6 +47,7 @@ impl Shared {
             tickets: Default::default(),
             published: Default::default(),
             has_heard: AtomicBool::new(false),
+            has_reconnected: AtomicBool::new(false),
             stop: AtomicBool::new(false),
             topology: Mutex::new(Arc::new(topology)),
             topology_version: AtomicU64::new(0),
@@ -66,7 +69,8 @@ impl Shared {
         lock(&self.topology).clone()
     }
 
-    pub(super) fn topology_version(&self) -> u64 {
+    /// How often the topology has changed.
+    pub fn topology_version(&self) -> u64 {
         self.topology_version.load(Acquire)
     }
 

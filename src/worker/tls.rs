@@ -97,7 +97,8 @@ pub fn explain(error: &Error) -> String {
             "its certificate is not acceptable; issue it again, or use --insecure"
         }
         Error::AlertReceived(Alert::CertificateRequired | Alert::HandshakeFailure) => {
-            "it wants a client certificate, or shares no cipher with us; try --cert and --key"
+            "it wants a client certificate, or shares no cipher with us, or its key is not RSA, P-256, P-384 \
+             or Ed25519; try --cert and --key"
         }
         Error::AlertReceived(
             Alert::UnknownCA | Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::DecryptError,

@@ -5,13 +5,22 @@ use std::path::PathBuf;
 
 use crate::plan::{Address, ReadFrom};
 use crate::workload::Program;
-use crate::workload::placement::Ring;
+use crate::workload::placement::{Ring, hash_tag, slot};
 
 /// An address after resolving its host name.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Endpoint {
     Tcp(SocketAddr),
     Unix(PathBuf),
+}
+
+impl Endpoint {
+    pub fn is_local(&self) -> bool {
+        match self {
+            Endpoint::Tcp(address) => address.ip().is_loopback(),
+            Endpoint::Unix(_) => true,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +39,18 @@ pub enum Placement {
     /// The primary of each slot.
     Slots(Vec<u16>),
     Ring(Ring),
+}
+
+impl Placement {
+    /// With `by_tag`, shards place a key by its hash tag, as a cluster always does.
+    #[inline]
+    pub fn primary_of(&self, key: &[u8], by_tag: bool) -> usize {
+        match self {
+            Placement::One(node) => *node,
+            Placement::Slots(owners) => owners[slot(key)].into(),
+            Placement::Ring(ring) => ring.server(if by_tag { hash_tag(key) } else { key }),
+        }
+    }
 }
 
 /// Nodes are only ever added, so a node keeps its index for a whole run.
@@ -52,10 +73,22 @@ impl Topology {
     }
 
     pub fn is_local(&self) -> bool {
-        self.nodes.iter().all(|node| match &node.endpoint {
-            Endpoint::Tcp(address) => address.ip().is_loopback(),
-            Endpoint::Unix(_) => true,
-        })
+        self.nodes.iter().all(|node| node.endpoint.is_local())
+    }
+
+    /// The slot and the node in `MOVED 3999 host:port`. An empty host is that of the node that said it,
+    /// and `?` is a node that lacks the host name it should announce.
+    pub fn redirect(&self, error: &[u8], from: &Address) -> Option<(usize, Address)> {
+        let mut words = std::str::from_utf8(error).ok()?.split(' ').skip(1);
+        let (slot, address) = (words.next()?.parse().ok()?, words.next()?.parse::<Address>().ok()?);
+        match address.host()? {
+            "" => Some((slot, Address::tcp(from.host()?, address.port()?))),
+            "?" => {
+                let mut others = self.nodes.iter().map(|node| &node.address).filter(|&known| known != from);
+                others.find(|known| known.port() == address.port()).map(|known| (slot, known.clone()))
+            }
+            _ => Some((slot, address)),
+        }
     }
 
     /// The nodes that hold keys.

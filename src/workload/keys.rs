@@ -1,6 +1,6 @@
 //! Draws key ids.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use rand_distr::{Distribution as _, StandardNormal, Zipf};
 
@@ -42,6 +42,8 @@ enum Shape {
         ids: Range<u64>,
         slices: u64,
         position: Position,
+        /// How many times in a row each id is drawn.
+        repeats: u64,
     },
     /// Rank times `stride`, which shares no factor with the count, visits every id once.
     Zipf {
@@ -82,14 +84,17 @@ pub struct IdContext {
 impl IdField {
     pub fn new(space: &KeySpace, context: &IdContext) -> Result<IdField, String> {
         let count = space.count;
-        let ordered = |slices| {
-            let ids = Some(context.part.range(count)).filter(|ids| !ids.is_empty()).unwrap_or(0..count);
-            Shape::Ordered { ids, slices, position: context.position }
+        let ordered = |part: Part, slices, repeats| {
+            let ids = Some(part.range(count)).filter(|ids| !ids.is_empty()).unwrap_or(0..count);
+            Shape::Ordered { ids, slices, position: context.position, repeats }
         };
         let shape = match space.distribution {
             Distribution::Uniform => Shape::Uniform,
-            Distribution::Sequential => ordered(1),
-            Distribution::Sliced => ordered(context.streams.max(1)),
+            Distribution::Sequential => ordered(context.part, 1, 1),
+            Distribution::Sliced => ordered(context.part, context.streams.max(1), 1),
+            Distribution::Walk { repeats, is_divided } => {
+                ordered(if is_divided { context.part } else { Part::WHOLE }, 1, repeats)
+            }
             Distribution::Zipf { exponent, scattered } => Shape::Zipf {
                 ranks: Zipf::new(count as f64, exponent).map_err(|cause| format!("--keys zipf: {cause}"))?,
                 stride: if scattered { scattering_stride(count) } else { 1 },
@@ -114,6 +119,11 @@ impl IdField {
         }
     }
 
+    /// The ids that it draws, unless some are meant to miss.
+    pub fn bounds(&self) -> Option<RangeInclusive<u64>> {
+        self.hit_rate.is_none().then(|| self.first..=self.first + self.count - 1)
+    }
+
     /// How far an id lies through the key space, from 0 up to 1.
     pub fn fraction(&self, id: u64) -> f64 {
         (((id - self.first) % self.count) as f64 + 0.5) / self.count as f64
@@ -130,11 +140,13 @@ impl IdField {
         }
         let offset = match &self.shape {
             Shape::Uniform => below(self.dice.roll(ticket), count),
-            Shape::Ordered { ids, slices, position } => {
+            Shape::Ordered { ids, slices, position, repeats } => {
                 let (length, slice) = (ids.end - ids.start, ticket.stream() % slices);
                 let each = length.div_ceil(*slices);
                 let from = slice * each % length;
-                ids.start + from + position.of(ticket.index()) % each.min(length - from)
+                let draw = position.of(ticket.index());
+                let step = if *repeats > 1 { draw / repeats } else { draw };
+                ids.start + from + step % each.min(length - from)
             }
             Shape::Zipf { ranks, stride } => {
                 let rank = (ranks.sample(&mut generator) as u64).clamp(1, count) - 1;

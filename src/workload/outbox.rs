@@ -1,12 +1,15 @@
-//! Bytes on their way to a socket. Large values are referred to, not copied.
+//! Bytes on their way to a socket. A large value is referred to, or made a piece at a time.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::values::Pool;
+use super::values::{Noise, Pool};
 
 /// From this size on, another system call costs less than a copy for each operation in flight.
 pub const SHARED_FROM: usize = 64 << 10;
+
+const NOISE_PIECE_BYTES: usize = 128 << 10;
 
 /// Where an encoded command goes.
 pub trait Sink {
@@ -14,6 +17,12 @@ pub trait Sink {
 
     fn put_value(&mut self, pool: &Pool, place: Range<usize>) {
         self.put(&pool[place]);
+    }
+
+    fn put_noise(&mut self, mut noise: Noise) {
+        let mut bytes = Vec::new();
+        noise.append(usize::MAX, &mut bytes);
+        self.put(&bytes);
     }
 }
 
@@ -30,6 +39,20 @@ struct Shared {
     before: usize,
     pool: Pool,
     place: Range<usize>,
+    /// The rest of a random value, of which `pool` holds one piece.
+    noise: Option<Noise>,
+}
+
+impl Shared {
+    /// False if the value is all written.
+    fn refill(&mut self) -> bool {
+        let Some(noise) = self.noise.as_mut().filter(|noise| noise.left > 0) else { return false };
+        let piece = Arc::make_mut(&mut self.pool);
+        piece.clear();
+        noise.append(NOISE_PIECE_BYTES, piece);
+        self.place = 0..piece.len();
+        true
+    }
 }
 
 #[derive(Debug, Default)]
@@ -69,7 +92,7 @@ impl Outbox {
             Some(shared) if shared.before == self.written => {
                 shared.place.start += count;
                 self.shared_length -= count;
-                if shared.place.is_empty() {
+                if shared.place.is_empty() && !shared.refill() {
                     self.shared.pop_front();
                 }
             }
@@ -100,6 +123,18 @@ impl Sink for Outbox {
             return self.put(&pool[place]);
         }
         self.shared_length += place.len();
-        self.shared.push_back(Shared { before: self.bytes.len(), pool: pool.clone(), place });
+        self.shared.push_back(Shared { before: self.bytes.len(), pool: pool.clone(), place, noise: None });
+    }
+
+    #[inline]
+    fn put_noise(&mut self, mut noise: Noise) {
+        if noise.left <= NOISE_PIECE_BYTES {
+            return noise.append(usize::MAX, &mut self.bytes);
+        }
+        self.shared_length += noise.left;
+        let mut value =
+            Shared { before: self.bytes.len(), pool: Pool::default(), place: 0..0, noise: Some(noise) };
+        value.refill();
+        self.shared.push_back(value);
     }
 }

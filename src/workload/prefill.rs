@@ -1,5 +1,8 @@
 //! A prefill is an ordinary plan: it walks a key space once, writing each key that the workload names.
 
+use std::collections::{BTreeMap, HashMap};
+
+use super::commands::Needs;
 use super::compile::Parsed;
 use super::compile::fields::{ELEMENT_PREFIX, key_space};
 use crate::error::{Error, Result};
@@ -8,23 +11,43 @@ use crate::plan::{
     DataType, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step, Workload,
 };
 
-/// Elements written by one command.
-const CHUNK: u64 = 500;
+/// The most elements, and about the most bytes, that one operation writes.
+const CHUNK_ELEMENTS: u64 = 500;
+const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_ELEMENTS: u64 = 1_000_000;
 const MAX_STREAM_ENTRIES: u64 = 50_000;
 const CONNECTIONS: u32 = 4;
 /// Bytes that one connection keeps in flight.
 const WINDOW_BYTES: u64 = 1 << 20;
 
+/// The writing of one kind of key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Prefill {
+    pub plan: Plan,
+    /// How many operations write one key.
+    pub chunks: u64,
+}
+
+impl Prefill {
+    /// The operations that this part sends.
+    pub fn own_requests(&self) -> u64 {
+        self.plan.load.own_part().share(self.plan.workload.keys.count) * self.chunks
+    }
+}
+
 struct Keys {
     /// With its id drawn from the default key space.
     word: Word,
     space: KeySpace,
-    data_type: Option<DataType>,
+    /// What the commands on these keys need, and the command that decided it.
+    needs: Needs,
+    needed_by: String,
+    /// Whether a command adds to the fields that a prefill writes.
+    counts_in_fields: bool,
 }
 
 /// A key word as one that a sequential walk can write, if it varies only in one id.
-fn walkable(plan: &Plan, word: &Word) -> Option<(Word, KeySpace)> {
+fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
     let mut ids = word.iter().filter(|piece| matches!(piece, Piece::Id { .. }));
     let first @ Piece::Id { space, per_occurrence, .. } = ids.next()? else { return None };
     if ids.any(|other| other != first || *per_occurrence) {
@@ -41,119 +64,117 @@ fn walkable(plan: &Plan, word: &Word) -> Option<(Word, KeySpace)> {
             _ => return None,
         };
     }
-    let space = KeySpace {
-        prefix: String::new(),
-        distribution: Distribution::Sequential,
-        hit_rate: None,
-        ..space.clone()
-    };
-    Some((line::words(&format!("\"{text}\"")).ok()?.remove(0), space))
+    Some(Keys {
+        word: line::words(&format!("\"{text}\"")).ok()?.remove(0),
+        space: KeySpace { prefix: String::new(), hit_rate: None, ..space.clone() },
+        needs: Needs::Any,
+        needed_by: String::new(),
+        counts_in_fields: false,
+    })
 }
 
 fn escaped(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()
 }
 
-fn named_keys(plan: &Plan) -> Vec<Keys> {
+/// What serves two commands on one key, if anything does.
+fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
+    let is_kept_as_string = |need| matches!(need, Needs::Type(DataType::Counter | DataType::HyperLogLog));
+    let string = Needs::Type(DataType::String);
+    match (earlier, later) {
+        (Needs::Any, _) | (Needs::Prefers(_), Needs::Type(_) | Needs::Unfillable(_)) => Some(later),
+        (_, Needs::Any | Needs::Prefers(_)) => Some(earlier),
+        _ if earlier == string && is_kept_as_string(later) => Some(later),
+        _ if earlier == later || (later == string && is_kept_as_string(earlier)) => Some(earlier),
+        _ => None,
+    }
+}
+
+fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
+    // A key that is deleted in between may take another type.
+    let may_change_type = steps.iter().any(|step| matches!(step.name.as_str(), "del" | "unlink" | "getdel"));
     let mut found: Vec<Keys> = Vec::new();
-    for step in plan.workload.steps().filter_map(|step| Parsed::new(step, plan, None).ok()) {
-        for (word, space) in step.traits.keys.iter().filter_map(|&at| walkable(plan, &step.words[at])) {
-            let data_type = step.traits.data_type;
-            match found.iter_mut().find(|keys| keys.word == word && keys.space == space) {
-                Some(keys) => {
-                    if keys.data_type.is_none() || data_type == Some(DataType::Counter) {
-                        keys.data_type = data_type;
-                    }
+    let mut places = HashMap::new();
+    for step in steps {
+        for keys in step.traits.keys.iter().filter_map(|&at| walkable(plan, &step.words[at])) {
+            let identity = (keys.word.clone(), keys.space.first, keys.space.count, keys.space.padded);
+            let place = *places.entry(identity).or_insert(found.len());
+            found.extend((place == found.len()).then_some(keys));
+            let (keys, name) = (&mut found[place], step.name.to_uppercase());
+            keys.counts_in_fields |= step.name.starts_with("hincrby")
+                && step.words.get(2).is_some_and(|field| *field == [Piece::Element]);
+            match common_need(keys.needs, step.traits.needs) {
+                Some(needs) if needs != keys.needs => (keys.needs, keys.needed_by) = (needs, name),
+                None if !may_change_type && plan.workload.prefill_type.is_none() => {
+                    return Err(format!(
+                        "--prefill: {} and {name} need different types of the same keys; \
+                         give each its own, as in a:__id__ and b:__id__",
+                        keys.needed_by
+                    ));
                 }
-                None => found.push(Keys { word, space, data_type }),
+                _ => {}
             }
         }
     }
-    // A value that a step adds to must be a number.
-    if plan.workload.steps().any(Step::adds_to_reply) {
-        found
-            .iter_mut()
-            .filter(|keys| keys.data_type == Some(DataType::String))
-            .for_each(|keys| keys.data_type = Some(DataType::Counter));
-    }
-    found
+    Ok(found)
 }
 
-fn steps(key: &str, data_type: DataType, workload: &Workload) -> Vec<Step> {
-    let count = workload.elements;
-    let chunked = |name: &str, element: &dyn Fn(u64, String) -> String| -> Vec<String> {
-        let words = |from: u64| {
-            (from..count.min(from + CHUNK))
-                .map(|at| element(at, format!("{ELEMENT_PREFIX}{at:012}")))
-                .collect::<Vec<_>>()
+impl Keys {
+    fn data_type(&self, workload: &Workload, adds_to_replies: bool) -> Result<DataType, String> {
+        match (workload.prefill_type, self.needs) {
+            (Some(chosen), _) => Ok(chosen),
+            (None, Needs::Any) => Ok(DataType::String),
+            (None, Needs::Type(DataType::String)) if adds_to_replies => Ok(DataType::Counter),
+            (None, Needs::Type(needed) | Needs::Prefers(needed)) => Ok(needed),
+            (None, Needs::Unfillable(kind)) => Err(format!(
+                "--prefill cannot write {kind}, which {} needs; fill the keys with a run of writes first, \
+                 as with --keys sequential",
+                self.needed_by
+            )),
+        }
+    }
+
+    /// The commands that write `chunk` elements of a key. A key's last chunk may write some a second time.
+    fn steps(&self, data_type: DataType, chunk: u64, workload: &Workload) -> Vec<Step> {
+        let (key, count) = (line::write_word(&self.word), workload.elements);
+        let name = format!("{ELEMENT_PREFIX}__rand_int:elements__");
+        let many = |command: &str, element: &str| {
+            format!("{command} {key}{}", format!(" {element}").repeat(chunk as usize))
         };
-        (0..count)
-            .step_by(CHUNK as usize)
-            .map(|from| format!("{name} {key} {}", words(from).join(" ")))
-            .collect()
-    };
-    let mut lines = match data_type {
-        DataType::String => vec![format!("SET {key} __data__")],
-        DataType::Counter => vec![format!("SET {key} 0")],
-        DataType::Hash => chunked("HSET", &|_, name| format!("{name} __data__")),
-        DataType::Set => chunked("SADD", &|_, name| name),
-        DataType::SortedSet => chunked("ZADD", &|at, name| format!("{at} {name}")),
-        // Trimmed, so that a second prefill leaves the same length as the first.
-        DataType::List => {
-            [chunked("RPUSH", &|_, _| "__data__".into()), vec![format!("LTRIM {key} -{count} -1")]].concat()
+        let mut lines = match data_type {
+            DataType::String => vec![format!("SET {key} __data__")],
+            DataType::Counter => vec![format!("SET {key} 0")],
+            DataType::Hash if self.counts_in_fields => vec![many("HSET", &format!("{name} 0"))],
+            DataType::Hash => vec![many("HSET", &format!("{name} __data__"))],
+            DataType::Set => vec![many("SADD", &name)],
+            DataType::HyperLogLog => vec![many("PFADD", &name)],
+            DataType::SortedSet => vec![many("ZADD", &format!("__rand_int:scores__ {name}"))],
+            // Trimmed, so that a second prefill leaves the same length as the first.
+            DataType::List => vec![many("RPUSH", "__data__"), format!("LTRIM {key} -{count} -1")],
+            DataType::Stream => vec![format!("XADD {key} MAXLEN {count} * field __data__"); chunk as usize],
+        };
+        if workload.expiry.is_some() && !data_type.is_plain_string() {
+            lines.push(format!("PEXPIRE {key} __ttl_ms__"));
         }
-        DataType::Stream => vec![format!("XADD {key} MAXLEN {count} * field __data__"); count as usize],
-    };
-    if workload.expiry.is_some() && !matches!(data_type, DataType::String | DataType::Counter) {
-        lines.push(format!("PEXPIRE {key} __ttl_ms__"));
+        lines.into_iter().map(Step::new).collect()
     }
-    lines.into_iter().map(Step::new).collect()
-}
 
-/// One plan for each kind of key that `plan` names, or for `__key__` if it names none.
-pub fn plans(plan: &Plan) -> Result<Vec<Plan>> {
-    let workload = &plan.workload;
-    if !workload.prefill {
-        return Ok(Vec::new());
-    }
-    let mut found = named_keys(plan);
-    let steps_with_keys = || {
-        let parsed = workload.steps().filter_map(|step| Parsed::new(step, plan, None).ok());
-        parsed.filter(|step| !step.traits.keys.is_empty())
-    };
-    let draws_key = |step: &Parsed| {
-        step.traits.keys.iter().flat_map(|&at| &step.words[at]).any(|piece| matches!(piece, Piece::Id { .. }))
-    };
-    if found.is_empty() && steps_with_keys().any(|step| draws_key(&step)) {
-        return Err(Error::Usage(
-            "--prefill can write only keys that vary in one id, such as __key__ or user:__id__; \
-             use those, or fill the keys with a run of writes first"
-                .into(),
-        ));
-    }
-    if steps_with_keys().next().is_none() {
-        let default = vec![Piece::Id { space: String::new(), prefixed: true, per_occurrence: false }];
-        found.extend(walkable(plan, &default).map(|(word, space)| Keys { word, space, data_type: None }));
-    }
-    let to_plan = |keys: Keys| {
-        let data_type = workload.prefill_type.or(keys.data_type).unwrap_or_default();
-        let is_string = matches!(data_type, DataType::String | DataType::Counter);
+    fn prefill(self, data_type: DataType, plan: &Plan, seed: u64) -> Result<Prefill, String> {
+        let workload = &plan.workload;
+        let elements = if data_type.is_plain_string() { 1 } else { workload.elements };
         let limit = if data_type == DataType::Stream { MAX_STREAM_ENTRIES } else { MAX_ELEMENTS };
-        if !is_string && workload.elements > limit {
-            return Err(Error::Usage(format!(
-                "--elements is past the limit of {limit} for prefilling a {data_type}"
-            )));
+        if elements > limit {
+            return Err(format!("--elements is past the limit of {limit} for prefilling a {data_type}"));
         }
-        if !is_string && plan.target.protocol == Protocol::Memcache {
-            return Err(Error::Usage(format!(
-                "memcached has no {data_type} to prefill; leave out --prefill-type"
-            )));
+        if !data_type.is_plain_string() && plan.target.protocol == Protocol::Memcache {
+            return Err(format!("memcached has no {data_type} to prefill; leave out --prefill-type"));
         }
-        let bytes = (workload.sizes.bounds().1 + 64) * if is_string { 1 } else { workload.elements };
+        let element_bytes = workload.sizes.bounds().1 + 64;
+        let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
+        let chunk = elements.div_ceil(chunks);
         let load = Load {
             connections: CONNECTIONS * plan.load.own_part().of,
-            pipeline: (WINDOW_BYTES / bytes).clamp(1, 256) as u32,
-            requests: Some(keys.space.count),
+            pipeline: (WINDOW_BYTES / (element_bytes * chunk)).clamp(1, 256) as u32,
             on_error: OnError::Stop,
             io: plan.load.io,
             cpus: plan.load.cpus.clone(),
@@ -161,18 +182,63 @@ pub fn plans(plan: &Plan) -> Result<Vec<Plan>> {
             part: plan.load.part,
             ..Load::default()
         };
+        let counting = |padded| KeySpace {
+            count: elements,
+            padded,
+            distribution: Distribution::Walk { repeats: 1, is_divided: false },
+            ..KeySpace::default()
+        };
         let workload = Workload {
-            operations: vec![Operation::of(steps(&line::write_word(&keys.word), data_type, workload))],
+            operations: vec![Operation::of(self.steps(data_type, chunk, workload))],
             // Lets it through with --verify when it has nothing to check.
             builtin: true,
-            keys: keys.space,
+            keys: KeySpace {
+                distribution: Distribution::Walk { repeats: chunks, is_divided: true },
+                ..self.space
+            },
+            keyspaces: BTreeMap::from([
+                ("elements".into(), counting(true)),
+                ("scores".into(), counting(false)),
+            ]),
             sizes: workload.sizes.clone(),
             contents: workload.contents,
             expiry: workload.expiry,
             verify: workload.verify,
+            seed,
             ..Workload::default()
         };
-        Ok(Plan { name: "prefill".into(), target: plan.target.clone(), load, workload, ..Plan::default() })
+        let target = plan.target.clone();
+        Ok(Prefill {
+            plan: Plan { name: "prefill".into(), target, load, workload, ..Plan::default() },
+            chunks,
+        })
+    }
+}
+
+/// One for each kind of key that `plan` names, or for `__key__` if it names none.
+pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
+    let workload = &plan.workload;
+    if !workload.prefill {
+        return Ok(Vec::new());
+    }
+    let steps: Vec<_> = workload.steps().filter_map(|step| Parsed::new(step, plan, None).ok()).collect();
+    let mut found = named_keys(plan, &steps).map_err(Error::Usage)?;
+    let key_words = || steps.iter().flat_map(|step| step.traits.keys.iter().map(|&at| &step.words[at]));
+    if found.is_empty() && key_words().flatten().any(|piece| matches!(piece, Piece::Id { .. })) {
+        return Err(Error::Usage(
+            "--prefill can write only keys that vary in one id, such as __key__ or user:__id__; \
+             use those, or fill the keys with a run of writes first"
+                .into(),
+        ));
+    }
+    if key_words().next().is_none() {
+        let default = vec![Piece::Id { space: String::new(), prefixed: true, per_occurrence: false }];
+        found.extend(walkable(plan, &default));
+    }
+    let adds_to_replies = workload.steps().any(Step::adds_to_reply);
+    let prefill = |(keys, seed): (Keys, u64)| {
+        let data_type = keys.data_type(workload, adds_to_replies)?;
+        keys.prefill(data_type, plan, seed)
     };
-    found.into_iter().map(to_plan).collect()
+    found.into_iter().zip(0..).map(prefill).collect::<Result<_, _>>().map_err(Error::Usage)
 }

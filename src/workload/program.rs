@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::commands::{Lookup, Traits, runs_script};
+use super::commands::{Lookup, Traits};
 use super::random::{Dice, Ticket, below};
 use super::template::{Draw, Field, Saved, Template, render, to_bytes};
 use super::values::Values;
@@ -14,6 +14,8 @@ pub struct Program {
     pub operations: Vec<Op>,
     /// The steps of all operations, in order.
     pub commands: Vec<Command>,
+    /// What is counted apart: each operation, or in a large mix the heaviest and then all the others.
+    pub rows: Vec<Row>,
     pub values: Arc<Values>,
     /// Each operation's weight added to those before it.
     pub(super) weight_ends: Vec<u64>,
@@ -33,8 +35,17 @@ pub struct Program {
 }
 
 #[derive(Debug)]
+pub struct Row {
+    pub name: String,
+    /// False if it may read, and no reply says whether a read found anything.
+    pub tells_hits: bool,
+}
+
+#[derive(Debug)]
 pub struct Op {
     pub name: String,
+    /// The row that it is counted in.
+    pub row: usize,
     /// Its steps among the program's commands.
     pub steps: Range<usize>,
     /// Whether a replica can serve it.
@@ -59,6 +70,8 @@ pub struct Command {
     pub is_known: bool,
     /// Whether it follows MULTI, up to and with EXEC.
     pub in_transaction: bool,
+    /// Whether its transaction ends without EXEC, so that the server never runs it.
+    pub is_discarded: bool,
     pub is_exec: bool,
     /// Where to send the operation again from, if this step is redirected.
     pub resume_at: usize,
@@ -103,17 +116,19 @@ impl Program {
 
     pub fn may_write(&self) -> bool {
         let is_inert =
-            |command: &Command| command.traits.read_only || command.is_glue() || command.name == "ping";
+            |command: &Command| command.traits.is_read_only() || command.is_glue() || command.name == "ping";
         !self.commands.iter().all(is_inert)
     }
 
-    /// False if it may read, and no reply says whether a read found anything.
     pub fn tells_hits(&self) -> bool {
-        let may_read =
-            |command: &Command| command.traits.read_only || !command.is_known || runs_script(&command.name);
-        self.commands.iter().any(|command| command.traits.lookup != Lookup::None)
-            || !self.commands.iter().any(may_read)
+        tells_hits(&self.commands)
     }
+}
+
+/// False if they may read, and no reply says whether a read found anything.
+pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a Command> + Clone) -> bool {
+    commands.clone().into_iter().any(|command| command.traits.lookup != Lookup::None)
+        || !commands.into_iter().any(|command| command.traits.hides_hits())
 }
 
 impl Op {

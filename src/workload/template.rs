@@ -8,14 +8,14 @@ use super::keys::IdField;
 use super::outbox::{Outbox, SHARED_FROM, Sink};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
-use super::values::{Pool, Values};
+use super::values::{Noise, Pool, Values};
 use crate::plan::Sizes;
 use crate::protocol::parse_number;
 
 /// A published message starts with this many hexadecimal digits: the run's mark, then a time.
 pub const STAMP_BYTES: usize = 24;
 /// Copying several commands at once is cheaper than one by one, while they stay in the cache.
-const TILE_BYTES: usize = 4096;
+pub const TILE_BYTES: usize = 4096;
 /// How many slots the keys without an id are spread over.
 const FIXED_TAGS: u64 = 64;
 
@@ -84,16 +84,17 @@ impl Data {
     }
 
     #[inline]
-    fn place(&self, draw: &Draw) -> Range<usize> {
+    fn write(&self, draw: &Draw, sink: &mut impl Sink) {
         let identity = match &self.key {
             Some(key) => {
                 let mut hash = Fnv::default();
                 render(key, draw, &mut hash);
                 hash.identity()
             }
-            None => self.dice.roll(draw.ticket),
+            // Streams that roll alike may still walk different keys.
+            None => self.dice.roll(draw.ticket) ^ mix(draw.ticket.stream()),
         };
-        self.values.place(identity, self.size(draw.ticket))
+        self.values.write(identity, self.size(draw.ticket), sink);
     }
 
     /// The bytes, if they never change and are small enough to copy.
@@ -113,6 +114,10 @@ impl Sink for Measure {
 
     fn put_value(&mut self, _: &Pool, place: Range<usize>) {
         self.0 += place.len();
+    }
+
+    fn put_noise(&mut self, noise: Noise) {
+        self.0 += noise.left;
     }
 }
 
@@ -140,7 +145,7 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
         match field {
             Field::Text(text) => sink.put(text),
             Field::Id(id) => put_number(id.draw(draw.ticket), id.padded, sink),
-            Field::Data(data) => sink.put_value(&data.values.pool, data.place(draw)),
+            Field::Data(data) => data.write(draw, sink),
             Field::Number { dice, range, padded } => {
                 put_number(
                     range.start + below(dice.roll(draw.ticket), range.end - range.start),
@@ -217,7 +222,7 @@ struct Stencil {
 }
 
 impl Stencil {
-    fn of(fields: &[Field]) -> Option<Stencil> {
+    fn of(fields: &[Field], tile_bytes: usize) -> Option<Stencil> {
         let (mut image, mut ids) = (Vec::new(), Vec::new());
         for field in fields {
             match field {
@@ -229,7 +234,11 @@ impl Stencil {
                 _ => return None,
             }
         }
-        Some(Stencil { tile: image.repeat(TILE_BYTES.div_ceil(image.len())), length: image.len(), ids })
+        Some(Stencil {
+            tile: image.repeat(tile_bytes.div_ceil(image.len()).max(1)),
+            length: image.len(),
+            ids,
+        })
     }
 }
 
@@ -240,7 +249,7 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(parts: Vec<Field>) -> Template {
+    pub fn new(parts: Vec<Field>, tile_bytes: usize) -> Template {
         let mut fields = Vec::new();
         for part in parts {
             match (fields.last_mut(), part) {
@@ -248,7 +257,7 @@ impl Template {
                 (_, part) => fields.push(part),
             }
         }
-        Template { stencil: Stencil::of(&fields), fields }
+        Template { stencil: Stencil::of(&fields, tile_bytes), fields }
     }
 
     /// Encodes the command for `count` consecutive tickets.

@@ -1,15 +1,18 @@
-//! The bytes of values. Every value is a slice of one shared pool.
+//! The bytes of values. Text is a slice of one shared pool; random bytes are made as they are sent.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rand::Rng;
 
+use super::outbox::Sink;
 use super::random::{SplitMix, below};
 use crate::plan::{Contents, Sizes, Workload};
 
-/// How many places a value may start at, when values differ.
+/// How many places a value may start at in the pool, when values differ.
 const STARTS: usize = 1 << 20;
+
+/// What text is made of. No format needs any of these escaped.
+const PLAIN_LETTERS: &[u8; 64] = b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
 
 pub type Pool = Arc<Vec<u8>>;
 
@@ -19,6 +22,27 @@ pub struct Values {
     pub sizes: Sizes,
     /// Whether values differ in more than their length.
     pub vary: bool,
+    contents: Contents,
+    /// What version 0.1.0 took every verified value from. Its data must still verify.
+    older_pool: OnceLock<Vec<u8>>,
+}
+
+/// Random bytes that are still to be made.
+#[derive(Debug)]
+pub struct Noise {
+    generator: SplitMix,
+    pub left: usize,
+}
+
+impl Noise {
+    /// Appends up to `most` bytes. Unless that is all that is left, it must be a multiple of 8.
+    #[inline]
+    pub fn append(&mut self, most: usize, to: &mut Vec<u8>) {
+        let (from, count) = (to.len(), self.left.min(most));
+        to.resize(from + count, 0);
+        self.generator.fill_bytes(&mut to[from..]);
+        self.left -= count;
+    }
 }
 
 impl Values {
@@ -27,15 +51,20 @@ impl Values {
         let vary = workload.verify || workload.contents == Contents::Random;
         let length = workload.sizes.bounds().1 as usize + if vary { STARTS } else { 0 };
         let pool = match workload.contents {
-            Contents::Random => {
-                let mut bytes = vec![0; length];
-                SplitMix(0).fill_bytes(&mut bytes);
-                bytes
-            }
+            Contents::Random => Vec::new(),
+            Contents::RedisBenchmark => redis_benchmark_payload(length),
             Contents::Constant if !vary => vec![b'x'; length],
-            Contents::Constant | Contents::Text => printable(length),
+            Contents::Constant | Contents::Text => {
+                symbols(length).map(|symbol| PLAIN_LETTERS[usize::from(symbol)]).collect()
+            }
         };
-        Values { pool: Arc::new(pool), sizes: workload.sizes.clone(), vary }
+        Values {
+            pool: Arc::new(pool),
+            sizes: workload.sizes.clone(),
+            vary,
+            contents: workload.contents,
+            older_pool: OnceLock::new(),
+        }
     }
 
     /// The size that these random bits choose.
@@ -57,20 +86,40 @@ impl Values {
         size as usize
     }
 
-    /// Where in the pool a value lies; `identity` tells one from another.
+    /// Writes a value; `identity` tells one from another.
     #[inline]
-    pub fn place(&self, identity: u64, size: usize) -> Range<usize> {
+    pub fn write(&self, identity: u64, size: usize, sink: &mut impl Sink) {
+        if self.contents == Contents::Random {
+            return sink.put_noise(Noise { generator: SplitMix(identity), left: size });
+        }
         let start = if self.vary { identity as usize % STARTS } else { 0 };
-        start..start + size
+        sink.put_value(&self.pool, start..start + size);
+    }
+
+    /// Whether version 0.1.0 would have written these bytes for this identity.
+    pub fn is_older_value(&self, identity: u64, bytes: &[u8]) -> bool {
+        let length = self.sizes.bounds().1 as usize + STARTS;
+        let pool = self.older_pool.get_or_init(|| match self.contents {
+            Contents::Random => {
+                let mut pool = vec![0; length];
+                SplitMix(0).fill_bytes(&mut pool);
+                pool
+            }
+            _ => redis_benchmark_payload(length),
+        });
+        pool[identity as usize % STARTS..].starts_with(bytes)
     }
 }
 
-/// The sequence that redis-benchmark's payload follows.
-fn printable(length: usize) -> Vec<u8> {
+/// Numbers below 64, in the sequence that redis-benchmark's payload follows.
+fn symbols(length: usize) -> impl Iterator<Item = u8> {
     let mut state = 1234_u32;
-    let next = |_| {
+    (0..length).map(move |_| {
         state = state.wrapping_mul(1_103_515_245).wrapping_add(12_345);
-        b'0' + ((state >> 16) & 63) as u8
-    };
-    (0..length).map(next).collect()
+        ((state >> 16) & 63) as u8
+    })
+}
+
+fn redis_benchmark_payload(length: usize) -> Vec<u8> {
+    symbols(length).map(|symbol| b'0' + symbol).collect()
 }

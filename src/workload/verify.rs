@@ -60,13 +60,15 @@ fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Stri
     let values = &program.values;
     let (smallest, largest) = values.sizes.bounds();
     let size = actual.bytes().map(|bytes| bytes.len() as u64).filter(|&size| values.sizes.allows(size));
-    let expected = &values.pool[values.place(Fnv::of(key).identity(), size.unwrap_or(smallest) as usize)];
+    let (identity, mut expected) = (Fnv::of(key).identity(), Vec::new());
+    values.write(identity, size.unwrap_or(smallest) as usize, &mut expected);
     match actual.bytes() {
         Some(bytes) if bytes == expected || program.literals.iter().any(|literal| literal == bytes) => Ok(()),
+        Some(bytes) if size.is_some() && values.is_older_value(identity, bytes) => Ok(()),
         None if *actual == Value::Null => Ok(()),
         _ => {
             let sizes = if smallest == largest { smallest.to_string() } else { values.sizes.to_string() };
-            Err(wrong(key, &format!("\"{}\" ({sizes} bytes)", preview(expected)), actual))
+            Err(wrong(key, &format!("\"{}\" ({sizes} bytes)", preview(&expected)), actual))
         }
     }
 }

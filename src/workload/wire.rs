@@ -2,6 +2,7 @@
 
 use super::commands::Lookup;
 use super::template::{Draw, Field, to_bytes};
+use crate::protocol::parse_number;
 
 const MAX_MEMCACHE_KEY: usize = 250;
 /// memcached reads a longer expiry as a date.
@@ -34,6 +35,19 @@ pub struct Memcached {
     pub lookup: Lookup,
 }
 
+/// 0 is refused too, which to Redis is an error and to memcached is for ever.
+fn is_memcache_ttl(word: &[Field]) -> bool {
+    let allowed = 1..=MAX_MEMCACHE_TTL;
+    match word {
+        [Field::Text(digits)] => parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds)),
+        [Field::Number { range, .. }] => allowed.contains(&range.start) && allowed.contains(&(range.end - 1)),
+        [Field::Id(id)] => {
+            id.bounds().is_some_and(|ids| allowed.contains(ids.start()) && allowed.contains(ids.end()))
+        }
+        _ => false,
+    }
+}
+
 /// `None` if memcached has no such command.
 pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, String>> {
     let is_word = |word: &[Field], expected: &str| {
@@ -50,6 +64,16 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
         set.fields.extend(inline(std::slice::from_ref(value)));
         set
     };
+    let ttl = match (name, &words[1..]) {
+        ("set", [_, _, unit, ttl]) if is_word(unit, "ex") => Some(ttl),
+        ("setex", [_, ttl, _]) => Some(ttl),
+        _ => None,
+    };
+    if ttl.is_some_and(|ttl| !is_memcache_ttl(ttl)) {
+        return Some(Err("memcached reads an expiry over 30 days as a date, and stores nothing; \
+                         give from 1 to 2592000 seconds, or __ttl__"
+            .into()));
+    }
     let counter = if name.starts_with("incr") { "incr" } else { "decr" };
     let arguments = &words[1..];
     let command = match (name, arguments) {

@@ -9,8 +9,9 @@ use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;
 use crate::experiment::sweep::{MAX_CELLS, Point};
+use crate::plan::address::without_credentials;
 use crate::plan::target::HIDDEN;
-use crate::plan::{Plan, Secret, Span, line, units};
+use crate::plan::{Plan, Secret, Span, secrets, units};
 use crate::results::answers::Axis;
 
 pub struct Varied {
@@ -42,6 +43,9 @@ fn parse(text: &str) -> Result<Varied, String> {
     let (name, list) =
         text.split_once('=').ok_or("write an option and its values, as in pipeline=1,16,100")?;
     let setting = settings::find(name).map_err(|cause| cause.to_string())?;
+    if setting.is_secret {
+        return Ok(Varied { setting, values: split(list)? });
+    }
     let mut values: Vec<String> = Vec::new();
     for value in split(list)? {
         let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
@@ -116,18 +120,13 @@ fn too_many() -> String {
 
 /// A value as it may be shown and saved: without any password that it, or the plans, hold.
 pub fn label(given: &Given, secrets: &[Secret]) -> String {
-    if given.setting.name == "password" {
-        return HIDDEN.into();
-    }
-    let mut text = given.value.clone();
-    if given.setting.value_name == "URI" {
-        let start = text.find("://").map_or(0, |scheme| scheme + 3);
-        if let Some(at) = text.rfind('@').filter(|&at| at >= start && !text[start..].starts_with('/')) {
-            text.replace_range(start..=at, "");
-        }
-        text.truncate(text.find('?').unwrap_or(text.len()));
-    }
-    secrets.iter().fold(line::redact(&text, None), |text, secret| secret.scrub(&text))
+    let text = match given.setting {
+        setting if setting.is_secret => return HIDDEN.into(),
+        setting if setting.value_name == "URI" => without_credentials(&given.value),
+        setting if setting.name == "spawn" => secrets::redact_shell_line(&given.value),
+        _ => secrets::redact(&given.value, &[]),
+    };
+    secrets.iter().fold(text, |text, secret| secret.scrub(&text))
 }
 
 /// Every combination of values, the last option changing fastest.

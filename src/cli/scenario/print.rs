@@ -21,6 +21,9 @@ pub fn print(plans: &[Plan]) -> String {
     if plans.iter().any(|plan| plan.target.password.is_some()) {
         text += "# The password is left out: set REDISCLI_AUTH, or give --password.\n";
     }
+    if plans.iter().any(|plan| plan.target.sentinel_password.is_some()) {
+        text += "# The Sentinel's password is left out: set REDIS_SENTINEL_PASSWORD.\n";
+    }
     let plans: Vec<_> = plans.iter().map(Plan::redacted).collect();
     let lines: Vec<_> = plans.iter().map(lines).collect();
     if let ([plan], [lines]) = (&plans[..], &lines[..]) {
@@ -103,7 +106,8 @@ fn quoted(text: &str) -> String {
 
 fn tables(plan: &Plan, parent: &str) -> String {
     let mut text = keyspaces(&plan.workload.keyspaces, parent);
-    for operation in plan.workload.operations.iter().filter(|_| test_name(plan).is_none()) {
+    let is_named = test_name(plan).is_some();
+    for operation in plan.workload.operations.iter().filter(|_| !is_named) {
         text += &command(operation, parent);
     }
     text

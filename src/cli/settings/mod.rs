@@ -75,6 +75,8 @@ pub struct Setting {
     pub help: &'static str,
     /// Left out of help, as it is mainly for files.
     pub hidden: bool,
+    /// Whether its whole value must be kept out of every output.
+    pub is_secret: bool,
     /// The other settings that this one cancels when it comes in a later layer.
     pub replaces: &'static [&'static str],
     pub apply: Apply,
@@ -92,7 +94,24 @@ impl Setting {
     ) -> Setting {
         let kind = if value_name.is_empty() { Kind::Switch { default: false } } else { Kind::Single };
         let (short, aliases, hidden, replaces) = (None, &[], false, &[]);
-        Setting { name, short, aliases, group, kind, value_name, help, hidden, replaces, apply, show }
+        Setting {
+            name,
+            short,
+            aliases,
+            group,
+            kind,
+            value_name,
+            help,
+            hidden,
+            is_secret: false,
+            replaces,
+            apply,
+            show,
+        }
+    }
+
+    pub const fn secret(self) -> Setting {
+        Setting { is_secret: true, ..self }
     }
 
     pub const fn short(self, short: char) -> Setting {

@@ -1,10 +1,14 @@
 //! Which servers take the load, and how to reach them.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use super::Group::{Target, Tls};
 use super::{Draft, Kind, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
+use crate::cli::scenario::text;
 use crate::plan::address::{Uri, bare_host};
+use crate::plan::target::HIDDEN;
 use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, units};
 
 const MAX_SPAWNED_NODES: u64 = 1000;
@@ -57,12 +61,23 @@ pub static SETTINGS: &[Setting] = &[
         Target,
         "password",
         "PASSWORD",
-        "Password for AUTH; REDISCLI_AUTH or REDIS_PASSWORD keeps it off the command line",
+        "Password for AUTH. Other users can see it in ps; REDISCLI_AUTH or --password-file keeps it from them",
         |draft, text| set(&mut draft.plan.target.password, (!text.is_empty()).then(|| Secret::new(text))),
         unshown,
     )
     .short('a')
-    .aliases(&["pass"]),
+    .aliases(&["pass"])
+    .secret()
+    .replaces(&["password-file"]),
+    Setting::new(
+        Target,
+        "password-file",
+        "FILE",
+        "Read the password from this file, or - for stdin",
+        |draft, text| set(&mut draft.plan.target.password, Some(read_password(text)?)),
+        unshown,
+    )
+    .replaces(&["password"]),
     Setting::new(
         Target,
         "user",
@@ -149,6 +164,23 @@ pub static SETTINGS: &[Setting] = &[
             Layout::Sentinel(name) => one(name),
             _ => Vec::new(),
         },
+    ),
+    Setting::new(
+        Target,
+        "sentinel-password",
+        "PASSWORD",
+        "The Sentinel's password, if not the servers'; REDIS_SENTINEL_PASSWORD keeps it out of ps",
+        |draft, text| set(&mut draft.plan.target.sentinel_password, (!text.is_empty()).then(|| Secret::new(text))),
+        unshown,
+    )
+    .secret(),
+    Setting::new(
+        Target,
+        "sentinel-user",
+        "NAME",
+        "The Sentinel's ACL user",
+        |draft, text| set(&mut draft.plan.target.sentinel_user, Some(nonempty(text)?.into())),
+        |plan| each(&plan.target.sentinel_user),
     ),
     Setting::new(
         Target,
@@ -316,6 +348,23 @@ fn uri(draft: &mut Draft, text: &str) -> Result<(), String> {
     draft.plan.target.adopt(&uri);
     draft.uri_port = uri.port;
     set(&mut draft.uri, Some(uri.address))
+}
+
+/// Each file is read once, as it may be a pipe.
+fn read_password(path: &str) -> Result<Secret, String> {
+    static READ: Mutex<BTreeMap<String, Secret>> = Mutex::new(BTreeMap::new());
+    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(password) = read.get(path) {
+        return Ok(password.clone());
+    }
+    // The path is left out of errors, since it may be a password that was given to the wrong flag.
+    let text = text::read(Path::new(path))
+        .map_err(|cause| Secret::new(path).scrub(&cause).replace(HIDDEN, "the file"))?;
+    match text.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>()[..] {
+        [password] => Ok(read.entry(path.into()).or_insert(Secret::new(password)).clone()),
+        [] => Err("the file is empty; put the password in it".into()),
+        _ => Err("the file has several lines; leave only the password in it".into()),
+    }
 }
 
 fn spawn(draft: &mut Draft) -> &mut Spawn {

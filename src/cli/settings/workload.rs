@@ -296,7 +296,7 @@ pub static SETTINGS: &[Setting] = &[
         Data,
         "prefill-type",
         "TYPE",
-        "string, counter, hash, list, set, zset or stream; implies --prefill [default: what the commands need]",
+        "string, counter, hash, list, set, zset, stream or hyperloglog; implies --prefill [default: what the commands need]",
         |draft, text| set(&mut draft.plan.workload.prefill_type, optional(text, str::parse)?),
         |plan| each(plan.workload.prefill_type),
     ),

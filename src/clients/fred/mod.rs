@@ -115,7 +115,7 @@ impl Fred {
         command: &Command,
         words: &[Bytes],
     ) -> Result<prelude::Value, Failure> {
-        let replicas = (self.reads_replicas && command.traits.read_only).then(|| client.replicas());
+        let replicas = (self.reads_replicas && command.traits.is_read_only()).then(|| client.replicas());
         let outcome = match &replicas {
             Some(replicas) => methods::call(replicas, &command.name, &words[1..]).await,
             None => methods::call(client, &command.name, &words[1..]).await,
@@ -172,6 +172,15 @@ impl Answer for prelude::Value {
 
     fn unordered_length(&self) -> Option<usize> {
         if let Self::Map(map) = self { Some(2 * map.len()) } else { None }
+    }
+
+    fn depth(&self) -> u8 {
+        let deepest = match self {
+            Self::Array(items) => items.iter().map(Self::depth).max(),
+            Self::Map(map) => map.values().map(Self::depth).max(),
+            _ => None,
+        };
+        deepest.map_or(0, |depth| depth.saturating_add(1))
     }
 
     fn scalar(&self) -> Option<Value> {

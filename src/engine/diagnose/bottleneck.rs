@@ -4,10 +4,14 @@ use crate::plan::Arrivals;
 use crate::plan::units::grouped;
 use crate::results::Run;
 use crate::results::run::{Bottleneck, Limit};
+use crate::results::server::{BusiestThread, ServerStats};
 
 /// Above this share of a core, requests already queue for the thread.
 pub const BUSY_PERCENT: f64 = 80.0;
 const STARVED_PERCENT: f64 = 25.0;
+/// Lower, since every request waits while the server does.
+const SERVER_STARVED_PERCENT: f64 = 15.0;
+const LONG_PAUSE_SECONDS: f64 = 0.25;
 /// CPU figures over a shorter time are mostly start-up.
 const SHORTEST_SECONDS: f64 = 0.1;
 
@@ -31,94 +35,186 @@ pub fn rate_was_met(run: &Run) -> bool {
     ledger.unsent as f64 <= just_due && (overrun <= quick || is_slow_ending)
 }
 
+pub fn was_paused(run: &Run) -> bool {
+    run.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
+}
+
 pub fn is_starved(starved_percent: Option<f64>) -> bool {
     starved_percent >= Some(STARVED_PERCENT)
 }
 
-/// The busiest node's main thread; or, where there is none, its threads on average.
-fn server_percent(run: &Run) -> Option<f64> {
-    let per_thread = |stats: &crate::results::server::ServerStats| {
-        stats.main_thread_cpu_percent.or(Some(stats.cpu_percent? / stats.threads.unwrap_or(1).max(1) as f64))
-    };
-    let of_nodes = run.nodes.iter().filter_map(|node| per_thread(node.server.as_ref()?)).reduce(f64::max);
-    of_nodes.or_else(|| per_thread(run.server.as_ref()?))
+/// What is known of the generator's threads and the servers', as percentages of the time.
+struct Evidence<'a> {
+    run: &'a Run,
+    /// Of the generator's busiest thread; 0 if spinning hides it.
+    client: f64,
+    client_starved: Option<f64>,
+    /// The CPU of all the generator's threads and the servers, over the machine's cores.
+    machine: f64,
+    /// The busiest thread of the busiest node that told.
+    server: Option<BusiestThread>,
+    /// The most that any node's may have been busy; `None` unless every node told.
+    server_at_most: Option<f64>,
+    /// Both sides' CPU, in words.
+    figures: String,
+}
+
+fn percent(value: Option<f64>) -> String {
+    value.map_or("unknown".into(), |value| format!("{value:.0}%"))
+}
+
+impl Evidence<'_> {
+    fn gather<'a>(run: &'a Run, client_cpu: &[f64], client_starved: Option<f64>) -> Evidence<'a> {
+        let of_stats = |stats: &Option<ServerStats>| stats.as_ref()?.busiest_thread;
+        let threads: Vec<_> = match run.nodes.is_empty() {
+            true => vec![of_stats(&run.server)],
+            false => run.nodes.iter().map(|node| of_stats(&node.server)).collect(),
+        };
+        let server =
+            threads.iter().flatten().copied().max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent));
+        let client = client_cpu.iter().copied().reduce(f64::max);
+        let server_total = run.server.as_ref().and_then(|stats| stats.cpu_percent);
+        let thread = if client_cpu.len() > 1 { "busiest generator thread" } else { "generator" };
+        let server_cpu = percent(server.and_then(|thread| thread.cpu_percent));
+        Evidence {
+            run,
+            client: client.filter(|_| !run.plan.load.spin).unwrap_or(0.0),
+            client_starved,
+            machine: (client_cpu.iter().sum::<f64>() + server_total.unwrap_or(0.0))
+                / f64::from(run.environment.cores.max(1)),
+            server,
+            server_at_most: threads
+                .iter()
+                .try_fold(0.0, |most: f64, thread| Some(most.max(thread.as_ref()?.busy_percent_at_most))),
+            figures: format!("{thread} {} CPU, server {server_cpu}", percent(client)),
+        }
+    }
+
+    fn shares_cores(&self) -> bool {
+        let environment = &self.run.environment;
+        environment.local_server
+            && environment.threads as usize + self.run.nodes.len().max(1) > environment.cores as usize
+    }
+
+    fn verdict(&self) -> (Limit, String) {
+        let (run, figures) = (self.run, &self.figures);
+        let unknown = |cause: &str| (Limit::Unknown, cause.into());
+        match run.plan.load.own_rate() {
+            _ if run.ledger.ok == 0 => unknown("Nothing succeeded, so there is no limit to name"),
+            _ if !run.outages.is_empty() => unknown("A server was out for a time, so the run shows no limit"),
+            Some(rate) if rate_was_met(run) => (
+                Limit::Rate,
+                format!(
+                    "The rate that you set was the limit: {} a second ({figures})",
+                    grouped(rate.round() as u64)
+                ),
+            ),
+            _ if was_paused(run) => unknown("The generator was paused for a time, so the run shows no limit"),
+            _ if run.seconds < Some(SHORTEST_SECONDS) => {
+                unknown("The run was too short to tell what limited it")
+            }
+            _ => self
+                .saturation()
+                .or_else(|| self.doubt().map(|cause| (Limit::Unknown, cause)))
+                .unwrap_or_else(|| {
+                    let flags = match &run.plan.clients {
+                        None => "--connections or --pipeline",
+                        Some(clients) if clients.is_held_by_pool() => "--pool",
+                        Some(_) => "--tasks",
+                    };
+                    (Limit::RoundTrip, format!("Both sides waited on round trips ({figures}): raise {flags}"))
+                }),
+        }
+    }
+
+    /// The side that had no time to spare, if one is seen to have had none.
+    fn saturation(&self) -> Option<(Limit, String)> {
+        let (client, figures) = (self.client, &self.figures);
+        let server = self.server.unwrap_or_default();
+        let (server_cpu, server_starved) =
+            (server.cpu_percent.unwrap_or(0.0), server.starved_percent.unwrap_or(0.0));
+        let outweighs_client = |percent: f64| percent >= BUSY_PERCENT && percent + 10.0 >= client;
+        Some(if outweighs_client(server_cpu) {
+            (Limit::Server, format!("The server was the limit ({figures})"))
+        } else if client >= BUSY_PERCENT && self.run.plan.clients.is_some() {
+            (Limit::Client, format!("The client was the limit ({figures}): add --threads"))
+        } else if client >= BUSY_PERCENT {
+            (
+                Limit::Client,
+                format!(
+                    "The generator was the limit ({figures}), and it adds delay well before 100%: add --threads"
+                ),
+            )
+        } else if let Some(waited) = self.client_starved.filter(|&waited| is_starved(Some(waited))) {
+            // One that also sleeps much of the time is slowed, but need not be the limit.
+            let limit = if client + waited >= BUSY_PERCENT { Limit::Client } else { Limit::Unknown };
+            (
+                limit,
+                format!(
+                    "This machine was busy, and the generator waited for a core {waited:.0}% of the time ({figures})"
+                ),
+            )
+        } else if server_starved >= SERVER_STARVED_PERCENT {
+            let limit = if server.busy_percent >= BUSY_PERCENT { Limit::Server } else { Limit::Unknown };
+            (
+                limit,
+                format!(
+                    "The server lacked a core, and waited for one {server_starved:.0}% of the time ({figures}): give it one of its own"
+                ),
+            )
+        } else if server.busy_percent >= BUSY_PERCENT {
+            let busy = server.busy_percent;
+            (
+                Limit::Server,
+                format!(
+                    "The server was the limit: it was busy {busy:.0}% of the time, also with waiting, as for a disk or a core ({figures})"
+                ),
+            )
+        } else {
+            return None;
+        })
+    }
+
+    /// Why it cannot be said that both sides had time to spare.
+    fn doubt(&self) -> Option<String> {
+        let figures = &self.figures;
+        let sees_starvation = self.server.is_some_and(|server| server.starved_percent.is_some());
+        Some(match self.server_at_most {
+            _ if self.shares_cores() && self.machine >= BUSY_PERCENT => {
+                format!("This machine's cores were the limit ({figures}): run the generator on another")
+            }
+            None => {
+                format!("The generator had CPU to spare, and the server did not tell its own ({figures})")
+            }
+            Some(BUSY_PERCENT..) => format!(
+                "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({figures})"
+            ),
+            _ if self.run.plan.load.spin => {
+                format!("The server had CPU to spare, and --spin hides the generator's ({figures})")
+            }
+            _ if !sees_starvation && has_queued(self.run) => format!(
+                "Requests waited for more than their round trips, though neither side used all its CPU ({figures}): \
+                 the server may lack a core, or wait for a disk"
+            ),
+            _ => return None,
+        })
+    }
+}
+
+/// Where round trips are the limit, most take little longer than the quickest, and stalls add little to the mean.
+fn has_queued(run: &Run) -> bool {
+    let times = &run.service_time_us;
+    let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else { return false };
+    median > 3.0 * min + 200.0 || mean > 1.5 * median
 }
 
 /// `starved_percent` is how much of the time a generator thread waited for a core.
 pub fn bottleneck(run: &Run, client_cpu_percent: Vec<f64>, starved_percent: Option<f64>) -> Bottleneck {
-    let (load, environment) = (&run.plan.load, &run.environment);
-    let server_cpu_percent = server_percent(run);
-    let client = client_cpu_percent.iter().copied().reduce(f64::max);
-    let percent = |value: Option<f64>| value.map_or("unknown".into(), |value| format!("{value:.0}%"));
-    let thread = if client_cpu_percent.len() > 1 { "busiest generator thread" } else { "generator" };
-    let figures = format!("{thread} {} CPU, server {}", percent(client), percent(server_cpu_percent));
-
-    let (client, server) = (client.filter(|_| !load.spin).unwrap_or(0.0), server_cpu_percent.unwrap_or(0.0));
-    let server_total = run.server.as_ref().and_then(|stats| stats.cpu_percent).unwrap_or(server);
-    let machine_percent =
-        (client_cpu_percent.iter().sum::<f64>() + server_total) / f64::from(environment.cores.max(1));
-    let shares_cores = environment.local_server
-        && environment.threads as usize + run.nodes.len().max(1) > environment.cores as usize;
-    let (verdict, mut message) = match load.own_rate() {
-        _ if run.ledger.ok == 0 => (Limit::Unknown, "Nothing succeeded, so there is no limit to name".into()),
-        Some(rate) if rate_was_met(run) => (
-            Limit::Rate,
-            format!(
-                "The rate that you set was the limit: {} a second ({figures})",
-                grouped(rate.round() as u64)
-            ),
-        ),
-        _ if run.seconds < Some(SHORTEST_SECONDS) => {
-            (Limit::Unknown, "The run was too short to tell what limited it".into())
-        }
-        _ if server >= BUSY_PERCENT && server + 10.0 >= client => {
-            (Limit::Server, format!("The server was the limit ({figures})"))
-        }
-        _ if client >= BUSY_PERCENT && run.plan.clients.is_some() => {
-            (Limit::Client, format!("The client was the limit ({figures}): add --threads"))
-        }
-        _ if client >= BUSY_PERCENT => (
-            Limit::Client,
-            format!(
-                "The generator was the limit ({figures}), and it adds delay well before 100%: add --threads"
-            ),
-        ),
-        _ if is_starved(starved_percent) => (
-            // One that also sleeps much of the time is slowed, but need not be the limit.
-            if client + starved_percent.unwrap_or(0.0) >= BUSY_PERCENT {
-                Limit::Client
-            } else {
-                Limit::Unknown
-            },
-            format!(
-                "This machine was busy, and the generator waited for a core {} of the time ({figures})",
-                percent(starved_percent)
-            ),
-        ),
-        _ if shares_cores && machine_percent >= BUSY_PERCENT => (
-            Limit::Unknown,
-            format!("This machine's cores were the limit ({figures}): run the generator on another"),
-        ),
-        _ if server_cpu_percent.is_none() => (
-            Limit::Unknown,
-            format!("The generator had CPU to spare, and the server did not tell its own ({figures})"),
-        ),
-        _ if load.spin => (
-            Limit::Unknown,
-            format!("The server had CPU to spare, and --spin hides the generator's ({figures})"),
-        ),
-        _ => {
-            let flags = match &run.plan.clients {
-                None => "--connections or --pipeline",
-                Some(clients) if clients.is_held_by_pool() => "--pool",
-                Some(_) => "--tasks",
-            };
-            (Limit::RoundTrip, format!("Both sides waited on round trips ({figures}): raise {flags}"))
-        }
-    };
-    if shares_cores && run.ledger.ok > 0 && run.seconds >= Some(SHORTEST_SECONDS) {
+    let evidence = Evidence::gather(run, &client_cpu_percent, starved_percent);
+    let (verdict, mut message) = evidence.verdict();
+    if evidence.shares_cores() && run.ledger.ok > 0 && run.seconds >= Some(SHORTEST_SECONDS) {
         message += "; generator and server share cores here";
-    } else if environment.local_server && verdict == Limit::Client && client >= BUSY_PERCENT {
+    } else if run.environment.local_server && verdict == Limit::Client && evidence.client >= BUSY_PERCENT {
         message += ", if the local server leaves cores free";
     }
     Bottleneck {
@@ -126,6 +222,6 @@ pub fn bottleneck(run: &Run, client_cpu_percent: Vec<f64>, starved_percent: Opti
         message: message + ".",
         client_cpu_percent,
         client_starved_percent: starved_percent,
-        server_cpu_percent,
+        server_cpu_percent: evidence.server.and_then(|thread| thread.cpu_percent),
     }
 }

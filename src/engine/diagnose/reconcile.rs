@@ -12,7 +12,7 @@ use crate::workload::Command;
 use crate::workload::commands::runs_script;
 
 /// Commands that we or a server's peers also send, on other connections.
-const SIDE_COMMANDS: [&str; 6] = ["info", "cluster", "auth", "select", "replconf", "time"];
+const SIDE_COMMANDS: [&str; 8] = ["info", "cluster", "auth", "select", "replconf", "time", "asking", "role"];
 
 /// `None` if a node that took load did not tell, restarted, or changed its role.
 pub fn reconcile(shared: &Shared, total: &Recorder, measurement: &Measurement) -> Option<Reconciliation> {
@@ -36,7 +36,7 @@ pub fn reconcile(shared: &Shared, total: &Recorder, measurement: &Measurement) -
     let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
         // A replica counts the writes that it copies as calls of its own.
         let counted = others.iter().filter(|&&node| {
-            only_reads || command.traits.read_only || topology.nodes[node].primary.is_none()
+            only_reads || command.traits.is_read_only() || topology.nodes[node].primary.is_none()
         });
         let of_node = |&node: &usize| {
             let (sample, earliest) =
@@ -50,10 +50,14 @@ pub fn reconcile(shared: &Shared, total: &Recorder, measurement: &Measurement) -
         primaries.iter().chain(counted).map(of_node).sum()
     };
 
-    let has_scripts = program.commands.iter().any(|command| runs_script(&command.name) || !command.is_known);
     let mut also_sent: Vec<_> =
         plan.workload.events.iter().map(|event| line::command_name(&event.command).to_lowercase()).collect();
+    let has_scripts = also_sent.iter().any(|name| runs_script(name))
+        || program.commands.iter().any(|command| runs_script(&command.name) || !command.is_known);
     also_sent.extend(SIDE_COMMANDS.map(Into::into));
+    if program.commands.iter().any(|command| !command.reload.is_empty()) {
+        also_sent.extend(["script", "function"].map(Into::into));
+    }
     also_sent.extend(
         handshake(&plan.target, true).iter().map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
     );
@@ -61,12 +65,26 @@ pub fn reconcile(shared: &Shared, total: &Recorder, measurement: &Measurement) -
     if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_)) || plan.clients.is_some() {
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
+    // A node that imports slots counts the writes that it copies as calls of its own.
+    let has_moved_slots = first.iter().zip(last).any(|(first, last)| {
+        first
+            .as_ref()
+            .zip(last.as_ref())
+            .is_some_and(|(first, last)| last.migration_calls > first.migration_calls)
+    });
+    let is_counted = |name: &String| {
+        last.iter().flatten().flat_map(|sample| &sample.commands).any(|all| all.contains_key(name))
+    };
     let mut counts = BTreeMap::<&str, Count>::new();
-    for (operation, tally) in program.operations.iter().zip(&total.operations) {
+    for operation in &program.operations {
+        let tally = &total.operations[operation.row];
         for (index, command) in operation.steps.clone().zip(program.steps(operation)) {
             let per_reply = match (plan.target.protocol, command.name.as_str()) {
                 (Protocol::Memcache, "get") => command.traits.keys.len() as u64,
                 (Protocol::Memcache, "version") => continue,
+                _ if command.is_discarded => continue,
+                // A command that was renamed is counted under its first name.
+                _ if !command.is_known && !is_counted(&command.name) => continue,
                 // On a replica, our transactions cannot be told from those that it copies.
                 _ if command.is_glue() && !only_reads && !others.is_empty() => continue,
                 _ => 1,
@@ -74,6 +92,7 @@ pub fn reconcile(shared: &Shared, total: &Recorder, measurement: &Measurement) -
             let (before, start, after) =
                 (calls(&measurement.before_warmup, command)?, calls(first, command)?, calls(last, command)?);
             let is_open_ended = also_sent.contains(&command.name)
+                || (has_moved_slots && !command.traits.is_read_only())
                 || (has_scripts && command.is_known && !runs_script(&command.name));
             let count = counts.entry(&command.name).or_insert_with(|| Count {
                 name: command.name.to_uppercase(),

@@ -1,6 +1,6 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
-use super::bottleneck::{BUSY_PERCENT, is_starved, rate_was_met};
+use super::bottleneck::{BUSY_PERCENT, is_starved, rate_was_met, was_paused};
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Streams};
 use crate::results::run::Limit;
@@ -11,7 +11,7 @@ const SHORT_SECONDS: f64 = 0.5;
 /// The busiest node over the mean of those with its role.
 const UNEVEN_RATIO: f64 = 1.5;
 const LATE_SECONDS: f64 = 0.1;
-const LONG_PAUSE_SECONDS: f64 = 0.25;
+
 /// How many standard deviations two seconds' counts must lie apart for chance not to explain it.
 const PAST_CHANCE: f64 = 4.0;
 
@@ -45,7 +45,7 @@ pub fn warnings(run: &Run) -> Vec<Warning> {
 }
 
 fn generator_paused(run: &Run) -> Option<String> {
-    let pause = run.environment.longest_pause_seconds.filter(|&pause| pause >= LONG_PAUSE_SECONDS)?;
+    let pause = run.environment.longest_pause_seconds.filter(|_| was_paused(run))?;
     Some(format!(
         "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
          Run again where nothing stops, suspends or throttles it."
@@ -92,7 +92,7 @@ fn outage(run: &Run) -> Option<String> {
 fn rate_not_met(run: &Run) -> Option<String> {
     let rate = run.plan.load.own_rate().filter(|_| !rate_was_met(run))?;
     let advice = match run.bottleneck.verdict {
-        _ if generator_paused(run).is_some() => "run again without the pause",
+        _ if was_paused(run) => "run again without the pause",
         _ if !run.outages.is_empty() => "see the outage",
         _ if is_starved(run.bottleneck.client_starved_percent) => "give the generator cores of its own",
         Limit::Client => "add --threads",
@@ -290,7 +290,7 @@ fn unsteady(run: &Run) -> Option<String> {
         0 => "add a --warmup or run longer",
         _ => "run longer",
     };
-    (run.outages.is_empty() && generator_paused(run).is_none() && (has_stalled || has_swung)).then(|| {
+    (run.outages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
         format!(
             "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
             grouped(lowest as u64),

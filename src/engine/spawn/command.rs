@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::plan::{Address, Layout, Spawn, Target};
+use crate::plan::{Address, Layout, Spawn, Target, secrets};
 
 const PORT: &str = "{port}";
 const SOCKET: &str = "{socket}";
@@ -111,7 +111,7 @@ impl Template {
             _ if !is_program(&words[0]) => {
                 return refuse(&format!(
                     "--spawn: there is no program '{}'; check its name and PATH",
-                    words[0]
+                    secrets::redact_shell_line(&words[0])
                 ));
             }
             _ => {

@@ -1,5 +1,7 @@
 //! Asks servers about themselves. Any question may be refused, ignored or cut off without harm.
 
+mod cpu;
+mod process;
 mod sample;
 
 use std::collections::BTreeMap;
@@ -7,13 +9,15 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 
+#[cfg(test)]
+pub use process::{Process, ThreadTimes};
 pub use sample::{Sample, Snapshot, change, second};
 
 use super::client::{BRIEF, Client};
-use super::prepare::connect;
+use super::side_commands::connect;
 use crate::io::clock;
 use crate::plan::units::SECOND;
-use crate::plan::{Protocol, line};
+use crate::plan::{Protocol, secrets};
 use crate::protocol::Value;
 use crate::results::server::ServerFacts;
 use crate::worker::Shared;
@@ -29,6 +33,22 @@ pub fn info_fields(reply: &Value) -> Fields {
     lines.chain(pairs).filter(|(name, _): &(String, String)| !name.is_empty()).collect()
 }
 
+/// What a server calls itself. Most also give a `redis_version`, for clients that look for one.
+pub fn product(info: &Fields) -> &str {
+    let versioned = ["dragonfly", "kvrocks", "garnet", "redis"]
+        .into_iter()
+        .find(|name| info.contains_key(&format!("{name}_version")));
+    match (info.get("server_name"), versioned) {
+        (Some(name), _) => name,
+        (None, Some("redis")) if info.contains_key("mvcc_depth") || info.contains_key("server_threads") => {
+            "keydb"
+        }
+        (None, Some(name)) => name,
+        (None, None) if info.contains_key("cmd_get") => "memcached",
+        (None, None) => "unknown",
+    }
+}
+
 /// The side connection to one node.
 #[derive(Default)]
 struct Line {
@@ -36,9 +56,21 @@ struct Line {
     has_told: bool,
     /// It did not answer the first question, so it is not asked again.
     is_mute: bool,
+    latest: Option<Sample>,
 }
 
 impl Line {
+    fn sample(&mut self, shared: &Shared, node: usize) -> Option<Sample> {
+        let fields = self.info(shared, node)?;
+        let mut sample = Sample::read(&fields, clock::now(), shared.plan.target.database());
+        if shared.topology().nodes[node].endpoint.is_local() {
+            sample.look_at_process(&fields);
+        }
+        if let Some(latest) = &self.latest {
+            sample.follow(latest);
+        }
+        Some(self.latest.insert(sample).clone())
+    }
     fn ask(&mut self, shared: &Shared, node: usize, words: &[&str]) -> Option<Value> {
         let mut client = self.client.take().or_else(|| connect(shared, node, BRIEF).ok())?;
         let reply = client.call(words).ok()?;
@@ -79,15 +111,10 @@ impl Watch {
         let info = line.info(shared, node).unwrap_or_default();
         let words: &[&str] = if is_memcache { &["stats", "settings"] } else { &["CONFIG", "GET", "*"] };
         let mut settings = line.ask(shared, node, words).map(|reply| info_fields(&reply)).unwrap_or_default();
-        settings.retain(|name, _| !line::names_a_secret(name));
+        settings.retain(|name, _| !secrets::names_a_secret(name));
+        settings.values_mut().for_each(|value| *value = secrets::redact_shell_line(value));
         let first = |names: &[&str]| names.iter().find_map(|&name| info.get(name)).cloned();
-        let name = match first(&["server_name"]) {
-            Some(name) => name,
-            None if info.contains_key("dragonfly_version") => "dragonfly".into(),
-            None if info.contains_key("redis_version") => "redis".into(),
-            None if is_memcache => "memcached".into(),
-            None => "unknown".into(),
-        };
+        let name = if is_memcache { "memcached" } else { product(&info) }.to_owned();
         let version = first(&[&format!("{name}_version"), "redis_version", "version"]);
         let mode = first(&["server_mode", "redis_mode"]);
         (!info.is_empty() || !settings.is_empty()).then_some(ServerFacts { name, version, mode, settings })
@@ -115,9 +142,7 @@ impl Watch {
     pub fn snapshot(&mut self) -> Snapshot {
         let (shared, topology) = (&*self.shared, self.shared.topology());
         self.lines.resize_with(topology.nodes.len(), Line::default);
-        let sample = |node: usize, line: &mut Line| {
-            line.info(shared, node).map(|fields| Sample::read(&fields, clock::now()))
-        };
+        let sample = |node: usize, line: &mut Line| line.sample(shared, node);
         match &mut self.lines[..] {
             _ if !shared.plan.target.watch => Vec::new(),
             [only] => vec![sample(0, only)],

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Fields;
+use super::cpu::CpuTimes;
+use super::process::Process;
+use super::{Fields, product};
 use crate::io::clock::seconds_between;
 use crate::results::server::{ServerCommand, ServerSample, ServerStats};
 
@@ -21,8 +23,14 @@ pub struct Sample {
     /// Changes when the server restarts.
     life: Option<String>,
     pub role: Option<String>,
-    main_cpu_seconds: Option<f64>,
-    cpu_seconds: Option<f64>,
+    /// How many restarts and resets of its statistics have been seen.
+    resets: u32,
+    cpu: CpuTimes,
+    /// The keys in the load's database.
+    pub keys: Option<u64>,
+    /// Calls of the commands with which nodes move whole slots.
+    pub migration_calls: u64,
+    connections_received: Option<u64>,
     threads: Option<u64>,
     memory: Option<u64>,
     evictions: Option<u64>,
@@ -38,22 +46,24 @@ pub struct Sample {
 
 impl Sample {
     /// Reads the fields of INFO, or of memcached's `stats`.
-    pub fn read(fields: &Fields, at: u64) -> Sample {
+    pub fn read(fields: &Fields, at: u64, database: u32) -> Sample {
         let count =
             |names: &[&str]| names.iter().find_map(|&name| fields.get(name)?.trim().parse::<u64>().ok());
-        let seconds = |user: &str, system: &str| {
-            let read =
-                |name: &str| fields.get(name)?.trim().parse::<f64>().ok().filter(|value| value.is_finite());
-            Some(read(user)? + read(system)?)
-        };
+        let threads = count(&["threads", "thread_count", "server_threads"]);
+        let within = |name: &str, wanted: &str| part_of(fields.get(name)?, wanted);
+        let migrations =
+            ["syncslots", "migrateslots", "migration"].map(|verb| format!("cmdstat_cluster|{verb}"));
         let is_memcache = fields.contains_key("cmd_get");
         Sample {
             at,
             life: ["run_id", "pid"].iter().find_map(|&name| fields.get(name)).cloned(),
             role: fields.get("role").cloned(),
-            main_cpu_seconds: seconds("used_cpu_user_main_thread", "used_cpu_sys_main_thread"),
-            cpu_seconds: seconds("used_cpu_user", "used_cpu_sys").or(seconds("rusage_user", "rusage_system")),
-            threads: count(&["threads", "thread_count"]),
+            resets: 0,
+            cpu: CpuTimes::read(fields, threads),
+            keys: within(&format!("db{database}"), "keys").or(count(&["curr_items"])),
+            migration_calls: migrations.iter().filter_map(|name| within(name, "calls")).sum(),
+            connections_received: count(&["total_connections_received", "total_connections"]),
+            threads,
             memory: count(&["used_memory", "bytes"]),
             evictions: count(&["evicted_keys", "evictions"]),
             expirations: count(&["expired_keys", "get_expired"]),
@@ -68,10 +78,35 @@ impl Sample {
         }
     }
 
+    /// Adds what the kernel says of a server on this machine. The embedded server's threads are among our own.
+    pub fn look_at_process(&mut self, fields: &Fields) {
+        let id = ["process_id", "pid"].iter().find_map(|&name| fields.get(name)?.trim().parse().ok());
+        if let Some(process) = id.filter(|&id| id != std::process::id()).and_then(Process::read) {
+            self.adopt(process, fields);
+        }
+    }
+
+    pub fn adopt(&mut self, process: Process, fields: &Fields) {
+        self.cpu.adopt(process, product(fields));
+    }
+
+    /// Notes a restart or a reset since the sample before it, which later totals may grow to hide.
+    pub fn follow(&mut self, previous: &Sample) {
+        self.resets = previous.resets;
+        self.resets += u32::from(!self.continues(previous));
+    }
+
     /// Whether its totals go on from those of `earlier`, with no restart or reset between.
     pub fn continues(&self, earlier: &Sample) -> bool {
-        self.life == earlier.life && self.processed >= earlier.processed
+        (&self.life, self.resets) == (&earlier.life, earlier.resets)
+            && self.processed >= earlier.processed
+            && self.connections_received >= earlier.connections_received
     }
+}
+
+/// One number of a field such as `calls=3,usec=12`.
+fn part_of(text: &str, wanted: &str) -> Option<u64> {
+    text.split(',').find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
 }
 
 /// Subcommands count under their command. `None` if the server keeps no such statistics.
@@ -79,9 +114,7 @@ fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
     let mut commands = BTreeMap::<String, Calls>::new();
     for (name, text) in fields.iter().filter_map(|(name, text)| Some((name.strip_prefix("cmdstat_")?, text)))
     {
-        let field = |wanted: &str| {
-            text.split(',').find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse::<u64>().ok())
-        };
+        let field = |wanted: &str| part_of(text, wanted);
         let entry = commands.entry(name.split('|').next().unwrap_or(name).to_lowercase()).or_default();
         entry.calls += field("calls").unwrap_or(0);
         entry.micros = field("usec").map(|micros| micros + entry.micros.unwrap_or(0));
@@ -111,13 +144,10 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
     let grown = |field: fn(&Sample) -> Option<u64>| {
         pairs.iter().map(|(old, new)| field(new)?.checked_sub(field(old)?)).sum()
     };
-    let percents = |field: fn(&Sample) -> Option<f64>| -> Option<Vec<f64>> {
-        let percent = |(old, new): &(&Sample, &Sample)| {
-            let elapsed = Some(seconds_between(old.at, new.at)).filter(|&seconds| seconds > 0.0)?;
-            Some(100.0 * (field(new)? - field(old)?).max(0.0) / elapsed)
-        };
-        pairs.iter().map(percent).collect()
-    };
+    let cpu: Vec<_> =
+        pairs.iter().map(|(old, new)| new.cpu.since(&old.cpu, seconds_between(old.at, new.at))).collect();
+    let main_threads: Option<Vec<_>> = cpu.iter().map(|used| used.main_thread).collect();
+    let busiest_threads: Option<Vec<_>> = cpu.iter().map(|used| used.busiest_thread).collect();
     let mut commands = BTreeMap::<&String, Calls>::new();
     for (old, new) in
         pairs.iter().filter_map(|(old, new)| Some((old.commands.as_ref()?, new.commands.as_ref()?)))
@@ -140,9 +170,10 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
     };
     Some(ServerStats {
         threads: pairs.first()?.1.threads,
-        main_thread_cpu_percent: percents(|sample| sample.main_cpu_seconds)
-            .and_then(|all| all.into_iter().reduce(f64::max)),
-        cpu_percent: percents(|sample| sample.cpu_seconds).map(|all| all.iter().sum()),
+        main_thread_cpu_percent: main_threads.and_then(|all| all.into_iter().reduce(f64::max)),
+        cpu_percent: cpu.iter().map(|used| used.total).sum(),
+        busiest_thread: busiest_threads
+            .and_then(|all| all.into_iter().max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))),
         memory_bytes: pairs.iter().map(|(_, new)| new.memory).sum(),
         evictions: grown(|sample| sample.evictions),
         expirations: grown(|sample| sample.expirations),

@@ -8,7 +8,7 @@ mod buffers;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use io_uring::types::{CancelBuilder, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
@@ -21,6 +21,7 @@ use crate::workload::Outbox;
 use buffers::Buffers;
 
 const SUBMISSIONS: u32 = 256;
+const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
 /// A socket takes this much at once unless replies are already on their way to wake us.
 const PROMPT_BYTES: usize = 32 << 10;
 
@@ -76,7 +77,12 @@ pub struct Uring {
     /// Deadlines with a timer running, the earliest last.
     timers: Vec<u64>,
     timespec: Box<Timespec>,
+    /// Taken off the ring, and not yet handled.
     completions: Vec<(u64, i32, u32)>,
+}
+
+fn is_passing(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN))
 }
 
 impl Uring {
@@ -109,16 +115,28 @@ impl Uring {
         let flags = io_uring::EnterFlags::GETEVENTS.bits();
         // SAFETY: no argument is passed, and `push` has vouched for each queued entry.
         match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wanted as u32, flags, None) } {
-            Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)) => {
-                Err(cause)
-            }
+            Err(cause) if !is_passing(&cause) => Err(cause),
             _ => Ok(()),
         }
     }
 
+    fn reap(&mut self) {
+        self.completions
+            .extend(self.ring.completion().map(|entry| (entry.user_data(), entry.result(), entry.flags())));
+    }
+
+    /// A kernel that is short of room takes more once completions are taken off the ring.
     fn submit_all(&mut self) -> io::Result<()> {
+        let mut refused_since = None;
         while !self.ring.submission().is_empty() {
-            self.ring.submit()?;
+            let Err(cause) = self.ring.submit() else { continue };
+            if !is_passing(&cause)
+                || refused_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_REFUSAL
+            {
+                return Err(cause);
+            }
+            self.enter(0)?;
+            self.reap();
         }
         Ok(())
     }
@@ -304,16 +322,17 @@ impl Driver for Uring {
         let mut wanted = 0;
         if deadline > now && !worker.spins() {
             self.wake_at(deadline)?;
-            wanted = self.prompt_sends + 1;
+            wanted = if self.completions.is_empty() { self.prompt_sends + 1 } else { 0 };
         }
         self.prompt_sends = 0;
         self.enter(wanted)?;
 
         let now = clock::now();
-        let mut completions = std::mem::take(&mut self.completions);
-        completions
-            .extend(self.ring.completion().map(|entry| (entry.user_data(), entry.result(), entry.flags())));
-        for (tag, result, flags) in completions.drain(..) {
+        self.reap();
+        // Any that are reaped while these are handled wait for the next turn, and its reading of the clock.
+        let count = self.completions.len();
+        for at in 0..count {
+            let (tag, result, flags) = self.completions[at];
             match tag & ((1 << KIND_BITS) - 1) {
                 RECEIVE => self.received(Key::from_tag(tag), result, flags, worker, now)?,
                 SEND => self.sent((tag >> KIND_BITS) as usize, result, worker)?,
@@ -322,7 +341,7 @@ impl Driver for Uring {
                 _ => {}
             }
         }
-        self.completions = completions;
+        self.completions.drain(..count);
         worker.handle_time(now);
         Ok(())
     }

@@ -4,11 +4,14 @@ use super::{LatencyColumns, failures, run_name, setup};
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, or_unknown, plural};
+use crate::results::run::CommandResult;
 use crate::results::server::{Reconciliation, ServerStats};
 use crate::results::{Run, Status, Summary};
 
 /// A long run may have thousands of outages or events; the saved result has them all.
 const MOST_LISTED: usize = 20;
+/// No run counts more apart, but a saved result may hold thousands.
+const MOST_COMMANDS: usize = 100;
 
 /// All but the run's warnings.
 pub fn section(run: &Run) -> Section {
@@ -139,10 +142,32 @@ fn breakdown(key: &str, own: Option<&str>) -> Table {
     Table::new([Role::Key.column(key)].into_iter().chain(figures).chain(LatencyColumns::BRIEF.columns()))
 }
 
+/// The commands to list, in their order, and the counts of any others together.
+fn largest(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandResult>) {
+    if commands.len() <= MOST_COMMANDS {
+        return (commands.iter().collect(), None);
+    }
+    let mut listed: Vec<_> = commands.iter().collect();
+    listed.sort_by_key(|command| std::cmp::Reverse(command.ok));
+    let others = listed.split_off(MOST_LISTED);
+    let sum =
+        |count: fn(&CommandResult) -> u64| others.iter().copied().map(count).fold(0, u64::saturating_add);
+    let together = CommandResult {
+        name: format!("the other {}", plural(others.len() as u64, "command")),
+        ok: sum(|command| command.ok),
+        errors: sum(|command| command.errors),
+        lost: sum(|command| command.lost),
+        ops_per_second: others.iter().map(|command| command.ops_per_second).sum(),
+        ..CommandResult::default()
+    };
+    (listed, Some(together))
+}
+
 fn commands(run: &Run) -> Table {
     let has_reads = run.ledger.hit_rate().is_some();
     let mut table = breakdown("command", has_reads.then_some("hit rate"));
-    for command in &run.commands {
+    let (listed, others) = largest(&run.commands);
+    for command in listed.into_iter().chain(&others) {
         let mut row = vec![command.name.as_str().into(), figures::rate(command.ops_per_second).into()];
         row.extend([grouped(command.ok).into(), failures(command.errors.saturating_add(command.lost))]);
         row.extend(has_reads.then(|| match (command.hits, command.misses) {

@@ -34,7 +34,7 @@ pub fn target(run: &Run) -> String {
     words.extend((target.read_from != ReadFrom::Primary).then(|| format!("reads from {}", target.read_from)));
     words.extend((target.protocol == Protocol::Resp3).then(|| "RESP3".into()));
     words.extend(target.tls.as_ref().map(|_| "TLS".into()));
-    words.extend((target.db != 0).then(|| format!("database {}", target.db)));
+    words.extend((target.database() != 0).then(|| format!("database {}", target.database())));
 
     words.join(", ")
 }

@@ -61,6 +61,7 @@ fn explain(path: &Path, error: &io::Error) -> String {
         ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull => {
             format!("{}; name another place", super::cause(error))
         }
+        ErrorKind::FileTooLarge => "it is past the limit on a file's size; raise that with ulimit -f".into(),
         _ => super::cause(error),
     };
     format!("cannot write '{}': {cause}", plain(&path.to_string_lossy()))

@@ -1,4 +1,5 @@
 use super::*;
+use crate::plan::Distribution;
 use crate::worker::Ending;
 
 fn failure(run: &Simulated) -> &str {
@@ -88,6 +89,50 @@ fn endless_redirects_end_as_errors() {
     for reply in ["-MOVED 1 127.0.0.1:1\r\n", "-TRYAGAIN later\r\n", "-ASK 1 127.0.0.1:9\r\n"] {
         assert_eq!(simulate(&plan, reply_after(MS, reply)).ledger.errors, 5);
     }
+}
+
+#[test]
+fn a_closed_loop_starts_nothing_in_the_place_of_an_operation_that_waits_to_try_again() {
+    for window in [false, true] {
+        let mut plan = plan("GET __key__", Load { window, ..counted(3, 2, 300) });
+        plan.target.layout = Layout::Cluster;
+        plan.workload.keys.distribution = Distribution::Sequential;
+        let (mut begun, mut most) = (BTreeMap::<String, u32>::new(), 0);
+        let run = simulate(&plan, |request, wire| {
+            let attempts = begun.entry(request.words[1].clone()).or_default();
+            *attempts += 1;
+            let reply = if *attempts < 4 { "-TRYAGAIN later\r\n" } else { "$-1\r\n" };
+            most = most.max(begun.len());
+            begun.retain(|_, attempts| *attempts < 4);
+            wire.send(request.connection, wire.now + MS, reply);
+        });
+        assert_eq!((run.ledger.ok, run.ledger.retries, most), (300, 900, 6));
+    }
+}
+
+#[test]
+fn under_many_operations_each_redirected_one_has_its_own_asking() {
+    let mut plan = plan("INCR b", Load { window: true, ..counted(6, 8, 2000) });
+    plan.target.layout = Layout::Cluster;
+    let from = crate::workload::placement::slot(b"b") % 3;
+    let (to, mut is_asking, mut applied) = ((from + 1) % 3, BTreeMap::new(), 0);
+    let run = simulate(&plan, |request, wire| {
+        let was_asked = is_asking.insert(request.connection, request.words[0] == "ASKING") == Some(true);
+        let (is_moving, has_moved) = (wire.now >= 20 * MS, wire.now >= 60 * MS);
+        let reply = match request.node {
+            _ if request.words[0] == "ASKING" => "+OK\r\n".into(),
+            node if node == from && has_moved => format!("-MOVED 3300 127.0.0.1:{to}\r\n"),
+            node if node == from && is_moving => format!("-ASK 3300 127.0.0.1:{to}\r\n"),
+            node => {
+                assert!(node == from || was_asked || has_moved);
+                applied += 1;
+                ":1\r\n".into()
+            }
+        };
+        wire.send(request.connection, wire.now + MS, reply);
+    });
+    assert_eq!((run.ledger.ok, applied), (2000, 2000));
+    assert!(run.ledger.retries > 100);
 }
 
 #[test]

@@ -33,10 +33,10 @@ struct Servers<'a> {
 }
 
 impl Peer for Servers<'_> {
-    fn accept(&mut self, connection: usize, endpoint: &Endpoint, now: u64) -> bool {
+    fn accept(&mut self, connection: usize, endpoint: &Endpoint, wire: &mut Wire) -> bool {
         let Endpoint::Tcp(address) = endpoint else { unreachable!() };
         self.nodes.insert(connection, address.port().into());
-        !(self.is_down)(address.port().into(), now)
+        !(self.is_down)(address.port().into(), wire.now)
     }
 
     fn receive(&mut self, connection: usize, mut bytes: &[u8], wire: &mut Wire) {
@@ -96,12 +96,10 @@ fn simulate_with(
     is_down: &dyn Fn(usize, u64) -> bool,
     answer: &mut dyn FnMut(&Request, &mut Wire),
 ) -> Simulated {
-    let shared = Arc::new(Shared::new(
-        plan.clone(),
-        Program::compile(plan, &Hints::new()).unwrap(),
-        None,
-        topology(plan),
-    ));
+    let mut shared =
+        Shared::new(plan.clone(), Program::compile(plan, &Hints::new()).unwrap(), None, topology(plan));
+    shared.answers_ping = true;
+    let shared = Arc::new(shared);
     let nodes = shared.topology().primaries();
     let (mut total, mut outcome, mut ended) = (Recorder::default(), Outcome::default(), 0);
     for seat in seats(plan, plan.load.threads.unwrap_or(1) as usize, &nodes) {
@@ -110,10 +108,11 @@ fn simulate_with(
         let mut settle = |worker: &mut Worker| {
             let has_settled = (0..20_000_000).any(|_| driver.turn(worker).is_ok() && worker.is_settled());
             assert!(has_settled, "the worker hangs");
+            driver.wire.now
         };
-        settle(&mut worker);
+        let start = settle(&mut worker);
         let duration = plan.load.time_limit().map(|limit| limit.0);
-        worker.begin(Pass { start: 0, requests: plan.load.own_requests(), duration, is_warmup: false });
+        worker.begin(Pass { start, requests: plan.load.own_requests(), duration, is_warmup: false });
         settle(&mut worker);
         std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| total.add(&slice.recorder));
         (outcome, ended) = (worker.take_outcome(), driver.wire.now);

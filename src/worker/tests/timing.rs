@@ -35,6 +35,48 @@ fn each_reply_in_a_pipeline_is_timed_on_its_own() {
 }
 
 #[test]
+fn a_wait_in_the_listen_queue_is_not_latency() {
+    // With a backlog of 16, the others look open at once, and the server has them only after a second's retry.
+    let mut accepted_at = BTreeMap::new();
+    let run = simulate(&plan("SET a b", counted(300, 1, 600)), |request, wire| {
+        let is_queued = request.connection % 64 >= 16;
+        let accepted =
+            *accepted_at.entry(request.connection).or_insert(wire.now + if is_queued { SECOND } else { 0 });
+        wire.send(request.connection, accepted.max(wire.now) + MS, "+OK\r\n");
+    });
+    assert_eq!((run.ledger.ok, run.latencies.percentile(100.0)), (600, Some(MS)));
+}
+
+#[test]
+fn replies_that_came_during_a_pause_of_the_generator_are_read_before_anything_times_out() {
+    let plan = plan("PING", counted(4, 1, 4));
+    let shared = Arc::new(Shared::new(
+        plan.clone(),
+        Program::compile(&plan, &Hints::new()).unwrap(),
+        None,
+        topology(&plan),
+    ));
+    let mut worker = Worker::new(shared, seats(&plan, 1, &[0]).remove(0), 0);
+    let answer = &mut reply_after(MS, "+PONG\r\n");
+    let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
+    while !worker.is_settled() {
+        driver.turn(&mut worker).unwrap();
+    }
+    worker.begin(Pass { requests: Some(4), ..Pass::default() });
+    driver.flush(&mut worker);
+    // A wait that a signal cuts short reports the time, and no reply.
+    driver.wire.now = 60 * SECOND;
+    worker.handle_time(driver.wire.now);
+    while !worker.is_settled() {
+        driver.turn(&mut worker).unwrap();
+    }
+    let ok: u64 =
+        std::iter::from_fn(|| worker.poll_slice()).map(|slice| slice.recorder.ledger(false).ok).sum();
+    let outcome = worker.take_outcome();
+    assert_eq!((ok, outcome.ending, outcome.gaps, outcome.longest_pause), (4, None, Vec::new(), 60 * SECOND));
+}
+
+#[test]
 fn latency_runs_to_the_last_byte() {
     let run = simulate(&plan("GET a", counted(1, 1, 1)), |request, wire| {
         (1..).zip(b"$4\r\nabcd\r\n").for_each(|(at, &byte)| wire.send(request.connection, at * MS, [byte]));

@@ -1,6 +1,6 @@
 //! Gives each placeholder its source of numbers or bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Parsed;
@@ -16,6 +16,9 @@ use crate::workload::values::Values;
 
 pub const ELEMENT_PREFIX: &str = "element:";
 
+/// The most that values copied into the commands may take. Past it, they refer to the pool.
+const COPIED_BYTES: usize = 4 << 20;
+
 /// What one operation of the mix draws.
 struct Turn {
     name: String,
@@ -23,6 +26,9 @@ struct Turn {
     reads: bool,
     /// Ids from each key space.
     draws: BTreeMap<String, u64>,
+    /// The weight of the operations before it, and the ids that those of its name draw in a cycle.
+    first_turn: u64,
+    earlier_draws: BTreeMap<String, u64>,
 }
 
 pub struct Fields<'a> {
@@ -30,6 +36,10 @@ pub struct Fields<'a> {
     values: Arc<Values>,
     dice: Dice,
     turns: Vec<Turn>,
+    cycle_length: u64,
+    /// By the name of the operations and of the key space.
+    draws_per_cycle: HashMap<(String, String), u64>,
+    copied_bytes: usize,
     operation: usize,
     /// Within the current operation: ids drawn from each space, those drawn once, other draws.
     drawn: BTreeMap<String, u64>,
@@ -50,13 +60,9 @@ impl Turn {
             }
         }
         let reads = steps.iter().any(|step| {
-            step.traits.read_only || step.traits.lookup != Lookup::None || runs_script(&step.name)
+            step.traits.is_read_only() || step.traits.lookup != Lookup::None || runs_script(&step.name)
         });
-        Turn { name: name.into(), weight, reads, draws }
-    }
-
-    fn draws_from(&self, space: &str) -> u64 {
-        self.draws.get(space).copied().unwrap_or(0)
+        Turn { name: name.into(), weight, reads, draws, first_turn: 0, earlier_draws: BTreeMap::new() }
     }
 }
 
@@ -83,13 +89,26 @@ impl<'a> Fields<'a> {
         steps: &[Vec<Parsed>],
         weights: &[u64],
     ) -> Fields<'a> {
+        let mut turns = Vec::new();
+        let (mut cycle_length, mut draws_per_cycle) = (0, HashMap::new());
+        for ((operation, steps), &weight) in operations.iter().zip(steps).zip(weights) {
+            let mut turn = Turn { first_turn: cycle_length, ..Turn::of(&operation.name, steps, weight) };
+            for (space, draws) in &turn.draws {
+                let total = draws_per_cycle.entry((turn.name.clone(), space.clone())).or_default();
+                turn.earlier_draws.insert(space.clone(), *total);
+                *total += turn.weight * draws;
+            }
+            cycle_length += turn.weight;
+            turns.push(turn);
+        }
         Fields {
             plan,
             values: program.values.clone(),
             dice,
-            turns: (operations.iter().zip(steps).zip(weights))
-                .map(|((operation, steps), &weight)| Turn::of(&operation.name, steps, weight))
-                .collect(),
+            turns,
+            cycle_length,
+            draws_per_cycle,
+            copied_bytes: 0,
             operation: 0,
             drawn: BTreeMap::new(),
             shared_ids: BTreeMap::new(),
@@ -121,21 +140,16 @@ impl<'a> Fields<'a> {
             return Ok(id.clone());
         }
         let drawn = self.drawn.entry(name.into()).or_default();
-        let (turn, earlier) = (&self.turns[self.operation], &self.turns[..self.operation]);
-        let draws = |turns: &[Turn]| {
-            let namesakes = turns.iter().filter(|other| other.name == turn.name);
-            namesakes.map(|other| other.weight * other.draws_from(name)).sum::<u64>()
-        };
-        let length = |turns: &[Turn]| turns.iter().map(|turn| turn.weight).sum();
+        let turn = &self.turns[self.operation];
         let part = self.plan.load.own_part();
         let context = IdContext {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
             position: Position {
-                cycle_length: length(&self.turns),
-                first_turn: length(earlier),
-                draws_per_cycle: draws(&self.turns),
-                draws_per_turn: turn.draws_from(name),
-                offset: draws(earlier) + *drawn,
+                cycle_length: self.cycle_length,
+                first_turn: turn.first_turn,
+                draws_per_cycle: self.draws_per_cycle[&(turn.name.clone(), name.to_owned())],
+                draws_per_turn: turn.draws[name],
+                offset: turn.earlier_draws[name] + *drawn,
             },
             part,
             streams: part.share(self.plan.load.connections.into()),
@@ -194,9 +208,13 @@ impl<'a> Fields<'a> {
                         0
                     },
                 };
-                data.constant()
-                    .map(|bytes| Field::Text(bytes.to_vec()))
-                    .unwrap_or_else(|| Field::Data(Box::new(data)))
+                match data.constant().filter(|_| self.copied_bytes < COPIED_BYTES) {
+                    Some(bytes) => {
+                        self.copied_bytes += bytes.len();
+                        Field::Text(bytes.to_vec())
+                    }
+                    None => Field::Data(Box::new(data)),
+                }
             }
             Piece::Ttl { millis } => {
                 let expiry =

@@ -1,15 +1,16 @@
 //! Turns a plan's operations into a program, and refuses what could not be measured truly.
 
 pub(super) mod fields;
+mod rows;
 mod rules;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::commands::{self, Lookup, Traits};
+use super::commands::{self, Access, Lookup, Traits};
 use super::program::{Command, Op, Program, Save};
 use super::random::Dice;
-use super::template::{Field, Saved, Template};
+use super::template::{Field, Saved, TILE_BYTES, Template};
 use super::values::Values;
 use super::verify::Check;
 use super::wire;
@@ -18,6 +19,9 @@ use crate::plan::line::{self, Piece, Word};
 use crate::plan::{Operation, Order, Plan, Protocol, Step, Streams, names};
 use crate::protocol::encode;
 use fields::Fields;
+
+/// The most that the copies of all commands' bytes may take, however large the mix.
+const ALL_TILES_BYTES: usize = 1 << 20;
 
 /// What a server said about a command that we do not know.
 #[derive(Debug, Clone)]
@@ -55,20 +59,13 @@ impl<'a> Parsed<'a> {
         {
             return Err(format!("it cannot be measured as a command: {reason}"));
         }
-        let hinted = hint.map(|hint| Traits {
-            keys: hint.keys.clone(),
-            read_only: hint.read_only,
-            lookup: if hint.read_only { Lookup::One } else { Lookup::None },
-            ..Traits::default()
-        });
-        let known = commands::traits(&name, &literals).or(hinted);
+        let known = commands::traits(&name, &literals);
         let is_known = known.is_some();
-        // Most commands, those of modules too, take their key first, and name their reads as JSON.GET does.
-        let traits = known.unwrap_or_else(|| Traits {
-            keys: (1..words.len().min(2)).collect(),
-            lookup: if name.ends_with(".get") { Lookup::One } else { Lookup::None },
-            ..Traits::default()
-        });
+        let mut traits = known.unwrap_or_else(|| Traits::guessed(&name, words.len()));
+        if let Some(hint) = hint {
+            traits.keys.clone_from(&hint.keys);
+            traits.access = if hint.read_only { Access::Read } else { traits.access };
+        }
         Ok(Parsed { step, name, words, traits, is_known })
     }
 
@@ -82,7 +79,7 @@ fn literals(words: &[Word]) -> Vec<Option<&[u8]>> {
 }
 
 fn refuse(operation: &Operation, plan: &Plan, cause: String) -> Error {
-    Error::Usage(format!("command {}: {cause}", line::redact(&operation.name, plan.target.password.as_ref())))
+    Error::Usage(format!("command {}: {cause}", plan.redact(&operation.name)))
 }
 
 impl Program {
@@ -112,8 +109,15 @@ impl Program {
         let mut program = Program {
             operations: Vec::new(),
             commands: Vec::new(),
+            rows: Vec::new(),
             values: Arc::new(Values::new(workload)),
-            weight_ends: (1..=weights.len()).map(|count| weights[..count].iter().sum()).collect(),
+            weight_ends: weights
+                .iter()
+                .scan(0, |end, weight| {
+                    *end += weight;
+                    Some(*end)
+                })
+                .collect(),
             mix: (!is_cycle).then(|| dice.fork("mix", 0)),
             length_bits: 0,
             literals: Vec::new(),
@@ -129,6 +133,8 @@ impl Program {
                 .add_operation(plan, operation, steps, &mut fields)
                 .map_err(|cause| refuse(operation, plan, cause))?;
         }
+        rows::assign(&mut program, &weights);
+        rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
         program.needs_tags = rules::check_placement(plan, &program)?;
         if workload.verify {
             program.literals =
@@ -185,12 +191,22 @@ impl Program {
                         "inside MULTI the reply is only QUEUED; save the reply to EXEC instead".into()
                     );
                 }
+                // A pop that is only queued hides its hits, as a read does.
+                if command.traits.lookup != Lookup::None && !command.traits.is_read_only() {
+                    command.traits.access = Access::Script;
+                }
                 (command.in_transaction, command.traits.lookup, command.check) = (true, Lookup::None, None);
                 command.reload.clear();
             }
             match name {
                 "multi" => in_transaction = true,
-                "exec" | "discard" => (in_transaction, block) = (false, None),
+                "exec" => (in_transaction, block) = (false, None),
+                "discard" | "reset" => {
+                    let queued = self.commands[first..].iter_mut().rev();
+                    let queued = queued.take_while(|command| in_transaction && command.name != "multi");
+                    queued.for_each(|command| command.is_discarded = true);
+                    (in_transaction, block) = (false, None);
+                }
                 _ => {}
             }
             self.commands.push(command);
@@ -203,9 +219,10 @@ impl Program {
         self.length_bits = self.length_bits.max(length.next_power_of_two().ilog2());
         self.operations.push(Op {
             name: operation.name.clone(),
+            row: 0,
             steps: first..first + commands.len(),
-            read_only: commands.iter().any(|command| command.traits.read_only)
-                && commands.iter().all(|command| command.traits.read_only || command.is_glue()),
+            read_only: commands.iter().any(|command| command.traits.is_read_only())
+                && commands.iter().all(|command| command.traits.is_read_only() || command.is_glue()),
             key,
             saved,
             retry_aborted: operation.retry_aborted,
@@ -257,10 +274,11 @@ impl Program {
             is_exec: name == "exec",
             name,
             words,
-            template: Template::new(framed),
+            template: Template::new(framed, TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len())),
             traits,
             is_known: parsed.is_known,
             in_transaction: false,
+            is_discarded: false,
             resume_at: 0,
             waits: false,
             condition: None,

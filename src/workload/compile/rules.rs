@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::units::SECOND;
 use crate::plan::{Layout, Plan, Protocol, Streams};
-use crate::protocol::preview;
+use crate::protocol::{parse_number, preview};
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::{Command, Program};
 use crate::workload::random::Ticket;
@@ -31,6 +31,22 @@ pub fn check_values(plan: &Plan) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// A flush and a prefill go to the database that connections start in, so the load must stay there.
+pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result<(), String> {
+    let own = plan.target.database();
+    let leaves = |step: &Parsed| {
+        let chosen = step.words.get(1).and_then(|word| parse_number::<u32>(line::literal(word)?));
+        step.name == "select" && chosen != Some(own)
+    };
+    let flag = if plan.workload.flush { "--flush" } else { "--prefill" };
+    if (plan.workload.flush || plan.workload.prefill) && operations.iter().flatten().any(leaves) {
+        return Err(format!(
+            "{flag} acts on database {own}, but a command selects another; choose it with --db instead"
+        ));
+    }
+    Ok(())
 }
 
 /// Keeps other operations on the connection from slipping into a transaction.
@@ -163,7 +179,7 @@ pub(super) fn verifiable_literals(
         let touches = |key: &Vec<Piece>| step.traits.keys.iter().any(|&at| step.words[at] == *key);
         match counter_keys.iter().find(|(key, check)| touches(key) && *check != command.check) {
             // Reading a counter gives a number, not a value.
-            Some(_) if step.traits.read_only => command.check = None,
+            Some(_) if step.traits.is_read_only() => command.check = None,
             Some(_) if step.name != "watch" => {
                 return Err(format!(
                     "--verify cannot follow a counter that {} also changes; verify them apart",

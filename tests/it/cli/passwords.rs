@@ -88,6 +88,43 @@ fn a_printed_plan_does_not_run_with_the_stand_in() {
 }
 
 #[test]
+fn one_is_hidden_however_its_setting_is_spelled() {
+    for spawn in [
+        "redis-server --requirepass={}",
+        "redis-server '--requirepass {}'",
+        "sh -c 'redis-server --requirepass {} --port {port}'",
+    ] {
+        let spawn = spawn.replace("{}", PASSWORD);
+        run_discreetly(respbench("run -t set -n 1 --spawn").arg(&spawn).json());
+        let printed = run_discreetly(respbench("run --print-plan --spawn").arg(&spawn)).succeeds();
+        assert!(refusal(&scenario(printed.stdout).flags("")).contains("put the password back"));
+        run_discreetly(respbench("compare -t set -n 1 --trials 1 --embedded --spawn").arg(&spawn).json());
+    }
+    let password = format!("p@{PASSWORD}");
+    let redis = Redis::builder().password(&password).start();
+    let uri = format!("redis://{}?password={password}", redis.address());
+    run_discreetly(respbench("run -t set -n 1 -u").arg(&uri).json()).succeeds();
+    run_discreetly(respbench("compare -t set -n 1 --trials 1 -u").args([&uri, "-u", &uri]).json()).succeeds();
+    run_discreetly(respbench("run --emit ssh --parts 2 -u").arg(&uri)).succeeds();
+    run_discreetly(respbench("report").arg(&uri)).exits(2);
+}
+
+#[test]
+fn one_can_be_read_from_a_file_or_a_pipe() {
+    let redis = Redis::builder().password(PASSWORD).start();
+    let command = |line: &str| respbench(line).line("-t set -n 1").port(redis.port()).json();
+    for text in [PASSWORD.into(), format!("\u{feff}{PASSWORD}\r\n\r\n")] {
+        run_discreetly(command("sweep --vary pipeline=1,2 --trials 1 --password-file -").stdin(text))
+            .succeeds();
+    }
+    run_discreetly(command("run --password-file -").stdin(format!("user\n{PASSWORD}")))
+        .exits(2)
+        .says("several lines");
+    run_discreetly(command("run --password-file").arg(PASSWORD)).exits(2);
+    respbench("run --help").run().says("REDISCLI_AUTH or --password-file");
+}
+
+#[test]
 fn a_long_one_is_hidden_when_a_server_echoes_only_its_start() {
     let redis = Redis::builder().args("--rename-command AUTH hidden").start();
     let command = respbench("run -t set -n 10 -a").arg(PASSWORD.repeat(20));

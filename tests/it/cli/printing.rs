@@ -93,7 +93,10 @@ fn every_field_of_a_plan_has_a_setting() {
     };
     let mut usual = Plan::default();
     (usual.target.tls, usual.target.spawn) = (Some(Default::default()), Some(Default::default()));
-    let (usual, seen) = (of(&[usual]), of(&[assorted().concat(), plans("-t get --user a -a b")].concat()));
+    let (usual, seen) = (
+        of(&[usual]),
+        of(&[assorted().concat(), plans("-t get --user a -a b --sentinel c --sentinel-user d")].concat()),
+    );
     for (path, _) in &usual {
         assert!(seen.difference(&usual).any(|(moved, _)| moved == path), "no flag changed {path}");
     }

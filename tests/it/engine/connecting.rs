@@ -14,9 +14,9 @@ const AT_ONCE: Duration = Duration::from_secs(20);
 #[test]
 fn auto_takes_uring_where_the_kernel_has_it() {
     let run = AUTO.run("--embedded -t ping_mbulk -n 1").run().succeeds().only_run();
-    assert_eq!(run["environment"]["io"], if has_uring() { "uring" } else { "poll" });
+    assert_eq!(run["environment"]["io"], if drivers().contains(&"uring") { "uring" } else { "poll" });
     let forced = Driver("uring").run("--embedded -t ping_mbulk -n 1").run();
-    assert_eq!(forced.code == 0, has_uring(), "{forced}");
+    assert_eq!(forced.code == 0, drivers().contains(&"uring"), "{forced}");
 }
 
 #[test]

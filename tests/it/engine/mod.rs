@@ -3,14 +3,20 @@
 //! Counts are exact. Times have wide bounds, so that a busy machine does not fail them;
 //! the worker's own tests assert exact times under a virtual clock.
 
+mod bottleneck;
 mod cluster;
+mod commands;
 mod connecting;
 mod counts;
+mod destinations;
 mod faults;
+mod gates;
 mod latency;
+mod limits;
 mod memcached;
 mod replicas;
 mod shards;
+mod time;
 mod tls;
 mod watching;
 
@@ -18,19 +24,16 @@ use std::ops::RangeBounds;
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::support::binary::warnings;
 use crate::support::{Output, Redis, Respbench, Running, respbench, wait_for_load, wait_until};
 
-#[cfg(target_os = "linux")]
-fn has_uring() -> bool {
-    let mut builder = io_uring::IoUring::<io_uring::squeue::Entry>::builder();
-    builder.setup_single_issuer().setup_defer_taskrun().build(8).is_ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn has_uring() -> bool {
-    false
+/// On Linux both. Where the kernel or the container allows no io_uring, the tests fail until told so.
+fn drivers() -> &'static [&'static str] {
+    let has_uring = cfg!(target_os = "linux") && std::env::var_os("RESPBENCH_NO_URING").is_none();
+    if has_uring { &["poll", "uring"] } else { &["poll"] }
 }
 
 #[derive(Clone, Copy)]
@@ -46,10 +49,10 @@ impl Driver {
 /// For tests that do not depend on how bytes move.
 const AUTO: Driver = Driver("auto");
 
-/// Runs `test` on each driver that this kernel has, side by side.
+/// Runs `test` on each driver, side by side.
 fn each_driver(test: impl Fn(Driver) + Sync) {
     thread::scope(|scope| {
-        for name in ["poll", "uring"].into_iter().filter(|&name| name == "poll" || has_uring()) {
+        for name in drivers() {
             let test = &test;
             let title = format!("{} on {name}", thread::current().name().unwrap_or_default());
             thread::Builder::new().name(title).spawn_scoped(scope, move || test(Driver(name))).unwrap();

@@ -60,6 +60,36 @@ fn a_side_does_not_win_by_failing() {
 }
 
 #[test]
+fn nor_by_leaving_its_slowest_operations_unsent() {
+    let file = two_sides(|plan| {
+        let mut run = at_speed(plan, [1.0, 2.0][plan.target.db as usize]);
+        run.ledger.unsent = run.ledger.ok / 10 * u64::from(plan.target.db);
+        run.ledger.due += run.ledger.unsent;
+        run
+    });
+    assert!(file.comparisons.iter().all(|row| row.verdict == Inconclusive));
+}
+
+#[test]
+fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
+    let mut lab = Model::new(|plan: &Plan| at_speed(plan, [1.0, 0.91][plan.target.db as usize]));
+    let file = compare::live(&mut lab, &sides(&["GET a"; 2]), 4, 0.5).unwrap();
+    assert!(file.comparisons.iter().all(|row| row.verdict == Same));
+    assert_eq!(respbench::experiment::regression::gate(&file.comparisons, 0.05).regressions.len(), 3);
+}
+
+#[test]
+fn saved_sides_that_were_made_differently_are_flagged() {
+    let runs = |pipeline| {
+        let mut plan = plan("GET a");
+        plan.load.pipeline = pipeline;
+        (format!("depth {pipeline}"), vec![at_speed(&plan, 1.0); 2])
+    };
+    assert!(has_warning(&compare::saved(vec![runs(1), runs(16)], 0.03).unwrap(), Code::DifferentPlans));
+    assert!(!has_warning(&compare::saved(vec![runs(1), runs(1)], 0.03).unwrap(), Code::DifferentPlans));
+}
+
+#[test]
 fn a_trial_that_was_cut_short_is_kept_but_not_counted() {
     for status in [Status::Interrupted, Status::Failed] {
         let mut count = 0;

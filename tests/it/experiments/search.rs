@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use respbench::error::Exit;
 use respbench::experiment::search::{self, Bounds};
 use respbench::plan::Plan;
-use respbench::results::run::Limit;
-use respbench::results::{Run, Search};
+use respbench::results::run::{Limit, PubSub};
+use respbench::results::{Run, Search, Status};
 
 use super::model::{Model, plan, refused, served};
 use crate::support::{Action, Mock, Port, respbench};
@@ -101,6 +101,39 @@ fn what_ended_the_search_is_said() {
     });
     assert_eq!((dead.rate, exit, dead.steps.len()), (None, Exit::Failed, 3));
     assert!(dead.conclusion.contains("unconfirmed, was 4,000"), "{}", dead.conclusion);
+}
+
+#[test]
+fn an_interrupted_search_names_no_rate_that_it_rejected() {
+    let mut tries = 0;
+    // 4,000 passes once by luck, and then fails to be confirmed.
+    let bounds = Bounds { max_rate: Some(4000.0), ..Bounds::default() };
+    let (search, _) = find("p99<1ms", bounds, |plan| {
+        tries += 1;
+        match tries {
+            1 | 2 => queue(plan, 1e5),
+            3 => queue(plan, 100.0),
+            _ => Run { status: Status::Interrupted, ..queue(plan, 1e5) },
+        }
+    });
+    assert!(
+        search.rate.is_none() && search.conclusion.contains("unconfirmed, was 1,000"),
+        "{}",
+        search.conclusion
+    );
+}
+
+#[test]
+fn a_step_that_loses_deliveries_does_not_pass() {
+    let (search, exit) = find("p99<1ms", Bounds::default(), |plan| {
+        let missing = u64::from(plan.load.rate > Some(5000.0));
+        Run { pubsub: Some(PubSub { missing, ..PubSub::default() }), ..queue(plan, 1e5) }
+    });
+    assert!(
+        (4700.0..=5000.0).contains(&search.rate.unwrap()) && exit == Exit::Success,
+        "{}",
+        search.conclusion
+    );
 }
 
 #[test]

@@ -69,8 +69,14 @@ fn a_cell_that_fails_cannot_be_best_and_does_not_end_the_sweep() {
 fn requirements_and_fixed_rates_change_what_is_pointed_out() {
     let mut limited = plan("GET a");
     limited.requirements.push("p99<50us".parse().unwrap());
-    let findings = over_depths(&mut Model::new(pipelined), &limited, 1).sweep.unwrap().findings;
-    assert!(findings[2].contains("meets the requirements is pipeline=16"), "{findings:?}");
+    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1).sweep.unwrap();
+    let findings = &sweep.findings;
+    assert!(findings[0].contains("meets the requirements is pipeline=16"), "{findings:?}");
+    assert_eq!(sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(), [false, true, false, false]);
+    limited.requirements.push("ops>1e9".parse().unwrap());
+    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1).sweep.unwrap();
+    assert!(sweep.cells.iter().all(|cell| !cell.best));
+    assert_eq!(sweep.findings, ["GET meets the requirements nowhere."]);
 
     let mut paced = plan("GET a");
     paced.load.rate = Some(1000.0);

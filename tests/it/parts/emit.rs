@@ -68,6 +68,22 @@ fn the_job_is_indexed_and_escapes_its_arguments() {
 }
 
 #[test]
+fn the_job_can_be_scraped_keeps_to_its_cores_and_suits_the_restricted_policy() {
+    let job = emit("kubernetes", "-h store.test --prometheus 9464").run().succeeds().stdout;
+    for expected in [
+        r#""--prometheus", "0.0.0.0:9464""#,
+        "seccompProfile: { type: RuntimeDefault }",
+        r#""--threads", "1""#,
+        r#"cpu: "1""#,
+    ] {
+        assert!(job.contains(expected), "{expected} in {job}");
+    }
+    let job = emit("kubernetes", "-h store.test --threads 4").run().succeeds().says(r#"cpu: "4""#).stdout;
+    assert_eq!(job.matches("--threads").count(), 1);
+    emit("kubernetes", "-h store.test --io uring").run().exits(2).says("seccomp");
+}
+
+#[test]
 fn the_jobs_arguments_run_as_a_pod_would_run_them() {
     let redis = Redis::builder().password("s3cret").start();
     let line = format!("-u redis://:s3cret@{}/2 -t set -n 100 -c 3 --start-at +0s", redis.address());

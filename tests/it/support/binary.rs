@@ -31,8 +31,14 @@ impl Respbench {
     pub fn through(program: impl AsRef<OsStr>) -> Respbench {
         let folder = process::scratch_folder();
         let mut command = Command::new(program);
-        for name in ["REDISCLI_AUTH", "VALKEYCLI_AUTH", "REDIS_PASSWORD", "REDIS_USERNAME", "CLICOLOR_FORCE"]
-        {
+        for name in [
+            "REDISCLI_AUTH",
+            "VALKEYCLI_AUTH",
+            "REDIS_PASSWORD",
+            "REDIS_USERNAME",
+            "REDIS_SENTINEL_PASSWORD",
+            "CLICOLOR_FORCE",
+        ] {
             command.env_remove(name);
         }
         let file = |name| File::create(folder.path().join(name)).unwrap();

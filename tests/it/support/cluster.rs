@@ -22,6 +22,24 @@ impl Cluster {
     }
 
     pub fn start_from(node: Builder, with_replicas: bool) -> Cluster {
+        let cluster = Cluster::form(node, with_replicas);
+        cluster.wait_until_agreed();
+        cluster
+    }
+
+    /// Its replicas stay at offset 0, which keeps them out of CLUSTER SLOTS.
+    pub fn with_unwritten_replicas(node: Builder) -> Cluster {
+        let cluster = Cluster::form(node.args("--repl-ping-replica-period 3600 --repl-timeout 7200"), true);
+        for mut client in cluster.nodes().map(Redis::client) {
+            wait_until("every node knows the replicas", || {
+                client.run("CLUSTER INFO").text().contains("cluster_state:ok")
+                    && client.run("CLUSTER NODES").text().matches("slave").count() == 3
+            });
+        }
+        cluster
+    }
+
+    fn form(node: Builder, with_replicas: bool) -> Cluster {
         let node = node.cluster_node();
         let start = |count| (0..count).map(|_| node.start()).collect();
         let cluster =
@@ -40,7 +58,6 @@ impl Cluster {
             wait_until("the replica knows its primary", || !matches!(client.ask(&command), Reply::Error(_)));
         }
         cluster.replicas.iter().for_each(Redis::wait_until_replicating);
-        cluster.wait_until_agreed();
         cluster
     }
 

@@ -8,9 +8,7 @@ use crate::cli::dialect::runner::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
-use crate::plan::{
-    Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, line, names, units,
-};
+use crate::plan::{Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units};
 
 const FLAGS: &[Flag] = &[
     ("-h", "HOST", "Host (default 127.0.0.1)"),
@@ -144,7 +142,9 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
     // What is glued to these flags may be a password.
     let flag = match joined {
         Some(flag @ ("-a" | "-u")) if flag != word => format!("{flag}..."),
-        _ if name != word && (line::names_a_secret(name) || word.contains('@')) => format!("{name}=..."),
+        _ if name != word && (crate::plan::secrets::names_a_secret(name) || word.contains('@')) => {
+            format!("{name}=...")
+        }
         _ => word.into(),
     };
     Stop::Invalid { flag, advice }
@@ -248,10 +248,11 @@ impl Options {
 
     fn adopt(&mut self, text: &str) -> Result<(), String> {
         let uri: Uri = text.parse()?;
-        if uri.memcache {
+        if uri.protocol == Some(Protocol::Memcache) {
             return Err("memcached needs 'respbench run' or 'respbench memtier'".into());
         }
         self.target.adopt(&uri);
+        uri.tls.iter().for_each(|given| self.tls.adopt(given));
         match &uri.address {
             Address::Tcp { host, .. } => {
                 self.host = Some(host.clone());

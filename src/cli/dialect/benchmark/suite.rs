@@ -201,6 +201,7 @@ impl Options {
         let steps = commands.iter().map(|words| Step::new(template::command(words)));
         workload.operations = vec![Operation::of(steps.collect())];
         workload.sizes = Sizes::Fixed(self.value_size());
+        workload.contents = crate::plan::Contents::RedisBenchmark;
         let distribution = if self.sequential { Distribution::Sequential } else { Distribution::Uniform };
         workload.keys = KeySpace { count: self.keyspace.unwrap_or(1), distribution, ..KeySpace::default() };
         for piece in commands.iter().flatten().flatten() {
@@ -237,7 +238,10 @@ impl Options {
         let secrets = plan.secrets();
         let title = self.command.iter().map(|word| {
             let text = String::from_utf8_lossy(word);
-            let is_secret = secrets.iter().any(|secret| secret.expose() == text.trim_start_matches('>'));
+            let is_secret = secrets.iter().map(|secret| secret.expose()).any(|secret| {
+                [&*text, text.trim_start_matches(['>', '<', '#', '!'])].contains(&secret)
+                    || (text.contains("://") && text.contains(secret))
+            });
             if is_secret { HIDDEN.into() } else { text }
         });
         plan.name = title.collect::<Vec<_>>().join(" ");

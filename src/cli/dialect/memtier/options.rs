@@ -314,6 +314,7 @@ impl Options {
             "--uri" => {
                 let uri: Uri = value.parse()?;
                 self.target.adopt(&uri);
+                uri.tls.iter().for_each(|given| self.tls.adopt(given));
                 match uri.address {
                     Address::Tcp { host, .. } => {
                         (self.host, self.port) = (host, uri.port.unwrap_or(self.port))

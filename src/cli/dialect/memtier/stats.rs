@@ -126,7 +126,7 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     pub fn new(options: &Options, title: String, runs: Vec<&'a Run>) -> Result<Section<'a>> {
         let mut names = if options.commands.is_empty() { vec![SET, GET, WAIT] } else { Vec::new() };
-        for operation in runs.iter().flat_map(|run| &run.plan.workload.operations) {
+        for operation in runs.iter().flat_map(|run| &run.commands) {
             if !names.contains(&operation.name.as_str()) {
                 names.push(&operation.name);
             }

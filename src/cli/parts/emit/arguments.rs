@@ -4,8 +4,8 @@ use crate::cli::request::Request;
 use crate::cli::scenario;
 use crate::cli::settings::{Given, Kind};
 use crate::error::{Error, Result};
-use crate::plan::address::Uri;
-use crate::plan::{Address, Plan};
+use crate::plan::Plan;
+use crate::plan::address::without_credentials;
 
 #[derive(Clone)]
 pub struct Flag {
@@ -50,6 +50,7 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
     for plan in plans {
         let mut public = plan.clone();
         public.target.password = None;
+        public.target.sentinel_password = None;
         if plan.redacted() != public {
             return Err(Error::Usage(
                 "a command holds a password, which --emit will not print; \
@@ -59,7 +60,7 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
         }
     }
     let first = &plans[0].target;
-    if plans.iter().any(|plan| plan.target.password != first.password || plan.target.tls != first.tls) {
+    if plans.iter().any(|plan| plan.target.passwords() != first.passwords() || plan.target.tls != first.tls) {
         return Err(Error::Usage(
             "--emit hands every phase the same password and certificates; emit these phases one by one"
                 .into(),
@@ -71,31 +72,15 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
 fn flag(Given { setting, value }: &Given) -> Option<Flag> {
     let name = setting.name;
     Some(match name {
-        "password" | "user" | "start-at" | "part" => return None,
+        _ if setting.is_secret => return None,
+        "password-file" | "user" | "start-at" | "part" => return None,
         _ if setting.is_switch() && value == "true" => Flag::switch(name),
         _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
         _ if matches!(setting.kind, Kind::Optional(usual) if usual == value) => Flag::switch(name),
-        _ if setting.value_name == "URI" => Flag::new(name, without_credentials(value)?),
+        _ if setting.value_name == "URI" => match without_credentials(value) {
+            public if public == *value || public.contains("://") => Flag::new(name, public),
+            public => Flag::new(name, format!("redis://{public}")),
+        },
         _ => Flag::new(name, value),
     })
-}
-
-fn without_credentials(text: &str) -> Option<String> {
-    let uri: Uri = text.parse().ok()?;
-    let is_anonymous = !text.contains(['@', '?']);
-    if is_anonymous {
-        return Some(text.into());
-    }
-    let scheme = text.trim().split_once("://").map_or("redis", |(scheme, _)| scheme);
-    let place = match uri.address {
-        Address::Unix(path) => path.to_string_lossy().replace('%', "%25").replace('?', "%3F"),
-        // As typed, since a port that was left out depends on other flags.
-        Address::Tcp { .. } => {
-            let rest = text.trim().rsplit('@').next()?;
-            rest.split_once("://").map_or(rest, |(_, rest)| rest).split(['?', '/']).next()?.into()
-        }
-    };
-    let database =
-        uri.db.map(|db| if place.starts_with('/') { format!("?db={db}") } else { format!("/{db}") });
-    Some(format!("{scheme}://{place}{}", database.unwrap_or_default()))
 }

@@ -50,9 +50,20 @@ pub fn job(launch: &Launch, image: Option<&str>) -> Result<String> {
         Start::After(delay) => (*NOW + delay.as_seconds()).ceil(),
     };
     let start = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs_f64(start.max(0.0))).to_string();
+    if launch.needs_uring {
+        return Err(Error::Usage("a pod's default seccomp profile blocks io_uring; leave out --io".into()));
+    }
     let certificates = certificates(launch)?;
     let mut flags = vec![Flag::new("part", format!("auto/{}", launch.parts)), Flag::new("start-at", &start)];
     flags.extend(launch.flags.iter().cloned());
+    // A pod sees all of its node's cores, but only those that it requests are its own.
+    flags.extend(launch.counts_cores.then(|| Flag::new("threads", launch.threads.unwrap_or(1).to_string())));
+    for flag in flags.iter_mut().filter(|flag| flag.name == "prometheus") {
+        // A bare port is on loopback, where nothing outside the pod could scrape it.
+        let port =
+            flag.value.as_ref().and_then(|text| text.trim().trim_start_matches(':').parse::<u16>().ok());
+        flag.value = port.map(|port| format!("0.0.0.0:{port}")).or(flag.value.take());
+    }
     flags.retain(|flag| certificates.iter().all(|(name, _)| flag.name != *name));
     flags.extend(certificates.iter().map(|(name, key)| Flag::new(name, format!("{TLS_FOLDER}/{key}"))));
     flags.extend(launch.scenario.as_ref().map(|_| Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml"))));
@@ -71,6 +82,10 @@ fn instructions(launch: &Launch, start: &str, certificates: &[(&str, &str)]) -> 
     if launch.needs_password {
         let secret = "kubectl create secret generic respbench --from-file=password=/dev/stdin";
         steps.push(format!(r#"printf %s "$REDISCLI_AUTH" | {secret}"#));
+    }
+    if launch.needs_sentinel_password {
+        let secret = "kubectl create secret generic respbench-sentinel --from-file=password=/dev/stdin";
+        steps.push(format!(r#"printf %s "$REDIS_SENTINEL_PASSWORD" | {secret}"#));
     }
     if !certificates.is_empty() {
         let files: String = certificates.iter().map(|(_, key)| format!(" --from-file={key}=FILE")).collect();
@@ -117,6 +132,12 @@ fn job_outline(launch: &Launch, image: Option<&str>, flags: &[Flag]) -> String {
     let arguments: String = flags.iter().map(line).collect();
     let image = quote(image.unwrap_or(concat!("respbench:", env!("CARGO_PKG_VERSION"))));
     let (parts, cores, optional) = (launch.parts, launch.threads.unwrap_or(1), !launch.needs_password);
+    let sentinel = match launch.needs_sentinel_password {
+        true => {
+            "\n            - name: REDIS_SENTINEL_PASSWORD\n              valueFrom:\n                secretKeyRef: { name: respbench-sentinel, key: password }"
+        }
+        false => "",
+    };
     format!(
         r#"apiVersion: batch/v1
 kind: Job
@@ -153,7 +174,7 @@ spec:
           env:
             - name: REDISCLI_AUTH
               valueFrom:
-                secretKeyRef: {{ name: respbench, key: password, optional: {optional} }}
+                secretKeyRef: {{ name: respbench, key: password, optional: {optional} }}{sentinel}
           # No limit, since a throttled generator would show its own stalls as the server's latency.
           resources:
             requests: {{ cpu: "{cores}" }}
@@ -162,6 +183,7 @@ spec:
             runAsUser: 65532
             allowPrivilegeEscalation: false
             capabilities: {{ drop: [ALL] }}
+            seccompProfile: {{ type: RuntimeDefault }}
 "#
     )
 }

@@ -15,7 +15,7 @@ use crate::cli::request::Request;
 use crate::cli::settings::Given;
 use crate::cli::streams;
 use crate::error::{Error, Result};
-use crate::plan::{Address, Part, Plan, Span, Target, units};
+use crate::plan::{Address, Io, Part, Plan, Span, Target, units};
 use crate::report::Format;
 use crate::workload::{Hints, Program, prefill};
 
@@ -33,7 +33,12 @@ struct Launch {
     outputs: Vec<Flag>,
     target: Target,
     needs_password: bool,
+    needs_sentinel_password: bool,
+    /// The most that a run asks for, by `--threads` or `--cpus`.
     threads: Option<u32>,
+    /// Whether some run leaves its threads to be chosen from the machine's cores.
+    counts_cores: bool,
+    needs_uring: bool,
     metrics_port: Option<u16>,
 }
 
@@ -82,7 +87,10 @@ pub fn emit(matches: &ArgMatches, request: &Request, plans: &[Plan]) -> Result<O
         outputs: output_flags(matches),
         target: first.redacted().target,
         needs_password: plans.iter().any(|plan| plan.target.password.is_some()),
-        threads: first.load.threads,
+        needs_sentinel_password: plans.iter().any(|plan| plan.target.sentinel_password.is_some()),
+        threads: plans.iter().filter_map(threads_of).max(),
+        counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
+        needs_uring: plans.iter().any(|plan| plan.load.io == Io::Uring),
         metrics_port: value("prometheus").map(prometheus::address).transpose()?.map(|(_, port)| port),
     };
     if is_local(&launch.target) {
@@ -95,6 +103,10 @@ pub fn emit(matches: &ArgMatches, request: &Request, plans: &[Plan]) -> Result<O
         Scheduler::Slurm => shell::slurm(&launch),
         Scheduler::Ssh => shell::ssh(&launch),
     }))
+}
+
+fn threads_of(plan: &Plan) -> Option<u32> {
+    plan.load.threads.or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {

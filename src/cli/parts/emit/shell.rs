@@ -40,8 +40,14 @@ fn preamble(launch: &Launch) -> String {
         Start::After(delay) => format!("$(($(date +%s) + {} + 1))", delay.as_seconds().ceil()),
     };
     let if_unset = if launch.needs_password { "?set it to the password" } else { "-" };
+    let sentinel = match launch.needs_sentinel_password {
+        true => {
+            "export REDIS_SENTINEL_PASSWORD=${REDIS_SENTINEL_PASSWORD:?set it to the password of the Sentinel}\n"
+        }
+        false => "",
+    };
     format!(
-        "set -eu\nexport REDISCLI_AUTH=${{REDISCLI_AUTH:-${{REDIS_PASSWORD:{if_unset}}}}}\n\
+        "set -eu\nexport REDISCLI_AUTH=${{REDISCLI_AUTH:-${{REDIS_PASSWORD:{if_unset}}}}}\n{sentinel}\
          respbench=${{RESPBENCH:-respbench}}\nstart={start}"
     )
 }
@@ -74,6 +80,7 @@ srun --kill-on-bad-exit=0 --cpu-bind=none --output="$folder/part-%t.json" --erro
 /// take a `{1}` in the other for a placeholder of its own.
 pub fn ssh(launch: &Launch) -> String {
     let (parts, preamble, outputs) = (launch.parts, preamble(launch), merge_flags(launch));
+    let sentinel = if launch.needs_sentinel_password { " REDIS_SENTINEL_PASSWORD" } else { "" };
     let run = run_command(launch, &format!(r#""$1/{parts}""#), "    ");
     format!(
         r#"#!/usr/bin/env bash
@@ -96,7 +103,7 @@ run_part() {{
 
 # Through stdin, so that no command line shows a password.
 send_part() {{
-  {{ declare -p respbench start REDISCLI_AUTH; declare -f run_part; echo "run_part $1"; }} |
+  {{ declare -p respbench start REDISCLI_AUTH{sentinel}; declare -f run_part; echo "run_part $1"; }} |
     ${{PARALLEL_SSH:-ssh -o BatchMode=yes}} -- "$2" exec bash
 }}
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::line;
 use crate::plan::units::{MICROSECOND, SECOND};
 use crate::report::plain;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
@@ -83,7 +82,7 @@ impl Series {
 
 impl Observer for Metrics {
     fn observe(&mut self, progress: &Progress) {
-        let name = line::redact(&progress.plan.name, progress.plan.target.password.as_ref());
+        let name = progress.plan.redact(&progress.plan.name);
         let test = plain(&name).replace('\\', r"\\").replace('"', "\\\"");
         let part = progress.plan.load.own_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);

@@ -1,0 +1,101 @@
+//! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
+
+use std::time::Duration;
+
+use super::client::{BRIEF, Client};
+use crate::error::{Error, Result};
+use crate::plan::{Layout, Protocol};
+use crate::protocol::Value;
+use crate::worker::Shared;
+use crate::workload::commands::{self, Access, Traits};
+
+/// A slot that is moving takes a MOVED and then an ASK.
+const MAX_REDIRECTS: usize = 3;
+
+pub type Words = Vec<Vec<u8>>;
+
+/// A connection to a node, in the load's database.
+pub fn connect(shared: &Shared, node: usize, timeout: Duration) -> Result<Client> {
+    Client::connect_with(
+        &shared.plan.target,
+        shared.tls.as_ref(),
+        &shared.topology().nodes[node].address,
+        timeout,
+    )
+}
+
+/// Where the server says that a command's keys are, if it can tell.
+pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec<usize>>> {
+    let found = client.call(&[&[b"COMMAND".to_vec(), b"GETKEYS".to_vec()], words].concat())?;
+    if found.error().is_some_and(|error| !error.contains("no key arguments")) {
+        return Ok(None);
+    }
+    let mut positions = 1..words.len();
+    Ok(Some(
+        found
+            .items()
+            .iter()
+            .filter_map(|key| positions.find(|&at| key.bytes() == Some(&words[at])))
+            .collect(),
+    ))
+}
+
+fn traits(shared: &Shared, words: &[Vec<u8>]) -> Traits {
+    let name = String::from_utf8_lossy(&words[0]).to_lowercase();
+    let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
+    commands::traits(&name, &literals).unwrap_or_else(|| {
+        let target = &shared.plan.target;
+        let ask = || {
+            let mut client = connect(shared, shared.topology().primaries()[0], BRIEF).ok()?;
+            ask_for_keys(&mut client, words).ok()?
+        };
+        let told =
+            (target.layout.is_partitioned() && target.protocol != Protocol::Memcache).then(ask).flatten();
+        let guessed = Traits::guessed(&name, words.len());
+        Traits { keys: told.unwrap_or(guessed.keys), ..guessed }
+    })
+}
+
+/// The primary that holds a command's keys. Without keys it is every primary; and for a command that
+/// concerns only its node, such as CONFIG SET, each replica that takes load as well.
+pub fn destinations(shared: &Shared, words: &[Vec<u8>]) -> Result<Vec<usize>> {
+    let (topology, traits) = (shared.topology(), traits(shared, words));
+    let owner = |&at: &usize| topology.placement.primary_of(&words[at], shared.program.needs_tags);
+    let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
+    if nodes.iter().any(|&node| node != nodes[0]) {
+        return Err(Error::Usage(format!(
+            "the keys of a {} in --setup or --at lie on different nodes; send one command for each key",
+            words[0].to_ascii_uppercase().escape_ascii()
+        )));
+    }
+    if nodes.is_empty() {
+        nodes = topology.primaries();
+    }
+    if traits.access == Access::Local {
+        nodes.extend(topology.loaded(&shared.program, shared.plan.target.read_from));
+    }
+    nodes.sort_unstable();
+    nodes.dedup();
+    Ok(nodes)
+}
+
+/// Sends a command and follows a cluster's redirects. An error reply is a failure.
+pub fn send(shared: &Shared, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
+    let target = &shared.plan.target;
+    let mut reply = client.call(words)?;
+    let mut from = client.address.clone();
+    for _ in (0..MAX_REDIRECTS).filter(|_| target.layout == Layout::Cluster) {
+        let Value::Error(error) = &reply else { break };
+        let is_ask = error.starts_with(b"ASK ");
+        let redirect =
+            shared.topology().redirect(error, &from).filter(|_| is_ask || error.starts_with(b"MOVED "));
+        let Some((_, address)) = redirect else { break };
+        let mut owner = Client::connect_with(target, shared.tls.as_ref(), &address, client.timeout)?;
+        if is_ask {
+            owner.call(&["ASKING"])?;
+        }
+        reply = owner.call(words)?;
+        from = address;
+    }
+    super::client::refuse_error(&from, &words[0], reply)
+}

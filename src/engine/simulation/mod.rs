@@ -1,0 +1,202 @@
+//! Random plans against servers that stall, die and come back, on the virtual clock. What each run reports
+//! is held to the servers' own log and to arithmetic.
+//!
+//! `RESPBENCH_SCHEDULES=100000 cargo test --release --lib simulation` runs many more than usual.
+
+mod oracle;
+mod servers;
+
+use std::sync::Arc;
+
+use super::assemble;
+use super::conduct::{Measurement, Passed};
+use super::crew::Settled;
+use super::timeline::Timeline;
+use crate::io::Driver;
+use crate::io::memory::Memory;
+use crate::plan::units::{MILLISECOND as MS, SECOND};
+use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
+use crate::results::{Run, Status};
+use crate::worker::{Pass, Shared, Worker, seats};
+use crate::workload::random::{SplitMix, below};
+use crate::workload::{Hints, Program};
+use servers::{Fault, Request, Servers};
+
+const USUAL_SCHEDULES: u64 = 150;
+
+#[derive(Debug)]
+struct Schedule {
+    plan: Plan,
+    nodes: usize,
+    latency: u64,
+    faults: Vec<Fault>,
+}
+
+/// What happened, by both accounts.
+struct Record {
+    run: Run,
+    start: u64,
+    connections: u64,
+    /// The requests of the measured pass, as the servers saw them.
+    requests: Vec<Request>,
+}
+
+impl Schedule {
+    fn draw(seed: u64) -> Schedule {
+        let mut dice = SplitMix(seed);
+        let mut roll = move |sides: u64| below(dice.bits(), sides);
+        let rate = (roll(2) == 0).then(|| (2 + roll(300)) as f64);
+        let (duration, requests) =
+            (Span::millis(300 + roll(2200)), 1 + roll(rate.map_or(400, |rate| 2 * rate as u64)));
+        let (duration, requests) =
+            [(Some(duration), None), (None, Some(requests)), (Some(duration), Some(requests))]
+                [roll(3) as usize];
+        let parts = if roll(5) == 0 { 2 + roll(2) } else { 1 };
+        let load = Load {
+            connections: (parts + roll(7)) as u32,
+            pipeline: 1 + roll(4) as u32,
+            window: roll(2) == 0,
+            threads: Some(1 + roll(4) as u32),
+            duration,
+            requests,
+            rate,
+            arrivals: if rate.is_some() && roll(4) == 0 { Arrivals::Poisson } else { Arrivals::Constant },
+            warmup: Span::millis(if roll(3) == 0 { 100 + roll(700) } else { 0 }),
+            timeout: Span::millis(400 + roll(3000)),
+            reconnect_every: (roll(8) == 0).then(|| 1 + roll(9)),
+            part: (parts > 1).then(|| Part::nth(roll(parts) as usize, parts as usize)),
+            ..Load::default()
+        };
+        let mut plan = Plan { load, ..Plan::default() };
+        plan.workload.operations = vec![Operation::parse("INCR __key__").unwrap()];
+        plan.workload.streams =
+            [Streams::Shared, Streams::PerConnection, Streams::Identical][roll(3) as usize];
+        plan.workload.seed = seed;
+        let nodes = [1, 1, 2, 3][roll(4) as usize];
+        plan.target.layout = if nodes == 1 { Layout::Single } else { Layout::Cluster };
+        let gates = [format!("errors<{}", 1 + roll(30)), format!("ops>{}.5", roll(200))];
+        plan.requirements = gates.iter().filter(|_| roll(2) == 0).map(|gate| gate.parse().unwrap()).collect();
+        let faults = (0..roll(3)).map(|_| {
+            let start = MS + roll(3 * SECOND);
+            let end = if roll(4) == 0 {
+                u64::MAX / 2
+            } else {
+                start + MS + roll([300 * MS, 2 * SECOND][start as usize % 2])
+            };
+            Fault { node: roll(nodes as u64) as usize, is_kill: roll(2) == 0, during: start..end }
+        });
+        let faults = faults.collect();
+        let latency =
+            if rate.is_some() && roll(2) == 0 { MS / 2 + roll(MS) } else { 20 * MS + roll(40 * MS) };
+        Schedule { plan, nodes, latency, faults }
+    }
+
+    fn run(&self) -> Record {
+        let (plan, load) = (&self.plan, &self.plan.load);
+        plan.validate().unwrap();
+        let program = Program::compile(plan, &Hints::new()).unwrap();
+        let shared = Arc::new(Shared::new(plan.clone(), program, None, servers::topology(self.nodes)));
+        let seats = seats(plan, load.threads.unwrap() as usize, &shared.topology().primaries());
+        let thread = |seat| {
+            (Worker::new(shared.clone(), seat, 0), Memory::new(Servers::new(self.latency, &self.faults)))
+        };
+        let mut threads: Vec<_> = seats.into_iter().map(thread).collect();
+        settle(&shared, &mut threads, 0);
+
+        let mut ending = None;
+        if load.warmup.0 > 0 {
+            let warmed = pass(
+                &shared,
+                &mut threads,
+                Pass { duration: Some(load.warmup.0), is_warmup: true, ..Pass::default() },
+            );
+            ending = warmed.ending();
+        }
+        let duration = load.time_limit().map(|limit| limit.0);
+        let passed =
+            pass(&shared, &mut threads, Pass { requests: load.own_requests(), duration, ..Pass::default() });
+        let start = passed.start;
+        let measurement = Measurement {
+            ending: ending.or(passed.ending()),
+            passed,
+            warmup_replies: Vec::new(),
+            before_warmup: Vec::new(),
+            snapshots: vec![Vec::new()],
+            events: Vec::new(),
+            late_start_seconds: None,
+        };
+        let mut run = Run { plan: plan.clone(), ..Run::default() };
+        if let Some(ending) = assemble::fill(&mut run, &shared, measurement) {
+            run.status = Status::Failed;
+            run.failure = Some(ending.into_cause());
+        }
+        let connections = threads.iter().map(|(worker, _)| worker.connection_count() as u64).sum();
+        let requests = threads
+            .into_iter()
+            .flat_map(|(_, driver)| driver.peer.log)
+            .filter(|request| request.received >= start);
+        Record { run, start, connections, requests: requests.collect() }
+    }
+}
+
+type Thread<'a> = (Worker, Memory<Servers<'a>>);
+
+fn pass(shared: &Shared, threads: &mut [Thread], pass: Pass) -> Passed {
+    let now = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
+    let start = now + 2 * MS;
+    for (worker, driver) in threads.iter_mut() {
+        driver.wire.now = now;
+        worker.begin(Pass { start, ..pass });
+    }
+    settle(shared, threads, start)
+}
+
+/// Always moves the thread whose clock is furthest behind, so that they run side by side.
+fn settle(shared: &Shared, threads: &mut [Thread], start: u64) -> Passed {
+    let mut timeline = Timeline::new(shared, threads.len());
+    for turn in 0.. {
+        assert!(turn < 2_000_000, "a worker hangs or spins");
+        let busy = threads.iter_mut().enumerate().filter(|(_, (worker, _))| !worker.is_settled());
+        let Some((member, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
+            break;
+        };
+        driver.turn(worker).unwrap();
+        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(member, slice));
+    }
+    (0..threads.len()).for_each(|member| timeline.retire(member));
+    timeline.advance();
+    let end = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
+    let settled = |(worker, driver): &mut Thread| {
+        driver.flush(worker);
+        Settled { outcome: worker.take_outcome(), ..Settled::default() }
+    };
+    Passed { start, end, timeline, members: threads.iter_mut().map(settled).collect() }
+}
+
+#[test]
+fn every_run_agrees_with_the_oracle() {
+    let count = std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
+    let mut exits = [0; 4];
+    for seed in 0..count {
+        let schedule = Schedule::draw(seed);
+        let record = schedule.run();
+        match oracle::check(&schedule, &record) {
+            Ok(Some(exit)) => exits[usize::from(exit.code())] += 1,
+            Ok(None) => {}
+            Err(cause) => panic!(
+                "seed {seed}: {cause}\n{:?}\n{:?}\n{:?} nodes {} latency {}\n{:?} {:?} {:?}\nstart {}",
+                schedule.plan.load,
+                schedule.plan.workload.streams,
+                schedule.faults,
+                schedule.nodes,
+                schedule.latency,
+                record.run.ledger,
+                record.run.failure,
+                record.run.outages,
+                record.start
+            ),
+        }
+    }
+    println!("of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}");
+    assert!([0, 1, 3].iter().all(|&code| exits[code] >= count / 25), "{exits:?}");
+}

@@ -1,0 +1,187 @@
+//! How busy a server was. Each product tells it in its own way, and some figures cannot be believed.
+
+use super::process::{Process, ThreadTimes};
+use super::{Fields, product};
+use crate::results::server::BusiestThread;
+
+/// Over less time, CPU totals in whole seconds could be more than 5% of a core out.
+const COARSE_SECONDS: f64 = 40.0;
+/// How far the kernel's total may lie from the server's own, for the two to be one process.
+const SAME_PROCESS_SECONDS: f64 = 0.1;
+
+/// Running totals, in seconds.
+#[derive(Debug, Clone, Default)]
+pub struct CpuTimes {
+    total: Option<f64>,
+    main_thread: Option<f64>,
+    /// Whether the totals are cut to whole seconds, as Kvrocks cuts them.
+    is_coarse: bool,
+    /// The main thread's time outside its wait for sockets, which includes waiting for a disk.
+    event_loop: Option<f64>,
+    /// Valkey's time at real work, without spinning: the main thread's, then each I/O thread's.
+    active: Vec<f64>,
+    /// Reads and writes done by I/O threads of the kind that spins while it waits.
+    spinning_io: u64,
+    /// Threads that run commands, where that is known.
+    command_threads: Option<u64>,
+    io_threads: u64,
+    process: Option<Process>,
+}
+
+/// Percentages of one core.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct CpuUse {
+    pub total: Option<f64>,
+    pub main_thread: Option<f64>,
+    pub busiest_thread: Option<BusiestThread>,
+}
+
+impl CpuTimes {
+    /// `command_threads` is what the server says of them.
+    pub fn read(fields: &Fields, command_threads: Option<u64>) -> CpuTimes {
+        let product = product(fields);
+        let number =
+            |name: &str| fields.get(name)?.trim().parse::<f64>().ok().filter(|value| value.is_finite());
+        let seconds = |name: &str| match fields.get(name)?.trim().split_once('.') {
+            // Dragonfly does not pad the microseconds, so its 1.5 is 1.000005.
+            Some((whole, micros)) if product == "dragonfly" => {
+                Some(whole.parse::<u64>().ok()? as f64 + micros.parse::<u64>().ok()? as f64 / 1e6)
+            }
+            _ => number(name),
+        };
+        let sum = |user: &str, system: &str| Some(seconds(user)? + seconds(system)?);
+        let total = sum("used_cpu_user", "used_cpu_sys").or(sum("rusage_user", "rusage_system"));
+        let has_main_thread =
+            command_threads.is_none_or(|threads| threads == 1) && !matches!(product, "kvrocks" | "garnet");
+        let starting = |start: &'static str| fields.keys().filter(move |name| name.starts_with(start));
+        // Redis 8 lists its I/O threads, the main one among them, and they sleep when idle.
+        let listed_io_threads = starting("io_thread_").count() as u64;
+        let threaded_io = ["io_threaded_reads_processed", "io_threaded_writes_processed"].map(number);
+        let active = starting("used_active_time_main_thread").chain(starting("used_active_time_io_thread_"));
+        CpuTimes {
+            total,
+            // With several threads, these are of whichever answered.
+            main_thread: sum("used_cpu_user_main_thread", "used_cpu_sys_main_thread")
+                .filter(|_| has_main_thread),
+            is_coarse: total.is_some_and(|total| total.fract() == 0.0),
+            event_loop: number("eventloop_duration_sum").map(|micros| micros / 1e6),
+            active: active.filter_map(|name| number(name)).collect(),
+            spinning_io: if listed_io_threads > 0 {
+                0
+            } else {
+                threaded_io.into_iter().flatten().sum::<f64>() as u64
+            },
+            command_threads: command_threads.or(has_main_thread.then_some(1)),
+            io_threads: listed_io_threads.saturating_sub(1),
+            process: None,
+        }
+    }
+
+    /// Takes the kernel's figures too, if they are this server's. In a container its id names another process.
+    pub fn adopt(&mut self, process: Process, product: &str) {
+        let is_near =
+            |seconds: f64| self.total.is_some_and(|total| (total - process.cpu_seconds).abs() <= seconds);
+        let is_same = if self.is_coarse {
+            process.name == product && is_near(2.0 + SAME_PROCESS_SECONDS)
+        } else {
+            is_near(SAME_PROCESS_SECONDS)
+        };
+        self.process = is_same.then_some(process);
+    }
+
+    /// What it used in the `seconds` since `earlier`.
+    pub fn since(&self, earlier: &CpuTimes, seconds: f64) -> CpuUse {
+        // Even answering INFO takes some time, so a total that stands still is made up.
+        let percent = |now: Option<f64>, then: Option<f64>| {
+            Some(100.0 * (now? - then?) / seconds).filter(|&used| used > 0.0 && seconds > 0.0)
+        };
+        let processes = self.process.as_ref().zip(earlier.process.as_ref());
+        let is_too_coarse = self.is_coarse && earlier.is_coarse && seconds < COARSE_SECONDS;
+        let total = match processes {
+            _ if !is_too_coarse => percent(self.total, earlier.total),
+            Some((now, then)) => percent(Some(now.cpu_seconds), Some(then.cpu_seconds)),
+            None => None,
+        };
+        let Some(total) = total else { return CpuUse::default() };
+        let main_thread = percent(self.main_thread, earlier.main_thread).filter(|_| !is_too_coarse);
+        let threads = processes.map(|(now, then)| thread_percents(now, then, seconds));
+
+        let busiest_thread = if self.spinning_io > earlier.spinning_io || self.active.len() > 1 {
+            let active = self
+                .active
+                .iter()
+                .zip(&earlier.active)
+                .filter_map(|(&now, &then)| percent(Some(now), Some(then)));
+            let main = threads.as_ref().and_then(|threads| threads.first());
+            active.reduce(f64::max).map(|active| by_active_time(active, main))
+        } else {
+            let mut busiest = threads
+                .map_or_else(|| self.by_totals(total, main_thread), |threads| by_kernel(&threads, total));
+            let event_loop = percent(self.event_loop, earlier.event_loop).unwrap_or(0.0).min(100.0);
+            busiest.busy_percent = busiest.busy_percent.max(event_loop);
+            busiest.busy_percent_at_most = busiest.busy_percent_at_most.max(event_loop);
+            Some(busiest)
+        };
+        CpuUse { total: Some(total), main_thread, busiest_thread }
+    }
+
+    /// Totals do not say how threads shared the work: perhaps evenly, and perhaps one did it all.
+    fn by_totals(&self, total: f64, main_thread: Option<f64>) -> BusiestThread {
+        let (least, most) = match (main_thread, self.command_threads) {
+            (Some(main), _) => {
+                (main.max((total - main) / self.io_threads.max(1) as f64), main.max(total - main))
+            }
+            (None, Some(threads)) => (total / threads.max(1) as f64, total),
+            (None, None) => (0.0, total),
+        };
+        BusiestThread {
+            cpu_percent: self.command_threads.map(|_| least.min(100.0)),
+            busy_percent: least.min(100.0),
+            busy_percent_at_most: most.min(100.0),
+            starved_percent: None,
+        }
+    }
+}
+
+/// Each thread's shares of the time, as percentages, the main thread first.
+fn thread_percents(now: &Process, then: &Process, seconds: f64) -> Vec<ThreadTimes> {
+    let mut threads: Vec<_> = now.threads.iter().collect();
+    threads.sort_by_key(|&(&id, _)| id != now.id);
+    let shares = |(id, times): (&u32, &ThreadTimes)| {
+        let before = then.threads.get(id).copied().unwrap_or_default();
+        let percent = |now: f64, then: f64| (100.0 * (now - then) / seconds).clamp(0.0, 100.0);
+        ThreadTimes {
+            running: percent(times.running, before.running),
+            waiting: percent(times.waiting, before.waiting),
+        }
+    };
+    threads.into_iter().map(shares).collect()
+}
+
+fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
+    // Threads that came and went, as one does for each VSIM, count as one.
+    let running = (total - threads.iter().map(|thread| thread.running).sum::<f64>()).min(100.0);
+    let demand = |thread: &ThreadTimes| thread.running + thread.waiting;
+    let busiest = threads.iter().fold(ThreadTimes { running, waiting: 0.0 }, |most, thread| {
+        if demand(thread) > demand(&most) { *thread } else { most }
+    });
+    let busy_percent = demand(&busiest).min(100.0);
+    BusiestThread {
+        cpu_percent: Some(busiest.running),
+        busy_percent,
+        busy_percent_at_most: busy_percent,
+        starved_percent: Some(busiest.waiting),
+    }
+}
+
+/// A thread that spins also waits for a core with nothing to do, so only a share of that wait counts.
+fn by_active_time(active: f64, main_thread: Option<&ThreadTimes>) -> BusiestThread {
+    let active = active.min(100.0);
+    let starved = main_thread.map(|main| main.waiting * (active / (main.running + main.waiting).max(active)));
+    BusiestThread {
+        cpu_percent: Some(active),
+        busy_percent: active,
+        busy_percent_at_most: active,
+        starved_percent: starved,
+    }
+}

@@ -1,0 +1,41 @@
+//! What the kernel says of a server on this machine: each thread's time on a core, and waiting for one.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+/// Running totals, in seconds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ThreadTimes {
+    pub running: f64,
+    pub waiting: f64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Process {
+    pub id: u32,
+    pub name: String,
+    /// With that of threads that have ended.
+    pub cpu_seconds: f64,
+    pub threads: BTreeMap<u32, ThreadTimes>,
+}
+
+impl Process {
+    /// `None` where there is no `/proc`, or it hides this process.
+    pub fn read(id: u32) -> Option<Process> {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        // Fields 14 and 15 of proc_pid_stat(5): user and system time.
+        let ticks: Option<u64> =
+            rest.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum();
+        let thread = |entry: fs::DirEntry| {
+            let text = fs::read_to_string(entry.path().join("schedstat")).ok()?;
+            let mut seconds = text.split(' ').map(|field| Some(field.parse::<f64>().ok()? / 1e9));
+            let times = ThreadTimes { running: seconds.next()??, waiting: seconds.next()?? };
+            Some((entry.file_name().to_str()?.parse().ok()?, times))
+        };
+        let threads: BTreeMap<_, _> =
+            fs::read_dir(format!("/proc/{id}/task")).ok()?.flatten().filter_map(thread).collect();
+        let cpu_seconds = ticks? as f64 / rustix::param::clock_ticks_per_second() as f64;
+        (!threads.is_empty()).then(|| Process { id, name: name.into(), cpu_seconds, threads })
+    }
+}

@@ -1,0 +1,195 @@
+//! What is known of a command without asking a server.
+
+mod table;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use crate::plan::DataType;
+use crate::protocol::{Reply, parse_number};
+use table::{Keys, MODULES, Miss, Row, TABLE};
+
+/// A stream's entries lie at least this deep in the reply to XREAD, in RESP2 and in RESP3.
+const ENTRY_DEPTH: u8 = 3;
+
+/// How a reply tells hits from misses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Lookup {
+    #[default]
+    None,
+    /// A reply that holds no value is a miss.
+    One,
+    /// One hit or miss for each of this many keys or fields, of which there is at least one.
+    Each(u64),
+    /// A reply without a stream's entry is a miss.
+    Entries,
+}
+
+impl Lookup {
+    #[inline]
+    pub fn hits_and_misses(self, reply: &Reply) -> (u64, u64) {
+        let (hits, asked) = match self {
+            Lookup::None => (0, 0),
+            Lookup::One => (reply.values().min(1), 1),
+            Lookup::Each(asked) => (reply.values().min(asked), asked),
+            Lookup::Entries => (u64::from(reply.depth >= ENTRY_DEPTH), 1),
+        };
+        (hits, asked - hits)
+    }
+
+    /// The same for many replies, none of which is an aggregate.
+    #[inline]
+    pub fn among_scalars(self, replies: u64, nulls: u64) -> (u64, u64) {
+        let found = replies - nulls;
+        match self {
+            Lookup::None => (0, 0),
+            Lookup::One => (found, nulls),
+            Lookup::Each(asked) => (found, replies * asked - found),
+            Lookup::Entries => (0, replies),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Access {
+    /// It only reads, so a replica can serve it.
+    Read,
+    Write,
+    /// It may read or write anything. So may a command that is not known.
+    #[default]
+    Script,
+    /// It touches no data, and belongs on a primary.
+    Primary,
+    /// It touches no data, and concerns only the node or the connection that gets it.
+    Local,
+}
+
+/// The type that a command's keys must have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Needs {
+    #[default]
+    Any,
+    Type(DataType),
+    /// It takes other types too.
+    Prefers(DataType),
+    /// A type that a prefill cannot write, in words.
+    Unfillable(&'static str),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Traits {
+    /// The positions of the words that are keys.
+    pub keys: Vec<usize>,
+    pub access: Access,
+    pub needs: Needs,
+    pub lookup: Lookup,
+    /// Whether RESP3 may nest in pairs what RESP2 lists in turn.
+    pub nests_pairs: bool,
+}
+
+impl Traits {
+    pub fn is_read_only(&self) -> bool {
+        self.access == Access::Read
+    }
+
+    /// Whether it may read without its reply saying if it found anything.
+    pub fn hides_hits(&self) -> bool {
+        self.lookup == Lookup::None && matches!(self.access, Access::Read | Access::Script)
+    }
+
+    /// Most commands that are not known, those of modules too, take their key first.
+    pub fn guessed(name: &str, words: usize) -> Traits {
+        let module = MODULES.iter().find(|(start, _)| name.starts_with(start));
+        Traits {
+            keys: (1..words.min(2)).collect(),
+            needs: module.map_or(Needs::Any, |&(_, needs)| needs),
+            ..Traits::default()
+        }
+    }
+}
+
+/// A command's words; `None` for one that changes from operation to operation.
+type Words<'a> = &'a [Option<&'a [u8]>];
+
+fn find(name: &str, words: Words) -> Option<&'static Row> {
+    static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
+        TABLE.iter().flat_map(|row| row.names.split(' ').map(move |name| (name, row))).collect()
+    });
+    let verb = String::from_utf8_lossy(words.get(1).copied().flatten().unwrap_or_default()).to_lowercase();
+    ROWS.get(format!("{name}|{verb}").as_str()).or(ROWS.get(name)).copied()
+}
+
+/// Where the first of these options stands, at or after word `from`.
+fn option(words: Words, from: usize, names: &[&str]) -> Option<usize> {
+    let is_named = |word: &[u8]| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
+    (from..words.len()).find(|&at| words[at].is_some_and(is_named))
+}
+
+fn store_option(words: Words) -> Option<usize> {
+    option(words, 2, &["store", "storedist"]).filter(|at| at + 1 < words.len())
+}
+
+/// The traits of a command, from its lower-case name and its words.
+pub fn traits(name: &str, words: Words) -> Option<Traits> {
+    let row = find(name, words)?;
+    let each_from = |first: usize| match words.len().saturating_sub(first) {
+        0 => Lookup::None,
+        count => Lookup::Each(count as u64),
+    };
+    let lookup = match row.miss {
+        Miss::Empty | Miss::NoPairs => Lookup::One,
+        Miss::EmptyUnlessStored if store_option(words).is_none() => Lookup::One,
+        Miss::EmptyWithGet if option(words, 3, &["get"]).is_some() => Lookup::One,
+        Miss::NullPerWord(first) => each_from(first),
+        Miss::NullPerField => option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2)),
+        Miss::NoEntries => Lookup::Entries,
+        Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => Lookup::None,
+    };
+    let mut keys = key_positions(row.keys, words);
+    keys.retain(|&at| at < words.len());
+    let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
+    Some(Traits { keys, access: row.access, needs: row.needs, lookup, nests_pairs })
+}
+
+fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
+    let end = words.len();
+    let count_at = |at: usize| words.get(at).copied().flatten().and_then(parse_number).unwrap_or(0).min(end);
+    let counted_at = |at: usize| (at + 1..).take(count_at(at));
+    match keys {
+        Keys::None => Vec::new(),
+        Keys::At(at) => vec![at],
+        Keys::FirstTwo => vec![1, 2],
+        Keys::From(first) => (first..end).collect(),
+        Keys::AllButLast => (1..end - 1).collect(),
+        Keys::Pairs => (1..end).step_by(2).collect(),
+        Keys::CountedAt(at) => counted_at(at).collect(),
+        Keys::FirstAndCounted => [1].into_iter().chain(counted_at(2)).collect(),
+        Keys::CountedPairs => (2..).step_by(2).take(count_at(1)).collect(),
+        Keys::Streams => {
+            // A group or a consumer may itself be called "streams".
+            let from = if option(words, 1, &["group"]) == Some(1) { 4 } else { 1 };
+            let first = option(words, from, &["streams"]).map_or(end, |at| at + 1);
+            (first..first + (end - first) / 2).collect()
+        }
+        Keys::FirstAndStore => [1].into_iter().chain(store_option(words).map(|at| at + 1)).collect(),
+        Keys::Migrated => option(words, 6, &["keys"]).map_or(vec![3], |at| (at + 1..end).collect()),
+    }
+}
+
+/// Why a command cannot be measured as one request and one reply.
+pub fn unmeasurable(name: &str, second_word: &[u8]) -> Option<&'static str> {
+    match name {
+        "subscribe" | "psubscribe" | "ssubscribe" | "unsubscribe" | "punsubscribe" | "sunsubscribe" => {
+            Some("use --subscribers to measure pub/sub")
+        }
+        "monitor" | "sync" | "psync" => Some("its replies never end"),
+        "client" if second_word.eq_ignore_ascii_case(b"reply") => {
+            Some("without replies there is nothing to time")
+        }
+        _ => None,
+    }
+}
+
+pub fn runs_script(name: &str) -> bool {
+    name.starts_with("eval") || name.starts_with("fcall")
+}
