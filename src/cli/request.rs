@@ -81,6 +81,7 @@ impl Request {
                 None => self.add_plans(&Scenario::read(path)?, &flags, &mut plans)?,
             }
         }
+        engine::place_keys_alike(&mut plans);
         Ok(plans)
     }
 

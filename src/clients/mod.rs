@@ -7,6 +7,8 @@ mod fred;
 #[cfg(feature = "clients")]
 mod library;
 #[cfg(feature = "clients")]
+mod outages;
+#[cfg(feature = "clients")]
 mod redis_rs;
 #[cfg(feature = "clients")]
 mod runner;

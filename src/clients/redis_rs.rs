@@ -123,14 +123,24 @@ impl Connection {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
         words.iter().for_each(|word| _ = command.arg(&word[..]));
         match within(timeout, self.send(&command)).await.ok_or(Failure::TimedOut)? {
-            Ok(redis::Value::ServerError(error)) => Err(answered(error.code(), error.details())),
-            Ok(value) => Ok(value),
+            Ok(value) => match error_within(&value) {
+                Some(error) => Err(answered(error.code(), error.details())),
+                None => Ok(value),
+            },
             Err(cause) if cause.is_timeout() => Err(Failure::TimedOut),
             Err(cause) => Err(match cause.code() {
                 Some(code) => answered(code, cause.detail()),
                 None => Failure::Broken(cause.to_string()),
             }),
         }
+    }
+}
+
+fn error_within(value: &redis::Value) -> Option<&redis::ServerError> {
+    match value {
+        redis::Value::ServerError(error) => Some(error),
+        redis::Value::Array(items) => items.iter().find_map(error_within),
+        _ => None,
     }
 }
 

@@ -18,7 +18,7 @@ use crate::engine::crew::{self, Member, Post, Report, Settled};
 use crate::io::clock;
 use crate::plan::Clients;
 use crate::plan::clients::Library;
-use crate::worker::{BRIEF_DRAIN, Ending, Gap, Outcome, Pass, Pauses, SLICE, Shared, TICK, lock};
+use crate::worker::{BRIEF_DRAIN, Ending, Outcome, Pass, Pauses, SLICE, Shared, TICK, lock};
 
 /// Starting many tasks takes a while, and those already started must not wait for the rest.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
@@ -125,7 +125,7 @@ fn serve<P: Pool>(shared: &Arc<Shared>, clients: &Clients, post: &Post) -> Resul
             books: Books::new(&shared.program, threads, pass.start),
             verifier: Default::default(),
             ending: OnceLock::new(),
-            outage: OnceLock::new(),
+            outages: Default::default(),
             first_send: AtomicU64::new(u64::MAX),
         });
         let mut settled = run_pass(&runtime, &pool, &common, post);
@@ -218,17 +218,8 @@ fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, pos
         has_panicked
     });
     let panic = || Ending::Failed(format!("a task panicked inside {}", common.clients.library));
-    // A library does not say which of several nodes is silent.
-    let outage = common.outage.get().filter(|_| shared.topology().nodes.len() == 1);
-    let gap = |(start, cause): &(u64, String)| Gap {
-        node: 0,
-        start: *start,
-        end: now,
-        cause: cause.clone(),
-        recovered: false,
-    };
     let outcome = Outcome {
-        gaps: outage.map(gap).into_iter().collect(),
+        gaps: common.outages.finish(now),
         ended_at: now.min(common.pass.expires_at()),
         longest_pause: pauses.longest,
         ending: common.ending.get().cloned().or(has_panicked.then(panic)),

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::books::{Book, Books};
 use super::library::{Answer, Failure, Pool};
+use super::outages::Outages;
 use super::trace;
 use super::work::Work;
 use crate::io::clock;
@@ -28,8 +29,7 @@ pub struct Common {
     pub books: Books,
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
-    /// When the server fell silent, and how that showed.
-    pub outage: OnceLock<(u64, String)>,
+    pub outages: Outages,
     /// When the first command was handed to the library.
     pub first_send: AtomicU64,
 }
@@ -100,7 +100,7 @@ impl Flight<'_> {
     }
 
     /// Records a failure, and says whether it ends the run.
-    fn suffer(&mut self, failure: &Failure, now: u64) -> Option<Ending> {
+    fn suffer(&mut self, failure: &Failure, node: usize, now: u64) -> Option<Ending> {
         let common = self.common;
         let (plan, library) = (&common.shared.plan, common.clients.library);
         let server = plan.target.address();
@@ -125,15 +125,17 @@ impl Flight<'_> {
             Failure::TimedOut => {
                 let said = format!("{library} had no reply from {server} within {}", plan.load.timeout);
                 self.lose(now, "timeout", &said);
-                let heard_at = common.books.heard_at();
-                if heard_at < self.sent {
-                    common.outage.get_or_init(|| (self.sent, said.clone()));
+                let is_all_silent = common.books.heard_at() < self.sent;
+                // Of several nodes, the others' replies say nothing of this one.
+                if is_all_silent || plan.target.layout == Layout::Cluster {
+                    common.outages.open(node, self.sent, &said);
                 }
-                (said + "; check the server, or raise --timeout", heard_at < self.sent)
+                (said + "; check the server, or raise --timeout", is_all_silent)
             }
             Failure::Broken(cause) => {
                 let said = format!("{library} lost its connection to {server}: {cause}");
                 self.lose(now, "disconnect", &said);
+                common.outages.open(node, now, &said);
                 (said + "; to measure through an outage, use respbench run", true)
             }
         };
@@ -203,6 +205,13 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
                 .await;
         now = clock::now();
 
+        let node = || {
+            let key = command.traits.keys.first().map_or(&[][..], |&at| &words[at]);
+            common.shared.topology().placement.primary_of(key, false)
+        };
+        if outcome.is_ok() && common.outages.is_any_open() {
+            common.outages.end(node(), now);
+        }
         let ending = match outcome {
             Ok(answer) => {
                 let verdict =
@@ -233,7 +242,7 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
             }
             Err(failure) => {
                 counter.in_doubt += i64::from(matches!(failure, Failure::TimedOut));
-                flight.suffer(&failure, now)
+                flight.suffer(&failure, node(), now)
             }
         };
         if let Some(ending) = ending {

@@ -58,7 +58,7 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
         books: Books::new(&program, 0, 0),
         verifier: Default::default(),
         ending: OnceLock::new(),
-        outage: OnceLock::new(),
+        outages: Default::default(),
         first_send: AtomicU64::new(u64::MAX),
         shared: Arc::new(Shared::new(plan, program, None, topology)),
     });

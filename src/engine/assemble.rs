@@ -30,6 +30,11 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
         .map(|member| member.outcome.ended_at)
         .chain(total.last_reply)
         .fold(start, u64::max);
+    // Giving up on a server does not shorten the time in which it served nothing.
+    let has_gaps = passed.members.iter().any(|member| !member.outcome.gaps.is_empty());
+    let was_given_up = measurement.ending.is_some() && (has_gaps || overall.lost > 0);
+    let duration = plan.load.time_limit().filter(|_| was_given_up && plan.load.requests.is_none());
+    let ended_at = duration.map_or(ended_at, |duration| ended_at.max(start + duration.0));
     run.measured_from_seconds = Some(0.0);
     run.seconds = Some(seconds_between(start, ended_at)).filter(|_| ended_at > start && total.due > 0);
     run.ledger = total.ledger(tells_hits(shared));
@@ -64,7 +69,7 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
     run.environment.late_start_seconds = measurement.late_start_seconds;
 
     // An operation may be given up after the measured time, and the timeline shows that too.
-    let end = if run.ledger.lost + run.ledger.unsent > 0 { passed.end } else { ended_at };
+    let end = if run.ledger.lost + run.ledger.unsent > 0 { passed.end } else { ended_at.min(passed.end) };
     passed.timeline.finish(seconds_between(start, end));
     run.timeline = std::mem::take(&mut passed.timeline.intervals);
     add_outages(run, shared, &measurement);

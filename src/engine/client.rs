@@ -12,7 +12,7 @@ use crate::io::describe_error;
 use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};
 use crate::worker::tls::{self, Tls};
-use crate::worker::topology::Endpoint;
+use crate::worker::topology::{Endpoint, Node};
 use crate::worker::{handshake, is_passing, refusal};
 use crate::workload::Outbox;
 
@@ -71,8 +71,12 @@ pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
 
 /// Connects to the first of a host's addresses that accepts.
 pub fn reach(address: &Address, timeout: Duration) -> Result<(Socket, Endpoint)> {
+    reach_any(address, resolve(address)?, timeout)
+}
+
+fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> Result<(Socket, Endpoint)> {
     let mut cause = "its host has no address".to_owned();
-    for endpoint in resolve(address)? {
+    for endpoint in endpoints {
         match dial(&endpoint, timeout) {
             Ok(socket) => return Ok((socket, endpoint)),
             Err(error) if error.kind() == ErrorKind::TimedOut => {
@@ -110,9 +114,24 @@ impl Client {
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
-        let mut client = Client::open(target.protocol, tls, address, timeout)?;
+        Client::open(target.protocol, tls, address, timeout)?.log_in(target)
+    }
+
+    /// Connects to the very server that takes a node's load, whatever its name leads to now.
+    pub fn connect_to_node(
+        target: &Target,
+        tls: Option<&Tls>,
+        node: &Node,
+        timeout: Duration,
+    ) -> Result<Client> {
+        let socket = reach_any(&node.address, vec![node.endpoint.clone()], timeout)?;
+        Client::over(socket, target.protocol, tls, &node.address, timeout)?.log_in(target)
+    }
+
+    fn log_in(mut self, target: &Target) -> Result<Client> {
+        let address = self.address.clone();
         for words in handshake(target, false) {
-            if let Value::Error(error) = client.call(&words)? {
+            if let Value::Error(error) = self.call(&words)? {
                 let advice = refusal(&error).unwrap_or(match &words[0][..] {
                     _ if is_passing(&error) => "wait until it is ready",
                     b"AUTH" => "check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD",
@@ -128,7 +147,7 @@ impl Client {
                 )));
             }
         }
-        Ok(client)
+        Ok(self)
     }
 
     /// Connects and sends nothing.
@@ -138,7 +157,16 @@ impl Client {
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
-        let (socket, endpoint) = reach(address, timeout)?;
+        Client::over(reach(address, timeout)?, protocol, tls, address, timeout)
+    }
+
+    fn over(
+        (socket, endpoint): (Socket, Endpoint),
+        protocol: Protocol,
+        tls: Option<&Tls>,
+        address: &Address,
+        timeout: Duration,
+    ) -> Result<Client> {
         let session = tls.map(|tls| tls.session(address)).transpose().map_err(Error::Usage)?;
         Ok(Client {
             socket,

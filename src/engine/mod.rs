@@ -45,6 +45,20 @@ pub fn check(plan: &Plan) -> Result<()> {
     prefill::plans(plan).map(drop)
 }
 
+/// If one run needs its shards to place keys by hash tag, every run on those shards does, so that each
+/// finds what another wrote.
+pub fn place_keys_alike(plans: &mut [Plan]) {
+    let mut tagged = Vec::new();
+    for plan in plans.iter().filter(|plan| plan.target.layout == Layout::Shards) {
+        if !tagged.contains(&plan.target.addresses)
+            && Program::compile(plan, &Hints::new()).is_ok_and(|program| program.needs_tags)
+        {
+            tagged.push(plan.target.addresses.clone());
+        }
+    }
+    plans.iter_mut().for_each(|plan| plan.target.places_by_tag = tagged.contains(&plan.target.addresses));
+}
+
 enum Private {
     Embedded(Server),
     Spawned(Spawned),

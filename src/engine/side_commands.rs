@@ -16,12 +16,7 @@ pub type Words = Vec<Vec<u8>>;
 
 /// A connection to a node, in the load's database.
 pub fn connect(shared: &Shared, node: usize, timeout: Duration) -> Result<Client> {
-    Client::connect_with(
-        &shared.plan.target,
-        shared.tls.as_ref(),
-        &shared.topology().nodes[node].address,
-        timeout,
-    )
+    Client::connect_to_node(&shared.plan.target, shared.tls.as_ref(), &shared.topology().nodes[node], timeout)
 }
 
 /// Where the server says that a command's keys are, if it can tell.

@@ -1,6 +1,6 @@
 //! The gate for CI: whether a comparison shows the candidate to be worse than a limit allows.
 
-use super::sides::THROUGHPUT;
+use super::sides::{FAILURE_GAP, THROUGHPUT};
 use crate::plan::units;
 use crate::results::Comparison;
 
@@ -8,7 +8,8 @@ use crate::results::Comparison;
 #[derive(Debug, Default, PartialEq)]
 pub struct Gate {
     /// Rows that are surely worse, and by more than the limit at their best estimate; and those
-    /// without an interval, since a gate must not pass what it did not see.
+    /// without an interval, since a gate must not pass what it did not see. So are tests that
+    /// failed more on the candidate, as its latency leaves those operations out.
     pub regressions: Vec<String>,
     /// Rows that pass, though their interval reaches past the limit.
     pub doubts: Vec<String>,
@@ -19,6 +20,19 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     for row in comparisons {
         let metric = row.metric.replace(THROUGHPUT, "throughput");
         let subject = format!("{metric} of {} on {}", row.name, row.candidate);
+        let failed = row.baseline_failed.zip(row.candidate_failed).filter(|_| row.metric == THROUGHPUT);
+        if let Some((baseline, candidate)) =
+            failed.filter(|(baseline, candidate)| candidate - baseline > FAILURE_GAP)
+        {
+            gate.regressions.push(format!(
+                "{:.1}% of {} did not succeed on {}, against {:.1}% on {}",
+                candidate * 100.0,
+                row.name,
+                row.candidate,
+                baseline * 100.0,
+                row.baseline
+            ));
+        }
         let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
             gate.regressions.push(format!("{subject} could not be judged, so it does not pass"));
             continue;

@@ -19,7 +19,7 @@ const METRICS: [(&str, Reading); 3] = [
 const PLACES: [&str; 9] =
     ["port", "tls-port", "dir", "pidfile", "logfile", "unixsocket", "tcpport", "udpport", "domain_socket"];
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
-const FAILURE_GAP: f64 = 0.001;
+pub(super) const FAILURE_GAP: f64 = 0.001;
 
 /// How to judge.
 #[derive(Debug, Clone, Copy)]
@@ -193,6 +193,8 @@ impl<'a> Contest<'a> {
             trials_needed: (ratio.filter(|_| is_fair && verdict == Some(Verdict::Inconclusive)))
                 .and_then(|ratio| ratio.trials_needed(family, rules.tolerance)),
             tolerance: rules.tolerance,
+            baseline_failed: (self.trials() > 0).then_some(baseline_failed),
+            candidate_failed: (self.trials() > 0).then_some(candidate_failed),
         }
     }
 

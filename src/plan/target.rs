@@ -37,6 +37,9 @@ pub struct Target {
     /// When absent, a Sentinel that asks for one is given the servers'.
     #[serde(skip)]
     pub sentinel_password: Option<Secret>,
+    /// Whether shards place keys by hash tag even if this run has no need to, because another run has.
+    #[serde(skip)]
+    pub places_by_tag: bool,
 }
 
 impl Default for Target {
@@ -56,6 +59,7 @@ impl Default for Target {
             watch: true,
             sentinel_user: None,
             sentinel_password: None,
+            places_by_tag: false,
         }
     }
 }

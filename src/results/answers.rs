@@ -32,6 +32,9 @@ pub struct Comparison {
     pub trials_needed: Option<u32>,
     /// How far from 1 a ratio may be and still count as the same.
     pub tolerance: f64,
+    /// The share of each side's operations and deliveries that did not succeed.
+    pub baseline_failed: Option<f64>,
+    pub candidate_failed: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

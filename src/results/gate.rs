@@ -70,10 +70,10 @@ pub fn why_failed(run: &Run) -> Option<String> {
         .then(|| "no operation fell due, so nothing was measured; raise --duration or --rate".into())
 }
 
-/// Idle connections send nothing, nor does a part that the requests did not reach.
+/// Idle connections send nothing. Nor need one part of a small run; the merge judges the whole.
 fn was_to_send(run: &Run) -> bool {
     let load = &run.plan.load;
-    !load.idle && !run.unsupported && load.own_requests() != Some(0)
+    !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
 }
 
 /// Whether the run is at fault whatever its requirements say, or in a way that none of them allows.

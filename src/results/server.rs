@@ -42,13 +42,22 @@ pub struct ServerStats {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BusiestThread {
-    /// At work on a core, without spinning. Where only a total is told, an even share of it.
+    /// At work on a core, without spinning. It is no less than the server's total, shared evenly among its
+    /// threads or, where they are known, its cores.
     pub cpu_percent: Option<f64>,
     /// Unable to take more work: on a core, or waiting for a core or a disk. It was at least this.
     pub busy_percent: f64,
     pub busy_percent_at_most: f64,
     /// Waiting for a core. Known only of a server on the generator's machine.
     pub starved_percent: Option<f64>,
+}
+
+impl BusiestThread {
+    /// Takes in other evidence that the server was at least this busy.
+    pub fn raise_to(&mut self, percent: f64) {
+        self.busy_percent = self.busy_percent.max(percent);
+        self.busy_percent_at_most = self.busy_percent_at_most.max(percent);
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -13,6 +13,8 @@ use crate::plan::{OnError, Span};
 const FIRST_BACKOFF: u64 = 5 * MILLISECOND;
 /// Short, since the wait adds to the length reported for an outage.
 const LONGEST_BACKOFF: u64 = 100 * MILLISECOND;
+/// How many times longer than the latest reply a silence must be, to be no slow command's.
+const STALL_FACTOR: u64 = 10;
 
 /// Why a worker ended its run early.
 #[derive(Debug, Clone, PartialEq)]
@@ -157,6 +159,16 @@ impl Worker {
             _ => return,
         };
         self.open_outage(connection.node, symptom, cause, now);
+    }
+
+    /// Takes a node's silence for an outage, unless the workload's commands may take that long.
+    pub(super) fn note_stall(&mut self, node: usize, now: u64) {
+        let silence = now.saturating_sub(self.lanes[node].heard_at);
+        let is_unusual =
+            self.health.has_succeeded && silence > STALL_FACTOR * self.health.latest_service_time;
+        if is_unusual && !self.shared.program.commands.iter().any(|command| command.traits.blocks) {
+            self.open_outage(node, Symptom::IgnoresRequests, "it fell silent", now);
+        }
     }
 
     pub(super) fn open_outage(&mut self, node: usize, symptom: Symptom, cause: &str, now: u64) {

@@ -98,7 +98,7 @@ impl Worker {
         let (program, connection) = (&self.shared.program, &mut self.connections[id]);
         let (command, Some(job)) = (&program.commands[index], connection.jobs.front_mut()) else { return };
         self.recorder.step_replies[index] += 1;
-        if reply.kind == Kind::Error || (command.is_exec && reply.holds_error) {
+        if reply.holds_error {
             let text = connection.scanner.error().to_vec();
             job.trouble.get_or_insert(Trouble {
                 kind: None,

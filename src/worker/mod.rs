@@ -124,6 +124,7 @@ impl Worker {
             seat,
         };
         worker.open_lanes();
+        worker.count_concurrency(now);
         worker.add_subscribers();
         worker
     }

@@ -165,6 +165,7 @@ impl Worker {
             self.wind_down(now);
         }
         self.follow_topology(now);
+        self.count_concurrency(now);
         if now >= self.pauses.excused_until {
             self.abandon_dead_lanes(now);
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::connection::{Awaited, Flight, State};
 use super::faults::Failure;
 use super::job::Trouble;
+use super::outage::Symptom;
 use super::{Ending, Worker, is_passing, refusal, tls};
 use crate::plan::Replies;
 use crate::protocol::{Fault, Kind, Reply, Scanner, Value, preview};
@@ -14,6 +15,7 @@ use crate::workload::commands::Lookup;
 impl Worker {
     #[inline]
     pub fn handle_input(&mut self, id: usize, bytes: &[u8], now: u64) {
+        self.notice_pause(now);
         if now >= self.next_slice {
             self.cut_slice(now);
         }
@@ -125,6 +127,7 @@ impl Worker {
     ) -> Result<(), ()> {
         let connection = &mut self.connections[id];
         let is_error = reply.kind == Kind::Error;
+        let serves = !(is_error && is_passing(connection.scanner.error()));
         match awaited {
             None | Some(Awaited::Greeting | Awaited::Aside)
                 if is_error
@@ -147,14 +150,15 @@ impl Worker {
             }
             None => return Err(()),
             Some(Awaited::Greeting | Awaited::Aside) => drop(connection.flights.pop_front()),
-            Some(Awaited::Plain { .. }) if !is_error => {
+            Some(Awaited::Plain { .. }) if !reply.holds_error => {
                 self.take_plain(id, 1, length, |lookup| lookup.hits_and_misses(reply), now)
             }
             Some(Awaited::Plain { operation, ticket, start, .. }) => {
                 let text = connection.scanner.error().to_vec();
-                let (command, sent) = self.pop_plain(id, 1, length, now);
+                let (command, sent) = self.pop_plain(id, 1, length);
+                self.note_reply(id, serves, now);
                 let mut job = self.new_job(id, operation, ticket, start, sent);
-                job.trouble = Some(Trouble { kind: None, text, command, can_retry: true });
+                job.trouble = Some(Trouble { kind: None, text, command, can_retry: is_error });
                 self.advance_job(id, job, now);
             }
             Some(Awaited::Step { command, is_last }) => {
@@ -162,7 +166,7 @@ impl Worker {
                 if let Some(operation) = connection.jobs.front().map(|job| job.operation) {
                     self.tally(operation).bytes_received += length;
                 }
-                self.note_reply(id, now);
+                self.note_reply(id, serves, now);
                 self.take_step(id, command, reply, value, now);
                 if let Some(job) = self.connections[id].jobs.pop_front_if(|_| is_last) {
                     self.advance_job(id, job, now);
@@ -174,7 +178,7 @@ impl Worker {
 
     /// Takes `replies` operations off the oldest flight. Returns their command and time of sending.
     #[inline]
-    fn pop_plain(&mut self, id: usize, replies: u64, bytes: u64, now: u64) -> (usize, u64) {
+    fn pop_plain(&mut self, id: usize, replies: u64, bytes: u64) -> (usize, u64) {
         let flights = &mut self.connections[id].flights;
         let Some(Flight { awaited: Awaited::Plain { operation, ticket, count, .. }, sent }) =
             flights.front_mut()
@@ -189,7 +193,6 @@ impl Worker {
         if *count == 0 {
             flights.pop_front();
         }
-        self.note_reply(id, now);
         (command, sent)
     }
 
@@ -203,7 +206,8 @@ impl Worker {
         now: u64,
     ) {
         let Awaited::Plain { operation, start, .. } = self.connections[id].flights[0].awaited else { return };
-        let (command, sent) = self.pop_plain(id, replies, bytes, now);
+        let (command, sent) = self.pop_plain(id, replies, bytes);
+        self.note_reply(id, true, now);
         let (hits, misses) = outcome(self.shared.program.commands[command].traits.lookup);
         let tally = self.tally(operation);
         (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
@@ -217,8 +221,9 @@ impl Worker {
         &mut self.recorder.operations[self.shared.program.operations[operation].row]
     }
 
+    /// `serves` is false for an error that says that the node is not ready.
     #[inline]
-    fn note_reply(&mut self, id: usize, now: u64) {
+    fn note_reply(&mut self, id: usize, serves: bool, now: u64) {
         let connection = &mut self.connections[id];
         let node = connection.node;
         connection.failures = 0;
@@ -227,9 +232,14 @@ impl Worker {
         if !std::mem::replace(&mut self.health.has_heard, true) {
             self.shared.has_heard.store(true, Relaxed);
         }
+        if self.lanes[node].is_silent(now) {
+            self.note_stall(node, now);
+        }
         self.lanes[node].heard_at = now;
-        if self.lanes[node].outage.is_some() {
-            self.end_outage(node, now);
+        match &mut self.lanes[node].outage {
+            None => {}
+            Some(_) if serves => self.end_outage(node, now),
+            Some(outage) => outage.observe(Symptom::IgnoresRequests),
         }
     }
 

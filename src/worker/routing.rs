@@ -127,9 +127,16 @@ impl Worker {
                 self.connect_lane(node);
             }
         }
-        let connections: usize =
-            self.lanes.iter().filter(|lane| lane.is_loaded).map(|lane| lane.connections).sum();
-        self.concurrency = connections as u64 * u64::from(self.shared.plan.load.pipeline);
+    }
+
+    /// What a frozen node still holds after it has lost its keys takes no place from its successor.
+    pub(super) fn count_concurrency(&mut self, now: u64) {
+        let places = |lane: &Lane| match lane.is_loaded {
+            true => lane.connections as u64 * u64::from(self.shared.plan.load.pipeline),
+            false if lane.is_silent(now) => lane.unanswered,
+            false => 0,
+        };
+        self.concurrency = self.lanes.iter().map(places).sum();
     }
 
     /// How many new operations may start. In a closed loop, one that awaits a retry keeps its place.
@@ -168,6 +175,11 @@ impl Worker {
             let node = self.connections[id].node;
             if earlier.nodes[node].endpoint != self.routes.topology.nodes[node].endpoint {
                 self.retire(id, now);
+            }
+        }
+        for node in 0..self.lanes.len() {
+            if self.lanes[node].is_silent(now) && !self.routes.loaded.contains(&node) {
+                self.note_stall(node, now);
             }
         }
         self.open_lanes();

@@ -221,7 +221,12 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     if !workload.prefill {
         return Ok(Vec::new());
     }
-    let steps: Vec<_> = workload.steps().filter_map(|step| Parsed::new(step, plan, None).ok()).collect();
+    let sent = workload
+        .operations
+        .iter()
+        .filter(|operation| operation.weight > 0)
+        .flat_map(|operation| &operation.steps);
+    let steps: Vec<_> = sent.filter_map(|step| Parsed::new(step, plan, None).ok()).collect();
     let mut found = named_keys(plan, &steps).map_err(Error::Usage)?;
     let key_words = || steps.iter().flat_map(|step| step.traits.keys.iter().map(|&at| &step.words[at]));
     if found.is_empty() && key_words().flatten().any(|piece| matches!(piece, Piece::Id { .. })) {

@@ -234,6 +234,7 @@ impl Stencil {
                 _ => return None,
             }
         }
+        ids.shrink_to_fit();
         Some(Stencil {
             tile: image.repeat(tile_bytes.div_ceil(image.len()).max(1)),
             length: image.len(),
@@ -257,6 +258,7 @@ impl Template {
                 (_, part) => fields.push(part),
             }
         }
+        fields.shrink_to_fit();
         Template { stencil: Stencil::of(&fields, tile_bytes), fields }
     }
 

@@ -35,9 +35,8 @@ pub struct Memcached {
     pub lookup: Lookup,
 }
 
-/// 0 is refused too, which to Redis is an error and to memcached is for ever.
 fn is_memcache_ttl(word: &[Field]) -> bool {
-    let allowed = 1..=MAX_MEMCACHE_TTL;
+    let allowed = 0..=MAX_MEMCACHE_TTL;
     match word {
         [Field::Text(digits)] => parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds)),
         [Field::Number { range, .. }] => allowed.contains(&range.start) && allowed.contains(&(range.end - 1)),
@@ -71,7 +70,7 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
     };
     if ttl.is_some_and(|ttl| !is_memcache_ttl(ttl)) {
         return Some(Err("memcached reads an expiry over 30 days as a date, and stores nothing; \
-                         give from 1 to 2592000 seconds, or __ttl__"
+                         give at most 2592000 seconds, or __ttl__"
             .into()));
     }
     let counter = if name.starts_with("incr") { "incr" } else { "decr" };

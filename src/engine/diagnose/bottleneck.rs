@@ -134,11 +134,12 @@ impl Evidence<'_> {
         let (server_cpu, server_starved) =
             (server.cpu_percent.unwrap_or(0.0), server.starved_percent.unwrap_or(0.0));
         let outweighs_client = |percent: f64| percent >= BUSY_PERCENT && percent + 10.0 >= client;
+        let blames_client = client >= BUSY_PERCENT && !outweighs_client(server.busy_percent);
         Some(if outweighs_client(server_cpu) {
             (Limit::Server, format!("The server was the limit ({figures})"))
-        } else if client >= BUSY_PERCENT && self.run.plan.clients.is_some() {
+        } else if blames_client && self.run.plan.clients.is_some() {
             (Limit::Client, format!("The client was the limit ({figures}): add --threads"))
-        } else if client >= BUSY_PERCENT {
+        } else if blames_client {
             (
                 Limit::Client,
                 format!(
@@ -180,7 +181,7 @@ impl Evidence<'_> {
         let figures = &self.figures;
         let sees_starvation = self.server.is_some_and(|server| server.starved_percent.is_some());
         Some(match self.server_at_most {
-            _ if self.shares_cores() && self.machine >= BUSY_PERCENT => {
+            _ if self.run.environment.local_server && self.machine >= BUSY_PERCENT => {
                 format!("This machine's cores were the limit ({figures}): run the generator on another")
             }
             None => {
@@ -192,9 +193,9 @@ impl Evidence<'_> {
             _ if self.run.plan.load.spin => {
                 format!("The server had CPU to spare, and --spin hides the generator's ({figures})")
             }
-            _ if !sees_starvation && has_queued(self.run) => format!(
+            _ if has_queued(self.run, sees_starvation) => format!(
                 "Requests waited for more than their round trips, though neither side used all its CPU ({figures}): \
-                 the server may lack a core, or wait for a disk"
+                 the server may stall, lack a core or wait for a disk"
             ),
             _ => return None,
         })
@@ -202,10 +203,11 @@ impl Evidence<'_> {
 }
 
 /// Where round trips are the limit, most take little longer than the quickest, and stalls add little to the mean.
-fn has_queued(run: &Run) -> bool {
+/// Less is made of that where the kernel tells that the server had its core.
+fn has_queued(run: &Run, sees_starvation: bool) -> bool {
     let times = &run.service_time_us;
     let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else { return false };
-    median > 3.0 * min + 200.0 || mean > 1.5 * median
+    if sees_starvation { mean > 3.0 * median } else { median > 3.0 * min + 200.0 || mean > 1.5 * median }
 }
 
 /// `starved_percent` is how much of the time a generator thread waited for a core.

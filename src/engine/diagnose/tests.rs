@@ -45,8 +45,9 @@ fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
         let threads: std::collections::BTreeMap<_, _> = (1..).zip(threads.iter().map(times)).collect();
         // Every server here has used two seconds before the run.
         let cpu_seconds = 2.0 + threads.values().map(|thread| thread.running).sum::<f64>();
+        let cores = if name == "memcached" { 1 } else { 8 };
         if !threads.is_empty() {
-            sample.adopt(Process { id: 1, name: name.into(), cpu_seconds, threads }, &fields);
+            sample.adopt(Process { id: 1, name: name.into(), cpu_seconds, threads, cores }, &fields);
         }
         vec![Some(sample)]
     };
@@ -93,7 +94,8 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
          used_cpu_sys_main_thread:0.1 used_cpu_user_main_thread:0.2>9.900000"
         )
     };
-    let crowded = [(0.0, 0.0), (25.0, 70.0), (25.0, 70.0), (25.0, 70.0), (24.0, 70.0)];
+    // It is pinned to one core.
+    let crowded = [(0.0, 0.0), (25.0, 30.0), (25.0, 30.0), (25.0, 30.0), (24.0, 30.0)];
     type Case<'a> = (&'a str, String, &'a [(f64, f64)], Limit, Option<f64>);
     let cases: [Case; 22] = [
         ("redis", redis(96.0, 95.0, ""), &[], Server, Some(95.0)),
@@ -118,7 +120,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         ("valkey", active("9.500000", "2.000000"), &[], Server, Some(95.0)),
         ("valkey", valkey(""), &[], Unknown, None),
         ("memcached", memcached(99.0), &[], Unknown, Some(25.0)),
-        ("memcached", memcached(99.0), &crowded, Server, Some(25.0)),
+        ("memcached", memcached(99.0), &crowded, Server, Some(99.0)),
         ("memcached", memcached(380.0), &[], Server, Some(95.0)),
         ("kvrocks", kvrocks.into(), &[], Unknown, None),
         ("kvrocks", kvrocks.into(), &[(1.0, 0.0), (34.0, 1.0)], RoundTrip, Some(34.0)),

@@ -159,7 +159,10 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
         (at_least..=duration.max(last_reply)).contains(&measured),
         "{measured} ns were measured, not {at_least} or more"
     );
-    if run.status == Status::Complete || run.failure.as_ref().is_some_and(|cause| cause.contains("still out"))
+    let was_given_up = run.status == Status::Failed && asked.requests.is_none();
+    if was_given_up
+        || run.status == Status::Complete
+        || run.failure.as_ref().is_some_and(|cause| cause.contains("still out"))
     {
         let intervals = asked
             .rate
@@ -185,7 +188,7 @@ fn exit(schedule: &Schedule, record: &Record, asked: &Asked) -> Option<Exit> {
     let seconds = record.run.seconds.unwrap_or(0.0);
     let end = record.start + (seconds * 1e9) as u64;
     if ledger.due == 0 {
-        return (asked.requests != Some(0)).then_some(Exit::Failed);
+        return plan.load.part.is_none().then_some(Exit::Failed);
     }
     let last_end = record.requests.iter().map(|request| request.ended).fold(end, u64::max);
     let faults: Vec<_> =

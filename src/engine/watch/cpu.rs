@@ -117,9 +117,14 @@ impl CpuTimes {
         } else {
             let mut busiest = threads
                 .map_or_else(|| self.by_totals(total, main_thread), |threads| by_kernel(&threads, total));
+            if let Some((process, _)) = processes {
+                // Threads that each have time to spare may still fill the cores that they share.
+                let per_core = (total / f64::from(process.cores)).min(100.0);
+                busiest.cpu_percent = busiest.cpu_percent.map(|own| own.max(per_core));
+                busiest.raise_to(per_core);
+            }
             let event_loop = percent(self.event_loop, earlier.event_loop).unwrap_or(0.0).min(100.0);
-            busiest.busy_percent = busiest.busy_percent.max(event_loop);
-            busiest.busy_percent_at_most = busiest.busy_percent_at_most.max(event_loop);
+            busiest.raise_to(event_loop);
             Some(busiest)
         };
         CpuUse { total: Some(total), main_thread, busiest_thread }

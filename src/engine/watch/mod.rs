@@ -72,7 +72,9 @@ impl Line {
         Some(self.latest.insert(sample).clone())
     }
     fn ask(&mut self, shared: &Shared, node: usize, words: &[&str]) -> Option<Value> {
-        let mut client = self.client.take().or_else(|| connect(shared, node, BRIEF).ok())?;
+        let is_current = |client: &Client| client.endpoint == shared.topology().nodes[node].endpoint;
+        let mut client =
+            self.client.take().filter(is_current).or_else(|| connect(shared, node, BRIEF).ok())?;
         let reply = client.call(words).ok()?;
         self.client = Some(client);
         Some(reply)

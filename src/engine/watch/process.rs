@@ -17,6 +17,8 @@ pub struct Process {
     /// With that of threads that have ended.
     pub cpu_seconds: f64,
     pub threads: BTreeMap<u32, ThreadTimes>,
+    /// How many cores its threads may run on, between them.
+    pub cores: u32,
 }
 
 impl Process {
@@ -36,6 +38,21 @@ impl Process {
         let threads: BTreeMap<_, _> =
             fs::read_dir(format!("/proc/{id}/task")).ok()?.flatten().filter_map(thread).collect();
         let cpu_seconds = ticks? as f64 / rustix::param::clock_ticks_per_second() as f64;
-        (!threads.is_empty()).then(|| Process { id, name: name.into(), cpu_seconds, threads })
+        let cores = allowed_cores(threads.keys().copied())?;
+        Some(Process { id, name: name.into(), cpu_seconds, threads, cores })
     }
+}
+
+#[cfg(target_os = "linux")]
+fn allowed_cores(threads: impl Iterator<Item = u32>) -> Option<u32> {
+    use rustix::thread::{CpuSet, Pid, sched_getaffinity};
+
+    let sets: Vec<_> = threads.filter_map(|id| sched_getaffinity(Pid::from_raw(id as i32)).ok()).collect();
+    let cores = (0..CpuSet::MAX_CPU).filter(|&core| sets.iter().any(|set| set.is_set(core))).count();
+    (cores > 0).then_some(cores as u32)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allowed_cores(_threads: impl Iterator<Item = u32>) -> Option<u32> {
+    None
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::Distribution;
+use crate::plan::{Distribution, Target};
 use crate::worker::Ending;
 
 fn failure(run: &Simulated) -> &str {
@@ -49,6 +49,66 @@ fn a_restart_is_an_outage_and_the_clock_keeps_running() {
     assert_near(gap.start, SECOND, 5 * MS);
     assert_near(gap.end, 3 * SECOND + 50 * MS, 55 * MS);
     assert_near(run.latencies.percentile(100.0).unwrap(), 2 * SECOND + 50 * MS, 55 * MS);
+}
+
+#[test]
+fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_long() {
+    let stalled = |command, latency| {
+        let run = simulate(&plan(command, Load { connections: 1, ..paced(0.5, 9) }), |request, wire| {
+            wire.send(
+                request.connection,
+                wire.now + if wire.now == 4 * SECOND { 1500 * MS } else { latency },
+                ":1\r\n",
+            );
+        });
+        run.outcome.gaps.iter().map(|gap| (gap.start, gap.end, gap.recovered)).collect::<Vec<_>>()
+    };
+    assert_eq!(stalled("INCR a", MS), [(4 * SECOND, 5500 * MS, true)]);
+    assert_eq!(stalled("BLPOP a 2", MS), []);
+    assert_eq!(stalled("KEYS *", 1200 * MS), []);
+}
+
+#[test]
+fn a_server_that_is_still_loading_is_not_back() {
+    let is_down = |_, now| (SECOND..2 * SECOND).contains(&now);
+    let run =
+        simulate_with(&plan("INCR a", paced(100.0, 3)), &is_down, &mut |request, wire| match wire.now {
+            ..SECOND => wire.send(request.connection, wire.now, ":1\r\n"),
+            now if is_down(0, now) => wire.hang_up(request.connection, now),
+            now => wire.send(request.connection, now, "-LOADING the dataset\r\n"),
+        });
+    assert!(matches!(&run.outcome.gaps[..], [gap] if !gap.recovered), "{:?}", run.outcome.gaps);
+}
+
+#[test]
+fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
+    let plan = plan("INCR a", Load { connections: 4, duration: Some(Span::seconds(5)), ..Load::default() });
+    let nodes = topology(&Plan {
+        target: Target { layout: Layout::Cluster, ..Target::default() },
+        ..Plan::default()
+    })
+    .nodes;
+    let led_by = |primary| Topology { nodes: nodes.clone(), placement: Placement::One(primary) };
+    let shared =
+        Arc::new(Shared::new(plan.clone(), Program::compile(&plan, &Hints::new()).unwrap(), None, led_by(0)));
+    let mut first_on_successor = None;
+    let answer = &mut |request: &Request, wire: &mut Wire| {
+        first_on_successor = first_on_successor.or((request.node == 1).then_some(wire.now));
+        if request.node == 1 || wire.now < SECOND {
+            wire.send(request.connection, wire.now + MS, ":1\r\n");
+        }
+    };
+    let (mut worker, mut driver) = connect(&shared, answer);
+    worker.begin(Pass { duration: Some(5 * SECOND), ..Pass::default() });
+    while !worker.is_settled() {
+        if driver.wire.now >= 3 * SECOND && shared.topology_version() == 0 {
+            shared.publish_topology(led_by(1));
+        }
+        driver.turn(&mut worker).unwrap();
+    }
+    assert_near(first_on_successor.unwrap(), 3 * SECOND, 50 * MS);
+    let [gap] = &worker.take_outcome().gaps[..] else { panic!("not one outage") };
+    assert_near(gap.end - gap.start, 2 * SECOND, 50 * MS);
 }
 
 #[test]

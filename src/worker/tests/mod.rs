@@ -82,6 +82,19 @@ fn topology(plan: &Plan) -> Topology {
     }
 }
 
+/// One worker with its connections open, for a test that moves it by hand.
+fn connect<'a>(
+    shared: &Arc<Shared>,
+    answer: &'a mut dyn FnMut(&Request, &mut Wire),
+) -> (Worker, Memory<Servers<'a>>) {
+    let mut worker = Worker::new(shared.clone(), seats(&shared.plan, 1, &[0]).remove(0), 0);
+    let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
+    while !worker.is_settled() {
+        driver.turn(&mut worker).unwrap();
+    }
+    (worker, driver)
+}
+
 struct Simulated {
     total: Recorder,
     ledger: Ledger,

@@ -56,12 +56,8 @@ fn replies_that_came_during_a_pause_of_the_generator_are_read_before_anything_ti
         None,
         topology(&plan),
     ));
-    let mut worker = Worker::new(shared, seats(&plan, 1, &[0]).remove(0), 0);
     let answer = &mut reply_after(MS, "+PONG\r\n");
-    let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
-    while !worker.is_settled() {
-        driver.turn(&mut worker).unwrap();
-    }
+    let (mut worker, mut driver) = connect(&shared, answer);
     worker.begin(Pass { requests: Some(4), ..Pass::default() });
     driver.flush(&mut worker);
     // A wait that a signal cuts short reports the time, and no reply.

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use crate::plan::DataType;
 use crate::protocol::{Reply, parse_number};
-use table::{Keys, MODULES, Miss, Row, TABLE};
+use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
 
 /// A stream's entries lie at least this deep in the reply to XREAD, in RESP2 and in RESP3.
 const ENTRY_DEPTH: u8 = 3;
@@ -85,6 +85,8 @@ pub struct Traits {
     pub lookup: Lookup,
     /// Whether RESP3 may nest in pairs what RESP2 lists in turn.
     pub nests_pairs: bool,
+    /// Whether the server may hold its reply back on purpose.
+    pub blocks: bool,
 }
 
 impl Traits {
@@ -148,7 +150,9 @@ pub fn traits(name: &str, words: Words) -> Option<Traits> {
     let mut keys = key_positions(row.keys, words);
     keys.retain(|&at| at < words.len());
     let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
-    Some(Traits { keys, access: row.access, needs: row.needs, lookup, nests_pairs })
+    let blocks =
+        BLOCKING.contains(&name) || (row.miss == Miss::NoEntries && option(words, 1, &["block"]).is_some());
+    Some(Traits { keys, access: row.access, needs: row.needs, lookup, nests_pairs, blocks })
 }
 
 fn key_positions(keys: Keys, words: Words) -> Vec<usize> {

@@ -81,6 +81,10 @@ pub const MODULES: [(&str, Needs); 7] = [
     ("ts.", Unfillable("a time series")),
 ];
 
+/// Those that may wait for something to happen. XREAD and XREADGROUP do with the option BLOCK.
+pub const BLOCKING: [&str; 10] =
+    ["blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop", "wait", "waitaof"];
+
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[
     row(Read,  Type(String),    FIRST,              Empty,          "get digest"),
@@ -175,7 +179,7 @@ pub const TABLE: &[Row] = &[
     row(Write,  Any, ALL,                Untold, "del delete unlink"),
     row(Write,  Any, Keys::FirstTwo,     Untold, "rename renamenx copy"),
     row(Write,  Any, Keys::Migrated,     Untold, "migrate"),
-    row(Write,  Any, Keys::None,         Untold, "flushall flushdb swapdb trimslots"),
+    row(Write,  Any, Keys::None,         Untold, "flushall flushdb swapdb trimslots cluster|flushslot"),
 
     row(Primary, Any, ALL,        Untold, "watch ssubscribe sunsubscribe"),
     row(Primary, Any, FIRST,      Untold, "spublish"),

@@ -179,6 +179,8 @@ impl<'a> Fields<'a> {
                     source.clone_from(tag.get_or_insert_with(|| id.clone()));
                 }
             }
+            // A field is large, and a mix may have a hundred thousand words.
+            word.shrink_to_fit();
             words.push(word);
         }
         Ok(words)

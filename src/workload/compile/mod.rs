@@ -135,7 +135,7 @@ impl Program {
         }
         rows::assign(&mut program, &weights);
         rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
-        program.needs_tags = rules::check_placement(plan, &program)?;
+        program.needs_tags = rules::check_placement(plan, &program)? || plan.target.places_by_tag;
         if workload.verify {
             program.literals =
                 rules::verifiable_literals(plan, &mut program.commands, &parsed).map_err(Error::Usage)?;

@@ -61,7 +61,11 @@ impl Listed {
     fn all(redis: &Redis) -> Vec<Listed> {
         let listed = |entry: &Reply| Listed {
             words: entry.items()[0].text().to_lowercase().split('|').map(String::from).collect(),
-            arity: entry.items()[1].integer().unsigned_abs() as usize,
+            // One that takes any number of words gets two more than the least.
+            arity: match entry.items()[1].integer() {
+                least @ ..0 => 2 - least,
+                exact => exact,
+            } as usize,
             flags: entry.items()[2].items().iter().map(Reply::text).collect(),
         };
         let reply = redis.client().run("COMMAND");
@@ -266,6 +270,35 @@ fn a_prefill_that_could_only_give_wrong_types_is_refused() {
 }
 
 #[test]
+fn a_command_that_is_never_sent_asks_nothing_of_the_prefill() {
+    AUTO.run("--embedded -r 10 -n 1 --prefill --command 'GET __key__' --command 'HLEN __key__' --weight 0")
+        .run()
+        .succeeds();
+}
+
+#[test]
+fn an_error_inside_a_reply_fails_the_operation() {
+    let redis = Redis::start();
+    let failing = "EVAL \"return {1, redis.error_reply('NOPE no')}\" 0";
+    let mut generators = vec![("run", failing.to_owned()), ("run", format!("PING ; {failing}"))];
+    if cfg!(feature = "clients") {
+        generators.extend(
+            ["clients --library fred", "clients --library redis-rs"].map(|name| (name, failing.into())),
+        );
+    }
+    for (generator, command) in generators {
+        let run = respbench(generator)
+            .args(["-n", "5", "--command", &command])
+            .json()
+            .port(redis.port())
+            .run()
+            .exits(1)
+            .only_run();
+        assert_eq!((ledger(&run, "errors"), &run["errors"][0]["kind"]), (5, &"NOPE".into()), "{generator}");
+    }
+}
+
+#[test]
 fn prefilled_fields_can_be_counted_in() {
     let redis = Redis::start();
     AUTO.run("--prefill -r 10 -n 100 --command 'HINCRBY __key__ __element__ 1'")
@@ -352,12 +385,12 @@ fn a_saved_reply_is_the_same_in_both_protocols() {
 #[test]
 fn an_expiry_that_memcached_would_misread_is_refused() {
     let memcached = Memcached::start();
-    let run = |command: &str| AUTO.run("-n 1 -u").arg(memcached.uri()).args(["--command", command]).run();
-    for command in
-        ["SET __key__ v EX 31536000", "SETEX __key__ 2592001 v", "SET a v EX 0", "SET a v EX __rand_int__"]
-    {
+    let run =
+        |command: &str| AUTO.run("-n 1 -r 10M -u").arg(memcached.uri()).args(["--command", command]).run();
+    for command in ["SET __key__ v EX 31536000", "SETEX __key__ 2592001 v", "SET a v EX __rand_int__"] {
         run(command).exits(2).says("30 days");
     }
+    run("SET b v EX 0").succeeds();
     run("SET a v EX 2592000").succeeds();
     assert!(memcached.ask("get a").contains("VALUE a"));
 }

@@ -42,6 +42,10 @@ fn tagged_keys_of_set_up_and_events_go_to_the_loads_shard() {
     let line = "--rate 20 --duration 500ms --at '0s:INCR {t}:event' --command 'MSET {t}:a 1 {t}:b 1'";
     on_shards(line).run().succeeds();
     assert!(shards.iter().any(|shard| shard.client().keys("{t}*").len() == 3));
+    let phases = "prefill = true\nkeyspace = 100\nrequests = 100\n[[phase]]\ncommand = 'GET {__key__}:a'\n\
+                  [[phase]]\nprefill = false\ncommand = 'MGET {__key__}:a {__key__}:a:b'";
+    let runs = on_shards("-f -").stdin(phases).run().succeeds().runs();
+    assert_eq!((ledger(&runs[0], "hits"), ledger(&runs[1], "hits")), (100, 100));
     let keys: String = (0..40).map(|at| format!(" {}-key 1", at * 7919)).collect();
     on_shards(&format!("-t get -n 1 --setup 'MSET{keys}'")).run().exits(2).says("different nodes");
 }

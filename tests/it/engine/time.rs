@@ -48,18 +48,47 @@ fn a_server_that_dies_or_freezes_loses_its_throughput_and_fails_the_run() {
 
 #[cfg(feature = "clients")]
 #[test]
-fn so_does_one_that_freezes_under_a_library() {
-    let mut redis = Redis::start();
-    let mut running = respbench("clients --duration 4s --timeout 4s --require 'errors<=100%'")
-        .json()
-        .port(redis.port())
-        .spawn();
-    wait_for_load(&mut running, &redis, "incr");
-    redis.stop();
+fn so_does_one_under_a_library() {
+    for fault in [Redis::kill, Redis::stop] {
+        let mut redis = Redis::start();
+        let mut running = respbench("clients --duration 9s --timeout 2s --require 'errors<=100%'")
+            .json()
+            .port(redis.port())
+            .spawn();
+        wait_for_load(&mut running, &redis, "incr");
+        fault(&mut redis);
+        let run = running.wait().exits(1).only_run();
+        assert_throughput_is_over(&run, 9.0);
+        warning(&run, "outage");
+        warning(&run, "lost-operations");
+    }
+}
+
+#[cfg(feature = "clients")]
+#[test]
+fn and_so_does_one_node_of_its_cluster() {
+    let node = Redis::builder().args("--cluster-require-full-coverage no");
+    let mut cluster = crate::support::Cluster::start_from(node, false);
+    let line = "clients --library redis-rs --cluster --duration 4s --timeout 2s --require 'errors<=100%'";
+    let mut running = respbench(line).json().port(cluster.port()).spawn();
+    wait_for_load(&mut running, &cluster.primaries[2], "incr");
+    cluster.primaries[2].stop();
     let run = running.wait().exits(1).only_run();
-    assert_throughput_is_over(&run, 4.0);
-    warning(&run, "outage");
-    warning(&run, "lost-operations");
+    assert!(list(&run["outages"]).iter().any(|outage| outage["address"] == cluster.primaries[2].address()));
+}
+
+#[test]
+fn a_part_to_which_nothing_falls_leaves_the_whole_sound() {
+    let part = |part| {
+        AUTO.run("--embedded -t set --rate 1 --duration 500ms --part")
+            .arg(part)
+            .run()
+            .succeeds()
+            .saved
+            .unwrap()
+    };
+    let merged = respbench("merge").stdin(part("1/2") + &part("2/2")).json().run().succeeds().only_run();
+    assert_eq!(ledger(&merged, "ok"), 1);
 }
 
 #[test]
@@ -98,11 +127,8 @@ fn a_pause_of_most_of_the_run_is_pointed_out() {
     let redis = Redis::start();
     let line = "-t set --duration 4s --at '500ms:CLIENT PAUSE 3000 WRITE'";
     let run = AUTO.run(line).port(redis.port()).run().succeeds().only_run();
-    assert!(
-        warnings(&run).iter().any(|code| ["unsteady", "generator-paused"].contains(code)),
-        "{}",
-        run["warnings"]
-    );
+    assert_within("the outage", run["outages"][0]["seconds"].clone(), 2.0..);
+    assert_eq!(run["bottleneck"]["verdict"], "unknown");
 }
 
 #[test]

@@ -68,6 +68,8 @@ fn nor_by_leaving_its_slowest_operations_unsent() {
         run
     });
     assert!(file.comparisons.iter().all(|row| row.verdict == Inconclusive));
+    let regressions = respbench::experiment::regression::gate(&file.comparisons, 0.05).regressions;
+    assert_eq!(regressions, ["9.1% of GET did not succeed on db1, against 0.0% on db0"]);
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn the_job_can_be_scraped_keeps_to_its_cores_and_suits_the_restricted_policy() {
     }
     let job = emit("kubernetes", "-h store.test --threads 4").run().succeeds().says(r#"cpu: "4""#).stdout;
     assert_eq!(job.matches("--threads").count(), 1);
-    emit("kubernetes", "-h store.test --io uring").run().exits(2).says("seccomp");
+    emit("kubernetes", "-h store.test --io uring").run().succeeds().says("No seccompProfile");
 }
 
 #[test]

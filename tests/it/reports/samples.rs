@@ -160,6 +160,7 @@ pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
         trials: 2,
         trials_needed: (verdict == Verdict::Inconclusive).then_some(24),
         tolerance: 0.02,
+        ..Comparison::default()
     };
     let metrics = [
         ("ops_per_second", 1.2, 0.05, Verdict::Better),

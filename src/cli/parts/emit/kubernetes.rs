@@ -50,9 +50,7 @@ pub fn job(launch: &Launch, image: Option<&str>) -> Result<String> {
         Start::After(delay) => (*NOW + delay.as_seconds()).ceil(),
     };
     let start = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs_f64(start.max(0.0))).to_string();
-    if launch.needs_uring {
-        return Err(Error::Usage("a pod's default seccomp profile blocks io_uring; leave out --io".into()));
-    }
+
     let certificates = certificates(launch)?;
     let mut flags = vec![Flag::new("part", format!("auto/{}", launch.parts)), Flag::new("start-at", &start)];
     flags.extend(launch.flags.iter().cloned());
@@ -132,6 +130,12 @@ fn job_outline(launch: &Launch, image: Option<&str>, flags: &[Flag]) -> String {
     let arguments: String = flags.iter().map(line).collect();
     let image = quote(image.unwrap_or(concat!("respbench:", env!("CARGO_PKG_VERSION"))));
     let (parts, cores, optional) = (launch.parts, launch.threads.unwrap_or(1), !launch.needs_password);
+    let seccomp = match launch.needs_uring {
+        true => {
+            "# No seccompProfile, since the default one blocks io_uring. The restricted policy refuses this pod."
+        }
+        false => "seccompProfile: { type: RuntimeDefault }",
+    };
     let sentinel = match launch.needs_sentinel_password {
         true => {
             "\n            - name: REDIS_SENTINEL_PASSWORD\n              valueFrom:\n                secretKeyRef: { name: respbench-sentinel, key: password }"
@@ -183,7 +187,7 @@ spec:
             runAsUser: 65532
             allowPrivilegeEscalation: false
             capabilities: {{ drop: [ALL] }}
-            seccompProfile: {{ type: RuntimeDefault }}
+            {seccomp}
 "#
     )
 }
