@@ -103,7 +103,7 @@ impl Flight<'_> {
     fn suffer(&mut self, failure: &Failure, node: usize, now: u64) -> Option<Ending> {
         let common = self.common;
         let (plan, library) = (&common.shared.plan, common.clients.library);
-        let server = plan.target.address();
+        let server = common.shared.topology().nodes[node].address.clone();
         let (said, is_fatal) = match failure {
             Failure::Answered(text) => {
                 let (kind, said) = (error_kind(text.as_bytes()), format!("{server} answered: {text}"));

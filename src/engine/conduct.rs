@@ -139,6 +139,11 @@ impl<'a> Conductor<'a> {
                 "Threads were lowered from {threads} to {lowered}, so that each has a stream of keys."
             ));
         }
+        let target = &self.shared.plan.target;
+        if target.selected_on_connect().is_some_and(|selected| selected != target.database()) {
+            run.notes
+                .push(format!("--db comes after --on-connect, so the load used database {}.", target.db));
+        }
         let watch = self.watch.insert(Watch::new(self.shared.clone()));
         environment.server = watch.facts();
         if load.part.is_some() || load.start_at.is_some() {

@@ -1,5 +1,6 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
@@ -53,17 +54,30 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
     events
 }
 
+/// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
 fn send(shared: &Shared, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
-    let mut reply = Value::Null;
-    for node in destinations(shared, &words)? {
+    let ask = |node| {
         let mut client = connect(shared, node, shared.plan.load.timeout.as_duration())?;
-        reply = side_commands::send(shared, &mut client, &words)?;
+        side_commands::send(shared, &mut client, &words).map(|reply| describe(&reply))
+    };
+    let nodes = destinations(shared, &words)?;
+    let replies: Result<Vec<_>> = std::thread::scope(|scope| {
+        let asked: Vec<_> = nodes.iter().map(|&node| scope.spawn(move || ask(node))).collect();
+        asked.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    });
+    let mut replies = replies?;
+    if replies.iter().all(|reply| *reply == replies[0]) {
+        replies.truncate(1);
     }
-    // An aggregate is not shown, since the reply to CONFIG GET can hold a password.
-    Ok(reply.text().unwrap_or_else(|| {
-        if reply == Value::Null { "(nil)".into() } else { format!("({} items)", reply.items().len()) }
-    }))
+    Ok(replies.join(", "))
+}
+
+/// An aggregate is not shown, since the reply to CONFIG GET can hold a password.
+fn describe(reply: &Value) -> String {
+    reply.text().unwrap_or_else(|| {
+        if *reply == Value::Null { "(nil)".into() } else { format!("({} items)", reply.items().len()) }
+    })
 }
 
 impl Events {

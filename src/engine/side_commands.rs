@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::client::{BRIEF, Client};
+use super::client::{BRIEF, Client, Silence};
 use crate::error::{Error, Result};
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
@@ -77,7 +77,14 @@ pub fn destinations(shared: &Shared, words: &[Vec<u8>]) -> Result<Vec<usize>> {
 /// Sends a command and follows a cluster's redirects. An error reply is a failure.
 pub fn send(shared: &Shared, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
     let target = &shared.plan.target;
-    let mut reply = client.call(words)?;
+    let mut reply = match client.ask(words) {
+        Ok(reply) => reply,
+        Err(Silence::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => Value::Simple("OK".into()),
+        Err(Silence::Closed(cause)) => {
+            return Err(Error::Failed(format!("{} closed the connection ({cause})", client.address)));
+        }
+        Err(silence) => return Err(Error::Failed(client.explain(&silence))),
+    };
     let mut from = client.address.clone();
     for _ in (0..MAX_REDIRECTS).filter(|_| target.layout == Layout::Cluster) {
         let Value::Error(error) = &reply else { break };

@@ -75,6 +75,10 @@ impl Target {
 
     /// The database that the load uses. `db` is selected last, so unless it is 0 it wins over `on_connect`.
     pub fn database(&self) -> u32 {
+        self.selected_on_connect().filter(|_| self.db == 0).unwrap_or(self.db)
+    }
+
+    pub fn selected_on_connect(&self) -> Option<u32> {
         let selected = |text: &String| match &line::literal_words(text).ok()?[..] {
             [name, number] if name.eq_ignore_ascii_case(b"select") => {
                 str::from_utf8(number).ok()?.parse().ok()
@@ -82,7 +86,7 @@ impl Target {
             [name] if name.eq_ignore_ascii_case(b"reset") => Some(0),
             _ => None,
         };
-        self.on_connect.iter().rev().find_map(selected).filter(|_| self.db == 0).unwrap_or(self.db)
+        self.on_connect.iter().rev().find_map(selected)
     }
 
     /// Takes all that a URI says apart from its address.

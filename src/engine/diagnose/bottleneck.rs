@@ -106,7 +106,11 @@ impl Evidence<'_> {
                 Limit::Rate,
                 format!(
                     "The rate that you set was the limit: {} a second ({figures})",
-                    grouped(rate.round() as u64)
+                    if rate < 100.0 {
+                        ((rate * 1e3).round() / 1e3).to_string()
+                    } else {
+                        grouped(rate.round() as u64)
+                    }
                 ),
             ),
             _ if was_paused(run) => unknown("The generator was paused for a time, so the run shows no limit"),

@@ -157,12 +157,17 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
 #[test]
 fn each_warning_comes_from_its_own_cause_alone() {
     fn seconds(run: &mut Run, rates: &[f64]) {
-        let second =
-            |&rate: &f64| Interval { seconds: 1.0, ops_per_second: Some(rate), ..Interval::default() };
-        run.timeline = rates.iter().map(second).collect();
+        let second = |(at, &rate): (usize, &f64)| Interval {
+            start_seconds: at as f64,
+            seconds: 1.0,
+            ops_per_second: Some(rate),
+            ..Interval::default()
+        };
+        run.timeline = rates.iter().enumerate().map(second).collect();
+        run.seconds = Some(rates.len() as f64);
     }
     type Case = (Option<Code>, fn(&mut Run));
-    let cases: [Case; 11] = [
+    let cases: [Case; 12] = [
         (None, |_| {}),
         (Some(Code::LostOperations), |run| (run.ledger.due, run.ledger.lost) = (1001, 1)),
         (Some(Code::ClientBound), |run| run.bottleneck = bottleneck(run, vec![99.0], Some(0.0))),
@@ -183,6 +188,11 @@ fn each_warning_comes_from_its_own_cause_alone() {
         }),
         (Some(Code::Unsteady), |run| seconds(run, &[9e4, 0.0, 0.0, 0.0, 0.0, 5e4, 9e4])),
         (Some(Code::Unsteady), |run| seconds(run, &[9e4, 0.0])),
+        // After the measured time, only subscribers wait.
+        (None, |run| {
+            seconds(run, &[9e4, 9e4, 0.0]);
+            run.seconds = Some(2.0);
+        }),
         // Few operations a second differ that much by chance.
         (None, |run| seconds(run, &[3.0, 0.0, 9.0, 1.0])),
     ];

@@ -265,7 +265,7 @@ fn missing_deliveries(run: &Run) -> Option<String> {
 fn event_failed(run: &Run) -> Option<String> {
     let event = run.events.iter().find(|event| !event.ok)?;
     Some(format!(
-        "--at '{}' at {:.1} s: {}. The run does not show its effect.",
+        "--at '{}' at {:.1} s: {}. The run may not show its effect.",
         event.command, event.start_seconds, event.reply
     ))
 }
@@ -274,7 +274,8 @@ fn unsteady(run: &Run) -> Option<String> {
     let mut rates: Vec<_> = run
         .timeline
         .iter()
-        .filter(|interval| interval.seconds >= 0.9)
+        // The timeline goes on while subscribers wait for what is missing.
+        .filter(|interval| interval.seconds >= 0.9 && Some(interval.start_seconds + 0.9) <= run.seconds)
         .filter_map(|interval| interval.ops_per_second)
         .collect();
     rates.sort_by(f64::total_cmp);

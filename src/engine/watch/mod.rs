@@ -4,7 +4,7 @@ mod cpu;
 mod process;
 mod sample;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
@@ -145,7 +145,7 @@ impl Watch {
         let (shared, topology) = (&*self.shared, self.shared.topology());
         self.lines.resize_with(topology.nodes.len(), Line::default);
         let sample = |node: usize, line: &mut Line| line.sample(shared, node);
-        match &mut self.lines[..] {
+        let mut snapshot: Snapshot = match &mut self.lines[..] {
             _ if !shared.plan.target.watch => Vec::new(),
             [only] => vec![sample(0, only)],
             lines => std::thread::scope(|scope| {
@@ -156,7 +156,13 @@ impl Watch {
                     .collect();
                 asking.into_iter().map(|thread| thread.join().ok().flatten()).collect()
             }),
+        };
+        // One server behind two addresses would count twice in every total.
+        let mut seen = BTreeSet::new();
+        for sample in &mut snapshot {
+            sample.take_if(|sample| sample.run_id.clone().is_some_and(|id| !seen.insert(id)));
         }
+        snapshot
     }
 
     /// Takes a snapshot at each whole second after `start`, and one more when told to finish.

@@ -22,6 +22,7 @@ pub struct Sample {
     pub at: u64,
     /// Changes when the server restarts.
     life: Option<String>,
+    pub run_id: Option<String>,
     pub role: Option<String>,
     /// How many restarts and resets of its statistics have been seen.
     resets: u32,
@@ -57,6 +58,7 @@ impl Sample {
         Sample {
             at,
             life: ["run_id", "pid"].iter().find_map(|&name| fields.get(name)).cloned(),
+            run_id: fields.get("run_id").cloned(),
             role: fields.get("role").cloned(),
             resets: 0,
             cpu: CpuTimes::read(fields, threads),

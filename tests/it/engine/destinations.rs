@@ -8,6 +8,10 @@ use super::*;
 use crate::support::process::{Process, program, scratch_folder};
 use crate::support::{Action, Certificates, Client, Cluster, Flavor, Mock, Port, Sentinel};
 
+fn on_shards(shards: &[Redis], line: &str) -> Respbench {
+    shards.iter().fold(AUTO.run(line), |command, shard| command.args(["--shard", &shard.address()]))
+}
+
 #[test]
 fn a_flush_reaches_only_the_database_of_the_load() {
     let redis = Redis::start();
@@ -30,9 +34,7 @@ fn a_flush_reaches_only_the_database_of_the_load() {
 #[test]
 fn tagged_keys_of_set_up_and_events_go_to_the_loads_shard() {
     let shards = [(); 3].map(|()| Redis::start());
-    let on_shards = |line: &str| {
-        shards.iter().fold(AUTO.run(line), |command, shard| command.args(["--shard", &shard.address()]))
-    };
+    let on_shards = |line: &str| on_shards(&shards, line);
     for tag in 0..6 {
         let line = format!(
             "-n 50 --setup 'SET {{{tag}}}:first 1' --setup 'SET {{{tag}}}:second 1' --command 'MGET {{{tag}}}:first {{{tag}}}:second'"
@@ -48,6 +50,44 @@ fn tagged_keys_of_set_up_and_events_go_to_the_loads_shard() {
     assert_eq!((ledger(&runs[0], "hits"), ledger(&runs[1], "hits")), (100, 100));
     let keys: String = (0..40).map(|at| format!(" {}-key 1", at * 7919)).collect();
     on_shards(&format!("-t get -n 1 --setup 'MSET{keys}'")).run().exits(2).says("different nodes");
+}
+
+#[test]
+fn an_event_reaches_all_nodes_at_once() {
+    let shards = [(); 2].map(|()| Redis::start());
+    shards[1].client().run("SET extra 1");
+
+    let on_shards = |line: &str| on_shards(&shards, line);
+    let run =
+        on_shards("--command PING --rate 10 --duration 300ms --at 0s:DBSIZE").run().succeeds().only_run();
+    assert_eq!(run["events"][0]["reply"], "0, 1");
+    let _running = on_shards("--command PING --rate 10 --duration 60s --at '0s:WAIT 1 0'").spawn();
+    wait_until("both nodes are waiting", || {
+        shards.iter().all(|shard| shard.client().run("INFO clients").text().contains("blocked_clients:1"))
+    });
+}
+
+#[test]
+fn a_shutdown_is_an_event_that_worked() {
+    let redis = Redis::start();
+    let line = "-t set --rate 50 --duration 500ms --timeout 500ms --at '200ms:SHUTDOWN NOSAVE'";
+    assert_eq!(AUTO.run(line).port(redis.port()).run().exits(1).only_run()["events"][0]["ok"], true);
+}
+
+#[test]
+fn a_server_behind_two_addresses_is_not_counted_twice() {
+    let redis = Redis::start();
+    let line = format!("-t set -n 1 --shard 127.0.0.1:{0} --shard localhost:{0}", redis.port());
+    let run = AUTO.run(&line).run().succeeds().only_run();
+    assert!(!warnings(&run).contains(&"count-mismatch"), "{}", run["warnings"]);
+    assert_eq!(run["nodes"][1]["server"], Value::Null);
+}
+
+#[test]
+fn a_select_that_db_overrides_is_pointed_out() {
+    let redis = Redis::start();
+    let line = "-t set -n 1 --db 3 --on-connect 'SELECT 4'";
+    AUTO.run(line).port(redis.port()).run().succeeds().says("used database 3");
 }
 
 #[test]
