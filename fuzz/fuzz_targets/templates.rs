@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             prefill::plans(&plan)
                 .iter()
                 .flatten()
-                .for_each(|plan| drop(Program::compile(plan, &Hints::new()).unwrap()));
+                .for_each(|prefill| drop(Program::compile(&prefill.plan, &Hints::new()).unwrap()));
         }
     }
 });
