@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fred::bytes_utils::Str;
 use fred::prelude::{self, Builder, Client, ClientLike, Config, Error, ErrorKind, ServerConfig};
-use fred::types::{ClusterHash, CustomCommand, RespVersion};
+use fred::types::{ClusterHash, ConnectHandle, CustomCommand, RespVersion};
 
 use super::library::{Answer, Failure, Pool, Turns, within};
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
@@ -21,6 +21,8 @@ const ALWAYS_FLUSHED: [&str; 5] = ["ping", "eval", "evalsha", "fcall", "fcall_ro
 
 pub struct Fred {
     pool: prelude::Pool,
+    /// Each client's task. It ends with its connection, and what is sent after that is never answered.
+    routers: Vec<ConnectHandle>,
     turns: Turns,
     is_cluster: bool,
     reads_replicas: bool,
@@ -78,9 +80,13 @@ impl Pool for Fred {
             })
             .build_pool(clients.pool as usize)
             .map_err(|cause| cause.to_string())?;
-        pool.init().await.map_err(|cause| cause.to_string())?;
+        let mut routers = Vec::new();
+        for client in pool.clients() {
+            routers.push(client.init().await.map_err(|cause| cause.to_string())?);
+        }
         Ok(Fred {
             pool,
+            routers,
             turns: Turns::new(clients),
             is_cluster,
             reads_replicas,
@@ -95,9 +101,12 @@ impl Pool for Fred {
         timeout: Duration,
     ) -> Result<prelude::Value, Failure> {
         let (index, _turn) = self.turns.take().await;
-        within(timeout, self.send(&self.pool.clients()[index], command, words))
-            .await
-            .ok_or(Failure::TimedOut)?
+        let closed = || self.routers[index].is_finished().then(|| Failure::Broken("it was closed".into()));
+        if let Some(failure) = closed() {
+            return Err(failure);
+        }
+        let outcome = within(timeout, self.send(&self.pool.clients()[index], command, words)).await;
+        outcome.unwrap_or_else(|| Err(closed().unwrap_or(Failure::TimedOut)))
     }
 
     fn note(&self) -> Option<String> {

@@ -75,6 +75,15 @@ fn a_broken_connection_ends_the_run_and_nothing_is_sent_twice() {
 }
 
 #[test]
+fn a_connection_that_fred_loses_while_idle_is_not_taken_for_a_silent_server() {
+    let redis = Redis::start();
+    let running = clients("fred", "--pool 1 --rate 2 --duration 50s").port(redis.port()).spawn();
+    wait_until("load arrives", || redis.client().calls("incr") > 0);
+    redis.client().run("CLIENT KILL TYPE normal");
+    running.wait().exits(1).says("lost its connection");
+}
+
+#[test]
 fn an_interrupt_keeps_what_was_measured() {
     let redis = Redis::start();
     let mut running = clients("fred", "-n 1e9 --threads 2").port(redis.port()).spawn();
