@@ -176,14 +176,14 @@ fn settle(shared: &Shared, threads: &mut [Thread], start: u64) -> Passed {
 #[test]
 fn every_run_agrees_with_the_oracle() {
     let count = std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
-    let mut exits = [0; 4];
+    let (mut exits, mut failures) = ([0; 4], Vec::new());
     for seed in 0..count {
         let schedule = Schedule::draw(seed);
         let record = schedule.run();
         match oracle::check(&schedule, &record) {
             Ok(Some(exit)) => exits[usize::from(exit.code())] += 1,
             Ok(None) => {}
-            Err(cause) => panic!(
+            Err(cause) => failures.push(format!(
                 "seed {seed}: {cause}\n{:?}\n{:?}\n{:?} nodes {} latency {}\n{:?} {:?} {:?}\nstart {}",
                 schedule.plan.load,
                 schedule.plan.workload.streams,
@@ -194,9 +194,15 @@ fn every_run_agrees_with_the_oracle() {
                 record.run.failure,
                 record.run.outages,
                 record.start
-            ),
+            )),
         }
     }
+    assert!(
+        failures.is_empty(),
+        "{} failed:\n{}",
+        failures.len(),
+        failures[..failures.len().min(10)].join("\n\n")
+    );
     println!("of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}");
     assert!([0, 1, 3].iter().all(|&code| exits[code] >= count / 25), "{exits:?}");
 }

@@ -197,9 +197,12 @@ fn exit(schedule: &Schedule, record: &Record, asked: &Asked) -> Option<Exit> {
         let node = fault.node;
         record.requests.iter().filter(move |request| request.node == node)
     };
+    // Awaiting one node's late replies lengthens the run, but asks nothing more of the others.
+    let scheduled = asked.requests.and(asked.arrivals().last().copied()).or(asked.duration);
+    let load_end = scheduled.map_or(end, |length| end.min(record.start + length));
     let is_out_at_end = |fault: &&Fault| {
         let has_shown = match fault.is_kill {
-            true => fault.during.start + MARGIN < end && (asked.requests.is_none() || asked.is_even),
+            true => fault.during.start + MARGIN < load_end && (asked.requests.is_none() || asked.is_even),
             false => {
                 on_node(fault).any(|request| request.received > fault.during.start)
                     && !schedule.faults.iter().any(|other| other.is_kill)
