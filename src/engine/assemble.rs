@@ -126,13 +126,18 @@ fn pubsub(subscribers: u32, published: u64, total: &Recorder) -> Option<PubSub> 
 
 fn add_outages(run: &mut Run, shared: &Shared, measurement: &Measurement) {
     let (topology, start) = (shared.topology(), measurement.passed.start);
-    let gaps = measurement.passed.members.iter().flat_map(|member| &member.outcome.gaps);
+    let outcomes = || measurement.passed.members.iter().map(|member| &member.outcome);
+    // A thread that finished during an outage did not see its end, which another may have.
+    let served_after = |node: usize, time: u64| {
+        outcomes().any(|outcome| outcome.served_at.get(node).is_some_and(|&served| served > time))
+    };
+    let gaps = outcomes().flat_map(|outcome| &outcome.gaps);
     let outages = gaps.filter(|gap| gap.end > start).map(|gap| Outage {
         start_seconds: seconds_between(start, gap.start.max(start)),
         seconds: seconds_between(gap.start.max(start), gap.end).max(0.0),
         address: topology.nodes[gap.node].address.to_string(),
         cause: gap.cause.clone(),
-        recovered: gap.recovered,
+        recovered: gap.recovered || served_after(gap.node, gap.end),
     });
     run.outages = join_outages(outages.collect());
 }

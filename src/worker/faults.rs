@@ -225,6 +225,7 @@ impl Worker {
             && (has_work
                 || connection.is_subscriber
                 || lane.awaits_reconnection()
+                || (lane.refuses_connections() && self.is_busy())
                 || (lane.is_loaded && (!self.source.is_spent() || is_waiting)))
     }
 

@@ -60,6 +60,8 @@ pub struct Slice {
 pub struct Outcome {
     pub ending: Option<Ending>,
     pub gaps: Vec<Gap>,
+    /// When each node last served it.
+    pub served_at: Vec<u64>,
     pub verifier: Verifier,
     /// Where its measured time ends, unless a reply came later.
     pub ended_at: u64,
@@ -123,6 +125,7 @@ impl Worker {
         Outcome {
             ending: self.health.ending.clone(),
             gaps: std::mem::take(&mut self.health.gaps),
+            served_at: self.lanes.iter().map(|lane| lane.served_at).collect(),
             verifier: std::mem::take(&mut self.verifier),
             ended_at: self.ended_at,
             longest_pause: self.pauses.longest,

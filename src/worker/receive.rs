@@ -236,6 +236,9 @@ impl Worker {
             self.note_stall(node, now);
         }
         self.lanes[node].heard_at = now;
+        if serves {
+            self.lanes[node].served_at = now;
+        }
         match &mut self.lanes[node].outage {
             None => {}
             Some(_) if serves => self.end_outage(node, now),

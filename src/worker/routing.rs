@@ -44,6 +44,8 @@ pub struct Lane {
     pub unanswered: u64,
     /// The latest reply, or the send that ended a pause.
     pub heard_at: u64,
+    /// The latest reply that was not LOADING or its kind.
+    pub served_at: u64,
     pub outage: Option<OpenOutage>,
 }
 
@@ -55,6 +57,11 @@ impl Lane {
     /// Whether it closed its connections, and has not yet taken or refused a new one.
     pub fn awaits_reconnection(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.symptom == Symptom::Disconnected)
+    }
+
+    /// Only trying again shows when it is back, even with nothing left to send it.
+    pub fn refuses_connections(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.symptom == Symptom::RefusesConnections)
     }
 
     /// After an outage it is tried again as soon as it has a connection, since only a reply ends that.

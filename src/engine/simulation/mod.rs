@@ -23,6 +23,8 @@ use crate::workload::{Hints, Program};
 use servers::{Fault, Request, Servers};
 
 const USUAL_SCHEDULES: u64 = 150;
+/// A node comes back after a thread has nothing left to send it.
+const RARE_SEEDS: [u64; 1] = [74_635];
 
 #[derive(Debug)]
 struct Schedule {
@@ -177,7 +179,7 @@ fn settle(shared: &Shared, threads: &mut [Thread], start: u64) -> Passed {
 fn every_run_agrees_with_the_oracle() {
     let count = std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
     let (mut exits, mut failures) = ([0; 4], Vec::new());
-    for seed in 0..count {
+    for seed in (0..count).chain(RARE_SEEDS) {
         let schedule = Schedule::draw(seed);
         let record = schedule.run();
         match oracle::check(&schedule, &record) {
