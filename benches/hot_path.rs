@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use respbench::io::Driver;
-use respbench::io::memory::{Memory, Peer, Wire};
+use respbench::generator::native::driver::Driver;
+use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
+use respbench::generator::native::worker::{Pass, Worker};
+use respbench::generator::{Shared, seats};
 use respbench::plan::{Load, Operation, Plan, Protocol};
 use respbench::protocol::Scanner;
 use respbench::results::Latencies;
-use respbench::worker::topology::{Endpoint, Topology};
-use respbench::worker::{Pass, Shared, Worker, seats};
+use respbench::target::topology::{Endpoint, Topology};
 use respbench::workload::{Draw, Hints, Outbox, Program, Ticket};
 
 const BATCH: usize = 256;

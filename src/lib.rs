@@ -2,16 +2,20 @@
 //! The stable interface is the command line and its files; this API is free to change.
 #![doc(hidden)]
 
+pub mod analysis;
 pub mod cli;
-pub mod clients;
+pub mod compat;
+pub mod config;
 pub mod engine;
 pub mod error;
 pub mod experiment;
-pub mod io;
+pub mod generator;
+pub mod launch;
 pub mod plan;
 pub mod protocol;
 pub mod report;
 pub mod results;
 pub mod server;
-pub mod worker;
+pub mod system;
+pub mod target;
 pub mod workload;

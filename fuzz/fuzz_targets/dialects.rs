@@ -4,13 +4,14 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use respbench::cli::{dialect, scenario};
+use respbench::compat;
+use respbench::config::scenario;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let arguments: Vec<_> =
         bytes.split(|&byte| byte == b'\n').map(|word| OsString::from_vec(word.into())).collect();
     for name in ["redis-benchmark", "valkey-benchmark", "memtier"] {
-        if let Some(Ok(plans)) = dialect::translate(name, &arguments)
+        if let Some(Ok(plans)) = compat::translate(name, &arguments)
             // A repeat count can make thousands of steps, which are only slow.
             && plans.iter().all(|plan| plan.workload.steps().count() < 200 && plan.validate().is_ok())
         {

@@ -3,9 +3,9 @@
 use clap::{ArgMatches, Command};
 
 use super::output::with_output_flags;
-use super::request::{with_group_flags, with_plan_flags};
-use super::settings::Group;
 use super::{parts, run};
+use crate::config::request::{with_group_flags, with_plan_flags};
+use crate::config::settings::Group;
 use crate::error::{Error, Exit, Result};
 use crate::plan::clients::Trace;
 

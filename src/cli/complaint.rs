@@ -4,11 +4,11 @@ use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
 
-use super::settings::looks_like_uri;
-use super::streams;
+use crate::config::settings::looks_like_uri;
 use crate::error::{Error, Exit, Result};
 use crate::plan::target::HIDDEN;
 use crate::plan::{builtin, names};
+use crate::report::streams;
 
 /// Ours for a flag of another tool, where the nearest spelling would mean something else.
 fn known_elsewhere(flag: &str) -> Option<&'static str> {

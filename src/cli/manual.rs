@@ -8,8 +8,8 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::streams;
 use crate::error::{Error, Exit, Result};
+use crate::report::streams;
 
 pub fn commands() -> Vec<Command> {
     let shell = Arg::new("shell").value_name("SHELL").required(true).ignore_case(true);

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::output::{Outputs, protect_sources, with_output_flags};
-use super::parts::logs;
-use super::streams;
+use super::output::{protect_sources, with_output_flags};
+use crate::analysis::gate::exit_for;
+use crate::analysis::merge::{Input, merge};
+use crate::cli::output;
 use crate::error::{Error, Exit, Result};
+use crate::launch::logs;
 use crate::report::file;
-use crate::results::gate::exit_for;
-use crate::results::merge::{Input, merge};
+use crate::report::streams;
 use crate::results::{Code, Status};
 
 const STDIN: &str = "-";
@@ -52,7 +53,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         paths.push(Path::new(STDIN));
     }
     protect_sources(matches.get_many("files").into_iter().flatten(), matches)?;
-    let outputs = Outputs::from_matches(matches)?;
+    let outputs = output::outputs(matches)?;
     let (mut inputs, mut barren) = (Vec::new(), Vec::new());
     for path in paths {
         let name = if path == STDIN { "standard input".into() } else { path.display().to_string() };

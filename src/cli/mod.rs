@@ -1,29 +1,24 @@
-//! The command line: native flags, scenario files and other tools' dialects, all lowered into plans.
+//! The command line: arguments in, calls to the layers below, and an exit code out.
 
 pub mod clients;
 mod complaint;
-pub mod dialect;
-pub mod draft;
 pub mod experiment;
-mod layers;
 mod manual;
 pub mod merge;
 pub mod output;
 pub mod parts;
 pub mod report;
-pub mod request;
 pub mod run;
-pub mod scenario;
 pub mod serve;
-pub mod settings;
-mod streams;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use crate::compat;
 use crate::error::{Error, Exit, Result};
+use crate::report::streams;
 
 type Family = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
 
@@ -56,7 +51,7 @@ pub fn command() -> Command {
         .arg_required_else_help(true)
         .disable_help_flag(true)
         .subcommands(FAMILIES.iter().flat_map(|(commands, _)| commands()).map(with_help))
-        .subcommands(dialect::commands());
+        .subcommands(compat::commands());
     with_help(root)
 }
 
@@ -68,7 +63,7 @@ fn with_help(command: Command) -> Command {
 
 /// Carries out a command line, the program's name first, and reports any error.
 pub fn main(arguments: &[OsString]) -> Exit {
-    crate::io::signals::survive_file_size_limit();
+    crate::system::signals::survive_file_size_limit();
     dispatch(arguments).unwrap_or_else(|error| {
         streams::error(&error.to_string());
         error.exit()
@@ -79,7 +74,7 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
     // A dialect is named by the link that was run, or by the subcommand.
     for (at, word) in arguments.iter().enumerate().take(2) {
         let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
-        if let Some(outcome) = dialect::execute(&name, &arguments[at + 1..]) {
+        if let Some(outcome) = compat::execute(&name, &arguments[at + 1..]) {
             return outcome;
         }
     }

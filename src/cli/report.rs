@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::output::{self, Outputs, with_output_flags};
-use super::streams;
+use super::output::with_output_flags;
+use crate::cli::output;
 use crate::error::{Error, Exit, Result};
+use crate::report::streams;
 use crate::report::{file, text};
 use crate::results::ResultFile;
 
@@ -36,7 +37,7 @@ pub fn commands() -> Vec<Command> {
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let paths: Vec<&PathBuf> = matches.get_many("results").into_iter().flatten().collect();
     output::protect_sources(paths.iter().copied(), matches)?;
-    let outputs = Outputs::from_matches(matches)?;
+    let outputs = output::outputs(matches)?;
     let result = match paths.as_slice() {
         [path] => file::read(path)?,
         several => gather(several)?,

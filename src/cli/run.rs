@@ -2,14 +2,20 @@
 
 use clap::{ArgMatches, Command};
 
-use super::output::{Outputs, with_output_flags};
-use super::request::{Request, with_plan_flags};
-use super::streams;
-use super::{parts, scenario};
-use crate::engine::{Interrupt, Session};
+use super::output::with_output_flags;
+use super::parts;
+use crate::analysis::gate;
+use crate::cli::output;
+use crate::config::request::{Request, with_plan_flags};
+use crate::config::scenario;
+use crate::engine::Session;
 use crate::error::{Exit, Result};
+use crate::launch::emit;
 use crate::plan::Plan;
-use crate::results::{Observer, ResultFile, Status, gate};
+use crate::report::output::Outputs;
+use crate::report::streams;
+use crate::results::{Observer, ResultFile, Status};
+use crate::system::Interrupt;
 
 const EXAMPLES: &str = "\
 Numbers are read as typed: 1e6, 1M, 500k, 1,000,000; 1kb is 1024 bytes; 250us, 1.5s, 2m.
@@ -34,10 +40,10 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return streams::print(&scenario::print(&plans));
     }
-    if let Some(text) = parts::emit(matches, &request, &plans)? {
+    if let Some(text) = emit::emit(matches, &request, &plans)? {
         return streams::print(&text);
     }
-    let outputs = Outputs::from_matches(matches)?;
+    let outputs = output::outputs(matches)?;
     run_all(&plans, &outputs, &mut (outputs.observer(), parts::observer(matches)?))
 }
 

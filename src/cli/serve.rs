@@ -8,11 +8,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use signal_hook::iterator::Signals;
 
-use super::streams;
 use crate::error::{Error, Exit, Result};
 use crate::plan::address::REDIS_PORT;
 use crate::plan::workload::MAX_VALUE_BYTES;
 use crate::plan::{Address, Embedded, Workload, units};
+use crate::report::streams;
 use crate::server::{Config, Server};
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
@@ -75,7 +75,7 @@ fn config(matches: &ArgMatches) -> Result<Config> {
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let config = config(matches)?;
     let kind = config.kind;
-    let mut signals = Signals::new(crate::io::signals::stopping())
+    let mut signals = Signals::new(crate::system::signals::stopping())
         .map_err(|cause| Error::Failed(format!("cannot catch signals: {cause}")))?;
     // Where this is refused, clients beyond the limit wait to be accepted.
     let files = getrlimit(Resource::Nofile);

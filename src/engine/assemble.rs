@@ -2,16 +2,20 @@
 
 use super::conduct::Measurement;
 use super::timeline::tells_hits;
-use super::{diagnose, watch};
-use crate::io::clock::{self, seconds_between};
+use crate::analysis;
+use crate::analysis::gate;
+use crate::generator::Shared;
+use crate::generator::native::worker::Ending;
 use crate::plan::requirement::Metric;
 use crate::plan::{ReadFrom, Secret, Span};
 use crate::results::recorder::{Recorder, Tally};
 use crate::results::run::{
     CommandResult, ErrorGroup, NodeResult, Outage, PubSub, Verification, join_outages,
 };
-use crate::results::{Code, Run, Warning, gate};
-use crate::worker::{Ending, Shared};
+use crate::results::{Code, Run, Warning};
+use crate::system::clock;
+use crate::system::clock::seconds_between;
+use crate::target::watch;
 use crate::workload::program::Row;
 use crate::workload::verify::Verifier;
 
@@ -79,21 +83,29 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
         add_verification(run, shared, &total, &mut measurement);
     }
 
-    run.reconciliation = diagnose::reconcile(shared, &total, &measurement);
+    let evidence = analysis::Evidence {
+        before_warmup: &measurement.before_warmup,
+        snapshots: &measurement.snapshots,
+        warmup_replies: &measurement.warmup_replies,
+        had_outage: measurement.passed.members.iter().any(|member| !member.outcome.gaps.is_empty()),
+    };
+    run.reconciliation = analysis::reconcile(shared, &total, &evidence);
     let client_cpu =
         measurement.passed.members.iter().flat_map(|member| member.cpu_percent.clone()).collect();
     let starved =
         measurement.passed.members.iter().filter_map(|member| member.starved_percent).reduce(f64::max);
-    run.bottleneck = diagnose::bottleneck(run, client_cpu, starved);
+    run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
     // What the prefill found comes first, as it explains what follows.
-    let warnings = diagnose::warnings(run);
+    let warnings = analysis::warnings(run);
     for warning in warnings {
         match run.warnings.iter_mut().find(|earlier| earlier.code == warning.code) {
             Some(earlier) => earlier.message += " More were evicted during the run.",
             None => run.warnings.push(warning),
         }
     }
-    if let Some(primary) = shared.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica) {
+    if let Some(primary) =
+        shared.servers.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica)
+    {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
         );

@@ -4,17 +4,22 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use super::crew::{self, Crew, Report, Settled};
+use super::events;
 use super::timeline::{Timeline, tells_hits};
-use super::watch::{Snapshot, Watch};
-use super::{Interrupt, events, machine, topology};
 use crate::error::{Error, Result};
-use crate::io::clock;
+use crate::generator::Shared;
+use crate::generator::crew::{Crew, Report, Settled};
+use crate::generator::native::worker::{Ending, Pass, SLICE};
+use crate::generator::seats;
+use crate::generator::{machine, native};
 use crate::plan::Plan;
 use crate::plan::units::{MILLISECOND, SECOND, grouped};
 use crate::results::run::EventResult;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress, Run};
-use crate::worker::{self, Ending, Pass, SLICE, Shared};
+use crate::system::Interrupt;
+use crate::system::clock;
+use crate::target::discovery;
+use crate::target::watch::{Snapshot, Watch};
 use crate::workload::prefill::Prefill;
 
 /// How often a signal is looked for.
@@ -91,18 +96,18 @@ impl<'a> Conductor<'a> {
         let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
         machine::allow_files(sockets * ends + 2 * (threads + topology.nodes.len()) as u64)?;
         let workers = || {
-            worker::seats(plan, threads, &nodes)
+            seats(plan, threads, &nodes)
                 .into_iter()
-                .map(|seat| crew::worker(shared.clone(), seat))
+                .map(|seat| native::member(shared.clone(), seat))
                 .collect()
         };
         let mut conductor = Conductor {
-            crew: Crew::start(crate::clients::members(&shared)?.unwrap_or_else(workers))?,
+            crew: Crew::start(crate::generator::library::members(&shared)?.unwrap_or_else(workers))?,
             connected: Vec::new(),
             watch: None,
             interrupt,
             observer,
-            _following_topology: topology::follow(shared.clone()),
+            _following_topology: discovery::follow(shared.servers.clone()),
             shared,
         };
         let passed = conductor.collect(Pass::default(), None);
@@ -144,7 +149,7 @@ impl<'a> Conductor<'a> {
             run.notes
                 .push(format!("--db comes after --on-connect, so the load used database {}.", target.db));
         }
-        let watch = self.watch.insert(Watch::new(self.shared.clone()));
+        let watch = self.watch.insert(Watch::new(self.shared.servers.clone()));
         environment.server = watch.facts();
         if load.part.is_some() || load.start_at.is_some() {
             environment.clock_offset_seconds = watch.clock_offset();
@@ -174,7 +179,7 @@ impl<'a> Conductor<'a> {
     pub fn measure(mut self) -> Measurement {
         let shared = self.shared.clone();
         let (plan, load) = (&shared.plan, &shared.plan.load);
-        let mut watch = self.watch.take().unwrap_or_else(|| Watch::new(shared.clone()));
+        let mut watch = self.watch.take().unwrap_or_else(|| Watch::new(shared.servers.clone()));
         let appointed = load
             .start_at
             .map(|at| clock::now() as f64 + (at - clock::unix_seconds(clock::now())) * SECOND as f64);
@@ -242,8 +247,8 @@ impl<'a> Conductor<'a> {
 
     /// Hears reports until every member has settled.
     fn collect(&mut self, pass: Pass, shown: Option<(Phase, &Plan)>) -> Passed {
-        let mut timeline = Timeline::new(&self.shared, self.crew.len());
-        let mut members: Vec<Option<Settled>> = (0..self.crew.len()).map(|_| None).collect();
+        let mut timeline = Timeline::new(&self.shared, self.crew.size());
+        let mut members: Vec<Option<Settled>> = (0..self.crew.size()).map(|_| None).collect();
         let mut shown_at = 0.0;
         while members.iter().any(Option::is_none) {
             if self.interrupt.signal().is_some() {

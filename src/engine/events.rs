@@ -4,14 +4,14 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
-use super::client::BRIEF;
-use super::side_commands::{self, connect, destinations};
+use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
-use crate::io::clock;
+use crate::generator::Shared;
 use crate::plan::{Event, line};
 use crate::protocol::Value;
 use crate::results::run::EventResult;
-use crate::worker::Shared;
+use crate::system::clock;
+use crate::target::client::BRIEF;
 
 pub struct Events {
     /// Dropping these calls off the events that have not begun.
@@ -58,7 +58,7 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
 fn send(shared: &Shared, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let ask = |node| {
-        let mut client = connect(shared, node, shared.plan.load.timeout.as_duration())?;
+        let mut client = shared.servers.connect(node, shared.plan.load.timeout.as_duration())?;
         side_commands::send(shared, &mut client, &words).map(|reply| describe(&reply))
     };
     let nodes = destinations(shared, &words)?;

@@ -1,39 +1,33 @@
 //! Turns a plan into a run: connect, prefill, warm up, measure, drain, and judge what was measured.
 
 mod assemble;
-pub mod client;
 mod conduct;
-pub mod crew;
-pub mod diagnose;
 mod events;
-mod interrupt;
-mod machine;
 mod prepare;
-mod probe;
-mod resolve;
 mod side_commands;
 #[cfg(test)]
 mod simulation;
-pub mod spawn;
 mod timeline;
-pub mod tls;
-pub mod topology;
-mod watch;
+mod unsupported;
 
 use std::sync::Arc;
 
-pub use interrupt::Interrupt;
-
+use crate::analysis;
+use crate::analysis::gate;
 use crate::error::{Error, Result};
+use crate::generator::Shared;
+use crate::generator::machine;
+use crate::generator::native::worker::Ending;
 use crate::plan::{Address, Layout, Plan, Target};
-use crate::results::{Code, Latencies, Observer, Phase, Run, Status, Warning, gate};
+use crate::results::{Code, Latencies, Observer, Phase, Run, Status, Warning};
 use crate::server::{self, Server};
-use crate::worker::{Ending, Shared};
+use crate::system::Interrupt;
+use crate::target::spawn::Spawned;
+use crate::target::watch::Watch;
+use crate::target::{probe, spawn, tls};
 use crate::workload::prefill::{self, Prefill};
 use crate::workload::{Hints, Program};
 use conduct::Conductor;
-use spawn::Spawned;
-use watch::Watch;
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
 pub fn check(plan: &Plan) -> Result<()> {
@@ -143,7 +137,7 @@ impl Session {
                 plan.target.address()
             ))),
             Some(Ending::Unsupported(cause)) => unsupported(run, &cause),
-            Some(Ending::HungUp(cause)) if is_responsive && probe::lacks_builtin(&shared) => {
+            Some(Ending::HungUp(cause)) if is_responsive && unsupported::lacks_builtin(&shared) => {
                 unsupported(run, &cause)
             }
             Some(Ending::HungUp(cause)) => Err(Error::Failed(format!(
@@ -215,13 +209,14 @@ impl Session {
         } else {
             prefills.clear();
         }
-        let mut watch = Watch::new(shared.clone());
+        let mut watch = Watch::new(shared.servers.clone());
         let before = if prefills.is_empty() { Vec::new() } else { watch.snapshot() };
         for prefill in prefills.into_iter().take_while(|_| self.interrupt.signal().is_none()) {
             let mut program = Program::compile(&prefill.plan, &Hints::new())?;
             program.needs_tags = shared.program.needs_tags;
             let topology = (*shared.topology()).clone();
-            let writer = Arc::new(Shared::new(prefill.plan.clone(), program, shared.tls.clone(), topology));
+            let writer =
+                Arc::new(Shared::new(prefill.plan.clone(), program, shared.servers.tls.clone(), topology));
             keys += Conductor::connect(writer, &self.interrupt, observer)?.prefill(&prefill, &shared.plan)?;
             // Keys that expire may be gone by the next run.
             self.prefilled.extend(workload.expiry.is_none().then_some(prefill));
@@ -232,7 +227,7 @@ impl Session {
                 crate::plan::units::grouped(keys),
                 if keys == 1 { "key" } else { "keys" }
             ));
-            if let Some(warning) = diagnose::prefill_evicted(keys, shared, &before, &watch.snapshot()) {
+            if let Some(warning) = analysis::prefill_evicted(keys, shared, &before, &watch.snapshot()) {
                 run.warnings.push(warning);
                 self.prefilled.clear();
             }

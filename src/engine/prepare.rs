@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::Interrupt;
-use super::client::{BRIEF, Client};
-use super::side_commands::{self, Words, ask_for_keys, connect, destinations};
-use super::topology::cluster_slots;
-use super::watch::info_fields;
+use super::side_commands::{self, Words, ask_for_keys, destinations};
 use crate::error::{Error, Result};
-use crate::io::clock;
+use crate::generator::Shared;
 use crate::plan::clients::Library;
 use crate::plan::units::{MILLISECOND, SECOND};
 use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
 use crate::protocol::Value;
-use crate::worker::Shared;
-use crate::worker::topology::Topology;
+use crate::system::Interrupt;
+use crate::system::clock;
+use crate::target::client::{BRIEF, Client};
+use crate::target::discovery::cluster_slots;
+use crate::target::topology::Topology;
+use crate::target::watch::info_fields;
 use crate::workload::{Draw, Hint, Hints, Program};
 
 /// How long other parts leave the first for its flush and set-up.
@@ -85,7 +85,7 @@ pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     for node in 0..topology.nodes.len() {
         let mut own = commands.iter().filter(|(nodes, _)| nodes.contains(&node)).peekable();
         if own.peek().is_some() {
-            let mut client = connect(shared, node, timeout)?;
+            let mut client = shared.servers.connect(node, timeout)?;
             for (_, words) in own.take_while(|_| interrupt.signal().is_none()) {
                 side_commands::send(shared, &mut client, words)
                     .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
@@ -120,14 +120,14 @@ pub fn await_replicas(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     };
     let uses_library = plan.clients.as_ref().is_some_and(|clients| clients.library != Library::Raw);
     for primary in topology.primaries() {
-        let Some(wanted) = offset(&mut connect(shared, primary, timeout)?)? else { continue };
+        let Some(wanted) = offset(&mut shared.servers.connect(primary, timeout)?)? else { continue };
         for replica in topology.replicas(primary) {
             let (mut client, address) =
-                (connect(shared, replica, timeout)?, &topology.nodes[replica].address);
+                (shared.servers.connect(replica, timeout)?, &topology.nodes[replica].address);
             wait_for(address, &mut || Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted)))?;
             // A library that is not told of a replica reads from the primary, or fails.
             for node in topology.members().into_iter().filter(|_| uses_library) {
-                let mut client = connect(shared, node, timeout)?;
+                let mut client = shared.servers.connect(node, timeout)?;
                 wait_for(address, &mut || {
                     Ok(cluster_slots(&mut client, Vec::new())?.find(address).is_some())
                 })?;

@@ -1,23 +1,16 @@
 //! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
 
-use std::time::Duration;
-
-use super::client::{BRIEF, Client, Silence};
 use crate::error::{Error, Result};
+use crate::generator::Shared;
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
-use crate::worker::Shared;
+use crate::target::client::{BRIEF, Client, Silence, refuse_error};
 use crate::workload::commands::{self, Access, Traits};
 
 /// A slot that is moving takes a MOVED and then an ASK.
 const MAX_REDIRECTS: usize = 3;
 
 pub type Words = Vec<Vec<u8>>;
-
-/// A connection to a node, in the load's database.
-pub fn connect(shared: &Shared, node: usize, timeout: Duration) -> Result<Client> {
-    Client::connect_to_node(&shared.plan.target, shared.tls.as_ref(), &shared.topology().nodes[node], timeout)
-}
 
 /// Where the server says that a command's keys are, if it can tell.
 pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec<usize>>> {
@@ -41,7 +34,7 @@ fn traits(shared: &Shared, words: &[Vec<u8>]) -> Traits {
     commands::traits(&name, &literals).unwrap_or_else(|| {
         let target = &shared.plan.target;
         let ask = || {
-            let mut client = connect(shared, shared.topology().primaries()[0], BRIEF).ok()?;
+            let mut client = shared.servers.connect(shared.topology().primaries()[0], BRIEF).ok()?;
             ask_for_keys(&mut client, words).ok()?
         };
         let told =
@@ -92,12 +85,12 @@ pub fn send(shared: &Shared, client: &mut Client, words: &[Vec<u8>]) -> Result<V
         let redirect =
             shared.topology().redirect(error, &from).filter(|_| is_ask || error.starts_with(b"MOVED "));
         let Some((_, address)) = redirect else { break };
-        let mut owner = Client::connect_with(target, shared.tls.as_ref(), &address, client.timeout)?;
+        let mut owner = Client::connect_with(target, shared.servers.tls.as_ref(), &address, client.timeout)?;
         if is_ask {
             owner.call(&["ASKING"])?;
         }
         reply = owner.call(words)?;
         from = address;
     }
-    super::client::refuse_error(&from, &words[0], reply)
+    refuse_error(&from, &words[0], reply)
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::generator::Shared;
+use crate::generator::native::worker::{SLICE, Slice};
 use crate::plan::units::SECOND;
 use crate::results::Latencies;
 use crate::results::recorder::Recorder;
 use crate::results::run::{Interval, IntervalCommand};
-use crate::worker::{SLICE, Shared, Slice};
 
 const SLICES_PER_SECOND: u64 = SECOND / SLICE;
 

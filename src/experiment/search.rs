@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Lab, Labels, has_failed, is_client_bound, run_labelled, words};
+use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::requirement::Metric;
@@ -10,7 +11,7 @@ use crate::plan::units::grouped;
 use crate::plan::{Plan, Span};
 use crate::results::answers::SearchStep;
 use crate::results::run::Limit;
-use crate::results::{ResultFile, Run, Search, Status, gate};
+use crate::results::{ResultFile, Run, Search, Status};
 
 pub const FIRST_RATE: f64 = 1000.0;
 const CLIMB: f64 = 4.0;

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::stats::Estimate;
 use super::{SIDE, TRIAL, is_client_bound, words};
+use crate::analysis::gate;
+use crate::analysis::merge::flatten;
 use crate::results::answers::{Difference, Verdict};
-use crate::results::merge::flatten;
-use crate::results::{Code, Comparison, ResultFile, Run, Warning, gate};
+use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 pub(super) const THROUGHPUT: &str = "ops_per_second";
 type Reading = fn(&Run) -> Option<f64>;

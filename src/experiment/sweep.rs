@@ -2,10 +2,11 @@
 
 use super::stats::Estimate;
 use super::{Lab, Labels, balanced_order, has_failed, run_labelled, with_trial, words};
+use crate::analysis::gate;
 use crate::error::Result;
 use crate::plan::{Plan, Span, Workload, units};
 use crate::results::answers::{Axis, Cell};
-use crate::results::{Latencies, ResultFile, Run, Status, Sweep, gate};
+use crate::results::{Latencies, ResultFile, Run, Status, Sweep};
 use crate::workload::{Hints, Program};
 
 pub const MAX_CELLS: usize = 10_000;

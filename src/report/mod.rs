@@ -12,6 +12,8 @@ mod hdr;
 mod html;
 pub mod live;
 mod markdown;
+pub mod output;
+pub mod streams;
 pub mod text;
 
 use crate::choices;

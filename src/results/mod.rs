@@ -1,11 +1,9 @@
 //! What was measured. A [`ResultFile`] is the saved format, and every report is rendered from it.
 
 pub mod answers;
-pub mod gate;
 pub mod labels;
 pub mod latency;
 pub mod ledger;
-pub mod merge;
 pub mod progress;
 pub mod recorder;
 pub mod run;

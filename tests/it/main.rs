@@ -8,5 +8,6 @@ mod dialects;
 mod embedded;
 mod engine;
 mod experiments;
+mod layers;
 mod parts;
 mod reports;

@@ -2,14 +2,16 @@
 
 use clap::ArgMatches;
 
-use crate::cli::output::Outputs;
-use crate::cli::streams;
-use crate::engine::{Interrupt, Session};
+use crate::cli::output;
+use crate::engine::Session;
 use crate::error::{Exit, Result};
 use crate::experiment::Lab;
 use crate::plan::{Embedded, Plan};
+use crate::report::output::Outputs;
+use crate::report::streams;
 use crate::report::text;
 use crate::results::{ResultFile, Run};
+use crate::system::Interrupt;
 
 pub struct Bench {
     outputs: Outputs,
@@ -24,7 +26,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(matches: &ArgMatches) -> Result<Bench> {
-        let outputs = Outputs::from_matches(matches)?;
+        let outputs = output::outputs(matches)?;
         let interrupt = Interrupt::install()?;
         let [session, null_session] = [(); 2].map(|()| Session::new(interrupt.clone()));
         Ok(Bench { outputs, interrupt, session, null_session, promised_save: None, last_failure: None })

@@ -8,16 +8,17 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::bench::Bench;
 use super::{HEADING, experiment, flag, option, percentage, print_plans, trials, vary};
+use crate::analysis::gate;
 use crate::cli::output;
-use crate::cli::request::{Request, with_group_flags, with_plan_flags};
-use crate::cli::settings::{Given, Group, Kind};
-use crate::cli::streams;
+use crate::config::request::{Request, with_group_flags, with_plan_flags};
+use crate::config::settings::{Given, Group, Kind};
 use crate::error::{Error, Exit, Result};
 use crate::experiment::compare::{self, Side, numbered_apart};
 use crate::experiment::{Labels, SIDE, regression, words};
 use crate::plan::{Plan, Secret};
 use crate::report::file;
-use crate::results::{Code, ResultFile, Run, Warning, gate};
+use crate::report::streams;
+use crate::results::{Code, ResultFile, Run, Warning};
 
 const EXAMPLES: &str = "\
 The first side is the baseline. Sides are repeated -u, -s, --spawn or --embedded; repeated -f; the values

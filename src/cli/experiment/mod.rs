@@ -8,17 +8,17 @@ use clap::{Arg, ArgMatches, Command};
 
 use self::bench::Bench;
 use super::output::with_output_flags;
-use super::request::{Request, with_group_flags, with_plan_flags};
-use super::scenario;
-use super::settings::{Given, Group};
-use crate::cli::streams;
+use crate::analysis::gate;
+use crate::config::request::{Request, with_group_flags, with_plan_flags};
+use crate::config::scenario;
+use crate::config::settings::{Given, Group};
 use crate::engine;
 use crate::error::{Error, Exit, Result};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};
 use crate::plan::load::MAX_RATE;
 use crate::plan::{Plan, line, units};
-use crate::results::gate;
+use crate::report::streams;
 
 const HEADING: &str = "Experiment";
 

@@ -3,8 +3,9 @@
 use clap::{Arg, ArgAction, ArgMatches};
 
 use super::HEADING;
-use crate::cli::request::Request;
-use crate::cli::settings::{self, Given, Setting};
+use crate::config::request::Request;
+use crate::config::settings;
+use crate::config::settings::{Given, Setting};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;

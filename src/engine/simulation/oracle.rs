@@ -2,10 +2,11 @@
 
 use super::servers::{Fault, Request};
 use super::{MS, Record, SECOND, Schedule};
+use crate::analysis::gate;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
 use crate::plan::{Arrivals, Load};
-use crate::results::{Status, gate};
+use crate::results::Status;
 
 /// Covers the longest wait between two attempts to connect.
 const MARGIN: u64 = 150 * MS;

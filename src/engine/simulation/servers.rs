@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::io::memory::{Peer, Wire};
+use crate::generator::native::driver::memory::{Peer, Wire};
 use crate::plan::Address;
-use crate::worker::topology::{Endpoint, Node, Placement, Topology};
+use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
 
 /// A node is frozen or, if killed, gone until it restarts.

@@ -1,6 +1,7 @@
 //! Flags become the plans that their user meant, or a refusal that names them.
 
-use respbench::cli::settings::{self, Given};
+use respbench::config::settings;
+use respbench::config::settings::Given;
 use respbench::plan::{Address, Embedded, Layout, Protocol, Sizes, Span};
 
 use super::{File, plan, plans, refusal, request};

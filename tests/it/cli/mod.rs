@@ -14,7 +14,7 @@ mod workloads;
 use std::fs;
 use std::path::Path;
 
-use respbench::cli::request::Request;
+use respbench::config::request::Request;
 use respbench::error::{Error, Result};
 use respbench::plan::Plan;
 use tempfile::TempDir;

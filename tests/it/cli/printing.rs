@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use respbench::cli::scenario::print;
+use respbench::config::scenario::print;
 use respbench::plan::{Operation, Plan, Step, line};
 use serde_json::Value;
 

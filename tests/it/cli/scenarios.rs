@@ -173,6 +173,6 @@ fn a_scenario_can_come_from_stdin() {
 fn a_file_does_not_undo_what_a_flag_implies() {
     assert!(plan(&scenario("tls = false").flags("-t get -u rediss://a")).target.tls.is_some());
     assert!(plan(&scenario("uri = 'rediss://a'").flags("-t get --no-tls")).target.tls.is_none());
-    let printed = respbench::cli::scenario::print(&plans("-t get"));
+    let printed = respbench::config::scenario::print(&plans("-t get"));
     assert!(plan(&scenario(printed).flags("--hit-rate 80%")).workload.prefill);
 }

@@ -75,7 +75,7 @@ fn what_a_library_cannot_do_is_refused_by_name() {
 #[test]
 fn the_manual_names_every_setting() {
     let manual = include_str!("../../../docs/clients.md");
-    for setting in respbench::cli::settings::clients::SETTINGS.iter().filter(|setting| !setting.hidden) {
+    for setting in respbench::config::settings::clients::SETTINGS.iter().filter(|setting| !setting.hidden) {
         assert!(manual.contains(&format!("`--{}", setting.name)), "{setting:?} is missing");
     }
 }

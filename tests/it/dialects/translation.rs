@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use respbench::cli::dialect;
+use respbench::compat;
 use respbench::plan::line;
 
 const VALUES: [&str; 20] = [
@@ -36,7 +36,7 @@ fn flags() -> Vec<(String, Vec<(String, bool)>)> {
     let of = |command: &clap::Command| {
         command.get_arguments().filter(|arg| !arg.is_hide_set()).map(spell).collect()
     };
-    dialect::commands().iter().map(|command| (command.get_name().into(), of(command))).collect()
+    compat::commands().iter().map(|command| (command.get_name().into(), of(command))).collect()
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn every_flag_in_the_help_is_understood_and_in_the_guide() {
         for (flag, takes_value) in flags {
             let args: Vec<OsString> =
                 [flag.as_str()].into_iter().chain(takes_value.then_some("1")).map(Into::into).collect();
-            let error = dialect::translate(&name, &args).unwrap().err().map(|error| error.to_string());
+            let error = compat::translate(&name, &args).unwrap().err().map(|error| error.to_string());
             let error = error.unwrap_or_default();
             assert!(!error.contains("not supported") && !error.contains("Invalid option"), "{name}: {error}");
             let is_listed = [' ', '`'].iter().any(|end| guide.contains(&format!("{flag}{end}")));
@@ -67,7 +67,7 @@ proptest! {
             args.push(flag.into());
             args.extend(takes_value.then(|| VALUES[value % VALUES.len()].into()));
         }
-        for plan in dialect::translate(&name, &args).unwrap().unwrap_or_default() {
+        for plan in compat::translate(&name, &args).unwrap().unwrap_or_default() {
             prop_assert!(plan.workload.steps().all(|step| line::words(&step.send).is_ok()));
         }
     }
@@ -75,7 +75,7 @@ proptest! {
     #[test]
     fn a_custom_command_keeps_every_byte(words in prop::collection::vec("(__data__|__key__|__|[_ ;'\"\\\\ax0\n{}é]){0,6}", 1..4)) {
         let args: Vec<OsString> = ["echo".to_owned()].iter().chain(&words).map(Into::into).collect();
-        let plans = dialect::translate("redis-benchmark", &args).unwrap().unwrap();
+        let plans = compat::translate("redis-benchmark", &args).unwrap().unwrap();
         let sent = line::words(&plans[0].workload.operations[0].steps[0].send).unwrap();
         let sent: Vec<_> = sent[1..].iter().map(|word| line::literal(word)).collect();
         prop_assert_eq!(sent, words.iter().map(|word| Some(word.as_bytes())).collect::<Vec<_>>());

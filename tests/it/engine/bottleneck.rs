@@ -1,4 +1,4 @@
-//! What real servers tell of their load. The verdicts that follow are in the tables of `src/engine/diagnose`.
+//! What real servers tell of their load. The verdicts that follow are in the tables of `src/analysis`.
 
 use super::*;
 use crate::support::{Flavor, Memcached};

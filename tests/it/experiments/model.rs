@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use respbench::analysis::gate;
 use respbench::error::Result;
 use respbench::experiment::Lab;
 use respbench::plan::{Operation, Plan};
-use respbench::results::{Latencies, Ledger, ResultFile, Run, Status, gate};
+use respbench::results::{Latencies, Ledger, ResultFile, Run, Status};
 
 pub struct Model<F> {
     server: F,

@@ -1,8 +1,8 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
+use respbench::analysis::merge::{Input, merge};
 use respbench::plan::{Operation, Part, Plan};
 use respbench::report::{self, Format};
-use respbench::results::merge::{Input, merge};
 use respbench::results::run::{CommandResult, Environment, Interval};
 use respbench::results::{Latencies, Ledger, ResultFile, Run};
 

@@ -1,0 +1,102 @@
+//! Holds runs to their requirements, and decides the exit code.
+
+use crate::error::Exit;
+use crate::plan::Requirement;
+use crate::plan::requirement::Metric;
+use crate::plan::units::grouped;
+use crate::results::latency::rank_of;
+use crate::results::run::Gate;
+use crate::results::{Latencies, Run, Status};
+
+/// An operation that failed, was lost or was unsent is infinitely slow.
+pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gate {
+    let ledger = &run.ledger;
+
+    let value = match requirement.metric {
+        _ if ledger.due == 0 => None,
+        Metric::Percentile(percentile) => Some(
+            latencies.at_rank(rank_of(percentile, ledger.due)).map_or(f64::INFINITY, |nanos| nanos as f64),
+        ),
+        Metric::Mean if ledger.not_ok() > 0 => Some(f64::INFINITY),
+        Metric::Mean => latencies.mean(),
+        Metric::Ops => run.ops_per_second,
+        Metric::ErrorShare => Some(share_of(failed_operations(run), run)),
+        Metric::ErrorCount => Some(failures(run) as f64),
+        Metric::HitRate => ledger.hit_rate(),
+    };
+    let measured = match (value, requirement.metric) {
+        (None, _) => "unknown".into(),
+        (Some(f64::INFINITY), _) => {
+            format!("infinite, as {} of {} did not succeed", grouped(ledger.not_ok()), grouped(ledger.due))
+        }
+        (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
+        (Some(rate), Metric::Ops) => format!("{} a second", grouped(rate.round() as u64)),
+        (Some(count), Metric::ErrorCount) => grouped(count as u64),
+        (Some(share), Metric::ErrorShare | Metric::HitRate) => format!("{:.3}%", share * 100.0),
+    };
+    let scale = if requirement.metric.is_latency() { 1e3 } else { 1.0 };
+    Gate {
+        requirement: requirement.to_string(),
+        met: value.is_some_and(|value| requirement.is_met_by(value)),
+        value: value.filter(|value| value.is_finite()).map(|value| value / scale),
+        measured,
+    }
+}
+
+/// Operations left unsent count when an outage held them back; a missed rate only warns.
+fn failed_operations(run: &Run) -> u64 {
+    run.ledger.errors + run.ledger.lost + if run.outages.is_empty() { 0 } else { run.ledger.unsent }
+}
+
+/// What a limit on `errors` counts.
+pub fn failures(run: &Run) -> u64 {
+    failed_operations(run).saturating_add(run.missing_deliveries())
+}
+
+/// The share of the run that these operations and its missing deliveries make up. Each counts against its
+/// own total, so that many deliveries do not hide a few failed operations.
+pub fn share_of(operations: u64, run: &Run) -> f64 {
+    let undelivered =
+        run.pubsub.as_ref().map_or(0.0, |pubsub| pubsub.missing as f64 / pubsub.expected.max(1) as f64);
+    (operations as f64 / run.ledger.due.max(1) as f64 + undelivered).min(1.0)
+}
+
+/// Why a run that went on to its end has failed all the same.
+pub fn why_failed(run: &Run) -> Option<String> {
+    if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
+        return Some(format!("{} was still out when the run ended: {}", outage.address, outage.cause));
+    }
+    (run.ledger.due == 0 && was_to_send(run))
+        .then(|| "no operation fell due, so nothing was measured; raise --duration or --rate".into())
+}
+
+/// Idle connections send nothing. Nor need one part of a small run; the merge judges the whole.
+fn was_to_send(run: &Run) -> bool {
+    let load = &run.plan.load;
+    !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
+}
+
+/// Whether the run is at fault whatever its requirements say, or in a way that none of them allows.
+pub fn is_broken(run: &Run) -> bool {
+    let has_allowance = run.plan.requirements.iter().any(|requirement| requirement.metric.is_errors());
+    !run.unsupported
+        && (run.status == Status::Failed
+            || (run.status == Status::Complete && why_failed(run).is_some())
+            || (failures(run) > 0 && !has_allowance)
+            || run.verification.as_ref().is_some_and(|verification| verification.failed > 0))
+}
+
+/// The exit code that these runs earn, signals aside. A failed run outranks a missed requirement.
+pub fn exit_for(runs: &[Run]) -> Exit {
+    let misses_requirement = |run: &Run| run.requirements.iter().any(|gate| !gate.met);
+    let had_no_success = |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && was_to_send(run);
+    if runs.iter().any(is_broken) || (!runs.is_empty() && runs.iter().all(|run| run.unsupported)) {
+        Exit::Failed
+    } else if runs.iter().any(misses_requirement) {
+        Exit::GateFailed
+    } else if runs.iter().any(had_no_success) {
+        Exit::Failed
+    } else {
+        Exit::Success
+    }
+}

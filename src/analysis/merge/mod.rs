@@ -1,0 +1,208 @@
+//! Joins the parts of a run into the result that one large machine would have saved.
+//!
+//! Parts are sorted by number before anything is added, so the order of the input cannot matter.
+
+mod clock;
+mod matching;
+mod reconcile;
+mod sums;
+mod timeline;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::gate;
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
+use crate::results::{Code, ResultFile, Run, Status, Warning};
+use clock::Alignment;
+pub use matching::flatten;
+
+/// A saved part, and where it came from, for messages.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub origin: String,
+    pub result: ResultFile,
+}
+
+/// Each input holds one part of the same tests, in the same order. One that stopped early may hold fewer.
+pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
+    let tests = matching::group_by_test(inputs).map_err(Error::Usage)?;
+    let runs = tests.iter().map(|parts| match parts.as_slice() {
+        [whole] if whole.plan.load.own_part().of == 1 => Ok((*whole).clone()),
+        parts => join(parts, tests.len() == 1)
+            .map_err(|cause| Error::Usage(format!("in {}, {cause}", parts[0].name))),
+    });
+    Ok(ResultFile::new(runs.collect::<Result<_>>()?))
+}
+
+fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
+    let first = parts[0];
+    let alignment = Alignment::of(parts)?;
+    let missing = missing_numbers(parts);
+    let mut run = Run {
+        name: first.name.clone(),
+        labels: first.labels.clone(),
+        status: parts.iter().map(|part| part.status).max().unwrap_or(Status::Complete),
+        failure: quote(parts, |part| part.failure.as_deref()),
+        unsupported: parts.iter().all(|part| part.unsupported),
+        plan: whole_plan(first),
+        environment: environment(parts),
+        started_at: alignment.started_at,
+        first_send_seconds: (parts.iter().zip(&alignment.shifts))
+            .filter_map(|(part, shift)| Some(part.first_send_seconds? + shift))
+            .reduce(f64::min),
+        measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
+        seconds: alignment.seconds(),
+        bottleneck: bottleneck(parts),
+        warnings: missing_warning(first, &missing).into_iter().chain(alignment.warnings()).collect(),
+        notes: vec![format!("Merged from {} of {} parts.", parts.len(), first.plan.load.own_part().of)],
+        ..Run::default()
+    };
+    let latencies = sums::add_up(parts, &mut run)?;
+    run.timeline = timeline::align(parts, &alignment.shifts)?;
+    place_outages_and_events(parts, &alignment.shifts, &mut run);
+    if missing.is_empty() {
+        reconcile::counts(parts, is_only_test, &mut run);
+    }
+    reconcile::adopt_server_view(parts, &alignment, &mut run);
+    run.requirements =
+        run.plan.requirements.iter().map(|requirement| gate::check(requirement, &run, &latencies)).collect();
+    for gate in run.requirements.iter_mut().filter(|gate| gate.met && !missing.is_empty()) {
+        (gate.met, gate.value, gate.measured) =
+            (false, None, format!("unknown without {}", name_parts(&missing)));
+    }
+    if let Some(cause) =
+        gate::why_failed(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
+    {
+        (run.status, run.failure) = (Status::Failed, Some(cause));
+    }
+    run.notes.extend(alignment.note());
+    carry_remarks(parts, &mut run);
+    Ok(run)
+}
+
+fn number_of(part: &Run) -> u32 {
+    part.plan.load.own_part().number
+}
+
+fn whole_plan(first: &Run) -> Plan {
+    let mut plan = first.plan.clone();
+    plan.load.part = None;
+    plan
+}
+
+fn missing_numbers(parts: &[&Run]) -> Vec<u32> {
+    let present: BTreeSet<u32> = parts.iter().map(|part| number_of(part)).collect();
+    (1..=parts[0].plan.load.own_part().of).filter(|number| !present.contains(number)).collect()
+}
+
+fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
+    let message = format!(
+        "There is no result from {} of {}, so the counts and the throughput fall short of the whole run's. \
+         Look in the logs of what is missing, and merge again with every part.",
+        name_parts(missing),
+        first.plan.load.own_part().of,
+    );
+    (!missing.is_empty()).then(|| Warning::new(Code::MissingPart, message))
+}
+
+/// `part 2`, `parts 1, 2 and 5`.
+fn name_parts(numbers: &[u32]) -> String {
+    const MOST_NAMED: usize = 8;
+    let mut words: Vec<String> = numbers.iter().take(MOST_NAMED).map(u32::to_string).collect();
+    if numbers.len() > MOST_NAMED {
+        words.push(format!("{} more", numbers.len() - MOST_NAMED));
+    }
+    match words.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("parts {} and {last}", rest.join(", ")),
+        _ => format!("part {}", words.concat()),
+    }
+}
+
+/// What the first part to say something said. Its figures are that part's, so it is named.
+fn quote<'a>(parts: &[&'a Run], said: impl Fn(&'a Run) -> Option<&'a str>) -> Option<String> {
+    let speakers: Vec<(u32, &str)> =
+        parts.iter().filter_map(|part| Some((number_of(part), said(part)?))).collect();
+    let (&(number, text), others) = speakers.split_first()?;
+    let others: Vec<u32> = others.iter().map(|&(number, _)| number).collect();
+    Some(match others.as_slice() {
+        [] => format!("In part {number}: {text}"),
+        others => format!("In part {number}, and likewise in {}: {text}", name_parts(others)),
+    })
+}
+
+fn carry_remarks(parts: &[&Run], run: &mut Run) {
+    let codes: BTreeSet<Code> = parts.iter().flat_map(|part| &part.warnings).map(|it| it.code).collect();
+    for code in codes {
+        let message = quote(parts, |part| {
+            part.warnings.iter().find(|warning| warning.code == code).map(|warning| warning.message.as_str())
+        });
+        run.warnings.extend(message.map(|message| Warning::new(code, message)));
+    }
+    let mut notes: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+    for part in parts {
+        part.notes.iter().for_each(|note| notes.entry(note).or_default().push(number_of(part)));
+    }
+    run.notes.extend(notes.iter().map(|(note, numbers)| format!("In {}: {note}", name_parts(numbers))));
+}
+
+fn environment(parts: &[&Run]) -> Environment {
+    let all = || parts.iter().map(|part| &part.environment);
+    let listed = |field: fn(&Environment) -> &str| {
+        let distinct: BTreeSet<&str> = all().map(field).filter(|text| !text.is_empty()).collect();
+        Vec::from_iter(distinct).join(", ")
+    };
+    // Parts on one machine share its cores.
+    let cores: BTreeMap<&str, u32> = all().map(|it| (it.hostname.as_str(), it.cores)).collect();
+    Environment {
+        respbench: listed(|it| &it.respbench),
+        hostname: listed(|it| &it.hostname),
+        os: listed(|it| &it.os),
+        cpu: Some(listed(|it| it.cpu.as_deref().unwrap_or_default())).filter(|cpu| !cpu.is_empty()),
+        cores: cores.into_values().fold(0, u32::saturating_add),
+        io: listed(|it| &it.io),
+        threads: all().map(|it| it.threads).fold(0, u32::saturating_add),
+        connections: all().map(|it| it.connections).fold(0, u32::saturating_add),
+        local_server: all().any(|it| it.local_server),
+        server: all().find_map(|it| it.server.clone()),
+        late_start_seconds: all().filter_map(|it| it.late_start_seconds).reduce(f64::max),
+        longest_pause_seconds: all().filter_map(|it| it.longest_pause_seconds).reduce(f64::max),
+        clock_offset_seconds: all().find_map(|it| it.clock_offset_seconds),
+        ..parts[0].environment.clone()
+    }
+}
+
+/// One saturated generator is enough to hold the total down, so that verdict comes first.
+fn bottleneck(parts: &[&Run]) -> Bottleneck {
+    let all = || parts.iter().map(|part| &part.bottleneck);
+    let verdict = [Limit::Client, Limit::Server]
+        .into_iter()
+        .find(|&limit| all().any(|it| it.verdict == limit))
+        .or(Some(parts[0].bottleneck.verdict).filter(|&limit| all().all(|it| it.verdict == limit)));
+    let message = match verdict {
+        None => Some("The parts were limited by different things; see each part's own result.".into()),
+        Some(verdict) => quote(parts, |part| {
+            let Bottleneck { verdict: own, message, .. } = &part.bottleneck;
+            (*own == verdict && !message.is_empty()).then_some(message.as_str())
+        }),
+    };
+    Bottleneck {
+        verdict: verdict.unwrap_or(Limit::Unknown),
+        message: message.unwrap_or_default(),
+        client_cpu_percent: all().flat_map(|it| it.client_cpu_percent.iter().copied()).collect(),
+        client_starved_percent: all().filter_map(|it| it.client_starved_percent).reduce(f64::max),
+        server_cpu_percent: all().filter_map(|it| it.server_cpu_percent).reduce(f64::max),
+    }
+}
+
+fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
+    let mut outages = Vec::new();
+    for (part, shift) in parts.iter().zip(shifts) {
+        let outage = |it: &Outage| Outage { start_seconds: it.start_seconds + shift, ..it.clone() };
+        let event = |it: &EventResult| EventResult { start_seconds: it.start_seconds + shift, ..it.clone() };
+        outages.extend(part.outages.iter().map(outage));
+        run.events.extend(part.events.iter().map(event));
+    }
+    run.outages = join_outages(outages);
+}

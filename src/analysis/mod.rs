@@ -1,0 +1,15 @@
+//! Pure functions from measurements to verdicts: counts, the bottleneck, warnings, gates and merged parts.
+
+mod bottleneck;
+pub mod gate;
+pub mod merge;
+mod prefill;
+mod reconcile;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+pub use bottleneck::bottleneck;
+pub use prefill::prefill_evicted;
+pub use reconcile::{Evidence, reconcile};
+pub use warnings::warnings;

@@ -1,0 +1,125 @@
+//! Compares our count of each command with the servers' own.
+
+use std::collections::BTreeMap;
+
+use crate::generator::Shared;
+use crate::plan::{Protocol, line};
+use crate::results::recorder::Recorder;
+use crate::results::server::{Count, Reconciliation};
+use crate::target::handshake::handshake;
+use crate::target::watch::Snapshot;
+use crate::workload::Command;
+use crate::workload::commands::runs_script;
+
+/// Commands that we or a server's peers also send, on other connections.
+const SIDE_COMMANDS: [&str; 8] = ["info", "cluster", "auth", "select", "replconf", "time", "asking", "role"];
+
+/// What is known of a run besides its own counts.
+pub struct Evidence<'a> {
+    pub before_warmup: &'a Snapshot,
+    /// At the start, once a second, and at the end.
+    pub snapshots: &'a [Snapshot],
+    /// Replies to each command during the warm-up.
+    pub warmup_replies: &'a [u64],
+    pub had_outage: bool,
+}
+
+/// `None` if a node that took load did not tell, restarted, or changed its role.
+pub fn reconcile(shared: &Shared, total: &Recorder, evidence: &Evidence) -> Option<Reconciliation> {
+    let (plan, program, topology) = (&shared.plan, &shared.program, shared.topology());
+    let [first, .., last] = evidence.snapshots else { return None };
+    if evidence.had_outage && topology.nodes.len() > 1 {
+        return None;
+    }
+    let primaries = topology.primaries();
+    // A client library does not say which node answered.
+    let loaded = topology.loaded(program, plan.target.read_from);
+    let took_load = |node: &usize| match total.nodes.is_empty() {
+        true => loaded.contains(node),
+        false => total.nodes.get(*node).is_some_and(|tally| !tally.latencies.is_empty()),
+    };
+    let others: Vec<_> =
+        (0..topology.nodes.len()).filter(|node| !primaries.contains(node)).filter(took_load).collect();
+    let only_reads = program.operations.iter().all(|operation| operation.read_only);
+    let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
+        // A replica counts the writes that it copies as calls of its own.
+        let counted = others.iter().filter(|&&node| {
+            only_reads || command.traits.is_read_only() || topology.nodes[node].primary.is_none()
+        });
+        let of_node = |&node: &usize| {
+            let (sample, earliest) =
+                (snapshot.get(node)?.as_ref()?, evidence.before_warmup.get(node)?.as_ref()?);
+            let commands = sample
+                .commands
+                .as_ref()
+                .filter(|_| sample.continues(earliest) && sample.role == earliest.role)?;
+            Some(commands.get(&command.name).map_or(0, |entry| entry.calls))
+        };
+        primaries.iter().chain(counted).map(of_node).sum()
+    };
+
+    let mut also_sent: Vec<_> =
+        plan.workload.events.iter().map(|event| line::command_name(&event.command).to_lowercase()).collect();
+    let has_scripts = also_sent.iter().any(|name| runs_script(name))
+        || program.commands.iter().any(|command| runs_script(&command.name) || !command.is_known);
+    also_sent.extend(SIDE_COMMANDS.map(Into::into));
+    if program.commands.iter().any(|command| !command.reload.is_empty()) {
+        also_sent.extend(["script", "function"].map(Into::into));
+    }
+    also_sent.extend(
+        handshake(&plan.target, true).iter().map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
+    );
+    // A Sentinel pings and publishes, and a library may check its connections.
+    if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_)) || plan.clients.is_some() {
+        also_sent.extend(["ping", "publish"].map(Into::into));
+    }
+    // A node that imports slots counts the writes that it copies as calls of its own.
+    let has_moved_slots = first.iter().zip(last).any(|(first, last)| {
+        first
+            .as_ref()
+            .zip(last.as_ref())
+            .is_some_and(|(first, last)| last.migration_calls > first.migration_calls)
+    });
+    let is_counted = |name: &String| {
+        last.iter().flatten().flat_map(|sample| &sample.commands).any(|all| all.contains_key(name))
+    };
+    let mut counts = BTreeMap::<&str, Count>::new();
+    for operation in &program.operations {
+        let tally = &total.operations[operation.row];
+        for (index, command) in operation.steps.clone().zip(program.steps(operation)) {
+            let per_reply = match (plan.target.protocol, command.name.as_str()) {
+                (Protocol::Memcache, "get") => command.traits.keys.len() as u64,
+                (Protocol::Memcache, "version") => continue,
+                _ if command.is_discarded => continue,
+                // A command that was renamed is counted under its first name.
+                _ if !command.is_known && !is_counted(&command.name) => continue,
+                // On a replica, our transactions cannot be told from those that it copies.
+                _ if command.is_glue() && !only_reads && !others.is_empty() => continue,
+                _ => 1,
+            };
+            let (before, start, after) =
+                (calls(evidence.before_warmup, command)?, calls(first, command)?, calls(last, command)?);
+            let is_open_ended = also_sent.contains(&command.name)
+                || (has_moved_slots && !command.traits.is_read_only())
+                || (has_scripts && command.is_known && !runs_script(&command.name));
+            let count = counts.entry(&command.name).or_insert_with(|| Count {
+                name: command.name.to_uppercase(),
+                server: after.saturating_sub(start),
+                server_before: before,
+                server_after: after,
+                may_exceed: (!is_open_ended).then_some(0),
+                ..Count::default()
+            });
+            count.ours += per_reply * total.step_replies[index];
+            count.warmup += per_reply * evidence.warmup_replies.get(index).unwrap_or(&0);
+            count.may_lack += per_reply
+                * (tally.errors
+                    + total.retries
+                    + if command.in_transaction { total.aborted + tally.lost } else { 0 });
+            count.may_exceed = count.may_exceed.map(|extra| extra + per_reply * tally.lost);
+        }
+    }
+    let counts: Vec<_> = counts.into_values().collect();
+    let agrees = (plan.load.own_part().of == 1).then(|| counts.iter().all(Count::agrees));
+    (!counts.is_empty()).then_some(Reconciliation { agrees, counts })
+}

@@ -1,0 +1,184 @@
+//! `respbench redis-benchmark` and `respbench valkey-benchmark`.
+
+mod options;
+mod output;
+mod probe;
+mod suite;
+
+use std::ffi::OsString;
+use std::io::Read;
+
+use super::runner;
+use super::runner::Runner;
+use crate::error::{Error, Exit, Result};
+use crate::plan::Plan;
+use crate::plan::workload::MAX_VALUE_BYTES;
+use crate::report::plain;
+use crate::report::streams;
+use crate::report::streams::{err, out};
+use crate::results::{Code, Run, Warning};
+use options::{Options, Stop, Style};
+use output::{Report, Ticker};
+use suite::Test;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Flavour {
+    #[default]
+    Redis,
+    Valkey,
+}
+
+impl Flavour {
+    fn pick<T>(self, redis: T, valkey: T) -> T {
+        if self == Flavour::Redis { redis } else { valkey }
+    }
+
+    fn name(self) -> &'static str {
+        self.pick("redis-benchmark", "valkey-benchmark")
+    }
+}
+
+pub fn command(flavour: Flavour) -> clap::Command {
+    let name = flavour.name();
+    let sequence = format!("\n  respbench {name} -r 1000 -- multi ';' 2 incr a:__rand_1st__ ';' exec");
+    clap::Command::new(name)
+        .about(format!("Take {name}'s flags and print its output"))
+        .override_usage(format!("{name} [OPTIONS] {}[COMMAND ARGS...]", flavour.pick("", "[--] ")))
+        .disable_help_flag(true)
+        .args(options::flags(flavour).map(runner::argument))
+        .after_help(format!(
+            "Examples:\n  respbench {name} -p 7777 -t set,get -r 1000000 -P 16 -q\n  \
+             respbench {name} -r 10000 --html report.html lpush queue __rand_int__{}",
+            flavour.pick("", &sequence)
+        ))
+}
+
+fn invalid_option(flag: &str) -> String {
+    format!("Invalid option \"{}\" or option argument missing", plain(flag))
+}
+
+pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
+    let tests = match Options::parse(flavour, args) {
+        Ok(options) => options.suite(Vec::new(), 0),
+        Err(Stop::Help | Stop::Version) => Ok(Vec::new()),
+        Err(Stop::Invalid { flag, .. }) => Err(invalid_option(&flag)),
+        Err(Stop::Refused(cause)) => Err(cause),
+    };
+    Ok(tests.map_err(Error::Usage)?.into_iter().map(|test| test.plan).collect())
+}
+
+/// Every failure exits with 1, as in the originals, bad flags included.
+pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
+    let help = || command(flavour).render_help().to_string();
+    let outcome = match Options::parse(flavour, args) {
+        Ok(options) => measure(&options),
+        Err(Stop::Help) => {
+            out(&help());
+            Ok(Exit::Success)
+        }
+        Err(Stop::Version) => {
+            let (name, version) = (flavour.name(), flavour.pick("8.8.0", "9.1.0"));
+            out(&format!("{name} {version} (respbench {})\n", env!("CARGO_PKG_VERSION")));
+            Ok(Exit::Success)
+        }
+        Err(Stop::Invalid { flag, advice }) => {
+            out(&format!("{}\n\n{}", invalid_option(&flag), help()));
+            advice.map_or(Ok(Exit::Failed), |advice| Err(Error::Usage(advice)))
+        }
+        Err(Stop::Refused(cause)) => Err(Error::Usage(cause)),
+    };
+    outcome.unwrap_or_else(|error| {
+        streams::error(&error.to_string());
+        Exit::Failed
+    })
+}
+
+fn read_stdin() -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes);
+    match read.map_err(|cause| Error::Usage(format!("-x: cannot read standard input: {cause}")))? {
+        length if length as u64 > MAX_VALUE_BYTES => {
+            Err(Error::Usage("-x: standard input is past the limit of 512 MiB for a value".into()))
+        }
+        _ => Ok(bytes),
+    }
+}
+
+fn measure(options: &Options) -> Result<Exit> {
+    let stdin = if options.read_stdin { read_stdin()? } else { Vec::new() };
+    let mut tests = options.suite(stdin, crate::config::draft::random_seed()).map_err(Error::Usage)?;
+    let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
+    runner::check(&plans)?;
+    options.warnings.iter().for_each(|warning| runner::warn(warning));
+    if options.own.print_plan {
+        return runner::print_plans(&plans);
+    }
+    let mut runner = Runner::new(&options.own)?;
+    match probe::servers(options.flavour, &plans[0]) {
+        Ok(servers) => {
+            let ran = run_suite(options, &mut tests, &servers, &mut runner);
+            let exit = runner.finish();
+            ran.and(exit)
+        }
+        Err(message) => {
+            err(&format!("{message}\n"));
+            runner.fail(&plans[0], message);
+            runner.finish()
+        }
+    }
+}
+
+fn run_suite(
+    options: &Options,
+    tests: &mut [Test],
+    servers: &[probe::Server],
+    runner: &mut Runner,
+) -> Result<()> {
+    let screen = runner.screen.clone();
+    if options.is_cluster() {
+        screen.show(&output::cluster_banner(options, servers));
+    }
+    if options.idle {
+        let count = tests[0].plan.load.connections;
+        screen.show(&format!("Creating {count} idle connections and waiting forever (Ctrl+C when done)\n"));
+    } else if options.style == Style::Csv {
+        screen.show(output::CSV_HEADER);
+    }
+    let count = tests.len() as u64;
+    loop {
+        for test in tests.iter_mut() {
+            let mut ticker = Ticker::new(options, test, screen.clone());
+            let run = runner.run(&test.plan, &mut ticker)?;
+            ticker.clear();
+            if runner.has_failed() && !runner.is_interrupted() {
+                err(&format!("{}\n", output::failure(options, &run)));
+                return Ok(());
+            }
+            if let Some(report) = Report::new(options, test, &run) {
+                screen.show(&report.render(servers));
+                runner.warn_about(&run, |warning| reword(warning, &run));
+            }
+            if runner.is_interrupted() || !screen.is_heard() {
+                return Ok(());
+            }
+            test.plan.workload.seed = test.plan.workload.seed.wrapping_add(count);
+        }
+        if options.command.is_empty() && options.style != Style::Csv {
+            screen.show("\n");
+        }
+        if !options.repeat {
+            return Ok(());
+        }
+    }
+}
+
+fn reword(warning: &Warning, run: &Run) -> Option<String> {
+    match warning.code {
+        Code::HighMissRate => Some(format!(
+            "{:.0}% of reads found nothing, and a miss is cheaper than a hit. Write enough first: -r sets how many keys or members there can be.",
+            100.0 * (1.0 - run.hit_rate?)
+        )),
+        Code::ShortRun => Some("the test was too short for steady figures. Raise -n.".into()),
+        _ => None,
+    }
+}

@@ -1,0 +1,302 @@
+//! The flags of redis-benchmark and valkey-benchmark, read by their rules: a value is always a word
+//! of its own, and the first word that is no flag starts the command.
+
+use std::ffi::OsString;
+
+use super::Flavour;
+use crate::compat::runner::{Flag, OWN_FLAGS, Own};
+use crate::plan::address::{REDIS_PORT, Uri, bare_host};
+use crate::plan::keys::MAX_KEYS;
+use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
+use crate::plan::{Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units};
+
+const FLAGS: &[Flag] = &[
+    ("-h", "HOST", "Host (default 127.0.0.1)"),
+    ("-p", "PORT", "Port (default 6379)"),
+    ("-s", "SOCKET", "Unix socket, in place of host and port"),
+    ("-a", "PASSWORD", "Password"),
+    ("--user", "NAME", "ACL user, used with -a"),
+    ("-u", "URI", "redis://user:password@host:port/db, or rediss:// for TLS"),
+    ("-c", "N", "Connections in total (default 50)"),
+    ("-n", "N", "Requests in each test (default 100000)"),
+    ("-d", "BYTES", "Value size (default 3)"),
+    ("--dbnum", "DB", "Database to select"),
+    ("-3", "", "Speak RESP3"),
+    ("--threads", "N", "Generator threads (default 1, or automatic for a cluster)"),
+    ("--cluster", "", "Route each key to its node; {tag} in a key spreads it over the slots"),
+    ("--enable-tracking", "", "Turn on client-side caching for each connection"),
+    ("-k", "0|1", "0 opens a new connection for each request (default 1)"),
+    ("-r", "N", "Turn each __rand_int__ into 12 digits below N; without it there is one key"),
+    ("-P", "N", "Requests in each batch (default 1)"),
+    ("-q", "", "One line for each test"),
+    ("--precision", "N", "Accepted; latencies always have three decimals"),
+    ("--csv", "", "Print CSV"),
+    ("-l", "", "Repeat the tests until interrupted"),
+    ("-t", "TESTS", "Run only these tests, as in set,get"),
+    ("-I", "", "Hold idle connections open until interrupted"),
+    ("-x", "", "Add standard input to the command as its last argument"),
+    ("-e", "", "Accepted; an error reply always ends the run"),
+    ("--seed", "N", "Draw the same keys each time"),
+    ("--tls", "", "Connect with TLS"),
+    ("--sni", "NAME", "The name to ask for and verify"),
+    ("--cacert", "FILE", "Trust these certificates"),
+    ("--cacertdir", "DIR", "Trust the certificates in this directory"),
+    ("--insecure", "", "Do not verify the server"),
+    ("--cert", "FILE", "Client certificate"),
+    ("--key", "FILE", "Its private key"),
+    ("--tls-ciphers", "LIST", "TLS 1.2 cipher names, joined by colons"),
+    ("--tls-ciphersuites", "LIST", "TLS 1.3 cipher names, joined by colons"),
+    ("--help", "", "Print this help"),
+    ("-v --version", "", "Print the version"),
+];
+
+const VALKEY_FLAGS: &[Flag] = &[
+    ("--duration", "SECONDS", "Run each test for this long, in place of -n"),
+    ("--warmup", "SECONDS", "Run for this long first, uncounted"),
+    ("--rps", "N", "Requests a second in total; latency then counts from when each was due"),
+    ("--sequential", "", "Count through the -r ids rather than drawing them"),
+    ("--rfr", "no|yes|all", "In a cluster, read from primaries, replicas or both"),
+    ("--num-functions", "N", "Functions in the function_load test's library (default 10)"),
+    ("--num-keys-in-fcall", "N", "Keys in the fcall test (default 1)"),
+];
+
+pub fn flags(flavour: Flavour) -> impl Iterator<Item = &'static Flag> {
+    let extra = if flavour == Flavour::Valkey { VALKEY_FLAGS } else { &[] };
+    FLAGS.iter().chain(extra).chain(OWN_FLAGS)
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Style {
+    #[default]
+    Full,
+    Quiet,
+    Csv,
+}
+
+#[derive(Debug, Default)]
+pub struct Options {
+    pub flavour: Flavour,
+    pub target: Target,
+    pub connections: Option<u32>,
+    pub requests: Option<u64>,
+    pub duration: Option<Span>,
+    pub warmup: Span,
+    pub rate: Option<f64>,
+    pub pipeline: Option<u32>,
+    pub threads: Option<u32>,
+    pub value_size: Option<u64>,
+    pub reconnect: bool,
+    pub keyspace: Option<u64>,
+    pub sequential: bool,
+    pub seed: Option<u64>,
+    pub tests: Option<String>,
+    pub functions: Option<u64>,
+    pub fcall_keys: Option<u64>,
+    pub command: Vec<Vec<u8>>,
+    pub read_stdin: bool,
+    pub idle: bool,
+    pub repeat: bool,
+    pub style: Style,
+    pub own: Own,
+    pub warnings: Vec<&'static str>,
+    host: Option<String>,
+    port: Option<u16>,
+    socket: Option<Address>,
+    tls: Tls,
+}
+
+/// Why the arguments ask for no run.
+#[derive(Debug)]
+pub enum Stop {
+    Help,
+    Version,
+    /// An unknown flag or a missing value, with advice if there is any.
+    Invalid {
+        flag: String,
+        advice: Option<String>,
+    },
+    Refused(String),
+}
+
+fn invalid(flavour: Flavour, word: &str) -> Stop {
+    let name = word.split('=').next().unwrap_or(word);
+    match name {
+        "--fuzz" | "--fuzz-mode" | "--fuzz-loglevel" => {
+            return Stop::Refused(format!("{name} is not supported; use valkey-benchmark itself to fuzz"));
+        }
+        "--mptcp" => return Stop::Refused("--mptcp is not supported; leave it out to use plain TCP".into()),
+        _ => {}
+    }
+    let known = |flavour| flags(flavour).flat_map(|flag| flag.0.split(' '));
+    let joined = known(flavour).find(|&flag| name == flag || (flag.len() == 2 && word.starts_with(flag)));
+    let advice = if joined == Some(word) {
+        Some(format!("{word} needs a value"))
+    } else if let Some(flag) = joined {
+        Some(format!("write {flag} as a word of its own"))
+    } else if word == "--" || known(Flavour::Valkey).any(|flag| flag == name) {
+        Some(format!("{name} belongs to 'respbench valkey-benchmark'"))
+    } else {
+        let long = known(flavour).filter(|flag| flag.len() > 2 && name.len() > 2);
+        names::nearest(name, long).map(|flag| format!("did you mean {flag}?"))
+    };
+    // What is glued to these flags may be a password.
+    let flag = match joined {
+        Some(flag @ ("-a" | "-u")) if flag != word => format!("{flag}..."),
+        _ if name != word && (crate::plan::secrets::names_a_secret(name) || word.contains('@')) => {
+            format!("{name}=...")
+        }
+        _ => word.into(),
+    };
+    Stop::Invalid { flag, advice }
+}
+
+/// The originals read 0 as 1.
+fn at_least_one(text: &str, limit: u64) -> Result<u64, String> {
+    if units::count(text)? == 0 { Ok(1) } else { units::positive(text, limit) }
+}
+
+impl Options {
+    pub fn parse(flavour: Flavour, args: &[OsString]) -> Result<Options, Stop> {
+        let mut options = Options { flavour, ..Options::default() };
+        let mut args = args.iter().peekable();
+        while let Some(word) = args.next_if(|word| word.as_encoded_bytes().starts_with(b"-")) {
+            let word = &*word.to_string_lossy();
+            match word {
+                "--" if flavour == Flavour::Valkey => break,
+                "--help" => return Err(Stop::Help),
+                "-v" | "--version" => return Err(Stop::Version),
+                _ => {}
+            }
+            let value = match flags(flavour).find(|flag| flag.0 == word) {
+                Some((_, "", _)) => Some(""),
+                Some(_) => args.next().ok_or_else(|| invalid(flavour, word))?.to_str(),
+                None => return Err(invalid(flavour, word)),
+            };
+            let value = value.ok_or_else(|| "the value is not UTF-8".to_owned());
+            let set = value.and_then(|value| options.set(word, value));
+            set.map_err(|cause| Stop::Refused(format!("{word}: {cause}")))?;
+        }
+        options.command = args.map(|word| word.as_encoded_bytes().to_vec()).collect();
+        options.settle().map_err(|cause| Stop::Refused(cause.into()))?;
+        Ok(options)
+    }
+
+    fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
+        match flag {
+            "-h" => self.host = Some(bare_host(value)?),
+            "-p" => self.port = Some(units::positive(value, u16::MAX.into())? as u16),
+            "-s" => self.socket = Some(Address::Unix(value.into())),
+            "-a" => self.target.password = Some(Secret::new(value)),
+            "--user" => self.target.user = Some(value.into()),
+            "-u" => self.adopt(value)?,
+            "-c" => self.connections = Some(at_least_one(value, MAX_CONNECTIONS)? as u32),
+            "-n" => self.requests = Some(units::positive(value, MAX_REQUESTS)?),
+            "-d" => match value.parse()? {
+                Sizes::Fixed(size) => self.value_size = Some(size.max(1)),
+                _ => return Err("give one size; 'respbench run' takes ranges and lists".into()),
+            },
+            "--dbnum" => {
+                self.target.db = units::count(value)?.try_into().map_err(|_| "no such database")?;
+            }
+            "-3" => self.target.protocol = Protocol::Resp3,
+            "--threads" if units::count(value)? == 0 => self.threads = None,
+            "--threads" => self.threads = Some(units::positive(value, MAX_THREADS)? as u32),
+            "--cluster" => self.target.layout = Layout::Cluster,
+            "--enable-tracking" => self.target.on_connect = vec!["CLIENT TRACKING on".into()],
+            "-k" => self.reconnect = units::count(value)? == 0,
+            "-r" => self.keyspace = Some(at_least_one(value, MAX_KEYS)?),
+            "-P" => self.pipeline = Some(at_least_one(value, MAX_PIPELINE)? as u32),
+            "-q" if self.style == Style::Csv => {}
+            "-q" => self.style = Style::Quiet,
+            "--csv" => self.style = Style::Csv,
+            "--precision" => _ = units::count(value)?,
+            "-l" => self.repeat = true,
+            "-t" => self.tests = Some(value.into()),
+            "-I" => self.idle = true,
+            "-x" => self.read_stdin = true,
+            "-e" => self.warnings.push("-e option has no effect. An error reply always ends the run."),
+            "--seed" => self.seed = Some(units::count(value)?),
+            "--tls" => self.target.tls = Some(Tls::default()),
+            "--sni" => self.tls.sni = Some(value.into()),
+            "--cacert" => self.tls.cacert = Some(value.into()),
+            "--cacertdir" => self.tls.cacertdir = Some(value.into()),
+            "--insecure" => self.tls.insecure = true,
+            "--cert" => self.tls.cert = Some(value.into()),
+            "--key" => self.tls.key = Some(value.into()),
+            "--tls-ciphers" | "--tls-ciphersuites" => {
+                self.tls.ciphers.extend(value.split(':').map(Into::into))
+            }
+            "--duration" => self.duration = Some(value.parse()?),
+            "--warmup" => self.warmup = value.parse()?,
+            "--rps" => self.rate = Some(units::number(value)?).filter(|&rate| rate > 0.0),
+            "--sequential" => self.sequential = true,
+            "--rfr" => {
+                self.target.read_from = match names::normalize(value).as_str() {
+                    "no" => ReadFrom::Primary,
+                    "yes" => ReadFrom::Replica,
+                    "all" => ReadFrom::Any,
+                    _ => return Err(names::unknown("mode", value, &["no", "yes", "all"])),
+                }
+            }
+            "--num-functions" => self.functions = Some(units::positive(value, 100_000)?),
+            "--num-keys-in-fcall" if units::count(value)? == 0 => self.fcall_keys = Some(0),
+            "--num-keys-in-fcall" => self.fcall_keys = Some(units::positive(value, 100_000)?),
+            own => self.own.set(own, value)?,
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, text: &str) -> Result<(), String> {
+        let uri: Uri = text.parse()?;
+        if uri.protocol == Some(Protocol::Memcache) {
+            return Err("memcached needs 'respbench run' or 'respbench memtier'".into());
+        }
+        self.target.adopt(&uri);
+        uri.tls.iter().for_each(|given| self.tls.adopt(given));
+        match &uri.address {
+            Address::Tcp { host, .. } => {
+                self.host = Some(host.clone());
+                self.port = uri.port.or(self.port);
+            }
+            socket => self.socket = Some(socket.clone()),
+        }
+        Ok(())
+    }
+
+    /// Resolves what depends on more than one flag.
+    fn settle(&mut self) -> Result<(), &'static str> {
+        let tcp = Address::tcp(self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(REDIS_PORT));
+        self.target.addresses = vec![self.socket.take().unwrap_or(tcp)];
+        if self.requests.is_some() && self.duration.is_some() {
+            return Err("-n and --duration each say when to stop; keep one");
+        }
+        if self.target.read_from != ReadFrom::Primary && !self.is_cluster() {
+            return Err("--rfr reads from a cluster's replicas; add --cluster");
+        }
+        let has_command = !self.command.is_empty();
+        let has_tls_settings = self.tls != Tls::default();
+        let warnings = [
+            (has_command && self.tests.is_some(), "Option -t is ignored."),
+            (!has_command && self.read_stdin, "Option -x is ignored without a command."),
+            (self.sequential && self.keyspace.is_none(), "Option --sequential is ignored without -r."),
+            (has_tls_settings && self.target.tls.is_none(), "The TLS options are ignored without --tls."),
+            (
+                self.target.user.is_some() && self.target.password.is_none(),
+                "Option --user is ignored without -a.",
+            ),
+            (
+                self.reconnect,
+                "Keepalive disabled. A long run may use up the local ports; on Linux, set net.ipv4.tcp_tw_reuse to 1.",
+            ),
+        ];
+        self.warnings.extend(warnings.iter().filter(|(applies, _)| *applies).map(|(_, text)| text));
+        self.read_stdin &= has_command;
+        self.target.user = self.target.user.take().filter(|_| self.target.password.is_some());
+        self.target.tls = self.target.tls.take().map(|_| self.tls.clone());
+        Ok(())
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.target.layout == Layout::Cluster
+    }
+}

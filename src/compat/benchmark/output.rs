@@ -1,0 +1,264 @@
+//! Progress and results in the shapes that redis-benchmark and valkey-benchmark print.
+
+use super::Flavour;
+use super::options::{Options, Style};
+use super::probe::Server;
+use super::suite::Test;
+use crate::compat::runner::Screen;
+use crate::plan::ReadFrom;
+use crate::plan::units::MILLISECOND;
+use crate::report::plain;
+use crate::results::latency::rank_of;
+use crate::results::{Latencies, Observer, Phase, Progress, Run};
+
+pub const CSV_HEADER: &str = concat!(
+    r#""test","rps","avg_latency_ms","min_latency_ms","p50_latency_ms","#,
+    r#""p95_latency_ms","p99_latency_ms","max_latency_ms""#,
+    "\n"
+);
+const SUMMARY_COLUMNS: [&str; 6] = ["avg", "min", "p50", "p95", "p99", "max"];
+
+fn millis(nanos: u64) -> f64 {
+    nanos as f64 / 1e6
+}
+
+fn roles(options: &Options) -> &'static str {
+    match options.target.read_from {
+        ReadFrom::Primary => options.flavour.pick("master", "primary"),
+        ReadFrom::Replica => "replica",
+        ReadFrom::Any => "cluster",
+    }
+}
+
+pub fn cluster_banner(options: &Options, servers: &[Server]) -> String {
+    let mut text = format!("Cluster has {} {} nodes:\n\n", servers.len(), roles(options));
+    for (index, server) in servers.iter().enumerate() {
+        let role = if server.is_replica { "Replica" } else { "Primary" };
+        let name = options.flavour.pick(format!("Master {index}"), format!("Node {index}({role})"));
+        text += &format!("{name}: {}\n", plain(&format!("{} {}", server.id, server.address)));
+    }
+    text + "\n"
+}
+
+/// The line that rewrites itself while a test runs.
+pub struct Ticker<'a> {
+    options: &'a Options,
+    screen: Screen,
+    title: String,
+    scale: u64,
+    width: usize,
+}
+
+impl<'a> Ticker<'a> {
+    pub fn new(options: &'a Options, test: &Test, screen: Screen) -> Ticker<'a> {
+        let (title, scale) = (plain(&test.plan.name), test.requests_per_operation());
+        Ticker { options, screen, title, scale, width: 1 }
+    }
+
+    pub fn clear(&self) {
+        if self.options.style != Style::Csv && !self.options.idle {
+            self.screen.show(&format!("{}\r", " ".repeat(self.width)));
+        }
+    }
+
+    fn line(&self, progress: &Progress) -> String {
+        let rate = |latencies: &Latencies, seconds: f64| {
+            if seconds > 0.0 { (latencies.len() * self.scale) as f64 / seconds } else { 0.0 }
+        };
+        let mean = |latencies: &Latencies| latencies.mean().unwrap_or(0.0) / 1e6;
+        let is_warming = progress.phase == Phase::Warmup;
+        let done = match self.options.flavour {
+            Flavour::Redis => String::new(),
+            _ if is_warming || self.options.duration.is_some() => format!(" {:.1} seconds", progress.seconds),
+            _ => format!(" {} requests", progress.ledger.ok * self.scale),
+        };
+        format!(
+            "{}{}: rps={:.1} (overall: {:.1}) avg_msec={:.3} (overall: {:.3}){done}\r",
+            if is_warming { "Warming up " } else { "" },
+            self.title,
+            rate(progress.recent, progress.recent_seconds),
+            rate(progress.latencies, progress.seconds),
+            mean(progress.recent),
+            mean(progress.latencies),
+        )
+    }
+}
+
+impl Observer for Ticker<'_> {
+    fn observe(&mut self, progress: &Progress) {
+        if !matches!(progress.phase, Phase::Warmup | Phase::Measure) || self.options.style == Style::Csv {
+            return;
+        }
+        if self.options.idle {
+            return self.screen.show(&format!("clients: {}\r", progress.plan.load.connections));
+        }
+        let line = self.line(progress);
+        self.clear();
+        self.screen.show(&line);
+        self.width = line.chars().count();
+    }
+}
+
+/// One test's result, counted in the originals' requests.
+pub struct Report<'a> {
+    options: &'a Options,
+    test: &'a Test,
+    run: &'a Run,
+    latencies: Latencies,
+    scale: u64,
+    seconds: f64,
+    rate: f64,
+}
+
+impl<'a> Report<'a> {
+    /// None when nothing succeeded, since the shapes have no way to say "unknown".
+    pub fn new(options: &'a Options, test: &'a Test, run: &'a Run) -> Option<Report<'a>> {
+        let latencies = run.latencies().ok().filter(|latencies| !latencies.is_empty())?;
+        let scale = test.requests_per_operation();
+        let (seconds, rate) = (run.seconds?, run.ops_per_second? * scale as f64);
+        Some(Report { options, test, run, latencies, scale, seconds, rate })
+    }
+
+    pub fn render(&self, servers: &[Server]) -> String {
+        let (title, rate, summary) = (plain(&self.test.plan.name), self.rate, self.summary());
+        match self.options.style {
+            Style::Quiet => format!("{title}: {rate:.2} requests per second, p50={:.3} msec\n", summary[2]),
+            Style::Csv => {
+                // A spreadsheet would run such a title as a formula.
+                let guard = if title.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+                let latencies = summary.map(|value| format!(",\"{value:.3}\"")).concat();
+                format!("\"{guard}{}\",\"{rate:.2}\"{latencies}\n", title.replace('"', "\"\""))
+            }
+            Style::Full => format!(
+                "====== {title} ======\n{}\n{}Latency by percentile distribution:\n{}\n\
+                 Cumulative distribution of latencies:\n{}\n\
+                 Summary:\n  throughput summary: {rate:.2} requests per second\n  latency summary (msec):\n{}",
+                self.settings(servers),
+                self.rate_summary(),
+                self.percentiles(),
+                self.cumulative(),
+                columns(summary),
+            ),
+        }
+    }
+
+    fn summary(&self) -> [f64; 6] {
+        let at = |percentile| millis(self.latencies.percentile(percentile).unwrap_or_default());
+        [self.latencies.mean().unwrap_or_default() / 1e6, at(0.0), at(50.0), at(95.0), at(99.0), at(100.0)]
+    }
+
+    fn settings(&self, servers: &[Server]) -> String {
+        let environment = &self.run.environment;
+        let mut lines = vec![
+            format!("{} requests completed in {:.2} seconds", self.run.ledger.ok * self.scale, self.seconds),
+            format!("{} parallel clients", environment.connections),
+            format!("{} bytes payload", self.test.payload),
+            format!("keep alive: {}", u8::from(!self.options.reconnect)),
+        ];
+        if self.options.is_cluster() {
+            let roles = self.options.flavour.pick("masters", roles(self.options));
+            lines.push(format!("cluster mode: yes ({} {roles})", servers.len()));
+        }
+        for (index, server) in servers.iter().enumerate() {
+            let Some(found) = &server.persistence else { continue };
+            if self.options.is_cluster() {
+                lines.push(format!("node [{index}] configuration:"));
+                lines.push(format!("  save: {}", if found.save.is_empty() { "NONE" } else { &found.save }));
+                lines.push(format!("  appendonly: {}", found.appendonly));
+            } else {
+                lines.push(format!("host configuration \"save\": {}", found.save));
+                lines.push(format!("host configuration \"appendonly\": {}", found.appendonly));
+            }
+        }
+        if self.options.threads.is_some() || self.options.is_cluster() {
+            lines.extend(["multi-thread: yes".into(), format!("threads: {}", environment.threads)]);
+        } else {
+            lines.push("multi-thread: no".into());
+        }
+        lines.iter().map(|line| format!("  {line}\n")).collect()
+    }
+
+    /// Under `--rps`, how the rate varied from second to second.
+    fn rate_summary(&self) -> String {
+        let Some(target) = self.options.rate else { return String::new() };
+        let whole = self.run.timeline.iter().filter(|interval| interval.seconds >= 0.5);
+        let mut rates: Vec<_> =
+            whole.filter_map(|interval| Some(interval.ops_per_second? * self.scale as f64)).collect();
+        if rates.is_empty() {
+            rates.push(self.rate);
+        }
+        rates.sort_by(f64::total_cmp);
+        let at = |percentile| rates[rank_of(percentile, rates.len() as u64) as usize - 1];
+        let mean = rates.iter().sum::<f64>() / rates.len() as f64;
+        let table = columns([mean, at(0.0), at(50.0), at(95.0), at(99.0), at(100.0)]);
+        format!("RPS Summary:\n  target RPS: {target:.2}\n  RPS distribution (reqs/sec):\n{table}\n")
+    }
+
+    fn row(&self, percent: f64, nanos: u64, count: u64) -> String {
+        format!(
+            "{percent:.3}% <= {:.3} milliseconds (cumulative count {})\n",
+            millis(nanos),
+            count * self.scale
+        )
+    }
+
+    fn count_within(&self, nanos: u64) -> u64 {
+        self.latencies.histogram().count_between(0, nanos)
+    }
+
+    /// Each row halves the tail that remains; one that would add no samples is left out.
+    fn percentiles(&self) -> String {
+        let total = self.latencies.len();
+        let (mut text, mut tail, mut shown) = (String::new(), 1.0, 0);
+        while shown < total {
+            let rank = (total - (total as f64 * tail) as u64).max(1);
+            if rank > shown {
+                let nanos = self.latencies.at_rank(rank).unwrap_or_default();
+                shown = self.count_within(nanos).max(rank);
+                text += &self.row(100.0 * (1.0 - tail), nanos, shown);
+            }
+            tail /= 2.0;
+        }
+        text + &self.row(100.0, self.latencies.at_rank(total).unwrap_or_default(), total)
+    }
+
+    /// Steps of 0.1 ms up to 2 ms and of 1 ms after, without those that add no samples.
+    fn cumulative(&self) -> String {
+        let total = self.latencies.len();
+        let mut rows = vec![(MILLISECOND / 10, 0)];
+        let histogram = self.latencies.histogram();
+        for bucket in histogram.iter_recorded() {
+            let nanos = histogram.median_equivalent(bucket.value_iterated_to()).max(1);
+            let limit =
+                nanos.next_multiple_of(if nanos <= 2 * MILLISECOND { MILLISECOND / 10 } else { MILLISECOND });
+            let (last_limit, before) = rows[rows.len() - 1];
+            if limit == last_limit {
+                rows.pop();
+            }
+            rows.push((limit, before + bucket.count_at_value()));
+        }
+        rows.iter()
+            .map(|&(limit, count)| self.row(100.0 * count as f64 / total as f64, limit, count))
+            .collect()
+    }
+}
+
+fn columns(values: [f64; 6]) -> String {
+    let names = SUMMARY_COLUMNS.map(|name| format!(" {name:>9}")).concat();
+    format!("   {names}\n   {}\n", values.map(|value| format!(" {value:9.3}")).concat())
+}
+
+/// What the originals say when a test is cut short.
+pub fn failure(options: &Options, run: &Run) -> String {
+    let cause = run.failure.as_deref().unwrap_or("not every request was answered");
+    let is_reply = |kind: &str| !matches!(kind, "timeout" | "disconnect" | "protocol");
+    if let Some(reply) = run.errors.iter().find(|group| is_reply(&group.kind)) {
+        let node = run.nodes.iter().find(|node| node.errors > 0 && options.is_cluster());
+        let place = node.map(|node| format!(" {}", node.address)).unwrap_or_default();
+        plain(&format!("Error from server{place}: {}", reply.sample))
+    } else if run.errors.iter().any(|group| group.kind == "disconnect") {
+        format!("Error: Server closed the connection\n{}", plain(cause))
+    } else {
+        format!("Error: {}", plain(cause))
+    }
+}

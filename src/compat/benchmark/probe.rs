@@ -1,0 +1,90 @@
+//! What the originals ask before the first test: the cluster's nodes, and how each server persists.
+
+use super::Flavour;
+use crate::compat::runner::warn;
+use crate::plan::{Address, Plan, ReadFrom, Target};
+use crate::protocol::Value;
+use crate::report::plain;
+use crate::target::client::{BRIEF, Client};
+use crate::target::discovery;
+
+#[derive(Debug)]
+pub struct Persistence {
+    pub save: String,
+    pub appendonly: String,
+}
+
+#[derive(Debug)]
+pub struct Server {
+    pub address: Address,
+    pub id: String,
+    pub is_replica: bool,
+    pub persistence: Option<Persistence>,
+}
+
+/// An error is the message that the original would print.
+fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, String> {
+    let bare = Target { tls: plan.target.tls.clone(), ..Target::default() };
+    let place = address.to_string().replace("unix://", "");
+    let unreachable = |cause: crate::error::Error| {
+        let (product, cause) = (flavour.pick("Redis", "server"), plain(&cause.to_string()));
+        let refused =
+            if cause.to_lowercase().contains("connection refused") { "Connection refused\n" } else { "" };
+        format!("Could not connect to {product} at {place}: {refused}{cause}")
+    };
+    let mut client = Client::connect(&bare, address, plan.load.timeout.as_duration()).map_err(unreachable)?;
+    if let Some(password) = &plan.target.password {
+        let words = ["AUTH"].into_iter().chain(plan.target.user.as_deref()).chain([password.expose()]);
+        if let Value::Error(text) = client.call(&words.collect::<Vec<_>>()).map_err(unreachable)? {
+            return Err(rejection(address, &password.scrub(&String::from_utf8_lossy(&text))));
+        }
+    }
+    Ok(client)
+}
+
+fn rejection(address: &Address, error: &str) -> String {
+    format!("Node {address} replied with error:\n{}", plain(error))
+}
+
+fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Option<Persistence>, String> {
+    let mut client = connect(flavour, plan, address)?;
+    client.timeout = BRIEF;
+    let mut values = Vec::new();
+    for name in ["save", "appendonly"] {
+        match client.call(&["CONFIG", "GET", name]) {
+            Ok(Value::Error(text)) if text.starts_with(b"NOAUTH") => {
+                return Err(rejection(address, &String::from_utf8_lossy(&text)));
+            }
+            Ok(reply) => values.extend(reply.items().get(1).and_then(Value::text)),
+            Err(_) => break,
+        }
+    }
+    let [save, appendonly] = &values[..] else {
+        warn("Could not fetch server CONFIG");
+        return Ok(None);
+    };
+    Ok(Some(Persistence { save: plain(save), appendonly: plain(appendonly) }))
+}
+
+/// The servers that will take the load.
+pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>, String> {
+    let (target, address) = (&plan.target, plan.target.address());
+    let mut nodes = vec![(address.clone(), String::new(), false)];
+    if target.layout.is_partitioned() {
+        let failed = |cause: &str| format!("{cause}\nFailed to fetch cluster configuration from {address}");
+        connect(flavour, plan, &address).map_err(|cause| failed(&cause))?;
+        let topology = discovery::discover(target, plan.load.timeout.as_duration())
+            .map_err(|cause| failed(&plain(&cause.to_string())))?;
+        nodes =
+            topology.nodes.into_iter().map(|node| (node.address, node.id, node.primary.is_some())).collect();
+        nodes.retain(|&(_, _, is_replica)| match target.read_from {
+            ReadFrom::Primary => !is_replica,
+            ReadFrom::Replica => is_replica,
+            ReadFrom::Any => true,
+        });
+    }
+    let described = nodes.into_iter().map(|(address, id, is_replica)| {
+        Ok(Server { persistence: persistence(flavour, plan, &address)?, address, id, is_replica })
+    });
+    described.collect()
+}

@@ -1,0 +1,276 @@
+//! Turns the options into one plan for each test.
+
+use super::Flavour;
+use super::options::Options;
+use crate::compat::template;
+use crate::compat::template::id;
+use crate::plan::builtin::TESTS;
+use crate::plan::line::{self, Piece, Word};
+use crate::plan::target::HIDDEN;
+use crate::plan::{Distribution, KeySpace, OnError, Operation, Plan, Sizes, Step, names, units};
+
+const RANDOM: &str = "__rand_int__";
+/// Valkey's ids that keep one value through a sequence, and the key space behind each.
+const STEADY: [(&str, &str); 9] = [
+    ("__rand_1st__", "first"),
+    ("__rand_2nd__", "second"),
+    ("__rand_3rd__", "third"),
+    ("__rand_4th__", "fourth"),
+    ("__rand_5th__", "fifth"),
+    ("__rand_6th__", "sixth"),
+    ("__rand_7th__", "seventh"),
+    ("__rand_8th__", "eighth"),
+    ("__rand_9th__", "ninth"),
+];
+const MAX_SEQUENCE: u64 = 60_000;
+
+/// A command in the originals' notation.
+type Command = Vec<Vec<u8>>;
+
+#[derive(Debug)]
+pub struct Test {
+    pub plan: Plan,
+    /// The value's size for a built-in test; for a custom command, all the bytes of one request.
+    pub payload: u64,
+}
+
+impl Test {
+    /// The originals count each command of a sequence as a request.
+    pub fn requests_per_operation(&self) -> u64 {
+        self.plan.workload.steps().count() as u64
+    }
+}
+
+struct Builtin {
+    title: &'static str,
+    names: &'static [&'static str],
+    command: Command,
+}
+
+fn split(text: &str) -> Command {
+    text.split_whitespace().map(Into::into).collect()
+}
+
+/// A library whose functions `foo1` and up each have this signature and body.
+fn library(functions: u64, parameters: &str, result: &str) -> String {
+    let function = |n| {
+        format!(
+            "local function foo{n}({parameters})\nreturn {result}\nend\nserver.register_function('foo{n}', foo{n})\n"
+        )
+    };
+    format!("#!lua name=benchlib\n{}", (1..=functions).rev().map(function).collect::<String>())
+}
+
+impl Options {
+    fn is_valkey(&self) -> bool {
+        self.flavour == Flavour::Valkey
+    }
+
+    /// One of our built-in tests as the original spells it.
+    fn spell(&self, test: &crate::plan::builtin::Test) -> Command {
+        let key = format!("key:{RANDOM}");
+        let mut text = test.command.replace("__key__", &key);
+        for index in (0..10).filter(|_| !test.ten_times.is_empty()) {
+            // Ten ids of their own under one tag would be keys that no other request finds.
+            let key = if self.is_cluster() && index > 0 { &format!("{key}:{index}") } else { &key };
+            text += &format!(" {}", test.ten_times.replace("__next_key__", key));
+        }
+        if test.title == "ZADD" {
+            let score = if self.keyspace.is_some() { RANDOM } else { "0" };
+            let member = if self.is_valkey() { STEADY[0].0 } else { RANDOM };
+            text = format!("ZADD myzset {score} element:{member}");
+        }
+        if self.is_cluster() {
+            for name in ["key", "counter"] {
+                text = text.replace(&format!(" {name}:"), &format!(" {name}:{{tag}}:"));
+            }
+            for name in ["mylist", "myset", "myhash", "myzset", "mystream"] {
+                text = text.replace(name, &format!("{name}:{{tag}}"));
+            }
+        }
+        split(&text)
+    }
+
+    fn builtins(&self) -> Vec<Builtin> {
+        let shared = TESTS.iter().filter(|test| self.is_valkey() || test.names != ["mget"]);
+        let mut tests: Vec<_> = shared
+            .map(|test| Builtin { title: test.title, names: test.names, command: self.spell(test) })
+            .collect();
+        if self.is_valkey() {
+            let mut load = split("function load replace");
+            load.push(library(self.functions.unwrap_or(10), "", "0").into());
+            let count = self.fcall_keys.unwrap_or(1);
+            let tag = if self.is_cluster() { ":{tag}" } else { "" };
+            let keys: String = (1..=count).map(|n| format!(" key{n}{tag}")).collect();
+            let call = split(&format!("fcall foo1 {count}{keys}"));
+            tests.push(Builtin { title: "FUNCTION LOAD", names: &["function_load"], command: load });
+            tests.push(Builtin { title: "FCALL", names: &["fcall"], command: call });
+        }
+        tests
+    }
+
+    /// The tests that `-t` names, in the suite's order.
+    fn selected(&self) -> Result<Vec<Builtin>, String> {
+        let mut tests = self.builtins();
+        let list = self.tests.as_deref().unwrap_or("all").trim_matches(',');
+        let wanted: Vec<_> = list.split(',').map(|name| names::normalize(name).replace('-', "_")).collect();
+        let mut valid: Vec<_> = tests.iter().flat_map(|test| test.names).copied().chain(["all"]).collect();
+        valid.sort_unstable();
+        valid.dedup();
+        match wanted.iter().map(String::as_str).find(|name| !valid.contains(name)) {
+            Some(name @ ("mget" | "function_load" | "fcall")) => {
+                return Err(format!("-t: the test '{name}' belongs to 'respbench valkey-benchmark'"));
+            }
+            Some(name) => return Err(format!("-t: {}", names::unknown("test", name, &valid))),
+            None => {}
+        }
+        tests.retain(|test| wanted.iter().any(|name| name == "all" || test.names.contains(&name.as_str())));
+        Ok(tests)
+    }
+
+    /// The custom command, or in Valkey the commands between `;`, each as often as its count says.
+    fn sequence(&self, stdin: Vec<u8>) -> Result<Vec<Command>, String> {
+        let mut commands = Vec::new();
+        for mut words in self.command.split(|word| self.is_valkey() && word == b";") {
+            let mut times = 1;
+            if let [count, rest @ ..] = words
+                && self.is_valkey()
+                && !count.is_empty()
+                && count.iter().all(u8::is_ascii_digit)
+            {
+                times = units::positive(&String::from_utf8_lossy(count), MAX_SEQUENCE)
+                    .map_err(|cause| format!("a repeat count: {cause}"))?;
+                if rest.is_empty() {
+                    return Err(format!("the repeat count {times} has no command after it"));
+                }
+                words = rest;
+            }
+            if !words.is_empty() {
+                commands.push((times, words.to_vec()));
+            }
+        }
+        let (_, last) = commands.last_mut().ok_or("there is no command around the ';'")?;
+        last.extend(self.read_stdin.then_some(stdin));
+        if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_SEQUENCE {
+            return Err("the sequence is past the limit of 60,000 commands".into());
+        }
+        let repeated = commands.into_iter().flat_map(|(times, words)| vec![words; times as usize]);
+        Ok(repeated.collect())
+    }
+
+    fn words(&self, command: &Command, is_builtin: bool) -> Vec<Word> {
+        let mut markers = Vec::new();
+        if self.keyspace.is_some() {
+            markers.push((RANDOM, vec![id("", false, true)]));
+            let steady = STEADY.iter().filter(|_| self.is_valkey());
+            markers.extend(steady.map(|&(marker, space)| (marker, vec![id(space, false, false)])));
+        }
+        if is_builtin || self.is_valkey() {
+            markers.push(("__data__", vec![Piece::Data]));
+        }
+        if self.is_cluster() {
+            markers.push(("{tag}", vec![Piece::Text(b"{".into()), Piece::Tag, Piece::Text(b"}".into())]));
+        }
+        let mut words: Vec<_> = command.iter().map(|word| template::word(word, &markers)).collect();
+        // A built-in test's keys share the id that their tag follows from.
+        for word in words.iter_mut().filter(|word| is_builtin && word.contains(&Piece::Tag)) {
+            word.iter_mut().filter(|piece| matches!(piece, Piece::Id { .. })).for_each(|piece| {
+                *piece = id("", false, false);
+            });
+        }
+        words
+    }
+
+    fn plan(&self, title: &str, commands: &[Vec<Word>]) -> Plan {
+        let mut plan = Plan { name: title.into(), target: self.target.clone(), ..Plan::default() };
+        let (load, workload) = (&mut plan.load, &mut plan.workload);
+        let length = commands.len() as u64;
+        load.connections = self.connections.unwrap_or(50);
+        load.pipeline = self.pipeline.unwrap_or(1);
+        let threads = self.threads.or((!self.is_cluster()).then_some(1));
+        load.threads = threads.map(|threads| threads.min(load.connections));
+        load.on_error = OnError::Stop;
+        load.idle = self.idle;
+        if !self.idle {
+            load.duration = self.duration;
+            load.requests =
+                self.duration.is_none().then(|| self.requests.unwrap_or(100_000).div_ceil(length));
+            load.warmup = self.warmup;
+            load.rate = self.rate.map(|rate| rate / length as f64);
+            load.reconnect_every = self.reconnect.then_some(load.pipeline.into());
+        }
+        let steps = commands.iter().map(|words| Step::new(template::command(words)));
+        workload.operations = vec![Operation::of(steps.collect())];
+        workload.sizes = Sizes::Fixed(self.value_size());
+        workload.contents = crate::plan::Contents::RedisBenchmark;
+        let distribution = if self.sequential { Distribution::Sequential } else { Distribution::Uniform };
+        workload.keys = KeySpace { count: self.keyspace.unwrap_or(1), distribution, ..KeySpace::default() };
+        for piece in commands.iter().flatten().flatten() {
+            if let Piece::Id { space, .. } = piece
+                && !space.is_empty()
+            {
+                workload.keyspaces.insert(space.clone(), workload.keys.clone());
+            }
+        }
+        self.own.apply(&mut plan);
+        plan
+    }
+
+    fn value_size(&self) -> u64 {
+        self.value_size.unwrap_or(3)
+    }
+
+    /// The length of a command as a RESP array.
+    fn encoded_length(&self, words: &[Word]) -> u64 {
+        let header = |count: u64| count.to_string().len() as u64 + 3;
+        let piece = |piece: &Piece| match piece {
+            Piece::Text(text) => text.len() as u64,
+            Piece::Data => self.value_size(),
+            Piece::Tag => 3,
+            _ => RANDOM.len() as u64,
+        };
+        let lengths = words.iter().map(|word| word.iter().map(piece).sum());
+        header(words.len() as u64) + lengths.map(|length| header(length) + length + 2).sum::<u64>()
+    }
+
+    fn custom(&self, stdin: Vec<u8>) -> Result<Test, String> {
+        let commands: Vec<_> = self.sequence(stdin)?.iter().map(|words| self.words(words, false)).collect();
+        let mut plan = self.plan("", &commands);
+        let secrets = plan.secrets();
+        let title = self.command.iter().map(|word| {
+            let text = String::from_utf8_lossy(word);
+            let is_secret = secrets.iter().map(|secret| secret.expose()).any(|secret| {
+                [&*text, text.trim_start_matches(['>', '<', '#', '!'])].contains(&secret)
+                    || (text.contains("://") && text.contains(secret))
+            });
+            if is_secret { HIDDEN.into() } else { text }
+        });
+        plan.name = title.collect::<Vec<_>>().join(" ");
+        Ok(Test { plan, payload: commands.iter().map(|words| self.encoded_length(words)).sum() })
+    }
+
+    fn builtin(&self, test: &Builtin) -> Test {
+        let mut plan = self.plan(test.title, &[self.words(&test.command, true)]);
+        plan.workload.operations[0].steps[0].inline = test.title == "PING_INLINE";
+        if test.title == "FCALL" {
+            plan.workload.functions.push(library(1, "keys, args", "keys[0]"));
+        }
+        Test { plan, payload: self.value_size() }
+    }
+
+    /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.
+    pub fn suite(&self, stdin: Vec<u8>, seed: u64) -> Result<Vec<Test>, String> {
+        let mut tests = if self.idle {
+            vec![Test { plan: self.plan("IDLE", &[line::words("PING")?]), payload: 0 }]
+        } else if self.command.is_empty() {
+            self.selected()?.iter().map(|test| self.builtin(test)).collect()
+        } else {
+            vec![self.custom(stdin)?]
+        };
+        // With one seed for all, GET would ask for just the keys that SET drew, and never miss.
+        for (test, index) in tests.iter_mut().zip(0..) {
+            test.plan.workload.seed = self.seed.unwrap_or(seed).wrapping_add(index);
+        }
+        Ok(tests)
+    }
+}

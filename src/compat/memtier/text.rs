@@ -1,0 +1,177 @@
+//! The tables, the progress line and the histogram files.
+
+use std::path::PathBuf;
+
+use super::options::Options;
+use super::stats::{Row, Section};
+use super::translate::{SET, WAIT};
+use crate::report::plain;
+use crate::report::streams::err;
+use crate::results::{Latencies, Observer, Phase, Progress};
+
+const LABEL: usize = 7;
+const NARROW: usize = 12;
+const WIDE: usize = 15;
+
+fn figure(value: Option<f64>, decimals: usize) -> String {
+    value.map_or("---".into(), |value| format!("{value:.decimals$}"))
+}
+
+fn percentile_heading(percentile: f64) -> String {
+    // Scripts find this column under the name that memtier_benchmark gives it.
+    if percentile == 99.99 { "p99.990 Latency".into() } else { format!("p{percentile} Latency") }
+}
+
+/// Each column's heading, width and text for this row.
+fn cells(options: &Options, row: &Row) -> Vec<(String, usize, String)> {
+    let is_standard = options.commands.is_empty();
+    let command = row.command.as_deref().filter(|_| is_standard);
+    let mut cells = vec![("Ops/sec".into(), NARROW, figure(row.rates.operations, 2))];
+    if is_standard {
+        let reads = |rate: Option<f64>| figure(rate.filter(|_| !matches!(command, Some(SET | WAIT))), 2);
+        cells.push(("Hits/sec".into(), NARROW, reads(row.rates.hits)));
+        cells.push(("Misses/sec".into(), NARROW, reads(row.rates.misses)));
+    }
+    cells.push(("Avg. Latency".into(), WIDE, figure(row.mean_millis(), 5)));
+    for &percentile in &options.percentiles {
+        cells.push((percentile_heading(percentile), WIDE, figure(row.millis_at(percentile), 5)));
+    }
+    cells.push(("KB/sec".into(), NARROW, figure(row.rates.kb().filter(|_| command != Some(WAIT)), 2)));
+    cells
+}
+
+fn table(options: &Options, section: &Section) -> String {
+    let labels: Vec<_> = section.rows.iter().map(|row| plain(&row.label())).collect();
+    let width = labels.iter().map(|label| label.chars().count()).fold(LABEL, usize::max);
+    let (mut heading, mut body) = (String::new(), String::new());
+    for (row, label) in section.rows.iter().zip(labels) {
+        heading = format!("{:width$} ", "Type");
+        body += &format!("{label:width$} ");
+        for (name, width, text) in cells(options, row) {
+            heading += &format!("{name:>width$} ");
+            body += &format!("{text:>width$} ");
+        }
+        body += "\n";
+    }
+    let rule = |mark: &str| mark.repeat(heading.len());
+    format!("\n\n{}\n{}\n{heading}\n{}\n{body}", section.title, rule("="), rule("-"))
+}
+
+fn distribution(section: &Section) -> String {
+    let of_command = |row: &Row| {
+        let name = plain(row.command.as_ref()?);
+        let line = |(percent, millis)| format!("{name:6} {millis:8.3} {percent:12.3}\n");
+        Some(row.distribution().into_iter().map(line).collect::<String>())
+    };
+    let commands: Vec<_> = section.rows.iter().filter_map(of_command).collect();
+    let heading = format!("{:6} {:>9} {:>15}", "Type", "<= msec", "Percent");
+    format!("\n\nRequest Latency Distribution\n{heading}\n{}\n{}", "-".repeat(72), commands.join("---\n"))
+}
+
+/// How the run was bounded, as the heading and the JSON put it.
+pub fn extent(options: &Options) -> (&'static str, f64) {
+    match options.requests_per_connection() {
+        Some(requests) => ("Requests per client", requests as f64),
+        None => ("Seconds", options.test_time.unwrap_or_default().as_seconds()),
+    }
+}
+
+pub fn report(options: &Options, sections: &[Section]) -> String {
+    let (unit, extent) = extent(options);
+    let mut text = format!(
+        "{:<9} Threads\n{:<9} Connections per thread\n{extent:<9} {unit}\n",
+        options.threads, options.clients
+    );
+    for section in sections {
+        text += &table(options, section);
+        if !options.hide_histogram {
+            text += &distribution(section);
+        }
+    }
+    text
+}
+
+pub fn histogram_path(prefix: &str, command: Option<&str>, run: u64, extension: &str) -> PathBuf {
+    let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !".#-".contains(c);
+    match command {
+        Some(name) => {
+            format!("{prefix}_{}_command_run_{run}.{extension}", name.replace(is_unsafe, "_")).into()
+        }
+        None => format!("{prefix}_FULL_RUN_{run}.{extension}").into(),
+    }
+}
+
+/// HdrHistogram's percentile listing, in milliseconds.
+pub fn percentile_listing(row: &Row) -> String {
+    let histogram = row.latencies.histogram();
+    let mut text = format!("{:>12} {:>12} {:>12} 1/(1-Percentile)\n\n", "Value", "Percentile", "TotalCount");
+    for (percentile, millis) in row.distribution() {
+        let count = histogram.count_between(0, (millis * 1e6).round() as u64);
+        let share = percentile / 100.0;
+        text += &format!("{millis:12.3} {share:12.6} {count:12} {:12.2}\n", 1.0 / (1.0 - share));
+    }
+    text + &format!(
+        "#[Mean    = {:>12}, StdDeviation   = {:12.3}]\n#[Max     = {:>12}, Total count    = {:12}]\n\
+         #[Buckets = {:12}, SubBuckets     = {:12}]\n",
+        figure(row.mean_millis(), 3),
+        histogram.stdev() / 1e6,
+        figure(row.millis_at(100.0), 3),
+        histogram.len(),
+        histogram.buckets(),
+        2048,
+    )
+}
+
+/// An HdrHistogram log of one interval, in microseconds.
+pub fn interval_log(row: &Row, (start, finish): (f64, f64)) -> String {
+    format!(
+        "#[Histogram log format version 1.2]\n#[StartTime: {start:.3} (seconds since epoch)]\n\
+         \"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n\
+         {start:.3},{:.3},{:.1},{}\n",
+        finish - start,
+        row.millis_at(100.0).unwrap_or_default() * 1e3,
+        row.encoded_micros(),
+    )
+}
+
+/// The line on stderr that rewrites itself once a second.
+pub struct Ticker {
+    run: u64,
+    next_second: f64,
+    has_drawn: bool,
+}
+
+impl Ticker {
+    pub fn new(run: u64) -> Ticker {
+        Ticker { run, next_second: 1.0, has_drawn: false }
+    }
+
+    pub fn finish(self) {
+        if self.has_drawn {
+            err("\n");
+        }
+    }
+}
+
+impl Observer for Ticker {
+    fn observe(&mut self, progress: &Progress) {
+        if progress.phase != Phase::Measure || progress.seconds < self.next_second {
+            return;
+        }
+        (self.next_second, self.has_drawn) = (progress.seconds.floor() + 1.0, true);
+        let mean = |latencies: &Latencies| figure(latencies.mean().map(|nanos| nanos / 1e6), 2);
+        err(&format!(
+            "[RUN #{} {:.0}%, {:3.0} secs] {:2} threads {:2} conns: {:11} ops, {:7.0} (avg: {:7.0}) ops/sec, {:>5} (avg: {:>5}) msec latency\r",
+            self.run,
+            100.0 * progress.fraction.unwrap_or(0.0),
+            progress.seconds,
+            progress.plan.load.threads.unwrap_or(1),
+            progress.plan.load.connections,
+            progress.ledger.ok,
+            progress.recent.len() as f64 / progress.recent_seconds.max(1e-6),
+            progress.ledger.ok as f64 / progress.seconds,
+            mean(progress.recent),
+            mean(progress.latencies),
+        ));
+    }
+}

@@ -1,0 +1,325 @@
+//! A plan in the making: settings are applied to a [`Draft`], and finishing it fills in what follows from them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
+use crate::plan::builtin::{self, Test};
+use crate::plan::target::HIDDEN;
+use crate::plan::units::grouped;
+use crate::plan::{Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets};
+use crate::target::spawn::starts_memcached;
+
+const DEFAULT_CHANNEL: &str = "respbench";
+const MESSAGE_BYTES: u64 = 32;
+const CLUSTER_NODES: u32 = 3;
+/// The most that is prefilled without being asked for, and a rough cost of a key beyond its value.
+const UNASKED_PREFILL_BYTES: u64 = 2 << 30;
+const KEY_OVERHEAD_BYTES: u64 = 64;
+/// A drawn seed stays exact in programs that read JSON numbers as floats.
+const SEED_LIMIT: u64 = 1 << 48;
+
+/// What does not go straight into `plan` waits here, so that the order of flags does not matter.
+#[derive(Default)]
+pub struct Draft {
+    pub plan: Plan,
+    /// The names of the settings that were applied.
+    pub(super) given: Vec<&'static str>,
+    pub(super) host: Option<String>,
+    pub(super) port: Option<u16>,
+    pub(super) socket: Option<PathBuf>,
+    pub(super) uri: Option<Address>,
+    pub(super) uri_port: Option<u16>,
+    pub(super) shards: Vec<Uri>,
+    pub(super) cluster: bool,
+    pub(super) sentinel: Option<String>,
+    pub(super) protocol: Option<Protocol>,
+    pub(super) tests: Vec<&'static Test>,
+    /// The script of the last operation, while it can still take keys and arguments.
+    pub(super) script: Option<Lua>,
+    pub(super) channels: Vec<String>,
+    pub(super) prefill: Option<bool>,
+    pub(super) seed: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Lua {
+    pub source: String,
+    pub keys: Vec<String>,
+    pub arguments: Vec<String>,
+}
+
+impl Lua {
+    pub fn step(&self) -> Result<Step, String> {
+        let step = Step::lua(&self.source, &self.keys, &self.arguments);
+        check_template(&step.send)?;
+        Ok(step)
+    }
+}
+
+/// Reads a command or a sequence as a user typed it.
+pub(super) fn parse_command(text: &str) -> Result<Operation, String> {
+    let operation = Operation::parse(text)?;
+    check_template(text)?;
+    Ok(operation)
+}
+
+fn check_template(text: &str) -> Result<(), String> {
+    refuse_hidden(text)?;
+    if text.contains('\u{a0}') {
+        return Err("the command holds a no-break space, which separates no words; type it again".into());
+    }
+    match line::mistyped_placeholder(text) {
+        Some((typed, meant)) => Err(format!(
+            "'{typed}' is no placeholder; did you mean '{meant}'? To send it as it is, write \"\\x5f{}\"",
+            &typed[1..]
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A printed plan has its passwords taken out, and must not be run with the stand-in.
+pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
+    if text.split([' ', '\t', '\n', '=', '\'']).any(|word| word == HIDDEN) {
+        return Err(format!("{HIDDEN} stands for a password that was left out; put the password back"));
+    }
+    Ok(())
+}
+
+impl Draft {
+    pub(super) fn add(&mut self, operation: Operation) -> Result<(), String> {
+        self.script = None;
+        self.plan.workload.operations.push(operation);
+        Ok(())
+    }
+
+    pub(super) fn last_operation(&mut self) -> Result<&mut Operation, String> {
+        let last = self.plan.workload.operations.last_mut();
+        last.ok_or_else(|| "this must follow the --command or --script that it describes".into())
+    }
+
+    pub(super) fn edit_script(&mut self, edit: impl FnOnce(&mut Lua)) -> Result<(), String> {
+        let lua = self.script.as_mut().ok_or("this must follow the --script that it belongs to")?;
+        edit(lua);
+        let step = lua.step()?;
+        self.last_operation()?.steps = vec![step];
+        Ok(())
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.given.contains(&name)
+    }
+
+    /// One plan for each built-in test, and then one for the mix of commands.
+    pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
+        self.settle_address()?;
+        self.settle_layout()?;
+        adopt_environment(&mut self.plan.target);
+        super::settings::clients::settle(&mut self)?;
+        self.settle_commands()?;
+        let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
+        if is_default {
+            self.tests = builtin::select("set,get")?;
+        }
+        let mut mix = std::mem::take(&mut self.plan.workload.operations);
+        tell_apart(&mut mix);
+        let partitioned = self.plan.target.layout.is_partitioned();
+        let tests =
+            self.tests.iter().map(|test| (test.title.into(), vec![test.operation(partitioned)], true));
+        let mix = (!mix.is_empty()).then(|| (mix_name(&mix), mix, self.plan.workload.builtin));
+        let runs: Vec<_> = tests.chain(mix).collect();
+
+        let implies_prefill = implies_prefill(&self.plan);
+        let is_alone = runs.len() == 1;
+        let mut plans = Vec::new();
+        for (title, operations, builtin) in runs {
+            let mut plan = self.plan.clone();
+            let is_default_get = is_default && title == "GET";
+            if is_default_get && self.prefill.is_none() && !implies_prefill {
+                check_unasked_prefill(&plan)?;
+            }
+            plan.name = match plan.name {
+                name if name.is_empty() => title,
+                name if is_alone => name,
+                name => format!("{name} {title}"),
+            };
+            let workload = &mut plan.workload;
+            (workload.operations, workload.builtin) = (operations, builtin);
+            workload.prefill = self.prefill.unwrap_or(implies_prefill || is_default_get);
+            // With one seed, a GET would replay the keys of the SET before it, and never miss.
+            workload.seed = self.seed.map_or_else(random_seed, |seed| seed.wrapping_add(plans.len() as u64));
+            if !plans.is_empty() {
+                workload.flush = false;
+                workload.setup.clear();
+            }
+            plans.push(plan);
+        }
+        Ok(plans)
+    }
+
+    fn settle_address(&mut self) -> Result<(), String> {
+        let target = &self.plan.target;
+        let by_network = ["uri", "host", "port"].into_iter().find(|name| self.has(name));
+        let ways = [
+            by_network,
+            self.socket.as_ref().map(|_| "socket"),
+            self.shards.first().map(|_| "shard"),
+            target.embedded.map(|_| "embedded"),
+            self.has("spawn").then_some("spawn"),
+        ];
+        if let [first, second, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
+            return Err(format!("--{first} and --{second} each say which server to load; keep one"));
+        }
+        self.settle_protocol()?;
+        let target = &mut self.plan.target;
+        let usual_port = match target.protocol {
+            Protocol::Memcache => MEMCACHE_PORT,
+            _ if self.sentinel.is_some() => SENTINEL_PORT,
+            _ => REDIS_PORT,
+        };
+        target.addresses = match (self.socket.take(), self.uri.take().unwrap_or_default()) {
+            _ if !self.shards.is_empty() => self.shards.iter().map(|uri| uri.address.clone()).collect(),
+            _ if target.spawn.is_some() => return Ok(()),
+            (None, Address::Unix(_)) if self.host.is_some() || self.port.is_some() => {
+                return Err("a Unix socket has no host or port; leave out --host and --port".into());
+            }
+            (Some(path), _) | (None, Address::Unix(path)) => vec![Address::Unix(path)],
+            (None, Address::Tcp { host, .. }) => {
+                let port = self.port.or(self.uri_port).unwrap_or(usual_port);
+                vec![Address::tcp(self.host.as_ref().unwrap_or(&host), port)]
+            }
+        };
+        Ok(())
+    }
+
+    fn settle_protocol(&mut self) -> Result<(), String> {
+        let target = &mut self.plan.target;
+        let access = |uri: &Uri| Uri { address: Address::default(), port: None, ..uri.clone() };
+        if let Some(first) = self.shards.first() {
+            if self.shards.iter().any(|uri| access(uri) != access(first)) {
+                return Err("every --shard must have the same scheme, user, password and database".into());
+            }
+            target.adopt(first);
+        }
+        if target.spawn.as_ref().is_some_and(|spawn| starts_memcached(&spawn.command)) {
+            target.protocol = Protocol::Memcache;
+        }
+        if target.protocol == Protocol::Memcache
+            && self.protocol.is_some_and(|asked| asked != target.protocol)
+        {
+            return Err("memcached does not speak RESP; leave out --resp3 and --protocol".into());
+        }
+        target.protocol = self.protocol.unwrap_or(target.protocol);
+        Ok(())
+    }
+
+    fn settle_layout(&mut self) -> Result<(), String> {
+        let has_node_count = self.has("spawn-nodes");
+        let target = &mut self.plan.target;
+        if let Some(spawn) = target.spawn.as_mut().filter(|_| self.cluster && !has_node_count) {
+            spawn.nodes = CLUSTER_NODES;
+        }
+        let spawns_several = target.spawn.as_ref().is_some_and(|spawn| spawn.nodes > 1);
+        target.layout = match (self.cluster, self.sentinel.take(), !self.shards.is_empty()) {
+            (false, None, listed) if listed || spawns_several => Layout::Shards,
+            (false, None, _) => Layout::Single,
+            (true, None, false) => Layout::Cluster,
+            (false, Some(name), false) => Layout::Sentinel(name),
+            _ => return Err("--cluster, --sentinel and --shard are different layouts; keep one".into()),
+        };
+        Ok(())
+    }
+
+    /// Supplies the commands that `--subscribers` and `--idle` imply.
+    fn settle_commands(&mut self) -> Result<(), String> {
+        let (has_subscribers, has_sizes) = (self.has("subscribers"), self.has("value-size"));
+        let workload = &mut self.plan.workload;
+        let is_open = self.tests.is_empty() && workload.operations.is_empty();
+        if !(self.channels.is_empty() || is_open && has_subscribers) {
+            return Err("--channel goes with --subscribers, in place of --tests or --command".into());
+        }
+        let publishes = is_open && has_subscribers;
+        if !has_sizes && (publishes || workload.subscribers > 0) {
+            workload.sizes = Sizes::Fixed(MESSAGE_BYTES);
+        }
+        if publishes {
+            if self.channels.is_empty() {
+                self.channels.push(DEFAULT_CHANNEL.into());
+            }
+            for channel in &self.channels {
+                let send = format!("PUBLISH {} __data__", line::quote(channel.as_bytes()));
+                workload.operations.push(Operation::of(vec![Step::new(send)]));
+            }
+        } else if is_open && self.plan.load.idle {
+            workload.operations.push(Operation { name: "IDLE".into(), ..Operation::parse("PING")? });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn implies_prefill(plan: &Plan) -> bool {
+    plan.workload.prefill_type.is_some()
+        || plan.workload.all_keyspaces().any(|space| space.hit_rate.is_some())
+}
+
+pub fn random_seed() -> u64 {
+    rand::random_range(0..SEED_LIMIT)
+}
+
+/// Takes missing credentials from the environment, except for servers that cannot want them.
+pub fn adopt_environment(target: &mut Target) {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let spawns_open =
+        target.spawn.as_ref().is_some_and(|spawn| secrets::in_shell_line(&spawn.command).is_empty());
+    if target.protocol == Protocol::Memcache || target.embedded.is_some() || spawns_open {
+        return;
+    }
+    if target.password.is_none() {
+        target.password = ["REDISCLI_AUTH", "REDIS_PASSWORD"].into_iter().find_map(variable).map(Secret::new);
+    }
+    if target.sentinel_password.is_none() && matches!(target.layout, Layout::Sentinel(_)) {
+        target.sentinel_password = variable("REDIS_SENTINEL_PASSWORD").map(Secret::new);
+    }
+    if target.password.is_some() && target.user.is_none() {
+        target.user = variable("REDIS_USERNAME");
+    }
+}
+
+fn check_unasked_prefill(plan: &Plan) -> Result<(), String> {
+    let count = plan.workload.keys.count;
+    let bytes = count.saturating_mul(plan.workload.sizes.mean() + KEY_OVERHEAD_BYTES);
+    if bytes <= UNASKED_PREFILL_BYTES {
+        return Ok(());
+    }
+    Err(format!(
+        "the default GET would first store {} keys, about {} GiB; lower --keyspace, choose --tests, \
+         or add --prefill to go ahead",
+        grouped(count),
+        grouped(bytes >> 30)
+    ))
+}
+
+/// Numbers operations that share a name, since results are kept by name.
+fn tell_apart(operations: &mut [Operation]) {
+    loop {
+        let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+        for (at, operation) in operations.iter().enumerate() {
+            places.entry(operation.name.clone()).or_default().push(at);
+        }
+        if places.len() == operations.len() {
+            return;
+        }
+        for (name, places) in places.iter().filter(|(_, places)| places.len() > 1) {
+            for (index, &at) in places.iter().enumerate() {
+                operations[at].name = format!("{name} #{}", index + 1);
+            }
+        }
+    }
+}
+
+fn mix_name(operations: &[Operation]) -> String {
+    match operations.len() {
+        ..=4 => operations.iter().map(|operation| operation.name.as_str()).collect::<Vec<_>>().join(", "),
+        count => format!("mix of {count} commands"),
+    }
+}

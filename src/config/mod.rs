@@ -1,0 +1,9 @@
+//! From settings, as flags and scenario files give them, to plans.
+
+pub mod draft;
+mod layers;
+pub mod own_part;
+pub mod request;
+pub mod scenario;
+pub mod settings;
+pub mod start;

@@ -1,0 +1,192 @@
+//! What the user asked for with flags and scenario files, and the plans that follow from it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+
+use super::layers;
+use super::layers::{Entry, Value};
+use super::scenario::Scenario;
+use super::settings;
+use super::settings::{Given, Group, Kind};
+use crate::engine;
+use crate::error::{Error, Result};
+use crate::plan::{Plan, units};
+
+/// Adds the flags of every setting but a client library's, and those for scenario files.
+pub fn with_plan_flags(command: Command) -> Command {
+    let groups = [Group::Target, Group::Tls, Group::Load, Group::Workload, Group::Data];
+    let command = groups.into_iter().fold(command, with_group_flags);
+    let flag = |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading("Scenario files");
+    let command = command.args([
+        flag("file", "Read settings from a TOML scenario, or - for stdin; flags override it")
+            .short('f')
+            .value_name("FILE")
+            .value_hint(ValueHint::FilePath)
+            .value_parser(value_parser!(PathBuf))
+            .action(ArgAction::Append),
+        flag("allow-spawn", "Let a scenario file start the program that it names").action(ArgAction::SetTrue),
+        flag("print-plan", "Print a scenario that reproduces this run, and send nothing")
+            .action(ArgAction::SetTrue),
+    ]);
+    [Group::Parts, Group::Output].into_iter().fold(command, with_group_flags)
+}
+
+pub fn with_group_flags(command: Command, group: Group) -> Command {
+    let members = settings::all().filter(|setting| setting.group == group);
+    command.args(members.flat_map(|setting| setting.flags()))
+}
+
+#[derive(Clone, Default)]
+pub struct Request {
+    /// Their plans run one file after another.
+    pub files: Vec<PathBuf>,
+    /// In command-line order.
+    pub given: Vec<Given>,
+    pub allow_spawn: bool,
+    /// Whether to print the plans with `scenario::print` rather than run them.
+    pub print_plan: bool,
+    /// Whether the plans are only written out, perhaps for another machine.
+    is_for_later: bool,
+    /// Each file is read once, as it may be a pipe.
+    scenarios: HashMap<PathBuf, Scenario>,
+}
+
+impl Request {
+    pub fn from_matches(matches: &ArgMatches) -> Result<Request> {
+        let files: Vec<PathBuf> = matches.get_many("file").into_iter().flatten().cloned().collect();
+        let mut scenarios = HashMap::new();
+        for path in &files {
+            if !scenarios.contains_key(path) {
+                scenarios.insert(path.clone(), Scenario::read(path)?);
+            }
+        }
+        let given = given_in_order(matches);
+        check_flags(&given)?;
+        let (allow_spawn, print_plan) = (matches.get_flag("allow-spawn"), matches.get_flag("print-plan"));
+        let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
+        Ok(Request { files, given, allow_spawn, print_plan, is_for_later, scenarios })
+    }
+
+    /// Every run that was asked for, checked and seeded. `overrides` win over flags and files.
+    pub fn plans(&self, overrides: &[Given]) -> Result<Vec<Plan>> {
+        let flags =
+            [&self.given[..], overrides].map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
+        let mut plans = Vec::new();
+        if self.files.is_empty() {
+            self.add_plans(&Scenario::default(), &flags, &mut plans)?;
+        }
+        for path in &self.files {
+            match self.scenarios.get(path) {
+                Some(scenario) => self.add_plans(scenario, &flags, &mut plans)?,
+                None => self.add_plans(&Scenario::read(path)?, &flags, &mut plans)?,
+            }
+        }
+        engine::place_keys_alike(&mut plans);
+        Ok(plans)
+    }
+
+    fn add_plans(&self, scenario: &Scenario, flags: &[Vec<Entry>], plans: &mut Vec<Plan>) -> Result<()> {
+        for (index, phase) in scenario.phases.iter().enumerate() {
+            // A phase's own set-up follows the scenario's, and does not replace it.
+            let (setup, own): (Vec<_>, Vec<_>) = phase.entries.iter().partition(|entry| entry.is("setup"));
+            let from_file = [for_run(&scenario.shared, index == 0), own];
+            let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
+            let mut entries = layers::flatten(from_file.into_iter().chain(from_flags));
+            entries.extend(setup);
+            self.check_spawn(&entries, flags)?;
+            let mut checked = layers::plans(&entries)?;
+            let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is("seed"));
+            if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
+                // Runs that share a seed must not repeat each other's keys.
+                for workload in checked.iter_mut().map(|plan| &mut plan.workload) {
+                    workload.seed = workload.seed.wrapping_add(plans.len() as u64);
+                }
+            }
+            for plan in &checked {
+                self.check(plan).map_err(|cause| match &phase.origin {
+                    Some(origin) => Error::Usage(format!("{origin}: {cause}")),
+                    None => cause,
+                })?;
+            }
+            plans.extend(checked);
+        }
+        Ok(())
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        if !self.is_for_later {
+            return engine::check(plan);
+        }
+        // This machine's cores, certificates and programs say nothing of the one that will run it.
+        plan.validate()?;
+        let mut portable = plan.clone();
+        (portable.load.cpus, portable.target.tls, portable.target.spawn) = (Vec::new(), None, None);
+        engine::check(&portable)
+    }
+
+    fn check_spawn(&self, entries: &[&Entry], flags: &[Vec<Entry>]) -> Result<()> {
+        let is_allowed =
+            self.allow_spawn || self.print_plan || flags.iter().flatten().any(|entry| entry.is("spawn"));
+        match entries.iter().find(|entry| entry.is("spawn")) {
+            Some(entry) if !is_allowed => Err(Error::Usage(format!(
+                "{}: the file asks to start a program; add --allow-spawn if you trust it, \
+                 or name a server with --uri",
+                entry.origin
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A layer, without its flush and set-up unless this is the first run that it covers.
+fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
+    let happens_once = |entry: &Entry| match &entry.value {
+        Value::Text(text) if entry.is("flush") => units::switch(text) == Ok(true),
+        _ => entry.is("setup"),
+    };
+    layer.iter().filter(|entry| is_first || !happens_once(entry)).collect()
+}
+
+fn given_in_order(matches: &ArgMatches) -> Vec<Given> {
+    let mut placed = Vec::new();
+    for setting in settings::all() {
+        for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
+            if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
+                let places = matches.indices_of(&id).into_iter().flatten();
+                placed.extend(places.zip(values.map(|value| Given { setting, value: value.clone() })));
+            }
+        }
+    }
+    placed.sort_by_key(|&(place, _)| place);
+    placed.into_iter().map(|(_, given)| given).collect()
+}
+
+/// Refuses flags that swallowed the next flag, and those that describe no command.
+fn check_flags(given: &[Given]) -> Result<()> {
+    let mut described: Option<Vec<&str>> = None;
+    for Given { setting, value } in given {
+        let name = setting.name;
+        let is_flag = match value.as_bytes() {
+            _ if setting.is_secret || matches!(name, "function-source" | "script-arg") => false,
+            [b'-', next, ..] => *next == b'-' || (next.is_ascii_alphabetic() && setting.value_name != "TEXT"),
+            _ => false,
+        };
+        if is_flag {
+            return Err(Error::Usage(format!("--{name} needs a value, but another flag follows it")));
+        }
+        match &mut described {
+            _ if matches!(name, "command" | "script") => described = Some(Vec::new()),
+            _ if setting.kind != Kind::Modifier || name.starts_with("script-") => {}
+            Some(seen) if !seen.contains(&name) => seen.push(name),
+            _ => {
+                return Err(Error::Usage(format!(
+                    "each --{name} follows the command that it describes, as in \
+                     --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --weight 1"
+                )));
+            }
+        }
+    }
+    Ok(())
+}

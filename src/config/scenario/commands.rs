@@ -1,0 +1,159 @@
+//! A scenario's `[[command]]` tables and their steps.
+
+use super::document::Field;
+use super::{misplaced, text};
+use crate::config::draft::{Lua, parse_command};
+use crate::config::settings;
+use crate::error::Result;
+use crate::plan::line::{self, Piece};
+use crate::plan::{Operation, Step, names, units};
+
+const COMMAND_KEYS: [&str; 4] = ["name", "weight", "retry-aborted", "steps"];
+const STEP_KEYS: [&str; 12] = [
+    "send", "lua", "script", "keys", "args", "inline", "save", "pick", "if-miss", "if-hit", "until", "carry",
+];
+
+/// A command holds `steps`, or the keys of its only step.
+pub fn operation(table: &Field) -> Result<Operation> {
+    let fields = table.fields()?;
+    check_keys(&fields, "command", &[&COMMAND_KEYS[..], &STEP_KEYS].concat())?;
+    let get = |name: &str| fields.iter().find(|field| field.name == name);
+    let mut steps = Vec::new();
+    match (get("steps"), STEP_KEYS.into_iter().find_map(get)) {
+        (Some(_), Some(extra)) => {
+            return Err(extra.error("a command that has steps keeps this inside one of them"));
+        }
+        (None, _) => steps = steps_of(table, &fields)?,
+        (Some(list), None) if list.items().is_empty() => {
+            return Err(list.error("the list is empty; give something to send"));
+        }
+        (Some(list), None) => {
+            for item in list.items() {
+                let more = if item.is_table() {
+                    let fields = item.fields()?;
+                    check_keys(&fields, "step", &STEP_KEYS)?;
+                    steps_of(&item, &fields)?
+                } else {
+                    item.parse(parse_command)?.steps
+                };
+                steps.extend(more);
+            }
+        }
+    }
+    check_names(&steps).map_err(|cause| table.error(cause))?;
+    let mut operation = Operation::of(steps);
+    if let Some(field) = get("name").or(get("script")) {
+        let text = field.parse(|text| settings::nonempty(text).map(String::from))?;
+        let name = if field.name == "script" { text.rsplit('/').next().unwrap_or_default() } else { &text };
+        operation.name = name.into();
+    }
+    if let Some(field) = get("weight") {
+        operation.weight = field.parse(settings::weight)?;
+    }
+    if let Some(field) = get("retry-aborted") {
+        operation.retry_aborted = field.parse(units::switch)?;
+    }
+    Ok(operation)
+}
+
+fn check_keys(fields: &[Field], table: &str, valid: &[&str]) -> Result<()> {
+    match fields.iter().find(|field| !valid.contains(&field.name.as_str())) {
+        Some(field) if field.name == "command" => Err(field.error("what to send is written send = \"...\"")),
+        Some(field) => Err(misplaced(field, table, valid)),
+        None => Ok(()),
+    }
+}
+
+/// One step, or several where `send` holds a sequence.
+fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
+    let get = |name: &str| fields.iter().find(|field| field.name == name);
+    let source = match (get("lua"), get("script")) {
+        (Some(_), Some(file)) => {
+            return Err(file.error("give the source as lua or its file as script, not both"));
+        }
+        (Some(inline), None) => Some(inline.text()?),
+        (None, Some(file)) => Some(text::read_source(&file.path()?).map_err(|cause| file.error(cause))?),
+        (None, None) => None,
+    };
+    let mut steps = match (get("send"), source, get("keys").or(get("args"))) {
+        (None, None, _) => {
+            return Err(table.error("there is nothing to send; add send, steps, lua or script"));
+        }
+        (Some(_), _, Some(extra)) => {
+            return Err(extra.error("this goes with lua or script, in place of send; a distribution of keys goes above the first [table]"));
+        }
+        (None, Some(source), _) => {
+            let words = |name| get(name).map_or(Ok(Vec::new()), Field::texts);
+            let lua = Lua { source, keys: words("keys")?, arguments: words("args")? };
+            vec![lua.step().map_err(|cause| table.error(cause))?]
+        }
+        (Some(send), None, None) => send.parse(parse_command)?.steps,
+        (Some(send), Some(source), None) => vec![send.parse(|text| calling(text, source))?],
+    };
+    for field in fields {
+        let step = match (field.name.as_str(), &mut steps[..]) {
+            ("inline" | "if-miss" | "if-hit", _) => None,
+            ("save" | "pick" | "until" | "carry", [only]) => Some(only),
+            ("save" | "pick" | "until" | "carry", _) => {
+                return Err(field.error("this describes one reply; make each command of the sequence a step"));
+            }
+            _ => continue,
+        };
+        match step {
+            Some(step) => describe(step, field)?,
+            None => steps.iter_mut().try_for_each(|step| describe(step, field))?,
+        }
+    }
+    Ok(steps)
+}
+
+fn describe(step: &mut Step, field: &Field) -> Result<()> {
+    let name = || field.text().map(|text| Some(names::normalize(&text)));
+    match field.name.as_str() {
+        "inline" => step.inline = field.parse(units::switch)?,
+        "save" => step.save = name()?,
+        "if-miss" => step.if_miss = name()?,
+        "if-hit" => step.if_hit = name()?,
+        "pick" => step.pick = Some(field.parse(units::count)? as usize),
+        "until" => step.until = Some(field.text()?),
+        _ => step.carry = Some(field.text()?),
+    }
+    Ok(())
+}
+
+/// An EVALSHA that is written out in full, beside the script that it runs.
+fn calling(send: &str, source: String) -> Result<Step, String> {
+    parse_command(send)?;
+    let digest = sha1_smol::Sha1::from(&source).digest().to_string();
+    if !send.contains(&digest) {
+        return Err(format!(
+            "this is not an EVALSHA of the script, whose digest is {digest}; use keys and args in place of send"
+        ));
+    }
+    Ok(Step { script: Some(source), ..Step::new(send) })
+}
+
+/// Every reply that a step uses must be saved by some step of the same command.
+fn check_names(steps: &[Step]) -> Result<(), String> {
+    let saved: Vec<_> = steps.iter().filter_map(|step| step.save.as_deref()).collect();
+    for step in steps {
+        if step.save.is_none() && (step.pick.is_some() || step.until.is_some() || step.carry.is_some()) {
+            return Err(
+                "pick, until and carry describe a saved reply; add save = \"NAME\" to that step".into()
+            );
+        }
+        let in_text = line::words(&step.send)?.into_iter().flatten().filter_map(|piece| match piece {
+            Piece::Reply { name, .. } => Some(name),
+            _ => None,
+        });
+        let mut used = in_text.chain(step.if_miss.clone()).chain(step.if_hit.clone());
+        match used.find(|name| !saved.contains(&name.as_str())) {
+            Some(name) if saved.is_empty() => {
+                return Err(format!("no step saves a reply as '{name}'; add save = \"{name}\" to one"));
+            }
+            Some(name) => return Err(names::unknown("saved reply", &name, &saved)),
+            None => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Scenario files: the settings in TOML, with phases, named key spaces and commands of several steps.
+
+mod commands;
+mod document;
+mod print;
+pub mod text;
+
+use std::path::Path;
+
+use super::draft::Draft;
+use super::layers::{Entry, Value};
+use super::settings;
+use super::settings::{Kind, Setting};
+use crate::error::{Error, Result};
+use crate::plan::{names, units};
+use document::{Document, Field, refuse_repeats};
+pub use print::print;
+
+pub const VERSION: u64 = 1;
+
+/// The settings that a named key space can hold.
+const KEYSPACE_SETTINGS: [&str; 6] =
+    ["keyspace", "keys", "key-prefix", "key-first", "key-padding", "hit-rate"];
+
+#[derive(Clone)]
+pub(super) struct Scenario {
+    pub shared: Vec<Entry>,
+    /// Never empty.
+    pub phases: Vec<Phase>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Phase {
+    /// Where it starts, for errors about its plan as a whole.
+    pub origin: Option<String>,
+    pub entries: Vec<Entry>,
+}
+
+impl Default for Scenario {
+    fn default() -> Scenario {
+        Scenario { shared: Vec::new(), phases: vec![Phase::default()] }
+    }
+}
+
+impl Scenario {
+    pub fn read(path: &Path) -> Result<Scenario> {
+        let document = Document::read(path)?;
+        let table = document.parse()?;
+        let mut fields = document.fields(&table)?;
+        if fields.is_empty() {
+            return Err(Error::Usage(format!(
+                "{} holds no settings; see respbench run --print-plan",
+                document.name
+            )));
+        }
+        // The version comes first, since it explains whatever else a newer file holds.
+        for field in fields.extract_if(.., |field| field.name == "version") {
+            field.parse(check_version)?;
+        }
+        let mut phases = Vec::new();
+        let listed: Vec<_> =
+            fields.extract_if(.., |field| ["phase", "phases"].contains(&&*field.name)).collect();
+        refuse_repeats(listed.iter().map(|field| ("phase", field)))?;
+        let shared = entries(&fields)?;
+        for phase in listed.iter().flat_map(Field::items) {
+            phases.push(Phase { origin: Some(phase.origin()), entries: entries(&phase.fields()?)? });
+        }
+        if phases.is_empty() {
+            phases.push(Phase { origin: Some(document.name.clone()), entries: Vec::new() });
+        }
+        Ok(Scenario { shared, phases })
+    }
+}
+
+fn check_version(text: &str) -> Result<(), String> {
+    match units::count(text)? {
+        VERSION => Ok(()),
+        other => Err(format!("this respbench reads scenarios of version {VERSION}, not {other}; upgrade it")),
+    }
+}
+
+fn entries(fields: &[Field]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let mut named = Vec::new();
+    for field in fields {
+        if field.name == "keyspaces" {
+            for space in field.fields()? {
+                entries.extend(keyspace(&space)?);
+            }
+        } else {
+            let setting = setting_of(field)?;
+            named.push((setting.name, field));
+            entries.extend(values(setting, field)?);
+        }
+    }
+    refuse_repeats(named)?;
+    // A mistake is reported even where a flag overrides it.
+    let mut draft = Draft::default();
+    for entry in &entries {
+        entry.apply(&mut draft)?;
+    }
+    Ok(entries)
+}
+
+fn setting_of(field: &Field) -> Result<&'static Setting> {
+    let flag_only =
+        ["json", "csv", "markdown", "html", "hdr", "quiet", "vary", "trials", "allow-spawn", "file"];
+    match settings::find(field.typed) {
+        Ok(setting) if setting.kind == Kind::Modifier => Err(field.error(
+            "this belongs to one command; write a [[command]] table with send or script, and weight, name, keys or args",
+        )),
+        Ok(setting) => Ok(setting),
+        Err(_) if flag_only.contains(&field.name.as_str()) => {
+            Err(field.error(format!("give this on the command line, as --{}", field.name)))
+        }
+        Err(_) if field.name == "version" => Err(field.error("this goes at the top of the file")),
+        Err(_) => {
+            let unknown = settings::unknown(field.typed, &["version", "phase", "keyspaces"]);
+            Err(Error::Usage(format!("{}: {unknown}", field.place())))
+        }
+    }
+}
+
+fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
+    let entry = |field: &Field, value| Entry { setting, value, origin: field.origin(), space: None };
+    let items = match setting.kind {
+        Kind::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
+        Kind::Repeated => field.items(),
+        _ => vec![field.clone()],
+    };
+    if items.is_empty() && ["command", "tests"].contains(&setting.name) {
+        return Err(field.error("the list is empty; give something to send"));
+    }
+    let value = |item: &Field| match setting.name {
+        "command" if item.is_table() => commands::operation(item).map(Value::Operation),
+        "keyspace" if item.is_table() => Err(item.error("a named key space is written [keyspaces.NAME]")),
+        _ if setting.is_path() => Ok(Value::Text(item.path()?.to_string_lossy().into())),
+        _ => item.text().map(Value::Text),
+    };
+    items.iter().map(|item| Ok(entry(item, value(item)?))).collect()
+}
+
+fn keyspace(space: &Field) -> Result<Vec<Entry>> {
+    let name = &space.name;
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(space.error("a key space's name may hold only letters, digits, - and _"));
+    }
+    let fields = space.fields()?;
+    if fields.is_empty() {
+        return Err(space.error("the key space is empty; give at least its size, as in keyspace = 1000"));
+    }
+    let mut entries = Vec::new();
+    let mut named = Vec::new();
+    for field in &fields {
+        let found =
+            settings::find(field.typed).ok().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.name));
+        let setting = found.ok_or_else(|| misplaced(field, "key space", &KEYSPACE_SETTINGS))?;
+        named.push((setting.name, field));
+        entries.extend(
+            values(setting, field)?.into_iter().map(|entry| Entry { space: Some(name.clone()), ..entry }),
+        );
+    }
+    refuse_repeats(named)?;
+    Ok(entries)
+}
+
+/// The error for a key that a table cannot hold. In TOML a setting written below a table falls into it.
+fn misplaced(field: &Field, table: &str, valid: &[&str]) -> Error {
+    if settings::find(field.typed).is_ok() && names::nearest(field.typed, valid.iter().copied()).is_none() {
+        return field.error(format!(
+            "this does not belong to a {table}; move it above the first [table] of its file or phase"
+        ));
+    }
+    Error::Usage(format!(
+        "{}: {}",
+        field.place(),
+        names::unknown(&format!("{table} key"), field.typed, valid)
+    ))
+}

@@ -1,0 +1,171 @@
+//! Writes plans as a scenario that reads back as the same plans.
+
+use std::collections::BTreeMap;
+
+use super::{KEYSPACE_SETTINGS, VERSION};
+use crate::config::draft::implies_prefill;
+use crate::config::settings;
+use crate::config::settings::{Kind, Setting};
+use crate::plan::builtin::{self, TESTS};
+use crate::plan::{KeySpace, Operation, Plan, Step, line};
+
+/// Printed even at their defaults, which later versions may change.
+const ALWAYS: [&str; 7] = ["host", "port", "connections", "pipeline", "keyspace", "value-size", "seed"];
+/// At the top of a file these would apply as they are to the first phase only, or be cancelled by its commands.
+const PER_PHASE: [&str; 6] = ["name", "tests", "builtin", "flush", "setup", "seed"];
+
+type Line = (&'static Setting, Vec<String>);
+
+/// Passwords are left out. Several plans become phases, with what they share at the top.
+pub fn print(plans: &[Plan]) -> String {
+    let mut text = format!("version = {VERSION}\n");
+    if plans.iter().any(|plan| plan.target.password.is_some()) {
+        text += "# The password is left out: set REDISCLI_AUTH, or give --password.\n";
+    }
+    if plans.iter().any(|plan| plan.target.sentinel_password.is_some()) {
+        text += "# The Sentinel's password is left out: set REDIS_SENTINEL_PASSWORD.\n";
+    }
+    let plans: Vec<_> = plans.iter().map(Plan::redacted).collect();
+    let lines: Vec<_> = plans.iter().map(lines).collect();
+    if let ([plan], [lines]) = (&plans[..], &lines[..]) {
+        return text + &write_lines(lines) + &tables(plan, "");
+    }
+    let shared = shared_lines(&lines);
+    text += &write_lines(&shared);
+    for (plan, mut own) in plans.iter().zip(lines) {
+        own.retain(|line| !shared.contains(line));
+        text += &format!("\n[[phase]]\n{}{}", write_lines(&own), tables(plan, "phase."));
+    }
+    text
+}
+
+fn lines(plan: &Plan) -> Vec<Line> {
+    let (usual, test) = (Plan::default(), test_name(plan));
+    let line = |setting: &'static Setting| {
+        let values = match setting.name {
+            "tests" => settings::each(test),
+            "builtin" if test.is_some() => Vec::new(),
+            _ => (setting.show)(plan),
+        };
+        let is_implied = setting.name == "prefill" && implies_prefill(plan);
+        let matters = ALWAYS.contains(&setting.name) || is_implied || values != (setting.show)(&usual);
+        (matters && !values.is_empty()).then_some((setting, values))
+    };
+    settings::all().filter_map(line).collect()
+}
+
+/// The lines that every phase has and that none of them would cancel.
+fn shared_lines(phases: &[Vec<Line>]) -> Vec<Line> {
+    let mut shared = phases.first().cloned().unwrap_or_default();
+    shared
+        .retain(|line| !PER_PHASE.contains(&line.0.name) && phases.iter().all(|lines| lines.contains(line)));
+    loop {
+        let own: Vec<_> = phases.iter().flatten().filter(|line| !shared.contains(line)).collect();
+        let before = shared.len();
+        shared.retain(|(setting, _)| !own.iter().any(|(later, _)| later.overrides(setting)));
+        if shared.len() == before {
+            return shared;
+        }
+    }
+}
+
+/// The name that selects this plan's built-in test and no other.
+fn test_name(plan: &Plan) -> Option<&'static str> {
+    let partitioned = plan.target.layout.is_partitioned();
+    let selects_it = |name: &&str| match builtin::select(name).as_deref() {
+        Ok([test]) => plan.workload.operations == [test.operation(partitioned)],
+        _ => false,
+    };
+    TESTS.iter().map(|test| test.names[0]).filter(|_| plan.workload.builtin).find(selects_it)
+}
+
+fn write_lines(lines: &[Line]) -> String {
+    let write = |(setting, values): &Line| {
+        let items: Vec<_> = values.iter().map(|value| scalar(setting, value)).collect();
+        match &items[..] {
+            [only] if setting.kind != Kind::Repeated || setting.name == "tests" => {
+                format!("{} = {only}\n", setting.name)
+            }
+            _ => format!("{} = [{}]\n", setting.name, items.join(", ")),
+        }
+    };
+    lines.iter().map(write).collect()
+}
+
+fn scalar(setting: &Setting, value: &str) -> String {
+    if setting.is_path() {
+        // The scenario may be saved anywhere, and its paths count from its own folder.
+        return quoted(&std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()));
+    }
+    let is_integer = value.parse::<i64>().is_ok_and(|number| number.to_string() == value);
+    if is_integer || setting.is_switch() { value.into() } else { quoted(value) }
+}
+
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+fn tables(plan: &Plan, parent: &str) -> String {
+    let mut text = keyspaces(&plan.workload.keyspaces, parent);
+    let is_named = test_name(plan).is_some();
+    for operation in plan.workload.operations.iter().filter(|_| !is_named) {
+        text += &command(operation, parent);
+    }
+    text
+}
+
+fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
+    let table = |(name, space): (&String, &KeySpace)| {
+        let mut plan = Plan::default();
+        plan.workload.keys = space.clone();
+        let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.name));
+        let mut lines: Vec<_> = members.map(|setting| (setting, (setting.show)(&plan))).collect();
+        lines.retain(|(_, values)| !values.is_empty());
+        format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))
+    };
+    spaces.iter().map(table).collect()
+}
+
+fn command(operation: &Operation, parent: &str) -> String {
+    let mut text = format!("\n[[{parent}command]]\nname = {}\n", quoted(&operation.name));
+    if operation.weight != 1 {
+        text += &format!("weight = {}\n", operation.weight);
+    }
+    if operation.retry_aborted {
+        text += "retry-aborted = true\n";
+    }
+    match &operation.steps[..] {
+        [only] => text += &step(only),
+        steps => steps.iter().for_each(|one| text += &format!("\n[[{parent}command.steps]]\n{}", step(one))),
+    }
+    text
+}
+
+fn step(step: &Step) -> String {
+    let list = |words: &[String]| toml::Value::from(words.to_vec()).to_string();
+    let mut pairs = match script_words(step) {
+        Some((keys, arguments)) => vec![("keys", list(&keys)), ("args", list(&arguments))],
+        None => vec![("send", quoted(&step.send))],
+    };
+    pairs.extend(step.inline.then(|| ("inline", "true".into())));
+    pairs.extend(step.pick.map(|index| ("pick", index.to_string())));
+    let texts = [
+        ("save", &step.save),
+        ("if-miss", &step.if_miss),
+        ("if-hit", &step.if_hit),
+        ("until", &step.until),
+        ("carry", &step.carry),
+        ("lua", &step.script),
+    ];
+    pairs.extend(texts.into_iter().filter_map(|(key, text)| Some((key, quoted(text.as_ref()?)))));
+    pairs.iter().map(|(key, value)| format!("{key} = {value}\n")).collect()
+}
+
+/// A script's keys and arguments, if they alone give back this step, so that its source can be edited.
+fn script_words(step: &Step) -> Option<(Vec<String>, Vec<String>)> {
+    let source = step.script.as_ref()?;
+    let words = line::literal_words(&step.send).ok()?.into_iter().map(|word| String::from_utf8(word).ok());
+    let words: Vec<_> = words.collect::<Option<_>>()?;
+    let (keys, arguments) = words.get(3..)?.split_at_checked(words[2].parse().ok()?)?;
+    (Step::lua(source, keys, arguments).send == step.send).then(|| (keys.to_vec(), arguments.to_vec()))
+}

@@ -1,0 +1,25 @@
+//! Which share of a run this process takes, and when it begins.
+
+use super::Group::Parts;
+use super::{Setting, each, optional, set};
+use crate::config::{own_part, start};
+
+pub static SETTINGS: &[Setting] = &[
+    Setting::new(
+        Parts,
+        "part",
+        "I/N",
+        "Take share I of N of the requests, rate, connections and prefill; \
+         auto or auto/N asks Slurm or a Kubernetes Indexed Job",
+        |draft, text| set(&mut draft.plan.load.part, own_part::parse(text)?),
+        |plan| each(plan.load.part),
+    ),
+    Setting::new(
+        Parts,
+        "start-at",
+        "TIME",
+        "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
+        |draft, text| set(&mut draft.plan.load.start_at, optional(text, start::parse)?),
+        |plan| each(plan.load.start_at),
+    ),
+];

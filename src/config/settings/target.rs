@@ -1,0 +1,397 @@
+//! Which servers take the load, and how to reach them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::Group::{Target, Tls};
+use super::{Draft, Kind, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
+use crate::config::scenario::text;
+use crate::plan::address::{Uri, bare_host};
+use crate::plan::target::HIDDEN;
+use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, units};
+
+const MAX_SPAWNED_NODES: u64 = 1000;
+
+const ELSEWHERE: &[&str] =
+    &["host", "port", "socket", "uri", "shard", "embedded", "spawn", "spawn-nodes", "spawn-cpus"];
+const NOT_TCP: &[&str] = &["socket", "shard", "embedded", "spawn", "spawn-nodes", "spawn-cpus"];
+
+pub static SETTINGS: &[Setting] = &[
+    Setting::new(Target, "host", "HOST", "Server name or address [default: 127.0.0.1]", host, |plan| {
+        each(own_address(plan).and_then(Address::host))
+    })
+    .short('h')
+    .replaces(NOT_TCP),
+    Setting::new(
+        Target,
+        "port",
+        "PORT",
+        "Server port [default: 6379; 11211 for memcached, 26379 for Sentinel]",
+        |draft, text| set(&mut draft.port, Some(units::positive(text, u16::MAX.into())? as u16)),
+        |plan| each(own_address(plan).and_then(Address::port)),
+    )
+    .short('p')
+    .replaces(NOT_TCP),
+    Setting::new(
+        Target,
+        "socket",
+        "PATH",
+        "Unix socket, in place of a host and port",
+        |draft, text| set(&mut draft.socket, path(text)?),
+        |plan| match own_address(plan) {
+            Some(Address::Unix(path)) => one(path.display()),
+            _ => Vec::new(),
+        },
+    )
+    .short('s')
+    .replaces(ELSEWHERE),
+    Setting::new(
+        Target,
+        "uri",
+        "URI",
+        "redis://user:password@host:port/db, rediss://, valkey://, valkeys://, unix://, memcache:// or host:port",
+        uri,
+        unshown,
+    )
+    .short('u')
+    .aliases(&["url"])
+    .replaces(ELSEWHERE),
+    Setting::new(
+        Target,
+        "password",
+        "PASSWORD",
+        "Password for AUTH. Other users can see it in ps; REDISCLI_AUTH or --password-file keeps it from them",
+        |draft, text| set(&mut draft.plan.target.password, (!text.is_empty()).then(|| Secret::new(text))),
+        unshown,
+    )
+    .short('a')
+    .aliases(&["pass"])
+    .secret()
+    .replaces(&["password-file"]),
+    Setting::new(
+        Target,
+        "password-file",
+        "FILE",
+        "Read the password from this file, or - for stdin",
+        |draft, text| set(&mut draft.plan.target.password, Some(read_password(text)?)),
+        unshown,
+    )
+    .replaces(&["password"]),
+    Setting::new(
+        Target,
+        "user",
+        "NAME",
+        "ACL user; also REDIS_USERNAME",
+        |draft, text| set(&mut draft.plan.target.user, Some(nonempty(text)?.into())),
+        |plan| each(&plan.target.user),
+    )
+    .aliases(&["username"]),
+    Setting::new(
+        Target,
+        "db",
+        "N",
+        "Database number [default: 0]",
+        |draft, text| {
+            let db = u32::try_from(units::count(text)?).map_err(|_| "is too large for a database number")?;
+            set(&mut draft.plan.target.db, db)
+        },
+        |plan| one(plan.target.db),
+    )
+    .aliases(&["dbnum"]),
+    Setting::new(
+        Target,
+        "resp3",
+        "",
+        "Speak RESP3",
+        |draft, text| {
+            set(&mut draft.protocol, units::switch(text)?.then_some(Protocol::Resp3))
+        },
+        unshown,
+    )
+    .short('3')
+    .replaces(&["protocol"]),
+    Setting::new(
+        Target,
+        "protocol",
+        "NAME",
+        "resp2, resp3 or memcache [default: resp2, or what the URI says]",
+        |draft, text| {
+            let is_memcached = names::normalize(text) == "memcached";
+            set(&mut draft.protocol, Some(if is_memcached { Protocol::Memcache } else { text.parse()? }))
+        },
+        |plan| one(plan.target.protocol),
+    )
+    .replaces(&["resp3"]),
+    Setting::new(
+        Target,
+        "cluster",
+        "",
+        "The server is a node of a cluster; find the others and route by slot",
+        |draft, text| set(&mut draft.cluster, units::switch(text)?),
+        |plan| one(plan.target.layout == Layout::Cluster),
+    ),
+    Setting::new(
+        Target,
+        "read-from",
+        "ROLE",
+        "Where reads go: primary, replica or any [default: primary]",
+        |draft, text| set(&mut draft.plan.target.read_from, text.parse()?),
+        |plan| one(plan.target.read_from),
+    ),
+    Setting::new(
+        Target,
+        "shard",
+        "URI",
+        "One of several servers to spread keys over by consistent hashing; repeat it",
+        |draft, text| push(&mut draft.shards, text.parse::<Uri>()?),
+        |plan| {
+            let target = &plan.target;
+            let is_listed = target.layout == Layout::Shards && target.spawn.is_none();
+            each(target.addresses.iter().filter(|_| is_listed))
+        },
+    )
+    .kind(Kind::Repeated)
+    .aliases(&["shards"])
+    .replaces(ELSEWHERE),
+    Setting::new(
+        Target,
+        "sentinel",
+        "NAME",
+        "The server is a Sentinel; follow the primary of this name",
+        |draft, text| set(&mut draft.sentinel, Some(nonempty(text)?.into())),
+        |plan| match &plan.target.layout {
+            Layout::Sentinel(name) => one(name),
+            _ => Vec::new(),
+        },
+    ),
+    Setting::new(
+        Target,
+        "sentinel-password",
+        "PASSWORD",
+        "The Sentinel's password, if not the servers'; REDIS_SENTINEL_PASSWORD keeps it out of ps",
+        |draft, text| set(&mut draft.plan.target.sentinel_password, (!text.is_empty()).then(|| Secret::new(text))),
+        unshown,
+    )
+    .secret(),
+    Setting::new(
+        Target,
+        "sentinel-user",
+        "NAME",
+        "The Sentinel's ACL user",
+        |draft, text| set(&mut draft.plan.target.sentinel_user, Some(nonempty(text)?.into())),
+        |plan| each(&plan.target.sentinel_user),
+    ),
+    Setting::new(
+        Target,
+        "embedded",
+        "KIND",
+        "Load the built-in server: store keeps data, null does no work [default: store]",
+        |draft, text| {
+            let kind = match units::switch(text) {
+                Ok(on) => on.then(plan::Embedded::default),
+                Err(_) => Some(text.parse()?),
+            };
+            set(&mut draft.plan.target.embedded, kind)
+        },
+        |plan| each(plan.target.embedded),
+    )
+    .kind(Kind::Optional("store"))
+    .replaces(ELSEWHERE),
+    Setting::new(
+        Target,
+        "spawn",
+        "COMMAND",
+        "Start a private server for the run, such as 'redis-server --appendonly yes'",
+        |draft, text| {
+            crate::config::draft::refuse_hidden(text)?;
+            set(&mut spawn(draft).command, nonempty(text)?.into())
+        },
+        |plan| each(plan.target.spawn.iter().map(|spawn| &spawn.command)),
+    )
+    .replaces(&["host", "port", "socket", "uri", "shard", "embedded"]),
+    Setting::new(
+        Target,
+        "spawn-nodes",
+        "N",
+        "Start this many, as shards or with --cluster as a cluster [default: 1; 3 for a cluster]",
+        |draft, text| set(&mut spawn(draft).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
+        |plan| each(plan.target.spawn.iter().map(|spawn| spawn.nodes)),
+    ),
+    Setting::new(
+        Target,
+        "spawn-cpus",
+        "LIST",
+        "Pin the started servers to these cores",
+        |draft, text| set(&mut spawn(draft).cpus, units::cpu_list(text)?),
+        |plan| plan.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
+    )
+    .kind(Kind::List),
+    Setting::new(
+        Target,
+        "on-connect",
+        "COMMAND",
+        "Send this on each new load connection; repeat it for more",
+        |draft, text| push(&mut draft.plan.target.on_connect, literal_command(text)?),
+        |plan| each(&plan.target.on_connect),
+    )
+    .kind(Kind::Repeated),
+    Setting::new(
+        Target,
+        "watch",
+        "",
+        "Do not ask the server about itself with INFO and CONFIG",
+        |draft, text| set(&mut draft.plan.target.watch, units::switch(text)?),
+        |plan| one(plan.target.watch),
+    )
+    .kind(Kind::Switch { default: true }),
+    Setting::new(
+        Tls,
+        "tls",
+        "",
+        "Connect over TLS; each flag below implies it",
+        |draft, text| {
+            // At once, so that a file's `tls = false` cannot undo a later rediss://.
+            let settings = units::switch(text)?.then(|| tls(draft).clone());
+            set(&mut draft.plan.target.tls, settings)
+        },
+        |plan| one(plan.target.tls.is_some()),
+    ),
+    Setting::new(
+        Tls,
+        "cacert",
+        "FILE",
+        "Trust this CA certificate [default: the system's]",
+        |draft, text| set(&mut tls(draft).cacert, path(text)?),
+        |plan| shown_path(plan, |tls| &tls.cacert),
+    ),
+    Setting::new(
+        Tls,
+        "cacertdir",
+        "DIR",
+        "Trust the CA certificates in this folder",
+        |draft, text| set(&mut tls(draft).cacertdir, path(text)?),
+        |plan| shown_path(plan, |tls| &tls.cacertdir),
+    ),
+    Setting::new(
+        Tls,
+        "cert",
+        "FILE",
+        "Client certificate",
+        |draft, text| set(&mut tls(draft).cert, path(text)?),
+        |plan| shown_path(plan, |tls| &tls.cert),
+    ),
+    Setting::new(
+        Tls,
+        "key",
+        "FILE",
+        "Private key of the client certificate",
+        |draft, text| set(&mut tls(draft).key, path(text)?),
+        |plan| shown_path(plan, |tls| &tls.key),
+    ),
+    Setting::new(
+        Tls,
+        "sni",
+        "NAME",
+        "Server name to ask for and verify [default: the host]",
+        |draft, text| set(&mut tls(draft).sni, Some(nonempty(text)?.into())),
+        |plan| each(plan.target.tls.iter().flat_map(|tls| &tls.sni)),
+    ),
+    Setting::new(
+        Tls,
+        "insecure",
+        "",
+        "Do not verify the server's certificate",
+        |draft, text| match (units::switch(text)?, &draft.plan.target.tls) {
+            (false, None) => Ok(()),
+            (is_on, _) => set(&mut tls(draft).insecure, is_on),
+        },
+        |plan| one(plan.target.tls.as_ref().is_some_and(|tls| tls.insecure)),
+    ),
+    Setting::new(
+        Tls,
+        "tls-versions",
+        "LIST",
+        "1.2, 1.3 or both [default: both]",
+        |draft, text| set(&mut tls(draft).versions, text.split(',').map(version).collect::<Result<_, _>>()?),
+        |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.versions)).collect(),
+    )
+    .kind(Kind::List)
+    .aliases(&["tls-version"]),
+    Setting::new(
+        Tls,
+        "tls-ciphers",
+        "LIST",
+        "Cipher suites, by IANA or OpenSSL name [default: all]",
+        |draft, text| {
+            let ciphers = text.split([',', ':']).map(|name| nonempty(name).map(String::from));
+            set(&mut tls(draft).ciphers, ciphers.collect::<Result<_, _>>()?)
+        },
+        |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.ciphers)).collect(),
+    )
+    .kind(Kind::List),
+];
+
+/// The address, unless shards or a private server stand in for it.
+fn own_address(plan: &Plan) -> Option<&Address> {
+    let target = &plan.target;
+    let is_used = target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
+    target.addresses.first().filter(|_| is_used)
+}
+
+fn host(draft: &mut Draft, text: &str) -> Result<(), String> {
+    set(&mut draft.host, Some(bare_host(nonempty(text)?)?))
+}
+
+fn uri(draft: &mut Draft, text: &str) -> Result<(), String> {
+    let uri: Uri = nonempty(text)?.parse()?;
+    draft.plan.target.adopt(&uri);
+    draft.uri_port = uri.port;
+    set(&mut draft.uri, Some(uri.address))
+}
+
+/// Each file is read once, as it may be a pipe.
+fn read_password(path: &str) -> Result<Secret, String> {
+    static READ: Mutex<BTreeMap<String, Secret>> = Mutex::new(BTreeMap::new());
+    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(password) = read.get(path) {
+        return Ok(password.clone());
+    }
+    // The path is left out of errors, since it may be a password that was given to the wrong flag.
+    let text = text::read(Path::new(path))
+        .map_err(|cause| Secret::new(path).scrub(&cause).replace(HIDDEN, "the file"))?;
+    match text.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>()[..] {
+        [password] => Ok(read.entry(path.into()).or_insert(Secret::new(password)).clone()),
+        [] => Err("the file is empty; put the password in it".into()),
+        _ => Err("the file has several lines; leave only the password in it".into()),
+    }
+}
+
+fn spawn(draft: &mut Draft) -> &mut Spawn {
+    draft.plan.target.spawn.get_or_insert_default()
+}
+
+fn tls(draft: &mut Draft) -> &mut plan::Tls {
+    draft.plan.target.tls.get_or_insert_default()
+}
+
+fn path(text: &str) -> Result<Option<PathBuf>, String> {
+    if text.contains("-----BEGIN") {
+        return Err("this takes the path of a file, not its contents".into());
+    }
+    if text.contains("://") {
+        return Err("this takes a path; a server's URI goes with --uri".into());
+    }
+    Ok(Some(nonempty(text)?.into()))
+}
+
+fn shown_path(plan: &Plan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> Vec<String> {
+    each(plan.target.tls.iter().flat_map(field).map(|path| path.display()))
+}
+
+fn version(text: &str) -> Result<String, String> {
+    match names::normalize(text).trim_start_matches("tls").trim_start_matches('v') {
+        known @ ("1.2" | "1.3") => Ok(known.into()),
+        _ => Err(format!("'{}' is not a supported version; use 1.2 or 1.3", text.trim())),
+    }
+}

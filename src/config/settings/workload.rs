@@ -1,0 +1,364 @@
+//! What is sent: commands, their keys and their values.
+
+use std::path::Path;
+
+use super::Group::{Data, Workload};
+use super::{Draft, Kind, Setting, each, literal_command, nonempty, one, optional, push, set, unshown};
+use crate::config::draft::{Lua, parse_command};
+use crate::config::scenario::text;
+use crate::plan::keys::MAX_KEYS;
+use crate::plan::load::MAX_CONNECTIONS;
+use crate::plan::workload::MAX_WEIGHT;
+use crate::plan::{Event, Operation, builtin, units};
+
+/// A name goes with the commands that it described.
+const OTHER_COMMANDS: &[&str] = &[
+    "tests",
+    "command",
+    "weight",
+    "command-name",
+    "retry-aborted",
+    "script",
+    "script-key",
+    "script-arg",
+    "builtin",
+    "name",
+];
+
+pub static SETTINGS: &[Setting] = &[
+    Setting::new(
+        Workload,
+        "name",
+        "TEXT",
+        "What to call the run in reports [default: its commands]",
+        |draft, text| set(&mut draft.plan.name, nonempty(text)?.into()),
+        |plan| each(Some(&plan.name).filter(|name| !name.is_empty())),
+    ),
+    Setting::new(
+        Workload,
+        "tests",
+        "LIST",
+        "Built-in tests, one run each: ping, set, get, incr, lpush, rpush, lpop, rpop, sadd, hset, spop, \
+         zadd, zpopmin, lrange, mset, mget, xadd or all [default: set, then get on prefilled keys]",
+        tests,
+        unshown,
+    )
+    .short('t')
+    .aliases(&["test"])
+    .kind(Kind::Repeated)
+    .replaces(OTHER_COMMANDS),
+    Setting::new(
+        Workload,
+        "command",
+        "COMMAND",
+        "A command such as 'SET __key__ __data__', or a sequence joined by ' ; '; repeat it for a mix",
+        |draft, text| draft.add(parse_command(text)?),
+        unshown,
+    )
+    .aliases(&["commands"])
+    .kind(Kind::Repeated)
+    .replaces(OTHER_COMMANDS),
+    Setting::new(
+        Workload,
+        "script",
+        "FILE",
+        "A Lua script to run by EVALSHA, alone or in the mix",
+        script,
+        unshown,
+    )
+    .kind(Kind::Repeated)
+    .replaces(OTHER_COMMANDS),
+    Setting::new(
+        Workload,
+        "script-key",
+        "KEY",
+        "One of the KEYS of the --script before it, such as __key__",
+        |draft, text| draft.edit_script(|lua| lua.keys.push(text.into())),
+        unshown,
+    )
+    .kind(Kind::Modifier),
+    Setting::new(
+        Workload,
+        "script-arg",
+        "TEXT",
+        "One of the ARGV of the --script before it",
+        |draft, text| draft.edit_script(|lua| lua.arguments.push(text.into())),
+        unshown,
+    )
+    .kind(Kind::Modifier),
+    Setting::new(
+        Workload,
+        "weight",
+        "N",
+        "The share in the mix of the --command or --script before it [default: 1]",
+        |draft, text| set(&mut draft.last_operation()?.weight, weight(text)?),
+        unshown,
+    )
+    .kind(Kind::Modifier),
+    Setting::new(
+        Workload,
+        "command-name",
+        "TEXT",
+        "What to call the --command or --script before it",
+        |draft, text| set(&mut draft.last_operation()?.name, nonempty(text)?.into()),
+        unshown,
+    )
+    .kind(Kind::Modifier),
+    Setting::new(
+        Workload,
+        "retry-aborted",
+        "",
+        "Start the --command before it again when EXEC finds a watched key changed",
+        |draft, text| set(&mut draft.last_operation()?.retry_aborted, units::switch(text)?),
+        unshown,
+    )
+    .kind(Kind::Modifier),
+    Setting::new(
+        Workload,
+        "builtin",
+        "",
+        "Treat the commands as a built-in test, which a server that lacks them may skip",
+        |draft, text| set(&mut draft.plan.workload.builtin, units::switch(text)?),
+        |plan| one(plan.workload.builtin),
+    )
+    .hidden(),
+    Setting::new(
+        Workload,
+        "order",
+        "ORDER",
+        "How a mix takes turns: random, or cycle in the order given [default: random]",
+        |draft, text| set(&mut draft.plan.workload.order, text.parse()?),
+        |plan| one(plan.workload.order),
+    ),
+    Setting::new(
+        Workload,
+        "function",
+        "FILE",
+        "Load this function library first, for a --command 'FCALL ...'",
+        |draft, path| push(&mut draft.plan.workload.functions, text::read_source(Path::new(path))?),
+        unshown,
+    )
+    .kind(Kind::Repeated)
+    .replaces(&["function-source"]),
+    Setting::new(
+        Workload,
+        "function-source",
+        "LUA",
+        "The same, with the library's text",
+        |draft, text| nonempty(text).map(|_| draft.plan.workload.functions.push(text.into())),
+        |plan| each(&plan.workload.functions),
+    )
+    .kind(Kind::Repeated)
+    .replaces(&["function"])
+    .hidden(),
+    Setting::new(
+        Workload,
+        "subscribers",
+        "N",
+        "Publish to this many subscribers, and time each delivery",
+        |draft, text| {
+            set(&mut draft.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32)
+        },
+        |plan| one(plan.workload.subscribers),
+    ),
+    Setting::new(
+        Workload,
+        "channel",
+        "NAME",
+        "The channel for --subscribers; repeat it for several [default: respbench]",
+        |draft, text| push(&mut draft.channels, nonempty(text)?.into()),
+        unshown,
+    )
+    .kind(Kind::Repeated),
+    Setting::new(
+        Workload,
+        "flush",
+        "",
+        "Delete all data before the first run; nothing is deleted without this",
+        |draft, text| set(&mut draft.plan.workload.flush, units::switch(text)?),
+        |plan| one(plan.workload.flush),
+    ),
+    Setting::new(
+        Workload,
+        "setup",
+        "COMMAND",
+        "Send this before the first run, or each trial; repeat it for more",
+        |draft, text| push(&mut draft.plan.workload.setup, literal_command(text)?),
+        |plan| each(&plan.workload.setup),
+    )
+    .aliases(&["set-up"])
+    .kind(Kind::Repeated),
+    Setting::new(
+        Workload,
+        "at",
+        "TIME:COMMAND",
+        "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE",
+        |draft, text| push(&mut draft.plan.workload.events, event(text)?),
+        |plan| each(&plan.workload.events),
+    )
+    .kind(Kind::Repeated),
+    Setting::new(
+        Workload,
+        "verify",
+        "",
+        "Check that each value read was written for that key, and that counters rise",
+        |draft, text| set(&mut draft.plan.workload.verify, units::switch(text)?),
+        |plan| one(plan.workload.verify),
+    ),
+    Setting::new(
+        Data,
+        "keyspace",
+        "N",
+        "How many key ids there are; 1 is one hot key [default: 100,000]",
+        |draft, text| set(&mut draft.plan.workload.keys.count, units::positive(text, MAX_KEYS)?),
+        |plan| one(plan.workload.keys.count),
+    )
+    .short('r'),
+    Setting::new(
+        Data,
+        "keys",
+        "DISTRIBUTION",
+        "uniform, sequential, zipf[:S], gaussian[:DEVIATION] or hotspot[:KEYS:TRAFFIC] [default: uniform]",
+        |draft, text| set(&mut draft.plan.workload.keys.distribution, text.parse()?),
+        |plan| one(plan.workload.keys.distribution),
+    )
+    .aliases(&["distribution"]),
+    Setting::new(
+        Data,
+        "key-prefix",
+        "TEXT",
+        "What comes before the id in __key__ [default: key:]",
+        |draft, text| set(&mut draft.plan.workload.keys.prefix, text.into()),
+        |plan| one(&plan.workload.keys.prefix),
+    )
+    .aliases(&["prefix"]),
+    Setting::new(
+        Data,
+        "key-first",
+        "ID",
+        "The lowest id [default: 0]",
+        |draft, text| set(&mut draft.plan.workload.keys.first, units::count(text)?),
+        |plan| one(plan.workload.keys.first),
+    ),
+    Setting::new(
+        Data,
+        "key-padding",
+        "",
+        "Write ids without padding them to 12 digits",
+        |draft, text| set(&mut draft.plan.workload.keys.padded, units::switch(text)?),
+        |plan| one(plan.workload.keys.padded),
+    )
+    .kind(Kind::Switch { default: true }),
+    Setting::new(
+        Data,
+        "hit-rate",
+        "SHARE",
+        "Make this share of reads hit, as in 80%; implies --prefill",
+        |draft, text| set(&mut draft.plan.workload.keys.hit_rate, optional(text, units::share)?),
+        |plan| each(plan.workload.keys.hit_rate.map(exact_share)),
+    ),
+    Setting::new(
+        Data,
+        "value-size",
+        "SIZE",
+        "Bytes in __data__: 200, 1KiB, 64-1024, or weighted 64:9,4KiB:1 [default: 3]",
+        |draft, text| set(&mut draft.plan.workload.sizes, text.parse()?),
+        |plan| one(&plan.workload.sizes),
+    )
+    .short('d')
+    .aliases(&["data-size"]),
+    Setting::new(
+        Data,
+        "values",
+        "KIND",
+        "What values hold: text, constant, or incompressible random bytes [default: text]",
+        |draft, text| set(&mut draft.plan.workload.contents, text.parse()?),
+        |plan| one(plan.workload.contents),
+    ),
+    Setting::new(
+        Data,
+        "expiry",
+        "TIME",
+        "Time to live of what SET writes, and __ttl__: 60s, or a range such as 1m-1h",
+        |draft, text| set(&mut draft.plan.workload.expiry, optional(text, str::parse)?),
+        |plan| each(plan.workload.expiry),
+    )
+    .aliases(&["ttl"]),
+    Setting::new(
+        Data,
+        "prefill",
+        "",
+        "Write each key once before measuring, so that reads hit",
+        |draft, text| set(&mut draft.prefill, Some(units::switch(text)?)),
+        |plan| one(plan.workload.prefill),
+    ),
+    Setting::new(
+        Data,
+        "prefill-type",
+        "TYPE",
+        "string, counter, hash, list, set, zset, stream or hyperloglog; implies --prefill [default: what the commands need]",
+        |draft, text| set(&mut draft.plan.workload.prefill_type, optional(text, str::parse)?),
+        |plan| each(plan.workload.prefill_type),
+    ),
+    Setting::new(
+        Data,
+        "elements",
+        "N",
+        "Elements in each prefilled collection, and the range of __element__ [default: 10]",
+        |draft, text| set(&mut draft.plan.workload.elements, units::positive(text, u32::MAX.into())?),
+        |plan| one(plan.workload.elements),
+    ),
+    Setting::new(
+        Data,
+        "streams",
+        "KIND",
+        "Who draws keys: one shared stream, one per-connection, or identical ones [default: shared]",
+        |draft, text| set(&mut draft.plan.workload.streams, text.parse()?),
+        |plan| one(plan.workload.streams),
+    ),
+    Setting::new(
+        Data,
+        "seed",
+        "N",
+        "The same seed draws the same keys and values [default: random, and saved in the result]",
+        |draft, text| set(&mut draft.seed, optional(text, units::count)?),
+        |plan| one(plan.workload.seed),
+    ),
+];
+
+fn tests(draft: &mut Draft, list: &str) -> Result<(), String> {
+    for test in builtin::select(list)? {
+        if !draft.tests.contains(&test) {
+            draft.tests.push(test);
+        }
+    }
+    Ok(())
+}
+
+fn script(draft: &mut Draft, path: &str) -> Result<(), String> {
+    let lua = Lua { source: text::read_source(Path::new(path))?, ..Lua::default() };
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into();
+    draft.add(Operation { name, ..Operation::of(vec![lua.step()?]) })?;
+    set(&mut draft.script, Some(lua))
+}
+
+fn event(text: &str) -> Result<Event, String> {
+    // Otherwise the error would quote the start of a command, which may hold a password.
+    if !text.trim_start().starts_with(|first: char| first.is_ascii_digit() || first == '.') {
+        return Err("write a time and then a command, as in 2s:BGSAVE".into());
+    }
+    let event: Event = text.parse()?;
+    literal_command(&event.command)?;
+    Ok(event)
+}
+
+/// A weight may be written as a percentage, as in `--weight 90%`.
+pub fn weight(text: &str) -> Result<u64, String> {
+    units::at_most(text.trim().trim_end_matches('%'), MAX_WEIGHT)
+}
+
+/// A percentage, unless rounding it would change the share.
+fn exact_share(share: f64) -> String {
+    let percent = units::percent(share);
+    if units::share(&percent) == Ok(share) { percent } else { share.to_string() }
+}

@@ -1,0 +1,119 @@
+//! What the tasks need of a client library.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use crate::generator::Shared;
+use crate::plan::Clients;
+use crate::protocol::{Kind, Reply, Value};
+use crate::workload::Command;
+
+/// A connected pool.
+pub trait Pool: Sized + Send + Sync + 'static {
+    type Answer: Answer;
+    /// The crates and their versions, which Cargo.toml fixes.
+    const VERSION: &str;
+
+    fn connect(shared: &Shared, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
+
+    fn call(
+        &self,
+        command: &Command,
+        words: &[Bytes],
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
+
+    /// What a reader of the result should know about how the commands were sent.
+    fn note(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A reply other than an error, in a library's own type.
+pub trait Answer: Send + Sized {
+    fn is_null(&self) -> bool;
+
+    /// The elements of an array.
+    fn items(&self) -> Option<&[Self]>;
+
+    /// The number of elements in a map or a set.
+    fn unordered_length(&self) -> Option<usize>;
+
+    /// How many aggregates lie around its deepest element.
+    fn depth(&self) -> u8;
+
+    /// What verification tells apart: a number or a string.
+    fn scalar(&self) -> Option<Value>;
+
+    fn shape(&self) -> Reply {
+        let (kind, elements, nulls) = match (self.items(), self.unordered_length()) {
+            (Some(items), _) => {
+                (Kind::Aggregate, items.len(), items.iter().filter(|item| item.is_null()).count())
+            }
+            (_, Some(length)) => (Kind::Aggregate, length, 0),
+            _ if self.is_null() => (Kind::Null, 0, 0),
+            _ => (Kind::Scalar, 0, 0),
+        };
+        Reply {
+            kind,
+            elements: elements as u64,
+            nulls: nulls as u64,
+            holds_error: false,
+            depth: self.depth(),
+        }
+    }
+
+    fn value(&self) -> Value {
+        match self.items() {
+            Some(items) => Value::Array(items.iter().map(Self::value).collect()),
+            None if self.is_null() => Value::Null,
+            None => self.scalar().unwrap_or_else(|| Value::Error(b"a reply of another type".to_vec())),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The server's error reply.
+    Answered(String),
+    /// The library turned the command down without sending it: the kind, and its words.
+    Declined(&'static str, String),
+    TimedOut,
+    /// The connection is gone, and the command may or may not have run.
+    Broken(String),
+}
+
+/// `None` after the timeout. The libraries' own timeouts are off, since they would also run out while the
+/// generator is paused. This one then waits as long again as it was late, for replies that are already here.
+pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> {
+    let deadline = Instant::now() + timeout;
+    let mut call = std::pin::pin!(call);
+    match tokio::time::timeout_at(deadline, &mut call).await {
+        Ok(outcome) => Some(outcome),
+        Err(_) => tokio::time::timeout(deadline.elapsed().min(timeout), call).await.ok(),
+    }
+}
+
+/// Takes a pool's clients in turn. Without auto-pipelining, a turn lasts until the reply.
+pub struct Turns {
+    next: AtomicUsize,
+    gates: Vec<Mutex<()>>,
+    is_gated: bool,
+}
+
+impl Turns {
+    pub fn new(clients: &Clients) -> Turns {
+        let gates = (0..clients.pool).map(|_| Mutex::new(())).collect();
+        Turns { next: AtomicUsize::new(0), gates, is_gated: !clients.auto_pipeline }
+    }
+
+    #[inline]
+    pub async fn take(&self) -> (usize, Option<MutexGuard<'_, ()>>) {
+        let index = self.next.fetch_add(1, Relaxed) % self.gates.len();
+        (index, if self.is_gated { Some(self.gates[index].lock().await) } else { None })
+    }
+}

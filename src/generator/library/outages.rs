@@ -1,0 +1,48 @@
+//! The nodes that have failed a command and not answered since. A library does not say which node had a
+//! command, so that is taken to be the primary of its key.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::generator::native::worker::Gap;
+use crate::system::lock;
+
+#[derive(Default)]
+pub struct Outages {
+    /// Spares every success the lock while all is well.
+    is_any_open: AtomicBool,
+    /// By node.
+    open: Mutex<BTreeMap<usize, Gap>>,
+    ended: Mutex<Vec<Gap>>,
+}
+
+impl Outages {
+    #[inline]
+    pub fn is_any_open(&self) -> bool {
+        self.is_any_open.load(Relaxed)
+    }
+
+    pub fn open(&self, node: usize, start: u64, cause: &str) {
+        let mut open = lock(&self.open);
+        open.entry(node).or_insert_with(|| Gap {
+            node,
+            start,
+            end: start,
+            cause: cause.into(),
+            recovered: false,
+        });
+        self.is_any_open.store(true, Relaxed);
+    }
+
+    pub fn end(&self, node: usize, now: u64) {
+        let mut open = lock(&self.open);
+        lock(&self.ended).extend(open.remove(&node).map(|gap| Gap { end: now, recovered: true, ..gap }));
+        self.is_any_open.store(!open.is_empty(), Relaxed);
+    }
+
+    pub fn finish(&self, now: u64) -> Vec<Gap> {
+        let open = std::mem::take(&mut *lock(&self.open)).into_values();
+        lock(&self.ended).drain(..).chain(open.map(|gap| Gap { end: now, ..gap })).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! The tasks against a library that is only a model, on Tokio's virtual clock.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::books::Books;
+use super::client::{Failure, Pool, within};
+use super::task;
+use super::task::Common;
+use super::work::Work;
+use crate::generator::Shared;
+use crate::generator::native::worker::Pass;
+use crate::plan::{Address, Clients, Operation, Plan};
+use crate::target::topology::{Endpoint, Topology};
+use crate::workload::{Command, Hints, Program};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Takes two commands at a time, answers each after a second, and turns down the others.
+#[derive(Default)]
+struct Queue {
+    queued: AtomicU64,
+    sent: AtomicU64,
+}
+
+impl Pool for Queue {
+    type Answer = redis::Value;
+    const VERSION: &str = "a model";
+
+    async fn connect(_: &Shared, _: &Clients) -> Result<Queue, String> {
+        Ok(Queue::default())
+    }
+
+    async fn call(&self, _: &Command, _: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
+        if self.queued.load(Relaxed) == 2 {
+            return Err(Failure::Declined("backpressure", "the queue is full".into()));
+        }
+        self.queued.fetch_add(1, Relaxed);
+        self.sent.fetch_add(1, Relaxed);
+        within(timeout, tokio::time::sleep(SECOND)).await.ok_or(Failure::TimedOut)?;
+        self.queued.fetch_sub(1, Relaxed);
+        Ok(redis::Value::Okay)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_library_turns_down_is_an_error_and_never_lost() {
+    let mut plan = Plan::default();
+    plan.workload.operations = vec![Operation::parse("SET a b").unwrap()];
+    let program = Program::compile(&plan, &Hints::new()).unwrap();
+    let pass = Pass { requests: Some(20), ..Pass::default() };
+    let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
+    let common = Arc::new(Common {
+        clients: Clients::default(),
+        pass,
+        work: Work::new(&plan, pass),
+        books: Books::new(&program, 0, 0),
+        verifier: Default::default(),
+        ending: OnceLock::new(),
+        outages: Default::default(),
+        first_send: AtomicU64::new(u64::MAX),
+        shared: Arc::new(Shared::new(plan, program, None, topology)),
+    });
+    common.work.release(0);
+    let queue = Arc::new(Queue::default());
+    let mut tasks = tokio::task::JoinSet::new();
+    for number in 0..20 {
+        let (common, queue) = (common.clone(), queue.clone());
+        tasks.spawn(async move { task::run(&common, &*queue, number).await });
+    }
+    tasks.join_all().await;
+
+    let mut ledger = crate::results::Ledger::default();
+    common.books.collect(u64::MAX).for_each(|slice| ledger.add(&slice.recorder.ledger(false)));
+    assert_eq!((ledger.ok, ledger.errors, ledger.lost, queue.sent.load(Relaxed)), (2, 18, 0, 2));
+    assert_eq!(
+        (common.work.taken(), ledger.due),
+        (20, 0),
+        "what fell due is counted apart from the outcomes"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_that_ran_out_during_a_pause_waits_for_the_reply() {
+    let (tell, reply) = tokio::sync::oneshot::channel();
+    let waiting = tokio::spawn(within(SECOND, reply));
+    tokio::task::yield_now().await;
+    tokio::time::advance(5 * SECOND).await;
+    tokio::time::sleep(SECOND / 10).await;
+    tell.send(()).unwrap();
+    assert_eq!(waiting.await.unwrap(), Some(Ok(())));
+    assert_eq!(within(SECOND, tokio::time::sleep(2 * SECOND)).await, None);
+}

@@ -1,0 +1,24 @@
+//! Stands in for tracing in a build without the `trace` feature, which refuses `--trace`.
+
+use crate::generator::crew::Settled;
+use crate::plan::Clients;
+use crate::workload::Command;
+
+pub struct Tracer;
+
+impl Tracer {
+    pub fn start(_: &Clients) -> Tracer {
+        Tracer
+    }
+
+    pub fn adopt_thread(&self) {}
+
+    pub fn release_thread() {}
+
+    pub fn finish(&self, _: &mut Settled) {}
+}
+
+#[inline]
+pub fn in_span<F: Future>(call: F, _: &Command, _: &Clients) -> F {
+    call
+}

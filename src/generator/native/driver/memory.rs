@@ -1,0 +1,109 @@
+//! A driver with no sockets and a virtual clock, for exact tests and for timing the worker alone.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::Driver;
+use crate::generator::native::worker::{Action, Worker};
+use crate::target::topology::Endpoint;
+use crate::workload::Outbox;
+
+/// The servers at the other end.
+pub trait Peer {
+    /// Whether the connection is accepted.
+    fn accept(&mut self, _connection: usize, _endpoint: &Endpoint, _wire: &mut Wire) -> bool {
+        true
+    }
+
+    fn close(&mut self, _connection: usize, _now: u64) {}
+
+    fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire);
+}
+
+#[derive(Debug)]
+enum Event {
+    Connected,
+    Bytes(Vec<u8>),
+    Closed,
+}
+
+/// What is on its way to the worker.
+#[derive(Debug, Default)]
+pub struct Wire {
+    pub now: u64,
+    /// By time of arrival, then by order of sending.
+    events: BTreeMap<(u64, u64), (usize, Event)>,
+    sent: u64,
+}
+
+impl Wire {
+    fn schedule(&mut self, connection: usize, at: u64, event: Event) {
+        self.sent += 1;
+        self.events.insert((at.max(self.now), self.sent), (connection, event));
+    }
+
+    pub fn send(&mut self, connection: usize, at: u64, bytes: impl Into<Vec<u8>>) {
+        self.schedule(connection, at, Event::Bytes(bytes.into()));
+    }
+
+    pub fn hang_up(&mut self, connection: usize, at: u64) {
+        self.schedule(connection, at, Event::Closed);
+    }
+}
+
+pub struct Memory<P> {
+    pub peer: P,
+    pub wire: Wire,
+    output: Outbox,
+}
+
+impl<P: Peer> Memory<P> {
+    pub fn new(peer: P) -> Memory<P> {
+        Memory { peer, wire: Wire::default(), output: Outbox::default() }
+    }
+
+    /// Carries out the worker's actions, without moving the clock.
+    pub fn flush(&mut self, worker: &mut Worker) {
+        let (now, wire) = (self.wire.now, &mut self.wire);
+        while let Some(action) = worker.poll_action(now) {
+            match action {
+                Action::Connect(id, endpoint) => {
+                    let event =
+                        if self.peer.accept(id, &endpoint, wire) { Event::Connected } else { Event::Closed };
+                    wire.schedule(id, now, event);
+                }
+                Action::Close(id) => {
+                    wire.events.retain(|_, (connection, _)| *connection != id);
+                    self.peer.close(id, now);
+                }
+                Action::Write(id) => {
+                    worker.fill(id, now, &mut self.output);
+                    while let bytes @ [_, ..] = self.output.front() {
+                        self.peer.receive(id, bytes, wire);
+                        worker.handle_written(bytes.len());
+                        self.output.advance(bytes.len());
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<P: Peer> Driver for Memory<P> {
+    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+        self.flush(worker);
+        let (now, wire) = (self.wire.now, &mut self.wire);
+        let deadline = worker.deadline().max(now);
+        wire.now = deadline;
+        if let Some(next) = wire.events.first_entry().filter(|next| next.key().0 <= deadline) {
+            wire.now = next.key().0.max(now);
+            match next.remove() {
+                (id, Event::Connected) => worker.handle_connected(id, wire.now),
+                (id, Event::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),
+                (id, Event::Closed) => worker.handle_closed(id, "the peer hung up".into(), wire.now),
+            }
+        }
+        worker.handle_time(wire.now);
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Drivers move a worker's bytes and keep its time. All sockets for load are here.
+
+pub mod memory;
+mod poll;
+mod socket;
+#[cfg(test)]
+mod tests;
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod uring;
+
+use std::io;
+
+use super::worker::Worker;
+use crate::plan::Io;
+
+pub trait Driver {
+    /// Carries out the worker's actions, waits until something happens or its deadline, and tells it.
+    fn turn(&mut self, worker: &mut Worker) -> io::Result<()>;
+}
+
+/// Opens a driver on the thread that will use it, and says which it is.
+pub fn open(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver>, Io)> {
+    if choice != Io::Poll {
+        match open_uring(connections) {
+            Ok(driver) => return Ok((driver, Io::Uring)),
+            Err(cause) if choice == Io::Uring => {
+                let advice = "it needs Linux 6.1, and containers often block it; use --io poll";
+                return Err(io::Error::other(format!("io_uring is not available ({cause}): {advice}")));
+            }
+            Err(_) => {}
+        }
+    }
+    Ok((Box::new(poll::Poll::new()?), Io::Poll))
+}
+
+#[cfg(target_os = "linux")]
+fn open_uring(connections: usize) -> io::Result<Box<dyn Driver>> {
+    Ok(Box::new(uring::Uring::new(connections)?))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_uring(_connections: usize) -> io::Result<Box<dyn Driver>> {
+    Err(io::ErrorKind::Unsupported.into())
+}

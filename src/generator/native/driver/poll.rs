@@ -1,0 +1,271 @@
+//! The readiness driver, on epoll or kqueue: one send and one receive for each batch.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Token};
+use socket2::Socket;
+
+use super::Driver;
+use super::socket;
+use super::socket::CLOSED_BY_SERVER;
+use crate::generator::native::worker::{Action, Worker};
+use crate::system::clock;
+use crate::system::describe_error;
+use crate::workload::Outbox;
+
+const RECEIVE_BYTES: usize = 128 << 10;
+const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
+struct Link {
+    socket: Socket,
+    /// With the connection's number it makes a token, so that an event for a closed socket is not
+    /// taken for its successor's.
+    generation: usize,
+    is_connecting: bool,
+    /// What a full socket did not take.
+    backlog: Option<Outbox>,
+}
+
+pub struct Poll {
+    poll: mio::Poll,
+    events: Option<Events>,
+    timer: timer::Timer,
+    links: Vec<Option<Link>>,
+    generation: usize,
+    /// Links that may hold more input. Readiness is reported only once, so they are remembered.
+    unread: Vec<(Token, bool)>,
+    /// Shared by all connections, so that they stay in the cache.
+    input: Vec<u8>,
+    output: Outbox,
+}
+
+const ID_BITS: u32 = 22;
+
+fn token(id: usize, generation: usize) -> Token {
+    Token(generation << ID_BITS | id)
+}
+
+impl Poll {
+    pub fn new() -> io::Result<Poll> {
+        let poll = mio::Poll::new()?;
+        Ok(Poll {
+            timer: timer::Timer::new(poll.registry())?,
+            poll,
+            events: Some(Events::with_capacity(256)),
+            links: Vec::new(),
+            generation: 0,
+            unread: Vec::new(),
+            input: vec![0; RECEIVE_BYTES],
+            output: Outbox::default(),
+        })
+    }
+
+    #[inline]
+    fn act(&mut self, worker: &mut Worker, now: u64) {
+        // `now` stays behind, or at a high rate there would always be more due and no time to read.
+        while let Some(action) = worker.poll_action(now) {
+            match action {
+                Action::Write(id) => self.write(id, worker, clock::now()),
+                Action::Close(id) => self.links[id] = None,
+                Action::Connect(id, endpoint) => {
+                    self.links.resize_with(self.links.len().max(id + 1), || None);
+                    self.generation = (self.generation + 1) % (usize::MAX >> ID_BITS);
+                    let registered = socket::connect(&endpoint).and_then(|socket| {
+                        self.poll.registry().register(
+                            &mut SourceFd(&socket.as_raw_fd()),
+                            token(id, self.generation),
+                            BOTH,
+                        )?;
+                        Ok(Link { socket, generation: self.generation, is_connecting: true, backlog: None })
+                    });
+                    match registered {
+                        Ok(link) => self.links[id] = Some(link),
+                        Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, id: usize, worker: &mut Worker, now: u64) {
+        let Some(link) = self.links[id].as_mut().filter(|link| link.backlog.is_none()) else { return };
+        worker.fill(id, now, &mut self.output);
+        if !flush(&link.socket, &mut self.output, worker) {
+            link.backlog = Some(std::mem::take(&mut self.output));
+            self.watch(id, BOTH, worker);
+        }
+    }
+
+    fn watch(&mut self, id: usize, interest: Interest, worker: &mut Worker) {
+        let Some(link) = &self.links[id] else { return };
+        let source = &mut SourceFd(&link.socket.as_raw_fd());
+        if let Err(cause) = self.poll.registry().reregister(source, token(id, link.generation), interest) {
+            worker.handle_closed(id, describe_error(&cause), clock::now());
+        }
+    }
+
+    #[inline]
+    fn link(&mut self, found: Token) -> Option<(usize, &mut Link)> {
+        let id = found.0 & ((1 << ID_BITS) - 1);
+        self.links
+            .get_mut(id)?
+            .as_mut()
+            .filter(|link| token(id, link.generation) == found)
+            .map(|link| (id, link))
+    }
+
+    fn writable(&mut self, token: Token, worker: &mut Worker) {
+        let Some((id, link)) = self.link(token) else { return };
+        let now = clock::now();
+        if std::mem::take(&mut link.is_connecting) {
+            match socket::connected(&link.socket) {
+                Ok(()) => worker.handle_connected(id, now),
+                Err(cause) => return worker.handle_closed(id, describe_error(&cause), now),
+            }
+            self.watch(id, Interest::READABLE, worker);
+        } else if link.backlog.take_if(|backlog| flush(&link.socket, backlog, worker)).is_some() {
+            self.watch(id, Interest::READABLE, worker);
+            self.write(id, worker, now);
+        }
+    }
+
+    /// A read that does not fill the buffer has emptied the socket, unless its end is still to come.
+    #[inline]
+    fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker) {
+        let mut input = std::mem::take(&mut self.input);
+        let Some((id, link)) = self.link(token) else { return self.input = input };
+        let outcome = link.socket.read(&mut input);
+        let now = clock::now();
+        match outcome {
+            Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
+            Ok(length) => {
+                worker.handle_input(id, &input[..length], now);
+                if length == input.len() || is_ending {
+                    self.unread.push((token, is_ending));
+                }
+            }
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => self.unread.push((token, is_ending)),
+            Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
+        }
+        self.input = input;
+        self.act(worker, now);
+    }
+}
+
+/// False if the socket is full. A broken one is left for its read to report, since the server's
+/// last words may still be waiting there.
+#[inline]
+fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker) -> bool {
+    while !outbox.is_empty() {
+        match socket.send(outbox.front()) {
+            Ok(written) => {
+                worker.handle_written(written);
+                outbox.advance(written);
+            }
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => return false,
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            Err(_) => outbox.clear(),
+        }
+    }
+    true
+}
+
+impl Driver for Poll {
+    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+        let now = clock::now();
+        self.act(worker, now);
+        let deadline = worker.deadline();
+        let wait = match deadline <= now || worker.spins() || !self.unread.is_empty() {
+            true => Some(Duration::ZERO),
+            false => self.timer.wake_at(deadline, now)?,
+        };
+        let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(256));
+        match self.poll.poll(&mut events, wait) {
+            Err(cause) if cause.kind() != ErrorKind::Interrupted => return Err(cause),
+            _ => {}
+        }
+        if !self.unread.is_empty() {
+            std::mem::take(&mut self.unread)
+                .into_iter()
+                .for_each(|(token, is_ending)| self.read(token, is_ending, worker));
+        }
+        for event in &events {
+            let is_ending = event.is_read_closed() || event.is_error();
+            if event.is_writable() || is_ending {
+                self.writable(event.token(), worker);
+            }
+            if event.is_readable() || is_ending {
+                self.read(event.token(), is_ending, worker);
+            }
+        }
+        self.events = Some(events);
+        worker.handle_time(clock::now());
+        Ok(())
+    }
+}
+
+/// epoll's own timeout is in milliseconds, too coarse to pace by, and is set up anew for each wait.
+#[cfg(target_os = "linux")]
+mod timer {
+    use std::os::fd::OwnedFd;
+
+    use rustix::time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+        timerfd_settime,
+    };
+
+    use super::*;
+
+    pub struct Timer {
+        fd: OwnedFd,
+        set_for: u64,
+    }
+
+    impl Timer {
+        pub fn new(registry: &mio::Registry) -> io::Result<Timer> {
+            let fd =
+                timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
+            registry.register(&mut SourceFd(&fd.as_raw_fd()), Token(usize::MAX), Interest::READABLE)?;
+            Ok(Timer { fd, set_for: 0 })
+        }
+
+        /// The timeout with which a wait ends by `deadline`.
+        pub fn wake_at(&mut self, deadline: u64, now: u64) -> io::Result<Option<Duration>> {
+            if deadline < self.set_for || self.set_for <= now {
+                // Zero would turn the timer off.
+                let left = clock::until(deadline).max(Duration::from_nanos(1));
+                let it_value = Timespec::try_from(left).map_err(io::Error::other)?;
+                timerfd_settime(
+                    &self.fd,
+                    TimerfdTimerFlags::empty(),
+                    &Itimerspec { it_interval: Timespec::default(), it_value },
+                )?;
+                self.set_for = deadline;
+            }
+            Ok(None)
+        }
+    }
+}
+
+/// kqueue's timeout is in nanoseconds.
+#[cfg(not(target_os = "linux"))]
+mod timer {
+    use super::*;
+
+    pub struct Timer;
+
+    impl Timer {
+        pub fn new(_: &mio::Registry) -> io::Result<Timer> {
+            Ok(Timer)
+        }
+
+        pub fn wake_at(&mut self, deadline: u64, _now: u64) -> io::Result<Option<Duration>> {
+            Ok(Some(clock::until(deadline)))
+        }
+    }
+}

@@ -1,0 +1,372 @@
+//! The io_uring driver: one system call sends on every connection and collects every reply.
+//!
+//! The ring defers its work to this thread's own calls, so the kernel touches our memory only
+//! while we are inside one.
+
+mod buffers;
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use io_uring::types::{CancelBuilder, Fd, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use socket2::Socket;
+
+use super::Driver;
+use super::socket;
+use super::socket::CLOSED_BY_SERVER;
+use crate::generator::native::worker::{Action, Worker};
+use crate::system::clock;
+use crate::system::describe_error;
+use crate::workload::Outbox;
+use buffers::Buffers;
+
+const SUBMISSIONS: u32 = 256;
+const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
+/// A socket takes this much at once unless replies are already on their way to wake us.
+const PROMPT_BYTES: usize = 32 << 10;
+
+/// What a completion is for, in the low bits of its user data.
+const CONNECT: u64 = 0;
+const RECEIVE: u64 = 1;
+const SEND: u64 = 2;
+const TIMER: u64 = 3;
+const CANCEL: u64 = 4;
+const KIND_BITS: u32 = 3;
+
+/// A connection and which of its sockets, so that a late completion is not taken for a newer one's.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Key {
+    id: u32,
+    generation: u16,
+}
+
+impl Key {
+    fn tag(self, kind: u64) -> u64 {
+        (u64::from(self.id) << 16 | u64::from(self.generation)) << KIND_BITS | kind
+    }
+
+    fn from_tag(tag: u64) -> Key {
+        Key { id: (tag >> (KIND_BITS + 16)) as u32, generation: (tag >> KIND_BITS) as u16 }
+    }
+}
+
+#[derive(Default)]
+struct Link {
+    socket: Option<Socket>,
+    generation: u16,
+    is_sending: bool,
+    /// The worker asked to write while a send was under way.
+    has_more: bool,
+}
+
+/// Bytes that stay in place until their send completes, even if the connection closes first.
+#[derive(Default)]
+struct Sending {
+    key: Key,
+    outbox: Outbox,
+}
+
+pub struct Uring {
+    ring: IoUring,
+    buffers: ManuallyDrop<Buffers>,
+    sendings: ManuallyDrop<Vec<Sending>>,
+    spare: Vec<usize>,
+    links: Vec<Link>,
+    /// Sends queued since the last wait that will complete within it, and are not worth waking for.
+    prompt_sends: usize,
+    /// Deadlines with a timer running, the earliest last.
+    timers: Vec<u64>,
+    timespec: Box<Timespec>,
+    /// Taken off the ring, and not yet handled.
+    completions: Vec<(u64, i32, u32)>,
+}
+
+fn is_passing(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN))
+}
+
+impl Uring {
+    pub fn new(connections: usize) -> io::Result<Uring> {
+        let completions = (4 * connections as u32).next_power_of_two().clamp(4 * SUBMISSIONS, 8192);
+        let ring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_submit_all()
+            .setup_cqsize(completions)
+            .build(SUBMISSIONS)?;
+        // SAFETY: `drop` frees the buffers only after every receive is cancelled.
+        let buffers = unsafe { Buffers::register(&ring.submitter(), connections)? };
+        Ok(Uring {
+            ring,
+            buffers: ManuallyDrop::new(buffers),
+            sendings: ManuallyDrop::default(),
+            spare: Vec::new(),
+            links: Vec::new(),
+            prompt_sends: 0,
+            timers: Vec::new(),
+            timespec: Box::default(),
+            completions: Vec::new(),
+        })
+    }
+
+    /// Submits what is queued, and collects completions until there are `wanted`.
+    fn enter(&mut self, wanted: usize) -> io::Result<()> {
+        let queued = self.ring.submission().len() as u32;
+        let flags = io_uring::EnterFlags::GETEVENTS.bits();
+        // SAFETY: no argument is passed, and `push` has vouched for each queued entry.
+        match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wanted as u32, flags, None) } {
+            Err(cause) if !is_passing(&cause) => Err(cause),
+            _ => Ok(()),
+        }
+    }
+
+    fn reap(&mut self) {
+        self.completions
+            .extend(self.ring.completion().map(|entry| (entry.user_data(), entry.result(), entry.flags())));
+    }
+
+    /// A kernel that is short of room takes more once completions are taken off the ring.
+    fn submit_all(&mut self) -> io::Result<()> {
+        let mut refused_since = None;
+        while !self.ring.submission().is_empty() {
+            let Err(cause) = self.ring.submit() else { continue };
+            if !is_passing(&cause)
+                || refused_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_REFUSAL
+            {
+                return Err(cause);
+            }
+            self.enter(0)?;
+            self.reap();
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Memory that the entry points to must stay valid for as long as its operation reads it.
+    #[inline]
+    unsafe fn push(&mut self, entry: &squeue::Entry) -> io::Result<()> {
+        // SAFETY: passed on to the caller.
+        while unsafe { self.ring.submission().push(entry) }.is_err() {
+            self.submit_all()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn socket(&self, key: Key) -> Option<&Socket> {
+        let link = &self.links[key.id as usize];
+        link.socket.as_ref().filter(|_| link.generation == key.generation)
+    }
+
+    fn key(&self, id: usize) -> Key {
+        Key { id: id as u32, generation: self.links[id].generation }
+    }
+
+    fn act(&mut self, worker: &mut Worker) -> io::Result<u64> {
+        let now = clock::now();
+        while let Some(action) = worker.poll_action(now) {
+            match action {
+                Action::Write(id) => self.write(id, worker)?,
+                Action::Close(id) => self.close(id)?,
+                Action::Connect(id, endpoint) => {
+                    self.links.resize_with(self.links.len().max(id + 1), Link::default);
+                    match socket::connect(&endpoint) {
+                        Ok(socket) => {
+                            let writable = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32);
+                            self.links[id].socket = Some(socket);
+                            // SAFETY: a poll points to no memory.
+                            unsafe { self.push(&writable.build().user_data(self.key(id).tag(CONNECT)))? };
+                        }
+                        Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
+                    }
+                }
+            }
+        }
+        Ok(now)
+    }
+
+    fn close(&mut self, id: usize) -> io::Result<()> {
+        let link = &mut self.links[id];
+        let fresh = Link { generation: link.generation.wrapping_add(1), ..Link::default() };
+        let Some(socket) = std::mem::replace(link, fresh).socket else { return Ok(()) };
+        let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(socket.as_raw_fd())).all());
+        // SAFETY: a cancellation points to no memory.
+        unsafe { self.push(&cancel.build().user_data(CANCEL))? };
+        // Queued entries name the descriptor, whose number may be reused as soon as it is closed.
+        self.submit_all()
+    }
+
+    #[inline]
+    fn write(&mut self, id: usize, worker: &mut Worker) -> io::Result<()> {
+        if self.links[id].is_sending {
+            self.links[id].has_more = true;
+            // The send's completion is now worth waking for.
+            self.prompt_sends = 0;
+            return Ok(());
+        }
+        let slot = self.spare.pop().unwrap_or_else(|| {
+            self.sendings.push(Sending::default());
+            self.sendings.len() - 1
+        });
+        self.sendings[slot].key = self.key(id);
+        worker.fill(id, clock::now(), &mut self.sendings[slot].outbox);
+        self.send(slot, false)
+    }
+
+    /// Sends what the slot holds, or frees it if there is nothing to send or no socket to send on.
+    #[inline]
+    fn send(&mut self, slot: usize, may_block: bool) -> io::Result<()> {
+        let Sending { key, outbox } = &self.sendings[slot];
+        let Some(socket) = self.socket(*key).filter(|_| !outbox.is_empty()) else {
+            self.sendings[slot].outbox.clear();
+            self.spare.push(slot);
+            return Ok(());
+        };
+        let bytes = outbox.front();
+        let flags = libc::MSG_NOSIGNAL | if may_block { 0 } else { libc::MSG_DONTWAIT };
+        let send = opcode::Send::new(Fd(socket.as_raw_fd()), bytes.as_ptr(), bytes.len().min(1 << 30) as u32)
+            .flags(flags);
+        self.prompt_sends += usize::from(!may_block && outbox.len() <= PROMPT_BYTES);
+        self.links[key.id as usize].is_sending = true;
+        // SAFETY: the bytes are on the heap, and the slot is neither changed nor freed before the
+        // send's completion is seen or `drop` has cancelled it.
+        unsafe { self.push(&send.build().user_data((slot as u64) << KIND_BITS | SEND)) }
+    }
+
+    /// A broken socket is left for its receive to report, after the server's last words.
+    #[inline]
+    fn sent(&mut self, slot: usize, result: i32, worker: &mut Worker) -> io::Result<()> {
+        let Sending { key, outbox } = &mut self.sendings[slot];
+        let key = *key;
+        match usize::try_from(result) {
+            Ok(written) => {
+                worker.handle_written(written);
+                outbox.advance(written);
+            }
+            Err(_) if result == -libc::EAGAIN || result == -libc::EINTR => {}
+            Err(_) => outbox.clear(),
+        }
+        let is_done = outbox.is_empty();
+        self.send(slot, true)?;
+        let link = &mut self.links[key.id as usize];
+        if is_done && link.generation == key.generation {
+            link.is_sending = false;
+            if std::mem::take(&mut link.has_more) {
+                worker.handle_writable(key.id as usize);
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, key: Key) -> io::Result<()> {
+        let Some(socket) = self.socket(key) else { return Ok(()) };
+        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).build();
+        // SAFETY: it writes only to the registered buffers, which outlive it.
+        unsafe { self.push(&receive.user_data(key.tag(RECEIVE))) }
+    }
+
+    #[inline]
+    fn received(
+        &mut self,
+        key: Key,
+        result: i32,
+        flags: u32,
+        worker: &mut Worker,
+        now: u64,
+    ) -> io::Result<()> {
+        let (id, is_current) = (key.id as usize, self.socket(key).is_some());
+        if let Some(buffer) = cqueue::buffer_select(flags) {
+            if is_current && result > 0 {
+                // SAFETY: this completion reports the buffer and its length, and it is lent only below.
+                worker.handle_input(id, unsafe { self.buffers.received(buffer, result as usize) }, now);
+            }
+            self.buffers.lend(buffer);
+        }
+        match result {
+            _ if !is_current || cqueue::more(flags) => {}
+            0 => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
+            _ if result > 0 || result == -libc::ENOBUFS => self.receive(key)?,
+            _ => worker.handle_closed(id, describe_error(&io::Error::from_raw_os_error(-result)), now),
+        }
+        Ok(())
+    }
+
+    fn connected(&mut self, key: Key, worker: &mut Worker, now: u64) -> io::Result<()> {
+        match self.socket(key).map(socket::connected) {
+            Some(Ok(())) => worker.handle_connected(key.id as usize, now),
+            Some(Err(cause)) => worker.handle_closed(key.id as usize, describe_error(&cause), now),
+            None => {}
+        }
+        self.receive(key)
+    }
+
+    /// A timer outlives the wait, so that a busy loop does not set one up for each.
+    fn wake_at(&mut self, deadline: u64) -> io::Result<()> {
+        if self.timers.last().is_some_and(|&earliest| earliest <= deadline) {
+            return Ok(());
+        }
+        // The timer counts from its submission, so sends must not go ahead of it in the same call.
+        self.submit_all()?;
+        self.timers.push(deadline);
+        *self.timespec = clock::until(deadline).into();
+        let timer = opcode::Timeout::new(&raw const *self.timespec).build();
+        // SAFETY: the kernel copies the time on submission, and it is rewritten only after one.
+        unsafe { self.push(&timer.user_data(deadline << KIND_BITS | TIMER)) }
+    }
+}
+
+impl Driver for Uring {
+    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+        let now = self.act(worker)?;
+        let deadline = worker.deadline();
+        let mut wanted = 0;
+        if deadline > now && !worker.spins() {
+            self.wake_at(deadline)?;
+            wanted = if self.completions.is_empty() { self.prompt_sends + 1 } else { 0 };
+        }
+        self.prompt_sends = 0;
+        self.enter(wanted)?;
+
+        let now = clock::now();
+        self.reap();
+        // Any that are reaped while these are handled wait for the next turn, and its reading of the clock.
+        let count = self.completions.len();
+        for at in 0..count {
+            let (tag, result, flags) = self.completions[at];
+            match tag & ((1 << KIND_BITS) - 1) {
+                RECEIVE => self.received(Key::from_tag(tag), result, flags, worker, now)?,
+                SEND => self.sent((tag >> KIND_BITS) as usize, result, worker)?,
+                CONNECT => self.connected(Key::from_tag(tag), worker, now)?,
+                TIMER => self.timers.retain(|&deadline| deadline != tag >> KIND_BITS),
+                _ => {}
+            }
+        }
+        self.completions.drain(..count);
+        worker.handle_time(now);
+        Ok(())
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        let patience = Timespec::from(Duration::from_secs(1));
+        let cancelled =
+            self.ring.submitter().register_sync_cancel(Some(patience), CancelBuilder::any().all());
+        // Failing that, the memory is leaked rather than freed under the kernel.
+        if cancelled.is_ok() || cancelled.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
+            // Cancelled operations let go of their sockets only when their completions are run.
+            let _ = self.ring.submitter().unregister_buf_ring(buffers::GROUP);
+            let flags = io_uring::EnterFlags::GETEVENTS.bits();
+            // SAFETY: nothing is submitted, and no argument is passed.
+            let _ = unsafe { self.ring.submitter().enter::<libc::sigset_t>(0, 0, flags, None) };
+            // SAFETY: no operation is left that points to them, and they are not used again.
+            unsafe {
+                ManuallyDrop::drop(&mut self.buffers);
+                ManuallyDrop::drop(&mut self.sendings);
+            }
+        }
+    }
+}

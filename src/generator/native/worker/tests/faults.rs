@@ -1,0 +1,246 @@
+use super::*;
+use crate::generator::native::worker::Ending;
+use crate::plan::{Distribution, Target};
+
+fn failure(run: &Simulated) -> &str {
+    match &run.outcome.ending {
+        Some(Ending::Failed(cause)) => cause,
+        other => panic!("ended with {other:?}"),
+    }
+}
+
+#[test]
+fn a_silent_server_ends_the_run_at_the_timeout() {
+    let run = simulate(&plan("PING", counted(5, 2, 1000)), |_, _| {});
+    assert_eq!((run.ledger.ok, run.ledger.lost), (0, 10));
+    assert!(failure(&run).contains("did not answer within 10s"));
+    assert_near(run.ended, 10 * SECOND, 5 * MS);
+}
+
+#[test]
+fn a_reply_too_many_is_a_fault_even_when_it_shifts_the_rest() {
+    let mut extra = 1;
+    let run = simulate(&plan("PING", counted(1, 1, 10)), |request, wire| {
+        wire.send(request.connection, wire.now + MS, "+PONG\r\n");
+        (0..std::mem::take(&mut extra))
+            .for_each(|_| wire.send(request.connection, wire.now + MS + 1, "+PONG\r\n"));
+    });
+    assert!(failure(&run).contains("answers no request"));
+}
+
+/// Answers after a millisecond, and hangs up on whatever reaches a node that is down.
+fn with_downtime(plan: &Plan, is_down: &dyn Fn(usize, u64) -> bool) -> Simulated {
+    simulate_with(plan, is_down, &mut |request, wire| match is_down(request.node, wire.now) {
+        true => wire.hang_up(request.connection, wire.now),
+        false => wire.send(request.connection, wire.now + MS, ":1\r\n"),
+    })
+}
+
+#[test]
+fn a_restart_is_an_outage_and_the_clock_keeps_running() {
+    let run = with_downtime(&plan("INCR a", Load { connections: 4, ..paced(1000.0, 5) }), &|_, now| {
+        (SECOND..3 * SECOND).contains(&now)
+    });
+    assert_eq!(
+        (run.ledger.due, run.ledger.lost, run.ledger.unsent, &run.outcome.ending),
+        (5000, 4, 0, &None)
+    );
+    let [gap] = &run.outcome.gaps[..] else { panic!("{:?}", run.outcome.gaps) };
+    assert_near(gap.start, SECOND, 5 * MS);
+    assert_near(gap.end, 3 * SECOND + 50 * MS, 55 * MS);
+    assert_near(run.latencies.percentile(100.0).unwrap(), 2 * SECOND + 50 * MS, 55 * MS);
+}
+
+#[test]
+fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_long() {
+    let stalled = |command, latency| {
+        let run = simulate(&plan(command, Load { connections: 1, ..paced(0.5, 9) }), |request, wire| {
+            wire.send(
+                request.connection,
+                wire.now + if wire.now == 4 * SECOND { 1500 * MS } else { latency },
+                ":1\r\n",
+            );
+        });
+        run.outcome.gaps.iter().map(|gap| (gap.start, gap.end, gap.recovered)).collect::<Vec<_>>()
+    };
+    assert_eq!(stalled("INCR a", MS), [(4 * SECOND, 5500 * MS, true)]);
+    assert_eq!(stalled("BLPOP a 2", MS), []);
+    assert_eq!(stalled("KEYS *", 1200 * MS), []);
+}
+
+#[test]
+fn a_server_that_is_still_loading_is_not_back() {
+    let is_down = |_, now| (SECOND..2 * SECOND).contains(&now);
+    let run =
+        simulate_with(&plan("INCR a", paced(100.0, 3)), &is_down, &mut |request, wire| match wire.now {
+            ..SECOND => wire.send(request.connection, wire.now, ":1\r\n"),
+            now if is_down(0, now) => wire.hang_up(request.connection, now),
+            now => wire.send(request.connection, now, "-LOADING the dataset\r\n"),
+        });
+    assert!(matches!(&run.outcome.gaps[..], [gap] if !gap.recovered), "{:?}", run.outcome.gaps);
+}
+
+#[test]
+fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
+    let plan = plan("INCR a", Load { connections: 4, duration: Some(Span::seconds(5)), ..Load::default() });
+    let nodes = topology(&Plan {
+        target: Target { layout: Layout::Cluster, ..Target::default() },
+        ..Plan::default()
+    })
+    .nodes;
+    let led_by = |primary| Topology { nodes: nodes.clone(), placement: Placement::One(primary) };
+    let shared =
+        Arc::new(Shared::new(plan.clone(), Program::compile(&plan, &Hints::new()).unwrap(), None, led_by(0)));
+    let mut first_on_successor = None;
+    let answer = &mut |request: &Request, wire: &mut Wire| {
+        first_on_successor = first_on_successor.or((request.node == 1).then_some(wire.now));
+        if request.node == 1 || wire.now < SECOND {
+            wire.send(request.connection, wire.now + MS, ":1\r\n");
+        }
+    };
+    let (mut worker, mut driver) = connect(&shared, answer);
+    worker.begin(Pass { duration: Some(5 * SECOND), ..Pass::default() });
+    while !worker.is_settled() {
+        if driver.wire.now >= 3 * SECOND && shared.servers.topology_version() == 0 {
+            shared.servers.publish_topology(led_by(1));
+        }
+        driver.turn(&mut worker).unwrap();
+    }
+    assert_near(first_on_successor.unwrap(), 3 * SECOND, 50 * MS);
+    let [gap] = &worker.take_outcome().gaps[..] else { panic!("not one outage") };
+    assert_near(gap.end - gap.start, 2 * SECOND, 50 * MS);
+}
+
+#[test]
+fn a_server_that_stays_down_ends_a_count_after_the_timeout() {
+    let run = with_downtime(&plan("INCR a", counted(4, 1, 1_000_000)), &|_, now| now >= SECOND);
+    assert_eq!((run.ledger.ok, run.ledger.lost), (4000, 4));
+    assert!(failure(&run).contains("no connection for 10s"));
+    assert_near(run.ended, 11 * SECOND, 10 * MS);
+}
+
+#[test]
+fn healthy_nodes_stay_loaded_while_one_is_down() {
+    let timed = Load { connections: 6, duration: Some(Span::seconds(4)), ..Load::default() };
+    for load in [timed, Load { connections: 6, ..paced(3000.0, 4) }, counted(6, 1, 20_000)] {
+        let mut plan = plan("INCR __key__", load);
+        plan.target.layout = Layout::Cluster;
+        let run = with_downtime(&plan, &|node, now| node == 2 && now >= SECOND / 2);
+        let ok = |node: usize| run.total.nodes[node].latencies.len();
+        assert!(ok(0) > 3500 && ok(1) > 3500 && ok(2) <= 1000, "{:?}", [0, 1, 2].map(ok));
+        assert!(run.ledger.unsent > 0 && run.outcome.gaps.len() == 1 && run.outcome.ending.is_none());
+        assert!(plan.load.requests.is_none_or(|requests| requests == run.ledger.due));
+    }
+}
+
+#[test]
+fn a_hot_key_on_a_dead_node_ends_the_run() {
+    let mut plan = plan("INCR a", counted(3, 1, 1_000_000));
+    plan.target.layout = Layout::Cluster;
+    let owner = crate::workload::placement::slot(b"a") % 3;
+    let run = with_downtime(&plan, &|node, now| node == owner && now >= SECOND);
+    assert!(failure(&run).contains("no connection"));
+}
+
+#[test]
+fn endless_redirects_end_as_errors() {
+    let mut plan = plan("GET __key__", counted(3, 1, 5));
+    plan.target.layout = Layout::Cluster;
+    for reply in ["-MOVED 1 127.0.0.1:1\r\n", "-TRYAGAIN later\r\n", "-ASK 1 127.0.0.1:9\r\n"] {
+        assert_eq!(simulate(&plan, reply_after(MS, reply)).ledger.errors, 5);
+    }
+}
+
+#[test]
+fn a_closed_loop_starts_nothing_in_the_place_of_an_operation_that_waits_to_try_again() {
+    for window in [false, true] {
+        let mut plan = plan("GET __key__", Load { window, ..counted(3, 2, 300) });
+        plan.target.layout = Layout::Cluster;
+        plan.workload.keys.distribution = Distribution::Sequential;
+        let (mut begun, mut most) = (BTreeMap::<String, u32>::new(), 0);
+        let run = simulate(&plan, |request, wire| {
+            let attempts = begun.entry(request.words[1].clone()).or_default();
+            *attempts += 1;
+            let reply = if *attempts < 4 { "-TRYAGAIN later\r\n" } else { "$-1\r\n" };
+            most = most.max(begun.len());
+            begun.retain(|_, attempts| *attempts < 4);
+            wire.send(request.connection, wire.now + MS, reply);
+        });
+        assert_eq!((run.ledger.ok, run.ledger.retries, most), (300, 900, 6));
+    }
+}
+
+#[test]
+fn under_many_operations_each_redirected_one_has_its_own_asking() {
+    let mut plan = plan("INCR b", Load { window: true, ..counted(6, 8, 2000) });
+    plan.target.layout = Layout::Cluster;
+    let from = crate::workload::placement::slot(b"b") % 3;
+    let (to, mut is_asking, mut applied) = ((from + 1) % 3, BTreeMap::new(), 0);
+    let run = simulate(&plan, |request, wire| {
+        let was_asked = is_asking.insert(request.connection, request.words[0] == "ASKING") == Some(true);
+        let (is_moving, has_moved) = (wire.now >= 20 * MS, wire.now >= 60 * MS);
+        let reply = match request.node {
+            _ if request.words[0] == "ASKING" => "+OK\r\n".into(),
+            node if node == from && has_moved => format!("-MOVED 3300 127.0.0.1:{to}\r\n"),
+            node if node == from && is_moving => format!("-ASK 3300 127.0.0.1:{to}\r\n"),
+            node => {
+                assert!(node == from || was_asked || has_moved);
+                applied += 1;
+                ":1\r\n".into()
+            }
+        };
+        wire.send(request.connection, wire.now + MS, reply);
+    });
+    assert_eq!((run.ledger.ok, applied), (2000, 2000));
+    assert!(run.ledger.retries > 100);
+}
+
+#[test]
+fn an_error_inside_exec_fails_and_a_null_is_an_abort() {
+    for (exec, ok, aborted) in [("*1\r\n-WRONGTYPE no\r\n", 0, 0), ("*-1\r\n", 3, 3)] {
+        let run = simulate(&plan("MULTI ; INCR a ; EXEC", counted(1, 2, 3)), |request, wire| {
+            wire.send(
+                request.connection,
+                wire.now,
+                if request.words[0] == "EXEC" { exec } else { "+OK\r\n" },
+            );
+        });
+        assert_eq!(
+            (run.ledger.ok, run.ledger.errors, run.ledger.aborted, run.ledger.commands),
+            (ok, 3 - ok, aborted, 9)
+        );
+    }
+}
+
+#[test]
+fn a_redirected_sequence_does_not_repeat_what_took_effect() {
+    let mut plan = plan("INCR a ; DECR a", counted(3, 1, 1));
+    plan.target.layout = Layout::Cluster;
+    let mut seen = Vec::new();
+    let run = simulate(&plan, |request, wire| {
+        wire.send(
+            request.connection,
+            wire.now,
+            if seen.len() == 1 { "-MOVED 1 127.0.0.1:1\r\n" } else { ":1\r\n" },
+        );
+        seen.push(request.words[0].clone());
+    });
+    assert_eq!((seen.join(" "), run.ledger.ok), ("INCR DECR DECR".into(), 1));
+}
+
+#[test]
+fn a_thread_that_is_only_hung_up_on_goes_on_if_another_was_answered() {
+    let mut seen = 0;
+    // The first thread sends the first hundred.
+    let run = simulate(
+        &plan("PING", Load { connections: 2, threads: Some(2), ..paced(200.0, 1) }),
+        |request, wire| {
+            seen += 1;
+            match seen {
+                101..=105 => wire.hang_up(request.connection, wire.now),
+                _ => wire.send(request.connection, wire.now, "+PONG\r\n"),
+            }
+        },
+    );
+    assert_eq!((run.outcome.ending, run.ledger.ok, run.ledger.lost), (None, 195, 5));
+}

@@ -1,0 +1,86 @@
+//! Turns a request back into flags that mean the same on another machine, without its password.
+
+use crate::config::request::Request;
+use crate::config::scenario;
+use crate::config::settings::{Given, Kind};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::plan::address::without_credentials;
+
+#[derive(Clone)]
+pub struct Flag {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+impl Flag {
+    pub fn new(name: &str, value: impl Into<String>) -> Flag {
+        Flag { name: name.into(), value: Some(value.into()) }
+    }
+
+    pub fn switch(name: &str) -> Flag {
+        Flag { name: name.into(), value: None }
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        std::iter::once(format!("--{}", self.name)).chain(self.value.clone()).collect()
+    }
+}
+
+/// The flags as they were typed; or, if they name files that only this machine has, a whole scenario.
+pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<String>)> {
+    check_secrets(plans)?;
+    let has = |name| request.given.iter().any(|given| given.setting.name == name);
+    if !request.files.is_empty() || has("script") || has("function") {
+        let mut plans = plans.to_vec();
+        plans.iter_mut().for_each(|plan| plan.load.start_at = None);
+        let spawns = plans.iter().any(|plan| plan.target.spawn.is_some());
+        return Ok((
+            Vec::from_iter(spawns.then(|| Flag::switch("allow-spawn"))),
+            Some(scenario::print(&plans)),
+        ));
+    }
+    let mut flags: Vec<Flag> = request.given.iter().filter_map(flag).collect();
+    // The user may have come from a URI or the environment.
+    flags.extend(plans[0].target.user.as_ref().map(|user| Flag::new("user", user)));
+    Ok((flags, None))
+}
+
+fn check_secrets(plans: &[Plan]) -> Result<()> {
+    for plan in plans {
+        let mut public = plan.clone();
+        public.target.password = None;
+        public.target.sentinel_password = None;
+        if plan.redacted() != public {
+            return Err(Error::Usage(
+                "a command holds a password, which --emit will not print; \
+                 take it out, and authenticate with --user and --password"
+                    .into(),
+            ));
+        }
+    }
+    let first = &plans[0].target;
+    if plans.iter().any(|plan| plan.target.passwords() != first.passwords() || plan.target.tls != first.tls) {
+        return Err(Error::Usage(
+            "--emit hands every phase the same password and certificates; emit these phases one by one"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
+fn flag(Given { setting, value }: &Given) -> Option<Flag> {
+    let name = setting.name;
+    Some(match name {
+        _ if setting.is_secret => return None,
+        "password-file" | "user" | "start-at" | "part" => return None,
+        _ if setting.is_switch() && value == "true" => Flag::switch(name),
+        _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
+        _ if matches!(setting.kind, Kind::Optional(usual) if usual == value) => Flag::switch(name),
+        _ if setting.value_name == "URI" => match without_credentials(value) {
+            public if public == *value || public.contains("://") => Flag::new(name, public),
+            public => Flag::new(name, format!("redis://{public}")),
+        },
+        _ => Flag::new(name, value),
+    })
+}

@@ -1,0 +1,138 @@
+//! `--emit`: prints what a scheduler needs to run a plan in parts.
+
+mod arguments;
+mod kubernetes;
+mod shell;
+
+use std::path::PathBuf;
+
+use clap::ArgMatches;
+
+use super::prometheus;
+use crate::choices;
+use crate::config::request::Request;
+use crate::config::settings::Given;
+use crate::config::start;
+use crate::error::{Error, Result};
+use crate::plan::{Address, Io, Part, Plan, Span, Target, units};
+use crate::report::Format;
+use crate::report::streams;
+use crate::workload::{Hints, Program, prefill};
+use arguments::Flag;
+
+choices!(Scheduler { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
+
+/// A run that is ready to be written out. It holds no password.
+struct Launch {
+    parts: u32,
+    /// Each part's flags, apart from its number and its start.
+    flags: Vec<Flag>,
+    /// To be given with `--file`, when flags alone cannot carry the plan to another machine.
+    scenario: Option<String>,
+    start: Start,
+    /// The output flags, which go to `respbench merge`.
+    outputs: Vec<Flag>,
+    target: Target,
+    needs_password: bool,
+    needs_sentinel_password: bool,
+    /// The most that a run asks for, by `--threads` or `--cpus`.
+    threads: Option<u32>,
+    /// Whether some run leaves its threads to be chosen from the machine's cores.
+    counts_cores: bool,
+    needs_uring: bool,
+    metrics_port: Option<u16>,
+}
+
+#[derive(Clone, Copy)]
+enum Start {
+    At(f64),
+    /// Counted from the launch, where the scheduler runs a script that can.
+    After(Span),
+}
+
+/// What to print in place of running the plans, if `--emit` was given.
+pub fn emit(matches: &ArgMatches, request: &Request, plans: &[Plan]) -> Result<Option<String>> {
+    let value = |name: &str| matches.get_one::<String>(name).map(String::as_str);
+    let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
+    let scheduler: Option<Scheduler> = value("emit").map(str::parse).transpose().map_err(usage("emit"))?;
+    let refuse = |message: &str| Err(Error::Usage(message.into()));
+    if value("image").is_some() && scheduler != Some(Scheduler::Kubernetes) {
+        return refuse("--image goes with --emit kubernetes");
+    }
+    let (scheduler, parts) = match (scheduler, value("parts")) {
+        (None, None) => return Ok(None),
+        (None, Some(_)) => return refuse("--parts goes with --emit; to run one part here, write --part 2/8"),
+        (Some(_), None) => return refuse("--emit needs to know how many machines there are; add --parts N"),
+        (Some(scheduler), Some(parts)) => (scheduler, parts),
+    };
+    if plans.iter().any(|plan| plan.load.part.is_some()) {
+        return refuse("--emit numbers the parts itself; leave out --part");
+    }
+    let parts =
+        units::count(parts).and_then(|of| format!("1/{of}").parse::<Part>()).map_err(usage("parts"))?;
+    // What no part could run is refused here, rather than on every machine.
+    for plan in request.plans(&[Given::new("part", parts.to_string())?])? {
+        Program::compile(&plan, &Hints::new())?;
+        prefill::plans(&plan)?;
+    }
+
+    let first = &plans[0];
+    let (mut flags, scenario) = arguments::portable(request, plans)?;
+    flags.extend(value("prometheus").map(|address| Flag::new("prometheus", address)));
+    flags.push(Flag::new("json", "-"));
+    let launch = Launch {
+        parts: parts.of,
+        flags,
+        scenario,
+        start: start_of(request, first, scheduler),
+        outputs: output_flags(matches),
+        target: first.redacted().target,
+        needs_password: plans.iter().any(|plan| plan.target.password.is_some()),
+        needs_sentinel_password: plans.iter().any(|plan| plan.target.sentinel_password.is_some()),
+        threads: plans.iter().filter_map(threads_of).max(),
+        counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
+        needs_uring: plans.iter().any(|plan| plan.load.io == Io::Uring),
+        metrics_port: value("prometheus").map(prometheus::address).transpose()?.map(|(_, port)| port),
+    };
+    if is_local(&launch.target) {
+        streams::err(
+            "note: each part would load a server on its own machine; name a shared one with --uri\n",
+        );
+    }
+    Ok(Some(match scheduler {
+        Scheduler::Kubernetes => kubernetes::job(&launch, value("image"))?,
+        Scheduler::Slurm => shell::slurm(&launch),
+        Scheduler::Ssh => shell::ssh(&launch),
+    }))
+}
+
+fn threads_of(plan: &Plan) -> Option<u32> {
+    plan.load.threads.or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
+}
+
+fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
+    let typed = request.given.iter().rfind(|given| given.setting.name == "start-at");
+    match (typed.and_then(|given| start::delay(&given.value)?.ok()), first.load.start_at) {
+        (Some(delay), _) => Start::After(delay),
+        (None, Some(time)) => Start::At(time),
+        // Pods must be scheduled and pull their image first.
+        (None, None) if scheduler == Scheduler::Kubernetes => Start::After(Span::seconds(60)),
+        (None, None) => Start::After(Span::seconds(10)),
+    }
+}
+
+fn output_flags(matches: &ArgMatches) -> Vec<Flag> {
+    let formats = [Format::Json, Format::Csv, Format::Markdown, Format::Html, Format::Hdr];
+    let files = formats.into_iter().map(Format::name).flat_map(|name| {
+        let paths = matches.get_many::<PathBuf>(name).into_iter().flatten();
+        paths.map(move |path| Flag::new(name, path.to_string_lossy()))
+    });
+    files.chain(matches.get_flag("quiet").then(|| Flag::switch("quiet"))).collect()
+}
+
+fn is_local(target: &Target) -> bool {
+    let is_loopback = |host: &str| {
+        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    };
+    target.addresses.iter().map(Address::host).any(|host| host.is_none_or(is_loopback))
+}

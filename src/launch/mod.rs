@@ -1,0 +1,5 @@
+//! One run from many machines: what a scheduler runs, its live metrics, and its results among logs.
+
+pub mod emit;
+pub mod logs;
+pub mod prometheus;

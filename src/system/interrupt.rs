@@ -1,0 +1,50 @@
+//! A signal such as SIGINT, as a request to stop and keep what was measured.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use super::{clock, signals};
+use crate::error::{Error, Result};
+
+const GLANCE: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Default)]
+pub struct Interrupt(Arc<AtomicUsize>);
+
+impl Interrupt {
+    pub fn install() -> Result<Interrupt> {
+        let interrupt = Interrupt::default();
+        for signal in signals::stopping() {
+            signal_hook::flag::register_usize(signal, interrupt.0.clone(), signal as usize)
+                .map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))?;
+        }
+        Ok(interrupt)
+    }
+
+    pub fn signal(&self) -> Option<i32> {
+        Some(self.0.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+    }
+
+    /// Runs blocking work on another thread, and leaves it behind if a signal comes first.
+    pub fn race<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let (tell, outcome) = channel();
+        std::thread::spawn(move || tell.send(work()));
+        loop {
+            match outcome.recv_timeout(GLANCE) {
+                Ok(outcome) => return outcome,
+                Err(RecvTimeoutError::Timeout) if self.signal().is_none() => {}
+                Err(_) => return Err(Error::Failed("stopped before the load began".into())),
+            }
+        }
+    }
+
+    /// Sleeps until a time on the shared clock. False if a signal came first.
+    pub fn sleep_until(&self, at: u64) -> bool {
+        while self.signal().is_none() && clock::now() < at {
+            std::thread::sleep(clock::until(at).min(GLANCE));
+        }
+        self.signal().is_none()
+    }
+}

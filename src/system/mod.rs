@@ -1,0 +1,36 @@
+//! What every layer needs of the operating system: clocks, signals, locks, and words for its errors.
+
+pub mod clock;
+mod interrupt;
+pub mod signals;
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::io::Errno;
+
+pub use interrupt::Interrupt;
+
+/// What is behind these locks is whole after every write, so a panic elsewhere does not spoil it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The system's words, with the fix where there is a usual one.
+pub fn describe_error(error: &io::Error) -> String {
+    let text = error.to_string();
+    let words = text.split(" (os error").next().unwrap_or_default();
+    let advice = match Errno::from_io_error(error) {
+        Some(Errno::CONNREFUSED) => "check that a server listens there, or try --embedded or --spawn",
+        Some(Errno::NOENT) => "check the socket's path",
+        Some(Errno::MFILE | Errno::NFILE) => {
+            "raise the limit on open files with ulimit -n, or lower --connections"
+        }
+        Some(Errno::ADDRNOTAVAIL) => {
+            "local ports may have run out, so reconnect less often or widen net.ipv4.ip_local_port_range"
+        }
+        Some(Errno::NETUNREACH | Errno::HOSTUNREACH) => "check the address and the route to it",
+        _ => return words.into(),
+    };
+    format!("{words}; {advice}")
+}

@@ -1,0 +1,291 @@
+//! A blocking connection, for everything that is not load.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::ToSocketAddrs;
+use std::time::{Duration, Instant};
+
+use rustls::ClientConnection;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::handshake::{handshake, is_passing, refusal};
+use super::tls;
+use super::tls::Tls;
+use super::topology::{Endpoint, Node};
+use crate::error::{Error, Result};
+use crate::plan::{Address, Protocol, Span, Target};
+use crate::protocol::{Kind, Scanner, Value, encode};
+use crate::system::describe_error;
+use crate::workload::Outbox;
+
+/// How long an optional question may take.
+pub const BRIEF: Duration = Duration::from_secs(1);
+/// No answer to a side question is this long, and a server must not grow our memory without end.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+/// Why a command got no reply.
+#[derive(Debug)]
+pub enum Silence {
+    TimedOut,
+    Closed(String),
+    Garbled(String),
+}
+
+pub struct Client {
+    socket: Socket,
+    session: Option<ClientConnection>,
+    protocol: Protocol,
+    scanner: Scanner,
+    unread: Vec<u8>,
+    pub address: Address,
+    /// The one of its host's addresses that answered.
+    pub endpoint: Endpoint,
+    pub timeout: Duration,
+}
+
+pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
+    match address {
+        Address::Unix(path) => Ok(vec![Endpoint::Unix(path.clone())]),
+        Address::Tcp { host, port } => match (host.as_str(), *port).to_socket_addrs() {
+            Ok(found) => Ok(found.map(Endpoint::Tcp).collect()),
+            Err(cause) => {
+                Err(Error::Failed(format!("cannot resolve the host '{host}' ({cause}); check its spelling")))
+            }
+        },
+    }
+}
+
+pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
+    let (domain, address) = match endpoint {
+        Endpoint::Tcp(address) => (Domain::for_address(*address), SockAddr::from(*address)),
+        Endpoint::Unix(path) => (Domain::UNIX, SockAddr::unix(path)?),
+    };
+    let socket = Socket::new(domain, Type::STREAM, None)?;
+    socket.set_write_timeout(Some(timeout))?;
+    match endpoint {
+        Endpoint::Tcp(_) => {
+            socket.set_tcp_nodelay(true).and_then(|()| socket.connect_timeout(&address, timeout))?
+        }
+        Endpoint::Unix(_) => socket.connect(&address)?,
+    }
+    Ok(socket)
+}
+
+/// Connects to the first of a host's addresses that accepts.
+pub fn reach(address: &Address, timeout: Duration) -> Result<(Socket, Endpoint)> {
+    reach_any(address, resolve(address)?, timeout)
+}
+
+fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> Result<(Socket, Endpoint)> {
+    let mut cause = "its host has no address".to_owned();
+    for endpoint in endpoints {
+        match dial(&endpoint, timeout) {
+            Ok(socket) => return Ok((socket, endpoint)),
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                cause = format!(
+                    "no answer within {}; check the address and any firewall",
+                    Span(timeout.as_nanos() as u64)
+                );
+            }
+            Err(error) => cause = describe_error(&error),
+        }
+    }
+    Err(Error::Failed(format!("cannot connect to {address}: {cause}")))
+}
+
+/// Turns an error reply to the command `name` into a failure.
+pub fn refuse_error(address: &Address, name: &[u8], reply: Value) -> Result<Value> {
+    match reply.error() {
+        Some(error) => Err(Error::Failed(format!(
+            "{address} refused {}: {error}",
+            name.to_ascii_uppercase().escape_ascii()
+        ))),
+        None => Ok(reply),
+    }
+}
+
+impl Client {
+    /// Connects, authenticates and selects the database.
+    pub fn connect(target: &Target, address: &Address, timeout: Duration) -> Result<Client> {
+        Client::connect_with(target, super::tls::configure(target)?.as_ref(), address, timeout)
+    }
+
+    pub fn connect_with(
+        target: &Target,
+        tls: Option<&Tls>,
+        address: &Address,
+        timeout: Duration,
+    ) -> Result<Client> {
+        Client::open(target.protocol, tls, address, timeout)?.log_in(target)
+    }
+
+    /// Connects to the very server that takes a node's load, whatever its name leads to now.
+    pub fn connect_to_node(
+        target: &Target,
+        tls: Option<&Tls>,
+        node: &Node,
+        timeout: Duration,
+    ) -> Result<Client> {
+        let socket = reach_any(&node.address, vec![node.endpoint.clone()], timeout)?;
+        Client::over(socket, target.protocol, tls, &node.address, timeout)?.log_in(target)
+    }
+
+    fn log_in(mut self, target: &Target) -> Result<Client> {
+        let address = self.address.clone();
+        for words in handshake(target, false) {
+            if let Value::Error(error) = self.call(&words)? {
+                let advice = refusal(&error).unwrap_or(match &words[0][..] {
+                    _ if is_passing(&error) => "wait until it is ready",
+                    b"AUTH" => "check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD",
+                    _ => "check --db",
+                });
+                let said = String::from_utf8_lossy(&error);
+                let said =
+                    target.password.as_ref().map_or(said.to_string(), |password| password.scrub(&said));
+                return Err(Error::Failed(format!(
+                    "{address} refused {}: {}; {advice}",
+                    words[0].escape_ascii(),
+                    said.trim_end_matches('.')
+                )));
+            }
+        }
+        Ok(self)
+    }
+
+    /// Connects and sends nothing.
+    pub fn open(
+        protocol: Protocol,
+        tls: Option<&Tls>,
+        address: &Address,
+        timeout: Duration,
+    ) -> Result<Client> {
+        Client::over(reach(address, timeout)?, protocol, tls, address, timeout)
+    }
+
+    fn over(
+        (socket, endpoint): (Socket, Endpoint),
+        protocol: Protocol,
+        tls: Option<&Tls>,
+        address: &Address,
+        timeout: Duration,
+    ) -> Result<Client> {
+        let session = tls.map(|tls| tls.session(address)).transpose().map_err(Error::Usage)?;
+        Ok(Client {
+            socket,
+            session,
+            protocol,
+            scanner: Scanner::new(protocol),
+            unread: Vec::new(),
+            address: address.clone(),
+            endpoint,
+            timeout,
+        })
+    }
+
+    /// An error reply is a value. After a failure the connection must not be used again.
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
+        self.ask(words).map_err(|silence| Error::Failed(self.explain(&silence)))
+    }
+
+    /// The same, with an error reply as a failure too.
+    pub fn demand(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
+        let reply = self.call(words)?;
+        refuse_error(&self.address, words[0].as_ref(), reply)
+    }
+
+    pub fn is_shaking_hands(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_handshaking())
+    }
+
+    pub fn explain(&self, silence: &Silence) -> String {
+        let (address, timeout) = (&self.address, Span(self.timeout.as_nanos() as u64));
+        match silence {
+            Silence::Garbled(cause) if self.session.is_some() && cause.starts_with("TLS") => {
+                format!("{address}: {cause}")
+            }
+            Silence::Garbled(cause) => format!("protocol fault from {address}: {cause}"),
+            _ if self.is_shaking_hands() => {
+                format!(
+                    "{address} did not finish a TLS handshake; if it does not speak TLS on this port, leave out --tls"
+                )
+            }
+            Silence::TimedOut => {
+                format!("{address} did not answer within {timeout}; check that it is running and not blocked")
+            }
+            Silence::Closed(cause) if self.session.is_some() => {
+                format!(
+                    "{address} closed the connection ({cause}); it may want a client certificate, given with --cert and --key"
+                )
+            }
+            Silence::Closed(cause) => {
+                format!("{address} closed the connection ({cause}); if it expects TLS, add --tls")
+            }
+        }
+    }
+
+    pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, Silence> {
+        let mut deadline = Instant::now() + self.timeout;
+        let mut has_excused_pause = false;
+        self.send(encode(self.protocol, words));
+        let mut scanned = 0;
+        loop {
+            let (used, reply) =
+                self.scanner.next(&self.unread[scanned..]).map_err(|fault| Silence::Garbled(fault.0))?;
+            scanned += used;
+            match reply {
+                Some(reply) => {
+                    let bytes: Vec<_> = self.unread.drain(..std::mem::take(&mut scanned)).collect();
+                    if reply.kind != Kind::Push {
+                        return Ok(self.scanner.decode(&bytes));
+                    }
+                }
+                None if scanned > MAX_REPLY_BYTES => {
+                    return Err(Silence::Garbled("a reply is past the limit of 64 MiB".into()));
+                }
+                None => match Instant::now().checked_duration_since(deadline) {
+                    None => self.receive(deadline)?,
+                    // The reply may have come while this process was paused.
+                    Some(late) if !std::mem::replace(&mut has_excused_pause, true) => {
+                        deadline = Instant::now() + late.min(self.timeout);
+                    }
+                    Some(_) => return Err(Silence::TimedOut),
+                },
+            }
+        }
+    }
+
+    /// A failure to send is left for the read to report, after the server's last words.
+    fn send(&mut self, bytes: Vec<u8>) {
+        let mut plain = Outbox::default();
+        plain.bytes = bytes;
+        let mut out = Outbox::default();
+        match &mut self.session {
+            Some(session) => drop(tls::encrypt(session, &mut plain, usize::MAX, &mut out)),
+            None => out = plain,
+        }
+        let _ = self.socket.write_all(&out.bytes);
+    }
+
+    fn receive(&mut self, deadline: Instant) -> Result<(), Silence> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let mut bytes = [0; 16 << 10];
+        let read = self
+            .socket
+            .set_read_timeout(Some(left.max(Duration::from_millis(1))))
+            .and_then(|()| self.socket.read(&mut bytes));
+        match (read, &mut self.session) {
+            (Ok(0), _) => return Err(Silence::Closed("end of stream".into())),
+            (Ok(length), None) => self.unread.extend_from_slice(&bytes[..length]),
+            (Ok(length), Some(session)) => {
+                tls::decrypt(session, &bytes[..length], &mut self.unread).map_err(Silence::Garbled)?;
+                self.send(Vec::new());
+            }
+            (Err(cause), _)
+                if matches!(
+                    cause.kind(),
+                    ErrorKind::Interrupted | ErrorKind::WouldBlock | ErrorKind::TimedOut
+                ) => {}
+            (Err(cause), _) => return Err(Silence::Closed(describe_error(&cause))),
+        }
+        Ok(())
+    }
+}

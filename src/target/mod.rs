@@ -1,0 +1,15 @@
+//! The servers under load: starting them, finding their nodes, and asking them about themselves.
+//! Its connections block, and carry no load.
+
+pub mod client;
+pub mod discovery;
+pub mod handshake;
+pub mod probe;
+mod resolve;
+mod servers;
+pub mod spawn;
+pub mod tls;
+pub mod topology;
+pub mod watch;
+
+pub use servers::Servers;

@@ -1,0 +1,92 @@
+//! One look at the target before anything is timed, so that a mistake gives one clear error.
+
+use super::client::{BRIEF, Client, Silence};
+use super::discovery;
+use super::handshake::refusal;
+use super::tls;
+use super::topology::Topology;
+use crate::error::{Error, Result};
+use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
+use crate::protocol::Value;
+
+/// Finds the target's nodes, and says whether the first of them answered.
+pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
+    let (target, timeout) = (&plan.target, plan.load.timeout.as_duration());
+    let tls = tls::configure(target)?;
+    let greet = |address: &Address| -> Result<(Client, bool)> {
+        let mut client = Client::connect_with(target, tls.as_ref(), address, timeout)?;
+        let answered = ping(&mut client, target)?;
+        Ok((client, answered))
+    };
+    if let Layout::Sentinel(_) = target.layout {
+        let topology = discovery::discover(target, timeout)?;
+        let (_, answered) = greet(&topology.nodes[topology.primaries()[0]].address)?;
+        return check_replicas(target, topology).map(|topology| (topology, answered));
+    }
+    let mut greeted = Vec::new();
+    for address in &target.addresses {
+        let (client, answered) = greet(address)?;
+        greeted.push((client.endpoint, answered));
+    }
+    let answered = greeted[0].1;
+    let topology = match (&target.layout, target.read_from) {
+        (Layout::Single | Layout::Shards, ReadFrom::Primary) => {
+            discovery::fixed(target, greeted.into_iter().map(|(endpoint, _)| endpoint))
+        }
+        _ => discovery::discover(target, timeout)?,
+    };
+    check_replicas(target, topology).map(|topology| (topology, answered))
+}
+
+fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
+    match topology.lone_primary().filter(|_| target.read_from == ReadFrom::Replica) {
+        Some(primary) => Err(Error::Failed(format!(
+            "{primary} has no replica online to read from; add one, or use --read-from any"
+        ))),
+        None => Ok(topology),
+    }
+}
+
+/// A server may lack PING or ignore it, so only a plain refusal or a foreign protocol is an error.
+fn ping(client: &mut Client, target: &Target) -> Result<bool> {
+    let timeout = client.timeout;
+    // A TLS handshake that never ends means that no load could be sent at all.
+    if !client.is_shaking_hands() {
+        client.timeout = timeout.min(BRIEF);
+    }
+    let address = client.address.clone();
+    match client.ask(&[target.protocol.ping()]) {
+        Ok(Value::Error(error)) => {
+            match refusal(&error).or(error.starts_with(b"LOADING").then_some("wait until it has loaded")) {
+                Some(advice) => Err(Error::Failed(format!(
+                    "{address} answered: {}; {advice}",
+                    String::from_utf8_lossy(&error).trim_end_matches('.')
+                ))),
+                None => Ok(true),
+            }
+        }
+        Ok(_) => Ok(true),
+        Err(silence @ Silence::Garbled(_)) => Err(Error::Failed(client.explain(&silence))),
+        Err(silence)
+            if client.is_shaking_hands()
+                || (target.tls.is_some() && matches!(silence, Silence::Closed(_))) =>
+        {
+            Err(Error::Failed(client.explain(&silence)))
+        }
+        Err(Silence::Closed(_)) if speaks_tls(target, &address) => Err(Error::Failed(format!(
+            "protocol error: {address} closed the connection, as it expects TLS; add --tls"
+        ))),
+        Err(_) => Ok(false),
+    }
+}
+
+fn speaks_tls(target: &Target, address: &Address) -> bool {
+    let insecure = Target { tls: Some(Tls { insecure: true, ..Tls::default() }), ..target.clone() };
+    let opened =
+        tls::configure(&insecure).and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, BRIEF));
+    opened.is_ok_and(|mut client| {
+        let is_alert =
+            matches!(client.ask(&["PING"]), Err(Silence::Garbled(cause)) if cause.contains("alert"));
+        is_alert || !client.is_shaking_hands()
+    })
+}

@@ -1,0 +1,78 @@
+//! A target's nodes as they are known now. The load reports doubts; discovery publishes what it finds.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use super::client::Client;
+use super::tls::Tls;
+use super::topology::Topology;
+use crate::error::Result;
+use crate::plan::{Address, Target};
+use crate::system::lock;
+
+pub struct Servers {
+    pub target: Target,
+    pub tls: Option<Tls>,
+    /// Whether a connection was opened anew since host names were last resolved.
+    pub has_reconnected: AtomicBool,
+    topology: Mutex<Arc<Topology>>,
+    topology_version: AtomicU64,
+    lone_primary: OnceLock<Address>,
+    /// Set when the topology seems stale, with any addresses that it lacks.
+    doubts: Mutex<Option<Vec<Address>>>,
+}
+
+impl Servers {
+    pub fn new(target: Target, tls: Option<Tls>, topology: Topology) -> Servers {
+        Servers {
+            target,
+            tls,
+            has_reconnected: AtomicBool::new(false),
+            topology: Mutex::new(Arc::new(topology)),
+            topology_version: AtomicU64::new(0),
+            lone_primary: OnceLock::new(),
+            doubts: Mutex::new(None),
+        }
+    }
+
+    /// A blocking connection to a node, in the load's database.
+    pub fn connect(&self, node: usize, timeout: Duration) -> Result<Client> {
+        Client::connect_to_node(&self.target, self.tls.as_ref(), &self.topology().nodes[node], timeout)
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        lock(&self.topology).clone()
+    }
+
+    /// How often the topology has changed.
+    pub fn topology_version(&self) -> u64 {
+        self.topology_version.load(Acquire)
+    }
+
+    /// A primary that at some time had no replica left.
+    pub fn lone_primary(&self) -> Option<&Address> {
+        self.lone_primary.get()
+    }
+
+    pub fn publish_topology(&self, topology: Topology) {
+        if let Some(address) = topology.lone_primary() {
+            self.lone_primary.get_or_init(|| address.clone());
+        }
+        *lock(&self.topology) = Arc::new(topology);
+        self.topology_version.fetch_add(1, Release);
+    }
+
+    pub fn doubt_topology(&self, missing: Option<&Address>) {
+        let mut doubts = lock(&self.doubts);
+        let known = doubts.get_or_insert_default();
+        if let Some(address) = missing.filter(|address| !known.contains(address)) {
+            known.push(address.clone());
+        }
+    }
+
+    pub fn take_doubts(&self) -> Option<Vec<Address>> {
+        lock(&self.doubts).take()
+    }
+}

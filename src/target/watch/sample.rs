@@ -1,0 +1,203 @@
+//! A server's running totals at one moment, and what changed between two such moments.
+
+use std::collections::BTreeMap;
+
+use super::cpu::CpuTimes;
+use super::process::Process;
+use super::{Fields, product};
+use crate::results::server::{ServerCommand, ServerSample, ServerStats};
+use crate::system::clock::seconds_between;
+
+/// Each node's sample, where it gave one.
+pub type Snapshot = Vec<Option<Sample>>;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Calls {
+    pub calls: u64,
+    pub micros: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Sample {
+    pub at: u64,
+    /// Changes when the server restarts.
+    life: Option<String>,
+    pub run_id: Option<String>,
+    pub role: Option<String>,
+    /// How many restarts and resets of its statistics have been seen.
+    resets: u32,
+    cpu: CpuTimes,
+    /// The keys in the load's database.
+    pub keys: Option<u64>,
+    /// Calls of the commands with which nodes move whole slots.
+    pub migration_calls: u64,
+    connections_received: Option<u64>,
+    threads: Option<u64>,
+    memory: Option<u64>,
+    evictions: Option<u64>,
+    expirations: Option<u64>,
+    hits: Option<u64>,
+    misses: Option<u64>,
+    forks: Option<u64>,
+    saves: Option<u64>,
+    saving: Option<bool>,
+    processed: Option<u64>,
+    pub commands: Option<BTreeMap<String, Calls>>,
+}
+
+impl Sample {
+    /// Reads the fields of INFO, or of memcached's `stats`.
+    pub fn read(fields: &Fields, at: u64, database: u32) -> Sample {
+        let count =
+            |names: &[&str]| names.iter().find_map(|&name| fields.get(name)?.trim().parse::<u64>().ok());
+        let threads = count(&["threads", "thread_count", "server_threads"]);
+        let within = |name: &str, wanted: &str| part_of(fields.get(name)?, wanted);
+        let migrations =
+            ["syncslots", "migrateslots", "migration"].map(|verb| format!("cmdstat_cluster|{verb}"));
+        let is_memcache = fields.contains_key("cmd_get");
+        Sample {
+            at,
+            life: ["run_id", "pid"].iter().find_map(|&name| fields.get(name)).cloned(),
+            run_id: fields.get("run_id").cloned(),
+            role: fields.get("role").cloned(),
+            resets: 0,
+            cpu: CpuTimes::read(fields, threads),
+            keys: within(&format!("db{database}"), "keys").or(count(&["curr_items"])),
+            migration_calls: migrations.iter().filter_map(|name| within(name, "calls")).sum(),
+            connections_received: count(&["total_connections_received", "total_connections"]),
+            threads,
+            memory: count(&["used_memory", "bytes"]),
+            evictions: count(&["evicted_keys", "evictions"]),
+            expirations: count(&["expired_keys", "get_expired"]),
+            hits: count(&["keyspace_hits", "get_hits"]),
+            misses: count(&["keyspace_misses", "get_misses"]),
+            forks: count(&["total_forks"]),
+            saves: count(&["rdb_saves"]).map(|saves| saves + count(&["aof_rewrites"]).unwrap_or(0)),
+            saving: count(&["rdb_bgsave_in_progress"])
+                .map(|busy| busy + count(&["aof_rewrite_in_progress"]).unwrap_or(0) > 0),
+            processed: count(&["total_commands_processed", "cmd_get"]),
+            commands: if is_memcache { Some(memcache_commands(fields)) } else { redis_commands(fields) },
+        }
+    }
+
+    /// Adds what the kernel says of a server on this machine. The embedded server's threads are among our own.
+    pub fn look_at_process(&mut self, fields: &Fields) {
+        let id = ["process_id", "pid"].iter().find_map(|&name| fields.get(name)?.trim().parse().ok());
+        if let Some(process) = id.filter(|&id| id != std::process::id()).and_then(Process::read) {
+            self.adopt(process, fields);
+        }
+    }
+
+    pub fn adopt(&mut self, process: Process, fields: &Fields) {
+        self.cpu.adopt(process, product(fields));
+    }
+
+    /// Notes a restart or a reset since the sample before it, which later totals may grow to hide.
+    pub fn follow(&mut self, previous: &Sample) {
+        self.resets = previous.resets;
+        self.resets += u32::from(!self.continues(previous));
+    }
+
+    /// Whether its totals go on from those of `earlier`, with no restart or reset between.
+    pub fn continues(&self, earlier: &Sample) -> bool {
+        (&self.life, self.resets) == (&earlier.life, earlier.resets)
+            && self.processed >= earlier.processed
+            && self.connections_received >= earlier.connections_received
+    }
+}
+
+/// One number of a field such as `calls=3,usec=12`.
+fn part_of(text: &str, wanted: &str) -> Option<u64> {
+    text.split(',').find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
+}
+
+/// Subcommands count under their command. `None` if the server keeps no such statistics.
+fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
+    let mut commands = BTreeMap::<String, Calls>::new();
+    for (name, text) in fields.iter().filter_map(|(name, text)| Some((name.strip_prefix("cmdstat_")?, text)))
+    {
+        let field = |wanted: &str| part_of(text, wanted);
+        let entry = commands.entry(name.split('|').next().unwrap_or(name).to_lowercase()).or_default();
+        entry.calls += field("calls").unwrap_or(0);
+        entry.micros = field("usec").map(|micros| micros + entry.micros.unwrap_or(0));
+    }
+    (!commands.is_empty()).then_some(commands)
+}
+
+/// memcached counts each key of a `get`.
+fn memcache_commands(fields: &Fields) -> BTreeMap<String, Calls> {
+    let count = |name: String| fields.get(&name).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
+    let calls = |name: &str| match name {
+        "get" | "set" => count(format!("cmd_{name}")),
+        _ => count(format!("{name}_hits")) + count(format!("{name}_misses")),
+    };
+    ["get", "set", "incr", "decr", "delete"]
+        .map(|name| (name.into(), Calls { calls: calls(name), micros: None }))
+        .into()
+}
+
+/// What changed on these nodes, summed. `None` unless all told at both ends, as a part would pass for the whole.
+pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerStats> {
+    let pair = |&node: &usize| {
+        Some((before.get(node)?.as_ref()?, after.get(node)?.as_ref()?))
+            .filter(|(old, new)| new.continues(old))
+    };
+    let pairs: Vec<_> = nodes.iter().map(pair).collect::<Option<_>>()?;
+    let grown = |field: fn(&Sample) -> Option<u64>| {
+        pairs.iter().map(|(old, new)| field(new)?.checked_sub(field(old)?)).sum()
+    };
+    let cpu: Vec<_> =
+        pairs.iter().map(|(old, new)| new.cpu.since(&old.cpu, seconds_between(old.at, new.at))).collect();
+    let main_threads: Option<Vec<_>> = cpu.iter().map(|used| used.main_thread).collect();
+    let busiest_threads: Option<Vec<_>> = cpu.iter().map(|used| used.busiest_thread).collect();
+    let mut commands = BTreeMap::<&String, Calls>::new();
+    for (old, new) in
+        pairs.iter().filter_map(|(old, new)| Some((old.commands.as_ref()?, new.commands.as_ref()?)))
+    {
+        for (name, now) in new {
+            let (then, total) =
+                (old.get(name).copied().unwrap_or_default(), commands.entry(name).or_default());
+            total.calls += now.calls.saturating_sub(then.calls);
+            total.micros = now
+                .micros
+                .map(|micros| micros.saturating_sub(then.micros.unwrap_or(0)) + total.micros.unwrap_or(0));
+        }
+    }
+    // These two are our own watching.
+    commands.retain(|name, total| total.calls > 0 && !matches!(name.as_str(), "info" | "cluster"));
+    let describe = |(name, total): (&String, Calls)| ServerCommand {
+        name: name.clone(),
+        calls: total.calls,
+        us_per_call: total.micros.map(|micros| micros as f64 / total.calls as f64),
+    };
+    Some(ServerStats {
+        threads: pairs.first()?.1.threads,
+        main_thread_cpu_percent: main_threads.and_then(|all| all.into_iter().reduce(f64::max)),
+        cpu_percent: cpu.iter().map(|used| used.total).sum(),
+        busiest_thread: busiest_threads
+            .and_then(|all| all.into_iter().max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))),
+        memory_bytes: pairs.iter().map(|(_, new)| new.memory).sum(),
+        evictions: grown(|sample| sample.evictions),
+        expirations: grown(|sample| sample.expirations),
+        hits: grown(|sample| sample.hits),
+        misses: grown(|sample| sample.misses),
+        forks: grown(|sample| sample.forks),
+        saves: grown(|sample| sample.saves),
+        commands: commands.into_iter().map(describe).collect(),
+    })
+}
+
+/// The servers between two consecutive snapshots.
+pub fn second(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerSample> {
+    let stats = change(before, after, nodes)?;
+    let saving =
+        before.iter().chain(after).flatten().filter_map(|sample| sample.saving).reduce(|a, b| a || b);
+    Some(ServerSample {
+        main_thread_cpu_percent: stats.main_thread_cpu_percent,
+        cpu_percent: stats.cpu_percent,
+        memory_bytes: stats.memory_bytes,
+        evictions: stats.evictions,
+        forks: stats.forks,
+        saving: saving.map(|saving| saving || stats.saves > Some(0)),
+    })
+}
