@@ -1,21 +1,18 @@
 //! Reads `--start-at` into seconds since the Unix epoch.
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::plan::Span;
 
 /// Read once, so that `+30s` is the same moment in every plan.
-pub static NOW: LazyLock<f64> = LazyLock::new(|| since_epoch(SystemTime::now()));
+pub static NOW: LazyLock<f64> = LazyLock::new(|| Timestamp::now().as_duration().as_secs_f64());
 
 /// A smaller number is more likely a delay or a time of day than a date before 2001.
 const EARLIEST_UNIX_TIME: f64 = 1e9;
 const LONGEST_WAIT_SECONDS: f64 = 7.0 * 86_400.0;
 const FORMS: &str = "write 2030-01-31T12:00:00Z, a Unix time in seconds, or +30s";
-
-fn since_epoch(time: SystemTime) -> f64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
-}
 
 pub fn parse(text: &str) -> Result<f64, String> {
     let text = text.trim();
@@ -38,31 +35,18 @@ pub fn delay(text: &str) -> Option<Result<Span, String>> {
 
 /// RFC 3339. The zone is required, since the machines of one run may be set to different ones.
 fn date_and_time(text: &str) -> Result<f64, String> {
-    let upper = text.to_uppercase();
-    let clock_at = upper.find(['T', ' ']).unwrap_or(upper.len());
-    let zone_at = upper[clock_at..].find(['Z', '+', '-']).map_or(upper.len(), |at| clock_at + at);
-    let (local, zone) = upper.split_at(zone_at);
-    let local = local.trim();
-    let seconds = if local.matches(':').count() == 1 { ":00" } else { "" };
-    let malformed = || format!("'{text}' is not a time; {FORMS}");
-    let time = humantime::parse_rfc3339_weak(&format!("{local}{seconds}")).map_err(|_| malformed())?;
-    if zone.is_empty() {
-        return Err(format!("'{text}' has no time zone; end it with Z for UTC, or an offset such as +02:00"));
-    }
-    Ok(since_epoch(time) - zone_seconds(zone).ok_or_else(malformed)?)
-}
-
-fn zone_seconds(zone: &str) -> Option<f64> {
-    let (sign, digits) = match zone.split_at(1) {
-        ("Z", "") => return Some(0.0),
-        ("+", digits) => (1.0, digits.replace(':', "")),
-        ("-", digits) => (-1.0, digits.replace(':', "")),
-        _ => return None,
+    // `date` and git print a space before the zone.
+    let joined = match text.rsplit_once(' ') {
+        Some((time, zone)) if zone.starts_with(['+', '-', 'Z', 'z']) => format!("{}{zone}", time.trim_end()),
+        _ => text.into(),
     };
-    let (hours, minutes) =
-        digits.split_at_checked(2).filter(|(_, minutes)| matches!(minutes.len(), 0 | 2))?;
-    let (hours, minutes): (u32, u32) = (hours.parse().ok()?, format!("0{minutes}").parse().ok()?);
-    (hours < 24 && minutes < 60).then(|| sign * f64::from(hours * 3600 + minutes * 60))
+    match joined.parse::<Timestamp>() {
+        Ok(time) => Ok(time.as_duration().as_secs_f64()),
+        Err(_) if text.parse::<DateTime>().is_ok() => {
+            Err(format!("'{text}' has no time zone; end it with Z for UTC, or an offset such as +02:00"))
+        }
+        Err(_) => Err(format!("'{text}' is not a time; {FORMS}")),
+    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
-//! What every layer needs of the operating system: clocks, signals, locks, and words for its errors.
+//! What every layer needs of the operating system: clocks, signals, text, locks, and words for its errors.
 
 pub mod clock;
 mod interrupt;
 pub mod signals;
+pub mod text;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};

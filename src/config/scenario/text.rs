@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::config::settings::looks_like_uri;
+use crate::system::text::decode;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -32,11 +33,10 @@ pub fn read(path: &Path) -> Result<String, String> {
         return Err(format!("{name} is past the limit of 16 MiB"));
     }
     let text = decode(&bytes).map_err(|cause| format!("{name}: {cause}; save it as UTF-8 text"))?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    if text.contains('\0') {
+        return Err(format!("{name}: the file holds NUL bytes; save it as UTF-8 text"));
+    }
+    Ok(text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The text of a Lua file.
@@ -46,25 +46,4 @@ pub fn read_source(path: &Path) -> Result<String, String> {
         return Err(format!("{} is empty", display(path)));
     }
     Ok(source)
-}
-
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|cause| {
-            let valid = &bytes[..cause.utf8_error().valid_up_to()];
-            format!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
-        })?,
-    };
-    if text.contains('\0') {
-        return Err("the file holds NUL bytes".into());
-    }
-    Ok(text)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "the file starts as UTF-16 but is damaged".into())
 }

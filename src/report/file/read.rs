@@ -9,8 +9,10 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::report::plain;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
+use crate::system::text;
 
 const ADVICE: &str = "save one with --json FILE";
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 /// Far above any real count, and low enough that sums cannot overflow.
 const LARGEST_COUNT: u64 = 1 << 60;
 
@@ -39,24 +41,11 @@ pub fn parse(bytes: &[u8]) -> Result<ResultFile> {
     decode(bytes).and_then(|text| interpret(&text)).map_err(|cause| Error::Usage(plain(&cause)))
 }
 
-/// Windows PowerShell redirects output as UTF-16, and some editors add a byte order mark.
 fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| "this is damaged UTF-16 text".to_string())
-    };
-    let text = match bytes {
-        [0x1f, 0x8b, ..] => Err("this is compressed with gzip; unpack it first".into()),
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).map_err(|error| {
-            format!(
-                "byte {} is not UTF-8 text, so this is no result; {ADVICE}",
-                error.utf8_error().valid_up_to()
-            )
-        }),
-    }?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    if bytes.starts_with(GZIP_MAGIC) {
+        return Err("this is compressed with gzip; unpack it first".into());
+    }
+    text::decode(bytes).map_err(|cause| format!("{cause} text, so this is no result; {ADVICE}"))
 }
 
 fn interpret(text: &str) -> Result<ResultFile, String> {

@@ -1,6 +1,9 @@
 //! Fits a document into 80 columns. Words wrap and wide tables split; no figure is ever cut.
 
+use std::borrow::Cow;
+
 use anstyle::{AnsiColor, Style};
+use textwrap::{Options, WordSplitter};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::report::document::{Block, Facts, Role, Table, Text, Tone};
@@ -40,26 +43,14 @@ pub fn shorten(text: &str, width: usize) -> String {
 }
 
 /// Breaks at spaces, or within a word that is longer than a line. Gives at least one line.
-pub fn wrap(text: &str, width: usize) -> Vec<&str> {
-    let mut lines = Vec::new();
-    let mut rest = text;
-    loop {
-        // Any one character fits in two columns.
-        let line = fitting(rest, width.max(2));
-        if line.len() == rest.len() {
-            lines.push(rest);
-            return lines;
-        }
-        let is_whole = rest[line.len()..].starts_with(' ');
-        let end = line.rfind(' ').filter(|&at| at > 0 && !is_whole).unwrap_or(line.len());
-        lines.push(rest[..end].trim_end());
-        rest = rest[end..].trim_start();
-    }
+pub fn wrap(text: &str, width: usize) -> Vec<Cow<'_, str>> {
+    // Not at hyphens, which would cut a flag in two.
+    textwrap::wrap(text, Options::new(width).word_splitter(WordSplitter::NoHyphenation))
 }
 
 fn lines(text: &Text, indent: &str) -> String {
     let lines = wrap(text.words(), WIDTH - indent.len());
-    lines.into_iter().map(|line| format!("{indent}{}\n", paint(text.tone, line))).collect()
+    lines.into_iter().map(|line| format!("{indent}{}\n", paint(text.tone, &line))).collect()
 }
 
 pub fn title(text: &Text) -> String {
@@ -87,7 +78,7 @@ fn facts(facts: &Facts) -> String {
         for line in wrap(value.words(), ROOM - LABEL_WIDTH) {
             let shown = if std::mem::replace(&mut previous, label) == *label { "" } else { label };
             let padding = " ".repeat(LABEL_WIDTH.saturating_sub(shown.len()));
-            text += &format!("{INDENT}{}{padding}{}\n", paint(Tone::Faint, shown), paint(value.tone, line));
+            text += &format!("{INDENT}{}{padding}{}\n", paint(Tone::Faint, shown), paint(value.tone, &line));
         }
     }
     text
@@ -133,8 +124,8 @@ fn grid(table: &Table, slots: &[Slot], gap: usize) -> String {
     for row in [&titles].into_iter().chain(&table.rows) {
         let cells: Vec<_> = slots.iter().map(|&(index, width)| wrap(row[index].words(), width)).collect();
         for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
-            let place = |(&(index, width), cell): (&Slot, &Vec<&str>)| {
-                let words = cell.get(line).copied().unwrap_or_default();
+            let place = |(&(index, width), cell): (&Slot, &Vec<Cow<str>>)| {
+                let words = cell.get(line).map_or("", |words| words);
                 let (words, padding) =
                     (paint(row[index].tone, words), " ".repeat(width.saturating_sub(words.width())));
                 if table.columns[index].role.is_numeric() { padding + &words } else { words + &padding }
