@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
+use respbench::generator::Pass;
 use respbench::generator::native::driver::Driver;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
-use respbench::generator::native::worker::{Pass, Worker};
+use respbench::generator::native::worker::Worker;
 use respbench::generator::{Shared, seats};
 use respbench::plan::{Load, Operation, Plan, Protocol};
 use respbench::protocol::Scanner;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::generator::Shared;
-use crate::generator::native::worker::{SLICE, Slice};
+use crate::generator::{SLICE, Slice};
 use crate::plan::units::SECOND;
 use crate::results::Latencies;
 use crate::results::recorder::Recorder;

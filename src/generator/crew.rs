@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::native::worker::{Ending, Outcome, Pass, Slice};
+use super::{Ending, Outcome, Pass, Slice};
 use crate::error::{Error, Result};
 use crate::results::Warning;
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
-use crate::generator::native::worker::{SLICE, Slice};
+use crate::generator::{SLICE, Slice};
 use crate::plan::units::MILLISECOND;
 use crate::results::recorder::Recorder;
 use crate::system::clock;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::generator::native::worker::Gap;
+use crate::generator::Gap;
 use crate::system::lock;
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ use super::trace::Tracer;
 use super::work::Work;
 use crate::generator::crew::{Member, Post, Report, Settled};
 use crate::generator::machine;
-use crate::generator::native::worker::{BRIEF_DRAIN, Ending, Outcome, Pass, SLICE, TICK};
+use crate::generator::{BRIEF_DRAIN, Ending, Outcome, Pass, SLICE, TICK};
 use crate::generator::{Pauses, Shared};
 use crate::plan::Clients;
 use crate::plan::clients::Library;
@@ -131,6 +131,7 @@ fn serve<P: Pool>(shared: &Arc<Shared>, clients: &Clients, post: &Post) -> Resul
             verifier: Default::default(),
             ending: OnceLock::new(),
             outages: Default::default(),
+            has_succeeded: false.into(),
             first_send: AtomicU64::new(u64::MAX),
         });
         let mut settled = run_pass(&runtime, &pool, &common, post);

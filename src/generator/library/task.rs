@@ -1,6 +1,6 @@
 //! One task: take an operation, await the library, check and record the reply.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -11,13 +11,13 @@ use super::outages::Outages;
 use super::trace;
 use super::work::Work;
 use crate::generator::Shared;
-use crate::generator::native::worker::{Ending, Pass};
-use crate::plan::{Clients, Layout, OnError};
+use crate::generator::{Ending, Pass};
+use crate::plan::{Clients, Layout};
 use crate::protocol::{Value, preview};
 use crate::results::recorder::error_kind;
 use crate::system::clock;
 use crate::system::lock;
-use crate::target::handshake::refusal;
+
 use crate::workload::commands::Lookup;
 use crate::workload::template::to_bytes;
 use crate::workload::verify::{Check, Verifier};
@@ -33,6 +33,7 @@ pub struct Common {
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
     pub outages: Outages,
+    pub has_succeeded: AtomicBool,
     /// When the first command was handed to the library.
     pub first_send: AtomicU64,
 }
@@ -107,23 +108,14 @@ impl Flight<'_> {
         let common = self.common;
         let (plan, library) = (&common.shared.plan, common.clients.library);
         let server = common.shared.topology().nodes[node].address.clone();
-        let (said, is_fatal) = match failure {
+        match failure {
             Failure::Answered(text) => {
-                let (kind, said) = (error_kind(text.as_bytes()), format!("{server} answered: {text}"));
-                self.fail(now, true, kind, text);
-                if plan.workload.builtin && text.to_ascii_lowercase().starts_with("err unknown command") {
-                    return Some(Ending::Unsupported(said));
-                }
-                let needs_cluster = kind == "MOVED" && plan.target.layout != Layout::Cluster;
-                let advice = needs_cluster.then_some("it is a node of a cluster, so add --cluster");
-                match advice.or(refusal(text.as_bytes())) {
-                    Some(advice) => (format!("{said}; {advice}"), true),
-                    None => (said, false),
-                }
+                self.fail(now, true, error_kind(text.as_bytes()), text);
+                Ending::after_error_reply(plan, &server, text.as_bytes(), common.has_succeeded.load(Relaxed))
             }
             Failure::Declined(kind, text) => {
                 self.fail(now, false, kind, text);
-                (text.clone(), false)
+                Ending::if_told_to_stop(plan, || text.clone())
             }
             Failure::TimedOut => {
                 let said = format!("{library} had no reply from {server} within {}", plan.load.timeout);
@@ -133,16 +125,20 @@ impl Flight<'_> {
                 if is_all_silent || plan.target.layout == Layout::Cluster {
                     common.outages.open(node, self.sent, &said);
                 }
-                (said + "; check the server, or raise --timeout", is_all_silent)
+                let cause = said + "; check the server, or raise --timeout";
+                if is_all_silent {
+                    Some(Ending::Failed(cause))
+                } else {
+                    Ending::if_told_to_stop(plan, || cause)
+                }
             }
             Failure::Broken(cause) => {
                 let said = format!("{library} lost its connection to {server}: {cause}");
                 self.lose(now, "disconnect", &said);
                 common.outages.open(node, now, &said);
-                (said + "; to measure through an outage, use respbench run", true)
+                Some(Ending::Failed(said + "; to measure through an outage, use respbench run"))
             }
-        };
-        (is_fatal || plan.load.on_error == OnError::Stop).then_some(Ending::Failed(said))
+        }
     }
 }
 
@@ -237,11 +233,14 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
                         lookup => lookup.hits_and_misses(&answer.shape()),
                     };
                     flight.succeed(now, found, verdict.is_some());
+                    // Read first, so that the threads do not pass the cache line around.
+                    if !common.has_succeeded.load(Relaxed) {
+                        common.has_succeeded.store(true, Relaxed);
+                    }
                     continue;
                 };
                 flight.fail(now, true, "verify", &text);
-                (plan.load.on_error == OnError::Stop)
-                    .then(|| Ending::Failed(format!("a reply did not verify: {text}")))
+                Ending::after_wrong_reply(plan, &text)
             }
             Err(failure) => {
                 counter.in_doubt += i64::from(matches!(failure, Failure::TimedOut));

@@ -11,8 +11,8 @@ use super::client::{Failure, Pool, within};
 use super::task;
 use super::task::Common;
 use super::work::Work;
+use crate::generator::Pass;
 use crate::generator::Shared;
-use crate::generator::native::worker::Pass;
 use crate::plan::{Address, Clients, Operation, Plan};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Command, Hints, Program};
@@ -61,6 +61,7 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
         verifier: Default::default(),
         ending: OnceLock::new(),
         outages: Default::default(),
+        has_succeeded: false.into(),
         first_send: AtomicU64::new(u64::MAX),
         shared: Arc::new(Shared::new(plan, program, None, topology)),
     });

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::Semaphore;
 
-use crate::generator::native::worker::Pass;
+use crate::generator::Pass;
 use crate::plan::units::MILLISECOND;
 use crate::plan::{Part, Plan};
 use crate::system::lock;

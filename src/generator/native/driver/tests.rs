@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::generator::native::worker::Pass;
+use crate::generator::Pass;
 use crate::generator::{Shared, seats};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
 use crate::system::clock;

@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Worker;
 use super::connection::{Awaited, Connection, State};
-use super::outage::{Gap, OpenOutage, Symptom};
+use super::outage::{OpenOutage, Symptom};
 use super::pass::Stage;
 use super::routing::MIN_QUEUE;
+use crate::generator::Ending;
+use crate::generator::Gap;
 use crate::plan::units::MILLISECOND;
 use crate::plan::{OnError, Span};
 
@@ -15,23 +17,6 @@ const FIRST_BACKOFF: u64 = 5 * MILLISECOND;
 const LONGEST_BACKOFF: u64 = 100 * MILLISECOND;
 /// How many times longer than the latest reply a silence must be, to be no slow command's.
 const STALL_FACTOR: u64 = 10;
-
-/// Why a worker ended its run early.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Ending {
-    Failed(String),
-    /// The server does not know the command.
-    Unsupported(String),
-    /// The server closes each connection that sends the command, as a proxy does with one it lacks.
-    HungUp(String),
-}
-
-impl Ending {
-    pub fn into_cause(self) -> String {
-        let (Ending::Failed(cause) | Ending::Unsupported(cause) | Ending::HungUp(cause)) = self;
-        cause
-    }
-}
 
 pub enum Failure {
     Closed(String),

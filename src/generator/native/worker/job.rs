@@ -2,12 +2,13 @@
 
 use super::routing::Parked;
 
-use super::{Ending, Worker};
+use super::Worker;
+use crate::generator::Ending;
 use crate::plan::units::MILLISECOND;
-use crate::plan::{Address, Layout, OnError};
+use crate::plan::{Address, Layout};
 use crate::protocol::{Kind, Reply, Value, parse_number, preview};
 use crate::results::recorder::error_kind;
-use crate::target::handshake::refusal;
+
 use crate::workload::commands::{Lookup, Traits};
 use crate::workload::template::Saved;
 use crate::workload::{Command, Draw, Program, Ticket};
@@ -223,28 +224,15 @@ impl Worker {
 
     fn stop_if_fatal(&mut self, from: &Address, kind: &str, text: &[u8], now: u64) {
         let plan = &self.shared.plan;
-        let said = format!("{from} answered: {}", String::from_utf8_lossy(text));
-        let is_unknown = text == b"ERROR" || text.to_ascii_lowercase().starts_with(b"err unknown command");
-        let ending = match refusal(text) {
-            Some(advice) => Ending::Failed(format!("{said}; {advice}")),
-            None if kind == "MOVED" && plan.target.layout != Layout::Cluster => {
-                Ending::Failed(format!("{said}; it is a node of a cluster, so add --cluster"))
-            }
-            None if is_unknown && plan.workload.builtin && !self.health.has_succeeded => {
-                Ending::Unsupported(said)
-            }
-            None if plan.load.on_error == OnError::Stop && kind == "verify" => {
-                Ending::Failed(format!("a reply did not verify: {}", String::from_utf8_lossy(text)))
-            }
-            None if plan.load.on_error == OnError::Stop => Ending::Failed(said),
-            None => {
-                if matches!(kind, "CLUSTERDOWN" | "READONLY") {
-                    self.shared.servers.doubt_topology(None);
-                }
-                return;
-            }
+        let ending = match kind {
+            "verify" => Ending::after_wrong_reply(plan, &String::from_utf8_lossy(text)),
+            _ => Ending::after_error_reply(plan, from, text, self.health.has_succeeded),
         };
-        self.end(ending, now);
+        match ending {
+            Some(ending) => self.end(ending, now),
+            None if matches!(kind, "CLUSTERDOWN" | "READONLY") => self.shared.servers.doubt_topology(None),
+            None => {}
+        }
     }
 
     /// Sends on the parked retries whose time has come and whose node is known.

@@ -17,10 +17,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::generator::pause::Pauses;
+use crate::generator::{Ending, Pass, Slice};
 use crate::generator::{Seat, Shared};
-pub use faults::Ending;
-pub use outage::Gap;
-pub use pass::{BRIEF_DRAIN, Outcome, Pass, SLICE, Slice, TICK};
 
 use crate::results::recorder::Recorder;
 use crate::target::topology::Endpoint;

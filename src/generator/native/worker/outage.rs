@@ -1,14 +1,6 @@
 //! A time in which a node answers nothing, and whether the node is back when the run ends.
 
-/// An outage that has ended, or that the run's end cut off.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Gap {
-    pub node: usize,
-    pub start: u64,
-    pub end: u64,
-    pub cause: String,
-    pub recovered: bool,
-}
+use crate::generator::Gap;
 
 /// What has been seen of a node since its outage began. A reply would have ended the outage.
 #[derive(Debug, Clone, Copy, PartialEq)]

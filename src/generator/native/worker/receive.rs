@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Worker;
 use super::connection::{Awaited, Flight, State};
 use super::faults::Failure;
 use super::job::Trouble;
 use super::outage::Symptom;
-use super::{Ending, Worker};
+use crate::generator::Ending;
 use crate::plan::Replies;
 use crate::protocol::{Fault, Kind, Reply, Scanner, Value, preview};
 use crate::results::recorder::Tally;

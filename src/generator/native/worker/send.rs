@@ -1,10 +1,11 @@
 //! Encodes what a connection sends next, at the moment that it can be written.
 
+use super::Worker;
 use super::connection::{Awaited, Flight, State};
 use super::job::Job;
 use super::routing::Drawn;
 use super::source::Tickets;
-use super::{Ending, Worker};
+use crate::generator::Ending;
 use crate::target::tls;
 use crate::workload::{Draw, Outbox, Ticket};
 

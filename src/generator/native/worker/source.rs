@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Pass;
+use crate::generator::Pass;
 use crate::generator::{Seat, Shared};
 use crate::plan::{Part, Streams};
 use crate::workload::Ticket;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::generator::native::worker::Ending;
+use crate::generator::Ending;
 use crate::plan::{Distribution, Target};
 
 fn failure(run: &Simulated) -> &str {

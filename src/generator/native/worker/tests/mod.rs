@@ -7,9 +7,10 @@ mod timing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Outcome, Pass, Worker};
+use super::Worker;
 use crate::generator::native::driver::Driver;
 use crate::generator::native::driver::memory::{Memory, Peer, Wire};
+use crate::generator::{Outcome, Pass};
 use crate::generator::{Shared, seats};
 use crate::plan::units::{MILLISECOND as MS, SECOND};
 use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
