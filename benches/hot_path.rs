@@ -9,7 +9,7 @@ use respbench::generator::Pass;
 use respbench::generator::native::driver::Driver;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
 use respbench::generator::native::worker::Worker;
-use respbench::generator::{Shared, seats};
+use respbench::generator::{RunContext, assignments};
 use respbench::plan::{Load, Operation, Plan, Protocol};
 use respbench::protocol::Scanner;
 use respbench::results::Latencies;
@@ -82,20 +82,20 @@ fn worker_threads(bencher: Bencher, threads: usize) {
     let plan = plan();
     bencher.counter(ItemsCount::new(REQUESTS)).bench_local(|| {
         let topology = Topology::single(Default::default(), Endpoint::Unix("memory".into()));
-        let shared = Arc::new(Shared::new(
+        let context = Arc::new(RunContext::new(
             plan.clone(),
             Program::compile(&plan, &Hints::new()).unwrap(),
             None,
             topology,
         ));
         std::thread::scope(|scope| {
-            for seat in seats(&plan, threads, &[0]) {
+            for assignment in assignments(&plan, threads, &[0]) {
                 scope.spawn(|| {
                     let (mut worker, mut driver) =
-                        (Worker::new(shared.clone(), seat, 0), Memory::new(Echo(REPLY.repeat(BATCH))));
+                        (Worker::new(context.clone(), assignment, 0), Memory::new(Echo(REPLY.repeat(BATCH))));
                     for pass in [None, Some(Pass { requests: Some(REQUESTS), ..Pass::default() })] {
                         pass.into_iter().for_each(|pass| worker.begin(pass));
-                        while !worker.is_settled() {
+                        while !worker.is_finished() {
                             driver.turn(&mut worker).unwrap();
                         }
                     }

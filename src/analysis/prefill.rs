@@ -1,6 +1,6 @@
 //! Whether what a prefill wrote is still there.
 
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
 use crate::target::watch::{Snapshot, change};
@@ -8,11 +8,11 @@ use crate::target::watch::{Snapshot, change};
 /// Says how many of the `written` keys are left, if the servers evicted any between the two snapshots.
 pub fn prefill_evicted(
     written: u64,
-    shared: &Shared,
+    context: &RunContext,
     before: &Snapshot,
     after: &Snapshot,
 ) -> Option<Warning> {
-    let primaries = shared.topology().primaries();
+    let primaries = context.topology().primaries();
     let evicted = change(before, after, &primaries)?.evictions.filter(|&count| count > 0)?;
     let held: Option<u64> = primaries.iter().map(|&node| after[node].as_ref()?.keys).sum();
     // The server may have held, and evicted, other keys too.

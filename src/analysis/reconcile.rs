@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{Protocol, line};
 use crate::results::recorder::Recorder;
 use crate::results::server::{Count, Reconciliation};
@@ -25,8 +25,8 @@ pub struct Evidence<'a> {
 }
 
 /// `None` if a node that took load did not tell, restarted, or changed its role.
-pub fn reconcile(shared: &Shared, total: &Recorder, evidence: &Evidence) -> Option<Reconciliation> {
-    let (plan, program, topology) = (&shared.plan, &shared.program, shared.topology());
+pub fn reconcile(context: &RunContext, total: &Recorder, evidence: &Evidence) -> Option<Reconciliation> {
+    let (plan, program, topology) = (&context.plan, &context.program, context.topology());
     let [first, .., last] = evidence.snapshots else { return None };
     if evidence.had_outage && topology.nodes.len() > 1 {
         return None;

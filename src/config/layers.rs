@@ -1,7 +1,7 @@
 //! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
 
-use super::draft::Draft;
-use super::settings::{Given, Setting, looks_like_uri};
+use super::builder::PlanBuilder;
+use super::settings::{Setting, SettingValue, looks_like_uri};
 use crate::error::{Error, Result};
 use crate::plan::{KeySpace, Operation, Plan};
 
@@ -23,8 +23,8 @@ pub enum Value {
     Operation(Operation),
 }
 
-impl From<&Given> for Entry {
-    fn from(Given { setting, value }: &Given) -> Entry {
+impl From<&SettingValue> for Entry {
+    fn from(SettingValue { setting, value }: &SettingValue) -> Entry {
         let origin = match setting.short {
             Some(short) => format!("--{} (-{short})", setting.name),
             None => format!("--{}", setting.name),
@@ -38,20 +38,20 @@ impl Entry {
         self.setting.name == name
     }
 
-    pub fn apply(&self, draft: &mut Draft) -> Result<()> {
+    pub fn apply(&self, builder: &mut PlanBuilder) -> Result<()> {
         let outcome = match (&self.value, &self.space) {
-            (Value::Operation(operation), _) => draft.add(operation.clone()),
-            (Value::Text(text), None) => (self.setting.apply)(draft, text),
+            (Value::Operation(operation), _) => builder.add(operation.clone()),
+            (Value::Text(text), None) => (self.setting.apply)(builder, text),
             (Value::Text(text), Some(name)) => {
                 // The settings of the default key space serve the named ones too.
                 let fresh = || KeySpace { prefix: format!("{name}:"), ..KeySpace::default() };
-                let space = draft.plan.workload.keyspaces.entry(name.clone()).or_insert_with(fresh);
-                let mut scratch = Draft::default();
+                let space = builder.plan.workload.keyspaces.entry(name.clone()).or_insert_with(fresh);
+                let mut scratch = PlanBuilder::default();
                 scratch.plan.workload.keys = space.clone();
                 (self.setting.apply)(&mut scratch, text).map(|()| *space = scratch.plan.workload.keys)
             }
         };
-        draft.given.push(self.setting.name);
+        builder.given.push(self.setting.name);
         outcome.map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.discreet(cause))))
     }
 
@@ -97,9 +97,9 @@ pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
             )));
         }
     }
-    let mut draft = Draft::default();
+    let mut builder = PlanBuilder::default();
     for entry in entries {
-        entry.apply(&mut draft)?;
+        entry.apply(&mut builder)?;
     }
-    draft.finish().map_err(Error::Usage)
+    builder.finish().map_err(Error::Usage)
 }

@@ -1,6 +1,6 @@
 //! From settings, as flags and scenario files give them, to plans.
 
-pub mod draft;
+pub mod builder;
 mod layers;
 pub mod own_part;
 pub mod request;

@@ -9,7 +9,7 @@ use super::layers;
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
 use super::settings;
-use super::settings::{Given, Group, Kind};
+use super::settings::{Group, Kind, SettingValue};
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::plan::{Plan, units};
@@ -43,7 +43,7 @@ pub struct Request {
     /// Their plans run one file after another.
     pub files: Vec<PathBuf>,
     /// In command-line order.
-    pub given: Vec<Given>,
+    pub given: Vec<SettingValue>,
     pub allow_spawn: bool,
     /// Whether to print the plans with `scenario::print` rather than run them.
     pub print_plan: bool,
@@ -70,7 +70,7 @@ impl Request {
     }
 
     /// Every run that was asked for, checked and seeded. `overrides` win over flags and files.
-    pub fn plans(&self, overrides: &[Given]) -> Result<Vec<Plan>> {
+    pub fn plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
         let flags =
             [&self.given[..], overrides].map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
         let mut plans = Vec::new();
@@ -149,13 +149,13 @@ fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
     layer.iter().filter(|entry| is_first || !happens_once(entry)).collect()
 }
 
-fn given_in_order(matches: &ArgMatches) -> Vec<Given> {
+fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
     let mut placed = Vec::new();
     for setting in settings::all() {
         for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
             if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
                 let places = matches.indices_of(&id).into_iter().flatten();
-                placed.extend(places.zip(values.map(|value| Given { setting, value: value.clone() })));
+                placed.extend(places.zip(values.map(|value| SettingValue { setting, value: value.clone() })));
             }
         }
     }
@@ -164,9 +164,9 @@ fn given_in_order(matches: &ArgMatches) -> Vec<Given> {
 }
 
 /// Refuses flags that swallowed the next flag, and those that describe no command.
-fn check_flags(given: &[Given]) -> Result<()> {
+fn check_flags(given: &[SettingValue]) -> Result<()> {
     let mut described: Option<Vec<&str>> = None;
-    for Given { setting, value } in given {
+    for SettingValue { setting, value } in given {
         let name = setting.name;
         let is_flag = match value.as_bytes() {
             _ if setting.is_secret || matches!(name, "function-source" | "script-arg") => false,

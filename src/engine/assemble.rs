@@ -1,11 +1,11 @@
 //! Puts what was measured into a run.
 
-use super::conduct::Measurement;
+use super::coordinator::Measurement;
 use super::timeline::tells_hits;
 use crate::analysis;
 use crate::analysis::gate;
 use crate::generator::Ending;
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::requirement::Metric;
 use crate::plan::{ReadFrom, Secret, Span};
 use crate::results::recorder::{Recorder, Tally};
@@ -20,28 +20,28 @@ use crate::workload::program::Row;
 use crate::workload::verify::Verifier;
 
 /// Returns why the run ended early, if it did.
-pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Option<Ending> {
+pub fn fill(run: &mut Run, context: &RunContext, mut measurement: Measurement) -> Option<Ending> {
     let passed = &mut measurement.passed;
-    let (start, plan) = (passed.start, &shared.plan);
+    let (start, plan) = (passed.start, &context.plan);
     let total = std::mem::take(&mut passed.timeline.total);
     let overall = total.overall();
 
     run.started_at = Some(clock::unix_seconds(start));
     run.first_send_seconds = total.first_send.map(|at| seconds_between(start, at));
     let ended_at = passed
-        .members
+        .generators
         .iter()
-        .map(|member| member.outcome.ended_at)
+        .map(|generator| generator.outcome.ended_at)
         .chain(total.last_reply)
         .fold(start, u64::max);
     // Giving up on a server does not shorten the time in which it served nothing.
-    let has_gaps = passed.members.iter().any(|member| !member.outcome.gaps.is_empty());
+    let has_gaps = passed.generators.iter().any(|generator| !generator.outcome.downtimes.is_empty());
     let was_given_up = measurement.ending.is_some() && (has_gaps || overall.lost > 0);
     let duration = plan.load.time_limit().filter(|_| was_given_up && plan.load.requests.is_none());
     let ended_at = duration.map_or(ended_at, |duration| ended_at.max(start + duration.0));
     run.measured_from_seconds = Some(0.0);
     run.seconds = Some(seconds_between(start, ended_at)).filter(|_| ended_at > start && total.due > 0);
-    run.ledger = total.ledger(tells_hits(shared));
+    run.ledger = total.ledger(tells_hits(context));
     run.ops_per_second = run.seconds.map(|seconds| run.ledger.ok as f64 / seconds);
     run.hit_rate = run.ledger.hit_rate();
     // A client library moves its own bytes.
@@ -65,9 +65,9 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
         })
         .collect();
     run.errors.sort_by_key(|group| std::cmp::Reverse(group.count));
-    let published = passed.members.iter().map(|member| member.outcome.published).sum();
+    let published = passed.generators.iter().map(|generator| generator.outcome.published).sum();
     run.pubsub = pubsub(plan.workload.subscribers, published, &total);
-    let longest_pause = passed.members.iter().map(|member| member.outcome.longest_pause).max();
+    let longest_pause = passed.generators.iter().map(|generator| generator.outcome.longest_pause).max();
     run.environment.longest_pause_seconds = longest_pause.map(|pause| Span(pause).as_seconds());
     run.events = std::mem::take(&mut measurement.events);
     run.environment.late_start_seconds = measurement.late_start_seconds;
@@ -76,24 +76,32 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
     let end = if run.ledger.lost + run.ledger.unsent > 0 { passed.end } else { ended_at.min(passed.end) };
     passed.timeline.finish(seconds_between(start, end));
     run.timeline = std::mem::take(&mut passed.timeline.intervals);
-    add_outages(run, shared, &measurement);
-    add_commands(run, shared, &total, counts_bytes);
-    add_nodes(run, shared, &total, &overall, &measurement);
+    add_outages(run, context, &measurement);
+    add_commands(run, context, &total, counts_bytes);
+    add_nodes(run, context, &total, &overall, &measurement);
     if plan.workload.verify {
-        add_verification(run, shared, &total, &mut measurement);
+        add_verification(run, context, &total, &mut measurement);
     }
 
     let evidence = analysis::Evidence {
         before_warmup: &measurement.before_warmup,
         snapshots: &measurement.snapshots,
         warmup_replies: &measurement.warmup_replies,
-        had_outage: measurement.passed.members.iter().any(|member| !member.outcome.gaps.is_empty()),
+        had_outage: measurement
+            .passed
+            .generators
+            .iter()
+            .any(|generator| !generator.outcome.downtimes.is_empty()),
     };
-    run.reconciliation = analysis::reconcile(shared, &total, &evidence);
+    run.reconciliation = analysis::reconcile(context, &total, &evidence);
     let client_cpu =
-        measurement.passed.members.iter().flat_map(|member| member.cpu_percent.clone()).collect();
-    let starved =
-        measurement.passed.members.iter().filter_map(|member| member.starved_percent).reduce(f64::max);
+        measurement.passed.generators.iter().flat_map(|generator| generator.cpu_percent.clone()).collect();
+    let starved = measurement
+        .passed
+        .generators
+        .iter()
+        .filter_map(|generator| generator.starved_percent)
+        .reduce(f64::max);
     run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
     // What the prefill found comes first, as it explains what follows.
     let warnings = analysis::warnings(run);
@@ -104,16 +112,16 @@ pub fn fill(run: &mut Run, shared: &Shared, mut measurement: Measurement) -> Opt
         }
     }
     if let Some(primary) =
-        shared.servers.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica)
+        context.servers.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica)
     {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
         );
         run.warnings.push(Warning::new(Code::NoReplica, message));
     }
-    for member in &mut measurement.passed.members {
-        run.warnings.append(&mut member.warnings);
-        run.notes.append(&mut member.notes);
+    for generator in &mut measurement.passed.generators {
+        run.warnings.append(&mut generator.warnings);
+        run.notes.append(&mut generator.notes);
     }
     // A part has only its share of the throughput, which is judged when the parts are merged.
     let is_judged = |metric| metric != Metric::Ops || plan.load.own_part().of == 1;
@@ -136,28 +144,23 @@ fn pubsub(subscribers: u32, published: u64, total: &Recorder) -> Option<PubSub> 
     })
 }
 
-fn add_outages(run: &mut Run, shared: &Shared, measurement: &Measurement) {
-    let (topology, start) = (shared.topology(), measurement.passed.start);
-    let outcomes = || measurement.passed.members.iter().map(|member| &member.outcome);
-    // A thread that finished during an outage did not see its end, which another may have.
-    let served_after = |node: usize, time: u64| {
-        outcomes().any(|outcome| outcome.served_at.get(node).is_some_and(|&served| served > time))
-    };
-    let gaps = outcomes().flat_map(|outcome| &outcome.gaps);
-    let outages = gaps.filter(|gap| gap.end > start).map(|gap| Outage {
-        start_seconds: seconds_between(start, gap.start.max(start)),
-        seconds: seconds_between(gap.start.max(start), gap.end).max(0.0),
-        address: topology.nodes[gap.node].address.to_string(),
-        cause: gap.cause.clone(),
-        recovered: gap.recovered || served_after(gap.node, gap.end),
+fn add_outages(run: &mut Run, context: &RunContext, measurement: &Measurement) {
+    let (topology, start) = (context.topology(), measurement.passed.start);
+    let downtimes = measurement.passed.generators.iter().flat_map(|generator| &generator.outcome.downtimes);
+    let outages = downtimes.filter(|downtime| downtime.end > start).map(|downtime| Outage {
+        start_seconds: seconds_between(start, downtime.start.max(start)),
+        seconds: seconds_between(downtime.start.max(start), downtime.end).max(0.0),
+        address: topology.nodes[downtime.node].address.to_string(),
+        cause: downtime.cause.clone(),
+        recovered: downtime.recovered,
     });
     run.outages = join_outages(outages.collect());
 }
 
-fn add_commands(run: &mut Run, shared: &Shared, total: &Recorder, counts_bytes: bool) {
-    let (seconds, tells_hits) = (run.seconds, tells_hits(shared));
+fn add_commands(run: &mut Run, context: &RunContext, total: &Recorder, counts_bytes: bool) {
+    let (seconds, tells_hits) = (run.seconds, tells_hits(context));
     let describe = |(row, tally): (&Row, &Tally)| CommandResult {
-        name: shared.plan.redact(&row.name),
+        name: context.plan.redact(&row.name),
         ok: tally.latencies.len(),
         errors: tally.errors,
         lost: tally.lost,
@@ -169,11 +172,17 @@ fn add_commands(run: &mut Run, shared: &Shared, total: &Recorder, counts_bytes: 
         latency_us: tally.latencies.summary(),
         histogram: tally.latencies.encode(),
     };
-    run.commands = shared.program.rows.iter().zip(&total.operations).map(describe).collect();
+    run.commands = context.program.rows.iter().zip(&total.operations).map(describe).collect();
 }
 
-fn add_nodes(run: &mut Run, shared: &Shared, total: &Recorder, overall: &Tally, measurement: &Measurement) {
-    let topology = shared.topology();
+fn add_nodes(
+    run: &mut Run,
+    context: &RunContext,
+    total: &Recorder,
+    overall: &Tally,
+    measurement: &Measurement,
+) {
+    let topology = context.topology();
     let (first, last) = (&measurement.snapshots[0], &measurement.snapshots[measurement.snapshots.len() - 1]);
     let stats =
         |nodes: &[usize]| watch::change(first, last, nodes).filter(|_| measurement.snapshots.len() > 1);
@@ -182,7 +191,7 @@ fn add_nodes(run: &mut Run, shared: &Shared, total: &Recorder, overall: &Tally, 
     if total.nodes.is_empty() && topology.nodes.len() == 1 {
         tallies[0] = overall.clone();
     }
-    let loaded = topology.loaded(&shared.program, shared.plan.target.read_from);
+    let loaded = topology.loaded(&context.program, context.plan.target.read_from);
     let took_load = |&node: &usize| {
         loaded.contains(&node)
             || tallies[node].latencies.len() + tallies[node].errors + tallies[node].lost > 0
@@ -223,11 +232,14 @@ fn add_server_seconds(run: &mut Run, measurement: &Measurement, nodes: &[usize])
     }
 }
 
-fn add_verification(run: &mut Run, shared: &Shared, total: &Recorder, measurement: &mut Measurement) {
-    let verifiers =
-        measurement.passed.members.iter_mut().map(|member| std::mem::take(&mut member.outcome.verifier));
+fn add_verification(run: &mut Run, context: &RunContext, total: &Recorder, measurement: &mut Measurement) {
+    let verifiers = measurement
+        .passed
+        .generators
+        .iter_mut()
+        .map(|generator| std::mem::take(&mut generator.outcome.verifier));
     // A lost operation, or another part, may have moved a counter without our seeing it.
-    let saw_every_step = run.ledger.lost == 0 && shared.plan.load.own_part().of == 1;
+    let saw_every_step = run.ledger.lost == 0 && context.plan.load.own_part().of == 1;
     let faults = if saw_every_step { Verifier::audit(verifiers.collect()) } else { Vec::new() };
     let wrong_replies = total.errors.get("verify").map_or(0, |&(count, _)| count);
     if let Some(sample) = faults.first().filter(|_| wrong_replies == 0) {

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{Event, line};
 use crate::protocol::Value;
 use crate::results::run::EventResult;
@@ -20,10 +20,10 @@ pub struct Events {
     news: Receiver<(usize, EventResult)>,
 }
 
-pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
+pub fn schedule(context: &Arc<RunContext>, start: u64) -> Events {
     let (tell, news) = channel();
     let mut events = Events { pending: Vec::new(), results: Vec::new(), news };
-    let plan = &shared.plan;
+    let plan = &context.plan;
     for (index, event) in plan.workload.events.iter().enumerate().filter(|_| plan.load.own_part().number == 1)
     {
         let command = plan.redact(&event.command);
@@ -34,7 +34,8 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
             reply: "not sent, as the run ended first".into(),
         };
         let (pending, called_off) = channel();
-        let (shared, event, tell, mut result) = (shared.clone(), event.clone(), tell.clone(), unsent.clone());
+        let (context, event, tell, mut result) =
+            (context.clone(), event.clone(), tell.clone(), unsent.clone());
         std::thread::spawn(move || {
             if called_off.recv_timeout(clock::until(start + event.at.0)) == Err(RecvTimeoutError::Timeout) {
                 result.start_seconds = clock::seconds_between(start, clock::now());
@@ -42,7 +43,7 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
                     index,
                     EventResult { reply: "no reply by the end of the run".into(), ..result.clone() },
                 ));
-                let outcome = send(&shared, &event);
+                let outcome = send(&context, &event);
                 result.ok = outcome.is_ok();
                 result.reply = outcome.unwrap_or_else(|cause| cause.to_string()).chars().take(200).collect();
                 let _ = tell.send((index, result));
@@ -55,13 +56,13 @@ pub fn schedule(shared: &Arc<Shared>, start: u64) -> Events {
 }
 
 /// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
-fn send(shared: &Shared, event: &Event) -> Result<String> {
+fn send(context: &RunContext, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let ask = |node| {
-        let mut client = shared.servers.connect(node, shared.plan.load.timeout.as_duration())?;
-        side_commands::send(shared, &mut client, &words).map(|reply| describe(&reply))
+        let mut client = context.servers.connect(node, context.plan.load.timeout.as_duration())?;
+        side_commands::send(context, &mut client, &words).map(|reply| describe(&reply))
     };
-    let nodes = destinations(shared, &words)?;
+    let nodes = destinations(context, &words)?;
     let replies: Result<Vec<_>> = std::thread::scope(|scope| {
         let asked: Vec<_> = nodes.iter().map(|&node| scope.spawn(move || ask(node))).collect();
         asked.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()

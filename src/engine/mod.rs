@@ -1,7 +1,7 @@
 //! Turns a plan into a run: connect, prefill, warm up, measure, drain, and judge what was measured.
 
 mod assemble;
-mod conduct;
+mod coordinator;
 mod events;
 mod prepare;
 mod side_commands;
@@ -16,7 +16,7 @@ use crate::analysis;
 use crate::analysis::gate;
 use crate::error::{Error, Result};
 use crate::generator::Ending;
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::generator::machine;
 use crate::plan::{Address, Layout, Plan, Target};
 use crate::results::{Code, Latencies, Observer, Phase, Run, Status, Warning};
@@ -27,7 +27,7 @@ use crate::target::watch::Watch;
 use crate::target::{probe, spawn, tls};
 use crate::workload::prefill::{self, Prefill};
 use crate::workload::{Hints, Program};
-use conduct::Conductor;
+use coordinator::Coordinator;
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
 pub fn check(plan: &Plan) -> Result<()> {
@@ -97,7 +97,7 @@ impl Session {
     }
 
     fn attempt(&mut self, plan: &Plan, run: &mut Run, observer: &mut dyn Observer) -> Result<()> {
-        conduct::announce(plan, Phase::Connect, observer);
+        coordinator::announce(plan, Phase::Connect, observer);
         let mut plan = plan.clone();
         self.start_private_server(&mut plan)?;
         run.plan.target.addresses.clone_from(&plan.target.addresses);
@@ -115,19 +115,19 @@ impl Session {
         if let Some(hints) = prepare::ask_about_keys(&plan, &program, &topology) {
             program = Program::compile(&plan, &hints)?;
         }
-        let mut shared = Shared::new(plan.clone(), program, tls::configure(&plan.target)?, topology);
-        shared.answers_ping = is_responsive;
-        let shared = Arc::new(shared);
-        let (prepared, interrupt) = (shared.clone(), self.interrupt.clone());
+        let mut context = RunContext::new(plan.clone(), program, tls::configure(&plan.target)?, topology);
+        context.answers_ping = is_responsive;
+        let context = Arc::new(context);
+        let (prepared, interrupt) = (context.clone(), self.interrupt.clone());
         self.interrupt.race(move || prepare::set_up(&prepared, &interrupt))?;
-        self.prefill(&shared, run, observer)?;
+        self.prefill(&context, run, observer)?;
         if self.interrupt.signal().is_some() {
             return Ok(());
         }
 
-        let mut conductor = Conductor::connect(shared.clone(), &self.interrupt, observer)?;
-        conductor.describe(run);
-        let ending = assemble::fill(run, &shared, conductor.measure());
+        let mut coordinator = Coordinator::connect(context.clone(), &self.interrupt, observer)?;
+        coordinator.describe(run);
+        let ending = assemble::fill(run, &context, coordinator.measure());
         let is_sentinel =
             run.environment.server.as_ref().is_some_and(|it| it.mode.as_deref() == Some("sentinel"));
         match ending {
@@ -137,7 +137,7 @@ impl Session {
                 plan.target.address()
             ))),
             Some(Ending::Unsupported(cause)) => unsupported(run, &cause),
-            Some(Ending::HungUp(cause)) if is_responsive && unsupported::lacks_builtin(&shared) => {
+            Some(Ending::HungUp(cause)) if is_responsive && unsupported::lacks_builtin(&context) => {
                 unsupported(run, &cause)
             }
             Some(Ending::HungUp(cause)) => Err(Error::Failed(format!(
@@ -196,28 +196,38 @@ impl Session {
         Ok(())
     }
 
-    fn prefill(&mut self, shared: &Arc<Shared>, run: &mut Run, observer: &mut dyn Observer) -> Result<()> {
-        let workload = &shared.plan.workload;
+    fn prefill(
+        &mut self,
+        context: &Arc<RunContext>,
+        run: &mut Run,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let workload = &context.plan.workload;
         if workload.flush || !workload.setup.is_empty() {
             self.prefilled.clear();
         }
         let mut keys = 0;
-        let mut prefills = prefill::plans(&shared.plan)?;
+        let mut prefills = prefill::plans(&context.plan)?;
         // Another prefill may write the same keys in another way.
         if prefills.iter().any(|prefill| !self.prefilled.contains(prefill)) {
             self.prefilled.clear();
         } else {
             prefills.clear();
         }
-        let mut watch = Watch::new(shared.servers.clone());
+        let mut watch = Watch::new(context.servers.clone());
         let before = if prefills.is_empty() { Vec::new() } else { watch.snapshot() };
         for prefill in prefills.into_iter().take_while(|_| self.interrupt.signal().is_none()) {
             let mut program = Program::compile(&prefill.plan, &Hints::new())?;
-            program.needs_tags = shared.program.needs_tags;
-            let topology = (*shared.topology()).clone();
-            let writer =
-                Arc::new(Shared::new(prefill.plan.clone(), program, shared.servers.tls.clone(), topology));
-            keys += Conductor::connect(writer, &self.interrupt, observer)?.prefill(&prefill, &shared.plan)?;
+            program.needs_tags = context.program.needs_tags;
+            let topology = (*context.topology()).clone();
+            let writer = Arc::new(RunContext::new(
+                prefill.plan.clone(),
+                program,
+                context.servers.tls.clone(),
+                topology,
+            ));
+            keys +=
+                Coordinator::connect(writer, &self.interrupt, observer)?.prefill(&prefill, &context.plan)?;
             // Keys that expire may be gone by the next run.
             self.prefilled.extend(workload.expiry.is_none().then_some(prefill));
         }
@@ -227,16 +237,16 @@ impl Session {
                 crate::plan::units::grouped(keys),
                 if keys == 1 { "key" } else { "keys" }
             ));
-            if let Some(warning) = analysis::prefill_evicted(keys, shared, &before, &watch.snapshot()) {
+            if let Some(warning) = analysis::prefill_evicted(keys, context, &before, &watch.snapshot()) {
                 run.warnings.push(warning);
                 self.prefilled.clear();
             }
         }
         // What this run changes, the next must write again.
-        if !workload.events.is_empty() || shared.program.may_write() {
+        if !workload.events.is_empty() || context.program.may_write() {
             self.prefilled.clear();
         }
-        prepare::await_replicas(shared, &self.interrupt)
+        prepare::await_replicas(context, &self.interrupt)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::side_commands::{self, Words, ask_for_keys, destinations};
 use crate::error::{Error, Result};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::clients::Library;
 use crate::plan::units::{MILLISECOND, SECOND};
 use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
@@ -46,8 +46,8 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     Some(hints)
 }
 
-pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
-    let (plan, topology) = (&shared.plan, shared.topology());
+pub fn set_up(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
+    let (plan, topology) = (&context.plan, context.topology());
     let workload = &plan.workload;
     let mut commands: Vec<(Vec<usize>, Words)> = Vec::new();
     let mut add = |nodes: Vec<usize>, words: &[&str]| {
@@ -75,19 +75,19 @@ pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     }
     for text in workload.setup.iter().filter(|_| is_first_part) {
         let words = line::literal_words(text).map_err(Error::Usage)?;
-        commands.push((destinations(shared, &words)?, words));
+        commands.push((destinations(context, &words)?, words));
     }
     // An event that could not be sent is refused now, rather than when the run is half over.
     for event in &workload.events {
-        destinations(shared, &line::literal_words(&event.command).map_err(Error::Usage)?)?;
+        destinations(context, &line::literal_words(&event.command).map_err(Error::Usage)?)?;
     }
     let timeout = plan.load.timeout.as_duration();
     for node in 0..topology.nodes.len() {
         let mut own = commands.iter().filter(|(nodes, _)| nodes.contains(&node)).peekable();
         if own.peek().is_some() {
-            let mut client = shared.servers.connect(node, timeout)?;
+            let mut client = context.servers.connect(node, timeout)?;
             for (_, words) in own.take_while(|_| interrupt.signal().is_none()) {
-                side_commands::send(shared, &mut client, words)
+                side_commands::send(context, &mut client, words)
                     .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
             }
         }
@@ -96,8 +96,8 @@ pub fn set_up(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
 }
 
 /// Waits until the replicas that will serve reads have all that their primaries hold now.
-pub fn await_replicas(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
-    let (plan, topology) = (&shared.plan, shared.topology());
+pub fn await_replicas(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
+    let (plan, topology) = (&context.plan, context.topology());
     if plan.target.read_from == ReadFrom::Primary || plan.target.layout == Layout::Shards {
         return Ok(());
     }
@@ -120,14 +120,14 @@ pub fn await_replicas(shared: &Shared, interrupt: &Interrupt) -> Result<()> {
     };
     let uses_library = plan.clients.as_ref().is_some_and(|clients| clients.library != Library::Raw);
     for primary in topology.primaries() {
-        let Some(wanted) = offset(&mut shared.servers.connect(primary, timeout)?)? else { continue };
+        let Some(wanted) = offset(&mut context.servers.connect(primary, timeout)?)? else { continue };
         for replica in topology.replicas(primary) {
             let (mut client, address) =
-                (shared.servers.connect(replica, timeout)?, &topology.nodes[replica].address);
+                (context.servers.connect(replica, timeout)?, &topology.nodes[replica].address);
             wait_for(address, &mut || Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted)))?;
             // A library that is not told of a replica reads from the primary, or fails.
             for node in topology.members().into_iter().filter(|_| uses_library) {
-                let mut client = shared.servers.connect(node, timeout)?;
+                let mut client = context.servers.connect(node, timeout)?;
                 wait_for(address, &mut || {
                     Ok(cluster_slots(&mut client, Vec::new())?.find(address).is_some())
                 })?;

@@ -1,7 +1,7 @@
 //! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
 
 use crate::error::{Error, Result};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
 use crate::target::client::{BRIEF, Client, Silence, refuse_error};
@@ -28,13 +28,13 @@ pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec
     ))
 }
 
-fn traits(shared: &Shared, words: &[Vec<u8>]) -> Traits {
+fn traits(context: &RunContext, words: &[Vec<u8>]) -> Traits {
     let name = String::from_utf8_lossy(&words[0]).to_lowercase();
     let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
     commands::traits(&name, &literals).unwrap_or_else(|| {
-        let target = &shared.plan.target;
+        let target = &context.plan.target;
         let ask = || {
-            let mut client = shared.servers.connect(shared.topology().primaries()[0], BRIEF).ok()?;
+            let mut client = context.servers.connect(context.topology().primaries()[0], BRIEF).ok()?;
             ask_for_keys(&mut client, words).ok()?
         };
         let told =
@@ -46,9 +46,9 @@ fn traits(shared: &Shared, words: &[Vec<u8>]) -> Traits {
 
 /// The primary that holds a command's keys. Without keys it is every primary; and for a command that
 /// concerns only its node, such as CONFIG SET, each replica that takes load as well.
-pub fn destinations(shared: &Shared, words: &[Vec<u8>]) -> Result<Vec<usize>> {
-    let (topology, traits) = (shared.topology(), traits(shared, words));
-    let owner = |&at: &usize| topology.placement.primary_of(&words[at], shared.program.needs_tags);
+pub fn destinations(context: &RunContext, words: &[Vec<u8>]) -> Result<Vec<usize>> {
+    let (topology, traits) = (context.topology(), traits(context, words));
+    let owner = |&at: &usize| topology.placement.primary_of(&words[at], context.program.needs_tags);
     let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
     if nodes.iter().any(|&node| node != nodes[0]) {
         return Err(Error::Usage(format!(
@@ -60,7 +60,7 @@ pub fn destinations(shared: &Shared, words: &[Vec<u8>]) -> Result<Vec<usize>> {
         nodes = topology.primaries();
     }
     if traits.access == Access::Local {
-        nodes.extend(topology.loaded(&shared.program, shared.plan.target.read_from));
+        nodes.extend(topology.loaded(&context.program, context.plan.target.read_from));
     }
     nodes.sort_unstable();
     nodes.dedup();
@@ -68,8 +68,8 @@ pub fn destinations(shared: &Shared, words: &[Vec<u8>]) -> Result<Vec<usize>> {
 }
 
 /// Sends a command and follows a cluster's redirects. An error reply is a failure.
-pub fn send(shared: &Shared, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
-    let target = &shared.plan.target;
+pub fn send(context: &RunContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
+    let target = &context.plan.target;
     let mut reply = match client.ask(words) {
         Ok(reply) => reply,
         Err(Silence::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => Value::Simple("OK".into()),
@@ -83,9 +83,9 @@ pub fn send(shared: &Shared, client: &mut Client, words: &[Vec<u8>]) -> Result<V
         let Value::Error(error) = &reply else { break };
         let is_ask = error.starts_with(b"ASK ");
         let redirect =
-            shared.topology().redirect(error, &from).filter(|_| is_ask || error.starts_with(b"MOVED "));
+            context.topology().redirect(error, &from).filter(|_| is_ask || error.starts_with(b"MOVED "));
         let Some((_, address)) = redirect else { break };
-        let mut owner = Client::connect_with(target, shared.servers.tls.as_ref(), &address, client.timeout)?;
+        let mut owner = Client::connect_with(target, context.servers.tls.as_ref(), &address, client.timeout)?;
         if is_ask {
             owner.call(&["ASKING"])?;
         }

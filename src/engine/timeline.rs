@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::generator::{SLICE, Slice};
 use crate::plan::units::SECOND;
 use crate::results::Latencies;
@@ -13,52 +13,52 @@ const SLICES_PER_SECOND: u64 = SECOND / SLICE;
 
 pub struct Timeline {
     pub total: Recorder,
-    /// The successes of the slices that every member has reported.
+    /// The successes of the slices that every generator has reported.
     pub latencies: Latencies,
     pub intervals: Vec<Interval>,
     /// Slices before this one are whole, and in `total`.
     pub whole: u64,
     open: BTreeMap<u64, Recorder>,
-    /// For each member, the first slice that it may still report.
+    /// For each generator, the first slice that it may still report.
     frontiers: Vec<u64>,
     second: Recorder,
     names: Vec<String>,
     tells_hits: bool,
 }
 
-pub fn tells_hits(shared: &Shared) -> bool {
-    shared.plan.load.replies != crate::plan::Replies::Drop && shared.program.tells_hits()
+pub fn tells_hits(context: &RunContext) -> bool {
+    context.plan.load.replies != crate::plan::Replies::Drop && context.program.tells_hits()
 }
 
 impl Timeline {
-    pub fn new(shared: &Shared, members: usize) -> Timeline {
-        let program = &shared.program;
+    pub fn new(context: &RunContext, generators: usize) -> Timeline {
+        let program = &context.program;
         Timeline {
             total: Recorder::new(program.rows.len(), program.commands.len()),
             latencies: Latencies::default(),
             intervals: Vec::new(),
             whole: 0,
             open: BTreeMap::new(),
-            frontiers: vec![0; members],
+            frontiers: vec![0; generators],
             second: Recorder::default(),
-            names: program.rows.iter().map(|row| shared.plan.redact(&row.name)).collect(),
-            tells_hits: tells_hits(shared),
+            names: program.rows.iter().map(|row| context.plan.redact(&row.name)).collect(),
+            tells_hits: tells_hits(context),
         }
     }
 
-    pub fn add(&mut self, member: usize, slice: Slice) {
-        self.frontiers[member] = slice.index + 1;
+    pub fn add(&mut self, generator: usize, slice: Slice) {
+        self.frontiers[generator] = slice.index + 1;
         match self.open.get_mut(&slice.index) {
             Some(open) => open.add(&slice.recorder),
             None => drop(self.open.insert(slice.index, slice.recorder)),
         }
     }
 
-    pub fn retire(&mut self, member: usize) {
-        self.frontiers[member] = u64::MAX;
+    pub fn retire(&mut self, generator: usize) {
+        self.frontiers[generator] = u64::MAX;
     }
 
-    /// Closes the slices that every member is past, and returns their successes if there were any such.
+    /// Closes the slices that every generator is past, and returns their successes if there were any such.
     pub fn advance(&mut self) -> Option<Latencies> {
         let last = self.open.last_key_value().map(|(&index, _)| index + 1)?;
         let frontier = self.frontiers.iter().fold(last, |least, &frontier| least.min(frontier));

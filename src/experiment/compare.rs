@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::sides::{Rules, judge, match_tests, setup_changes};
-use super::{Lab, Labels, SIDE, TRIAL, balanced_order, has_failed, run_labelled, with_trial};
+use super::{Executor, Labels, SIDE, TRIAL, balanced_order, has_failed, run_labelled, with_trial};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::{ResultFile, Run};
@@ -17,7 +17,7 @@ pub struct Side {
 }
 
 /// The first side is the baseline. It ends early, with what it has, when a run fails.
-pub fn live(lab: &mut dyn Lab, sides: &[Side], trials: u32, tolerance: f64) -> Result<ResultFile> {
+pub fn live(executor: &mut dyn Executor, sides: &[Side], trials: u32, tolerance: f64) -> Result<ResultFile> {
     let tests: Vec<_> =
         sides.iter().map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name))).collect();
     let names_of = |side: usize| tests[side].iter().map(String::as_str).collect::<Vec<_>>();
@@ -32,17 +32,17 @@ pub fn live(lab: &mut dyn Lab, sides: &[Side], trials: u32, tolerance: f64) -> R
     'rounds: for round in 0..trials {
         for at in balanced_order(sides.len(), round) {
             // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
-            lab.restart();
+            executor.restart();
             let mut labels = with_trial(sides[at].labels.clone(), round);
             labels.insert(SIDE.into(), sides[at].name.clone());
             for (plan, test) in sides[at].plans.iter().zip(&tests[at]) {
-                let run = Run { name: test.clone(), ..run_labelled(lab, plan, labels.clone(), &file)? };
-                let is_over = has_failed(&run) || lab.is_interrupted();
+                let run = Run { name: test.clone(), ..run_labelled(executor, plan, labels.clone(), &file)? };
+                let is_over = has_failed(&run) || executor.is_interrupted();
                 file.runs.push(run);
-                if lab.saves_next() {
+                if executor.saves_next() {
                     judge(&mut file, &names, rules);
                 }
-                lab.record(&file, Some(planned));
+                executor.record(&file, Some(planned));
                 if is_over {
                     break 'rounds;
                 }

@@ -1,6 +1,6 @@
 //! Loops around the engine that answer a question: sweep, compare, search and explain.
 //!
-//! Each reaches servers only through a [`Lab`], so that its logic also runs against a model.
+//! Each reaches servers only through a [`Executor`], so that its logic also runs against a model.
 
 pub mod compare;
 pub mod explain;
@@ -27,7 +27,7 @@ const SEED_STEP: u64 = 1000;
 pub type Labels = BTreeMap<String, String>;
 
 /// Where an experiment's plans are run.
-pub trait Lab {
+pub trait Executor {
     /// An error is a mistake in the plan; trouble with the server gives a failed run.
     fn run(&mut self, plan: &Plan) -> Result<Run>;
 
@@ -62,11 +62,16 @@ pub fn balanced_order(count: usize, round: u32) -> Vec<usize> {
 
 /// Runs a plan and labels the run. Once something has been measured, even a mistake in the plan
 /// becomes a failed run, so that the rest is not lost.
-fn run_labelled(lab: &mut dyn Lab, plan: &Plan, labels: Labels, so_far: &ResultFile) -> Result<Run> {
+fn run_labelled(
+    executor: &mut dyn Executor,
+    plan: &Plan,
+    labels: Labels,
+    so_far: &ResultFile,
+) -> Result<Run> {
     // On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
     let mut plan = plan.clone();
     plan.workload.seed = plan.workload.seed.wrapping_add(SEED_STEP * so_far.runs.len() as u64);
-    let mut run = match lab.run(&plan) {
+    let mut run = match executor.run(&plan) {
         Err(error) if !so_far.runs.is_empty() => {
             let plan = plan.redacted();
             let (name, failure) = (plan.name.clone(), Some(error.to_string()));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Lab, Labels, has_failed, is_client_bound, run_labelled, words};
+use super::{Executor, Labels, has_failed, is_client_bound, run_labelled, words};
 use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
@@ -48,7 +48,7 @@ enum Stop {
 }
 
 struct Searcher<'a> {
-    lab: &'a mut dyn Lab,
+    executor: &'a mut dyn Executor,
     plan: Plan,
     duration: Span,
     lowest: f64,
@@ -59,7 +59,7 @@ struct Searcher<'a> {
 }
 
 /// The plan's own rate, if it has one, is where the climb starts.
-pub fn run(lab: &mut dyn Lab, plan: &Plan, bounds: Bounds) -> Result<ResultFile> {
+pub fn run(executor: &mut dyn Executor, plan: &Plan, bounds: Bounds) -> Result<ResultFile> {
     check(plan, bounds)?;
     let duration = plan.load.duration.unwrap_or(DEFAULT_DURATION);
     let highest = bounds.max_rate.unwrap_or(MAX_RATE);
@@ -68,7 +68,7 @@ pub fn run(lab: &mut dyn Lab, plan: &Plan, bounds: Bounds) -> Result<ResultFile>
     let requirements = plan.requirements.iter().map(ToString::to_string).collect();
     let search = Search { requirements, conclusion: "The search has not ended.".into(), ..Search::default() };
     let (plan, file, precision) = (plan.clone(), ResultFile::new(Vec::new()), bounds.precision);
-    let mut searcher = Searcher { lab, plan, duration, lowest, highest, precision, file, search };
+    let mut searcher = Searcher { executor, plan, duration, lowest, highest, precision, file, search };
     match searcher.find() {
         Ok((rate, failed_at)) => searcher.conclude(rate, failed_at),
         Err(Stop::Mistake(error)) => return Err(error),
@@ -200,13 +200,13 @@ impl Searcher<'_> {
         let mut plan = self.plan.clone();
         (plan.load.rate, plan.load.duration) = (Some(rate), Some(self.duration));
         let labels = Labels::from([("rate".into(), rate.to_string())]);
-        let run = run_labelled(self.lab, &plan, labels, &self.file).map_err(Stop::Mistake)?;
+        let run = run_labelled(self.executor, &plan, labels, &self.file).map_err(Stop::Mistake)?;
         let passed = run.is_sample()
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
             && pace(&run, self.duration) >= KEPT_PACE;
         let has_worked = self.file.runs.iter().any(|run| run.ledger.ok > 0);
         let is_broken = has_failed(&run) || run.unsupported || (run.ledger.errors > 0 && !has_worked);
-        let stop = if run.status == Status::Interrupted || self.lab.is_interrupted() {
+        let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
             Some("it was interrupted".into())
         } else {
             (is_broken && run.ledger.ok == 0).then(|| words::trouble(&run))
@@ -217,7 +217,7 @@ impl Searcher<'_> {
         }
         self.file.runs.push(run);
         self.file.search = Some(self.search.clone());
-        self.lab.record(&self.file, None);
+        self.executor.record(&self.file, None);
         stop.map_or(Ok(passed), |cause| Err(Stop::Early(cause)))
     }
 
@@ -230,12 +230,14 @@ impl Searcher<'_> {
             (one.load.arrivals, one.load.warmup) = Default::default();
             one.workload.events.clear();
             for _ in 0..DRAIN_ATTEMPTS {
-                if self.lab.run(&one).is_ok_and(|run| run.ledger.lost == 0) || self.lab.is_interrupted() {
+                if self.executor.run(&one).is_ok_and(|run| run.ledger.lost == 0)
+                    || self.executor.is_interrupted()
+                {
                     break;
                 }
             }
         }
-        self.lab.pause(REST);
+        self.executor.pause(REST);
     }
 
     /// The tightest limit on latency, in microseconds.

@@ -1,7 +1,7 @@
 //! How does the result change with an option? Every combination is run in every round.
 
 use super::stats::Estimate;
-use super::{Lab, Labels, balanced_order, has_failed, run_labelled, with_trial, words};
+use super::{Executor, Labels, balanced_order, has_failed, run_labelled, with_trial, words};
 use crate::analysis::gate;
 use crate::error::Result;
 use crate::plan::{Plan, Span, Workload, units};
@@ -35,7 +35,12 @@ struct Tally {
     rate: Option<f64>,
 }
 
-pub fn run(lab: &mut dyn Lab, axes: Vec<Axis>, points: &[Point], trials: u32) -> Result<ResultFile> {
+pub fn run(
+    executor: &mut dyn Executor,
+    axes: Vec<Axis>,
+    points: &[Point],
+    trials: u32,
+) -> Result<ResultFile> {
     let mut tallies: Vec<Vec<_>> = points.iter().map(Tally::all_of).collect();
     let planned = trials as usize * tallies.iter().map(Vec::len).sum::<usize>();
     let mut file = ResultFile::new(Vec::new());
@@ -45,23 +50,23 @@ pub fn run(lab: &mut dyn Lab, axes: Vec<Axis>, points: &[Point], trials: u32) ->
             let point = &points[at];
             // Each round gets new servers, and no cell runs on what another left behind.
             if previous.replace(point).is_none_or(|previous| !can_share_server(previous, point)) {
-                lab.restart();
+                executor.restart();
             }
             for (test, plan) in point.plans.iter().enumerate() {
                 let tally = &mut tallies[at][test];
                 if tally.runs.last().is_some_and(|&last| !file.runs[last].is_sample()) {
                     continue;
                 }
-                let run = run_labelled(lab, plan, with_trial(point.labels.clone(), round), &file)?;
+                let run = run_labelled(executor, plan, with_trial(point.labels.clone(), round), &file)?;
                 tally.runs.push(file.runs.len());
                 file.runs.push(run);
                 tally.count(&file.runs);
-                if lab.saves_next() {
+                if executor.saves_next() {
                     file.sweep = Some(conclude(&axes, &tallies));
                 }
-                lab.record(&file, Some(planned));
+                executor.record(&file, Some(planned));
                 let failures = file.runs.iter().rev().take_while(|run| has_failed(run)).count();
-                if lab.is_interrupted() || failures >= FAILURES_TO_STOP {
+                if executor.is_interrupted() || failures >= FAILURES_TO_STOP {
                     break 'rounds;
                 }
             }

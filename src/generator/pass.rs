@@ -52,11 +52,11 @@ pub struct Slice {
     pub recorder: Recorder,
 }
 
-/// What a worker has to say once it has settled.
+/// What a worker has to say once it has finished.
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub ending: Option<Ending>,
-    pub gaps: Vec<Gap>,
+    pub downtimes: Vec<Downtime>,
     pub verifier: Verifier,
     /// Where its measured time ends, unless a reply came later.
     pub ended_at: u64,
@@ -68,7 +68,7 @@ pub struct Outcome {
 
 /// An outage that has ended, or that the run's end cut off.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Gap {
+pub struct Downtime {
     pub node: usize,
     pub start: u64,
     pub end: u64,

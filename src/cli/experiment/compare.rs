@@ -6,12 +6,12 @@ use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::bench::Bench;
+use super::executor::EngineExecutor;
 use super::{HEADING, experiment, flag, option, percentage, print_plans, trials, vary};
 use crate::analysis::gate;
 use crate::cli::output;
 use crate::config::request::{Request, with_group_flags, with_plan_flags};
-use crate::config::settings::{Given, Group, Kind};
+use crate::config::settings::{Group, Kind, SettingValue};
 use crate::error::{Error, Exit, Result};
 use crate::experiment::compare::{self, Side, numbered_apart};
 use crate::experiment::{Labels, SIDE, regression, words};
@@ -68,7 +68,7 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let tolerance = option(matches, "tolerance", percentage)?.unwrap_or(TOLERANCE);
     let limit = option(matches, "fail-if-worse", percentage)?;
-    let (mut bench, mut file);
+    let (mut executor, mut file);
     if matches.contains_id("saved") {
         file = compare::saved(read_saved(request, matches)?, tolerance)?;
         output::protect_sources(matches.get_many("saved").into_iter().flatten(), matches)?;
@@ -81,7 +81,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
             );
         }
-        bench = Bench::new(matches)?;
+        executor = EngineExecutor::new(matches)?;
     } else {
         let (sides, trials) = (live_sides(request, matches)?, trials(matches)?);
         if limit.is_some() && trials < 2 {
@@ -90,15 +90,15 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         if request.print_plan {
             return print_plans(sides.iter().flat_map(|side| &side.plans));
         }
-        bench = Bench::new(matches)?;
-        file = compare::live(&mut bench, &sides, trials, tolerance)?;
+        executor = EngineExecutor::new(matches)?;
+        file = compare::live(&mut executor, &sides, trials, tolerance)?;
     }
     let regressions = limit.map(|limit| apply_gate(&mut file, limit)).unwrap_or_default();
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
         exit => exit,
     };
-    let exit = bench.finish(&file, &file.runs, exit);
+    let exit = executor.finish(&file, &file.runs, exit);
     if exit == Ok(Exit::GateFailed) {
         regressions.iter().for_each(|regression| streams::error(regression));
     }
@@ -167,12 +167,12 @@ fn runs_in(path: &Path) -> Result<Vec<Run>> {
 #[derive(Default)]
 struct Variant {
     files: Vec<PathBuf>,
-    given: Vec<Given>,
+    given: Vec<SettingValue>,
     allow_spawn: bool,
 }
 
 impl Variant {
-    fn of(given: Given) -> Variant {
+    fn of(given: SettingValue) -> Variant {
         Variant { given: vec![given], ..Variant::default() }
     }
 
@@ -201,7 +201,7 @@ impl Variant {
         }
         let plans = super::plans(&request, &self.given)?;
         let secrets = secrets(&plans);
-        let setting = |given: &Given| match (given.setting.name, vary::label(given, &secrets)) {
+        let setting = |given: &SettingValue| match (given.setting.name, vary::label(given, &secrets)) {
             ("uri" | "socket" | "spawn" | "host", value) => value,
             (name, value) if given.setting.is_switch() && value == "true" => name.into(),
             (name, value) => format!("{name}={value}"),
@@ -231,10 +231,10 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
 }
 
 /// Flags are not tied to the server that they follow, so the last value would go to every side.
-fn refuse_repeats(shared: &[Given]) -> Result<()> {
+fn refuse_repeats(shared: &[SettingValue]) -> Result<()> {
     for (at, given) in shared.iter().enumerate() {
         let is_single = matches!(given.setting.kind, Kind::Single | Kind::List);
-        let differs = |other: &Given| other.setting == given.setting && other.value != given.value;
+        let differs = |other: &SettingValue| other.setting == given.setting && other.value != given.value;
         if is_single && shared[..at].iter().any(differs) {
             let name = given.setting.name;
             return refuse(format!(
@@ -296,7 +296,7 @@ fn live_sides(request: &Request, matches: &ArgMatches) -> Result<Vec<Side>> {
     ways.extend(varied.iter().map(|axis| {
         axis.values
             .iter()
-            .map(|value| Variant::of(Given { setting: axis.setting, value: value.clone() }))
+            .map(|value| Variant::of(SettingValue { setting: axis.setting, value: value.clone() }))
             .collect()
     }));
     ways.retain(|variants| !variants.is_empty());

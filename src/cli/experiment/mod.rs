@@ -1,17 +1,17 @@
 //! `respbench sweep`, `compare`, `search` and `explain`.
 
-mod bench;
 mod compare;
+mod executor;
 mod vary;
 
 use clap::{Arg, ArgMatches, Command};
 
-use self::bench::Bench;
+use self::executor::EngineExecutor;
 use super::output::with_output_flags;
 use crate::analysis::gate;
 use crate::config::request::{Request, with_group_flags, with_plan_flags};
 use crate::config::scenario;
-use crate::config::settings::{Given, Group};
+use crate::config::settings::{Group, SettingValue};
 use crate::engine;
 use crate::error::{Error, Exit, Result};
 use crate::experiment::stats::MAX_TRIALS;
@@ -107,7 +107,7 @@ fn trials(matches: &ArgMatches) -> Result<u32> {
 }
 
 /// The checked plans of one cell or side.
-fn plans(request: &Request, overrides: &[Given]) -> Result<Vec<Plan>> {
+fn plans(request: &Request, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
     let plans = request.plans(overrides)?;
     for plan in &plans {
         if plan.load.idle || plan.load.start_at.is_some() {
@@ -119,7 +119,7 @@ fn plans(request: &Request, overrides: &[Given]) -> Result<Vec<Plan>> {
 }
 
 /// The one test of a search or an explanation. Of the default two, that is GET.
-fn only_plan(request: &Request, overrides: &[Given]) -> Result<Plan> {
+fn only_plan(request: &Request, overrides: &[SettingValue]) -> Result<Plan> {
     let mut plans = plans(request, overrides)?;
     let is_default =
         request.files.is_empty() && request.given.iter().all(|given| given.setting.name != "tests");
@@ -146,9 +146,9 @@ fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));
     }
-    let mut bench = Bench::new(matches)?;
-    let file = sweep::run(&mut bench, axes, &points, trials)?;
-    bench.finish(&file, &file.runs, gate::exit_for(&file.runs))
+    let mut executor = EngineExecutor::new(matches)?;
+    let file = sweep::run(&mut executor, axes, &points, trials)?;
+    executor.finish(&file, &file.runs, gate::exit_for(&file.runs))
 }
 
 fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -161,16 +161,16 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let plan = match only_plan(request, &[]) {
         // `--arrivals` is refused without a rate, which here the search supplies.
         Err(_) if request.given.iter().all(|given| given.setting.name != "rate") => {
-            only_plan(request, &[Given::new("rate", search::FIRST_RATE.to_string())?])
+            only_plan(request, &[SettingValue::new("rate", search::FIRST_RATE.to_string())?])
         }
         plan => plan,
     }?;
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut bench = Bench::new(matches)?;
-    let file = search::run(&mut bench, &plan, search::Bounds { min_rate, max_rate, precision })?;
-    bench.finish(&file, search::deciding_runs(&file), search::exit(&file))
+    let mut executor = EngineExecutor::new(matches)?;
+    let file = search::run(&mut executor, &plan, search::Bounds { min_rate, max_rate, precision })?;
+    executor.finish(&file, search::deciding_runs(&file), search::exit(&file))
 }
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -180,8 +180,8 @@ fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut bench = Bench::new(matches)?;
-    let file = explain::run(&mut bench, &plan, noop.as_deref(), trials)?;
+    let mut executor = EngineExecutor::new(matches)?;
+    let file = explain::run(&mut executor, &plan, noop.as_deref(), trials)?;
     let runs = explain::deciding_runs(&file);
-    bench.finish(&file, &runs, gate::exit_for(&runs))
+    executor.finish(&file, &runs, gate::exit_for(&runs))
 }

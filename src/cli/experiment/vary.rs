@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches};
 use super::HEADING;
 use crate::config::request::Request;
 use crate::config::settings;
-use crate::config::settings::{Given, Setting};
+use crate::config::settings::{Setting, SettingValue};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;
@@ -120,7 +120,7 @@ fn too_many() -> String {
 }
 
 /// A value as it may be shown and saved: without any password that it, or the plans, hold.
-pub fn label(given: &Given, secrets: &[Secret]) -> String {
+pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
     let text = match given.setting {
         setting if setting.is_secret => return HIDDEN.into(),
         setting if setting.value_name == "URI" => without_credentials(&given.value),
@@ -142,8 +142,10 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
         }
         places
     };
-    let given =
-        |axis: &Varied, place: usize| Given { setting: axis.setting, value: axis.values[place].clone() };
+    let given = |axis: &Varied, place: usize| SettingValue {
+        setting: axis.setting,
+        value: axis.values[place].clone(),
+    };
     let plans_of = |cell| {
         let overrides: Vec<_> =
             varied.iter().zip(places(cell)).map(|(axis, place)| given(axis, place)).collect();
@@ -212,7 +214,7 @@ mod tests {
 
     #[test]
     fn labels_hold_no_password() {
-        let shown = |name, value: &str| label(&Given::new(name, value).unwrap(), &[]);
+        let shown = |name, value: &str| label(&SettingValue::new(name, value).unwrap(), &[]);
         assert_eq!(shown("uri", "redis://me:p%40s@s@host:1/2"), "redis://host:1/2");
         assert_eq!(shown("uri", "unix:///s?password=se@cret"), "unix:///s");
         assert_eq!(shown("password", "secret"), HIDDEN);

@@ -106,7 +106,7 @@ fn read_stdin() -> Result<Vec<u8>> {
 
 fn measure(options: &Options) -> Result<Exit> {
     let stdin = if options.read_stdin { read_stdin()? } else { Vec::new() };
-    let mut tests = options.suite(stdin, crate::config::draft::random_seed()).map_err(Error::Usage)?;
+    let mut tests = options.suite(stdin, crate::config::builder::random_seed()).map_err(Error::Usage)?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
     runner::check(&plans)?;
     options.warnings.iter().for_each(|warning| runner::warn(warning));

@@ -36,7 +36,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         });
         return Ok(Exit::Success);
     }
-    let mut plan = options.plan(crate::config::draft::random_seed()).map_err(Error::Usage)?;
+    let mut plan = options.plan(crate::config::builder::random_seed()).map_err(Error::Usage)?;
     runner::check(std::slice::from_ref(&plan))?;
     options.warnings().iter().for_each(|warning| runner::warn(warning));
     if options.own.print_plan {

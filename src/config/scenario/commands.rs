@@ -2,7 +2,7 @@
 
 use super::document::Field;
 use super::{misplaced, text};
-use crate::config::draft::{Lua, parse_command};
+use crate::config::builder::{Lua, parse_command};
 use crate::config::settings;
 use crate::error::Result;
 use crate::plan::line::{self, Piece};

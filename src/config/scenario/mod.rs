@@ -7,7 +7,7 @@ pub mod text;
 
 use std::path::Path;
 
-use super::draft::Draft;
+use super::builder::PlanBuilder;
 use super::layers::{Entry, Value};
 use super::settings;
 use super::settings::{Kind, Setting};
@@ -95,9 +95,9 @@ fn entries(fields: &[Field]) -> Result<Vec<Entry>> {
     }
     refuse_repeats(named)?;
     // A mistake is reported even where a flag overrides it.
-    let mut draft = Draft::default();
+    let mut builder = PlanBuilder::default();
     for entry in &entries {
-        entry.apply(&mut draft)?;
+        entry.apply(&mut builder)?;
     }
     Ok(entries)
 }

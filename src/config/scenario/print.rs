@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{KEYSPACE_SETTINGS, VERSION};
-use crate::config::draft::implies_prefill;
+use crate::config::builder::implies_prefill;
 use crate::config::settings;
 use crate::config::settings::{Kind, Setting};
 use crate::plan::builtin::{self, TESTS};

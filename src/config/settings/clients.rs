@@ -1,8 +1,8 @@
 //! Which client library sends the load. Giving any of these settings puts one in the engine's place.
 
 use super::Group::Clients as Library;
-use super::{Draft, Setting, each, optional, set, unshown};
-use crate::config::draft::{parse_command, random_seed};
+use super::{PlanBuilder, Setting, each, optional, set, unshown};
+use crate::config::builder::{parse_command, random_seed};
 use crate::plan::clients::{self, MAX_POOL, MAX_TASKS, on_or_off};
 use crate::plan::{Clients, Distribution, Plan, ReadFrom, units};
 
@@ -11,8 +11,8 @@ const MAX_QUEUED: u64 = 1_000_000_000;
 /// The engine's settings that follow from the tasks and the pool.
 const SHAPE: &[&str] = &["connections", "pipeline", "window"];
 
-fn chosen(draft: &mut Draft) -> &mut Clients {
-    draft.plan.clients.get_or_insert_default()
+fn chosen(builder: &mut PlanBuilder) -> &mut Clients {
+    builder.plan.clients.get_or_insert_default()
 }
 
 fn shown<T: ToString>(plan: &Plan, value: impl Fn(&Clients) -> T) -> Vec<String> {
@@ -26,7 +26,7 @@ pub static SETTINGS: &[Setting] = &[
         "NAME",
         "fred, redis-rs (shared connections), redis-rs-bb8 (lent connections), \
          or raw for the same concurrency without a library [default: fred]",
-        |draft, text| set(&mut chosen(draft).library, text.parse()?),
+        |builder, text| set(&mut chosen(builder).library, text.parse()?),
         |plan| shown(plan, |clients| clients.library),
     )
     .replaces(SHAPE),
@@ -35,7 +35,7 @@ pub static SETTINGS: &[Setting] = &[
         "tasks",
         "N",
         "Tokio tasks, each awaiting one command at a time [default: 100]",
-        |draft, text| set(&mut chosen(draft).tasks, units::positive(text, MAX_TASKS)? as u32),
+        |builder, text| set(&mut chosen(builder).tasks, units::positive(text, MAX_TASKS)? as u32),
         |plan| shown(plan, |clients| clients.tasks),
     )
     .replaces(SHAPE),
@@ -44,7 +44,7 @@ pub static SETTINGS: &[Setting] = &[
         "pool",
         "N",
         "Clients that the tasks share [default: 1]",
-        |draft, text| set(&mut chosen(draft).pool, units::positive(text, MAX_POOL)? as u32),
+        |builder, text| set(&mut chosen(builder).pool, units::positive(text, MAX_POOL)? as u32),
         |plan| shown(plan, |clients| clients.pool),
     )
     .replaces(SHAPE),
@@ -53,7 +53,7 @@ pub static SETTINGS: &[Setting] = &[
         "auto-pipeline",
         "on|off",
         "With off, each client has one command in flight, as it always has under bb8 [default: on]",
-        |draft, text| set(&mut chosen(draft).auto_pipeline, units::switch(text)?),
+        |builder, text| set(&mut chosen(builder).auto_pipeline, units::switch(text)?),
         |plan| shown(plan, |clients| on_or_off(clients.auto_pipeline)),
     )
     .replaces(SHAPE),
@@ -62,7 +62,7 @@ pub static SETTINGS: &[Setting] = &[
         "max-feed-count",
         "N",
         "fred only: flush a socket after this many commands at the latest [default: 200]",
-        |draft, text| set(&mut chosen(draft).max_feed_count, units::positive(text, MAX_QUEUED)?),
+        |builder, text| set(&mut chosen(builder).max_feed_count, units::positive(text, MAX_QUEUED)?),
         |plan| shown(plan, |clients| clients.max_feed_count),
     ),
     Setting::new(
@@ -71,7 +71,7 @@ pub static SETTINGS: &[Setting] = &[
         "N",
         "fred only: fail commands with backpressure while this many are queued for a client \
          [default: 0, no limit]",
-        |draft, text| set(&mut chosen(draft).max_command_buffer, units::count(text)?.min(MAX_QUEUED)),
+        |builder, text| set(&mut chosen(builder).max_command_buffer, units::count(text)?.min(MAX_QUEUED)),
         |plan| shown(plan, |clients| clients.max_command_buffer),
     ),
     Setting::new(
@@ -79,7 +79,7 @@ pub static SETTINGS: &[Setting] = &[
         "checkout-ping",
         "",
         "bb8 only: send a PING at each checkout, as bb8 does unless told not to",
-        |draft, text| set(&mut chosen(draft).checkout_ping, units::switch(text)?),
+        |builder, text| set(&mut chosen(builder).checkout_ping, units::switch(text)?),
         |plan| shown(plan, |clients| clients.checkout_ping),
     ),
     Setting::new(
@@ -87,7 +87,7 @@ pub static SETTINGS: &[Setting] = &[
         "trace",
         "stdout|otlp[=URL]",
         "Export a span for each command; otlp goes to http://localhost:4318 unless told",
-        |draft, text| set(&mut chosen(draft).trace, optional(text, str::parse)?),
+        |builder, text| set(&mut chosen(builder).trace, optional(text, str::parse)?),
         |plan| each(plan.clients.as_ref().and_then(|clients| clients.trace.as_ref())),
     ),
     Setting::new(
@@ -95,7 +95,7 @@ pub static SETTINGS: &[Setting] = &[
         "own-keys",
         "",
         "Each task keeps to a key of its own, as in the default workload",
-        |draft, text| set(&mut chosen(draft).own_keys, units::switch(text)?),
+        |builder, text| set(&mut chosen(builder).own_keys, units::switch(text)?),
         |plan| shown(plan, |clients| clients.own_keys),
     )
     .hidden(),
@@ -104,9 +104,9 @@ pub static SETTINGS: &[Setting] = &[
         "use-library",
         "",
         "Send the load through a client library, as respbench clients always does",
-        |draft, text| {
-            let library = units::switch(text)?.then(|| chosen(draft).clone());
-            set(&mut draft.plan.clients, library)
+        |builder, text| {
+            let library = units::switch(text)?.then(|| chosen(builder).clone());
+            set(&mut builder.plan.clients, library)
         },
         unshown,
     )
@@ -114,10 +114,10 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 /// Fills in the workload, the count and the connections that follow from using a library.
-pub fn settle(draft: &mut Draft) -> Result<(), String> {
-    let Some(mut clients) = draft.plan.clients.take() else { return Ok(()) };
-    let has_any = |names: &[&str]| names.iter().any(|name| draft.given.contains(name));
-    let (load, workload) = (&mut draft.plan.load, &mut draft.plan.workload);
+pub fn settle(builder: &mut PlanBuilder) -> Result<(), String> {
+    let Some(mut clients) = builder.plan.clients.take() else { return Ok(()) };
+    let has_any = |names: &[&str]| names.iter().any(|name| builder.given.contains(name));
+    let (load, workload) = (&mut builder.plan.load, &mut builder.plan.workload);
 
     let is_raw = clients.library == clients::Library::Raw;
     let (connections, pipeline) = if is_raw { clients.raw_shape() } else { (clients.pool, 1) };
@@ -135,21 +135,21 @@ pub fn settle(draft: &mut Draft) -> Result<(), String> {
         load.requests = Some(DEFAULT_REQUESTS);
     }
 
-    if draft.tests.len() > 1 && !is_raw {
-        draft.tests.retain(|test| !test.operation(false).steps[0].inline);
+    if builder.tests.len() > 1 && !is_raw {
+        builder.tests.retain(|test| !test.operation(false).steps[0].inline);
     }
-    if draft.tests.is_empty() && workload.operations.is_empty() && !has_any(&["subscribers"]) {
-        let reads = draft.plan.target.read_from != ReadFrom::Primary;
+    if builder.tests.is_empty() && workload.operations.is_empty() && !has_any(&["subscribers"]) {
+        let reads = builder.plan.target.read_from != ReadFrom::Primary;
         workload.operations.push(parse_command(if reads { "GET __key__" } else { "INCR __key__" })?);
-        draft.prefill = draft.prefill.or(reads.then_some(true));
+        builder.prefill = builder.prefill.or(reads.then_some(true));
         clients.own_keys |= !has_any(&["keyspace", "keys", "hit-rate", "own-keys"]);
         if !has_any(&["key-prefix"]) {
-            workload.keys.prefix = format!("task:{:x}:", draft.seed.unwrap_or_else(random_seed));
+            workload.keys.prefix = format!("task:{:x}:", builder.seed.unwrap_or_else(random_seed));
         }
     }
     if clients.own_keys {
         (workload.keys.count, workload.keys.distribution) = (clients.tasks.into(), Distribution::Sequential);
     }
-    draft.plan.clients = Some(clients);
+    builder.plan.clients = Some(clients);
     Ok(())
 }

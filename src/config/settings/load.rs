@@ -11,7 +11,9 @@ pub static SETTINGS: &[Setting] = &[
         "connections",
         "N",
         "Connections in total, spread over the nodes [default: 50]",
-        |draft, text| set(&mut draft.plan.load.connections, units::positive(text, MAX_CONNECTIONS)? as u32),
+        |builder, text| {
+            set(&mut builder.plan.load.connections, units::positive(text, MAX_CONNECTIONS)? as u32)
+        },
         |plan| one(plan.load.connections),
     )
     .short('c'),
@@ -20,7 +22,7 @@ pub static SETTINGS: &[Setting] = &[
         "pipeline",
         "N",
         "Operations that each connection sends in a batch [default: 1]",
-        |draft, text| set(&mut draft.plan.load.pipeline, units::positive(text, MAX_PIPELINE)? as u32),
+        |builder, text| set(&mut builder.plan.load.pipeline, units::positive(text, MAX_PIPELINE)? as u32),
         |plan| one(plan.load.pipeline),
     )
     .short('P'),
@@ -29,7 +31,7 @@ pub static SETTINGS: &[Setting] = &[
         "window",
         "",
         "Keep the pipeline full, rather than waiting for each whole batch",
-        |draft, text| set(&mut draft.plan.load.window, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.load.window, units::switch(text)?),
         |plan| one(plan.load.window),
     ),
     Setting::new(
@@ -37,8 +39,8 @@ pub static SETTINGS: &[Setting] = &[
         "requests",
         "N",
         "Exactly this many operations in each run",
-        |draft, text| {
-            set(&mut draft.plan.load.requests, optional(text, |text| units::positive(text, MAX_REQUESTS))?)
+        |builder, text| {
+            set(&mut builder.plan.load.requests, optional(text, |text| units::positive(text, MAX_REQUESTS))?)
         },
         |plan| each(plan.load.requests),
     )
@@ -49,7 +51,7 @@ pub static SETTINGS: &[Setting] = &[
         "duration",
         "TIME",
         "How long each run lasts; with -n, whichever ends first [default: 3s]",
-        |draft, text| set(&mut draft.plan.load.duration, optional(text, str::parse)?),
+        |builder, text| set(&mut builder.plan.load.duration, optional(text, str::parse)?),
         |plan| each(plan.load.duration),
     )
     .replaces(&["requests"]),
@@ -58,7 +60,7 @@ pub static SETTINGS: &[Setting] = &[
         "warmup",
         "TIME",
         "Load for this long first, without counting it",
-        |draft, text| set(&mut draft.plan.load.warmup, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.warmup, text.parse()?),
         |plan| one(plan.load.warmup),
     )
     .aliases(&["warm-up"]),
@@ -67,7 +69,7 @@ pub static SETTINGS: &[Setting] = &[
         "rate",
         "N",
         "Operations a second in total [default: as fast as replies allow]",
-        |draft, text| set(&mut draft.plan.load.rate, optional(text.trim().trim_end_matches("/s"), rate)?),
+        |builder, text| set(&mut builder.plan.load.rate, optional(text.trim().trim_end_matches("/s"), rate)?),
         |plan| each(plan.load.rate),
     ),
     Setting::new(
@@ -75,7 +77,7 @@ pub static SETTINGS: &[Setting] = &[
         "arrivals",
         "KIND",
         "Spacing at a fixed rate: constant or poisson [default: constant]",
-        |draft, text| set(&mut draft.plan.load.arrivals, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.arrivals, text.parse()?),
         |plan| one(plan.load.arrivals),
     ),
     Setting::new(
@@ -83,7 +85,7 @@ pub static SETTINGS: &[Setting] = &[
         "spin",
         "",
         "Never sleep between sends: a core for each thread buys precise timing",
-        |draft, text| set(&mut draft.plan.load.spin, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.load.spin, units::switch(text)?),
         |plan| one(plan.load.spin),
     ),
     Setting::new(
@@ -91,9 +93,9 @@ pub static SETTINGS: &[Setting] = &[
         "threads",
         "N",
         "Generator threads [default: from the cores, leaving one to a local server]",
-        |draft, text| {
+        |builder, text| {
             let threads = optional(text, |text| units::positive(text, MAX_THREADS))?;
-            set(&mut draft.plan.load.threads, threads.map(|threads| threads as u32))
+            set(&mut builder.plan.load.threads, threads.map(|threads| threads as u32))
         },
         |plan| each(plan.load.threads),
     ),
@@ -102,7 +104,9 @@ pub static SETTINGS: &[Setting] = &[
         "cpus",
         "LIST",
         "Pin the threads to these cores, as in 0-3,8",
-        |draft, text| set(&mut draft.plan.load.cpus, optional(text, units::cpu_list)?.unwrap_or_default()),
+        |builder, text| {
+            set(&mut builder.plan.load.cpus, optional(text, units::cpu_list)?.unwrap_or_default())
+        },
         |plan| joined(&plan.load.cpus),
     )
     .kind(Kind::List),
@@ -111,7 +115,7 @@ pub static SETTINGS: &[Setting] = &[
         "io",
         "DRIVER",
         "auto, uring or poll [default: auto]",
-        |draft, text| set(&mut draft.plan.load.io, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.io, text.parse()?),
         |plan| one(plan.load.io),
     ),
     Setting::new(
@@ -119,7 +123,7 @@ pub static SETTINGS: &[Setting] = &[
         "timeout",
         "TIME",
         "Longest wait for a connection or a reply [default: 10s]",
-        |draft, text| set(&mut draft.plan.load.timeout, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.timeout, text.parse()?),
         |plan| one(plan.load.timeout),
     ),
     Setting::new(
@@ -127,7 +131,7 @@ pub static SETTINGS: &[Setting] = &[
         "replies",
         "POLICY",
         "drop finds each reply's end, header also tells errors and misses, full decodes it [default: header]",
-        |draft, text| set(&mut draft.plan.load.replies, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.replies, text.parse()?),
         |plan| one(plan.load.replies),
     ),
     Setting::new(
@@ -135,7 +139,7 @@ pub static SETTINGS: &[Setting] = &[
         "on-error",
         "ACTION",
         "continue or stop [default: continue]",
-        |draft, text| set(&mut draft.plan.load.on_error, text.parse()?),
+        |builder, text| set(&mut builder.plan.load.on_error, text.parse()?),
         |plan| one(plan.load.on_error),
     ),
     Setting::new(
@@ -143,9 +147,9 @@ pub static SETTINGS: &[Setting] = &[
         "reconnect-every",
         "N",
         "Open each connection anew after this many operations",
-        |draft, text| {
+        |builder, text| {
             let every = optional(text, |text| units::positive(text, MAX_REQUESTS))?;
-            set(&mut draft.plan.load.reconnect_every, every)
+            set(&mut builder.plan.load.reconnect_every, every)
         },
         |plan| each(plan.load.reconnect_every),
     ),
@@ -154,7 +158,7 @@ pub static SETTINGS: &[Setting] = &[
         "idle",
         "",
         "Hold the connections open and send nothing, until --duration or Ctrl-C",
-        |draft, text| set(&mut draft.plan.load.idle, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.load.idle, units::switch(text)?),
         |plan| one(plan.load.idle),
     ),
 ];
@@ -164,7 +168,7 @@ pub static GATES: &[Setting] = &[Setting::new(
     "require",
     "LIMIT",
     "Exit 3 unless this holds, as in 'p99<1ms', 'ops>100k' or 'errors<1%'; repeat it for more",
-    |draft, text| push(&mut draft.plan.requirements, text.parse()?),
+    |builder, text| push(&mut builder.plan.requirements, text.parse()?),
     |plan| each(&plan.requirements),
 )
 .kind(Kind::Repeated)];

@@ -10,13 +10,13 @@ use std::fmt;
 
 use clap::{Arg, ArgAction, ValueHint};
 
-pub use super::draft::Draft;
+pub use super::builder::PlanBuilder;
 use crate::error::{Error, Result};
 use crate::plan::{Plan, names};
 pub use workload::weight;
 
-/// Reads a value into a draft. The error need not name the setting.
-pub type Apply = fn(&mut Draft, &str) -> Result<(), String>;
+/// Reads a value into a builder. The error need not name the setting.
+pub type Apply = fn(&mut PlanBuilder, &str) -> Result<(), String>;
 /// The values that `Apply` would read back into this plan; none if the setting is absent.
 pub type Show = fn(&Plan) -> Vec<String>;
 
@@ -186,18 +186,18 @@ impl fmt::Debug for Setting {
 
 /// A setting with a value as it was typed; `true` or `false` for a switch. It may hold a password.
 #[derive(Clone, PartialEq)]
-pub struct Given {
+pub struct SettingValue {
     pub setting: &'static Setting,
     pub value: String,
 }
 
-impl Given {
-    pub fn new(name: &str, value: impl Into<String>) -> Result<Given> {
-        Ok(Given { setting: find(name)?, value: value.into() })
+impl SettingValue {
+    pub fn new(name: &str, value: impl Into<String>) -> Result<SettingValue> {
+        Ok(SettingValue { setting: find(name)?, value: value.into() })
     }
 }
 
-impl fmt::Debug for Given {
+impl fmt::Debug for SettingValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.setting.fmt(f)
     }
@@ -282,7 +282,7 @@ pub fn nonempty(text: &str) -> Result<&str, String> {
 /// A command that is sent as it stands.
 fn literal_command(text: &str) -> Result<String, String> {
     crate::plan::line::literal_words(text)?;
-    super::draft::refuse_hidden(text)?;
+    super::builder::refuse_hidden(text)?;
     if crate::plan::line::split_sequence(text).is_ok_and(|commands| commands.len() > 1) {
         return Err("this takes one command at a time; repeat it for each, or quote the ';'".into());
     }

@@ -11,7 +11,7 @@ pub static SETTINGS: &[Setting] = &[
         "I/N",
         "Take share I of N of the requests, rate, connections and prefill; \
          auto or auto/N asks Slurm or a Kubernetes Indexed Job",
-        |draft, text| set(&mut draft.plan.load.part, own_part::parse(text)?),
+        |builder, text| set(&mut builder.plan.load.part, own_part::parse(text)?),
         |plan| each(plan.load.part),
     ),
     Setting::new(
@@ -19,7 +19,7 @@ pub static SETTINGS: &[Setting] = &[
         "start-at",
         "TIME",
         "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
-        |draft, text| set(&mut draft.plan.load.start_at, optional(text, start::parse)?),
+        |builder, text| set(&mut builder.plan.load.start_at, optional(text, start::parse)?),
         |plan| each(plan.load.start_at),
     ),
 ];

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::Group::{Target, Tls};
-use super::{Draft, Kind, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
+use super::{Kind, PlanBuilder, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
 use crate::config::scenario::text;
 use crate::plan::address::{Uri, bare_host};
 use crate::plan::target::HIDDEN;
@@ -28,7 +28,7 @@ pub static SETTINGS: &[Setting] = &[
         "port",
         "PORT",
         "Server port [default: 6379; 11211 for memcached, 26379 for Sentinel]",
-        |draft, text| set(&mut draft.port, Some(units::positive(text, u16::MAX.into())? as u16)),
+        |builder, text| set(&mut builder.port, Some(units::positive(text, u16::MAX.into())? as u16)),
         |plan| each(own_address(plan).and_then(Address::port)),
     )
     .short('p')
@@ -38,7 +38,7 @@ pub static SETTINGS: &[Setting] = &[
         "socket",
         "PATH",
         "Unix socket, in place of a host and port",
-        |draft, text| set(&mut draft.socket, path(text)?),
+        |builder, text| set(&mut builder.socket, path(text)?),
         |plan| match own_address(plan) {
             Some(Address::Unix(path)) => one(path.display()),
             _ => Vec::new(),
@@ -62,7 +62,7 @@ pub static SETTINGS: &[Setting] = &[
         "password",
         "PASSWORD",
         "Password for AUTH. Other users can see it in ps; REDISCLI_AUTH or --password-file keeps it from them",
-        |draft, text| set(&mut draft.plan.target.password, (!text.is_empty()).then(|| Secret::new(text))),
+        |builder, text| set(&mut builder.plan.target.password, (!text.is_empty()).then(|| Secret::new(text))),
         unshown,
     )
     .short('a')
@@ -74,7 +74,7 @@ pub static SETTINGS: &[Setting] = &[
         "password-file",
         "FILE",
         "Read the password from this file, or - for stdin",
-        |draft, text| set(&mut draft.plan.target.password, Some(read_password(text)?)),
+        |builder, text| set(&mut builder.plan.target.password, Some(read_password(text)?)),
         unshown,
     )
     .replaces(&["password"]),
@@ -83,7 +83,7 @@ pub static SETTINGS: &[Setting] = &[
         "user",
         "NAME",
         "ACL user; also REDIS_USERNAME",
-        |draft, text| set(&mut draft.plan.target.user, Some(nonempty(text)?.into())),
+        |builder, text| set(&mut builder.plan.target.user, Some(nonempty(text)?.into())),
         |plan| each(&plan.target.user),
     )
     .aliases(&["username"]),
@@ -92,9 +92,9 @@ pub static SETTINGS: &[Setting] = &[
         "db",
         "N",
         "Database number [default: 0]",
-        |draft, text| {
+        |builder, text| {
             let db = u32::try_from(units::count(text)?).map_err(|_| "is too large for a database number")?;
-            set(&mut draft.plan.target.db, db)
+            set(&mut builder.plan.target.db, db)
         },
         |plan| one(plan.target.db),
     )
@@ -104,8 +104,8 @@ pub static SETTINGS: &[Setting] = &[
         "resp3",
         "",
         "Speak RESP3",
-        |draft, text| {
-            set(&mut draft.protocol, units::switch(text)?.then_some(Protocol::Resp3))
+        |builder, text| {
+            set(&mut builder.protocol, units::switch(text)?.then_some(Protocol::Resp3))
         },
         unshown,
     )
@@ -116,9 +116,9 @@ pub static SETTINGS: &[Setting] = &[
         "protocol",
         "NAME",
         "resp2, resp3 or memcache [default: resp2, or what the URI says]",
-        |draft, text| {
+        |builder, text| {
             let is_memcached = names::normalize(text) == "memcached";
-            set(&mut draft.protocol, Some(if is_memcached { Protocol::Memcache } else { text.parse()? }))
+            set(&mut builder.protocol, Some(if is_memcached { Protocol::Memcache } else { text.parse()? }))
         },
         |plan| one(plan.target.protocol),
     )
@@ -128,7 +128,7 @@ pub static SETTINGS: &[Setting] = &[
         "cluster",
         "",
         "The server is a node of a cluster; find the others and route by slot",
-        |draft, text| set(&mut draft.cluster, units::switch(text)?),
+        |builder, text| set(&mut builder.cluster, units::switch(text)?),
         |plan| one(plan.target.layout == Layout::Cluster),
     ),
     Setting::new(
@@ -136,7 +136,7 @@ pub static SETTINGS: &[Setting] = &[
         "read-from",
         "ROLE",
         "Where reads go: primary, replica or any [default: primary]",
-        |draft, text| set(&mut draft.plan.target.read_from, text.parse()?),
+        |builder, text| set(&mut builder.plan.target.read_from, text.parse()?),
         |plan| one(plan.target.read_from),
     ),
     Setting::new(
@@ -144,7 +144,7 @@ pub static SETTINGS: &[Setting] = &[
         "shard",
         "URI",
         "One of several servers to spread keys over by consistent hashing; repeat it",
-        |draft, text| push(&mut draft.shards, text.parse::<Uri>()?),
+        |builder, text| push(&mut builder.shards, text.parse::<Uri>()?),
         |plan| {
             let target = &plan.target;
             let is_listed = target.layout == Layout::Shards && target.spawn.is_none();
@@ -159,7 +159,7 @@ pub static SETTINGS: &[Setting] = &[
         "sentinel",
         "NAME",
         "The server is a Sentinel; follow the primary of this name",
-        |draft, text| set(&mut draft.sentinel, Some(nonempty(text)?.into())),
+        |builder, text| set(&mut builder.sentinel, Some(nonempty(text)?.into())),
         |plan| match &plan.target.layout {
             Layout::Sentinel(name) => one(name),
             _ => Vec::new(),
@@ -170,7 +170,7 @@ pub static SETTINGS: &[Setting] = &[
         "sentinel-password",
         "PASSWORD",
         "The Sentinel's password, if not the servers'; REDIS_SENTINEL_PASSWORD keeps it out of ps",
-        |draft, text| set(&mut draft.plan.target.sentinel_password, (!text.is_empty()).then(|| Secret::new(text))),
+        |builder, text| set(&mut builder.plan.target.sentinel_password, (!text.is_empty()).then(|| Secret::new(text))),
         unshown,
     )
     .secret(),
@@ -179,7 +179,7 @@ pub static SETTINGS: &[Setting] = &[
         "sentinel-user",
         "NAME",
         "The Sentinel's ACL user",
-        |draft, text| set(&mut draft.plan.target.sentinel_user, Some(nonempty(text)?.into())),
+        |builder, text| set(&mut builder.plan.target.sentinel_user, Some(nonempty(text)?.into())),
         |plan| each(&plan.target.sentinel_user),
     ),
     Setting::new(
@@ -187,12 +187,12 @@ pub static SETTINGS: &[Setting] = &[
         "embedded",
         "KIND",
         "Load the built-in server: store keeps data, null does no work [default: store]",
-        |draft, text| {
+        |builder, text| {
             let kind = match units::switch(text) {
                 Ok(on) => on.then(plan::Embedded::default),
                 Err(_) => Some(text.parse()?),
             };
-            set(&mut draft.plan.target.embedded, kind)
+            set(&mut builder.plan.target.embedded, kind)
         },
         |plan| each(plan.target.embedded),
     )
@@ -203,9 +203,9 @@ pub static SETTINGS: &[Setting] = &[
         "spawn",
         "COMMAND",
         "Start a private server for the run, such as 'redis-server --appendonly yes'",
-        |draft, text| {
-            crate::config::draft::refuse_hidden(text)?;
-            set(&mut spawn(draft).command, nonempty(text)?.into())
+        |builder, text| {
+            crate::config::builder::refuse_hidden(text)?;
+            set(&mut spawn(builder).command, nonempty(text)?.into())
         },
         |plan| each(plan.target.spawn.iter().map(|spawn| &spawn.command)),
     )
@@ -215,7 +215,7 @@ pub static SETTINGS: &[Setting] = &[
         "spawn-nodes",
         "N",
         "Start this many, as shards or with --cluster as a cluster [default: 1; 3 for a cluster]",
-        |draft, text| set(&mut spawn(draft).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
+        |builder, text| set(&mut spawn(builder).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
         |plan| each(plan.target.spawn.iter().map(|spawn| spawn.nodes)),
     ),
     Setting::new(
@@ -223,7 +223,7 @@ pub static SETTINGS: &[Setting] = &[
         "spawn-cpus",
         "LIST",
         "Pin the started servers to these cores",
-        |draft, text| set(&mut spawn(draft).cpus, units::cpu_list(text)?),
+        |builder, text| set(&mut spawn(builder).cpus, units::cpu_list(text)?),
         |plan| plan.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
     )
     .kind(Kind::List),
@@ -232,7 +232,7 @@ pub static SETTINGS: &[Setting] = &[
         "on-connect",
         "COMMAND",
         "Send this on each new load connection; repeat it for more",
-        |draft, text| push(&mut draft.plan.target.on_connect, literal_command(text)?),
+        |builder, text| push(&mut builder.plan.target.on_connect, literal_command(text)?),
         |plan| each(&plan.target.on_connect),
     )
     .kind(Kind::Repeated),
@@ -241,7 +241,7 @@ pub static SETTINGS: &[Setting] = &[
         "watch",
         "",
         "Do not ask the server about itself with INFO and CONFIG",
-        |draft, text| set(&mut draft.plan.target.watch, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.target.watch, units::switch(text)?),
         |plan| one(plan.target.watch),
     )
     .kind(Kind::Switch { default: true }),
@@ -250,10 +250,10 @@ pub static SETTINGS: &[Setting] = &[
         "tls",
         "",
         "Connect over TLS; each flag below implies it",
-        |draft, text| {
+        |builder, text| {
             // At once, so that a file's `tls = false` cannot undo a later rediss://.
-            let settings = units::switch(text)?.then(|| tls(draft).clone());
-            set(&mut draft.plan.target.tls, settings)
+            let settings = units::switch(text)?.then(|| tls(builder).clone());
+            set(&mut builder.plan.target.tls, settings)
         },
         |plan| one(plan.target.tls.is_some()),
     ),
@@ -262,7 +262,7 @@ pub static SETTINGS: &[Setting] = &[
         "cacert",
         "FILE",
         "Trust this CA certificate [default: the system's]",
-        |draft, text| set(&mut tls(draft).cacert, path(text)?),
+        |builder, text| set(&mut tls(builder).cacert, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cacert),
     ),
     Setting::new(
@@ -270,7 +270,7 @@ pub static SETTINGS: &[Setting] = &[
         "cacertdir",
         "DIR",
         "Trust the CA certificates in this folder",
-        |draft, text| set(&mut tls(draft).cacertdir, path(text)?),
+        |builder, text| set(&mut tls(builder).cacertdir, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cacertdir),
     ),
     Setting::new(
@@ -278,7 +278,7 @@ pub static SETTINGS: &[Setting] = &[
         "cert",
         "FILE",
         "Client certificate",
-        |draft, text| set(&mut tls(draft).cert, path(text)?),
+        |builder, text| set(&mut tls(builder).cert, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cert),
     ),
     Setting::new(
@@ -286,7 +286,7 @@ pub static SETTINGS: &[Setting] = &[
         "key",
         "FILE",
         "Private key of the client certificate",
-        |draft, text| set(&mut tls(draft).key, path(text)?),
+        |builder, text| set(&mut tls(builder).key, path(text)?),
         |plan| shown_path(plan, |tls| &tls.key),
     ),
     Setting::new(
@@ -294,7 +294,7 @@ pub static SETTINGS: &[Setting] = &[
         "sni",
         "NAME",
         "Server name to ask for and verify [default: the host]",
-        |draft, text| set(&mut tls(draft).sni, Some(nonempty(text)?.into())),
+        |builder, text| set(&mut tls(builder).sni, Some(nonempty(text)?.into())),
         |plan| each(plan.target.tls.iter().flat_map(|tls| &tls.sni)),
     ),
     Setting::new(
@@ -302,9 +302,9 @@ pub static SETTINGS: &[Setting] = &[
         "insecure",
         "",
         "Do not verify the server's certificate",
-        |draft, text| match (units::switch(text)?, &draft.plan.target.tls) {
+        |builder, text| match (units::switch(text)?, &builder.plan.target.tls) {
             (false, None) => Ok(()),
-            (is_on, _) => set(&mut tls(draft).insecure, is_on),
+            (is_on, _) => set(&mut tls(builder).insecure, is_on),
         },
         |plan| one(plan.target.tls.as_ref().is_some_and(|tls| tls.insecure)),
     ),
@@ -313,7 +313,7 @@ pub static SETTINGS: &[Setting] = &[
         "tls-versions",
         "LIST",
         "1.2, 1.3 or both [default: both]",
-        |draft, text| set(&mut tls(draft).versions, text.split(',').map(version).collect::<Result<_, _>>()?),
+        |builder, text| set(&mut tls(builder).versions, text.split(',').map(version).collect::<Result<_, _>>()?),
         |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.versions)).collect(),
     )
     .kind(Kind::List)
@@ -323,9 +323,9 @@ pub static SETTINGS: &[Setting] = &[
         "tls-ciphers",
         "LIST",
         "Cipher suites, by IANA or OpenSSL name [default: all]",
-        |draft, text| {
+        |builder, text| {
             let ciphers = text.split([',', ':']).map(|name| nonempty(name).map(String::from));
-            set(&mut tls(draft).ciphers, ciphers.collect::<Result<_, _>>()?)
+            set(&mut tls(builder).ciphers, ciphers.collect::<Result<_, _>>()?)
         },
         |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.ciphers)).collect(),
     )
@@ -339,15 +339,15 @@ fn own_address(plan: &Plan) -> Option<&Address> {
     target.addresses.first().filter(|_| is_used)
 }
 
-fn host(draft: &mut Draft, text: &str) -> Result<(), String> {
-    set(&mut draft.host, Some(bare_host(nonempty(text)?)?))
+fn host(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+    set(&mut builder.host, Some(bare_host(nonempty(text)?)?))
 }
 
-fn uri(draft: &mut Draft, text: &str) -> Result<(), String> {
+fn uri(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     let uri: Uri = nonempty(text)?.parse()?;
-    draft.plan.target.adopt(&uri);
-    draft.uri_port = uri.port;
-    set(&mut draft.uri, Some(uri.address))
+    builder.plan.target.adopt(&uri);
+    builder.uri_port = uri.port;
+    set(&mut builder.uri, Some(uri.address))
 }
 
 /// Each file is read once, as it may be a pipe.
@@ -367,12 +367,12 @@ fn read_password(path: &str) -> Result<Secret, String> {
     }
 }
 
-fn spawn(draft: &mut Draft) -> &mut Spawn {
-    draft.plan.target.spawn.get_or_insert_default()
+fn spawn(builder: &mut PlanBuilder) -> &mut Spawn {
+    builder.plan.target.spawn.get_or_insert_default()
 }
 
-fn tls(draft: &mut Draft) -> &mut plan::Tls {
-    draft.plan.target.tls.get_or_insert_default()
+fn tls(builder: &mut PlanBuilder) -> &mut plan::Tls {
+    builder.plan.target.tls.get_or_insert_default()
 }
 
 fn path(text: &str) -> Result<Option<PathBuf>, String> {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::Group::{Data, Workload};
-use super::{Draft, Kind, Setting, each, literal_command, nonempty, one, optional, push, set, unshown};
-use crate::config::draft::{Lua, parse_command};
+use super::{Kind, PlanBuilder, Setting, each, literal_command, nonempty, one, optional, push, set, unshown};
+use crate::config::builder::{Lua, parse_command};
 use crate::config::scenario::text;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::MAX_CONNECTIONS;
@@ -31,7 +31,7 @@ pub static SETTINGS: &[Setting] = &[
         "name",
         "TEXT",
         "What to call the run in reports [default: its commands]",
-        |draft, text| set(&mut draft.plan.name, nonempty(text)?.into()),
+        |builder, text| set(&mut builder.plan.name, nonempty(text)?.into()),
         |plan| each(Some(&plan.name).filter(|name| !name.is_empty())),
     ),
     Setting::new(
@@ -52,7 +52,7 @@ pub static SETTINGS: &[Setting] = &[
         "command",
         "COMMAND",
         "A command such as 'SET __key__ __data__', or a sequence joined by ' ; '; repeat it for a mix",
-        |draft, text| draft.add(parse_command(text)?),
+        |builder, text| builder.add(parse_command(text)?),
         unshown,
     )
     .aliases(&["commands"])
@@ -73,7 +73,7 @@ pub static SETTINGS: &[Setting] = &[
         "script-key",
         "KEY",
         "One of the KEYS of the --script before it, such as __key__",
-        |draft, text| draft.edit_script(|lua| lua.keys.push(text.into())),
+        |builder, text| builder.edit_script(|lua| lua.keys.push(text.into())),
         unshown,
     )
     .kind(Kind::Modifier),
@@ -82,7 +82,7 @@ pub static SETTINGS: &[Setting] = &[
         "script-arg",
         "TEXT",
         "One of the ARGV of the --script before it",
-        |draft, text| draft.edit_script(|lua| lua.arguments.push(text.into())),
+        |builder, text| builder.edit_script(|lua| lua.arguments.push(text.into())),
         unshown,
     )
     .kind(Kind::Modifier),
@@ -91,7 +91,7 @@ pub static SETTINGS: &[Setting] = &[
         "weight",
         "N",
         "The share in the mix of the --command or --script before it [default: 1]",
-        |draft, text| set(&mut draft.last_operation()?.weight, weight(text)?),
+        |builder, text| set(&mut builder.last_operation()?.weight, weight(text)?),
         unshown,
     )
     .kind(Kind::Modifier),
@@ -100,7 +100,7 @@ pub static SETTINGS: &[Setting] = &[
         "command-name",
         "TEXT",
         "What to call the --command or --script before it",
-        |draft, text| set(&mut draft.last_operation()?.name, nonempty(text)?.into()),
+        |builder, text| set(&mut builder.last_operation()?.name, nonempty(text)?.into()),
         unshown,
     )
     .kind(Kind::Modifier),
@@ -109,7 +109,7 @@ pub static SETTINGS: &[Setting] = &[
         "retry-aborted",
         "",
         "Start the --command before it again when EXEC finds a watched key changed",
-        |draft, text| set(&mut draft.last_operation()?.retry_aborted, units::switch(text)?),
+        |builder, text| set(&mut builder.last_operation()?.retry_aborted, units::switch(text)?),
         unshown,
     )
     .kind(Kind::Modifier),
@@ -118,7 +118,7 @@ pub static SETTINGS: &[Setting] = &[
         "builtin",
         "",
         "Treat the commands as a built-in test, which a server that lacks them may skip",
-        |draft, text| set(&mut draft.plan.workload.builtin, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.workload.builtin, units::switch(text)?),
         |plan| one(plan.workload.builtin),
     )
     .hidden(),
@@ -127,7 +127,7 @@ pub static SETTINGS: &[Setting] = &[
         "order",
         "ORDER",
         "How a mix takes turns: random, or cycle in the order given [default: random]",
-        |draft, text| set(&mut draft.plan.workload.order, text.parse()?),
+        |builder, text| set(&mut builder.plan.workload.order, text.parse()?),
         |plan| one(plan.workload.order),
     ),
     Setting::new(
@@ -135,7 +135,7 @@ pub static SETTINGS: &[Setting] = &[
         "function",
         "FILE",
         "Load this function library first, for a --command 'FCALL ...'",
-        |draft, path| push(&mut draft.plan.workload.functions, text::read_source(Path::new(path))?),
+        |builder, path| push(&mut builder.plan.workload.functions, text::read_source(Path::new(path))?),
         unshown,
     )
     .kind(Kind::Repeated)
@@ -145,7 +145,7 @@ pub static SETTINGS: &[Setting] = &[
         "function-source",
         "LUA",
         "The same, with the library's text",
-        |draft, text| nonempty(text).map(|_| draft.plan.workload.functions.push(text.into())),
+        |builder, text| nonempty(text).map(|_| builder.plan.workload.functions.push(text.into())),
         |plan| each(&plan.workload.functions),
     )
     .kind(Kind::Repeated)
@@ -156,8 +156,8 @@ pub static SETTINGS: &[Setting] = &[
         "subscribers",
         "N",
         "Publish to this many subscribers, and time each delivery",
-        |draft, text| {
-            set(&mut draft.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32)
+        |builder, text| {
+            set(&mut builder.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32)
         },
         |plan| one(plan.workload.subscribers),
     ),
@@ -166,7 +166,7 @@ pub static SETTINGS: &[Setting] = &[
         "channel",
         "NAME",
         "The channel for --subscribers; repeat it for several [default: respbench]",
-        |draft, text| push(&mut draft.channels, nonempty(text)?.into()),
+        |builder, text| push(&mut builder.channels, nonempty(text)?.into()),
         unshown,
     )
     .kind(Kind::Repeated),
@@ -175,7 +175,7 @@ pub static SETTINGS: &[Setting] = &[
         "flush",
         "",
         "Delete all data before the first run; nothing is deleted without this",
-        |draft, text| set(&mut draft.plan.workload.flush, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.workload.flush, units::switch(text)?),
         |plan| one(plan.workload.flush),
     ),
     Setting::new(
@@ -183,7 +183,7 @@ pub static SETTINGS: &[Setting] = &[
         "setup",
         "COMMAND",
         "Send this before the first run, or each trial; repeat it for more",
-        |draft, text| push(&mut draft.plan.workload.setup, literal_command(text)?),
+        |builder, text| push(&mut builder.plan.workload.setup, literal_command(text)?),
         |plan| each(&plan.workload.setup),
     )
     .aliases(&["set-up"])
@@ -193,7 +193,7 @@ pub static SETTINGS: &[Setting] = &[
         "at",
         "TIME:COMMAND",
         "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE",
-        |draft, text| push(&mut draft.plan.workload.events, event(text)?),
+        |builder, text| push(&mut builder.plan.workload.events, event(text)?),
         |plan| each(&plan.workload.events),
     )
     .kind(Kind::Repeated),
@@ -202,7 +202,7 @@ pub static SETTINGS: &[Setting] = &[
         "verify",
         "",
         "Check that each value read was written for that key, and that counters rise",
-        |draft, text| set(&mut draft.plan.workload.verify, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.workload.verify, units::switch(text)?),
         |plan| one(plan.workload.verify),
     ),
     Setting::new(
@@ -210,7 +210,7 @@ pub static SETTINGS: &[Setting] = &[
         "keyspace",
         "N",
         "How many key ids there are; 1 is one hot key [default: 100,000]",
-        |draft, text| set(&mut draft.plan.workload.keys.count, units::positive(text, MAX_KEYS)?),
+        |builder, text| set(&mut builder.plan.workload.keys.count, units::positive(text, MAX_KEYS)?),
         |plan| one(plan.workload.keys.count),
     )
     .short('r'),
@@ -219,7 +219,7 @@ pub static SETTINGS: &[Setting] = &[
         "keys",
         "DISTRIBUTION",
         "uniform, sequential, zipf[:S], gaussian[:DEVIATION] or hotspot[:KEYS:TRAFFIC] [default: uniform]",
-        |draft, text| set(&mut draft.plan.workload.keys.distribution, text.parse()?),
+        |builder, text| set(&mut builder.plan.workload.keys.distribution, text.parse()?),
         |plan| one(plan.workload.keys.distribution),
     )
     .aliases(&["distribution"]),
@@ -228,7 +228,7 @@ pub static SETTINGS: &[Setting] = &[
         "key-prefix",
         "TEXT",
         "What comes before the id in __key__ [default: key:]",
-        |draft, text| set(&mut draft.plan.workload.keys.prefix, text.into()),
+        |builder, text| set(&mut builder.plan.workload.keys.prefix, text.into()),
         |plan| one(&plan.workload.keys.prefix),
     )
     .aliases(&["prefix"]),
@@ -237,7 +237,7 @@ pub static SETTINGS: &[Setting] = &[
         "key-first",
         "ID",
         "The lowest id [default: 0]",
-        |draft, text| set(&mut draft.plan.workload.keys.first, units::count(text)?),
+        |builder, text| set(&mut builder.plan.workload.keys.first, units::count(text)?),
         |plan| one(plan.workload.keys.first),
     ),
     Setting::new(
@@ -245,7 +245,7 @@ pub static SETTINGS: &[Setting] = &[
         "key-padding",
         "",
         "Write ids without padding them to 12 digits",
-        |draft, text| set(&mut draft.plan.workload.keys.padded, units::switch(text)?),
+        |builder, text| set(&mut builder.plan.workload.keys.padded, units::switch(text)?),
         |plan| one(plan.workload.keys.padded),
     )
     .kind(Kind::Switch { default: true }),
@@ -254,7 +254,7 @@ pub static SETTINGS: &[Setting] = &[
         "hit-rate",
         "SHARE",
         "Make this share of reads hit, as in 80%; implies --prefill",
-        |draft, text| set(&mut draft.plan.workload.keys.hit_rate, optional(text, units::share)?),
+        |builder, text| set(&mut builder.plan.workload.keys.hit_rate, optional(text, units::share)?),
         |plan| each(plan.workload.keys.hit_rate.map(exact_share)),
     ),
     Setting::new(
@@ -262,7 +262,7 @@ pub static SETTINGS: &[Setting] = &[
         "value-size",
         "SIZE",
         "Bytes in __data__: 200, 1KiB, 64-1024, or weighted 64:9,4KiB:1 [default: 3]",
-        |draft, text| set(&mut draft.plan.workload.sizes, text.parse()?),
+        |builder, text| set(&mut builder.plan.workload.sizes, text.parse()?),
         |plan| one(&plan.workload.sizes),
     )
     .short('d')
@@ -272,7 +272,7 @@ pub static SETTINGS: &[Setting] = &[
         "values",
         "KIND",
         "What values hold: text, constant, or incompressible random bytes [default: text]",
-        |draft, text| set(&mut draft.plan.workload.contents, text.parse()?),
+        |builder, text| set(&mut builder.plan.workload.contents, text.parse()?),
         |plan| one(plan.workload.contents),
     ),
     Setting::new(
@@ -280,7 +280,7 @@ pub static SETTINGS: &[Setting] = &[
         "expiry",
         "TIME",
         "Time to live of what SET writes, and __ttl__: 60s, or a range such as 1m-1h",
-        |draft, text| set(&mut draft.plan.workload.expiry, optional(text, str::parse)?),
+        |builder, text| set(&mut builder.plan.workload.expiry, optional(text, str::parse)?),
         |plan| each(plan.workload.expiry),
     )
     .aliases(&["ttl"]),
@@ -289,7 +289,7 @@ pub static SETTINGS: &[Setting] = &[
         "prefill",
         "",
         "Write each key once before measuring, so that reads hit",
-        |draft, text| set(&mut draft.prefill, Some(units::switch(text)?)),
+        |builder, text| set(&mut builder.prefill, Some(units::switch(text)?)),
         |plan| one(plan.workload.prefill),
     ),
     Setting::new(
@@ -297,7 +297,7 @@ pub static SETTINGS: &[Setting] = &[
         "prefill-type",
         "TYPE",
         "string, counter, hash, list, set, zset, stream or hyperloglog; implies --prefill [default: what the commands need]",
-        |draft, text| set(&mut draft.plan.workload.prefill_type, optional(text, str::parse)?),
+        |builder, text| set(&mut builder.plan.workload.prefill_type, optional(text, str::parse)?),
         |plan| each(plan.workload.prefill_type),
     ),
     Setting::new(
@@ -305,7 +305,7 @@ pub static SETTINGS: &[Setting] = &[
         "elements",
         "N",
         "Elements in each prefilled collection, and the range of __element__ [default: 10]",
-        |draft, text| set(&mut draft.plan.workload.elements, units::positive(text, u32::MAX.into())?),
+        |builder, text| set(&mut builder.plan.workload.elements, units::positive(text, u32::MAX.into())?),
         |plan| one(plan.workload.elements),
     ),
     Setting::new(
@@ -313,7 +313,7 @@ pub static SETTINGS: &[Setting] = &[
         "streams",
         "KIND",
         "Who draws keys: one shared stream, one per-connection, or identical ones [default: shared]",
-        |draft, text| set(&mut draft.plan.workload.streams, text.parse()?),
+        |builder, text| set(&mut builder.plan.workload.streams, text.parse()?),
         |plan| one(plan.workload.streams),
     ),
     Setting::new(
@@ -321,25 +321,25 @@ pub static SETTINGS: &[Setting] = &[
         "seed",
         "N",
         "The same seed draws the same keys and values [default: random, and saved in the result]",
-        |draft, text| set(&mut draft.seed, optional(text, units::count)?),
+        |builder, text| set(&mut builder.seed, optional(text, units::count)?),
         |plan| one(plan.workload.seed),
     ),
 ];
 
-fn tests(draft: &mut Draft, list: &str) -> Result<(), String> {
+fn tests(builder: &mut PlanBuilder, list: &str) -> Result<(), String> {
     for test in builtin::select(list)? {
-        if !draft.tests.contains(&test) {
-            draft.tests.push(test);
+        if !builder.tests.contains(&test) {
+            builder.tests.push(test);
         }
     }
     Ok(())
 }
 
-fn script(draft: &mut Draft, path: &str) -> Result<(), String> {
+fn script(builder: &mut PlanBuilder, path: &str) -> Result<(), String> {
     let lua = Lua { source: text::read_source(Path::new(path))?, ..Lua::default() };
     let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into();
-    draft.add(Operation { name, ..Operation::of(vec![lua.step()?]) })?;
-    set(&mut draft.script, Some(lua))
+    builder.add(Operation { name, ..Operation::of(vec![lua.step()?]) })?;
+    set(&mut builder.script, Some(lua))
 }
 
 fn event(text: &str) -> Result<Event, String> {

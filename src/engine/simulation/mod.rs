@@ -9,14 +9,14 @@ mod servers;
 use std::sync::Arc;
 
 use super::assemble;
-use super::conduct::{Measurement, Passed};
+use super::coordinator::{Measurement, Passed};
 use super::timeline::Timeline;
 use crate::generator::Pass;
-use crate::generator::crew::Settled;
+use crate::generator::load_threads::Finished;
 use crate::generator::native::driver::Driver;
 use crate::generator::native::driver::memory::Memory;
 use crate::generator::native::worker::Worker;
-use crate::generator::{Shared, seats};
+use crate::generator::{RunContext, assignments};
 use crate::plan::units::{MILLISECOND as MS, SECOND};
 use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
 use crate::results::{Run, Status};
@@ -99,18 +99,21 @@ impl Schedule {
         let (plan, load) = (&self.plan, &self.plan.load);
         plan.validate().unwrap();
         let program = Program::compile(plan, &Hints::new()).unwrap();
-        let shared = Arc::new(Shared::new(plan.clone(), program, None, servers::topology(self.nodes)));
-        let seats = seats(plan, load.threads.unwrap() as usize, &shared.topology().primaries());
-        let thread = |seat| {
-            (Worker::new(shared.clone(), seat, 0), Memory::new(Servers::new(self.latency, &self.faults)))
+        let context = Arc::new(RunContext::new(plan.clone(), program, None, servers::topology(self.nodes)));
+        let assignments = assignments(plan, load.threads.unwrap() as usize, &context.topology().primaries());
+        let thread = |assignment| {
+            (
+                Worker::new(context.clone(), assignment, 0),
+                Memory::new(Servers::new(self.latency, &self.faults)),
+            )
         };
-        let mut threads: Vec<_> = seats.into_iter().map(thread).collect();
-        settle(&shared, &mut threads, 0);
+        let mut threads: Vec<_> = assignments.into_iter().map(thread).collect();
+        run_until_finished(&context, &mut threads, 0);
 
         let mut ending = None;
         if load.warmup.0 > 0 {
             let warmed = pass(
-                &shared,
+                &context,
                 &mut threads,
                 Pass { duration: Some(load.warmup.0), is_warmup: true, ..Pass::default() },
             );
@@ -118,7 +121,7 @@ impl Schedule {
         }
         let duration = load.time_limit().map(|limit| limit.0);
         let passed =
-            pass(&shared, &mut threads, Pass { requests: load.own_requests(), duration, ..Pass::default() });
+            pass(&context, &mut threads, Pass { requests: load.own_requests(), duration, ..Pass::default() });
         let start = passed.start;
         let measurement = Measurement {
             ending: ending.or(passed.ending()),
@@ -130,7 +133,7 @@ impl Schedule {
             late_start_seconds: None,
         };
         let mut run = Run { plan: plan.clone(), ..Run::default() };
-        if let Some(ending) = assemble::fill(&mut run, &shared, measurement) {
+        if let Some(ending) = assemble::fill(&mut run, &context, measurement) {
             run.status = Status::Failed;
             run.failure = Some(ending.into_cause());
         }
@@ -145,36 +148,36 @@ impl Schedule {
 
 type Thread<'a> = (Worker, Memory<Servers<'a>>);
 
-fn pass(shared: &Shared, threads: &mut [Thread], pass: Pass) -> Passed {
+fn pass(context: &RunContext, threads: &mut [Thread], pass: Pass) -> Passed {
     let now = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
     let start = now + 2 * MS;
     for (worker, driver) in threads.iter_mut() {
         driver.wire.now = now;
         worker.begin(Pass { start, ..pass });
     }
-    settle(shared, threads, start)
+    run_until_finished(context, threads, start)
 }
 
 /// Always moves the thread whose clock is furthest behind, so that they run side by side.
-fn settle(shared: &Shared, threads: &mut [Thread], start: u64) -> Passed {
-    let mut timeline = Timeline::new(shared, threads.len());
+fn run_until_finished(context: &RunContext, threads: &mut [Thread], start: u64) -> Passed {
+    let mut timeline = Timeline::new(context, threads.len());
     for turn in 0.. {
         assert!(turn < 2_000_000, "a worker hangs or spins");
-        let busy = threads.iter_mut().enumerate().filter(|(_, (worker, _))| !worker.is_settled());
-        let Some((member, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
+        let busy = threads.iter_mut().enumerate().filter(|(_, (worker, _))| !worker.is_finished());
+        let Some((generator, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
             break;
         };
         driver.turn(worker).unwrap();
-        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(member, slice));
+        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(generator, slice));
     }
-    (0..threads.len()).for_each(|member| timeline.retire(member));
+    (0..threads.len()).for_each(|generator| timeline.retire(generator));
     timeline.advance();
     let end = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
-    let settled = |(worker, driver): &mut Thread| {
+    let finished = |(worker, driver): &mut Thread| {
         driver.flush(worker);
-        Settled { outcome: worker.take_outcome(), ..Settled::default() }
+        Finished { outcome: worker.take_outcome(), ..Finished::default() }
     };
-    Passed { start, end, timeline, members: threads.iter_mut().map(settled).collect() }
+    Passed { start, end, timeline, generators: threads.iter_mut().map(finished).collect() }
 }
 
 #[test]

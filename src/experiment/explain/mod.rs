@@ -2,7 +2,7 @@
 
 mod account;
 
-use super::{Lab, Labels, balanced_order, run_labelled, with_trial, words};
+use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result};
 use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
@@ -44,20 +44,20 @@ struct Rung {
 }
 
 /// Concurrency rises to the plan's connections. `noop` replaces the choice of a command that does nothing.
-pub fn run(lab: &mut dyn Lab, plan: &Plan, noop: Option<&str>, trials: u32) -> Result<ResultFile> {
+pub fn run(executor: &mut dyn Executor, plan: &Plan, noop: Option<&str>, trials: u32) -> Result<ResultFile> {
     check(plan)?;
     let mut real = plan.clone();
     real.load.duration = real.load.duration.or(real.load.requests.is_none().then_some(RUN_TIME));
     let mut file = ResultFile::new(Vec::new());
     // One operation starts the server, sets it up, and shows whether there is anything to explain.
-    let opening = lab.run(&once(&real))?;
+    let opening = executor.run(&once(&real))?;
     if !has_worked(&opening) {
         file.runs.push(opening);
-        lab.record(&file, None);
+        executor.record(&file, None);
         return Ok(file);
     }
     (real.workload.flush, real.workload.setup) = (false, Vec::new());
-    let noop = choose_noop(lab, &real, noop)?;
+    let noop = choose_noop(executor, &real, noop)?;
     let idle = with_only(&real, &noop);
     let plans =
         [against_null(if has_round_trips(&real) { &idle } else { &real }), against_null(&idle), idle, real];
@@ -68,7 +68,7 @@ pub fn run(lab: &mut dyn Lab, plan: &Plan, noop: Option<&str>, trials: u32) -> R
             for against in balanced_order(ALL.len(), round) {
                 let plan = ladder[at].shape(&plans[against]);
                 let mut run =
-                    run_labelled(lab, &plan, with_trial(ladder[at].labels(ALL[against]), round), &file)?;
+                    run_labelled(executor, &plan, with_trial(ladder[at].labels(ALL[against]), round), &file)?;
                 // The runs are short by design, and with nothing to do the generator is meant to be the limit.
                 let is_expected = |code| code == Code::ShortRun || ALL[against] != Against::Real;
                 run.warnings.retain(|warning| !is_expected(warning.code));
@@ -83,8 +83,8 @@ pub fn run(lab: &mut dyn Lab, plan: &Plan, noop: Option<&str>, trials: u32) -> R
                     &ladder,
                     &file.runs,
                 ));
-                lab.record(&file, Some(planned));
-                if lab.is_interrupted() || (!is_usable && !ALL[against].is_null()) {
+                executor.record(&file, Some(planned));
+                if executor.is_interrupted() || (!is_usable && !ALL[against].is_null()) {
                     break 'rounds;
                 }
             }
@@ -133,7 +133,7 @@ fn once(plan: &Plan) -> Plan {
     plan
 }
 
-fn choose_noop(lab: &mut dyn Lab, real: &Plan, given: Option<&str>) -> Result<String> {
+fn choose_noop(executor: &mut dyn Executor, real: &Plan, given: Option<&str>) -> Result<String> {
     let choices = match given {
         Some(command) => vec![command],
         None if real.target.protocol == Protocol::Memcache => vec![ABSENT_KEY],
@@ -141,7 +141,7 @@ fn choose_noop(lab: &mut dyn Lab, real: &Plan, given: Option<&str>) -> Result<St
     };
     let mut cause = String::new();
     for command in choices {
-        match lab.run(&once(&with_only(real, command))) {
+        match executor.run(&once(&with_only(real, command))) {
             Ok(run) if has_worked(&run) || run.status == Status::Interrupted => return Ok(command.into()),
             Ok(run) => cause = words::trouble(&run),
             Err(error) => cause = error.to_string(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::Clients;
 use crate::protocol::{Kind, Reply, Value};
 use crate::workload::Command;
@@ -18,7 +18,7 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// The crates and their versions, which Cargo.toml fixes.
     const VERSION: &str;
 
-    fn connect(shared: &Shared, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
+    fn connect(context: &RunContext, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
 
     fn call(
         &self,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::generator::Gap;
+use crate::generator::Downtime;
 use crate::system::lock;
 
 #[derive(Default)]
@@ -13,8 +13,8 @@ pub struct Outages {
     /// Spares every success the lock while all is well.
     is_any_open: AtomicBool,
     /// By node.
-    open: Mutex<BTreeMap<usize, Gap>>,
-    ended: Mutex<Vec<Gap>>,
+    open: Mutex<BTreeMap<usize, Downtime>>,
+    ended: Mutex<Vec<Downtime>>,
 }
 
 impl Outages {
@@ -25,7 +25,7 @@ impl Outages {
 
     pub fn open(&self, node: usize, start: u64, cause: &str) {
         let mut open = lock(&self.open);
-        open.entry(node).or_insert_with(|| Gap {
+        open.entry(node).or_insert_with(|| Downtime {
             node,
             start,
             end: start,
@@ -37,12 +37,16 @@ impl Outages {
 
     pub fn end(&self, node: usize, now: u64) {
         let mut open = lock(&self.open);
-        lock(&self.ended).extend(open.remove(&node).map(|gap| Gap { end: now, recovered: true, ..gap }));
+        lock(&self.ended).extend(open.remove(&node).map(|downtime| Downtime {
+            end: now,
+            recovered: true,
+            ..downtime
+        }));
         self.is_any_open.store(!open.is_empty(), Relaxed);
     }
 
-    pub fn finish(&self, now: u64) -> Vec<Gap> {
+    pub fn finish(&self, now: u64) -> Vec<Downtime> {
         let open = std::mem::take(&mut *lock(&self.open)).into_values();
-        lock(&self.ended).drain(..).chain(open.map(|gap| Gap { end: now, ..gap })).collect()
+        lock(&self.ended).drain(..).chain(open.map(|downtime| Downtime { end: now, ..downtime })).collect()
     }
 }

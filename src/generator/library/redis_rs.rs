@@ -14,7 +14,7 @@ use redis::{
 };
 
 use super::client::{Answer, Failure, Pool, Turns, within};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::workload::Command;
@@ -157,8 +157,8 @@ impl Pool for Multiplexed {
     type Answer = redis::Value;
     const VERSION: &str = "redis 1.8.5";
 
-    async fn connect(shared: &Shared, clients: &Clients) -> Result<Multiplexed, String> {
-        let connector = Connector::new(&shared.plan).map_err(|cause| cause.to_string())?;
+    async fn connect(context: &RunContext, clients: &Clients) -> Result<Multiplexed, String> {
+        let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
         let mut connections = Vec::new();
         for _ in 0..clients.pool {
             connections
@@ -179,8 +179,8 @@ impl Pool for Lent {
     type Answer = redis::Value;
     const VERSION: &str = "redis 1.8.5 with bb8 0.9.1";
 
-    async fn connect(shared: &Shared, clients: &Clients) -> Result<Lent, String> {
-        let connector = Connector::new(&shared.plan).map_err(|cause| cause.to_string())?;
+    async fn connect(context: &RunContext, clients: &Clients) -> Result<Lent, String> {
+        let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
         let builder = bb8::Pool::builder()
             .max_size(clients.pool)
             .min_idle(clients.pool)

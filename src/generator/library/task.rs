@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 
-use super::books::{Book, Books};
 use super::client::{Answer, Failure, Pool};
 use super::outages::Outages;
+use super::recorders::{ThreadRecorder, ThreadRecorders};
 use super::trace;
 use super::work::Work;
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::generator::{Ending, Pass};
 use crate::plan::{Clients, Layout};
 use crate::protocol::{Value, preview};
@@ -25,11 +25,11 @@ use crate::workload::{Command, Draw, Op, Ticket};
 
 /// What the tasks of one pass have in common.
 pub struct Common {
-    pub shared: Arc<Shared>,
+    pub context: Arc<RunContext>,
     pub clients: Clients,
     pub pass: Pass,
     pub work: Work,
-    pub books: Books,
+    pub recorders: ThreadRecorders,
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
     pub outages: Outages,
@@ -51,63 +51,63 @@ struct Flight<'a> {
 
 impl Flight<'_> {
     #[inline]
-    fn end(&mut self, now: u64, record: impl FnOnce(&mut Book)) {
+    fn end(&mut self, now: u64, record: impl FnOnce(&mut ThreadRecorder)) {
         self.has_ended = true;
-        let mut book = self.common.books.own(now);
+        let mut local = self.common.recorders.own(now);
 
         if let Some(due) = self.due {
-            book.recorder.send_lags.record(self.sent.saturating_sub(due.max(self.free_since)), 1);
+            local.recorder.send_lags.record(self.sent.saturating_sub(due.max(self.free_since)), 1);
         }
-        record(&mut book);
+        record(&mut local);
     }
 
     #[inline]
-    fn hear(&mut self, now: u64, record: impl FnOnce(&mut Book)) {
+    fn hear(&mut self, now: u64, record: impl FnOnce(&mut ThreadRecorder)) {
         let step = self.operation.steps.start;
-        self.end(now, |book| {
-            (book.heard_at, book.recorder.last_reply) = (now, Some(now));
-            book.recorder.step_replies[step] += 1;
-            record(book);
+        self.end(now, |local| {
+            (local.heard_at, local.recorder.last_reply) = (now, Some(now));
+            local.recorder.step_replies[step] += 1;
+            record(local);
         });
     }
 
     #[inline]
     fn succeed(&mut self, now: u64, (hits, misses): (u64, u64), was_checked: bool) {
         let (operation, due, sent) = (self.operation, self.due, self.sent);
-        self.hear(now, |book| {
-            let tally = &mut book.recorder.operations[operation.row];
+        self.hear(now, |local| {
+            let tally = &mut local.recorder.operations[operation.row];
             tally.latencies.record(now.saturating_sub(due.unwrap_or(sent)), 1);
             (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
-            book.recorder.verified += u64::from(was_checked);
+            local.recorder.verified += u64::from(was_checked);
             if due.is_some() {
-                book.recorder.service_times.record(now - sent, 1);
+                local.recorder.service_times.record(now - sent, 1);
             }
         });
     }
 
     fn fail(&mut self, now: u64, was_answered: bool, kind: &str, text: &str) {
         let operation = self.operation;
-        let record = |book: &mut Book| {
-            book.recorder.operations[operation.row].errors += 1;
-            book.recorder.verified += u64::from(kind == "verify");
-            book.recorder.note_error(kind, text.as_bytes(), 1);
+        let record = |local: &mut ThreadRecorder| {
+            local.recorder.operations[operation.row].errors += 1;
+            local.recorder.verified += u64::from(kind == "verify");
+            local.recorder.note_error(kind, text.as_bytes(), 1);
         };
         if was_answered { self.hear(now, record) } else { self.end(now, record) }
     }
 
     fn lose(&mut self, now: u64, kind: &str, text: &str) {
         let operation = self.operation;
-        self.end(now, |book| {
-            book.recorder.operations[operation.row].lost += 1;
-            book.recorder.note_error(kind, text.as_bytes(), 1);
+        self.end(now, |local| {
+            local.recorder.operations[operation.row].lost += 1;
+            local.recorder.note_error(kind, text.as_bytes(), 1);
         });
     }
 
     /// Records a failure, and says whether it ends the run.
     fn suffer(&mut self, failure: &Failure, node: usize, now: u64) -> Option<Ending> {
         let common = self.common;
-        let (plan, library) = (&common.shared.plan, common.clients.library);
-        let server = common.shared.topology().nodes[node].address.clone();
+        let (plan, library) = (&common.context.plan, common.clients.library);
+        let server = common.context.topology().nodes[node].address.clone();
         match failure {
             Failure::Answered(text) => {
                 self.fail(now, true, error_kind(text.as_bytes()), text);
@@ -120,7 +120,7 @@ impl Flight<'_> {
             Failure::TimedOut => {
                 let said = format!("{library} had no reply from {server} within {}", plan.load.timeout);
                 self.lose(now, "timeout", &said);
-                let is_all_silent = common.books.heard_at() < self.sent;
+                let is_all_silent = common.recorders.heard_at() < self.sent;
                 // Of several nodes, the others' replies say nothing of this one.
                 if is_all_silent || plan.target.layout == Layout::Cluster {
                     common.outages.open(node, self.sent, &said);
@@ -179,7 +179,7 @@ fn render(command: &Command, ticket: Ticket, words: &mut Vec<Bytes>) {
 }
 
 pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
-    let (plan, program, clients) = (&common.shared.plan, &common.shared.program, &common.clients);
+    let (plan, program, clients) = (&common.context.plan, &common.context.program, &common.clients);
     let (mut words, mut counter, mut is_first) = (Vec::new(), OwnCounter::default(), true);
     common.work.started().await;
     let mut now = clock::now();
@@ -206,7 +206,7 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
 
         let node = || {
             let key = command.traits.keys.first().map_or(&[][..], |&at| &words[at]);
-            common.shared.topology().placement.primary_of(key, false)
+            common.context.topology().placement.primary_of(key, false)
         };
         if outcome.is_ok() && common.outages.is_any_open() {
             common.outages.end(node(), now);
@@ -249,7 +249,7 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
         };
         if let Some(ending) = ending {
             common.ending.get_or_init(|| ending);
-            common.shared.stop();
+            common.context.stop();
             common.work.close(now);
         }
         // A library may fail without ever waiting, and must get a turn to catch up.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::books::Books;
 use super::client::{Failure, Pool, within};
+use super::recorders::ThreadRecorders;
 use super::task;
 use super::task::Common;
 use super::work::Work;
 use crate::generator::Pass;
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{Address, Clients, Operation, Plan};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Command, Hints, Program};
@@ -30,7 +30,7 @@ impl Pool for Queue {
     type Answer = redis::Value;
     const VERSION: &str = "a model";
 
-    async fn connect(_: &Shared, _: &Clients) -> Result<Queue, String> {
+    async fn connect(_: &RunContext, _: &Clients) -> Result<Queue, String> {
         Ok(Queue::default())
     }
 
@@ -57,13 +57,13 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
         clients: Clients::default(),
         pass,
         work: Work::new(&plan, pass),
-        books: Books::new(&program, 0, 0),
+        recorders: ThreadRecorders::new(&program, 0, 0),
         verifier: Default::default(),
         ending: OnceLock::new(),
         outages: Default::default(),
         has_succeeded: false.into(),
         first_send: AtomicU64::new(u64::MAX),
-        shared: Arc::new(Shared::new(plan, program, None, topology)),
+        context: Arc::new(RunContext::new(plan, program, None, topology)),
     });
     common.work.release(0);
     let queue = Arc::new(Queue::default());
@@ -75,7 +75,7 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     tasks.join_all().await;
 
     let mut ledger = crate::results::Ledger::default();
-    common.books.collect(u64::MAX).for_each(|slice| ledger.add(&slice.recorder.ledger(false)));
+    common.recorders.collect(u64::MAX).for_each(|slice| ledger.add(&slice.recorder.ledger(false)));
     assert_eq!((ledger.ok, ledger.errors, ledger.lost, queue.sent.load(Relaxed)), (2, 18, 0, 2));
     assert_eq!(
         (common.work.taken(), ledger.due),

@@ -7,57 +7,57 @@ use std::sync::Arc;
 
 use self::driver::Driver;
 use self::worker::Worker;
-use super::crew::{Member, Post, Report, Settled};
-use super::{Seat, Shared, machine};
+use super::load_threads::{Finished, Generator, Mailbox, Report};
+use super::{Assignment, RunContext, machine};
 use crate::system::clock;
 
 /// A thread that runs one worker.
-pub fn member(shared: Arc<Shared>, seat: Seat) -> Member {
-    Box::new(move |post| {
-        if let Err(cause) = work(&shared, seat, &post) {
-            shared.stop();
-            post.fail(cause.to_string());
+pub fn generator(context: Arc<RunContext>, assignment: Assignment) -> Generator {
+    Box::new(move |mailbox| {
+        if let Err(cause) = work(&context, assignment, &mailbox) {
+            context.stop();
+            mailbox.fail(cause.to_string());
         }
     })
 }
 
-fn work(shared: &Arc<Shared>, seat: Seat, post: &Post) -> std::io::Result<()> {
-    let load = &shared.plan.load;
-    if let Some(&cpu) = load.cpus.iter().cycle().nth(seat.thread.index() as usize) {
+fn work(context: &Arc<RunContext>, assignment: Assignment, mailbox: &Mailbox) -> std::io::Result<()> {
+    let load = &context.plan.load;
+    if let Some(&cpu) = load.cpus.iter().cycle().nth(assignment.thread.index() as usize) {
         machine::pin(cpu)?;
     }
-    let mut worker = Worker::new(shared.clone(), seat, clock::now());
+    let mut worker = Worker::new(context.clone(), assignment, clock::now());
     let (mut driver, io) = driver::open(load.io, worker.connection_count())?;
     let mut start = clock::now();
     loop {
-        let [cpu_percent, starved_percent] = settle(&mut *driver, &mut worker, start, post)?;
-        post.report(Report::Settled(Box::new(Settled {
+        let [cpu_percent, starved_percent] = run_until_finished(&mut *driver, &mut worker, start, mailbox)?;
+        mailbox.report(Report::Finished(Box::new(Finished {
             outcome: worker.take_outcome(),
             cpu_percent: cpu_percent.into_iter().collect(),
             starved_percent,
             io: io.to_string(),
             threads: 1,
             connections: worker.connection_count() as u32,
-            ..Settled::default()
+            ..Finished::default()
         })));
-        let Ok(pass) = post.passes.recv() else { return Ok(()) };
+        let Ok(pass) = mailbox.passes.recv() else { return Ok(()) };
         start = pass.start;
         worker.begin(pass);
     }
 }
 
-/// Drives the worker until it settles. Returns the percentages of its busy time that it spent on a
+/// Drives the worker until it finishes. Returns the percentages of its busy time that it spent on a
 /// core, and waiting for one.
-fn settle(
+fn run_until_finished(
     driver: &mut dyn Driver,
     worker: &mut Worker,
     start: u64,
-    post: &Post,
+    mailbox: &Mailbox,
 ) -> std::io::Result<[Option<f64>; 2]> {
     let read_times = || [Some(clock::thread_cpu()), clock::thread_starvation()];
     let before = read_times();
     let mut percents = [None; 2];
-    while !worker.is_settled() {
+    while !worker.is_finished() {
         let was_busy = worker.is_busy();
         driver.turn(worker)?;
         if was_busy && !worker.is_busy() {
@@ -66,7 +66,7 @@ fn settle(
                 .map(|at| Some((100.0 * (after[at]? - before[at]?) as f64 / elapsed as f64).min(100.0)));
         }
         while let Some(slice) = worker.poll_slice() {
-            post.report(Report::Slice(Box::new(slice)));
+            mailbox.report(Report::Slice(Box::new(slice)));
         }
     }
     Ok(percents)

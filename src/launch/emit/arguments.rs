@@ -2,7 +2,7 @@
 
 use crate::config::request::Request;
 use crate::config::scenario;
-use crate::config::settings::{Given, Kind};
+use crate::config::settings::{Kind, SettingValue};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::address::without_credentials;
@@ -69,7 +69,7 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
     Ok(())
 }
 
-fn flag(Given { setting, value }: &Given) -> Option<Flag> {
+fn flag(SettingValue { setting, value }: &SettingValue) -> Option<Flag> {
     let name = setting.name;
     Some(match name {
         _ if setting.is_secret => return None,

@@ -11,7 +11,7 @@ use clap::ArgMatches;
 use super::prometheus;
 use crate::choices;
 use crate::config::request::Request;
-use crate::config::settings::Given;
+use crate::config::settings::SettingValue;
 use crate::config::start;
 use crate::error::{Error, Result};
 use crate::plan::{Address, Io, Part, Plan, Span, Target, units};
@@ -71,7 +71,7 @@ pub fn emit(matches: &ArgMatches, request: &Request, plans: &[Plan]) -> Result<O
     let parts =
         units::count(parts).and_then(|of| format!("1/{of}").parse::<Part>()).map_err(usage("parts"))?;
     // What no part could run is refused here, rather than on every machine.
-    for plan in request.plans(&[Given::new("part", parts.to_string())?])? {
+    for plan in request.plans(&[SettingValue::new("part", parts.to_string())?])? {
         Program::compile(&plan, &Hints::new())?;
         prefill::plans(&plan)?;
     }

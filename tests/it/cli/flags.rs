@@ -1,7 +1,7 @@
 //! Flags become the plans that their user meant, or a refusal that names them.
 
 use respbench::config::settings;
-use respbench::config::settings::Given;
+use respbench::config::settings::SettingValue;
 use respbench::plan::{Address, Embedded, Layout, Protocol, Sizes, Span};
 
 use super::{File, plan, plans, refusal, request};
@@ -143,7 +143,8 @@ fn what_follows_from_other_flags_is_filled_in() {
 fn overrides_win_over_flags() {
     let request = request("-u a:1 -u b:2 -n 100 -P 2 -t get").unwrap();
     let overrides = [("URI", "c:3"), ("duration", "1s"), ("P", "16")];
-    let plans = request.plans(&overrides.map(|(name, value)| Given::new(name, value).unwrap())).unwrap();
+    let plans =
+        request.plans(&overrides.map(|(name, value)| SettingValue::new(name, value).unwrap())).unwrap();
     assert_eq!(plans[0].target.addresses, [Address::tcp("c", 3)]);
     let load = &plans[0].load;
     assert_eq!((load.requests, load.duration, load.pipeline), (None, Some(Span::seconds(1)), 16));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use respbench::analysis::gate;
 use respbench::error::Result;
-use respbench::experiment::Lab;
+use respbench::experiment::Executor;
 use respbench::plan::{Operation, Plan};
 use respbench::results::{Latencies, Ledger, ResultFile, Run, Status};
 
@@ -23,7 +23,7 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
     }
 }
 
-impl<F: FnMut(&Plan) -> Run> Lab for Model<F> {
+impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
     fn run(&mut self, plan: &Plan) -> Result<Run> {
         plan.validate()?;
         self.history.push((self.restarts, plan.clone()));

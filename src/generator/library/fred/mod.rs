@@ -11,7 +11,7 @@ use fred::prelude::{self, Builder, Client, ClientLike, Config, Error, ErrorKind,
 use fred::types::{ClusterHash, ConnectHandle, CustomCommand, RespVersion};
 
 use super::client::{Answer, Failure, Pool, Turns, within};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::workload::Command;
@@ -29,8 +29,8 @@ pub struct Fred {
     first_custom: OnceLock<String>,
 }
 
-fn config(shared: &Shared) -> Config {
-    let target = &shared.plan.target;
+fn config(context: &RunContext) -> Config {
+    let target = &context.plan.target;
     Config {
         server: match target.address() {
             Address::Unix(path) => ServerConfig::new_unix_socket(path),
@@ -43,10 +43,10 @@ fn config(shared: &Shared) -> Config {
         password: target.password.as_ref().map(|password| password.expose().into()),
         version: if target.protocol == Protocol::Resp3 { RespVersion::RESP3 } else { RespVersion::RESP2 },
         database: u8::try_from(target.db).ok().filter(|&db| db != 0),
-        tls: shared.servers.tls.as_ref().map(|tls| (*tls.config).clone().into()),
+        tls: context.servers.tls.as_ref().map(|tls| (*tls.config).clone().into()),
         #[cfg(feature = "partial-tracing")]
         tracing: prelude::TracingConfig::new(
-            shared.plan.clients.as_ref().is_some_and(|clients| clients.trace.is_some()),
+            context.plan.clients.as_ref().is_some_and(|clients| clients.trace.is_some()),
         ),
         ..Config::default()
     }
@@ -56,11 +56,11 @@ impl Pool for Fred {
     type Answer = prelude::Value;
     const VERSION: &str = "fred 10.1.0";
 
-    async fn connect(shared: &Shared, clients: &Clients) -> Result<Fred, String> {
-        let (target, timeout) = (&shared.plan.target, shared.plan.load.timeout.as_duration());
+    async fn connect(context: &RunContext, clients: &Clients) -> Result<Fred, String> {
+        let (target, timeout) = (&context.plan.target, context.plan.load.timeout.as_duration());
         let (is_cluster, reads_replicas) =
             (target.layout == Layout::Cluster, target.read_from == ReadFrom::Replica);
-        let pool = Builder::from_config(config(shared))
+        let pool = Builder::from_config(config(context))
             .with_connection_config(|connection| {
                 (connection.connection_timeout, connection.internal_command_timeout) = (timeout, timeout);
                 connection.tcp.nodelay = Some(true);

@@ -1,6 +1,6 @@
 //! Stands in for tracing in a build without the `trace` feature, which refuses `--trace`.
 
-use crate::generator::crew::Settled;
+use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
 use crate::workload::Command;
 
@@ -15,7 +15,7 @@ impl Tracer {
 
     pub fn release_thread() {}
 
-    pub fn finish(&self, _: &mut Settled) {}
+    pub fn finish(&self, _: &mut Finished) {}
 }
 
 #[inline]

@@ -15,7 +15,7 @@ use tracing::instrument::Instrumented;
 use tracing::{Dispatch, Instrument, Span};
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::generator::crew::Settled;
+use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
@@ -61,13 +61,17 @@ impl Tracer {
     }
 
     /// Flushes what is queued, and says what became of the spans.
-    pub fn finish(&self, settled: &mut Settled) {
+    pub fn finish(&self, finished: &mut Finished) {
         let Some(Active { provider, counts, .. }) = &self.0 else { return };
         // Whatever this fails to flush shows in the counts.
         let _ = provider.shutdown_with_timeout(FLUSH_PATIENCE);
         let exported = counts.exported.load(Relaxed);
         let dropped = counts.ended.load(Relaxed).saturating_sub(exported);
-        settled.notes.push(format!("Exported {} spans and dropped {}.", grouped(exported), grouped(dropped)));
+        finished.notes.push(format!(
+            "Exported {} spans and dropped {}.",
+            grouped(exported),
+            grouped(dropped)
+        ));
         if dropped > 0 {
             let cause = match counts.failure.get() {
                 Some(failure) => format!("{failure}. Check that something is there to take them."),
@@ -75,7 +79,7 @@ impl Tracer {
             };
             let message =
                 format!("{} spans were dropped, so their export cost nothing: {cause}", grouped(dropped));
-            settled.warnings.push(Warning::new(Code::Tracing, message));
+            finished.warnings.push(Warning::new(Code::Tracing, message));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::generator::Pass;
-use crate::generator::{Shared, seats};
+use crate::generator::{RunContext, assignments};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
 use crate::system::clock;
 use crate::target::topology::{Endpoint, Topology};
@@ -27,10 +27,12 @@ fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver>, Worker, TcpListener) {
     (plan.workload.sizes, plan.workload.contents) =
         (Sizes::Fixed(VALUE_BYTES), crate::plan::Contents::Constant);
     let topology = Topology::single(Address::default(), Endpoint::Tcp(listener.local_addr().unwrap()));
-    let (program, seat) = (Program::compile(&plan, &Hints::new()).unwrap(), seats(&plan, 1, &[0]).remove(0));
-    let mut worker = Worker::new(Arc::new(Shared::new(plan, program, None, topology)), seat, clock::now());
+    let (program, assignment) =
+        (Program::compile(&plan, &Hints::new()).unwrap(), assignments(&plan, 1, &[0]).remove(0));
+    let mut worker =
+        Worker::new(Arc::new(RunContext::new(plan, program, None, topology)), assignment, clock::now());
     let mut driver = open(io, CONNECTIONS).unwrap().0;
-    while !worker.is_settled() {
+    while !worker.is_finished() {
         driver.turn(&mut worker).unwrap();
     }
     worker.begin(Pass { start: clock::now(), requests: Some(CONNECTIONS as u64), ..Pass::default() });
@@ -69,7 +71,7 @@ fn dropping_a_driver_cancels_what_is_in_flight() {
 fn a_timeout_cancels_a_blocked_send() {
     for &io in drivers() {
         let (mut driver, mut worker, listener) = blocked(io, Span::seconds(1));
-        while !worker.is_settled() {
+        while !worker.is_finished() {
             driver.turn(&mut worker).unwrap();
         }
         driver.turn(&mut worker).unwrap();

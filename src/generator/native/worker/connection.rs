@@ -127,26 +127,26 @@ impl Worker {
             node,
             ordinal,
             is_subscriber,
-            self.shared.plan.target.protocol,
+            self.context.plan.target.protocol,
         ));
     }
 
     pub(super) fn open(&mut self, id: usize, now: u64) -> Action {
         self.opening += 1;
-        self.set_alarm(now + self.shared.plan.load.timeout.0);
+        self.set_alarm(now + self.context.plan.load.timeout.0);
         let connection = &mut self.connections[id];
         (connection.state, connection.opened_at) = (State::Connecting, now);
         Action::Connect(id, self.routes.topology.nodes[connection.node].endpoint.clone())
     }
 
     pub(super) fn greet(&mut self, id: usize, now: u64, out: &mut Outbox) {
-        let (plan, connection) = (&self.shared.plan, &mut self.connections[id]);
+        let (plan, connection) = (&self.context.plan, &mut self.connections[id]);
         let mut commands = if plan.load.idle { Vec::new() } else { handshake(&plan.target, true) };
         if connection.is_subscriber {
             // Without HELLO, since in RESP3 the answer to SUBSCRIBE is a push like any other.
             commands.retain(|words| words[0] != b"HELLO");
             commands.extend(
-                self.shared
+                self.context
                     .program
                     .channels
                     .iter()
@@ -158,7 +158,8 @@ impl Worker {
             connection.flights.push_back(Flight { awaited: Awaited::Greeting, sent: now });
         }
         let is_crowd = plan.load.connections > CROWD && self.stage == Stage::Connecting && !plan.load.idle;
-        if is_crowd && self.shared.answers_ping && connection.flights.is_empty() && connection.tls.is_none() {
+        if is_crowd && self.context.answers_ping && connection.flights.is_empty() && connection.tls.is_none()
+        {
             out.bytes.extend(encode(plan.target.protocol, &[plan.target.protocol.ping()]));
             connection.flights.push_back(Flight { awaited: Awaited::Aside, sent: now });
         }
@@ -175,7 +176,7 @@ impl Worker {
         {
             return;
         }
-        let load = &self.shared.plan.load;
+        let load = &self.context.plan.load;
         connection.state = State::Ready;
         connection.life = load.reconnect_every.unwrap_or(u64::MAX);
         connection.room = u64::from(load.pipeline).min(connection.life);
@@ -183,9 +184,9 @@ impl Worker {
         self.opening -= 1;
         if !connection.is_subscriber {
             let node = connection.node;
-            self.lanes[node].ready += 1;
+            self.pools[node].ready += 1;
             self.health.unconnected_since = None;
-            match &mut self.lanes[node].outage {
+            match &mut self.pools[node].outage {
                 // No reply will come to end it.
                 Some(_) if load.idle => self.end_outage(node, now),
                 Some(outage) => outage.observe(Symptom::Reconnected(now)),
@@ -198,17 +199,17 @@ impl Worker {
     /// Closes the connection until `reopen_at`, and returns it as it was.
     pub(super) fn close(&mut self, id: usize, reopen_at: u64) -> Connection {
         let Connection { node, ordinal, is_subscriber, failures, is_idle, .. } = self.connections[id];
-        let fresh = Connection::new(node, ordinal, is_subscriber, self.shared.plan.target.protocol);
+        let fresh = Connection::new(node, ordinal, is_subscriber, self.context.plan.target.protocol);
         let closed = Connection { state: State::Closed(reopen_at), failures, ..fresh };
         let mut old = std::mem::replace(&mut self.connections[id], closed);
         self.connections[id].carried = std::mem::take(&mut old.carried);
         match old.state {
             State::Connecting | State::Greeting => self.opening -= 1,
-            State::Ready if !is_subscriber => self.lanes[node].ready -= 1,
+            State::Ready if !is_subscriber => self.pools[node].ready -= 1,
             _ => {}
         }
         if is_idle {
-            self.lanes[node].idle.retain(|&other| other != id);
+            self.pools[node].idle.retain(|&other| other != id);
         }
         self.to_write.retain(|&other| other != id);
         self.to_close.push_back(id);
@@ -224,13 +225,13 @@ impl Worker {
             _ if connection.in_flight == 0 => drop(self.close(id, now)),
             _ => {
                 (connection.life, connection.room, connection.is_idle) = (0, 0, false);
-                self.lanes[connection.node].idle.retain(|&other| other != id);
+                self.pools[connection.node].idle.retain(|&other| other != id);
             }
         }
     }
 
     pub(super) fn reopen(&mut self, id: usize) {
-        self.shared.servers.has_reconnected.store(true, Relaxed);
+        self.context.servers.has_reconnected.store(true, Relaxed);
         self.connections[id].state = State::Queued;
         self.to_open.push_back(id);
     }

@@ -7,8 +7,8 @@ use super::connection::{Awaited, Connection, State};
 use super::outage::{OpenOutage, Symptom};
 use super::pass::Stage;
 use super::routing::MIN_QUEUE;
+use crate::generator::Downtime;
 use crate::generator::Ending;
-use crate::generator::Gap;
 use crate::plan::units::MILLISECOND;
 use crate::plan::{OnError, Span};
 
@@ -28,7 +28,7 @@ pub enum Failure {
 #[derive(Debug, Default)]
 pub struct Health {
     pub ending: Option<Ending>,
-    pub gaps: Vec<Gap>,
+    pub downtimes: Vec<Downtime>,
     pub has_heard: bool,
     pub has_succeeded: bool,
     pub latest_service_time: u64,
@@ -49,7 +49,7 @@ impl Worker {
     }
 
     pub(super) fn fail_connection(&mut self, id: usize, failure: Failure, now: u64) {
-        let (timeout, on_error) = (self.shared.plan.load.timeout, self.shared.plan.load.on_error);
+        let (timeout, on_error) = (self.context.plan.load.timeout, self.context.plan.load.on_error);
         let failures = self.connections[id].failures;
         self.connections[id].failures += 1;
         let old = self.close(id, now + (FIRST_BACKOFF << failures.min(8)).min(LONGEST_BACKOFF));
@@ -78,10 +78,10 @@ impl Worker {
         if !is_harmful || old.is_subscriber {
             return;
         }
-        self.shared.servers.doubt_topology(None);
+        self.context.servers.doubt_topology(None);
         let is_timeout = matches!(failure, Failure::TimedOut);
         self.note_failure(&old, is_timeout, &cause, now);
-        if self.lanes.iter().all(|lane| lane.ready == 0) {
+        if self.pools.iter().all(|pool| pool.ready == 0) {
             self.health.unconnected_since.get_or_insert((now, String::new())).1.clone_from(&cause);
             self.set_alarm(now + timeout.0);
         }
@@ -92,7 +92,7 @@ impl Worker {
 
     fn give_up_if_unanswered(&mut self, is_timeout: bool, cause: String, timeout: Span, now: u64) {
         let health = &mut self.health;
-        health.has_heard |= self.shared.has_heard.load(Relaxed);
+        health.has_heard |= self.context.has_heard.load(Relaxed);
         let since = *health.unanswered_since.get_or_insert(now);
         health.hangups += usize::from(!health.has_heard && !is_timeout);
         if health.hangups > self.connections.len() && !health.has_heard {
@@ -125,19 +125,20 @@ impl Worker {
                 self.recorder.node(connection.node).lost += lost;
             }
         }
-        self.lanes[connection.node].unanswered -= connection.in_flight;
+        self.pools[connection.node].unanswered -= connection.in_flight;
         self.unfinished -= lost;
         lost
     }
 
     /// One broken connection is no outage while the node answers on others.
     fn note_failure(&mut self, connection: &Connection, is_timeout: bool, cause: &str, now: u64) {
-        let lane = &self.lanes[connection.node];
+        let pool = &self.pools[connection.node];
         let was_ready = connection.state == State::Ready;
-        let is_silent = is_timeout && was_ready && now >= lane.heard_at + self.shared.plan.load.timeout.0 / 2;
+        let is_silent =
+            is_timeout && was_ready && now >= pool.heard_at + self.context.plan.load.timeout.0 / 2;
         let fails_again =
-            was_ready && lane.outage.as_ref().is_some_and(|outage| connection.opened_at > outage.start);
-        let symptom = match lane.ready {
+            was_ready && pool.outage.as_ref().is_some_and(|outage| connection.opened_at > outage.start);
+        let symptom = match pool.ready {
             _ if is_silent || fails_again => Symptom::IgnoresRequests,
             0 if was_ready => Symptom::Disconnected,
             0 => Symptom::RefusesConnections,
@@ -148,31 +149,31 @@ impl Worker {
 
     /// Takes a node's silence for an outage, unless the workload's commands may take that long.
     pub(super) fn note_stall(&mut self, node: usize, now: u64) {
-        let silence = now.saturating_sub(self.lanes[node].heard_at);
+        let silence = now.saturating_sub(self.pools[node].heard_at);
         let is_unusual =
             self.health.has_succeeded && silence > STALL_FACTOR * self.health.latest_service_time;
-        if is_unusual && !self.shared.program.commands.iter().any(|command| command.traits.blocks) {
+        if is_unusual && !self.context.program.commands.iter().any(|command| command.traits.blocks) {
             self.open_outage(node, Symptom::IgnoresRequests, "it fell silent", now);
         }
     }
 
     pub(super) fn open_outage(&mut self, node: usize, symptom: Symptom, cause: &str, now: u64) {
-        let lane = &mut self.lanes[node];
-        if lane.is_loaded {
-            let start = if symptom == Symptom::IgnoresRequests { lane.heard_at } else { now };
-            lane.outage
+        let pool = &mut self.pools[node];
+        if pool.is_loaded {
+            let start = if symptom == Symptom::IgnoresRequests { pool.heard_at } else { now };
+            pool.outage
                 .get_or_insert_with(|| OpenOutage { start, cause: cause.into(), symptom })
                 .observe(symptom);
         }
     }
 
     pub(super) fn end_outage(&mut self, node: usize, now: u64) {
-        self.health.gaps.extend(self.lanes[node].outage.take().map(|outage| outage.recover(node, now)));
+        self.health.downtimes.extend(self.pools[node].outage.take().map(|outage| outage.recover(node, now)));
     }
 
     /// Acts on every timeout, reconnection and parked retry that is due, and finds the next.
     pub(super) fn sound_alarms(&mut self, now: u64) {
-        let timeout = self.shared.plan.load.timeout;
+        let timeout = self.context.plan.load.timeout;
         self.next_alarm = u64::MAX;
         self.wake_parked(now);
         for id in 0..self.connections.len() {
@@ -201,43 +202,45 @@ impl Worker {
     }
 
     fn is_needed(&self, connection: &Connection) -> bool {
-        let lane = &self.lanes[connection.node];
-        let load = &self.shared.plan.load;
+        let pool = &self.pools[connection.node];
+        let load = &self.context.plan.load;
         // Between two arrivals nothing is sent, so only connecting shows whether the node is there.
         let is_waiting = self.stage == Stage::Sending && (load.idle || self.source.is_paced());
-        let has_work = !lane.queue.is_empty() || !lane.retries.is_empty();
+        let has_work = !pool.queue.is_empty() || !pool.retries.is_empty();
         self.health.ending.is_none()
             && (has_work
                 || connection.is_subscriber
-                || lane.awaits_reconnection()
-                || (lane.refuses_connections() && self.is_busy())
-                || (lane.is_loaded && (!self.source.is_spent() || is_waiting)))
+                || pool.awaits_reconnection()
+                || (pool.is_loaded && (!self.source.is_spent() || is_waiting)))
     }
 
     /// Stops holding operations for a node that has been down for the whole timeout.
-    pub(super) fn abandon_dead_lanes(&mut self, now: u64) {
-        let timeout = self.shared.plan.load.timeout;
-        for node in 0..self.lanes.len() {
+    pub(super) fn abandon_dead_pools(&mut self, now: u64) {
+        let timeout = self.context.plan.load.timeout;
+        for node in 0..self.pools.len() {
             self.abandon_stuck_retries(node, now);
-            let lane = &self.lanes[node];
-            let Some(gap) = lane.outage.as_ref().filter(|gap| now >= gap.start + timeout.0) else { continue };
+            let pool = &self.pools[node];
+            let Some(downtime) = pool.outage.as_ref().filter(|downtime| now >= downtime.start + timeout.0)
+            else {
+                continue;
+            };
             if self.stuck_on() == Some(node) {
-                let cause = format!("no connection for {timeout}: {}", gap.cause);
+                let cause = format!("no connection for {timeout}: {}", downtime.cause);
                 self.end(Ending::Failed(cause), now);
             } else if self.source.is_spent() {
-                let queued = std::mem::take(&mut self.lanes[node].queue).len();
+                let queued = std::mem::take(&mut self.pools[node].queue).len();
                 self.count_unsent(queued as u64);
             }
-            std::mem::take(&mut self.lanes[node].retries).into_iter().for_each(|job| self.abandon_retry(job));
+            std::mem::take(&mut self.pools[node].retries).into_iter().for_each(|job| self.abandon_retry(job));
         }
     }
 
     /// A redirect may lead to a node that owns no keys, and so has no outage and holds up no drawing.
     fn abandon_stuck_retries(&mut self, node: usize, now: u64) {
-        let load = &self.shared.plan.load;
+        let load = &self.context.plan.load;
         let (timeout, most) = (load.timeout.0, MIN_QUEUE + self.connections.len() * load.pipeline as usize);
-        while self.lanes[node].ready == 0 || self.lanes[node].is_silent(now) {
-            let retries = &mut self.lanes[node].retries;
+        while self.pools[node].ready == 0 || self.pools[node].is_silent(now) {
+            let retries = &mut self.pools[node].retries;
             let is_crowded = retries.len() > most;
             let Some(job) = retries.pop_front_if(|job| is_crowded || now >= job.sent + timeout) else {
                 return;
@@ -249,7 +252,7 @@ impl Worker {
     /// Ends the run for every worker. The first cause is the one reported.
     pub(super) fn end(&mut self, ending: Ending, now: u64) {
         self.health.ending.get_or_insert(ending);
-        self.shared.stop();
+        self.context.stop();
         self.wind_down(now);
     }
 }

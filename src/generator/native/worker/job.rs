@@ -97,7 +97,7 @@ fn saved_form(value: &Value) -> Saved {
 impl Worker {
     /// Takes in the reply to one step of the connection's oldest job.
     pub(super) fn take_step(&mut self, id: usize, index: usize, reply: &Reply, value: &Value, now: u64) {
-        let (program, connection) = (&self.shared.program, &mut self.connections[id]);
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
         let (command, Some(job)) = (&program.commands[index], connection.jobs.front_mut()) else { return };
         self.recorder.step_replies[index] += 1;
         if reply.holds_error {
@@ -151,7 +151,7 @@ impl Worker {
 
     /// Decides what follows, now that every step sent so far is answered.
     pub(super) fn advance_job(&mut self, id: usize, mut job: Job, now: u64) {
-        let program = &self.shared.program;
+        let program = &self.context.program;
         let operation = &program.operations[job.operation];
         job.skip_unwanted_steps(program);
         let starts_over = job.was_aborted && operation.retry_aborted;
@@ -177,11 +177,11 @@ impl Worker {
     }
 
     fn handle_trouble(&mut self, node: usize, mut job: Job, trouble: Trouble, now: u64) {
-        let shared = self.shared.clone();
-        let command = &shared.program.commands[trouble.command];
+        let context = self.context.clone();
+        let command = &context.program.commands[trouble.command];
         let from = self.routes.topology.nodes[node].address.clone();
         let kind = trouble.kind.unwrap_or_else(|| error_kind(&trouble.text));
-        let in_cluster = shared.plan.target.layout == Layout::Cluster;
+        let in_cluster = context.plan.target.layout == Layout::Cluster;
         let lacks_code = kind == "NOSCRIPT" || trouble.text.starts_with(b"ERR Function not found");
         let to = match kind {
             _ if !trouble.can_retry || job.attempts >= MAX_ATTEMPTS => None,
@@ -193,7 +193,7 @@ impl Worker {
                             .find(&address)
                             .into_iter()
                             .for_each(|owner| self.routes.learn(slot, owner));
-                        shared.servers.doubt_topology(None);
+                        context.servers.doubt_topology(None);
                     }
                     Some(address)
                 })
@@ -223,14 +223,14 @@ impl Worker {
     }
 
     fn stop_if_fatal(&mut self, from: &Address, kind: &str, text: &[u8], now: u64) {
-        let plan = &self.shared.plan;
+        let plan = &self.context.plan;
         let ending = match kind {
             "verify" => Ending::after_wrong_reply(plan, &String::from_utf8_lossy(text)),
             _ => Ending::after_error_reply(plan, from, text, self.health.has_succeeded),
         };
         match ending {
             Some(ending) => self.end(ending, now),
-            None if matches!(kind, "CLUSTERDOWN" | "READONLY") => self.shared.servers.doubt_topology(None),
+            None if matches!(kind, "CLUSTERDOWN" | "READONLY") => self.context.servers.doubt_topology(None),
             None => {}
         }
     }
@@ -241,11 +241,11 @@ impl Worker {
             let node = parked.to.as_ref().map(|address| self.routes.topology.find(address));
             if parked.until <= now && node != Some(None) {
                 self.retry_at(node.flatten(), parked.job);
-            } else if now >= parked.job.sent + self.shared.plan.load.timeout.0 {
+            } else if now >= parked.job.sent + self.context.plan.load.timeout.0 {
                 self.abandon_retry(parked.job);
             } else {
                 if parked.until <= now {
-                    self.shared.servers.doubt_topology(parked.to.as_ref());
+                    self.context.servers.doubt_topology(parked.to.as_ref());
                     parked.until = now + 5 * MILLISECOND;
                 }
                 self.set_alarm(parked.until);

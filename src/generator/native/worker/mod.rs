@@ -17,8 +17,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::generator::pause::Pauses;
+use crate::generator::{Assignment, RunContext};
 use crate::generator::{Ending, Pass, Slice};
-use crate::generator::{Seat, Shared};
 
 use crate::results::recorder::Recorder;
 use crate::target::topology::Endpoint;
@@ -26,7 +26,7 @@ use crate::workload::Outbox;
 use crate::workload::verify::Verifier;
 use connection::{Connection, State};
 use pass::Stage;
-use routing::{Lane, Parked, Routes};
+use routing::{Parked, Pool, Routes};
 use source::Source;
 
 /// Connections that may be opening at once; more would overflow a server's listen queue.
@@ -45,17 +45,17 @@ pub enum Action {
 ///
 /// A driver repeats: carry out each [`poll_action`](Self::poll_action); wait for its sockets, but not
 /// past [`deadline`](Self::deadline); report what happened through the `handle_*` methods; and call
-/// [`handle_time`](Self::handle_time). The worker first connects and settles. Each
-/// [`begin`](Self::begin) then starts a pass over the same connections, after which it settles again.
+/// [`handle_time`](Self::handle_time). The worker first connects and finishes. Each
+/// [`begin`](Self::begin) then starts a pass over the same connections, after which it finishes again.
 pub struct Worker {
-    shared: Arc<Shared>,
-    seat: Seat,
+    context: Arc<RunContext>,
+    assignment: Assignment,
     stage: Stage,
     pass: Pass,
     source: Source,
     connections: Vec<Connection>,
     routes: Routes,
-    lanes: Vec<Lane>,
+    pools: Vec<Pool>,
     /// Retries that wait for a time, or for a node to become known.
     parked: Vec<Parked>,
     /// Operations sent and not yet ended, wherever they are.
@@ -86,14 +86,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(shared: Arc<Shared>, seat: Seat, now: u64) -> Worker {
+    pub fn new(context: Arc<RunContext>, assignment: Assignment, now: u64) -> Worker {
         let mut worker = Worker {
             stage: Stage::Connecting,
             pass: Pass::default(),
             source: Source::default(),
             connections: Vec::new(),
-            routes: Routes::new(&shared),
-            lanes: Vec::new(),
+            routes: Routes::new(&context),
+            pools: Vec::new(),
             parked: Vec::new(),
             unfinished: 0,
             concurrency: 0,
@@ -105,7 +105,7 @@ impl Worker {
             to_write: VecDeque::new(),
             next_tick: now,
             next_alarm: u64::MAX,
-            recorder: Recorder::new(shared.program.rows.len(), shared.program.commands.len()),
+            recorder: Recorder::new(context.program.rows.len(), context.program.commands.len()),
             next_slice: u64::MAX,
             slices: VecDeque::new(),
             verifier: Verifier::default(),
@@ -113,10 +113,10 @@ impl Worker {
             listening: Default::default(),
             key: Vec::new(),
             plaintext: Vec::new(),
-            shared,
-            seat,
+            context,
+            assignment,
         };
-        worker.open_lanes();
+        worker.open_pools();
         worker.count_concurrency(now);
         worker.add_subscribers();
         worker
@@ -128,7 +128,7 @@ impl Worker {
     }
 
     pub fn spins(&self) -> bool {
-        self.shared.plan.load.spin && self.stage != Stage::Connecting
+        self.context.plan.load.spin && self.stage != Stage::Connecting
     }
 
     #[inline]
@@ -160,7 +160,7 @@ impl Worker {
             return;
         }
         let node = &self.routes.topology.nodes[self.connections[id].node];
-        let session = self.shared.servers.tls.as_ref().map(|tls| tls.session(&node.address)).transpose();
+        let session = self.context.servers.tls.as_ref().map(|tls| tls.session(&node.address)).transpose();
         match session {
             Ok(session) => {
                 let connection = &mut self.connections[id];

@@ -1,6 +1,6 @@
 //! A time in which a node answers nothing, and whether the node is back when the run ends.
 
-use crate::generator::Gap;
+use crate::generator::Downtime;
 
 /// What has been seen of a node since its outage began. A reply would have ended the outage.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,15 +29,15 @@ impl OpenOutage {
         }
     }
 
-    pub fn recover(self, node: usize, now: u64) -> Gap {
-        Gap { node, start: self.start, end: now, cause: self.cause, recovered: true }
+    pub fn recover(self, node: usize, now: u64) -> Downtime {
+        Downtime { node, start: self.start, end: now, cause: self.cause, recovered: true }
     }
 
     /// With nothing left to send, a node that takes connections again counts as back.
-    pub fn cut_off(self, node: usize, now: u64) -> Gap {
+    pub fn cut_off(self, node: usize, now: u64) -> Downtime {
         match self.symptom {
             Symptom::Reconnected(at) => self.recover(node, at),
-            _ => Gap { recovered: false, ..self.recover(node, now) },
+            _ => Downtime { recovered: false, ..self.recover(node, now) },
         }
     }
 }

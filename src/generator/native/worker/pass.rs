@@ -19,12 +19,12 @@ pub enum Stage {
     Listening,
     /// Reading on until this time, since a reply too many shows only after the last one.
     Lingering(u64),
-    Settled,
+    Finished,
 }
 
 impl Worker {
     pub fn begin(&mut self, pass: Pass) {
-        self.source = Source::new(&self.shared, &self.seat, &pass);
+        self.source = Source::new(&self.context, &self.assignment, &pass);
         (self.pass, self.stage) = (pass, Stage::Sending);
         self.next_slice = pass.start + SLICE;
         // The wait between two passes is no pause.
@@ -33,7 +33,7 @@ impl Worker {
         self.recorder.take();
         self.listening = Default::default();
         self.set_alarm(pass.start);
-        if self.shared.is_stopped() {
+        if self.context.is_stopped() {
             self.wind_down(pass.start);
         }
         for id in 0..self.connections.len() {
@@ -43,8 +43,8 @@ impl Worker {
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.stage == Stage::Settled
+    pub fn is_finished(&self) -> bool {
+        self.stage == Stage::Finished
     }
 
     /// Whether it is still sending, or awaiting replies.
@@ -60,8 +60,7 @@ impl Worker {
     pub fn take_outcome(&mut self) -> Outcome {
         Outcome {
             ending: self.health.ending.clone(),
-            gaps: std::mem::take(&mut self.health.gaps),
-            served_at: self.lanes.iter().map(|lane| lane.served_at).collect(),
+            downtimes: std::mem::take(&mut self.health.downtimes),
             verifier: std::mem::take(&mut self.verifier),
             ended_at: self.ended_at,
             longest_pause: self.pauses.longest,
@@ -72,12 +71,12 @@ impl Worker {
     /// A worker wakes at least once a tick, so a tick that is long overdue shows a pause.
     #[inline]
     pub(super) fn notice_pause(&mut self, now: u64) {
-        let Some(length) = self.pauses.notice(self.next_tick, now, self.shared.plan.load.timeout.0) else {
+        let Some(length) = self.pauses.notice(self.next_tick, now, self.context.plan.load.timeout.0) else {
             return;
         };
         self.next_tick = now;
-        for lane in &mut self.lanes {
-            lane.heard_at = now.min(lane.heard_at + length);
+        for pool in &mut self.pools {
+            pool.heard_at = now.min(pool.heard_at + length);
         }
     }
 
@@ -100,13 +99,13 @@ impl Worker {
 
     fn tick(&mut self, now: u64) {
         self.next_tick = now + TICK;
-        if self.shared.is_stopped() {
+        if self.context.is_stopped() {
             self.wind_down(now);
         }
         self.follow_topology(now);
         self.count_concurrency(now);
         if now >= self.pauses.excused_until {
-            self.abandon_dead_lanes(now);
+            self.abandon_dead_pools(now);
         }
     }
 
@@ -125,13 +124,13 @@ impl Worker {
     /// Whether every operation of the pass has been sent, and has ended.
     #[inline]
     fn has_nothing_left(&self) -> bool {
-        self.source.is_spent() && self.unfinished == 0 && self.lanes.iter().all(|lane| lane.queue.is_empty())
+        self.source.is_spent() && self.unfinished == 0 && self.pools.iter().all(|pool| pool.queue.is_empty())
     }
 
     fn advance_stage(&mut self, now: u64) {
-        let timeout = self.shared.plan.load.timeout.0;
+        let timeout = self.context.plan.load.timeout.0;
         if self.stage == Stage::Connecting && now >= self.stage_deadline() {
-            self.stage = Stage::Settled;
+            self.stage = Stage::Finished;
         }
         if self.stage == Stage::Sending && now >= self.stage_deadline() {
             self.stop_sending(now, now + timeout);
@@ -153,12 +152,12 @@ impl Worker {
         }
         if matches!(self.stage, Stage::Lingering(until) if now >= until) {
             self.cut_slice(now);
-            (self.stage, self.next_slice) = (Stage::Settled, u64::MAX);
+            (self.stage, self.next_slice) = (Stage::Finished, u64::MAX);
         }
     }
 
     fn stop_sending(&mut self, now: u64, drain_until: u64) {
-        let queued: usize = self.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.queue).len()).sum();
+        let queued: usize = self.pools.iter_mut().map(|pool| std::mem::take(&mut pool.queue).len()).sum();
         let backlog = self.source.close(now);
         // In a closed loop nothing is due until it is sent.
         if self.source.is_paced() {
@@ -169,9 +168,9 @@ impl Worker {
 
     /// Stops early, after a signal or a failure.
     pub(super) fn wind_down(&mut self, now: u64) {
-        let until = now + BRIEF_DRAIN.min(self.shared.plan.load.timeout.0);
+        let until = now + BRIEF_DRAIN.min(self.context.plan.load.timeout.0);
         match self.stage {
-            Stage::Connecting => self.stage = Stage::Settled,
+            Stage::Connecting => self.stage = Stage::Finished,
             Stage::Sending => self.stop_sending(now, until),
             Stage::Draining(later) => self.stage = Stage::Draining(later.min(until)),
             _ => {}
@@ -186,7 +185,7 @@ impl Worker {
                     "{} had not answered when the run ended",
                     self.routes.topology.nodes[old.node].address
                 );
-                if self.lanes[old.node].is_silent(now) {
+                if self.pools[old.node].is_silent(now) {
                     self.open_outage(old.node, Symptom::IgnoresRequests, &cause, now);
                 }
                 self.lose(&old, "timeout", &cause);
@@ -194,7 +193,7 @@ impl Worker {
         }
         let parked = std::mem::take(&mut self.parked).into_iter().map(|parked| parked.job);
         let retries: Vec<_> =
-            self.lanes.iter_mut().flat_map(|lane| lane.retries.drain(..)).chain(parked).collect();
+            self.pools.iter_mut().flat_map(|pool| pool.retries.drain(..)).chain(parked).collect();
         retries.into_iter().for_each(|job| self.abandon_retry(job));
     }
 
@@ -204,11 +203,11 @@ impl Worker {
         if self.pass.is_warmup {
             return true;
         }
-        if !self.shared.is_stopped() && self.lanes.iter().any(|lane| lane.awaits_reconnection()) {
+        if !self.context.is_stopped() && self.pools.iter().any(|pool| pool.awaits_reconnection()) {
             return false;
         }
-        for (node, lane) in self.lanes.iter_mut().enumerate() {
-            self.health.gaps.extend(lane.outage.take().map(|outage| outage.cut_off(node, now)));
+        for (node, pool) in self.pools.iter_mut().enumerate() {
+            self.health.downtimes.extend(pool.outage.take().map(|outage| outage.cut_off(node, now)));
         }
         true
     }

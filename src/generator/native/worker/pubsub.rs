@@ -20,7 +20,7 @@ pub struct Listening {
 impl Worker {
     pub(super) fn add_subscribers(&mut self) {
         let primaries = self.routes.topology.primaries();
-        for number in self.seat.subscribers.clone() {
+        for number in self.assignment.subscribers.clone() {
             self.add_connection(primaries[number as usize % primaries.len()], 0, true);
         }
     }
@@ -28,7 +28,7 @@ impl Worker {
     /// Whether this is a published message. Those of other publishers are passed over.
     pub(super) fn take_delivery(&mut self, value: &Value, now: u64) -> bool {
         let [Value::Bulk(kind), _, Value::Bulk(message)] = value.items() else { return false };
-        if let Some(start) = read_stamp(message, self.shared.program.mark, self.pass.is_warmup) {
+        if let Some(start) = read_stamp(message, self.context.program.mark, self.pass.is_warmup) {
             self.recorder.deliveries.record(now.saturating_sub(start), 1);
             self.listening.delivered += 1;
             self.listening.heard_at = now;
@@ -37,21 +37,21 @@ impl Worker {
     }
 
     pub(super) fn finish_publishing(&mut self, now: u64) {
-        let (workers, messages) = &mut lock(&self.shared.published)[usize::from(self.pass.is_warmup)];
+        let (workers, messages) = &mut lock(&self.context.published)[usize::from(self.pass.is_warmup)];
         (*workers, *messages) = (*workers + 1, *messages + self.listening.published);
         self.listening.heard_at = now;
     }
 
     pub(super) fn has_heard_everything(&mut self, now: u64) -> bool {
-        let subscribers = self.seat.subscribers.end - self.seat.subscribers.start;
+        let subscribers = self.assignment.subscribers.end - self.assignment.subscribers.start;
         if subscribers == 0 {
             return true;
         }
-        let (workers, messages) = lock(&self.shared.published)[usize::from(self.pass.is_warmup)];
-        if workers < self.seat.thread.of && !self.shared.is_stopped() {
+        let (workers, messages) = lock(&self.context.published)[usize::from(self.pass.is_warmup)];
+        if workers < self.assignment.thread.of && !self.context.is_stopped() {
             self.listening.heard_at = now;
         }
-        (workers == self.seat.thread.of && self.listening.delivered >= messages * subscribers)
+        (workers == self.assignment.thread.of && self.listening.delivered >= messages * subscribers)
             || now >= (self.listening.heard_at + PATIENCE).max(self.pauses.excused_until)
     }
 }

@@ -54,7 +54,7 @@ impl Worker {
 
     #[inline]
     fn scan(&mut self, id: usize, mut bytes: &[u8], now: u64) -> Result<(), Fault> {
-        let decodes_all = self.shared.plan.load.replies == Replies::Full;
+        let decodes_all = self.context.plan.load.replies == Replies::Full;
         while !bytes.is_empty() {
             let connection = &self.connections[id];
             if let (Some(Flight { awaited: Awaited::Plain { count, .. }, .. }), false) =
@@ -83,7 +83,7 @@ impl Worker {
     ) -> Result<&'a [u8], Fault> {
         let connection = &mut self.connections[id];
         let awaited = connection.flights.front().map(|flight| flight.awaited);
-        let needs_value = matches!(awaited, Some(Awaited::Step { command, .. }) if self.shared.program.commands[command].needs_value());
+        let needs_value = matches!(awaited, Some(Awaited::Step { command, .. }) if self.context.program.commands[command].needs_value());
         let keeps =
             *connection.keeps_reply.get_or_insert(decodes_all || needs_value || connection.is_subscriber);
         let (used, reply) = connection.scanner.next(bytes)?;
@@ -188,7 +188,7 @@ impl Worker {
         else {
             unreachable!("the caller saw a plain flight");
         };
-        let operation = &self.shared.program.operations[*operation];
+        let operation = &self.context.program.operations[*operation];
         let (command, sent) = (operation.steps.start, *sent);
         self.recorder.operations[operation.row].bytes_received += bytes;
         self.recorder.step_replies[command] += replies;
@@ -211,7 +211,7 @@ impl Worker {
         let Awaited::Plain { operation, start, .. } = self.connections[id].flights[0].awaited else { return };
         let (command, sent) = self.pop_plain(id, replies, bytes);
         self.note_reply(id, true, now);
-        let (hits, misses) = outcome(self.shared.program.commands[command].traits.lookup);
+        let (hits, misses) = outcome(self.context.program.commands[command].traits.lookup);
         let tally = self.tally(operation);
         (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
         self.listening.published += replies;
@@ -221,7 +221,7 @@ impl Worker {
 
     #[inline]
     pub(super) fn tally(&mut self, operation: usize) -> &mut Tally {
-        &mut self.recorder.operations[self.shared.program.operations[operation].row]
+        &mut self.recorder.operations[self.context.program.operations[operation].row]
     }
 
     /// `serves` is false for an error that says that the node is not ready.
@@ -233,16 +233,13 @@ impl Worker {
         self.recorder.last_reply = Some(now);
         self.health.unanswered_since = None;
         if !std::mem::replace(&mut self.health.has_heard, true) {
-            self.shared.has_heard.store(true, Relaxed);
+            self.context.has_heard.store(true, Relaxed);
         }
-        if self.lanes[node].is_silent(now) {
+        if self.pools[node].is_silent(now) {
             self.note_stall(node, now);
         }
-        self.lanes[node].heard_at = now;
-        if serves {
-            self.lanes[node].served_at = now;
-        }
-        match &mut self.lanes[node].outage {
+        self.pools[node].heard_at = now;
+        match &mut self.pools[node].outage {
             None => {}
             Some(_) if serves => self.end_outage(node, now),
             Some(outage) => outage.observe(Symptom::IgnoresRequests),
@@ -290,12 +287,12 @@ impl Worker {
     /// Frees the places of operations that have left a connection.
     #[inline]
     pub(super) fn release(&mut self, id: usize, count: u64, now: u64) {
-        let (load, connection) = (&self.shared.plan.load, &mut self.connections[id]);
+        let (load, connection) = (&self.context.plan.load, &mut self.connections[id]);
         if connection.state != State::Ready {
             return;
         }
         connection.in_flight -= count;
-        self.lanes[connection.node].unanswered -= count;
+        self.pools[connection.node].unanswered -= count;
         // At a fixed rate an operation goes when it is due, which leaves nothing to batch.
         if connection.in_flight > 0 && !load.window && !self.source.is_paced() {
             return;

@@ -7,7 +7,7 @@ use super::Worker;
 use super::connection::State;
 use super::job::Job;
 use super::outage::{OpenOutage, Symptom};
-use crate::generator::Shared;
+use crate::generator::RunContext;
 use crate::plan::units::SECOND;
 use crate::plan::{Address, Layout, ReadFrom, Streams};
 use crate::target::topology::{Placement, Topology};
@@ -33,7 +33,7 @@ pub struct Drawn {
 
 /// A worker's traffic to one node.
 #[derive(Default)]
-pub struct Lane {
+pub struct Pool {
     pub queue: VecDeque<Drawn>,
     pub retries: VecDeque<Job>,
     /// Connections with room and nothing to send.
@@ -50,7 +50,7 @@ pub struct Lane {
     pub outage: Option<OpenOutage>,
 }
 
-impl Lane {
+impl Pool {
     pub fn is_silent(&self, now: u64) -> bool {
         self.unanswered > 0 && now > self.heard_at + SECOND
     }
@@ -95,13 +95,13 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(shared: &Shared) -> Routes {
-        let version = shared.servers.topology_version();
-        let (topology, target) = (shared.topology(), &shared.plan.target);
-        let loaded = topology.loaded(&shared.program, target.read_from);
+    pub fn new(context: &RunContext) -> Routes {
+        let version = context.servers.topology_version();
+        let (topology, target) = (context.topology(), &context.plan.target);
+        let loaded = topology.loaded(&context.program, target.read_from);
         // The last of several readers has too few connections for each to keep to a stream of its own.
         let may_be_direct = target.layout != Layout::Cluster
-            && (target.read_from == ReadFrom::Primary || shared.plan.workload.streams == Streams::Shared);
+            && (target.read_from == ReadFrom::Primary || context.plan.workload.streams == Streams::Shared);
         Routes {
             version,
             placement: topology.placement.clone(),
@@ -127,24 +127,24 @@ impl Routes {
 
 impl Worker {
     /// Gives every loaded node its connections.
-    pub(super) fn open_lanes(&mut self) {
-        self.lanes.resize_with(self.routes.topology.nodes.len(), Lane::default);
-        for node in 0..self.lanes.len() {
-            self.lanes[node].is_loaded = self.routes.loaded.contains(&node);
-            if self.lanes[node].is_loaded {
-                self.connect_lane(node);
+    pub(super) fn open_pools(&mut self) {
+        self.pools.resize_with(self.routes.topology.nodes.len(), Pool::default);
+        for node in 0..self.pools.len() {
+            self.pools[node].is_loaded = self.routes.loaded.contains(&node);
+            if self.pools[node].is_loaded {
+                self.connect_pool(node);
             }
         }
     }
 
     /// What a frozen node still holds after it has lost its keys takes no place from its successor.
     pub(super) fn count_concurrency(&mut self, now: u64) {
-        let places = |lane: &Lane| match lane.is_loaded {
-            true => lane.connections as u64 * u64::from(self.shared.plan.load.pipeline),
-            false if lane.is_silent(now) => lane.unanswered,
+        let places = |pool: &Pool| match pool.is_loaded {
+            true => pool.connections as u64 * u64::from(self.context.plan.load.pipeline),
+            false if pool.is_silent(now) => pool.unanswered,
             false => 0,
         };
-        self.concurrency = self.lanes.iter().map(places).sum();
+        self.concurrency = self.pools.iter().map(places).sum();
     }
 
     /// How many new operations may start. In a closed loop, one that awaits a retry keeps its place.
@@ -160,50 +160,50 @@ impl Worker {
     }
 
     /// A node that joins later gets as many connections as the first had.
-    fn connect_lane(&mut self, node: usize) {
-        if self.lanes[node].connections > 0 {
+    fn connect_pool(&mut self, node: usize) {
+        if self.pools[node].connections > 0 {
             return;
         }
-        let seated = &self.seat.connections;
-        let count = seated
+        let assigned = &self.assignment.connections;
+        let count = assigned
             .iter()
-            .find(|(seated, _)| *seated == node)
-            .or(seated.first())
+            .find(|(assigned, _)| *assigned == node)
+            .or(assigned.first())
             .map_or(1, |&(_, count)| count as usize);
-        self.lanes[node].connections = count;
+        self.pools[node].connections = count;
         (0..count).for_each(|ordinal| self.add_connection(node, ordinal, false));
     }
 
     pub(super) fn follow_topology(&mut self, now: u64) {
-        if self.routes.version == self.shared.servers.topology_version() {
+        if self.routes.version == self.context.servers.topology_version() {
             return;
         }
-        let earlier = std::mem::replace(&mut self.routes, Routes::new(&self.shared)).topology;
+        let earlier = std::mem::replace(&mut self.routes, Routes::new(&self.context)).topology;
         for id in 0..self.connections.len() {
             let node = self.connections[id].node;
             if earlier.nodes[node].endpoint != self.routes.topology.nodes[node].endpoint {
                 self.retire(id, now);
             }
         }
-        for node in 0..self.lanes.len() {
-            if self.lanes[node].is_silent(now) && !self.routes.loaded.contains(&node) {
+        for node in 0..self.pools.len() {
+            if self.pools[node].is_silent(now) && !self.routes.loaded.contains(&node) {
                 self.note_stall(node, now);
             }
         }
-        self.open_lanes();
+        self.open_pools();
         self.set_alarm(now);
-        for node in 0..self.lanes.len() {
-            if self.lanes[node].is_loaded {
+        for node in 0..self.pools.len() {
+            if self.pools[node].is_loaded {
                 continue;
             }
             // Its keys are served elsewhere now, so its outage is over.
             self.end_outage(node, now);
-            for drawn in std::mem::take(&mut self.lanes[node].queue) {
+            for drawn in std::mem::take(&mut self.pools[node].queue) {
                 let to = self.route(drawn.ticket, drawn.operation);
-                self.lanes[to].queue.push_back(drawn);
+                self.pools[to].queue.push_back(drawn);
             }
-            if self.lanes[node].ready == 0 {
-                std::mem::take(&mut self.lanes[node].retries)
+            if self.pools[node].ready == 0 {
+                std::mem::take(&mut self.pools[node].retries)
                     .into_iter()
                     .for_each(|job| self.retry_at(None, job));
             }
@@ -212,7 +212,7 @@ impl Worker {
 
     #[inline]
     fn route(&mut self, ticket: Ticket, operation: usize) -> usize {
-        let (routes, program) = (&self.routes, &self.shared.program);
+        let (routes, program) = (&self.routes, &self.context.program);
         let operation: &Op = &program.operations[operation];
         let any = |nodes: &[usize], bits: u64| below(mix(bits), nodes.len() as u64) as usize;
         let primary = match &routes.placement {
@@ -228,7 +228,7 @@ impl Worker {
             readers => {
                 let first = any(readers, !ticket.0);
                 let mut in_turn = readers[first..].iter().chain(&readers[..first]);
-                *in_turn.find(|&&node| self.lanes[node].is_worth_asking()).unwrap_or(&readers[first])
+                *in_turn.find(|&&node| self.pools[node].is_worth_asking()).unwrap_or(&readers[first])
             }
         }
     }
@@ -236,24 +236,24 @@ impl Worker {
     /// Queues a job to be sent again, to this node or to wherever its key now leads.
     pub(super) fn retry_at(&mut self, node: Option<usize>, job: Job) {
         let node = node.unwrap_or_else(|| self.route(job.ticket, job.operation));
-        self.lanes[node].retries.push_back(job);
-        self.connect_lane(node);
-        if self.lanes[node].ready == 0 {
+        self.pools[node].retries.push_back(job);
+        self.connect_pool(node);
+        if self.pools[node].ready == 0 {
             self.set_alarm(0);
         }
     }
 
     fn is_full(&self, node: usize) -> bool {
-        let lane = &self.lanes[node];
+        let pool = &self.pools[node];
         let least = if self.source.is_paced() { MIN_PACED_QUEUE } else { MIN_QUEUE };
-        lane.queue.len() >= least.max(2 * lane.connections * self.shared.plan.load.pipeline as usize)
+        pool.queue.len() >= least.max(2 * pool.connections * self.context.plan.load.pipeline as usize)
     }
 
     /// Whether to stop waiting for a node, so that the others stay loaded. With a count to reach,
     /// only a timeout tells a frozen node from a slow one.
     fn is_given_up(&self, node: usize, now: u64) -> bool {
-        let lane = &self.lanes[node];
-        lane.outage.is_some() || (lane.is_silent(now) && self.pass.requests.is_none())
+        let pool = &self.pools[node];
+        pool.outage.is_some() || (pool.is_silent(now) && self.pass.requests.is_none())
     }
 
     fn is_blocked(&self, now: u64) -> bool {
@@ -269,26 +269,28 @@ impl Worker {
 
     /// Draws until the node has `wanted` operations queued, or no more can be drawn.
     pub(super) fn draw_for(&mut self, node: usize, wanted: usize, now: u64) {
-        while self.lanes[node].queue.len() < wanted && !self.is_blocked(now) {
-            let Some(tickets) = self.source.take(None, 1, now, &self.shared, &self.seat) else { return };
+        while self.pools[node].queue.len() < wanted && !self.is_blocked(now) {
+            let Some(tickets) = self.source.take(None, 1, now, &self.context, &self.assignment) else {
+                return;
+            };
             let drawn = Drawn {
                 ticket: tickets.first,
-                operation: self.shared.program.choose(tickets.first),
+                operation: self.context.program.choose(tickets.first),
                 due: tickets.due,
             };
             let to = self.route(drawn.ticket, drawn.operation);
             if self.is_full(to) && self.is_given_up(to, now) {
                 self.count_unsent(1);
                 self.routes.skips += 1;
-                if self.lanes[to].outage.is_none() {
+                if self.pools[to].outage.is_none() {
                     let cause = "it fell silent, so its share of the load was left unsent";
                     self.open_outage(to, Symptom::IgnoresRequests, cause, now);
                 }
             } else {
-                self.lanes[to].queue.push_back(drawn);
+                self.pools[to].queue.push_back(drawn);
                 self.routes.skips = 0;
-                if self.lanes[to].connections == 0 {
-                    self.connect_lane(to);
+                if self.pools[to].connections == 0 {
+                    self.connect_pool(to);
                 }
             }
             self.routes.blocked_on = self.is_full(to).then_some(to);
@@ -298,26 +300,26 @@ impl Worker {
     /// Whether a connection with this much room should take from its node's queue now. In a closed
     /// loop it waits for a full batch while one can still come.
     pub(super) fn can_take_queued(&mut self, node: usize, room: u64, now: u64) -> bool {
-        if self.routes.direct.is_none() && self.lanes[node].is_loaded {
+        if self.routes.direct.is_none() && self.pools[node].is_loaded {
             self.draw_for(node, room as usize, now);
         }
-        let queued = self.lanes[node].queue.len() as u64;
+        let queued = self.pools[node].queue.len() as u64;
         let is_last = self.source.is_spent() || self.routes.direct.is_some();
-        let is_trial = self.lanes[node].outage.is_some();
+        let is_trial = self.pools[node].outage.is_some();
         queued >= room || (queued > 0 && (self.source.is_paced() || is_last || is_trial))
     }
 
     /// Wakes an idle connection to each node that has something to send.
     #[inline]
     pub(super) fn dispatch(&mut self, now: u64) {
-        for node in 0..self.lanes.len() {
-            let Some(&id) = self.lanes[node].idle.front() else { continue };
+        for node in 0..self.pools.len() {
+            let Some(&id) = self.pools[node].idle.front() else { continue };
             let is_due = self.routes.direct == Some(node) && self.source.next_due() <= now;
             let room = self.room_for_new(id);
-            if !self.lanes[node].retries.is_empty()
+            if !self.pools[node].retries.is_empty()
                 || (room > 0 && (is_due || self.can_take_queued(node, room, now)))
             {
-                self.lanes[node].idle.pop_front();
+                self.pools[node].idle.pop_front();
                 self.connections[id].is_idle = false;
                 debug_assert_eq!(self.connections[id].state, State::Ready);
                 self.want_write(id);
@@ -328,7 +330,7 @@ impl Worker {
     /// When the next operation falls due, if anything could be done about it then.
     #[inline]
     pub(super) fn next_arrival(&self) -> u64 {
-        let has_taker = self.lanes.iter().any(|lane| lane.is_loaded && !lane.idle.is_empty());
+        let has_taker = self.pools.iter().any(|pool| pool.is_loaded && !pool.idle.is_empty());
         let is_held_up = self
             .routes
             .blocked_on

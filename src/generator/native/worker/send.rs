@@ -53,28 +53,29 @@ impl Worker {
         while let Some(job) = self.connections[id].continuing.pop_front() {
             self.send_steps(id, job, now, out);
         }
-        if !self.lanes[node].retries.is_empty() {
+        if !self.pools[node].retries.is_empty() {
             self.send_retries(id, now, out);
         }
         let is_direct = self.routes.direct == Some(node);
-        if !is_direct || !self.lanes[node].queue.is_empty() {
+        if !is_direct || !self.pools[node].queue.is_empty() {
             self.send_queued(id, now, out);
         }
         while is_direct && self.room_for_new(id) > 0 && out.len() < FILL_BYTES {
-            let most = self.room_for_new(id).min(self.shared.program.fitting(FILL_BYTES));
-            let Some(tickets) = self.source.take(Some(ordinal), most, now, &self.shared, &self.seat) else {
+            let most = self.room_for_new(id).min(self.context.program.fitting(FILL_BYTES));
+            let Some(tickets) = self.source.take(Some(ordinal), most, now, &self.context, &self.assignment)
+            else {
                 break;
             };
             self.send_tickets(id, tickets, now, out);
         }
         if !out.is_empty() {
-            self.set_alarm(now + self.shared.plan.load.timeout.0);
+            self.set_alarm(now + self.context.plan.load.timeout.0);
         }
         if self.connections[id].room > 0 {
             self.rest(id, out.len() >= FILL_BYTES, is_direct);
         } else if self.connections[id].is_idle {
             self.connections[id].is_idle = false;
-            self.lanes[node].idle.retain(|&other| other != id);
+            self.pools[node].idle.retain(|&other| other != id);
         }
     }
 
@@ -87,14 +88,14 @@ impl Worker {
         // It would be woken for tickets that belong to other connections' streams.
         let is_done = is_direct && self.source.is_spent_for(connection.ordinal) && !self.source.is_spent();
         if !is_done && !std::mem::replace(&mut connection.is_idle, true) {
-            self.lanes[connection.node].idle.push_back(id);
+            self.pools[connection.node].idle.push_back(id);
         }
     }
 
     fn send_retries(&mut self, id: usize, now: u64, out: &mut Outbox) {
         let node = self.connections[id].node;
         while self.connections[id].room > 0
-            && let Some(job) = self.lanes[node].retries.pop_front()
+            && let Some(job) = self.pools[node].retries.pop_front()
         {
             self.recorder.retries += 1;
             self.occupy(id, 1, now);
@@ -109,7 +110,7 @@ impl Worker {
         }
         while self.room_for_new(id) > 0
             && out.len() < FILL_BYTES
-            && let Some(Drawn { ticket, operation, due }) = self.lanes[node].queue.pop_front()
+            && let Some(Drawn { ticket, operation, due }) = self.pools[node].queue.pop_front()
         {
             self.start(id, operation, Tickets { first: ticket, count: 1, due }, now, out);
         }
@@ -119,7 +120,7 @@ impl Worker {
     #[inline]
     fn send_tickets(&mut self, id: usize, mut tickets: Tickets, now: u64, out: &mut Outbox) {
         while tickets.count > 0 {
-            let program = &self.shared.program;
+            let program = &self.context.program;
             let operation = program.choose(tickets.first);
             let count = match program.operations.len() {
                 1 => tickets.count,
@@ -138,11 +139,11 @@ impl Worker {
         connection.room -= count;
         connection.life -= count;
         connection.in_flight += count;
-        let lane = &mut self.lanes[connection.node];
-        if lane.unanswered == 0 {
-            lane.heard_at = now;
+        let pool = &mut self.pools[connection.node];
+        if pool.unanswered == 0 {
+            pool.heard_at = now;
         }
-        lane.unanswered += count;
+        pool.unanswered += count;
     }
 
     #[inline]
@@ -158,7 +159,7 @@ impl Worker {
                 .record(now.saturating_sub(due.max(self.connections[id].has_room_since)), count);
         }
         let start = due.unwrap_or(now);
-        let program = &self.shared.program;
+        let program = &self.context.program;
         if !program.operations[operation].is_plain {
             for ticket in (0..count).map(|step| ticket.plus(step)) {
                 let job = self.new_job(id, operation, ticket, start, now);
@@ -175,7 +176,7 @@ impl Worker {
     }
 
     pub(super) fn new_job(&self, id: usize, index: usize, ticket: Ticket, start: u64, sent: u64) -> Job {
-        let operation = &self.shared.program.operations[index];
+        let operation = &self.context.program.operations[index];
         let mut saved = operation.saved.clone();
         for (&(_, slot), carried) in self.connections[id].carried.range((index, 0)..(index + 1, 0)) {
             saved[slot].clone_from(carried);
@@ -193,7 +194,7 @@ impl Worker {
 
     /// Sends a job's steps, as far as the next one that needs a reply first.
     fn send_steps(&mut self, id: usize, mut job: Job, now: u64, out: &mut Outbox) {
-        let (program, connection) = (&self.shared.program, &mut self.connections[id]);
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
         let (before, end) = (out.len(), program.operations[job.operation].steps.end);
         let mut send = |awaited, bytes: &[u8], out: &mut Outbox| {
             out.bytes.extend_from_slice(bytes);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::generator::Pass;
-use crate::generator::{Seat, Shared};
+use crate::generator::{Assignment, RunContext};
 use crate::plan::{Part, Streams};
 use crate::workload::Ticket;
 use crate::workload::pacer::{Pacer, Places};
@@ -41,8 +41,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(shared: &Shared, seat: &Seat, pass: &Pass) -> Source {
-        let (load, workload) = (&shared.plan.load, &shared.plan.workload);
+    pub fn new(context: &RunContext, assignment: &Assignment, pass: &Pass) -> Source {
+        let (load, workload) = (&context.plan.load, &context.plan.workload);
         let part = load.own_part();
         let stream = |number, index, share: Part| Stream {
             next: Ticket::new(number, index, pass.is_warmup),
@@ -51,10 +51,11 @@ impl Source {
         let all = part.share(load.connections.into()) as usize;
         // The rate is divided as the requests are: among the streams if there are several, or else the threads.
         let places = match workload.streams {
-            Streams::Shared => {
-                Places { own: seat.thread.range(seat.thread.of.into()), of: seat.thread.of.into() }
-            }
-            _ => Places { own: seat.streams.clone(), of: all as u64 },
+            Streams::Shared => Places {
+                own: assignment.thread.range(assignment.thread.of.into()),
+                of: assignment.thread.of.into(),
+            },
+            _ => Places { own: assignment.streams.clone(), of: all as u64 },
         };
         let mut source = Source {
             stride: 1,
@@ -67,29 +68,29 @@ impl Source {
             source.pacer = None;
             source.count_ends_at = pass.expires_at();
         } else if workload.streams != Streams::Shared {
-            source.streams = seat
+            source.streams = assignment
                 .streams
                 .clone()
                 .map(|number| stream(number, 0, Part::nth(number as usize, all)))
                 .collect();
         } else if load.rate.is_some() {
             // Threads take turns, as their arrivals do.
-            source.streams = vec![stream(0, seat.thread.index(), seat.thread)];
-            source.stride = seat.thread.of.into();
+            source.streams = vec![stream(0, assignment.thread.index(), assignment.thread)];
+            source.stride = assignment.thread.of.into();
         } else {
             source.claims_up_to = Some(pass.requests.unwrap_or(u64::MAX));
-            source.streams = vec![source.claim(shared, seat)];
+            source.streams = vec![source.claim(context, assignment)];
         }
         source.live = source.streams.iter().filter(|stream| stream.left > 0).count();
         source
     }
 
     /// Claims shrink toward the end, so that a slow thread does not leave a long tail.
-    fn claim(&self, shared: &Shared, seat: &Seat) -> Stream {
+    fn claim(&self, context: &RunContext, assignment: &Assignment) -> Stream {
         let Some(total) = self.claims_up_to else { return Stream::default() };
-        let counter = &shared.tickets[usize::from(!self.pass.is_warmup)];
-        let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * u64::from(seat.thread.of));
-        let size = fair.clamp(1, MAX_CLAIM).next_multiple_of(shared.plan.load.pipeline.into());
+        let counter = &context.tickets[usize::from(!self.pass.is_warmup)];
+        let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * u64::from(assignment.thread.of));
+        let size = fair.clamp(1, MAX_CLAIM).next_multiple_of(context.plan.load.pipeline.into());
         let first = counter.fetch_add(size, Relaxed);
         Stream {
             next: Ticket::new(0, first, self.pass.is_warmup),
@@ -139,8 +140,8 @@ impl Source {
         ordinal: Option<usize>,
         most: u64,
         now: u64,
-        shared: &Shared,
-        seat: &Seat,
+        context: &RunContext,
+        assignment: &Assignment,
     ) -> Option<Tickets> {
         let due = self.next_due();
         if due > now {
@@ -158,7 +159,7 @@ impl Source {
         let first = stream.next;
         (stream.next, stream.left) = (first.plus(count * self.stride), stream.left - count);
         if stream.left == 0 {
-            self.streams[index] = self.claim(shared, seat);
+            self.streams[index] = self.claim(context, assignment);
             self.live -= usize::from(self.streams[index].left == 0);
         }
         Some(Tickets { first, count, due: self.pacer.as_mut().map(Pacer::advance).map(|()| due) })

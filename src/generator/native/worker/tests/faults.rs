@@ -45,9 +45,9 @@ fn a_restart_is_an_outage_and_the_clock_keeps_running() {
         (run.ledger.due, run.ledger.lost, run.ledger.unsent, &run.outcome.ending),
         (5000, 4, 0, &None)
     );
-    let [gap] = &run.outcome.gaps[..] else { panic!("{:?}", run.outcome.gaps) };
-    assert_near(gap.start, SECOND, 5 * MS);
-    assert_near(gap.end, 3 * SECOND + 50 * MS, 55 * MS);
+    let [downtime] = &run.outcome.downtimes[..] else { panic!("{:?}", run.outcome.downtimes) };
+    assert_near(downtime.start, SECOND, 5 * MS);
+    assert_near(downtime.end, 3 * SECOND + 50 * MS, 55 * MS);
     assert_near(run.latencies.percentile(100.0).unwrap(), 2 * SECOND + 50 * MS, 55 * MS);
 }
 
@@ -61,7 +61,11 @@ fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_l
                 ":1\r\n",
             );
         });
-        run.outcome.gaps.iter().map(|gap| (gap.start, gap.end, gap.recovered)).collect::<Vec<_>>()
+        run.outcome
+            .downtimes
+            .iter()
+            .map(|downtime| (downtime.start, downtime.end, downtime.recovered))
+            .collect::<Vec<_>>()
     };
     assert_eq!(stalled("INCR a", MS), [(4 * SECOND, 5500 * MS, true)]);
     assert_eq!(stalled("BLPOP a 2", MS), []);
@@ -77,7 +81,11 @@ fn a_server_that_is_still_loading_is_not_back() {
             now if is_down(0, now) => wire.hang_up(request.connection, now),
             now => wire.send(request.connection, now, "-LOADING the dataset\r\n"),
         });
-    assert!(matches!(&run.outcome.gaps[..], [gap] if !gap.recovered), "{:?}", run.outcome.gaps);
+    assert!(
+        matches!(&run.outcome.downtimes[..], [downtime] if !downtime.recovered),
+        "{:?}",
+        run.outcome.downtimes
+    );
 }
 
 #[test]
@@ -89,8 +97,12 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
     })
     .nodes;
     let led_by = |primary| Topology { nodes: nodes.clone(), placement: Placement::One(primary) };
-    let shared =
-        Arc::new(Shared::new(plan.clone(), Program::compile(&plan, &Hints::new()).unwrap(), None, led_by(0)));
+    let context = Arc::new(RunContext::new(
+        plan.clone(),
+        Program::compile(&plan, &Hints::new()).unwrap(),
+        None,
+        led_by(0),
+    ));
     let mut first_on_successor = None;
     let answer = &mut |request: &Request, wire: &mut Wire| {
         first_on_successor = first_on_successor.or((request.node == 1).then_some(wire.now));
@@ -98,17 +110,17 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
             wire.send(request.connection, wire.now + MS, ":1\r\n");
         }
     };
-    let (mut worker, mut driver) = connect(&shared, answer);
+    let (mut worker, mut driver) = connect(&context, answer);
     worker.begin(Pass { duration: Some(5 * SECOND), ..Pass::default() });
-    while !worker.is_settled() {
-        if driver.wire.now >= 3 * SECOND && shared.servers.topology_version() == 0 {
-            shared.servers.publish_topology(led_by(1));
+    while !worker.is_finished() {
+        if driver.wire.now >= 3 * SECOND && context.servers.topology_version() == 0 {
+            context.servers.publish_topology(led_by(1));
         }
         driver.turn(&mut worker).unwrap();
     }
     assert_near(first_on_successor.unwrap(), 3 * SECOND, 50 * MS);
-    let [gap] = &worker.take_outcome().gaps[..] else { panic!("not one outage") };
-    assert_near(gap.end - gap.start, 2 * SECOND, 50 * MS);
+    let [downtime] = &worker.take_outcome().downtimes[..] else { panic!("not one outage") };
+    assert_near(downtime.end - downtime.start, 2 * SECOND, 50 * MS);
 }
 
 #[test]
@@ -128,7 +140,7 @@ fn healthy_nodes_stay_loaded_while_one_is_down() {
         let run = with_downtime(&plan, &|node, now| node == 2 && now >= SECOND / 2);
         let ok = |node: usize| run.total.nodes[node].latencies.len();
         assert!(ok(0) > 3500 && ok(1) > 3500 && ok(2) <= 1000, "{:?}", [0, 1, 2].map(ok));
-        assert!(run.ledger.unsent > 0 && run.outcome.gaps.len() == 1 && run.outcome.ending.is_none());
+        assert!(run.ledger.unsent > 0 && run.outcome.downtimes.len() == 1 && run.outcome.ending.is_none());
         assert!(plan.load.requests.is_none_or(|requests| requests == run.ledger.due));
     }
 }

@@ -11,7 +11,7 @@ use super::Worker;
 use crate::generator::native::driver::Driver;
 use crate::generator::native::driver::memory::{Memory, Peer, Wire};
 use crate::generator::{Outcome, Pass};
-use crate::generator::{Shared, seats};
+use crate::generator::{RunContext, assignments};
 use crate::plan::units::{MILLISECOND as MS, SECOND};
 use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
 use crate::protocol::Scanner;
@@ -86,12 +86,12 @@ fn topology(plan: &Plan) -> Topology {
 
 /// One worker with its connections open, for a test that moves it by hand.
 fn connect<'a>(
-    shared: &Arc<Shared>,
+    context: &Arc<RunContext>,
     answer: &'a mut dyn FnMut(&Request, &mut Wire),
 ) -> (Worker, Memory<Servers<'a>>) {
-    let mut worker = Worker::new(shared.clone(), seats(&shared.plan, 1, &[0]).remove(0), 0);
+    let mut worker = Worker::new(context.clone(), assignments(&context.plan, 1, &[0]).remove(0), 0);
     let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
-    while !worker.is_settled() {
+    while !worker.is_finished() {
         driver.turn(&mut worker).unwrap();
     }
     (worker, driver)
@@ -111,24 +111,24 @@ fn simulate_with(
     is_down: &dyn Fn(usize, u64) -> bool,
     answer: &mut dyn FnMut(&Request, &mut Wire),
 ) -> Simulated {
-    let mut shared =
-        Shared::new(plan.clone(), Program::compile(plan, &Hints::new()).unwrap(), None, topology(plan));
-    shared.answers_ping = true;
-    let shared = Arc::new(shared);
-    let nodes = shared.topology().primaries();
+    let mut context =
+        RunContext::new(plan.clone(), Program::compile(plan, &Hints::new()).unwrap(), None, topology(plan));
+    context.answers_ping = true;
+    let context = Arc::new(context);
+    let nodes = context.topology().primaries();
     let (mut total, mut outcome, mut ended) = (Recorder::default(), Outcome::default(), 0);
-    for seat in seats(plan, plan.load.threads.unwrap_or(1) as usize, &nodes) {
-        let mut worker = Worker::new(shared.clone(), seat, 0);
+    for assignment in assignments(plan, plan.load.threads.unwrap_or(1) as usize, &nodes) {
+        let mut worker = Worker::new(context.clone(), assignment, 0);
         let mut driver = Memory::new(Servers { is_down, answer, nodes: BTreeMap::new() });
-        let mut settle = |worker: &mut Worker| {
-            let has_settled = (0..20_000_000).any(|_| driver.turn(worker).is_ok() && worker.is_settled());
-            assert!(has_settled, "the worker hangs");
+        let mut run_until_finished = |worker: &mut Worker| {
+            let has_finished = (0..20_000_000).any(|_| driver.turn(worker).is_ok() && worker.is_finished());
+            assert!(has_finished, "the worker hangs");
             driver.wire.now
         };
-        let start = settle(&mut worker);
+        let start = run_until_finished(&mut worker);
         let duration = plan.load.time_limit().map(|limit| limit.0);
         worker.begin(Pass { start, requests: plan.load.own_requests(), duration, is_warmup: false });
-        settle(&mut worker);
+        run_until_finished(&mut worker);
         std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| total.add(&slice.recorder));
         (outcome, ended) = (worker.take_outcome(), driver.wire.now);
     }

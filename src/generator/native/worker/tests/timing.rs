@@ -50,26 +50,29 @@ fn a_wait_in_the_listen_queue_is_not_latency() {
 #[test]
 fn replies_that_came_during_a_pause_of_the_generator_are_read_before_anything_times_out() {
     let plan = plan("PING", counted(4, 1, 4));
-    let shared = Arc::new(Shared::new(
+    let context = Arc::new(RunContext::new(
         plan.clone(),
         Program::compile(&plan, &Hints::new()).unwrap(),
         None,
         topology(&plan),
     ));
     let answer = &mut reply_after(MS, "+PONG\r\n");
-    let (mut worker, mut driver) = connect(&shared, answer);
+    let (mut worker, mut driver) = connect(&context, answer);
     worker.begin(Pass { requests: Some(4), ..Pass::default() });
     driver.flush(&mut worker);
     // A wait that a signal cuts short reports the time, and no reply.
     driver.wire.now = 60 * SECOND;
     worker.handle_time(driver.wire.now);
-    while !worker.is_settled() {
+    while !worker.is_finished() {
         driver.turn(&mut worker).unwrap();
     }
     let ok: u64 =
         std::iter::from_fn(|| worker.poll_slice()).map(|slice| slice.recorder.ledger(false).ok).sum();
     let outcome = worker.take_outcome();
-    assert_eq!((ok, outcome.ending, outcome.gaps, outcome.longest_pause), (4, None, Vec::new(), 60 * SECOND));
+    assert_eq!(
+        (ok, outcome.ending, outcome.downtimes, outcome.longest_pause),
+        (4, None, Vec::new(), 60 * SECOND)
+    );
 }
 
 #[test]

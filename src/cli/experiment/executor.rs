@@ -1,11 +1,11 @@
-//! The real lab: the engine, the terminal and the output files.
+//! Runs an experiment's plans on the engine, and shows and saves the results.
 
 use clap::ArgMatches;
 
 use crate::cli::output;
 use crate::engine::Session;
 use crate::error::{Exit, Result};
-use crate::experiment::Lab;
+use crate::experiment::Executor;
 use crate::plan::{Embedded, Plan};
 use crate::report::output::Outputs;
 use crate::report::streams;
@@ -13,7 +13,7 @@ use crate::report::text;
 use crate::results::{ResultFile, Run};
 use crate::system::Interrupt;
 
-pub struct Bench {
+pub struct EngineExecutor {
     outputs: Outputs,
     interrupt: Interrupt,
     session: Session,
@@ -24,12 +24,19 @@ pub struct Bench {
     last_failure: Option<String>,
 }
 
-impl Bench {
-    pub fn new(matches: &ArgMatches) -> Result<Bench> {
+impl EngineExecutor {
+    pub fn new(matches: &ArgMatches) -> Result<EngineExecutor> {
         let outputs = output::outputs(matches)?;
         let interrupt = Interrupt::install()?;
         let [session, null_session] = [(); 2].map(|()| Session::new(interrupt.clone()));
-        Ok(Bench { outputs, interrupt, session, null_session, promised_save: None, last_failure: None })
+        Ok(EngineExecutor {
+            outputs,
+            interrupt,
+            session,
+            null_session,
+            promised_save: None,
+            last_failure: None,
+        })
     }
 
     /// Prints and saves the result, with the warnings of the runs that it rests on.
@@ -65,7 +72,7 @@ impl Bench {
     }
 }
 
-impl Lab for Bench {
+impl Executor for EngineExecutor {
     fn run(&mut self, plan: &Plan) -> Result<Run> {
         let is_null = plan.target.embedded == Some(Embedded::Null);
         let session = if is_null { &mut self.null_session } else { &mut self.session };

@@ -11,7 +11,7 @@ use crate::target::topology::Topology;
 use crate::workload::Program;
 
 /// None of it is touched for each request.
-pub struct Shared {
+pub struct RunContext {
     pub plan: Plan,
     pub program: Program,
     pub servers: Arc<Servers>,
@@ -26,9 +26,9 @@ pub struct Shared {
     stop: AtomicBool,
 }
 
-impl Shared {
-    pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> Shared {
-        Shared {
+impl RunContext {
+    pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> RunContext {
+        RunContext {
             servers: Arc::new(Servers::new(plan.target.clone(), tls, topology)),
             plan,
             program,
@@ -40,7 +40,7 @@ impl Shared {
         }
     }
 
-    /// Asks every worker to drain briefly and settle.
+    /// Asks every worker to drain briefly and finish.
     pub fn stop(&self) {
         self.stop.store(true, Relaxed);
     }
@@ -56,7 +56,7 @@ impl Shared {
 
 /// One worker's share of the connections.
 #[derive(Debug, Clone)]
-pub struct Seat {
+pub struct Assignment {
     pub thread: Part,
     /// How many connections to open to each node that takes load from the start.
     pub connections: Vec<(usize, u64)>,
@@ -66,16 +66,16 @@ pub struct Seat {
 }
 
 /// Deals the connections out evenly, with at least one from every thread to every node.
-pub fn seats(plan: &Plan, threads: usize, nodes: &[usize]) -> Vec<Seat> {
+pub fn assignments(plan: &Plan, threads: usize, nodes: &[usize]) -> Vec<Assignment> {
     let part = plan.load.own_part();
     let asked = part.share(plan.load.connections.into());
     // A stream belongs to one thread, so a thread without a stream would have nothing to send.
     let threads =
         if plan.workload.streams == Streams::Shared { threads } else { threads.min(asked as usize) };
     let total = asked.max((threads * nodes.len()) as u64);
-    let mut seats: Vec<_> = (0..threads)
+    let mut assignments: Vec<_> = (0..threads)
         .map(|index| Part::nth(index, threads))
-        .map(|thread| Seat {
+        .map(|thread| Assignment {
             thread,
             connections: Vec::new(),
             streams: thread.range(asked),
@@ -86,11 +86,11 @@ pub fn seats(plan: &Plan, threads: usize, nodes: &[usize]) -> Vec<Seat> {
     for (place, &node) in nodes.iter().enumerate() {
         let for_node = Part::nth(place, nodes.len()).share(total);
         for turn in 0..threads {
-            seats[(dealt + turn) % threads]
+            assignments[(dealt + turn) % threads]
                 .connections
                 .push((node, Part::nth(turn, threads).share(for_node)));
         }
         dealt += for_node as usize;
     }
-    seats
+    assignments
 }

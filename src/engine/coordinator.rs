@@ -1,4 +1,4 @@
-//! Leads a crew through its passes, with the side work that goes on around them.
+//! Leads the generators through their passes, with the side work that goes on around them.
 
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::events;
 use super::timeline::{Timeline, tells_hits};
 use crate::error::{Error, Result};
-use crate::generator::Shared;
-use crate::generator::crew::{Crew, Report, Settled};
-use crate::generator::seats;
+use crate::generator::RunContext;
+use crate::generator::assignments;
+use crate::generator::load_threads::{Finished, LoadThreads, Report};
 use crate::generator::{Ending, Pass, SLICE};
 use crate::generator::{machine, native};
 use crate::plan::Plan;
@@ -29,17 +29,17 @@ const LEAD: u64 = 2 * MILLISECOND;
 /// The servers are sampled this long before `--start-at`, so that asking does not make us late.
 const SAMPLE_AHEAD: u64 = 100 * MILLISECOND;
 
-/// One pass, as all members reported it.
+/// One pass, as all generators reported it.
 pub struct Passed {
     pub start: u64,
     pub end: u64,
     pub timeline: Timeline,
-    pub members: Vec<Settled>,
+    pub generators: Vec<Finished>,
 }
 
 impl Passed {
     pub fn ending(&self) -> Option<Ending> {
-        self.members.iter().find_map(|member| member.outcome.ending.clone())
+        self.generators.iter().find_map(|generator| generator.outcome.ending.clone())
     }
 }
 
@@ -55,10 +55,10 @@ pub struct Measurement {
     pub late_start_seconds: Option<f64>,
 }
 
-pub struct Conductor<'a> {
-    shared: Arc<Shared>,
-    crew: Crew,
-    connected: Vec<Settled>,
+pub struct Coordinator<'a> {
+    context: Arc<RunContext>,
+    load_threads: LoadThreads,
+    connected: Vec<Finished>,
     watch: Option<Watch>,
     interrupt: &'a Interrupt,
     observer: &'a mut dyn Observer,
@@ -79,15 +79,15 @@ pub fn announce(plan: &Plan, phase: Phase, observer: &mut dyn Observer) {
     });
 }
 
-impl<'a> Conductor<'a> {
+impl<'a> Coordinator<'a> {
     /// Starts the threads, and returns when every connection is ready.
     pub fn connect(
-        shared: Arc<Shared>,
+        context: Arc<RunContext>,
         interrupt: &'a Interrupt,
         observer: &'a mut dyn Observer,
-    ) -> Result<Conductor<'a>> {
-        let (plan, topology) = (&shared.plan, shared.topology());
-        let nodes = topology.loaded(&shared.program, plan.target.read_from);
+    ) -> Result<Coordinator<'a>> {
+        let (plan, topology) = (&context.plan, context.topology());
+        let nodes = topology.loaded(&context.program, plan.target.read_from);
         let threads = machine::threads(plan, nodes.len(), topology.is_local());
         // Each of a library's clients connects to every node.
         let each = if plan.clients.is_some() { topology.nodes.len() as u64 } else { 1 };
@@ -96,43 +96,45 @@ impl<'a> Conductor<'a> {
         let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
         machine::allow_files(sockets * ends + 2 * (threads + topology.nodes.len()) as u64)?;
         let workers = || {
-            seats(plan, threads, &nodes)
+            assignments(plan, threads, &nodes)
                 .into_iter()
-                .map(|seat| native::member(shared.clone(), seat))
+                .map(|assignment| native::generator(context.clone(), assignment))
                 .collect()
         };
-        let mut conductor = Conductor {
-            crew: Crew::start(crate::generator::library::members(&shared)?.unwrap_or_else(workers))?,
+        let mut coordinator = Coordinator {
+            load_threads: LoadThreads::start(
+                crate::generator::library::generators(&context)?.unwrap_or_else(workers),
+            )?,
             connected: Vec::new(),
             watch: None,
             interrupt,
             observer,
-            _following_topology: discovery::follow(shared.servers.clone()),
-            shared,
+            _following_topology: discovery::follow(context.servers.clone()),
+            context,
         };
-        let passed = conductor.collect(Pass::default(), None);
+        let passed = coordinator.collect(Pass::default(), None);
         if let Some(ending) = passed.ending() {
             return Err(Error::Failed(ending.into_cause()));
         }
-        conductor.connected = passed.members;
-        Ok(conductor)
+        coordinator.connected = passed.generators;
+        Ok(coordinator)
     }
 
     /// Records what the run is made on, and against.
     pub fn describe(&mut self, run: &mut Run) {
-        let (load, environment) = (&self.shared.plan.load, &mut run.environment);
-        let mut drivers: Vec<_> = self.connected.iter().map(|member| member.io.as_str()).collect();
+        let (load, environment) = (&self.context.plan.load, &mut run.environment);
+        let mut drivers: Vec<_> = self.connected.iter().map(|generator| generator.io.as_str()).collect();
         drivers.sort_unstable();
         drivers.dedup();
         environment.io = drivers.join("+");
-        environment.threads = self.connected.iter().map(|member| member.threads).sum();
-        let opened: u32 = self.connected.iter().map(|member| member.connections).sum();
-        environment.connections = opened.saturating_sub(self.shared.plan.workload.subscribers);
-        environment.library.extend(self.shared.plan.clients.iter().flat_map(|clients| clients.describe()));
-        environment.library.extend(self.connected.iter().flat_map(|member| member.library.clone()));
-        environment.local_server = self.shared.topology().is_local();
+        environment.threads = self.connected.iter().map(|generator| generator.threads).sum();
+        let opened: u32 = self.connected.iter().map(|generator| generator.connections).sum();
+        environment.connections = opened.saturating_sub(self.context.plan.workload.subscribers);
+        environment.library.extend(self.context.plan.clients.iter().flat_map(|clients| clients.describe()));
+        environment.library.extend(self.connected.iter().flat_map(|generator| generator.library.clone()));
+        environment.local_server = self.context.topology().is_local();
         let asked = load.own_part().share(load.connections.into());
-        if u64::from(environment.connections) > asked && self.shared.plan.clients.is_none() {
+        if u64::from(environment.connections) > asked && self.context.plan.clients.is_none() {
             let raised = environment.connections;
             run.notes.push(format!(
                 "Connections were raised from {asked} to {raised}, so that each thread has one to each node."
@@ -144,12 +146,12 @@ impl<'a> Conductor<'a> {
                 "Threads were lowered from {threads} to {lowered}, so that each has a stream of keys."
             ));
         }
-        let target = &self.shared.plan.target;
+        let target = &self.context.plan.target;
         if target.selected_on_connect().is_some_and(|selected| selected != target.database()) {
             run.notes
                 .push(format!("--db comes after --on-connect, so the load used database {}.", target.db));
         }
-        let watch = self.watch.insert(Watch::new(self.shared.servers.clone()));
+        let watch = self.watch.insert(Watch::new(self.context.servers.clone()));
         environment.server = watch.facts();
         if load.part.is_some() || load.start_at.is_some() {
             environment.clock_offset_seconds = watch.clock_offset();
@@ -177,9 +179,9 @@ impl<'a> Conductor<'a> {
     }
 
     pub fn measure(mut self) -> Measurement {
-        let shared = self.shared.clone();
-        let (plan, load) = (&shared.plan, &shared.plan.load);
-        let mut watch = self.watch.take().unwrap_or_else(|| Watch::new(shared.servers.clone()));
+        let context = self.context.clone();
+        let (plan, load) = (&context.plan, &context.plan.load);
+        let mut watch = self.watch.take().unwrap_or_else(|| Watch::new(context.servers.clone()));
         let appointed = load
             .start_at
             .map(|at| clock::now() as f64 + (at - clock::unix_seconds(clock::now())) * SECOND as f64);
@@ -215,7 +217,7 @@ impl<'a> Conductor<'a> {
             start = clock::now() + LEAD;
         }
         let sampling = watch.every_second(start);
-        let events = events::schedule(&shared, start);
+        let events = events::schedule(&context, start);
         let pass = Pass {
             start,
             requests: load.own_requests(),
@@ -239,41 +241,41 @@ impl<'a> Conductor<'a> {
     fn pass(&mut self, pass: Pass, phase: Phase, plan: &Plan) -> Passed {
         announce(plan, phase, self.observer);
         if self.interrupt.signal().is_some() {
-            self.shared.stop();
+            self.context.stop();
         }
-        self.crew.begin(pass);
+        self.load_threads.begin(pass);
         self.collect(pass, Some((phase, plan)))
     }
 
-    /// Hears reports until every member has settled.
+    /// Hears reports until every generator has finished.
     fn collect(&mut self, pass: Pass, shown: Option<(Phase, &Plan)>) -> Passed {
-        let mut timeline = Timeline::new(&self.shared, self.crew.size());
-        let mut members: Vec<Option<Settled>> = (0..self.crew.size()).map(|_| None).collect();
+        let mut timeline = Timeline::new(&self.context, self.load_threads.size());
+        let mut generators: Vec<Option<Finished>> = (0..self.load_threads.size()).map(|_| None).collect();
         let mut shown_at = 0.0;
-        while members.iter().any(Option::is_none) {
+        while generators.iter().any(Option::is_none) {
             if self.interrupt.signal().is_some() {
-                self.shared.stop();
+                self.context.stop();
             }
-            match self.crew.hear(GLANCE) {
-                Ok((member, Some(Report::Slice(slice)))) => timeline.add(member, *slice),
-                Ok((member, Some(Report::Settled(settled)))) => {
-                    timeline.retire(member);
-                    members[member] = Some(*settled);
+            match self.load_threads.hear(GLANCE) {
+                Ok((generator, Some(Report::Slice(slice)))) => timeline.add(generator, *slice),
+                Ok((generator, Some(Report::Finished(finished)))) => {
+                    timeline.retire(generator);
+                    generators[generator] = Some(*finished);
                 }
-                Ok((member, None)) => {
-                    self.shared.stop();
-                    timeline.retire(member);
-                    members[member].get_or_insert_with(vanished);
+                Ok((generator, None)) => {
+                    self.context.stop();
+                    timeline.retire(generator);
+                    generators[generator].get_or_insert_with(vanished);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    members.iter_mut().for_each(|member| _ = member.get_or_insert_with(vanished))
+                    generators.iter_mut().for_each(|generator| _ = generator.get_or_insert_with(vanished))
                 }
             }
             if let (Some(recent), Some((phase, plan))) = (timeline.advance(), shown) {
                 let seconds =
                     clock::seconds_between(pass.start, clock::now().min(pass.start + timeline.whole * SLICE));
-                let ledger = &timeline.total.ledger(tells_hits(&self.shared));
+                let ledger = &timeline.total.ledger(tells_hits(&self.context));
                 let by_count =
                     pass.requests.map(|total| (ledger.ok + ledger.not_ok()) as f64 / total.max(1) as f64);
                 let by_time = pass.duration.map(|duration| seconds * SECOND as f64 / duration as f64);
@@ -297,14 +299,14 @@ impl<'a> Conductor<'a> {
             start: pass.start,
             end: clock::now(),
             timeline,
-            members: members.into_iter().flatten().collect(),
+            generators: generators.into_iter().flatten().collect(),
         }
     }
 }
 
-fn vanished() -> Settled {
-    let mut settled = Settled::default();
-    settled.outcome.ending =
+fn vanished() -> Finished {
+    let mut finished = Finished::default();
+    finished.outcome.ending =
         Some(Ending::Failed("a load thread ended unexpectedly; please report this as a bug".into()));
-    settled
+    finished
 }

@@ -1,4 +1,4 @@
-//! A plan in the making: settings are applied to a [`Draft`], and finishing it fills in what follows from them.
+//! A plan in the making: settings are applied to a [`PlanBuilder`], and finishing it fills in what follows from them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ const SEED_LIMIT: u64 = 1 << 48;
 
 /// What does not go straight into `plan` waits here, so that the order of flags does not matter.
 #[derive(Default)]
-pub struct Draft {
+pub struct PlanBuilder {
     pub plan: Plan,
     /// The names of the settings that were applied.
     pub(super) given: Vec<&'static str>,
@@ -86,7 +86,7 @@ pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-impl Draft {
+impl PlanBuilder {
     pub(super) fn add(&mut self, operation: Operation) -> Result<(), String> {
         self.script = None;
         self.plan.workload.operations.push(operation);
