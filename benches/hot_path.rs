@@ -6,13 +6,13 @@ use std::sync::Arc;
 use divan::Bencher;
 use divan::counter::ItemsCount;
 use respbench::generator::Pass;
-use respbench::generator::native::driver::Driver;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
 use respbench::generator::native::worker::Worker;
-use respbench::generator::{RunContext, assignments};
-use respbench::plan::{Load, Operation, Plan, Protocol};
+use respbench::generator::{GroupContext, assignments};
+use respbench::plan::{Load, Operation, Plan, Protocol, Span};
 use respbench::protocol::Scanner;
 use respbench::results::Latencies;
+use respbench::system::clock::Instant;
 use respbench::target::topology::{Endpoint, Topology};
 use respbench::workload::{Draw, Hints, Outbox, Program, Ticket};
 
@@ -62,7 +62,7 @@ fn scan_array_of_100(bencher: Bencher) {
 fn record_latency(bencher: Bencher) {
     let mut latencies = Latencies::default();
     bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
-        (0..BATCH as u64).for_each(|step| latencies.record(black_box(50_000 + step * 997), 1))
+        (0..BATCH as u64).for_each(|step| latencies.record(black_box(Span(50_000 + step * 997)), 1))
     });
 }
 
@@ -71,7 +71,7 @@ struct Echo(String);
 
 impl Peer for Echo {
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
-        wire.send(connection, wire.now + 1000, &self.0[..bytes.len() / GET_BYTES * REPLY.len()]);
+        wire.send(connection, wire.now + Span::micros(1), &self.0[..bytes.len() / GET_BYTES * REPLY.len()]);
     }
 }
 
@@ -82,22 +82,22 @@ fn worker_threads(bencher: Bencher, threads: usize) {
     let plan = plan();
     bencher.counter(ItemsCount::new(REQUESTS)).bench_local(|| {
         let topology = Topology::single(Default::default(), Endpoint::Unix("memory".into()));
-        let context = Arc::new(RunContext::new(
+        let context = Arc::new(GroupContext::new(
             plan.clone(),
             Program::compile(&plan, &Hints::new()).unwrap(),
             None,
             topology,
         ));
         std::thread::scope(|scope| {
-            for assignment in assignments(&plan, threads, &[0]) {
+            for assignment in assignments(&context, threads) {
                 scope.spawn(|| {
-                    let (mut worker, mut driver) =
-                        (Worker::new(context.clone(), assignment, 0), Memory::new(Echo(REPLY.repeat(BATCH))));
+                    let (mut worker, mut driver) = (
+                        Worker::new(context.clone(), assignment, Instant::ZERO),
+                        Memory::new(Echo(REPLY.repeat(BATCH))),
+                    );
                     for pass in [None, Some(Pass { requests: Some(REQUESTS), ..Pass::default() })] {
                         pass.into_iter().for_each(|pass| worker.begin(pass));
-                        while !worker.is_finished() {
-                            driver.turn(&mut worker).unwrap();
-                        }
+                        driver.run_to_end(&mut worker);
                     }
                 });
             }

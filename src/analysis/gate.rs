@@ -6,6 +6,7 @@ use crate::plan::requirement::Metric;
 use crate::plan::units::grouped;
 use crate::results::latency::rank_of;
 use crate::results::run::Gate;
+use crate::results::run::Outage;
 use crate::results::{Latencies, Run, Status};
 
 /// An operation that failed, was lost or was unsent is infinitely slow.
@@ -15,7 +16,9 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
     let value = match requirement.metric {
         _ if ledger.due == 0 => None,
         Metric::Percentile(percentile) => Some(
-            latencies.at_rank(rank_of(percentile, ledger.due)).map_or(f64::INFINITY, |nanos| nanos as f64),
+            latencies
+                .at_rank(rank_of(percentile, ledger.due))
+                .map_or(f64::INFINITY, |time| time.as_nanos() as f64),
         ),
         Metric::Mean if ledger.not_ok() > 0 => Some(f64::INFINITY),
         Metric::Mean => latencies.mean(),
@@ -62,12 +65,19 @@ pub fn share_of(operations: u64, run: &Run) -> f64 {
 }
 
 /// Why a run that went on to its end has failed all the same.
-pub fn why_failed(run: &Run) -> Option<String> {
+#[derive(Debug, thiserror::Error)]
+pub enum Incomplete {
+    #[error("{} was still out when the run ended: {}", .0.address, .0.cause)]
+    StillOut(Outage),
+    #[error("no operation fell due, so nothing was measured; raise --duration or --rate")]
+    NothingDue,
+}
+
+pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
     if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
-        return Some(format!("{} was still out when the run ended: {}", outage.address, outage.cause));
+        return Some(Incomplete::StillOut(outage.clone()));
     }
-    (run.ledger.due == 0 && was_to_send(run))
-        .then(|| "no operation fell due, so nothing was measured; raise --duration or --rate".into())
+    (run.ledger.due == 0 && was_to_send(run)).then_some(Incomplete::NothingDue)
 }
 
 /// Idle connections send nothing. Nor need one part of a small run; the merge judges the whole.
@@ -81,7 +91,7 @@ pub fn is_broken(run: &Run) -> bool {
     let has_allowance = run.plan.requirements.iter().any(|requirement| requirement.metric.is_errors());
     !run.unsupported
         && (run.status == Status::Failed
-            || (run.status == Status::Complete && why_failed(run).is_some())
+            || (run.status == Status::Complete && why_incomplete(run).is_some())
             || (failures(run) > 0 && !has_allowance)
             || run.verification.as_ref().is_some_and(|verification| verification.failed > 0))
 }

@@ -1,6 +1,6 @@
 //! Whether what a prefill wrote is still there.
 
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
 use crate::target::watch::{Snapshot, change};
@@ -8,7 +8,7 @@ use crate::target::watch::{Snapshot, change};
 /// Says how many of the `written` keys are left, if the servers evicted any between the two snapshots.
 pub fn prefill_evicted(
     written: u64,
-    context: &RunContext,
+    context: &GroupContext,
     before: &Snapshot,
     after: &Snapshot,
 ) -> Option<Warning> {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::plan::{Protocol, line};
-use crate::results::recorder::Recorder;
 use crate::results::server::{Count, Reconciliation};
+use crate::results::totals::Totals;
 use crate::target::handshake::handshake;
 use crate::target::watch::Snapshot;
 use crate::workload::Command;
@@ -25,7 +25,7 @@ pub struct Evidence<'a> {
 }
 
 /// `None` if a node that took load did not tell, restarted, or changed its role.
-pub fn reconcile(context: &RunContext, total: &Recorder, evidence: &Evidence) -> Option<Reconciliation> {
+pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) -> Option<Reconciliation> {
     let (plan, program, topology) = (&context.plan, &context.program, context.topology());
     let [first, .., last] = evidence.snapshots else { return None };
     if evidence.had_outage && topology.nodes.len() > 1 {
@@ -36,7 +36,9 @@ pub fn reconcile(context: &RunContext, total: &Recorder, evidence: &Evidence) ->
     let loaded = topology.loaded(program, plan.target.read_from);
     let took_load = |node: &usize| match total.nodes.is_empty() {
         true => loaded.contains(node),
-        false => total.nodes.get(*node).is_some_and(|tally| !tally.latencies.is_empty()),
+        false => total
+            .node(&topology.nodes[*node].address.to_string())
+            .is_some_and(|row| !row.latencies.is_empty()),
     };
     let others: Vec<_> =
         (0..topology.nodes.len()).filter(|node| !primaries.contains(node)).filter(took_load).collect();
@@ -85,7 +87,7 @@ pub fn reconcile(context: &RunContext, total: &Recorder, evidence: &Evidence) ->
     };
     let mut counts = BTreeMap::<&str, Count>::new();
     for operation in &program.operations {
-        let tally = &total.operations[operation.row];
+        let tally = &total.commands[operation.row];
         for (index, command) in operation.steps.clone().zip(program.steps(operation)) {
             let per_reply = match (plan.target.protocol, command.name.as_str()) {
                 (Protocol::Memcache, "get") => command.traits.keys.len() as u64,
@@ -114,8 +116,8 @@ pub fn reconcile(context: &RunContext, total: &Recorder, evidence: &Evidence) ->
             count.warmup += per_reply * evidence.warmup_replies.get(index).unwrap_or(&0);
             count.may_lack += per_reply
                 * (tally.errors
-                    + total.retries
-                    + if command.in_transaction { total.aborted + tally.lost } else { 0 });
+                    + total.ledger.retries
+                    + if command.in_transaction { total.ledger.aborted + tally.lost } else { 0 });
             count.may_exceed = count.may_exceed.map(|extra| extra + per_reply * tally.lost);
         }
     }

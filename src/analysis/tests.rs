@@ -1,11 +1,12 @@
 //! Verdicts from INFO as each server spells it, and each warning from the run that earns it.
 
 use super::{bottleneck, warnings};
-use crate::plan::units::SECOND;
+use crate::plan::Span;
 use crate::plan::{Operation, Plan};
 use crate::results::run::{CommandResult, Interval, Limit};
 use crate::results::server::{ServerFacts, ServerStats};
 use crate::results::{Code, Ledger, Run, Summary};
+use crate::system::clock::Instant;
 use crate::target::watch::{Fields, Process, Sample, ThreadTimes, change, product};
 
 /// A field is `name:value`, or `name:before>after` if it changes in the ten seconds between two samples.
@@ -37,7 +38,7 @@ fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
     let sample = |is_after: bool| {
         let fields = info(fields, is_after);
         let seconds = if is_after { 10.0 } else { 0.0 };
-        let mut sample = Sample::read(&fields, seconds as u64 * SECOND, 0);
+        let mut sample = Sample::read(&fields, Instant::after_zero(Span::seconds(seconds as u64)), 0);
         let times = |&(running, waiting): &(f64, f64)| ThreadTimes {
             running: running / 100.0 * seconds,
             waiting: waiting / 100.0 * seconds,

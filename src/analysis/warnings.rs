@@ -1,8 +1,10 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, rate_was_met, was_paused};
+use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Streams};
+use crate::results::ErrorKind;
 use crate::results::run::Limit;
 use crate::results::{Code, Run, Warning};
 
@@ -53,17 +55,18 @@ fn generator_paused(run: &Run) -> Option<String> {
 }
 
 fn error_replies(run: &Run) -> Option<String> {
-    let is_loss = |kind: &str| matches!(kind, "timeout" | "disconnect" | "protocol");
-    let worst = run.errors.iter().find(|group| !is_loss(&group.kind))?;
-    let advice = match worst.kind.as_str() {
-        "WRONGTYPE" => "Those keys hold another type: change --key-prefix, or use --flush.",
-        "OOM" => "The server is out of memory: lower --keyspace or --value-size, or set an eviction policy.",
-        "NOSCRIPT" => "Give the script with --script, which loads it.",
-        "READONLY" => "Writes went to a replica: give the primary's address.",
-        "ERR" if worst.sample.contains("not an integer") => {
+    let worst = run.errors.iter().find(|group| !group.kind.is_loss())?;
+    let advice = match worst.kind {
+        ErrorKind::WrongType => "Those keys hold another type: change --key-prefix, or use --flush.",
+        ErrorKind::OutOfMemory => {
+            "The server is out of memory: lower --keyspace or --value-size, or set an eviction policy."
+        }
+        ErrorKind::NoScript => "Give the script with --script, which loads it.",
+        ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.",
+        ErrorKind::Err if worst.sample.contains("not an integer") => {
             "Those keys may hold text from an earlier run: add --prefill, or change --key-prefix."
         }
-        "verify" => {
+        ErrorKind::Verify => {
             "If an earlier run wrote these keys, add --prefill so that they hold values that can be checked."
         }
         _ => "They count in neither throughput nor latency.",
@@ -286,9 +289,9 @@ fn unsteady(run: &Run) -> Option<String> {
     let has_swung = rates.len() >= 3
         && run.events.is_empty()
         && (is_far_below(lowest, median) || is_far_below(median, highest));
-    let advice = match run.plan.load.warmup.0 {
+    let advice = match run.plan.load.warmup {
         _ if has_stalled => "find out what held the server up",
-        0 => "add a --warmup or run longer",
+        Span::ZERO => "add a --warmup or run longer",
         _ => "run longer",
     };
     (run.outages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {

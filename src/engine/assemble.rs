@@ -1,255 +1,229 @@
 //! Puts what was measured into a run.
 
-use super::coordinator::Measurement;
-use super::timeline::tells_hits;
-use crate::analysis;
-use crate::analysis::gate;
-use crate::generator::Ending;
-use crate::generator::RunContext;
+use std::sync::Arc;
+
+use super::coordinator::PassRecord;
+use super::failure::Failure;
+use crate::analysis::{self, gate};
+use crate::generator::{GroupContext, Outcome};
 use crate::plan::requirement::Metric;
-use crate::plan::{ReadFrom, Secret, Span};
-use crate::results::recorder::{Recorder, Tally};
-use crate::results::run::{
-    CommandResult, ErrorGroup, NodeResult, Outage, PubSub, Verification, join_outages,
-};
-use crate::results::{Code, Run, Warning};
-use crate::system::clock;
-use crate::system::clock::seconds_between;
-use crate::target::watch;
-use crate::workload::program::Row;
+use crate::plan::{ReadFrom, Secret, Source};
+use crate::results::run::{EventResult, Outage, join_outages};
+use crate::results::totals::{Row, Totals};
+use crate::results::{Code, ErrorKind, Run, Warning};
+use crate::system::clock::Instant;
+use crate::target::watch::{self, Snapshot};
 use crate::workload::verify::Verifier;
 
-/// Returns why the run ended early, if it did.
-pub fn fill(run: &mut Run, context: &RunContext, mut measurement: Measurement) -> Option<Ending> {
-    let passed = &mut measurement.passed;
-    let (start, plan) = (passed.start, &context.plan);
-    let total = std::mem::take(&mut passed.timeline.total);
-    let overall = total.overall();
+/// What was found around the measured pass.
+#[derive(Default)]
+pub struct Measurement {
+    /// In seconds since the Unix epoch.
+    pub started_at: Option<f64>,
+    pub late_start_seconds: Option<f64>,
+    pub warmup_failure: Option<Failure>,
+    /// Replies to each command during the warm-up.
+    pub warmup_replies: Vec<u64>,
+    pub before_warmup: Snapshot,
+    /// At the start, once a second, and at the end.
+    pub snapshots: Vec<Snapshot>,
+    pub events: Vec<EventResult>,
+}
 
-    run.started_at = Some(clock::unix_seconds(start));
-    run.first_send_seconds = total.first_send.map(|at| seconds_between(start, at));
-    let ended_at = passed
-        .generators
-        .iter()
-        .map(|generator| generator.outcome.ended_at)
-        .chain(total.last_reply)
-        .fold(start, u64::max);
-    // Giving up on a server does not shorten the time in which it served nothing.
-    let has_gaps = passed.generators.iter().any(|generator| !generator.outcome.downtimes.is_empty());
-    let was_given_up = measurement.ending.is_some() && (has_gaps || overall.lost > 0);
-    let duration = plan.load.time_limit().filter(|_| was_given_up && plan.load.requests.is_none());
-    let ended_at = duration.map_or(ended_at, |duration| ended_at.max(start + duration.0));
-    run.measured_from_seconds = Some(0.0);
-    run.seconds = Some(seconds_between(start, ended_at)).filter(|_| ended_at > start && total.due > 0);
-    run.ledger = total.ledger(tells_hits(context));
-    run.ops_per_second = run.seconds.map(|seconds| run.ledger.ok as f64 / seconds);
-    run.hit_rate = run.ledger.hit_rate();
-    // A client library moves its own bytes.
-    let counts_bytes = total.bytes_sent > 0 || total.first_send.is_none();
-    (run.bytes_sent, run.bytes_received) =
-        (counts_bytes.then_some(total.bytes_sent), counts_bytes.then_some(total.bytes_received));
-    (run.latency_us, run.histogram) = (overall.latencies.summary(), overall.latencies.encode());
-    run.service_time_us = run.latency_us;
-    if plan.load.rate.is_some() {
-        (run.service_time_us, run.service_time_histogram) =
-            (total.service_times.summary(), total.service_times.encode());
-        (run.send_lag_us, run.send_lag_histogram) = (total.send_lags.summary(), total.send_lags.encode());
-    }
-    run.errors = total
-        .errors
-        .iter()
-        .map(|(kind, (count, sample))| ErrorGroup {
-            kind: kind.clone(),
-            count: *count,
-            sample: sample.clone(),
-        })
-        .collect();
-    run.errors.sort_by_key(|group| std::cmp::Reverse(group.count));
-    let published = passed.generators.iter().map(|generator| generator.outcome.published).sum();
-    run.pubsub = pubsub(plan.workload.subscribers, published, &total);
-    let longest_pause = passed.generators.iter().map(|generator| generator.outcome.longest_pause).max();
-    run.environment.longest_pause_seconds = longest_pause.map(|pause| Span(pause).as_seconds());
-    run.events = std::mem::take(&mut measurement.events);
+/// Returns why the run failed, if it did.
+pub fn fill(
+    run: &mut Run,
+    groups: &[Arc<GroupContext>],
+    mut record: PassRecord,
+    measurement: Measurement,
+) -> Option<Failure> {
+    let main = &*groups[0];
+    let Measurement { warmup_failure, warmup_replies, before_warmup, snapshots, .. } = measurement;
+    let failure = warmup_failure.or(record.ending().map(Failure::Ended));
+    let had_outage = outcomes(&record).any(|outcome| !outcome.downtimes.is_empty());
+    run.started_at = measurement.started_at;
+    run.events = measurement.events;
     run.environment.late_start_seconds = measurement.late_start_seconds;
+    run.environment.longest_pause_seconds =
+        outcomes(&record).map(|outcome| outcome.longest_pause).max().map(f64::from);
+
+    expect_deliveries(groups, &mut record);
+    let mut totals = record.timeline.total();
+    let wrong_counters = main.plan.workload.verify.then(|| verify(main, &mut totals, &mut record)).flatten();
+    let nodes = loaded_nodes(main, &mut totals);
+
+    // Giving up on a server does not shorten the time in which it served nothing.
+    let was_given_up = failure.is_some() && (had_outage || totals.ledger.lost > 0);
+    let (start, end) = (record.start, measured_end(groups, &record, &totals, was_given_up));
+    run.measured_from_seconds = Some(0.0);
+    run.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
+    run.seconds = (end > start && totals.ledger.due > 0).then(|| end.seconds_since(start));
+    totals.save_in(run);
 
     // An operation may be given up after the measured time, and the timeline shows that too.
-    let end = if run.ledger.lost + run.ledger.unsent > 0 { passed.end } else { ended_at.min(passed.end) };
-    passed.timeline.finish(seconds_between(start, end));
-    run.timeline = std::mem::take(&mut passed.timeline.intervals);
-    add_outages(run, context, &measurement);
-    add_commands(run, context, &total, counts_bytes);
-    add_nodes(run, context, &total, &overall, &measurement);
-    if plan.workload.verify {
-        add_verification(run, context, &total, &mut measurement);
-    }
+    let shown_end = if run.ledger.lost + run.ledger.unsent > 0 { record.end } else { end.min(record.end) };
+    record.timeline.finish(shown_end.seconds_since(start));
+    run.timeline = std::mem::take(&mut record.timeline.intervals);
+    run.outages = outages(main, &record);
+    add_server_figures(run, main, &snapshots, &nodes, start);
 
     let evidence = analysis::Evidence {
-        before_warmup: &measurement.before_warmup,
-        snapshots: &measurement.snapshots,
-        warmup_replies: &measurement.warmup_replies,
-        had_outage: measurement
-            .passed
-            .generators
-            .iter()
-            .any(|generator| !generator.outcome.downtimes.is_empty()),
+        before_warmup: &before_warmup,
+        snapshots: &snapshots,
+        warmup_replies: &warmup_replies,
+        had_outage,
     };
-    run.reconciliation = analysis::reconcile(context, &total, &evidence);
-    let client_cpu =
-        measurement.passed.generators.iter().flat_map(|generator| generator.cpu_percent.clone()).collect();
-    let starved = measurement
-        .passed
-        .generators
-        .iter()
-        .filter_map(|generator| generator.starved_percent)
-        .reduce(f64::max);
+    run.reconciliation = analysis::reconcile(main, &record.timeline.groups[0], &evidence);
+    let client_cpu = record.threads.iter().flat_map(|thread| thread.cpu_percent.clone()).collect();
+    let starved = record.threads.iter().filter_map(|thread| thread.starved_percent).reduce(f64::max);
     run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
-    // What the prefill found comes first, as it explains what follows.
-    let warnings = analysis::warnings(run);
-    for warning in warnings {
-        match run.warnings.iter_mut().find(|earlier| earlier.code == warning.code) {
-            Some(earlier) => earlier.message += " More were evicted during the run.",
-            None => run.warnings.push(warning),
+    add_remarks(run, main, record);
+
+    // A part has only its share of the throughput, which is judged when the parts are merged.
+    let is_judged = |metric| metric != Metric::Ops || main.group.load.own_part().of == 1;
+    let judged = main.plan.requirements.iter().filter(|requirement| is_judged(requirement.metric));
+    run.requirements = judged.map(|requirement| gate::check(requirement, run, &totals.latencies)).collect();
+
+    let imbalance = (!run.ledger.balances()).then_some(Failure::Imbalance);
+    failure.or(wrong_counters).or(imbalance).or_else(|| gate::why_incomplete(run).map(Failure::Incomplete))
+}
+
+fn outcomes(record: &PassRecord) -> impl Iterator<Item = &Outcome> {
+    record.threads.iter().map(|thread| &thread.outcome)
+}
+
+/// Every subscriber should get every message that a server took.
+fn expect_deliveries(groups: &[Arc<GroupContext>], record: &mut PassRecord) {
+    let published = record.timeline.accepted();
+    for (context, totals) in groups.iter().zip(&mut record.timeline.groups) {
+        if context.group.source == Source::Subscription {
+            totals.deliveries.subscribers = context.group.load.connections;
+            totals.deliveries.expected = published * u64::from(context.group.load.connections);
         }
     }
-    if let Some(primary) =
-        context.servers.lone_primary().filter(|_| plan.target.read_from == ReadFrom::Replica)
-    {
-        let message = format!(
-            "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
-        );
-        run.warnings.push(Warning::new(Code::NoReplica, message));
-    }
-    for generator in &mut measurement.passed.generators {
-        run.warnings.append(&mut generator.warnings);
-        run.notes.append(&mut generator.notes);
-    }
-    // A part has only its share of the throughput, which is judged when the parts are merged.
-    let is_judged = |metric| metric != Metric::Ops || plan.load.own_part().of == 1;
-    let judged = plan.requirements.iter().filter(|requirement| is_judged(requirement.metric));
-    run.requirements = judged.map(|requirement| gate::check(requirement, run, &overall.latencies)).collect();
-    let imbalance = (!run.ledger.balances())
-        .then(|| Ending::Failed("the ledger does not balance; please report this as a bug".into()));
-    measurement.ending.or(imbalance).or_else(|| gate::why_failed(run).map(Ending::Failed))
 }
 
-fn pubsub(subscribers: u32, published: u64, total: &Recorder) -> Option<PubSub> {
-    let (expected, delivered) = (published * u64::from(subscribers), total.deliveries.len());
-    (subscribers > 0).then(|| PubSub {
-        subscribers,
-        expected,
-        delivered,
-        missing: expected.saturating_sub(delivered),
-        latency_us: total.deliveries.summary(),
-        histogram: total.deliveries.encode(),
-    })
+fn verify(main: &GroupContext, totals: &mut Totals, record: &mut PassRecord) -> Option<Failure> {
+    let verifiers = record.threads.iter_mut().map(|thread| std::mem::take(&mut thread.outcome.verifier));
+    // A lost operation, or another part, may have moved a counter without our seeing it.
+    let saw_every_step = totals.ledger.lost == 0 && main.group.load.own_part().of == 1;
+    let faults = if saw_every_step { Verifier::audit(verifiers.collect()) } else { Vec::new() };
+    let wrong_replies = totals.errors.get(&ErrorKind::Verify).map_or(0, |(count, _)| count);
+    totals.verification.get_or_insert_default().failed = wrong_replies.max(faults.len() as u64);
+    let sample = faults.first().filter(|_| wrong_replies == 0)?;
+    Some(Failure::WrongCounters { count: faults.len(), sample: sample.clone() })
 }
 
-fn add_outages(run: &mut Run, context: &RunContext, measurement: &Measurement) {
-    let (topology, start) = (context.topology(), measurement.passed.start);
-    let downtimes = measurement.passed.generators.iter().flat_map(|generator| &generator.outcome.downtimes);
+/// The nodes that took load or should have. The totals are left with a row for each, in the same order,
+/// unless it is unknown which node answered, as it is with a client library.
+fn loaded_nodes(main: &GroupContext, totals: &mut Totals) -> Vec<usize> {
+    let (topology, loaded) = (main.topology(), main.nodes());
+    let name = |node: usize| topology.nodes[node].address.to_string();
+    if totals.nodes.is_empty() && topology.nodes.len() == 1 {
+        totals.nodes.push(totals.as_row(name(0)));
+    }
+    let row =
+        |node| totals.node(&name(node)).cloned().unwrap_or_else(|| Row::empty(name(node), false, false));
+    let took_load = |row: &Row| row.latencies.len() + row.errors + row.lost > 0;
+    let (nodes, rows) = (0..topology.nodes.len())
+        .map(|node| (node, row(node)))
+        .filter(|(node, row)| loaded.contains(node) || took_load(row))
+        .unzip();
+    if !totals.nodes.is_empty() || totals.ledger.due == 0 {
+        totals.nodes = rows;
+    }
+    nodes
+}
+
+fn measured_end(
+    groups: &[Arc<GroupContext>],
+    record: &PassRecord,
+    totals: &Totals,
+    was_given_up: bool,
+) -> Instant {
+    let load = &groups[0].group.load;
+    let sends = |&(&group, _): &(&usize, &Outcome)| groups[group].group.source == Source::Templates;
+    let ends = record
+        .timeline
+        .owners()
+        .iter()
+        .zip(outcomes(record))
+        .filter(sends)
+        .map(|(_, outcome)| outcome.ended_at);
+    let planned = load.time_limit().filter(|_| was_given_up && load.requests.is_none());
+    ends.chain(totals.last_reply)
+        .chain(planned.map(|duration| record.start + duration))
+        .fold(record.start, Instant::max)
+}
+
+fn outages(main: &GroupContext, record: &PassRecord) -> Vec<Outage> {
+    let (topology, start) = (main.topology(), record.start);
+    // A thread that finished during an outage did not see its end, which another may have.
+    let served_after = |node: usize, time: Instant| {
+        outcomes(record).any(|outcome| outcome.served_at.get(node).is_some_and(|&served| served > time))
+    };
+    let downtimes = outcomes(record).flat_map(|outcome| &outcome.downtimes);
     let outages = downtimes.filter(|downtime| downtime.end > start).map(|downtime| Outage {
-        start_seconds: seconds_between(start, downtime.start.max(start)),
-        seconds: seconds_between(downtime.start.max(start), downtime.end).max(0.0),
+        start_seconds: (downtime.start - start).as_seconds(),
+        seconds: (downtime.end - downtime.start.max(start)).as_seconds(),
         address: topology.nodes[downtime.node].address.to_string(),
         cause: downtime.cause.clone(),
-        recovered: downtime.recovered,
+        recovered: downtime.recovered || served_after(downtime.node, downtime.end),
     });
-    run.outages = join_outages(outages.collect());
+    join_outages(outages.collect())
 }
 
-fn add_commands(run: &mut Run, context: &RunContext, total: &Recorder, counts_bytes: bool) {
-    let (seconds, tells_hits) = (run.seconds, tells_hits(context));
-    let describe = |(row, tally): (&Row, &Tally)| CommandResult {
-        name: context.plan.redact(&row.name),
-        ok: tally.latencies.len(),
-        errors: tally.errors,
-        lost: tally.lost,
-        hits: (tells_hits && row.tells_hits).then_some(tally.hits),
-        misses: (tells_hits && row.tells_hits).then_some(tally.misses),
-        ops_per_second: seconds.map(|seconds| tally.latencies.len() as f64 / seconds),
-        bytes_sent: counts_bytes.then_some(tally.bytes_sent),
-        bytes_received: counts_bytes.then_some(tally.bytes_received),
-        latency_us: tally.latencies.summary(),
-        histogram: tally.latencies.encode(),
-    };
-    run.commands = context.program.rows.iter().zip(&total.operations).map(describe).collect();
-}
-
-fn add_nodes(
+fn add_server_figures(
     run: &mut Run,
-    context: &RunContext,
-    total: &Recorder,
-    overall: &Tally,
-    measurement: &Measurement,
+    main: &GroupContext,
+    snapshots: &[Snapshot],
+    nodes: &[usize],
+    start: Instant,
 ) {
-    let topology = context.topology();
-    let (first, last) = (&measurement.snapshots[0], &measurement.snapshots[measurement.snapshots.len() - 1]);
-    let stats =
-        |nodes: &[usize]| watch::change(first, last, nodes).filter(|_| measurement.snapshots.len() > 1);
-    let mut tallies = total.nodes.clone();
-    tallies.resize_with(topology.nodes.len(), Tally::default);
-    if total.nodes.is_empty() && topology.nodes.len() == 1 {
-        tallies[0] = overall.clone();
-    }
-    let loaded = topology.loaded(&context.program, context.plan.target.read_from);
-    let took_load = |&node: &usize| {
-        loaded.contains(&node)
-            || tallies[node].latencies.len() + tallies[node].errors + tallies[node].lost > 0
+    let topology = main.topology();
+    let change = |nodes: &[usize]| match snapshots {
+        [first, .., last] => watch::change(first, last, nodes),
+        _ => None,
     };
-    let nodes: Vec<_> = (0..tallies.len()).filter(took_load).collect();
-    run.server = stats(&nodes);
-    add_server_seconds(run, measurement, &nodes);
-    // A client library does not say which node answered.
-    let is_attributed = !total.nodes.is_empty() || topology.nodes.len() == 1 || run.ledger.due == 0;
-    for &index in nodes.iter().filter(|_| is_attributed) {
-        let (node, tally) = (&topology.nodes[index], &tallies[index]);
-        run.nodes.push(NodeResult {
-            address: node.address.to_string(),
-            role: if node.primary.is_some() { "replica" } else { "primary" }.into(),
-            ok: tally.latencies.len(),
-            errors: tally.errors,
-            lost: tally.lost,
-            ops_per_second: run.seconds.map(|seconds| tally.latencies.len() as f64 / seconds),
-            latency_us: tally.latencies.summary(),
-            histogram: tally.latencies.encode(),
-            server: stats(&[index]),
-        });
+    run.server = change(nodes);
+    for (result, &node) in run.nodes.iter_mut().zip(nodes) {
+        result.role = if topology.nodes[node].primary.is_some() { "replica" } else { "primary" }.into();
+        result.server = change(&[node]);
     }
-}
 
-fn add_server_seconds(run: &mut Run, measurement: &Measurement, nodes: &[usize]) {
-    let time = |snapshot: &watch::Snapshot| {
-        snapshot.iter().flatten().map(|sample| seconds_between(measurement.passed.start, sample.at)).next()
-    };
-    for pair in measurement.snapshots.windows(2) {
+    let time =
+        |snapshot: &Snapshot| snapshot.iter().flatten().next().map(|sample| sample.at.seconds_since(start));
+    for pair in snapshots.windows(2) {
         // Over a sliver of time, a server's CPU figures are noise.
         if let (Some(from), Some(to)) = (time(&pair[0]), time(&pair[1]))
             && to - from >= 0.1
-            && let Some(interval) = run.timeline.get_mut(((from + to) / 2.0) as usize)
+            && let Some(interval) = run.timeline.get_mut(from.midpoint(to) as usize)
         {
             interval.server = watch::second(&pair[0], &pair[1], nodes);
         }
     }
 }
 
-fn add_verification(run: &mut Run, context: &RunContext, total: &Recorder, measurement: &mut Measurement) {
-    let verifiers = measurement
-        .passed
-        .generators
-        .iter_mut()
-        .map(|generator| std::mem::take(&mut generator.outcome.verifier));
-    // A lost operation, or another part, may have moved a counter without our seeing it.
-    let saw_every_step = run.ledger.lost == 0 && context.plan.load.own_part().of == 1;
-    let faults = if saw_every_step { Verifier::audit(verifiers.collect()) } else { Vec::new() };
-    let wrong_replies = total.errors.get("verify").map_or(0, |&(count, _)| count);
-    if let Some(sample) = faults.first().filter(|_| wrong_replies == 0) {
-        let count = faults.len() as u64;
-        let cause =
-            format!("{count} of the counters did not move as their replies should have made them; {sample}");
-        measurement.ending.get_or_insert(Ending::Failed(cause));
+fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
+    // What the prefill found comes first, as it explains what follows.
+    for warning in analysis::warnings(run) {
+        match run.warnings.iter_mut().find(|earlier| earlier.code == warning.code) {
+            Some(earlier) => earlier.message += " More were evicted during the run.",
+            None => run.warnings.push(warning),
+        }
     }
-    run.verification =
-        Some(Verification { checked: total.verified, failed: wrong_replies.max(faults.len() as u64) });
+    if let Some(primary) =
+        main.servers.lone_primary().filter(|_| main.plan.target.read_from == ReadFrom::Replica)
+    {
+        let message = format!(
+            "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
+        );
+        run.warnings.push(Warning::new(Code::NoReplica, message));
+    }
+    for thread in record.threads {
+        run.warnings.extend(thread.warnings);
+        run.notes.extend(thread.notes);
+    }
 }
 
 /// Hides passwords wherever a server's words may have carried them in.

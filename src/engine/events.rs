@@ -2,15 +2,15 @@
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::plan::{Event, line};
 use crate::protocol::Value;
 use crate::results::run::EventResult;
-use crate::system::clock;
+use crate::system::clock::Instant;
 use crate::target::client::BRIEF;
 
 pub struct Events {
@@ -20,7 +20,7 @@ pub struct Events {
     news: Receiver<(usize, EventResult)>,
 }
 
-pub fn schedule(context: &Arc<RunContext>, start: u64) -> Events {
+pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
     let (tell, news) = channel();
     let mut events = Events { pending: Vec::new(), results: Vec::new(), news };
     let plan = &context.plan;
@@ -37,8 +37,9 @@ pub fn schedule(context: &Arc<RunContext>, start: u64) -> Events {
         let (context, event, tell, mut result) =
             (context.clone(), event.clone(), tell.clone(), unsent.clone());
         std::thread::spawn(move || {
-            if called_off.recv_timeout(clock::until(start + event.at.0)) == Err(RecvTimeoutError::Timeout) {
-                result.start_seconds = clock::seconds_between(start, clock::now());
+            let clock = &context.run.clock;
+            if clock.sleep_until(start + event.at, &called_off) {
+                result.start_seconds = clock.now().seconds_since(start);
                 let _ = tell.send((
                     index,
                     EventResult { reply: "no reply by the end of the run".into(), ..result.clone() },
@@ -56,7 +57,7 @@ pub fn schedule(context: &Arc<RunContext>, start: u64) -> Events {
 }
 
 /// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
-fn send(context: &RunContext, event: &Event) -> Result<String> {
+fn send(context: &GroupContext, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let ask = |node| {
         let mut client = context.servers.connect(node, context.plan.load.timeout.as_duration())?;

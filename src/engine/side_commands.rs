@@ -1,7 +1,7 @@
 //! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
 
 use crate::error::{Error, Result};
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
 use crate::target::client::{BRIEF, Client, Silence, refuse_error};
@@ -28,7 +28,7 @@ pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec
     ))
 }
 
-fn traits(context: &RunContext, words: &[Vec<u8>]) -> Traits {
+fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
     let name = String::from_utf8_lossy(&words[0]).to_lowercase();
     let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
     commands::traits(&name, &literals).unwrap_or_else(|| {
@@ -46,7 +46,7 @@ fn traits(context: &RunContext, words: &[Vec<u8>]) -> Traits {
 
 /// The primary that holds a command's keys. Without keys it is every primary; and for a command that
 /// concerns only its node, such as CONFIG SET, each replica that takes load as well.
-pub fn destinations(context: &RunContext, words: &[Vec<u8>]) -> Result<Vec<usize>> {
+pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usize>> {
     let (topology, traits) = (context.topology(), traits(context, words));
     let owner = |&at: &usize| topology.placement.primary_of(&words[at], context.program.needs_tags);
     let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
@@ -68,7 +68,7 @@ pub fn destinations(context: &RunContext, words: &[Vec<u8>]) -> Result<Vec<usize
 }
 
 /// Sends a command and follows a cluster's redirects. An error reply is a failure.
-pub fn send(context: &RunContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
+pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
     let target = &context.plan.target;
     let mut reply = match client.ask(words) {
         Ok(reply) => reply,

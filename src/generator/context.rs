@@ -1,96 +1,140 @@
-//! What the workers of one run have in common, and how the run is divided among them.
+//! What the threads of one run, and of one group, have in common.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
-use crate::plan::{Part, Plan, Streams};
+use super::Pass;
+use crate::plan::{Generator, Group, Plan, Replies, Source};
+use crate::results::totals::{Row, Totals};
+use crate::system::clock::RunClock;
 use crate::target::Servers;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
 use crate::workload::Program;
 
-/// None of it is touched for each request.
+#[derive(Default)]
 pub struct RunContext {
-    pub plan: Plan,
-    pub program: Program,
-    pub servers: Arc<Servers>,
-    /// Whether the target answered the probe.
-    pub answers_ping: bool,
-    /// The next ticket to claim in the warm-up, and in the measured pass.
-    pub(super) tickets: [AtomicU64; 2],
-    /// For each pass: workers that have finished publishing, and what they published.
-    pub(super) published: Mutex<[(u32, u64); 2]>,
-    /// Whether any worker has had a reply to the load.
-    pub(super) has_heard: AtomicBool,
-    stop: AtomicBool,
+    pub clock: Arc<RunClock>,
+    is_stopped: AtomicBool,
+    published: PerPass<OnceLock<u64>>,
 }
 
 impl RunContext {
-    pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> RunContext {
-        RunContext {
-            servers: Arc::new(Servers::new(plan.target.clone(), tls, topology)),
-            plan,
-            program,
-            answers_ping: false,
-            tickets: Default::default(),
-            published: Default::default(),
-            has_heard: AtomicBool::new(false),
-            stop: AtomicBool::new(false),
-        }
-    }
-
-    /// Asks every worker to drain briefly and finish.
+    /// Asks every generator to drain briefly and finish.
     pub fn stop(&self) {
-        self.stop.store(true, Relaxed);
+        self.is_stopped.store(true, Relaxed);
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.stop.load(Relaxed)
+        self.is_stopped.load(Relaxed)
+    }
+
+    /// How many messages the servers took for subscribers. It is set when the publishers have finished.
+    pub fn published(&self, pass: &Pass) -> &OnceLock<u64> {
+        self.published.of(pass)
+    }
+}
+
+#[derive(Default)]
+struct PerPass<T> {
+    warmup: T,
+    measured: T,
+}
+
+impl<T> PerPass<T> {
+    fn of(&self, pass: &Pass) -> &T {
+        if pass.is_warmup { &self.warmup } else { &self.measured }
+    }
+}
+
+/// None of it is written for each request.
+pub struct GroupContext {
+    pub plan: Arc<Plan>,
+    pub group: Group,
+    /// The group's source, compiled.
+    pub program: Program,
+    pub servers: Arc<Servers>,
+    pub run: Arc<RunContext>,
+    /// Whether the target answered the probe.
+    pub answers_ping: bool,
+    next_ticket: PerPass<AtomicU64>,
+    has_had_reply: AtomicBool,
+}
+
+impl GroupContext {
+    /// For the plan's first group, in a new run.
+    pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> GroupContext {
+        GroupContext {
+            group: plan.main_group(),
+            servers: Arc::new(Servers::new(plan.target.clone(), tls, topology)),
+            plan: Arc::new(plan),
+            program,
+            run: Arc::default(),
+            answers_ping: false,
+            next_ticket: PerPass::default(),
+            has_had_reply: AtomicBool::new(false),
+        }
+    }
+
+    /// For another group of the same run.
+    pub fn beside(&self, group: Group, program: Program) -> GroupContext {
+        GroupContext {
+            plan: self.plan.clone(),
+            group,
+            program,
+            servers: self.servers.clone(),
+            run: self.run.clone(),
+            answers_ping: self.answers_ping,
+            next_ticket: PerPass::default(),
+            has_had_reply: AtomicBool::new(false),
+        }
     }
 
     pub fn topology(&self) -> Arc<Topology> {
         self.servers.topology()
     }
-}
 
-/// One worker's share of the connections.
-#[derive(Debug, Clone)]
-pub struct Assignment {
-    pub thread: Part,
-    /// How many connections to open to each node that takes load from the start.
-    pub connections: Vec<(usize, u64)>,
-    /// Its streams, when each connection has one.
-    pub streams: Range<u64>,
-    pub subscribers: Range<u64>,
-}
-
-/// Deals the connections out evenly, with at least one from every thread to every node.
-pub fn assignments(plan: &Plan, threads: usize, nodes: &[usize]) -> Vec<Assignment> {
-    let part = plan.load.own_part();
-    let asked = part.share(plan.load.connections.into());
-    // A stream belongs to one thread, so a thread without a stream would have nothing to send.
-    let threads =
-        if plan.workload.streams == Streams::Shared { threads } else { threads.min(asked as usize) };
-    let total = asked.max((threads * nodes.len()) as u64);
-    let mut assignments: Vec<_> = (0..threads)
-        .map(|index| Part::nth(index, threads))
-        .map(|thread| Assignment {
-            thread,
-            connections: Vec::new(),
-            streams: thread.range(asked),
-            subscribers: thread.range(plan.workload.subscribers.into()),
-        })
-        .collect();
-    let mut dealt = 0;
-    for (place, &node) in nodes.iter().enumerate() {
-        let for_node = Part::nth(place, nodes.len()).share(total);
-        for turn in 0..threads {
-            assignments[(dealt + turn) % threads]
-                .connections
-                .push((node, Part::nth(turn, threads).share(for_node)));
+    /// The nodes that the group connects to from the start.
+    pub fn nodes(&self) -> Vec<usize> {
+        match self.group.source {
+            Source::Templates => self.topology().loaded(&self.program, self.plan.target.read_from),
+            Source::Subscription => self.topology().primaries(),
         }
-        dealt += for_node as usize;
     }
-    assignments
+
+    /// The counter from which workers claim tickets.
+    pub fn next_ticket(&self, pass: &Pass) -> &AtomicU64 {
+        self.next_ticket.of(pass)
+    }
+
+    #[inline]
+    pub fn note_reply(&self) {
+        // Reading first keeps the threads from passing the cache line around.
+        if !self.has_had_reply() {
+            self.has_had_reply.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn has_had_reply(&self) -> bool {
+        self.has_had_reply.load(Relaxed)
+    }
+
+    /// The group's totals before it has sent anything: its rows, and which figures it can know.
+    pub fn empty_totals(&self) -> Totals {
+        let (group, program) = (&self.group, &self.program);
+        let tells_hits =
+            group.source == Source::Templates && group.load.replies != Replies::Drop && program.tells_hits();
+        // A client library moves its own bytes.
+        let counts_bytes = group.generator == Generator::Native;
+        let rows = program
+            .rows
+            .iter()
+            .map(|row| Row::empty(self.plan.redact(&row.name), tells_hits && row.tells_hits, counts_bytes));
+        let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
+        totals.is_paced = group.schedule.is_paced();
+        totals.step_replies = vec![0; program.commands.len()];
+        totals
+    }
 }

@@ -1,52 +1,109 @@
-//! Which errors end a run. Every generator asks here.
+//! Why a run ends early, and which errors make it. Every generator asks here.
 
-use crate::plan::{Address, Layout, OnError, Plan};
-use crate::results::recorder::error_kind;
-use crate::target::handshake::refusal;
+use super::GroupContext;
+use crate::plan::clients::Library;
+use crate::plan::{Address, Layout, OnError, Span};
+use crate::results::ErrorKind;
+use crate::target::handshake::Refusal;
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum ConnectionFailure {
+    #[error("cannot connect to {address}: {cause}")]
+    Refused { address: Address, cause: String },
+    #[error("cannot connect to {address} within {timeout}")]
+    NoConnection { address: Address, timeout: Span },
+    #[error("lost the connection to {address}: {cause}")]
+    Lost { address: Address, cause: String },
+    #[error("{address} did not answer within {timeout}")]
+    NoReply { address: Address, timeout: Span },
+    #[error("protocol fault from {address}: {cause}")]
+    Protocol { address: Address, cause: String },
+}
+
+impl ConnectionFailure {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Refused { .. } | Self::Lost { .. } => ErrorKind::Disconnect,
+            Self::NoConnection { .. } | Self::NoReply { .. } => ErrorKind::Timeout,
+            Self::Protocol { .. } => ErrorKind::Protocol,
+        }
+    }
+
+    pub fn is_timeout(&self) -> bool {
+        self.kind() == ErrorKind::Timeout
+    }
+}
 
 /// Why a generator ended its run early.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Ending {
-    Failed(String),
-    /// The server does not know the command.
-    Unsupported(String),
-    /// The server closes each connection that sends the command, as a proxy does with one it lacks.
-    HungUp(String),
+    #[error(transparent)]
+    Connection(ConnectionFailure),
+    #[error("{0}; check that it is running and not blocked, or raise --timeout")]
+    Unanswered(ConnectionFailure),
+    /// As a proxy does with a command that it lacks.
+    #[error("{0}, each time the command was sent")]
+    HungUp(ConnectionFailure),
+    #[error("no connection for {timeout}: {cause}")]
+    Unconnected { timeout: Span, cause: String },
+    #[error("{address} refused a connection: {reply}; {refusal}")]
+    TurnedAway { address: Address, reply: String, refusal: Refusal },
+    #[error("{address} answered: {reply}; {refusal}")]
+    Refused { address: Address, reply: String, refusal: Refusal },
+    #[error("{address} answered: {reply}")]
+    ErrorReply { address: Address, reply: String },
+    /// The server does not know a built-in test's command.
+    #[error("{address} answered: {reply}")]
+    Unsupported { address: Address, reply: String },
+    #[error("a reply did not verify: {0}")]
+    WrongReply(String),
+    #[error("{0}")]
+    Tls(String),
+
+    #[error("{library} cannot connect to {address}: {cause}")]
+    LibraryUnconnected { library: Library, address: Address, cause: String },
+    #[error("{0}; check the server, or raise --timeout")]
+    LibraryUnanswered(String),
+    #[error("{0}; to measure through an outage, use respbench run")]
+    LibraryDisconnected(String),
+    #[error("{0}")]
+    LibraryDeclined(String),
+    #[error("a task panicked inside {0}")]
+    LibraryPanicked(Library),
+
+    /// The machine lacks what the generator needs.
+    #[error("{0}")]
+    Machine(String),
+    #[error("a load thread ended unexpectedly; please report this as a bug")]
+    ThreadVanished,
 }
 
 impl Ending {
-    /// What an error reply means for the run, if anything. `has_succeeded` is whether any operation has.
-    pub fn after_error_reply(
-        plan: &Plan,
+    /// What a failed operation means for the run, if anything. `has_succeeded` is whether any other has.
+    pub fn after_error(
+        context: &GroupContext,
         from: &Address,
-        reply: &[u8],
+        kind: &ErrorKind,
+        text: &[u8],
         has_succeeded: bool,
     ) -> Option<Ending> {
-        let cause = || format!("{from} answered: {}", String::from_utf8_lossy(reply));
-        let needs_cluster = error_kind(reply) == "MOVED" && plan.target.layout != Layout::Cluster;
-        let advice =
-            refusal(reply).or(needs_cluster.then_some("it is a node of a cluster, so add --cluster"));
-        if let Some(advice) = advice {
-            return Some(Ending::Failed(format!("{}; {advice}", cause())));
+        let reply = || String::from_utf8_lossy(text).into_owned();
+        if *kind == ErrorKind::Verify {
+            return Ending::if_told_to_stop(context, || Ending::WrongReply(reply()));
         }
-        if plan.workload.builtin && !has_succeeded && is_unknown_command(reply) {
-            return Some(Ending::Unsupported(cause()));
+        let needs_cluster = *kind == ErrorKind::Moved && context.plan.target.layout != Layout::Cluster;
+        if let Some(refusal) = Refusal::of(text).or(needs_cluster.then_some(Refusal::ClusterNode)) {
+            return Some(Ending::Refused { address: from.clone(), reply: reply(), refusal });
         }
-        Ending::if_told_to_stop(plan, cause)
-    }
-
-    pub fn after_wrong_reply(plan: &Plan, difference: &str) -> Option<Ending> {
-        Ending::if_told_to_stop(plan, || format!("a reply did not verify: {difference}"))
+        if context.plan.workload.builtin && !has_succeeded && is_unknown_command(text) {
+            return Some(Ending::Unsupported { address: from.clone(), reply: reply() });
+        }
+        Ending::if_told_to_stop(context, || Ending::ErrorReply { address: from.clone(), reply: reply() })
     }
 
     /// For a failure that a run can go on from.
-    pub fn if_told_to_stop(plan: &Plan, cause: impl FnOnce() -> String) -> Option<Ending> {
-        (plan.load.on_error == OnError::Stop).then(|| Ending::Failed(cause()))
-    }
-
-    pub fn into_cause(self) -> String {
-        let (Ending::Failed(cause) | Ending::Unsupported(cause) | Ending::HungUp(cause)) = self;
-        cause
+    pub fn if_told_to_stop(context: &GroupContext, ending: impl FnOnce() -> Ending) -> Option<Ending> {
+        (context.group.load.on_error == OnError::Stop).then(ending)
     }
 }
 
@@ -58,9 +115,18 @@ fn is_unknown_command(reply: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::{Operation, Plan};
+    use crate::target::topology::{Endpoint, Topology};
+    use crate::workload::{Hints, Program};
 
     fn ending(plan: &Plan, reply: &str, has_succeeded: bool) -> Option<Ending> {
-        Ending::after_error_reply(plan, &Address::tcp("db", 1), reply.as_bytes(), has_succeeded)
+        let (mut plan, address) = (plan.clone(), Address::tcp("db", 1));
+        plan.workload.operations = vec![Operation::parse("PING").unwrap()];
+        let program = Program::compile(&plan, &Hints::new()).unwrap();
+        let topology = Topology::single(address.clone(), Endpoint::Unix("unused".into()));
+        let context = GroupContext::new(plan, program, None, topology);
+        let kind = ErrorKind::of_reply(reply.as_bytes());
+        Ending::after_error(&context, &address, &kind, reply.as_bytes(), has_succeeded)
     }
 
     #[test]
@@ -68,17 +134,14 @@ mod tests {
         let mut plan = Plan::default();
         assert_eq!(ending(&plan, "WRONGTYPE no", true), None);
         plan.load.on_error = OnError::Stop;
-        assert_eq!(
-            ending(&plan, "WRONGTYPE no", true),
-            Some(Ending::Failed("db:1 answered: WRONGTYPE no".into()))
-        );
+        assert_eq!(ending(&plan, "WRONGTYPE no", true).unwrap().to_string(), "db:1 answered: WRONGTYPE no");
     }
 
     #[test]
     fn an_error_that_every_operation_would_get_ends_the_run_with_advice() {
         let mut plan = Plan::default();
         for (reply, advice) in [("NOAUTH log in", "--password"), ("MOVED 1 db:2", "--cluster")] {
-            assert!(ending(&plan, reply, true).unwrap().into_cause().contains(advice));
+            assert!(ending(&plan, reply, true).unwrap().to_string().contains(advice));
         }
         plan.target.layout = Layout::Cluster;
         assert_eq!(ending(&plan, "MOVED 1 db:2", true), None);
@@ -87,10 +150,9 @@ mod tests {
     #[test]
     fn a_built_in_test_is_unsupported_only_if_it_never_worked() {
         let mut plan = Plan::default();
-        plan.workload.builtin = false;
         assert_eq!(ending(&plan, "ERR unknown command 'X'", false), None);
         plan.workload.builtin = true;
-        assert!(matches!(ending(&plan, "ERR unknown command 'X'", false), Some(Ending::Unsupported(_))));
+        assert!(matches!(ending(&plan, "ERR unknown command 'X'", false), Some(Ending::Unsupported { .. })));
         assert_eq!(ending(&plan, "ERR unknown command 'X'", true), None);
     }
 }

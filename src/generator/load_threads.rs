@@ -1,21 +1,44 @@
 //! The threads that send load, and the few messages between them and the coordinator.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Ending, Outcome, Pass, Slice};
 use crate::error::{Error, Result};
 use crate::results::Warning;
+use crate::system::clock::Instant;
 
-/// A generator's thread. It connects and reports `Finished`. Then, for each pass that it is given, it
-/// reports slices in order, and `Finished` again. It ends when no more passes can come.
-pub type Generator = Box<dyn FnOnce(Mailbox) + Send>;
+/// The body of a generator's thread. It connects and reports `Connected`. For each turn that it is given,
+/// it then reports slices in order, and `Resting` or `Finished`. It ends when no more turns can come.
+pub type LoadThread = Box<dyn FnOnce(Mailbox) + Send>;
+
+/// A stretch of a pass. A pass that shares the machine with no other has one turn, which never ends.
+#[derive(Debug, Clone, Copy)]
+pub struct Turn {
+    /// Set for the first turn of a pass.
+    pub begins: Option<Pass>,
+    pub until: Instant,
+}
 
 pub enum Report {
-    Slice(Box<Slice>),
+    Connected(Box<Connected>),
+    Slice(Slice),
+    /// Its turn is over, and the last reply came at this time.
+    Resting(Instant),
     Finished(Box<Finished>),
+    /// The thread has ended, perhaps by a panic.
+    Gone,
+}
+
+#[derive(Debug, Default)]
+pub struct Connected {
+    /// The driver, or a client library's runtime.
+    pub io: String,
+    pub threads: u32,
+    pub connections: u32,
+    pub library: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Default)]
@@ -25,81 +48,84 @@ pub struct Finished {
     pub cpu_percent: Vec<f64>,
     /// The percentage of that time in which a thread was ready to run and had no core.
     pub starved_percent: Option<f64>,
-    /// Read from the report that follows the measured pass.
     pub warnings: Vec<Warning>,
     pub notes: Vec<String>,
-    /// These four are read from the report that follows connecting.
-    pub io: String,
-    pub threads: u32,
-    pub connections: u32,
-    pub library: BTreeMap<String, String>,
+}
+
+impl Finished {
+    pub fn early(ending: Ending) -> Finished {
+        Finished { outcome: Outcome { ending: Some(ending), ..Outcome::default() }, ..Finished::default() }
+    }
 }
 
 pub struct Mailbox {
-    generator: usize,
-    pub passes: Receiver<Pass>,
-    reports: Sender<(usize, Option<Report>)>,
+    thread: usize,
+    pub turns: Receiver<Turn>,
+    reports: Sender<(usize, Report)>,
 }
 
 impl Mailbox {
     pub fn report(&self, report: Report) {
-        // Nobody is left to hear it only if the coordinator has given up.
-        let _ = self.reports.send((self.generator, Some(report)));
+        // Sending fails only if the coordinator has given up.
+        let _ = self.reports.send((self.thread, report));
     }
 
-    pub fn fail(&self, cause: String) {
-        let outcome = Outcome { ending: Some(Ending::Failed(cause)), ..Outcome::default() };
-        self.report(Report::Finished(Box::new(Finished { outcome, ..Finished::default() })));
+    pub fn fail(&self, ending: Ending) {
+        self.report(Report::Finished(Box::new(Finished::early(ending))));
     }
 }
 
-/// Says that the generator is gone, also if it panicked, so that nobody waits for it.
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        let _ = self.reports.send((self.generator, None));
+        self.report(Report::Gone);
     }
 }
 
 pub struct LoadThreads {
-    passes: Vec<Sender<Pass>>,
-    reports: Receiver<(usize, Option<Report>)>,
-    threads: Vec<JoinHandle<()>>,
+    turns: Vec<Sender<Turn>>,
+    reports: Receiver<(usize, Report)>,
+    to_self: Sender<(usize, Report)>,
+    handles: Vec<JoinHandle<()>>,
 }
 
 impl LoadThreads {
-    pub fn start(generators: Vec<Generator>) -> Result<LoadThreads> {
-        let (to_coordinator, reports) = channel();
-        let mut load_threads = LoadThreads { passes: Vec::new(), reports, threads: Vec::new() };
-        for (generator, body) in generators.into_iter().enumerate() {
-            let (to_generator, passes) = channel();
-            let mailbox = Mailbox { generator, passes, reports: to_coordinator.clone() };
-            let thread =
-                std::thread::Builder::new().name(format!("load-{generator}")).spawn(move || body(mailbox));
-            load_threads.threads.push(thread.map_err(|cause| {
-                Error::Failed(format!("cannot start a thread ({cause}); lower --threads"))
-            })?);
-            load_threads.passes.push(to_generator);
+    pub fn start(bodies: Vec<LoadThread>) -> Result<LoadThreads> {
+        let (to_self, reports) = channel();
+        let mut threads = LoadThreads { turns: Vec::new(), reports, to_self, handles: Vec::new() };
+        for (thread, body) in bodies.into_iter().enumerate() {
+            let (to_thread, turns) = channel();
+            let mailbox = Mailbox { thread, turns, reports: threads.to_self.clone() };
+            let handle = std::thread::Builder::new()
+                .name(format!("load-{thread}"))
+                .spawn(move || body(mailbox))
+                .map_err(|cause| {
+                    Error::Failed(format!("cannot start a thread ({cause}); lower --threads"))
+                })?;
+            threads.handles.push(handle);
+            threads.turns.push(to_thread);
         }
-        Ok(load_threads)
+        Ok(threads)
     }
 
-    pub fn size(&self) -> usize {
-        self.passes.len()
+    pub fn give_turn(&self, thread: usize, turn: Turn) {
+        // A thread that has ended is reported again, so that nobody waits for it.
+        if self.turns[thread].send(turn).is_err() {
+            let _ = self.to_self.send((thread, Report::Gone));
+        }
     }
 
-    pub fn begin(&self, pass: Pass) {
-        self.passes.iter().for_each(|generator| _ = generator.send(pass));
-    }
-
-    /// The next report, if one comes in time. A generator that is gone has `None`.
-    pub fn hear(&self, patience: Duration) -> Result<(usize, Option<Report>), RecvTimeoutError> {
-        self.reports.recv_timeout(patience)
+    /// The next report with its thread, if one comes in time.
+    pub fn next_report(&self, timeout: Duration) -> Option<(usize, Report)> {
+        self.reports.recv_timeout(timeout).ok()
     }
 }
 
 impl Drop for LoadThreads {
     fn drop(&mut self) {
-        self.passes.clear();
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.turns.clear();
+        for handle in self.handles.drain(..) {
+            // A panic was already reported as `Gone`.
+            let _ = handle.join();
+        }
     }
 }

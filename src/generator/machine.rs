@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::GroupContext;
 use crate::error::{Error, Result};
-use crate::plan::Plan;
 use crate::results::run::Environment;
 
 /// Files that a run needs besides its load connections.
@@ -48,20 +48,32 @@ fn cpu_model() -> Option<String> {
 }
 
 /// The threads asked for, or as many as help while leaving each local server a core.
-pub fn threads(plan: &Plan, nodes: usize, is_local: bool) -> usize {
-    let load = &plan.load;
+pub fn threads(context: &GroupContext) -> usize {
+    let (load, nodes) = (&context.group.load, context.nodes().len());
     let connections = load.own_part().share(load.connections.into()) as usize;
     match (load.threads, load.cpus.len()) {
         (Some(threads), _) => threads as usize,
         (None, pinned @ 1..) => pinned.min(connections / nodes).max(1),
         (None, 0) => {
-            let free = cores().saturating_sub(if is_local { nodes } else { 0 });
+            let free = cores().saturating_sub(if context.topology().is_local() { nodes } else { 0 });
             let for_rate =
                 load.own_rate().map_or(usize::MAX, |rate| (rate / RATE_PER_THREAD).ceil() as usize);
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
             free.min(USUAL_THREADS.max(nodes)).min(for_rate).min(for_connections).max(1)
         }
     }
+}
+
+/// The sockets and other files that a group holds open.
+pub fn files_needed(context: &GroupContext) -> u64 {
+    let (plan, threads) = (&context.plan, threads(context));
+    let all_nodes = context.topology().nodes.len();
+    // Each of a library's clients connects to every node.
+    let each = if plan.clients.is_some() { all_nodes as u64 } else { 1 };
+    let sockets =
+        (u64::from(context.group.load.connections) * each).max((threads * context.nodes().len()) as u64);
+    let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
+    sockets * ends + 2 * (threads + all_nodes) as u64
 }
 
 /// Raises the soft limit on open files if these sockets need it.

@@ -1,15 +1,39 @@
 //! What sends the load: the native worker, or a client library.
 
+mod assignment;
 mod context;
 mod ending;
-pub mod library;
+#[cfg(feature = "clients")]
+mod library;
 pub mod load_threads;
 pub mod machine;
 pub mod native;
 mod pass;
 mod pause;
 
-pub use context::{Assignment, RunContext, assignments};
-pub use ending::Ending;
+use std::sync::Arc;
+
+pub use assignment::{Assignment, assignments};
+pub use context::{GroupContext, RunContext};
+pub use ending::{ConnectionFailure, Ending};
 pub use pass::{BRIEF_DRAIN, Downtime, Outcome, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
+
+use crate::error::Result;
+use crate::plan::Generator;
+use load_threads::LoadThread;
+
+/// The threads that send a group's load. Pinned ones pass over the first `threads_before` cores.
+pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec<LoadThread>> {
+    match &context.group.generator {
+        Generator::Native => {
+            let assignments = assignments(context, machine::threads(context));
+            let thread = |(place, assignment)| native::thread(context.clone(), assignment, place);
+            Ok((threads_before..).zip(assignments).map(thread).collect())
+        }
+        #[cfg(feature = "clients")]
+        Generator::Library(clients) => Ok(vec![library::thread(context.clone(), clients.clone())]),
+        #[cfg(not(feature = "clients"))]
+        Generator::Library(_) => Err(crate::error::Error::Usage("this build has no client libraries".into())),
+    }
+}

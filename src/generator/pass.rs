@@ -1,77 +1,93 @@
 //! What a generator is asked to do, and what it hands back.
 
 use super::Ending;
-use crate::plan::units::{MILLISECOND, SECOND};
-use crate::plan::{Arrivals, Load};
+use crate::plan::{Arrivals, Group, Load, Schedule, Span};
 use crate::results::recorder::Recorder;
+use crate::system::clock::Instant;
 use crate::workload::verify::Verifier;
 
-/// How often a worker hands over its recorder.
-pub const SLICE: u64 = 250 * MILLISECOND;
+/// How often a generator hands over what it recorded.
+pub const SLICE: Span = Span::millis(250);
 /// How often it looks at what other threads may have changed.
-pub const TICK: u64 = 25 * MILLISECOND;
+pub const TICK: Span = Span::millis(25);
 /// How long replies are awaited after a signal or a failure.
-pub const BRIEF_DRAIN: u64 = SECOND;
+pub const BRIEF_DRAIN: Span = Span::SECOND;
 
 /// The warm-up, or the measured part of a run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Pass {
-    pub start: u64,
-    /// For all workers together.
+    pub start: Instant,
+    /// For all of a group's threads together.
     pub requests: Option<u64>,
-    pub duration: Option<u64>,
+    pub duration: Option<Span>,
     pub is_warmup: bool,
 }
 
 impl Pass {
-    /// When sending stops. At a fixed rate, what fell due in time has a moment more to get out.
-    #[inline]
-    pub fn closes_at(&self, is_paced: bool) -> u64 {
-        let Some(duration) = self.duration else { return u64::MAX };
-        let grace = if is_paced { (duration / 20).clamp(20 * MILLISECOND, 250 * MILLISECOND) } else { 0 };
-        self.start + duration + grace
+    pub fn warmup(load: &Load, start: Instant) -> Pass {
+        Pass { start, requests: None, duration: Some(load.warmup), is_warmup: true }
     }
 
-    /// When its duration is over, if it has one.
-    pub fn expires_at(&self) -> u64 {
-        self.duration.map_or(u64::MAX, |duration| self.start + duration)
+    pub fn measured(load: &Load, start: Instant) -> Pass {
+        Pass { start, requests: load.own_requests(), duration: load.time_limit(), is_warmup: false }
+    }
+
+    #[inline]
+    pub fn time_limit(&self) -> Span {
+        self.duration.unwrap_or(Span::FOREVER)
+    }
+
+    #[inline]
+    pub fn expires_at(&self) -> Instant {
+        self.start + self.time_limit()
+    }
+
+    /// When sending stops. At a fixed rate, what fell due in time has a moment more to get out.
+    #[inline]
+    pub fn closes_at(&self, is_paced: bool) -> Instant {
+        let grace = || (self.time_limit() / 20).clamp(Span::millis(20), Span::millis(250));
+        self.expires_at() + if is_paced { grace() } else { Span::ZERO }
     }
 
     /// When it may end if all its requests are answered. At a constant rate, N of them take N intervals.
-    pub fn count_ends_at(&self, load: &Load) -> u64 {
-        let rate = load.own_rate().filter(|_| load.arrivals == Arrivals::Constant);
-        let length = self.requests.zip(rate).map_or(0.0, |(count, rate)| count as f64 * SECOND as f64 / rate);
-        self.start.saturating_add(length.ceil() as u64).min(self.expires_at())
+    pub fn count_ends_at(&self, group: &Group) -> Instant {
+        let (Some(count), Schedule::Rate { per_second, arrivals: Arrivals::Constant }) =
+            (self.requests, group.schedule)
+        else {
+            return self.start;
+        };
+        let own_rate = per_second / f64::from(group.load.own_part().of);
+        let nanos = (count as f64 * 1e9 / own_rate).ceil();
+        (self.start + Span(nanos as u64)).min(self.expires_at())
     }
 }
 
-/// What ended in the `index`th [`SLICE`] of a pass.
+/// What ended in the `index`th [`SLICE`] of a pass, on each of a generator's threads.
 #[derive(Debug)]
 pub struct Slice {
     pub index: u64,
-    pub recorder: Recorder,
+    pub recorders: Vec<Recorder>,
 }
 
-/// What a worker has to say once it has finished.
+/// How a pass ended for one generator.
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub ending: Option<Ending>,
     pub downtimes: Vec<Downtime>,
+    /// When each node last served it.
+    pub served_at: Vec<Instant>,
     pub verifier: Verifier,
     /// Where its measured time ends, unless a reply came later.
-    pub ended_at: u64,
-    /// The longest time in which it did not run.
-    pub longest_pause: u64,
-    /// Messages that the server took for subscribers.
-    pub published: u64,
+    pub ended_at: Instant,
+    pub longest_pause: Span,
 }
 
-/// An outage that has ended, or that the run's end cut off.
+/// An outage as one generator saw it: one that has ended, or that the run's end cut off.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Downtime {
     pub node: usize,
-    pub start: u64,
-    pub end: u64,
+    pub start: Instant,
+    pub end: Instant,
     pub cause: String,
     pub recovered: bool,
 }

@@ -1,24 +1,43 @@
 //! Times in which the generator itself did not run, as under SIGSTOP or in a suspended machine.
 
-use crate::plan::units::MILLISECOND;
+use crate::plan::Span;
+use crate::system::clock::Instant;
 
 /// Waking this much late is only the scheduler at work.
-const USUAL_LATENESS: u64 = 5 * MILLISECOND;
+const USUAL_LATENESS: Span = Span::millis(5);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Pauses {
-    pub longest: u64,
-    /// Nothing times out before this, since replies that came during a pause are still to be read.
-    pub excused_until: u64,
+    timeout: Span,
+    longest: Span,
+    excused_until: Instant,
 }
 
 impl Pauses {
+    pub fn new(timeout: Span) -> Pauses {
+        Pauses { timeout, longest: Span::ZERO, excused_until: Instant::ZERO }
+    }
+
     /// Returns the length of the pause, if a wake-up planned for `expected` came only `now`.
     #[inline]
-    pub fn notice(&mut self, expected: u64, now: u64, timeout: u64) -> Option<u64> {
-        let length = now.checked_sub(expected).filter(|&late| late > USUAL_LATENESS)?;
+    pub fn notice(&mut self, expected: Instant, now: Instant) -> Option<Span> {
+        let length = Some(now - expected).filter(|&late| late > USUAL_LATENESS)?;
         self.longest = self.longest.max(length);
-        self.excused_until = self.excused_until.max(now + length.min(timeout));
+        self.excused_until = self.excused_until.max(now + length.min(self.timeout));
         Some(length)
+    }
+
+    /// Puts a deadline off, since replies that came during a pause are still to be read.
+    #[inline]
+    pub fn excuse(&self, deadline: Instant) -> Instant {
+        deadline.max(self.excused_until)
+    }
+
+    pub fn longest(&self) -> Span {
+        self.longest
+    }
+
+    pub fn forget_longest(&mut self) {
+        self.longest = Span::ZERO;
     }
 }

@@ -3,12 +3,14 @@
 pub mod address;
 pub mod builtin;
 pub mod clients;
+mod group;
 pub mod keys;
 pub mod line;
 pub mod load;
 pub mod names;
 pub mod requirement;
 pub mod secrets;
+mod span;
 pub mod target;
 pub mod units;
 mod validate;
@@ -19,11 +21,12 @@ use serde::{Deserialize, Serialize};
 
 pub use address::Address;
 pub use clients::Clients;
+pub use group::{Generator, Group, Schedule, Source};
 pub use keys::{Distribution, KeySpace};
 pub use load::{Arrivals, Io, Load, OnError, Part, Replies};
 pub use requirement::Requirement;
+pub use span::Span;
 pub use target::{Embedded, Layout, Protocol, ReadFrom, Secret, Spawn, Target, Tls};
-pub use units::Span;
 pub use workload::{Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload};
 
 /// Everything that decides one run.

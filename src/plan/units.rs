@@ -1,94 +1,7 @@
-//! Numbers, sizes, durations and shares, read as people type them.
-
-use std::fmt;
-use std::str::FromStr;
-use std::time::Duration;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-pub const MICROSECOND: u64 = 1_000;
-pub const MILLISECOND: u64 = 1_000_000;
-pub const SECOND: u64 = 1_000_000_000;
-const LONGEST_SECONDS: f64 = 10.0 * 365.0 * 86_400.0;
-
-/// A length of time in nanoseconds. Files hold it in seconds.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(from = "f64", into = "f64")]
-pub struct Span(pub u64);
-
-impl Span {
-    pub const fn seconds(seconds: u64) -> Span {
-        Span(seconds * SECOND)
-    }
-
-    pub const fn millis(millis: u64) -> Span {
-        Span(millis * MILLISECOND)
-    }
-
-    pub fn as_seconds(self) -> f64 {
-        self.0 as f64 / SECOND as f64
-    }
-
-    pub fn as_duration(self) -> Duration {
-        Duration::from_nanos(self.0)
-    }
-}
-
-impl From<f64> for Span {
-    fn from(seconds: f64) -> Span {
-        Span((seconds * SECOND as f64).round() as u64)
-    }
-}
-
-impl From<Span> for f64 {
-    fn from(span: Span) -> f64 {
-        span.as_seconds()
-    }
-}
-
-impl FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Span, String> {
-        let (digits, unit) = split_unit(text)?;
-        let scale = match unit.as_str() {
-            "ns" => 1e-9,
-            "us" | "µs" | "μs" | "usec" => 1e-6,
-            "ms" | "msec" => 1e-3,
-            "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-            "h" | "hour" | "hours" => 3_600.0,
-            "d" | "day" | "days" => 86_400.0,
-            _ => f64::NAN,
-        };
-        let seconds = match humantime::parse_duration(&text.trim().to_lowercase()) {
-            _ if !scale.is_nan() => decimal(&digits, text)? * scale,
-            Ok(compound) => compound.as_secs_f64(),
-            Err(_) => {
-                return Err(format!("'{}' is not a duration; write 250us, 1.5s or 2m", text.trim()));
-            }
-        };
-        if seconds > LONGEST_SECONDS {
-            return Err(format!("'{}' is longer than the limit of ten years", text.trim()));
-        }
-        Ok(Span::from(seconds))
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let units = [(SECOND, "s"), (MILLISECOND, "ms"), (MICROSECOND, "us")];
-        let fitting = units.into_iter().find(|&(size, _)| self.0 >= size || self.0 == 0);
-        let (size, unit) = fitting.unwrap_or((1, "ns"));
-        write!(f, "{}{unit}", self.0 as f64 / size as f64)
-    }
-}
+//! Numbers, sizes and shares, read as people type them.
 
 /// Splits `1.5e3 kb` into its number and its lower-case unit.
-fn split_unit(text: &str) -> Result<(String, String), String> {
+pub(super) fn split_unit(text: &str) -> Result<(String, String), String> {
     let lower = text.trim().to_lowercase();
     if lower.starts_with('-') {
         return Err(format!("'{}' is negative; give zero or more", text.trim()));
@@ -108,7 +21,7 @@ fn split_unit(text: &str) -> Result<(String, String), String> {
     Ok((lower[..end].replace('_', ""), lower[end..].trim().to_owned()))
 }
 
-fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
+pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
     let typed = typed.trim();
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     if digits.contains(',') {
@@ -272,6 +185,7 @@ pub fn grouped(value: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Span;
 
     #[test]
     fn counts_are_read_as_typed() {
@@ -300,9 +214,9 @@ mod tests {
         let cases = [
             ("250us", 250_000),
             ("1.5s", 1_500_000_000),
-            ("2M", 120 * SECOND),
-            ("3", 3 * SECOND),
-            ("1m30s", 90 * SECOND),
+            ("2M", 120_000_000_000),
+            ("3", 3_000_000_000),
+            ("1m30s", 90_000_000_000),
         ];
         for (text, nanos) in cases {
             assert_eq!(text.parse(), Ok(Span(nanos)), "{text}");

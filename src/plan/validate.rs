@@ -1,5 +1,6 @@
 //! Refuses plans whose settings are impossible or contradict each other.
 
+use super::Span;
 use super::keys::MAX_KEYS;
 use super::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS};
 use super::requirement::Metric;
@@ -96,8 +97,8 @@ impl Plan {
                 load.rate.is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate)),
                 "--rate must be from 0.001 to 10^9 a second",
             ),
-            (load.duration.is_some_and(|span| span.0 == 0), "--duration must be above 0"),
-            (load.timeout.0 == 0, "--timeout must be above 0"),
+            (load.duration == Some(Span::ZERO), "--duration must be above 0"),
+            (load.timeout == Span::ZERO, "--timeout must be above 0"),
             (load.reconnect_every == Some(0), "--reconnect-every must be at least 1"),
             (load.rate.is_none() && load.arrivals != Arrivals::Constant, "--arrivals needs a --rate"),
             (

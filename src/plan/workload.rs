@@ -298,7 +298,9 @@ crate::stored_as_text!(Expiry);
 
 impl Expiry {
     pub fn is_whole_seconds(self) -> bool {
-        [self.shortest, self.longest].iter().all(|span| span.0.is_multiple_of(units::SECOND))
+        [self.shortest, self.longest]
+            .iter()
+            .all(|span| span.as_nanos().is_multiple_of(Span::SECOND.as_nanos()))
     }
 }
 

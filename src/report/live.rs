@@ -9,6 +9,7 @@ use super::document::Tone;
 use super::figures::{self, plural};
 use super::plain;
 use super::text::{paint, shorten};
+use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::results::{Observer, Phase, Progress};
 
@@ -62,8 +63,7 @@ impl Live {
                 self.rates.pop_front();
             }
             self.rates.push_back(progress.recent.len() as f64 / progress.recent_seconds);
-            self.latest =
-                [50.0, 99.0].map(|at| progress.recent.percentile(at).map(|nanos| nanos as f64 / 1e3));
+            self.latest = [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros));
         }
     }
 
@@ -174,7 +174,7 @@ mod tests {
         let mut live = Live::new(false);
         let frames = (1..).zip(counts).map(|(quarter, &count)| {
             let mut recent = Latencies::default();
-            recent.record(250_000, count);
+            recent.record(Span::micros(250), count);
             let (phase, seconds, recent) = (Phase::Measure, f64::from(quarter) / 4.0, &recent);
             let (fraction, recent_seconds) = (Some(seconds / 2.0), 0.25);
             let progress = Progress {

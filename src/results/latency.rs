@@ -1,5 +1,6 @@
 //! Latency histograms, and the percentiles read from them.
 
+use crate::plan::Span;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
@@ -32,7 +33,8 @@ impl Default for Latencies {
 
 impl Latencies {
     #[inline]
-    pub fn record(&mut self, nanos: u64, count: u64) {
+    pub fn record(&mut self, time: Span, count: u64) {
+        let nanos = time.as_nanos();
         self.histogram.record_n(nanos, count).expect("the histogram grows to hold any value");
         self.min = self.min.min(nanos);
         self.max = self.max.max(nanos);
@@ -61,27 +63,28 @@ impl Latencies {
         &self.histogram
     }
 
+    /// In nanoseconds.
     pub fn mean(&self) -> Option<f64> {
         (!self.is_empty()).then(|| self.sum as f64 / self.len() as f64)
     }
 
     /// The time of the `rank`th fastest, counting from 1.
-    pub fn at_rank(&self, rank: u64) -> Option<u64> {
+    pub fn at_rank(&self, rank: u64) -> Option<Span> {
         if rank > self.len() || self.is_empty() {
             return None;
         }
         // Halfway into the rank, so that rounding cannot tip it into the next.
         let bucket = self.histogram.value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
-        Some(if rank <= 1 { self.min } else { bucket.clamp(self.min, self.max) })
+        Some(Span(if rank <= 1 { self.min } else { bucket.clamp(self.min, self.max) }))
     }
 
     /// The time that `percentile` in 100 did not exceed.
-    pub fn percentile(&self, percentile: f64) -> Option<u64> {
+    pub fn percentile(&self, percentile: f64) -> Option<Span> {
         self.at_rank(rank_of(percentile, self.len()))
     }
 
     pub fn summary(&self) -> Summary {
-        let micros = |percentile| self.percentile(percentile).map(|nanos| nanos as f64 / 1e3);
+        let micros = |percentile| self.percentile(percentile).map(Span::as_micros);
         Summary {
             min: micros(0.0),
             mean: self.mean().map(|nanos| nanos.round() / 1e3),
@@ -170,8 +173,8 @@ mod tests {
     #[test]
     fn percentiles_are_nearest_ranks() {
         let mut latencies = Latencies::default();
-        (1..=1000).for_each(|nanos| latencies.record(nanos, 1));
-        let at = |percentile| latencies.percentile(percentile).unwrap();
+        (1..=1000).for_each(|nanos| latencies.record(Span(nanos), 1));
+        let at = |percentile| latencies.percentile(percentile).unwrap().as_nanos();
         assert_eq!([at(0.0), at(50.0), at(99.0), at(99.9), at(99.99)], [1, 500, 990, 999, 1000]);
         assert_eq!(latencies.mean(), Some(500.5));
     }
@@ -180,12 +183,12 @@ mod tests {
     fn three_digits_hold_from_a_microsecond_to_an_hour() {
         for nanos in [1_234, 987_654, 4_000_000_000, 3_600_000_000_000] {
             let mut latencies = Latencies::default();
-            latencies.record(1, 1);
-            latencies.record(nanos, 10);
-            latencies.record(2 * nanos, 1);
+            latencies.record(Span(1), 1);
+            latencies.record(Span(nanos), 10);
+            latencies.record(Span(2 * nanos), 1);
             let restored = Latencies::decode(&latencies.encode(), &latencies.summary()).unwrap();
             assert_eq!(restored.summary(), latencies.summary());
-            assert!(restored.percentile(50.0).unwrap().abs_diff(nanos) <= nanos / 1000);
+            assert!(restored.percentile(50.0).unwrap().as_nanos().abs_diff(nanos) <= nanos / 1000);
         }
     }
 

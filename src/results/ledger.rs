@@ -26,18 +26,19 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Hits add up over the terms that tell them.
     pub fn add(&mut self, other: &Ledger) {
-        let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(|a, b| a + b);
-        self.due += other.due;
-        self.ok += other.ok;
-        self.errors += other.errors;
-        self.lost += other.lost;
-        self.unsent += other.unsent;
-        self.retries += other.retries;
+        let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        self.due = self.due.saturating_add(other.due);
+        self.ok = self.ok.saturating_add(other.ok);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.lost = self.lost.saturating_add(other.lost);
+        self.unsent = self.unsent.saturating_add(other.unsent);
+        self.retries = self.retries.saturating_add(other.retries);
         self.hits = sum(self.hits, other.hits);
         self.misses = sum(self.misses, other.misses);
-        self.aborted += other.aborted;
-        self.commands += other.commands;
+        self.aborted = self.aborted.saturating_add(other.aborted);
+        self.commands = self.commands.saturating_add(other.commands);
     }
 
     pub fn balances(&self) -> bool {

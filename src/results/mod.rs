@@ -1,6 +1,7 @@
 //! What was measured. A [`ResultFile`] is the saved format, and every report is rendered from it.
 
 pub mod answers;
+mod error_kind;
 pub mod labels;
 pub mod latency;
 pub mod ledger;
@@ -8,12 +9,14 @@ pub mod progress;
 pub mod recorder;
 pub mod run;
 pub mod server;
+pub mod totals;
 pub mod warning;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use answers::{Comparison, Explanation, Search, Sweep};
+pub use error_kind::ErrorKind;
 pub use latency::{Latencies, Summary};
 pub use ledger::Ledger;
 pub use progress::{Observer, Phase, Progress};

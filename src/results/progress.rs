@@ -34,6 +34,21 @@ pub trait Observer {
     fn observe(&mut self, progress: &Progress);
 }
 
+/// Tells an observer that a phase begins.
+pub fn announce(plan: &Plan, phase: Phase, observer: &mut dyn Observer) {
+    let (ledger, none) = (&Ledger::default(), &Latencies::default());
+    observer.observe(&Progress {
+        plan,
+        phase,
+        seconds: 0.0,
+        fraction: None,
+        ledger,
+        latencies: none,
+        recent: none,
+        recent_seconds: 0.0,
+    });
+}
+
 impl Observer for () {
     fn observe(&mut self, _: &Progress) {}
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ErrorKind;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
 use super::{Latencies, Ledger, Summary, Warning};
 use crate::choices;
@@ -68,6 +69,22 @@ pub struct Run {
 }
 
 impl Run {
+    /// A run of this plan that has measured nothing yet.
+    pub fn of(plan: &Plan) -> Run {
+        let plan = plan.redacted();
+        Run { name: plan.name.clone(), plan, ..Run::default() }
+    }
+
+    pub fn fail(&mut self, cause: impl std::fmt::Display) {
+        self.status = Status::Failed;
+        self.failure = Some(cause.to_string());
+    }
+
+    /// A test that the target does not support has not failed in this sense.
+    pub fn has_failed(&self) -> bool {
+        self.status == Status::Failed && !self.unsupported
+    }
+
     /// The measured time, in seconds from the timeline's start.
     pub fn measured_span(&self) -> Option<Range<f64>> {
         let start = self.measured_from_seconds.or(self.first_send_seconds).unwrap_or(0.0);
@@ -155,7 +172,7 @@ pub struct NodeResult {
 #[serde(default)]
 pub struct ErrorGroup {
     /// The error's first word, such as `WRONGTYPE`; or `timeout`, `disconnect` or `verify`.
-    pub kind: String,
+    pub kind: ErrorKind,
     pub count: u64,
     pub sample: String,
 }

@@ -1,46 +1,183 @@
-//! The monotonic clock that all threads share, in nanoseconds since its first use.
+//! Points in time, and the clocks that give them.
 
-use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::ops::{Add, Sub};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::plan::units::SECOND;
+use super::lock;
+use crate::plan::Span;
 
-static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+static EPOCH: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
 
-#[inline]
-pub fn now() -> u64 {
-    let elapsed = EPOCH.elapsed();
-    elapsed.as_secs() * SECOND + u64::from(elapsed.subsec_nanos())
+/// A reading of a [`Clock`], or of a test's virtual one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(Span);
+
+impl Instant {
+    pub const ZERO: Instant = Instant(Span::ZERO);
+    pub const NEVER: Instant = Instant(Span::FOREVER);
+
+    pub const fn after_zero(span: Span) -> Instant {
+        Instant(span)
+    }
+
+    pub const fn since_zero(self) -> Span {
+        self.0
+    }
+
+    /// Negative if `earlier` is the later.
+    pub fn seconds_since(self, earlier: Instant) -> f64 {
+        (self - earlier).as_seconds() - (earlier - self).as_seconds()
+    }
 }
 
-/// How long it is until a time on this clock.
-pub fn until(at: u64) -> Duration {
-    Duration::from_nanos(at.saturating_sub(now()))
+impl Add<Span> for Instant {
+    type Output = Instant;
+
+    #[inline]
+    fn add(self, span: Span) -> Instant {
+        Instant(self.0 + span)
+    }
 }
 
-/// A time on this clock as seconds since the Unix epoch.
-pub fn unix_seconds(at: u64) -> f64 {
-    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    wall.as_secs_f64() + seconds_between(now(), at)
+impl Sub<Span> for Instant {
+    type Output = Instant;
+
+    #[inline]
+    fn sub(self, span: Span) -> Instant {
+        Instant(self.0 - span)
+    }
 }
 
-/// Negative if `to` is the earlier.
-pub fn seconds_between(from: u64, to: u64) -> f64 {
-    (i128::from(to) - i128::from(from)) as f64 / SECOND as f64
+/// Zero if `earlier` is the later.
+impl Sub for Instant {
+    type Output = Span;
+
+    #[inline]
+    fn sub(self, earlier: Instant) -> Span {
+        self.0 - earlier.0
+    }
+}
+
+/// The system's monotonic clock, set back by the time that a run has rested.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Clock {
+    rested: Span,
+}
+
+impl Clock {
+    pub const SYSTEM: Clock = Clock { rested: Span::ZERO };
+
+    #[inline]
+    pub fn now(self) -> Instant {
+        Instant(EPOCH.elapsed().into()) - self.rested
+    }
+
+    pub fn until(self, at: Instant) -> Duration {
+        (at - self.now()).as_duration()
+    }
+
+    /// What the system's clock reads when this one reads `at`.
+    #[inline]
+    pub fn to_system(self, at: Instant) -> Instant {
+        at + self.rested
+    }
+
+    pub fn unix_seconds(self, at: Instant) -> f64 {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        wall.as_secs_f64() + at.seconds_since(self.now())
+    }
+}
+
+/// A run's own time, which stands still while the run rests between turns.
+#[derive(Debug, Default)]
+pub struct RunClock(Mutex<RunTime>);
+
+#[derive(Debug, Default)]
+struct RunTime {
+    clock: Clock,
+    stopped_at: Option<Instant>,
+}
+
+impl RunClock {
+    pub fn now(&self) -> Instant {
+        let time = lock(&self.0);
+        time.stopped_at.unwrap_or_else(|| time.clock.now())
+    }
+
+    pub fn stop_at(&self, at: Instant) {
+        lock(&self.0).stopped_at = Some(at);
+    }
+
+    /// Goes on from where it was stopped, if it was. The copy is right until the next stop.
+    pub fn start(&self) -> Clock {
+        let mut time = lock(&self.0);
+        if let Some(at) = time.stopped_at.take() {
+            time.clock.rested = Clock::SYSTEM.now() - at;
+        }
+        time.clock
+    }
+
+    /// False if the sender of `cancel` is dropped first.
+    pub fn sleep_until(&self, at: Instant, cancel: &Receiver<()>) -> bool {
+        loop {
+            // A clock that stands just short of it must not be polled in a tight loop.
+            let least = if lock(&self.0).stopped_at.is_some() { Span::MILLISECOND } else { Span::ZERO };
+            let wait = (at - self.now()).max(least);
+            if cancel.recv_timeout(wait.as_duration()) != Err(RecvTimeoutError::Timeout) {
+                return false;
+            }
+            if self.now() >= at {
+                return true;
+            }
+        }
+    }
 }
 
 /// How long the calling thread has waited for a core while ready to run, where the kernel tells.
-pub fn thread_starvation() -> Option<u64> {
+pub fn thread_starvation() -> Option<Span> {
     #[cfg(target_os = "linux")]
-    return std::fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').nth(1)?.parse().ok();
+    return std::fs::read_to_string("/proc/thread-self/schedstat")
+        .ok()?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()
+        .map(Span);
     #[cfg(not(target_os = "linux"))]
     None
 }
 
 /// The CPU time that the calling thread has used.
-pub fn thread_cpu() -> u64 {
+pub fn thread_cpu() -> Span {
     let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+    Span::seconds(time.tv_sec as u64) + Span(time.tv_nsec as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_clock_leaves_out_the_time_that_it_stood() {
+        let clock = RunClock::default();
+        let stopped_at = clock.now();
+        clock.stop_at(stopped_at);
+        std::thread::sleep(Duration::from_millis(20));
+        assert_eq!(clock.now(), stopped_at);
+
+        let running = clock.start();
+        assert!(running.now() >= stopped_at);
+        assert!(running.to_system(stopped_at) - stopped_at >= Span::millis(20));
+    }
+
+    #[test]
+    fn never_stays_never() {
+        assert_eq!(Instant::NEVER + Span::SECOND, Instant::NEVER);
+        assert_eq!(Instant::ZERO + Span::FOREVER, Instant::NEVER);
+        assert_eq!(Instant::ZERO - Instant::NEVER, Span::ZERO);
+    }
 }

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use super::{clock, signals};
+use super::clock::Clock;
+use super::signals;
 use crate::error::{Error, Result};
+use crate::plan::Span;
 
-const GLANCE: Duration = Duration::from_millis(20);
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Default)]
 pub struct Interrupt(Arc<AtomicUsize>);
@@ -32,7 +34,7 @@ impl Interrupt {
         let (tell, outcome) = channel();
         std::thread::spawn(move || tell.send(work()));
         loop {
-            match outcome.recv_timeout(GLANCE) {
+            match outcome.recv_timeout(POLL_PERIOD) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) if self.signal().is_none() => {}
                 Err(_) => return Err(Error::Failed("stopped before the load began".into())),
@@ -40,10 +42,11 @@ impl Interrupt {
         }
     }
 
-    /// Sleeps until a time on the shared clock. False if a signal came first.
-    pub fn sleep_until(&self, at: u64) -> bool {
-        while self.signal().is_none() && clock::now() < at {
-            std::thread::sleep(clock::until(at).min(GLANCE));
+    /// False if a signal came first.
+    pub fn sleep(&self, span: Span) -> bool {
+        let end = Clock::SYSTEM.now() + span;
+        while self.signal().is_none() && Clock::SYSTEM.now() < end {
+            std::thread::sleep(Clock::SYSTEM.until(end).min(POLL_PERIOD));
         }
         self.signal().is_none()
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustls::ClientConnection;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::handshake::{handshake, is_passing, refusal};
+use super::handshake::{Refusal, handshake};
 use super::tls;
 use super::tls::Tls;
 use super::topology::{Endpoint, Node};
@@ -81,10 +81,8 @@ fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> 
         match dial(&endpoint, timeout) {
             Ok(socket) => return Ok((socket, endpoint)),
             Err(error) if error.kind() == ErrorKind::TimedOut => {
-                cause = format!(
-                    "no answer within {}; check the address and any firewall",
-                    Span(timeout.as_nanos() as u64)
-                );
+                cause =
+                    format!("no answer within {}; check the address and any firewall", Span::from(timeout));
             }
             Err(error) => cause = describe_error(&error),
         }
@@ -133,11 +131,8 @@ impl Client {
         let address = self.address.clone();
         for words in handshake(target, false) {
             if let Value::Error(error) = self.call(&words)? {
-                let advice = refusal(&error).unwrap_or(match &words[0][..] {
-                    _ if is_passing(&error) => "wait until it is ready",
-                    b"AUTH" => "check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD",
-                    _ => "check --db",
-                });
+                let usual = if words[0] == b"AUTH" { Refusal::WrongPassword } else { Refusal::Database };
+                let advice = Refusal::of_handshake(&error, usual);
                 let said = String::from_utf8_lossy(&error);
                 let said =
                     target.password.as_ref().map_or(said.to_string(), |password| password.scrub(&said));
@@ -197,7 +192,7 @@ impl Client {
     }
 
     pub fn explain(&self, silence: &Silence) -> String {
-        let (address, timeout) = (&self.address, Span(self.timeout.as_nanos() as u64));
+        let (address, timeout) = (&self.address, Span::from(self.timeout));
         match silence {
             Silence::Garbled(cause) if self.session.is_some() && cause.starts_with("TLS") => {
                 format!("{address}: {cause}")

@@ -1,7 +1,7 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
 use crate::plan::{Layout, Protocol, ReadFrom, Target, line};
-use crate::results::recorder::error_kind;
+use crate::results::ErrorKind;
 
 /// The commands that set a connection up. `for_load` adds those that only load connections send.
 pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
@@ -28,23 +28,47 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
     commands
 }
 
-/// Whether an error only says that the server is not ready just now.
-pub fn is_passing(error: &[u8]) -> bool {
-    matches!(error_kind(error), "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN")
+/// Why a server will not serve a connection. It displays as the fix.
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("lower --connections, or raise the server's maxclients")]
+    TooManyClients,
+    #[error("give its password with --password or REDISCLI_AUTH")]
+    NoPassword,
+    #[error("check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD")]
+    WrongPassword,
+    #[error("it is in protected mode; give it a password, or run respbench on its machine")]
+    ProtectedMode,
+    #[error("it is a node of a cluster, so add --cluster")]
+    ClusterNode,
+    #[error("wait until it is ready")]
+    NotReady,
+    #[error("check --db")]
+    Database,
+    #[error("check --db, --resp3 and --on-connect against what it supports")]
+    Greeting,
 }
 
-/// What to do about an error with which a server turns a connection away.
-pub fn refusal(error: &[u8]) -> Option<&'static str> {
-    let starts = |prefix: &str| error.starts_with(prefix.as_bytes());
-    if starts("ERR max number of clients") || starts("ERROR Too many open connections") {
-        Some("lower --connections, or raise the server's maxclients")
-    } else if starts("NOAUTH") {
-        Some("give its password with --password or REDISCLI_AUTH")
-    } else if starts("WRONGPASS") || starts("ERR invalid password") {
-        Some("check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD")
-    } else if starts("DENIED") && memchr::memmem::find(error, b"protected mode").is_some() {
-        Some("it is in protected mode; give it a password, or run respbench on its machine")
-    } else {
-        None
+impl Refusal {
+    /// For an error that any command on the connection would get.
+    pub fn of(error: &[u8]) -> Option<Refusal> {
+        let starts = |prefix: &str| error.starts_with(prefix.as_bytes());
+        if starts("ERR max number of clients") || starts("ERROR Too many open connections") {
+            Some(Refusal::TooManyClients)
+        } else if starts("NOAUTH") {
+            Some(Refusal::NoPassword)
+        } else if starts("WRONGPASS") || starts("ERR invalid password") {
+            Some(Refusal::WrongPassword)
+        } else if starts("DENIED") && memchr::memmem::find(error, b"protected mode").is_some() {
+            Some(Refusal::ProtectedMode)
+        } else {
+            None
+        }
+    }
+
+    /// For an error in answer to a command of the handshake, which is put down to `usual` if nothing else.
+    pub fn of_handshake(error: &[u8], usual: Refusal) -> Refusal {
+        let is_transient = ErrorKind::of_reply(error).is_transient();
+        Refusal::of(error).unwrap_or(if is_transient { Refusal::NotReady } else { usual })
     }
 }

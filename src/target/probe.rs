@@ -2,12 +2,13 @@
 
 use super::client::{BRIEF, Client, Silence};
 use super::discovery;
-use super::handshake::refusal;
+use super::handshake::Refusal;
 use super::tls;
 use super::topology::Topology;
 use crate::error::{Error, Result};
 use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
 use crate::protocol::Value;
+use crate::results::ErrorKind;
 
 /// Finds the target's nodes, and says whether the first of them answered.
 pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
@@ -57,7 +58,9 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
     let address = client.address.clone();
     match client.ask(&[target.protocol.ping()]) {
         Ok(Value::Error(error)) => {
-            match refusal(&error).or(error.starts_with(b"LOADING").then_some("wait until it has loaded")) {
+            let is_loading = ErrorKind::of_reply(&error) == ErrorKind::Loading;
+            let advice = Refusal::of(&error).map(|refusal| refusal.to_string());
+            match advice.or(is_loading.then(|| "wait until it has loaded".into())) {
                 Some(advice) => Err(Error::Failed(format!(
                     "{address} answered: {}; {advice}",
                     String::from_utf8_lossy(&error).trim_end_matches('.')

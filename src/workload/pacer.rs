@@ -5,8 +5,7 @@ use std::ops::Range;
 use rand_distr::{Distribution, Exp1, Poisson};
 
 use super::random::SplitMix;
-use crate::plan::units::SECOND;
-use crate::plan::{Arrivals, Part};
+use crate::plan::{Arrivals, Part, Span};
 
 /// A part's arrivals are dealt out in rounds. This is one thread's places in each round; it has at least one.
 #[derive(Debug, Clone)]
@@ -29,7 +28,7 @@ impl Places {
     }
 }
 
-/// One thread's share of the rate. Times are nanoseconds from the start.
+/// One thread's share of the rate. Times count from the start of the pass, and as floats are nanoseconds.
 #[derive(Debug, Clone)]
 pub struct Pacer {
     /// The mean gap between the arrivals of this part.
@@ -46,7 +45,7 @@ impl Pacer {
     /// `rate` is that of the whole run, over all parts.
     pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: Places, seed: u64) -> Pacer {
         let lane = places.own.start * u64::from(part.of) + part.index();
-        let spacing = SECOND as f64 / rate;
+        let spacing = 1e9 / rate;
         let mut pacer = Pacer {
             gap: spacing * f64::from(part.of),
             stagger: spacing * part.index() as f64,
@@ -77,8 +76,8 @@ impl Pacer {
     }
 
     #[inline]
-    pub fn due(&self) -> u64 {
-        (self.next + 0.5) as u64
+    pub fn due(&self) -> Span {
+        Span((self.next + 0.5) as u64)
     }
 
     #[inline]
@@ -88,11 +87,11 @@ impl Pacer {
     }
 
     /// How many arrivals not yet taken fall before `end`.
-    pub fn backlog(&self, end: u64) -> u64 {
+    pub fn backlog(&self, end: Span) -> u64 {
         if self.due() >= end {
             return 0;
         }
-        let end = end as f64 - 0.5;
+        let end = end.as_nanos() as f64 - 0.5;
         match self.poisson.clone() {
             // A Poisson process has no memory, so the rest can be counted without walking it.
             Some(mut generator) => {

@@ -104,6 +104,32 @@ impl Program {
         self.weight_ends.partition_point(|&end| end <= point)
     }
 
+    /// The operation of `first`, and for how many of the `count` tickets from there it stays the same.
+    #[inline]
+    pub fn choose_stretch(&self, first: Ticket, count: u64) -> (usize, u64) {
+        let operation = self.choose(first);
+        if self.operations.len() == 1 {
+            return (operation, count);
+        }
+        (operation, (1..count).find(|&step| self.choose(first.plus(step)) != operation).unwrap_or(count))
+    }
+
+    /// For a group that sends nothing, and receives what this program publishes.
+    pub fn subscription(&self) -> Program {
+        Program {
+            operations: Vec::new(),
+            commands: Vec::new(),
+            rows: Vec::new(),
+            values: self.values.clone(),
+            weight_ends: Vec::new(),
+            mix: None,
+            literals: Vec::new(),
+            channels: self.channels.clone(),
+            unsupported: None,
+            ..*self
+        }
+    }
+
     /// How many operations fit in about this many bytes.
     #[inline]
     pub fn fitting(&self, bytes: usize) -> u64 {

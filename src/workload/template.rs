@@ -10,7 +10,9 @@ use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
 use super::values::{Noise, Pool, Values};
 use crate::plan::Sizes;
+use crate::plan::Span;
 use crate::protocol::parse_number;
+use crate::system::clock::Instant;
 
 /// A published message starts with this many hexadecimal digits: the run's mark, then a time.
 pub const STAMP_BYTES: usize = 24;
@@ -27,13 +29,13 @@ pub type Saved = Option<Vec<u8>>;
 pub struct Draw<'a> {
     pub ticket: Ticket,
     /// When its latency starts.
-    pub start: u64,
+    pub start: Instant,
     pub saved: &'a [Saved],
 }
 
 impl Draw<'_> {
     pub fn of(ticket: Ticket) -> Draw<'static> {
-        Draw { ticket, start: 0, saved: &[] }
+        Draw { ticket, start: Instant::ZERO, saved: &[] }
     }
 }
 
@@ -168,8 +170,8 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                 }
             }
             Field::Stamp { mark } => {
-                let stamp =
-                    (u128::from(mark ^ u32::from(draw.ticket.is_warmup())) << 64) | u128::from(draw.start);
+                let stamp = (u128::from(mark ^ u32::from(draw.ticket.is_warmup())) << 64)
+                    | u128::from(draw.start.since_zero().as_nanos());
                 let digit =
                     |at: usize| b"0123456789abcdef"[(stamp >> (4 * (STAMP_BYTES - 1 - at))) as usize & 15];
                 sink.put(&std::array::from_fn::<_, STAMP_BYTES, _>(digit));
@@ -180,9 +182,9 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
 }
 
 /// When a message was published, if it bears this run's mark for this phase.
-pub fn read_stamp(message: &[u8], mark: u32, warmup: bool) -> Option<u64> {
+pub fn read_stamp(message: &[u8], mark: u32, warmup: bool) -> Option<Instant> {
     let stamp = u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
-    ((stamp >> 64) as u32 == mark ^ u32::from(warmup)).then_some(stamp as u64)
+    ((stamp >> 64) as u32 == mark ^ u32::from(warmup)).then_some(Instant::after_zero(Span(stamp as u64)))
 }
 
 pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {

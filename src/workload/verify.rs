@@ -6,6 +6,7 @@ use super::placement::Fnv;
 use super::program::{Command, Program};
 use super::template::Draw;
 use crate::protocol::{Value, parse_number, preview};
+use crate::system::clock::Instant;
 
 /// Counters past this many on a thread go unchecked, so that memory stays bounded.
 const MAX_COUNTERS: usize = 100_000;
@@ -38,7 +39,7 @@ struct Counter {
     high: i64,
     replies: u64,
     /// When the furthest value was received.
-    seen_at: u64,
+    seen_at: Instant,
 }
 
 /// One thread's memory of the counters that it has moved.
@@ -81,8 +82,8 @@ impl Verifier {
         command: &Command,
         draw: &Draw,
         reply: &Value,
-        sent: u64,
-        now: u64,
+        sent: Instant,
+        now: Instant,
     ) -> Result<(), String> {
         let mut keys = command.keys(draw);
         match (command.check, reply) {
@@ -111,8 +112,8 @@ impl Verifier {
         key: Vec<u8>,
         by: i64,
         reply: &Value,
-        sent: u64,
-        now: u64,
+        sent: Instant,
+        now: Instant,
     ) -> Result<(), String> {
         let &Value::Integer(value) = reply else { return Err(wrong(&key, "a number", reply)) };
         let Some(counter) = self.counters.get_mut(&key) else {

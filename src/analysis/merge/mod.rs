@@ -5,7 +5,6 @@
 mod clock;
 mod matching;
 mod reconcile;
-mod sums;
 mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +13,7 @@ use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
+use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
 use clock::Alignment;
 pub use matching::flatten;
@@ -59,23 +59,38 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         notes: vec![format!("Merged from {} of {} parts.", parts.len(), first.plan.load.own_part().of)],
         ..Run::default()
     };
-    let latencies = sums::add_up(parts, &mut run)?;
+    let mut totals = Totals::default();
+    for part in parts {
+        totals.add(&Totals::of_run(part)?);
+    }
+    if totals.ledger.due == 0 {
+        (totals.bytes_sent, totals.bytes_received) = (None, None);
+    }
+    totals.save_in(&mut run);
+    for node in &mut run.nodes {
+        let seen = parts.iter().flat_map(|part| &part.nodes).find(|seen| seen.address == node.address);
+        node.role = seen.map(|seen| seen.role.clone()).unwrap_or_default();
+    }
     run.timeline = timeline::align(parts, &alignment.shifts)?;
     place_outages_and_events(parts, &alignment.shifts, &mut run);
     if missing.is_empty() {
         reconcile::counts(parts, is_only_test, &mut run);
     }
     reconcile::adopt_server_view(parts, &alignment, &mut run);
-    run.requirements =
-        run.plan.requirements.iter().map(|requirement| gate::check(requirement, &run, &latencies)).collect();
+    run.requirements = run
+        .plan
+        .requirements
+        .iter()
+        .map(|requirement| gate::check(requirement, &run, &totals.latencies))
+        .collect();
     for gate in run.requirements.iter_mut().filter(|gate| gate.met && !missing.is_empty()) {
         (gate.met, gate.value, gate.measured) =
             (false, None, format!("unknown without {}", name_parts(&missing)));
     }
     if let Some(cause) =
-        gate::why_failed(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
+        gate::why_incomplete(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
     {
-        (run.status, run.failure) = (Status::Failed, Some(cause));
+        run.fail(cause);
     }
     run.notes.extend(alignment.note());
     carry_remarks(parts, &mut run);

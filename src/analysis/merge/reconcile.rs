@@ -2,10 +2,10 @@
 
 use super::clock::Alignment;
 use super::number_of;
-use super::sums::{rows_by_name, total, total_if_known};
 use crate::plan::Plan;
 use crate::plan::units::grouped;
 use crate::results::server::{Count, Reconciliation};
+use crate::results::totals::add_by_name;
 use crate::results::{Code, Run, Warning};
 
 /// Whether each part started a server of its own.
@@ -18,8 +18,11 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
     let lists: Option<Vec<&Vec<Count>>> =
         parts.iter().map(|part| Some(&part.reconciliation.as_ref()?.counts)).collect();
     let Some(lists) = lists.filter(|_| !has_private_server(&run.plan)) else { return };
-    let rows = rows_by_name(lists.into_iter(), |count| &count.name);
-    let counts: Vec<Count> = rows.iter().map(|rows| count(rows)).collect();
+    let mut counts = Vec::new();
+    for list in lists {
+        add_by_name(&mut counts, list, |count| &count.name, add);
+    }
+    counts.iter_mut().for_each(conclude);
     let mut agrees = Some(true);
     if let Some(count) = counts.iter().find(|count| !count.agrees()) {
         let only_excess = counts.iter().all(|count| count.agrees() || count.server > count.ours);
@@ -38,21 +41,22 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
     run.reconciliation = Some(Reconciliation { agrees, counts });
 }
 
-fn count(rows: &[&Count]) -> Count {
-    let server_before = rows.iter().map(|row| row.server_before).min().unwrap_or(0);
-    let server_after = rows.iter().map(|row| row.server_after).max().unwrap_or(0);
-    let warmup = total(rows, |row| row.warmup);
+fn add(sum: &mut Count, part: &Count) {
+    sum.ours = sum.ours.saturating_add(part.ours);
+    sum.warmup = sum.warmup.saturating_add(part.warmup);
+    sum.may_lack = sum.may_lack.saturating_add(part.may_lack);
+    sum.may_exceed = sum.may_exceed.zip(part.may_exceed).map(|(sum, part)| sum.saturating_add(part));
+    sum.server_before = sum.server_before.min(part.server_before);
+    sum.server_after = sum.server_after.max(part.server_after);
+}
+
+fn conclude(count: &mut Count) {
+    count.server = count.server_after.saturating_sub(count.server_before).saturating_sub(count.warmup);
     // Bounded so that `Count::agrees` can add them, whatever a file holds.
-    let bounded = |count: u64| count.min(u64::MAX / 2);
-    Count {
-        name: rows[0].name.clone(),
-        ours: bounded(total(rows, |row| row.ours)),
-        server: bounded(server_after.saturating_sub(server_before).saturating_sub(warmup)),
-        may_lack: bounded(total(rows, |row| row.may_lack)),
-        may_exceed: total_if_known(rows, |row| row.may_exceed).map(bounded),
-        server_before,
-        server_after,
-        warmup,
+    for figure in
+        [&mut count.ours, &mut count.server, &mut count.may_lack].into_iter().chain(&mut count.may_exceed)
+    {
+        *figure = (*figure).min(u64::MAX / 2);
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::sums::{per_second, pooled, rows_by_name, total, total_if_known};
 use crate::results::run::{Interval, IntervalCommand};
+use crate::results::totals::Totals;
+use crate::results::totals::add_by_name;
 use crate::results::{Run, Summary};
 
 /// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
@@ -31,38 +32,29 @@ pub fn align(parts: &[&Run], shifts: &[f64]) -> Result<Vec<Interval>, String> {
 }
 
 fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Interval, String> {
-    let latencies = pooled(intervals, |it| (&it.histogram, &it.latency_us))?;
-    let ok = total(intervals, |it| it.ok);
-    let commands = rows_by_name(intervals.iter().map(|it| &it.commands), |row| &row.name);
-    Ok(Interval {
-        start_seconds,
-        seconds,
-        ok,
-        errors: total(intervals, |it| it.errors),
-        lost: total(intervals, |it| it.lost),
-        unsent: total(intervals, |it| it.unsent),
-        hits: total_if_known(intervals, |it| it.hits),
-        misses: total_if_known(intervals, |it| it.misses),
-        // The last few replies of a run say nothing about its rate.
-        ops_per_second: per_second(ok, Some(seconds)).filter(|_| seconds >= 0.1 || start_seconds == 0.0),
-        latency_us: latencies.summary(),
-        histogram: latencies.encode_coarse(),
-        commands: commands.iter().map(|rows| command(rows)).collect(),
-        // Every part watched the same servers, so one view is the whole.
-        server: intervals.iter().find_map(|it| it.server.clone()),
-    })
+    let (mut totals, mut commands) = (Totals::default(), Vec::new());
+    for interval in intervals {
+        totals.add(&Totals::of_interval(interval)?);
+        let own: Vec<_> = interval.commands.iter().map(without_percentiles).collect();
+        add_by_name(&mut commands, &own, |command| &command.name, add_command);
+    }
+    // Every part watched the same servers, so one view is the whole.
+    let server = intervals.iter().find_map(|interval| interval.server.clone());
+    Ok(Interval { commands, server, ..totals.as_interval(start_seconds, seconds) })
 }
 
-/// No histogram is saved for one command in one second, so its percentiles become unknown.
-fn command(rows: &[&IntervalCommand]) -> IntervalCommand {
-    let ok = total(rows, |row| row.ok);
-    let busy = || rows.iter().filter(|row| row.ok > 0);
-    let time: Option<f64> = busy().map(|row| Some(row.latency_us.mean? * row.ok as f64)).sum();
-    let latency_us = Summary {
-        min: busy().filter_map(|row| row.latency_us.min).reduce(f64::min),
-        mean: time.filter(|_| ok > 0).map(|time| time / ok as f64),
-        max: busy().filter_map(|row| row.latency_us.max).reduce(f64::max),
-        ..Summary::default()
-    };
-    IntervalCommand { name: rows[0].name.clone(), ok, latency_us }
+/// No histogram is saved for one command in one second, so its percentiles cannot be added.
+fn without_percentiles(command: &IntervalCommand) -> IntervalCommand {
+    let Summary { min, mean, max, .. } = command.latency_us;
+    IntervalCommand { latency_us: Summary { min, mean, max, ..Summary::default() }, ..command.clone() }
+}
+
+fn add_command(sum: &mut IntervalCommand, part: &IntervalCommand) {
+    let (ours, theirs) = (&mut sum.latency_us, &part.latency_us);
+    let ok = sum.ok.saturating_add(part.ok);
+    let time = |mean: Option<f64>, count: u64| mean.map_or(0.0, |mean| mean * count as f64);
+    ours.mean = (ok > 0).then(|| (time(ours.mean, sum.ok) + time(theirs.mean, part.ok)) / ok as f64);
+    ours.min = ours.min.into_iter().chain(theirs.min).reduce(f64::min);
+    ours.max = ours.max.into_iter().chain(theirs.max).reduce(f64::max);
+    sum.ok = ok;
 }

@@ -96,7 +96,7 @@ pub fn split(list: &str) -> Result<Vec<String>, String> {
 fn expand(value: &str, is_time: bool) -> Result<Option<Vec<String>>, String> {
     let Some((first, rest)) = value.split_once("..") else { return Ok(None) };
     let amount = |text: &str| match is_time {
-        true => text.parse::<Span>().map(|span| span.0),
+        true => text.parse::<Span>().map(Span::as_nanos),
         false => units::count(text).or_else(|_| units::size(text)),
     };
     let Ok(first) = amount(first) else { return Ok(None) };
@@ -105,7 +105,7 @@ fn expand(value: &str, is_time: bool) -> Result<Option<Vec<String>>, String> {
     if last < first || step == Some(0) {
         return Err(format!("'{value}' does not rise; write it as 1..400, or as 100..400+100"));
     }
-    let least = if is_time { units::MILLISECOND } else { 1 };
+    let least = if is_time { Span::MILLISECOND.as_nanos() } else { 1 };
     let next = |&at: &u64| (at < last).then(|| at.saturating_add(step.unwrap_or(at.max(least))).min(last));
     let numbers: Vec<_> = std::iter::successors(Some(first), next).take(MAX_CELLS + 1).collect();
     if numbers.len() > MAX_CELLS {

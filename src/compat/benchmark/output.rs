@@ -6,8 +6,9 @@ use super::probe::Server;
 use super::suite::Test;
 use crate::compat::runner::Screen;
 use crate::plan::ReadFrom;
-use crate::plan::units::MILLISECOND;
+use crate::plan::Span;
 use crate::report::plain;
+use crate::results::ErrorKind;
 use crate::results::latency::rank_of;
 use crate::results::{Latencies, Observer, Phase, Progress, Run};
 
@@ -17,10 +18,6 @@ pub const CSV_HEADER: &str = concat!(
     "\n"
 );
 const SUMMARY_COLUMNS: [&str; 6] = ["avg", "min", "p50", "p95", "p99", "max"];
-
-fn millis(nanos: u64) -> f64 {
-    nanos as f64 / 1e6
-}
 
 fn roles(options: &Options) -> &'static str {
     match options.target.read_from {
@@ -143,7 +140,7 @@ impl<'a> Report<'a> {
     }
 
     fn summary(&self) -> [f64; 6] {
-        let at = |percentile| millis(self.latencies.percentile(percentile).unwrap_or_default());
+        let at = |percentile| self.latencies.percentile(percentile).unwrap_or_default().as_millis();
         [self.latencies.mean().unwrap_or_default() / 1e6, at(0.0), at(50.0), at(95.0), at(99.0), at(100.0)]
     }
 
@@ -194,16 +191,16 @@ impl<'a> Report<'a> {
         format!("RPS Summary:\n  target RPS: {target:.2}\n  RPS distribution (reqs/sec):\n{table}\n")
     }
 
-    fn row(&self, percent: f64, nanos: u64, count: u64) -> String {
+    fn row(&self, percent: f64, time: Span, count: u64) -> String {
         format!(
             "{percent:.3}% <= {:.3} milliseconds (cumulative count {})\n",
-            millis(nanos),
+            time.as_millis(),
             count * self.scale
         )
     }
 
-    fn count_within(&self, nanos: u64) -> u64 {
-        self.latencies.histogram().count_between(0, nanos)
+    fn count_within(&self, time: Span) -> u64 {
+        self.latencies.histogram().count_between(0, time.as_nanos())
     }
 
     /// Each row halves the tail that remains; one that would add no samples is left out.
@@ -213,9 +210,9 @@ impl<'a> Report<'a> {
         while shown < total {
             let rank = (total - (total as f64 * tail) as u64).max(1);
             if rank > shown {
-                let nanos = self.latencies.at_rank(rank).unwrap_or_default();
-                shown = self.count_within(nanos).max(rank);
-                text += &self.row(100.0 * (1.0 - tail), nanos, shown);
+                let time = self.latencies.at_rank(rank).unwrap_or_default();
+                shown = self.count_within(time).max(rank);
+                text += &self.row(100.0 * (1.0 - tail), time, shown);
             }
             tail /= 2.0;
         }
@@ -225,12 +222,12 @@ impl<'a> Report<'a> {
     /// Steps of 0.1 ms up to 2 ms and of 1 ms after, without those that add no samples.
     fn cumulative(&self) -> String {
         let total = self.latencies.len();
-        let mut rows = vec![(MILLISECOND / 10, 0)];
+        let mut rows = vec![(Span::micros(100), 0)];
         let histogram = self.latencies.histogram();
         for bucket in histogram.iter_recorded() {
             let nanos = histogram.median_equivalent(bucket.value_iterated_to()).max(1);
-            let limit =
-                nanos.next_multiple_of(if nanos <= 2 * MILLISECOND { MILLISECOND / 10 } else { MILLISECOND });
+            let step = if Span(nanos) <= Span::millis(2) { Span::micros(100) } else { Span::MILLISECOND };
+            let limit = Span(nanos.next_multiple_of(step.as_nanos()));
             let (last_limit, before) = rows[rows.len() - 1];
             if limit == last_limit {
                 rows.pop();
@@ -251,12 +248,11 @@ fn columns(values: [f64; 6]) -> String {
 /// What the originals say when a test is cut short.
 pub fn failure(options: &Options, run: &Run) -> String {
     let cause = run.failure.as_deref().unwrap_or("not every request was answered");
-    let is_reply = |kind: &str| !matches!(kind, "timeout" | "disconnect" | "protocol");
-    if let Some(reply) = run.errors.iter().find(|group| is_reply(&group.kind)) {
+    if let Some(reply) = run.errors.iter().find(|group| !group.kind.is_loss()) {
         let node = run.nodes.iter().find(|node| node.errors > 0 && options.is_cluster());
         let place = node.map(|node| format!(" {}", node.address)).unwrap_or_default();
         plain(&format!("Error from server{place}: {}", reply.sample))
-    } else if run.errors.iter().any(|group| group.kind == "disconnect") {
+    } else if run.errors.iter().any(|group| group.kind == ErrorKind::Disconnect) {
         format!("Error: Server closed the connection\n{}", plain(cause))
     } else {
         format!("Error: {}", plain(cause))

@@ -145,7 +145,7 @@ fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alon
     let from_histogram = |percentile| {
         let latencies =
             is_whole.then(|| Latencies::decode(&interval.histogram, &interval.latency_us))?.ok()?;
-        Some(latencies.percentile(percentile)? as f64 / 1e3)
+        Some(latencies.percentile(percentile)?.as_micros())
     };
     let at = |percentile| match parts[..] {
         [(_, summary)] => summary_percentile(summary, percentile).or_else(|| from_histogram(percentile)),

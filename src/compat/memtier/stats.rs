@@ -3,6 +3,7 @@
 use super::options::Options;
 use super::translate::{GET, SET, WAIT};
 use crate::error::{Error, Result};
+use crate::plan::Span;
 use crate::results::run::CommandResult;
 use crate::results::{Latencies, Run, Status};
 
@@ -81,7 +82,7 @@ impl Row {
     }
 
     pub fn millis_at(&self, percentile: f64) -> Option<f64> {
-        self.latencies.percentile(percentile).map(|nanos| nanos as f64 / 1e6)
+        self.latencies.percentile(percentile).map(Span::as_millis)
     }
 
     /// Percentiles with their milliseconds: ten steps for each halving of the tail, then the maximum.
@@ -105,7 +106,7 @@ impl Row {
     pub fn encoded_micros(&self) -> String {
         let mut micros = Latencies::default();
         for bucket in self.latencies.histogram().iter_recorded() {
-            micros.record((bucket.value_iterated_to() + 500) / 1000, bucket.count_at_value());
+            micros.record(Span((bucket.value_iterated_to() + 500) / 1000), bucket.count_at_value());
         }
         micros.encode()
     }

@@ -8,18 +8,17 @@ mod servers;
 
 use std::sync::Arc;
 
-use super::assemble;
-use super::coordinator::{Measurement, Passed};
+use super::assemble::{self, Measurement};
+use super::coordinator::PassRecord;
+use super::prepared::take_warmup;
 use super::timeline::Timeline;
-use crate::generator::Pass;
 use crate::generator::load_threads::Finished;
-use crate::generator::native::driver::Driver;
 use crate::generator::native::driver::memory::Memory;
 use crate::generator::native::worker::Worker;
-use crate::generator::{RunContext, assignments};
-use crate::plan::units::{MILLISECOND as MS, SECOND};
+use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
-use crate::results::{Run, Status};
+use crate::results::Run;
+use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
 use crate::workload::{Hints, Program};
 use servers::{Fault, Request, Servers};
@@ -28,8 +27,20 @@ const USUAL_SCHEDULES: u64 = 150;
 /// A node comes back after a thread has nothing left to send it.
 const RARE_SEEDS: [u64; 1] = [74_635];
 
+// The servers and the oracle count plain nanoseconds, so that they share no arithmetic with the engine.
+const MS: u64 = 1_000_000;
+const SECOND: u64 = 1_000_000_000;
+
+fn nanos(at: Instant) -> u64 {
+    at.since_zero().as_nanos()
+}
+
+fn instant(nanos: u64) -> Instant {
+    Instant::after_zero(Span(nanos))
+}
+
 #[derive(Debug)]
-struct Schedule {
+struct Case {
     plan: Plan,
     nodes: usize,
     latency: u64,
@@ -45,8 +56,8 @@ struct Record {
     requests: Vec<Request>,
 }
 
-impl Schedule {
-    fn draw(seed: u64) -> Schedule {
+impl Case {
+    fn draw(seed: u64) -> Case {
         let mut dice = SplitMix(seed);
         let mut roll = move |sides: u64| below(dice.bits(), sides);
         let rate = (roll(2) == 0).then(|| (2 + roll(300)) as f64);
@@ -92,50 +103,31 @@ impl Schedule {
         let faults = faults.collect();
         let latency =
             if rate.is_some() && roll(2) == 0 { MS / 2 + roll(MS) } else { 20 * MS + roll(40 * MS) };
-        Schedule { plan, nodes, latency, faults }
+        Case { plan, nodes, latency, faults }
     }
 
     fn run(&self) -> Record {
         let (plan, load) = (&self.plan, &self.plan.load);
         plan.validate().unwrap();
         let program = Program::compile(plan, &Hints::new()).unwrap();
-        let context = Arc::new(RunContext::new(plan.clone(), program, None, servers::topology(self.nodes)));
-        let assignments = assignments(plan, load.threads.unwrap() as usize, &context.topology().primaries());
+        let groups =
+            [Arc::new(GroupContext::new(plan.clone(), program, None, servers::topology(self.nodes)))];
         let thread = |assignment| {
-            (
-                Worker::new(context.clone(), assignment, 0),
-                Memory::new(Servers::new(self.latency, &self.faults)),
-            )
+            let servers = Servers::new(self.latency, &self.faults);
+            (Worker::new(groups[0].clone(), assignment, Instant::ZERO), Memory::new(servers))
         };
+        let assignments = assignments(&groups[0], load.threads.unwrap() as usize);
         let mut threads: Vec<_> = assignments.into_iter().map(thread).collect();
-        run_until_finished(&context, &mut threads, 0);
+        run_to_end(&groups, &mut threads, Instant::ZERO);
 
-        let mut ending = None;
-        if load.warmup.0 > 0 {
-            let warmed = pass(
-                &context,
-                &mut threads,
-                Pass { duration: Some(load.warmup.0), is_warmup: true, ..Pass::default() },
-            );
-            ending = warmed.ending();
+        let mut measurement = Measurement::default();
+        if load.warmup > Span::ZERO {
+            take_warmup(&mut measurement, &pass(&groups, &mut threads, Pass::warmup));
         }
-        let duration = load.time_limit().map(|limit| limit.0);
-        let passed =
-            pass(&context, &mut threads, Pass { requests: load.own_requests(), duration, ..Pass::default() });
-        let start = passed.start;
-        let measurement = Measurement {
-            ending: ending.or(passed.ending()),
-            passed,
-            warmup_replies: Vec::new(),
-            before_warmup: Vec::new(),
-            snapshots: vec![Vec::new()],
-            events: Vec::new(),
-            late_start_seconds: None,
-        };
-        let mut run = Run { plan: plan.clone(), ..Run::default() };
-        if let Some(ending) = assemble::fill(&mut run, &context, measurement) {
-            run.status = Status::Failed;
-            run.failure = Some(ending.into_cause());
+        let record = pass(&groups, &mut threads, Pass::measured);
+        let (mut run, start) = (Run::of(plan), nanos(record.start));
+        if let Some(failure) = assemble::fill(&mut run, &groups, record, measurement) {
+            run.fail(failure);
         }
         let connections = threads.iter().map(|(worker, _)| worker.connection_count() as u64).sum();
         let requests = threads
@@ -148,36 +140,44 @@ impl Schedule {
 
 type Thread<'a> = (Worker, Memory<Servers<'a>>);
 
-fn pass(context: &RunContext, threads: &mut [Thread], pass: Pass) -> Passed {
-    let now = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
-    let start = now + 2 * MS;
+fn latest_time(threads: &[Thread]) -> Instant {
+    threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap()
+}
+
+fn pass(
+    groups: &[Arc<GroupContext>],
+    threads: &mut [Thread],
+    kind: fn(&Load, Instant) -> Pass,
+) -> PassRecord {
+    let now = latest_time(threads);
+    let pass = kind(&groups[0].group.load, now + Span::millis(2));
     for (worker, driver) in threads.iter_mut() {
         driver.wire.now = now;
-        worker.begin(Pass { start, ..pass });
+        worker.begin(pass);
     }
-    run_until_finished(context, threads, start)
+    run_to_end(groups, threads, pass.start)
 }
 
 /// Always moves the thread whose clock is furthest behind, so that they run side by side.
-fn run_until_finished(context: &RunContext, threads: &mut [Thread], start: u64) -> Passed {
-    let mut timeline = Timeline::new(context, threads.len());
-    for turn in 0.. {
-        assert!(turn < 2_000_000, "a worker hangs or spins");
+fn run_to_end(groups: &[Arc<GroupContext>], threads: &mut [Thread], start: Instant) -> PassRecord {
+    let mut timeline = Timeline::new(groups, vec![0; threads.len()]);
+    for moves in 0.. {
+        assert!(moves < 2_000_000, "a worker hangs or spins");
         let busy = threads.iter_mut().enumerate().filter(|(_, (worker, _))| !worker.is_finished());
-        let Some((generator, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
+        let Some((thread, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
             break;
         };
-        driver.turn(worker).unwrap();
-        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(generator, slice));
+        driver.advance(worker);
+        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(thread, slice));
     }
-    (0..threads.len()).for_each(|generator| timeline.retire(generator));
+    (0..threads.len()).for_each(|thread| timeline.retire(thread));
     timeline.advance();
-    let end = threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap();
+    let end = latest_time(threads);
     let finished = |(worker, driver): &mut Thread| {
         driver.flush(worker);
         Finished { outcome: worker.take_outcome(), ..Finished::default() }
     };
-    Passed { start, end, timeline, generators: threads.iter_mut().map(finished).collect() }
+    PassRecord { start, end, timeline, threads: threads.iter_mut().map(finished).collect() }
 }
 
 #[test]
@@ -185,18 +185,18 @@ fn every_run_agrees_with_the_oracle() {
     let count = std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
     let (mut exits, mut failures) = ([0; 4], Vec::new());
     for seed in (0..count).chain(RARE_SEEDS) {
-        let schedule = Schedule::draw(seed);
-        let record = schedule.run();
-        match oracle::check(&schedule, &record) {
+        let case = Case::draw(seed);
+        let record = case.run();
+        match oracle::check(&case, &record) {
             Ok(Some(exit)) => exits[usize::from(exit.code())] += 1,
             Ok(None) => {}
             Err(cause) => failures.push(format!(
                 "seed {seed}: {cause}\n{:?}\n{:?}\n{:?} nodes {} latency {}\n{:?} {:?} {:?}\nstart {}",
-                schedule.plan.load,
-                schedule.plan.workload.streams,
-                schedule.faults,
-                schedule.nodes,
-                schedule.latency,
+                case.plan.load,
+                case.plan.workload.streams,
+                case.faults,
+                case.nodes,
+                case.latency,
                 record.run.ledger,
                 record.run.failure,
                 record.run.outages,

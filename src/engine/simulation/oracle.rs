@@ -1,7 +1,7 @@
 //! What a run must report, worked out from its plan and the servers' log with none of the engine's code.
 
 use super::servers::{Fault, Request};
-use super::{MS, Record, SECOND, Schedule};
+use super::{Case, MS, Record, SECOND};
 use crate::analysis::gate;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
@@ -50,14 +50,13 @@ impl Asked {
     }
 }
 
-/// The exit code too, where the schedule leaves no doubt of it.
-pub(super) fn check(schedule: &Schedule, record: &Record) -> Result<Option<Exit>, String> {
-    let asked = Asked::of(&schedule.plan.load);
-    check_ledger(schedule, record)?;
-    check_due(schedule, record, &asked)?;
+/// The exit code too, where the case leaves no doubt of it.
+pub(super) fn check(case: &Case, record: &Record) -> Result<Option<Exit>, String> {
+    let asked = Asked::of(&case.plan.load);
+    check_ledger(case, record)?;
+    check_due(case, record, &asked)?;
     check_time(record, &asked)?;
-    let (actual, expected) =
-        (gate::exit_for(std::slice::from_ref(&record.run)), exit(schedule, record, &asked));
+    let (actual, expected) = (gate::exit_for(std::slice::from_ref(&record.run)), exit(case, record, &asked));
     expect!(expected.is_none_or(|expected| expected == actual), "exit {actual:?}, not {expected:?}");
     Ok(expected)
 }
@@ -66,7 +65,7 @@ fn successes(record: &Record) -> u64 {
     record.requests.iter().filter(|request| request.answered.is_some()).count() as u64
 }
 
-fn check_ledger(schedule: &Schedule, record: &Record) -> Result<(), String> {
+fn check_ledger(case: &Case, record: &Record) -> Result<(), String> {
     let (ledger, sent, ok) = (&record.run.ledger, record.requests.len() as u64, successes(record));
     expect!(
         (ledger.ok, ledger.errors, ledger.lost) == (ok, 0, sent - ok),
@@ -85,14 +84,11 @@ fn check_ledger(schedule: &Schedule, record: &Record) -> Result<(), String> {
         .iter()
         .fold((0, 0), |(now, most), (_, change)| (now + change, i64::max(most, now + change)))
         .1;
-    expect!(
-        most as u64 <= record.connections * u64::from(schedule.plan.load.pipeline),
-        "{most} were in flight"
-    );
+    expect!(most as u64 <= record.connections * u64::from(case.plan.load.pipeline), "{most} were in flight");
     Ok(())
 }
 
-fn check_due(schedule: &Schedule, record: &Record, asked: &Asked) -> Result<(), String> {
+fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> {
     let (run, due) = (&record.run, record.run.ledger.due);
     let was_cut_short =
         run.failure.as_ref().is_some_and(|cause| !cause.contains("still out") && !cause.contains("fell due"));
@@ -107,8 +103,7 @@ fn check_due(schedule: &Schedule, record: &Record, asked: &Asked) -> Result<(), 
             expect!(due == arrivals.len() as u64, "{} fell due", arrivals.len())
         }
         Some(_) if asked.is_even => {
-            let first_fault =
-                schedule.faults.iter().map(|fault| fault.during.start).min().unwrap_or(u64::MAX);
+            let first_fault = case.faults.iter().map(|fault| fault.during.start).min().unwrap_or(u64::MAX);
             let surely = arrivals.iter().filter(|&&at| record.start + at < first_fault).count();
             expect!(
                 (surely..=arrivals.len()).contains(&(due as usize)),
@@ -124,12 +119,12 @@ fn check_due(schedule: &Schedule, record: &Record, asked: &Asked) -> Result<(), 
             );
         }
         None => expect!(
-            run.ledger.unsent == 0 || (schedule.nodes > 1 && !schedule.faults.is_empty()),
+            run.ledger.unsent == 0 || (case.nodes > 1 && !case.faults.is_empty()),
             "nothing held them back"
         ),
     }
-    let has_room = arrivals.windows(2).all(|pair| pair[1] - pair[0] > schedule.latency);
-    if asked.is_even && has_room && schedule.faults.is_empty() {
+    let has_room = arrivals.windows(2).all(|pair| pair[1] - pair[0] > case.latency);
+    if asked.is_even && has_room && case.faults.is_empty() {
         let mut sends: Vec<_> =
             record.requests.iter().map(|request| request.received - record.start).collect();
         sends.sort_unstable();
@@ -183,8 +178,8 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
     Ok(())
 }
 
-fn exit(schedule: &Schedule, record: &Record, asked: &Asked) -> Option<Exit> {
-    let (plan, ledger) = (&schedule.plan, &record.run.ledger);
+fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
+    let (plan, ledger) = (&case.plan, &record.run.ledger);
     let (ok, lost) = (successes(record), record.requests.len() as u64 - successes(record));
     let seconds = record.run.seconds.unwrap_or(0.0);
     let end = record.start + (seconds * 1e9) as u64;
@@ -192,8 +187,7 @@ fn exit(schedule: &Schedule, record: &Record, asked: &Asked) -> Option<Exit> {
         return plan.load.part.is_none().then_some(Exit::Failed);
     }
     let last_end = record.requests.iter().map(|request| request.ended).fold(end, u64::max);
-    let faults: Vec<_> =
-        schedule.faults.iter().filter(|fault| fault.during.start <= last_end + MARGIN).collect();
+    let faults: Vec<_> = case.faults.iter().filter(|fault| fault.during.start <= last_end + MARGIN).collect();
     let on_node = |fault: &Fault| {
         let node = fault.node;
         record.requests.iter().filter(move |request| request.node == node)
@@ -206,7 +200,7 @@ fn exit(schedule: &Schedule, record: &Record, asked: &Asked) -> Option<Exit> {
             true => fault.during.start + MARGIN < load_end && (asked.requests.is_none() || asked.is_even),
             false => {
                 on_node(fault).any(|request| request.received > fault.during.start)
-                    && !schedule.faults.iter().any(|other| other.is_kill)
+                    && !case.faults.iter().any(|other| other.is_kill)
             }
         };
         has_shown && fault.during.end > end + 20 * SECOND

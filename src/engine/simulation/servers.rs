@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::{instant, nanos};
 use crate::generator::native::driver::memory::{Peer, Wire};
 use crate::plan::Address;
+use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
 
@@ -79,27 +81,28 @@ impl Peer for Servers<'_> {
         let Endpoint::Tcp(address) = endpoint else { unreachable!("every node is on TCP") };
         let node = address.port().into();
         let next_kill =
-            self.faults(node, true).filter(|down| down.end > wire.now).map(|down| down.start).min();
+            self.faults(node, true).filter(|down| down.end > nanos(wire.now)).map(|down| down.start).min();
         let killed_at = next_kill.unwrap_or(u64::MAX);
-        if next_kill.is_some_and(|at| at > wire.now) {
-            wire.hang_up(connection, killed_at);
+        if next_kill.is_some_and(|at| at > nanos(wire.now)) {
+            wire.hang_up(connection, instant(killed_at));
         }
         self.sockets.insert(connection, Socket { node, killed_at, requests: Vec::new() });
-        killed_at > wire.now
+        killed_at > nanos(wire.now)
     }
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
         let Socket { node, killed_at, .. } = self.sockets[&connection];
-        let ready = self.thawed(node, wire.now + self.latency);
+        let ready = self.thawed(node, nanos(wire.now) + self.latency);
         for _ in memchr::memmem::find_iter(bytes, b"INCR") {
             let answered = Some(ready).filter(|&at| at < killed_at);
-            answered.into_iter().for_each(|at| wire.send(connection, at, ":1\r\n"));
+            answered.into_iter().for_each(|at| wire.send(connection, instant(at), ":1\r\n"));
             self.sockets.get_mut(&connection).unwrap().requests.push(self.log.len());
-            self.log.push(Request { node, received: wire.now, answered, ended: ready.min(killed_at) });
+            self.log.push(Request { node, received: nanos(wire.now), answered, ended: ready.min(killed_at) });
         }
     }
 
-    fn close(&mut self, connection: usize, now: u64) {
+    fn close(&mut self, connection: usize, now: Instant) {
+        let now = nanos(now);
         for at in self.sockets.remove(&connection).into_iter().flat_map(|socket| socket.requests) {
             let request = &mut self.log[at];
             request.answered = request.answered.filter(|&answered| answered <= now);

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::plan::Clients;
 use crate::protocol::{Kind, Reply, Value};
+use crate::results::ErrorKind;
 use crate::workload::Command;
 
 /// A connected pool.
@@ -18,7 +19,7 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// The crates and their versions, which Cargo.toml fixes.
     const VERSION: &str;
 
-    fn connect(context: &RunContext, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
+    fn connect(context: &GroupContext, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
 
     fn call(
         &self,
@@ -81,7 +82,7 @@ pub enum Failure {
     /// The server's error reply.
     Answered(String),
     /// The library turned the command down without sending it: the kind, and its words.
-    Declined(&'static str, String),
+    Declined(ErrorKind, String),
     TimedOut,
     /// The connection is gone, and the command may or may not have run.
     Broken(String),
@@ -99,16 +100,16 @@ pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> 
 }
 
 /// Takes a pool's clients in turn. Without auto-pipelining, a turn lasts until the reply.
-pub struct Turns {
+pub struct RoundRobin {
     next: AtomicUsize,
     gates: Vec<Mutex<()>>,
     is_gated: bool,
 }
 
-impl Turns {
-    pub fn new(clients: &Clients) -> Turns {
+impl RoundRobin {
+    pub fn new(clients: &Clients) -> RoundRobin {
         let gates = (0..clients.pool).map(|_| Mutex::new(())).collect();
-        Turns { next: AtomicUsize::new(0), gates, is_gated: !clients.auto_pipeline }
+        RoundRobin { next: AtomicUsize::new(0), gates, is_gated: !clients.auto_pipeline }
     }
 
     #[inline]

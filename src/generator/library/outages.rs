@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::generator::Downtime;
+use crate::system::clock::Instant;
 use crate::system::lock;
 
 #[derive(Default)]
@@ -23,7 +24,7 @@ impl Outages {
         self.is_any_open.load(Relaxed)
     }
 
-    pub fn open(&self, node: usize, start: u64, cause: &str) {
+    pub fn open(&self, node: usize, start: Instant, cause: &str) {
         let mut open = lock(&self.open);
         open.entry(node).or_insert_with(|| Downtime {
             node,
@@ -35,7 +36,7 @@ impl Outages {
         self.is_any_open.store(true, Relaxed);
     }
 
-    pub fn end(&self, node: usize, now: u64) {
+    pub fn end(&self, node: usize, now: Instant) {
         let mut open = lock(&self.open);
         lock(&self.ended).extend(open.remove(&node).map(|downtime| Downtime {
             end: now,
@@ -45,7 +46,7 @@ impl Outages {
         self.is_any_open.store(!open.is_empty(), Relaxed);
     }
 
-    pub fn finish(&self, now: u64) -> Vec<Downtime> {
+    pub fn finish(&self, now: Instant) -> Vec<Downtime> {
         let open = std::mem::take(&mut *lock(&self.open)).into_values();
         lock(&self.ended).drain(..).chain(open.map(|downtime| Downtime { end: now, ..downtime })).collect()
     }

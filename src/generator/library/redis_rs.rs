@@ -13,10 +13,11 @@ use redis::{
     RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
-use super::client::{Answer, Failure, Pool, Turns, within};
-use crate::generator::RunContext;
+use super::client::{Answer, Failure, Pool, RoundRobin, within};
+use crate::generator::GroupContext;
 use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
 use crate::protocol::Value;
+use crate::results::ErrorKind;
 use crate::workload::Command;
 
 /// bb8 cannot do without a timeout of its own.
@@ -150,25 +151,25 @@ fn answered(code: &str, details: Option<&str>) -> Failure {
 
 pub struct Multiplexed {
     connections: Vec<Connection>,
-    turns: Turns,
+    round_robin: RoundRobin,
 }
 
 impl Pool for Multiplexed {
     type Answer = redis::Value;
     const VERSION: &str = "redis 1.8.5";
 
-    async fn connect(context: &RunContext, clients: &Clients) -> Result<Multiplexed, String> {
+    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Multiplexed, String> {
         let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
         let mut connections = Vec::new();
         for _ in 0..clients.pool {
             connections
                 .push(bb8::ManageConnection::connect(&connector).await.map_err(|cause| cause.to_string())?);
         }
-        Ok(Multiplexed { connections, turns: Turns::new(clients) })
+        Ok(Multiplexed { connections, round_robin: RoundRobin::new(clients) })
     }
 
     async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
-        let (index, _turn) = self.turns.take().await;
+        let (index, _turn) = self.round_robin.take().await;
         self.connections[index].clone().call(words, timeout).await
     }
 }
@@ -179,7 +180,7 @@ impl Pool for Lent {
     type Answer = redis::Value;
     const VERSION: &str = "redis 1.8.5 with bb8 0.9.1";
 
-    async fn connect(context: &RunContext, clients: &Clients) -> Result<Lent, String> {
+    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Lent, String> {
         let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
         let builder = bb8::Pool::builder()
             .max_size(clients.pool)
@@ -195,9 +196,9 @@ impl Pool for Lent {
     async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         match within(timeout, self.0.get()).await.unwrap_or(Err(bb8::RunError::TimedOut)) {
             Ok(mut connection) => connection.call(words, timeout).await,
-            Err(bb8::RunError::User(cause)) => Err(Failure::Declined("checkout", cause.to_string())),
+            Err(bb8::RunError::User(cause)) => Err(Failure::Declined(ErrorKind::Checkout, cause.to_string())),
             Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
-                "checkout",
+                ErrorKind::Checkout,
                 "bb8 had no connection to lend in time; raise --pool or --timeout".into(),
             )),
         }

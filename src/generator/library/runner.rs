@@ -1,29 +1,28 @@
 //! The generator that owns the Tokio runtime: it connects, starts the tasks, and reports for them.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::Pool;
 use super::fred::Fred;
 use super::recorders;
-use super::recorders::ThreadRecorders;
 use super::redis_rs::{Lent, Multiplexed};
 use super::task;
-use super::task::Common;
+use super::task::SharedPass;
 use super::trace::Tracer;
-use super::work::Work;
-use crate::generator::load_threads::{Finished, Generator, Mailbox, Report};
+use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
 use crate::generator::machine;
-use crate::generator::{BRIEF_DRAIN, Ending, Outcome, Pass, SLICE, TICK};
-use crate::generator::{Pauses, RunContext};
+use crate::generator::{BRIEF_DRAIN, Ending, Outcome, SLICE, TICK};
+use crate::generator::{GroupContext, Pauses};
 use crate::plan::Clients;
+use crate::plan::Span;
 use crate::plan::clients::Library;
-use crate::system::clock;
+use crate::system::clock::Instant;
 use crate::system::lock;
+use tokio::task::JoinHandle;
 
 /// Starting many tasks takes a while, and those already started must not wait for the rest.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
@@ -34,51 +33,54 @@ const FEATURES: [(&str, bool); 3] = [
     ("trace", cfg!(feature = "trace")),
 ];
 
-pub fn generator(context: Arc<RunContext>, clients: Clients) -> Generator {
+/// How often to look whether the last replies of a turn are in.
+const DRAIN_POLL_PERIOD: Span = Span::micros(50);
+
+pub fn thread(context: Arc<GroupContext>, clients: Clients) -> LoadThread {
     Box::new(move |mailbox| {
         let serve = match clients.library {
             Library::Fred => serve::<Fred>,
             Library::RedisRsBb8 => serve::<Lent>,
             _ => serve::<Multiplexed>,
         };
-        if let Err(cause) = serve(&context, &clients, &mailbox) {
-            context.stop();
-            mailbox.fail(cause);
+        if let Err(ending) = serve(&context, &clients, &mailbox) {
+            context.run.stop();
+            mailbox.fail(ending);
         }
     })
 }
 
 /// Every core, as in a service, less one for a server on this machine.
-fn thread_count(context: &RunContext) -> usize {
-    let load = &context.plan.load;
+fn thread_count(context: &GroupContext) -> usize {
+    let load = &context.group.load;
     let is_local = context.topology().is_local();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let usual = if load.cpus.is_empty() { cores - usize::from(is_local) } else { load.cpus.len() };
     load.threads.map_or(usual.max(1), |threads| threads as usize)
 }
 
-fn start_runtime(context: &RunContext, threads: usize, tracer: &Arc<Tracer>) -> Result<Runtime, String> {
-    let (cpus, tracer, assignments) = (context.plan.load.cpus.clone(), tracer.clone(), AtomicUsize::new(0));
+fn start_runtime(context: &GroupContext, threads: usize, tracer: &Arc<Tracer>) -> Result<Runtime, Ending> {
+    let (cpus, tracer, started) = (context.group.load.cpus.clone(), tracer.clone(), AtomicUsize::new(0));
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(threads).thread_name("tokio-worker").enable_all();
     builder.on_thread_start(move || {
         // The workers start first; later threads only resolve names.
-        let assignment = assignments.fetch_add(1, Relaxed);
-        recorders::register_thread(assignment);
+        let number = started.fetch_add(1, Relaxed);
+        recorders::register_thread(number);
         tracer.adopt_thread();
-        if let Some(&cpu) = cpus.iter().cycle().nth(assignment) {
+        if let Some(&cpu) = cpus.iter().cycle().nth(number) {
             // These cores were tried when the plan was checked.
             let _ = machine::pin(cpu);
         }
     });
     builder.on_thread_stop(Tracer::release_thread);
-    builder.build().map_err(|cause| format!("cannot start Tokio ({cause}); lower --threads"))
+    builder.build().map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower --threads")))
 }
 
-fn connect<P: Pool>(runtime: &Runtime, context: &RunContext, clients: &Clients) -> Result<P, String> {
+fn connect<P: Pool>(runtime: &Runtime, context: &GroupContext, clients: &Clients) -> Result<P, Ending> {
     let stopped = async {
-        while !context.is_stopped() {
-            tokio::time::sleep(Duration::from_nanos(TICK)).await;
+        while !context.run.is_stopped() {
+            tokio::time::sleep(TICK.as_duration()).await;
         }
     };
     let outcome = runtime.block_on(async {
@@ -87,62 +89,63 @@ fn connect<P: Pool>(runtime: &Runtime, context: &RunContext, clients: &Clients) 
             () = stopped => Err("it was interrupted".into()),
         }
     });
-    outcome.map_err(|cause| {
-        format!("{} cannot connect to {}: {cause}", clients.library, context.plan.target.address())
+    outcome.map_err(|cause| Ending::LibraryUnconnected {
+        library: clients.library,
+        address: context.plan.target.address(),
+        cause,
     })
 }
 
-fn describe<P: Pool>(context: &RunContext, clients: &Clients, threads: usize) -> Finished {
-    let (plan, topology) = (&context.plan, context.topology());
-    let nodes = topology.loaded(&context.program, plan.target.read_from).len();
+fn describe<P: Pool>(context: &GroupContext, clients: &Clients, threads: usize) -> Connected {
     let tracing = FEATURES.iter().find(|(_, is_built)| *is_built).map_or("none", |(name, _)| name);
     let facts = [
         ("version", P::VERSION.into()),
         ("tcp-nodelay", "on".into()),
-        ("timeout", plan.load.timeout.to_string()),
+        ("timeout", context.group.load.timeout.to_string()),
         ("tracing-feature", tracing.into()),
     ];
-    Finished {
+    Connected {
         io: "tokio".into(),
         threads: threads as u32,
-        connections: clients.pool * nodes as u32,
+        connections: clients.pool * context.nodes().len() as u32,
         library: facts.into_iter().map(|(name, value)| (name.into(), value)).collect(),
-        ..Finished::default()
     }
 }
 
-fn serve<P: Pool>(context: &Arc<RunContext>, clients: &Clients, mailbox: &Mailbox) -> Result<(), String> {
+fn serve<P: Pool>(context: &Arc<GroupContext>, clients: &Clients, mailbox: &Mailbox) -> Result<(), Ending> {
     #[cfg(target_os = "linux")]
-    if context.plan.load.rate.is_some() {
+    if context.group.schedule.is_paced() {
         // With the usual slack this thread would wake 50 µs after each operation falls due.
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
     }
     let (threads, tracer) = (thread_count(context), Arc::new(Tracer::start(clients)));
     let runtime = start_runtime(context, threads, &tracer)?;
     let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
-    mailbox.report(Report::Finished(Box::new(describe::<P>(context, clients, threads))));
-    for pass in &mailbox.passes {
-        let common = Arc::new(Common {
-            context: context.clone(),
-            clients: clients.clone(),
-            pass,
-            work: Work::new(&context.plan, pass),
-            recorders: ThreadRecorders::new(&context.program, threads, pass.start),
-            verifier: Default::default(),
-            ending: OnceLock::new(),
-            outages: Default::default(),
-            has_succeeded: false.into(),
-            first_send: AtomicU64::new(u64::MAX),
-        });
-        let mut finished = run_pass(&runtime, &pool, &common, mailbox);
-        if !pass.is_warmup {
+    mailbox.report(Report::Connected(Box::new(describe::<P>(context, clients, threads))));
+
+    let mut under_way = None;
+    for turn in &mailbox.turns {
+        if let Some(pass) = turn.begins {
+            let shared = Arc::new(SharedPass::new(context.clone(), clients.clone(), pass, threads));
+            under_way = Some(Tasks::spawn(&runtime, &pool, shared));
+        }
+        let Some(mut tasks) = under_way.take() else { continue };
+        if let Some(rests_at) = tasks.take_turn(turn.until, mailbox) {
+            mailbox.report(Report::Resting(rests_at));
+            under_way = Some(tasks);
+            continue;
+        }
+        let is_last = !tasks.shared.pass.is_warmup;
+        let mut finished = tasks.finish(&runtime, mailbox);
+        finished.notes.extend(pool.note());
+        if is_last {
             // The library's last spans end only as it is shut down.
             runtime.block_on(async { drop(pool) });
-            runtime.shutdown_timeout(Duration::from_nanos(BRIEF_DRAIN));
+            runtime.shutdown_timeout(BRIEF_DRAIN.as_duration());
             tracer.finish(&mut finished);
             mailbox.report(Report::Finished(Box::new(finished)));
-            // The engine takes a generator that leaves early for one that failed.
-            mailbox.passes.iter().for_each(drop::<Pass>);
+            // The coordinator takes a thread that ends early for one that failed.
+            mailbox.turns.iter().for_each(drop);
             break;
         }
         mailbox.report(Report::Finished(Box::new(finished)));
@@ -150,93 +153,134 @@ fn serve<P: Pool>(context: &Arc<RunContext>, clients: &Clients, mailbox: &Mailbo
     Ok(())
 }
 
-fn run_pass<P: Pool>(runtime: &Runtime, pool: &Arc<P>, common: &Arc<Common>, mailbox: &Mailbox) -> Finished {
-    let (context, work, recorders) = (&common.context, &common.work, &common.recorders);
-    if context.is_stopped() {
-        work.close(0);
-    }
-    // Nothing is sent on it; it disconnects when the last task has ended.
-    let (alive, all_ended) = mpsc::channel::<()>();
-    let spawn = |number: u64| {
-        if number.is_multiple_of(TASKS_BETWEEN_RELEASES) {
-            work.release(clock::now());
-        }
-        let (common, pool, alive) = (common.clone(), pool.clone(), alive.clone());
-        runtime.spawn(async move {
-            let _alive = alive;
-            task::run(&common, &*pool, number).await;
-        })
-    };
-    let tasks: Vec<_> = (0..common.clients.tasks.into()).map(spawn).collect();
-    drop(alive);
+/// The tasks of one pass, as the thread outside the runtime sees them.
+struct Tasks {
+    shared: Arc<SharedPass>,
+    handles: Vec<JoinHandle<()>>,
+    /// Nothing is sent on it; it disconnects when the last task has ended.
+    all_ended: mpsc::Receiver<()>,
+    is_aborted: bool,
+    pauses: Pauses,
+    /// The first slice that is not yet reported, and the operations that were due in those before it.
+    open_slice: u64,
+    reported_due: u64,
+}
 
-    let mut counted = 0;
-    let mut report = |open| {
-        for mut slice in recorders.collect(open) {
-            let taken = work.taken();
-            slice.recorder.due += taken - std::mem::replace(&mut counted, taken);
-            slice.recorder.first_send = Some(common.first_send.load(Relaxed)).filter(|&at| at != u64::MAX);
-            mailbox.report(Report::Slice(Box::new(slice)));
+impl Tasks {
+    fn spawn<P: Pool>(runtime: &Runtime, pool: &Arc<P>, shared: Arc<SharedPass>) -> Tasks {
+        let (context, work) = (&shared.context, &shared.work);
+        work.gate.set_clock(context.run.clock.start());
+        if context.run.is_stopped() {
+            work.close(Instant::ZERO);
         }
-    };
-    let timeout = context.plan.load.timeout.0;
-    let (mut open, mut is_abandoned) = (0, false);
-    let mut pauses = Pauses::default();
-    let mut wake = clock::now();
-    loop {
-        let now = clock::now();
-        pauses.notice(wake, now, timeout);
-        let next_release = work.release(now);
-        if context.is_stopped() || now >= work.closes_at() {
-            work.close(now);
-            let patience = if context.is_stopped() { timeout.min(BRIEF_DRAIN) } else { timeout };
-            let gives_up_at = work.closes_at().saturating_add(patience).max(pauses.excused_until);
-            if now >= gives_up_at && !std::mem::replace(&mut is_abandoned, true) {
-                tasks.iter().for_each(|task| task.abort());
+        let (alive, all_ended) = mpsc::channel();
+        let spawn = |number: u64| {
+            if number.is_multiple_of(TASKS_BETWEEN_RELEASES) {
+                work.release(work.gate.now());
             }
-        }
-        if recorders.slice_at(now) > open {
-            open = recorders.slice_at(now);
-            report(open);
-        }
-        let closing = Some(work.closes_at()).filter(|&at| at > now).unwrap_or(u64::MAX);
-        wake = next_release.min(closing).min(now + TICK).min(common.pass.start + (open + 1) * SLICE);
-        if all_ended.recv_timeout(clock::until(wake)) == Err(RecvTimeoutError::Disconnected) {
-            if clock::now() >= work.ends_at() {
-                break;
-            }
-            std::thread::sleep(clock::until(wake.min(work.ends_at())));
+            let (shared, pool, alive) = (shared.clone(), pool.clone(), alive.clone());
+            runtime.spawn(async move {
+                let _alive = alive;
+                task::run(&shared, &*pool, number).await;
+            })
+        };
+        Tasks {
+            handles: (0..shared.clients.tasks.into()).map(spawn).collect(),
+            all_ended,
+            is_aborted: false,
+            pauses: Pauses::new(context.group.load.timeout),
+            open_slice: 0,
+            reported_due: 0,
+            shared,
         }
     }
-    let now = clock::now();
-    pauses.notice(wake, now, timeout);
-    work.close(now);
-    let (unsent, mut local) = (work.unsent(), recorders.own(now));
-    (local.recorder.due, local.recorder.unsent) = (local.recorder.due + unsent, unsent);
-    drop(local);
-    report(recorders.slice_at(now) + 1);
 
-    let has_panicked = runtime.block_on(async {
-        let mut has_panicked = false;
-        for task in tasks {
-            has_panicked |= task.await.is_err_and(|cause| cause.is_panic());
+    /// Returns when the turn's last reply came, or `None` if the pass is over.
+    fn take_turn(&mut self, until: Instant, mailbox: &Mailbox) -> Option<Instant> {
+        let shared = self.shared.clone();
+        let (run, work, recorders) = (&shared.context.run, &shared.work, &shared.recorders);
+        let (clock, timeout) = (run.clock.start(), shared.context.group.load.timeout);
+        work.gate.set_clock(clock);
+        let mut wake = clock.now();
+        loop {
+            let now = clock.now();
+            self.pauses.notice(wake, now);
+            let is_closing = run.is_stopped() || now >= work.closes_at();
+            let next_event = if now >= until && !is_closing {
+                work.gate.shut();
+                if !work.gate.has_active_tasks() {
+                    return Some(recorders.heard_at().max(until));
+                }
+                now + DRAIN_POLL_PERIOD
+            } else {
+                let ahead = [until, work.closes_at()].into_iter().filter(|&at| at > now);
+                ahead.fold(work.release(now), Instant::min)
+            };
+            if is_closing {
+                work.close(now);
+                let patience = if run.is_stopped() { timeout.min(BRIEF_DRAIN) } else { timeout };
+                if now >= self.pauses.excuse(work.closes_at() + patience) && !self.is_aborted {
+                    self.is_aborted = true;
+                    self.handles.iter().for_each(JoinHandle::abort);
+                }
+            }
+            self.report_slices_before(recorders.slice_at(now), mailbox);
+
+            wake = next_event.min(now + TICK).min(shared.pass.start + SLICE * (self.open_slice + 1));
+            if self.all_ended.recv_timeout(clock.until(wake)) == Err(RecvTimeoutError::Disconnected) {
+                if clock.now() >= work.ends_at() {
+                    self.pauses.notice(wake, clock.now());
+                    return None;
+                }
+                std::thread::sleep(clock.until(wake.min(work.ends_at())));
+            }
         }
-        has_panicked
-    });
-    let panic = || Ending::Failed(format!("a task panicked inside {}", common.clients.library));
-    let outcome = Outcome {
-        downtimes: common.outages.finish(now),
-        ended_at: now.min(common.pass.expires_at()),
-        longest_pause: pauses.longest,
-        ending: common.ending.get().cloned().or(has_panicked.then(panic)),
-        verifier: std::mem::take(&mut lock(&common.verifier)),
-        ..Outcome::default()
-    };
-    Finished {
-        outcome,
-        notes: pool.note().into_iter().collect(),
-        cpu_percent: recorders.cpu_percent(),
-        starved_percent: recorders.starved_percent(),
-        ..Finished::default()
+    }
+
+    fn report_slices_before(&mut self, open: u64, mailbox: &Mailbox) {
+        if open <= self.open_slice {
+            return;
+        }
+        self.open_slice = open;
+        for mut slice in self.shared.recorders.collect(open) {
+            let taken = self.shared.work.taken();
+            slice.recorders[0].due += taken - std::mem::replace(&mut self.reported_due, taken);
+            mailbox.report(Report::Slice(slice));
+        }
+    }
+
+    fn finish(mut self, runtime: &Runtime, mailbox: &Mailbox) -> Finished {
+        let shared = self.shared.clone();
+        let (work, recorders) = (&shared.work, &shared.recorders);
+        let now = work.gate.now();
+        work.close(now);
+        {
+            let (unsent, recorder) = (work.unsent(), &mut recorders.own(now).recorder);
+            recorder.due += unsent;
+            recorder.unsent = unsent;
+        }
+        self.report_slices_before(recorders.slice_at(now) + 1, mailbox);
+
+        let has_panicked = runtime.block_on(async {
+            let mut has_panicked = false;
+            for handle in self.handles {
+                has_panicked |= handle.await.is_err_and(|cause| cause.is_panic());
+            }
+            has_panicked
+        });
+        let panic = has_panicked.then_some(Ending::LibraryPanicked(shared.clients.library));
+        Finished {
+            outcome: Outcome {
+                ending: shared.ending.get().cloned().or(panic),
+                downtimes: shared.outages.finish(now),
+                served_at: Vec::new(),
+                verifier: std::mem::take(&mut lock(&shared.verifier)),
+                ended_at: now.min(shared.pass.expires_at()),
+                longest_pause: self.pauses.longest(),
+            },
+            cpu_percent: recorders.cpu_percent(),
+            starved_percent: recorders.starved_percent(),
+            ..Finished::default()
+        }
     }
 }

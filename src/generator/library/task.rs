@@ -1,6 +1,6 @@
 //! One task: take an operation, await the library, check and record the reply.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -10,22 +10,22 @@ use super::outages::Outages;
 use super::recorders::{ThreadRecorder, ThreadRecorders};
 use super::trace;
 use super::work::Work;
-use crate::generator::RunContext;
+use crate::generator::GroupContext;
 use crate::generator::{Ending, Pass};
 use crate::plan::{Clients, Layout};
 use crate::protocol::{Value, preview};
-use crate::results::recorder::error_kind;
-use crate::system::clock;
+use crate::system::clock::Instant;
 use crate::system::lock;
 
+use crate::results::ErrorKind;
 use crate::workload::commands::Lookup;
 use crate::workload::template::to_bytes;
 use crate::workload::verify::{Check, Verifier};
 use crate::workload::{Command, Draw, Op, Ticket};
 
-/// What the tasks of one pass have in common.
-pub struct Common {
-    pub context: Arc<RunContext>,
+/// What the tasks of one pass have in shared.
+pub struct SharedPass {
+    pub context: Arc<GroupContext>,
     pub clients: Clients,
     pub pass: Pass,
     pub work: Work,
@@ -33,36 +33,57 @@ pub struct Common {
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
     pub outages: Outages,
-    pub has_succeeded: AtomicBool,
-    /// When the first command was handed to the library.
-    pub first_send: AtomicU64,
+    has_succeeded: AtomicBool,
+}
+
+impl SharedPass {
+    pub fn new(context: Arc<GroupContext>, clients: Clients, pass: Pass, threads: usize) -> SharedPass {
+        SharedPass {
+            work: Work::new(&context, pass),
+            recorders: ThreadRecorders::new(&context.program, threads, pass.start),
+            verifier: Mutex::default(),
+            ending: OnceLock::new(),
+            outages: Outages::default(),
+            has_succeeded: AtomicBool::new(false),
+            context,
+            clients,
+            pass,
+        }
+    }
+
+    #[inline]
+    fn now(&self) -> Instant {
+        self.work.gate.now()
+    }
 }
 
 /// An operation in the library's hands. If its task is cancelled before it ends, it is lost.
 struct Flight<'a> {
-    common: &'a Common,
+    shared: &'a SharedPass,
     operation: &'a Op,
-    due: Option<u64>,
+    due: Option<Instant>,
     /// When its task was ready for it.
-    free_since: u64,
-    sent: u64,
+    free_since: Instant,
+    sent: Instant,
     has_ended: bool,
 }
 
 impl Flight<'_> {
     #[inline]
-    fn end(&mut self, now: u64, record: impl FnOnce(&mut ThreadRecorder)) {
+    fn end(&mut self, now: Instant, record: impl FnOnce(&mut ThreadRecorder)) {
         self.has_ended = true;
-        let mut local = self.common.recorders.own(now);
+        let mut local = self.shared.recorders.own(now);
 
         if let Some(due) = self.due {
-            local.recorder.send_lags.record(self.sent.saturating_sub(due.max(self.free_since)), 1);
+            local.recorder.send_lags.record(self.sent - due.max(self.free_since), 1);
         }
+        let first_send = local.recorder.first_send.get_or_insert(self.sent);
+        *first_send = self.sent.min(*first_send);
         record(&mut local);
     }
 
     #[inline]
-    fn hear(&mut self, now: u64, record: impl FnOnce(&mut ThreadRecorder)) {
+    fn hear(&mut self, now: Instant, record: impl FnOnce(&mut ThreadRecorder)) {
         let step = self.operation.steps.start;
         self.end(now, |local| {
             (local.heard_at, local.recorder.last_reply) = (now, Some(now));
@@ -72,11 +93,11 @@ impl Flight<'_> {
     }
 
     #[inline]
-    fn succeed(&mut self, now: u64, (hits, misses): (u64, u64), was_checked: bool) {
+    fn succeed(&mut self, now: Instant, (hits, misses): (u64, u64), was_checked: bool) {
         let (operation, due, sent) = (self.operation, self.due, self.sent);
         self.hear(now, |local| {
             let tally = &mut local.recorder.operations[operation.row];
-            tally.latencies.record(now.saturating_sub(due.unwrap_or(sent)), 1);
+            tally.latencies.record(now - due.unwrap_or(sent), 1);
             (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
             local.recorder.verified += u64::from(was_checked);
             if due.is_some() {
@@ -85,58 +106,62 @@ impl Flight<'_> {
         });
     }
 
-    fn fail(&mut self, now: u64, was_answered: bool, kind: &str, text: &str) {
+    fn fail(&mut self, now: Instant, was_answered: bool, kind: &ErrorKind, text: &str) {
         let operation = self.operation;
         let record = |local: &mut ThreadRecorder| {
             local.recorder.operations[operation.row].errors += 1;
-            local.recorder.verified += u64::from(kind == "verify");
-            local.recorder.note_error(kind, text.as_bytes(), 1);
+            local.recorder.verified += u64::from(*kind == ErrorKind::Verify);
+            local.recorder.errors.note(kind, text.as_bytes(), 1);
         };
         if was_answered { self.hear(now, record) } else { self.end(now, record) }
     }
 
-    fn lose(&mut self, now: u64, kind: &str, text: &str) {
+    fn lose(&mut self, now: Instant, kind: &ErrorKind, text: &str) {
         let operation = self.operation;
         self.end(now, |local| {
             local.recorder.operations[operation.row].lost += 1;
-            local.recorder.note_error(kind, text.as_bytes(), 1);
+            local.recorder.errors.note(kind, text.as_bytes(), 1);
         });
     }
 
     /// Records a failure, and says whether it ends the run.
-    fn suffer(&mut self, failure: &Failure, node: usize, now: u64) -> Option<Ending> {
-        let common = self.common;
-        let (plan, library) = (&common.context.plan, common.clients.library);
-        let server = common.context.topology().nodes[node].address.clone();
+    fn take_failure(&mut self, failure: &Failure, node: usize, now: Instant) -> Option<Ending> {
+        let shared = self.shared;
+        let (context, library) = (&shared.context, shared.clients.library);
+        let server = context.topology().nodes[node].address.clone();
         match failure {
             Failure::Answered(text) => {
-                self.fail(now, true, error_kind(text.as_bytes()), text);
-                Ending::after_error_reply(plan, &server, text.as_bytes(), common.has_succeeded.load(Relaxed))
+                let kind = ErrorKind::of_reply(text.as_bytes());
+                self.fail(now, true, &kind, text);
+                Ending::after_error(
+                    context,
+                    &server,
+                    &kind,
+                    text.as_bytes(),
+                    shared.has_succeeded.load(Relaxed),
+                )
             }
             Failure::Declined(kind, text) => {
                 self.fail(now, false, kind, text);
-                Ending::if_told_to_stop(plan, || text.clone())
+                Ending::if_told_to_stop(context, || Ending::LibraryDeclined(text.clone()))
             }
             Failure::TimedOut => {
-                let said = format!("{library} had no reply from {server} within {}", plan.load.timeout);
-                self.lose(now, "timeout", &said);
-                let is_all_silent = common.recorders.heard_at() < self.sent;
+                let cause =
+                    format!("{library} had no reply from {server} within {}", context.group.load.timeout);
+                self.lose(now, &ErrorKind::Timeout, &cause);
+                let is_all_silent = shared.recorders.heard_at() < self.sent;
                 // Of several nodes, the others' replies say nothing of this one.
-                if is_all_silent || plan.target.layout == Layout::Cluster {
-                    common.outages.open(node, self.sent, &said);
+                if is_all_silent || context.plan.target.layout == Layout::Cluster {
+                    shared.outages.open(node, self.sent, &cause);
                 }
-                let cause = said + "; check the server, or raise --timeout";
-                if is_all_silent {
-                    Some(Ending::Failed(cause))
-                } else {
-                    Ending::if_told_to_stop(plan, || cause)
-                }
+                let ending = Ending::LibraryUnanswered(cause);
+                if is_all_silent { Some(ending) } else { Ending::if_told_to_stop(context, || ending) }
             }
             Failure::Broken(cause) => {
-                let said = format!("{library} lost its connection to {server}: {cause}");
-                self.lose(now, "disconnect", &said);
-                common.outages.open(node, now, &said);
-                Some(Ending::Failed(said + "; to measure through an outage, use respbench run"))
+                let cause = format!("{library} lost its connection to {server}: {cause}");
+                self.lose(now, &ErrorKind::Disconnect, &cause);
+                shared.outages.open(node, now, &cause);
+                Some(Ending::LibraryDisconnected(cause))
             }
         }
     }
@@ -145,7 +170,11 @@ impl Flight<'_> {
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.lose(clock::now(), "timeout", "the library had not answered when the run ended");
+            self.lose(
+                self.shared.now(),
+                &ErrorKind::Timeout,
+                "the library had not answered when the run ended",
+            );
         }
     }
 }
@@ -178,38 +207,33 @@ fn render(command: &Command, ticket: Ticket, words: &mut Vec<Bytes>) {
     words.extend(command.words.iter().map(|word| Bytes::from(to_bytes(word, &Draw::of(ticket)))));
 }
 
-pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
-    let (plan, program, clients) = (&common.context.plan, &common.context.program, &common.clients);
-    let (mut words, mut counter, mut is_first) = (Vec::new(), OwnCounter::default(), true);
-    common.work.started().await;
-    let mut now = clock::now();
-    while let Some(item) = common.work.take(now).await {
+pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
+    let (context, clients) = (&shared.context, &shared.clients);
+    let (program, timeout) = (&context.program, context.group.load.timeout.as_duration());
+    let (mut words, mut counter, mut active) = (Vec::new(), OwnCounter::default(), None);
+    let mut now = shared.now();
+    while let Some(item) = shared.work.take(now, &mut active).await {
         // Keys are sequential then, so the ticket with a task's number always draws that task's key.
         let ticket = match clients.own_keys {
             true => Ticket::new(0, number, false),
-            false => Ticket::new(0, item.index, common.pass.is_warmup),
+            false => Ticket::new(0, item.index, shared.pass.is_warmup),
         };
         let operation = &program.operations[program.choose(ticket)];
         let command = &program.commands[operation.steps.start];
-        if is_first || !clients.own_keys {
+        if words.is_empty() || !clients.own_keys {
             render(command, ticket, &mut words);
         }
-        let sent = clock::now();
-        if std::mem::take(&mut is_first) {
-            common.first_send.fetch_min(sent, Relaxed);
-        }
-        let mut flight = Flight { common, operation, due: item.due, free_since: now, sent, has_ended: false };
-        let outcome =
-            trace::in_span(pool.call(command, &words, plan.load.timeout.as_duration()), command, clients)
-                .await;
-        now = clock::now();
+        let sent = shared.now();
+        let mut flight = Flight { shared, operation, due: item.due, free_since: now, sent, has_ended: false };
+        let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
+        now = shared.now();
 
         let node = || {
             let key = command.traits.keys.first().map_or(&[][..], |&at| &words[at]);
-            common.context.topology().placement.primary_of(key, false)
+            context.topology().placement.primary_of(key, false)
         };
-        if outcome.is_ok() && common.outages.is_any_open() {
-            common.outages.end(node(), now);
+        if outcome.is_ok() && shared.outages.is_any_open() {
+            shared.outages.end(node(), now);
         }
         let ending = match outcome {
             Ok(answer) => {
@@ -218,7 +242,7 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
                         Check::Counter(by) if clients.own_keys => {
                             counter.check(&words[1], by, &answer.value())
                         }
-                        _ => lock(&common.verifier).check(
+                        _ => lock(&shared.verifier).check(
                             program,
                             command,
                             &Draw::of(ticket),
@@ -233,28 +257,28 @@ pub async fn run<P: Pool>(common: &Common, pool: &P, number: u64) {
                         lookup => lookup.hits_and_misses(&answer.shape()),
                     };
                     flight.succeed(now, found, verdict.is_some());
-                    // Read first, so that the threads do not pass the cache line around.
-                    if !common.has_succeeded.load(Relaxed) {
-                        common.has_succeeded.store(true, Relaxed);
+                    // Reading first keeps the threads from passing the cache line around.
+                    if !shared.has_succeeded.load(Relaxed) {
+                        shared.has_succeeded.store(true, Relaxed);
                     }
                     continue;
                 };
-                flight.fail(now, true, "verify", &text);
-                Ending::after_wrong_reply(plan, &text)
+                flight.fail(now, true, &ErrorKind::Verify, &text);
+                Ending::if_told_to_stop(context, || Ending::WrongReply(text))
             }
             Err(failure) => {
                 counter.in_doubt += i64::from(matches!(failure, Failure::TimedOut));
-                flight.suffer(&failure, node(), now)
+                flight.take_failure(&failure, node(), now)
             }
         };
         if let Some(ending) = ending {
-            common.ending.get_or_init(|| ending);
-            common.context.stop();
-            common.work.close(now);
+            shared.ending.get_or_init(|| ending);
+            context.run.stop();
+            shared.work.close(now);
         }
-        // A library may fail without ever waiting, and must get a turn to catch up.
+        // A library may fail without ever waiting, and its own tasks must get to run.
         tokio::task::yield_now().await;
-        now = clock::now();
+        now = shared.now();
     }
 }
 

@@ -1,18 +1,16 @@
 //! The tasks against a library that is only a model, on Tokio's virtual clock.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::client::{Failure, Pool, within};
-use super::recorders::ThreadRecorders;
 use super::task;
-use super::task::Common;
-use super::work::Work;
+use super::task::SharedPass;
+use crate::generator::GroupContext;
 use crate::generator::Pass;
-use crate::generator::RunContext;
 use crate::plan::{Address, Clients, Operation, Plan};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Command, Hints, Program};
@@ -30,13 +28,16 @@ impl Pool for Queue {
     type Answer = redis::Value;
     const VERSION: &str = "a model";
 
-    async fn connect(_: &RunContext, _: &Clients) -> Result<Queue, String> {
+    async fn connect(_: &GroupContext, _: &Clients) -> Result<Queue, String> {
         Ok(Queue::default())
     }
 
     async fn call(&self, _: &Command, _: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         if self.queued.load(Relaxed) == 2 {
-            return Err(Failure::Declined("backpressure", "the queue is full".into()));
+            return Err(Failure::Declined(
+                crate::results::ErrorKind::Backpressure,
+                "the queue is full".into(),
+            ));
         }
         self.queued.fetch_add(1, Relaxed);
         self.sent.fetch_add(1, Relaxed);
@@ -53,32 +54,24 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let program = Program::compile(&plan, &Hints::new()).unwrap();
     let pass = Pass { requests: Some(20), ..Pass::default() };
     let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
-    let common = Arc::new(Common {
-        clients: Clients::default(),
-        pass,
-        work: Work::new(&plan, pass),
-        recorders: ThreadRecorders::new(&program, 0, 0),
-        verifier: Default::default(),
-        ending: OnceLock::new(),
-        outages: Default::default(),
-        has_succeeded: false.into(),
-        first_send: AtomicU64::new(u64::MAX),
-        context: Arc::new(RunContext::new(plan, program, None, topology)),
-    });
-    common.work.release(0);
+    let context = Arc::new(GroupContext::new(plan, program, None, topology));
+    let shared = Arc::new(SharedPass::new(context, Clients::default(), pass, 0));
+    shared.work.release(pass.start);
     let queue = Arc::new(Queue::default());
     let mut tasks = tokio::task::JoinSet::new();
     for number in 0..20 {
-        let (common, queue) = (common.clone(), queue.clone());
-        tasks.spawn(async move { task::run(&common, &*queue, number).await });
+        let (shared, queue) = (shared.clone(), queue.clone());
+        tasks.spawn(async move { task::run(&shared, &*queue, number).await });
     }
     tasks.join_all().await;
 
-    let mut ledger = crate::results::Ledger::default();
-    common.recorders.collect(u64::MAX).for_each(|slice| ledger.add(&slice.recorder.ledger(false)));
+    let (empty, mut ledger) = (shared.context.empty_totals(), crate::results::Ledger::default());
+    for recorder in shared.recorders.collect(u64::MAX).flat_map(|slice| slice.recorders) {
+        ledger.add(&empty.with(recorder, |node| node.to_string()).ledger);
+    }
     assert_eq!((ledger.ok, ledger.errors, ledger.lost, queue.sent.load(Relaxed)), (2, 18, 0, 2));
     assert_eq!(
-        (common.work.taken(), ledger.due),
+        (shared.work.taken(), ledger.due),
         (20, 0),
         "what fell due is counted apart from the outcomes"
     );

@@ -3,71 +3,99 @@
 pub mod driver;
 pub mod worker;
 
+use std::io;
 use std::sync::Arc;
 
-use self::driver::Driver;
-use self::worker::Worker;
-use super::load_threads::{Finished, Generator, Mailbox, Report};
-use super::{Assignment, RunContext, machine};
-use crate::system::clock;
+use super::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
+use super::{Assignment, Ending, GroupContext, machine};
+use crate::plan::Span;
+use crate::system::clock::{self, Instant};
+use worker::Worker;
 
-/// A thread that runs one worker.
-pub fn generator(context: Arc<RunContext>, assignment: Assignment) -> Generator {
+/// A thread that runs one worker. `place` is its place among the run's threads, which picks its core.
+pub fn thread(context: Arc<GroupContext>, assignment: Assignment, place: usize) -> LoadThread {
     Box::new(move |mailbox| {
-        if let Err(cause) = work(&context, assignment, &mailbox) {
-            context.stop();
-            mailbox.fail(cause.to_string());
+        if let Err(cause) = work(&context, assignment, place, &mailbox) {
+            context.run.stop();
+            mailbox.fail(Ending::Machine(cause.to_string()));
         }
     })
 }
 
-fn work(context: &Arc<RunContext>, assignment: Assignment, mailbox: &Mailbox) -> std::io::Result<()> {
-    let load = &context.plan.load;
-    if let Some(&cpu) = load.cpus.iter().cycle().nth(assignment.thread.index() as usize) {
+fn work(
+    context: &Arc<GroupContext>,
+    assignment: Assignment,
+    place: usize,
+    mailbox: &Mailbox,
+) -> io::Result<()> {
+    let load = &context.group.load;
+    if let Some(&cpu) = load.cpus.iter().cycle().nth(place) {
         machine::pin(cpu)?;
     }
-    let mut worker = Worker::new(context.clone(), assignment, clock::now());
+    let clock = context.run.clock.start();
+    let mut worker = Worker::new(context.clone(), assignment, clock.now());
     let (mut driver, io) = driver::open(load.io, worker.connection_count())?;
-    let mut start = clock::now();
-    loop {
-        let [cpu_percent, starved_percent] = run_until_finished(&mut *driver, &mut worker, start, mailbox)?;
-        mailbox.report(Report::Finished(Box::new(Finished {
-            outcome: worker.take_outcome(),
-            cpu_percent: cpu_percent.into_iter().collect(),
-            starved_percent,
+    while !worker.is_finished() {
+        driver.run_once(&mut worker, clock)?;
+    }
+    match worker.take_outcome().ending {
+        Some(ending) => mailbox.fail(ending),
+        None => mailbox.report(Report::Connected(Box::new(Connected {
             io: io.to_string(),
             threads: 1,
             connections: worker.connection_count() as u32,
-            ..Finished::default()
-        })));
-        let Ok(pass) = mailbox.passes.recv() else { return Ok(()) };
-        start = pass.start;
-        worker.begin(pass);
+            ..Connected::default()
+        }))),
     }
+
+    let mut first = CpuReading::take(clock.now());
+    let mut finished = Finished::default();
+    for turn in &mailbox.turns {
+        if let Some(pass) = turn.begins {
+            first = CpuReading::take(pass.start);
+            worker.begin(pass);
+        }
+        let clock = context.run.clock.start();
+        worker.begin_turn(clock.now(), turn.until);
+        while !worker.is_finished() && !worker.is_resting() {
+            let was_busy = worker.is_busy();
+            driver.run_once(&mut worker, clock)?;
+            if was_busy && !worker.is_busy() {
+                finished = CpuReading::take(clock.now()).since(&first);
+            }
+            while let Some(slice) = worker.poll_slice() {
+                mailbox.report(Report::Slice(slice));
+            }
+        }
+        if worker.is_finished() {
+            finished.outcome = worker.take_outcome();
+            mailbox.report(Report::Finished(Box::new(std::mem::take(&mut finished))));
+        } else {
+            mailbox.report(Report::Resting(clock.now()));
+        }
+    }
+    Ok(())
 }
 
-/// Drives the worker until it finishes. Returns the percentages of its busy time that it spent on a
-/// core, and waiting for one.
-fn run_until_finished(
-    driver: &mut dyn Driver,
-    worker: &mut Worker,
-    start: u64,
-    mailbox: &Mailbox,
-) -> std::io::Result<[Option<f64>; 2]> {
-    let read_times = || [Some(clock::thread_cpu()), clock::thread_starvation()];
-    let before = read_times();
-    let mut percents = [None; 2];
-    while !worker.is_finished() {
-        let was_busy = worker.is_busy();
-        driver.turn(worker)?;
-        if was_busy && !worker.is_busy() {
-            let (after, elapsed) = (read_times(), clock::now().saturating_sub(start).max(1));
-            percents = [0, 1]
-                .map(|at| Some((100.0 * (after[at]? - before[at]?) as f64 / elapsed as f64).min(100.0)));
-        }
-        while let Some(slice) = worker.poll_slice() {
-            mailbox.report(Report::Slice(Box::new(slice)));
+/// How long this thread has been on a core, and has waited for one.
+struct CpuReading {
+    at: Instant,
+    cpu: Span,
+    starvation: Option<Span>,
+}
+
+impl CpuReading {
+    fn take(at: Instant) -> CpuReading {
+        CpuReading { at, cpu: clock::thread_cpu(), starvation: clock::thread_starvation() }
+    }
+
+    fn since(&self, first: &CpuReading) -> Finished {
+        let elapsed = (self.at - first.at).max(Span(1)).as_seconds();
+        let percent = |time: Span| (100.0 * time.as_seconds() / elapsed).min(100.0);
+        Finished {
+            cpu_percent: vec![percent(self.cpu - first.cpu)],
+            starved_percent: self.starvation.zip(first.starvation).map(|(last, first)| percent(last - first)),
+            ..Finished::default()
         }
     }
-    Ok(percents)
 }

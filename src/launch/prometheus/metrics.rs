@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::units::{MICROSECOND, SECOND};
+use crate::plan::Span;
 use crate::report::plain;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
@@ -44,39 +44,39 @@ pub struct Metrics {
 /// A test may run more than once under one name, and counters must never fall.
 #[derive(Default)]
 struct Series {
-    earlier: Totals,
-    latest: Totals,
+    earlier: Counters,
+    latest: Counters,
 }
 
 #[derive(Clone, Default)]
-struct Totals {
+struct Counters {
     ledger: Ledger,
     /// The last holds what is past every bound.
     buckets: [u64; BOUNDS_US.len() + 1],
     seconds: f64,
 }
 
-impl Totals {
-    fn new(ledger: &Ledger, latencies: &Latencies) -> Totals {
-        let seconds = latencies.mean().unwrap_or(0.0) * latencies.len() as f64 / SECOND as f64;
-        let mut totals = Totals { ledger: *ledger, seconds, ..Totals::default() };
+impl Counters {
+    fn new(ledger: &Ledger, latencies: &Latencies) -> Counters {
+        let seconds = latencies.mean().unwrap_or(0.0) * latencies.len() as f64 / 1e9;
+        let mut counters = Counters { ledger: *ledger, seconds, ..Counters::default() };
         let histogram = latencies.histogram();
         for step in histogram.iter_recorded() {
             let nanos = histogram.lowest_equivalent(step.value_iterated_to());
-            let bucket = BOUNDS_US.partition_point(|bound| bound * MICROSECOND < nanos);
-            totals.buckets[bucket] += step.count_at_value();
+            let bucket = BOUNDS_US.partition_point(|&bound| Span::micros(bound) < Span(nanos));
+            counters.buckets[bucket] += step.count_at_value();
         }
-        totals
+        counters
     }
 }
 
 impl Series {
-    fn totals(&self) -> Totals {
-        let mut totals = self.earlier.clone();
-        totals.ledger.add(&self.latest.ledger);
-        totals.buckets.iter_mut().zip(self.latest.buckets).for_each(|(total, count)| *total += count);
-        totals.seconds += self.latest.seconds;
-        totals
+    fn counters(&self) -> Counters {
+        let mut counters = self.earlier.clone();
+        counters.ledger.add(&self.latest.ledger);
+        counters.buckets.iter_mut().zip(self.latest.buckets).for_each(|(total, count)| *total += count);
+        counters.seconds += self.latest.seconds;
+        counters
     }
 }
 
@@ -90,9 +90,9 @@ impl Observer for Metrics {
         if !matches!(progress.phase, Phase::Connect | Phase::Wait) {
             let series = self.series.entry(labels.clone()).or_default();
             if !goes_on {
-                series.earlier = series.totals();
+                series.earlier = series.counters();
             }
-            series.latest = Totals::new(progress.ledger, progress.latencies);
+            series.latest = Counters::new(progress.ledger, progress.latencies);
         }
         let is_paced = matches!(progress.phase, Phase::Warmup | Phase::Measure);
         self.rate = progress.plan.load.own_rate().filter(|_| is_paced);
@@ -102,7 +102,7 @@ impl Observer for Metrics {
 
 impl Metrics {
     pub fn render(&self) -> String {
-        let all: Vec<_> = self.series.iter().map(|(labels, series)| (labels, series.totals())).collect();
+        let all: Vec<_> = self.series.iter().map(|(labels, series)| (labels, series.counters())).collect();
         let mut text = header("phase_seconds", "gauge", "How long the current phase has lasted.");
         if let Some((labels, seconds)) = &self.current {
             text += &format!("respbench_phase_seconds{{{labels}}} {seconds}\n");
@@ -113,8 +113,8 @@ impl Metrics {
         }
         for (name, help, samples) in COUNTERS {
             text += &header(&format!("{name}_total"), "counter", help);
-            for (labels, totals) in &all {
-                for (extra, count) in samples(&totals.ledger) {
+            for (labels, counters) in &all {
+                for (extra, count) in samples(&counters.ledger) {
                     text.extend(
                         count.map(|count| format!("respbench_{name}_total{{{labels}{extra}}} {count}\n")),
                     );
@@ -122,7 +122,7 @@ impl Metrics {
             }
         }
         text += &header("latency_seconds", "histogram", "Latency of the operations that succeeded.");
-        text + &all.iter().map(|(labels, totals)| histogram(labels, totals)).collect::<String>()
+        text + &all.iter().map(|(labels, counters)| histogram(labels, counters)).collect::<String>()
     }
 }
 
@@ -130,14 +130,14 @@ fn header(name: &str, kind: &str, help: &str) -> String {
     format!("# HELP respbench_{name} {help}\n# TYPE respbench_{name} {kind}\n")
 }
 
-fn histogram(labels: &str, totals: &Totals) -> String {
+fn histogram(labels: &str, counters: &Counters) -> String {
     let bounds = BOUNDS_US.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
     let (mut text, mut count) = (String::new(), 0);
-    for (bound, within) in bounds.zip(totals.buckets) {
+    for (bound, within) in bounds.zip(counters.buckets) {
         count += within;
         text += &format!("respbench_latency_seconds_bucket{{{labels},le=\"{bound}\"}} {count}\n");
     }
-    text += &format!("respbench_latency_seconds_sum{{{labels}}} {}\n", totals.seconds);
+    text += &format!("respbench_latency_seconds_sum{{{labels}}} {}\n", counters.seconds);
     text + &format!("respbench_latency_seconds_count{{{labels}}} {count}\n")
 }
 
@@ -148,8 +148,8 @@ mod tests {
 
     fn report(metrics: &mut Metrics, seconds: f64, fast: u64, slow: u64) {
         let mut latencies = Latencies::default();
-        latencies.record(SECOND / 1000, fast);
-        latencies.record(60 * SECOND, slow);
+        latencies.record(Span::MILLISECOND, fast);
+        latencies.record(Span::seconds(60), slow);
         metrics.observe(&Progress {
             plan: &Plan { name: "GET".into(), ..Plan::default() },
             phase: Phase::Measure,

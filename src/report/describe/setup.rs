@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{distinct, pairs};
+use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::plan::{Embedded, Protocol, ReadFrom, Replies, Sizes};
 use crate::report::document::{Facts, Text, Tone};
@@ -55,7 +56,7 @@ fn load(run: &Run) -> String {
     }
     words.extend((load.replies != Replies::Header).then(|| format!("replies {}", load.replies)));
     words.extend(load.reconnect_every.map(|count| format!("reconnecting every {}", grouped(count))));
-    words.extend((load.warmup.0 > 0).then(|| format!("{} of warm-up", load.warmup)));
+    words.extend((load.warmup > Span::ZERO).then(|| format!("{} of warm-up", load.warmup)));
     words.extend(load.idle.then(|| "idle".into()));
     words.extend(load.part.map(|part| format!("part {part}")));
     words.join(", ")

@@ -141,7 +141,7 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
     let x = Scale::tail(curves.iter().map(|(_, latencies)| latencies.len()).max()?);
     let reach = x.high();
     let at = |latencies: &Latencies, tail: f64| {
-        latencies.percentile(100.0 - 100.0 / tail).map(|nanos| (tail, nanos as f64 / 1e3))
+        latencies.percentile(100.0 - 100.0 / tail).map(|time| (tail, time.as_micros()))
     };
     let trace = |latencies: &Latencies| -> Vec<_> {
         // Beyond its count a histogram has nothing more to say.

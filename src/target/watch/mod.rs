@@ -6,7 +6,7 @@ mod sample;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 
 #[cfg(test)]
@@ -14,11 +14,11 @@ pub use process::{Process, ThreadTimes};
 pub use sample::{Sample, Snapshot, change, second};
 
 use super::client::{BRIEF, Client};
-use crate::plan::units::SECOND;
+use crate::plan::Span;
 use crate::plan::{Protocol, secrets};
 use crate::protocol::Value;
 use crate::results::server::ServerFacts;
-use crate::system::clock;
+use crate::system::clock::{Clock, Instant, RunClock};
 use crate::target::Servers;
 
 pub type Fields = BTreeMap<String, String>;
@@ -50,7 +50,7 @@ pub fn product(info: &Fields) -> &str {
 
 /// The side connection to one node.
 #[derive(Default)]
-struct Line {
+struct NodeWatch {
     client: Option<Client>,
     has_told: bool,
     /// It did not answer the first question, so it is not asked again.
@@ -58,10 +58,10 @@ struct Line {
     latest: Option<Sample>,
 }
 
-impl Line {
-    fn sample(&mut self, servers: &Servers, node: usize) -> Option<Sample> {
+impl NodeWatch {
+    fn sample(&mut self, servers: &Servers, node: usize, clock: &RunClock) -> Option<Sample> {
         let fields = self.info(servers, node)?;
-        let mut sample = Sample::read(&fields, clock::now(), servers.target.database());
+        let mut sample = Sample::read(&fields, clock.now(), servers.target.database());
         if servers.topology().nodes[node].endpoint.is_local() {
             sample.look_at_process(&fields);
         }
@@ -92,27 +92,28 @@ impl Line {
 
 pub struct Watch {
     servers: Arc<Servers>,
-    lines: Vec<Line>,
+    clock: Arc<RunClock>,
+    nodes: Vec<NodeWatch>,
 }
 
 impl Watch {
-    pub fn new(servers: Arc<Servers>) -> Watch {
-        Watch { servers, lines: Vec::new() }
+    pub fn new(servers: Arc<Servers>, clock: Arc<RunClock>) -> Watch {
+        Watch { servers, clock, nodes: Vec::new() }
     }
 
-    fn first_primary(&mut self) -> Option<(&Servers, usize, &mut Line)> {
+    fn first_primary(&mut self) -> Option<(&Servers, usize, &mut NodeWatch)> {
         let node = *self.servers.topology().primaries().first().filter(|_| self.servers.target.watch)?;
-        self.lines.resize_with(self.lines.len().max(node + 1), Line::default);
-        Some((&self.servers, node, &mut self.lines[node]))
+        self.nodes.resize_with(self.nodes.len().max(node + 1), NodeWatch::default);
+        Some((&self.servers, node, &mut self.nodes[node]))
     }
 
     pub fn facts(&mut self) -> Option<ServerFacts> {
-        let (servers, node, line) = self.first_primary()?;
+        let (servers, node, watch) = self.first_primary()?;
         let is_memcache = servers.target.protocol == Protocol::Memcache;
-        let info = line.info(servers, node).unwrap_or_default();
+        let info = watch.info(servers, node).unwrap_or_default();
         let words: &[&str] = if is_memcache { &["stats", "settings"] } else { &["CONFIG", "GET", "*"] };
         let mut settings =
-            line.ask(servers, node, words).map(|reply| info_fields(&reply)).unwrap_or_default();
+            watch.ask(servers, node, words).map(|reply| info_fields(&reply)).unwrap_or_default();
         settings.retain(|name, _| !secrets::names_a_secret(name));
         settings.values_mut().for_each(|value| *value = secrets::redact_shell_line(value));
         let first = |names: &[&str]| names.iter().find_map(|&name| info.get(name)).cloned();
@@ -124,17 +125,17 @@ impl Watch {
 
     /// The server's clock less ours, taking its reading as made halfway through the round trip.
     pub fn clock_offset(&mut self) -> Option<f64> {
-        let (servers, node, line) =
+        let (servers, node, watch) =
             self.first_primary().filter(|(servers, ..)| servers.target.protocol != Protocol::Memcache)?;
         let mut reading = || {
-            let asked = clock::now();
-            let reply = line.ask(servers, node, &["TIME"])?;
-            let trip = clock::now() - asked;
+            let asked = Clock::SYSTEM.now();
+            let reply = watch.ask(servers, node, &["TIME"])?;
+            let trip = Clock::SYSTEM.now() - asked;
             let [seconds, micros] = reply.items() else { return None };
             Some((
                 trip,
                 seconds.integer()? as f64 + micros.integer()? as f64 / 1e6
-                    - clock::unix_seconds(asked + trip / 2),
+                    - Clock::SYSTEM.unix_seconds(asked + trip / 2),
             ))
         };
         (0..3).map_while(|_| reading()).min_by_key(|&(trip, _)| trip).map(|(_, offset)| offset)
@@ -143,16 +144,17 @@ impl Watch {
     /// Samples every node at once, so that one that hangs costs a second in all.
     pub fn snapshot(&mut self) -> Snapshot {
         let (servers, topology) = (&*self.servers, self.servers.topology());
-        self.lines.resize_with(topology.nodes.len(), Line::default);
-        let sample = |node: usize, line: &mut Line| line.sample(servers, node);
-        let mut snapshot: Snapshot = match &mut self.lines[..] {
+        self.nodes.resize_with(topology.nodes.len(), NodeWatch::default);
+        let clock = &*self.clock;
+        let sample = |node: usize, watch: &mut NodeWatch| watch.sample(servers, node, clock);
+        let mut snapshot: Snapshot = match &mut self.nodes[..] {
             _ if !servers.target.watch => Vec::new(),
             [only] => vec![sample(0, only)],
-            lines => std::thread::scope(|scope| {
-                let asking: Vec<_> = lines
+            nodes => std::thread::scope(|scope| {
+                let asking: Vec<_> = nodes
                     .iter_mut()
                     .enumerate()
-                    .map(|(node, line)| scope.spawn(move || sample(node, line)))
+                    .map(|(node, watch)| scope.spawn(move || sample(node, watch)))
                     .collect();
                 asking.into_iter().map(|thread| thread.join().ok().flatten()).collect()
             }),
@@ -166,16 +168,16 @@ impl Watch {
     }
 
     /// Takes a snapshot at each whole second after `start`, and one more when told to finish.
-    pub fn every_second(mut self, start: u64) -> Sampling {
-        if !self.servers.target.watch || self.lines.iter().all(|line| line.is_mute) {
+    pub fn every_second(mut self, start: Instant) -> Sampling {
+        if !self.servers.target.watch || self.nodes.iter().all(|watch| watch.is_mute) {
             return Sampling(None);
         }
         let (running, finished) = channel();
         let thread = std::thread::spawn(move || {
             let mut snapshots = Vec::new();
             loop {
-                let next = start + (clock::now().saturating_sub(start) / SECOND + 1) * SECOND;
-                let is_last = finished.recv_timeout(clock::until(next)) != Err(RecvTimeoutError::Timeout);
+                let next = start + Span::SECOND * ((self.clock.now() - start).whole(Span::SECOND) + 1);
+                let is_last = !self.clock.sleep_until(next, &finished);
                 let mut snapshot = self.snapshot();
                 if !is_last {
                     // Only the ends need each command's counts, and a long run would pile them up.

@@ -6,7 +6,7 @@ use super::cpu::CpuTimes;
 use super::process::Process;
 use super::{Fields, product};
 use crate::results::server::{ServerCommand, ServerSample, ServerStats};
-use crate::system::clock::seconds_between;
+use crate::system::clock::Instant;
 
 /// Each node's sample, where it gave one.
 pub type Snapshot = Vec<Option<Sample>>;
@@ -19,7 +19,7 @@ pub struct Calls {
 
 #[derive(Debug, Clone, Default)]
 pub struct Sample {
-    pub at: u64,
+    pub at: Instant,
     /// Changes when the server restarts.
     life: Option<String>,
     pub run_id: Option<String>,
@@ -47,7 +47,7 @@ pub struct Sample {
 
 impl Sample {
     /// Reads the fields of INFO, or of memcached's `stats`.
-    pub fn read(fields: &Fields, at: u64, database: u32) -> Sample {
+    pub fn read(fields: &Fields, at: Instant, database: u32) -> Sample {
         let count =
             |names: &[&str]| names.iter().find_map(|&name| fields.get(name)?.trim().parse::<u64>().ok());
         let threads = count(&["threads", "thread_count", "server_threads"]);
@@ -147,7 +147,7 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         pairs.iter().map(|(old, new)| field(new)?.checked_sub(field(old)?)).sum()
     };
     let cpu: Vec<_> =
-        pairs.iter().map(|(old, new)| new.cpu.since(&old.cpu, seconds_between(old.at, new.at))).collect();
+        pairs.iter().map(|(old, new)| new.cpu.since(&old.cpu, new.at.seconds_since(old.at))).collect();
     let main_threads: Option<Vec<_>> = cpu.iter().map(|used| used.main_thread).collect();
     let busiest_threads: Option<Vec<_>> = cpu.iter().map(|used| used.busiest_thread).collect();
     let mut commands = BTreeMap::<&String, Calls>::new();

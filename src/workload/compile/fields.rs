@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Parsed;
+use crate::plan::Span;
 use crate::plan::line::Piece;
-use crate::plan::units::{MILLISECOND, SECOND};
 use crate::plan::{KeySpace, Operation, Plan, Sizes, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::keys::{IdContext, IdField, Position};
@@ -224,8 +224,8 @@ impl<'a> Fields<'a> {
                 if !millis && !expiry.is_whole_seconds() {
                     return Err("__ttl__ is in whole seconds; use __ttl_ms__ for this --expiry".into());
                 }
-                let unit = if *millis { MILLISECOND } else { SECOND };
-                match (expiry.shortest.0 / unit, expiry.longest.0 / unit) {
+                let unit = if *millis { Span::MILLISECOND } else { Span::SECOND };
+                match (expiry.shortest.whole(unit), expiry.longest.whole(unit)) {
                     (low, high) if low == high => Field::Text(low.to_string().into()),
                     (low, high) => {
                         Field::Number { dice: self.fresh_dice(), range: low..high + 1, padded: false }

@@ -2,8 +2,8 @@
 
 use super::Parsed;
 use crate::error::{Error, Result};
+use crate::plan::Span;
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::units::SECOND;
 use crate::plan::{Layout, Plan, Protocol, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::workload::placement::{hash_tag, slot};
@@ -26,7 +26,9 @@ pub fn check_values(plan: &Plan) -> Result<(), String> {
         ));
     }
     match workload.expiry.filter(|_| plan.target.protocol == Protocol::Memcache) {
-        Some(expiry) if !expiry.is_whole_seconds() || expiry.longest.0 / SECOND > MAX_MEMCACHE_TTL => {
+        Some(expiry)
+            if !expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL =>
+        {
             Err("for memcached, --expiry must be in whole seconds and at most 30 days".into())
         }
         _ => Ok(()),

@@ -18,6 +18,7 @@ mod replicas;
 mod shards;
 mod time;
 mod tls;
+mod turns;
 mod watching;
 
 use std::ops::RangeBounds;

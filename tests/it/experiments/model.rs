@@ -60,7 +60,7 @@ pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
     let count = |rate: f64| (rate * seconds).ceil() as u64;
     let (ok, due) = (count(throughput), count(plan.load.rate.unwrap_or(throughput)));
     let mut latencies = Latencies::default();
-    latencies.record((micros * 1e3) as u64, ok);
+    latencies.record(respbench::plan::Span((micros * 1e3) as u64), ok);
     let mut run = Run {
         name: plan.name.clone(),
         plan: plan.clone(),

@@ -5,7 +5,7 @@ use std::fs;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use respbench::plan::{Load, Part};
+use respbench::plan::{Load, Part, Span};
 use respbench::results::run::{Limit, Outage};
 use respbench::results::server::{Count, Reconciliation, ServerStats};
 use respbench::results::{Code, Latencies, Run, Status, Warning};
@@ -74,7 +74,7 @@ proptest! {
 
         let mut all = Latencies::default();
         for second in parts.iter().flat_map(|part| &part.timeline) {
-            all.record(second.latency_us.max.unwrap() as u64 * 1000, second.ok);
+            all.record(Span::micros(second.latency_us.max.unwrap() as u64), second.ok);
         }
         prop_assert!(whole.latencies().unwrap().histogram() == all.histogram());
         prop_assert_eq!(whole.latency_us.p99, all.summary().p99);

@@ -1,7 +1,7 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
 use respbench::analysis::merge::{Input, merge};
-use respbench::plan::{Operation, Part, Plan};
+use respbench::plan::{Operation, Part, Plan, Span};
 use respbench::report::{self, Format};
 use respbench::results::run::{CommandResult, Environment, Interval};
 use respbench::results::{Latencies, Ledger, ResultFile, Run};
@@ -18,7 +18,7 @@ pub fn part(number: u32, of: u32, delay: f64, seconds: &[(u64, u64)]) -> Run {
     let mut timeline = Vec::new();
     for (second, &(count, micros)) in (0..).zip(seconds) {
         let mut latencies = Latencies::default();
-        latencies.record(micros * 1000, count);
+        latencies.record(Span::micros(micros), count);
         all.add(&latencies);
         timeline.push(Interval {
             start_seconds: f64::from(second),

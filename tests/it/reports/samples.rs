@@ -11,7 +11,7 @@ use respbench::results::{Code, Latencies, Ledger, ResultFile, Warning};
 /// One operation at each of 1 to 1000 times `step` nanoseconds.
 fn ramp(step: u64) -> Latencies {
     let mut latencies = Latencies::default();
-    (1..=1000).for_each(|index| latencies.record(index * step, 1));
+    (1..=1000).for_each(|index| latencies.record(respbench::plan::Span(index * step), 1));
     latencies
 }
 
@@ -117,7 +117,8 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         interval.server =
             Some(ServerSample { cpu_percent: Some(97.0), saving: Some(saving), ..Default::default() });
     }
-    run.errors = vec![ErrorGroup { kind: text("OOM"), count: 300, sample: text("command not allowed") }];
+    run.errors =
+        vec![ErrorGroup { kind: text("OOM").into(), count: 300, sample: text("command not allowed") }];
     let (address, cause) = (text("10.0.0.2:7000"), text("connection reset"));
     run.outages = vec![Outage { start_seconds: 1.2, seconds: 0.5, address, cause, recovered: true }];
     run.events =

@@ -10,10 +10,11 @@ use fred::bytes_utils::Str;
 use fred::prelude::{self, Builder, Client, ClientLike, Config, Error, ErrorKind, ServerConfig};
 use fred::types::{ClusterHash, ConnectHandle, CustomCommand, RespVersion};
 
-use super::client::{Answer, Failure, Pool, Turns, within};
-use crate::generator::RunContext;
+use super::client::{Answer, Failure, Pool, RoundRobin, within};
+use crate::generator::GroupContext;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
+use crate::results;
 use crate::workload::Command;
 
 /// fred's own methods for these flush at once too.
@@ -23,13 +24,13 @@ pub struct Fred {
     pool: prelude::Pool,
     /// Each client's task. It ends with its connection, and what is sent after that is never answered.
     routers: Vec<ConnectHandle>,
-    turns: Turns,
+    round_robin: RoundRobin,
     is_cluster: bool,
     reads_replicas: bool,
     first_custom: OnceLock<String>,
 }
 
-fn config(context: &RunContext) -> Config {
+fn config(context: &GroupContext) -> Config {
     let target = &context.plan.target;
     Config {
         server: match target.address() {
@@ -56,7 +57,7 @@ impl Pool for Fred {
     type Answer = prelude::Value;
     const VERSION: &str = "fred 10.1.0";
 
-    async fn connect(context: &RunContext, clients: &Clients) -> Result<Fred, String> {
+    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, String> {
         let (target, timeout) = (&context.plan.target, context.plan.load.timeout.as_duration());
         let (is_cluster, reads_replicas) =
             (target.layout == Layout::Cluster, target.read_from == ReadFrom::Replica);
@@ -87,7 +88,7 @@ impl Pool for Fred {
         Ok(Fred {
             pool,
             routers,
-            turns: Turns::new(clients),
+            round_robin: RoundRobin::new(clients),
             is_cluster,
             reads_replicas,
             first_custom: OnceLock::new(),
@@ -100,7 +101,7 @@ impl Pool for Fred {
         words: &[Bytes],
         timeout: Duration,
     ) -> Result<prelude::Value, Failure> {
-        let (index, _turn) = self.turns.take().await;
+        let (index, _turn) = self.round_robin.take().await;
         let closed = || self.routers[index].is_finished().then(|| Failure::Broken("it was closed".into()));
         if let Some(failure) = closed() {
             return Err(failure);
@@ -141,7 +142,10 @@ impl Fred {
     }
     fn custom(&self, command: &Command, words: &[Bytes]) -> Result<CustomCommand, Failure> {
         let name = Str::from_inner(words[0].clone()).map_err(|_| {
-            Failure::Declined("library", "fred takes only command names that are text".into())
+            Failure::Declined(
+                results::ErrorKind::Library,
+                "fred takes only command names that are text".into(),
+            )
         })?;
         if !ALWAYS_FLUSHED.contains(&command.name.as_str()) {
             self.first_custom.get_or_init(|| command.name.to_uppercase());
@@ -155,10 +159,13 @@ impl Fred {
 fn failure(cause: Error) -> Failure {
     match cause.kind() {
         ErrorKind::Timeout => Failure::TimedOut,
-        ErrorKind::Backpressure => {
-            Failure::Declined("backpressure", "fred's queue was full; raise --max-command-buffer".into())
+        ErrorKind::Backpressure => Failure::Declined(
+            results::ErrorKind::Backpressure,
+            "fred's queue was full; raise --max-command-buffer".into(),
+        ),
+        ErrorKind::Routing => {
+            Failure::Declined(results::ErrorKind::Routing, format!("fred gave up: {}", cause.details()))
         }
-        ErrorKind::Routing => Failure::Declined("routing", format!("fred gave up: {}", cause.details())),
         ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Protocol | ErrorKind::Tls => {
             Failure::Broken(cause.to_string())
         }

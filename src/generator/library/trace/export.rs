@@ -20,16 +20,17 @@ use opentelemetry_sdk::trace::{
 use prost::Message;
 use serde_json::json;
 
+use crate::plan;
 use crate::plan::clients::Trace;
-use crate::plan::units::SECOND;
-use crate::system::clock;
+use crate::system::clock::{Clock, Instant};
+use crate::system::lock;
 
 /// Spans past this many are dropped, so that a task never waits for the exporter.
 const QUEUE: usize = 1 << 16;
 const BATCH: usize = 2048;
 const COLLECTOR_PATIENCE: Duration = Duration::from_secs(3);
 /// After a failure, batches are dropped untried for this long, so that a flush waits only once.
-const REST: u64 = 2 * SECOND;
+const BACKOFF: plan::Span = plan::Span::seconds(2);
 
 #[derive(Debug, Default)]
 pub struct Counts {
@@ -54,7 +55,7 @@ impl Counting {
             http: http.max_redirects(0).build().into(),
             resource: Default::default(),
             counts: counts.clone(),
-            rests_until: AtomicU64::new(0),
+            next_try: Default::default(),
         };
         let config = BatchConfigBuilder::default()
             .with_max_queue_size(QUEUE)
@@ -96,7 +97,7 @@ struct Exporter {
     http: ureq::Agent,
     resource: ResourceAttributesWithSchema,
     counts: Arc<Counts>,
-    rests_until: AtomicU64,
+    next_try: std::sync::Mutex<Instant>,
 }
 
 impl Exporter {
@@ -130,7 +131,7 @@ fn json_line(span: &SpanData) -> String {
 
 impl SpanExporter for Exporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        if clock::now() < self.rests_until.load(Relaxed) {
+        if Clock::SYSTEM.now() < *lock(&self.next_try) {
             return Ok(());
         }
         let count = batch.len() as u64;
@@ -153,7 +154,7 @@ impl SpanExporter for Exporter {
             }
             Err(failure) => {
                 self.counts.failure.get_or_init(|| failure);
-                self.rests_until.store(clock::now() + REST, Relaxed);
+                *lock(&self.next_try) = Clock::SYSTEM.now() + BACKOFF;
             }
         }
         Ok(())

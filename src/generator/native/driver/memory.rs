@@ -1,10 +1,9 @@
 //! A driver with no sockets and a virtual clock, for exact tests and for timing the worker alone.
 
 use std::collections::BTreeMap;
-use std::io;
 
-use super::Driver;
 use crate::generator::native::worker::{Action, Worker};
+use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
 use crate::workload::Outbox;
 
@@ -15,7 +14,7 @@ pub trait Peer {
         true
     }
 
-    fn close(&mut self, _connection: usize, _now: u64) {}
+    fn close(&mut self, _connection: usize, _now: Instant) {}
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire);
 }
@@ -30,23 +29,23 @@ enum Event {
 /// What is on its way to the worker.
 #[derive(Debug, Default)]
 pub struct Wire {
-    pub now: u64,
+    pub now: Instant,
     /// By time of arrival, then by order of sending.
-    events: BTreeMap<(u64, u64), (usize, Event)>,
+    events: BTreeMap<(Instant, u64), (usize, Event)>,
     sent: u64,
 }
 
 impl Wire {
-    fn schedule(&mut self, connection: usize, at: u64, event: Event) {
+    fn schedule(&mut self, connection: usize, at: Instant, event: Event) {
         self.sent += 1;
         self.events.insert((at.max(self.now), self.sent), (connection, event));
     }
 
-    pub fn send(&mut self, connection: usize, at: u64, bytes: impl Into<Vec<u8>>) {
+    pub fn send(&mut self, connection: usize, at: Instant, bytes: impl Into<Vec<u8>>) {
         self.schedule(connection, at, Event::Bytes(bytes.into()));
     }
 
-    pub fn hang_up(&mut self, connection: usize, at: u64) {
+    pub fn hang_up(&mut self, connection: usize, at: Instant) {
         self.schedule(connection, at, Event::Closed);
     }
 }
@@ -60,6 +59,13 @@ pub struct Memory<P> {
 impl<P: Peer> Memory<P> {
     pub fn new(peer: P) -> Memory<P> {
         Memory { peer, wire: Wire::default(), output: Outbox::default() }
+    }
+
+    /// Drives the worker until it has connected, or finished its pass.
+    pub fn run_to_end(&mut self, worker: &mut Worker) {
+        while !worker.is_finished() {
+            self.advance(worker);
+        }
     }
 
     /// Carries out the worker's actions, without moving the clock.
@@ -87,10 +93,8 @@ impl<P: Peer> Memory<P> {
             }
         }
     }
-}
-
-impl<P: Peer> Driver for Memory<P> {
-    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+    /// Moves the clock to the next event or the worker's deadline, and tells the worker.
+    pub fn advance(&mut self, worker: &mut Worker) {
         self.flush(worker);
         let (now, wire) = (self.wire.now, &mut self.wire);
         let deadline = worker.deadline().max(now);
@@ -104,6 +108,5 @@ impl<P: Peer> Driver for Memory<P> {
             }
         }
         worker.handle_time(wire.now);
-        Ok(())
     }
 }

@@ -13,10 +13,11 @@ use std::io;
 
 use super::worker::Worker;
 use crate::plan::Io;
+use crate::system::clock::Clock;
 
 pub trait Driver {
     /// Carries out the worker's actions, waits until something happens or its deadline, and tells it.
-    fn turn(&mut self, worker: &mut Worker) -> io::Result<()>;
+    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()>;
 }
 
 /// Opens a driver on the thread that will use it, and says which it is.

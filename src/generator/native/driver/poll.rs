@@ -12,7 +12,7 @@ use super::Driver;
 use super::socket;
 use super::socket::CLOSED_BY_SERVER;
 use crate::generator::native::worker::{Action, Worker};
-use crate::system::clock;
+use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
 use crate::workload::Outbox;
 
@@ -31,6 +31,7 @@ struct Link {
 
 pub struct Poll {
     poll: mio::Poll,
+    clock: Clock,
     events: Option<Events>,
     timer: timer::Timer,
     links: Vec<Option<Link>>,
@@ -54,6 +55,7 @@ impl Poll {
         Ok(Poll {
             timer: timer::Timer::new(poll.registry())?,
             poll,
+            clock: Clock::SYSTEM,
             events: Some(Events::with_capacity(256)),
             links: Vec::new(),
             generation: 0,
@@ -64,11 +66,11 @@ impl Poll {
     }
 
     #[inline]
-    fn act(&mut self, worker: &mut Worker, now: u64) {
+    fn act(&mut self, worker: &mut Worker, now: Instant) {
         // `now` stays behind, or at a high rate there would always be more due and no time to read.
         while let Some(action) = worker.poll_action(now) {
             match action {
-                Action::Write(id) => self.write(id, worker, clock::now()),
+                Action::Write(id) => self.write(id, worker, self.clock.now()),
                 Action::Close(id) => self.links[id] = None,
                 Action::Connect(id, endpoint) => {
                     self.links.resize_with(self.links.len().max(id + 1), || None);
@@ -91,7 +93,7 @@ impl Poll {
     }
 
     #[inline]
-    fn write(&mut self, id: usize, worker: &mut Worker, now: u64) {
+    fn write(&mut self, id: usize, worker: &mut Worker, now: Instant) {
         let Some(link) = self.links[id].as_mut().filter(|link| link.backlog.is_none()) else { return };
         worker.fill(id, now, &mut self.output);
         if !flush(&link.socket, &mut self.output, worker) {
@@ -104,7 +106,7 @@ impl Poll {
         let Some(link) = &self.links[id] else { return };
         let source = &mut SourceFd(&link.socket.as_raw_fd());
         if let Err(cause) = self.poll.registry().reregister(source, token(id, link.generation), interest) {
-            worker.handle_closed(id, describe_error(&cause), clock::now());
+            worker.handle_closed(id, describe_error(&cause), self.clock.now());
         }
     }
 
@@ -119,8 +121,8 @@ impl Poll {
     }
 
     fn writable(&mut self, token: Token, worker: &mut Worker) {
+        let now = self.clock.now();
         let Some((id, link)) = self.link(token) else { return };
-        let now = clock::now();
         if std::mem::take(&mut link.is_connecting) {
             match socket::connected(&link.socket) {
                 Ok(()) => worker.handle_connected(id, now),
@@ -139,7 +141,7 @@ impl Poll {
         let mut input = std::mem::take(&mut self.input);
         let Some((id, link)) = self.link(token) else { return self.input = input };
         let outcome = link.socket.read(&mut input);
-        let now = clock::now();
+        let now = self.clock.now();
         match outcome {
             Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
             Ok(length) => {
@@ -176,13 +178,14 @@ fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker) -> bool {
 }
 
 impl Driver for Poll {
-    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
-        let now = clock::now();
+    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()> {
+        self.clock = clock;
+        let now = clock.now();
         self.act(worker, now);
         let deadline = worker.deadline();
         let wait = match deadline <= now || worker.spins() || !self.unread.is_empty() {
             true => Some(Duration::ZERO),
-            false => self.timer.wake_at(deadline, now)?,
+            false => self.timer.wake_at(clock.to_system(deadline), clock.to_system(now))?,
         };
         let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(256));
         match self.poll.poll(&mut events, wait) {
@@ -204,7 +207,7 @@ impl Driver for Poll {
             }
         }
         self.events = Some(events);
-        worker.handle_time(clock::now());
+        worker.handle_time(self.clock.now());
         Ok(())
     }
 }
@@ -223,7 +226,7 @@ mod timer {
 
     pub struct Timer {
         fd: OwnedFd,
-        set_for: u64,
+        set_for: Instant,
     }
 
     impl Timer {
@@ -231,14 +234,14 @@ mod timer {
             let fd =
                 timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
             registry.register(&mut SourceFd(&fd.as_raw_fd()), Token(usize::MAX), Interest::READABLE)?;
-            Ok(Timer { fd, set_for: 0 })
+            Ok(Timer { fd, set_for: Instant::ZERO })
         }
 
-        /// The timeout with which a wait ends by `deadline`.
-        pub fn wake_at(&mut self, deadline: u64, now: u64) -> io::Result<Option<Duration>> {
+        /// The timeout with which a wait ends by `deadline`, on the system's clock.
+        pub fn wake_at(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
             if deadline < self.set_for || self.set_for <= now {
                 // Zero would turn the timer off.
-                let left = clock::until(deadline).max(Duration::from_nanos(1));
+                let left = Clock::SYSTEM.until(deadline).max(Duration::from_nanos(1));
                 let it_value = Timespec::try_from(left).map_err(io::Error::other)?;
                 timerfd_settime(
                     &self.fd,
@@ -264,8 +267,8 @@ mod timer {
             Ok(Timer)
         }
 
-        pub fn wake_at(&mut self, deadline: u64, _now: u64) -> io::Result<Option<Duration>> {
-            Ok(Some(clock::until(deadline)))
+        pub fn wake_at(&mut self, deadline: Instant, _now: Instant) -> io::Result<Option<Duration>> {
+            Ok(Some(Clock::SYSTEM.until(deadline)))
         }
     }
 }

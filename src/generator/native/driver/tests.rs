@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::generator::Pass;
-use crate::generator::{RunContext, assignments};
+use crate::generator::{GroupContext, assignments};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
-use crate::system::clock;
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Hints, Program};
 
@@ -27,16 +26,16 @@ fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver>, Worker, TcpListener) {
     (plan.workload.sizes, plan.workload.contents) =
         (Sizes::Fixed(VALUE_BYTES), crate::plan::Contents::Constant);
     let topology = Topology::single(Address::default(), Endpoint::Tcp(listener.local_addr().unwrap()));
-    let (program, assignment) =
-        (Program::compile(&plan, &Hints::new()).unwrap(), assignments(&plan, 1, &[0]).remove(0));
-    let mut worker =
-        Worker::new(Arc::new(RunContext::new(plan, program, None, topology)), assignment, clock::now());
+    let program = Program::compile(&plan, &Hints::new()).unwrap();
+    let context = Arc::new(GroupContext::new(plan, program, None, topology));
+    let assignment = assignments(&context, 1).remove(0);
+    let mut worker = Worker::new(context, assignment, Clock::SYSTEM.now());
     let mut driver = open(io, CONNECTIONS).unwrap().0;
     while !worker.is_finished() {
-        driver.turn(&mut worker).unwrap();
+        driver.run_once(&mut worker, Clock::SYSTEM).unwrap();
     }
-    worker.begin(Pass { start: clock::now(), requests: Some(CONNECTIONS as u64), ..Pass::default() });
-    (0..5).for_each(|_| driver.turn(&mut worker).unwrap());
+    worker.begin(Pass { start: Clock::SYSTEM.now(), requests: Some(CONNECTIONS as u64), ..Pass::default() });
+    (0..5).for_each(|_| driver.run_once(&mut worker, Clock::SYSTEM).unwrap());
     (driver, worker, listener)
 }
 
@@ -72,11 +71,12 @@ fn a_timeout_cancels_a_blocked_send() {
     for &io in drivers() {
         let (mut driver, mut worker, listener) = blocked(io, Span::seconds(1));
         while !worker.is_finished() {
-            driver.turn(&mut worker).unwrap();
+            driver.run_once(&mut worker, Clock::SYSTEM).unwrap();
         }
-        driver.turn(&mut worker).unwrap();
-        let lost: u64 =
-            std::iter::from_fn(|| worker.poll_slice()).map(|slice| slice.recorder.ledger(false).lost).sum();
+        driver.run_once(&mut worker, Clock::SYSTEM).unwrap();
+        let lost: u64 = std::iter::from_fn(|| worker.poll_slice())
+            .map(|slice| slice.recorders[0].operations[0].lost)
+            .sum();
         assert_eq!(lost, CONNECTIONS as u64);
         assert_all_cut_off(&listener);
     }

@@ -1,28 +1,22 @@
-//! One connection: what is in flight on it, and how it opens and closes.
+//! One connection, and what is in flight on it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustls::ClientConnection;
 
 use super::job::Job;
-use super::outage::Symptom;
-use super::pass::Stage;
-use super::{Action, Worker};
+use super::reader::ReplyReader;
+use super::window::Window;
 use crate::plan::Protocol;
-use crate::protocol::{Scanner, encode};
-use crate::target::handshake::handshake;
+use crate::system::clock::Instant;
 use crate::workload::template::Saved;
-use crate::workload::{Outbox, Ticket};
+use crate::workload::{Draw, Outbox, Program, Ticket};
 
-/// More connections than this can overflow a server's listen queue. They look open all the same, and the
-/// seconds until the server has them would count as latency, so each first waits for a reply.
-const CROWD: u32 = 256;
+const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum State {
-    /// Closed until this time.
-    Closed(u64),
+    ClosedUntil(Instant),
     /// In line to be opened.
     Queued,
     Connecting,
@@ -30,209 +24,250 @@ pub enum State {
     Ready,
 }
 
+/// Operations of one kind with consecutive tickets, which are sent and timed together.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Batch {
+    pub operation: usize,
+    pub ticket: Ticket,
+    pub count: u64,
+    /// When their latency starts.
+    pub start: Instant,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Awaited {
-    /// Replies to this many operations of one kind, with consecutive tickets and the same times.
-    Plain {
-        operation: usize,
-        ticket: Ticket,
-        count: u64,
-        start: u64,
-    },
+    Batch(Batch),
     /// A reply for the oldest job. After the last of those sent together, the job moves on.
     Step {
         command: usize,
         is_last: bool,
     },
     /// A reply that does not matter, as to ASKING.
-    Aside,
+    Ignored,
     Greeting,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Flight {
-    pub awaited: Awaited,
-    pub sent: u64,
+struct Flight {
+    awaited: Awaited,
+    sent: Instant,
+}
+
+pub struct TlsSession {
+    pub connection: ClientConnection,
+    pub unencrypted: Outbox,
 }
 
 pub struct Connection {
     pub node: usize,
     /// Its place among this worker's connections to the node.
     pub ordinal: usize,
-    pub is_subscriber: bool,
     pub state: State,
-    pub opened_at: u64,
+    pub opened_at: Instant,
     /// Failures since it last answered, which set the backoff.
     pub failures: u32,
     pub must_greet: bool,
-    pub awaits_fill: bool,
+    /// Whether it is in its pool's list of connections with room and nothing to send.
     pub is_idle: bool,
-
-    pub flights: VecDeque<Flight>,
-    pub jobs: VecDeque<Job>,
+    pub window: Window,
+    pub reader: ReplyReader,
+    pub tls: Option<Box<TlsSession>>,
+    flights: VecDeque<Flight>,
+    /// Jobs that await replies, oldest first.
+    jobs: VecDeque<Job>,
     /// Jobs whose next steps can now be sent.
     pub continuing: VecDeque<Job>,
-    pub in_flight: u64,
-    /// Operations that it may start now.
-    pub room: u64,
-    /// Since when it has had room, to tell the generator's lateness from the server's.
-    pub has_room_since: u64,
-    /// Operations that it may start before it reconnects.
-    pub life: u64,
     /// Replies kept from one operation for the next, by operation and slot.
-    pub carried: BTreeMap<(usize, usize), Saved>,
-
-    pub scanner: Scanner,
-    /// Whether the reply that has begun to arrive is being kept, and what has come of it.
-    pub keeps_reply: Option<bool>,
-    pub partial_reply: Vec<u8>,
-    pub partial_length: u64,
-    /// With the plaintext that awaits encrypting.
-    pub tls: Option<Box<(ClientConnection, Outbox)>>,
+    carried: BTreeMap<(usize, usize), Saved>,
 }
 
 impl Connection {
-    pub fn new(node: usize, ordinal: usize, is_subscriber: bool, protocol: Protocol) -> Connection {
+    pub fn new(node: usize, ordinal: usize, protocol: Protocol) -> Connection {
         Connection {
             node,
             ordinal,
-            is_subscriber,
             state: State::Queued,
-            opened_at: 0,
+            opened_at: Instant::ZERO,
             failures: 0,
             must_greet: false,
-            awaits_fill: false,
             is_idle: false,
+            window: Window::default(),
+            reader: ReplyReader::new(protocol),
+            tls: None,
             flights: VecDeque::new(),
             jobs: VecDeque::new(),
             continuing: VecDeque::new(),
-            in_flight: 0,
-            room: 0,
-            has_room_since: 0,
-            life: 0,
             carried: BTreeMap::new(),
-            scanner: Scanner::new(protocol),
-            keeps_reply: None,
-            partial_reply: Vec::new(),
-            partial_length: 0,
-            tls: None,
+        }
+    }
+
+    /// Closes it, and returns it as it was. Only what outlives a socket stays behind.
+    pub fn close(&mut self, reopen_at: Instant, protocol: Protocol) -> Connection {
+        let closed = Connection {
+            state: State::ClosedUntil(reopen_at),
+            failures: self.failures,
+            carried: std::mem::take(&mut self.carried),
+            ..Connection::new(self.node, self.ordinal, protocol)
+        };
+        std::mem::replace(self, closed)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !matches!(self.state, State::ClosedUntil(_) | State::Queued)
+    }
+
+    #[inline]
+    pub fn expects_input(&self) -> bool {
+        matches!(self.state, State::Greeting | State::Ready)
+    }
+
+    /// Whether the handshakes have just ended, so that it can become ready.
+    #[inline]
+    pub fn has_been_greeted(&self) -> bool {
+        self.state == State::Greeting
+            && !self.must_greet
+            && self.flights.is_empty()
+            && !self.tls.as_ref().is_some_and(|tls| tls.connection.is_handshaking())
+    }
+
+    /// When the wait that can time out began, if it is waiting.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        match self.state {
+            State::ClosedUntil(_) | State::Queued => None,
+            State::Connecting | State::Greeting => Some(self.opened_at),
+            State::Ready => self.flights.front().map(|flight| flight.sent),
+        }
+    }
+
+    #[inline]
+    pub fn awaited(&self) -> Option<Awaited> {
+        self.flights.front().map(|flight| flight.awaited)
+    }
+
+    /// Each operation that is in flight, with how many there are of it.
+    pub fn operations(&self) -> impl Iterator<Item = (usize, u64)> {
+        let batches = self.flights.iter().filter_map(|flight| match flight.awaited {
+            Awaited::Batch(batch) => Some((batch.operation, batch.count)),
+            _ => None,
+        });
+        batches.chain(self.jobs.iter().chain(&self.continuing).map(|job| (job.operation, 1)))
+    }
+
+    pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {
+        out.bytes.extend_from_slice(bytes);
+        self.flights.push_back(Flight { awaited, sent: now });
+    }
+
+    #[inline]
+    pub fn send_batch(&mut self, program: &Program, batch: Batch, now: Instant, out: &mut Outbox) {
+        let command = &program.commands[program.operations[batch.operation].steps.start];
+        let draw = Draw { ticket: batch.ticket, start: batch.start, saved: &[] };
+        command.template.encode(&draw, batch.count, out);
+        self.flights.push_back(Flight { awaited: Awaited::Batch(batch), sent: now });
+    }
+
+    /// A job for the first operation of the batch, with the replies that earlier ones carried over.
+    pub fn new_job(&self, program: &Program, batch: Batch, sent: Instant) -> Job {
+        let mut job = Job::new(program, batch, sent);
+        let own = (batch.operation, 0)..(batch.operation + 1, 0);
+        for (&(_, slot), carried) in self.carried.range(own) {
+            job.saved[slot].clone_from(carried);
+        }
+        job
+    }
+
+    /// Sends a job's steps, as far as the next one that needs a reply first.
+    pub fn send_steps(&mut self, program: &Program, mut job: Job, now: Instant, out: &mut Outbox) {
+        let end = program.operations[job.operation].steps.end;
+        if std::mem::take(&mut job.must_reload) {
+            for load in program.commands[job.next_step..end].iter().flat_map(|command| &command.reload) {
+                self.send(load, Awaited::Ignored, now, out);
+            }
+        }
+        job.skip_unwanted_steps(program);
+        loop {
+            let index = job.next_step;
+            let command = &program.commands[index];
+            // Before MULTI, ASKING holds for the whole transaction.
+            if job.is_asking && !command.in_transaction {
+                self.send(ASKING, Awaited::Ignored, now, out);
+            }
+            command.template.encode(&job.draw(), 1, out);
+            let waits = |step: usize| program.commands[step].waits;
+            job.next_step = (index + 1..end)
+                .find(|&step| waits(step) || job.wants(&program.commands[step]))
+                .unwrap_or(end);
+            let is_last = job.next_step == end || waits(job.next_step);
+            self.send(&[], Awaited::Step { command: index, is_last }, now, out);
+            if is_last {
+                break;
+            }
+        }
+        self.jobs.push_back(job);
+    }
+
+    /// Takes the answered operations off the oldest flight, a batch. Returns them and their time of sending.
+    #[inline]
+    pub fn pop_batch(&mut self, replies: u64) -> (Batch, Instant) {
+        let Some(Flight { awaited: Awaited::Batch(batch), sent }) = self.flights.front_mut() else {
+            unreachable!("the caller saw that a batch is awaited");
+        };
+        let answered = (Batch { count: replies, ..*batch }, *sent);
+        batch.ticket = batch.ticket.plus(replies);
+        batch.count -= replies;
+        if batch.count == 0 {
+            self.flights.pop_front();
+        }
+        answered
+    }
+
+    pub fn pop_flight(&mut self) {
+        self.flights.pop_front();
+    }
+
+    /// The job that the next step's reply is for, and the reader that holds that reply's error.
+    pub fn oldest_job(&mut self) -> Option<(&mut Job, &ReplyReader)> {
+        Some((self.jobs.front_mut()?, &self.reader))
+    }
+
+    pub fn pop_job(&mut self) -> Option<Job> {
+        self.jobs.pop_front()
+    }
+
+    /// Keeps what the oldest job saved in this slot for the next operation of its kind.
+    pub fn carry_over(&mut self, slot: usize) {
+        if let Some(job) = self.jobs.front().filter(|job| job.saved[slot].is_some()) {
+            self.carried.insert((job.operation, slot), job.saved[slot].clone());
         }
     }
 }
 
-impl Worker {
-    pub(super) fn add_connection(&mut self, node: usize, ordinal: usize, is_subscriber: bool) {
-        self.to_open.push_back(self.connections.len());
-        self.connections.push(Connection::new(
-            node,
-            ordinal,
-            is_subscriber,
-            self.context.plan.target.protocol,
-        ));
+#[cfg(test)]
+mod tests {
+    use super::super::tests::program;
+    use super::*;
+
+    const NOW: Instant = Instant::ZERO;
+    const THREE: Batch = Batch { operation: 0, ticket: Ticket(10), count: 3, start: NOW };
+
+    #[test]
+    fn a_batch_is_answered_in_the_order_of_its_tickets() {
+        let mut connection = Connection::new(0, 0, Protocol::Resp2);
+        connection.send_batch(&program("GET __key__"), THREE, NOW, &mut Outbox::default());
+        assert_eq!(connection.pop_batch(2).0, Batch { count: 2, ..THREE });
+        assert_eq!(Vec::from_iter(connection.operations()), [(0, 1)]);
+        assert_eq!(connection.pop_batch(1).0.ticket, Ticket(12));
+        assert_eq!(connection.awaited(), None);
     }
 
-    pub(super) fn open(&mut self, id: usize, now: u64) -> Action {
-        self.opening += 1;
-        self.set_alarm(now + self.context.plan.load.timeout.0);
-        let connection = &mut self.connections[id];
-        (connection.state, connection.opened_at) = (State::Connecting, now);
-        Action::Connect(id, self.routes.topology.nodes[connection.node].endpoint.clone())
-    }
-
-    pub(super) fn greet(&mut self, id: usize, now: u64, out: &mut Outbox) {
-        let (plan, connection) = (&self.context.plan, &mut self.connections[id]);
-        let mut commands = if plan.load.idle { Vec::new() } else { handshake(&plan.target, true) };
-        if connection.is_subscriber {
-            // Without HELLO, since in RESP3 the answer to SUBSCRIBE is a push like any other.
-            commands.retain(|words| words[0] != b"HELLO");
-            commands.extend(
-                self.context
-                    .program
-                    .channels
-                    .iter()
-                    .map(|channel| vec![b"SUBSCRIBE".to_vec(), channel.clone()]),
-            );
-        }
-        for words in commands {
-            out.bytes.extend(encode(plan.target.protocol, &words));
-            connection.flights.push_back(Flight { awaited: Awaited::Greeting, sent: now });
-        }
-        let is_crowd = plan.load.connections > CROWD && self.stage == Stage::Connecting && !plan.load.idle;
-        if is_crowd && self.context.answers_ping && connection.flights.is_empty() && connection.tls.is_none()
-        {
-            out.bytes.extend(encode(plan.target.protocol, &[plan.target.protocol.ping()]));
-            connection.flights.push_back(Flight { awaited: Awaited::Aside, sent: now });
-        }
-        connection.must_greet = false;
-    }
-
-    pub(super) fn become_ready_if_greeted(&mut self, id: usize, now: u64) {
-        let connection = &mut self.connections[id];
-        let is_shaking_hands = connection.tls.as_ref().is_some_and(|tls| tls.0.is_handshaking());
-        if connection.state != State::Greeting
-            || connection.must_greet
-            || is_shaking_hands
-            || !connection.flights.is_empty()
-        {
-            return;
-        }
-        let load = &self.context.plan.load;
-        connection.state = State::Ready;
-        connection.life = load.reconnect_every.unwrap_or(u64::MAX);
-        connection.room = u64::from(load.pipeline).min(connection.life);
-        connection.has_room_since = now;
-        self.opening -= 1;
-        if !connection.is_subscriber {
-            let node = connection.node;
-            self.pools[node].ready += 1;
-            self.health.unconnected_since = None;
-            match &mut self.pools[node].outage {
-                // No reply will come to end it.
-                Some(_) if load.idle => self.end_outage(node, now),
-                Some(outage) => outage.observe(Symptom::Reconnected(now)),
-                None => {}
-            }
-            self.want_write(id);
-        }
-    }
-
-    /// Closes the connection until `reopen_at`, and returns it as it was.
-    pub(super) fn close(&mut self, id: usize, reopen_at: u64) -> Connection {
-        let Connection { node, ordinal, is_subscriber, failures, is_idle, .. } = self.connections[id];
-        let fresh = Connection::new(node, ordinal, is_subscriber, self.context.plan.target.protocol);
-        let closed = Connection { state: State::Closed(reopen_at), failures, ..fresh };
-        let mut old = std::mem::replace(&mut self.connections[id], closed);
-        self.connections[id].carried = std::mem::take(&mut old.carried);
-        match old.state {
-            State::Connecting | State::Greeting => self.opening -= 1,
-            State::Ready if !is_subscriber => self.pools[node].ready -= 1,
-            _ => {}
-        }
-        if is_idle {
-            self.pools[node].idle.retain(|&other| other != id);
-        }
-        self.to_write.retain(|&other| other != id);
-        self.to_close.push_back(id);
-        self.set_alarm(reopen_at);
-        old
-    }
-
-    /// Opens the connection anew, as soon as what it has in flight is answered.
-    pub(super) fn retire(&mut self, id: usize, now: u64) {
-        let connection = &mut self.connections[id];
-        match connection.state {
-            State::Closed(_) | State::Queued => {}
-            _ if connection.in_flight == 0 => drop(self.close(id, now)),
-            _ => {
-                (connection.life, connection.room, connection.is_idle) = (0, 0, false);
-                self.pools[connection.node].idle.retain(|&other| other != id);
-            }
-        }
-    }
-
-    pub(super) fn reopen(&mut self, id: usize) {
-        self.context.servers.has_reconnected.store(true, Relaxed);
-        self.connections[id].state = State::Queued;
-        self.to_open.push_back(id);
+    #[test]
+    fn asking_is_sent_once_for_a_transaction() {
+        let program = program("MULTI ; INCR a ; EXEC");
+        let (mut connection, mut out) = (Connection::new(0, 0, Protocol::Resp2), Outbox::default());
+        let mut job = connection.new_job(&program, THREE, NOW);
+        job.is_asking = true;
+        connection.send_steps(&program, job, NOW, &mut out);
+        assert!(out.bytes.starts_with(ASKING));
+        assert_eq!(memchr::memmem::find_iter(&out.bytes, ASKING).count(), 1);
     }
 }

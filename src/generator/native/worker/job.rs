@@ -1,29 +1,22 @@
-//! Operations that need more than a count: sequences, dependent steps, and anything sent again.
+//! An operation that needs state of its own: a sequence, or one that is sent again.
 
-use super::routing::Parked;
-
-use super::Worker;
-use crate::generator::Ending;
-use crate::plan::units::MILLISECOND;
-use crate::plan::{Address, Layout};
-use crate::protocol::{Kind, Reply, Value, parse_number, preview};
-use crate::results::recorder::error_kind;
-
+use super::connection::Batch;
+use super::reader::Received;
+use crate::protocol::{Kind, Value, parse_number, preview};
+use crate::results::ErrorKind;
+use crate::system::clock::Instant;
 use crate::workload::commands::{Lookup, Traits};
+use crate::workload::program::Save;
 use crate::workload::template::Saved;
 use crate::workload::{Command, Draw, Program, Ticket};
-
-const MAX_ATTEMPTS: u32 = 16;
-/// Attempts that follow at once. Later ones back off, to let a cluster agree with itself.
-const PROMPT_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, Default)]
 pub struct Job {
     pub ticket: Ticket,
     pub operation: usize,
-    /// Of the first attempt.
-    pub start: u64,
-    pub sent: u64,
+    /// When its latency starts, and when its first attempt was sent.
+    pub start: Instant,
+    pub sent: Instant,
     pub next_step: usize,
     pub saved: Vec<Saved>,
     pub attempts: u32,
@@ -32,23 +25,48 @@ pub struct Job {
     pub was_aborted: bool,
     pub hits: u64,
     pub misses: u64,
-    pub trouble: Option<Trouble>,
-    /// The error behind the latest retry, in case it comes to nothing.
+    pub error: Option<StepError>,
+    /// The error behind the latest retry, in case that is given up.
     pub retried_for: Vec<u8>,
 }
 
 /// The first thing that went wrong among steps sent together.
 #[derive(Debug)]
-pub struct Trouble {
-    /// Ours, if it is not the server's error.
-    pub kind: Option<&'static str>,
+pub struct StepError {
+    pub kind: ErrorKind,
     pub text: Vec<u8>,
     pub command: usize,
     /// False once another step has taken effect that a retry would repeat.
     pub can_retry: bool,
 }
 
+/// What becomes of a job when every step sent so far is answered.
+#[derive(Debug)]
+pub enum Next {
+    Continue,
+    Succeed,
+    StartOver,
+    Fail(StepError),
+}
+
 impl Job {
+    pub fn new(program: &Program, batch: Batch, sent: Instant) -> Job {
+        let operation = &program.operations[batch.operation];
+        Job {
+            ticket: batch.ticket,
+            operation: batch.operation,
+            start: batch.start,
+            sent,
+            next_step: operation.steps.start,
+            saved: operation.saved.clone(),
+            ..Job::default()
+        }
+    }
+
+    pub fn as_batch(&self) -> Batch {
+        Batch { operation: self.operation, ticket: self.ticket, count: 1, start: self.start }
+    }
+
     pub fn draw(&self) -> Draw<'_> {
         Draw { ticket: self.ticket, start: self.start, saved: &self.saved }
     }
@@ -63,13 +81,65 @@ impl Job {
             (self.next_step..end).find(|&step| self.wants(&program.commands[step])).unwrap_or(end);
     }
 
-    fn fail(&mut self, kind: &'static str, text: String, command: usize) {
-        self.trouble.get_or_insert(Trouble {
-            kind: Some(kind),
-            text: text.into(),
-            command,
-            can_retry: false,
-        });
+    /// Takes in the reply to a step, whose error text is `error` if it holds one. False if the job has
+    /// failed, so that the reply is of no further use.
+    pub fn take_reply(&mut self, program: &Program, step: usize, received: &Received, error: &[u8]) -> bool {
+        let (command, reply) = (&program.commands[step], &received.reply);
+        if reply.holds_error {
+            // An error inside an array comes from a command that did run.
+            let can_retry = reply.kind == Kind::Error;
+            let kind = ErrorKind::of_reply(error);
+            self.error.get_or_insert_with(|| StepError {
+                kind,
+                text: error.into(),
+                command: step,
+                can_retry,
+            });
+            return false;
+        }
+        if let Some(error) = &mut self.error {
+            let is_harmless =
+                command.traits.is_read_only() || matches!(command.name.as_str(), "multi" | "watch");
+            error.can_retry &= is_harmless || (command.in_transaction && !command.is_exec);
+            return false;
+        }
+        self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
+        let (hits, misses) = command.traits.lookup.hits_and_misses(reply);
+        self.hits += hits;
+        self.misses += misses;
+        true
+    }
+
+    pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: &Value) {
+        let saved = match save.pick {
+            Some(element) => pick(value, element, traits).and_then(saved_form),
+            None => saved_form(value),
+        };
+        if let Some(text) =
+            saved.as_ref().filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
+        {
+            let text = format!("a step adds to the reply \"{}\", which is not a whole number", preview(text));
+            self.fail(ErrorKind::NotANumber, text, step);
+        }
+        if save.until.is_some() && saved.is_some() && saved != save.until {
+            self.next_step = step;
+        }
+        self.saved[save.slot] = saved;
+    }
+
+    pub fn fail(&mut self, kind: ErrorKind, text: String, command: usize) {
+        self.error.get_or_insert(StepError { kind, text: text.into(), command, can_retry: false });
+    }
+
+    pub fn next(&mut self, program: &Program) -> Next {
+        let operation = &program.operations[self.operation];
+        self.skip_unwanted_steps(program);
+        match self.error.take() {
+            Some(error) => Next::Fail(error),
+            None if self.was_aborted && operation.retry_aborted => Next::StartOver,
+            None if self.next_step < operation.steps.end => Next::Continue,
+            None => Next::Succeed,
+        }
     }
 }
 
@@ -94,168 +164,37 @@ fn saved_form(value: &Value) -> Saved {
     }
 }
 
-impl Worker {
-    /// Takes in the reply to one step of the connection's oldest job.
-    pub(super) fn take_step(&mut self, id: usize, index: usize, reply: &Reply, value: &Value, now: u64) {
-        let (program, connection) = (&self.context.program, &mut self.connections[id]);
-        let (command, Some(job)) = (&program.commands[index], connection.jobs.front_mut()) else { return };
-        self.recorder.step_replies[index] += 1;
-        if reply.holds_error {
-            let text = connection.scanner.error().to_vec();
-            job.trouble.get_or_insert(Trouble {
-                kind: None,
-                text,
-                command: index,
-                can_retry: reply.kind == Kind::Error,
-            });
-            return;
+#[cfg(test)]
+mod tests {
+    use super::super::reader::{Decode, ReplyReader};
+    use super::super::tests::program;
+    use super::*;
+    use crate::plan::Protocol;
+
+    fn after(commands: &str, replies: &[&str]) -> Next {
+        let program = program(commands);
+        let mut job = Job { next_step: replies.len(), ..Job::default() };
+        let mut reader = ReplyReader::new(Protocol::Resp2);
+        for (step, reply) in replies.iter().enumerate() {
+            let received = reader.read(reply.as_bytes(), Decode::No).unwrap().1.unwrap();
+            job.take_reply(&program, step, &received, reader.error());
         }
-        self.listening.published += 1;
-        if let Some(trouble) = &mut job.trouble {
-            let is_harmless =
-                command.traits.is_read_only() || matches!(command.name.as_str(), "multi" | "watch");
-            trouble.can_retry &= is_harmless || (command.in_transaction && !command.is_exec);
-            return;
-        }
-        job.was_aborted |= command.is_exec && reply.kind == Kind::Null;
-        let (hits, misses) = command.traits.lookup.hits_and_misses(reply);
-        (job.hits, job.misses) = (job.hits + hits, job.misses + misses);
-        if command.check.is_some() && reply.holds_value() {
-            self.recorder.verified += 1;
-            if let Err(text) = self.verifier.check(program, command, &job.draw(), value, job.sent, now) {
-                job.fail("verify", text, index);
-            }
-        }
-        let Some(save) = &command.save else { return };
-        let saved = match save.pick {
-            Some(element) => pick(value, element, &command.traits).and_then(saved_form),
-            None => saved_form(value),
+        job.next(&program)
+    }
+
+    #[test]
+    fn a_failed_step_can_be_retried_unless_a_later_one_wrote() {
+        let can_retry = |commands| match after(commands, &["-MOVED 1 a:1\r\n", ":1\r\n"]) {
+            Next::Fail(error) => error.can_retry,
+            other => panic!("{other:?}"),
         };
-        if let Some(text) =
-            saved.as_ref().filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
-        {
-            job.fail(
-                "not-a-number",
-                format!("a step adds to the reply \"{}\", which is not a whole number", preview(text)),
-                index,
-            );
-        }
-        if save.until.is_some() && saved.is_some() && saved != save.until {
-            job.next_step = index;
-        }
-        if save.carries_over && saved.is_some() {
-            connection.carried.insert((job.operation, save.slot), saved.clone());
-        }
-        job.saved[save.slot] = saved;
+        assert!(can_retry("INCR a ; STRLEN a"));
+        assert!(!can_retry("INCR a ; INCR a"));
     }
 
-    /// Decides what follows, now that every step sent so far is answered.
-    pub(super) fn advance_job(&mut self, id: usize, mut job: Job, now: u64) {
-        let program = &self.context.program;
-        let operation = &program.operations[job.operation];
-        job.skip_unwanted_steps(program);
-        let starts_over = job.was_aborted && operation.retry_aborted;
-        if job.trouble.is_none() && !starts_over && job.next_step < operation.steps.end {
-            self.connections[id].continuing.push_back(job);
-            return self.want_write(id);
-        }
-        let node = self.connections[id].node;
-        self.recorder.aborted += u64::from(job.was_aborted);
-        if let Some(trouble) = job.trouble.take() {
-            self.handle_trouble(node, job, trouble, now);
-        } else if starts_over {
-            let mut again = self.new_job(id, job.operation, job.ticket, job.start, job.sent);
-            again.retried_for =
-                b"ABORTED the transaction was still being aborted when the run ended".to_vec();
-            self.retry_at(Some(node), again);
-        } else {
-            let tally = self.tally(job.operation);
-            (tally.hits, tally.misses) = (tally.hits + job.hits, tally.misses + job.misses);
-            self.count_ok(node, job.operation, 1, job.start, job.sent, now);
-        }
-        self.release(id, 1, now);
-    }
-
-    fn handle_trouble(&mut self, node: usize, mut job: Job, trouble: Trouble, now: u64) {
-        let context = self.context.clone();
-        let command = &context.program.commands[trouble.command];
-        let from = self.routes.topology.nodes[node].address.clone();
-        let kind = trouble.kind.unwrap_or_else(|| error_kind(&trouble.text));
-        let in_cluster = context.plan.target.layout == Layout::Cluster;
-        let lacks_code = kind == "NOSCRIPT" || trouble.text.starts_with(b"ERR Function not found");
-        let to = match kind {
-            _ if !trouble.can_retry || job.attempts >= MAX_ATTEMPTS => None,
-            "MOVED" | "ASK" if in_cluster => {
-                self.routes.topology.redirect(&trouble.text, &from).map(|(slot, address)| {
-                    if kind == "MOVED" {
-                        self.routes
-                            .topology
-                            .find(&address)
-                            .into_iter()
-                            .for_each(|owner| self.routes.learn(slot, owner));
-                        context.servers.doubt_topology(None);
-                    }
-                    Some(address)
-                })
-            }
-            "TRYAGAIN" if in_cluster => Some(None),
-            _ if lacks_code && !command.reload.is_empty() => Some(Some(from.clone())),
-            _ => None,
-        };
-        let Some(to) = to else {
-            self.count_error(Some(node), job.operation, kind, &trouble.text);
-            return self.stop_if_fatal(&from, kind, &trouble.text, now);
-        };
-        job.attempts += 1;
-        job.next_step = command.resume_at;
-        job.must_reload = lacks_code;
-        job.is_asking = kind == "ASK" || (lacks_code && job.is_asking);
-        let is_prompt = to.is_some() && job.attempts <= PROMPT_ATTEMPTS;
-        job.retried_for = trouble.text;
-        match to.as_ref().and_then(|address| self.routes.topology.find(address)) {
-            Some(known) if is_prompt => self.retry_at(Some(known), job),
-            _ => {
-                let until = now + (MILLISECOND << job.attempts.min(8));
-                self.set_alarm(until);
-                self.parked.push(Parked { job, until, to });
-            }
-        }
-    }
-
-    fn stop_if_fatal(&mut self, from: &Address, kind: &str, text: &[u8], now: u64) {
-        let plan = &self.context.plan;
-        let ending = match kind {
-            "verify" => Ending::after_wrong_reply(plan, &String::from_utf8_lossy(text)),
-            _ => Ending::after_error_reply(plan, from, text, self.health.has_succeeded),
-        };
-        match ending {
-            Some(ending) => self.end(ending, now),
-            None if matches!(kind, "CLUSTERDOWN" | "READONLY") => self.context.servers.doubt_topology(None),
-            None => {}
-        }
-    }
-
-    /// Sends on the parked retries whose time has come and whose node is known.
-    pub(super) fn wake_parked(&mut self, now: u64) {
-        for mut parked in std::mem::take(&mut self.parked) {
-            let node = parked.to.as_ref().map(|address| self.routes.topology.find(address));
-            if parked.until <= now && node != Some(None) {
-                self.retry_at(node.flatten(), parked.job);
-            } else if now >= parked.job.sent + self.context.plan.load.timeout.0 {
-                self.abandon_retry(parked.job);
-            } else {
-                if parked.until <= now {
-                    self.context.servers.doubt_topology(parked.to.as_ref());
-                    parked.until = now + 5 * MILLISECOND;
-                }
-                self.set_alarm(parked.until);
-                self.parked.push(parked);
-            }
-        }
-    }
-
-    /// It was answered and not applied, so it is an error rather than lost.
-    pub(super) fn abandon_retry(&mut self, job: Job) {
-        self.count_error(None, job.operation, error_kind(&job.retried_for), &job.retried_for);
+    #[test]
+    fn a_job_succeeds_after_its_last_step() {
+        assert!(matches!(after("INCR a ; INCR a", &[":1\r\n"]), Next::Continue));
+        assert!(matches!(after("INCR a ; INCR a", &[":1\r\n", ":2\r\n"]), Next::Succeed));
     }
 }

@@ -1,36 +1,64 @@
 //! The one worker loop. It does no I/O and reads no clock: a driver gives it bytes and the time.
+//!
+//! Each sibling file holds a type that owns one part of the state. [`Worker`] only passes events among them.
 
 mod connection;
-mod faults;
+mod connections;
+mod deliveries;
+mod greeting;
+mod health;
 mod job;
-mod outage;
-mod pass;
-mod pubsub;
-mod receive;
-mod routing;
-mod send;
-mod source;
+mod meter;
+mod pools;
+mod reader;
+mod retries;
+mod router;
+mod scheduler;
+mod stage;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod watchdog;
+mod window;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::generator::pause::Pauses;
-use crate::generator::{Assignment, RunContext};
-use crate::generator::{Ending, Pass, Slice};
+use connection::{Awaited, Batch, Connection, State, TlsSession};
+use connections::Connections;
+use deliveries::Deliveries;
+use health::Symptom;
+use job::{Job, Next, StepError};
+use meter::Meter;
+use pools::{Drawn, MIN_QUEUE, Pools};
+use reader::{Decode, Received};
+use retries::{Retries, Retry};
+use router::Router;
+use scheduler::{Scheduler, Tickets};
+use stage::{PassState, Stage};
+use timers::Timers;
+use watchdog::Watchdog;
+use window::{Released, Window};
 
-use crate::results::recorder::Recorder;
+use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice};
+use crate::plan::{OnError, Replies, Schedule, Source, Span};
+use crate::protocol::{Fault, Kind, preview};
+use crate::results::ErrorKind;
+use crate::system::clock::Instant;
+use crate::target::handshake::Refusal;
+use crate::target::tls;
 use crate::target::topology::Endpoint;
-use crate::workload::Outbox;
+use crate::workload::commands::Lookup;
 use crate::workload::verify::Verifier;
-use connection::{Connection, State};
-use pass::Stage;
-use routing::{Parked, Pool, Routes};
-use source::Source;
+use crate::workload::{Outbox, Ticket};
 
-/// Connections that may be opening at once; more would overflow a server's listen queue.
-const MAX_OPENING: usize = 64;
+/// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
+const FILL_BYTES: usize = 256 << 10;
+const FIRST_BACKOFF: Span = Span::millis(5);
+/// Short, since the wait adds to the length reported for an outage.
+const LONGEST_BACKOFF: Span = Span::millis(100);
+/// How many times longer than the latest reply a silence must be, to be no slow command's.
+const STALL_FACTOR: u64 = 10;
 
 /// What the driver must do for the connection with this number.
 #[derive(Debug, Clone, PartialEq)]
@@ -41,159 +69,1032 @@ pub enum Action {
     Close(usize),
 }
 
-/// One thread's share of a run. Times are nanoseconds on the driver's clock.
+/// One thread's share of a group.
 ///
 /// A driver repeats: carry out each [`poll_action`](Self::poll_action); wait for its sockets, but not
 /// past [`deadline`](Self::deadline); report what happened through the `handle_*` methods; and call
-/// [`handle_time`](Self::handle_time). The worker first connects and finishes. Each
+/// [`handle_time`](Self::handle_time). The worker first connects, and finishes. Each
 /// [`begin`](Self::begin) then starts a pass over the same connections, after which it finishes again.
 pub struct Worker {
-    context: Arc<RunContext>,
+    context: Arc<GroupContext>,
     assignment: Assignment,
-    stage: Stage,
-    pass: Pass,
-    source: Source,
-    connections: Vec<Connection>,
-    routes: Routes,
-    pools: Vec<Pool>,
-    /// Retries that wait for a time, or for a node to become known.
-    parked: Vec<Parked>,
-    /// Operations sent and not yet ended, wherever they are.
-    unfinished: u64,
-    /// The most that a closed loop leaves unfinished: a pipeline for each connection that takes load.
-    concurrency: u64,
-    /// When the last operation of the pass was answered or given up.
-    ended_at: u64,
-    pauses: Pauses,
-
-    to_open: VecDeque<usize>,
-    opening: usize,
-    to_close: VecDeque<usize>,
-    to_write: VecDeque<usize>,
-    next_tick: u64,
-    /// No timeout, reconnection or parked retry is due before this.
-    next_alarm: u64,
-
-    recorder: Recorder,
-    next_slice: u64,
-    slices: VecDeque<Slice>,
+    state: PassState,
+    scheduler: Scheduler,
+    router: Router,
+    pools: Pools,
+    connections: Connections,
+    retries: Retries,
+    timers: Timers,
+    watchdog: Watchdog,
+    meter: Meter,
     verifier: Verifier,
-    health: faults::Health,
-    listening: pubsub::Listening,
-    /// Space for a routing key, and for plaintext.
-    key: Vec<u8>,
+    deliveries: Deliveries,
+    /// Space to decrypt into.
     plaintext: Vec<u8>,
 }
 
 impl Worker {
-    pub fn new(context: Arc<RunContext>, assignment: Assignment, now: u64) -> Worker {
+    pub fn new(context: Arc<GroupContext>, assignment: Assignment, now: Instant) -> Worker {
+        let load = &context.group.load;
         let mut worker = Worker {
-            stage: Stage::Connecting,
-            pass: Pass::default(),
-            source: Source::default(),
-            connections: Vec::new(),
-            routes: Routes::new(&context),
-            pools: Vec::new(),
-            parked: Vec::new(),
-            unfinished: 0,
-            concurrency: 0,
-            ended_at: now,
-            pauses: Pauses::default(),
-            to_open: VecDeque::new(),
-            opening: 0,
-            to_close: VecDeque::new(),
-            to_write: VecDeque::new(),
-            next_tick: now,
-            next_alarm: u64::MAX,
-            recorder: Recorder::new(context.program.rows.len(), context.program.commands.len()),
-            next_slice: u64::MAX,
-            slices: VecDeque::new(),
+            state: PassState::default(),
+            scheduler: Scheduler::default(),
+            router: Router::new(&context),
+            pools: Pools::new(load.pipeline as usize, context.group.schedule.is_paced()),
+            connections: Connections::new(context.plan.target.protocol),
+            retries: Retries::default(),
+            timers: Timers::new(load.timeout, now),
+            watchdog: Watchdog::new(load.timeout),
+            meter: Meter::new(&context),
             verifier: Verifier::default(),
-            health: Default::default(),
-            listening: Default::default(),
-            key: Vec::new(),
+            deliveries: Deliveries::default(),
             plaintext: Vec::new(),
             context,
             assignment,
         };
         worker.open_pools();
-        worker.count_concurrency(now);
-        worker.add_subscribers();
+        for (node, _) in worker.assignment.connections.clone() {
+            worker.connect_pool(node);
+        }
+        worker.pools.count_concurrency(now);
         worker
     }
 
-    /// How many connections it starts with.
     pub fn connection_count(&self) -> usize {
-        self.connections.len()
+        self.connections.ids().len()
     }
 
-    pub fn spins(&self) -> bool {
-        self.context.plan.load.spin && self.stage != Stage::Connecting
+    // Passes and turns.
+
+    pub fn begin(&mut self, pass: Pass) {
+        self.state.begin(pass);
+        self.scheduler = Scheduler::new(&self.context, &self.assignment, pass);
+        self.pools.begin_pass(pass.requests.is_some());
+        self.timers.begin_pass(pass.start);
+        self.meter.begin_pass(pass.start);
+        self.deliveries = Deliveries::default();
+        if self.context.run.is_stopped() {
+            self.cut_short(pass.start);
+        }
+        for id in self.connections.ids() {
+            if self.connections[id].state == State::Ready && !self.connections[id].is_idle {
+                self.connections.want_write(id);
+            }
+        }
+    }
+
+    /// Goes on with the pass, and starts nothing after `until`.
+    pub fn begin_turn(&mut self, now: Instant, until: Instant) {
+        self.state.begin_turn(until);
+        self.timers.skip_to(now.max(self.state.pass.start));
+    }
+
+    /// Whether its turn is over and all its replies are in.
+    pub fn is_resting(&self) -> bool {
+        self.state.is_turn_over()
+            && self.meter.unfinished() == 0
+            && matches!(self.state.stage, Stage::Sending | Stage::Listening)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.state.is_busy()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state.stage == Stage::Finished
     }
 
     #[inline]
-    pub fn poll_action(&mut self, now: u64) -> Option<Action> {
-        if let Some(id) = self.to_close.pop_front() {
+    pub fn poll_slice(&mut self) -> Option<Slice> {
+        self.meter.poll_slice()
+    }
+
+    pub fn take_outcome(&mut self) -> Outcome {
+        Outcome {
+            ending: self.state.ending.clone(),
+            downtimes: self.pools.iter_mut().flat_map(|pool| pool.health.take_downtimes()).collect(),
+            served_at: self.pools.iter().map(|pool| pool.health.served_at()).collect(),
+            verifier: std::mem::take(&mut self.verifier),
+            ended_at: self.state.ended_at,
+            longest_pause: self.timers.pauses().longest(),
+        }
+    }
+
+    // What the driver calls.
+
+    #[inline]
+    pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
+        if let Some(id) = self.connections.next_to_close() {
             return Some(Action::Close(id));
         }
-        if self.opening < MAX_OPENING
-            && let Some(id) = self.to_open.pop_front()
-        {
-            return Some(self.open(id, now));
+        if let Some(id) = self.connections.next_to_open(now) {
+            self.timers.set_alarm(now + self.timeout());
+            return Some(Action::Connect(id, self.router.node(self.connections[id].node).endpoint.clone()));
         }
-        if self.to_write.is_empty() {
+        if !self.connections.have_writes() {
             self.notice_pause(now);
-            self.dispatch(now);
+            self.wake_idle_connections(now);
         }
-        self.to_write.pop_front().map(Action::Write)
+        self.connections.next_to_write().map(Action::Write)
     }
 
     /// When to call `handle_time` even if nothing else happens.
     #[inline]
-    pub fn deadline(&self) -> u64 {
-        let timers = self.next_tick.min(self.next_alarm).min(self.next_slice);
-        timers.min(self.stage_deadline()).min(self.next_arrival())
+    pub fn deadline(&self) -> Instant {
+        let can_start = self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
+        let next_arrival = if can_start { self.scheduler.next_due() } else { Instant::NEVER };
+        let timers = self.timers.next().min(self.meter.next_slice());
+        timers.min(self.stage_deadline()).min(self.state.turn_deadline()).min(next_arrival)
     }
 
-    pub fn handle_connected(&mut self, id: usize, now: u64) {
-        if self.connections[id].state != State::Connecting {
+    /// Whether the driver should poll rather than sleep.
+    pub fn spins(&self) -> bool {
+        self.context.group.load.spin && self.state.stage != Stage::Connecting
+    }
+
+    #[inline]
+    pub fn handle_time(&mut self, now: Instant) {
+        self.notice_pause(now);
+        self.meter.cut_slice_if_due(now);
+        self.state.end_turn_if_due(now);
+        if self.timers.take_tick(now) {
+            self.tick(now);
+        }
+        if self.timers.take_alarm(now) {
+            self.sound_alarms(now);
+        }
+        if self.state.stage != Stage::Sending || now >= self.stage_deadline() {
+            self.advance_stage(now);
+        }
+    }
+
+    pub fn handle_connected(&mut self, id: usize, now: Instant) {
+        let connection = &mut self.connections[id];
+        if connection.state != State::Connecting {
             return;
         }
-        let node = &self.routes.topology.nodes[self.connections[id].node];
-        let session = self.context.servers.tls.as_ref().map(|tls| tls.session(&node.address)).transpose();
-        match session {
-            Ok(session) => {
-                let connection = &mut self.connections[id];
-                connection.tls = session.map(|session| Box::new((session, Outbox::default())));
-                connection.state = State::Greeting;
-                connection.must_greet = true;
-                self.want_write(id);
+        if let Some(tls) = &self.context.servers.tls {
+            match tls.session(&self.router.node(connection.node).address) {
+                Ok(session) => {
+                    connection.tls =
+                        Some(Box::new(TlsSession { connection: session, unencrypted: Outbox::default() }));
+                }
+                Err(cause) => return self.end(Ending::Tls(cause), now),
             }
-            Err(cause) => self.end(Ending::Failed(cause), now),
         }
+        connection.state = State::Greeting;
+        connection.must_greet = true;
+        self.connections.want_write(id);
+    }
+
+    /// The socket failed to connect, or closed.
+    pub fn handle_closed(&mut self, id: usize, cause: String, now: Instant) {
+        let connection = &self.connections[id];
+        if connection.is_open() {
+            let address = self.router.node(connection.node).address.clone();
+            let failure = match connection.state {
+                State::Ready => ConnectionFailure::Lost { address, cause },
+                _ => ConnectionFailure::Refused { address, cause },
+            };
+            self.fail_connection(id, failure, now);
+        }
+    }
+
+    /// The socket that could not act on an [`Action::Write`] now can.
+    pub fn handle_writable(&mut self, id: usize) {
+        self.connections.mark_filled(id);
+        self.connections.want_write(id);
     }
 
     #[inline]
     pub fn handle_written(&mut self, bytes: usize) {
-        self.recorder.bytes_sent += bytes as u64;
+        self.meter.recorder.bytes_sent += bytes as u64;
     }
 
-    /// The socket that could not act on a [`Action::Write`] now can.
-    pub fn handle_writable(&mut self, id: usize) {
-        self.connections[id].awaits_fill = false;
-        self.want_write(id);
-    }
-
-    /// Asks the driver to fill this connection, unless that is already asked.
+    /// Appends to `out`, which is empty, what this connection has to send. It may be nothing.
     #[inline]
-    fn want_write(&mut self, id: usize) {
-        if !std::mem::replace(&mut self.connections[id].awaits_fill, true) {
-            self.to_write.push_back(id);
+    pub fn fill(&mut self, id: usize, now: Instant, out: &mut Outbox) {
+        self.connections.mark_filled(id);
+        match self.connections[id].tls.take() {
+            None => self.send(id, now, out),
+            Some(session) => self.send_encrypted(id, session, now, out),
+        }
+        self.become_ready_if_greeted(id, now);
+    }
+
+    #[inline]
+    pub fn handle_input(&mut self, id: usize, bytes: &[u8], now: Instant) {
+        self.notice_pause(now);
+        self.meter.cut_slice_if_due(now);
+        // The driver may have read on before it heard that we closed the connection.
+        if !self.connections[id].expects_input() {
+            return;
+        }
+        self.meter.recorder.bytes_received += bytes.len() as u64;
+        let received = match self.connections[id].tls {
+            None => self.receive(id, bytes, now),
+            Some(_) => self.receive_encrypted(id, bytes, now),
+        };
+        match received {
+            Ok(()) => self.become_ready_if_greeted(id, now),
+            Err(Fault(cause)) => {
+                let address = self.router.node(self.connections[id].node).address.clone();
+                self.fail_connection(id, ConnectionFailure::Protocol { address, cause }, now);
+            }
+        }
+    }
+
+    // Sending. Commands are encoded only when the socket can take them, so that their time is true.
+
+    /// How many new operations may start. In a closed loop, one that awaits a retry keeps its place.
+    #[inline]
+    fn vacancies(&self) -> u64 {
+        match self.scheduler.is_paced() {
+            _ if self.state.is_turn_over() => 0,
+            true => u64::MAX,
+            false => self.pools.concurrency().saturating_sub(self.meter.unfinished()),
         }
     }
 
     #[inline]
-    fn set_alarm(&mut self, at: u64) {
-        self.next_alarm = self.next_alarm.min(at);
+    fn room_for_new(&self, id: usize) -> u64 {
+        self.connections[id].window.room().min(self.vacancies())
+    }
+
+    /// Wakes one to each node that has something to send.
+    #[inline]
+    fn wake_idle_connections(&mut self, now: Instant) {
+        for node in self.pools.nodes() {
+            let Some(&id) = self.pools[node].idle.front() else { continue };
+            let is_due = self.router.only_node() == Some(node) && self.scheduler.next_due() <= now;
+            let room = self.room_for_new(id);
+            if !self.pools[node].retries.is_empty()
+                || (room > 0 && (is_due || self.fill_queue(node, room, now)))
+            {
+                self.pools[node].idle.pop_front();
+                self.connections[id].is_idle = false;
+                self.connections.want_write(id);
+            }
+        }
+    }
+
+    fn send_encrypted(&mut self, id: usize, mut session: Box<TlsSession>, now: Instant, out: &mut Outbox) {
+        let TlsSession { connection, unencrypted } = &mut *session;
+        let had_leftovers = !unencrypted.is_empty();
+        if !had_leftovers && !connection.is_handshaking() {
+            self.send(id, now, unencrypted);
+        }
+        if let Err(cause) = tls::encrypt(connection, unencrypted, FILL_BYTES, out) {
+            self.end(Ending::Tls(tls::explain_io(&cause)), now);
+        }
+        if had_leftovers || !unencrypted.is_empty() {
+            self.connections.want_write(id);
+        }
+        self.connections[id].tls = Some(session);
+    }
+
+    #[inline]
+    fn send(&mut self, id: usize, now: Instant, out: &mut Outbox) {
+        let connection = &mut self.connections[id];
+        if connection.must_greet {
+            return greeting::greet(
+                connection,
+                &self.context,
+                self.state.stage == Stage::Connecting,
+                now,
+                out,
+            );
+        }
+        if connection.state != State::Ready {
+            return;
+        }
+        let (node, ordinal) = (connection.node, connection.ordinal);
+        while let Some(job) = self.connections[id].continuing.pop_front() {
+            self.send_steps(id, job, now, out);
+        }
+        while let Some(job) =
+            self.pools[node].retries.pop_front_if(|_| self.connections[id].window.room() > 0)
+        {
+            self.meter.recorder.retries += 1;
+            self.occupy(id, 1, now);
+            self.send_steps(id, job, now, out);
+        }
+        let is_only_node = self.router.only_node() == Some(node);
+        if !is_only_node || !self.pools[node].queue.is_empty() {
+            self.send_queued(id, now, out);
+        }
+        while is_only_node && self.room_for_new(id) > 0 && out.len() < FILL_BYTES {
+            let most = self.room_for_new(id).min(self.context.program.fitting(FILL_BYTES));
+            let Some(tickets) = self.scheduler.take(Some(ordinal), most, now) else { break };
+            self.send_tickets(id, tickets, now, out);
+        }
+        if !out.is_empty() {
+            self.timers.set_alarm(now + self.timeout());
+        }
+
+        let (connection, pool) = (&mut self.connections[id], &mut self.pools[node]);
+        if connection.window.room() == 0 {
+            if std::mem::take(&mut connection.is_idle) {
+                pool.remove_idle(id);
+            }
+        } else if out.len() >= FILL_BYTES {
+            self.connections.want_write(id);
+        } else if !(connection.is_idle || is_only_node && self.scheduler.is_spent_only_for(ordinal)) {
+            connection.is_idle = true;
+            pool.idle.push_back(id);
+        }
+    }
+
+    fn send_queued(&mut self, id: usize, now: Instant, out: &mut Outbox) {
+        let (node, room) = (self.connections[id].node, self.room_for_new(id));
+        if room == 0 || !self.fill_queue(node, room, now) {
+            return;
+        }
+        while self.room_for_new(id) > 0
+            && out.len() < FILL_BYTES
+            && let Some(Drawn { ticket, operation, due }) = self.pools[node].queue.pop_front()
+        {
+            self.start(id, operation, Tickets { first: ticket, count: 1, due }, now, out);
+        }
+    }
+
+    /// Draws until the node has `room` operations queued, and says whether they should be sent now. A closed
+    /// loop waits for a full batch while one can still come.
+    fn fill_queue(&mut self, node: usize, room: u64, now: Instant) -> bool {
+        let is_routed = self.router.only_node().is_none();
+        while is_routed
+            && self.pools[node].is_loaded
+            && (self.pools[node].queue.len() as u64) < room
+            && !self.pools.is_blocked(now)
+            && !self.retries.is_full()
+            && let Some(Tickets { first: ticket, due, .. }) = self.scheduler.take(None, 1, now)
+        {
+            let drawn = Drawn { ticket, operation: self.context.program.choose(ticket), due };
+            let to = self.route(drawn.operation, ticket);
+            if self.pools.enqueue(to, drawn, now) {
+                self.connect_pool(to);
+            } else {
+                self.meter.unsent(1);
+            }
+        }
+        let pool = &self.pools[node];
+        let is_last = self.scheduler.is_spent() || !is_routed;
+        let sends_any = self.scheduler.is_paced() || is_last || pool.health.outage().is_some();
+        pool.queue.len() as u64 >= if sends_any { 1 } else { room }
+    }
+
+    #[inline]
+    fn route(&mut self, operation: usize, ticket: Ticket) -> usize {
+        self.router.route(&self.context.program, operation, ticket, |node| self.pools[node].is_worth_asking())
+    }
+
+    /// Sends each stretch of tickets that chose the same operation in one go.
+    #[inline]
+    fn send_tickets(&mut self, id: usize, mut tickets: Tickets, now: Instant, out: &mut Outbox) {
+        while tickets.count > 0 {
+            let (operation, count) = self.context.program.choose_stretch(tickets.first, tickets.count);
+            self.start(id, operation, Tickets { count, ..tickets }, now, out);
+            tickets.first = tickets.first.plus(count);
+            tickets.count -= count;
+        }
+    }
+
+    #[inline]
+    fn start(&mut self, id: usize, operation: usize, tickets: Tickets, now: Instant, out: &mut Outbox) {
+        let Tickets { first, count, due } = tickets;
+        self.occupy(id, count, now);
+        self.meter.started(count, now);
+        if let Some(due) = due {
+            let lag = now - due.max(self.connections[id].window.has_room_since());
+            self.meter.recorder.send_lags.record(lag, count);
+        }
+        let batch = Batch { operation, ticket: first, count, start: due.unwrap_or(now) };
+        if self.context.program.operations[operation].is_plain {
+            let before = out.len();
+            self.connections[id].send_batch(&self.context.program, batch, now, out);
+            self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+        } else {
+            for ticket in (0..count).map(|step| first.plus(step)) {
+                let job = self.connections[id].new_job(&self.context.program, Batch { ticket, ..batch }, now);
+                self.send_steps(id, job, now, out);
+            }
+        }
+    }
+
+    #[inline]
+    fn occupy(&mut self, id: usize, count: u64, now: Instant) {
+        let connection = &mut self.connections[id];
+        connection.window.occupy(count);
+        self.pools[connection.node].health.sent(count, now);
+    }
+
+    fn send_steps(&mut self, id: usize, job: Job, now: Instant, out: &mut Outbox) {
+        let (operation, before) = (job.operation, out.len());
+        self.connections[id].send_steps(&self.context.program, job, now, out);
+        self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+    }
+
+    // Receiving. Each operation is recorded as its last byte arrives.
+
+    fn receive_encrypted(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<(), Fault> {
+        let connection = &mut self.connections[id];
+        let Some(session) = &mut connection.tls else { return Ok(()) };
+        let mut plaintext = std::mem::take(&mut self.plaintext);
+        plaintext.clear();
+        let decrypted = tls::decrypt(&mut session.connection, bytes, &mut plaintext);
+        if session.connection.wants_write() || connection.must_greet {
+            self.connections.want_write(id);
+        }
+        let received = self.receive(id, &plaintext, now);
+        self.plaintext = plaintext;
+        received.and(decrypted.map_err(Fault))
+    }
+
+    #[inline]
+    fn receive(&mut self, id: usize, mut bytes: &[u8], now: Instant) -> Result<(), Fault> {
+        let decodes_all = self.context.group.load.replies == Replies::Full;
+        while !bytes.is_empty() {
+            let connection = &self.connections[id];
+            if let (Some(Awaited::Batch(batch)), false) = (connection.awaited(), decodes_all) {
+                let stretch = connection.reader.stretch(bytes, batch.count);
+                if stretch.replies > 0 {
+                    let found = |lookup: Lookup| lookup.among_scalars(stretch.replies, stretch.nulls);
+                    self.take_successes(id, stretch.replies, stretch.bytes as u64, found, now);
+                    bytes = &bytes[stretch.bytes..];
+                    continue;
+                }
+            }
+            bytes = &bytes[self.receive_one(id, bytes, now)?..];
+            // After a failure or a planned reconnection, the rest belongs to a closed connection.
+            if !self.connections[id].expects_input() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
+    fn receive_one(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<usize, Fault> {
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        let is_subscriber = self.context.group.source == Source::Subscription;
+        let awaited = connection.awaited();
+        let decode = match awaited {
+            Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => Decode::AsResp2,
+            _ if is_subscriber || self.context.group.load.replies == Replies::Full => Decode::AsSent,
+            _ => Decode::No,
+        };
+        let (used, received) = connection.reader.read(bytes, decode)?;
+        let Some(received) = received else { return Ok(used) };
+        let error = (received.reply.kind == Kind::Error).then(|| connection.reader.error());
+        let refusal = error.and_then(|error| match awaited {
+            Some(Awaited::Greeting) => Some(Refusal::of_handshake(error, Refusal::Greeting)),
+            None | Some(Awaited::Ignored) => Refusal::of(error),
+            _ => None,
+        });
+        let serves = !error.is_some_and(|error| ErrorKind::of_reply(error).is_transient());
+
+        if let Some(message) = deliveries::message(&received.value).filter(|_| is_subscriber) {
+            if let Some(latency) = self.deliveries.take(message, program.mark, self.state.pass.is_warmup, now)
+            {
+                self.meter.recorder.deliveries.record(latency, 1);
+            }
+            return Ok(used);
+        }
+        match awaited {
+            _ if received.reply.kind == Kind::Push => {}
+            _ if let Some(refusal) = refusal => self.take_refusal(id, refusal, now),
+            None => {
+                return Err(Fault(format!(
+                    "the reply \"{}\" answers no request, so replies can no longer be matched to requests",
+                    preview(&bytes[..used])
+                )));
+            }
+            Some(Awaited::Greeting | Awaited::Ignored) => connection.pop_flight(),
+            Some(Awaited::Batch(_)) if !received.reply.holds_error => {
+                self.take_successes(
+                    id,
+                    1,
+                    received.length,
+                    |lookup| lookup.hits_and_misses(&received.reply),
+                    now,
+                );
+            }
+            Some(Awaited::Batch(_)) => {
+                // From here on it is a job, since it may be sent again.
+                let (batch, sent) = connection.pop_batch(1);
+                let step = program.operations[batch.operation].steps.start;
+                let mut job = connection.new_job(program, batch, sent);
+                job.take_reply(program, step, &received, connection.reader.error());
+                self.meter.tally(batch.operation).bytes_received += received.length;
+                self.note_replies(id, step, 1, serves, now);
+                self.advance_job(id, job, now);
+            }
+            Some(Awaited::Step { command, is_last }) => {
+                connection.pop_flight();
+                self.note_replies(id, command, 1, serves, now);
+                self.take_step(id, command, &received, now);
+                if is_last && let Some(job) = self.connections[id].pop_job() {
+                    self.advance_job(id, job, now);
+                }
+            }
+        }
+        Ok(used)
+    }
+
+    fn take_refusal(&mut self, id: usize, refusal: Refusal, now: Instant) {
+        let connection = &self.connections[id];
+        let address = self.router.node(connection.node).address.clone();
+        let reply = String::from_utf8_lossy(connection.reader.error()).into();
+        let ending = Ending::TurnedAway { address, reply, refusal };
+        match refusal {
+            Refusal::NotReady => self.handle_closed(id, ending.to_string(), now),
+            _ => self.end(ending, now),
+        }
+    }
+
+    /// Takes in replies to the oldest batch. `found` gives their hits and misses.
+    #[inline]
+    fn take_successes(
+        &mut self,
+        id: usize,
+        replies: u64,
+        bytes: u64,
+        found: impl FnOnce(Lookup) -> (u64, u64),
+        now: Instant,
+    ) {
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        let (node, (batch, sent)) = (connection.node, connection.pop_batch(replies));
+        let step = program.operations[batch.operation].steps.start;
+        let found = found(program.commands[step].traits.lookup);
+        self.note_replies(id, step, replies, true, now);
+        self.meter.recorder.accepted += replies;
+        self.meter.tally(batch.operation).bytes_received += bytes;
+        self.meter.succeeded(node, batch, found, sent, now);
+        self.release(id, replies, now);
+    }
+
+    /// Takes in the reply to one step of the connection's oldest job.
+    fn take_step(&mut self, id: usize, step: usize, received: &Received, now: Instant) {
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        let (command, Some((job, reader))) = (&program.commands[step], connection.oldest_job()) else {
+            return;
+        };
+        self.meter.tally(job.operation).bytes_received += received.length;
+        self.meter.recorder.accepted += u64::from(!received.reply.holds_error);
+        if !job.take_reply(program, step, received, reader.error()) {
+            return;
+        }
+        if command.check.is_some() && received.reply.holds_value() {
+            self.meter.recorder.verified += 1;
+            if let Err(text) =
+                self.verifier.check(program, command, &job.draw(), &received.value, job.sent, now)
+            {
+                job.fail(ErrorKind::Verify, text, step);
+            }
+        }
+        if let Some(save) = &command.save {
+            job.save(save, &command.traits, step, &received.value);
+            if save.carries_over {
+                connection.carry_over(save.slot);
+            }
+        }
+    }
+
+    /// `serves` is false for an error that says that the node is not ready.
+    #[inline]
+    fn note_replies(&mut self, id: usize, step: usize, count: u64, serves: bool, now: Instant) {
+        let node = self.connections[id].node;
+        self.connections[id].failures = 0;
+        self.meter.recorder.step_replies[step] += count;
+        self.meter.recorder.last_reply = Some(now);
+        self.watchdog.replied();
+        self.context.note_reply();
+        if self.pools[node].health.is_silent(now) {
+            self.note_stall(node, now);
+        }
+        self.pools[node].health.replied(serves, now);
+    }
+
+    fn advance_job(&mut self, id: usize, mut job: Job, now: Instant) {
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        let (node, was_aborted) = (connection.node, job.was_aborted);
+        match job.next(program) {
+            Next::Continue => {
+                connection.continuing.push_back(job);
+                return self.connections.want_write(id);
+            }
+            Next::Succeed => {
+                self.meter.succeeded(node, job.as_batch(), (job.hits, job.misses), job.sent, now)
+            }
+            Next::StartOver => {
+                let mut again = connection.new_job(program, job.as_batch(), job.sent);
+                again.retried_for =
+                    b"ABORTED the transaction was still being aborted when the run ended".into();
+                self.retry(again, Some(node));
+            }
+            Next::Fail(error) => self.retry_or_fail(node, job, error, now),
+        }
+        self.meter.recorder.aborted += u64::from(was_aborted);
+        self.release(id, 1, now);
+    }
+
+    /// Frees the places of operations that have left a connection.
+    #[inline]
+    fn release(&mut self, id: usize, count: u64, now: Instant) {
+        let connection = &mut self.connections[id];
+        if connection.state != State::Ready {
+            return;
+        }
+        self.pools[connection.node].health.no_longer_owes(count);
+        // At a fixed rate an operation goes when it is due, which leaves nothing to batch.
+        let slides = self.context.group.load.window || self.scheduler.is_paced();
+        match connection.window.release(count, slides, now) {
+            Released::HasRoom if !connection.is_idle => self.connections.want_write(id),
+            Released::QuotaSpent => drop(self.close(id, now)),
+            _ => {}
+        }
+    }
+
+    // Retrying.
+
+    fn retry_or_fail(&mut self, node: usize, job: Job, error: StepError, now: Instant) {
+        if let Some(to) = retries::destination(&job, &error, node, &mut self.router, &self.context) {
+            return match self.retries.add(job, error, to, &self.router, &self.context, now) {
+                Some((job, node)) => self.retry(job, Some(node)),
+                None => self.timers.set_alarm(self.retries.latest_due()),
+            };
+        }
+        self.meter.failed(Some(node), job.operation, &error.kind, &error.text);
+        let (from, has_succeeded) =
+            (&self.router.node(node).address, self.meter.latest_service_time().is_some());
+        match Ending::after_error(&self.context, from, &error.kind, &error.text, has_succeeded) {
+            Some(ending) => self.end(ending, now),
+            None if matches!(error.kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) => {
+                self.context.servers.doubt_topology(None);
+            }
+            None => {}
+        }
+    }
+
+    /// Queues a job to be sent again, to this node or to wherever its key now leads.
+    fn retry(&mut self, job: Job, node: Option<usize>) {
+        let node = node.unwrap_or_else(|| self.route(job.operation, job.ticket));
+        self.pools[node].retries.push_back(job);
+        self.connect_pool(node);
+        if self.pools[node].ready == 0 {
+            self.timers.set_alarm(Instant::ZERO);
+        }
+    }
+
+    // Opening and closing connections.
+
+    fn open_pools(&mut self) {
+        self.pools.set_loaded(self.router.topology().nodes.len(), self.router.loaded());
+        for node in self.router.loaded().to_vec() {
+            self.connect_pool(node);
+        }
+    }
+
+    #[inline]
+    fn connect_pool(&mut self, node: usize) {
+        if self.pools[node].size == 0 {
+            self.pools[node].size = self.assignment.connections_to(node);
+            self.connections.add(node, self.pools[node].size);
+        }
+    }
+
+    #[inline]
+    fn become_ready_if_greeted(&mut self, id: usize, now: Instant) {
+        if !self.connections[id].has_been_greeted() {
+            return;
+        }
+        let (group, pool) = (&self.context.group, &mut self.pools[self.connections[id].node]);
+        self.connections
+            .mark_ready(id, Window::open(group.load.pipeline.into(), group.load.reconnect_every, now));
+        self.connections.want_write(id);
+        self.watchdog.connected();
+        pool.ready += 1;
+        match group.schedule {
+            // No reply will come to end it.
+            Schedule::Idle => pool.health.end_outage(now),
+            _ => pool.health.observe(Symptom::Reconnected(now)),
+        }
+    }
+
+    /// Returns the connection as it was.
+    fn close(&mut self, id: usize, reopen_at: Instant) -> Connection {
+        let old = self.connections.close(id, reopen_at);
+        let pool = &mut self.pools[old.node];
+        pool.ready -= usize::from(old.state == State::Ready);
+        pool.health.no_longer_owes(old.window.in_flight());
+        if old.is_idle {
+            pool.remove_idle(id);
+        }
+        self.timers.set_alarm(reopen_at);
+        old
+    }
+
+    /// Whether a closed connection is worth opening again.
+    fn is_needed(&self, connection: &Connection) -> bool {
+        let (group, pool) = (&self.context.group, &self.pools[connection.node]);
+        // Between two arrivals nothing is sent, so only connecting shows whether the node is there.
+        let is_waiting = self.state.stage == Stage::Sending && group.schedule != Schedule::ClosedLoop;
+        let takes_load = pool.is_loaded && (!self.scheduler.is_spent() || is_waiting);
+        let may_be_back = pool.health.has(Symptom::Disconnected)
+            || (pool.health.has(Symptom::RefusesConnections) && self.is_busy());
+        self.state.ending.is_none()
+            && (takes_load || pool.has_work() || may_be_back || group.source == Source::Subscription)
+    }
+
+    fn follow_topology(&mut self, now: Instant) {
+        let earlier = std::mem::replace(&mut self.router, Router::new(&self.context));
+        for id in self.connections.ids() {
+            let connection = &mut self.connections[id];
+            let node = connection.node;
+            if !connection.is_open() || earlier.node(node).endpoint == self.router.node(node).endpoint {
+                continue;
+            }
+            // The node's name leads elsewhere now. What is in flight is still answered from the old place.
+            if connection.window.in_flight() == 0 {
+                self.close(id, now);
+            } else {
+                connection.window.shut();
+                connection.is_idle = false;
+                self.pools[node].remove_idle(id);
+            }
+        }
+        for node in self.pools.nodes() {
+            if self.pools[node].health.is_silent(now) && !self.router.loaded().contains(&node) {
+                self.note_stall(node, now);
+            }
+        }
+        self.open_pools();
+        self.timers.set_alarm(now);
+        for node in self.pools.nodes() {
+            if !self.pools[node].is_loaded {
+                self.hand_over_work(node, now);
+            }
+        }
+    }
+
+    /// For a node whose keys are served elsewhere now, which also ends its outage.
+    fn hand_over_work(&mut self, node: usize, now: Instant) {
+        self.pools[node].health.end_outage(now);
+        for drawn in std::mem::take(&mut self.pools[node].queue) {
+            let to = self.route(drawn.operation, drawn.ticket);
+            self.pools[to].queue.push_back(drawn);
+        }
+        if self.pools[node].ready == 0 {
+            for job in std::mem::take(&mut self.pools[node].retries) {
+                self.retry(job, None);
+            }
+        }
+    }
+
+    // Failures and time.
+
+    #[inline]
+    fn timeout(&self) -> Span {
+        self.context.group.load.timeout
+    }
+
+    fn fail_connection(&mut self, id: usize, failure: ConnectionFailure, now: Instant) {
+        let backoff = FIRST_BACKOFF * (1 << self.connections[id].failures.min(8));
+        self.connections[id].failures += 1;
+        let old = self.close(id, now + backoff.min(LONGEST_BACKOFF));
+        let cause = failure.to_string();
+        let lost = self.meter.lost(&old, &failure.kind(), &cause);
+        // A server may close a connection that has nothing in flight without anything being wrong.
+        let is_harmful = lost > 0 || old.state != State::Ready;
+        if failure.kind() == ErrorKind::Protocol
+            || self.state.stage == Stage::Connecting
+            || (is_harmful && self.context.group.load.on_error == OnError::Stop)
+        {
+            return self.end(Ending::Connection(failure), now);
+        }
+        if !is_harmful || self.context.group.source == Source::Subscription {
+            return;
+        }
+
+        self.context.servers.doubt_topology(None);
+        let timeout = self.timeout();
+        let pool = &mut self.pools[old.node];
+        if let Some(symptom) = pool.diagnose(&old, failure.is_timeout().then_some(timeout), now) {
+            pool.open_outage(symptom, &cause, now);
+        }
+        if self.pools.iter().all(|pool| pool.ready == 0) {
+            self.watchdog.lost_last_connection(failure.clone(), now);
+            self.timers.set_alarm(now + timeout);
+        }
+        let (has_heard, connections) = (self.context.has_had_reply(), self.connection_count());
+        if lost > 0
+            && let Some(ending) = self.watchdog.lost_operations(failure, has_heard, connections, now)
+        {
+            self.end(ending, now);
+        }
+    }
+
+    /// Takes a node's silence for an outage, unless the workload's commands may take that long.
+    fn note_stall(&mut self, node: usize, now: Instant) {
+        let silence = self.pools[node].health.silence(now);
+        let is_unusual = self.meter.latest_service_time().is_some_and(|usual| silence > usual * STALL_FACTOR);
+        if is_unusual && !self.context.program.commands.iter().any(|command| command.traits.blocks) {
+            self.pools[node].open_outage(Symptom::IgnoresRequests, "it fell silent", now);
+        }
+    }
+
+    #[inline]
+    fn notice_pause(&mut self, now: Instant) {
+        if let Some(pause) = self.timers.notice_pause(now) {
+            self.pools.iter_mut().for_each(|pool| pool.health.excuse(pause, now));
+        }
+    }
+
+    /// Looks at what other threads may have changed, and at nodes that are down.
+    fn tick(&mut self, now: Instant) {
+        if self.context.run.is_stopped() {
+            self.cut_short(now);
+        }
+        if self.router.is_stale(&self.context) {
+            self.follow_topology(now);
+        }
+        self.pools.count_concurrency(now);
+        if now >= self.timers.pauses().excuse(now) {
+            for node in self.pools.nodes() {
+                self.abandon_if_dead(node, now);
+            }
+        }
+    }
+
+    /// Stops holding operations for a node that has been down for the whole timeout.
+    fn abandon_if_dead(&mut self, node: usize, now: Instant) {
+        let timeout = self.timeout();
+        // A redirect may lead to a node that owns no keys, and so has no outage.
+        let most = MIN_QUEUE + self.connection_count() * self.context.group.load.pipeline as usize;
+        while let Some(job) = self.pools[node].pop_stuck_retry(most, timeout, now) {
+            self.meter.abandoned(&job);
+        }
+        let outage = self.pools[node].health.outage();
+        let Some(outage) = outage.filter(|outage| now >= outage.start + timeout) else { return };
+        if self.pools.stuck_on() == Some(node) {
+            self.end(Ending::Unconnected { timeout, cause: outage.cause.clone() }, now);
+        } else if self.scheduler.is_spent() {
+            self.meter.unsent(self.pools[node].queue.drain(..).len() as u64);
+        }
+        self.pools[node].retries.drain(..).for_each(|job| self.meter.abandoned(&job));
+    }
+
+    /// Acts on every retry, timeout and reconnection that is due, and sets the alarm for the next.
+    fn sound_alarms(&mut self, now: Instant) {
+        for retry in self.retries.wake(&self.router, &self.context, now) {
+            match retry {
+                Retry::Send(job, node) => self.retry(job, node),
+                Retry::GiveUp(job) => self.meter.abandoned(&job),
+            }
+        }
+        self.timers.set_alarm(self.retries.next_due());
+        let timeout = self.timeout();
+        for id in self.connections.ids() {
+            let connection = &self.connections[id];
+            let at = match (connection.state, connection.waiting_since()) {
+                (State::ClosedUntil(at), _) if self.is_needed(connection) => at,
+                (_, Some(since)) => self.timers.pauses().excuse(since + timeout),
+                _ => continue,
+            };
+            if at > now {
+                self.timers.set_alarm(at);
+            } else if connection.is_open() {
+                let address = self.router.node(connection.node).address.clone();
+                let failure = match connection.state {
+                    State::Ready => ConnectionFailure::NoReply { address, timeout },
+                    _ => ConnectionFailure::NoConnection { address, timeout },
+                };
+                self.fail_connection(id, failure, now);
+            } else {
+                self.context.servers.has_reconnected.store(true, Relaxed);
+                self.connections.reopen(id);
+            }
+        }
+        match self.watchdog.unconnected_deadline(self.timers.pauses()) {
+            Some((at, _)) if self.state.stage == Stage::Sending && at > now => self.timers.set_alarm(at),
+            Some((_, ending)) if self.state.stage == Stage::Sending => self.end(ending, now),
+            _ => {}
+        }
+    }
+
+    // Ending a pass.
+
+    #[inline]
+    fn stage_deadline(&self) -> Instant {
+        let has_nothing_left = || {
+            self.scheduler.is_spent()
+                && self.meter.unfinished() == 0
+                && self.pools.iter().all(|pool| pool.queue.is_empty())
+        };
+        match self.state.stage {
+            Stage::Connecting if !self.connections.are_any_opening() => Instant::ZERO,
+            Stage::Sending if has_nothing_left() => self.scheduler.ends_at(),
+            Stage::Sending => self.state.pass.closes_at(self.scheduler.is_paced()),
+            Stage::Draining(until) => self.timers.pauses().excuse(until),
+            Stage::Lingering(until) => until,
+            _ => Instant::NEVER,
+        }
+    }
+
+    /// Moves through as many stages as are over.
+    fn advance_stage(&mut self, now: Instant) {
+        loop {
+            let is_due = now >= self.stage_deadline();
+            self.state.stage = match self.state.stage {
+                Stage::Connecting if is_due => Stage::Finished,
+                Stage::Sending if is_due => self.stop_sending(now + self.timeout(), now),
+                Stage::Draining(_) if is_due || self.meter.unfinished() == 0 => {
+                    self.abandon_unfinished(now);
+                    self.state.ended_at = now.min(self.state.pass.expires_at());
+                    self.deliveries.keep_waiting(now);
+                    self.timers.set_alarm(now);
+                    Stage::Reconnecting
+                }
+                // An outage in the warm-up goes on into the measured pass.
+                Stage::Reconnecting if self.state.pass.is_warmup => Stage::Listening,
+                Stage::Reconnecting if !self.awaits_reconnection() => {
+                    self.pools.iter_mut().for_each(|pool| pool.health.cut_off_outage(now));
+                    Stage::Listening
+                }
+                Stage::Listening => match self.awaits_deliveries(now) {
+                    true => return,
+                    false => Stage::Lingering(now + self.linger()),
+                },
+                Stage::Lingering(_) if is_due => {
+                    self.meter.end_pass(now);
+                    Stage::Finished
+                }
+                _ => return,
+            };
+        }
+    }
+
+    fn stop_sending(&mut self, drain_until: Instant, now: Instant) -> Stage {
+        let queued: usize = self.pools.iter_mut().map(|pool| std::mem::take(&mut pool.queue).len()).sum();
+        let backlog = self.scheduler.close(now);
+        // In a closed loop nothing is due until it is sent.
+        if self.scheduler.is_paced() {
+            self.meter.unsent(backlog + queued as u64);
+        }
+        Stage::Draining(drain_until)
+    }
+
+    fn abandon_unfinished(&mut self, now: Instant) {
+        for id in self.connections.ids() {
+            let node = self.connections[id].node;
+            if self.connections[id].window.in_flight() == 0 {
+                continue;
+            }
+            let cause = format!("{} had not answered when the run ended", self.router.node(node).address);
+            if self.pools[node].health.is_silent(now) {
+                self.pools[node].open_outage(Symptom::IgnoresRequests, &cause, now);
+            }
+            let old = self.close(id, now);
+            self.meter.lost(&old, &ErrorKind::Timeout, &cause);
+        }
+        let queued = self.pools.iter_mut().flat_map(|pool| pool.retries.drain(..));
+        queued.chain(self.retries.drain()).for_each(|job| self.meter.abandoned(&job));
+    }
+
+    /// Whether a node closed its connections, and has not yet taken or refused a new one.
+    fn awaits_reconnection(&self) -> bool {
+        !self.context.run.is_stopped() && self.pools.iter().any(|pool| pool.health.has(Symptom::Disconnected))
+    }
+
+    fn awaits_deliveries(&mut self, now: Instant) -> bool {
+        if self.context.group.source != Source::Subscription {
+            return false;
+        }
+        let published = self.context.run.published(&self.state.pass).get();
+        if published.is_none() && !self.context.run.is_stopped() {
+            self.deliveries.keep_waiting(now);
+        }
+        let expected = published.map(|messages| messages * self.connection_count() as u64);
+        !self.deliveries.are_over(expected, self.timers.pauses(), now)
+    }
+
+    fn linger(&self) -> Span {
+        let usual = self.meter.latest_service_time().unwrap_or_default();
+        let wait = (usual * 2 + Span::millis(2)).min(Span::millis(100));
+        if self.state.pass.is_warmup { Span::ZERO } else { wait }
+    }
+
+    /// Stops early, after a signal or a failure.
+    fn cut_short(&mut self, now: Instant) {
+        if let Some(drain_until) = self.state.cut_short(self.timeout(), now) {
+            self.state.stage = self.stop_sending(drain_until, now);
+        }
+    }
+
+    /// Ends the run for every generator. The first cause is the one reported.
+    fn end(&mut self, ending: Ending, now: Instant) {
+        self.state.ending.get_or_insert(ending);
+        self.context.run.stop();
+        self.cut_short(now);
     }
 }

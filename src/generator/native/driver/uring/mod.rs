@@ -8,7 +8,6 @@ mod buffers;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
 
 use io_uring::types::{CancelBuilder, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
@@ -18,13 +17,14 @@ use super::Driver;
 use super::socket;
 use super::socket::CLOSED_BY_SERVER;
 use crate::generator::native::worker::{Action, Worker};
-use crate::system::clock;
+use crate::plan::Span;
+use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
 use crate::workload::Outbox;
 use buffers::Buffers;
 
 const SUBMISSIONS: u32 = 256;
-const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
+const LONGEST_REFUSAL: Span = Span::seconds(10);
 /// A socket takes this much at once unless replies are already on their way to wake us.
 const PROMPT_BYTES: usize = 32 << 10;
 
@@ -71,20 +71,25 @@ struct Sending {
 
 pub struct Uring {
     ring: IoUring,
+    clock: Clock,
     buffers: ManuallyDrop<Buffers>,
     sendings: ManuallyDrop<Vec<Sending>>,
     spare: Vec<usize>,
     links: Vec<Link>,
     /// Sends queued since the last wait that will complete within it, and are not worth waking for.
     prompt_sends: usize,
-    /// Deadlines with a timer running, the earliest last.
-    timers: Vec<u64>,
+    /// Deadlines with a timer running, on the system's clock, the earliest last.
+    timers: Vec<Instant>,
     timespec: Box<Timespec>,
     /// Taken off the ring, and not yet handled.
     completions: Vec<(u64, i32, u32)>,
 }
 
-fn is_passing(cause: &io::Error) -> bool {
+fn timer_tag(deadline: Instant) -> u64 {
+    deadline.since_zero().as_nanos() << KIND_BITS | TIMER
+}
+
+fn is_transient(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN))
 }
 
@@ -101,6 +106,7 @@ impl Uring {
         let buffers = unsafe { Buffers::register(&ring.submitter(), connections)? };
         Ok(Uring {
             ring,
+            clock: Clock::SYSTEM,
             buffers: ManuallyDrop::new(buffers),
             sendings: ManuallyDrop::default(),
             spare: Vec::new(),
@@ -118,7 +124,7 @@ impl Uring {
         let flags = io_uring::EnterFlags::GETEVENTS.bits();
         // SAFETY: no argument is passed, and `push` has vouched for each queued entry.
         match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wanted as u32, flags, None) } {
-            Err(cause) if !is_passing(&cause) => Err(cause),
+            Err(cause) if !is_transient(&cause) => Err(cause),
             _ => Ok(()),
         }
     }
@@ -133,9 +139,8 @@ impl Uring {
         let mut refused_since = None;
         while !self.ring.submission().is_empty() {
             let Err(cause) = self.ring.submit() else { continue };
-            if !is_passing(&cause)
-                || refused_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_REFUSAL
-            {
+            let now = self.clock.now();
+            if !is_transient(&cause) || now - *refused_since.get_or_insert(now) > LONGEST_REFUSAL {
                 return Err(cause);
             }
             self.enter(0)?;
@@ -165,8 +170,8 @@ impl Uring {
         Key { id: id as u32, generation: self.links[id].generation }
     }
 
-    fn act(&mut self, worker: &mut Worker) -> io::Result<u64> {
-        let now = clock::now();
+    fn act(&mut self, worker: &mut Worker) -> io::Result<Instant> {
+        let now = self.clock.now();
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Write(id) => self.write(id, worker)?,
@@ -212,7 +217,7 @@ impl Uring {
             self.sendings.len() - 1
         });
         self.sendings[slot].key = self.key(id);
-        worker.fill(id, clock::now(), &mut self.sendings[slot].outbox);
+        worker.fill(id, self.clock.now(), &mut self.sendings[slot].outbox);
         self.send(slot, false)
     }
 
@@ -275,7 +280,7 @@ impl Uring {
         result: i32,
         flags: u32,
         worker: &mut Worker,
-        now: u64,
+        now: Instant,
     ) -> io::Result<()> {
         let (id, is_current) = (key.id as usize, self.socket(key).is_some());
         if let Some(buffer) = cqueue::buffer_select(flags) {
@@ -294,7 +299,7 @@ impl Uring {
         Ok(())
     }
 
-    fn connected(&mut self, key: Key, worker: &mut Worker, now: u64) -> io::Result<()> {
+    fn connected(&mut self, key: Key, worker: &mut Worker, now: Instant) -> io::Result<()> {
         match self.socket(key).map(socket::connected) {
             Some(Ok(())) => worker.handle_connected(key.id as usize, now),
             Some(Err(cause)) => worker.handle_closed(key.id as usize, describe_error(&cause), now),
@@ -304,33 +309,34 @@ impl Uring {
     }
 
     /// A timer outlives the wait, so that a busy loop does not set one up for each.
-    fn wake_at(&mut self, deadline: u64) -> io::Result<()> {
+    fn wake_at(&mut self, deadline: Instant) -> io::Result<()> {
         if self.timers.last().is_some_and(|&earliest| earliest <= deadline) {
             return Ok(());
         }
         // The timer counts from its submission, so sends must not go ahead of it in the same call.
         self.submit_all()?;
         self.timers.push(deadline);
-        *self.timespec = clock::until(deadline).into();
+        *self.timespec = Clock::SYSTEM.until(deadline).into();
         let timer = opcode::Timeout::new(&raw const *self.timespec).build();
         // SAFETY: the kernel copies the time on submission, and it is rewritten only after one.
-        unsafe { self.push(&timer.user_data(deadline << KIND_BITS | TIMER)) }
+        unsafe { self.push(&timer.user_data(timer_tag(deadline))) }
     }
 }
 
 impl Driver for Uring {
-    fn turn(&mut self, worker: &mut Worker) -> io::Result<()> {
+    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()> {
+        self.clock = clock;
         let now = self.act(worker)?;
         let deadline = worker.deadline();
         let mut wanted = 0;
         if deadline > now && !worker.spins() {
-            self.wake_at(deadline)?;
+            self.wake_at(clock.to_system(deadline))?;
             wanted = if self.completions.is_empty() { self.prompt_sends + 1 } else { 0 };
         }
         self.prompt_sends = 0;
         self.enter(wanted)?;
 
-        let now = clock::now();
+        let now = self.clock.now();
         self.reap();
         // Any that are reaped while these are handled wait for the next turn, and its reading of the clock.
         let count = self.completions.len();
@@ -340,7 +346,7 @@ impl Driver for Uring {
                 RECEIVE => self.received(Key::from_tag(tag), result, flags, worker, now)?,
                 SEND => self.sent((tag >> KIND_BITS) as usize, result, worker)?,
                 CONNECT => self.connected(Key::from_tag(tag), worker, now)?,
-                TIMER => self.timers.retain(|&deadline| deadline != tag >> KIND_BITS),
+                TIMER => self.timers.retain(|&deadline| timer_tag(deadline) != tag),
                 _ => {}
             }
         }
@@ -352,7 +358,7 @@ impl Driver for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
-        let patience = Timespec::from(Duration::from_secs(1));
+        let patience = Timespec::from(Span::SECOND.as_duration());
         let cancelled =
             self.ring.submitter().register_sync_cancel(Some(patience), CancelBuilder::any().all());
         // Failing that, the memory is leaked rather than freed under the kernel.

@@ -8,7 +8,7 @@ use crate::workload::random::{SplitMix, below};
 #[derive(Default, Clone, Copy)]
 struct Link {
     /// When its latest reply arrives; the next cannot overtake it.
-    busy_until: u64,
+    busy_until: Instant,
     is_cut: bool,
     has_failed: bool,
 }
@@ -35,9 +35,9 @@ fn the_ledger_matches_what_the_servers_saw() {
             if link.is_cut && wire.now > link.busy_until {
                 *link = Link::default();
             }
-            let stall = if roll(40) == 0 { roll(SECOND / 2) } else { 1 + roll(MS) };
+            let stall = Span(if roll(40) == 0 { roll(500_000_000) } else { 1 + roll(1_000_000) });
             // The first few are spared, or the worker would rightly conclude that it is being turned away.
-            if !link.is_cut && saw.ok > 0 && wire.now > SECOND / 2 && roll(60) == 0 {
+            if !link.is_cut && saw.ok > 0 && wire.now > at(500) && roll(60) == 0 {
                 (link.is_cut, link.busy_until) = (true, link.busy_until.max(wire.now) + stall);
                 wire.send(request.connection, link.busy_until, "$5\r\nhal");
                 wire.hang_up(request.connection, link.busy_until);
@@ -70,7 +70,7 @@ fn the_ledger_matches_what_the_servers_saw() {
             let (head, tail) = reply.split_at(roll(reply.len() as u64) as usize);
             link.busy_until = link.busy_until.max(wire.now) + stall;
             wire.send(request.connection, link.busy_until, head);
-            link.busy_until += roll(MS);
+            link.busy_until = link.busy_until + Span(roll(1_000_000));
             wire.send(request.connection, link.busy_until, tail);
         });
 

@@ -1,12 +1,8 @@
 use super::*;
-use crate::generator::Ending;
 use crate::plan::{Distribution, Target};
 
-fn failure(run: &Simulated) -> &str {
-    match &run.outcome.ending {
-        Some(Ending::Failed(cause)) => cause,
-        other => panic!("ended with {other:?}"),
-    }
+fn failure(run: &Simulated) -> String {
+    run.outcome.ending.as_ref().expect("the run did not fail").to_string()
 }
 
 #[test]
@@ -14,7 +10,7 @@ fn a_silent_server_ends_the_run_at_the_timeout() {
     let run = simulate(&plan("PING", counted(5, 2, 1000)), |_, _| {});
     assert_eq!((run.ledger.ok, run.ledger.lost), (0, 10));
     assert!(failure(&run).contains("did not answer within 10s"));
-    assert_near(run.ended, 10 * SECOND, 5 * MS);
+    assert_near(run.ended, at(10_000), MS * 5);
 }
 
 #[test]
@@ -23,13 +19,13 @@ fn a_reply_too_many_is_a_fault_even_when_it_shifts_the_rest() {
     let run = simulate(&plan("PING", counted(1, 1, 10)), |request, wire| {
         wire.send(request.connection, wire.now + MS, "+PONG\r\n");
         (0..std::mem::take(&mut extra))
-            .for_each(|_| wire.send(request.connection, wire.now + MS + 1, "+PONG\r\n"));
+            .for_each(|_| wire.send(request.connection, wire.now + MS + Span(1), "+PONG\r\n"));
     });
     assert!(failure(&run).contains("answers no request"));
 }
 
 /// Answers after a millisecond, and hangs up on whatever reaches a node that is down.
-fn with_downtime(plan: &Plan, is_down: &dyn Fn(usize, u64) -> bool) -> Simulated {
+fn with_downtime(plan: &Plan, is_down: &dyn Fn(usize, Instant) -> bool) -> Simulated {
     simulate_with(plan, is_down, &mut |request, wire| match is_down(request.node, wire.now) {
         true => wire.hang_up(request.connection, wire.now),
         false => wire.send(request.connection, wire.now + MS, ":1\r\n"),
@@ -39,16 +35,16 @@ fn with_downtime(plan: &Plan, is_down: &dyn Fn(usize, u64) -> bool) -> Simulated
 #[test]
 fn a_restart_is_an_outage_and_the_clock_keeps_running() {
     let run = with_downtime(&plan("INCR a", Load { connections: 4, ..paced(1000.0, 5) }), &|_, now| {
-        (SECOND..3 * SECOND).contains(&now)
+        (at(1000)..at(3000)).contains(&now)
     });
     assert_eq!(
         (run.ledger.due, run.ledger.lost, run.ledger.unsent, &run.outcome.ending),
         (5000, 4, 0, &None)
     );
     let [downtime] = &run.outcome.downtimes[..] else { panic!("{:?}", run.outcome.downtimes) };
-    assert_near(downtime.start, SECOND, 5 * MS);
-    assert_near(downtime.end, 3 * SECOND + 50 * MS, 55 * MS);
-    assert_near(run.latencies.percentile(100.0).unwrap(), 2 * SECOND + 50 * MS, 55 * MS);
+    assert_near(downtime.start, at(1000), MS * 5);
+    assert_near(downtime.end, at(3050), MS * 55);
+    assert_near(run.latencies.percentile(100.0).unwrap(), SECOND * 2 + MS * 50, MS * 55);
 }
 
 #[test]
@@ -57,7 +53,7 @@ fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_l
         let run = simulate(&plan(command, Load { connections: 1, ..paced(0.5, 9) }), |request, wire| {
             wire.send(
                 request.connection,
-                wire.now + if wire.now == 4 * SECOND { 1500 * MS } else { latency },
+                wire.now + if wire.now == at(4000) { MS * 1500 } else { latency },
                 ":1\r\n",
             );
         });
@@ -67,17 +63,17 @@ fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_l
             .map(|downtime| (downtime.start, downtime.end, downtime.recovered))
             .collect::<Vec<_>>()
     };
-    assert_eq!(stalled("INCR a", MS), [(4 * SECOND, 5500 * MS, true)]);
+    assert_eq!(stalled("INCR a", MS), [(at(4000), at(5500), true)]);
     assert_eq!(stalled("BLPOP a 2", MS), []);
-    assert_eq!(stalled("KEYS *", 1200 * MS), []);
+    assert_eq!(stalled("KEYS *", MS * 1200), []);
 }
 
 #[test]
 fn a_server_that_is_still_loading_is_not_back() {
-    let is_down = |_, now| (SECOND..2 * SECOND).contains(&now);
+    let is_down = |_, now| (at(1000)..at(2000)).contains(&now);
     let run =
         simulate_with(&plan("INCR a", paced(100.0, 3)), &is_down, &mut |request, wire| match wire.now {
-            ..SECOND => wire.send(request.connection, wire.now, ":1\r\n"),
+            now if now < at(1000) => wire.send(request.connection, wire.now, ":1\r\n"),
             now if is_down(0, now) => wire.hang_up(request.connection, now),
             now => wire.send(request.connection, now, "-LOADING the dataset\r\n"),
         });
@@ -97,7 +93,7 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
     })
     .nodes;
     let led_by = |primary| Topology { nodes: nodes.clone(), placement: Placement::One(primary) };
-    let context = Arc::new(RunContext::new(
+    let context = Arc::new(GroupContext::new(
         plan.clone(),
         Program::compile(&plan, &Hints::new()).unwrap(),
         None,
@@ -106,29 +102,29 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
     let mut first_on_successor = None;
     let answer = &mut |request: &Request, wire: &mut Wire| {
         first_on_successor = first_on_successor.or((request.node == 1).then_some(wire.now));
-        if request.node == 1 || wire.now < SECOND {
+        if request.node == 1 || wire.now < at(1000) {
             wire.send(request.connection, wire.now + MS, ":1\r\n");
         }
     };
     let (mut worker, mut driver) = connect(&context, answer);
-    worker.begin(Pass { duration: Some(5 * SECOND), ..Pass::default() });
+    worker.begin(Pass { duration: Some(SECOND * 5), ..Pass::default() });
     while !worker.is_finished() {
-        if driver.wire.now >= 3 * SECOND && context.servers.topology_version() == 0 {
+        if driver.wire.now >= at(3000) && context.servers.topology_version() == 0 {
             context.servers.publish_topology(led_by(1));
         }
-        driver.turn(&mut worker).unwrap();
+        driver.advance(&mut worker);
     }
-    assert_near(first_on_successor.unwrap(), 3 * SECOND, 50 * MS);
+    assert_near(first_on_successor.unwrap(), at(3000), MS * 50);
     let [downtime] = &worker.take_outcome().downtimes[..] else { panic!("not one outage") };
-    assert_near(downtime.end - downtime.start, 2 * SECOND, 50 * MS);
+    assert_near(downtime.end - downtime.start, SECOND * 2, MS * 50);
 }
 
 #[test]
 fn a_server_that_stays_down_ends_a_count_after_the_timeout() {
-    let run = with_downtime(&plan("INCR a", counted(4, 1, 1_000_000)), &|_, now| now >= SECOND);
+    let run = with_downtime(&plan("INCR a", counted(4, 1, 1_000_000)), &|_, now| now >= at(1000));
     assert_eq!((run.ledger.ok, run.ledger.lost), (4000, 4));
     assert!(failure(&run).contains("no connection for 10s"));
-    assert_near(run.ended, 11 * SECOND, 10 * MS);
+    assert_near(run.ended, at(11_000), MS * 10);
 }
 
 #[test]
@@ -137,7 +133,7 @@ fn healthy_nodes_stay_loaded_while_one_is_down() {
     for load in [timed, Load { connections: 6, ..paced(3000.0, 4) }, counted(6, 1, 20_000)] {
         let mut plan = plan("INCR __key__", load);
         plan.target.layout = Layout::Cluster;
-        let run = with_downtime(&plan, &|node, now| node == 2 && now >= SECOND / 2);
+        let run = with_downtime(&plan, &|node, now| node == 2 && now >= at(500));
         let ok = |node: usize| run.total.nodes[node].latencies.len();
         assert!(ok(0) > 3500 && ok(1) > 3500 && ok(2) <= 1000, "{:?}", [0, 1, 2].map(ok));
         assert!(run.ledger.unsent > 0 && run.outcome.downtimes.len() == 1 && run.outcome.ending.is_none());
@@ -150,7 +146,7 @@ fn a_hot_key_on_a_dead_node_ends_the_run() {
     let mut plan = plan("INCR a", counted(3, 1, 1_000_000));
     plan.target.layout = Layout::Cluster;
     let owner = crate::workload::placement::slot(b"a") % 3;
-    let run = with_downtime(&plan, &|node, now| node == owner && now >= SECOND);
+    let run = with_downtime(&plan, &|node, now| node == owner && now >= at(1000));
     assert!(failure(&run).contains("no connection"));
 }
 
@@ -190,7 +186,7 @@ fn under_many_operations_each_redirected_one_has_its_own_asking() {
     let (to, mut is_asking, mut applied) = ((from + 1) % 3, BTreeMap::new(), 0);
     let run = simulate(&plan, |request, wire| {
         let was_asked = is_asking.insert(request.connection, request.words[0] == "ASKING") == Some(true);
-        let (is_moving, has_moved) = (wire.now >= 20 * MS, wire.now >= 60 * MS);
+        let (is_moving, has_moved) = (wire.now >= at(20), wire.now >= at(60));
         let reply = match request.node {
             _ if request.words[0] == "ASKING" => "+OK\r\n".into(),
             node if node == from && has_moved => format!("-MOVED 3300 127.0.0.1:{to}\r\n"),

@@ -3,23 +3,30 @@
 mod chaos;
 mod faults;
 mod timing;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Worker;
-use crate::generator::native::driver::Driver;
 use crate::generator::native::driver::memory::{Memory, Peer, Wire};
-use crate::generator::{Outcome, Pass};
-use crate::generator::{RunContext, assignments};
-use crate::plan::units::{MILLISECOND as MS, SECOND};
+use crate::generator::{GroupContext, Outcome, Pass, assignments};
 use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
 use crate::protocol::Scanner;
-use crate::results::recorder::Recorder;
+use crate::results::totals::Totals;
 use crate::results::{Latencies, Ledger};
+use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
 use crate::workload::{Hints, Program};
+
+const MS: Span = Span::MILLISECOND;
+const SECOND: Span = Span::SECOND;
+
+/// This many milliseconds after time 0.
+pub(super) fn at(millis: u64) -> Instant {
+    Instant::after_zero(Span::millis(millis))
+}
 
 struct Request {
     connection: usize,
@@ -29,7 +36,7 @@ struct Request {
 
 /// Servers that refuse connections while `is_down`, and otherwise do what `answer` says.
 struct Servers<'a> {
-    is_down: &'a dyn Fn(usize, u64) -> bool,
+    is_down: &'a dyn Fn(usize, Instant) -> bool,
     answer: &'a mut dyn FnMut(&Request, &mut Wire),
     nodes: BTreeMap<usize, usize>,
 }
@@ -53,22 +60,22 @@ impl Peer for Servers<'_> {
     }
 }
 
-fn plan(command: &str, load: Load) -> Plan {
+pub(super) fn plan(command: &str, load: Load) -> Plan {
     let mut plan = Plan { load, ..Plan::default() };
     plan.workload.operations = vec![Operation::parse(command).unwrap()];
     plan
 }
 
-fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
+pub(super) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
     Load { connections, pipeline, requests: Some(requests), ..Load::default() }
 }
 
-fn paced(rate: f64, seconds: u64) -> Load {
+pub(super) fn paced(rate: f64, seconds: u64) -> Load {
     Load { rate: Some(rate), duration: Some(Span::seconds(seconds)), ..Load::default() }
 }
 
 /// One node, or for a cluster three. A node's port is its index.
-fn topology(plan: &Plan) -> Topology {
+pub(super) fn topology(plan: &Plan) -> Topology {
     let node = |port| Node {
         address: Address::tcp("127.0.0.1", port),
         endpoint: Endpoint::Tcp(([127, 0, 0, 1], port).into()),
@@ -84,68 +91,94 @@ fn topology(plan: &Plan) -> Topology {
     }
 }
 
+pub(super) fn cluster_plan(command: &str) -> Plan {
+    let mut plan = plan(command, Load::default());
+    plan.target.layout = Layout::Cluster;
+    plan
+}
+
+pub(super) fn program(command: &str) -> Program {
+    Program::compile(&plan(command, Load::default()), &Hints::new()).unwrap()
+}
+
+pub(super) fn context(plan: &Plan) -> Arc<GroupContext> {
+    let program = Program::compile(plan, &Hints::new()).unwrap();
+    let mut context = GroupContext::new(plan.clone(), program, None, topology(plan));
+    context.answers_ping = true;
+    Arc::new(context)
+}
+
 /// One worker with its connections open, for a test that moves it by hand.
 fn connect<'a>(
-    context: &Arc<RunContext>,
+    context: &Arc<GroupContext>,
     answer: &'a mut dyn FnMut(&Request, &mut Wire),
 ) -> (Worker, Memory<Servers<'a>>) {
-    let mut worker = Worker::new(context.clone(), assignments(&context.plan, 1, &[0]).remove(0), 0);
+    let mut worker = Worker::new(context.clone(), assignments(context, 1).remove(0), Instant::ZERO);
     let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
-    while !worker.is_finished() {
-        driver.turn(&mut worker).unwrap();
-    }
+    driver.run_to_end(&mut worker);
     (worker, driver)
 }
 
+/// What the worker has handed over since it was last asked. Nodes are named by their indexes.
+fn totals(worker: &mut Worker) -> Totals {
+    let (empty, mut totals) = (worker.context.empty_totals(), Totals::default());
+    for recorder in std::iter::from_fn(|| worker.poll_slice()).flat_map(|slice| slice.recorders) {
+        totals.add(&empty.with(recorder, |node| node.to_string()));
+    }
+    totals
+}
+
 struct Simulated {
-    total: Recorder,
+    total: Totals,
     ledger: Ledger,
     latencies: Latencies,
     outcome: Outcome,
-    ended: u64,
+    ended: Instant,
 }
 
-/// Runs each thread's worker in turn, all from time 0.
+/// Runs each thread's worker after the other, all from time 0.
 fn simulate_with(
     plan: &Plan,
-    is_down: &dyn Fn(usize, u64) -> bool,
+    is_down: &dyn Fn(usize, Instant) -> bool,
     answer: &mut dyn FnMut(&Request, &mut Wire),
 ) -> Simulated {
-    let mut context =
-        RunContext::new(plan.clone(), Program::compile(plan, &Hints::new()).unwrap(), None, topology(plan));
-    context.answers_ping = true;
-    let context = Arc::new(context);
-    let nodes = context.topology().primaries();
-    let (mut total, mut outcome, mut ended) = (Recorder::default(), Outcome::default(), 0);
-    for assignment in assignments(plan, plan.load.threads.unwrap_or(1) as usize, &nodes) {
-        let mut worker = Worker::new(context.clone(), assignment, 0);
+    let context = context(plan);
+    let (mut total, mut outcome, mut ended) = (Totals::default(), Outcome::default(), Instant::ZERO);
+    for assignment in assignments(&context, plan.load.threads.unwrap_or(1) as usize) {
+        let mut worker = Worker::new(context.clone(), assignment, Instant::ZERO);
         let mut driver = Memory::new(Servers { is_down, answer, nodes: BTreeMap::new() });
-        let mut run_until_finished = |worker: &mut Worker| {
-            let has_finished = (0..20_000_000).any(|_| driver.turn(worker).is_ok() && worker.is_finished());
+        let mut finish = |worker: &mut Worker| {
+            let has_finished = (0..20_000_000).any(|_| {
+                driver.advance(worker);
+                worker.is_finished()
+            });
             assert!(has_finished, "the worker hangs");
             driver.wire.now
         };
-        let start = run_until_finished(&mut worker);
-        let duration = plan.load.time_limit().map(|limit| limit.0);
-        worker.begin(Pass { start, requests: plan.load.own_requests(), duration, is_warmup: false });
-        run_until_finished(&mut worker);
-        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| total.add(&slice.recorder));
-        (outcome, ended) = (worker.take_outcome(), driver.wire.now);
+        let start = finish(&mut worker);
+        worker.begin(Pass::measured(&plan.load, start));
+        ended = finish(&mut worker);
+        total.add(&totals(&mut worker));
+        outcome = worker.take_outcome();
     }
-    let ledger = total.ledger(true);
-    assert!(ledger.balances(), "{ledger:?}");
-    Simulated { ledger, latencies: total.overall().latencies, total, outcome, ended }
+    assert!(total.ledger.balances(), "{:?}", total.ledger);
+    Simulated { ledger: total.ledger, latencies: total.latencies.clone(), total, outcome, ended }
 }
 
 fn simulate(plan: &Plan, mut answer: impl FnMut(&Request, &mut Wire)) -> Simulated {
     simulate_with(plan, &|_, _| false, &mut answer)
 }
 
-fn reply_after(delay: u64, reply: &'static str) -> impl FnMut(&Request, &mut Wire) {
+fn reply_after(delay: Span, reply: &'static str) -> impl FnMut(&Request, &mut Wire) {
     move |request, wire| wire.send(request.connection, wire.now + delay, reply)
 }
 
 #[track_caller]
-fn assert_near(actual: u64, expected: u64, tolerance: u64) {
-    assert!(actual.abs_diff(expected) <= tolerance, "{actual} is not within {tolerance} of {expected}");
+fn assert_near<T, D>(actual: T, expected: T, tolerance: D)
+where
+    T: Copy + Ord + std::fmt::Debug + std::ops::Sub<Output = D>,
+    D: Ord + std::fmt::Debug,
+{
+    let distance = actual.max(expected) - actual.min(expected);
+    assert!(distance <= tolerance, "{actual:?} is not within {tolerance:?} of {expected:?}");
 }

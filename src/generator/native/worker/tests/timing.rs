@@ -3,7 +3,7 @@ use crate::plan::{Arrivals, Part, Replies};
 
 #[test]
 fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
-    let frozen = 2 * SECOND..3 * SECOND;
+    let frozen = at(2000)..at(3000);
     let run = simulate(&plan("GET __key__", paced(2000.0, 5)), |request, wire| {
         wire.send(
             request.connection,
@@ -12,25 +12,25 @@ fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
         );
     });
     assert_eq!((run.ledger.due, run.ledger.ok), (10_000, 10_000));
-    assert_near(run.latencies.percentile(90.0).unwrap(), 500 * MS, MS);
-    assert_near(run.latencies.percentile(99.0).unwrap(), 950 * MS, MS);
+    assert_near(run.latencies.percentile(90.0).unwrap(), MS * 500, MS);
+    assert_near(run.latencies.percentile(99.0).unwrap(), MS * 950, MS);
     // Only one operation on each connection was with the server, and the generator was never late.
-    assert_eq!(run.total.service_times.percentile(99.0), Some(0));
-    assert_eq!(run.total.send_lags.percentile(100.0), Some(0));
+    assert_eq!(run.total.service_times.percentile(99.0), Some(Span::ZERO));
+    assert_eq!(run.total.send_lags.percentile(100.0), Some(Span::ZERO));
 }
 
 #[test]
 fn each_reply_in_a_pipeline_is_timed_on_its_own() {
     for replies in [Replies::Drop, Replies::Header, Replies::Full] {
-        let mut at = 0;
+        let mut time = at(0);
         let run = simulate(&plan("PING", Load { replies, ..counted(1, 8, 8) }), |request, wire| {
-            at += 5 * MS;
-            wire.send(request.connection, at, "+PONG\r\n");
+            time = time + MS * 5;
+            wire.send(request.connection, time, "+PONG\r\n");
         });
         (1..=8).for_each(|rank| {
-            assert_near(run.latencies.at_rank(rank).unwrap(), rank * 5 * MS, rank * 5 * MS / 1000)
+            assert_near(run.latencies.at_rank(rank).unwrap(), MS * (rank * 5), MS * (rank * 5) / 1000)
         });
-        assert_eq!((run.total.first_send, run.total.last_reply), (Some(0), Some(40 * MS)));
+        assert_eq!((run.total.first_send, run.total.last_reply), (Some(at(0)), Some(at(40))));
     }
 }
 
@@ -40,8 +40,9 @@ fn a_wait_in_the_listen_queue_is_not_latency() {
     let mut accepted_at = BTreeMap::new();
     let run = simulate(&plan("SET a b", counted(300, 1, 600)), |request, wire| {
         let is_queued = request.connection % 64 >= 16;
-        let accepted =
-            *accepted_at.entry(request.connection).or_insert(wire.now + if is_queued { SECOND } else { 0 });
+        let accepted = *accepted_at
+            .entry(request.connection)
+            .or_insert(wire.now + if is_queued { SECOND } else { Span::ZERO });
         wire.send(request.connection, accepted.max(wire.now) + MS, "+OK\r\n");
     });
     assert_eq!((run.ledger.ok, run.latencies.percentile(100.0)), (600, Some(MS)));
@@ -50,55 +51,51 @@ fn a_wait_in_the_listen_queue_is_not_latency() {
 #[test]
 fn replies_that_came_during_a_pause_of_the_generator_are_read_before_anything_times_out() {
     let plan = plan("PING", counted(4, 1, 4));
-    let context = Arc::new(RunContext::new(
-        plan.clone(),
-        Program::compile(&plan, &Hints::new()).unwrap(),
-        None,
-        topology(&plan),
-    ));
+    let context = context(&plan);
     let answer = &mut reply_after(MS, "+PONG\r\n");
     let (mut worker, mut driver) = connect(&context, answer);
     worker.begin(Pass { requests: Some(4), ..Pass::default() });
     driver.flush(&mut worker);
     // A wait that a signal cuts short reports the time, and no reply.
-    driver.wire.now = 60 * SECOND;
+    driver.wire.now = at(60_000);
     worker.handle_time(driver.wire.now);
     while !worker.is_finished() {
-        driver.turn(&mut worker).unwrap();
+        driver.advance(&mut worker);
     }
-    let ok: u64 =
-        std::iter::from_fn(|| worker.poll_slice()).map(|slice| slice.recorder.ledger(false).ok).sum();
+    let ok = totals(&mut worker).ledger.ok;
     let outcome = worker.take_outcome();
     assert_eq!(
         (ok, outcome.ending, outcome.downtimes, outcome.longest_pause),
-        (4, None, Vec::new(), 60 * SECOND)
+        (4, None, Vec::new(), SECOND * 60)
     );
 }
 
 #[test]
 fn latency_runs_to_the_last_byte() {
     let run = simulate(&plan("GET a", counted(1, 1, 1)), |request, wire| {
-        (1..).zip(b"$4\r\nabcd\r\n").for_each(|(at, &byte)| wire.send(request.connection, at * MS, [byte]));
+        (1..)
+            .zip(b"$4\r\nabcd\r\n")
+            .for_each(|(millis, &byte)| wire.send(request.connection, at(millis), [byte]));
     });
-    assert_eq!(run.latencies.percentile(100.0), Some(10 * MS));
+    assert_eq!(run.latencies.percentile(100.0), Some(MS * 10));
 }
 
 #[test]
 fn a_long_wait_is_not_capped() {
-    let run = simulate(&plan("PING", counted(1, 1, 1)), reply_after(4 * SECOND, "+PONG\r\n"));
-    assert_eq!(run.latencies.percentile(50.0), Some(4 * SECOND));
+    let run = simulate(&plan("PING", counted(1, 1, 1)), reply_after(SECOND * 4, "+PONG\r\n"));
+    assert_eq!(run.latencies.percentile(50.0), Some(SECOND * 4));
 }
 
 #[test]
 fn a_window_refills_after_each_reply_and_a_batch_after_all() {
-    for (window, last_send) in [(false, 4 * MS), (true, MS)] {
-        let (mut at, mut sends) = (0, Vec::new());
+    for (window, last_send) in [(false, 4), (true, 1)] {
+        let (mut time, mut sends) = (at(0), Vec::new());
         simulate(&plan("PING", Load { window, ..counted(1, 4, 5) }), |request, wire| {
             sends.push(wire.now);
-            at += MS;
-            wire.send(request.connection, at, "+PONG\r\n");
+            time = time + MS;
+            wire.send(request.connection, time, "+PONG\r\n");
         });
-        assert_eq!(sends, [0, 0, 0, 0, last_send]);
+        assert_eq!(sends, [0, 0, 0, 0, last_send].map(at));
     }
 }
 
@@ -120,7 +117,7 @@ fn arrivals_are_even_whatever_the_threads_nodes_or_parts() {
             });
         }
         sends.sort_unstable();
-        assert_eq!(sends, (0..2000).map(|index| index * MS / 2).collect::<Vec<_>>());
+        assert_eq!(sends, (0..2000).map(|index| at(0) + MS * index / 2).collect::<Vec<_>>());
     }
 }
 
@@ -144,10 +141,10 @@ fn poisson_gaps_are_exponential() {
 fn a_rate_past_the_server_leaves_operations_unsent_and_ends_on_time() {
     for (arrivals, tolerance) in [(Arrivals::Constant, 0), (Arrivals::Poisson, 200_000)] {
         let load = Load { connections: 2, arrivals, ..paced(1e9, 2) };
-        let run = simulate(&plan("PING", load), reply_after(10 * MS, "+PONG\r\n"));
+        let run = simulate(&plan("PING", load), reply_after(MS * 10, "+PONG\r\n"));
         assert_near(run.ledger.due, 2_000_000_000, tolerance);
         assert_near(run.ledger.ok, 420, 2);
-        assert_near(run.ended, 2 * SECOND, 150 * MS);
+        assert_near(run.ended, at(2000), MS * 150);
     }
 }
 
@@ -155,12 +152,12 @@ fn a_rate_past_the_server_leaves_operations_unsent_and_ends_on_time() {
 fn pushes_and_attributes_change_nothing() {
     let run = simulate(&plan("GET a", counted(2, 3, 12)), |request, wire| {
         wire.send(request.connection, wire.now + MS, ">2\r\n+invalidate\r\n*1\r\n$1\r\na\r\n");
-        wire.send(request.connection, wire.now + 2 * MS, "|1\r\n+ttl\r\n:3\r\n_\r\n>1\r\n-ERR pushed\r\n");
+        wire.send(request.connection, wire.now + MS * 2, "|1\r\n+ttl\r\n:3\r\n_\r\n>1\r\n-ERR pushed\r\n");
     });
     assert_eq!((run.ledger.ok, run.ledger.misses, run.outcome.ending), (12, Some(12), None));
     assert_eq!(
         (run.latencies.percentile(0.0), run.latencies.percentile(100.0)),
-        (Some(2 * MS), Some(2 * MS))
+        (Some(MS * 2), Some(MS * 2))
     );
 }
 
@@ -171,9 +168,9 @@ fn a_redirect_keeps_the_first_start_time() {
     let mut seen = Vec::new();
     let run = simulate(&plan, |request, wire| {
         let ask = format!("-ASK 1 127.0.0.1:{}\r\n", (request.node + 1) % 3);
-        wire.send(request.connection, wire.now + 3 * MS, if seen.is_empty() { &ask } else { ":1\r\n" });
+        wire.send(request.connection, wire.now + MS * 3, if seen.is_empty() { &ask } else { ":1\r\n" });
         seen.push(request.words[0].clone());
     });
     assert_eq!(seen, ["INCR", "ASKING", "INCR"]);
-    assert_eq!((run.ledger.ok, run.ledger.retries, run.latencies.percentile(50.0)), (1, 1, Some(6 * MS)));
+    assert_eq!((run.ledger.ok, run.ledger.retries, run.latencies.percentile(50.0)), (1, 1, Some(MS * 6)));
 }

@@ -1,16 +1,14 @@
 //! What happens on the servers before any load: flushing, set-up commands, scripts and replication.
 
-use std::time::Duration;
-
 use super::side_commands::{self, Words, ask_for_keys, destinations};
 use crate::error::{Error, Result};
-use crate::generator::RunContext;
-use crate::plan::clients::Library;
-use crate::plan::units::{MILLISECOND, SECOND};
+use crate::generator::GroupContext;
+use crate::plan::Generator;
+use crate::plan::Span;
 use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
 use crate::protocol::Value;
 use crate::system::Interrupt;
-use crate::system::clock;
+use crate::system::clock::Clock;
 use crate::target::client::{BRIEF, Client};
 use crate::target::discovery::cluster_slots;
 use crate::target::topology::Topology;
@@ -18,9 +16,9 @@ use crate::target::watch::info_fields;
 use crate::workload::{Draw, Hint, Hints, Program};
 
 /// How long other parts leave the first for its flush and set-up.
-const HEAD_START: u64 = 2 * SECOND;
+const HEAD_START: Span = Span::seconds(2);
 /// A replica's full synchronisation takes longer than any one operation should.
-const LEAST_PATIENCE: Duration = Duration::from_secs(120);
+const LEAST_PATIENCE: Span = Span::seconds(120);
 
 /// Asks a server where the keys are in commands that we do not know, if that decides their node.
 pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Option<Hints> {
@@ -46,7 +44,7 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     Some(hints)
 }
 
-pub fn set_up(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
+pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     let (plan, topology) = (&context.plan, context.topology());
     let workload = &plan.workload;
     let mut commands: Vec<(Vec<usize>, Words)> = Vec::new();
@@ -55,7 +53,7 @@ pub fn set_up(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
     };
     let is_first_part = plan.load.own_part().number == 1;
     if !is_first_part && (workload.flush || !workload.setup.is_empty()) {
-        interrupt.sleep_until(clock::now() + HEAD_START);
+        interrupt.sleep(HEAD_START);
     }
     if workload.flush && is_first_part {
         add(
@@ -96,7 +94,7 @@ pub fn set_up(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
 }
 
 /// Waits until the replicas that will serve reads have all that their primaries hold now.
-pub fn await_replicas(context: &RunContext, interrupt: &Interrupt) -> Result<()> {
+pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     let (plan, topology) = (&context.plan, context.topology());
     if plan.target.read_from == ReadFrom::Primary || plan.target.layout == Layout::Shards {
         return Ok(());
@@ -107,10 +105,10 @@ pub fn await_replicas(context: &RunContext, interrupt: &Interrupt) -> Result<()>
         let is_linked = info.get("master_link_status").is_none_or(|status| status == "up");
         Ok(info.get("master_repl_offset").and_then(|text| text.parse().ok()).filter(|_| is_linked))
     };
-    let deadline = clock::now() + timeout.max(LEAST_PATIENCE).as_nanos() as u64;
+    let deadline = Clock::SYSTEM.now() + plan.load.timeout.max(LEAST_PATIENCE);
     let wait_for = |replica: &Address, is_ready: &mut dyn FnMut() -> Result<bool>| {
-        while !is_ready()? && interrupt.sleep_until(clock::now() + 5 * MILLISECOND) {
-            if clock::now() > deadline {
+        while !is_ready()? && interrupt.sleep(Span::millis(5)) {
+            if Clock::SYSTEM.now() > deadline {
                 return Err(Error::Failed(format!(
                     "the replica {replica} has not caught up with its primary; check its link, or raise --timeout"
                 )));
@@ -118,7 +116,7 @@ pub fn await_replicas(context: &RunContext, interrupt: &Interrupt) -> Result<()>
         }
         Ok(())
     };
-    let uses_library = plan.clients.as_ref().is_some_and(|clients| clients.library != Library::Raw);
+    let uses_library = context.group.generator != Generator::Native;
     for primary in topology.primaries() {
         let Some(wanted) = offset(&mut context.servers.connect(primary, timeout)?)? else { continue };
         for replica in topology.replicas(primary) {

@@ -1,0 +1,87 @@
+//! Why a run failed, and whether that only shows that the target lacks a built-in test's command.
+
+use crate::analysis::gate;
+use crate::generator::{Ending, GroupContext};
+use crate::plan::Address;
+use crate::plan::units::grouped;
+use crate::results::{Code, Latencies, Run, Status, Warning};
+use crate::target::client::BRIEF;
+use crate::target::probe::survey;
+use crate::workload::Command;
+
+/// No server refuses a request for being this long.
+const HARMLESS_BYTES: usize = 16 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Ended(Ending),
+    #[error("in the warm-up, {0}")]
+    EndedInWarmup(Ending),
+    #[error("in the warm-up, {} of the replies did not verify: {sample}", grouped(*.count))]
+    WrongInWarmup { count: u64, sample: String },
+    #[error("{count} of the counters did not move as their replies should have made them; {sample}")]
+    WrongCounters { count: usize, sample: String },
+    #[error("the ledger does not balance; please report this as a bug")]
+    Imbalance,
+    #[error(transparent)]
+    Incomplete(gate::Incomplete),
+    #[error("{0} is a Sentinel; add --sentinel NAME to load the primary that it watches")]
+    Sentinel(Address),
+    #[error(
+        "{0}; a server does that with a request past its size limit, and a proxy with a command that it lacks"
+    )]
+    HungUp(Ending),
+}
+
+/// Marks the run as failed, or as a test that the target does not support.
+pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
+    let is_sentinel =
+        run.environment.server.as_ref().is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
+    let failure = match failure {
+        Failure::Ended(ending)
+        | Failure::EndedInWarmup(ending @ (Ending::Unsupported { .. } | Ending::HungUp(_))) => match ending {
+            Ending::Unsupported { .. } if is_sentinel => Failure::Sentinel(context.plan.target.address()),
+            Ending::Unsupported { .. } => return mark_unsupported(run, &ending.to_string()),
+            Ending::HungUp(_) if lacks_builtin(context) => return mark_unsupported(run, &ending.to_string()),
+            Ending::HungUp(_) => Failure::HungUp(ending),
+            _ => Failure::Ended(ending),
+        },
+        other => other,
+    };
+    run.fail(failure);
+}
+
+/// Drops what was measured, since refusals are no measurement.
+pub fn mark_unsupported(run: &mut Run, cause: &str) {
+    let message = format!("the target does not support the test {}: {cause}", run.name);
+    let advice = format!("{message}; leave it out of --tests, or use a server that has it");
+    *run = Run {
+        name: std::mem::take(&mut run.name),
+        plan: std::mem::take(&mut run.plan),
+        environment: std::mem::take(&mut run.environment),
+        status: Status::Failed,
+        failure: Some(message),
+        unsupported: true,
+        warnings: vec![Warning::new(Code::Unsupported, advice)],
+        ..Run::default()
+    };
+    let unmeasured = |requirement| gate::check(requirement, run, &Latencies::default());
+    run.requirements = run.plan.requirements.iter().map(unmeasured).collect();
+}
+
+/// Whether a target that hung up on a built-in test did so for lack of its command, as proxies do.
+fn lacks_builtin(context: &GroupContext) -> bool {
+    let (plan, commands) = (&context.plan, &context.program.commands);
+    let is_small = commands.iter().all(|command| command.template.typical_length() <= HARMLESS_BYTES);
+    let is_listed = |command: &Command| {
+        let mut client = context.servers.connect(context.topology().primaries()[0], BRIEF).ok()?;
+        let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
+        Some(!listed.items().first()?.items().is_empty())
+    };
+    context.answers_ping
+        && plan.workload.builtin
+        && is_small
+        && survey(plan).is_ok()
+        && !commands.iter().all(|command| is_listed(command) == Some(true))
+}

@@ -1,0 +1,102 @@
+//! Writes the keys that a run will read, unless an earlier run left them as they are needed.
+
+use std::sync::Arc;
+
+use super::coordinator::Coordinator;
+use crate::analysis;
+use crate::error::{Error, Result};
+use crate::generator::{GroupContext, Pass};
+use crate::plan::Span;
+use crate::plan::units::grouped;
+use crate::results::{ErrorKind, Observer, Phase, Run};
+use crate::system::Interrupt;
+use crate::target::watch::Watch;
+use crate::workload::prefill::{self, Prefill};
+use crate::workload::{Hints, Program};
+
+/// The prefills whose keys are known to be on the target.
+#[derive(Default)]
+pub struct Prefilled(Vec<Prefill>);
+
+impl Prefilled {
+    pub fn forget(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn write_for(
+        &mut self,
+        context: &GroupContext,
+        run: &mut Run,
+        interrupt: &Interrupt,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let workload = &context.plan.workload;
+        if workload.flush || !workload.setup.is_empty() {
+            self.forget();
+        }
+        let prefills = prefill::plans(&context.plan)?;
+        if !prefills.iter().all(|prefill| self.0.contains(prefill)) {
+            // All are written anew, since one prefill may write another's keys in another way.
+            self.forget();
+            let mut watch = Watch::new(context.servers.clone(), context.run.clock.clone());
+            let before = watch.snapshot();
+            let mut keys = 0;
+            for prefill in prefills.into_iter().take_while(|_| interrupt.signal().is_none()) {
+                keys += write(&prefill, context, interrupt, observer)?;
+                // Keys that expire may be gone by the next run.
+                self.0.extend(workload.expiry.is_none().then_some(prefill));
+            }
+            if keys > 0 {
+                run.notes.push(format!(
+                    "Prefilled {} {}.",
+                    grouped(keys),
+                    if keys == 1 { "key" } else { "keys" }
+                ));
+                if let Some(warning) = analysis::prefill_evicted(keys, context, &before, &watch.snapshot()) {
+                    run.warnings.push(warning);
+                    self.forget();
+                }
+            }
+        }
+        // What this run changes, the next must write again.
+        if !workload.events.is_empty() || context.program.may_write() {
+            self.forget();
+        }
+        Ok(())
+    }
+}
+
+/// Runs one prefill on behalf of `context`, and says how many keys it wrote.
+fn write(
+    prefill: &Prefill,
+    context: &GroupContext,
+    interrupt: &Interrupt,
+    observer: &mut dyn Observer,
+) -> Result<u64> {
+    let mut program = Program::compile(&prefill.plan, &Hints::new())?;
+    program.needs_tags = context.program.needs_tags;
+    let topology = (*context.topology()).clone();
+    let writer =
+        Arc::new(GroupContext::new(prefill.plan.clone(), program, context.servers.tls.clone(), topology));
+
+    let coordinator = Coordinator::connect(vec![writer.clone()], interrupt.clone())?;
+    let pass =
+        Pass { start: writer.run.clock.now(), requests: Some(prefill.own_requests()), ..Pass::default() };
+    let mut open = coordinator.begin(pass, Phase::Prefill, context.plan.clone(), observer);
+    coordinator.take_turn(&mut open, Span::FOREVER, observer);
+    let record = open.into_record(writer.run.clock.now());
+
+    let totals = &record.timeline.groups[0];
+    let keys = totals.ledger.ok / prefill.chunks;
+    let cause = match record.ending() {
+        Some(ending) if totals.errors.get(&ErrorKind::WrongType).is_some() => {
+            format!("{ending}; these keys already hold another type, so change --key-prefix or add --flush")
+        }
+        Some(ending) => ending.to_string(),
+        None if totals.ledger.not_ok() > 0 => {
+            format!("{} writes did not succeed", grouped(totals.ledger.not_ok()))
+        }
+        None => return Ok(keys),
+    };
+    Err(Error::Failed(format!("the prefill stopped after {} keys: {cause}", grouped(keys))))
+}

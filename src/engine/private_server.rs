@@ -1,0 +1,77 @@
+//! The server that a plan asks us to start: the embedded one, or a spawned program.
+
+use crate::error::Result;
+use crate::plan::{Address, Embedded, Layout, Plan, Target};
+use crate::server::{self, Server};
+use crate::system::Interrupt;
+use crate::target::spawn::Spawned;
+
+pub struct PrivateServer {
+    /// What it was started for.
+    target: Target,
+    value_size: usize,
+    process: Process,
+}
+
+enum Process {
+    Embedded(Server),
+    Spawned(Spawned),
+}
+
+/// Only the null server makes values up.
+fn value_size(plan: &Plan) -> usize {
+    if plan.target.embedded == Some(Embedded::Null) { plan.workload.sizes.mean() as usize } else { 0 }
+}
+
+impl PrivateServer {
+    pub fn start(plan: &Plan, interrupt: &Interrupt) -> Result<PrivateServer> {
+        let (target, value_size) = (plan.target.clone(), value_size(plan));
+        let process = match target.embedded {
+            Some(kind) => {
+                let address = Address::tcp("127.0.0.1", 0);
+                Process::Embedded(Server::start(server::Config { kind, address, value_size })?)
+            }
+            None => {
+                let is_interrupted = || interrupt.signal().is_some();
+                Process::Spawned(Spawned::start_within(
+                    &target,
+                    plan.load.timeout.as_duration(),
+                    &is_interrupted,
+                )?)
+            }
+        };
+        Ok(PrivateServer { target, value_size, process })
+    }
+
+    /// Whether this plan asks for the same server.
+    pub fn suits(&self, plan: &Plan) -> bool {
+        let (own, asked) = (&self.target, &plan.target);
+        own.embedded == asked.embedded
+            && own.spawn == asked.spawn
+            && own.layout == asked.layout
+            && own.tls.is_some() == asked.tls.is_some()
+            && self.value_size == value_size(plan)
+    }
+
+    /// Points the target at this server.
+    pub fn fill_in(&self, target: &mut Target) {
+        match &self.process {
+            Process::Embedded(server) => target.addresses = vec![server.address()],
+            Process::Spawned(spawned) => {
+                target.addresses = spawned.addresses();
+                target.protocol = spawned.protocol().unwrap_or(target.protocol);
+            }
+        }
+        if target.addresses.len() > 1 && target.layout == Layout::Single {
+            target.layout = Layout::Shards;
+        }
+    }
+
+    /// How it died, if it has.
+    pub fn death(&mut self) -> Option<String> {
+        match &mut self.process {
+            Process::Embedded(_) => None,
+            Process::Spawned(spawned) => spawned.death(),
+        }
+    }
+}

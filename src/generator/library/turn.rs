@@ -1,0 +1,73 @@
+//! Holds the tasks back between turns, and tells them the run's time.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use tokio::sync::Notify;
+
+use crate::plan::Span;
+use crate::system::clock::{Clock, Instant};
+
+/// Shut until the first turn.
+#[derive(Default)]
+pub struct TurnGate {
+    is_open: AtomicBool,
+    opened: Notify,
+    /// Tasks that may have a command in flight. A task counts itself before it looks at `is_open`, and the
+    /// runner shuts the gate before it looks at this, so neither can miss the other.
+    active: AtomicU64,
+    /// How far the run's clock is behind the system's, in nanoseconds.
+    behind: AtomicU64,
+}
+
+/// Counts a task as active for as long as it lives.
+pub struct Active<'a>(&'a TurnGate);
+
+impl Drop for Active<'_> {
+    fn drop(&mut self) {
+        self.0.active.fetch_sub(1, SeqCst);
+    }
+}
+
+impl TurnGate {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        Clock::SYSTEM.now() - Span(self.behind.load(Relaxed))
+    }
+
+    pub fn set_clock(&self, clock: Clock) {
+        self.behind.store(clock.to_system(Instant::ZERO).since_zero().as_nanos(), SeqCst);
+    }
+
+    pub fn open(&self) {
+        if !self.is_open.swap(true, SeqCst) {
+            self.opened.notify_waiters();
+        }
+    }
+
+    pub fn shut(&self) {
+        self.is_open.store(false, SeqCst);
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(SeqCst)
+    }
+
+    pub fn has_active_tasks(&self) -> bool {
+        self.active.load(SeqCst) > 0
+    }
+
+    pub async fn enter(&self) -> Active<'_> {
+        loop {
+            let opened = self.opened.notified();
+            self.active.fetch_add(1, SeqCst);
+            let active = Active(self);
+            if self.is_open() {
+                return active;
+            }
+            drop(active);
+            opened.await;
+        }
+    }
+}

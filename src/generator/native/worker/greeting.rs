@@ -1,0 +1,42 @@
+//! What a load connection says first.
+
+use super::connection::{Awaited, Connection};
+use crate::generator::GroupContext;
+use crate::plan::{Schedule, Source};
+use crate::protocol::encode;
+use crate::system::clock::Instant;
+use crate::target::handshake::handshake;
+use crate::workload::Outbox;
+
+/// More connections than this can overflow a server's listen queue. They look open all the same, and the
+/// seconds until the server has them would count as latency, so each first waits for a reply.
+const CROWD: u32 = 256;
+
+/// `is_first` is false for a connection that is opened anew during a pass.
+pub fn greet(
+    connection: &mut Connection,
+    context: &GroupContext,
+    is_first: bool,
+    now: Instant,
+    out: &mut Outbox,
+) {
+    let (target, group) = (&context.plan.target, &context.group);
+    let commands = match (group.source, group.schedule) {
+        (Source::Subscription, _) => {
+            // In RESP3 the answer to SUBSCRIBE would be a push like any other.
+            let without_hello = handshake(target, true).into_iter().filter(|words| words[0] != b"HELLO");
+            let subscribe = |channel: &Vec<u8>| vec![b"SUBSCRIBE".to_vec(), channel.clone()];
+            without_hello.chain(context.program.channels.iter().map(subscribe)).collect()
+        }
+        (_, Schedule::Idle) => Vec::new(),
+        _ => handshake(target, true),
+    };
+    for words in &commands {
+        connection.send(&encode(target.protocol, words), Awaited::Greeting, now, out);
+    }
+    let is_in_crowd = is_first && group.load.connections > CROWD && group.schedule != Schedule::Idle;
+    if is_in_crowd && context.answers_ping && commands.is_empty() && connection.tls.is_none() {
+        connection.send(&encode(target.protocol, &[target.protocol.ping()]), Awaited::Ignored, now, out);
+    }
+    connection.must_greet = false;
+}

@@ -1,0 +1,187 @@
+//! Whether one node is answering, and the times in which it was not.
+
+use crate::generator::Downtime;
+use crate::plan::Span;
+use crate::system::clock::Instant;
+
+/// A node that owes a reply for longer is silent.
+const SILENCE: Span = Span::SECOND;
+
+/// What has been seen of a node since its outage began. A reply would have ended the outage.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Symptom {
+    /// It closed its connections, and no new one has been tried.
+    Disconnected,
+    RefusesConnections,
+    Reconnected(Instant),
+    /// It takes requests and does not answer them, so a new connection proves nothing.
+    IgnoresRequests,
+}
+
+#[derive(Debug)]
+pub struct OpenOutage {
+    pub start: Instant,
+    pub cause: String,
+    pub symptom: Symptom,
+}
+
+#[derive(Debug, Default)]
+pub struct NodeHealth {
+    node: usize,
+    unanswered: u64,
+    /// The latest reply, or the first send after it owed none.
+    heard_at: Instant,
+    served_at: Instant,
+    outage: Option<OpenOutage>,
+    downtimes: Vec<Downtime>,
+}
+
+impl NodeHealth {
+    pub fn new(node: usize) -> NodeHealth {
+        NodeHealth { node, ..NodeHealth::default() }
+    }
+
+    pub fn unanswered(&self) -> u64 {
+        self.unanswered
+    }
+
+    pub fn silence(&self, now: Instant) -> Span {
+        now - self.heard_at
+    }
+
+    #[inline]
+    pub fn is_silent(&self, now: Instant) -> bool {
+        self.unanswered > 0 && now > self.heard_at + SILENCE
+    }
+
+    /// The latest reply that was not LOADING or its kind.
+    pub fn served_at(&self) -> Instant {
+        self.served_at
+    }
+
+    #[inline]
+    pub fn outage(&self) -> Option<&OpenOutage> {
+        self.outage.as_ref()
+    }
+
+    pub fn has(&self, symptom: Symptom) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.symptom == symptom)
+    }
+
+    #[inline]
+    pub fn sent(&mut self, count: u64, now: Instant) {
+        if self.unanswered == 0 {
+            self.heard_at = now;
+        }
+        self.unanswered += count;
+    }
+
+    /// These operations were answered or lost.
+    #[inline]
+    pub fn no_longer_owes(&mut self, count: u64) {
+        self.unanswered -= count;
+    }
+
+    /// `serves` is false for an error that says that the node is not ready.
+    #[inline]
+    pub fn replied(&mut self, serves: bool, now: Instant) {
+        self.heard_at = now;
+        if serves {
+            self.served_at = now;
+            self.end_outage(now);
+        } else {
+            self.observe(Symptom::IgnoresRequests);
+        }
+    }
+
+    /// A time in which the generator did not run is not the node's silence.
+    pub fn excuse(&mut self, pause: Span, now: Instant) {
+        self.heard_at = now.min(self.heard_at + pause);
+    }
+
+    pub fn open_outage(&mut self, symptom: Symptom, cause: &str, now: Instant) {
+        let start = if symptom == Symptom::IgnoresRequests { self.heard_at } else { now };
+        self.outage.get_or_insert_with(|| OpenOutage { start, cause: cause.into(), symptom });
+        self.observe(symptom);
+    }
+
+    /// Updates the outage, if there is one.
+    pub fn observe(&mut self, symptom: Symptom) {
+        let Some(outage) = &mut self.outage else { return };
+        match (outage.symptom, symptom) {
+            (Symptom::IgnoresRequests, _) | (Symptom::Reconnected(_), Symptom::Reconnected(_)) => {}
+            _ => outage.symptom = symptom,
+        }
+    }
+
+    #[inline]
+    pub fn end_outage(&mut self, now: Instant) {
+        if self.outage.is_some() {
+            self.close_outage(now, true);
+        }
+    }
+
+    /// With nothing left to send, a node that takes connections again counts as back.
+    pub fn cut_off_outage(&mut self, now: Instant) {
+        match self.outage.as_ref().map(|outage| outage.symptom) {
+            Some(Symptom::Reconnected(at)) => self.close_outage(at, true),
+            _ => self.close_outage(now, false),
+        }
+    }
+
+    #[cold]
+    fn close_outage(&mut self, end: Instant, recovered: bool) {
+        if let Some(OpenOutage { start, cause, .. }) = self.outage.take() {
+            self.downtimes.push(Downtime { node: self.node, start, end, cause, recovered });
+        }
+    }
+
+    pub fn take_downtimes(&mut self) -> Vec<Downtime> {
+        std::mem::take(&mut self.downtimes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::at;
+    use super::*;
+
+    fn downtime(mut health: NodeHealth) -> (Instant, Instant, bool) {
+        health.cut_off_outage(at(9000));
+        let [downtime] = &health.take_downtimes()[..] else { panic!("not one outage") };
+        (downtime.start, downtime.end, downtime.recovered)
+    }
+
+    #[test]
+    fn silence_counts_only_while_a_reply_is_owed() {
+        let mut health = NodeHealth::default();
+        assert!(!health.is_silent(at(5000)));
+        health.sent(1, at(5000));
+        assert!(!health.is_silent(at(6000)) && health.is_silent(at(6001)));
+        health.excuse(Span::seconds(3), at(8500));
+        assert!(!health.is_silent(at(8500)));
+    }
+
+    #[test]
+    fn a_new_connection_ends_an_outage_unless_the_node_ignores_requests() {
+        for (symptom, expected) in [
+            (Symptom::RefusesConnections, (at(2000), at(3000), true)),
+            (Symptom::IgnoresRequests, (at(1000), at(9000), false)),
+        ] {
+            let mut health = NodeHealth::default();
+            health.sent(1, at(1000));
+            health.open_outage(symptom, "cause", at(2000));
+            health.observe(Symptom::Reconnected(at(3000)));
+            assert_eq!(downtime(health), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_reply_that_serves_ends_an_outage() {
+        let mut health = NodeHealth::default();
+        health.open_outage(Symptom::Disconnected, "cause", at(1000));
+        health.replied(false, at(2000));
+        health.replied(true, at(4000));
+        assert_eq!(downtime(health), (at(1000), at(4000), true));
+    }
+}

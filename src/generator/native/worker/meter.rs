@@ -1,0 +1,177 @@
+//! Counts each operation from its start to its end, and cuts the counts into slices.
+
+use std::collections::VecDeque;
+
+use super::connection::{Batch, Connection};
+use super::job::Job;
+use crate::generator::{GroupContext, SLICE, Slice};
+use crate::plan::{Layout, ReadFrom, Span};
+use crate::results::ErrorKind;
+use crate::results::recorder::{Recorder, Tally};
+use crate::system::clock::Instant;
+
+pub struct Meter {
+    pub recorder: Recorder,
+    /// The row that each operation is counted in.
+    rows: Vec<usize>,
+    /// False when there can only ever be one node, whose figures are the run's.
+    counts_by_node: bool,
+    is_paced: bool,
+    unfinished: u64,
+    latest_service_time: Option<Span>,
+    start: Instant,
+    next_slice: Instant,
+    slices: VecDeque<Slice>,
+}
+
+impl Meter {
+    pub fn new(context: &GroupContext) -> Meter {
+        let (program, target) = (&context.program, &context.plan.target);
+        Meter {
+            recorder: Recorder::new(program.rows.len(), program.commands.len()),
+            rows: program.operations.iter().map(|operation| operation.row).collect(),
+            counts_by_node: target.layout != Layout::Single || target.read_from != ReadFrom::Primary,
+            is_paced: context.group.schedule.is_paced(),
+            unfinished: 0,
+            latest_service_time: None,
+            start: Instant::ZERO,
+            next_slice: Instant::NEVER,
+            slices: VecDeque::new(),
+        }
+    }
+
+    /// Operations that were sent and have not ended, wherever they are.
+    #[inline]
+    pub fn unfinished(&self) -> u64 {
+        self.unfinished
+    }
+
+    /// That of the latest success, if there was one.
+    pub fn latest_service_time(&self) -> Option<Span> {
+        self.latest_service_time
+    }
+
+    #[inline]
+    pub fn tally(&mut self, operation: usize) -> &mut Tally {
+        &mut self.recorder.operations[self.rows[operation]]
+    }
+
+    #[inline]
+    pub fn started(&mut self, count: u64, now: Instant) {
+        self.unfinished += count;
+        self.recorder.due += count;
+        self.recorder.first_send.get_or_insert(now);
+    }
+
+    pub fn unsent(&mut self, count: u64) {
+        self.recorder.due += count;
+        self.recorder.unsent += count;
+    }
+
+    #[inline]
+    pub fn succeeded(&mut self, node: usize, batch: Batch, found: (u64, u64), sent: Instant, now: Instant) {
+        let latency = now - batch.start;
+        let tally = self.tally(batch.operation);
+        tally.latencies.record(latency, batch.count);
+        tally.hits += found.0;
+        tally.misses += found.1;
+        if self.counts_by_node {
+            self.recorder.node(node).latencies.record(latency, batch.count);
+        }
+        if self.is_paced {
+            self.recorder.service_times.record(now - sent, batch.count);
+        }
+        self.unfinished -= batch.count;
+        self.latest_service_time = Some(now - sent);
+    }
+
+    pub fn failed(&mut self, node: Option<usize>, operation: usize, kind: &ErrorKind, text: &[u8]) {
+        self.tally(operation).errors += 1;
+        if let Some(node) = node.filter(|_| self.counts_by_node) {
+            self.recorder.node(node).errors += 1;
+        }
+        self.recorder.errors.note(kind, text, 1);
+        self.unfinished -= 1;
+    }
+
+    /// A retry that is given up was answered and not applied, so it is an error rather than lost.
+    pub fn abandoned(&mut self, job: &Job) {
+        self.failed(None, job.operation, &ErrorKind::of_reply(&job.retried_for), &job.retried_for);
+    }
+
+    /// Counts what was in flight on a closed connection. It may have been applied, so it is never sent again.
+    pub fn lost(&mut self, connection: &Connection, kind: &ErrorKind, cause: &str) -> u64 {
+        let mut lost = 0;
+        for (operation, count) in connection.operations() {
+            self.tally(operation).lost += count;
+            lost += count;
+        }
+        if lost > 0 {
+            self.recorder.errors.note(kind, cause.as_bytes(), lost);
+            if self.counts_by_node {
+                self.recorder.node(connection.node).lost += lost;
+            }
+        }
+        self.unfinished -= lost;
+        lost
+    }
+
+    /// Drops what was counted while connecting, and starts the first slice.
+    pub fn begin_pass(&mut self, start: Instant) {
+        self.recorder.take();
+        self.start = start;
+        self.next_slice = start + SLICE;
+    }
+
+    #[inline]
+    pub fn next_slice(&self) -> Instant {
+        self.next_slice
+    }
+
+    #[inline]
+    pub fn cut_slice_if_due(&mut self, now: Instant) {
+        if now >= self.next_slice {
+            self.cut_slice(now);
+        }
+    }
+
+    pub fn end_pass(&mut self, now: Instant) {
+        self.cut_slice(now);
+        self.next_slice = Instant::NEVER;
+    }
+
+    fn cut_slice(&mut self, now: Instant) {
+        let index = (self.next_slice - self.start).whole(SLICE) - 1;
+        self.slices.push_back(Slice { index, recorders: vec![self.recorder.take()] });
+        self.next_slice = self.start + SLICE * ((now - self.start).whole(SLICE) + 1);
+    }
+
+    #[inline]
+    pub fn poll_slice(&mut self) -> Option<Slice> {
+        self.slices.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{at, context, paced, plan};
+    use super::*;
+    use crate::workload::Ticket;
+
+    #[test]
+    fn an_operation_is_due_in_the_slice_of_its_send_and_succeeds_in_that_of_its_reply() {
+        let mut meter = Meter::new(&context(&plan("PING", paced(1.0, 1))));
+        meter.begin_pass(at(1000));
+        meter.started(2, at(1100));
+        meter.cut_slice_if_due(at(1800));
+        let batch = Batch { operation: 0, ticket: Ticket(0), count: 2, start: at(1000) };
+        meter.succeeded(0, batch, (0, 0), at(1100), at(1800));
+        meter.end_pass(at(1800));
+
+        let [first, last] = [(); 2].map(|()| meter.poll_slice().unwrap());
+        assert_eq!((first.index, first.recorders[0].due, last.index, meter.unfinished()), (0, 2, 3, 0));
+        let recorder = &last.recorders[0];
+        assert_eq!(recorder.operations[0].latencies.percentile(100.0), Some(Span::millis(800)));
+        assert_eq!(recorder.service_times.percentile(100.0), Some(Span::millis(700)));
+    }
+}

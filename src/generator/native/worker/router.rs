@@ -1,0 +1,136 @@
+//! Which node an operation goes to.
+
+use std::sync::Arc;
+
+use crate::generator::GroupContext;
+use crate::plan::{Layout, ReadFrom, Streams};
+use crate::target::topology::{Node, Placement, Topology};
+use crate::workload::random::{below, mix};
+use crate::workload::{Program, Ticket};
+
+pub struct Router {
+    topology: Arc<Topology>,
+    version: u64,
+    /// Starts as the topology's, and learns from each MOVED at once.
+    placement: Placement,
+    primaries: Vec<usize>,
+    /// For each primary, the nodes that serve reads of its keys.
+    readers: Vec<Vec<usize>>,
+    loaded: Vec<usize>,
+    only_node: Option<usize>,
+    /// Space to write a routing key in.
+    key: Vec<u8>,
+}
+
+impl Router {
+    pub fn new(context: &GroupContext) -> Router {
+        let version = context.servers.topology_version();
+        let (topology, target) = (context.topology(), &context.plan.target);
+        let loaded = topology.loaded(&context.program, target.read_from);
+        // When readers fail, the last has too few connections for each to keep to a stream of its own.
+        let may_skip_routing = target.layout != Layout::Cluster
+            && (target.read_from == ReadFrom::Primary || context.plan.workload.streams == Streams::Shared);
+        Router {
+            version,
+            placement: topology.placement.clone(),
+            primaries: topology.primaries(),
+            readers: (0..topology.nodes.len()).map(|node| topology.readers(node, target.read_from)).collect(),
+            only_node: loaded.first().copied().filter(|_| loaded.len() == 1 && may_skip_routing),
+            loaded,
+            topology,
+            key: Vec::new(),
+        }
+    }
+
+    pub fn is_stale(&self, context: &GroupContext) -> bool {
+        self.version != context.servers.topology_version()
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    pub fn node(&self, index: usize) -> &Node {
+        &self.topology.nodes[index]
+    }
+
+    pub fn loaded(&self) -> &[usize] {
+        &self.loaded
+    }
+
+    /// The node that takes everything, when there is no choice to make.
+    #[inline]
+    pub fn only_node(&self) -> Option<usize> {
+        self.only_node
+    }
+
+    pub fn learn(&mut self, slot: usize, node: usize) {
+        if let Placement::Slots(owners) = &mut self.placement
+            && let Some(owner) = owners.get_mut(slot)
+        {
+            *owner = node as u16;
+        }
+    }
+
+    /// Among several readers it prefers one that `is_usable`.
+    #[inline]
+    pub fn route(
+        &mut self,
+        program: &Program,
+        operation: usize,
+        ticket: Ticket,
+        is_usable: impl Fn(usize) -> bool,
+    ) -> usize {
+        let operation = &program.operations[operation];
+        let any_of = |nodes: &[usize], bits: u64| below(mix(bits), nodes.len() as u64) as usize;
+        let primary = match &self.placement {
+            Placement::One(node) => *node,
+            placement => match operation.write_key(ticket, &mut self.key) {
+                Some(key) => placement.primary_of(key, program.needs_tags),
+                None => self.primaries[any_of(&self.primaries, ticket.0)],
+            },
+        };
+        match &self.readers[primary][..] {
+            _ if !operation.read_only => primary,
+            [only] => *only,
+            readers => {
+                let first = any_of(readers, !ticket.0);
+                let mut candidates = readers[first..].iter().chain(&readers[..first]);
+                *candidates.find(|&&node| is_usable(node)).unwrap_or(&readers[first])
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{cluster_plan, context, topology};
+    use super::*;
+    use crate::workload::placement::slot;
+
+    #[test]
+    fn a_key_follows_a_move_before_the_topology_does() {
+        let context = context(&cluster_plan("INCR a"));
+        let (mut router, slot) = (Router::new(&context), slot(b"a"));
+        assert_eq!(router.route(&context.program, 0, Ticket(0), |_| true), slot % 3);
+        router.learn(slot, (slot + 1) % 3);
+        assert_eq!(router.route(&context.program, 0, Ticket(0), |_| true), (slot + 1) % 3);
+    }
+
+    #[test]
+    fn reads_avoid_a_replica_that_is_down() {
+        let mut plan = cluster_plan("GET __key__");
+        plan.target.read_from = ReadFrom::Replica;
+        let mut topology = Topology { placement: Placement::One(0), ..topology(&plan) };
+        topology.nodes[1..].iter_mut().for_each(|node| node.primary = Some(0));
+        let context = context(&plan);
+        context.servers.publish_topology(topology);
+        let mut router = Router::new(&context);
+        let mut readers = |is_usable: fn(usize) -> bool| {
+            let route = |number| router.route(&context.program, 0, Ticket(number), is_usable);
+            Vec::from_iter((0..50).map(route).collect::<std::collections::BTreeSet<_>>())
+        };
+        assert_eq!(readers(|_| true), [1, 2]);
+        assert_eq!(readers(|node| node != 1), [2]);
+    }
+}

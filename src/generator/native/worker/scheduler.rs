@@ -1,0 +1,216 @@
+//! Hands out a worker's tickets as they fall due.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::generator::{Assignment, GroupContext, Pass};
+use crate::plan::{Part, Schedule, Source, Span, Streams};
+use crate::system::clock::Instant;
+use crate::workload::Ticket;
+use crate::workload::pacer::{Pacer, Places};
+
+const MAX_CLAIM: u64 = 8192;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Stream {
+    next: Ticket,
+    left: u64,
+}
+
+/// Consecutive tickets. At a fixed rate there is one, with the time that it was due.
+#[derive(Debug, Clone, Copy)]
+pub struct Tickets {
+    pub first: Ticket,
+    pub count: u64,
+    pub due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    pass: Pass,
+    streams: Vec<Stream>,
+    /// How many streams have tickets left.
+    live: usize,
+    /// The stream to try next when any will do.
+    cursor: usize,
+    stride: u64,
+    /// Set when the one stream is refilled from the counter that this many workers share.
+    claims_from: Option<(Arc<GroupContext>, u64)>,
+    pacer: Option<Pacer>,
+    /// The earliest end of the pass, if its tickets run out before its time.
+    count_ends_at: Instant,
+}
+
+impl Scheduler {
+    pub fn new(context: &Arc<GroupContext>, assignment: &Assignment, pass: Pass) -> Scheduler {
+        let (group, workload) = (&context.group, &context.plan.workload);
+        let (part, thread) = (group.load.own_part(), assignment.thread);
+        let mut scheduler =
+            Scheduler { pass, stride: 1, count_ends_at: pass.count_ends_at(group), ..Scheduler::default() };
+        let stream = |number, index, share: Part| Stream {
+            next: Ticket::new(number, index, pass.is_warmup),
+            left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
+        };
+        let all_streams = part.share(group.load.connections.into());
+        match (group.schedule, workload.streams) {
+            (Schedule::Idle, _) if group.source == Source::Subscription => {
+                scheduler.count_ends_at = pass.start
+            }
+            (Schedule::Idle, _) => scheduler.count_ends_at = pass.expires_at(),
+            (Schedule::ClosedLoop, Streams::Shared) => {
+                scheduler.claims_from = Some((context.clone(), thread.of.into()));
+                scheduler.streams = vec![scheduler.claim()];
+            }
+            (Schedule::Rate { .. }, Streams::Shared) => {
+                // Threads interleave their tickets, as they do their arrivals.
+                scheduler.streams = vec![stream(0, thread.index(), thread)];
+                scheduler.stride = thread.of.into();
+            }
+            _ => {
+                let own = |number| stream(number, 0, Part::nth(number as usize, all_streams as usize));
+                scheduler.streams = assignment.streams.clone().map(own).collect();
+            }
+        }
+        if let Schedule::Rate { per_second, arrivals } = group.schedule {
+            // The rate is divided as the requests are: among the streams if there are several, or else the threads.
+            let places = match workload.streams {
+                Streams::Shared => Places { own: thread.range(thread.of.into()), of: thread.of.into() },
+                _ => Places { own: assignment.streams.clone(), of: all_streams },
+            };
+            scheduler.pacer = Some(Pacer::new(per_second, arrivals, part, places, workload.seed));
+        }
+        scheduler.live = scheduler.streams.iter().filter(|stream| stream.left > 0).count();
+        scheduler
+    }
+
+    /// Claims shrink toward the end, so that a slow thread does not leave a long tail.
+    fn claim(&self) -> Stream {
+        let Some((context, workers)) = &self.claims_from else { return Stream::default() };
+        let (counter, total) = (context.next_ticket(&self.pass), self.pass.requests.unwrap_or(u64::MAX));
+        let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * workers);
+        let size = fair.clamp(1, MAX_CLAIM).next_multiple_of(context.group.load.pipeline.into());
+        let first = counter.fetch_add(size, Relaxed);
+        Stream {
+            next: Ticket::new(0, first, self.pass.is_warmup),
+            left: size.min(total.saturating_sub(first)),
+        }
+    }
+
+    /// Whether no ticket will ever come again.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.live == 0 || self.pacer.as_ref().is_some_and(|pacer| pacer.due() >= self.pass.time_limit())
+    }
+
+    /// Whether the connection with this ordinal has used up its stream while others have not.
+    #[inline]
+    pub fn is_spent_only_for(&self, ordinal: usize) -> bool {
+        !self.is_spent() && self.streams[self.stream_of(ordinal)].left == 0
+    }
+
+    /// Until when the pass lasts, once it is spent.
+    #[inline]
+    pub fn ends_at(&self) -> Instant {
+        if self.live == 0 { self.count_ends_at } else { self.pass.expires_at() }
+    }
+
+    #[inline]
+    pub fn is_paced(&self) -> bool {
+        self.pacer.is_some()
+    }
+
+    #[inline]
+    pub fn next_due(&self) -> Instant {
+        if self.is_spent() {
+            return Instant::NEVER;
+        }
+        self.pass.start + self.pacer.as_ref().map_or(Span::ZERO, Pacer::due)
+    }
+
+    /// Up to `most` tickets, for the connection with this ordinal or else from any stream.
+    #[inline]
+    pub fn take(&mut self, ordinal: Option<usize>, most: u64, now: Instant) -> Option<Tickets> {
+        let due = self.next_due();
+        if due > now {
+            return None;
+        }
+        let index = match ordinal {
+            Some(ordinal) => self.stream_of(ordinal),
+            None => self.next_live_stream(),
+        };
+        let stream = &mut self.streams[index];
+        let count = stream.left.min(if self.pacer.is_some() { 1 } else { most });
+        if count == 0 {
+            return None;
+        }
+        let first = stream.next;
+        stream.next = first.plus(count * self.stride);
+        stream.left -= count;
+        if stream.left == 0 {
+            self.streams[index] = self.claim();
+            self.live -= usize::from(self.streams[index].left == 0);
+        }
+        if let Some(pacer) = &mut self.pacer {
+            pacer.advance();
+        }
+        Some(Tickets { first, count, due: self.is_paced().then_some(due) })
+    }
+
+    #[inline]
+    fn stream_of(&self, ordinal: usize) -> usize {
+        if self.streams.len() == 1 { 0 } else { ordinal % self.streams.len() }
+    }
+
+    fn next_live_stream(&mut self) -> usize {
+        loop {
+            self.cursor = if self.cursor + 1 < self.streams.len() { self.cursor + 1 } else { 0 };
+            if self.streams[self.cursor].left > 0 {
+                return self.cursor;
+            }
+        }
+    }
+
+    /// Hands out no more, and says how many operations had fallen due without being taken.
+    pub fn close(&mut self, now: Instant) -> u64 {
+        let until = (now - self.pass.start).min(self.pass.time_limit());
+        let left = self.streams.drain(..).map(|stream| stream.left).fold(0, u64::saturating_add);
+        self.live = 0;
+        self.pacer.as_ref().map_or(0, |pacer| pacer.backlog(until).min(left))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{at, context, counted, paced, plan};
+    use super::*;
+    use crate::generator::assignments;
+    use crate::plan::Load;
+
+    fn schedulers(load: Load, threads: usize) -> Vec<Scheduler> {
+        let context = context(&plan("GET __key__", load));
+        let pass = Pass::measured(&context.group.load, at(0));
+        let assignments = assignments(&context, threads);
+        assignments.iter().map(|assignment| Scheduler::new(&context, assignment, pass)).collect()
+    }
+
+    #[test]
+    fn workers_share_out_each_ticket_once() {
+        let mut schedulers = schedulers(counted(3, 4, 1001), 3);
+        let mut taken = Vec::new();
+        while schedulers.iter().any(|scheduler| !scheduler.is_spent()) {
+            for tickets in schedulers.iter_mut().filter_map(|scheduler| scheduler.take(None, 4, at(0))) {
+                taken.extend((0..tickets.count).map(|step| tickets.first.plus(step).index()));
+            }
+        }
+        taken.sort_unstable();
+        assert_eq!(taken, Vec::from_iter(0..1001));
+    }
+
+    #[test]
+    fn what_fell_due_and_was_not_taken_is_the_backlog() {
+        let mut scheduler = schedulers(paced(100.0, 5), 1).remove(0);
+        let due: Vec<_> = std::iter::from_fn(|| scheduler.take(None, 9, at(25))?.due).collect();
+        assert_eq!(due, [at(0), at(10), at(20)]);
+        assert_eq!(scheduler.close(at(1000)), 97);
+    }
+}

@@ -1,0 +1,93 @@
+//! When a worker must wake even if nothing arrives.
+
+use crate::generator::{Pauses, TICK};
+use crate::plan::Span;
+use crate::system::clock::Instant;
+
+pub struct Timers {
+    next_tick: Instant,
+    /// No timeout, reconnection or retry is due before this.
+    next_alarm: Instant,
+    pauses: Pauses,
+}
+
+impl Timers {
+    pub fn new(timeout: Span, now: Instant) -> Timers {
+        Timers { next_tick: now, next_alarm: Instant::NEVER, pauses: Pauses::new(timeout) }
+    }
+
+    pub fn begin_pass(&mut self, start: Instant) {
+        self.pauses.forget_longest();
+        self.skip_to(start);
+        self.set_alarm(start);
+    }
+
+    /// The worker was not meant to run until now, so that was no pause.
+    pub fn skip_to(&mut self, now: Instant) {
+        self.next_tick = now;
+    }
+
+    #[inline]
+    pub fn next(&self) -> Instant {
+        self.next_tick.min(self.next_alarm)
+    }
+
+    #[inline]
+    pub fn set_alarm(&mut self, at: Instant) {
+        self.next_alarm = self.next_alarm.min(at);
+    }
+
+    #[inline]
+    pub fn take_tick(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.next_tick;
+        if is_due {
+            self.next_tick = now + TICK;
+        }
+        is_due
+    }
+
+    /// Whoever takes the alarm must set it again for all that is still to come.
+    #[inline]
+    pub fn take_alarm(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.next_alarm;
+        if is_due {
+            self.next_alarm = Instant::NEVER;
+        }
+        is_due
+    }
+
+    /// A worker wakes at least once a tick, so a tick that is long overdue shows a pause.
+    #[inline]
+    pub fn notice_pause(&mut self, now: Instant) -> Option<Span> {
+        let length = self.pauses.notice(self.next_tick, now)?;
+        self.next_tick = now;
+        Some(length)
+    }
+
+    #[inline]
+    pub fn pauses(&self) -> &Pauses {
+        &self.pauses
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::at;
+    use super::*;
+
+    #[test]
+    fn the_earliest_alarm_sounds_once() {
+        let mut timers = Timers::new(Span::SECOND, at(0));
+        timers.set_alarm(at(9));
+        timers.set_alarm(at(20));
+        assert_eq!([8, 9, 10].map(|millis| timers.take_alarm(at(millis))), [false, true, false]);
+    }
+
+    #[test]
+    fn a_late_tick_is_one_pause_and_a_rest_is_none() {
+        let mut timers = Timers::new(Span::SECOND, at(0));
+        assert_eq!([300, 300].map(|millis| timers.notice_pause(at(millis))), [Some(Span::millis(300)), None]);
+        timers.skip_to(at(900));
+        assert_eq!(timers.notice_pause(at(900)), None);
+    }
+}

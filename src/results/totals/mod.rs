@@ -1,0 +1,289 @@
+//! The one place where measurements add up: over threads, slices, turns, groups and parts.
+//!
+//! Percentiles and rates are never added. They are read afresh from the sums.
+
+mod saved;
+
+use std::collections::HashMap;
+
+use super::recorder::{Errors, Recorder, Tally};
+use super::run::Verification;
+use super::{Latencies, Ledger};
+use crate::system::clock::Instant;
+
+/// A count that is unknown if any of its terms is, since the rest would look like the whole.
+pub type Known = Option<u64>;
+
+/// One operation of the mix, or one node.
+#[derive(Debug, Clone, Default)]
+pub struct Row {
+    pub name: String,
+    /// Of successes, so its length is the count of them.
+    pub latencies: Latencies,
+    pub errors: u64,
+    pub lost: u64,
+    pub hits: Known,
+    pub misses: Known,
+    pub bytes_sent: Known,
+    pub bytes_received: Known,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Deliveries {
+    pub subscribers: u32,
+    pub expected: u64,
+    pub latencies: Latencies,
+}
+
+#[derive(Debug, Clone)]
+pub struct Totals {
+    pub ledger: Ledger,
+    pub latencies: Latencies,
+    /// Whether any of it ran at a fixed rate, without which service times are the latencies.
+    pub is_paced: bool,
+    pub service_times: Latencies,
+    pub send_lags: Latencies,
+    pub bytes_sent: Known,
+    pub bytes_received: Known,
+    pub commands: Vec<Row>,
+    /// Named by their addresses.
+    pub nodes: Vec<Row>,
+    pub errors: Errors,
+    pub deliveries: Deliveries,
+    pub verification: Option<Verification>,
+
+    // A saved result keeps none of these.
+    /// Replies to each step of one group's program.
+    pub step_replies: Vec<u64>,
+    pub accepted: u64,
+    pub first_send: Option<Instant>,
+    pub last_reply: Option<Instant>,
+}
+
+fn add_known(sum: &mut Known, term: Known) {
+    *sum = sum.zip(term).map(|(sum, term)| sum.saturating_add(term));
+}
+
+impl Row {
+    pub fn empty(name: String, tells_hits: bool, counts_bytes: bool) -> Row {
+        let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
+        Row { name, hits, misses: hits, bytes_sent: bytes, bytes_received: bytes, ..Row::default() }
+    }
+
+    /// A tally under this row's name, with only the figures that this row knows.
+    fn with(&self, tally: Tally) -> Row {
+        Row {
+            name: self.name.clone(),
+            latencies: tally.latencies,
+            errors: tally.errors,
+            lost: tally.lost,
+            hits: self.hits.and(Some(tally.hits)),
+            misses: self.misses.and(Some(tally.misses)),
+            bytes_sent: self.bytes_sent.and(Some(tally.bytes_sent)),
+            bytes_received: self.bytes_received.and(Some(tally.bytes_received)),
+        }
+    }
+
+    fn add(&mut self, other: &Row) {
+        self.latencies.add(&other.latencies);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.lost = self.lost.saturating_add(other.lost);
+        add_known(&mut self.hits, other.hits);
+        add_known(&mut self.misses, other.misses);
+        add_known(&mut self.bytes_sent, other.bytes_sent);
+        add_known(&mut self.bytes_received, other.bytes_received);
+    }
+}
+
+/// Pairs each of `theirs` with the item of `ours` that has its name. A name that is repeated stays so.
+pub fn add_by_name<T: Clone>(
+    ours: &mut Vec<T>,
+    theirs: &[T],
+    name: fn(&T) -> &str,
+    add: impl Fn(&mut T, &T),
+) {
+    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+    for (place, item) in ours.iter().enumerate().rev() {
+        places.entry(name(item).into()).or_default().push(place);
+    }
+    for item in theirs {
+        match places.get_mut(name(item)).and_then(Vec::pop) {
+            Some(place) => add(&mut ours[place], item),
+            None => ours.push(item.clone()),
+        }
+    }
+}
+
+impl Default for Totals {
+    /// Adding this changes nothing.
+    fn default() -> Totals {
+        Totals::empty(Vec::new(), false, true)
+    }
+}
+
+impl Totals {
+    pub fn empty(commands: Vec<Row>, tells_hits: bool, counts_bytes: bool) -> Totals {
+        let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
+        Totals {
+            ledger: Ledger { hits, misses: hits, ..Ledger::default() },
+            latencies: Latencies::default(),
+            is_paced: false,
+            service_times: Latencies::default(),
+            send_lags: Latencies::default(),
+            bytes_sent: bytes,
+            bytes_received: bytes,
+            commands,
+            nodes: Vec::new(),
+            errors: Errors::default(),
+            deliveries: Deliveries::default(),
+            verification: None,
+            step_replies: Vec::new(),
+            accepted: 0,
+            first_send: None,
+            last_reply: None,
+        }
+    }
+
+    /// What a thread recorded, under the names in `self`, which is its group's empty totals.
+    pub fn with(&self, recorder: Recorder, node_name: impl Fn(usize) -> String) -> Totals {
+        let sum = |field: fn(&Tally) -> u64| recorder.operations.iter().map(field).sum::<u64>();
+        let ledger = Ledger {
+            due: recorder.due,
+            ok: sum(|tally| tally.latencies.len()),
+            errors: sum(|tally| tally.errors),
+            lost: sum(|tally| tally.lost),
+            unsent: recorder.unsent,
+            retries: recorder.retries,
+            hits: self.ledger.hits.and(Some(sum(|tally| tally.hits))),
+            misses: self.ledger.misses.and(Some(sum(|tally| tally.misses))),
+            aborted: recorder.aborted,
+            commands: recorder.step_replies.iter().sum(),
+        };
+        let mut latencies = Latencies::default();
+        for tally in &recorder.operations {
+            latencies.add(&tally.latencies);
+        }
+        let node_row = |(node, tally)| Row::empty(node_name(node), false, false).with(tally);
+        Totals {
+            ledger,
+            is_paced: self.is_paced,
+            service_times: if self.is_paced { recorder.service_times } else { latencies.clone() },
+            latencies,
+            send_lags: recorder.send_lags,
+            bytes_sent: self.bytes_sent.and(Some(recorder.bytes_sent)),
+            bytes_received: self.bytes_received.and(Some(recorder.bytes_received)),
+            commands: self
+                .commands
+                .iter()
+                .zip(recorder.operations)
+                .map(|(row, tally)| row.with(tally))
+                .collect(),
+            nodes: recorder.nodes.into_iter().enumerate().map(node_row).collect(),
+            errors: recorder.errors,
+            deliveries: Deliveries { latencies: recorder.deliveries, ..Deliveries::default() },
+            verification: (recorder.verified > 0)
+                .then_some(Verification { checked: recorder.verified, failed: 0 }),
+            step_replies: recorder.step_replies,
+            accepted: recorder.accepted,
+            first_send: recorder.first_send,
+            last_reply: recorder.last_reply,
+        }
+    }
+
+    pub fn add(&mut self, other: &Totals) {
+        self.ledger.add(&other.ledger);
+        self.latencies.add(&other.latencies);
+        self.is_paced |= other.is_paced;
+        self.service_times.add(&other.service_times);
+        self.send_lags.add(&other.send_lags);
+        add_known(&mut self.bytes_sent, other.bytes_sent);
+        add_known(&mut self.bytes_received, other.bytes_received);
+        add_by_name(&mut self.commands, &other.commands, |row| &row.name, Row::add);
+        add_by_name(&mut self.nodes, &other.nodes, |row| &row.name, Row::add);
+        for (kind, count, sample) in other.errors.iter() {
+            self.errors.note(kind, sample.as_bytes(), count);
+        }
+
+        let deliveries = &mut self.deliveries;
+        deliveries.subscribers = deliveries.subscribers.saturating_add(other.deliveries.subscribers);
+        deliveries.expected = deliveries.expected.saturating_add(other.deliveries.expected);
+        deliveries.latencies.add(&other.deliveries.latencies);
+        if let Some(theirs) = &other.verification {
+            let ours = self.verification.get_or_insert_default();
+            ours.checked = ours.checked.saturating_add(theirs.checked);
+            ours.failed = ours.failed.saturating_add(theirs.failed);
+        }
+
+        self.step_replies.resize(self.step_replies.len().max(other.step_replies.len()), 0);
+        for (ours, theirs) in self.step_replies.iter_mut().zip(&other.step_replies) {
+            *ours += theirs;
+        }
+        self.accepted += other.accepted;
+        self.first_send = self.first_send.into_iter().chain(other.first_send).min();
+        self.last_reply = self.last_reply.max(other.last_reply);
+    }
+
+    pub fn node(&self, address: &str) -> Option<&Row> {
+        self.nodes.iter().find(|row| row.name == address)
+    }
+
+    /// All its operations as one row.
+    pub fn as_row(&self, name: String) -> Row {
+        let Ledger { errors, lost, .. } = self.ledger;
+        Row { name, latencies: self.latencies.clone(), errors, lost, ..Row::default() }
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Totals> for Totals {
+    fn sum<I: Iterator<Item = &'a Totals>>(terms: I) -> Totals {
+        let mut sum = Totals::default();
+        terms.for_each(|term| sum.add(term));
+        sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Span;
+    use crate::results::Run;
+
+    /// Each named row has one success of a millisecond, and one hit where hits are told.
+    fn group(names: &[&str], tells_hits: bool) -> Totals {
+        let rows = names.iter().map(|&name| Row::empty(name.into(), tells_hits, true));
+        let mut recorder = Recorder::new(names.len(), 0);
+        recorder.due = names.len() as u64;
+        for tally in &mut recorder.operations {
+            tally.latencies.record(Span::MILLISECOND, 1);
+            tally.hits = 1;
+        }
+        Totals::empty(rows.collect(), tells_hits, true).with(recorder, |_| unreachable!())
+    }
+
+    #[test]
+    fn rows_add_up_by_name_and_an_unknown_term_makes_an_unknown_sum() {
+        let sum: Totals = [group(&["GET", "SET", "SET"], true), group(&["DEL", "SET"], false)].iter().sum();
+        let rows: Vec<_> =
+            sum.commands.iter().map(|row| (row.name.as_str(), row.latencies.len(), row.hits)).collect();
+        assert_eq!(rows, [("GET", 1, Some(1)), ("SET", 2, None), ("SET", 1, Some(1)), ("DEL", 1, None)]);
+        assert_eq!((sum.ledger.due, sum.ledger.ok, sum.latencies.len()), (5, 5, 5));
+    }
+
+    #[test]
+    fn saved_runs_add_up_as_their_threads_would() {
+        let terms = [group(&["GET", "SET"], true), group(&["SET"], true)];
+        let saved = |totals: &Totals| {
+            let mut run = Run { seconds: Some(2.0), ..Run::default() };
+            totals.save_in(&mut run);
+            run
+        };
+        let read_back = terms.each_ref().map(|totals| Totals::of_run(&saved(totals)).unwrap());
+        // The header of an encoded histogram depends on how the histogram grew.
+        let figures = |mut run: Run| {
+            run.histogram.clear();
+            run.commands.iter_mut().for_each(|command| command.histogram.clear());
+            run
+        };
+        assert_eq!(figures(saved(&read_back.iter().sum())), figures(saved(&terms.iter().sum())));
+    }
+}
