@@ -11,13 +11,17 @@ pub enum Error {
     /// The request made sense, but the server or the machine did not cooperate.
     #[error("{0}")]
     Failed(String),
+    #[error("cannot connect to {address}: {cause}")]
+    Unreachable { address: String, kind: std::io::ErrorKind, cause: String },
+    #[error("stopped before the load began")]
+    Interrupted,
 }
 
 impl Error {
     pub fn exit(&self) -> Exit {
         match self {
             Error::Usage(_) => Exit::Usage,
-            Error::Failed(_) => Exit::Failed,
+            Error::Failed(_) | Error::Unreachable { .. } | Error::Interrupted => Exit::Failed,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Says in one sentence what set the throughput.
 
-use crate::plan::Arrivals;
+use super::rate;
+use crate::plan::setting::{CONNECTIONS, PIPELINE, POOL, SPIN, TASKS, THREADS};
 use crate::plan::units::grouped;
 use crate::results::Run;
 use crate::results::run::{Bottleneck, Limit};
@@ -14,26 +15,6 @@ const SERVER_STARVED_PERCENT: f64 = 15.0;
 const LONG_PAUSE_SECONDS: f64 = 0.25;
 /// CPU figures over a shorter time are mostly start-up.
 const SHORTEST_SECONDS: f64 = 0.1;
-
-/// Whether a fixed rate was held, without a backlog left over or worked off at the end.
-pub fn rate_was_met(run: &Run) -> bool {
-    let (load, ledger) = (&run.plan.load, &run.ledger);
-    let (Some(rate), Some(seconds)) = (load.own_rate(), run.seconds) else { return ledger.unsent == 0 };
-    let chance = if load.arrivals == Arrivals::Poisson { 4.0 * (ledger.due as f64).sqrt() } else { 0.0 };
-    let scheduled = ((ledger.due as f64 + chance) / rate)
-        .min(load.time_limit().map_or(f64::MAX, |limit| limit.as_seconds()));
-    let [least, quick, median, slowest_reply] =
-        [run.latency_us.min, run.latency_us.p10, run.latency_us.p50, run.service_time_us.max]
-            .map(|micros| micros.unwrap_or(0.0) / 1e6);
-    let overrun = seconds - scheduled * 1.01 - 0.02;
-    // A few slow replies at the end also overrun. A backlog that grew all along, be it in our queue or
-    // the server's, differs in having delayed the median by half its final length.
-    let is_slow_ending = overrun <= slowest_reply && 3.0 * (median - least) < overrun;
-    // Whenever a run is cut short, something has only just fallen due.
-    let was_cut_short = load.time_limit().is_none_or(|limit| seconds < limit.as_seconds() - 0.05);
-    let just_due = if was_cut_short { 1.0 + rate * 0.02 } else { 0.0 };
-    ledger.unsent as f64 <= just_due && (overrun <= quick || is_slow_ending)
-}
 
 pub fn was_paused(run: &Run) -> bool {
     run.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
@@ -102,7 +83,7 @@ impl Evidence<'_> {
         match run.plan.load.own_rate() {
             _ if run.ledger.ok == 0 => unknown("Nothing succeeded, so there is no limit to name"),
             _ if !run.outages.is_empty() => unknown("A server was out for a time, so the run shows no limit"),
-            Some(rate) if rate_was_met(run) => (
+            Some(rate) if rate::was_kept(run) => (
                 Limit::Rate,
                 format!(
                     "The rate that you set was the limit: {} a second ({figures})",
@@ -122,9 +103,9 @@ impl Evidence<'_> {
                 .or_else(|| self.doubt().map(|cause| (Limit::Unknown, cause)))
                 .unwrap_or_else(|| {
                     let flags = match &run.plan.clients {
-                        None => "--connections or --pipeline",
-                        Some(clients) if clients.is_held_by_pool() => "--pool",
-                        Some(_) => "--tasks",
+                        None => format!("{CONNECTIONS} or {PIPELINE}"),
+                        Some(clients) if clients.is_held_by_pool() => format!("{POOL}"),
+                        Some(_) => format!("{TASKS}"),
                     };
                     (Limit::RoundTrip, format!("Both sides waited on round trips ({figures}): raise {flags}"))
                 }),
@@ -142,12 +123,12 @@ impl Evidence<'_> {
         Some(if outweighs_client(server_cpu) {
             (Limit::Server, format!("The server was the limit ({figures})"))
         } else if blames_client && self.run.plan.clients.is_some() {
-            (Limit::Client, format!("The client was the limit ({figures}): add --threads"))
+            (Limit::Client, format!("The client was the limit ({figures}): add {THREADS}"))
         } else if blames_client {
             (
                 Limit::Client,
                 format!(
-                    "The generator was the limit ({figures}), and it adds delay well before 100%: add --threads"
+                    "The generator was the limit ({figures}), and it adds delay well before 100%: add {THREADS}"
                 ),
             )
         } else if let Some(waited) = self.client_starved.filter(|&waited| is_starved(Some(waited))) {
@@ -195,7 +176,7 @@ impl Evidence<'_> {
                 "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({figures})"
             ),
             _ if self.run.plan.load.spin => {
-                format!("The server had CPU to spare, and --spin hides the generator's ({figures})")
+                format!("The server had CPU to spare, and {SPIN} hides the generator's ({figures})")
             }
             _ if has_queued(self.run, sees_starvation) => format!(
                 "Requests waited for more than their round trips, though neither side used all its CPU ({figures}): \

@@ -3,6 +3,7 @@
 use crate::error::Exit;
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
+use crate::plan::setting::{DURATION, RATE};
 use crate::plan::units::grouped;
 use crate::results::latency::rank_of;
 use crate::results::run::Gate;
@@ -69,7 +70,7 @@ pub fn share_of(operations: u64, run: &Run) -> f64 {
 pub enum Incomplete {
     #[error("{} was still out when the run ended: {}", .0.address, .0.cause)]
     StillOut(Outage),
-    #[error("no operation fell due, so nothing was measured; raise --duration or --rate")]
+    #[error("no operation fell due, so nothing was measured; raise {DURATION} or {RATE}")]
     NothingDue,
 }
 

@@ -4,6 +4,7 @@ mod bottleneck;
 pub mod gate;
 pub mod merge;
 mod prefill;
+pub mod rate;
 mod reconcile;
 #[cfg(test)]
 mod tests;

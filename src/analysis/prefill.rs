@@ -1,6 +1,7 @@
 //! Whether what a prefill wrote is still there.
 
 use crate::generator::GroupContext;
+use crate::plan::setting::{KEYSPACE, VALUE_SIZE};
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
 use crate::target::watch::{Snapshot, change};
@@ -21,7 +22,7 @@ pub fn prefill_evicted(
     let left = if least == most { grouped(most) } else { format!("{} to {}", grouped(least), grouped(most)) };
     let message = format!(
         "The server evicted {} keys during the prefill, so {left} of the {} are there. \
-         Unless that is the test, lower --keyspace or --value-size, or give it more memory.",
+         Unless that is the test, lower {KEYSPACE} or {VALUE_SIZE}, or give it more memory.",
         grouped(evicted),
         grouped(written)
     );

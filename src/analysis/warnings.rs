@@ -1,7 +1,12 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
-use super::bottleneck::{BUSY_PERCENT, is_starved, rate_was_met, was_paused};
+use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
+use super::rate;
 use crate::plan::Span;
+use crate::plan::setting::{
+    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, PIPELINE, PREFILL, RATE,
+    REQUESTS, REQUIRE, SCRIPT, SETUP, SPIN, START_AT, THREADS, VALUE_SIZE, WARMUP,
+};
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Streams};
 use crate::results::ErrorKind;
@@ -57,19 +62,23 @@ fn generator_paused(run: &Run) -> Option<String> {
 fn error_replies(run: &Run) -> Option<String> {
     let worst = run.errors.iter().find(|group| !group.kind.is_loss())?;
     let advice = match worst.kind {
-        ErrorKind::WrongType => "Those keys hold another type: change --key-prefix, or use --flush.",
+        ErrorKind::WrongType => format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}."),
         ErrorKind::OutOfMemory => {
-            "The server is out of memory: lower --keyspace or --value-size, or set an eviction policy."
+            format!(
+                "The server is out of memory: lower {KEYSPACE} or {VALUE_SIZE}, or set an eviction policy."
+            )
         }
-        ErrorKind::NoScript => "Give the script with --script, which loads it.",
-        ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.",
+        ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
+        ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.".into(),
         ErrorKind::Err if worst.sample.contains("not an integer") => {
-            "Those keys may hold text from an earlier run: add --prefill, or change --key-prefix."
+            format!("Those keys may hold text from an earlier run: add {PREFILL}, or change {KEY_PREFIX}.")
         }
         ErrorKind::Verify => {
-            "If an earlier run wrote these keys, add --prefill so that they hold values that can be checked."
+            format!(
+                "If an earlier run wrote these keys, add {PREFILL} so that they hold values that can be checked."
+            )
         }
-        _ => "They count in neither throughput nor latency.",
+        _ => "They count in neither throughput nor latency.".into(),
     };
     let (errors, due) = (grouped(run.ledger.errors), grouped(run.ledger.due));
     Some(format!(
@@ -79,7 +88,9 @@ fn error_replies(run: &Run) -> Option<String> {
 }
 
 fn lost_operations(run: &Run) -> Option<String> {
-    let advice = "They are in no percentile, so the tail was worse than shown; --require counts them as infinitely slow.";
+    let advice = format!(
+        "They are in no percentile, so the tail was worse than shown; {REQUIRE} counts them as infinitely slow."
+    );
     (run.ledger.lost > 0)
         .then(|| format!("{} operations were sent and never answered. {advice}", grouped(run.ledger.lost)))
 }
@@ -93,14 +104,16 @@ fn outage(run: &Run) -> Option<String> {
 }
 
 fn rate_not_met(run: &Run) -> Option<String> {
-    let rate = run.plan.load.own_rate().filter(|_| !rate_was_met(run))?;
+    let rate = run.plan.load.own_rate().filter(|_| !rate::was_kept(run))?;
     let advice = match run.bottleneck.verdict {
-        _ if was_paused(run) => "run again without the pause",
-        _ if !run.outages.is_empty() => "see the outage",
-        _ if is_starved(run.bottleneck.client_starved_percent) => "give the generator cores of its own",
-        Limit::Client => "add --threads",
-        Limit::Server => "lower --rate, or find the highest with respbench search",
-        _ => "lower --rate, or allow more in flight with --connections or --pipeline",
+        _ if was_paused(run) => "run again without the pause".into(),
+        _ if !run.outages.is_empty() => "see the outage".into(),
+        _ if is_starved(run.bottleneck.client_starved_percent) => {
+            "give the generator cores of its own".into()
+        }
+        Limit::Client => format!("add {THREADS}"),
+        Limit::Server => format!("lower {RATE}, or find the highest with respbench search"),
+        _ => format!("lower {RATE}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
     };
     Some(format!(
         "Asked for {} a second and got {}, with {} never sent. Latency includes the growing backlog; {advice}.",
@@ -113,11 +126,11 @@ fn rate_not_met(run: &Run) -> Option<String> {
 fn late_sends(run: &Run) -> Option<String> {
     let (lag, latency) = (run.send_lag_us.p90?, run.latency_us.p90?);
     let advice = if run.plan.load.spin {
-        "add --threads, or give it cores of its own with --cpus"
+        format!("add {THREADS}, or give it cores of its own with {CPUS}")
     } else {
-        "try --spin, or add --threads"
+        format!("try {SPIN}, or add {THREADS}")
     };
-    (lag > 1000.0 && lag > latency / 4.0 && rate_was_met(run))
+    (lag > 1000.0 && lag > latency / 4.0 && rate::was_kept(run))
         .then(|| format!("The generator sent one in ten operations over {:.1} ms late, which counts in their latency; {advice}.", lag / 1e3))
 }
 
@@ -126,14 +139,17 @@ fn client_bound(run: &Run) -> Option<String> {
     let was_starved = run.bottleneck.client_cpu_percent.iter().all(|&percent| percent < BUSY_PERCENT);
     let advice = match environment.threads + u32::from(environment.local_server) < environment.cores {
         _ if was_starved => {
-            "It had to wait for a core: stop other work on this machine, or keep it apart with --cpus.".into()
+            format!(
+                "It had to wait for a core: stop other work on this machine, or keep it apart with {CPUS}."
+            )
         }
         true => {
-            format!("Add threads, as with --threads {}.", (2 * environment.threads).min(environment.cores))
+            format!("Add threads, as with {THREADS} {}.", (2 * environment.threads).min(environment.cores))
         }
         false => {
-            "No core is left for another thread: raise --pipeline, or generate the load from more machines."
-                .into()
+            format!(
+                "No core is left for another thread: raise {PIPELINE}, or generate the load from more machines."
+            )
         }
     };
     // With the embedded server or a client library, the client's limit is what is being measured.
@@ -149,7 +165,7 @@ fn busy_machine(run: &Run) -> Option<String> {
     (!is_told && run.seconds >= Some(SHORT_SECONDS)).then(|| {
         format!(
             "The generator waited for a core {waited:.0}% of the time, which counts in its latencies. \
-             Stop other work on this machine, or keep it apart with --cpus."
+             Stop other work on this machine, or keep it apart with {CPUS}."
         )
     })
 }
@@ -186,11 +202,11 @@ fn high_miss_rate(run: &Run) -> Option<String> {
         .steps()
         .any(|step| ["key__", "__key", "__id", "__rand_int"].iter().any(|mark| step.send.contains(mark)));
     let advice = match (workload.prefill, workload.streams) {
-        _ if !is_keyed => "Fill the key first, with a write test before this one or with --setup.",
-        (false, Streams::Shared) => "Add --prefill to write every key first.",
-        (false, _) => "Write every key first, as --prefill does.",
+        _ if !is_keyed => format!("Fill the key first, with a write test before this one or with {SETUP}."),
+        (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
+        (false, _) => format!("Write every key first, as {PREFILL} does."),
         (true, _) => {
-            "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there."
+            "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there.".into()
         }
     };
     (missed > intended + HIGH_MISS_SHARE && !is_expected).then(|| {
@@ -213,7 +229,7 @@ fn short_list(run: &Run) -> Option<String> {
 fn evictions(run: &Run) -> Option<String> {
     let evicted = run.server.as_ref()?.evictions.filter(|&count| count > 0)?;
     Some(format!(
-        "The server evicted {} keys. Unless that is the test, lower --keyspace or --value-size, or give it more memory.",
+        "The server evicted {} keys. Unless that is the test, lower {KEYSPACE} or {VALUE_SIZE}, or give it more memory.",
         grouped(evicted)
     ))
 }
@@ -237,9 +253,9 @@ fn uneven_nodes(run: &Run) -> Option<String> {
     let mean = peers.iter().sum::<f64>() / peers.len() as f64;
     let advice = match run.plan.workload.keys.distribution {
         Distribution::Uniform | Distribution::Sequential => {
-            "Use more keys or no fixed hash tag, or rebalance the nodes."
+            "Use more keys or no fixed hash tag, or rebalance the nodes.".into()
         }
-        _ => "Hot keys do that; --keys uniform spreads the load.",
+        _ => format!("Hot keys do that; {KEYS} uniform spreads the load."),
     };
     (mean >= 100.0 && busiest.ok as f64 > mean * UNEVEN_RATIO).then(|| {
         format!(
@@ -253,13 +269,13 @@ fn uneven_nodes(run: &Run) -> Option<String> {
 fn cluster_node(run: &Run) -> Option<String> {
     let is_node = run.environment.server.as_ref()?.mode.as_deref() == Some("cluster");
     (is_node && run.plan.target.layout != Layout::Cluster)
-        .then(|| "This server is one node of a cluster. Add --cluster to load them all.".into())
+        .then(|| format!("This server is one node of a cluster. Add {CLUSTER} to load them all."))
 }
 
 fn missing_deliveries(run: &Run) -> Option<String> {
     let pubsub = run.pubsub.as_ref().filter(|pubsub| pubsub.missing > 0)?;
     Some(format!(
-        "{} of {} messages never reached a subscriber. A server drops one that falls behind: lower --rate, or raise its client-output-buffer-limit.",
+        "{} of {} messages never reached a subscriber. A server drops one that falls behind: lower {RATE}, or raise its client-output-buffer-limit.",
         grouped(pubsub.missing),
         grouped(pubsub.expected)
     ))
@@ -268,7 +284,7 @@ fn missing_deliveries(run: &Run) -> Option<String> {
 fn event_failed(run: &Run) -> Option<String> {
     let event = run.events.iter().find(|event| !event.ok)?;
     Some(format!(
-        "--at '{}' at {:.1} s: {}. The run may not show its effect.",
+        "{AT} '{}' at {:.1} s: {}. The run may not show its effect.",
         event.command, event.start_seconds, event.reply
     ))
 }
@@ -290,9 +306,9 @@ fn unsteady(run: &Run) -> Option<String> {
         && run.events.is_empty()
         && (is_far_below(lowest, median) || is_far_below(median, highest));
     let advice = match run.plan.load.warmup {
-        _ if has_stalled => "find out what held the server up",
-        Span::ZERO => "add a --warmup or run longer",
-        _ => "run longer",
+        _ if has_stalled => "find out what held the server up".into(),
+        Span::ZERO => format!("add a {WARMUP} or run longer"),
+        _ => "run longer".into(),
     };
     (run.outages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
         format!(
@@ -305,7 +321,7 @@ fn unsteady(run: &Run) -> Option<String> {
 
 fn short_run(run: &Run) -> Option<String> {
     let seconds = run.seconds.filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
-    let flag = if run.plan.load.requests.is_some() { "--requests" } else { "--duration" };
+    let flag = if run.plan.load.requests.is_some() { format!("{REQUESTS}") } else { format!("{DURATION}") };
     Some(format!(
         "The run took only {:.0} ms, so start-up and chance weigh heavily. Raise {flag} to run for a few seconds.",
         seconds * 1e3
@@ -315,6 +331,6 @@ fn short_run(run: &Run) -> Option<String> {
 fn late_start(run: &Run) -> Option<String> {
     let late = run.environment.late_start_seconds.filter(|&late| late > LATE_SECONDS)?;
     Some(format!(
-        "This run began {late:.2} s after --start-at. Leave more time for connecting and prefilling."
+        "This run began {late:.2} s after {START_AT}. Leave more time for connecting and prefilling."
     ))
 }

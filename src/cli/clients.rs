@@ -4,8 +4,8 @@ use clap::{ArgMatches, Command};
 
 use super::output::with_output_flags;
 use super::{parts, run};
-use crate::config::request::{with_group_flags, with_plan_flags};
-use crate::config::settings::Group;
+use crate::config::request::{with_flags_under, with_plan_flags};
+use crate::config::settings::Heading;
 use crate::error::{Error, Exit, Result};
 use crate::plan::clients::Trace;
 
@@ -38,7 +38,7 @@ pub fn commands() -> Vec<Command> {
     let command = Command::new("clients")
         .about("Measure fred or redis-rs as a Tokio service uses them")
         .after_help(EXAMPLES);
-    let command = with_plan_flags(with_group_flags(command, Group::Clients));
+    let command = with_plan_flags(with_flags_under(command, Heading::Clients));
     vec![parts::with_flags(with_output_flags(command)).mut_args(|flag| match flag.get_id().as_str() {
         "use-library" => flag.default_value("true"),
         name if ENGINE_ONLY.contains(&name) => flag.hide(true),

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use crate::config::settings::Group;
+use crate::config::settings::Heading;
 use crate::error::{Error, Result};
+use crate::experiment::Runner;
 use crate::report::Format;
 use crate::report::output::Outputs;
 
@@ -19,7 +20,7 @@ const FORMATS: [(&str, Format, &str); 5] = [
 
 pub fn with_output_flags(command: Command) -> Command {
     let flag =
-        |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading(Group::Output.heading());
+        |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading(Heading::Output.title());
     let formats = FORMATS.map(|(name, _, help)| {
         let path = flag(name, help).value_name("FILE").value_hint(ValueHint::FilePath);
         path.value_parser(value_parser!(PathBuf)).action(ArgAction::Append)
@@ -35,24 +36,32 @@ pub fn protect_sources<'a>(
 ) -> Result<()> {
     let real = |path: &Path| path.canonicalize().ok().filter(|real| real.is_file());
     let sources: Vec<_> = sources.into_iter().filter_map(|source| real(source)).collect();
-    for format in [Format::Csv, Format::Markdown, Format::Html, Format::Hdr] {
-        for path in matches.get_many::<PathBuf>(format.name()).into_iter().flatten() {
-            if real(path).is_some_and(|real| sources.contains(&real)) {
-                return Err(Error::Usage(format!(
-                    "--{format} would overwrite the result {}; give it another file",
-                    path.display()
-                )));
-            }
+    for (format, path) in files(matches) {
+        if format != Format::Json && real(&path).is_some_and(|real| sources.contains(&real)) {
+            return Err(Error::Usage(format!(
+                "--{format} would overwrite the result {}; give it another file",
+                path.display()
+            )));
         }
     }
     Ok(())
 }
 
+pub fn files(matches: &ArgMatches) -> Vec<(Format, PathBuf)> {
+    FORMATS
+        .into_iter()
+        .flat_map(|(name, format, _)| {
+            matches.get_many::<PathBuf>(name).into_iter().flatten().map(move |path| (format, path.clone()))
+        })
+        .collect()
+}
+
 pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
-    let paths = FORMATS.into_iter().flat_map(|(name, format, _)| {
-        matches.get_many::<PathBuf>(name).into_iter().flatten().map(move |path| (format, path.clone()))
-    });
-    let mut outputs = Outputs::new(paths.collect())?;
+    let mut outputs = Outputs::new(files(matches))?;
     outputs.quiet = matches.get_flag("quiet");
     Ok(outputs)
+}
+
+pub fn runner(matches: &ArgMatches) -> Result<Runner> {
+    Runner::new(outputs(matches)?)
 }

@@ -2,15 +2,18 @@
 
 use clap::{Arg, ArgMatches, Command};
 
-use crate::config::settings::Group;
+use crate::config::settings::Heading;
+use crate::error::Error;
 use crate::error::Result;
+use crate::launch::emit::{EmitOptions, Scheduler};
 use crate::launch::prometheus;
+use crate::plan::{Part, units};
 use crate::results::Observer;
 
 pub fn with_flags(command: Command) -> Command {
     let flag = |name: &'static str, value: &'static str, help: &'static str| {
         let flag = Arg::new(name).long(name).value_name(value).overrides_with(name);
-        flag.help(help).help_heading(Group::Parts.heading()).allow_negative_numbers(true)
+        flag.help(help).help_heading(Heading::Parts.title()).allow_negative_numbers(true)
     };
     command.args([
         flag(
@@ -31,4 +34,31 @@ pub fn with_flags(command: Command) -> Command {
 /// Starts serving metrics, if they were asked for.
 pub fn observer(matches: &ArgMatches) -> Result<Option<impl Observer + use<>>> {
     matches.get_one::<String>("prometheus").map(|address| prometheus::Exporter::start(address)).transpose()
+}
+
+/// `None` without `--emit`.
+pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
+    let value = |name: &str| matches.get_one::<String>(name).cloned();
+    let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
+    let refuse = |message: &str| Err(Error::Usage(message.into()));
+    let scheduler = value("emit").map(|text| text.parse::<Scheduler>()).transpose().map_err(usage("emit"))?;
+    if value("image").is_some() && scheduler != Some(Scheduler::Kubernetes) {
+        return refuse("--image goes with --emit kubernetes");
+    }
+    let (scheduler, parts) = match (scheduler, value("parts")) {
+        (None, None) => return Ok(None),
+        (None, Some(_)) => return refuse("--parts goes with --emit; to run one part here, write --part 2/8"),
+        (Some(_), None) => return refuse("--emit needs to know how many machines there are; add --parts N"),
+        (Some(scheduler), Some(parts)) => (scheduler, parts),
+    };
+    let first =
+        units::count(&parts).and_then(|of| format!("1/{of}").parse::<Part>()).map_err(usage("parts"))?;
+    Ok(Some(EmitOptions {
+        scheduler,
+        parts: first.of,
+        image: value("image"),
+        prometheus: value("prometheus"),
+        files: super::output::files(matches),
+        quiet: matches.get_flag("quiet"),
+    }))
 }

@@ -6,10 +6,9 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::output::with_output_flags;
 use crate::cli::output;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::report::streams;
 use crate::report::{file, text};
-use crate::results::ResultFile;
 
 const EXAMPLES: &str = "Examples:
   respbench report result.json
@@ -40,7 +39,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let outputs = output::outputs(matches)?;
     let result = match paths.as_slice() {
         [path] => file::read(path)?,
-        several => gather(several)?,
+        several => file::read_together(several)?,
     };
     if outputs.quiet {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
@@ -50,24 +49,4 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     }
     streams::err(&text::run_warnings(&result));
     outputs.finish(&result).map(|()| Exit::Success)
-}
-
-/// The runs of all the files, each labelled with its own.
-fn gather(paths: &[&PathBuf]) -> Result<ResultFile> {
-    let mut all = ResultFile::new(Vec::new());
-    for path in paths {
-        let mut result = file::read(path)?;
-        if text::has_answers(&result) {
-            return Err(Error::Usage(format!(
-                "{} holds an experiment, whose answer does not cover other files; report it alone",
-                path.display()
-            )));
-        }
-        for run in &mut result.runs {
-            run.labels.entry("file".into()).or_insert_with(|| path.display().to_string());
-        }
-        all.runs.extend(result.runs);
-        all.warnings.extend(result.warnings);
-    }
-    Ok(all)
 }

@@ -2,14 +2,16 @@
 //! and renders the runs in its original's shape. The engine never learns which was typed.
 
 mod benchmark;
+mod flags;
 mod memtier;
-mod runner;
+mod runs;
 mod template;
 
 use std::ffi::OsString;
 
 use crate::error::{Exit, Result};
 use crate::plan::Plan;
+use crate::plan::setting::{self, Spellings};
 use benchmark::Flavour;
 
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +21,39 @@ enum Dialect {
 }
 
 impl Dialect {
+    /// Its flags for the settings that our messages name.
+    fn spellings(self) -> Spellings {
+        use setting::*;
+        match self {
+            Dialect::Benchmark(_) => &[
+                (CONNECTIONS, "-c"),
+                (DB, "--dbnum"),
+                (KEYSPACE, "-r"),
+                (PASSWORD, "-a"),
+                (PIPELINE, "-P"),
+                (RATE, "--rps"),
+                (REQUESTS, "-n"),
+                (RESP3, "-3"),
+                (SOCKET, "-s"),
+                (TESTS, "-t"),
+                (URI, "-u"),
+                (VALUE_SIZE, "-d"),
+            ],
+            Dialect::Memtier => &[
+                (CLUSTER, "--cluster-mode"),
+                (CONNECTIONS, "--clients"),
+                (DB, "--select-db"),
+                (DURATION, "--test-time"),
+                (INSECURE, "--tls-skip-verify"),
+                (KEYSPACE, "--key-maximum"),
+                (PASSWORD, "--authenticate"),
+                (RATE, "--rate-limiting"),
+                (SOCKET, "--unix-socket"),
+                (VALUE_SIZE, "--data-size"),
+            ],
+        }
+    }
+
     fn named(name: &str) -> Option<Dialect> {
         match name {
             "redis-benchmark" => Some(Dialect::Benchmark(Flavour::Redis)),
@@ -36,7 +71,9 @@ pub fn commands() -> Vec<clap::Command> {
 
 /// Runs the dialect that a subcommand or a link is named after, if there is one.
 pub fn execute(name: &str, args: &[OsString]) -> Option<Result<Exit>> {
-    Some(match Dialect::named(name)? {
+    let dialect = Dialect::named(name)?;
+    setting::spell_as(dialect.spellings());
+    Some(match dialect {
         Dialect::Benchmark(flavour) => Ok(benchmark::execute(flavour, args)),
         Dialect::Memtier => memtier::execute(args),
     })

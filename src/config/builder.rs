@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
 use crate::plan::builtin::{self, Test};
+use crate::plan::setting::*;
 use crate::plan::target::HIDDEN;
 use crate::plan::units::grouped;
 use crate::plan::{Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets};
@@ -23,8 +24,8 @@ const SEED_LIMIT: u64 = 1 << 48;
 #[derive(Default)]
 pub struct PlanBuilder {
     pub plan: Plan,
-    /// The names of the settings that were applied.
-    pub(super) given: Vec<&'static str>,
+    /// The settings that were applied.
+    pub(super) given: Vec<SettingId>,
     pub(super) host: Option<String>,
     pub(super) port: Option<u16>,
     pub(super) socket: Option<PathBuf>,
@@ -106,17 +107,17 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn has(&self, name: &str) -> bool {
-        self.given.contains(&name)
+    fn has(&self, id: SettingId) -> bool {
+        self.given.contains(&id)
     }
 
     /// One plan for each built-in test, and then one for the mix of commands.
     pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
-        self.settle_address()?;
-        self.settle_layout()?;
+        self.resolve_address()?;
+        self.resolve_layout()?;
         adopt_environment(&mut self.plan.target);
-        super::settings::clients::settle(&mut self)?;
-        self.settle_commands()?;
+        super::settings::clients::fill_in(&mut self)?;
+        self.add_implied_commands()?;
         let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
         if is_default {
             self.tests = builtin::select("set,get")?;
@@ -157,20 +158,20 @@ impl PlanBuilder {
         Ok(plans)
     }
 
-    fn settle_address(&mut self) -> Result<(), String> {
+    fn resolve_address(&mut self) -> Result<(), String> {
         let target = &self.plan.target;
-        let by_network = ["uri", "host", "port"].into_iter().find(|name| self.has(name));
+        let by_network = [URI, HOST, PORT].into_iter().find(|&id| self.has(id));
         let ways = [
             by_network,
-            self.socket.as_ref().map(|_| "socket"),
-            self.shards.first().map(|_| "shard"),
-            target.embedded.map(|_| "embedded"),
-            self.has("spawn").then_some("spawn"),
+            self.socket.as_ref().map(|_| SOCKET),
+            self.shards.first().map(|_| SHARD),
+            target.embedded.map(|_| EMBEDDED),
+            self.has(SPAWN).then_some(SPAWN),
         ];
         if let [first, second, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
-            return Err(format!("--{first} and --{second} each say which server to load; keep one"));
+            return Err(format!("{first} and {second} each say which server to load; keep one"));
         }
-        self.settle_protocol()?;
+        self.resolve_protocol()?;
         let target = &mut self.plan.target;
         let usual_port = match target.protocol {
             Protocol::Memcache => MEMCACHE_PORT,
@@ -192,7 +193,7 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn settle_protocol(&mut self) -> Result<(), String> {
+    fn resolve_protocol(&mut self) -> Result<(), String> {
         let target = &mut self.plan.target;
         let access = |uri: &Uri| Uri { address: Address::default(), port: None, ..uri.clone() };
         if let Some(first) = self.shards.first() {
@@ -213,8 +214,8 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn settle_layout(&mut self) -> Result<(), String> {
-        let has_node_count = self.has("spawn-nodes");
+    fn resolve_layout(&mut self) -> Result<(), String> {
+        let has_node_count = self.has(SPAWN_NODES);
         let target = &mut self.plan.target;
         if let Some(spawn) = target.spawn.as_mut().filter(|_| self.cluster && !has_node_count) {
             spawn.nodes = CLUSTER_NODES;
@@ -231,8 +232,8 @@ impl PlanBuilder {
     }
 
     /// Supplies the commands that `--subscribers` and `--idle` imply.
-    fn settle_commands(&mut self) -> Result<(), String> {
-        let (has_subscribers, has_sizes) = (self.has("subscribers"), self.has("value-size"));
+    fn add_implied_commands(&mut self) -> Result<(), String> {
+        let (has_subscribers, has_sizes) = (self.has(SUBSCRIBERS), self.has(VALUE_SIZE));
         let workload = &mut self.plan.workload;
         let is_open = self.tests.is_empty() && workload.operations.is_empty();
         if !(self.channels.is_empty() || is_open && has_subscribers) {

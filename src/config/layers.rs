@@ -1,8 +1,10 @@
 //! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
 
 use super::builder::PlanBuilder;
+use super::settings::ValueType;
 use super::settings::{Setting, SettingValue, looks_like_uri};
 use crate::error::{Error, Result};
+use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan};
 
 /// A setting's value, with where it was written.
@@ -26,16 +28,16 @@ pub enum Value {
 impl From<&SettingValue> for Entry {
     fn from(SettingValue { setting, value }: &SettingValue) -> Entry {
         let origin = match setting.short {
-            Some(short) => format!("--{} (-{short})", setting.name),
-            None => format!("--{}", setting.name),
+            Some(short) => format!("{} (-{short})", setting.id),
+            None => setting.id.to_string(),
         };
         Entry { setting, value: Value::Text(value.clone()), origin, space: None }
     }
 }
 
 impl Entry {
-    pub fn is(&self, name: &str) -> bool {
-        self.setting.name == name
+    pub fn is(&self, id: SettingId) -> bool {
+        self.setting.id == id
     }
 
     pub fn apply(&self, builder: &mut PlanBuilder) -> Result<()> {
@@ -51,20 +53,22 @@ impl Entry {
                 (self.setting.apply)(&mut scratch, text).map(|()| *space = scratch.plan.workload.keys)
             }
         };
-        builder.given.push(self.setting.name);
-        outcome.map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.discreet(cause))))
+        builder.given.push(self.setting.id);
+        outcome.map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.without_uri(cause))))
     }
 
     /// Most errors quote the value, which must not happen to a URI given to the wrong flag.
-    fn discreet(&self, cause: String) -> String {
-        let never_quotes = matches!(self.setting.value_name, "URI" | "HOST" | "COMMAND" | "TIME:COMMAND")
-            || self.setting.name == "trace"
+    fn without_uri(&self, cause: String) -> String {
+        let never_quotes = matches!(
+            self.setting.value_type,
+            ValueType::Uri | ValueType::Host | ValueType::Command | ValueType::TimedCommand
+        ) || self.setting.id == TRACE
             || self.setting.is_path();
         match &self.value {
             Value::Text(text) if looks_like_uri(text) && !never_quotes => {
                 format!(
                     "the value is not a valid {}; a server's URI goes with --uri",
-                    self.setting.value_name
+                    self.setting.value_type.placeholder()
                 )
             }
             _ => cause,
@@ -89,10 +93,10 @@ pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a 
 }
 
 pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
-    for (name, several) in [("uri", "--shard"), ("spawn", "--spawn-nodes")] {
-        if entries.iter().filter(|entry| entry.is(name)).count() > 1 {
+    for (id, several) in [(URI, SHARD), (SPAWN, SPAWN_NODES)] {
+        if entries.iter().filter(|entry| entry.is(id)).count() > 1 {
             return Err(Error::Usage(format!(
-                "--{name} is given more than once; to set servers against each other use respbench compare, \
+                "{id} is given more than once; to set servers against each other use respbench compare, \
                  and to spread keys over them use {several}"
             )));
         }

@@ -6,4 +6,6 @@ pub mod own_part;
 pub mod request;
 pub mod scenario;
 pub mod settings;
+pub mod sides;
 pub mod start;
+pub mod vary;

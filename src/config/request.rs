@@ -9,15 +9,17 @@ use super::layers;
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
 use super::settings;
-use super::settings::{Group, Kind, SettingValue};
+use super::settings::{Arity, Heading, SettingValue};
+use crate::config::settings::ValueType;
 use crate::engine;
 use crate::error::{Error, Result};
+use crate::plan::setting::*;
 use crate::plan::{Plan, units};
 
 /// Adds the flags of every setting but a client library's, and those for scenario files.
 pub fn with_plan_flags(command: Command) -> Command {
-    let groups = [Group::Target, Group::Tls, Group::Load, Group::Workload, Group::Data];
-    let command = groups.into_iter().fold(command, with_group_flags);
+    let headings = [Heading::Target, Heading::Tls, Heading::Load, Heading::Workload, Heading::Data];
+    let command = headings.into_iter().fold(command, with_flags_under);
     let flag = |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading("Scenario files");
     let command = command.args([
         flag("file", "Read settings from a TOML scenario, or - for stdin; flags override it")
@@ -30,11 +32,11 @@ pub fn with_plan_flags(command: Command) -> Command {
         flag("print-plan", "Print a scenario that reproduces this run, and send nothing")
             .action(ArgAction::SetTrue),
     ]);
-    [Group::Parts, Group::Output].into_iter().fold(command, with_group_flags)
+    [Heading::Parts, Heading::Output].into_iter().fold(command, with_flags_under)
 }
 
-pub fn with_group_flags(command: Command, group: Group) -> Command {
-    let members = settings::all().filter(|setting| setting.group == group);
+pub fn with_flags_under(command: Command, heading: Heading) -> Command {
+    let members = settings::all().filter(|setting| setting.heading == heading);
     command.args(members.flat_map(|setting| setting.flags()))
 }
 
@@ -87,17 +89,51 @@ impl Request {
         Ok(plans)
     }
 
+    pub fn has(&self, id: SettingId) -> bool {
+        self.given.iter().any(|given| given.is(id))
+    }
+
+    /// The plans of one cell or side of an experiment.
+    pub fn experiment_plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
+        let plans = self.plans(overrides)?;
+        for plan in &plans {
+            if plan.load.idle || plan.load.start_at.is_some() {
+                return Err(Error::Usage(
+                    "--idle and --start-at are for a single run; use respbench run".into(),
+                ));
+            }
+            engine::check(plan)?;
+        }
+        Ok(plans)
+    }
+
+    /// The one test of a search or an explanation. Of the default two, that is GET.
+    pub fn only_plan(&self, overrides: &[SettingValue]) -> Result<Plan> {
+        let mut plans = self.experiment_plans(overrides)?;
+        let first = plans.remove(0);
+        let Some(mut last) = plans.pop() else { return Ok(first) };
+        if !self.files.is_empty() || self.has(TESTS) {
+            return Err(Error::Usage(format!(
+                "this takes one test at a time, not {}; name one with --tests, or mix them with --command",
+                plans.len() + 2
+            )));
+        }
+        last.workload.flush = first.workload.flush;
+        last.workload.setup = first.workload.setup;
+        Ok(last)
+    }
+
     fn add_plans(&self, scenario: &Scenario, flags: &[Vec<Entry>], plans: &mut Vec<Plan>) -> Result<()> {
         for (index, phase) in scenario.phases.iter().enumerate() {
             // A phase's own set-up follows the scenario's, and does not replace it.
-            let (setup, own): (Vec<_>, Vec<_>) = phase.entries.iter().partition(|entry| entry.is("setup"));
+            let (setup, own): (Vec<_>, Vec<_>) = phase.entries.iter().partition(|entry| entry.is(SETUP));
             let from_file = [for_run(&scenario.shared, index == 0), own];
             let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
             let mut entries = layers::flatten(from_file.into_iter().chain(from_flags));
             entries.extend(setup);
             self.check_spawn(&entries, flags)?;
             let mut checked = layers::plans(&entries)?;
-            let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is("seed"));
+            let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is(SEED));
             if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
                 // Runs that share a seed must not repeat each other's keys.
                 for workload in checked.iter_mut().map(|plan| &mut plan.workload) {
@@ -128,8 +164,8 @@ impl Request {
 
     fn check_spawn(&self, entries: &[&Entry], flags: &[Vec<Entry>]) -> Result<()> {
         let is_allowed =
-            self.allow_spawn || self.print_plan || flags.iter().flatten().any(|entry| entry.is("spawn"));
-        match entries.iter().find(|entry| entry.is("spawn")) {
+            self.allow_spawn || self.print_plan || flags.iter().flatten().any(|entry| entry.is(SPAWN));
+        match entries.iter().find(|entry| entry.is(SPAWN)) {
             Some(entry) if !is_allowed => Err(Error::Usage(format!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
                  or name a server with --uri",
@@ -143,8 +179,8 @@ impl Request {
 /// A layer, without its flush and set-up unless this is the first run that it covers.
 fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
     let happens_once = |entry: &Entry| match &entry.value {
-        Value::Text(text) if entry.is("flush") => units::switch(text) == Ok(true),
-        _ => entry.is("setup"),
+        Value::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
+        _ => entry.is(SETUP),
     };
     layer.iter().filter(|entry| is_first || !happens_once(entry)).collect()
 }
@@ -165,24 +201,26 @@ fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
 
 /// Refuses flags that swallowed the next flag, and those that describe no command.
 fn check_flags(given: &[SettingValue]) -> Result<()> {
-    let mut described: Option<Vec<&str>> = None;
+    let mut described: Option<Vec<SettingId>> = None;
     for SettingValue { setting, value } in given {
-        let name = setting.name;
+        let id = setting.id;
         let is_flag = match value.as_bytes() {
-            _ if setting.is_secret || matches!(name, "function-source" | "script-arg") => false,
-            [b'-', next, ..] => *next == b'-' || (next.is_ascii_alphabetic() && setting.value_name != "TEXT"),
+            _ if setting.is_secret() || matches!(id, FUNCTION_SOURCE | SCRIPT_ARG) => false,
+            [b'-', next, ..] => {
+                *next == b'-' || (next.is_ascii_alphabetic() && setting.value_type != ValueType::Text)
+            }
             _ => false,
         };
         if is_flag {
-            return Err(Error::Usage(format!("--{name} needs a value, but another flag follows it")));
+            return Err(Error::Usage(format!("{id} needs a value, but another flag follows it")));
         }
         match &mut described {
-            _ if matches!(name, "command" | "script") => described = Some(Vec::new()),
-            _ if setting.kind != Kind::Modifier || name.starts_with("script-") => {}
-            Some(seen) if !seen.contains(&name) => seen.push(name),
+            _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),
+            _ if setting.arity != Arity::Modifier || matches!(id, SCRIPT_KEY | SCRIPT_ARG) => {}
+            Some(seen) if !seen.contains(&id) => seen.push(id),
             _ => {
                 return Err(Error::Usage(format!(
-                    "each --{name} follows the command that it describes, as in \
+                    "each {id} follows the command that it describes, as in \
                      --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --weight 1"
                 )));
             }

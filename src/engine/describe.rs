@@ -1,6 +1,7 @@
 //! Records what a run is made on and against, and where that differs from what was asked.
 
 use super::coordinator::Coordinator;
+use crate::plan::setting::{DB, ON_CONNECT};
 use crate::results::Run;
 use crate::target::watch::Watch;
 
@@ -39,6 +40,6 @@ pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
     }
     let target = &plan.target;
     if target.selected_on_connect().is_some_and(|selected| selected != target.database()) {
-        run.notes.push(format!("--db comes after --on-connect, so the load used database {}.", target.db));
+        run.notes.push(format!("{DB} comes after {ON_CONNECT}, so the load used database {}.", target.db));
     }
 }

@@ -3,6 +3,7 @@
 use crate::analysis::gate;
 use crate::generator::{Ending, GroupContext};
 use crate::plan::Address;
+use crate::plan::setting::{SENTINEL, TESTS};
 use crate::plan::units::grouped;
 use crate::results::{Code, Latencies, Run, Status, Warning};
 use crate::target::client::BRIEF;
@@ -26,7 +27,7 @@ pub enum Failure {
     Imbalance,
     #[error(transparent)]
     Incomplete(gate::Incomplete),
-    #[error("{0} is a Sentinel; add --sentinel NAME to load the primary that it watches")]
+    #[error("{0} is a Sentinel; add {SENTINEL} NAME to load the primary that it watches")]
     Sentinel(Address),
     #[error(
         "{0}; a server does that with a request past its size limit, and a proxy with a command that it lacks"
@@ -55,7 +56,7 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
 /// Drops what was measured, since refusals are no measurement.
 pub fn mark_unsupported(run: &mut Run, cause: &str) {
     let message = format!("the target does not support the test {}: {cause}", run.name);
-    let advice = format!("{message}; leave it out of --tests, or use a server that has it");
+    let advice = format!("{message}; leave it out of {TESTS}, or use a server that has it");
     *run = Run {
         name: std::mem::take(&mut run.name),
         plan: std::mem::take(&mut run.plan),

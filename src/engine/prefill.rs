@@ -7,6 +7,7 @@ use crate::analysis;
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass};
 use crate::plan::Span;
+use crate::plan::setting::{FLUSH, KEY_PREFIX};
 use crate::plan::units::grouped;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
@@ -90,7 +91,7 @@ fn write(
     let keys = totals.ledger.ok / prefill.chunks;
     let cause = match record.ending() {
         Some(ending) if totals.errors.get(&ErrorKind::WrongType).is_some() => {
-            format!("{ending}; these keys already hold another type, so change --key-prefix or add --flush")
+            format!("{ending}; these keys already hold another type, so change {KEY_PREFIX} or add {FLUSH}")
         }
         Some(ending) => ending.to_string(),
         None if totals.ledger.not_ok() > 0 => {

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::Generator;
 use crate::plan::Span;
+use crate::plan::setting::TIMEOUT;
 use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
 use crate::protocol::Value;
 use crate::system::Interrupt;
@@ -110,7 +111,7 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
         while !is_ready()? && interrupt.sleep(Span::millis(5)) {
             if Clock::SYSTEM.now() > deadline {
                 return Err(Error::Failed(format!(
-                    "the replica {replica} has not caught up with its primary; check its link, or raise --timeout"
+                    "the replica {replica} has not caught up with its primary; check its link, or raise {TIMEOUT}"
                 )));
             }
         }

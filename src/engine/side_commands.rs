@@ -2,9 +2,10 @@
 
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
+use crate::plan::setting::{AT, SETUP};
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
-use crate::target::client::{BRIEF, Client, Silence, refuse_error};
+use crate::target::client::{BRIEF, Client, NoReply, refuse_error};
 use crate::workload::commands::{self, Access, Traits};
 
 /// A slot that is moving takes a MOVED and then an ASK.
@@ -52,7 +53,7 @@ pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usi
     let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
     if nodes.iter().any(|&node| node != nodes[0]) {
         return Err(Error::Usage(format!(
-            "the keys of a {} in --setup or --at lie on different nodes; send one command for each key",
+            "the keys of a {} in {SETUP} or {AT} lie on different nodes; send one command for each key",
             words[0].to_ascii_uppercase().escape_ascii()
         )));
     }
@@ -72,11 +73,11 @@ pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> R
     let target = &context.plan.target;
     let mut reply = match client.ask(words) {
         Ok(reply) => reply,
-        Err(Silence::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => Value::Simple("OK".into()),
-        Err(Silence::Closed(cause)) => {
+        Err(NoReply::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => Value::Simple("OK".into()),
+        Err(NoReply::Closed(cause)) => {
             return Err(Error::Failed(format!("{} closed the connection ({cause})", client.address)));
         }
-        Err(silence) => return Err(Error::Failed(client.explain(&silence))),
+        Err(failure) => return Err(Error::Failed(client.explain(&failure))),
     };
     let mut from = client.address.clone();
     for _ in (0..MAX_REDIRECTS).filter(|_| target.layout == Layout::Cluster) {

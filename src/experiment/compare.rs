@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 
 use super::sides::{Rules, judge, match_tests, setup_changes};
-use super::{Executor, Labels, SIDE, TRIAL, balanced_order, has_failed, run_labelled, with_trial};
+use super::{Executor, Labels, SIDE, TRIAL, balanced_order, run_labelled, with_trial};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::plan::setting::JSON;
+use crate::report::file;
 use crate::results::{ResultFile, Run};
+use std::path::Path;
 
 /// One thing to compare. Its name differs from those of the others.
 #[derive(Debug, Clone)]
@@ -37,7 +40,7 @@ pub fn live(executor: &mut dyn Executor, sides: &[Side], trials: u32, tolerance:
             labels.insert(SIDE.into(), sides[at].name.clone());
             for (plan, test) in sides[at].plans.iter().zip(&tests[at]) {
                 let run = Run { name: test.clone(), ..run_labelled(executor, plan, labels.clone(), &file)? };
-                let is_over = has_failed(&run) || executor.is_interrupted();
+                let is_over = run.has_failed() || executor.is_interrupted();
                 file.runs.push(run);
                 if executor.saves_next() {
                     judge(&mut file, &names, rules);
@@ -88,6 +91,26 @@ pub fn saved(mut groups: Vec<(String, Vec<Run>)>, tolerance: f64) -> Result<Resu
         Some(apart) => Err(nothing_in_common(&names[0], apart)),
         None => Ok(file),
     }
+}
+
+/// The runs in a result file, or in each of a folder's.
+pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
+    let mut files = vec![path.to_owned()];
+    if let Ok(entries) = std::fs::read_dir(path) {
+        files = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
+        files.sort();
+    }
+    let mut runs = Vec::new();
+    for saved in files {
+        let mut own = file::read(&saved)?.runs;
+        tell_apart(&mut own);
+        runs.extend(own);
+    }
+    if runs.is_empty() {
+        return Err(Error::Usage(format!("{} holds no runs; save some with {JSON}", path.display())));
+    }
+    Ok(runs)
 }
 
 /// Numbers the runs of one file that share a name and were made differently, as they are no trials of one test.

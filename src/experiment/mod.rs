@@ -5,7 +5,9 @@
 pub mod compare;
 pub mod explain;
 pub mod regression;
+mod runner;
 pub mod search;
+pub mod series;
 pub mod sides;
 pub mod stats;
 pub mod sweep;
@@ -17,9 +19,10 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::results::run::Limit;
-use crate::results::{Code, ResultFile, Run, Status};
+use crate::results::{Code, ResultFile, Run};
 
 pub use crate::results::labels::{SIDE, TRIAL};
+pub use runner::Runner;
 
 /// Larger than the steps between the seeds of one side's tests.
 const SEED_STEP: u64 = 1000;
@@ -73,9 +76,9 @@ fn run_labelled(
     plan.workload.seed = plan.workload.seed.wrapping_add(SEED_STEP * so_far.runs.len() as u64);
     let mut run = match executor.run(&plan) {
         Err(error) if !so_far.runs.is_empty() => {
-            let plan = plan.redacted();
-            let (name, failure) = (plan.name.clone(), Some(error.to_string()));
-            Run { name, plan, status: Status::Failed, failure, ..Run::default() }
+            let mut run = Run::of(&plan);
+            run.fail(error);
+            run
         }
         outcome => outcome?,
     };
@@ -86,10 +89,6 @@ fn run_labelled(
 fn with_trial(mut labels: Labels, round: u32) -> Labels {
     labels.insert(TRIAL.into(), (round + 1).to_string());
     labels
-}
-
-fn has_failed(run: &Run) -> bool {
-    run.status == Status::Failed && !run.unsupported
 }
 
 fn is_client_bound(run: &Run) -> bool {

@@ -1,8 +1,10 @@
 //! The gate for CI: whether a comparison shows the candidate to be worse than a limit allows.
 
 use super::sides::{FAILURE_GAP, THROUGHPUT};
+use super::words;
 use crate::plan::units;
 use crate::results::Comparison;
+use crate::results::{Code, ResultFile, Warning};
 
 /// What `--fail-if-worse` found.
 #[derive(Debug, Default, PartialEq)]
@@ -51,6 +53,19 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
         }
     }
     gate
+}
+
+/// The regressions. What passed only for want of trials becomes a warning.
+pub fn apply(file: &mut ResultFile, limit: f64) -> Vec<String> {
+    let gate = gate(&file.comparisons, limit);
+    if !gate.doubts.is_empty() && gate.regressions.is_empty() {
+        let message = format!(
+            "no regression is proven, but {}; more or longer trials would tell",
+            words::some_of(&gate.doubts, ", ")
+        );
+        file.warnings.push(Warning::new(Code::FewTrials, message));
+    }
+    gate.regressions
 }
 
 /// How much worse a ratio is: the share of throughput lost, or of latency added.

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Executor, Labels, has_failed, is_client_bound, run_labelled, words};
+use super::{Executor, Labels, is_client_bound, run_labelled, words};
 use crate::analysis::gate;
+use crate::analysis::rate;
 use crate::error::{Error, Exit, Result};
-use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
+use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
+use crate::plan::setting::{CONNECTIONS, DURATION, MAX_RATE, MIN_RATE, REQUESTS, REQUIRE};
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Span};
 use crate::results::answers::SearchStep;
@@ -20,9 +22,7 @@ const CONFIRMATIONS: usize = 2;
 const MAX_STEPS: usize = 100;
 /// A step with fewer operations than this says nothing.
 const FEWEST_OPERATIONS: f64 = 10.0;
-/// A backlog that grows would break any limit in the end, so a step must also keep this pace.
-const KEPT_PACE: f64 = 0.98;
-/// Below this pace a failure is no fluke.
+/// When a smaller share of the rate was served, a failure is no fluke.
 const OVERLOADED: f64 = 0.8;
 const REST: Duration = Duration::from_millis(100);
 const DRAIN_ATTEMPTS: usize = 3;
@@ -62,8 +62,9 @@ struct Searcher<'a> {
 pub fn run(executor: &mut dyn Executor, plan: &Plan, bounds: Bounds) -> Result<ResultFile> {
     check(plan, bounds)?;
     let duration = plan.load.duration.unwrap_or(DEFAULT_DURATION);
-    let highest = bounds.max_rate.unwrap_or(MAX_RATE);
-    let floor = (FEWEST_OPERATIONS / duration.as_seconds()).ceil().min(plan.load.rate.unwrap_or(MAX_RATE));
+    let highest = bounds.max_rate.unwrap_or(load::MAX_RATE);
+    let floor =
+        (FEWEST_OPERATIONS / duration.as_seconds()).ceil().min(plan.load.rate.unwrap_or(load::MAX_RATE));
     let lowest = bounds.min_rate.unwrap_or(floor).min(highest);
     let requirements = plan.requirements.iter().map(ToString::to_string).collect();
     let search = Search { requirements, conclusion: "The search has not ended.".into(), ..Search::default() };
@@ -99,37 +100,22 @@ pub fn deciding_runs(file: &ResultFile) -> &[Run] {
 
 fn check(plan: &Plan, bounds: Bounds) -> Result<()> {
     let refusal = if plan.requirements.is_empty() {
-        "search needs a limit to keep; add one such as --require 'p99<1ms'"
+        format!("search needs a limit to keep; add one such as {REQUIRE} 'p99<1ms'")
     } else if plan.requirements.iter().any(|requirement| requirement.metric == Metric::Ops) {
-        "search finds the throughput, so it cannot require one; use --min-rate to set a floor"
+        format!("search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor")
     } else if plan.load.requests.is_some() {
-        "each step of a search lasts --duration; leave out --requests"
+        format!("each step of a search lasts {DURATION}; leave out {REQUESTS}")
     } else if bounds.min_rate.zip(bounds.max_rate).is_some_and(|(min, max)| min > max) {
-        "--min-rate is above --max-rate; swap them"
+        format!("{MIN_RATE} is above {MAX_RATE}; swap them")
     } else {
         return Ok(());
     };
-    Err(Error::Usage(refusal.into()))
+    Err(Error::Usage(refusal))
 }
 
 /// Three significant digits, so that the answer claims no more than it knows.
 fn rounded(rate: f64) -> f64 {
     format!("{rate:.2e}").parse().unwrap_or(rate)
-}
-
-/// The share of the offered rate that was served. The last reply's own delay is no backlog.
-fn pace(run: &Run, duration: Span) -> f64 {
-    let sent = 1.0 - run.ledger.unsent as f64 / run.ledger.due.max(1) as f64;
-    let busy = run.seconds.unwrap_or(0.0) - run.latency_us.p10.unwrap_or(0.0) / 1e6;
-    let served = sent * duration.as_seconds() / busy.max(duration.as_seconds());
-    // A hiccup at the very end also leaves work undone. A backlog that grew all along differs in
-    // having delayed the median operation by half its final length; a third leaves a margin.
-    let median_wait =
-        run.latency_us.p50.zip(run.latency_us.min).map(|(median, least)| (median - least) / 1e6);
-    match median_wait {
-        Some(wait) if served >= OVERLOADED => served.max(1.0 - 3.0 * wait / duration.as_seconds()),
-        _ => served,
-    }
 }
 
 impl Searcher<'_> {
@@ -176,7 +162,7 @@ impl Searcher<'_> {
         let is_hopeless = self.file.runs.last().is_some_and(|run| {
             let is_slow =
                 run.latency_us.p10.zip(self.latency_limit()).is_some_and(|(p10, limit)| p10 > limit);
-            is_slow || pace(run, self.duration) < OVERLOADED
+            is_slow || rate::share_served(run) < OVERLOADED
         });
         Ok(!is_hopeless && self.step(rate, true)?)
     }
@@ -193,7 +179,7 @@ impl Searcher<'_> {
     fn step(&mut self, rate: f64, confirming: bool) -> Result<bool, Stop> {
         if self.search.steps.len() == MAX_STEPS {
             return Err(Stop::Early(format!(
-                "{MAX_STEPS} steps kept contradicting each other; raise --duration"
+                "{MAX_STEPS} steps kept contradicting each other; raise {DURATION}"
             )));
         }
         self.drain();
@@ -201,11 +187,12 @@ impl Searcher<'_> {
         (plan.load.rate, plan.load.duration) = (Some(rate), Some(self.duration));
         let labels = Labels::from([("rate".into(), rate.to_string())]);
         let run = run_labelled(self.executor, &plan, labels, &self.file).map_err(Stop::Mistake)?;
+        // A backlog that grows would break any limit in the end, so a step must also keep its rate.
         let passed = run.is_sample()
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
-            && pace(&run, self.duration) >= KEPT_PACE;
+            && rate::was_kept(&run);
         let has_worked = self.file.runs.iter().any(|run| run.ledger.ok > 0);
-        let is_broken = has_failed(&run) || run.unsupported || (run.ledger.errors > 0 && !has_worked);
+        let is_broken = run.has_failed() || run.unsupported || (run.ledger.errors > 0 && !has_worked);
         let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
             Some("it was interrupted".into())
         } else {
@@ -274,8 +261,9 @@ impl Searcher<'_> {
                     conclusion += " The generator was the limit, so the server may do more; \
                                    give it more cores, or cores of its own.";
                 } else if rate.is_some() && run.bottleneck.verdict == Limit::RoundTrip {
-                    conclusion +=
-                        " Every connection was waiting for a reply; more --connections may carry more.";
+                    conclusion += &format!(
+                        " Every connection was waiting for a reply; more {CONNECTIONS} may carry more."
+                    );
                 }
             }
             None => conclusion += " That is the highest rate allowed, so the server may do more.",
@@ -285,12 +273,12 @@ impl Searcher<'_> {
 
     fn shortfall(&self, run: &Run) -> String {
         match run.requirements.iter().find(|gate| !gate.met) {
-            _ if has_failed(run) => words::trouble(run),
+            _ if run.has_failed() => words::trouble(run),
             Some(gate) => format!("{} was missed ({})", gate.requirement, gate.measured),
             None if gate::is_broken(run) => {
                 format!("{} operations or deliveries failed", grouped(gate::failures(run)))
             }
-            None => format!("only {:.0}% of the rate was served", (pace(run, self.duration) * 100.0).floor()),
+            None => format!("only {:.0}% of the rate was served", (rate::share_served(run) * 100.0).floor()),
         }
     }
 }

@@ -6,6 +6,7 @@ use super::stats::Estimate;
 use super::{SIDE, TRIAL, is_client_bound, words};
 use crate::analysis::gate;
 use crate::analysis::merge::flatten;
+use crate::plan::setting::TRIALS;
 use crate::results::answers::{Difference, Verdict};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
@@ -204,8 +205,11 @@ impl<'a> Contest<'a> {
         let mut warnings = Vec::new();
         // With none at all, the runs themselves say what went wrong.
         if self.trials() == 1 {
-            let advice =
-                if rules.paired { "raise --trials" } else { "save each side with 'sweep --trials 6'" };
+            let advice = if rules.paired {
+                format!("raise {TRIALS}")
+            } else {
+                format!("save each side with 'sweep {TRIALS} 6'")
+            };
             let message = format!("a verdict takes at least two whole trials of each side; {advice}");
             warnings.push(Warning::new(Code::FewTrials, message));
         }

@@ -1,9 +1,11 @@
 //! How does the result change with an option? Every combination is run in every round.
 
 use super::stats::Estimate;
-use super::{Executor, Labels, balanced_order, has_failed, run_labelled, with_trial, words};
+use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::analysis::gate;
+use crate::analysis::rate;
 use crate::error::Result;
+use crate::plan::setting::TRIALS;
 use crate::plan::{Plan, Span, Workload, units};
 use crate::results::answers::{Axis, Cell};
 use crate::results::{Latencies, ResultFile, Run, Status, Sweep};
@@ -23,16 +25,17 @@ pub struct Point {
 }
 
 /// One test at one point.
-struct Tally {
+struct CellRuns {
     /// Its place among the point's tests. Cells with the same place are rivals.
     test: usize,
-    cell: Cell,
+    summary: Cell,
     /// Its runs' places in the result file.
     runs: Vec<usize>,
     estimate: Option<Estimate>,
     has_errors: bool,
     /// The fixed rate, if there is one.
     rate: Option<f64>,
+    kept_rate: bool,
 }
 
 pub fn run(
@@ -41,8 +44,8 @@ pub fn run(
     points: &[Point],
     trials: u32,
 ) -> Result<ResultFile> {
-    let mut tallies: Vec<Vec<_>> = points.iter().map(Tally::all_of).collect();
-    let planned = trials as usize * tallies.iter().map(Vec::len).sum::<usize>();
+    let mut cells: Vec<Vec<_>> = points.iter().map(CellRuns::all_of).collect();
+    let planned = trials as usize * cells.iter().map(Vec::len).sum::<usize>();
     let mut file = ResultFile::new(Vec::new());
     'rounds: for round in 0..trials {
         let mut previous: Option<&Point> = None;
@@ -53,26 +56,26 @@ pub fn run(
                 executor.restart();
             }
             for (test, plan) in point.plans.iter().enumerate() {
-                let tally = &mut tallies[at][test];
-                if tally.runs.last().is_some_and(|&last| !file.runs[last].is_sample()) {
+                let cell = &mut cells[at][test];
+                if cell.runs.last().is_some_and(|&last| !file.runs[last].is_sample()) {
                     continue;
                 }
                 let run = run_labelled(executor, plan, with_trial(point.labels.clone(), round), &file)?;
-                tally.runs.push(file.runs.len());
+                cell.runs.push(file.runs.len());
                 file.runs.push(run);
-                tally.count(&file.runs);
+                cell.count(&file.runs);
                 if executor.saves_next() {
-                    file.sweep = Some(conclude(&axes, &tallies));
+                    file.sweep = Some(conclude(&axes, &cells));
                 }
                 executor.record(&file, Some(planned));
-                let failures = file.runs.iter().rev().take_while(|run| has_failed(run)).count();
+                let failures = file.runs.iter().rev().take_while(|run| run.has_failed()).count();
                 if executor.is_interrupted() || failures >= FAILURES_TO_STOP {
                     break 'rounds;
                 }
             }
         }
     }
-    file.sweep = Some(conclude(&axes, &tallies));
+    file.sweep = Some(conclude(&axes, &cells));
     Ok(file)
 }
 
@@ -83,11 +86,11 @@ fn can_share_server(earlier: &Point, later: &Point) -> bool {
         && earlier.plans.iter().all(only_reads)
 }
 
-impl Tally {
-    fn all_of(point: &Point) -> Vec<Tally> {
-        let tally = |(test, plan): (usize, &Plan)| Tally {
+impl CellRuns {
+    fn all_of(point: &Point) -> Vec<CellRuns> {
+        let cell = |(test, plan): (usize, &Plan)| CellRuns {
             test,
-            cell: Cell {
+            summary: Cell {
                 name: plan.redacted().name,
                 test: test as u32,
                 labels: point.labels.clone(),
@@ -97,8 +100,9 @@ impl Tally {
             estimate: None,
             has_errors: false,
             rate: plan.load.rate,
+            kept_rate: false,
         };
-        point.plans.iter().enumerate().map(tally).collect()
+        point.plans.iter().enumerate().map(cell).collect()
     }
 
     fn count(&mut self, all: &[Run]) {
@@ -107,16 +111,17 @@ impl Tally {
         let mut pooled = Latencies::default();
         samples().filter_map(|run| run.latencies().ok()).for_each(|latencies| pooled.add(&latencies));
         let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
-        self.has_errors = runs().any(|run| has_failed(run) || gate::failures(run) > 0);
+        self.kept_rate = self.rate.is_some() && samples().all(rate::was_kept);
+        self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
         let judged =
             runs().filter(|run| run.status != Status::Interrupted && !run.plan.requirements.is_empty());
         let meets = |run: &Run| run.is_sample() && run.requirements.iter().all(|gate| gate.met);
-        self.cell.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
+        self.summary.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
         let estimate = Estimate::mean(&throughputs);
         // A trial with no success has no logarithm.
         let plain_mean = throughputs.iter().sum::<f64>() / throughputs.len() as f64;
         self.estimate = estimate;
-        let cell = &mut self.cell;
+        let cell = &mut self.summary;
         cell.trials = samples().count() as u32;
         cell.ops_per_second =
             estimate.map(Estimate::value).or(Some(plain_mean).filter(|mean| mean.is_finite()));
@@ -126,11 +131,12 @@ impl Tally {
     }
 
     fn throughput(&self) -> f64 {
-        self.cell.ops_per_second.unwrap_or(0.0)
+        self.summary.ops_per_second.unwrap_or(0.0)
     }
 
     fn place(&self) -> String {
-        let labels: Vec<_> = self.cell.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let labels: Vec<_> =
+            self.summary.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
         labels.join(", ")
     }
 
@@ -138,36 +144,35 @@ impl Tally {
         format!(
             "{} with p99 {}",
             words::rate(self.throughput()),
-            words::time_if_known(self.cell.latency_us.p99)
+            words::time_if_known(self.summary.latency_us.p99)
         )
     }
 }
 
-fn fastest<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Option<&'a Tally> {
-    tallies.into_iter().max_by(|a, b| a.throughput().total_cmp(&b.throughput()))
+fn fastest<'a>(cells: impl IntoIterator<Item = &'a CellRuns>) -> Option<&'a CellRuns> {
+    cells.into_iter().max_by(|a, b| a.throughput().total_cmp(&b.throughput()))
 }
 
-fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
+fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
     let mut sweep = Sweep { axes: axes.to_vec(), ..Sweep::default() };
-    for test in 0..tallies.iter().map(Vec::len).max().unwrap_or(0) {
+    for test in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
         let rivals: Vec<_> =
-            tallies.iter().flatten().filter(|tally| tally.test == test && !tally.runs.is_empty()).collect();
+            cells.iter().flatten().filter(|cell| cell.test == test && !cell.runs.is_empty()).collect();
         let sound: Vec<_> =
-            rivals.iter().copied().filter(|tally| !tally.has_errors && tally.throughput() > 0.0).collect();
+            rivals.iter().copied().filter(|cell| !cell.has_errors && cell.throughput() > 0.0).collect();
         let (ranked, rejected): (Vec<_>, Vec<_>) =
-            sound.iter().copied().partition(|tally| tally.cell.meets_requirements != Some(false));
+            sound.iter().copied().partition(|cell| cell.summary.meets_requirements != Some(false));
         // Where every cell kept one fixed rate, throughput only repeats what was asked for. Of several
         // rates, the highest that meets the requirements is worth naming.
-        let kept_the_rate =
-            ranked.iter().all(|tally| tally.rate.is_some_and(|rate| tally.throughput() >= NEAR_BEST * rate));
-        let limits_rate = !rejected.is_empty() && sound.iter().any(|tally| tally.rate != sound[0].rate);
+        let kept_the_rate = ranked.iter().all(|cell| cell.kept_rate);
+        let limits_rate = !rejected.is_empty() && sound.iter().any(|cell| cell.rate != sound[0].rate);
         let best =
             fastest(ranked.iter().copied()).filter(|_| rivals.len() > 1 && (!kept_the_rate || limits_rate));
         let first = rivals.first().map(|first| first.throughput()).filter(|&first| first > 0.0);
-        sweep.cells.extend(rivals.iter().map(|&tally| Cell {
-            ratio_to_first: tally.cell.ops_per_second.zip(first).map(|(own, first)| own / first),
-            best: best.is_some_and(|best| std::ptr::eq(best, tally)),
-            ..tally.cell.clone()
+        sweep.cells.extend(rivals.iter().map(|&cell| Cell {
+            ratio_to_first: cell.summary.ops_per_second.zip(first).map(|(own, first)| own / first),
+            best: best.is_some_and(|best| std::ptr::eq(best, cell)),
+            ..cell.summary.clone()
         }));
         match best {
             Some(best) => sweep.findings.extend(findings(axes, &ranked, best, !rejected.is_empty())),
@@ -177,10 +182,9 @@ fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
         if rivals.len() > 1 {
             sweep.findings.extend(rejections(&ranked, &rejected));
         }
-        let broken: Vec<_> =
-            rivals.iter().filter(|tally| tally.has_errors).map(|tally| tally.place()).collect();
+        let broken: Vec<_> = rivals.iter().filter(|cell| cell.has_errors).map(|cell| cell.place()).collect();
         if !broken.is_empty() && rivals.len() > 1 {
-            let (name, places) = (&rivals[0].cell.name, words::some_of(&broken, "; "));
+            let (name, places) = (&rivals[0].summary.name, words::some_of(&broken, "; "));
             sweep.findings.push(format!("{name} had failures, and so is not ranked, at {places}."));
         }
     }
@@ -188,13 +192,13 @@ fn conclude(axes: &[Axis], tallies: &[Vec<Tally>]) -> Sweep {
 }
 
 /// Names the cells that broke a requirement, and so are not ranked.
-fn rejections(ranked: &[&Tally], rejected: &[&Tally]) -> Option<String> {
+fn rejections(ranked: &[&CellRuns], rejected: &[&CellRuns]) -> Option<String> {
     let fastest = fastest(rejected.iter().copied())?;
-    let name = &fastest.cell.name;
+    let name = &fastest.summary.name;
     if ranked.is_empty() {
         return Some(format!("{name} meets the requirements nowhere."));
     }
-    let places: Vec<_> = rejected.iter().map(|tally| tally.place()).collect();
+    let places: Vec<_> = rejected.iter().map(|cell| cell.place()).collect();
     Some(format!(
         "{name} breaks a requirement at {}, with up to {}.",
         words::some_of(&places, "; "),
@@ -202,11 +206,11 @@ fn rejections(ranked: &[&Tally], rejected: &[&Tally]) -> Option<String> {
     ))
 }
 
-fn quickest(rivals: &[&Tally], has_rejected: bool) -> Option<String> {
+fn quickest(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
     let scope = if has_rejected { "wherever it met the requirements" } else { "everywhere" };
-    let tail = |tally: &Tally| tally.cell.latency_us.p99.unwrap_or(f64::INFINITY);
+    let tail = |cell: &CellRuns| cell.summary.latency_us.p99.unwrap_or(f64::INFINITY);
     let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
-    let (name, place, figures) = (&quickest.cell.name, quickest.place(), quickest.figures());
+    let (name, place, figures) = (&quickest.summary.name, quickest.place(), quickest.figures());
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     Some(format!(
         "{name} kept the rate {scope}, and had its lowest p99 at {place}: {figures}. It was highest at {}: {}.",
@@ -215,39 +219,39 @@ fn quickest(rivals: &[&Tally], has_rejected: bool) -> Option<String> {
     ))
 }
 
-fn findings(axes: &[Axis], rivals: &[&Tally], best: &Tally, has_rejected: bool) -> Vec<String> {
+fn findings(axes: &[Axis], rivals: &[&CellRuns], best: &CellRuns, has_rejected: bool) -> Vec<String> {
     let mut verdict = match has_rejected {
         true => format!("The fastest that meets the requirements is {}: {}.", best.place(), best.figures()),
-        false => format!("{} is fastest at {}: {}.", best.cell.name, best.place(), best.figures()),
+        false => format!("{} is fastest at {}: {}.", best.summary.name, best.place(), best.figures()),
     };
-    let others = rivals.iter().filter(|tally| !std::ptr::eq(**tally, best));
-    let noise = Estimate::pooled_noise(rivals.iter().filter_map(|tally| tally.estimate));
-    let is_surely_slower = |tally: &Tally| {
-        let ratio = tally.estimate.zip(best.estimate).map(|(own, best)| own.over(best, noise));
+    let others = rivals.iter().filter(|cell| !std::ptr::eq(**cell, best));
+    let noise = Estimate::pooled_noise(rivals.iter().filter_map(|cell| cell.estimate));
+    let is_surely_slower = |cell: &CellRuns| {
+        let ratio = cell.estimate.zip(best.estimate).map(|(own, best)| own.over(best, noise));
         ratio.and_then(|ratio| ratio.interval(rivals.len() - 1)).is_some_and(|(_, high)| high < 1.0)
     };
-    let close: Vec<_> = others.filter(|tally| !is_surely_slower(tally)).map(|tally| tally.place()).collect();
-    if best.cell.trials < 2 && rivals.len() > 1 {
-        verdict += " One trial cannot tell that from noise; raise --trials.";
+    let close: Vec<_> = others.filter(|cell| !is_surely_slower(cell)).map(|cell| cell.place()).collect();
+    if best.summary.trials < 2 && rivals.len() > 1 {
+        verdict += &format!(" One trial cannot tell that from noise; raise {TRIALS}.");
     } else if !close.is_empty() {
         verdict += &format!(" These trials do not tell it apart from {}.", words::some_of(&close, "; "));
     }
     let mut findings = vec![verdict];
     // Along an axis on which no cell is surely slower than the fastest, a knee would be a shape in the noise.
     let has_contrast =
-        |axis: &&Axis| best.cell.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower);
+        |axis: &&Axis| best.summary.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower);
     findings.extend(axes.iter().filter(has_contrast).filter_map(|axis| knee(&axis.name, rivals, best)));
     findings
 }
 
 /// The cells that differ from the best in this option at most.
-fn in_line<'a>(axis: &str, rivals: &[&'a Tally], best: &Tally) -> impl Iterator<Item = &'a Tally> {
-    let is_as_best = move |(name, value)| name == axis || best.cell.labels.get(name) == Some(value);
-    rivals.iter().copied().filter(move |tally| tally.cell.labels.iter().all(is_as_best))
+fn in_line<'a>(axis: &str, rivals: &[&'a CellRuns], best: &CellRuns) -> impl Iterator<Item = &'a CellRuns> {
+    let is_as_best = move |(name, value)| name == axis || best.summary.labels.get(name) == Some(value);
+    rivals.iter().copied().filter(move |cell| cell.summary.labels.iter().all(is_as_best))
 }
 
 /// Where more of a numeric option stops helping, with the other options at their best.
-fn knee(axis: &str, rivals: &[&Tally], best: &Tally) -> Option<String> {
+fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
     // One reading must fit every value, since 1m is both a million and a minute.
     type Reading = fn(&str) -> Result<f64, String>;
     let readings: [Reading; 3] = [
@@ -255,15 +259,15 @@ fn knee(axis: &str, rivals: &[&Tally], best: &Tally) -> Option<String> {
         |text| units::size(text).map(|bytes| bytes as f64),
         |text| text.parse().map(Span::as_seconds),
     ];
-    let values = || rivals.iter().filter_map(|tally| tally.cell.labels.get(axis));
+    let values = || rivals.iter().filter_map(|cell| cell.summary.labels.get(axis));
     let read = readings.into_iter().find(|read| values().all(|text| read(text).is_ok()))?;
-    let amount = |tally: &Tally| read(tally.cell.labels.get(axis)?).ok();
-    let line = in_line(axis, rivals, best).map(|tally| Some((amount(tally)?, tally)));
+    let amount = |cell: &CellRuns| read(cell.summary.labels.get(axis)?).ok();
+    let line = in_line(axis, rivals, best).map(|cell| Some((amount(cell)?, cell)));
     let mut line = line.collect::<Option<Vec<_>>>().filter(|line| line.len() > 1)?;
     line.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let at = line.iter().position(|(_, tally)| tally.throughput() >= NEAR_BEST * best.throughput())?;
+    let at = line.iter().position(|(_, cell)| cell.throughput() >= NEAR_BEST * best.throughput())?;
     let (knee, last) = (line[at].1, line[line.len() - 1].1);
-    let value = |tally: &Tally| tally.cell.labels[axis].clone();
+    let value = |cell: &CellRuns| cell.summary.labels[axis].clone();
     Some(if at == line.len() - 1 {
         let before = line[at - 1].1;
         let gain = last.throughput() / before.throughput();

@@ -2,6 +2,7 @@
 
 use super::GroupContext;
 use crate::plan::clients::Library;
+use crate::plan::setting::TIMEOUT;
 use crate::plan::{Address, Layout, OnError, Span};
 use crate::results::ErrorKind;
 use crate::target::handshake::Refusal;
@@ -39,7 +40,7 @@ impl ConnectionFailure {
 pub enum Ending {
     #[error(transparent)]
     Connection(ConnectionFailure),
-    #[error("{0}; check that it is running and not blocked, or raise --timeout")]
+    #[error("{0}; check that it is running and not blocked, or raise {TIMEOUT}")]
     Unanswered(ConnectionFailure),
     /// As a proxy does with a command that it lacks.
     #[error("{0}, each time the command was sent")]
@@ -62,7 +63,7 @@ pub enum Ending {
 
     #[error("{library} cannot connect to {address}: {cause}")]
     LibraryUnconnected { library: Library, address: Address, cause: String },
-    #[error("{0}; check the server, or raise --timeout")]
+    #[error("{0}; check the server, or raise {TIMEOUT}")]
     LibraryUnanswered(String),
     #[error("{0}; to measure through an outage, use respbench run")]
     LibraryDisconnected(String),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Ending, Outcome, Pass, Slice};
 use crate::error::{Error, Result};
+use crate::plan::setting::THREADS;
 use crate::results::Warning;
 use crate::system::clock::Instant;
 
@@ -99,7 +100,7 @@ impl LoadThreads {
                 .name(format!("load-{thread}"))
                 .spawn(move || body(mailbox))
                 .map_err(|cause| {
-                    Error::Failed(format!("cannot start a thread ({cause}); lower --threads"))
+                    Error::Failed(format!("cannot start a thread ({cause}); lower {THREADS}"))
                 })?;
             threads.handles.push(handle);
             threads.turns.push(to_thread);

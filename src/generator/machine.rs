@@ -4,6 +4,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
 use crate::error::{Error, Result};
+use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::results::run::Environment;
 
 /// Files that a run needs besides its load connections.
@@ -86,7 +87,7 @@ pub fn allow_files(sockets: u64) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: Some(needed), maximum }).map_err(|_| {
         Error::Failed(format!(
             "these connections need {needed} open files, and the hard limit is {}; raise it with ulimit -n {needed} as root, \
-             in /etc/security/limits.conf or in the service's LimitNOFILE, or lower --connections",
+             in /etc/security/limits.conf or in the service's LimitNOFILE, or lower {CONNECTIONS}",
             limit.maximum.or(limit.current).unwrap_or(0)
         ))
     })
@@ -114,7 +115,7 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
     });
     match refused {
         Ok(Some((cpu, cause))) => Err(Error::Usage(format!(
-            "--cpus: cannot run on core {cpu} ({cause}); name cores that this process may use"
+            "{CPUS}: cannot run on core {cpu} ({cause}); name cores that this process may use"
         ))),
         _ => Ok(()),
     }

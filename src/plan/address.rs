@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{Protocol, Secret, Tls, names, secrets, units};
+use crate::plan::setting::URI;
 
 pub const REDIS_PORT: u16 = 6379;
 pub const MEMCACHE_PORT: u16 = 11211;
@@ -282,7 +283,9 @@ impl Uri {
 /// Refuses more than a host without quoting it, since a URI may hold a password.
 pub fn bare_host(text: &str) -> Result<String, String> {
     if text.contains(['/', '@']) || text.matches(':').count() == 1 || text.contains("]:") {
-        return Err("this takes a name or an address alone; give host:port or a URI with -u or --uri".into());
+        return Err(format!(
+            "this takes a name or an address alone; give host:port or a URI with -u or {URI}"
+        ));
     }
     Ok(text.into())
 }

@@ -11,6 +11,10 @@ use url::Url;
 use super::units::grouped;
 use super::{Io, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line, names};
 use crate::choices;
+use crate::plan::setting::{
+    CACERTDIR, CLUSTER, DB, IDLE, IO, LIBRARY, ON_CONNECT, OWN_KEYS, PART, POOL, READ_FROM, RECONNECT_EVERY,
+    REPLIES, SENTINEL, SHARD, SNI, SPIN, STREAMS, SUBSCRIBERS, TASKS, TRACE,
+};
 
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;
@@ -109,78 +113,90 @@ impl Clients {
     pub fn validate(&self, plan: &Plan) -> Result<(), String> {
         let (is_raw, keys) = (self.library == Library::Raw, &plan.workload.keys);
         let rules = [
-            (!(1..=MAX_TASKS).contains(&self.tasks.into()), "--tasks must be from 1 to 1,000,000"),
-            (!(1..=MAX_POOL).contains(&self.pool.into()), "--pool must be from 1 to 10,000"),
-            (plan.load.own_part().of > 1, "--part does not divide a pool; run one on each machine"),
+            (
+                !(1..=MAX_TASKS).contains(&self.tasks.into()),
+                format_args!("{TASKS} must be from 1 to 1,000,000"),
+            ),
+            (!(1..=MAX_POOL).contains(&self.pool.into()), format_args!("{POOL} must be from 1 to 10,000")),
+            (
+                plan.load.own_part().of > 1,
+                format_args!("{PART} does not divide a pool; run one on each machine"),
+            ),
             (
                 self.own_keys && (plan.workload.operations.len() > 1 || keys.hit_rate.is_some()),
-                "--own-keys repeats one command on one key; leave it out for a mix or a hit rate",
+                format_args!(
+                    "{OWN_KEYS} repeats one command on one key; leave it out for a mix or a hit rate"
+                ),
             ),
-            (is_raw && self.trace.is_some(), "--library raw has no spans; leave out --trace"),
+            (is_raw && self.trace.is_some(), format_args!("{LIBRARY} raw has no spans; leave out {TRACE}")),
             (
                 !is_raw && !cfg!(feature = "clients"),
-                "this build has no client libraries; build it with: cargo build --release --features clients",
+                format_args!(
+                    "this build has no client libraries; build it with: cargo build --release --features clients"
+                ),
             ),
             (
                 self.trace.is_some() && !cfg!(feature = "trace"),
-                "this build has no --trace; build it with: cargo build --release --features trace \
-                 (or partial-tracing or full-tracing, for fred's own spans too)",
+                format_args!(
+                    "this build has no {TRACE}; build it with: cargo build --release --features trace \
+                 (or partial-tracing or full-tracing, for fred's own spans too)"
+                ),
             ),
         ];
         if let Some(message) = first_broken(rules) {
-            return Err(message.into());
+            return Err(message);
         }
         match self.beyond_library(plan).filter(|_| !is_raw) {
             Some(what) => Err(format!(
-                "--library {} cannot measure {what}; leave that out, or use respbench run",
+                "{LIBRARY} {} cannot measure {what}; leave that out, or use respbench run",
                 self.library
             )),
             None => Ok(()),
         }
     }
 
-    fn beyond_library(&self, plan: &Plan) -> Option<&'static str> {
+    fn beyond_library(&self, plan: &Plan) -> Option<String> {
         let (target, load, workload) = (&plan.target, &plan.load, &plan.workload);
         let (is_fred, tls) = (self.library == Library::Fred, target.tls.clone().unwrap_or_default());
         let is_stateful = |send| STATEFUL.contains(&line::command_name(send).to_lowercase().as_str());
         first_broken([
-            (target.protocol == Protocol::Memcache, "memcached"),
-            (target.layout == Layout::Shards, "--shard"),
-            (matches!(target.layout, Layout::Sentinel(_)), "--sentinel"),
-            (target.read_from == ReadFrom::Any, "--read-from any"),
+            (target.protocol == Protocol::Memcache, format_args!("memcached")),
+            (target.layout == Layout::Shards, format_args!("{SHARD}")),
+            (matches!(target.layout, Layout::Sentinel(_)), format_args!("{SENTINEL}")),
+            (target.read_from == ReadFrom::Any, format_args!("{READ_FROM} any")),
             (
                 target.read_from == ReadFrom::Replica && target.layout != Layout::Cluster,
-                "--read-from replica without --cluster",
+                format_args!("{READ_FROM} replica without {CLUSTER}"),
             ),
-            (!target.on_connect.is_empty(), "--on-connect"),
-            (is_fred && target.db > u8::MAX.into(), "a --db above 255"),
-            (target.tls.is_some() && target.address().host().is_none(), "TLS on a Unix socket"),
-            (tls.sni.is_some(), "--sni"),
-            (!is_fred && tls.cacertdir.is_some(), "--cacertdir"),
+            (!target.on_connect.is_empty(), format_args!("{ON_CONNECT}")),
+            (is_fred && target.db > u8::MAX.into(), format_args!("a {DB} above 255")),
+            (target.tls.is_some() && target.address().host().is_none(), format_args!("TLS on a Unix socket")),
+            (tls.sni.is_some(), format_args!("{SNI}")),
+            (!is_fred && tls.cacertdir.is_some(), format_args!("{CACERTDIR}")),
             (
                 !(is_fred || tls.versions.is_empty() && tls.ciphers.is_empty()),
-                "a choice of TLS versions or ciphers",
+                format_args!("a choice of TLS versions or ciphers"),
             ),
-            (load.io != Io::Auto, "--io"),
-            (load.spin, "--spin"),
-            (load.idle, "--idle"),
-            (load.reconnect_every.is_some(), "--reconnect-every"),
-            (load.replies == Replies::Drop, "--replies drop"),
-            (workload.subscribers > 0, "--subscribers"),
-            (workload.streams != Streams::Shared, "--streams"),
-            (workload.operations.iter().any(|op| op.steps.len() > 1), "a sequence of commands"),
-            (workload.steps().any(|step| step.save.is_some()), "a step that saves its reply"),
-            (workload.steps().any(|step| step.inline), "an inline command"),
+            (load.io != Io::Auto, format_args!("{IO}")),
+            (load.spin, format_args!("{SPIN}")),
+            (load.idle, format_args!("{IDLE}")),
+            (load.reconnect_every.is_some(), format_args!("{RECONNECT_EVERY}")),
+            (load.replies == Replies::Drop, format_args!("{REPLIES} drop")),
+            (workload.subscribers > 0, format_args!("{SUBSCRIBERS}")),
+            (workload.streams != Streams::Shared, format_args!("{STREAMS}")),
+            (workload.operations.iter().any(|op| op.steps.len() > 1), format_args!("a sequence of commands")),
+            (workload.steps().any(|step| step.save.is_some()), format_args!("a step that saves its reply")),
+            (workload.steps().any(|step| step.inline), format_args!("an inline command")),
             (
                 workload.steps().any(|step| is_stateful(&step.send)),
-                "a command that changes its connection, such as SELECT or MULTI",
+                format_args!("a command that changes its connection, such as SELECT or MULTI"),
             ),
         ])
     }
 }
 
-fn first_broken(rules: impl IntoIterator<Item = (bool, &'static str)>) -> Option<&'static str> {
-    rules.into_iter().find_map(|(is_broken, message)| is_broken.then_some(message))
+fn first_broken<'a>(rules: impl IntoIterator<Item = (bool, fmt::Arguments<'a>)>) -> Option<String> {
+    rules.into_iter().find_map(|(is_broken, message)| is_broken.then(|| message.to_string()))
 }
 
 /// Where spans go.

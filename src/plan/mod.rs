@@ -10,6 +10,7 @@ pub mod load;
 pub mod names;
 pub mod requirement;
 pub mod secrets;
+pub mod setting;
 mod span;
 pub mod target;
 pub mod units;

@@ -6,13 +6,18 @@ use super::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THR
 use super::requirement::Metric;
 use super::{Arrivals, Distribution, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line};
 use crate::error::{Error, Result};
+use crate::plan::setting::{
+    ARRIVALS, AT, CERT, COMMAND, CONNECTIONS, DB, DURATION, ELEMENTS, EMBEDDED, FUNCTION, HIT_RATE, KEY,
+    KEY_FIRST, KEYS, KEYSPACE, ON_CONNECT, PART, PASSWORD, PIPELINE, RATE, READ_FROM, RECONNECT_EVERY,
+    REPLIES, REQUESTS, SENTINEL, SENTINEL_PASSWORD, SENTINEL_USER, SHARD, SOCKET, SPAWN, SPAWN_CPUS,
+    SPAWN_NODES, STREAMS, SUBSCRIBERS, TESTS, THREADS, TIMEOUT, URI, USER, VERIFY,
+};
+use std::fmt::Arguments;
 
-/// A mistake, and what to say about it.
-type Rule<'a> = (bool, &'a str);
-
-fn first_broken(rules: &[Rule]) -> Result<()> {
-    match rules.iter().find(|(broken, _)| *broken) {
-        Some((_, message)) => Err(Error::Usage((*message).into())),
+/// Refuses with the message of the first rule that is broken.
+fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
+    match rules.iter().find(|(is_broken, _)| *is_broken) {
+        Some((_, message)) => Err(Error::Usage(message.to_string())),
         None => Ok(()),
     }
 }
@@ -38,49 +43,59 @@ impl Plan {
         let addresses = &target.addresses;
         let repeats = (1..addresses.len()).any(|at| addresses[..at].contains(&addresses[at]));
         first_broken(&[
-            (addresses.is_empty(), "there is no server; give one with --uri"),
-            (repeats, "--shard names the same server twice; list each once"),
-            (embedded && target.spawn.is_some(), "--embedded and --spawn each start a server; keep one"),
+            (addresses.is_empty(), format_args!("there is no server; give one with {URI}")),
+            (repeats, format_args!("{SHARD} names the same server twice; list each once")),
+            (
+                embedded && target.spawn.is_some(),
+                format_args!("{EMBEDDED} and {SPAWN} each start a server; keep one"),
+            ),
             (
                 embedded
                     && (target.layout != Layout::Single
                         || reads_replicas
                         || memcache
                         || target.tls.is_some()),
-                "the embedded server is one plain RESP node; use a real server for TLS, clusters, shards, replicas and memcached",
+                format_args!(
+                    "the embedded server is one plain RESP node; use a real server for TLS, clusters, shards, replicas and memcached"
+                ),
             ),
             (
                 target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty()),
-                "--spawn-nodes and --spawn-cpus need a server to start; add --spawn redis-server",
+                format_args!(
+                    "{SPAWN_NODES} and {SPAWN_CPUS} need a server to start; add {SPAWN} redis-server"
+                ),
             ),
             (
                 target.user.is_some() && target.password.is_none(),
-                "--user needs a password; add --password or set REDIS_PASSWORD",
+                format_args!("{USER} needs a password; add {PASSWORD} or set REDIS_PASSWORD"),
             ),
             (
                 (target.sentinel_user.is_some() || target.sentinel_password.is_some())
                     && !matches!(target.layout, Layout::Sentinel(_)),
-                "--sentinel-user and --sentinel-password go with --sentinel NAME",
+                format_args!("{SENTINEL_USER} and {SENTINEL_PASSWORD} go with {SENTINEL} NAME"),
             ),
             (
                 target.layout == Layout::Cluster && addresses.iter().any(|address| address.host().is_none()),
-                "a cluster is reached over TCP; give a host and port in place of --socket",
+                format_args!("a cluster is reached over TCP; give a host and port in place of {SOCKET}"),
             ),
             (
                 target.layout == Layout::Shards && reads_replicas,
-                "--read-from does not work with --shard; name the replicas as the shards",
+                format_args!("{READ_FROM} does not work with {SHARD}; name the replicas as the shards"),
             ),
-            (tls.cert.is_some() != tls.key.is_some(), "a client certificate needs both --cert and --key"),
+            (
+                tls.cert.is_some() != tls.key.is_some(),
+                format_args!("a client certificate needs both {CERT} and {KEY}"),
+            ),
             (
                 memcache && (has_roles || reads_replicas),
-                "memcached has no cluster, Sentinel or replicas; spread keys with --shard",
+                format_args!("memcached has no cluster, Sentinel or replicas; spread keys with {SHARD}"),
             ),
-            (memcache && target.db != 0, "memcached has no databases; leave out --db"),
+            (memcache && target.db != 0, format_args!("memcached has no databases; leave out {DB}")),
             (
                 memcache && target.password.is_some(),
-                "memcached's text protocol has no AUTH; leave out the password",
+                format_args!("memcached's text protocol has no AUTH; leave out the password"),
             ),
-            (memcache && !target.on_connect.is_empty(), "--on-connect needs a RESP server"),
+            (memcache && !target.on_connect.is_empty(), format_args!("{ON_CONNECT} needs a RESP server")),
         ])
     }
 
@@ -89,29 +104,46 @@ impl Plan {
         let within = |value: u64, limit| (1..=limit).contains(&value);
         let needs_hits = self.requirements.iter().any(|requirement| requirement.metric == Metric::HitRate);
         first_broken(&[
-            (!within(load.connections.into(), MAX_CONNECTIONS), "--connections must be from 1 to 1,000,000"),
-            (!within(load.pipeline.into(), MAX_PIPELINE), "--pipeline must be from 1 to 1,000,000"),
-            (!within(load.threads.unwrap_or(1).into(), MAX_THREADS), "--threads must be from 1 to 1,024"),
-            (!within(load.requests.unwrap_or(1), MAX_REQUESTS), "--requests must be from 1 to 10^12"),
+            (
+                !within(load.connections.into(), MAX_CONNECTIONS),
+                format_args!("{CONNECTIONS} must be from 1 to 1,000,000"),
+            ),
+            (
+                !within(load.pipeline.into(), MAX_PIPELINE),
+                format_args!("{PIPELINE} must be from 1 to 1,000,000"),
+            ),
+            (
+                !within(load.threads.unwrap_or(1).into(), MAX_THREADS),
+                format_args!("{THREADS} must be from 1 to 1,024"),
+            ),
+            (
+                !within(load.requests.unwrap_or(1), MAX_REQUESTS),
+                format_args!("{REQUESTS} must be from 1 to 10^12"),
+            ),
             (
                 load.rate.is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate)),
-                "--rate must be from 0.001 to 10^9 a second",
+                format_args!("{RATE} must be from 0.001 to 10^9 a second"),
             ),
-            (load.duration == Some(Span::ZERO), "--duration must be above 0"),
-            (load.timeout == Span::ZERO, "--timeout must be above 0"),
-            (load.reconnect_every == Some(0), "--reconnect-every must be at least 1"),
-            (load.rate.is_none() && load.arrivals != Arrivals::Constant, "--arrivals needs a --rate"),
+            (load.duration == Some(Span::ZERO), format_args!("{DURATION} must be above 0")),
+            (load.timeout == Span::ZERO, format_args!("{TIMEOUT} must be above 0")),
+            (load.reconnect_every == Some(0), format_args!("{RECONNECT_EVERY} must be at least 1")),
+            (
+                load.rate.is_none() && load.arrivals != Arrivals::Constant,
+                format_args!("{ARRIVALS} needs a {RATE}"),
+            ),
             (
                 load.connections < load.own_part().of,
-                "--connections is shared among the parts; give at least one for each",
+                format_args!("{CONNECTIONS} is shared among the parts; give at least one for each"),
             ),
             (
                 load.replies == Replies::Drop && needs_hits,
-                "--replies drop does not tell hits from misses; use --replies header to require a hit rate",
+                format_args!(
+                    "{REPLIES} drop does not tell hits from misses; use {REPLIES} header to require a hit rate"
+                ),
             ),
             (
                 load.replies == Replies::Drop && self.workload.verify,
-                "--verify must read replies; leave out --replies drop",
+                format_args!("{VERIFY} must read replies; leave out {REPLIES} drop"),
             ),
         ])
     }
@@ -124,44 +156,55 @@ impl Plan {
         first_broken(&[
             (
                 workload.operations.iter().all(|op| op.weight == 0),
-                "there is nothing to send; give --tests, or a --command with a weight above 0",
+                format_args!("there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0"),
             ),
             (
                 workload.operations.iter().any(|op| op.steps.is_empty()),
-                "a command has no steps; give it something to send",
+                format_args!("a command has no steps; give it something to send"),
             ),
-            (workload.steps().count() > 60_000, "there are more than 60,000 commands, which is the limit"),
-            (spaces().any(|space| space.count == 0), "--keyspace must be at least 1"),
+            (
+                workload.steps().count() > 60_000,
+                format_args!("there are more than 60,000 commands, which is the limit"),
+            ),
+            (spaces().any(|space| space.count == 0), format_args!("{KEYSPACE} must be at least 1")),
             (
                 spaces().any(|space| {
                     space.count > MAX_KEYS || (space.padded && space.first > MAX_KEYS - space.count)
                 }),
-                "--keyspace is past the limit of 10^12 ids",
+                format_args!("{KEYSPACE} is past the limit of 10^12 ids"),
             ),
-            (spaces().any(|space| space.first > u64::MAX / 4), "--key-first is past the limit of 2^62"),
+            (
+                spaces().any(|space| space.first > u64::MAX / 4),
+                format_args!("{KEY_FIRST} is past the limit of 2^62"),
+            ),
             (
                 spaces().any(|space| space.hit_rate.is_some() && space.first + space.count > MAX_KEYS / 2),
-                "--hit-rate needs ids left over to miss with; keep --keyspace under 5*10^11",
+                format_args!("{HIT_RATE} needs ids left over to miss with; keep {KEYSPACE} under 5*10^11"),
             ),
             (
                 workload.streams == Streams::Shared
                     && spaces().any(|space| space.distribution == Distribution::Sliced),
-                "--keys sliced gives each connection its own ids; add --streams per-connection",
+                format_args!("{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection"),
             ),
             (
                 workload.events.iter().any(|event| too_late(event.at)),
-                "an --at time lies past the end of the run; raise --duration, which is 3s unless given",
+                format_args!(
+                    "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given"
+                ),
             ),
             (
                 workload.subscribers > 0 && self.load.own_part().of > 1,
-                "--subscribers times messages on one machine's clock; leave out --part",
+                format_args!("{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"),
             ),
-            (workload.elements == 0, "--elements must be at least 1"),
+            (workload.elements == 0, format_args!("{ELEMENTS} must be at least 1")),
             (
                 workload.subscribers > 0 && (memcache || self.target.layout == Layout::Shards),
-                "--subscribers needs one RESP server or a cluster",
+                format_args!("{SUBSCRIBERS} needs one RESP server or a cluster"),
             ),
-            (memcache && !workload.functions.is_empty(), "memcached has no functions; leave out --function"),
+            (
+                memcache && !workload.functions.is_empty(),
+                format_args!("memcached has no functions; leave out {FUNCTION}"),
+            ),
         ])?;
         for text in workload.setup.iter().chain(&self.target.on_connect) {
             line::literal_words(text)

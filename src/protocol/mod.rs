@@ -10,6 +10,7 @@ mod value;
 pub use value::Value;
 
 use crate::plan::Protocol;
+use crate::plan::setting::{TLS, URI};
 use value::Types;
 
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
@@ -75,9 +76,9 @@ impl Fault {
         let cause = match bytes {
             _ if starts(&["HTTP/", "<"]) => "that is an HTTP server, so check the port",
             _ if starts(&["SSH-"]) => "that is an SSH server, so check the port",
-            [0x15 | 0x16, 0x03, ..] => "the server expects TLS, so add --tls",
+            [0x15 | 0x16, 0x03, ..] => &format!("the server expects TLS, so add {TLS}"),
             _ if starts(&["ERROR", "CLIENT_ERROR"]) => {
-                "that looks like memcached, so use -u memcache://HOST:PORT"
+                &format!("that looks like memcached, so use {URI} memcache://HOST:PORT")
             }
             [b'-' | b'+' | b'$', ..] if expected != "RESP" => {
                 "that looks like a RESP server, so use redis://"

@@ -30,7 +30,7 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
         Format::Html => html::render(result).map(String::into_bytes),
         Format::Hdr => hdr::render(result),
     };
-    rendered.map_err(|cause| Error::Failed(format!("cannot render the result for --{format}: {cause}")))
+    rendered.map_err(|cause| Error::Failed(format!("cannot render the result as {format}: {cause}")))
 }
 
 fn json(result: &ResultFile) -> Result<Vec<u8>, String> {

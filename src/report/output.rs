@@ -86,7 +86,7 @@ impl Outputs {
     }
 
     /// Whether anything will still receive a result.
-    pub fn is_heard(&self) -> bool {
+    pub fn has_reader(&self) -> bool {
         is_stdout_open() || !self.files.is_empty()
     }
 

@@ -37,7 +37,7 @@ impl Interrupt {
             match outcome.recv_timeout(POLL_PERIOD) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) if self.signal().is_none() => {}
-                Err(_) => return Err(Error::Failed("stopped before the load began".into())),
+                Err(_) => return Err(Error::Interrupted),
             }
         }
     }

@@ -8,6 +8,7 @@ pub mod text;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::plan::setting::{CONNECTIONS, EMBEDDED, SPAWN};
 use rustix::io::Errno;
 
 pub use interrupt::Interrupt;
@@ -22,15 +23,18 @@ pub fn describe_error(error: &io::Error) -> String {
     let text = error.to_string();
     let words = text.split(" (os error").next().unwrap_or_default();
     let advice = match Errno::from_io_error(error) {
-        Some(Errno::CONNREFUSED) => "check that a server listens there, or try --embedded or --spawn",
-        Some(Errno::NOENT) => "check the socket's path",
+        Some(Errno::CONNREFUSED) => {
+            format!("check that a server listens there, or try {EMBEDDED} or {SPAWN}")
+        }
+        Some(Errno::NOENT) => "check the socket's path".into(),
         Some(Errno::MFILE | Errno::NFILE) => {
-            "raise the limit on open files with ulimit -n, or lower --connections"
+            format!("raise the limit on open files with ulimit -n, or lower {CONNECTIONS}")
         }
         Some(Errno::ADDRNOTAVAIL) => {
             "local ports may have run out, so reconnect less often or widen net.ipv4.ip_local_port_range"
+                .into()
         }
-        Some(Errno::NETUNREACH | Errno::HOSTUNREACH) => "check the address and the route to it",
+        Some(Errno::NETUNREACH | Errno::HOSTUNREACH) => "check the address and the route to it".into(),
         _ => return words.into(),
     };
     format!("{words}; {advice}")

@@ -12,6 +12,7 @@ use super::tls;
 use super::tls::Tls;
 use super::topology::{Endpoint, Node};
 use crate::error::{Error, Result};
+use crate::plan::setting::{CERT, KEY, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};
 use crate::system::describe_error;
@@ -24,10 +25,11 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// Why a command got no reply.
 #[derive(Debug)]
-pub enum Silence {
+pub enum NoReply {
     TimedOut,
     Closed(String),
     Garbled(String),
+    Tls(io::Error),
 }
 
 pub struct Client {
@@ -76,18 +78,20 @@ pub fn reach(address: &Address, timeout: Duration) -> Result<(Socket, Endpoint)>
 }
 
 fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> Result<(Socket, Endpoint)> {
-    let mut cause = "its host has no address".to_owned();
+    let mut failure = io::Error::other("its host has no address");
     for endpoint in endpoints {
         match dial(&endpoint, timeout) {
             Ok(socket) => return Ok((socket, endpoint)),
-            Err(error) if error.kind() == ErrorKind::TimedOut => {
-                cause =
-                    format!("no answer within {}; check the address and any firewall", Span::from(timeout));
-            }
-            Err(error) => cause = describe_error(&error),
+            Err(error) => failure = error,
         }
     }
-    Err(Error::Failed(format!("cannot connect to {address}: {cause}")))
+    let cause = match failure.kind() {
+        ErrorKind::TimedOut => {
+            format!("no answer within {}; check the address and any firewall", Span::from(timeout))
+        }
+        _ => describe_error(&failure),
+    };
+    Err(Error::Unreachable { address: address.to_string(), kind: failure.kind(), cause })
 }
 
 /// Turns an error reply to the command `name` into a failure.
@@ -178,7 +182,7 @@ impl Client {
 
     /// An error reply is a value. After a failure the connection must not be used again.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
-        self.ask(words).map_err(|silence| Error::Failed(self.explain(&silence)))
+        self.ask(words).map_err(|failure| Error::Failed(self.explain(&failure)))
     }
 
     /// The same, with an error reply as a failure too.
@@ -191,40 +195,38 @@ impl Client {
         self.session.as_ref().is_some_and(|session| session.is_handshaking())
     }
 
-    pub fn explain(&self, silence: &Silence) -> String {
+    pub fn explain(&self, failure: &NoReply) -> String {
         let (address, timeout) = (&self.address, Span::from(self.timeout));
-        match silence {
-            Silence::Garbled(cause) if self.session.is_some() && cause.starts_with("TLS") => {
-                format!("{address}: {cause}")
-            }
-            Silence::Garbled(cause) => format!("protocol fault from {address}: {cause}"),
+        match failure {
+            NoReply::Tls(cause) => format!("{address}: {}", tls::explain_io(cause)),
+            NoReply::Garbled(cause) => format!("protocol fault from {address}: {cause}"),
             _ if self.is_shaking_hands() => {
                 format!(
-                    "{address} did not finish a TLS handshake; if it does not speak TLS on this port, leave out --tls"
+                    "{address} did not finish a TLS handshake; if it does not speak TLS on this port, leave out {TLS}"
                 )
             }
-            Silence::TimedOut => {
+            NoReply::TimedOut => {
                 format!("{address} did not answer within {timeout}; check that it is running and not blocked")
             }
-            Silence::Closed(cause) if self.session.is_some() => {
+            NoReply::Closed(cause) if self.session.is_some() => {
                 format!(
-                    "{address} closed the connection ({cause}); it may want a client certificate, given with --cert and --key"
+                    "{address} closed the connection ({cause}); it may want a client certificate, given with {CERT} and {KEY}"
                 )
             }
-            Silence::Closed(cause) => {
-                format!("{address} closed the connection ({cause}); if it expects TLS, add --tls")
+            NoReply::Closed(cause) => {
+                format!("{address} closed the connection ({cause}); if it expects TLS, add {TLS}")
             }
         }
     }
 
-    pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, Silence> {
+    pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, NoReply> {
         let mut deadline = Instant::now() + self.timeout;
         let mut has_excused_pause = false;
         self.send(encode(self.protocol, words));
         let mut scanned = 0;
         loop {
             let (used, reply) =
-                self.scanner.next(&self.unread[scanned..]).map_err(|fault| Silence::Garbled(fault.0))?;
+                self.scanner.next(&self.unread[scanned..]).map_err(|fault| NoReply::Garbled(fault.0))?;
             scanned += used;
             match reply {
                 Some(reply) => {
@@ -234,7 +236,7 @@ impl Client {
                     }
                 }
                 None if scanned > MAX_REPLY_BYTES => {
-                    return Err(Silence::Garbled("a reply is past the limit of 64 MiB".into()));
+                    return Err(NoReply::Garbled("a reply is past the limit of 64 MiB".into()));
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
                     None => self.receive(deadline)?,
@@ -242,7 +244,7 @@ impl Client {
                     Some(late) if !std::mem::replace(&mut has_excused_pause, true) => {
                         deadline = Instant::now() + late.min(self.timeout);
                     }
-                    Some(_) => return Err(Silence::TimedOut),
+                    Some(_) => return Err(NoReply::TimedOut),
                 },
             }
         }
@@ -260,7 +262,7 @@ impl Client {
         let _ = self.socket.write_all(&out.bytes);
     }
 
-    fn receive(&mut self, deadline: Instant) -> Result<(), Silence> {
+    fn receive(&mut self, deadline: Instant) -> Result<(), NoReply> {
         let left = deadline.saturating_duration_since(Instant::now());
         let mut bytes = [0; 16 << 10];
         let read = self
@@ -268,10 +270,10 @@ impl Client {
             .set_read_timeout(Some(left.max(Duration::from_millis(1))))
             .and_then(|()| self.socket.read(&mut bytes));
         match (read, &mut self.session) {
-            (Ok(0), _) => return Err(Silence::Closed("end of stream".into())),
+            (Ok(0), _) => return Err(NoReply::Closed("end of stream".into())),
             (Ok(length), None) => self.unread.extend_from_slice(&bytes[..length]),
             (Ok(length), Some(session)) => {
-                tls::decrypt(session, &bytes[..length], &mut self.unread).map_err(Silence::Garbled)?;
+                tls::decrypt(session, &bytes[..length], &mut self.unread).map_err(NoReply::Tls)?;
                 self.send(Vec::new());
             }
             (Err(cause), _)
@@ -279,7 +281,7 @@ impl Client {
                     cause.kind(),
                     ErrorKind::Interrupted | ErrorKind::WouldBlock | ErrorKind::TimedOut
                 ) => {}
-            (Err(cause), _) => return Err(Silence::Closed(describe_error(&cause))),
+            (Err(cause), _) => return Err(NoReply::Closed(describe_error(&cause))),
         }
         Ok(())
     }

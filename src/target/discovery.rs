@@ -12,6 +12,7 @@ use super::tls::Tls;
 use super::topology::{Endpoint, Node, Placement, Topology};
 use super::watch::info_fields;
 use crate::error::{Error, Result};
+use crate::plan::setting::{CLUSTER, READ_FROM, SENTINEL_PASSWORD, SENTINEL_USER};
 use crate::plan::{Address, Layout, Protocol, ReadFrom, Target};
 use crate::protocol::Value;
 use crate::target::Servers;
@@ -73,7 +74,8 @@ fn contact(target: &Target, tls: Option<&Tls>, address: &Address, timeout: Durat
         login.user = login.user.or(target.user.clone());
         login.password = target.password.clone();
     }
-    let advice = "give the Sentinel's own with --sentinel-password, and any user with --sentinel-user";
+    let advice =
+        format!("give the Sentinel's own with {SENTINEL_PASSWORD}, and any user with {SENTINEL_USER}");
     let Some(password) = &login.password else {
         return Err(Error::Failed(format!("the Sentinel at {address} wants a password; {advice}")));
     };
@@ -165,12 +167,12 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
     let reply = client.call(&["CLUSTER", "SLOTS"])?;
     if let Some(error) = reply.error() {
         return Err(Error::Failed(format!(
-            "{asked} does not describe a cluster ({error}); leave out --cluster"
+            "{asked} does not describe a cluster ({error}); leave out {CLUSTER}"
         )));
     }
     let malformed = || {
         Error::Failed(format!(
-            "the answer of {asked} to CLUSTER SLOTS is malformed; leave out --cluster if it is none"
+            "the answer of {asked} to CLUSTER SLOTS is malformed; leave out {CLUSTER} if it is none"
         ))
     };
     let mut owners = vec![None; SLOTS];
@@ -204,7 +206,7 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
     // A slot without an owner goes to any node, whose error then says so.
     let Some(&any) = owners.iter().flatten().next() else {
         return Err(Error::Failed(format!(
-            "the cluster at {asked} has no slots assigned; create it with redis-cli --cluster create"
+            "the cluster at {asked} has no slots assigned; create it with redis-cli {CLUSTER} create"
         )));
     };
     Ok(Topology {
@@ -264,7 +266,7 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
     let info = info_fields(&client.demand(&["INFO", "replication"])?);
     if info.get("role").is_some_and(|role| role != "master") {
         return Err(Error::Failed(format!(
-            "{} is a replica; give its primary's address, and --read-from finds the replicas",
+            "{} is a replica; give its primary's address, and {READ_FROM} finds the replicas",
             client.address
         )));
     }

@@ -1,5 +1,6 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
+use crate::plan::setting::{CLUSTER, CONNECTIONS, DB, ON_CONNECT, PASSWORD, RESP3, USER};
 use crate::plan::{Layout, Protocol, ReadFrom, Target, line};
 use crate::results::ErrorKind;
 
@@ -31,21 +32,21 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
 /// Why a server will not serve a connection. It displays as the fix.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    #[error("lower --connections, or raise the server's maxclients")]
+    #[error("lower {CONNECTIONS}, or raise the server's maxclients")]
     TooManyClients,
-    #[error("give its password with --password or REDISCLI_AUTH")]
+    #[error("give its password with {PASSWORD} or REDISCLI_AUTH")]
     NoPassword,
-    #[error("check --user and --password, or REDISCLI_AUTH and REDIS_PASSWORD")]
+    #[error("check {USER} and {PASSWORD}, or REDISCLI_AUTH and REDIS_PASSWORD")]
     WrongPassword,
     #[error("it is in protected mode; give it a password, or run respbench on its machine")]
     ProtectedMode,
-    #[error("it is a node of a cluster, so add --cluster")]
+    #[error("it is a node of a cluster, so add {CLUSTER}")]
     ClusterNode,
     #[error("wait until it is ready")]
     NotReady,
-    #[error("check --db")]
+    #[error("check {DB}")]
     Database,
-    #[error("check --db, --resp3 and --on-connect against what it supports")]
+    #[error("check {DB}, {RESP3} and {ON_CONNECT} against what it supports")]
     Greeting,
 }
 

@@ -1,11 +1,12 @@
 //! One look at the target before anything is timed, so that a mistake gives one clear error.
 
-use super::client::{BRIEF, Client, Silence};
+use super::client::{BRIEF, Client, NoReply};
 use super::discovery;
 use super::handshake::Refusal;
 use super::tls;
 use super::topology::Topology;
 use crate::error::{Error, Result};
+use crate::plan::setting::{READ_FROM, TLS};
 use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
@@ -42,7 +43,7 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
 fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
     match topology.lone_primary().filter(|_| target.read_from == ReadFrom::Replica) {
         Some(primary) => Err(Error::Failed(format!(
-            "{primary} has no replica online to read from; add one, or use --read-from any"
+            "{primary} has no replica online to read from; add one, or use {READ_FROM} any"
         ))),
         None => Ok(topology),
     }
@@ -69,15 +70,17 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
             }
         }
         Ok(_) => Ok(true),
-        Err(silence @ Silence::Garbled(_)) => Err(Error::Failed(client.explain(&silence))),
-        Err(silence)
-            if client.is_shaking_hands()
-                || (target.tls.is_some() && matches!(silence, Silence::Closed(_))) =>
-        {
-            Err(Error::Failed(client.explain(&silence)))
+        Err(failure @ (NoReply::Garbled(_) | NoReply::Tls(_))) => {
+            Err(Error::Failed(client.explain(&failure)))
         }
-        Err(Silence::Closed(_)) if speaks_tls(target, &address) => Err(Error::Failed(format!(
-            "protocol error: {address} closed the connection, as it expects TLS; add --tls"
+        Err(failure)
+            if client.is_shaking_hands()
+                || (target.tls.is_some() && matches!(failure, NoReply::Closed(_))) =>
+        {
+            Err(Error::Failed(client.explain(&failure)))
+        }
+        Err(NoReply::Closed(_)) if speaks_tls(target, &address) => Err(Error::Failed(format!(
+            "protocol error: {address} closed the connection, as it expects TLS; add {TLS}"
         ))),
         Err(_) => Ok(false),
     }
@@ -88,8 +91,7 @@ fn speaks_tls(target: &Target, address: &Address) -> bool {
     let opened =
         tls::configure(&insecure).and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, BRIEF));
     opened.is_ok_and(|mut client| {
-        let is_alert =
-            matches!(client.ask(&["PING"]), Err(Silence::Garbled(cause)) if cause.contains("alert"));
+        let is_alert = matches!(client.ask(&["PING"]), Err(NoReply::Tls(cause)) if tls::is_alert(&cause));
         is_alert || !client.is_shaking_hands()
     })
 }

@@ -7,6 +7,7 @@ use rand_distr::{Distribution as _, StandardNormal, Zipf};
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
 use super::random::{Dice, Ticket, below, unit};
 use crate::plan::keys::MAX_KEYS;
+use crate::plan::setting::KEYS;
 use crate::plan::{Distribution, KeySpace, Part};
 
 /// Where one occurrence of an id stands among the draws from a key space, in a cyclic mix. Only
@@ -96,7 +97,7 @@ impl IdField {
                 ordered(if is_divided { context.part } else { Part::WHOLE }, 1, repeats)
             }
             Distribution::Zipf { exponent, scattered } => Shape::Zipf {
-                ranks: Zipf::new(count as f64, exponent).map_err(|cause| format!("--keys zipf: {cause}"))?,
+                ranks: Zipf::new(count as f64, exponent).map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
                 stride: if scattered { scattering_stride(count) } else { 1 },
             },
             Distribution::Gaussian { deviation, centre } => {

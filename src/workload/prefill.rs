@@ -7,6 +7,7 @@ use super::compile::Parsed;
 use super::compile::fields::{ELEMENT_PREFIX, key_space};
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
+use crate::plan::setting::{ELEMENTS, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
     DataType, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step, Workload,
 };
@@ -107,7 +108,7 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
                 Some(needs) if needs != keys.needs => (keys.needs, keys.needed_by) = (needs, name),
                 None if !may_change_type && plan.workload.prefill_type.is_none() => {
                     return Err(format!(
-                        "--prefill: {} and {name} need different types of the same keys; \
+                        "{PREFILL}: {} and {name} need different types of the same keys; \
                          give each its own, as in a:__id__ and b:__id__",
                         keys.needed_by
                     ));
@@ -127,8 +128,8 @@ impl Keys {
             (None, Needs::Type(DataType::String)) if adds_to_replies => Ok(DataType::Counter),
             (None, Needs::Type(needed) | Needs::Prefers(needed)) => Ok(needed),
             (None, Needs::Unfillable(kind)) => Err(format!(
-                "--prefill cannot write {kind}, which {} needs; fill the keys with a run of writes first, \
-                 as with --keys sequential",
+                "{PREFILL} cannot write {kind}, which {} needs; fill the keys with a run of writes first, \
+                 as with {KEYS} sequential",
                 self.needed_by
             )),
         }
@@ -164,10 +165,10 @@ impl Keys {
         let elements = if data_type.is_plain_string() { 1 } else { workload.elements };
         let limit = if data_type == DataType::Stream { MAX_STREAM_ENTRIES } else { MAX_ELEMENTS };
         if elements > limit {
-            return Err(format!("--elements is past the limit of {limit} for prefilling a {data_type}"));
+            return Err(format!("{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"));
         }
         if !data_type.is_plain_string() && plan.target.protocol == Protocol::Memcache {
-            return Err(format!("memcached has no {data_type} to prefill; leave out --prefill-type"));
+            return Err(format!("memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"));
         }
         let element_bytes = workload.sizes.bounds().1 + 64;
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
@@ -230,11 +231,10 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     let mut found = named_keys(plan, &steps).map_err(Error::Usage)?;
     let key_words = || steps.iter().flat_map(|step| step.traits.keys.iter().map(|&at| &step.words[at]));
     if found.is_empty() && key_words().flatten().any(|piece| matches!(piece, Piece::Id { .. })) {
-        return Err(Error::Usage(
-            "--prefill can write only keys that vary in one id, such as __key__ or user:__id__; \
+        return Err(Error::Usage(format!(
+            "{PREFILL} can write only keys that vary in one id, such as __key__ or user:__id__; \
              use those, or fill the keys with a run of writes first"
-                .into(),
-        ));
+        )));
     }
     if key_words().next().is_none() {
         let default = vec![Piece::Id { space: String::new(), prefixed: true, per_occurrence: false }];

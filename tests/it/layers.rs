@@ -60,3 +60,28 @@ fn no_module_imports_from_one_above_it() {
     }
     assert!(upward.is_empty(), "{upward:#?}");
 }
+
+#[test]
+fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
+    let layers = layers();
+    let below = &layers[layers.iter().position(|layer| layer == "config").unwrap() + 1..];
+    let flags: Vec<_> = respbench::config::settings::all().map(|setting| setting.id.to_string()).collect();
+    let mut spelled = Vec::new();
+    for file in below.iter().flat_map(|layer| rust_files(&Path::new(ROOT).join("src").join(layer))) {
+        // The spawner writes other programs' flags.
+        if file.ends_with("spawn/command.rs") || file.to_string_lossy().contains("/tests") {
+            continue;
+        }
+        let source = fs::read_to_string(&file).unwrap();
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+        let words = code
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-'));
+        spelled.extend(
+            words
+                .filter(|word| flags.iter().any(|flag| flag == word))
+                .map(|word| format!("{word} in {}", file.display())),
+        );
+    }
+    assert!(spelled.is_empty(), "name these through plan::setting: {spelled:#?}");
+}

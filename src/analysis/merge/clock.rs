@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::number_of;
+use crate::plan::setting::{DURATION, START_AT};
 use crate::results::{Code, Run, Warning};
 
 /// The share of the run in which all parts should have been sending.
@@ -69,14 +70,14 @@ impl Alignment {
         if let Some(seconds) = self.seconds().filter(|_| self.overlaps_little()) {
             let message = format!(
                 "The parts all ran together for only {:.3} s of {seconds:.3} s, so for the rest the server had \
-                 less than the whole load. Give each the same --start-at, far enough ahead, and a --duration.",
+                 less than the whole load. Give each the same {START_AT}, far enough ahead, and a {DURATION}.",
                 self.together_seconds
             );
             warnings.push(Warning::new(Code::LittleOverlap, message));
         }
         if let Some(skew) = self.skew_seconds.filter(|&skew| skew > TOLERATED_SKEW_SECONDS) {
             let message = format!(
-                "The machines' clocks were up to {skew:.3} s apart. The merge allows for it, but --start-at \
+                "The machines' clocks were up to {skew:.3} s apart. The merge allows for it, but {START_AT} \
                  goes by each machine's own clock; keep them in step with NTP."
             );
             warnings.push(Warning::new(Code::ClockSkew, message));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Input;
+use crate::plan::setting::{JSON, PART};
 use crate::plan::{Io, Plan, Tls};
 use crate::results::{Ledger, Run};
 
@@ -15,13 +16,13 @@ const LARGEST_TOTAL: u128 = 1 << 60;
 pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>, String> {
     if let Some(input) = inputs.iter().find(|input| is_experiment(input)) {
         return Err(format!(
-            "{} is the result of an experiment, not a part; merge joins results of respbench run --part",
+            "{} is the result of an experiment, not a part; merge joins results of respbench run {PART}",
             input.origin
         ));
     }
     let tests = inputs.iter().map(|input| input.result.runs.len()).max().unwrap_or(0);
     if tests == 0 {
-        return Err("there is no run to merge; save each part with --json".into());
+        return Err(format!("there is no run to merge; save each part with {JSON}"));
     }
     (0..tests).map(|test| parts_of(inputs, test)).collect()
 }
@@ -55,8 +56,8 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
         }
         if part == previous.plan.load.own_part() {
             let fix = match of {
-                1 => "each is a whole run, so divide the run with --part 1/2 and --part 2/2",
-                _ => "give each part once",
+                1 => format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2"),
+                _ => "give each part once".into(),
             };
             return Err(format!("duplicate part {part}, in {previous_origin} and {origin}; {fix}"));
         }

@@ -3,6 +3,7 @@
 use super::clock::Alignment;
 use super::number_of;
 use crate::plan::Plan;
+use crate::plan::setting::START_AT;
 use crate::plan::units::grouped;
 use crate::results::server::{Count, Reconciliation};
 use crate::results::totals::add_by_name;
@@ -28,11 +29,10 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
         let only_excess = counts.iter().all(|count| count.agrees() || count.server > count.ours);
         if only_excess && (!is_only_test || prefill_may_overlap(parts)) {
             agrees = None;
-            run.notes.push(
+            run.notes.push(format!(
                 "The server's counts may include a part's prefill or another test, so they cannot confirm \
-                 ours. Run one test at a time, with a --start-at that leaves time for the prefill."
-                    .into(),
-            );
+                 ours. Run one test at a time, with a {START_AT} that leaves time for the prefill."
+            ));
         } else {
             agrees = Some(false);
             run.warnings.push(mismatch(count));

@@ -1,24 +1,24 @@
 //! `respbench sweep`, `compare`, `search` and `explain`.
 
 mod compare;
-mod executor;
-mod vary;
 
 use clap::{Arg, ArgMatches, Command};
 
-use self::executor::EngineExecutor;
+use super::output::runner;
 use super::output::with_output_flags;
 use crate::analysis::gate;
-use crate::config::request::{Request, with_group_flags, with_plan_flags};
+use crate::config::request::{Request, with_flags_under, with_plan_flags};
 use crate::config::scenario;
-use crate::config::settings::{Group, SettingValue};
-use crate::engine;
+use crate::config::settings::{Heading, SettingValue};
+use crate::config::vary::{self, Varied};
 use crate::error::{Error, Exit, Result};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};
 use crate::plan::load::MAX_RATE;
+use crate::plan::setting::*;
 use crate::plan::{Plan, line, units};
 use crate::report::streams;
+use clap::ArgAction;
 
 const HEADING: &str = "Experiment";
 
@@ -45,7 +45,7 @@ Examples:
 
 fn experiment(name: &'static str, about: &'static str, examples: &'static str, own: Vec<Arg>) -> Command {
     let command = with_plan_flags(Command::new(name).about(about).after_help(examples).args(own));
-    with_output_flags(if name == "explain" { command } else { with_group_flags(command, Group::Clients) })
+    with_output_flags(if name == "explain" { command } else { with_flags_under(command, Heading::Clients) })
 }
 
 /// Values are read by [`option`], so that errors sound like those of the settings.
@@ -56,7 +56,7 @@ fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> Arg
 
 pub fn commands() -> Vec<Command> {
     let trials = |help| flag("trials", "N", help).default_value("3");
-    let sweep = vec![vary::flag(), trials("Runs of each cell, in interleaved rounds")];
+    let sweep = vec![vary_flag(), trials("Runs of each cell, in interleaved rounds")];
     let search = vec![
         flag("min-rate", "N", "Try no lower rate [default: ten operations a step]"),
         flag("max-rate", "N", "Try no higher rate"),
@@ -106,33 +106,15 @@ fn trials(matches: &ArgMatches) -> Result<u32> {
     Ok(option(matches, "trials", |text| units::positive(text, MAX_TRIALS.into()))?.unwrap_or(1) as u32)
 }
 
-/// The checked plans of one cell or side.
-fn plans(request: &Request, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
-    let plans = request.plans(overrides)?;
-    for plan in &plans {
-        if plan.load.idle || plan.load.start_at.is_some() {
-            return Err(Error::Usage("--idle and --start-at are for a single run; use respbench run".into()));
-        }
-        engine::check(plan)?;
-    }
-    Ok(plans)
+fn vary_flag() -> Arg {
+    let help = "Values to try for any option: a list such as pipeline=1,16,100, with quotes around a value \
+                that holds a comma; 1..400, which doubles; or 100..400+100";
+    let flag = Arg::new("vary").long("vary").value_name("OPTION=VALUES").help(help).help_heading(HEADING);
+    flag.allow_hyphen_values(true).action(ArgAction::Append)
 }
 
-/// The one test of a search or an explanation. Of the default two, that is GET.
-fn only_plan(request: &Request, overrides: &[SettingValue]) -> Result<Plan> {
-    let mut plans = plans(request, overrides)?;
-    let is_default =
-        request.files.is_empty() && request.given.iter().all(|given| given.setting.name != "tests");
-    let first = plans.remove(0);
-    let Some(mut last) = plans.pop() else { return Ok(first) };
-    if !is_default {
-        return Err(Error::Usage(format!(
-            "this takes one test at a time, not {}; name one with --tests, or mix them with --command",
-            plans.len() + 2
-        )));
-    }
-    (last.workload.flush, last.workload.setup) = (first.workload.flush, first.workload.setup);
-    Ok(last)
+fn varied(matches: &ArgMatches) -> Result<Vec<Varied>> {
+    vary::parse_all(matches.get_many("vary").into_iter().flatten())
 }
 
 fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
@@ -140,15 +122,15 @@ fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
 }
 
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let varied = vary::from_matches(matches)?;
+    let varied = varied(matches)?;
     let (axes, points) = vary::grid(request, &varied)?;
     let trials = trials(matches)?;
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));
     }
-    let mut executor = EngineExecutor::new(matches)?;
-    let file = sweep::run(&mut executor, axes, &points, trials)?;
-    executor.finish(&file, &file.runs, gate::exit_for(&file.runs))
+    let mut runner = runner(matches)?;
+    let file = sweep::run(&mut runner, axes, &points, trials)?;
+    runner.conclude(&file, &file.runs, gate::exit_for(&file.runs))
 }
 
 fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -158,30 +140,30 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     };
     let precision = option(matches, "precision", percentage)?.unwrap_or(search::Bounds::default().precision);
     let (min_rate, max_rate) = (option(matches, "min-rate", rate)?, option(matches, "max-rate", rate)?);
-    let plan = match only_plan(request, &[]) {
+    let plan = match request.only_plan(&[]) {
         // `--arrivals` is refused without a rate, which here the search supplies.
-        Err(_) if request.given.iter().all(|given| given.setting.name != "rate") => {
-            only_plan(request, &[SettingValue::new("rate", search::FIRST_RATE.to_string())?])
+        Err(_) if !request.has(RATE) => {
+            request.only_plan(&[SettingValue::new("rate", search::FIRST_RATE.to_string())?])
         }
         plan => plan,
     }?;
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut executor = EngineExecutor::new(matches)?;
-    let file = search::run(&mut executor, &plan, search::Bounds { min_rate, max_rate, precision })?;
-    executor.finish(&file, search::deciding_runs(&file), search::exit(&file))
+    let mut runner = runner(matches)?;
+    let file = search::run(&mut runner, &plan, search::Bounds { min_rate, max_rate, precision })?;
+    runner.conclude(&file, search::deciding_runs(&file), search::exit(&file))
 }
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let plan = only_plan(request, &[])?;
+    let plan = request.only_plan(&[])?;
     let noop = option(matches, "noop", |text| line::literal_words(text).map(|_| text.to_owned()))?;
     let trials = trials(matches)?;
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut executor = EngineExecutor::new(matches)?;
-    let file = explain::run(&mut executor, &plan, noop.as_deref(), trials)?;
+    let mut runner = runner(matches)?;
+    let file = explain::run(&mut runner, &plan, noop.as_deref(), trials)?;
     let runs = explain::deciding_runs(&file);
-    executor.finish(&file, &runs, gate::exit_for(&runs))
+    runner.conclude(&file, &runs, gate::exit_for(&runs))
 }

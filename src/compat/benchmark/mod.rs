@@ -8,8 +8,8 @@ mod suite;
 use std::ffi::OsString;
 use std::io::Read;
 
-use super::runner;
-use super::runner::Runner;
+use super::flags;
+use super::runs::Runs;
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::workload::MAX_VALUE_BYTES;
@@ -45,7 +45,7 @@ pub fn command(flavour: Flavour) -> clap::Command {
         .about(format!("Take {name}'s flags and print its output"))
         .override_usage(format!("{name} [OPTIONS] {}[COMMAND ARGS...]", flavour.pick("", "[--] ")))
         .disable_help_flag(true)
-        .args(options::flags(flavour).map(runner::argument))
+        .args(options::flags(flavour).map(flags::argument))
         .after_help(format!(
             "Examples:\n  respbench {name} -p 7777 -t set,get -r 1000000 -P 16 -q\n  \
              respbench {name} -r 10000 --html report.html lpush queue __rand_int__{}",
@@ -108,22 +108,22 @@ fn measure(options: &Options) -> Result<Exit> {
     let stdin = if options.read_stdin { read_stdin()? } else { Vec::new() };
     let mut tests = options.suite(stdin, crate::config::builder::random_seed()).map_err(Error::Usage)?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
-    runner::check(&plans)?;
-    options.warnings.iter().for_each(|warning| runner::warn(warning));
+    flags::check(&plans)?;
+    options.warnings.iter().for_each(|warning| flags::warn(warning));
     if options.own.print_plan {
-        return runner::print_plans(&plans);
+        return flags::print_plans(&plans);
     }
-    let mut runner = Runner::new(&options.own)?;
+    let mut runs = Runs::new(&options.own)?;
     match probe::servers(options.flavour, &plans[0]) {
         Ok(servers) => {
-            let ran = run_suite(options, &mut tests, &servers, &mut runner);
-            let exit = runner.finish();
+            let ran = run_suite(options, &mut tests, &servers, &mut runs);
+            let exit = runs.finish();
             ran.and(exit)
         }
         Err(message) => {
             err(&format!("{message}\n"));
-            runner.fail(&plans[0], message);
-            runner.finish()
+            runs.fail(&plans[0], message);
+            runs.finish()
         }
     }
 }
@@ -132,9 +132,9 @@ fn run_suite(
     options: &Options,
     tests: &mut [Test],
     servers: &[probe::Server],
-    runner: &mut Runner,
+    runs: &mut Runs,
 ) -> Result<()> {
-    let screen = runner.screen.clone();
+    let screen = runs.screen.clone();
     if options.is_cluster() {
         screen.show(&output::cluster_banner(options, servers));
     }
@@ -148,17 +148,17 @@ fn run_suite(
     loop {
         for test in tests.iter_mut() {
             let mut ticker = Ticker::new(options, test, screen.clone());
-            let run = runner.run(&test.plan, &mut ticker)?;
+            let run = runs.run(&test.plan, &mut ticker)?;
             ticker.clear();
-            if runner.has_failed() && !runner.is_interrupted() {
+            if runs.has_failed() && !runs.is_interrupted() {
                 err(&format!("{}\n", output::failure(options, &run)));
                 return Ok(());
             }
             if let Some(report) = Report::new(options, test, &run) {
                 screen.show(&report.render(servers));
-                runner.warn_about(&run, |warning| reword(warning, &run));
+                runs.warn_about(&run, |warning| reword(warning, &run));
             }
-            if runner.is_interrupted() || !screen.is_heard() {
+            if runs.is_interrupted() || !screen.has_reader() {
                 return Ok(());
             }
             test.plan.workload.seed = test.plan.workload.seed.wrapping_add(count);

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 
 use super::Flavour;
-use crate::compat::runner::{Flag, OWN_FLAGS, Own};
+use crate::compat::flags::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};

@@ -4,7 +4,7 @@ use super::Flavour;
 use super::options::{Options, Style};
 use super::probe::Server;
 use super::suite::Test;
-use crate::compat::runner::Screen;
+use crate::compat::runs::Screen;
 use crate::plan::ReadFrom;
 use crate::plan::Span;
 use crate::report::plain;

@@ -1,12 +1,14 @@
 //! What the originals ask before the first test: the cluster's nodes, and how each server persists.
 
 use super::Flavour;
-use crate::compat::runner::warn;
+use crate::compat::flags::warn;
+use crate::error::Error;
 use crate::plan::{Address, Plan, ReadFrom, Target};
 use crate::protocol::Value;
 use crate::report::plain;
 use crate::target::client::{BRIEF, Client};
 use crate::target::discovery;
+use std::io::ErrorKind;
 
 #[derive(Debug)]
 pub struct Persistence {
@@ -26,10 +28,10 @@ pub struct Server {
 fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, String> {
     let bare = Target { tls: plan.target.tls.clone(), ..Target::default() };
     let place = address.to_string().replace("unix://", "");
-    let unreachable = |cause: crate::error::Error| {
+    let unreachable = |cause: Error| {
+        let is_refused = matches!(cause, Error::Unreachable { kind: ErrorKind::ConnectionRefused, .. });
         let (product, cause) = (flavour.pick("Redis", "server"), plain(&cause.to_string()));
-        let refused =
-            if cause.to_lowercase().contains("connection refused") { "Connection refused\n" } else { "" };
+        let refused = if is_refused { "Connection refused\n" } else { "" };
         format!("Could not connect to {product} at {place}: {refused}{cause}")
     };
     let mut client = Client::connect(&bare, address, plan.load.timeout.as_duration()).map_err(unreachable)?;

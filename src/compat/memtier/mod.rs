@@ -10,8 +10,8 @@ use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
-use super::runner;
-use super::runner::{Runner, Screen};
+use super::flags;
+use super::runs::{Runs, Screen};
 use crate::error::{Error, Exit, Result};
 use crate::plan::{Address, Plan};
 use crate::report::streams::{error, out};
@@ -37,10 +37,10 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     let mut plan = options.plan(crate::config::builder::random_seed()).map_err(Error::Usage)?;
-    runner::check(std::slice::from_ref(&plan))?;
-    options.warnings().iter().for_each(|warning| runner::warn(warning));
+    flags::check(std::slice::from_ref(&plan))?;
+    options.warnings().iter().for_each(|warning| flags::warn(warning));
     if options.own.print_plan {
-        return runner::print_plans(&[plan]);
+        return flags::print_plans(&[plan]);
     }
     let first_histogram =
         options.hdr_prefix.as_ref().map(|prefix| text::histogram_path(prefix, None, 1, "txt"));
@@ -53,17 +53,17 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
             )));
         }
     }
-    let mut runner = Runner::new(&options.own)?;
+    let mut made = Runs::new(&options.own)?;
     if let Some(family) = options.family {
         pin_address(&mut plan, family)?;
     }
     for (name, value) in json::configuration(&options).iter().filter(|_| options.show_config) {
         let value = value.as_str().map_or_else(|| value.to_string(), plain);
-        runner.screen.show(&format!("{name} = {value}\n"));
+        made.screen.show(&format!("{name} = {value}\n"));
     }
-    let runs = measure(&options, &plan, &mut runner)?;
-    let written = write(&options, &runs, &runner.screen);
-    let exit = runner.finish();
+    let runs = measure(&options, &plan, &mut made)?;
+    let written = write(&options, &runs, &made.screen);
+    let exit = made.finish();
     written.and(exit)
 }
 
@@ -83,17 +83,17 @@ fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
 }
 
 /// The runs that measured anything.
-fn measure(options: &Options, plan: &Plan, runner: &mut Runner) -> Result<Vec<Run>> {
+fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     for number in 1..=options.run_count {
         let mut ticker = text::Ticker::new(number);
-        let run = runner.run(plan, &mut ticker)?;
+        let run = made.run(plan, &mut ticker)?;
         ticker.finish();
-        runner.warn_about(&run, |warning| reword(warning, &run));
+        made.warn_about(&run, |warning| reword(warning, &run));
         if let Some(cause) = &run.failure {
             error(cause);
         }
-        let is_last = run.status != Status::Complete || runner.is_interrupted();
+        let is_last = run.status != Status::Complete || made.is_interrupted();
         if run.ledger.due > 0 {
             runs.push(run);
         }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 
-use crate::compat::runner;
-use crate::compat::runner::{Flag, OWN_FLAGS, Own};
+use crate::compat::flags;
+use crate::compat::flags::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::workload::MAX_WEIGHT;
@@ -126,10 +126,10 @@ pub fn command() -> clap::Command {
         ("respbench", OWN_FLAGS),
     ];
     let supported = groups.into_iter().flat_map(|(heading, flags)| {
-        flags.iter().map(move |flag| runner::argument(flag).help_heading(heading))
+        flags.iter().map(move |flag| flags::argument(flag).help_heading(heading))
     });
     let refused = REFUSED.iter().flat_map(|&(flags, value, _)| {
-        flags.iter().map(move |&flag| runner::argument(&(flag, value, "")).hide(true))
+        flags.iter().map(move |&flag| flags::argument(&(flag, value, "")).hide(true))
     });
     clap::Command::new("memtier")
         .about("Take memtier_benchmark's flags and print its output")

@@ -10,8 +10,9 @@ use std::path::Path;
 use super::builder::PlanBuilder;
 use super::layers::{Entry, Value};
 use super::settings;
-use super::settings::{Kind, Setting};
+use super::settings::{Arity, Setting};
 use crate::error::{Error, Result};
+use crate::plan::setting::*;
 use crate::plan::{names, units};
 use document::{Document, Field, refuse_repeats};
 pub use print::print;
@@ -19,8 +20,7 @@ pub use print::print;
 pub const VERSION: u64 = 1;
 
 /// The settings that a named key space can hold.
-const KEYSPACE_SETTINGS: [&str; 6] =
-    ["keyspace", "keys", "key-prefix", "key-first", "key-padding", "hit-rate"];
+const KEYSPACE_SETTINGS: [SettingId; 6] = [KEYSPACE, KEYS, KEY_PREFIX, KEY_FIRST, KEY_PADDING, HIT_RATE];
 
 #[derive(Clone)]
 pub(super) struct Scenario {
@@ -106,7 +106,7 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
     let flag_only =
         ["json", "csv", "markdown", "html", "hdr", "quiet", "vary", "trials", "allow-spawn", "file"];
     match settings::find(field.typed) {
-        Ok(setting) if setting.kind == Kind::Modifier => Err(field.error(
+        Ok(setting) if setting.arity == Arity::Modifier => Err(field.error(
             "this belongs to one command; write a [[command]] table with send or script, and weight, name, keys or args",
         )),
         Ok(setting) => Ok(setting),
@@ -123,17 +123,17 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
 
 fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
     let entry = |field: &Field, value| Entry { setting, value, origin: field.origin(), space: None };
-    let items = match setting.kind {
-        Kind::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
-        Kind::Repeated => field.items(),
+    let items = match setting.arity {
+        Arity::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
+        Arity::Repeated => field.items(),
         _ => vec![field.clone()],
     };
-    if items.is_empty() && ["command", "tests"].contains(&setting.name) {
+    if items.is_empty() && [COMMAND, TESTS].contains(&setting.id) {
         return Err(field.error("the list is empty; give something to send"));
     }
-    let value = |item: &Field| match setting.name {
-        "command" if item.is_table() => commands::operation(item).map(Value::Operation),
-        "keyspace" if item.is_table() => Err(item.error("a named key space is written [keyspaces.NAME]")),
+    let value = |item: &Field| match setting.id {
+        COMMAND if item.is_table() => commands::operation(item).map(Value::Operation),
+        KEYSPACE if item.is_table() => Err(item.error("a named key space is written [keyspaces.NAME]")),
         _ if setting.is_path() => Ok(Value::Text(item.path()?.to_string_lossy().into())),
         _ => item.text().map(Value::Text),
     };
@@ -153,8 +153,9 @@ fn keyspace(space: &Field) -> Result<Vec<Entry>> {
     let mut named = Vec::new();
     for field in &fields {
         let found =
-            settings::find(field.typed).ok().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.name));
-        let setting = found.ok_or_else(|| misplaced(field, "key space", &KEYSPACE_SETTINGS))?;
+            settings::find(field.typed).ok().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
+        let setting =
+            found.ok_or_else(|| misplaced(field, "key space", &KEYSPACE_SETTINGS.map(SettingId::name)))?;
         named.push((setting.name, field));
         entries.extend(
             values(setting, field)?.into_iter().map(|entry| Entry { space: Some(name.clone()), ..entry }),

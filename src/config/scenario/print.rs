@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use super::{KEYSPACE_SETTINGS, VERSION};
 use crate::config::builder::implies_prefill;
 use crate::config::settings;
-use crate::config::settings::{Kind, Setting};
-use crate::plan::builtin::{self, TESTS};
+use crate::config::settings::{Arity, Setting};
+use crate::plan::builtin;
+use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan, Step, line};
 
 /// Printed even at their defaults, which later versions may change.
-const ALWAYS: [&str; 7] = ["host", "port", "connections", "pipeline", "keyspace", "value-size", "seed"];
+const ALWAYS: [SettingId; 7] = [HOST, PORT, CONNECTIONS, PIPELINE, KEYSPACE, VALUE_SIZE, SEED];
 /// At the top of a file these would apply as they are to the first phase only, or be cancelled by its commands.
-const PER_PHASE: [&str; 6] = ["name", "tests", "builtin", "flush", "setup", "seed"];
+const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
 
-type Line = (&'static Setting, Vec<String>);
+type Assignment = (&'static Setting, Vec<String>);
 
 /// Passwords are left out. Several plans become phases, with what they share at the top.
 pub fn print(plans: &[Plan]) -> String {
@@ -39,26 +40,25 @@ pub fn print(plans: &[Plan]) -> String {
     text
 }
 
-fn lines(plan: &Plan) -> Vec<Line> {
+fn lines(plan: &Plan) -> Vec<Assignment> {
     let (usual, test) = (Plan::default(), test_name(plan));
     let line = |setting: &'static Setting| {
-        let values = match setting.name {
-            "tests" => settings::each(test),
-            "builtin" if test.is_some() => Vec::new(),
+        let values = match setting.id {
+            TESTS => settings::each(test),
+            BUILTIN if test.is_some() => Vec::new(),
             _ => (setting.show)(plan),
         };
-        let is_implied = setting.name == "prefill" && implies_prefill(plan);
-        let matters = ALWAYS.contains(&setting.name) || is_implied || values != (setting.show)(&usual);
+        let is_implied = setting.id == PREFILL && implies_prefill(plan);
+        let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(&usual);
         (matters && !values.is_empty()).then_some((setting, values))
     };
     settings::all().filter_map(line).collect()
 }
 
 /// The lines that every phase has and that none of them would cancel.
-fn shared_lines(phases: &[Vec<Line>]) -> Vec<Line> {
+fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
     let mut shared = phases.first().cloned().unwrap_or_default();
-    shared
-        .retain(|line| !PER_PHASE.contains(&line.0.name) && phases.iter().all(|lines| lines.contains(line)));
+    shared.retain(|line| !PER_PHASE.contains(&line.0.id) && phases.iter().all(|lines| lines.contains(line)));
     loop {
         let own: Vec<_> = phases.iter().flatten().filter(|line| !shared.contains(line)).collect();
         let before = shared.len();
@@ -76,14 +76,14 @@ fn test_name(plan: &Plan) -> Option<&'static str> {
         Ok([test]) => plan.workload.operations == [test.operation(partitioned)],
         _ => false,
     };
-    TESTS.iter().map(|test| test.names[0]).filter(|_| plan.workload.builtin).find(selects_it)
+    builtin::TESTS.iter().map(|test| test.names[0]).filter(|_| plan.workload.builtin).find(selects_it)
 }
 
-fn write_lines(lines: &[Line]) -> String {
-    let write = |(setting, values): &Line| {
+fn write_lines(lines: &[Assignment]) -> String {
+    let write = |(setting, values): &Assignment| {
         let items: Vec<_> = values.iter().map(|value| scalar(setting, value)).collect();
         match &items[..] {
-            [only] if setting.kind != Kind::Repeated || setting.name == "tests" => {
+            [only] if setting.arity != Arity::Repeated || setting.id == TESTS => {
                 format!("{} = {only}\n", setting.name)
             }
             _ => format!("{} = [{}]\n", setting.name, items.join(", ")),
@@ -118,7 +118,7 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
     let table = |(name, space): (&String, &KeySpace)| {
         let mut plan = Plan::default();
         plan.workload.keys = space.clone();
-        let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.name));
+        let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
         let mut lines: Vec<_> = members.map(|setting| (setting, (setting.show)(&plan))).collect();
         lines.retain(|(_, values)| !values.is_empty());
         format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))

@@ -1,15 +1,17 @@
 //! How hard and how long to load, and the limits that the result must keep.
 
-use super::Group::{Load, Output};
-use super::{Kind, Setting, each, joined, one, optional, push, set};
+use super::Heading::{Load, Output};
+use super::ValueType as Type;
+use super::{Arity, Setting, each, joined, one, optional, push, set};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
+use crate::plan::setting::*;
 use crate::plan::units;
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Load,
-        "connections",
-        "N",
+        CONNECTIONS,
+        Type::Count,
         "Connections in total, spread over the nodes [default: 50]",
         |builder, text| {
             set(&mut builder.plan.load.connections, units::positive(text, MAX_CONNECTIONS)? as u32)
@@ -19,8 +21,8 @@ pub static SETTINGS: &[Setting] = &[
     .short('c'),
     Setting::new(
         Load,
-        "pipeline",
-        "N",
+        PIPELINE,
+        Type::Count,
         "Operations that each connection sends in a batch [default: 1]",
         |builder, text| set(&mut builder.plan.load.pipeline, units::positive(text, MAX_PIPELINE)? as u32),
         |plan| one(plan.load.pipeline),
@@ -28,16 +30,16 @@ pub static SETTINGS: &[Setting] = &[
     .short('P'),
     Setting::new(
         Load,
-        "window",
-        "",
+        WINDOW,
+        Type::Switch,
         "Keep the pipeline full, rather than waiting for each whole batch",
         |builder, text| set(&mut builder.plan.load.window, units::switch(text)?),
         |plan| one(plan.load.window),
     ),
     Setting::new(
         Load,
-        "requests",
-        "N",
+        REQUESTS,
+        Type::Count,
         "Exactly this many operations in each run",
         |builder, text| {
             set(&mut builder.plan.load.requests, optional(text, |text| units::positive(text, MAX_REQUESTS))?)
@@ -45,20 +47,20 @@ pub static SETTINGS: &[Setting] = &[
         |plan| each(plan.load.requests),
     )
     .short('n')
-    .replaces(&["duration"]),
+    .replaces(&[DURATION]),
     Setting::new(
         Load,
-        "duration",
-        "TIME",
+        DURATION,
+        Type::Time,
         "How long each run lasts; with -n, whichever ends first [default: 3s]",
         |builder, text| set(&mut builder.plan.load.duration, optional(text, str::parse)?),
         |plan| each(plan.load.duration),
     )
-    .replaces(&["requests"]),
+    .replaces(&[REQUESTS]),
     Setting::new(
         Load,
-        "warmup",
-        "TIME",
+        WARMUP,
+        Type::Time,
         "Load for this long first, without counting it",
         |builder, text| set(&mut builder.plan.load.warmup, text.parse()?),
         |plan| one(plan.load.warmup),
@@ -66,32 +68,32 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["warm-up"]),
     Setting::new(
         Load,
-        "rate",
-        "N",
+        RATE,
+        Type::Count,
         "Operations a second in total [default: as fast as replies allow]",
         |builder, text| set(&mut builder.plan.load.rate, optional(text.trim().trim_end_matches("/s"), rate)?),
         |plan| each(plan.load.rate),
     ),
     Setting::new(
         Load,
-        "arrivals",
-        "KIND",
+        ARRIVALS,
+        Type::Other("KIND"),
         "Spacing at a fixed rate: constant or poisson [default: constant]",
         |builder, text| set(&mut builder.plan.load.arrivals, text.parse()?),
         |plan| one(plan.load.arrivals),
     ),
     Setting::new(
         Load,
-        "spin",
-        "",
+        SPIN,
+        Type::Switch,
         "Never sleep between sends: a core for each thread buys precise timing",
         |builder, text| set(&mut builder.plan.load.spin, units::switch(text)?),
         |plan| one(plan.load.spin),
     ),
     Setting::new(
         Load,
-        "threads",
-        "N",
+        THREADS,
+        Type::Count,
         "Generator threads [default: from the cores, leaving one to a local server]",
         |builder, text| {
             let threads = optional(text, |text| units::positive(text, MAX_THREADS))?;
@@ -101,51 +103,51 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Load,
-        "cpus",
-        "LIST",
+        CPUS,
+        Type::Other("LIST"),
         "Pin the threads to these cores, as in 0-3,8",
         |builder, text| {
             set(&mut builder.plan.load.cpus, optional(text, units::cpu_list)?.unwrap_or_default())
         },
         |plan| joined(&plan.load.cpus),
     )
-    .kind(Kind::List),
+    .arity(Arity::List),
     Setting::new(
         Load,
-        "io",
-        "DRIVER",
+        IO,
+        Type::Other("DRIVER"),
         "auto, uring or poll [default: auto]",
         |builder, text| set(&mut builder.plan.load.io, text.parse()?),
         |plan| one(plan.load.io),
     ),
     Setting::new(
         Load,
-        "timeout",
-        "TIME",
+        TIMEOUT,
+        Type::Time,
         "Longest wait for a connection or a reply [default: 10s]",
         |builder, text| set(&mut builder.plan.load.timeout, text.parse()?),
         |plan| one(plan.load.timeout),
     ),
     Setting::new(
         Load,
-        "replies",
-        "POLICY",
+        REPLIES,
+        Type::Other("POLICY"),
         "drop finds each reply's end, header also tells errors and misses, full decodes it [default: header]",
         |builder, text| set(&mut builder.plan.load.replies, text.parse()?),
         |plan| one(plan.load.replies),
     ),
     Setting::new(
         Load,
-        "on-error",
-        "ACTION",
+        ON_ERROR,
+        Type::Other("ACTION"),
         "continue or stop [default: continue]",
         |builder, text| set(&mut builder.plan.load.on_error, text.parse()?),
         |plan| one(plan.load.on_error),
     ),
     Setting::new(
         Load,
-        "reconnect-every",
-        "N",
+        RECONNECT_EVERY,
+        Type::Count,
         "Open each connection anew after this many operations",
         |builder, text| {
             let every = optional(text, |text| units::positive(text, MAX_REQUESTS))?;
@@ -155,8 +157,8 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Load,
-        "idle",
-        "",
+        IDLE,
+        Type::Switch,
         "Hold the connections open and send nothing, until --duration or Ctrl-C",
         |builder, text| set(&mut builder.plan.load.idle, units::switch(text)?),
         |plan| one(plan.load.idle),
@@ -165,13 +167,13 @@ pub static SETTINGS: &[Setting] = &[
 
 pub static GATES: &[Setting] = &[Setting::new(
     Output,
-    "require",
-    "LIMIT",
+    REQUIRE,
+    Type::Other("LIMIT"),
     "Exit 3 unless this holds, as in 'p99<1ms', 'ops>100k' or 'errors<1%'; repeat it for more",
     |builder, text| push(&mut builder.plan.requirements, text.parse()?),
     |plan| each(&plan.requirements),
 )
-.kind(Kind::Repeated)];
+.arity(Arity::Repeated)];
 
 /// Refuses `10.000`, which is ten in some countries and ten thousand in others.
 fn rate(text: &str) -> Result<f64, String> {

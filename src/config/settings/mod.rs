@@ -12,6 +12,7 @@ use clap::{Arg, ArgAction, ValueHint};
 
 pub use super::builder::PlanBuilder;
 use crate::error::{Error, Result};
+use crate::plan::setting::SettingId;
 use crate::plan::{Plan, names};
 pub use workload::weight;
 
@@ -20,8 +21,9 @@ pub type Apply = fn(&mut PlanBuilder, &str) -> Result<(), String>;
 /// The values that `Apply` would read back into this plan; none if the setting is absent.
 pub type Show = fn(&Plan) -> Vec<String>;
 
+/// Where help lists a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Group {
+pub enum Heading {
     Target,
     Tls,
     Load,
@@ -33,85 +35,121 @@ pub enum Group {
     Output,
 }
 
-impl Group {
-    pub fn heading(self) -> &'static str {
+impl Heading {
+    pub fn title(self) -> &'static str {
         match self {
-            Group::Target => "Target",
-            Group::Tls => "TLS",
-            Group::Load => "Load",
-            Group::Workload => "Workload",
-            Group::Data => "Keys and values",
-            Group::Parts => "Many machines",
-            Group::Clients => "Client library",
-            Group::Output => "Output and gates",
+            Heading::Target => "Target",
+            Heading::Tls => "TLS",
+            Heading::Load => "Load",
+            Heading::Workload => "Workload",
+            Heading::Data => "Keys and values",
+            Heading::Parts => "Many machines",
+            Heading::Clients => "Client library",
+            Heading::Output => "Output and gates",
         }
     }
 }
 
+/// What a setting's value is, which decides how it is completed, varied, printed and hidden.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueType {
+    /// `--name` or `--no-name`.
+    Switch,
+    Count,
+    Time,
+    /// Free text, which may start with a dash.
+    Text,
+    /// Kept out of every output.
+    Password,
+    Host,
+    Uri,
+    File,
+    Folder,
+    Socket,
+    Command,
+    TimedCommand,
+    /// Anything else, with what help calls it.
+    Other(&'static str),
+}
+
+impl ValueType {
+    pub fn placeholder(self) -> &'static str {
+        match self {
+            ValueType::Switch => "",
+            ValueType::Count => "N",
+            ValueType::Time => "TIME",
+            ValueType::Text => "TEXT",
+            ValueType::Password => "PASSWORD",
+            ValueType::Host => "HOST",
+            ValueType::Uri => "URI",
+            ValueType::File => "FILE",
+            ValueType::Folder => "DIR",
+            ValueType::Socket => "PATH",
+            ValueType::Command => "COMMAND",
+            ValueType::TimedCommand => "TIME:COMMAND",
+            ValueType::Other(placeholder) => placeholder,
+        }
+    }
+}
+
+/// How many values a setting takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arity {
     /// The last value wins.
     Single,
     /// One comma-separated value, which a file may write as an array.
     List,
     /// Every value counts.
     Repeated,
-    /// Describes the command or script before it.
+    /// One for each command or script, which it follows and describes.
     Modifier,
-    /// `--name` or `--no-name`. Help shows the one that changes the default.
-    Switch { default: bool },
     /// The value may be left out, and is then this.
     Optional(&'static str),
 }
 
 pub struct Setting {
+    pub id: SettingId,
     pub name: &'static str,
     pub short: Option<char>,
     pub aliases: &'static [&'static str],
-    pub group: Group,
-    pub kind: Kind,
-    /// Empty for a flag that takes no value. `FILE`, `DIR` and `PATH` mark paths.
-    pub value_name: &'static str,
+    pub heading: Heading,
+    pub value_type: ValueType,
+    pub arity: Arity,
     pub help: &'static str,
     /// Left out of help, as it is mainly for files.
     pub hidden: bool,
-    /// Whether its whole value must be kept out of every output.
-    pub is_secret: bool,
+    /// For a switch. Help shows the form that changes the default.
+    is_on_by_default: bool,
     /// The other settings that this one cancels when it comes in a later layer.
-    pub replaces: &'static [&'static str],
+    replaces: &'static [SettingId],
     pub apply: Apply,
     pub show: Show,
 }
 
 impl Setting {
     pub const fn new(
-        group: Group,
-        name: &'static str,
-        value_name: &'static str,
+        heading: Heading,
+        id: SettingId,
+        value_type: ValueType,
         help: &'static str,
         apply: Apply,
         show: Show,
     ) -> Setting {
-        let kind = if value_name.is_empty() { Kind::Switch { default: false } } else { Kind::Single };
-        let (short, aliases, hidden, replaces) = (None, &[], false, &[]);
         Setting {
-            name,
-            short,
-            aliases,
-            group,
-            kind,
-            value_name,
+            id,
+            name: id.name(),
+            short: None,
+            aliases: &[],
+            heading,
+            value_type,
+            arity: Arity::Single,
             help,
-            hidden,
-            is_secret: false,
-            replaces,
+            hidden: false,
+            is_on_by_default: false,
+            replaces: &[],
             apply,
             show,
         }
-    }
-
-    pub const fn secret(self) -> Setting {
-        Setting { is_secret: true, ..self }
     }
 
     pub const fn short(self, short: char) -> Setting {
@@ -122,40 +160,48 @@ impl Setting {
         Setting { aliases, ..self }
     }
 
-    pub const fn kind(self, kind: Kind) -> Setting {
-        Setting { kind, ..self }
+    pub const fn arity(self, arity: Arity) -> Setting {
+        Setting { arity, ..self }
     }
 
     pub const fn hidden(self) -> Setting {
         Setting { hidden: true, ..self }
     }
 
-    pub const fn replaces(self, replaces: &'static [&'static str]) -> Setting {
+    pub const fn on_by_default(self) -> Setting {
+        Setting { is_on_by_default: true, ..self }
+    }
+
+    pub const fn replaces(self, replaces: &'static [SettingId]) -> Setting {
         Setting { replaces, ..self }
     }
 
     pub fn is_path(&self) -> bool {
-        matches!(self.value_name, "FILE" | "DIR" | "PATH")
+        matches!(self.value_type, ValueType::File | ValueType::Folder | ValueType::Socket)
     }
 
     pub fn is_switch(&self) -> bool {
-        self.value_name.is_empty()
+        self.value_type == ValueType::Switch
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.value_type == ValueType::Password
     }
 
     /// Whether giving this in a later layer cancels what an earlier one said of `earlier`.
     pub fn overrides(&self, earlier: &Setting) -> bool {
-        (self == earlier && self.kind != Kind::Modifier) || self.replaces.contains(&earlier.name)
+        (self == earlier && self.arity != Arity::Modifier) || self.replaces.contains(&earlier.id)
     }
 
     /// The flag, and a switch's opposite. Each has its long name as its id.
     pub fn flags(&self) -> Vec<Arg> {
         let flag = |name: String| {
-            Arg::new(name.clone()).long(name).action(ArgAction::Append).help_heading(self.group.heading())
+            Arg::new(name.clone()).long(name).action(ArgAction::Append).help_heading(self.heading.title())
         };
         let main = flag(self.name.into()).short(self.short).aliases(self.aliases).help(self.help);
         let main = main.hide(self.hidden);
         if self.is_switch() {
-            let is_on = self.kind == Kind::Switch { default: true };
+            let is_on = self.is_on_by_default;
             let opposite = flag(format!("no-{}", self.name)).help(self.help).hide(!is_on);
             return vec![
                 main.num_args(0).default_missing_value("true").hide(self.hidden || is_on),
@@ -163,9 +209,9 @@ impl Setting {
             ];
         }
         let hint = if self.is_path() { ValueHint::AnyPath } else { ValueHint::Other };
-        let main = main.value_name(self.value_name).value_hint(hint);
-        vec![match self.kind {
-            Kind::Optional(value) => main.num_args(0..=1).default_missing_value(value),
+        let main = main.value_name(self.value_type.placeholder()).value_hint(hint);
+        vec![match self.arity {
+            Arity::Optional(value) => main.num_args(0..=1).default_missing_value(value),
             // So that `-n -5` reaches the setting, which can say what is wrong with it.
             _ => main.allow_hyphen_values(true),
         }]
@@ -174,13 +220,13 @@ impl Setting {
 
 impl PartialEq for Setting {
     fn eq(&self, other: &Setting) -> bool {
-        self.name == other.name
+        self.id == other.id
     }
 }
 
 impl fmt::Debug for Setting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "--{}", self.name)
+        write!(f, "{}", self.id)
     }
 }
 
@@ -194,6 +240,10 @@ pub struct SettingValue {
 impl SettingValue {
     pub fn new(name: &str, value: impl Into<String>) -> Result<SettingValue> {
         Ok(SettingValue { setting: find(name)?, value: value.into() })
+    }
+
+    pub fn is(&self, id: SettingId) -> bool {
+        self.setting.id == id
     }
 }
 
@@ -264,7 +314,7 @@ pub fn each(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     values.into_iter().map(|value| value.to_string()).collect()
 }
 
-/// Shows a `Kind::List`.
+/// Shows a `Arity::List`.
 pub fn joined(values: &[impl ToString]) -> Vec<String> {
     let items: Vec<_> = values.iter().map(ToString::to_string).collect();
     each((!items.is_empty()).then(|| items.join(",")))

@@ -1,14 +1,16 @@
 //! Which share of a run this process takes, and when it begins.
 
-use super::Group::Parts;
+use super::Heading::Parts;
+use super::ValueType as Type;
 use super::{Setting, each, optional, set};
 use crate::config::{own_part, start};
+use crate::plan::setting::*;
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Parts,
-        "part",
-        "I/N",
+        PART,
+        Type::Other("I/N"),
         "Take share I of N of the requests, rate, connections and prefill; \
          auto or auto/N asks Slurm or a Kubernetes Indexed Job",
         |builder, text| set(&mut builder.plan.load.part, own_part::parse(text)?),
@@ -16,8 +18,8 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Parts,
-        "start-at",
-        "TIME",
+        START_AT,
+        Type::Time,
         "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
         |builder, text| set(&mut builder.plan.load.start_at, optional(text, start::parse)?),
         |plan| each(plan.load.start_at),

@@ -4,29 +4,29 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::Group::{Target, Tls};
-use super::{Kind, PlanBuilder, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
+use super::Heading::{Target, Tls};
+use super::ValueType as Type;
+use super::{Arity, PlanBuilder, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
 use crate::config::scenario::text;
 use crate::plan::address::{Uri, bare_host};
+use crate::plan::setting::*;
 use crate::plan::target::HIDDEN;
 use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, units};
 
 const MAX_SPAWNED_NODES: u64 = 1000;
 
-const ELSEWHERE: &[&str] =
-    &["host", "port", "socket", "uri", "shard", "embedded", "spawn", "spawn-nodes", "spawn-cpus"];
-const NOT_TCP: &[&str] = &["socket", "shard", "embedded", "spawn", "spawn-nodes", "spawn-cpus"];
+const ELSEWHERE: &[SettingId] = &[HOST, PORT, SOCKET, URI, SHARD, EMBEDDED, SPAWN, SPAWN_NODES, SPAWN_CPUS];
+const NOT_TCP: &[SettingId] = &[SOCKET, SHARD, EMBEDDED, SPAWN, SPAWN_NODES, SPAWN_CPUS];
 
 pub static SETTINGS: &[Setting] = &[
-    Setting::new(Target, "host", "HOST", "Server name or address [default: 127.0.0.1]", host, |plan| {
+    Setting::new(Target, HOST, Type::Host, "Server name or address [default: 127.0.0.1]", host, |plan| {
         each(own_address(plan).and_then(Address::host))
     })
     .short('h')
     .replaces(NOT_TCP),
     Setting::new(
         Target,
-        "port",
-        "PORT",
+        PORT, Type::Other("PORT"),
         "Server port [default: 6379; 11211 for memcached, 26379 for Sentinel]",
         |builder, text| set(&mut builder.port, Some(units::positive(text, u16::MAX.into())? as u16)),
         |plan| each(own_address(plan).and_then(Address::port)),
@@ -35,8 +35,7 @@ pub static SETTINGS: &[Setting] = &[
     .replaces(NOT_TCP),
     Setting::new(
         Target,
-        "socket",
-        "PATH",
+        SOCKET, Type::Socket,
         "Unix socket, in place of a host and port",
         |builder, text| set(&mut builder.socket, path(text)?),
         |plan| match own_address(plan) {
@@ -48,8 +47,7 @@ pub static SETTINGS: &[Setting] = &[
     .replaces(ELSEWHERE),
     Setting::new(
         Target,
-        "uri",
-        "URI",
+        URI, Type::Uri,
         "redis://user:password@host:port/db, rediss://, valkey://, valkeys://, unix://, memcache:// or host:port",
         uri,
         unshown,
@@ -59,29 +57,25 @@ pub static SETTINGS: &[Setting] = &[
     .replaces(ELSEWHERE),
     Setting::new(
         Target,
-        "password",
-        "PASSWORD",
+        PASSWORD, Type::Password,
         "Password for AUTH. Other users can see it in ps; REDISCLI_AUTH or --password-file keeps it from them",
         |builder, text| set(&mut builder.plan.target.password, (!text.is_empty()).then(|| Secret::new(text))),
         unshown,
     )
     .short('a')
     .aliases(&["pass"])
-    .secret()
-    .replaces(&["password-file"]),
+    .replaces(&[PASSWORD_FILE]),
     Setting::new(
         Target,
-        "password-file",
-        "FILE",
+        PASSWORD_FILE, Type::File,
         "Read the password from this file, or - for stdin",
         |builder, text| set(&mut builder.plan.target.password, Some(read_password(text)?)),
         unshown,
     )
-    .replaces(&["password"]),
+    .replaces(&[PASSWORD]),
     Setting::new(
         Target,
-        "user",
-        "NAME",
+        USER, Type::Other("NAME"),
         "ACL user; also REDIS_USERNAME",
         |builder, text| set(&mut builder.plan.target.user, Some(nonempty(text)?.into())),
         |plan| each(&plan.target.user),
@@ -89,8 +83,7 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["username"]),
     Setting::new(
         Target,
-        "db",
-        "N",
+        DB, Type::Count,
         "Database number [default: 0]",
         |builder, text| {
             let db = u32::try_from(units::count(text)?).map_err(|_| "is too large for a database number")?;
@@ -101,8 +94,7 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["dbnum"]),
     Setting::new(
         Target,
-        "resp3",
-        "",
+        RESP3, Type::Switch,
         "Speak RESP3",
         |builder, text| {
             set(&mut builder.protocol, units::switch(text)?.then_some(Protocol::Resp3))
@@ -110,11 +102,10 @@ pub static SETTINGS: &[Setting] = &[
         unshown,
     )
     .short('3')
-    .replaces(&["protocol"]),
+    .replaces(&[PROTOCOL]),
     Setting::new(
         Target,
-        "protocol",
-        "NAME",
+        PROTOCOL, Type::Other("NAME"),
         "resp2, resp3 or memcache [default: resp2, or what the URI says]",
         |builder, text| {
             let is_memcached = names::normalize(text) == "memcached";
@@ -122,27 +113,24 @@ pub static SETTINGS: &[Setting] = &[
         },
         |plan| one(plan.target.protocol),
     )
-    .replaces(&["resp3"]),
+    .replaces(&[RESP3]),
     Setting::new(
         Target,
-        "cluster",
-        "",
+        CLUSTER, Type::Switch,
         "The server is a node of a cluster; find the others and route by slot",
         |builder, text| set(&mut builder.cluster, units::switch(text)?),
         |plan| one(plan.target.layout == Layout::Cluster),
     ),
     Setting::new(
         Target,
-        "read-from",
-        "ROLE",
+        READ_FROM, Type::Other("ROLE"),
         "Where reads go: primary, replica or any [default: primary]",
         |builder, text| set(&mut builder.plan.target.read_from, text.parse()?),
         |plan| one(plan.target.read_from),
     ),
     Setting::new(
         Target,
-        "shard",
-        "URI",
+        SHARD, Type::Uri,
         "One of several servers to spread keys over by consistent hashing; repeat it",
         |builder, text| push(&mut builder.shards, text.parse::<Uri>()?),
         |plan| {
@@ -151,13 +139,12 @@ pub static SETTINGS: &[Setting] = &[
             each(target.addresses.iter().filter(|_| is_listed))
         },
     )
-    .kind(Kind::Repeated)
+    .arity(Arity::Repeated)
     .aliases(&["shards"])
     .replaces(ELSEWHERE),
     Setting::new(
         Target,
-        "sentinel",
-        "NAME",
+        SENTINEL, Type::Other("NAME"),
         "The server is a Sentinel; follow the primary of this name",
         |builder, text| set(&mut builder.sentinel, Some(nonempty(text)?.into())),
         |plan| match &plan.target.layout {
@@ -167,25 +154,21 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Target,
-        "sentinel-password",
-        "PASSWORD",
+        SENTINEL_PASSWORD, Type::Password,
         "The Sentinel's password, if not the servers'; REDIS_SENTINEL_PASSWORD keeps it out of ps",
         |builder, text| set(&mut builder.plan.target.sentinel_password, (!text.is_empty()).then(|| Secret::new(text))),
         unshown,
-    )
-    .secret(),
+    ),
     Setting::new(
         Target,
-        "sentinel-user",
-        "NAME",
+        SENTINEL_USER, Type::Other("NAME"),
         "The Sentinel's ACL user",
         |builder, text| set(&mut builder.plan.target.sentinel_user, Some(nonempty(text)?.into())),
         |plan| each(&plan.target.sentinel_user),
     ),
     Setting::new(
         Target,
-        "embedded",
-        "KIND",
+        EMBEDDED, Type::Other("KIND"),
         "Load the built-in server: store keeps data, null does no work [default: store]",
         |builder, text| {
             let kind = match units::switch(text) {
@@ -196,12 +179,11 @@ pub static SETTINGS: &[Setting] = &[
         },
         |plan| each(plan.target.embedded),
     )
-    .kind(Kind::Optional("store"))
+    .arity(Arity::Optional("store"))
     .replaces(ELSEWHERE),
     Setting::new(
         Target,
-        "spawn",
-        "COMMAND",
+        SPAWN, Type::Command,
         "Start a private server for the run, such as 'redis-server --appendonly yes'",
         |builder, text| {
             crate::config::builder::refuse_hidden(text)?;
@@ -209,46 +191,41 @@ pub static SETTINGS: &[Setting] = &[
         },
         |plan| each(plan.target.spawn.iter().map(|spawn| &spawn.command)),
     )
-    .replaces(&["host", "port", "socket", "uri", "shard", "embedded"]),
+    .replaces(&[HOST, PORT, SOCKET, URI, SHARD, EMBEDDED]),
     Setting::new(
         Target,
-        "spawn-nodes",
-        "N",
+        SPAWN_NODES, Type::Count,
         "Start this many, as shards or with --cluster as a cluster [default: 1; 3 for a cluster]",
         |builder, text| set(&mut spawn(builder).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
         |plan| each(plan.target.spawn.iter().map(|spawn| spawn.nodes)),
     ),
     Setting::new(
         Target,
-        "spawn-cpus",
-        "LIST",
+        SPAWN_CPUS, Type::Other("LIST"),
         "Pin the started servers to these cores",
         |builder, text| set(&mut spawn(builder).cpus, units::cpu_list(text)?),
         |plan| plan.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
     )
-    .kind(Kind::List),
+    .arity(Arity::List),
     Setting::new(
         Target,
-        "on-connect",
-        "COMMAND",
+        ON_CONNECT, Type::Command,
         "Send this on each new load connection; repeat it for more",
         |builder, text| push(&mut builder.plan.target.on_connect, literal_command(text)?),
         |plan| each(&plan.target.on_connect),
     )
-    .kind(Kind::Repeated),
+    .arity(Arity::Repeated),
     Setting::new(
         Target,
-        "watch",
-        "",
+        WATCH, Type::Switch,
         "Do not ask the server about itself with INFO and CONFIG",
         |builder, text| set(&mut builder.plan.target.watch, units::switch(text)?),
         |plan| one(plan.target.watch),
     )
-    .kind(Kind::Switch { default: true }),
+    .on_by_default(),
     Setting::new(
         Tls,
-        "tls",
-        "",
+        TLS, Type::Switch,
         "Connect over TLS; each flag below implies it",
         |builder, text| {
             // At once, so that a file's `tls = false` cannot undo a later rediss://.
@@ -259,48 +236,42 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Tls,
-        "cacert",
-        "FILE",
+        CACERT, Type::File,
         "Trust this CA certificate [default: the system's]",
         |builder, text| set(&mut tls(builder).cacert, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cacert),
     ),
     Setting::new(
         Tls,
-        "cacertdir",
-        "DIR",
+        CACERTDIR, Type::Folder,
         "Trust the CA certificates in this folder",
         |builder, text| set(&mut tls(builder).cacertdir, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cacertdir),
     ),
     Setting::new(
         Tls,
-        "cert",
-        "FILE",
+        CERT, Type::File,
         "Client certificate",
         |builder, text| set(&mut tls(builder).cert, path(text)?),
         |plan| shown_path(plan, |tls| &tls.cert),
     ),
     Setting::new(
         Tls,
-        "key",
-        "FILE",
+        KEY, Type::File,
         "Private key of the client certificate",
         |builder, text| set(&mut tls(builder).key, path(text)?),
         |plan| shown_path(plan, |tls| &tls.key),
     ),
     Setting::new(
         Tls,
-        "sni",
-        "NAME",
+        SNI, Type::Other("NAME"),
         "Server name to ask for and verify [default: the host]",
         |builder, text| set(&mut tls(builder).sni, Some(nonempty(text)?.into())),
         |plan| each(plan.target.tls.iter().flat_map(|tls| &tls.sni)),
     ),
     Setting::new(
         Tls,
-        "insecure",
-        "",
+        INSECURE, Type::Switch,
         "Do not verify the server's certificate",
         |builder, text| match (units::switch(text)?, &builder.plan.target.tls) {
             (false, None) => Ok(()),
@@ -310,18 +281,16 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Tls,
-        "tls-versions",
-        "LIST",
+        TLS_VERSIONS, Type::Other("LIST"),
         "1.2, 1.3 or both [default: both]",
         |builder, text| set(&mut tls(builder).versions, text.split(',').map(version).collect::<Result<_, _>>()?),
         |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.versions)).collect(),
     )
-    .kind(Kind::List)
+    .arity(Arity::List)
     .aliases(&["tls-version"]),
     Setting::new(
         Tls,
-        "tls-ciphers",
-        "LIST",
+        TLS_CIPHERS, Type::Other("LIST"),
         "Cipher suites, by IANA or OpenSSL name [default: all]",
         |builder, text| {
             let ciphers = text.split([',', ':']).map(|name| nonempty(name).map(String::from));
@@ -329,7 +298,7 @@ pub static SETTINGS: &[Setting] = &[
         },
         |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.ciphers)).collect(),
     )
-    .kind(Kind::List),
+    .arity(Arity::List),
 ];
 
 /// The address, unless shards or a private server stand in for it.

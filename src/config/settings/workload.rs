@@ -2,42 +2,36 @@
 
 use std::path::Path;
 
-use super::Group::{Data, Workload};
-use super::{Kind, PlanBuilder, Setting, each, literal_command, nonempty, one, optional, push, set, unshown};
+use super::Heading::{Data, Workload};
+use super::ValueType as Type;
+use super::{
+    Arity, PlanBuilder, Setting, each, literal_command, nonempty, one, optional, push, set, unshown,
+};
 use crate::config::builder::{Lua, parse_command};
 use crate::config::scenario::text;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::MAX_CONNECTIONS;
+use crate::plan::setting::*;
 use crate::plan::workload::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
 /// A name goes with the commands that it described.
-const OTHER_COMMANDS: &[&str] = &[
-    "tests",
-    "command",
-    "weight",
-    "command-name",
-    "retry-aborted",
-    "script",
-    "script-key",
-    "script-arg",
-    "builtin",
-    "name",
-];
+const OTHER_COMMANDS: &[SettingId] =
+    &[TESTS, COMMAND, WEIGHT, COMMAND_NAME, RETRY_ABORTED, SCRIPT, SCRIPT_KEY, SCRIPT_ARG, BUILTIN, NAME];
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Workload,
-        "name",
-        "TEXT",
+        NAME,
+        Type::Text,
         "What to call the run in reports [default: its commands]",
         |builder, text| set(&mut builder.plan.name, nonempty(text)?.into()),
         |plan| each(Some(&plan.name).filter(|name| !name.is_empty())),
     ),
     Setting::new(
         Workload,
-        "tests",
-        "LIST",
+        TESTS,
+        Type::Other("LIST"),
         "Built-in tests, one run each: ping, set, get, incr, lpush, rpush, lpop, rpop, sadd, hset, spop, \
          zadd, zpopmin, lrange, mset, mget, xadd or all [default: set, then get on prefilled keys]",
         tests,
@@ -45,78 +39,78 @@ pub static SETTINGS: &[Setting] = &[
     )
     .short('t')
     .aliases(&["test"])
-    .kind(Kind::Repeated)
+    .arity(Arity::Repeated)
     .replaces(OTHER_COMMANDS),
     Setting::new(
         Workload,
-        "command",
-        "COMMAND",
+        COMMAND,
+        Type::Command,
         "A command such as 'SET __key__ __data__', or a sequence joined by ' ; '; repeat it for a mix",
         |builder, text| builder.add(parse_command(text)?),
         unshown,
     )
     .aliases(&["commands"])
-    .kind(Kind::Repeated)
+    .arity(Arity::Repeated)
     .replaces(OTHER_COMMANDS),
     Setting::new(
         Workload,
-        "script",
-        "FILE",
+        SCRIPT,
+        Type::File,
         "A Lua script to run by EVALSHA, alone or in the mix",
         script,
         unshown,
     )
-    .kind(Kind::Repeated)
+    .arity(Arity::Repeated)
     .replaces(OTHER_COMMANDS),
     Setting::new(
         Workload,
-        "script-key",
-        "KEY",
+        SCRIPT_KEY,
+        Type::Other("KEY"),
         "One of the KEYS of the --script before it, such as __key__",
         |builder, text| builder.edit_script(|lua| lua.keys.push(text.into())),
         unshown,
     )
-    .kind(Kind::Modifier),
+    .arity(Arity::Modifier),
     Setting::new(
         Workload,
-        "script-arg",
-        "TEXT",
+        SCRIPT_ARG,
+        Type::Text,
         "One of the ARGV of the --script before it",
         |builder, text| builder.edit_script(|lua| lua.arguments.push(text.into())),
         unshown,
     )
-    .kind(Kind::Modifier),
+    .arity(Arity::Modifier),
     Setting::new(
         Workload,
-        "weight",
-        "N",
+        WEIGHT,
+        Type::Count,
         "The share in the mix of the --command or --script before it [default: 1]",
         |builder, text| set(&mut builder.last_operation()?.weight, weight(text)?),
         unshown,
     )
-    .kind(Kind::Modifier),
+    .arity(Arity::Modifier),
     Setting::new(
         Workload,
-        "command-name",
-        "TEXT",
+        COMMAND_NAME,
+        Type::Text,
         "What to call the --command or --script before it",
         |builder, text| set(&mut builder.last_operation()?.name, nonempty(text)?.into()),
         unshown,
     )
-    .kind(Kind::Modifier),
+    .arity(Arity::Modifier),
     Setting::new(
         Workload,
-        "retry-aborted",
-        "",
+        RETRY_ABORTED,
+        Type::Switch,
         "Start the --command before it again when EXEC finds a watched key changed",
         |builder, text| set(&mut builder.last_operation()?.retry_aborted, units::switch(text)?),
         unshown,
     )
-    .kind(Kind::Modifier),
+    .arity(Arity::Modifier),
     Setting::new(
         Workload,
-        "builtin",
-        "",
+        BUILTIN,
+        Type::Switch,
         "Treat the commands as a built-in test, which a server that lacks them may skip",
         |builder, text| set(&mut builder.plan.workload.builtin, units::switch(text)?),
         |plan| one(plan.workload.builtin),
@@ -124,37 +118,37 @@ pub static SETTINGS: &[Setting] = &[
     .hidden(),
     Setting::new(
         Workload,
-        "order",
-        "ORDER",
+        ORDER,
+        Type::Other("ORDER"),
         "How a mix takes turns: random, or cycle in the order given [default: random]",
         |builder, text| set(&mut builder.plan.workload.order, text.parse()?),
         |plan| one(plan.workload.order),
     ),
     Setting::new(
         Workload,
-        "function",
-        "FILE",
+        FUNCTION,
+        Type::File,
         "Load this function library first, for a --command 'FCALL ...'",
         |builder, path| push(&mut builder.plan.workload.functions, text::read_source(Path::new(path))?),
         unshown,
     )
-    .kind(Kind::Repeated)
-    .replaces(&["function-source"]),
+    .arity(Arity::Repeated)
+    .replaces(&[FUNCTION_SOURCE]),
     Setting::new(
         Workload,
-        "function-source",
-        "LUA",
+        FUNCTION_SOURCE,
+        Type::Other("LUA"),
         "The same, with the library's text",
         |builder, text| nonempty(text).map(|_| builder.plan.workload.functions.push(text.into())),
         |plan| each(&plan.workload.functions),
     )
-    .kind(Kind::Repeated)
-    .replaces(&["function"])
+    .arity(Arity::Repeated)
+    .replaces(&[FUNCTION])
     .hidden(),
     Setting::new(
         Workload,
-        "subscribers",
-        "N",
+        SUBSCRIBERS,
+        Type::Count,
         "Publish to this many subscribers, and time each delivery",
         |builder, text| {
             set(&mut builder.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32)
@@ -163,52 +157,52 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Workload,
-        "channel",
-        "NAME",
+        CHANNEL,
+        Type::Other("NAME"),
         "The channel for --subscribers; repeat it for several [default: respbench]",
         |builder, text| push(&mut builder.channels, nonempty(text)?.into()),
         unshown,
     )
-    .kind(Kind::Repeated),
+    .arity(Arity::Repeated),
     Setting::new(
         Workload,
-        "flush",
-        "",
+        FLUSH,
+        Type::Switch,
         "Delete all data before the first run; nothing is deleted without this",
         |builder, text| set(&mut builder.plan.workload.flush, units::switch(text)?),
         |plan| one(plan.workload.flush),
     ),
     Setting::new(
         Workload,
-        "setup",
-        "COMMAND",
+        SETUP,
+        Type::Command,
         "Send this before the first run, or each trial; repeat it for more",
         |builder, text| push(&mut builder.plan.workload.setup, literal_command(text)?),
         |plan| each(&plan.workload.setup),
     )
     .aliases(&["set-up"])
-    .kind(Kind::Repeated),
+    .arity(Arity::Repeated),
     Setting::new(
         Workload,
-        "at",
-        "TIME:COMMAND",
+        AT,
+        Type::TimedCommand,
         "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE",
         |builder, text| push(&mut builder.plan.workload.events, event(text)?),
         |plan| each(&plan.workload.events),
     )
-    .kind(Kind::Repeated),
+    .arity(Arity::Repeated),
     Setting::new(
         Workload,
-        "verify",
-        "",
+        VERIFY,
+        Type::Switch,
         "Check that each value read was written for that key, and that counters rise",
         |builder, text| set(&mut builder.plan.workload.verify, units::switch(text)?),
         |plan| one(plan.workload.verify),
     ),
     Setting::new(
         Data,
-        "keyspace",
-        "N",
+        KEYSPACE,
+        Type::Count,
         "How many key ids there are; 1 is one hot key [default: 100,000]",
         |builder, text| set(&mut builder.plan.workload.keys.count, units::positive(text, MAX_KEYS)?),
         |plan| one(plan.workload.keys.count),
@@ -216,8 +210,8 @@ pub static SETTINGS: &[Setting] = &[
     .short('r'),
     Setting::new(
         Data,
-        "keys",
-        "DISTRIBUTION",
+        KEYS,
+        Type::Other("DISTRIBUTION"),
         "uniform, sequential, zipf[:S], gaussian[:DEVIATION] or hotspot[:KEYS:TRAFFIC] [default: uniform]",
         |builder, text| set(&mut builder.plan.workload.keys.distribution, text.parse()?),
         |plan| one(plan.workload.keys.distribution),
@@ -225,8 +219,8 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["distribution"]),
     Setting::new(
         Data,
-        "key-prefix",
-        "TEXT",
+        KEY_PREFIX,
+        Type::Text,
         "What comes before the id in __key__ [default: key:]",
         |builder, text| set(&mut builder.plan.workload.keys.prefix, text.into()),
         |plan| one(&plan.workload.keys.prefix),
@@ -234,33 +228,33 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["prefix"]),
     Setting::new(
         Data,
-        "key-first",
-        "ID",
+        KEY_FIRST,
+        Type::Other("ID"),
         "The lowest id [default: 0]",
         |builder, text| set(&mut builder.plan.workload.keys.first, units::count(text)?),
         |plan| one(plan.workload.keys.first),
     ),
     Setting::new(
         Data,
-        "key-padding",
-        "",
+        KEY_PADDING,
+        Type::Switch,
         "Write ids without padding them to 12 digits",
         |builder, text| set(&mut builder.plan.workload.keys.padded, units::switch(text)?),
         |plan| one(plan.workload.keys.padded),
     )
-    .kind(Kind::Switch { default: true }),
+    .on_by_default(),
     Setting::new(
         Data,
-        "hit-rate",
-        "SHARE",
+        HIT_RATE,
+        Type::Other("SHARE"),
         "Make this share of reads hit, as in 80%; implies --prefill",
         |builder, text| set(&mut builder.plan.workload.keys.hit_rate, optional(text, units::share)?),
         |plan| each(plan.workload.keys.hit_rate.map(exact_share)),
     ),
     Setting::new(
         Data,
-        "value-size",
-        "SIZE",
+        VALUE_SIZE,
+        Type::Other("SIZE"),
         "Bytes in __data__: 200, 1KiB, 64-1024, or weighted 64:9,4KiB:1 [default: 3]",
         |builder, text| set(&mut builder.plan.workload.sizes, text.parse()?),
         |plan| one(&plan.workload.sizes),
@@ -269,16 +263,16 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["data-size"]),
     Setting::new(
         Data,
-        "values",
-        "KIND",
+        VALUES,
+        Type::Other("KIND"),
         "What values hold: text, constant, or incompressible random bytes [default: text]",
         |builder, text| set(&mut builder.plan.workload.contents, text.parse()?),
         |plan| one(plan.workload.contents),
     ),
     Setting::new(
         Data,
-        "expiry",
-        "TIME",
+        EXPIRY,
+        Type::Time,
         "Time to live of what SET writes, and __ttl__: 60s, or a range such as 1m-1h",
         |builder, text| set(&mut builder.plan.workload.expiry, optional(text, str::parse)?),
         |plan| each(plan.workload.expiry),
@@ -286,40 +280,40 @@ pub static SETTINGS: &[Setting] = &[
     .aliases(&["ttl"]),
     Setting::new(
         Data,
-        "prefill",
-        "",
+        PREFILL,
+        Type::Switch,
         "Write each key once before measuring, so that reads hit",
         |builder, text| set(&mut builder.prefill, Some(units::switch(text)?)),
         |plan| one(plan.workload.prefill),
     ),
     Setting::new(
         Data,
-        "prefill-type",
-        "TYPE",
+        PREFILL_TYPE,
+        Type::Other("TYPE"),
         "string, counter, hash, list, set, zset, stream or hyperloglog; implies --prefill [default: what the commands need]",
         |builder, text| set(&mut builder.plan.workload.prefill_type, optional(text, str::parse)?),
         |plan| each(plan.workload.prefill_type),
     ),
     Setting::new(
         Data,
-        "elements",
-        "N",
+        ELEMENTS,
+        Type::Count,
         "Elements in each prefilled collection, and the range of __element__ [default: 10]",
         |builder, text| set(&mut builder.plan.workload.elements, units::positive(text, u32::MAX.into())?),
         |plan| one(plan.workload.elements),
     ),
     Setting::new(
         Data,
-        "streams",
-        "KIND",
+        STREAMS,
+        Type::Other("KIND"),
         "Who draws keys: one shared stream, one per-connection, or identical ones [default: shared]",
         |builder, text| set(&mut builder.plan.workload.streams, text.parse()?),
         |plan| one(plan.workload.streams),
     ),
     Setting::new(
         Data,
-        "seed",
-        "N",
+        SEED,
+        Type::Count,
         "The same seed draws the same keys and values [default: random, and saved in the result]",
         |builder, text| set(&mut builder.seed, optional(text, units::count)?),
         |plan| one(plan.workload.seed),

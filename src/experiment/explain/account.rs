@@ -3,6 +3,7 @@
 use super::{Against, Rung, has_round_trips};
 use crate::experiment::stats::median;
 use crate::experiment::words::{rate, time};
+use crate::plan::setting::TRIALS;
 use crate::plan::{Plan, line};
 use crate::results::answers::{Level, Share};
 use crate::results::{Explanation, Run};
@@ -174,7 +175,7 @@ pub(super) fn explain(real: &Plan, noop: &str, ladder: &[Rung], runs: &[Run]) ->
         contention,
         peak(&all),
         (ladder[0].runs[Against::Real as usize].len() == 1)
-            .then(|| "One trial cannot tell a difference from noise; raise --trials.".into()),
+            .then(|| format!("One trial cannot tell a difference from noise; raise {TRIALS}.")),
         Some(method(real, &line::command_name(noop), &alone)),
     ];
     explanation.findings = findings.into_iter().flatten().collect();

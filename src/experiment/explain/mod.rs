@@ -5,6 +5,7 @@ mod account;
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result};
+use crate::plan::setting::{AT, CLUSTER, NOOP, RATE, REQUIRE, SHARD, SUBSCRIBERS};
 use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
 use crate::results::labels::AGAINST;
 use crate::results::{Code, ResultFile, Run, Status};
@@ -104,17 +105,19 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
 fn check(plan: &Plan) -> Result<()> {
     let has_nodes = plan.target.spawn.as_ref().is_some_and(|spawn| spawn.nodes > 1);
     let refusal = if plan.target.layout.is_partitioned() || has_nodes {
-        "explain sends one request at a time to one server; name a single node, without --cluster or --shard"
+        format!(
+            "explain sends one request at a time to one server; name a single node, without {CLUSTER} or {SHARD}"
+        )
     } else if plan.load.rate.is_some() {
-        "explain sends as fast as replies allow; leave out --rate"
+        format!("explain sends as fast as replies allow; leave out {RATE}")
     } else if !plan.requirements.is_empty() {
-        "explain checks no requirement; use 'run' or 'search' with --require"
+        format!("explain checks no requirement; use 'run' or 'search' with {REQUIRE}")
     } else if !plan.workload.events.is_empty() || plan.workload.subscribers > 0 {
-        "explain times plain requests; leave out --at and --subscribers"
+        format!("explain times plain requests; leave out {AT} and {SUBSCRIBERS}")
     } else {
         return Ok(());
     };
-    Err(Error::Usage(refusal.into()))
+    Err(Error::Usage(refusal))
 }
 
 fn has_worked(run: &Run) -> bool {
@@ -148,7 +151,7 @@ fn choose_noop(executor: &mut dyn Executor, real: &Plan, given: Option<&str>) ->
         }
     }
     Err(Error::Failed(format!(
-        "explain needs a command that does nothing, but {cause}; name one with --noop"
+        "explain needs a command that does nothing, but {cause}; name one with {NOOP}"
     )))
 }
 

@@ -15,6 +15,7 @@ use redis::{
 
 use super::client::{Answer, Failure, Pool, RoundRobin, within};
 use crate::generator::GroupContext;
+use crate::plan::setting::{POOL, TIMEOUT};
 use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
@@ -199,7 +200,7 @@ impl Pool for Lent {
             Err(bb8::RunError::User(cause)) => Err(Failure::Declined(ErrorKind::Checkout, cause.to_string())),
             Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
                 ErrorKind::Checkout,
-                "bb8 had no connection to lend in time; raise --pool or --timeout".into(),
+                format!("bb8 had no connection to lend in time; raise {POOL} or {TIMEOUT}"),
             )),
         }
     }

@@ -20,6 +20,7 @@ use crate::generator::{GroupContext, Pauses};
 use crate::plan::Clients;
 use crate::plan::Span;
 use crate::plan::clients::Library;
+use crate::plan::setting::THREADS;
 use crate::system::clock::Instant;
 use crate::system::lock;
 use tokio::task::JoinHandle;
@@ -74,7 +75,7 @@ fn start_runtime(context: &GroupContext, threads: usize, tracer: &Arc<Tracer>) -
         }
     });
     builder.on_thread_stop(Tracer::release_thread);
-    builder.build().map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower --threads")))
+    builder.build().map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower {THREADS}")))
 }
 
 fn connect<P: Pool>(runtime: &Runtime, context: &GroupContext, clients: &Clients) -> Result<P, Ending> {

@@ -2,10 +2,12 @@
 
 use crate::config::request::Request;
 use crate::config::scenario;
-use crate::config::settings::{Kind, SettingValue};
+use crate::config::settings::ValueType;
+use crate::config::settings::{Arity, SettingValue};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::address::without_credentials;
+use crate::plan::setting::*;
 
 #[derive(Clone)]
 pub struct Flag {
@@ -30,8 +32,8 @@ impl Flag {
 /// The flags as they were typed; or, if they name files that only this machine has, a whole scenario.
 pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<String>)> {
     check_secrets(plans)?;
-    let has = |name| request.given.iter().any(|given| given.setting.name == name);
-    if !request.files.is_empty() || has("script") || has("function") {
+    let has = |id| request.has(id);
+    if !request.files.is_empty() || has(SCRIPT) || has(FUNCTION) {
         let mut plans = plans.to_vec();
         plans.iter_mut().for_each(|plan| plan.load.start_at = None);
         let spawns = plans.iter().any(|plan| plan.target.spawn.is_some());
@@ -71,13 +73,13 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
 
 fn flag(SettingValue { setting, value }: &SettingValue) -> Option<Flag> {
     let name = setting.name;
-    Some(match name {
-        _ if setting.is_secret => return None,
-        "password-file" | "user" | "start-at" | "part" => return None,
+    Some(match setting.id {
+        _ if setting.is_secret() => return None,
+        PASSWORD_FILE | USER | START_AT | PART => return None,
         _ if setting.is_switch() && value == "true" => Flag::switch(name),
         _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
-        _ if matches!(setting.kind, Kind::Optional(usual) if usual == value) => Flag::switch(name),
-        _ if setting.value_name == "URI" => match without_credentials(value) {
+        _ if matches!(setting.arity, Arity::Optional(usual) if usual == value) => Flag::switch(name),
+        _ if setting.value_type == ValueType::Uri => match without_credentials(value) {
             public if public == *value || public.contains("://") => Flag::new(name, public),
             public => Flag::new(name, format!("redis://{public}")),
         },

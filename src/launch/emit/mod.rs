@@ -6,15 +6,14 @@ mod shell;
 
 use std::path::PathBuf;
 
-use clap::ArgMatches;
-
 use super::prometheus;
 use crate::choices;
 use crate::config::request::Request;
 use crate::config::settings::SettingValue;
 use crate::config::start;
 use crate::error::{Error, Result};
-use crate::plan::{Address, Io, Part, Plan, Span, Target, units};
+use crate::plan::setting::*;
+use crate::plan::{Address, Io, Plan, Span, Target};
 use crate::report::Format;
 use crate::report::streams;
 use crate::workload::{Hints, Program, prefill};
@@ -50,60 +49,56 @@ enum Start {
     After(Span),
 }
 
-/// What to print in place of running the plans, if `--emit` was given.
-pub fn emit(matches: &ArgMatches, request: &Request, plans: &[Plan]) -> Result<Option<String>> {
-    let value = |name: &str| matches.get_one::<String>(name).map(String::as_str);
-    let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
-    let scheduler: Option<Scheduler> = value("emit").map(str::parse).transpose().map_err(usage("emit"))?;
-    let refuse = |message: &str| Err(Error::Usage(message.into()));
-    if value("image").is_some() && scheduler != Some(Scheduler::Kubernetes) {
-        return refuse("--image goes with --emit kubernetes");
-    }
-    let (scheduler, parts) = match (scheduler, value("parts")) {
-        (None, None) => return Ok(None),
-        (None, Some(_)) => return refuse("--parts goes with --emit; to run one part here, write --part 2/8"),
-        (Some(_), None) => return refuse("--emit needs to know how many machines there are; add --parts N"),
-        (Some(scheduler), Some(parts)) => (scheduler, parts),
-    };
+pub struct EmitOptions {
+    pub scheduler: Scheduler,
+    pub parts: u32,
+    pub image: Option<String>,
+    pub prometheus: Option<String>,
+    /// Where the merged result goes.
+    pub files: Vec<(Format, PathBuf)>,
+    pub quiet: bool,
+}
+
+/// What to print in place of running the plans.
+pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<String> {
     if plans.iter().any(|plan| plan.load.part.is_some()) {
-        return refuse("--emit numbers the parts itself; leave out --part");
+        return Err(Error::Usage("--emit numbers the parts itself; leave out --part".into()));
     }
-    let parts =
-        units::count(parts).and_then(|of| format!("1/{of}").parse::<Part>()).map_err(usage("parts"))?;
+    let (scheduler, prometheus) = (options.scheduler, options.prometheus.as_deref());
     // What no part could run is refused here, rather than on every machine.
-    for plan in request.plans(&[SettingValue::new("part", parts.to_string())?])? {
+    for plan in request.plans(&[SettingValue::new("part", format!("1/{}", options.parts))?])? {
         Program::compile(&plan, &Hints::new())?;
         prefill::plans(&plan)?;
     }
 
     let first = &plans[0];
     let (mut flags, scenario) = arguments::portable(request, plans)?;
-    flags.extend(value("prometheus").map(|address| Flag::new("prometheus", address)));
+    flags.extend(prometheus.map(|address| Flag::new("prometheus", address)));
     flags.push(Flag::new("json", "-"));
     let launch = Launch {
-        parts: parts.of,
+        parts: options.parts,
         flags,
         scenario,
         start: start_of(request, first, scheduler),
-        outputs: output_flags(matches),
+        outputs: output_flags(options),
         target: first.redacted().target,
         needs_password: plans.iter().any(|plan| plan.target.password.is_some()),
         needs_sentinel_password: plans.iter().any(|plan| plan.target.sentinel_password.is_some()),
         threads: plans.iter().filter_map(threads_of).max(),
         counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
         needs_uring: plans.iter().any(|plan| plan.load.io == Io::Uring),
-        metrics_port: value("prometheus").map(prometheus::address).transpose()?.map(|(_, port)| port),
+        metrics_port: prometheus.map(prometheus::address).transpose()?.map(|(_, port)| port),
     };
     if is_local(&launch.target) {
         streams::err(
             "note: each part would load a server on its own machine; name a shared one with --uri\n",
         );
     }
-    Ok(Some(match scheduler {
-        Scheduler::Kubernetes => kubernetes::job(&launch, value("image"))?,
+    Ok(match scheduler {
+        Scheduler::Kubernetes => kubernetes::job(&launch, options.image.as_deref())?,
         Scheduler::Slurm => shell::slurm(&launch),
         Scheduler::Ssh => shell::ssh(&launch),
-    }))
+    })
 }
 
 fn threads_of(plan: &Plan) -> Option<u32> {
@@ -111,7 +106,7 @@ fn threads_of(plan: &Plan) -> Option<u32> {
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
-    let typed = request.given.iter().rfind(|given| given.setting.name == "start-at");
+    let typed = request.given.iter().rfind(|given| given.setting.id == START_AT);
     match (typed.and_then(|given| start::delay(&given.value)?.ok()), first.load.start_at) {
         (Some(delay), _) => Start::After(delay),
         (None, Some(time)) => Start::At(time),
@@ -121,13 +116,9 @@ fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
     }
 }
 
-fn output_flags(matches: &ArgMatches) -> Vec<Flag> {
-    let formats = [Format::Json, Format::Csv, Format::Markdown, Format::Html, Format::Hdr];
-    let files = formats.into_iter().map(Format::name).flat_map(|name| {
-        let paths = matches.get_many::<PathBuf>(name).into_iter().flatten();
-        paths.map(move |path| Flag::new(name, path.to_string_lossy()))
-    });
-    files.chain(matches.get_flag("quiet").then(|| Flag::switch("quiet"))).collect()
+fn output_flags(options: &EmitOptions) -> Vec<Flag> {
+    let files = options.files.iter().map(|(format, path)| Flag::new(format.name(), path.to_string_lossy()));
+    files.chain(options.quiet.then(|| Flag::switch("quiet"))).collect()
 }
 
 fn is_local(target: &Target) -> bool {

@@ -6,13 +6,13 @@ use crate::report::plain;
 
 /// One word for bash. Control codes are spelled out, so that printing the script cannot act on them.
 fn quote(word: &str) -> String {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-+=@%:,./".contains(c);
-    if !word.is_empty() && word.chars().all(is_safe) {
-        return word.into();
+    match shlex::try_quote(word) {
+        Ok(quoted) if word.split('\n').all(|line| plain(line) == line) => quoted.into(),
+        _ => spell_out(word),
     }
-    if word.split('\n').all(|line| plain(line) == line) {
-        return format!("'{}'", word.replace('\'', r"'\''"));
-    }
+}
+
+fn spell_out(word: &str) -> String {
     format!("$'{}'", word.as_bytes().escape_ascii())
 }
 
@@ -22,7 +22,8 @@ fn line(flag: &Flag) -> String {
 
 /// The flags for `respbench merge`, each after a space, on one line that is safe in a comment.
 pub fn merge_flags(launch: &Launch) -> String {
-    launch.outputs.iter().map(|flag| format!(" {}", line(flag).replace('\n', r"'$'\n''"))).collect()
+    let on_one_line = |word: String| if word.contains('\n') { spell_out(&word) } else { quote(&word) };
+    launch.outputs.iter().flat_map(Flag::words).map(|word| format!(" {}", on_one_line(word))).collect()
 }
 
 /// The command of one part, a flag to a line.

@@ -1,6 +1,7 @@
 //! Everything that one run measured.
 
 use super::{LatencyColumns, failures, run_name, setup};
+use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, or_unknown, plural};
@@ -201,7 +202,7 @@ fn list<T>(facts: &mut Facts, label: &'static str, items: &[T], write: impl Fn(&
     if items.len() > MOST_LISTED {
         facts.add(
             label,
-            format!("and {} more, which --json lists", grouped((items.len() - MOST_LISTED) as u64)),
+            format!("and {} more, which {JSON} lists", grouped((items.len() - MOST_LISTED) as u64)),
         );
     }
 }

@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-pub use read::{parse, read};
+pub use read::{parse, read, read_together};
 pub use write::{check_writable, is_stream, write_atomically};
 
 /// The system's words for an error, without its number.

@@ -7,11 +7,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::plan::setting::JSON;
 use crate::report::plain;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
+use std::path::PathBuf;
 
-const ADVICE: &str = "save one with --json FILE";
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 /// Far above any real count, and low enough that sums cannot overflow.
 const LARGEST_COUNT: u64 = 1 << 60;
@@ -24,6 +25,26 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     let bytes =
         bytes.map_err(|error| Error::Usage(format!("cannot read {name}: {}", super::cause(&error))))?;
     parse(&bytes).map_err(|error| Error::Usage(format!("{name}: {error}")))
+}
+
+/// The runs of all the files, each labelled with its own.
+pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
+    let mut all = ResultFile::new(Vec::new());
+    for path in paths {
+        let mut result = read(path)?;
+        if crate::report::text::has_answers(&result) {
+            return Err(Error::Usage(format!(
+                "{} holds an experiment, whose answer does not cover other files; report it alone",
+                path.display()
+            )));
+        }
+        for run in &mut result.runs {
+            run.labels.entry("file".into()).or_insert_with(|| path.display().to_string());
+        }
+        all.runs.extend(result.runs);
+        all.warnings.extend(result.warnings);
+    }
+    Ok(all)
 }
 
 /// Stops early at what cannot be JSON, which may be a huge or an endless file.
@@ -45,12 +66,13 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if bytes.starts_with(GZIP_MAGIC) {
         return Err("this is compressed with gzip; unpack it first".into());
     }
-    text::decode(bytes).map_err(|cause| format!("{cause} text, so this is no result; {ADVICE}"))
+    text::decode(bytes)
+        .map_err(|cause| format!("{cause} text, so this is no result; save one with {JSON} FILE"))
 }
 
 fn interpret(text: &str) -> Result<ResultFile, String> {
     if !text.trim_start().starts_with('{') {
-        return Err(format!("this is {}, not a saved result; {ADVICE}", guess_kind(text)));
+        return Err(format!("this is {}, not a saved result; save one with {JSON} FILE", guess_kind(text)));
     }
     let value: Value = serde_json::from_str(text).map_err(|error| match error {
         _ if error.is_eof() => {
@@ -90,7 +112,9 @@ fn guess_kind(text: &str) -> &'static str {
 fn check_outline(value: &Value) -> Result<(), String> {
     if value["format"] != FORMAT {
         let kind = if value.get("ALL STATS").is_some() { "memtier_benchmark's" } else { "some other" };
-        return Err(format!("this is {kind} JSON, without \"format\": \"{FORMAT}\"; {ADVICE}"));
+        return Err(format!(
+            "this is {kind} JSON, without \"format\": \"{FORMAT}\"; save one with {JSON} FILE"
+        ));
     }
     match value["version"].as_u64() {
         Some(version) if version > VERSION.into() => {

@@ -16,10 +16,11 @@ use crate::report::plain;
 
 /// How long a named pipe may go without a reader.
 const READER_PATIENCE: Duration = Duration::from_secs(5);
-const MOST_LINKS: usize = 40;
+/// Names that stand for a descriptor which we inherited.
+const DESCRIPTORS: [&str; 2] = ["/dev/fd", "/proc"];
 
 enum Destination {
-    /// A regular file, present or not, with links followed.
+    /// A regular file with links followed, or a name that leads to nothing yet.
     File(PathBuf),
     /// A device, a pipe, or a file that we inherited open, as `/dev/stdout` may be.
     Stream(Metadata),
@@ -35,8 +36,8 @@ pub fn check_writable(path: &Path) -> Result<()> {
     let check = || match locate(path)? {
         Destination::File(file) if !file.exists() => {
             // Only making it proves that its name is allowed.
-            File::create_new(&file)?;
-            fs::remove_file(&file)
+            File::create(&file)?;
+            fs::remove_file(file.canonicalize()?)
         }
         Destination::Stream(metadata) if standard_stream(&metadata).is_some() => Ok(()),
         Destination::Stream(metadata) if metadata.file_type().is_socket() => {
@@ -49,6 +50,8 @@ pub fn check_writable(path: &Path) -> Result<()> {
 
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let written = locate(path).and_then(|destination| match destination {
+        // Renaming over a link that dangles would put a file in its place.
+        Destination::File(file) if file.is_symlink() => fs::write(file, bytes),
         Destination::File(file) => replace(&file, bytes),
         Destination::Stream(metadata) => stream(path, &metadata, bytes),
     });
@@ -79,24 +82,17 @@ fn locate(path: &Path) -> io::Result<Destination> {
     if spelling.ends_with(b"/") || path.is_dir() {
         return Err(io::Error::other("it is a folder; name a file in it"));
     }
-    match fs::metadata(path) {
-        Ok(metadata) if !metadata.is_file() => return Ok(Destination::Stream(metadata)),
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ => {}
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Destination::File(path.into())),
+        outcome => outcome?,
+    };
+    let is_inherited = DESCRIPTORS.iter().any(|folder| path.starts_with(folder))
+        || (path.is_symlink() && standard_stream(&metadata).is_some());
+    if metadata.is_file() && !is_inherited {
+        path.canonicalize().map(Destination::File)
+    } else {
+        Ok(Destination::Stream(metadata))
     }
-    // Link by link, since the last may dangle, and any may stand for an open descriptor.
-    let mut file = path.to_path_buf();
-    for _ in 0..MOST_LINKS {
-        let folder = folder_of(&file).canonicalize()?;
-        if folder == Path::new("/dev/fd") || (folder.starts_with("/proc") && folder.ends_with("fd")) {
-            return fs::metadata(path).map(Destination::Stream);
-        }
-        match fs::read_link(&file) {
-            Ok(target) => file = folder.join(target),
-            Err(_) => return Ok(Destination::File(file)),
-        }
-    }
-    Err(Errno::LOOP.into())
 }
 
 fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {

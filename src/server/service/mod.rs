@@ -12,6 +12,7 @@ use super::reply::{Replies, Value};
 use super::request::{Parser, Request};
 use super::{info, store};
 use crate::plan::Embedded;
+use crate::plan::setting::SPAWN;
 
 /// A client's commands wait while it has this much left to read, which bounds its replies' memory.
 const PAUSE_BYTES: usize = 1 << 20;
@@ -285,7 +286,7 @@ impl Service {
             Embedded::Null => "cannot imitate it",
         };
         format!(
-            "ERR unknown command '{}': the embedded {} server {reason}; use a real server, as with --spawn redis-server",
+            "ERR unknown command '{}': the embedded {} server {reason}; use a real server, as with {SPAWN} redis-server",
             shown.collect::<String>(),
             self.kind
         )

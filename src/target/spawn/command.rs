@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::plan::setting::{CLUSTER, SENTINEL, SPAWN, SPAWN_NODES, URI};
 use crate::plan::{Address, Layout, Spawn, Target, secrets};
 
-const PORT: &str = "{port}";
-const SOCKET: &str = "{socket}";
-const FOLDER: &str = "{dir}";
+const PORT_MARK: &str = "{port}";
+const SOCKET_MARK: &str = "{socket}";
+const FOLDER_MARK: &str = "{dir}";
 const LOOPBACK: &str = "127.0.0.1";
 const MAX_NODES: u32 = 1000;
 const MEMCACHED_SWITCHES: [char; 12] = ['v', 'r', 'k', 'A', 'C', 'F', 'L', 'M', 'S', 'W', 'X', 'Z'];
@@ -61,14 +62,14 @@ fn is_shell_line(word: &str) -> bool {
 }
 
 fn has_address(words: &[String]) -> bool {
-    mentions(words, PORT) || mentions(words, SOCKET)
+    mentions(words, PORT_MARK) || mentions(words, SOCKET_MARK)
 }
 
 /// Where a server that we know stands; it may follow a wrapper such as `numactl`. A program that is given
 /// the address, as in `docker run -p {port}:6379` or `proxy --backend memcached --port {port}`, hides it.
 fn known_server(words: &[String]) -> Option<usize> {
     let at = words.iter().position(|word| Kind::of(word) != Kind::Other && !is_shell_line(word))?;
-    let is_value = at > 0 && words[at - 1].starts_with("--") && mentions(words, PORT);
+    let is_value = at > 0 && words[at - 1].starts_with("--") && mentions(words, PORT_MARK);
     (!is_value && !has_address(&words[..at])).then_some(at)
 }
 
@@ -80,17 +81,17 @@ pub fn starts_memcached(command: &str) -> bool {
 impl Template {
     pub fn parse(spawn: &Spawn, target: &Target) -> Result<Template> {
         let Some(mut words) = shlex::split(&spawn.command).filter(|words| !words.is_empty()) else {
-            return refuse(
-                "--spawn needs a command with its quotes closed, such as 'redis-server --appendonly yes'",
-            );
+            return refuse(&format!(
+                "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
+            ));
         };
         if !(1..=MAX_NODES).contains(&spawn.nodes) {
-            return refuse("--spawn-nodes must be from 1 to 1,000");
+            return refuse(&format!("{SPAWN_NODES} must be from 1 to 1,000"));
         }
         if matches!(target.layout, Layout::Sentinel(_)) {
-            return refuse(
-                "--spawn starts no Sentinel; leave out --sentinel, or name a running one with --uri",
-            );
+            return refuse(&format!(
+                "{SPAWN} starts no Sentinel; leave out {SENTINEL}, or name a running one with {URI}"
+            ));
         }
         anchor_paths(&mut words);
         if words[0].split_once('=').is_some_and(|(name, _)| !name.contains('/')) {
@@ -102,27 +103,27 @@ impl Template {
         match (kind, program) {
             (Kind::Redis, Some(at)) => add_redis_options(&mut words, at, target)?,
             (Kind::Memcached, _) if is_cluster => {
-                return refuse(
-                    "memcached has no cluster; leave out --cluster, and --spawn-nodes makes shards",
-                );
+                return refuse(&format!(
+                    "memcached has no cluster; leave out {CLUSTER}, and {SPAWN_NODES} makes shards"
+                ));
             }
             (Kind::Memcached, Some(at)) => add_memcached_options(&mut words, at)?,
             _ if has_address(&words) => {}
             _ if !is_program(&words[0]) => {
                 return refuse(&format!(
-                    "--spawn: there is no program '{}'; check its name and PATH",
+                    "{SPAWN}: there is no program '{}'; check its name and PATH",
                     secrets::redact_shell_line(&words[0])
                 ));
             }
             _ => {
-                return refuse(
-                    "--spawn knows how to give a port only to redis-server, valkey-server and memcached; \
-                     write {port} or {socket} where this server takes its address",
-                );
+                return refuse(&format!(
+                    "{SPAWN} knows how to give a port only to redis-server, valkey-server and memcached; \
+                     write {{port}} or {{socket}} where this server takes its address"
+                ));
             }
         }
-        if is_cluster && mentions(&words, SOCKET) {
-            return refuse("a cluster is reached over TCP; leave {socket} out of --spawn");
+        if is_cluster && mentions(&words, SOCKET_MARK) {
+            return refuse(&format!("a cluster is reached over TCP; leave {{socket}} out of {SPAWN}"));
         }
         Ok(Template { kind, words })
     }
@@ -131,14 +132,18 @@ impl Template {
     pub fn fill(&self, port: u16, folder: &Path) -> (Vec<String>, Address) {
         let socket = folder.join("socket");
         let fill = |word: &String| {
-            word.replace(PORT, &port.to_string())
-                .replace(SOCKET, &socket.to_string_lossy())
-                .replace(FOLDER, &folder.to_string_lossy())
+            word.replace(PORT_MARK, &port.to_string())
+                .replace(SOCKET_MARK, &socket.to_string_lossy())
+                .replace(FOLDER_MARK, &folder.to_string_lossy())
         };
         let words = self.words.iter().map(fill).collect();
         (
             words,
-            if mentions(&self.words, SOCKET) { Address::Unix(socket) } else { Address::tcp(LOOPBACK, port) },
+            if mentions(&self.words, SOCKET_MARK) {
+                Address::Unix(socket)
+            } else {
+                Address::tcp(LOOPBACK, port)
+            },
         )
     }
 }
@@ -168,24 +173,24 @@ fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -
     let sets = |option: &str, is_bad: fn(&str) -> bool| {
         words[program..].windows(2).any(|pair| pair[0].eq_ignore_ascii_case(option) && is_bad(&pair[1]))
     };
-    if ["--port", "--tls-port"].iter().any(|option| sets(option, |port| port != PORT && port != "0")) {
-        return refuse("--spawn picks a free port; leave the port out, or write {port}");
+    if ["--port", "--tls-port"].iter().any(|option| sets(option, |port| port != PORT_MARK && port != "0")) {
+        return refuse(&format!("{SPAWN} picks a free port; leave the port out, or write {{port}}"));
     }
     if sets("--daemonize", |value| value.eq_ignore_ascii_case("yes")) {
         return refuse("a spawned server must stay in the foreground; leave out --daemonize");
     }
     let has_file = words.get(program + 1).is_some_and(|word| !word.starts_with('-'));
     if has_file && Path::new(&words[program + 1]).is_relative() {
-        return refuse(&format!("--spawn: there is no file '{}' in this folder", words[program + 1]));
+        return refuse(&format!("{SPAWN}: there is no file '{}' in this folder", words[program + 1]));
     }
-    let mut options = vec!["--bind", LOOPBACK, "--dir", FOLDER];
+    let mut options = vec!["--bind", LOOPBACK, "--dir", FOLDER_MARK];
     if has_file {
         options.extend(["--daemonize", "no", "--logfile", "", "--pidfile", "{dir}/pid", "--unixsocket", ""]);
     }
     options.extend(match (has_address(words), &target.tls) {
         (true, _) => &["--port", "0"][..],
-        (false, Some(_)) => &["--port", "0", "--tls-port", PORT],
-        (false, None) => &["--port", PORT],
+        (false, Some(_)) => &["--port", "0", "--tls-port", PORT_MARK],
+        (false, None) => &["--port", PORT_MARK],
     });
     if target.layout == Layout::Cluster {
         options.extend(["--cluster-enabled", "yes"]);
@@ -214,11 +219,11 @@ fn add_memcached_options(words: &mut Vec<String>, program: usize) -> Result<()> 
     let mut options = Vec::new();
     if !has_address(words) {
         if has("-p", "--port") {
-            return refuse("--spawn picks a free port; leave the port out, or write {port}");
+            return refuse(&format!("{SPAWN} picks a free port; leave the port out, or write {{port}}"));
         }
-        options.extend(["-p", PORT]);
+        options.extend(["-p", PORT_MARK]);
     }
-    if !has("-l", "--listen") && !mentions(words, SOCKET) {
+    if !has("-l", "--listen") && !mentions(words, SOCKET_MARK) {
         options.extend(["-l", LOOPBACK]);
     }
     if rustix::process::geteuid().is_root() && !has("-u", "--user") {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::plan::setting::SPAWN_CPUS;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
@@ -99,12 +100,12 @@ fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
     // The kernel drops cores that it does not have without a word, so read back what it granted.
     let granted = sched_setaffinity(None, &wanted).and_then(|()| sched_getaffinity(None)).unwrap_or_default();
     match cpus.iter().find(|&&cpu| cpu >= CpuSet::MAX_CPU || !granted.is_set(cpu)) {
-        Some(cpu) => Err(format!("cannot run on core {cpu}, which is not available; change --spawn-cpus")),
+        Some(cpu) => Err(format!("cannot run on core {cpu}, which is not available; change {SPAWN_CPUS}")),
         None => Ok(()),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
-    if cpus.is_empty() { Ok(()) } else { Err("can be pinned only on Linux; leave out --spawn-cpus".into()) }
+    if cpus.is_empty() { Ok(()) } else { Err(format!("can be pinned only on Linux; leave out {SPAWN_CPUS}")) }
 }

@@ -13,6 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+use crate::plan::setting::{SPAWN, TIMEOUT};
 use crate::plan::{Address, Layout, Protocol, Spawn, Target, secrets};
 use command::{Kind, Template};
 use group::Group;
@@ -45,11 +46,11 @@ impl Spawned {
     /// Waits for the servers for `timeout`, but at least ten seconds, unless `cancelled` says to stop.
     pub fn start_within(target: &Target, timeout: Duration, cancelled: &dyn Fn() -> bool) -> Result<Spawned> {
         let spawn =
-            target.spawn.as_ref().ok_or_else(|| Error::Usage("there is no --spawn to start".into()))?;
+            target.spawn.as_ref().ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
         let template = Template::parse(spawn, target)?;
         let patience = Patience { limit: timeout.max(PATIENCE), cancelled };
         let failed = |cause: String| {
-            let mut message = format!("--spawn '{}' {cause}", secrets::redact_shell_line(&spawn.command));
+            let mut message = format!("{SPAWN} '{}' {cause}", secrets::redact_shell_line(&spawn.command));
             for secret in secrets::in_shell_line(&spawn.command).iter().chain(&target.password) {
                 message = secret.scrub(&message);
             }
@@ -171,7 +172,7 @@ impl Patience<'_> {
             return Err("interrupted".into());
         }
         if since.elapsed() > self.limit {
-            return Err(format!("gave up after {:.0?} (--timeout waits longer)", self.limit));
+            return Err(format!("gave up after {:.0?} ({TIMEOUT} waits longer)", self.limit));
         }
         std::thread::sleep(POLL);
         Ok(())

@@ -12,6 +12,8 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 
 use super::Tls;
 use crate::error::{Error, Result};
+use crate::plan::setting::SettingId;
+use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY};
 use crate::plan::{self, Target};
 
 pub fn configure(target: &Target) -> Result<Option<Tls>> {
@@ -75,7 +77,7 @@ fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
     Ok(provider)
 }
 
-fn certificates(flag: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(flag: SettingId, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if !found.is_empty() => Ok(found),
         Ok(_) => Err(format!("{flag} {} holds no certificate; give a PEM file", path.display())),
@@ -84,18 +86,18 @@ fn certificates(flag: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>,
 }
 
 fn roots(settings: &plan::Tls) -> Result<RootCertStore, String> {
-    let mut found = settings.cacert.as_ref().map_or(Ok(Vec::new()), |path| certificates("--cacert", path))?;
+    let mut found = settings.cacert.as_ref().map_or(Ok(Vec::new()), |path| certificates(CACERT, path))?;
     if let Some(folder) = &settings.cacertdir {
         let entries = std::fs::read_dir(folder)
-            .map_err(|cause| format!("cannot read --cacertdir {}: {cause}", folder.display()))?;
-        found.extend(entries.flatten().flat_map(|entry| certificates("", &entry.path())).flatten());
+            .map_err(|cause| format!("cannot read {CACERTDIR} {}: {cause}", folder.display()))?;
+        found.extend(entries.flatten().flat_map(|entry| certificates(CACERTDIR, &entry.path())).flatten());
     } else if found.is_empty() {
         found = rustls_native_certs::load_native_certs().certs;
     }
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(found) {
         (0, _) => {
-            Err("there is no CA certificate to trust; give one with --cacert, or use --insecure".into())
+            Err(format!("there is no CA certificate to trust; give one with {CACERT}, or use {INSECURE}"))
         }
         _ => Ok(roots),
     }
@@ -106,16 +108,16 @@ fn roots(settings: &plan::Tls) -> Result<RootCertStore, String> {
 fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey, String> {
     // The parser's message is left out, since it can quote a line of the key.
     let unusable = || {
-        format!("cannot use --key {}; give a readable PEM private key without a passphrase", key.display())
+        format!("cannot use {KEY} {}; give a readable PEM private key without a passphrase", key.display())
     };
     let der = PrivateKeyDer::from_pem_file(key).map_err(|_| unusable())?;
     let signer = provider.key_provider.load_private_key(der).map_err(|_| {
-        format!("--key {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519", key.display())
+        format!("{KEY} {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519", key.display())
     })?;
-    let identity = CertifiedKey::new(certificates("--cert", cert)?, signer);
+    let identity = CertifiedKey::new(certificates(CERT, cert)?, signer);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(format!("--key {} is not the key of --cert {}", key.display(), cert.display()))
+            Err(format!("{KEY} {} is not the key of {CERT} {}", key.display(), cert.display()))
         }
         _ => Ok(identity.into()),
     }

@@ -13,6 +13,7 @@ use rustls::{
 pub use config::configure;
 
 use crate::plan::Address;
+use crate::plan::setting::{CACERT, CERT, INSECURE, KEY, SNI, TLS};
 use crate::workload::Outbox;
 
 #[derive(Debug, Clone)]
@@ -25,7 +26,7 @@ impl Tls {
     pub fn session(&self, address: &Address) -> Result<ClientConnection, String> {
         let name = self.sni.as_deref().or(address.host()).unwrap_or("localhost");
         let server = ServerName::try_from(name.to_owned())
-            .map_err(|_| format!("'{name}' cannot be a TLS server name; give one with --sni"))?;
+            .map_err(|_| format!("'{name}' cannot be a TLS server name; give one with {SNI}"))?;
         let mut session =
             ClientConnection::new(self.config.clone(), server).map_err(|cause| explain(&cause))?;
         session.set_buffer_limit(None);
@@ -34,21 +35,18 @@ impl Tls {
 }
 
 /// Appends to `plaintext` what these bytes decrypt to.
-pub fn decrypt(
-    session: &mut ClientConnection,
-    mut bytes: &[u8],
-    plaintext: &mut Vec<u8>,
-) -> Result<(), String> {
-    while !bytes.is_empty() {
-        if session.read_tls(&mut bytes).map_err(|cause| explain_io(&cause))? == 0 {
-            break;
-        }
-        let ready = session.process_new_packets().map_err(|cause| explain(&cause))?.plaintext_bytes_to_read();
+pub fn decrypt(session: &mut ClientConnection, mut bytes: &[u8], plaintext: &mut Vec<u8>) -> io::Result<()> {
+    while !bytes.is_empty() && session.read_tls(&mut bytes)? > 0 {
+        let ready = session.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read();
         let from = plaintext.len();
         plaintext.resize(from + ready, 0);
-        session.reader().read_exact(&mut plaintext[from..]).map_err(|cause| explain_io(&cause))?;
+        session.reader().read_exact(&mut plaintext[from..])?;
     }
     Ok(())
+}
+
+pub fn is_alert(error: &io::Error) -> bool {
+    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(Error::AlertReceived(_)))
 }
 
 /// Encrypts up to `limit` bytes of `plain` into `out`, after whatever the session itself must send.
@@ -80,35 +78,47 @@ pub fn explain_io(error: &io::Error) -> String {
 pub fn explain(error: &Error) -> String {
     let advice = match error {
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
-            "its certificate is not signed by an authority that we trust; give the CA with --cacert, or use --insecure"
+            format!(
+                "its certificate is not signed by an authority that we trust; give the CA with {CACERT}, or use {INSECURE}"
+            )
         }
         Error::InvalidCertificate(
             Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
         ) => {
-            "its certificate does not name this host in subjectAltName; give a name that it holds with --sni, \
-             issue it again with that name, or use --insecure"
+            format!(
+                "its certificate does not name this host in subjectAltName; give a name that it holds with {SNI}, \
+             issue it again with that name, or use {INSECURE}"
+            )
         }
         Error::InvalidCertificate(Certificate::Expired | Certificate::ExpiredContext { .. }) => {
-            "its certificate has expired; renew it, or use --insecure"
+            format!("its certificate has expired; renew it, or use {INSECURE}")
         }
         Error::InvalidCertificate(cause) if format!("{cause:?}").contains("UnsupportedCertVersion") => {
-            "its certificate is X.509 version 1, which cannot name a host; issue it again with a subjectAltName, or use --insecure"
+            format!(
+                "its certificate is X.509 version 1, which cannot name a host; issue it again with a subjectAltName, or use {INSECURE}"
+            )
         }
         Error::InvalidCertificate(cause) if format!("{cause:?}").contains("CaUsedAsEndEntity") => {
-            "its certificate is marked as a CA; issue it again with basicConstraints=CA:FALSE, or use --insecure"
+            format!(
+                "its certificate is marked as a CA; issue it again with basicConstraints=CA:FALSE, or use {INSECURE}"
+            )
         }
         Error::InvalidCertificate(_) => {
-            "its certificate is not acceptable; issue it again, or use --insecure"
+            format!("its certificate is not acceptable; issue it again, or use {INSECURE}")
         }
         Error::AlertReceived(Alert::CertificateRequired | Alert::HandshakeFailure) => {
-            "it wants a client certificate, or shares no cipher with us, or its key is not RSA, P-256, P-384 \
-             or Ed25519; try --cert and --key"
+            format!(
+                "it wants a client certificate, or shares no cipher with us, or its key is not RSA, P-256, P-384 \
+             or Ed25519; try {CERT} and {KEY}"
+            )
         }
         Error::AlertReceived(
             Alert::UnknownCA | Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::DecryptError,
-        ) => "it refused our certificate; give a --cert that its CA signed for client use",
-        Error::InvalidMessage(_) => "it does not seem to speak TLS; leave out --tls, or give its TLS port",
-        _ => "check the TLS settings on both sides",
+        ) => format!("it refused our certificate; give a {CERT} that its CA signed for client use"),
+        Error::InvalidMessage(_) => {
+            format!("it does not seem to speak TLS; leave out {TLS}, or give its TLS port")
+        }
+        _ => "check the TLS settings on both sides".into(),
     };
     format!("TLS failed ({error}): {advice}")
 }

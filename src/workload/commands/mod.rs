@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::plan::DataType;
+use crate::plan::setting::SUBSCRIBERS;
 use crate::protocol::{Reply, parse_number};
 use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
 
@@ -181,14 +182,14 @@ fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
 }
 
 /// Why a command cannot be measured as one request and one reply.
-pub fn unmeasurable(name: &str, second_word: &[u8]) -> Option<&'static str> {
+pub fn unmeasurable(name: &str, second_word: &[u8]) -> Option<String> {
     match name {
         "subscribe" | "psubscribe" | "ssubscribe" | "unsubscribe" | "punsubscribe" | "sunsubscribe" => {
-            Some("use --subscribers to measure pub/sub")
+            Some(format!("use {SUBSCRIBERS} to measure pub/sub"))
         }
-        "monitor" | "sync" | "psync" => Some("its replies never end"),
+        "monitor" | "sync" | "psync" => Some("its replies never end".into()),
         "client" if second_word.eq_ignore_ascii_case(b"reply") => {
-            Some("without replies there is nothing to time")
+            Some("without replies there is nothing to time".into())
         }
         _ => None,
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Parsed;
 use crate::plan::Span;
 use crate::plan::line::Piece;
+use crate::plan::setting::EXPIRY;
 use crate::plan::{KeySpace, Operation, Plan, Sizes, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::keys::{IdContext, IdField, Position};
@@ -219,10 +220,11 @@ impl<'a> Fields<'a> {
                 }
             }
             Piece::Ttl { millis } => {
-                let expiry =
-                    workload.expiry.ok_or("__ttl__ stands for the expiry; give one with --expiry")?;
+                let expiry = workload
+                    .expiry
+                    .ok_or(format!("__ttl__ stands for the expiry; give one with {EXPIRY}"))?;
                 if !millis && !expiry.is_whole_seconds() {
-                    return Err("__ttl__ is in whole seconds; use __ttl_ms__ for this --expiry".into());
+                    return Err(format!("__ttl__ is in whole seconds; use __ttl_ms__ for this {EXPIRY}"));
                 }
                 let unit = if *millis { Span::MILLISECOND } else { Span::SECOND };
                 match (expiry.shortest.whole(unit), expiry.longest.whole(unit)) {

@@ -16,6 +16,7 @@ use super::verify::Check;
 use super::wire;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
+use crate::plan::setting::SUBSCRIBERS;
 use crate::plan::{Operation, Order, Plan, Protocol, Step, Streams, names};
 use crate::protocol::encode;
 use fields::Fields;
@@ -240,7 +241,7 @@ impl Program {
                 self.channels.push(channel);
             }
         } else if workload.subscribers > 0 {
-            return Err("with --subscribers, every command must be PUBLISH CHANNEL __data__".into());
+            return Err(format!("with {SUBSCRIBERS}, every command must be PUBLISH CHANNEL __data__"));
         }
         let is_memcache = plan.target.protocol == Protocol::Memcache;
         let framed = match is_memcache.then(|| wire::memcache(&name, &words)) {

@@ -4,6 +4,9 @@ use super::Parsed;
 use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::plan::line::{self, Piece, Word};
+use crate::plan::setting::{
+    CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, SUBSCRIBERS, VALUE_SIZE, VERIFY,
+};
 use crate::plan::{Layout, Plan, Protocol, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::workload::placement::{hash_tag, slot};
@@ -22,14 +25,14 @@ pub fn check_values(plan: &Plan) -> Result<(), String> {
     let workload = &plan.workload;
     if workload.subscribers > 0 && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
         return Err(format!(
-            "a message carries its time of publishing; give a --value-size of {STAMP_BYTES} or more"
+            "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
         ));
     }
     match workload.expiry.filter(|_| plan.target.protocol == Protocol::Memcache) {
         Some(expiry)
             if !expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL =>
         {
-            Err("for memcached, --expiry must be in whole seconds and at most 30 days".into())
+            Err(format!("for memcached, {EXPIRY} must be in whole seconds and at most 30 days"))
         }
         _ => Ok(()),
     }
@@ -42,10 +45,10 @@ pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result
         let chosen = step.words.get(1).and_then(|word| parse_number::<u32>(line::literal(word)?));
         step.name == "select" && chosen != Some(own)
     };
-    let flag = if plan.workload.flush { "--flush" } else { "--prefill" };
+    let flag = if plan.workload.flush { format!("{FLUSH}") } else { format!("{PREFILL}") };
     if (plan.workload.flush || plan.workload.prefill) && operations.iter().flatten().any(leaves) {
         return Err(format!(
-            "{flag} acts on database {own}, but a command selects another; choose it with --db instead"
+            "{flag} acts on database {own}, but a command selects another; choose it with {DB} instead"
         ));
     }
     Ok(())
@@ -69,7 +72,9 @@ pub fn hold_transactions_together(
     }
     let watches = commands.iter().any(|command| command.name == "watch");
     if watches && plan.load.pipeline > 1 && commands.iter().any(|command| command.waits) {
-        return Err("WATCH holds for the whole connection, so these operations cannot share one; use --pipeline 1 and more --connections".into());
+        return Err(format!(
+            "WATCH holds for the whole connection, so these operations cannot share one; use {PIPELINE} 1 and more {CONNECTIONS}"
+        ));
     }
     Ok(())
 }
@@ -88,7 +93,7 @@ pub(super) fn stamp_message(
                 .map(<[u8]>::to_vec)
                 .ok_or_else(|| "subscribers need a fixed channel name".into())
         }
-        _ => Err("with --subscribers, write PUBLISH CHANNEL __data__, and leave out --verify".into()),
+        _ => Err(format!("with {SUBSCRIBERS}, write PUBLISH CHANNEL __data__, and leave out {VERIFY}")),
     }
 }
 
@@ -142,10 +147,10 @@ fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<(
     for command in commands {
         let Some(Check::Counter(by)) = command.check else { continue };
         if plan.workload.prefill && plan.workload.expiry.is_some() {
-            return Err("--verify cannot follow a counter that expires; leave out --expiry".into());
+            return Err(format!("{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"));
         }
         if by < 0 && plan.target.protocol == Protocol::Memcache {
-            return Err("--verify cannot follow memcached's DECR, which stops at 0; use INCR".into());
+            return Err(format!("{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"));
         }
     }
     Ok(())
@@ -164,10 +169,11 @@ pub(super) fn verifiable_literals(
         for value in written_values(step).filter(|word| **word != [Piece::Data]) {
             match line::literal(value) {
                 Some(literal) => literals.push(literal.to_vec()),
-                None if reads_values => return Err(
-                    "--verify knows the values that __data__ or a constant writes; make each value one of those"
-                        .into(),
-                ),
+                None if reads_values => {
+                    return Err(format!(
+                        "{VERIFY} knows the values that __data__ or a constant writes; make each value one of those"
+                    ));
+                }
                 None => {}
             }
         }
@@ -184,7 +190,7 @@ pub(super) fn verifiable_literals(
             Some(_) if step.traits.is_read_only() => command.check = None,
             Some(_) if step.name != "watch" => {
                 return Err(format!(
-                    "--verify cannot follow a counter that {} also changes; verify them apart",
+                    "{VERIFY} cannot follow a counter that {} also changes; verify them apart",
                     step.name.to_uppercase()
                 ));
             }
@@ -201,12 +207,14 @@ pub(super) fn verifiable_literals(
     };
     if let Some(step) = steps.iter().find(edits) {
         let name = step.name.to_uppercase();
-        return Err(format!("--verify cannot know the values that {name} leaves; verify without it"));
+        return Err(format!("{VERIFY} cannot know the values that {name} leaves; verify without it"));
     }
     let writes_data = steps.iter().flat_map(|step| step.pieces()).any(|piece| *piece == Piece::Data);
     let checks = commands.iter().any(|command| command.check.is_some());
     if !(checks || writes_data || plan.workload.builtin || plan.clients.is_some()) {
-        return Err("--verify has nothing to check here; it checks GET, MGET, HGET, LINDEX, INCR and DECR outside MULTI".into());
+        return Err(format!(
+            "{VERIFY} has nothing to check here; it checks GET, MGET, HGET, LINDEX, INCR and DECR outside MULTI"
+        ));
     }
     Ok(literals)
 }

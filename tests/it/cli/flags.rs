@@ -181,7 +181,7 @@ fn help_is_grouped_and_ends_with_examples_that_parse() {
 fn the_reference_lists_every_setting() {
     let reference = include_str!("../../../docs/reference.md");
     for setting in
-        settings::all().filter(|setting| !setting.hidden && setting.group != settings::Group::Clients)
+        settings::all().filter(|setting| !setting.hidden && setting.heading != settings::Heading::Clients)
     {
         let forms = ["--", "--no-"]
             .into_iter()

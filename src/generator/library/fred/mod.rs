@@ -12,6 +12,7 @@ use fred::types::{ClusterHash, ConnectHandle, CustomCommand, RespVersion};
 
 use super::client::{Answer, Failure, Pool, RoundRobin, within};
 use crate::generator::GroupContext;
+use crate::plan::setting::MAX_COMMAND_BUFFER;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results;
@@ -161,7 +162,7 @@ fn failure(cause: Error) -> Failure {
         ErrorKind::Timeout => Failure::TimedOut,
         ErrorKind::Backpressure => Failure::Declined(
             results::ErrorKind::Backpressure,
-            "fred's queue was full; raise --max-command-buffer".into(),
+            format!("fred's queue was full; raise {MAX_COMMAND_BUFFER}"),
         ),
         ErrorKind::Routing => {
             Failure::Declined(results::ErrorKind::Routing, format!("fred gave up: {}", cause.details()))

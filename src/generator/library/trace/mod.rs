@@ -17,6 +17,7 @@ use tracing_subscriber::layer::SubscriberExt;
 
 use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
+use crate::plan::setting::RATE;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
 use crate::workload::Command;
@@ -75,7 +76,7 @@ impl Tracer {
         if dropped > 0 {
             let cause = match counts.failure.get() {
                 Some(failure) => format!("{failure}. Check that something is there to take them."),
-                None => "they came faster than they could be exported. Lower the load with --rate.".into(),
+                None => format!("they came faster than they could be exported. Lower the load with {RATE}."),
             };
             let message =
                 format!("{} spans were dropped, so their export cost nothing: {cause}", grouped(dropped));

@@ -13,6 +13,7 @@ use std::io;
 
 use super::worker::Worker;
 use crate::plan::Io;
+use crate::plan::setting::IO;
 use crate::system::clock::Clock;
 
 pub trait Driver {
@@ -26,7 +27,7 @@ pub fn open(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver>, Io)>
         match open_uring(connections) {
             Ok(driver) => return Ok((driver, Io::Uring)),
             Err(cause) if choice == Io::Uring => {
-                let advice = "it needs Linux 6.1, and containers often block it; use --io poll";
+                let advice = format!("it needs Linux 6.1, and containers often block it; use {IO} poll");
                 return Err(io::Error::other(format!("io_uring is not available ({cause}): {advice}")));
             }
             Err(_) => {}

@@ -507,7 +507,7 @@ impl Worker {
         }
         let received = self.receive(id, &plaintext, now);
         self.plaintext = plaintext;
-        received.and(decrypted.map_err(Fault))
+        received.and(decrypted.map_err(|cause| Fault(tls::explain_io(&cause))))
     }
 
     #[inline]

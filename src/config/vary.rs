@@ -1,16 +1,15 @@
 //! `--vary option=a,b,c`, and the grid that several of them span.
 
-use clap::{Arg, ArgAction, ArgMatches};
-
-use super::HEADING;
 use crate::config::request::Request;
 use crate::config::settings;
+use crate::config::settings::ValueType;
 use crate::config::settings::{Setting, SettingValue};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;
 use crate::experiment::sweep::{MAX_CELLS, Point};
 use crate::plan::address::without_credentials;
+use crate::plan::setting::*;
 use crate::plan::target::HIDDEN;
 use crate::plan::{Plan, Secret, Span, secrets, units};
 use crate::results::answers::Axis;
@@ -20,16 +19,9 @@ pub struct Varied {
     pub values: Vec<String>,
 }
 
-pub fn flag() -> Arg {
-    let help = "Values to try for any option: a list such as pipeline=1,16,100, with quotes around a value \
-                that holds a comma; 1..400, which doubles; or 100..400+100";
-    let flag = Arg::new("vary").long("vary").value_name("OPTION=VALUES").help(help).help_heading(HEADING);
-    flag.allow_hyphen_values(true).action(ArgAction::Append)
-}
-
-pub fn from_matches(matches: &ArgMatches) -> Result<Vec<Varied>> {
+pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<Varied>> {
     let mut all: Vec<Varied> = Vec::new();
-    for text in matches.get_many::<String>("vary").into_iter().flatten() {
+    for text in texts {
         let varied = parse(text).map_err(|cause| Error::Usage(format!("--vary: {cause}")))?;
         if all.iter().any(|earlier| earlier.setting == varied.setting) {
             let name = varied.setting.name;
@@ -44,7 +36,7 @@ fn parse(text: &str) -> Result<Varied, String> {
     let (name, list) =
         text.split_once('=').ok_or("write an option and its values, as in pipeline=1,16,100")?;
     let setting = settings::find(name).map_err(|cause| cause.to_string())?;
-    if setting.is_secret {
+    if setting.is_secret() {
         return Ok(Varied { setting, values: split(list)? });
     }
     let mut values: Vec<String> = Vec::new();
@@ -58,12 +50,12 @@ fn parse(text: &str) -> Result<Varied, String> {
             return Err("a comma here separates values; write a thousand as 1000, 1_000 or 1k".into());
         }
         if let Some((low, high)) = value.split_once('-')
-            && setting.value_name == "N"
+            && setting.value_type == ValueType::Count
             && units::count(low).and(units::count(high)).is_ok()
         {
             return Err(format!("write a range as {low}..{high}"));
         }
-        values.extend(expand(&value, setting.value_name == "TIME")?.unwrap_or_else(|| vec![value]));
+        values.extend(expand(&value, setting.value_type == ValueType::Time)?.unwrap_or_else(|| vec![value]));
     }
     Ok(Varied { setting, values })
 }
@@ -122,9 +114,9 @@ fn too_many() -> String {
 /// A value as it may be shown and saved: without any password that it, or the plans, hold.
 pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
     let text = match given.setting {
-        setting if setting.is_secret => return HIDDEN.into(),
-        setting if setting.value_name == "URI" => without_credentials(&given.value),
-        setting if setting.name == "spawn" => secrets::redact_shell_line(&given.value),
+        setting if setting.is_secret() => return HIDDEN.into(),
+        setting if setting.value_type == ValueType::Uri => without_credentials(&given.value),
+        setting if setting.id == SPAWN => secrets::redact_shell_line(&given.value),
         _ => secrets::redact(&given.value, &[]),
     };
     secrets.iter().fold(text, |text, secret| secret.scrub(&text))
@@ -149,7 +141,7 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
     let plans_of = |cell| {
         let overrides: Vec<_> =
             varied.iter().zip(places(cell)).map(|(axis, place)| given(axis, place)).collect();
-        super::plans(request, &overrides)
+        request.experiment_plans(&overrides)
     };
     let plans = (0..cells).map(plans_of).collect::<Result<Vec<_>>>()?;
     let secrets: Vec<_> =

@@ -1,0 +1,81 @@
+//! The flags that respbench adds to every dialect, and helpers for a dialect's own.
+
+use std::path::{Path, PathBuf};
+
+use crate::config::scenario;
+use crate::engine;
+use crate::error::{Exit, Result};
+use crate::plan::{Plan, Span};
+use crate::report::streams::{err, print};
+use crate::report::{self, Format};
+
+/// A flag's spellings, the name of its value if it takes one, and its help.
+pub type Flag = (&'static str, &'static str, &'static str);
+
+pub const OWN_FLAGS: &[Flag] = &[
+    ("--json", "PATH", "Also save respbench's result file; - prints it alone"),
+    ("--html", "PATH", "Also save respbench's report; - prints it alone"),
+    ("--print-plan", "", "Print the scenario that these flags mean, and send nothing"),
+    ("--timeout", "TIME", "How long to wait for a connection or a reply (default 10s)"),
+];
+
+/// The values of [`OWN_FLAGS`].
+#[derive(Debug, Default)]
+pub struct Own {
+    pub outputs: Vec<(Format, PathBuf)>,
+    pub print_plan: bool,
+    pub timeout: Option<Span>,
+}
+
+impl Own {
+    pub fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
+        match flag {
+            "--json" => self.outputs.push((Format::Json, value.into())),
+            "--html" => self.outputs.push((Format::Html, value.into())),
+            "--print-plan" => self.print_plan = true,
+            "--timeout" => self.timeout = Some(value.parse()?),
+            _ => return Err("this flag is not supported".into()),
+        }
+        Ok(())
+    }
+
+    pub fn writes_to(&self, path: &Path) -> bool {
+        self.outputs.iter().any(|(_, own)| own == path)
+    }
+
+    pub fn apply(&self, plan: &mut Plan) {
+        plan.load.timeout = self.timeout.unwrap_or(plan.load.timeout);
+        // The originals send no INFO, and only our own reports would show its figures.
+        plan.target.watch = !self.outputs.is_empty();
+    }
+}
+
+/// The clap argument for a flag, named after its last spelling.
+pub fn argument(&(spellings, value, help): &Flag) -> clap::Arg {
+    let name = spellings.rsplit(' ').next().unwrap_or(spellings);
+    let mut arg = clap::Arg::new(name).help(help).action(clap::ArgAction::Append);
+    for spelling in spellings.rsplit(' ') {
+        arg = match (spelling.strip_prefix("--"), spelling.chars().last()) {
+            (Some(long), _) if arg.get_long().is_none() => arg.long(long),
+            (Some(long), _) => arg.visible_alias(long),
+            (None, Some(short)) if arg.get_short().is_some() => arg.visible_short_alias(short),
+            (None, short) => arg.short(short),
+        };
+    }
+    match value {
+        "" => arg.num_args(0).default_missing_value(""),
+        value => arg.value_name(value).allow_hyphen_values(true),
+    }
+}
+
+pub fn warn(message: &str) {
+    err(&format!("WARNING: {}\n", report::plain(message)));
+}
+
+pub fn check(plans: &[Plan]) -> Result<()> {
+    plans.iter().try_for_each(engine::check)
+}
+
+pub fn print_plans(plans: &[Plan]) -> Result<Exit> {
+    print(&scenario::print(plans))
+}

@@ -1,0 +1,86 @@
+//! The runs that a dialect has made: its exit code so far, and the warnings already given.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::flags::{Own, warn};
+use crate::analysis::gate;
+use crate::error::{Exit, Result};
+use crate::experiment::{Executor, Runner};
+use crate::plan::Plan;
+use crate::report::output::Outputs;
+use crate::results::{Code, Observer, ResultFile, Run, Warning};
+
+/// The dialect's stdout, which is silent when one of our own formats has taken it.
+pub type Screen = Rc<Outputs>;
+
+pub struct Runs {
+    pub screen: Screen,
+    runner: Runner,
+    file: ResultFile,
+    /// Runs are kept only for our own formats, so that an endless loop needs no memory.
+    keeps_runs: bool,
+    warned: BTreeSet<(Code, String)>,
+    exit: Exit,
+}
+
+impl Runs {
+    pub fn new(own: &Own) -> Result<Runs> {
+        let runner = Runner::new(Outputs::new(own.outputs.clone())?)?;
+        Ok(Runs {
+            screen: runner.outputs().clone(),
+            runner,
+            file: ResultFile::new(Vec::new()),
+            keeps_runs: !own.outputs.is_empty(),
+            warned: BTreeSet::new(),
+            exit: Exit::Success,
+        })
+    }
+
+    pub fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
+        let run = self.runner.run_observed(plan, observer)?;
+        self.add(&run);
+        Ok(run)
+    }
+
+    /// Records a run that could not start.
+    pub fn fail(&mut self, plan: &Plan, cause: String) {
+        let mut run = Run::of(plan);
+        run.fail(cause);
+        self.add(&run);
+    }
+
+    fn add(&mut self, run: &Run) {
+        if self.exit == Exit::Success {
+            self.exit = gate::exit_for(std::slice::from_ref(run));
+        }
+        if self.keeps_runs {
+            self.file.runs.push(run.clone());
+            self.runner.save_progress(&self.file);
+        }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.runner.is_interrupted()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.exit != Exit::Success
+    }
+
+    /// Says each thing once. `reword` replaces advice that names flags which the dialect lacks.
+    pub fn warn_about(&mut self, run: &Run, reword: impl Fn(&Warning) -> Option<String>) {
+        for warning in &run.warnings {
+            let is_general = matches!(warning.code, Code::ShortRun | Code::ClientBound);
+            let subject = if is_general { "" } else { &run.name };
+            if self.warned.insert((warning.code, subject.into())) {
+                let message = reword(warning).unwrap_or_else(|| warning.message.clone());
+                warn(&format!("{}: {message}", run.name));
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Exit> {
+        self.runner.finish(&self.file, Ok(self.exit))
+    }
+}

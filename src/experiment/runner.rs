@@ -1,0 +1,136 @@
+//! The one driver that runs plans on the engine and saves their results, for every command and dialect.
+
+use std::rc::Rc;
+
+use super::Executor;
+use crate::engine::Session;
+use crate::error::{Exit, Result};
+use crate::plan::{Embedded, Plan};
+use crate::report::output::Outputs;
+use crate::report::{streams, text};
+use crate::results::{Observer, ResultFile, Run};
+use crate::system::Interrupt;
+
+pub struct Runner {
+    outputs: Rc<Outputs>,
+    interrupt: Interrupt,
+    session: Session,
+    /// Apart, so that an experiment's run on the null server does not stop its target.
+    null_session: Session,
+    /// What `saves_next` last said, until the `record` that it spoke of.
+    promised_save: Option<bool>,
+    last_failure: Option<String>,
+}
+
+impl Runner {
+    pub fn new(outputs: Outputs) -> Result<Runner> {
+        let interrupt = Interrupt::install()?;
+        Ok(Runner {
+            outputs: Rc::new(outputs),
+            session: Session::new(interrupt.clone()),
+            null_session: Session::new(interrupt.clone()),
+            interrupt,
+            promised_save: None,
+            last_failure: None,
+        })
+    }
+
+    pub fn outputs(&self) -> &Rc<Outputs> {
+        &self.outputs
+    }
+
+    pub fn run_observed(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
+        self.session.run(plan, observer)
+    }
+
+    /// Saves what there is so far, unless the last save was too recent.
+    pub fn save_progress(&mut self, so_far: &ResultFile) {
+        if self.promised_save.take().unwrap_or_else(|| self.outputs.is_save_due()) {
+            self.outputs.save(so_far);
+        }
+    }
+
+    /// Stops private servers and writes every output. A signal, or an output that failed, outranks `outcome`.
+    pub fn finish(&mut self, file: &ResultFile, outcome: Result<Exit>) -> Result<Exit> {
+        self.restart();
+        self.outputs.clear();
+        let saved = if file.runs.is_empty() { streams::check_stdout() } else { self.outputs.finish(file) };
+        if let Err(cause) = &saved {
+            streams::error(&cause.to_string());
+        }
+        match self.interrupt.signal() {
+            Some(signal) => Ok(Exit::Signal(signal)),
+            None => outcome.map(|exit| if saved.is_ok() { exit } else { Exit::Failed }),
+        }
+    }
+
+    /// Finishes an experiment, with the warnings and missed requirements of the runs that it rests on.
+    pub fn conclude(&mut self, file: &ResultFile, deciding: &[Run], exit: Exit) -> Result<Exit> {
+        self.outputs.clear();
+        let without_repeats = |run: &Run| {
+            let mut run = run.clone();
+            run.warnings.retain(|warning| file.warnings.iter().all(|own| own.code != warning.code));
+            run
+        };
+        let runs = deciding.iter().map(without_repeats).collect();
+        streams::err(&text::run_warnings(&ResultFile { runs, ..file.clone() }));
+        let outcome = self.finish(file, Ok(exit));
+        if let Some(message) = first_miss(deciding) {
+            streams::error(&message);
+        }
+        outcome
+    }
+}
+
+fn first_miss(runs: &[Run]) -> Option<String> {
+    let judged = runs.iter().filter(|run| run.ledger.due > 0 || run.unsupported);
+    let mut misses =
+        judged.flat_map(|run| run.requirements.iter().filter(|gate| !gate.met).map(move |gate| (run, gate)));
+    let (run, gate) = misses.next()?;
+    let more = match misses.count() {
+        0 => String::new(),
+        count => format!("; {count} more requirements of other runs were not met"),
+    };
+    let place: String = run.labels.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+    Some(format!("{}{place} does not meet {}: it is {}{more}", run.name, gate.requirement, gate.measured))
+}
+
+impl Executor for Runner {
+    fn run(&mut self, plan: &Plan) -> Result<Run> {
+        let is_null = plan.target.embedded == Some(Embedded::Null);
+        let session = if is_null { &mut self.null_session } else { &mut self.session };
+        session.run(plan, &mut self.outputs.observer())
+    }
+
+    fn restart(&mut self) {
+        self.session = Session::new(self.interrupt.clone());
+        self.null_session = Session::new(self.interrupt.clone());
+    }
+
+    fn record(&mut self, so_far: &ResultFile, planned: Option<usize>) {
+        let Some(run) = so_far.runs.last() else { return };
+        self.outputs.clear();
+        if self.outputs.quiet {
+            self.outputs.show(&text::quiet(run));
+        } else {
+            let of = planned.map_or(String::new(), |planned| format!("/{planned}"));
+            streams::err(&format!("[{}{of}] {}", so_far.runs.len(), text::quiet(run)));
+        }
+        if let Some(failure) =
+            run.failure.as_ref().filter(|_| !run.unsupported && run.failure != self.last_failure)
+        {
+            // A note tells how a spawned server died.
+            streams::error(&run.notes.iter().fold(failure.clone(), |all, note| all + "\n" + note));
+            self.last_failure.clone_from(&run.failure);
+        }
+        self.save_progress(so_far);
+    }
+
+    fn saves_next(&mut self) -> bool {
+        *self.promised_save.insert(self.outputs.is_save_due())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupt.signal().is_some()
+    }
+}

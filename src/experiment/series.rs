@@ -1,0 +1,30 @@
+//! Plans one after another, each shown as it ends.
+
+use super::{Executor, Runner};
+use crate::analysis::gate;
+use crate::error::{Exit, Result};
+use crate::plan::Plan;
+use crate::results::{Observer, ResultFile};
+
+/// Stops at a signal or a failed run, and saves what was measured up to then.
+pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> Result<Exit> {
+    let mut file = ResultFile::new(Vec::new());
+    for (index, plan) in plans.iter().enumerate() {
+        let run = match runner.run_observed(plan, observer) {
+            Ok(run) => run,
+            Err(refusal) => return runner.finish(&file, Err(refusal)),
+        };
+        runner.outputs().show_run(&run);
+        let has_failed = run.has_failed();
+        file.runs.push(run);
+
+        let rest = &plans[index + 1..];
+        let is_wanted =
+            runner.outputs().has_reader() || rest.iter().any(|plan| !plan.requirements.is_empty());
+        if has_failed || runner.is_interrupted() || rest.is_empty() || !is_wanted {
+            break;
+        }
+        runner.save_progress(&file);
+    }
+    runner.finish(&file, Ok(gate::exit_for(&file.runs)))
+}

@@ -1,0 +1,152 @@
+//! The names of settings. A message names one through its constant, as in `format!("raise {TIMEOUT}")`,
+//! and this is the one place that spells it as a flag.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+/// It displays as the flag that sets it on the command line in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SettingId(&'static str);
+
+/// Another tool's flags, for the settings that it spells differently.
+pub type Spellings = &'static [(SettingId, &'static str)];
+
+static DIALECT: OnceLock<Spellings> = OnceLock::new();
+
+/// For the rest of the process, which reads only one command line.
+pub fn spell_as(dialect: Spellings) {
+    DIALECT.get_or_init(|| dialect);
+}
+
+impl SettingId {
+    /// Its key in a scenario file, and its flag without the dashes.
+    pub const fn name(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for SettingId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match DIALECT.get().and_then(|dialect| dialect.iter().find(|(id, _)| id == self)) {
+            Some((_, flag)) => f.write_str(flag),
+            None => write!(f, "--{}", self.0),
+        }
+    }
+}
+
+macro_rules! settings {
+    ($($id:ident = $name:literal;)*) => {
+        $(pub const $id: SettingId = SettingId($name);)*
+    };
+}
+
+settings! {
+    // The target.
+    HOST = "host";
+    PORT = "port";
+    SOCKET = "socket";
+    URI = "uri";
+    PASSWORD = "password";
+    PASSWORD_FILE = "password-file";
+    USER = "user";
+    DB = "db";
+    RESP3 = "resp3";
+    PROTOCOL = "protocol";
+    CLUSTER = "cluster";
+    READ_FROM = "read-from";
+    SHARD = "shard";
+    SENTINEL = "sentinel";
+    SENTINEL_PASSWORD = "sentinel-password";
+    SENTINEL_USER = "sentinel-user";
+    EMBEDDED = "embedded";
+    SPAWN = "spawn";
+    SPAWN_NODES = "spawn-nodes";
+    SPAWN_CPUS = "spawn-cpus";
+    ON_CONNECT = "on-connect";
+    WATCH = "watch";
+    TLS = "tls";
+    CACERT = "cacert";
+    CACERTDIR = "cacertdir";
+    CERT = "cert";
+    KEY = "key";
+    SNI = "sni";
+    INSECURE = "insecure";
+    TLS_VERSIONS = "tls-versions";
+    TLS_CIPHERS = "tls-ciphers";
+
+    // The load.
+    CONNECTIONS = "connections";
+    PIPELINE = "pipeline";
+    WINDOW = "window";
+    REQUESTS = "requests";
+    DURATION = "duration";
+    WARMUP = "warmup";
+    RATE = "rate";
+    ARRIVALS = "arrivals";
+    SPIN = "spin";
+    THREADS = "threads";
+    CPUS = "cpus";
+    IO = "io";
+    TIMEOUT = "timeout";
+    REPLIES = "replies";
+    ON_ERROR = "on-error";
+    RECONNECT_EVERY = "reconnect-every";
+    IDLE = "idle";
+    REQUIRE = "require";
+    PART = "part";
+    START_AT = "start-at";
+
+    // The workload.
+    NAME = "name";
+    TESTS = "tests";
+    COMMAND = "command";
+    SCRIPT = "script";
+    SCRIPT_KEY = "script-key";
+    SCRIPT_ARG = "script-arg";
+    WEIGHT = "weight";
+    COMMAND_NAME = "command-name";
+    RETRY_ABORTED = "retry-aborted";
+    BUILTIN = "builtin";
+    ORDER = "order";
+    FUNCTION = "function";
+    FUNCTION_SOURCE = "function-source";
+    SUBSCRIBERS = "subscribers";
+    CHANNEL = "channel";
+    FLUSH = "flush";
+    SETUP = "setup";
+    AT = "at";
+    VERIFY = "verify";
+    KEYSPACE = "keyspace";
+    KEYS = "keys";
+    KEY_PREFIX = "key-prefix";
+    KEY_FIRST = "key-first";
+    KEY_PADDING = "key-padding";
+    HIT_RATE = "hit-rate";
+    VALUE_SIZE = "value-size";
+    VALUES = "values";
+    EXPIRY = "expiry";
+    PREFILL = "prefill";
+    PREFILL_TYPE = "prefill-type";
+    ELEMENTS = "elements";
+    STREAMS = "streams";
+    SEED = "seed";
+
+    // A client library.
+    LIBRARY = "library";
+    TASKS = "tasks";
+    POOL = "pool";
+    AUTO_PIPELINE = "auto-pipeline";
+    MAX_FEED_COUNT = "max-feed-count";
+    MAX_COMMAND_BUFFER = "max-command-buffer";
+    CHECKOUT_PING = "checkout-ping";
+    TRACE = "trace";
+    OWN_KEYS = "own-keys";
+    USE_LIBRARY = "use-library";
+
+    // Options of commands, which no plan holds.
+    JSON = "json";
+    TRIALS = "trials";
+    MIN_RATE = "min-rate";
+    MAX_RATE = "max-rate";
+    NOOP = "noop";
+}
