@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use respbench::generator::Pass;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
 use respbench::generator::native::worker::Worker;
-use respbench::generator::{GroupContext, assignments};
+use respbench::generator::{GroupContext, Pass, assignments};
 use respbench::plan::{Load, Operation, Plan, Protocol, Span};
 use respbench::protocol::Scanner;
 use respbench::results::Latencies;
@@ -25,7 +24,13 @@ fn main() {
 }
 
 fn plan() -> Plan {
-    let mut plan = Plan { load: Load { pipeline: BATCH as u32, ..Load::default() }, ..Plan::default() };
+    let mut plan = Plan {
+        load: Load {
+            pipeline: BATCH as u32,
+            ..Load::default()
+        },
+        ..Plan::default()
+    };
     plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
     plan.workload.keys.count = 1_000_000;
     plan
@@ -40,7 +45,9 @@ fn encode_get(bencher: Bencher, keys: &str) {
     bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
         out.clear();
         ticket = ticket.plus(BATCH as u64);
-        program.commands[0].template.encode(&Draw::of(ticket), BATCH as u64, black_box(&mut out));
+        program.commands[0]
+            .template
+            .encode(&Draw::of(ticket), BATCH as u64, black_box(&mut out));
     });
 }
 
@@ -54,8 +61,13 @@ fn scan_alike_replies(bencher: Bencher) {
 
 #[divan::bench]
 fn scan_array_of_100(bencher: Bencher) {
-    let (bytes, mut scanner) = (format!("*100\r\n{}", REPLY.repeat(100)), Scanner::new(Protocol::Resp2));
-    bencher.counter(ItemsCount::new(1_usize)).bench_local(|| scanner.next(black_box(bytes.as_bytes())));
+    let (bytes, mut scanner) = (
+        format!("*100\r\n{}", REPLY.repeat(100)),
+        Scanner::new(Protocol::Resp2),
+    );
+    bencher
+        .counter(ItemsCount::new(1_usize))
+        .bench_local(|| scanner.next(black_box(bytes.as_bytes())));
 }
 
 #[divan::bench]
@@ -71,7 +83,11 @@ struct Echo(String);
 
 impl Peer for Echo {
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
-        wire.send(connection, wire.now + Span::micros(1), &self.0[..bytes.len() / GET_BYTES * REPLY.len()]);
+        wire.send(
+            connection,
+            wire.now + Span::micros(1),
+            &self.0[..bytes.len() / GET_BYTES * REPLY.len()],
+        );
     }
 }
 
@@ -95,7 +111,13 @@ fn worker_threads(bencher: Bencher, threads: usize) {
                         Worker::new(context.clone(), assignment, Instant::ZERO),
                         Memory::new(Echo(REPLY.repeat(BATCH))),
                     );
-                    for pass in [None, Some(Pass { requests: Some(REQUESTS), ..Pass::default() })] {
+                    for pass in [
+                        None,
+                        Some(Pass {
+                            requests: Some(REQUESTS),
+                            ..Pass::default()
+                        }),
+                    ] {
                         pass.into_iter().for_each(|pass| worker.begin(pass));
                         driver.run_to_end(&mut worker);
                     }

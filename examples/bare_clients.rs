@@ -7,7 +7,8 @@
 use std::error::Error;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fred::prelude::{Builder, ClientLike, Config, KeysInterface, ServerConfig};
@@ -24,9 +25,17 @@ async fn race<F>(tasks: u64, requests: u64, task: impl Fn(String, Work) -> F) ->
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let (work, start) = (Work { taken: Arc::default(), requests }, Instant::now());
+    let (work, start) = (
+        Work {
+            taken: Arc::default(),
+            requests,
+        },
+        Instant::now(),
+    );
     let key = |number| format!("task:{:012x}:{number:012}", std::process::id());
-    let handles: Vec<_> = (0..tasks).map(|number| tokio::spawn(task(key(number), work.clone()))).collect();
+    let handles: Vec<_> = (0..tasks)
+        .map(|number| tokio::spawn(task(key(number), work.clone())))
+        .collect();
     for handle in handles {
         handle.await??;
     }
@@ -47,10 +56,13 @@ impl Work {
 
 async fn with_fred(port: u16, tasks: u64, size: u32, requests: u64) -> Result<f64> {
     let server = ServerConfig::new_centralized("127.0.0.1", port);
-    let pool = Builder::from_config(Config { server, ..Config::default() })
-        .with_connection_config(|connection| connection.tcp.nodelay = Some(true))
-        .with_performance_config(|performance| performance.default_command_timeout = TIMEOUT)
-        .build_pool(size as usize)?;
+    let pool = Builder::from_config(Config {
+        server,
+        ..Config::default()
+    })
+    .with_connection_config(|connection| connection.tcp.nodelay = Some(true))
+    .with_performance_config(|performance| performance.default_command_timeout = TIMEOUT)
+    .build_pool(size as usize)?;
     pool.init().await?;
     race(tasks, requests, |key, work| {
         let (pool, key) = (pool.clone(), fred::types::Key::from(key));
@@ -66,8 +78,12 @@ async fn with_fred(port: u16, tasks: u64, size: u32, requests: u64) -> Result<f6
 
 async fn with_bb8(port: u16, tasks: u64, size: u32, requests: u64) -> Result<f64> {
     let info = ("127.0.0.1", port).into_connection_info()?;
-    let client = redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-    let builder = bb8::Pool::builder().max_size(size).min_idle(size).connection_timeout(TIMEOUT);
+    let client =
+        redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+    let builder = bb8::Pool::builder()
+        .max_size(size)
+        .min_idle(size)
+        .connection_timeout(TIMEOUT);
     let pool = builder.test_on_check_out(false).build(client).await?;
     race(tasks, requests, |key, work| {
         let pool = pool.clone();
@@ -75,7 +91,10 @@ async fn with_bb8(port: u16, tasks: u64, size: u32, requests: u64) -> Result<f64
             while work.take() {
                 let mut connection = pool.get().await?;
                 connection.set_response_timeout(TIMEOUT);
-                let _: i64 = redis::cmd("INCR").arg(&key).query_async(&mut *connection).await?;
+                let _: i64 = redis::cmd("INCR")
+                    .arg(&key)
+                    .query_async(&mut *connection)
+                    .await?;
             }
             Ok(())
         }
@@ -85,10 +104,19 @@ async fn with_bb8(port: u16, tasks: u64, size: u32, requests: u64) -> Result<f64
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [library, port, tasks, pool, requests, threads] = &arguments[..] else { return Err(USAGE.into()) };
-    let (port, tasks, pool, requests) = (port.parse()?, tasks.parse()?, pool.parse()?, requests.parse()?);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(threads.parse()?).enable_all().build()?;
+    let [library, port, tasks, pool, requests, threads] = &arguments[..] else {
+        return Err(USAGE.into());
+    };
+    let (port, tasks, pool, requests) = (
+        port.parse()?,
+        tasks.parse()?,
+        pool.parse()?,
+        requests.parse()?,
+    );
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads.parse()?)
+        .enable_all()
+        .build()?;
     let rate = match library.as_str() {
         "fred" => runtime.block_on(with_fred(port, tasks, pool, requests))?,
         "redis-rs-bb8" => runtime.block_on(with_bb8(port, tasks, pool, requests))?,

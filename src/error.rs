@@ -12,7 +12,11 @@ pub enum Error {
     #[error("{0}")]
     Failed(String),
     #[error("cannot connect to {address}: {cause}")]
-    Unreachable { address: String, kind: std::io::ErrorKind, cause: String },
+    Unreachable {
+        address: String,
+        kind: std::io::ErrorKind,
+        cause: String,
+    },
     #[error("stopped before the load began")]
     Interrupted,
 }

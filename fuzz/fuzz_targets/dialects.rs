@@ -8,8 +8,10 @@ use respbench::compat;
 use respbench::config::scenario;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let arguments: Vec<_> =
-        bytes.split(|&byte| byte == b'\n').map(|word| OsString::from_vec(word.into())).collect();
+    let arguments: Vec<_> = bytes
+        .split(|&byte| byte == b'\n')
+        .map(|word| OsString::from_vec(word.into()))
+        .collect();
     for name in ["redis-benchmark", "valkey-benchmark", "memtier"] {
         if let Some(Ok(plans)) = compat::translate(name, &arguments)
             // A repeat count can make thousands of steps, which are only slow.

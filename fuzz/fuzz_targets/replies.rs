@@ -28,7 +28,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let stretch = Scanner::new(protocol).stretch(bytes, u64::MAX);
         let passed = &whole.0[..stretch.replies as usize];
         assert_eq!(stretch.bytes, passed.last().map_or(0, |&(end, _)| end));
-        assert_eq!(stretch.nulls, passed.iter().filter(|(_, reply)| reply.kind == Kind::Null).count() as u64);
+        assert_eq!(
+            stretch.nulls,
+            passed
+                .iter()
+                .filter(|(_, reply)| reply.kind == Kind::Null)
+                .count() as u64
+        );
         assert!(passed.iter().all(|(_, reply)| !reply.holds_error));
     }
 });

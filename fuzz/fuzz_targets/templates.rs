@@ -9,20 +9,34 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     respbench::plan::secrets::redact(text, &[]);
     respbench::plan::secrets::redact_shell_line(text);
     line::mistyped_placeholder(text);
-    assert_eq!(line::literal(&line::words(&line::quote(text.as_bytes())).unwrap()[0]), Some(text.as_bytes()));
-    let Ok(operation) = Operation::parse(text) else { return };
+    assert_eq!(
+        line::literal(&line::words(&line::quote(text.as_bytes())).unwrap()[0]),
+        Some(text.as_bytes())
+    );
+    let Ok(operation) = Operation::parse(text) else {
+        return;
+    };
     let mut plan = Plan::default();
     plan.workload.operations = vec![operation];
-    (plan.workload.sizes, plan.workload.expiry, plan.workload.prefill) =
-        (Sizes::Range(0, 20), "1s-99s".parse().ok(), true);
-    for (protocol, layout) in [(Protocol::Resp2, Layout::Single), (Protocol::Memcache, Layout::Shards)] {
+    (
+        plan.workload.sizes,
+        plan.workload.expiry,
+        plan.workload.prefill,
+    ) = (Sizes::Range(0, 20), "1s-99s".parse().ok(), true);
+    for (protocol, layout) in [
+        (Protocol::Resp2, Layout::Single),
+        (Protocol::Memcache, Layout::Shards),
+    ] {
         (plan.target.protocol, plan.target.layout) = (protocol, layout);
-        let Ok(program) = Program::compile(&plan, &Hints::new()) else { continue };
+        let Ok(program) = Program::compile(&plan, &Hints::new()) else {
+            continue;
+        };
         for command in &program.commands {
             let (mut out, draw) = (Outbox::default(), Draw::of(Ticket(7)));
             command.template.encode(&draw, 1, &mut out);
             assert!(
-                protocol == Protocol::Memcache || out.bytes == encode(protocol, &command.arguments(&draw))
+                protocol == Protocol::Memcache
+                    || out.bytes == encode(protocol, &command.arguments(&draw))
             );
         }
         if protocol == Protocol::Resp2 {

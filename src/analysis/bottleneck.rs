@@ -49,13 +49,24 @@ impl Evidence<'_> {
         let of_stats = |stats: &Option<ServerStats>| stats.as_ref()?.busiest_thread;
         let threads: Vec<_> = match run.nodes.is_empty() {
             true => vec![of_stats(&run.server)],
-            false => run.nodes.iter().map(|node| of_stats(&node.server)).collect(),
+            false => run
+                .nodes
+                .iter()
+                .map(|node| of_stats(&node.server))
+                .collect(),
         };
-        let server =
-            threads.iter().flatten().copied().max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent));
+        let server = threads
+            .iter()
+            .flatten()
+            .copied()
+            .max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent));
         let client = client_cpu.iter().copied().reduce(f64::max);
         let server_total = run.server.as_ref().and_then(|stats| stats.cpu_percent);
-        let thread = if client_cpu.len() > 1 { "busiest generator thread" } else { "generator" };
+        let thread = if client_cpu.len() > 1 {
+            "busiest generator thread"
+        } else {
+            "generator"
+        };
         let server_cpu = percent(server.and_then(|thread| thread.cpu_percent));
         Evidence {
             run,
@@ -64,9 +75,9 @@ impl Evidence<'_> {
             machine: (client_cpu.iter().sum::<f64>() + server_total.unwrap_or(0.0))
                 / f64::from(run.environment.cores.max(1)),
             server,
-            server_at_most: threads
-                .iter()
-                .try_fold(0.0, |most: f64, thread| Some(most.max(thread.as_ref()?.busy_percent_at_most))),
+            server_at_most: threads.iter().try_fold(0.0, |most: f64, thread| {
+                Some(most.max(thread.as_ref()?.busy_percent_at_most))
+            }),
             figures: format!("{thread} {} CPU, server {server_cpu}", percent(client)),
         }
     }
@@ -74,7 +85,8 @@ impl Evidence<'_> {
     fn shares_cores(&self) -> bool {
         let environment = &self.run.environment;
         environment.local_server
-            && environment.threads as usize + self.run.nodes.len().max(1) > environment.cores as usize
+            && environment.threads as usize + self.run.nodes.len().max(1)
+                > environment.cores as usize
     }
 
     fn verdict(&self) -> (Limit, String) {
@@ -82,7 +94,9 @@ impl Evidence<'_> {
         let unknown = |cause: &str| (Limit::Unknown, cause.into());
         match run.plan.load.own_rate() {
             _ if run.ledger.ok == 0 => unknown("Nothing succeeded, so there is no limit to name"),
-            _ if !run.outages.is_empty() => unknown("A server was out for a time, so the run shows no limit"),
+            _ if !run.outages.is_empty() => {
+                unknown("A server was out for a time, so the run shows no limit")
+            }
             Some(rate) if rate::was_kept(run) => (
                 Limit::Rate,
                 format!(
@@ -94,7 +108,9 @@ impl Evidence<'_> {
                     }
                 ),
             ),
-            _ if was_paused(run) => unknown("The generator was paused for a time, so the run shows no limit"),
+            _ if was_paused(run) => {
+                unknown("The generator was paused for a time, so the run shows no limit")
+            }
             _ if run.seconds < Some(SHORTEST_SECONDS) => {
                 unknown("The run was too short to tell what limited it")
             }
@@ -107,7 +123,10 @@ impl Evidence<'_> {
                         Some(clients) if clients.is_held_by_pool() => format!("{POOL}"),
                         Some(_) => format!("{TASKS}"),
                     };
-                    (Limit::RoundTrip, format!("Both sides waited on round trips ({figures}): raise {flags}"))
+                    (
+                        Limit::RoundTrip,
+                        format!("Both sides waited on round trips ({figures}): raise {flags}"),
+                    )
                 }),
         }
     }
@@ -116,14 +135,22 @@ impl Evidence<'_> {
     fn saturation(&self) -> Option<(Limit, String)> {
         let (client, figures) = (self.client, &self.figures);
         let server = self.server.unwrap_or_default();
-        let (server_cpu, server_starved) =
-            (server.cpu_percent.unwrap_or(0.0), server.starved_percent.unwrap_or(0.0));
+        let (server_cpu, server_starved) = (
+            server.cpu_percent.unwrap_or(0.0),
+            server.starved_percent.unwrap_or(0.0),
+        );
         let outweighs_client = |percent: f64| percent >= BUSY_PERCENT && percent + 10.0 >= client;
         let blames_client = client >= BUSY_PERCENT && !outweighs_client(server.busy_percent);
         Some(if outweighs_client(server_cpu) {
-            (Limit::Server, format!("The server was the limit ({figures})"))
+            (
+                Limit::Server,
+                format!("The server was the limit ({figures})"),
+            )
         } else if blames_client && self.run.plan.clients.is_some() {
-            (Limit::Client, format!("The client was the limit ({figures}): add {THREADS}"))
+            (
+                Limit::Client,
+                format!("The client was the limit ({figures}): add {THREADS}"),
+            )
         } else if blames_client {
             (
                 Limit::Client,
@@ -131,9 +158,16 @@ impl Evidence<'_> {
                     "The generator was the limit ({figures}), and it adds delay well before 100%: add {THREADS}"
                 ),
             )
-        } else if let Some(waited) = self.client_starved.filter(|&waited| is_starved(Some(waited))) {
+        } else if let Some(waited) = self
+            .client_starved
+            .filter(|&waited| is_starved(Some(waited)))
+        {
             // One that also sleeps much of the time is slowed, but need not be the limit.
-            let limit = if client + waited >= BUSY_PERCENT { Limit::Client } else { Limit::Unknown };
+            let limit = if client + waited >= BUSY_PERCENT {
+                Limit::Client
+            } else {
+                Limit::Unknown
+            };
             (
                 limit,
                 format!(
@@ -141,7 +175,11 @@ impl Evidence<'_> {
                 ),
             )
         } else if server_starved >= SERVER_STARVED_PERCENT {
-            let limit = if server.busy_percent >= BUSY_PERCENT { Limit::Server } else { Limit::Unknown };
+            let limit = if server.busy_percent >= BUSY_PERCENT {
+                Limit::Server
+            } else {
+                Limit::Unknown
+            };
             (
                 limit,
                 format!(
@@ -164,13 +202,19 @@ impl Evidence<'_> {
     /// Why it cannot be said that both sides had time to spare.
     fn doubt(&self) -> Option<String> {
         let figures = &self.figures;
-        let sees_starvation = self.server.is_some_and(|server| server.starved_percent.is_some());
+        let sees_starvation = self
+            .server
+            .is_some_and(|server| server.starved_percent.is_some());
         Some(match self.server_at_most {
             _ if self.run.environment.local_server && self.machine >= BUSY_PERCENT => {
-                format!("This machine's cores were the limit ({figures}): run the generator on another")
+                format!(
+                    "This machine's cores were the limit ({figures}): run the generator on another"
+                )
             }
             None => {
-                format!("The generator had CPU to spare, and the server did not tell its own ({figures})")
+                format!(
+                    "The generator had CPU to spare, and the server did not tell its own ({figures})"
+                )
             }
             Some(BUSY_PERCENT..) => format!(
                 "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({figures})"
@@ -191,17 +235,30 @@ impl Evidence<'_> {
 /// Less is made of that where the kernel tells that the server had its core.
 fn has_queued(run: &Run, sees_starvation: bool) -> bool {
     let times = &run.service_time_us;
-    let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else { return false };
-    if sees_starvation { mean > 3.0 * median } else { median > 3.0 * min + 200.0 || mean > 1.5 * median }
+    let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else {
+        return false;
+    };
+    if sees_starvation {
+        mean > 3.0 * median
+    } else {
+        median > 3.0 * min + 200.0 || mean > 1.5 * median
+    }
 }
 
 /// `starved_percent` is how much of the time a generator thread waited for a core.
-pub fn bottleneck(run: &Run, client_cpu_percent: Vec<f64>, starved_percent: Option<f64>) -> Bottleneck {
+pub fn bottleneck(
+    run: &Run,
+    client_cpu_percent: Vec<f64>,
+    starved_percent: Option<f64>,
+) -> Bottleneck {
     let evidence = Evidence::gather(run, &client_cpu_percent, starved_percent);
     let (verdict, mut message) = evidence.verdict();
     if evidence.shares_cores() && run.ledger.ok > 0 && run.seconds >= Some(SHORTEST_SECONDS) {
         message += "; generator and server share cores here";
-    } else if run.environment.local_server && verdict == Limit::Client && evidence.client >= BUSY_PERCENT {
+    } else if run.environment.local_server
+        && verdict == Limit::Client
+        && evidence.client >= BUSY_PERCENT
+    {
         message += ", if the local server leaves cores free";
     }
     Bottleneck {

@@ -6,8 +6,7 @@ use crate::plan::requirement::Metric;
 use crate::plan::setting::{DURATION, RATE};
 use crate::plan::units::grouped;
 use crate::results::latency::rank_of;
-use crate::results::run::Gate;
-use crate::results::run::Outage;
+use crate::results::run::{Gate, Outage};
 use crate::results::{Latencies, Run, Status};
 
 /// An operation that failed, was lost or was unsent is infinitely slow.
@@ -31,25 +30,41 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
     let measured = match (value, requirement.metric) {
         (None, _) => "unknown".into(),
         (Some(f64::INFINITY), _) => {
-            format!("infinite, as {} of {} did not succeed", grouped(ledger.not_ok()), grouped(ledger.due))
+            format!(
+                "infinite, as {} of {} did not succeed",
+                grouped(ledger.not_ok()),
+                grouped(ledger.due)
+            )
         }
         (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
         (Some(rate), Metric::Ops) => format!("{} a second", grouped(rate.round() as u64)),
         (Some(count), Metric::ErrorCount) => grouped(count as u64),
         (Some(share), Metric::ErrorShare | Metric::HitRate) => format!("{:.3}%", share * 100.0),
     };
-    let scale = if requirement.metric.is_latency() { 1e3 } else { 1.0 };
+    let scale = if requirement.metric.is_latency() {
+        1e3
+    } else {
+        1.0
+    };
     Gate {
         requirement: requirement.to_string(),
         met: value.is_some_and(|value| requirement.is_met_by(value)),
-        value: value.filter(|value| value.is_finite()).map(|value| value / scale),
+        value: value
+            .filter(|value| value.is_finite())
+            .map(|value| value / scale),
         measured,
     }
 }
 
 /// Operations left unsent count when an outage held them back; a missed rate only warns.
 fn failed_operations(run: &Run) -> u64 {
-    run.ledger.errors + run.ledger.lost + if run.outages.is_empty() { 0 } else { run.ledger.unsent }
+    run.ledger.errors
+        + run.ledger.lost
+        + if run.outages.is_empty() {
+            0
+        } else {
+            run.ledger.unsent
+        }
 }
 
 /// What a limit on `errors` counts.
@@ -60,8 +75,9 @@ pub fn failures(run: &Run) -> u64 {
 /// The share of the run that these operations and its missing deliveries make up. Each counts against its
 /// own total, so that many deliveries do not hide a few failed operations.
 pub fn share_of(operations: u64, run: &Run) -> f64 {
-    let undelivered =
-        run.pubsub.as_ref().map_or(0.0, |pubsub| pubsub.missing as f64 / pubsub.expected.max(1) as f64);
+    let undelivered = run.pubsub.as_ref().map_or(0.0, |pubsub| {
+        pubsub.missing as f64 / pubsub.expected.max(1) as f64
+    });
     (operations as f64 / run.ledger.due.max(1) as f64 + undelivered).min(1.0)
 }
 
@@ -89,18 +105,26 @@ fn was_to_send(run: &Run) -> bool {
 
 /// Whether the run is at fault whatever its requirements say, or in a way that none of them allows.
 pub fn is_broken(run: &Run) -> bool {
-    let has_allowance = run.plan.requirements.iter().any(|requirement| requirement.metric.is_errors());
+    let has_allowance = run
+        .plan
+        .requirements
+        .iter()
+        .any(|requirement| requirement.metric.is_errors());
     !run.unsupported
         && (run.status == Status::Failed
             || (run.status == Status::Complete && why_incomplete(run).is_some())
             || (failures(run) > 0 && !has_allowance)
-            || run.verification.as_ref().is_some_and(|verification| verification.failed > 0))
+            || run
+                .verification
+                .as_ref()
+                .is_some_and(|verification| verification.failed > 0))
 }
 
 /// The exit code that these runs earn, signals aside. A failed run outranks a missed requirement.
 pub fn exit_for(runs: &[Run]) -> Exit {
     let misses_requirement = |run: &Run| run.requirements.iter().any(|gate| !gate.met);
-    let had_no_success = |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && was_to_send(run);
+    let had_no_success =
+        |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && was_to_send(run);
     if runs.iter().any(is_broken) || (!runs.is_empty() && runs.iter().all(|run| run.unsupported)) {
         Exit::Failed
     } else if runs.iter().any(misses_requirement) {

@@ -12,22 +12,41 @@ const OVERRUN_SECONDS: f64 = 0.02;
 /// True if no backlog was left over, or worked off at the end.
 pub fn was_kept(run: &Run) -> bool {
     let (load, ledger) = (&run.plan.load, &run.ledger);
-    let (Some(rate), Some(seconds)) = (load.own_rate(), run.seconds) else { return ledger.unsent == 0 };
-    let limit = load.time_limit().map_or(f64::MAX, |limit| limit.as_seconds());
-    let chance = if load.arrivals == Arrivals::Poisson { CHANCE * (ledger.due as f64).sqrt() } else { 0.0 };
+    let (Some(rate), Some(seconds)) = (load.own_rate(), run.seconds) else {
+        return ledger.unsent == 0;
+    };
+    let limit = load
+        .time_limit()
+        .map_or(f64::MAX, |limit| limit.as_seconds());
+    let chance = if load.arrivals == Arrivals::Poisson {
+        CHANCE * (ledger.due as f64).sqrt()
+    } else {
+        0.0
+    };
     let scheduled = ((ledger.due as f64 + chance) / rate).min(limit);
     let overrun = seconds - scheduled * (1.0 + OVERRUN_SHARE) - OVERRUN_SECONDS;
 
     // A few slow replies at the end also overrun. A backlog that grew all along, be it in our queue or
     // the server's, differs in having delayed the median by half its final length; a third leaves a margin.
-    let median_wait =
-        run.latency_us.p50.zip(run.latency_us.min).map(|(median, least)| (median - least) / 1e6);
+    let median_wait = run
+        .latency_us
+        .p50
+        .zip(run.latency_us.min)
+        .map(|(median, least)| (median - least) / 1e6);
     let is_slow_ending = median_wait.is_some_and(|wait| 3.0 * wait < overrun)
-        && run.service_time_us.max.is_none_or(|slowest| overrun <= slowest / 1e6);
+        && run
+            .service_time_us
+            .max
+            .is_none_or(|slowest| overrun <= slowest / 1e6);
     // Whenever a run is cut short, something has only just fallen due.
     let was_cut_short = seconds < limit - 0.05;
-    let just_due = if was_cut_short { 1.0 + rate * OVERRUN_SECONDS } else { 0.0 };
-    ledger.unsent as f64 <= just_due && (overrun <= in_seconds(run.latency_us.p10) || is_slow_ending)
+    let just_due = if was_cut_short {
+        1.0 + rate * OVERRUN_SECONDS
+    } else {
+        0.0
+    };
+    ledger.unsent as f64 <= just_due
+        && (overrun <= in_seconds(run.latency_us.p10) || is_slow_ending)
 }
 
 /// The share of the offered rate that was served. The last reply's own delay is no backlog.

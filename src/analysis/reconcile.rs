@@ -12,7 +12,9 @@ use crate::workload::Command;
 use crate::workload::commands::runs_script;
 
 /// Commands that we or a server's peers also send, on other connections.
-const SIDE_COMMANDS: [&str; 8] = ["info", "cluster", "auth", "select", "replconf", "time", "asking", "role"];
+const SIDE_COMMANDS: [&str; 8] = [
+    "info", "cluster", "auth", "select", "replconf", "time", "asking", "role",
+];
 
 /// What is known of a run besides its own counts.
 pub struct Evidence<'a> {
@@ -25,9 +27,15 @@ pub struct Evidence<'a> {
 }
 
 /// `None` if a node that took load did not tell, restarted, or changed its role.
-pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) -> Option<Reconciliation> {
+pub fn reconcile(
+    context: &GroupContext,
+    total: &Totals,
+    evidence: &Evidence,
+) -> Option<Reconciliation> {
     let (plan, program, topology) = (&context.plan, &context.program, context.topology());
-    let [first, .., last] = evidence.snapshots else { return None };
+    let [first, .., last] = evidence.snapshots else {
+        return None;
+    };
     if evidence.had_outage && topology.nodes.len() > 1 {
         return None;
     }
@@ -40,17 +48,24 @@ pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) ->
             .node(&topology.nodes[*node].address.to_string())
             .is_some_and(|row| !row.latencies.is_empty()),
     };
-    let others: Vec<_> =
-        (0..topology.nodes.len()).filter(|node| !primaries.contains(node)).filter(took_load).collect();
-    let only_reads = program.operations.iter().all(|operation| operation.read_only);
+    let others: Vec<_> = (0..topology.nodes.len())
+        .filter(|node| !primaries.contains(node))
+        .filter(took_load)
+        .collect();
+    let only_reads = program
+        .operations
+        .iter()
+        .all(|operation| operation.read_only);
     let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
         // A replica counts the writes that it copies as calls of its own.
         let counted = others.iter().filter(|&&node| {
             only_reads || command.traits.is_read_only() || topology.nodes[node].primary.is_none()
         });
         let of_node = |&node: &usize| {
-            let (sample, earliest) =
-                (snapshot.get(node)?.as_ref()?, evidence.before_warmup.get(node)?.as_ref()?);
+            let (sample, earliest) = (
+                snapshot.get(node)?.as_ref()?,
+                evidence.before_warmup.get(node)?.as_ref()?,
+            );
             let commands = sample
                 .commands
                 .as_ref()
@@ -60,16 +75,29 @@ pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) ->
         primaries.iter().chain(counted).map(of_node).sum()
     };
 
-    let mut also_sent: Vec<_> =
-        plan.workload.events.iter().map(|event| line::command_name(&event.command).to_lowercase()).collect();
+    let mut also_sent: Vec<_> = plan
+        .workload
+        .events
+        .iter()
+        .map(|event| line::command_name(&event.command).to_lowercase())
+        .collect();
     let has_scripts = also_sent.iter().any(|name| runs_script(name))
-        || program.commands.iter().any(|command| runs_script(&command.name) || !command.is_known);
+        || program
+            .commands
+            .iter()
+            .any(|command| runs_script(&command.name) || !command.is_known);
     also_sent.extend(SIDE_COMMANDS.map(Into::into));
-    if program.commands.iter().any(|command| !command.reload.is_empty()) {
+    if program
+        .commands
+        .iter()
+        .any(|command| !command.reload.is_empty())
+    {
         also_sent.extend(["script", "function"].map(Into::into));
     }
     also_sent.extend(
-        handshake(&plan.target, true).iter().map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
+        handshake(&plan.target, true)
+            .iter()
+            .map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
     );
     // A Sentinel pings and publishes, and a library may check its connections.
     if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_)) || plan.clients.is_some() {
@@ -83,7 +111,10 @@ pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) ->
             .is_some_and(|(first, last)| last.migration_calls > first.migration_calls)
     });
     let is_counted = |name: &String| {
-        last.iter().flatten().flat_map(|sample| &sample.commands).any(|all| all.contains_key(name))
+        last.iter()
+            .flatten()
+            .flat_map(|sample| &sample.commands)
+            .any(|all| all.contains_key(name))
     };
     let mut counts = BTreeMap::<&str, Count>::new();
     for operation in &program.operations {
@@ -99,8 +130,11 @@ pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) ->
                 _ if command.is_glue() && !only_reads && !others.is_empty() => continue,
                 _ => 1,
             };
-            let (before, start, after) =
-                (calls(evidence.before_warmup, command)?, calls(first, command)?, calls(last, command)?);
+            let (before, start, after) = (
+                calls(evidence.before_warmup, command)?,
+                calls(first, command)?,
+                calls(last, command)?,
+            );
             let is_open_ended = also_sent.contains(&command.name)
                 || (has_moved_slots && !command.traits.is_read_only())
                 || (has_scripts && command.is_known && !runs_script(&command.name));
@@ -117,7 +151,11 @@ pub fn reconcile(context: &GroupContext, total: &Totals, evidence: &Evidence) ->
             count.may_lack += per_reply
                 * (tally.errors
                     + total.ledger.retries
-                    + if command.in_transaction { total.ledger.aborted + tally.lost } else { 0 });
+                    + if command.in_transaction {
+                        total.ledger.aborted + tally.lost
+                    } else {
+                        0
+                    });
             count.may_exceed = count.may_exceed.map(|extra| extra + per_reply * tally.lost);
         }
     }

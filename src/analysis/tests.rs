@@ -1,8 +1,7 @@
 //! Verdicts from INFO as each server spells it, and each warning from the run that earns it.
 
 use super::{bottleneck, warnings};
-use crate::plan::Span;
-use crate::plan::{Operation, Plan};
+use crate::plan::{Operation, Plan, Span};
 use crate::results::run::{CommandResult, Interval, Limit};
 use crate::results::server::{ServerFacts, ServerStats};
 use crate::results::{Code, Ledger, Run, Summary};
@@ -14,17 +13,29 @@ fn info(text: &str, is_after: bool) -> Fields {
     let field = |line: &str| {
         let (name, values) = line.split_once(':').unwrap();
         let (before, after) = values.split_once('>').unwrap_or((values, values));
-        (name.to_owned(), if is_after { after } else { before }.to_owned())
+        (
+            name.to_owned(),
+            if is_after { after } else { before }.to_owned(),
+        )
     };
     text.split_whitespace().map(field).collect()
 }
 
 fn healthy() -> Run {
-    let times = Summary { min: Some(40.0), p50: Some(50.0), mean: Some(55.0), ..Summary::default() };
+    let times = Summary {
+        min: Some(40.0),
+        p50: Some(50.0),
+        mean: Some(55.0),
+        ..Summary::default()
+    };
     let mut run = Run {
         plan: Plan::default(),
         seconds: Some(10.0),
-        ledger: Ledger { due: 1000, ok: 1000, ..Ledger::default() },
+        ledger: Ledger {
+            due: 1000,
+            ok: 1000,
+            ..Ledger::default()
+        },
         latency_us: times,
         service_time_us: times,
         ..Run::default()
@@ -38,22 +49,39 @@ fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
     let sample = |is_after: bool| {
         let fields = info(fields, is_after);
         let seconds = if is_after { 10.0 } else { 0.0 };
-        let mut sample = Sample::read(&fields, Instant::after_zero(Span::seconds(seconds as u64)), 0);
+        let mut sample = Sample::read(
+            &fields,
+            Instant::after_zero(Span::seconds(seconds as u64)),
+            0,
+        );
         let times = |&(running, waiting): &(f64, f64)| ThreadTimes {
             running: running / 100.0 * seconds,
             waiting: waiting / 100.0 * seconds,
         };
-        let threads: std::collections::BTreeMap<_, _> = (1..).zip(threads.iter().map(times)).collect();
+        let threads: std::collections::BTreeMap<_, _> =
+            (1..).zip(threads.iter().map(times)).collect();
         // Every server here has used two seconds before the run.
         let cpu_seconds = 2.0 + threads.values().map(|thread| thread.running).sum::<f64>();
         let cores = if name == "memcached" { 1 } else { 8 };
         if !threads.is_empty() {
-            sample.adopt(Process { id: 1, name: name.into(), cpu_seconds, threads, cores }, &fields);
+            sample.adopt(
+                Process {
+                    id: 1,
+                    name: name.into(),
+                    cpu_seconds,
+                    threads,
+                    cores,
+                },
+                &fields,
+            );
         }
         vec![Some(sample)]
     };
     assert_eq!(product(&info(fields, false)), name);
-    let mut run = Run { server: change(&sample(false), &sample(true), &[0]), ..healthy() };
+    let mut run = Run {
+        server: change(&sample(false), &sample(true), &[0]),
+        ..healthy()
+    };
     run.bottleneck = bottleneck(&run, vec![20.0], Some(0.0));
     run
 }
@@ -69,12 +97,17 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         )
     };
     let io_threads = |count| {
-        (0..count).map(|at| format!("io_thread_{at}:clients=1,reads=4,writes=3 ")).collect::<String>()
+        (0..count)
+            .map(|at| format!("io_thread_{at}:clients=1,reads=4,writes=3 "))
+            .collect::<String>()
     };
     let valkey = |active: &str| {
-        let spins =
-            "server_name:valkey valkey_version:9.1.0 io_threads_active:1 io_threaded_reads_processed:0>9000";
-        redis(198.0, 99.0, &format!("{spins} eventloop_duration_sum:0>9900000 {active}"))
+        let spins = "server_name:valkey valkey_version:9.1.0 io_threads_active:1 io_threaded_reads_processed:0>9000";
+        redis(
+            198.0,
+            99.0,
+            &format!("{spins} eventloop_duration_sum:0>9900000 {active}"),
+        )
     };
     let active = |main, io| {
         valkey(&format!(
@@ -96,35 +129,113 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         )
     };
     // It is pinned to one core.
-    let crowded = [(0.0, 0.0), (25.0, 30.0), (25.0, 30.0), (25.0, 30.0), (24.0, 30.0)];
+    let crowded = [
+        (0.0, 0.0),
+        (25.0, 30.0),
+        (25.0, 30.0),
+        (25.0, 30.0),
+        (24.0, 30.0),
+    ];
     type Case<'a> = (&'a str, String, &'a [(f64, f64)], Limit, Option<f64>);
     let cases: [Case; 22] = [
         ("redis", redis(96.0, 95.0, ""), &[], Server, Some(95.0)),
         ("redis", redis(41.0, 40.0, ""), &[], RoundTrip, Some(40.0)),
-        ("redis", redis(41.0, 40.0, ""), &[(40.0, 1.0), (1.0, 0.0)], RoundTrip, Some(40.0)),
+        (
+            "redis",
+            redis(41.0, 40.0, ""),
+            &[(40.0, 1.0), (1.0, 0.0)],
+            RoundTrip,
+            Some(40.0),
+        ),
         // It shares its core with a busy process.
-        ("redis", redis(48.0, 48.0, ""), &[(48.0, 47.0)], Server, Some(48.0)),
-        ("redis", redis(40.0, 40.0, ""), &[(40.0, 20.0)], Unknown, Some(40.0)),
+        (
+            "redis",
+            redis(48.0, 48.0, ""),
+            &[(48.0, 47.0)],
+            Server,
+            Some(48.0),
+        ),
+        (
+            "redis",
+            redis(40.0, 40.0, ""),
+            &[(40.0, 20.0)],
+            Unknown,
+            Some(40.0),
+        ),
         // In a container its id names another process, whose figures are not taken.
-        ("redis", redis(96.0, 95.0, ""), &[(1.0, 0.0)], Server, Some(95.0)),
+        (
+            "redis",
+            redis(96.0, 95.0, ""),
+            &[(1.0, 0.0)],
+            Server,
+            Some(95.0),
+        ),
         // It waits for its disk.
-        ("redis", redis(20.0, 20.0, "eventloop_duration_sum:5>9500000"), &[], Server, Some(20.0)),
-        ("redis", redis(150.0, 52.0, &io_threads(2)), &[], Server, Some(98.0)),
-        ("redis", redis(150.0, 52.0, &io_threads(8)), &[], Unknown, Some(52.0)),
+        (
+            "redis",
+            redis(20.0, 20.0, "eventloop_duration_sum:5>9500000"),
+            &[],
+            Server,
+            Some(20.0),
+        ),
+        (
+            "redis",
+            redis(150.0, 52.0, &io_threads(2)),
+            &[],
+            Server,
+            Some(98.0),
+        ),
+        (
+            "redis",
+            redis(150.0, 52.0, &io_threads(8)),
+            &[],
+            Unknown,
+            Some(52.0),
+        ),
         // VSIM runs on threads of its own.
-        ("redis", redis(180.0, 30.0, &io_threads(1)), &[], Server, Some(100.0)),
+        (
+            "redis",
+            redis(180.0, 30.0, &io_threads(1)),
+            &[],
+            Server,
+            Some(100.0),
+        ),
         // Before version 8, I/O threads spin.
-        ("redis", redis(198.0, 99.0, "io_threaded_writes_processed:0>9000"), &[], Unknown, None),
+        (
+            "redis",
+            redis(198.0, 99.0, "io_threaded_writes_processed:0>9000"),
+            &[],
+            Unknown,
+            None,
+        ),
         // Its figures stand still.
         ("redis", redis(0.0, 0.0, ""), &[], Unknown, None),
-        ("valkey", active("1.200000", "2.000000"), &[], RoundTrip, Some(20.0)),
-        ("valkey", active("9.500000", "2.000000"), &[], Server, Some(95.0)),
+        (
+            "valkey",
+            active("1.200000", "2.000000"),
+            &[],
+            RoundTrip,
+            Some(20.0),
+        ),
+        (
+            "valkey",
+            active("9.500000", "2.000000"),
+            &[],
+            Server,
+            Some(95.0),
+        ),
         ("valkey", valkey(""), &[], Unknown, None),
         ("memcached", memcached(99.0), &[], Unknown, Some(25.0)),
         ("memcached", memcached(99.0), &crowded, Server, Some(99.0)),
         ("memcached", memcached(380.0), &[], Server, Some(95.0)),
         ("kvrocks", kvrocks.into(), &[], Unknown, None),
-        ("kvrocks", kvrocks.into(), &[(1.0, 0.0), (34.0, 1.0)], RoundTrip, Some(34.0)),
+        (
+            "kvrocks",
+            kvrocks.into(),
+            &[(1.0, 0.0), (34.0, 1.0)],
+            RoundTrip,
+            Some(34.0),
+        ),
         ("dragonfly", dragonfly("3.9"), &[], RoundTrip, Some(10.0)),
         ("dragonfly", dragonfly("19.200009"), &[], Server, Some(91.0)),
     ];
@@ -143,11 +254,21 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             .message
             .contains("lacked a core")
     );
-    assert_eq!(against(&redis(0.0, 0.0, ""), "redis", &[]).server.unwrap().cpu_percent, None);
+    assert_eq!(
+        against(&redis(0.0, 0.0, ""), "redis", &[])
+            .server
+            .unwrap()
+            .cpu_percent,
+        None
+    );
 
     let mut queued = against(&redis(48.0, 48.0, ""), "redis", &[]);
-    queued.service_time_us =
-        Summary { min: Some(40.0), p50: Some(900.0), mean: Some(1000.0), ..Summary::default() };
+    queued.service_time_us = Summary {
+        min: Some(40.0),
+        p50: Some(900.0),
+        mean: Some(1000.0),
+        ..Summary::default()
+    };
     assert_eq!(
         bottleneck(&queued, vec![20.0], Some(0.0)).verdict,
         Unknown,
@@ -170,24 +291,41 @@ fn each_warning_comes_from_its_own_cause_alone() {
     type Case = (Option<Code>, fn(&mut Run));
     let cases: [Case; 12] = [
         (None, |_| {}),
-        (Some(Code::LostOperations), |run| (run.ledger.due, run.ledger.lost) = (1001, 1)),
-        (Some(Code::ClientBound), |run| run.bottleneck = bottleneck(run, vec![99.0], Some(0.0))),
-        (Some(Code::BusyMachine), |run| run.bottleneck = bottleneck(run, vec![20.0], Some(30.0))),
-        (Some(Code::GeneratorPaused), |run| run.environment.longest_pause_seconds = Some(0.3)),
+        (Some(Code::LostOperations), |run| {
+            (run.ledger.due, run.ledger.lost) = (1001, 1)
+        }),
+        (Some(Code::ClientBound), |run| {
+            run.bottleneck = bottleneck(run, vec![99.0], Some(0.0))
+        }),
+        (Some(Code::BusyMachine), |run| {
+            run.bottleneck = bottleneck(run, vec![20.0], Some(30.0))
+        }),
+        (Some(Code::GeneratorPaused), |run| {
+            run.environment.longest_pause_seconds = Some(0.3)
+        }),
         (Some(Code::BackgroundSave), |run| {
-            run.server = Some(ServerStats { forks: Some(1), ..ServerStats::default() })
+            run.server = Some(ServerStats {
+                forks: Some(1),
+                ..ServerStats::default()
+            })
         }),
         (Some(Code::ClusterNode), |run| {
-            run.environment.server =
-                Some(ServerFacts { mode: Some("cluster".into()), ..ServerFacts::default() });
+            run.environment.server = Some(ServerFacts {
+                mode: Some("cluster".into()),
+                ..ServerFacts::default()
+            });
         }),
         (Some(Code::ShortList), |run| {
             run.plan.workload.builtin = true;
             run.plan.workload.operations = vec![Operation::parse("LRANGE mylist 0 99").unwrap()];
-            run.commands =
-                vec![CommandResult { bytes_received: Some(1000 * 100), ..CommandResult::default() }];
+            run.commands = vec![CommandResult {
+                bytes_received: Some(1000 * 100),
+                ..CommandResult::default()
+            }];
         }),
-        (Some(Code::Unsteady), |run| seconds(run, &[9e4, 0.0, 0.0, 0.0, 0.0, 5e4, 9e4])),
+        (Some(Code::Unsteady), |run| {
+            seconds(run, &[9e4, 0.0, 0.0, 0.0, 0.0, 5e4, 9e4])
+        }),
         (Some(Code::Unsteady), |run| seconds(run, &[9e4, 0.0])),
         // After the measured time, only subscribers wait.
         (None, |run| {
@@ -201,7 +339,10 @@ fn each_warning_comes_from_its_own_cause_alone() {
         let mut run = healthy();
         change(&mut run);
         assert_eq!(
-            warnings(&run).iter().map(|warning| warning.code).collect::<Vec<_>>(),
+            warnings(&run)
+                .iter()
+                .map(|warning| warning.code)
+                .collect::<Vec<_>>(),
             Vec::from_iter(code)
         );
     }

@@ -2,16 +2,14 @@
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::rate;
-use crate::plan::Span;
 use crate::plan::setting::{
-    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, PIPELINE, PREFILL, RATE,
-    REQUESTS, REQUIRE, SCRIPT, SETUP, SPIN, START_AT, THREADS, VALUE_SIZE, WARMUP,
+    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, PIPELINE, PREFILL,
+    RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPIN, START_AT, THREADS, VALUE_SIZE, WARMUP,
 };
 use crate::plan::units::grouped;
-use crate::plan::{Distribution, Layout, Streams};
-use crate::results::ErrorKind;
+use crate::plan::{Distribution, Layout, Span, Streams};
 use crate::results::run::Limit;
-use crate::results::{Code, Run, Warning};
+use crate::results::{Code, ErrorKind, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
 const SHORT_SECONDS: f64 = 0.5;
@@ -48,11 +46,17 @@ const CHECKS: &[(Code, Check)] = &[
 ];
 
 pub fn warnings(run: &Run) -> Vec<Warning> {
-    CHECKS.iter().filter_map(|(code, check)| Some(Warning::new(*code, check(run)?))).collect()
+    CHECKS
+        .iter()
+        .filter_map(|(code, check)| Some(Warning::new(*code, check(run)?)))
+        .collect()
 }
 
 fn generator_paused(run: &Run) -> Option<String> {
-    let pause = run.environment.longest_pause_seconds.filter(|_| was_paused(run))?;
+    let pause = run
+        .environment
+        .longest_pause_seconds
+        .filter(|_| was_paused(run))?;
     Some(format!(
         "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
          Run again where nothing stops, suspends or throttles it."
@@ -62,7 +66,9 @@ fn generator_paused(run: &Run) -> Option<String> {
 fn error_replies(run: &Run) -> Option<String> {
     let worst = run.errors.iter().find(|group| !group.kind.is_loss())?;
     let advice = match worst.kind {
-        ErrorKind::WrongType => format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}."),
+        ErrorKind::WrongType => {
+            format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}.")
+        }
         ErrorKind::OutOfMemory => {
             format!(
                 "The server is out of memory: lower {KEYSPACE} or {VALUE_SIZE}, or set an eviction policy."
@@ -71,7 +77,9 @@ fn error_replies(run: &Run) -> Option<String> {
         ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
         ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.".into(),
         ErrorKind::Err if worst.sample.contains("not an integer") => {
-            format!("Those keys may hold text from an earlier run: add {PREFILL}, or change {KEY_PREFIX}.")
+            format!(
+                "Those keys may hold text from an earlier run: add {PREFILL}, or change {KEY_PREFIX}."
+            )
         }
         ErrorKind::Verify => {
             format!(
@@ -91,12 +99,19 @@ fn lost_operations(run: &Run) -> Option<String> {
     let advice = format!(
         "They are in no percentile, so the tail was worse than shown; {REQUIRE} counts them as infinitely slow."
     );
-    (run.ledger.lost > 0)
-        .then(|| format!("{} operations were sent and never answered. {advice}", grouped(run.ledger.lost)))
+    (run.ledger.lost > 0).then(|| {
+        format!(
+            "{} operations were sent and never answered. {advice}",
+            grouped(run.ledger.lost)
+        )
+    })
 }
 
 fn outage(run: &Run) -> Option<String> {
-    let longest = run.outages.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+    let longest = run
+        .outages
+        .iter()
+        .max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
     Some(format!(
         "{} answered nothing for {:.2} s, from {:.2} s into the run. The timeline shows the seconds around it apart.",
         longest.address, longest.seconds, longest.start_seconds
@@ -136,15 +151,23 @@ fn late_sends(run: &Run) -> Option<String> {
 
 fn client_bound(run: &Run) -> Option<String> {
     let environment = &run.environment;
-    let was_starved = run.bottleneck.client_cpu_percent.iter().all(|&percent| percent < BUSY_PERCENT);
-    let advice = match environment.threads + u32::from(environment.local_server) < environment.cores {
+    let was_starved = run
+        .bottleneck
+        .client_cpu_percent
+        .iter()
+        .all(|&percent| percent < BUSY_PERCENT);
+    let advice = match environment.threads + u32::from(environment.local_server) < environment.cores
+    {
         _ if was_starved => {
             format!(
                 "It had to wait for a core: stop other work on this machine, or keep it apart with {CPUS}."
             )
         }
         true => {
-            format!("Add threads, as with {THREADS} {}.", (2 * environment.threads).min(environment.cores))
+            format!(
+                "Add threads, as with {THREADS} {}.",
+                (2 * environment.threads).min(environment.cores)
+            )
         }
         false => {
             format!(
@@ -154,13 +177,17 @@ fn client_bound(run: &Run) -> Option<String> {
     };
     // With the embedded server or a client library, the client's limit is what is being measured.
     let is_subject = run.plan.target.embedded.is_some() || run.plan.clients.is_some();
-    (run.bottleneck.verdict == Limit::Client && !is_subject)
-        .then(|| format!("The generator was the limit, so the server can do more than this. {advice}"))
+    (run.bottleneck.verdict == Limit::Client && !is_subject).then(|| {
+        format!("The generator was the limit, so the server can do more than this. {advice}")
+    })
 }
 
 /// Where the generator is the limit, `client-bound` says so.
 fn busy_machine(run: &Run) -> Option<String> {
-    let waited = run.bottleneck.client_starved_percent.filter(|&waited| is_starved(Some(waited)))?;
+    let waited = run
+        .bottleneck
+        .client_starved_percent
+        .filter(|&waited| is_starved(Some(waited)))?;
     let is_told = client_bound(run).is_some() || run.plan.target.embedded.is_some();
     (!is_told && run.seconds >= Some(SHORT_SECONDS)).then(|| {
         format!(
@@ -171,8 +198,10 @@ fn busy_machine(run: &Run) -> Option<String> {
 }
 
 fn count_mismatch(run: &Run) -> Option<String> {
-    let reconciliation =
-        run.reconciliation.as_ref().filter(|reconciliation| reconciliation.agrees == Some(false))?;
+    let reconciliation = run
+        .reconciliation
+        .as_ref()
+        .filter(|reconciliation| reconciliation.agrees == Some(false))?;
     let count = reconciliation.counts.iter().find(|count| !count.agrees())?;
     let cause = match count.server > count.ours {
         true => "Another client may be using it: measure on a server of its own.",
@@ -196,11 +225,14 @@ fn high_miss_rate(run: &Run) -> Option<String> {
         .filter_map(|space| space.hit_rate)
         .map(|rate| 1.0 - rate)
         .fold(0.0, f64::max);
-    let is_expected =
-        workload.steps().any(|step| step.if_miss.is_some() || step.if_hit.is_some() || step.adds_to_reply());
-    let is_keyed = workload
+    let is_expected = workload
         .steps()
-        .any(|step| ["key__", "__key", "__id", "__rand_int"].iter().any(|mark| step.send.contains(mark)));
+        .any(|step| step.if_miss.is_some() || step.if_hit.is_some() || step.adds_to_reply());
+    let is_keyed = workload.steps().any(|step| {
+        ["key__", "__key", "__id", "__rand_int"]
+            .iter()
+            .any(|mark| step.send.contains(mark))
+    });
     let advice = match (workload.prefill, workload.streams) {
         _ if !is_keyed => format!("Fill the key first, with a write test before this one or with {SETUP}."),
         (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
@@ -210,7 +242,10 @@ fn high_miss_rate(run: &Run) -> Option<String> {
         }
     };
     (missed > intended + HIGH_MISS_SHARE && !is_expected).then(|| {
-        format!("{:.0}% of reads found nothing, which is cheaper than a hit. {advice}", missed * 100.0)
+        format!(
+            "{:.0}% of reads found nothing, which is cheaper than a hit. {advice}",
+            missed * 100.0
+        )
     })
 }
 
@@ -219,7 +254,11 @@ fn short_list(run: &Run) -> Option<String> {
     let workload = Some(&run.plan.workload).filter(|workload| workload.builtin)?;
     let range = workload.steps().next()?.send.strip_prefix("LRANGE ")?;
     let elements = range.rsplit(' ').next()?.parse::<u64>().ok()? + 1;
-    let received = run.commands.first()?.bytes_received?.checked_div(run.ledger.ok)?;
+    let received = run
+        .commands
+        .first()?
+        .bytes_received?
+        .checked_div(run.ledger.ok)?;
     // The least that frames an element is "$3\r\n" and "\r\n".
     (received < elements * (workload.sizes.bounds().0 + 6) && run.ledger.errors == 0).then(|| {
         format!("Replies were too short to hold {elements} values. Let the LPUSH before this test send at least {elements}.")
@@ -235,8 +274,11 @@ fn evictions(run: &Run) -> Option<String> {
 }
 
 fn background_save(run: &Run) -> Option<String> {
-    let forks =
-        run.server.as_ref()?.forks.filter(|&forks| forks > 0 && run.plan.workload.events.is_empty())?;
+    let forks = run
+        .server
+        .as_ref()?
+        .forks
+        .filter(|&forks| forks > 0 && run.plan.workload.events.is_empty())?;
     Some(format!(
         "The server forked {forks} time(s) to save, which pauses it. To measure without that, start it with --save ''."
     ))
@@ -248,8 +290,12 @@ fn uneven_nodes(run: &Run) -> Option<String> {
         return None;
     }
     let busiest = run.nodes.iter().max_by_key(|node| node.ok)?;
-    let peers: Vec<_> =
-        run.nodes.iter().filter(|node| node.role == busiest.role).map(|node| node.ok as f64).collect();
+    let peers: Vec<_> = run
+        .nodes
+        .iter()
+        .filter(|node| node.role == busiest.role)
+        .map(|node| node.ok as f64)
+        .collect();
     let mean = peers.iter().sum::<f64>() / peers.len() as f64;
     let advice = match run.plan.workload.keys.distribution {
         Distribution::Uniform | Distribution::Sequential => {
@@ -294,12 +340,15 @@ fn unsteady(run: &Run) -> Option<String> {
         .timeline
         .iter()
         // The timeline goes on while subscribers wait for what is missing.
-        .filter(|interval| interval.seconds >= 0.9 && Some(interval.start_seconds + 0.9) <= run.seconds)
+        .filter(|interval| {
+            interval.seconds >= 0.9 && Some(interval.start_seconds + 0.9) <= run.seconds
+        })
         .filter_map(|interval| interval.ops_per_second)
         .collect();
     rates.sort_by(f64::total_cmp);
     let (&lowest, &median, &highest) = (rates.first()?, rates.get(rates.len() / 2)?, rates.last()?);
-    let is_far_below = |low: f64, high: f64| low < 0.6 * high && high - low > PAST_CHANCE * high.sqrt();
+    let is_far_below =
+        |low: f64, high: f64| low < 0.6 * high && high - low > PAST_CHANCE * high.sqrt();
     // An event explains a dip, but a whole second without a success is always worth a word.
     let has_stalled = lowest == 0.0 && is_far_below(lowest, highest);
     let has_swung = rates.len() >= 3
@@ -320,8 +369,14 @@ fn unsteady(run: &Run) -> Option<String> {
 }
 
 fn short_run(run: &Run) -> Option<String> {
-    let seconds = run.seconds.filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
-    let flag = if run.plan.load.requests.is_some() { format!("{REQUESTS}") } else { format!("{DURATION}") };
+    let seconds = run
+        .seconds
+        .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
+    let flag = if run.plan.load.requests.is_some() {
+        format!("{REQUESTS}")
+    } else {
+        format!("{DURATION}")
+    };
     Some(format!(
         "The run took only {:.0} ms, so start-up and chance weigh heavily. Raise {flag} to run for a few seconds.",
         seconds * 1e3
@@ -329,7 +384,10 @@ fn short_run(run: &Run) -> Option<String> {
 }
 
 fn late_start(run: &Run) -> Option<String> {
-    let late = run.environment.late_start_seconds.filter(|&late| late > LATE_SECONDS)?;
+    let late = run
+        .environment
+        .late_start_seconds
+        .filter(|&late| late > LATE_SECONDS)?;
     Some(format!(
         "This run began {late:.2} s after {START_AT}. Leave more time for connecting and prefilling."
     ))

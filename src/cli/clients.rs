@@ -39,21 +39,32 @@ pub fn commands() -> Vec<Command> {
         .about("Measure fred or redis-rs as a Tokio service uses them")
         .after_help(EXAMPLES);
     let command = with_plan_flags(with_flags_under(command, Heading::Clients));
-    vec![parts::with_flags(with_output_flags(command)).mut_args(|flag| match flag.get_id().as_str() {
-        "use-library" => flag.default_value("true"),
-        name if ENGINE_ONLY.contains(&name) => flag.hide(true),
-        _ => flag,
-    })]
+    vec![parts::with_flags(with_output_flags(command)).mut_args(
+        |flag| match flag.get_id().as_str() {
+            "use-library" => flag.default_value("true"),
+            name if ENGINE_ONLY.contains(&name) => flag.hide(true),
+            _ => flag,
+        },
+    )]
 }
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
     let is_stdout = |flag: &&str| {
-        matches.try_get_raw(flag).ok().flatten().is_some_and(|mut paths| paths.any(|path| path == "-"))
+        matches
+            .try_get_raw(flag)
+            .ok()
+            .flatten()
+            .is_some_and(|mut paths| paths.any(|path| path == "-"))
     };
-    let traces_to_stdout =
-        matches.get_many::<String>("trace").and_then(Iterator::last).map(|text| text.parse())
-            == Some(Ok(Trace::Stdout));
-    match ["json", "csv", "markdown", "html", "hdr"].into_iter().find(is_stdout) {
+    let traces_to_stdout = matches
+        .get_many::<String>("trace")
+        .and_then(Iterator::last)
+        .map(|text| text.parse())
+        == Some(Ok(Trace::Stdout));
+    match ["json", "csv", "markdown", "html", "hdr"]
+        .into_iter()
+        .find(is_stdout)
+    {
         Some(format) if traces_to_stdout => Err(Error::Usage(format!(
             "--trace stdout and --{format} - both want stdout; give --{format} a file"
         ))),

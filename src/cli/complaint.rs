@@ -25,13 +25,22 @@ fn known_elsewhere(flag: &str) -> Option<&'static str> {
 
 /// Prints help or the version if that is what was asked for, and otherwise names the mistake.
 pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
-    let words: Vec<_> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let words: Vec<_> = arguments
+        .iter()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let context = |kind| cause.get(kind).map(ToString::to_string).unwrap_or_default();
-    let (flag, subcommand) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidSubcommand));
+    let (flag, subcommand) = (
+        context(ContextKind::InvalidArg),
+        context(ContextKind::InvalidSubcommand),
+    );
     let is_sensitive = |word: &String| {
         looks_like_uri(word)
             || word.starts_with("-a")
-            || ["pass", "auth"].iter().any(|part| word.to_lowercase().contains(part))
+            || ["pass", "auth"]
+                .iter()
+                .any(|part| word.to_lowercase().contains(part))
     };
     let has_secret = words.iter().any(is_sensitive);
     let message = match cause.kind() {
@@ -50,7 +59,10 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
         }
         ErrorKind::InvalidSubcommand => {
             let root = super::command();
-            let valid: Vec<_> = root.get_subcommands().map(clap::Command::get_name).collect();
+            let valid: Vec<_> = root
+                .get_subcommands()
+                .map(clap::Command::get_name)
+                .collect();
             names::unknown("command", &subcommand, &valid)
         }
         ErrorKind::UnknownArgument if let Some(ours) = known_elsewhere(&flag) => {
@@ -62,8 +74,15 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
             )
         }
         ErrorKind::UnknownArgument if !flag.starts_with('-') => {
-            let place = words.iter().rposition(|word| *word == flag).map_or(0, |at| at + 1);
-            let stray = if has_secret { format!("argument {place}") } else { format!("'{flag}'") };
+            let place = words
+                .iter()
+                .rposition(|word| *word == flag)
+                .map_or(0, |at| at + 1);
+            let stray = if has_secret {
+                format!("argument {place}")
+            } else {
+                format!("'{flag}'")
+            };
             format!(
                 "{stray} belongs to no flag; quote a value that has spaces, and give a server with --uri, \
                  a command with --command, or a scenario with --file"

@@ -12,11 +12,18 @@ use crate::error::{Error, Exit, Result};
 use crate::report::streams;
 
 pub fn commands() -> Vec<Command> {
-    let shell = Arg::new("shell").value_name("SHELL").required(true).ignore_case(true);
+    let shell = Arg::new("shell")
+        .value_name("SHELL")
+        .required(true)
+        .ignore_case(true);
     vec![
         Command::new("completions")
             .about("Print a completion script for a shell")
-            .arg(shell.value_parser(value_parser!(Shell)).help("The shell that will read it"))
+            .arg(
+                shell
+                    .value_parser(value_parser!(Shell))
+                    .help("The shell that will read it"),
+            )
             .after_help("Examples:\n  source <(respbench completions bash)"),
         Command::new("man")
             .about("Print the manual page")
@@ -44,20 +51,34 @@ fn write_manual(root: Command, to: &mut Vec<u8>) -> io::Result<()> {
     for command in root.get_subcommands() {
         let mut repeats = false;
         let mut own = command.clone().disable_help_flag(true).mut_args(|flag| {
-            let is_new = described.insert((flag.get_id().clone(), flag.get_help().map(ToString::to_string)));
+            let is_new = described.insert((
+                flag.get_id().clone(),
+                flag.get_help().map(ToString::to_string),
+            ));
             repeats |= !is_new && flag.get_id() != "help";
             if is_new { flag } else { flag.hide(true) }
         });
         own.build();
         let mut heading = Roff::new();
         heading.control("SH", [format!("respbench {}", command.get_name()).as_str()]);
-        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
-        let also = if repeats { " It also takes flags described above; its --help lists them." } else { "" };
+        let about = command
+            .get_about()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let also = if repeats {
+            " It also takes flags described above; its --help lists them."
+        } else {
+            ""
+        };
         heading.text([roman(format!("{about}.{also}"))]);
         to.write_all(heading.to_roff().as_bytes())?;
         let mut flags = Vec::new();
         Man::new(own).render_options_section(&mut flags)?;
-        to.write_all(String::from_utf8_lossy(&flags).replace("\n.SH ", "\n.SS ").as_bytes())?;
+        to.write_all(
+            String::from_utf8_lossy(&flags)
+                .replace("\n.SH ", "\n.SS ")
+                .as_bytes(),
+        )?;
         if let Some(examples) = command.get_after_help() {
             let mut verbatim = Roff::new();
             verbatim

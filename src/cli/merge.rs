@@ -32,16 +32,24 @@ pub fn commands() -> Vec<Command> {
         .long("all-parts")
         .action(ArgAction::SetTrue)
         .help("Exit 1 if a part is missing");
-    let merge = Command::new("merge").about("Join the parts of one run").after_help(EXAMPLES);
+    let merge = Command::new("merge")
+        .about("Join the parts of one run")
+        .after_help(EXAMPLES);
     vec![with_output_flags(merge.args([files, all_parts]))]
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let mut paths: Vec<&Path> =
-        matches.get_many::<PathBuf>("files").into_iter().flatten().map(PathBuf::as_path).collect();
+    let mut paths: Vec<&Path> = matches
+        .get_many::<PathBuf>("files")
+        .into_iter()
+        .flatten()
+        .map(PathBuf::as_path)
+        .collect();
     if paths.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(Error::Usage("name the parts' files, or pipe their logs in".into()));
+            return Err(Error::Usage(
+                "name the parts' files, or pipe their logs in".into(),
+            ));
         }
         paths.push(Path::new("-"));
     }
@@ -51,8 +59,16 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let result = merge(&saved.inputs)?;
     result.runs.iter().for_each(|run| outputs.show_run(run));
     outputs.finish(&result)?;
-    let lacks_part = result.runs.iter().flat_map(|run| &run.warnings).any(|it| it.code == Code::MissingPart);
-    let fault = match result.runs.iter().any(|run| run.status == Status::Interrupted) {
+    let lacks_part = result
+        .runs
+        .iter()
+        .flat_map(|run| &run.warnings)
+        .any(|it| it.code == Code::MissingPart);
+    let fault = match result
+        .runs
+        .iter()
+        .any(|run| run.status == Status::Interrupted)
+    {
         true => "a part was interrupted",
         false if lacks_part && (matches.get_flag("all-parts") || saved.has_empty_file) => {
             "a part saved no result"

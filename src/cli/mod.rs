@@ -50,15 +50,29 @@ pub fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .disable_help_flag(true)
-        .subcommands(FAMILIES.iter().flat_map(|(commands, _)| commands()).map(with_help))
+        .subcommands(
+            FAMILIES
+                .iter()
+                .flat_map(|(commands, _)| commands())
+                .map(with_help),
+        )
         .subcommands(compat::commands());
     with_help(root)
 }
 
 /// Where -h is the host, as in redis-benchmark, help has only its long name.
 fn with_help(command: Command) -> Command {
-    let short = command.get_arguments().all(|flag| flag.get_short() != Some('h')).then_some('h');
-    command.arg(Arg::new("help").long("help").short(short).action(ArgAction::Help).help("Print help"))
+    let short = command
+        .get_arguments()
+        .all(|flag| flag.get_short() != Some('h'))
+        .then_some('h');
+    command.arg(
+        Arg::new("help")
+            .long("help")
+            .short(short)
+            .action(ArgAction::Help)
+            .help("Print help"),
+    )
 }
 
 /// Carries out a command line, the program's name first, and reports any error.
@@ -73,7 +87,10 @@ pub fn main(arguments: &[OsString]) -> Exit {
 fn dispatch(arguments: &[OsString]) -> Result<Exit> {
     // A dialect is named by the link that was run, or by the subcommand.
     for (at, word) in arguments.iter().enumerate().take(2) {
-        let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
+        let name = Path::new(word)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         if let Some(outcome) = compat::execute(&name, &arguments[at + 1..]) {
             return outcome;
         }
@@ -83,8 +100,16 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
         Err(cause) => return complaint::explain(&cause, arguments),
     };
     let chosen = matches.subcommand().and_then(|(name, matches)| {
-        let owns = |(commands, _): &&Family| commands().iter().any(|command| command.get_name() == name);
-        FAMILIES.iter().find(owns).map(|(_, execute)| execute(name, matches))
+        let owns =
+            |(commands, _): &&Family| commands().iter().any(|command| command.get_name() == name);
+        FAMILIES
+            .iter()
+            .find(owns)
+            .map(|(_, execute)| execute(name, matches))
     });
-    chosen.unwrap_or_else(|| Err(Error::Usage("name a command first; respbench --help lists them".into())))
+    chosen.unwrap_or_else(|| {
+        Err(Error::Usage(
+            "name a command first; respbench --help lists them".into(),
+        ))
+    })
 }

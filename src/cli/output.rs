@@ -11,22 +11,47 @@ use crate::report::Format;
 use crate::report::output::Outputs;
 
 const FORMATS: [(&str, Format, &str); 5] = [
-    ("json", Format::Json, "Save the whole result, from which every other format can be made; - is stdout"),
+    (
+        "json",
+        Format::Json,
+        "Save the whole result, from which every other format can be made; - is stdout",
+    ),
     ("csv", Format::Csv, "Save a table of the runs"),
-    ("markdown", Format::Markdown, "Save a summary for a pull request"),
-    ("html", Format::Html, "Save a report with charts, as one file that works offline"),
-    ("hdr", Format::Hdr, "Save the latencies as an HdrHistogram log"),
+    (
+        "markdown",
+        Format::Markdown,
+        "Save a summary for a pull request",
+    ),
+    (
+        "html",
+        Format::Html,
+        "Save a report with charts, as one file that works offline",
+    ),
+    (
+        "hdr",
+        Format::Hdr,
+        "Save the latencies as an HdrHistogram log",
+    ),
 ];
 
 pub fn with_output_flags(command: Command) -> Command {
-    let flag =
-        |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading(Heading::Output.title());
+    let flag = |name: &'static str, help| {
+        Arg::new(name)
+            .long(name)
+            .help(help)
+            .help_heading(Heading::Output.title())
+    };
     let formats = FORMATS.map(|(name, _, help)| {
-        let path = flag(name, help).value_name("FILE").value_hint(ValueHint::FilePath);
-        path.value_parser(value_parser!(PathBuf)).action(ArgAction::Append)
+        let path = flag(name, help)
+            .value_name("FILE")
+            .value_hint(ValueHint::FilePath);
+        path.value_parser(value_parser!(PathBuf))
+            .action(ArgAction::Append)
     });
     let quiet = flag("quiet", "Print one line for each run").short('q');
-    command.args(formats).arg(quiet.action(ArgAction::SetTrue).overrides_with("quiet"))
+    command
+        .args(formats)
+        .arg(quiet.action(ArgAction::SetTrue).overrides_with("quiet"))
 }
 
 /// No other format can be read back, so writing one over a result would lose it.
@@ -35,7 +60,10 @@ pub fn protect_sources<'a>(
     matches: &ArgMatches,
 ) -> Result<()> {
     let real = |path: &Path| path.canonicalize().ok().filter(|real| real.is_file());
-    let sources: Vec<_> = sources.into_iter().filter_map(|source| real(source)).collect();
+    let sources: Vec<_> = sources
+        .into_iter()
+        .filter_map(|source| real(source))
+        .collect();
     for (format, path) in files(matches) {
         if format != Format::Json && real(&path).is_some_and(|real| sources.contains(&real)) {
             return Err(Error::Usage(format!(
@@ -51,7 +79,11 @@ pub fn files(matches: &ArgMatches) -> Vec<(Format, PathBuf)> {
     FORMATS
         .into_iter()
         .flat_map(|(name, format, _)| {
-            matches.get_many::<PathBuf>(name).into_iter().flatten().map(move |path| (format, path.clone()))
+            matches
+                .get_many::<PathBuf>(name)
+                .into_iter()
+                .flatten()
+                .map(move |path| (format, path.clone()))
         })
         .collect()
 }

@@ -3,8 +3,7 @@
 use clap::{Arg, ArgMatches, Command};
 
 use crate::config::settings::Heading;
-use crate::error::Error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::launch::emit::{EmitOptions, Scheduler};
 use crate::launch::prometheus;
 use crate::plan::{Part, units};
@@ -12,8 +11,13 @@ use crate::results::Observer;
 
 pub fn with_flags(command: Command) -> Command {
     let flag = |name: &'static str, value: &'static str, help: &'static str| {
-        let flag = Arg::new(name).long(name).value_name(value).overrides_with(name);
-        flag.help(help).help_heading(Heading::Parts.title()).allow_negative_numbers(true)
+        let flag = Arg::new(name)
+            .long(name)
+            .value_name(value)
+            .overrides_with(name);
+        flag.help(help)
+            .help_heading(Heading::Parts.title())
+            .allow_negative_numbers(true)
     };
     command.args([
         flag(
@@ -22,7 +26,11 @@ pub fn with_flags(command: Command) -> Command {
             "Print what runs this in parts on kubernetes, slurm or ssh, and send nothing",
         ),
         flag("parts", "N", "How many parts --emit divides the run into"),
-        flag("image", "NAME", "The container image for --emit kubernetes [default: respbench:VERSION]"),
+        flag(
+            "image",
+            "NAME",
+            "The container image for --emit kubernetes [default: respbench:VERSION]",
+        ),
         flag(
             "prometheus",
             "ADDR",
@@ -33,7 +41,10 @@ pub fn with_flags(command: Command) -> Command {
 
 /// Starts serving metrics, if they were asked for.
 pub fn observer(matches: &ArgMatches) -> Result<Option<impl Observer + use<>>> {
-    matches.get_one::<String>("prometheus").map(|address| prometheus::Exporter::start(address)).transpose()
+    matches
+        .get_one::<String>("prometheus")
+        .map(|address| prometheus::Exporter::start(address))
+        .transpose()
 }
 
 /// `None` without `--emit`.
@@ -41,18 +52,26 @@ pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
     let value = |name: &str| matches.get_one::<String>(name).cloned();
     let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
     let refuse = |message: &str| Err(Error::Usage(message.into()));
-    let scheduler = value("emit").map(|text| text.parse::<Scheduler>()).transpose().map_err(usage("emit"))?;
+    let scheduler = value("emit")
+        .map(|text| text.parse::<Scheduler>())
+        .transpose()
+        .map_err(usage("emit"))?;
     if value("image").is_some() && scheduler != Some(Scheduler::Kubernetes) {
         return refuse("--image goes with --emit kubernetes");
     }
     let (scheduler, parts) = match (scheduler, value("parts")) {
         (None, None) => return Ok(None),
-        (None, Some(_)) => return refuse("--parts goes with --emit; to run one part here, write --part 2/8"),
-        (Some(_), None) => return refuse("--emit needs to know how many machines there are; add --parts N"),
+        (None, Some(_)) => {
+            return refuse("--parts goes with --emit; to run one part here, write --part 2/8");
+        }
+        (Some(_), None) => {
+            return refuse("--emit needs to know how many machines there are; add --parts N");
+        }
         (Some(scheduler), Some(parts)) => (scheduler, parts),
     };
-    let first =
-        units::count(&parts).and_then(|of| format!("1/{of}").parse::<Part>()).map_err(usage("parts"))?;
+    let first = units::count(&parts)
+        .and_then(|of| format!("1/{of}").parse::<Part>())
+        .map_err(usage("parts"))?;
     Ok(Some(EmitOptions {
         scheduler,
         parts: first.of,

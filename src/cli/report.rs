@@ -7,8 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use super::output::with_output_flags;
 use crate::cli::output;
 use crate::error::{Exit, Result};
-use crate::report::streams;
-use crate::report::{file, text};
+use crate::report::{file, streams, text};
 
 const EXAMPLES: &str = "Examples:
   respbench report result.json
@@ -45,7 +44,15 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
     } else if matches.get_flag("runs") || !text::has_answers(&result) {
         let gap = if text::has_answers(&result) { "\n" } else { "" };
-        outputs.show(&(result.runs.iter().map(text::run).collect::<Vec<_>>().join("\n") + gap));
+        outputs.show(
+            &(result
+                .runs
+                .iter()
+                .map(text::run)
+                .collect::<Vec<_>>()
+                .join("\n")
+                + gap),
+        );
     }
     streams::err(&text::run_warnings(&result));
     outputs.finish(&result).map(|()| Exit::Success)

@@ -25,7 +25,9 @@ Examples:
   respbench run -f scenario.toml --json result.json";
 
 pub fn commands() -> Vec<Command> {
-    let run = Command::new("run").about("Measure a server under a workload").after_help(EXAMPLES);
+    let run = Command::new("run")
+        .about("Measure a server under a workload")
+        .after_help(EXAMPLES);
     vec![parts::with_flags(with_output_flags(with_plan_flags(run)))]
 }
 

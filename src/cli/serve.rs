@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use signal_hook::iterator::Signals;
 
 use crate::error::{Error, Exit, Result};
@@ -24,11 +23,20 @@ Examples:
 
 pub fn commands() -> Vec<Command> {
     let flag = |name: &'static str, short, value, help| {
-        Arg::new(name).long(name).short(short).value_name(value).help(help)
+        Arg::new(name)
+            .long(name)
+            .short(short)
+            .value_name(value)
+            .help(help)
     };
-    let kind = |name| Arg::new(name).value_name("KIND").value_parser(str::parse::<Embedded>);
+    let kind = |name| {
+        Arg::new(name)
+            .value_name("KIND")
+            .value_parser(str::parse::<Embedded>)
+    };
     let arguments = [
-        kind("kind").help("store (the default) keeps strings and counters with expiry; null only answers"),
+        kind("kind")
+            .help("store (the default) keeps strings and counters with expiry; null only answers"),
         // As `run` spells it.
         kind("embedded")
             .long("embedded")
@@ -36,25 +44,53 @@ pub fn commands() -> Vec<Command> {
             .default_missing_value("store")
             .conflicts_with("kind")
             .hide(true),
-        flag("host", 'h', "HOST", "Listen on this address; there is no password").default_value("127.0.0.1"),
-        flag("port", 'p', "PORT", "Listen on this port; 0 takes any free one")
-            .value_parser(value_parser!(u16))
-            .default_value(REDIS_PORT.to_string()),
+        flag(
+            "host",
+            'h',
+            "HOST",
+            "Listen on this address; there is no password",
+        )
+        .default_value("127.0.0.1"),
+        flag(
+            "port",
+            'p',
+            "PORT",
+            "Listen on this port; 0 takes any free one",
+        )
+        .value_parser(value_parser!(u16))
+        .default_value(REDIS_PORT.to_string()),
         flag("socket", 's', "PATH", "Listen on this Unix socket instead")
             .value_parser(value_parser!(PathBuf))
             .value_hint(ValueHint::FilePath)
             .conflicts_with_all(["host", "port"]),
-        flag("value-size", 'd', "SIZE", "The size of the values that null makes up").value_parser(value_size),
+        flag(
+            "value-size",
+            'd',
+            "SIZE",
+            "The size of the values that null makes up",
+        )
+        .value_parser(value_size),
     ];
-    vec![Command::new("serve").about("Run the embedded server alone").args(arguments).after_help(EXAMPLES)]
+    vec![
+        Command::new("serve")
+            .about("Run the embedded server alone")
+            .args(arguments)
+            .after_help(EXAMPLES),
+    ]
 }
 
 fn value_size(text: &str) -> Result<u64, String> {
-    Some(units::size(text)?).filter(|&size| size <= MAX_VALUE_BYTES).ok_or("the limit is 512 MiB".into())
+    Some(units::size(text)?)
+        .filter(|&size| size <= MAX_VALUE_BYTES)
+        .ok_or("the limit is 512 MiB".into())
 }
 
 fn config(matches: &ArgMatches) -> Result<Config> {
-    let kind = matches.get_one("kind").or(matches.get_one("embedded")).copied().unwrap_or_default();
+    let kind = matches
+        .get_one("kind")
+        .or(matches.get_one("embedded"))
+        .copied()
+        .unwrap_or_default();
     let size = matches.get_one::<u64>("value-size").copied();
     if size.is_some() && kind != Embedded::Null {
         return Err(Error::Usage(
@@ -69,7 +105,11 @@ fn config(matches: &ArgMatches) -> Result<Config> {
         ),
     };
     let value_size = size.unwrap_or_else(|| Workload::default().sizes.bounds().1) as usize;
-    Ok(Config { kind, address, value_size })
+    Ok(Config {
+        kind,
+        address,
+        value_size,
+    })
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
@@ -79,12 +119,21 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         .map_err(|cause| Error::Failed(format!("cannot catch signals: {cause}")))?;
     // Where this is refused, clients beyond the limit wait to be accepted.
     let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    );
     let mut server = Server::start(config)?;
     if !server.is_local() {
         streams::err("warning: the server has no password, and other machines may reach it\n");
     }
-    streams::out(&format!("The embedded {kind} server is listening on {}\n", server.address()));
+    streams::out(&format!(
+        "The embedded {kind} server is listening on {}\n",
+        server.address()
+    ));
     while server.is_running() {
         if let Some(signal) = signals.pending().next() {
             return Ok(Exit::Signal(signal));

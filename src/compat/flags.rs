@@ -13,10 +13,26 @@ use crate::report::{self, Format};
 pub type Flag = (&'static str, &'static str, &'static str);
 
 pub const OWN_FLAGS: &[Flag] = &[
-    ("--json", "PATH", "Also save respbench's result file; - prints it alone"),
-    ("--html", "PATH", "Also save respbench's report; - prints it alone"),
-    ("--print-plan", "", "Print the scenario that these flags mean, and send nothing"),
-    ("--timeout", "TIME", "How long to wait for a connection or a reply (default 10s)"),
+    (
+        "--json",
+        "PATH",
+        "Also save respbench's result file; - prints it alone",
+    ),
+    (
+        "--html",
+        "PATH",
+        "Also save respbench's report; - prints it alone",
+    ),
+    (
+        "--print-plan",
+        "",
+        "Print the scenario that these flags mean, and send nothing",
+    ),
+    (
+        "--timeout",
+        "TIME",
+        "How long to wait for a connection or a reply (default 10s)",
+    ),
 ];
 
 /// The values of [`OWN_FLAGS`].
@@ -53,7 +69,9 @@ impl Own {
 /// The clap argument for a flag, named after its last spelling.
 pub fn argument(&(spellings, value, help): &Flag) -> clap::Arg {
     let name = spellings.rsplit(' ').next().unwrap_or(spellings);
-    let mut arg = clap::Arg::new(name).help(help).action(clap::ArgAction::Append);
+    let mut arg = clap::Arg::new(name)
+        .help(help)
+        .action(clap::ArgAction::Append);
     for spelling in spellings.rsplit(' ') {
         arg = match (spelling.strip_prefix("--"), spelling.chars().last()) {
             (Some(long), _) if arg.get_long().is_none() => arg.long(long),

@@ -9,10 +9,11 @@ mod template;
 
 use std::ffi::OsString;
 
+use benchmark::Flavour;
+
 use crate::error::{Exit, Result};
 use crate::plan::Plan;
 use crate::plan::setting::{self, Spellings};
-use benchmark::Flavour;
 
 #[derive(Debug, Clone, Copy)]
 enum Dialect {
@@ -66,7 +67,11 @@ impl Dialect {
 
 /// For help and completions only, since each dialect reads its own arguments.
 pub fn commands() -> Vec<clap::Command> {
-    vec![benchmark::command(Flavour::Redis), benchmark::command(Flavour::Valkey), memtier::command()]
+    vec![
+        benchmark::command(Flavour::Redis),
+        benchmark::command(Flavour::Valkey),
+        memtier::command(),
+    ]
 }
 
 /// Runs the dialect that a subcommand or a link is named after, if there is one.

@@ -4,14 +4,21 @@ use crate::plan::line::{self, Piece, Word};
 
 /// An id from the named key space, drawn once for the operation or for each occurrence.
 pub fn id(space: &str, prefixed: bool, per_occurrence: bool) -> Piece {
-    Piece::Id { space: space.into(), prefixed, per_occurrence }
+    Piece::Id {
+        space: space.into(),
+        prefixed,
+        per_occurrence,
+    }
 }
 
 /// `bytes`, with each marker replaced by its pieces.
 pub fn word(mut bytes: &[u8], markers: &[(&str, Word)]) -> Word {
     let mut word = Word::new();
     while let Some(&byte) = bytes.first() {
-        if let Some((marker, pieces)) = markers.iter().find(|(text, _)| bytes.starts_with(text.as_bytes())) {
+        if let Some((marker, pieces)) = markers
+            .iter()
+            .find(|(text, _)| bytes.starts_with(text.as_bytes()))
+        {
             word.extend_from_slice(pieces);
             bytes = &bytes[marker.len()..];
             continue;
@@ -26,7 +33,11 @@ pub fn word(mut bytes: &[u8], markers: &[(&str, Word)]) -> Word {
 }
 
 pub fn command(words: &[Word]) -> String {
-    words.iter().map(|word| line::write_word(word)).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| line::write_word(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[cfg(test)]
@@ -37,7 +48,11 @@ mod tests {
     fn only_the_given_markers_mean_anything() {
         let markers = [("__key__", vec![id("", true, false)])];
         let written = command(&[word(b"a ___key____ttl__\xff", &markers)]);
-        let pieces = [Piece::Text(b"a _".into()), id("", true, false), Piece::Text(b"__ttl__\xff".into())];
+        let pieces = [
+            Piece::Text(b"a _".into()),
+            id("", true, false),
+            Piece::Text(b"__ttl__\xff".into()),
+        ];
         assert_eq!(line::words(&written).unwrap(), [pieces]);
     }
 }

@@ -8,7 +8,9 @@ use crate::plan::builtin::{self, Test};
 use crate::plan::setting::*;
 use crate::plan::target::HIDDEN;
 use crate::plan::units::grouped;
-use crate::plan::{Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets};
+use crate::plan::{
+    Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets,
+};
 use crate::target::spawn::starts_memcached;
 
 const DEFAULT_CHANNEL: &str = "respbench";
@@ -68,7 +70,9 @@ pub(super) fn parse_command(text: &str) -> Result<Operation, String> {
 fn check_template(text: &str) -> Result<(), String> {
     refuse_hidden(text)?;
     if text.contains('\u{a0}') {
-        return Err("the command holds a no-break space, which separates no words; type it again".into());
+        return Err(
+            "the command holds a no-break space, which separates no words; type it again".into(),
+        );
     }
     match line::mistyped_placeholder(text) {
         Some((typed, meant)) => Err(format!(
@@ -81,8 +85,13 @@ fn check_template(text: &str) -> Result<(), String> {
 
 /// A printed plan has its passwords taken out, and must not be run with the stand-in.
 pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
-    if text.split([' ', '\t', '\n', '=', '\'']).any(|word| word == HIDDEN) {
-        return Err(format!("{HIDDEN} stands for a password that was left out; put the password back"));
+    if text
+        .split([' ', '\t', '\n', '=', '\''])
+        .any(|word| word == HIDDEN)
+    {
+        return Err(format!(
+            "{HIDDEN} stands for a password that was left out; put the password back"
+        ));
     }
     Ok(())
 }
@@ -100,7 +109,10 @@ impl PlanBuilder {
     }
 
     pub(super) fn edit_script(&mut self, edit: impl FnOnce(&mut Lua)) -> Result<(), String> {
-        let lua = self.script.as_mut().ok_or("this must follow the --script that it belongs to")?;
+        let lua = self
+            .script
+            .as_mut()
+            .ok_or("this must follow the --script that it belongs to")?;
         edit(lua);
         let step = lua.step()?;
         self.last_operation()?.steps = vec![step];
@@ -125,8 +137,10 @@ impl PlanBuilder {
         let mut mix = std::mem::take(&mut self.plan.workload.operations);
         tell_apart(&mut mix);
         let partitioned = self.plan.target.layout.is_partitioned();
-        let tests =
-            self.tests.iter().map(|test| (test.title.into(), vec![test.operation(partitioned)], true));
+        let tests = self
+            .tests
+            .iter()
+            .map(|test| (test.title.into(), vec![test.operation(partitioned)], true));
         let mix = (!mix.is_empty()).then(|| (mix_name(&mix), mix, self.plan.workload.builtin));
         let runs: Vec<_> = tests.chain(mix).collect();
 
@@ -148,7 +162,9 @@ impl PlanBuilder {
             (workload.operations, workload.builtin) = (operations, builtin);
             workload.prefill = self.prefill.unwrap_or(implies_prefill || is_default_get);
             // With one seed, a GET would replay the keys of the SET before it, and never miss.
-            workload.seed = self.seed.map_or_else(random_seed, |seed| seed.wrapping_add(plans.len() as u64));
+            workload.seed = self
+                .seed
+                .map_or_else(random_seed, |seed| seed.wrapping_add(plans.len() as u64));
             if !plans.is_empty() {
                 workload.flush = false;
                 workload.setup.clear();
@@ -169,7 +185,9 @@ impl PlanBuilder {
             self.has(SPAWN).then_some(SPAWN),
         ];
         if let [first, second, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
-            return Err(format!("{first} and {second} each say which server to load; keep one"));
+            return Err(format!(
+                "{first} and {second} each say which server to load; keep one"
+            ));
         }
         self.resolve_protocol()?;
         let target = &mut self.plan.target;
@@ -179,10 +197,14 @@ impl PlanBuilder {
             _ => REDIS_PORT,
         };
         target.addresses = match (self.socket.take(), self.uri.take().unwrap_or_default()) {
-            _ if !self.shards.is_empty() => self.shards.iter().map(|uri| uri.address.clone()).collect(),
+            _ if !self.shards.is_empty() => {
+                self.shards.iter().map(|uri| uri.address.clone()).collect()
+            }
             _ if target.spawn.is_some() => return Ok(()),
             (None, Address::Unix(_)) if self.host.is_some() || self.port.is_some() => {
-                return Err("a Unix socket has no host or port; leave out --host and --port".into());
+                return Err(
+                    "a Unix socket has no host or port; leave out --host and --port".into(),
+                );
             }
             (Some(path), _) | (None, Address::Unix(path)) => vec![Address::Unix(path)],
             (None, Address::Tcp { host, .. }) => {
@@ -195,14 +217,24 @@ impl PlanBuilder {
 
     fn resolve_protocol(&mut self) -> Result<(), String> {
         let target = &mut self.plan.target;
-        let access = |uri: &Uri| Uri { address: Address::default(), port: None, ..uri.clone() };
+        let access = |uri: &Uri| Uri {
+            address: Address::default(),
+            port: None,
+            ..uri.clone()
+        };
         if let Some(first) = self.shards.first() {
             if self.shards.iter().any(|uri| access(uri) != access(first)) {
-                return Err("every --shard must have the same scheme, user, password and database".into());
+                return Err(
+                    "every --shard must have the same scheme, user, password and database".into(),
+                );
             }
             target.adopt(first);
         }
-        if target.spawn.as_ref().is_some_and(|spawn| starts_memcached(&spawn.command)) {
+        if target
+            .spawn
+            .as_ref()
+            .is_some_and(|spawn| starts_memcached(&spawn.command))
+        {
             target.protocol = Protocol::Memcache;
         }
         if target.protocol == Protocol::Memcache
@@ -217,7 +249,11 @@ impl PlanBuilder {
     fn resolve_layout(&mut self) -> Result<(), String> {
         let has_node_count = self.has(SPAWN_NODES);
         let target = &mut self.plan.target;
-        if let Some(spawn) = target.spawn.as_mut().filter(|_| self.cluster && !has_node_count) {
+        if let Some(spawn) = target
+            .spawn
+            .as_mut()
+            .filter(|_| self.cluster && !has_node_count)
+        {
             spawn.nodes = CLUSTER_NODES;
         }
         let spawns_several = target.spawn.as_ref().is_some_and(|spawn| spawn.nodes > 1);
@@ -226,7 +262,11 @@ impl PlanBuilder {
             (false, None, _) => Layout::Single,
             (true, None, false) => Layout::Cluster,
             (false, Some(name), false) => Layout::Sentinel(name),
-            _ => return Err("--cluster, --sentinel and --shard are different layouts; keep one".into()),
+            _ => {
+                return Err(
+                    "--cluster, --sentinel and --shard are different layouts; keep one".into(),
+                );
+            }
         };
         Ok(())
     }
@@ -237,7 +277,9 @@ impl PlanBuilder {
         let workload = &mut self.plan.workload;
         let is_open = self.tests.is_empty() && workload.operations.is_empty();
         if !(self.channels.is_empty() || is_open && has_subscribers) {
-            return Err("--channel goes with --subscribers, in place of --tests or --command".into());
+            return Err(
+                "--channel goes with --subscribers, in place of --tests or --command".into(),
+            );
         }
         let publishes = is_open && has_subscribers;
         if !has_sizes && (publishes || workload.subscribers > 0) {
@@ -249,10 +291,15 @@ impl PlanBuilder {
             }
             for channel in &self.channels {
                 let send = format!("PUBLISH {} __data__", line::quote(channel.as_bytes()));
-                workload.operations.push(Operation::of(vec![Step::new(send)]));
+                workload
+                    .operations
+                    .push(Operation::of(vec![Step::new(send)]));
             }
         } else if is_open && self.plan.load.idle {
-            workload.operations.push(Operation { name: "IDLE".into(), ..Operation::parse("PING")? });
+            workload.operations.push(Operation {
+                name: "IDLE".into(),
+                ..Operation::parse("PING")?
+            });
         }
         Ok(())
     }
@@ -260,7 +307,10 @@ impl PlanBuilder {
 
 pub(super) fn implies_prefill(plan: &Plan) -> bool {
     plan.workload.prefill_type.is_some()
-        || plan.workload.all_keyspaces().any(|space| space.hit_rate.is_some())
+        || plan
+            .workload
+            .all_keyspaces()
+            .any(|space| space.hit_rate.is_some())
 }
 
 pub fn random_seed() -> u64 {
@@ -270,13 +320,18 @@ pub fn random_seed() -> u64 {
 /// Takes missing credentials from the environment, except for servers that cannot want them.
 pub fn adopt_environment(target: &mut Target) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let spawns_open =
-        target.spawn.as_ref().is_some_and(|spawn| secrets::in_shell_line(&spawn.command).is_empty());
+    let spawns_open = target
+        .spawn
+        .as_ref()
+        .is_some_and(|spawn| secrets::in_shell_line(&spawn.command).is_empty());
     if target.protocol == Protocol::Memcache || target.embedded.is_some() || spawns_open {
         return;
     }
     if target.password.is_none() {
-        target.password = ["REDISCLI_AUTH", "REDIS_PASSWORD"].into_iter().find_map(variable).map(Secret::new);
+        target.password = ["REDISCLI_AUTH", "REDIS_PASSWORD"]
+            .into_iter()
+            .find_map(variable)
+            .map(Secret::new);
     }
     if target.sentinel_password.is_none() && matches!(target.layout, Layout::Sentinel(_)) {
         target.sentinel_password = variable("REDIS_SENTINEL_PASSWORD").map(Secret::new);
@@ -320,7 +375,11 @@ fn tell_apart(operations: &mut [Operation]) {
 
 fn mix_name(operations: &[Operation]) -> String {
     match operations.len() {
-        ..=4 => operations.iter().map(|operation| operation.name.as_str()).collect::<Vec<_>>().join(", "),
+        ..=4 => operations
+            .iter()
+            .map(|operation| operation.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", "),
         count => format!("mix of {count} commands"),
     }
 }

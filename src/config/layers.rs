@@ -1,8 +1,7 @@
 //! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
 
 use super::builder::PlanBuilder;
-use super::settings::ValueType;
-use super::settings::{Setting, SettingValue, looks_like_uri};
+use super::settings::{Setting, SettingValue, ValueType, looks_like_uri};
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan};
@@ -31,7 +30,12 @@ impl From<&SettingValue> for Entry {
             Some(short) => format!("{} (-{short})", setting.id),
             None => setting.id.to_string(),
         };
-        Entry { setting, value: Value::Text(value.clone()), origin, space: None }
+        Entry {
+            setting,
+            value: Value::Text(value.clone()),
+            origin,
+            space: None,
+        }
     }
 }
 
@@ -46,15 +50,25 @@ impl Entry {
             (Value::Text(text), None) => (self.setting.apply)(builder, text),
             (Value::Text(text), Some(name)) => {
                 // The settings of the default key space serve the named ones too.
-                let fresh = || KeySpace { prefix: format!("{name}:"), ..KeySpace::default() };
-                let space = builder.plan.workload.keyspaces.entry(name.clone()).or_insert_with(fresh);
+                let fresh = || KeySpace {
+                    prefix: format!("{name}:"),
+                    ..KeySpace::default()
+                };
+                let space = builder
+                    .plan
+                    .workload
+                    .keyspaces
+                    .entry(name.clone())
+                    .or_insert_with(fresh);
                 let mut scratch = PlanBuilder::default();
                 scratch.plan.workload.keys = space.clone();
-                (self.setting.apply)(&mut scratch, text).map(|()| *space = scratch.plan.workload.keys)
+                (self.setting.apply)(&mut scratch, text)
+                    .map(|()| *space = scratch.plan.workload.keys)
             }
         };
         builder.given.push(self.setting.id);
-        outcome.map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.without_uri(cause))))
+        outcome
+            .map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.without_uri(cause))))
     }
 
     /// Most errors quote the value, which must not happen to a URI given to the wrong flag.
@@ -80,12 +94,15 @@ impl Entry {
 pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a Entry> {
     let mut kept: Vec<&Entry> = Vec::new();
     for layer in layers {
-        let mut kinds: Vec<_> = layer.iter().map(|entry| (entry.setting, &entry.space)).collect();
+        let mut kinds: Vec<_> = layer
+            .iter()
+            .map(|entry| (entry.setting, &entry.space))
+            .collect();
         kinds.dedup();
         kept.retain(|earlier| {
-            !kinds
-                .iter()
-                .any(|&(setting, space)| *space == earlier.space && setting.overrides(earlier.setting))
+            !kinds.iter().any(|&(setting, space)| {
+                *space == earlier.space && setting.overrides(earlier.setting)
+            })
         });
         kept.extend(layer);
     }

@@ -5,11 +5,15 @@ use crate::plan::{Part, names, units};
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub fn parse(text: &str) -> Result<Option<Part>, String> {
-    parse_with(text, &|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    parse_with(text, &|name| {
+        std::env::var(name).ok().filter(|value| !value.is_empty())
+    })
 }
 
 fn parse_with(text: &str, variables: Variables) -> Result<Option<Part>, String> {
-    let (number, of) = text.split_once('/').map_or((text, None), |(number, of)| (number, Some(of)));
+    let (number, of) = text
+        .split_once('/')
+        .map_or((text, None), |(number, of)| (number, Some(of)));
     match (names::normalize(number).as_str(), of) {
         ("none" | "off", None) => Ok(None),
         ("auto", of) => from_scheduler(of.map(units::count).transpose()?, variables).map(Some),
@@ -21,11 +25,13 @@ fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part
     let (index, count) = place(variables)?;
     let count = match (typed_count, count) {
         (Some(typed), Some(count)) if typed != count => {
-            return Err(format!("the scheduler started {count} parts, not {typed}; write --part auto"));
+            return Err(format!(
+                "the scheduler started {count} parts, not {typed}; write --part auto"
+            ));
         }
-        _ => typed_count
-            .or(count)
-            .ok_or("the scheduler does not say how many parts there are; write --part auto/8 for eight")?,
+        _ => typed_count.or(count).ok_or(
+            "the scheduler does not say how many parts there are; write --part auto/8 for eight",
+        )?,
     };
     format!("{}/{count}", index.saturating_add(1)).parse()
 }
@@ -33,7 +39,8 @@ fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part
 /// This process's index from 0, and how many there are if the scheduler says.
 fn place(variables: Variables) -> Result<(u64, Option<u64>), String> {
     let number = |name: &str| {
-        let parse = |text: String| units::count(&text).map_err(|cause| format!("in {name}, {cause}"));
+        let parse =
+            |text: String| units::count(&text).map_err(|cause| format!("in {name}, {cause}"));
         variables(name).map(parse).transpose()
     };
     if let Some(index) = number("JOB_COMPLETION_INDEX")? {
@@ -44,7 +51,10 @@ fn place(variables: Variables) -> Result<(u64, Option<u64>), String> {
     if let Some(id) = number("SLURM_ARRAY_TASK_ID")?.filter(|_| tasks.unwrap_or(1) == 1) {
         let first = number("SLURM_ARRAY_TASK_MIN")?.unwrap_or(0);
         let step = number("SLURM_ARRAY_TASK_STEP")?.unwrap_or(1).max(1);
-        return Ok((id.saturating_sub(first) / step, number("SLURM_ARRAY_TASK_COUNT")?));
+        return Ok((
+            id.saturating_sub(first) / step,
+            number("SLURM_ARRAY_TASK_COUNT")?,
+        ));
     }
     match number("SLURM_PROCID")? {
         Some(index) => Ok((index, tasks)),
@@ -59,8 +69,16 @@ mod tests {
     use super::*;
 
     fn part(text: &str, environment: &str) -> Result<String, String> {
-        let pairs = || environment.split(' ').filter_map(|pair| pair.split_once('='));
-        let lookup = |name: &str| pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        let pairs = || {
+            environment
+                .split(' ')
+                .filter_map(|pair| pair.split_once('='))
+        };
+        let lookup = |name: &str| {
+            pairs()
+                .find(|pair| pair.0 == name)
+                .map(|pair| pair.1.into())
+        };
         parse_with(text, &lookup).map(|part| part.unwrap().to_string())
     }
 
@@ -72,12 +90,32 @@ mod tests {
             ("auto/8", "JOB_COMPLETION_INDEX=0", "1/8"),
             (" AUTO ", "JOB_COMPLETION_INDEX=7 JOB_COMPLETIONS=8", "8/8"),
             ("auto", "SLURM_PROCID=1 SLURM_NTASKS=4", "2/4"),
-            ("auto", "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=2", "2/2"),
-            ("auto", "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_ARRAY_TASK_ID=3", "2/4"),
-            ("auto", &format!("{array} SLURM_ARRAY_TASK_ID=1 SLURM_ARRAY_TASK_MIN=1"), "1/3"),
-            ("auto", &format!("{array} SLURM_ARRAY_TASK_ID=8 SLURM_ARRAY_TASK_STEP=4"), "3/3"),
+            (
+                "auto",
+                "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=2",
+                "2/2",
+            ),
+            (
+                "auto",
+                "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_ARRAY_TASK_ID=3",
+                "2/4",
+            ),
+            (
+                "auto",
+                &format!("{array} SLURM_ARRAY_TASK_ID=1 SLURM_ARRAY_TASK_MIN=1"),
+                "1/3",
+            ),
+            (
+                "auto",
+                &format!("{array} SLURM_ARRAY_TASK_ID=8 SLURM_ARRAY_TASK_STEP=4"),
+                "3/3",
+            ),
         ] {
-            assert_eq!(part(text, environment).as_deref(), Ok(expected), "{environment}");
+            assert_eq!(
+                part(text, environment).as_deref(),
+                Ok(expected),
+                "{environment}"
+            );
         }
     }
 
@@ -91,7 +129,10 @@ mod tests {
             ("auto/2", "SLURM_PROCID=0 SLURM_NTASKS=3", "started 3 parts"),
             ("0/2", "", "from 1/2"),
         ] {
-            assert!(part(text, environment).unwrap_err().contains(advice), "{text} {environment}");
+            assert!(
+                part(text, environment).unwrap_err().contains(advice),
+                "{text} {environment}"
+            );
         }
     }
 }

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::layers;
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
-use super::settings;
 use super::settings::{Arity, Heading, SettingValue};
+use super::{layers, settings};
 use crate::config::settings::ValueType;
 use crate::engine;
 use crate::error::{Error, Result};
@@ -18,21 +17,44 @@ use crate::plan::{Plan, units};
 
 /// Adds the flags of every setting but a client library's, and those for scenario files.
 pub fn with_plan_flags(command: Command) -> Command {
-    let headings = [Heading::Target, Heading::Tls, Heading::Load, Heading::Workload, Heading::Data];
+    let headings = [
+        Heading::Target,
+        Heading::Tls,
+        Heading::Load,
+        Heading::Workload,
+        Heading::Data,
+    ];
     let command = headings.into_iter().fold(command, with_flags_under);
-    let flag = |name: &'static str, help| Arg::new(name).long(name).help(help).help_heading("Scenario files");
+    let flag = |name: &'static str, help| {
+        Arg::new(name)
+            .long(name)
+            .help(help)
+            .help_heading("Scenario files")
+    };
     let command = command.args([
-        flag("file", "Read settings from a TOML scenario, or - for stdin; flags override it")
-            .short('f')
-            .value_name("FILE")
-            .value_hint(ValueHint::FilePath)
-            .value_parser(value_parser!(PathBuf))
-            .action(ArgAction::Append),
-        flag("allow-spawn", "Let a scenario file start the program that it names").action(ArgAction::SetTrue),
-        flag("print-plan", "Print a scenario that reproduces this run, and send nothing")
-            .action(ArgAction::SetTrue),
+        flag(
+            "file",
+            "Read settings from a TOML scenario, or - for stdin; flags override it",
+        )
+        .short('f')
+        .value_name("FILE")
+        .value_hint(ValueHint::FilePath)
+        .value_parser(value_parser!(PathBuf))
+        .action(ArgAction::Append),
+        flag(
+            "allow-spawn",
+            "Let a scenario file start the program that it names",
+        )
+        .action(ArgAction::SetTrue),
+        flag(
+            "print-plan",
+            "Print a scenario that reproduces this run, and send nothing",
+        )
+        .action(ArgAction::SetTrue),
     ]);
-    [Heading::Parts, Heading::Output].into_iter().fold(command, with_flags_under)
+    [Heading::Parts, Heading::Output]
+        .into_iter()
+        .fold(command, with_flags_under)
 }
 
 pub fn with_flags_under(command: Command, heading: Heading) -> Command {
@@ -57,7 +79,12 @@ pub struct Request {
 
 impl Request {
     pub fn from_matches(matches: &ArgMatches) -> Result<Request> {
-        let files: Vec<PathBuf> = matches.get_many("file").into_iter().flatten().cloned().collect();
+        let files: Vec<PathBuf> = matches
+            .get_many("file")
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
         let mut scenarios = HashMap::new();
         for path in &files {
             if !scenarios.contains_key(path) {
@@ -66,15 +93,25 @@ impl Request {
         }
         let given = given_in_order(matches);
         check_flags(&given)?;
-        let (allow_spawn, print_plan) = (matches.get_flag("allow-spawn"), matches.get_flag("print-plan"));
+        let (allow_spawn, print_plan) = (
+            matches.get_flag("allow-spawn"),
+            matches.get_flag("print-plan"),
+        );
         let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
-        Ok(Request { files, given, allow_spawn, print_plan, is_for_later, scenarios })
+        Ok(Request {
+            files,
+            given,
+            allow_spawn,
+            print_plan,
+            is_for_later,
+            scenarios,
+        })
     }
 
     /// Every run that was asked for, checked and seeded. `overrides` win over flags and files.
     pub fn plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
-        let flags =
-            [&self.given[..], overrides].map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
+        let flags = [&self.given[..], overrides]
+            .map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
         let mut plans = Vec::new();
         if self.files.is_empty() {
             self.add_plans(&Scenario::default(), &flags, &mut plans)?;
@@ -111,7 +148,9 @@ impl Request {
     pub fn only_plan(&self, overrides: &[SettingValue]) -> Result<Plan> {
         let mut plans = self.experiment_plans(overrides)?;
         let first = plans.remove(0);
-        let Some(mut last) = plans.pop() else { return Ok(first) };
+        let Some(mut last) = plans.pop() else {
+            return Ok(first);
+        };
         if !self.files.is_empty() || self.has(TESTS) {
             return Err(Error::Usage(format!(
                 "this takes one test at a time, not {}; name one with --tests, or mix them with --command",
@@ -123,10 +162,16 @@ impl Request {
         Ok(last)
     }
 
-    fn add_plans(&self, scenario: &Scenario, flags: &[Vec<Entry>], plans: &mut Vec<Plan>) -> Result<()> {
+    fn add_plans(
+        &self,
+        scenario: &Scenario,
+        flags: &[Vec<Entry>],
+        plans: &mut Vec<Plan>,
+    ) -> Result<()> {
         for (index, phase) in scenario.phases.iter().enumerate() {
             // A phase's own set-up follows the scenario's, and does not replace it.
-            let (setup, own): (Vec<_>, Vec<_>) = phase.entries.iter().partition(|entry| entry.is(SETUP));
+            let (setup, own): (Vec<_>, Vec<_>) =
+                phase.entries.iter().partition(|entry| entry.is(SETUP));
             let from_file = [for_run(&scenario.shared, index == 0), own];
             let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
             let mut entries = layers::flatten(from_file.into_iter().chain(from_flags));
@@ -158,13 +203,18 @@ impl Request {
         // This machine's cores, certificates and programs say nothing of the one that will run it.
         plan.validate()?;
         let mut portable = plan.clone();
-        (portable.load.cpus, portable.target.tls, portable.target.spawn) = (Vec::new(), None, None);
+        (
+            portable.load.cpus,
+            portable.target.tls,
+            portable.target.spawn,
+        ) = (Vec::new(), None, None);
         engine::check(&portable)
     }
 
     fn check_spawn(&self, entries: &[&Entry], flags: &[Vec<Entry>]) -> Result<()> {
-        let is_allowed =
-            self.allow_spawn || self.print_plan || flags.iter().flatten().any(|entry| entry.is(SPAWN));
+        let is_allowed = self.allow_spawn
+            || self.print_plan
+            || flags.iter().flatten().any(|entry| entry.is(SPAWN));
         match entries.iter().find(|entry| entry.is(SPAWN)) {
             Some(entry) if !is_allowed => Err(Error::Usage(format!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
@@ -182,7 +232,10 @@ fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
         Value::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
         _ => entry.is(SETUP),
     };
-    layer.iter().filter(|entry| is_first || !happens_once(entry)).collect()
+    layer
+        .iter()
+        .filter(|entry| is_first || !happens_once(entry))
+        .collect()
 }
 
 fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
@@ -191,7 +244,10 @@ fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
         for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
             if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
                 let places = matches.indices_of(&id).into_iter().flatten();
-                placed.extend(places.zip(values.map(|value| SettingValue { setting, value: value.clone() })));
+                placed.extend(places.zip(values.map(|value| SettingValue {
+                    setting,
+                    value: value.clone(),
+                })));
             }
         }
     }
@@ -207,12 +263,15 @@ fn check_flags(given: &[SettingValue]) -> Result<()> {
         let is_flag = match value.as_bytes() {
             _ if setting.is_secret() || matches!(id, FUNCTION_SOURCE | SCRIPT_ARG) => false,
             [b'-', next, ..] => {
-                *next == b'-' || (next.is_ascii_alphabetic() && setting.value_type != ValueType::Text)
+                *next == b'-'
+                    || (next.is_ascii_alphabetic() && setting.value_type != ValueType::Text)
             }
             _ => false,
         };
         if is_flag {
-            return Err(Error::Usage(format!("{id} needs a value, but another flag follows it")));
+            return Err(Error::Usage(format!(
+                "{id} needs a value, but another flag follows it"
+            )));
         }
         match &mut described {
             _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),

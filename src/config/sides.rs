@@ -29,9 +29,11 @@ impl SideOptions {
     /// The names that were given, or else the usual ones.
     pub fn names(&self, usual: Vec<String>) -> Result<Vec<String>> {
         match &self.names {
-            Some(names) if names.len() != usual.len() => {
-                refuse(format!("--names has {} for {} sides; give one for each", names.len(), usual.len()))
-            }
+            Some(names) if names.len() != usual.len() => refuse(format!(
+                "--names has {} for {} sides; give one for each",
+                names.len(),
+                usual.len()
+            )),
             names => Ok(numbered_apart(names.clone().unwrap_or(usual))),
         }
     }
@@ -51,12 +53,19 @@ struct Variant {
 
 impl Variant {
     fn of(given: SettingValue) -> Variant {
-        Variant { given: vec![given], ..Variant::default() }
+        Variant {
+            given: vec![given],
+            ..Variant::default()
+        }
     }
 
     fn parse(flags: &str) -> Result<Variant> {
-        let Some(words) = shlex::split(flags) else { return refuse("--side: a quote is not closed") };
-        let command = Command::new("side").no_binary_name(true).disable_help_flag(true);
+        let Some(words) = shlex::split(flags) else {
+            return refuse("--side: a quote is not closed");
+        };
+        let command = Command::new("side")
+            .no_binary_name(true)
+            .disable_help_flag(true);
         let command = with_flags_under(with_plan_flags(command), Heading::Clients);
         let matches = command.try_get_matches_from(words).map_err(|cause| {
             // Only a flag's name is quoted, since a stray word may be a password.
@@ -67,8 +76,17 @@ impl Variant {
                 cause.kind()
             ))
         })?;
-        let Request { files, given, allow_spawn, .. } = Request::from_matches(&matches)?;
-        Ok(Variant { files, given, allow_spawn })
+        let Request {
+            files,
+            given,
+            allow_spawn,
+            ..
+        } = Request::from_matches(&matches)?;
+        Ok(Variant {
+            files,
+            given,
+            allow_spawn,
+        })
     }
 
     fn side(&self, shared: &Request) -> Result<Side> {
@@ -79,23 +97,42 @@ impl Variant {
         }
         let plans = request.experiment_plans(&self.given)?;
         let secrets = secrets(&plans);
-        let setting = |given: &SettingValue| match (given.setting.id, vary::label(given, &secrets)) {
+        let setting = |given: &SettingValue| match (given.setting.id, vary::label(given, &secrets))
+        {
             (URI | SOCKET | SPAWN | HOST, value) => value,
             (id, value) if given.setting.is_switch() && value == "true" => id.name().into(),
             (id, value) => format!("{}={value}", id.name()),
         };
         let files = self.files.iter().map(|path| path.display().to_string());
-        let name = files.chain(self.given.iter().map(setting)).collect::<Vec<_>>().join(" ");
-        Ok(Side { name: if name.is_empty() { "default".into() } else { name }, labels: Labels::new(), plans })
+        let name = files
+            .chain(self.given.iter().map(setting))
+            .collect::<Vec<_>>()
+            .join(" ");
+        Ok(Side {
+            name: if name.is_empty() {
+                "default".into()
+            } else {
+                name
+            },
+            labels: Labels::new(),
+            plans,
+        })
     }
 }
 
 /// Takes the flags that name servers out of `shared`, if there are several.
 fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
-    let count =
-        |names: &[SettingId]| shared.given.iter().filter(|given| names.contains(&given.setting.id)).count();
-    let repeated: Vec<&[SettingId]> =
-        [&TARGETS[..], &[HOST], &[PORT]].into_iter().filter(|names| count(names) > 1).collect();
+    let count = |names: &[SettingId]| {
+        shared
+            .given
+            .iter()
+            .filter(|given| names.contains(&given.setting.id))
+            .count()
+    };
+    let repeated: Vec<&[SettingId]> = [&TARGETS[..], &[HOST], &[PORT]]
+        .into_iter()
+        .filter(|names| count(names) > 1)
+        .collect();
     let names = match repeated[..] {
         [] => return Ok(Vec::new()),
         [names] if names != TARGETS || count(&[HOST, PORT, SHARD]) == 0 => names,
@@ -105,15 +142,20 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
             );
         }
     };
-    Ok(shared.given.extract_if(.., |given| names.contains(&given.setting.id)).map(Variant::of).collect())
+    Ok(shared
+        .given
+        .extract_if(.., |given| names.contains(&given.setting.id))
+        .map(Variant::of)
+        .collect())
 }
 
 /// Flags are not tied to the server that they follow, so the last value would go to every side.
 fn refuse_repeats(shared: &[SettingValue]) -> Result<()> {
     for (at, given) in shared.iter().enumerate() {
-        let is_single =
-            matches!(given.setting.arity, Arity::Single | Arity::List) && !given.setting.is_switch();
-        let differs = |other: &SettingValue| other.setting == given.setting && other.value != given.value;
+        let is_single = matches!(given.setting.arity, Arity::Single | Arity::List)
+            && !given.setting.is_switch();
+        let differs =
+            |other: &SettingValue| other.setting == given.setting && other.value != given.value;
         if is_single && shared[..at].iter().any(differs) {
             let name = given.setting.name;
             return refuse(format!(
@@ -143,7 +185,11 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
     let names = options.names(plans.iter().map(|plan| plan.redacted().name).collect())?;
     let side = |(name, mut plan): (String, Plan)| {
         plan.workload.flush |= flush;
-        Side { name, labels: Labels::new(), plans: vec![plan] }
+        Side {
+            name,
+            labels: Labels::new(),
+            plans: vec![plan],
+        }
     };
     Ok(names.into_iter().zip(plans).map(side).collect())
 }
@@ -155,20 +201,34 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
     let mut shared = request.clone();
     let varied = &options.varied;
     let mut ways = vec![take_targets(&mut shared)?];
-    ways.push(options.flags.iter().map(|flags| Variant::parse(flags)).collect::<Result<_>>()?);
+    ways.push(
+        options
+            .flags
+            .iter()
+            .map(|flags| Variant::parse(flags))
+            .collect::<Result<_>>()?,
+    );
     if request.files.len() > 1 {
         ways.push(
             request
                 .files
                 .iter()
-                .map(|path| Variant { files: vec![path.clone()], ..Variant::default() })
+                .map(|path| Variant {
+                    files: vec![path.clone()],
+                    ..Variant::default()
+                })
                 .collect(),
         );
     }
     ways.extend(varied.iter().map(|axis| {
         axis.values
             .iter()
-            .map(|value| Variant::of(SettingValue { setting: axis.setting, value: value.clone() }))
+            .map(|value| {
+                Variant::of(SettingValue {
+                    setting: axis.setting,
+                    value: value.clone(),
+                })
+            })
             .collect()
     }));
     ways.retain(|variants| !variants.is_empty());
@@ -188,13 +248,21 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         }
     };
     refuse_repeats(&shared.given)?;
-    let mut sides = variants.iter().map(|variant| variant.side(&shared)).collect::<Result<Vec<_>>>()?;
+    let mut sides = variants
+        .iter()
+        .map(|variant| variant.side(&shared))
+        .collect::<Result<Vec<_>>>()?;
     let names = options.names(sides.iter().map(|side| side.name.clone()).collect())?;
     for ((side, name), variant) in sides.iter_mut().zip(names).zip(variants) {
         side.name = name;
         let given = variant.given.iter().filter(|_| !varied.is_empty());
         side.labels = given
-            .map(|given| (given.setting.name.into(), vary::label(given, &secrets(&side.plans))))
+            .map(|given| {
+                (
+                    given.setting.name.into(),
+                    vary::label(given, &secrets(&side.plans)),
+                )
+            })
             .collect();
     }
     Ok(sides)

@@ -1,8 +1,9 @@
 //! Reads `--start-at` into seconds since the Unix epoch.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use std::sync::LazyLock;
 
 use crate::plan::Span;
 
@@ -23,7 +24,9 @@ pub fn parse(text: &str) -> Result<f64, String> {
         (None, Err(_)) => date_and_time(text)?,
     };
     if time > *NOW + LONGEST_WAIT_SECONDS {
-        return Err(format!("'{text}' is more than 7 days away, which is the limit; {FORMS}"));
+        return Err(format!(
+            "'{text}' is more than 7 days away, which is the limit; {FORMS}"
+        ));
     }
     Ok(time)
 }
@@ -37,14 +40,16 @@ pub fn delay(text: &str) -> Option<Result<Span, String>> {
 fn date_and_time(text: &str) -> Result<f64, String> {
     // `date` and git print a space before the zone.
     let joined = match text.rsplit_once(' ') {
-        Some((time, zone)) if zone.starts_with(['+', '-', 'Z', 'z']) => format!("{}{zone}", time.trim_end()),
+        Some((time, zone)) if zone.starts_with(['+', '-', 'Z', 'z']) => {
+            format!("{}{zone}", time.trim_end())
+        }
         _ => text.into(),
     };
     match joined.parse::<Timestamp>() {
         Ok(time) => Ok(time.as_duration().as_secs_f64()),
-        Err(_) if text.parse::<DateTime>().is_ok() => {
-            Err(format!("'{text}' has no time zone; end it with Z for UTC, or an offset such as +02:00"))
-        }
+        Err(_) if text.parse::<DateTime>().is_ok() => Err(format!(
+            "'{text}' has no time zone; end it with Z for UTC, or an offset such as +02:00"
+        )),
         Err(_) => Err(format!("'{text}' is not a time; {FORMS}")),
     }
 }

@@ -2,8 +2,7 @@
 
 use crate::config::request::Request;
 use crate::config::settings;
-use crate::config::settings::ValueType;
-use crate::config::settings::{Setting, SettingValue};
+use crate::config::settings::{Setting, SettingValue, ValueType};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;
@@ -25,7 +24,9 @@ pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<
         let varied = parse(text).map_err(|cause| Error::Usage(format!("--vary: {cause}")))?;
         if all.iter().any(|earlier| earlier.setting == varied.setting) {
             let name = varied.setting.name;
-            return Err(Error::Usage(format!("--vary names {name} twice; list all its values in one")));
+            return Err(Error::Usage(format!(
+                "--vary names {name} twice; list all its values in one"
+            )));
         }
         all.push(varied);
     }
@@ -33,11 +34,15 @@ pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<
 }
 
 fn parse(text: &str) -> Result<Varied, String> {
-    let (name, list) =
-        text.split_once('=').ok_or("write an option and its values, as in pipeline=1,16,100")?;
+    let (name, list) = text
+        .split_once('=')
+        .ok_or("write an option and its values, as in pipeline=1,16,100")?;
     let setting = settings::find(name).map_err(|cause| cause.to_string())?;
     if setting.is_secret() {
-        return Ok(Varied { setting, values: split(list)? });
+        return Ok(Varied {
+            setting,
+            values: split(list)?,
+        });
     }
     let mut values: Vec<String> = Vec::new();
     for value in split(list)? {
@@ -47,7 +52,9 @@ fn parse(text: &str) -> Result<Varied, String> {
             && is_digits(&value)
             && values.last().is_some_and(|last| is_digits(last))
         {
-            return Err("a comma here separates values; write a thousand as 1000, 1_000 or 1k".into());
+            return Err(
+                "a comma here separates values; write a thousand as 1000, 1_000 or 1k".into(),
+            );
         }
         if let Some((low, high)) = value.split_once('-')
             && setting.value_type == ValueType::Count
@@ -55,7 +62,9 @@ fn parse(text: &str) -> Result<Varied, String> {
         {
             return Err(format!("write a range as {low}..{high}"));
         }
-        values.extend(expand(&value, setting.value_type == ValueType::Time)?.unwrap_or_else(|| vec![value]));
+        values.extend(
+            expand(&value, setting.value_type == ValueType::Time)?.unwrap_or_else(|| vec![value]),
+        );
     }
     Ok(Varied { setting, values })
 }
@@ -86,29 +95,53 @@ pub fn split(list: &str) -> Result<Vec<String>, String> {
 
 /// The numbers of `1..400` or `100..400+100`, with both ends; none if it is no range.
 fn expand(value: &str, is_time: bool) -> Result<Option<Vec<String>>, String> {
-    let Some((first, rest)) = value.split_once("..") else { return Ok(None) };
+    let Some((first, rest)) = value.split_once("..") else {
+        return Ok(None);
+    };
     let amount = |text: &str| match is_time {
         true => text.parse::<Span>().map(Span::as_nanos),
         false => units::count(text).or_else(|_| units::size(text)),
     };
-    let Ok(first) = amount(first) else { return Ok(None) };
-    let (last, step) = rest.split_once('+').map_or((rest, None), |(last, step)| (last, Some(step)));
+    let Ok(first) = amount(first) else {
+        return Ok(None);
+    };
+    let (last, step) = rest
+        .split_once('+')
+        .map_or((rest, None), |(last, step)| (last, Some(step)));
     let (last, step) = (amount(last)?, step.map(amount).transpose()?);
     if last < first || step == Some(0) {
-        return Err(format!("'{value}' does not rise; write it as 1..400, or as 100..400+100"));
+        return Err(format!(
+            "'{value}' does not rise; write it as 1..400, or as 100..400+100"
+        ));
     }
-    let least = if is_time { Span::MILLISECOND.as_nanos() } else { 1 };
-    let next = |&at: &u64| (at < last).then(|| at.saturating_add(step.unwrap_or(at.max(least))).min(last));
-    let numbers: Vec<_> = std::iter::successors(Some(first), next).take(MAX_CELLS + 1).collect();
+    let least = if is_time {
+        Span::MILLISECOND.as_nanos()
+    } else {
+        1
+    };
+    let next =
+        |&at: &u64| (at < last).then(|| at.saturating_add(step.unwrap_or(at.max(least))).min(last));
+    let numbers: Vec<_> = std::iter::successors(Some(first), next)
+        .take(MAX_CELLS + 1)
+        .collect();
     if numbers.len() > MAX_CELLS {
         return Err(too_many());
     }
-    let write = |number| if is_time { Span(number).to_string() } else { number.to_string() };
+    let write = |number| {
+        if is_time {
+            Span(number).to_string()
+        } else {
+            number.to_string()
+        }
+    };
     Ok(Some(numbers.into_iter().map(write).collect()))
 }
 
 fn too_many() -> String {
-    format!("that is past the limit of {} cells; vary fewer values", units::grouped(MAX_CELLS as u64))
+    format!(
+        "that is past the limit of {} cells; vary fewer values",
+        units::grouped(MAX_CELLS as u64)
+    )
 }
 
 /// A value as it may be shown and saved: without any password that it, or the plans, hold.
@@ -119,12 +152,16 @@ pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
         setting if setting.id == SPAWN => secrets::redact_shell_line(&given.value),
         _ => secrets::redact(&given.value, &[]),
     };
-    secrets.iter().fold(text, |text, secret| secret.scrub(&text))
+    secrets
+        .iter()
+        .fold(text, |text, secret| secret.scrub(&text))
 }
 
 /// Every combination of values, the last option changing fastest.
 pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Point>)> {
-    let cells = varied.iter().try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
+    let cells = varied
+        .iter()
+        .try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
     let cells = cells.filter(|&cells| cells <= MAX_CELLS);
     let cells = cells.ok_or_else(|| Error::Usage(format!("--vary: {}", too_many())))?;
     let places = |mut cell: usize| {
@@ -139,21 +176,30 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
         value: axis.values[place].clone(),
     };
     let plans_of = |cell| {
-        let overrides: Vec<_> =
-            varied.iter().zip(places(cell)).map(|(axis, place)| given(axis, place)).collect();
+        let overrides: Vec<_> = varied
+            .iter()
+            .zip(places(cell))
+            .map(|(axis, place)| given(axis, place))
+            .collect();
         request.experiment_plans(&overrides)
     };
     let plans = (0..cells).map(plans_of).collect::<Result<Vec<_>>>()?;
     let secrets: Vec<_> =
-        plans.iter().flatten().flat_map(Plan::secrets).fold(Vec::new(), |mut all, secret| {
-            if !all.contains(&secret) {
-                all.push(secret);
-            }
-            all
-        });
+        plans
+            .iter()
+            .flatten()
+            .flat_map(Plan::secrets)
+            .fold(Vec::new(), |mut all, secret| {
+                if !all.contains(&secret) {
+                    all.push(secret);
+                }
+                all
+            });
     let axis_of = |axis: &Varied| Axis {
         name: axis.setting.name.into(),
-        values: numbered_apart((0..axis.values.len()).map(|place| label(&given(axis, place), &secrets))),
+        values: numbered_apart(
+            (0..axis.values.len()).map(|place| label(&given(axis, place), &secrets)),
+        ),
     };
     let axes: Vec<_> = varied.iter().map(axis_of).collect();
     let point = |(cell, plans)| {
@@ -161,7 +207,10 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
             .iter()
             .zip(places(cell))
             .map(|(axis, place)| (axis.name.clone(), axis.values[place].clone()));
-        Point { labels: Labels::from_iter(labels), plans }
+        Point {
+            labels: Labels::from_iter(labels),
+            plans,
+        }
     };
     let points = plans.into_iter().enumerate().map(point).collect();
     Ok((axes, points))
@@ -178,12 +227,21 @@ mod tests {
     #[test]
     fn lists_ranges_and_quotes_are_read() {
         assert_eq!(values("P = 1, 16,100"), ["1", "16", "100"]);
-        assert_eq!(values("connections=1..20,50"), ["1", "2", "4", "8", "16", "20", "50"]);
+        assert_eq!(
+            values("connections=1..20,50"),
+            ["1", "2", "4", "8", "16", "20", "50"]
+        );
         assert_eq!(values("duration=1m..4m"), ["60s", "120s", "240s"]);
         assert_eq!(values("rate=1k..3k+1k"), ["1000", "2000", "3000"]);
         assert_eq!(values("value-size=1kb..4kb"), ["1024", "2048", "4096"]);
-        assert_eq!(values("value-size='64:9,4KiB:1' ,200"), ["64:9,4KiB:1", "200"]);
-        assert_eq!(values("spawn=../a {port},b --x='1'"), ["../a {port}", "b --x='1'"]);
+        assert_eq!(
+            values("value-size='64:9,4KiB:1' ,200"),
+            ["64:9,4KiB:1", "200"]
+        );
+        assert_eq!(
+            values("spawn=../a {port},b --x='1'"),
+            ["../a {port}", "b --x='1'"]
+        );
     }
 
     #[test]
@@ -207,7 +265,10 @@ mod tests {
     #[test]
     fn labels_hold_no_password() {
         let shown = |name, value: &str| label(&SettingValue::new(name, value).unwrap(), &[]);
-        assert_eq!(shown("uri", "redis://me:p%40s@s@host:1/2"), "redis://host:1/2");
+        assert_eq!(
+            shown("uri", "redis://me:p%40s@s@host:1/2"),
+            "redis://host:1/2"
+        );
         assert_eq!(shown("uri", "unix:///s?password=se@cret"), "unix:///s");
         assert_eq!(shown("password", "secret"), HIDDEN);
         assert_eq!(

@@ -38,30 +38,50 @@ pub fn fill(
     measurement: Measurement,
 ) -> Option<Failure> {
     let main = &*groups[0];
-    let Measurement { warmup_failure, warmup_replies, before_warmup, snapshots, .. } = measurement;
+    let Measurement {
+        warmup_failure,
+        warmup_replies,
+        before_warmup,
+        snapshots,
+        ..
+    } = measurement;
     let failure = warmup_failure.or(record.ending().map(Failure::Ended));
     let had_outage = outcomes(&record).any(|outcome| !outcome.downtimes.is_empty());
     run.started_at = measurement.started_at;
     run.events = measurement.events;
     run.environment.late_start_seconds = measurement.late_start_seconds;
-    run.environment.longest_pause_seconds =
-        outcomes(&record).map(|outcome| outcome.longest_pause).max().map(f64::from);
+    run.environment.longest_pause_seconds = outcomes(&record)
+        .map(|outcome| outcome.longest_pause)
+        .max()
+        .map(f64::from);
 
     expect_deliveries(groups, &mut record);
     let mut totals = record.timeline.total();
-    let wrong_counters = main.plan.workload.verify.then(|| verify(main, &mut totals, &mut record)).flatten();
+    let wrong_counters = main
+        .plan
+        .workload
+        .verify
+        .then(|| verify(main, &mut totals, &mut record))
+        .flatten();
     let nodes = loaded_nodes(main, &mut totals);
 
     // Giving up on a server does not shorten the time in which it served nothing.
     let was_given_up = failure.is_some() && (had_outage || totals.ledger.lost > 0);
-    let (start, end) = (record.start, measured_end(groups, &record, &totals, was_given_up));
+    let (start, end) = (
+        record.start,
+        measured_end(groups, &record, &totals, was_given_up),
+    );
     run.measured_from_seconds = Some(0.0);
     run.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
     run.seconds = (end > start && totals.ledger.due > 0).then(|| end.seconds_since(start));
     totals.save_in(run);
 
     // An operation may be given up after the measured time, and the timeline shows that too.
-    let shown_end = if run.ledger.lost + run.ledger.unsent > 0 { record.end } else { end.min(record.end) };
+    let shown_end = if run.ledger.lost + run.ledger.unsent > 0 {
+        record.end
+    } else {
+        end.min(record.end)
+    };
     record.timeline.finish(shown_end.seconds_since(start));
     run.timeline = std::mem::take(&mut record.timeline.intervals);
     run.outages = outages(main, &record);
@@ -74,18 +94,35 @@ pub fn fill(
         had_outage,
     };
     run.reconciliation = analysis::reconcile(main, &record.timeline.groups[0], &evidence);
-    let client_cpu = record.threads.iter().flat_map(|thread| thread.cpu_percent.clone()).collect();
-    let starved = record.threads.iter().filter_map(|thread| thread.starved_percent).reduce(f64::max);
+    let client_cpu = record
+        .threads
+        .iter()
+        .flat_map(|thread| thread.cpu_percent.clone())
+        .collect();
+    let starved = record
+        .threads
+        .iter()
+        .filter_map(|thread| thread.starved_percent)
+        .reduce(f64::max);
     run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
     add_remarks(run, main, record);
 
     // A part has only its share of the throughput, which is judged when the parts are merged.
     let is_judged = |metric| metric != Metric::Ops || main.group.load.own_part().of == 1;
-    let judged = main.plan.requirements.iter().filter(|requirement| is_judged(requirement.metric));
-    run.requirements = judged.map(|requirement| gate::check(requirement, run, &totals.latencies)).collect();
+    let judged = main
+        .plan
+        .requirements
+        .iter()
+        .filter(|requirement| is_judged(requirement.metric));
+    run.requirements = judged
+        .map(|requirement| gate::check(requirement, run, &totals.latencies))
+        .collect();
 
     let imbalance = (!run.ledger.balances()).then_some(Failure::Imbalance);
-    failure.or(wrong_counters).or(imbalance).or_else(|| gate::why_incomplete(run).map(Failure::Incomplete))
+    failure
+        .or(wrong_counters)
+        .or(imbalance)
+        .or_else(|| gate::why_incomplete(run).map(Failure::Incomplete))
 }
 
 fn outcomes(record: &PassRecord) -> impl Iterator<Item = &Outcome> {
@@ -104,14 +141,27 @@ fn expect_deliveries(groups: &[Arc<GroupContext>], record: &mut PassRecord) {
 }
 
 fn verify(main: &GroupContext, totals: &mut Totals, record: &mut PassRecord) -> Option<Failure> {
-    let verifiers = record.threads.iter_mut().map(|thread| std::mem::take(&mut thread.outcome.verifier));
+    let verifiers = record
+        .threads
+        .iter_mut()
+        .map(|thread| std::mem::take(&mut thread.outcome.verifier));
     // A lost operation, or another part, may have moved a counter without our seeing it.
     let saw_every_step = totals.ledger.lost == 0 && main.group.load.own_part().of == 1;
-    let faults = if saw_every_step { Verifier::audit(verifiers.collect()) } else { Vec::new() };
-    let wrong_replies = totals.errors.get(&ErrorKind::Verify).map_or(0, |(count, _)| count);
+    let faults = if saw_every_step {
+        Verifier::audit(verifiers.collect())
+    } else {
+        Vec::new()
+    };
+    let wrong_replies = totals
+        .errors
+        .get(&ErrorKind::Verify)
+        .map_or(0, |(count, _)| count);
     totals.verification.get_or_insert_default().failed = wrong_replies.max(faults.len() as u64);
     let sample = faults.first().filter(|_| wrong_replies == 0)?;
-    Some(Failure::WrongCounters { count: faults.len(), sample: sample.clone() })
+    Some(Failure::WrongCounters {
+        count: faults.len(),
+        sample: sample.clone(),
+    })
 }
 
 /// The nodes that took load or should have. The totals are left with a row for each, in the same order,
@@ -122,8 +172,12 @@ fn loaded_nodes(main: &GroupContext, totals: &mut Totals) -> Vec<usize> {
     if totals.nodes.is_empty() && topology.nodes.len() == 1 {
         totals.nodes.push(totals.as_row(name(0)));
     }
-    let row =
-        |node| totals.node(&name(node)).cloned().unwrap_or_else(|| Row::empty(name(node), false, false));
+    let row = |node| {
+        totals
+            .node(&name(node))
+            .cloned()
+            .unwrap_or_else(|| Row::empty(name(node), false, false))
+    };
     let took_load = |row: &Row| row.latencies.len() + row.errors + row.lost > 0;
     let (nodes, rows) = (0..topology.nodes.len())
         .map(|node| (node, row(node)))
@@ -150,7 +204,9 @@ fn measured_end(
         .zip(outcomes(record))
         .filter(sends)
         .map(|(_, outcome)| outcome.ended_at);
-    let planned = load.time_limit().filter(|_| was_given_up && load.requests.is_none());
+    let planned = load
+        .time_limit()
+        .filter(|_| was_given_up && load.requests.is_none());
     ends.chain(totals.last_reply)
         .chain(planned.map(|duration| record.start + duration))
         .fold(record.start, Instant::max)
@@ -160,16 +216,23 @@ fn outages(main: &GroupContext, record: &PassRecord) -> Vec<Outage> {
     let (topology, start) = (main.topology(), record.start);
     // A thread that finished during an outage did not see its end, which another may have.
     let served_after = |node: usize, time: Instant| {
-        outcomes(record).any(|outcome| outcome.served_at.get(node).is_some_and(|&served| served > time))
+        outcomes(record).any(|outcome| {
+            outcome
+                .served_at
+                .get(node)
+                .is_some_and(|&served| served > time)
+        })
     };
     let downtimes = outcomes(record).flat_map(|outcome| &outcome.downtimes);
-    let outages = downtimes.filter(|downtime| downtime.end > start).map(|downtime| Outage {
-        start_seconds: (downtime.start - start).as_seconds(),
-        seconds: (downtime.end - downtime.start.max(start)).as_seconds(),
-        address: topology.nodes[downtime.node].address.to_string(),
-        cause: downtime.cause.clone(),
-        recovered: downtime.recovered || served_after(downtime.node, downtime.end),
-    });
+    let outages = downtimes
+        .filter(|downtime| downtime.end > start)
+        .map(|downtime| Outage {
+            start_seconds: (downtime.start - start).as_seconds(),
+            seconds: (downtime.end - downtime.start.max(start)).as_seconds(),
+            address: topology.nodes[downtime.node].address.to_string(),
+            cause: downtime.cause.clone(),
+            recovered: downtime.recovered || served_after(downtime.node, downtime.end),
+        });
     join_outages(outages.collect())
 }
 
@@ -187,12 +250,22 @@ fn add_server_figures(
     };
     run.server = change(nodes);
     for (result, &node) in run.nodes.iter_mut().zip(nodes) {
-        result.role = if topology.nodes[node].primary.is_some() { "replica" } else { "primary" }.into();
+        result.role = if topology.nodes[node].primary.is_some() {
+            "replica"
+        } else {
+            "primary"
+        }
+        .into();
         result.server = change(&[node]);
     }
 
-    let time =
-        |snapshot: &Snapshot| snapshot.iter().flatten().next().map(|sample| sample.at.seconds_since(start));
+    let time = |snapshot: &Snapshot| {
+        snapshot
+            .iter()
+            .flatten()
+            .next()
+            .map(|sample| sample.at.seconds_since(start))
+    };
     for pair in snapshots.windows(2) {
         // Over a sliver of time, a server's CPU figures are noise.
         if let (Some(from), Some(to)) = (time(&pair[0]), time(&pair[1]))
@@ -207,13 +280,19 @@ fn add_server_figures(
 fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
     // What the prefill found comes first, as it explains what follows.
     for warning in analysis::warnings(run) {
-        match run.warnings.iter_mut().find(|earlier| earlier.code == warning.code) {
+        match run
+            .warnings
+            .iter_mut()
+            .find(|earlier| earlier.code == warning.code)
+        {
             Some(earlier) => earlier.message += " More were evicted during the run.",
             None => run.warnings.push(warning),
         }
     }
-    if let Some(primary) =
-        main.servers.lone_primary().filter(|_| main.plan.target.read_from == ReadFrom::Replica)
+    if let Some(primary) = main
+        .servers
+        .lone_primary()
+        .filter(|_| main.plan.target.read_from == ReadFrom::Replica)
     {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
@@ -228,7 +307,11 @@ fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
 
 /// Hides passwords wherever a server's words may have carried them in.
 pub fn scrub(run: &mut Run, secrets: &[Secret]) {
-    let settings = run.environment.server.iter_mut().flat_map(|server| server.settings.values_mut());
+    let settings = run
+        .environment
+        .server
+        .iter_mut()
+        .flat_map(|server| server.settings.values_mut());
     let texts = (run.failure.iter_mut())
         .chain(run.errors.iter_mut().map(|group| &mut group.sample))
         .chain(run.outages.iter_mut().map(|outage| &mut outage.cause))

@@ -52,7 +52,12 @@ pub struct PassRecord {
 impl Coordinator {
     /// Returns when every connection is ready.
     pub fn connect(groups: Vec<Arc<GroupContext>>, interrupt: Interrupt) -> Result<Coordinator> {
-        machine::allow_files(groups.iter().map(|group| machine::files_needed(group)).sum())?;
+        machine::allow_files(
+            groups
+                .iter()
+                .map(|group| machine::files_needed(group))
+                .sum(),
+        )?;
         let (mut bodies, mut owners) = (Vec::new(), Vec::new());
         for (index, group) in groups.iter().enumerate() {
             bodies.extend(generator::threads(group, bodies.len())?);
@@ -70,10 +75,14 @@ impl Coordinator {
         let mut outcomes: Vec<Option<Result<Connected, Ending>>> =
             coordinator.owners.iter().map(|_| None).collect();
         while outcomes.iter().any(Option::is_none) {
-            let Some((thread, report)) = coordinator.next_report() else { continue };
+            let Some((thread, report)) = coordinator.next_report() else {
+                continue;
+            };
             outcomes[thread].get_or_insert(match report {
                 Report::Connected(connected) => Ok(*connected),
-                Report::Finished(finished) => Err(finished.outcome.ending.unwrap_or(Ending::ThreadVanished)),
+                Report::Finished(finished) => {
+                    Err(finished.outcome.ending.unwrap_or(Ending::ThreadVanished))
+                }
                 _ => Err(Ending::ThreadVanished),
             });
         }
@@ -95,7 +104,13 @@ impl Coordinator {
         self.owners.iter().copied().zip(&self.connected)
     }
 
-    pub fn begin(&self, pass: Pass, phase: Phase, plan: Arc<Plan>, observer: &mut dyn Observer) -> OpenPass {
+    pub fn begin(
+        &self,
+        pass: Pass,
+        phase: Phase,
+        plan: Arc<Plan>,
+        observer: &mut dyn Observer,
+    ) -> OpenPass {
         announce(&plan, phase, observer);
         OpenPass {
             pass,
@@ -114,7 +129,10 @@ impl Coordinator {
         self.stop_if_interrupted();
         let mut rests_at = run.clock.now();
         let begins = (!std::mem::replace(&mut open.has_had_turn, true)).then_some(open.pass);
-        let turn = Turn { begins, until: rests_at.max(open.pass.start) + length };
+        let turn = Turn {
+            begins,
+            until: rests_at.max(open.pass.start) + length,
+        };
         let mut is_working = vec![false; self.owners.len()];
         for thread in (0..self.owners.len()).filter(|&thread| open.finished[thread].is_none()) {
             is_working[thread] = true;
@@ -122,7 +140,9 @@ impl Coordinator {
         }
 
         while is_working.contains(&true) {
-            let Some((thread, report)) = self.next_report() else { continue };
+            let Some((thread, report)) = self.next_report() else {
+                continue;
+            };
             is_working[thread] &= matches!(report, Report::Slice(_));
             match report {
                 Report::Slice(slice) => open.timeline.add(thread, slice),
@@ -151,7 +171,10 @@ impl Coordinator {
             self.groups[group].group.source == Source::Templates && finished.is_none()
         };
         if !self.owners.iter().zip(&open.finished).any(is_sending) {
-            self.main_group().run.published(&open.pass).get_or_init(|| open.timeline.accepted());
+            self.main_group()
+                .run
+                .published(&open.pass)
+                .get_or_init(|| open.timeline.accepted());
         }
     }
 
@@ -187,17 +210,28 @@ impl OpenPass {
     }
 
     fn show(&mut self, recent: &Latencies, now: Instant, observer: &mut dyn Observer) {
-        let seconds = (now - self.pass.start).min(self.timeline.covered()).as_seconds();
+        let seconds = (now - self.pass.start)
+            .min(self.timeline.covered())
+            .as_seconds();
         let totals = self.timeline.total();
         let ledger = &totals.ledger;
-        let by_count =
-            self.pass.requests.map(|total| (ledger.ok + ledger.not_ok()) as f64 / total.max(1) as f64);
-        let by_time = self.pass.duration.map(|duration| seconds / duration.as_seconds());
+        let by_count = self
+            .pass
+            .requests
+            .map(|total| (ledger.ok + ledger.not_ok()) as f64 / total.max(1) as f64);
+        let by_time = self
+            .pass
+            .duration
+            .map(|duration| seconds / duration.as_seconds());
         observer.observe(&Progress {
             plan: &self.plan,
             phase: self.phase,
             seconds,
-            fraction: by_count.into_iter().chain(by_time).reduce(f64::max).map(|fraction| fraction.min(1.0)),
+            fraction: by_count
+                .into_iter()
+                .chain(by_time)
+                .reduce(f64::max)
+                .map(|fraction| fraction.min(1.0)),
             ledger,
             latencies: &totals.latencies,
             recent,
@@ -208,6 +242,8 @@ impl OpenPass {
 
 impl PassRecord {
     pub fn ending(&self) -> Option<Ending> {
-        self.threads.iter().find_map(|thread| thread.outcome.ending.clone())
+        self.threads
+            .iter()
+            .find_map(|thread| thread.outcome.ending.clone())
     }
 }

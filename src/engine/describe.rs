@@ -9,7 +9,12 @@ pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
     let main = coordinator.main_group();
     let (plan, load) = (&main.plan, &main.group.load);
     let all = || coordinator.connected().map(|(_, connected)| connected);
-    let of_main = || coordinator.connected().filter(|&(group, _)| group == 0).map(|(_, connected)| connected);
+    let of_main = || {
+        coordinator
+            .connected()
+            .filter(|&(group, _)| group == 0)
+            .map(|(_, connected)| connected)
+    };
 
     let environment = &mut run.environment;
     let mut drivers: Vec<_> = all().map(|connected| connected.io.as_str()).collect();
@@ -18,15 +23,22 @@ pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
     environment.io = drivers.join("+");
     environment.threads = all().map(|connected| connected.threads).sum();
     environment.connections = of_main().map(|connected| connected.connections).sum();
-    environment.library.extend(plan.clients.iter().flat_map(|clients| clients.describe()));
-    environment.library.extend(all().flat_map(|connected| connected.library.clone()));
+    environment
+        .library
+        .extend(plan.clients.iter().flat_map(|clients| clients.describe()));
+    environment
+        .library
+        .extend(all().flat_map(|connected| connected.library.clone()));
     environment.local_server = main.topology().is_local();
     environment.server = watch.facts();
     if load.part.is_some() || load.start_at.is_some() {
         environment.clock_offset_seconds = watch.clock_offset();
     }
 
-    let (asked, opened) = (load.own_part().share(load.connections.into()), environment.connections);
+    let (asked, opened) = (
+        load.own_part().share(load.connections.into()),
+        environment.connections,
+    );
     if u64::from(opened) > asked && plan.clients.is_none() {
         run.notes.push(format!(
             "Connections were raised from {asked} to {opened}, so that each thread has one to each node."
@@ -39,7 +51,13 @@ pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
         ));
     }
     let target = &plan.target;
-    if target.selected_on_connect().is_some_and(|selected| selected != target.database()) {
-        run.notes.push(format!("{DB} comes after {ON_CONNECT}, so the load used database {}.", target.db));
+    if target
+        .selected_on_connect()
+        .is_some_and(|selected| selected != target.database())
+    {
+        run.notes.push(format!(
+            "{DB} comes after {ON_CONNECT}, so the load used database {}.",
+            target.db
+        ));
     }
 }

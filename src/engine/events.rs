@@ -22,9 +22,18 @@ pub struct Events {
 
 pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
     let (tell, news) = channel();
-    let mut events = Events { pending: Vec::new(), results: Vec::new(), news };
+    let mut events = Events {
+        pending: Vec::new(),
+        results: Vec::new(),
+        news,
+    };
     let plan = &context.plan;
-    for (index, event) in plan.workload.events.iter().enumerate().filter(|_| plan.load.own_part().number == 1)
+    for (index, event) in plan
+        .workload
+        .events
+        .iter()
+        .enumerate()
+        .filter(|_| plan.load.own_part().number == 1)
     {
         let command = plan.redact(&event.command);
         let unsent = EventResult {
@@ -42,11 +51,18 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
                 result.start_seconds = clock.now().seconds_since(start);
                 let _ = tell.send((
                     index,
-                    EventResult { reply: "no reply by the end of the run".into(), ..result.clone() },
+                    EventResult {
+                        reply: "no reply by the end of the run".into(),
+                        ..result.clone()
+                    },
                 ));
                 let outcome = send(&context, &event);
                 result.ok = outcome.is_ok();
-                result.reply = outcome.unwrap_or_else(|cause| cause.to_string()).chars().take(200).collect();
+                result.reply = outcome
+                    .unwrap_or_else(|cause| cause.to_string())
+                    .chars()
+                    .take(200)
+                    .collect();
                 let _ = tell.send((index, result));
             }
         });
@@ -60,13 +76,21 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
 fn send(context: &GroupContext, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let ask = |node| {
-        let mut client = context.servers.connect(node, context.plan.load.timeout.as_duration())?;
+        let mut client = context
+            .servers
+            .connect(node, context.plan.load.timeout.as_duration())?;
         side_commands::send(context, &mut client, &words).map(|reply| describe(&reply))
     };
     let nodes = destinations(context, &words)?;
     let replies: Result<Vec<_>> = std::thread::scope(|scope| {
-        let asked: Vec<_> = nodes.iter().map(|&node| scope.spawn(move || ask(node))).collect();
-        asked.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        let asked: Vec<_> = nodes
+            .iter()
+            .map(|&node| scope.spawn(move || ask(node)))
+            .collect();
+        asked
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
     });
     let mut replies = replies?;
     if replies.iter().all(|reply| *reply == replies[0]) {
@@ -78,7 +102,11 @@ fn send(context: &GroupContext, event: &Event) -> Result<String> {
 /// An aggregate is not shown, since the reply to CONFIG GET can hold a password.
 fn describe(reply: &Value) -> String {
     reply.text().unwrap_or_else(|| {
-        if *reply == Value::Null { "(nil)".into() } else { format!("({} items)", reply.items().len()) }
+        if *reply == Value::Null {
+            "(nil)".into()
+        } else {
+            format!("({} items)", reply.items().len())
+        }
     })
 }
 
@@ -88,7 +116,8 @@ impl Events {
         while let Ok((index, result)) = self.news.recv_timeout(BRIEF) {
             self.results[index] = result;
         }
-        self.results.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+        self.results
+            .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
         self.results
     }
 }

@@ -21,7 +21,9 @@ pub enum Failure {
     EndedInWarmup(Ending),
     #[error("in the warm-up, {} of the replies did not verify: {sample}", grouped(*.count))]
     WrongInWarmup { count: u64, sample: String },
-    #[error("{count} of the counters did not move as their replies should have made them; {sample}")]
+    #[error(
+        "{count} of the counters did not move as their replies should have made them; {sample}"
+    )]
     WrongCounters { count: usize, sample: String },
     #[error("the ledger does not balance; please report this as a bug")]
     Imbalance,
@@ -37,17 +39,26 @@ pub enum Failure {
 
 /// Marks the run as failed, or as a test that the target does not support.
 pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
-    let is_sentinel =
-        run.environment.server.as_ref().is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
+    let is_sentinel = run
+        .environment
+        .server
+        .as_ref()
+        .is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
     let failure = match failure {
         Failure::Ended(ending)
-        | Failure::EndedInWarmup(ending @ (Ending::Unsupported { .. } | Ending::HungUp(_))) => match ending {
-            Ending::Unsupported { .. } if is_sentinel => Failure::Sentinel(context.plan.target.address()),
-            Ending::Unsupported { .. } => return mark_unsupported(run, &ending.to_string()),
-            Ending::HungUp(_) if lacks_builtin(context) => return mark_unsupported(run, &ending.to_string()),
-            Ending::HungUp(_) => Failure::HungUp(ending),
-            _ => Failure::Ended(ending),
-        },
+        | Failure::EndedInWarmup(ending @ (Ending::Unsupported { .. } | Ending::HungUp(_))) => {
+            match ending {
+                Ending::Unsupported { .. } if is_sentinel => {
+                    Failure::Sentinel(context.plan.target.address())
+                }
+                Ending::Unsupported { .. } => return mark_unsupported(run, &ending.to_string()),
+                Ending::HungUp(_) if lacks_builtin(context) => {
+                    return mark_unsupported(run, &ending.to_string());
+                }
+                Ending::HungUp(_) => Failure::HungUp(ending),
+                _ => Failure::Ended(ending),
+            }
+        }
         other => other,
     };
     run.fail(failure);
@@ -74,9 +85,14 @@ pub fn mark_unsupported(run: &mut Run, cause: &str) {
 /// Whether a target that hung up on a built-in test did so for lack of its command, as proxies do.
 fn lacks_builtin(context: &GroupContext) -> bool {
     let (plan, commands) = (&context.plan, &context.program.commands);
-    let is_small = commands.iter().all(|command| command.template.typical_length() <= HARMLESS_BYTES);
+    let is_small = commands
+        .iter()
+        .all(|command| command.template.typical_length() <= HARMLESS_BYTES);
     let is_listed = |command: &Command| {
-        let mut client = context.servers.connect(context.topology().primaries()[0], BRIEF).ok()?;
+        let mut client = context
+            .servers
+            .connect(context.topology().primaries()[0], BRIEF)
+            .ok()?;
         let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
         Some(!listed.items().first()?.items().is_empty())
     };
@@ -84,5 +100,7 @@ fn lacks_builtin(context: &GroupContext) -> bool {
         && plan.workload.builtin
         && is_small
         && survey(plan).is_ok()
-        && !commands.iter().all(|command| is_listed(command) == Some(true))
+        && !commands
+            .iter()
+            .all(|command| is_listed(command) == Some(true))
 }

@@ -38,12 +38,17 @@ pub fn check(plan: &Plan) -> Result<()> {
 /// finds what another wrote.
 pub fn place_keys_alike(plans: &mut [Plan]) {
     let mut tagged = Vec::new();
-    for plan in plans.iter().filter(|plan| plan.target.layout == Layout::Shards) {
+    for plan in plans
+        .iter()
+        .filter(|plan| plan.target.layout == Layout::Shards)
+    {
         if !tagged.contains(&plan.target.addresses)
             && Program::compile(plan, &Hints::new()).is_ok_and(|program| program.needs_tags)
         {
             tagged.push(plan.target.addresses.clone());
         }
     }
-    plans.iter_mut().for_each(|plan| plan.target.places_by_tag = tagged.contains(&plan.target.addresses));
+    plans
+        .iter_mut()
+        .for_each(|plan| plan.target.places_by_tag = tagged.contains(&plan.target.addresses));
 }

@@ -42,7 +42,10 @@ impl Prefilled {
             let mut watch = Watch::new(context.servers.clone(), context.run.clock.clone());
             let before = watch.snapshot();
             let mut keys = 0;
-            for prefill in prefills.into_iter().take_while(|_| interrupt.signal().is_none()) {
+            for prefill in prefills
+                .into_iter()
+                .take_while(|_| interrupt.signal().is_none())
+            {
                 keys += write(&prefill, context, interrupt, observer)?;
                 // Keys that expire may be gone by the next run.
                 self.0.extend(workload.expiry.is_none().then_some(prefill));
@@ -53,7 +56,9 @@ impl Prefilled {
                     grouped(keys),
                     if keys == 1 { "key" } else { "keys" }
                 ));
-                if let Some(warning) = analysis::prefill_evicted(keys, context, &before, &watch.snapshot()) {
+                if let Some(warning) =
+                    analysis::prefill_evicted(keys, context, &before, &watch.snapshot())
+                {
                     run.warnings.push(warning);
                     self.forget();
                 }
@@ -77,12 +82,19 @@ fn write(
     let mut program = Program::compile(&prefill.plan, &Hints::new())?;
     program.needs_tags = context.program.needs_tags;
     let topology = (*context.topology()).clone();
-    let writer =
-        Arc::new(GroupContext::new(prefill.plan.clone(), program, context.servers.tls.clone(), topology));
+    let writer = Arc::new(GroupContext::new(
+        prefill.plan.clone(),
+        program,
+        context.servers.tls.clone(),
+        topology,
+    ));
 
     let coordinator = Coordinator::connect(vec![writer.clone()], interrupt.clone())?;
-    let pass =
-        Pass { start: writer.run.clock.now(), requests: Some(prefill.own_requests()), ..Pass::default() };
+    let pass = Pass {
+        start: writer.run.clock.now(),
+        requests: Some(prefill.own_requests()),
+        ..Pass::default()
+    };
     let mut open = coordinator.begin(pass, Phase::Prefill, context.plan.clone(), observer);
     coordinator.take_turn(&mut open, Span::FOREVER, observer);
     let record = open.into_record(writer.run.clock.now());
@@ -91,7 +103,9 @@ fn write(
     let keys = totals.ledger.ok / prefill.chunks;
     let cause = match record.ending() {
         Some(ending) if totals.errors.get(&ErrorKind::WrongType).is_some() => {
-            format!("{ending}; these keys already hold another type, so change {KEY_PREFIX} or add {FLUSH}")
+            format!(
+                "{ending}; these keys already hold another type, so change {KEY_PREFIX} or add {FLUSH}"
+            )
         }
         Some(ending) => ending.to_string(),
         None if totals.ledger.not_ok() > 0 => {
@@ -99,5 +113,8 @@ fn write(
         }
         None => return Ok(keys),
     };
-    Err(Error::Failed(format!("the prefill stopped after {} keys: {cause}", grouped(keys))))
+    Err(Error::Failed(format!(
+        "the prefill stopped after {} keys: {cause}",
+        grouped(keys)
+    )))
 }

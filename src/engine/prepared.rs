@@ -31,7 +31,11 @@ pub struct PreparedRun {
 
 impl PreparedRun {
     pub(super) fn new(run: Run, secrets: Vec<Secret>, connected: Option<Connected>) -> PreparedRun {
-        PreparedRun { run, secrets, connected }
+        PreparedRun {
+            run,
+            secrets,
+            connected,
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -40,8 +44,10 @@ impl PreparedRun {
 
     /// Sends for `length` of the run's own time or to the end of the pass, and returns when the replies are in.
     pub fn take_turn(&mut self, length: Span, observer: &mut dyn Observer) {
-        self.connected =
-            self.connected.take().and_then(|connected| connected.take_turn(length, &mut self.run, observer));
+        self.connected = self
+            .connected
+            .take()
+            .and_then(|connected| connected.take_turn(length, &mut self.run, observer));
     }
 
     pub(super) fn into_run(self) -> (Run, Vec<Secret>) {
@@ -65,7 +71,11 @@ enum Stage {
 
 impl Connected {
     /// Opens every connection, and records what the run is made on.
-    pub fn new(groups: Vec<Arc<GroupContext>>, interrupt: Interrupt, run: &mut Run) -> Result<Connected> {
+    pub fn new(
+        groups: Vec<Arc<GroupContext>>,
+        interrupt: Interrupt,
+        run: &mut Run,
+    ) -> Result<Connected> {
         let coordinator = Coordinator::connect(groups, interrupt.clone())?;
         let main = coordinator.main_group();
         let mut watch = Watch::new(main.servers.clone(), main.run.clock.clone());
@@ -79,8 +89,18 @@ impl Connected {
     }
 
     /// `None` when the run is over, and `run` is filled in.
-    fn take_turn(self, length: Span, run: &mut Run, observer: &mut dyn Observer) -> Option<Connected> {
-        let Connected { coordinator, interrupt, mut measurement, stage } = self;
+    fn take_turn(
+        self,
+        length: Span,
+        run: &mut Run,
+        observer: &mut dyn Observer,
+    ) -> Option<Connected> {
+        let Connected {
+            coordinator,
+            interrupt,
+            mut measurement,
+            stage,
+        } = self;
         let main = coordinator.main_group();
         let (load, clock) = (&main.group.load, &main.run.clock);
         let measure = |watch: Watch,
@@ -90,20 +110,30 @@ impl Connected {
             measurement.started_at =
                 Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
             let (sampling, events) = (watch.every_second(start), events::schedule(main, start));
-            let open =
-                coordinator.begin(Pass::measured(load, start), Phase::Measure, main.plan.clone(), observer);
+            let open = coordinator.begin(
+                Pass::measured(load, start),
+                Phase::Measure,
+                main.plan.clone(),
+                observer,
+            );
             Stage::Measuring(open, sampling, events)
         };
         let mut stage = match stage {
             Stage::Ready(mut watch) if load.warmup == Span::ZERO => {
                 let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
-                measurement.snapshots.push(measurement.before_warmup.clone());
+                measurement
+                    .snapshots
+                    .push(measurement.before_warmup.clone());
                 measure(watch, start, &mut measurement, observer)
             }
             Stage::Ready(mut watch) => {
                 let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
-                let open =
-                    coordinator.begin(Pass::warmup(load, start), Phase::Warmup, main.plan.clone(), observer);
+                let open = coordinator.begin(
+                    Pass::warmup(load, start),
+                    Phase::Warmup,
+                    main.plan.clone(),
+                    observer,
+                );
                 Stage::WarmingUp(open, watch)
             }
             Stage::WarmedUp(mut watch) => {
@@ -124,14 +154,21 @@ impl Connected {
                 let record = open.into_record(clock.now());
                 measurement.snapshots.extend(sampling.finish());
                 measurement.events = events.finish();
-                if let Some(failure) = assemble::fill(run, coordinator.groups(), record, measurement) {
+                if let Some(failure) =
+                    assemble::fill(run, coordinator.groups(), record, measurement)
+                {
                     failure::record(run, failure, main);
                 }
                 return None;
             }
             under_way => under_way,
         };
-        Some(Connected { coordinator, interrupt, measurement, stage })
+        Some(Connected {
+            coordinator,
+            interrupt,
+            measurement,
+            stage,
+        })
     }
 }
 
@@ -143,15 +180,20 @@ fn await_start(
     measurement: &mut Measurement,
     observer: &mut dyn Observer,
 ) -> Instant {
-    let seconds_left =
-        || main.group.load.start_at.map(|at| at - Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()));
+    let seconds_left = || {
+        main.group
+            .load
+            .start_at
+            .map(|at| at - Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()))
+    };
     if let Some(seconds) = seconds_left() {
         announce(&main.plan, Phase::Wait, observer);
         interrupt.sleep(Span::from(seconds) - SAMPLE_AHEAD);
     }
     measurement.before_warmup = watch.snapshot();
     let seconds_left = seconds_left();
-    measurement.late_start_seconds = seconds_left.map(|seconds| (LEAD.as_seconds() - seconds).max(0.0));
+    measurement.late_start_seconds =
+        seconds_left.map(|seconds| (LEAD.as_seconds() - seconds).max(0.0));
     main.run.clock.now() + LEAD.max(seconds_left.map_or(Span::ZERO, Span::from))
 }
 
@@ -159,7 +201,10 @@ pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
     let totals = &warmup.timeline.groups[0];
     // The warm-up's own writes may have covered up the wrong values that it found.
     let wrong = totals.errors.get(&ErrorKind::Verify);
-    let wrong = wrong.map(|(count, sample)| Failure::WrongInWarmup { count, sample: sample.into() });
+    let wrong = wrong.map(|(count, sample)| Failure::WrongInWarmup {
+        count,
+        sample: sample.into(),
+    });
     measurement.warmup_failure = warmup.ending().map(Failure::EndedInWarmup).or(wrong);
     measurement.warmup_replies.clone_from(&totals.step_replies);
 }

@@ -20,7 +20,11 @@ enum Process {
 
 /// Only the null server makes values up.
 fn value_size(plan: &Plan) -> usize {
-    if plan.target.embedded == Some(Embedded::Null) { plan.workload.sizes.mean() as usize } else { 0 }
+    if plan.target.embedded == Some(Embedded::Null) {
+        plan.workload.sizes.mean() as usize
+    } else {
+        0
+    }
 }
 
 impl PrivateServer {
@@ -29,7 +33,11 @@ impl PrivateServer {
         let process = match target.embedded {
             Some(kind) => {
                 let address = Address::tcp("127.0.0.1", 0);
-                Process::Embedded(Server::start(server::Config { kind, address, value_size })?)
+                Process::Embedded(Server::start(server::Config {
+                    kind,
+                    address,
+                    value_size,
+                })?)
             }
             None => {
                 let is_interrupted = || interrupt.signal().is_some();
@@ -40,7 +48,11 @@ impl PrivateServer {
                 )?)
             }
         };
-        Ok(PrivateServer { target, value_size, process })
+        Ok(PrivateServer {
+            target,
+            value_size,
+            process,
+        })
     }
 
     /// Whether this plan asks for the same server.

@@ -26,7 +26,12 @@ pub struct Session {
 
 impl Session {
     pub fn new(interrupt: Interrupt) -> Session {
-        Session { interrupt, private_server: None, prefilled: Prefilled::default(), has_started: false }
+        Session {
+            interrupt,
+            private_server: None,
+            prefilled: Prefilled::default(),
+            has_started: false,
+        }
     }
 
     /// An error means that the plan was refused. Any other failure is in the run.
@@ -38,7 +43,10 @@ impl Session {
     /// Does all that comes before the load: starting, set-up, prefill and connecting.
     pub fn prepare(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<PreparedRun> {
         plan.validate()?;
-        let mut run = Run { environment: machine::describe(), ..Run::of(plan) };
+        let mut run = Run {
+            environment: machine::describe(),
+            ..Run::of(plan)
+        };
         let connected = match self.connect(plan, &mut run, observer) {
             Ok(connected) => connected,
             Err(refusal @ Error::Usage(_)) => return Err(refusal),
@@ -102,23 +110,33 @@ impl Session {
         let main = Arc::new(main);
 
         let (context, interrupt) = (main.clone(), self.interrupt.clone());
-        self.interrupt.race(move || set_up::send(&context, &interrupt))?;
-        self.prefilled.write_for(&main, run, &self.interrupt, observer)?;
+        self.interrupt
+            .race(move || set_up::send(&context, &interrupt))?;
+        self.prefilled
+            .write_for(&main, run, &self.interrupt, observer)?;
         set_up::await_replicas(&main, &self.interrupt)?;
         if self.interrupt.signal().is_some() {
             return Ok(None);
         }
 
-        let groups = main.plan.groups().into_iter().map(|group| match group.source {
-            Source::Templates => main.clone(),
-            Source::Subscription => Arc::new(main.beside(group, main.program.subscription())),
-        });
+        let groups = main
+            .plan
+            .groups()
+            .into_iter()
+            .map(|group| match group.source {
+                Source::Templates => main.clone(),
+                Source::Subscription => Arc::new(main.beside(group, main.program.subscription())),
+            });
         Connected::new(groups.collect(), self.interrupt.clone(), run).map(Some)
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
         // One that does not suit is stopped before the next starts.
-        let server = match self.private_server.take().filter(|server| server.suits(plan)) {
+        let server = match self
+            .private_server
+            .take()
+            .filter(|server| server.suits(plan))
+        {
             Some(running) => running,
             None => {
                 self.prefilled.forget();

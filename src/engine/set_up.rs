@@ -3,10 +3,8 @@
 use super::side_commands::{self, Words, ask_for_keys, destinations};
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
-use crate::plan::Generator;
-use crate::plan::Span;
 use crate::plan::setting::TIMEOUT;
-use crate::plan::{Address, Layout, Plan, Protocol, ReadFrom, line};
+use crate::plan::{Address, Generator, Layout, Plan, Protocol, ReadFrom, Span, line};
 use crate::protocol::Value;
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
@@ -25,21 +23,39 @@ const LEAST_PATIENCE: Span = Span::seconds(120);
 pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Option<Hints> {
     let target = &plan.target;
     let is_routed = target.layout.is_partitioned() || target.read_from != ReadFrom::Primary;
-    let unknown: Vec<_> =
-        program.commands.iter().enumerate().filter(|(_, command)| !command.is_known).collect();
+    let unknown: Vec<_> = program
+        .commands
+        .iter()
+        .enumerate()
+        .filter(|(_, command)| !command.is_known)
+        .collect();
     if !is_routed || unknown.is_empty() || target.protocol == Protocol::Memcache {
         return None;
     }
-    let mut client = Client::connect(target, &topology.nodes[topology.primaries()[0]].address, BRIEF).ok()?;
+    let mut client = Client::connect(
+        target,
+        &topology.nodes[topology.primaries()[0]].address,
+        BRIEF,
+    )
+    .ok()?;
     let mut hints = Hints::new();
     for (index, command) in unknown {
         let words = command.arguments(&Draw::default());
-        let Some(keys) = ask_for_keys(&mut client, &words).ok()? else { continue };
+        let Some(keys) = ask_for_keys(&mut client, &words).ok()? else {
+            continue;
+        };
         let info = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
-        let flags = info.items().first().and_then(|entry| entry.items().get(2)).map_or(&[][..], Value::items);
+        let flags = info
+            .items()
+            .first()
+            .and_then(|entry| entry.items().get(2))
+            .map_or(&[][..], Value::items);
         hints.insert(
             index,
-            Hint { keys, read_only: flags.iter().any(|flag| flag.bytes() == Some(b"readonly")) },
+            Hint {
+                keys,
+                read_only: flags.iter().any(|flag| flag.bytes() == Some(b"readonly")),
+            },
         );
     }
     Some(hints)
@@ -50,7 +66,10 @@ pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     let workload = &plan.workload;
     let mut commands: Vec<(Vec<usize>, Words)> = Vec::new();
     let mut add = |nodes: Vec<usize>, words: &[&str]| {
-        commands.push((nodes, words.iter().map(|word| word.as_bytes().to_vec()).collect()))
+        commands.push((
+            nodes,
+            words.iter().map(|word| word.as_bytes().to_vec()).collect(),
+        ))
     };
     let is_first_part = plan.load.own_part().number == 1;
     if !is_first_part && (workload.flush || !workload.setup.is_empty()) {
@@ -59,16 +78,27 @@ pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     if workload.flush && is_first_part {
         add(
             topology.primaries(),
-            &[if plan.target.protocol == Protocol::Memcache { "flush_all" } else { "FLUSHDB" }],
+            &[if plan.target.protocol == Protocol::Memcache {
+                "flush_all"
+            } else {
+                "FLUSHDB"
+            }],
         );
     }
     for source in &workload.functions {
-        add(topology.primaries(), &["FUNCTION", "LOAD", "REPLACE", source]);
+        add(
+            topology.primaries(),
+            &["FUNCTION", "LOAD", "REPLACE", source],
+        );
     }
     for source in workload.steps().filter_map(|step| step.script.as_deref()) {
         let read_from = plan.target.read_from;
         add(
-            if read_from == ReadFrom::Primary { topology.primaries() } else { topology.members() },
+            if read_from == ReadFrom::Primary {
+                topology.primaries()
+            } else {
+                topology.members()
+            },
             &["SCRIPT", "LOAD", source],
         );
     }
@@ -78,11 +108,17 @@ pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     }
     // An event that could not be sent is refused now, rather than when the run is half over.
     for event in &workload.events {
-        destinations(context, &line::literal_words(&event.command).map_err(Error::Usage)?)?;
+        destinations(
+            context,
+            &line::literal_words(&event.command).map_err(Error::Usage)?,
+        )?;
     }
     let timeout = plan.load.timeout.as_duration();
     for node in 0..topology.nodes.len() {
-        let mut own = commands.iter().filter(|(nodes, _)| nodes.contains(&node)).peekable();
+        let mut own = commands
+            .iter()
+            .filter(|(nodes, _)| nodes.contains(&node))
+            .peekable();
         if own.peek().is_some() {
             let mut client = context.servers.connect(node, timeout)?;
             for (_, words) in own.take_while(|_| interrupt.signal().is_none()) {
@@ -103,8 +139,13 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
     let timeout = plan.load.timeout.as_duration();
     let offset = |client: &mut Client| -> Result<Option<u64>> {
         let info = info_fields(&client.call(&["INFO", "replication"])?);
-        let is_linked = info.get("master_link_status").is_none_or(|status| status == "up");
-        Ok(info.get("master_repl_offset").and_then(|text| text.parse().ok()).filter(|_| is_linked))
+        let is_linked = info
+            .get("master_link_status")
+            .is_none_or(|status| status == "up");
+        Ok(info
+            .get("master_repl_offset")
+            .and_then(|text| text.parse().ok())
+            .filter(|_| is_linked))
     };
     let deadline = Clock::SYSTEM.now() + plan.load.timeout.max(LEAST_PATIENCE);
     let wait_for = |replica: &Address, is_ready: &mut dyn FnMut() -> Result<bool>| {
@@ -119,16 +160,24 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
     };
     let uses_library = context.group.generator != Generator::Native;
     for primary in topology.primaries() {
-        let Some(wanted) = offset(&mut context.servers.connect(primary, timeout)?)? else { continue };
+        let Some(wanted) = offset(&mut context.servers.connect(primary, timeout)?)? else {
+            continue;
+        };
         for replica in topology.replicas(primary) {
-            let (mut client, address) =
-                (context.servers.connect(replica, timeout)?, &topology.nodes[replica].address);
-            wait_for(address, &mut || Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted)))?;
+            let (mut client, address) = (
+                context.servers.connect(replica, timeout)?,
+                &topology.nodes[replica].address,
+            );
+            wait_for(address, &mut || {
+                Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted))
+            })?;
             // A library that is not told of a replica reads from the primary, or fails.
             for node in topology.members().into_iter().filter(|_| uses_library) {
                 let mut client = context.servers.connect(node, timeout)?;
                 wait_for(address, &mut || {
-                    Ok(cluster_slots(&mut client, Vec::new())?.find(address).is_some())
+                    Ok(cluster_slots(&mut client, Vec::new())?
+                        .find(address)
+                        .is_some())
                 })?;
             }
         }

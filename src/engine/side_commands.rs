@@ -16,7 +16,10 @@ pub type Words = Vec<Vec<u8>>;
 /// Where the server says that a command's keys are, if it can tell.
 pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec<usize>>> {
     let found = client.call(&[&[b"COMMAND".to_vec(), b"GETKEYS".to_vec()], words].concat())?;
-    if found.error().is_some_and(|error| !error.contains("no key arguments")) {
+    if found
+        .error()
+        .is_some_and(|error| !error.contains("no key arguments"))
+    {
         return Ok(None);
     }
     let mut positions = 1..words.len();
@@ -35,13 +38,20 @@ fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
     commands::traits(&name, &literals).unwrap_or_else(|| {
         let target = &context.plan.target;
         let ask = || {
-            let mut client = context.servers.connect(context.topology().primaries()[0], BRIEF).ok()?;
+            let mut client = context
+                .servers
+                .connect(context.topology().primaries()[0], BRIEF)
+                .ok()?;
             ask_for_keys(&mut client, words).ok()?
         };
-        let told =
-            (target.layout.is_partitioned() && target.protocol != Protocol::Memcache).then(ask).flatten();
+        let told = (target.layout.is_partitioned() && target.protocol != Protocol::Memcache)
+            .then(ask)
+            .flatten();
         let guessed = Traits::guessed(&name, words.len());
-        Traits { keys: told.unwrap_or(guessed.keys), ..guessed }
+        Traits {
+            keys: told.unwrap_or(guessed.keys),
+            ..guessed
+        }
     })
 }
 
@@ -49,7 +59,11 @@ fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
 /// concerns only its node, such as CONFIG SET, each replica that takes load as well.
 pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usize>> {
     let (topology, traits) = (context.topology(), traits(context, words));
-    let owner = |&at: &usize| topology.placement.primary_of(&words[at], context.program.needs_tags);
+    let owner = |&at: &usize| {
+        topology
+            .placement
+            .primary_of(&words[at], context.program.needs_tags)
+    };
     let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
     if nodes.iter().any(|&node| node != nodes[0]) {
         return Err(Error::Usage(format!(
@@ -73,9 +87,14 @@ pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> R
     let target = &context.plan.target;
     let mut reply = match client.ask(words) {
         Ok(reply) => reply,
-        Err(NoReply::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => Value::Simple("OK".into()),
+        Err(NoReply::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => {
+            Value::Simple("OK".into())
+        }
         Err(NoReply::Closed(cause)) => {
-            return Err(Error::Failed(format!("{} closed the connection ({cause})", client.address)));
+            return Err(Error::Failed(format!(
+                "{} closed the connection ({cause})",
+                client.address
+            )));
         }
         Err(failure) => return Err(Error::Failed(client.explain(&failure))),
     };
@@ -83,10 +102,17 @@ pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> R
     for _ in (0..MAX_REDIRECTS).filter(|_| target.layout == Layout::Cluster) {
         let Value::Error(error) = &reply else { break };
         let is_ask = error.starts_with(b"ASK ");
-        let redirect =
-            context.topology().redirect(error, &from).filter(|_| is_ask || error.starts_with(b"MOVED "));
+        let redirect = context
+            .topology()
+            .redirect(error, &from)
+            .filter(|_| is_ask || error.starts_with(b"MOVED "));
         let Some((_, address)) = redirect else { break };
-        let mut owner = Client::connect_with(target, context.servers.tls.as_ref(), &address, client.timeout)?;
+        let mut owner = Client::connect_with(
+            target,
+            context.servers.tls.as_ref(),
+            &address,
+            client.timeout,
+        )?;
         if is_ask {
             owner.call(&["ASKING"])?;
         }

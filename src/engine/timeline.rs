@@ -30,7 +30,10 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(contexts: &[Arc<GroupContext>], owners: Vec<usize>) -> Timeline {
-        let empty: Vec<_> = contexts.iter().map(|context| context.empty_totals()).collect();
+        let empty: Vec<_> = contexts
+            .iter()
+            .map(|context| context.empty_totals())
+            .collect();
         Timeline {
             groups: empty.clone(),
             intervals: Vec::new(),
@@ -59,17 +62,25 @@ impl Timeline {
 
     /// Replies without an error in all slices reported so far, closed or not.
     pub fn accepted(&self) -> u64 {
-        self.groups.iter().chain(self.open.values().flatten()).map(|totals| totals.accepted).sum()
+        self.groups
+            .iter()
+            .chain(self.open.values().flatten())
+            .map(|totals| totals.accepted)
+            .sum()
     }
 
     pub fn add(&mut self, thread: usize, slice: Slice) {
         self.frontiers[thread] = slice.index + 1;
         let group = self.owners[thread];
         let topology = self.contexts[group].topology();
-        let open = self.open.entry(slice.index).or_insert_with(|| self.empty.clone());
+        let open = self
+            .open
+            .entry(slice.index)
+            .or_insert_with(|| self.empty.clone());
         for recorder in slice.recorders {
-            open[group]
-                .add(&self.empty[group].with(recorder, |node| topology.nodes[node].address.to_string()));
+            open[group].add(
+                &self.empty[group].with(recorder, |node| topology.nodes[node].address.to_string()),
+            );
         }
     }
 
@@ -83,8 +94,10 @@ impl Timeline {
         let frontier = self.frontiers.iter().copied().fold(last, u64::min);
         let mut recent = (self.closed < frontier).then(Latencies::default)?;
         while self.closed < frontier {
-            for (group, slice) in
-                self.groups.iter_mut().zip(self.open.remove(&self.closed).unwrap_or_default())
+            for (group, slice) in self
+                .groups
+                .iter_mut()
+                .zip(self.open.remove(&self.closed).unwrap_or_default())
             {
                 group.add(&slice);
                 self.second.add(&slice);
@@ -104,8 +117,10 @@ impl Timeline {
         let left = seconds - self.intervals.len() as f64;
         if ledger.ok + ledger.not_ok() > 0 || left > 0.1 {
             self.close_second(left.clamp(1e-6, 1.0));
-        } else if let Some(last) =
-            self.intervals.last_mut().filter(|last| left < 0.0 && seconds > last.start_seconds)
+        } else if let Some(last) = self
+            .intervals
+            .last_mut()
+            .filter(|last| left < 0.0 && seconds > last.start_seconds)
         {
             last.seconds = seconds - last.start_seconds;
             last.ops_per_second = Some(last.ok as f64 / last.seconds);
@@ -114,6 +129,7 @@ impl Timeline {
 
     fn close_second(&mut self, seconds: f64) {
         let second = std::mem::replace(&mut self.second, self.empty.iter().sum());
-        self.intervals.push(second.as_interval(self.intervals.len() as f64, seconds));
+        self.intervals
+            .push(second.as_interval(self.intervals.len() as f64, seconds));
     }
 }

@@ -1,6 +1,7 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use super::sides::{Rules, judge, match_tests, setup_changes};
 use super::{Executor, Labels, SIDE, TRIAL, balanced_order, run_labelled, with_trial};
@@ -9,7 +10,6 @@ use crate::plan::Plan;
 use crate::plan::setting::JSON;
 use crate::report::file;
 use crate::results::{ResultFile, Run};
-use std::path::Path;
 
 /// One thing to compare. Its name differs from those of the others.
 #[derive(Debug, Clone)]
@@ -20,18 +20,29 @@ pub struct Side {
 }
 
 /// The first side is the baseline. It ends early, with what it has, when a run fails.
-pub fn live(executor: &mut dyn Executor, sides: &[Side], trials: u32, tolerance: f64) -> Result<ResultFile> {
-    let tests: Vec<_> =
-        sides.iter().map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name))).collect();
+pub fn live(
+    executor: &mut dyn Executor,
+    sides: &[Side],
+    trials: u32,
+    tolerance: f64,
+) -> Result<ResultFile> {
+    let tests: Vec<_> = sides
+        .iter()
+        .map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name)))
+        .collect();
     let names_of = |side: usize| tests[side].iter().map(String::as_str).collect::<Vec<_>>();
-    if let Some(apart) = (1..sides.len()).find(|&side| match_tests(&names_of(0), &names_of(side)).is_empty())
+    if let Some(apart) =
+        (1..sides.len()).find(|&side| match_tests(&names_of(0), &names_of(side)).is_empty())
     {
         return Err(nothing_in_common(&sides[0].name, &sides[apart].name));
     }
     let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
     let planned = trials as usize * tests.iter().map(Vec::len).sum::<usize>();
     let mut file = ResultFile::new(Vec::new());
-    let rules = Rules { tolerance, paired: true };
+    let rules = Rules {
+        tolerance,
+        paired: true,
+    };
     'rounds: for round in 0..trials {
         for at in balanced_order(sides.len(), round) {
             // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
@@ -39,7 +50,10 @@ pub fn live(executor: &mut dyn Executor, sides: &[Side], trials: u32, tolerance:
             let mut labels = with_trial(sides[at].labels.clone(), round);
             labels.insert(SIDE.into(), sides[at].name.clone());
             for (plan, test) in sides[at].plans.iter().zip(&tests[at]) {
-                let run = Run { name: test.clone(), ..run_labelled(executor, plan, labels.clone(), &file)? };
+                let run = Run {
+                    name: test.clone(),
+                    ..run_labelled(executor, plan, labels.clone(), &file)?
+                };
                 let is_over = run.has_failed() || executor.is_interrupted();
                 file.runs.push(run);
                 if executor.saves_next() {
@@ -87,7 +101,10 @@ pub fn saved(mut groups: Vec<(String, Vec<Run>)>, tolerance: f64) -> Result<Resu
         }
     }
     judge(&mut file, &names, Rules { tolerance, paired });
-    match names[1..].iter().find(|name| file.comparisons.iter().all(|row| row.candidate != **name)) {
+    match names[1..]
+        .iter()
+        .find(|name| file.comparisons.iter().all(|row| row.candidate != **name))
+    {
         Some(apart) => Err(nothing_in_common(&names[0], apart)),
         None => Ok(file),
     }
@@ -98,7 +115,10 @@ pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
     let mut files = vec![path.to_owned()];
     if let Ok(entries) = std::fs::read_dir(path) {
         files = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
+        files.retain(|file| {
+            file.extension()
+                .is_some_and(|extension| extension == "json")
+        });
         files.sort();
     }
     let mut runs = Vec::new();
@@ -108,7 +128,10 @@ pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
         runs.extend(own);
     }
     if runs.is_empty() {
-        return Err(Error::Usage(format!("{} holds no runs; save some with {JSON}", path.display())));
+        return Err(Error::Usage(format!(
+            "{} holds no runs; save some with {JSON}",
+            path.display()
+        )));
     }
     Ok(runs)
 }
@@ -117,7 +140,11 @@ pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
 pub fn tell_apart(runs: &mut [Run]) {
     let mut kinds: Vec<Run> = Vec::new();
     for run in runs {
-        let namesakes = || kinds.iter().filter(|kind| (&kind.name, &kind.labels) == (&run.name, &run.labels));
+        let namesakes = || {
+            kinds
+                .iter()
+                .filter(|kind| (&kind.name, &kind.labels) == (&run.name, &run.labels))
+        };
         let known = namesakes().position(|kind| setup_changes(kind, run).is_empty());
         let place = known.unwrap_or(namesakes().count());
         kinds.extend(known.is_none().then(|| run.clone()));
@@ -143,7 +170,9 @@ pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut taken = HashSet::new();
     let tell_apart = |name: String| {
         let numbered = (2..).map(|number| format!("{name} #{number}"));
-        std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone()))
+        std::iter::once(name.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()))
     };
     names.into_iter().filter_map(tell_apart).collect()
 }

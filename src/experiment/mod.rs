@@ -16,13 +16,13 @@ pub mod words;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use runner::Runner;
+
 use crate::error::Result;
 use crate::plan::Plan;
+pub use crate::results::labels::{SIDE, TRIAL};
 use crate::results::run::Limit;
 use crate::results::{Code, ResultFile, Run};
-
-pub use crate::results::labels::{SIDE, TRIAL};
-pub use runner::Runner;
 
 /// Larger than the steps between the seeds of one side's tests.
 const SEED_STEP: u64 = 1000;
@@ -73,7 +73,10 @@ fn run_labelled(
 ) -> Result<Run> {
     // On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
     let mut plan = plan.clone();
-    plan.workload.seed = plan.workload.seed.wrapping_add(SEED_STEP * so_far.runs.len() as u64);
+    plan.workload.seed = plan
+        .workload
+        .seed
+        .wrapping_add(SEED_STEP * so_far.runs.len() as u64);
     let mut run = match executor.run(&plan) {
         Err(error) if !so_far.runs.is_empty() => {
             let mut run = Run::of(&plan);
@@ -93,7 +96,10 @@ fn with_trial(mut labels: Labels, round: u32) -> Labels {
 
 fn is_client_bound(run: &Run) -> bool {
     run.bottleneck.verdict == Limit::Client
-        || run.warnings.iter().any(|warning| warning.code == Code::ClientBound)
+        || run
+            .warnings
+            .iter()
+            .any(|warning| warning.code == Code::ClientBound)
 }
 
 #[cfg(test)]

@@ -3,8 +3,7 @@
 use super::sides::{FAILURE_GAP, THROUGHPUT};
 use super::words;
 use crate::plan::units;
-use crate::results::Comparison;
-use crate::results::{Code, ResultFile, Warning};
+use crate::results::{Code, Comparison, ResultFile, Warning};
 
 /// What `--fail-if-worse` found.
 #[derive(Debug, Default, PartialEq)]
@@ -22,7 +21,10 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     for row in comparisons {
         let metric = row.metric.replace(THROUGHPUT, "throughput");
         let subject = format!("{metric} of {} on {}", row.name, row.candidate);
-        let failed = row.baseline_failed.zip(row.candidate_failed).filter(|_| row.metric == THROUGHPUT);
+        let failed = row
+            .baseline_failed
+            .zip(row.candidate_failed)
+            .filter(|_| row.metric == THROUGHPUT);
         if let Some((baseline, candidate)) =
             failed.filter(|(baseline, candidate)| candidate - baseline > FAILURE_GAP)
         {
@@ -36,20 +38,30 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
             ));
         }
         let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
-            gate.regressions.push(format!("{subject} could not be judged, so it does not pass"));
+            gate.regressions.push(format!(
+                "{subject} could not be judged, so it does not pass"
+            ));
             continue;
         };
-        let (likely, at_most) = (worsening(row, ratio), worsening(row, low).max(worsening(row, high)));
+        let (likely, at_most) = (
+            worsening(row, ratio),
+            worsening(row, low).max(worsening(row, high)),
+        );
         // By the interval, since the verdict is withheld when the sides failed unequally.
         let is_surely_worse = worsening(row, low).min(worsening(row, high)) > 0.0;
         if is_surely_worse && likely > limit {
             let limit = units::percent(limit);
-            gate.regressions
-                .push(format!("{subject} is {:.1}% worse, past the limit of {limit}", likely * 100.0));
+            gate.regressions.push(format!(
+                "{subject} is {:.1}% worse, past the limit of {limit}",
+                likely * 100.0
+            ));
         } else if at_most > limit.max(0.99) {
             gate.doubts.push(format!("{subject} may be far worse"));
         } else if at_most > limit {
-            gate.doubts.push(format!("{subject} may be up to {:.1}% worse", at_most * 100.0));
+            gate.doubts.push(format!(
+                "{subject} may be up to {:.1}% worse",
+                at_most * 100.0
+            ));
         }
     }
     gate
@@ -70,5 +82,9 @@ pub fn apply(file: &mut ResultFile, limit: f64) -> Vec<String> {
 
 /// How much worse a ratio is: the share of throughput lost, or of latency added.
 fn worsening(comparison: &Comparison, ratio: f64) -> f64 {
-    if comparison.metric == THROUGHPUT { 1.0 - ratio } else { ratio - 1.0 }
+    if comparison.metric == THROUGHPUT {
+        1.0 - ratio
+    } else {
+        ratio - 1.0
+    }
 }

@@ -45,7 +45,11 @@ impl Runner {
 
     /// Saves what there is so far, unless the last save was too recent.
     pub fn save_progress(&mut self, so_far: &ResultFile) {
-        if self.promised_save.take().unwrap_or_else(|| self.outputs.is_save_due()) {
+        if self
+            .promised_save
+            .take()
+            .unwrap_or_else(|| self.outputs.is_save_due())
+        {
             self.outputs.save(so_far);
         }
     }
@@ -54,7 +58,11 @@ impl Runner {
     pub fn finish(&mut self, file: &ResultFile, outcome: Result<Exit>) -> Result<Exit> {
         self.restart();
         self.outputs.clear();
-        let saved = if file.runs.is_empty() { streams::check_stdout() } else { self.outputs.finish(file) };
+        let saved = if file.runs.is_empty() {
+            streams::check_stdout()
+        } else {
+            self.outputs.finish(file)
+        };
         if let Err(cause) = &saved {
             streams::error(&cause.to_string());
         }
@@ -69,11 +77,15 @@ impl Runner {
         self.outputs.clear();
         let without_repeats = |run: &Run| {
             let mut run = run.clone();
-            run.warnings.retain(|warning| file.warnings.iter().all(|own| own.code != warning.code));
+            run.warnings
+                .retain(|warning| file.warnings.iter().all(|own| own.code != warning.code));
             run
         };
         let runs = deciding.iter().map(without_repeats).collect();
-        streams::err(&text::run_warnings(&ResultFile { runs, ..file.clone() }));
+        streams::err(&text::run_warnings(&ResultFile {
+            runs,
+            ..file.clone()
+        }));
         let outcome = self.finish(file, Ok(exit));
         if let Some(message) = first_miss(deciding) {
             streams::error(&message);
@@ -83,22 +95,39 @@ impl Runner {
 }
 
 fn first_miss(runs: &[Run]) -> Option<String> {
-    let judged = runs.iter().filter(|run| run.ledger.due > 0 || run.unsupported);
-    let mut misses =
-        judged.flat_map(|run| run.requirements.iter().filter(|gate| !gate.met).map(move |gate| (run, gate)));
+    let judged = runs
+        .iter()
+        .filter(|run| run.ledger.due > 0 || run.unsupported);
+    let mut misses = judged.flat_map(|run| {
+        run.requirements
+            .iter()
+            .filter(|gate| !gate.met)
+            .map(move |gate| (run, gate))
+    });
     let (run, gate) = misses.next()?;
     let more = match misses.count() {
         0 => String::new(),
         count => format!("; {count} more requirements of other runs were not met"),
     };
-    let place: String = run.labels.iter().map(|(name, value)| format!(" {name}={value}")).collect();
-    Some(format!("{}{place} does not meet {}: it is {}{more}", run.name, gate.requirement, gate.measured))
+    let place: String = run
+        .labels
+        .iter()
+        .map(|(name, value)| format!(" {name}={value}"))
+        .collect();
+    Some(format!(
+        "{}{place} does not meet {}: it is {}{more}",
+        run.name, gate.requirement, gate.measured
+    ))
 }
 
 impl Executor for Runner {
     fn run(&mut self, plan: &Plan) -> Result<Run> {
         let is_null = plan.target.embedded == Some(Embedded::Null);
-        let session = if is_null { &mut self.null_session } else { &mut self.session };
+        let session = if is_null {
+            &mut self.null_session
+        } else {
+            &mut self.session
+        };
         session.run(plan, &mut self.outputs.observer())
     }
 
@@ -108,7 +137,9 @@ impl Executor for Runner {
     }
 
     fn record(&mut self, so_far: &ResultFile, planned: Option<usize>) {
-        let Some(run) = so_far.runs.last() else { return };
+        let Some(run) = so_far.runs.last() else {
+            return;
+        };
         self.outputs.clear();
         if self.outputs.quiet {
             self.outputs.show(&text::quiet(run));
@@ -116,11 +147,17 @@ impl Executor for Runner {
             let of = planned.map_or(String::new(), |planned| format!("/{planned}"));
             streams::err(&format!("[{}{of}] {}", so_far.runs.len(), text::quiet(run)));
         }
-        if let Some(failure) =
-            run.failure.as_ref().filter(|_| !run.unsupported && run.failure != self.last_failure)
+        if let Some(failure) = run
+            .failure
+            .as_ref()
+            .filter(|_| !run.unsupported && run.failure != self.last_failure)
         {
             // A note tells how a spawned server died.
-            streams::error(&run.notes.iter().fold(failure.clone(), |all, note| all + "\n" + note));
+            streams::error(
+                &run.notes
+                    .iter()
+                    .fold(failure.clone(), |all, note| all + "\n" + note),
+            );
             self.last_failure.clone_from(&run.failure);
         }
         self.save_progress(so_far);

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::{Executor, Labels, is_client_bound, run_labelled, words};
-use crate::analysis::gate;
-use crate::analysis::rate;
+use crate::analysis::{gate, rate};
 use crate::error::{Error, Exit, Result};
 use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
@@ -37,7 +36,11 @@ pub struct Bounds {
 
 impl Default for Bounds {
     fn default() -> Bounds {
-        Bounds { min_rate: None, max_rate: None, precision: 0.05 }
+        Bounds {
+            min_rate: None,
+            max_rate: None,
+            precision: 0.05,
+        }
     }
 }
 
@@ -63,29 +66,52 @@ pub fn run(executor: &mut dyn Executor, plan: &Plan, bounds: Bounds) -> Result<R
     check(plan, bounds)?;
     let duration = plan.load.duration.unwrap_or(DEFAULT_DURATION);
     let highest = bounds.max_rate.unwrap_or(load::MAX_RATE);
-    let floor =
-        (FEWEST_OPERATIONS / duration.as_seconds()).ceil().min(plan.load.rate.unwrap_or(load::MAX_RATE));
+    let floor = (FEWEST_OPERATIONS / duration.as_seconds())
+        .ceil()
+        .min(plan.load.rate.unwrap_or(load::MAX_RATE));
     let lowest = bounds.min_rate.unwrap_or(floor).min(highest);
     let requirements = plan.requirements.iter().map(ToString::to_string).collect();
-    let search = Search { requirements, conclusion: "The search has not ended.".into(), ..Search::default() };
+    let search = Search {
+        requirements,
+        conclusion: "The search has not ended.".into(),
+        ..Search::default()
+    };
     let (plan, file, precision) = (plan.clone(), ResultFile::new(Vec::new()), bounds.precision);
-    let mut searcher = Searcher { executor, plan, duration, lowest, highest, precision, file, search };
+    let mut searcher = Searcher {
+        executor,
+        plan,
+        duration,
+        lowest,
+        highest,
+        precision,
+        file,
+        search,
+    };
     match searcher.find() {
         Ok((rate, failed_at)) => searcher.conclude(rate, failed_at),
         Err(Stop::Mistake(error)) => return Err(error),
         Err(Stop::Early(cause)) => {
             let so_far = searcher.standing_rate().map_or(String::new(), |rate| {
-                format!(" The highest rate that passed, unconfirmed, was {}.", words::rate(rate))
+                format!(
+                    " The highest rate that passed, unconfirmed, was {}.",
+                    words::rate(rate)
+                )
             });
             searcher.search.conclusion = format!("The search has no answer: {cause}.{so_far}");
         }
     }
-    Ok(ResultFile { search: Some(searcher.search), ..searcher.file })
+    Ok(ResultFile {
+        search: Some(searcher.search),
+        ..searcher.file
+    })
 }
 
 /// Steps above the answer are meant to fail, so they do not count.
 pub fn exit(file: &ResultFile) -> Exit {
-    let has_answer = file.search.as_ref().is_some_and(|search| search.rate.is_some());
+    let has_answer = file
+        .search
+        .as_ref()
+        .is_some_and(|search| search.rate.is_some());
     match gate::exit_for(deciding_runs(file)) {
         Exit::Success if !has_answer => Exit::GateFailed,
         exit => exit,
@@ -94,18 +120,34 @@ pub fn exit(file: &ResultFile) -> Exit {
 
 /// The steps that the conclusion rests on: those at the answer, or else the last.
 pub fn deciding_runs(file: &ResultFile) -> &[Run] {
-    let has_answer = file.search.as_ref().is_some_and(|search| search.rate.is_some());
-    &file.runs[file.runs.len().saturating_sub(if has_answer { CONFIRMATIONS } else { 1 })..]
+    let has_answer = file
+        .search
+        .as_ref()
+        .is_some_and(|search| search.rate.is_some());
+    &file.runs[file
+        .runs
+        .len()
+        .saturating_sub(if has_answer { CONFIRMATIONS } else { 1 })..]
 }
 
 fn check(plan: &Plan, bounds: Bounds) -> Result<()> {
     let refusal = if plan.requirements.is_empty() {
         format!("search needs a limit to keep; add one such as {REQUIRE} 'p99<1ms'")
-    } else if plan.requirements.iter().any(|requirement| requirement.metric == Metric::Ops) {
-        format!("search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor")
+    } else if plan
+        .requirements
+        .iter()
+        .any(|requirement| requirement.metric == Metric::Ops)
+    {
+        format!(
+            "search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor"
+        )
     } else if plan.load.requests.is_some() {
         format!("each step of a search lasts {DURATION}; leave out {REQUESTS}")
-    } else if bounds.min_rate.zip(bounds.max_rate).is_some_and(|(min, max)| min > max) {
+    } else if bounds
+        .min_rate
+        .zip(bounds.max_rate)
+        .is_some_and(|(min, max)| min > max)
+    {
         format!("{MIN_RATE} is above {MAX_RATE}; swap them")
     } else {
         return Ok(());
@@ -125,13 +167,22 @@ impl Searcher<'_> {
         let mut failed: Option<f64> = None;
         loop {
             let next = match (passed.last(), failed) {
-                (None, None) => {
-                    Some(self.plan.load.rate.unwrap_or(FIRST_RATE).clamp(self.lowest, self.highest))
+                (None, None) => Some(
+                    self.plan
+                        .load
+                        .rate
+                        .unwrap_or(FIRST_RATE)
+                        .clamp(self.lowest, self.highest),
+                ),
+                (Some(&low), None) => {
+                    (low < self.highest).then(|| rounded(low * CLIMB).min(self.highest))
                 }
-                (Some(&low), None) => (low < self.highest).then(|| rounded(low * CLIMB).min(self.highest)),
-                (None, Some(high)) => (high > self.lowest).then(|| rounded(high / CLIMB).max(self.lowest)),
-                (Some(&low), Some(high)) => Some(rounded((low * high).sqrt()))
-                    .filter(|&middle| high > low * (1.0 + self.precision) && low < middle && middle < high),
+                (None, Some(high)) => {
+                    (high > self.lowest).then(|| rounded(high / CLIMB).max(self.lowest))
+                }
+                (Some(&low), Some(high)) => Some(rounded((low * high).sqrt())).filter(|&middle| {
+                    high > low * (1.0 + self.precision) && low < middle && middle < high
+                }),
             };
             match (next, passed.last()) {
                 (Some(rate), _) if self.passes(rate)? => passed.push(rate),
@@ -146,12 +197,24 @@ impl Searcher<'_> {
     /// The highest rate that passed when last tried, below every rate that failed when last tried.
     fn standing_rate(&self) -> Option<f64> {
         let steps = &self.search.steps;
-        let is_latest =
-            |&(at, step): &(usize, &SearchStep)| steps[at + 1..].iter().all(|later| later.rate != step.rate);
-        let latest = || steps.iter().enumerate().filter(is_latest).map(|(_, step)| step);
-        let rejected =
-            latest().filter(|step| !step.passed).map(|step| step.rate).fold(f64::INFINITY, f64::min);
-        latest().map(|step| step.rate).filter(|&rate| rate < rejected).reduce(f64::max)
+        let is_latest = |&(at, step): &(usize, &SearchStep)| {
+            steps[at + 1..].iter().all(|later| later.rate != step.rate)
+        };
+        let latest = || {
+            steps
+                .iter()
+                .enumerate()
+                .filter(is_latest)
+                .map(|(_, step)| step)
+        };
+        let rejected = latest()
+            .filter(|step| !step.passed)
+            .map(|step| step.rate)
+            .fold(f64::INFINITY, f64::min);
+        latest()
+            .map(|step| step.rate)
+            .filter(|&rate| rate < rejected)
+            .reduce(f64::max)
     }
 
     /// One hiccup at a low rate would cap the whole search, so a narrow failure is tried again.
@@ -160,8 +223,11 @@ impl Searcher<'_> {
             return Ok(true);
         }
         let is_hopeless = self.file.runs.last().is_some_and(|run| {
-            let is_slow =
-                run.latency_us.p10.zip(self.latency_limit()).is_some_and(|(p10, limit)| p10 > limit);
+            let is_slow = run
+                .latency_us
+                .p10
+                .zip(self.latency_limit())
+                .is_some_and(|(p10, limit)| p10 > limit);
             is_slow || rate::share_served(run) < OVERLOADED
         });
         Ok(!is_hopeless && self.step(rate, true)?)
@@ -192,7 +258,8 @@ impl Searcher<'_> {
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
             && rate::was_kept(&run);
         let has_worked = self.file.runs.iter().any(|run| run.ledger.ok > 0);
-        let is_broken = run.has_failed() || run.unsupported || (run.ledger.errors > 0 && !has_worked);
+        let is_broken =
+            run.has_failed() || run.unsupported || (run.ledger.errors > 0 && !has_worked);
         let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
             Some("it was interrupted".into())
         } else {
@@ -200,7 +267,13 @@ impl Searcher<'_> {
         };
         if run.status != Status::Interrupted {
             let (ops_per_second, latency_us) = (run.ops_per_second, run.latency_us);
-            self.search.steps.push(SearchStep { rate, ops_per_second, latency_us, passed, confirming });
+            self.search.steps.push(SearchStep {
+                rate,
+                ops_per_second,
+                latency_us,
+                passed,
+                confirming,
+            });
         }
         self.file.runs.push(run);
         self.file.search = Some(self.search.clone());
@@ -210,14 +283,19 @@ impl Searcher<'_> {
 
     /// A run waits for its replies, but a server may still be working on those that it gave up on.
     fn drain(&mut self) {
-        let Some(last) = self.file.runs.last() else { return };
+        let Some(last) = self.file.runs.last() else {
+            return;
+        };
         if last.ledger.lost > 0 {
             let mut one = self.plan.clone();
             (one.load.requests, one.load.rate, one.load.duration) = (Some(1), None, None);
             (one.load.arrivals, one.load.warmup) = Default::default();
             one.workload.events.clear();
             for _ in 0..DRAIN_ATTEMPTS {
-                if self.executor.run(&one).is_ok_and(|run| run.ledger.lost == 0)
+                if self
+                    .executor
+                    .run(&one)
+                    .is_ok_and(|run| run.ledger.lost == 0)
                     || self.executor.is_interrupted()
                 {
                     break;
@@ -229,13 +307,23 @@ impl Searcher<'_> {
 
     /// The tightest limit on latency, in microseconds.
     fn latency_limit(&self) -> Option<f64> {
-        let limits = self.plan.requirements.iter().filter(|requirement| requirement.metric.is_latency());
-        limits.map(|requirement| requirement.limit / 1e3).reduce(f64::min)
+        let limits = self
+            .plan
+            .requirements
+            .iter()
+            .filter(|requirement| requirement.metric.is_latency());
+        limits
+            .map(|requirement| requirement.limit / 1e3)
+            .reduce(f64::min)
     }
 
     /// Whether the generator was out of CPU, or its own lateness broke a limit that the server kept.
     fn is_generators_fault(&self, run: &Run) -> bool {
-        let figures = run.send_lag_us.p99.zip(run.service_time_us.p99).zip(self.latency_limit());
+        let figures = run
+            .send_lag_us
+            .p99
+            .zip(run.service_time_us.p99)
+            .zip(self.latency_limit());
         is_client_bound(run)
             || figures.is_some_and(|((lag, service), limit)| service < limit && lag > limit / 2.0)
     }
@@ -243,11 +331,17 @@ impl Searcher<'_> {
     fn conclude(&mut self, rate: Option<f64>, failed_at: Option<f64>) {
         let steps = || self.search.steps.iter().zip(&self.file.runs);
         let limits = self.search.requirements.join(" and ");
-        let at_answer: Vec<_> = steps().filter(|(step, _)| Some(step.rate) == rate).collect();
+        let at_answer: Vec<_> = steps()
+            .filter(|(step, _)| Some(step.rate) == rate)
+            .collect();
         let mut conclusion = match rate {
             Some(rate) => {
                 let passes = at_answer.iter().filter(|(step, _)| step.passed).count();
-                format!("{} keeps {limits}, in {passes} of {} steps.", words::rate(rate), at_answer.len())
+                format!(
+                    "{} keeps {limits}, in {passes} of {} steps.",
+                    words::rate(rate),
+                    at_answer.len()
+                )
             }
             None => format!("No rate keeps {limits}."),
         };
@@ -256,7 +350,11 @@ impl Searcher<'_> {
         match failure {
             Some((step, run)) => {
                 let lead = if rate.is_some() { "At" } else { "Even at" };
-                conclusion += &format!(" {lead} {}, {}.", words::rate(step.rate), self.shortfall(run));
+                conclusion += &format!(
+                    " {lead} {}, {}.",
+                    words::rate(step.rate),
+                    self.shortfall(run)
+                );
                 if generator_bound {
                     conclusion += " The generator was the limit, so the server may do more; \
                                    give it more cores, or cores of its own.";
@@ -268,7 +366,12 @@ impl Searcher<'_> {
             }
             None => conclusion += " That is the highest rate allowed, so the server may do more.",
         }
-        self.search = Search { rate, generator_bound, conclusion, ..std::mem::take(&mut self.search) };
+        self.search = Search {
+            rate,
+            generator_bound,
+            conclusion,
+            ..std::mem::take(&mut self.search)
+        };
     }
 
     fn shortfall(&self, run: &Run) -> String {
@@ -276,9 +379,15 @@ impl Searcher<'_> {
             _ if run.has_failed() => words::trouble(run),
             Some(gate) => format!("{} was missed ({})", gate.requirement, gate.measured),
             None if gate::is_broken(run) => {
-                format!("{} operations or deliveries failed", grouped(gate::failures(run)))
+                format!(
+                    "{} operations or deliveries failed",
+                    grouped(gate::failures(run))
+                )
             }
-            None => format!("only {:.0}% of the rate was served", (rate::share_served(run) * 100.0).floor()),
+            None => format!(
+                "only {:.0}% of the rate was served",
+                (rate::share_served(run) * 100.0).floor()
+            ),
         }
     }
 }

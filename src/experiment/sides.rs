@@ -18,8 +18,17 @@ const METRICS: [(&str, Reading); 3] = [
     ("p99", |run| run.latency_us.p99),
 ];
 /// Settings that say where a server lives, not how it behaves.
-const PLACES: [&str; 9] =
-    ["port", "tls-port", "dir", "pidfile", "logfile", "unixsocket", "tcpport", "udpport", "domain_socket"];
+const PLACES: [&str; 9] = [
+    "port",
+    "tls-port",
+    "dir",
+    "pidfile",
+    "logfile",
+    "unixsocket",
+    "tcpport",
+    "udpport",
+    "domain_socket",
+];
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
 pub(super) const FAILURE_GAP: f64 = 0.001;
 
@@ -47,13 +56,20 @@ impl<'a> Side<'a> {
         // Labels that change within a side tell its tests apart, as those of a saved sweep do.
         let mut telling: BTreeSet<_> = runs.iter().flat_map(|(_, run)| run.labels.keys()).collect();
         telling.retain(|&label| {
-            label != TRIAL && runs.iter().any(|(_, run)| run.labels.get(label) != runs[0].1.labels.get(label))
+            label != TRIAL
+                && runs
+                    .iter()
+                    .any(|(_, run)| run.labels.get(label) != runs[0].1.labels.get(label))
         });
         let mut tests: Vec<(String, Vec<Placed>)> = Vec::new();
         for &(place, run) in &runs {
-            let labels = run.labels.iter().filter(|(label, _)| telling.contains(label));
-            let title =
-                labels.fold(run.name.clone(), |title, (label, value)| format!("{title} {label}={value}"));
+            let labels = run
+                .labels
+                .iter()
+                .filter(|(label, _)| telling.contains(label));
+            let title = labels.fold(run.name.clone(), |title, (label, value)| {
+                format!("{title} {label}={value}")
+            });
             match tests.iter_mut().find(|(known, _)| *known == title) {
                 Some((_, runs)) => runs.push((place, run)),
                 None => tests.push((title, vec![(place, run)])),
@@ -67,7 +83,11 @@ impl<'a> Side<'a> {
     }
 
     fn runs(&self) -> Vec<&'a Run> {
-        self.tests.iter().flat_map(|(_, runs)| runs).map(|&(_, run)| run).collect()
+        self.tests
+            .iter()
+            .flat_map(|(_, runs)| runs)
+            .map(|&(_, run)| run)
+            .collect()
     }
 }
 
@@ -84,7 +104,9 @@ pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)>
 /// Fills in the comparisons, differences and warnings from the runs. The first side is the baseline.
 pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
     let sides: Vec<_> = names.iter().map(|name| Side::gather(name, file)).collect();
-    let Some((baseline, candidates)) = sides.split_first() else { return };
+    let Some((baseline, candidates)) = sides.split_first() else {
+        return;
+    };
     let mut warnings: Vec<_> = sides.iter().filter_map(client_bound).collect();
     let (mut contests, mut unmatched) = (Vec::new(), Vec::new());
     for candidate in candidates {
@@ -93,24 +115,37 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         // In their first round, sides that take turns have not yet come to all their tests.
         let has_repeated = |side: &Side| side.tests.iter().any(|(_, runs)| runs.len() > 1);
         if !is_whole && (!rules.paired || has_repeated(baseline) || has_repeated(candidate)) {
-            let is_unmatched = |at: &usize| !matched.is_empty() && matched.iter().all(|pair| pair.0 != *at);
-            unmatched.extend((0..baseline.tests.len()).filter(is_unmatched).map(|at| Comparison {
-                baseline: baseline.name.into(),
-                candidate: candidate.name.into(),
-                name: baseline.tests[at].0.clone(),
-                metric: THROUGHPUT.into(),
-                tolerance: rules.tolerance,
-                ..Comparison::default()
-            }));
+            let is_unmatched =
+                |at: &usize| !matched.is_empty() && matched.iter().all(|pair| pair.0 != *at);
+            unmatched.extend(
+                (0..baseline.tests.len())
+                    .filter(is_unmatched)
+                    .map(|at| Comparison {
+                        baseline: baseline.name.into(),
+                        candidate: candidate.name.into(),
+                        name: baseline.tests[at].0.clone(),
+                        metric: THROUGHPUT.into(),
+                        tolerance: rules.tolerance,
+                        ..Comparison::default()
+                    }),
+            );
             let message = format!(
                 "{} and {} ran different tests; only those of both are compared",
                 baseline.name, candidate.name
             );
             warnings.push(Warning::new(Code::DifferentPlans, message));
         }
-        contests.extend(matched.into_iter().map(|places| Contest::new(baseline, candidate, places, rules)));
+        contests.extend(
+            matched
+                .into_iter()
+                .map(|places| Contest::new(baseline, candidate, places, rules)),
+        );
     }
-    let family = contests.iter().filter(|contest| contest.trials() > 1).count() * METRICS.len();
+    let family = contests
+        .iter()
+        .filter(|contest| contest.trials() > 1)
+        .count()
+        * METRICS.len();
     let comparisons: Vec<_> = contests
         .iter()
         .flat_map(|contest| METRICS.map(|metric| contest.compare(metric, family, rules)))
@@ -121,7 +156,8 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
             warnings.push(warning);
         }
     }
-    (file.comparisons, file.differences, file.warnings) = (comparisons, differences(&sides), warnings);
+    (file.comparisons, file.differences, file.warnings) =
+        (comparisons, differences(&sides), warnings);
 }
 
 /// One test on the baseline and on one candidate.
@@ -135,21 +171,46 @@ struct Contest<'a> {
 }
 
 impl<'a> Contest<'a> {
-    fn new(baseline: &Side<'a>, candidate: &Side<'a>, places: (usize, usize), rules: Rules) -> Contest<'a> {
-        let ((first, ours), (second, theirs)) = (&baseline.tests[places.0], &candidate.tests[places.1]);
-        let [mut ours, mut theirs] = [ours, theirs]
-            .map(|runs| runs.iter().copied().filter(|(_, run)| run.is_sample()).collect::<Vec<_>>());
+    fn new(
+        baseline: &Side<'a>,
+        candidate: &Side<'a>,
+        places: (usize, usize),
+        rules: Rules,
+    ) -> Contest<'a> {
+        let ((first, ours), (second, theirs)) =
+            (&baseline.tests[places.0], &candidate.tests[places.1]);
+        let [mut ours, mut theirs] = [ours, theirs].map(|runs| {
+            runs.iter()
+                .copied()
+                .filter(|(_, run)| run.is_sample())
+                .collect::<Vec<_>>()
+        });
         let mut gaps = Vec::new();
         if rules.paired {
-            let by_trial: BTreeMap<_, _> =
-                theirs.iter().map(|&placed| (placed.1.labels.get(TRIAL), placed)).collect();
+            let by_trial: BTreeMap<_, _> = theirs
+                .iter()
+                .map(|&placed| (placed.1.labels.get(TRIAL), placed))
+                .collect();
             let pair = |&own: &Placed<'a>| Some((own, *by_trial.get(&own.1.labels.get(TRIAL))?));
             (ours, theirs) = ours.iter().filter_map(pair).unzip();
-            gaps = ours.iter().zip(&theirs).map(|(own, other)| other.0 as f64 - own.0 as f64).collect();
+            gaps = ours
+                .iter()
+                .zip(&theirs)
+                .map(|(own, other)| other.0 as f64 - own.0 as f64)
+                .collect();
         }
         let samples = [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect());
-        let name = if first == second { first.clone() } else { format!("{first} vs {second}") };
-        Contest { name, sides: [baseline.name, candidate.name], samples, gaps }
+        let name = if first == second {
+            first.clone()
+        } else {
+            format!("{first} vs {second}")
+        };
+        Contest {
+            name,
+            sides: [baseline.name, candidate.name],
+            samples,
+            gaps,
+        }
     }
 
     fn trials(&self) -> usize {
@@ -158,21 +219,27 @@ impl<'a> Contest<'a> {
 
     fn failed_shares(&self) -> [f64; 2] {
         self.samples.each_ref().map(|runs| {
-            let shares = runs.iter().map(|run| gate::share_of(run.ledger.not_ok(), run));
+            let shares = runs
+                .iter()
+                .map(|run| gate::share_of(run.ledger.not_ok(), run));
             shares.sum::<f64>() / runs.len().max(1) as f64
         })
     }
 
     fn compare(&self, (metric, read): (&str, Reading), family: usize, rules: Rules) -> Comparison {
         // A trial without the figure voids the metric; dropping it would flatter the side that failed.
-        let [baseline, candidate] = (self.samples.each_ref())
-            .map(|runs| runs.iter().map(|run| read(run).unwrap_or(f64::NAN)).collect::<Vec<_>>());
+        let [baseline, candidate] = (self.samples.each_ref()).map(|runs| {
+            runs.iter()
+                .map(|run| read(run).unwrap_or(f64::NAN))
+                .collect::<Vec<_>>()
+        });
         let ratio = match rules.paired {
             true => Estimate::crossover_ratio(&baseline, &candidate, &self.gaps),
             false => Estimate::unpaired_ratio(&baseline, &candidate),
         };
         let interval = ratio.and_then(|ratio| ratio.interval(family));
-        let verdict = ratio.map(|ratio| ratio.verdict(family, rules.tolerance, metric == THROUGHPUT));
+        let verdict =
+            ratio.map(|ratio| ratio.verdict(family, rules.tolerance, metric == THROUGHPUT));
         let [baseline_failed, candidate_failed] = self.failed_shares();
         // Latency counts successes only, so a side must not win by failing its slow operations.
         let is_fair = match verdict {
@@ -210,7 +277,8 @@ impl<'a> Contest<'a> {
             } else {
                 format!("save each side with 'sweep {TRIALS} 6'")
             };
-            let message = format!("a verdict takes at least two whole trials of each side; {advice}");
+            let message =
+                format!("a verdict takes at least two whole trials of each side; {advice}");
             warnings.push(Warning::new(Code::FewTrials, message));
         }
         let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
@@ -223,8 +291,12 @@ impl<'a> Contest<'a> {
             warnings.push(Warning::new(Code::ErrorReplies, message));
         }
         if let Some(first) = self.samples[0].first().filter(|_| !rules.paired) {
-            let changes: BTreeSet<_> =
-                self.samples.iter().flatten().flat_map(|run| setup_changes(first, run)).collect();
+            let changes: BTreeSet<_> = self
+                .samples
+                .iter()
+                .flatten()
+                .flat_map(|run| setup_changes(first, run))
+                .collect();
             let changes = Vec::from_iter(changes);
             if !changes.is_empty() {
                 let message = format!(
@@ -271,37 +343,70 @@ pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
     });
     let paths: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
     let describe = |path: &String| {
-        let [a, b] = [&ours, &theirs].map(|side| side.get(path).map_or("unset".into(), ToString::to_string));
-        if a.len() + b.len() < 80 { format!("{path} {a} against {b}") } else { path.clone() }
+        let [a, b] =
+            [&ours, &theirs].map(|side| side.get(path).map_or("unset".into(), ToString::to_string));
+        if a.len() + b.len() < 80 {
+            format!("{path} {a} against {b}")
+        } else {
+            path.clone()
+        }
     };
-    paths.into_iter().filter(|path| ours.get(*path) != theirs.get(*path)).map(describe).collect()
+    paths
+        .into_iter()
+        .filter(|path| ours.get(*path) != theirs.get(*path))
+        .map(describe)
+        .collect()
 }
 
 /// A setting that only some servers have is left out, or two products would differ in hundreds.
 fn differences(sides: &[Side]) -> Vec<Difference> {
     let settings_of = |side: &Side| {
-        let facts = side.runs().into_iter().find_map(|run| run.environment.server.as_ref());
-        let Some(facts) = facts else { return Vec::new() };
+        let facts = side
+            .runs()
+            .into_iter()
+            .find_map(|run| run.environment.server.as_ref());
+        let Some(facts) = facts else {
+            return Vec::new();
+        };
         let about = [
             ("server", Some(&facts.name)),
             ("version", facts.version.as_ref()),
             ("mode", facts.mode.as_ref()),
         ];
-        let settings = facts.settings.iter().filter(|(name, _)| !PLACES.contains(&name.as_str()));
-        (about.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))))
-            .chain(settings.map(|(name, value)| (name.clone(), value.clone())))
-            .collect::<Vec<_>>()
+        let settings = facts
+            .settings
+            .iter()
+            .filter(|(name, _)| !PLACES.contains(&name.as_str()));
+        (about
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))))
+        .chain(settings.map(|(name, value)| (name.clone(), value.clone())))
+        .collect::<Vec<_>>()
     };
     let all: Vec<_> = sides.iter().map(settings_of).collect();
-    let lookups: Vec<BTreeMap<_, _>> =
-        all.iter().map(|settings| settings.iter().cloned().collect()).collect();
+    let lookups: Vec<BTreeMap<_, _>> = all
+        .iter()
+        .map(|settings| settings.iter().cloned().collect())
+        .collect();
     let mut seen = BTreeSet::new();
-    let differing = all.iter().flatten().filter(|(name, _)| seen.insert(name)).filter_map(|(name, value)| {
-        let values = lookups.iter().map(|settings| settings.get(name).cloned());
-        values.clone().flatten().any(|other| other != *value).then(|| Difference {
-            setting: name.clone(),
-            values: sides.iter().map(|side| side.name.to_owned()).zip(values).collect(),
-        })
-    });
+    let differing = all
+        .iter()
+        .flatten()
+        .filter(|(name, _)| seen.insert(name))
+        .filter_map(|(name, value)| {
+            let values = lookups.iter().map(|settings| settings.get(name).cloned());
+            values
+                .clone()
+                .flatten()
+                .any(|other| other != *value)
+                .then(|| Difference {
+                    setting: name.clone(),
+                    values: sides
+                        .iter()
+                        .map(|side| side.name.to_owned())
+                        .zip(values)
+                        .collect(),
+                })
+        });
     differing.collect()
 }

@@ -39,14 +39,24 @@ impl Estimate {
         let count = values.len() as f64;
         let log = values.iter().map(|value| value.ln()).sum::<f64>() / count;
         let squares: f64 = values.iter().map(|value| (value.ln() - log).powi(2)).sum();
-        let error = (values.len() > 1)
-            .then(|| StandardError { size: (squares / (count - 1.0) / count).sqrt(), freedom: count - 1.0 });
-        Some(Estimate { log, error, trials: values.len() as u32 })
+        let error = (values.len() > 1).then(|| StandardError {
+            size: (squares / (count - 1.0) / count).sqrt(),
+            freedom: count - 1.0,
+        });
+        Some(Estimate {
+            log,
+            error,
+            trials: values.len() as u32,
+        })
     }
 
     /// The candidate over the baseline, from trials that ran side by side and so share their drift.
     pub fn paired_ratio(baseline: &[f64], candidate: &[f64]) -> Option<Estimate> {
-        let ratios: Vec<_> = baseline.iter().zip(candidate).map(|(base, other)| other / base).collect();
+        let ratios: Vec<_> = baseline
+            .iter()
+            .zip(candidate)
+            .map(|(base, other)| other / base)
+            .collect();
         Estimate::mean(&ratios)
     }
 
@@ -61,13 +71,28 @@ impl Estimate {
         if plain.trials < TRIALS_FOR_A_SLOPE || spread == 0.0 {
             return Some(plain);
         }
-        let logs = baseline.iter().zip(candidate).map(|(base, other)| (other / base).ln());
-        let centred = logs.zip(gaps).map(|(log, gap)| (log - plain.log, gap - mean_gap));
+        let logs = baseline
+            .iter()
+            .zip(candidate)
+            .map(|(base, other)| (other / base).ln());
+        let centred = logs
+            .zip(gaps)
+            .map(|(log, gap)| (log - plain.log, gap - mean_gap));
         let slope = centred.clone().map(|(log, gap)| log * gap).sum::<f64>() / spread;
-        let variance = centred.map(|(log, gap)| (log - slope * gap).powi(2)).sum::<f64>() / (count - 2.0);
+        let variance = centred
+            .map(|(log, gap)| (log - slope * gap).powi(2))
+            .sum::<f64>()
+            / (count - 2.0);
         let size = (variance * (1.0 / count + mean_gap.powi(2) / spread)).sqrt();
-        let error = Some(StandardError { size, freedom: count - 2.0 });
-        Some(Estimate { log: plain.log - slope * mean_gap, error, ..plain })
+        let error = Some(StandardError {
+            size,
+            freedom: count - 2.0,
+        });
+        Some(Estimate {
+            log: plain.log - slope * mean_gap,
+            error,
+            ..plain
+        })
     }
 
     /// The candidate over the baseline, from unrelated trials, by Welch's method.
@@ -77,26 +102,47 @@ impl Estimate {
             let size = a.size.hypot(b.size);
             let freedom = size.powi(4) / (a.size.powi(4) / a.freedom + b.size.powi(4) / b.freedom);
             // With no spread at all that is 0/0, and `max` takes the other.
-            StandardError { size, freedom: freedom.max(a.freedom.min(b.freedom)) }
+            StandardError {
+                size,
+                freedom: freedom.max(a.freedom.min(b.freedom)),
+            }
         });
-        Some(Estimate { log: other.log - base.log, error, trials: base.trials.min(other.trials) })
+        Some(Estimate {
+            log: other.log - base.log,
+            error,
+            trials: base.trials.min(other.trials),
+        })
     }
 
     /// The noise of many means taken together, which a few trials each cannot show alone.
     pub fn pooled_noise(means: impl IntoIterator<Item = Estimate>) -> Option<StandardError> {
         let errors: Vec<_> = means.into_iter().filter_map(|mean| mean.error).collect();
         let freedom: f64 = errors.iter().map(|error| error.freedom).sum();
-        let squares: f64 = errors.iter().map(|error| error.size.powi(2) * error.freedom).sum();
-        (freedom > 0.0).then(|| StandardError { size: (squares / freedom).sqrt(), freedom })
+        let squares: f64 = errors
+            .iter()
+            .map(|error| error.size.powi(2) * error.freedom)
+            .sum();
+        (freedom > 0.0).then(|| StandardError {
+            size: (squares / freedom).sqrt(),
+            freedom,
+        })
     }
 
     /// This mean over another, each taken to be at least as noisy as the pool.
     pub fn over(self, other: Estimate, pool: Option<StandardError>) -> Estimate {
-        let error = self.error.zip(other.error).zip(pool).map(|((a, b), pool)| StandardError {
-            size: a.size.max(pool.size).hypot(b.size.max(pool.size)),
-            freedom: pool.freedom,
-        });
-        Estimate { log: self.log - other.log, error, trials: self.trials.min(other.trials) }
+        let error = self
+            .error
+            .zip(other.error)
+            .zip(pool)
+            .map(|((a, b), pool)| StandardError {
+                size: a.size.max(pool.size).hypot(b.size.max(pool.size)),
+                freedom: pool.freedom,
+            });
+        Estimate {
+            log: self.log - other.log,
+            error,
+            trials: self.trials.min(other.trials),
+        }
     }
 
     pub fn value(self) -> f64 {
@@ -133,19 +179,29 @@ impl Estimate {
         let is_enough = |trials: u32| {
             let (then, now) = (f64::from(trials), f64::from(self.trials));
             let size = error.size * (now / then).sqrt();
-            StandardError { size, freedom: error.freedom + then - now }.reach(family) < allowed
+            StandardError {
+                size,
+                freedom: error.freedom + then - now,
+            }
+            .reach(family)
+                < allowed
         };
         // An estimate needs no more than a step of 5%.
-        let counts = std::iter::successors(Some(self.trials + 1), |trials| Some(trials + 1 + trials / 20));
+        let counts = std::iter::successors(Some(self.trials + 1), |trials| {
+            Some(trials + 1 + trials / 20)
+        });
         let counts: Vec<_> = counts.take_while(|&trials| trials <= MAX_TRIALS).collect();
-        counts.get(counts.partition_point(|&trials| !is_enough(trials))).copied()
+        counts
+            .get(counts.partition_point(|&trials| !is_enough(trials)))
+            .copied()
     }
 }
 
 impl StandardError {
     /// Half the width of an interval.
     fn reach(self, family: usize) -> f64 {
-        let t = StudentsT::new(0.0, 1.0, self.freedom).expect("two trials give a degree of freedom");
+        let t =
+            StudentsT::new(0.0, 1.0, self.freedom).expect("two trials give a degree of freedom");
         (t.inverse_cdf(1.0 - RISK / 2.0 / family.max(1) as f64) * self.size).max(RESOLUTION)
     }
 }
@@ -177,14 +233,16 @@ mod tests {
         assert!((reach(estimate, 1) - 2.776).abs() < 1e-3);
         assert!((reach(estimate, 5) - 4.604).abs() < 1e-3);
         // Standard errors of 1 each, with 2 degrees of freedom together.
-        let welch = Estimate::unpaired_ratio(&of_logs(&[-1.0, 1.0]), &of_logs(&[2.0, 4.0])).unwrap();
+        let welch =
+            Estimate::unpaired_ratio(&of_logs(&[-1.0, 1.0]), &of_logs(&[2.0, 4.0])).unwrap();
         assert!((welch.value().ln() - 3.0).abs() < 1e-9);
         assert!((reach(welch, 1) - 4.303 * 2f64.sqrt()).abs() < 1e-3);
     }
 
     #[test]
     fn each_verdict_follows_from_the_interval() {
-        let verdict = |ratios: &[f64], higher| Estimate::mean(ratios).unwrap().verdict(1, 0.03, higher);
+        let verdict =
+            |ratios: &[f64], higher| Estimate::mean(ratios).unwrap().verdict(1, 0.03, higher);
         assert_eq!(verdict(&[1.10, 1.11, 1.12], true), Verdict::Better);
         assert_eq!(verdict(&[1.10, 1.11, 1.12], false), Verdict::Worse);
         assert_eq!(verdict(&[0.90, 0.91, 0.92], false), Verdict::Better);
@@ -194,20 +252,46 @@ mod tests {
             Verdict::Same,
             "it is sure, and within the tolerance"
         );
-        assert_eq!(Estimate::mean(&[0.90, 0.91, 0.92]).unwrap().verdict(1, 0.5, true), Verdict::Same);
+        assert_eq!(
+            Estimate::mean(&[0.90, 0.91, 0.92])
+                .unwrap()
+                .verdict(1, 0.5, true),
+            Verdict::Same
+        );
         assert_eq!(verdict(&[0.9, 1.0, 1.3], true), Verdict::Inconclusive);
         assert_eq!(verdict(&[5.0], true), Verdict::Inconclusive);
-        assert_eq!(verdict(&[1.0005; 6], false), Verdict::Same, "one bucket of a histogram is no difference");
+        assert_eq!(
+            verdict(&[1.0005; 6], false),
+            Verdict::Same,
+            "one bucket of a histogram is no difference"
+        );
     }
 
     #[test]
     fn the_trials_said_to_be_needed_are_enough_and_half_as_many_are_not() {
-        let ratios = |count: u32| [0.95, 1.15].into_iter().cycle().take(count as usize).collect::<Vec<_>>();
-        let verdict = |count| Estimate::mean(&ratios(count)).unwrap().verdict(3, 0.03, true);
-        let needed = Estimate::mean(&ratios(6)).unwrap().trials_needed(3, 0.03).unwrap();
+        let ratios = |count: u32| {
+            [0.95, 1.15]
+                .into_iter()
+                .cycle()
+                .take(count as usize)
+                .collect::<Vec<_>>()
+        };
+        let verdict = |count| {
+            Estimate::mean(&ratios(count))
+                .unwrap()
+                .verdict(3, 0.03, true)
+        };
+        let needed = Estimate::mean(&ratios(6))
+            .unwrap()
+            .trials_needed(3, 0.03)
+            .unwrap();
         assert_eq!(
             [6, needed / 2, needed].map(verdict),
-            [Verdict::Inconclusive, Verdict::Inconclusive, Verdict::Better]
+            [
+                Verdict::Inconclusive,
+                Verdict::Inconclusive,
+                Verdict::Better
+            ]
         );
     }
 

@@ -27,13 +27,20 @@ pub fn some_of(items: &[String], separator: &str) -> String {
     const SHOWN: usize = 4;
     match items.len() {
         ..=SHOWN => items.join(separator),
-        count => format!("{} and {} more", items[..SHOWN].join(separator), count - SHOWN),
+        count => format!(
+            "{} and {} more",
+            items[..SHOWN].join(separator),
+            count - SHOWN
+        ),
     }
 }
 
 /// Why a run has nothing to show.
 pub fn trouble(run: &Run) -> String {
-    let cause = run.failure.as_ref().or(run.errors.first().map(|group| &group.sample));
+    let cause = run
+        .failure
+        .as_ref()
+        .or(run.errors.first().map(|group| &group.sample));
     match cause {
         _ if run.unsupported => format!("the server lacks {}", run.name),
         Some(cause) => format!("{} failed ({cause})", run.name),

@@ -18,8 +18,13 @@ pub struct Assignment {
 impl Assignment {
     /// A node that joins later gets as many as the first had.
     pub fn connections_to(&self, node: usize) -> usize {
-        let assigned = self.connections.iter().find(|&&(assigned, _)| assigned == node);
-        assigned.or(self.connections.first()).map_or(1, |&(_, count)| count as usize)
+        let assigned = self
+            .connections
+            .iter()
+            .find(|&&(assigned, _)| assigned == node);
+        assigned
+            .or(self.connections.first())
+            .map_or(1, |&(_, count)| count as usize)
     }
 }
 
@@ -30,19 +35,33 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
     let sends = context.group.source == Source::Templates;
     // A stream or a subscriber belongs to one thread, so a thread without any would have nothing to do.
     let shares_work = sends && context.plan.workload.streams == Streams::Shared;
-    let threads = if shares_work { threads } else { threads.min(asked as usize) };
-    let total = if sends { asked.max((threads * nodes.len()) as u64) } else { asked };
+    let threads = if shares_work {
+        threads
+    } else {
+        threads.min(asked as usize)
+    };
+    let total = if sends {
+        asked.max((threads * nodes.len()) as u64)
+    } else {
+        asked
+    };
 
     let mut assignments: Vec<_> = (0..threads)
         .map(|index| Part::nth(index, threads))
-        .map(|thread| Assignment { thread, connections: Vec::new(), streams: thread.range(asked) })
+        .map(|thread| Assignment {
+            thread,
+            connections: Vec::new(),
+            streams: thread.range(asked),
+        })
         .collect();
     let mut dealt = 0;
     for (place, &node) in nodes.iter().enumerate() {
         let for_node = Part::nth(place, nodes.len()).share(total);
         for offset in 0..threads {
             let count = Part::nth(offset, threads).share(for_node);
-            assignments[(dealt + offset) % threads].connections.push((node, count));
+            assignments[(dealt + offset) % threads]
+                .connections
+                .push((node, count));
         }
         dealt += for_node as usize;
     }

@@ -44,7 +44,11 @@ struct PerPass<T> {
 
 impl<T> PerPass<T> {
     fn of(&self, pass: &Pass) -> &T {
-        if pass.is_warmup { &self.warmup } else { &self.measured }
+        if pass.is_warmup {
+            &self.warmup
+        } else {
+            &self.measured
+        }
     }
 }
 
@@ -98,7 +102,9 @@ impl GroupContext {
     /// The nodes that the group connects to from the start.
     pub fn nodes(&self) -> Vec<usize> {
         match self.group.source {
-            Source::Templates => self.topology().loaded(&self.program, self.plan.target.read_from),
+            Source::Templates => self
+                .topology()
+                .loaded(&self.program, self.plan.target.read_from),
             Source::Subscription => self.topology().primaries(),
         }
     }
@@ -124,14 +130,18 @@ impl GroupContext {
     /// The group's totals before it has sent anything: its rows, and which figures it can know.
     pub fn empty_totals(&self) -> Totals {
         let (group, program) = (&self.group, &self.program);
-        let tells_hits =
-            group.source == Source::Templates && group.load.replies != Replies::Drop && program.tells_hits();
+        let tells_hits = group.source == Source::Templates
+            && group.load.replies != Replies::Drop
+            && program.tells_hits();
         // A client library moves its own bytes.
         let counts_bytes = group.generator == Generator::Native;
-        let rows = program
-            .rows
-            .iter()
-            .map(|row| Row::empty(self.plan.redact(&row.name), tells_hits && row.tells_hits, counts_bytes));
+        let rows = program.rows.iter().map(|row| {
+            Row::empty(
+                self.plan.redact(&row.name),
+                tells_hits && row.tells_hits,
+                counts_bytes,
+            )
+        });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];

@@ -48,9 +48,17 @@ pub enum Ending {
     #[error("no connection for {timeout}: {cause}")]
     Unconnected { timeout: Span, cause: String },
     #[error("{address} refused a connection: {reply}; {refusal}")]
-    TurnedAway { address: Address, reply: String, refusal: Refusal },
+    TurnedAway {
+        address: Address,
+        reply: String,
+        refusal: Refusal,
+    },
     #[error("{address} answered: {reply}; {refusal}")]
-    Refused { address: Address, reply: String, refusal: Refusal },
+    Refused {
+        address: Address,
+        reply: String,
+        refusal: Refusal,
+    },
     #[error("{address} answered: {reply}")]
     ErrorReply { address: Address, reply: String },
     /// The server does not know a built-in test's command.
@@ -62,7 +70,11 @@ pub enum Ending {
     Tls(String),
 
     #[error("{library} cannot connect to {address}: {cause}")]
-    LibraryUnconnected { library: Library, address: Address, cause: String },
+    LibraryUnconnected {
+        library: Library,
+        address: Address,
+        cause: String,
+    },
     #[error("{0}; check the server, or raise {TIMEOUT}")]
     LibraryUnanswered(String),
     #[error("{0}; to measure through an outage, use respbench run")]
@@ -92,25 +104,42 @@ impl Ending {
         if *kind == ErrorKind::Verify {
             return Ending::if_told_to_stop(context, || Ending::WrongReply(reply()));
         }
-        let needs_cluster = *kind == ErrorKind::Moved && context.plan.target.layout != Layout::Cluster;
+        let needs_cluster =
+            *kind == ErrorKind::Moved && context.plan.target.layout != Layout::Cluster;
         if let Some(refusal) = Refusal::of(text).or(needs_cluster.then_some(Refusal::ClusterNode)) {
-            return Some(Ending::Refused { address: from.clone(), reply: reply(), refusal });
+            return Some(Ending::Refused {
+                address: from.clone(),
+                reply: reply(),
+                refusal,
+            });
         }
         if context.plan.workload.builtin && !has_succeeded && is_unknown_command(text) {
-            return Some(Ending::Unsupported { address: from.clone(), reply: reply() });
+            return Some(Ending::Unsupported {
+                address: from.clone(),
+                reply: reply(),
+            });
         }
-        Ending::if_told_to_stop(context, || Ending::ErrorReply { address: from.clone(), reply: reply() })
+        Ending::if_told_to_stop(context, || Ending::ErrorReply {
+            address: from.clone(),
+            reply: reply(),
+        })
     }
 
     /// For a failure that a run can go on from.
-    pub fn if_told_to_stop(context: &GroupContext, ending: impl FnOnce() -> Ending) -> Option<Ending> {
+    pub fn if_told_to_stop(
+        context: &GroupContext,
+        ending: impl FnOnce() -> Ending,
+    ) -> Option<Ending> {
         (context.group.load.on_error == OnError::Stop).then(ending)
     }
 }
 
 /// memcached says only `ERROR`.
 fn is_unknown_command(reply: &[u8]) -> bool {
-    reply == b"ERROR" || reply.to_ascii_lowercase().starts_with(b"err unknown command")
+    reply == b"ERROR"
+        || reply
+            .to_ascii_lowercase()
+            .starts_with(b"err unknown command")
 }
 
 #[cfg(test)]
@@ -135,14 +164,25 @@ mod tests {
         let mut plan = Plan::default();
         assert_eq!(ending(&plan, "WRONGTYPE no", true), None);
         plan.load.on_error = OnError::Stop;
-        assert_eq!(ending(&plan, "WRONGTYPE no", true).unwrap().to_string(), "db:1 answered: WRONGTYPE no");
+        assert_eq!(
+            ending(&plan, "WRONGTYPE no", true).unwrap().to_string(),
+            "db:1 answered: WRONGTYPE no"
+        );
     }
 
     #[test]
     fn an_error_that_every_operation_would_get_ends_the_run_with_advice() {
         let mut plan = Plan::default();
-        for (reply, advice) in [("NOAUTH log in", "--password"), ("MOVED 1 db:2", "--cluster")] {
-            assert!(ending(&plan, reply, true).unwrap().to_string().contains(advice));
+        for (reply, advice) in [
+            ("NOAUTH log in", "--password"),
+            ("MOVED 1 db:2", "--cluster"),
+        ] {
+            assert!(
+                ending(&plan, reply, true)
+                    .unwrap()
+                    .to_string()
+                    .contains(advice)
+            );
         }
         plan.target.layout = Layout::Cluster;
         assert_eq!(ending(&plan, "MOVED 1 db:2", true), None);
@@ -153,7 +193,10 @@ mod tests {
         let mut plan = Plan::default();
         assert_eq!(ending(&plan, "ERR unknown command 'X'", false), None);
         plan.workload.builtin = true;
-        assert!(matches!(ending(&plan, "ERR unknown command 'X'", false), Some(Ending::Unsupported { .. })));
+        assert!(matches!(
+            ending(&plan, "ERR unknown command 'X'", false),
+            Some(Ending::Unsupported { .. })
+        ));
         assert_eq!(ending(&plan, "ERR unknown command 'X'", true), None);
     }
 }

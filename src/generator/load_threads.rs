@@ -55,7 +55,13 @@ pub struct Finished {
 
 impl Finished {
     pub fn early(ending: Ending) -> Finished {
-        Finished { outcome: Outcome { ending: Some(ending), ..Outcome::default() }, ..Finished::default() }
+        Finished {
+            outcome: Outcome {
+                ending: Some(ending),
+                ..Outcome::default()
+            },
+            ..Finished::default()
+        }
     }
 }
 
@@ -92,10 +98,19 @@ pub struct LoadThreads {
 impl LoadThreads {
     pub fn start(bodies: Vec<LoadThread>) -> Result<LoadThreads> {
         let (to_self, reports) = channel();
-        let mut threads = LoadThreads { turns: Vec::new(), reports, to_self, handles: Vec::new() };
+        let mut threads = LoadThreads {
+            turns: Vec::new(),
+            reports,
+            to_self,
+            handles: Vec::new(),
+        };
         for (thread, body) in bodies.into_iter().enumerate() {
             let (to_thread, turns) = channel();
-            let mailbox = Mailbox { thread, turns, reports: threads.to_self.clone() };
+            let mailbox = Mailbox {
+                thread,
+                turns,
+                reports: threads.to_self.clone(),
+            };
             let handle = std::thread::Builder::new()
                 .name(format!("load-{thread}"))
                 .spawn(move || body(mailbox))

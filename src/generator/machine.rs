@@ -25,7 +25,12 @@ pub fn describe() -> Environment {
     Environment {
         respbench: env!("CARGO_PKG_VERSION").into(),
         hostname: text(system.nodename()),
-        os: format!("{} {} {}", text(system.sysname()), text(system.release()), text(system.machine())),
+        os: format!(
+            "{} {} {}",
+            text(system.sysname()),
+            text(system.release()),
+            text(system.machine())
+        ),
         cpu: cpu_model(),
         cores: cores() as u32,
         ..Environment::default()
@@ -43,8 +48,10 @@ fn cpu_model() -> Option<String> {
 
 #[cfg(not(target_os = "linux"))]
 fn cpu_model() -> Option<String> {
-    let output =
-        std::process::Command::new("sysctl").args(["-n", "machdep.cpu.brand_string"]).output().ok()?;
+    let output = std::process::Command::new("sysctl")
+        .args(["-n", "machdep.cpu.brand_string"])
+        .output()
+        .ok()?;
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned()).filter(|name| !name.is_empty())
 }
 
@@ -56,11 +63,19 @@ pub fn threads(context: &GroupContext) -> usize {
         (Some(threads), _) => threads as usize,
         (None, pinned @ 1..) => pinned.min(connections / nodes).max(1),
         (None, 0) => {
-            let free = cores().saturating_sub(if context.topology().is_local() { nodes } else { 0 });
-            let for_rate =
-                load.own_rate().map_or(usize::MAX, |rate| (rate / RATE_PER_THREAD).ceil() as usize);
+            let free = cores().saturating_sub(if context.topology().is_local() {
+                nodes
+            } else {
+                0
+            });
+            let for_rate = load
+                .own_rate()
+                .map_or(usize::MAX, |rate| (rate / RATE_PER_THREAD).ceil() as usize);
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
-            free.min(USUAL_THREADS.max(nodes)).min(for_rate).min(for_connections).max(1)
+            free.min(USUAL_THREADS.max(nodes))
+                .min(for_rate)
+                .min(for_connections)
+                .max(1)
         }
     }
 }
@@ -70,9 +85,13 @@ pub fn files_needed(context: &GroupContext) -> u64 {
     let (plan, threads) = (&context.plan, threads(context));
     let all_nodes = context.topology().nodes.len();
     // Each of a library's clients connects to every node.
-    let each = if plan.clients.is_some() { all_nodes as u64 } else { 1 };
-    let sockets =
-        (u64::from(context.group.load.connections) * each).max((threads * context.nodes().len()) as u64);
+    let each = if plan.clients.is_some() {
+        all_nodes as u64
+    } else {
+        1
+    };
+    let sockets = (u64::from(context.group.load.connections) * each)
+        .max((threads * context.nodes().len()) as u64);
     let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
     sockets * ends + 2 * (threads + all_nodes) as u64
 }
@@ -111,7 +130,9 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
         return Ok(());
     }
     let refused = std::thread::scope(|scope| {
-        scope.spawn(|| cpus.iter().find_map(|&cpu| Some((cpu, pin(cpu).err()?)))).join()
+        scope
+            .spawn(|| cpus.iter().find_map(|&cpu| Some((cpu, pin(cpu).err()?))))
+            .join()
     });
     match refused {
         Ok(Some((cpu, cause))) => Err(Error::Usage(format!(

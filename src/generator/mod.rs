@@ -16,12 +16,12 @@ use std::sync::Arc;
 pub use assignment::{Assignment, assignments};
 pub use context::{GroupContext, RunContext};
 pub use ending::{ConnectionFailure, Ending};
+use load_threads::LoadThread;
 pub use pass::{BRIEF_DRAIN, Downtime, Outcome, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
 
 use crate::error::Result;
 use crate::plan::Generator;
-use load_threads::LoadThread;
 
 /// The threads that send a group's load. Pinned ones pass over the first `threads_before` cores.
 pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec<LoadThread>> {
@@ -34,6 +34,8 @@ pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec
         #[cfg(feature = "clients")]
         Generator::Library(clients) => Ok(vec![library::thread(context.clone(), clients.clone())]),
         #[cfg(not(feature = "clients"))]
-        Generator::Library(_) => Err(crate::error::Error::Usage("this build has no client libraries".into())),
+        Generator::Library(_) => Err(crate::error::Error::Usage(
+            "this build has no client libraries".into(),
+        )),
     }
 }

@@ -25,11 +25,21 @@ pub struct Pass {
 
 impl Pass {
     pub fn warmup(load: &Load, start: Instant) -> Pass {
-        Pass { start, requests: None, duration: Some(load.warmup), is_warmup: true }
+        Pass {
+            start,
+            requests: None,
+            duration: Some(load.warmup),
+            is_warmup: true,
+        }
     }
 
     pub fn measured(load: &Load, start: Instant) -> Pass {
-        Pass { start, requests: load.own_requests(), duration: load.time_limit(), is_warmup: false }
+        Pass {
+            start,
+            requests: load.own_requests(),
+            duration: load.time_limit(),
+            is_warmup: false,
+        }
     }
 
     #[inline]
@@ -51,8 +61,13 @@ impl Pass {
 
     /// When it may end if all its requests are answered. At a constant rate, N of them take N intervals.
     pub fn count_ends_at(&self, group: &Group) -> Instant {
-        let (Some(count), Schedule::Rate { per_second, arrivals: Arrivals::Constant }) =
-            (self.requests, group.schedule)
+        let (
+            Some(count),
+            Schedule::Rate {
+                per_second,
+                arrivals: Arrivals::Constant,
+            },
+        ) = (self.requests, group.schedule)
         else {
             return self.start;
         };

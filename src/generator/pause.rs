@@ -15,7 +15,11 @@ pub struct Pauses {
 
 impl Pauses {
     pub fn new(timeout: Span) -> Pauses {
-        Pauses { timeout, longest: Span::ZERO, excused_until: Instant::ZERO }
+        Pauses {
+            timeout,
+            longest: Span::ZERO,
+            excused_until: Instant::ZERO,
+        }
     }
 
     /// Returns the length of the pause, if a wake-up planned for `expected` came only `now`.

@@ -43,14 +43,20 @@ impl Stream {
         let mut found = Vec::new();
         let mut read_to = 0;
         for (index, &(opening, line)) in self.openings.iter().enumerate() {
-            let next = self.openings.get(index + 1).map_or(self.text.len(), |next| next.0);
+            let next = self
+                .openings
+                .get(index + 1)
+                .map_or(self.text.len(), |next| next.0);
             let mut start = opening;
             // Files without a final newline leave several results on one line.
             while start >= read_to && start < next && self.text[start..].starts_with('{') {
                 read_to = value_length(&self.text[start..]).map_or(next, |length| start + length);
                 let json = &self.text[start..read_to];
                 if is_result(json) {
-                    found.push(Found { line, json: json.into() });
+                    found.push(Found {
+                        line,
+                        json: json.into(),
+                    });
                 }
                 start = read_to;
             }
@@ -65,19 +71,32 @@ fn value_length(text: &str) -> Option<usize> {
 }
 
 fn is_result(json: &str) -> bool {
-    let marks_it = |(at, _)| json[..at].trim_end_matches([' ', '"', ':']).ends_with("\"format");
+    let marks_it = |(at, _)| {
+        json[..at]
+            .trim_end_matches([' ', '"', ':'])
+            .ends_with("\"format")
+    };
     json.match_indices(FORMAT).any(marks_it)
 }
 
 /// Takes off what `kubectl logs --prefix --timestamps` and `parallel --tag` add, and names the writer.
 fn split_prefix(line: &str) -> (&str, &str) {
     let is_tag = |tag: &str| !tag.is_empty() && !tag.starts_with(['{', '}', '"', ' ']);
-    let (writer, line) = (line.split_once("] ").filter(|(pod, _)| pod.starts_with("[pod/")))
-        .or_else(|| line.split_once('\t').filter(|(tag, _)| is_tag(tag)))
-        .unwrap_or(("", line));
-    let is_stamp =
-        |word: &str| word.get(..19).is_some_and(|time| humantime::parse_rfc3339_weak(time).is_ok());
-    (writer, line.split_once(' ').filter(|(word, _)| is_stamp(word)).map_or(line, |(_, rest)| rest))
+    let (writer, line) = (line
+        .split_once("] ")
+        .filter(|(pod, _)| pod.starts_with("[pod/")))
+    .or_else(|| line.split_once('\t').filter(|(tag, _)| is_tag(tag)))
+    .unwrap_or(("", line));
+    let is_stamp = |word: &str| {
+        word.get(..19)
+            .is_some_and(|time| humantime::parse_rfc3339_weak(time).is_ok())
+    };
+    (
+        writer,
+        line.split_once(' ')
+            .filter(|(word, _)| is_stamp(word))
+            .map_or(line, |(_, rest)| rest),
+    )
 }
 
 /// The part of a line that can belong to a result. Warnings on stderr may land in the middle of one.
@@ -86,7 +105,8 @@ fn json_in(line: &str) -> Option<&str> {
     let bare = line.trim_start().trim_end_matches(',');
     let is_value = |text: &str| value_length(text) == Some(text.len());
     let is_member = bare.starts_with('"')
-        && value_length(bare).is_none_or(|length| length == bare.len() || bare[length..].starts_with(':'));
+        && value_length(bare)
+            .is_none_or(|length| length == bare.len() || bare[length..].starts_with(':'));
     let is_indented_value = line.starts_with([' ', '\t']) && is_value(bare);
     match bare {
         "{" | "}" | "[" | "]" | "}{" => Some(line),

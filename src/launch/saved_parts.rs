@@ -22,50 +22,77 @@ pub struct SavedParts {
 pub fn read_all(paths: &[&Path]) -> Result<SavedParts> {
     let (mut inputs, mut without_result) = (Vec::new(), Vec::new());
     for &path in paths {
-        let name = if path == STDIN { "standard input".into() } else { path.display().to_string() };
-        let bytes = read(path).map_err(|cause| Error::Usage(format!("cannot read {name}: {cause}")))?;
+        let name = if path == STDIN {
+            "standard input".into()
+        } else {
+            path.display().to_string()
+        };
+        let bytes =
+            read(path).map_err(|cause| Error::Usage(format!("cannot read {name}: {cause}")))?;
         match results_in(&bytes, &name)? {
             found if found.is_empty() => without_result.push((name, bytes.trim_ascii().is_empty())),
             found => inputs.extend(found),
         }
     }
     // A part that died leaves an empty file, and shows as missing. Any other file is a mistake.
-    if let Some((name, is_empty)) = without_result.iter().find(|(_, is_empty)| !is_empty || inputs.is_empty())
+    if let Some((name, is_empty)) = without_result
+        .iter()
+        .find(|(_, is_empty)| !is_empty || inputs.is_empty())
     {
         return Err(Error::Usage(match is_empty {
-            true => format!("{name} is empty, so no part saved a result; see the parts' own errors"),
+            true => {
+                format!("{name} is empty, so no part saved a result; see the parts' own errors")
+            }
             false => {
-                format!("{name} holds no result; run each part with --json, and give kubectl logs --tail=-1")
+                format!(
+                    "{name} holds no result; run each part with --json, and give kubectl logs --tail=-1"
+                )
             }
         }));
     }
-    Ok(SavedParts { inputs, has_empty_file: !without_result.is_empty() })
+    Ok(SavedParts {
+        inputs,
+        has_empty_file: !without_result.is_empty(),
+    })
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut source: Box<dyn Read> =
-        if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut source: Box<dyn Read> = if path == STDIN {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut bytes = Vec::new();
     source.by_ref().take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
     if bytes.iter().any(|&byte| byte != 0) {
         source.take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
     }
     if bytes.len() as u64 > MAX_INPUT_BYTES {
-        return Err(io::Error::other("it is past the limit of 2 GiB; give each part as a file of its own"));
+        return Err(io::Error::other(
+            "it is past the limit of 2 GiB; give each part as a file of its own",
+        ));
     }
     Ok(bytes)
 }
 
 fn results_in(bytes: &[u8], name: &str) -> Result<Vec<Input>> {
     if let Ok(result) = file::parse(bytes) {
-        return Ok(vec![Input { origin: name.into(), result }]);
+        return Ok(vec![Input {
+            origin: name.into(),
+            result,
+        }]);
     }
     let read = |found: logs::Found| {
         let origin = format!("{name} (line {})", found.line);
         match file::parse(found.json.as_bytes()) {
             Ok(result) => Ok(Input { origin, result }),
-            Err(cause) => Err(Error::Usage(format!("in the result that starts in {origin}: {cause}"))),
+            Err(cause) => Err(Error::Usage(format!(
+                "in the result that starts in {origin}: {cause}"
+            ))),
         }
     };
-    logs::find_results(&String::from_utf8_lossy(bytes)).into_iter().map(read).collect()
+    logs::find_results(&String::from_utf8_lossy(bytes))
+        .into_iter()
+        .map(read)
+        .collect()
 }

@@ -13,8 +13,17 @@ use crate::plan::setting::URI;
 pub const REDIS_PORT: u16 = 6379;
 pub const MEMCACHE_PORT: u16 = 11211;
 pub const SENTINEL_PORT: u16 = 26379;
-const SCHEMES: [&str; 9] =
-    ["redis", "rediss", "valkey", "valkeys", "unix", "redis+unix", "valkey+unix", "memcache", "memcached"];
+const SCHEMES: [&str; 9] = [
+    "redis",
+    "rediss",
+    "valkey",
+    "valkeys",
+    "unix",
+    "redis+unix",
+    "valkey+unix",
+    "memcache",
+    "memcached",
+];
 /// The options of a query that redis-py or redis-rs reads, and that say how to reach a server.
 const OPTIONS: [&str; 12] = [
     "db",
@@ -55,7 +64,10 @@ crate::stored_as_text!(Address);
 impl Address {
     pub fn tcp(host: &str, port: u16) -> Address {
         let host = host.trim().trim_start_matches('[').trim_end_matches(']');
-        Address::Tcp { host: host.into(), port }
+        Address::Tcp {
+            host: host.into(),
+            port,
+        }
     }
 
     pub fn host(&self) -> Option<&str> {
@@ -97,7 +109,9 @@ impl FromStr for Address {
         if let Some(path) = text.strip_prefix("unix://") {
             return Ok(Address::Unix(path.into()));
         }
-        let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let parts = text
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (host, port) = parts.ok_or_else(|| format!("'{text}' is not host:port"))?;
         Ok(Address::tcp(host, port))
     }
@@ -127,16 +141,20 @@ struct Parts<'a> {
 impl Parts<'_> {
     fn of(text: &str) -> Parts<'_> {
         let text = text.trim();
-        let (scheme, rest) =
-            text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
-        let (rest, is_insecure) = rest.strip_suffix(INSECURE).map_or((rest, false), |rest| (rest, true));
+        let (scheme, rest) = text
+            .split_once("://")
+            .map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
+        let (rest, is_insecure) = rest
+            .strip_suffix(INSECURE)
+            .map_or((rest, false), |rest| (rest, true));
         // An @ after the start of a query is part of the query.
         let starts_query = |&(at, _): &(usize, &str)| {
             let name = rest[at + 1..].split_once('=').map_or("", |(name, _)| name);
             OPTIONS.contains(&name) || LIBRARY_OPTIONS.contains(&name)
         };
-        let password_in_query =
-            ["&password=", "&pass="].iter().filter_map(|name| rest[..rest.find(name)?].rfind('?'));
+        let password_in_query = ["&password=", "&pass="]
+            .iter()
+            .filter_map(|name| rest[..rest.find(name)?].rfind('?'));
         let query_at = rest
             .match_indices('?')
             .find(starts_query)
@@ -144,14 +162,24 @@ impl Parts<'_> {
             .into_iter()
             .chain(password_in_query)
             .min();
-        let at = rest[..query_at.unwrap_or(rest.len())].rfind('@').filter(|_| !rest.starts_with('/'));
-        let (credentials, rest) = at.map_or((None, rest), |at| (Some(&rest[..at]), &rest[at + 1..]));
+        let at = rest[..query_at.unwrap_or(rest.len())]
+            .rfind('@')
+            .filter(|_| !rest.starts_with('/'));
+        let (credentials, rest) =
+            at.map_or((None, rest), |at| (Some(&rest[..at]), &rest[at + 1..]));
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        Parts { scheme, credentials, place, query, is_insecure }
+        Parts {
+            scheme,
+            credentials,
+            place,
+            query,
+            is_insecure,
+        }
     }
 
     fn user_and_password(&self) -> Option<(&str, &str)> {
-        self.credentials.map(|credentials| credentials.split_once(':').unwrap_or(("", credentials)))
+        self.credentials
+            .map(|credentials| credentials.split_once(':').unwrap_or(("", credentials)))
     }
 }
 
@@ -161,9 +189,17 @@ pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
     if parts.scheme.is_none() {
         return Vec::new();
     }
-    let options = parts.query.split('&').filter_map(|option| option.split_once('='));
+    let options = parts
+        .query
+        .split('&')
+        .filter_map(|option| option.split_once('='));
     let in_query = options.filter(|(name, _)| secrets::names_a_secret(name));
-    parts.user_and_password().into_iter().chain(in_query).map(|(_, password)| Secret::new(password)).collect()
+    parts
+        .user_and_password()
+        .into_iter()
+        .chain(in_query)
+        .map(|(_, password)| Secret::new(password))
+        .collect()
 }
 
 /// The same URI without its user and password.
@@ -174,10 +210,19 @@ pub fn without_credentials(text: &str) -> String {
         OPTIONS.contains(&name) && !name.starts_with("user") && !secrets::names_a_secret(name)
     };
     let options: Vec<_> = parts.query.split('&').filter(is_public).collect();
-    let scheme = parts.scheme.map(|scheme| format!("{scheme}://")).unwrap_or_default();
-    let (mark, fragment) =
-        (if options.is_empty() { "" } else { "?" }, if parts.is_insecure { INSECURE } else { "" });
-    format!("{scheme}{}{mark}{}{fragment}", parts.place, options.join("&"))
+    let scheme = parts
+        .scheme
+        .map(|scheme| format!("{scheme}://"))
+        .unwrap_or_default();
+    let (mark, fragment) = (
+        if options.is_empty() { "" } else { "?" },
+        if parts.is_insecure { INSECURE } else { "" },
+    );
+    format!(
+        "{scheme}{}{mark}{}{fragment}",
+        parts.place,
+        options.join("&")
+    )
 }
 
 /// No error quotes the URI, since any part of a malformed one may be the password.
@@ -188,7 +233,11 @@ impl FromStr for Uri {
         let parts = Parts::of(text);
         let scheme = parts.scheme.unwrap_or("redis").to_lowercase();
         if !SCHEMES.contains(&scheme.as_str()) {
-            let shown = if scheme.chars().all(char::is_alphabetic) { &scheme } else { "..." };
+            let shown = if scheme.chars().all(char::is_alphabetic) {
+                &scheme
+            } else {
+                "..."
+            };
             return Err(names::unknown("scheme", shown, &SCHEMES));
         }
         let mut uri = Uri {
@@ -201,7 +250,9 @@ impl FromStr for Uri {
         }
         if let Some((user, password)) = parts.user_and_password() {
             uri.user = Some(decode(user)?).filter(|user| !user.is_empty());
-            uri.password = Some(decode(password)?).filter(|word| !word.is_empty()).map(Secret::new);
+            uri.password = Some(decode(password)?)
+                .filter(|word| !word.is_empty())
+                .map(Secret::new);
         }
         let place = parts.place;
         if scheme.ends_with("unix") || place.starts_with('/') {
@@ -232,12 +283,18 @@ impl Uri {
                     _ => return Err("the URI's protocol must be 2 or 3".into()),
                 });
             }
-            ("ssl_cert_reqs", Some(tls)) => match value.to_lowercase().trim_start_matches("cert_") {
-                "none" => tls.insecure = true,
-                // A client verifies a server's certificate under both.
-                "optional" | "required" => {}
-                _ => return Err("the URI's ssl_cert_reqs must be none, optional or required".into()),
-            },
+            ("ssl_cert_reqs", Some(tls)) => {
+                match value.to_lowercase().trim_start_matches("cert_") {
+                    "none" => tls.insecure = true,
+                    // A client verifies a server's certificate under both.
+                    "optional" | "required" => {}
+                    _ => {
+                        return Err(
+                            "the URI's ssl_cert_reqs must be none, optional or required".into()
+                        );
+                    }
+                }
+            }
             // The name is checked whenever the certificate is.
             ("ssl_check_hostname", Some(_)) if units::switch(value).is_ok() => {}
             ("ssl_ca_certs", Some(tls)) => tls.cacert = Some(value.into()),
@@ -248,7 +305,12 @@ impl Uri {
                 return Err("the URI's ssl_ options need rediss://".into());
             }
             _ if LIBRARY_OPTIONS.contains(&name) => {}
-            _ => return Err(format!("the URI's query may hold only {}", OPTIONS.join(", "))),
+            _ => {
+                return Err(format!(
+                    "the URI's query may hold only {}",
+                    OPTIONS.join(", ")
+                ));
+            }
         }
         Ok(())
     }
@@ -263,11 +325,13 @@ impl Uri {
         if host.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(malformed(&"a number alone is no host"));
         }
-        let port = url.port().unwrap_or(if self.protocol == Some(Protocol::Memcache) {
-            MEMCACHE_PORT
-        } else {
-            REDIS_PORT
-        });
+        let port = url
+            .port()
+            .unwrap_or(if self.protocol == Some(Protocol::Memcache) {
+                MEMCACHE_PORT
+            } else {
+                REDIS_PORT
+            });
         if port == 0 {
             return Err(malformed(&"port 0"));
         }
@@ -291,12 +355,15 @@ pub fn bare_host(text: &str) -> Result<String, String> {
 }
 
 fn database(text: &str) -> Result<u32, String> {
-    text.parse().map_err(|_| "the URI's database must be a number, as in redis://host:6379/2".into())
+    text.parse()
+        .map_err(|_| "the URI's database must be a number, as in redis://host:6379/2".into())
 }
 
 fn decode(text: &str) -> Result<String, String> {
     let decoded = percent_decode_str(text).decode_utf8();
-    decoded.map(Into::into).map_err(|_| "the URI's percent-encoding is not UTF-8".into())
+    decoded
+        .map(Into::into)
+        .map_err(|_| "the URI's percent-encoding is not UTF-8".into())
 }
 
 #[cfg(test)]
@@ -311,20 +378,47 @@ mod tests {
     fn every_part_is_read() {
         let parsed = uri("redis://:p%40ss@[::1]:6380/2");
         assert_eq!(parsed.address, Address::tcp("::1", 6380));
-        assert_eq!((parsed.user, parsed.password, parsed.db), (None, Some(Secret::new("p@ss")), Some(2)));
-        assert_eq!(uri("VALKEYS://app:a/b#c@db.example").user.as_deref(), Some("app"));
-        assert_eq!(uri("redis://alone@host").password, Some(Secret::new("alone")));
-        assert_eq!(uri("memcache://cache").address, Address::tcp("cache", 11211));
-        assert_eq!(uri("localhost:7000").address, Address::tcp("localhost", 7000));
+        assert_eq!(
+            (parsed.user, parsed.password, parsed.db),
+            (None, Some(Secret::new("p@ss")), Some(2))
+        );
+        assert_eq!(
+            uri("VALKEYS://app:a/b#c@db.example").user.as_deref(),
+            Some("app")
+        );
+        assert_eq!(
+            uri("redis://alone@host").password,
+            Some(Secret::new("alone"))
+        );
+        assert_eq!(
+            uri("memcache://cache").address,
+            Address::tcp("cache", 11211)
+        );
+        assert_eq!(
+            uri("localhost:7000").address,
+            Address::tcp("localhost", 7000)
+        );
         let socket = uri("unix:///run/a%20b.sock?db=3");
-        assert_eq!((socket.address, socket.db), (Address::Unix("/run/a b.sock".into()), Some(3)));
+        assert_eq!(
+            (socket.address, socket.db),
+            (Address::Unix("/run/a b.sock".into()), Some(3))
+        );
     }
 
     #[test]
     fn options_are_read_as_client_libraries_read_them() {
-        assert_eq!(uri("redis://host?protocol=3").protocol, Some(Protocol::Resp3));
-        assert_eq!(uri("redis://host/1?socket_timeout=5&protocol=resp2").protocol, Some(Protocol::Resp2));
-        assert_eq!(uri("redis+unix:///run/a.sock?db=1").address, Address::Unix("/run/a.sock".into()));
+        assert_eq!(
+            uri("redis://host?protocol=3").protocol,
+            Some(Protocol::Resp3)
+        );
+        assert_eq!(
+            uri("redis://host/1?socket_timeout=5&protocol=resp2").protocol,
+            Some(Protocol::Resp2)
+        );
+        assert_eq!(
+            uri("redis+unix:///run/a.sock?db=1").address,
+            Address::Unix("/run/a.sock".into())
+        );
         for (text, is_insecure) in [
             ("rediss://host?ssl_cert_reqs=none", true),
             ("rediss://host/0?ssl_cert_reqs=CERT_NONE", true),
@@ -332,19 +426,39 @@ mod tests {
             ("rediss://host?db=1#insecure", true),
             ("rediss://host?ssl_cert_reqs=required", false),
         ] {
-            assert_eq!(uri(text).tls.map(|tls| tls.insecure), Some(is_insecure), "{text}");
+            assert_eq!(
+                uri(text).tls.map(|tls| tls.insecure),
+                Some(is_insecure),
+                "{text}"
+            );
         }
-        assert_eq!(uri("rediss://host?ssl_ca_certs=/a.pem").tls.unwrap().cacert, Some("/a.pem".into()));
-        assert!("redis://host?ssl_cert_reqs=none".parse::<Uri>().unwrap_err().contains("rediss://"));
+        assert_eq!(
+            uri("rediss://host?ssl_ca_certs=/a.pem").tls.unwrap().cacert,
+            Some("/a.pem".into())
+        );
+        assert!(
+            "redis://host?ssl_cert_reqs=none"
+                .parse::<Uri>()
+                .unwrap_err()
+                .contains("rediss://")
+        );
     }
 
     #[test]
     fn a_password_may_hold_any_sign_in_either_place() {
         for (text, password, public) in [
             ("redis://host?password=p@ss", "p@ss", "redis://host"),
-            ("redis://host/2?protocol=3&pass=a@b@c", "a@b@c", "redis://host/2?protocol=3"),
+            (
+                "redis://host/2?protocol=3&pass=a@b@c",
+                "a@b@c",
+                "redis://host/2?protocol=3",
+            ),
             ("redis://app:a?b=c@host", "a?b=c", "redis://host"),
-            ("rediss://:p@ss@host#insecure", "p@ss", "rediss://host#insecure"),
+            (
+                "rediss://:p@ss@host#insecure",
+                "p@ss",
+                "rediss://host#insecure",
+            ),
         ] {
             assert_eq!(
                 (uri(text).address, uri(text).password),

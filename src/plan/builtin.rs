@@ -13,10 +13,21 @@ pub struct Test {
 }
 
 const fn test(title: &'static str, names: &'static [&'static str], command: &'static str) -> Test {
-    Test { title, names, command, ten_times: "" }
+    Test {
+        title,
+        names,
+        command,
+        ten_times: "",
+    }
 }
 
-const LRANGE_NAMES: &[&str] = &["lrange", "lrange_100", "lrange_300", "lrange_500", "lrange_600"];
+const LRANGE_NAMES: &[&str] = &[
+    "lrange",
+    "lrange_100",
+    "lrange_300",
+    "lrange_500",
+    "lrange_600",
+];
 
 pub static TESTS: [Test; 22] = [
     test("PING_INLINE", &["ping_inline", "ping"], "PING"),
@@ -29,17 +40,51 @@ pub static TESTS: [Test; 22] = [
     test("LPOP", &["lpop"], "LPOP mylist"),
     test("RPOP", &["rpop"], "RPOP mylist"),
     test("SADD", &["sadd"], "SADD myset element:__rand_int__"),
-    test("HSET", &["hset"], "HSET myhash element:__rand_int__ __data__"),
+    test(
+        "HSET",
+        &["hset"],
+        "HSET myhash element:__rand_int__ __data__",
+    ),
     test("SPOP", &["spop"], "SPOP myset"),
-    test("ZADD", &["zadd"], "ZADD myzset __rand_int__ element:__rand_int__"),
+    test(
+        "ZADD",
+        &["zadd"],
+        "ZADD myzset __rand_int__ element:__rand_int__",
+    ),
     test("ZPOPMIN", &["zpopmin"], "ZPOPMIN myzset"),
-    test("LPUSH (needed to benchmark LRANGE)", LRANGE_NAMES, "LPUSH mylist __data__"),
-    test("LRANGE_100 (first 100 elements)", &["lrange_100", "lrange"], "LRANGE mylist 0 99"),
-    test("LRANGE_300 (first 300 elements)", &["lrange_300", "lrange"], "LRANGE mylist 0 299"),
-    test("LRANGE_500 (first 500 elements)", &["lrange_500", "lrange"], "LRANGE mylist 0 499"),
-    test("LRANGE_600 (first 600 elements)", &["lrange_600", "lrange"], "LRANGE mylist 0 599"),
-    Test { ten_times: "__next_key__ __data__", ..test("MSET (10 keys)", &["mset"], "MSET") },
-    Test { ten_times: "__next_key__", ..test("MGET (10 keys)", &["mget"], "MGET") },
+    test(
+        "LPUSH (needed to benchmark LRANGE)",
+        LRANGE_NAMES,
+        "LPUSH mylist __data__",
+    ),
+    test(
+        "LRANGE_100 (first 100 elements)",
+        &["lrange_100", "lrange"],
+        "LRANGE mylist 0 99",
+    ),
+    test(
+        "LRANGE_300 (first 300 elements)",
+        &["lrange_300", "lrange"],
+        "LRANGE mylist 0 299",
+    ),
+    test(
+        "LRANGE_500 (first 500 elements)",
+        &["lrange_500", "lrange"],
+        "LRANGE mylist 0 499",
+    ),
+    test(
+        "LRANGE_600 (first 600 elements)",
+        &["lrange_600", "lrange"],
+        "LRANGE mylist 0 599",
+    ),
+    Test {
+        ten_times: "__next_key__ __data__",
+        ..test("MSET (10 keys)", &["mset"], "MSET")
+    },
+    Test {
+        ten_times: "__next_key__",
+        ..test("MGET (10 keys)", &["mget"], "MGET")
+    },
     test("XADD", &["xadd"], "XADD mystream * myfield __data__"),
 ];
 
@@ -48,10 +93,17 @@ impl Test {
     pub fn operation(&self, partitioned: bool) -> Operation {
         let mut send = self.command.to_owned();
         for index in (0..10).filter(|_| !self.ten_times.is_empty()) {
-            let key = if partitioned { &format!("{{__key__}}:{index}") } else { "__next_key__" };
+            let key = if partitioned {
+                &format!("{{__key__}}:{index}")
+            } else {
+                "__next_key__"
+            };
             send += &format!(" {}", self.ten_times.replace("__next_key__", key));
         }
-        Operation::of(vec![Step { inline: self.title == "PING_INLINE", ..Step::new(send) }])
+        Operation::of(vec![Step {
+            inline: self.title == "PING_INLINE",
+            ..Step::new(send)
+        }])
     }
 }
 

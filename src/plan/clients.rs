@@ -12,15 +12,17 @@ use super::units::grouped;
 use super::{Io, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line, names};
 use crate::choices;
 use crate::plan::setting::{
-    CACERTDIR, CLUSTER, DB, IDLE, IO, LIBRARY, ON_CONNECT, OWN_KEYS, PART, POOL, READ_FROM, RECONNECT_EVERY,
-    REPLIES, SENTINEL, SHARD, SNI, SPIN, STREAMS, SUBSCRIBERS, TASKS, TRACE,
+    CACERTDIR, CLUSTER, DB, IDLE, IO, LIBRARY, ON_CONNECT, OWN_KEYS, PART, POOL, READ_FROM,
+    RECONNECT_EVERY, REPLIES, SENTINEL, SHARD, SNI, SPIN, STREAMS, SUBSCRIBERS, TASKS, TRACE,
 };
 
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;
 const USUAL_COLLECTOR: &str = "http://localhost:4318";
 /// These would change a connection under the other tasks that use it.
-const STATEFUL: [&str; 9] = ["multi", "exec", "discard", "watch", "select", "hello", "auth", "reset", "quit"];
+const STATEFUL: [&str; 9] = [
+    "multi", "exec", "discard", "watch", "select", "hello", "auth", "reset", "quit",
+];
 
 choices!(Library {
     Fred = "fred",
@@ -76,7 +78,14 @@ impl Clients {
     /// The connections, and the window on each, that match this concurrency without a library.
     pub fn raw_shape(&self) -> (u32, u32) {
         let connections = self.pool.min(self.tasks).max(1);
-        (connections, if self.auto_pipeline { self.tasks.div_ceil(connections) } else { 1 })
+        (
+            connections,
+            if self.auto_pipeline {
+                self.tasks.div_ceil(connections)
+            } else {
+                1
+            },
+        )
     }
 
     /// Whether the pool, not the number of tasks, caps what is in flight.
@@ -88,7 +97,9 @@ impl Clients {
     pub fn describe(&self) -> BTreeMap<String, String> {
         let pipelining = match (self.library, self.auto_pipeline) {
             (Library::RedisRsBb8, _) => "off (bb8 lends a connection to one task)",
-            (Library::Fred | Library::RedisRs, false) => "off (emulated: one command in flight per client)",
+            (Library::Fred | Library::RedisRs, false) => {
+                "off (emulated: one command in flight per client)"
+            }
             (_, is_on) => on_or_off(is_on),
         };
         let mut facts = vec![
@@ -102,12 +113,21 @@ impl Clients {
                 ("max-feed-count", grouped(self.max_feed_count)),
                 ("max-command-buffer", grouped(self.max_command_buffer)),
             ]),
-            Library::RedisRsBb8 => facts.push(("checkout-ping", on_or_off(self.checkout_ping).into())),
+            Library::RedisRsBb8 => {
+                facts.push(("checkout-ping", on_or_off(self.checkout_ping).into()))
+            }
             Library::Raw => facts.push(("window", grouped(self.raw_shape().1.into()))),
             Library::RedisRs => {}
         }
-        facts.extend(self.trace.as_ref().map(|trace| ("trace", trace.to_string())));
-        facts.into_iter().map(|(name, value)| (name.into(), value)).collect()
+        facts.extend(
+            self.trace
+                .as_ref()
+                .map(|trace| ("trace", trace.to_string())),
+        );
+        facts
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect()
     }
 
     pub fn validate(&self, plan: &Plan) -> Result<(), String> {
@@ -117,7 +137,10 @@ impl Clients {
                 !(1..=MAX_TASKS).contains(&self.tasks.into()),
                 format_args!("{TASKS} must be from 1 to 1,000,000"),
             ),
-            (!(1..=MAX_POOL).contains(&self.pool.into()), format_args!("{POOL} must be from 1 to 10,000")),
+            (
+                !(1..=MAX_POOL).contains(&self.pool.into()),
+                format_args!("{POOL} must be from 1 to 10,000"),
+            ),
             (
                 plan.load.own_part().of > 1,
                 format_args!("{PART} does not divide a pool; run one on each machine"),
@@ -128,7 +151,10 @@ impl Clients {
                     "{OWN_KEYS} repeats one command on one key; leave it out for a mix or a hit rate"
                 ),
             ),
-            (is_raw && self.trace.is_some(), format_args!("{LIBRARY} raw has no spans; leave out {TRACE}")),
+            (
+                is_raw && self.trace.is_some(),
+                format_args!("{LIBRARY} raw has no spans; leave out {TRACE}"),
+            ),
             (
                 !is_raw && !cfg!(feature = "clients"),
                 format_args!(
@@ -157,22 +183,44 @@ impl Clients {
 
     fn beyond_library(&self, plan: &Plan) -> Option<String> {
         let (target, load, workload) = (&plan.target, &plan.load, &plan.workload);
-        let (is_fred, tls) = (self.library == Library::Fred, target.tls.clone().unwrap_or_default());
-        let is_stateful = |send| STATEFUL.contains(&line::command_name(send).to_lowercase().as_str());
+        let (is_fred, tls) = (
+            self.library == Library::Fred,
+            target.tls.clone().unwrap_or_default(),
+        );
+        let is_stateful =
+            |send| STATEFUL.contains(&line::command_name(send).to_lowercase().as_str());
         first_broken([
-            (target.protocol == Protocol::Memcache, format_args!("memcached")),
+            (
+                target.protocol == Protocol::Memcache,
+                format_args!("memcached"),
+            ),
             (target.layout == Layout::Shards, format_args!("{SHARD}")),
-            (matches!(target.layout, Layout::Sentinel(_)), format_args!("{SENTINEL}")),
-            (target.read_from == ReadFrom::Any, format_args!("{READ_FROM} any")),
+            (
+                matches!(target.layout, Layout::Sentinel(_)),
+                format_args!("{SENTINEL}"),
+            ),
+            (
+                target.read_from == ReadFrom::Any,
+                format_args!("{READ_FROM} any"),
+            ),
             (
                 target.read_from == ReadFrom::Replica && target.layout != Layout::Cluster,
                 format_args!("{READ_FROM} replica without {CLUSTER}"),
             ),
             (!target.on_connect.is_empty(), format_args!("{ON_CONNECT}")),
-            (is_fred && target.db > u8::MAX.into(), format_args!("a {DB} above 255")),
-            (target.tls.is_some() && target.address().host().is_none(), format_args!("TLS on a Unix socket")),
+            (
+                is_fred && target.db > u8::MAX.into(),
+                format_args!("a {DB} above 255"),
+            ),
+            (
+                target.tls.is_some() && target.address().host().is_none(),
+                format_args!("TLS on a Unix socket"),
+            ),
             (tls.sni.is_some(), format_args!("{SNI}")),
-            (!is_fred && tls.cacertdir.is_some(), format_args!("{CACERTDIR}")),
+            (
+                !is_fred && tls.cacertdir.is_some(),
+                format_args!("{CACERTDIR}"),
+            ),
             (
                 !(is_fred || tls.versions.is_empty() && tls.ciphers.is_empty()),
                 format_args!("a choice of TLS versions or ciphers"),
@@ -180,13 +228,31 @@ impl Clients {
             (load.io != Io::Auto, format_args!("{IO}")),
             (load.spin, format_args!("{SPIN}")),
             (load.idle, format_args!("{IDLE}")),
-            (load.reconnect_every.is_some(), format_args!("{RECONNECT_EVERY}")),
-            (load.replies == Replies::Drop, format_args!("{REPLIES} drop")),
+            (
+                load.reconnect_every.is_some(),
+                format_args!("{RECONNECT_EVERY}"),
+            ),
+            (
+                load.replies == Replies::Drop,
+                format_args!("{REPLIES} drop"),
+            ),
             (workload.subscribers > 0, format_args!("{SUBSCRIBERS}")),
-            (workload.streams != Streams::Shared, format_args!("{STREAMS}")),
-            (workload.operations.iter().any(|op| op.steps.len() > 1), format_args!("a sequence of commands")),
-            (workload.steps().any(|step| step.save.is_some()), format_args!("a step that saves its reply")),
-            (workload.steps().any(|step| step.inline), format_args!("an inline command")),
+            (
+                workload.streams != Streams::Shared,
+                format_args!("{STREAMS}"),
+            ),
+            (
+                workload.operations.iter().any(|op| op.steps.len() > 1),
+                format_args!("a sequence of commands"),
+            ),
+            (
+                workload.steps().any(|step| step.save.is_some()),
+                format_args!("a step that saves its reply"),
+            ),
+            (
+                workload.steps().any(|step| step.inline),
+                format_args!("an inline command"),
+            ),
             (
                 workload.steps().any(|step| is_stateful(&step.send)),
                 format_args!("a command that changes its connection, such as SELECT or MULTI"),
@@ -196,7 +262,9 @@ impl Clients {
 }
 
 fn first_broken<'a>(rules: impl IntoIterator<Item = (bool, fmt::Arguments<'a>)>) -> Option<String> {
-    rules.into_iter().find_map(|(is_broken, message)| is_broken.then(|| message.to_string()))
+    rules
+        .into_iter()
+        .find_map(|(is_broken, message)| is_broken.then(|| message.to_string()))
 }
 
 /// Where spans go.
@@ -212,15 +280,21 @@ impl FromStr for Trace {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Trace, String> {
-        let (kind, url) = text.split_once('=').map_or((text, None), |(kind, url)| (kind, Some(url)));
+        let (kind, url) = text
+            .split_once('=')
+            .map_or((text, None), |(kind, url)| (kind, Some(url)));
         match (names::normalize(kind).as_str(), url) {
             ("stdout", None) => Ok(Trace::Stdout),
             ("otlp", url) => {
                 let is_plain = |url: &Url| {
                     url.scheme() == "http" && url.username().is_empty() && url.password().is_none()
                 };
-                let mut url = (Url::parse(url.unwrap_or(USUAL_COLLECTOR)).ok().filter(is_plain))
-                    .ok_or("give the collector's plain HTTP address, as in otlp=http://localhost:4318")?;
+                let mut url = (Url::parse(url.unwrap_or(USUAL_COLLECTOR))
+                    .ok()
+                    .filter(is_plain))
+                .ok_or(
+                    "give the collector's plain HTTP address, as in otlp=http://localhost:4318",
+                )?;
                 if url.path() == "/" {
                     url.set_path("/v1/traces");
                 }

@@ -42,7 +42,10 @@ pub enum Source {
 impl Plan {
     /// The group that sends the workload, and then any that accompany it.
     pub fn groups(&self) -> Vec<Group> {
-        [self.main_group()].into_iter().chain(self.subscribers()).collect()
+        [self.main_group()]
+            .into_iter()
+            .chain(self.subscribers())
+            .collect()
     }
 
     pub fn main_group(&self) -> Group {
@@ -53,10 +56,18 @@ impl Plan {
         };
         let schedule = match load.rate {
             _ if load.idle => Schedule::Idle,
-            Some(per_second) => Schedule::Rate { per_second, arrivals: load.arrivals },
+            Some(per_second) => Schedule::Rate {
+                per_second,
+                arrivals: load.arrivals,
+            },
             None => Schedule::ClosedLoop,
         };
-        Group { generator, load, schedule, source: Source::Templates }
+        Group {
+            generator,
+            load,
+            schedule,
+            source: Source::Templates,
+        }
     }
 
     fn subscribers(&self) -> Option<Group> {
@@ -94,16 +105,36 @@ mod tests {
         let kinds: Vec<_> = plan
             .groups()
             .iter()
-            .map(|group| (group.source, group.schedule.is_paced(), group.load.connections))
+            .map(|group| {
+                (
+                    group.source,
+                    group.schedule.is_paced(),
+                    group.load.connections,
+                )
+            })
             .collect();
-        assert_eq!(kinds, [(Source::Templates, true, 50), (Source::Subscription, false, 3)]);
+        assert_eq!(
+            kinds,
+            [
+                (Source::Templates, true, 50),
+                (Source::Subscription, false, 3)
+            ]
+        );
     }
 
     #[test]
     fn a_library_is_the_generator_unless_it_is_raw() {
         let generator = |library| {
-            let clients = Some(Clients { library, ..Clients::default() });
-            Plan { clients, ..Plan::default() }.main_group().generator
+            let clients = Some(Clients {
+                library,
+                ..Clients::default()
+            });
+            Plan {
+                clients,
+                ..Plan::default()
+            }
+            .main_group()
+            .generator
         };
         assert!(matches!(generator(Library::Fred), Generator::Library(_)));
         assert_eq!(generator(Library::Raw), Generator::Native);

@@ -71,7 +71,10 @@ crate::stored_as_text!(Distribution);
 
 impl Distribution {
     pub fn is_ordered(self) -> bool {
-        matches!(self, Distribution::Sequential | Distribution::Sliced | Distribution::Walk { .. })
+        matches!(
+            self,
+            Distribution::Sequential | Distribution::Sliced | Distribution::Walk { .. }
+        )
     }
 }
 
@@ -81,8 +84,9 @@ impl FromStr for Distribution {
     fn from_str(text: &str) -> Result<Distribution, String> {
         let mut words = text.split(':');
         let name = names::normalize(words.next().unwrap_or_default());
-        let mut next =
-            |parse: fn(&str) -> Result<f64, String>, default| words.next().map_or(Ok(default), parse);
+        let mut next = |parse: fn(&str) -> Result<f64, String>, default| {
+            words.next().map_or(Ok(default), parse)
+        };
         let distribution = match name.as_str() {
             "uniform" => Distribution::Uniform,
             "sequential" => Distribution::Sequential,
@@ -95,11 +99,20 @@ impl FromStr for Distribution {
                 deviation: next(units::share, 1.0 / 6.0)?,
                 centre: next(units::share, 0.5)?,
             },
-            "hotspot" => {
-                Distribution::Hotspot { keys: next(units::share, 0.2)?, traffic: next(units::share, 0.8)? }
-            }
+            "hotspot" => Distribution::Hotspot {
+                keys: next(units::share, 0.2)?,
+                traffic: next(units::share, 0.8)?,
+            },
             _ => {
-                let valid = ["uniform", "sequential", "zipf", "gaussian", "hotspot", "zipf-ranked", "sliced"];
+                let valid = [
+                    "uniform",
+                    "sequential",
+                    "zipf",
+                    "gaussian",
+                    "hotspot",
+                    "zipf-ranked",
+                    "sliced",
+                ];
                 return Err(names::unknown("distribution", &name, &valid));
             }
         };
@@ -110,9 +123,10 @@ impl FromStr for Distribution {
             Distribution::Zipf { exponent, .. } if exponent <= 0.0 || exponent > 10.0 => {
                 Err("a Zipf exponent must be above 0 and at most 10, as in zipf:0.99".into())
             }
-            Distribution::Gaussian { deviation: 0.0, .. } | Distribution::Hotspot { keys: 0.0, .. } => {
-                Err(format!("'{name}' needs a share of the keys above 0, as in {name}:10%"))
-            }
+            Distribution::Gaussian { deviation: 0.0, .. }
+            | Distribution::Hotspot { keys: 0.0, .. } => Err(format!(
+                "'{name}' needs a share of the keys above 0, as in {name}:10%"
+            )),
             valid => Ok(valid),
         }
     }
@@ -124,10 +138,15 @@ impl fmt::Display for Distribution {
             Distribution::Uniform => f.write_str("uniform"),
             Distribution::Sequential | Distribution::Walk { .. } => f.write_str("sequential"),
             Distribution::Sliced => f.write_str("sliced"),
-            Distribution::Zipf { exponent, scattered: true } => write!(f, "zipf:{exponent}"),
+            Distribution::Zipf {
+                exponent,
+                scattered: true,
+            } => write!(f, "zipf:{exponent}"),
             Distribution::Zipf { exponent, .. } => write!(f, "zipf-ranked:{exponent}"),
             gaussian if "gaussian".parse() == Ok(gaussian) => f.write_str("gaussian"),
-            Distribution::Gaussian { deviation, centre } => write!(f, "gaussian:{deviation}:{centre}"),
+            Distribution::Gaussian { deviation, centre } => {
+                write!(f, "gaussian:{deviation}:{centre}")
+            }
             Distribution::Hotspot { keys, traffic } => write!(f, "hotspot:{keys}:{traffic}"),
         }
     }

@@ -53,7 +53,11 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
     let run = rest.find(|c| !is_name(c)).unwrap_or(rest.len());
     let inside = &rest[..rest[..run].find("__")?];
     let (kind, name) = inside.split_once(':').unwrap_or((inside, ""));
-    let id = |prefixed, per_occurrence| Piece::Id { space: names::normalize(name), prefixed, per_occurrence };
+    let id = |prefixed, per_occurrence| Piece::Id {
+        space: names::normalize(name),
+        prefixed,
+        per_occurrence,
+    };
     let piece = match (kind, name.is_empty()) {
         ("key", _) => id(true, false),
         ("next_key", _) => id(true, true),
@@ -65,9 +69,14 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
         ("element", true) => Piece::Element,
         ("tag", true) => Piece::Tag,
         ("reply", false) => {
-            let sum = name.rfind(['+', '-']).and_then(|at| Some((&name[..at], name[at..].parse().ok()?)));
+            let sum = name
+                .rfind(['+', '-'])
+                .and_then(|at| Some((&name[..at], name[at..].parse().ok()?)));
             let (name, add) = sum.map_or((name, None), |(name, add)| (name, Some(add)));
-            Piece::Reply { name: names::normalize(name), add }
+            Piece::Reply {
+                name: names::normalize(name),
+                add,
+            }
         }
         _ => return None,
     };
@@ -79,7 +88,9 @@ pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
     text.match_indices("__").find_map(|(at, _)| {
         let rest = &text[at + 2..];
         let typed = &text[at..at + rest.find("__")? + 4];
-        let is_word = typed.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        let is_word = typed
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         let is_near = |valid: &&str| strsim::damerau_levenshtein(&typed.to_lowercase(), valid) <= 1;
         let meant = PLACEHOLDERS.into_iter().find(is_near)?;
         (is_word && placeholder(typed).is_none()).then(|| (typed.into(), meant))
@@ -95,11 +106,17 @@ fn push_text(word: &mut Word, bytes: &[u8]) {
 
 /// The byte that the escape at the start of `text` stands for, and the escape's length.
 fn escape(text: &str, quote: char) -> Option<(u8, usize)> {
-    let &escaped = text.strip_prefix('\\')?.as_bytes().first().filter(|byte| byte.is_ascii())?;
+    let &escaped = text
+        .strip_prefix('\\')?
+        .as_bytes()
+        .first()
+        .filter(|byte| byte.is_ascii())?;
     if quote == '\'' {
         return (escaped == b'\'').then_some((b'\'', 2));
     }
-    let hex = text.get(2..4).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    let hex = text
+        .get(2..4)
+        .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
     Some(match (escaped, hex) {
         (b'x', Some(digits)) => (u8::from_str_radix(digits, 16).ok()?, 4),
         (b'n', _) => (b'\n', 2),
@@ -133,7 +150,9 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>,
                 quote = None;
                 at += 1;
                 if text[at..].starts_with(|c: char| !c.is_ascii_whitespace()) {
-                    return Err(format!("the closing {next} at character {at} must be followed by a space"));
+                    return Err(format!(
+                        "the closing {next} at character {at} must be followed by a space"
+                    ));
                 }
             } else if quote.is_none() && next.is_ascii_whitespace() {
                 break;
@@ -146,7 +165,10 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>,
             }
         }
         if let Some(open) = quote {
-            return Err(format!("the word at character {} has no closing {open}", start + 1));
+            return Err(format!(
+                "the word at character {} has no closing {open}",
+                start + 1
+            ));
         }
         words.push((word, start..at));
     }
@@ -167,7 +189,10 @@ pub fn words(text: &str) -> Result<Vec<Word>, String> {
 /// The words of a command in which placeholders mean nothing.
 pub fn literal_words(text: &str) -> Result<Vec<Vec<u8>>, String> {
     let words = nonempty(tokenize(text, false)?)?;
-    Ok(words.iter().map(|word| literal(word).unwrap_or_default().to_vec()).collect())
+    Ok(words
+        .iter()
+        .map(|word| literal(word).unwrap_or_default().to_vec())
+        .collect())
 }
 
 /// The bytes of a word that holds no placeholder.
@@ -181,7 +206,10 @@ pub fn literal(word: &[Piece]) -> Option<&[u8]> {
 
 /// The commands of a sequence, which an unquoted ` ; ` joins.
 pub fn split_sequence(text: &str) -> Result<Vec<&str>, String> {
-    let spans: Vec<_> = tokenize(text, true)?.into_iter().map(|(_, span)| span).collect();
+    let spans: Vec<_> = tokenize(text, true)?
+        .into_iter()
+        .map(|(_, span)| span)
+        .collect();
     let commands = spans.split(|span| &text[span.clone()] == ";").map(|command| {
         match (command.first(), command.last()) {
             (Some(first), Some(last))
@@ -202,7 +230,10 @@ pub fn split_sequence(text: &str) -> Result<Vec<&str>, String> {
 /// The first word in upper case.
 pub fn command_name(text: &str) -> String {
     let words = literal_words(text).unwrap_or_default();
-    words.first().map(|word| String::from_utf8_lossy(word).to_uppercase()).unwrap_or_default()
+    words
+        .first()
+        .map(|word| String::from_utf8_lossy(word).to_uppercase())
+        .unwrap_or_default()
 }
 
 /// One word that stands for exactly these bytes.
@@ -241,30 +272,69 @@ pub fn write_word(word: &[Piece]) -> String {
     let pieces = word.iter().map(|piece| match piece {
         Piece::Text(bytes) => {
             let quoted = quote_template(bytes);
-            let inside = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(&quoted);
-            let could_join = inside.contains("__") || inside.starts_with('_') || inside.ends_with('_');
-            if could_join { inside.replace('_', "\\x5f") } else { inside.into() }
+            let inside = quoted
+                .strip_prefix('"')
+                .and_then(|rest| rest.strip_suffix('"'))
+                .unwrap_or(&quoted);
+            let could_join =
+                inside.contains("__") || inside.starts_with('_') || inside.ends_with('_');
+            if could_join {
+                inside.replace('_', "\\x5f")
+            } else {
+                inside.into()
+            }
         }
-        Piece::Id { space, prefixed: true, per_occurrence: false } => named("key", space),
-        Piece::Id { space, prefixed: true, per_occurrence: true } => named("next_key", space),
-        Piece::Id { space, prefixed: false, per_occurrence: false } => named("id", space),
-        Piece::Id { space, prefixed: false, per_occurrence: true } => named("rand_int", space),
+        Piece::Id {
+            space,
+            prefixed: true,
+            per_occurrence: false,
+        } => named("key", space),
+        Piece::Id {
+            space,
+            prefixed: true,
+            per_occurrence: true,
+        } => named("next_key", space),
+        Piece::Id {
+            space,
+            prefixed: false,
+            per_occurrence: false,
+        } => named("id", space),
+        Piece::Id {
+            space,
+            prefixed: false,
+            per_occurrence: true,
+        } => named("rand_int", space),
         Piece::Data => named("data", ""),
         Piece::Ttl { millis } => named(if *millis { "ttl_ms" } else { "ttl" }, ""),
         Piece::Element => named("element", ""),
         Piece::Tag => named("tag", ""),
         Piece::Reply { name, add: None } => named("reply", name),
-        Piece::Reply { name, add: Some(add) } => named("reply", &format!("{name}{add:+}")),
+        Piece::Reply {
+            name,
+            add: Some(add),
+        } => named("reply", &format!("{name}{add:+}")),
     });
     let text: String = pieces.collect();
-    if text.is_empty() || text.contains([' ', '\\', '\'', ';']) { format!("\"{text}\"") } else { text }
+    if text.is_empty() || text.contains([' ', '\\', '\'', ';']) {
+        format!("\"{text}\"")
+    } else {
+        text
+    }
 }
 
 /// Each word as text, with where it stands; none if the command is malformed.
 pub(super) fn spanned_words(text: &str) -> Vec<(String, Range<usize>)> {
-    let as_text =
-        |(word, span): (Word, _)| (String::from_utf8_lossy(literal(&word).unwrap_or_default()).into(), span);
-    tokenize(text, false).unwrap_or_default().into_iter().map(as_text).collect()
+    let as_text = |(word, span): (Word, _)| {
+        (
+            String::from_utf8_lossy(literal(&word).unwrap_or_default()).into(),
+            span,
+        )
+    };
+    tokenize(text, false)
+        .unwrap_or_default()
+        .into_iter()
+        .map(as_text)
+        .collect()
 }
 
 #[cfg(test)]
@@ -281,8 +351,13 @@ mod tests {
 
     #[test]
     fn only_a_bare_semicolon_joins() {
-        assert_eq!(split_sequence("MULTI ; SET a ';' ; EXEC").unwrap(), ["MULTI", "SET a ';'", "EXEC"]);
-        assert!(split_sequence("MULTI; EXEC").is_err() && split_sequence("INCR a; INCR b").is_err());
+        assert_eq!(
+            split_sequence("MULTI ; SET a ';' ; EXEC").unwrap(),
+            ["MULTI", "SET a ';'", "EXEC"]
+        );
+        assert!(
+            split_sequence("MULTI; EXEC").is_err() && split_sequence("INCR a; INCR b").is_err()
+        );
         assert!(split_sequence(&format!("SET {} b", quote(b"a;"))).is_ok());
         assert!(split_sequence("GET a ;").is_err());
     }
@@ -306,8 +381,17 @@ mod tests {
 
     #[test]
     fn near_misses_are_noticed() {
-        assert_eq!(mistyped_placeholder("GET __KEY__"), Some(("__KEY__".into(), "__key__")));
-        assert_eq!(mistyped_placeholder("GET a:__randint__"), Some(("__randint__".into(), "__rand_int__")));
-        assert_eq!(mistyped_placeholder("PUBLISH __keyspace@0__:a __key____data__ __proto__"), None);
+        assert_eq!(
+            mistyped_placeholder("GET __KEY__"),
+            Some(("__KEY__".into(), "__key__"))
+        );
+        assert_eq!(
+            mistyped_placeholder("GET a:__randint__"),
+            Some(("__randint__".into(), "__rand_int__"))
+        );
+        assert_eq!(
+            mistyped_placeholder("PUBLISH __keyspace@0__:a __key____data__ __proto__"),
+            None
+        );
     }
 }

@@ -113,7 +113,10 @@ impl Part {
 
     /// The part with this index from 0.
     pub fn nth(index: usize, of: usize) -> Part {
-        Part { number: index as u32 + 1, of: of as u32 }
+        Part {
+            number: index as u32 + 1,
+            of: of as u32,
+        }
     }
 
     pub fn index(self) -> u64 {
@@ -138,13 +141,21 @@ impl FromStr for Part {
 
     fn from_str(text: &str) -> Result<Part, String> {
         let Some((number, of)) = text.split_once('/') else {
-            return Err(format!("'{}' is not a part; write 2/8 for the second of eight", text.trim()));
+            return Err(format!(
+                "'{}' is not a part; write 2/8 for the second of eight",
+                text.trim()
+            ));
         };
         let (number, of) = (units::count(number)?, units::positive(of, 100_000)?);
         if !(1..=of).contains(&number) {
-            return Err(format!("there is no part {number}/{of}; they run from 1/{of} to {of}/{of}"));
+            return Err(format!(
+                "there is no part {number}/{of}; they run from 1/{of} to {of}/{of}"
+            ));
         }
-        Ok(Part { number: number as u32, of: of as u32 })
+        Ok(Part {
+            number: number as u32,
+            of: of as u32,
+        })
     }
 }
 

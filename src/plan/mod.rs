@@ -17,18 +17,19 @@ pub mod units;
 mod validate;
 pub mod workload;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use address::Address;
 pub use clients::Clients;
 pub use group::{Generator, Group, Schedule, Source};
 pub use keys::{Distribution, KeySpace};
 pub use load::{Arrivals, Io, Load, OnError, Part, Replies};
 pub use requirement::Requirement;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use span::Span;
 pub use target::{Embedded, Layout, Protocol, ReadFrom, Secret, Spawn, Target, Tls};
-pub use workload::{Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload};
+pub use workload::{
+    Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload,
+};
 
 /// Everything that decides one run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,7 +85,12 @@ impl Plan {
             .chain(workload.events.iter().map(|event| &event.command))
             .chain(&self.target.on_connect)
             .flat_map(|text| secrets::in_command(text))
-            .chain(self.target.spawn.iter().flat_map(|spawn| secrets::in_shell_line(&spawn.command)))
+            .chain(
+                self.target
+                    .spawn
+                    .iter()
+                    .flat_map(|spawn| secrets::in_shell_line(&spawn.command)),
+            )
             .chain(self.target.passwords())
             .collect()
     }

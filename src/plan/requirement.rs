@@ -42,7 +42,11 @@ impl Metric {
 
 impl Requirement {
     pub fn is_met_by(&self, value: f64) -> bool {
-        let beyond = if self.metric.higher_is_better() { value > self.limit } else { value < self.limit };
+        let beyond = if self.metric.higher_is_better() {
+            value > self.limit
+        } else {
+            value < self.limit
+        };
         beyond || (self.inclusive && value == self.limit)
     }
 }
@@ -58,7 +62,9 @@ impl FromStr for Requirement {
             ));
         };
         let (name, rest) = (names::normalize(&text[..at]), &text[at + 1..]);
-        let (inclusive, limit) = rest.strip_prefix('=').map_or((false, rest), |limit| (true, limit));
+        let (inclusive, limit) = rest
+            .strip_prefix('=')
+            .map_or((false, rest), |limit| (true, limit));
         let metric = match name.as_str() {
             "mean" | "avg" => Metric::Mean,
             "min" => Metric::Percentile(0.0),
@@ -68,20 +74,30 @@ impl FromStr for Requirement {
             "errors" if limit.contains('%') => Metric::ErrorShare,
             "errors" => Metric::ErrorCount,
             "hit-rate" | "hits" | "hitrate" => Metric::HitRate,
-            other => match other.strip_prefix('p').and_then(|digits| digits.parse().ok()) {
+            other => match other
+                .strip_prefix('p')
+                .and_then(|digits| digits.parse().ok())
+            {
                 Some(percentile @ 0.0..=100.0) => Metric::Percentile(percentile),
                 Some(_) => {
-                    return Err(format!("'{other}' is no percentile; write it with a point, as in p99.9"));
+                    return Err(format!(
+                        "'{other}' is no percentile; write it with a point, as in p99.9"
+                    ));
                 }
                 None => {
-                    let valid = ["p50", "p99", "p99.9", "mean", "max", "ops", "errors", "hit-rate"];
+                    let valid = [
+                        "p50", "p99", "p99.9", "mean", "max", "ops", "errors", "hit-rate",
+                    ];
                     return Err(names::unknown("measure", other, &valid));
                 }
             },
         };
         let sign = if metric.higher_is_better() { '>' } else { '<' };
         if !text[at..].starts_with(sign) {
-            return Err(format!("'{text}' asks for a worse result; write '{name}{sign}{}'", limit.trim()));
+            return Err(format!(
+                "'{text}' asks for a worse result; write '{name}{sign}{}'",
+                limit.trim()
+            ));
         }
         let limit = match metric {
             Metric::Percentile(_) | Metric::Mean => limit.parse::<Span>()?.0 as f64,
@@ -92,8 +108,17 @@ impl FromStr for Requirement {
             }
         };
         // A bare time is in seconds, which must show, since users of other tools expect milliseconds.
-        let unit = if metric.is_latency() && text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
-        Ok(Requirement { metric, limit, inclusive, text: format!("{text}{unit}") })
+        let unit = if metric.is_latency() && text.ends_with(|c: char| c.is_ascii_digit()) {
+            "s"
+        } else {
+            ""
+        };
+        Ok(Requirement {
+            metric,
+            limit,
+            inclusive,
+            text: format!("{text}{unit}"),
+        })
     }
 }
 

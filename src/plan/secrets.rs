@@ -13,13 +13,19 @@ const MAX_NESTING: u32 = 8;
 /// Whether the value of a setting, an option or a variable with this name must be kept out of every output.
 pub fn names_a_secret(setting: &str) -> bool {
     let setting = setting.to_lowercase().replace('_', "-");
-    ["pass", "auth", "-pwd", "api-key", "access-key"].iter().any(|end| setting.ends_with(end))
-        || ["passw", "passphrase", "secret", "token", "credential"].iter().any(|word| setting.contains(word))
+    ["pass", "auth", "-pwd", "api-key", "access-key"]
+        .iter()
+        .any(|end| setting.ends_with(end))
+        || ["passw", "passphrase", "secret", "token", "credential"]
+            .iter()
+            .any(|word| setting.contains(word))
 }
 
 /// The password, or its hash, in a rule of an ACL user.
 fn in_user_rule(word: &str) -> Option<Secret> {
-    word.strip_prefix(['>', '<', '#', '!']).filter(|rest| !rest.is_empty()).map(Secret::new)
+    word.strip_prefix(['>', '<', '#', '!'])
+        .filter(|rest| !rest.is_empty())
+        .map(Secret::new)
 }
 
 /// The words of a server's command that hold passwords, with where they stand.
@@ -43,22 +49,34 @@ fn secret_words(text: &str) -> Vec<(Secret, Range<usize>)> {
     };
     let spanned = |(at, (word, span)): (usize, &(String, Range<usize>))| {
         let span = span.clone();
-        secrets(at, word).into_iter().map(move |secret| (secret, span.clone()))
+        secrets(at, word)
+            .into_iter()
+            .map(move |secret| (secret, span.clone()))
     };
     words.iter().enumerate().flat_map(spanned).collect()
 }
 
 pub fn in_command(text: &str) -> Vec<Secret> {
-    secret_words(text).into_iter().map(|(secret, _)| secret).collect()
+    secret_words(text)
+        .into_iter()
+        .map(|(secret, _)| secret)
+        .collect()
 }
 
 /// Hides the passwords in a server's command, and each of `known` wherever else it is a whole word.
 pub fn redact(text: &str, known: &[Secret]) -> String {
-    let mut spans: Vec<_> = secret_words(text).into_iter().map(|(_, span)| span).collect();
+    let mut spans: Vec<_> = secret_words(text)
+        .into_iter()
+        .map(|(_, span)| span)
+        .collect();
     if !known.is_empty() {
         let is_known = |word: &str| known.iter().any(|secret| secret.expose() == word);
         spans.extend(
-            spanned_words(text).into_iter().skip(1).filter(|(word, _)| is_known(word)).map(|(_, span)| span),
+            spanned_words(text)
+                .into_iter()
+                .skip(1)
+                .filter(|(word, _)| is_known(word))
+                .map(|(_, span)| span),
         );
     }
     spans.sort_by_key(|span| span.start);
@@ -121,12 +139,15 @@ fn hide_in_line(text: &str, depth: u32, found: &mut Vec<Secret>) -> String {
         if found.len() > before {
             let needs_quotes = shown.contains(char::is_whitespace);
             hidden += &text[copied..span.start];
-            hidden += &shlex::try_quote(&shown).ok().filter(|_| needs_quotes).unwrap_or((&shown).into());
+            hidden += &shlex::try_quote(&shown)
+                .ok()
+                .filter(|_| needs_quotes)
+                .unwrap_or((&shown).into());
             copied = span.end;
         }
         // A line within another may be one of a configuration file, whose setting has no dashes.
-        let is_name =
-            (word.starts_with('-') || (place == 0 && depth < MAX_NESTING)) && !word.contains(['=', ' ']);
+        let is_name = (word.starts_with('-') || (place == 0 && depth < MAX_NESTING))
+            && !word.contains(['=', ' ']);
         follows_secret_name = is_name && names_a_secret(&word);
         follows_user |= is_name && word.trim_start_matches('-').eq_ignore_ascii_case("user");
     }
@@ -134,7 +155,9 @@ fn hide_in_line(text: &str, depth: u32, found: &mut Vec<Secret>) -> String {
 }
 
 fn hide_in_word(word: &str, depth: u32, found: &mut Vec<Secret>) -> String {
-    let assignment = word.split_once('=').filter(|(name, _)| !name.contains([' ', ':', '/']));
+    let assignment = word
+        .split_once('=')
+        .filter(|(name, _)| !name.contains([' ', ':', '/']));
     match assignment {
         Some((name, value)) if names_a_secret(name) => {
             found.push(Secret::new(value));
@@ -179,24 +202,63 @@ mod tests {
     #[test]
     fn passwords_in_shell_lines_are_hidden_however_they_are_spelled() {
         for (text, shown) in [
-            ("redis-server --masterauth s3cret --save ''", "redis-server --masterauth (hidden) --save ''"),
-            ("redis-server --requirepass=s3cret", "redis-server --requirepass=(hidden)"),
-            ("redis-server --RequirePass 's3'cret", "redis-server --RequirePass (hidden)"),
-            ("redis-server --requirepass s3\\cret", "redis-server --requirepass (hidden)"),
-            ("redis-server '--requirepass s3cret'", "redis-server '--requirepass (hidden)'"),
-            ("redis-server --user app on '>s3cret'", "redis-server --user app on (hidden)"),
+            (
+                "redis-server --masterauth s3cret --save ''",
+                "redis-server --masterauth (hidden) --save ''",
+            ),
+            (
+                "redis-server --requirepass=s3cret",
+                "redis-server --requirepass=(hidden)",
+            ),
+            (
+                "redis-server --RequirePass 's3'cret",
+                "redis-server --RequirePass (hidden)",
+            ),
+            (
+                "redis-server --requirepass s3\\cret",
+                "redis-server --requirepass (hidden)",
+            ),
+            (
+                "redis-server '--requirepass s3cret'",
+                "redis-server '--requirepass (hidden)'",
+            ),
+            (
+                "redis-server --user app on '>s3cret'",
+                "redis-server --user app on (hidden)",
+            ),
             ("server -password s3cret", "server -password (hidden)"),
-            ("REDIS_PASSWORD=s3cret server", "REDIS_PASSWORD=(hidden) server"),
-            ("docker run -e ARGS='--requirepass s3cret' x", "docker run -e 'ARGS=--requirepass (hidden)' x"),
-            ("sh -c 'server --requirepass s3cret'", "sh -c 'server --requirepass (hidden)'"),
-            ("proxy --backend=redis://:s3cret@host", "proxy --backend=(hidden)"),
+            (
+                "REDIS_PASSWORD=s3cret server",
+                "REDIS_PASSWORD=(hidden) server",
+            ),
+            (
+                "docker run -e ARGS='--requirepass s3cret' x",
+                "docker run -e 'ARGS=--requirepass (hidden)' x",
+            ),
+            (
+                "sh -c 'server --requirepass s3cret'",
+                "sh -c 'server --requirepass (hidden)'",
+            ),
+            (
+                "proxy --backend=redis://:s3cret@host",
+                "proxy --backend=(hidden)",
+            ),
             ("proxy redis://host?password=s3cret", "proxy (hidden)"),
-            ("redis-server --requirepass 's3cret", "redis-server --requirepass (hidden)"),
+            (
+                "redis-server --requirepass 's3cret",
+                "redis-server --requirepass (hidden)",
+            ),
         ] {
             assert_eq!(redact_shell_line(text), shown);
             assert_eq!(in_shell_line(text), [Secret::new("s3cret")], "{text}");
         }
         let harmless = "redis-server --tls-auth-clients no --save '1 2' --dir=/a";
-        assert_eq!((redact_shell_line(harmless).as_str(), in_shell_line(harmless).len()), (harmless, 0));
+        assert_eq!(
+            (
+                redact_shell_line(harmless).as_str(),
+                in_shell_line(harmless).len()
+            ),
+            (harmless, 0)
+        );
     }
 }

@@ -27,7 +27,10 @@ impl SettingId {
 
 impl fmt::Display for SettingId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match DIALECT.get().and_then(|dialect| dialect.iter().find(|(id, _)| id == self)) {
+        match DIALECT
+            .get()
+            .and_then(|dialect| dialect.iter().find(|(id, _)| id == self))
+        {
             Some((_, flag)) => f.write_str(flag),
             None => write!(f, "--{}", self.0),
         }

@@ -14,7 +14,18 @@ const LONGEST_SECONDS: f64 = 10.0 * 365.0 * 86_400.0;
 
 /// A length of time in nanoseconds. Files hold it in seconds.
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(from = "f64", into = "f64")]
 pub struct Span(pub u64);
@@ -139,11 +150,17 @@ impl FromStr for Span {
             _ if !scale.is_nan() => decimal(&digits, text)? * scale,
             Ok(compound) => compound.as_secs_f64(),
             Err(_) => {
-                return Err(format!("'{}' is not a duration; write 250us, 1.5s or 2m", text.trim()));
+                return Err(format!(
+                    "'{}' is not a duration; write 250us, 1.5s or 2m",
+                    text.trim()
+                ));
             }
         };
         if seconds > LONGEST_SECONDS {
-            return Err(format!("'{}' is longer than the limit of ten years", text.trim()));
+            return Err(format!(
+                "'{}' is longer than the limit of ten years",
+                text.trim()
+            ));
         }
         Ok(Span::from(seconds))
     }
@@ -151,8 +168,14 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let units = [(Span::SECOND, "s"), (Span::MILLISECOND, "ms"), (Span::micros(1), "us")];
-        let fitting = units.into_iter().find(|&(size, _)| *self >= size || *self == Span::ZERO);
+        let units = [
+            (Span::SECOND, "s"),
+            (Span::MILLISECOND, "ms"),
+            (Span::micros(1), "us"),
+        ];
+        let fitting = units
+            .into_iter()
+            .find(|&(size, _)| *self >= size || *self == Span::ZERO);
         let (size, unit) = fitting.unwrap_or((Span(1), "ns"));
         write!(f, "{}{unit}", self.0 as f64 / size.0 as f64)
     }

@@ -70,12 +70,18 @@ impl Target {
     }
 
     pub fn passwords(&self) -> Vec<Secret> {
-        self.password.iter().chain(&self.sentinel_password).cloned().collect()
+        self.password
+            .iter()
+            .chain(&self.sentinel_password)
+            .cloned()
+            .collect()
     }
 
     /// The database that the load uses. `db` is selected last, so unless it is 0 it wins over `on_connect`.
     pub fn database(&self) -> u32 {
-        self.selected_on_connect().filter(|_| self.db == 0).unwrap_or(self.db)
+        self.selected_on_connect()
+            .filter(|_| self.db == 0)
+            .unwrap_or(self.db)
     }
 
     pub fn selected_on_connect(&self) -> Option<u32> {
@@ -117,7 +123,11 @@ choices!(Protocol { Resp2 = "resp2", Resp3 = "resp3", Memcache = "memcache" });
 impl Protocol {
     /// A command that only asks for an answer.
     pub fn ping(self) -> &'static str {
-        if self == Protocol::Memcache { "version" } else { "PING" }
+        if self == Protocol::Memcache {
+            "version"
+        } else {
+            "PING"
+        }
     }
 }
 
@@ -180,7 +190,11 @@ pub struct Spawn {
 
 impl Default for Spawn {
     fn default() -> Spawn {
-        Spawn { command: String::new(), nodes: 1, cpus: Vec::new() }
+        Spawn {
+            command: String::new(),
+            nodes: 1,
+            cpus: Vec::new(),
+        }
     }
 }
 
@@ -210,10 +224,13 @@ impl Secret {
             if at < from {
                 continue;
             }
-            let alike = text[at..].chars().zip(self.0.chars()).take_while(|(echoed, own)| echoed == own);
+            let alike = text[at..]
+                .chars()
+                .zip(self.0.chars())
+                .take_while(|(echoed, own)| echoed == own);
             let end = at + alike.map(|(echoed, _)| echoed.len_utf8()).sum::<usize>();
-            let within_word =
-                text[..at].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
+            let within_word = text[..at].ends_with(char::is_alphanumeric)
+                || text[end..].starts_with(char::is_alphanumeric);
             // A short password such as "e" would otherwise garble every message.
             if !within_word || end - at >= 6 {
                 scrubbed.extend([&text[from..at], HIDDEN]);

@@ -18,7 +18,10 @@ pub(super) fn split_unit(text: &str) -> Result<(String, String), String> {
             _ => break,
         };
     }
-    Ok((lower[..end].replace('_', ""), lower[end..].trim().to_owned()))
+    Ok((
+        lower[..end].replace('_', ""),
+        lower[end..].trim().to_owned(),
+    ))
 }
 
 pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
@@ -35,7 +38,9 @@ pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
         }
     }
     let value = digits.replace(',', "").parse::<f64>().ok();
-    value.filter(|value| value.is_finite()).ok_or_else(|| format!("'{typed}' is not a number"))
+    value
+        .filter(|value| value.is_finite())
+        .ok_or_else(|| format!("'{typed}' is not a number"))
 }
 
 fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64, String> {
@@ -46,7 +51,9 @@ fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64, String> {
             return Ok(exact);
         }
         if digits.ends_with(".000") {
-            return Err(format!("'{typed}' is ambiguous; leave out the point, or use commas"));
+            return Err(format!(
+                "'{typed}' is ambiguous; leave out the point, or use commas"
+            ));
         }
     }
     let value = decimal(digits, typed)? * scale;
@@ -65,7 +72,10 @@ fn magnitude(unit: &str, typed: &str) -> Result<f64, String> {
         "k" => Ok(1e3),
         "m" => Ok(1e6),
         "g" => Ok(1e9),
-        _ => Err(format!("'{}' is not a number; write 1000, 1e6, 500k or 1M", typed.trim())),
+        _ => Err(format!(
+            "'{}' is not a number; write 1000, 1e6, 500k or 1M",
+            typed.trim()
+        )),
     }
 }
 
@@ -79,14 +89,22 @@ pub fn count(text: &str) -> Result<u64, String> {
 pub fn positive(text: &str, limit: u64) -> Result<u64, String> {
     match count(text)? {
         0 => Err("must be at least 1".into()),
-        value if value > limit => Err(format!("{} is past the limit of {}", grouped(value), grouped(limit))),
+        value if value > limit => Err(format!(
+            "{} is past the limit of {}",
+            grouped(value),
+            grouped(limit)
+        )),
         value => Ok(value),
     }
 }
 
 /// A count from 0 up to `limit`.
 pub fn at_most(text: &str, limit: u64) -> Result<u64, String> {
-    if count(text)? == 0 { Ok(0) } else { positive(text, limit) }
+    if count(text)? == 0 {
+        Ok(0)
+    } else {
+        positive(text, limit)
+    }
 }
 
 /// A number that may have a fraction: `0.5`, `1.5k`.
@@ -119,7 +137,9 @@ pub fn share(text: &str) -> Result<f64, String> {
         },
         None => match number(typed)? {
             value if value <= 1.0 => Ok(value),
-            _ => Err(format!("'{typed}' is ambiguous; write '{typed}%' or a fraction up to 1")),
+            _ => Err(format!(
+                "'{typed}' is ambiguous; write '{typed}%' or a fraction up to 1"
+            )),
         },
     }
 }
@@ -133,7 +153,10 @@ pub fn switch(text: &str) -> Result<bool, String> {
     match text.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(format!("'{}' is neither on nor off; write true or false", text.trim())),
+        _ => Err(format!(
+            "'{}' is neither on nor off; write true or false",
+            text.trim()
+        )),
     }
 }
 
@@ -149,7 +172,9 @@ pub fn range<T: PartialOrd + Copy>(
     };
     let (low, high) = (parse(&text[..at])?, parse(&text[at + 1..])?);
     if low > high {
-        return Err(format!("the range '{text}' runs backwards; put the smaller end first"));
+        return Err(format!(
+            "the range '{text}' runs backwards; put the smaller end first"
+        ));
     }
     Ok((low, high))
 }
@@ -189,14 +214,34 @@ mod tests {
 
     #[test]
     fn counts_are_read_as_typed() {
-        for text in ["1000000", "1_000_000", "1,000,000", "1e6", "1E+6", "1M", " 1000k ", "0.001g"] {
+        for text in [
+            "1000000",
+            "1_000_000",
+            "1,000,000",
+            "1e6",
+            "1E+6",
+            "1M",
+            " 1000k ",
+            "0.001g",
+        ] {
             assert_eq!(count(text), Ok(1_000_000), "{text}");
         }
         assert_eq!(count("1.1k"), Ok(1100));
         assert_eq!(count("18446744073709551615"), Ok(u64::MAX));
-        for text in
-            ["", "-5", "1.5", "1,5", "1,0000", "0,100", "1.000", "1.000.000", "ten", "1e30", "nan", "5x"]
-        {
+        for text in [
+            "",
+            "-5",
+            "1.5",
+            "1,5",
+            "1,0000",
+            "0,100",
+            "1.000",
+            "1.000.000",
+            "ten",
+            "1e30",
+            "nan",
+            "5x",
+        ] {
             assert!(count(text).is_err(), "{text}");
         }
     }

@@ -1,18 +1,21 @@
 //! Refuses plans whose settings are impossible or contradict each other.
 
-use super::Span;
+use std::fmt::Arguments;
+
 use super::keys::MAX_KEYS;
 use super::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS};
 use super::requirement::Metric;
-use super::{Arrivals, Distribution, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line};
+use super::{
+    Arrivals, Distribution, Layout, Plan, Protocol, ReadFrom, Replies, Span, Streams, line,
+};
 use crate::error::{Error, Result};
 use crate::plan::setting::{
-    ARRIVALS, AT, CERT, COMMAND, CONNECTIONS, DB, DURATION, ELEMENTS, EMBEDDED, FUNCTION, HIT_RATE, KEY,
-    KEY_FIRST, KEYS, KEYSPACE, ON_CONNECT, PART, PASSWORD, PIPELINE, RATE, READ_FROM, RECONNECT_EVERY,
-    REPLIES, REQUESTS, SENTINEL, SENTINEL_PASSWORD, SENTINEL_USER, SHARD, SOCKET, SPAWN, SPAWN_CPUS,
-    SPAWN_NODES, STREAMS, SUBSCRIBERS, TESTS, THREADS, TIMEOUT, URI, USER, VERIFY,
+    ARRIVALS, AT, CERT, COMMAND, CONNECTIONS, DB, DURATION, ELEMENTS, EMBEDDED, FUNCTION, HIT_RATE,
+    KEY, KEY_FIRST, KEYS, KEYSPACE, ON_CONNECT, PART, PASSWORD, PIPELINE, RATE, READ_FROM,
+    RECONNECT_EVERY, REPLIES, REQUESTS, SENTINEL, SENTINEL_PASSWORD, SENTINEL_USER, SHARD, SOCKET,
+    SPAWN, SPAWN_CPUS, SPAWN_NODES, STREAMS, SUBSCRIBERS, TESTS, THREADS, TIMEOUT, URI, USER,
+    VERIFY,
 };
-use std::fmt::Arguments;
 
 /// Refuses with the message of the first rule that is broken.
 fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
@@ -43,8 +46,14 @@ impl Plan {
         let addresses = &target.addresses;
         let repeats = (1..addresses.len()).any(|at| addresses[..at].contains(&addresses[at]));
         first_broken(&[
-            (addresses.is_empty(), format_args!("there is no server; give one with {URI}")),
-            (repeats, format_args!("{SHARD} names the same server twice; list each once")),
+            (
+                addresses.is_empty(),
+                format_args!("there is no server; give one with {URI}"),
+            ),
+            (
+                repeats,
+                format_args!("{SHARD} names the same server twice; list each once"),
+            ),
             (
                 embedded && target.spawn.is_some(),
                 format_args!("{EMBEDDED} and {SPAWN} each start a server; keep one"),
@@ -60,7 +69,10 @@ impl Plan {
                 ),
             ),
             (
-                target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty()),
+                target
+                    .spawn
+                    .as_ref()
+                    .is_some_and(|spawn| spawn.command.trim().is_empty()),
                 format_args!(
                     "{SPAWN_NODES} and {SPAWN_CPUS} need a server to start; add {SPAWN} redis-server"
                 ),
@@ -75,12 +87,17 @@ impl Plan {
                 format_args!("{SENTINEL_USER} and {SENTINEL_PASSWORD} go with {SENTINEL} NAME"),
             ),
             (
-                target.layout == Layout::Cluster && addresses.iter().any(|address| address.host().is_none()),
-                format_args!("a cluster is reached over TCP; give a host and port in place of {SOCKET}"),
+                target.layout == Layout::Cluster
+                    && addresses.iter().any(|address| address.host().is_none()),
+                format_args!(
+                    "a cluster is reached over TCP; give a host and port in place of {SOCKET}"
+                ),
             ),
             (
                 target.layout == Layout::Shards && reads_replicas,
-                format_args!("{READ_FROM} does not work with {SHARD}; name the replicas as the shards"),
+                format_args!(
+                    "{READ_FROM} does not work with {SHARD}; name the replicas as the shards"
+                ),
             ),
             (
                 tls.cert.is_some() != tls.key.is_some(),
@@ -88,21 +105,32 @@ impl Plan {
             ),
             (
                 memcache && (has_roles || reads_replicas),
-                format_args!("memcached has no cluster, Sentinel or replicas; spread keys with {SHARD}"),
+                format_args!(
+                    "memcached has no cluster, Sentinel or replicas; spread keys with {SHARD}"
+                ),
             ),
-            (memcache && target.db != 0, format_args!("memcached has no databases; leave out {DB}")),
+            (
+                memcache && target.db != 0,
+                format_args!("memcached has no databases; leave out {DB}"),
+            ),
             (
                 memcache && target.password.is_some(),
                 format_args!("memcached's text protocol has no AUTH; leave out the password"),
             ),
-            (memcache && !target.on_connect.is_empty(), format_args!("{ON_CONNECT} needs a RESP server")),
+            (
+                memcache && !target.on_connect.is_empty(),
+                format_args!("{ON_CONNECT} needs a RESP server"),
+            ),
         ])
     }
 
     fn validate_load(&self) -> Result<()> {
         let load = &self.load;
         let within = |value: u64, limit| (1..=limit).contains(&value);
-        let needs_hits = self.requirements.iter().any(|requirement| requirement.metric == Metric::HitRate);
+        let needs_hits = self
+            .requirements
+            .iter()
+            .any(|requirement| requirement.metric == Metric::HitRate);
         first_broken(&[
             (
                 !within(load.connections.into(), MAX_CONNECTIONS),
@@ -121,12 +149,22 @@ impl Plan {
                 format_args!("{REQUESTS} must be from 1 to 10^12"),
             ),
             (
-                load.rate.is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate)),
+                load.rate
+                    .is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate)),
                 format_args!("{RATE} must be from 0.001 to 10^9 a second"),
             ),
-            (load.duration == Some(Span::ZERO), format_args!("{DURATION} must be above 0")),
-            (load.timeout == Span::ZERO, format_args!("{TIMEOUT} must be above 0")),
-            (load.reconnect_every == Some(0), format_args!("{RECONNECT_EVERY} must be at least 1")),
+            (
+                load.duration == Some(Span::ZERO),
+                format_args!("{DURATION} must be above 0"),
+            ),
+            (
+                load.timeout == Span::ZERO,
+                format_args!("{TIMEOUT} must be above 0"),
+            ),
+            (
+                load.reconnect_every == Some(0),
+                format_args!("{RECONNECT_EVERY} must be at least 1"),
+            ),
             (
                 load.rate.is_none() && load.arrivals != Arrivals::Constant,
                 format_args!("{ARRIVALS} needs a {RATE}"),
@@ -156,7 +194,9 @@ impl Plan {
         first_broken(&[
             (
                 workload.operations.iter().all(|op| op.weight == 0),
-                format_args!("there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0"),
+                format_args!(
+                    "there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0"
+                ),
             ),
             (
                 workload.operations.iter().any(|op| op.steps.is_empty()),
@@ -166,7 +206,10 @@ impl Plan {
                 workload.steps().count() > 60_000,
                 format_args!("there are more than 60,000 commands, which is the limit"),
             ),
-            (spaces().any(|space| space.count == 0), format_args!("{KEYSPACE} must be at least 1")),
+            (
+                spaces().any(|space| space.count == 0),
+                format_args!("{KEYSPACE} must be at least 1"),
+            ),
             (
                 spaces().any(|space| {
                     space.count > MAX_KEYS || (space.padded && space.first > MAX_KEYS - space.count)
@@ -178,13 +221,19 @@ impl Plan {
                 format_args!("{KEY_FIRST} is past the limit of 2^62"),
             ),
             (
-                spaces().any(|space| space.hit_rate.is_some() && space.first + space.count > MAX_KEYS / 2),
-                format_args!("{HIT_RATE} needs ids left over to miss with; keep {KEYSPACE} under 5*10^11"),
+                spaces().any(|space| {
+                    space.hit_rate.is_some() && space.first + space.count > MAX_KEYS / 2
+                }),
+                format_args!(
+                    "{HIT_RATE} needs ids left over to miss with; keep {KEYSPACE} under 5*10^11"
+                ),
             ),
             (
                 workload.streams == Streams::Shared
                     && spaces().any(|space| space.distribution == Distribution::Sliced),
-                format_args!("{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection"),
+                format_args!(
+                    "{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection"
+                ),
             ),
             (
                 workload.events.iter().any(|event| too_late(event.at)),
@@ -194,9 +243,14 @@ impl Plan {
             ),
             (
                 workload.subscribers > 0 && self.load.own_part().of > 1,
-                format_args!("{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"),
+                format_args!(
+                    "{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"
+                ),
             ),
-            (workload.elements == 0, format_args!("{ELEMENTS} must be at least 1")),
+            (
+                workload.elements == 0,
+                format_args!("{ELEMENTS} must be at least 1"),
+            ),
             (
                 workload.subscribers > 0 && (memcache || self.target.layout == Layout::Shards),
                 format_args!("{SUBSCRIBERS} needs one RESP server or a cluster"),

@@ -73,7 +73,9 @@ impl Default for Workload {
 
 impl Workload {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.operations.iter().flat_map(|operation| &operation.steps)
+        self.operations
+            .iter()
+            .flat_map(|operation| &operation.steps)
     }
 
     pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
@@ -141,7 +143,12 @@ pub struct Operation {
 
 impl Default for Operation {
     fn default() -> Operation {
-        Operation { name: String::new(), weight: 1, steps: Vec::new(), retry_aborted: false }
+        Operation {
+            name: String::new(),
+            weight: 1,
+            steps: Vec::new(),
+            retry_aborted: false,
+        }
     }
 }
 
@@ -154,9 +161,16 @@ impl Operation {
 
     /// An operation named after its commands.
     pub fn of(steps: Vec<Step>) -> Operation {
-        let mut names: Vec<_> = steps.iter().map(|step| line::command_name(&step.send)).collect();
+        let mut names: Vec<_> = steps
+            .iter()
+            .map(|step| line::command_name(&step.send))
+            .collect();
         names.dedup();
-        Operation { name: names.join("+"), steps, ..Operation::default() }
+        Operation {
+            name: names.join("+"),
+            steps,
+            ..Operation::default()
+        }
     }
 }
 
@@ -198,16 +212,28 @@ impl Step {
     }
 
     pub fn new(send: impl Into<String>) -> Step {
-        Step { send: send.into(), ..Step::default() }
+        Step {
+            send: send.into(),
+            ..Step::default()
+        }
     }
 
     /// Runs a Lua script by its digest. Keys and arguments are words of a command.
     pub fn lua(source: &str, keys: &[String], arguments: &[String]) -> Step {
         let digest = sha1_smol::Sha1::from(source).digest();
-        let words =
-            keys.iter().chain(arguments).map(|word| format!(" {}", line::quote_template(word.as_bytes())));
-        let send = format!("EVALSHA {digest} {}{}", keys.len(), words.collect::<String>());
-        Step { script: Some(source.into()), ..Step::new(send) }
+        let words = keys
+            .iter()
+            .chain(arguments)
+            .map(|word| format!(" {}", line::quote_template(word.as_bytes())));
+        let send = format!(
+            "EVALSHA {digest} {}{}",
+            keys.len(),
+            words.collect::<String>()
+        );
+        Step {
+            script: Some(source.into()),
+            ..Step::new(send)
+        }
     }
 }
 
@@ -229,15 +255,20 @@ impl Sizes {
             Sizes::Fixed(size) => (*size, *size),
             Sizes::Range(low, high) | Sizes::ByKey(low, high) => (*low, *high),
             Sizes::Weighted(sizes) => {
-                sizes.iter().fold((u64::MAX, 0), |(low, high), &(size, _)| (low.min(size), high.max(size)))
+                sizes.iter().fold((u64::MAX, 0), |(low, high), &(size, _)| {
+                    (low.min(size), high.max(size))
+                })
             }
         }
     }
 
     pub fn mean(&self) -> u64 {
-        let Sizes::Weighted(sizes) = self else { return self.bounds().0.midpoint(self.bounds().1) };
+        let Sizes::Weighted(sizes) = self else {
+            return self.bounds().0.midpoint(self.bounds().1);
+        };
         let sum = |term: fn(&(u64, u64)) -> f64| sizes.iter().map(term).sum::<f64>();
-        (sum(|&(size, weight)| size as f64 * weight as f64) / sum(|&(_, weight)| weight as f64)) as u64
+        (sum(|&(size, weight)| size as f64 * weight as f64) / sum(|&(_, weight)| weight as f64))
+            as u64
     }
 
     pub fn allows(&self, size: u64) -> bool {
@@ -254,7 +285,10 @@ impl FromStr for Sizes {
     fn from_str(text: &str) -> Result<Sizes, String> {
         let weighted = |item: &str| match item.split_once(':') {
             Some((size, weight)) => Ok((units::size(size)?, units::positive(weight, MAX_WEIGHT)?)),
-            None => Err(format!("'{}' has no weight; write sizes as 64:9,4KiB:1", item.trim())),
+            None => Err(format!(
+                "'{}' has no weight; write sizes as 64:9,4KiB:1",
+                item.trim()
+            )),
         };
         let sizes = if let Some(range) = text.trim().to_lowercase().strip_suffix(":by-key") {
             let (low, high) = units::range(range, units::size)?;
@@ -268,7 +302,10 @@ impl FromStr for Sizes {
             }
         };
         if sizes.bounds().1 > MAX_VALUE_BYTES {
-            return Err(format!("'{}' is past the limit of 512 MiB for a value", text.trim()));
+            return Err(format!(
+                "'{}' is past the limit of 512 MiB for a value",
+                text.trim()
+            ));
         }
         Ok(sizes)
     }
@@ -281,7 +318,10 @@ impl fmt::Display for Sizes {
             Sizes::Range(low, high) => write!(f, "{low}-{high}"),
             Sizes::ByKey(low, high) => write!(f, "{low}-{high}:by-key"),
             Sizes::Weighted(sizes) => {
-                let items: Vec<_> = sizes.iter().map(|(size, weight)| format!("{size}:{weight}")).collect();
+                let items: Vec<_> = sizes
+                    .iter()
+                    .map(|(size, weight)| format!("{size}:{weight}"))
+                    .collect();
                 f.write_str(&items.join(","))
             }
         }
@@ -337,9 +377,14 @@ impl FromStr for Event {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Event, String> {
-        let (at, command) = text.split_once(':').ok_or("write a time and a command, as in 2s:BGSAVE")?;
+        let (at, command) = text
+            .split_once(':')
+            .ok_or("write a time and a command, as in 2s:BGSAVE")?;
         line::literal_words(command)?;
-        Ok(Event { at: at.parse()?, command: command.trim().into() })
+        Ok(Event {
+            at: at.parse()?,
+            command: command.trim().into(),
+        })
     }
 }
 

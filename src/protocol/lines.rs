@@ -30,7 +30,9 @@ impl Lines {
         let end = memchr::memchr(b'\n', bytes);
         let (taken, rest) = bytes.split_at(end.map_or(bytes.len(), |at| at + 1));
         if self.partial.len() + taken.len() > MAX_LINE_BYTES + 2 {
-            return Err(Fault("a line of a reply is past the limit of 64 KiB".into()));
+            return Err(Fault(
+                "a line of a reply is past the limit of 64 KiB".into(),
+            ));
         }
         *bytes = rest;
         if end.is_some() && self.partial.is_empty() {
@@ -49,12 +51,15 @@ impl Lines {
 
     /// Takes as much of the body as `bytes` holds, and returns it without the closing CRLF.
     pub fn body<'b>(&mut self, bytes: &mut &'b [u8]) -> Result<&'b [u8], Fault> {
-        let (content, rest) = bytes.split_at(self.body.saturating_sub(2).min(bytes.len() as u64) as usize);
+        let (content, rest) =
+            bytes.split_at(self.body.saturating_sub(2).min(bytes.len() as u64) as usize);
         self.body -= content.len() as u64;
         *bytes = rest;
         while let (1..=2, [next, rest @ ..]) = (self.body, *bytes) {
             if *next != b"\r\n"[2 - self.body as usize] {
-                return Err(Fault("a string in a reply does not end where its length says".into()));
+                return Err(Fault(
+                    "a string in a reply does not end where its length says".into(),
+                ));
             }
             self.body -= 1;
             *bytes = rest;

@@ -19,10 +19,16 @@ pub(super) fn parse_line(line: &[u8]) -> Option<Line<'_>> {
     let line = line.strip_suffix(b"\r\n")?;
     let mut words = line.split(|&byte| byte == b' ');
     Some(match words.next()? {
-        b"VALUE" => Line::Value { key: words.next()?, length: parse_number(words.nth(1)?)? },
+        b"VALUE" => Line::Value {
+            key: words.next()?,
+            length: parse_number(words.nth(1)?)?,
+        },
         b"STAT" => {
             let name = words.next()?;
-            Line::Stat { name, value: line.get(name.len() + 6..).unwrap_or_default() }
+            Line::Stat {
+                name,
+                value: line.get(name.len() + 6..).unwrap_or_default(),
+            }
         }
         b"END" => Line::End,
         b"STORED" | b"DELETED" | b"TOUCHED" | b"OK" | b"VERSION" => Line::Status(line),
@@ -41,7 +47,9 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
     let mut passed = Stretch::default();
     while passed.replies < limit {
         let rest = &bytes[passed.bytes..];
-        let Some(header) = memchr::memchr(b'\n', rest).map(|at| at + 1) else { break };
+        let Some(header) = memchr::memchr(b'\n', rest).map(|at| at + 1) else {
+            break;
+        };
         passed.bytes += match parse_line(&rest[..header]) {
             Some(Line::Status(_) | Line::Number(_)) => header,
             Some(Line::End | Line::Absent) => {
@@ -81,7 +89,9 @@ impl Scanner {
             if self.lines.is_at_line_start() && !first.is_ascii_alphanumeric() {
                 return Err(Fault::malformed(rest, NAME));
             }
-            let Some(line) = self.lines.line(&mut rest)? else { break };
+            let Some(line) = self.lines.line(&mut rest)? else {
+                break;
+            };
             let kind = match (parse_line(line), self.elements) {
                 (Some(Line::Value { length, .. }), _) => {
                     self.lines.expect_body(length)?;

@@ -7,11 +7,11 @@ pub mod resp;
 mod tests;
 mod value;
 
+use value::Types;
 pub use value::Value;
 
 use crate::plan::Protocol;
 use crate::plan::setting::{TLS, URI};
-use value::Types;
 
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
 pub const MAX_DEPTH: usize = 128;
@@ -72,7 +72,11 @@ pub struct Fault(pub String);
 impl Fault {
     /// Shows the offending bytes, and what they suggest is listening.
     pub fn malformed(bytes: &[u8], expected: &str) -> Fault {
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| bytes.starts_with(prefix.as_bytes()));
+        let starts = |prefixes: &[&str]| {
+            prefixes
+                .iter()
+                .any(|prefix| bytes.starts_with(prefix.as_bytes()))
+        };
         let cause = match bytes {
             _ if starts(&["HTTP/", "<"]) => "that is an HTTP server, so check the port",
             _ if starts(&["SSH-"]) => "that is an SSH server, so check the port",
@@ -85,7 +89,10 @@ impl Fault {
             }
             _ => "check that the address is that of the right kind of server",
         };
-        Fault(format!("the reply \"{}\" is not {expected}; {cause}", preview(bytes)))
+        Fault(format!(
+            "the reply \"{}\" is not {expected}; {cause}",
+            preview(bytes)
+        ))
     }
 }
 
@@ -115,7 +122,9 @@ impl Scanner {
     pub fn stretch(&self, bytes: &[u8], limit: u64) -> Stretch {
         match self {
             Scanner::Resp(scanner) if scanner.is_between_replies() => resp::stretch(bytes, limit),
-            Scanner::Memcache(scanner) if scanner.is_between_replies() => memcache::stretch(bytes, limit),
+            Scanner::Memcache(scanner) if scanner.is_between_replies() => {
+                memcache::stretch(bytes, limit)
+            }
             _ => Stretch::default(),
         }
     }

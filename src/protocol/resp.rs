@@ -31,13 +31,23 @@ fn digits(bytes: &[u8], from: usize) -> Option<(usize, usize)> {
 
 #[inline(always)]
 fn simple(bytes: &[u8]) -> Option<Simple> {
-    let line = |length, null| Some(Simple { header: length, length, null });
+    let line = |length, null| {
+        Some(Simple {
+            header: length,
+            length,
+            null,
+        })
+    };
     match bytes {
         [b'$', b'-', b'1', b'\r', b'\n', ..] => line(5, true),
         [b'$', ..] => {
             let (size, header) = digits(bytes, 1)?;
             let length = header + size + 2;
-            (bytes.get(..length)?.last_chunk()? == b"\r\n").then_some(Simple { header, length, null: false })
+            (bytes.get(..length)?.last_chunk()? == b"\r\n").then_some(Simple {
+                header,
+                length,
+                null: false,
+            })
         }
         [b':', ..] => line(digits(bytes, 1)?.1, false),
         [b'+', ..] => {
@@ -55,7 +65,14 @@ fn simple(bytes: &[u8]) -> Option<Simple> {
 pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
     let (mut rest, mut replies, mut nulls) = (bytes, 0, 0);
     while replies < limit {
-        let Some(Simple { header, length, null }) = simple(rest) else { break };
+        let Some(Simple {
+            header,
+            length,
+            null,
+        }) = simple(rest)
+        else {
+            break;
+        };
         let (first, before) = (rest, replies);
         rest = &rest[length..];
         replies += 1;
@@ -74,7 +91,11 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
         }
         nulls += (replies - before) * u64::from(null);
     }
-    Stretch { bytes: bytes.len() - rest.len(), replies, nulls }
+    Stretch {
+        bytes: bytes.len() - rest.len(),
+        replies,
+        nulls,
+    }
 }
 
 #[derive(Debug)]
@@ -112,8 +133,13 @@ enum Header {
 fn header(line: &[u8]) -> Option<Header> {
     let (&marker, text) = line.strip_suffix(b"\r\n")?.split_first()?;
     let is_digits = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
-    let count =
-        || is_digits(text).then(|| parse_number::<u64>(text).unwrap_or(STREAMED - 1).min(STREAMED - 1));
+    let count = || {
+        is_digits(text).then(|| {
+            parse_number::<u64>(text)
+                .unwrap_or(STREAMED - 1)
+                .min(STREAMED - 1)
+        })
+    };
     Some(match (marker, text) {
         (b'+', _) | (b'#', b"t" | b"f") => Header::Scalar,
         (b'-', _) => Header::Error,
@@ -121,11 +147,23 @@ fn header(line: &[u8]) -> Option<Header> {
         (b',', _) => parse_double(text).map(|_| Header::Scalar)?,
         (b'_', b"") | (b'$' | b'*', b"-1") => Header::Null,
         (b'$', b"?") => Header::ChunkedString,
-        (b'$' | b'=' | b'!', _) => Header::Body { length: count()?, is_error: marker == b'!' },
+        (b'$' | b'=' | b'!', _) => Header::Body {
+            length: count()?,
+            is_error: marker == b'!',
+        },
         (b';', _) => Header::Chunk(count()?),
-        (b'*' | b'~' | b'%', b"?") => Header::Aggregate { count: STREAMED, marker },
-        (b'*' | b'~' | b'>', _) => Header::Aggregate { count: count()?, marker },
-        (b'%' | b'|', _) => Header::Aggregate { count: count()?.checked_mul(2)?, marker },
+        (b'*' | b'~' | b'%', b"?") => Header::Aggregate {
+            count: STREAMED,
+            marker,
+        },
+        (b'*' | b'~' | b'>', _) => Header::Aggregate {
+            count: count()?,
+            marker,
+        },
+        (b'%' | b'|', _) => Header::Aggregate {
+            count: count()?.checked_mul(2)?,
+            marker,
+        },
         (b'.', b"") => Header::End,
         _ => return None,
     })
@@ -175,13 +213,17 @@ impl Scanner {
                 return Err(Fault::malformed(rest, "RESP"));
             }
         }
-        let is_first_error = !self.reply.holds_error && !self.open.iter().any(|open| open.is_attribute);
-        let Some(line) = self.lines.line(rest)? else { return Ok(false) };
+        let is_first_error =
+            !self.reply.holds_error && !self.open.iter().any(|open| open.is_attribute);
+        let Some(line) = self.lines.line(rest)? else {
+            return Ok(false);
+        };
         let header = header(line).ok_or_else(|| Fault::malformed(line, "RESP"))?;
         if matches!(header, Header::Error) && is_first_error {
             keep_error(&mut self.error, &line[1..line.len() - 2]);
         }
-        self.enter(header, is_first_error)?.ok_or_else(|| Fault::malformed(before, "RESP"))
+        self.enter(header, is_first_error)?
+            .ok_or_else(|| Fault::malformed(before, "RESP"))
     }
 
     /// Whether the header ended the reply, or `None` if it cannot stand here.
@@ -219,17 +261,25 @@ impl Scanner {
             }
             (Header::Aggregate { count: 0, marker }, _) => marker != b'|' && self.finish(1, 0),
             (Header::Aggregate { .. }, _) if self.open.len() == MAX_DEPTH => {
-                return Err(Fault(format!("a reply is nested past the limit of {MAX_DEPTH} deep")));
+                return Err(Fault(format!(
+                    "a reply is nested past the limit of {MAX_DEPTH} deep"
+                )));
             }
             (Header::Aggregate { count, marker }, _) => {
-                self.open.push(Open { remaining: count, is_attribute: marker == b'|' });
+                self.open.push(Open {
+                    remaining: count,
+                    is_attribute: marker == b'|',
+                });
                 if !self.open.iter().any(|open| open.is_attribute) {
                     self.reply.depth = self.reply.depth.max(self.open.len() as u8);
                 }
                 false
             }
             (Header::End, _) => match self.open.pop() {
-                Some(Open { remaining: STREAMED, .. }) => self.finish(1, 0),
+                Some(Open {
+                    remaining: STREAMED,
+                    ..
+                }) => self.finish(1, 0),
                 _ => return Ok(None),
             },
         }))
@@ -239,7 +289,9 @@ impl Scanner {
     fn finish(&mut self, mut count: u64, mut nulls: u64) -> bool {
         loop {
             let is_outermost = self.open.len() == 1;
-            let Some(open) = self.open.last_mut() else { return true };
+            let Some(open) = self.open.last_mut() else {
+                return true;
+            };
             if is_outermost && !open.is_attribute {
                 self.reply.elements += count;
                 self.reply.nulls += nulls;

@@ -14,7 +14,10 @@ fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, Fau
             let stretch = scanner.stretch(piece, 1);
             let (used, reply) = scanner.next(piece)?;
             if stretch.replies > 0 {
-                assert_eq!((stretch.bytes, stretch.nulls == 1), (used, reply.unwrap().kind == Kind::Null));
+                assert_eq!(
+                    (stretch.bytes, stretch.nulls == 1),
+                    (used, reply.unwrap().kind == Kind::Null)
+                );
             }
             (at, piece) = (at + used, &piece[used..]);
             replies.extend(reply.map(|reply| (at, reply)));
@@ -27,19 +30,36 @@ fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, Fau
 fn scan_every_split(protocol: Protocol, bytes: &[u8]) -> Vec<(usize, Reply)> {
     let whole = scan(protocol, &[bytes]).unwrap();
     for at in 0..bytes.len() {
-        assert_eq!(scan(protocol, &[&bytes[..at], &bytes[at..]]).unwrap(), whole, "split at {at}");
+        assert_eq!(
+            scan(protocol, &[&bytes[..at], &bytes[at..]]).unwrap(),
+            whole,
+            "split at {at}"
+        );
     }
-    assert_eq!(scan(protocol, &bytes.chunks(1).collect::<Vec<_>>()).unwrap(), whole);
+    assert_eq!(
+        scan(protocol, &bytes.chunks(1).collect::<Vec<_>>()).unwrap(),
+        whole
+    );
     whole
 }
 
 fn with_body(marker: char, body: &[u8]) -> Vec<u8> {
-    [format!("{marker}{}\r\n", body.len()).as_bytes(), body, b"\r\n"].concat()
+    [
+        format!("{marker}{}\r\n", body.len()).as_bytes(),
+        body,
+        b"\r\n",
+    ]
+    .concat()
 }
 
 fn any_scalar() -> impl Strategy<Value = Vec<u8>> {
     let line = |pattern: &'static str| pattern.prop_map(|text| format!("{text}\r\n").into_bytes());
-    let body = || vec(prop_oneof![any::<u8>(), Just(b'\r'), Just(b'\n'), Just(b'$')], 0..14);
+    let body = || {
+        vec(
+            prop_oneof![any::<u8>(), Just(b'\r'), Just(b'\n'), Just(b'$')],
+            0..14,
+        )
+    };
     prop_oneof![
         4 => body().prop_map(|body| with_body('$', &body)),
         2 => Just(with_body('$', b"alike")),
@@ -52,7 +72,11 @@ fn any_scalar() -> impl Strategy<Value = Vec<u8>> {
 
 fn any_reply() -> impl Strategy<Value = Vec<u8>> {
     let aggregate = |marker: char, items: &[Vec<u8>]| {
-        [format!("{marker}{}\r\n", items.len()).into_bytes(), items.concat()].concat()
+        [
+            format!("{marker}{}\r\n", items.len()).into_bytes(),
+            items.concat(),
+        ]
+        .concat()
     };
     let keyed = |values: Vec<Vec<u8>>| -> Vec<_> {
         values
@@ -77,7 +101,9 @@ fn children(frame: &Frame) -> Option<Vec<&Frame>> {
     match frame {
         Frame::Array { data, .. } | Frame::Push { data, .. } => Some(data.iter().collect()),
         Frame::Set { data, .. } => Some(data.iter().collect()),
-        Frame::Map { data, .. } => Some(data.iter().flat_map(|(key, value)| [key, value]).collect()),
+        Frame::Map { data, .. } => {
+            Some(data.iter().flat_map(|(key, value)| [key, value]).collect())
+        }
         _ => None,
     }
 }
@@ -88,7 +114,12 @@ fn holds_error(frame: &Frame) -> bool {
 }
 
 fn depth(frame: &Frame) -> u8 {
-    children(frame).into_iter().flatten().map(|child| 1 + depth(child)).max().unwrap_or(0)
+    children(frame)
+        .into_iter()
+        .flatten()
+        .map(|child| 1 + depth(child))
+        .max()
+        .unwrap_or(0)
 }
 
 fn expected(frame: &Frame) -> Reply {
@@ -100,7 +131,10 @@ fn expected(frame: &Frame) -> Reply {
         _ => Kind::Scalar,
     };
     let children = children(frame).unwrap_or_default();
-    let nulls = children.iter().filter(|child| matches!(child, Frame::Null)).count() as u64;
+    let nulls = children
+        .iter()
+        .filter(|child| matches!(child, Frame::Null))
+        .count() as u64;
     Reply {
         kind,
         elements: children.len() as u64,
@@ -124,14 +158,20 @@ fn agrees(value: &Value, frame: &Frame) -> bool {
         (Value::Boolean(ours), Frame::Boolean { data, .. }) => ours == data,
         (Value::Error(ours), Frame::BlobError { data, .. }) => ours == data,
         (Value::Error(ours), Frame::SimpleError { data, .. }) => ours == data.as_bytes(),
-        (Value::Array(ours), Frame::Array { data, .. }) | (Value::Push(ours), Frame::Push { data, .. }) => {
-            ours.len() == data.len() && ours.iter().zip(data).all(|(ours, theirs)| agrees(ours, theirs))
+        (Value::Array(ours), Frame::Array { data, .. })
+        | (Value::Push(ours), Frame::Push { data, .. }) => {
+            ours.len() == data.len()
+                && ours
+                    .iter()
+                    .zip(data)
+                    .all(|(ours, theirs)| agrees(ours, theirs))
         }
         (Value::Array(ours), Frame::Set { data, .. }) => ours.len() == data.len(),
         (Value::Map(ours), Frame::Map { data, .. }) => {
             ours.len() == data.len()
                 && ours.iter().all(|(key, value)| {
-                    data.iter().any(|theirs| agrees(key, theirs.0) && agrees(value, theirs.1))
+                    data.iter()
+                        .any(|theirs| agrees(key, theirs.0) && agrees(value, theirs.1))
                 })
         }
         (value, frame) => *value == Value::Null && matches!(frame, Frame::Null),
@@ -160,10 +200,18 @@ proptest! {
 fn resp2_nulls_and_streamed_forms() {
     let bytes = b"$-1\r\n*-1\r\n*2\r\n$-1\r\n*-1\r\n*?\r\n$?\r\n;2\r\nab\r\n;1\r\nc\r\n;0\r\n%?\r\n+k\r\n_\r\n.\r\n.\r\n";
     let found = scan_every_split(Protocol::Resp3, bytes);
-    let shapes: Vec<_> = found.iter().map(|(_, reply)| (reply.kind, reply.elements, reply.nulls)).collect();
+    let shapes: Vec<_> = found
+        .iter()
+        .map(|(_, reply)| (reply.kind, reply.elements, reply.nulls))
+        .collect();
     assert_eq!(
         shapes,
-        [(Kind::Null, 0, 0), (Kind::Null, 0, 0), (Kind::Aggregate, 2, 2), (Kind::Aggregate, 2, 0)]
+        [
+            (Kind::Null, 0, 0),
+            (Kind::Null, 0, 0),
+            (Kind::Aggregate, 2, 2),
+            (Kind::Aggregate, 2, 0)
+        ]
     );
     let map = Value::Map(vec![(Value::Simple(b"k".to_vec()), Value::Null)]);
     assert_eq!(
@@ -182,8 +230,22 @@ fn a_stretch_stops_at_its_limit_and_at_a_broken_reply() {
         "$3\r\nabcXX$3\r\nabc\r\n".into(),
     ]
     .concat();
-    assert_eq!(scanner.stretch(bytes.as_bytes(), 4), Stretch { bytes: 36, replies: 4, nulls: 0 });
-    assert_eq!(scanner.stretch(bytes.as_bytes(), 99), Stretch { bytes: 69, replies: 9, nulls: 3 });
+    assert_eq!(
+        scanner.stretch(bytes.as_bytes(), 4),
+        Stretch {
+            bytes: 36,
+            replies: 4,
+            nulls: 0
+        }
+    );
+    assert_eq!(
+        scanner.stretch(bytes.as_bytes(), 99),
+        Stretch {
+            bytes: 69,
+            replies: 9,
+            nulls: 3
+        }
+    );
 }
 
 #[test]
@@ -206,7 +268,15 @@ fn malformed_replies_and_limits_are_faults() {
         let fault = scan(Protocol::Resp2, &[bytes.as_bytes()]).unwrap_err();
         assert!(fault.0.contains(cause), "{fault}");
     }
-    assert_eq!(scan(Protocol::Resp2, &[("*1\r\n".repeat(128) + ":1\r\n").as_bytes()]).unwrap().len(), 1);
+    assert_eq!(
+        scan(
+            Protocol::Resp2,
+            &[("*1\r\n".repeat(128) + ":1\r\n").as_bytes()]
+        )
+        .unwrap()
+        .len(),
+        1
+    );
 }
 
 #[test]
@@ -219,10 +289,28 @@ fn memcached_replies() {
     use Kind::*;
     assert_eq!(
         shapes,
-        [(Aggregate, 1), (Null, 0), (Aggregate, 2), (Scalar, 0), (Scalar, 0), (Null, 0), (Error, 0)]
+        [
+            (Aggregate, 1),
+            (Null, 0),
+            (Aggregate, 2),
+            (Scalar, 0),
+            (Scalar, 0),
+            (Null, 0),
+            (Error, 0)
+        ]
     );
-    assert_eq!(scan(Protocol::Memcache, &[b"NOT_STORED\r\n"]).unwrap()[0].1.kind, Error);
-    assert!(scan(Protocol::Memcache, &[b"-ERR unknown"]).unwrap_err().0.contains("redis://"));
+    assert_eq!(
+        scan(Protocol::Memcache, &[b"NOT_STORED\r\n"]).unwrap()[0]
+            .1
+            .kind,
+        Error
+    );
+    assert!(
+        scan(Protocol::Memcache, &[b"-ERR unknown"])
+            .unwrap_err()
+            .0
+            .contains("redis://")
+    );
 }
 
 #[test]

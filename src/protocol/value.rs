@@ -37,7 +37,9 @@ impl Value {
             Value::Integer(number) => Some(number.to_string()),
             Value::Double(number) => Some(number.to_string()),
             Value::Boolean(flag) => Some(u8::from(*flag).to_string()),
-            other => other.bytes().map(|bytes| String::from_utf8_lossy(bytes).into()),
+            other => other
+                .bytes()
+                .map(|bytes| String::from_utf8_lossy(bytes).into()),
         }
     }
 
@@ -66,7 +68,11 @@ impl Value {
     pub fn pairs(&self) -> Vec<(&Value, &Value)> {
         match self {
             Value::Map(pairs) => pairs.iter().map(|(key, value)| (key, value)).collect(),
-            other => other.items().chunks_exact(2).map(|pair| (&pair[0], &pair[1])).collect(),
+            other => other
+                .items()
+                .chunks_exact(2)
+                .map(|pair| (&pair[0], &pair[1]))
+                .collect(),
         }
     }
 }
@@ -102,7 +108,9 @@ fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
         (b'_', _) | (b'$' | b'*', b"-1") => Value::Null,
         (b'+', _) => Value::Simple(text.to_vec()),
         (b'-', _) => Value::Error(text.to_vec()),
-        (b':' | b'(', _) => parse_number(text).map_or_else(|| Value::Bulk(text.to_vec()), Value::Integer),
+        (b':' | b'(', _) => {
+            parse_number(text).map_or_else(|| Value::Bulk(text.to_vec()), Value::Integer)
+        }
         (b',', _) if types == Types::Resp2 => Value::Bulk(text.to_vec()),
         (b'#', _) if types == Types::Resp2 => Value::Integer((text == b"t").into()),
         (b'%', _) if types == Types::Resp2 => Value::Array(resp_items(rest, text, 2, types)?),
@@ -118,7 +126,12 @@ fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
         (b'$', _) => Value::Bulk(take_body(rest, parse_number(text)?)?.to_vec()),
         (b'!', _) => Value::Error(take_body(rest, parse_number(text)?)?.to_vec()),
         // A verbatim string starts with its format, as in "txt:".
-        (b'=', _) => Value::Bulk(take_body(rest, parse_number(text)?)?.get(4..).unwrap_or_default().to_vec()),
+        (b'=', _) => Value::Bulk(
+            take_body(rest, parse_number(text)?)?
+                .get(4..)
+                .unwrap_or_default()
+                .to_vec(),
+        ),
         (b'*' | b'~', _) => Value::Array(resp_items(rest, text, 1, types)?),
         (b'>', _) => Value::Push(resp_items(rest, text, 1, types)?),
         (b'%', _) => {
@@ -129,7 +142,12 @@ fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
     })
 }
 
-fn resp_items(rest: &mut &[u8], count: &[u8], per_count: usize, types: Types) -> Option<Vec<Value>> {
+fn resp_items(
+    rest: &mut &[u8],
+    count: &[u8],
+    per_count: usize,
+    types: Types,
+) -> Option<Vec<Value>> {
     let count = parse_number::<usize>(count).map(|count| count * per_count);
     let mut items = Vec::with_capacity(count.unwrap_or(0).min(rest.len()));
     while count.map_or_else(|| !rest.starts_with(b"."), |count| items.len() < count) {
@@ -145,7 +163,10 @@ pub(super) fn decode_memcache(mut rest: &[u8]) -> Value {
     let mut pairs = Vec::new();
     while let Some(line) = take_line(&mut rest).and_then(parse_line) {
         let (key, value) = match line {
-            Line::Value { key, length } => (key, take_body(&mut rest, length as usize).unwrap_or_default()),
+            Line::Value { key, length } => (
+                key,
+                take_body(&mut rest, length as usize).unwrap_or_default(),
+            ),
             Line::Stat { name, value } => (name, value),
             Line::End | Line::Absent => break,
             Line::Status(text) => return Value::Simple(text.to_vec()),
@@ -154,5 +175,9 @@ pub(super) fn decode_memcache(mut rest: &[u8]) -> Value {
         };
         pairs.push((Value::Bulk(key.to_vec()), Value::Bulk(value.to_vec())));
     }
-    if pairs.is_empty() { Value::Null } else { Value::Map(pairs) }
+    if pairs.is_empty() {
+        Value::Null
+    } else {
+        Value::Map(pairs)
+    }
 }

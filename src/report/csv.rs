@@ -7,13 +7,23 @@ use super::plain;
 use crate::results::{ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
-    let labels: BTreeSet<&String> = result.runs.iter().flat_map(|run| run.labels.keys()).collect();
+    let labels: BTreeSet<&String> = result
+        .runs
+        .iter()
+        .flat_map(|run| run.labels.keys())
+        .collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let titles = cells(&Run::default(), &labels).into_iter().map(|(title, _)| title);
-    writer.write_record(titles).map_err(|cause| cause.to_string())?;
+    let titles = cells(&Run::default(), &labels)
+        .into_iter()
+        .map(|(title, _)| title);
+    writer
+        .write_record(titles)
+        .map_err(|cause| cause.to_string())?;
     for run in &result.runs {
         let values = cells(run, &labels).into_iter().map(|(_, value)| value);
-        writer.write_record(values).map_err(|cause| cause.to_string())?;
+        writer
+            .write_record(values)
+            .map_err(|cause| cause.to_string())?;
     }
     writer.into_inner().map_err(|cause| cause.to_string())
 }
@@ -22,11 +32,27 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
     let (ledger, load, environment) = (&run.ledger, &run.plan.load, &run.environment);
     let count = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
     let known = |value: u32| count((value > 0).then_some(value.into()));
-    let all_met = run.requirements.iter().map(|gate| gate.met).reduce(|a, b| a && b);
-    let codes: Vec<_> = run.warnings.iter().map(|warning| warning.code.name()).collect();
+    let all_met = run
+        .requirements
+        .iter()
+        .map(|gate| gate.met)
+        .reduce(|a, b| a && b);
+    let codes: Vec<_> = run
+        .warnings
+        .iter()
+        .map(|warning| warning.code.name())
+        .collect();
     let fixed = [
         ("name", text(&run.name)),
-        ("status", if run.unsupported { "unsupported" } else { run.status.name() }.into()),
+        (
+            "status",
+            if run.unsupported {
+                "unsupported"
+            } else {
+                run.status.name()
+            }
+            .into(),
+        ),
         ("target", text(&setup::target(run))),
         ("connections", known(environment.connections)),
         ("pipeline", load.pipeline.to_string()),
@@ -50,13 +76,18 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
         ("service_p50_us", number(run.service_time_us.p50)),
         ("service_p99_us", number(run.service_time_us.p99)),
         ("bottleneck", run.bottleneck.verdict.to_string()),
-        ("requirements_met", all_met.map(|met| met.to_string()).unwrap_or_default()),
+        (
+            "requirements_met",
+            all_met.map(|met| met.to_string()).unwrap_or_default(),
+        ),
         ("warnings", codes.join(" ")),
         ("failure", text(run.failure.as_deref().unwrap_or_default())),
     ];
     let owned = |(title, value): (&str, String)| (title.to_string(), value);
     let mut cells = Vec::from(fixed.map(owned));
-    cells.extend(statistics(&run.latency_us).map(|(name, micros)| (format!("{name}_us"), number(micros))));
+    cells.extend(
+        statistics(&run.latency_us).map(|(name, micros)| (format!("{name}_us"), number(micros))),
+    );
     cells.extend(conclusions.map(owned));
     for &label in labels {
         cells.push((
@@ -68,7 +99,10 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
 }
 
 fn number(value: Option<f64>) -> String {
-    value.filter(|value| value.is_finite()).map(|value| value.to_string()).unwrap_or_default()
+    value
+        .filter(|value| value.is_finite())
+        .map(|value| value.to_string())
+        .unwrap_or_default()
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.

@@ -15,7 +15,10 @@ pub enum Tone {
 
 impl Tone {
     pub fn of(self, text: impl AsRef<str>) -> Text {
-        Text { words: plain(text.as_ref()), tone: self }
+        Text {
+            words: plain(text.as_ref()),
+            tone: self,
+        }
     }
 
     pub fn passing(passed: bool) -> Tone {
@@ -43,7 +46,11 @@ impl Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Text {
-        if text == UNKNOWN { Tone::Faint.of(text) } else { Tone::Plain.of(text) }
+        if text == UNKNOWN {
+            Tone::Faint.of(text)
+        } else {
+            Tone::Plain.of(text)
+        }
     }
 }
 
@@ -63,7 +70,11 @@ pub struct Section {
 
 impl Section {
     pub fn new(title: impl AsRef<str>) -> Section {
-        Section { title: Tone::Strong.of(title), verdicts: Vec::new(), blocks: Vec::new() }
+        Section {
+            title: Tone::Strong.of(title),
+            verdicts: Vec::new(),
+            blocks: Vec::new(),
+        }
     }
 
     pub fn facts(&mut self, facts: Facts) {
@@ -109,7 +120,10 @@ pub struct Table {
 
 impl Table {
     pub fn new(columns: impl IntoIterator<Item = Column>) -> Table {
-        Table { columns: columns.into_iter().collect(), rows: Vec::new() }
+        Table {
+            columns: columns.into_iter().collect(),
+            rows: Vec::new(),
+        }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = Text>) {
@@ -138,7 +152,10 @@ pub enum Role {
 
 impl Role {
     pub fn column(self, title: impl AsRef<str>) -> Column {
-        Column { title: Tone::Faint.of(title), role: self }
+        Column {
+            title: Tone::Faint.of(title),
+            role: self,
+        }
     }
 
     pub fn is_numeric(self) -> bool {

@@ -5,7 +5,9 @@ use crate::plan::units::grouped;
 pub const UNKNOWN: &str = "unknown";
 
 pub fn or_unknown(value: Option<f64>, write: impl Fn(f64) -> String) -> String {
-    value.filter(|value| value.is_finite()).map_or(UNKNOWN.into(), write)
+    value
+        .filter(|value| value.is_finite())
+        .map_or(UNKNOWN.into(), write)
 }
 
 pub fn count(value: Option<u64>) -> String {
@@ -15,7 +17,11 @@ pub fn count(value: Option<u64>) -> String {
 /// `1 connection`, `50 connections`.
 pub fn plural(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// Three significant digits, or all of the whole ones.
@@ -28,7 +34,11 @@ pub fn digits(value: f64) -> String {
         ..0.999_5 => format!("{value:.3}"),
         ..9.995 => format!("{value:.2}"),
         ..99.95 => format!("{value:.1}"),
-        size => format!("{}{}", if value < 0.0 { "-" } else { "" }, grouped(size.round() as u64)),
+        size => format!(
+            "{}{}",
+            if value < 0.0 { "-" } else { "" },
+            grouped(size.round() as u64)
+        ),
     }
 }
 
@@ -47,7 +57,11 @@ pub fn latency(micros: Option<f64>) -> String {
 }
 
 pub fn seconds(seconds: f64) -> String {
-    if seconds == 0.0 { "0s".into() } else { time(seconds * 1e6) }
+    if seconds == 0.0 {
+        "0s".into()
+    } else {
+        time(seconds * 1e6)
+    }
 }
 
 pub fn rate(per_second: Option<f64>) -> String {
@@ -98,7 +112,11 @@ pub fn share(share: f64) -> String {
 
 /// A ratio as a difference: `+12.3%`, or `4.20×` from double upward.
 pub fn change(ratio: f64) -> String {
-    if ratio >= 2.0 { digits(ratio) + "×" } else { format!("{:+.1}%", (ratio - 1.0) * 100.0) }
+    if ratio >= 2.0 {
+        digits(ratio) + "×"
+    } else {
+        format!("{:+.1}%", (ratio - 1.0) * 100.0)
+    }
 }
 
 pub fn cpu(percent: f64) -> String {
@@ -111,17 +129,26 @@ mod tests {
 
     #[test]
     fn times_keep_three_digits_across_each_change_of_unit() {
-        let times = [0.25, 9.996, 61.23, 999.4, 999.6, 1234.0, 999_600.0, 3.6e9, -12.34].map(time);
+        let times = [
+            0.25, 9.996, 61.23, 999.4, 999.6, 1234.0, 999_600.0, 3.6e9, -12.34,
+        ]
+        .map(time);
         assert_eq!(
             times,
-            ["250ns", "10.0µs", "61.2µs", "999µs", "1.00ms", "1.23ms", "1.00s", "3,600s", "-12.3µs"]
+            [
+                "250ns", "10.0µs", "61.2µs", "999µs", "1.00ms", "1.23ms", "1.00s", "3,600s",
+                "-12.3µs"
+            ]
         );
     }
 
     #[test]
     fn a_share_never_rounds_to_all_or_none() {
         let shares = [0.0, 1e-9, 0.5, 0.9996, 0.999_999, 1.0].map(share);
-        assert_eq!(shares, ["0%", "<0.01%", "50.0%", "99.96%", ">99.99%", "100%"]);
+        assert_eq!(
+            shares,
+            ["0%", "<0.01%", "50.0%", "99.96%", ">99.99%", "100%"]
+        );
     }
 
     #[test]
@@ -132,6 +159,9 @@ mod tests {
 
     #[test]
     fn sizes_are_binary() {
-        assert_eq!([12.0, 1024.0, 5.0 * 1024f64.powi(3)].map(bytes), ["12 B", "1.00 KiB", "5.00 GiB"]);
+        assert_eq!(
+            [12.0, 1024.0, 5.0 * 1024f64.powi(3)].map(bytes),
+            ["12 B", "1.00 KiB", "5.00 GiB"]
+        );
     }
 }

@@ -20,9 +20,15 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
 }
 
 fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let start = result.runs.iter().filter_map(|run| run.started_at).reduce(f64::min);
+    let start = result
+        .runs
+        .iter()
+        .filter_map(|run| run.started_at)
+        .reduce(f64::min);
     let mut builder = IntervalLogWriterBuilder::new();
-    builder.add_comment("[Histogram log format version 1.3]").with_max_value_divisor(NANOS_PER_MILLI);
+    builder
+        .add_comment("[Histogram log format version 1.3]")
+        .with_max_value_divisor(NANOS_PER_MILLI);
     builder.add_comment("Latency of successful operations, in nanoseconds");
     for run in &result.runs {
         builder.add_comment(&format!(" {}", one_line(run).words()));
@@ -36,7 +42,10 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     for run in &result.runs {
         // Readers take only untagged lines unless told otherwise, so a lone run has no tag.
         let tag = (result.runs.len() > 1).then(|| tag(run, &mut taken));
-        let offset = run.started_at.zip(start).map_or(0.0, |(own, first)| own - first);
+        let offset = run
+            .started_at
+            .zip(start)
+            .map_or(0.0, |(own, first)| own - first);
         for (from, length, encoded) in intervals(run) {
             // Not by way of `Latencies`, which would claim three digits for a histogram that kept two.
             let histogram: Histogram<u64> =
@@ -54,10 +63,21 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
 
 /// The start, length and histogram of each second; or of the whole run, if it has no timeline.
 fn intervals(run: &Run) -> Vec<(f64, f64, &str)> {
-    let seconds =
-        run.timeline.iter().map(|second| (second.start_seconds, second.seconds, second.histogram.as_str()));
-    let whole = run.timeline.is_empty().then(|| (0.0, run.seconds.unwrap_or(0.0), run.histogram.as_str()));
-    seconds.chain(whole).filter(|(.., histogram)| !histogram.is_empty()).collect()
+    let seconds = run.timeline.iter().map(|second| {
+        (
+            second.start_seconds,
+            second.seconds,
+            second.histogram.as_str(),
+        )
+    });
+    let whole = run
+        .timeline
+        .is_empty()
+        .then(|| (0.0, run.seconds.unwrap_or(0.0), run.histogram.as_str()));
+    seconds
+        .chain(whole)
+        .filter(|(.., histogram)| !histogram.is_empty())
+        .collect()
 }
 
 fn duration(seconds: f64) -> Duration {
@@ -67,10 +87,15 @@ fn duration(seconds: f64) -> Duration {
 /// A tag may hold no space or comma, and runs that shared one would be added together.
 fn tag(run: &Run, taken: &mut HashSet<String>) -> String {
     let name = run_name(run);
-    let words =
-        name.split(|c: char| !c.is_alphanumeric() && !"+-.=".contains(c)).filter(|word| !word.is_empty());
+    let words = name
+        .split(|c: char| !c.is_alphanumeric() && !"+-.=".contains(c))
+        .filter(|word| !word.is_empty());
     let base = words.collect::<Vec<_>>().join("_");
     let base = if base.is_empty() { "run".into() } else { base };
-    let mut candidates = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}_{number}")));
-    candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
+    let mut candidates = [base.clone()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{base}_{number}")));
+    candidates
+        .find(|candidate| taken.insert(candidate.clone()))
+        .unwrap_or_default()
 }

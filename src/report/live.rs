@@ -42,7 +42,13 @@ impl Live {
 
     fn new(has_colour: bool) -> Live {
         let position = (Phase::default(), 0.0);
-        Live { has_colour, is_drawn: false, position, rates: VecDeque::new(), latest: [None; 2] }
+        Live {
+            has_colour,
+            is_drawn: false,
+            position,
+            rates: VecDeque::new(),
+            latest: [None; 2],
+        }
     }
 
     /// Erases the view. Call it before printing anything else.
@@ -53,7 +59,8 @@ impl Live {
     }
 
     fn remember(&mut self, progress: &Progress) {
-        let (phase, seconds) = std::mem::replace(&mut self.position, (progress.phase, progress.seconds));
+        let (phase, seconds) =
+            std::mem::replace(&mut self.position, (progress.phase, progress.seconds));
         if phase != progress.phase || seconds > progress.seconds {
             self.rates.clear();
             self.latest = [None; 2];
@@ -62,8 +69,10 @@ impl Live {
             if self.rates.len() == WIDEST {
                 self.rates.pop_front();
             }
-            self.rates.push_back(progress.recent.len() as f64 / progress.recent_seconds);
-            self.latest = [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros));
+            self.rates
+                .push_back(progress.recent.len() as f64 / progress.recent_seconds);
+            self.latest =
+                [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros));
         }
     }
 
@@ -73,8 +82,10 @@ impl Live {
     }
 
     fn figures(&self, progress: &Progress, width: usize) -> Line {
-        let Some(&rate) =
-            self.rates.back().filter(|_| !matches!(progress.phase, Phase::Connect | Phase::Wait))
+        let Some(&rate) = self
+            .rates
+            .back()
+            .filter(|_| !matches!(progress.phase, Phase::Connect | Phase::Wait))
         else {
             return Line::new();
         };
@@ -87,16 +98,26 @@ impl Live {
         }
         let [p50, p99] = self.latest.map(figures::latency);
         let mut line = vec![
-            (Tone::Strong, format!("{:>9} ops/s", figures::rate(Some(rate)))),
+            (
+                Tone::Strong,
+                format!("{:>9} ops/s", figures::rate(Some(rate))),
+            ),
             (Tone::Plain, format!("  p50 {p50:<7} p99 {p99:<7} ")),
             (Tone::failures(ledger.not_ok()), faults + "  "),
         ];
         let room = width.saturating_sub(line.iter().map(|(_, text)| text.width()).sum());
-        let shown = self.rates.iter().skip(self.rates.len().saturating_sub(room));
-        let peak = shown.clone().fold(f64::MIN_POSITIVE, |peak, &rate| peak.max(rate));
+        let shown = self
+            .rates
+            .iter()
+            .skip(self.rates.len().saturating_sub(room));
+        let peak = shown
+            .clone()
+            .fold(f64::MIN_POSITIVE, |peak, &rate| peak.max(rate));
         line.push((
             Tone::Good,
-            shown.map(|rate| EIGHTHS[((rate / peak * 8.0).ceil() as usize).min(8)]).collect(),
+            shown
+                .map(|rate| EIGHTHS[((rate / peak * 8.0).ceil() as usize).min(8)])
+                .collect(),
         ));
         line
     }
@@ -126,14 +147,20 @@ fn heading(progress: &Progress, width: usize) -> Line {
     };
     let name = shorten(&plain(&progress.plan.name), width / 3);
     let elapsed = format!(" {:>5.1}s", progress.seconds);
-    let mut line = vec![(Tone::Strong, name), (Tone::Plain, format!("  {doing:<10}"))];
+    let mut line = vec![
+        (Tone::Strong, name),
+        (Tone::Plain, format!("  {doing:<10}")),
+    ];
     if let Some(fraction) = progress.fraction.map(|fraction| fraction.clamp(0.0, 1.0)) {
         let percent = format!(" {:>3.0}%", (fraction * 100.0).floor());
         let used: usize = line.iter().map(|(_, text)| text.width()).sum();
         let length = width.saturating_sub(used + 1 + percent.len() + elapsed.len());
         let done = (fraction * length as f64) as usize;
         line.push((Tone::Good, format!(" {}", "━".repeat(done))));
-        line.extend([(Tone::Faint, "─".repeat(length - done)), (Tone::Plain, percent)]);
+        line.extend([
+            (Tone::Faint, "─".repeat(length - done)),
+            (Tone::Plain, percent),
+        ]);
     }
     line.push((Tone::Plain, elapsed));
     line
@@ -146,8 +173,13 @@ fn draw(text: &str) {
 
 impl Observer for Live {
     fn observe(&mut self, progress: &Progress) {
-        let columns = rustix::termios::tcgetwinsize(stderr()).map_or(0, |size| usize::from(size.ws_col));
-        let width = if columns == 0 { WIDEST } else { columns.min(WIDEST) } - 1;
+        let columns =
+            rustix::termios::tcgetwinsize(stderr()).map_or(0, |size| usize::from(size.ws_col));
+        let width = if columns == 0 {
+            WIDEST
+        } else {
+            columns.min(WIDEST)
+        } - 1;
         let [first, second] = self.frame(progress, width);
         // The cursor rests at the view's start, so that erasing never takes anyone else's lines.
         draw(&format!("{ERASE_BELOW}{first}\n{second}\x1b[A\r"));
@@ -169,8 +201,14 @@ mod tests {
 
     /// The frame after a quarter of a second with each of these counts of replies.
     fn frame_after(counts: &[u64], width: usize) -> [String; 2] {
-        let plan = Plan { name: "GET\x1b[2J".into(), ..Plan::default() };
-        let ledger = Ledger { errors: 3, ..Ledger::default() };
+        let plan = Plan {
+            name: "GET\x1b[2J".into(),
+            ..Plan::default()
+        };
+        let ledger = Ledger {
+            errors: 3,
+            ..Ledger::default()
+        };
         let mut live = Live::new(false);
         let frames = (1..).zip(counts).map(|(quarter, &count)| {
             let mut recent = Latencies::default();
@@ -195,14 +233,25 @@ mod tests {
     #[test]
     fn it_shows_the_latest_figures_and_a_stall_as_a_gap() {
         let [first, second] = frame_after(&[1000, 0, 500, 1000], 79);
-        assert!(first.starts_with("GET\\x1b[2J  measuring") && first.ends_with("─  50%   1.0s"), "{first}");
-        assert_eq!(second, "    4,000 ops/s  p50 250µs   p99 250µs   3 errors  █ ▄█");
+        assert!(
+            first.starts_with("GET\\x1b[2J  measuring") && first.ends_with("─  50%   1.0s"),
+            "{first}"
+        );
+        assert_eq!(
+            second,
+            "    4,000 ops/s  p50 250µs   p99 250µs   3 errors  █ ▄█"
+        );
     }
 
     #[test]
     fn no_line_is_wider_than_the_terminal() {
         for width in 0..80 {
-            assert!(frame_after(&[1000; 100], width).iter().all(|line| line.width() <= width), "{width}");
+            assert!(
+                frame_after(&[1000; 100], width)
+                    .iter()
+                    .all(|line| line.width() <= width),
+                "{width}"
+            );
         }
     }
 }

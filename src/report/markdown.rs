@@ -8,31 +8,61 @@ pub fn render(result: &ResultFile) -> String {
     let answers = describe::answers::sections(result);
     let mut blocks: Vec<String> = Vec::new();
     let warnings = describe::warnings(result).into_iter().map(|warning| {
-        format!("> **Warning** `{}`: {}", warning.code, escape(Tone::Plain.of(&warning.message).words()))
+        format!(
+            "> **Warning** `{}`: {}",
+            warning.code,
+            escape(Tone::Plain.of(&warning.message).words())
+        )
     });
     if answers.is_empty() {
         blocks.extend(warnings);
         blocks.extend((result.runs.len() > 1).then(|| table(&describe::overview(&result.runs))));
-        blocks.extend(result.runs.iter().flat_map(|run| section(&describe::run::section(run))));
+        blocks.extend(
+            result
+                .runs
+                .iter()
+                .flat_map(|run| section(&describe::run::section(run))),
+        );
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));
         blocks.extend(warnings);
         let runs = table(&describe::overview(&result.runs));
-        blocks.push(format!("<details><summary>Each run</summary>\n\n{runs}\n\n</details>"));
+        blocks.push(format!(
+            "<details><summary>Each run</summary>\n\n{runs}\n\n</details>"
+        ));
     }
-    blocks.extend(result.runs.first().map(|run| paragraph(&setup::provenance(run).into())));
+    blocks.extend(
+        result
+            .runs
+            .first()
+            .map(|run| paragraph(&setup::provenance(run).into())),
+    );
     blocks.join("\n\n") + "\n"
 }
 
 fn section(section: &Section) -> Vec<String> {
     let mut blocks = vec![format!("### {}", escape(section.title.words()))];
-    let stress = |verdict: &Text| if verdict.tone == Tone::Plain { Tone::Plain } else { Tone::Strong };
-    blocks.extend(section.verdicts.iter().map(|verdict| paragraph(&stress(verdict).of(verdict.words()))));
+    let stress = |verdict: &Text| {
+        if verdict.tone == Tone::Plain {
+            Tone::Plain
+        } else {
+            Tone::Strong
+        }
+    };
+    blocks.extend(
+        section
+            .verdicts
+            .iter()
+            .map(|verdict| paragraph(&stress(verdict).of(verdict.words()))),
+    );
     blocks.extend(section.blocks.iter().map(|block| match block {
         Block::Paragraph(text) => paragraph(text),
         Block::Table(whole) => table(whole),
         Block::Facts(facts) => {
-            let items = facts.0.iter().map(|(label, value)| format!("- {label}: {}", inline(value)));
+            let items = facts
+                .0
+                .iter()
+                .map(|(label, value)| format!("- {label}: {}", inline(value)));
             items.collect::<Vec<_>>().join("\n")
         }
     }));
@@ -43,10 +73,27 @@ fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rule = |is_numeric| if is_numeric { "--:" } else { ":--" }.to_string();
     let mut lines = vec![
-        line(table.columns.iter().map(|column| inline(&column.title)).collect()),
-        line(table.columns.iter().map(|column| rule(column.role.is_numeric())).collect()),
+        line(
+            table
+                .columns
+                .iter()
+                .map(|column| inline(&column.title))
+                .collect(),
+        ),
+        line(
+            table
+                .columns
+                .iter()
+                .map(|column| rule(column.role.is_numeric()))
+                .collect(),
+        ),
     ];
-    lines.extend(table.rows.iter().map(|row| line(row.iter().map(inline).collect())));
+    lines.extend(
+        table
+            .rows
+            .iter()
+            .map(|row| line(row.iter().map(inline).collect())),
+    );
     lines.join("\n")
 }
 
@@ -62,8 +109,13 @@ fn paragraph(text: &Text) -> String {
 
 fn inline(text: &Text) -> String {
     let words = escape(text.words().trim());
-    let stands_out = matches!(text.tone, Tone::Strong | Tone::Good | Tone::Bad) && !words.is_empty();
-    if stands_out { format!("**{words}**") } else { words }
+    let stands_out =
+        matches!(text.tone, Tone::Strong | Tone::Good | Tone::Bad) && !words.is_empty();
+    if stands_out {
+        format!("**{words}**")
+    } else {
+        words
+    }
 }
 
 fn escape(text: &str) -> String {

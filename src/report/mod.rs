@@ -30,7 +30,8 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
         Format::Html => html::render(result).map(String::into_bytes),
         Format::Hdr => hdr::render(result),
     };
-    rendered.map_err(|cause| Error::Failed(format!("cannot render the result as {format}: {cause}")))
+    rendered
+        .map_err(|cause| Error::Failed(format!("cannot render the result as {format}: {cause}")))
 }
 
 fn json(result: &ResultFile) -> Result<Vec<u8>, String> {
@@ -57,7 +58,11 @@ fn is_instruction(c: char) -> bool {
 fn escape(text: &str, needs_it: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if needs_it(c) { escaped.push_str(&spell(c)) } else { escaped.push(c) }
+        if needs_it(c) {
+            escaped.push_str(&spell(c))
+        } else {
+            escaped.push(c)
+        }
     }
     escaped
 }

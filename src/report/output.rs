@@ -45,10 +45,14 @@ impl Outputs {
     /// Refuses a path that cannot be written now, rather than after the run.
     pub fn new(mut files: Vec<(Format, PathBuf)>) -> Result<Outputs> {
         let is_stdout = |path: &Path| path == Path::new("-") || path == Path::new("/dev/stdout");
-        let piped: Vec<_> =
-            files.extract_if(.., |(_, path)| is_stdout(path)).map(|(format, _)| format).collect();
+        let piped: Vec<_> = files
+            .extract_if(.., |(_, path)| is_stdout(path))
+            .map(|(format, _)| format)
+            .collect();
         if piped.len() > 1 {
-            return Err(Error::Usage("only one format can go to stdout; give the others a file".into()));
+            return Err(Error::Usage(
+                "only one format can go to stdout; give the others a file".into(),
+            ));
         }
         let mut places = Vec::new();
         for (_, path) in &files {
@@ -106,29 +110,49 @@ impl Outputs {
         } else if self.quiet {
             self.show(&text::quiet(run));
         } else {
-            let gap = if self.has_shown.replace(true) { "\n" } else { "" };
+            let gap = if self.has_shown.replace(true) {
+                "\n"
+            } else {
+                ""
+            };
             self.show(&format!("{gap}{}", text::run(run)));
         }
         for warning in &run.warnings {
             // These are about the set-up, and repeating them would bury the one line of each run.
-            let is_general = matches!(warning.code, Code::ShortRun | Code::ClientBound | Code::BusyMachine);
+            let is_general = matches!(
+                warning.code,
+                Code::ShortRun | Code::ClientBound | Code::BusyMachine
+            );
             if !(self.quiet && is_general) || self.warned.borrow_mut().insert(warning.code) {
                 err(&text::warning(warning));
             }
         }
         if self.quiet || self.piped.is_some() || run.unsupported {
-            for gate in run.requirements.iter().filter(|gate| !gate.met && !never_began) {
-                error(&format!("{} does not meet {}: it is {}", run.name, gate.requirement, gate.measured));
+            for gate in run
+                .requirements
+                .iter()
+                .filter(|gate| !gate.met && !never_began)
+            {
+                error(&format!(
+                    "{} does not meet {}: it is {}",
+                    run.name, gate.requirement, gate.measured
+                ));
             }
         }
-        let is_in_sight = !never_began && !self.quiet && self.piped.is_none() && io::stdout().is_terminal();
-        if let Some(failure) = run.failure.as_ref().filter(|_| !run.unsupported && !is_in_sight) {
+        let is_in_sight =
+            !never_began && !self.quiet && self.piped.is_none() && io::stdout().is_terminal();
+        if let Some(failure) = run
+            .failure
+            .as_ref()
+            .filter(|_| !run.unsupported && !is_in_sight)
+        {
             error(failure);
         }
     }
 
     pub fn is_save_due(&self) -> bool {
-        Instant::now() >= self.next_save.get() && self.files.iter().any(|(_, path)| !file::is_stream(path))
+        Instant::now() >= self.next_save.get()
+            && self.files.iter().any(|(_, path)| !file::is_stream(path))
     }
 
     /// Saves what there is so far. A failure waits for `finish`, since the disk may have room by then.
@@ -137,19 +161,31 @@ impl Outputs {
         for (format, path) in self.files.iter().filter(|(_, path)| !file::is_stream(path)) {
             let _ = write_file(result, *format, path);
         }
-        let rest =
-            if result.runs.len() < FEW_RUNS { Duration::ZERO } else { began.elapsed() * REST_AFTER_SAVE };
+        let rest = if result.runs.len() < FEW_RUNS {
+            Duration::ZERO
+        } else {
+            began.elapsed() * REST_AFTER_SAVE
+        };
         self.next_save.set(Instant::now() + rest);
     }
 
     /// Prints the result's answers and its own warnings, and writes every output.
     /// If one cannot be written, the result is kept elsewhere and the error says where.
     pub fn finish(&self, result: &ResultFile) -> Result<()> {
-        let outcomes = self.files.iter().map(|(format, path)| (*format, write_file(result, *format, path)));
+        let outcomes = self
+            .files
+            .iter()
+            .map(|(format, path)| (*format, write_file(result, *format, path)));
         let mut outcomes: Vec<_> = outcomes.collect();
-        let is_kept = outcomes.iter().any(|(format, outcome)| *format == Format::Json && outcome.is_ok());
+        let is_kept = outcomes
+            .iter()
+            .any(|(format, outcome)| *format == Format::Json && outcome.is_ok());
         let answers = text::answers(result);
-        let gap = if self.has_shown.get() && !answers.is_empty() { "\n" } else { "" };
+        let gap = if self.has_shown.get() && !answers.is_empty() {
+            "\n"
+        } else {
+            ""
+        };
         self.show(&format!("{gap}{answers}"));
         for warning in &result.warnings {
             err(&text::warning(warning));
@@ -160,8 +196,13 @@ impl Outputs {
                 report::render(result, format).map(|bytes| write_stdout(io::stdout(), &bytes)),
             ));
         }
-        let outcomes = outcomes.into_iter().map(|(_, outcome)| outcome).chain([check_stdout()]);
-        let mut faults: Vec<_> = outcomes.filter_map(|outcome| Some(outcome.err()?.to_string())).collect();
+        let outcomes = outcomes
+            .into_iter()
+            .map(|(_, outcome)| outcome)
+            .chain([check_stdout()]);
+        let mut faults: Vec<_> = outcomes
+            .filter_map(|outcome| Some(outcome.err()?.to_string()))
+            .collect();
         if faults.is_empty() {
             return Ok(());
         }
@@ -180,12 +221,18 @@ fn write_file(result: &ResultFile, format: Format, path: &Path) -> Result<()> {
 fn rescue(result: &ResultFile) -> Result<String> {
     let json = report::render(result, Format::Json)?;
     let keep = || -> io::Result<PathBuf> {
-        let mut spare = tempfile::Builder::new().prefix("respbench-").suffix(".json").tempfile()?;
+        let mut spare = tempfile::Builder::new()
+            .prefix("respbench-")
+            .suffix(".json")
+            .tempfile()?;
         spare.write_all(&json)?;
         Ok(spare.keep()?.1)
     };
     Ok(match keep() {
-        Ok(path) => format!("the result is kept in {}; respbench report renders it", path.display()),
+        Ok(path) => format!(
+            "the result is kept in {}; respbench report renders it",
+            path.display()
+        ),
         Err(_) => {
             let _ = io::stderr().write_all(&json);
             "the result is printed above, as JSON".into()

@@ -22,7 +22,10 @@ pub fn write_stdout(mut to: impl Write, bytes: &[u8]) {
 
 /// A reader that has seen enough, as `head` has, is no failure; a full disk is.
 pub fn check_stdout() -> Result<()> {
-    match STDOUT_FAULT.get().filter(|cause| cause.kind() != ErrorKind::BrokenPipe) {
+    match STDOUT_FAULT
+        .get()
+        .filter(|cause| cause.kind() != ErrorKind::BrokenPipe)
+    {
         Some(cause) => Err(Error::Failed(format!("cannot write to stdout: {cause}"))),
         None => Ok(()),
     }
@@ -48,7 +51,10 @@ pub fn print(text: &str) -> Result<Exit> {
 /// Reports an error, whose text may come from a user or a server.
 pub fn error(message: &str) {
     let style = AnsiColor::Red.on_default().bold();
-    let lines: Vec<_> = message.lines().map(|line| report::plain(&without_credentials(line))).collect();
+    let lines: Vec<_> = message
+        .lines()
+        .map(|line| report::plain(&without_credentials(line)))
+        .collect();
     err(&format!("{style}error:{style:#} {}\n", lines.join("\n")));
 }
 
@@ -60,7 +66,9 @@ fn without_credentials(line: &str) -> String {
         starts.into_iter().flatten().min()
     });
     let line = &in_query.map_or(line.into(), |start| {
-        let end = line[start..].find(char::is_whitespace).map_or(line.len(), |length| start + length);
+        let end = line[start..]
+            .find(char::is_whitespace)
+            .map_or(line.len(), |length| start + length);
         format!("{}{HIDDEN}{}", &line[..start], &line[end..])
     });
     match (line.find("://").map(|at| at + 3), line.rfind('@')) {

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 const LONGEST_CODE: usize = 32;
 
 /// A server's error code, in capitals, or a failure that we name, in lower case.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(from = "String", into = "String")]
 #[schemars(inline)]
 pub enum ErrorKind {
@@ -77,20 +79,31 @@ impl ErrorKind {
     pub fn of_reply(text: &[u8]) -> ErrorKind {
         let word = text.split(|&byte| byte == b' ').next().unwrap_or_default();
         let is_code = (1..=LONGEST_CODE).contains(&word.len())
-            && word.iter().all(|&byte| byte.is_ascii_uppercase() || byte == b'_');
-        str::from_utf8(word).ok().filter(|_| is_code).map_or(ErrorKind::Err, ErrorKind::from)
+            && word
+                .iter()
+                .all(|&byte| byte.is_ascii_uppercase() || byte == b'_');
+        str::from_utf8(word)
+            .ok()
+            .filter(|_| is_code)
+            .map_or(ErrorKind::Err, ErrorKind::from)
     }
 
     pub fn name(&self) -> &str {
         match self {
             ErrorKind::Code(code) => code,
-            known => NAMES.iter().find(|(kind, _)| kind == known).map_or("", |(_, name)| name),
+            known => NAMES
+                .iter()
+                .find(|(kind, _)| kind == known)
+                .map_or("", |(_, name)| name),
         }
     }
 
     /// Whether the operations were never answered.
     pub fn is_loss(&self) -> bool {
-        matches!(self, ErrorKind::Timeout | ErrorKind::Disconnect | ErrorKind::Protocol)
+        matches!(
+            self,
+            ErrorKind::Timeout | ErrorKind::Disconnect | ErrorKind::Protocol
+        )
     }
 
     /// Whether it only says that the server is not ready just now.
@@ -132,7 +145,10 @@ mod tests {
     #[test]
     fn a_reply_is_known_by_its_code() {
         assert_eq!(ErrorKind::of_reply(b"MOVED 1 a:1"), ErrorKind::Moved);
-        assert_eq!(ErrorKind::of_reply(b"CLIENT_ERROR bad").name(), "CLIENT_ERROR");
+        assert_eq!(
+            ErrorKind::of_reply(b"CLIENT_ERROR bad").name(),
+            "CLIENT_ERROR"
+        );
         assert_eq!(ErrorKind::of_reply(b"timeout in a script"), ErrorKind::Err);
     }
 }

@@ -1,12 +1,13 @@
 //! Latency histograms, and the percentiles read from them.
 
-use crate::plan::Span;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::plan::Span;
 
 const DIGITS: u8 = 3;
 const COARSE_DIGITS: u8 = 2;
@@ -27,7 +28,12 @@ fn empty_histogram(digits: u8) -> Histogram<u64> {
 
 impl Default for Latencies {
     fn default() -> Latencies {
-        Latencies { histogram: empty_histogram(DIGITS), min: u64::MAX, max: 0, sum: 0 }
+        Latencies {
+            histogram: empty_histogram(DIGITS),
+            min: u64::MAX,
+            max: 0,
+            sum: 0,
+        }
     }
 }
 
@@ -35,7 +41,9 @@ impl Latencies {
     #[inline]
     pub fn record(&mut self, time: Span, count: u64) {
         let nanos = time.as_nanos();
-        self.histogram.record_n(nanos, count).expect("the histogram grows to hold any value");
+        self.histogram
+            .record_n(nanos, count)
+            .expect("the histogram grows to hold any value");
         self.min = self.min.min(nanos);
         self.max = self.max.max(nanos);
         self.sum += u128::from(nanos) * u128::from(count);
@@ -45,7 +53,9 @@ impl Latencies {
         if other.is_empty() {
             return;
         }
-        self.histogram.add(&other.histogram).expect("the histogram grows to hold any value");
+        self.histogram
+            .add(&other.histogram)
+            .expect("the histogram grows to hold any value");
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
         self.sum += other.sum;
@@ -74,8 +84,14 @@ impl Latencies {
             return None;
         }
         // Halfway into the rank, so that rounding cannot tip it into the next.
-        let bucket = self.histogram.value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
-        Some(Span(if rank <= 1 { self.min } else { bucket.clamp(self.min, self.max) }))
+        let bucket = self
+            .histogram
+            .value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
+        Some(Span(if rank <= 1 {
+            self.min
+        } else {
+            bucket.clamp(self.min, self.max)
+        }))
     }
 
     /// The time that `percentile` in 100 did not exceed.
@@ -107,7 +123,9 @@ impl Latencies {
     /// The same to two significant digits, which keeps a long timeline small.
     pub fn encode_coarse(&self) -> String {
         let mut coarse = empty_histogram(COARSE_DIGITS);
-        coarse.add(&self.histogram).expect("the histogram grows to hold any value");
+        coarse
+            .add(&self.histogram)
+            .expect("the histogram grows to hold any value");
         encode(&coarse)
     }
 
@@ -122,14 +140,20 @@ impl Latencies {
         // The deserializer stops short of zlib's checksum, and would take a changed byte for other latencies.
         let mut inflated = flate2::read::ZlibDecoder::new(bytes.get(8..).unwrap_or_default());
         std::io::copy(&mut inflated, &mut std::io::sink()).map_err(|cause| damaged(&cause))?;
-        let saved: Histogram<u64> =
-            Deserializer::new().deserialize(&mut bytes.as_slice()).map_err(|cause| damaged(&cause))?;
+        let saved: Histogram<u64> = Deserializer::new()
+            .deserialize(&mut bytes.as_slice())
+            .map_err(|cause| damaged(&cause))?;
         if !saved.is_empty() {
-            latencies.histogram.add(&saved).map_err(|cause| damaged(&cause))?;
+            latencies
+                .histogram
+                .add(&saved)
+                .map_err(|cause| damaged(&cause))?;
             let nanos = |micros: Option<f64>, or: f64| micros.map_or(or, |micros| micros * 1e3);
             latencies.min = nanos(summary.min, saved.min() as f64).round() as u64;
-            latencies.max = (nanos(summary.max, saved.max() as f64).round() as u64).max(latencies.min);
-            latencies.sum = (nanos(summary.mean, saved.mean()) * saved.len() as f64).round() as u128;
+            latencies.max =
+                (nanos(summary.max, saved.max() as f64).round() as u64).max(latencies.min);
+            latencies.sum =
+                (nanos(summary.mean, saved.mean()) * saved.len() as f64).round() as u128;
         }
         Ok(latencies)
     }
@@ -144,7 +168,9 @@ pub fn rank_of(percentile: f64, count: u64) -> u64 {
 
 fn encode(histogram: &Histogram<u64>) -> String {
     let mut bytes = Vec::new();
-    V2DeflateSerializer::new().serialize(histogram, &mut bytes).expect("counts stay under 2^63");
+    V2DeflateSerializer::new()
+        .serialize(histogram, &mut bytes)
+        .expect("counts stay under 2^63");
     BASE64.encode(bytes)
 }
 
@@ -175,7 +201,10 @@ mod tests {
         let mut latencies = Latencies::default();
         (1..=1000).for_each(|nanos| latencies.record(Span(nanos), 1));
         let at = |percentile| latencies.percentile(percentile).unwrap().as_nanos();
-        assert_eq!([at(0.0), at(50.0), at(99.0), at(99.9), at(99.99)], [1, 500, 990, 999, 1000]);
+        assert_eq!(
+            [at(0.0), at(50.0), at(99.0), at(99.9), at(99.99)],
+            [1, 500, 990, 999, 1000]
+        );
         assert_eq!(latencies.mean(), Some(500.5));
     }
 
@@ -188,7 +217,14 @@ mod tests {
             latencies.record(Span(2 * nanos), 1);
             let restored = Latencies::decode(&latencies.encode(), &latencies.summary()).unwrap();
             assert_eq!(restored.summary(), latencies.summary());
-            assert!(restored.percentile(50.0).unwrap().as_nanos().abs_diff(nanos) <= nanos / 1000);
+            assert!(
+                restored
+                    .percentile(50.0)
+                    .unwrap()
+                    .as_nanos()
+                    .abs_diff(nanos)
+                    <= nanos / 1000
+            );
         }
     }
 

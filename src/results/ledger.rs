@@ -28,7 +28,8 @@ pub struct Ledger {
 impl Ledger {
     /// Hits add up over the terms that tell them.
     pub fn add(&mut self, other: &Ledger) {
-        let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        let sum =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         self.due = self.due.saturating_add(other.due);
         self.ok = self.ok.saturating_add(other.ok);
         self.errors = self.errors.saturating_add(other.errors);

@@ -12,15 +12,14 @@ pub mod server;
 pub mod totals;
 pub mod warning;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use answers::{Comparison, Explanation, Search, Sweep};
 pub use error_kind::ErrorKind;
 pub use latency::{Latencies, Summary};
 pub use ledger::Ledger;
 pub use progress::{Observer, Phase, Progress};
 pub use run::{Run, Status};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use warning::{Code, Warning};
 
 pub const FORMAT: &str = "respbench-result";

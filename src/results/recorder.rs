@@ -40,11 +40,15 @@ impl Errors {
     }
 
     pub fn get(&self, kind: &ErrorKind) -> Option<(u64, &str)> {
-        self.0.get(kind).map(|(count, sample)| (*count, sample.as_str()))
+        self.0
+            .get(kind)
+            .map(|(count, sample)| (*count, sample.as_str()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ErrorKind, u64, &str)> {
-        self.0.iter().map(|(kind, (count, sample))| (kind, *count, sample.as_str()))
+        self.0
+            .iter()
+            .map(|(kind, (count, sample))| (kind, *count, sample.as_str()))
     }
 }
 

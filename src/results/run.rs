@@ -6,9 +6,8 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ErrorKind;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
-use super::{Latencies, Ledger, Summary, Warning};
+use super::{ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 use crate::plan::Plan;
 
@@ -72,7 +71,11 @@ impl Run {
     /// A run of this plan that has measured nothing yet.
     pub fn of(plan: &Plan) -> Run {
         let plan = plan.redacted();
-        Run { name: plan.name.clone(), plan, ..Run::default() }
+        Run {
+            name: plan.name.clone(),
+            plan,
+            ..Run::default()
+        }
     }
 
     pub fn fail(&mut self, cause: impl std::fmt::Display) {
@@ -87,13 +90,18 @@ impl Run {
 
     /// The measured time, in seconds from the timeline's start.
     pub fn measured_span(&self) -> Option<Range<f64>> {
-        let start = self.measured_from_seconds.or(self.first_send_seconds).unwrap_or(0.0);
+        let start = self
+            .measured_from_seconds
+            .or(self.first_send_seconds)
+            .unwrap_or(0.0);
         Some(start..start + self.seconds?)
     }
 
     /// Operations that failed, were lost or were unsent, and deliveries that are missing.
     pub fn shortfall(&self) -> u64 {
-        self.ledger.not_ok().saturating_add(self.missing_deliveries())
+        self.ledger
+            .not_ok()
+            .saturating_add(self.missing_deliveries())
     }
 
     pub fn missing_deliveries(&self) -> u64 {
@@ -221,13 +229,17 @@ pub struct Outage {
 
 /// Joins outages of one node that overlap, as each thread or part sees its own.
 pub fn join_outages(mut outages: Vec<Outage>) -> Vec<Outage> {
-    outages
-        .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds).then_with(|| a.address.cmp(&b.address)));
+    outages.sort_by(|a, b| {
+        a.start_seconds
+            .total_cmp(&b.start_seconds)
+            .then_with(|| a.address.cmp(&b.address))
+    });
     let mut joined: Vec<Outage> = Vec::new();
     for outage in outages {
         let end = |outage: &Outage| outage.start_seconds + outage.seconds;
-        let overlaps =
-            |earlier: &&mut Outage| earlier.address == outage.address && end(earlier) >= outage.start_seconds;
+        let overlaps = |earlier: &&mut Outage| {
+            earlier.address == outage.address && end(earlier) >= outage.start_seconds
+        };
         match joined.iter_mut().rev().find(overlaps) {
             Some(earlier) if end(&outage) > end(earlier) => {
                 earlier.seconds = end(&outage) - earlier.start_seconds;

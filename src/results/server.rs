@@ -111,6 +111,8 @@ pub struct Count {
 impl Count {
     pub fn agrees(&self) -> bool {
         self.server + self.may_lack >= self.ours
-            && self.may_exceed.is_none_or(|extra| self.server <= self.ours + extra)
+            && self
+                .may_exceed
+                .is_none_or(|extra| self.server <= self.ours + extra)
     }
 }

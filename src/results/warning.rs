@@ -45,6 +45,9 @@ pub struct Warning {
 
 impl Warning {
     pub fn new(code: Code, message: impl Into<String>) -> Warning {
-        Warning { code, message: message.into() }
+        Warning {
+            code,
+            message: message.into(),
+        }
     }
 }

@@ -68,13 +68,19 @@ impl Connection {
         service.stats.bytes_sent += self.write()? as u64;
         let has_unsent = self.session.replies.unsent() > 0;
         let can_resume = was_paused && !self.session.is_paused();
-        Ok(if self.can_read || can_resume || (has_unsent && self.can_write) {
-            if self.session.is_ending() && !has_unsent { Next::Close } else { Next::Again }
-        } else if !has_unsent && (self.has_sent_all || self.session.is_ending()) {
-            Next::Close
-        } else {
-            Next::Wait
-        })
+        Ok(
+            if self.can_read || can_resume || (has_unsent && self.can_write) {
+                if self.session.is_ending() && !has_unsent {
+                    Next::Close
+                } else {
+                    Next::Again
+                }
+            } else if !has_unsent && (self.has_sent_all || self.session.is_ending()) {
+                Next::Close
+            } else {
+                Next::Wait
+            },
+        )
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -101,7 +107,8 @@ impl Connection {
         self.waiting.extend_from_slice(fresh);
         self.served += service.serve(&mut self.session, &self.waiting[self.served..]);
         if self.waiting.len() - self.served > MAX_WAITING_BYTES {
-            self.session.end_with("ERR unanswered commands are over the limit of 1 GiB");
+            self.session
+                .end_with("ERR unanswered commands are over the limit of 1 GiB");
             self.served = self.waiting.len();
         }
         if self.served > self.waiting.len() / 2 {
@@ -118,7 +125,11 @@ impl Connection {
             return Ok(0);
         }
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-        let count = slices.iter_mut().zip(replies.slices()).map(|(slot, slice)| *slot = slice).count();
+        let count = slices
+            .iter_mut()
+            .zip(replies.slices())
+            .map(|(slot, slice)| *slot = slice)
+            .count();
         let outcome = match &slices[..count] {
             [only] => self.socket.send(only),
             several => self.socket.send_vectored(several),

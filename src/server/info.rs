@@ -46,16 +46,26 @@ pub struct Snapshot<'a> {
 pub fn render(server: &Snapshot, request: Request) -> String {
     let asked = |name: &str| (1..request.count()).any(|index| request.word_is(index, name));
     let is_default = request.count() == 1 || asked("default");
-    let is_wanted =
-        |name| asked(name) || asked("all") || asked("everything") || (is_default && name != "Commandstats");
-    let sections = sections(server).into_iter().filter(|(name, _)| is_wanted(name));
-    let texts: Vec<_> = sections.map(|(name, lines)| format!("# {name}\n{}", lines.concat())).collect();
+    let is_wanted = |name| {
+        asked(name) || asked("all") || asked("everything") || (is_default && name != "Commandstats")
+    };
+    let sections = sections(server)
+        .into_iter()
+        .filter(|(name, _)| is_wanted(name));
+    let texts: Vec<_> = sections
+        .map(|(name, lines)| format!("# {name}\n{}", lines.concat()))
+        .collect();
     texts.join("\n").replace('\n', "\r\n")
 }
 
 fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
     let field = |name: &str, value: &dyn std::fmt::Display| format!("{name}:{value}\n");
-    let Snapshot { stats, commands, databases, .. } = server;
+    let Snapshot {
+        stats,
+        commands,
+        databases,
+        ..
+    } = server;
     let identity = vec![
         field("redis_version", &REDIS_VERSION),
         field("server_name", &"respbench"),
@@ -66,10 +76,16 @@ fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
     ];
     let counters = vec![
         field("total_connections_received", &stats.accepted),
-        field("total_commands_processed", &commands.iter().map(|command| command.calls).sum::<u64>()),
+        field(
+            "total_commands_processed",
+            &commands.iter().map(|command| command.calls).sum::<u64>(),
+        ),
         field("total_net_input_bytes", &stats.bytes_received),
         field("total_net_output_bytes", &stats.bytes_sent),
-        field("expired_keys", &databases.iter().map(|keys| keys.expired).sum::<u64>()),
+        field(
+            "expired_keys",
+            &databases.iter().map(|keys| keys.expired).sum::<u64>(),
+        ),
         field("evicted_keys", &0),
         field("keyspace_hits", &stats.lookups.hits),
         field("keyspace_misses", &stats.lookups.misses),
@@ -79,19 +95,49 @@ fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
     let cpu = ["", "_main_thread"]
         .map(|scope| format!("used_cpu_sys{scope}:{system:.6}\nused_cpu_user{scope}:{user:.6}\n"));
     // Timing a command would cost more than most commands do, so there is no `usec`.
-    let calls = commands.iter().filter(|command| command.calls + command.rejected > 0).map(|command| {
-        let CommandStats { name, calls, rejected, failed } = command;
-        format!("cmdstat_{name}:calls={calls},rejected_calls={rejected},failed_calls={failed}\n")
+    let calls = commands
+        .iter()
+        .filter(|command| command.calls + command.rejected > 0)
+        .map(|command| {
+            let CommandStats {
+                name,
+                calls,
+                rejected,
+                failed,
+            } = command;
+            format!(
+                "cmdstat_{name}:calls={calls},rejected_calls={rejected},failed_calls={failed}\n"
+            )
+        });
+    let totals = databases
+        .iter()
+        .map(|keys| keys.totals)
+        .enumerate()
+        .filter(|(_, totals)| totals.keys > 0);
+    let keys = totals.map(|(number, totals)| {
+        format!(
+            "db{number}:keys={},expires={}\n",
+            totals.keys, totals.expiring
+        )
     });
-    let totals = databases.iter().map(|keys| keys.totals).enumerate().filter(|(_, totals)| totals.keys > 0);
-    let keys = totals
-        .map(|(number, totals)| format!("db{number}:keys={},expires={}\n", totals.keys, totals.expiring));
     [
         ("Server", identity),
-        ("Clients", vec![field("connected_clients", &stats.connections)]),
-        ("Memory", vec![field("used_memory", &server.memory), field("maxmemory", &server.memory_limit)]),
+        (
+            "Clients",
+            vec![field("connected_clients", &stats.connections)],
+        ),
+        (
+            "Memory",
+            vec![
+                field("used_memory", &server.memory),
+                field("maxmemory", &server.memory_limit),
+            ],
+        ),
         ("Stats", counters),
-        ("Replication", vec![field("role", &"master"), field("connected_slaves", &0)]),
+        (
+            "Replication",
+            vec![field("role", &"master"), field("connected_slaves", &0)],
+        ),
         ("CPU", cpu.into()),
         ("Commandstats", calls.collect()),
         ("Cluster", vec![field("cluster_enabled", &0)]),
@@ -109,7 +155,12 @@ fn thread_cpu_seconds() -> (f64, f64) {
 
 fn system_share() -> Option<f64> {
     let stat = std::fs::read_to_string("/proc/thread-self/stat").ok()?;
-    let mut ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(str::parse::<f64>);
+    let mut ticks = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .skip(11)
+        .map(str::parse::<f64>);
     let (user, system) = (ticks.next()?.ok()?, ticks.next()?.ok()?);
     (system > 0.0).then(|| system / (user + system))
 }
@@ -119,7 +170,10 @@ pub fn machine_memory() -> usize {
     let machine = rustix::system::sysinfo();
     let installed = (machine.totalram as usize).saturating_mul(machine.mem_unit as usize);
     let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok();
-    container.and_then(|limit| limit.trim().parse().ok()).unwrap_or(usize::MAX).min(installed)
+    container
+        .and_then(|limit| limit.trim().parse().ok())
+        .unwrap_or(usize::MAX)
+        .min(installed)
 }
 
 /// As much as the smallest Mac has.

@@ -51,26 +51,38 @@ pub struct Keyspace {
 impl Default for Keyspace {
     fn default() -> Keyspace {
         let tables = std::iter::repeat_with(HashMap::new).take(TABLES).collect();
-        Keyspace { tables, next_to_sweep: 0, totals: Totals::default(), expired: 0 }
+        Keyspace {
+            tables,
+            next_to_sweep: 0,
+            totals: Totals::default(),
+            expired: 0,
+        }
     }
 }
 
 /// Only spreads keys over the tables; each table hashes the whole key itself.
 fn table_of(key: &[u8]) -> usize {
     let ending = &key[key.len().saturating_sub(16)..];
-    ending.iter().fold(0usize, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % TABLES
+    ending.iter().fold(0usize, |sum, &byte| {
+        sum.wrapping_mul(31).wrapping_add(byte.into())
+    }) % TABLES
 }
 
 impl Keyspace {
     /// An expired key is as good as gone, though it counts in the totals until it is swept.
     pub fn get(&self, key: &[u8], now: Millis) -> Option<&Entry> {
-        self.tables[table_of(key)].get(key).filter(|entry| entry.expires > now)
+        self.tables[table_of(key)]
+            .get(key)
+            .filter(|entry| entry.expires > now)
     }
 
     pub fn put(&mut self, key: &[u8], value: &[u8], expires: Millis, now: Millis) {
         let table = &mut self.tables[table_of(key)];
         let Some(entry) = table.get_mut(key) else {
-            let entry = Entry { value: value.into(), expires };
+            let entry = Entry {
+                value: value.into(),
+                expires,
+            };
             self.totals.add(key, &entry);
             table.insert(key.into(), entry);
             return;
@@ -88,7 +100,9 @@ impl Keyspace {
 
     /// Returns the earlier expiry, if the key exists.
     pub fn expire(&mut self, key: &[u8], expires: Millis, now: Millis) -> Option<Millis> {
-        let entry = self.tables[table_of(key)].get_mut(key).filter(|entry| entry.expires > now)?;
+        let entry = self.tables[table_of(key)]
+            .get_mut(key)
+            .filter(|entry| entry.expires > now)?;
         self.totals.subtract(key, entry);
         let earlier = std::mem::replace(&mut entry.expires, expires);
         self.totals.add(key, entry);
@@ -106,7 +120,10 @@ impl Keyspace {
     }
 
     pub fn clear(&mut self) {
-        *self = Keyspace { expired: self.expired, ..Keyspace::default() };
+        *self = Keyspace {
+            expired: self.expired,
+            ..Keyspace::default()
+        };
     }
 
     /// Frees expired keys in the next few tables, looking at a few thousand keys at most

@@ -17,11 +17,11 @@ use std::io;
 use std::thread::{self, JoinHandle};
 
 use mio::Waker;
+use service::Service;
+use sockets::EventLoop;
 
 use crate::error::{Error, Result};
 use crate::plan::{Address, Embedded};
-use service::Service;
-use sockets::EventLoop;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -48,7 +48,10 @@ impl Server {
                 io::ErrorKind::AddrNotAvailable => "; the host must be an address of this machine",
                 _ => "",
             };
-            Error::Failed(format!("cannot listen on {}: {cause}{advice}", config.address))
+            Error::Failed(format!(
+                "cannot listen on {}: {cause}{advice}",
+                config.address
+            ))
         };
         let (event_loop, stop) = EventLoop::listen(&config.address).map_err(failed)?;
         let (address, is_local) = event_loop.address().map_err(failed)?;
@@ -56,7 +59,12 @@ impl Server {
             .name("server".into())
             .spawn(move || event_loop.run(Service::new(config.kind, config.value_size)))
             .map_err(failed)?;
-        Ok(Server { address, is_local, stop, thread: Some(thread) })
+        Ok(Server {
+            address,
+            is_local,
+            stop,
+            thread: Some(thread),
+        })
     }
 
     /// Where it listens, with the real port.
@@ -70,13 +78,20 @@ impl Server {
     }
 
     pub fn is_running(&self) -> bool {
-        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+        self.thread
+            .as_ref()
+            .is_some_and(|thread| !thread.is_finished())
     }
 
     /// Like dropping it, but tells whether it had failed.
     pub fn stop(&mut self) -> Result<()> {
-        let Some(thread) = self.thread.take() else { return Ok(()) };
-        let outcome = self.stop.wake().and_then(|()| thread.join().map_err(|_| io::Error::other("a bug"))?);
+        let Some(thread) = self.thread.take() else {
+            return Ok(());
+        };
+        let outcome = self
+            .stop
+            .wake()
+            .and_then(|()| thread.join().map_err(|_| io::Error::other("a bug"))?);
         outcome.map_err(|cause| Error::Failed(format!("the embedded server failed: {cause}")))
     }
 }

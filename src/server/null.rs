@@ -44,23 +44,47 @@ pub enum Shape {
 
 /// A command that is not listed gets OK.
 pub static SHAPES: &[(Shape, &str)] = &[
-    (Shape::Ok, "mset setex psetex hmset lset ltrim rename watch unwatch xgroup pfmerge"),
+    (
+        Shape::Ok,
+        "mset setex psetex hmset lset ltrim rename watch unwatch xgroup pfmerge",
+    ),
     (Shape::Set, "set"),
-    (Shape::Value, "get getex getdel getset getrange hget lindex lmove rpoplpush blmove brpoplpush json.get"),
+    (
+        Shape::Value,
+        "get getex getdel getset getrange hget lindex lmove rpoplpush blmove brpoplpush json.get",
+    ),
     (Shape::ValuePerWord(1), "mget"),
     (Shape::ValuePerWord(2), "hmget"),
-    (Shape::Integer, "incr decr incrby decrby append strlen setnx msetnx setrange setbit getbit bitcount"),
-    (Shape::Integer, "del unlink exists touch copy expire pexpire expireat pexpireat persist ttl pttl"),
-    (Shape::Integer, "lpush rpush lpushx rpushx llen lrem linsert lpos sadd srem scard sismember smove"),
+    (
+        Shape::Integer,
+        "incr decr incrby decrby append strlen setnx msetnx setrange setbit getbit bitcount",
+    ),
+    (
+        Shape::Integer,
+        "del unlink exists touch copy expire pexpire expireat pexpireat persist ttl pttl",
+    ),
+    (
+        Shape::Integer,
+        "lpush rpush lpushx rpushx llen lrem linsert lpos sadd srem scard sismember smove",
+    ),
     (
         Shape::Integer,
         "hset hsetnx hdel hlen hexists hincrby hstrlen pfadd pfcount geoadd xlen xack xdel xtrim",
     ),
-    (Shape::Integer, "zadd zrem zcard zcount zrank zrevrank zremrangebyscore zremrangebyrank"),
-    (Shape::Integer, "publish spublish wait eval evalsha eval_ro evalsha_ro fcall fcall_ro"),
+    (
+        Shape::Integer,
+        "zadd zrem zcard zcount zrank zrevrank zremrangebyscore zremrangebyrank",
+    ),
+    (
+        Shape::Integer,
+        "publish spublish wait eval evalsha eval_ro evalsha_ro fcall fcall_ro",
+    ),
     (Shape::Score, "zscore zincrby"),
     (Shape::Decimal, "incrbyfloat hincrbyfloat geodist"),
-    (Shape::Pop, "lpop rpop spop srandmember hrandfield zrandmember"),
+    (
+        Shape::Pop,
+        "lpop rpop spop srandmember hrandfield zrandmember",
+    ),
     (Shape::PopWithScore, "zpopmin zpopmax"),
     (Shape::KeyAndValue, "blpop brpop"),
     (Shape::Range, "lrange zrange zrevrange"),
@@ -87,14 +111,22 @@ impl Shape {
             out.array(count);
             (0..count).for_each(|_| out.value(value));
         };
-        let count_at =
-            |index| request.integer(index).map(|n| n.unsigned_abs().min(RANGE_LENGTH as u64) as usize);
+        let count_at = |index| {
+            request
+                .integer(index)
+                .map(|n| n.unsigned_abs().min(RANGE_LENGTH as u64) as usize)
+        };
         let option = |name| (2..request.count()).find(|&index| request.word_is(index, name));
-        let count_after =
-            |name, offset| option(name).and_then(|at| count_at(at + offset)).unwrap_or(USUAL_LENGTH);
+        let count_after = |name, offset| {
+            option(name)
+                .and_then(|at| count_at(at + offset))
+                .unwrap_or(USUAL_LENGTH)
+        };
         match self {
             Shape::Value => out.value(value),
-            Shape::Set if (3..request.count()).any(|index| request.word_is(index, "get")) => out.value(value),
+            Shape::Set if (3..request.count()).any(|index| request.word_is(index, "get")) => {
+                out.value(value)
+            }
             Shape::Script if request.word_is(1, "load") => {
                 out.bulk(sha1_smol::Sha1::from(request.word(2)).digest().to_string());
             }
@@ -117,8 +149,9 @@ impl Shape {
             Shape::PopWithScore => scored(out, value, count_at(2)),
             Shape::Range | Shape::Matches => {
                 let by_position = matches!(self, Shape::Range) && option("byscore").is_none();
-                let count =
-                    range_length(request).filter(|_| by_position).unwrap_or_else(|| count_after("limit", 2));
+                let count = range_length(request)
+                    .filter(|_| by_position)
+                    .unwrap_or_else(|| count_after("limit", 2));
                 match option("withscores") {
                     Some(_) => scored(out, value, Some(count)),
                     None => values(out, count),
@@ -148,23 +181,39 @@ impl Shape {
             Shape::Entries => entries(out, value, count_after("count", 1)),
             Shape::Streams => {
                 let keyword = (1..request.count()).find(|&index| request.word_is(index, "streams"));
-                out.raw(if out.resp3 { b"%1\r\n" } else { b"*1\r\n*2\r\n" });
+                out.raw(if out.resp3 {
+                    b"%1\r\n"
+                } else {
+                    b"*1\r\n*2\r\n"
+                });
                 out.bulk(request.word(keyword.map_or(0, |at| at + 1)));
                 entries(out, value, 1);
             }
         }
         match self {
             Shape::ValuePerWord(1) => request.count() as u64 - 1,
-            Shape::Value | Shape::ValuePerWord(_) | Shape::Range | Shape::Members | Shape::Fields => 1,
+            Shape::Value
+            | Shape::ValuePerWord(_)
+            | Shape::Range
+            | Shape::Members
+            | Shape::Fields => 1,
             _ => 0,
         }
     }
 }
 
 fn range_length(request: Request) -> Option<usize> {
-    let position = |index| request.integer(index).map(|at| if at < 0 { at + RANGE_LENGTH } else { at });
+    let position = |index| {
+        request
+            .integer(index)
+            .map(|at| if at < 0 { at + RANGE_LENGTH } else { at })
+    };
     let (first, last) = (position(2)?.max(0), position(3)?.min(RANGE_LENGTH - 1));
-    Some(if first > last { 0 } else { (last - first + 1) as usize })
+    Some(if first > last {
+        0
+    } else {
+        (last - first + 1) as usize
+    })
 }
 
 /// Members with their scores. RESP3 nests each pair, unless no count was asked for.

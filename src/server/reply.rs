@@ -38,7 +38,10 @@ impl Replies {
 
     /// The unsent bytes, in order.
     pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
-        let parts = self.parts.iter().flat_map(|(encoded, shared)| [&encoded[..], &shared[..]]);
+        let parts = self
+            .parts
+            .iter()
+            .flat_map(|(encoded, shared)| [&encoded[..], &shared[..]]);
         let mut skip = self.sent;
         parts.chain([&self.tail[..]]).filter_map(move |bytes| {
             let skipped = skip.min(bytes.len());
@@ -49,7 +52,10 @@ impl Replies {
 
     pub fn mark_sent(&mut self, bytes: usize) {
         self.sent += bytes;
-        while let Some((encoded, shared)) = self.parts.pop_front_if(|(a, b)| a.len() + b.len() <= self.sent) {
+        while let Some((encoded, shared)) = self
+            .parts
+            .pop_front_if(|(a, b)| a.len() + b.len() <= self.sent)
+        {
             self.sent -= encoded.len() + shared.len();
             self.encoded_in_parts -= encoded.len();
             self.shared_in_parts -= shared.len();
@@ -94,7 +100,11 @@ impl Replies {
     }
 
     pub(super) fn double(&mut self, text: &str) {
-        if self.resp3 { self.line(b',', text.as_bytes()) } else { self.bulk(text) }
+        if self.resp3 {
+            self.line(b',', text.as_bytes())
+        } else {
+            self.bulk(text)
+        }
     }
 
     pub(super) fn null(&mut self) {
@@ -116,7 +126,8 @@ impl Replies {
             self.header(b'$', value.len());
             self.encoded_in_parts += self.tail.len();
             self.shared_in_parts += value.len();
-            self.parts.push_back((std::mem::take(&mut self.tail), value.clone()));
+            self.parts
+                .push_back((std::mem::take(&mut self.tail), value.clone()));
             self.raw(b"\r\n");
         }
     }
@@ -137,6 +148,10 @@ impl Replies {
     }
 
     pub(super) fn map(&mut self, pairs: usize) {
-        if self.resp3 { self.header(b'%', pairs) } else { self.array(2 * pairs) }
+        if self.resp3 {
+            self.header(b'%', pairs)
+        } else {
+            self.array(2 * pairs)
+        }
     }
 }

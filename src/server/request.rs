@@ -43,11 +43,16 @@ impl<'a> Request<'a> {
 
     /// Empty if there is no such word.
     pub fn word(&self, index: usize) -> &'a [u8] {
-        self.words.get(index).map_or(&[], |range| &self.bytes[range.clone()])
+        self.words
+            .get(index)
+            .map_or(&[], |range| &self.bytes[range.clone()])
     }
 
     pub fn words_from(self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> {
-        self.words.iter().skip(first).map(move |range| &self.bytes[range.clone()])
+        self.words
+            .iter()
+            .skip(first)
+            .map(move |range| &self.bytes[range.clone()])
     }
 
     pub fn word_is(&self, index: usize, name: &str) -> bool {
@@ -85,8 +90,10 @@ impl Parser {
             Some(b'*') => self.array(input)?,
             Some(_) => self.inline(input)?,
         };
-        Ok(is_whole
-            .then(|| Request { bytes: &input[..std::mem::take(&mut self.position)], words: &self.words }))
+        Ok(is_whole.then(|| Request {
+            bytes: &input[..std::mem::take(&mut self.position)],
+            words: &self.words,
+        }))
     }
 
     fn array(&mut self, input: &[u8]) -> Result<bool, Malformed> {
@@ -103,8 +110,15 @@ impl Parser {
                 Some(b'$') => {}
                 Some(_) => return Err(Malformed::NotBulk),
             }
-            let header = length(input, self.position + 1, MAX_VALUE_BYTES as usize, Malformed::WordTooLong)?;
-            let Some((size, start)) = header else { return Ok(false) };
+            let header = length(
+                input,
+                self.position + 1,
+                MAX_VALUE_BYTES as usize,
+                Malformed::WordTooLong,
+            )?;
+            let Some((size, start)) = header else {
+                return Ok(false);
+            };
             let end = start + size;
             match input.get(end..end + 2) {
                 None => return Ok(false),
@@ -120,7 +134,11 @@ impl Parser {
         let allowed = &input[..input.len().min(MAX_INLINE_BYTES)];
         let Some(newline) = memchr::memchr(b'\n', &allowed[self.position..]) else {
             self.position = allowed.len();
-            return if allowed.len() == MAX_INLINE_BYTES { Err(Malformed::InlineTooLong) } else { Ok(false) };
+            return if allowed.len() == MAX_INLINE_BYTES {
+                Err(Malformed::InlineTooLong)
+            } else {
+                Ok(false)
+            };
         };
         self.position += newline + 1;
         self.words.clear();

@@ -41,8 +41,13 @@ impl EventLoop {
     pub fn listen(address: &Address) -> io::Result<(EventLoop, Waker)> {
         let (place, socket_file) = match address {
             Address::Tcp { host, port } => {
-                let first = (host.as_str(), *port).to_socket_addrs()?.min_by_key(|found| found.is_ipv6());
-                (SockAddr::from(first.ok_or(ErrorKind::AddrNotAvailable)?), None)
+                let first = (host.as_str(), *port)
+                    .to_socket_addrs()?
+                    .min_by_key(|found| found.is_ipv6());
+                (
+                    SockAddr::from(first.ok_or(ErrorKind::AddrNotAvailable)?),
+                    None,
+                )
             }
             Address::Unix(path) => {
                 remove_if_abandoned(path)?;
@@ -56,16 +61,36 @@ impl EventLoop {
         listener.set_nonblocking(true)?;
         listener.bind(&place)?;
         listener.listen(BACKLOG)?;
-        poll.registry().register(&mut SourceFd(&listener.as_raw_fd()), LISTENER, Interest::READABLE)?;
+        poll.registry().register(
+            &mut SourceFd(&listener.as_raw_fd()),
+            LISTENER,
+            Interest::READABLE,
+        )?;
         let (connections, free_tokens) = Default::default();
-        Ok((EventLoop { poll, listener, socket_file, connections, free_tokens, can_accept: false }, stop))
+        Ok((
+            EventLoop {
+                poll,
+                listener,
+                socket_file,
+                connections,
+                free_tokens,
+                can_accept: false,
+            },
+            stop,
+        ))
     }
 
     /// Where it listens, and whether only this machine can reach that.
     pub fn address(&self) -> io::Result<(Address, bool)> {
         Ok(match self.listener.local_addr()?.as_socket() {
-            Some(bound) => (Address::tcp(&bound.ip().to_string(), bound.port()), bound.ip().is_loopback()),
-            None => (Address::Unix(self.socket_file.clone().unwrap_or_default()), true),
+            Some(bound) => (
+                Address::tcp(&bound.ip().to_string(), bound.port()),
+                bound.ip().is_loopback(),
+            ),
+            None => (
+                Address::Unix(self.socket_file.clone().unwrap_or_default()),
+                true,
+            ),
         })
     }
 
@@ -73,11 +98,18 @@ impl EventLoop {
         let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
         let mut queue: Vec<usize> = Vec::new();
         // Wall time that advances by the monotonic clock, so that setting the clock expires nothing.
-        let (started, epoch) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (started, epoch) = (
+            Instant::now(),
+            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        );
         let mut next_sweep = Duration::ZERO;
         loop {
             let needs_tick = self.can_accept || service.has_expiring_keys();
-            let timeout = if queue.is_empty() { needs_tick.then_some(TICK) } else { Some(Duration::ZERO) };
+            let timeout = if queue.is_empty() {
+                needs_tick.then_some(TICK)
+            } else {
+                Some(Duration::ZERO)
+            };
             match self.poll.poll(&mut events, timeout) {
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
                 outcome => outcome?,
@@ -89,7 +121,9 @@ impl EventLoop {
                     STOP => return Ok(()),
                     LISTENER => self.can_accept = true,
                     Token(token) => {
-                        let Some(connection) = &mut self.connections[token] else { continue };
+                        let Some(connection) = &mut self.connections[token] else {
+                            continue;
+                        };
                         connection.notice(event);
                         if !std::mem::replace(&mut connection.is_queued, true) {
                             queue.push(token);
@@ -108,12 +142,17 @@ impl EventLoop {
 
     /// Returns whether the client has more to do.
     fn give_turn(&mut self, token: usize, service: &mut Service, buffer: &mut [u8]) -> bool {
-        let Some(connection) = &mut self.connections[token] else { return false };
+        let Some(connection) = &mut self.connections[token] else {
+            return false;
+        };
         let next = connection.take_turn(service, buffer).unwrap_or(Next::Close);
         connection.is_queued = next == Next::Again;
         if next == Next::Close {
             // Closing alone would not do while a child being started holds a copy of the socket.
-            let _ = self.poll.registry().deregister(&mut SourceFd(&connection.socket.as_raw_fd()));
+            let _ = self
+                .poll
+                .registry()
+                .deregister(&mut SourceFd(&connection.socket.as_raw_fd()));
             self.connections[token] = None;
             self.free_tokens.push(token);
             service.stats.connections -= 1;
@@ -142,9 +181,17 @@ impl EventLoop {
         if self.socket_file.is_none() {
             socket.set_tcp_nodelay(true)?;
         }
-        let token = self.free_tokens.last().copied().unwrap_or(self.connections.len());
+        let token = self
+            .free_tokens
+            .last()
+            .copied()
+            .unwrap_or(self.connections.len());
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(token), interest)?;
+        self.poll.registry().register(
+            &mut SourceFd(&socket.as_raw_fd()),
+            Token(token),
+            interest,
+        )?;
         if self.free_tokens.pop().is_none() {
             self.connections.push(None);
         }
@@ -164,7 +211,9 @@ impl Drop for EventLoop {
 /// Removes a socket that a killed server left behind, and nothing else.
 fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|cause| cause.kind() == ErrorKind::ConnectionRefused)
+    if is_socket
+        && UnixStream::connect(path)
+            .is_err_and(|cause| cause.kind() == ErrorKind::ConnectionRefused)
     {
         fs::remove_file(path)?;
     }

@@ -125,7 +125,11 @@ impl RunClock {
     pub fn sleep_until(&self, at: Instant, cancel: &Receiver<()>) -> bool {
         loop {
             // A clock that stands just short of it must not be polled in a tight loop.
-            let least = if lock(&self.0).stopped_at.is_some() { Span::MILLISECOND } else { Span::ZERO };
+            let least = if lock(&self.0).stopped_at.is_some() {
+                Span::MILLISECOND
+            } else {
+                Span::ZERO
+            };
             let wait = (at - self.now()).max(least);
             if cancel.recv_timeout(wait.as_duration()) != Err(RecvTimeoutError::Timeout) {
                 return false;

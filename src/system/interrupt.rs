@@ -30,7 +30,10 @@ impl Interrupt {
     }
 
     /// Runs blocking work on another thread, and leaves it behind if a signal comes first.
-    pub fn race<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub fn race<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (tell, outcome) = channel();
         std::thread::spawn(move || tell.send(work()));
         loop {

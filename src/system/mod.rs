@@ -8,10 +8,10 @@ pub mod text;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::plan::setting::{CONNECTIONS, EMBEDDED, SPAWN};
+pub use interrupt::Interrupt;
 use rustix::io::Errno;
 
-pub use interrupt::Interrupt;
+use crate::plan::setting::{CONNECTIONS, EMBEDDED, SPAWN};
 
 /// What is behind these locks is whole after every write, so a panic elsewhere does not spoil it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -7,7 +7,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXCPU, SIGXFSZ};
 
 /// Those that ask us to stop. Under `nohup`, SIGHUP stays ignored.
 pub fn stopping() -> Vec<i32> {
-    [SIGINT, SIGTERM, SIGXCPU].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)).collect()
+    [SIGINT, SIGTERM, SIGXCPU]
+        .into_iter()
+        .chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
+        .collect()
 }
 
 #[allow(unsafe_code)]
@@ -15,7 +18,8 @@ fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only fills in the present one.
     unsafe {
         let mut present: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &mut present) == 0
+            && present.sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -19,8 +19,14 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     };
     let (text, encoding, is_malformed) = unmarked.decode(bytes);
     if is_malformed {
-        let readable = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-        return Err(NotText { line: readable.split('\n').count(), encoding: encoding.name() });
+        let readable = text
+            .split(char::REPLACEMENT_CHARACTER)
+            .next()
+            .unwrap_or_default();
+        return Err(NotText {
+            line: readable.split('\n').count(),
+            encoding: encoding.name(),
+        });
     }
     Ok(text.trim_start_matches('\u{feff}').into())
 }
@@ -31,7 +37,19 @@ mod tests {
 
     #[test]
     fn damage_is_named_by_line_and_encoding() {
-        assert_eq!(decode(b"a\n\xe9"), Err(NotText { line: 2, encoding: "UTF-8" }));
-        assert_eq!(decode(b"\xff\xfea\0b"), Err(NotText { line: 1, encoding: "UTF-16LE" }));
+        assert_eq!(
+            decode(b"a\n\xe9"),
+            Err(NotText {
+                line: 2,
+                encoding: "UTF-8"
+            })
+        );
+        assert_eq!(
+            decode(b"\xff\xfea\0b"),
+            Err(NotText {
+                line: 1,
+                encoding: "UTF-16LE"
+            })
+        );
     }
 }

@@ -49,9 +49,9 @@ pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
         Address::Unix(path) => Ok(vec![Endpoint::Unix(path.clone())]),
         Address::Tcp { host, port } => match (host.as_str(), *port).to_socket_addrs() {
             Ok(found) => Ok(found.map(Endpoint::Tcp).collect()),
-            Err(cause) => {
-                Err(Error::Failed(format!("cannot resolve the host '{host}' ({cause}); check its spelling")))
-            }
+            Err(cause) => Err(Error::Failed(format!(
+                "cannot resolve the host '{host}' ({cause}); check its spelling"
+            ))),
         },
     }
 }
@@ -64,9 +64,9 @@ pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM, None)?;
     socket.set_write_timeout(Some(timeout))?;
     match endpoint {
-        Endpoint::Tcp(_) => {
-            socket.set_tcp_nodelay(true).and_then(|()| socket.connect_timeout(&address, timeout))?
-        }
+        Endpoint::Tcp(_) => socket
+            .set_tcp_nodelay(true)
+            .and_then(|()| socket.connect_timeout(&address, timeout))?,
         Endpoint::Unix(_) => socket.connect(&address)?,
     }
     Ok(socket)
@@ -77,7 +77,11 @@ pub fn reach(address: &Address, timeout: Duration) -> Result<(Socket, Endpoint)>
     reach_any(address, resolve(address)?, timeout)
 }
 
-fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> Result<(Socket, Endpoint)> {
+fn reach_any(
+    address: &Address,
+    endpoints: Vec<Endpoint>,
+    timeout: Duration,
+) -> Result<(Socket, Endpoint)> {
     let mut failure = io::Error::other("its host has no address");
     for endpoint in endpoints {
         match dial(&endpoint, timeout) {
@@ -87,11 +91,18 @@ fn reach_any(address: &Address, endpoints: Vec<Endpoint>, timeout: Duration) -> 
     }
     let cause = match failure.kind() {
         ErrorKind::TimedOut => {
-            format!("no answer within {}; check the address and any firewall", Span::from(timeout))
+            format!(
+                "no answer within {}; check the address and any firewall",
+                Span::from(timeout)
+            )
         }
         _ => describe_error(&failure),
     };
-    Err(Error::Unreachable { address: address.to_string(), kind: failure.kind(), cause })
+    Err(Error::Unreachable {
+        address: address.to_string(),
+        kind: failure.kind(),
+        cause,
+    })
 }
 
 /// Turns an error reply to the command `name` into a failure.
@@ -108,7 +119,12 @@ pub fn refuse_error(address: &Address, name: &[u8], reply: Value) -> Result<Valu
 impl Client {
     /// Connects, authenticates and selects the database.
     pub fn connect(target: &Target, address: &Address, timeout: Duration) -> Result<Client> {
-        Client::connect_with(target, super::tls::configure(target)?.as_ref(), address, timeout)
+        Client::connect_with(
+            target,
+            super::tls::configure(target)?.as_ref(),
+            address,
+            timeout,
+        )
     }
 
     pub fn connect_with(
@@ -135,11 +151,17 @@ impl Client {
         let address = self.address.clone();
         for words in handshake(target, false) {
             if let Value::Error(error) = self.call(&words)? {
-                let usual = if words[0] == b"AUTH" { Refusal::WrongPassword } else { Refusal::Database };
+                let usual = if words[0] == b"AUTH" {
+                    Refusal::WrongPassword
+                } else {
+                    Refusal::Database
+                };
                 let advice = Refusal::of_handshake(&error, usual);
                 let said = String::from_utf8_lossy(&error);
-                let said =
-                    target.password.as_ref().map_or(said.to_string(), |password| password.scrub(&said));
+                let said = target
+                    .password
+                    .as_ref()
+                    .map_or(said.to_string(), |password| password.scrub(&said));
                 return Err(Error::Failed(format!(
                     "{address} refused {}: {}; {advice}",
                     words[0].escape_ascii(),
@@ -167,7 +189,10 @@ impl Client {
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
-        let session = tls.map(|tls| tls.session(address)).transpose().map_err(Error::Usage)?;
+        let session = tls
+            .map(|tls| tls.session(address))
+            .transpose()
+            .map_err(Error::Usage)?;
         Ok(Client {
             socket,
             session,
@@ -182,7 +207,8 @@ impl Client {
 
     /// An error reply is a value. After a failure the connection must not be used again.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
-        self.ask(words).map_err(|failure| Error::Failed(self.explain(&failure)))
+        self.ask(words)
+            .map_err(|failure| Error::Failed(self.explain(&failure)))
     }
 
     /// The same, with an error reply as a failure too.
@@ -192,7 +218,9 @@ impl Client {
     }
 
     pub fn is_shaking_hands(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.is_handshaking())
+        self.session
+            .as_ref()
+            .is_some_and(|session| session.is_handshaking())
     }
 
     pub fn explain(&self, failure: &NoReply) -> String {
@@ -206,7 +234,9 @@ impl Client {
                 )
             }
             NoReply::TimedOut => {
-                format!("{address} did not answer within {timeout}; check that it is running and not blocked")
+                format!(
+                    "{address} did not answer within {timeout}; check that it is running and not blocked"
+                )
             }
             NoReply::Closed(cause) if self.session.is_some() => {
                 format!(
@@ -225,8 +255,10 @@ impl Client {
         self.send(encode(self.protocol, words));
         let mut scanned = 0;
         loop {
-            let (used, reply) =
-                self.scanner.next(&self.unread[scanned..]).map_err(|fault| NoReply::Garbled(fault.0))?;
+            let (used, reply) = self
+                .scanner
+                .next(&self.unread[scanned..])
+                .map_err(|fault| NoReply::Garbled(fault.0))?;
             scanned += used;
             match reply {
                 Some(reply) => {
@@ -236,7 +268,9 @@ impl Client {
                     }
                 }
                 None if scanned > MAX_REPLY_BYTES => {
-                    return Err(NoReply::Garbled("a reply is past the limit of 64 MiB".into()));
+                    return Err(NoReply::Garbled(
+                        "a reply is past the limit of 64 MiB".into(),
+                    ));
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
                     None => self.receive(deadline)?,

@@ -45,9 +45,14 @@ pub fn discover(target: &Target, timeout: Duration) -> Result<Topology> {
     if target.layout == Layout::Shards
         || (target.layout == Layout::Single && target.read_from == ReadFrom::Primary)
     {
-        let endpoints =
-            target.addresses.iter().map(|address| reach(address, timeout).map(|(_, endpoint)| endpoint));
-        return Ok(fixed(target, endpoints.collect::<Result<Vec<_>>>()?.into_iter()));
+        let endpoints = target
+            .addresses
+            .iter()
+            .map(|address| reach(address, timeout).map(|(_, endpoint)| endpoint));
+        return Ok(fixed(
+            target,
+            endpoints.collect::<Result<Vec<_>>>()?.into_iter(),
+        ));
     }
     let tls = super::tls::configure(target)?;
     let mut client = contact(target, tls.as_ref(), &target.address(), timeout)?;
@@ -56,7 +61,12 @@ pub fn discover(target: &Target, timeout: Duration) -> Result<Topology> {
 }
 
 /// Connects to a node that can tell the topology.
-fn contact(target: &Target, tls: Option<&Tls>, address: &Address, timeout: Duration) -> Result<Client> {
+fn contact(
+    target: &Target,
+    tls: Option<&Tls>,
+    address: &Address,
+    timeout: Duration,
+) -> Result<Client> {
     if !matches!(target.layout, Layout::Sentinel(_)) {
         return Client::connect_with(target, tls, address, timeout);
     }
@@ -68,16 +78,23 @@ fn contact(target: &Target, tls: Option<&Tls>, address: &Address, timeout: Durat
     };
     if login.password.is_none() {
         let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
-        if !client.call(&["PING"])?.error().is_some_and(|error| error.starts_with("NOAUTH")) {
+        if !client
+            .call(&["PING"])?
+            .error()
+            .is_some_and(|error| error.starts_with("NOAUTH"))
+        {
             return Ok(client);
         }
         login.user = login.user.or(target.user.clone());
         login.password = target.password.clone();
     }
-    let advice =
-        format!("give the Sentinel's own with {SENTINEL_PASSWORD}, and any user with {SENTINEL_USER}");
+    let advice = format!(
+        "give the Sentinel's own with {SENTINEL_PASSWORD}, and any user with {SENTINEL_USER}"
+    );
     let Some(password) = &login.password else {
-        return Err(Error::Failed(format!("the Sentinel at {address} wants a password; {advice}")));
+        return Err(Error::Failed(format!(
+            "the Sentinel at {address} wants a password; {advice}"
+        )));
     };
     let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
     match client.call(&handshake(&login, false)[0])?.error() {
@@ -95,7 +112,12 @@ fn admit(nodes: &mut Vec<Node>, address: Address) -> Result<usize> {
         return Ok(known);
     }
     let endpoint = endpoint_of(&address)?;
-    nodes.push(Node { address, endpoint, id: String::new(), primary: None });
+    nodes.push(Node {
+        address,
+        endpoint,
+        id: String::new(),
+        primary: None,
+    });
     Ok(nodes.len() - 1)
 }
 
@@ -115,11 +137,17 @@ fn survey(target: &Target, client: &mut Client, mut nodes: Vec<Node>) -> Result<
         _ => (client.address.clone(), ask_primary(client)?),
     };
     let primary = admit(&mut nodes, primary)?;
-    for replica in replicas.into_iter().filter(|_| target.read_from != ReadFrom::Primary) {
+    for replica in replicas
+        .into_iter()
+        .filter(|_| target.read_from != ReadFrom::Primary)
+    {
         let replica = admit(&mut nodes, replica)?;
         nodes[replica].primary = Some(primary).filter(|_| replica != primary);
     }
-    Ok(Topology { nodes, placement: Placement::One(primary) })
+    Ok(Topology {
+        nodes,
+        placement: Placement::One(primary),
+    })
 }
 
 fn address_of(host: &str, port: &str) -> Option<Address> {
@@ -135,22 +163,44 @@ fn add_unwritten_replicas(
     topology: &mut Topology,
 ) -> Result<()> {
     for shard in client.call(&["CLUSTER", "SHARDS"])?.items() {
-        let listed = shard.pairs().into_iter().find(|(name, _)| name.bytes() == Some(b"nodes"));
-        let members: Vec<_> = listed.iter().flat_map(|(_, nodes)| nodes.items()).map(info_fields).collect();
-        let is_member =
-            |&node: &usize| members.iter().any(|member| member.get("id") == Some(&topology.nodes[node].id));
-        let Some(primary) = topology.primaries().into_iter().find(is_member) else { continue };
+        let listed = shard
+            .pairs()
+            .into_iter()
+            .find(|(name, _)| name.bytes() == Some(b"nodes"));
+        let members: Vec<_> = listed
+            .iter()
+            .flat_map(|(_, nodes)| nodes.items())
+            .map(info_fields)
+            .collect();
+        let is_member = |&node: &usize| {
+            members
+                .iter()
+                .any(|member| member.get("id") == Some(&topology.nodes[node].id))
+        };
+        let Some(primary) = topology.primaries().into_iter().find(is_member) else {
+            continue;
+        };
         for member in &members {
-            let field =
-                |name: &str| member.get(name).map(String::as_str).filter(|text| !["", "?"].contains(text));
-            let port = field("tls-port").filter(|_| target.tls.is_some()).or(field("port"));
+            let field = |name: &str| {
+                member
+                    .get(name)
+                    .map(String::as_str)
+                    .filter(|text| !["", "?"].contains(text))
+            };
+            let port = field("tls-port")
+                .filter(|_| target.tls.is_some())
+                .or(field("port"));
             let host = field("endpoint").or(field("ip")).or(client.address.host());
-            let Some(address) = host.zip(port).and_then(|(host, port)| address_of(host, port)) else {
+            let Some(address) = host
+                .zip(port)
+                .and_then(|(host, port)| address_of(host, port))
+            else {
                 continue;
             };
-            let is_up =
-                field("role") == Some("replica") && matches!(field("health"), Some("online" | "loading"));
-            let was_reading = |node: &Node| node.address == address && node.primary == Some(primary);
+            let is_up = field("role") == Some("replica")
+                && matches!(field("health"), Some("online" | "loading"));
+            let was_reading =
+                |node: &Node| node.address == address && node.primary == Some(primary);
             if is_up && (earlier.is_empty() || earlier.iter().any(was_reading)) {
                 let replica = admit(&mut topology.nodes, address)?;
                 topology.nodes[replica].id = field("id").unwrap_or_default().into();
@@ -177,15 +227,21 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
     };
     let mut owners = vec![None; SLOTS];
     for range in reply.items() {
-        let [first, last, members @ ..] = range.items() else { return Err(malformed()) };
+        let [first, last, members @ ..] = range.items() else {
+            return Err(malformed());
+        };
         let mut primary = None;
         for member in members {
-            let [host, port, rest @ ..] = member.items() else { return Err(malformed()) };
+            let [host, port, rest @ ..] = member.items() else {
+                return Err(malformed());
+            };
             let host = match host.text().unwrap_or_default().as_str() {
                 // A node that does not know its own address is at the host that we asked.
                 "" => asked.host().map(Into::into),
                 // One that lacks the host name it should announce still has an IP address.
-                "?" => rest.get(1).and_then(|metadata| info_fields(metadata).remove("ip")),
+                "?" => rest
+                    .get(1)
+                    .and_then(|metadata| info_fields(metadata).remove("ip")),
                 named => Some(named.to_owned()),
             };
             let address = host
@@ -201,7 +257,9 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
             .integer()
             .zip(last.integer())
             .and_then(|(first, last)| owners.get_mut(first as usize..=last as usize));
-        slots.ok_or_else(malformed)?.fill(primary.map(|index| index as u16));
+        slots
+            .ok_or_else(malformed)?
+            .fill(primary.map(|index| index as u16));
     }
     // A slot without an owner goes to any node, whose error then says so.
     let Some(&any) = owners.iter().flatten().next() else {
@@ -211,7 +269,12 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
     };
     Ok(Topology {
         nodes,
-        placement: Placement::Slots(owners.into_iter().map(|owner| owner.unwrap_or(any)).collect()),
+        placement: Placement::Slots(
+            owners
+                .into_iter()
+                .map(|owner| owner.unwrap_or(any))
+                .collect(),
+        ),
     })
 }
 
@@ -224,7 +287,10 @@ fn ask_sentinel(client: &mut Client, name: &str) -> Result<(Address, Vec<Address
         )));
     }
     let words: Vec<_> = reply.items().iter().filter_map(Value::text).collect();
-    let Some(primary) = words.first_chunk().and_then(|[host, port]| address_of(host, port)) else {
+    let Some(primary) = words
+        .first_chunk()
+        .and_then(|[host, port]| address_of(host, port))
+    else {
         return Err(Error::Failed(format!(
             "the Sentinel at {} knows no primary named '{name}'; SENTINEL MASTERS lists its names",
             client.address
@@ -240,12 +306,18 @@ fn healthy(client: &mut Client, list: &str, name: &str) -> Result<Vec<Address>> 
         let is_healthy = matches!(fields.get("flags")?.as_str(), "slave" | "sentinel");
         address_of(fields.get("ip")?, fields.get("port")?).filter(|_| is_healthy)
     };
-    Ok(client.call(&["SENTINEL", list, name])?.items().iter().filter_map(address).collect())
+    Ok(client
+        .call(&["SENTINEL", list, name])?
+        .items()
+        .iter()
+        .filter_map(address)
+        .collect())
 }
 
 /// A Sentinel's word may be stale, so the server that it names is asked for its role.
 fn confirm_primary(target: &Target, tls: Option<&Tls>, topology: &Topology) -> Result<()> {
-    let (Layout::Sentinel(_), &Placement::One(primary)) = (&target.layout, &topology.placement) else {
+    let (Layout::Sentinel(_), &Placement::One(primary)) = (&target.layout, &topology.placement)
+    else {
         return Ok(());
     };
     let address = &topology.nodes[primary].address;
@@ -271,7 +343,10 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
         )));
     }
     let online = |text: &String| {
-        let field = |name: &str| text.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let field = |name: &str| {
+            text.split(',')
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        };
         address_of(field("ip")?, field("port")?).filter(|_| field("state") == Some("online"))
     };
     Ok(info
@@ -285,7 +360,8 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
 pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
     let target = &servers.target;
     let has_sentinel = matches!(target.layout, Layout::Sentinel(_));
-    let has_roles = target.layout == Layout::Cluster || has_sentinel || target.read_from != ReadFrom::Primary;
+    let has_roles =
+        target.layout == Layout::Cluster || has_sentinel || target.read_from != ReadFrom::Primary;
     if !has_roles && !target.addresses.iter().any(is_name) {
         return None;
     }
@@ -307,8 +383,8 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             // A switch can come without any connection breaking, so a Sentinel is always asked. Nor does
             // a replica that has dropped out say when it is back.
             let known = servers.topology();
-            let awaits_replica =
-                servers.target.read_from != ReadFrom::Primary && known.members().len() < known.nodes.len();
+            let awaits_replica = servers.target.read_from != ReadFrom::Primary
+                && known.members().len() < known.nodes.len();
             if let Some(missing) = doubts.or((has_sentinel || awaits_replica).then(Vec::new)) {
                 follower.client = follower.refresh(&servers, missing);
             }
@@ -348,14 +424,23 @@ impl Follower {
     fn connect(&mut self, servers: &Servers, known: &Topology) -> Option<Client> {
         let target = &servers.target;
         if target.layout == Layout::Cluster {
-            self.contacts = known.nodes.iter().map(|node| node.address.clone()).collect();
+            self.contacts = known
+                .nodes
+                .iter()
+                .map(|node| node.address.clone())
+                .collect();
         }
         self.turn += 1;
-        let mut client =
-            contact(target, servers.tls.as_ref(), &self.contacts[self.turn % self.contacts.len()], BRIEF)
-                .ok()?;
+        let mut client = contact(
+            target,
+            servers.tls.as_ref(),
+            &self.contacts[self.turn % self.contacts.len()],
+            BRIEF,
+        )
+        .ok()?;
         if let (Layout::Sentinel(name), 1) = (&target.layout, self.contacts.len()) {
-            self.contacts.extend(healthy(&mut client, "SENTINELS", name).ok()?);
+            self.contacts
+                .extend(healthy(&mut client, "SENTINELS", name).ok()?);
         }
         Some(client)
     }
@@ -363,7 +448,10 @@ impl Follower {
     /// Returns the connection if it served.
     fn refresh(&mut self, servers: &Servers, missing: Vec<Address>) -> Option<Client> {
         let (target, known) = (&servers.target, servers.topology());
-        let mut client = self.client.take().or_else(|| self.connect(servers, &known))?;
+        let mut client = self
+            .client
+            .take()
+            .or_else(|| self.connect(servers, &known))?;
         let mut topology = survey(target, &mut client, known.nodes.clone()).ok()?;
         for address in missing {
             // One that does not resolve stays unknown, and its redirects end as errors.

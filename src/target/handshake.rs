@@ -6,17 +6,34 @@ use crate::results::ErrorKind;
 
 /// The commands that set a connection up. `for_load` adds those that only load connections send.
 pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
-    let command = |words: &[&str]| words.iter().map(|word| word.as_bytes().to_vec()).collect::<Vec<_>>();
+    let command = |words: &[&str]| {
+        words
+            .iter()
+            .map(|word| word.as_bytes().to_vec())
+            .collect::<Vec<_>>()
+    };
     let mut commands = Vec::new();
     if let Some(password) = &target.password {
-        let words: Vec<_> =
-            ["AUTH"].into_iter().chain(target.user.as_deref()).chain([password.expose()]).collect();
+        let words: Vec<_> = ["AUTH"]
+            .into_iter()
+            .chain(target.user.as_deref())
+            .chain([password.expose()])
+            .collect();
         commands.push(command(&words));
     }
     if for_load {
-        commands.extend(target.on_connect.iter().filter_map(|text| line::literal_words(text).ok()));
+        commands.extend(
+            target
+                .on_connect
+                .iter()
+                .filter_map(|text| line::literal_words(text).ok()),
+        );
     }
-    let database = if for_load { target.db } else { target.database() };
+    let database = if for_load {
+        target.db
+    } else {
+        target.database()
+    };
     if database != 0 {
         commands.push(command(&["SELECT", &database.to_string()]));
     }
@@ -70,6 +87,10 @@ impl Refusal {
     /// For an error in answer to a command of the handshake, which is put down to `usual` if nothing else.
     pub fn of_handshake(error: &[u8], usual: Refusal) -> Refusal {
         let is_transient = ErrorKind::of_reply(error).is_transient();
-        Refusal::of(error).unwrap_or(if is_transient { Refusal::NotReady } else { usual })
+        Refusal::of(error).unwrap_or(if is_transient {
+            Refusal::NotReady
+        } else {
+            usual
+        })
     }
 }

@@ -1,10 +1,9 @@
 //! One look at the target before anything is timed, so that a mistake gives one clear error.
 
 use super::client::{BRIEF, Client, NoReply};
-use super::discovery;
 use super::handshake::Refusal;
-use super::tls;
 use super::topology::Topology;
+use super::{discovery, tls};
 use crate::error::{Error, Result};
 use crate::plan::setting::{READ_FROM, TLS};
 use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
@@ -41,7 +40,10 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
 }
 
 fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
-    match topology.lone_primary().filter(|_| target.read_from == ReadFrom::Replica) {
+    match topology
+        .lone_primary()
+        .filter(|_| target.read_from == ReadFrom::Replica)
+    {
         Some(primary) => Err(Error::Failed(format!(
             "{primary} has no replica online to read from; add one, or use {READ_FROM} any"
         ))),
@@ -87,11 +89,18 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
 }
 
 fn speaks_tls(target: &Target, address: &Address) -> bool {
-    let insecure = Target { tls: Some(Tls { insecure: true, ..Tls::default() }), ..target.clone() };
-    let opened =
-        tls::configure(&insecure).and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, BRIEF));
+    let insecure = Target {
+        tls: Some(Tls {
+            insecure: true,
+            ..Tls::default()
+        }),
+        ..target.clone()
+    };
+    let opened = tls::configure(&insecure)
+        .and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, BRIEF));
     opened.is_ok_and(|mut client| {
-        let is_alert = matches!(client.ask(&["PING"]), Err(NoReply::Tls(cause)) if tls::is_alert(&cause));
+        let is_alert =
+            matches!(client.ask(&["PING"]), Err(NoReply::Tls(cause)) if tls::is_alert(&cause));
         is_alert || !client.is_shaking_hands()
     })
 }

@@ -9,13 +9,16 @@ use crate::plan::Address;
 
 /// Whether what it leads to can change.
 pub fn is_name(address: &Address) -> bool {
-    address.host().is_some_and(|host| host.parse::<IpAddr>().is_err())
+    address
+        .host()
+        .is_some_and(|host| host.parse::<IpAddr>().is_err())
 }
 
 /// Of several, the first that takes a connection, or else the first.
 fn choose(mut endpoints: Vec<Endpoint>) -> Option<Endpoint> {
-    let answering =
-        endpoints.iter().position(|endpoint| endpoints.len() == 1 || dial(endpoint, BRIEF).is_ok());
+    let answering = endpoints
+        .iter()
+        .position(|endpoint| endpoints.len() == 1 || dial(endpoint, BRIEF).is_ok());
     (!endpoints.is_empty()).then(|| endpoints.swap_remove(answering.unwrap_or(0)))
 }
 
@@ -27,7 +30,11 @@ pub fn endpoint_of(address: &Address) -> Result<Endpoint> {
 /// Resolves each name again. A node stays where it is while its name still leads there and, if there was a
 /// failure, it still takes connections.
 pub fn resolve_again(topology: &mut Topology, has_failed: bool) {
-    for node in topology.nodes.iter_mut().filter(|node| is_name(&node.address)) {
+    for node in topology
+        .nodes
+        .iter_mut()
+        .filter(|node| is_name(&node.address))
+    {
         let mut endpoints = resolve(&node.address).unwrap_or_default();
         if has_failed || !endpoints.contains(&node.endpoint) {
             endpoints.sort_by_key(|endpoint| *endpoint != node.endpoint);

@@ -39,7 +39,12 @@ impl Servers {
 
     /// A blocking connection to a node, in the load's database.
     pub fn connect(&self, node: usize, timeout: Duration) -> Result<Client> {
-        Client::connect_to_node(&self.target, self.tls.as_ref(), &self.topology().nodes[node], timeout)
+        Client::connect_to_node(
+            &self.target,
+            self.tls.as_ref(),
+            &self.topology().nodes[node],
+            timeout,
+        )
     }
 
     pub fn topology(&self) -> Arc<Topology> {

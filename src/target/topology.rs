@@ -63,7 +63,12 @@ pub struct Topology {
 impl Topology {
     pub fn single(address: Address, endpoint: Endpoint) -> Topology {
         Topology {
-            nodes: vec![Node { address, endpoint, id: String::new(), primary: None }],
+            nodes: vec![Node {
+                address,
+                endpoint,
+                id: String::new(),
+                primary: None,
+            }],
             placement: Placement::One(0),
         }
     }
@@ -80,12 +85,21 @@ impl Topology {
     /// and `?` is a node that lacks the host name it should announce.
     pub fn redirect(&self, error: &[u8], from: &Address) -> Option<(usize, Address)> {
         let mut words = std::str::from_utf8(error).ok()?.split(' ').skip(1);
-        let (slot, address) = (words.next()?.parse().ok()?, words.next()?.parse::<Address>().ok()?);
+        let (slot, address) = (
+            words.next()?.parse().ok()?,
+            words.next()?.parse::<Address>().ok()?,
+        );
         match address.host()? {
             "" => Some((slot, Address::tcp(from.host()?, address.port()?))),
             "?" => {
-                let mut others = self.nodes.iter().map(|node| &node.address).filter(|&known| known != from);
-                others.find(|known| known.port() == address.port()).map(|known| (slot, known.clone()))
+                let mut others = self
+                    .nodes
+                    .iter()
+                    .map(|node| &node.address)
+                    .filter(|&known| known != from);
+                others
+                    .find(|known| known.port() == address.port())
+                    .map(|known| (slot, known.clone()))
             }
             _ => Some((slot, address)),
         }
@@ -96,25 +110,35 @@ impl Topology {
         let mut holds = vec![false; self.nodes.len()];
         match &self.placement {
             Placement::One(node) => holds[*node] = true,
-            Placement::Slots(owners) => owners.iter().for_each(|&node| holds[usize::from(node)] = true),
+            Placement::Slots(owners) => owners
+                .iter()
+                .for_each(|&node| holds[usize::from(node)] = true),
             Placement::Ring(_) => holds.fill(true),
         }
         (0..holds.len()).filter(|&node| holds[node]).collect()
     }
 
     pub fn replicas(&self, primary: usize) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&node| self.nodes[node].primary == Some(primary)).collect()
+        (0..self.nodes.len())
+            .filter(|&node| self.nodes[node].primary == Some(primary))
+            .collect()
     }
 
     /// A primary without a replica.
     pub fn lone_primary(&self) -> Option<&Address> {
-        let primary = self.primaries().into_iter().find(|&primary| self.replicas(primary).is_empty())?;
+        let primary = self
+            .primaries()
+            .into_iter()
+            .find(|&primary| self.replicas(primary).is_empty())?;
         Some(&self.nodes[primary].address)
     }
 
     /// The primaries and their replicas.
     pub fn members(&self) -> Vec<usize> {
-        self.primaries().into_iter().flat_map(|primary| self.readers(primary, ReadFrom::Any)).collect()
+        self.primaries()
+            .into_iter()
+            .flat_map(|primary| self.readers(primary, ReadFrom::Any))
+            .collect()
     }
 
     /// Who serves reads of a primary's keys. It does so itself when it has no replica left.
@@ -131,10 +155,18 @@ impl Topology {
     pub fn loaded(&self, program: &Program, read_from: ReadFrom) -> Vec<usize> {
         let mut nodes = Vec::new();
         for primary in self.primaries() {
-            if program.operations.iter().any(|operation| !operation.read_only) {
+            if program
+                .operations
+                .iter()
+                .any(|operation| !operation.read_only)
+            {
                 nodes.push(primary);
             }
-            if program.operations.iter().any(|operation| operation.read_only) {
+            if program
+                .operations
+                .iter()
+                .any(|operation| operation.read_only)
+            {
                 nodes.extend(self.readers(primary, read_from));
             }
         }

@@ -40,7 +40,10 @@ impl Uniform {
     /// Writes eight digits at `offset` in each command of `length` bytes, for consecutive tickets.
     #[inline]
     pub fn patch(self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
-        let mut ids = self.dice.rolls(first).map(|bits| self.first + below(bits, self.count));
+        let mut ids = self
+            .dice
+            .rolls(first)
+            .map(|bits| self.first + below(bits, self.count));
         #[cfg(target_arch = "x86_64")]
         let commands = match is_x86_feature_detected!("avx2") {
             #[allow(unsafe_code)]
@@ -96,7 +99,10 @@ mod wide {
         let quarters = _mm256_or_si256(hundreds, _mm256_slli_epi32::<16>(rest));
         let tens = _mm256_mulhi_epu16(quarters, _mm256_set1_epi16(6554));
         let ones = _mm256_sub_epi16(quarters, _mm256_mullo_epi16(tens, _mm256_set1_epi16(10)));
-        _mm256_or_si256(_mm256_or_si256(tens, _mm256_slli_epi16::<8>(ones)), _mm256_set1_epi8(b'0' as i8))
+        _mm256_or_si256(
+            _mm256_or_si256(tens, _mm256_slli_epi16::<8>(ones)),
+            _mm256_set1_epi8(b'0' as i8),
+        )
     }
 }
 
@@ -106,8 +112,14 @@ mod tests {
 
     #[test]
     fn digits_match_the_formatter() {
-        let edges = (0..10_000)
-            .flat_map(|half| [half, half * 10_000, half * 10_000 + 9_999, half * EIGHT_DIGITS + half]);
+        let edges = (0..10_000).flat_map(|half| {
+            [
+                half,
+                half * 10_000,
+                half * 10_000 + 9_999,
+                half * EIGHT_DIGITS + half,
+            ]
+        });
         for id in edges.chain([999_999_999_999]) {
             assert_eq!(padded_digits(id), format!("{id:012}").as_bytes());
         }
@@ -119,7 +131,9 @@ mod tests {
             let (dice, mut commands) = (Dice::new(5, false), b"<00000000>".repeat(batch));
             Uniform { dice, first, count }.patch(&mut commands, 10, 1, Ticket(40));
             let id = |index| first + below(dice.roll(Ticket(40 + index as u64)), count);
-            let expected: String = (0..batch).map(|index| format!("<{:08}>", id(index))).collect();
+            let expected: String = (0..batch)
+                .map(|index| format!("<{:08}>", id(index)))
+                .collect();
             assert_eq!(commands, expected.as_bytes());
         }
     }

@@ -27,11 +27,17 @@ impl Position {
     #[inline]
     fn of(&self, index: u64) -> u64 {
         if self.cycle_length == 1 {
-            return index.wrapping_mul(self.draws_per_cycle).wrapping_add(self.offset);
+            return index
+                .wrapping_mul(self.draws_per_cycle)
+                .wrapping_add(self.offset);
         }
-        let (cycle, turn) =
-            (index / self.cycle_length, (index % self.cycle_length).saturating_sub(self.first_turn));
-        cycle.wrapping_mul(self.draws_per_cycle).wrapping_add(self.offset + turn * self.draws_per_turn)
+        let (cycle, turn) = (
+            index / self.cycle_length,
+            (index % self.cycle_length).saturating_sub(self.first_turn),
+        );
+        cycle
+            .wrapping_mul(self.draws_per_cycle)
+            .wrapping_add(self.offset + turn * self.draws_per_turn)
     }
 }
 
@@ -86,30 +92,65 @@ impl IdField {
     pub fn new(space: &KeySpace, context: &IdContext) -> Result<IdField, String> {
         let count = space.count;
         let ordered = |part: Part, slices, repeats| {
-            let ids = Some(part.range(count)).filter(|ids| !ids.is_empty()).unwrap_or(0..count);
-            Shape::Ordered { ids, slices, position: context.position, repeats }
+            let ids = Some(part.range(count))
+                .filter(|ids| !ids.is_empty())
+                .unwrap_or(0..count);
+            Shape::Ordered {
+                ids,
+                slices,
+                position: context.position,
+                repeats,
+            }
         };
         let shape = match space.distribution {
             Distribution::Uniform => Shape::Uniform,
             Distribution::Sequential => ordered(context.part, 1, 1),
             Distribution::Sliced => ordered(context.part, context.streams.max(1), 1),
-            Distribution::Walk { repeats, is_divided } => {
-                ordered(if is_divided { context.part } else { Part::WHOLE }, 1, repeats)
-            }
-            Distribution::Zipf { exponent, scattered } => Shape::Zipf {
-                ranks: Zipf::new(count as f64, exponent).map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
-                stride: if scattered { scattering_stride(count) } else { 1 },
+            Distribution::Walk {
+                repeats,
+                is_divided,
+            } => ordered(
+                if is_divided {
+                    context.part
+                } else {
+                    Part::WHOLE
+                },
+                1,
+                repeats,
+            ),
+            Distribution::Zipf {
+                exponent,
+                scattered,
+            } => Shape::Zipf {
+                ranks: Zipf::new(count as f64, exponent)
+                    .map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
+                stride: if scattered {
+                    scattering_stride(count)
+                } else {
+                    1
+                },
             },
-            Distribution::Gaussian { deviation, centre } => {
-                Shape::Gaussian { deviation: deviation * count as f64, centre: centre * count as f64 }
-            }
-            Distribution::Hotspot { keys, traffic } => {
-                Shape::Hotspot { hot: ((keys * count as f64).round() as u64).clamp(1, count), traffic }
-            }
+            Distribution::Gaussian { deviation, centre } => Shape::Gaussian {
+                deviation: deviation * count as f64,
+                centre: centre * count as f64,
+            },
+            Distribution::Hotspot { keys, traffic } => Shape::Hotspot {
+                hot: ((keys * count as f64).round() as u64).clamp(1, count),
+                traffic,
+            },
         };
-        let hit_rate =
-            space.hit_rate.filter(|_| context.reads).map(|rate| (rate, context.dice.fork("hit", 0)));
-        Ok(IdField { first: space.first, count, padded: space.padded, shape, dice: context.dice, hit_rate })
+        let hit_rate = space
+            .hit_rate
+            .filter(|_| context.reads)
+            .map(|rate| (rate, context.dice.fork("hit", 0)));
+        Ok(IdField {
+            first: space.first,
+            count,
+            padded: space.padded,
+            shape,
+            dice: context.dice,
+            hit_rate,
+        })
     }
 
     #[inline]
@@ -122,7 +163,9 @@ impl IdField {
 
     /// The ids that it draws, unless some are meant to miss.
     pub fn bounds(&self) -> Option<RangeInclusive<u64>> {
-        self.hit_rate.is_none().then(|| self.first..=self.first + self.count - 1)
+        self.hit_rate
+            .is_none()
+            .then(|| self.first..=self.first + self.count - 1)
     }
 
     /// How far an id lies through the key space, from 0 up to 1.
@@ -141,7 +184,12 @@ impl IdField {
         }
         let offset = match &self.shape {
             Shape::Uniform => below(self.dice.roll(ticket), count),
-            Shape::Ordered { ids, slices, position, repeats } => {
+            Shape::Ordered {
+                ids,
+                slices,
+                position,
+                repeats,
+            } => {
                 let (length, slice) = (ids.end - ids.start, ticket.stream() % slices);
                 let each = length.div_ceil(*slices);
                 let from = slice * each % length;
@@ -164,10 +212,12 @@ impl IdField {
                     break (id as u64).min(count - 1);
                 }
             },
-            Shape::Hotspot { hot, traffic } => match unit(generator.bits()) < *traffic || *hot == count {
-                true => below(generator.bits(), *hot),
-                false => hot + below(generator.bits(), count - hot),
-            },
+            Shape::Hotspot { hot, traffic } => {
+                match unit(generator.bits()) < *traffic || *hot == count {
+                    true => below(generator.bits(), *hot),
+                    false => hot + below(generator.bits(), count - hot),
+                }
+            }
         };
         self.first + offset
     }
@@ -176,12 +226,21 @@ impl IdField {
     /// in each. The digits there must be zeros.
     #[inline]
     pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
-        if self.shape == Shape::Uniform && self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS
+        if self.shape == Shape::Uniform
+            && self.hit_rate.is_none()
+            && self.first + self.count <= EIGHT_DIGITS
         {
-            let ids = digits::Uniform { dice: self.dice, first: self.first, count: self.count };
+            let ids = digits::Uniform {
+                dice: self.dice,
+                first: self.first,
+                count: self.count,
+            };
             return ids.patch(commands, length, offset + ID_DIGITS - 8, first);
         }
-        for (command, ticket) in commands.chunks_exact_mut(length).zip((first.0..).map(Ticket)) {
+        for (command, ticket) in commands
+            .chunks_exact_mut(length)
+            .zip((first.0..).map(Ticket))
+        {
             command[offset..offset + ID_DIGITS].copy_from_slice(&padded_digits(self.draw(ticket)));
         }
     }
@@ -193,7 +252,9 @@ fn scattering_stride(count: u64) -> u64 {
         if b == 0 { a } else { gcd(b, a % b) }
     }
     let golden = (count as f64 * 0.618_033_988_749_895) as u64;
-    (golden.max(1)..count).find(|&stride| gcd(stride, count) == 1).unwrap_or(1)
+    (golden.max(1)..count)
+        .find(|&stride| gcd(stride, count) == 1)
+        .unwrap_or(1)
 }
 
 #[cfg(test)]
@@ -204,7 +265,8 @@ mod tests {
     fn scattering_visits_every_id_once() {
         for count in 1..300 {
             let stride = scattering_stride(count);
-            let ids: std::collections::BTreeSet<_> = (0..count).map(|rank| rank * stride % count).collect();
+            let ids: std::collections::BTreeSet<_> =
+                (0..count).map(|rank| rank * stride % count).collect();
             assert_eq!(ids.len() as u64, count);
         }
     }

@@ -46,7 +46,9 @@ struct Shared {
 impl Shared {
     /// False if the value is all written.
     fn refill(&mut self) -> bool {
-        let Some(noise) = self.noise.as_mut().filter(|noise| noise.left > 0) else { return false };
+        let Some(noise) = self.noise.as_mut().filter(|noise| noise.left > 0) else {
+            return false;
+        };
         let piece = Arc::make_mut(&mut self.pool);
         piece.clear();
         noise.append(NOISE_PIECE_BYTES, piece);
@@ -80,7 +82,9 @@ impl Outbox {
     pub fn front(&self) -> &[u8] {
         match self.shared.front() {
             None => &self.bytes[self.written..],
-            Some(shared) if shared.before > self.written => &self.bytes[self.written..shared.before],
+            Some(shared) if shared.before > self.written => {
+                &self.bytes[self.written..shared.before]
+            }
             Some(shared) => &shared.pool[shared.place.clone()],
         }
     }
@@ -123,7 +127,12 @@ impl Sink for Outbox {
             return self.put(&pool[place]);
         }
         self.shared_length += place.len();
-        self.shared.push_back(Shared { before: self.bytes.len(), pool: pool.clone(), place, noise: None });
+        self.shared.push_back(Shared {
+            before: self.bytes.len(),
+            pool: pool.clone(),
+            place,
+            noise: None,
+        });
     }
 
     #[inline]
@@ -132,8 +141,12 @@ impl Sink for Outbox {
             return noise.append(usize::MAX, &mut self.bytes);
         }
         self.shared_length += noise.left;
-        let mut value =
-            Shared { before: self.bytes.len(), pool: Pool::default(), place: 0..0, noise: Some(noise) };
+        let mut value = Shared {
+            before: self.bytes.len(),
+            pool: Pool::default(),
+            place: 0..0,
+            noise: Some(noise),
+        };
         value.refill();
         self.shared.push_back(value);
     }

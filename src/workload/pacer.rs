@@ -23,7 +23,8 @@ impl Places {
 
     /// How many of the part's first `arrivals` are this thread's.
     fn among(&self, arrivals: u64) -> u64 {
-        let in_last_round = (arrivals % self.of).clamp(self.own.start, self.own.end) - self.own.start;
+        let in_last_round =
+            (arrivals % self.of).clamp(self.own.start, self.own.end) - self.own.start;
         arrivals / self.of * self.count() + in_last_round
     }
 }
@@ -66,11 +67,17 @@ impl Pacer {
 
     fn schedule(&mut self) {
         self.next = match &mut self.poisson {
-            Some(generator) => Distribution::<f64>::sample(&Exp1, generator) * self.own_gap() + self.next,
+            Some(generator) => {
+                Distribution::<f64>::sample(&Exp1, generator) * self.own_gap() + self.next
+            }
             // From the count, so that rounding never adds up.
             None => {
-                let (round, place) = (self.taken / self.places.count(), self.taken % self.places.count());
-                self.stagger + self.gap * (round * self.places.of + self.places.own.start + place) as f64
+                let (round, place) = (
+                    self.taken / self.places.count(),
+                    self.taken % self.places.count(),
+                );
+                self.stagger
+                    + self.gap * (round * self.places.of + self.places.own.start + place) as f64
             }
         };
     }
@@ -100,7 +107,10 @@ impl Pacer {
             }
             None => {
                 let arrivals = ((end - self.stagger) / self.gap).ceil() as u64;
-                self.places.among(arrivals).saturating_sub(self.taken).max(1)
+                self.places
+                    .among(arrivals)
+                    .saturating_sub(self.taken)
+                    .max(1)
             }
         }
     }

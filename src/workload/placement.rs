@@ -29,7 +29,9 @@ pub fn tag_of_slot(slot_number: u64) -> [u8; 3] {
     static TAGS: LazyLock<Vec<[u8; 3]>> = LazyLock::new(|| {
         let letters = || (b'0'..=b'z').filter(u8::is_ascii_alphanumeric);
         let mut tags = vec![[0; 3]; SLOTS];
-        for tag in letters().flat_map(|a| letters().flat_map(move |b| letters().map(move |c| [a, b, c]))) {
+        for tag in
+            letters().flat_map(|a| letters().flat_map(move |b| letters().map(move |c| [a, b, c])))
+        {
             tags[slot(&tag)] = tag;
         }
         tags
@@ -84,14 +86,22 @@ impl Ring {
         for (index, server) in servers.iter().enumerate() {
             let name = match server {
                 // libmemcached leaves out its default port, and twemproxy follows it.
-                Address::Tcp { host, port: MEMCACHE_PORT } => host.clone(),
+                Address::Tcp {
+                    host,
+                    port: MEMCACHE_PORT,
+                } => host.clone(),
                 Address::Tcp { host, port } => format!("{host}:{port}"),
                 Address::Unix(path) => format!("{}:", path.display()),
             };
             for number in 0..digests {
                 let digest = md5::compute(format!("{name}-{number}"));
-                points
-                    .extend(digest.as_chunks::<4>().0.iter().map(|word| (u32::from_le_bytes(*word), index)));
+                points.extend(
+                    digest
+                        .as_chunks::<4>()
+                        .0
+                        .iter()
+                        .map(|word| (u32::from_le_bytes(*word), index)),
+                );
             }
         }
         points.sort_unstable();

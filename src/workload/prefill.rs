@@ -32,7 +32,11 @@ pub struct Prefill {
 impl Prefill {
     /// The operations that this part sends.
     pub fn own_requests(&self) -> u64 {
-        self.plan.load.own_part().share(self.plan.workload.keys.count) * self.chunks
+        self.plan
+            .load
+            .own_part()
+            .share(self.plan.workload.keys.count)
+            * self.chunks
     }
 }
 
@@ -49,8 +53,17 @@ struct Keys {
 
 /// A key word as one that a sequential walk can write, if it varies only in one id.
 fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
-    let mut ids = word.iter().filter(|piece| matches!(piece, Piece::Id { .. }));
-    let first @ Piece::Id { space, per_occurrence, .. } = ids.next()? else { return None };
+    let mut ids = word
+        .iter()
+        .filter(|piece| matches!(piece, Piece::Id { .. }));
+    let first @ Piece::Id {
+        space,
+        per_occurrence,
+        ..
+    } = ids.next()?
+    else {
+        return None;
+    };
     if ids.any(|other| other != first || *per_occurrence) {
         return None;
     }
@@ -58,7 +71,9 @@ fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
     let mut text = String::new();
     for piece in word {
         text += &match piece {
-            Piece::Id { prefixed: true, .. } => format!("{}__id__", escaped(space.prefix.as_bytes())),
+            Piece::Id { prefixed: true, .. } => {
+                format!("{}__id__", escaped(space.prefix.as_bytes()))
+            }
             Piece::Id { .. } => "__id__".into(),
             Piece::Text(bytes) => escaped(bytes),
             Piece::Tag => "__tag__".into(),
@@ -67,7 +82,11 @@ fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
     }
     Some(Keys {
         word: line::words(&format!("\"{text}\"")).ok()?.remove(0),
-        space: KeySpace { prefix: String::new(), hit_rate: None, ..space.clone() },
+        space: KeySpace {
+            prefix: String::new(),
+            hit_rate: None,
+            ..space.clone()
+        },
         needs: Needs::Any,
         needed_by: String::new(),
         counts_in_fields: false,
@@ -80,7 +99,8 @@ fn escaped(bytes: &[u8]) -> String {
 
 /// What serves two commands on one key, if anything does.
 fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
-    let is_kept_as_string = |need| matches!(need, Needs::Type(DataType::Counter | DataType::HyperLogLog));
+    let is_kept_as_string =
+        |need| matches!(need, Needs::Type(DataType::Counter | DataType::HyperLogLog));
     let string = Needs::Type(DataType::String);
     match (earlier, later) {
         (Needs::Any, _) | (Needs::Prefers(_), Needs::Type(_) | Needs::Unfillable(_)) => Some(later),
@@ -93,17 +113,32 @@ fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
 
 fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
     // A key that is deleted in between may take another type.
-    let may_change_type = steps.iter().any(|step| matches!(step.name.as_str(), "del" | "unlink" | "getdel"));
+    let may_change_type = steps
+        .iter()
+        .any(|step| matches!(step.name.as_str(), "del" | "unlink" | "getdel"));
     let mut found: Vec<Keys> = Vec::new();
     let mut places = HashMap::new();
     for step in steps {
-        for keys in step.traits.keys.iter().filter_map(|&at| walkable(plan, &step.words[at])) {
-            let identity = (keys.word.clone(), keys.space.first, keys.space.count, keys.space.padded);
+        for keys in step
+            .traits
+            .keys
+            .iter()
+            .filter_map(|&at| walkable(plan, &step.words[at]))
+        {
+            let identity = (
+                keys.word.clone(),
+                keys.space.first,
+                keys.space.count,
+                keys.space.padded,
+            );
             let place = *places.entry(identity).or_insert(found.len());
             found.extend((place == found.len()).then_some(keys));
             let (keys, name) = (&mut found[place], step.name.to_uppercase());
             keys.counts_in_fields |= step.name.starts_with("hincrby")
-                && step.words.get(2).is_some_and(|field| *field == [Piece::Element]);
+                && step
+                    .words
+                    .get(2)
+                    .is_some_and(|field| *field == [Piece::Element]);
             match common_need(keys.needs, step.traits.needs) {
                 Some(needs) if needs != keys.needs => (keys.needs, keys.needed_by) = (needs, name),
                 None if !may_change_type && plan.workload.prefill_type.is_none() => {
@@ -140,7 +175,10 @@ impl Keys {
         let (key, count) = (line::write_word(&self.word), workload.elements);
         let name = format!("{ELEMENT_PREFIX}__rand_int:elements__");
         let many = |command: &str, element: &str| {
-            format!("{command} {key}{}", format!(" {element}").repeat(chunk as usize))
+            format!(
+                "{command} {key}{}",
+                format!(" {element}").repeat(chunk as usize)
+            )
         };
         let mut lines = match data_type {
             DataType::String => vec![format!("SET {key} __data__")],
@@ -151,8 +189,13 @@ impl Keys {
             DataType::HyperLogLog => vec![many("PFADD", &name)],
             DataType::SortedSet => vec![many("ZADD", &format!("__rand_int:scores__ {name}"))],
             // Trimmed, so that a second prefill leaves the same length as the first.
-            DataType::List => vec![many("RPUSH", "__data__"), format!("LTRIM {key} -{count} -1")],
-            DataType::Stream => vec![format!("XADD {key} MAXLEN {count} * field __data__"); chunk as usize],
+            DataType::List => vec![
+                many("RPUSH", "__data__"),
+                format!("LTRIM {key} -{count} -1"),
+            ],
+            DataType::Stream => {
+                vec![format!("XADD {key} MAXLEN {count} * field __data__"); chunk as usize]
+            }
         };
         if workload.expiry.is_some() && !data_type.is_plain_string() {
             lines.push(format!("PEXPIRE {key} __ttl_ms__"));
@@ -162,13 +205,25 @@ impl Keys {
 
     fn prefill(self, data_type: DataType, plan: &Plan, seed: u64) -> Result<Prefill, String> {
         let workload = &plan.workload;
-        let elements = if data_type.is_plain_string() { 1 } else { workload.elements };
-        let limit = if data_type == DataType::Stream { MAX_STREAM_ENTRIES } else { MAX_ELEMENTS };
+        let elements = if data_type.is_plain_string() {
+            1
+        } else {
+            workload.elements
+        };
+        let limit = if data_type == DataType::Stream {
+            MAX_STREAM_ENTRIES
+        } else {
+            MAX_ELEMENTS
+        };
         if elements > limit {
-            return Err(format!("{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"));
+            return Err(format!(
+                "{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"
+            ));
         }
         if !data_type.is_plain_string() && plan.target.protocol == Protocol::Memcache {
-            return Err(format!("memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"));
+            return Err(format!(
+                "memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"
+            ));
         }
         let element_bytes = workload.sizes.bounds().1 + 64;
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
@@ -186,7 +241,10 @@ impl Keys {
         let counting = |padded| KeySpace {
             count: elements,
             padded,
-            distribution: Distribution::Walk { repeats: 1, is_divided: false },
+            distribution: Distribution::Walk {
+                repeats: 1,
+                is_divided: false,
+            },
             ..KeySpace::default()
         };
         let workload = Workload {
@@ -194,7 +252,10 @@ impl Keys {
             // Lets it through with --verify when it has nothing to check.
             builtin: true,
             keys: KeySpace {
-                distribution: Distribution::Walk { repeats: chunks, is_divided: true },
+                distribution: Distribution::Walk {
+                    repeats: chunks,
+                    is_divided: true,
+                },
                 ..self.space
             },
             keyspaces: BTreeMap::from([
@@ -210,7 +271,13 @@ impl Keys {
         };
         let target = plan.target.clone();
         Ok(Prefill {
-            plan: Plan { name: "prefill".into(), target, load, workload, ..Plan::default() },
+            plan: Plan {
+                name: "prefill".into(),
+                target,
+                load,
+                workload,
+                ..Plan::default()
+            },
             chunks,
         })
     }
@@ -227,17 +294,31 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         .iter()
         .filter(|operation| operation.weight > 0)
         .flat_map(|operation| &operation.steps);
-    let steps: Vec<_> = sent.filter_map(|step| Parsed::new(step, plan, None).ok()).collect();
+    let steps: Vec<_> = sent
+        .filter_map(|step| Parsed::new(step, plan, None).ok())
+        .collect();
     let mut found = named_keys(plan, &steps).map_err(Error::Usage)?;
-    let key_words = || steps.iter().flat_map(|step| step.traits.keys.iter().map(|&at| &step.words[at]));
-    if found.is_empty() && key_words().flatten().any(|piece| matches!(piece, Piece::Id { .. })) {
+    let key_words = || {
+        steps
+            .iter()
+            .flat_map(|step| step.traits.keys.iter().map(|&at| &step.words[at]))
+    };
+    if found.is_empty()
+        && key_words()
+            .flatten()
+            .any(|piece| matches!(piece, Piece::Id { .. }))
+    {
         return Err(Error::Usage(format!(
             "{PREFILL} can write only keys that vary in one id, such as __key__ or user:__id__; \
              use those, or fill the keys with a run of writes first"
         )));
     }
     if key_words().next().is_none() {
-        let default = vec![Piece::Id { space: String::new(), prefixed: true, per_occurrence: false }];
+        let default = vec![Piece::Id {
+            space: String::new(),
+            prefixed: true,
+            per_occurrence: false,
+        }];
         found.extend(walkable(plan, &default));
     }
     let adds_to_replies = workload.steps().any(Step::adds_to_reply);
@@ -245,5 +326,10 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         let data_type = keys.data_type(workload, adds_to_replies)?;
         keys.prefill(data_type, plan, seed)
     };
-    found.into_iter().zip(0..).map(prefill).collect::<Result<_, _>>().map_err(Error::Usage)
+    found
+        .into_iter()
+        .zip(0..)
+        .map(prefill)
+        .collect::<Result<_, _>>()
+        .map_err(Error::Usage)
 }

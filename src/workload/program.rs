@@ -99,8 +99,13 @@ impl Program {
     /// Which operation a ticket stands for.
     #[inline]
     pub fn choose(&self, ticket: Ticket) -> usize {
-        let [.., _, total] = self.weight_ends[..] else { return 0 };
-        let point = self.mix.map_or_else(|| ticket.index() % total, |dice| below(dice.roll(ticket), total));
+        let [.., _, total] = self.weight_ends[..] else {
+            return 0;
+        };
+        let point = self.mix.map_or_else(
+            || ticket.index() % total,
+            |dice| below(dice.roll(ticket), total),
+        );
         self.weight_ends.partition_point(|&end| end <= point)
     }
 
@@ -111,7 +116,12 @@ impl Program {
         if self.operations.len() == 1 {
             return (operation, count);
         }
-        (operation, (1..count).find(|&step| self.choose(first.plus(step)) != operation).unwrap_or(count))
+        (
+            operation,
+            (1..count)
+                .find(|&step| self.choose(first.plus(step)) != operation)
+                .unwrap_or(count),
+        )
     }
 
     /// For a group that sends nothing, and receives what this program publishes.
@@ -141,8 +151,9 @@ impl Program {
     }
 
     pub fn may_write(&self) -> bool {
-        let is_inert =
-            |command: &Command| command.traits.is_read_only() || command.is_glue() || command.name == "ping";
+        let is_inert = |command: &Command| {
+            command.traits.is_read_only() || command.is_glue() || command.name == "ping"
+        };
         !self.commands.iter().all(is_inert)
     }
 
@@ -153,8 +164,13 @@ impl Program {
 
 /// False if they may read, and no reply says whether a read found anything.
 pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a Command> + Clone) -> bool {
-    commands.clone().into_iter().any(|command| command.traits.lookup != Lookup::None)
-        || !commands.into_iter().any(|command| command.traits.hides_hits())
+    commands
+        .clone()
+        .into_iter()
+        .any(|command| command.traits.lookup != Lookup::None)
+        || !commands
+            .into_iter()
+            .any(|command| command.traits.hides_hits())
 }
 
 impl Op {
@@ -174,7 +190,10 @@ impl Command {
     }
 
     pub fn keys<'a>(&'a self, draw: &'a Draw) -> impl Iterator<Item = Vec<u8>> + 'a {
-        self.traits.keys.iter().map(|&at| to_bytes(&self.words[at], draw))
+        self.traits
+            .keys
+            .iter()
+            .map(|&at| to_bytes(&self.words[at], draw))
     }
 
     /// Whether it only opens or closes a transaction.

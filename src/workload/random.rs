@@ -66,26 +66,42 @@ pub struct Dice {
 impl Dice {
     /// With `same_for_all_streams`, tickets that differ only in their stream roll alike.
     pub fn new(seed: u64, same_for_all_streams: bool) -> Dice {
-        let mask = if same_for_all_streams { WARMUP | ((1 << INDEX_BITS) - 1) } else { u64::MAX };
-        Dice { salt: mix(seed.wrapping_add(GAMMA)), mask }
+        let mask = if same_for_all_streams {
+            WARMUP | ((1 << INDEX_BITS) - 1)
+        } else {
+            u64::MAX
+        };
+        Dice {
+            salt: mix(seed.wrapping_add(GAMMA)),
+            mask,
+        }
     }
 
     /// Dice for another purpose, unrelated to these.
     pub fn fork(self, purpose: &str, number: u64) -> Dice {
-        let named = purpose.bytes().fold(self.salt, |salt, byte| mix(salt ^ u64::from(byte)));
-        Dice { salt: mix(named.wrapping_add(number.wrapping_mul(GAMMA))), ..self }
+        let named = purpose
+            .bytes()
+            .fold(self.salt, |salt, byte| mix(salt ^ u64::from(byte)));
+        Dice {
+            salt: mix(named.wrapping_add(number.wrapping_mul(GAMMA))),
+            ..self
+        }
     }
 
     #[inline(always)]
     pub fn roll(self, ticket: Ticket) -> u64 {
-        mix(self.salt.wrapping_add((ticket.0 & self.mask).wrapping_mul(GAMMA)))
+        mix(self
+            .salt
+            .wrapping_add((ticket.0 & self.mask).wrapping_mul(GAMMA)))
     }
 
     /// The rolls of consecutive tickets of one stream, each for an addition in place of a product.
     #[inline(always)]
     pub fn rolls(self, first: Ticket) -> impl Iterator<Item = u64> {
-        let mut before =
-            SplitMix(self.salt.wrapping_add((first.0 & self.mask).wrapping_sub(1).wrapping_mul(GAMMA)));
+        let mut before = SplitMix(
+            self.salt
+                .wrapping_add((first.0 & self.mask).wrapping_sub(1).wrapping_mul(GAMMA)),
+        );
         std::iter::repeat_with(move || before.bits())
     }
 
@@ -121,7 +137,9 @@ impl rand::TryRng for SplitMix {
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
         let (words, rest) = bytes.as_chunks_mut();
-        words.iter_mut().for_each(|word| *word = self.bits().to_le_bytes());
+        words
+            .iter_mut()
+            .for_each(|word| *word = self.bits().to_le_bytes());
         if !rest.is_empty() {
             rest.copy_from_slice(&self.bits().to_le_bytes()[..rest.len()]);
         }

@@ -9,8 +9,7 @@ use super::outbox::{Outbox, SHARED_FROM, Sink};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
 use super::values::{Noise, Pool, Values};
-use crate::plan::Sizes;
-use crate::plan::Span;
+use crate::plan::{Sizes, Span};
 use crate::protocol::parse_number;
 use crate::system::clock::Instant;
 
@@ -35,7 +34,11 @@ pub struct Draw<'a> {
 
 impl Draw<'_> {
     pub fn of(ticket: Ticket) -> Draw<'static> {
-        Draw { ticket, start: Instant::ZERO, saved: &[] }
+        Draw {
+            ticket,
+            start: Instant::ZERO,
+            saved: &[],
+        }
     }
 }
 
@@ -148,19 +151,31 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
             Field::Text(text) => sink.put(text),
             Field::Id(id) => put_number(id.draw(draw.ticket), id.padded, sink),
             Field::Data(data) => data.write(draw, sink),
-            Field::Number { dice, range, padded } => {
+            Field::Number {
+                dice,
+                range,
+                padded,
+            } => {
                 put_number(
                     range.start + below(dice.roll(draw.ticket), range.end - range.start),
                     *padded,
                     sink,
                 );
             }
-            Field::Tag(Some(id), _) => sink.put(&tag_of_slot(below(mix(id.draw(draw.ticket)), 16_384))),
+            Field::Tag(Some(id), _) => {
+                sink.put(&tag_of_slot(below(mix(id.draw(draw.ticket)), 16_384)))
+            }
             Field::Tag(None, dice) => {
-                sink.put(&tag_of_slot(below(dice.roll(draw.ticket), FIXED_TAGS) * (16_384 / FIXED_TAGS)));
+                sink.put(&tag_of_slot(
+                    below(dice.roll(draw.ticket), FIXED_TAGS) * (16_384 / FIXED_TAGS),
+                ));
             }
             Field::Saved { slot, add } => {
-                let saved = draw.saved.get(*slot).and_then(Option::as_deref).unwrap_or_default();
+                let saved = draw
+                    .saved
+                    .get(*slot)
+                    .and_then(Option::as_deref)
+                    .unwrap_or_default();
                 match add {
                     None => sink.put(saved),
                     Some(add) => {
@@ -172,8 +187,9 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
             Field::Stamp { mark } => {
                 let stamp = (u128::from(mark ^ u32::from(draw.ticket.is_warmup())) << 64)
                     | u128::from(draw.start.since_zero().as_nanos());
-                let digit =
-                    |at: usize| b"0123456789abcdef"[(stamp >> (4 * (STAMP_BYTES - 1 - at))) as usize & 15];
+                let digit = |at: usize| {
+                    b"0123456789abcdef"[(stamp >> (4 * (STAMP_BYTES - 1 - at))) as usize & 15]
+                };
                 sink.put(&std::array::from_fn::<_, STAMP_BYTES, _>(digit));
             }
             Field::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
@@ -183,8 +199,10 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
 
 /// When a message was published, if it bears this run's mark for this phase.
 pub fn read_stamp(message: &[u8], mark: u32, warmup: bool) -> Option<Instant> {
-    let stamp = u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
-    ((stamp >> 64) as u32 == mark ^ u32::from(warmup)).then_some(Instant::after_zero(Span(stamp as u64)))
+    let stamp =
+        u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
+    ((stamp >> 64) as u32 == mark ^ u32::from(warmup))
+        .then_some(Instant::after_zero(Span(stamp as u64)))
 }
 
 pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {
@@ -198,7 +216,9 @@ impl Field {
     pub fn fixed_length(&self) -> Option<usize> {
         match self {
             Field::Text(text) => Some(text.len()),
-            Field::Id(IdField { padded: true, .. }) | Field::Number { padded: true, .. } => Some(ID_DIGITS),
+            Field::Id(IdField { padded: true, .. }) | Field::Number { padded: true, .. } => {
+                Some(ID_DIGITS)
+            }
             Field::Tag(..) => Some(3),
             Field::Stamp { .. } => Some(STAMP_BYTES),
             _ => None,
@@ -207,7 +227,11 @@ impl Field {
 
     /// The length of `fields`, worked out now if it never changes.
     pub fn length_of(fields: &[Field]) -> Field {
-        match fields.iter().map(Field::fixed_length).sum::<Option<usize>>() {
+        match fields
+            .iter()
+            .map(Field::fixed_length)
+            .sum::<Option<usize>>()
+        {
             Some(length) => Field::Text(length.to_string().into_bytes()),
             None => Field::Length(fields.to_vec()),
         }
@@ -261,7 +285,10 @@ impl Template {
             }
         }
         fields.shrink_to_fit();
-        Template { stencil: Stencil::of(&fields, tile_bytes), fields }
+        Template {
+            stencil: Stencil::of(&fields, tile_bytes),
+            fields,
+        }
     }
 
     /// Encodes the command for `count` consecutive tickets.
@@ -269,7 +296,14 @@ impl Template {
     pub fn encode(&self, draw: &Draw, count: u64, out: &mut Outbox) {
         let Some(stencil) = &self.stencil else {
             for step in 0..count {
-                render(&self.fields, &Draw { ticket: draw.ticket.plus(step), ..*draw }, out);
+                render(
+                    &self.fields,
+                    &Draw {
+                        ticket: draw.ticket.plus(step),
+                        ..*draw
+                    },
+                    out,
+                );
             }
             return;
         };
@@ -279,7 +313,12 @@ impl Template {
             out.put(&stencil.tile[..stencil.tile.len().min(end - out.bytes.len())]);
         }
         for (offset, id) in &stencil.ids {
-            id.patch(&mut out.bytes[start..], stencil.length, *offset, draw.ticket);
+            id.patch(
+                &mut out.bytes[start..],
+                stencil.length,
+                *offset,
+                draw.ticket,
+            );
         }
     }
 

@@ -12,7 +12,8 @@ use crate::plan::{Contents, Sizes, Workload};
 const STARTS: usize = 1 << 20;
 
 /// What text is made of. No format needs any of these escaped.
-const PLAIN_LETTERS: &[u8; 64] = b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
+const PLAIN_LETTERS: &[u8; 64] =
+    b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
 
 pub type Pool = Arc<Vec<u8>>;
 
@@ -54,9 +55,9 @@ impl Values {
             Contents::Random => Vec::new(),
             Contents::RedisBenchmark => redis_benchmark_payload(length),
             Contents::Constant if !vary => vec![b'x'; length],
-            Contents::Constant | Contents::Text => {
-                symbols(length).map(|symbol| PLAIN_LETTERS[usize::from(symbol)]).collect()
-            }
+            Contents::Constant | Contents::Text => symbols(length)
+                .map(|symbol| PLAIN_LETTERS[usize::from(symbol)])
+                .collect(),
         };
         Values {
             pool: Arc::new(pool),
@@ -90,9 +91,16 @@ impl Values {
     #[inline]
     pub fn write(&self, identity: u64, size: usize, sink: &mut impl Sink) {
         if self.contents == Contents::Random {
-            return sink.put_noise(Noise { generator: SplitMix(identity), left: size });
+            return sink.put_noise(Noise {
+                generator: SplitMix(identity),
+                left: size,
+            });
         }
-        let start = if self.vary { identity as usize % STARTS } else { 0 };
+        let start = if self.vary {
+            identity as usize % STARTS
+        } else {
+            0
+        };
         sink.put_value(&self.pool, start..start + size);
     }
 

@@ -21,8 +21,12 @@ pub enum Check {
 
 impl Check {
     pub fn of(name: &str, words: &[Option<&[u8]>]) -> Option<Check> {
-        let amount =
-            || words.get(2).map_or(Some(1), |word| parse_number::<i64>((*word)?)).filter(|&by| by != 0);
+        let amount = || {
+            words
+                .get(2)
+                .map_or(Some(1), |word| parse_number::<i64>((*word)?))
+                .filter(|&by| by != 0)
+        };
         match name {
             "get" | "mget" | "getex" | "getdel" | "hget" | "lindex" => Some(Check::Value),
             "incr" | "incrby" => amount().map(Check::Counter),
@@ -52,7 +56,9 @@ pub struct Verifier {
 fn wrong(key: &[u8], expected: &str, actual: &Value) -> String {
     let actual = match actual.bytes() {
         Some(bytes) => format!("\"{}\" ({} bytes)", preview(bytes), bytes.len()),
-        None => actual.text().unwrap_or_else(|| "a reply of another type".into()),
+        None => actual
+            .text()
+            .unwrap_or_else(|| "a reply of another type".into()),
     };
     format!("key {}: expected {expected}, actual {actual}", preview(key))
 }
@@ -60,16 +66,31 @@ fn wrong(key: &[u8], expected: &str, actual: &Value) -> String {
 fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), String> {
     let values = &program.values;
     let (smallest, largest) = values.sizes.bounds();
-    let size = actual.bytes().map(|bytes| bytes.len() as u64).filter(|&size| values.sizes.allows(size));
+    let size = actual
+        .bytes()
+        .map(|bytes| bytes.len() as u64)
+        .filter(|&size| values.sizes.allows(size));
     let (identity, mut expected) = (Fnv::of(key).identity(), Vec::new());
     values.write(identity, size.unwrap_or(smallest) as usize, &mut expected);
     match actual.bytes() {
-        Some(bytes) if bytes == expected || program.literals.iter().any(|literal| literal == bytes) => Ok(()),
+        Some(bytes)
+            if bytes == expected || program.literals.iter().any(|literal| literal == bytes) =>
+        {
+            Ok(())
+        }
         Some(bytes) if size.is_some() && values.is_older_value(identity, bytes) => Ok(()),
         None if *actual == Value::Null => Ok(()),
         _ => {
-            let sizes = if smallest == largest { smallest.to_string() } else { values.sizes.to_string() };
-            Err(wrong(key, &format!("\"{}\" ({sizes} bytes)", preview(&expected)), actual))
+            let sizes = if smallest == largest {
+                smallest.to_string()
+            } else {
+                values.sizes.to_string()
+            };
+            Err(wrong(
+                key,
+                &format!("\"{}\" ({sizes} bytes)", preview(&expected)),
+                actual,
+            ))
         }
     }
 }
@@ -88,9 +109,9 @@ impl Verifier {
         let mut keys = command.keys(draw);
         match (command.check, reply) {
             (None, _) | (_, Value::Null) => Ok(()),
-            (Some(Check::Value), Value::Array(items)) => {
-                keys.zip(items).try_for_each(|(key, item)| check_value(program, &key, item))
-            }
+            (Some(Check::Value), Value::Array(items)) => keys
+                .zip(items)
+                .try_for_each(|(key, item)| check_value(program, &key, item)),
             (Some(Check::Value), Value::Map(found)) => {
                 let asked: Vec<_> = keys.collect();
                 found.iter().try_for_each(|(key, value)| {
@@ -115,20 +136,40 @@ impl Verifier {
         sent: Instant,
         now: Instant,
     ) -> Result<(), String> {
-        let &Value::Integer(value) = reply else { return Err(wrong(&key, "a number", reply)) };
+        let &Value::Integer(value) = reply else {
+            return Err(wrong(&key, "a number", reply));
+        };
         let Some(counter) = self.counters.get_mut(&key) else {
             if self.counters.len() < MAX_COUNTERS {
-                self.counters.insert(key, Counter { by, low: value, high: value, replies: 1, seen_at: now });
+                self.counters.insert(
+                    key,
+                    Counter {
+                        by,
+                        low: value,
+                        high: value,
+                        replies: 1,
+                        seen_at: now,
+                    },
+                );
             } else {
                 self.overflowed = true;
             }
             return Ok(());
         };
-        let (furthest, is_further) =
-            if by > 0 { (counter.high, value > counter.high) } else { (counter.low, value < counter.low) };
+        let (furthest, is_further) = if by > 0 {
+            (counter.high, value > counter.high)
+        } else {
+            (counter.low, value < counter.low)
+        };
         // Replies on different connections may cross, so only one sent afterwards must be further.
         if !is_further && sent >= counter.seen_at {
-            *counter = Counter { by, low: value, high: value, replies: 1, seen_at: now };
+            *counter = Counter {
+                by,
+                low: value,
+                high: value,
+                replies: 1,
+                seen_at: now,
+            };
             return Err(wrong(
                 &key,
                 &format!("{} than {furthest}", if by > 0 { "more" } else { "less" }),
@@ -147,17 +188,34 @@ impl Verifier {
     /// once. Describes those that did not.
     pub fn audit(threads: Vec<Verifier>) -> Vec<String> {
         let is_whole = |key: &Vec<u8>| {
-            threads.iter().all(|thread| !thread.overflowed || thread.counters.contains_key(key))
+            threads
+                .iter()
+                .all(|thread| !thread.overflowed || thread.counters.contains_key(key))
         };
         let mut all: HashMap<&Vec<u8>, Counter> = HashMap::new();
-        for (key, counter) in
-            threads.iter().flat_map(|thread| &thread.counters).filter(|(key, _)| is_whole(key))
+        for (key, counter) in threads
+            .iter()
+            .flat_map(|thread| &thread.counters)
+            .filter(|(key, _)| is_whole(key))
         {
-            let joined = all.entry(key).or_insert(Counter { replies: 0, ..*counter });
-            (joined.low, joined.high) = (joined.low.min(counter.low), joined.high.max(counter.high));
+            let joined = all.entry(key).or_insert(Counter {
+                replies: 0,
+                ..*counter
+            });
+            (joined.low, joined.high) =
+                (joined.low.min(counter.low), joined.high.max(counter.high));
             joined.replies += counter.replies;
         }
-        let describe = |(key, Counter { by, low, high, replies, .. })| {
+        let describe = |(
+            key,
+            Counter {
+                by,
+                low,
+                high,
+                replies,
+                ..
+            },
+        )| {
             let (from, reached) = if by > 0 { (low, high) } else { (high, low) };
             let expected = i128::from(from) + i128::from(by) * i128::from(replies - 1);
             let expectation = || format!("{expected} after {replies} steps from {from}");

@@ -38,11 +38,15 @@ pub struct Memcached {
 fn is_memcache_ttl(word: &[Field]) -> bool {
     let allowed = 0..=MAX_MEMCACHE_TTL;
     match word {
-        [Field::Text(digits)] => parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds)),
-        [Field::Number { range, .. }] => allowed.contains(&range.start) && allowed.contains(&(range.end - 1)),
-        [Field::Id(id)] => {
-            id.bounds().is_some_and(|ids| allowed.contains(ids.start()) && allowed.contains(ids.end()))
+        [Field::Text(digits)] => {
+            parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds))
         }
+        [Field::Number { range, .. }] => {
+            allowed.contains(&range.start) && allowed.contains(&(range.end - 1))
+        }
+        [Field::Id(id)] => id
+            .bounds()
+            .is_some_and(|ids| allowed.contains(ids.start()) && allowed.contains(ids.end())),
         _ => false,
     }
 }
@@ -58,8 +62,16 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
         lookup,
     };
     let set = |key: &Vec<Field>, value: &Vec<Field>, ttl: Vec<Field>| {
-        let mut set =
-            line("set", &[key.clone(), vec![text("0")], ttl, vec![Field::length_of(value)]], Lookup::None);
+        let mut set = line(
+            "set",
+            &[
+                key.clone(),
+                vec![text("0")],
+                ttl,
+                vec![Field::length_of(value)],
+            ],
+            Lookup::None,
+        );
         set.fields.extend(inline(std::slice::from_ref(value)));
         set
     };
@@ -69,11 +81,17 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
         _ => None,
     };
     if ttl.is_some_and(|ttl| !is_memcache_ttl(ttl)) {
-        return Some(Err("memcached reads an expiry over 30 days as a date, and stores nothing; \
+        return Some(Err(
+            "memcached reads an expiry over 30 days as a date, and stores nothing; \
                          give at most 2592000 seconds, or __ttl__"
-            .into()));
+                .into(),
+        ));
     }
-    let counter = if name.starts_with("incr") { "incr" } else { "decr" };
+    let counter = if name.starts_with("incr") {
+        "incr"
+    } else {
+        "decr"
+    };
     let arguments = &words[1..];
     let command = match (name, arguments) {
         ("get", [_]) => line("get", arguments, Lookup::One),
@@ -86,7 +104,11 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
         ("incr" | "decr" | "incrby" | "decrby", [_, _]) => line(counter, arguments, Lookup::One),
         ("del" | "delete", [_]) => line("delete", arguments, Lookup::One),
         ("version", []) => line("version", arguments, Lookup::None),
-        ("get" | "mget" | "set" | "setex" | "incr" | "decr" | "incrby" | "decrby" | "del" | "delete", _) => {
+        (
+            "get" | "mget" | "set" | "setex" | "incr" | "decr" | "incrby" | "decrby" | "del"
+            | "delete",
+            _,
+        ) => {
             return Some(Err(
                 "for memcached, write GET key..., SET key value [EX seconds], INCR key [amount] or DEL key"
                     .into(),
@@ -94,13 +116,20 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
         }
         _ => return None,
     };
-    let keys = if command.name == "get" { arguments } else { &arguments[..arguments.len().min(1)] };
+    let keys = if command.name == "get" {
+        arguments
+    } else {
+        &arguments[..arguments.len().min(1)]
+    };
     let is_valid = |key: &Vec<Field>| {
         let key = to_bytes(key, &Draw::default());
-        (1..=MAX_MEMCACHE_KEY).contains(&key.len()) && key.iter().all(|&byte| byte > b' ' && byte != 127)
+        (1..=MAX_MEMCACHE_KEY).contains(&key.len())
+            && key.iter().all(|&byte| byte > b' ' && byte != 127)
     };
     Some(match keys.iter().all(is_valid) {
         true => Ok(command),
-        false => Err("a memcached key has 1 to 250 bytes, and no spaces or control characters".into()),
+        false => {
+            Err("a memcached key has 1 to 250 bytes, and no spaces or control characters".into())
+        }
     })
 }

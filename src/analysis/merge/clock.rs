@@ -29,7 +29,9 @@ impl Alignment {
     pub fn of(parts: &[&Run]) -> Result<Alignment, String> {
         parts.iter().try_for_each(|part| check_times(part))?;
         let started = || parts.iter().filter(|part| part.started_at.is_some());
-        let offsets: Option<Vec<f64>> = started().map(|it| it.environment.clock_offset_seconds).collect();
+        let offsets: Option<Vec<f64>> = started()
+            .map(|it| it.environment.clock_offset_seconds)
+            .collect();
         let offsets = offsets.unwrap_or_default();
         // Differences come first, since a float as large as the Unix time keeps no nanoseconds.
         let reference = started().find_map(|part| part.started_at);
@@ -37,9 +39,14 @@ impl Alignment {
             let correction = part.environment.clock_offset_seconds.zip(offsets.first());
             Some(part.started_at? - reference? + correction.map_or(0.0, |(own, first)| own - first))
         };
-        let earliest = parts.iter().filter_map(|part| since_reference(part)).fold(0.0, f64::min);
-        let shifts: Vec<f64> =
-            parts.iter().map(|part| since_reference(part).map_or(0.0, |start| start - earliest)).collect();
+        let earliest = parts
+            .iter()
+            .filter_map(|part| since_reference(part))
+            .fold(0.0, f64::min);
+        let shifts: Vec<f64> = parts
+            .iter()
+            .map(|part| since_reference(part).map_or(0.0, |start| start - earliest))
+            .collect();
         let (starts, ends): (Vec<f64>, Vec<f64>) = (parts.iter().zip(&shifts))
             .filter_map(|(part, shift)| {
                 let span = part.measured_span()?;
@@ -62,7 +69,8 @@ impl Alignment {
     }
 
     pub fn overlaps_little(&self) -> bool {
-        self.seconds().is_some_and(|seconds| self.together_seconds < ENOUGH_OVERLAP * seconds)
+        self.seconds()
+            .is_some_and(|seconds| self.together_seconds < ENOUGH_OVERLAP * seconds)
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
@@ -75,7 +83,10 @@ impl Alignment {
             );
             warnings.push(Warning::new(Code::LittleOverlap, message));
         }
-        if let Some(skew) = self.skew_seconds.filter(|&skew| skew > TOLERATED_SKEW_SECONDS) {
+        if let Some(skew) = self
+            .skew_seconds
+            .filter(|&skew| skew > TOLERATED_SKEW_SECONDS)
+        {
             let message = format!(
                 "The machines' clocks were up to {skew:.3} s apart. The merge allows for it, but {START_AT} \
                  goes by each machine's own clock; keep them in step with NTP."
@@ -98,18 +109,32 @@ fn extremes(values: &[f64]) -> Option<Range<f64>> {
 
 fn check_times(part: &Run) -> Result<(), String> {
     let number = number_of(part);
-    if (part.ledger.ok > 0 && part.seconds.is_none()) || (part.seconds.is_some() && part.started_at.is_none())
+    if (part.ledger.ok > 0 && part.seconds.is_none())
+        || (part.seconds.is_some() && part.started_at.is_none())
     {
-        return Err(format!("part {number} does not say when it ran; the result is damaged"));
+        return Err(format!(
+            "part {number} does not say when it ran; the result is damaged"
+        ));
     }
     let offset = part.environment.clock_offset_seconds.map(f64::abs);
-    let mut times =
-        ([part.started_at, part.first_send_seconds, part.measured_from_seconds, part.seconds, offset]
-            .into_iter()
-            .flatten())
-        .chain(part.timeline.iter().flat_map(|interval| [interval.start_seconds.abs(), interval.seconds]));
+    let mut times = ([
+        part.started_at,
+        part.first_send_seconds,
+        part.measured_from_seconds,
+        part.seconds,
+        offset,
+    ]
+    .into_iter()
+    .flatten())
+    .chain(
+        part.timeline
+            .iter()
+            .flat_map(|interval| [interval.start_seconds.abs(), interval.seconds]),
+    );
     if times.any(|time| !(0.0..LATEST_SECONDS).contains(&time)) {
-        return Err(format!("part {number} holds an impossible time; the result is damaged"));
+        return Err(format!(
+            "part {number} holds an impossible time; the result is damaged"
+        ));
     }
     Ok(())
 }

@@ -20,22 +20,31 @@ pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>, String> {
             input.origin
         ));
     }
-    let tests = inputs.iter().map(|input| input.result.runs.len()).max().unwrap_or(0);
+    let tests = inputs
+        .iter()
+        .map(|input| input.result.runs.len())
+        .max()
+        .unwrap_or(0);
     if tests == 0 {
-        return Err(format!("there is no run to merge; save each part with {JSON}"));
+        return Err(format!(
+            "there is no run to merge; save each part with {JSON}"
+        ));
     }
     (0..tests).map(|test| parts_of(inputs, test)).collect()
 }
 
 fn is_experiment(input: &Input) -> bool {
     let result = &input.result;
-    let has_answer = result.sweep.is_some() || result.search.is_some() || result.explanation.is_some();
+    let has_answer =
+        result.sweep.is_some() || result.search.is_some() || result.explanation.is_some();
     has_answer || !result.comparisons.is_empty()
 }
 
 fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
-    let mut found: Vec<(&Run, &str)> =
-        inputs.iter().filter_map(|input| Some((input.result.runs.get(test)?, &*input.origin))).collect();
+    let mut found: Vec<(&Run, &str)> = inputs
+        .iter()
+        .filter_map(|input| Some((input.result.runs.get(test)?, &*input.origin)))
+        .collect();
     found.sort_by_key(|&(run, origin)| (run.plan.load.own_part(), origin));
     let (first, first_origin) = found[0];
     let (expected, of) = (shared_settings(&first.plan), first.plan.load.own_part().of);
@@ -56,26 +65,51 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
         }
         if part == previous.plan.load.own_part() {
             let fix = match of {
-                1 => format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2"),
+                1 => {
+                    format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2")
+                }
                 _ => "give each part once".into(),
             };
-            return Err(format!("duplicate part {part}, in {previous_origin} and {origin}; {fix}"));
+            return Err(format!(
+                "duplicate part {part}, in {previous_origin} and {origin}; {fix}"
+            ));
         }
     }
     let total: u128 = found.iter().map(|(run, _)| magnitude(&run.ledger)).sum();
     if total > LARGEST_TOTAL {
-        return Err(format!("the counts of {} are impossibly large; a result is damaged", first.name));
+        return Err(format!(
+            "the counts of {} are impossibly large; a result is damaged",
+            first.name
+        ));
     }
     if let Some((_, origin)) = found.iter().find(|(run, _)| !run.ledger.balances()) {
-        return Err(format!("the ledger in {origin} does not balance; the result is damaged"));
+        return Err(format!(
+            "the ledger in {origin} does not balance; the result is damaged"
+        ));
     }
     Ok(found.into_iter().map(|(run, _)| run).collect())
 }
 
 fn magnitude(ledger: &Ledger) -> u128 {
-    let Ledger { due, ok, errors, lost, unsent, retries, hits, misses, aborted, commands } = *ledger;
+    let Ledger {
+        due,
+        ok,
+        errors,
+        lost,
+        unsent,
+        retries,
+        hits,
+        misses,
+        aborted,
+        commands,
+    } = *ledger;
     let counts = [due, ok, errors, lost, unsent, retries, aborted, commands];
-    counts.into_iter().chain(hits).chain(misses).map(u128::from).sum()
+    counts
+        .into_iter()
+        .chain(hits)
+        .chain(misses)
+        .map(u128::from)
+        .sum()
 }
 
 /// Every setting by its path, less those that belong to one machine or one part.
@@ -85,14 +119,25 @@ fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
     let load = &mut plan.load;
     (load.part, load.start_at, load.threads, load.io) = (None, None, None, Io::Auto);
     load.cpus.clear();
-    if let Some(Tls { cacert, cacertdir, cert, key, .. }) = &mut plan.target.tls {
+    if let Some(Tls {
+        cacert,
+        cacertdir,
+        cert,
+        key,
+        ..
+    }) = &mut plan.target.tls
+    {
         (*cacert, *cacertdir, *cert, *key) = (None, None, None, None);
     }
     if super::reconcile::has_private_server(&plan) {
         plan.target.addresses.clear();
     }
     let mut settings = BTreeMap::new();
-    flatten("", serde_json::to_value(plan).unwrap_or_default(), &mut settings);
+    flatten(
+        "",
+        serde_json::to_value(plan).unwrap_or_default(),
+        &mut settings,
+    );
     settings
 }
 
@@ -100,18 +145,34 @@ fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
 pub fn flatten(path: &str, value: Value, into: &mut BTreeMap<String, Value>) {
     match value {
         Value::Object(fields) => {
-            fields.into_iter().for_each(|(name, value)| flatten(&format!("{path}.{name}"), value, into));
+            fields
+                .into_iter()
+                .for_each(|(name, value)| flatten(&format!("{path}.{name}"), value, into));
         }
         Value::Array(items) => {
-            (0..).zip(items).for_each(|(at, item)| flatten(&format!("{path}[{at}]"), item, into));
+            (0..)
+                .zip(items)
+                .for_each(|(at, item)| flatten(&format!("{path}[{at}]"), item, into));
         }
         Value::Null => {}
         leaf => drop(into.insert(path.trim_start_matches('.').into(), leaf)),
     }
 }
 
-fn first_difference(ours: &BTreeMap<String, Value>, theirs: &BTreeMap<String, Value>) -> Option<String> {
-    let path = ours.keys().chain(theirs.keys()).find(|&path| ours.get(path) != theirs.get(path))?;
-    let shown = |value: Option<&Value>| value.map_or("unset".into(), |it| format!("{:.80}", it.to_string()));
-    Some(format!("{path} is {} in one and {} in the other", shown(ours.get(path)), shown(theirs.get(path))))
+fn first_difference(
+    ours: &BTreeMap<String, Value>,
+    theirs: &BTreeMap<String, Value>,
+) -> Option<String> {
+    let path = ours
+        .keys()
+        .chain(theirs.keys())
+        .find(|&path| ours.get(path) != theirs.get(path))?;
+    let shown = |value: Option<&Value>| {
+        value.map_or("unset".into(), |it| format!("{:.80}", it.to_string()))
+    };
+    Some(format!(
+        "{path} is {} in one and {} in the other",
+        shown(ours.get(path)),
+        shown(theirs.get(path))
+    ))
 }

@@ -9,14 +9,15 @@ mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use clock::Alignment;
+pub use matching::flatten;
+
 use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
 use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
-use clock::Alignment;
-pub use matching::flatten;
 
 /// A saved part, and where it came from, for messages.
 #[derive(Debug, Clone)]
@@ -43,7 +44,11 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     let mut run = Run {
         name: first.name.clone(),
         labels: first.labels.clone(),
-        status: parts.iter().map(|part| part.status).max().unwrap_or(Status::Complete),
+        status: parts
+            .iter()
+            .map(|part| part.status)
+            .max()
+            .unwrap_or(Status::Complete),
         failure: quote(parts, |part| part.failure.as_deref()),
         unsupported: parts.iter().all(|part| part.unsupported),
         plan: whole_plan(first),
@@ -55,8 +60,15 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
         seconds: alignment.seconds(),
         bottleneck: bottleneck(parts),
-        warnings: missing_warning(first, &missing).into_iter().chain(alignment.warnings()).collect(),
-        notes: vec![format!("Merged from {} of {} parts.", parts.len(), first.plan.load.own_part().of)],
+        warnings: missing_warning(first, &missing)
+            .into_iter()
+            .chain(alignment.warnings())
+            .collect(),
+        notes: vec![format!(
+            "Merged from {} of {} parts.",
+            parts.len(),
+            first.plan.load.own_part().of
+        )],
         ..Run::default()
     };
     let mut totals = Totals::default();
@@ -68,7 +80,10 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     }
     totals.save_in(&mut run);
     for node in &mut run.nodes {
-        let seen = parts.iter().flat_map(|part| &part.nodes).find(|seen| seen.address == node.address);
+        let seen = parts
+            .iter()
+            .flat_map(|part| &part.nodes)
+            .find(|seen| seen.address == node.address);
         node.role = seen.map(|seen| seen.role.clone()).unwrap_or_default();
     }
     run.timeline = timeline::align(parts, &alignment.shifts)?;
@@ -83,9 +98,16 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         .iter()
         .map(|requirement| gate::check(requirement, &run, &totals.latencies))
         .collect();
-    for gate in run.requirements.iter_mut().filter(|gate| gate.met && !missing.is_empty()) {
-        (gate.met, gate.value, gate.measured) =
-            (false, None, format!("unknown without {}", name_parts(&missing)));
+    for gate in run
+        .requirements
+        .iter_mut()
+        .filter(|gate| gate.met && !missing.is_empty())
+    {
+        (gate.met, gate.value, gate.measured) = (
+            false,
+            None,
+            format!("unknown without {}", name_parts(&missing)),
+        );
     }
     if let Some(cause) =
         gate::why_incomplete(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
@@ -109,7 +131,9 @@ fn whole_plan(first: &Run) -> Plan {
 
 fn missing_numbers(parts: &[&Run]) -> Vec<u32> {
     let present: BTreeSet<u32> = parts.iter().map(|part| number_of(part)).collect();
-    (1..=parts[0].plan.load.own_part().of).filter(|number| !present.contains(number)).collect()
+    (1..=parts[0].plan.load.own_part().of)
+        .filter(|number| !present.contains(number))
+        .collect()
 }
 
 fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
@@ -125,7 +149,11 @@ fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
 /// `part 2`, `parts 1, 2 and 5`.
 fn name_parts(numbers: &[u32]) -> String {
     const MOST_NAMED: usize = 8;
-    let mut words: Vec<String> = numbers.iter().take(MOST_NAMED).map(u32::to_string).collect();
+    let mut words: Vec<String> = numbers
+        .iter()
+        .take(MOST_NAMED)
+        .map(u32::to_string)
+        .collect();
     if numbers.len() > MOST_NAMED {
         words.push(format!("{} more", numbers.len() - MOST_NAMED));
     }
@@ -137,29 +165,48 @@ fn name_parts(numbers: &[u32]) -> String {
 
 /// What the first part to say something said. Its figures are that part's, so it is named.
 fn quote<'a>(parts: &[&'a Run], said: impl Fn(&'a Run) -> Option<&'a str>) -> Option<String> {
-    let speakers: Vec<(u32, &str)> =
-        parts.iter().filter_map(|part| Some((number_of(part), said(part)?))).collect();
+    let speakers: Vec<(u32, &str)> = parts
+        .iter()
+        .filter_map(|part| Some((number_of(part), said(part)?)))
+        .collect();
     let (&(number, text), others) = speakers.split_first()?;
     let others: Vec<u32> = others.iter().map(|&(number, _)| number).collect();
     Some(match others.as_slice() {
         [] => format!("In part {number}: {text}"),
-        others => format!("In part {number}, and likewise in {}: {text}", name_parts(others)),
+        others => format!(
+            "In part {number}, and likewise in {}: {text}",
+            name_parts(others)
+        ),
     })
 }
 
 fn carry_remarks(parts: &[&Run], run: &mut Run) {
-    let codes: BTreeSet<Code> = parts.iter().flat_map(|part| &part.warnings).map(|it| it.code).collect();
+    let codes: BTreeSet<Code> = parts
+        .iter()
+        .flat_map(|part| &part.warnings)
+        .map(|it| it.code)
+        .collect();
     for code in codes {
         let message = quote(parts, |part| {
-            part.warnings.iter().find(|warning| warning.code == code).map(|warning| warning.message.as_str())
+            part.warnings
+                .iter()
+                .find(|warning| warning.code == code)
+                .map(|warning| warning.message.as_str())
         });
-        run.warnings.extend(message.map(|message| Warning::new(code, message)));
+        run.warnings
+            .extend(message.map(|message| Warning::new(code, message)));
     }
     let mut notes: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
     for part in parts {
-        part.notes.iter().for_each(|note| notes.entry(note).or_default().push(number_of(part)));
+        part.notes
+            .iter()
+            .for_each(|note| notes.entry(note).or_default().push(number_of(part)));
     }
-    run.notes.extend(notes.iter().map(|(note, numbers)| format!("In {}: {note}", name_parts(numbers))));
+    run.notes.extend(
+        notes
+            .iter()
+            .map(|(note, numbers)| format!("In {}: {note}", name_parts(numbers))),
+    );
 }
 
 fn environment(parts: &[&Run]) -> Environment {
@@ -181,8 +228,12 @@ fn environment(parts: &[&Run]) -> Environment {
         connections: all().map(|it| it.connections).fold(0, u32::saturating_add),
         local_server: all().any(|it| it.local_server),
         server: all().find_map(|it| it.server.clone()),
-        late_start_seconds: all().filter_map(|it| it.late_start_seconds).reduce(f64::max),
-        longest_pause_seconds: all().filter_map(|it| it.longest_pause_seconds).reduce(f64::max),
+        late_start_seconds: all()
+            .filter_map(|it| it.late_start_seconds)
+            .reduce(f64::max),
+        longest_pause_seconds: all()
+            .filter_map(|it| it.longest_pause_seconds)
+            .reduce(f64::max),
         clock_offset_seconds: all().find_map(|it| it.clock_offset_seconds),
         ..parts[0].environment.clone()
     }
@@ -196,26 +247,44 @@ fn bottleneck(parts: &[&Run]) -> Bottleneck {
         .find(|&limit| all().any(|it| it.verdict == limit))
         .or(Some(parts[0].bottleneck.verdict).filter(|&limit| all().all(|it| it.verdict == limit)));
     let message = match verdict {
-        None => Some("The parts were limited by different things; see each part's own result.".into()),
+        None => {
+            Some("The parts were limited by different things; see each part's own result.".into())
+        }
         Some(verdict) => quote(parts, |part| {
-            let Bottleneck { verdict: own, message, .. } = &part.bottleneck;
+            let Bottleneck {
+                verdict: own,
+                message,
+                ..
+            } = &part.bottleneck;
             (*own == verdict && !message.is_empty()).then_some(message.as_str())
         }),
     };
     Bottleneck {
         verdict: verdict.unwrap_or(Limit::Unknown),
         message: message.unwrap_or_default(),
-        client_cpu_percent: all().flat_map(|it| it.client_cpu_percent.iter().copied()).collect(),
-        client_starved_percent: all().filter_map(|it| it.client_starved_percent).reduce(f64::max),
-        server_cpu_percent: all().filter_map(|it| it.server_cpu_percent).reduce(f64::max),
+        client_cpu_percent: all()
+            .flat_map(|it| it.client_cpu_percent.iter().copied())
+            .collect(),
+        client_starved_percent: all()
+            .filter_map(|it| it.client_starved_percent)
+            .reduce(f64::max),
+        server_cpu_percent: all()
+            .filter_map(|it| it.server_cpu_percent)
+            .reduce(f64::max),
     }
 }
 
 fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
     let mut outages = Vec::new();
     for (part, shift) in parts.iter().zip(shifts) {
-        let outage = |it: &Outage| Outage { start_seconds: it.start_seconds + shift, ..it.clone() };
-        let event = |it: &EventResult| EventResult { start_seconds: it.start_seconds + shift, ..it.clone() };
+        let outage = |it: &Outage| Outage {
+            start_seconds: it.start_seconds + shift,
+            ..it.clone()
+        };
+        let event = |it: &EventResult| EventResult {
+            start_seconds: it.start_seconds + shift,
+            ..it.clone()
+        };
         outages.extend(part.outages.iter().map(outage));
         run.events.extend(part.events.iter().map(event));
     }

@@ -16,9 +16,13 @@ pub fn has_private_server(plan: &Plan) -> bool {
 
 /// Compares all parts' replies with the servers' totals from the earliest sample to the latest.
 pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
-    let lists: Option<Vec<&Vec<Count>>> =
-        parts.iter().map(|part| Some(&part.reconciliation.as_ref()?.counts)).collect();
-    let Some(lists) = lists.filter(|_| !has_private_server(&run.plan)) else { return };
+    let lists: Option<Vec<&Vec<Count>>> = parts
+        .iter()
+        .map(|part| Some(&part.reconciliation.as_ref()?.counts))
+        .collect();
+    let Some(lists) = lists.filter(|_| !has_private_server(&run.plan)) else {
+        return;
+    };
     let mut counts = Vec::new();
     for list in lists {
         add_by_name(&mut counts, list, |count| &count.name, add);
@@ -26,7 +30,9 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
     counts.iter_mut().for_each(conclude);
     let mut agrees = Some(true);
     if let Some(count) = counts.iter().find(|count| !count.agrees()) {
-        let only_excess = counts.iter().all(|count| count.agrees() || count.server > count.ours);
+        let only_excess = counts
+            .iter()
+            .all(|count| count.agrees() || count.server > count.ours);
         if only_excess && (!is_only_test || prefill_may_overlap(parts)) {
             agrees = None;
             run.notes.push(format!(
@@ -45,16 +51,23 @@ fn add(sum: &mut Count, part: &Count) {
     sum.ours = sum.ours.saturating_add(part.ours);
     sum.warmup = sum.warmup.saturating_add(part.warmup);
     sum.may_lack = sum.may_lack.saturating_add(part.may_lack);
-    sum.may_exceed = sum.may_exceed.zip(part.may_exceed).map(|(sum, part)| sum.saturating_add(part));
+    sum.may_exceed = sum
+        .may_exceed
+        .zip(part.may_exceed)
+        .map(|(sum, part)| sum.saturating_add(part));
     sum.server_before = sum.server_before.min(part.server_before);
     sum.server_after = sum.server_after.max(part.server_after);
 }
 
 fn conclude(count: &mut Count) {
-    count.server = count.server_after.saturating_sub(count.server_before).saturating_sub(count.warmup);
+    count.server = count
+        .server_after
+        .saturating_sub(count.server_before)
+        .saturating_sub(count.warmup);
     // Bounded so that `Count::agrees` can add them, whatever a file holds.
-    for figure in
-        [&mut count.ours, &mut count.server, &mut count.may_lack].into_iter().chain(&mut count.may_exceed)
+    for figure in [&mut count.ours, &mut count.server, &mut count.may_lack]
+        .into_iter()
+        .chain(&mut count.may_exceed)
     {
         *figure = (*figure).min(u64::MAX / 2);
     }
@@ -66,7 +79,10 @@ fn prefill_may_overlap(parts: &[&Run]) -> bool {
     let was_in_time = |part: &&Run| {
         part.plan.load.start_at == plan.load.start_at
             && part.environment.late_start_seconds.is_some()
-            && part.warnings.iter().all(|warning| warning.code != Code::LateStart)
+            && part
+                .warnings
+                .iter()
+                .all(|warning| warning.code != Code::LateStart)
     };
     plan.workload.prefill && !parts.iter().all(was_in_time)
 }
@@ -77,25 +93,35 @@ fn mismatch(count: &Count) -> Warning {
         false => "The server may have restarted or had its statistics reset; run again.",
     };
     let (ours, server) = (grouped(count.ours), grouped(count.server));
-    let message =
-        format!("The parts had {ours} replies to {}, but the server counted {server}. {cause}", count.name);
+    let message = format!(
+        "The parts had {ours} replies to {}, but the server counted {server}. {cause}",
+        count.name
+    );
     Warning::new(Code::CountMismatch, message)
 }
 
 /// Takes the servers' own figures from the part that watched longest, if that was most of the run.
 pub fn adopt_server_view(parts: &[&Run], alignment: &Alignment, run: &mut Run) {
     if has_private_server(&run.plan) {
-        run.timeline.iter_mut().for_each(|interval| interval.server = None);
-        run.notes.push("Each part loaded a private server of its own.".into());
+        run.timeline
+            .iter_mut()
+            .for_each(|interval| interval.server = None);
+        run.notes
+            .push("Each part loaded a private server of its own.".into());
         return;
     }
     let seconds = |part: &Run| part.seconds.unwrap_or(0.0);
     let watchers = parts.iter().filter(|part| part.server.is_some());
     let longest = watchers.max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
-    let Some(watcher) = longest.filter(|_| !alignment.overlaps_little()) else { return };
+    let Some(watcher) = longest.filter(|_| !alignment.overlaps_little()) else {
+        return;
+    };
     run.server = watcher.server.clone();
     for node in &mut run.nodes {
-        let seen = watcher.nodes.iter().find(|seen| seen.address == node.address);
+        let seen = watcher
+            .nodes
+            .iter()
+            .find(|seen| seen.address == node.address);
         node.server = seen.and_then(|seen| seen.server.clone());
     }
     run.notes.push(format!(

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::results::run::{Interval, IntervalCommand};
-use crate::results::totals::Totals;
-use crate::results::totals::add_by_name;
+use crate::results::totals::{Totals, add_by_name};
 use crate::results::{Run, Summary};
 
 /// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
@@ -19,7 +18,10 @@ pub fn align(parts: &[&Run], shifts: &[f64]) -> Result<Vec<Interval>, String> {
     let mut timeline = Vec::new();
     let mut seconds = seconds.into_iter().peekable();
     while let Some((start, intervals)) = seconds.next() {
-        let longest = intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
+        let longest = intervals
+            .iter()
+            .map(|interval| interval.seconds)
+            .fold(0.0, f64::max);
         let room = seconds.peek().map(|(next, _)| (next - start) as f64);
         let length = room.map_or(longest, |room| longest.round().clamp(1.0, room));
         timeline.push(add(&intervals, start as f64, length)?);
@@ -39,21 +41,36 @@ fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Inte
         add_by_name(&mut commands, &own, |command| &command.name, add_command);
     }
     // Every part watched the same servers, so one view is the whole.
-    let server = intervals.iter().find_map(|interval| interval.server.clone());
-    Ok(Interval { commands, server, ..totals.as_interval(start_seconds, seconds) })
+    let server = intervals
+        .iter()
+        .find_map(|interval| interval.server.clone());
+    Ok(Interval {
+        commands,
+        server,
+        ..totals.as_interval(start_seconds, seconds)
+    })
 }
 
 /// No histogram is saved for one command in one second, so its percentiles cannot be added.
 fn without_percentiles(command: &IntervalCommand) -> IntervalCommand {
     let Summary { min, mean, max, .. } = command.latency_us;
-    IntervalCommand { latency_us: Summary { min, mean, max, ..Summary::default() }, ..command.clone() }
+    IntervalCommand {
+        latency_us: Summary {
+            min,
+            mean,
+            max,
+            ..Summary::default()
+        },
+        ..command.clone()
+    }
 }
 
 fn add_command(sum: &mut IntervalCommand, part: &IntervalCommand) {
     let (ours, theirs) = (&mut sum.latency_us, &part.latency_us);
     let ok = sum.ok.saturating_add(part.ok);
     let time = |mean: Option<f64>, count: u64| mean.map_or(0.0, |mean| mean * count as f64);
-    ours.mean = (ok > 0).then(|| (time(ours.mean, sum.ok) + time(theirs.mean, part.ok)) / ok as f64);
+    ours.mean =
+        (ok > 0).then(|| (time(ours.mean, sum.ok) + time(theirs.mean, part.ok)) / ok as f64);
     ours.min = ours.min.into_iter().chain(theirs.min).reduce(f64::min);
     ours.max = ours.max.into_iter().chain(theirs.max).reduce(f64::max);
     sum.ok = ok;

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::{HEADING, experiment, flag, option, percentage, print_plans, trials, varied, vary_flag};
+use super::{
+    HEADING, experiment, flag, option, percentage, print_plans, trials, varied, vary_flag,
+};
 use crate::analysis::gate;
 use crate::cli::output;
 use crate::config::request::Request;
@@ -31,8 +33,13 @@ Examples:
 const TOLERANCE: f64 = 0.03;
 
 pub fn command() -> Command {
-    let saved = Arg::new("saved").value_name("RESULT").value_hint(ValueHint::AnyPath);
-    let side = Arg::new("side").long("side").value_name("FLAGS").help_heading(HEADING);
+    let saved = Arg::new("saved")
+        .value_name("RESULT")
+        .value_hint(ValueHint::AnyPath);
+    let side = Arg::new("side")
+        .long("side")
+        .value_name("FLAGS")
+        .help_heading(HEADING);
     let own = vec![
         saved
             .help("Saved results to compare: a file, or a folder of them, for each side")
@@ -42,19 +49,35 @@ pub fn command() -> Command {
             .allow_hyphen_values(true)
             .action(ArgAction::Append),
         vary_flag(),
-        (Arg::new("phases").long("phases").help_heading(HEADING).action(ArgAction::SetTrue))
-            .conflicts_with_all(["side", "vary"])
-            .help("Make each phase of the scenario, or each of the tests, a side"),
-        flag("names", "LIST", "What to call the sides, as in before,after"),
+        (Arg::new("phases")
+            .long("phases")
+            .help_heading(HEADING)
+            .action(ArgAction::SetTrue))
+        .conflicts_with_all(["side", "vary"])
+        .help("Make each phase of the scenario, or each of the tests, a side"),
+        flag(
+            "names",
+            "LIST",
+            "What to call the sides, as in before,after",
+        ),
         flag("trials", "N", "Runs of each side, in balanced order").default_value("6"),
-        flag("tolerance", "PERCENT", "A difference within this counts as the same [default: 3%]"),
+        flag(
+            "tolerance",
+            "PERCENT",
+            "A difference within this counts as the same [default: 3%]",
+        ),
         flag(
             "fail-if-worse",
             "PERCENT",
             "Exit 3 if throughput, p50 or p99 is surely worse, and by more than this",
         ),
     ];
-    experiment("compare", "Tell whether one server or setting is really faster", EXAMPLES, own)
+    experiment(
+        "compare",
+        "Tell whether one server or setting is really faster",
+        EXAMPLES,
+        own,
+    )
 }
 
 fn refuse<T>(message: impl Into<String>) -> Result<T> {
@@ -70,7 +93,10 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         output::protect_sources(matches.get_many("saved").into_iter().flatten(), matches)?;
         // What the baseline was once required to do says nothing of the candidate.
         let baseline = file.runs[0].labels.get(SIDE).cloned();
-        let of_baseline = file.runs.iter_mut().filter(|run| run.labels.get(SIDE) == baseline.as_ref());
+        let of_baseline = file
+            .runs
+            .iter_mut()
+            .filter(|run| run.labels.get(SIDE) == baseline.as_ref());
         of_baseline.for_each(|run| run.requirements.clear());
         if limit.is_some() && file.comparisons.iter().all(|row| row.trials < 2) {
             return refuse(
@@ -89,21 +115,30 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         runner = output::runner(matches)?;
         file = compare::live(&mut runner, &sides, trials, tolerance)?;
     }
-    let regressions = limit.map(|limit| regression::apply(&mut file, limit)).unwrap_or_default();
+    let regressions = limit
+        .map(|limit| regression::apply(&mut file, limit))
+        .unwrap_or_default();
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
         exit => exit,
     };
     let exit = runner.conclude(&file, &file.runs, exit);
     if exit == Ok(Exit::GateFailed) {
-        regressions.iter().for_each(|regression| streams::error(regression));
+        regressions
+            .iter()
+            .for_each(|regression| streams::error(regression));
     }
     exit
 }
 
 fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
     Ok(SideOptions {
-        flags: matches.get_many("side").into_iter().flatten().cloned().collect(),
+        flags: matches
+            .get_many("side")
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect(),
         varied: varied(matches)?,
         are_phases: matches.get_flag("phases"),
         names: option(matches, "names", vary::split)?,
@@ -113,16 +148,33 @@ fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
 fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Vec<Run>)>> {
     let own = ["file", "vary", "side", "phases", "trials", "print-plan"].into_iter();
     let typed = own.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
-    if let Some(name) = request.given.iter().map(|given| given.setting.name).chain(typed).next() {
+    if let Some(name) = request
+        .given
+        .iter()
+        .map(|given| given.setting.name)
+        .chain(typed)
+        .next()
+    {
         return refuse(format!(
             "--{name} is for a live comparison, but a word without a flag names a saved result; leave out one of them"
         ));
     }
     let paths: Vec<&PathBuf> = matches.get_many("saved").into_iter().flatten().collect();
-    if paths.iter().any(|path| !path.exists() && path.to_string_lossy().contains(':')) {
+    if paths
+        .iter()
+        .any(|path| !path.exists() && path.to_string_lossy().contains(':'))
+    {
         return refuse("a word without a flag names a saved result; give each server with -u");
     }
-    let names =
-        side_options(matches)?.names(paths.iter().map(|path| path.display().to_string()).collect())?;
-    names.into_iter().zip(paths).map(|(name, path)| Ok((name, compare::read_runs(path)?))).collect()
+    let names = side_options(matches)?.names(
+        paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect(),
+    )?;
+    names
+        .into_iter()
+        .zip(paths)
+        .map(|(name, path)| Ok((name, compare::read_runs(path)?)))
+        .collect()
 }

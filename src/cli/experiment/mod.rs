@@ -2,10 +2,9 @@
 
 mod compare;
 
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::output::runner;
-use super::output::with_output_flags;
+use super::output::{runner, with_output_flags};
 use crate::analysis::gate;
 use crate::config::request::{Request, with_flags_under, with_plan_flags};
 use crate::config::scenario;
@@ -18,7 +17,6 @@ use crate::plan::load::MAX_RATE;
 use crate::plan::setting::*;
 use crate::plan::{Plan, line, units};
 use crate::report::streams;
-use clap::ArgAction;
 
 const HEADING: &str = "Experiment";
 
@@ -43,34 +41,82 @@ Examples:
   respbench explain --spawn redis-server --command 'LRANGE list:__rand_int__ 0 99' --elements 100 -r 1k --prefill
   respbench explain --spawn './my-server --port {port}' -t set";
 
-fn experiment(name: &'static str, about: &'static str, examples: &'static str, own: Vec<Arg>) -> Command {
-    let command = with_plan_flags(Command::new(name).about(about).after_help(examples).args(own));
-    with_output_flags(if name == "explain" { command } else { with_flags_under(command, Heading::Clients) })
+fn experiment(
+    name: &'static str,
+    about: &'static str,
+    examples: &'static str,
+    own: Vec<Arg>,
+) -> Command {
+    let command = with_plan_flags(
+        Command::new(name)
+            .about(about)
+            .after_help(examples)
+            .args(own),
+    );
+    with_output_flags(if name == "explain" {
+        command
+    } else {
+        with_flags_under(command, Heading::Clients)
+    })
 }
 
 /// Values are read by [`option`], so that errors sound like those of the settings.
 fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
-    let flag = Arg::new(name).long(name).value_name(value_name).help(help).help_heading(HEADING);
+    let flag = Arg::new(name)
+        .long(name)
+        .value_name(value_name)
+        .help(help)
+        .help_heading(HEADING);
     flag.allow_hyphen_values(true).overrides_with(name)
 }
 
 pub fn commands() -> Vec<Command> {
     let trials = |help| flag("trials", "N", help).default_value("3");
-    let sweep = vec![vary_flag(), trials("Runs of each cell, in interleaved rounds")];
+    let sweep = vec![
+        vary_flag(),
+        trials("Runs of each cell, in interleaved rounds"),
+    ];
     let search = vec![
-        flag("min-rate", "N", "Try no lower rate [default: ten operations a step]"),
+        flag(
+            "min-rate",
+            "N",
+            "Try no lower rate [default: ten operations a step]",
+        ),
         flag("max-rate", "N", "Try no higher rate"),
-        flag("precision", "PERCENT", "Stop when a rate this close above the answer has failed [default: 5%]"),
+        flag(
+            "precision",
+            "PERCENT",
+            "Stop when a rate this close above the answer has failed [default: 5%]",
+        ),
     ];
     let explain = vec![
         trials("Runs of each load, of which the median counts"),
-        flag("noop", "COMMAND", "The command that does nothing [default: PING, or GET of an absent key]"),
+        flag(
+            "noop",
+            "COMMAND",
+            "The command that does nothing [default: PING, or GET of an absent key]",
+        ),
     ];
     vec![
-        experiment("sweep", "See how the result changes with any option", SWEEP_EXAMPLES, sweep),
+        experiment(
+            "sweep",
+            "See how the result changes with any option",
+            SWEEP_EXAMPLES,
+            sweep,
+        ),
         compare::command(),
-        experiment("search", "Find the highest rate that keeps a latency limit", SEARCH_EXAMPLES, search),
-        experiment("explain", "Find where the time of one request goes", EXPLAIN_EXAMPLES, explain),
+        experiment(
+            "search",
+            "Find the highest rate that keeps a latency limit",
+            SEARCH_EXAMPLES,
+            search,
+        ),
+        experiment(
+            "explain",
+            "Find where the time of one request goes",
+            EXPLAIN_EXAMPLES,
+            explain,
+        ),
     ]
 }
 
@@ -89,7 +135,10 @@ fn option<T>(
     name: &str,
     read: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>> {
-    let value = matches.get_one::<String>(name).map(|text| read(text)).transpose();
+    let value = matches
+        .get_one::<String>(name)
+        .map(|text| read(text))
+        .transpose();
     value.map_err(|cause| Error::Usage(format!("--{name}: {cause}")))
 }
 
@@ -103,13 +152,20 @@ fn percentage(text: &str) -> Result<f64, String> {
 }
 
 fn trials(matches: &ArgMatches) -> Result<u32> {
-    Ok(option(matches, "trials", |text| units::positive(text, MAX_TRIALS.into()))?.unwrap_or(1) as u32)
+    Ok(option(matches, "trials", |text| {
+        units::positive(text, MAX_TRIALS.into())
+    })?
+    .unwrap_or(1) as u32)
 }
 
 fn vary_flag() -> Arg {
     let help = "Values to try for any option: a list such as pipeline=1,16,100, with quotes around a value \
                 that holds a comma; 1..400, which doubles; or 100..400+100";
-    let flag = Arg::new("vary").long("vary").value_name("OPTION=VALUES").help(help).help_heading(HEADING);
+    let flag = Arg::new("vary")
+        .long("vary")
+        .value_name("OPTION=VALUES")
+        .help(help)
+        .help_heading(HEADING);
     flag.allow_hyphen_values(true).action(ArgAction::Append)
 }
 
@@ -118,7 +174,9 @@ fn varied(matches: &ArgMatches) -> Result<Vec<Varied>> {
 }
 
 fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
-    streams::print(&scenario::print(&plans.into_iter().cloned().collect::<Vec<_>>()))
+    streams::print(&scenario::print(
+        &plans.into_iter().cloned().collect::<Vec<_>>(),
+    ))
 }
 
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -138,8 +196,12 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         rate if (0.001..=MAX_RATE).contains(&rate) => Ok(rate),
         _ => Err("it must be from 0.001 to 10^9 a second".into()),
     };
-    let precision = option(matches, "precision", percentage)?.unwrap_or(search::Bounds::default().precision);
-    let (min_rate, max_rate) = (option(matches, "min-rate", rate)?, option(matches, "max-rate", rate)?);
+    let precision =
+        option(matches, "precision", percentage)?.unwrap_or(search::Bounds::default().precision);
+    let (min_rate, max_rate) = (
+        option(matches, "min-rate", rate)?,
+        option(matches, "max-rate", rate)?,
+    );
     let plan = match request.only_plan(&[]) {
         // `--arrivals` is refused without a rate, which here the search supplies.
         Err(_) if !request.has(RATE) => {
@@ -151,13 +213,23 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         return print_plans([&plan]);
     }
     let mut runner = runner(matches)?;
-    let file = search::run(&mut runner, &plan, search::Bounds { min_rate, max_rate, precision })?;
+    let file = search::run(
+        &mut runner,
+        &plan,
+        search::Bounds {
+            min_rate,
+            max_rate,
+            precision,
+        },
+    )?;
     runner.conclude(&file, search::deciding_runs(&file), search::exit(&file))
 }
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let plan = request.only_plan(&[])?;
-    let noop = option(matches, "noop", |text| line::literal_words(text).map(|_| text.to_owned()))?;
+    let noop = option(matches, "noop", |text| {
+        line::literal_words(text).map(|_| text.to_owned())
+    })?;
     let trials = trials(matches)?;
     if request.print_plan {
         return print_plans([&plan]);

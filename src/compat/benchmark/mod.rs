@@ -8,18 +8,18 @@ mod suite;
 use std::ffi::OsString;
 use std::io::Read;
 
+use options::{Options, Stop, Style};
+use output::{Report, Ticker};
+use suite::Test;
+
 use super::flags;
 use super::runs::Runs;
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::workload::MAX_VALUE_BYTES;
-use crate::report::plain;
-use crate::report::streams;
 use crate::report::streams::{err, out};
+use crate::report::{plain, streams};
 use crate::results::{Code, Run, Warning};
-use options::{Options, Stop, Style};
-use output::{Report, Ticker};
-use suite::Test;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Flavour {
@@ -30,7 +30,11 @@ pub enum Flavour {
 
 impl Flavour {
     fn pick<T>(self, redis: T, valkey: T) -> T {
-        if self == Flavour::Redis { redis } else { valkey }
+        if self == Flavour::Redis {
+            redis
+        } else {
+            valkey
+        }
     }
 
     fn name(self) -> &'static str {
@@ -40,10 +44,14 @@ impl Flavour {
 
 pub fn command(flavour: Flavour) -> clap::Command {
     let name = flavour.name();
-    let sequence = format!("\n  respbench {name} -r 1000 -- multi ';' 2 incr a:__rand_1st__ ';' exec");
+    let sequence =
+        format!("\n  respbench {name} -r 1000 -- multi ';' 2 incr a:__rand_1st__ ';' exec");
     clap::Command::new(name)
         .about(format!("Take {name}'s flags and print its output"))
-        .override_usage(format!("{name} [OPTIONS] {}[COMMAND ARGS...]", flavour.pick("", "[--] ")))
+        .override_usage(format!(
+            "{name} [OPTIONS] {}[COMMAND ARGS...]",
+            flavour.pick("", "[--] ")
+        ))
         .disable_help_flag(true)
         .args(options::flags(flavour).map(flags::argument))
         .after_help(format!(
@@ -54,7 +62,10 @@ pub fn command(flavour: Flavour) -> clap::Command {
 }
 
 fn invalid_option(flag: &str) -> String {
-    format!("Invalid option \"{}\" or option argument missing", plain(flag))
+    format!(
+        "Invalid option \"{}\" or option argument missing",
+        plain(flag)
+    )
 }
 
 pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
@@ -64,7 +75,11 @@ pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
         Err(Stop::Invalid { flag, .. }) => Err(invalid_option(&flag)),
         Err(Stop::Refused(cause)) => Err(cause),
     };
-    Ok(tests.map_err(Error::Usage)?.into_iter().map(|test| test.plan).collect())
+    Ok(tests
+        .map_err(Error::Usage)?
+        .into_iter()
+        .map(|test| test.plan)
+        .collect())
 }
 
 /// Every failure exits with 1, as in the originals, bad flags included.
@@ -78,7 +93,10 @@ pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
         }
         Err(Stop::Version) => {
             let (name, version) = (flavour.name(), flavour.pick("8.8.0", "9.1.0"));
-            out(&format!("{name} {version} (respbench {})\n", env!("CARGO_PKG_VERSION")));
+            out(&format!(
+                "{name} {version} (respbench {})\n",
+                env!("CARGO_PKG_VERSION")
+            ));
             Ok(Exit::Success)
         }
         Err(Stop::Invalid { flag, advice }) => {
@@ -95,21 +113,32 @@ pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
 
 fn read_stdin() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = std::io::stdin().take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes);
+    let read = std::io::stdin()
+        .take(MAX_VALUE_BYTES + 1)
+        .read_to_end(&mut bytes);
     match read.map_err(|cause| Error::Usage(format!("-x: cannot read standard input: {cause}")))? {
-        length if length as u64 > MAX_VALUE_BYTES => {
-            Err(Error::Usage("-x: standard input is past the limit of 512 MiB for a value".into()))
-        }
+        length if length as u64 > MAX_VALUE_BYTES => Err(Error::Usage(
+            "-x: standard input is past the limit of 512 MiB for a value".into(),
+        )),
         _ => Ok(bytes),
     }
 }
 
 fn measure(options: &Options) -> Result<Exit> {
-    let stdin = if options.read_stdin { read_stdin()? } else { Vec::new() };
-    let mut tests = options.suite(stdin, crate::config::builder::random_seed()).map_err(Error::Usage)?;
+    let stdin = if options.read_stdin {
+        read_stdin()?
+    } else {
+        Vec::new()
+    };
+    let mut tests = options
+        .suite(stdin, crate::config::builder::random_seed())
+        .map_err(Error::Usage)?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
     flags::check(&plans)?;
-    options.warnings.iter().for_each(|warning| flags::warn(warning));
+    options
+        .warnings
+        .iter()
+        .for_each(|warning| flags::warn(warning));
     if options.own.print_plan {
         return flags::print_plans(&plans);
     }
@@ -140,7 +169,9 @@ fn run_suite(
     }
     if options.idle {
         let count = tests[0].plan.load.connections;
-        screen.show(&format!("Creating {count} idle connections and waiting forever (Ctrl+C when done)\n"));
+        screen.show(&format!(
+            "Creating {count} idle connections and waiting forever (Ctrl+C when done)\n"
+        ));
     } else if options.style == Style::Csv {
         screen.show(output::CSV_HEADER);
     }

@@ -8,7 +8,9 @@ use crate::compat::flags::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
-use crate::plan::{Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units};
+use crate::plan::{
+    Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units,
+};
 
 const FLAGS: &[Flag] = &[
     ("-h", "HOST", "Host (default 127.0.0.1)"),
@@ -16,52 +18,124 @@ const FLAGS: &[Flag] = &[
     ("-s", "SOCKET", "Unix socket, in place of host and port"),
     ("-a", "PASSWORD", "Password"),
     ("--user", "NAME", "ACL user, used with -a"),
-    ("-u", "URI", "redis://user:password@host:port/db, or rediss:// for TLS"),
+    (
+        "-u",
+        "URI",
+        "redis://user:password@host:port/db, or rediss:// for TLS",
+    ),
     ("-c", "N", "Connections in total (default 50)"),
     ("-n", "N", "Requests in each test (default 100000)"),
     ("-d", "BYTES", "Value size (default 3)"),
     ("--dbnum", "DB", "Database to select"),
     ("-3", "", "Speak RESP3"),
-    ("--threads", "N", "Generator threads (default 1, or automatic for a cluster)"),
-    ("--cluster", "", "Route each key to its node; {tag} in a key spreads it over the slots"),
-    ("--enable-tracking", "", "Turn on client-side caching for each connection"),
-    ("-k", "0|1", "0 opens a new connection for each request (default 1)"),
-    ("-r", "N", "Turn each __rand_int__ into 12 digits below N; without it there is one key"),
+    (
+        "--threads",
+        "N",
+        "Generator threads (default 1, or automatic for a cluster)",
+    ),
+    (
+        "--cluster",
+        "",
+        "Route each key to its node; {tag} in a key spreads it over the slots",
+    ),
+    (
+        "--enable-tracking",
+        "",
+        "Turn on client-side caching for each connection",
+    ),
+    (
+        "-k",
+        "0|1",
+        "0 opens a new connection for each request (default 1)",
+    ),
+    (
+        "-r",
+        "N",
+        "Turn each __rand_int__ into 12 digits below N; without it there is one key",
+    ),
     ("-P", "N", "Requests in each batch (default 1)"),
     ("-q", "", "One line for each test"),
-    ("--precision", "N", "Accepted; latencies always have three decimals"),
+    (
+        "--precision",
+        "N",
+        "Accepted; latencies always have three decimals",
+    ),
     ("--csv", "", "Print CSV"),
     ("-l", "", "Repeat the tests until interrupted"),
     ("-t", "TESTS", "Run only these tests, as in set,get"),
     ("-I", "", "Hold idle connections open until interrupted"),
-    ("-x", "", "Add standard input to the command as its last argument"),
+    (
+        "-x",
+        "",
+        "Add standard input to the command as its last argument",
+    ),
     ("-e", "", "Accepted; an error reply always ends the run"),
     ("--seed", "N", "Draw the same keys each time"),
     ("--tls", "", "Connect with TLS"),
     ("--sni", "NAME", "The name to ask for and verify"),
     ("--cacert", "FILE", "Trust these certificates"),
-    ("--cacertdir", "DIR", "Trust the certificates in this directory"),
+    (
+        "--cacertdir",
+        "DIR",
+        "Trust the certificates in this directory",
+    ),
     ("--insecure", "", "Do not verify the server"),
     ("--cert", "FILE", "Client certificate"),
     ("--key", "FILE", "Its private key"),
-    ("--tls-ciphers", "LIST", "TLS 1.2 cipher names, joined by colons"),
-    ("--tls-ciphersuites", "LIST", "TLS 1.3 cipher names, joined by colons"),
+    (
+        "--tls-ciphers",
+        "LIST",
+        "TLS 1.2 cipher names, joined by colons",
+    ),
+    (
+        "--tls-ciphersuites",
+        "LIST",
+        "TLS 1.3 cipher names, joined by colons",
+    ),
     ("--help", "", "Print this help"),
     ("-v --version", "", "Print the version"),
 ];
 
 const VALKEY_FLAGS: &[Flag] = &[
-    ("--duration", "SECONDS", "Run each test for this long, in place of -n"),
+    (
+        "--duration",
+        "SECONDS",
+        "Run each test for this long, in place of -n",
+    ),
     ("--warmup", "SECONDS", "Run for this long first, uncounted"),
-    ("--rps", "N", "Requests a second in total; latency then counts from when each was due"),
-    ("--sequential", "", "Count through the -r ids rather than drawing them"),
-    ("--rfr", "no|yes|all", "In a cluster, read from primaries, replicas or both"),
-    ("--num-functions", "N", "Functions in the function_load test's library (default 10)"),
-    ("--num-keys-in-fcall", "N", "Keys in the fcall test (default 1)"),
+    (
+        "--rps",
+        "N",
+        "Requests a second in total; latency then counts from when each was due",
+    ),
+    (
+        "--sequential",
+        "",
+        "Count through the -r ids rather than drawing them",
+    ),
+    (
+        "--rfr",
+        "no|yes|all",
+        "In a cluster, read from primaries, replicas or both",
+    ),
+    (
+        "--num-functions",
+        "N",
+        "Functions in the function_load test's library (default 10)",
+    ),
+    (
+        "--num-keys-in-fcall",
+        "N",
+        "Keys in the fcall test (default 1)",
+    ),
 ];
 
 pub fn flags(flavour: Flavour) -> impl Iterator<Item = &'static Flag> {
-    let extra = if flavour == Flavour::Valkey { VALKEY_FLAGS } else { &[] };
+    let extra = if flavour == Flavour::Valkey {
+        VALKEY_FLAGS
+    } else {
+        &[]
+    };
     FLAGS.iter().chain(extra).chain(OWN_FLAGS)
 }
 
@@ -122,13 +196,18 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
     let name = word.split('=').next().unwrap_or(word);
     match name {
         "--fuzz" | "--fuzz-mode" | "--fuzz-loglevel" => {
-            return Stop::Refused(format!("{name} is not supported; use valkey-benchmark itself to fuzz"));
+            return Stop::Refused(format!(
+                "{name} is not supported; use valkey-benchmark itself to fuzz"
+            ));
         }
-        "--mptcp" => return Stop::Refused("--mptcp is not supported; leave it out to use plain TCP".into()),
+        "--mptcp" => {
+            return Stop::Refused("--mptcp is not supported; leave it out to use plain TCP".into());
+        }
         _ => {}
     }
     let known = |flavour| flags(flavour).flat_map(|flag| flag.0.split(' '));
-    let joined = known(flavour).find(|&flag| name == flag || (flag.len() == 2 && word.starts_with(flag)));
+    let joined =
+        known(flavour).find(|&flag| name == flag || (flag.len() == 2 && word.starts_with(flag)));
     let advice = if joined == Some(word) {
         Some(format!("{word} needs a value"))
     } else if let Some(flag) = joined {
@@ -152,12 +231,19 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
 
 /// The originals read 0 as 1.
 fn at_least_one(text: &str, limit: u64) -> Result<u64, String> {
-    if units::count(text)? == 0 { Ok(1) } else { units::positive(text, limit) }
+    if units::count(text)? == 0 {
+        Ok(1)
+    } else {
+        units::positive(text, limit)
+    }
 }
 
 impl Options {
     pub fn parse(flavour: Flavour, args: &[OsString]) -> Result<Options, Stop> {
-        let mut options = Options { flavour, ..Options::default() };
+        let mut options = Options {
+            flavour,
+            ..Options::default()
+        };
         let mut args = args.iter().peekable();
         while let Some(word) = args.next_if(|word| word.as_encoded_bytes().starts_with(b"-")) {
             let word = &*word.to_string_lossy();
@@ -177,7 +263,9 @@ impl Options {
             set.map_err(|cause| Stop::Refused(format!("{word}: {cause}")))?;
         }
         options.command = args.map(|word| word.as_encoded_bytes().to_vec()).collect();
-        options.settle().map_err(|cause| Stop::Refused(cause.into()))?;
+        options
+            .settle()
+            .map_err(|cause| Stop::Refused(cause.into()))?;
         Ok(options)
     }
 
@@ -196,7 +284,9 @@ impl Options {
                 _ => return Err("give one size; 'respbench run' takes ranges and lists".into()),
             },
             "--dbnum" => {
-                self.target.db = units::count(value)?.try_into().map_err(|_| "no such database")?;
+                self.target.db = units::count(value)?
+                    .try_into()
+                    .map_err(|_| "no such database")?;
             }
             "-3" => self.target.protocol = Protocol::Resp3,
             "--threads" if units::count(value)? == 0 => self.threads = None,
@@ -214,7 +304,9 @@ impl Options {
             "-t" => self.tests = Some(value.into()),
             "-I" => self.idle = true,
             "-x" => self.read_stdin = true,
-            "-e" => self.warnings.push("-e option has no effect. An error reply always ends the run."),
+            "-e" => self
+                .warnings
+                .push("-e option has no effect. An error reply always ends the run."),
             "--seed" => self.seed = Some(units::count(value)?),
             "--tls" => self.target.tls = Some(Tls::default()),
             "--sni" => self.tls.sni = Some(value.into()),
@@ -265,7 +357,10 @@ impl Options {
 
     /// Resolves what depends on more than one flag.
     fn settle(&mut self) -> Result<(), &'static str> {
-        let tcp = Address::tcp(self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(REDIS_PORT));
+        let tcp = Address::tcp(
+            self.host.as_deref().unwrap_or("127.0.0.1"),
+            self.port.unwrap_or(REDIS_PORT),
+        );
         self.target.addresses = vec![self.socket.take().unwrap_or(tcp)];
         if self.requests.is_some() && self.duration.is_some() {
             return Err("-n and --duration each say when to stop; keep one");
@@ -277,9 +372,18 @@ impl Options {
         let has_tls_settings = self.tls != Tls::default();
         let warnings = [
             (has_command && self.tests.is_some(), "Option -t is ignored."),
-            (!has_command && self.read_stdin, "Option -x is ignored without a command."),
-            (self.sequential && self.keyspace.is_none(), "Option --sequential is ignored without -r."),
-            (has_tls_settings && self.target.tls.is_none(), "The TLS options are ignored without --tls."),
+            (
+                !has_command && self.read_stdin,
+                "Option -x is ignored without a command.",
+            ),
+            (
+                self.sequential && self.keyspace.is_none(),
+                "Option --sequential is ignored without -r.",
+            ),
+            (
+                has_tls_settings && self.target.tls.is_none(),
+                "The TLS options are ignored without --tls.",
+            ),
             (
                 self.target.user.is_some() && self.target.password.is_none(),
                 "Option --user is ignored without -a.",
@@ -289,9 +393,18 @@ impl Options {
                 "Keepalive disabled. A long run may use up the local ports; on Linux, set net.ipv4.tcp_tw_reuse to 1.",
             ),
         ];
-        self.warnings.extend(warnings.iter().filter(|(applies, _)| *applies).map(|(_, text)| text));
+        self.warnings.extend(
+            warnings
+                .iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, text)| text),
+        );
         self.read_stdin &= has_command;
-        self.target.user = self.target.user.take().filter(|_| self.target.password.is_some());
+        self.target.user = self
+            .target
+            .user
+            .take()
+            .filter(|_| self.target.password.is_some());
         self.target.tls = self.target.tls.take().map(|_| self.tls.clone());
         Ok(())
     }

@@ -5,12 +5,10 @@ use super::options::{Options, Style};
 use super::probe::Server;
 use super::suite::Test;
 use crate::compat::runs::Screen;
-use crate::plan::ReadFrom;
-use crate::plan::Span;
+use crate::plan::{ReadFrom, Span};
 use crate::report::plain;
-use crate::results::ErrorKind;
 use crate::results::latency::rank_of;
-use crate::results::{Latencies, Observer, Phase, Progress, Run};
+use crate::results::{ErrorKind, Latencies, Observer, Phase, Progress, Run};
 
 pub const CSV_HEADER: &str = concat!(
     r#""test","rps","avg_latency_ms","min_latency_ms","p50_latency_ms","#,
@@ -28,11 +26,24 @@ fn roles(options: &Options) -> &'static str {
 }
 
 pub fn cluster_banner(options: &Options, servers: &[Server]) -> String {
-    let mut text = format!("Cluster has {} {} nodes:\n\n", servers.len(), roles(options));
+    let mut text = format!(
+        "Cluster has {} {} nodes:\n\n",
+        servers.len(),
+        roles(options)
+    );
     for (index, server) in servers.iter().enumerate() {
-        let role = if server.is_replica { "Replica" } else { "Primary" };
-        let name = options.flavour.pick(format!("Master {index}"), format!("Node {index}({role})"));
-        text += &format!("{name}: {}\n", plain(&format!("{} {}", server.id, server.address)));
+        let role = if server.is_replica {
+            "Replica"
+        } else {
+            "Primary"
+        };
+        let name = options
+            .flavour
+            .pick(format!("Master {index}"), format!("Node {index}({role})"));
+        text += &format!(
+            "{name}: {}\n",
+            plain(&format!("{} {}", server.id, server.address))
+        );
     }
     text + "\n"
 }
@@ -49,7 +60,13 @@ pub struct Ticker<'a> {
 impl<'a> Ticker<'a> {
     pub fn new(options: &'a Options, test: &Test, screen: Screen) -> Ticker<'a> {
         let (title, scale) = (plain(&test.plan.name), test.requests_per_operation());
-        Ticker { options, screen, title, scale, width: 1 }
+        Ticker {
+            options,
+            screen,
+            title,
+            scale,
+            width: 1,
+        }
     }
 
     pub fn clear(&self) {
@@ -60,13 +77,19 @@ impl<'a> Ticker<'a> {
 
     fn line(&self, progress: &Progress) -> String {
         let rate = |latencies: &Latencies, seconds: f64| {
-            if seconds > 0.0 { (latencies.len() * self.scale) as f64 / seconds } else { 0.0 }
+            if seconds > 0.0 {
+                (latencies.len() * self.scale) as f64 / seconds
+            } else {
+                0.0
+            }
         };
         let mean = |latencies: &Latencies| latencies.mean().unwrap_or(0.0) / 1e6;
         let is_warming = progress.phase == Phase::Warmup;
         let done = match self.options.flavour {
             Flavour::Redis => String::new(),
-            _ if is_warming || self.options.duration.is_some() => format!(" {:.1} seconds", progress.seconds),
+            _ if is_warming || self.options.duration.is_some() => {
+                format!(" {:.1} seconds", progress.seconds)
+            }
             _ => format!(" {} requests", progress.ledger.ok * self.scale),
         };
         format!(
@@ -83,11 +106,15 @@ impl<'a> Ticker<'a> {
 
 impl Observer for Ticker<'_> {
     fn observe(&mut self, progress: &Progress) {
-        if !matches!(progress.phase, Phase::Warmup | Phase::Measure) || self.options.style == Style::Csv {
+        if !matches!(progress.phase, Phase::Warmup | Phase::Measure)
+            || self.options.style == Style::Csv
+        {
             return;
         }
         if self.options.idle {
-            return self.screen.show(&format!("clients: {}\r", progress.plan.load.connections));
+            return self
+                .screen
+                .show(&format!("clients: {}\r", progress.plan.load.connections));
         }
         let line = self.line(progress);
         self.clear();
@@ -110,21 +137,42 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// None when nothing succeeded, since the shapes have no way to say "unknown".
     pub fn new(options: &'a Options, test: &'a Test, run: &'a Run) -> Option<Report<'a>> {
-        let latencies = run.latencies().ok().filter(|latencies| !latencies.is_empty())?;
+        let latencies = run
+            .latencies()
+            .ok()
+            .filter(|latencies| !latencies.is_empty())?;
         let scale = test.requests_per_operation();
         let (seconds, rate) = (run.seconds?, run.ops_per_second? * scale as f64);
-        Some(Report { options, test, run, latencies, scale, seconds, rate })
+        Some(Report {
+            options,
+            test,
+            run,
+            latencies,
+            scale,
+            seconds,
+            rate,
+        })
     }
 
     pub fn render(&self, servers: &[Server]) -> String {
         let (title, rate, summary) = (plain(&self.test.plan.name), self.rate, self.summary());
         match self.options.style {
-            Style::Quiet => format!("{title}: {rate:.2} requests per second, p50={:.3} msec\n", summary[2]),
+            Style::Quiet => format!(
+                "{title}: {rate:.2} requests per second, p50={:.3} msec\n",
+                summary[2]
+            ),
             Style::Csv => {
                 // A spreadsheet would run such a title as a formula.
-                let guard = if title.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+                let guard = if title.starts_with(['=', '+', '-', '@']) {
+                    "'"
+                } else {
+                    ""
+                };
                 let latencies = summary.map(|value| format!(",\"{value:.3}\"")).concat();
-                format!("\"{guard}{}\",\"{rate:.2}\"{latencies}\n", title.replace('"', "\"\""))
+                format!(
+                    "\"{guard}{}\",\"{rate:.2}\"{latencies}\n",
+                    title.replace('"', "\"\"")
+                )
             }
             Style::Full => format!(
                 "====== {title} ======\n{}\n{}Latency by percentile distribution:\n{}\n\
@@ -140,14 +188,30 @@ impl<'a> Report<'a> {
     }
 
     fn summary(&self) -> [f64; 6] {
-        let at = |percentile| self.latencies.percentile(percentile).unwrap_or_default().as_millis();
-        [self.latencies.mean().unwrap_or_default() / 1e6, at(0.0), at(50.0), at(95.0), at(99.0), at(100.0)]
+        let at = |percentile| {
+            self.latencies
+                .percentile(percentile)
+                .unwrap_or_default()
+                .as_millis()
+        };
+        [
+            self.latencies.mean().unwrap_or_default() / 1e6,
+            at(0.0),
+            at(50.0),
+            at(95.0),
+            at(99.0),
+            at(100.0),
+        ]
     }
 
     fn settings(&self, servers: &[Server]) -> String {
         let environment = &self.run.environment;
         let mut lines = vec![
-            format!("{} requests completed in {:.2} seconds", self.run.ledger.ok * self.scale, self.seconds),
+            format!(
+                "{} requests completed in {:.2} seconds",
+                self.run.ledger.ok * self.scale,
+                self.seconds
+            ),
             format!("{} parallel clients", environment.connections),
             format!("{} bytes payload", self.test.payload),
             format!("keep alive: {}", u8::from(!self.options.reconnect)),
@@ -157,18 +221,33 @@ impl<'a> Report<'a> {
             lines.push(format!("cluster mode: yes ({} {roles})", servers.len()));
         }
         for (index, server) in servers.iter().enumerate() {
-            let Some(found) = &server.persistence else { continue };
+            let Some(found) = &server.persistence else {
+                continue;
+            };
             if self.options.is_cluster() {
                 lines.push(format!("node [{index}] configuration:"));
-                lines.push(format!("  save: {}", if found.save.is_empty() { "NONE" } else { &found.save }));
+                lines.push(format!(
+                    "  save: {}",
+                    if found.save.is_empty() {
+                        "NONE"
+                    } else {
+                        &found.save
+                    }
+                ));
                 lines.push(format!("  appendonly: {}", found.appendonly));
             } else {
                 lines.push(format!("host configuration \"save\": {}", found.save));
-                lines.push(format!("host configuration \"appendonly\": {}", found.appendonly));
+                lines.push(format!(
+                    "host configuration \"appendonly\": {}",
+                    found.appendonly
+                ));
             }
         }
         if self.options.threads.is_some() || self.options.is_cluster() {
-            lines.extend(["multi-thread: yes".into(), format!("threads: {}", environment.threads)]);
+            lines.extend([
+                "multi-thread: yes".into(),
+                format!("threads: {}", environment.threads),
+            ]);
         } else {
             lines.push("multi-thread: no".into());
         }
@@ -177,10 +256,17 @@ impl<'a> Report<'a> {
 
     /// Under `--rps`, how the rate varied from second to second.
     fn rate_summary(&self) -> String {
-        let Some(target) = self.options.rate else { return String::new() };
-        let whole = self.run.timeline.iter().filter(|interval| interval.seconds >= 0.5);
-        let mut rates: Vec<_> =
-            whole.filter_map(|interval| Some(interval.ops_per_second? * self.scale as f64)).collect();
+        let Some(target) = self.options.rate else {
+            return String::new();
+        };
+        let whole = self
+            .run
+            .timeline
+            .iter()
+            .filter(|interval| interval.seconds >= 0.5);
+        let mut rates: Vec<_> = whole
+            .filter_map(|interval| Some(interval.ops_per_second? * self.scale as f64))
+            .collect();
         if rates.is_empty() {
             rates.push(self.rate);
         }
@@ -188,7 +274,9 @@ impl<'a> Report<'a> {
         let at = |percentile| rates[rank_of(percentile, rates.len() as u64) as usize - 1];
         let mean = rates.iter().sum::<f64>() / rates.len() as f64;
         let table = columns([mean, at(0.0), at(50.0), at(95.0), at(99.0), at(100.0)]);
-        format!("RPS Summary:\n  target RPS: {target:.2}\n  RPS distribution (reqs/sec):\n{table}\n")
+        format!(
+            "RPS Summary:\n  target RPS: {target:.2}\n  RPS distribution (reqs/sec):\n{table}\n"
+        )
     }
 
     fn row(&self, percent: f64, time: Span, count: u64) -> String {
@@ -216,7 +304,11 @@ impl<'a> Report<'a> {
             }
             tail /= 2.0;
         }
-        text + &self.row(100.0, self.latencies.at_rank(total).unwrap_or_default(), total)
+        text + &self.row(
+            100.0,
+            self.latencies.at_rank(total).unwrap_or_default(),
+            total,
+        )
     }
 
     /// Steps of 0.1 ms up to 2 ms and of 1 ms after, without those that add no samples.
@@ -225,8 +317,14 @@ impl<'a> Report<'a> {
         let mut rows = vec![(Span::micros(100), 0)];
         let histogram = self.latencies.histogram();
         for bucket in histogram.iter_recorded() {
-            let nanos = histogram.median_equivalent(bucket.value_iterated_to()).max(1);
-            let step = if Span(nanos) <= Span::millis(2) { Span::micros(100) } else { Span::MILLISECOND };
+            let nanos = histogram
+                .median_equivalent(bucket.value_iterated_to())
+                .max(1);
+            let step = if Span(nanos) <= Span::millis(2) {
+                Span::micros(100)
+            } else {
+                Span::MILLISECOND
+            };
             let limit = Span(nanos.next_multiple_of(step.as_nanos()));
             let (last_limit, before) = rows[rows.len() - 1];
             if limit == last_limit {
@@ -242,17 +340,32 @@ impl<'a> Report<'a> {
 
 fn columns(values: [f64; 6]) -> String {
     let names = SUMMARY_COLUMNS.map(|name| format!(" {name:>9}")).concat();
-    format!("   {names}\n   {}\n", values.map(|value| format!(" {value:9.3}")).concat())
+    format!(
+        "   {names}\n   {}\n",
+        values.map(|value| format!(" {value:9.3}")).concat()
+    )
 }
 
 /// What the originals say when a test is cut short.
 pub fn failure(options: &Options, run: &Run) -> String {
-    let cause = run.failure.as_deref().unwrap_or("not every request was answered");
+    let cause = run
+        .failure
+        .as_deref()
+        .unwrap_or("not every request was answered");
     if let Some(reply) = run.errors.iter().find(|group| !group.kind.is_loss()) {
-        let node = run.nodes.iter().find(|node| node.errors > 0 && options.is_cluster());
-        let place = node.map(|node| format!(" {}", node.address)).unwrap_or_default();
+        let node = run
+            .nodes
+            .iter()
+            .find(|node| node.errors > 0 && options.is_cluster());
+        let place = node
+            .map(|node| format!(" {}", node.address))
+            .unwrap_or_default();
         plain(&format!("Error from server{place}: {}", reply.sample))
-    } else if run.errors.iter().any(|group| group.kind == ErrorKind::Disconnect) {
+    } else if run
+        .errors
+        .iter()
+        .any(|group| group.kind == ErrorKind::Disconnect)
+    {
         format!("Error: Server closed the connection\n{}", plain(cause))
     } else {
         format!("Error: {}", plain(cause))

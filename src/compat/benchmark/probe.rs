@@ -1,5 +1,7 @@
 //! What the originals ask before the first test: the cluster's nodes, and how each server persists.
 
+use std::io::ErrorKind;
+
 use super::Flavour;
 use crate::compat::flags::warn;
 use crate::error::Error;
@@ -8,7 +10,6 @@ use crate::protocol::Value;
 use crate::report::plain;
 use crate::target::client::{BRIEF, Client};
 use crate::target::discovery;
-use std::io::ErrorKind;
 
 #[derive(Debug)]
 pub struct Persistence {
@@ -26,19 +27,42 @@ pub struct Server {
 
 /// An error is the message that the original would print.
 fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, String> {
-    let bare = Target { tls: plan.target.tls.clone(), ..Target::default() };
+    let bare = Target {
+        tls: plan.target.tls.clone(),
+        ..Target::default()
+    };
     let place = address.to_string().replace("unix://", "");
     let unreachable = |cause: Error| {
-        let is_refused = matches!(cause, Error::Unreachable { kind: ErrorKind::ConnectionRefused, .. });
+        let is_refused = matches!(
+            cause,
+            Error::Unreachable {
+                kind: ErrorKind::ConnectionRefused,
+                ..
+            }
+        );
         let (product, cause) = (flavour.pick("Redis", "server"), plain(&cause.to_string()));
-        let refused = if is_refused { "Connection refused\n" } else { "" };
+        let refused = if is_refused {
+            "Connection refused\n"
+        } else {
+            ""
+        };
         format!("Could not connect to {product} at {place}: {refused}{cause}")
     };
-    let mut client = Client::connect(&bare, address, plan.load.timeout.as_duration()).map_err(unreachable)?;
+    let mut client =
+        Client::connect(&bare, address, plan.load.timeout.as_duration()).map_err(unreachable)?;
     if let Some(password) = &plan.target.password {
-        let words = ["AUTH"].into_iter().chain(plan.target.user.as_deref()).chain([password.expose()]);
-        if let Value::Error(text) = client.call(&words.collect::<Vec<_>>()).map_err(unreachable)? {
-            return Err(rejection(address, &password.scrub(&String::from_utf8_lossy(&text))));
+        let words = ["AUTH"]
+            .into_iter()
+            .chain(plan.target.user.as_deref())
+            .chain([password.expose()]);
+        if let Value::Error(text) = client
+            .call(&words.collect::<Vec<_>>())
+            .map_err(unreachable)?
+        {
+            return Err(rejection(
+                address,
+                &password.scrub(&String::from_utf8_lossy(&text)),
+            ));
         }
     }
     Ok(client)
@@ -48,7 +72,11 @@ fn rejection(address: &Address, error: &str) -> String {
     format!("Node {address} replied with error:\n{}", plain(error))
 }
 
-fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Option<Persistence>, String> {
+fn persistence(
+    flavour: Flavour,
+    plan: &Plan,
+    address: &Address,
+) -> Result<Option<Persistence>, String> {
     let mut client = connect(flavour, plan, address)?;
     client.timeout = BRIEF;
     let mut values = Vec::new();
@@ -65,7 +93,10 @@ fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Optio
         warn("Could not fetch server CONFIG");
         return Ok(None);
     };
-    Ok(Some(Persistence { save: plain(save), appendonly: plain(appendonly) }))
+    Ok(Some(Persistence {
+        save: plain(save),
+        appendonly: plain(appendonly),
+    }))
 }
 
 /// The servers that will take the load.
@@ -73,12 +104,16 @@ pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>, String> {
     let (target, address) = (&plan.target, plan.target.address());
     let mut nodes = vec![(address.clone(), String::new(), false)];
     if target.layout.is_partitioned() {
-        let failed = |cause: &str| format!("{cause}\nFailed to fetch cluster configuration from {address}");
+        let failed =
+            |cause: &str| format!("{cause}\nFailed to fetch cluster configuration from {address}");
         connect(flavour, plan, &address).map_err(|cause| failed(&cause))?;
         let topology = discovery::discover(target, plan.load.timeout.as_duration())
             .map_err(|cause| failed(&plain(&cause.to_string())))?;
-        nodes =
-            topology.nodes.into_iter().map(|node| (node.address, node.id, node.primary.is_some())).collect();
+        nodes = topology
+            .nodes
+            .into_iter()
+            .map(|node| (node.address, node.id, node.primary.is_some()))
+            .collect();
         nodes.retain(|&(_, _, is_replica)| match target.read_from {
             ReadFrom::Primary => !is_replica,
             ReadFrom::Replica => is_replica,
@@ -86,7 +121,12 @@ pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>, String> {
         });
     }
     let described = nodes.into_iter().map(|(address, id, is_replica)| {
-        Ok(Server { persistence: persistence(flavour, plan, &address)?, address, id, is_replica })
+        Ok(Server {
+            persistence: persistence(flavour, plan, &address)?,
+            address,
+            id,
+            is_replica,
+        })
     });
     described.collect()
 }

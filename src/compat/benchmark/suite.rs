@@ -58,7 +58,10 @@ fn library(functions: u64, parameters: &str, result: &str) -> String {
             "local function foo{n}({parameters})\nreturn {result}\nend\nserver.register_function('foo{n}', foo{n})\n"
         )
     };
-    format!("#!lua name=benchlib\n{}", (1..=functions).rev().map(function).collect::<String>())
+    format!(
+        "#!lua name=benchlib\n{}",
+        (1..=functions).rev().map(function).collect::<String>()
+    )
 }
 
 impl Options {
@@ -72,12 +75,20 @@ impl Options {
         let mut text = test.command.replace("__key__", &key);
         for index in (0..10).filter(|_| !test.ten_times.is_empty()) {
             // Ten ids of their own under one tag would be keys that no other request finds.
-            let key = if self.is_cluster() && index > 0 { &format!("{key}:{index}") } else { &key };
+            let key = if self.is_cluster() && index > 0 {
+                &format!("{key}:{index}")
+            } else {
+                &key
+            };
             text += &format!(" {}", test.ten_times.replace("__next_key__", key));
         }
         if test.title == "ZADD" {
             let score = if self.keyspace.is_some() { RANDOM } else { "0" };
-            let member = if self.is_valkey() { STEADY[0].0 } else { RANDOM };
+            let member = if self.is_valkey() {
+                STEADY[0].0
+            } else {
+                RANDOM
+            };
             text = format!("ZADD myzset {score} element:{member}");
         }
         if self.is_cluster() {
@@ -92,9 +103,15 @@ impl Options {
     }
 
     fn builtins(&self) -> Vec<Builtin> {
-        let shared = TESTS.iter().filter(|test| self.is_valkey() || test.names != ["mget"]);
+        let shared = TESTS
+            .iter()
+            .filter(|test| self.is_valkey() || test.names != ["mget"]);
         let mut tests: Vec<_> = shared
-            .map(|test| Builtin { title: test.title, names: test.names, command: self.spell(test) })
+            .map(|test| Builtin {
+                title: test.title,
+                names: test.names,
+                command: self.spell(test),
+            })
             .collect();
         if self.is_valkey() {
             let mut load = split("function load replace");
@@ -103,8 +120,16 @@ impl Options {
             let tag = if self.is_cluster() { ":{tag}" } else { "" };
             let keys: String = (1..=count).map(|n| format!(" key{n}{tag}")).collect();
             let call = split(&format!("fcall foo1 {count}{keys}"));
-            tests.push(Builtin { title: "FUNCTION LOAD", names: &["function_load"], command: load });
-            tests.push(Builtin { title: "FCALL", names: &["fcall"], command: call });
+            tests.push(Builtin {
+                title: "FUNCTION LOAD",
+                names: &["function_load"],
+                command: load,
+            });
+            tests.push(Builtin {
+                title: "FCALL",
+                names: &["fcall"],
+                command: call,
+            });
         }
         tests
     }
@@ -113,18 +138,36 @@ impl Options {
     fn selected(&self) -> Result<Vec<Builtin>, String> {
         let mut tests = self.builtins();
         let list = self.tests.as_deref().unwrap_or("all").trim_matches(',');
-        let wanted: Vec<_> = list.split(',').map(|name| names::normalize(name).replace('-', "_")).collect();
-        let mut valid: Vec<_> = tests.iter().flat_map(|test| test.names).copied().chain(["all"]).collect();
+        let wanted: Vec<_> = list
+            .split(',')
+            .map(|name| names::normalize(name).replace('-', "_"))
+            .collect();
+        let mut valid: Vec<_> = tests
+            .iter()
+            .flat_map(|test| test.names)
+            .copied()
+            .chain(["all"])
+            .collect();
         valid.sort_unstable();
         valid.dedup();
-        match wanted.iter().map(String::as_str).find(|name| !valid.contains(name)) {
+        match wanted
+            .iter()
+            .map(String::as_str)
+            .find(|name| !valid.contains(name))
+        {
             Some(name @ ("mget" | "function_load" | "fcall")) => {
-                return Err(format!("-t: the test '{name}' belongs to 'respbench valkey-benchmark'"));
+                return Err(format!(
+                    "-t: the test '{name}' belongs to 'respbench valkey-benchmark'"
+                ));
             }
             Some(name) => return Err(format!("-t: {}", names::unknown("test", name, &valid))),
             None => {}
         }
-        tests.retain(|test| wanted.iter().any(|name| name == "all" || test.names.contains(&name.as_str())));
+        tests.retain(|test| {
+            wanted
+                .iter()
+                .any(|name| name == "all" || test.names.contains(&name.as_str()))
+        });
         Ok(tests)
     }
 
@@ -149,12 +192,16 @@ impl Options {
                 commands.push((times, words.to_vec()));
             }
         }
-        let (_, last) = commands.last_mut().ok_or("there is no command around the ';'")?;
+        let (_, last) = commands
+            .last_mut()
+            .ok_or("there is no command around the ';'")?;
         last.extend(self.read_stdin.then_some(stdin));
         if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_SEQUENCE {
             return Err("the sequence is past the limit of 60,000 commands".into());
         }
-        let repeated = commands.into_iter().flat_map(|(times, words)| vec![words; times as usize]);
+        let repeated = commands
+            .into_iter()
+            .flat_map(|(times, words)| vec![words; times as usize]);
         Ok(repeated.collect())
     }
 
@@ -169,20 +216,39 @@ impl Options {
             markers.push(("__data__", vec![Piece::Data]));
         }
         if self.is_cluster() {
-            markers.push(("{tag}", vec![Piece::Text(b"{".into()), Piece::Tag, Piece::Text(b"}".into())]));
+            markers.push((
+                "{tag}",
+                vec![
+                    Piece::Text(b"{".into()),
+                    Piece::Tag,
+                    Piece::Text(b"}".into()),
+                ],
+            ));
         }
-        let mut words: Vec<_> = command.iter().map(|word| template::word(word, &markers)).collect();
+        let mut words: Vec<_> = command
+            .iter()
+            .map(|word| template::word(word, &markers))
+            .collect();
         // A built-in test's keys share the id that their tag follows from.
-        for word in words.iter_mut().filter(|word| is_builtin && word.contains(&Piece::Tag)) {
-            word.iter_mut().filter(|piece| matches!(piece, Piece::Id { .. })).for_each(|piece| {
-                *piece = id("", false, false);
-            });
+        for word in words
+            .iter_mut()
+            .filter(|word| is_builtin && word.contains(&Piece::Tag))
+        {
+            word.iter_mut()
+                .filter(|piece| matches!(piece, Piece::Id { .. }))
+                .for_each(|piece| {
+                    *piece = id("", false, false);
+                });
         }
         words
     }
 
     fn plan(&self, title: &str, commands: &[Vec<Word>]) -> Plan {
-        let mut plan = Plan { name: title.into(), target: self.target.clone(), ..Plan::default() };
+        let mut plan = Plan {
+            name: title.into(),
+            target: self.target.clone(),
+            ..Plan::default()
+        };
         let (load, workload) = (&mut plan.load, &mut plan.workload);
         let length = commands.len() as u64;
         load.connections = self.connections.unwrap_or(50);
@@ -193,23 +259,37 @@ impl Options {
         load.idle = self.idle;
         if !self.idle {
             load.duration = self.duration;
-            load.requests =
-                self.duration.is_none().then(|| self.requests.unwrap_or(100_000).div_ceil(length));
+            load.requests = self
+                .duration
+                .is_none()
+                .then(|| self.requests.unwrap_or(100_000).div_ceil(length));
             load.warmup = self.warmup;
             load.rate = self.rate.map(|rate| rate / length as f64);
             load.reconnect_every = self.reconnect.then_some(load.pipeline.into());
         }
-        let steps = commands.iter().map(|words| Step::new(template::command(words)));
+        let steps = commands
+            .iter()
+            .map(|words| Step::new(template::command(words)));
         workload.operations = vec![Operation::of(steps.collect())];
         workload.sizes = Sizes::Fixed(self.value_size());
         workload.contents = crate::plan::Contents::RedisBenchmark;
-        let distribution = if self.sequential { Distribution::Sequential } else { Distribution::Uniform };
-        workload.keys = KeySpace { count: self.keyspace.unwrap_or(1), distribution, ..KeySpace::default() };
+        let distribution = if self.sequential {
+            Distribution::Sequential
+        } else {
+            Distribution::Uniform
+        };
+        workload.keys = KeySpace {
+            count: self.keyspace.unwrap_or(1),
+            distribution,
+            ..KeySpace::default()
+        };
         for piece in commands.iter().flatten().flatten() {
             if let Piece::Id { space, .. } = piece
                 && !space.is_empty()
             {
-                workload.keyspaces.insert(space.clone(), workload.keys.clone());
+                workload
+                    .keyspaces
+                    .insert(space.clone(), workload.keys.clone());
             }
         }
         self.own.apply(&mut plan);
@@ -230,11 +310,18 @@ impl Options {
             _ => RANDOM.len() as u64,
         };
         let lengths = words.iter().map(|word| word.iter().map(piece).sum());
-        header(words.len() as u64) + lengths.map(|length| header(length) + length + 2).sum::<u64>()
+        header(words.len() as u64)
+            + lengths
+                .map(|length| header(length) + length + 2)
+                .sum::<u64>()
     }
 
     fn custom(&self, stdin: Vec<u8>) -> Result<Test, String> {
-        let commands: Vec<_> = self.sequence(stdin)?.iter().map(|words| self.words(words, false)).collect();
+        let commands: Vec<_> = self
+            .sequence(stdin)?
+            .iter()
+            .map(|words| self.words(words, false))
+            .collect();
         let mut plan = self.plan("", &commands);
         let secrets = plan.secrets();
         let title = self.command.iter().map(|word| {
@@ -246,24 +333,41 @@ impl Options {
             if is_secret { HIDDEN.into() } else { text }
         });
         plan.name = title.collect::<Vec<_>>().join(" ");
-        Ok(Test { plan, payload: commands.iter().map(|words| self.encoded_length(words)).sum() })
+        Ok(Test {
+            plan,
+            payload: commands
+                .iter()
+                .map(|words| self.encoded_length(words))
+                .sum(),
+        })
     }
 
     fn builtin(&self, test: &Builtin) -> Test {
         let mut plan = self.plan(test.title, &[self.words(&test.command, true)]);
         plan.workload.operations[0].steps[0].inline = test.title == "PING_INLINE";
         if test.title == "FCALL" {
-            plan.workload.functions.push(library(1, "keys, args", "keys[0]"));
+            plan.workload
+                .functions
+                .push(library(1, "keys, args", "keys[0]"));
         }
-        Test { plan, payload: self.value_size() }
+        Test {
+            plan,
+            payload: self.value_size(),
+        }
     }
 
     /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.
     pub fn suite(&self, stdin: Vec<u8>, seed: u64) -> Result<Vec<Test>, String> {
         let mut tests = if self.idle {
-            vec![Test { plan: self.plan("IDLE", &[line::words("PING")?]), payload: 0 }]
+            vec![Test {
+                plan: self.plan("IDLE", &[line::words("PING")?]),
+                payload: 0,
+            }]
         } else if self.command.is_empty() {
-            self.selected()?.iter().map(|test| self.builtin(test)).collect()
+            self.selected()?
+                .iter()
+                .map(|test| self.builtin(test))
+                .collect()
         } else {
             vec![self.custom(stdin)?]
         };

@@ -23,7 +23,10 @@ fn in_order<S: serde::Serializer>(fields: &[(String, Node)], to: S) -> Result<S:
 }
 
 fn leaves<N: Into<String>>(fields: impl IntoIterator<Item = (N, Value)>) -> Vec<(String, Node)> {
-    fields.into_iter().map(|(name, value)| (name.into(), Node::Leaf(value))).collect()
+    fields
+        .into_iter()
+        .map(|(name, value)| (name.into(), Node::Leaf(value)))
+        .collect()
 }
 
 fn rounded(value: Option<f64>, decimals: i32) -> Value {
@@ -32,19 +35,28 @@ fn rounded(value: Option<f64>, decimals: i32) -> Value {
 }
 
 fn whole_if_possible(value: f64) -> Value {
-    if value.fract() == 0.0 { json!(value as u64) } else { json!(value) }
+    if value.fract() == 0.0 {
+        json!(value as u64)
+    } else {
+        json!(value)
+    }
 }
 
 /// Five characters, as in `p0.000`, `p99.90` and `p100.0`, or more if the percentile needs them.
 fn percentile_key(percentile: f64) -> String {
     let short = &format!("{percentile:.3}")[..5];
-    if short.parse() == Ok(percentile) { format!("p{short}") } else { format!("p{percentile}") }
+    if short.parse() == Ok(percentile) {
+        format!("p{short}")
+    } else {
+        format!("p{percentile}")
+    }
 }
 
 pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
     let switch = |on: bool| json!(on.to_string());
     let joined = |(left, right): (u64, u64), mark: char| json!(format!("{left}{mark}{right}"));
-    let path = |path: &Option<std::path::PathBuf>| json!(path.as_ref().map(|path| path.to_string_lossy()));
+    let path =
+        |path: &Option<std::path::PathBuf>| json!(path.as_ref().map(|path| path.to_string_lossy()));
     let (set, get) = options.patterns.unwrap_or_default();
     let family = match options.family {
         Some(Family::V4) => "AF_INET",
@@ -52,8 +64,9 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         None => "Unspecified",
     };
     let has_one_size = options.size_range.is_none() && options.size_list.is_none();
-    let expiry =
-        options.expiry.map(|range| [range.shortest, range.longest].map(|end| end.as_seconds() as u64));
+    let expiry = options
+        .expiry
+        .map(|range| [range.shortest, range.longest].map(|end| end.as_seconds() as u64));
     vec![
         ("server", json!(options.host)),
         ("port", json!(options.port)),
@@ -65,20 +78,51 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         ("client_stats", Value::Null),
         ("run_count", json!(options.run_count)),
         ("debug", json!(0)),
-        ("requests", json!(options.requests_per_connection().unwrap_or(0))),
+        (
+            "requests",
+            json!(options.requests_per_connection().unwrap_or(0)),
+        ),
         ("rate_limit", whole_if_possible(options.rate.unwrap_or(0.0))),
         ("clients", json!(options.clients)),
         ("threads", json!(options.threads)),
-        ("test_time", whole_if_possible(options.test_time.unwrap_or_default().as_seconds())),
+        (
+            "test_time",
+            whole_if_possible(options.test_time.unwrap_or_default().as_seconds()),
+        ),
         ("ratio", joined(options.ratio(), ':')),
         ("pipeline", json!(options.pipeline)),
-        ("data_size", json!(options.data_size.unwrap_or(if has_one_size { 32 } else { 0 }))),
+        (
+            "data_size",
+            json!(
+                options
+                    .data_size
+                    .unwrap_or(if has_one_size { 32 } else { 0 })
+            ),
+        ),
         ("data_offset", json!(options.data_offset)),
         ("random_data", switch(options.random_data)),
-        ("data_size_range", joined(options.size_range.unwrap_or_default(), ':')),
-        ("data_size_list", json!(options.size_list.as_ref().map(ToString::to_string).unwrap_or_default())),
-        ("data_size_pattern", json!(if options.size_by_key { "S" } else { "R" })),
-        ("expiry_range", joined(expiry.unwrap_or_default().into(), ':')),
+        (
+            "data_size_range",
+            joined(options.size_range.unwrap_or_default(), ':'),
+        ),
+        (
+            "data_size_list",
+            json!(
+                options
+                    .size_list
+                    .as_ref()
+                    .map(ToString::to_string)
+                    .unwrap_or_default()
+            ),
+        ),
+        (
+            "data_size_pattern",
+            json!(if options.size_by_key { "S" } else { "R" }),
+        ),
+        (
+            "expiry_range",
+            joined(expiry.unwrap_or_default().into(), ':'),
+        ),
         ("data_import", Value::Null),
         ("data_verify", switch(false)),
         ("verify_only", switch(false)),
@@ -86,16 +130,35 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         ("key_prefix", json!(options.key_prefix)),
         ("key_minimum", json!(options.key_minimum)),
         ("key_maximum", json!(options.key_maximum)),
-        ("key_pattern", json!(format!("{}:{}", set.letter(), get.letter()))),
+        (
+            "key_pattern",
+            json!(format!("{}:{}", set.letter(), get.letter())),
+        ),
         ("key_stddev", json!(options.key_stddev.unwrap_or(0.0))),
         ("key_median", json!(options.key_median.unwrap_or(0.0))),
         ("key_zipf_exp", json!(options.zipf_exponent.unwrap_or(0.0))),
         ("reconnect_interval", json!(options.reconnect_interval)),
-        ("connection_timeout", whole_if_possible(options.own.timeout.unwrap_or_default().as_seconds())),
-        ("thread_conn_start_min_jitter_micros", json!(options.jitter.0)),
-        ("thread_conn_start_max_jitter_micros", json!(options.jitter.1)),
+        (
+            "connection_timeout",
+            whole_if_possible(options.own.timeout.unwrap_or_default().as_seconds()),
+        ),
+        (
+            "thread_conn_start_min_jitter_micros",
+            json!(options.jitter.0),
+        ),
+        (
+            "thread_conn_start_max_jitter_micros",
+            json!(options.jitter.1),
+        ),
         ("multi_key_get", json!(options.multi_key_get)),
-        ("authenticate", json!(if options.target.password.is_some() { HIDDEN } else { "" })),
+        (
+            "authenticate",
+            json!(if options.target.password.is_some() {
+                HIDDEN
+            } else {
+                ""
+            }),
+        ),
         ("select-db", json!(options.target.db)),
         ("no-expiry", switch(false)),
         ("wait-ratio", joined(options.wait_ratio, ':')),
@@ -125,42 +188,94 @@ fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alon
     let is_whole = command.is_none() || is_alone;
     let mut parts = vec![(interval.ok, &interval.latency_us)];
     if !is_whole {
-        let named = interval.commands.iter().filter(|part| Some(part.name.as_str()) == command);
+        let named = interval
+            .commands
+            .iter()
+            .filter(|part| Some(part.name.as_str()) == command);
         parts = named.map(|part| (part.ok, &part.latency_us)).collect();
     }
     parts.retain(|&(ok, _)| ok > 0);
     let count: u64 = parts.iter().map(|(ok, _)| ok).sum();
-    let mut fields = leaves([("Bytes RX", Value::Null), ("Bytes TX", Value::Null), ("Count", json!(count))]);
+    let mut fields = leaves([
+        ("Bytes RX", Value::Null),
+        ("Bytes TX", Value::Null),
+        ("Count", json!(count)),
+    ]);
     if count == 0 {
         return Node::Object(fields);
     }
     let millis = |micros: Option<f64>| rounded(micros.map(|micros| micros / 1e3), 3);
-    let sum: Option<f64> = parts.iter().map(|&(ok, summary)| Some(summary.mean? * ok as f64)).sum();
+    let sum: Option<f64> = parts
+        .iter()
+        .map(|&(ok, summary)| Some(summary.mean? * ok as f64))
+        .sum();
     fields.extend(leaves([
         ("Average Latency", millis(sum.map(|sum| sum / count as f64))),
-        ("Accumulated Latency", json!(sum.map(|sum| (sum / 1e3) as u64))),
-        ("Min Latency", millis(parts.iter().filter_map(|(_, summary)| summary.min).reduce(f64::min))),
-        ("Max Latency", millis(parts.iter().filter_map(|(_, summary)| summary.max).reduce(f64::max))),
+        (
+            "Accumulated Latency",
+            json!(sum.map(|sum| (sum / 1e3) as u64)),
+        ),
+        (
+            "Min Latency",
+            millis(
+                parts
+                    .iter()
+                    .filter_map(|(_, summary)| summary.min)
+                    .reduce(f64::min),
+            ),
+        ),
+        (
+            "Max Latency",
+            millis(
+                parts
+                    .iter()
+                    .filter_map(|(_, summary)| summary.max)
+                    .reduce(f64::max),
+            ),
+        ),
     ]));
     let from_histogram = |percentile| {
-        let latencies =
-            is_whole.then(|| Latencies::decode(&interval.histogram, &interval.latency_us))?.ok()?;
+        let latencies = is_whole
+            .then(|| Latencies::decode(&interval.histogram, &interval.latency_us))?
+            .ok()?;
         Some(latencies.percentile(percentile)?.as_micros())
     };
     let at = |percentile| match parts[..] {
-        [(_, summary)] => summary_percentile(summary, percentile).or_else(|| from_histogram(percentile)),
+        [(_, summary)] => {
+            summary_percentile(summary, percentile).or_else(|| from_histogram(percentile))
+        }
         _ => None,
     };
-    fields.extend(leaves(options.percentiles.iter().map(|&each| (percentile_key(each), millis(at(each))))));
+    fields.extend(leaves(
+        options
+            .percentiles
+            .iter()
+            .map(|&each| (percentile_key(each), millis(at(each)))),
+    ));
     Node::Object(fields)
 }
 
 fn time_series(options: &Options, section: &Section, row: &Row) -> Node {
-    let [run] = section.runs[..] else { return Node::Object(Vec::new()) };
+    let [run] = section.runs[..] else {
+        return Node::Object(Vec::new());
+    };
     let command = row.command.as_deref();
-    let is_alone = run.plan.workload.operations.iter().all(|each| Some(each.name.as_str()) == command);
-    let seconds = run.timeline.iter().map(|interval| second(options, interval, command, is_alone));
-    Node::Object(seconds.enumerate().map(|(index, node)| (index.to_string(), node)).collect())
+    let is_alone = run
+        .plan
+        .workload
+        .operations
+        .iter()
+        .all(|each| Some(each.name.as_str()) == command);
+    let seconds = run
+        .timeline
+        .iter()
+        .map(|interval| second(options, interval, command, is_alone));
+    Node::Object(
+        seconds
+            .enumerate()
+            .map(|(index, node)| (index.to_string(), node))
+            .collect(),
+    )
 }
 
 fn entry(options: &Options, section: &Section, row: &Row) -> Node {
@@ -175,7 +290,10 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
         ("Connection Errors", json!(row.lost)),
         ("Latency", rounded(row.mean_millis(), 3)),
         ("Average Latency", rounded(row.mean_millis(), 3)),
-        ("Accumulated Latency", json!((row.mean_millis().unwrap_or(0.0) * count as f64) as u64)),
+        (
+            "Accumulated Latency",
+            json!((row.mean_millis().unwrap_or(0.0) * count as f64) as u64),
+        ),
         ("Min Latency", rounded(row.millis_at(0.0), 3)),
         ("Max Latency", rounded(row.millis_at(100.0), 3)),
         ("KB/sec", rounded(rates.kb(), 2)),
@@ -183,11 +301,19 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
         ("KB/sec RX", rounded(rates.kb_received, 2)),
         ("KB/sec TX", rounded(rates.kb_sent, 2)),
     ]);
-    let percentiles =
-        options.percentiles.iter().map(|&at| (percentile_key(at), rounded(row.millis_at(at), 3)));
-    let histogram = ("Histogram log format".into(), json!({"Compressed Histogram": row.encoded_micros()}));
+    let percentiles = options
+        .percentiles
+        .iter()
+        .map(|&at| (percentile_key(at), rounded(row.millis_at(at), 3)));
+    let histogram = (
+        "Histogram log format".into(),
+        json!({"Compressed Histogram": row.encoded_micros()}),
+    );
     fields.push(("Time-Serie".into(), time_series(options, section, row)));
-    fields.push(("Percentile Latencies".into(), Node::Object(leaves(percentiles.chain([histogram])))));
+    fields.push((
+        "Percentile Latencies".into(),
+        Node::Object(leaves(percentiles.chain([histogram]))),
+    ));
     Node::Object(fields)
 }
 
@@ -197,13 +323,21 @@ fn section(options: &Options, section: &Section) -> Node {
     let measured: Option<f64> = section.runs.iter().map(|run| run.seconds).sum();
     let runtime = leaves([
         ("Start time", json!(period.map(|(start, _)| millis(start)))),
-        ("Finish time", json!(period.map(|(_, finish)| millis(finish)))),
+        (
+            "Finish time",
+            json!(period.map(|(_, finish)| millis(finish))),
+        ),
         ("Total duration", json!(measured.map(millis))),
         ("Time unit", json!("MILLISECONDS")),
         ("Interrupted", json!(section.was_interrupted().to_string())),
     ]);
     let mut fields = vec![("Runtime".to_owned(), Node::Object(runtime))];
-    fields.extend(section.rows.iter().map(|row| (row.label(), entry(options, section, row))));
+    fields.extend(
+        section
+            .rows
+            .iter()
+            .map(|row| (row.label(), entry(options, section, row))),
+    );
     for row in section.rows.iter().filter(|_| !options.hide_histogram) {
         let point = |(percent, millis)| json!({"<=msec": rounded(Some(millis), 3), "percent": rounded(Some(percent), 3)});
         let points = || Node::Leaf(row.distribution().into_iter().map(point).collect());
@@ -221,10 +355,17 @@ pub fn render(options: &Options, sections: &[Section]) -> String {
         ("Format version", json!(2)),
     ]);
     let mut fields = vec![
-        ("configuration".to_owned(), Node::Object(leaves(configuration(options)))),
+        (
+            "configuration".to_owned(),
+            Node::Object(leaves(configuration(options))),
+        ),
         ("run information".to_owned(), Node::Object(information)),
     ];
-    fields.extend(sections.iter().map(|each| (each.title.clone(), section(options, each))));
+    fields.extend(
+        sections
+            .iter()
+            .map(|each| (each.title.clone(), section(options, each))),
+    );
     serde_json::to_string_pretty(&Node::Object(fields)).expect("every key is a string") + "\n"
 }
 
@@ -233,6 +374,11 @@ mod tests {
     #[test]
     fn percentile_keys_never_misname_a_percentile() {
         let keys = [0.0, 5.0, 50.0, 99.9, 99.99, 99.999, 100.0].map(super::percentile_key);
-        assert_eq!(keys, ["p0.000", "p5.000", "p50.00", "p99.90", "p99.99", "p99.999", "p100.0"]);
+        assert_eq!(
+            keys,
+            [
+                "p0.000", "p5.000", "p50.00", "p99.90", "p99.99", "p99.999", "p100.0"
+            ]
+        );
     }
 }

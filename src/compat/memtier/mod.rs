@@ -10,6 +10,10 @@ use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
+pub use options::command;
+use options::{Family, Options};
+use stats::Section;
+
 use super::flags;
 use super::runs::{Runs, Screen};
 use crate::error::{Error, Exit, Result};
@@ -17,34 +21,51 @@ use crate::plan::{Address, Plan};
 use crate::report::streams::{error, out};
 use crate::report::{file, plain};
 use crate::results::{Code, Run, Status, Warning};
-pub use options::command;
-use options::{Family, Options};
-use stats::Section;
 
 pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
-    Ok(vec![Options::parse(args).and_then(|options| options.plan(0)).map_err(Error::Usage)?])
+    Ok(vec![
+        Options::parse(args)
+            .and_then(|options| options.plan(0))
+            .map_err(Error::Usage)?,
+    ])
 }
 
 pub fn execute(args: &[OsString]) -> Result<Exit> {
     let options = Options::parse(args).map_err(Error::Usage)?;
     if options.help || options.version {
-        let version = format!("memtier_benchmark (respbench {})\n", env!("CARGO_PKG_VERSION"));
+        let version = format!(
+            "memtier_benchmark (respbench {})\n",
+            env!("CARGO_PKG_VERSION")
+        );
         out(&if options.help {
-            command().bin_name("respbench memtier").render_help().to_string()
+            command()
+                .bin_name("respbench memtier")
+                .render_help()
+                .to_string()
         } else {
             version
         });
         return Ok(Exit::Success);
     }
-    let mut plan = options.plan(crate::config::builder::random_seed()).map_err(Error::Usage)?;
+    let mut plan = options
+        .plan(crate::config::builder::random_seed())
+        .map_err(Error::Usage)?;
     flags::check(std::slice::from_ref(&plan))?;
-    options.warnings().iter().for_each(|warning| flags::warn(warning));
+    options
+        .warnings()
+        .iter()
+        .for_each(|warning| flags::warn(warning));
     if options.own.print_plan {
         return flags::print_plans(&[plan]);
     }
-    let first_histogram =
-        options.hdr_prefix.as_ref().map(|prefix| text::histogram_path(prefix, None, 1, "txt"));
-    for path in [&options.out_file, &options.json_file, &first_histogram].into_iter().flatten() {
+    let first_histogram = options
+        .hdr_prefix
+        .as_ref()
+        .map(|prefix| text::histogram_path(prefix, None, 1, "txt"));
+    for path in [&options.out_file, &options.json_file, &first_histogram]
+        .into_iter()
+        .flatten()
+    {
         file::check_writable(path)?;
         if options.own.writes_to(path) {
             return Err(Error::Usage(format!(
@@ -57,7 +78,10 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     if let Some(family) = options.family {
         pin_address(&mut plan, family)?;
     }
-    for (name, value) in json::configuration(&options).iter().filter(|_| options.show_config) {
+    for (name, value) in json::configuration(&options)
+        .iter()
+        .filter(|_| options.show_config)
+    {
         let value = value.as_str().map_or_else(|| value.to_string(), plain);
         made.screen.show(&format!("{name} = {value}\n"));
     }
@@ -69,12 +93,25 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
 
 /// Replaces the host with its address of one family, and keeps the name for TLS.
 fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
-    let Address::Tcp { host, port } = plan.target.address() else { return Ok(()) };
-    let (wants_v4, version) = if family == Family::V4 { (true, 4) } else { (false, 6) };
-    let mut addresses = (host.as_str(), port).to_socket_addrs().into_iter().flatten();
-    let found = addresses.find(|address| address.is_ipv4() == wants_v4).ok_or_else(|| {
-        Error::Failed(format!("{host} has no IPv{version} address; check the name, or leave out -{version}"))
-    })?;
+    let Address::Tcp { host, port } = plan.target.address() else {
+        return Ok(());
+    };
+    let (wants_v4, version) = if family == Family::V4 {
+        (true, 4)
+    } else {
+        (false, 6)
+    };
+    let mut addresses = (host.as_str(), port)
+        .to_socket_addrs()
+        .into_iter()
+        .flatten();
+    let found = addresses
+        .find(|address| address.is_ipv4() == wants_v4)
+        .ok_or_else(|| {
+            Error::Failed(format!(
+                "{host} has no IPv{version} address; check the name, or leave out -{version}"
+            ))
+        })?;
     plan.target.addresses = vec![Address::tcp(&found.ip().to_string(), port)];
     if let Some(tls) = &mut plan.target.tls {
         tls.sni.get_or_insert(host);
@@ -110,19 +147,26 @@ fn reword(warning: &Warning, run: &Run) -> Option<String> {
             "{:.0}% of reads found nothing, and a miss is cheaper than a hit. Write the keys first, with --ratio 1:0 --key-pattern P:P -n allkeys.",
             100.0 * (1.0 - run.hit_rate?)
         )),
-        Code::ShortRun => Some("the run was too short for steady figures. Raise -n or --test-time.".into()),
+        Code::ShortRun => {
+            Some("the run was too short for steady figures. Raise -n or --test-time.".into())
+        }
         _ => None,
     }
 }
 
 fn histogram_files(options: &Options, runs: &[Run]) -> Result<Vec<(PathBuf, String)>> {
     let mut files = Vec::new();
-    let Some(prefix) = &options.hdr_prefix else { return Ok(files) };
+    let Some(prefix) = &options.hdr_prefix else {
+        return Ok(files);
+    };
     for (run, number) in runs.iter().zip(1..) {
         let section = Section::new(options, String::new(), vec![run])?;
-        let Some(period) = section.period() else { continue };
+        let Some(period) = section.period() else {
+            continue;
+        };
         for row in section.rows.iter().filter(|row| !row.latencies.is_empty()) {
-            let path = |extension| text::histogram_path(prefix, row.command.as_deref(), number, extension);
+            let path =
+                |extension| text::histogram_path(prefix, row.command.as_deref(), number, extension);
             files.push((path("txt"), text::percentile_listing(row)));
             files.push((path("hgrm"), text::interval_log(row, period)));
         }
@@ -136,7 +180,11 @@ fn write(options: &Options, runs: &[Run], screen: &Screen) -> Result<()> {
     let mut outcome = Ok(());
     if !sections.is_empty() {
         let tables = text::report(options, &sections);
-        match options.out_file.as_ref().map(|path| file::write_atomically(path, tables.as_bytes())) {
+        match options
+            .out_file
+            .as_ref()
+            .map(|path| file::write_atomically(path, tables.as_bytes()))
+        {
             Some(Ok(())) => {}
             unsaved => {
                 screen.show(&tables);
@@ -144,7 +192,10 @@ fn write(options: &Options, runs: &[Run], screen: &Screen) -> Result<()> {
             }
         }
     }
-    let json = options.json_file.clone().map(|path| (path, json::render(options, &sections)));
+    let json = options
+        .json_file
+        .clone()
+        .map(|path| (path, json::render(options, &sections)));
     for (path, text) in json.into_iter().chain(histogram_files(options, runs)?) {
         outcome = outcome.and(file::write_atomically(&path, text.as_bytes()));
     }

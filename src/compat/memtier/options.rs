@@ -10,16 +10,30 @@ use crate::compat::flags::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::workload::MAX_WEIGHT;
-use crate::plan::{Address, Expiry, Layout, Protocol, Secret, Sizes, Span, Target, Tls, line, names, units};
+use crate::plan::{
+    Address, Expiry, Layout, Protocol, Secret, Sizes, Span, Target, Tls, line, names, units,
+};
 
 const TARGET: &[Flag] = &[
     ("-h -s --host --server", "HOST", "Host (default localhost)"),
     ("-p --port", "PORT", "Port (default 6379)"),
-    ("-S --unix-socket", "PATH", "Unix socket, in place of host and port"),
-    ("-u --uri", "URI", "redis://user:password@host:port/db, or rediss:// for TLS"),
+    (
+        "-S --unix-socket",
+        "PATH",
+        "Unix socket, in place of host and port",
+    ),
+    (
+        "-u --uri",
+        "URI",
+        "redis://user:password@host:port/db, or rediss:// for TLS",
+    ),
     ("-4 --ipv4", "", "Use the host's IPv4 address"),
     ("-6 --ipv6", "", "Use the host's IPv6 address"),
-    ("-P --protocol", "NAME", "redis (default), resp2, resp3 or memcache_text"),
+    (
+        "-P --protocol",
+        "NAME",
+        "redis (default), resp2, resp3 or memcache_text",
+    ),
     ("-a --authenticate", "[USER:]PASSWORD", "Credentials"),
     ("--select-db", "DB", "Database to select"),
     ("--cluster-mode", "", "Route each key to its node"),
@@ -34,55 +48,159 @@ const TARGET: &[Flag] = &[
 
 const LOAD: &[Flag] = &[
     ("-t --threads", "N", "Threads (default 4)"),
-    ("-c --clients", "N", "Connections for each thread (default 50)"),
-    ("-n --requests", "N|allkeys", "Requests for each connection (default 10000)"),
-    ("--test-time", "SECONDS", "Run for this long, in place of -n"),
+    (
+        "-c --clients",
+        "N",
+        "Connections for each thread (default 50)",
+    ),
+    (
+        "-n --requests",
+        "N|allkeys",
+        "Requests for each connection (default 10000)",
+    ),
+    (
+        "--test-time",
+        "SECONDS",
+        "Run for this long, in place of -n",
+    ),
     ("-x --run-count", "N", "Repeat the run"),
-    ("--pipeline", "N", "Requests that each connection keeps in flight (default 1)"),
-    ("--rate-limiting", "N", "Requests a second for each connection; latency counts from when each was due"),
-    ("--reconnect-interval", "N", "Open a new connection after this many requests"),
+    (
+        "--pipeline",
+        "N",
+        "Requests that each connection keeps in flight (default 1)",
+    ),
+    (
+        "--rate-limiting",
+        "N",
+        "Requests a second for each connection; latency counts from when each was due",
+    ),
+    (
+        "--reconnect-interval",
+        "N",
+        "Open a new connection after this many requests",
+    ),
     ("--connection-timeout", "SECONDS", "The same as --timeout"),
-    ("--reconnect-on-error", "", "Accepted; a broken connection is always opened again"),
-    ("--thread-conn-start-min-jitter-micros", "N", "Accepted; all connections open before the clock starts"),
+    (
+        "--reconnect-on-error",
+        "",
+        "Accepted; a broken connection is always opened again",
+    ),
+    (
+        "--thread-conn-start-min-jitter-micros",
+        "N",
+        "Accepted; all connections open before the clock starts",
+    ),
     ("--thread-conn-start-max-jitter-micros", "N", "Likewise"),
 ];
 
 const WORKLOAD: &[Flag] = &[
-    ("--ratio", "SETS:GETS", "The cycle of writes and reads (default 1:10)"),
-    ("--key-pattern", "SET:GET", "R uniform, G Gaussian, Z Zipf, S in order, P in slices (default R:R)"),
-    ("--multi-key-get", "N", "Read up to this many of the cycle's keys in one request"),
+    (
+        "--ratio",
+        "SETS:GETS",
+        "The cycle of writes and reads (default 1:10)",
+    ),
+    (
+        "--key-pattern",
+        "SET:GET",
+        "R uniform, G Gaussian, Z Zipf, S in order, P in slices (default R:R)",
+    ),
+    (
+        "--multi-key-get",
+        "N",
+        "Read up to this many of the cycle's keys in one request",
+    ),
     ("--wait-ratio", "SETS:WAITS", "Send WAIT after writes"),
     ("--num-slaves", "MIN-MAX", "Replicas that WAIT asks for"),
     ("--wait-timeout", "MIN-MAX", "Milliseconds that WAIT allows"),
-    ("--command", "TEXT", "Send this, with __key__ and __data__ filled in; may repeat"),
-    ("--command-ratio", "N", "How often the last --command comes in the cycle (default 1)"),
-    ("--command-key-pattern", "R|G|Z|S|P", "How the last --command draws keys (default R)"),
-    ("--scan-incremental-iteration", "", "Follow the cursor of --command 'SCAN 0'"),
-    ("--key-prefix", "TEXT", "What precedes a key's id (default memtier-)"),
+    (
+        "--command",
+        "TEXT",
+        "Send this, with __key__ and __data__ filled in; may repeat",
+    ),
+    (
+        "--command-ratio",
+        "N",
+        "How often the last --command comes in the cycle (default 1)",
+    ),
+    (
+        "--command-key-pattern",
+        "R|G|Z|S|P",
+        "How the last --command draws keys (default R)",
+    ),
+    (
+        "--scan-incremental-iteration",
+        "",
+        "Follow the cursor of --command 'SCAN 0'",
+    ),
+    (
+        "--key-prefix",
+        "TEXT",
+        "What precedes a key's id (default memtier-)",
+    ),
     ("--key-minimum", "ID", "The lowest id (default 0)"),
     ("--key-maximum", "ID", "The highest id (default 10000000)"),
-    ("--key-stddev", "N", "The spread of G (default a sixth of the range)"),
+    (
+        "--key-stddev",
+        "N",
+        "The spread of G (default a sixth of the range)",
+    ),
     ("--key-median", "ID", "The centre of G (default the middle)"),
     ("--key-zipf-exp", "X", "The exponent of Z (default 1)"),
-    ("--distinct-client-seed", "", "Let each connection draw its own random keys"),
+    (
+        "--distinct-client-seed",
+        "",
+        "Let each connection draw its own random keys",
+    ),
     ("--randomize", "", "Draw other keys than last time"),
     ("-d --data-size", "BYTES", "Value size (default 32)"),
-    ("--data-size-range", "MIN-MAX", "Draw each size from this range"),
-    ("--data-size-list", "SIZE:WEIGHT,...", "Draw each size from this list"),
-    ("--data-size-pattern", "R|S", "S lets the size in the range grow with the key's id"),
-    ("--data-offset", "BYTES", "Use SETRANGE and GETRANGE from this offset"),
+    (
+        "--data-size-range",
+        "MIN-MAX",
+        "Draw each size from this range",
+    ),
+    (
+        "--data-size-list",
+        "SIZE:WEIGHT,...",
+        "Draw each size from this list",
+    ),
+    (
+        "--data-size-pattern",
+        "R|S",
+        "S lets the size in the range grow with the key's id",
+    ),
+    (
+        "--data-offset",
+        "BYTES",
+        "Use SETRANGE and GETRANGE from this offset",
+    ),
     ("-R --random-data", "", "Send random bytes"),
-    ("--expiry-range", "MIN-MAX", "Let written keys expire after this many seconds"),
+    (
+        "--expiry-range",
+        "MIN-MAX",
+        "Let written keys expire after this many seconds",
+    ),
 ];
 
 const OUTPUT: &[Flag] = &[
-    ("-o --out-file", "PATH", "Write the tables here in place of stdout"),
+    (
+        "-o --out-file",
+        "PATH",
+        "Write the tables here in place of stdout",
+    ),
     ("--json-out-file", "PATH", "Save memtier_benchmark's JSON"),
     ("--hdr-file-prefix", "PREFIX", "Save each run's histograms"),
     ("--hide-histogram", "", "Leave out the latency distribution"),
-    ("--print-percentiles", "LIST", "The table's percentiles (default 50,99,99.9)"),
+    (
+        "--print-percentiles",
+        "LIST",
+        "The table's percentiles (default 50,99,99.9)",
+    ),
     ("--print-all-runs", "", "Show each run too"),
-    ("--command-stats-breakdown", "command|line", "One row for each name (default) or each --command"),
+    (
+        "--command-stats-breakdown",
+        "command|line",
+        "One row for each name (default) or each --command",
+    ),
     ("--show-config", "", "Print the settings first"),
     ("--help", "", "Print this help"),
     ("-v --version", "", "Print the version"),
@@ -91,7 +209,13 @@ const OUTPUT: &[Flag] = &[
 /// Flags that are not supported, whether they take a value, and what to do instead.
 const REFUSED: &[(&[&str], &str, &str)] = &[
     (
-        &["--statsd-host", "--statsd-port", "--statsd-prefix", "--statsd-run-label", "--graphite-port"],
+        &[
+            "--statsd-host",
+            "--statsd-port",
+            "--statsd-prefix",
+            "--statsd-run-label",
+            "--graphite-port",
+        ],
         "VALUE",
         "'respbench run --prometheus ADDR' serves live metrics",
     ),
@@ -100,12 +224,36 @@ const REFUSED: &[(&[&str], &str, &str)] = &[
         "VALUE",
         "'respbench sweep --vary connections=10,20,40' measures each step",
     ),
-    (&["--monitor-input", "--monitor-pattern"], "VALUE", "give each command with --command"),
-    (&["--data-import"], "VALUE", "load the data with 'redis-cli --pipe'"),
-    (&["--generate-keys", "--no-expiry"], "", "it belongs to --data-import, which is not supported either"),
-    (&["--data-verify", "--verify-only"], "", "'respbench run --prefill --verify' checks values"),
-    (&["--client-stats"], "VALUE", "--json saves figures for each second, command and node"),
-    (&["--scan-incremental-max-iterations"], "VALUE", "leave it out to follow each cursor to its end"),
+    (
+        &["--monitor-input", "--monitor-pattern"],
+        "VALUE",
+        "give each command with --command",
+    ),
+    (
+        &["--data-import"],
+        "VALUE",
+        "load the data with 'redis-cli --pipe'",
+    ),
+    (
+        &["--generate-keys", "--no-expiry"],
+        "",
+        "it belongs to --data-import, which is not supported either",
+    ),
+    (
+        &["--data-verify", "--verify-only"],
+        "",
+        "'respbench run --prefill --verify' checks values",
+    ),
+    (
+        &["--client-stats"],
+        "VALUE",
+        "--json saves figures for each second, command and node",
+    ),
+    (
+        &["--scan-incremental-max-iterations"],
+        "VALUE",
+        "leave it out to follow each cursor to its end",
+    ),
     (
         &["--max-reconnect-attempts", "--reconnect-backoff-factor"],
         "VALUE",
@@ -126,10 +274,14 @@ pub fn command() -> clap::Command {
         ("respbench", OWN_FLAGS),
     ];
     let supported = groups.into_iter().flat_map(|(heading, flags)| {
-        flags.iter().map(move |flag| flags::argument(flag).help_heading(heading))
+        flags
+            .iter()
+            .map(move |flag| flags::argument(flag).help_heading(heading))
     });
     let refused = REFUSED.iter().flat_map(|&(flags, value, _)| {
-        flags.iter().map(move |&flag| flags::argument(&(flag, value, "")).hide(true))
+        flags
+            .iter()
+            .map(move |&flag| flags::argument(&(flag, value, "")).hide(true))
     });
     clap::Command::new("memtier")
         .about("Take memtier_benchmark's flags and print its output")
@@ -163,8 +315,12 @@ impl Pattern {
     ];
 
     fn parse(text: &str) -> Result<Pattern, String> {
-        let found = Pattern::LETTERS.iter().find(|(letter, _)| letter.eq_ignore_ascii_case(text.trim()));
-        found.map(|&(_, pattern)| pattern).ok_or_else(|| format!("'{text}' is none of R, G, Z, S and P"))
+        let found = Pattern::LETTERS
+            .iter()
+            .find(|(letter, _)| letter.eq_ignore_ascii_case(text.trim()));
+        found
+            .map(|&(_, pattern)| pattern)
+            .ok_or_else(|| format!("'{text}' is none of R, G, Z, S and P"))
     }
 
     pub fn letter(self) -> &'static str {
@@ -248,36 +404,57 @@ pub struct Options {
 
 /// Each flag with its value, in the order typed, since some apply to the `--command` before them.
 fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>, String> {
-    let matches = command().no_binary_name(true).try_get_matches_from(args).map_err(|error| {
-        let message = error.to_string();
-        let advice = message.split("\nUsage:").next().unwrap_or_default().trim_start_matches("error: ");
-        advice.split_whitespace().collect::<Vec<_>>().join(" ")
-    })?;
+    let matches = command()
+        .no_binary_name(true)
+        .try_get_matches_from(args)
+        .map_err(|error| {
+            let message = error.to_string();
+            let advice = message
+                .split("\nUsage:")
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            advice.split_whitespace().collect::<Vec<_>>().join(" ")
+        })?;
     let mut given = Vec::new();
     let typed = matches.ids().map(clap::Id::as_str);
     for flag in typed.filter(|flag| matches.value_source(flag) == Some(ValueSource::CommandLine)) {
         let values = matches.get_many::<String>(flag).into_iter().flatten();
         let places = matches.indices_of(flag).into_iter().flatten();
-        given.extend(places.zip(values).map(|(place, value)| (place, flag.to_owned(), value.clone())));
+        given.extend(
+            places
+                .zip(values)
+                .map(|(place, value)| (place, flag.to_owned(), value.clone())),
+        );
     }
     given.sort_by_key(|&(place, ..)| place);
-    Ok(given.into_iter().map(|(_, flag, value)| (flag, value)).collect())
+    Ok(given
+        .into_iter()
+        .map(|(_, flag, value)| (flag, value))
+        .collect())
 }
 
 fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<(T, T), String> {
-    let (left, right) =
-        text.split_once(':').ok_or_else(|| format!("'{text}' needs two parts around a ':'"))?;
+    let (left, right) = text
+        .split_once(':')
+        .ok_or_else(|| format!("'{text}' needs two parts around a ':'"))?;
     Ok((parse(left)?, parse(right)?))
 }
 
 fn percentile(text: &str) -> Result<f64, String> {
-    Some(units::number(text)?).filter(|&value| value <= 100.0).ok_or_else(|| format!("'{text}' is above 100"))
+    Some(units::number(text)?)
+        .filter(|&value| value <= 100.0)
+        .ok_or_else(|| format!("'{text}' is above 100"))
 }
 
 /// Whether `text` is the second of two choices.
 fn is_second(text: &str, choices: [&str; 2]) -> Result<bool, String> {
-    let found = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text.trim()));
-    found.map(|at| at == 1).ok_or_else(|| format!("'{text}' is neither {} nor {}", choices[0], choices[1]))
+    let found = choices
+        .iter()
+        .position(|choice| choice.eq_ignore_ascii_case(text.trim()));
+    found
+        .map(|at| at == 1)
+        .ok_or_else(|| format!("'{text}' is neither {} nor {}", choices[0], choices[1]))
 }
 
 impl Options {
@@ -296,12 +473,17 @@ impl Options {
             ..Options::default()
         };
         for (flag, value) in in_order(args)? {
-            let names_it =
-                |flags: &[&str]| flags.iter().any(|spellings| spellings.split(' ').any(|each| each == flag));
+            let names_it = |flags: &[&str]| {
+                flags
+                    .iter()
+                    .any(|spellings| spellings.split(' ').any(|each| each == flag))
+            };
             if let Some((.., instead)) = REFUSED.iter().find(|(flags, ..)| names_it(flags)) {
                 return Err(format!("{flag} is not supported; {instead}"));
             }
-            options.set_target(&flag, &value).map_err(|cause| format!("{flag}: {cause}"))?;
+            options
+                .set_target(&flag, &value)
+                .map_err(|cause| format!("{flag}: {cause}"))?;
         }
         Ok(options)
     }
@@ -360,7 +542,9 @@ impl Options {
                 self.tls.versions.clear();
                 for name in value.split(',').map(names::normalize) {
                     match name.as_str() {
-                        "tlsv1.2" | "tlsv1.3" => self.tls.versions.push(name["tlsv".len()..].into()),
+                        "tlsv1.2" | "tlsv1.3" => {
+                            self.tls.versions.push(name["tlsv".len()..].into())
+                        }
                         "tlsv1" | "tlsv1.1" => {}
                         _ => return Err(names::unknown("version", &name, &["TLSv1.2", "TLSv1.3"])),
                     }
@@ -378,8 +562,12 @@ impl Options {
         match flag {
             "--threads" => self.threads = units::positive(value, MAX_THREADS)? as u32,
             "--clients" => self.clients = units::positive(value, MAX_CONNECTIONS)? as u32,
-            "--requests" if names::normalize(value) == "allkeys" => self.requests = Some(Requests::AllKeys),
-            "--requests" => self.requests = Some(Requests::Each(units::positive(value, MAX_REQUESTS)?)),
+            "--requests" if names::normalize(value) == "allkeys" => {
+                self.requests = Some(Requests::AllKeys)
+            }
+            "--requests" => {
+                self.requests = Some(Requests::Each(units::positive(value, MAX_REQUESTS)?))
+            }
             "--test-time" => match value.parse()? {
                 Span(0) => return Err("the time must be above 0".into()),
                 time => self.test_time = Some(time),
@@ -388,7 +576,9 @@ impl Options {
             "--pipeline" => self.pipeline = units::positive(value, MAX_PIPELINE)? as u32,
             "--rate-limiting" => self.rate = Some(units::number(value)?).filter(|&rate| rate > 0.0),
             "--reconnect-interval" => self.reconnect_interval = units::count(value)?,
-            "--connection-timeout" => self.own.timeout = Some(value.parse()?).filter(|&time| time != Span(0)),
+            "--connection-timeout" => {
+                self.own.timeout = Some(value.parse()?).filter(|&time| time != Span(0))
+            }
             "--reconnect-on-error" => {}
             "--thread-conn-start-min-jitter-micros" => self.jitter.0 = units::count(value)?,
             "--thread-conn-start-max-jitter-micros" => self.jitter.1 = units::count(value)?,
@@ -398,7 +588,9 @@ impl Options {
     }
 
     fn last_command(&mut self) -> Result<&mut Command, &'static str> {
-        self.commands.last_mut().ok_or("it must come after the --command that it applies to")
+        self.commands
+            .last_mut()
+            .ok_or("it must come after the --command that it applies to")
     }
 
     fn set_workload(&mut self, flag: &str, value: &str) -> Result<(), String> {
@@ -413,7 +605,11 @@ impl Options {
             "--wait-timeout" => self.wait_timeout = units::range(value, small)?,
             "--command" => {
                 let words = line::literal_words(value)?;
-                self.commands.push(Command { words, ratio: 1, pattern: Pattern::Uniform });
+                self.commands.push(Command {
+                    words,
+                    ratio: 1,
+                    pattern: Pattern::Uniform,
+                });
             }
             "--command-ratio" => self.last_command()?.ratio = weight(value)?,
             "--command-key-pattern" => self.last_command()?.pattern = Pattern::parse(value)?,
@@ -421,8 +617,12 @@ impl Options {
             "--key-prefix" => self.key_prefix = value.into(),
             "--key-minimum" => self.key_minimum = units::at_most(value, u64::MAX / 4)?,
             "--key-maximum" => self.key_maximum = units::at_most(value, u64::MAX / 4)?,
-            "--key-stddev" => self.key_stddev = Some(units::number(value)?).filter(|&value| value > 0.0),
-            "--key-median" => self.key_median = Some(units::number(value)?).filter(|&value| value > 0.0),
+            "--key-stddev" => {
+                self.key_stddev = Some(units::number(value)?).filter(|&value| value > 0.0)
+            }
+            "--key-median" => {
+                self.key_median = Some(units::number(value)?).filter(|&value| value > 0.0)
+            }
             "--key-zipf-exp" => match units::number(value)? {
                 exponent if exponent > 0.0 && exponent < 5.0 => self.zipf_exponent = Some(exponent),
                 _ => return Err("the exponent must lie between 0 and 5".into()),
@@ -431,10 +631,16 @@ impl Options {
             "--randomize" => self.randomize = true,
             "--data-size" => match value.parse()? {
                 Sizes::Fixed(size) => self.data_size = Some(size),
-                _ => return Err("give one size, or use --data-size-range or --data-size-list".into()),
+                _ => {
+                    return Err(
+                        "give one size, or use --data-size-range or --data-size-list".into(),
+                    );
+                }
             },
             "--data-size-range" => match value.parse()? {
-                sizes @ (Sizes::Fixed(_) | Sizes::Range(..)) => self.size_range = Some(sizes.bounds()),
+                sizes @ (Sizes::Fixed(_) | Sizes::Range(..)) => {
+                    self.size_range = Some(sizes.bounds())
+                }
                 _ => return Err("write the smallest and the largest size, as in 64-1024".into()),
             },
             "--data-size-list" => match value.parse()? {
@@ -463,7 +669,9 @@ impl Options {
                 self.percentiles = value.split(',').map(percentile).collect::<Result<_, _>>()?;
             }
             "--print-all-runs" => self.all_runs = true,
-            "--command-stats-breakdown" => self.row_per_line = is_second(value, ["command", "line"])?,
+            "--command-stats-breakdown" => {
+                self.row_per_line = is_second(value, ["command", "line"])?
+            }
             "--show-config" => self.show_config = true,
             STRAY => self.has_stray_words = true,
             "--help" => self.help = true,

@@ -40,7 +40,8 @@ impl Row {
     fn new(runs: &[&Run], command: Option<&str>) -> Result<Row> {
         let rate = |count: fn(&CommandResult) -> Option<f64>| {
             let of_run = |run: &Run| {
-                let total = parts_of(run, command).try_fold(0.0, |sum, part| Some(sum + count(part)?))?;
+                let total =
+                    parts_of(run, command).try_fold(0.0, |sum, part| Some(sum + count(part)?))?;
                 Some(total / run.seconds.filter(|&seconds| seconds > 0.0)?)
             };
             Some(runs.iter().copied().map(of_run).sum::<Option<f64>>()? / runs.len() as f64)
@@ -63,14 +64,17 @@ impl Row {
         for part in runs.iter().flat_map(|run| parts_of(run, command)) {
             row.errors += part.errors;
             row.lost += part.lost;
-            row.latencies.add(&Latencies::decode(&part.histogram, &part.latency_us).map_err(Error::Failed)?);
+            row.latencies
+                .add(&Latencies::decode(&part.histogram, &part.latency_us).map_err(Error::Failed)?);
         }
         Ok(row)
     }
 
     /// `Hgetalls` for HGETALL, and `Gets#2` for a second line of GET.
     pub fn label(&self) -> String {
-        let Some(command) = &self.command else { return "Totals".into() };
+        let Some(command) = &self.command else {
+            return "Totals".into();
+        };
         let (name, line) = command.split_at(command.rfind('#').unwrap_or(command.len()));
         let mut letters = name.chars();
         let first: String = letters.next().into_iter().collect();
@@ -87,9 +91,12 @@ impl Row {
 
     /// Percentiles with their milliseconds: ten steps for each halving of the tail, then the maximum.
     pub fn distribution(&self) -> Vec<(f64, f64)> {
-        let Some(max) = self.millis_at(100.0) else { return Vec::new() };
-        let percentile =
-            |step: i32| 100.0 - 100.0 * 0.5f64.powi(step / 10) * (1.0 - f64::from(step % 10) / 20.0);
+        let Some(max) = self.millis_at(100.0) else {
+            return Vec::new();
+        };
+        let percentile = |step: i32| {
+            100.0 - 100.0 * 0.5f64.powi(step / 10) * (1.0 - f64::from(step % 10) / 20.0)
+        };
         let mut points = Vec::new();
         for percentile in (0..400).map(percentile) {
             let millis = self.millis_at(percentile).unwrap_or(max);
@@ -106,14 +113,19 @@ impl Row {
     pub fn encoded_micros(&self) -> String {
         let mut micros = Latencies::default();
         for bucket in self.latencies.histogram().iter_recorded() {
-            micros.record(Span((bucket.value_iterated_to() + 500) / 1000), bucket.count_at_value());
+            micros.record(
+                Span((bucket.value_iterated_to() + 500) / 1000),
+                bucket.count_at_value(),
+            );
         }
         micros.encode()
     }
 }
 
 fn parts_of<'a>(run: &'a Run, command: Option<&'a str>) -> impl Iterator<Item = &'a CommandResult> {
-    run.commands.iter().filter(move |part| command.is_none_or(|name| part.name == name))
+    run.commands
+        .iter()
+        .filter(move |part| command.is_none_or(|name| part.name == name))
 }
 
 #[derive(Debug)]
@@ -126,32 +138,55 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(options: &Options, title: String, runs: Vec<&'a Run>) -> Result<Section<'a>> {
-        let mut names = if options.commands.is_empty() { vec![SET, GET, WAIT] } else { Vec::new() };
+        let mut names = if options.commands.is_empty() {
+            vec![SET, GET, WAIT]
+        } else {
+            Vec::new()
+        };
         for operation in runs.iter().flat_map(|run| &run.commands) {
             if !names.contains(&operation.name.as_str()) {
                 names.push(&operation.name);
             }
         }
-        let rows = names.into_iter().map(Some).chain([None]).map(|name| Row::new(&runs, name));
-        Ok(Section { title, rows: rows.collect::<Result<_>>()?, runs })
+        let rows = names
+            .into_iter()
+            .map(Some)
+            .chain([None])
+            .map(|name| Row::new(&runs, name));
+        Ok(Section {
+            title,
+            rows: rows.collect::<Result<_>>()?,
+            runs,
+        })
     }
 
     /// The measured time, in seconds since the Unix epoch.
     pub fn period(&self) -> Option<(f64, f64)> {
         let (first, last) = (self.runs.first()?, self.runs.last()?);
-        Some((first.started_at? + first.measured_span()?.start, last.started_at? + last.measured_span()?.end))
+        Some((
+            first.started_at? + first.measured_span()?.start,
+            last.started_at? + last.measured_span()?.end,
+        ))
     }
 
     pub fn was_interrupted(&self) -> bool {
-        self.runs.iter().any(|run| run.status == Status::Interrupted)
+        self.runs
+            .iter()
+            .any(|run| run.status == Status::Interrupted)
     }
 }
 
 /// One section for a single run; for several, the best, the worst and their average.
 pub fn sections<'a>(options: &Options, runs: &'a [Run]) -> Result<Vec<Section<'a>>> {
     let mut ranked: Vec<_> = runs.iter().collect();
-    ranked.sort_by(|a, b| a.ops_per_second.unwrap_or(0.0).total_cmp(&b.ops_per_second.unwrap_or(0.0)));
-    let (Some(&worst), Some(&best)) = (ranked.first(), ranked.last()) else { return Ok(Vec::new()) };
+    ranked.sort_by(|a, b| {
+        a.ops_per_second
+            .unwrap_or(0.0)
+            .total_cmp(&b.ops_per_second.unwrap_or(0.0))
+    });
+    let (Some(&worst), Some(&best)) = (ranked.first(), ranked.last()) else {
+        return Ok(Vec::new());
+    };
     let mut groups = Vec::new();
     if options.run_count == 1 {
         groups.push(("ALL STATS".into(), vec![best]));
@@ -160,7 +195,13 @@ pub fn sections<'a>(options: &Options, runs: &'a [Run]) -> Result<Vec<Section<'a
         groups.extend(each.map(|(run, number)| (format!("RUN #{number} RESULTS"), vec![run])));
         groups.push(("BEST RUN RESULTS".into(), vec![best]));
         groups.push(("WORST RUN RESULTS".into(), vec![worst]));
-        groups.push((format!("AGGREGATED AVERAGE RESULTS ({} runs)", runs.len()), runs.iter().collect()));
+        groups.push((
+            format!("AGGREGATED AVERAGE RESULTS ({} runs)", runs.len()),
+            runs.iter().collect(),
+        ));
     }
-    groups.into_iter().map(|(title, runs)| Section::new(options, title, runs)).collect()
+    groups
+        .into_iter()
+        .map(|(title, runs)| Section::new(options, title, runs))
+        .collect()
 }

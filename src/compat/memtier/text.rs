@@ -19,7 +19,11 @@ fn figure(value: Option<f64>, decimals: usize) -> String {
 
 fn percentile_heading(percentile: f64) -> String {
     // Scripts find this column under the name that memtier_benchmark gives it.
-    if percentile == 99.99 { "p99.990 Latency".into() } else { format!("p{percentile} Latency") }
+    if percentile == 99.99 {
+        "p99.990 Latency".into()
+    } else {
+        format!("p{percentile} Latency")
+    }
 }
 
 /// Each column's heading, width and text for this row.
@@ -28,21 +32,33 @@ fn cells(options: &Options, row: &Row) -> Vec<(String, usize, String)> {
     let command = row.command.as_deref().filter(|_| is_standard);
     let mut cells = vec![("Ops/sec".into(), NARROW, figure(row.rates.operations, 2))];
     if is_standard {
-        let reads = |rate: Option<f64>| figure(rate.filter(|_| !matches!(command, Some(SET | WAIT))), 2);
+        let reads =
+            |rate: Option<f64>| figure(rate.filter(|_| !matches!(command, Some(SET | WAIT))), 2);
         cells.push(("Hits/sec".into(), NARROW, reads(row.rates.hits)));
         cells.push(("Misses/sec".into(), NARROW, reads(row.rates.misses)));
     }
     cells.push(("Avg. Latency".into(), WIDE, figure(row.mean_millis(), 5)));
     for &percentile in &options.percentiles {
-        cells.push((percentile_heading(percentile), WIDE, figure(row.millis_at(percentile), 5)));
+        cells.push((
+            percentile_heading(percentile),
+            WIDE,
+            figure(row.millis_at(percentile), 5),
+        ));
     }
-    cells.push(("KB/sec".into(), NARROW, figure(row.rates.kb().filter(|_| command != Some(WAIT)), 2)));
+    cells.push((
+        "KB/sec".into(),
+        NARROW,
+        figure(row.rates.kb().filter(|_| command != Some(WAIT)), 2),
+    ));
     cells
 }
 
 fn table(options: &Options, section: &Section) -> String {
     let labels: Vec<_> = section.rows.iter().map(|row| plain(&row.label())).collect();
-    let width = labels.iter().map(|label| label.chars().count()).fold(LABEL, usize::max);
+    let width = labels
+        .iter()
+        .map(|label| label.chars().count())
+        .fold(LABEL, usize::max);
     let (mut heading, mut body) = (String::new(), String::new());
     for (row, label) in section.rows.iter().zip(labels) {
         heading = format!("{:width$} ", "Type");
@@ -54,7 +70,12 @@ fn table(options: &Options, section: &Section) -> String {
         body += "\n";
     }
     let rule = |mark: &str| mark.repeat(heading.len());
-    format!("\n\n{}\n{}\n{heading}\n{}\n{body}", section.title, rule("="), rule("-"))
+    format!(
+        "\n\n{}\n{}\n{heading}\n{}\n{body}",
+        section.title,
+        rule("="),
+        rule("-")
+    )
 }
 
 fn distribution(section: &Section) -> String {
@@ -65,14 +86,21 @@ fn distribution(section: &Section) -> String {
     };
     let commands: Vec<_> = section.rows.iter().filter_map(of_command).collect();
     let heading = format!("{:6} {:>9} {:>15}", "Type", "<= msec", "Percent");
-    format!("\n\nRequest Latency Distribution\n{heading}\n{}\n{}", "-".repeat(72), commands.join("---\n"))
+    format!(
+        "\n\nRequest Latency Distribution\n{heading}\n{}\n{}",
+        "-".repeat(72),
+        commands.join("---\n")
+    )
 }
 
 /// How the run was bounded, as the heading and the JSON put it.
 pub fn extent(options: &Options) -> (&'static str, f64) {
     match options.requests_per_connection() {
         Some(requests) => ("Requests per client", requests as f64),
-        None => ("Seconds", options.test_time.unwrap_or_default().as_seconds()),
+        None => (
+            "Seconds",
+            options.test_time.unwrap_or_default().as_seconds(),
+        ),
     }
 }
 
@@ -94,9 +122,11 @@ pub fn report(options: &Options, sections: &[Section]) -> String {
 pub fn histogram_path(prefix: &str, command: Option<&str>, run: u64, extension: &str) -> PathBuf {
     let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !".#-".contains(c);
     match command {
-        Some(name) => {
-            format!("{prefix}_{}_command_run_{run}.{extension}", name.replace(is_unsafe, "_")).into()
-        }
+        Some(name) => format!(
+            "{prefix}_{}_command_run_{run}.{extension}",
+            name.replace(is_unsafe, "_")
+        )
+        .into(),
         None => format!("{prefix}_FULL_RUN_{run}.{extension}").into(),
     }
 }
@@ -104,11 +134,17 @@ pub fn histogram_path(prefix: &str, command: Option<&str>, run: u64, extension: 
 /// HdrHistogram's percentile listing, in milliseconds.
 pub fn percentile_listing(row: &Row) -> String {
     let histogram = row.latencies.histogram();
-    let mut text = format!("{:>12} {:>12} {:>12} 1/(1-Percentile)\n\n", "Value", "Percentile", "TotalCount");
+    let mut text = format!(
+        "{:>12} {:>12} {:>12} 1/(1-Percentile)\n\n",
+        "Value", "Percentile", "TotalCount"
+    );
     for (percentile, millis) in row.distribution() {
         let count = histogram.count_between(0, (millis * 1e6).round() as u64);
         let share = percentile / 100.0;
-        text += &format!("{millis:12.3} {share:12.6} {count:12} {:12.2}\n", 1.0 / (1.0 - share));
+        text += &format!(
+            "{millis:12.3} {share:12.6} {count:12} {:12.2}\n",
+            1.0 / (1.0 - share)
+        );
     }
     text + &format!(
         "#[Mean    = {:>12}, StdDeviation   = {:12.3}]\n#[Max     = {:>12}, Total count    = {:12}]\n\
@@ -143,7 +179,11 @@ pub struct Ticker {
 
 impl Ticker {
     pub fn new(run: u64) -> Ticker {
-        Ticker { run, next_second: 1.0, has_drawn: false }
+        Ticker {
+            run,
+            next_second: 1.0,
+            has_drawn: false,
+        }
     }
 
     pub fn finish(self) {

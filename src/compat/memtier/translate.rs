@@ -6,22 +6,31 @@ use crate::compat::template::id;
 use crate::plan::line::Piece;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
 use crate::plan::{
-    Address, Contents, Distribution, KeySpace, Operation, Order, Plan, Protocol, Sizes, Step, Streams, Tls,
-    Workload,
+    Address, Contents, Distribution, KeySpace, Operation, Order, Plan, Protocol, Sizes, Step,
+    Streams, Tls, Workload,
 };
 
 pub const SET: &str = "SET";
 pub const GET: &str = "GET";
 pub const WAIT: &str = "WAIT";
 const MAX_CYCLE: usize = 10_000;
-const NEEDS_SCAN: &str = "--scan-incremental-iteration needs one --command, such as 'SCAN 0 COUNT 100'";
+const NEEDS_SCAN: &str =
+    "--scan-incremental-iteration needs one --command, such as 'SCAN 0 COUNT 100'";
 
 fn operation(name: &str, weight: u64, send: String) -> Operation {
-    Operation { name: name.into(), weight, steps: vec![Step::new(send)], ..Operation::default() }
+    Operation {
+        name: name.into(),
+        weight,
+        steps: vec![Step::new(send)],
+        ..Operation::default()
+    }
 }
 
 fn first_that_applies(rules: &[(bool, &'static str)]) -> Result<(), String> {
-    rules.iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, message)| Err((*message).into()))
+    rules
+        .iter()
+        .find(|(applies, _)| *applies)
+        .map_or(Ok(()), |(_, message)| Err((*message).into()))
 }
 
 impl Options {
@@ -45,19 +54,29 @@ impl Options {
     fn patterns_in_use(&self) -> Vec<Pattern> {
         if self.commands.is_empty() {
             let ((set, get), (sets, gets)) = (self.patterns.unwrap_or_default(), self.ratio());
-            return [(sets > 0).then_some(set), (gets > 0).then_some(get)].into_iter().flatten().collect();
+            return [(sets > 0).then_some(set), (gets > 0).then_some(get)]
+                .into_iter()
+                .flatten()
+                .collect();
         }
         let has_key = |word: &Vec<u8>| memchr::memmem::find(word, b"__key__").is_some();
-        let keyed = self.commands.iter().filter(|command| command.words.iter().any(has_key));
+        let keyed = self
+            .commands
+            .iter()
+            .filter(|command| command.words.iter().any(has_key));
         keyed.map(|command| command.pattern).collect()
     }
 
     /// None when time ends the run. `allkeys` is one short of the key count, unless it is P:P.
     pub fn requests_per_connection(&self) -> Option<u64> {
-        let is_sliced = self.patterns.is_some_and(|(set, _)| set == Pattern::Parallel);
+        let is_sliced = self
+            .patterns
+            .is_some_and(|(set, _)| set == Pattern::Parallel);
         match self.requests {
             Some(Requests::Each(count)) => Some(count),
-            Some(Requests::AllKeys) if is_sliced => Some(self.key_count().div_ceil(self.connections())),
+            Some(Requests::AllKeys) if is_sliced => {
+                Some(self.key_count().div_ceil(self.connections()))
+            }
             Some(Requests::AllKeys) => Some((self.key_count() - 1).max(1)),
             None => self.test_time.is_none().then_some(10_000),
         }
@@ -73,11 +92,18 @@ impl Options {
                 if first == 0 && count > 1 {
                     (first, count) = (1, count - 1);
                 }
-                Distribution::Zipf { exponent: self.zipf_exponent.unwrap_or(1.0), scattered: false }
+                Distribution::Zipf {
+                    exponent: self.zipf_exponent.unwrap_or(1.0),
+                    scattered: false,
+                }
             }
             Pattern::Gaussian => Distribution::Gaussian {
-                deviation: self.key_stddev.map_or(1.0 / 6.0, |deviation| deviation / count as f64),
-                centre: self.key_median.map_or(0.5, |median| (median - first as f64 + 0.5) / count as f64),
+                deviation: self
+                    .key_stddev
+                    .map_or(1.0 / 6.0, |deviation| deviation / count as f64),
+                centre: self
+                    .key_median
+                    .map_or(0.5, |median| (median - first as f64 + 0.5) / count as f64),
             },
         };
         KeySpace {
@@ -91,7 +117,13 @@ impl Options {
     }
 
     /// The name of the space that a command draws from. One that counts has a cursor of its own.
-    fn space_for(&self, workload: &mut Workload, name: &str, pattern: Pattern, is_first: bool) -> String {
+    fn space_for(
+        &self,
+        workload: &mut Workload,
+        name: &str,
+        pattern: Pattern,
+        is_first: bool,
+    ) -> String {
         let space = self.key_space(pattern);
         if is_first {
             workload.keys = space;
@@ -102,24 +134,52 @@ impl Options {
         String::new()
     }
 
-    fn custom(&self, workload: &mut Workload, index: usize, command: &Command) -> Result<Operation, String> {
-        let space = self.space_for(workload, &format!("command{}", index + 1), command.pattern, index == 0);
-        let keys: usize =
-            command.words.iter().map(|word| memchr::memmem::find_iter(word, "__key__").count()).sum();
-        let markers = [("__key__", vec![id(&space, true, keys > 1)]), ("__data__", vec![Piece::Data])];
-        let mut words: Vec<_> = command.words.iter().map(|word| template::word(word, &markers)).collect();
+    fn custom(
+        &self,
+        workload: &mut Workload,
+        index: usize,
+        command: &Command,
+    ) -> Result<Operation, String> {
+        let space = self.space_for(
+            workload,
+            &format!("command{}", index + 1),
+            command.pattern,
+            index == 0,
+        );
+        let keys: usize = command
+            .words
+            .iter()
+            .map(|word| memchr::memmem::find_iter(word, "__key__").count())
+            .sum();
+        let markers = [
+            ("__key__", vec![id(&space, true, keys > 1)]),
+            ("__data__", vec![Piece::Data]),
+        ];
+        let mut words: Vec<_> = command
+            .words
+            .iter()
+            .map(|word| template::word(word, &markers))
+            .collect();
         let mut step = Step::default();
         if self.follow_scan {
-            let [name, cursor, ..] = &command.words[..] else { return Err(NEEDS_SCAN.into()) };
+            let [name, cursor, ..] = &command.words[..] else {
+                return Err(NEEDS_SCAN.into());
+            };
             if !name.eq_ignore_ascii_case(b"scan") {
                 return Err(NEEDS_SCAN.into());
             }
-            words[1] = vec![Piece::Reply { name: "cursor".into(), add: None }];
+            words[1] = vec![Piece::Reply {
+                name: "cursor".into(),
+                add: None,
+            }];
             step.carry = Some(String::from_utf8_lossy(cursor).into());
             (step.save, step.pick) = (Some("cursor".into()), Some(0));
         }
         step.send = template::command(&words);
-        let mut operation = Operation { weight: command.ratio, ..Operation::of(vec![step]) };
+        let mut operation = Operation {
+            weight: command.ratio,
+            ..Operation::of(vec![step])
+        };
         let is_namesake = |other: &&Command| other.words[0].eq_ignore_ascii_case(&command.words[0]);
         let earlier = self.commands[..index].iter().filter(is_namesake).count();
         if self.row_per_line && earlier > 0 {
@@ -132,17 +192,28 @@ impl Options {
         let gets = self.ratio().1;
         let key = |many| template::command(&[vec![id(space, true, many)]]);
         if self.data_offset > 0 {
-            return vec![operation(GET, gets, format!("GETRANGE {} {} -1", key(false), self.data_offset))];
+            return vec![operation(
+                GET,
+                gets,
+                format!("GETRANGE {} {} -1", key(false), self.data_offset),
+            )];
         }
         if self.multi_key_get == 0 {
             return vec![operation(GET, gets, format!("GET {}", key(false)))];
         }
         // The ratio counts keys, so the cycle's last read takes what is left.
         let read = |times, keys: u64| {
-            operation(GET, times, format!("MGET{}", format!(" {}", key(true)).repeat(keys as usize)))
+            operation(
+                GET,
+                times,
+                format!("MGET{}", format!(" {}", key(true)).repeat(keys as usize)),
+            )
         };
         let rest = gets % self.multi_key_get;
-        vec![read(gets / self.multi_key_get, self.multi_key_get), read(rest.min(1), rest)]
+        vec![
+            read(gets / self.multi_key_get, self.multi_key_get),
+            read(rest.min(1), rest),
+        ]
     }
 
     fn wait(&self, workload: &mut Workload) -> Operation {
@@ -150,29 +221,53 @@ impl Options {
             if low == high {
                 return low.to_string();
             }
-            let space = KeySpace { first: low, count: high - low + 1, padded: false, ..KeySpace::default() };
-            workload.keyspaces.insert(name.into(), KeySpace { distribution, ..space });
+            let space = KeySpace {
+                first: low,
+                count: high - low + 1,
+                padded: false,
+                ..KeySpace::default()
+            };
+            workload.keyspaces.insert(
+                name.into(),
+                KeySpace {
+                    distribution,
+                    ..space
+                },
+            );
             format!("__id:{name}__")
         };
         let replicas = argument("replicas", self.wait_replicas, Distribution::Uniform);
-        let bell = Distribution::Gaussian { deviation: 1.0 / 6.0, centre: 0.5 };
+        let bell = Distribution::Gaussian {
+            deviation: 1.0 / 6.0,
+            centre: 0.5,
+        };
         let timeout = argument("timeout", self.wait_timeout, bell);
-        operation(WAIT, self.wait_ratio.1, format!("WAIT {replicas} {timeout}"))
+        operation(
+            WAIT,
+            self.wait_ratio.1,
+            format!("WAIT {replicas} {timeout}"),
+        )
     }
 
     /// SETs then GETs, repeated until the WAITs between the SETs come out even.
     fn cycle(&self, workload: &mut Workload) -> Result<Vec<Operation>, String> {
-        let ((sets, _), (set_pattern, get_pattern)) = (self.ratio(), self.patterns.unwrap_or_default());
+        let ((sets, _), (set_pattern, get_pattern)) =
+            (self.ratio(), self.patterns.unwrap_or_default());
         self.space_for(workload, "set", set_pattern, true);
         let reads = self.reads(&self.space_for(workload, "get", get_pattern, sets == 0));
         let write = match self.expiry {
             _ if self.data_offset > 0 => format!("SETRANGE __key__ {} __data__", self.data_offset),
-            Some(_) if self.target.protocol != Protocol::Memcache => "SETEX __key__ __ttl__ __data__".into(),
+            Some(_) if self.target.protocol != Protocol::Memcache => {
+                "SETEX __key__ __ttl__ __data__".into()
+            }
             _ => "SET __key__ __data__".into(),
         };
         workload.expiry = self.expiry;
         if !self.sends_waits() {
-            return Ok([operation(SET, sets, write)].into_iter().chain(reads).collect());
+            return Ok([operation(SET, sets, write)]
+                .into_iter()
+                .chain(reads)
+                .collect());
         }
         let (wait, period) = (self.wait(workload), self.wait_ratio.0);
         let (mut cycle, mut written) = (Vec::new(), 0);
@@ -183,7 +278,9 @@ impl Options {
             cycle.extend((written % period == 0).then(|| wait.clone()));
             cycle.extend(reads.iter().filter(|_| written % sets == 0).cloned());
             if cycle.len() > MAX_CYCLE {
-                return Err("--ratio and --wait-ratio repeat too rarely; use smaller numbers".into());
+                return Err(
+                    "--ratio and --wait-ratio repeat too rarely; use smaller numbers".into(),
+                );
             }
         }
         Ok(cycle)
@@ -201,20 +298,36 @@ impl Options {
 
     fn refuse_contradictions(&self) -> Result<(), String> {
         first_that_applies(&[
-            (self.key_minimum > self.key_maximum, "--key-minimum is above --key-maximum"),
-            (self.connections() > MAX_CONNECTIONS, "-t times -c is past the limit of 1,000,000 connections"),
+            (
+                self.key_minimum > self.key_maximum,
+                "--key-minimum is above --key-maximum",
+            ),
+            (
+                self.connections() > MAX_CONNECTIONS,
+                "-t times -c is past the limit of 1,000,000 connections",
+            ),
         ])?;
         let is_custom = !self.commands.is_empty();
         let memcache = self.target.protocol == Protocol::Memcache;
-        let size_flags = [self.data_size.is_some(), self.size_range.is_some(), self.size_list.is_some()];
+        let size_flags = [
+            self.data_size.is_some(),
+            self.size_range.is_some(),
+            self.size_list.is_some(),
+        ];
         let ids = self.key_minimum as f64..=self.key_maximum as f64;
-        let total = self.requests_per_connection().unwrap_or(1).saturating_mul(self.connections());
+        let total = self
+            .requests_per_connection()
+            .unwrap_or(1)
+            .saturating_mul(self.connections());
         first_that_applies(&[
             (
                 self.requests.is_some() && self.test_time.is_some(),
                 "-n and --test-time each say when to stop; keep one",
             ),
-            (total > MAX_REQUESTS, "-n times the connections is past the limit of 10^12 requests"),
+            (
+                total > MAX_REQUESTS,
+                "-n times the connections is past the limit of 10^12 requests",
+            ),
             (self.ratio() == (0, 0), "--ratio 0:0 sends nothing"),
             (
                 is_custom && self.ratio.is_some(),
@@ -232,7 +345,10 @@ impl Options {
                 size_flags.iter().filter(|&&given| given).count() > 1,
                 "--data-size, --data-size-range and --data-size-list each set the size; keep one",
             ),
-            (self.size_by_key && self.size_range.is_none(), "--data-size-pattern S needs --data-size-range"),
+            (
+                self.size_by_key && self.size_range.is_none(),
+                "--data-size-pattern S needs --data-size-range",
+            ),
             (
                 self.data_offset > 0 && (self.expiry.is_some() || self.multi_key_get > 0),
                 "--data-offset works with neither --expiry-range nor --multi-key-get",
@@ -254,7 +370,8 @@ impl Options {
                 "--key-median must lie between --key-minimum and --key-maximum",
             ),
             (
-                self.key_stddev.is_some_and(|deviation| deviation > self.key_count() as f64),
+                self.key_stddev
+                    .is_some_and(|deviation| deviation > self.key_count() as f64),
                 "--key-stddev is wider than the key range; use the pattern R",
             ),
             (self.follow_scan && self.commands.len() != 1, NEEDS_SCAN),
@@ -268,28 +385,51 @@ impl Options {
     /// `seed` applies with `--randomize`.
     pub fn plan(&self, seed: u64) -> Result<Plan, String> {
         self.refuse_contradictions()?;
-        let mut plan = Plan { name: "memtier".into(), target: self.target.clone(), ..Plan::default() };
+        let mut plan = Plan {
+            name: "memtier".into(),
+            target: self.target.clone(),
+            ..Plan::default()
+        };
         let (target, load, workload) = (&mut plan.target, &mut plan.load, &mut plan.workload);
-        target.addresses =
-            vec![self.socket.clone().map_or(Address::tcp(&self.host, self.port), Address::Unix)];
+        target.addresses = vec![
+            self.socket
+                .clone()
+                .map_or(Address::tcp(&self.host, self.port), Address::Unix),
+        ];
         target.tls = target.tls.take().map(|_| self.tls.clone());
-        target.on_connect.extend((self.protocol == "resp2").then(|| "HELLO 2".into()));
+        target
+            .on_connect
+            .extend((self.protocol == "resp2").then(|| "HELLO 2".into()));
 
         load.connections = self.connections() as u32;
         load.threads = Some(self.threads);
         load.pipeline = self.pipeline;
         load.window = self.pipeline > 1;
-        load.requests = self.requests_per_connection().map(|each| each * self.connections());
+        load.requests = self
+            .requests_per_connection()
+            .map(|each| each * self.connections());
         load.duration = self.test_time;
         load.rate = self.rate.map(|each| each * self.connections() as f64);
         load.reconnect_every = Some(self.reconnect_interval).filter(|&every| every > 0);
 
         workload.order = Order::Cycle;
-        workload.streams = if self.distinct_seeds { Streams::PerConnection } else { Streams::Identical };
+        workload.streams = if self.distinct_seeds {
+            Streams::PerConnection
+        } else {
+            Streams::Identical
+        };
         workload.seed = if self.randomize { seed } else { 0 };
         workload.sizes = self.sizes();
-        workload.contents = if self.random_data { Contents::Random } else { Contents::Constant };
-        let mut operations = if self.commands.is_empty() { self.cycle(workload)? } else { Vec::new() };
+        workload.contents = if self.random_data {
+            Contents::Random
+        } else {
+            Contents::Constant
+        };
+        let mut operations = if self.commands.is_empty() {
+            self.cycle(workload)?
+        } else {
+            Vec::new()
+        };
         for (index, command) in self.commands.iter().enumerate() {
             operations.push(self.custom(workload, index, command)?);
         }
@@ -309,13 +449,17 @@ impl Options {
                 is_random && !self.distinct_seeds && self.connections() > 1,
                 "every connection draws the same random keys, as in memtier_benchmark. Add --distinct-client-seed to spread them.",
             ),
-            (self.has_stray_words, "an argument that belongs to no flag is ignored. Check the quoting."),
+            (
+                self.has_stray_words,
+                "an argument that belongs to no flag is ignored. Check the quoting.",
+            ),
             (
                 uses(Pattern::Zipf) && self.key_minimum > 1,
                 "the pattern Z ranks keys from --key-minimum, so they are more skewed than memtier_benchmark's, which ranks from 1.",
             ),
             (
-                !uses(Pattern::Gaussian) && (self.key_stddev.is_some() || self.key_median.is_some()),
+                !uses(Pattern::Gaussian)
+                    && (self.key_stddev.is_some() || self.key_median.is_some()),
                 "--key-stddev and --key-median are ignored without the pattern G.",
             ),
             (
@@ -339,6 +483,10 @@ impl Options {
                 "the TLS options are ignored without --tls.",
             ),
         ];
-        warnings.iter().filter(|(applies, _)| *applies).map(|&(_, text)| text).collect()
+        warnings
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .map(|&(_, text)| text)
+            .collect()
     }
 }

@@ -10,13 +10,18 @@ use crate::plan::{Operation, Step, names, units};
 
 const COMMAND_KEYS: [&str; 4] = ["name", "weight", "retry-aborted", "steps"];
 const STEP_KEYS: [&str; 12] = [
-    "send", "lua", "script", "keys", "args", "inline", "save", "pick", "if-miss", "if-hit", "until", "carry",
+    "send", "lua", "script", "keys", "args", "inline", "save", "pick", "if-miss", "if-hit",
+    "until", "carry",
 ];
 
 /// A command holds `steps`, or the keys of its only step.
 pub fn operation(table: &Field) -> Result<Operation> {
     let fields = table.fields()?;
-    check_keys(&fields, "command", &[&COMMAND_KEYS[..], &STEP_KEYS].concat())?;
+    check_keys(
+        &fields,
+        "command",
+        &[&COMMAND_KEYS[..], &STEP_KEYS].concat(),
+    )?;
     let get = |name: &str| fields.iter().find(|field| field.name == name);
     let mut steps = Vec::new();
     match (get("steps"), STEP_KEYS.into_iter().find_map(get)) {
@@ -44,7 +49,11 @@ pub fn operation(table: &Field) -> Result<Operation> {
     let mut operation = Operation::of(steps);
     if let Some(field) = get("name").or(get("script")) {
         let text = field.parse(|text| settings::nonempty(text).map(String::from))?;
-        let name = if field.name == "script" { text.rsplit('/').next().unwrap_or_default() } else { &text };
+        let name = if field.name == "script" {
+            text.rsplit('/').next().unwrap_or_default()
+        } else {
+            &text
+        };
         operation.name = name.into();
     }
     if let Some(field) = get("weight") {
@@ -57,8 +66,13 @@ pub fn operation(table: &Field) -> Result<Operation> {
 }
 
 fn check_keys(fields: &[Field], table: &str, valid: &[&str]) -> Result<()> {
-    match fields.iter().find(|field| !valid.contains(&field.name.as_str())) {
-        Some(field) if field.name == "command" => Err(field.error("what to send is written send = \"...\"")),
+    match fields
+        .iter()
+        .find(|field| !valid.contains(&field.name.as_str()))
+    {
+        Some(field) if field.name == "command" => {
+            Err(field.error("what to send is written send = \"...\""))
+        }
         Some(field) => Err(misplaced(field, table, valid)),
         None => Ok(()),
     }
@@ -72,7 +86,9 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
             return Err(file.error("give the source as lua or its file as script, not both"));
         }
         (Some(inline), None) => Some(inline.text()?),
-        (None, Some(file)) => Some(text::read_source(&file.path()?).map_err(|cause| file.error(cause))?),
+        (None, Some(file)) => {
+            Some(text::read_source(&file.path()?).map_err(|cause| file.error(cause))?)
+        }
         (None, None) => None,
     };
     let mut steps = match (get("send"), source, get("keys").or(get("args"))) {
@@ -84,7 +100,11 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
         }
         (None, Some(source), _) => {
             let words = |name| get(name).map_or(Ok(Vec::new()), Field::texts);
-            let lua = Lua { source, keys: words("keys")?, arguments: words("args")? };
+            let lua = Lua {
+                source,
+                keys: words("keys")?,
+                arguments: words("args")?,
+            };
             vec![lua.step().map_err(|cause| table.error(cause))?]
         }
         (Some(send), None, None) => send.parse(parse_command)?.steps,
@@ -95,13 +115,16 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
             ("inline" | "if-miss" | "if-hit", _) => None,
             ("save" | "pick" | "until" | "carry", [only]) => Some(only),
             ("save" | "pick" | "until" | "carry", _) => {
-                return Err(field.error("this describes one reply; make each command of the sequence a step"));
+                return Err(field
+                    .error("this describes one reply; make each command of the sequence a step"));
             }
             _ => continue,
         };
         match step {
             Some(step) => describe(step, field)?,
-            None => steps.iter_mut().try_for_each(|step| describe(step, field))?,
+            None => steps
+                .iter_mut()
+                .try_for_each(|step| describe(step, field))?,
         }
     }
     Ok(steps)
@@ -130,26 +153,43 @@ fn calling(send: &str, source: String) -> Result<Step, String> {
             "this is not an EVALSHA of the script, whose digest is {digest}; use keys and args in place of send"
         ));
     }
-    Ok(Step { script: Some(source), ..Step::new(send) })
+    Ok(Step {
+        script: Some(source),
+        ..Step::new(send)
+    })
 }
 
 /// Every reply that a step uses must be saved by some step of the same command.
 fn check_names(steps: &[Step]) -> Result<(), String> {
-    let saved: Vec<_> = steps.iter().filter_map(|step| step.save.as_deref()).collect();
+    let saved: Vec<_> = steps
+        .iter()
+        .filter_map(|step| step.save.as_deref())
+        .collect();
     for step in steps {
-        if step.save.is_none() && (step.pick.is_some() || step.until.is_some() || step.carry.is_some()) {
+        if step.save.is_none()
+            && (step.pick.is_some() || step.until.is_some() || step.carry.is_some())
+        {
             return Err(
-                "pick, until and carry describe a saved reply; add save = \"NAME\" to that step".into()
+                "pick, until and carry describe a saved reply; add save = \"NAME\" to that step"
+                    .into(),
             );
         }
-        let in_text = line::words(&step.send)?.into_iter().flatten().filter_map(|piece| match piece {
-            Piece::Reply { name, .. } => Some(name),
-            _ => None,
-        });
-        let mut used = in_text.chain(step.if_miss.clone()).chain(step.if_hit.clone());
+        let in_text =
+            line::words(&step.send)?
+                .into_iter()
+                .flatten()
+                .filter_map(|piece| match piece {
+                    Piece::Reply { name, .. } => Some(name),
+                    _ => None,
+                });
+        let mut used = in_text
+            .chain(step.if_miss.clone())
+            .chain(step.if_hit.clone());
         match used.find(|name| !saved.contains(&name.as_str())) {
             Some(name) if saved.is_empty() => {
-                return Err(format!("no step saves a reply as '{name}'; add save = \"{name}\" to one"));
+                return Err(format!(
+                    "no step saves a reply as '{name}'; add save = \"{name}\" to one"
+                ));
             }
             Some(name) => return Err(names::unknown("saved reply", &name, &saved)),
             None => {}

@@ -31,23 +31,45 @@ pub struct Field<'a> {
 impl Document {
     pub fn read(path: &Path) -> Result<Document> {
         let text = text::read(path).map_err(Error::Usage)?;
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let line_starts = [0]
+            .into_iter()
+            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
         let folder = path.parent().unwrap_or(Path::new("")).into();
-        Ok(Document { name: text::display(path), folder, text, line_starts })
+        Ok(Document {
+            name: text::display(path),
+            folder,
+            text,
+            line_starts,
+        })
     }
 
     pub fn parse(&self) -> Result<DeTable<'_>> {
-        DeTable::parse(&self.text).map(Spanned::into_inner).map_err(|cause| {
-            // The parser's own message quotes the line, which may hold a password.
-            let Range { start, .. } = cause.span().unwrap_or_default();
-            let line = self.text.lines().nth(self.line(start) - 1).unwrap_or_default();
-            Error::Usage(format!("{}: {}{}", self.place(start), cause.message(), hint(line, cause.message())))
-        })
+        DeTable::parse(&self.text)
+            .map(Spanned::into_inner)
+            .map_err(|cause| {
+                // The parser's own message quotes the line, which may hold a password.
+                let Range { start, .. } = cause.span().unwrap_or_default();
+                let line = self
+                    .text
+                    .lines()
+                    .nth(self.line(start) - 1)
+                    .unwrap_or_default();
+                Error::Usage(format!(
+                    "{}: {}{}",
+                    self.place(start),
+                    cause.message(),
+                    hint(line, cause.message())
+                ))
+            })
     }
 
     /// A table's fields in the order written.
     pub fn fields<'a>(&'a self, table: &'a DeTable<'a>) -> Result<Vec<Field<'a>>> {
-        let field = |(key, value): (&'a Spanned<toml::de::DeString<'a>>, &'a Spanned<DeValue<'a>>)| Field {
+        let field = |(key, value): (
+            &'a Spanned<toml::de::DeString<'a>>,
+            &'a Spanned<DeValue<'a>>,
+        )| Field {
             document: self,
             name: names::normalize(key.get_ref()).replace(' ', "-"),
             typed: key.get_ref(),
@@ -75,7 +97,10 @@ pub fn refuse_repeats<'a>(named: impl IntoIterator<Item = (&'a str, &'a Field<'a
     for (name, field) in named {
         if let Some(first) = seen.insert(name, field) {
             let line = first.document.line(first.at);
-            return Err(field.error(format!("line {line} already gives this as '{}'; keep one", first.typed)));
+            return Err(field.error(format!(
+                "line {line} already gives this as '{}'; keep one",
+                first.typed
+            )));
         }
     }
     Ok(())
@@ -85,7 +110,9 @@ pub fn refuse_repeats<'a>(named: impl IntoIterator<Item = (&'a str, &'a Field<'a
 fn hint(line: &str, message: &str) -> &'static str {
     let value = line.split_once('=').map(|(_, value)| value.trim());
     match value {
-        _ if line.contains(['“', '”', '‘', '’']) => "; replace the curly quotes with straight ones",
+        _ if line.contains(['“', '”', '‘', '’']) => {
+            "; replace the curly quotes with straight ones"
+        }
         _ if line.contains(['\u{a0}', '\u{200b}', '\u{feff}', '\u{202f}']) => {
             "; the line holds an invisible or no-break space, so type it again"
         }
@@ -123,7 +150,10 @@ impl<'a> Field<'a> {
     pub fn fields(&self) -> Result<Vec<Field<'a>>> {
         match self.value {
             DeValue::Table(table) => self.document.fields(table),
-            _ => Err(self.error("this must be a table, with its keys on the lines below its [heading]")),
+            _ => {
+                Err(self
+                    .error("this must be a table, with its keys on the lines below its [heading]"))
+            }
         }
     }
 
@@ -134,7 +164,11 @@ impl<'a> Field<'a> {
         };
         items
             .iter()
-            .map(|item| Field { value: item.get_ref(), at: item.span().start, ..self.clone() })
+            .map(|item| Field {
+                value: item.get_ref(),
+                at: item.span().start,
+                ..self.clone()
+            })
             .collect()
     }
 
@@ -150,7 +184,8 @@ impl<'a> Field<'a> {
             DeValue::Boolean(on) => Ok(on.to_string()),
             DeValue::Datetime(time) => Ok(time.to_string()),
             DeValue::Array(_) => {
-                Err(self.error("this takes one value, not a list; to try several, use respbench sweep"))
+                Err(self
+                    .error("this takes one value, not a list; to try several, use respbench sweep"))
             }
             DeValue::Table(_) => Err(self.error("this takes a value, not a table")),
         }

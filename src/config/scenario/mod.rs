@@ -7,6 +7,9 @@ pub mod text;
 
 use std::path::Path;
 
+use document::{Document, Field, refuse_repeats};
+pub use print::print;
+
 use super::builder::PlanBuilder;
 use super::layers::{Entry, Value};
 use super::settings;
@@ -14,13 +17,12 @@ use super::settings::{Arity, Setting};
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{names, units};
-use document::{Document, Field, refuse_repeats};
-pub use print::print;
 
 pub const VERSION: u64 = 1;
 
 /// The settings that a named key space can hold.
-const KEYSPACE_SETTINGS: [SettingId; 6] = [KEYSPACE, KEYS, KEY_PREFIX, KEY_FIRST, KEY_PADDING, HIT_RATE];
+const KEYSPACE_SETTINGS: [SettingId; 6] =
+    [KEYSPACE, KEYS, KEY_PREFIX, KEY_FIRST, KEY_PADDING, HIT_RATE];
 
 #[derive(Clone)]
 pub(super) struct Scenario {
@@ -38,7 +40,10 @@ pub(super) struct Phase {
 
 impl Default for Scenario {
     fn default() -> Scenario {
-        Scenario { shared: Vec::new(), phases: vec![Phase::default()] }
+        Scenario {
+            shared: Vec::new(),
+            phases: vec![Phase::default()],
+        }
     }
 }
 
@@ -58,15 +63,22 @@ impl Scenario {
             field.parse(check_version)?;
         }
         let mut phases = Vec::new();
-        let listed: Vec<_> =
-            fields.extract_if(.., |field| ["phase", "phases"].contains(&&*field.name)).collect();
+        let listed: Vec<_> = fields
+            .extract_if(.., |field| ["phase", "phases"].contains(&&*field.name))
+            .collect();
         refuse_repeats(listed.iter().map(|field| ("phase", field)))?;
         let shared = entries(&fields)?;
         for phase in listed.iter().flat_map(Field::items) {
-            phases.push(Phase { origin: Some(phase.origin()), entries: entries(&phase.fields()?)? });
+            phases.push(Phase {
+                origin: Some(phase.origin()),
+                entries: entries(&phase.fields()?)?,
+            });
         }
         if phases.is_empty() {
-            phases.push(Phase { origin: Some(document.name.clone()), entries: Vec::new() });
+            phases.push(Phase {
+                origin: Some(document.name.clone()),
+                entries: Vec::new(),
+            });
         }
         Ok(Scenario { shared, phases })
     }
@@ -75,7 +87,9 @@ impl Scenario {
 fn check_version(text: &str) -> Result<(), String> {
     match units::count(text)? {
         VERSION => Ok(()),
-        other => Err(format!("this respbench reads scenarios of version {VERSION}, not {other}; upgrade it")),
+        other => Err(format!(
+            "this respbench reads scenarios of version {VERSION}, not {other}; upgrade it"
+        )),
     }
 }
 
@@ -103,8 +117,18 @@ fn entries(fields: &[Field]) -> Result<Vec<Entry>> {
 }
 
 fn setting_of(field: &Field) -> Result<&'static Setting> {
-    let flag_only =
-        ["json", "csv", "markdown", "html", "hdr", "quiet", "vary", "trials", "allow-spawn", "file"];
+    let flag_only = [
+        "json",
+        "csv",
+        "markdown",
+        "html",
+        "hdr",
+        "quiet",
+        "vary",
+        "trials",
+        "allow-spawn",
+        "file",
+    ];
     match settings::find(field.typed) {
         Ok(setting) if setting.arity == Arity::Modifier => Err(field.error(
             "this belongs to one command; write a [[command]] table with send or script, and weight, name, keys or args",
@@ -122,7 +146,12 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
 }
 
 fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
-    let entry = |field: &Field, value| Entry { setting, value, origin: field.origin(), space: None };
+    let entry = |field: &Field, value| Entry {
+        setting,
+        value,
+        origin: field.origin(),
+        space: None,
+    };
     let items = match setting.arity {
         Arity::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
         Arity::Repeated => field.items(),
@@ -133,11 +162,16 @@ fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
     }
     let value = |item: &Field| match setting.id {
         COMMAND if item.is_table() => commands::operation(item).map(Value::Operation),
-        KEYSPACE if item.is_table() => Err(item.error("a named key space is written [keyspaces.NAME]")),
+        KEYSPACE if item.is_table() => {
+            Err(item.error("a named key space is written [keyspaces.NAME]"))
+        }
         _ if setting.is_path() => Ok(Value::Text(item.path()?.to_string_lossy().into())),
         _ => item.text().map(Value::Text),
     };
-    items.iter().map(|item| Ok(entry(item, value(item)?))).collect()
+    items
+        .iter()
+        .map(|item| Ok(entry(item, value(item)?)))
+        .collect()
 }
 
 fn keyspace(space: &Field) -> Result<Vec<Entry>> {
@@ -147,19 +181,24 @@ fn keyspace(space: &Field) -> Result<Vec<Entry>> {
     }
     let fields = space.fields()?;
     if fields.is_empty() {
-        return Err(space.error("the key space is empty; give at least its size, as in keyspace = 1000"));
+        return Err(
+            space.error("the key space is empty; give at least its size, as in keyspace = 1000")
+        );
     }
     let mut entries = Vec::new();
     let mut named = Vec::new();
     for field in &fields {
-        let found =
-            settings::find(field.typed).ok().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
-        let setting =
-            found.ok_or_else(|| misplaced(field, "key space", &KEYSPACE_SETTINGS.map(SettingId::name)))?;
+        let found = settings::find(field.typed)
+            .ok()
+            .filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
+        let setting = found.ok_or_else(|| {
+            misplaced(field, "key space", &KEYSPACE_SETTINGS.map(SettingId::name))
+        })?;
         named.push((setting.name, field));
-        entries.extend(
-            values(setting, field)?.into_iter().map(|entry| Entry { space: Some(name.clone()), ..entry }),
-        );
+        entries.extend(values(setting, field)?.into_iter().map(|entry| Entry {
+            space: Some(name.clone()),
+            ..entry
+        }));
     }
     refuse_repeats(named)?;
     Ok(entries)
@@ -167,7 +206,9 @@ fn keyspace(space: &Field) -> Result<Vec<Entry>> {
 
 /// The error for a key that a table cannot hold. In TOML a setting written below a table falls into it.
 fn misplaced(field: &Field, table: &str, valid: &[&str]) -> Error {
-    if settings::find(field.typed).is_ok() && names::nearest(field.typed, valid.iter().copied()).is_none() {
+    if settings::find(field.typed).is_ok()
+        && names::nearest(field.typed, valid.iter().copied()).is_none()
+    {
         return field.error(format!(
             "this does not belong to a {table}; move it above the first [table] of its file or phase"
         ));

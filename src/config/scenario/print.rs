@@ -6,12 +6,19 @@ use super::{KEYSPACE_SETTINGS, VERSION};
 use crate::config::builder::implies_prefill;
 use crate::config::settings;
 use crate::config::settings::{Arity, Setting};
-use crate::plan::builtin;
 use crate::plan::setting::*;
-use crate::plan::{KeySpace, Operation, Plan, Step, line};
+use crate::plan::{KeySpace, Operation, Plan, Step, builtin, line};
 
 /// Printed even at their defaults, which later versions may change.
-const ALWAYS: [SettingId; 7] = [HOST, PORT, CONNECTIONS, PIPELINE, KEYSPACE, VALUE_SIZE, SEED];
+const ALWAYS: [SettingId; 7] = [
+    HOST,
+    PORT,
+    CONNECTIONS,
+    PIPELINE,
+    KEYSPACE,
+    VALUE_SIZE,
+    SEED,
+];
 /// At the top of a file these would apply as they are to the first phase only, or be cancelled by its commands.
 const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
 
@@ -23,7 +30,10 @@ pub fn print(plans: &[Plan]) -> String {
     if plans.iter().any(|plan| plan.target.password.is_some()) {
         text += "# The password is left out: set REDISCLI_AUTH, or give --password.\n";
     }
-    if plans.iter().any(|plan| plan.target.sentinel_password.is_some()) {
+    if plans
+        .iter()
+        .any(|plan| plan.target.sentinel_password.is_some())
+    {
         text += "# The Sentinel's password is left out: set REDIS_SENTINEL_PASSWORD.\n";
     }
     let plans: Vec<_> = plans.iter().map(Plan::redacted).collect();
@@ -35,7 +45,11 @@ pub fn print(plans: &[Plan]) -> String {
     text += &write_lines(&shared);
     for (plan, mut own) in plans.iter().zip(lines) {
         own.retain(|line| !shared.contains(line));
-        text += &format!("\n[[phase]]\n{}{}", write_lines(&own), tables(plan, "phase."));
+        text += &format!(
+            "\n[[phase]]\n{}{}",
+            write_lines(&own),
+            tables(plan, "phase.")
+        );
     }
     text
 }
@@ -49,7 +63,8 @@ fn lines(plan: &Plan) -> Vec<Assignment> {
             _ => (setting.show)(plan),
         };
         let is_implied = setting.id == PREFILL && implies_prefill(plan);
-        let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(&usual);
+        let matters =
+            ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(&usual);
         (matters && !values.is_empty()).then_some((setting, values))
     };
     settings::all().filter_map(line).collect()
@@ -58,9 +73,15 @@ fn lines(plan: &Plan) -> Vec<Assignment> {
 /// The lines that every phase has and that none of them would cancel.
 fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
     let mut shared = phases.first().cloned().unwrap_or_default();
-    shared.retain(|line| !PER_PHASE.contains(&line.0.id) && phases.iter().all(|lines| lines.contains(line)));
+    shared.retain(|line| {
+        !PER_PHASE.contains(&line.0.id) && phases.iter().all(|lines| lines.contains(line))
+    });
     loop {
-        let own: Vec<_> = phases.iter().flatten().filter(|line| !shared.contains(line)).collect();
+        let own: Vec<_> = phases
+            .iter()
+            .flatten()
+            .filter(|line| !shared.contains(line))
+            .collect();
         let before = shared.len();
         shared.retain(|(setting, _)| !own.iter().any(|(later, _)| later.overrides(setting)));
         if shared.len() == before {
@@ -76,7 +97,11 @@ fn test_name(plan: &Plan) -> Option<&'static str> {
         Ok([test]) => plan.workload.operations == [test.operation(partitioned)],
         _ => false,
     };
-    builtin::TESTS.iter().map(|test| test.names[0]).filter(|_| plan.workload.builtin).find(selects_it)
+    builtin::TESTS
+        .iter()
+        .map(|test| test.names[0])
+        .filter(|_| plan.workload.builtin)
+        .find(selects_it)
 }
 
 fn write_lines(lines: &[Assignment]) -> String {
@@ -95,10 +120,18 @@ fn write_lines(lines: &[Assignment]) -> String {
 fn scalar(setting: &Setting, value: &str) -> String {
     if setting.is_path() {
         // The scenario may be saved anywhere, and its paths count from its own folder.
-        return quoted(&std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()));
+        return quoted(
+            &std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()),
+        );
     }
-    let is_integer = value.parse::<i64>().is_ok_and(|number| number.to_string() == value);
-    if is_integer || setting.is_switch() { value.into() } else { quoted(value) }
+    let is_integer = value
+        .parse::<i64>()
+        .is_ok_and(|number| number.to_string() == value);
+    if is_integer || setting.is_switch() {
+        value.into()
+    } else {
+        quoted(value)
+    }
 }
 
 fn quoted(text: &str) -> String {
@@ -119,7 +152,9 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
         let mut plan = Plan::default();
         plan.workload.keys = space.clone();
         let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
-        let mut lines: Vec<_> = members.map(|setting| (setting, (setting.show)(&plan))).collect();
+        let mut lines: Vec<_> = members
+            .map(|setting| (setting, (setting.show)(&plan)))
+            .collect();
         lines.retain(|(_, values)| !values.is_empty());
         format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))
     };
@@ -127,7 +162,10 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
 }
 
 fn command(operation: &Operation, parent: &str) -> String {
-    let mut text = format!("\n[[{parent}command]]\nname = {}\n", quoted(&operation.name));
+    let mut text = format!(
+        "\n[[{parent}command]]\nname = {}\n",
+        quoted(&operation.name)
+    );
     if operation.weight != 1 {
         text += &format!("weight = {}\n", operation.weight);
     }
@@ -136,7 +174,9 @@ fn command(operation: &Operation, parent: &str) -> String {
     }
     match &operation.steps[..] {
         [only] => text += &step(only),
-        steps => steps.iter().for_each(|one| text += &format!("\n[[{parent}command.steps]]\n{}", step(one))),
+        steps => steps
+            .iter()
+            .for_each(|one| text += &format!("\n[[{parent}command.steps]]\n{}", step(one))),
     }
     text
 }
@@ -157,15 +197,26 @@ fn step(step: &Step) -> String {
         ("carry", &step.carry),
         ("lua", &step.script),
     ];
-    pairs.extend(texts.into_iter().filter_map(|(key, text)| Some((key, quoted(text.as_ref()?)))));
-    pairs.iter().map(|(key, value)| format!("{key} = {value}\n")).collect()
+    pairs.extend(
+        texts
+            .into_iter()
+            .filter_map(|(key, text)| Some((key, quoted(text.as_ref()?)))),
+    );
+    pairs
+        .iter()
+        .map(|(key, value)| format!("{key} = {value}\n"))
+        .collect()
 }
 
 /// A script's keys and arguments, if they alone give back this step, so that its source can be edited.
 fn script_words(step: &Step) -> Option<(Vec<String>, Vec<String>)> {
     let source = step.script.as_ref()?;
-    let words = line::literal_words(&step.send).ok()?.into_iter().map(|word| String::from_utf8(word).ok());
+    let words = line::literal_words(&step.send)
+        .ok()?
+        .into_iter()
+        .map(|word| String::from_utf8(word).ok());
     let words: Vec<_> = words.collect::<Option<_>>()?;
     let (keys, arguments) = words.get(3..)?.split_at_checked(words[2].parse().ok()?)?;
-    (Step::lua(source, keys, arguments).send == step.send).then(|| (keys.to_vec(), arguments.to_vec()))
+    (Step::lua(source, keys, arguments).send == step.send)
+        .then(|| (keys.to_vec(), arguments.to_vec()))
 }

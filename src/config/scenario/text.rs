@@ -34,9 +34,14 @@ pub fn read(path: &Path) -> Result<String, String> {
     }
     let text = decode(&bytes).map_err(|cause| format!("{name}: {cause}; save it as UTF-8 text"))?;
     if text.contains('\0') {
-        return Err(format!("{name}: the file holds NUL bytes; save it as UTF-8 text"));
+        return Err(format!(
+            "{name}: the file holds NUL bytes; save it as UTF-8 text"
+        ));
     }
-    Ok(text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_end_matches('\u{1a}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// The text of a Lua file.

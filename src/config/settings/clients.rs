@@ -1,8 +1,7 @@
 //! Which client library sends the load. Giving any of these settings puts one in the engine's place.
 
 use super::Heading::Clients as Library;
-use super::ValueType as Type;
-use super::{PlanBuilder, Setting, each, optional, set, unshown};
+use super::{PlanBuilder, Setting, ValueType as Type, each, optional, set, unshown};
 use crate::config::builder::{parse_command, random_seed};
 use crate::plan::clients::{self, MAX_POOL, MAX_TASKS, on_or_off};
 use crate::plan::setting::*;
@@ -37,7 +36,12 @@ pub static SETTINGS: &[Setting] = &[
         TASKS,
         Type::Count,
         "Tokio tasks, each awaiting one command at a time [default: 100]",
-        |builder, text| set(&mut chosen(builder).tasks, units::positive(text, MAX_TASKS)? as u32),
+        |builder, text| {
+            set(
+                &mut chosen(builder).tasks,
+                units::positive(text, MAX_TASKS)? as u32,
+            )
+        },
         |plan| shown(plan, |clients| clients.tasks),
     )
     .replaces(SHAPE),
@@ -46,7 +50,12 @@ pub static SETTINGS: &[Setting] = &[
         POOL,
         Type::Count,
         "Clients that the tasks share [default: 1]",
-        |builder, text| set(&mut chosen(builder).pool, units::positive(text, MAX_POOL)? as u32),
+        |builder, text| {
+            set(
+                &mut chosen(builder).pool,
+                units::positive(text, MAX_POOL)? as u32,
+            )
+        },
         |plan| shown(plan, |clients| clients.pool),
     )
     .replaces(SHAPE),
@@ -64,7 +73,12 @@ pub static SETTINGS: &[Setting] = &[
         MAX_FEED_COUNT,
         Type::Count,
         "fred only: flush a socket after this many commands at the latest [default: 200]",
-        |builder, text| set(&mut chosen(builder).max_feed_count, units::positive(text, MAX_QUEUED)?),
+        |builder, text| {
+            set(
+                &mut chosen(builder).max_feed_count,
+                units::positive(text, MAX_QUEUED)?,
+            )
+        },
         |plan| shown(plan, |clients| clients.max_feed_count),
     ),
     Setting::new(
@@ -73,7 +87,12 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "fred only: fail commands with backpressure while this many are queued for a client \
          [default: 0, no limit]",
-        |builder, text| set(&mut chosen(builder).max_command_buffer, units::count(text)?.min(MAX_QUEUED)),
+        |builder, text| {
+            set(
+                &mut chosen(builder).max_command_buffer,
+                units::count(text)?.min(MAX_QUEUED),
+            )
+        },
         |plan| shown(plan, |clients| clients.max_command_buffer),
     ),
     Setting::new(
@@ -90,7 +109,13 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("stdout|otlp[=URL]"),
         "Export a span for each command; otlp goes to http://localhost:4318 unless told",
         |builder, text| set(&mut chosen(builder).trace, optional(text, str::parse)?),
-        |plan| each(plan.clients.as_ref().and_then(|clients| clients.trace.as_ref())),
+        |plan| {
+            each(
+                plan.clients
+                    .as_ref()
+                    .and_then(|clients| clients.trace.as_ref()),
+            )
+        },
     ),
     Setting::new(
         Library,
@@ -117,19 +142,28 @@ pub static SETTINGS: &[Setting] = &[
 
 /// Fills in the workload, the count and the connections that follow from using a library.
 pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
-    let Some(mut clients) = builder.plan.clients.take() else { return Ok(()) };
+    let Some(mut clients) = builder.plan.clients.take() else {
+        return Ok(());
+    };
     let has_any = |names: &[SettingId]| names.iter().any(|name| builder.given.contains(name));
     let (load, workload) = (&mut builder.plan.load, &mut builder.plan.workload);
 
     let is_raw = clients.library == clients::Library::Raw;
-    let (connections, pipeline) = if is_raw { clients.raw_shape() } else { (clients.pool, 1) };
+    let (connections, pipeline) = if is_raw {
+        clients.raw_shape()
+    } else {
+        (clients.pool, 1)
+    };
     // A printed plan holds these too, so they are refused only if they disagree.
     if has_any(&[CONNECTIONS]) && load.connections != connections {
-        return Err("a client library's connections are set by --pool; leave out --connections".into());
+        return Err(
+            "a client library's connections are set by --pool; leave out --connections".into(),
+        );
     }
     if (has_any(&[PIPELINE]) && load.pipeline != pipeline) || (load.window && !is_raw) {
         return Err(
-            "a client library pipelines what its --tasks send; leave out --pipeline and --window".into()
+            "a client library pipelines what its --tasks send; leave out --pipeline and --window"
+                .into(),
         );
     }
     (load.connections, load.pipeline, load.window) = (connections, pipeline, is_raw);
@@ -138,11 +172,17 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
     }
 
     if builder.tests.len() > 1 && !is_raw {
-        builder.tests.retain(|test| !test.operation(false).steps[0].inline);
+        builder
+            .tests
+            .retain(|test| !test.operation(false).steps[0].inline);
     }
     if builder.tests.is_empty() && workload.operations.is_empty() && !has_any(&[SUBSCRIBERS]) {
         let reads = builder.plan.target.read_from != ReadFrom::Primary;
-        workload.operations.push(parse_command(if reads { "GET __key__" } else { "INCR __key__" })?);
+        workload.operations.push(parse_command(if reads {
+            "GET __key__"
+        } else {
+            "INCR __key__"
+        })?);
         builder.prefill = builder.prefill.or(reads.then_some(true));
         clients.own_keys |= !has_any(&[KEYSPACE, KEYS, HIT_RATE, OWN_KEYS]);
         if !has_any(&[KEY_PREFIX]) {
@@ -150,7 +190,8 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
         }
     }
     if clients.own_keys {
-        (workload.keys.count, workload.keys.distribution) = (clients.tasks.into(), Distribution::Sequential);
+        (workload.keys.count, workload.keys.distribution) =
+            (clients.tasks.into(), Distribution::Sequential);
     }
     builder.plan.clients = Some(clients);
     Ok(())

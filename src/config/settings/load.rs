@@ -1,8 +1,7 @@
 //! How hard and how long to load, and the limits that the result must keep.
 
 use super::Heading::{Load, Output};
-use super::ValueType as Type;
-use super::{Arity, Setting, each, joined, one, optional, push, set};
+use super::{Arity, Setting, ValueType as Type, each, joined, one, optional, push, set};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::setting::*;
 use crate::plan::units;
@@ -14,7 +13,10 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "Connections in total, spread over the nodes [default: 50]",
         |builder, text| {
-            set(&mut builder.plan.load.connections, units::positive(text, MAX_CONNECTIONS)? as u32)
+            set(
+                &mut builder.plan.load.connections,
+                units::positive(text, MAX_CONNECTIONS)? as u32,
+            )
         },
         |plan| one(plan.load.connections),
     )
@@ -24,7 +26,12 @@ pub static SETTINGS: &[Setting] = &[
         PIPELINE,
         Type::Count,
         "Operations that each connection sends in a batch [default: 1]",
-        |builder, text| set(&mut builder.plan.load.pipeline, units::positive(text, MAX_PIPELINE)? as u32),
+        |builder, text| {
+            set(
+                &mut builder.plan.load.pipeline,
+                units::positive(text, MAX_PIPELINE)? as u32,
+            )
+        },
         |plan| one(plan.load.pipeline),
     )
     .short('P'),
@@ -42,7 +49,10 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "Exactly this many operations in each run",
         |builder, text| {
-            set(&mut builder.plan.load.requests, optional(text, |text| units::positive(text, MAX_REQUESTS))?)
+            set(
+                &mut builder.plan.load.requests,
+                optional(text, |text| units::positive(text, MAX_REQUESTS))?,
+            )
         },
         |plan| each(plan.load.requests),
     )
@@ -71,7 +81,12 @@ pub static SETTINGS: &[Setting] = &[
         RATE,
         Type::Count,
         "Operations a second in total [default: as fast as replies allow]",
-        |builder, text| set(&mut builder.plan.load.rate, optional(text.trim().trim_end_matches("/s"), rate)?),
+        |builder, text| {
+            set(
+                &mut builder.plan.load.rate,
+                optional(text.trim().trim_end_matches("/s"), rate)?,
+            )
+        },
         |plan| each(plan.load.rate),
     ),
     Setting::new(
@@ -97,7 +112,10 @@ pub static SETTINGS: &[Setting] = &[
         "Generator threads [default: from the cores, leaving one to a local server]",
         |builder, text| {
             let threads = optional(text, |text| units::positive(text, MAX_THREADS))?;
-            set(&mut builder.plan.load.threads, threads.map(|threads| threads as u32))
+            set(
+                &mut builder.plan.load.threads,
+                threads.map(|threads| threads as u32),
+            )
         },
         |plan| each(plan.load.threads),
     ),
@@ -107,7 +125,10 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("LIST"),
         "Pin the threads to these cores, as in 0-3,8",
         |builder, text| {
-            set(&mut builder.plan.load.cpus, optional(text, units::cpu_list)?.unwrap_or_default())
+            set(
+                &mut builder.plan.load.cpus,
+                optional(text, units::cpu_list)?.unwrap_or_default(),
+            )
         },
         |plan| joined(&plan.load.cpus),
     )

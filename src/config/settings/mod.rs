@@ -9,12 +9,12 @@ mod workload;
 use std::fmt;
 
 use clap::{Arg, ArgAction, ValueHint};
+pub use workload::weight;
 
 pub use super::builder::PlanBuilder;
 use crate::error::{Error, Result};
 use crate::plan::setting::SettingId;
 use crate::plan::{Plan, names};
-pub use workload::weight;
 
 /// Reads a value into a builder. The error need not name the setting.
 pub type Apply = fn(&mut PlanBuilder, &str) -> Result<(), String>;
@@ -153,7 +153,10 @@ impl Setting {
     }
 
     pub const fn short(self, short: char) -> Setting {
-        Setting { short: Some(short), ..self }
+        Setting {
+            short: Some(short),
+            ..self
+        }
     }
 
     pub const fn aliases(self, aliases: &'static [&'static str]) -> Setting {
@@ -165,11 +168,17 @@ impl Setting {
     }
 
     pub const fn hidden(self) -> Setting {
-        Setting { hidden: true, ..self }
+        Setting {
+            hidden: true,
+            ..self
+        }
     }
 
     pub const fn on_by_default(self) -> Setting {
-        Setting { is_on_by_default: true, ..self }
+        Setting {
+            is_on_by_default: true,
+            ..self
+        }
     }
 
     pub const fn replaces(self, replaces: &'static [SettingId]) -> Setting {
@@ -177,7 +186,10 @@ impl Setting {
     }
 
     pub fn is_path(&self) -> bool {
-        matches!(self.value_type, ValueType::File | ValueType::Folder | ValueType::Socket)
+        matches!(
+            self.value_type,
+            ValueType::File | ValueType::Folder | ValueType::Socket
+        )
     }
 
     pub fn is_switch(&self) -> bool {
@@ -196,20 +208,36 @@ impl Setting {
     /// The flag, and a switch's opposite. Each has its long name as its id.
     pub fn flags(&self) -> Vec<Arg> {
         let flag = |name: String| {
-            Arg::new(name.clone()).long(name).action(ArgAction::Append).help_heading(self.heading.title())
+            Arg::new(name.clone())
+                .long(name)
+                .action(ArgAction::Append)
+                .help_heading(self.heading.title())
         };
-        let main = flag(self.name.into()).short(self.short).aliases(self.aliases).help(self.help);
+        let main = flag(self.name.into())
+            .short(self.short)
+            .aliases(self.aliases)
+            .help(self.help);
         let main = main.hide(self.hidden);
         if self.is_switch() {
             let is_on = self.is_on_by_default;
-            let opposite = flag(format!("no-{}", self.name)).help(self.help).hide(!is_on);
+            let opposite = flag(format!("no-{}", self.name))
+                .help(self.help)
+                .hide(!is_on);
             return vec![
-                main.num_args(0).default_missing_value("true").hide(self.hidden || is_on),
+                main.num_args(0)
+                    .default_missing_value("true")
+                    .hide(self.hidden || is_on),
                 opposite.num_args(0).default_missing_value("false"),
             ];
         }
-        let hint = if self.is_path() { ValueHint::AnyPath } else { ValueHint::Other };
-        let main = main.value_name(self.value_type.placeholder()).value_hint(hint);
+        let hint = if self.is_path() {
+            ValueHint::AnyPath
+        } else {
+            ValueHint::Other
+        };
+        let main = main
+            .value_name(self.value_type.placeholder())
+            .value_hint(hint);
         vec![match self.arity {
             Arity::Optional(value) => main.num_args(0..=1).default_missing_value(value),
             // So that `-n -5` reaches the setting, which can say what is wrong with it.
@@ -239,7 +267,10 @@ pub struct SettingValue {
 
 impl SettingValue {
     pub fn new(name: &str, value: impl Into<String>) -> Result<SettingValue> {
-        Ok(SettingValue { setting: find(name)?, value: value.into() })
+        Ok(SettingValue {
+            setting: find(name)?,
+            value: value.into(),
+        })
     }
 
     pub fn is(&self, id: SettingId) -> bool {
@@ -254,9 +285,16 @@ impl fmt::Debug for SettingValue {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    [target::SETTINGS, load::SETTINGS, workload::SETTINGS, parts::SETTINGS, clients::SETTINGS, load::GATES]
-        .into_iter()
-        .flatten()
+    [
+        target::SETTINGS,
+        load::SETTINGS,
+        workload::SETTINGS,
+        parts::SETTINGS,
+        clients::SETTINGS,
+        load::GATES,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Finds a setting by its name, an alias or its short flag, with or without dashes.
@@ -268,15 +306,24 @@ pub fn find(typed: &str) -> Result<&'static Setting> {
             || setting.aliases.contains(&name.as_str())
             || setting.short.is_some_and(|short| bare.chars().eq([short]))
     };
-    all().find(is_named).ok_or_else(|| Error::Usage(unknown(bare, &[])))
+    all()
+        .find(is_named)
+        .ok_or_else(|| Error::Usage(unknown(bare, &[])))
 }
 
 /// The message for a name that is neither a setting nor among `others`.
 pub fn unknown(typed: &str, others: &[&'static str]) -> String {
     let shown = if looks_like_uri(typed) { "..." } else { typed };
-    match names::nearest(typed, all().map(|setting| setting.name).chain(others.iter().copied())) {
+    match names::nearest(
+        typed,
+        all()
+            .map(|setting| setting.name)
+            .chain(others.iter().copied()),
+    ) {
         Some(name) => format!("unknown setting '{shown}'; did you mean '{name}'?"),
-        None => format!("unknown setting '{shown}'; settings are named as the flags of respbench run --help"),
+        None => format!(
+            "unknown setting '{shown}'; settings are named as the flags of respbench run --help"
+        ),
     }
 }
 
@@ -298,7 +345,10 @@ pub fn push<T>(field: &mut Vec<T>, value: T) -> Result<(), String> {
 }
 
 /// Reads a value that `none`, `off` or `auto` leaves unset.
-pub fn optional<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+pub fn optional<T>(
+    text: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
     match names::normalize(text).as_str() {
         "none" | "off" | "auto" => Ok(None),
         _ => parse(text).map(Some),
@@ -326,7 +376,9 @@ pub fn unshown(_: &Plan) -> Vec<String> {
 }
 
 pub fn nonempty(text: &str) -> Result<&str, String> {
-    Some(text.trim()).filter(|text| !text.is_empty()).ok_or_else(|| "the value is empty".into())
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| "the value is empty".into())
 }
 
 /// A command that is sent as it stands.
@@ -334,7 +386,9 @@ fn literal_command(text: &str) -> Result<String, String> {
     crate::plan::line::literal_words(text)?;
     super::builder::refuse_hidden(text)?;
     if crate::plan::line::split_sequence(text).is_ok_and(|commands| commands.len() > 1) {
-        return Err("this takes one command at a time; repeat it for each, or quote the ';'".into());
+        return Err(
+            "this takes one command at a time; repeat it for each, or quote the ';'".into(),
+        );
     }
     Ok(text.trim().into())
 }

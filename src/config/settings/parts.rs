@@ -1,8 +1,7 @@
 //! Which share of a run this process takes, and when it begins.
 
 use super::Heading::Parts;
-use super::ValueType as Type;
-use super::{Setting, each, optional, set};
+use super::{Setting, ValueType as Type, each, optional, set};
 use crate::config::{own_part, start};
 use crate::plan::setting::*;
 
@@ -21,7 +20,12 @@ pub static SETTINGS: &[Setting] = &[
         START_AT,
         Type::Time,
         "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
-        |builder, text| set(&mut builder.plan.load.start_at, optional(text, start::parse)?),
+        |builder, text| {
+            set(
+                &mut builder.plan.load.start_at,
+                optional(text, start::parse)?,
+            )
+        },
         |plan| each(plan.load.start_at),
     ),
 ];

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::Heading::{Target, Tls};
-use super::ValueType as Type;
-use super::{Arity, PlanBuilder, Setting, each, joined, literal_command, nonempty, one, push, set, unshown};
+use super::{
+    Arity, PlanBuilder, Setting, ValueType as Type, each, joined, literal_command, nonempty, one,
+    push, set, unshown,
+};
 use crate::config::scenario::text;
 use crate::plan::address::{Uri, bare_host};
 use crate::plan::setting::*;
@@ -15,7 +17,17 @@ use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, u
 
 const MAX_SPAWNED_NODES: u64 = 1000;
 
-const ELSEWHERE: &[SettingId] = &[HOST, PORT, SOCKET, URI, SHARD, EMBEDDED, SPAWN, SPAWN_NODES, SPAWN_CPUS];
+const ELSEWHERE: &[SettingId] = &[
+    HOST,
+    PORT,
+    SOCKET,
+    URI,
+    SHARD,
+    EMBEDDED,
+    SPAWN,
+    SPAWN_NODES,
+    SPAWN_CPUS,
+];
 const NOT_TCP: &[SettingId] = &[SOCKET, SHARD, EMBEDDED, SPAWN, SPAWN_NODES, SPAWN_CPUS];
 
 pub static SETTINGS: &[Setting] = &[
@@ -304,7 +316,8 @@ pub static SETTINGS: &[Setting] = &[
 /// The address, unless shards or a private server stand in for it.
 fn own_address(plan: &Plan) -> Option<&Address> {
     let target = &plan.target;
-    let is_used = target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
+    let is_used =
+        target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
     target.addresses.first().filter(|_| is_used)
 }
 
@@ -329,8 +342,15 @@ fn read_password(path: &str) -> Result<Secret, String> {
     // The path is left out of errors, since it may be a password that was given to the wrong flag.
     let text = text::read(Path::new(path))
         .map_err(|cause| Secret::new(path).scrub(&cause).replace(HIDDEN, "the file"))?;
-    match text.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>()[..] {
-        [password] => Ok(read.entry(path.into()).or_insert(Secret::new(password)).clone()),
+    match text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect::<Vec<_>>()[..]
+    {
+        [password] => Ok(read
+            .entry(path.into())
+            .or_insert(Secret::new(password))
+            .clone()),
         [] => Err("the file is empty; put the password in it".into()),
         _ => Err("the file has several lines; leave only the password in it".into()),
     }
@@ -355,12 +375,24 @@ fn path(text: &str) -> Result<Option<PathBuf>, String> {
 }
 
 fn shown_path(plan: &Plan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> Vec<String> {
-    each(plan.target.tls.iter().flat_map(field).map(|path| path.display()))
+    each(
+        plan.target
+            .tls
+            .iter()
+            .flat_map(field)
+            .map(|path| path.display()),
+    )
 }
 
 fn version(text: &str) -> Result<String, String> {
-    match names::normalize(text).trim_start_matches("tls").trim_start_matches('v') {
+    match names::normalize(text)
+        .trim_start_matches("tls")
+        .trim_start_matches('v')
+    {
         known @ ("1.2" | "1.3") => Ok(known.into()),
-        _ => Err(format!("'{}' is not a supported version; use 1.2 or 1.3", text.trim())),
+        _ => Err(format!(
+            "'{}' is not a supported version; use 1.2 or 1.3",
+            text.trim()
+        )),
     }
 }

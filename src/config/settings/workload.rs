@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Heading::{Data, Workload};
-use super::ValueType as Type;
 use super::{
-    Arity, PlanBuilder, Setting, each, literal_command, nonempty, one, optional, push, set, unshown,
+    Arity, PlanBuilder, Setting, ValueType as Type, each, literal_command, nonempty, one, optional,
+    push, set, unshown,
 };
 use crate::config::builder::{Lua, parse_command};
 use crate::config::scenario::text;
@@ -16,8 +16,18 @@ use crate::plan::workload::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
 /// A name goes with the commands that it described.
-const OTHER_COMMANDS: &[SettingId] =
-    &[TESTS, COMMAND, WEIGHT, COMMAND_NAME, RETRY_ABORTED, SCRIPT, SCRIPT_KEY, SCRIPT_ARG, BUILTIN, NAME];
+const OTHER_COMMANDS: &[SettingId] = &[
+    TESTS,
+    COMMAND,
+    WEIGHT,
+    COMMAND_NAME,
+    RETRY_ABORTED,
+    SCRIPT,
+    SCRIPT_KEY,
+    SCRIPT_ARG,
+    BUILTIN,
+    NAME,
+];
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
@@ -330,15 +340,28 @@ fn tests(builder: &mut PlanBuilder, list: &str) -> Result<(), String> {
 }
 
 fn script(builder: &mut PlanBuilder, path: &str) -> Result<(), String> {
-    let lua = Lua { source: text::read_source(Path::new(path))?, ..Lua::default() };
-    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into();
-    builder.add(Operation { name, ..Operation::of(vec![lua.step()?]) })?;
+    let lua = Lua {
+        source: text::read_source(Path::new(path))?,
+        ..Lua::default()
+    };
+    let name = Path::new(path)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into();
+    builder.add(Operation {
+        name,
+        ..Operation::of(vec![lua.step()?])
+    })?;
     set(&mut builder.script, Some(lua))
 }
 
 fn event(text: &str) -> Result<Event, String> {
     // Otherwise the error would quote the start of a command, which may hold a password.
-    if !text.trim_start().starts_with(|first: char| first.is_ascii_digit() || first == '.') {
+    if !text
+        .trim_start()
+        .starts_with(|first: char| first.is_ascii_digit() || first == '.')
+    {
         return Err("write a time and then a command, as in 2s:BGSAVE".into());
     }
     let event: Event = text.parse()?;
@@ -354,5 +377,9 @@ pub fn weight(text: &str) -> Result<u64, String> {
 /// A percentage, unless rounding it would change the share.
 fn exact_share(share: f64) -> String {
     let percent = units::percent(share);
-    if units::share(&percent) == Ok(share) { percent } else { share.to_string() }
+    if units::share(&percent) == Ok(share) {
+        percent
+    } else {
+        share.to_string()
+    }
 }

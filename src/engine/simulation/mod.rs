@@ -8,6 +8,8 @@ mod servers;
 
 use std::sync::Arc;
 
+use servers::{Fault, Request, Servers};
+
 use super::assemble::{self, Measurement};
 use super::coordinator::PassRecord;
 use super::prepared::take_warmup;
@@ -21,7 +23,6 @@ use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
 use crate::workload::{Hints, Program};
-use servers::{Fault, Request, Servers};
 
 const USUAL_SCHEDULES: u64 = 150;
 /// A node comes back after a thread has nothing left to send it.
@@ -61,11 +62,15 @@ impl Case {
         let mut dice = SplitMix(seed);
         let mut roll = move |sides: u64| below(dice.bits(), sides);
         let rate = (roll(2) == 0).then(|| (2 + roll(300)) as f64);
-        let (duration, requests) =
-            (Span::millis(300 + roll(2200)), 1 + roll(rate.map_or(400, |rate| 2 * rate as u64)));
-        let (duration, requests) =
-            [(Some(duration), None), (None, Some(requests)), (Some(duration), Some(requests))]
-                [roll(3) as usize];
+        let (duration, requests) = (
+            Span::millis(300 + roll(2200)),
+            1 + roll(rate.map_or(400, |rate| 2 * rate as u64)),
+        );
+        let (duration, requests) = [
+            (Some(duration), None),
+            (None, Some(requests)),
+            (Some(duration), Some(requests)),
+        ][roll(3) as usize];
         let parts = if roll(5) == 0 { 2 + roll(2) } else { 1 };
         let load = Load {
             connections: (parts + roll(7)) as u32,
@@ -75,22 +80,40 @@ impl Case {
             duration,
             requests,
             rate,
-            arrivals: if rate.is_some() && roll(4) == 0 { Arrivals::Poisson } else { Arrivals::Constant },
+            arrivals: if rate.is_some() && roll(4) == 0 {
+                Arrivals::Poisson
+            } else {
+                Arrivals::Constant
+            },
             warmup: Span::millis(if roll(3) == 0 { 100 + roll(700) } else { 0 }),
             timeout: Span::millis(400 + roll(3000)),
             reconnect_every: (roll(8) == 0).then(|| 1 + roll(9)),
             part: (parts > 1).then(|| Part::nth(roll(parts) as usize, parts as usize)),
             ..Load::default()
         };
-        let mut plan = Plan { load, ..Plan::default() };
+        let mut plan = Plan {
+            load,
+            ..Plan::default()
+        };
         plan.workload.operations = vec![Operation::parse("INCR __key__").unwrap()];
         plan.workload.streams =
             [Streams::Shared, Streams::PerConnection, Streams::Identical][roll(3) as usize];
         plan.workload.seed = seed;
         let nodes = [1, 1, 2, 3][roll(4) as usize];
-        plan.target.layout = if nodes == 1 { Layout::Single } else { Layout::Cluster };
-        let gates = [format!("errors<{}", 1 + roll(30)), format!("ops>{}.5", roll(200))];
-        plan.requirements = gates.iter().filter(|_| roll(2) == 0).map(|gate| gate.parse().unwrap()).collect();
+        plan.target.layout = if nodes == 1 {
+            Layout::Single
+        } else {
+            Layout::Cluster
+        };
+        let gates = [
+            format!("errors<{}", 1 + roll(30)),
+            format!("ops>{}.5", roll(200)),
+        ];
+        plan.requirements = gates
+            .iter()
+            .filter(|_| roll(2) == 0)
+            .map(|gate| gate.parse().unwrap())
+            .collect();
         let faults = (0..roll(3)).map(|_| {
             let start = MS + roll(3 * SECOND);
             let end = if roll(4) == 0 {
@@ -98,23 +121,42 @@ impl Case {
             } else {
                 start + MS + roll([300 * MS, 2 * SECOND][start as usize % 2])
             };
-            Fault { node: roll(nodes as u64) as usize, is_kill: roll(2) == 0, during: start..end }
+            Fault {
+                node: roll(nodes as u64) as usize,
+                is_kill: roll(2) == 0,
+                during: start..end,
+            }
         });
         let faults = faults.collect();
-        let latency =
-            if rate.is_some() && roll(2) == 0 { MS / 2 + roll(MS) } else { 20 * MS + roll(40 * MS) };
-        Case { plan, nodes, latency, faults }
+        let latency = if rate.is_some() && roll(2) == 0 {
+            MS / 2 + roll(MS)
+        } else {
+            20 * MS + roll(40 * MS)
+        };
+        Case {
+            plan,
+            nodes,
+            latency,
+            faults,
+        }
     }
 
     fn run(&self) -> Record {
         let (plan, load) = (&self.plan, &self.plan.load);
         plan.validate().unwrap();
         let program = Program::compile(plan, &Hints::new()).unwrap();
-        let groups =
-            [Arc::new(GroupContext::new(plan.clone(), program, None, servers::topology(self.nodes)))];
+        let groups = [Arc::new(GroupContext::new(
+            plan.clone(),
+            program,
+            None,
+            servers::topology(self.nodes),
+        ))];
         let thread = |assignment| {
             let servers = Servers::new(self.latency, &self.faults);
-            (Worker::new(groups[0].clone(), assignment, Instant::ZERO), Memory::new(servers))
+            (
+                Worker::new(groups[0].clone(), assignment, Instant::ZERO),
+                Memory::new(servers),
+            )
         };
         let assignments = assignments(&groups[0], load.threads.unwrap() as usize);
         let mut threads: Vec<_> = assignments.into_iter().map(thread).collect();
@@ -129,19 +171,31 @@ impl Case {
         if let Some(failure) = assemble::fill(&mut run, &groups, record, measurement) {
             run.fail(failure);
         }
-        let connections = threads.iter().map(|(worker, _)| worker.connection_count() as u64).sum();
+        let connections = threads
+            .iter()
+            .map(|(worker, _)| worker.connection_count() as u64)
+            .sum();
         let requests = threads
             .into_iter()
             .flat_map(|(_, driver)| driver.peer.log)
             .filter(|request| request.received >= start);
-        Record { run, start, connections, requests: requests.collect() }
+        Record {
+            run,
+            start,
+            connections,
+            requests: requests.collect(),
+        }
     }
 }
 
 type Thread<'a> = (Worker, Memory<Servers<'a>>);
 
 fn latest_time(threads: &[Thread]) -> Instant {
-    threads.iter().map(|(_, driver)| driver.wire.now).max().unwrap()
+    threads
+        .iter()
+        .map(|(_, driver)| driver.wire.now)
+        .max()
+        .unwrap()
 }
 
 fn pass(
@@ -163,8 +217,12 @@ fn run_to_end(groups: &[Arc<GroupContext>], threads: &mut [Thread], start: Insta
     let mut timeline = Timeline::new(groups, vec![0; threads.len()]);
     for moves in 0.. {
         assert!(moves < 2_000_000, "a worker hangs or spins");
-        let busy = threads.iter_mut().enumerate().filter(|(_, (worker, _))| !worker.is_finished());
-        let Some((thread, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now) else {
+        let busy = threads
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, (worker, _))| !worker.is_finished());
+        let Some((thread, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now)
+        else {
             break;
         };
         driver.advance(worker);
@@ -175,14 +233,23 @@ fn run_to_end(groups: &[Arc<GroupContext>], threads: &mut [Thread], start: Insta
     let end = latest_time(threads);
     let finished = |(worker, driver): &mut Thread| {
         driver.flush(worker);
-        Finished { outcome: worker.take_outcome(), ..Finished::default() }
+        Finished {
+            outcome: worker.take_outcome(),
+            ..Finished::default()
+        }
     };
-    PassRecord { start, end, timeline, threads: threads.iter_mut().map(finished).collect() }
+    PassRecord {
+        start,
+        end,
+        timeline,
+        threads: threads.iter_mut().map(finished).collect(),
+    }
 }
 
 #[test]
 fn every_run_agrees_with_the_oracle() {
-    let count = std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
+    let count =
+        std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
     let (mut exits, mut failures) = ([0; 4], Vec::new());
     for seed in (0..count).chain(RARE_SEEDS) {
         let case = Case::draw(seed);
@@ -210,6 +277,11 @@ fn every_run_agrees_with_the_oracle() {
         failures.len(),
         failures[..failures.len().min(10)].join("\n\n")
     );
-    println!("of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}");
-    assert!([0, 1, 3].iter().all(|&code| exits[code] >= count / 25), "{exits:?}");
+    println!(
+        "of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}"
+    );
+    assert!(
+        [0, 1, 3].iter().all(|&code| exits[code] >= count / 25),
+        "{exits:?}"
+    );
 }

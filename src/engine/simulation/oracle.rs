@@ -31,8 +31,9 @@ struct Asked {
 
 impl Asked {
     fn of(load: &Load) -> Asked {
-        let (index, parts) =
-            load.part.map_or((0, 1), |part| (u64::from(part.number - 1), u64::from(part.of)));
+        let (index, parts) = load.part.map_or((0, 1), |part| {
+            (u64::from(part.number - 1), u64::from(part.of))
+        });
         Asked {
             requests: load.requests.map(|all| (all + parts - 1 - index) / parts),
             duration: load.duration.map(|span| span.0),
@@ -43,10 +44,14 @@ impl Asked {
 
     /// When its operations fall due, if they come evenly.
     fn arrivals(&self) -> Vec<u64> {
-        let Some((rate, index, parts)) = self.rate else { return Vec::new() };
-        let times =
-            (0..self.requests.unwrap_or(u64::MAX)).map(|number| (number * parts + index) * SECOND / rate);
-        times.take_while(|&at| self.duration.is_none_or(|duration| at < duration)).collect()
+        let Some((rate, index, parts)) = self.rate else {
+            return Vec::new();
+        };
+        let times = (0..self.requests.unwrap_or(u64::MAX))
+            .map(|number| (number * parts + index) * SECOND / rate);
+        times
+            .take_while(|&at| self.duration.is_none_or(|duration| at < duration))
+            .collect()
     }
 }
 
@@ -56,43 +61,80 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Option<Exit>, String
     check_ledger(case, record)?;
     check_due(case, record, &asked)?;
     check_time(record, &asked)?;
-    let (actual, expected) = (gate::exit_for(std::slice::from_ref(&record.run)), exit(case, record, &asked));
-    expect!(expected.is_none_or(|expected| expected == actual), "exit {actual:?}, not {expected:?}");
+    let (actual, expected) = (
+        gate::exit_for(std::slice::from_ref(&record.run)),
+        exit(case, record, &asked),
+    );
+    expect!(
+        expected.is_none_or(|expected| expected == actual),
+        "exit {actual:?}, not {expected:?}"
+    );
     Ok(expected)
 }
 
 fn successes(record: &Record) -> u64 {
-    record.requests.iter().filter(|request| request.answered.is_some()).count() as u64
+    record
+        .requests
+        .iter()
+        .filter(|request| request.answered.is_some())
+        .count() as u64
 }
 
 fn check_ledger(case: &Case, record: &Record) -> Result<(), String> {
-    let (ledger, sent, ok) = (&record.run.ledger, record.requests.len() as u64, successes(record));
+    let (ledger, sent, ok) = (
+        &record.run.ledger,
+        record.requests.len() as u64,
+        successes(record),
+    );
     expect!(
         (ledger.ok, ledger.errors, ledger.lost) == (ok, 0, sent - ok),
         "the servers answered {ok} of {sent}"
     );
-    expect!(ledger.due == sent + ledger.unsent, "the ledger does not balance");
-    let in_timeline = record.run.timeline.iter().fold((0, 0, 0), |(ok, lost, unsent), second| {
-        (ok + second.ok, lost + second.lost, unsent + second.unsent)
-    });
-    expect!(in_timeline == (ledger.ok, ledger.lost, ledger.unsent), "the timeline holds {in_timeline:?}");
+    expect!(
+        ledger.due == sent + ledger.unsent,
+        "the ledger does not balance"
+    );
+    let in_timeline = record
+        .run
+        .timeline
+        .iter()
+        .fold((0, 0, 0), |(ok, lost, unsent), second| {
+            (ok + second.ok, lost + second.lost, unsent + second.unsent)
+        });
+    expect!(
+        in_timeline == (ledger.ok, ledger.lost, ledger.unsent),
+        "the timeline holds {in_timeline:?}"
+    );
 
-    let mut changes: Vec<_> =
-        record.requests.iter().flat_map(|request| [(request.received, 1), (request.ended, -1)]).collect();
+    let mut changes: Vec<_> = record
+        .requests
+        .iter()
+        .flat_map(|request| [(request.received, 1), (request.ended, -1)])
+        .collect();
     changes.sort_unstable();
     let most = changes
         .iter()
-        .fold((0, 0), |(now, most), (_, change)| (now + change, i64::max(most, now + change)))
+        .fold((0, 0), |(now, most), (_, change)| {
+            (now + change, i64::max(most, now + change))
+        })
         .1;
-    expect!(most as u64 <= record.connections * u64::from(case.plan.load.pipeline), "{most} were in flight");
+    expect!(
+        most as u64 <= record.connections * u64::from(case.plan.load.pipeline),
+        "{most} were in flight"
+    );
     Ok(())
 }
 
 fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> {
     let (run, due) = (&record.run, record.run.ledger.due);
-    let was_cut_short =
-        run.failure.as_ref().is_some_and(|cause| !cause.contains("still out") && !cause.contains("fell due"));
-    expect!(asked.requests.is_none_or(|requests| due <= requests), "more fell due than were asked for");
+    let was_cut_short = run
+        .failure
+        .as_ref()
+        .is_some_and(|cause| !cause.contains("still out") && !cause.contains("fell due"));
+    expect!(
+        asked.requests.is_none_or(|requests| due <= requests),
+        "more fell due than were asked for"
+    );
     expect!(
         was_cut_short || asked.duration.is_some() || Some(due) == asked.requests,
         "the count was not reached"
@@ -103,8 +145,16 @@ fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> 
             expect!(due == arrivals.len() as u64, "{} fell due", arrivals.len())
         }
         Some(_) if asked.is_even => {
-            let first_fault = case.faults.iter().map(|fault| fault.during.start).min().unwrap_or(u64::MAX);
-            let surely = arrivals.iter().filter(|&&at| record.start + at < first_fault).count();
+            let first_fault = case
+                .faults
+                .iter()
+                .map(|fault| fault.during.start)
+                .min()
+                .unwrap_or(u64::MAX);
+            let surely = arrivals
+                .iter()
+                .filter(|&&at| record.start + at < first_fault)
+                .count();
             expect!(
                 (surely..=arrivals.len()).contains(&(due as usize)),
                 "{surely} to {} fell due",
@@ -123,14 +173,25 @@ fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> 
             "nothing held them back"
         ),
     }
-    let has_room = arrivals.windows(2).all(|pair| pair[1] - pair[0] > case.latency);
+    let has_room = arrivals
+        .windows(2)
+        .all(|pair| pair[1] - pair[0] > case.latency);
     if asked.is_even && has_room && case.faults.is_empty() {
-        let mut sends: Vec<_> =
-            record.requests.iter().map(|request| request.received - record.start).collect();
+        let mut sends: Vec<_> = record
+            .requests
+            .iter()
+            .map(|request| request.received - record.start)
+            .collect();
         sends.sort_unstable();
         let is_punctual = sends.len() == arrivals.len()
-            && sends.iter().zip(&arrivals).all(|(sent, due)| sent.abs_diff(*due) <= 1);
-        expect!(is_punctual, "they were sent at {sends:?}, not at {arrivals:?}");
+            && sends
+                .iter()
+                .zip(&arrivals)
+                .all(|(sent, due)| sent.abs_diff(*due) <= 1);
+        expect!(
+            is_punctual,
+            "they were sent at {sends:?}, not at {arrivals:?}"
+        );
     }
     Ok(())
 }
@@ -146,10 +207,21 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
         "throughput times time is not the successes"
     );
     let latest = |time: fn(&Request) -> Option<u64>| {
-        record.requests.iter().filter_map(time).max().map_or(0, |at| at - record.start)
+        record
+            .requests
+            .iter()
+            .filter_map(time)
+            .max()
+            .map_or(0, |at| at - record.start)
     };
-    let (last_reply, last_end) = (latest(|request| request.answered), latest(|request| Some(request.ended)));
-    let (measured, duration) = ((seconds * 1e9).round() as u64, asked.duration.unwrap_or(u64::MAX));
+    let (last_reply, last_end) = (
+        latest(|request| request.answered),
+        latest(|request| Some(request.ended)),
+    );
+    let (measured, duration) = (
+        (seconds * 1e9).round() as u64,
+        asked.duration.unwrap_or(u64::MAX),
+    );
     let at_least = last_end.min(duration).max(last_reply);
     expect!(
         (at_least..=duration.max(last_reply)).contains(&measured),
@@ -158,7 +230,10 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
     let was_given_up = run.status == Status::Failed && asked.requests.is_none();
     if was_given_up
         || run.status == Status::Complete
-        || run.failure.as_ref().is_some_and(|cause| cause.contains("still out"))
+        || run
+            .failure
+            .as_ref()
+            .is_some_and(|cause| cause.contains("still out"))
     {
         let intervals = asked
             .rate
@@ -180,24 +255,44 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
 
 fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
     let (plan, ledger) = (&case.plan, &record.run.ledger);
-    let (ok, lost) = (successes(record), record.requests.len() as u64 - successes(record));
+    let (ok, lost) = (
+        successes(record),
+        record.requests.len() as u64 - successes(record),
+    );
     let seconds = record.run.seconds.unwrap_or(0.0);
     let end = record.start + (seconds * 1e9) as u64;
     if ledger.due == 0 {
         return plan.load.part.is_none().then_some(Exit::Failed);
     }
-    let last_end = record.requests.iter().map(|request| request.ended).fold(end, u64::max);
-    let faults: Vec<_> = case.faults.iter().filter(|fault| fault.during.start <= last_end + MARGIN).collect();
+    let last_end = record
+        .requests
+        .iter()
+        .map(|request| request.ended)
+        .fold(end, u64::max);
+    let faults: Vec<_> = case
+        .faults
+        .iter()
+        .filter(|fault| fault.during.start <= last_end + MARGIN)
+        .collect();
     let on_node = |fault: &Fault| {
         let node = fault.node;
-        record.requests.iter().filter(move |request| request.node == node)
+        record
+            .requests
+            .iter()
+            .filter(move |request| request.node == node)
     };
     // Awaiting one node's late replies lengthens the run, but asks nothing more of the others.
-    let scheduled = asked.requests.and(asked.arrivals().last().copied()).or(asked.duration);
+    let scheduled = asked
+        .requests
+        .and(asked.arrivals().last().copied())
+        .or(asked.duration);
     let load_end = scheduled.map_or(end, |length| end.min(record.start + length));
     let is_out_at_end = |fault: &&Fault| {
         let has_shown = match fault.is_kill {
-            true => fault.during.start + MARGIN < load_end && (asked.requests.is_none() || asked.is_even),
+            true => {
+                fault.during.start + MARGIN < load_end
+                    && (asked.requests.is_none() || asked.is_even)
+            }
             false => {
                 on_node(fault).any(|request| request.received > fault.during.start)
                     && !case.faults.iter().any(|other| other.is_kill)
@@ -206,7 +301,10 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
         has_shown && fault.during.end > end + 20 * SECOND
     };
     let limit = |is_wanted: fn(Metric) -> bool| {
-        plan.requirements.iter().find(|gate| is_wanted(gate.metric)).map(|gate| gate.limit)
+        plan.requirements
+            .iter()
+            .find(|gate| is_wanted(gate.metric))
+            .map(|gate| gate.limit)
     };
     let allowance = limit(|metric| metric == Metric::ErrorCount);
     if faults.iter().any(is_out_at_end) || (lost > 0 && allowance.is_none()) {
@@ -220,7 +318,10 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
             && during.end + 2 * MARGIN < end
             && on_node(fault).any(|request| request.answered.is_some_and(|at| at < during.start))
     };
-    if faults.len() > 1 || !faults.iter().all(is_survived) || (ledger.unsent > 0 && !faults.is_empty()) {
+    if faults.len() > 1
+        || !faults.iter().all(is_survived)
+        || (ledger.unsent > 0 && !faults.is_empty())
+    {
         return None;
     }
     let least_rate = limit(|metric| metric == Metric::Ops).filter(|_| plan.load.part.is_none());

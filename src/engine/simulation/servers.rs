@@ -53,13 +53,22 @@ pub fn topology(nodes: usize) -> Topology {
     let owners = (0..SLOTS).map(|slot| (slot % nodes) as u16);
     Topology {
         nodes: (0..nodes as u16).map(node).collect(),
-        placement: if nodes == 1 { Placement::One(0) } else { Placement::Slots(owners.collect()) },
+        placement: if nodes == 1 {
+            Placement::One(0)
+        } else {
+            Placement::Slots(owners.collect())
+        },
     }
 }
 
 impl<'a> Servers<'a> {
     pub fn new(latency: u64, faults: &'a [Fault]) -> Servers<'a> {
-        Servers { latency, faults, sockets: HashMap::new(), log: Vec::new() }
+        Servers {
+            latency,
+            faults,
+            sockets: HashMap::new(),
+            log: Vec::new(),
+        }
     }
 
     fn faults(&self, node: usize, is_kill: bool) -> impl Iterator<Item = &'a Range<u64>> + use<'a> {
@@ -78,32 +87,62 @@ impl<'a> Servers<'a> {
 
 impl Peer for Servers<'_> {
     fn accept(&mut self, connection: usize, endpoint: &Endpoint, wire: &mut Wire) -> bool {
-        let Endpoint::Tcp(address) = endpoint else { unreachable!("every node is on TCP") };
+        let Endpoint::Tcp(address) = endpoint else {
+            unreachable!("every node is on TCP")
+        };
         let node = address.port().into();
-        let next_kill =
-            self.faults(node, true).filter(|down| down.end > nanos(wire.now)).map(|down| down.start).min();
+        let next_kill = self
+            .faults(node, true)
+            .filter(|down| down.end > nanos(wire.now))
+            .map(|down| down.start)
+            .min();
         let killed_at = next_kill.unwrap_or(u64::MAX);
         if next_kill.is_some_and(|at| at > nanos(wire.now)) {
             wire.hang_up(connection, instant(killed_at));
         }
-        self.sockets.insert(connection, Socket { node, killed_at, requests: Vec::new() });
+        self.sockets.insert(
+            connection,
+            Socket {
+                node,
+                killed_at,
+                requests: Vec::new(),
+            },
+        );
         killed_at > nanos(wire.now)
     }
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
-        let Socket { node, killed_at, .. } = self.sockets[&connection];
+        let Socket {
+            node, killed_at, ..
+        } = self.sockets[&connection];
         let ready = self.thawed(node, nanos(wire.now) + self.latency);
         for _ in memchr::memmem::find_iter(bytes, b"INCR") {
             let answered = Some(ready).filter(|&at| at < killed_at);
-            answered.into_iter().for_each(|at| wire.send(connection, instant(at), ":1\r\n"));
-            self.sockets.get_mut(&connection).unwrap().requests.push(self.log.len());
-            self.log.push(Request { node, received: nanos(wire.now), answered, ended: ready.min(killed_at) });
+            answered
+                .into_iter()
+                .for_each(|at| wire.send(connection, instant(at), ":1\r\n"));
+            self.sockets
+                .get_mut(&connection)
+                .unwrap()
+                .requests
+                .push(self.log.len());
+            self.log.push(Request {
+                node,
+                received: nanos(wire.now),
+                answered,
+                ended: ready.min(killed_at),
+            });
         }
     }
 
     fn close(&mut self, connection: usize, now: Instant) {
         let now = nanos(now);
-        for at in self.sockets.remove(&connection).into_iter().flat_map(|socket| socket.requests) {
+        for at in self
+            .sockets
+            .remove(&connection)
+            .into_iter()
+            .flat_map(|socket| socket.requests)
+        {
             let request = &mut self.log[at];
             request.answered = request.answered.filter(|&answered| answered <= now);
             request.ended = request.ended.min(now);

@@ -45,7 +45,11 @@ struct Timings<'a> {
 
 impl Timings<'_> {
     fn figure(self, against: Against, read: impl Fn(&Run) -> Option<f64>) -> Option<Figure> {
-        let values = || self.rung.runs[against as usize].iter().filter_map(|&at| read(&self.runs[at]));
+        let values = || {
+            self.rung.runs[against as usize]
+                .iter()
+                .filter_map(|&at| read(&self.runs[at]))
+        };
         Some(Figure {
             typical: median(values())?,
             least: values().reduce(f64::min)?,
@@ -58,14 +62,18 @@ impl Timings<'_> {
     }
 
     fn throughput(self, against: Against) -> Option<f64> {
-        self.figure(against, |run| run.ops_per_second).map(|figure| figure.typical)
+        self.figure(against, |run| run.ops_per_second)
+            .map(|figure| figure.typical)
     }
 
     /// The target's bytes for an operation as a share of the null server's, which can only guess a
     /// reply's size. Anything near or above the whole counts as the whole.
     fn byte_share(self) -> f64 {
-        let bytes = |run: &Run| Some((run.bytes_sent? + run.bytes_received?) as f64 / run.ledger.ok as f64);
-        let both = self.figure(Against::Real, bytes).zip(self.figure(Against::Null, bytes));
+        let bytes =
+            |run: &Run| Some((run.bytes_sent? + run.bytes_received?) as f64 / run.ledger.ok as f64);
+        let both = self
+            .figure(Against::Real, bytes)
+            .zip(self.figure(Against::Null, bytes));
         both.map(|(real, null)| real.typical / null.typical)
             .filter(|&share| share < ALIKE_BYTES)
             .unwrap_or(1.0)
@@ -73,15 +81,22 @@ impl Timings<'_> {
 
     /// What the real command's larger request and reply add to a time on the null server.
     fn bytes_cost(self, read: fn(&Run) -> Option<f64>) -> f64 {
-        let both = self.figure(Against::Null, read).zip(self.figure(Against::NullNoop, read));
-        both.and_then(|(real, noop)| real.clear_excess(noop)).unwrap_or(0.0) * self.byte_share()
+        let both = self
+            .figure(Against::Null, read)
+            .zip(self.figure(Against::NullNoop, read));
+        both.and_then(|(real, noop)| real.clear_excess(noop))
+            .unwrap_or(0.0)
+            * self.byte_share()
     }
 
     /// A request's time in the client and the socket.
     fn client_time(self) -> Option<f64> {
         match self.byte_share() {
             1.0 => Some(self.latency(Against::Null)?.typical),
-            _ => Some(self.latency(Against::NullNoop)?.typical + self.bytes_cost(|run| run.latency_us.mean)),
+            _ => Some(
+                self.latency(Against::NullNoop)?.typical
+                    + self.bytes_cost(|run| run.latency_us.mean),
+            ),
         }
     }
 
@@ -89,8 +104,16 @@ impl Timings<'_> {
     /// command's larger request and reply cost the client.
     fn without_command(self, read: fn(&Run) -> Option<f64>) -> Option<Figure> {
         let bytes = self.bytes_cost(read);
-        let Figure { typical, least, most } = self.figure(Against::Noop, read)?;
-        Some(Figure { typical: typical + bytes, least: least + bytes, most: most + bytes })
+        let Figure {
+            typical,
+            least,
+            most,
+        } = self.figure(Against::Noop, read)?;
+        Some(Figure {
+            typical: typical + bytes,
+            least: least + bytes,
+            most: most + bytes,
+        })
     }
 
     fn free_latency(self) -> Option<Figure> {
@@ -101,12 +124,16 @@ impl Timings<'_> {
     fn spacing(self) -> Option<(f64, f64)> {
         let read = |run: &Run| run.ops_per_second.map(|throughput| 1e6 / throughput);
         let total = self.figure(Against::Real, read)?.typical;
-        Some((total, (total - self.without_command(read)?.typical).max(0.0)))
+        Some((
+            total,
+            (total - self.without_command(read)?.typical).max(0.0),
+        ))
     }
 
     /// What the real command adds to a request, if that stands out from the noise.
     fn command_cost(self) -> Option<f64> {
-        self.latency(Against::Real)?.clear_excess(self.free_latency()?)
+        self.latency(Against::Real)?
+            .clear_excess(self.free_latency()?)
     }
 }
 
@@ -124,20 +151,41 @@ struct Alone {
 
 impl Alone {
     fn of(single: Timings, pipelined: Option<Timings>) -> Option<Alone> {
-        let (noop, total) = (single.free_latency()?.typical, single.latency(Against::Real)?.typical);
+        let (noop, total) = (
+            single.free_latency()?.typical,
+            single.latency(Against::Real)?.typical,
+        );
         let per_operation = pipelined.and_then(Timings::spacing).map(|(_, work)| work);
-        let work = single.command_cost().or(per_operation).unwrap_or(total - noop).clamp(0.0, total);
+        let work = single
+            .command_cost()
+            .or(per_operation)
+            .unwrap_or(total - noop)
+            .clamp(0.0, total);
         let (client, is_scaled) = (single.client_time(), single.byte_share() < 1.0);
-        Some(Alone { client, is_scaled, noop, total, work, is_faint: single.command_cost().is_none() })
+        Some(Alone {
+            client,
+            is_scaled,
+            noop,
+            total,
+            work,
+            is_faint: single.command_cost().is_none(),
+        })
     }
 
     /// Each part ends where a measurement does. No end may lie past a later one, so that noise
     /// cannot make a part negative and the parts add up to the total.
     fn split(&self, noop: f64, total: f64) -> Vec<Share> {
         let queued = (noop - self.noop).max(0.0);
-        let mut ends =
-            [self.client.unwrap_or(0.0), self.total - self.work, self.total, self.total + queued, total];
-        (0..ends.len() - 1).rev().for_each(|at| ends[at] = ends[at].min(ends[at + 1]));
+        let mut ends = [
+            self.client.unwrap_or(0.0),
+            self.total - self.work,
+            self.total,
+            self.total + queued,
+            total,
+        ];
+        (0..ends.len() - 1)
+            .rev()
+            .for_each(|at| ends[at] = ends[at].min(ends[at + 1]));
         let share = |(at, name): (usize, &&str)| Share {
             name: (*name).into(),
             us: Some(ends[at] - if at == 0 { 0.0 } else { ends[at - 1] })
@@ -149,10 +197,18 @@ impl Alone {
 }
 
 pub(super) fn explain(real: &Plan, noop: &str, ladder: &[Rung], runs: &[Run]) -> Explanation {
-    let mut explanation = Explanation { name: real.name.clone(), ..Explanation::default() };
+    let mut explanation = Explanation {
+        name: real.name.clone(),
+        ..Explanation::default()
+    };
     let all: Vec<_> = ladder.iter().map(|rung| Timings { rung, runs }).collect();
-    let pipelined = all.iter().copied().find(|timings| timings.rung.pipeline > 1);
-    let Some(alone) = Alone::of(all[0], pipelined) else { return explanation };
+    let pipelined = all
+        .iter()
+        .copied()
+        .find(|timings| timings.rung.pipeline > 1);
+    let Some(alone) = Alone::of(all[0], pipelined) else {
+        return explanation;
+    };
     let level = |timings: &Timings| {
         let total = timings.latency(Against::Real)?.typical;
         Some(Level {
@@ -161,13 +217,19 @@ pub(super) fn explain(real: &Plan, noop: &str, ladder: &[Rung], runs: &[Run]) ->
             ops_per_second: timings.throughput(Against::Real),
             total_us: Some(total),
             parts: alone.split(timings.free_latency()?.typical, total),
-            server_reported_us: timings.figure(Against::Real, server_time).map(|figure| figure.typical),
+            server_reported_us: timings
+                .figure(Against::Real, server_time)
+                .map(|figure| figure.typical),
         })
     };
     explanation.levels = all.iter().filter_map(level).collect();
-    let busiest =
-        all.iter().copied().rfind(|timings| timings.rung.pipeline == 1 && timings.rung.connections > 1);
-    let (contended, contention) = busiest.and_then(|busiest| contention(&alone, busiest)).unzip();
+    let busiest = all
+        .iter()
+        .copied()
+        .rfind(|timings| timings.rung.pipeline == 1 && timings.rung.connections > 1);
+    let (contended, contention) = busiest
+        .and_then(|busiest| contention(&alone, busiest))
+        .unzip();
     explanation.contended = contended.flatten();
     let findings = [
         Some(one_at_a_time(&alone, &explanation.levels[0])),
@@ -185,21 +247,37 @@ pub(super) fn explain(real: &Plan, noop: &str, ladder: &[Rung], runs: &[Run]) ->
 /// The server's own time for one operation. Commands that a script calls, and those that EXEC runs,
 /// are counted by the server twice, so only one of each is taken.
 fn server_time(run: &Run) -> Option<f64> {
-    let names: Vec<_> = run.plan.workload.steps().map(|step| line::command_name(&step.send)).collect();
+    let names: Vec<_> = run
+        .plan
+        .workload
+        .steps()
+        .map(|step| line::command_name(&step.send))
+        .collect();
     let is_ours = |name: &str| {
         let name = name.split('|').next().unwrap_or(name).to_uppercase();
         name != "EXEC" && names.contains(&name)
     };
-    let ours = run.server.as_ref()?.commands.iter().filter(|command| is_ours(&command.name));
-    let total =
-        ours.filter_map(|command| Some(command.us_per_call? * command.calls as f64)).reduce(|a, b| a + b)?;
+    let ours = run
+        .server
+        .as_ref()?
+        .commands
+        .iter()
+        .filter(|command| is_ours(&command.name));
+    let total = ours
+        .filter_map(|command| Some(command.us_per_call? * command.calls as f64))
+        .reduce(|a, b| a + b)?;
     Some(total / (run.ledger.ok + run.ledger.errors) as f64)
 }
 
 fn one_at_a_time(alone: &Alone, level: &Level) -> String {
-    let known = level.parts[..3].iter().filter_map(|part| Some(format!("{} {}", part.name, time(part.us?))));
-    let mut text =
-        format!("Alone, a request takes {}: {}.", time(alone.total), known.collect::<Vec<_>>().join(", "));
+    let known = level.parts[..3]
+        .iter()
+        .filter_map(|part| Some(format!("{} {}", part.name, time(part.us?))));
+    let mut text = format!(
+        "Alone, a request takes {}: {}.",
+        time(alone.total),
+        known.collect::<Vec<_>>().join(", ")
+    );
     if let Some(own) = level.server_reported_us {
         text += &format!(" The server itself counts {} for the command.", time(own));
     }
@@ -218,11 +296,18 @@ fn amortised(deep: Timings) -> Option<String> {
 
 /// Whether the command's cost grows with concurrency, if that can be told, and the sentence that says so.
 fn contention(alone: &Alone, busiest: Timings) -> Option<(Option<bool>, String)> {
-    let (connections, total) = (busiest.rung.connections, busiest.latency(Against::Real)?.typical);
+    let (connections, total) = (
+        busiest.rung.connections,
+        busiest.latency(Against::Real)?.typical,
+    );
     let cost = (total - busiest.free_latency()?.typical).max(0.0);
     let has_grown = cost > alone.work * GROWTH.min(f64::from(connections).midpoint(1.0));
     let is_notable = busiest.command_cost().is_some() && cost > NOTABLE_SHARE * total;
-    let change = format!("{} alone and {} at {connections} connections", time(alone.work), time(cost));
+    let change = format!(
+        "{} alone and {} at {connections} connections",
+        time(alone.work),
+        time(cost)
+    );
     Some(match (has_grown, is_notable) {
         (true, true) => (
             Some(true),
@@ -249,13 +334,28 @@ fn contention(alone: &Alone, busiest: Timings) -> Option<(Option<bool>, String)>
 }
 
 fn peak(all: &[Timings]) -> Option<String> {
-    let measured = all.iter().filter_map(|timings| Some((timings.throughput(Against::Real)?, timings)));
+    let measured = all
+        .iter()
+        .filter_map(|timings| Some((timings.throughput(Against::Real)?, timings)));
     let (most, timings) = measured.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let Rung { connections, pipeline, .. } = timings.rung;
-    let mut text =
-        format!("Throughput peaks at {}, with connections={connections}, pipeline={pipeline}.", rate(most));
-    if let (Some(noop), Some(null)) = (timings.throughput(Against::Noop), timings.throughput(Against::Null)) {
-        text += &format!(" There, doing nothing reaches {} and the null server {}.", rate(noop), rate(null));
+    let Rung {
+        connections,
+        pipeline,
+        ..
+    } = timings.rung;
+    let mut text = format!(
+        "Throughput peaks at {}, with connections={connections}, pipeline={pipeline}.",
+        rate(most)
+    );
+    if let (Some(noop), Some(null)) = (
+        timings.throughput(Against::Noop),
+        timings.throughput(Against::Null),
+    ) {
+        text += &format!(
+            " There, doing nothing reaches {} and the null server {}.",
+            rate(noop),
+            rate(null)
+        );
     }
     Some(text)
 }
@@ -281,8 +381,7 @@ fn method(real: &Plan, noop: &str, alone: &Alone) -> String {
          The first three are those of a lone request, and all that concurrency adds counts as waiting."
     );
     if alone.is_faint {
-        text +=
-            " One at a time the command's work is lost in the noise, so it is taken from the pipelined runs.";
+        text += " One at a time the command's work is lost in the noise, so it is taken from the pipelined runs.";
     }
     if has_round_trips(real) {
         text += " The operation's further round trips count as its work.";

@@ -29,7 +29,12 @@ choices!(
     }
 );
 
-const ALL: [Against; 4] = [Against::Null, Against::NullNoop, Against::Noop, Against::Real];
+const ALL: [Against; 4] = [
+    Against::Null,
+    Against::NullNoop,
+    Against::Noop,
+    Against::Real,
+];
 
 impl Against {
     fn is_null(self) -> bool {
@@ -45,10 +50,18 @@ struct Rung {
 }
 
 /// Concurrency rises to the plan's connections. `noop` replaces the choice of a command that does nothing.
-pub fn run(executor: &mut dyn Executor, plan: &Plan, noop: Option<&str>, trials: u32) -> Result<ResultFile> {
+pub fn run(
+    executor: &mut dyn Executor,
+    plan: &Plan,
+    noop: Option<&str>,
+    trials: u32,
+) -> Result<ResultFile> {
     check(plan)?;
     let mut real = plan.clone();
-    real.load.duration = real.load.duration.or(real.load.requests.is_none().then_some(RUN_TIME));
+    real.load.duration = real
+        .load
+        .duration
+        .or(real.load.requests.is_none().then_some(RUN_TIME));
     let mut file = ResultFile::new(Vec::new());
     // One operation starts the server, sets it up, and shows whether there is anything to explain.
     let opening = executor.run(&once(&real))?;
@@ -60,16 +73,24 @@ pub fn run(executor: &mut dyn Executor, plan: &Plan, noop: Option<&str>, trials:
     (real.workload.flush, real.workload.setup) = (false, Vec::new());
     let noop = choose_noop(executor, &real, noop)?;
     let idle = with_only(&real, &noop);
-    let plans =
-        [against_null(if has_round_trips(&real) { &idle } else { &real }), against_null(&idle), idle, real];
+    let plans = [
+        against_null(if has_round_trips(&real) { &idle } else { &real }),
+        against_null(&idle),
+        idle,
+        real,
+    ];
     let mut ladder = ladder(plan);
     let planned = trials as usize * ladder.len() * ALL.len();
     'rounds: for round in 0..trials {
         for at in 0..ladder.len() {
             for against in balanced_order(ALL.len(), round) {
                 let plan = ladder[at].shape(&plans[against]);
-                let mut run =
-                    run_labelled(executor, &plan, with_trial(ladder[at].labels(ALL[against]), round), &file)?;
+                let mut run = run_labelled(
+                    executor,
+                    &plan,
+                    with_trial(ladder[at].labels(ALL[against]), round),
+                    &file,
+                )?;
                 // The runs are short by design, and with nothing to do the generator is meant to be the limit.
                 let is_expected = |code| code == Code::ShortRun || ALL[against] != Against::Real;
                 run.warnings.retain(|warning| !is_expected(warning.code));
@@ -97,13 +118,23 @@ pub fn run(executor: &mut dyn Executor, plan: &Plan, noop: Option<&str>, trials:
 /// The runs on the target. The null server's failures only leave its part unknown.
 pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
     let is_on_null = |run: &&Run| {
-        run.labels.get(AGAINST).is_some_and(|against| against.parse().is_ok_and(Against::is_null))
+        run.labels
+            .get(AGAINST)
+            .is_some_and(|against| against.parse().is_ok_and(Against::is_null))
     };
-    file.runs.iter().filter(|run| !is_on_null(run)).cloned().collect()
+    file.runs
+        .iter()
+        .filter(|run| !is_on_null(run))
+        .cloned()
+        .collect()
 }
 
 fn check(plan: &Plan) -> Result<()> {
-    let has_nodes = plan.target.spawn.as_ref().is_some_and(|spawn| spawn.nodes > 1);
+    let has_nodes = plan
+        .target
+        .spawn
+        .as_ref()
+        .is_some_and(|spawn| spawn.nodes > 1);
     let refusal = if plan.target.layout.is_partitioned() || has_nodes {
         format!(
             "explain sends one request at a time to one server; name a single node, without {CLUSTER} or {SHARD}"
@@ -145,7 +176,9 @@ fn choose_noop(executor: &mut dyn Executor, real: &Plan, given: Option<&str>) ->
     let mut cause = String::new();
     for command in choices {
         match executor.run(&once(&with_only(real, command))) {
-            Ok(run) if has_worked(&run) || run.status == Status::Interrupted => return Ok(command.into()),
+            Ok(run) if has_worked(&run) || run.status == Status::Interrupted => {
+                return Ok(command.into());
+            }
             Ok(run) => cause = words::trouble(&run),
             Err(error) => cause = error.to_string(),
         }
@@ -165,31 +198,54 @@ fn with_only(plan: &Plan, command: &str) -> Plan {
     let name = crate::plan::line::command_name(command);
     Plan {
         name,
-        workload: Workload { operations, seed: plan.workload.seed, ..Workload::default() },
+        workload: Workload {
+            operations,
+            seed: plan.workload.seed,
+            ..Workload::default()
+        },
         ..plan.clone()
     }
 }
 
 fn against_null(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
-    plan.target = Target { embedded: Some(Embedded::Null), watch: false, ..Target::default() };
-    (plan.workload.prefill, plan.workload.verify, plan.workload.functions) = (false, false, Vec::new());
+    plan.target = Target {
+        embedded: Some(Embedded::Null),
+        watch: false,
+        ..Target::default()
+    };
+    (
+        plan.workload.prefill,
+        plan.workload.verify,
+        plan.workload.functions,
+    ) = (false, false, Vec::new());
     plan
 }
 
 /// One at a time at 1, 4, 16… connections, then pipelined at the fewest and the most.
 fn ladder(plan: &Plan) -> Vec<Rung> {
     let most = plan.load.connections;
-    let depth = if plan.load.pipeline > 1 { plan.load.pipeline } else { DEPTH };
+    let depth = if plan.load.pipeline > 1 {
+        plan.load.pipeline
+    } else {
+        DEPTH
+    };
     let rising = std::iter::successors(Some(1), |count| Some(count * CONCURRENCY_FACTOR));
     let counts = rising.take_while(|&count| count < most).chain([most]);
     let pipelined = [1, most].into_iter().take(most.min(2) as usize);
-    counts.map(|count| Rung::new(count, 1)).chain(pipelined.map(|count| Rung::new(count, depth))).collect()
+    counts
+        .map(|count| Rung::new(count, 1))
+        .chain(pipelined.map(|count| Rung::new(count, depth)))
+        .collect()
 }
 
 impl Rung {
     fn new(connections: u32, pipeline: u32) -> Rung {
-        Rung { connections, pipeline, runs: Default::default() }
+        Rung {
+            connections,
+            pipeline,
+            runs: Default::default(),
+        }
     }
 
     fn shape(&self, plan: &Plan) -> Plan {
@@ -206,6 +262,9 @@ impl Rung {
             ("connections", self.connections.to_string()),
             ("pipeline", self.pipeline.to_string()),
         ];
-        labels.into_iter().map(|(name, value)| (name.into(), value)).collect()
+        labels
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect()
     }
 }

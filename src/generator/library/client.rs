@@ -1,6 +1,7 @@
 //! What the tasks need of a client library.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +20,10 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// The crates and their versions, which Cargo.toml fixes.
     const VERSION: &str;
 
-    fn connect(context: &GroupContext, clients: &Clients) -> impl Future<Output = Result<Self, String>>;
+    fn connect(
+        context: &GroupContext,
+        clients: &Clients,
+    ) -> impl Future<Output = Result<Self, String>>;
 
     fn call(
         &self,
@@ -52,9 +56,11 @@ pub trait Answer: Send + Sized {
 
     fn shape(&self) -> Reply {
         let (kind, elements, nulls) = match (self.items(), self.unordered_length()) {
-            (Some(items), _) => {
-                (Kind::Aggregate, items.len(), items.iter().filter(|item| item.is_null()).count())
-            }
+            (Some(items), _) => (
+                Kind::Aggregate,
+                items.len(),
+                items.iter().filter(|item| item.is_null()).count(),
+            ),
             (_, Some(length)) => (Kind::Aggregate, length, 0),
             _ if self.is_null() => (Kind::Null, 0, 0),
             _ => (Kind::Scalar, 0, 0),
@@ -72,7 +78,9 @@ pub trait Answer: Send + Sized {
         match self.items() {
             Some(items) => Value::Array(items.iter().map(Self::value).collect()),
             None if self.is_null() => Value::Null,
-            None => self.scalar().unwrap_or_else(|| Value::Error(b"a reply of another type".to_vec())),
+            None => self
+                .scalar()
+                .unwrap_or_else(|| Value::Error(b"a reply of another type".to_vec())),
         }
     }
 }
@@ -95,7 +103,9 @@ pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> 
     let mut call = std::pin::pin!(call);
     match tokio::time::timeout_at(deadline, &mut call).await {
         Ok(outcome) => Some(outcome),
-        Err(_) => tokio::time::timeout(deadline.elapsed().min(timeout), call).await.ok(),
+        Err(_) => tokio::time::timeout(deadline.elapsed().min(timeout), call)
+            .await
+            .ok(),
     }
 }
 
@@ -109,12 +119,23 @@ pub struct RoundRobin {
 impl RoundRobin {
     pub fn new(clients: &Clients) -> RoundRobin {
         let gates = (0..clients.pool).map(|_| Mutex::new(())).collect();
-        RoundRobin { next: AtomicUsize::new(0), gates, is_gated: !clients.auto_pipeline }
+        RoundRobin {
+            next: AtomicUsize::new(0),
+            gates,
+            is_gated: !clients.auto_pipeline,
+        }
     }
 
     #[inline]
     pub async fn take(&self) -> (usize, Option<MutexGuard<'_, ()>>) {
         let index = self.next.fetch_add(1, Relaxed) % self.gates.len();
-        (index, if self.is_gated { Some(self.gates[index].lock().await) } else { None })
+        (
+            index,
+            if self.is_gated {
+                Some(self.gates[index].lock().await)
+            } else {
+                None
+            },
+        )
     }
 }

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::generator::Downtime;
 use crate::system::clock::Instant;
@@ -48,6 +49,12 @@ impl Outages {
 
     pub fn finish(&self, now: Instant) -> Vec<Downtime> {
         let open = std::mem::take(&mut *lock(&self.open)).into_values();
-        lock(&self.ended).drain(..).chain(open.map(|downtime| Downtime { end: now, ..downtime })).collect()
+        lock(&self.ended)
+            .drain(..)
+            .chain(open.map(|downtime| Downtime {
+                end: now,
+                ..downtime
+            }))
+            .collect()
     }
 }

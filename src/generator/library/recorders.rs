@@ -59,7 +59,10 @@ impl ThreadRecorder {
     fn advance_to(&mut self, slice: u64) {
         if slice > self.slice {
             let index = std::mem::replace(&mut self.slice, slice);
-            self.finished.push(Slice { index, recorders: vec![self.recorder.take()] });
+            self.finished.push(Slice {
+                index,
+                recorders: vec![self.recorder.take()],
+            });
         }
     }
 }
@@ -88,7 +91,10 @@ impl ThreadRecorders {
                 wait: Readings::default(),
             }))
         };
-        ThreadRecorders { start, recorders: (0..=threads).map(local).collect() }
+        ThreadRecorders {
+            start,
+            recorders: (0..=threads).map(local).collect(),
+        }
     }
 
     #[inline]
@@ -105,13 +111,19 @@ impl ThreadRecorders {
         local.advance_to(self.slice_at(now));
         if number.is_some() {
             local.cpu.sample(now, CPU_SAMPLE_PERIOD, clock::thread_cpu);
-            local.wait.sample(now, WAIT_SAMPLE_PERIOD, || clock::thread_starvation().unwrap_or_default());
+            local.wait.sample(now, WAIT_SAMPLE_PERIOD, || {
+                clock::thread_starvation().unwrap_or_default()
+            });
         }
         local
     }
 
     pub fn heard_at(&self) -> Instant {
-        self.recorders.iter().map(|local| lock(&local.0).heard_at).max().unwrap_or_default()
+        self.recorders
+            .iter()
+            .map(|local| lock(&local.0).heard_at)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Closes the slices before this one, and returns those not yet collected, in order.
@@ -121,20 +133,31 @@ impl ThreadRecorders {
             let mut local = lock(&local.0);
             local.advance_to(open);
             for slice in local.finished.extract_if(.., |slice| slice.index < open) {
-                slices.entry(slice.index).or_default().extend(slice.recorders);
+                slices
+                    .entry(slice.index)
+                    .or_default()
+                    .extend(slice.recorders);
             }
         }
-        slices.into_iter().map(|(index, recorders)| Slice { index, recorders })
+        slices
+            .into_iter()
+            .map(|(index, recorders)| Slice { index, recorders })
     }
 
     /// For each worker that was seen long enough, the percentage of a core that it used.
     pub fn cpu_percent(&self) -> Vec<f64> {
-        self.recorders.iter().filter_map(|local| lock(&local.0).cpu.percent()).collect()
+        self.recorders
+            .iter()
+            .filter_map(|local| lock(&local.0).cpu.percent())
+            .collect()
     }
 
     /// The most that a worker waited for a core, where the kernel tells.
     pub fn starved_percent(&self) -> Option<f64> {
         clock::thread_starvation()?;
-        self.recorders.iter().filter_map(|local| lock(&local.0).wait.percent()).reduce(f64::max)
+        self.recorders
+            .iter()
+            .filter_map(|local| lock(&local.0).wait.percent())
+            .reduce(f64::max)
     }
 }

@@ -9,8 +9,8 @@ use redis::cluster_async::ClusterConnection;
 use redis::cluster_read_routing::RoundRobinReplicaStrategy;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
-    RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo,
+    ProtocolVersion, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
 };
 
 use super::client::{Answer, Failure, Pool, RoundRobin, within};
@@ -38,12 +38,16 @@ enum Connection {
 
 fn certificates(tls: &plan::Tls) -> RedisResult<TlsCertificates> {
     let client_tls = match (&tls.cert, &tls.key) {
-        (Some(cert), Some(key)) => {
-            Some(ClientTlsConfig { client_cert: std::fs::read(cert)?, client_key: std::fs::read(key)? })
-        }
+        (Some(cert), Some(key)) => Some(ClientTlsConfig {
+            client_cert: std::fs::read(cert)?,
+            client_key: std::fs::read(key)?,
+        }),
         _ => None,
     };
-    Ok(TlsCertificates { client_tls, root_cert: tls.cacert.as_ref().map(std::fs::read).transpose()? })
+    Ok(TlsCertificates {
+        client_tls,
+        root_cert: tls.cacert.as_ref().map(std::fs::read).transpose()?,
+    })
 }
 
 impl Connector {
@@ -52,13 +56,21 @@ impl Connector {
         let address = match (target.address(), &target.tls) {
             (Address::Unix(path), _) => ConnectionAddr::Unix(path),
             (Address::Tcp { host, port }, None) => ConnectionAddr::Tcp(host, port),
-            (Address::Tcp { host, port }, Some(tls)) => {
-                ConnectionAddr::TcpTls { host, port, insecure: tls.insecure, tls_params: None }
-            }
+            (Address::Tcp { host, port }, Some(tls)) => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: tls.insecure,
+                tls_params: None,
+            },
         };
-        let protocol =
-            if target.protocol == Protocol::Resp3 { ProtocolVersion::RESP3 } else { ProtocolVersion::RESP2 };
-        let mut login = RedisConnectionInfo::default().set_db(target.db.into()).set_protocol(protocol);
+        let protocol = if target.protocol == Protocol::Resp3 {
+            ProtocolVersion::RESP3
+        } else {
+            ProtocolVersion::RESP2
+        };
+        let mut login = RedisConnectionInfo::default()
+            .set_db(target.db.into())
+            .set_protocol(protocol);
         if let Some(user) = &target.user {
             login = login.set_username(user);
         }
@@ -66,7 +78,10 @@ impl Connector {
             login = login.set_password(password.expose());
         }
         let tcp = TcpSettings::default().set_nodelay(true);
-        let info = address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp.clone());
+        let info = address
+            .into_connection_info()?
+            .set_redis_settings(login)
+            .set_tcp_settings(tcp.clone());
         let certificates = target.tls.as_ref().map(certificates).transpose()?;
 
         if target.layout != Layout::Cluster {
@@ -77,11 +92,17 @@ impl Connector {
             let config = AsyncConnectionConfig::new().set_connection_timeout(Some(timeout));
             return Ok(Connector::Node(client, config.set_response_timeout(None)));
         }
-        let mut builder = (ClusterClient::builder([info]).use_protocol(protocol).tcp_settings(tcp))
-            .connection_timeout(timeout);
+        let mut builder = (ClusterClient::builder([info])
+            .use_protocol(protocol)
+            .tcp_settings(tcp))
+        .connection_timeout(timeout);
         if let Some(certificates) = certificates {
             let is_insecure = target.tls.as_ref().is_some_and(|tls| tls.insecure);
-            let mode = if is_insecure { redis::TlsMode::Insecure } else { redis::TlsMode::Secure };
+            let mode = if is_insecure {
+                redis::TlsMode::Insecure
+            } else {
+                redis::TlsMode::Secure
+            };
             builder = builder.certs(certificates).tls(mode);
         }
         if target.read_from == ReadFrom::Replica {
@@ -97,15 +118,22 @@ impl bb8::ManageConnection for Connector {
 
     async fn connect(&self) -> RedisResult<Connection> {
         match self {
-            Connector::Node(client, config) => {
-                client.get_multiplexed_async_connection_with_config(config).await.map(Connection::Node)
+            Connector::Node(client, config) => client
+                .get_multiplexed_async_connection_with_config(config)
+                .await
+                .map(Connection::Node),
+            Connector::Cluster(client) => {
+                client.get_async_connection().await.map(Connection::Cluster)
             }
-            Connector::Cluster(client) => client.get_async_connection().await.map(Connection::Cluster),
         }
     }
 
     async fn is_valid(&self, connection: &mut Connection) -> RedisResult<()> {
-        connection.send(&redis::cmd("PING")).await?.extract_error().map(drop)
+        connection
+            .send(&redis::cmd("PING"))
+            .await?
+            .extract_error()
+            .map(drop)
     }
 
     fn has_broken(&self, _: &mut Connection) -> bool {
@@ -124,7 +152,10 @@ impl Connection {
     async fn call(&mut self, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
         words.iter().for_each(|word| _ = command.arg(&word[..]));
-        match within(timeout, self.send(&command)).await.ok_or(Failure::TimedOut)? {
+        match within(timeout, self.send(&command))
+            .await
+            .ok_or(Failure::TimedOut)?
+        {
             Ok(value) => match error_within(&value) {
                 Some(error) => Err(answered(error.code(), error.details())),
                 None => Ok(value),
@@ -163,13 +194,24 @@ impl Pool for Multiplexed {
         let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
         let mut connections = Vec::new();
         for _ in 0..clients.pool {
-            connections
-                .push(bb8::ManageConnection::connect(&connector).await.map_err(|cause| cause.to_string())?);
+            connections.push(
+                bb8::ManageConnection::connect(&connector)
+                    .await
+                    .map_err(|cause| cause.to_string())?,
+            );
         }
-        Ok(Multiplexed { connections, round_robin: RoundRobin::new(clients) })
+        Ok(Multiplexed {
+            connections,
+            round_robin: RoundRobin::new(clients),
+        })
     }
 
-    async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
+    async fn call(
+        &self,
+        _: &Command,
+        words: &[Bytes],
+        timeout: Duration,
+    ) -> Result<redis::Value, Failure> {
         let (index, _turn) = self.round_robin.take().await;
         self.connections[index].clone().call(words, timeout).await
     }
@@ -191,13 +233,27 @@ impl Pool for Lent {
             .retry_connection(false)
             .idle_timeout(None::<Duration>)
             .max_lifetime(None::<Duration>);
-        builder.build(connector).await.map(Lent).map_err(|cause| cause.to_string())
+        builder
+            .build(connector)
+            .await
+            .map(Lent)
+            .map_err(|cause| cause.to_string())
     }
 
-    async fn call(&self, _: &Command, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
-        match within(timeout, self.0.get()).await.unwrap_or(Err(bb8::RunError::TimedOut)) {
+    async fn call(
+        &self,
+        _: &Command,
+        words: &[Bytes],
+        timeout: Duration,
+    ) -> Result<redis::Value, Failure> {
+        match within(timeout, self.0.get())
+            .await
+            .unwrap_or(Err(bb8::RunError::TimedOut))
+        {
             Ok(mut connection) => connection.call(words, timeout).await,
-            Err(bb8::RunError::User(cause)) => Err(Failure::Declined(ErrorKind::Checkout, cause.to_string())),
+            Err(bb8::RunError::User(cause)) => {
+                Err(Failure::Declined(ErrorKind::Checkout, cause.to_string()))
+            }
             Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
                 ErrorKind::Checkout,
                 format!("bb8 had no connection to lend in time; raise {POOL} or {TIMEOUT}"),
@@ -212,7 +268,11 @@ impl Answer for redis::Value {
     }
 
     fn items(&self) -> Option<&[Self]> {
-        if let redis::Value::Array(items) = self { Some(items) } else { None }
+        if let redis::Value::Array(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     fn unordered_length(&self) -> Option<usize> {
@@ -225,7 +285,9 @@ impl Answer for redis::Value {
 
     fn depth(&self) -> u8 {
         let deepest = match self {
-            redis::Value::Array(items) | redis::Value::Set(items) => items.iter().map(Self::depth).max(),
+            redis::Value::Array(items) | redis::Value::Set(items) => {
+                items.iter().map(Self::depth).max()
+            }
             redis::Value::Map(pairs) => pairs.iter().map(|(_, value)| value.depth()).max(),
             _ => None,
         };

@@ -1,29 +1,26 @@
 //! The generator that owns the Tokio runtime: it connects, starts the tasks, and reports for them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 use super::client::Pool;
 use super::fred::Fred;
-use super::recorders;
 use super::redis_rs::{Lent, Multiplexed};
-use super::task;
 use super::task::SharedPass;
 use super::trace::Tracer;
+use super::{recorders, task};
 use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
-use crate::generator::machine;
-use crate::generator::{BRIEF_DRAIN, Ending, Outcome, SLICE, TICK};
-use crate::generator::{GroupContext, Pauses};
-use crate::plan::Clients;
-use crate::plan::Span;
+use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pauses, SLICE, TICK, machine};
 use crate::plan::clients::Library;
 use crate::plan::setting::THREADS;
+use crate::plan::{Clients, Span};
 use crate::system::clock::Instant;
 use crate::system::lock;
-use tokio::task::JoinHandle;
 
 /// Starting many tasks takes a while, and those already started must not wait for the rest.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
@@ -56,14 +53,30 @@ fn thread_count(context: &GroupContext) -> usize {
     let load = &context.group.load;
     let is_local = context.topology().is_local();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let usual = if load.cpus.is_empty() { cores - usize::from(is_local) } else { load.cpus.len() };
-    load.threads.map_or(usual.max(1), |threads| threads as usize)
+    let usual = if load.cpus.is_empty() {
+        cores - usize::from(is_local)
+    } else {
+        load.cpus.len()
+    };
+    load.threads
+        .map_or(usual.max(1), |threads| threads as usize)
 }
 
-fn start_runtime(context: &GroupContext, threads: usize, tracer: &Arc<Tracer>) -> Result<Runtime, Ending> {
-    let (cpus, tracer, started) = (context.group.load.cpus.clone(), tracer.clone(), AtomicUsize::new(0));
+fn start_runtime(
+    context: &GroupContext,
+    threads: usize,
+    tracer: &Arc<Tracer>,
+) -> Result<Runtime, Ending> {
+    let (cpus, tracer, started) = (
+        context.group.load.cpus.clone(),
+        tracer.clone(),
+        AtomicUsize::new(0),
+    );
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(threads).thread_name("tokio-worker").enable_all();
+    builder
+        .worker_threads(threads)
+        .thread_name("tokio-worker")
+        .enable_all();
     builder.on_thread_start(move || {
         // The workers start first; later threads only resolve names.
         let number = started.fetch_add(1, Relaxed);
@@ -75,10 +88,16 @@ fn start_runtime(context: &GroupContext, threads: usize, tracer: &Arc<Tracer>) -
         }
     });
     builder.on_thread_stop(Tracer::release_thread);
-    builder.build().map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower {THREADS}")))
+    builder
+        .build()
+        .map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower {THREADS}")))
 }
 
-fn connect<P: Pool>(runtime: &Runtime, context: &GroupContext, clients: &Clients) -> Result<P, Ending> {
+fn connect<P: Pool>(
+    runtime: &Runtime,
+    context: &GroupContext,
+    clients: &Clients,
+) -> Result<P, Ending> {
     let stopped = async {
         while !context.run.is_stopped() {
             tokio::time::sleep(TICK.as_duration()).await;
@@ -98,7 +117,10 @@ fn connect<P: Pool>(runtime: &Runtime, context: &GroupContext, clients: &Clients
 }
 
 fn describe<P: Pool>(context: &GroupContext, clients: &Clients, threads: usize) -> Connected {
-    let tracing = FEATURES.iter().find(|(_, is_built)| *is_built).map_or("none", |(name, _)| name);
+    let tracing = FEATURES
+        .iter()
+        .find(|(_, is_built)| *is_built)
+        .map_or("none", |(name, _)| name);
     let facts = [
         ("version", P::VERSION.into()),
         ("tcp-nodelay", "on".into()),
@@ -109,11 +131,18 @@ fn describe<P: Pool>(context: &GroupContext, clients: &Clients, threads: usize) 
         io: "tokio".into(),
         threads: threads as u32,
         connections: clients.pool * context.nodes().len() as u32,
-        library: facts.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        library: facts
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect(),
     }
 }
 
-fn serve<P: Pool>(context: &Arc<GroupContext>, clients: &Clients, mailbox: &Mailbox) -> Result<(), Ending> {
+fn serve<P: Pool>(
+    context: &Arc<GroupContext>,
+    clients: &Clients,
+    mailbox: &Mailbox,
+) -> Result<(), Ending> {
     #[cfg(target_os = "linux")]
     if context.group.schedule.is_paced() {
         // With the usual slack this thread would wake 50 µs after each operation falls due.
@@ -122,15 +151,24 @@ fn serve<P: Pool>(context: &Arc<GroupContext>, clients: &Clients, mailbox: &Mail
     let (threads, tracer) = (thread_count(context), Arc::new(Tracer::start(clients)));
     let runtime = start_runtime(context, threads, &tracer)?;
     let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
-    mailbox.report(Report::Connected(Box::new(describe::<P>(context, clients, threads))));
+    mailbox.report(Report::Connected(Box::new(describe::<P>(
+        context, clients, threads,
+    ))));
 
     let mut under_way = None;
     for turn in &mailbox.turns {
         if let Some(pass) = turn.begins {
-            let shared = Arc::new(SharedPass::new(context.clone(), clients.clone(), pass, threads));
+            let shared = Arc::new(SharedPass::new(
+                context.clone(),
+                clients.clone(),
+                pass,
+                threads,
+            ));
             under_way = Some(Tasks::spawn(&runtime, &pool, shared));
         }
-        let Some(mut tasks) = under_way.take() else { continue };
+        let Some(mut tasks) = under_way.take() else {
+            continue;
+        };
         if let Some(rests_at) = tasks.take_turn(turn.until, mailbox) {
             mailbox.report(Report::Resting(rests_at));
             under_way = Some(tasks);
@@ -219,7 +257,11 @@ impl Tasks {
             };
             if is_closing {
                 work.close(now);
-                let patience = if run.is_stopped() { timeout.min(BRIEF_DRAIN) } else { timeout };
+                let patience = if run.is_stopped() {
+                    timeout.min(BRIEF_DRAIN)
+                } else {
+                    timeout
+                };
                 if now >= self.pauses.excuse(work.closes_at() + patience) && !self.is_aborted {
                     self.is_aborted = true;
                     self.handles.iter().for_each(JoinHandle::abort);
@@ -227,8 +269,11 @@ impl Tasks {
             }
             self.report_slices_before(recorders.slice_at(now), mailbox);
 
-            wake = next_event.min(now + TICK).min(shared.pass.start + SLICE * (self.open_slice + 1));
-            if self.all_ended.recv_timeout(clock.until(wake)) == Err(RecvTimeoutError::Disconnected) {
+            wake = next_event
+                .min(now + TICK)
+                .min(shared.pass.start + SLICE * (self.open_slice + 1));
+            if self.all_ended.recv_timeout(clock.until(wake)) == Err(RecvTimeoutError::Disconnected)
+            {
                 if clock.now() >= work.ends_at() {
                     self.pauses.notice(wake, clock.now());
                     return None;

@@ -1,6 +1,7 @@
 //! One task: take an operation, await the library, check and record the reply.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -10,14 +11,12 @@ use super::outages::Outages;
 use super::recorders::{ThreadRecorder, ThreadRecorders};
 use super::trace;
 use super::work::Work;
-use crate::generator::GroupContext;
-use crate::generator::{Ending, Pass};
+use crate::generator::{Ending, GroupContext, Pass};
 use crate::plan::{Clients, Layout};
 use crate::protocol::{Value, preview};
+use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::system::lock;
-
-use crate::results::ErrorKind;
 use crate::workload::commands::Lookup;
 use crate::workload::template::to_bytes;
 use crate::workload::verify::{Check, Verifier};
@@ -37,7 +36,12 @@ pub struct SharedPass {
 }
 
 impl SharedPass {
-    pub fn new(context: Arc<GroupContext>, clients: Clients, pass: Pass, threads: usize) -> SharedPass {
+    pub fn new(
+        context: Arc<GroupContext>,
+        clients: Clients,
+        pass: Pass,
+        threads: usize,
+    ) -> SharedPass {
         SharedPass {
             work: Work::new(&context, pass),
             recorders: ThreadRecorders::new(&context.program, threads, pass.start),
@@ -75,7 +79,10 @@ impl Flight<'_> {
         let mut local = self.shared.recorders.own(now);
 
         if let Some(due) = self.due {
-            local.recorder.send_lags.record(self.sent - due.max(self.free_since), 1);
+            local
+                .recorder
+                .send_lags
+                .record(self.sent - due.max(self.free_since), 1);
         }
         let first_send = local.recorder.first_send.get_or_insert(self.sent);
         *first_send = self.sent.min(*first_send);
@@ -113,7 +120,11 @@ impl Flight<'_> {
             local.recorder.verified += u64::from(*kind == ErrorKind::Verify);
             local.recorder.errors.note(kind, text.as_bytes(), 1);
         };
-        if was_answered { self.hear(now, record) } else { self.end(now, record) }
+        if was_answered {
+            self.hear(now, record)
+        } else {
+            self.end(now, record)
+        }
     }
 
     fn lose(&mut self, now: Instant, kind: &ErrorKind, text: &str) {
@@ -146,8 +157,10 @@ impl Flight<'_> {
                 Ending::if_told_to_stop(context, || Ending::LibraryDeclined(text.clone()))
             }
             Failure::TimedOut => {
-                let cause =
-                    format!("{library} had no reply from {server} within {}", context.group.load.timeout);
+                let cause = format!(
+                    "{library} had no reply from {server} within {}",
+                    context.group.load.timeout
+                );
                 self.lose(now, &ErrorKind::Timeout, &cause);
                 let is_all_silent = shared.recorders.heard_at() < self.sent;
                 // Of several nodes, the others' replies say nothing of this one.
@@ -155,7 +168,11 @@ impl Flight<'_> {
                     shared.outages.open(node, self.sent, &cause);
                 }
                 let ending = Ending::LibraryUnanswered(cause);
-                if is_all_silent { Some(ending) } else { Ending::if_told_to_stop(context, || ending) }
+                if is_all_silent {
+                    Some(ending)
+                } else {
+                    Ending::if_told_to_stop(context, || ending)
+                }
             }
             Failure::Broken(cause) => {
                 let cause = format!("{library} lost its connection to {server}: {cause}");
@@ -192,19 +209,30 @@ impl OwnCounter {
         let &Value::Integer(actual) = reply else {
             return Err(format!("key {}: expected a number", preview(key)));
         };
-        let Some(latest) = self.latest.replace(actual) else { return Ok(()) };
+        let Some(latest) = self.latest.replace(actual) else {
+            return Ok(());
+        };
         let (moved, by) = (i128::from(actual) - i128::from(latest), i128::from(by));
         if moved % by == 0 && (1..=1 + i128::from(self.in_doubt)).contains(&(moved / by)) {
             self.in_doubt -= (moved / by - 1) as i64;
             return Ok(());
         }
-        Err(format!("key {}: expected {}, actual {actual}", preview(key), i128::from(latest) + by))
+        Err(format!(
+            "key {}: expected {}, actual {actual}",
+            preview(key),
+            i128::from(latest) + by
+        ))
     }
 }
 
 fn render(command: &Command, ticket: Ticket, words: &mut Vec<Bytes>) {
     words.clear();
-    words.extend(command.words.iter().map(|word| Bytes::from(to_bytes(word, &Draw::of(ticket)))));
+    words.extend(
+        command
+            .words
+            .iter()
+            .map(|word| Bytes::from(to_bytes(word, &Draw::of(ticket)))),
+    );
 }
 
 pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
@@ -224,12 +252,23 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             render(command, ticket, &mut words);
         }
         let sent = shared.now();
-        let mut flight = Flight { shared, operation, due: item.due, free_since: now, sent, has_ended: false };
+        let mut flight = Flight {
+            shared,
+            operation,
+            due: item.due,
+            free_since: now,
+            sent,
+            has_ended: false,
+        };
         let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
         now = shared.now();
 
         let node = || {
-            let key = command.traits.keys.first().map_or(&[][..], |&at| &words[at]);
+            let key = command
+                .traits
+                .keys
+                .first()
+                .map_or(&[][..], |&at| &words[at]);
             context.topology().placement.primary_of(key, false)
         };
         if outcome.is_ok() && shared.outages.is_any_open() {
@@ -237,8 +276,10 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
         }
         let ending = match outcome {
             Ok(answer) => {
-                let verdict =
-                    command.check.filter(|_| answer.shape().holds_value()).map(|check| match check {
+                let verdict = command
+                    .check
+                    .filter(|_| answer.shape().holds_value())
+                    .map(|check| match check {
                         Check::Counter(by) if clients.own_keys => {
                             counter.check(&words[1], by, &answer.value())
                         }
@@ -293,7 +334,10 @@ mod tests {
             counter.in_doubt += lost;
             counter.check(b"k", -2, &Value::Integer(reply))
         };
-        assert_eq!([check(0, 10), check(0, 8), check(1, 6), check(0, 2)], [const { Ok(()) }; 4]);
+        assert_eq!(
+            [check(0, 10), check(0, 8), check(1, 6), check(0, 2)],
+            [const { Ok(()) }; 4]
+        );
         assert_eq!(check(0, -2), Err("key k: expected 0, actual -2".into()));
         assert_eq!(check(5, -2), Err("key k: expected -4, actual -2".into()));
         assert_eq!(check(0, -4), Ok(()));

@@ -1,7 +1,8 @@
 //! The tasks against a library that is only a model, on Tokio's virtual clock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +10,7 @@ use bytes::Bytes;
 use super::client::{Failure, Pool, within};
 use super::task;
 use super::task::SharedPass;
-use crate::generator::GroupContext;
-use crate::generator::Pass;
+use crate::generator::{GroupContext, Pass};
 use crate::plan::{Address, Clients, Operation, Plan};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Command, Hints, Program};
@@ -32,7 +32,12 @@ impl Pool for Queue {
         Ok(Queue::default())
     }
 
-    async fn call(&self, _: &Command, _: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
+    async fn call(
+        &self,
+        _: &Command,
+        _: &[Bytes],
+        timeout: Duration,
+    ) -> Result<redis::Value, Failure> {
         if self.queued.load(Relaxed) == 2 {
             return Err(Failure::Declined(
                 crate::results::ErrorKind::Backpressure,
@@ -41,7 +46,9 @@ impl Pool for Queue {
         }
         self.queued.fetch_add(1, Relaxed);
         self.sent.fetch_add(1, Relaxed);
-        within(timeout, tokio::time::sleep(SECOND)).await.ok_or(Failure::TimedOut)?;
+        within(timeout, tokio::time::sleep(SECOND))
+            .await
+            .ok_or(Failure::TimedOut)?;
         self.queued.fetch_sub(1, Relaxed);
         Ok(redis::Value::Okay)
     }
@@ -52,7 +59,10 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let mut plan = Plan::default();
     plan.workload.operations = vec![Operation::parse("SET a b").unwrap()];
     let program = Program::compile(&plan, &Hints::new()).unwrap();
-    let pass = Pass { requests: Some(20), ..Pass::default() };
+    let pass = Pass {
+        requests: Some(20),
+        ..Pass::default()
+    };
     let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
     let context = Arc::new(GroupContext::new(plan, program, None, topology));
     let shared = Arc::new(SharedPass::new(context, Clients::default(), pass, 0));
@@ -65,11 +75,26 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     }
     tasks.join_all().await;
 
-    let (empty, mut ledger) = (shared.context.empty_totals(), crate::results::Ledger::default());
-    for recorder in shared.recorders.collect(u64::MAX).flat_map(|slice| slice.recorders) {
+    let (empty, mut ledger) = (
+        shared.context.empty_totals(),
+        crate::results::Ledger::default(),
+    );
+    for recorder in shared
+        .recorders
+        .collect(u64::MAX)
+        .flat_map(|slice| slice.recorders)
+    {
         ledger.add(&empty.with(recorder, |node| node.to_string()).ledger);
     }
-    assert_eq!((ledger.ok, ledger.errors, ledger.lost, queue.sent.load(Relaxed)), (2, 18, 0, 2));
+    assert_eq!(
+        (
+            ledger.ok,
+            ledger.errors,
+            ledger.lost,
+            queue.sent.load(Relaxed)
+        ),
+        (2, 18, 0, 2)
+    );
     assert_eq!(
         (shared.work.taken(), ledger.due),
         (20, 0),

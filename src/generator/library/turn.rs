@@ -36,7 +36,10 @@ impl TurnGate {
     }
 
     pub fn set_clock(&self, clock: Clock) {
-        self.behind.store(clock.to_system(Instant::ZERO).since_zero().as_nanos(), SeqCst);
+        self.behind.store(
+            clock.to_system(Instant::ZERO).since_zero().as_nanos(),
+            SeqCst,
+        );
     }
 
     pub fn open(&self) {

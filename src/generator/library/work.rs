@@ -1,7 +1,8 @@
 //! The one counter of work that all tasks share, and its schedule at a fixed rate.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Semaphore;
 
@@ -43,9 +44,17 @@ struct Arrivals {
 impl Work {
     pub fn new(context: &GroupContext, pass: Pass) -> Work {
         let arrivals = match context.group.schedule {
-            Schedule::Rate { per_second, arrivals } => {
-                let pacer =
-                    Pacer::new(per_second, arrivals, Part::WHOLE, Places::ALL, context.plan.workload.seed);
+            Schedule::Rate {
+                per_second,
+                arrivals,
+            } => {
+                let pacer = Pacer::new(
+                    per_second,
+                    arrivals,
+                    Part::WHOLE,
+                    Places::ALL,
+                    context.plan.workload.seed,
+                );
                 Some(Arrivals {
                     permits: Semaphore::new(0),
                     released: Mutex::new((pacer.clone(), 0)),
@@ -72,7 +81,11 @@ impl Work {
 
     /// Until when the pass lasts, though its tasks have ended.
     pub fn ends_at(&self) -> Instant {
-        let planned = if self.taken() == self.total() { self.count_ends_at } else { self.pass.expires_at() };
+        let planned = if self.taken() == self.total() {
+            self.count_ends_at
+        } else {
+            self.pass.expires_at()
+        };
         planned.min(self.closes_at())
     }
 
@@ -110,12 +123,18 @@ impl Work {
         arrivals.permits.acquire().await.ok()?.forget();
         *active = Some(self.gate.enter().await);
         let mut pacer = lock(&arrivals.taken);
-        let (index, due) = (self.next.fetch_add(1, Relaxed), self.pass.start + pacer.due());
+        let (index, due) = (
+            self.next.fetch_add(1, Relaxed),
+            self.pass.start + pacer.due(),
+        );
         pacer.advance();
         if !self.is_scheduled(&pacer, index + 1) {
             arrivals.permits.close();
         }
-        Some(Item { index, due: Some(due) })
+        Some(Item {
+            index,
+            due: Some(due),
+        })
     }
 
     /// Lets the tasks at what has fallen due, and says when to call again.
@@ -124,13 +143,20 @@ impl Work {
             return self.pass.start;
         }
         self.gate.open();
-        let Some(arrivals) = self.arrivals.as_ref().filter(|arrivals| !arrivals.permits.is_closed()) else {
+        let Some(arrivals) = self
+            .arrivals
+            .as_ref()
+            .filter(|arrivals| !arrivals.permits.is_closed())
+        else {
             return Instant::NEVER;
         };
         let (pacer, released) = &mut *lock(&arrivals.released);
         let room = MAX_RELEASED.saturating_sub(arrivals.permits.available_permits());
         let mut count = 0;
-        while count < room && self.is_scheduled(pacer, *released) && self.pass.start + pacer.due() <= now {
+        while count < room
+            && self.is_scheduled(pacer, *released)
+            && self.pass.start + pacer.due() <= now
+        {
             pacer.advance();
             *released += 1;
             count += 1;
@@ -144,7 +170,8 @@ impl Work {
     }
 
     pub fn close(&self, now: Instant) {
-        self.closes_at.fetch_min(now.since_zero().as_nanos(), Relaxed);
+        self.closes_at
+            .fetch_min(now.since_zero().as_nanos(), Relaxed);
         self.gate.open();
         if let Some(arrivals) = &self.arrivals {
             arrivals.permits.close();
@@ -155,6 +182,8 @@ impl Work {
     pub fn unsent(&self) -> u64 {
         let until = (self.closes_at() - self.pass.start).min(self.pass.time_limit());
         let left = self.total() - self.taken();
-        self.arrivals.as_ref().map_or(0, |arrivals| lock(&arrivals.taken).backlog(until).min(left))
+        self.arrivals
+            .as_ref()
+            .map_or(0, |arrivals| lock(&arrivals.taken).backlog(until).min(left))
     }
 }

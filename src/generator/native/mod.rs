@@ -6,11 +6,12 @@ pub mod worker;
 use std::io;
 use std::sync::Arc;
 
+use worker::Worker;
+
 use super::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
 use super::{Assignment, Ending, GroupContext, machine};
 use crate::plan::Span;
 use crate::system::clock::{self, Instant};
-use worker::Worker;
 
 /// A thread that runs one worker. `place` is its place among the run's threads, which picks its core.
 pub fn thread(context: Arc<GroupContext>, assignment: Assignment, place: usize) -> LoadThread {
@@ -86,7 +87,11 @@ struct CpuReading {
 
 impl CpuReading {
     fn take(at: Instant) -> CpuReading {
-        CpuReading { at, cpu: clock::thread_cpu(), starvation: clock::thread_starvation() }
+        CpuReading {
+            at,
+            cpu: clock::thread_cpu(),
+            starvation: clock::thread_starvation(),
+        }
     }
 
     fn since(&self, first: &CpuReading) -> Finished {
@@ -94,7 +99,10 @@ impl CpuReading {
         let percent = |time: Span| (100.0 * time.as_seconds() / elapsed).min(100.0);
         Finished {
             cpu_percent: vec![percent(self.cpu - first.cpu)],
-            starved_percent: self.starvation.zip(first.starvation).map(|(last, first)| percent(last - first)),
+            starved_percent: self
+                .starvation
+                .zip(first.starvation)
+                .map(|(last, first)| percent(last - first)),
             ..Finished::default()
         }
     }

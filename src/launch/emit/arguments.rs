@@ -2,8 +2,7 @@
 
 use crate::config::request::Request;
 use crate::config::scenario;
-use crate::config::settings::ValueType;
-use crate::config::settings::{Arity, SettingValue};
+use crate::config::settings::{Arity, SettingValue, ValueType};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::address::without_credentials;
@@ -17,15 +16,23 @@ pub struct Flag {
 
 impl Flag {
     pub fn new(name: &str, value: impl Into<String>) -> Flag {
-        Flag { name: name.into(), value: Some(value.into()) }
+        Flag {
+            name: name.into(),
+            value: Some(value.into()),
+        }
     }
 
     pub fn switch(name: &str) -> Flag {
-        Flag { name: name.into(), value: None }
+        Flag {
+            name: name.into(),
+            value: None,
+        }
     }
 
     pub fn words(&self) -> Vec<String> {
-        std::iter::once(format!("--{}", self.name)).chain(self.value.clone()).collect()
+        std::iter::once(format!("--{}", self.name))
+            .chain(self.value.clone())
+            .collect()
     }
 }
 
@@ -44,7 +51,13 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
     }
     let mut flags: Vec<Flag> = request.given.iter().filter_map(flag).collect();
     // The user may have come from a URI or the environment.
-    flags.extend(plans[0].target.user.as_ref().map(|user| Flag::new("user", user)));
+    flags.extend(
+        plans[0]
+            .target
+            .user
+            .as_ref()
+            .map(|user| Flag::new("user", user)),
+    );
     Ok((flags, None))
 }
 
@@ -62,7 +75,10 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
         }
     }
     let first = &plans[0].target;
-    if plans.iter().any(|plan| plan.target.passwords() != first.passwords() || plan.target.tls != first.tls) {
+    if plans
+        .iter()
+        .any(|plan| plan.target.passwords() != first.passwords() || plan.target.tls != first.tls)
+    {
         return Err(Error::Usage(
             "--emit hands every phase the same password and certificates; emit these phases one by one"
                 .into(),
@@ -78,7 +94,9 @@ fn flag(SettingValue { setting, value }: &SettingValue) -> Option<Flag> {
         PASSWORD_FILE | USER | START_AT | PART => return None,
         _ if setting.is_switch() && value == "true" => Flag::switch(name),
         _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
-        _ if matches!(setting.arity, Arity::Optional(usual) if usual == value) => Flag::switch(name),
+        _ if matches!(setting.arity, Arity::Optional(usual) if usual == value) => {
+            Flag::switch(name)
+        }
         _ if setting.value_type == ValueType::Uri => match without_credentials(value) {
             public if public == *value || public.contains("://") => Flag::new(name, public),
             public => Flag::new(name, format!("redis://{public}")),

@@ -37,11 +37,19 @@ fn argument(word: &str) -> String {
 fn certificates(launch: &Launch) -> Result<Vec<(&'static str, &'static str)>> {
     let tls = launch.target.tls.clone().unwrap_or_default();
     if tls.cacertdir.is_some() {
-        return Err(Error::Usage("a pod cannot see --cacertdir; name the CA's file with --cacert".into()));
+        return Err(Error::Usage(
+            "a pod cannot see --cacertdir; name the CA's file with --cacert".into(),
+        ));
     }
-    let files =
-        [("cacert", "ca.crt", tls.cacert), ("cert", "tls.crt", tls.cert), ("key", "tls.key", tls.key)];
-    Ok(files.into_iter().filter_map(|(flag, key, path)| path.map(|_| (flag, key))).collect())
+    let files = [
+        ("cacert", "ca.crt", tls.cacert),
+        ("cert", "tls.crt", tls.cert),
+        ("key", "tls.key", tls.key),
+    ];
+    Ok(files
+        .into_iter()
+        .filter_map(|(flag, key, path)| path.map(|_| (flag, key)))
+        .collect())
 }
 
 pub fn job(launch: &Launch, image: Option<&str>) -> Result<String> {
@@ -49,28 +57,56 @@ pub fn job(launch: &Launch, image: Option<&str>) -> Result<String> {
         Start::At(time) => time,
         Start::After(delay) => (*NOW + delay.as_seconds()).ceil(),
     };
-    let start = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs_f64(start.max(0.0))).to_string();
+    let start =
+        humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs_f64(start.max(0.0))).to_string();
 
     let certificates = certificates(launch)?;
-    let mut flags = vec![Flag::new("part", format!("auto/{}", launch.parts)), Flag::new("start-at", &start)];
+    let mut flags = vec![
+        Flag::new("part", format!("auto/{}", launch.parts)),
+        Flag::new("start-at", &start),
+    ];
     flags.extend(launch.flags.iter().cloned());
     // A pod sees all of its node's cores, but only those that it requests are its own.
-    flags.extend(launch.counts_cores.then(|| Flag::new("threads", launch.threads.unwrap_or(1).to_string())));
+    flags.extend(
+        launch
+            .counts_cores
+            .then(|| Flag::new("threads", launch.threads.unwrap_or(1).to_string())),
+    );
     for flag in flags.iter_mut().filter(|flag| flag.name == "prometheus") {
         // A bare port is on loopback, where nothing outside the pod could scrape it.
-        let port =
-            flag.value.as_ref().and_then(|text| text.trim().trim_start_matches(':').parse::<u16>().ok());
-        flag.value = port.map(|port| format!("0.0.0.0:{port}")).or(flag.value.take());
+        let port = flag
+            .value
+            .as_ref()
+            .and_then(|text| text.trim().trim_start_matches(':').parse::<u16>().ok());
+        flag.value = port
+            .map(|port| format!("0.0.0.0:{port}"))
+            .or(flag.value.take());
     }
     flags.retain(|flag| certificates.iter().all(|(name, _)| flag.name != *name));
-    flags.extend(certificates.iter().map(|(name, key)| Flag::new(name, format!("{TLS_FOLDER}/{key}"))));
-    flags.extend(launch.scenario.as_ref().map(|_| Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml"))));
+    flags.extend(
+        certificates
+            .iter()
+            .map(|(name, key)| Flag::new(name, format!("{TLS_FOLDER}/{key}"))),
+    );
+    flags.extend(
+        launch
+            .scenario
+            .as_ref()
+            .map(|_| Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml"))),
+    );
 
     let mut text = instructions(launch, &start, &certificates);
-    text += &launch.scenario.as_deref().map(config_map).transpose()?.unwrap_or_default();
+    text += &launch
+        .scenario
+        .as_deref()
+        .map(config_map)
+        .transpose()?
+        .unwrap_or_default();
     text += &job_outline(launch, image, &flags);
     if let Some(port) = launch.metrics_port.filter(|&port| port != 0) {
-        text += &format!("          ports:\n            - {{ name: metrics, containerPort: {port} }}\n");
+        text += &format!(
+            "          ports:\n            - {{ name: metrics, containerPort: {port} }}\n"
+        );
     }
     Ok(text + &volumes(launch.scenario.is_some(), !certificates.is_empty()))
 }
@@ -82,12 +118,20 @@ fn instructions(launch: &Launch, start: &str, certificates: &[(&str, &str)]) -> 
         steps.push(format!(r#"printf %s "$REDISCLI_AUTH" | {secret}"#));
     }
     if launch.needs_sentinel_password {
-        let secret = "kubectl create secret generic respbench-sentinel --from-file=password=/dev/stdin";
-        steps.push(format!(r#"printf %s "$REDIS_SENTINEL_PASSWORD" | {secret}"#));
+        let secret =
+            "kubectl create secret generic respbench-sentinel --from-file=password=/dev/stdin";
+        steps.push(format!(
+            r#"printf %s "$REDIS_SENTINEL_PASSWORD" | {secret}"#
+        ));
     }
     if !certificates.is_empty() {
-        let files: String = certificates.iter().map(|(_, key)| format!(" --from-file={key}=FILE")).collect();
-        steps.push(format!("kubectl create secret generic respbench-tls{files}"));
+        let files: String = certificates
+            .iter()
+            .map(|(_, key)| format!(" --from-file={key}=FILE"))
+            .collect();
+        steps.push(format!(
+            "kubectl create secret generic respbench-tls{files}"
+        ));
     }
     steps.push("kubectl create -f THIS_FILE".into());
     steps.push(
@@ -108,12 +152,18 @@ fn instructions(launch: &Launch, start: &str, certificates: &[(&str, &str)]) -> 
 
 fn config_map(scenario: &str) -> Result<String> {
     if scenario.len() > MAX_CONFIG_MAP_BYTES {
-        return Err(Error::Usage("the scenario is past the 1 MiB that a ConfigMap holds; shorten it".into()));
+        return Err(Error::Usage(
+            "the scenario is past the 1 MiB that a ConfigMap holds; shorten it".into(),
+        ));
     }
     // A backslash at a line's end joins it to the next, and one at the start keeps its spaces.
     let lines: Vec<String> = (scenario.split_inclusive('\n').map(quote))
         .map(|line| {
-            format!("{}{}", if line.starts_with("\" ") { "\\" } else { "" }, &line[1..line.len() - 1])
+            format!(
+                "{}{}",
+                if line.starts_with("\" ") { "\\" } else { "" },
+                &line[1..line.len() - 1]
+            )
         })
         .collect();
     let scenario = lines.join("\\\n    ");
@@ -129,7 +179,11 @@ fn job_outline(launch: &Launch, image: Option<&str>, flags: &[Flag]) -> String {
     };
     let arguments: String = flags.iter().map(line).collect();
     let image = quote(image.unwrap_or(concat!("respbench:", env!("CARGO_PKG_VERSION"))));
-    let (parts, cores, optional) = (launch.parts, launch.threads.unwrap_or(1), !launch.needs_password);
+    let (parts, cores, optional) = (
+        launch.parts,
+        launch.threads.unwrap_or(1),
+        !launch.needs_password,
+    );
     let seccomp = match launch.needs_uring {
         true => {
             "# No seccompProfile, since the default one blocks io_uring. The restricted policy refuses this pod."
@@ -194,12 +248,17 @@ spec:
 
 fn volumes(has_scenario: bool, has_certificates: bool) -> String {
     let wanted = [
-        has_scenario.then_some(("scenario", SCENARIO_FOLDER, "configMap: { name: respbench }")),
+        has_scenario.then_some((
+            "scenario",
+            SCENARIO_FOLDER,
+            "configMap: { name: respbench }",
+        )),
         has_certificates.then_some(("tls", TLS_FOLDER, "secret: { secretName: respbench-tls }")),
     ];
     let (mut mounts, mut volumes) = (String::new(), String::new());
     for (name, folder, source) in wanted.into_iter().flatten() {
-        mounts += &format!("            - {{ name: {name}, mountPath: {folder}, readOnly: true }}\n");
+        mounts +=
+            &format!("            - {{ name: {name}, mountPath: {folder}, readOnly: true }}\n");
         volumes += &format!("        - {{ name: {name}, {source} }}\n");
     }
     if mounts.is_empty() {

@@ -6,6 +6,8 @@ mod shell;
 
 use std::path::PathBuf;
 
+use arguments::Flag;
+
 use super::prometheus;
 use crate::choices;
 use crate::config::request::Request;
@@ -14,10 +16,8 @@ use crate::config::start;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{Address, Io, Plan, Span, Target};
-use crate::report::Format;
-use crate::report::streams;
+use crate::report::{Format, streams};
 use crate::workload::{Hints, Program, prefill};
-use arguments::Flag;
 
 choices!(Scheduler { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
 
@@ -62,7 +62,9 @@ pub struct EmitOptions {
 /// What to print in place of running the plans.
 pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<String> {
     if plans.iter().any(|plan| plan.load.part.is_some()) {
-        return Err(Error::Usage("--emit numbers the parts itself; leave out --part".into()));
+        return Err(Error::Usage(
+            "--emit numbers the parts itself; leave out --part".into(),
+        ));
     }
     let (scheduler, prometheus) = (options.scheduler, options.prometheus.as_deref());
     // What no part could run is refused here, rather than on every machine.
@@ -83,11 +85,16 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
         outputs: output_flags(options),
         target: first.redacted().target,
         needs_password: plans.iter().any(|plan| plan.target.password.is_some()),
-        needs_sentinel_password: plans.iter().any(|plan| plan.target.sentinel_password.is_some()),
+        needs_sentinel_password: plans
+            .iter()
+            .any(|plan| plan.target.sentinel_password.is_some()),
         threads: plans.iter().filter_map(threads_of).max(),
         counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
         needs_uring: plans.iter().any(|plan| plan.load.io == Io::Uring),
-        metrics_port: prometheus.map(prometheus::address).transpose()?.map(|(_, port)| port),
+        metrics_port: prometheus
+            .map(prometheus::address)
+            .transpose()?
+            .map(|(_, port)| port),
     };
     if is_local(&launch.target) {
         streams::err(
@@ -102,12 +109,20 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
 }
 
 fn threads_of(plan: &Plan) -> Option<u32> {
-    plan.load.threads.or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
+    plan.load
+        .threads
+        .or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
-    let typed = request.given.iter().rfind(|given| given.setting.id == START_AT);
-    match (typed.and_then(|given| start::delay(&given.value)?.ok()), first.load.start_at) {
+    let typed = request
+        .given
+        .iter()
+        .rfind(|given| given.setting.id == START_AT);
+    match (
+        typed.and_then(|given| start::delay(&given.value)?.ok()),
+        first.load.start_at,
+    ) {
         (Some(delay), _) => Start::After(delay),
         (None, Some(time)) => Start::At(time),
         // Pods must be scheduled and pull their image first.
@@ -117,13 +132,25 @@ fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
 }
 
 fn output_flags(options: &EmitOptions) -> Vec<Flag> {
-    let files = options.files.iter().map(|(format, path)| Flag::new(format.name(), path.to_string_lossy()));
-    files.chain(options.quiet.then(|| Flag::switch("quiet"))).collect()
+    let files = options
+        .files
+        .iter()
+        .map(|(format, path)| Flag::new(format.name(), path.to_string_lossy()));
+    files
+        .chain(options.quiet.then(|| Flag::switch("quiet")))
+        .collect()
 }
 
 fn is_local(target: &Target) -> bool {
     let is_loopback = |host: &str| {
-        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+        host == "localhost"
+            || host
+                .parse::<std::net::IpAddr>()
+                .is_ok_and(|address| address.is_loopback())
     };
-    target.addresses.iter().map(Address::host).any(|host| host.is_none_or(is_loopback))
+    target
+        .addresses
+        .iter()
+        .map(Address::host)
+        .any(|host| host.is_none_or(is_loopback))
 }

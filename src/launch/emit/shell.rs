@@ -17,20 +17,42 @@ fn spell_out(word: &str) -> String {
 }
 
 fn line(flag: &Flag) -> String {
-    flag.words().iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+    flag.words()
+        .iter()
+        .map(|word| quote(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The flags for `respbench merge`, each after a space, on one line that is safe in a comment.
 pub fn merge_flags(launch: &Launch) -> String {
-    let on_one_line = |word: String| if word.contains('\n') { spell_out(&word) } else { quote(&word) };
-    launch.outputs.iter().flat_map(Flag::words).map(|word| format!(" {}", on_one_line(word))).collect()
+    let on_one_line = |word: String| {
+        if word.contains('\n') {
+            spell_out(&word)
+        } else {
+            quote(&word)
+        }
+    };
+    launch
+        .outputs
+        .iter()
+        .flat_map(Flag::words)
+        .map(|word| format!(" {}", on_one_line(word)))
+        .collect()
 }
 
 /// The command of one part, a flag to a line.
 fn run_command(launch: &Launch, part: &str, indent: &str) -> String {
-    let mut lines = vec![format!(r#""$respbench" run --part {part} --start-at "$start""#)];
+    let mut lines = vec![format!(
+        r#""$respbench" run --part {part} --start-at "$start""#
+    )];
     lines.extend(launch.flags.iter().map(line));
-    lines.extend(launch.scenario.iter().map(|scenario| format!("--file - <<<{}", quote(scenario))));
+    lines.extend(
+        launch
+            .scenario
+            .iter()
+            .map(|scenario| format!("--file - <<<{}", quote(scenario))),
+    );
     lines.join(&format!(" \\\n{indent}"))
 }
 
@@ -40,7 +62,11 @@ fn preamble(launch: &Launch) -> String {
         // The clock is read in whole seconds, so one more makes up for the fraction.
         Start::After(delay) => format!("$(($(date +%s) + {} + 1))", delay.as_seconds().ceil()),
     };
-    let if_unset = if launch.needs_password { "?set it to the password" } else { "-" };
+    let if_unset = if launch.needs_password {
+        "?set it to the password"
+    } else {
+        "-"
+    };
     let sentinel = match launch.needs_sentinel_password {
         true => {
             "export REDIS_SENTINEL_PASSWORD=${REDIS_SENTINEL_PASSWORD:?set it to the password of the Sentinel}\n"
@@ -81,7 +107,11 @@ srun --kill-on-bad-exit=0 --cpu-bind=none --output="$folder/part-%t.json" --erro
 /// take a `{1}` in the other for a placeholder of its own.
 pub fn ssh(launch: &Launch) -> String {
     let (parts, preamble, outputs) = (launch.parts, preamble(launch), merge_flags(launch));
-    let sentinel = if launch.needs_sentinel_password { " REDIS_SENTINEL_PASSWORD" } else { "" };
+    let sentinel = if launch.needs_sentinel_password {
+        " REDIS_SENTINEL_PASSWORD"
+    } else {
+        ""
+    };
     let run = run_command(launch, &format!(r#""$1/{parts}""#), "    ");
     format!(
         r#"#!/usr/bin/env bash

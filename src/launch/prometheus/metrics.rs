@@ -8,28 +8,41 @@ use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
 /// The buckets' upper bounds. They are fixed, so that the parts' histograms can be summed.
 const BOUNDS_US: [u64; 30] = [
-    10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 750, 1_000, 1_500, 2_000, 3_000, 5_000, 7_500, 10_000,
-    20_000, 30_000, 50_000, 100_000, 200_000, 300_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000,
-    30_000_000,
+    10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 750, 1_000, 1_500, 2_000, 3_000, 5_000, 7_500,
+    10_000, 20_000, 30_000, 50_000, 100_000, 200_000, 300_000, 500_000, 1_000_000, 2_000_000,
+    5_000_000, 10_000_000, 30_000_000,
 ];
 
 /// The extra label and the value of each sample. One that is unknown is left out.
 type Samples = fn(&Ledger) -> Vec<(&'static str, Option<u64>)>;
 
 const COUNTERS: [(&str, &str, Samples); 4] = [
-    ("operations", "Operations that ended, by outcome.", |ledger| {
+    (
+        "operations",
+        "Operations that ended, by outcome.",
+        |ledger| {
+            vec![
+                (r#",outcome="ok""#, Some(ledger.ok)),
+                (r#",outcome="error""#, Some(ledger.errors)),
+                (r#",outcome="lost""#, Some(ledger.lost)),
+                (r#",outcome="unsent""#, Some(ledger.unsent)),
+            ]
+        },
+    ),
+    ("reads", "Reads that found a value or none.", |ledger| {
         vec![
-            (r#",outcome="ok""#, Some(ledger.ok)),
-            (r#",outcome="error""#, Some(ledger.errors)),
-            (r#",outcome="lost""#, Some(ledger.lost)),
-            (r#",outcome="unsent""#, Some(ledger.unsent)),
+            (r#",result="hit""#, ledger.hits),
+            (r#",result="miss""#, ledger.misses),
         ]
     }),
-    ("reads", "Reads that found a value or none.", |ledger| {
-        vec![(r#",result="hit""#, ledger.hits), (r#",result="miss""#, ledger.misses)]
+    ("commands", "Single commands answered.", |ledger| {
+        vec![("", Some(ledger.commands))]
     }),
-    ("commands", "Single commands answered.", |ledger| vec![("", Some(ledger.commands))]),
-    ("retries", "Extra attempts, as after a redirect.", |ledger| vec![("", Some(ledger.retries))]),
+    (
+        "retries",
+        "Extra attempts, as after a redirect.",
+        |ledger| vec![("", Some(ledger.retries))],
+    ),
 ];
 
 #[derive(Default)]
@@ -59,7 +72,11 @@ struct Counters {
 impl Counters {
     fn new(ledger: &Ledger, latencies: &Latencies) -> Counters {
         let seconds = latencies.mean().unwrap_or(0.0) * latencies.len() as f64 / 1e9;
-        let mut counters = Counters { ledger: *ledger, seconds, ..Counters::default() };
+        let mut counters = Counters {
+            ledger: *ledger,
+            seconds,
+            ..Counters::default()
+        };
         let histogram = latencies.histogram();
         for step in histogram.iter_recorded() {
             let nanos = histogram.lowest_equivalent(step.value_iterated_to());
@@ -74,7 +91,11 @@ impl Series {
     fn counters(&self) -> Counters {
         let mut counters = self.earlier.clone();
         counters.ledger.add(&self.latest.ledger);
-        counters.buckets.iter_mut().zip(self.latest.buckets).for_each(|(total, count)| *total += count);
+        counters
+            .buckets
+            .iter_mut()
+            .zip(self.latest.buckets)
+            .for_each(|(total, count)| *total += count);
         counters.seconds += self.latest.seconds;
         counters
     }
@@ -86,7 +107,10 @@ impl Observer for Metrics {
         let test = plain(&name).replace('\\', r"\\").replace('"', "\\\"");
         let part = progress.plan.load.own_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);
-        let goes_on = self.current.take().is_some_and(|(last, at)| last == labels && at <= progress.seconds);
+        let goes_on = self
+            .current
+            .take()
+            .is_some_and(|(last, at)| last == labels && at <= progress.seconds);
         if !matches!(progress.phase, Phase::Connect | Phase::Wait) {
             let series = self.series.entry(labels.clone()).or_default();
             if !goes_on {
@@ -102,12 +126,24 @@ impl Observer for Metrics {
 
 impl Metrics {
     pub fn render(&self) -> String {
-        let all: Vec<_> = self.series.iter().map(|(labels, series)| (labels, series.counters())).collect();
-        let mut text = header("phase_seconds", "gauge", "How long the current phase has lasted.");
+        let all: Vec<_> = self
+            .series
+            .iter()
+            .map(|(labels, series)| (labels, series.counters()))
+            .collect();
+        let mut text = header(
+            "phase_seconds",
+            "gauge",
+            "How long the current phase has lasted.",
+        );
         if let Some((labels, seconds)) = &self.current {
             text += &format!("respbench_phase_seconds{{{labels}}} {seconds}\n");
             if let Some(rate) = self.rate {
-                text += &header("target_rate", "gauge", "Operations a second that this part is to send.");
+                text += &header(
+                    "target_rate",
+                    "gauge",
+                    "Operations a second that this part is to send.",
+                );
                 text += &format!("respbench_target_rate{{{labels}}} {rate}\n");
             }
         }
@@ -115,14 +151,21 @@ impl Metrics {
             text += &header(&format!("{name}_total"), "counter", help);
             for (labels, counters) in &all {
                 for (extra, count) in samples(&counters.ledger) {
-                    text.extend(
-                        count.map(|count| format!("respbench_{name}_total{{{labels}{extra}}} {count}\n")),
-                    );
+                    text.extend(count.map(|count| {
+                        format!("respbench_{name}_total{{{labels}{extra}}} {count}\n")
+                    }));
                 }
             }
         }
-        text += &header("latency_seconds", "histogram", "Latency of the operations that succeeded.");
-        text + &all.iter().map(|(labels, counters)| histogram(labels, counters)).collect::<String>()
+        text += &header(
+            "latency_seconds",
+            "histogram",
+            "Latency of the operations that succeeded.",
+        );
+        text + &all
+            .iter()
+            .map(|(labels, counters)| histogram(labels, counters))
+            .collect::<String>()
     }
 }
 
@@ -131,13 +174,19 @@ fn header(name: &str, kind: &str, help: &str) -> String {
 }
 
 fn histogram(labels: &str, counters: &Counters) -> String {
-    let bounds = BOUNDS_US.iter().map(|&micros| (micros as f64 / 1e6).to_string()).chain(["+Inf".into()]);
+    let bounds = BOUNDS_US
+        .iter()
+        .map(|&micros| (micros as f64 / 1e6).to_string())
+        .chain(["+Inf".into()]);
     let (mut text, mut count) = (String::new(), 0);
     for (bound, within) in bounds.zip(counters.buckets) {
         count += within;
         text += &format!("respbench_latency_seconds_bucket{{{labels},le=\"{bound}\"}} {count}\n");
     }
-    text += &format!("respbench_latency_seconds_sum{{{labels}}} {}\n", counters.seconds);
+    text += &format!(
+        "respbench_latency_seconds_sum{{{labels}}} {}\n",
+        counters.seconds
+    );
     text + &format!("respbench_latency_seconds_count{{{labels}}} {count}\n")
 }
 
@@ -151,11 +200,17 @@ mod tests {
         latencies.record(Span::MILLISECOND, fast);
         latencies.record(Span::seconds(60), slow);
         metrics.observe(&Progress {
-            plan: &Plan { name: "GET".into(), ..Plan::default() },
+            plan: &Plan {
+                name: "GET".into(),
+                ..Plan::default()
+            },
             phase: Phase::Measure,
             seconds,
             fraction: None,
-            ledger: &Ledger { ok: fast + slow, ..Ledger::default() },
+            ledger: &Ledger {
+                ok: fast + slow,
+                ..Ledger::default()
+            },
             latencies: &latencies,
             recent: &latencies,
             recent_seconds: seconds,
@@ -169,9 +224,18 @@ mod tests {
         report(&mut metrics, 2.0, 10, 1);
         report(&mut metrics, 0.5, 3, 0);
         let text = metrics.render();
-        for sample in [r#""ok"} 14"#, r#""0.00075"} 0"#, r#""0.001"} 13"#, r#""30"} 13"#, r#""+Inf"} 14"#] {
+        for sample in [
+            r#""ok"} 14"#,
+            r#""0.00075"} 0"#,
+            r#""0.001"} 13"#,
+            r#""30"} 13"#,
+            r#""+Inf"} 14"#,
+        ] {
             assert!(text.contains(&format!("{sample}\n")), "{sample} in {text}");
         }
-        assert!(!text.contains("result="), "hits that are unknown must not show as zero");
+        assert!(
+            !text.contains("result="),
+            "hits that are unknown must not show as zero"
+        );
     }
 }

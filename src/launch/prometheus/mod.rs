@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use metrics::Metrics;
+
 use crate::error::{Error, Result};
 use crate::plan::Address;
 use crate::report::streams;
 use crate::results::{Observer, Progress};
-use metrics::Metrics;
 
 const MAX_SCRAPES_AT_ONCE: usize = 64;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
@@ -30,11 +31,14 @@ pub fn address(text: &str) -> Result<(String, u16)> {
         Err(_) => text.parse(),
     };
     match address {
-        Ok(Address::Tcp { host, port }) if !host.contains(['/', '@']) && !text.starts_with("::") => {
+        Ok(Address::Tcp { host, port })
+            if !host.contains(['/', '@']) && !text.starts_with("::") =>
+        {
             Ok((host, port))
         }
         _ => Err(Error::Usage(
-            "--prometheus takes a port, as in 9464, or a host and a port, as in 0.0.0.0:9464".into(),
+            "--prometheus takes a port, as in 9464, or a host and a port, as in 0.0.0.0:9464"
+                .into(),
         )),
     }
 }
@@ -46,12 +50,16 @@ impl Exporter {
         let listen = || {
             let listener = TcpListener::bind((host.as_str(), port))?;
             let (bound, server) = (listener.local_addr()?, exporter.clone());
-            thread::Builder::new().name("metrics".into()).spawn(move || server.accept(&listener))?;
+            thread::Builder::new()
+                .name("metrics".into())
+                .spawn(move || server.accept(&listener))?;
             io::Result::Ok(bound)
         };
         let bound = listen().map_err(|cause| {
             let address = Address::tcp(&host, port);
-            Error::Usage(format!("--prometheus cannot listen on {address}: {cause}; choose another address"))
+            Error::Usage(format!(
+                "--prometheus cannot listen on {address}: {cause}; choose another address"
+            ))
         })?;
         streams::err(&format!("Metrics are at http://{bound}/metrics\n"));
         Ok(exporter)
@@ -82,7 +90,10 @@ impl Exporter {
         let lines = BufReader::new(stream.take(MAX_REQUEST_BYTES)).lines();
         let is_head = |line: &io::Result<String>| !line.as_ref().is_ok_and(String::is_empty);
         let head: Vec<String> = lines.take_while(is_head).collect::<io::Result<_>>()?;
-        let mut words = head.first().into_iter().flat_map(|line| line.split([' ', '?']));
+        let mut words = head
+            .first()
+            .into_iter()
+            .flat_map(|line| line.split([' ', '?']));
         let method = words.next();
         let (status, body) = match (method, words.next()) {
             (Some("GET" | "HEAD"), Some("/metrics" | "/")) => ("200 OK", self.metrics().render()),
@@ -111,9 +122,12 @@ mod tests {
 
     #[test]
     fn only_a_named_host_leaves_loopback() {
-        for (text, host) in
-            [("9464", "127.0.0.1"), (":9464", "127.0.0.1"), ("0.0.0.0:9464", "0.0.0.0"), ("[::]:9464", "::")]
-        {
+        for (text, host) in [
+            ("9464", "127.0.0.1"),
+            (":9464", "127.0.0.1"),
+            ("0.0.0.0:9464", "0.0.0.0"),
+            ("[::]:9464", "::"),
+        ] {
             assert_eq!(address(text), Ok((host.into(), 9464)));
         }
         for text in ["", "localhost", "70000", "-1", "http://a:1", "unix:///a"] {

@@ -13,7 +13,18 @@ use crate::results::{Code, ResultFile, Run, Status, Summary, Warning};
 
 /// A summary's figures by name, in the order that they are shown.
 pub fn statistics(summary: &Summary) -> [(&'static str, Option<f64>); 10] {
-    let Summary { min, mean, p10, p50, p90, p95, p99, p99_9, p99_99, max } = *summary;
+    let Summary {
+        min,
+        mean,
+        p10,
+        p50,
+        p90,
+        p95,
+        p99,
+        p99_9,
+        p99_99,
+        max,
+    } = *summary;
     [
         ("min", min),
         ("mean", mean),
@@ -29,7 +40,10 @@ pub fn statistics(summary: &Summary) -> [(&'static str, Option<f64>); 10] {
 }
 
 pub fn statistic(summary: &Summary, name: &str) -> Option<f64> {
-    statistics(summary).into_iter().find(|(known, _)| *known == name)?.1
+    statistics(summary)
+        .into_iter()
+        .find(|(known, _)| *known == name)?
+        .1
 }
 
 /// The latency columns of a table: those that every report has, and those for where there is room.
@@ -40,26 +54,44 @@ struct LatencyColumns<'a> {
 
 impl LatencyColumns<'_> {
     const ALL: LatencyColumns<'static> = LatencyColumns {
-        always: &["min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "max"],
+        always: &[
+            "min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "max",
+        ],
         details: &["p10"],
     };
-    const SPAN: LatencyColumns<'static> =
-        LatencyColumns { always: &["min", "p50", "p99", "max"], details: &["p90", "p99.9"] };
-    const BRIEF: LatencyColumns<'static> =
-        LatencyColumns { always: &["p50", "p99", "max"], details: &["p99.9"] };
+    const SPAN: LatencyColumns<'static> = LatencyColumns {
+        always: &["min", "p50", "p99", "max"],
+        details: &["p90", "p99.9"],
+    };
+    const BRIEF: LatencyColumns<'static> = LatencyColumns {
+        always: &["p50", "p99", "max"],
+        details: &["p99.9"],
+    };
 
     fn pick(&self, summary: &Summary) -> impl Iterator<Item = (&'static str, Option<f64>)> {
         let is_shown = |name: &&str| self.always.contains(name) || self.details.contains(name);
-        statistics(summary).into_iter().filter(move |(name, _)| is_shown(name))
+        statistics(summary)
+            .into_iter()
+            .filter(move |(name, _)| is_shown(name))
     }
 
     fn columns(&self) -> Vec<Column> {
-        let role = |name| if self.always.contains(&name) { Role::Latency } else { Role::Detail };
-        self.pick(&Summary::default()).map(|(name, _)| role(name).column(name)).collect()
+        let role = |name| {
+            if self.always.contains(&name) {
+                Role::Latency
+            } else {
+                Role::Detail
+            }
+        };
+        self.pick(&Summary::default())
+            .map(|(name, _)| role(name).column(name))
+            .collect()
     }
 
     fn cells(&self, summary: &Summary) -> Vec<Text> {
-        self.pick(summary).map(|(_, micros)| figures::latency(micros).into()).collect()
+        self.pick(summary)
+            .map(|(_, micros)| figures::latency(micros).into())
+            .collect()
     }
 }
 
@@ -75,7 +107,10 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 }
 
 fn pairs(map: &BTreeMap<String, String>) -> String {
-    map.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+    map.iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn failures(count: u64) -> Text {
@@ -84,14 +119,20 @@ fn failures(count: u64) -> Text {
 
 /// `GET`, or `GET (pipeline=16, trial=2)`.
 pub fn run_name(run: &Run) -> String {
-    if run.labels.is_empty() { run.name.clone() } else { format!("{} ({})", run.name, pairs(&run.labels)) }
+    if run.labels.is_empty() {
+        run.name.clone()
+    } else {
+        format!("{} ({})", run.name, pairs(&run.labels))
+    }
 }
 
 /// A whole run in a line, with everything that qualifies its figures.
 pub fn one_line(run: &Run) -> Text {
     let name = run_name(run);
     if run.unsupported {
-        return Tone::Caution.of(format!("{name}: not supported by the target, so not measured"));
+        return Tone::Caution.of(format!(
+            "{name}: not supported by the target, so not measured"
+        ));
     }
     let mut parts = match (run.ops_per_second, run.latency_us.p50) {
         (None, None) => vec!["throughput unknown".into(), "latency unknown".into()],
@@ -107,17 +148,36 @@ pub fn one_line(run: &Run) -> Text {
     let counts = [
         (ledger.lost, "lost"),
         (ledger.unsent, "unsent"),
-        (run.verification.as_ref().map_or(0, |verification| verification.failed), "did not verify"),
-        (run.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing), "undelivered"),
+        (
+            run.verification
+                .as_ref()
+                .map_or(0, |verification| verification.failed),
+            "did not verify",
+        ),
+        (
+            run.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing),
+            "undelivered",
+        ),
     ];
     parts.extend(
-        counts.iter().filter(|(count, _)| *count > 0).map(|(n, what)| format!("{} {what}", grouped(*n))),
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(n, what)| format!("{} {what}", grouped(*n))),
     );
     let missed = run.requirements.iter().filter(|gate| !gate.met);
     parts.extend(missed.map(|gate| format!("missed {}", gate.requirement)));
     parts.extend((run.status != Status::Complete).then(|| run.status.to_string()));
-    let tone = if parts.len() > healthy { Tone::Bad } else { Tone::Plain };
-    let embedded = if setup::is_embedded(run) { " (embedded server)" } else { "" };
+    let tone = if parts.len() > healthy {
+        Tone::Bad
+    } else {
+        Tone::Plain
+    };
+    let embedded = if setup::is_embedded(run) {
+        " (embedded server)"
+    } else {
+        ""
+    };
     tone.of(format!("{name}: {}{embedded}", parts.join(", ")))
 }
 
@@ -132,8 +192,15 @@ pub fn overview(runs: &[Run]) -> Table {
     let mut table = Table::new(columns);
     for run in runs {
         let mut row = vec![run.name.as_str().into()];
-        row.extend(labels.iter().map(|&label| run.labels.get(label).map_or("", String::as_str).into()));
-        row.extend([figures::rate(run.ops_per_second).into(), grouped(run.ledger.ok).into()]);
+        row.extend(
+            labels
+                .iter()
+                .map(|&label| run.labels.get(label).map_or("", String::as_str).into()),
+        );
+        row.extend([
+            figures::rate(run.ops_per_second).into(),
+            grouped(run.ledger.ok).into(),
+        ]);
         row.push(failures(run.ledger.not_ok()));
         row.extend(LatencyColumns::SPAN.cells(&run.latency_us));
         row.push(run.bottleneck.verdict.name().into());
@@ -150,27 +217,37 @@ pub fn overview(runs: &[Run]) -> Table {
 /// The result's own warnings, and then those of its runs that they do not sum up.
 pub fn warnings(result: &ResultFile) -> Vec<Warning> {
     let is_summed_up = |warning: &Warning| {
-        warning.code == Code::ClientBound && result.warnings.iter().any(|own| own.code == warning.code)
+        warning.code == Code::ClientBound
+            && result.warnings.iter().any(|own| own.code == warning.code)
     };
-    let of_runs = run_warnings(result).into_iter().filter(|warning| !is_summed_up(warning));
+    let of_runs = run_warnings(result)
+        .into_iter()
+        .filter(|warning| !is_summed_up(warning));
     result.warnings.iter().cloned().chain(of_runs).collect()
 }
 
 /// Among the runs of an experiment, the first warning of each kind stands for the rest.
 pub fn run_warnings(result: &ResultFile) -> Vec<Warning> {
     let runs = answers::subjects(result);
-    let by_run =
-        || runs.iter().copied().flat_map(|run| run.warnings.iter().map(move |warning| (run, warning)));
+    let by_run = || {
+        runs.iter()
+            .copied()
+            .flat_map(|run| run.warnings.iter().map(move |warning| (run, warning)))
+    };
     let named = |run: &Run, warning: &Warning| match result.runs.len() {
         1 => warning.message.clone(),
         _ => format!("{}: {}", run_name(run), warning.message),
     };
     if !answers::is_experiment(result) {
-        return by_run().map(|(run, warning)| Warning::new(warning.code, named(run, warning))).collect();
+        return by_run()
+            .map(|(run, warning)| Warning::new(warning.code, named(run, warning)))
+            .collect();
     }
     let mut all = Vec::new();
     for code in distinct(by_run().map(|(_, warning)| warning.code)) {
-        let Some((run, first)) = by_run().find(|(_, warning)| warning.code == code) else { continue };
+        let Some((run, first)) = by_run().find(|(_, warning)| warning.code == code) else {
+            continue;
+        };
         let has_it = |run: &&Run| run.warnings.iter().any(|warning| warning.code == code);
         let also = match runs.iter().copied().filter(has_it).count() as u64 - 1 {
             0 => String::new(),

@@ -30,7 +30,14 @@ pub fn headline(run: &Run) -> Section {
         totals(run, &mut facts);
     }
     if has_figures(run) && run.latency_us.max.is_none() {
-        facts.add("latency", if run.ledger.ok == 0 { "unknown, as nothing succeeded" } else { UNKNOWN });
+        facts.add(
+            "latency",
+            if run.ledger.ok == 0 {
+                "unknown, as nothing succeeded"
+            } else {
+                UNKNOWN
+            },
+        );
     }
     section.facts(facts);
     section.table(latency(run));
@@ -57,9 +64,15 @@ pub fn has_figures(run: &Run) -> bool {
 
 /// Says so when a run did not end as planned.
 pub fn ending(run: &Run) -> Option<Text> {
-    let cause = run.failure.as_deref().map(|cause| format!(": {cause}")).unwrap_or_default();
+    let cause = run
+        .failure
+        .as_deref()
+        .map(|cause| format!(": {cause}"))
+        .unwrap_or_default();
     match run.status {
-        _ if run.unsupported => Some(Tone::Caution.of(format!("Not supported by the target{cause}"))),
+        _ if run.unsupported => {
+            Some(Tone::Caution.of(format!("Not supported by the target{cause}")))
+        }
         Status::Complete => None,
         Status::Interrupted => {
             Some(Tone::Caution.of("Interrupted: these figures cover only the part that ran."))
@@ -70,8 +83,14 @@ pub fn ending(run: &Run) -> Option<Text> {
 
 fn totals(run: &Run, facts: &mut Facts) {
     let ledger = &run.ledger;
-    let span = run.seconds.map(|seconds| format!(" over {}", figures::seconds(seconds))).unwrap_or_default();
-    facts.add("throughput", Tone::Strong.of(figures::throughput(run.ops_per_second) + &span));
+    let span = run
+        .seconds
+        .map(|seconds| format!(" over {}", figures::seconds(seconds)))
+        .unwrap_or_default();
+    facts.add(
+        "throughput",
+        Tone::Strong.of(figures::throughput(run.ops_per_second) + &span),
+    );
 
     let mut counts = format!(
         "{} due: {} ok, {}, {} lost, {} unsent",
@@ -84,13 +103,18 @@ fn totals(run: &Run, facts: &mut Facts) {
     if !ledger.balances() {
         counts += " (these do not add up)";
     }
-    facts.add("operations", Tone::failures(ledger.not_ok().max((!ledger.balances()).into())).of(counts));
+    facts.add(
+        "operations",
+        Tone::failures(ledger.not_ok().max((!ledger.balances()).into())).of(counts),
+    );
     let mut extras = Vec::new();
     if ledger.commands > ledger.ok + ledger.errors {
         extras.push(format!("{} answered", plural(ledger.commands, "command")));
     }
     extras.extend((ledger.retries > 0).then(|| format!("{} retried", grouped(ledger.retries))));
-    extras.extend((ledger.aborted > 0).then(|| format!("{} aborted", plural(ledger.aborted, "transaction"))));
+    extras.extend(
+        (ledger.aborted > 0).then(|| format!("{} aborted", plural(ledger.aborted, "transaction"))),
+    );
     if !extras.is_empty() {
         facts.add("operations", extras.join(", "));
     }
@@ -98,19 +122,32 @@ fn totals(run: &Run, facts: &mut Facts) {
     let flow = |bytes: Option<u64>, way: &str| match (bytes, run.seconds) {
         (None, _) => format!("{way} {UNKNOWN}"),
         (Some(bytes), Some(seconds)) if seconds > 0.0 => {
-            format!("{way} {} ({}/s)", figures::bytes(bytes as f64), figures::bytes(bytes as f64 / seconds))
+            format!(
+                "{way} {} ({}/s)",
+                figures::bytes(bytes as f64),
+                figures::bytes(bytes as f64 / seconds)
+            )
         }
         (Some(bytes), _) => format!("{way} {}", figures::bytes(bytes as f64)),
     };
     facts.add(
         "traffic",
-        format!("{}, {}", flow(run.bytes_sent, "sent"), flow(run.bytes_received, "received")),
+        format!(
+            "{}, {}",
+            flow(run.bytes_sent, "sent"),
+            flow(run.bytes_received, "received")
+        ),
     );
     match (ledger.hits, ledger.misses, ledger.hit_rate()) {
         (Some(hits), Some(misses), Some(rate)) => {
             facts.add(
                 "hit rate",
-                format!("{} ({} hit, {} missed)", figures::share(rate), grouped(hits), grouped(misses)),
+                format!(
+                    "{} ({} hit, {} missed)",
+                    figures::share(rate),
+                    grouped(hits),
+                    grouped(misses)
+                ),
             );
         }
         // There were no reads.
@@ -120,10 +157,18 @@ fn totals(run: &Run, facts: &mut Facts) {
 }
 
 fn latency(run: &Run) -> Table {
-    let mut table = Table::new([Role::Key.column("")].into_iter().chain(LatencyColumns::ALL.columns()));
+    let mut table = Table::new(
+        [Role::Key.column("")]
+            .into_iter()
+            .chain(LatencyColumns::ALL.columns()),
+    );
     let mut add = |name: &str, summary: &Summary| {
         if summary.max.is_some() {
-            table.row([name.into()].into_iter().chain(LatencyColumns::ALL.cells(summary)));
+            table.row(
+                [name.into()]
+                    .into_iter()
+                    .chain(LatencyColumns::ALL.cells(summary)),
+            );
         }
     };
     add("latency", &run.latency_us);
@@ -139,8 +184,16 @@ fn latency(run: &Run) -> Table {
 
 /// A table of shares of the run, with one column of its own.
 fn breakdown(key: &str, own: Option<&str>) -> Table {
-    let figures = ["ops/s", "ok", "failed"].into_iter().chain(own).map(|title| Role::Figure.column(title));
-    Table::new([Role::Key.column(key)].into_iter().chain(figures).chain(LatencyColumns::BRIEF.columns()))
+    let figures = ["ops/s", "ok", "failed"]
+        .into_iter()
+        .chain(own)
+        .map(|title| Role::Figure.column(title));
+    Table::new(
+        [Role::Key.column(key)]
+            .into_iter()
+            .chain(figures)
+            .chain(LatencyColumns::BRIEF.columns()),
+    )
 }
 
 /// The commands to list, in their order, and the counts of any others together.
@@ -151,8 +204,13 @@ fn largest(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandRe
     let mut listed: Vec<_> = commands.iter().collect();
     listed.sort_by_key(|command| std::cmp::Reverse(command.ok));
     let others = listed.split_off(MOST_LISTED);
-    let sum =
-        |count: fn(&CommandResult) -> u64| others.iter().copied().map(count).fold(0, u64::saturating_add);
+    let sum = |count: fn(&CommandResult) -> u64| {
+        others
+            .iter()
+            .copied()
+            .map(count)
+            .fold(0, u64::saturating_add)
+    };
     let together = CommandResult {
         name: format!("the other {}", plural(others.len() as u64, "command")),
         ok: sum(|command| command.ok),
@@ -169,14 +227,25 @@ fn commands(run: &Run) -> Table {
     let mut table = breakdown("command", has_reads.then_some("hit rate"));
     let (listed, others) = largest(&run.commands);
     for command in listed.into_iter().chain(&others) {
-        let mut row = vec![command.name.as_str().into(), figures::rate(command.ops_per_second).into()];
-        row.extend([grouped(command.ok).into(), failures(command.errors.saturating_add(command.lost))]);
+        let mut row = vec![
+            command.name.as_str().into(),
+            figures::rate(command.ops_per_second).into(),
+        ];
+        row.extend([
+            grouped(command.ok).into(),
+            failures(command.errors.saturating_add(command.lost)),
+        ]);
         row.extend(has_reads.then(|| match (command.hits, command.misses) {
             (Some(0), Some(0)) => Tone::Faint.of("-"),
-            (Some(hits), Some(misses)) => figures::share(hits as f64 / (hits as f64 + misses as f64)).into(),
+            (Some(hits), Some(misses)) => {
+                figures::share(hits as f64 / (hits as f64 + misses as f64)).into()
+            }
             _ => UNKNOWN.into(),
         }));
-        table.row(row.into_iter().chain(LatencyColumns::BRIEF.cells(&command.latency_us)));
+        table.row(
+            row.into_iter()
+                .chain(LatencyColumns::BRIEF.cells(&command.latency_us)),
+        );
     }
     table
 }
@@ -185,24 +254,44 @@ fn nodes(run: &Run) -> Table {
     let has_cpu = run.nodes.iter().any(|node| node.server.is_some());
     let mut table = breakdown("node", has_cpu.then_some("CPU"));
     for node in &run.nodes {
-        let role = if node.role == "replica" { " (replica)" } else { "" };
-        let mut row =
-            vec![format!("{}{role}", node.address).into(), figures::rate(node.ops_per_second).into()];
-        row.extend([grouped(node.ok).into(), failures(node.errors.saturating_add(node.lost))]);
-        let cpu =
-            node.server.as_ref().and_then(|server| server.main_thread_cpu_percent.or(server.cpu_percent));
+        let role = if node.role == "replica" {
+            " (replica)"
+        } else {
+            ""
+        };
+        let mut row = vec![
+            format!("{}{role}", node.address).into(),
+            figures::rate(node.ops_per_second).into(),
+        ];
+        row.extend([
+            grouped(node.ok).into(),
+            failures(node.errors.saturating_add(node.lost)),
+        ]);
+        let cpu = node
+            .server
+            .as_ref()
+            .and_then(|server| server.main_thread_cpu_percent.or(server.cpu_percent));
         row.extend(has_cpu.then(|| or_unknown(cpu, figures::cpu).into()));
-        table.row(row.into_iter().chain(LatencyColumns::BRIEF.cells(&node.latency_us)));
+        table.row(
+            row.into_iter()
+                .chain(LatencyColumns::BRIEF.cells(&node.latency_us)),
+        );
     }
     table
 }
 
 fn list<T>(facts: &mut Facts, label: &'static str, items: &[T], write: impl Fn(&T) -> Text) {
-    items.iter().take(MOST_LISTED).for_each(|item| facts.add(label, write(item)));
+    items
+        .iter()
+        .take(MOST_LISTED)
+        .for_each(|item| facts.add(label, write(item)));
     if items.len() > MOST_LISTED {
         facts.add(
             label,
-            format!("and {} more, which {JSON} lists", grouped((items.len() - MOST_LISTED) as u64)),
+            format!(
+                "and {} more, which {JSON} lists",
+                grouped((items.len() - MOST_LISTED) as u64)
+            ),
         );
     }
 }
@@ -212,16 +301,37 @@ fn incidents(run: &Run) -> Facts {
     let mut errors: Vec<_> = run.errors.iter().collect();
     errors.sort_by_key(|group| std::cmp::Reverse(group.count));
     list(&mut facts, "errors", &errors, |group| {
-        let sample = group.sample.strip_prefix(&format!("{} ", group.kind)).unwrap_or(&group.sample);
-        Tone::Bad.of(format!("{} × {}: {sample}", grouped(group.count), group.kind))
+        let sample = group
+            .sample
+            .strip_prefix(&format!("{} ", group.kind))
+            .unwrap_or(&group.sample);
+        Tone::Bad.of(format!(
+            "{} × {}: {sample}",
+            grouped(group.count),
+            group.kind
+        ))
     });
     list(&mut facts, "outages", &run.outages, |outage| {
-        let (start, length) = (figures::seconds(outage.start_seconds), figures::seconds(outage.seconds));
-        let end = if outage.recovered { "" } else { " and not back by the end" };
-        Tone::Bad.of(format!("at {start}, {} was out for {length}{end}: {}", outage.address, outage.cause))
+        let (start, length) = (
+            figures::seconds(outage.start_seconds),
+            figures::seconds(outage.seconds),
+        );
+        let end = if outage.recovered {
+            ""
+        } else {
+            " and not back by the end"
+        };
+        Tone::Bad.of(format!(
+            "at {start}, {} was out for {length}{end}: {}",
+            outage.address, outage.cause
+        ))
     });
     list(&mut facts, "events", &run.events, |event| {
-        let (tone, outcome) = if event.ok { (Tone::Plain, "") } else { (Tone::Bad, " failed") };
+        let (tone, outcome) = if event.ok {
+            (Tone::Plain, "")
+        } else {
+            (Tone::Bad, " failed")
+        };
         tone.of(format!(
             "at {}, {}{outcome}: {}",
             figures::seconds(event.start_seconds),
@@ -231,13 +341,20 @@ fn incidents(run: &Run) -> Facts {
     });
     if let Some(pubsub) = &run.pubsub {
         let (delivered, expected) = (grouped(pubsub.delivered), grouped(pubsub.expected));
-        let (subscribers, missing) = (plural(pubsub.subscribers, "subscriber"), grouped(pubsub.missing));
-        let text = format!("{delivered} of {expected} delivered to {subscribers}, {missing} missing");
+        let (subscribers, missing) = (
+            plural(pubsub.subscribers, "subscriber"),
+            grouped(pubsub.missing),
+        );
+        let text =
+            format!("{delivered} of {expected} delivered to {subscribers}, {missing} missing");
         facts.add("pub/sub", Tone::failures(pubsub.missing).of(text));
     }
     if let Some(verification) = &run.verification {
-        let text =
-            format!("{} checked, {} wrong", grouped(verification.checked), grouped(verification.failed));
+        let text = format!(
+            "{} checked, {} wrong",
+            grouped(verification.checked),
+            grouped(verification.failed)
+        );
         facts.add("verified", Tone::failures(verification.failed).of(text));
     }
     facts
@@ -247,7 +364,9 @@ fn conclusions(run: &Run) -> Facts {
     let mut facts = Facts::default();
     if has_figures(run) {
         match &run.server {
-            Some(stats) => server(stats).into_iter().for_each(|line| facts.add("server", line)),
+            Some(stats) => server(stats)
+                .into_iter()
+                .for_each(|line| facts.add("server", line)),
             None => facts.add("server", Tone::Faint.of("CPU, memory and counts unknown")),
         }
         if let Some(reconciliation) = &run.reconciliation {
@@ -258,13 +377,19 @@ fn conclusions(run: &Run) -> Facts {
         facts.add("bottleneck", bottleneck(run));
     }
     gates(run).for_each(|gate| facts.add("required", gate));
-    run.notes.iter().for_each(|note| facts.add("note", note.as_str()));
+    run.notes
+        .iter()
+        .for_each(|note| facts.add("note", note.as_str()));
     facts
 }
 
 pub fn bottleneck(run: &Run) -> String {
     let (verdict, message) = (run.bottleneck.verdict, &run.bottleneck.message);
-    if message.is_empty() { verdict.to_string() } else { message.clone() }
+    if message.is_empty() {
+        verdict.to_string()
+    } else {
+        message.clone()
+    }
 }
 
 pub fn gates(run: &Run) -> impl Iterator<Item = Text> {
@@ -280,41 +405,74 @@ fn server(stats: &ServerStats) -> Vec<String> {
         cpu += &format!(" (main thread {})", figures::cpu(main));
     }
     let memory = or_unknown(stats.memory_bytes.map(|bytes| bytes as f64), figures::bytes);
-    let mut state =
-        vec![cpu, format!("memory {memory}"), format!("evictions {}", figures::count(stats.evictions))];
-    let rare = [(stats.expirations, "expirations"), (stats.forks, "forks"), (stats.saves, "saves")];
-    let happened =
-        rare.into_iter().filter_map(|(count, what)| Some((count.filter(|&count| count > 0)?, what)));
+    let mut state = vec![
+        cpu,
+        format!("memory {memory}"),
+        format!("evictions {}", figures::count(stats.evictions)),
+    ];
+    let rare = [
+        (stats.expirations, "expirations"),
+        (stats.forks, "forks"),
+        (stats.saves, "saves"),
+    ];
+    let happened = rare
+        .into_iter()
+        .filter_map(|(count, what)| Some((count.filter(|&count| count > 0)?, what)));
     state.extend(happened.map(|(count, what)| format!("{what} {}", grouped(count))));
 
     // A stray call or two comes from a replica or another client, and is not of the workload.
-    let most_calls = stats.commands.iter().map(|command| command.calls).max().unwrap_or(0);
-    let mut busiest: Vec<_> = stats.commands.iter().filter(|command| command.us_per_call.is_some()).collect();
+    let most_calls = stats
+        .commands
+        .iter()
+        .map(|command| command.calls)
+        .max()
+        .unwrap_or(0);
+    let mut busiest: Vec<_> = stats
+        .commands
+        .iter()
+        .filter(|command| command.us_per_call.is_some())
+        .collect();
     busiest.retain(|command| command.calls >= most_calls / 200);
     busiest.sort_by_key(|command| std::cmp::Reverse(command.calls));
     let times: Vec<_> = (busiest.iter().take(8))
-        .map(|command| format!("{} {}", command.name.to_uppercase(), figures::latency(command.us_per_call)))
+        .map(|command| {
+            format!(
+                "{} {}",
+                command.name.to_uppercase(),
+                figures::latency(command.us_per_call)
+            )
+        })
         .collect();
     let mut lines = vec![state.join(", ")];
-    lines.extend((!times.is_empty()).then(|| format!("its own time per call: {}", times.join(", "))));
+    lines.extend(
+        (!times.is_empty()).then(|| format!("its own time per call: {}", times.join(", "))),
+    );
     lines
 }
 
 fn counts(reconciliation: &Reconciliation, is_part: bool) -> Vec<Text> {
     match reconciliation.agrees {
-        None if is_part => vec![Tone::Faint.of("compared with the server's when the parts are merged")],
+        None if is_part => {
+            vec![Tone::Faint.of("compared with the server's when the parts are merged")]
+        }
         None => vec![Tone::Faint.of("could not be compared with the server's")],
         Some(true) => vec!["agree with the server's".into()],
         Some(false) => {
-            let differing = reconciliation.counts.iter().filter(|count| !count.agrees()).map(|count| {
-                format!(
-                    "{}: we counted {}, the server {}",
-                    count.name,
-                    grouped(count.ours),
-                    grouped(count.server)
-                )
-            });
-            let lines = ["differ from the server's".to_string()].into_iter().chain(differing);
+            let differing = reconciliation
+                .counts
+                .iter()
+                .filter(|count| !count.agrees())
+                .map(|count| {
+                    format!(
+                        "{}: we counted {}, the server {}",
+                        count.name,
+                        grouped(count.ours),
+                        grouped(count.server)
+                    )
+                });
+            let lines = ["differ from the server's".to_string()]
+                .into_iter()
+                .chain(differing);
             lines.map(|line| Tone::Caution.of(line)).collect()
         }
     }

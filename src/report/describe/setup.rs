@@ -3,9 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{distinct, pairs};
-use crate::plan::Span;
 use crate::plan::units::grouped;
-use crate::plan::{Embedded, Protocol, ReadFrom, Replies, Sizes};
+use crate::plan::{Embedded, Protocol, ReadFrom, Replies, Sizes, Span};
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
 use crate::results::Run;
@@ -13,12 +12,20 @@ use crate::results::Run;
 /// Whether it was started by `--embedded` or reached as `respbench serve`.
 pub fn is_embedded(run: &Run) -> bool {
     run.plan.target.embedded.is_some()
-        || run.environment.server.as_ref().is_some_and(|server| server.name == "respbench")
+        || run
+            .environment
+            .server
+            .as_ref()
+            .is_some_and(|server| server.name == "respbench")
 }
 
 pub fn target(run: &Run) -> String {
     let target = &run.plan.target;
-    let spawned = if target.spawn.is_some() && target.embedded.is_none() { "spawned " } else { "" };
+    let spawned = if target.spawn.is_some() && target.embedded.is_none() {
+        "spawned "
+    } else {
+        ""
+    };
     let mut words = vec![format!("{spawned}{}", target.describe())];
     if is_embedded(run) {
         words.push(match target.embedded {
@@ -30,9 +37,15 @@ pub fn target(run: &Run) -> String {
         let version = server.version.as_deref().unwrap_or_default();
         words[0] += &format!(" ({})", format!("{} {version}", server.name).trim());
     }
-    let nodes = target.spawn.as_ref().map_or(0, |spawn| spawn.nodes as usize).max(run.nodes.len());
+    let nodes = target
+        .spawn
+        .as_ref()
+        .map_or(0, |spawn| spawn.nodes as usize)
+        .max(run.nodes.len());
     words.extend((nodes > 1).then(|| format!("{nodes} nodes")));
-    words.extend((target.read_from != ReadFrom::Primary).then(|| format!("reads from {}", target.read_from)));
+    words.extend(
+        (target.read_from != ReadFrom::Primary).then(|| format!("reads from {}", target.read_from)),
+    );
     words.extend((target.protocol == Protocol::Resp3).then(|| "RESP3".into()));
     words.extend(target.tls.as_ref().map(|_| "TLS".into()));
     words.extend((target.database() != 0).then(|| format!("database {}", target.database())));
@@ -42,7 +55,11 @@ pub fn target(run: &Run) -> String {
 
 fn load(run: &Run) -> String {
     let (load, environment) = (&run.plan.load, &run.environment);
-    let connections = if environment.connections > 0 { environment.connections } else { load.connections };
+    let connections = if environment.connections > 0 {
+        environment.connections
+    } else {
+        load.connections
+    };
     let mut words = vec![plural(connections, "connection")];
     if run.plan.clients.is_none() {
         words.push(format!(
@@ -52,10 +69,17 @@ fn load(run: &Run) -> String {
         ));
     }
     if environment.threads > 0 {
-        words.push(format!("{} ({})", plural(environment.threads, "thread"), environment.io));
+        words.push(format!(
+            "{} ({})",
+            plural(environment.threads, "thread"),
+            environment.io
+        ));
     }
     words.extend((load.replies != Replies::Header).then(|| format!("replies {}", load.replies)));
-    words.extend(load.reconnect_every.map(|count| format!("reconnecting every {}", grouped(count))));
+    words.extend(
+        load.reconnect_every
+            .map(|count| format!("reconnecting every {}", grouped(count))),
+    );
     words.extend((load.warmup > Span::ZERO).then(|| format!("{} of warm-up", load.warmup)));
     words.extend(load.idle.then(|| "idle".into()));
     words.extend(load.part.map(|part| format!("part {part}")));
@@ -67,13 +91,24 @@ fn data(run: &Run) -> String {
     let workload = &run.plan.workload;
     let uses = |placeholder: &str| workload.steps().any(|step| step.send.contains(placeholder));
     let mut words = Vec::new();
-    if ["__key__", "__next_key__", "__id__", "__rand_int__"].into_iter().any(uses) {
-        words.push(format!("{} ({})", plural(workload.keys.count, "key"), workload.keys.distribution));
+    if ["__key__", "__next_key__", "__id__", "__rand_int__"]
+        .into_iter()
+        .any(uses)
+    {
+        words.push(format!(
+            "{} ({})",
+            plural(workload.keys.count, "key"),
+            workload.keys.distribution
+        ));
     }
     let named = workload.keyspaces.iter();
-    words.extend(
-        named.map(|(name, keys)| format!("{} {name} keys ({})", grouped(keys.count), keys.distribution)),
-    );
+    words.extend(named.map(|(name, keys)| {
+        format!(
+            "{} {name} keys ({})",
+            grouped(keys.count),
+            keys.distribution
+        )
+    }));
     if uses("__data__") || workload.prefill {
         let size = |bytes| figures::bytes(bytes as f64);
         words.push(match (&workload.sizes, workload.sizes.bounds()) {
@@ -87,7 +122,15 @@ fn data(run: &Run) -> String {
 
 pub fn facts(run: &Run) -> Facts {
     let mut facts = Facts::default();
-    facts.add("target", if is_embedded(run) { Tone::Caution } else { Tone::Plain }.of(target(run)));
+    facts.add(
+        "target",
+        if is_embedded(run) {
+            Tone::Caution
+        } else {
+            Tone::Plain
+        }
+        .of(target(run)),
+    );
     if !run.environment.library.is_empty() {
         let mut settings = run.environment.library.clone();
         let name = settings.remove("library").unwrap_or_default();
@@ -102,8 +145,14 @@ pub fn facts(run: &Run) -> Facts {
     }
     facts.add("load", load(run));
     if let Some(rate) = run.plan.load.own_rate() {
-        facts
-            .add("rate", format!("{}, {} arrivals", figures::throughput(Some(rate)), run.plan.load.arrivals));
+        facts.add(
+            "rate",
+            format!(
+                "{}, {} arrivals",
+                figures::throughput(Some(rate)),
+                run.plan.load.arrivals
+            ),
+        );
     }
     let data = data(run);
     if !data.is_empty() {
@@ -115,16 +164,31 @@ pub fn facts(run: &Run) -> Facts {
 /// Each target of an experiment's runs, and the rest of their setup where they all share it.
 pub fn shared_facts(runs: &[&Run]) -> Facts {
     let setups = distinct(runs.iter().map(|run| facts(run).0));
-    let targets = distinct(setups.iter().flatten().filter(|(label, _)| *label == "target"));
+    let targets = distinct(
+        setups
+            .iter()
+            .flatten()
+            .filter(|(label, _)| *label == "target"),
+    );
     let mut shared = Facts(targets.into_iter().cloned().collect());
-    for &(label, ref text) in setups.iter().take(1).flatten().filter(|(label, _)| *label != "target") {
+    for &(label, ref text) in setups
+        .iter()
+        .take(1)
+        .flatten()
+        .filter(|(label, _)| *label != "target")
+    {
         let is_in = |setup: &Vec<(&str, Text)>, item: &str| {
             let mut same_fact = setup.iter().filter(|(other, _)| *other == label);
             same_fact.all(|(_, text)| text.words().split(", ").any(|own| own == item))
         };
-        let items: Vec<_> =
-            text.words().split(", ").filter(|item| setups.iter().all(|setup| is_in(setup, item))).collect();
-        let is_everywhere = setups.iter().all(|setup| setup.iter().any(|(other, _)| *other == label));
+        let items: Vec<_> = text
+            .words()
+            .split(", ")
+            .filter(|item| setups.iter().all(|setup| is_in(setup, item)))
+            .collect();
+        let is_everywhere = setups
+            .iter()
+            .all(|setup| setup.iter().any(|(other, _)| *other == label));
         if is_everywhere && !items.is_empty() {
             shared.add(label, items.join(", "));
         }
@@ -135,7 +199,9 @@ pub fn shared_facts(runs: &[&Run]) -> Facts {
 /// When and where it was measured, for reports that are read elsewhere.
 pub fn provenance(run: &Run) -> String {
     let environment = &run.environment;
-    let mut text = format!("Measured by respbench {}", environment.respbench).trim_end().to_string();
+    let mut text = format!("Measured by respbench {}", environment.respbench)
+        .trim_end()
+        .to_string();
     // Past the year 9999 there is no RFC 3339 form.
     if let Some(seconds @ 0.0..2.5e11) = run.started_at {
         text += &format!(
@@ -143,11 +209,23 @@ pub fn provenance(run: &Run) -> String {
             humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs_f64(seconds))
         );
     }
-    let cores = if environment.cores > 0 { plural(environment.cores, "core") } else { String::new() };
-    let mut machine = vec![environment.os.as_str(), environment.cpu.as_deref().unwrap_or_default(), &cores];
+    let cores = if environment.cores > 0 {
+        plural(environment.cores, "core")
+    } else {
+        String::new()
+    };
+    let mut machine = vec![
+        environment.os.as_str(),
+        environment.cpu.as_deref().unwrap_or_default(),
+        &cores,
+    ];
     machine.retain(|part| !part.is_empty());
     if !machine.is_empty() {
         text += &format!(" on {}", machine.join(", "));
     }
-    text + if environment.local_server { ", which also ran the server." } else { "." }
+    text + if environment.local_server {
+        ", which also ran the server."
+    } else {
+        "."
+    }
 }

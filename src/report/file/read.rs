@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -11,7 +11,6 @@ use crate::plan::setting::JSON;
 use crate::report::plain;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
-use std::path::PathBuf;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 /// Far above any real count, and low enough that sums cannot overflow.
@@ -20,10 +19,18 @@ const LARGEST_COUNT: u64 = 1 << 60;
 /// `-` is standard input.
 pub fn read(path: &Path) -> Result<ResultFile> {
     let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "standard input".into() } else { plain(&path.to_string_lossy()) };
-    let bytes = if is_stdin { slurp(std::io::stdin()) } else { File::open(path).and_then(slurp) };
-    let bytes =
-        bytes.map_err(|error| Error::Usage(format!("cannot read {name}: {}", super::cause(&error))))?;
+    let name = if is_stdin {
+        "standard input".into()
+    } else {
+        plain(&path.to_string_lossy())
+    };
+    let bytes = if is_stdin {
+        slurp(std::io::stdin())
+    } else {
+        File::open(path).and_then(slurp)
+    };
+    let bytes = bytes
+        .map_err(|error| Error::Usage(format!("cannot read {name}: {}", super::cause(&error))))?;
     parse(&bytes).map_err(|error| Error::Usage(format!("{name}: {error}")))
 }
 
@@ -39,7 +46,9 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
             )));
         }
         for run in &mut result.runs {
-            run.labels.entry("file".into()).or_insert_with(|| path.display().to_string());
+            run.labels
+                .entry("file".into())
+                .or_insert_with(|| path.display().to_string());
         }
         all.runs.extend(result.runs);
         all.warnings.extend(result.warnings);
@@ -59,7 +68,9 @@ fn slurp(mut source: impl Read) -> std::io::Result<Vec<u8>> {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<ResultFile> {
-    decode(bytes).and_then(|text| interpret(&text)).map_err(|cause| Error::Usage(plain(&cause)))
+    decode(bytes)
+        .and_then(|text| interpret(&text))
+        .map_err(|cause| Error::Usage(plain(&cause)))
 }
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -72,11 +83,17 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 fn interpret(text: &str) -> Result<ResultFile, String> {
     if !text.trim_start().starts_with('{') {
-        return Err(format!("this is {}, not a saved result; save one with {JSON} FILE", guess_kind(text)));
+        return Err(format!(
+            "this is {}, not a saved result; save one with {JSON} FILE",
+            guess_kind(text)
+        ));
     }
     let value: Value = serde_json::from_str(text).map_err(|error| match error {
         _ if error.is_eof() => {
-            format!("the JSON is cut short at line {}; copy or save it again", error.line())
+            format!(
+                "the JSON is cut short at line {}; copy or save it again",
+                error.line()
+            )
         }
         _ if error.to_string().starts_with("trailing characters") => format!(
             "more follows the result at line {}; to join the parts of a run, use respbench merge",
@@ -111,7 +128,11 @@ fn guess_kind(text: &str) -> &'static str {
 /// Most fields have defaults, so without this nearly any JSON would pass for a run of zeros.
 fn check_outline(value: &Value) -> Result<(), String> {
     if value["format"] != FORMAT {
-        let kind = if value.get("ALL STATS").is_some() { "memtier_benchmark's" } else { "some other" };
+        let kind = if value.get("ALL STATS").is_some() {
+            "memtier_benchmark's"
+        } else {
+            "some other"
+        };
         return Err(format!(
             "this is {kind} JSON, without \"format\": \"{FORMAT}\"; save one with {JSON} FILE"
         ));
@@ -123,14 +144,22 @@ fn check_outline(value: &Value) -> Result<(), String> {
             ));
         }
         Some(1..) => {}
-        _ => return Err(format!("\"version\" should be {VERSION}, but is {}", value["version"])),
+        _ => {
+            return Err(format!(
+                "\"version\" should be {VERSION}, but is {}",
+                value["version"]
+            ));
+        }
     }
     let runs = value["runs"].as_array().filter(|runs| !runs.is_empty());
     for (number, run) in (1..).zip(runs.ok_or("this result has no \"runs\", so nothing to read")?) {
         let own = ["name", "status", "ledger"].map(|field| (field, &run[field]));
-        let counts = ["due", "ok", "errors", "lost", "unsent"].map(|field| (field, &run["ledger"][field]));
+        let counts =
+            ["due", "ok", "errors", "lost", "unsent"].map(|field| (field, &run["ledger"][field]));
         if let Some((missing, _)) = own.iter().chain(&counts).find(|(_, value)| value.is_null()) {
-            return Err(format!("run {number} has no \"{missing}\"; the result is damaged"));
+            return Err(format!(
+                "run {number} has no \"{missing}\"; the result is damaged"
+            ));
         }
     }
     Ok(())
@@ -138,15 +167,30 @@ fn check_outline(value: &Value) -> Result<(), String> {
 
 fn check_run(run: &Run) -> Result<(), String> {
     let ledger = &run.ledger;
-    let counts = [ledger.due, ledger.ok, ledger.errors, ledger.lost, ledger.unsent];
-    if counts.into_iter().chain(ledger.hits).chain(ledger.misses).any(|count| count > LARGEST_COUNT) {
+    let counts = [
+        ledger.due,
+        ledger.ok,
+        ledger.errors,
+        ledger.lost,
+        ledger.unsent,
+    ];
+    if counts
+        .into_iter()
+        .chain(ledger.hits)
+        .chain(ledger.misses)
+        .any(|count| count > LARGEST_COUNT)
+    {
         return Err("a count is impossibly large".into());
     }
-    [&run.histogram, &run.service_time_histogram, &run.send_lag_histogram]
-        .into_iter()
-        .chain(run.commands.iter().map(|command| &command.histogram))
-        .chain(run.nodes.iter().map(|node| &node.histogram))
-        .chain(run.timeline.iter().map(|interval| &interval.histogram))
-        .chain(run.pubsub.iter().map(|pubsub| &pubsub.histogram))
-        .try_for_each(|histogram| Latencies::decode(histogram, &Summary::default()).map(drop))
+    [
+        &run.histogram,
+        &run.service_time_histogram,
+        &run.send_lag_histogram,
+    ]
+    .into_iter()
+    .chain(run.commands.iter().map(|command| &command.histogram))
+    .chain(run.nodes.iter().map(|node| &node.histogram))
+    .chain(run.timeline.iter().map(|interval| &interval.histogram))
+    .chain(run.pubsub.iter().map(|pubsub| &pubsub.histogram))
+    .try_for_each(|histogram| Latencies::decode(histogram, &Summary::default()).map(drop))
 }

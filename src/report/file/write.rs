@@ -64,26 +64,34 @@ fn explain(path: &Path, error: &io::Error) -> String {
         ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull => {
             format!("{}; name another place", super::cause(error))
         }
-        ErrorKind::FileTooLarge => "it is past the limit on a file's size; raise that with ulimit -f".into(),
+        ErrorKind::FileTooLarge => {
+            "it is past the limit on a file's size; raise that with ulimit -f".into()
+        }
         _ => super::cause(error),
     };
     format!("cannot write '{}': {cause}", plain(&path.to_string_lossy()))
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn locate(path: &Path) -> io::Result<Destination> {
     let spelling = path.as_os_str().as_encoded_bytes();
     if spelling.is_empty() {
-        return Err(io::Error::other("the path is empty; name a file, or - for stdout"));
+        return Err(io::Error::other(
+            "the path is empty; name a file, or - for stdout",
+        ));
     }
     if spelling.ends_with(b"/") || path.is_dir() {
         return Err(io::Error::other("it is a folder; name a file in it"));
     }
     let metadata = match fs::metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Destination::File(path.into())),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Ok(Destination::File(path.into()));
+        }
         outcome => outcome?,
     };
     let is_inherited = DESCRIPTORS.iter().any(|folder| path.starts_with(folder))
@@ -104,7 +112,10 @@ fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
         }
         temporary.as_file_mut().write_all(bytes)?;
         temporary.as_file().sync_all()?;
-        temporary.persist(file).map(drop).map_err(|failure| failure.error)
+        temporary
+            .persist(file)
+            .map(drop)
+            .map_err(|failure| failure.error)
     });
     // A file in a closed folder, or one mounted into a container, can be written but not replaced.
     let is_pinned = |error: &io::Error| {
@@ -122,7 +133,10 @@ fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
 fn sibling(file: &Path) -> io::Result<NamedTempFile> {
     // The umask narrows this, as for any new file.
     let permissions = Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(".respbench-").permissions(permissions).tempfile_in(folder_of(file))
+    tempfile::Builder::new()
+        .prefix(".respbench-")
+        .permissions(permissions)
+        .tempfile_in(folder_of(file))
 }
 
 /// Our stdout or stderr, if that is what this is. Opening it afresh would lose its place in a file.
@@ -137,7 +151,10 @@ fn standard_stream(metadata: &Metadata) -> Option<File> {
 
 fn stream(path: &Path, metadata: &Metadata, bytes: &[u8]) -> io::Result<()> {
     if let Some(mut standard) = standard_stream(metadata) {
-        return match io::stdout().flush().and_then(|()| standard.write_all(bytes)) {
+        return match io::stdout()
+            .flush()
+            .and_then(|()| standard.write_all(bytes))
+        {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             outcome => outcome,
         };
@@ -145,12 +162,19 @@ fn stream(path: &Path, metadata: &Metadata, bytes: &[u8]) -> io::Result<()> {
     // A blocking open of a pipe that nobody reads would never return.
     let deadline = Instant::now() + READER_PATIENCE;
     let mut file = loop {
-        match OpenOptions::new().append(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path) {
+        match OpenOptions::new()
+            .append(true)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
+            .open(path)
+        {
             Err(error)
-                if metadata.file_type().is_fifo() && Errno::from_io_error(&error) == Some(Errno::NXIO) =>
+                if metadata.file_type().is_fifo()
+                    && Errno::from_io_error(&error) == Some(Errno::NXIO) =>
             {
                 if Instant::now() > deadline {
-                    return Err(io::Error::other("nothing is reading this pipe; start its reader first"));
+                    return Err(io::Error::other(
+                        "nothing is reading this pipe; start its reader first",
+                    ));
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }

@@ -4,10 +4,9 @@ use super::chart::{Chart, colour};
 use super::run_charts::percentiles;
 use super::scale::Scale;
 use super::sweep_charts::of_sweep;
-
 use crate::report::describe::answers::{
-    Answer, by_pair, interval, last_steps, latency_limits, level_name, limited_statistic, metric_name, ratio,
-    verdict_tone,
+    Answer, by_pair, interval, last_steps, latency_limits, level_name, limited_statistic,
+    metric_name, ratio, verdict_tone,
 };
 use crate::report::describe::{distinct, statistic};
 use crate::report::figures::{self, or_unknown};
@@ -20,7 +19,11 @@ pub fn of_answer(answer: Answer, runs: &[Run]) -> Vec<Chart> {
             let mut charts: Vec<_> = by_pair(all).iter().map(|pair| intervals(pair)).collect();
             for test in distinct(all.iter().map(|one| one.name.as_str())) {
                 let sides = sides(runs, test);
-                charts.extend([trials(test, &sides), pooled(test, &sides)].into_iter().flatten());
+                charts.extend(
+                    [trials(test, &sides), pooled(test, &sides)]
+                        .into_iter()
+                        .flatten(),
+                );
             }
             charts
         }
@@ -33,12 +36,28 @@ pub fn of_answer(answer: Answer, runs: &[Run]) -> Vec<Chart> {
 
 fn intervals(pair: &[&Comparison]) -> Chart {
     let margin = 1.0 + pair[0].tolerance;
-    let ends = pair.iter().flat_map(|one| [one.ratio, one.low, one.high]).flatten();
-    let names: Vec<_> = pair.iter().map(|one| format!("{} {}", one.name, metric_name(one))).collect();
+    let ends = pair
+        .iter()
+        .flat_map(|one| [one.ratio, one.low, one.high])
+        .flatten();
+    let names: Vec<_> = pair
+        .iter()
+        .map(|one| format!("{} {}", one.name, metric_name(one)))
+        .collect();
     let title = format!("{} over {}", pair[0].candidate, pair[0].baseline);
     let x = Scale::ratios(ends.chain([margin]));
-    let mut chart = Chart::rows(&title, "ratio, with its 95% interval", x, &names, "inconclusive".len());
-    chart.band("tolerance", (1.0 - pair[0].tolerance, margin), "within the tolerance");
+    let mut chart = Chart::rows(
+        &title,
+        "ratio, with its 95% interval",
+        x,
+        &names,
+        "inconclusive".len(),
+    );
+    chart.band(
+        "tolerance",
+        (1.0 - pair[0].tolerance, margin),
+        "within the tolerance",
+    );
     chart.key("tolerance", "within the tolerance");
     chart.upright(1.0, "no change");
     for (row, one) in pair.iter().enumerate() {
@@ -59,28 +78,51 @@ type Side<'a> = (&'a String, Vec<&'a Run>);
 
 fn sides<'a>(runs: &'a [Run], test: &str) -> Vec<Side<'a>> {
     // Tests that were matched by position are named "A vs B".
-    let is_of_test = |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
+    let is_of_test =
+        |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
     let runs = || runs.iter().filter(|run| run.is_sample() && is_of_test(run));
     let names = distinct(runs().filter_map(|run| run.labels.get(SIDE)));
     names
         .into_iter()
-        .map(|name| (name, runs().filter(|run| run.labels.get(SIDE) == Some(name)).collect()))
+        .map(|name| {
+            (
+                name,
+                runs()
+                    .filter(|run| run.labels.get(SIDE) == Some(name))
+                    .collect(),
+            )
+        })
         .collect()
 }
 
 /// Shows the noise and the drift that the intervals allow for.
 fn trials(test: &str, sides: &[Side]) -> Option<Chart> {
-    let numbers: Vec<_> =
-        (1..=sides.iter().map(|(_, runs)| runs.len()).max()?).map(|n| n.to_string()).collect();
-    let rates = sides.iter().flat_map(|(_, runs)| runs).filter_map(|run| run.ops_per_second);
+    let numbers: Vec<_> = (1..=sides.iter().map(|(_, runs)| runs.len()).max()?)
+        .map(|n| n.to_string())
+        .collect();
+    let rates = sides
+        .iter()
+        .flat_map(|(_, runs)| runs)
+        .filter_map(|run| run.ops_per_second);
     let title = format!("{test}: operations a second in each trial");
-    let mut chart =
-        Chart::new(&title, "trial", Scale::categories(&numbers), Scale::linear(rates, figures::compact));
+    let mut chart = Chart::new(
+        &title,
+        "trial",
+        Scale::categories(&numbers),
+        Scale::linear(rates, figures::compact),
+    );
     for (index, (name, runs)) in sides.iter().enumerate() {
-        let points = runs.iter().enumerate().map(|(trial, run)| Some((trial as f64, run.ops_per_second?)));
+        let points = runs
+            .iter()
+            .enumerate()
+            .map(|(trial, run)| Some((trial as f64, run.ops_per_second?)));
         chart.line(&colour(index), points.clone());
         for point in points.flatten() {
-            chart.dot(&colour(index), point, &format!("{name}: {}", figures::throughput(Some(point.1))));
+            chart.dot(
+                &colour(index),
+                point,
+                &format!("{name}: {}", figures::throughput(Some(point.1))),
+            );
         }
         chart.key(&colour(index), name);
     }
@@ -90,10 +132,15 @@ fn trials(test: &str, sides: &[Side]) -> Option<Chart> {
 fn pooled(test: &str, sides: &[Side]) -> Option<Chart> {
     let pool = |(name, runs): &Side| {
         let mut all = Latencies::default();
-        runs.iter().filter_map(|run| run.latencies().ok()).for_each(|one| all.add(&one));
+        runs.iter()
+            .filter_map(|run| run.latencies().ok())
+            .for_each(|one| all.add(&one));
         (name.to_string(), all)
     };
-    percentiles(&format!("{test}: latency by percentile, over all trials"), sides.iter().map(pool).collect())
+    percentiles(
+        &format!("{test}: latency by percentile, over all trials"),
+        sides.iter().map(pool).collect(),
+    )
 }
 
 fn search_frame(search: &Search, title: &str, y: Scale) -> Chart {
@@ -106,22 +153,47 @@ fn search_frame(search: &Search, title: &str, y: Scale) -> Chart {
 }
 
 fn outcome(chart: &mut Chart, passed: bool, point: (f64, f64), figure: &str) {
-    let (class, word) = if passed { ("good", "passed") } else { ("bad hollow", "failed") };
-    chart.dot(class, point, &format!("{} {word}: {figure}", figures::throughput(Some(point.0))));
+    let (class, word) = if passed {
+        ("good", "passed")
+    } else {
+        ("bad hollow", "failed")
+    };
+    chart.dot(
+        class,
+        point,
+        &format!("{} {word}: {figure}", figures::throughput(Some(point.0))),
+    );
     chart.key(&format!("round {class}"), word);
 }
 
 fn search_latency(search: &Search) -> Chart {
-    let (limits, name, steps) = (latency_limits(search), limited_statistic(search), last_steps(search));
+    let (limits, name, steps) = (
+        latency_limits(search),
+        limited_statistic(search),
+        last_steps(search),
+    );
     let tail = |summary| statistic(summary, name);
-    let values = steps.iter().flat_map(|step| [step.latency_us.p50, tail(&step.latency_us)]).flatten();
+    let values = steps
+        .iter()
+        .flat_map(|step| [step.latency_us.p50, tail(&step.latency_us)])
+        .flatten();
     let y = Scale::latency(values.chain(limits.iter().map(|requirement| requirement.limit / 1e3)));
     let mut chart = search_frame(search, "Latency in the last step at each rate", y);
     for requirement in &limits {
         chart.level(requirement.limit / 1e3, &requirement.to_string());
     }
-    chart.line("series0", steps.iter().map(|step| Some((step.rate, step.latency_us.p50?))));
-    chart.line("series1", steps.iter().map(|step| Some((step.rate, tail(&step.latency_us)?))));
+    chart.line(
+        "series0",
+        steps
+            .iter()
+            .map(|step| Some((step.rate, step.latency_us.p50?))),
+    );
+    chart.line(
+        "series1",
+        steps
+            .iter()
+            .map(|step| Some((step.rate, tail(&step.latency_us)?))),
+    );
     chart.key("series0", "p50");
     chart.key("series1", name);
     for step in steps {
@@ -141,13 +213,26 @@ fn search_throughput(search: &Search) -> Chart {
     let steps = last_steps(search);
     let y = Scale::linear(steps.iter().map(|step| step.rate), figures::compact);
     let mut chart = search_frame(search, "Throughput achieved", y);
-    chart.line("quiet", steps.iter().map(|step| Some((step.rate, step.rate))));
-    chart.line("series0", steps.iter().map(|step| Some((step.rate, step.ops_per_second?))));
+    chart.line(
+        "quiet",
+        steps.iter().map(|step| Some((step.rate, step.rate))),
+    );
+    chart.line(
+        "series0",
+        steps
+            .iter()
+            .map(|step| Some((step.rate, step.ops_per_second?))),
+    );
     chart.key("quiet", "asked for");
     chart.key("series0", "achieved");
     for step in steps {
         if let Some(rate) = step.ops_per_second {
-            outcome(&mut chart, step.passed, (step.rate, rate), &figures::throughput(Some(rate)));
+            outcome(
+                &mut chart,
+                step.passed,
+                (step.rate, rate),
+                &figures::throughput(Some(rate)),
+            );
         }
     }
     chart
@@ -156,19 +241,49 @@ fn search_throughput(search: &Search) -> Chart {
 fn shares(explanation: &Explanation) -> Chart {
     let levels = &explanation.levels;
     let names: Vec<_> = levels.iter().map(level_name).collect();
-    let parts = distinct(levels.iter().flat_map(|level| &level.parts).map(|part| &part.name));
+    let parts = distinct(
+        levels
+            .iter()
+            .flat_map(|level| &level.parts)
+            .map(|part| &part.name),
+    );
     let x = Scale::up_to(100.0, |percent| format!("{percent:.0}%"));
-    let mut chart =
-        Chart::rows("A request's time, by connections×pipeline", "share of the mean latency", x, &names, 7);
+    let mut chart = Chart::rows(
+        "A request's time, by connections×pipeline",
+        "share of the mean latency",
+        x,
+        &names,
+        7,
+    );
     for (row, level) in levels.iter().enumerate() {
         // Noise can make a difference negative, which has no length to draw.
-        let lengths = level.parts.iter().map(|part| part.us.unwrap_or(0.0).max(0.0));
-        let whole = lengths.clone().sum::<f64>().max(level.total_us.unwrap_or(0.0));
+        let lengths = level
+            .parts
+            .iter()
+            .map(|part| part.us.unwrap_or(0.0).max(0.0));
+        let whole = lengths
+            .clone()
+            .sum::<f64>()
+            .max(level.total_us.unwrap_or(0.0));
         let mut from = 0.0;
-        for (part, length) in level.parts.iter().zip(lengths).filter(|(_, length)| *length > 0.0) {
-            let class = colour(parts.iter().position(|name| **name == part.name).unwrap_or(0));
+        for (part, length) in level
+            .parts
+            .iter()
+            .zip(lengths)
+            .filter(|(_, length)| *length > 0.0)
+        {
+            let class = colour(
+                parts
+                    .iter()
+                    .position(|name| **name == part.name)
+                    .unwrap_or(0),
+            );
             let to = from + length / whole * 100.0;
-            let how = if part.measured { "measured" } else { "a difference" };
+            let how = if part.measured {
+                "measured"
+            } else {
+                "a difference"
+            };
             chart.bar(
                 &class,
                 row,

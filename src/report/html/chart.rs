@@ -48,9 +48,16 @@ impl Chart {
     }
 
     /// A row for each name, counted from the top, with room on the right for a note.
-    pub fn rows(title: &str, x_title: &str, x: Scale, names: &[String], note_letters: usize) -> Chart {
+    pub fn rows(
+        title: &str,
+        x_title: &str,
+        x: Scale,
+        names: &[String],
+        note_letters: usize,
+    ) -> Chart {
         let shown: Vec<_> = names.iter().map(|name| abridge(name, 34)).collect();
-        let left = shown.iter().map(|name| name.width()).max().unwrap_or(0) as f64 * LETTER_WIDTH + 14.0;
+        let left =
+            shown.iter().map(|name| name.width()).max().unwrap_or(0) as f64 * LETTER_WIDTH + 14.0;
         let right = WIDTH - 14.0 - note_letters as f64 * LETTER_WIDTH;
         let y = Scale::categories(names).reversed();
         let mut chart = Chart::empty(title, x, y, (left, right), ROW_HEIGHT * names.len() as f64);
@@ -62,18 +69,36 @@ impl Chart {
     }
 
     fn empty(title: &str, x: Scale, y: Scale, (left, right): (f64, f64), height: f64) -> Chart {
-        Chart { title: plain(title), x, y, left, right, height, legend: Vec::new(), marks: Vec::new() }
+        Chart {
+            title: plain(title),
+            x,
+            y,
+            left,
+            right,
+            height,
+            legend: Vec::new(),
+            marks: Vec::new(),
+        }
     }
 
     fn x_axis(&mut self, title: &str) {
         let bottom = TOP + self.height;
-        let room = ((self.right - self.left) / self.x.ticks.len().max(1) as f64 / LETTER_WIDTH) as usize;
+        let room =
+            ((self.right - self.left) / self.x.ticks.len().max(1) as f64 / LETTER_WIDTH) as usize;
         for (value, label) in self.x.ticks.clone() {
             let x = self.pixel((value, 0.0)).0;
             self.stroke("grid", &[(x, TOP), (x, bottom)]);
-            self.write("tick middle", (x, bottom + 12.0), &shorten(&plain(&label), room.max(8)));
+            self.write(
+                "tick middle",
+                (x, bottom + 12.0),
+                &shorten(&plain(&label), room.max(8)),
+            );
         }
-        self.write("tick middle", ((self.left + self.right) / 2.0, bottom + 30.0), title);
+        self.write(
+            "tick middle",
+            ((self.left + self.right) / 2.0, bottom + 30.0),
+            title,
+        );
     }
 
     fn pixel(&self, (x, y): Point) -> Point {
@@ -84,8 +109,12 @@ impl Chart {
     }
 
     fn stroke(&mut self, class: &str, pixels: &[Point]) {
-        let points: Vec<_> = pixels.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
-        self.marks.push(context! { kind => "line", class, points => points.join(" ") });
+        let points: Vec<_> = pixels
+            .iter()
+            .map(|(x, y)| format!("{x:.1},{y:.1}"))
+            .collect();
+        self.marks
+            .push(context! { kind => "line", class, points => points.join(" ") });
     }
 
     fn write(&mut self, class: &str, (x, y): Point, words: &str) {
@@ -96,7 +125,8 @@ impl Chart {
     fn fill(&mut self, class: &str, (x1, y1): Point, (x2, y2): Point, tip: &str) {
         let (x, y) = (tenths(x1.min(x2)), tenths(y1.min(y2)));
         let (width, height) = (tenths((x2 - x1).abs()), tenths((y2 - y1).abs()));
-        self.marks.push(context! { kind => "rect", class, x, y, width, height, tip => plain(tip) });
+        self.marks
+            .push(context! { kind => "rect", class, x, y, width, height, tip => plain(tip) });
     }
 
     pub fn key(&mut self, class: &str, name: &str) {
@@ -108,8 +138,14 @@ impl Chart {
 
     /// A line that breaks wherever a value is unknown.
     pub fn line(&mut self, class: &str, points: impl IntoIterator<Item = Option<Point>>) {
-        let pixels: Vec<_> = points.into_iter().map(|point| point.map(|point| self.pixel(point))).collect();
-        for stretch in pixels.split(Option::is_none).filter(|stretch| !stretch.is_empty()) {
+        let pixels: Vec<_> = points
+            .into_iter()
+            .map(|point| point.map(|point| self.pixel(point)))
+            .collect();
+        for stretch in pixels
+            .split(Option::is_none)
+            .filter(|stretch| !stretch.is_empty())
+        {
             let stretch: Vec<_> = stretch.iter().flatten().copied().collect();
             self.stroke(&format!("data {class}"), &thinned(&stretch));
         }
@@ -118,15 +154,27 @@ impl Chart {
     pub fn dot(&mut self, class: &str, point: Point, tip: &str) {
         let (x, y) = self.pixel(point);
         let class = format!("data {class}");
-        self.marks.push(context! { kind => "dot", class, x => tenths(x), y => tenths(y), tip => plain(tip) });
+        self.marks.push(
+            context! { kind => "dot", class, x => tenths(x), y => tenths(y), tip => plain(tip) },
+        );
     }
 
     /// An interval, with a short stroke across each end that is within the chart.
     pub fn whisker(&mut self, class: &str, from: Point, to: Point) {
         let cap = |end: Point| {
-            let size = if self.x.holds(end.0) && self.y.holds(end.1) { 4.0 } else { 0.0 };
-            let ((x, y), (dx, dy)) =
-                (self.pixel(end), if from.0 == to.0 { (size, 0.0) } else { (0.0, size) });
+            let size = if self.x.holds(end.0) && self.y.holds(end.1) {
+                4.0
+            } else {
+                0.0
+            };
+            let ((x, y), (dx, dy)) = (
+                self.pixel(end),
+                if from.0 == to.0 {
+                    (size, 0.0)
+                } else {
+                    (0.0, size)
+                },
+            );
             [(x, y), (x - dx, y - dy), (x + dx, y + dy), (x, y)]
         };
         let pixels = [cap(from), cap(to)].concat();
@@ -134,15 +182,32 @@ impl Chart {
     }
 
     /// Part of a row, of a thickness from 0 to 1.
-    pub fn bar(&mut self, class: &str, row: usize, (from, to): (f64, f64), thickness: f64, tip: &str) {
+    pub fn bar(
+        &mut self,
+        class: &str,
+        row: usize,
+        (from, to): (f64, f64),
+        thickness: f64,
+        tip: &str,
+    ) {
         let (top, bottom) = (row as f64 - thickness / 2.0, row as f64 + thickness / 2.0);
-        self.fill(&format!("data {class}"), self.pixel((from, top)), self.pixel((to, bottom)), tip);
+        self.fill(
+            &format!("data {class}"),
+            self.pixel((from, top)),
+            self.pixel((to, bottom)),
+            tip,
+        );
     }
 
     /// A stretch of the x axis at full height, wide enough to see however short it is.
     pub fn band(&mut self, class: &str, (from, to): (f64, f64), tip: &str) {
         let (left, right) = (self.pixel((from, 0.0)).0, self.pixel((to, 0.0)).0);
-        self.fill(class, (left, TOP), (right.max(left + 1.5), TOP + self.height), tip);
+        self.fill(
+            class,
+            (left, TOP),
+            (right.max(left + 1.5), TOP + self.height),
+            tip,
+        );
     }
 
     pub fn upright(&mut self, x: f64, label: &str) {
@@ -164,11 +229,18 @@ impl Chart {
 
     /// Words to the right of a row.
     pub fn note(&mut self, class: &str, row: usize, words: &str) {
-        self.write(class, (self.right + 10.0, self.pixel((0.0, row as f64)).1), words);
+        self.write(
+            class,
+            (self.right + 10.0, self.pixel((0.0, row as f64)).1),
+            words,
+        );
     }
 
     pub fn finish(self) -> Value {
-        let legend = self.legend.into_iter().map(|(class, name)| context! { class, name });
+        let legend = self
+            .legend
+            .into_iter()
+            .map(|(class, name)| context! { class, name });
         context! {
             title => self.title,
             width => WIDTH,
@@ -185,8 +257,14 @@ fn abridge(name: &str, width: usize) -> String {
     if name.width() <= width {
         return name;
     }
-    let backwards = shorten(&name.chars().rev().collect::<String>(), width - width / 3 + 1);
-    shorten(&name, width / 3).chars().chain(backwards.chars().rev().skip(1)).collect()
+    let backwards = shorten(
+        &name.chars().rev().collect::<String>(),
+        width - width / 3 + 1,
+    );
+    shorten(&name, width / 3)
+        .chars()
+        .chain(backwards.chars().rev().skip(1))
+        .collect()
 }
 
 fn tenths(pixels: f64) -> String {
@@ -199,8 +277,16 @@ fn thinned(pixels: &[Point]) -> Vec<Point> {
     for column in pixels.chunk_by(|a, b| a.0.floor() == b.0.floor()) {
         if let [first, _, _, _, .., last] = column {
             let by_height = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
-            let extremes = [column.iter().min_by(by_height), column.iter().max_by(by_height)];
-            kept.extend([first].into_iter().chain(extremes.into_iter().flatten()).chain([last]));
+            let extremes = [
+                column.iter().min_by(by_height),
+                column.iter().max_by(by_height),
+            ];
+            kept.extend(
+                [first]
+                    .into_iter()
+                    .chain(extremes.into_iter().flatten())
+                    .chain([last]),
+            );
         } else {
             kept.extend(column);
         }
@@ -214,7 +300,9 @@ mod tests {
 
     #[test]
     fn thinning_keeps_a_lone_spike() {
-        let mut pixels: Vec<Point> = (0..100_000).map(|index| (f64::from(index) / 250.0, 50.0)).collect();
+        let mut pixels: Vec<Point> = (0..100_000)
+            .map(|index| (f64::from(index) / 250.0, 50.0))
+            .collect();
         pixels[54_321].1 = 3.0;
         let kept = thinned(&pixels);
         assert!(kept.len() <= 1600 && kept.contains(&pixels[54_321]));

@@ -26,7 +26,9 @@ pub fn render(result: &ResultFile) -> Result<String, String> {
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // The names' endings turn escaping on for the page and off for the style sheet.
     (environment.add_template("style.css", include_str!("style.css")))
-        .and_then(|()| environment.render_named_str("page.html", include_str!("page.html"), page(result)))
+        .and_then(|()| {
+            environment.render_named_str("page.html", include_str!("page.html"), page(result))
+        })
         .map(|page| page + "\n")
         .map_err(|cause| format!("{cause:#}"))
 }
@@ -35,20 +37,32 @@ fn page(result: &ResultFile) -> Value {
     let runs = &result.runs;
     let answers = describe::answers::sections(result);
     let (title, verdicts) = match answers.first() {
-        Some((_, first)) => {
-            (first.title.clone(), answers.iter().flat_map(|(_, answer)| answer.verdicts.clone()).collect())
-        }
+        Some((_, first)) => (
+            first.title.clone(),
+            answers
+                .iter()
+                .flat_map(|(_, answer)| answer.verdicts.clone())
+                .collect(),
+        ),
         None => (title_of(runs), verdicts_of(runs)),
     };
     let mut sections: Vec<Value> = (answers.iter())
         .map(|(answer, described)| {
-            let title = if answers.len() > 1 { described.title.words() } else { "" };
+            let title = if answers.len() > 1 {
+                described.title.words()
+            } else {
+                ""
+            };
             let charts = charts(answer_charts::of_answer(*answer, runs));
             context! { title, charts, blocks => blocks(&described.blocks) }
         })
         .collect();
     if runs.len() > 1 || !answers.is_empty() {
-        let shown = if answers.is_empty() { run_charts::of_runs(runs) } else { Vec::new() };
+        let shown = if answers.is_empty() {
+            run_charts::of_runs(runs)
+        } else {
+            Vec::new()
+        };
         sections.push(context! {
             title => "All runs",
             folded => !answers.is_empty(),
@@ -59,16 +73,19 @@ fn page(result: &ResultFile) -> Value {
     let folded = !answers.is_empty() || runs.len() > MOST_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
     if runs.len() <= MOST_RUNS_IN_FULL && result.explanation.is_none() {
-        sections.extend(runs.iter().map(|run| run_section(run, folded, runs.len() == 1 && !folded)));
-    } else {
         sections.extend(
-            runs.first()
-                .map(|run| context! { title => "The first run's plan", folded, listings => listings(run) }),
+            runs.iter()
+                .map(|run| run_section(run, folded, runs.len() == 1 && !folded)),
         );
+    } else {
+        sections.extend(runs.first().map(
+            |run| context! { title => "The first run's plan", folded, listings => listings(run) },
+        ));
     }
     let warnings = describe::warnings(result).into_iter();
-    let warnings =
-        warnings.map(|warning| context! { code => warning.code.name(), message => plain(&warning.message) });
+    let warnings = warnings.map(
+        |warning| context! { code => warning.code.name(), message => plain(&warning.message) },
+    );
     context! {
         title => title.words(),
         verdicts => verdicts.iter().map(text).collect::<Value>(),
@@ -94,21 +111,32 @@ fn title_of(runs: &[Run]) -> Text {
 fn verdicts_of(runs: &[Run]) -> Vec<Text> {
     let mut lines: Vec<Text> = runs.iter().map(describe::one_line).collect();
     if let [run] = runs {
-        lines.extend(describe::run::ending(run).into_iter().chain(describe::run::gates(run)));
+        lines.extend(
+            describe::run::ending(run)
+                .into_iter()
+                .chain(describe::run::gates(run)),
+        );
         if describe::run::has_figures(run) && !run.bottleneck.message.is_empty() {
             lines.push(Tone::Faint.of(&run.bottleneck.message));
         }
     } else if runs.len() > MOST_RUNS_OPEN {
         lines.retain(|line| line.tone != Tone::Plain);
-        let count =
-            format!("{} of {} runs completed with every operation ok.", runs.len() - lines.len(), runs.len());
+        let count = format!(
+            "{} of {} runs completed with every operation ok.",
+            runs.len() - lines.len(),
+            runs.len()
+        );
         lines.insert(0, count.into());
     }
     lines
 }
 
 fn run_section(run: &Run, folded: bool, is_alone: bool) -> Value {
-    let Section { title, verdicts, blocks: described } = describe::run::section(run);
+    let Section {
+        title,
+        verdicts,
+        blocks: described,
+    } = describe::run::section(run);
     context! {
         title => if is_alone { "" } else { title.words() },
         aside => figures::throughput(run.ops_per_second),
@@ -123,25 +151,53 @@ fn run_section(run: &Run, folded: bool, is_alone: bool) -> Value {
 
 fn tiles(run: &Run) -> Value {
     let (latency, not_ok) = (&run.latency_us, run.ledger.not_ok());
-    let mut tiles: Vec<(&str, Text)> =
-        vec![("operations a second", figures::rate(run.ops_per_second).into())];
-    let times = [("p50", latency.p50), ("p99", latency.p99), ("p99.9", latency.p99_9), ("max", latency.max)];
+    let mut tiles: Vec<(&str, Text)> = vec![(
+        "operations a second",
+        figures::rate(run.ops_per_second).into(),
+    )];
+    let times = [
+        ("p50", latency.p50),
+        ("p99", latency.p99),
+        ("p99.9", latency.p99_9),
+        ("max", latency.max),
+    ];
     tiles.extend(times.map(|(name, micros)| (name, figures::latency(micros).into())));
-    tiles.extend(run.ledger.hit_rate().map(|rate| ("hit rate", figures::share(rate).into())));
-    tiles.push(("failed, lost or unsent", Tone::failures(not_ok).of(grouped(not_ok))));
-    tiles.iter().map(|(label, value)| context! { label => *label, value => text(value) }).collect()
+    tiles.extend(
+        run.ledger
+            .hit_rate()
+            .map(|rate| ("hit rate", figures::share(rate).into())),
+    );
+    tiles.push((
+        "failed, lost or unsent",
+        Tone::failures(not_ok).of(grouped(not_ok)),
+    ));
+    tiles
+        .iter()
+        .map(|(label, value)| context! { label => *label, value => text(value) })
+        .collect()
 }
 
 /// The plan, and the server's settings where it told them.
 fn listings(run: &Run) -> Value {
     let plan = serde_json::to_string_pretty(&run.plan).unwrap_or_else(|cause| cause.to_string());
-    let settings = run.environment.server.iter().flat_map(|server| &server.settings);
+    let settings = run
+        .environment
+        .server
+        .iter()
+        .flat_map(|server| &server.settings);
     let listings: [(&str, Vec<String>); 2] = [
         ("The plan", plan.lines().map(plain).collect()),
-        ("The server's settings", settings.map(|(name, value)| plain(&format!("{name} {value}"))).collect()),
+        (
+            "The server's settings",
+            settings
+                .map(|(name, value)| plain(&format!("{name} {value}")))
+                .collect(),
+        ),
     ];
     let shown = listings.into_iter().filter(|(_, lines)| !lines.is_empty());
-    shown.map(|(title, lines)| context! { title, body => lines.join("\n") }).collect()
+    shown
+        .map(|(title, lines)| context! { title, body => lines.join("\n") })
+        .collect()
 }
 
 fn class(tone: Tone) -> &'static str {
@@ -168,8 +224,10 @@ fn blocks(blocks: &[Block]) -> Value {
         Block::Paragraph(words) => context! { paragraph => text(words) },
         Block::Table(whole) => context! { table => table(whole) },
         Block::Facts(facts) => {
-            let rows =
-                facts.0.iter().map(|(label, value)| context! { label => *label, value => text(value) });
+            let rows = facts
+                .0
+                .iter()
+                .map(|(label, value)| context! { label => *label, value => text(value) });
             context! { facts => rows.collect::<Value>() }
         }
     };

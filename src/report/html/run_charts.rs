@@ -4,9 +4,8 @@ use super::chart::{COLOURS, Chart, colour};
 use super::scale::Scale;
 use crate::plan::units::grouped;
 use crate::report::describe::run_name;
-use crate::report::figures;
-use crate::report::plain;
 use crate::report::text::shorten;
+use crate::report::{figures, plain};
 use crate::results::run::Interval;
 use crate::results::{Latencies, Run, Summary};
 
@@ -20,7 +19,15 @@ const MOST_EVENT_LABELS: usize = 4;
 type Series<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
 
 pub fn of_run(run: &Run) -> Vec<Chart> {
-    [throughput(run), latency(run), distribution(run), server_cpu(run)].into_iter().flatten().collect()
+    [
+        throughput(run),
+        latency(run),
+        distribution(run),
+        server_cpu(run),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn throughput(run: &Run) -> Option<Chart> {
@@ -29,7 +36,10 @@ fn throughput(run: &Run) -> Option<Chart> {
         let count = interval.errors as f64 + interval.lost as f64 + interval.unsent as f64;
         (run.ledger.not_ok() > 0 && interval.seconds > 0.0).then(|| count / interval.seconds)
     };
-    let series: [Series; 2] = [("ok", "series0", &ok), ("failed, lost or unsent", "bad", &not_ok)];
+    let series: [Series; 2] = [
+        ("ok", "series0", &ok),
+        ("failed, lost or unsent", "bad", &not_ok),
+    ];
     let rate = run.plan.load.own_rate();
     let scale = |values: Vec<f64>| Scale::linear(values.into_iter().chain(rate), figures::compact);
     let title = "Throughput, in operations a second";
@@ -46,20 +56,39 @@ fn latency(run: &Run) -> Option<Chart> {
         ("p99", "series1", &|interval| interval.latency_us.p99),
         ("max", "quiet", &|interval| interval.latency_us.max),
     ];
-    over_time(run, "Latency in each second", &series, Scale::latency, figures::time)
+    over_time(
+        run,
+        "Latency in each second",
+        &series,
+        Scale::latency,
+        figures::time,
+    )
 }
 
 fn server_cpu(run: &Run) -> Option<Chart> {
     let series: [Series; 2] = [
-        ("all threads", "series2", &|interval| interval.server.as_ref()?.cpu_percent),
-        ("main thread", "series0", &|interval| interval.server.as_ref()?.main_thread_cpu_percent),
+        ("all threads", "series2", &|interval| {
+            interval.server.as_ref()?.cpu_percent
+        }),
+        ("main thread", "series0", &|interval| {
+            interval.server.as_ref()?.main_thread_cpu_percent
+        }),
     ];
     let scale = |values: Vec<f64>| Scale::linear(values.into_iter().chain([100.0]), figures::cpu);
-    over_time(run, "The server's CPU, as a share of one core", &series, scale, figures::cpu)
+    over_time(
+        run,
+        "The server's CPU, as a share of one core",
+        &series,
+        scale,
+        figures::cpu,
+    )
 }
 
 fn span(interval: &Interval) -> (f64, f64) {
-    (interval.start_seconds, interval.start_seconds + interval.seconds)
+    (
+        interval.start_seconds,
+        interval.start_seconds + interval.seconds,
+    )
 }
 
 /// None if there is nothing to draw.
@@ -74,13 +103,29 @@ fn over_time(
         [whole @ .., last] if !whole.is_empty() && last.seconds < SHORTEST_SECONDS => whole,
         all => all,
     };
-    let series: Vec<_> =
-        series.iter().filter(|(.., value)| timeline.iter().any(|at| value(at).is_some())).collect();
-    let values: Vec<f64> = series.iter().flat_map(|(.., value)| timeline.iter().filter_map(value)).collect();
+    let series: Vec<_> = series
+        .iter()
+        .filter(|(.., value)| timeline.iter().any(|at| value(at).is_some()))
+        .collect();
+    let values: Vec<f64> = series
+        .iter()
+        .flat_map(|(.., value)| timeline.iter().filter_map(value))
+        .collect();
     values.first()?;
     let end = span(timeline.last()?).1;
-    let write_time = |seconds| if end < 1.0 { figures::seconds(seconds) } else { format!("{seconds:.1}s") };
-    let mut chart = Chart::new(title, "time into the run", Scale::up_to(end, write_time), scale(values));
+    let write_time = |seconds| {
+        if end < 1.0 {
+            figures::seconds(seconds)
+        } else {
+            format!("{seconds:.1}s")
+        }
+    };
+    let mut chart = Chart::new(
+        title,
+        "time into the run",
+        Scale::up_to(end, write_time),
+        scale(values),
+    );
     annotate(&mut chart, run);
     for (name, class, value) in &series {
         // A figure holds for its whole interval, so the line is a staircase.
@@ -89,9 +134,9 @@ fn over_time(
         chart.key(class, name);
     }
     for interval in timeline.iter().filter(|_| timeline.len() <= MOST_TIPS) {
-        let figures = series
-            .iter()
-            .map(|(name, _, value)| format!("{name} {}", figures::or_unknown(value(interval), write)));
+        let figures = series.iter().map(|(name, _, value)| {
+            format!("{name} {}", figures::or_unknown(value(interval), write))
+        });
         let tip = format!(
             "from {}: {}",
             figures::seconds(interval.start_seconds),
@@ -103,36 +148,74 @@ fn over_time(
 }
 
 fn annotate(chart: &mut Chart, run: &Run) {
-    let is_saving =
-        |interval: &Interval| interval.server.as_ref().is_some_and(|server| server.saving == Some(true));
+    let is_saving = |interval: &Interval| {
+        interval
+            .server
+            .as_ref()
+            .is_some_and(|server| server.saving == Some(true))
+    };
     for stretch in run.timeline.chunk_by(|a, b| is_saving(a) == is_saving(b)) {
         if is_saving(&stretch[0]) {
-            chart.band("saving", (stretch[0].start_seconds, span(&stretch[stretch.len() - 1]).1), "saving");
+            chart.band(
+                "saving",
+                (
+                    stretch[0].start_seconds,
+                    span(&stretch[stretch.len() - 1]).1,
+                ),
+                "saving",
+            );
             chart.key("saving", "server saving");
         }
     }
     for outage in &run.outages {
         let tip = format!("{}: {}", outage.address, outage.cause);
-        chart.band("outage", (outage.start_seconds, outage.start_seconds + outage.seconds), &tip);
+        chart.band(
+            "outage",
+            (outage.start_seconds, outage.start_seconds + outage.seconds),
+            &tip,
+        );
         chart.key("outage", "outage");
     }
     for event in &run.events {
         let label = shorten(&plain(&event.command), 16);
-        chart.upright(event.start_seconds, if run.events.len() <= MOST_EVENT_LABELS { &label } else { "" });
+        chart.upright(
+            event.start_seconds,
+            if run.events.len() <= MOST_EVENT_LABELS {
+                &label
+            } else {
+                ""
+            },
+        );
     }
 }
 
 fn distribution(run: &Run) -> Option<Chart> {
-    let mut histograms: Vec<(&str, &str, &Summary)> = vec![("latency", &run.histogram, &run.latency_us)];
-    histograms.push(("service time", &run.service_time_histogram, &run.service_time_us));
-    histograms.extend(run.pubsub.iter().map(|pubsub| ("delivery", &*pubsub.histogram, &pubsub.latency_us)));
+    let mut histograms: Vec<(&str, &str, &Summary)> =
+        vec![("latency", &run.histogram, &run.latency_us)];
+    histograms.push((
+        "service time",
+        &run.service_time_histogram,
+        &run.service_time_us,
+    ));
+    histograms.extend(
+        run.pubsub
+            .iter()
+            .map(|pubsub| ("delivery", &*pubsub.histogram, &pubsub.latency_us)),
+    );
     if run.commands.len() > 1 && histograms.len() + run.commands.len() <= COLOURS {
-        histograms.extend(run.commands.iter().map(|one| (&*one.name, &*one.histogram, &one.latency_us)));
+        histograms.extend(
+            run.commands
+                .iter()
+                .map(|one| (&*one.name, &*one.histogram, &one.latency_us)),
+        );
     }
     let decode = |(name, encoded, summary): (&str, _, _)| {
         Some((name.into(), Latencies::decode(encoded, summary).ok()?))
     };
-    percentiles("Latency by percentile", histograms.into_iter().filter_map(decode).collect())
+    percentiles(
+        "Latency by percentile",
+        histograms.into_iter().filter_map(decode).collect(),
+    )
 }
 
 /// A curve for each named histogram, on a log axis that spreads out the tail.
@@ -141,24 +224,39 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
     let x = Scale::tail(curves.iter().map(|(_, latencies)| latencies.len()).max()?);
     let reach = x.high();
     let at = |latencies: &Latencies, tail: f64| {
-        latencies.percentile(100.0 - 100.0 / tail).map(|time| (tail, time.as_micros()))
+        latencies
+            .percentile(100.0 - 100.0 / tail)
+            .map(|time| (tail, time.as_micros()))
     };
     let trace = |latencies: &Latencies| -> Vec<_> {
         // Beyond its count a histogram has nothing more to say.
         let end = (latencies.len().max(2) as f64).min(reach);
-        (0..=160).map(|step| at(latencies, end.powf(f64::from(step) / 160.0))).collect()
+        (0..=160)
+            .map(|step| at(latencies, end.powf(f64::from(step) / 160.0)))
+            .collect()
     };
-    let traces: Vec<_> = curves.iter().map(|(_, latencies)| trace(latencies)).collect();
+    let traces: Vec<_> = curves
+        .iter()
+        .map(|(_, latencies)| trace(latencies))
+        .collect();
     let y = Scale::latency(traces.iter().flatten().flatten().map(|&(_, micros)| micros));
     let ticks = x.ticks.clone();
     let mut chart = Chart::new(title, "share of successful operations", x, y);
     for (index, ((name, latencies), trace)) in curves.iter().zip(traces).enumerate() {
         chart.line(&colour(index), trace);
         chart.key(&colour(index), name);
-        for (tail, label) in ticks.iter().filter(|(tail, _)| *tail <= latencies.len() as f64) {
-            let Some(point) = at(latencies, *tail) else { continue };
-            let tip =
-                format!("{name}: {label} of {} within {}", grouped(latencies.len()), figures::time(point.1));
+        for (tail, label) in ticks
+            .iter()
+            .filter(|(tail, _)| *tail <= latencies.len() as f64)
+        {
+            let Some(point) = at(latencies, *tail) else {
+                continue;
+            };
+            let tip = format!(
+                "{name}: {label} of {} within {}",
+                grouped(latencies.len()),
+                figures::time(point.1)
+            );
             chart.dot(&format!("small {}", colour(index)), point, &tip);
         }
     }
@@ -167,11 +265,20 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
 
 /// Several runs side by side.
 pub fn of_runs(runs: &[Run]) -> Vec<Chart> {
-    let bar =
-        |run: &Run| Bar { name: run_name(run), rate: run.ops_per_second, interval: None, is_best: false };
-    let mut charts = vec![bars("Throughput", &runs.iter().map(bar).collect::<Vec<_>>())];
+    let bar = |run: &Run| Bar {
+        name: run_name(run),
+        rate: run.ops_per_second,
+        interval: None,
+        is_best: false,
+    };
+    let mut charts = vec![bars(
+        "Throughput",
+        &runs.iter().map(bar).collect::<Vec<_>>(),
+    )];
     if runs.len() <= COLOURS {
-        let curves = runs.iter().filter_map(|run| Some((run_name(run), run.latencies().ok()?)));
+        let curves = runs
+            .iter()
+            .filter_map(|run| Some((run_name(run), run.latencies().ok()?)));
         charts.extend(percentiles("Latency by percentile", curves.collect()));
     }
     charts
@@ -191,12 +298,25 @@ pub fn reach(value: f64, high: Option<f64>) -> f64 {
 
 pub fn bars(title: &str, bars: &[Bar]) -> Chart {
     let names: Vec<_> = bars.iter().map(|bar| bar.name.clone()).collect();
-    let ends = bars.iter().filter_map(|bar| Some(reach(bar.rate?, bar.interval.map(|(_, high)| high))));
-    let mut chart =
-        Chart::rows(title, "operations a second", Scale::linear(ends, figures::compact), &names, 10);
+    let ends = bars
+        .iter()
+        .filter_map(|bar| Some(reach(bar.rate?, bar.interval.map(|(_, high)| high))));
+    let mut chart = Chart::rows(
+        title,
+        "operations a second",
+        Scale::linear(ends, figures::compact),
+        &names,
+        10,
+    );
     for (row, bar) in bars.iter().enumerate() {
         if let Some(rate) = bar.rate {
-            chart.bar(if bar.is_best { "good" } else { "series0" }, row, (0.0, rate), 0.62, &bar.name);
+            chart.bar(
+                if bar.is_best { "good" } else { "series0" },
+                row,
+                (0.0, rate),
+                0.62,
+                &bar.name,
+            );
         }
         if let Some((low, high)) = bar.interval {
             chart.whisker("ink", (low, row as f64), (high, row as f64));

@@ -14,8 +14,12 @@ pub struct Scale {
 
 /// The least and greatest of the values that an axis can hold.
 fn extent(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
-    let drawable = values.into_iter().filter(|value| (1e-9..1e18).contains(value));
-    drawable.map(|value| (value, value)).reduce(|(low, high), (value, _)| (low.min(value), high.max(value)))
+    let drawable = values
+        .into_iter()
+        .filter(|value| (1e-9..1e18).contains(value));
+    drawable
+        .map(|value| (value, value))
+        .reduce(|(low, high), (value, _)| (low.min(value), high.max(value)))
 }
 
 /// 1, 2 and 5 times each power of ten that an axis can hold, in rising order.
@@ -31,7 +35,10 @@ fn is_power_of_ten(value: f64) -> bool {
 fn without_zeros(label: String) -> String {
     let (number, unit) = label.split_at(label.find(char::is_alphabetic).unwrap_or(label.len()));
     if number.contains('.') && !unit.starts_with('e') {
-        format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
+        format!(
+            "{}{unit}",
+            number.trim_end_matches('0').trim_end_matches('.')
+        )
     } else {
         label
     }
@@ -60,25 +67,47 @@ impl Scale {
     }
 
     fn step_for(high: f64) -> f64 {
-        round_numbers().find(|step| high / step <= (MOST_TICKS - 1) as f64 + 1e-9).unwrap_or(high)
+        round_numbers()
+            .find(|step| high / step <= (MOST_TICKS - 1) as f64 + 1e-9)
+            .unwrap_or(high)
     }
 
     /// Between the round numbers around the values.
     pub fn log(values: impl IntoIterator<Item = f64>, write: impl Fn(f64) -> String) -> Scale {
         let (least, most) = extent(values).unwrap_or((1.0, 10.0));
-        let low = round_numbers().rev().find(|&round| round < least).unwrap_or(least);
+        let low = round_numbers()
+            .rev()
+            .find(|&round| round < least)
+            .unwrap_or(least);
         let mut high = round_numbers().find(|&round| round > most).unwrap_or(most);
-        if round_numbers().filter(|round| (low..=high).contains(round)).count() > MOST_TICKS {
+        if round_numbers()
+            .filter(|round| (low..=high).contains(round))
+            .count()
+            > MOST_TICKS
+        {
             // Only powers of ten get a label then, and the highest value must lie under one.
-            high = round_numbers().find(|&round| round >= high && is_power_of_ten(round)).unwrap_or(high);
+            high = round_numbers()
+                .find(|&round| round >= high && is_power_of_ten(round))
+                .unwrap_or(high);
         }
-        let mut values: Vec<f64> = round_numbers().filter(|round| (low..=high).contains(round)).collect();
+        let mut values: Vec<f64> = round_numbers()
+            .filter(|round| (low..=high).contains(round))
+            .collect();
         if values.len() > MOST_TICKS {
             values.retain(|&value| is_power_of_ten(value));
         }
         let every = values.len().div_ceil(MOST_TICKS + 2).max(1);
-        let ticks = values.into_iter().step_by(every).map(|at| (at, without_zeros(write(at)))).collect();
-        Scale { low, high, is_log: true, ticks }
+        let ticks = values
+            .into_iter()
+            .step_by(every)
+            .map(|at| (at, without_zeros(write(at))))
+            .collect();
+        Scale {
+            low,
+            high,
+            is_log: true,
+            ticks,
+        }
     }
 
     /// Microseconds on a log scale.
@@ -89,29 +118,51 @@ impl Scale {
     /// Each name at its index, evenly spaced.
     pub fn categories(names: &[String]) -> Scale {
         let every = names.len().div_ceil(10).max(1);
-        let ticks = names.iter().enumerate().step_by(every).map(|(index, name)| (index as f64, name.clone()));
-        Scale { low: -0.5, high: names.len().max(1) as f64 - 0.5, is_log: false, ticks: ticks.collect() }
+        let ticks = names
+            .iter()
+            .enumerate()
+            .step_by(every)
+            .map(|(index, name)| (index as f64, name.clone()));
+        Scale {
+            low: -0.5,
+            high: names.len().max(1) as f64 - 0.5,
+            is_log: false,
+            ticks: ticks.collect(),
+        }
     }
 
     /// Percentiles as 1/(1-q), which gives each further nine the same room. `count` values reach `count`.
     pub fn tail(count: u64) -> Scale {
         let nines = (count.max(10) as f64).log10().ceil().min(6.0) as usize;
         let labels = ["0%", "90%", "99%", "99.9%", "99.99%", "99.999%", "99.9999%"];
-        let mut ticks: Vec<_> =
-            (0..=nines).map(|nines| (10f64.powi(nines as i32), labels[nines].to_string())).collect();
+        let mut ticks: Vec<_> = (0..=nines)
+            .map(|nines| (10f64.powi(nines as i32), labels[nines].to_string()))
+            .collect();
         ticks[0] = (2.0, "50%".into());
-        Scale { low: 1.0, high: 10f64.powi(nines as i32), is_log: true, ticks }
+        Scale {
+            low: 1.0,
+            high: 10f64.powi(nines as i32),
+            is_log: true,
+            ticks,
+        }
     }
 
     /// Ratios, with 1 in the middle and a half as far from it as a double.
     pub fn ratios(values: impl IntoIterator<Item = f64>) -> Scale {
-        let reach =
-            extent(values).map_or(1.0, |(low, high)| high.max(1.0 / low)).clamp(1.01, 1000.0).powf(1.1);
+        let reach = extent(values)
+            .map_or(1.0, |(low, high)| high.max(1.0 / low))
+            .clamp(1.01, 1000.0)
+            .powf(1.1);
         let marks = if reach < 1.9 {
             let step = Scale::step_for((reach - 1.0) * 2.0);
-            (-6..=6).map(|index| 1.0 + f64::from(index) * step).collect()
+            (-6..=6)
+                .map(|index| 1.0 + f64::from(index) * step)
+                .collect()
         } else {
-            let base = [1.5, 2.0, 5.0].into_iter().find(|base| reach.log(*base) < 4.0).unwrap_or(10.0);
+            let base = [1.5, 2.0, 5.0]
+                .into_iter()
+                .find(|base| reach.log(*base) < 4.0)
+                .unwrap_or(10.0);
             (-3..=3).map(|power| base.powi(power)).collect::<Vec<f64>>()
         };
         let (low, high) = (1.0 / reach, reach);
@@ -120,12 +171,18 @@ impl Scale {
             low,
             high,
             is_log: true,
-            ticks: shown.map(|at| (at, without_zeros(format!("{at:.3}")) + "×")).collect(),
+            ticks: shown
+                .map(|at| (at, without_zeros(format!("{at:.3}")) + "×"))
+                .collect(),
         }
     }
 
     pub fn reversed(self) -> Scale {
-        Scale { low: self.high, high: self.low, ..self }
+        Scale {
+            low: self.high,
+            high: self.low,
+            ..self
+        }
     }
 
     pub fn high(&self) -> f64 {
@@ -140,7 +197,11 @@ impl Scale {
     pub fn position(&self, value: f64) -> f64 {
         let warp = |value: f64| if self.is_log { value.ln() } else { value };
         let position = (warp(value) - warp(self.low)) / (warp(self.high) - warp(self.low));
-        if position.is_nan() { 0.0 } else { position.clamp(0.0, 1.0) }
+        if position.is_nan() {
+            0.0
+        } else {
+            position.clamp(0.0, 1.0)
+        }
     }
 }
 
@@ -149,7 +210,11 @@ mod tests {
     use super::*;
 
     fn labels(scale: &Scale) -> Vec<&str> {
-        scale.ticks.iter().map(|(_, label)| label.as_str()).collect()
+        scale
+            .ticks
+            .iter()
+            .map(|(_, label)| label.as_str())
+            .collect()
     }
 
     #[test]
@@ -157,8 +222,14 @@ mod tests {
         let linear = Scale::linear([812_345.0], figures::compact);
         assert_eq!(labels(&linear), ["0", "200k", "400k", "600k", "800k", "1M"]);
         assert_eq!(linear.position(250_000.0), 0.25);
-        assert_eq!(labels(&Scale::latency([61.0, 480.0])), ["50µs", "100µs", "200µs", "500µs"]);
-        assert_eq!(labels(&Scale::latency([61.0, 950_000.0])), ["100µs", "1ms", "10ms", "100ms", "1s"]);
+        assert_eq!(
+            labels(&Scale::latency([61.0, 480.0])),
+            ["50µs", "100µs", "200µs", "500µs"]
+        );
+        assert_eq!(
+            labels(&Scale::latency([61.0, 950_000.0])),
+            ["100µs", "1ms", "10ms", "100ms", "1s"]
+        );
     }
 
     #[test]
@@ -171,10 +242,16 @@ mod tests {
     #[test]
     fn any_value_has_a_place() {
         for value in [0.0, -1.0, 1e-300, 1e300, f64::NAN, f64::INFINITY] {
-            let scales =
-                [Scale::linear([value], figures::compact), Scale::latency([value]), Scale::ratios([value])];
+            let scales = [
+                Scale::linear([value], figures::compact),
+                Scale::latency([value]),
+                Scale::ratios([value]),
+            ];
             for scale in scales {
-                assert!((0.0..=1.0).contains(&scale.position(value)) && !scale.ticks.is_empty(), "{value}");
+                assert!(
+                    (0.0..=1.0).contains(&scale.position(value)) && !scale.ticks.is_empty(),
+                    "{value}"
+                );
             }
         }
     }

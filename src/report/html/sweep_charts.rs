@@ -28,7 +28,9 @@ struct Grid<'a> {
 }
 
 fn is_numeric(axis: &Axis) -> bool {
-    axis.values.iter().all(|value| value.starts_with(|c: char| c.is_ascii_digit()))
+    axis.values
+        .iter()
+        .all(|value| value.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn bar(cell: &Cell, name: &str) -> Bar {
@@ -41,11 +43,19 @@ fn bar(cell: &Cell, name: &str) -> Bar {
 }
 
 pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
-    let Some(across) = sweep.axes.iter().rev().max_by_key(|axis| (is_numeric(axis), axis.values.len()))
+    let Some(across) = sweep
+        .axes
+        .iter()
+        .rev()
+        .max_by_key(|axis| (is_numeric(axis), axis.values.len()))
     else {
         return vec![bars(
             "Throughput",
-            &sweep.cells.iter().map(|cell| bar(cell, &cell.name)).collect::<Vec<_>>(),
+            &sweep
+                .cells
+                .iter()
+                .map(|cell| bar(cell, &cell.name))
+                .collect::<Vec<_>>(),
         )];
     };
     let mut charts = Vec::new();
@@ -66,19 +76,32 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
 
 impl<'a> Grid<'a> {
     fn new(sweep: &'a Sweep, test: &'a str, cells: &[&'a Cell], across: &'a Axis) -> Grid<'a> {
-        let mut grid = Grid { test, across, names: Vec::new(), rows: Vec::new() };
+        let mut grid = Grid {
+            test,
+            across,
+            names: Vec::new(),
+            rows: Vec::new(),
+        };
         for &cell in cells {
             let others = sweep.axes.iter().filter(|axis| axis.name != across.name);
             let name = others
                 .map(|axis| format!("{} {}", axis.name, label(cell, &axis.name)))
                 .collect::<Vec<_>>()
                 .join(", ");
-            let row = grid.names.iter().position(|known| *known == name).unwrap_or_else(|| {
-                grid.names.push(name);
-                grid.rows.push(vec![None; across.values.len()]);
-                grid.rows.len() - 1
-            });
-            if let Some(column) = across.values.iter().position(|value| value == label(cell, &across.name)) {
+            let row = grid
+                .names
+                .iter()
+                .position(|known| *known == name)
+                .unwrap_or_else(|| {
+                    grid.names.push(name);
+                    grid.rows.push(vec![None; across.values.len()]);
+                    grid.rows.len() - 1
+                });
+            if let Some(column) = across
+                .values
+                .iter()
+                .position(|value| value == label(cell, &across.name))
+            {
                 grid.rows[row][column] = Some(cell);
             }
         }
@@ -90,7 +113,10 @@ impl<'a> Grid<'a> {
     }
 
     fn tip(&self, row: usize, column: usize, figure: &str) -> String {
-        let place = format!("{} {}, {}", self.across.name, self.across.values[column], self.names[row]);
+        let place = format!(
+            "{} {}, {}",
+            self.across.name, self.across.values[column], self.names[row]
+        );
         format!("{}: {figure}", place.trim_end_matches([',', ' ']))
     }
 
@@ -103,20 +129,38 @@ impl<'a> Grid<'a> {
         )
     }
 
-    fn trace(&self, chart: &mut Chart, class: &str, row: usize, read: Reading, write: fn(f64) -> String) {
-        let points =
-            self.rows[row].iter().enumerate().map(|(column, cell)| Some((column as f64, read((*cell)?)?)));
+    fn trace(
+        &self,
+        chart: &mut Chart,
+        class: &str,
+        row: usize,
+        read: Reading,
+        write: fn(f64) -> String,
+    ) {
+        let points = self.rows[row]
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| Some((column as f64, read((*cell)?)?)));
         chart.line(class, points.clone());
         for (column, value) in points.flatten() {
-            chart.dot(class, (column, value), &self.tip(row, column as usize, &write(value)));
+            chart.dot(
+                class,
+                (column, value),
+                &self.tip(row, column as usize, &write(value)),
+            );
         }
     }
 
     fn throughput_lines(&self) -> Chart {
-        let ends = self.cells().filter_map(|cell| Some(reach(cell.ops_per_second?, cell.high)));
+        let ends = self
+            .cells()
+            .filter_map(|cell| Some(reach(cell.ops_per_second?, cell.high)));
         let has_intervals = self.cells().any(|cell| cell.high.is_some());
-        let what =
-            if has_intervals { "operations a second, with 95% intervals" } else { "operations a second" };
+        let what = if has_intervals {
+            "operations a second, with 95% intervals"
+        } else {
+            "operations a second"
+        };
         let mut chart = self.frame(what, Scale::linear(ends, figures::compact));
         for (row, cells) in self.rows.iter().enumerate() {
             for (column, cell) in cells.iter().enumerate() {
@@ -124,7 +168,9 @@ impl<'a> Grid<'a> {
                     chart.whisker(&colour(row), (column as f64, low), (column as f64, high));
                 }
             }
-            self.trace(&mut chart, &colour(row), row, THROUGHPUT, |rate| figures::throughput(Some(rate)));
+            self.trace(&mut chart, &colour(row), row, THROUGHPUT, |rate| {
+                figures::throughput(Some(rate))
+            });
             if self.rows.len() > 1 {
                 chart.key(&colour(row), &self.names[row]);
             }
@@ -137,10 +183,16 @@ impl<'a> Grid<'a> {
             1 => ("latency", vec![("p50", 0, P50), ("p99", 0, P99)]),
             _ => (
                 "p99 latency",
-                self.names.iter().enumerate().map(|(row, name)| (name.as_str(), row, P99)).collect(),
+                self.names
+                    .iter()
+                    .enumerate()
+                    .map(|(row, name)| (name.as_str(), row, P99))
+                    .collect(),
             ),
         };
-        let values = series.iter().flat_map(|&(.., read)| self.cells().filter_map(read));
+        let values = series
+            .iter()
+            .flat_map(|&(.., read)| self.cells().filter_map(read));
         let mut chart = self.frame(what, Scale::latency(values));
         for (index, (name, row, read)) in series.into_iter().enumerate() {
             self.trace(&mut chart, &colour(index), row, read, figures::time);
@@ -150,12 +202,21 @@ impl<'a> Grid<'a> {
     }
 
     fn bars(&self) -> Chart {
-        let all: Vec<_> = self.cells().map(|cell| bar(cell, label(cell, &self.across.name))).collect();
-        bars(&format!("{}: throughput by {}", self.test, self.across.name), &all)
+        let all: Vec<_> = self
+            .cells()
+            .map(|cell| bar(cell, label(cell, &self.across.name)))
+            .collect();
+        bars(
+            &format!("{}: throughput by {}", self.test, self.across.name),
+            &all,
+        )
     }
 
     fn heat_map(&self, what: &str, hue: &str, read: Reading, write: fn(f64) -> String) -> Chart {
-        let (title, x) = (format!("{}: {what}", self.test), Scale::categories(&self.across.values));
+        let (title, x) = (
+            format!("{}: {what}", self.test),
+            Scale::categories(&self.across.values),
+        );
         let mut chart = Chart::rows(&title, &self.across.name, x, &self.names, 0);
         let depth = Scale::log(self.cells().filter_map(read), write);
         for (row, cells) in self.rows.iter().enumerate() {
@@ -164,7 +225,13 @@ impl<'a> Grid<'a> {
                 let (centre, figure) = (column as f64, figures::or_unknown(value, write));
                 let shade = value.map(|value| (depth.position(value) * SHADES).round());
                 let class = shade.map_or("blank".into(), |shade| format!("{hue} shade{shade}"));
-                chart.bar(&class, row, (centre - 0.5, centre + 0.5), 1.0, &self.tip(row, column, &figure));
+                chart.bar(
+                    &class,
+                    row,
+                    (centre - 0.5, centre + 0.5),
+                    1.0,
+                    &self.tip(row, column, &figure),
+                );
                 if cells.len() <= MOST_FIGURES {
                     chart.label("through", (centre, row as f64), &figure);
                 }

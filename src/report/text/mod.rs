@@ -8,13 +8,17 @@ use std::io::IsTerminal;
 
 pub(super) use layout::{paint, shorten};
 
-use super::describe::{self, answers::Answer};
+use super::describe::answers::Answer;
+use super::describe::{self};
 use super::document::{Section, Tone};
 use crate::results::{ResultFile, Run, Warning};
 
 /// The full report of a run, with a chart of its latency if stdout is a terminal.
 pub fn run(run: &Run) -> String {
-    let chart = std::io::stdout().is_terminal().then(|| chart::distribution(run)).flatten();
+    let chart = std::io::stdout()
+        .is_terminal()
+        .then(|| chart::distribution(run))
+        .flatten();
     let details = describe::run::details(run).blocks;
     section(&describe::run::headline(run)) + &chart.unwrap_or_default() + &layout::blocks(&details)
 }
@@ -28,20 +32,35 @@ pub fn quiet(run: &Run) -> String {
 /// What an experiment concluded; empty for a result of plain runs.
 pub fn answers(result: &ResultFile) -> String {
     let describe = |(answer, described): (Answer, Section)| {
-        let curve = if let Answer::Search(search) = answer { chart::curve(search) } else { String::new() };
+        let curve = if let Answer::Search(search) = answer {
+            chart::curve(search)
+        } else {
+            String::new()
+        };
         // A terminal is read from its last line, so the verdict goes there.
         let verdicts: String = described.verdicts.iter().map(layout::paragraph).collect();
         let gap = if verdicts.is_empty() { "" } else { "\n" };
-        layout::title(&described.title) + &layout::blocks(&described.blocks) + &curve + gap + &verdicts
+        layout::title(&described.title)
+            + &layout::blocks(&described.blocks)
+            + &curve
+            + gap
+            + &verdicts
     };
-    describe::answers::sections(result).into_iter().map(describe).collect::<Vec<_>>().join("\n")
+    describe::answers::sections(result)
+        .into_iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn warning(warning: &Warning) -> String {
     let label = format!("warning[{}]:", warning.code);
     let text = Tone::Plain.of(format!("{label} {}", warning.message));
     let lines = layout::wrap(text.words(), layout::WIDTH - layout::INDENT.len());
-    lines.join(&format!("\n{}", layout::INDENT)).replacen(&label, &paint(Tone::Caution, &label), 1) + "\n"
+    lines
+        .join(&format!("\n{}", layout::INDENT))
+        .replacen(&label, &paint(Tone::Caution, &label), 1)
+        + "\n"
 }
 
 /// Every warning of a result, with the repeats among an experiment's trials folded together.

@@ -67,7 +67,14 @@ fn add_known(sum: &mut Known, term: Known) {
 impl Row {
     pub fn empty(name: String, tells_hits: bool, counts_bytes: bool) -> Row {
         let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
-        Row { name, hits, misses: hits, bytes_sent: bytes, bytes_received: bytes, ..Row::default() }
+        Row {
+            name,
+            hits,
+            misses: hits,
+            bytes_sent: bytes,
+            bytes_received: bytes,
+            ..Row::default()
+        }
     }
 
     /// A tally under this row's name, with only the figures that this row knows.
@@ -125,7 +132,11 @@ impl Totals {
     pub fn empty(commands: Vec<Row>, tells_hits: bool, counts_bytes: bool) -> Totals {
         let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
         Totals {
-            ledger: Ledger { hits, misses: hits, ..Ledger::default() },
+            ledger: Ledger {
+                hits,
+                misses: hits,
+                ..Ledger::default()
+            },
             latencies: Latencies::default(),
             is_paced: false,
             service_times: Latencies::default(),
@@ -167,7 +178,11 @@ impl Totals {
         Totals {
             ledger,
             is_paced: self.is_paced,
-            service_times: if self.is_paced { recorder.service_times } else { latencies.clone() },
+            service_times: if self.is_paced {
+                recorder.service_times
+            } else {
+                latencies.clone()
+            },
             latencies,
             send_lags: recorder.send_lags,
             bytes_sent: self.bytes_sent.and(Some(recorder.bytes_sent)),
@@ -178,11 +193,21 @@ impl Totals {
                 .zip(recorder.operations)
                 .map(|(row, tally)| row.with(tally))
                 .collect(),
-            nodes: recorder.nodes.into_iter().enumerate().map(node_row).collect(),
+            nodes: recorder
+                .nodes
+                .into_iter()
+                .enumerate()
+                .map(node_row)
+                .collect(),
             errors: recorder.errors,
-            deliveries: Deliveries { latencies: recorder.deliveries, ..Deliveries::default() },
-            verification: (recorder.verified > 0)
-                .then_some(Verification { checked: recorder.verified, failed: 0 }),
+            deliveries: Deliveries {
+                latencies: recorder.deliveries,
+                ..Deliveries::default()
+            },
+            verification: (recorder.verified > 0).then_some(Verification {
+                checked: recorder.verified,
+                failed: 0,
+            }),
             step_replies: recorder.step_replies,
             accepted: recorder.accepted,
             first_send: recorder.first_send,
@@ -198,15 +223,24 @@ impl Totals {
         self.send_lags.add(&other.send_lags);
         add_known(&mut self.bytes_sent, other.bytes_sent);
         add_known(&mut self.bytes_received, other.bytes_received);
-        add_by_name(&mut self.commands, &other.commands, |row| &row.name, Row::add);
+        add_by_name(
+            &mut self.commands,
+            &other.commands,
+            |row| &row.name,
+            Row::add,
+        );
         add_by_name(&mut self.nodes, &other.nodes, |row| &row.name, Row::add);
         for (kind, count, sample) in other.errors.iter() {
             self.errors.note(kind, sample.as_bytes(), count);
         }
 
         let deliveries = &mut self.deliveries;
-        deliveries.subscribers = deliveries.subscribers.saturating_add(other.deliveries.subscribers);
-        deliveries.expected = deliveries.expected.saturating_add(other.deliveries.expected);
+        deliveries.subscribers = deliveries
+            .subscribers
+            .saturating_add(other.deliveries.subscribers);
+        deliveries.expected = deliveries
+            .expected
+            .saturating_add(other.deliveries.expected);
         deliveries.latencies.add(&other.deliveries.latencies);
         if let Some(theirs) = &other.verification {
             let ours = self.verification.get_or_insert_default();
@@ -214,7 +248,8 @@ impl Totals {
             ours.failed = ours.failed.saturating_add(theirs.failed);
         }
 
-        self.step_replies.resize(self.step_replies.len().max(other.step_replies.len()), 0);
+        self.step_replies
+            .resize(self.step_replies.len().max(other.step_replies.len()), 0);
         for (ours, theirs) in self.step_replies.iter_mut().zip(&other.step_replies) {
             *ours += theirs;
         }
@@ -230,7 +265,13 @@ impl Totals {
     /// All its operations as one row.
     pub fn as_row(&self, name: String) -> Row {
         let Ledger { errors, lost, .. } = self.ledger;
-        Row { name, latencies: self.latencies.clone(), errors, lost, ..Row::default() }
+        Row {
+            name,
+            latencies: self.latencies.clone(),
+            errors,
+            lost,
+            ..Row::default()
+        }
     }
 }
 
@@ -250,7 +291,9 @@ mod tests {
 
     /// Each named row has one success of a millisecond, and one hit where hits are told.
     fn group(names: &[&str], tells_hits: bool) -> Totals {
-        let rows = names.iter().map(|&name| Row::empty(name.into(), tells_hits, true));
+        let rows = names
+            .iter()
+            .map(|&name| Row::empty(name.into(), tells_hits, true));
         let mut recorder = Recorder::new(names.len(), 0);
         recorder.due = names.len() as u64;
         for tally in &mut recorder.operations {
@@ -262,28 +305,57 @@ mod tests {
 
     #[test]
     fn rows_add_up_by_name_and_an_unknown_term_makes_an_unknown_sum() {
-        let sum: Totals = [group(&["GET", "SET", "SET"], true), group(&["DEL", "SET"], false)].iter().sum();
-        let rows: Vec<_> =
-            sum.commands.iter().map(|row| (row.name.as_str(), row.latencies.len(), row.hits)).collect();
-        assert_eq!(rows, [("GET", 1, Some(1)), ("SET", 2, None), ("SET", 1, Some(1)), ("DEL", 1, None)]);
-        assert_eq!((sum.ledger.due, sum.ledger.ok, sum.latencies.len()), (5, 5, 5));
+        let sum: Totals = [
+            group(&["GET", "SET", "SET"], true),
+            group(&["DEL", "SET"], false),
+        ]
+        .iter()
+        .sum();
+        let rows: Vec<_> = sum
+            .commands
+            .iter()
+            .map(|row| (row.name.as_str(), row.latencies.len(), row.hits))
+            .collect();
+        assert_eq!(
+            rows,
+            [
+                ("GET", 1, Some(1)),
+                ("SET", 2, None),
+                ("SET", 1, Some(1)),
+                ("DEL", 1, None)
+            ]
+        );
+        assert_eq!(
+            (sum.ledger.due, sum.ledger.ok, sum.latencies.len()),
+            (5, 5, 5)
+        );
     }
 
     #[test]
     fn saved_runs_add_up_as_their_threads_would() {
         let terms = [group(&["GET", "SET"], true), group(&["SET"], true)];
         let saved = |totals: &Totals| {
-            let mut run = Run { seconds: Some(2.0), ..Run::default() };
+            let mut run = Run {
+                seconds: Some(2.0),
+                ..Run::default()
+            };
             totals.save_in(&mut run);
             run
         };
-        let read_back = terms.each_ref().map(|totals| Totals::of_run(&saved(totals)).unwrap());
+        let read_back = terms
+            .each_ref()
+            .map(|totals| Totals::of_run(&saved(totals)).unwrap());
         // The header of an encoded histogram depends on how the histogram grew.
         let figures = |mut run: Run| {
             run.histogram.clear();
-            run.commands.iter_mut().for_each(|command| command.histogram.clear());
+            run.commands
+                .iter_mut()
+                .for_each(|command| command.histogram.clear());
             run
         };
-        assert_eq!(figures(saved(&read_back.iter().sum())), figures(saved(&terms.iter().sum())));
+        assert_eq!(
+            figures(saved(&read_back.iter().sum())),
+            figures(saved(&terms.iter().sum()))
+        );
     }
 }

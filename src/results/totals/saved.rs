@@ -3,14 +3,18 @@
 use std::cmp::Reverse;
 
 use super::{Deliveries, Row, Totals};
-use crate::results::run::{CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult, PubSub};
+use crate::results::run::{
+    CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult, PubSub,
+};
 use crate::results::{Latencies, Ledger, Run};
 
 /// The last few replies of a run say nothing about its rate.
 const SHORTEST_RATED_SECONDS: f64 = 0.1;
 
 fn per_second(count: u64, seconds: Option<f64>) -> Option<f64> {
-    seconds.filter(|&seconds| seconds > 0.0).map(|seconds| count as f64 / seconds)
+    seconds
+        .filter(|&seconds| seconds > 0.0)
+        .map(|seconds| count as f64 / seconds)
 }
 
 impl Totals {
@@ -30,8 +34,16 @@ impl Totals {
             run.send_lag_us = self.send_lags.summary();
             run.send_lag_histogram = self.send_lags.encode();
         }
-        run.commands = self.commands.iter().map(|row| row.as_command(run.seconds)).collect();
-        run.nodes = self.nodes.iter().map(|row| row.as_node(run.seconds)).collect();
+        run.commands = self
+            .commands
+            .iter()
+            .map(|row| row.as_command(run.seconds))
+            .collect();
+        run.nodes = self
+            .nodes
+            .iter()
+            .map(|row| row.as_node(run.seconds))
+            .collect();
 
         let group = |(kind, count, sample): (_, _, &str)| ErrorGroup {
             kind: Clone::clone(kind),
@@ -39,9 +51,15 @@ impl Totals {
             sample: sample.into(),
         };
         run.errors = self.errors.iter().map(group).collect();
-        run.errors.sort_by(|a, b| (Reverse(a.count), a.kind.name()).cmp(&(Reverse(b.count), b.kind.name())));
+        run.errors.sort_by(|a, b| {
+            (Reverse(a.count), a.kind.name()).cmp(&(Reverse(b.count), b.kind.name()))
+        });
 
-        let Deliveries { subscribers, expected, ref latencies } = self.deliveries;
+        let Deliveries {
+            subscribers,
+            expected,
+            ref latencies,
+        } = self.deliveries;
         run.pubsub = (subscribers > 0).then(|| PubSub {
             subscribers,
             expected,
@@ -56,7 +74,10 @@ impl Totals {
     pub fn of_run(run: &Run) -> Result<Totals, String> {
         let latencies = run.latencies()?;
         if latencies.len() != run.ledger.ok {
-            return Err("the histograms do not hold one latency for each success; a result is damaged".into());
+            return Err(
+                "the histograms do not hold one latency for each success; a result is damaged"
+                    .into(),
+            );
         }
         let is_paced = !run.service_time_histogram.is_empty();
         let mut totals = Totals {
@@ -68,8 +89,16 @@ impl Totals {
             },
             latencies,
             send_lags: Latencies::decode(&run.send_lag_histogram, &run.send_lag_us)?,
-            commands: run.commands.iter().map(Row::of_command).collect::<Result<_, _>>()?,
-            nodes: run.nodes.iter().map(Row::of_node).collect::<Result<_, _>>()?,
+            commands: run
+                .commands
+                .iter()
+                .map(Row::of_command)
+                .collect::<Result<_, _>>()?,
+            nodes: run
+                .nodes
+                .iter()
+                .map(Row::of_node)
+                .collect::<Result<_, _>>()?,
             verification: run.verification.clone(),
             ..Totals::default()
         };
@@ -79,18 +108,31 @@ impl Totals {
             totals.bytes_received = run.bytes_received;
         }
         for group in &run.errors {
-            totals.errors.note(&group.kind, group.sample.as_bytes(), group.count);
+            totals
+                .errors
+                .note(&group.kind, group.sample.as_bytes(), group.count);
         }
         if let Some(pubsub) = &run.pubsub {
             let latencies = Latencies::decode(&pubsub.histogram, &pubsub.latency_us)?;
-            totals.deliveries =
-                Deliveries { subscribers: pubsub.subscribers, expected: pubsub.expected, latencies };
+            totals.deliveries = Deliveries {
+                subscribers: pubsub.subscribers,
+                expected: pubsub.expected,
+                latencies,
+            };
         }
         Ok(totals)
     }
 
     pub fn as_interval(&self, start_seconds: f64, seconds: f64) -> Interval {
-        let Ledger { ok, errors, lost, unsent, hits, misses, .. } = self.ledger;
+        let Ledger {
+            ok,
+            errors,
+            lost,
+            unsent,
+            hits,
+            misses,
+            ..
+        } = self.ledger;
         let is_rated = seconds >= SHORTEST_RATED_SECONDS || start_seconds == 0.0;
         let command = |row: &Row| IntervalCommand {
             name: row.name.clone(),
@@ -109,16 +151,37 @@ impl Totals {
             ops_per_second: per_second(ok, is_rated.then_some(seconds)),
             latency_us: self.latencies.summary(),
             histogram: self.latencies.encode_coarse(),
-            commands: self.commands.iter().filter(|_| self.commands.len() > 1).map(command).collect(),
+            commands: self
+                .commands
+                .iter()
+                .filter(|_| self.commands.len() > 1)
+                .map(command)
+                .collect(),
             server: None,
         }
     }
 
     /// Without its commands, for which an interval keeps no histograms.
     pub fn of_interval(interval: &Interval) -> Result<Totals, String> {
-        let &Interval { ok, errors, lost, unsent, hits, misses, .. } = interval;
+        let &Interval {
+            ok,
+            errors,
+            lost,
+            unsent,
+            hits,
+            misses,
+            ..
+        } = interval;
         Ok(Totals {
-            ledger: Ledger { ok, errors, lost, unsent, hits, misses, ..Ledger::default() },
+            ledger: Ledger {
+                ok,
+                errors,
+                lost,
+                unsent,
+                hits,
+                misses,
+                ..Ledger::default()
+            },
             latencies: Latencies::decode(&interval.histogram, &interval.latency_us)?,
             ..Totals::default()
         })
@@ -156,8 +219,16 @@ impl Row {
     }
 
     fn as_node(&self, seconds: Option<f64>) -> NodeResult {
-        let CommandResult { name, ok, errors, lost, ops_per_second, latency_us, histogram, .. } =
-            self.as_command(seconds);
+        let CommandResult {
+            name,
+            ok,
+            errors,
+            lost,
+            ops_per_second,
+            latency_us,
+            histogram,
+            ..
+        } = self.as_command(seconds);
         NodeResult {
             address: name,
             ok,

@@ -18,9 +18,13 @@ pub static COMMANDS: &[(&str, Arity, Handler)] = &[
     ("info", Arity::AtLeast(1), describe),
     ("config", Arity::AtLeast(2), config),
     ("time", Arity::Exactly(1), time),
-    ("cluster", Arity::AtLeast(1), |_, _, _| Err("ERR This instance has cluster support disabled")),
+    ("cluster", Arity::AtLeast(1), |_, _, _| {
+        Err("ERR This instance has cluster support disabled")
+    }),
     ("dbsize", Arity::Exactly(1), |service, session, _| {
-        session.replies.integer(service.databases[session.database].totals.keys as i64);
+        session
+            .replies
+            .integer(service.databases[session.database].totals.keys as i64);
         Ok(())
     }),
     ("flushdb", Arity::AtLeast(1), |service, session, _| {
@@ -46,7 +50,10 @@ pub static IMMEDIATE: &[(&str, Handler)] = &[
     }),
     ("exec", exec),
     ("discard", |_, session, _| {
-        session.transaction.take().ok_or("ERR DISCARD without MULTI")?;
+        session
+            .transaction
+            .take()
+            .ok_or("ERR DISCARD without MULTI")?;
         ok(session)
     }),
     ("quit", |_, session, _| {
@@ -77,9 +84,17 @@ fn hello(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
         _ => return Err("NOPROTO unsupported protocol version"),
     }
     out.map(6);
-    for word in
-        ["server", "respbench", "version", REDIS_VERSION, "mode", "standalone", "role", "master", "proto"]
-    {
+    for word in [
+        "server",
+        "respbench",
+        "version",
+        REDIS_VERSION,
+        "mode",
+        "standalone",
+        "role",
+        "master",
+        "proto",
+    ] {
         out.bulk(word);
     }
     out.integer(if out.resp3 { 3 } else { 2 });
@@ -98,7 +113,10 @@ fn client(service: &mut Service, session: &mut Session, request: Request) -> Out
         session.replies.integer(id);
         return Ok(());
     }
-    if ["setname", "setinfo", "no-evict", "no-touch"].iter().any(|name| request.word_is(1, name)) {
+    if ["setname", "setinfo", "no-evict", "no-touch"]
+        .iter()
+        .any(|name| request.word_is(1, name))
+    {
         return ok(session);
     }
     Err("ERR unknown subcommand of CLIENT; use a real server")
@@ -106,14 +124,18 @@ fn client(service: &mut Service, session: &mut Session, request: Request) -> Out
 
 fn select(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
     let number = usize::try_from(request.integer(1).ok_or(NOT_AN_INTEGER)?).ok();
-    session.database = number.filter(|&number| number < DATABASES).ok_or("ERR DB index is out of range")?;
+    session.database = number
+        .filter(|&number| number < DATABASES)
+        .ok_or("ERR DB index is out of range")?;
     ok(session)
 }
 
 fn time(service: &mut Service, session: &mut Session, _: Request) -> Outcome {
     session.replies.array(2);
     session.replies.bulk(service.now.as_secs().to_string());
-    session.replies.bulk(service.now.subsec_micros().to_string());
+    session
+        .replies
+        .bulk(service.now.subsec_micros().to_string());
     Ok(())
 }
 
@@ -121,7 +143,11 @@ fn describe(service: &mut Service, session: &mut Session, request: Request) -> O
     let snapshot = Snapshot {
         kind: service.kind,
         stats: &service.stats,
-        commands: service.commands.iter().map(|command| &command.stats).collect(),
+        commands: service
+            .commands
+            .iter()
+            .map(|command| &command.stats)
+            .collect(),
         databases: &service.databases,
         memory: service.memory,
         memory_limit: service.memory_limit,
@@ -132,9 +158,18 @@ fn describe(service: &mut Service, session: &mut Session, request: Request) -> O
 
 fn config(service: &mut Service, session: &mut Session, request: Request) -> Outcome {
     if request.word_is(1, "resetstat") {
-        service.stats = info::Stats { connections: service.stats.connections, ..Default::default() };
-        service.databases.iter_mut().for_each(|keys| keys.expired = 0);
-        service.commands.iter_mut().for_each(|command| command.stats.reset());
+        service.stats = info::Stats {
+            connections: service.stats.connections,
+            ..Default::default()
+        };
+        service
+            .databases
+            .iter_mut()
+            .for_each(|keys| keys.expired = 0);
+        service
+            .commands
+            .iter_mut()
+            .for_each(|command| command.stats.reset());
         return ok(session);
     }
     if !request.word_is(1, "get") {
@@ -146,8 +181,12 @@ fn config(service: &mut Service, session: &mut Session, request: Request) -> Out
         return Err(SYNTAX);
     }
     let (databases, limit) = (DATABASES.to_string(), service.memory_limit.to_string());
-    let mut settings =
-        vec![("save", ""), ("appendonly", "no"), ("databases", &databases), ("maxmemory", &limit)];
+    let mut settings = vec![
+        ("save", ""),
+        ("appendonly", "no"),
+        ("databases", &databases),
+        ("maxmemory", &limit),
+    ];
     settings.retain(|(name, _)| {
         (2..request.count()).any(|at| request.word_is(at, name) || request.word_is(at, "*"))
     });

@@ -128,11 +128,20 @@ impl Service {
             commands: Vec::new(),
             by_name: HashMap::new(),
             previous: 0,
-            databases: std::iter::repeat_with(Keyspace::default).take(store::DATABASES).collect(),
+            databases: std::iter::repeat_with(Keyspace::default)
+                .take(store::DATABASES)
+                .collect(),
             memory: 0,
             memory_limit: info::machine_memory() / 2,
-            made_up_value: std::iter::repeat_n(b'x', if kind == Embedded::Null { value_size } else { 0 })
-                .collect(),
+            made_up_value: std::iter::repeat_n(
+                b'x',
+                if kind == Embedded::Null {
+                    value_size
+                } else {
+                    0
+                },
+            )
+            .collect(),
             last_client_id: 0,
             now: Duration::ZERO,
             stats: Stats::default(),
@@ -148,8 +157,9 @@ impl Service {
                 service.register(name, arity, Handler::Store(handler));
             }
         } else {
-            for (shape, name) in
-                null::SHAPES.iter().flat_map(|(shape, all)| all.split(' ').map(move |n| (shape, n)))
+            for (shape, name) in null::SHAPES
+                .iter()
+                .flat_map(|(shape, all)| all.split(' ').map(move |n| (shape, n)))
             {
                 service.register(name, Arity::AtLeast(1), Handler::Null(*shape));
             }
@@ -162,7 +172,10 @@ impl Service {
         self.commands.push(Command {
             arity,
             handler,
-            stats: CommandStats { name: name.into(), ..Default::default() },
+            stats: CommandStats {
+                name: name.into(),
+                ..Default::default()
+            },
         });
         self.commands.len() - 1
     }
@@ -218,7 +231,11 @@ impl Service {
             let lowered = buffer.get_mut(..name.len())?;
             lowered.copy_from_slice(name);
             lowered.make_ascii_lowercase();
-            self.previous = self.by_name.get(&*lowered).copied().or_else(|| self.learn(lowered))?;
+            self.previous = self
+                .by_name
+                .get(&*lowered)
+                .copied()
+                .or_else(|| self.learn(lowered))?;
         }
         Some(self.previous)
     }
@@ -226,7 +243,11 @@ impl Service {
     fn learn(&mut self, name: &[u8]) -> Option<usize> {
         let is_plain = !name.is_empty() && name.iter().all(is_plain);
         (self.kind == Embedded::Null && is_plain && self.commands.len() < MAX_COMMANDS).then(|| {
-            self.register(&String::from_utf8_lossy(name), Arity::AtLeast(1), Handler::Null(Shape::Ok))
+            self.register(
+                &String::from_utf8_lossy(name),
+                Arity::AtLeast(1),
+                Handler::Null(Shape::Ok),
+            )
         })
     }
 
@@ -237,10 +258,17 @@ impl Service {
         else {
             return session.reject(&self.unknown(request.word(0)));
         };
-        let Command { arity, handler, ref mut stats } = self.commands[index];
+        let Command {
+            arity,
+            handler,
+            ref mut stats,
+        } = self.commands[index];
         if !arity.allows(request.count()) {
             stats.rejected += 1;
-            return session.reject(&format!("ERR wrong number of arguments for '{}' command", stats.name));
+            return session.reject(&format!(
+                "ERR wrong number of arguments for '{}' command",
+                stats.name
+            ));
         }
         if let Some(transaction) = &mut session.transaction
             && !matches!(handler, Handler::Immediate(_))
@@ -256,7 +284,8 @@ impl Service {
             Handler::Admin(run) | Handler::Immediate(run) => run(self, session, request),
             Handler::Store(run) => self.run_on_store(run, session, request),
             Handler::Null(shape) => {
-                self.stats.lookups.hits += shape.answer(request, &self.made_up_value, &mut session.replies);
+                self.stats.lookups.hits +=
+                    shape.answer(request, &self.made_up_value, &mut session.replies);
                 Ok(())
             }
         };
@@ -268,19 +297,34 @@ impl Service {
         }
     }
 
-    fn run_on_store(&mut self, run: store::Handler, session: &mut Session, request: Request) -> Outcome {
+    fn run_on_store(
+        &mut self,
+        run: store::Handler,
+        session: &mut Session,
+        request: Request,
+    ) -> Outcome {
         let (now, is_full) = (self.millis(), self.memory > self.memory_limit);
         let keys = &mut self.databases[session.database];
         self.memory -= keys.totals.bytes;
-        let mut call = store::Call { keys, lookups: &mut self.stats.lookups, now, is_full };
+        let mut call = store::Call {
+            keys,
+            lookups: &mut self.stats.lookups,
+            now,
+            is_full,
+        };
         let outcome = run(&mut call, request, &mut session.replies);
         self.memory += keys.totals.bytes;
         outcome
     }
 
     fn unknown(&self, name: &[u8]) -> String {
-        let shown =
-            name.iter().take(MAX_NAME_BYTES).map(|byte| if is_plain(byte) { char::from(*byte) } else { '?' });
+        let shown = name.iter().take(MAX_NAME_BYTES).map(|byte| {
+            if is_plain(byte) {
+                char::from(*byte)
+            } else {
+                '?'
+            }
+        });
         let reason = match self.kind {
             Embedded::Store => "keeps only strings and counters",
             Embedded::Null => "cannot imitate it",
@@ -305,15 +349,25 @@ mod tests {
     fn ask(service: &mut Service, lines: &str) -> String {
         let mut session = Session::default();
         assert_eq!(service.serve(&mut session, lines.as_bytes()), lines.len());
-        session.replies.slices().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+        session
+            .replies
+            .slices()
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+            .collect()
     }
 
     #[test]
     fn a_full_store_refuses_writes_until_keys_go() {
-        let mut service = Service { memory_limit: 1, ..Service::new(Embedded::Store, 0) };
+        let mut service = Service {
+            memory_limit: 1,
+            ..Service::new(Embedded::Store, 0)
+        };
         assert_eq!(ask(&mut service, "SET a 1\n"), "+OK\r\n");
         assert!(ask(&mut service, "SET b 1\n").starts_with("-OOM"));
-        assert_eq!(ask(&mut service, "GET a\nDEL a\nSET b 1\n"), "$1\r\n1\r\n:1\r\n+OK\r\n");
+        assert_eq!(
+            ask(&mut service, "GET a\nDEL a\nSET b 1\n"),
+            "$1\r\n1\r\n:1\r\n+OK\r\n"
+        );
         assert_eq!(ask(&mut service, "FLUSHALL\nINCR c\n"), "+OK\r\n:1\r\n");
     }
 
@@ -324,6 +378,9 @@ mod tests {
         service.set_time(Duration::from_millis(99));
         assert_eq!(ask(&mut service, "INCR a\nPTTL a\n"), ":6\r\n:1\r\n");
         service.set_time(Duration::from_millis(100));
-        assert_eq!(ask(&mut service, "GET a\nINCR a\nPTTL a\n"), "$-1\r\n:1\r\n:-1\r\n");
+        assert_eq!(
+            ask(&mut service, "GET a\nINCR a\nPTTL a\n"),
+            "$-1\r\n:1\r\n:-1\r\n"
+        );
     }
 }

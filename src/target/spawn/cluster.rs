@@ -8,11 +8,18 @@ use crate::target::client::Client;
 
 const SLOTS: u64 = 16384;
 
-pub(super) fn form(target: &Target, addresses: &[Address], patience: &Patience) -> Result<(), String> {
+pub(super) fn form(
+    target: &Target,
+    addresses: &[Address],
+    patience: &Patience,
+) -> Result<(), String> {
     let mut nodes = Vec::new();
     for (index, address) in addresses.iter().enumerate() {
-        let mut node = Client::connect(target, address, patience.limit).map_err(|cause| cause.to_string())?;
-        let slots = Part::nth(index, addresses.len()).range(SLOTS).map(|slot| slot.to_string());
+        let mut node =
+            Client::connect(target, address, patience.limit).map_err(|cause| cause.to_string())?;
+        let slots = Part::nth(index, addresses.len())
+            .range(SLOTS)
+            .map(|slot| slot.to_string());
         cluster(&mut node, "ADDSLOTS", slots)?;
         cluster(&mut node, "SET-CONFIG-EPOCH", [(index + 1).to_string()])?;
         // Meeting every node directly is quicker than waiting for gossip.
@@ -35,6 +42,11 @@ fn cluster(
     subcommand: &str,
     arguments: impl IntoIterator<Item = String>,
 ) -> Result<String, String> {
-    let words: Vec<String> = ["CLUSTER".into(), subcommand.into()].into_iter().chain(arguments).collect();
-    node.demand(&words).map(|reply| reply.text().unwrap_or_default()).map_err(|cause| cause.to_string())
+    let words: Vec<String> = ["CLUSTER".into(), subcommand.into()]
+        .into_iter()
+        .chain(arguments)
+        .collect();
+    node.demand(&words)
+        .map(|reply| reply.text().unwrap_or_default())
+        .map_err(|cause| cause.to_string())
 }

@@ -13,8 +13,13 @@ const LOOPBACK: &str = "127.0.0.1";
 const MAX_NODES: u32 = 1000;
 const MEMCACHED_SWITCHES: [char; 12] = ['v', 'r', 'k', 'A', 'C', 'F', 'L', 'M', 'S', 'W', 'X', 'Z'];
 /// Their values name files to write, which belong in the temporary folder.
-const OUTPUT_OPTIONS: [&str; 5] =
-    ["--dbfilename", "--appendfilename", "--logfile", "--pidfile", "--cluster-config-file"];
+const OUTPUT_OPTIONS: [&str; 5] = [
+    "--dbfilename",
+    "--appendfilename",
+    "--logfile",
+    "--pidfile",
+    "--cluster-config-file",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -26,7 +31,10 @@ pub enum Kind {
 impl Kind {
     fn of(word: &str) -> Kind {
         let name = word.rsplit('/').next().unwrap_or(word);
-        if ["redis-server", "valkey-server", "keydb-server"].iter().any(|known| name.starts_with(known)) {
+        if ["redis-server", "valkey-server", "keydb-server"]
+            .iter()
+            .any(|known| name.starts_with(known))
+        {
             Kind::Redis
         } else if name.starts_with("memcached") {
             Kind::Memcached
@@ -68,7 +76,9 @@ fn has_address(words: &[String]) -> bool {
 /// Where a server that we know stands; it may follow a wrapper such as `numactl`. A program that is given
 /// the address, as in `docker run -p {port}:6379` or `proxy --backend memcached --port {port}`, hides it.
 fn known_server(words: &[String]) -> Option<usize> {
-    let at = words.iter().position(|word| Kind::of(word) != Kind::Other && !is_shell_line(word))?;
+    let at = words
+        .iter()
+        .position(|word| Kind::of(word) != Kind::Other && !is_shell_line(word))?;
     let is_value = at > 0 && words[at - 1].starts_with("--") && mentions(words, PORT_MARK);
     (!is_value && !has_address(&words[..at])).then_some(at)
 }
@@ -94,7 +104,10 @@ impl Template {
             ));
         }
         anchor_paths(&mut words);
-        if words[0].split_once('=').is_some_and(|(name, _)| !name.contains('/')) {
+        if words[0]
+            .split_once('=')
+            .is_some_and(|(name, _)| !name.contains('/'))
+        {
             words.insert(0, "env".into());
         }
         let program = known_server(&words);
@@ -123,7 +136,9 @@ impl Template {
             }
         }
         if is_cluster && mentions(&words, SOCKET_MARK) {
-            return refuse(&format!("a cluster is reached over TCP; leave {{socket}} out of {SPAWN}"));
+            return refuse(&format!(
+                "a cluster is reached over TCP; leave {{socket}} out of {SPAWN}"
+            ));
         }
         Ok(Template { kind, words })
     }
@@ -153,10 +168,14 @@ fn anchor_paths(words: &mut [String]) {
     for at in 0..words.len() {
         let word = &words[at];
         let is_output = at > 0 && OUTPUT_OPTIONS.contains(&words[at - 1].as_str());
-        let is_input = Path::new(word).is_file() && (word.contains('/') || (at > 0 && word.contains('.')));
+        let is_input =
+            Path::new(word).is_file() && (word.contains('/') || (at > 0 && word.contains('.')));
         let anchored = match word.strip_prefix("~/") {
             Some(rest) => std::env::home_dir().map(|home| home.join(rest)),
-            None if word.starts_with("./") || word.starts_with("../") || (is_input && !is_output) => {
+            None if word.starts_with("./")
+                || word.starts_with("../")
+                || (is_input && !is_output) =>
+            {
                 std::path::absolute(word).ok()
             }
             None => None,
@@ -171,21 +190,42 @@ fn anchor_paths(words: &mut [String]) {
 /// and before the user's options, which win.
 fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -> Result<()> {
     let sets = |option: &str, is_bad: fn(&str) -> bool| {
-        words[program..].windows(2).any(|pair| pair[0].eq_ignore_ascii_case(option) && is_bad(&pair[1]))
+        words[program..]
+            .windows(2)
+            .any(|pair| pair[0].eq_ignore_ascii_case(option) && is_bad(&pair[1]))
     };
-    if ["--port", "--tls-port"].iter().any(|option| sets(option, |port| port != PORT_MARK && port != "0")) {
-        return refuse(&format!("{SPAWN} picks a free port; leave the port out, or write {{port}}"));
+    if ["--port", "--tls-port"]
+        .iter()
+        .any(|option| sets(option, |port| port != PORT_MARK && port != "0"))
+    {
+        return refuse(&format!(
+            "{SPAWN} picks a free port; leave the port out, or write {{port}}"
+        ));
     }
     if sets("--daemonize", |value| value.eq_ignore_ascii_case("yes")) {
         return refuse("a spawned server must stay in the foreground; leave out --daemonize");
     }
-    let has_file = words.get(program + 1).is_some_and(|word| !word.starts_with('-'));
+    let has_file = words
+        .get(program + 1)
+        .is_some_and(|word| !word.starts_with('-'));
     if has_file && Path::new(&words[program + 1]).is_relative() {
-        return refuse(&format!("{SPAWN}: there is no file '{}' in this folder", words[program + 1]));
+        return refuse(&format!(
+            "{SPAWN}: there is no file '{}' in this folder",
+            words[program + 1]
+        ));
     }
     let mut options = vec!["--bind", LOOPBACK, "--dir", FOLDER_MARK];
     if has_file {
-        options.extend(["--daemonize", "no", "--logfile", "", "--pidfile", "{dir}/pid", "--unixsocket", ""]);
+        options.extend([
+            "--daemonize",
+            "no",
+            "--logfile",
+            "",
+            "--pidfile",
+            "{dir}/pid",
+            "--unixsocket",
+            "",
+        ]);
     }
     options.extend(match (has_address(words), &target.tls) {
         (true, _) => &["--port", "0"][..],
@@ -198,7 +238,10 @@ fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -
     }
     let at = program + 1 + usize::from(has_file);
     words.splice(at..at, options.into_iter().map(String::from));
-    if words[at..].iter().any(|word| word.eq_ignore_ascii_case("--include")) {
+    if words[at..]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case("--include"))
+    {
         words.extend(["--daemonize", "no"].map(String::from));
     }
     Ok(())
@@ -206,7 +249,9 @@ fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -
 
 fn add_memcached_options(words: &mut Vec<String>, program: usize) -> Result<()> {
     let has = |short: &str, long: &str| {
-        words[program..].iter().any(|word| word.starts_with(short) || word.starts_with(long))
+        words[program..]
+            .iter()
+            .any(|word| word.starts_with(short) || word.starts_with(long))
     };
     // Switches without a value can be joined, as in -vd.
     let joins_daemon = |word: &String| {
@@ -219,7 +264,9 @@ fn add_memcached_options(words: &mut Vec<String>, program: usize) -> Result<()> 
     let mut options = Vec::new();
     if !has_address(words) {
         if has("-p", "--port") {
-            return refuse(&format!("{SPAWN} picks a free port; leave the port out, or write {{port}}"));
+            return refuse(&format!(
+                "{SPAWN} picks a free port; leave the port out, or write {{port}}"
+            ));
         }
         options.extend(["-p", PORT_MARK]);
     }
@@ -238,18 +285,29 @@ mod tests {
     use super::*;
 
     fn filled(command: &str) -> Result<(String, String)> {
-        let spawn = Spawn { command: command.into(), ..Spawn::default() };
-        let (words, address) = Template::parse(&spawn, &Target::default())?.fill(7000, Path::new("/t"));
+        let spawn = Spawn {
+            command: command.into(),
+            ..Spawn::default()
+        };
+        let (words, address) =
+            Template::parse(&spawn, &Target::default())?.fill(7000, Path::new("/t"));
         Ok((words.join(" "), address.to_string()))
     }
 
     #[test]
     fn redis_is_kept_private_and_the_users_options_come_last() {
         let (line, address) = filled("numactl -N0 valkey-server --appendonly yes").unwrap();
-        assert_eq!(line, "numactl -N0 valkey-server --bind 127.0.0.1 --dir /t --port 7000 --appendonly yes");
+        assert_eq!(
+            line,
+            "numactl -N0 valkey-server --bind 127.0.0.1 --dir /t --port 7000 --appendonly yes"
+        );
         assert_eq!(address, "127.0.0.1:7000");
         let (line, _) = filled("redis-server /etc/redis.conf").unwrap();
-        assert!(line.starts_with("redis-server /etc/redis.conf --bind 127.0.0.1 --dir /t --daemonize no"));
+        assert!(
+            line.starts_with(
+                "redis-server /etc/redis.conf --bind 127.0.0.1 --dir /t --daemonize no"
+            )
+        );
     }
 
     #[test]
@@ -271,7 +329,10 @@ mod tests {
     fn input_files_are_found_from_the_users_folder() {
         let here = std::env::current_dir().unwrap().display().to_string();
         let (line, _) = filled("A=1 ./server Cargo.toml --logfile Cargo.lock {port}").unwrap();
-        assert_eq!(line, format!("env A=1 {here}/server {here}/Cargo.toml --logfile Cargo.lock 7000"));
+        assert_eq!(
+            line,
+            format!("env A=1 {here}/server {here}/Cargo.toml --logfile Cargo.lock 7000")
+        );
     }
 
     #[test]
@@ -289,7 +350,10 @@ mod tests {
             ("memcached -d", "foreground"),
         ] {
             let refusal = filled(command).unwrap_err();
-            assert!(matches!(&refusal, Error::Usage(text) if text.contains(advice)), "{command}: {refusal}");
+            assert!(
+                matches!(&refusal, Error::Usage(text) if text.contains(advice)),
+                "{command}: {refusal}"
+            );
         }
     }
 }

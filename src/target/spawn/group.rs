@@ -6,9 +6,10 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::plan::setting::SPAWN_CPUS;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
+
+use crate::plan::setting::SPAWN_CPUS;
 
 /// Leads the group and blocks on a pipe that only we hold, which closes however we die.
 /// While it lives the group's id cannot be reused, so a signal to the group reaches no stranger.
@@ -37,7 +38,12 @@ impl Group {
             .process_group(0)
             .spawn()
             .map_err(|cause| format!("needs /bin/sh to watch over the server ({cause})"))?;
-        Ok(Group { watchdog, members: Vec::new(), gentle, folder })
+        Ok(Group {
+            watchdog,
+            members: Vec::new(),
+            gentle,
+            folder,
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -53,14 +59,17 @@ impl Group {
                 let program = command.get_program().display();
                 match cause.kind() {
                     ErrorKind::NotFound => {
-                        format!("cannot start: {program} was not found; install it or give its path")
+                        format!(
+                            "cannot start: {program} was not found; install it or give its path"
+                        )
                     }
                     _ => format!("cannot start {program}: {cause}"),
                 }
             })
         };
         let member = std::thread::scope(|scope| scope.spawn(start).join());
-        self.members.push(member.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        self.members
+            .push(member.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         Ok(())
     }
 
@@ -74,7 +83,8 @@ impl Drop for Group {
         let group = Pid::from_child(&self.watchdog);
         if self.gentle && kill_process_group(group, Signal::TERM).is_ok() {
             let since = Instant::now();
-            while since.elapsed() < GRACE && (0..self.members.len()).any(|at| self.exit_status(at).is_none())
+            while since.elapsed() < GRACE
+                && (0..self.members.len()).any(|at| self.exit_status(at).is_none())
             {
                 std::thread::sleep(super::POLL);
             }
@@ -96,16 +106,31 @@ fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
         return Ok(());
     }
     let mut wanted = CpuSet::new();
-    cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| wanted.set(cpu));
+    cpus.iter()
+        .filter(|&&cpu| cpu < CpuSet::MAX_CPU)
+        .for_each(|&cpu| wanted.set(cpu));
     // The kernel drops cores that it does not have without a word, so read back what it granted.
-    let granted = sched_setaffinity(None, &wanted).and_then(|()| sched_getaffinity(None)).unwrap_or_default();
-    match cpus.iter().find(|&&cpu| cpu >= CpuSet::MAX_CPU || !granted.is_set(cpu)) {
-        Some(cpu) => Err(format!("cannot run on core {cpu}, which is not available; change {SPAWN_CPUS}")),
+    let granted = sched_setaffinity(None, &wanted)
+        .and_then(|()| sched_getaffinity(None))
+        .unwrap_or_default();
+    match cpus
+        .iter()
+        .find(|&&cpu| cpu >= CpuSet::MAX_CPU || !granted.is_set(cpu))
+    {
+        Some(cpu) => Err(format!(
+            "cannot run on core {cpu}, which is not available; change {SPAWN_CPUS}"
+        )),
         None => Ok(()),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
-    if cpus.is_empty() { Ok(()) } else { Err(format!("can be pinned only on Linux; leave out {SPAWN_CPUS}")) }
+    if cpus.is_empty() {
+        Ok(())
+    } else {
+        Err(format!(
+            "can be pinned only on Linux; leave out {SPAWN_CPUS}"
+        ))
+    }
 }

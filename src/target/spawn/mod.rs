@@ -12,11 +12,12 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use command::{Kind, Template};
+use group::Group;
+
 use crate::error::{Error, Result};
 use crate::plan::setting::{SPAWN, TIMEOUT};
 use crate::plan::{Address, Layout, Protocol, Spawn, Target, secrets};
-use command::{Kind, Template};
-use group::Group;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
@@ -39,35 +40,62 @@ pub use command::starts_memcached;
 
 /// Refuses a `--spawn` that cannot work, without starting anything.
 pub fn check(target: &Target) -> Result<()> {
-    target.spawn.as_ref().map_or(Ok(()), |spawn| Template::parse(spawn, target).map(drop))
+    target
+        .spawn
+        .as_ref()
+        .map_or(Ok(()), |spawn| Template::parse(spawn, target).map(drop))
 }
 
 impl Spawned {
     /// Waits for the servers for `timeout`, but at least ten seconds, unless `cancelled` says to stop.
-    pub fn start_within(target: &Target, timeout: Duration, cancelled: &dyn Fn() -> bool) -> Result<Spawned> {
-        let spawn =
-            target.spawn.as_ref().ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
+    pub fn start_within(
+        target: &Target,
+        timeout: Duration,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Spawned> {
+        let spawn = target
+            .spawn
+            .as_ref()
+            .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
         let template = Template::parse(spawn, target)?;
-        let patience = Patience { limit: timeout.max(PATIENCE), cancelled };
+        let patience = Patience {
+            limit: timeout.max(PATIENCE),
+            cancelled,
+        };
         let failed = |cause: String| {
-            let mut message = format!("{SPAWN} '{}' {cause}", secrets::redact_shell_line(&spawn.command));
-            for secret in secrets::in_shell_line(&spawn.command).iter().chain(&target.password) {
+            let mut message = format!(
+                "{SPAWN} '{}' {cause}",
+                secrets::redact_shell_line(&spawn.command)
+            );
+            for secret in secrets::in_shell_line(&spawn.command)
+                .iter()
+                .chain(&target.password)
+            {
                 message = secret.scrub(&message);
             }
             Error::Failed(message)
         };
         // Redis saves a snapshot on SIGTERM, which takes long and which nobody will read.
         let group = Group::new(template.kind == Kind::Other).map_err(failed)?;
-        let mut spawned = Spawned { group, nodes: Vec::new(), kind: template.kind };
+        let mut spawned = Spawned {
+            group,
+            nodes: Vec::new(),
+            kind: template.kind,
+        };
         for _ in 0..spawn.nodes {
             spawned.launch(&template, spawn).map_err(failed)?;
         }
         for index in 0..spawned.nodes.len() {
-            spawned.await_ready(index, target, &patience).map_err(failed)?;
+            spawned
+                .await_ready(index, target, &patience)
+                .map_err(failed)?;
         }
         if target.layout == Layout::Cluster {
             cluster::form(target, &spawned.addresses(), &patience).map_err(|cause| {
-                failed(format!("formed no cluster: {cause}{}", spawned.nodes[0].log_tail()))
+                failed(format!(
+                    "formed no cluster: {cause}{}",
+                    spawned.nodes[0].log_tail()
+                ))
             })?;
         }
         Ok(spawned)
@@ -86,19 +114,30 @@ impl Spawned {
     pub fn death(&mut self) -> Option<String> {
         (0..self.nodes.len()).find_map(|index| {
             let status = self.group.exit_status(index)?;
-            Some(format!("the spawned server ended ({status}){}", self.nodes[index].log_tail()))
+            Some(format!(
+                "the spawned server ended ({status}){}",
+                self.nodes[index].log_tail()
+            ))
         })
     }
 
     fn launch(&mut self, template: &Template, spawn: &Spawn) -> Result<(), String> {
         let folder = self.group.folder().join(self.nodes.len().to_string());
         let log = folder.join("log");
-        let unwritable = |cause| format!("cannot write in {} ({cause}); set TMPDIR", folder.display());
-        let output = fs::create_dir(&folder).and_then(|()| File::create(&log)).map_err(unwritable)?;
+        let unwritable =
+            |cause| format!("cannot write in {} ({cause}); set TMPDIR", folder.display());
+        let output = fs::create_dir(&folder)
+            .and_then(|()| File::create(&log))
+            .map_err(unwritable)?;
         let (words, address) = template.fill(self.free_port()?, &folder);
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(&folder).stdin(Stdio::null());
-        command.stderr(output.try_clone().map_err(unwritable)?).stdout(output);
+        command
+            .args(&words[1..])
+            .current_dir(&folder)
+            .stdin(Stdio::null());
+        command
+            .stderr(output.try_clone().map_err(unwritable)?)
+            .stdout(output);
         self.group.start(command, &spawn.cpus)?;
         self.nodes.push(Node { address, log });
         Ok(())
@@ -108,14 +147,23 @@ impl Spawned {
     /// connection takes one before the server binds it.
     fn free_port(&self) -> Result<u16, String> {
         let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-        let is_ours = |port: u16| self.nodes.iter().any(|node| node.address.port() == Some(port));
+        let is_ours = |port: u16| {
+            self.nodes
+                .iter()
+                .any(|node| node.address.port() == Some(port))
+        };
         (0..1000)
             .map(|_| rand::random_range(12_000..22_000))
             .find(|&port| !is_ours(port) && is_free(port) && is_free(port + CLUSTER_BUS_OFFSET))
             .ok_or_else(|| "found no free port on 127.0.0.1 from 12000 to 21999".into())
     }
 
-    fn await_ready(&mut self, index: usize, target: &Target, patience: &Patience) -> Result<(), String> {
+    fn await_ready(
+        &mut self,
+        index: usize,
+        target: &Target,
+        patience: &Patience,
+    ) -> Result<(), String> {
         let greeting: &[u8] = match self.protocol().unwrap_or(target.protocol) {
             _ if target.tls.is_some() => b"",
             Protocol::Memcache => b"version\r\n",
@@ -127,17 +175,28 @@ impl Spawned {
             let answer = knock(&node.address, greeting);
             // Asked after the knock, so that a stranger who won the port is not taken for ours.
             if let Some(status) = self.group.exit_status(index) {
-                let advice = if status.success() { "; it must stay in the foreground" } else { "" };
-                return Err(format!("ended before it was ready ({status}){advice}{}", node.log_tail()));
+                let advice = if status.success() {
+                    "; it must stay in the foreground"
+                } else {
+                    ""
+                };
+                return Err(format!(
+                    "ended before it was ready ({status}){advice}{}",
+                    node.log_tail()
+                ));
             }
             match answer {
                 Ok(reply) if reply.starts_with(b"-LOADING") => since = Instant::now(),
                 Ok(_) => return Ok(()),
                 Err(_) => {}
             }
-            patience
-                .pause(since)
-                .map_err(|cause| format!("did not answer at {}: {cause}{}", node.address, node.log_tail()))?;
+            patience.pause(since).map_err(|cause| {
+                format!(
+                    "did not answer at {}: {cause}{}",
+                    node.address,
+                    node.log_tail()
+                )
+            })?;
         }
     }
 }
@@ -151,12 +210,17 @@ impl Node {
             let _ = log.take(4096).read_to_end(&mut bytes);
         }
         let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
         if lines.is_empty() {
             return "; it printed nothing".into();
         }
         let tail = lines[lines.len().saturating_sub(LOG_LINES)..].iter();
-        tail.fold("; its log ends:".into(), |all, line| all + "\n    " + &line.replace(char::is_control, " "))
+        tail.fold("; its log ends:".into(), |all, line| {
+            all + "\n    " + &line.replace(char::is_control, " ")
+        })
     }
 }
 
@@ -172,7 +236,10 @@ impl Patience<'_> {
             return Err("interrupted".into());
         }
         if since.elapsed() > self.limit {
-            return Err(format!("gave up after {:.0?} ({TIMEOUT} waits longer)", self.limit));
+            return Err(format!(
+                "gave up after {:.0?} ({TIMEOUT} waits longer)",
+                self.limit
+            ));
         }
         std::thread::sleep(POLL);
         Ok(())

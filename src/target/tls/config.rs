@@ -12,15 +12,22 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 
 use super::Tls;
 use crate::error::{Error, Result};
-use crate::plan::setting::SettingId;
-use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY};
+use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
 use crate::plan::{self, Target};
 
 pub fn configure(target: &Target) -> Result<Option<Tls>> {
     let build = |settings: &plan::Tls| {
-        Ok(Tls { config: Arc::new(client_config(settings)?), sni: settings.sni.clone() })
+        Ok(Tls {
+            config: Arc::new(client_config(settings)?),
+            sni: settings.sni.clone(),
+        })
     };
-    target.tls.as_ref().map(build).transpose().map_err(Error::Usage)
+    target
+        .tls
+        .as_ref()
+        .map(build)
+        .transpose()
+        .map_err(Error::Usage)
 }
 
 fn client_config(settings: &plan::Tls) -> Result<ClientConfig, String> {
@@ -36,9 +43,9 @@ fn client_config(settings: &plan::Tls) -> Result<ClientConfig, String> {
         .with_protocol_versions(&versions)
         .map_err(|_| "no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported")?;
     let builder = match settings.insecure {
-        true => {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(TrustAnything(provider.clone())))
-        }
+        true => builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(TrustAnything(provider.clone()))),
         false => builder.with_root_certificates(roots(settings)?),
     };
     let mut config = match (&settings.cert, &settings.key) {
@@ -58,21 +65,37 @@ fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
     #[allow(deprecated)]
     let mut provider = ring::default_provider();
     let essence = |name: &str| {
-        let name = name.to_uppercase().replace("TLS13", "").replace("TLS", "").replace("WITH", "");
-        name.replace(['_', '-'], "").replace("POLY1305SHA256", "POLY1305")
+        let name = name
+            .to_uppercase()
+            .replace("TLS13", "")
+            .replace("TLS", "")
+            .replace("WITH", "");
+        name.replace(['_', '-'], "")
+            .replace("POLY1305SHA256", "POLY1305")
     };
-    let name = |suite: &rustls::SupportedCipherSuite| format!("{:?}", suite.suite()).replace("TLS13", "TLS");
+    let name = |suite: &rustls::SupportedCipherSuite| {
+        format!("{:?}", suite.suite()).replace("TLS13", "TLS")
+    };
     let mut chosen = Vec::new();
     for cipher in ciphers {
-        let Some(suite) =
-            provider.cipher_suites.iter().find(|suite| essence(&name(suite)) == essence(cipher))
+        let Some(suite) = provider
+            .cipher_suites
+            .iter()
+            .find(|suite| essence(&name(suite)) == essence(cipher))
         else {
             let valid: Vec<_> = provider.cipher_suites.iter().map(name).collect();
-            return Err(format!("the cipher '{cipher}' is not supported; use one of: {}", valid.join(", ")));
+            return Err(format!(
+                "the cipher '{cipher}' is not supported; use one of: {}",
+                valid.join(", ")
+            ));
         };
         chosen.push(*suite);
     }
-    provider.cipher_suites.retain(|suite| !chosen.iter().any(|picked| picked.version() == suite.version()));
+    provider.cipher_suites.retain(|suite| {
+        !chosen
+            .iter()
+            .any(|picked| picked.version() == suite.version())
+    });
     provider.cipher_suites.extend(chosen);
     Ok(provider)
 }
@@ -80,35 +103,53 @@ fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
 fn certificates(flag: SettingId, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if !found.is_empty() => Ok(found),
-        Ok(_) => Err(format!("{flag} {} holds no certificate; give a PEM file", path.display())),
+        Ok(_) => Err(format!(
+            "{flag} {} holds no certificate; give a PEM file",
+            path.display()
+        )),
         Err(cause) => Err(format!("cannot read {flag} {}: {cause}", path.display())),
     }
 }
 
 fn roots(settings: &plan::Tls) -> Result<RootCertStore, String> {
-    let mut found = settings.cacert.as_ref().map_or(Ok(Vec::new()), |path| certificates(CACERT, path))?;
+    let mut found = settings
+        .cacert
+        .as_ref()
+        .map_or(Ok(Vec::new()), |path| certificates(CACERT, path))?;
     if let Some(folder) = &settings.cacertdir {
         let entries = std::fs::read_dir(folder)
             .map_err(|cause| format!("cannot read {CACERTDIR} {}: {cause}", folder.display()))?;
-        found.extend(entries.flatten().flat_map(|entry| certificates(CACERTDIR, &entry.path())).flatten());
+        found.extend(
+            entries
+                .flatten()
+                .flat_map(|entry| certificates(CACERTDIR, &entry.path()))
+                .flatten(),
+        );
     } else if found.is_empty() {
         found = rustls_native_certs::load_native_certs().certs;
     }
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(found) {
-        (0, _) => {
-            Err(format!("there is no CA certificate to trust; give one with {CACERT}, or use {INSECURE}"))
-        }
+        (0, _) => Err(format!(
+            "there is no CA certificate to trust; give one with {CACERT}, or use {INSECURE}"
+        )),
         _ => Ok(roots),
     }
 }
 
 /// Put together by hand, because rustls's own way refuses the version 1 certificates that Redis's
 /// test script makes.
-fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey, String> {
+fn identity(
+    cert: &Path,
+    key: &Path,
+    provider: &CryptoProvider,
+) -> Result<SingleCertAndKey, String> {
     // The parser's message is left out, since it can quote a line of the key.
     let unusable = || {
-        format!("cannot use {KEY} {}; give a readable PEM private key without a passphrase", key.display())
+        format!(
+            "cannot use {KEY} {}; give a readable PEM private key without a passphrase",
+            key.display()
+        )
     };
     let der = PrivateKeyDer::from_pem_file(key).map_err(|_| unusable())?;
     let signer = provider.key_provider.load_private_key(der).map_err(|_| {
@@ -117,7 +158,11 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Single
     let identity = CertifiedKey::new(certificates(CERT, cert)?, signer);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(format!("{KEY} {} is not the key of {CERT} {}", key.display(), cert.display()))
+            Err(format!(
+                "{KEY} {} is not the key of {CERT} {}",
+                key.display(),
+                cert.display()
+            ))
         }
         _ => Ok(identity.into()),
     }

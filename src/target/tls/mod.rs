@@ -5,12 +5,12 @@ mod config;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+pub use config::configure;
 use rustls::pki_types::ServerName;
 use rustls::{
-    AlertDescription as Alert, CertificateError as Certificate, ClientConfig, ClientConnection, Error,
+    AlertDescription as Alert, CertificateError as Certificate, ClientConfig, ClientConnection,
+    Error,
 };
-
-pub use config::configure;
 
 use crate::plan::Address;
 use crate::plan::setting::{CACERT, CERT, INSECURE, KEY, SNI, TLS};
@@ -24,7 +24,11 @@ pub struct Tls {
 
 impl Tls {
     pub fn session(&self, address: &Address) -> Result<ClientConnection, String> {
-        let name = self.sni.as_deref().or(address.host()).unwrap_or("localhost");
+        let name = self
+            .sni
+            .as_deref()
+            .or(address.host())
+            .unwrap_or("localhost");
         let server = ServerName::try_from(name.to_owned())
             .map_err(|_| format!("'{name}' cannot be a TLS server name; give one with {SNI}"))?;
         let mut session =
@@ -35,9 +39,16 @@ impl Tls {
 }
 
 /// Appends to `plaintext` what these bytes decrypt to.
-pub fn decrypt(session: &mut ClientConnection, mut bytes: &[u8], plaintext: &mut Vec<u8>) -> io::Result<()> {
+pub fn decrypt(
+    session: &mut ClientConnection,
+    mut bytes: &[u8],
+    plaintext: &mut Vec<u8>,
+) -> io::Result<()> {
     while !bytes.is_empty() && session.read_tls(&mut bytes)? > 0 {
-        let ready = session.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read();
+        let ready = session
+            .process_new_packets()
+            .map_err(io::Error::other)?
+            .plaintext_bytes_to_read();
         let from = plaintext.len();
         plaintext.resize(from + ready, 0);
         session.reader().read_exact(&mut plaintext[from..])?;
@@ -46,7 +57,10 @@ pub fn decrypt(session: &mut ClientConnection, mut bytes: &[u8], plaintext: &mut
 }
 
 pub fn is_alert(error: &io::Error) -> bool {
-    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(Error::AlertReceived(_)))
+    matches!(
+        error.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(Error::AlertReceived(_))
+    )
 }
 
 /// Encrypts up to `limit` bytes of `plain` into `out`, after whatever the session itself must send.
@@ -71,7 +85,10 @@ pub fn encrypt(
 }
 
 pub fn explain_io(error: &io::Error) -> String {
-    error.get_ref().and_then(|inner| inner.downcast_ref()).map_or_else(|| error.to_string(), explain)
+    error
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref())
+        .map_or_else(|| error.to_string(), explain)
 }
 
 /// The cause of a TLS failure, and the fix.
@@ -93,7 +110,9 @@ pub fn explain(error: &Error) -> String {
         Error::InvalidCertificate(Certificate::Expired | Certificate::ExpiredContext { .. }) => {
             format!("its certificate has expired; renew it, or use {INSECURE}")
         }
-        Error::InvalidCertificate(cause) if format!("{cause:?}").contains("UnsupportedCertVersion") => {
+        Error::InvalidCertificate(cause)
+            if format!("{cause:?}").contains("UnsupportedCertVersion") =>
+        {
             format!(
                 "its certificate is X.509 version 1, which cannot name a host; issue it again with a subjectAltName, or use {INSECURE}"
             )
@@ -113,7 +132,10 @@ pub fn explain(error: &Error) -> String {
             )
         }
         Error::AlertReceived(
-            Alert::UnknownCA | Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::DecryptError,
+            Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::UnsupportedCertificate
+            | Alert::DecryptError,
         ) => format!("it refused our certificate; give a {CERT} that its CA signed for client use"),
         Error::InvalidMessage(_) => {
             format!("it does not seem to speak TLS; leave out {TLS}, or give its TLS port")

@@ -40,8 +40,14 @@ impl CpuTimes {
     /// `command_threads` is what the server says of them.
     pub fn read(fields: &Fields, command_threads: Option<u64>) -> CpuTimes {
         let product = product(fields);
-        let number =
-            |name: &str| fields.get(name)?.trim().parse::<f64>().ok().filter(|value| value.is_finite());
+        let number = |name: &str| {
+            fields
+                .get(name)?
+                .trim()
+                .parse::<f64>()
+                .ok()
+                .filter(|value| value.is_finite())
+        };
         let seconds = |name: &str| match fields.get(name)?.trim().split_once('.') {
             // Dragonfly does not pad the microseconds, so its 1.5 is 1.000005.
             Some((whole, micros)) if product == "dragonfly" => {
@@ -51,13 +57,19 @@ impl CpuTimes {
         };
         let sum = |user: &str, system: &str| Some(seconds(user)? + seconds(system)?);
         let total = sum("used_cpu_user", "used_cpu_sys").or(sum("rusage_user", "rusage_system"));
-        let has_main_thread =
-            command_threads.is_none_or(|threads| threads == 1) && !matches!(product, "kvrocks" | "garnet");
-        let starting = |start: &'static str| fields.keys().filter(move |name| name.starts_with(start));
+        let has_main_thread = command_threads.is_none_or(|threads| threads == 1)
+            && !matches!(product, "kvrocks" | "garnet");
+        let starting =
+            |start: &'static str| fields.keys().filter(move |name| name.starts_with(start));
         // Redis 8 lists its I/O threads, the main one among them, and they sleep when idle.
         let listed_io_threads = starting("io_thread_").count() as u64;
-        let threaded_io = ["io_threaded_reads_processed", "io_threaded_writes_processed"].map(number);
-        let active = starting("used_active_time_main_thread").chain(starting("used_active_time_io_thread_"));
+        let threaded_io = [
+            "io_threaded_reads_processed",
+            "io_threaded_writes_processed",
+        ]
+        .map(number);
+        let active =
+            starting("used_active_time_main_thread").chain(starting("used_active_time_io_thread_"));
         CpuTimes {
             total,
             // With several threads, these are of whichever answered.
@@ -79,8 +91,10 @@ impl CpuTimes {
 
     /// Takes the kernel's figures too, if they are this server's. In a container its id names another process.
     pub fn adopt(&mut self, process: Process, product: &str) {
-        let is_near =
-            |seconds: f64| self.total.is_some_and(|total| (total - process.cpu_seconds).abs() <= seconds);
+        let is_near = |seconds: f64| {
+            self.total
+                .is_some_and(|total| (total - process.cpu_seconds).abs() <= seconds)
+        };
         let is_same = if self.is_coarse {
             process.name == product && is_near(2.0 + SAME_PROCESS_SECONDS)
         } else {
@@ -102,7 +116,9 @@ impl CpuTimes {
             Some((now, then)) => percent(Some(now.cpu_seconds), Some(then.cpu_seconds)),
             None => None,
         };
-        let Some(total) = total else { return CpuUse::default() };
+        let Some(total) = total else {
+            return CpuUse::default();
+        };
         let main_thread = percent(self.main_thread, earlier.main_thread).filter(|_| !is_too_coarse);
         let threads = processes.map(|(now, then)| thread_percents(now, then, seconds));
 
@@ -113,29 +129,40 @@ impl CpuTimes {
                 .zip(&earlier.active)
                 .filter_map(|(&now, &then)| percent(Some(now), Some(then)));
             let main = threads.as_ref().and_then(|threads| threads.first());
-            active.reduce(f64::max).map(|active| by_active_time(active, main))
+            active
+                .reduce(f64::max)
+                .map(|active| by_active_time(active, main))
         } else {
-            let mut busiest = threads
-                .map_or_else(|| self.by_totals(total, main_thread), |threads| by_kernel(&threads, total));
+            let mut busiest = threads.map_or_else(
+                || self.by_totals(total, main_thread),
+                |threads| by_kernel(&threads, total),
+            );
             if let Some((process, _)) = processes {
                 // Threads that each have time to spare may still fill the cores that they share.
                 let per_core = (total / f64::from(process.cores)).min(100.0);
                 busiest.cpu_percent = busiest.cpu_percent.map(|own| own.max(per_core));
                 busiest.raise_to(per_core);
             }
-            let event_loop = percent(self.event_loop, earlier.event_loop).unwrap_or(0.0).min(100.0);
+            let event_loop = percent(self.event_loop, earlier.event_loop)
+                .unwrap_or(0.0)
+                .min(100.0);
             busiest.raise_to(event_loop);
             Some(busiest)
         };
-        CpuUse { total: Some(total), main_thread, busiest_thread }
+        CpuUse {
+            total: Some(total),
+            main_thread,
+            busiest_thread,
+        }
     }
 
     /// Totals do not say how threads shared the work: perhaps evenly, and perhaps one did it all.
     fn by_totals(&self, total: f64, main_thread: Option<f64>) -> BusiestThread {
         let (least, most) = match (main_thread, self.command_threads) {
-            (Some(main), _) => {
-                (main.max((total - main) / self.io_threads.max(1) as f64), main.max(total - main))
-            }
+            (Some(main), _) => (
+                main.max((total - main) / self.io_threads.max(1) as f64),
+                main.max(total - main),
+            ),
             (None, Some(threads)) => (total / threads.max(1) as f64, total),
             (None, None) => (0.0, total),
         };
@@ -167,9 +194,19 @@ fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
     // Threads that came and went, as one does for each VSIM, count as one.
     let running = (total - threads.iter().map(|thread| thread.running).sum::<f64>()).min(100.0);
     let demand = |thread: &ThreadTimes| thread.running + thread.waiting;
-    let busiest = threads.iter().fold(ThreadTimes { running, waiting: 0.0 }, |most, thread| {
-        if demand(thread) > demand(&most) { *thread } else { most }
-    });
+    let busiest = threads.iter().fold(
+        ThreadTimes {
+            running,
+            waiting: 0.0,
+        },
+        |most, thread| {
+            if demand(thread) > demand(&most) {
+                *thread
+            } else {
+                most
+            }
+        },
+    );
     let busy_percent = demand(&busiest).min(100.0);
     BusiestThread {
         cpu_percent: Some(busiest.running),
@@ -182,7 +219,8 @@ fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
 /// A thread that spins also waits for a core with nothing to do, so only a share of that wait counts.
 fn by_active_time(active: f64, main_thread: Option<&ThreadTimes>) -> BusiestThread {
     let active = active.min(100.0);
-    let starved = main_thread.map(|main| main.waiting * (active / (main.running + main.waiting).max(active)));
+    let starved =
+        main_thread.map(|main| main.waiting * (active / (main.running + main.waiting).max(active)));
     BusiestThread {
         cpu_percent: Some(active),
         busy_percent: active,

@@ -27,19 +27,37 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
         // Fields 14 and 15 of proc_pid_stat(5): user and system time.
-        let ticks: Option<u64> =
-            rest.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum();
+        let ticks: Option<u64> = rest
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(|field| field.parse::<u64>().ok())
+            .sum();
         let thread = |entry: fs::DirEntry| {
             let text = fs::read_to_string(entry.path().join("schedstat")).ok()?;
-            let mut seconds = text.split(' ').map(|field| Some(field.parse::<f64>().ok()? / 1e9));
-            let times = ThreadTimes { running: seconds.next()??, waiting: seconds.next()?? };
+            let mut seconds = text
+                .split(' ')
+                .map(|field| Some(field.parse::<f64>().ok()? / 1e9));
+            let times = ThreadTimes {
+                running: seconds.next()??,
+                waiting: seconds.next()??,
+            };
             Some((entry.file_name().to_str()?.parse().ok()?, times))
         };
-        let threads: BTreeMap<_, _> =
-            fs::read_dir(format!("/proc/{id}/task")).ok()?.flatten().filter_map(thread).collect();
+        let threads: BTreeMap<_, _> = fs::read_dir(format!("/proc/{id}/task"))
+            .ok()?
+            .flatten()
+            .filter_map(thread)
+            .collect();
         let cpu_seconds = ticks? as f64 / rustix::param::clock_ticks_per_second() as f64;
         let cores = allowed_cores(threads.keys().copied())?;
-        Some(Process { id, name: name.into(), cpu_seconds, threads, cores })
+        Some(Process {
+            id,
+            name: name.into(),
+            cpu_seconds,
+            threads,
+            cores,
+        })
     }
 }
 
@@ -47,8 +65,12 @@ impl Process {
 fn allowed_cores(threads: impl Iterator<Item = u32>) -> Option<u32> {
     use rustix::thread::{CpuSet, Pid, sched_getaffinity};
 
-    let sets: Vec<_> = threads.filter_map(|id| sched_getaffinity(Pid::from_raw(id as i32)).ok()).collect();
-    let cores = (0..CpuSet::MAX_CPU).filter(|&core| sets.iter().any(|set| set.is_set(core))).count();
+    let sets: Vec<_> = threads
+        .filter_map(|id| sched_getaffinity(Pid::from_raw(id as i32)).ok())
+        .collect();
+    let cores = (0..CpuSet::MAX_CPU)
+        .filter(|&core| sets.iter().any(|set| set.is_set(core)))
+        .count();
     (cores > 0).then_some(cores as u32)
 }
 

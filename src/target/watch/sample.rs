@@ -48,22 +48,31 @@ pub struct Sample {
 impl Sample {
     /// Reads the fields of INFO, or of memcached's `stats`.
     pub fn read(fields: &Fields, at: Instant, database: u32) -> Sample {
-        let count =
-            |names: &[&str]| names.iter().find_map(|&name| fields.get(name)?.trim().parse::<u64>().ok());
+        let count = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|&name| fields.get(name)?.trim().parse::<u64>().ok())
+        };
         let threads = count(&["threads", "thread_count", "server_threads"]);
         let within = |name: &str, wanted: &str| part_of(fields.get(name)?, wanted);
-        let migrations =
-            ["syncslots", "migrateslots", "migration"].map(|verb| format!("cmdstat_cluster|{verb}"));
+        let migrations = ["syncslots", "migrateslots", "migration"]
+            .map(|verb| format!("cmdstat_cluster|{verb}"));
         let is_memcache = fields.contains_key("cmd_get");
         Sample {
             at,
-            life: ["run_id", "pid"].iter().find_map(|&name| fields.get(name)).cloned(),
+            life: ["run_id", "pid"]
+                .iter()
+                .find_map(|&name| fields.get(name))
+                .cloned(),
             run_id: fields.get("run_id").cloned(),
             role: fields.get("role").cloned(),
             resets: 0,
             cpu: CpuTimes::read(fields, threads),
             keys: within(&format!("db{database}"), "keys").or(count(&["curr_items"])),
-            migration_calls: migrations.iter().filter_map(|name| within(name, "calls")).sum(),
+            migration_calls: migrations
+                .iter()
+                .filter_map(|name| within(name, "calls"))
+                .sum(),
             connections_received: count(&["total_connections_received", "total_connections"]),
             threads,
             memory: count(&["used_memory", "bytes"]),
@@ -76,14 +85,23 @@ impl Sample {
             saving: count(&["rdb_bgsave_in_progress"])
                 .map(|busy| busy + count(&["aof_rewrite_in_progress"]).unwrap_or(0) > 0),
             processed: count(&["total_commands_processed", "cmd_get"]),
-            commands: if is_memcache { Some(memcache_commands(fields)) } else { redis_commands(fields) },
+            commands: if is_memcache {
+                Some(memcache_commands(fields))
+            } else {
+                redis_commands(fields)
+            },
         }
     }
 
     /// Adds what the kernel says of a server on this machine. The embedded server's threads are among our own.
     pub fn look_at_process(&mut self, fields: &Fields) {
-        let id = ["process_id", "pid"].iter().find_map(|&name| fields.get(name)?.trim().parse().ok());
-        if let Some(process) = id.filter(|&id| id != std::process::id()).and_then(Process::read) {
+        let id = ["process_id", "pid"]
+            .iter()
+            .find_map(|&name| fields.get(name)?.trim().parse().ok());
+        if let Some(process) = id
+            .filter(|&id| id != std::process::id())
+            .and_then(Process::read)
+        {
             self.adopt(process, fields);
         }
     }
@@ -108,16 +126,21 @@ impl Sample {
 
 /// One number of a field such as `calls=3,usec=12`.
 fn part_of(text: &str, wanted: &str) -> Option<u64> {
-    text.split(',').find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
+    text.split(',')
+        .find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
 }
 
 /// Subcommands count under their command. `None` if the server keeps no such statistics.
 fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
     let mut commands = BTreeMap::<String, Calls>::new();
-    for (name, text) in fields.iter().filter_map(|(name, text)| Some((name.strip_prefix("cmdstat_")?, text)))
+    for (name, text) in fields
+        .iter()
+        .filter_map(|(name, text)| Some((name.strip_prefix("cmdstat_")?, text)))
     {
         let field = |wanted: &str| part_of(text, wanted);
-        let entry = commands.entry(name.split('|').next().unwrap_or(name).to_lowercase()).or_default();
+        let entry = commands
+            .entry(name.split('|').next().unwrap_or(name).to_lowercase())
+            .or_default();
         entry.calls += field("calls").unwrap_or(0);
         entry.micros = field("usec").map(|micros| micros + entry.micros.unwrap_or(0));
     }
@@ -126,13 +149,26 @@ fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
 
 /// memcached counts each key of a `get`.
 fn memcache_commands(fields: &Fields) -> BTreeMap<String, Calls> {
-    let count = |name: String| fields.get(&name).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
+    let count = |name: String| {
+        fields
+            .get(&name)
+            .and_then(|text| text.parse::<u64>().ok())
+            .unwrap_or(0)
+    };
     let calls = |name: &str| match name {
         "get" | "set" => count(format!("cmd_{name}")),
         _ => count(format!("{name}_hits")) + count(format!("{name}_misses")),
     };
     ["get", "set", "incr", "decr", "delete"]
-        .map(|name| (name.into(), Calls { calls: calls(name), micros: None }))
+        .map(|name| {
+            (
+                name.into(),
+                Calls {
+                    calls: calls(name),
+                    micros: None,
+                },
+            )
+        })
         .into()
 }
 
@@ -144,23 +180,31 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
     };
     let pairs: Vec<_> = nodes.iter().map(pair).collect::<Option<_>>()?;
     let grown = |field: fn(&Sample) -> Option<u64>| {
-        pairs.iter().map(|(old, new)| field(new)?.checked_sub(field(old)?)).sum()
+        pairs
+            .iter()
+            .map(|(old, new)| field(new)?.checked_sub(field(old)?))
+            .sum()
     };
-    let cpu: Vec<_> =
-        pairs.iter().map(|(old, new)| new.cpu.since(&old.cpu, new.at.seconds_since(old.at))).collect();
+    let cpu: Vec<_> = pairs
+        .iter()
+        .map(|(old, new)| new.cpu.since(&old.cpu, new.at.seconds_since(old.at)))
+        .collect();
     let main_threads: Option<Vec<_>> = cpu.iter().map(|used| used.main_thread).collect();
     let busiest_threads: Option<Vec<_>> = cpu.iter().map(|used| used.busiest_thread).collect();
     let mut commands = BTreeMap::<&String, Calls>::new();
-    for (old, new) in
-        pairs.iter().filter_map(|(old, new)| Some((old.commands.as_ref()?, new.commands.as_ref()?)))
+    for (old, new) in pairs
+        .iter()
+        .filter_map(|(old, new)| Some((old.commands.as_ref()?, new.commands.as_ref()?)))
     {
         for (name, now) in new {
-            let (then, total) =
-                (old.get(name).copied().unwrap_or_default(), commands.entry(name).or_default());
+            let (then, total) = (
+                old.get(name).copied().unwrap_or_default(),
+                commands.entry(name).or_default(),
+            );
             total.calls += now.calls.saturating_sub(then.calls);
-            total.micros = now
-                .micros
-                .map(|micros| micros.saturating_sub(then.micros.unwrap_or(0)) + total.micros.unwrap_or(0));
+            total.micros = now.micros.map(|micros| {
+                micros.saturating_sub(then.micros.unwrap_or(0)) + total.micros.unwrap_or(0)
+            });
         }
     }
     // These two are our own watching.
@@ -168,14 +212,18 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
     let describe = |(name, total): (&String, Calls)| ServerCommand {
         name: name.clone(),
         calls: total.calls,
-        us_per_call: total.micros.map(|micros| micros as f64 / total.calls as f64),
+        us_per_call: total
+            .micros
+            .map(|micros| micros as f64 / total.calls as f64),
     };
     Some(ServerStats {
         threads: pairs.first()?.1.threads,
         main_thread_cpu_percent: main_threads.and_then(|all| all.into_iter().reduce(f64::max)),
         cpu_percent: cpu.iter().map(|used| used.total).sum(),
-        busiest_thread: busiest_threads
-            .and_then(|all| all.into_iter().max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))),
+        busiest_thread: busiest_threads.and_then(|all| {
+            all.into_iter()
+                .max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))
+        }),
         memory_bytes: pairs.iter().map(|(_, new)| new.memory).sum(),
         evictions: grown(|sample| sample.evictions),
         expirations: grown(|sample| sample.expirations),
@@ -190,8 +238,12 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
 /// The servers between two consecutive snapshots.
 pub fn second(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerSample> {
     let stats = change(before, after, nodes)?;
-    let saving =
-        before.iter().chain(after).flatten().filter_map(|sample| sample.saving).reduce(|a, b| a || b);
+    let saving = before
+        .iter()
+        .chain(after)
+        .flatten()
+        .filter_map(|sample| sample.saving)
+        .reduce(|a, b| a || b);
     Some(ServerSample {
         main_thread_cpu_percent: stats.main_thread_cpu_percent,
         cpu_percent: stats.cpu_percent,

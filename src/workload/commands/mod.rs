@@ -5,10 +5,11 @@ mod table;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
+
 use crate::plan::DataType;
 use crate::plan::setting::SUBSCRIBERS;
 use crate::protocol::{Reply, parse_number};
-use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
 
 /// A stream's entries lie at least this deep in the reply to XREAD, in RESP2 and in RESP3.
 const ENTRY_DEPTH: u8 = 3;
@@ -116,15 +117,25 @@ type Words<'a> = &'a [Option<&'a [u8]>];
 
 fn find(name: &str, words: Words) -> Option<&'static Row> {
     static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
-        TABLE.iter().flat_map(|row| row.names.split(' ').map(move |name| (name, row))).collect()
+        TABLE
+            .iter()
+            .flat_map(|row| row.names.split(' ').map(move |name| (name, row)))
+            .collect()
     });
-    let verb = String::from_utf8_lossy(words.get(1).copied().flatten().unwrap_or_default()).to_lowercase();
-    ROWS.get(format!("{name}|{verb}").as_str()).or(ROWS.get(name)).copied()
+    let verb =
+        String::from_utf8_lossy(words.get(1).copied().flatten().unwrap_or_default()).to_lowercase();
+    ROWS.get(format!("{name}|{verb}").as_str())
+        .or(ROWS.get(name))
+        .copied()
 }
 
 /// Where the first of these options stands, at or after word `from`.
 fn option(words: Words, from: usize, names: &[&str]) -> Option<usize> {
-    let is_named = |word: &[u8]| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
+    let is_named = |word: &[u8]| {
+        names
+            .iter()
+            .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    };
     (from..words.len()).find(|&at| words[at].is_some_and(is_named))
 }
 
@@ -144,21 +155,40 @@ pub fn traits(name: &str, words: Words) -> Option<Traits> {
         Miss::EmptyUnlessStored if store_option(words).is_none() => Lookup::One,
         Miss::EmptyWithGet if option(words, 3, &["get"]).is_some() => Lookup::One,
         Miss::NullPerWord(first) => each_from(first),
-        Miss::NullPerField => option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2)),
+        Miss::NullPerField => {
+            option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2))
+        }
         Miss::NoEntries => Lookup::Entries,
-        Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => Lookup::None,
+        Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => {
+            Lookup::None
+        }
     };
     let mut keys = key_positions(row.keys, words);
     keys.retain(|&at| at < words.len());
     let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
-    let blocks =
-        BLOCKING.contains(&name) || (row.miss == Miss::NoEntries && option(words, 1, &["block"]).is_some());
-    Some(Traits { keys, access: row.access, needs: row.needs, lookup, nests_pairs, blocks })
+    let blocks = BLOCKING.contains(&name)
+        || (row.miss == Miss::NoEntries && option(words, 1, &["block"]).is_some());
+    Some(Traits {
+        keys,
+        access: row.access,
+        needs: row.needs,
+        lookup,
+        nests_pairs,
+        blocks,
+    })
 }
 
 fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
     let end = words.len();
-    let count_at = |at: usize| words.get(at).copied().flatten().and_then(parse_number).unwrap_or(0).min(end);
+    let count_at = |at: usize| {
+        words
+            .get(at)
+            .copied()
+            .flatten()
+            .and_then(parse_number)
+            .unwrap_or(0)
+            .min(end)
+    };
     let counted_at = |at: usize| (at + 1..).take(count_at(at));
     match keys {
         Keys::None => Vec::new(),
@@ -172,11 +202,18 @@ fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
         Keys::CountedPairs => (2..).step_by(2).take(count_at(1)).collect(),
         Keys::Streams => {
             // A group or a consumer may itself be called "streams".
-            let from = if option(words, 1, &["group"]) == Some(1) { 4 } else { 1 };
+            let from = if option(words, 1, &["group"]) == Some(1) {
+                4
+            } else {
+                1
+            };
             let first = option(words, from, &["streams"]).map_or(end, |at| at + 1);
             (first..first + (end - first) / 2).collect()
         }
-        Keys::FirstAndStore => [1].into_iter().chain(store_option(words).map(|at| at + 1)).collect(),
+        Keys::FirstAndStore => [1]
+            .into_iter()
+            .chain(store_option(words).map(|at| at + 1))
+            .collect(),
         Keys::Migrated => option(words, 6, &["keys"]).map_or(vec![3], |at| (at + 1..end).collect()),
     }
 }
@@ -184,9 +221,8 @@ fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
 /// Why a command cannot be measured as one request and one reply.
 pub fn unmeasurable(name: &str, second_word: &[u8]) -> Option<String> {
     match name {
-        "subscribe" | "psubscribe" | "ssubscribe" | "unsubscribe" | "punsubscribe" | "sunsubscribe" => {
-            Some(format!("use {SUBSCRIBERS} to measure pub/sub"))
-        }
+        "subscribe" | "psubscribe" | "ssubscribe" | "unsubscribe" | "punsubscribe"
+        | "sunsubscribe" => Some(format!("use {SUBSCRIBERS} to measure pub/sub")),
         "monitor" | "sync" | "psync" => Some("its replies never end".into()),
         "client" if second_word.eq_ignore_ascii_case(b"reply") => {
             Some("without replies there is nothing to time".into())

@@ -61,7 +61,13 @@ pub struct Row {
 }
 
 const fn row(access: Access, needs: Needs, keys: Keys, miss: Miss, names: &'static str) -> Row {
-    Row { access, needs, keys, miss, names }
+    Row {
+        access,
+        needs,
+        keys,
+        miss,
+        names,
+    }
 }
 
 const FIRST: Keys = Keys::At(1);
@@ -82,8 +88,18 @@ pub const MODULES: [(&str, Needs); 7] = [
 ];
 
 /// Those that may wait for something to happen. XREAD and XREADGROUP do with the option BLOCK.
-pub const BLOCKING: [&str; 10] =
-    ["blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop", "wait", "waitaof"];
+pub const BLOCKING: [&str; 10] = [
+    "blpop",
+    "brpop",
+    "blmove",
+    "brpoplpush",
+    "blmpop",
+    "bzpopmin",
+    "bzpopmax",
+    "bzmpop",
+    "wait",
+    "waitaof",
+];
 
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[

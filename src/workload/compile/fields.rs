@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Parsed;
-use crate::plan::Span;
 use crate::plan::line::Piece;
 use crate::plan::setting::EXPIRY;
-use crate::plan::{KeySpace, Operation, Plan, Sizes, names};
+use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::keys::{IdContext, IdField, Position};
 use crate::workload::program::Program;
@@ -53,7 +52,11 @@ impl Turn {
     fn of(name: &str, steps: &[Parsed], weight: u64) -> Turn {
         let (mut draws, mut shared) = (BTreeMap::new(), Vec::new());
         for piece in steps.iter().flat_map(Parsed::pieces) {
-            if let Piece::Id { space, per_occurrence, .. } = piece
+            if let Piece::Id {
+                space,
+                per_occurrence,
+                ..
+            } = piece
                 && (*per_occurrence || !shared.contains(&space))
             {
                 shared.extend((!per_occurrence).then_some(space));
@@ -61,23 +64,39 @@ impl Turn {
             }
         }
         let reads = steps.iter().any(|step| {
-            step.traits.is_read_only() || step.traits.lookup != Lookup::None || runs_script(&step.name)
+            step.traits.is_read_only()
+                || step.traits.lookup != Lookup::None
+                || runs_script(&step.name)
         });
-        Turn { name: name.into(), weight, reads, draws, first_turn: 0, earlier_draws: BTreeMap::new() }
+        Turn {
+            name: name.into(),
+            weight,
+            reads,
+            draws,
+            first_turn: 0,
+            earlier_draws: BTreeMap::new(),
+        }
     }
 }
 
 /// The key space of this name; the default one if the name is empty.
 pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, String> {
     let named = &plan.workload.keyspaces;
-    let found = named.iter().find(|(known, _)| names::normalize(known) == name).map(|(_, space)| space);
+    let found = named
+        .iter()
+        .find(|(known, _)| names::normalize(known) == name)
+        .map(|(_, space)| space);
     match found {
         _ if name.is_empty() => Ok(&plan.workload.keys),
         Some(space) => Ok(space),
-        None if named.is_empty() => {
-            Err(format!("there is no key space '{name}'; define [keyspaces.{name}] in a scenario file"))
-        }
-        None => Err(names::unknown("key space", name, &named.keys().map(String::as_str).collect::<Vec<_>>())),
+        None if named.is_empty() => Err(format!(
+            "there is no key space '{name}'; define [keyspaces.{name}] in a scenario file"
+        )),
+        None => Err(names::unknown(
+            "key space",
+            name,
+            &named.keys().map(String::as_str).collect::<Vec<_>>(),
+        )),
     }
 }
 
@@ -93,9 +112,14 @@ impl<'a> Fields<'a> {
         let mut turns = Vec::new();
         let (mut cycle_length, mut draws_per_cycle) = (0, HashMap::new());
         for ((operation, steps), &weight) in operations.iter().zip(steps).zip(weights) {
-            let mut turn = Turn { first_turn: cycle_length, ..Turn::of(&operation.name, steps, weight) };
+            let mut turn = Turn {
+                first_turn: cycle_length,
+                ..Turn::of(&operation.name, steps, weight)
+            };
             for (space, draws) in &turn.draws {
-                let total = draws_per_cycle.entry((turn.name.clone(), space.clone())).or_default();
+                let total = draws_per_cycle
+                    .entry((turn.name.clone(), space.clone()))
+                    .or_default();
                 turn.earlier_draws.insert(space.clone(), *total);
                 *total += turn.weight * draws;
             }
@@ -128,7 +152,9 @@ impl<'a> Fields<'a> {
     pub fn slot(&self, name: &str) -> Result<usize, String> {
         let name = names::normalize(name);
         let slot = self.saved_names.iter().position(|saved| *saved == name);
-        slot.ok_or_else(|| format!("no earlier step saves a reply as '{name}'; add save = \"{name}\" to one"))
+        slot.ok_or_else(|| {
+            format!("no earlier step saves a reply as '{name}'; add save = \"{name}\" to one")
+        })
     }
 
     fn fresh_dice(&mut self) -> Dice {
@@ -169,7 +195,12 @@ impl<'a> Fields<'a> {
         // One tag serves the whole command, so that its keys share a slot.
         let mut tag = None;
         for (at, pieces) in step.words.iter().enumerate() {
-            let key = step.traits.keys.iter().rfind(|&&key| key < at).map(|&key| &words[key]);
+            let key = step
+                .traits
+                .keys
+                .iter()
+                .rfind(|&&key| key < at)
+                .map(|&key| &words[key]);
             let mut word = Vec::new();
             for piece in pieces {
                 self.add(piece, key, &mut word)?;
@@ -187,13 +218,24 @@ impl<'a> Fields<'a> {
         Ok(words)
     }
 
-    fn add(&mut self, piece: &Piece, key: Option<&Vec<Field>>, word: &mut Vec<Field>) -> Result<(), String> {
+    fn add(
+        &mut self,
+        piece: &Piece,
+        key: Option<&Vec<Field>>,
+        word: &mut Vec<Field>,
+    ) -> Result<(), String> {
         let workload = &self.plan.workload;
         let field = match piece {
             Piece::Text(text) => Field::Text(text.clone()),
-            Piece::Id { space, prefixed, per_occurrence } => {
+            Piece::Id {
+                space,
+                prefixed,
+                per_occurrence,
+            } => {
                 if *prefixed {
-                    word.push(Field::Text(key_space(self.plan, space)?.prefix.clone().into()));
+                    word.push(Field::Text(
+                        key_space(self.plan, space)?.prefix.clone().into(),
+                    ));
                 }
                 Field::Id(self.id(space, *per_occurrence)?)
             }
@@ -220,26 +262,41 @@ impl<'a> Fields<'a> {
                 }
             }
             Piece::Ttl { millis } => {
-                let expiry = workload
-                    .expiry
-                    .ok_or(format!("__ttl__ stands for the expiry; give one with {EXPIRY}"))?;
+                let expiry = workload.expiry.ok_or(format!(
+                    "__ttl__ stands for the expiry; give one with {EXPIRY}"
+                ))?;
                 if !millis && !expiry.is_whole_seconds() {
-                    return Err(format!("__ttl__ is in whole seconds; use __ttl_ms__ for this {EXPIRY}"));
+                    return Err(format!(
+                        "__ttl__ is in whole seconds; use __ttl_ms__ for this {EXPIRY}"
+                    ));
                 }
-                let unit = if *millis { Span::MILLISECOND } else { Span::SECOND };
+                let unit = if *millis {
+                    Span::MILLISECOND
+                } else {
+                    Span::SECOND
+                };
                 match (expiry.shortest.whole(unit), expiry.longest.whole(unit)) {
                     (low, high) if low == high => Field::Text(low.to_string().into()),
-                    (low, high) => {
-                        Field::Number { dice: self.fresh_dice(), range: low..high + 1, padded: false }
-                    }
+                    (low, high) => Field::Number {
+                        dice: self.fresh_dice(),
+                        range: low..high + 1,
+                        padded: false,
+                    },
                 }
             }
             Piece::Element => {
                 word.push(Field::Text(ELEMENT_PREFIX.into()));
-                Field::Number { dice: self.fresh_dice(), range: 0..workload.elements, padded: true }
+                Field::Number {
+                    dice: self.fresh_dice(),
+                    range: 0..workload.elements,
+                    padded: true,
+                }
             }
             Piece::Tag => Field::Tag(None, self.dice.fork("tag", 0)),
-            Piece::Reply { name, add } => Field::Saved { slot: self.slot(name)?, add: *add },
+            Piece::Reply { name, add } => Field::Saved {
+                slot: self.slot(name)?,
+                add: *add,
+            },
         };
         word.push(field);
         Ok(())

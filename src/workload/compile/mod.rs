@@ -7,6 +7,8 @@ mod rules;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fields::Fields;
+
 use super::commands::{self, Access, Lookup, Traits};
 use super::program::{Command, Op, Program, Save};
 use super::random::Dice;
@@ -19,7 +21,6 @@ use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::SUBSCRIBERS;
 use crate::plan::{Operation, Order, Plan, Protocol, Step, Streams, names};
 use crate::protocol::encode;
-use fields::Fields;
 
 /// The most that the copies of all commands' bytes may take, however large the mix.
 const ALL_TILES_BYTES: usize = 1 << 20;
@@ -55,9 +56,10 @@ impl<'a> Parsed<'a> {
             ]);
         }
         let literals = literals(&words);
-        if let Some(reason) =
-            commands::unmeasurable(&name, literals.get(1).copied().flatten().unwrap_or_default())
-        {
+        if let Some(reason) = commands::unmeasurable(
+            &name,
+            literals.get(1).copied().flatten().unwrap_or_default(),
+        ) {
             return Err(format!("it cannot be measured as a command: {reason}"));
         }
         let known = commands::traits(&name, &literals);
@@ -65,9 +67,19 @@ impl<'a> Parsed<'a> {
         let mut traits = known.unwrap_or_else(|| Traits::guessed(&name, words.len()));
         if let Some(hint) = hint {
             traits.keys.clone_from(&hint.keys);
-            traits.access = if hint.read_only { Access::Read } else { traits.access };
+            traits.access = if hint.read_only {
+                Access::Read
+            } else {
+                traits.access
+            };
         }
-        Ok(Parsed { step, name, words, traits, is_known })
+        Ok(Parsed {
+            step,
+            name,
+            words,
+            traits,
+            is_known,
+        })
     }
 
     fn pieces(&self) -> impl Iterator<Item = &Piece> {
@@ -87,8 +99,11 @@ impl Program {
     pub fn compile(plan: &Plan, hints: &Hints) -> Result<Program> {
         let workload = &plan.workload;
         rules::check_values(plan).map_err(Error::Usage)?;
-        let operations: Vec<_> =
-            workload.operations.iter().filter(|operation| operation.weight > 0).collect();
+        let operations: Vec<_> = workload
+            .operations
+            .iter()
+            .filter(|operation| operation.weight > 0)
+            .collect();
         let mut numbers = 0..;
         let mut parsed = Vec::new();
         for operation in &operations {
@@ -97,16 +112,23 @@ impl Program {
                 .iter()
                 .zip(&mut numbers)
                 .map(|(step, number)| Parsed::new(step, plan, hints.get(&number)));
-            parsed
-                .push(steps.collect::<Result<Vec<_>, _>>().map_err(|cause| refuse(operation, plan, cause))?);
+            parsed.push(
+                steps
+                    .collect::<Result<Vec<_>, _>>()
+                    .map_err(|cause| refuse(operation, plan, cause))?,
+            );
         }
-        let weights: Vec<_> =
-            operations.iter().map(|op| if operations.len() == 1 { 1 } else { op.weight }).collect();
+        let weights: Vec<_> = operations
+            .iter()
+            .map(|op| if operations.len() == 1 { 1 } else { op.weight })
+            .collect();
         let dice = Dice::new(workload.seed, workload.streams == Streams::Identical)
             .fork("part", plan.load.own_part().index());
         // Only in a cycle does an operation know how many ids were drawn before it.
         let is_cycle = workload.order == Order::Cycle
-            || workload.all_keyspaces().any(|space| space.distribution.is_ordered());
+            || workload
+                .all_keyspaces()
+                .any(|space| space.distribution.is_ordered());
         let mut program = Program {
             operations: Vec::new(),
             commands: Vec::new(),
@@ -124,7 +146,11 @@ impl Program {
             literals: Vec::new(),
             needs_tags: false,
             channels: Vec::new(),
-            mark: if workload.subscribers > 0 { rand::random() } else { 0 },
+            mark: if workload.subscribers > 0 {
+                rand::random()
+            } else {
+                0
+            },
             unsupported: None,
         };
         let mut fields = Fields::new(plan, &program, dice, &operations, &parsed, &weights);
@@ -138,8 +164,8 @@ impl Program {
         rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
         program.needs_tags = rules::check_placement(plan, &program)? || plan.target.places_by_tag;
         if workload.verify {
-            program.literals =
-                rules::verifiable_literals(plan, &mut program.commands, &parsed).map_err(Error::Usage)?;
+            program.literals = rules::verifiable_literals(plan, &mut program.commands, &parsed)
+                .map_err(Error::Usage)?;
         }
         Ok(program)
     }
@@ -160,12 +186,18 @@ impl Program {
             let (step, name) = (parsed.step, parsed.name.as_str());
             let save = fields.declare_save(step, steps, &mut saved)?;
             let condition = match (&step.if_hit, &step.if_miss) {
-                (Some(_), Some(_)) => return Err("a step has both if-hit and if-miss; keep one".into()),
-                (Some(name), _) | (_, Some(name)) => Some((fields.slot(name)?, step.if_hit.is_some())),
+                (Some(_), Some(_)) => {
+                    return Err("a step has both if-hit and if-miss; keep one".into());
+                }
+                (Some(name), _) | (_, Some(name)) => {
+                    Some((fields.slot(name)?, step.if_hit.is_some()))
+                }
                 _ => None,
             };
             if condition.is_some() && self.commands.len() == first {
-                return Err("the first step is always sent; leave out its if-hit or if-miss".into());
+                return Err(
+                    "the first step is always sent; leave out its if-hit or if-miss".into(),
+                );
             }
             let words = fields.words(parsed)?;
             let used = words.iter().flatten().filter_map(|field| match field {
@@ -173,7 +205,9 @@ impl Program {
                 _ => None,
             });
             let waits = follows_loop
-                || used.chain(condition.map(|(slot, _)| slot)).any(|slot| awaited.contains(&slot));
+                || used
+                    .chain(condition.map(|(slot, _)| slot))
+                    .any(|slot| awaited.contains(&slot));
             if waits {
                 awaited.clear();
             }
@@ -189,14 +223,16 @@ impl Program {
             if in_transaction {
                 if command.save.is_some() && !command.is_exec {
                     return Err(
-                        "inside MULTI the reply is only QUEUED; save the reply to EXEC instead".into()
+                        "inside MULTI the reply is only QUEUED; save the reply to EXEC instead"
+                            .into(),
                     );
                 }
                 // A pop that is only queued hides its hits, as a read does.
                 if command.traits.lookup != Lookup::None && !command.traits.is_read_only() {
                     command.traits.access = Access::Script;
                 }
-                (command.in_transaction, command.traits.lookup, command.check) = (true, Lookup::None, None);
+                (command.in_transaction, command.traits.lookup, command.check) =
+                    (true, Lookup::None, None);
                 command.reload.clear();
             }
             match name {
@@ -204,7 +240,8 @@ impl Program {
                 "exec" => (in_transaction, block) = (false, None),
                 "discard" | "reset" => {
                     let queued = self.commands[first..].iter_mut().rev();
-                    let queued = queued.take_while(|command| in_transaction && command.name != "multi");
+                    let queued =
+                        queued.take_while(|command| in_transaction && command.name != "multi");
                     queued.for_each(|command| command.is_discarded = true);
                     (in_transaction, block) = (false, None);
                 }
@@ -214,16 +251,22 @@ impl Program {
         }
         let commands = &mut self.commands[first..];
         rules::hold_transactions_together(plan, commands, in_transaction)?;
-        let key =
-            commands.iter().find_map(|command| Some(command.words[*command.traits.keys.first()?].clone()));
-        let length: usize = commands.iter().map(|command| command.template.typical_length()).sum();
+        let key = commands
+            .iter()
+            .find_map(|command| Some(command.words[*command.traits.keys.first()?].clone()));
+        let length: usize = commands
+            .iter()
+            .map(|command| command.template.typical_length())
+            .sum();
         self.length_bits = self.length_bits.max(length.next_power_of_two().ilog2());
         self.operations.push(Op {
             name: operation.name.clone(),
             row: 0,
             steps: first..first + commands.len(),
             read_only: commands.iter().any(|command| command.traits.is_read_only())
-                && commands.iter().all(|command| command.traits.is_read_only() || command.is_glue()),
+                && commands
+                    .iter()
+                    .all(|command| command.traits.is_read_only() || command.is_glue()),
             key,
             saved,
             retry_aborted: operation.retry_aborted,
@@ -233,15 +276,23 @@ impl Program {
     }
 
     /// A command for the target's protocol, as it would stand alone.
-    fn frame(&mut self, plan: &Plan, parsed: &Parsed, mut words: Vec<Vec<Field>>) -> Result<Command, String> {
-        let (workload, mut name, mut traits) = (&plan.workload, parsed.name.clone(), parsed.traits.clone());
+    fn frame(
+        &mut self,
+        plan: &Plan,
+        parsed: &Parsed,
+        mut words: Vec<Vec<Field>>,
+    ) -> Result<Command, String> {
+        let (workload, mut name, mut traits) =
+            (&plan.workload, parsed.name.clone(), parsed.traits.clone());
         if workload.subscribers > 0 && name == "publish" {
             let channel = rules::stamp_message(plan, parsed, &mut words, self.mark)?;
             if !self.channels.contains(&channel) {
                 self.channels.push(channel);
             }
         } else if workload.subscribers > 0 {
-            return Err(format!("with {SUBSCRIBERS}, every command must be PUBLISH CHANNEL __data__"));
+            return Err(format!(
+                "with {SUBSCRIBERS}, every command must be PUBLISH CHANNEL __data__"
+            ));
         }
         let is_memcache = plan.target.protocol == Protocol::Memcache;
         let framed = match is_memcache.then(|| wire::memcache(&name, &words)) {
@@ -257,7 +308,9 @@ impl Program {
                 wire::inline(&words)
             }
             Some(None) => {
-                return Err("memcached has no such command; use GET, MGET, SET, INCR, DECR or DEL".into());
+                return Err(
+                    "memcached has no such command; use GET, MGET, SET, INCR, DECR or DEL".into(),
+                );
             }
         };
         let load = |words: &[&str]| encode(Protocol::Resp2, words);
@@ -275,7 +328,10 @@ impl Program {
             is_exec: name == "exec",
             name,
             words,
-            template: Template::new(framed, TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len())),
+            template: Template::new(
+                framed,
+                TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len()),
+            ),
             traits,
             is_known: parsed.is_known,
             in_transaction: false,
@@ -298,17 +354,23 @@ impl Fields<'_> {
     ) -> Result<Option<Save>, String> {
         let Some(name) = step.save.as_deref().map(names::normalize) else {
             return match step.until.is_some() || step.carry.is_some() || step.pick.is_some() {
-                true => Err("until, carry and pick work on a saved reply; give the step a save".into()),
+                true => {
+                    Err("until, carry and pick work on a saved reply; give the step a save".into())
+                }
                 false => Ok(None),
             };
         };
         let slot = self.slot(&name).unwrap_or_else(|_| {
             self.saved_names.push(name.clone());
-            saved.push(step.until.clone().or(step.carry.clone()).map(String::into_bytes));
+            saved.push(
+                step.until
+                    .clone()
+                    .or(step.carry.clone())
+                    .map(String::into_bytes),
+            );
             saved.len() - 1
         });
-        let adds_to_it =
-            |piece: &Piece| matches!(piece, Piece::Reply { name: used, add: Some(_) } if *used == name);
+        let adds_to_it = |piece: &Piece| matches!(piece, Piece::Reply { name: used, add: Some(_) } if *used == name);
         Ok(Some(Save {
             slot,
             pick: step.pick,

@@ -12,21 +12,39 @@ const MAX_ROWS: usize = 100;
 const HEAVIEST: usize = 20;
 
 pub fn assign(program: &mut Program, weights: &[u64]) {
-    let names: Vec<_> = program.operations.iter().map(|operation| operation.name.clone()).collect();
+    let names: Vec<_> = program
+        .operations
+        .iter()
+        .map(|operation| operation.name.clone())
+        .collect();
     let mut groups: Vec<(String, Vec<usize>)> = if names.len() <= MAX_ROWS {
         names.into_iter().zip((0..).map(|at| vec![at])).collect()
     } else {
         by_name(names)
     };
     if groups.len() > MAX_ROWS {
-        groups.sort_by_cached_key(|(_, members)| Reverse(members.iter().map(|&at| weights[at]).sum::<u64>()));
+        groups.sort_by_cached_key(|(_, members)| {
+            Reverse(members.iter().map(|&at| weights[at]).sum::<u64>())
+        });
         let others = groups.split_off(HEAVIEST);
         let name = format!("the other {} commands", grouped(others.len() as u64));
-        groups.push((name, others.into_iter().flat_map(|(_, members)| members).collect()));
+        groups.push((
+            name,
+            others
+                .into_iter()
+                .flat_map(|(_, members)| members)
+                .collect(),
+        ));
     }
     for (row, (name, members)) in groups.into_iter().enumerate() {
-        let tells_hits = tells_hits(members.iter().flat_map(|&at| program.steps(&program.operations[at])));
-        members.iter().for_each(|&at| program.operations[at].row = row);
+        let tells_hits = tells_hits(
+            members
+                .iter()
+                .flat_map(|&at| program.steps(&program.operations[at])),
+        );
+        members
+            .iter()
+            .for_each(|&at| program.operations[at].row = row);
         program.rows.push(Row { name, tells_hits });
     }
 }

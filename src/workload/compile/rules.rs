@@ -2,12 +2,11 @@
 
 use super::Parsed;
 use crate::error::{Error, Result};
-use crate::plan::Span;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{
     CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, SUBSCRIBERS, VALUE_SIZE, VERIFY,
 };
-use crate::plan::{Layout, Plan, Protocol, Streams};
+use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::{Command, Program};
@@ -18,8 +17,15 @@ use crate::workload::wire::MAX_MEMCACHE_TTL;
 
 /// Enough draws that keys which can land apart are seen to.
 const PLACEMENT_SAMPLES: u64 = 64;
-const EDITS_IN_PLACE: [&str; 7] =
-    ["append", "setrange", "setbit", "bitfield", "incrbyfloat", "hincrby", "hincrbyfloat"];
+const EDITS_IN_PLACE: [&str; 7] = [
+    "append",
+    "setrange",
+    "setbit",
+    "bitfield",
+    "incrbyfloat",
+    "hincrby",
+    "hincrbyfloat",
+];
 
 pub fn check_values(plan: &Plan) -> Result<(), String> {
     let workload = &plan.workload;
@@ -28,11 +34,17 @@ pub fn check_values(plan: &Plan) -> Result<(), String> {
             "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
         ));
     }
-    match workload.expiry.filter(|_| plan.target.protocol == Protocol::Memcache) {
+    match workload
+        .expiry
+        .filter(|_| plan.target.protocol == Protocol::Memcache)
+    {
         Some(expiry)
-            if !expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL =>
+            if !expiry.is_whole_seconds()
+                || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL =>
         {
-            Err(format!("for memcached, {EXPIRY} must be in whole seconds and at most 30 days"))
+            Err(format!(
+                "for memcached, {EXPIRY} must be in whole seconds and at most 30 days"
+            ))
         }
         _ => Ok(()),
     }
@@ -42,10 +54,17 @@ pub fn check_values(plan: &Plan) -> Result<(), String> {
 pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result<(), String> {
     let own = plan.target.database();
     let leaves = |step: &Parsed| {
-        let chosen = step.words.get(1).and_then(|word| parse_number::<u32>(line::literal(word)?));
+        let chosen = step
+            .words
+            .get(1)
+            .and_then(|word| parse_number::<u32>(line::literal(word)?));
         step.name == "select" && chosen != Some(own)
     };
-    let flag = if plan.workload.flush { format!("{FLUSH}") } else { format!("{PREFILL}") };
+    let flag = if plan.workload.flush {
+        format!("{FLUSH}")
+    } else {
+        format!("{PREFILL}")
+    };
     if (plan.workload.flush || plan.workload.prefill) && operations.iter().flatten().any(leaves) {
         return Err(format!(
             "{flag} acts on database {own}, but a command selects another; choose it with {DB} instead"
@@ -60,9 +79,13 @@ pub fn hold_transactions_together(
     commands: &mut [Command],
     left_open: bool,
 ) -> Result<(), String> {
-    let is_stray_exec = commands.iter().any(|command| command.is_exec && !command.in_transaction);
+    let is_stray_exec = commands
+        .iter()
+        .any(|command| command.is_exec && !command.in_transaction);
     if (left_open || is_stray_exec) && plan.workload.streams == Streams::Shared {
-        return Err("MULTI and EXEC must be in one command, as in 'MULTI ; INCR __key__ ; EXEC'".into());
+        return Err(
+            "MULTI and EXEC must be in one command, as in 'MULTI ; INCR __key__ ; EXEC'".into(),
+        );
     }
     // A step inside MULTI can only need replies from before it, so MULTI waits in its place.
     for at in (1..commands.len()).rev() {
@@ -87,13 +110,17 @@ pub(super) fn stamp_message(
     mark: u32,
 ) -> Result<Vec<u8>, String> {
     match (&step.words[..], words) {
-        ([_, channel, message], [.., fields]) if *message == [Piece::Data] && !plan.workload.verify => {
+        ([_, channel, message], [.., fields])
+            if *message == [Piece::Data] && !plan.workload.verify =>
+        {
             fields.insert(0, Field::Stamp { mark });
             line::literal(channel)
                 .map(<[u8]>::to_vec)
                 .ok_or_else(|| "subscribers need a fixed channel name".into())
         }
-        _ => Err(format!("with {SUBSCRIBERS}, write PUBLISH CHANNEL __data__, and leave out {VERIFY}")),
+        _ => Err(format!(
+            "with {SUBSCRIBERS}, write PUBLISH CHANNEL __data__, and leave out {VERIFY}"
+        )),
     }
 }
 
@@ -101,17 +128,30 @@ pub(super) fn stamp_message(
 pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
     let layout = &plan.target.layout;
     let mut has_several = false;
-    for operation in program.operations.iter().filter(|_| layout.is_partitioned()) {
+    for operation in program
+        .operations
+        .iter()
+        .filter(|_| layout.is_partitioned())
+    {
         let steps = program.steps(operation);
-        let key_words =
-            steps.iter().flat_map(|command| command.traits.keys.iter().map(|&at| &command.words[at]));
-        let refuse = |cause: String| Err(Error::Usage(format!("command {}: {cause}", operation.name)));
-        if key_words.take(1).flatten().any(|field| matches!(field, Field::Saved { .. })) {
+        let key_words = steps
+            .iter()
+            .flat_map(|command| command.traits.keys.iter().map(|&at| &command.words[at]));
+        let refuse =
+            |cause: String| Err(Error::Usage(format!("command {}: {cause}", operation.name)));
+        if key_words
+            .take(1)
+            .flatten()
+            .any(|field| matches!(field, Field::Saved { .. }))
+        {
             return refuse("its first key comes from a reply, so its node is not known in time; start with a step on __key__".into());
         }
         for ticket in (0..PLACEMENT_SAMPLES).map(Ticket) {
             let draw = Draw::of(ticket);
-            let keys: Vec<_> = steps.iter().flat_map(|command| command.keys(&draw)).collect();
+            let keys: Vec<_> = steps
+                .iter()
+                .flat_map(|command| command.keys(&draw))
+                .collect();
             let is_apart = |key: &&Vec<u8>| match layout {
                 Layout::Cluster => slot(key) != slot(&keys[0]),
                 _ => hash_tag(key) != hash_tag(&keys[0]),
@@ -121,7 +161,11 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
                     "its keys {} and {} fall in different {}; give them one hash tag, as in {{__key__}}:a and {{__key__}}:b",
                     preview(&keys[0]),
                     preview(apart),
-                    if *layout == Layout::Cluster { "slots" } else { "shards" },
+                    if *layout == Layout::Cluster {
+                        "slots"
+                    } else {
+                        "shards"
+                    },
                 ));
             }
             has_several |= keys.iter().any(|key| *key != keys[0]);
@@ -145,12 +189,18 @@ fn written_values<'a>(step: &'a Parsed) -> impl Iterator<Item = &'a Word> {
 
 fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<(), String> {
     for command in commands {
-        let Some(Check::Counter(by)) = command.check else { continue };
+        let Some(Check::Counter(by)) = command.check else {
+            continue;
+        };
         if plan.workload.prefill && plan.workload.expiry.is_some() {
-            return Err(format!("{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"));
+            return Err(format!(
+                "{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"
+            ));
         }
         if by < 0 && plan.target.protocol == Protocol::Memcache {
-            return Err(format!("{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"));
+            return Err(format!(
+                "{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"
+            ));
         }
     }
     Ok(())
@@ -163,7 +213,9 @@ pub(super) fn verifiable_literals(
     operations: &[Vec<Parsed>],
 ) -> Result<Vec<Vec<u8>>, String> {
     let steps: Vec<_> = operations.iter().flatten().collect();
-    let reads_values = commands.iter().any(|command| command.check == Some(Check::Value));
+    let reads_values = commands
+        .iter()
+        .any(|command| command.check == Some(Check::Value));
     let mut literals = Vec::new();
     for step in &steps {
         for value in written_values(step).filter(|word| **word != [Piece::Data]) {
@@ -185,7 +237,10 @@ pub(super) fn verifiable_literals(
         .collect();
     for (step, command) in steps.iter().zip(commands.iter_mut()) {
         let touches = |key: &Vec<Piece>| step.traits.keys.iter().any(|&at| step.words[at] == *key);
-        match counter_keys.iter().find(|(key, check)| touches(key) && *check != command.check) {
+        match counter_keys
+            .iter()
+            .find(|(key, check)| touches(key) && *check != command.check)
+        {
             // Reading a counter gives a number, not a value.
             Some(_) if step.traits.is_read_only() => command.check = None,
             Some(_) if step.name != "watch" => {
@@ -198,18 +253,26 @@ pub(super) fn verifiable_literals(
         }
     }
     let is_read_and_checked = |key: &Word| {
-        let mut checked =
-            steps.iter().zip(&*commands).filter(|(_, command)| command.check == Some(Check::Value));
+        let mut checked = steps
+            .iter()
+            .zip(&*commands)
+            .filter(|(_, command)| command.check == Some(Check::Value));
         checked.any(|(step, _)| step.traits.keys.iter().any(|&at| step.words[at] == *key))
     };
     let edits = |step: &&&Parsed| {
-        EDITS_IN_PLACE.contains(&step.name.as_str()) && step.words.get(1).is_some_and(is_read_and_checked)
+        EDITS_IN_PLACE.contains(&step.name.as_str())
+            && step.words.get(1).is_some_and(is_read_and_checked)
     };
     if let Some(step) = steps.iter().find(edits) {
         let name = step.name.to_uppercase();
-        return Err(format!("{VERIFY} cannot know the values that {name} leaves; verify without it"));
+        return Err(format!(
+            "{VERIFY} cannot know the values that {name} leaves; verify without it"
+        ));
     }
-    let writes_data = steps.iter().flat_map(|step| step.pieces()).any(|piece| *piece == Piece::Data);
+    let writes_data = steps
+        .iter()
+        .flat_map(|step| step.pieces())
+        .any(|piece| *piece == Piece::Data);
     let checks = commands.iter().any(|command| command.check.is_some());
     if !(checks || writes_data || plan.workload.builtin || plan.clients.is_some()) {
         return Err(format!(

@@ -9,14 +9,35 @@ use crate::support::{Mock, Redis, respbench};
 
 #[test]
 fn numbers_and_names_are_read_as_typed() {
-    for count in ["1000000", "1e6", "1,000,000", "1_000_000", "1M", "' 1000k '"] {
-        assert_eq!(plan(&format!("-t get -n {count}")).load.requests, Some(1_000_000), "{count}");
+    for count in [
+        "1000000",
+        "1e6",
+        "1,000,000",
+        "1_000_000",
+        "1M",
+        "' 1000k '",
+    ] {
+        assert_eq!(
+            plan(&format!("-t get -n {count}")).load.requests,
+            Some(1_000_000),
+            "{count}"
+        );
     }
-    let typed = plan("-t get -d 1kb --duration 2m --timeout 250us --rate 1.5k/s --io ' POLL' --warmup 1");
+    let typed =
+        plan("-t get -d 1kb --duration 2m --timeout 250us --rate 1.5k/s --io ' POLL' --warmup 1");
     assert_eq!(typed.workload.sizes, Sizes::Fixed(1024));
-    assert_eq!((typed.load.duration, typed.load.timeout), (Some(Span::seconds(120)), Span(250_000)));
-    assert_eq!((typed.load.rate, typed.load.warmup), (Some(1500.0), Span::seconds(1)));
-    let names: Vec<_> = plans("-t 'GET, set' -t incr").into_iter().map(|plan| plan.name).collect();
+    assert_eq!(
+        (typed.load.duration, typed.load.timeout),
+        (Some(Span::seconds(120)), Span(250_000))
+    );
+    assert_eq!(
+        (typed.load.rate, typed.load.warmup),
+        (Some(1500.0), Span::seconds(1))
+    );
+    let names: Vec<_> = plans("-t 'GET, set' -t incr")
+        .into_iter()
+        .map(|plan| plan.name)
+        .collect();
     assert_eq!(names, ["GET", "SET", "INCR"]);
 }
 
@@ -48,7 +69,12 @@ fn a_bad_flag_is_named_and_nothing_is_sent() {
         ("-t set --command 'GET \"open'", "no closing"),
     ];
     for (flags, message) in cases {
-        let output = respbench("run").port(server.port()).line(flags).run().exits(2).says(message);
+        let output = respbench("run")
+            .port(server.port())
+            .line(flags)
+            .run()
+            .exits(2)
+            .says(message);
         assert_eq!(output.stdout, "");
     }
     assert!(server.requests().is_empty());
@@ -58,14 +84,20 @@ fn a_bad_flag_is_named_and_nothing_is_sent() {
 fn contradictions_are_refused_with_the_fix() {
     let cases = [
         ("-u a:1 -u b:2", "respbench compare"),
-        ("--spawn redis-server --spawn valkey-server", "--spawn-nodes"),
+        (
+            "--spawn redis-server --spawn valkey-server",
+            "--spawn-nodes",
+        ),
         ("-s /a.sock -h a", "--host and --socket"),
         ("-h a:6380", "--uri"),
         ("--cluster --shard a:1", "different layouts"),
         ("--shard redis://a/1 --shard redis://b/2", "the same scheme"),
         ("-u memcache://a -3", "memcached does not speak RESP"),
         ("--weight 9 --command 'GET a'", "follows the command"),
-        ("--command 'GET a' --command 'GET b' --weight 9 --weight 1", "follows the command"),
+        (
+            "--command 'GET a' --command 'GET b' --weight 9 --weight 1",
+            "follows the command",
+        ),
         ("--command 'GET a' --script-key k", "follow the --script"),
         ("--channel news", "--subscribers"),
         ("--setup 'SET a 1 ; SET b 2'", "one command at a time"),
@@ -91,17 +123,40 @@ fn each_kind_of_server_has_its_usual_port() {
         ("-s /run/a.sock", "unix:///run/a.sock"),
     ];
     for (flags, address) in cases {
-        assert_eq!(plan(&format!("-t get {flags}")).target.address().to_string(), address, "{flags}");
+        assert_eq!(
+            plan(&format!("-t get {flags}"))
+                .target
+                .address()
+                .to_string(),
+            address,
+            "{flags}"
+        );
     }
 }
 
 #[test]
 fn private_servers_settle_their_own_layout() {
-    assert_eq!(plan("--embedded -t get").target.embedded, Some(Embedded::Store));
-    assert_eq!(plan("--embedded=null -t get").target.embedded, Some(Embedded::Null));
+    assert_eq!(
+        plan("--embedded -t get").target.embedded,
+        Some(Embedded::Store)
+    );
+    assert_eq!(
+        plan("--embedded=null -t get").target.embedded,
+        Some(Embedded::Null)
+    );
     let shards = plan("--spawn memcached --spawn-nodes 2 -t get").target;
-    assert_eq!((shards.layout, shards.protocol), (Layout::Shards, Protocol::Memcache));
-    assert_eq!(plan("--spawn redis-server --cluster -t get").target.spawn.unwrap().nodes, 3);
+    assert_eq!(
+        (shards.layout, shards.protocol),
+        (Layout::Shards, Protocol::Memcache)
+    );
+    assert_eq!(
+        plan("--spawn redis-server --cluster -t get")
+            .target
+            .spawn
+            .unwrap()
+            .nodes,
+        3
+    );
 }
 
 #[test]
@@ -111,8 +166,10 @@ fn a_weight_belongs_to_the_command_before_it() {
         "--command 'GET a' --command 'GET b' --weight 9 --script {script} --script-key __key__ --weight 2 --script-arg 'x y'"
     ));
     let operations = &mix.workload.operations;
-    let weights: Vec<_> =
-        operations.iter().map(|operation| (operation.name.as_str(), operation.weight)).collect();
+    let weights: Vec<_> = operations
+        .iter()
+        .map(|operation| (operation.name.as_str(), operation.weight))
+        .collect();
     assert_eq!(weights, [("GET #1", 1), ("GET #2", 9), ("count.lua", 2)]);
     assert_eq!(
         operations[2].steps[0].send,
@@ -124,7 +181,14 @@ fn a_weight_belongs_to_the_command_before_it() {
 fn what_follows_from_other_flags_is_filled_in() {
     let usual = plans("--flush --setup 'SET a 1'");
     let once: Vec<_> = (usual.iter().map(|plan| &plan.workload))
-        .map(|workload| (workload.flush, workload.setup.len(), workload.prefill, workload.builtin))
+        .map(|workload| {
+            (
+                workload.flush,
+                workload.setup.len(),
+                workload.prefill,
+                workload.builtin,
+            )
+        })
         .collect();
     assert_eq!(once, [(true, 1, false, true), (false, 0, true, true)]);
     let seeds = [usual[0].workload.seed, usual[1].workload.seed];
@@ -136,25 +200,36 @@ fn what_follows_from_other_flags_is_filled_in() {
         (&*pubsub.operations[0].steps[0].send, pubsub.sizes),
         ("PUBLISH news __data__", Sizes::Fixed(32))
     );
-    assert!(plan("--cluster -t mget").workload.operations[0].steps[0].send.contains("{__key__}"));
+    assert!(
+        plan("--cluster -t mget").workload.operations[0].steps[0]
+            .send
+            .contains("{__key__}")
+    );
 }
 
 #[test]
 fn overrides_win_over_flags() {
     let request = request("-u a:1 -u b:2 -n 100 -P 2 -t get").unwrap();
     let overrides = [("URI", "c:3"), ("duration", "1s"), ("P", "16")];
-    let plans =
-        request.plans(&overrides.map(|(name, value)| SettingValue::new(name, value).unwrap())).unwrap();
+    let plans = request
+        .plans(&overrides.map(|(name, value)| SettingValue::new(name, value).unwrap()))
+        .unwrap();
     assert_eq!(plans[0].target.addresses, [Address::tcp("c", 3)]);
     let load = &plans[0].load;
-    assert_eq!((load.requests, load.duration, load.pipeline), (None, Some(Span::seconds(1)), 16));
+    assert_eq!(
+        (load.requests, load.duration, load.pipeline),
+        (None, Some(Span::seconds(1)), 16)
+    );
 }
 
 #[test]
 fn a_uri_reaches_its_database_over_ipv6() {
     let redis = Redis::builder().password("p@ss").start();
     let uri = format!("redis://:p%40ss@[::1]:{}/2", redis.port());
-    respbench("run -t set -n 10 -c 2 -r 1 -u").arg(uri).run().succeeds();
+    respbench("run -t set -n 10 -c 2 -r 1 -u")
+        .arg(uri)
+        .run()
+        .succeeds();
     let mut client = redis.client();
     assert_eq!(client.dbsize(), 0);
     client.run("SELECT 2");
@@ -168,9 +243,17 @@ fn help_is_grouped_and_ends_with_examples_that_parse() {
     for heading in ["Target:", "Load:", "Workload:", "Output and gates:"] {
         assert!(help.contains(&format!("\n{heading}\n")), "{heading}");
     }
-    let examples: Vec<_> = help.split_once("\nExamples:\n").unwrap().1.lines().collect();
+    let examples: Vec<_> = help
+        .split_once("\nExamples:\n")
+        .unwrap()
+        .1
+        .lines()
+        .collect();
     assert!(examples.len() > 3);
-    for example in examples.into_iter().filter(|example| !example.contains(" -f ")) {
+    for example in examples
+        .into_iter()
+        .filter(|example| !example.contains(" -f "))
+    {
         plans(example.strip_prefix("  respbench run").unwrap());
     }
     respbench("").run().exits(2).says("compare");
@@ -180,34 +263,65 @@ fn help_is_grouped_and_ends_with_examples_that_parse() {
 #[test]
 fn the_reference_lists_every_setting() {
     let reference = include_str!("../../../docs/reference.md");
-    for setting in
-        settings::all().filter(|setting| !setting.hidden && setting.heading != settings::Heading::Clients)
+    for setting in settings::all()
+        .filter(|setting| !setting.hidden && setting.heading != settings::Heading::Clients)
     {
         let forms = ["--", "--no-"]
             .into_iter()
             .flat_map(|start| [" ", "`"].map(|end| [start, setting.name, end].concat()));
-        assert!(forms.into_iter().any(|form| reference.contains(&form)), "{setting:?} is missing");
+        assert!(
+            forms.into_iter().any(|form| reference.contains(&form)),
+            "{setting:?} is missing"
+        );
     }
 }
 
 #[test]
 fn completions_and_the_manual_name_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        respbench("completions").arg(shell).run().succeeds().says("reconnect-every");
+        respbench("completions")
+            .arg(shell)
+            .run()
+            .succeeds()
+            .says("reconnect-every");
     }
-    respbench("man").run().succeeds().says(".TH respbench").says("reconnect\\-every");
+    respbench("man")
+        .run()
+        .succeeds()
+        .says(".TH respbench")
+        .says("reconnect\\-every");
 }
 
 #[test]
 fn a_port_is_read_as_a_number_and_a_switch_can_be_undone() {
-    assert_eq!(plan("-u 127.0.0.1:07000 -t set").target.address().port(), Some(7000));
-    assert!(!plan("-t set --insecure --no-insecure").target.tls.unwrap().insecure);
-    assert_eq!(plan("-t set --require 'p99<1'").requirements[0].to_string(), "p99<1s");
+    assert_eq!(
+        plan("-u 127.0.0.1:07000 -t set").target.address().port(),
+        Some(7000)
+    );
+    assert!(
+        !plan("-t set --insecure --no-insecure")
+            .target
+            .tls
+            .unwrap()
+            .insecure
+    );
+    assert_eq!(
+        plan("-t set --require 'p99<1'").requirements[0].to_string(),
+        "p99<1s"
+    );
 }
 
 #[test]
 fn habits_from_other_tools_are_pointed_to_our_flag() {
-    for (typed, ours) in [("--time 10", "--duration"), ("--rps 5", "--rate"), ("SET a 1", "--command")] {
-        crate::support::respbench("run --embedded").line(typed).run().exits(2).says(ours);
+    for (typed, ours) in [
+        ("--time 10", "--duration"),
+        ("--rps 5", "--rate"),
+        ("SET a 1", "--command"),
+    ] {
+        crate::support::respbench("run --embedded")
+            .line(typed)
+            .run()
+            .exits(2)
+            .says(ours);
     }
 }

@@ -19,19 +19,26 @@ use respbench::error::{Error, Result};
 use respbench::plan::Plan;
 use tempfile::TempDir;
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/cli/fixtures/version-1.toml");
+const FIXTURE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/it/cli/fixtures/version-1.toml"
+);
 
 /// What `respbench run` reads from these flags. Nothing is sent.
 fn request(flags: &str) -> Result<Request> {
     let words = shlex::split(&format!("respbench run {flags}")).unwrap();
-    let matches = respbench::cli::command().try_get_matches_from(words).unwrap();
+    let matches = respbench::cli::command()
+        .try_get_matches_from(words)
+        .unwrap();
     Request::from_matches(matches.subcommand().unwrap().1)
 }
 
 #[track_caller]
 fn plans(flags: &str) -> Vec<Plan> {
     let request = request(&format!("--print-plan {flags}"));
-    request.and_then(|request| request.plans(&[])).unwrap_or_else(|cause| panic!("{flags}: {cause}"))
+    request
+        .and_then(|request| request.plans(&[]))
+        .unwrap_or_else(|cause| panic!("{flags}: {cause}"))
 }
 
 #[track_caller]
@@ -58,7 +65,10 @@ struct File {
 
 impl File {
     fn new(name: &'static str, contents: impl AsRef<[u8]>) -> File {
-        let file = File { folder: TempDir::new().unwrap(), name };
+        let file = File {
+            folder: TempDir::new().unwrap(),
+            name,
+        };
         fs::write(file.folder().join(name), contents).unwrap();
         file
     }
@@ -85,5 +95,8 @@ fn scenario(contents: impl AsRef<[u8]>) -> File {
 
 #[track_caller]
 fn assert_near(value: f64, expected: f64, tolerance: f64) {
-    assert!((value - expected).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
+    assert!(
+        (value - expected).abs() <= tolerance,
+        "{value} is not within {tolerance} of {expected}"
+    );
 }

@@ -15,33 +15,58 @@ fn assert_hidden(text: &str) {
 #[track_caller]
 fn run_discreetly(command: Respbench) -> Output {
     let output = command.run();
-    assert_hidden(&format!("{}{}{:?}", output.stdout, output.stderr, output.saved));
+    assert_hidden(&format!(
+        "{}{}{:?}",
+        output.stdout, output.stderr, output.saved
+    ));
     output
 }
 
 #[test]
 fn every_way_to_give_it_works_and_leaves_no_trace() {
     let redis = Redis::builder().password(PASSWORD).start();
-    redis.client().run(&format!("ACL SETUSER app on >app-{PASSWORD} ~* +@all"));
-    let file = scenario(format!("password = '{PASSWORD}'\nsetup = 'CONFIG SET masterauth {PASSWORD}'"));
+    redis
+        .client()
+        .run(&format!("ACL SETUSER app on >app-{PASSWORD} ~* +@all"));
+    let file = scenario(format!(
+        "password = '{PASSWORD}'\nsetup = 'CONFIG SET masterauth {PASSWORD}'"
+    ));
     let base = || respbench("run -t set -n 20 -c 2").port(redis.port());
     let ways: [&dyn Fn() -> Respbench; 6] = [
-        &|| base().args(["-a", PASSWORD]).env("REDISCLI_AUTH", "flags come first"),
+        &|| {
+            base()
+                .args(["-a", PASSWORD])
+                .env("REDISCLI_AUTH", "flags come first")
+        },
         &|| base().args(["-u", &format!("redis://app:app-{PASSWORD}@127.0.0.1")]),
         &|| base().env("REDISCLI_AUTH", PASSWORD),
         &|| base().env("REDIS_PASSWORD", PASSWORD),
-        &|| base().env("REDIS_PASSWORD", format!("app-{PASSWORD}")).env("REDIS_USERNAME", "app"),
+        &|| {
+            base()
+                .env("REDIS_PASSWORD", format!("app-{PASSWORD}"))
+                .env("REDIS_USERNAME", "app")
+        },
         &|| base().line(&format!("-f {file}")),
     ];
     for way in ways {
-        let saving = way().current_dir(file.folder()).line("--csv a --markdown b --html c --hdr d").json();
-        assert_eq!(run_discreetly(saving).succeeds().only_run()["ledger"]["ok"], 20);
+        let saving = way()
+            .current_dir(file.folder())
+            .line("--csv a --markdown b --html c --hdr d")
+            .json();
+        assert_eq!(
+            run_discreetly(saving).succeeds().only_run()["ledger"]["ok"],
+            20
+        );
         for name in ["a", "b", "c", "d"] {
             assert_hidden(&fs::read_to_string(file.folder().join(name)).unwrap());
         }
-        run_discreetly(way().arg("--print-plan")).succeeds().says("REDISCLI_AUTH");
+        run_discreetly(way().arg("--print-plan"))
+            .succeeds()
+            .says("REDISCLI_AUTH");
     }
-    run_discreetly(base().args(["-a", &format!("wrong-{PASSWORD}")]).json()).exits(1).says("password");
+    run_discreetly(base().args(["-a", &format!("wrong-{PASSWORD}")]).json())
+        .exits(1)
+        .says("password");
 }
 
 #[test]
@@ -65,16 +90,22 @@ fn no_mistake_echoes_it() {
         uri.clone(),
     ];
     mistakes.extend(
-        ["-h", "-s", "-p", "-n", "-t", "-f", "--keys", "--script", "--json"]
-            .map(|flag| format!("{flag} {uri}")),
+        [
+            "-h", "-s", "-p", "-n", "-t", "-f", "--keys", "--script", "--json",
+        ]
+        .map(|flag| format!("{flag} {uri}")),
     );
     for mistake in mistakes {
         run_discreetly(respbench("run").port(server.port()).line(&mistake)).exits(2);
     }
     run_discreetly(respbench(&uri)).exits(2);
-    for text in
-        ["password = {}", "password = '{}", "pasword = '{}'", "password = ['{}']", "port = 'redis://:{}@a'"]
-    {
+    for text in [
+        "password = {}",
+        "password = '{}",
+        "pasword = '{}'",
+        "password = ['{}']",
+        "port = 'redis://:{}@a'",
+    ] {
         assert_hidden(&refusal(&scenario(text.replace("{}", PASSWORD)).flags("")));
     }
     assert!(server.requests().is_empty());
@@ -83,7 +114,8 @@ fn no_mistake_echoes_it() {
 #[test]
 fn a_printed_plan_does_not_run_with_the_stand_in() {
     let printed =
-        run_discreetly(respbench("run --print-plan --setup").arg(format!("AUTH {PASSWORD}"))).succeeds();
+        run_discreetly(respbench("run --print-plan --setup").arg(format!("AUTH {PASSWORD}")))
+            .succeeds();
     assert!(refusal(&scenario(printed.stdout).flags("")).contains("put the password back"));
 }
 
@@ -98,13 +130,22 @@ fn one_is_hidden_however_its_setting_is_spelled() {
         run_discreetly(respbench("run -t set -n 1 --spawn").arg(&spawn).json());
         let printed = run_discreetly(respbench("run --print-plan --spawn").arg(&spawn)).succeeds();
         assert!(refusal(&scenario(printed.stdout).flags("")).contains("put the password back"));
-        run_discreetly(respbench("compare -t set -n 1 --trials 1 --embedded --spawn").arg(&spawn).json());
+        run_discreetly(
+            respbench("compare -t set -n 1 --trials 1 --embedded --spawn")
+                .arg(&spawn)
+                .json(),
+        );
     }
     let password = format!("p@{PASSWORD}");
     let redis = Redis::builder().password(&password).start();
     let uri = format!("redis://{}?password={password}", redis.address());
     run_discreetly(respbench("run -t set -n 1 -u").arg(&uri).json()).succeeds();
-    run_discreetly(respbench("compare -t set -n 1 --trials 1 -u").args([&uri, "-u", &uri]).json()).succeeds();
+    run_discreetly(
+        respbench("compare -t set -n 1 --trials 1 -u")
+            .args([&uri, "-u", &uri])
+            .json(),
+    )
+    .succeeds();
     run_discreetly(respbench("run --emit ssh --parts 2 -u").arg(&uri)).succeeds();
     run_discreetly(respbench("report").arg(&uri)).exits(2);
 }
@@ -112,31 +153,52 @@ fn one_is_hidden_however_its_setting_is_spelled() {
 #[test]
 fn one_can_be_read_from_a_file_or_a_pipe() {
     let redis = Redis::builder().password(PASSWORD).start();
-    let command = |line: &str| respbench(line).line("-t set -n 1").port(redis.port()).json();
+    let command = |line: &str| {
+        respbench(line)
+            .line("-t set -n 1")
+            .port(redis.port())
+            .json()
+    };
     for text in [PASSWORD.into(), format!("\u{feff}{PASSWORD}\r\n\r\n")] {
-        run_discreetly(command("sweep --vary pipeline=1,2 --trials 1 --password-file -").stdin(text))
-            .succeeds();
+        run_discreetly(
+            command("sweep --vary pipeline=1,2 --trials 1 --password-file -").stdin(text),
+        )
+        .succeeds();
     }
     run_discreetly(command("run --password-file -").stdin(format!("user\n{PASSWORD}")))
         .exits(2)
         .says("several lines");
     run_discreetly(command("run --password-file").arg(PASSWORD)).exits(2);
-    respbench("run --help").run().says("REDISCLI_AUTH or --password-file");
+    respbench("run --help")
+        .run()
+        .says("REDISCLI_AUTH or --password-file");
 }
 
 #[test]
 fn a_long_one_is_hidden_when_a_server_echoes_only_its_start() {
-    let redis = Redis::builder().args("--rename-command AUTH hidden").start();
+    let redis = Redis::builder()
+        .args("--rename-command AUTH hidden")
+        .start();
     let command = respbench("run -t set -n 10 -a").arg(PASSWORD.repeat(20));
-    run_discreetly(command.port(redis.port()).json()).exits(1).says("unknown command");
+    run_discreetly(command.port(redis.port()).json())
+        .exits(1)
+        .says("unknown command");
 }
 
 #[test]
 fn one_in_a_varied_value_or_a_dialects_host_is_hidden() {
     let sweep = respbench("sweep --embedded -t set --duration 50ms -c 1 --trials 1 --vary");
-    run_discreetly(sweep.arg(format!("at=10ms:AUTH other,10ms:AUTH {PASSWORD}")).json());
+    run_discreetly(
+        sweep
+            .arg(format!("at=10ms:AUTH other,10ms:AUTH {PASSWORD}"))
+            .json(),
+    );
     for flag in ["redis-benchmark -h", "memtier -s"] {
-        run_discreetly(respbench(flag).arg(format!("redis://:{PASSWORD}@127.0.0.1")).arg("--print-plan"))
-            .says("address alone");
+        run_discreetly(
+            respbench(flag)
+                .arg(format!("redis://:{PASSWORD}@127.0.0.1"))
+                .arg("--print-plan"),
+        )
+        .says("address alone");
     }
 }

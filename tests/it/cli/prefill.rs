@@ -7,13 +7,21 @@ use crate::support::{Redis, respbench};
 /// The bytes that each run received for a read of 100 keys.
 fn received(flags: &str) -> Vec<u64> {
     let redis = Redis::start();
-    let runs = respbench("run -r 100 -n 100 --prefill").line(flags).port(redis.port()).json().run().runs();
-    runs.iter().map(|run| run["bytes_received"].as_u64().unwrap() / 100).collect()
+    let runs = respbench("run -r 100 -n 100 --prefill")
+        .line(flags)
+        .port(redis.port())
+        .json()
+        .run()
+        .runs();
+    runs.iter()
+        .map(|run| run["bytes_received"].as_u64().unwrap() / 100)
+        .collect()
 }
 
 #[test]
 fn it_is_repeated_after_anything_that_may_have_changed_the_keys() {
-    let phase = |test: &str, size: u32| format!("[[phase]]\ntests = '{test}'\nvalue-size = {size}\n");
+    let phase =
+        |test: &str, size: u32| format!("[[phase]]\ntests = '{test}'\nvalue-size = {size}\n");
     let file = scenario([phase("get", 16), phase("get", 400), phase("get", 16)].concat());
     assert_eq!(received(&format!("-f {file}")), [23, 408, 23]);
     let shrink = "[[phase]]\ncommand = 'SET __key__ x'\nvalue-size = 400\n";

@@ -14,15 +14,24 @@ use crate::support::respbench;
 #[track_caller]
 fn assert_reads_back(printed: &[Plan]) {
     let text = print(printed);
-    let read: Vec<_> = plans(&scenario(&text).flags("")).iter().map(Plan::redacted).collect();
-    assert_eq!(read, printed.iter().map(Plan::redacted).collect::<Vec<_>>(), "{text}");
+    let read: Vec<_> = plans(&scenario(&text).flags(""))
+        .iter()
+        .map(Plan::redacted)
+        .collect();
+    assert_eq!(
+        read,
+        printed.iter().map(Plan::redacted).collect::<Vec<_>>(),
+        "{text}"
+    );
 }
 
 /// Between them, these move every field of a plan off its default.
 fn assorted() -> Vec<Vec<Plan>> {
     let script = File::new("a.lua", "return \"'''\\\\\" .. ARGV[1]\n");
-    let library =
-        File::new("lib.lua", "#!lua name=lib\nredis.register_function('one', function() return 1 end)");
+    let library = File::new(
+        "lib.lua",
+        "#!lua name=lib\nredis.register_function('one', function() return 1 end)",
+    );
     let steps = scenario(
         "[[command]]\nsteps = [{send = 'SCAN __reply:at__', save = 'at', pick = 0, until = 0}, \
          {send = 'GET a', save = 'a'}, {send = 'PING', inline = true, if-hit = 'a'}]\n\
@@ -70,7 +79,13 @@ fn printed_plans_read_back_alone_and_as_phases() {
 
 #[test]
 fn a_phase_does_not_cancel_what_the_phases_share() {
-    assert_reads_back(&[plans("-t get -n 5 -p 1"), plans("-t get -n 5 --duration 1 -p 2")].concat());
+    assert_reads_back(
+        &[
+            plans("-t get -n 5 -p 1"),
+            plans("-t get -n 5 --duration 1 -p 2"),
+        ]
+        .concat(),
+    );
 }
 
 /// A field that is added to `Plan` without a setting fails here.
@@ -79,26 +94,43 @@ fn every_field_of_a_plan_has_a_setting() {
     fn leaves(value: &Value, path: String, into: &mut BTreeSet<(String, String)>) {
         match value {
             Value::Object(fields)
-                if !fields.is_empty() && !path.ends_with("keyspaces") && !path.ends_with("layout") =>
+                if !fields.is_empty()
+                    && !path.ends_with("keyspaces")
+                    && !path.ends_with("layout") =>
             {
-                fields.iter().for_each(|(name, field)| leaves(field, format!("{path}.{name}"), into));
+                fields
+                    .iter()
+                    .for_each(|(name, field)| leaves(field, format!("{path}.{name}"), into));
             }
             leaf => drop(into.insert((path, leaf.to_string()))),
         }
     }
     let of = |plans: &[Plan]| {
         let mut found = BTreeSet::new();
-        plans.iter().for_each(|plan| leaves(&serde_json::to_value(plan).unwrap(), String::new(), &mut found));
+        plans.iter().for_each(|plan| {
+            leaves(
+                &serde_json::to_value(plan).unwrap(),
+                String::new(),
+                &mut found,
+            )
+        });
         found
     };
     let mut usual = Plan::default();
     (usual.target.tls, usual.target.spawn) = (Some(Default::default()), Some(Default::default()));
     let (usual, seen) = (
         of(&[usual]),
-        of(&[assorted().concat(), plans("-t get --user a -a b --sentinel c --sentinel-user d")].concat()),
+        of(&[
+            assorted().concat(),
+            plans("-t get --user a -a b --sentinel c --sentinel-user d"),
+        ]
+        .concat()),
     );
     for (path, _) in &usual {
-        assert!(seen.difference(&usual).any(|(moved, _)| moved == path), "no flag changed {path}");
+        assert!(
+            seen.difference(&usual).any(|(moved, _)| moved == path),
+            "no flag changed {path}"
+        );
     }
 }
 
@@ -128,7 +160,14 @@ fn the_plans_of_dialects_read_back() {
         "memtier --command 'set __key__ __data__' --command-ratio 2 --command 'get __key__'",
     ] {
         let (dialect, flags) = line.split_once(' ').unwrap();
-        let printed = respbench(&format!("{dialect} --print-plan {flags}")).run().succeeds().stdout;
-        assert_eq!(print(&plans(&scenario(&printed).flags(""))), printed, "{line}");
+        let printed = respbench(&format!("{dialect} --print-plan {flags}"))
+            .run()
+            .succeeds()
+            .stdout;
+        assert_eq!(
+            print(&plans(&scenario(&printed).flags(""))),
+            printed,
+            "{line}"
+        );
     }
 }

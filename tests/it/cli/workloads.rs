@@ -11,22 +11,38 @@ use crate::support::{Redis, Reply, respbench};
 #[track_caller]
 pub fn load(redis: &Redis, flags: &str) -> Value {
     redis.client().run("CONFIG RESETSTAT");
-    respbench("run --flush --seed 1 -c 4").line(flags).port(redis.port()).json().run().succeeds().only_run()
+    respbench("run --flush --seed 1 -c 4")
+        .line(flags)
+        .port(redis.port())
+        .json()
+        .run()
+        .succeeds()
+        .only_run()
 }
 
 /// The reply to `command` for each key on the server.
 fn of_each_key(redis: &Redis, command: &str) -> BTreeMap<String, Reply> {
     let mut client = redis.client();
-    client.keys("*").into_iter().map(|key| (key.clone(), client.call(&[command, &key]))).collect()
+    client
+        .keys("*")
+        .into_iter()
+        .map(|key| (key.clone(), client.call(&[command, &key])))
+        .collect()
 }
 
 fn numbers(redis: &Redis, command: &str) -> Vec<i64> {
-    of_each_key(redis, command).values().map(Reply::integer).collect()
+    of_each_key(redis, command)
+        .values()
+        .map(Reply::integer)
+        .collect()
 }
 
 /// The share of 20,000 draws that each of 100 ids got.
 fn shares(redis: &Redis, flags: &str) -> Vec<f64> {
-    load(redis, &format!("--command 'INCR __id__' -n 20000 -r 100 -P 50 {flags}"));
+    load(
+        redis,
+        &format!("--command 'INCR __id__' -n 20000 -r 100 -P 50 {flags}"),
+    );
     let mut shares = vec![0.0; 100];
     for (id, count) in of_each_key(redis, "GET") {
         shares[id.parse::<usize>().unwrap()] = count.integer() as f64 / 20_000.0;
@@ -42,7 +58,10 @@ fn a_mix_keeps_its_weights() {
     let (gets, sets) = (redis.client().calls("get"), redis.client().calls("set"));
     assert_eq!(gets + sets, 10_000);
     assert_near(gets as f64, 9000.0, 120.0);
-    assert_eq!((&run["commands"][0]["ok"], &run["commands"][1]["ok"]), (&gets.into(), &sets.into()));
+    assert_eq!(
+        (&run["commands"][0]["ok"], &run["commands"][1]["ok"]),
+        (&gets.into(), &sets.into())
+    );
     load(&redis, &format!("{mix} --order cycle --threads 2"));
     assert_eq!(redis.client().calls("get"), 9000);
 }
@@ -51,11 +70,17 @@ fn a_mix_keeps_its_weights() {
 fn keys_follow_their_distribution() {
     let redis = Redis::start();
     let sum = |shares: &[f64]| shares.iter().sum::<f64>();
-    shares(&redis, "").iter().for_each(|&share| assert_near(share, 0.01, 0.003));
+    shares(&redis, "")
+        .iter()
+        .for_each(|&share| assert_near(share, 0.01, 0.003));
     assert_eq!(shares(&redis, "--keys sequential --threads 2"), [0.01; 100]);
     assert_eq!(shares(&redis, "-r 1")[0], 1.0);
     assert_near(sum(&shares(&redis, "--keys hotspot")[..20]), 0.8, 0.015);
-    assert_near(sum(&shares(&redis, "--keys hotspot:5%:50%")[..5]), 0.5, 0.015);
+    assert_near(
+        sum(&shares(&redis, "--keys hotspot:5%:50%")[..5]),
+        0.5,
+        0.015,
+    );
     let gaussian = shares(&redis, "--keys gaussian:10%");
     assert_near(sum(&gaussian[40..60]), 0.683, 0.02);
     assert_near(sum(&gaussian[30..70]), 0.954, 0.01);
@@ -67,13 +92,19 @@ fn keys_follow_their_distribution() {
     for rank in [0, 1, 2, 9] {
         assert_near(zipf[rank], weights[rank] / sum(&weights), 0.012);
     }
-    assert!(lowest_ids < sum(&zipf[..10]) - 0.1, "the hot ids are not scattered");
+    assert!(
+        lowest_ids < sum(&zipf[..10]) - 0.1,
+        "the hot ids are not scattered"
+    );
 }
 
 #[test]
 fn keys_are_spelled_as_asked() {
     let redis = Redis::start();
-    load(&redis, "-t set -n 3 -r 3 --keys sequential --key-prefix u: --key-first 9 --no-key-padding");
+    load(
+        &redis,
+        "-t set -n 3 -r 3 --keys sequential --key-prefix u: --key-first 9 --no-key-padding",
+    );
     assert_eq!(redis.client().keys("*"), ["u:10", "u:11", "u:9"]);
     let file = scenario("command = 'SET __key:users__ __key__'\n[keyspaces.users]\nkeyspace = 2");
     load(&redis, &format!("-f {file} -n 50 -r 1"));
@@ -86,8 +117,14 @@ fn keys_are_spelled_as_asked() {
 fn a_seed_decides_the_keys() {
     let redis = Redis::start();
     let keys = |flags: &str| {
-        let run = load(&redis, &format!("-t set -n 200 -r 1G --keys zipf:0.5 {flags}"));
-        (redis.client().keys("*"), run["plan"]["workload"]["seed"].clone())
+        let run = load(
+            &redis,
+            &format!("-t set -n 200 -r 1G --keys zipf:0.5 {flags}"),
+        );
+        (
+            redis.client().keys("*"),
+            run["plan"]["workload"]["seed"].clone(),
+        )
     };
     let (first, seed) = keys("--seed auto");
     assert!(first.len() > 190);
@@ -98,26 +135,50 @@ fn a_seed_decides_the_keys() {
 #[test]
 fn values_have_the_sizes_and_contents_asked_for() {
     let redis = Redis::start();
-    let write = |flags| load(&redis, &format!("-t set -n 1000 -r 1000 -P 10 --keys sequential {flags}"));
+    let write = |flags| {
+        load(
+            &redis,
+            &format!("-t set -n 1000 -r 1000 -P 10 --keys sequential {flags}"),
+        )
+    };
     write("-d 1kb");
     assert_eq!(numbers(&redis, "STRLEN"), [1024; 1000]);
     write("-d 10-19");
-    assert_eq!(BTreeSet::from_iter(numbers(&redis, "STRLEN")), (10..=19).collect());
+    assert_eq!(
+        BTreeSet::from_iter(numbers(&redis, "STRLEN")),
+        (10..=19).collect()
+    );
     write("-d 64:9,4KiB:1");
     let sizes = numbers(&redis, "STRLEN");
     assert_eq!(BTreeSet::from_iter(&sizes), [&64, &4096].into());
-    assert_near(sizes.iter().filter(|&&size| size == 4096).count() as f64, 100.0, 35.0);
+    assert_near(
+        sizes.iter().filter(|&&size| size == 4096).count() as f64,
+        100.0,
+        35.0,
+    );
 
     let values = || {
-        let bytes = |reply| if let Reply::Bulk(bytes) = reply { bytes } else { panic!("{reply:?}") };
-        of_each_key(&redis, "GET").into_values().map(bytes).collect::<BTreeSet<_>>()
+        let bytes = |reply| {
+            if let Reply::Bulk(bytes) = reply {
+                bytes
+            } else {
+                panic!("{reply:?}")
+            }
+        };
+        of_each_key(&redis, "GET")
+            .into_values()
+            .map(bytes)
+            .collect::<BTreeSet<_>>()
     };
     write("-d 100 --values constant");
     assert_eq!(values(), [vec![b'x'; 100]].into());
     write("-d 100 --values random");
     let random = values();
     assert!(random.len() > 950, "only {} values differ", random.len());
-    assert_eq!(random.into_iter().flatten().collect::<BTreeSet<_>>().len(), 256);
+    assert_eq!(
+        random.into_iter().flatten().collect::<BTreeSet<_>>().len(),
+        256
+    );
 }
 
 #[test]
@@ -134,20 +195,33 @@ fn expiries_are_those_asked_for() {
         "--command 'SETEX __key__ __ttl__ v' --expiry 1h",
     ] {
         let lives = lives(flags);
-        assert!(lives.len() == 500 && lives.iter().all(|life| (3500..=3600).contains(life)), "{flags}");
+        assert!(
+            lives.len() == 500 && lives.iter().all(|life| (3500..=3600).contains(life)),
+            "{flags}"
+        );
     }
     let ranged = lives("-t set --expiry 1h-3h");
     assert!(ranged.iter().all(|life| (3500..=10_800).contains(life)));
-    assert_near(ranged.iter().filter(|&&life| life < 5400).count() as f64, 125.0, 40.0);
+    assert_near(
+        ranged.iter().filter(|&&life| life < 5400).count() as f64,
+        125.0,
+        40.0,
+    );
 }
 
 #[test]
 fn reads_hit_as_often_as_asked() {
     let redis = Redis::start();
-    let run = load(&redis, "-t get --hit-rate 80% -r 1000 -n 10k -P 20 --keys zipf");
+    let run = load(
+        &redis,
+        "-t get --hit-rate 80% -r 1000 -n 10k -P 20 --keys zipf",
+    );
     let hits = redis.client().info_number("keyspace_hits");
     assert_near(hits as f64, 8000.0, 160.0);
-    assert_eq!((&run["ledger"]["hits"], redis.client().dbsize()), (&hits.into(), 1000));
+    assert_eq!(
+        (&run["ledger"]["hits"], redis.client().dbsize()),
+        (&hits.into(), 1000)
+    );
 }
 
 #[test]
@@ -163,7 +237,10 @@ fn a_prefill_makes_the_type_that_the_commands_need() {
         ("--command 'TYPE __key__' --prefill-type zset", "ZCARD"),
     ];
     for (flags, length) in cases {
-        let run = load(&redis, &format!("{flags} --prefill --elements 7 -r 30 -n 200"));
+        let run = load(
+            &redis,
+            &format!("{flags} --prefill --elements 7 -r 30 -n 200"),
+        );
         assert_eq!(numbers(&redis, length), [7; 30], "{flags}");
         assert!(run["ledger"]["misses"].as_u64() <= Some(0), "{flags}");
     }
@@ -175,10 +252,20 @@ fn nothing_is_deleted_without_a_flush_and_set_up_happens_once() {
     let mut client = redis.client();
     client.run("SET precious 1");
     let run = |flags| {
-        respbench("run -n 20 -r 5 --setup 'INCR set-ups'").line(flags).port(redis.port()).run().succeeds()
+        respbench("run -n 20 -r 5 --setup 'INCR set-ups'")
+            .line(flags)
+            .port(redis.port())
+            .run()
+            .succeeds()
     };
     run("");
-    assert_eq!((client.run("EXISTS precious").integer(), client.run("GET set-ups").integer()), (1, 1));
+    assert_eq!(
+        (
+            client.run("EXISTS precious").integer(),
+            client.run("GET set-ups").integer()
+        ),
+        (1, 1)
+    );
     run("--flush -t lpush,get");
     assert_eq!(
         (client.keys("*"), client.run("GET set-ups").integer()),
@@ -192,7 +279,10 @@ fn runs_that_share_a_seed_do_not_replay_each_others_keys() {
     let file = scenario("[[phase]]\ntests = 'set'\n[[phase]]\ntests = 'get'");
     for runs in ["-t set,get".into(), format!("-f {file}")] {
         let command = respbench("run --flush --seed 1 -r 1G -n 500").line(&runs);
-        assert_eq!(command.port(redis.port()).json().run().succeeds().runs()[1]["ledger"]["misses"], 500);
+        assert_eq!(
+            command.port(redis.port()).json().run().succeeds().runs()[1]["ledger"]["misses"],
+            500
+        );
     }
 }
 
@@ -211,10 +301,22 @@ fn each_command_of_a_sequential_mix_visits_every_key() {
 #[test]
 fn misses_are_counted_or_unknown() {
     let redis = Redis::start();
-    let misses = |command| load(&redis, &format!("-n 10 --command '{command}'"))["ledger"]["misses"].as_u64();
-    for command in ["GEODIST __key__ a b", "ZRANGEBYSCORE __key__ 0 1", "MEMORY USAGE __key__"] {
+    let misses = |command| {
+        load(&redis, &format!("-n 10 --command '{command}'"))["ledger"]["misses"].as_u64()
+    };
+    for command in [
+        "GEODIST __key__ a b",
+        "ZRANGEBYSCORE __key__ 0 1",
+        "MEMORY USAGE __key__",
+    ] {
         assert_eq!(misses(command), Some(10), "{command}");
     }
-    assert_eq!([misses("MULTI ; GET __key__ ; EXEC"), misses("EXISTS __key__")], [None; 2]);
+    assert_eq!(
+        [
+            misses("MULTI ; GET __key__ ; EXEC"),
+            misses("EXISTS __key__")
+        ],
+        [None; 2]
+    );
     assert_eq!(misses("SET __key__ 1"), Some(0));
 }

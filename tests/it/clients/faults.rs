@@ -12,7 +12,10 @@ fn count(run: &Value, name: &str) -> u64 {
 
 #[track_caller]
 fn assert_balances(run: &Value) {
-    let ended: u64 = ["ok", "errors", "lost", "unsent"].iter().map(|name| count(run, name)).sum();
+    let ended: u64 = ["ok", "errors", "lost", "unsent"]
+        .iter()
+        .map(|name| count(run, name))
+        .sum();
     assert_eq!(count(run, "due"), ended);
 }
 
@@ -39,7 +42,9 @@ fn verify_catches_a_counter_changed_from_outside() {
 fn a_slow_reply_is_measured_and_not_cut_off() {
     let redis = Redis::start();
     let running = LIBRARIES.map(|library| {
-        clients(library, "--command 'BLPOP nothing 0.7' -n 1 --no-watch").port(redis.port()).spawn()
+        clients(library, "--command 'BLPOP nothing 0.7' -n 1 --no-watch")
+            .port(redis.port())
+            .spawn()
     });
     for run in running.map(|running| running.wait().succeeds().only_run()) {
         assert!(run["latency_us"]["min"].as_f64().unwrap() > 690_000.0);
@@ -50,8 +55,9 @@ fn a_slow_reply_is_measured_and_not_cut_off() {
 fn a_silent_server_ends_the_run() {
     for library in LIBRARIES {
         let mut redis = Redis::start();
-        let mut running =
-            clients(library, "--tasks 4 --pool 4 -n 1e9 --timeout 1s").port(redis.port()).spawn();
+        let mut running = clients(library, "--tasks 4 --pool 4 -n 1e9 --timeout 1s")
+            .port(redis.port())
+            .spawn();
         wait_for_load(&mut running, &redis, "incr");
         redis.stop();
         let run = running.wait().exits(1).says("--timeout").only_run();
@@ -64,20 +70,32 @@ fn a_silent_server_ends_the_run() {
 fn a_broken_connection_ends_the_run_and_nothing_is_sent_twice() {
     for library in LIBRARIES {
         let redis = Redis::start();
-        let mut running = clients(library, "--pool 2 -n 1e9").port(redis.port()).spawn();
+        let mut running = clients(library, "--pool 2 -n 1e9")
+            .port(redis.port())
+            .spawn();
         wait_for_load(&mut running, &redis, "incr");
         redis.client().run("CLIENT KILL TYPE normal");
-        let run = running.wait().exits(1).says("lost its connection").only_run();
+        let run = running
+            .wait()
+            .exits(1)
+            .says("lost its connection")
+            .only_run();
         assert_balances(&run);
         let (ok, lost) = (count(&run, "ok"), count(&run, "lost"));
-        assert!(lost > 0 && (ok..=ok + lost).contains(&redis.client().calls("incr")), "{}", run["ledger"]);
+        assert!(
+            lost > 0 && (ok..=ok + lost).contains(&redis.client().calls("incr")),
+            "{}",
+            run["ledger"]
+        );
     }
 }
 
 #[test]
 fn a_connection_that_fred_loses_while_idle_is_not_taken_for_a_silent_server() {
     let redis = Redis::start();
-    let running = clients("fred", "--pool 1 --rate 2 --duration 50s").port(redis.port()).spawn();
+    let running = clients("fred", "--pool 1 --rate 2 --duration 50s")
+        .port(redis.port())
+        .spawn();
     wait_until("load arrives", || redis.client().calls("incr") > 0);
     redis.client().run("CLIENT KILL TYPE normal");
     running.wait().exits(1).says("lost its connection");
@@ -86,7 +104,9 @@ fn a_connection_that_fred_loses_while_idle_is_not_taken_for_a_silent_server() {
 #[test]
 fn an_interrupt_keeps_what_was_measured() {
     let redis = Redis::start();
-    let mut running = clients("fred", "-n 1e9 --threads 2").port(redis.port()).spawn();
+    let mut running = clients("fred", "-n 1e9 --threads 2")
+        .port(redis.port())
+        .spawn();
     wait_for_load(&mut running, &redis, "incr");
     running.signal(Signal::INT);
     let run = running.wait().exits(130).only_run();
@@ -97,7 +117,10 @@ fn an_interrupt_keeps_what_was_measured() {
 #[test]
 fn a_moving_slot_is_followed() {
     let cluster = Cluster::start();
-    let slot = cluster.primaries[0].client().run("CLUSTER KEYSLOT b").integer() as u16;
+    let slot = cluster.primaries[0]
+        .client()
+        .run("CLUSTER KEYSLOT b")
+        .integer() as u16;
     for (from, library) in LIBRARIES.into_iter().enumerate() {
         let to = (from + 1) % 3;
         // With more tasks, one's command may use up the ASKING that redis-rs sent for another.
@@ -107,13 +130,32 @@ fn a_moving_slot_is_followed() {
         wait_for_load(&mut running, &cluster.primaries[from], "incr");
         // After ASKING, fred sends the command to the slot's old owner again, until it gives up.
         let midway = if library == "fred" { "asking" } else { "incr" };
-        cluster.migrate(slot, from, to, || wait_for_load(&mut running, &cluster.primaries[to], midway));
+        cluster.migrate(slot, from, to, || {
+            wait_for_load(&mut running, &cluster.primaries[to], midway)
+        });
         wait_for_load(&mut running, &cluster.primaries[to], "incr");
         running.signal(Signal::INT);
         let run = running.wait().exits(130).only_run();
-        let kinds: Vec<_> = run["errors"].as_array().unwrap().iter().map(|group| &group["kind"]).collect();
-        assert_eq!(kinds, if library == "fred" { &["routing"][..] } else { &[] }, "{library}");
-        assert_eq!(count(&run, "ok"), cluster.calls("incr") - before, "{library}");
+        let kinds: Vec<_> = run["errors"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|group| &group["kind"])
+            .collect();
+        assert_eq!(
+            kinds,
+            if library == "fred" {
+                &["routing"][..]
+            } else {
+                &[]
+            },
+            "{library}"
+        );
+        assert_eq!(
+            count(&run, "ok"),
+            cluster.calls("incr") - before,
+            "{library}"
+        );
     }
 }
 
@@ -121,8 +163,16 @@ fn a_moving_slot_is_followed() {
 fn a_wrong_target_is_explained() {
     let (cluster, nobody) = (Cluster::start(), Port::reserve());
     for library in LIBRARIES {
-        clients(library, "-n 1000").port(cluster.port()).run().exits(1).says("--cluster");
-        clients(library, "").port(nobody.number).run().exits(1).says("refused");
+        clients(library, "-n 1000")
+            .port(cluster.port())
+            .run()
+            .exits(1)
+            .says("--cluster");
+        clients(library, "")
+            .port(nobody.number)
+            .run()
+            .exits(1)
+            .says("refused");
     }
 }
 

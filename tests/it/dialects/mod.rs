@@ -14,5 +14,8 @@ fn dialect(name: &str, port: u16, line: &str) -> Respbench {
 
 /// What a terminal would be left showing, once each progress line has been written over.
 fn visible(stdout: &str) -> Vec<&str> {
-    stdout.split_terminator('\n').filter_map(|line| line.rsplit('\r').next()).collect()
+    stdout
+        .split_terminator('\n')
+        .filter_map(|line| line.rsplit('\r').next())
+        .collect()
 }

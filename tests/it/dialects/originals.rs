@@ -37,9 +37,15 @@ fn shape(output: &Output) -> Vec<String> {
             let (count, time) = line.split_once(" in ").unwrap();
             format!("{count} in {}", without_numbers(time))
         }
-        _ if line.ends_with("clients") || line.ends_with("payload") || line.contains("alive") => line.into(),
+        _ if line.ends_with("clients") || line.ends_with("payload") || line.contains("alive") => {
+            line.into()
+        }
         _ if line.starts_with("    ") && line.contains('.') => {
-            format!("{} wide: {}", line.len(), without_numbers(line).replace(' ', ""))
+            format!(
+                "{} wide: {}",
+                line.len(),
+                without_numbers(line).replace(' ', "")
+            )
         }
         _ => without_numbers(line),
     };
@@ -52,8 +58,9 @@ fn shape(output: &Output) -> Vec<String> {
 /// are counted apart, since connections race to send them.
 fn traffic(mock: &Mock, keep_ids: bool) -> (Vec<(String, usize)>, BTreeMap<String, usize>) {
     let requests = mock.requests();
-    let is_setup =
-        |request: &Request| ["AUTH", "SELECT", "HELLO", "CLIENT"].contains(&request.name().as_str());
+    let is_setup = |request: &Request| {
+        ["AUTH", "SELECT", "HELLO", "CLIENT"].contains(&request.name().as_str())
+    };
     let is_load = |request: &Request| {
         let is_library = request.name() == "FUNCTION" && request.line().contains("keys[0]");
         !is_setup(request) && !is_library && !["CONFIG", "PING"].contains(&request.name().as_str())
@@ -62,15 +69,28 @@ fn traffic(mock: &Mock, keep_ids: bool) -> (Vec<(String, usize)>, BTreeMap<Strin
         let words = request.words.iter().map(|word| {
             let word = word.escape_ascii().to_string();
             let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
-            if word.len() - stem.len() == 12 && !keep_ids { format!("{stem}<id>") } else { word }
+            if word.len() - stem.len() == 12 && !keep_ids {
+                format!("{stem}<id>")
+            } else {
+                word
+            }
         });
         words.collect::<Vec<_>>().join(" | ")
     };
-    let count = |connection| requests.iter().filter(|r| r.connection == connection && !is_setup(r)).count();
+    let count = |connection| {
+        requests
+            .iter()
+            .filter(|r| r.connection == connection && !is_setup(r))
+            .count()
+    };
     // The engine checks the server with one PING on a connection of its own.
-    let is_test_ping = |request: &Request| request.name() == "PING" && count(request.connection) > 1;
+    let is_test_ping =
+        |request: &Request| request.name() == "PING" && count(request.connection) > 1;
     let mut load: Vec<(String, usize)> = Vec::new();
-    for request in requests.iter().filter(|request| is_load(request) || is_test_ping(request)) {
+    for request in requests
+        .iter()
+        .filter(|request| is_load(request) || is_test_ping(request))
+    {
         let text = spell(request) + if request.inline { " (inline)" } else { "" };
         match load.last_mut() {
             Some((last, times)) if *last == text => *times += 1,
@@ -78,13 +98,20 @@ fn traffic(mock: &Mock, keep_ids: bool) -> (Vec<(String, usize)>, BTreeMap<Strin
         }
     }
     let mut setups = BTreeMap::new();
-    let mut loaded: Vec<_> =
-        requests.iter().filter(|request| is_load(request)).map(|r| r.connection).collect();
+    let mut loaded: Vec<_> = requests
+        .iter()
+        .filter(|request| is_load(request))
+        .map(|r| r.connection)
+        .collect();
     loaded.sort_unstable();
     loaded.dedup();
     for connection in loaded {
-        let sent = requests.iter().filter(|request| request.connection == connection && is_setup(request));
-        *setups.entry(sent.map(spell).collect::<Vec<_>>().join(", ")).or_default() += 1;
+        let sent = requests
+            .iter()
+            .filter(|request| request.connection == connection && is_setup(request));
+        *setups
+            .entry(sent.map(spell).collect::<Vec<_>>().join(", "))
+            .or_default() += 1;
     }
     setups.remove("");
     (load, setups)
@@ -92,12 +119,21 @@ fn traffic(mock: &Mock, keep_ids: bool) -> (Vec<(String, usize)>, BTreeMap<Strin
 
 #[track_caller]
 fn compare(flavor: Flavor, line: &str) {
-    let name = if flavor == Flavor::Valkey9 { "valkey-benchmark" } else { "redis-benchmark" };
+    let name = if flavor == Flavor::Valkey9 {
+        "valkey-benchmark"
+    } else {
+        "redis-benchmark"
+    };
     let (theirs, ours) = (recorder(), recorder());
     let stdin = b"from stdin \xff\"__data__\n";
-    let original = Respbench::through(flavor.program("benchmark")).port(theirs.port()).line(line);
+    let original = Respbench::through(flavor.program("benchmark"))
+        .port(theirs.port())
+        .line(line);
     let original = original.stdin(stdin).run().succeeds();
-    let output = dialect(name, ours.port(), line).stdin(stdin).run().succeeds();
+    let output = dialect(name, ours.port(), line)
+        .stdin(stdin)
+        .run()
+        .succeeds();
     let keep_ids = line.contains("--sequential");
     let expected = traffic(&theirs, keep_ids);
     assert!(!expected.0.is_empty(), "{line}");
@@ -107,7 +143,11 @@ fn compare(flavor: Flavor, line: &str) {
 
 /// Each original that is installed. Redis 7's lacks only XADD and `--seed`.
 fn newest_redis() -> Flavor {
-    if Flavor::all().contains(&Flavor::Redis8) { Flavor::Redis8 } else { Flavor::Redis7 }
+    if Flavor::all().contains(&Flavor::Redis8) {
+        Flavor::Redis8
+    } else {
+        Flavor::Redis7
+    }
 }
 
 #[test]
@@ -115,7 +155,11 @@ fn the_default_suite_matches() {
     for flavor in Flavor::all() {
         let all_but_xadd =
             "-t ping,set,get,incr,lpush,rpush,lpop,rpop,sadd,hset,spop,zadd,zpopmin,lrange,mset";
-        let tests = if flavor == Flavor::Redis7 { all_but_xadd } else { "" };
+        let tests = if flavor == Flavor::Redis7 {
+            all_but_xadd
+        } else {
+            ""
+        };
         compare(flavor, &format!("-n 8 -c 1 {tests}"));
         compare(flavor, &format!("-n 8 -c 1 -r 1000 -d 40 -q {tests}"));
     }
@@ -153,6 +197,8 @@ fn valkey_extensions_match() {
         "-n 20 -c 2 -t set --rps 200",
     ];
     if Flavor::all().contains(&Flavor::Valkey9) {
-        lines.into_iter().for_each(|line| compare(Flavor::Valkey9, line));
+        lines
+            .into_iter()
+            .for_each(|line| compare(Flavor::Valkey9, line));
     }
 }

@@ -34,9 +34,16 @@ const VALUES: [&str; 20] = [
 fn flags() -> Vec<(String, Vec<(String, bool)>)> {
     let spell = |arg: &clap::Arg| (arg.get_id().to_string(), arg.get_value_names().is_some());
     let of = |command: &clap::Command| {
-        command.get_arguments().filter(|arg| !arg.is_hide_set()).map(spell).collect()
+        command
+            .get_arguments()
+            .filter(|arg| !arg.is_hide_set())
+            .map(spell)
+            .collect()
     };
-    compat::commands().iter().map(|command| (command.get_name().into(), of(command))).collect()
+    compat::commands()
+        .iter()
+        .map(|command| (command.get_name().into(), of(command)))
+        .collect()
 }
 
 #[test]
@@ -44,12 +51,23 @@ fn every_flag_in_the_help_is_understood_and_in_the_guide() {
     let guide = include_str!("../../../docs/migrating.md");
     for (name, flags) in flags() {
         for (flag, takes_value) in flags {
-            let args: Vec<OsString> =
-                [flag.as_str()].into_iter().chain(takes_value.then_some("1")).map(Into::into).collect();
-            let error = compat::translate(&name, &args).unwrap().err().map(|error| error.to_string());
+            let args: Vec<OsString> = [flag.as_str()]
+                .into_iter()
+                .chain(takes_value.then_some("1"))
+                .map(Into::into)
+                .collect();
+            let error = compat::translate(&name, &args)
+                .unwrap()
+                .err()
+                .map(|error| error.to_string());
             let error = error.unwrap_or_default();
-            assert!(!error.contains("not supported") && !error.contains("Invalid option"), "{name}: {error}");
-            let is_listed = [' ', '`'].iter().any(|end| guide.contains(&format!("{flag}{end}")));
+            assert!(
+                !error.contains("not supported") && !error.contains("Invalid option"),
+                "{name}: {error}"
+            );
+            let is_listed = [' ', '`']
+                .iter()
+                .any(|end| guide.contains(&format!("{flag}{end}")));
             assert!(is_listed, "docs/migrating.md lacks {name} {flag}");
         }
     }

@@ -14,9 +14,12 @@ use crate::support::{Client, Reply};
 const VALUE_SIZE: usize = 7;
 
 fn start(kind: Embedded) -> (Server, Client) {
-    let server =
-        Server::start(Config { kind, address: Address::tcp("127.0.0.1", 0), value_size: VALUE_SIZE })
-            .unwrap();
+    let server = Server::start(Config {
+        kind,
+        address: Address::tcp("127.0.0.1", 0),
+        value_size: VALUE_SIZE,
+    })
+    .unwrap();
     let client = connect(&server);
     (server, client)
 }

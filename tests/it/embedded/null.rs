@@ -31,11 +31,20 @@ fn shape(reply: Reply) -> Reply {
 
 #[test]
 fn replies_have_the_shape_that_redis_gives() {
-    let built_in = TESTS.iter().map(|test| test.operation(false).steps[0].send.clone()).map(|line| {
-        let line = line.replace("__next_key__", "key").replace("__key__", "key");
-        line.replace("__data__", "1").replace("__rand_int__", "1")
-    });
-    let lines: Vec<_> = COMMON.split(',').map(String::from).chain(built_in).collect();
+    let built_in = TESTS
+        .iter()
+        .map(|test| test.operation(false).steps[0].send.clone())
+        .map(|line| {
+            let line = line
+                .replace("__next_key__", "key")
+                .replace("__key__", "key");
+            line.replace("__data__", "1").replace("__rand_int__", "1")
+        });
+    let lines: Vec<_> = COMMON
+        .split(',')
+        .map(String::from)
+        .chain(built_in)
+        .collect();
     for protocol in ["HELLO 2", "HELLO 3"] {
         let (redis, (_server, mut ours)) = (Redis::start(), start(Embedded::Null));
         let mut theirs = redis.client();
@@ -43,9 +52,16 @@ fn replies_have_the_shape_that_redis_gives() {
         ours.run(protocol);
         theirs.run(protocol);
         for line in &lines {
-            assert_eq!(shape(ours.run(line)), shape(theirs.run(line)), "{protocol}: {line}");
+            assert_eq!(
+                shape(ours.run(line)),
+                shape(theirs.run(line)),
+                "{protocol}: {line}"
+            );
         }
-        assert_eq!(ours.run("SCRIPT LOAD 'return 1'"), theirs.run("SCRIPT LOAD 'return 1'"));
+        assert_eq!(
+            ours.run("SCRIPT LOAD 'return 1'"),
+            theirs.run("SCRIPT LOAD 'return 1'")
+        );
     }
 }
 
@@ -55,7 +71,10 @@ fn it_keeps_nothing_and_counts_everything() {
     client.run("SET key value");
     assert_eq!(client.run("GET key").text().len(), VALUE_SIZE);
     assert_eq!(client.run("BF.ADD filter 1").text(), "OK");
-    assert_eq!((client.dbsize(), client.calls("set"), client.calls("bf.add")), (0, 1, 1));
+    assert_eq!(
+        (client.dbsize(), client.calls("set"), client.calls("bf.add")),
+        (0, 1, 1)
+    );
     assert!(error(client.ask("SUBSCRIBE channel")).contains("real server"));
 }
 

@@ -64,7 +64,10 @@ proptest! {
 #[test]
 fn inline_commands_split_at_spaces() {
     let words = |line: &str| line.split_whitespace().map(Vec::from).collect::<Vec<_>>();
-    assert_eq!(parse(b"PING\r\n\r\n  SET  a\tb \n", 1), Ok(vec![words("PING"), vec![], words("SET a b")]));
+    assert_eq!(
+        parse(b"PING\r\n\r\n  SET  a\tb \n", 1),
+        Ok(vec![words("PING"), vec![], words("SET a b")])
+    );
 }
 
 #[test]

@@ -12,7 +12,11 @@ use crate::support::client::encode;
 use crate::support::{Flavor, PATIENCE, Port, wait_until};
 
 fn listen(address: Address) -> respbench::error::Result<Server> {
-    Server::start(Config { kind: Embedded::Store, address, value_size: 0 })
+    Server::start(Config {
+        kind: Embedded::Store,
+        address,
+        value_size: 0,
+    })
 }
 
 #[test]
@@ -25,7 +29,10 @@ fn a_client_may_send_everything_before_it_reads() {
     let answered = connect(&server).calls("echo");
     assert!(answered < count, "replies must wait for room, not pile up");
     for index in 0..count {
-        assert!(client.receive().text() == format!("{index}{padding}"), "reply {index}");
+        assert!(
+            client.receive().text() == format!("{index}{padding}"),
+            "reply {index}"
+        );
     }
 }
 
@@ -34,22 +41,38 @@ fn a_client_that_stops_sending_still_gets_its_replies() {
     let (server, mut watcher) = start(Embedded::Null);
     let mut stream = TcpStream::connect(server.address().to_string()).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(&b"LRANGE list 0 -1\r\n".repeat(500)).unwrap();
+    stream
+        .write_all(&b"LRANGE list 0 -1\r\n".repeat(500))
+        .unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
     let mut replies = Vec::new();
     stream.read_to_end(&mut replies).unwrap();
-    assert_eq!(replies.len(), 500 * ("*1000\r\n".len() + 1000 * "$7\r\nxxxxxxx\r\n".len()));
-    wait_until("the connection is forgotten", || watcher.info_number("connected_clients") == 1);
+    assert_eq!(
+        replies.len(),
+        500 * ("*1000\r\n".len() + 1000 * "$7\r\nxxxxxxx\r\n".len())
+    );
+    wait_until("the connection is forgotten", || {
+        watcher.info_number("connected_clients") == 1
+    });
 }
 
 #[test]
 fn clients_that_vanish_are_forgotten() {
     let (server, mut watcher) = start(Embedded::Null);
-    for sent in ["", "*2\r\n$3\r\nGE", "MULTI\r\nGET a\r\n", &"LRANGE list 0 -1\r\n".repeat(2000)] {
+    for sent in [
+        "",
+        "*2\r\n$3\r\nGE",
+        "MULTI\r\nGET a\r\n",
+        &"LRANGE list 0 -1\r\n".repeat(2000),
+    ] {
         connect(&server).send(sent.as_bytes());
     }
-    wait_until("all four have come", || watcher.info_number("total_connections_received") == 5);
-    wait_until("all four have gone", || watcher.info_number("connected_clients") == 1);
+    wait_until("all four have come", || {
+        watcher.info_number("total_connections_received") == 5
+    });
+    wait_until("all four have gone", || {
+        watcher.info_number("connected_clients") == 1
+    });
 }
 
 #[test]
@@ -57,7 +80,10 @@ fn a_malformed_request_ends_only_its_own_connection() {
     let (server, mut client) = start(Embedded::Store);
     let mut other = connect(&server);
     client.send(b"PING\r\n*1\r\n$999999999999\r\nPING\r\n");
-    assert_eq!(client.rest(), "+PONG\r\n-ERR Protocol error: an argument is over the limit of 512 MiB\r\n");
+    assert_eq!(
+        client.rest(),
+        "+PONG\r\n-ERR Protocol error: an argument is over the limit of 512 MiB\r\n"
+    );
     assert_eq!(other.run("PING").text(), "PONG");
 }
 
@@ -69,7 +95,10 @@ fn a_port_is_held_while_it_runs_and_no_longer() {
     let mut client = connect(&server);
     client.run("PING");
     let refusal = listen(address.clone()).err().unwrap().to_string();
-    assert!(refusal.contains(&address.to_string()) && refusal.contains("choose another"), "{refusal}");
+    assert!(
+        refusal.contains(&address.to_string()) && refusal.contains("choose another"),
+        "{refusal}"
+    );
     drop(server);
     assert_eq!(client.rest(), "");
     wait_until("the port is free", || listen(address.clone()).is_ok());
@@ -84,11 +113,17 @@ fn a_unix_socket_replaces_only_an_abandoned_one() {
     assert_eq!(std::fs::read(&file).unwrap(), b"precious");
 
     drop(UnixListener::bind(&socket).unwrap());
-    wait_until("the socket is abandoned", || UnixStream::connect(&socket).is_err());
+    wait_until("the socket is abandoned", || {
+        UnixStream::connect(&socket).is_err()
+    });
     let server = listen(Address::Unix(socket.clone())).unwrap();
     assert!(listen(Address::Unix(socket.clone())).is_err());
-    let said =
-        Command::new(Flavor::Redis7.program("cli")).arg("-s").arg(&socket).arg("PING").output().unwrap();
+    let said = Command::new(Flavor::Redis7.program("cli"))
+        .arg("-s")
+        .arg(&socket)
+        .arg("PING")
+        .output()
+        .unwrap();
     assert_eq!(said.stdout, b"PONG\n");
     drop(server);
     assert!(!socket.exists());
@@ -99,7 +134,20 @@ fn redis_benchmark_runs_all_its_tests_against_the_null_server() {
     let (server, mut client) = start(Embedded::Null);
     let port = server.address().port().unwrap().to_string();
     let arguments = ["-h", "127.0.0.1", "-p", &port, "-n", "200", "-c", "5", "-q"];
-    let output = Command::new(Flavor::Redis7.program("benchmark")).args(arguments).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
-    assert_eq!((client.calls("ping"), client.calls("lrange"), client.calls("mset")), (400, 800, 200));
+    let output = Command::new(Flavor::Redis7.program("benchmark"))
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    assert_eq!(
+        (
+            client.calls("ping"),
+            client.calls("lrange"),
+            client.calls("mset")
+        ),
+        (400, 800, 200)
+    );
 }

@@ -29,7 +29,15 @@ fn comparable(reply: Reply) -> Reply {
 #[test]
 fn random_commands_get_the_replies_that_redis_gives() {
     let templates: Vec<_> = TEMPLATES.split(',').collect();
-    let numbers = ["1", "-7", "007", "+1", "9223372036854775807", "-9223372036854775808", "x"];
+    let numbers = [
+        "1",
+        "-7",
+        "007",
+        "+1",
+        "9223372036854775807",
+        "-9223372036854775808",
+        "x",
+    ];
     for protocol in [2, 3] {
         let mut random = StdRng::seed_from_u64(protocol);
         let (redis, (_server, mut ours)) = (Redis::start(), start(Embedded::Store));
@@ -41,12 +49,18 @@ fn random_commands_get_the_replies_that_redis_gives() {
             let template = templates.choose(&mut random).unwrap();
             let fill = |word| match word {
                 "K" => format!("k{}", random.random_range(0..4)),
-                "V" => ["", "text", "12", "-3", "a\r\nb"].choose(&mut random).unwrap().to_string(),
+                "V" => ["", "text", "12", "-3", "a\r\nb"]
+                    .choose(&mut random)
+                    .unwrap()
+                    .to_string(),
                 "N" => numbers.choose(&mut random).unwrap().to_string(),
                 word => String::from(word),
             };
             let words: Vec<_> = template.split(' ').map(fill).collect();
-            let (got, wanted) = (comparable(ours.call(&words)), comparable(theirs.call(&words)));
+            let (got, wanted) = (
+                comparable(ours.call(&words)),
+                comparable(theirs.call(&words)),
+            );
             // Which of two equal expiries is later depends on the millisecond.
             if template.ends_with(" GT") || template.ends_with(" LT") {
                 let again = ["PEXPIRE", &words[1], "10000000"];
@@ -70,16 +84,35 @@ fn info_counts_hits_misses_commands_and_bytes() {
     client.send(lines.as_bytes());
     let info = (0..6).map(|_| client.receive()).last().unwrap().text();
     let input = format!("total_net_input_bytes:{}", lines.len());
-    for line in
-        ["server_name:respbench", "keyspace_hits:2", "keyspace_misses:3", "db0:keys=1,expires=0", &input]
-    {
+    for line in [
+        "server_name:respbench",
+        "keyspace_hits:2",
+        "keyspace_misses:3",
+        "db0:keys=1,expires=0",
+        &input,
+    ] {
         assert!(info.lines().any(|found| found == line), "{line} in {info}");
     }
-    assert_eq!((client.calls("get"), client.calls("mget"), client.calls("del")), (2, 1, 0));
+    assert_eq!(
+        (
+            client.calls("get"),
+            client.calls("mget"),
+            client.calls("del")
+        ),
+        (2, 1, 0)
+    );
     assert!(!client.run("INFO").text().contains("cmdstat_"));
-    assert!(client.run("INFO commandstats").text().starts_with("# Commandstats\r\n"));
+    assert!(
+        client
+            .run("INFO commandstats")
+            .text()
+            .starts_with("# Commandstats\r\n")
+    );
     client.run("CONFIG RESETSTAT");
-    assert_eq!((client.calls("get"), client.info_number("keyspace_hits")), (0, 0));
+    assert_eq!(
+        (client.calls("get"), client.info_number("keyspace_hits")),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -88,8 +121,13 @@ fn info_reports_the_cpu_time_of_the_server_alone() {
     let (_server, mut client) = start(Embedded::Store);
     while clock_gettime(ClockId::ThreadCPUTime).tv_nsec < 300_000_000 {}
     for scope in ["", "_main_thread"] {
-        let mut seconds =
-            |mode| client.info(&format!("used_cpu_{mode}{scope}")).unwrap().parse::<f64>().unwrap();
+        let mut seconds = |mode| {
+            client
+                .info(&format!("used_cpu_{mode}{scope}"))
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        };
         let total = seconds("user") + seconds("sys");
         assert!(total > 0.0 && total < 0.2, "{total}");
     }
@@ -112,7 +150,10 @@ fn expired_keys_are_freed_without_being_read() {
 fn another_command_is_pointed_to_a_real_server() {
     let (_server, mut client) = start(Embedded::Store);
     let text = error(client.ask("LPUSH list secret"));
-    assert!(text.starts_with("ERR unknown command 'LPUSH'") && text.contains("real server"), "{text}");
+    assert!(
+        text.starts_with("ERR unknown command 'LPUSH'") && text.contains("real server"),
+        "{text}"
+    );
     assert!(!text.contains("secret"), "{text}");
     assert!(error(client.call(&["a\r\n+OK"])).starts_with("ERR unknown command 'a???OK'"));
     assert_eq!(client.run("PING").text(), "PONG");

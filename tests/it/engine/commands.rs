@@ -41,7 +41,11 @@ const UNFILLABLE_READS: [(&[&str], &str); 3] = [
          vdim K|vismember K a",
     ),
     (
-        &["XGROUP CREATE K g 0 MKSTREAM", "XADD K * a b", "XREADGROUP GROUP g c STREAMS K >"],
+        &[
+            "XGROUP CREATE K g 0 MKSTREAM",
+            "XADD K * a b",
+            "XREADGROUP GROUP g c STREAMS K >",
+        ],
         "xreadgroup GROUP g c STREAMS K 0",
     ),
 ];
@@ -60,7 +64,12 @@ struct Listed {
 impl Listed {
     fn all(redis: &Redis) -> Vec<Listed> {
         let listed = |entry: &Reply| Listed {
-            words: entry.items()[0].text().to_lowercase().split('|').map(String::from).collect(),
+            words: entry.items()[0]
+                .text()
+                .to_lowercase()
+                .split('|')
+                .map(String::from)
+                .collect(),
             // One that takes any number of words gets two more than the least.
             arity: match entry.items()[1].integer() {
                 least @ ..0 => 2 - least,
@@ -85,7 +94,9 @@ impl Listed {
 
     fn samples<'a>(&self, all: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
         let samples = all.into_iter().flat_map(|samples| samples.split('|'));
-        samples.filter(|sample| shlex::split(sample).unwrap().starts_with(&self.words)).collect()
+        samples
+            .filter(|sample| shlex::split(sample).unwrap().starts_with(&self.words))
+            .collect()
     }
 }
 
@@ -95,7 +106,9 @@ fn traits_of(words: &[String]) -> Traits {
 }
 
 fn read_samples() -> impl Iterator<Item = &'static str> {
-    [READS].into_iter().chain(UNFILLABLE_READS.map(|(_, reads)| reads))
+    [READS]
+        .into_iter()
+        .chain(UNFILLABLE_READS.map(|(_, reads)| reads))
 }
 
 #[test]
@@ -107,14 +120,21 @@ fn the_table_knows_the_keys_and_the_access_of_every_listed_command() {
         assert!(listed.len() > 300);
         for command in listed {
             let samples = command.samples(read_samples().chain([MOVABLE_WRITES]));
-            let mut uses: Vec<_> = samples.iter().map(|sample| shlex::split(sample).unwrap()).collect();
+            let mut uses: Vec<_> = samples
+                .iter()
+                .map(|sample| shlex::split(sample).unwrap())
+                .collect();
             if uses.is_empty() {
                 let fillers = (command.words.len()..command.arity).map(|at| format!("word{at}"));
                 uses.push(command.words.iter().cloned().chain(fillers).collect());
                 let needs_sample = command.has("movablekeys")
                     || command.has("readonly")
                     || traits_of(&uses[0]).lookup != Lookup::None;
-                assert!(!needs_sample, "{flavor:?} lists {:?}, which needs a sample here", command.words);
+                assert!(
+                    !needs_sample,
+                    "{flavor:?} lists {:?}, which needs a sample here",
+                    command.words
+                );
             }
             for words in uses {
                 let ours = traits_of(&words);
@@ -126,16 +146,22 @@ fn the_table_knows_the_keys_and_the_access_of_every_listed_command() {
                     "{flavor:?} {words:?}"
                 );
                 // These take no key, but are routed by a word as if it were one.
-                if ["spublish", "ssubscribe", "sunsubscribe", "clusterscan"].contains(&words[0].as_str()) {
+                if ["spublish", "ssubscribe", "sunsubscribe", "clusterscan"]
+                    .contains(&words[0].as_str())
+                {
                     continue;
                 }
-                let theirs = match client.call(&[&["COMMAND".into(), "GETKEYS".into()], &words[..]].concat())
+                let theirs = match client
+                    .call(&[&["COMMAND".into(), "GETKEYS".into()], &words[..]].concat())
                 {
                     Reply::Error(_) => Vec::new(),
                     keys => keys.items().iter().map(Reply::text).collect(),
                 };
                 assert_eq!(
-                    ours.keys.iter().map(|&at| words[at].clone()).collect::<Vec<_>>(),
+                    ours.keys
+                        .iter()
+                        .map(|&at| words[at].clone())
+                        .collect::<Vec<_>>(),
                     theirs,
                     "{flavor:?} {words:?}"
                 );
@@ -158,8 +184,12 @@ fn on_own_keys(sample: &str, number: usize, id: &str) -> String {
 fn check_hits(port: u16, flags: &str, samples: &[&str], are_there: bool) -> usize {
     let mut known = 0;
     for (batch, samples) in samples.chunks(80).enumerate() {
-        let mut command =
-            AUTO.run(&format!("-c 3 -r 1 --order cycle -n {} {flags}", samples.len())).port(port);
+        let mut command = AUTO
+            .run(&format!(
+                "-c 3 -r 1 --order cycle -n {} {flags}",
+                samples.len()
+            ))
+            .port(port);
         for (at, sample) in samples.iter().enumerate() {
             command = command.args([
                 "--command",
@@ -175,13 +205,29 @@ fn check_hits(port: u16, flags: &str, samples: &[&str], are_there: bool) -> usiz
             "{}",
             run["failure"]
         );
-        assert!(list(&run["errors"]).iter().all(|group| group["kind"] != "WRONGTYPE"), "{}", run["errors"]);
+        assert!(
+            list(&run["errors"])
+                .iter()
+                .all(|group| group["kind"] != "WRONGTYPE"),
+            "{}",
+            run["errors"]
+        );
         for row in list(&run["commands"]) {
-            let (Some(hits), Some(misses)) = (row["hits"].as_u64(), row["misses"].as_u64()) else { continue };
-            let (right, wrong) = if are_there { (hits, misses) } else { (misses, hits) };
+            let (Some(hits), Some(misses)) = (row["hits"].as_u64(), row["misses"].as_u64()) else {
+                continue;
+            };
+            let (right, wrong) = if are_there {
+                (hits, misses)
+            } else {
+                (misses, hits)
+            };
             let is_write = row["name"].as_str().unwrap().contains("STORE");
             let is_refused = row["errors"] == 1 && (!are_there || row["name"] == "object freq K");
-            assert!(wrong == 0 && (right > 0 || is_write || is_refused), "{flags}: {row} {}", run["errors"]);
+            assert!(
+                wrong == 0 && (right > 0 || is_write || is_refused),
+                "{flags}: {row} {}",
+                run["errors"]
+            );
             known += usize::from(right > 0);
         }
     }
@@ -194,23 +240,34 @@ fn hits_are_right_or_unknown_for_every_read() {
         let redis = Redis::builder().flavor(flavor).start();
         let listed = Listed::all(&redis);
         let offered = |all: &'static str| -> Vec<_> {
-            listed.iter().flat_map(|command| command.samples([all])).collect()
+            listed
+                .iter()
+                .flat_map(|command| command.samples([all]))
+                .collect()
         };
         for protocol in ["--flush", "--flush -3"] {
             assert!(check_hits(redis.port(), protocol, &offered(READS), false) > 55);
-            assert!(check_hits(redis.port(), &format!("{protocol} --prefill"), &offered(READS), true) > 55);
+            assert!(
+                check_hits(
+                    redis.port(),
+                    &format!("{protocol} --prefill"),
+                    &offered(READS),
+                    true
+                ) > 55
+            );
             for (fills, reads) in UNFILLABLE_READS {
                 let reads = offered(reads);
                 check_hits(redis.port(), protocol, &reads, false);
                 let fill = |at| {
-                    fills
-                        .iter()
-                        .map(move |fill| format!(" --setup '{}'", on_own_keys(fill, at, "000000000000")))
+                    fills.iter().map(move |fill| {
+                        format!(" --setup '{}'", on_own_keys(fill, at, "000000000000"))
+                    })
                 };
                 let setup: String = (0..reads.len()).flat_map(fill).collect();
                 assert!(
                     reads.is_empty()
-                        || check_hits(redis.port(), &format!("{protocol}{setup}"), &reads, true) > 0
+                        || check_hits(redis.port(), &format!("{protocol}{setup}"), &reads, true)
+                            > 0
                 );
             }
         }
@@ -221,21 +278,32 @@ fn hits_are_right_or_unknown_for_every_read() {
 fn an_empty_cluster_has_no_hits() {
     let flavor = *Flavor::all().get(1).unwrap_or(&Flavor::Redis7);
     let cluster = Cluster::start_from(Redis::builder().flavor(flavor), false);
-    let samples =
-        ["zrevrangebylex K + -", "vsim K ELE a", "sort_ro K ALPHA", "geopos K a", "xread STREAMS K 0"];
+    let samples = [
+        "zrevrangebylex K + -",
+        "vsim K ELE a",
+        "sort_ro K ALPHA",
+        "geopos K a",
+        "xread STREAMS K 0",
+    ];
     assert!(check_hits(cluster.port(), "--cluster", &samples, false) >= 4);
 }
 
 #[test]
 fn a_command_that_is_not_known_has_unknown_hits_also_in_a_cluster() {
-    let cluster = Cluster::start_from(Redis::builder().args("--rename-command LRANGE SLICE"), false);
+    let cluster = Cluster::start_from(
+        Redis::builder().args("--rename-command LRANGE SLICE"),
+        false,
+    );
     let run = AUTO
         .run("--cluster -n 30 --command 'SLICE __key__ 0 9'")
         .port(cluster.port())
         .run()
         .succeeds()
         .only_run();
-    assert_eq!((&run["hit_rate"], &run["commands"][0]["hits"]), (&Value::Null, &Value::Null));
+    assert_eq!(
+        (&run["hit_rate"], &run["commands"][0]["hits"]),
+        (&Value::Null, &Value::Null)
+    );
     assert!(!warnings(&run).contains(&"count-mismatch"));
 }
 
@@ -247,12 +315,23 @@ fn a_group_with_nothing_pending_is_a_miss_for_every_generator() {
     if cfg!(feature = "clients") {
         generators.extend(["clients --library fred", "clients --library redis-rs"]);
     }
-    for (generator, protocol) in
-        generators.into_iter().flat_map(|generator| [(generator, ""), (generator, "-3")])
+    for (generator, protocol) in generators
+        .into_iter()
+        .flat_map(|generator| [(generator, ""), (generator, "-3")])
     {
-        let line = format!("{generator} {protocol} -n 10 --command 'XREADGROUP GROUP g c STREAMS jobs 0'");
-        let run = respbench(&line).port(redis.port()).json().run().succeeds().only_run();
-        assert_eq!((ledger(&run, "hits"), ledger(&run, "misses")), (0, 10), "{line}");
+        let line =
+            format!("{generator} {protocol} -n 10 --command 'XREADGROUP GROUP g c STREAMS jobs 0'");
+        let run = respbench(&line)
+            .port(redis.port())
+            .json()
+            .run()
+            .succeeds()
+            .only_run();
+        assert_eq!(
+            (ledger(&run, "hits"), ledger(&run, "misses")),
+            (0, 10),
+            "{line}"
+        );
     }
 }
 
@@ -260,11 +339,25 @@ fn a_group_with_nothing_pending_is_a_miss_for_every_generator() {
 fn a_prefill_that_could_only_give_wrong_types_is_refused() {
     let server = Mock::usual();
     for (commands, cause) in [
-        ("--command 'VSIM __key__ ELE a'", "cannot write a vector set"),
-        ("--command 'JSON.GET __key__'", "cannot write a JSON document"),
-        ("--command 'GET __key__' --command 'HGETALL __key__'", "GET and HGETALL need different types"),
+        (
+            "--command 'VSIM __key__ ELE a'",
+            "cannot write a vector set",
+        ),
+        (
+            "--command 'JSON.GET __key__'",
+            "cannot write a JSON document",
+        ),
+        (
+            "--command 'GET __key__' --command 'HGETALL __key__'",
+            "GET and HGETALL need different types",
+        ),
     ] {
-        AUTO.run("--prefill").line(commands).port(server.port()).run().exits(2).says(cause);
+        AUTO.run("--prefill")
+            .line(commands)
+            .port(server.port())
+            .run()
+            .exits(2)
+            .says(cause);
     }
     assert!(server.requests().is_empty());
 }
@@ -280,10 +373,14 @@ fn a_command_that_is_never_sent_asks_nothing_of_the_prefill() {
 fn an_error_inside_a_reply_fails_the_operation() {
     let redis = Redis::start();
     let failing = "EVAL \"return {1, redis.error_reply('NOPE no')}\" 0";
-    let mut generators = vec![("run", failing.to_owned()), ("run", format!("PING ; {failing}"))];
+    let mut generators = vec![
+        ("run", failing.to_owned()),
+        ("run", format!("PING ; {failing}")),
+    ];
     if cfg!(feature = "clients") {
         generators.extend(
-            ["clients --library fred", "clients --library redis-rs"].map(|name| (name, failing.into())),
+            ["clients --library fred", "clients --library redis-rs"]
+                .map(|name| (name, failing.into())),
         );
     }
     for (generator, command) in generators {
@@ -294,7 +391,11 @@ fn an_error_inside_a_reply_fails_the_operation() {
             .run()
             .exits(1)
             .only_run();
-        assert_eq!((ledger(&run, "errors"), &run["errors"][0]["kind"]), (5, &"NOPE".into()), "{generator}");
+        assert_eq!(
+            (ledger(&run, "errors"), &run["errors"][0]["kind"]),
+            (5, &"NOPE".into()),
+            "{generator}"
+        );
     }
 }
 
@@ -315,28 +416,54 @@ fn commands_that_the_server_counts_in_another_way_are_no_mismatch() {
         "-n 100 --command 'PUT __key__ 1' --command 'DEL __key__'",
         "--rate 100 --duration 1s --command 'GET a' --at \"100ms:EVAL \\\"redis.call('get','a')\\\" 0\"",
     ] {
-        let run = AUTO.run(workload).port(redis.port()).run().succeeds().only_run();
-        assert_eq!(run["reconciliation"]["agrees"], true, "{workload}: {}", run["reconciliation"]);
+        let run = AUTO
+            .run(workload)
+            .port(redis.port())
+            .run()
+            .succeeds()
+            .only_run();
+        assert_eq!(
+            run["reconciliation"]["agrees"], true,
+            "{workload}: {}",
+            run["reconciliation"]
+        );
     }
-    let reset = AUTO.run("--rate 1000 --duration 1s --command 'GET a' --at '200ms:CONFIG RESETSTAT'");
-    assert_eq!(reset.port(redis.port()).run().succeeds().only_run()["reconciliation"], Value::Null);
+    let reset =
+        AUTO.run("--rate 1000 --duration 1s --command 'GET a' --at '200ms:CONFIG RESETSTAT'");
+    assert_eq!(
+        reset.port(redis.port()).run().succeeds().only_run()["reconciliation"],
+        Value::Null
+    );
 }
 
 #[test]
 fn an_atomic_slot_migration_is_no_mismatch() {
-    for flavor in Flavor::all().into_iter().filter(|&flavor| flavor == Flavor::Valkey9) {
+    for flavor in Flavor::all()
+        .into_iter()
+        .filter(|&flavor| flavor == Flavor::Valkey9)
+    {
         let cluster = Cluster::start_from(Redis::builder().flavor(flavor), false);
-        let mut running =
-            AUTO.run("--cluster -t set --prefill --rate 5k --duration 50s").port(cluster.port()).spawn();
+        let mut running = AUTO
+            .run("--cluster -t set --prefill --rate 5k --duration 50s")
+            .port(cluster.port())
+            .spawn();
         let (mut from, mut to) = (cluster.primaries[0].client(), cluster.primaries[1].client());
-        wait_until("the prefill is over", || cluster.calls("set") > 101_000 || !running.is_running());
-        from.run(&format!("CLUSTER MIGRATESLOTS SLOTSRANGE 0 4000 NODE {}", to.run("CLUSTER MYID").text()));
-        wait_until("the slots have moved", || from.info("errorstat_MOVED").is_some());
+        wait_until("the prefill is over", || {
+            cluster.calls("set") > 101_000 || !running.is_running()
+        });
+        from.run(&format!(
+            "CLUSTER MIGRATESLOTS SLOTSRANGE 0 4000 NODE {}",
+            to.run("CLUSTER MYID").text()
+        ));
+        wait_until("the slots have moved", || {
+            from.info("errorstat_MOVED").is_some()
+        });
         running.signal(Signal::INT);
         let run = running.wait().exits(130).only_run();
         let count = &run["reconciliation"]["counts"][0];
         assert!(
-            count["server"].as_u64() > count["ours"].as_u64() && run["reconciliation"]["agrees"] == true,
+            count["server"].as_u64() > count["ours"].as_u64()
+                && run["reconciliation"]["agrees"] == true,
             "{count}"
         );
     }
@@ -344,10 +471,22 @@ fn an_atomic_slot_migration_is_no_mismatch() {
 
 #[test]
 fn mget_without_a_key_counts_no_misses() {
-    let run = AUTO.run("--embedded=null -n 10 --command MGET").run().exits(1).only_run();
-    assert_eq!((ledger(&run, "errors"), &run["hit_rate"]), (10, &Value::Null));
+    let run = AUTO
+        .run("--embedded=null -n 10 --command MGET")
+        .run()
+        .exits(1)
+        .only_run();
+    assert_eq!(
+        (ledger(&run, "errors"), &run["hit_rate"]),
+        (10, &Value::Null)
+    );
     let lenient = Mock::on("MGET", |_| Action::bulk("value"));
-    let run = AUTO.run("-n 10 --command MGET").port(lenient.port()).run().succeeds().only_run();
+    let run = AUTO
+        .run("-n 10 --command MGET")
+        .port(lenient.port())
+        .run()
+        .succeeds()
+        .only_run();
     assert_eq!(run["ledger"]["misses"], Value::Null);
 }
 
@@ -355,9 +494,14 @@ fn mget_without_a_key_counts_no_misses() {
 fn a_saved_reply_is_the_same_in_both_protocols() {
     let redis = Redis::start();
     let mut client = redis.client();
-    ["HSET h f1 v1 f2 v2", "ZADD z 1.5 a 1e30 b", "XADD s 1-1 f v", "XADD t 1-1 f v"]
-        .iter()
-        .for_each(|line| drop(client.run(line)));
+    [
+        "HSET h f1 v1 f2 v2",
+        "ZADD z 1.5 a 1e30 b",
+        "XADD s 1-1 f v",
+        "XADD t 1-1 f v",
+    ]
+    .iter()
+    .for_each(|line| drop(client.run(line)));
     for (read, pick, expected) in [
         ("HGETALL h", "", "f1"),
         ("HGETALL h", "pick = 3", "v2"),
@@ -377,7 +521,11 @@ fn a_saved_reply_is_the_same_in_both_protocols() {
                 .port(redis.port())
                 .run()
                 .succeeds();
-            assert_eq!(client.run("GET saved").text(), expected, "{read} {pick} {protocol}");
+            assert_eq!(
+                client.run("GET saved").text(),
+                expected,
+                "{read} {pick} {protocol}"
+            );
         }
     }
 }
@@ -385,9 +533,17 @@ fn a_saved_reply_is_the_same_in_both_protocols() {
 #[test]
 fn an_expiry_that_memcached_would_misread_is_refused() {
     let memcached = Memcached::start();
-    let run =
-        |command: &str| AUTO.run("-n 1 -r 10M -u").arg(memcached.uri()).args(["--command", command]).run();
-    for command in ["SET __key__ v EX 31536000", "SETEX __key__ 2592001 v", "SET a v EX __rand_int__"] {
+    let run = |command: &str| {
+        AUTO.run("-n 1 -r 10M -u")
+            .arg(memcached.uri())
+            .args(["--command", command])
+            .run()
+    };
+    for command in [
+        "SET __key__ v EX 31536000",
+        "SETEX __key__ 2592001 v",
+        "SET a v EX __rand_int__",
+    ] {
         run(command).exits(2).says("30 days");
     }
     run("SET b v EX 0").succeeds();
@@ -398,24 +554,39 @@ fn an_expiry_that_memcached_would_misread_is_refused() {
 fn values(redis: &Redis) -> Vec<Vec<u8>> {
     let mut client = redis.client();
     let keys = client.keys("*");
-    let bytes =
-        |value: &Reply| if let Reply::Bulk(bytes) = value { bytes.clone() } else { panic!("{value:?}") };
-    client.call(&[vec!["MGET".into()], keys].concat()).items().iter().map(bytes).collect()
+    let bytes = |value: &Reply| {
+        if let Reply::Bulk(bytes) = value {
+            bytes.clone()
+        } else {
+            panic!("{value:?}")
+        }
+    };
+    client
+        .call(&[vec!["MGET".into()], keys].concat())
+        .items()
+        .iter()
+        .map(bytes)
+        .collect()
 }
 
 #[test]
 fn random_values_share_no_bytes() {
     let redis = Redis::start();
-    for (flags, count) in
-        [("-d 55 -r 50k", 50_000), ("-d 55 -r 50k --verify", 50_000), ("-d 300001 -r 9 --verify", 9)]
-    {
+    for (flags, count) in [
+        ("-d 55 -r 50k", 50_000),
+        ("-d 55 -r 50k --verify", 50_000),
+        ("-d 300001 -r 9 --verify", 9),
+    ] {
         AUTO.run("-t get -n 100 --flush --prefill --values random")
             .line(flags)
             .port(redis.port())
             .run()
             .succeeds();
         let values = values(&redis);
-        let mut words: Vec<_> = values.iter().flat_map(|value| value.chunks_exact(8)).collect();
+        let mut words: Vec<_> = values
+            .iter()
+            .flat_map(|value| value.chunks_exact(8))
+            .collect();
         let all = words.len();
         words.sort_unstable();
         words.dedup();
@@ -427,9 +598,16 @@ fn random_values_share_no_bytes() {
 fn text_values_need_no_escaping() {
     let redis = Redis::start();
     for flags in ["", "--verify"] {
-        AUTO.run("-t get -n 1 -r 3 -d 5k --prefill").line(flags).port(redis.port()).run().succeeds();
+        AUTO.run("-t get -n 1 -r 3 -d 5k --prefill")
+            .line(flags)
+            .port(redis.port())
+            .run()
+            .succeeds();
         assert!(
-            values(&redis).iter().flatten().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+            values(&redis)
+                .iter()
+                .flatten()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
         );
     }
 }

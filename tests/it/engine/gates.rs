@@ -10,7 +10,11 @@ fn the_whole_rate_falls_due_with_fewer_streams_than_threads() {
             .run("--embedded -t set --rate 2000 --duration 1s --streams per-connection")
             .line(shape)
             .run();
-        assert_eq!(ledger(&output.succeeds().only_run(), "due"), 2000, "{shape}");
+        assert_eq!(
+            ledger(&output.succeeds().only_run(), "due"),
+            2000,
+            "{shape}"
+        );
     }
 }
 
@@ -34,14 +38,29 @@ fn a_missing_delivery_is_an_error() {
 fn each_publish_of_a_sequence_is_expected() {
     let redis = Redis::start();
     let line = "--subscribers 3 -n 100 --command 'PUBLISH a __data__ ; PUBLISH b __data__'";
-    let pubsub = &AUTO.run(line).port(redis.port()).run().succeeds().only_run()["pubsub"];
-    assert_eq!((&pubsub["expected"], &pubsub["delivered"]), (&600.into(), &600.into()));
+    let pubsub = &AUTO
+        .run(line)
+        .port(redis.port())
+        .run()
+        .succeeds()
+        .only_run()["pubsub"];
+    assert_eq!(
+        (&pubsub["expected"], &pubsub["delivered"]),
+        (&600.into(), &600.into())
+    );
 }
 
 #[test]
 fn a_test_that_the_server_lacks_does_not_pass_its_gate() {
     let server = Mock::on("XADD", |_| Action::error("ERR unknown command 'XADD'"));
-    let run = |gate: &str| AUTO.run("-t set,xadd -n 10").line(gate).port(server.port()).run();
+    let run = |gate: &str| {
+        AUTO.run("-t set,xadd -n 10")
+            .line(gate)
+            .port(server.port())
+            .run()
+    };
     run("").succeeds();
-    run("--require 'p99<9s'").exits(3).says("XADD does not meet p99<9s");
+    run("--require 'p99<9s'")
+        .exits(3)
+        .says("XADD does not meet p99<9s");
 }

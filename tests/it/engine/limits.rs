@@ -19,12 +19,20 @@ fn mix_of(commands: usize) -> String {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_large_mix_is_the_largest_few_and_a_total() {
-    let running = AUTO.run("--embedded=null -f - -P 16 -n 100k -d 1k").stdin(mix_of(6000)).spawn();
+    let running = AUTO
+        .run("--embedded=null -f - -P 16 -n 100k -d 1k")
+        .stdin(mix_of(6000))
+        .spawn();
     let (output, peak) = wait_with_peak_memory(running);
     let output = output.succeeds().says("the other 5,980 commands");
     let rows = list(&output.only_run()["commands"]).to_vec();
     assert_eq!((rows.len(), &rows[0]["name"]), (21, &"SET #8".into()));
-    assert_eq!(rows.iter().map(|row| row["ok"].as_u64().unwrap()).sum::<u64>(), 100_000);
+    assert_eq!(
+        rows.iter()
+            .map(|row| row["ok"].as_u64().unwrap())
+            .sum::<u64>(),
+        100_000
+    );
     assert!(
         peak < 100 && output.stdout.lines().count() < 70 && output.saved.unwrap().len() < 2 << 20,
         "{peak} MiB"
@@ -35,11 +43,16 @@ fn a_large_mix_is_the_largest_few_and_a_total() {
 #[test]
 fn a_large_collection_is_prefilled_a_piece_at_a_time() {
     let redis = Redis::start();
-    let running =
-        AUTO.run("--command 'HLEN __key__' -r 1 -n 1 --prefill --elements 1M").port(redis.port()).spawn();
+    let running = AUTO
+        .run("--command 'HLEN __key__' -r 1 -n 1 --prefill --elements 1M")
+        .port(redis.port())
+        .spawn();
     let (output, peak) = wait_with_peak_memory(running);
     output.succeeds().says("Prefilled 1 key");
-    assert_eq!(redis.client().run("HLEN key:000000000000").integer(), 1_000_000);
+    assert_eq!(
+        redis.client().run("HLEN key:000000000000").integer(),
+        1_000_000
+    );
     assert!(peak < 100, "{peak} MiB");
 }
 
@@ -58,9 +71,18 @@ fn pieces_make_whole_collections_in_every_part() {
     let mut client = redis.client();
     for id in 0..5 {
         for count in ["ZCARD z", "LLEN l", "XLEN x", "SCARD s"] {
-            assert_eq!(client.run(&format!("{count}:{id:012}")).integer(), 1003, "{count} {id}");
+            assert_eq!(
+                client.run(&format!("{count}:{id:012}")).integer(),
+                1003,
+                "{count} {id}"
+            );
         }
-        assert_eq!(client.run(&format!("ZSCORE z:{id:012} element:000000000777")).text(), "777");
+        assert_eq!(
+            client
+                .run(&format!("ZSCORE z:{id:012} element:000000000777"))
+                .text(),
+            "777"
+        );
     }
 }
 
@@ -68,11 +90,18 @@ fn pieces_make_whole_collections_in_every_part() {
 #[test]
 fn large_random_values_are_not_held_whole() {
     let server = crate::support::Mock::usual();
-    let running = AUTO.run("-t set --values random -d 16mb -c 16 -n 16").port(server.port()).spawn();
+    let running = AUTO
+        .run("-t set --values random -d 16mb -c 16 -n 16")
+        .port(server.port())
+        .spawn();
     let (output, peak) = wait_with_peak_memory(running);
     output.succeeds();
     assert!(
-        server.named("SET").iter().all(|request| request.words[2].len() == 16 << 20) && peak < 100,
+        server
+            .named("SET")
+            .iter()
+            .all(|request| request.words[2].len() == 16 << 20)
+            && peak < 100,
         "{peak} MiB"
     );
 }
@@ -81,8 +110,11 @@ fn large_random_values_are_not_held_whole() {
 fn a_hang_up_saves_the_run_unless_it_is_ignored() {
     let redis = Redis::start();
     for (wrapper, exit) in [("env --default-signal=HUP", 129), ("nohup", 0)] {
-        let command =
-            Respbench::through("env").line(wrapper).arg(BINARY).line("run -t set --duration 3s").json();
+        let command = Respbench::through("env")
+            .line(wrapper)
+            .arg(BINARY)
+            .line("run -t set --duration 3s")
+            .json();
         let mut running = command.port(redis.port()).spawn();
         wait_for_load(&mut running, &redis, "set");
         running.signal(Signal::HUP);
@@ -109,14 +141,28 @@ fn a_file_past_the_size_limit_is_an_error_that_names_it() {
 #[test]
 fn a_ring_that_is_short_of_room_is_tried_again() {
     let redis = Redis::start();
-    for error in ["EAGAIN", "EBUSY"].into_iter().filter(|_| drivers().contains(&"uring")) {
+    for error in ["EAGAIN", "EBUSY"]
+        .into_iter()
+        .filter(|_| drivers().contains(&"uring"))
+    {
         let inject = format!(
             "-f -o /dev/null -e trace=io_uring_enter -e inject=io_uring_enter:error={error}:when=2+3"
         );
-        let command = Respbench::through(program("strace")).line(&inject).arg(BINARY);
+        let command = Respbench::through(program("strace"))
+            .line(&inject)
+            .arg(BINARY);
         let line = "run --io uring -t set -c 300 -n 3000 --reconnect-every 4";
         assert_eq!(
-            ledger(&command.line(line).json().port(redis.port()).run().succeeds().only_run(), "ok"),
+            ledger(
+                &command
+                    .line(line)
+                    .json()
+                    .port(redis.port())
+                    .run()
+                    .succeeds()
+                    .only_run(),
+                "ok"
+            ),
             3000
         );
     }

@@ -34,7 +34,11 @@ use crate::support::{Output, Redis, Respbench, Running, respbench, wait_for_load
 /// On Linux both. Where the kernel or the container allows no io_uring, the tests fail until told so.
 fn drivers() -> &'static [&'static str] {
     let has_uring = cfg!(target_os = "linux") && std::env::var_os("RESPBENCH_NO_URING").is_none();
-    if has_uring { &["poll", "uring"] } else { &["poll"] }
+    if has_uring {
+        &["poll", "uring"]
+    } else {
+        &["poll"]
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +60,10 @@ fn each_driver(test: impl Fn(Driver) + Sync) {
         for name in drivers() {
             let test = &test;
             let title = format!("{} on {name}", thread::current().name().unwrap_or_default());
-            thread::Builder::new().name(title).spawn_scoped(scope, move || test(Driver(name))).unwrap();
+            thread::Builder::new()
+                .name(title)
+                .spawn_scoped(scope, move || test(Driver(name)))
+                .unwrap();
         }
     });
 }
@@ -64,7 +71,9 @@ fn each_driver(test: impl Fn(Driver) + Sync) {
 /// A figure of the run's ledger.
 #[track_caller]
 fn ledger(run: &Value, name: &str) -> u64 {
-    run["ledger"][name].as_u64().unwrap_or_else(|| panic!("no {name} in {}", run["ledger"]))
+    run["ledger"][name]
+        .as_u64()
+        .unwrap_or_else(|| panic!("no {name} in {}", run["ledger"]))
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -72,24 +81,44 @@ fn list(value: &Value) -> &[Value] {
 }
 
 #[track_caller]
-fn assert_within(what: &str, value: impl Into<Value>, bounds: impl RangeBounds<f64> + std::fmt::Debug) {
+fn assert_within(
+    what: &str,
+    value: impl Into<Value>,
+    bounds: impl RangeBounds<f64> + std::fmt::Debug,
+) {
     let value = value.into();
     assert!(
-        value.as_f64().is_some_and(|number| bounds.contains(&number)),
+        value
+            .as_f64()
+            .is_some_and(|number| bounds.contains(&number)),
         "{what} is {value}, not in {bounds:?}"
     );
 }
 
 #[track_caller]
-fn assert_latency_ms(run: &Value, statistic: &str, bounds: impl RangeBounds<f64> + std::fmt::Debug) {
-    assert_within(statistic, run["latency_us"][statistic].as_f64().map(|micros| micros / 1e3), bounds);
+fn assert_latency_ms(
+    run: &Value,
+    statistic: &str,
+    bounds: impl RangeBounds<f64> + std::fmt::Debug,
+) {
+    assert_within(
+        statistic,
+        run["latency_us"][statistic]
+            .as_f64()
+            .map(|micros| micros / 1e3),
+        bounds,
+    );
 }
 
 /// The message of the run's warning `code`.
 #[track_caller]
 fn warning<'a>(run: &'a Value, code: &str) -> &'a str {
-    let found = list(&run["warnings"]).iter().find(|warning| warning["code"] == code);
-    found.unwrap_or_else(|| panic!("no {code} in {}", run["warnings"]))["message"].as_str().unwrap()
+    let found = list(&run["warnings"])
+        .iter()
+        .find(|warning| warning["code"] == code);
+    found.unwrap_or_else(|| panic!("no {code} in {}", run["warnings"]))["message"]
+        .as_str()
+        .unwrap()
 }
 
 /// Asserts that the one run read `count` keys and found them all.
@@ -107,7 +136,9 @@ fn wait_with_peak_memory(mut running: Running) -> (Output, u64) {
     wait_until("respbench ends", || {
         let status = std::fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        peak = line.map_or(peak, |line| line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024);
+        peak = line.map_or(peak, |line| {
+            line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+        });
         !running.is_running()
     });
     (running.wait(), peak)

@@ -19,7 +19,11 @@ const GENERATORS: &[&str] = if cfg!(feature = "clients") {
 };
 
 fn each_generator(test: impl Fn(&str) + Sync) {
-    thread::scope(|scope| GENERATORS.iter().for_each(|generator| _ = scope.spawn(|| test(generator))));
+    thread::scope(|scope| {
+        GENERATORS
+            .iter()
+            .for_each(|generator| _ = scope.spawn(|| test(generator)))
+    });
 }
 
 #[track_caller]
@@ -33,13 +37,17 @@ fn a_server_that_dies_or_freezes_loses_its_throughput_and_fails_the_run() {
     each_driver(|io| {
         for fault in [Redis::kill, Redis::stop] {
             let mut redis = Redis::start();
-            let line = "-t set --duration 4s --timeout 4s --require 'ops>1' --require 'errors<=100%'";
+            let line =
+                "-t set --duration 4s --timeout 4s --require 'ops>1' --require 'errors<=100%'";
             let mut running = io.run(line).port(redis.port()).spawn();
             wait_for_load(&mut running, &redis, "set");
             fault(&mut redis);
             let run = running.wait().exits(1).only_run();
             assert_throughput_is_over(&run, 4.0);
-            assert_eq!((&run["status"], &run["outages"][0]["recovered"]), (&"failed".into(), &false.into()));
+            assert_eq!(
+                (&run["status"], &run["outages"][0]["recovered"]),
+                (&"failed".into(), &false.into())
+            );
             assert_eq!(run["bottleneck"]["verdict"], "unknown");
             warning(&run, "outage");
         }
@@ -69,12 +77,17 @@ fn so_does_one_under_a_library() {
 fn and_so_does_one_node_of_its_cluster() {
     let node = Redis::builder().args("--cluster-require-full-coverage no");
     let mut cluster = crate::support::Cluster::start_from(node, false);
-    let line = "clients --library redis-rs --cluster --duration 4s --timeout 2s --require 'errors<=100%'";
+    let line =
+        "clients --library redis-rs --cluster --duration 4s --timeout 2s --require 'errors<=100%'";
     let mut running = respbench(line).json().port(cluster.port()).spawn();
     wait_for_load(&mut running, &cluster.primaries[2], "incr");
     cluster.primaries[2].stop();
     let run = running.wait().exits(1).only_run();
-    assert!(list(&run["outages"]).iter().any(|outage| outage["address"] == cluster.primaries[2].address()));
+    assert!(
+        list(&run["outages"])
+            .iter()
+            .any(|outage| outage["address"] == cluster.primaries[2].address())
+    );
 }
 
 #[test]
@@ -87,7 +100,12 @@ fn a_part_to_which_nothing_falls_leaves_the_whole_sound() {
             .saved
             .unwrap()
     };
-    let merged = respbench("merge").stdin(part("1/2") + &part("2/2")).json().run().succeeds().only_run();
+    let merged = respbench("merge")
+        .stdin(part("1/2") + &part("2/2"))
+        .json()
+        .run()
+        .succeeds()
+        .only_run();
     assert_eq!(ledger(&merged, "ok"), 1);
 }
 
@@ -106,27 +124,51 @@ fn a_death_between_two_operations_fails_a_dialect_too() {
 fn a_death_in_the_warm_up_fails_the_run() {
     each_driver(|io| {
         let mut redis = Redis::start();
-        let mut running = io.run("-t set --warmup 3s --duration 1s").port(redis.port()).spawn();
+        let mut running = io
+            .run("-t set --warmup 3s --duration 1s")
+            .port(redis.port())
+            .spawn();
         wait_for_load(&mut running, &redis, "set");
         redis.kill();
-        assert_eq!(running.wait().exits(1).says(&redis.address()).only_run()["status"], "failed");
+        assert_eq!(
+            running.wait().exits(1).says(&redis.address()).only_run()["status"],
+            "failed"
+        );
     });
 }
 
 #[test]
 fn a_connection_lost_with_the_last_operation_is_no_outage_at_the_end() {
-    let server =
-        Mock::on("SET", |request| if request.word(1).ends_with('9') { Action::Close } else { Action::ok() });
+    let server = Mock::on("SET", |request| {
+        if request.word(1).ends_with('9') {
+            Action::Close
+        } else {
+            Action::ok()
+        }
+    });
     let line = "-t set -c 1 -n 10 -r 10 --keys sequential --require 'errors<2'";
-    let run = AUTO.run(line).port(server.port()).run().succeeds().only_run();
-    assert_eq!((ledger(&run, "lost"), &run["outages"][0]["recovered"]), (1, &true.into()));
+    let run = AUTO
+        .run(line)
+        .port(server.port())
+        .run()
+        .succeeds()
+        .only_run();
+    assert_eq!(
+        (ledger(&run, "lost"), &run["outages"][0]["recovered"]),
+        (1, &true.into())
+    );
 }
 
 #[test]
 fn a_pause_of_most_of_the_run_is_pointed_out() {
     let redis = Redis::start();
     let line = "-t set --duration 4s --at '500ms:CLIENT PAUSE 3000 WRITE'";
-    let run = AUTO.run(line).port(redis.port()).run().succeeds().only_run();
+    let run = AUTO
+        .run(line)
+        .port(redis.port())
+        .run()
+        .succeeds()
+        .only_run();
     assert_within("the outage", run["outages"][0]["seconds"].clone(), 2.0..);
     assert_eq!(run["bottleneck"]["verdict"], "unknown");
 }
@@ -136,12 +178,26 @@ fn a_slow_rate_is_not_overstated() {
     let redis = Redis::start();
     each_generator(|generator| {
         let run = |line: &str| {
-            respbench(generator).line(line).json().port(redis.port()).run().succeeds().only_run()
+            respbench(generator)
+                .line(line)
+                .json()
+                .port(redis.port())
+                .run()
+                .succeeds()
+                .only_run()
         };
         let timed = run("-t set --rate 2 --duration 1s --at '900ms:PING'");
-        assert_eq!((ledger(&timed, "ok"), &timed["events"][0]["ok"]), (2, &true.into()), "{generator}");
+        assert_eq!(
+            (ledger(&timed, "ok"), &timed["events"][0]["ok"]),
+            (2, &true.into()),
+            "{generator}"
+        );
         assert_within("throughput", timed["ops_per_second"].clone(), 1.0..=2.0);
-        assert_within("seconds", run("-t set --rate 2 -n 2")["seconds"].clone(), 1.0..);
+        assert_within(
+            "seconds",
+            run("-t set --rate 2 -n 2")["seconds"].clone(),
+            1.0..,
+        );
     });
 }
 
@@ -151,7 +207,9 @@ fn a_run_that_measured_nothing_does_not_succeed() {
         .run()
         .exits(1)
         .says("nothing was measured");
-    AUTO.run("--embedded -n 3 --command NONSENSE --require 'errors<10'").run().exits(1);
+    AUTO.run("--embedded -n 3 --command NONSENSE --require 'errors<10'")
+        .run()
+        .exits(1);
 }
 
 #[test]
@@ -159,7 +217,11 @@ fn a_paused_generator_does_not_blame_the_server() {
     each_generator(|generator| {
         let redis = Redis::start();
         let line = "-t set --duration 60s --timeout 3s";
-        let mut running = respbench(generator).line(line).json().port(redis.port()).spawn();
+        let mut running = respbench(generator)
+            .line(line)
+            .json()
+            .port(redis.port())
+            .spawn();
         wait_for_load(&mut running, &redis, "set");
         running.signal(Signal::STOP);
         thread::sleep(millis(3500));
@@ -167,8 +229,17 @@ fn a_paused_generator_does_not_blame_the_server() {
         wait_for_load(&mut running, &redis, "set");
         running.signal(Signal::INT);
         let run = running.wait().exits(130).only_run();
-        assert_eq!((ledger(&run, "errors"), ledger(&run, "lost")), (0, 0), "{generator}: {}", run["errors"]);
-        assert_within("the pause", run["environment"]["longest_pause_seconds"].clone(), 3.4..);
+        assert_eq!(
+            (ledger(&run, "errors"), ledger(&run, "lost")),
+            (0, 0),
+            "{generator}: {}",
+            run["errors"]
+        );
+        assert_within(
+            "the pause",
+            run["environment"]["longest_pause_seconds"].clone(),
+            3.4..,
+        );
         warning(&run, "generator-paused");
     });
 }
@@ -183,9 +254,15 @@ fn no_generator_starts_before_its_time() {
             Action::ok()
         });
         let start = SystemTime::now() + millis(1500);
-        let line =
-            format!("-t set -n 10 --start-at {}", start.duration_since(UNIX_EPOCH).unwrap().as_secs_f64());
-        respbench(generator).line(&line).port(server.port()).run().succeeds();
+        let line = format!(
+            "-t set -n 10 --start-at {}",
+            start.duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+        );
+        respbench(generator)
+            .line(&line)
+            .port(server.port())
+            .run()
+            .succeeds();
         assert!(*first.get().unwrap() + millis(1) >= start, "{generator}");
     });
 }

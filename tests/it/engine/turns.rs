@@ -20,8 +20,15 @@ fn generators() -> Vec<Plan> {
         plans.push(plan);
     }
     if cfg!(feature = "clients") {
-        let clients = Some(Clients { library: Library::Fred, tasks: 10, ..Clients::default() });
-        plans.push(Plan { clients, ..Plan::default() });
+        let clients = Some(Clients {
+            library: Library::Fred,
+            tasks: 10,
+            ..Clients::default()
+        });
+        plans.push(Plan {
+            clients,
+            ..Plan::default()
+        });
     }
     plans
 }
@@ -29,8 +36,9 @@ fn generators() -> Vec<Plan> {
 #[test]
 fn nothing_is_sent_or_timed_between_turns() {
     let redis = Redis::start();
-    for (mut plan, rate) in
-        generators().into_iter().flat_map(|plan| [(plan.clone(), None), (plan, Some(500.0))])
+    for (mut plan, rate) in generators()
+        .into_iter()
+        .flat_map(|plan| [(plan.clone(), None), (plan, Some(500.0))])
     {
         plan.target.addresses = vec![Address::tcp("127.0.0.1", redis.port())];
         plan.workload.operations = vec![Operation::parse("INCR a").unwrap()];
@@ -51,8 +59,15 @@ fn nothing_is_sent_or_timed_between_turns() {
         let working = began.elapsed() - rested;
         let run = session.finish(prepared, &mut ());
 
-        assert_eq!((run.failure, run.reconciliation.unwrap().agrees), (None, Some(true)));
-        assert!(rested > 2 * REST && run.seconds.unwrap() <= working.as_secs_f64(), "{:?}", run.seconds);
+        assert_eq!(
+            (run.failure, run.reconciliation.unwrap().agrees),
+            (None, Some(true))
+        );
+        assert!(
+            rested > 2 * REST && run.seconds.unwrap() <= working.as_secs_f64(),
+            "{:?}",
+            run.seconds
+        );
         assert!(run.seconds.unwrap() >= 0.4 && rate.is_none_or(|_| run.ledger.due == 200));
     }
 }

@@ -16,7 +16,11 @@ fn sides(commands: &[&str]) -> Vec<Side> {
     let side = |(db, command): (u32, &&str)| {
         let mut plan = plan(command);
         plan.target.db = db;
-        Side { name: format!("db{db}"), labels: Default::default(), plans: vec![plan] }
+        Side {
+            name: format!("db{db}"),
+            labels: Default::default(),
+            plans: vec![plan],
+        }
     };
     (0..).zip(commands).map(side).collect()
 }
@@ -35,17 +39,26 @@ fn has_warning(file: &ResultFile, code: Code) -> bool {
 
 #[test]
 fn each_candidate_is_set_against_the_first_on_a_fresh_server() {
-    let mut lab = Model::new(|plan: &Plan| at_speed(plan, [1.0, 1.25, 0.8, 1.0][plan.target.db as usize]));
-    let file = compare::live(&mut lab, &sides(&["SADD a b", "SADD a b", "ZADD a 1 b", "SADD a b"]), 2, 0.03)
-        .unwrap();
+    let mut lab =
+        Model::new(|plan: &Plan| at_speed(plan, [1.0, 1.25, 0.8, 1.0][plan.target.db as usize]));
+    let file = compare::live(
+        &mut lab,
+        &sides(&["SADD a b", "SADD a b", "ZADD a 1 b", "SADD a b"]),
+        2,
+        0.03,
+    )
+    .unwrap();
     assert!(lab.history.iter().map(|(restarts, _)| *restarts).eq(1..=8));
     let verdicts: Vec<_> = file.comparisons.iter().map(|row| row.verdict).collect();
     assert_eq!(verdicts, [[Better; 3], [Worse; 3], [Same; 3]].concat());
     assert_near(file.comparisons[0].ratio, 1.25, 1e-9);
     assert_near(file.comparisons[2].ratio, 0.8, 1e-3);
     assert_eq!(file.comparisons[3].name, "SADD vs ZADD");
-    let regressions =
-        |limit| respbench::experiment::regression::gate(&file.comparisons, limit).regressions.len();
+    let regressions = |limit| {
+        respbench::experiment::regression::gate(&file.comparisons, limit)
+            .regressions
+            .len()
+    };
     assert_eq!([0.05, 0.22, 0.3].map(regressions), [3, 2, 0]);
 }
 
@@ -55,7 +68,11 @@ fn a_side_does_not_win_by_failing() {
         0 => at_speed(plan, 1.0),
         _ => with_errors(at_speed(plan, 2.0), 50_000),
     });
-    assert!(file.comparisons.iter().all(|row| row.verdict == Inconclusive));
+    assert!(
+        file.comparisons
+            .iter()
+            .all(|row| row.verdict == Inconclusive)
+    );
     assert!(has_warning(&file, Code::ErrorReplies));
 }
 
@@ -67,9 +84,16 @@ fn nor_by_leaving_its_slowest_operations_unsent() {
         run.ledger.due += run.ledger.unsent;
         run
     });
-    assert!(file.comparisons.iter().all(|row| row.verdict == Inconclusive));
+    assert!(
+        file.comparisons
+            .iter()
+            .all(|row| row.verdict == Inconclusive)
+    );
     let regressions = respbench::experiment::regression::gate(&file.comparisons, 0.05).regressions;
-    assert_eq!(regressions, ["9.1% of GET did not succeed on db1, against 0.0% on db0"]);
+    assert_eq!(
+        regressions,
+        ["9.1% of GET did not succeed on db1, against 0.0% on db0"]
+    );
 }
 
 #[test]
@@ -77,7 +101,12 @@ fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
     let mut lab = Model::new(|plan: &Plan| at_speed(plan, [1.0, 0.91][plan.target.db as usize]));
     let file = compare::live(&mut lab, &sides(&["GET a"; 2]), 4, 0.5).unwrap();
     assert!(file.comparisons.iter().all(|row| row.verdict == Same));
-    assert_eq!(respbench::experiment::regression::gate(&file.comparisons, 0.05).regressions.len(), 3);
+    assert_eq!(
+        respbench::experiment::regression::gate(&file.comparisons, 0.05)
+            .regressions
+            .len(),
+        3
+    );
 }
 
 #[test]
@@ -87,8 +116,14 @@ fn saved_sides_that_were_made_differently_are_flagged() {
         plan.load.pipeline = pipeline;
         (format!("depth {pipeline}"), vec![at_speed(&plan, 1.0); 2])
     };
-    assert!(has_warning(&compare::saved(vec![runs(1), runs(16)], 0.03).unwrap(), Code::DifferentPlans));
-    assert!(!has_warning(&compare::saved(vec![runs(1), runs(1)], 0.03).unwrap(), Code::DifferentPlans));
+    assert!(has_warning(
+        &compare::saved(vec![runs(1), runs(16)], 0.03).unwrap(),
+        Code::DifferentPlans
+    ));
+    assert!(!has_warning(
+        &compare::saved(vec![runs(1), runs(1)], 0.03).unwrap(),
+        Code::DifferentPlans
+    ));
 }
 
 #[test]
@@ -97,10 +132,21 @@ fn a_trial_that_was_cut_short_is_kept_but_not_counted() {
         let mut count = 0;
         let file = two_sides(|plan| {
             count += 1;
-            if count == 6 { Run { status, ..at_speed(plan, 9.0) } } else { at_speed(plan, 1.0) }
+            if count == 6 {
+                Run {
+                    status,
+                    ..at_speed(plan, 9.0)
+                }
+            } else {
+                at_speed(plan, 1.0)
+            }
         });
         assert_eq!(
-            (file.runs.len(), file.comparisons[0].trials, file.comparisons[0].ratio),
+            (
+                file.runs.len(),
+                file.comparisons[0].trials,
+                file.comparisons[0].ratio
+            ),
             (6, 2, Some(1.0))
         );
     }
@@ -115,7 +161,11 @@ fn a_side_held_back_by_the_generator_is_flagged() {
         run
     });
     assert_eq!(file.warnings.len(), 1);
-    assert!(file.warnings[0].message.starts_with("db1 was limited by the generator in 4 of 4"));
+    assert!(
+        file.warnings[0]
+            .message
+            .starts_with("db1 was limited by the generator in 4 of 4")
+    );
 }
 
 #[test]
@@ -124,36 +174,71 @@ fn saved_results_are_checked_for_different_plans_and_too_few_trials() {
         let mut plan = plan("GET a");
         (plan.load.pipeline, plan.workload.seed, plan.target.db) =
             (pipeline, name.len() as u64, name.len() as u32);
-        (name.to_owned(), speeds.iter().map(|&speed| at_speed(&plan, speed)).collect::<Vec<_>>())
+        (
+            name.to_owned(),
+            speeds
+                .iter()
+                .map(|&speed| at_speed(&plan, speed))
+                .collect::<Vec<_>>(),
+        )
     };
     let before = group("before", 1, &[0.99, 1.0, 1.01]);
     let against = |after| compare::saved(vec![before.clone(), after], 0.03).unwrap();
     let alike = against(group("after", 1, &[0.49, 0.5, 0.5, 0.51]));
-    assert_eq!((alike.comparisons[0].verdict, alike.warnings.len()), (Worse, 0));
+    assert_eq!(
+        (alike.comparisons[0].verdict, alike.warnings.len()),
+        (Worse, 0)
+    );
     let again = compare::saved(vec![("both".into(), alike.runs)], 0.03).unwrap();
     assert_eq!(again.comparisons, alike.comparisons);
 
     let deeper = against(group("after", 16, &[2.0, 2.1]));
-    assert!(deeper.warnings[0].message.contains("load.pipeline 1 against 16"), "{:?}", deeper.warnings);
+    assert!(
+        deeper.warnings[0]
+            .message
+            .contains("load.pipeline 1 against 16"),
+        "{:?}",
+        deeper.warnings
+    );
     let single = against(group("after", 1, &[0.5]));
-    assert_eq!((single.comparisons[0].verdict, single.comparisons[0].low), (Inconclusive, None));
+    assert_eq!(
+        (single.comparisons[0].verdict, single.comparisons[0].low),
+        (Inconclusive, None)
+    );
     assert!(has_warning(&single, Code::FewTrials));
-    assert_eq!(respbench::experiment::regression::gate(&single.comparisons, 0.05).regressions.len(), 3);
+    assert_eq!(
+        respbench::experiment::regression::gate(&single.comparisons, 0.05)
+            .regressions
+            .len(),
+        3
+    );
 }
 
 #[test]
 fn a_slower_server_fails_the_gate_both_live_and_from_saved_results() {
-    let [fast, slow] = [2, 100]
-        .map(|millis| Mock::on("GET", move |_| Action::bulk("value").after(Duration::from_millis(millis))));
+    let [fast, slow] = [2, 100].map(|millis| {
+        Mock::on("GET", move |_| {
+            Action::bulk("value").after(Duration::from_millis(millis))
+        })
+    });
     let load = "-t get -c 1 -n 3 --trials 6";
     let compare = |a: &Mock, b: &Mock| {
-        let line =
-            format!("compare -u 127.0.0.1:{} -u 127.0.0.1:{} {load} --fail-if-worse 5%", a.port(), b.port());
+        let line = format!(
+            "compare -u 127.0.0.1:{} -u 127.0.0.1:{} {load} --fail-if-worse 5%",
+            a.port(),
+            b.port()
+        );
         respbench(&line).json().run()
     };
-    let result = compare(&fast, &slow).exits(3).says("past the limit of 5%").json();
+    let result = compare(&fast, &slow)
+        .exits(3)
+        .says("past the limit of 5%")
+        .json();
     assert_eq!(result["comparisons"][1]["verdict"], "worse");
-    assert_eq!(result["comparisons"][1]["baseline"], format!("127.0.0.1:{}", fast.port()));
+    assert_eq!(
+        result["comparisons"][1]["baseline"],
+        format!("127.0.0.1:{}", fast.port())
+    );
     assert_eq!(slow.named("GET").len(), 18);
 
     let folder = TempDir::new().unwrap();
@@ -161,7 +246,9 @@ fn a_slower_server_fails_the_gate_both_live_and_from_saved_results() {
     here(&format!("sweep -p {} {load} --json fast.json", fast.port())).succeeds();
     here(&format!("sweep -p {} {load} --json slow.json", slow.port())).succeeds();
     here("compare fast.json slow.json --fail-if-worse 5%").exits(3);
-    here("compare slow.json fast.json --fail-if-worse 5%").succeeds().says("better");
+    here("compare slow.json fast.json --fail-if-worse 5%")
+        .succeeds()
+        .says("better");
 }
 
 #[test]
@@ -180,22 +267,34 @@ fn sides_come_from_values_flags_and_files() {
     let redis = Redis::start();
     let folder = TempDir::new().unwrap();
     for depth in [1, 8] {
-        std::fs::write(folder.path().join(format!("{depth}.toml")), format!("pipeline = {depth}")).unwrap();
+        std::fs::write(
+            folder.path().join(format!("{depth}.toml")),
+            format!("pipeline = {depth}"),
+        )
+        .unwrap();
     }
     let phases = "tests = 'set'\n[[phase]]\nname = 'one'\n[[phase]]\nname = 'eight'\npipeline = 8";
     std::fs::write(folder.path().join("both.toml"), phases).unwrap();
     for (flags, candidate) in [
         ("-f both.toml --phases", "eight"),
         ("-t set --vary P=1,8", "pipeline=8"),
-        ("-t set --side '' --side '-P 8 --window'", "pipeline=8 window"),
+        (
+            "-t set --side '' --side '-P 8 --window'",
+            "pipeline=8 window",
+        ),
         ("-t set -f 1.toml -f 8.toml", "8.toml"),
         ("-t set --vary P=1,8 --names old,new", "new"),
     ] {
-        let command = respbench("compare -n 16 -c 1 --trials 2").line(flags).port(redis.port());
+        let command = respbench("compare -n 16 -c 1 --trials 2")
+            .line(flags)
+            .port(redis.port());
         let output = command.current_dir(folder.path()).json().run().succeeds();
         assert_eq!(output.json()["comparisons"][0]["candidate"], candidate);
-        let depths: Vec<_> =
-            output.runs().iter().map(|run| run["plan"]["load"]["pipeline"].clone()).collect();
+        let depths: Vec<_> = output
+            .runs()
+            .iter()
+            .map(|run| run["plan"]["load"]["pipeline"].clone())
+            .collect();
         assert_eq!(depths, [1, 8, 8, 1]);
     }
 }
@@ -205,11 +304,17 @@ fn unclear_comparisons_are_refused() {
     for (flags, advice) in [
         ("--embedded", "two or more sides"),
         ("--embedded --embedded --vary P=1,2", "one of"),
-        ("--embedded --vary P=1,2 --trials 1 --fail-if-worse 5%", "--trials"),
+        (
+            "--embedded --vary P=1,2 --trials 1 --fail-if-worse 5%",
+            "--trials",
+        ),
         ("--embedded --vary P=1,2 --fail-if-worse 1", "1%"),
         ("--embedded --vary P=1,2 --names a", "--names"),
         ("--embedded --side '' --side '--pipline 2'", "--pipline"),
-        ("--embedded --side '-t get' --side '-t set,incr'", "no test in common"),
+        (
+            "--embedded --side '-t get' --side '-t set,incr'",
+            "no test in common",
+        ),
         ("a.json b.json -P 2", "--pipeline"),
     ] {
         respbench("compare").line(flags).run().exits(2).says(advice);

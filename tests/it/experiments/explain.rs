@@ -12,7 +12,10 @@ use crate::support::{Action, Mock, respbench};
 
 /// The client takes 10 µs and the server's I/O 30 µs, however many connections there are.
 fn server(plan: &Plan, work: f64, has_lock: bool) -> Run {
-    let (connections, depth) = (f64::from(plan.load.connections), f64::from(plan.load.pipeline));
+    let (connections, depth) = (
+        f64::from(plan.load.connections),
+        f64::from(plan.load.pipeline),
+    );
     let micros = match plan.name.as_str() {
         _ if plan.target.embedded.is_some() => 10.0,
         "PING" => 40.0,
@@ -22,7 +25,10 @@ fn server(plan: &Plan, work: f64, has_lock: bool) -> Run {
 }
 
 fn explained(server: impl FnMut(&Plan) -> Run) -> Explanation {
-    explain::run(&mut Model::new(server), &plan("SET a b"), None, 3).unwrap().explanation.unwrap()
+    explain::run(&mut Model::new(server), &plan("SET a b"), None, 3)
+        .unwrap()
+        .explanation
+        .unwrap()
 }
 
 fn parts(level: &Level) -> Vec<f64> {
@@ -32,11 +38,24 @@ fn parts(level: &Level) -> Vec<f64> {
 #[test]
 fn each_part_is_recovered_and_a_lock_is_told_from_parallel_work() {
     let locked = explained(|plan| server(plan, 200.0, true));
-    let shapes: Vec<_> = locked.levels.iter().map(|level| (level.connections, level.pipeline)).collect();
-    assert_eq!(shapes, [(1, 1), (4, 1), (16, 1), (50, 1), (1, 16), (50, 16)]);
+    let shapes: Vec<_> = locked
+        .levels
+        .iter()
+        .map(|level| (level.connections, level.pipeline))
+        .collect();
+    assert_eq!(
+        shapes,
+        [(1, 1), (4, 1), (16, 1), (50, 1), (1, 16), (50, 16)]
+    );
     assert_eq!(parts(&locked.levels[0]), [10.0, 30.0, 200.0, 0.0, 0.0]);
     assert_eq!(parts(&locked.levels[2]), [10.0, 30.0, 200.0, 0.0, 3000.0]);
-    assert!(locked.levels[0].parts.iter().map(|part| part.measured).eq([true, false, false, false, false]));
+    assert!(
+        locked.levels[0]
+            .parts
+            .iter()
+            .map(|part| part.measured)
+            .eq([true, false, false, false, false])
+    );
     assert_eq!(locked.contended, Some(true));
 
     let parallel = explained(|plan| server(plan, 200.0, false));
@@ -47,8 +66,16 @@ fn each_part_is_recovered_and_a_lock_is_told_from_parallel_work() {
 #[test]
 fn the_clients_time_on_a_large_reply_is_not_the_commands_work() {
     let found = explained(|plan| {
-        let reading = if plan.name == "PING" { 0.0 } else { 500.0 * f64::from(plan.load.connections) };
-        served(plan, 1000.0, server(plan, 20.0, false).latency_us.mean.unwrap() + reading)
+        let reading = if plan.name == "PING" {
+            0.0
+        } else {
+            500.0 * f64::from(plan.load.connections)
+        };
+        served(
+            plan,
+            1000.0,
+            server(plan, 20.0, false).latency_us.mean.unwrap() + reading,
+        )
     });
     assert_eq!(parts(&found.levels[0]), [510.0, 30.0, 20.0, 0.0, 0.0]);
     assert_eq!(found.contended, Some(false));
@@ -59,8 +86,15 @@ fn noise_makes_no_negative_part_and_no_lock() {
     let mut noise = [1.0, 1.3, 0.8, 1.1, 0.7].into_iter().cycle();
     let faint = explained(|plan| {
         let mut run = server(plan, 0.1, false);
-        let null_is_slow = if plan.target.embedded.is_some() { 9.0 } else { 1.0 };
-        run.latency_us.mean = run.latency_us.mean.map(|mean| mean * null_is_slow * noise.next().unwrap());
+        let null_is_slow = if plan.target.embedded.is_some() {
+            9.0
+        } else {
+            1.0
+        };
+        run.latency_us.mean = run
+            .latency_us
+            .mean
+            .map(|mean| mean * null_is_slow * noise.next().unwrap());
         run
     });
     for level in &faint.levels {
@@ -75,21 +109,42 @@ fn noise_makes_no_negative_part_and_no_lock() {
 fn a_flush_happens_once_and_what_was_not_measured_is_unknown() {
     let mut real = plan("GET __key__");
     real.workload.flush = true;
-    let mut lab =
-        Model::new(
-            |plan: &Plan| {
-                if plan.target.embedded.is_some() { refused(plan) } else { server(plan, 5.0, false) }
-            },
-        );
+    let mut lab = Model::new(|plan: &Plan| {
+        if plan.target.embedded.is_some() {
+            refused(plan)
+        } else {
+            server(plan, 5.0, false)
+        }
+    });
     let file = explain::run(&mut lab, &real, None, 1).unwrap();
-    assert_eq!(lab.history.iter().filter(|(_, plan)| plan.workload.flush).count(), 1);
+    assert_eq!(
+        lab.history
+            .iter()
+            .filter(|(_, plan)| plan.workload.flush)
+            .count(),
+        1
+    );
     let level = &file.explanation.unwrap().levels[0];
-    assert_eq!((level.parts[0].us, level.parts[1].us, level.server_reported_us), (None, Some(40.0), None));
+    assert_eq!(
+        (
+            level.parts[0].us,
+            level.parts[1].us,
+            level.server_reported_us
+        ),
+        (None, Some(40.0), None)
+    );
 }
 
 fn explain_real(flags: &str) -> Explanation {
-    let output = respbench("explain -P 2").line(flags).json().run().succeeds();
-    serde_json::from_value::<ResultFile>(output.json()).unwrap().explanation.unwrap()
+    let output = respbench("explain -P 2")
+        .line(flags)
+        .json()
+        .run()
+        .succeeds();
+    serde_json::from_value::<ResultFile>(output.json())
+        .unwrap()
+        .explanation
+        .unwrap()
 }
 
 #[test]
@@ -115,9 +170,11 @@ fn the_delay_and_the_lock_of_a_server_without_info_or_ping_are_recovered() {
 
 #[test]
 fn redis_gives_its_own_account_of_the_command() {
-    let flags =
-        "--spawn 'redis-server --enable-debug-command yes' --command 'DEBUG SLEEP 0.01' -c 1 -n 6 --trials 1";
+    let flags = "--spawn 'redis-server --enable-debug-command yes' --command 'DEBUG SLEEP 0.01' -c 1 -n 6 --trials 1";
     let own = explain_real(flags).levels[0].server_reported_us.unwrap();
     assert!((10_000.0..60_000.0).contains(&own), "{own}");
-    respbench("explain --spawn redis-server --cluster").run().exits(2).says("single node");
+    respbench("explain --spawn redis-server --cluster")
+        .run()
+        .exits(2)
+        .says("single node");
 }

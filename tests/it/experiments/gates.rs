@@ -11,41 +11,73 @@ const BRIEF: &str = "--embedded -n 200 -c 2 --trials 2";
 #[test]
 fn a_sure_regression_fails_though_its_verdict_was_withheld() {
     let [ratio, low, high] = [0.04, 0.02, 0.09].map(Some);
-    let row = Comparison { metric: "ops_per_second".into(), ratio, low, high, ..Comparison::default() };
+    let row = Comparison {
+        metric: "ops_per_second".into(),
+        ratio,
+        low,
+        high,
+        ..Comparison::default()
+    };
     assert_eq!(gate(&[row], 0.05).regressions.len(), 1);
 }
 
 #[test]
 fn a_test_that_the_candidate_did_not_run_fails() {
     let command = respbench("compare --side '-t set,incr' --side '-t set' --fail-if-worse 5%");
-    command.line(BRIEF).run().exits(3).says("INCR on tests=set could not be judged");
+    command
+        .line(BRIEF)
+        .run()
+        .exits(3)
+        .says("INCR on tests=set could not be judged");
 }
 
 #[test]
 fn saved_runs_that_only_share_a_name_are_no_trials() {
     let folder = TempDir::new().unwrap();
     let run = |line: &str| respbench(line).current_dir(&folder).run();
-    std::fs::write(folder.path().join("a.toml"), "[[phase]]\npipeline = 1\n[[phase]]\npipeline = 8").unwrap();
+    std::fs::write(
+        folder.path().join("a.toml"),
+        "[[phase]]\npipeline = 1\n[[phase]]\npipeline = 8",
+    )
+    .unwrap();
     run("run --embedded -t set -n 200 -f a.toml --json a.json").succeeds();
-    run("compare a.json a.json --fail-if-worse 5%").exits(2).says("two whole trials");
-    run("compare a.json a.json --html a.json").exits(2).says("overwrite");
+    run("compare a.json a.json --fail-if-worse 5%")
+        .exits(2)
+        .says("two whole trials");
+    run("compare a.json a.json --html a.json")
+        .exits(2)
+        .says("overwrite");
 }
 
 #[test]
 fn a_flag_given_for_each_server_is_refused() {
-    respbench("compare --embedded -P 1 --embedded=null -P 16 -t set").run().exits(2).says("--side");
+    respbench("compare --embedded -P 1 --embedded=null -P 16 -t set")
+        .run()
+        .exits(2)
+        .says("--side");
 }
 
 #[test]
 fn no_run_replays_the_keys_of_another() {
     let redis = Redis::start();
-    let command = respbench("sweep -t set -r 1e12 -n 100 --seed 1 --trials 2 --vary connections=1,2");
+    let command =
+        respbench("sweep -t set -r 1e12 -n 100 --seed 1 --trials 2 --vary connections=1,2");
     command.port(redis.port()).run().succeeds();
     assert_eq!(redis.client().dbsize(), 400);
 }
 
 #[test]
 fn varied_tests_share_one_table() {
-    let output = respbench("sweep --vary tests=set,incr").line(BRIEF).run().succeeds();
-    assert_eq!(output.says("SET, INCR, 2 trials a row").stdout.matches("vs first").count(), 1);
+    let output = respbench("sweep --vary tests=set,incr")
+        .line(BRIEF)
+        .run()
+        .succeeds();
+    assert_eq!(
+        output
+            .says("SET, INCR, 2 trials a row")
+            .stdout
+            .matches("vs first")
+            .count(),
+        1
+    );
 }

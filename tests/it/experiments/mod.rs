@@ -13,5 +13,8 @@ mod sweep;
 #[track_caller]
 fn assert_near(found: impl Into<Option<f64>>, expected: f64, share: f64) {
     let found = found.into().expect("the figure is unknown");
-    assert!((found - expected).abs() <= expected * share, "{found} is not within {share} of {expected}");
+    assert!(
+        (found - expected).abs() <= expected * share,
+        "{found} is not within {share} of {expected}"
+    );
 }

@@ -19,7 +19,13 @@ pub struct Model<F> {
 
 impl<F: FnMut(&Plan) -> Run> Model<F> {
     pub fn new(server: F) -> Model<F> {
-        Model { server, history: Vec::new(), records: Vec::new(), restarts: 0, is_interrupted: false }
+        Model {
+            server,
+            history: Vec::new(),
+            records: Vec::new(),
+            restarts: 0,
+            is_interrupted: false,
+        }
     }
 }
 
@@ -37,7 +43,10 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
     }
 
     fn record(&mut self, so_far: &ResultFile, _: Option<usize>) {
-        self.records.push(ResultFile { runs: Vec::new(), ..so_far.clone() });
+        self.records.push(ResultFile {
+            runs: Vec::new(),
+            ..so_far.clone()
+        });
     }
 
     fn is_interrupted(&self) -> bool {
@@ -49,16 +58,25 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
 
 pub fn plan(command: &str) -> Plan {
     let operation = Operation::parse(command).unwrap();
-    let mut plan = Plan { name: operation.name.clone(), ..Plan::default() };
+    let mut plan = Plan {
+        name: operation.name.clone(),
+        ..Plan::default()
+    };
     plan.workload.operations.push(operation);
     plan
 }
 
 /// A run at this throughput in which every operation took `micros`. What a fixed rate asks beyond it is unsent.
 pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
-    let seconds = plan.load.time_limit().map_or(1.0, |limit| limit.as_seconds());
+    let seconds = plan
+        .load
+        .time_limit()
+        .map_or(1.0, |limit| limit.as_seconds());
     let count = |rate: f64| (rate * seconds).ceil() as u64;
-    let (ok, due) = (count(throughput), count(plan.load.rate.unwrap_or(throughput)));
+    let (ok, due) = (
+        count(throughput),
+        count(plan.load.rate.unwrap_or(throughput)),
+    );
     let mut latencies = Latencies::default();
     latencies.record(respbench::plan::Span((micros * 1e3) as u64), ok);
     let mut run = Run {
@@ -66,18 +84,33 @@ pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
         plan: plan.clone(),
         seconds: Some(seconds),
         ops_per_second: Some(throughput),
-        ledger: Ledger { due, ok, unsent: due - ok, ..Ledger::default() },
+        ledger: Ledger {
+            due,
+            ok,
+            unsent: due - ok,
+            ..Ledger::default()
+        },
         latency_us: latencies.summary(),
         histogram: latencies.encode(),
         ..Run::default()
     };
-    run.requirements = plan.requirements.iter().map(|limit| gate::check(limit, &run, &latencies)).collect();
+    run.requirements = plan
+        .requirements
+        .iter()
+        .map(|limit| gate::check(limit, &run, &latencies))
+        .collect();
     run
 }
 
 pub fn refused(plan: &Plan) -> Run {
     let failure = Some("connection refused".into());
-    Run { name: plan.name.clone(), plan: plan.clone(), status: Status::Failed, failure, ..Run::default() }
+    Run {
+        name: plan.name.clone(),
+        plan: plan.clone(),
+        status: Status::Failed,
+        failure,
+        ..Run::default()
+    }
 }
 
 pub fn with_errors(mut run: Run, errors: u64) -> Run {

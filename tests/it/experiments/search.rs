@@ -13,7 +13,11 @@ use crate::support::{Action, Mock, Port, respbench};
 /// A queue whose delay is 100 µs when idle, and grows without bound towards its capacity.
 fn queue(plan: &Plan, capacity: f64) -> Run {
     let rate = plan.load.rate.unwrap();
-    let mut run = served(plan, rate.min(capacity), 100.0 / (1.0 - rate / capacity).max(1e-3));
+    let mut run = served(
+        plan,
+        rate.min(capacity),
+        100.0 / (1.0 - rate / capacity).max(1e-3),
+    );
     run.latency_us.min = Some(100.0);
     run
 }
@@ -28,7 +32,11 @@ fn find(limit: &str, bounds: Bounds, server: impl FnMut(&Plan) -> Run) -> (Searc
 
 #[track_caller]
 fn assert_just_under(search: &Search, truth: f64) {
-    assert!((truth / 1.051..=truth).contains(&search.rate.unwrap()), "not {truth}: {}", search.conclusion);
+    assert!(
+        (truth / 1.051..=truth).contains(&search.rate.unwrap()),
+        "not {truth}: {}",
+        search.conclusion
+    );
 }
 
 #[test]
@@ -38,7 +46,10 @@ fn the_rate_at_which_a_queue_breaks_the_limit_is_found_and_confirmed() {
         assert_just_under(&search, 0.9 * capacity);
         assert_eq!((exit, search.generator_bound), (Exit::Success, false));
         let last = &search.steps[search.steps.len() - 2..];
-        assert!(last.iter().all(|step| step.confirming && step.passed && Some(step.rate) == search.rate));
+        assert!(
+            last.iter()
+                .all(|step| step.confirming && step.passed && Some(step.rate) == search.rate)
+        );
         assert!(search.steps.len() < 22, "{}", search.steps.len());
     }
 }
@@ -51,8 +62,10 @@ fn a_loose_limit_does_not_pass_a_rate_that_is_not_served() {
 
 #[test]
 fn a_late_last_reply_is_no_backlog() {
-    let (search, _) =
-        find("p99<1ms", Bounds::default(), |plan| Run { seconds: Some(3.2), ..queue(plan, 5000.0) });
+    let (search, _) = find("p99<1ms", Bounds::default(), |plan| Run {
+        seconds: Some(3.2),
+        ..queue(plan, 5000.0)
+    });
     assert_just_under(&search, 4500.0);
 }
 
@@ -79,10 +92,20 @@ fn neither_a_hiccup_nor_a_lucky_step_decides_the_answer() {
 fn what_ended_the_search_is_said() {
     let (none, exit) = find("p99<50us", Bounds::default(), |plan| queue(plan, 1e5));
     assert_eq!((none.rate, exit), (None, Exit::GateFailed));
-    assert!(none.conclusion.starts_with("No rate keeps p99<50us."), "{}", none.conclusion);
+    assert!(
+        none.conclusion.starts_with("No rate keeps p99<50us."),
+        "{}",
+        none.conclusion
+    );
 
-    let (capped, _) =
-        find("p99<1ms", Bounds { max_rate: Some(2500.0), ..Bounds::default() }, |plan| queue(plan, 1e5));
+    let (capped, _) = find(
+        "p99<1ms",
+        Bounds {
+            max_rate: Some(2500.0),
+            ..Bounds::default()
+        },
+        |plan| queue(plan, 1e5),
+    );
     assert_eq!(capped.rate, Some(2500.0));
     assert!(
         capped.conclusion.contains("highest rate allowed")
@@ -91,29 +114,47 @@ fn what_ended_the_search_is_said() {
 
     let (bound, _) = find("p99<1ms", Bounds::default(), |plan| {
         let mut run = queue(plan, 1e5);
-        run.bottleneck.verdict = if run.requirements[0].met { Limit::Rate } else { Limit::Client };
+        run.bottleneck.verdict = if run.requirements[0].met {
+            Limit::Rate
+        } else {
+            Limit::Client
+        };
         run
     });
     assert!(bound.generator_bound && bound.conclusion.contains("generator was the limit"));
 
     let (dead, exit) = find("p99<1ms", Bounds::default(), |plan| {
-        if plan.load.rate < Some(5000.0) { queue(plan, 1e5) } else { refused(plan) }
+        if plan.load.rate < Some(5000.0) {
+            queue(plan, 1e5)
+        } else {
+            refused(plan)
+        }
     });
     assert_eq!((dead.rate, exit, dead.steps.len()), (None, Exit::Failed, 3));
-    assert!(dead.conclusion.contains("unconfirmed, was 4,000"), "{}", dead.conclusion);
+    assert!(
+        dead.conclusion.contains("unconfirmed, was 4,000"),
+        "{}",
+        dead.conclusion
+    );
 }
 
 #[test]
 fn an_interrupted_search_names_no_rate_that_it_rejected() {
     let mut tries = 0;
     // 4,000 passes once by luck, and then fails to be confirmed.
-    let bounds = Bounds { max_rate: Some(4000.0), ..Bounds::default() };
+    let bounds = Bounds {
+        max_rate: Some(4000.0),
+        ..Bounds::default()
+    };
     let (search, _) = find("p99<1ms", bounds, |plan| {
         tries += 1;
         match tries {
             1 | 2 => queue(plan, 1e5),
             3 => queue(plan, 100.0),
-            _ => Run { status: Status::Interrupted, ..queue(plan, 1e5) },
+            _ => Run {
+                status: Status::Interrupted,
+                ..queue(plan, 1e5)
+            },
         }
     });
     assert!(
@@ -127,7 +168,13 @@ fn an_interrupted_search_names_no_rate_that_it_rejected() {
 fn a_step_that_loses_deliveries_does_not_pass() {
     let (search, exit) = find("p99<1ms", Bounds::default(), |plan| {
         let missing = u64::from(plan.load.rate > Some(5000.0));
-        Run { pubsub: Some(PubSub { missing, ..PubSub::default() }), ..queue(plan, 1e5) }
+        Run {
+            pubsub: Some(PubSub {
+                missing,
+                ..PubSub::default()
+            }),
+            ..queue(plan, 1e5)
+        }
     });
     assert!(
         (4700.0..=5000.0).contains(&search.rate.unwrap()) && exit == Exit::Success,
@@ -146,7 +193,12 @@ fn the_capacity_of_a_real_server_is_recovered() {
         Action::bulk("value").after(free_at.saturating_duration_since(Instant::now()))
     });
     let line = "search -t get -c 16 --require 'p50<100ms' --rate 70 --duration 1s --precision 10%";
-    let result = respbench(line).port(mock.port()).json().run().succeeds().json();
+    let result = respbench(line)
+        .port(mock.port())
+        .json()
+        .run()
+        .succeeds()
+        .json();
     let rate = result["search"]["rate"].as_f64().unwrap();
     // On a starved machine the right answer is a lower rate, with the blame on the generator.
     assert!(
@@ -158,14 +210,32 @@ fn the_capacity_of_a_real_server_is_recovered() {
 
 #[test]
 fn a_search_without_an_answer_exits_with_the_reason() {
-    let mock = Mock::on("GET", |_| Action::bulk("value").after(Duration::from_millis(5)));
-    let search =
-        |line: &str, port| respbench("search -c 2 --duration 200ms").line(line).port(port).json().run();
-    let none = search("-t get --require 'p99<1ms' --rate 100 --arrivals poisson", mock.port());
+    let mock = Mock::on("GET", |_| {
+        Action::bulk("value").after(Duration::from_millis(5))
+    });
+    let search = |line: &str, port| {
+        respbench("search -c 2 --duration 200ms")
+            .line(line)
+            .port(port)
+            .json()
+            .run()
+    };
+    let none = search(
+        "-t get --require 'p99<1ms' --rate 100 --arrivals poisson",
+        mock.port(),
+    );
     assert!(none.exits(3).says("No rate keeps").json()["search"]["rate"].is_null());
     search("-t get", mock.port()).exits(2).says("--require");
-    search("-t get,set --require 'p99<1ms'", mock.port()).exits(2).says("one test");
-    search("-t get --require 'p99<1ms' -n 5", mock.port()).exits(2).says("--requests");
+    search("-t get,set --require 'p99<1ms'", mock.port())
+        .exits(2)
+        .says("one test");
+    search("-t get --require 'p99<1ms' -n 5", mock.port())
+        .exits(2)
+        .says("--requests");
     let closed = Port::reserve();
-    search("-t get --require 'p99<1ms' --arrivals poisson", closed.number).exits(1);
+    search(
+        "-t get --require 'p99<1ms' --arrivals poisson",
+        closed.number,
+    )
+    .exits(1);
 }

@@ -14,9 +14,15 @@ fn over_depths(lab: &mut Model<impl FnMut(&Plan) -> Run>, base: &Plan, trials: u
     let point = |depth: u32| {
         let mut plan = base.clone();
         plan.load.pipeline = depth;
-        Point { labels: [("pipeline".into(), depth.to_string())].into(), plans: vec![plan] }
+        Point {
+            labels: [("pipeline".into(), depth.to_string())].into(),
+            plans: vec![plan],
+        }
     };
-    let axis = Axis { name: "pipeline".into(), values: DEPTHS.map(|depth| depth.to_string()).into() };
+    let axis = Axis {
+        name: "pipeline".into(),
+        values: DEPTHS.map(|depth| depth.to_string()).into(),
+    };
     sweep::run(lab, vec![axis], &DEPTHS.map(point), trials).unwrap()
 }
 
@@ -30,16 +36,47 @@ fn pipelined(plan: &Plan) -> Run {
 fn the_best_cell_and_the_point_where_more_stops_helping_are_named() {
     let mut lab = Model::new(pipelined);
     let sweep = over_depths(&mut lab, &plan("GET a"), 2).sweep.unwrap();
-    let order: Vec<_> = lab.history.iter().map(|(restarts, plan)| (*restarts, plan.load.pipeline)).collect();
-    assert_eq!(order, [(1, 1), (1, 16), (1, 100), (1, 1000), (2, 1000), (2, 100), (2, 16), (2, 1)]);
-    let saved: Vec<_> = lab.records.iter().map(|file| file.sweep.as_ref().unwrap().cells.len()).collect();
+    let order: Vec<_> = lab
+        .history
+        .iter()
+        .map(|(restarts, plan)| (*restarts, plan.load.pipeline))
+        .collect();
+    assert_eq!(
+        order,
+        [
+            (1, 1),
+            (1, 16),
+            (1, 100),
+            (1, 1000),
+            (2, 1000),
+            (2, 100),
+            (2, 16),
+            (2, 1)
+        ]
+    );
+    let saved: Vec<_> = lab
+        .records
+        .iter()
+        .map(|file| file.sweep.as_ref().unwrap().cells.len())
+        .collect();
     assert_eq!(saved, [1, 2, 3, 4, 4, 4, 4, 4]);
-    assert_eq!(sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(), [false, false, false, true]);
+    assert_eq!(
+        sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(),
+        [false, false, false, true]
+    );
     assert_near(sweep.cells[1].ratio_to_first, 4.0, 1e-9);
     assert_near(sweep.cells[1].latency_us.max, 20.0, 1e-3);
-    assert!(sweep.findings[0].starts_with("GET is fastest at pipeline=1000"), "{:?}", sweep.findings);
+    assert!(
+        sweep.findings[0].starts_with("GET is fastest at pipeline=1000"),
+        "{:?}",
+        sweep.findings
+    );
     assert!(!sweep.findings[0].contains("apart"), "{:?}", sweep.findings);
-    assert!(sweep.findings[1].contains("stops helping at 100,"), "{:?}", sweep.findings);
+    assert!(
+        sweep.findings[1].contains("stops helping at 100,"),
+        "{:?}",
+        sweep.findings
+    );
 }
 
 #[test]
@@ -47,7 +84,11 @@ fn a_lead_within_the_noise_is_not_claimed() {
     let mut noise = [1.0, 1.1, 0.9].into_iter().cycle();
     let mut lab = Model::new(|plan: &Plan| served(plan, 1e5 * noise.next().unwrap(), 10.0));
     let sweep = over_depths(&mut lab, &plan("GET a"), 3).sweep.unwrap();
-    assert!(sweep.findings[0].contains("do not tell it apart"), "{:?}", sweep.findings);
+    assert!(
+        sweep.findings[0].contains("do not tell it apart"),
+        "{:?}",
+        sweep.findings
+    );
 }
 
 #[test]
@@ -61,20 +102,38 @@ fn a_cell_that_fails_cannot_be_best_and_does_not_end_the_sweep() {
     let cells = file.sweep.unwrap().cells;
     assert_eq!(file.runs.len(), 7, "a failed cell is not tried again");
     assert_eq!((cells[1].ops_per_second, cells[1].trials), (None, 0));
-    assert_eq!((cells[2].best, cells[3].best, cells[3].failed), (true, false, 10));
-    assert_eq!(over_depths(&mut Model::new(refused), &plan("GET a"), 2).runs.len(), 3);
+    assert_eq!(
+        (cells[2].best, cells[3].best, cells[3].failed),
+        (true, false, 10)
+    );
+    assert_eq!(
+        over_depths(&mut Model::new(refused), &plan("GET a"), 2)
+            .runs
+            .len(),
+        3
+    );
 }
 
 #[test]
 fn requirements_and_fixed_rates_change_what_is_pointed_out() {
     let mut limited = plan("GET a");
     limited.requirements.push("p99<50us".parse().unwrap());
-    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1).sweep.unwrap();
+    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1)
+        .sweep
+        .unwrap();
     let findings = &sweep.findings;
-    assert!(findings[0].contains("meets the requirements is pipeline=16"), "{findings:?}");
-    assert_eq!(sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(), [false, true, false, false]);
+    assert!(
+        findings[0].contains("meets the requirements is pipeline=16"),
+        "{findings:?}"
+    );
+    assert_eq!(
+        sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(),
+        [false, true, false, false]
+    );
     limited.requirements.push("ops>1e9".parse().unwrap());
-    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1).sweep.unwrap();
+    let sweep = over_depths(&mut Model::new(pipelined), &limited, 1)
+        .sweep
+        .unwrap();
     assert!(sweep.cells.iter().all(|cell| !cell.best));
     assert_eq!(sweep.findings, ["GET meets the requirements nowhere."]);
 
@@ -82,29 +141,59 @@ fn requirements_and_fixed_rates_change_what_is_pointed_out() {
     paced.load.rate = Some(1000.0);
     let mut lab = Model::new(|plan: &Plan| served(plan, 1000.0, f64::from(plan.load.pipeline)));
     let sweep = over_depths(&mut lab, &paced, 1).sweep.unwrap();
-    assert!(sweep.cells.iter().all(|cell| !cell.best && cell.low.is_none()));
-    assert!(sweep.findings[0].contains("lowest p99 at pipeline=1:"), "{:?}", sweep.findings);
+    assert!(
+        sweep
+            .cells
+            .iter()
+            .all(|cell| !cell.best && cell.low.is_none())
+    );
+    assert!(
+        sweep.findings[0].contains("lowest p99 at pipeline=1:"),
+        "{:?}",
+        sweep.findings
+    );
 }
 
 #[test]
 fn every_combination_reaches_the_server_in_every_trial() {
     let redis = Redis::start();
     let line = "sweep -t set -n 100 --vary c=1,2 --vary pipeline=1..4 --trials 2";
-    let output = respbench(line).port(redis.port()).json().run().succeeds().says("SET is fastest at");
+    let output = respbench(line)
+        .port(redis.port())
+        .json()
+        .run()
+        .succeeds()
+        .says("SET is fastest at");
     assert_eq!(redis.client().calls("set"), 1200);
     for run in output.runs() {
-        assert_eq!(run["labels"]["connections"], run["plan"]["load"]["connections"].to_string());
-        assert_eq!(run["labels"]["pipeline"], run["plan"]["load"]["pipeline"].to_string());
+        assert_eq!(
+            run["labels"]["connections"],
+            run["plan"]["load"]["connections"].to_string()
+        );
+        assert_eq!(
+            run["labels"]["pipeline"],
+            run["plan"]["load"]["pipeline"].to_string()
+        );
     }
     let cells = output.json()["sweep"]["cells"].as_array().unwrap().clone();
     assert_eq!(cells.len(), 6);
-    assert!(cells.iter().all(|cell| cell["trials"] == 2 && cell["low"].as_f64() < cell["high"].as_f64()));
+    assert!(
+        cells
+            .iter()
+            .all(|cell| cell["trials"] == 2 && cell["low"].as_f64() < cell["high"].as_f64())
+    );
 }
 
 #[test]
 fn a_mistake_in_any_cell_is_refused_before_anything_is_sent() {
     let mock = Mock::usual();
-    let sweep = |line: &str| respbench("sweep -t get -n 1").line(line).port(mock.port()).run().exits(2);
+    let sweep = |line: &str| {
+        respbench("sweep -t get -n 1")
+            .line(line)
+            .port(mock.port())
+            .run()
+            .exits(2)
+    };
     sweep("--vary pipeline=1,0").says("--pipeline");
     sweep("--vary c=1..101+1 --vary P=1..100+1").says("10,000");
     sweep("--vary c=1 --vary connections=2").says("twice");

@@ -19,17 +19,25 @@ fn codes(run: &Run) -> Vec<Code> {
 }
 
 fn counts_by_second(run: &Run) -> Vec<(f64, u64)> {
-    run.timeline.iter().map(|interval| (interval.start_seconds, interval.ok)).collect()
+    run.timeline
+        .iter()
+        .map(|interval| (interval.start_seconds, interval.ok))
+        .collect()
 }
 
 /// The parts of a run, and the same parts shuffled.
 fn any_parts() -> impl Strategy<Value = (Vec<Run>, Vec<Run>)> {
-    let one = (0.0..3.0, -0.5..0.5, vec((1..10_000_u64, 1..5_000_u64), 1..4));
+    let one = (
+        0.0..3.0,
+        -0.5..0.5,
+        vec((1..10_000_u64, 1..5_000_u64), 1..4),
+    );
     vec(one, 2..7).prop_flat_map(|drawn| {
         let make = |(number, (delay, offset, seconds)): (u32, &(f64, f64, Vec<_>))| {
             let mut run = part(number, drawn.len() as u32, *delay, seconds);
             run.environment.clock_offset_seconds = Some(*offset);
-            run.warnings.push(Warning::new(Code::Unsteady, format!("said by {number}")));
+            run.warnings
+                .push(Warning::new(Code::Unsteady, format!("said by {number}")));
             run
         };
         let parts: Vec<Run> = (1..).zip(&drawn).map(make).collect();
@@ -38,7 +46,12 @@ fn any_parts() -> impl Strategy<Value = (Vec<Run>, Vec<Run>)> {
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(9),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 proptest! {
@@ -85,20 +98,38 @@ proptest! {
 
 #[test]
 fn percentiles_come_from_all_latencies_together() {
-    let whole = merged(&[part(1, 2, 0.0, &[(995, 1)]), part(2, 2, 0.0, &[(5, 100_000)])]);
+    let whole = merged(&[
+        part(1, 2, 0.0, &[(995, 1)]),
+        part(2, 2, 0.0, &[(5, 100_000)]),
+    ]);
     let latency = whole.latency_us;
-    assert_eq!((latency.p99, latency.p99_9, latency.mean), (Some(1.0), Some(1e5), Some(500.995)));
+    assert_eq!(
+        (latency.p99, latency.p99_9, latency.mean),
+        (Some(1.0), Some(1e5), Some(500.995))
+    );
     assert_eq!(whole.commands[0].latency_us, latency);
-    assert_eq!((whole.ops_per_second, whole.plan.load.part), (Some(1000.0), None));
+    assert_eq!(
+        (whole.ops_per_second, whole.plan.load.part),
+        (Some(1000.0), None)
+    );
     assert_eq!(codes(&whole), []);
 }
 
 #[test]
 fn parts_that_took_turns_do_not_add_their_rates() {
-    let whole = merged(&[part(1, 2, 3600.0, &[(1000, 5)]), part(2, 2, 0.0, &[(801, 5), (1800, 5)])]);
-    assert_eq!((whole.started_at, whole.seconds), (Some(EPOCH), Some(3601.0)));
+    let whole = merged(&[
+        part(1, 2, 3600.0, &[(1000, 5)]),
+        part(2, 2, 0.0, &[(801, 5), (1800, 5)]),
+    ]);
+    assert_eq!(
+        (whole.started_at, whole.seconds),
+        (Some(EPOCH), Some(3601.0))
+    );
     assert_eq!(whole.ops_per_second, Some(1.0));
-    assert_eq!(counts_by_second(&whole), [(0.0, 801), (1.0, 1800), (2.0, 0), (3600.0, 1000)]);
+    assert_eq!(
+        counts_by_second(&whole),
+        [(0.0, 801), (1.0, 1800), (2.0, 0), (3600.0, 1000)]
+    );
     assert_eq!(codes(&whole), [Code::LittleOverlap]);
 }
 
@@ -108,7 +139,10 @@ fn a_wrong_clock_is_corrected_by_the_servers() {
     parts[1].started_at = Some(EPOCH + 30.0);
     parts[1].environment.clock_offset_seconds = Some(-30.0);
     let whole = merged(&parts);
-    assert_eq!((whole.seconds, codes(&whole)), (Some(2.0), vec![Code::ClockSkew]));
+    assert_eq!(
+        (whole.seconds, codes(&whole)),
+        (Some(2.0), vec![Code::ClockSkew])
+    );
     assert_eq!(counts_by_second(&whole), [(0.0, 200), (1.0, 200)]);
 
     parts[0].environment.clock_offset_seconds = None;
@@ -119,25 +153,55 @@ fn a_wrong_clock_is_corrected_by_the_servers() {
 
 #[test]
 fn what_all_parts_saw_is_counted_once() {
-    let mut parts = [part(1, 2, 0.0, &[(10, 5); 10]), part(2, 2, 1.0, &[(10, 5); 10])];
+    let mut parts = [
+        part(1, 2, 0.0, &[(10, 5); 10]),
+        part(2, 2, 1.0, &[(10, 5); 10]),
+    ];
     for (run, start_seconds) in parts.iter_mut().zip([3.0, 2.5]) {
-        run.outages = vec![Outage { start_seconds, seconds: 1.0, ..Outage::default() }];
-        run.server = Some(ServerStats { evictions: Some(7), ..ServerStats::default() });
+        run.outages = vec![Outage {
+            start_seconds,
+            seconds: 1.0,
+            ..Outage::default()
+        }];
+        run.server = Some(ServerStats {
+            evictions: Some(7),
+            ..ServerStats::default()
+        });
     }
     (parts[0].bottleneck.verdict, parts[1].bottleneck.verdict) = (Limit::RoundTrip, Limit::Client);
     let whole = merged(&parts);
-    assert_eq!(whole.outages, [Outage { start_seconds: 3.0, seconds: 1.5, ..Outage::default() }]);
-    assert_eq!((whole.server.unwrap().evictions, whole.bottleneck.verdict), (Some(7), Limit::Client));
+    assert_eq!(
+        whole.outages,
+        [Outage {
+            start_seconds: 3.0,
+            seconds: 1.5,
+            ..Outage::default()
+        }]
+    );
+    assert_eq!(
+        (whole.server.unwrap().evictions, whole.bottleneck.verdict),
+        (Some(7), Limit::Client)
+    );
 }
 
 #[test]
 fn counts_are_reconciled_from_the_first_sample_to_the_last() {
     let with_samples = |last: u64| {
         let mut parts = even_parts::<2>();
-        for (run, (server_before, server_after)) in parts.iter_mut().zip([(1003, last), (1000, 1350)]) {
-            let count =
-                Count { ours: 200, server_before, server_after, may_exceed: Some(0), ..Count::default() };
-            run.reconciliation = Some(Reconciliation { agrees: None, counts: vec![count] });
+        for (run, (server_before, server_after)) in
+            parts.iter_mut().zip([(1003, last), (1000, 1350)])
+        {
+            let count = Count {
+                ours: 200,
+                server_before,
+                server_after,
+                may_exceed: Some(0),
+                ..Count::default()
+            };
+            run.reconciliation = Some(Reconciliation {
+                agrees: None,
+                counts: vec![count],
+            });
         }
         parts
     };
@@ -151,7 +215,9 @@ fn counts_are_reconciled_from_the_first_sample_to_the_last() {
     // An excess may be a slower part's prefill, but nothing explains a shortfall.
     for (last, agrees) in [(1401, None), (1399, Some(false))] {
         let mut parts = with_samples(last);
-        parts.iter_mut().for_each(|run| run.plan.workload.prefill = true);
+        parts
+            .iter_mut()
+            .for_each(|run| run.plan.workload.prefill = true);
         assert_eq!(merged(&parts).reconciliation.unwrap().agrees, agrees);
     }
 }
@@ -160,10 +226,22 @@ fn counts_are_reconciled_from_the_first_sample_to_the_last() {
 fn what_is_not_one_run_is_refused() {
     type Spoil = fn(&mut Run);
     let cases: [(Spoil, &str); 8] = [
-        (|run| run.plan.load.part = Some(Part { number: 1, of: 2 }), "duplicate part 1/2"),
-        (|run| run.plan.load.part = Some(Part { number: 2, of: 3 }), "is part 2/3"),
-        (|run| run.plan.load.pipeline = 16, "load.pipeline is 1 in one and 16 in the other"),
-        (|run| run.plan.load.rate = Some(5.0), "load.rate is unset in one"),
+        (
+            |run| run.plan.load.part = Some(Part { number: 1, of: 2 }),
+            "duplicate part 1/2",
+        ),
+        (
+            |run| run.plan.load.part = Some(Part { number: 2, of: 3 }),
+            "is part 2/3",
+        ),
+        (
+            |run| run.plan.load.pipeline = 16,
+            "load.pipeline is 1 in one and 16 in the other",
+        ),
+        (
+            |run| run.plan.load.rate = Some(5.0),
+            "load.rate is unset in one",
+        ),
         (|run| run.ledger.due += 1, "does not balance"),
         (|run| run.ledger.retries = u64::MAX, "impossibly large"),
         (|run| run.histogram.clear(), "one latency for each success"),
@@ -184,61 +262,127 @@ fn what_is_not_one_run_is_refused() {
 fn requirements_and_the_exit_code_are_of_the_whole() {
     let judged = |requirement: &str| {
         let mut parts = even_parts::<2>();
-        parts.iter_mut().for_each(|run| run.plan.requirements = vec![requirement.parse().unwrap()]);
-        respbench("merge").stdin(parts.each_ref().map(json).concat()).run()
+        parts
+            .iter_mut()
+            .for_each(|run| run.plan.requirements = vec![requirement.parse().unwrap()]);
+        respbench("merge")
+            .stdin(parts.each_ref().map(json).concat())
+            .run()
     };
     judged("ops>150").succeeds();
     judged("ops>250").exits(3);
 
     let [good, other] = even_parts();
     let failure = Some("connection refused".into());
-    let dead = Run { name: other.name, plan: other.plan, status: Status::Failed, failure, ..Run::default() };
-    let output = respbench("merge").stdin(json(&good) + &json(&dead)).json().run();
-    assert_eq!(output.exits(1).says("In part 2: connection refused").only_run()["ledger"]["ok"], 200);
+    let dead = Run {
+        name: other.name,
+        plan: other.plan,
+        status: Status::Failed,
+        failure,
+        ..Run::default()
+    };
+    let output = respbench("merge")
+        .stdin(json(&good) + &json(&dead))
+        .json()
+        .run();
+    assert_eq!(
+        output
+            .exits(1)
+            .says("In part 2: connection refused")
+            .only_run()["ledger"]["ok"],
+        200
+    );
 }
 
 #[test]
 fn results_are_found_in_any_log() {
     let [a, b] = even_parts().each_ref().map(json);
-    let compact = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap().to_string();
-    let prefixed = |pod: &str, text: &str| -> Vec<String> {
-        text.lines().map(|line| format!("[pod/{pod}/respbench] 2030-01-31T12:00:00.1Z {line}\n")).collect()
+    let compact = |text: &str| {
+        serde_json::from_str::<serde_json::Value>(text)
+            .unwrap()
+            .to_string()
     };
-    let noise = "warning: \"GET\" {missed}\n  a second line\n{\"level\":\"info\"}\n\"quoted\" words\n42\n";
+    let prefixed = |pod: &str, text: &str| -> Vec<String> {
+        text.lines()
+            .map(|line| format!("[pod/{pod}/respbench] 2030-01-31T12:00:00.1Z {line}\n"))
+            .collect()
+    };
+    let noise =
+        "warning: \"GET\" {missed}\n  a second line\n{\"level\":\"info\"}\n\"quoted\" words\n42\n";
     let logs = [
         format!("{noise}{{\n{a}{noise}{b}{noise}}}\n"),
         a.replacen("\n", &format!("\n{noise}"), 9) + &b,
         format!("{}{}", a.trim_end(), b).replace('\n', "\r\n"),
         format!("{}{}", compact(&a), compact(&b)),
         format!("result: {} done\n{}\n", compact(&a), compact(&b)),
-        a.lines().map(|line| format!("gen1\t{line}\n")).collect::<String>() + &b,
-        prefixed("a", &a).iter().zip(prefixed("b", &b)).map(|(a, b)| format!("{a}{b}")).collect(),
+        a.lines()
+            .map(|line| format!("gen1\t{line}\n"))
+            .collect::<String>()
+            + &b,
+        prefixed("a", &a)
+            .iter()
+            .zip(prefixed("b", &b))
+            .map(|(a, b)| format!("{a}{b}"))
+            .collect(),
     ];
     for log in logs {
-        let run = respbench("merge --json -").stdin(&log).run().succeeds().only_run();
+        let run = respbench("merge --json -")
+            .stdin(&log)
+            .run()
+            .succeeds()
+            .only_run();
         assert_eq!(run["ledger"]["ok"], 400, "{log}");
     }
     let cut = format!("starting\n{}\n{b}", &a[..a.len() / 2]);
-    respbench("merge").stdin(cut).run().exits(2).says("standard input (line 2)");
-    respbench("merge").stdin(&a[a.len() - 200..]).run().exits(2).says("--tail=-1");
-    respbench("merge /dev/zero").run().exits(2).says("holds no result");
+    respbench("merge")
+        .stdin(cut)
+        .run()
+        .exits(2)
+        .says("standard input (line 2)");
+    respbench("merge")
+        .stdin(&a[a.len() - 200..])
+        .run()
+        .exits(2)
+        .says("--tail=-1");
+    respbench("merge /dev/zero")
+        .run()
+        .exits(2)
+        .says("holds no result");
 }
 
 #[test]
 fn files_merge_into_a_result_that_report_and_compare_read() {
     let folder = TempDir::new().unwrap();
     let [a, _, c] = even_parts().each_ref().map(json);
-    for (name, text) in [("1.json", &*a), ("2.json", ""), ("3.json", &c), ("notes.txt", "hello")] {
+    for (name, text) in [
+        ("1.json", &*a),
+        ("2.json", ""),
+        ("3.json", &c),
+        ("notes.txt", "hello"),
+    ] {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let run = |line| respbench(line).current_dir(&folder).run();
-    run("merge 3.json 2.json 1.json --json whole.json").exits(1).says("no result from part 2 of 3");
+    run("merge 3.json 2.json 1.json --json whole.json")
+        .exits(1)
+        .says("no result from part 2 of 3");
     let whole = run("report whole.json --json -").succeeds().only_run();
-    assert_eq!((binary::warnings(&whole), &whole["ledger"]["ok"]), (vec!["missing-part"], &400.into()));
+    assert_eq!(
+        (binary::warnings(&whole), &whole["ledger"]["ok"]),
+        (vec!["missing-part"], &400.into())
+    );
     run("merge 1.json --json one.json").succeeds();
-    let compared = run("compare one.json whole.json --json -").succeeds().json();
+    let compared = run("compare one.json whole.json --json -")
+        .succeeds()
+        .json();
     assert!((compared["comparisons"][0]["ratio"].as_f64().unwrap() - 2.0).abs() < 1e-9);
-    run("merge 1.json 1.json").exits(2).says("duplicate part 1/3, in 1.json and 1.json");
-    run("merge 1.json notes.txt").exits(2).says("notes.txt holds no result");
-    run("merge 1.json absent.json").exits(2).says("cannot read absent.json");
+    run("merge 1.json 1.json")
+        .exits(2)
+        .says("duplicate part 1/3, in 1.json and 1.json");
+    run("merge 1.json notes.txt")
+        .exits(2)
+        .says("notes.txt holds no result");
+    run("merge 1.json absent.json")
+        .exits(2)
+        .says("cannot read absent.json");
 }

@@ -17,16 +17,25 @@ fn get(address: &str, path: &str) -> String {
 }
 
 fn sample(page: &str, name: &str, label: &str) -> u64 {
-    let is_wanted = |line: &&str| line.starts_with(name) && line.contains("measure") && line.contains(label);
-    page.lines().find(is_wanted).map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    let is_wanted =
+        |line: &&str| line.starts_with(name) && line.contains("measure") && line.contains(label);
+    page.lines()
+        .find(is_wanted)
+        .map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
 }
 
 #[test]
 fn metrics_are_live_and_pass_promtool() {
     let redis = Redis::start();
     let line = "run -t get -r 100 --prefill --rate 200 -c 2 --duration 50s --prometheus 0";
-    let mut running = respbench(line).args(["--name", "a \"b\" \\ {c}"]).port(redis.port()).json().spawn();
-    wait_until("the address is printed", || running.stderr().contains("/metrics"));
+    let mut running = respbench(line)
+        .args(["--name", "a \"b\" \\ {c}"])
+        .port(redis.port())
+        .json()
+        .spawn();
+    wait_until("the address is printed", || {
+        running.stderr().contains("/metrics")
+    });
     let address = running.stderr().split('/').nth(2).unwrap().to_owned();
     assert!(address.starts_with("127.0.0.1:"), "{address}");
 
@@ -40,20 +49,36 @@ fn metrics_are_live_and_pass_promtool() {
             ok(&page) > before
         });
     }
-    assert_eq!(sample(&page, "respbench_latency_seconds_bucket", "+Inf"), ok(&page));
+    assert_eq!(
+        sample(&page, "respbench_latency_seconds_bucket", "+Inf"),
+        ok(&page)
+    );
     assert_eq!(sample(&page, "respbench_reads_total", "hit"), ok(&page));
     let (_, body) = page.split_once("\r\n\r\n").unwrap();
-    Respbench::through(process::program("promtool")).line("check metrics").stdin(body).run().succeeds();
+    Respbench::through(process::program("promtool"))
+        .line("check metrics")
+        .stdin(body)
+        .run()
+        .succeeds();
     assert!(get(&address, "/other").starts_with("HTTP/1.1 404"));
 
     running.signal(Signal::INT);
-    assert!(running.wait().exits(130).only_run()["ledger"]["ok"].as_u64().unwrap() >= ok(&page));
+    assert!(
+        running.wait().exits(130).only_run()["ledger"]["ok"]
+            .as_u64()
+            .unwrap()
+            >= ok(&page)
+    );
 }
 
 #[test]
 fn a_taken_port_is_refused_before_any_load() {
     let (redis, taken) = (Redis::start(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let run = respbench("run -t set -n 10 --prometheus").arg(taken.local_addr().unwrap().to_string());
-    run.port(redis.port()).run().exits(2).says("--prometheus cannot listen");
+    let run =
+        respbench("run -t set -n 10 --prometheus").arg(taken.local_addr().unwrap().to_string());
+    run.port(redis.port())
+        .run()
+        .exits(2)
+        .says("--prometheus cannot listen");
     assert_eq!(redis.client().dbsize(), 0);
 }

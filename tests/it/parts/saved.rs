@@ -10,7 +10,10 @@ pub const EPOCH: f64 = 1_700_000_000.0;
 
 /// A part that begins `delay` seconds late, and has `count` replies of `micros` in each second.
 pub fn part(number: u32, of: u32, delay: f64, seconds: &[(u64, u64)]) -> Run {
-    let mut plan = Plan { name: "GET".into(), ..Plan::default() };
+    let mut plan = Plan {
+        name: "GET".into(),
+        ..Plan::default()
+    };
     plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
     plan.workload.seed = number.into();
     plan.load.part = Some(Part { number, of });
@@ -31,15 +34,29 @@ pub fn part(number: u32, of: u32, delay: f64, seconds: &[(u64, u64)]) -> Run {
     }
     let (ok, latency_us, histogram) = (all.len(), all.summary(), all.encode());
     let name = plan.name.clone();
-    let command = CommandResult { name, ok, latency_us, histogram: all.encode(), ..CommandResult::default() };
+    let command = CommandResult {
+        name,
+        ok,
+        latency_us,
+        histogram: all.encode(),
+        ..CommandResult::default()
+    };
     Run {
         name: plan.name.clone(),
         plan,
-        environment: Environment { clock_offset_seconds: Some(0.0), ..Environment::default() },
+        environment: Environment {
+            clock_offset_seconds: Some(0.0),
+            ..Environment::default()
+        },
         started_at: Some(EPOCH + delay),
         first_send_seconds: Some(0.0),
         seconds: Some(seconds.len() as f64),
-        ledger: Ledger { due: ok, ok, commands: ok, ..Ledger::default() },
+        ledger: Ledger {
+            due: ok,
+            ok,
+            commands: ok,
+            ..Ledger::default()
+        },
         latency_us,
         histogram,
         commands: vec![command],
@@ -54,13 +71,19 @@ pub fn even_parts<const N: usize>() -> [Run; N] {
 }
 
 pub fn json(run: &Run) -> String {
-    String::from_utf8(report::render(&ResultFile::new(vec![run.clone()]), Format::Json).unwrap()).unwrap()
+    String::from_utf8(report::render(&ResultFile::new(vec![run.clone()]), Format::Json).unwrap())
+        .unwrap()
 }
 
 pub fn try_merging(parts: &[Run]) -> Result<Run, String> {
-    let input = |run: &Run| Input { origin: "a file".into(), result: ResultFile::new(vec![run.clone()]) };
+    let input = |run: &Run| Input {
+        origin: "a file".into(),
+        result: ResultFile::new(vec![run.clone()]),
+    };
     let inputs: Vec<Input> = parts.iter().map(input).collect();
-    merge(&inputs).map(|mut result| result.runs.remove(0)).map_err(|error| error.to_string())
+    merge(&inputs)
+        .map(|mut result| result.runs.remove(0))
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]

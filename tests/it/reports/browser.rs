@@ -45,29 +45,57 @@ fn each_kind_of_report_draws_its_charts_offline_and_without_complaint() {
     };
 
     // A faulty page first, to show that faults are noticed.
-    open("faulty", "<img src=missing.png><script>throw 1</script>", &|page| {
-        page.evaluate("1");
-        assert!(page.requests().len() == 2 && !page.complaints().is_empty());
-    });
+    open(
+        "faulty",
+        "<img src=missing.png><script>throw 1</script>",
+        &|page| {
+            page.evaluate("1");
+            assert!(page.requests().len() == 2 && !page.complaints().is_empty());
+        },
+    );
 
     for (kind, result) in samples::of_each_kind(&verbatim) {
         open(kind, &render(&result, Format::Html), &|page| {
-            assert_eq!(page.evaluate(COUNT_CHARTS), json!([expected_charts(kind), 0]), "{kind}");
-            assert_eq!(page.evaluate("document.querySelector('#verdict p').offsetTop < 200"), true, "{kind}");
-            assert_eq!((page.complaints(), page.requests().len()), (Vec::new(), 1), "{kind}");
+            assert_eq!(
+                page.evaluate(COUNT_CHARTS),
+                json!([expected_charts(kind), 0]),
+                "{kind}"
+            );
+            assert_eq!(
+                page.evaluate("document.querySelector('#verdict p').offsetTop < 200"),
+                true,
+                "{kind}"
+            );
+            assert_eq!(
+                (page.complaints(), page.requests().len()),
+                (Vec::new(), 1),
+                "{kind}"
+            );
         });
     }
 
     for (kind, result) in samples::of_each_kind(&hostile) {
-        open(&format!("hostile-{kind}"), &render(&result, Format::Html), &|page| {
-            assert_eq!(
-                page.evaluate("document.querySelectorAll('script, img, [onerror]').length"),
-                0,
-                "{kind}"
-            );
-            assert_eq!(page.evaluate("document.body.scrollWidth <= innerWidth"), true, "{kind}");
-            assert_eq!((page.complaints(), page.requests().len()), (Vec::new(), 1), "{kind}");
-        });
+        open(
+            &format!("hostile-{kind}"),
+            &render(&result, Format::Html),
+            &|page| {
+                assert_eq!(
+                    page.evaluate("document.querySelectorAll('script, img, [onerror]').length"),
+                    0,
+                    "{kind}"
+                );
+                assert_eq!(
+                    page.evaluate("document.body.scrollWidth <= innerWidth"),
+                    true,
+                    "{kind}"
+                );
+                assert_eq!(
+                    (page.complaints(), page.requests().len()),
+                    (Vec::new(), 1),
+                    "{kind}"
+                );
+            },
+        );
     }
 
     let backgrounds = ["light", "dark"].map(|scheme| {
@@ -78,5 +106,8 @@ fn each_kind_of_report_draws_its_charts_offline_and_without_complaint() {
             .as_u64()
             .unwrap()
     });
-    assert!(backgrounds[0] > 200 && backgrounds[1] < 50, "{backgrounds:?}");
+    assert!(
+        backgrounds[0] > 200 && backgrounds[1] < 50,
+        "{backgrounds:?}"
+    );
 }

@@ -22,9 +22,17 @@ fn acts(c: char) -> bool {
 fn no_output_holds_a_control_code() {
     for (kind, result) in samples::of_each_kind(&hostile) {
         let (full, quiet) = (report(&result, "--runs"), report(&result, "-q"));
-        assert_eq!(respbench::report::text::quiet(&result.runs[0]).lines().count(), 1);
+        assert_eq!(
+            respbench::report::text::quiet(&result.runs[0])
+                .lines()
+                .count(),
+            1
+        );
         let files = FORMATS.map(|format| render(&result, format));
-        for text in files.iter().chain([&full.stdout, &full.stderr, &quiet.stdout]) {
+        for text in files
+            .iter()
+            .chain([&full.stdout, &full.stderr, &quiet.stdout])
+        {
             assert!(!text.contains(acts), "{kind}: {text:?}");
         }
     }
@@ -38,25 +46,53 @@ fn the_terminal_spells_control_codes_out() {
     for (kind, result) in samples::of_each_kind(&hostile) {
         use respbench::report::text::{answers, run, warnings};
         let styled = run(&result.runs[0]) + &answers(&result) + &warnings(&result);
-        assert!(!styled.contains("\x1b[2J") && !styled.contains(['\x07', '\r', '\u{9b}']), "{kind}");
+        assert!(
+            !styled.contains("\x1b[2J") && !styled.contains(['\x07', '\r', '\u{9b}']),
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn json_keeps_it_exactly() {
     for (kind, result) in samples::of_each_kind(&hostile) {
-        assert_eq!(file::parse(render(&result, Format::Json).as_bytes()).unwrap(), result, "{kind}");
+        assert_eq!(
+            file::parse(render(&result, Format::Json).as_bytes()).unwrap(),
+            result,
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn no_csv_cell_is_a_formula() {
     let names = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "a,\"b\"", "-5"];
-    let rows = csv_rows(&render(&ResultFile::new(names.map(healthy).into()), Format::Csv));
+    let rows = csv_rows(&render(
+        &ResultFile::new(names.map(healthy).into()),
+        Format::Csv,
+    ));
     let read: Vec<_> = rows.iter().map(|row| row["name"].as_str()).collect();
-    assert_eq!(read, ["'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "' =1", "a,\"b\"", "-5"]);
-    for row in csv_rows(&render(&ResultFile::new(vec![samples::eventful(&hostile)]), Format::Csv)) {
-        assert!(row.iter().all(|(title, cell)| !title.starts_with('=') && !cell.starts_with('=')), "{row:?}");
+    assert_eq!(
+        read,
+        [
+            "'=1+1",
+            "'+A1",
+            "'-A1",
+            "'@SUM(A1)",
+            "' =1",
+            "a,\"b\"",
+            "-5"
+        ]
+    );
+    for row in csv_rows(&render(
+        &ResultFile::new(vec![samples::eventful(&hostile)]),
+        Format::Csv,
+    )) {
+        assert!(
+            row.iter()
+                .all(|(title, cell)| !title.starts_with('=') && !cell.starts_with('=')),
+            "{row:?}"
+        );
     }
 }
 
@@ -65,9 +101,15 @@ fn markdown_keeps_its_shape() {
     let shape = |result: &ResultFile| {
         let text = render(result, Format::Markdown).replace("\\\\", "");
         let live = |mark: char| text.replace(&format!("\\{mark}"), "").matches(mark).count();
-        (text.lines().count(), ['|', '<', '`', '[', '*'].map(live), text.contains("@all"))
+        (
+            text.lines().count(),
+            ['|', '<', '`', '[', '*'].map(live),
+            text.contains("@all"),
+        )
     };
-    let pairs = samples::of_each_kind(&verbatim).into_iter().zip(samples::of_each_kind(&hostile));
+    let pairs = samples::of_each_kind(&verbatim)
+        .into_iter()
+        .zip(samples::of_each_kind(&hostile));
     for ((kind, tame), (_, wild)) in pairs {
         assert_eq!(shape(&wild), shape(&tame), "{kind}");
     }
@@ -77,8 +119,14 @@ fn markdown_keeps_its_shape() {
 fn html_gains_no_markup() {
     for (kind, result) in samples::of_each_kind(&hostile) {
         let html = render(&result, Format::Html);
-        assert!(!html.contains("<img") && !html.contains("</script") && !html.contains("\"'|"), "{kind}");
-        assert!(kind == "no-success" || html.contains("&lt;img src=x"), "{kind}");
+        assert!(
+            !html.contains("<img") && !html.contains("</script") && !html.contains("\"'|"),
+            "{kind}"
+        );
+        assert!(
+            kind == "no-success" || html.contains("&lt;img src=x"),
+            "{kind}"
+        );
     }
 }
 

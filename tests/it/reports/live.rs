@@ -15,7 +15,15 @@ impl Terminal {
     fn run(environment: &str, arguments: &str) -> Terminal {
         let terminal = Terminal(TempDir::new().unwrap());
         let script = format!("trap : INT; {environment} \"$0\" {arguments}; sleep 60");
-        let clean = ["env", "-u", "NO_COLOR", "-u", "CLICOLOR", "-u", "CLICOLOR_FORCE"];
+        let clean = [
+            "env",
+            "-u",
+            "NO_COLOR",
+            "-u",
+            "CLICOLOR",
+            "-u",
+            "CLICOLOR_FORCE",
+        ];
         let window = ["new-session", "-d", "-x", "80", "-y", "60"];
         terminal.tmux(&[&window[..], &clean, &["sh", "-c", &script, BINARY]].concat());
         terminal
@@ -23,7 +31,10 @@ impl Terminal {
 
     fn tmux(&self, arguments: &[&str]) -> String {
         let mut command = Command::new(program("tmux"));
-        command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket")).args(arguments);
+        command
+            .args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.path().join("socket"))
+            .args(arguments);
         String::from_utf8(command.output().unwrap().stdout).unwrap()
     }
 
@@ -47,16 +58,28 @@ impl Drop for Terminal {
 #[test]
 fn the_live_view_gives_way_to_the_report_and_its_chart() {
     for (environment, has_colour) in [("", true), ("NO_COLOR=1", false)] {
-        let terminal = Terminal::run(environment, "run --embedded -t set -c 2 --rate 500 --duration 60s");
+        let terminal = Terminal::run(
+            environment,
+            "run --embedded -t set -c 2 --rate 500 --duration 60s",
+        );
         let during = terminal.once_it_shows("0 errors");
         assert!(
-            ["measuring", "%", "ops/s", "p50", "p99"].iter().all(|part| during.contains(part)),
+            ["measuring", "%", "ops/s", "p50", "p99"]
+                .iter()
+                .all(|part| during.contains(part)),
             "{during}"
         );
         terminal.tmux(&["send-keys", "C-c"]);
         let after = terminal.once_it_shows("bottleneck");
-        assert!(after.contains("Interrupted") && after.contains('╵'), "{after}");
+        assert!(
+            after.contains("Interrupted") && after.contains('╵'),
+            "{after}"
+        );
         assert!(!after.contains("measuring"), "{after}");
-        assert_eq!([during.contains('\x1b'), after.contains('\x1b')], [has_colour; 2], "{during}{after}");
+        assert_eq!(
+            [during.contains('\x1b'), after.contains('\x1b')],
+            [has_colour; 2],
+            "{during}{after}"
+        );
     }
 }

@@ -17,7 +17,13 @@ use respbench::results::ResultFile;
 
 use crate::support::{Output, respbench};
 
-const FORMATS: [Format; 5] = [Format::Json, Format::Csv, Format::Markdown, Format::Html, Format::Hdr];
+const FORMATS: [Format; 5] = [
+    Format::Json,
+    Format::Csv,
+    Format::Markdown,
+    Format::Html,
+    Format::Hdr,
+];
 
 fn render(result: &ResultFile, format: Format) -> String {
     String::from_utf8(report::render(result, format).unwrap()).unwrap()
@@ -25,9 +31,16 @@ fn render(result: &ResultFile, format: Format) -> String {
 
 /// What `respbench report` makes of this result.
 fn report(result: &ResultFile, flags: &str) -> Output {
-    respbench("report -").line(flags).stdin(render(result, Format::Json)).run().succeeds()
+    respbench("report -")
+        .line(flags)
+        .stdin(render(result, Format::Json))
+        .run()
+        .succeeds()
 }
 
 fn csv_rows(text: &str) -> Vec<std::collections::HashMap<String, String>> {
-    csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
+    csv::Reader::from_reader(text.as_bytes())
+        .deserialize()
+        .map(Result::unwrap)
+        .collect()
 }

@@ -25,8 +25,9 @@ fn edited(edit: impl Fn(&mut Value)) -> String {
 fn it_reads_what_editors_and_shells_leave() {
     let text = render(&sample(), Format::Json);
     let marked = format!("\u{feff}{text}");
-    let utf16 =
-        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>()
+    };
     let forms = [
         marked.clone().into_bytes(),
         format!("\r\n{}", text.replace('\n', "\r\n")).into_bytes(),
@@ -52,27 +53,50 @@ fn any_other_file_is_refused_with_the_cause() {
         (render(&sample(), Format::Hdr), "HdrHistogram log"),
         (r#"{"ALL STATS": {}}"#.into(), "memtier_benchmark's JSON"),
         (text[..200].into(), "cut short"),
-        (edited(|value| value["runs"][0]["ledger"] = json!({"due": 3})), "run 1 has no \"ok\""),
+        (
+            edited(|value| value["runs"][0]["ledger"] = json!({"due": 3})),
+            "run 1 has no \"ok\"",
+        ),
         (text.repeat(2), "respbench merge"),
-        (edited(|value| value["version"] = json!(2)), "upgrade respbench"),
+        (
+            edited(|value| value["version"] = json!(2)),
+            "upgrade respbench",
+        ),
         (edited(|value| value["runs"] = json!([])), "no \"runs\""),
         (
             edited(|value| value["runs"] = json!([{"name": "GET", "status": "complete"}])),
             "run 1 has no \"ledger\"",
         ),
-        (edited(|value| value["runs"][0]["ledger"]["ok"] = json!("many")), "expected u64 at line 1"),
-        (edited(|value| value["runs"][0]["ledger"]["lost"] = json!(u64::MAX)), "impossibly large"),
+        (
+            edited(|value| value["runs"][0]["ledger"]["ok"] = json!("many")),
+            "expected u64 at line 1",
+        ),
+        (
+            edited(|value| value["runs"][0]["ledger"]["lost"] = json!(u64::MAX)),
+            "impossibly large",
+        ),
         (
             edited(|value| value["runs"][0]["timeline"][1]["histogram"] = json!("AAAA")),
             "histogram is damaged",
         ),
     ];
     for (text, cause) in cases {
-        let output = respbench("report -").stdin(text).run().exits(2).says(cause).says("standard input");
+        let output = respbench("report -")
+            .stdin(text)
+            .run()
+            .exits(2)
+            .says(cause)
+            .says("standard input");
         assert_eq!(output.stdout, "");
     }
-    respbench("report /no/such.json").run().exits(2).says("cannot read /no/such.json: no such file");
-    respbench("report /dev/zero").run().exits(2).says("not a saved result");
+    respbench("report /no/such.json")
+        .run()
+        .exits(2)
+        .says("cannot read /no/such.json: no such file");
+    respbench("report /dev/zero")
+        .run()
+        .exits(2)
+        .says("not a saved result");
 }
 
 #[test]
@@ -81,8 +105,10 @@ fn a_changed_histogram_is_never_read_as_other_latencies() {
     for (at, found) in original.histogram.char_indices() {
         let mut run = original.clone();
         run.timeline.clear();
-        run.histogram.replace_range(at..=at, if found == 'B' { "C" } else { "B" });
-        if let Ok(read) = file::parse(render(&ResultFile::new(vec![run]), Format::Json).as_bytes()) {
+        run.histogram
+            .replace_range(at..=at, if found == 'B' { "C" } else { "B" });
+        if let Ok(read) = file::parse(render(&ResultFile::new(vec![run]), Format::Json).as_bytes())
+        {
             assert_eq!(
                 read.runs[0].latencies().unwrap().histogram(),
                 original.latencies().unwrap().histogram(),
@@ -95,14 +121,27 @@ fn a_changed_histogram_is_never_read_as_other_latencies() {
 #[test]
 fn several_results_are_listed_together_but_experiments_are_not() {
     let folder = TempDir::new().unwrap();
-    let results = [("a.json", sample()), ("b.json", sample()), ("c.json", samples::search(&verbatim))];
+    let results = [
+        ("a.json", sample()),
+        ("b.json", sample()),
+        ("c.json", samples::search(&verbatim)),
+    ];
     for (name, result) in &results {
         fs::write(folder.path().join(name), render(result, Format::Json)).unwrap();
     }
     let report = |line| respbench("report").line(line).current_dir(&folder).run();
     let rows = csv_rows(&report("a.json b.json --csv -").succeeds().stdout);
-    assert_eq!(rows.iter().map(|row| &row["label_file"]).collect::<Vec<_>>(), ["a.json", "b.json"]);
-    report("a.json c.json").exits(2).says("c.json holds an experiment");
-    report("a.json --html ./a.json").exits(2).says("would overwrite the result");
+    assert_eq!(
+        rows.iter()
+            .map(|row| &row["label_file"])
+            .collect::<Vec<_>>(),
+        ["a.json", "b.json"]
+    );
+    report("a.json c.json")
+        .exits(2)
+        .says("c.json holds an experiment");
+    report("a.json --html ./a.json")
+        .exits(2)
+        .says("would overwrite the result");
     assert_eq!(file::read(&folder.path().join("a.json")), Ok(sample()));
 }

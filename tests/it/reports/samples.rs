@@ -16,7 +16,10 @@ fn ramp(step: u64) -> Latencies {
 }
 
 fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    pairs
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 /// Three seconds of 1000 operations each, with latencies spread evenly from 1 µs to 1 ms.
@@ -32,16 +35,30 @@ pub fn healthy(name: &str) -> Run {
         histogram: second.encode_coarse(),
         ..Interval::default()
     };
-    let mut plan = Plan { name: name.into(), ..Plan::default() };
+    let mut plan = Plan {
+        name: name.into(),
+        ..Plan::default()
+    };
     plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
     Run {
         name: name.into(),
         plan,
-        environment: Environment { io: "poll".into(), threads: 1, connections: 50, ..Environment::default() },
+        environment: Environment {
+            io: "poll".into(),
+            threads: 1,
+            connections: 50,
+            ..Environment::default()
+        },
         started_at: Some(1_800_000_000.0),
         seconds: Some(3.0),
         ops_per_second: Some(1000.0),
-        ledger: Ledger { due: 3000, ok: 3000, hits: Some(2400), misses: Some(600), ..Ledger::default() },
+        ledger: Ledger {
+            due: 3000,
+            ok: 3000,
+            hits: Some(2400),
+            misses: Some(600),
+            ..Ledger::default()
+        },
         bytes_sent: Some(3 << 20),
         bytes_received: Some(6 << 30),
         latency_us: all.summary(),
@@ -58,9 +75,17 @@ pub fn hopeless() -> Run {
         name: "INCR".into(),
         seconds: Some(1.0),
         ops_per_second: Some(0.0),
-        ledger: Ledger { due: 100, errors: 100, ..Ledger::default() },
+        ledger: Ledger {
+            due: 100,
+            errors: 100,
+            ..Ledger::default()
+        },
         histogram: Latencies::default().encode(),
-        errors: vec![ErrorGroup { kind: "WRONGTYPE".into(), count: 100, sample }],
+        errors: vec![ErrorGroup {
+            kind: "WRONGTYPE".into(),
+            count: 100,
+            sample,
+        }],
         timeline: vec![Interval {
             seconds: 1.0,
             errors: 100,
@@ -78,14 +103,29 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
     run.labels.insert(text("zone"), text("east"));
     run.plan.load.rate = Some(1200.0);
     run.plan.workload.setup = vec![text("SET a 1")];
-    run.ledger =
-        Ledger { due: 3600, errors: 300, lost: 200, unsent: 100, retries: 7, aborted: 5, ..run.ledger };
+    run.ledger = Ledger {
+        due: 3600,
+        errors: 300,
+        lost: 200,
+        unsent: 100,
+        retries: 7,
+        aborted: 5,
+        ..run.ledger
+    };
     (run.status, run.failure) = (Status::Failed, Some(text("the server went away")));
     (run.service_time_us, run.service_time_histogram) = (slow.summary(), slow.encode());
     (run.send_lag_us, run.send_lag_histogram) = (quick.summary(), quick.encode());
-    let (name, version, settings) =
-        (text("redis"), Some(text("8.8.0")), [(text("save"), text("60 1"))].into());
-    run.environment.server = Some(ServerFacts { name, version, settings, mode: None });
+    let (name, version, settings) = (
+        text("redis"),
+        Some(text("8.8.0")),
+        [(text("save"), text("60 1"))].into(),
+    );
+    run.environment.server = Some(ServerFacts {
+        name,
+        version,
+        settings,
+        mode: None,
+    });
     run.environment.library = ["library fred", "version 10.1.0", "pool 15"]
         .map(|pair| pair.split_once(' ').unwrap())
         .map(|(name, value)| (name.into(), text(value)))
@@ -94,11 +134,19 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
     let stats = ServerStats {
         cpu_percent: Some(97.0),
         memory_bytes: Some(12 << 20),
-        commands: vec![ServerCommand { name: text("get"), calls: 3000, us_per_call: Some(0.42) }],
+        commands: vec![ServerCommand {
+            name: text("get"),
+            calls: 3000,
+            us_per_call: Some(0.42),
+        }],
         ..ServerStats::default()
     };
-    for (name, address, latencies) in [("GET", "10.0.0.1:7000", &quick), ("SET", "10.0.0.2:7000", &slow)] {
-        let (latency_us, histogram, ops_per_second) = (latencies.summary(), latencies.encode(), Some(500.0));
+    for (name, address, latencies) in [
+        ("GET", "10.0.0.1:7000", &quick),
+        ("SET", "10.0.0.2:7000", &slow),
+    ] {
+        let (latency_us, histogram, ops_per_second) =
+            (latencies.summary(), latencies.encode(), Some(500.0));
         let (name, address, server) = (text(name), text(address), Some(stats.clone()));
         run.nodes.push(NodeResult {
             address,
@@ -108,32 +156,82 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
             server,
             ..NodeResult::default()
         });
-        let command = CommandResult { name, ok: 1500, errors: 150, ..CommandResult::default() };
-        run.commands.push(CommandResult { ops_per_second, latency_us, histogram, ..command });
+        let command = CommandResult {
+            name,
+            ok: 1500,
+            errors: 150,
+            ..CommandResult::default()
+        };
+        run.commands.push(CommandResult {
+            ops_per_second,
+            latency_us,
+            histogram,
+            ..command
+        });
     }
     run.server = Some(stats);
     run.timeline[1].errors = 300;
     for (interval, saving) in run.timeline.iter_mut().zip([false, false, true]) {
-        interval.server =
-            Some(ServerSample { cpu_percent: Some(97.0), saving: Some(saving), ..Default::default() });
+        interval.server = Some(ServerSample {
+            cpu_percent: Some(97.0),
+            saving: Some(saving),
+            ..Default::default()
+        });
     }
-    run.errors =
-        vec![ErrorGroup { kind: text("OOM").into(), count: 300, sample: text("command not allowed") }];
+    run.errors = vec![ErrorGroup {
+        kind: text("OOM").into(),
+        count: 300,
+        sample: text("command not allowed"),
+    }];
     let (address, cause) = (text("10.0.0.2:7000"), text("connection reset"));
-    run.outages = vec![Outage { start_seconds: 1.2, seconds: 0.5, address, cause, recovered: true }];
-    run.events =
-        vec![EventResult { start_seconds: 2.0, command: text("BGSAVE"), ok: true, reply: text("started") }];
+    run.outages = vec![Outage {
+        start_seconds: 1.2,
+        seconds: 0.5,
+        address,
+        cause,
+        recovered: true,
+    }];
+    run.events = vec![EventResult {
+        start_seconds: 2.0,
+        command: text("BGSAVE"),
+        ok: true,
+        reply: text("started"),
+    }];
     let (latency_us, histogram) = (quick.summary(), quick.encode());
-    run.pubsub =
-        Some(PubSub { subscribers: 2, expected: 6000, delivered: 5990, missing: 10, latency_us, histogram });
-    run.verification = Some(Verification { checked: 2400, failed: 4 });
-    let count =
-        Count { name: text("get"), ours: 1500, server: 1777, may_exceed: Some(0), ..Count::default() };
-    run.reconciliation = Some(Reconciliation { agrees: Some(false), counts: vec![count] });
-    run.bottleneck =
-        Bottleneck { verdict: Limit::Rate, message: text("You set the rate."), ..Default::default() };
-    run.requirements =
-        vec![Gate { requirement: text("p99<1ms"), met: false, value: None, measured: text("infinite") }];
+    run.pubsub = Some(PubSub {
+        subscribers: 2,
+        expected: 6000,
+        delivered: 5990,
+        missing: 10,
+        latency_us,
+        histogram,
+    });
+    run.verification = Some(Verification {
+        checked: 2400,
+        failed: 4,
+    });
+    let count = Count {
+        name: text("get"),
+        ours: 1500,
+        server: 1777,
+        may_exceed: Some(0),
+        ..Count::default()
+    };
+    run.reconciliation = Some(Reconciliation {
+        agrees: Some(false),
+        counts: vec![count],
+    });
+    run.bottleneck = Bottleneck {
+        verdict: Limit::Rate,
+        message: text("You set the rate."),
+        ..Default::default()
+    };
+    run.requirements = vec![Gate {
+        requirement: text("p99<1ms"),
+        met: false,
+        value: None,
+        measured: text("infinite"),
+    }];
     run.warnings = vec![Warning::new(Code::Outage, text("A node was out."))];
     run.notes = vec![text("Connections were raised.")];
     run
@@ -146,7 +244,12 @@ pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
         warnings: vec![Warning::new(Code::ShortRun, "It was short.")],
         ..healthy(&text("GET"))
     };
-    let trials = [("old", 990.0), ("new", 1210.0), ("new", 1190.0), ("old", 1010.0)];
+    let trials = [
+        ("old", 990.0),
+        ("new", 1210.0),
+        ("new", 1190.0),
+        ("old", 1010.0),
+    ];
     let compare = |(metric, ratio, reach, verdict): (&str, f64, f64, Verdict)| Comparison {
         baseline: text("old"),
         candidate: text("new"),
@@ -171,7 +274,10 @@ pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
     let values = vec![(text("old"), Some(text("no"))), (text("new"), None)];
     ResultFile {
         comparisons: metrics.map(compare).into(),
-        differences: vec![Difference { setting: text("appendonly"), values }],
+        differences: vec![Difference {
+            setting: text("appendonly"),
+            values,
+        }],
         warnings: vec![Warning::new(Code::FewTrials, text("Two trials are few."))],
         ..ResultFile::new(trials.map(trial).into())
     }
@@ -187,9 +293,16 @@ pub fn sweep(axes: &[(&str, &[&str])], text: &dyn Fn(&str) -> String) -> ResultF
     let mut places = vec![BTreeMap::new()];
     for axis in &axes {
         let with = |place: &BTreeMap<_, _>, value: &String| {
-            place.clone().into_iter().chain([(axis.name.clone(), value.clone())]).collect()
+            place
+                .clone()
+                .into_iter()
+                .chain([(axis.name.clone(), value.clone())])
+                .collect()
         };
-        places = places.iter().flat_map(|place| axis.values.iter().map(|value| with(place, value))).collect();
+        places = places
+            .iter()
+            .flat_map(|place| axis.values.iter().map(|value| with(place, value)))
+            .collect();
     }
     let cell = |(number, labels): (u32, &BTreeMap<String, String>)| Cell {
         name: text("GET"),
@@ -204,8 +317,15 @@ pub fn sweep(axes: &[(&str, &[&str])], text: &dyn Fn(&str) -> String) -> ResultF
         ..Cell::default()
     };
     let cells = (1..).zip(&places).map(cell).collect();
-    let sweep = Sweep { axes, cells, findings: vec![text("The last cell is the fastest.")] };
-    ResultFile { sweep: Some(sweep), ..ResultFile::new(vec![healthy("GET")]) }
+    let sweep = Sweep {
+        axes,
+        cells,
+        findings: vec![text("The last cell is the fastest.")],
+    };
+    ResultFile {
+        sweep: Some(sweep),
+        ..ResultFile::new(vec![healthy("GET")])
+    }
 }
 
 pub fn search(text: &dyn Fn(&str) -> String) -> ResultFile {
@@ -219,11 +339,21 @@ pub fn search(text: &dyn Fn(&str) -> String) -> ResultFile {
     let search = Search {
         rate: Some(30_000.0),
         requirements: vec![text("p99<1ms")],
-        steps: [(10_000.0, 100), (20_000.0, 200), (40_000.0, 90_000), (30_000.0, 700)].map(step).into(),
+        steps: [
+            (10_000.0, 100),
+            (20_000.0, 200),
+            (40_000.0, 90_000),
+            (30_000.0, 700),
+        ]
+        .map(step)
+        .into(),
         conclusion: text("30,000 a second keeps the limit."),
         ..Search::default()
     };
-    ResultFile { search: Some(search), ..ResultFile::new(vec![healthy("GET")]) }
+    ResultFile {
+        search: Some(search),
+        ..ResultFile::new(vec![healthy("GET")])
+    }
 }
 
 pub fn explanation(text: &dyn Fn(&str) -> String) -> ResultFile {
@@ -240,14 +370,29 @@ pub fn explanation(text: &dyn Fn(&str) -> String) -> ResultFile {
             ops_per_second: Some(f64::from(connections) * 1e6 / (20.0 + waiting)),
             total_us: Some(20.0 + waiting),
             parts: parts
-                .map(|(name, us, measured)| Share { name: text(name), us: Some(us), measured })
+                .map(|(name, us, measured)| Share {
+                    name: text(name),
+                    us: Some(us),
+                    measured,
+                })
                 .into(),
             ..Level::default()
         }
     };
-    let (levels, findings) = ([1, 8, 64].map(level).into(), vec![text("Waiting takes the most.")]);
-    let explanation = Explanation { name: text("GET"), levels, findings, ..Explanation::default() };
-    ResultFile { explanation: Some(explanation), ..ResultFile::new(vec![healthy("GET")]) }
+    let (levels, findings) = (
+        [1, 8, 64].map(level).into(),
+        vec![text("Waiting takes the most.")],
+    );
+    let explanation = Explanation {
+        name: text("GET"),
+        levels,
+        findings,
+        ..Explanation::default()
+    };
+    ResultFile {
+        explanation: Some(explanation),
+        ..ResultFile::new(vec![healthy("GET")])
+    }
 }
 
 pub fn verbatim(text: &str) -> String {
@@ -259,13 +404,19 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
     let policies: (&str, &[&str]) = ("replies", &["drop", "header", "full"]);
     vec![
         ("run", ResultFile::new(vec![eventful(text)])),
-        ("runs", ResultFile::new(vec![healthy(&text("SET")), healthy(&text("GET"))])),
+        (
+            "runs",
+            ResultFile::new(vec![healthy(&text("SET")), healthy(&text("GET"))]),
+        ),
         ("no-success", ResultFile::new(vec![hopeless()])),
         ("comparison", comparison(text)),
         ("sweep-line", sweep(&[depths], text)),
         ("repeats", sweep(&[], text)),
         ("sweep-bars", sweep(&[policies], text)),
-        ("sweep-grid", sweep(&[("connections", &["1", "400"]), depths, policies], text)),
+        (
+            "sweep-grid",
+            sweep(&[("connections", &["1", "400"]), depths, policies], text),
+        ),
         ("search", search(text)),
         ("explanation", explanation(text)),
     ]

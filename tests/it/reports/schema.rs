@@ -17,8 +17,13 @@ const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/result.schema.js
 /// Describes what is written, so that a field which is always there is required.
 fn generated() -> Value {
     let without_defaults = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
-    let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(without_defaults);
-    settings.into_generator().into_root_schema_for::<ResultFile>().to_value()
+    let settings = SchemaSettings::draft2020_12()
+        .for_serialize()
+        .with_transform(without_defaults);
+    settings
+        .into_generator()
+        .into_root_schema_for::<ResultFile>()
+        .to_value()
 }
 
 fn published() -> Value {
@@ -28,7 +33,10 @@ fn published() -> Value {
 /// How a saved result departs from the published schema.
 pub fn violations(result: &Value) -> Vec<String> {
     let validator = jsonschema::validator_for(&published()).unwrap();
-    validator.iter_errors(result).map(|error| format!("{}: {error}", error.instance_path())).collect()
+    validator
+        .iter_errors(result)
+        .map(|error| format!("{}: {error}", error.instance_path()))
+        .collect()
 }
 
 #[test]
@@ -37,7 +45,10 @@ fn the_published_schema_is_current() {
         let text = serde_json::to_string_pretty(&generated()).unwrap() + "\n";
         respbench::report::file::write_atomically(SCHEMA.as_ref(), text.as_bytes()).unwrap();
     }
-    assert!(published() == generated(), "run: UPDATE_SCHEMA=1 cargo test --test it schema_is_current");
+    assert!(
+        published() == generated(),
+        "run: UPDATE_SCHEMA=1 cargo test --test it schema_is_current"
+    );
 }
 
 #[test]
@@ -54,7 +65,10 @@ fn every_kind_of_result_follows_it() {
 #[test]
 fn it_notices_a_missing_field_and_a_wrong_value() {
     let mut result = serde_json::to_value(ResultFile::new(vec![healthy("GET")])).unwrap();
-    result["runs"][0]["latency_us"].as_object_mut().unwrap().remove("p99.9");
+    result["runs"][0]["latency_us"]
+        .as_object_mut()
+        .unwrap()
+        .remove("p99.9");
     result["runs"][0]["status"] = json!("fine");
     result["version"] = json!(2);
     assert_eq!(violations(&result).len(), 3);
@@ -62,13 +76,20 @@ fn it_notices_a_missing_field_and_a_wrong_value() {
 
 /// The fields of a schema and of all that it refers to, the plan's aside.
 fn fields(schema: &Value, root: &Value, names: &mut Vec<String>) {
-    if let Some(reference) = schema["$ref"].as_str().filter(|reference| !reference.ends_with("/Plan")) {
+    if let Some(reference) = schema["$ref"]
+        .as_str()
+        .filter(|reference| !reference.ends_with("/Plan"))
+    {
         fields(root.pointer(&reference[1..]).unwrap(), root, names);
     }
     let properties = schema["properties"].as_object().into_iter().flatten();
     names.extend(properties.clone().map(|(name, _)| name.clone()));
     let choices = schema["anyOf"].as_array().into_iter().flatten();
-    for inner in properties.map(|(_, inner)| inner).chain(choices).chain(schema.get("items")) {
+    for inner in properties
+        .map(|(_, inner)| inner)
+        .chain(choices)
+        .chain(schema.get("items"))
+    {
         fields(inner, root, names);
     }
 }
@@ -78,7 +99,8 @@ fn the_manual_names_every_field() {
     let (schema, mut names) = (generated(), Vec::new());
     fields(&schema, &schema, &mut names);
     assert!(names.iter().any(|name| name == "may_exceed"));
-    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/results.md")).unwrap();
+    let manual =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/results.md")).unwrap();
     names.retain(|name| !manual.contains(&format!("`{name}`")));
     assert_eq!(names, [""; 0], "describe these in docs/results.md");
 }

@@ -33,7 +33,9 @@ GET
   bottleneck  unknown
 ";
     let words = |text: &str| {
-        text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+        text.lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect::<Vec<_>>()
     };
     assert_eq!(words(&output.stdout), words(expected));
     assert_eq!(output.stderr, "");
@@ -42,7 +44,10 @@ GET
 #[test]
 fn everything_that_happened_is_told() {
     let output = show(eventful(&verbatim), "");
-    assert!(output.stderr.contains("warning[outage]: A node was out.") && !output.stdout.contains("warning"));
+    assert!(
+        output.stderr.contains("warning[outage]: A node was out.")
+            && !output.stdout.contains("warning")
+    );
     let facts = [
         "mix (zone=east) Failed: the server went away",
         "127.0.0.1:6379 (redis 8.8.0), 2 nodes",
@@ -73,19 +78,28 @@ fn everything_that_happened_is_told() {
 fn every_kind_of_report_fits_80_columns_however_long_its_names() {
     let long = |text: &str| format!("{text} {} {}", "界".repeat(30), "x".repeat(90));
     let ordinary = samples::of_each_kind(&verbatim);
-    let wordy = samples::of_each_kind(&long).into_iter().filter(|(kind, _)| *kind != "sweep-grid");
+    let wordy = samples::of_each_kind(&long)
+        .into_iter()
+        .filter(|(kind, _)| *kind != "sweep-grid");
     for (kind, result) in ordinary.into_iter().chain(wordy) {
         let output = report(&result, "--runs");
         for line in output.stdout.lines().chain(output.stderr.lines()) {
-            assert!(line.width() <= 80 && !line.contains('\x1b'), "{kind}: {line}");
+            assert!(
+                line.width() <= 80 && !line.contains('\x1b'),
+                "{kind}: {line}"
+            );
         }
     }
 }
 
 #[test]
 fn what_was_not_measured_is_unknown() {
-    let output = show(hopeless(), "").says("latency unknown, as nothing succeeded").says("hit rate unknown");
-    let output = output.says("sent unknown, received unknown").says("100 × WRONGTYPE: Operation against");
+    let output = show(hopeless(), "")
+        .says("latency unknown, as nothing succeeded")
+        .says("hit rate unknown");
+    let output = output
+        .says("sent unknown, received unknown")
+        .says("100 × WRONGTYPE: Operation against");
     assert!(!output.stdout.contains("µs"), "{output}");
 }
 
@@ -93,7 +107,10 @@ fn what_was_not_measured_is_unknown() {
 fn the_embedded_server_is_never_taken_for_a_real_one() {
     let (mut started, mut reached) = (healthy("GET"), healthy("GET"));
     started.plan.target.embedded = Some(Embedded::Null);
-    reached.environment.server = Some(ServerFacts { name: "respbench".into(), ..ServerFacts::default() });
+    reached.environment.server = Some(ServerFacts {
+        name: "respbench".into(),
+        ..ServerFacts::default()
+    });
     for run in [started, reached] {
         for flags in ["", "-q", "--csv -", "--markdown -", "--html -", "--hdr -"] {
             show(run.clone(), flags).says("embedded");
@@ -103,9 +120,18 @@ fn the_embedded_server_is_never_taken_for_a_real_one() {
 
 #[test]
 fn a_quiet_line_still_admits_what_went_wrong() {
-    assert_eq!(show(healthy("GET"), "-q").stdout, "GET: 1,000 ops/s, p50 500µs, p99 990µs\n");
-    assert_eq!(show(hopeless(), "-q").stdout, "INCR: 0 ops/s, p50 unknown, p99 unknown, 100 errors\n");
-    let stopped = Run { status: Status::Interrupted, ..healthy("GET") };
+    assert_eq!(
+        show(healthy("GET"), "-q").stdout,
+        "GET: 1,000 ops/s, p50 500µs, p99 990µs\n"
+    );
+    assert_eq!(
+        show(hopeless(), "-q").stdout,
+        "INCR: 0 ops/s, p50 unknown, p99 unknown, 100 errors\n"
+    );
+    let stopped = Run {
+        status: Status::Interrupted,
+        ..healthy("GET")
+    };
     assert!(show(stopped, "-q").stdout.ends_with(", interrupted\n"));
 }
 
@@ -129,7 +155,9 @@ fn a_huge_interval_is_called_too_wide() {
 
 #[test]
 fn a_sweep_of_nothing_is_repeated_trials() {
-    report(&samples::sweep(&[], &verbatim), "").says("Repeated trials").says("1,000 950–1.05k 1.00µs");
+    report(&samples::sweep(&[], &verbatim), "")
+        .says("Repeated trials")
+        .says("1,000 950–1.05k 1.00µs");
 }
 
 #[test]
@@ -137,26 +165,37 @@ fn runs_that_only_serve_an_answer_do_not_speak_for_it() {
     let mut aside = healthy("GET");
     aside.labels.insert("against".into(), "null".into());
     (aside.plan.target.embedded, aside.plan.load.rate) = (Some(Embedded::Null), Some(40_000.0));
-    aside.warnings.push(Warning::new(Code::RateNotMet, "It fell behind."));
+    aside
+        .warnings
+        .push(Warning::new(Code::RateNotMet, "It fell behind."));
     for mut result in [samples::search(&verbatim), samples::explanation(&verbatim)] {
         result.runs.push(aside.clone());
         let output = report(&result, "");
-        assert!(output.stderr.is_empty() && !output.stdout.contains("embedded"), "{output}");
+        assert!(
+            output.stderr.is_empty() && !output.stdout.contains("embedded"),
+            "{output}"
+        );
     }
 }
 
 #[test]
 fn a_sweep_marks_its_best_cell() {
-    report(&samples::sweep(&[("pipeline", &["1", "16"])], &verbatim), "")
-        .says("1 1,000 950–1.05k 1.00µs 500µs 990µs 1.00ms")
-        .says("16 ► 2,000 1.90k–2.10k 2.00× 2.00µs")
-        .says("The last cell is the fastest.");
+    report(
+        &samples::sweep(&[("pipeline", &["1", "16"])], &verbatim),
+        "",
+    )
+    .says("1 1,000 950–1.05k 1.00µs 500µs 990µs 1.00ms")
+    .says("16 ► 2,000 1.90k–2.10k 2.00× 2.00µs")
+    .says("The last cell is the fastest.");
 }
 
 #[test]
 fn a_search_lists_its_steps_by_rate() {
     let output = report(&samples::search(&verbatim), "").says("30,000 a second keeps the limit.");
-    output.says("700µs pass 40,000 3 35,000").says("90.0ms FAIL").says("p99, on a log scale");
+    output
+        .says("700µs pass 40,000 3 35,000")
+        .says("90.0ms FAIL")
+        .says("p99, on a log scale");
 }
 
 #[test]

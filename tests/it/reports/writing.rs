@@ -30,7 +30,10 @@ fn a_file_is_replaced_whole_and_keeps_its_permissions() {
     let mut seen = String::new();
     reader.read_to_string(&mut seen).unwrap();
     assert_eq!([seen, fs::read_to_string(&path).unwrap()], ["old", "newer"]);
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o640
+    );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
 
@@ -44,7 +47,10 @@ fn a_link_stays_a_link_even_if_it_dangles() {
         check_writable(&link).unwrap();
         write_atomically(&link, text.as_bytes()).unwrap();
         assert!(link.is_symlink());
-        assert_eq!(fs::read_to_string(folder.path().join("runs/1.json")).unwrap(), text);
+        assert_eq!(
+            fs::read_to_string(folder.path().join("runs/1.json")).unwrap(),
+            text
+        );
     }
 }
 
@@ -65,7 +71,10 @@ fn impossible_paths_are_refused_up_front() {
     ];
     for (path, cause) in cases {
         let outcome = check_writable(&path);
-        assert!(matches!(&outcome, Err(Error::Usage(message)) if message.contains(cause)), "{outcome:?}");
+        assert!(
+            matches!(&outcome, Err(Error::Usage(message)) if message.contains(cause)),
+            "{outcome:?}"
+        );
     }
 }
 
@@ -73,10 +82,21 @@ fn impossible_paths_are_refused_up_front() {
 fn a_named_pipe_is_written_through_and_never_waited_on_for_ever() {
     let folder = TempDir::new().unwrap();
     let pipe = folder.path().join("pipe");
-    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
     check_writable(&pipe).unwrap();
     assert!(is_stream(&pipe));
-    assert!(write_atomically(&pipe, b"unheard").unwrap_err().to_string().contains("nothing is reading"));
+    assert!(
+        write_atomically(&pipe, b"unheard")
+            .unwrap_err()
+            .to_string()
+            .contains("nothing is reading")
+    );
 
     let more_than_it_holds = vec![b'x'; 1 << 20];
     std::thread::scope(|scope| {
@@ -108,12 +128,15 @@ fn a_file_behind_stdout_is_added_to_rather_than_replaced() {
         let path = folder.path().join("log");
         let mut log = File::create(&path).unwrap();
         log.write_all(b"before\n").unwrap();
-        let command = respbench("report - -q --csv").arg(name).stdin(render(&result, Format::Json));
+        let command = respbench("report - -q --csv")
+            .arg(name)
+            .stdin(render(&result, Format::Json));
         command.stdout(log.try_clone().unwrap()).run().succeeds();
         log.write_all(b"after\n").unwrap();
         let text = fs::read_to_string(&path).unwrap();
         assert!(
-            text.starts_with("before\n") && text.ends_with(&(render(&result, Format::Csv) + "after\n")),
+            text.starts_with("before\n")
+                && text.ends_with(&(render(&result, Format::Csv) + "after\n")),
             "{text}"
         );
     }

@@ -42,8 +42,15 @@ impl Respbench {
             command.env_remove(name);
         }
         let file = |name| File::create(folder.path().join(name)).unwrap();
-        command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
-        Respbench { command, limit: PATIENCE, folder }
+        command
+            .stdin(Stdio::null())
+            .stdout(file("stdout"))
+            .stderr(file("stderr"));
+        Respbench {
+            command,
+            limit: PATIENCE,
+            folder,
+        }
     }
 
     /// More arguments, written as in a shell.
@@ -100,7 +107,11 @@ impl Respbench {
 
     pub fn spawn(mut self) -> Running {
         let child = self.command.spawn().expect("cannot start respbench");
-        Running { child, started: Instant::now(), of: self }
+        Running {
+            child,
+            started: Instant::now(),
+            of: self,
+        }
     }
 
     #[track_caller]
@@ -127,7 +138,12 @@ impl Running {
 
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
-        assert!(self.is_running(), "respbench has already ended:\n{}{}", self.stdout(), self.stderr());
+        assert!(
+            self.is_running(),
+            "respbench has already ended:\n{}{}",
+            self.stdout(),
+            self.stderr()
+        );
         process::signal(&self.child, signal);
     }
 
@@ -157,9 +173,18 @@ impl Running {
             stderr: self.stderr(),
             elapsed: self.started.elapsed(),
             saved: self.read("result.json"),
-            args: self.of.command.get_args().map(|arg| arg.to_string_lossy().into()).collect(),
+            args: self
+                .of
+                .command
+                .get_args()
+                .map(|arg| arg.to_string_lossy().into())
+                .collect(),
         };
-        assert!(status.is_some(), "no end within {:?}: {output}", self.of.limit);
+        assert!(
+            status.is_some(),
+            "no end within {:?}: {output}",
+            self.of.limit
+        );
         assert!(!output.stderr.contains("panicked at"), "{output}");
         output
     }
@@ -200,7 +225,10 @@ impl Output {
     pub fn says(self, text: &str) -> Output {
         let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         let said = unwrapped(&format!("{} {}", self.stdout, self.stderr));
-        assert!(said.contains(&unwrapped(text)), "expected '{text}' from {self}");
+        assert!(
+            said.contains(&unwrapped(text)),
+            "expected '{text}' from {self}"
+        );
         self
     }
 
@@ -214,10 +242,18 @@ impl Output {
     /// The result's runs, each checked for a ledger that balances.
     #[track_caller]
     pub fn runs(&self) -> Vec<Value> {
-        let runs = self.json()["runs"].as_array().expect("the result has no runs").clone();
+        let runs = self.json()["runs"]
+            .as_array()
+            .expect("the result has no runs")
+            .clone();
         for ledger in runs.iter().map(|run| &run["ledger"]) {
-            let ended = ["ok", "errors", "lost", "unsent"].map(|name| ledger[name].as_u64().unwrap());
-            assert_eq!(ledger["due"], ended.iter().sum::<u64>(), "the ledger does not balance: {ledger}");
+            let ended =
+                ["ok", "errors", "lost", "unsent"].map(|name| ledger[name].as_u64().unwrap());
+            assert_eq!(
+                ledger["due"],
+                ended.iter().sum::<u64>(),
+                "the ledger does not balance: {ledger}"
+            );
         }
         runs
     }
@@ -233,12 +269,27 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Output { args, code, stdout, stderr, .. } = self;
-        write!(f, "respbench {}\nexit {code}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", args.join(" "))
+        let Output {
+            args,
+            code,
+            stdout,
+            stderr,
+            ..
+        } = self;
+        write!(
+            f,
+            "respbench {}\nexit {code}\n--- stdout\n{stdout}\n--- stderr\n{stderr}",
+            args.join(" ")
+        )
     }
 }
 
 /// The codes of a run's warnings.
 pub fn warnings(run: &Value) -> Vec<&str> {
-    run["warnings"].as_array().unwrap().iter().map(|warning| warning["code"].as_str().unwrap()).collect()
+    run["warnings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|warning| warning["code"].as_str().unwrap())
+        .collect()
 }

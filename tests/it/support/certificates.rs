@@ -19,7 +19,9 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn generate() -> Certificates {
-        let made = Certificates { folder: TempDir::new().unwrap() };
+        let made = Certificates {
+            folder: TempDir::new().unwrap(),
+        };
         made.openssl("genrsa -out ca.key 2048");
         made.openssl(
             "req -x509 -new -nodes -sha256 -key ca.key -days 30 -subj /O=Test/CN=Authority -out ca.crt",
@@ -28,9 +30,21 @@ impl Certificates {
         made.openssl("genrsa -out leaf.key 2048");
         let usage = "keyUsage = digitalSignature, keyEncipherment";
         made.sign("redis", "Generic-cert", "");
-        made.sign("server", "Server-only", &format!("{usage}\nnsCertType = server"));
-        made.sign("client", "Client-only", &format!("{usage}\nnsCertType = client"));
-        made.sign("localhost", "localhost", "subjectAltName = DNS:localhost, IP:127.0.0.1, IP:::1");
+        made.sign(
+            "server",
+            "Server-only",
+            &format!("{usage}\nnsCertType = server"),
+        );
+        made.sign(
+            "client",
+            "Client-only",
+            &format!("{usage}\nnsCertType = client"),
+        );
+        made.sign(
+            "localhost",
+            "localhost",
+            "subjectAltName = DNS:localhost, IP:127.0.0.1, IP:::1",
+        );
         made
     }
 
@@ -38,8 +52,14 @@ impl Certificates {
     pub fn sign(&self, name: &str, common_name: &str, extensions: &str) {
         fs::copy(self.path("leaf.key"), self.path(&format!("{name}.key"))).unwrap();
         fs::write(self.path("extensions"), extensions).unwrap();
-        let extend = if extensions.is_empty() { "" } else { "-extfile extensions" };
-        self.openssl(&format!("req -new -sha256 -subj /O=Test/CN={common_name} -key leaf.key -out request"));
+        let extend = if extensions.is_empty() {
+            ""
+        } else {
+            "-extfile extensions"
+        };
+        self.openssl(&format!(
+            "req -new -sha256 -subj /O=Test/CN={common_name} -key leaf.key -out request"
+        ));
         self.openssl(&format!(
             "x509 -req -sha256 -in request -CA ca.crt -CAkey ca.key -CAcreateserial -days 30 {extend} -out {name}.crt"
         ));
@@ -53,7 +73,15 @@ impl Certificates {
     /// Runs openssl in the certificates' folder.
     pub fn openssl(&self, words: &str) {
         let mut command = Command::new(program("openssl"));
-        let output = command.args(words.split_whitespace()).current_dir(&self.folder).output().unwrap();
-        assert!(output.status.success(), "openssl {words}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = command
+            .args(words.split_whitespace())
+            .current_dir(&self.folder)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "openssl {words}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 }

@@ -21,7 +21,9 @@ impl Reply {
     pub fn read(from: &mut impl BufRead) -> io::Result<Reply> {
         let mut line = String::new();
         from.read_line(&mut line)?;
-        let line = line.strip_suffix("\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+        let line = line
+            .strip_suffix("\r\n")
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
         let (kind, rest) = line.split_at_checked(1).ok_or(io::ErrorKind::InvalidData)?;
         let number = || rest.parse::<i64>().map_err(io::Error::other);
         Ok(match kind {
@@ -38,7 +40,11 @@ impl Reply {
             }
             "*" | "~" | ">" | "%" => {
                 let items = number()? * if kind == "%" { 2 } else { 1 };
-                Reply::Array((0..items).map(|_| Reply::read(from)).collect::<io::Result<_>>()?)
+                Reply::Array(
+                    (0..items)
+                        .map(|_| Reply::read(from))
+                        .collect::<io::Result<_>>()?,
+                )
             }
             _ => return Err(io::Error::other(format!("not RESP: {line}"))),
         })
@@ -57,7 +63,9 @@ impl Reply {
     /// An integer, or a string that holds one.
     #[track_caller]
     pub fn integer(&self) -> i64 {
-        self.text().parse().unwrap_or_else(|_| panic!("expected a number, got {self:?}"))
+        self.text()
+            .parse()
+            .unwrap_or_else(|_| panic!("expected a number, got {self:?}"))
     }
 
     #[track_caller]
@@ -76,7 +84,12 @@ pub fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 }
 
 pub fn bulk(body: impl AsRef<[u8]>) -> Vec<u8> {
-    [format!("${}\r\n", body.as_ref().len()).as_bytes(), body.as_ref(), b"\r\n"].concat()
+    [
+        format!("${}\r\n", body.as_ref().len()).as_bytes(),
+        body.as_ref(),
+        b"\r\n",
+    ]
+    .concat()
 }
 
 pub struct Client {
@@ -93,7 +106,9 @@ impl Client {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
-        Client { stream: BufReader::new(stream) }
+        Client {
+            stream: BufReader::new(stream),
+        }
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -107,7 +122,9 @@ impl Client {
     /// All that the server sends until it hangs up.
     pub fn rest(&mut self) -> String {
         let mut bytes = Vec::new();
-        self.stream.read_to_end(&mut bytes).expect("the server did not hang up");
+        self.stream
+            .read_to_end(&mut bytes)
+            .expect("the server did not hang up");
         String::from_utf8_lossy(&bytes).into()
     }
 
@@ -132,18 +149,24 @@ impl Client {
     /// One field of `INFO all`.
     pub fn info(&mut self, field: &str) -> Option<String> {
         let info = self.run("INFO all").text();
-        info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.into()))
+        info.lines()
+            .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.into()))
     }
 
     #[track_caller]
     pub fn info_number(&mut self, field: &str) -> u64 {
-        self.info(field).unwrap_or_else(|| panic!("INFO lacks {field}")).parse().unwrap()
+        self.info(field)
+            .unwrap_or_else(|| panic!("INFO lacks {field}"))
+            .parse()
+            .unwrap()
     }
 
     /// How often the server ran `command`, by its commandstats.
     pub fn calls(&mut self, command: &str) -> u64 {
         let stats = self.info(&format!("cmdstat_{}", command.to_lowercase()));
-        stats.map_or(0, |stats| stats.split([',', '=']).nth(1).unwrap().parse().unwrap())
+        stats.map_or(0, |stats| {
+            stats.split([',', '=']).nth(1).unwrap().parse().unwrap()
+        })
     }
 
     pub fn dbsize(&mut self) -> u64 {
@@ -152,7 +175,12 @@ impl Client {
 
     /// The keys that match `pattern`, sorted.
     pub fn keys(&mut self, pattern: &str) -> Vec<String> {
-        let mut keys: Vec<_> = self.call(&["KEYS", pattern]).items().iter().map(Reply::text).collect();
+        let mut keys: Vec<_> = self
+            .call(&["KEYS", pattern])
+            .items()
+            .iter()
+            .map(Reply::text)
+            .collect();
         keys.sort();
         keys
     }

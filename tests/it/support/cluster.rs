@@ -29,10 +29,16 @@ impl Cluster {
 
     /// Its replicas stay at offset 0, which keeps them out of CLUSTER SLOTS.
     pub fn with_unwritten_replicas(node: Builder) -> Cluster {
-        let cluster = Cluster::form(node.args("--repl-ping-replica-period 3600 --repl-timeout 7200"), true);
+        let cluster = Cluster::form(
+            node.args("--repl-ping-replica-period 3600 --repl-timeout 7200"),
+            true,
+        );
         for mut client in cluster.nodes().map(Redis::client) {
             wait_until("every node knows the replicas", || {
-                client.run("CLUSTER INFO").text().contains("cluster_state:ok")
+                client
+                    .run("CLUSTER INFO")
+                    .text()
+                    .contains("cluster_state:ok")
                     && client.run("CLUSTER NODES").text().matches("slave").count() == 3
             });
         }
@@ -42,22 +48,39 @@ impl Cluster {
     fn form(node: Builder, with_replicas: bool) -> Cluster {
         let node = node.cluster_node();
         let start = |count| (0..count).map(|_| node.start()).collect();
-        let cluster =
-            Cluster { primaries: start(3), replicas: start(if with_replicas { 3 } else { 0 }), node };
+        let cluster = Cluster {
+            primaries: start(3),
+            replicas: start(if with_replicas { 3 } else { 0 }),
+            node,
+        };
         for (primary, slots) in cluster.primaries.iter().zip(SLOTS) {
-            primary.client().run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            primary
+                .client()
+                .run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
         }
         for (index, node) in cluster.nodes().enumerate() {
-            node.client().run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+            node.client()
+                .run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
         }
         for (index, node) in cluster.nodes().enumerate() {
-            cluster.nodes().take(index).for_each(|other| meet(node, other));
+            cluster
+                .nodes()
+                .take(index)
+                .for_each(|other| meet(node, other));
         }
         for (replica, primary) in cluster.replicas.iter().zip(&cluster.primaries) {
-            let (mut client, command) = (replica.client(), format!("CLUSTER REPLICATE {}", id(primary)));
-            wait_until("the replica knows its primary", || !matches!(client.ask(&command), Reply::Error(_)));
+            let (mut client, command) = (
+                replica.client(),
+                format!("CLUSTER REPLICATE {}", id(primary)),
+            );
+            wait_until("the replica knows its primary", || {
+                !matches!(client.ask(&command), Reply::Error(_))
+            });
         }
-        cluster.replicas.iter().for_each(Redis::wait_until_replicating);
+        cluster
+            .replicas
+            .iter()
+            .for_each(Redis::wait_until_replicating);
         cluster
     }
 
@@ -66,8 +89,15 @@ impl Cluster {
         for node in self.nodes() {
             let mut client = node.client();
             wait_until("every node knows the whole cluster", || {
-                client.run("CLUSTER INFO").text().contains("cluster_state:ok")
-                    && client.run("CLUSTER SLOTS").items().iter().all(|e| e.items().len() == entry_length)
+                client
+                    .run("CLUSTER INFO")
+                    .text()
+                    .contains("cluster_state:ok")
+                    && client
+                        .run("CLUSTER SLOTS")
+                        .items()
+                        .iter()
+                        .all(|e| e.items().len() == entry_length)
             });
         }
     }
@@ -82,22 +112,38 @@ impl Cluster {
     }
 
     pub fn dbsize(&self) -> u64 {
-        self.primaries.iter().map(|node| node.client().dbsize()).sum()
+        self.primaries
+            .iter()
+            .map(|node| node.client().dbsize())
+            .sum()
     }
 
     /// How often the primaries ran `command`.
     pub fn calls(&self, command: &str) -> u64 {
-        self.primaries.iter().map(|node| node.client().calls(command)).sum()
+        self.primaries
+            .iter()
+            .map(|node| node.client().calls(command))
+            .sum()
     }
 
     /// Adds a primary that has no slots yet, and returns its index.
     pub fn add_primary(&mut self) -> usize {
         let new = self.node.start();
         self.nodes().for_each(|other| meet(&new, other));
-        let knows = |node: &Redis, other| node.client().run("CLUSTER NODES").text().contains(&id(other));
+        let knows = |node: &Redis, other| {
+            node.client()
+                .run("CLUSTER NODES")
+                .text()
+                .contains(&id(other))
+        };
         wait_until("the new node has joined", || {
-            self.nodes().all(|node| knows(node, &new) && knows(&new, node))
-                && new.client().run("CLUSTER INFO").text().contains("cluster_state:ok")
+            self.nodes()
+                .all(|node| knows(node, &new) && knows(&new, node))
+                && new
+                    .client()
+                    .run("CLUSTER INFO")
+                    .text()
+                    .contains("cluster_state:ok")
         });
         self.primaries.push(new);
         self.primaries.len() - 1
@@ -108,14 +154,23 @@ impl Cluster {
     pub fn migrate(&self, slot: u16, from: usize, to: usize, midway: impl FnOnce()) {
         let (from, to) = (&self.primaries[from], &self.primaries[to]);
         let mut source = from.client();
-        to.client().run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+        to.client()
+            .run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
         source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
-        while let [key] = source.run(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).items() {
-            source.run(&format!("MIGRATE 127.0.0.1 {} '{}' 0 10000", to.port(), key.text()));
+        while let [key] = source
+            .run(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))
+            .items()
+        {
+            source.run(&format!(
+                "MIGRATE 127.0.0.1 {} '{}' 0 10000",
+                to.port(),
+                key.text()
+            ));
         }
         midway();
         for node in [to, from] {
-            node.client().run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+            node.client()
+                .run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
         }
     }
 }
@@ -125,5 +180,9 @@ fn id(node: &Redis) -> String {
 }
 
 fn meet(node: &Redis, other: &Redis) {
-    node.client().run(&format!("CLUSTER MEET 127.0.0.1 {} {}", other.port(), other.bus_port()));
+    node.client().run(&format!(
+        "CLUSTER MEET 127.0.0.1 {} {}",
+        other.port(),
+        other.bus_port()
+    ));
 }

@@ -26,7 +26,10 @@ impl Request {
 
     /// Empty if there is no such word.
     pub fn word(&self, index: usize) -> String {
-        self.words.get(index).map(|word| String::from_utf8_lossy(word).into()).unwrap_or_default()
+        self.words
+            .get(index)
+            .map(|word| String::from_utf8_lossy(word).into())
+            .unwrap_or_default()
     }
 
     /// The words joined by spaces.
@@ -72,7 +75,9 @@ impl Action {
             "PING" => Action::raw("+PONG\r\n"),
             "GET" => Action::bulk("value"),
             "HELLO" => Action::raw("%1\r\n$5\r\nproto\r\n:3\r\n"),
-            "INFO" | "CONFIG" | "COMMAND" | "CLUSTER" | "TIME" => Action::error("ERR unknown command"),
+            "INFO" | "CONFIG" | "COMMAND" | "CLUSTER" | "TIME" => {
+                Action::error("ERR unknown command")
+            }
             _ => Action::ok(),
         }
     }
@@ -83,7 +88,9 @@ impl Action {
             Action::Sleep(time) => thread::sleep(time),
             Action::Ignore => {}
             Action::Close => stream.shutdown(Shutdown::Both)?,
-            Action::Each(actions) => actions.into_iter().try_for_each(|action| action.perform(stream))?,
+            Action::Each(actions) => actions
+                .into_iter()
+                .try_for_each(|action| action.perform(stream))?,
         }
         Ok(())
     }
@@ -101,7 +108,12 @@ impl Mock {
     pub fn start(script: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Mock {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let mut mock = Mock { port, requests: Arc::default(), stopping: Arc::default(), acceptor: None };
+        let mut mock = Mock {
+            port,
+            requests: Arc::default(),
+            stopping: Arc::default(),
+            acceptor: None,
+        };
         let (requests, stopping) = (mock.requests.clone(), mock.stopping.clone());
         let respond = Arc::new(move |request: Request| {
             requests.lock().unwrap().push(request.clone());
@@ -109,7 +121,11 @@ impl Mock {
         });
         mock.acceptor = Some(thread::spawn(move || {
             let mut accepted = Vec::new();
-            for stream in listener.incoming().take_while(|_| !stopping.load(Ordering::SeqCst)).flatten() {
+            for stream in listener
+                .incoming()
+                .take_while(|_| !stopping.load(Ordering::SeqCst))
+                .flatten()
+            {
                 let (connection, respond) = (accepted.len(), respond.clone());
                 let stream = Arc::new(stream);
                 accepted.push(Arc::downgrade(&stream));
@@ -128,10 +144,17 @@ impl Mock {
     }
 
     /// Follows `script` for the command `name`, and gives [`Action::usual`] to the others.
-    pub fn on(name: &'static str, script: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Mock {
-        Mock::start(
-            move |request| if request.name() == name { script(request) } else { Action::usual(request) },
-        )
+    pub fn on(
+        name: &'static str,
+        script: impl Fn(&Request) -> Action + Send + Sync + 'static,
+    ) -> Mock {
+        Mock::start(move |request| {
+            if request.name() == name {
+                script(request)
+            } else {
+                Action::usual(request)
+            }
+        })
     }
 
     pub fn port(&self) -> u16 {
@@ -145,7 +168,13 @@ impl Mock {
 
     /// The requests for the command `name`, in capitals.
     pub fn named(&self, name: &str) -> Vec<Request> {
-        self.requests.lock().unwrap().iter().filter(|request| request.name() == name).cloned().collect()
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|request| request.name() == name)
+            .cloned()
+            .collect()
     }
 }
 
@@ -153,14 +182,20 @@ impl Drop for Mock {
     fn drop(&mut self) {
         self.stopping.store(true, Ordering::SeqCst);
         // One last connection wakes the acceptor.
-        if let (Ok(_), Some(acceptor)) = (TcpStream::connect(("127.0.0.1", self.port)), self.acceptor.take())
-        {
+        if let (Ok(_), Some(acceptor)) = (
+            TcpStream::connect(("127.0.0.1", self.port)),
+            self.acceptor.take(),
+        ) {
             let _ = acceptor.join();
         }
     }
 }
 
-fn serve(stream: &TcpStream, connection: usize, respond: &dyn Fn(Request) -> Action) -> io::Result<()> {
+fn serve(
+    stream: &TcpStream,
+    connection: usize,
+    respond: &dyn Fn(Request) -> Action,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (mut reader, mut writer) = (BufReader::new(stream), stream.try_clone()?);
     while let Some(&first) = reader.fill_buf()?.first() {
@@ -174,9 +209,18 @@ fn serve(stream: &TcpStream, connection: usize, respond: &dyn Fn(Request) -> Act
                 Reply::Bulk(bytes) => bytes.clone(),
                 other => panic!("a request holds {other:?}"),
             };
-            Reply::read(&mut reader)?.items().iter().map(bytes).collect()
+            Reply::read(&mut reader)?
+                .items()
+                .iter()
+                .map(bytes)
+                .collect()
         };
-        respond(Request { connection, words, inline }).perform(&mut writer)?;
+        respond(Request {
+            connection,
+            words,
+            inline,
+        })
+        .perform(&mut writer)?;
     }
     Ok(())
 }

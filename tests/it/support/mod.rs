@@ -43,6 +43,13 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
 pub fn wait_for_load(running: &mut Running, server: &Redis, command: &str) {
     let mut client = server.client();
     let before = client.calls(command);
-    wait_until("load arrives", || client.calls(command) >= before + 100 || !running.is_running());
-    assert!(running.is_running(), "it ended early:\n{}{}", running.stdout(), running.stderr());
+    wait_until("load arrives", || {
+        client.calls(command) >= before + 100 || !running.is_running()
+    });
+    assert!(
+        running.is_running(),
+        "it ended early:\n{}{}",
+        running.stdout(),
+        running.stderr()
+    );
 }

@@ -26,8 +26,11 @@ impl Sentinel {
         fs::write(folder.path().join("sentinel.conf"), settings.join("\n")).unwrap();
         let mut command = Command::new(program("redis-sentinel"));
         command.arg("sentinel.conf");
-        let sentinel =
-            Sentinel { process: Process::start(command, folder, port.number), port, name: name.into() };
+        let sentinel = Sentinel {
+            process: Process::start(command, folder, port.number),
+            port,
+            name: name.into(),
+        };
         let replicas = primary.client().info_number("connected_slaves") as usize;
         let is_up = |replica: &&Reply| replica.items().contains(&Reply::Bulk("ok".into()));
         wait_until("Sentinel knows the replicas", || {
@@ -46,14 +49,21 @@ impl Sentinel {
     }
 
     pub fn primary_port(&self) -> u16 {
-        let address = self.client().run(&format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", self.name));
+        let address = self
+            .client()
+            .run(&format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", self.name));
         address.items()[1].integer() as u16
     }
 
     /// Promotes a replica although the primary is well, and waits until Sentinel names it.
     pub fn fail_over(&self) {
-        let (old, command) = (self.primary_port(), format!("SENTINEL FAILOVER {}", self.name));
-        wait_until("the failover starts", || !matches!(self.client().ask(&command), Reply::Error(_)));
+        let (old, command) = (
+            self.primary_port(),
+            format!("SENTINEL FAILOVER {}", self.name),
+        );
+        wait_until("the failover starts", || {
+            !matches!(self.client().ask(&command), Reply::Error(_))
+        });
         wait_until("the primary changes", || self.primary_port() != old);
     }
 }
@@ -74,11 +84,16 @@ impl Nutcracker {
     /// With these further lines in the pool's settings. With none, the pool is of memcached.
     pub fn start_with(ports: &[u16], settings: &[&str]) -> Nutcracker {
         let (port, stats_port, folder) = (Port::reserve(), Port::reserve(), scratch_folder());
-        let mut pool =
-            format!("pool:\n  listen: 127.0.0.1:{port}\n  hash: fnv1a_64\n  distribution: ketama\n");
+        let mut pool = format!(
+            "pool:\n  listen: 127.0.0.1:{port}\n  hash: fnv1a_64\n  distribution: ketama\n"
+        );
         pool.extend(settings.iter().map(|line| format!("  {line}\n")));
         pool += "  servers:\n";
-        pool.extend(ports.iter().map(|port| format!("    - 127.0.0.1:{port}:1\n")));
+        pool.extend(
+            ports
+                .iter()
+                .map(|port| format!("    - 127.0.0.1:{port}:1\n")),
+        );
         fs::write(folder.path().join("pool.yml"), pool).unwrap();
         let mut command = Command::new(program("nutcracker"));
         command.args([
@@ -93,7 +108,11 @@ impl Nutcracker {
             "-s",
             &stats_port.to_string(),
         ]);
-        Nutcracker { process: Process::start(command, folder, port.number), port, _stats_port: stats_port }
+        Nutcracker {
+            process: Process::start(command, folder, port.number),
+            port,
+            _stats_port: stats_port,
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -115,8 +134,22 @@ impl Memcached {
         let port = Port::reserve();
         let mut command = Command::new(program("memcached"));
         // It refuses to run as root unless given a user, and otherwise ignores the flag.
-        command.args(["-l", "127.0.0.1", "-p", &port.to_string(), "-U", "0", "-t", "1", "-u", "nobody"]);
-        Memcached { process: Process::start(command, scratch_folder(), port.number), port }
+        command.args([
+            "-l",
+            "127.0.0.1",
+            "-p",
+            &port.to_string(),
+            "-U",
+            "0",
+            "-t",
+            "1",
+            "-u",
+            "nobody",
+        ]);
+        Memcached {
+            process: Process::start(command, scratch_folder(), port.number),
+            port,
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -138,6 +171,9 @@ impl Memcached {
     pub fn stat(&self, name: &str) -> u64 {
         let (stats, start) = (self.ask("stats"), format!("STAT {name} "));
         let value = stats.lines().find_map(|line| line.strip_prefix(&start));
-        value.unwrap_or_else(|| panic!("stats lacks {name}")).parse().unwrap()
+        value
+            .unwrap_or_else(|| panic!("stats lacks {name}"))
+            .parse()
+            .unwrap()
     }
 }

@@ -19,7 +19,9 @@ pub struct Port {
 impl Port {
     pub fn reserve() -> Port {
         let mut candidates = std::iter::repeat_with(|| rand::random_range(PORTS)).take(1000);
-        candidates.find_map(Port::claim).expect("no loopback port is free")
+        candidates
+            .find_map(Port::claim)
+            .expect("no loopback port is free")
     }
 
     fn claim(number: u16) -> Option<Port> {
@@ -29,7 +31,10 @@ impl Port {
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
         probe.set_reuse_address(true).ok()?;
         probe.bind(&address.into()).ok()?;
-        Some(Port { number, _lock: lock })
+        Some(Port {
+            number,
+            _lock: lock,
+        })
     }
 }
 

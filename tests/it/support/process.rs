@@ -14,13 +14,17 @@ use super::wait_until;
 pub fn program(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+    let found = folders
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file());
     found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
 }
 
 /// In memory where possible: servers and respbench sync files, and a busy disk would stall them.
 pub fn scratch_folder() -> TempDir {
-    TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
+    TempDir::new_in("/dev/shm")
+        .or_else(|_| TempDir::new())
+        .unwrap()
 }
 
 /// Signals a child that has not been waited for, whose id therefore is still its own.
@@ -39,9 +43,20 @@ impl Process {
     /// Runs `command` in `folder`, and returns once it listens on `port`.
     pub fn start(mut command: Command, folder: TempDir, port: u16) -> Process {
         let log = File::create(folder.path().join("log")).unwrap();
-        command.current_dir(folder.path()).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        let child = command.spawn().unwrap_or_else(|cause| panic!("cannot start {command:?}: {cause}"));
-        let mut process = Process { command, child, port, folder };
+        command
+            .current_dir(folder.path())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let child = command
+            .spawn()
+            .unwrap_or_else(|cause| panic!("cannot start {command:?}: {cause}"));
+        let mut process = Process {
+            command,
+            child,
+            port,
+            folder,
+        };
         process.wait_for_port();
         process
     }
@@ -64,7 +79,11 @@ impl Process {
     }
 
     pub fn signal(&mut self, which: Signal) {
-        assert!(self.child.try_wait().unwrap().is_none(), "the server has ended:\n{}", self.log());
+        assert!(
+            self.child.try_wait().unwrap().is_none(),
+            "the server has ended:\n{}",
+            self.log()
+        );
         signal(&self.child, which);
     }
 

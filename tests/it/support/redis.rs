@@ -33,8 +33,9 @@ impl Flavor {
             Flavor::Redis8 => ("RESPBENCH_REDIS8_BIN", "redis"),
             Flavor::Valkey9 => ("RESPBENCH_VALKEY9_BIN", "valkey"),
         };
-        let folder = std::env::var_os(variable)
-            .unwrap_or_else(|| panic!("set {variable} to the bin folder of {self:?}, or use scripts/test"));
+        let folder = std::env::var_os(variable).unwrap_or_else(|| {
+            panic!("set {variable} to the bin folder of {self:?}, or use scripts/test")
+        });
         PathBuf::from(folder).join(format!("{family}-{tool}"))
     }
 }
@@ -55,20 +56,25 @@ impl Builder {
 
     /// More arguments, written as in a shell: `--maxclients 10`.
     pub fn args(mut self, line: &str) -> Builder {
-        self.args.extend(shlex::split(line).expect("unbalanced quotes"));
+        self.args
+            .extend(shlex::split(line).expect("unbalanced quotes"));
         self
     }
 
     pub fn password(mut self, password: &str) -> Builder {
-        self.args.extend(["--requirepass", password, "--masterauth", password].map(String::from));
-        Builder { password: Some(password.into()), ..self }
+        self.args
+            .extend(["--requirepass", password, "--masterauth", password].map(String::from));
+        Builder {
+            password: Some(password.into()),
+            ..self
+        }
     }
 
     /// Also listens on `tls_port()` with the pair `name`. To demand a certificate of clients,
     /// follow with `.args("--tls-auth-clients yes")`.
     pub fn tls(self, certificates: &Certificates, name: &str) -> Builder {
-        let [cert, key, ca] =
-            [&format!("{name}.crt"), &format!("{name}.key"), "ca.crt"].map(|file| certificates.path(file));
+        let [cert, key, ca] = [&format!("{name}.crt"), &format!("{name}.key"), "ca.crt"]
+            .map(|file| certificates.path(file));
         Builder { tls: true, ..self }.args(&format!(
             "--tls-cert-file '{cert}' --tls-key-file '{key}' --tls-ca-cert-file '{ca}' --tls-auth-clients no"
         ))
@@ -76,28 +82,58 @@ impl Builder {
 
     /// A cluster node that knows no other and has no slots.
     pub fn cluster_node(self) -> Builder {
-        Builder { cluster: true, ..self }
+        Builder {
+            cluster: true,
+            ..self
+        }
     }
 
     pub fn start(&self) -> Redis {
         let (port, folder) = (Port::reserve(), scratch_folder());
-        let (tls_port, bus_port) = (self.tls.then(Port::reserve), self.cluster.then(Port::reserve));
+        let (tls_port, bus_port) = (
+            self.tls.then(Port::reserve),
+            self.cluster.then(Port::reserve),
+        );
         let mut command = Command::new(self.flavor.program("server"));
-        command.args(["--port", &port.to_string(), "--bind", "127.0.0.1", "-::1", "--save", ""]);
+        command.args([
+            "--port",
+            &port.to_string(),
+            "--bind",
+            "127.0.0.1",
+            "-::1",
+            "--save",
+            "",
+        ]);
         command.args(["--unixsocket", "socket", "--repl-diskless-sync-delay", "0"]);
         command.args(["--enable-debug-command", "local"]);
         if let Some(port) = &tls_port {
             command.args(["--tls-port", &port.to_string()]);
         }
         if let Some(port) = &bus_port {
-            command.args(["--cluster-enabled", "yes", "--cluster-port", &port.to_string()]);
-            command.args(["--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0"]);
+            command.args([
+                "--cluster-enabled",
+                "yes",
+                "--cluster-port",
+                &port.to_string(),
+            ]);
+            command.args([
+                "--cluster-node-timeout",
+                "1500",
+                "--cluster-replica-validity-factor",
+                "0",
+            ]);
             // A replica whose offset is still zero is left out of CLUSTER SLOTS.
             command.args(["--repl-ping-replica-period", "1"]);
         }
         command.args(&self.args);
         let process = Process::start(command, folder, port.number);
-        let server = Redis { process, port, tls_port, bus_port, made_by: self.clone() };
+        let server = Redis {
+            process,
+            port,
+            tls_port,
+            bus_port,
+            made_by: self.clone(),
+        };
         server.wait_until_loaded();
         server
     }
@@ -153,18 +189,27 @@ impl Redis {
 
     /// Starts a replica with the same settings, and waits for it to have the data.
     pub fn replica(&self) -> Redis {
-        let replica = self.made_by.clone().args(&format!("--replicaof 127.0.0.1 {}", self.port)).start();
+        let replica = self
+            .made_by
+            .clone()
+            .args(&format!("--replicaof 127.0.0.1 {}", self.port))
+            .start();
         replica.wait_until_replicating();
         wait_until("the primary lists its replica", || {
             let listed = format!("port={},state=online", replica.port);
-            self.client().run("INFO replication").text().contains(&listed)
+            self.client()
+                .run("INFO replication")
+                .text()
+                .contains(&listed)
         });
         replica
     }
 
     pub fn wait_until_replicating(&self) {
         let mut client = self.client();
-        wait_until("the replica is in sync", || client.info("master_link_status").as_deref() == Some("up"));
+        wait_until("the replica is in sync", || {
+            client.info("master_link_status").as_deref() == Some("up")
+        });
     }
 
     fn wait_until_loaded(&self) {

@@ -26,8 +26,15 @@ fn values(words: &[Bytes]) -> Value {
 }
 
 fn pairs(words: &[Bytes]) -> Option<Map> {
-    let (pairs @ [_, ..], []) = words.as_chunks() else { return None };
-    pairs.iter().map(|[name, word]| (key(name), value(word))).collect::<Vec<_>>().try_into().ok()
+    let (pairs @ [_, ..], []) = words.as_chunks() else {
+        return None;
+    };
+    pairs
+        .iter()
+        .map(|[name, word]| (key(name), value(word)))
+        .collect::<Vec<_>>()
+        .try_into()
+        .ok()
 }
 
 fn expiry(unit: &[u8], amount: &[u8]) -> Option<Expiration> {
@@ -47,7 +54,11 @@ where
         ("incr", [k]) => client.incr(key(k)).await,
         ("get", [k]) => client.get(key(k)).await,
         ("set", [k, v]) => client.set(key(k), value(v), None, None, false).await,
-        ("set", [k, v, unit, n]) => client.set(key(k), value(v), Some(expiry(unit, n)?), None, false).await,
+        ("set", [k, v, unit, n]) => {
+            client
+                .set(key(k), value(v), Some(expiry(unit, n)?), None, false)
+                .await
+        }
         ("decr", [k]) => client.decr(key(k)).await,
         ("incrby", [k, n]) => client.incr_by(key(k), parse_number(n)?).await,
         ("decrby", [k, n]) => client.decr_by(key(k), parse_number(n)?).await,
@@ -55,7 +66,10 @@ where
         ("del", [_, ..]) => client.del(keys(arguments)).await,
         ("exists", [_, ..]) => client.exists(keys(arguments)).await,
         ("mget", [_, ..]) => client.mget(keys(arguments)).await,
-        ("mset", _) => client.mset(pairs(arguments)?).await.map(|()| Value::new_ok()),
+        ("mset", _) => client
+            .mset(pairs(arguments)?)
+            .await
+            .map(|()| Value::new_ok()),
         ("hget", [k, field]) => client.hget(key(k), key(field)).await,
         ("hgetall", [k]) => client.hgetall(key(k)).await,
         ("hset", [k, rest @ ..]) => client.hset(key(k), pairs(rest)?).await,
@@ -63,7 +77,11 @@ where
         ("rpush", [k, rest @ ..]) => client.rpush(key(k), values(rest)).await,
         ("lpop", [k]) => client.lpop(key(k), None).await,
         ("rpop", [k]) => client.rpop(key(k), None).await,
-        ("lrange", [k, from, to]) => client.lrange(key(k), parse_number(from)?, parse_number(to)?).await,
+        ("lrange", [k, from, to]) => {
+            client
+                .lrange(key(k), parse_number(from)?, parse_number(to)?)
+                .await
+        }
         ("sadd", [k, rest @ ..]) => client.sadd(key(k), values(rest)).await,
         ("sismember", [k, member]) => client.sismember(key(k), value(member)).await,
         ("smembers", [k]) => client.smembers(key(k)).await,

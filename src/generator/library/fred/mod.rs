@@ -42,13 +42,28 @@ fn config(context: &GroupContext) -> Config {
             Address::Tcp { host, port } => ServerConfig::new_centralized(host, port),
         },
         username: target.user.clone(),
-        password: target.password.as_ref().map(|password| password.expose().into()),
-        version: if target.protocol == Protocol::Resp3 { RespVersion::RESP3 } else { RespVersion::RESP2 },
+        password: target
+            .password
+            .as_ref()
+            .map(|password| password.expose().into()),
+        version: if target.protocol == Protocol::Resp3 {
+            RespVersion::RESP3
+        } else {
+            RespVersion::RESP2
+        },
         database: u8::try_from(target.db).ok().filter(|&db| db != 0),
-        tls: context.servers.tls.as_ref().map(|tls| (*tls.config).clone().into()),
+        tls: context
+            .servers
+            .tls
+            .as_ref()
+            .map(|tls| (*tls.config).clone().into()),
         #[cfg(feature = "partial-tracing")]
         tracing: prelude::TracingConfig::new(
-            context.plan.clients.as_ref().is_some_and(|clients| clients.trace.is_some()),
+            context
+                .plan
+                .clients
+                .as_ref()
+                .is_some_and(|clients| clients.trace.is_some()),
         ),
         ..Config::default()
     }
@@ -59,17 +74,28 @@ impl Pool for Fred {
     const VERSION: &str = "fred 10.1.0";
 
     async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, String> {
-        let (target, timeout) = (&context.plan.target, context.plan.load.timeout.as_duration());
-        let (is_cluster, reads_replicas) =
-            (target.layout == Layout::Cluster, target.read_from == ReadFrom::Replica);
+        let (target, timeout) = (
+            &context.plan.target,
+            context.plan.load.timeout.as_duration(),
+        );
+        let (is_cluster, reads_replicas) = (
+            target.layout == Layout::Cluster,
+            target.read_from == ReadFrom::Replica,
+        );
         let pool = Builder::from_config(config(context))
             .with_connection_config(|connection| {
-                (connection.connection_timeout, connection.internal_command_timeout) = (timeout, timeout);
+                (
+                    connection.connection_timeout,
+                    connection.internal_command_timeout,
+                ) = (timeout, timeout);
                 connection.tcp.nodelay = Some(true);
                 // A command that was lost may have run, so it must not be sent again. But fred counts
                 // following a redirect as another attempt.
-                connection.max_command_attempts =
-                    1 + if is_cluster { connection.max_redirections } else { 0 };
+                connection.max_command_attempts = 1 + if is_cluster {
+                    connection.max_redirections
+                } else {
+                    0
+                };
                 connection.max_command_buffer_len = clients.max_command_buffer as usize;
                 // Connecting lies outside what is measured.
                 connection.replica.lazy_connections = !reads_replicas;
@@ -103,11 +129,19 @@ impl Pool for Fred {
         timeout: Duration,
     ) -> Result<prelude::Value, Failure> {
         let (index, _turn) = self.round_robin.take().await;
-        let closed = || self.routers[index].is_finished().then(|| Failure::Broken("it was closed".into()));
+        let closed = || {
+            self.routers[index]
+                .is_finished()
+                .then(|| Failure::Broken("it was closed".into()))
+        };
         if let Some(failure) = closed() {
             return Err(failure);
         }
-        let outcome = within(timeout, self.send(&self.pool.clients()[index], command, words)).await;
+        let outcome = within(
+            timeout,
+            self.send(&self.pool.clients()[index], command, words),
+        )
+        .await;
         outcome.unwrap_or_else(|| Err(closed().unwrap_or(Failure::TimedOut)))
     }
 
@@ -126,7 +160,8 @@ impl Fred {
         command: &Command,
         words: &[Bytes],
     ) -> Result<prelude::Value, Failure> {
-        let replicas = (self.reads_replicas && command.traits.is_read_only()).then(|| client.replicas());
+        let replicas =
+            (self.reads_replicas && command.traits.is_read_only()).then(|| client.replicas());
         let outcome = match &replicas {
             Some(replicas) => methods::call(replicas, &command.name, &words[1..]).await,
             None => methods::call(client, &command.name, &words[1..]).await,
@@ -135,7 +170,11 @@ impl Fred {
             return outcome.map_err(failure);
         }
         let custom = self.custom(command, words)?;
-        let arguments: Vec<_> = words[1..].iter().cloned().map(prelude::Value::Bytes).collect();
+        let arguments: Vec<_> = words[1..]
+            .iter()
+            .cloned()
+            .map(prelude::Value::Bytes)
+            .collect();
         match &replicas {
             Some(replicas) => replicas.custom(custom, arguments).await.map_err(failure),
             None => client.custom(custom, arguments).await.map_err(failure),
@@ -149,7 +188,8 @@ impl Fred {
             )
         })?;
         if !ALWAYS_FLUSHED.contains(&command.name.as_str()) {
-            self.first_custom.get_or_init(|| command.name.to_uppercase());
+            self.first_custom
+                .get_or_init(|| command.name.to_uppercase());
         }
         let key = command.traits.keys.first().filter(|_| self.is_cluster);
         let slot = key.map_or(ClusterHash::Random, |&at| ClusterHash::from(&words[at][..]));
@@ -164,14 +204,18 @@ fn failure(cause: Error) -> Failure {
             results::ErrorKind::Backpressure,
             format!("fred's queue was full; raise {MAX_COMMAND_BUFFER}"),
         ),
-        ErrorKind::Routing => {
-            Failure::Declined(results::ErrorKind::Routing, format!("fred gave up: {}", cause.details()))
-        }
+        ErrorKind::Routing => Failure::Declined(
+            results::ErrorKind::Routing,
+            format!("fred gave up: {}", cause.details()),
+        ),
         ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Protocol | ErrorKind::Tls => {
             Failure::Broken(cause.to_string())
         }
         // The one failure of its own that fred gives the kind of a server's error.
-        _ if cause.details().starts_with("Too many failed write attempts") => {
+        _ if cause
+            .details()
+            .starts_with("Too many failed write attempts") =>
+        {
             Failure::Broken(cause.to_string())
         }
         _ => Failure::Answered(cause.details().into()),
@@ -184,11 +228,19 @@ impl Answer for prelude::Value {
     }
 
     fn items(&self) -> Option<&[Self]> {
-        if let Self::Array(items) = self { Some(items) } else { None }
+        if let Self::Array(items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     fn unordered_length(&self) -> Option<usize> {
-        if let Self::Map(map) = self { Some(2 * map.len()) } else { None }
+        if let Self::Map(map) = self {
+            Some(2 * map.len())
+        } else {
+            None
+        }
     }
 
     fn depth(&self) -> u8 {

@@ -1,7 +1,8 @@
 //! Sends spans on from a thread of their own, and counts those that get there.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -49,7 +50,9 @@ pub struct Counting {
 
 impl Counting {
     pub fn new(destination: &Trace, counts: Arc<Counts>) -> Counting {
-        let http = ureq::Agent::config_builder().timeout_global(Some(COLLECTOR_PATIENCE)).proxy(None);
+        let http = ureq::Agent::config_builder()
+            .timeout_global(Some(COLLECTOR_PATIENCE))
+            .proxy(None);
         let exporter = Exporter {
             destination: destination.clone(),
             http: http.max_redirects(0).build().into(),
@@ -62,7 +65,9 @@ impl Counting {
             .with_max_export_batch_size(BATCH)
             .with_scheduled_delay(Duration::from_millis(500));
         Counting {
-            batches: BatchSpanProcessor::builder(exporter).with_batch_config(config.build()).build(),
+            batches: BatchSpanProcessor::builder(exporter)
+                .with_batch_config(config.build())
+                .build(),
             counts,
         }
     }
@@ -105,18 +110,27 @@ impl Exporter {
     fn post(&self, url: &str, batch: Vec<SpanData>) -> Result<u64, ureq::Error> {
         let resource_spans = group_spans_by_resource_and_scope(batch, &self.resource);
         let body = ExportTraceServiceRequest { resource_spans }.encode_to_vec();
-        let mut response = self.http.post(url).content_type("application/x-protobuf").send(body)?;
+        let mut response = self
+            .http
+            .post(url)
+            .content_type("application/x-protobuf")
+            .send(body)?;
         if !response.status().is_success() {
             return Err(ureq::Error::StatusCode(response.status().as_u16()));
         }
-        let answer =
-            ExportTraceServiceResponse::decode(&response.body_mut().read_to_vec()?[..]).unwrap_or_default();
-        Ok(answer.partial_success.map_or(0, |partial| partial.rejected_spans.max(0) as u64))
+        let answer = ExportTraceServiceResponse::decode(&response.body_mut().read_to_vec()?[..])
+            .unwrap_or_default();
+        Ok(answer
+            .partial_success
+            .map_or(0, |partial| partial.rejected_spans.max(0) as u64))
     }
 }
 
 fn json_line(span: &SpanData) -> String {
-    let attributes = span.attributes.iter().map(|pair| (pair.key.to_string(), pair.value.to_string().into()));
+    let attributes = span
+        .attributes
+        .iter()
+        .map(|pair| (pair.key.to_string(), pair.value.to_string().into()));
     let line = json!({
         "name": span.name,
         "trace_id": span.span_context.trace_id().to_string(),
@@ -136,20 +150,26 @@ impl SpanExporter for Exporter {
         }
         let count = batch.len() as u64;
         let rejected = match &self.destination {
-            Trace::Otlp(url) => {
-                self.post(url, batch).map_err(|cause| format!("cannot send to {url} ({cause})"))
-            }
+            Trace::Otlp(url) => self
+                .post(url, batch)
+                .map_err(|cause| format!("cannot send to {url} ({cause})")),
             Trace::Stdout => {
-                let written =
-                    std::io::stdout().write_all(batch.iter().map(json_line).collect::<String>().as_bytes());
-                written.map(|()| 0).map_err(|cause| format!("cannot write to stdout ({cause})"))
+                let written = std::io::stdout()
+                    .write_all(batch.iter().map(json_line).collect::<String>().as_bytes());
+                written
+                    .map(|()| 0)
+                    .map_err(|cause| format!("cannot write to stdout ({cause})"))
             }
         };
         match rejected {
             Ok(rejected) => {
-                self.counts.exported.fetch_add(count.saturating_sub(rejected), Relaxed);
+                self.counts
+                    .exported
+                    .fetch_add(count.saturating_sub(rejected), Relaxed);
                 if rejected > 0 {
-                    self.counts.failure.get_or_init(|| "the collector rejected them".into());
+                    self.counts
+                        .failure
+                        .get_or_init(|| "the collector rejected them".into());
                 }
             }
             Err(failure) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use export::{Counting, Counts};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
@@ -21,7 +22,6 @@ use crate::plan::setting::RATE;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
 use crate::workload::Command;
-use export::{Counting, Counts};
 
 /// How long the spans still queued at the end may take to get out.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
@@ -49,12 +49,20 @@ impl Tracer {
                 .with_span_processor(Counting::new(destination, counts.clone()))
                 .build();
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("respbench"));
-            Active { dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)), provider, counts }
+            Active {
+                dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)),
+                provider,
+                counts,
+            }
         }))
     }
 
     pub fn adopt_thread(&self) {
-        ADOPTION.set(self.0.as_ref().map(|active| dispatcher::set_default(&active.dispatch)));
+        ADOPTION.set(
+            self.0
+                .as_ref()
+                .map(|active| dispatcher::set_default(&active.dispatch)),
+        );
     }
 
     pub fn release_thread() {
@@ -63,7 +71,12 @@ impl Tracer {
 
     /// Flushes what is queued, and says what became of the spans.
     pub fn finish(&self, finished: &mut Finished) {
-        let Some(Active { provider, counts, .. }) = &self.0 else { return };
+        let Some(Active {
+            provider, counts, ..
+        }) = &self.0
+        else {
+            return;
+        };
         // Whatever this fails to flush shows in the counts.
         let _ = provider.shutdown_with_timeout(FLUSH_PATIENCE);
         let exported = counts.exported.load(Relaxed);
@@ -76,10 +89,14 @@ impl Tracer {
         if dropped > 0 {
             let cause = match counts.failure.get() {
                 Some(failure) => format!("{failure}. Check that something is there to take them."),
-                None => format!("they came faster than they could be exported. Lower the load with {RATE}."),
+                None => format!(
+                    "they came faster than they could be exported. Lower the load with {RATE}."
+                ),
             };
-            let message =
-                format!("{} spans were dropped, so their export cost nothing: {cause}", grouped(dropped));
+            let message = format!(
+                "{} spans were dropped, so their export cost nothing: {cause}",
+                grouped(dropped)
+            );
             finished.warnings.push(Warning::new(Code::Tracing, message));
         }
     }

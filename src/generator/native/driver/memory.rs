@@ -38,7 +38,8 @@ pub struct Wire {
 impl Wire {
     fn schedule(&mut self, connection: usize, at: Instant, event: Event) {
         self.sent += 1;
-        self.events.insert((at.max(self.now), self.sent), (connection, event));
+        self.events
+            .insert((at.max(self.now), self.sent), (connection, event));
     }
 
     pub fn send(&mut self, connection: usize, at: Instant, bytes: impl Into<Vec<u8>>) {
@@ -58,7 +59,11 @@ pub struct Memory<P> {
 
 impl<P: Peer> Memory<P> {
     pub fn new(peer: P) -> Memory<P> {
-        Memory { peer, wire: Wire::default(), output: Outbox::default() }
+        Memory {
+            peer,
+            wire: Wire::default(),
+            output: Outbox::default(),
+        }
     }
 
     /// Drives the worker until it has connected, or finished its pass.
@@ -74,8 +79,11 @@ impl<P: Peer> Memory<P> {
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Connect(id, endpoint) => {
-                    let event =
-                        if self.peer.accept(id, &endpoint, wire) { Event::Connected } else { Event::Closed };
+                    let event = if self.peer.accept(id, &endpoint, wire) {
+                        Event::Connected
+                    } else {
+                        Event::Closed
+                    };
                     wire.schedule(id, now, event);
                 }
                 Action::Close(id) => {
@@ -99,12 +107,18 @@ impl<P: Peer> Memory<P> {
         let (now, wire) = (self.wire.now, &mut self.wire);
         let deadline = worker.deadline().max(now);
         wire.now = deadline;
-        if let Some(next) = wire.events.first_entry().filter(|next| next.key().0 <= deadline) {
+        if let Some(next) = wire
+            .events
+            .first_entry()
+            .filter(|next| next.key().0 <= deadline)
+        {
             wire.now = next.key().0.max(now);
             match next.remove() {
                 (id, Event::Connected) => worker.handle_connected(id, wire.now),
                 (id, Event::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),
-                (id, Event::Closed) => worker.handle_closed(id, "the peer hung up".into(), wire.now),
+                (id, Event::Closed) => {
+                    worker.handle_closed(id, "the peer hung up".into(), wire.now)
+                }
             }
         }
         worker.handle_time(wire.now);

@@ -27,8 +27,11 @@ pub fn open(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver>, Io)>
         match open_uring(connections) {
             Ok(driver) => return Ok((driver, Io::Uring)),
             Err(cause) if choice == Io::Uring => {
-                let advice = format!("it needs Linux 6.1, and containers often block it; use {IO} poll");
-                return Err(io::Error::other(format!("io_uring is not available ({cause}): {advice}")));
+                let advice =
+                    format!("it needs Linux 6.1, and containers often block it; use {IO} poll");
+                return Err(io::Error::other(format!(
+                    "io_uring is not available ({cause}): {advice}"
+                )));
             }
             Err(_) => {}
         }

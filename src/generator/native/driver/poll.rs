@@ -8,9 +8,8 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use socket2::Socket;
 
-use super::Driver;
-use super::socket;
 use super::socket::CLOSED_BY_SERVER;
+use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Worker};
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
@@ -73,7 +72,8 @@ impl Poll {
                 Action::Write(id) => self.write(id, worker, self.clock.now()),
                 Action::Close(id) => self.links[id] = None,
                 Action::Connect(id, endpoint) => {
-                    self.links.resize_with(self.links.len().max(id + 1), || None);
+                    self.links
+                        .resize_with(self.links.len().max(id + 1), || None);
                     self.generation = (self.generation + 1) % (usize::MAX >> ID_BITS);
                     let registered = socket::connect(&endpoint).and_then(|socket| {
                         self.poll.registry().register(
@@ -81,7 +81,12 @@ impl Poll {
                             token(id, self.generation),
                             BOTH,
                         )?;
-                        Ok(Link { socket, generation: self.generation, is_connecting: true, backlog: None })
+                        Ok(Link {
+                            socket,
+                            generation: self.generation,
+                            is_connecting: true,
+                            backlog: None,
+                        })
                     });
                     match registered {
                         Ok(link) => self.links[id] = Some(link),
@@ -94,7 +99,12 @@ impl Poll {
 
     #[inline]
     fn write(&mut self, id: usize, worker: &mut Worker, now: Instant) {
-        let Some(link) = self.links[id].as_mut().filter(|link| link.backlog.is_none()) else { return };
+        let Some(link) = self.links[id]
+            .as_mut()
+            .filter(|link| link.backlog.is_none())
+        else {
+            return;
+        };
         worker.fill(id, now, &mut self.output);
         if !flush(&link.socket, &mut self.output, worker) {
             link.backlog = Some(std::mem::take(&mut self.output));
@@ -105,7 +115,11 @@ impl Poll {
     fn watch(&mut self, id: usize, interest: Interest, worker: &mut Worker) {
         let Some(link) = &self.links[id] else { return };
         let source = &mut SourceFd(&link.socket.as_raw_fd());
-        if let Err(cause) = self.poll.registry().reregister(source, token(id, link.generation), interest) {
+        if let Err(cause) =
+            self.poll
+                .registry()
+                .reregister(source, token(id, link.generation), interest)
+        {
             worker.handle_closed(id, describe_error(&cause), self.clock.now());
         }
     }
@@ -122,14 +136,20 @@ impl Poll {
 
     fn writable(&mut self, token: Token, worker: &mut Worker) {
         let now = self.clock.now();
-        let Some((id, link)) = self.link(token) else { return };
+        let Some((id, link)) = self.link(token) else {
+            return;
+        };
         if std::mem::take(&mut link.is_connecting) {
             match socket::connected(&link.socket) {
                 Ok(()) => worker.handle_connected(id, now),
                 Err(cause) => return worker.handle_closed(id, describe_error(&cause), now),
             }
             self.watch(id, Interest::READABLE, worker);
-        } else if link.backlog.take_if(|backlog| flush(&link.socket, backlog, worker)).is_some() {
+        } else if link
+            .backlog
+            .take_if(|backlog| flush(&link.socket, backlog, worker))
+            .is_some()
+        {
             self.watch(id, Interest::READABLE, worker);
             self.write(id, worker, now);
         }
@@ -139,7 +159,9 @@ impl Poll {
     #[inline]
     fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker) {
         let mut input = std::mem::take(&mut self.input);
-        let Some((id, link)) = self.link(token) else { return self.input = input };
+        let Some((id, link)) = self.link(token) else {
+            return self.input = input;
+        };
         let outcome = link.socket.read(&mut input);
         let now = self.clock.now();
         match outcome {
@@ -151,7 +173,9 @@ impl Poll {
                 }
             }
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => self.unread.push((token, is_ending)),
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {
+                self.unread.push((token, is_ending))
+            }
             Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
         }
         self.input = input;
@@ -185,9 +209,14 @@ impl Driver for Poll {
         let deadline = worker.deadline();
         let wait = match deadline <= now || worker.spins() || !self.unread.is_empty() {
             true => Some(Duration::ZERO),
-            false => self.timer.wake_at(clock.to_system(deadline), clock.to_system(now))?,
+            false => self
+                .timer
+                .wake_at(clock.to_system(deadline), clock.to_system(now))?,
         };
-        let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(256));
+        let mut events = self
+            .events
+            .take()
+            .unwrap_or_else(|| Events::with_capacity(256));
         match self.poll.poll(&mut events, wait) {
             Err(cause) if cause.kind() != ErrorKind::Interrupted => return Err(cause),
             _ => {}
@@ -231,10 +260,19 @@ mod timer {
 
     impl Timer {
         pub fn new(registry: &mio::Registry) -> io::Result<Timer> {
-            let fd =
-                timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
-            registry.register(&mut SourceFd(&fd.as_raw_fd()), Token(usize::MAX), Interest::READABLE)?;
-            Ok(Timer { fd, set_for: Instant::ZERO })
+            let fd = timerfd_create(
+                TimerfdClockId::Monotonic,
+                TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
+            )?;
+            registry.register(
+                &mut SourceFd(&fd.as_raw_fd()),
+                Token(usize::MAX),
+                Interest::READABLE,
+            )?;
+            Ok(Timer {
+                fd,
+                set_for: Instant::ZERO,
+            })
         }
 
         /// The timeout with which a wait ends by `deadline`, on the system's clock.
@@ -246,7 +284,10 @@ mod timer {
                 timerfd_settime(
                     &self.fd,
                     TimerfdTimerFlags::empty(),
-                    &Itimerspec { it_interval: Timespec::default(), it_value },
+                    &Itimerspec {
+                        it_interval: Timespec::default(),
+                        it_value,
+                    },
                 )?;
                 self.set_for = deadline;
             }
@@ -267,7 +308,11 @@ mod timer {
             Ok(Timer)
         }
 
-        pub fn wake_at(&mut self, deadline: Instant, _now: Instant) -> io::Result<Option<Duration>> {
+        pub fn wake_at(
+            &mut self,
+            deadline: Instant,
+            _now: Instant,
+        ) -> io::Result<Option<Duration>> {
             Ok(Some(Clock::SYSTEM.until(deadline)))
         }
     }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::generator::Pass;
-use crate::generator::{GroupContext, assignments};
+use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Hints, Program};
@@ -19,13 +18,20 @@ const VALUE_BYTES: u64 = 32 << 20;
 fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver>, Worker, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut plan = Plan {
-        load: Load { connections: CONNECTIONS as u32, timeout, ..Load::default() },
+        load: Load {
+            connections: CONNECTIONS as u32,
+            timeout,
+            ..Load::default()
+        },
         ..Plan::default()
     };
     plan.workload.operations = vec![Operation::parse("SET a __data__").unwrap()];
     (plan.workload.sizes, plan.workload.contents) =
         (Sizes::Fixed(VALUE_BYTES), crate::plan::Contents::Constant);
-    let topology = Topology::single(Address::default(), Endpoint::Tcp(listener.local_addr().unwrap()));
+    let topology = Topology::single(
+        Address::default(),
+        Endpoint::Tcp(listener.local_addr().unwrap()),
+    );
     let program = Program::compile(&plan, &Hints::new()).unwrap();
     let context = Arc::new(GroupContext::new(plan, program, None, topology));
     let assignment = assignments(&context, 1).remove(0);
@@ -34,7 +40,11 @@ fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver>, Worker, TcpListener) {
     while !worker.is_finished() {
         driver.run_once(&mut worker, Clock::SYSTEM).unwrap();
     }
-    worker.begin(Pass { start: Clock::SYSTEM.now(), requests: Some(CONNECTIONS as u64), ..Pass::default() });
+    worker.begin(Pass {
+        start: Clock::SYSTEM.now(),
+        requests: Some(CONNECTIONS as u64),
+        ..Pass::default()
+    });
     (0..5).for_each(|_| driver.run_once(&mut worker, Clock::SYSTEM).unwrap());
     (driver, worker, listener)
 }
@@ -44,9 +54,14 @@ fn assert_all_cut_off(listener: &TcpListener) {
     let header = format!("*3\r\n$3\r\nSET\r\n$1\r\na\r\n${VALUE_BYTES}\r\n");
     for stream in listener.incoming().take(CONNECTIONS) {
         let (mut stream, mut bytes) = (stream.unwrap(), Vec::new());
-        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
         let outcome = stream.read_to_end(&mut bytes).map_err(|cause| cause.kind());
-        assert!(matches!(outcome, Ok(_) | Err(ErrorKind::ConnectionReset)), "{outcome:?}");
+        assert!(
+            matches!(outcome, Ok(_) | Err(ErrorKind::ConnectionReset)),
+            "{outcome:?}"
+        );
         let value = bytes.strip_prefix(header.as_bytes()).unwrap();
         assert!(value.len() < VALUE_BYTES as usize && value == vec![b'x'; value.len()]);
     }
@@ -54,7 +69,11 @@ fn assert_all_cut_off(listener: &TcpListener) {
 
 fn drivers() -> &'static [Io] {
     let has_uring = cfg!(target_os = "linux") && std::env::var_os("RESPBENCH_NO_URING").is_none();
-    if has_uring { &[Io::Uring, Io::Poll] } else { &[Io::Poll] }
+    if has_uring {
+        &[Io::Uring, Io::Poll]
+    } else {
+        &[Io::Poll]
+    }
 }
 
 #[test]

@@ -127,7 +127,10 @@ impl Connection {
         self.state == State::Greeting
             && !self.must_greet
             && self.flights.is_empty()
-            && !self.tls.as_ref().is_some_and(|tls| tls.connection.is_handshaking())
+            && !self
+                .tls
+                .as_ref()
+                .is_some_and(|tls| tls.connection.is_handshaking())
     }
 
     /// When the wait that can time out began, if it is waiting.
@@ -146,11 +149,19 @@ impl Connection {
 
     /// Each operation that is in flight, with how many there are of it.
     pub fn operations(&self) -> impl Iterator<Item = (usize, u64)> {
-        let batches = self.flights.iter().filter_map(|flight| match flight.awaited {
-            Awaited::Batch(batch) => Some((batch.operation, batch.count)),
-            _ => None,
-        });
-        batches.chain(self.jobs.iter().chain(&self.continuing).map(|job| (job.operation, 1)))
+        let batches = self
+            .flights
+            .iter()
+            .filter_map(|flight| match flight.awaited {
+                Awaited::Batch(batch) => Some((batch.operation, batch.count)),
+                _ => None,
+            });
+        batches.chain(
+            self.jobs
+                .iter()
+                .chain(&self.continuing)
+                .map(|job| (job.operation, 1)),
+        )
     }
 
     pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {
@@ -161,9 +172,16 @@ impl Connection {
     #[inline]
     pub fn send_batch(&mut self, program: &Program, batch: Batch, now: Instant, out: &mut Outbox) {
         let command = &program.commands[program.operations[batch.operation].steps.start];
-        let draw = Draw { ticket: batch.ticket, start: batch.start, saved: &[] };
+        let draw = Draw {
+            ticket: batch.ticket,
+            start: batch.start,
+            saved: &[],
+        };
         command.template.encode(&draw, batch.count, out);
-        self.flights.push_back(Flight { awaited: Awaited::Batch(batch), sent: now });
+        self.flights.push_back(Flight {
+            awaited: Awaited::Batch(batch),
+            sent: now,
+        });
     }
 
     /// A job for the first operation of the batch, with the replies that earlier ones carried over.
@@ -180,7 +198,10 @@ impl Connection {
     pub fn send_steps(&mut self, program: &Program, mut job: Job, now: Instant, out: &mut Outbox) {
         let end = program.operations[job.operation].steps.end;
         if std::mem::take(&mut job.must_reload) {
-            for load in program.commands[job.next_step..end].iter().flat_map(|command| &command.reload) {
+            for load in program.commands[job.next_step..end]
+                .iter()
+                .flat_map(|command| &command.reload)
+            {
                 self.send(load, Awaited::Ignored, now, out);
             }
         }
@@ -198,7 +219,15 @@ impl Connection {
                 .find(|&step| waits(step) || job.wants(&program.commands[step]))
                 .unwrap_or(end);
             let is_last = job.next_step == end || waits(job.next_step);
-            self.send(&[], Awaited::Step { command: index, is_last }, now, out);
+            self.send(
+                &[],
+                Awaited::Step {
+                    command: index,
+                    is_last,
+                },
+                now,
+                out,
+            );
             if is_last {
                 break;
             }
@@ -209,10 +238,20 @@ impl Connection {
     /// Takes the answered operations off the oldest flight, a batch. Returns them and their time of sending.
     #[inline]
     pub fn pop_batch(&mut self, replies: u64) -> (Batch, Instant) {
-        let Some(Flight { awaited: Awaited::Batch(batch), sent }) = self.flights.front_mut() else {
+        let Some(Flight {
+            awaited: Awaited::Batch(batch),
+            sent,
+        }) = self.flights.front_mut()
+        else {
             unreachable!("the caller saw that a batch is awaited");
         };
-        let answered = (Batch { count: replies, ..*batch }, *sent);
+        let answered = (
+            Batch {
+                count: replies,
+                ..*batch
+            },
+            *sent,
+        );
         batch.ticket = batch.ticket.plus(replies);
         batch.count -= replies;
         if batch.count == 0 {
@@ -237,7 +276,8 @@ impl Connection {
     /// Keeps what the oldest job saved in this slot for the next operation of its kind.
     pub fn carry_over(&mut self, slot: usize) {
         if let Some(job) = self.jobs.front().filter(|job| job.saved[slot].is_some()) {
-            self.carried.insert((job.operation, slot), job.saved[slot].clone());
+            self.carried
+                .insert((job.operation, slot), job.saved[slot].clone());
         }
     }
 }
@@ -248,7 +288,12 @@ mod tests {
     use super::*;
 
     const NOW: Instant = Instant::ZERO;
-    const THREE: Batch = Batch { operation: 0, ticket: Ticket(10), count: 3, start: NOW };
+    const THREE: Batch = Batch {
+        operation: 0,
+        ticket: Ticket(10),
+        count: 3,
+        start: NOW,
+    };
 
     #[test]
     fn a_batch_is_answered_in_the_order_of_its_tickets() {

@@ -138,10 +138,16 @@ mod tests {
     fn only_so_many_open_at_once() {
         let mut connections = Connections::new(Protocol::Resp2);
         connections.add(0, 100);
-        assert_eq!(std::iter::from_fn(|| connections.next_to_open(NOW)).count(), MAX_OPENING);
+        assert_eq!(
+            std::iter::from_fn(|| connections.next_to_open(NOW)).count(),
+            MAX_OPENING
+        );
         connections.mark_ready(0, Window::default());
         connections.close(1, NOW);
-        assert_eq!(std::iter::from_fn(|| connections.next_to_open(NOW)).count(), 2);
+        assert_eq!(
+            std::iter::from_fn(|| connections.next_to_open(NOW)).count(),
+            2
+        );
     }
 
     #[test]
@@ -152,6 +158,9 @@ mod tests {
             connections.want_write(id);
         }
         connections.close(0, NOW);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| connections.next_to_write())), [1]);
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| connections.next_to_write())),
+            [1]
+        );
     }
 }

@@ -25,7 +25,13 @@ pub fn message(value: &Value) -> Option<&[u8]> {
 
 impl Deliveries {
     /// How long the message took, unless it is from another publisher or another pass.
-    pub fn take(&mut self, message: &[u8], mark: u32, is_warmup: bool, now: Instant) -> Option<Span> {
+    pub fn take(
+        &mut self,
+        message: &[u8],
+        mark: u32,
+        is_warmup: bool,
+        now: Instant,
+    ) -> Option<Span> {
         let start = read_stamp(message, mark, is_warmup)?;
         self.count += 1;
         self.quiet_since = now;
@@ -56,7 +62,10 @@ mod tests {
         let mut deliveries = Deliveries::default();
         assert_eq!(deliveries.take(STAMPED, 8, false, at(3)), None);
         assert_eq!(deliveries.take(STAMPED, 7, true, at(3)), None);
-        assert_eq!(deliveries.take(STAMPED, 7, false, at(3)), Some(Span::millis(2)));
+        assert_eq!(
+            deliveries.take(STAMPED, 7, false, at(3)),
+            Some(Span::millis(2))
+        );
         assert!(deliveries.are_over(Some(1), &Pauses::new(Span::SECOND), at(3)));
     }
 

@@ -24,9 +24,13 @@ pub fn greet(
     let commands = match (group.source, group.schedule) {
         (Source::Subscription, _) => {
             // In RESP3 the answer to SUBSCRIBE would be a push like any other.
-            let without_hello = handshake(target, true).into_iter().filter(|words| words[0] != b"HELLO");
+            let without_hello = handshake(target, true)
+                .into_iter()
+                .filter(|words| words[0] != b"HELLO");
             let subscribe = |channel: &Vec<u8>| vec![b"SUBSCRIBE".to_vec(), channel.clone()];
-            without_hello.chain(context.program.channels.iter().map(subscribe)).collect()
+            without_hello
+                .chain(context.program.channels.iter().map(subscribe))
+                .collect()
         }
         (_, Schedule::Idle) => Vec::new(),
         _ => handshake(target, true),
@@ -34,9 +38,15 @@ pub fn greet(
     for words in &commands {
         connection.send(&encode(target.protocol, words), Awaited::Greeting, now, out);
     }
-    let is_in_crowd = is_first && group.load.connections > CROWD && group.schedule != Schedule::Idle;
+    let is_in_crowd =
+        is_first && group.load.connections > CROWD && group.schedule != Schedule::Idle;
     if is_in_crowd && context.answers_ping && commands.is_empty() && connection.tls.is_none() {
-        connection.send(&encode(target.protocol, &[target.protocol.ping()]), Awaited::Ignored, now, out);
+        connection.send(
+            &encode(target.protocol, &[target.protocol.ping()]),
+            Awaited::Ignored,
+            now,
+            out,
+        );
     }
     connection.must_greet = false;
 }

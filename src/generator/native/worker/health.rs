@@ -38,7 +38,10 @@ pub struct NodeHealth {
 
 impl NodeHealth {
     pub fn new(node: usize) -> NodeHealth {
-        NodeHealth { node, ..NodeHealth::default() }
+        NodeHealth {
+            node,
+            ..NodeHealth::default()
+        }
     }
 
     pub fn unanswered(&self) -> u64 {
@@ -65,7 +68,9 @@ impl NodeHealth {
     }
 
     pub fn has(&self, symptom: Symptom) -> bool {
-        self.outage.as_ref().is_some_and(|outage| outage.symptom == symptom)
+        self.outage
+            .as_ref()
+            .is_some_and(|outage| outage.symptom == symptom)
     }
 
     #[inline]
@@ -100,14 +105,24 @@ impl NodeHealth {
     }
 
     pub fn open_outage(&mut self, symptom: Symptom, cause: &str, now: Instant) {
-        let start = if symptom == Symptom::IgnoresRequests { self.heard_at } else { now };
-        self.outage.get_or_insert_with(|| OpenOutage { start, cause: cause.into(), symptom });
+        let start = if symptom == Symptom::IgnoresRequests {
+            self.heard_at
+        } else {
+            now
+        };
+        self.outage.get_or_insert_with(|| OpenOutage {
+            start,
+            cause: cause.into(),
+            symptom,
+        });
         self.observe(symptom);
     }
 
     /// Updates the outage, if there is one.
     pub fn observe(&mut self, symptom: Symptom) {
-        let Some(outage) = &mut self.outage else { return };
+        let Some(outage) = &mut self.outage else {
+            return;
+        };
         match (outage.symptom, symptom) {
             (Symptom::IgnoresRequests, _) | (Symptom::Reconnected(_), Symptom::Reconnected(_)) => {}
             _ => outage.symptom = symptom,
@@ -132,7 +147,13 @@ impl NodeHealth {
     #[cold]
     fn close_outage(&mut self, end: Instant, recovered: bool) {
         if let Some(OpenOutage { start, cause, .. }) = self.outage.take() {
-            self.downtimes.push(Downtime { node: self.node, start, end, cause, recovered });
+            self.downtimes.push(Downtime {
+                node: self.node,
+                start,
+                end,
+                cause,
+                recovered,
+            });
         }
     }
 
@@ -148,7 +169,9 @@ mod tests {
 
     fn downtime(mut health: NodeHealth) -> (Instant, Instant, bool) {
         health.cut_off_outage(at(9000));
-        let [downtime] = &health.take_downtimes()[..] else { panic!("not one outage") };
+        let [downtime] = &health.take_downtimes()[..] else {
+            panic!("not one outage")
+        };
         (downtime.start, downtime.end, downtime.recovered)
     }
 

@@ -64,26 +64,44 @@ impl Job {
     }
 
     pub fn as_batch(&self) -> Batch {
-        Batch { operation: self.operation, ticket: self.ticket, count: 1, start: self.start }
+        Batch {
+            operation: self.operation,
+            ticket: self.ticket,
+            count: 1,
+            start: self.start,
+        }
     }
 
     pub fn draw(&self) -> Draw<'_> {
-        Draw { ticket: self.ticket, start: self.start, saved: &self.saved }
+        Draw {
+            ticket: self.ticket,
+            start: self.start,
+            saved: &self.saved,
+        }
     }
 
     pub fn wants(&self, command: &Command) -> bool {
-        command.condition.is_none_or(|(slot, present)| self.saved[slot].is_some() == present)
+        command
+            .condition
+            .is_none_or(|(slot, present)| self.saved[slot].is_some() == present)
     }
 
     pub fn skip_unwanted_steps(&mut self, program: &Program) {
         let end = program.operations[self.operation].steps.end;
-        self.next_step =
-            (self.next_step..end).find(|&step| self.wants(&program.commands[step])).unwrap_or(end);
+        self.next_step = (self.next_step..end)
+            .find(|&step| self.wants(&program.commands[step]))
+            .unwrap_or(end);
     }
 
     /// Takes in the reply to a step, whose error text is `error` if it holds one. False if the job has
     /// failed, so that the reply is of no further use.
-    pub fn take_reply(&mut self, program: &Program, step: usize, received: &Received, error: &[u8]) -> bool {
+    pub fn take_reply(
+        &mut self,
+        program: &Program,
+        step: usize,
+        received: &Received,
+        error: &[u8],
+    ) -> bool {
         let (command, reply) = (&program.commands[step], &received.reply);
         if reply.holds_error {
             // An error inside an array comes from a command that did run.
@@ -115,10 +133,14 @@ impl Job {
             Some(element) => pick(value, element, traits).and_then(saved_form),
             None => saved_form(value),
         };
-        if let Some(text) =
-            saved.as_ref().filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
+        if let Some(text) = saved
+            .as_ref()
+            .filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
         {
-            let text = format!("a step adds to the reply \"{}\", which is not a whole number", preview(text));
+            let text = format!(
+                "a step adds to the reply \"{}\", which is not a whole number",
+                preview(text)
+            );
             self.fail(ErrorKind::NotANumber, text, step);
         }
         if save.until.is_some() && saved.is_some() && saved != save.until {
@@ -128,7 +150,12 @@ impl Job {
     }
 
     pub fn fail(&mut self, kind: ErrorKind, text: String, command: usize) {
-        self.error.get_or_insert(StepError { kind, text: text.into(), command, can_retry: false });
+        self.error.get_or_insert(StepError {
+            kind,
+            text: text.into(),
+            command,
+            can_retry: false,
+        });
     }
 
     pub fn next(&mut self, program: &Program) -> Next {
@@ -160,7 +187,10 @@ fn saved_form(value: &Value) -> Saved {
         // Only memcached's values come as a map here.
         Value::Map(pairs) => saved_form(&pairs.first()?.1),
         Value::Array(items) => saved_form(items.first()?),
-        scalar => scalar.bytes().map(<[u8]>::to_vec).or_else(|| scalar.text().map(String::into_bytes)),
+        scalar => scalar
+            .bytes()
+            .map(<[u8]>::to_vec)
+            .or_else(|| scalar.text().map(String::into_bytes)),
     }
 }
 
@@ -173,10 +203,17 @@ mod tests {
 
     fn after(commands: &str, replies: &[&str]) -> Next {
         let program = program(commands);
-        let mut job = Job { next_step: replies.len(), ..Job::default() };
+        let mut job = Job {
+            next_step: replies.len(),
+            ..Job::default()
+        };
         let mut reader = ReplyReader::new(Protocol::Resp2);
         for (step, reply) in replies.iter().enumerate() {
-            let received = reader.read(reply.as_bytes(), Decode::No).unwrap().1.unwrap();
+            let received = reader
+                .read(reply.as_bytes(), Decode::No)
+                .unwrap()
+                .1
+                .unwrap();
             job.take_reply(&program, step, &received, reader.error());
         }
         job.next(&program)
@@ -194,7 +231,13 @@ mod tests {
 
     #[test]
     fn a_job_succeeds_after_its_last_step() {
-        assert!(matches!(after("INCR a ; INCR a", &[":1\r\n"]), Next::Continue));
-        assert!(matches!(after("INCR a ; INCR a", &[":1\r\n", ":2\r\n"]), Next::Succeed));
+        assert!(matches!(
+            after("INCR a ; INCR a", &[":1\r\n"]),
+            Next::Continue
+        ));
+        assert!(matches!(
+            after("INCR a ; INCR a", &[":1\r\n", ":2\r\n"]),
+            Next::Succeed
+        ));
     }
 }

@@ -29,8 +29,13 @@ impl Meter {
         let (program, target) = (&context.program, &context.plan.target);
         Meter {
             recorder: Recorder::new(program.rows.len(), program.commands.len()),
-            rows: program.operations.iter().map(|operation| operation.row).collect(),
-            counts_by_node: target.layout != Layout::Single || target.read_from != ReadFrom::Primary,
+            rows: program
+                .operations
+                .iter()
+                .map(|operation| operation.row)
+                .collect(),
+            counts_by_node: target.layout != Layout::Single
+                || target.read_from != ReadFrom::Primary,
             is_paced: context.group.schedule.is_paced(),
             unfinished: 0,
             latest_service_time: None,
@@ -69,14 +74,24 @@ impl Meter {
     }
 
     #[inline]
-    pub fn succeeded(&mut self, node: usize, batch: Batch, found: (u64, u64), sent: Instant, now: Instant) {
+    pub fn succeeded(
+        &mut self,
+        node: usize,
+        batch: Batch,
+        found: (u64, u64),
+        sent: Instant,
+        now: Instant,
+    ) {
         let latency = now - batch.start;
         let tally = self.tally(batch.operation);
         tally.latencies.record(latency, batch.count);
         tally.hits += found.0;
         tally.misses += found.1;
         if self.counts_by_node {
-            self.recorder.node(node).latencies.record(latency, batch.count);
+            self.recorder
+                .node(node)
+                .latencies
+                .record(latency, batch.count);
         }
         if self.is_paced {
             self.recorder.service_times.record(now - sent, batch.count);
@@ -96,7 +111,12 @@ impl Meter {
 
     /// A retry that is given up was answered and not applied, so it is an error rather than lost.
     pub fn abandoned(&mut self, job: &Job) {
-        self.failed(None, job.operation, &ErrorKind::of_reply(&job.retried_for), &job.retried_for);
+        self.failed(
+            None,
+            job.operation,
+            &ErrorKind::of_reply(&job.retried_for),
+            &job.retried_for,
+        );
     }
 
     /// Counts what was in flight on a closed connection. It may have been applied, so it is never sent again.
@@ -142,7 +162,10 @@ impl Meter {
 
     fn cut_slice(&mut self, now: Instant) {
         let index = (self.next_slice - self.start).whole(SLICE) - 1;
-        self.slices.push_back(Slice { index, recorders: vec![self.recorder.take()] });
+        self.slices.push_back(Slice {
+            index,
+            recorders: vec![self.recorder.take()],
+        });
         self.next_slice = self.start + SLICE * ((now - self.start).whole(SLICE) + 1);
     }
 
@@ -164,14 +187,33 @@ mod tests {
         meter.begin_pass(at(1000));
         meter.started(2, at(1100));
         meter.cut_slice_if_due(at(1800));
-        let batch = Batch { operation: 0, ticket: Ticket(0), count: 2, start: at(1000) };
+        let batch = Batch {
+            operation: 0,
+            ticket: Ticket(0),
+            count: 2,
+            start: at(1000),
+        };
         meter.succeeded(0, batch, (0, 0), at(1100), at(1800));
         meter.end_pass(at(1800));
 
         let [first, last] = [(); 2].map(|()| meter.poll_slice().unwrap());
-        assert_eq!((first.index, first.recorders[0].due, last.index, meter.unfinished()), (0, 2, 3, 0));
+        assert_eq!(
+            (
+                first.index,
+                first.recorders[0].due,
+                last.index,
+                meter.unfinished()
+            ),
+            (0, 2, 3, 0)
+        );
         let recorder = &last.recorders[0];
-        assert_eq!(recorder.operations[0].latencies.percentile(100.0), Some(Span::millis(800)));
-        assert_eq!(recorder.service_times.percentile(100.0), Some(Span::millis(700)));
+        assert_eq!(
+            recorder.operations[0].latencies.percentile(100.0),
+            Some(Span::millis(800))
+        );
+        assert_eq!(
+            recorder.service_times.percentile(100.0),
+            Some(Span::millis(700))
+        );
     }
 }

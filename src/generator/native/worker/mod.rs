@@ -172,8 +172,16 @@ impl Worker {
     pub fn take_outcome(&mut self) -> Outcome {
         Outcome {
             ending: self.state.ending.clone(),
-            downtimes: self.pools.iter_mut().flat_map(|pool| pool.health.take_downtimes()).collect(),
-            served_at: self.pools.iter().map(|pool| pool.health.served_at()).collect(),
+            downtimes: self
+                .pools
+                .iter_mut()
+                .flat_map(|pool| pool.health.take_downtimes())
+                .collect(),
+            served_at: self
+                .pools
+                .iter()
+                .map(|pool| pool.health.served_at())
+                .collect(),
             verifier: std::mem::take(&mut self.verifier),
             ended_at: self.state.ended_at,
             longest_pause: self.timers.pauses().longest(),
@@ -189,7 +197,10 @@ impl Worker {
         }
         if let Some(id) = self.connections.next_to_open(now) {
             self.timers.set_alarm(now + self.timeout());
-            return Some(Action::Connect(id, self.router.node(self.connections[id].node).endpoint.clone()));
+            return Some(Action::Connect(
+                id,
+                self.router.node(self.connections[id].node).endpoint.clone(),
+            ));
         }
         if !self.connections.have_writes() {
             self.notice_pause(now);
@@ -201,10 +212,18 @@ impl Worker {
     /// When to call `handle_time` even if nothing else happens.
     #[inline]
     pub fn deadline(&self) -> Instant {
-        let can_start = self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
-        let next_arrival = if can_start { self.scheduler.next_due() } else { Instant::NEVER };
+        let can_start =
+            self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
+        let next_arrival = if can_start {
+            self.scheduler.next_due()
+        } else {
+            Instant::NEVER
+        };
         let timers = self.timers.next().min(self.meter.next_slice());
-        timers.min(self.stage_deadline()).min(self.state.turn_deadline()).min(next_arrival)
+        timers
+            .min(self.stage_deadline())
+            .min(self.state.turn_deadline())
+            .min(next_arrival)
     }
 
     /// Whether the driver should poll rather than sleep.
@@ -236,8 +255,10 @@ impl Worker {
         if let Some(tls) = &self.context.servers.tls {
             match tls.session(&self.router.node(connection.node).address) {
                 Ok(session) => {
-                    connection.tls =
-                        Some(Box::new(TlsSession { connection: session, unencrypted: Outbox::default() }));
+                    connection.tls = Some(Box::new(TlsSession {
+                        connection: session,
+                        unencrypted: Outbox::default(),
+                    }));
                 }
                 Err(cause) => return self.end(Ending::Tls(cause), now),
             }
@@ -312,7 +333,10 @@ impl Worker {
         match self.scheduler.is_paced() {
             _ if self.state.is_turn_over() => 0,
             true => u64::MAX,
-            false => self.pools.concurrency().saturating_sub(self.meter.unfinished()),
+            false => self
+                .pools
+                .concurrency()
+                .saturating_sub(self.meter.unfinished()),
         }
     }
 
@@ -325,7 +349,9 @@ impl Worker {
     #[inline]
     fn wake_idle_connections(&mut self, now: Instant) {
         for node in self.pools.nodes() {
-            let Some(&id) = self.pools[node].idle.front() else { continue };
+            let Some(&id) = self.pools[node].idle.front() else {
+                continue;
+            };
             let is_due = self.router.only_node() == Some(node) && self.scheduler.next_due() <= now;
             let room = self.room_for_new(id);
             if !self.pools[node].retries.is_empty()
@@ -338,8 +364,17 @@ impl Worker {
         }
     }
 
-    fn send_encrypted(&mut self, id: usize, mut session: Box<TlsSession>, now: Instant, out: &mut Outbox) {
-        let TlsSession { connection, unencrypted } = &mut *session;
+    fn send_encrypted(
+        &mut self,
+        id: usize,
+        mut session: Box<TlsSession>,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let TlsSession {
+            connection,
+            unencrypted,
+        } = &mut *session;
         let had_leftovers = !unencrypted.is_empty();
         if !had_leftovers && !connection.is_handshaking() {
             self.send(id, now, unencrypted);
@@ -372,8 +407,9 @@ impl Worker {
         while let Some(job) = self.connections[id].continuing.pop_front() {
             self.send_steps(id, job, now, out);
         }
-        while let Some(job) =
-            self.pools[node].retries.pop_front_if(|_| self.connections[id].window.room() > 0)
+        while let Some(job) = self.pools[node]
+            .retries
+            .pop_front_if(|_| self.connections[id].window.room() > 0)
         {
             self.meter.recorder.retries += 1;
             self.occupy(id, 1, now);
@@ -384,8 +420,12 @@ impl Worker {
             self.send_queued(id, now, out);
         }
         while is_only_node && self.room_for_new(id) > 0 && out.len() < FILL_BYTES {
-            let most = self.room_for_new(id).min(self.context.program.fitting(FILL_BYTES));
-            let Some(tickets) = self.scheduler.take(Some(ordinal), most, now) else { break };
+            let most = self
+                .room_for_new(id)
+                .min(self.context.program.fitting(FILL_BYTES));
+            let Some(tickets) = self.scheduler.take(Some(ordinal), most, now) else {
+                break;
+            };
             self.send_tickets(id, tickets, now, out);
         }
         if !out.is_empty() {
@@ -399,7 +439,8 @@ impl Worker {
             }
         } else if out.len() >= FILL_BYTES {
             self.connections.want_write(id);
-        } else if !(connection.is_idle || is_only_node && self.scheduler.is_spent_only_for(ordinal)) {
+        } else if !(connection.is_idle || is_only_node && self.scheduler.is_spent_only_for(ordinal))
+        {
             connection.is_idle = true;
             pool.idle.push_back(id);
         }
@@ -412,9 +453,23 @@ impl Worker {
         }
         while self.room_for_new(id) > 0
             && out.len() < FILL_BYTES
-            && let Some(Drawn { ticket, operation, due }) = self.pools[node].queue.pop_front()
+            && let Some(Drawn {
+                ticket,
+                operation,
+                due,
+            }) = self.pools[node].queue.pop_front()
         {
-            self.start(id, operation, Tickets { first: ticket, count: 1, due }, now, out);
+            self.start(
+                id,
+                operation,
+                Tickets {
+                    first: ticket,
+                    count: 1,
+                    due,
+                },
+                now,
+                out,
+            );
         }
     }
 
@@ -427,9 +482,15 @@ impl Worker {
             && (self.pools[node].queue.len() as u64) < room
             && !self.pools.is_blocked(now)
             && !self.retries.is_full()
-            && let Some(Tickets { first: ticket, due, .. }) = self.scheduler.take(None, 1, now)
+            && let Some(Tickets {
+                first: ticket, due, ..
+            }) = self.scheduler.take(None, 1, now)
         {
-            let drawn = Drawn { ticket, operation: self.context.program.choose(ticket), due };
+            let drawn = Drawn {
+                ticket,
+                operation: self.context.program.choose(ticket),
+                due,
+            };
             let to = self.route(drawn.operation, ticket);
             if self.pools.enqueue(to, drawn, now) {
                 self.connect_pool(to);
@@ -445,14 +506,20 @@ impl Worker {
 
     #[inline]
     fn route(&mut self, operation: usize, ticket: Ticket) -> usize {
-        self.router.route(&self.context.program, operation, ticket, |node| self.pools[node].is_worth_asking())
+        self.router
+            .route(&self.context.program, operation, ticket, |node| {
+                self.pools[node].is_worth_asking()
+            })
     }
 
     /// Sends each stretch of tickets that chose the same operation in one go.
     #[inline]
     fn send_tickets(&mut self, id: usize, mut tickets: Tickets, now: Instant, out: &mut Outbox) {
         while tickets.count > 0 {
-            let (operation, count) = self.context.program.choose_stretch(tickets.first, tickets.count);
+            let (operation, count) = self
+                .context
+                .program
+                .choose_stretch(tickets.first, tickets.count);
             self.start(id, operation, Tickets { count, ..tickets }, now, out);
             tickets.first = tickets.first.plus(count);
             tickets.count -= count;
@@ -460,7 +527,14 @@ impl Worker {
     }
 
     #[inline]
-    fn start(&mut self, id: usize, operation: usize, tickets: Tickets, now: Instant, out: &mut Outbox) {
+    fn start(
+        &mut self,
+        id: usize,
+        operation: usize,
+        tickets: Tickets,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
         let Tickets { first, count, due } = tickets;
         self.occupy(id, count, now);
         self.meter.started(count, now);
@@ -468,14 +542,23 @@ impl Worker {
             let lag = now - due.max(self.connections[id].window.has_room_since());
             self.meter.recorder.send_lags.record(lag, count);
         }
-        let batch = Batch { operation, ticket: first, count, start: due.unwrap_or(now) };
+        let batch = Batch {
+            operation,
+            ticket: first,
+            count,
+            start: due.unwrap_or(now),
+        };
         if self.context.program.operations[operation].is_plain {
             let before = out.len();
             self.connections[id].send_batch(&self.context.program, batch, now, out);
             self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
         } else {
             for ticket in (0..count).map(|step| first.plus(step)) {
-                let job = self.connections[id].new_job(&self.context.program, Batch { ticket, ..batch }, now);
+                let job = self.connections[id].new_job(
+                    &self.context.program,
+                    Batch { ticket, ..batch },
+                    now,
+                );
                 self.send_steps(id, job, now, out);
             }
         }
@@ -498,7 +581,9 @@ impl Worker {
 
     fn receive_encrypted(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<(), Fault> {
         let connection = &mut self.connections[id];
-        let Some(session) = &mut connection.tls else { return Ok(()) };
+        let Some(session) = &mut connection.tls else {
+            return Ok(());
+        };
         let mut plaintext = std::mem::take(&mut self.plaintext);
         plaintext.clear();
         let decrypted = tls::decrypt(&mut session.connection, bytes, &mut plaintext);
@@ -518,7 +603,8 @@ impl Worker {
             if let (Some(Awaited::Batch(batch)), false) = (connection.awaited(), decodes_all) {
                 let stretch = connection.reader.stretch(bytes, batch.count);
                 if stretch.replies > 0 {
-                    let found = |lookup: Lookup| lookup.among_scalars(stretch.replies, stretch.nulls);
+                    let found =
+                        |lookup: Lookup| lookup.among_scalars(stretch.replies, stretch.nulls);
                     self.take_successes(id, stretch.replies, stretch.bytes as u64, found, now);
                     bytes = &bytes[stretch.bytes..];
                     continue;
@@ -539,12 +625,18 @@ impl Worker {
         let is_subscriber = self.context.group.source == Source::Subscription;
         let awaited = connection.awaited();
         let decode = match awaited {
-            Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => Decode::AsResp2,
-            _ if is_subscriber || self.context.group.load.replies == Replies::Full => Decode::AsSent,
+            Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => {
+                Decode::AsResp2
+            }
+            _ if is_subscriber || self.context.group.load.replies == Replies::Full => {
+                Decode::AsSent
+            }
             _ => Decode::No,
         };
         let (used, received) = connection.reader.read(bytes, decode)?;
-        let Some(received) = received else { return Ok(used) };
+        let Some(received) = received else {
+            return Ok(used);
+        };
         let error = (received.reply.kind == Kind::Error).then(|| connection.reader.error());
         let refusal = error.and_then(|error| match awaited {
             Some(Awaited::Greeting) => Some(Refusal::of_handshake(error, Refusal::Greeting)),
@@ -554,7 +646,9 @@ impl Worker {
         let serves = !error.is_some_and(|error| ErrorKind::of_reply(error).is_transient());
 
         if let Some(message) = deliveries::message(&received.value).filter(|_| is_subscriber) {
-            if let Some(latency) = self.deliveries.take(message, program.mark, self.state.pass.is_warmup, now)
+            if let Some(latency) =
+                self.deliveries
+                    .take(message, program.mark, self.state.pass.is_warmup, now)
             {
                 self.meter.recorder.deliveries.record(latency, 1);
             }
@@ -605,7 +699,11 @@ impl Worker {
         let connection = &self.connections[id];
         let address = self.router.node(connection.node).address.clone();
         let reply = String::from_utf8_lossy(connection.reader.error()).into();
-        let ending = Ending::TurnedAway { address, reply, refusal };
+        let ending = Ending::TurnedAway {
+            address,
+            reply,
+            refusal,
+        };
         match refusal {
             Refusal::NotReady => self.handle_closed(id, ending.to_string(), now),
             _ => self.end(ending, now),
@@ -636,7 +734,8 @@ impl Worker {
     /// Takes in the reply to one step of the connection's oldest job.
     fn take_step(&mut self, id: usize, step: usize, received: &Received, now: Instant) {
         let (program, connection) = (&self.context.program, &mut self.connections[id]);
-        let (command, Some((job, reader))) = (&program.commands[step], connection.oldest_job()) else {
+        let (command, Some((job, reader))) = (&program.commands[step], connection.oldest_job())
+        else {
             return;
         };
         self.meter.tally(job.operation).bytes_received += received.length;
@@ -646,9 +745,14 @@ impl Worker {
         }
         if command.check.is_some() && received.reply.holds_value() {
             self.meter.recorder.verified += 1;
-            if let Err(text) =
-                self.verifier.check(program, command, &job.draw(), &received.value, job.sent, now)
-            {
+            if let Err(text) = self.verifier.check(
+                program,
+                command,
+                &job.draw(),
+                &received.value,
+                job.sent,
+                now,
+            ) {
                 job.fail(ErrorKind::Verify, text, step);
             }
         }
@@ -684,7 +788,8 @@ impl Worker {
                 return self.connections.want_write(id);
             }
             Next::Succeed => {
-                self.meter.succeeded(node, job.as_batch(), (job.hits, job.misses), job.sent, now)
+                self.meter
+                    .succeeded(node, job.as_batch(), (job.hits, job.misses), job.sent, now)
             }
             Next::StartOver => {
                 let mut again = connection.new_job(program, job.as_batch(), job.sent);
@@ -718,15 +823,22 @@ impl Worker {
     // Retrying.
 
     fn retry_or_fail(&mut self, node: usize, job: Job, error: StepError, now: Instant) {
-        if let Some(to) = retries::destination(&job, &error, node, &mut self.router, &self.context) {
-            return match self.retries.add(job, error, to, &self.router, &self.context, now) {
+        if let Some(to) = retries::destination(&job, &error, node, &mut self.router, &self.context)
+        {
+            return match self
+                .retries
+                .add(job, error, to, &self.router, &self.context, now)
+            {
                 Some((job, node)) => self.retry(job, Some(node)),
                 None => self.timers.set_alarm(self.retries.latest_due()),
             };
         }
-        self.meter.failed(Some(node), job.operation, &error.kind, &error.text);
-        let (from, has_succeeded) =
-            (&self.router.node(node).address, self.meter.latest_service_time().is_some());
+        self.meter
+            .failed(Some(node), job.operation, &error.kind, &error.text);
+        let (from, has_succeeded) = (
+            &self.router.node(node).address,
+            self.meter.latest_service_time().is_some(),
+        );
         match Ending::after_error(&self.context, from, &error.kind, &error.text, has_succeeded) {
             Some(ending) => self.end(ending, now),
             None if matches!(error.kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) => {
@@ -749,7 +861,8 @@ impl Worker {
     // Opening and closing connections.
 
     fn open_pools(&mut self) {
-        self.pools.set_loaded(self.router.topology().nodes.len(), self.router.loaded());
+        self.pools
+            .set_loaded(self.router.topology().nodes.len(), self.router.loaded());
         for node in self.router.loaded().to_vec() {
             self.connect_pool(node);
         }
@@ -768,9 +881,14 @@ impl Worker {
         if !self.connections[id].has_been_greeted() {
             return;
         }
-        let (group, pool) = (&self.context.group, &mut self.pools[self.connections[id].node]);
-        self.connections
-            .mark_ready(id, Window::open(group.load.pipeline.into(), group.load.reconnect_every, now));
+        let (group, pool) = (
+            &self.context.group,
+            &mut self.pools[self.connections[id].node],
+        );
+        self.connections.mark_ready(
+            id,
+            Window::open(group.load.pipeline.into(), group.load.reconnect_every, now),
+        );
         self.connections.want_write(id);
         self.watchdog.connected();
         pool.ready += 1;
@@ -798,12 +916,16 @@ impl Worker {
     fn is_needed(&self, connection: &Connection) -> bool {
         let (group, pool) = (&self.context.group, &self.pools[connection.node]);
         // Between two arrivals nothing is sent, so only connecting shows whether the node is there.
-        let is_waiting = self.state.stage == Stage::Sending && group.schedule != Schedule::ClosedLoop;
+        let is_waiting =
+            self.state.stage == Stage::Sending && group.schedule != Schedule::ClosedLoop;
         let takes_load = pool.is_loaded && (!self.scheduler.is_spent() || is_waiting);
         let may_be_back = pool.health.has(Symptom::Disconnected)
             || (pool.health.has(Symptom::RefusesConnections) && self.is_busy());
         self.state.ending.is_none()
-            && (takes_load || pool.has_work() || may_be_back || group.source == Source::Subscription)
+            && (takes_load
+                || pool.has_work()
+                || may_be_back
+                || group.source == Source::Subscription)
     }
 
     fn follow_topology(&mut self, now: Instant) {
@@ -811,7 +933,9 @@ impl Worker {
         for id in self.connections.ids() {
             let connection = &mut self.connections[id];
             let node = connection.node;
-            if !connection.is_open() || earlier.node(node).endpoint == self.router.node(node).endpoint {
+            if !connection.is_open()
+                || earlier.node(node).endpoint == self.router.node(node).endpoint
+            {
                 continue;
             }
             // The node's name leads elsewhere now. What is in flight is still answered from the old place.
@@ -888,7 +1012,9 @@ impl Worker {
         }
         let (has_heard, connections) = (self.context.has_had_reply(), self.connection_count());
         if lost > 0
-            && let Some(ending) = self.watchdog.lost_operations(failure, has_heard, connections, now)
+            && let Some(ending) =
+                self.watchdog
+                    .lost_operations(failure, has_heard, connections, now)
         {
             self.end(ending, now);
         }
@@ -897,8 +1023,18 @@ impl Worker {
     /// Takes a node's silence for an outage, unless the workload's commands may take that long.
     fn note_stall(&mut self, node: usize, now: Instant) {
         let silence = self.pools[node].health.silence(now);
-        let is_unusual = self.meter.latest_service_time().is_some_and(|usual| silence > usual * STALL_FACTOR);
-        if is_unusual && !self.context.program.commands.iter().any(|command| command.traits.blocks) {
+        let is_unusual = self
+            .meter
+            .latest_service_time()
+            .is_some_and(|usual| silence > usual * STALL_FACTOR);
+        if is_unusual
+            && !self
+                .context
+                .program
+                .commands
+                .iter()
+                .any(|command| command.traits.blocks)
+        {
             self.pools[node].open_outage(Symptom::IgnoresRequests, "it fell silent", now);
         }
     }
@@ -906,7 +1042,9 @@ impl Worker {
     #[inline]
     fn notice_pause(&mut self, now: Instant) {
         if let Some(pause) = self.timers.notice_pause(now) {
-            self.pools.iter_mut().for_each(|pool| pool.health.excuse(pause, now));
+            self.pools
+                .iter_mut()
+                .for_each(|pool| pool.health.excuse(pause, now));
         }
     }
 
@@ -935,13 +1073,25 @@ impl Worker {
             self.meter.abandoned(&job);
         }
         let outage = self.pools[node].health.outage();
-        let Some(outage) = outage.filter(|outage| now >= outage.start + timeout) else { return };
+        let Some(outage) = outage.filter(|outage| now >= outage.start + timeout) else {
+            return;
+        };
         if self.pools.stuck_on() == Some(node) {
-            self.end(Ending::Unconnected { timeout, cause: outage.cause.clone() }, now);
+            self.end(
+                Ending::Unconnected {
+                    timeout,
+                    cause: outage.cause.clone(),
+                },
+                now,
+            );
         } else if self.scheduler.is_spent() {
-            self.meter.unsent(self.pools[node].queue.drain(..).len() as u64);
+            self.meter
+                .unsent(self.pools[node].queue.drain(..).len() as u64);
         }
-        self.pools[node].retries.drain(..).for_each(|job| self.meter.abandoned(&job));
+        self.pools[node]
+            .retries
+            .drain(..)
+            .for_each(|job| self.meter.abandoned(&job));
     }
 
     /// Acts on every retry, timeout and reconnection that is due, and sets the alarm for the next.
@@ -976,7 +1126,9 @@ impl Worker {
             }
         }
         match self.watchdog.unconnected_deadline(self.timers.pauses()) {
-            Some((at, _)) if self.state.stage == Stage::Sending && at > now => self.timers.set_alarm(at),
+            Some((at, _)) if self.state.stage == Stage::Sending && at > now => {
+                self.timers.set_alarm(at)
+            }
             Some((_, ending)) if self.state.stage == Stage::Sending => self.end(ending, now),
             _ => {}
         }
@@ -1018,7 +1170,9 @@ impl Worker {
                 // An outage in the warm-up goes on into the measured pass.
                 Stage::Reconnecting if self.state.pass.is_warmup => Stage::Listening,
                 Stage::Reconnecting if !self.awaits_reconnection() => {
-                    self.pools.iter_mut().for_each(|pool| pool.health.cut_off_outage(now));
+                    self.pools
+                        .iter_mut()
+                        .for_each(|pool| pool.health.cut_off_outage(now));
                     Stage::Listening
                 }
                 Stage::Listening => match self.awaits_deliveries(now) {
@@ -1035,7 +1189,11 @@ impl Worker {
     }
 
     fn stop_sending(&mut self, drain_until: Instant, now: Instant) -> Stage {
-        let queued: usize = self.pools.iter_mut().map(|pool| std::mem::take(&mut pool.queue).len()).sum();
+        let queued: usize = self
+            .pools
+            .iter_mut()
+            .map(|pool| std::mem::take(&mut pool.queue).len())
+            .sum();
         let backlog = self.scheduler.close(now);
         // In a closed loop nothing is due until it is sent.
         if self.scheduler.is_paced() {
@@ -1050,20 +1208,32 @@ impl Worker {
             if self.connections[id].window.in_flight() == 0 {
                 continue;
             }
-            let cause = format!("{} had not answered when the run ended", self.router.node(node).address);
+            let cause = format!(
+                "{} had not answered when the run ended",
+                self.router.node(node).address
+            );
             if self.pools[node].health.is_silent(now) {
                 self.pools[node].open_outage(Symptom::IgnoresRequests, &cause, now);
             }
             let old = self.close(id, now);
             self.meter.lost(&old, &ErrorKind::Timeout, &cause);
         }
-        let queued = self.pools.iter_mut().flat_map(|pool| pool.retries.drain(..));
-        queued.chain(self.retries.drain()).for_each(|job| self.meter.abandoned(&job));
+        let queued = self
+            .pools
+            .iter_mut()
+            .flat_map(|pool| pool.retries.drain(..));
+        queued
+            .chain(self.retries.drain())
+            .for_each(|job| self.meter.abandoned(&job));
     }
 
     /// Whether a node closed its connections, and has not yet taken or refused a new one.
     fn awaits_reconnection(&self) -> bool {
-        !self.context.run.is_stopped() && self.pools.iter().any(|pool| pool.health.has(Symptom::Disconnected))
+        !self.context.run.is_stopped()
+            && self
+                .pools
+                .iter()
+                .any(|pool| pool.health.has(Symptom::Disconnected))
     }
 
     fn awaits_deliveries(&mut self, now: Instant) -> bool {
@@ -1075,13 +1245,19 @@ impl Worker {
             self.deliveries.keep_waiting(now);
         }
         let expected = published.map(|messages| messages * self.connection_count() as u64);
-        !self.deliveries.are_over(expected, self.timers.pauses(), now)
+        !self
+            .deliveries
+            .are_over(expected, self.timers.pauses(), now)
     }
 
     fn linger(&self) -> Span {
         let usual = self.meter.latest_service_time().unwrap_or_default();
         let wait = (usual * 2 + Span::millis(2)).min(Span::millis(100));
-        if self.state.pass.is_warmup { Span::ZERO } else { wait }
+        if self.state.pass.is_warmup {
+            Span::ZERO
+        } else {
+            wait
+        }
     }
 
     /// Stops early, after a signal or a failure.

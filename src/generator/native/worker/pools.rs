@@ -71,8 +71,12 @@ impl Pool {
         now: Instant,
     ) -> Option<Symptom> {
         let was_ready = failed.state == State::Ready;
-        let is_silent = timed_out_after.is_some_and(|timeout| self.health.silence(now) >= timeout / 2);
-        let fails_again = self.health.outage().is_some_and(|outage| failed.opened_at > outage.start);
+        let is_silent =
+            timed_out_after.is_some_and(|timeout| self.health.silence(now) >= timeout / 2);
+        let fails_again = self
+            .health
+            .outage()
+            .is_some_and(|outage| failed.opened_at > outage.start);
         match self.ready {
             _ if was_ready && (is_silent || fails_again) => Some(Symptom::IgnoresRequests),
             0 if was_ready => Some(Symptom::Disconnected),
@@ -85,7 +89,8 @@ impl Pool {
     pub fn pop_stuck_retry(&mut self, most: usize, timeout: Span, now: Instant) -> Option<Job> {
         let is_down = self.ready == 0 || self.health.is_silent(now);
         let is_crowded = self.retries.len() > most;
-        self.retries.pop_front_if(|job| is_down && (is_crowded || now >= job.sent + timeout))
+        self.retries
+            .pop_front_if(|job| is_down && (is_crowded || now >= job.sent + timeout))
     }
 }
 
@@ -120,7 +125,10 @@ impl Pools {
 
     /// Takes in a topology of this many nodes.
     pub fn set_loaded(&mut self, nodes: usize, loaded: &[usize]) {
-        let new_pool = |node| Pool { health: NodeHealth::new(node), ..Pool::default() };
+        let new_pool = |node| Pool {
+            health: NodeHealth::new(node),
+            ..Pool::default()
+        };
         self.all.extend((self.all.len()..nodes).map(new_pool));
         for (node, pool) in self.all.iter_mut().enumerate() {
             pool.is_loaded = loaded.contains(&node);
@@ -180,15 +188,20 @@ impl Pools {
     /// Whether drawing must wait for a full queue.
     pub fn is_blocked(&self, now: Instant) -> bool {
         let is_skippable = |node| self.is_given_up(node, now) && self.skips < MAX_SKIPS;
-        self.blocked_on.is_some_and(|node| self.is_full(node) && !is_skippable(node))
+        self.blocked_on
+            .is_some_and(|node| self.is_full(node) && !is_skippable(node))
     }
 
     /// Whether an operation that fell due now could be drawn, and might be sent.
     #[inline]
     pub fn could_take_more(&self) -> bool {
         let is_skipping = !self.skips.is_multiple_of(MAX_SKIPS);
-        self.all.iter().any(|pool| pool.is_loaded && !pool.idle.is_empty())
-            && self.blocked_on.is_none_or(|node| !self.is_full(node) || is_skipping)
+        self.all
+            .iter()
+            .any(|pool| pool.is_loaded && !pool.idle.is_empty())
+            && self
+                .blocked_on
+                .is_none_or(|node| !self.is_full(node) || is_skipping)
     }
 
     /// The node that all recent draws were for, if it is down.
@@ -229,7 +242,11 @@ mod tests {
     use super::super::tests::at;
     use super::*;
 
-    const DRAWN: Drawn = Drawn { ticket: Ticket(0), operation: 0, due: None };
+    const DRAWN: Drawn = Drawn {
+        ticket: Ticket(0),
+        operation: 0,
+        due: None,
+    };
 
     /// Two nodes, of which the first owes a reply since time 0 and has a full queue.
     fn with_full_queue(has_count: bool) -> Pools {
@@ -260,6 +277,9 @@ mod tests {
         while !pools.is_blocked(at(1500)) {
             pools.enqueue(0, DRAWN, at(1500));
         }
-        assert_eq!((pools.stuck_on(), pools[0].queue.len()), (Some(0), MIN_QUEUE));
+        assert_eq!(
+            (pools.stuck_on(), pools[0].queue.len()),
+            (Some(0), MIN_QUEUE)
+        );
     }
 }

@@ -28,7 +28,12 @@ pub struct ReplyReader {
 
 impl ReplyReader {
     pub fn new(protocol: Protocol) -> ReplyReader {
-        ReplyReader { scanner: Scanner::new(protocol), is_keeping: None, kept: Vec::new(), length: 0 }
+        ReplyReader {
+            scanner: Scanner::new(protocol),
+            is_keeping: None,
+            kept: Vec::new(),
+            length: 0,
+        }
     }
 
     /// The whole replies at the start of `bytes` that need only be counted, up to `limit`.
@@ -38,18 +43,28 @@ impl ReplyReader {
     }
 
     /// Reads to the end of the next reply or of `bytes`. Returns how much it used.
-    pub fn read(&mut self, bytes: &[u8], decode: Decode) -> Result<(usize, Option<Received>), Fault> {
+    pub fn read(
+        &mut self,
+        bytes: &[u8],
+        decode: Decode,
+    ) -> Result<(usize, Option<Received>), Fault> {
         let is_keeping = *self.is_keeping.get_or_insert(decode != Decode::No);
         let (used, reply) = self.scanner.next(bytes)?;
         self.length += used as u64;
         if is_keeping && (reply.is_none() || !self.kept.is_empty()) {
             self.kept.extend_from_slice(&bytes[..used]);
         }
-        let Some(reply) = reply else { return Ok((used, None)) };
+        let Some(reply) = reply else {
+            return Ok((used, None));
+        };
 
         self.is_keeping = None;
         let kept = std::mem::take(&mut self.kept);
-        let whole = if kept.is_empty() { &bytes[..used] } else { &kept };
+        let whole = if kept.is_empty() {
+            &bytes[..used]
+        } else {
+            &kept
+        };
         let value = match decode {
             _ if !is_keeping => Value::Null,
             Decode::AsResp2 => self.scanner.decode_as_resp2(whole),
@@ -58,7 +73,14 @@ impl ReplyReader {
         // A user may ask for decoding only to pay for it, so it must not be optimised away.
         let value = std::hint::black_box(value);
         let length = std::mem::take(&mut self.length);
-        Ok((used, Some(Received { reply, value, length })))
+        Ok((
+            used,
+            Some(Received {
+                reply,
+                value,
+                length,
+            }),
+        ))
     }
 
     /// The text of the error in the latest reply.
@@ -73,7 +95,10 @@ mod tests {
 
     #[test]
     fn a_reply_in_pieces_is_decoded_whole_and_only_on_request() {
-        for (decode, value) in [(Decode::AsSent, Value::Bulk(b"hello".into())), (Decode::No, Value::Null)] {
+        for (decode, value) in [
+            (Decode::AsSent, Value::Bulk(b"hello".into())),
+            (Decode::No, Value::Null),
+        ] {
             let mut reader = ReplyReader::new(Protocol::Resp2);
             assert!(matches!(reader.read(b"$5\r\nhe", decode), Ok((6, None))));
             let (used, received) = reader.read(b"llo\r\n+OK\r\n", decode).unwrap();

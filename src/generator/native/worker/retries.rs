@@ -109,11 +109,17 @@ impl Retries {
 
     /// When the one that was added last is due.
     pub fn latest_due(&self) -> Instant {
-        self.waiting.last().map_or(Instant::NEVER, |waiting| waiting.until)
+        self.waiting
+            .last()
+            .map_or(Instant::NEVER, |waiting| waiting.until)
     }
 
     pub fn next_due(&self) -> Instant {
-        self.waiting.iter().map(|waiting| waiting.until).min().unwrap_or(Instant::NEVER)
+        self.waiting
+            .iter()
+            .map(|waiting| waiting.until)
+            .min()
+            .unwrap_or(Instant::NEVER)
     }
 
     /// Takes out those whose wait is over.
@@ -153,22 +159,45 @@ mod tests {
     use super::*;
 
     /// Fails a job with this reply at time 0. Returns the node to which it is sent again at once, if any.
-    fn fail(retries: &mut Retries, reply: &str, attempts: u32, context: &GroupContext) -> Option<usize> {
-        let (job, mut router) = (Job { attempts, ..Job::default() }, Router::new(context));
+    fn fail(
+        retries: &mut Retries,
+        reply: &str,
+        attempts: u32,
+        context: &GroupContext,
+    ) -> Option<usize> {
+        let (job, mut router) = (
+            Job {
+                attempts,
+                ..Job::default()
+            },
+            Router::new(context),
+        );
         let kind = ErrorKind::of_reply(reply.as_bytes());
-        let error = StepError { kind, text: reply.into(), command: 0, can_retry: true };
+        let error = StepError {
+            kind,
+            text: reply.into(),
+            command: 0,
+            can_retry: true,
+        };
         let to = destination(&job, &error, 0, &mut router, context)?;
-        retries.add(job, error, to, &router, context, at(0)).map(|(_, node)| node)
+        retries
+            .add(job, error, to, &router, context, at(0))
+            .map(|(_, node)| node)
     }
 
     #[test]
     fn redirects_are_followed_at_once_then_slowly_then_not_at_all() {
         let context = context(&cluster_plan("GET a"));
-        for (attempts, node, due) in
-            [(0, Some(2), Instant::NEVER), (3, None, at(16)), (16, None, Instant::NEVER)]
-        {
+        for (attempts, node, due) in [
+            (0, Some(2), Instant::NEVER),
+            (3, None, at(16)),
+            (16, None, Instant::NEVER),
+        ] {
             let mut retries = Retries::default();
-            assert_eq!(fail(&mut retries, "MOVED 1 127.0.0.1:2", attempts, &context), node);
+            assert_eq!(
+                fail(&mut retries, "MOVED 1 127.0.0.1:2", attempts, &context),
+                node
+            );
             assert_eq!(retries.next_due(), due);
         }
     }
@@ -179,7 +208,13 @@ mod tests {
         let (mut retries, router) = (Retries::default(), Router::new(&context));
         fail(&mut retries, "ASK 1 127.0.0.1:9", 0, &context);
         assert!(retries.wake(&router, &context, at(2)).is_empty());
-        assert_eq!(context.servers.take_doubts(), Some(vec![Address::tcp("127.0.0.1", 9)]));
-        assert!(matches!(retries.wake(&router, &context, at(10_000))[..], [Retry::GiveUp(_)]));
+        assert_eq!(
+            context.servers.take_doubts(),
+            Some(vec![Address::tcp("127.0.0.1", 9)])
+        );
+        assert!(matches!(
+            retries.wake(&router, &context, at(10_000))[..],
+            [Retry::GiveUp(_)]
+        ));
     }
 }

@@ -29,13 +29,19 @@ impl Router {
         let loaded = topology.loaded(&context.program, target.read_from);
         // When readers fail, the last has too few connections for each to keep to a stream of its own.
         let may_skip_routing = target.layout != Layout::Cluster
-            && (target.read_from == ReadFrom::Primary || context.plan.workload.streams == Streams::Shared);
+            && (target.read_from == ReadFrom::Primary
+                || context.plan.workload.streams == Streams::Shared);
         Router {
             version,
             placement: topology.placement.clone(),
             primaries: topology.primaries(),
-            readers: (0..topology.nodes.len()).map(|node| topology.readers(node, target.read_from)).collect(),
-            only_node: loaded.first().copied().filter(|_| loaded.len() == 1 && may_skip_routing),
+            readers: (0..topology.nodes.len())
+                .map(|node| topology.readers(node, target.read_from))
+                .collect(),
+            only_node: loaded
+                .first()
+                .copied()
+                .filter(|_| loaded.len() == 1 && may_skip_routing),
             loaded,
             topology,
             key: Vec::new(),
@@ -96,7 +102,9 @@ impl Router {
             readers => {
                 let first = any_of(readers, !ticket.0);
                 let mut candidates = readers[first..].iter().chain(&readers[..first]);
-                *candidates.find(|&&node| is_usable(node)).unwrap_or(&readers[first])
+                *candidates
+                    .find(|&&node| is_usable(node))
+                    .unwrap_or(&readers[first])
             }
         }
     }
@@ -112,23 +120,38 @@ mod tests {
     fn a_key_follows_a_move_before_the_topology_does() {
         let context = context(&cluster_plan("INCR a"));
         let (mut router, slot) = (Router::new(&context), slot(b"a"));
-        assert_eq!(router.route(&context.program, 0, Ticket(0), |_| true), slot % 3);
+        assert_eq!(
+            router.route(&context.program, 0, Ticket(0), |_| true),
+            slot % 3
+        );
         router.learn(slot, (slot + 1) % 3);
-        assert_eq!(router.route(&context.program, 0, Ticket(0), |_| true), (slot + 1) % 3);
+        assert_eq!(
+            router.route(&context.program, 0, Ticket(0), |_| true),
+            (slot + 1) % 3
+        );
     }
 
     #[test]
     fn reads_avoid_a_replica_that_is_down() {
         let mut plan = cluster_plan("GET __key__");
         plan.target.read_from = ReadFrom::Replica;
-        let mut topology = Topology { placement: Placement::One(0), ..topology(&plan) };
-        topology.nodes[1..].iter_mut().for_each(|node| node.primary = Some(0));
+        let mut topology = Topology {
+            placement: Placement::One(0),
+            ..topology(&plan)
+        };
+        topology.nodes[1..]
+            .iter_mut()
+            .for_each(|node| node.primary = Some(0));
         let context = context(&plan);
         context.servers.publish_topology(topology);
         let mut router = Router::new(&context);
         let mut readers = |is_usable: fn(usize) -> bool| {
             let route = |number| router.route(&context.program, 0, Ticket(number), is_usable);
-            Vec::from_iter((0..50).map(route).collect::<std::collections::BTreeSet<_>>())
+            Vec::from_iter(
+                (0..50)
+                    .map(route)
+                    .collect::<std::collections::BTreeSet<_>>(),
+            )
         };
         assert_eq!(readers(|_| true), [1, 2]);
         assert_eq!(readers(|node| node != 1), [2]);

@@ -45,8 +45,12 @@ impl Scheduler {
     pub fn new(context: &Arc<GroupContext>, assignment: &Assignment, pass: Pass) -> Scheduler {
         let (group, workload) = (&context.group, &context.plan.workload);
         let (part, thread) = (group.load.own_part(), assignment.thread);
-        let mut scheduler =
-            Scheduler { pass, stride: 1, count_ends_at: pass.count_ends_at(group), ..Scheduler::default() };
+        let mut scheduler = Scheduler {
+            pass,
+            stride: 1,
+            count_ends_at: pass.count_ends_at(group),
+            ..Scheduler::default()
+        };
         let stream = |number, index, share: Part| Stream {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
@@ -67,28 +71,56 @@ impl Scheduler {
                 scheduler.stride = thread.of.into();
             }
             _ => {
-                let own = |number| stream(number, 0, Part::nth(number as usize, all_streams as usize));
+                let own =
+                    |number| stream(number, 0, Part::nth(number as usize, all_streams as usize));
                 scheduler.streams = assignment.streams.clone().map(own).collect();
             }
         }
-        if let Schedule::Rate { per_second, arrivals } = group.schedule {
+        if let Schedule::Rate {
+            per_second,
+            arrivals,
+        } = group.schedule
+        {
             // The rate is divided as the requests are: among the streams if there are several, or else the threads.
             let places = match workload.streams {
-                Streams::Shared => Places { own: thread.range(thread.of.into()), of: thread.of.into() },
-                _ => Places { own: assignment.streams.clone(), of: all_streams },
+                Streams::Shared => Places {
+                    own: thread.range(thread.of.into()),
+                    of: thread.of.into(),
+                },
+                _ => Places {
+                    own: assignment.streams.clone(),
+                    of: all_streams,
+                },
             };
-            scheduler.pacer = Some(Pacer::new(per_second, arrivals, part, places, workload.seed));
+            scheduler.pacer = Some(Pacer::new(
+                per_second,
+                arrivals,
+                part,
+                places,
+                workload.seed,
+            ));
         }
-        scheduler.live = scheduler.streams.iter().filter(|stream| stream.left > 0).count();
+        scheduler.live = scheduler
+            .streams
+            .iter()
+            .filter(|stream| stream.left > 0)
+            .count();
         scheduler
     }
 
     /// Claims shrink toward the end, so that a slow thread does not leave a long tail.
     fn claim(&self) -> Stream {
-        let Some((context, workers)) = &self.claims_from else { return Stream::default() };
-        let (counter, total) = (context.next_ticket(&self.pass), self.pass.requests.unwrap_or(u64::MAX));
+        let Some((context, workers)) = &self.claims_from else {
+            return Stream::default();
+        };
+        let (counter, total) = (
+            context.next_ticket(&self.pass),
+            self.pass.requests.unwrap_or(u64::MAX),
+        );
         let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * workers);
-        let size = fair.clamp(1, MAX_CLAIM).next_multiple_of(context.group.load.pipeline.into());
+        let size = fair
+            .clamp(1, MAX_CLAIM)
+            .next_multiple_of(context.group.load.pipeline.into());
         let first = counter.fetch_add(size, Relaxed);
         Stream {
             next: Ticket::new(0, first, self.pass.is_warmup),
@@ -99,7 +131,11 @@ impl Scheduler {
     /// Whether no ticket will ever come again.
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.live == 0 || self.pacer.as_ref().is_some_and(|pacer| pacer.due() >= self.pass.time_limit())
+        self.live == 0
+            || self
+                .pacer
+                .as_ref()
+                .is_some_and(|pacer| pacer.due() >= self.pass.time_limit())
     }
 
     /// Whether the connection with this ordinal has used up its stream while others have not.
@@ -111,7 +147,11 @@ impl Scheduler {
     /// Until when the pass lasts, once it is spent.
     #[inline]
     pub fn ends_at(&self) -> Instant {
-        if self.live == 0 { self.count_ends_at } else { self.pass.expires_at() }
+        if self.live == 0 {
+            self.count_ends_at
+        } else {
+            self.pass.expires_at()
+        }
     }
 
     #[inline]
@@ -153,17 +193,29 @@ impl Scheduler {
         if let Some(pacer) = &mut self.pacer {
             pacer.advance();
         }
-        Some(Tickets { first, count, due: self.is_paced().then_some(due) })
+        Some(Tickets {
+            first,
+            count,
+            due: self.is_paced().then_some(due),
+        })
     }
 
     #[inline]
     fn stream_of(&self, ordinal: usize) -> usize {
-        if self.streams.len() == 1 { 0 } else { ordinal % self.streams.len() }
+        if self.streams.len() == 1 {
+            0
+        } else {
+            ordinal % self.streams.len()
+        }
     }
 
     fn next_live_stream(&mut self) -> usize {
         loop {
-            self.cursor = if self.cursor + 1 < self.streams.len() { self.cursor + 1 } else { 0 };
+            self.cursor = if self.cursor + 1 < self.streams.len() {
+                self.cursor + 1
+            } else {
+                0
+            };
             if self.streams[self.cursor].left > 0 {
                 return self.cursor;
             }
@@ -173,9 +225,15 @@ impl Scheduler {
     /// Hands out no more, and says how many operations had fallen due without being taken.
     pub fn close(&mut self, now: Instant) -> u64 {
         let until = (now - self.pass.start).min(self.pass.time_limit());
-        let left = self.streams.drain(..).map(|stream| stream.left).fold(0, u64::saturating_add);
+        let left = self
+            .streams
+            .drain(..)
+            .map(|stream| stream.left)
+            .fold(0, u64::saturating_add);
         self.live = 0;
-        self.pacer.as_ref().map_or(0, |pacer| pacer.backlog(until).min(left))
+        self.pacer
+            .as_ref()
+            .map_or(0, |pacer| pacer.backlog(until).min(left))
     }
 }
 
@@ -190,7 +248,10 @@ mod tests {
         let context = context(&plan("GET __key__", load));
         let pass = Pass::measured(&context.group.load, at(0));
         let assignments = assignments(&context, threads);
-        assignments.iter().map(|assignment| Scheduler::new(&context, assignment, pass)).collect()
+        assignments
+            .iter()
+            .map(|assignment| Scheduler::new(&context, assignment, pass))
+            .collect()
     }
 
     #[test]
@@ -198,7 +259,10 @@ mod tests {
         let mut schedulers = schedulers(counted(3, 4, 1001), 3);
         let mut taken = Vec::new();
         while schedulers.iter().any(|scheduler| !scheduler.is_spent()) {
-            for tickets in schedulers.iter_mut().filter_map(|scheduler| scheduler.take(None, 4, at(0))) {
+            for tickets in schedulers
+                .iter_mut()
+                .filter_map(|scheduler| scheduler.take(None, 4, at(0)))
+            {
                 taken.extend((0..tickets.count).map(|step| tickets.first.plus(step).index()));
             }
         }

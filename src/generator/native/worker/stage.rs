@@ -34,7 +34,12 @@ pub struct PassState {
 
 impl PassState {
     pub fn begin(&mut self, pass: Pass) {
-        *self = PassState { pass, stage: Stage::Sending, ending: self.ending.take(), ..PassState::default() };
+        *self = PassState {
+            pass,
+            stage: Stage::Sending,
+            ending: self.ending.take(),
+            ..PassState::default()
+        };
     }
 
     pub fn begin_turn(&mut self, until: Instant) {
@@ -60,7 +65,10 @@ impl PassState {
 
     /// Whether it is sending, or awaiting replies or deliveries.
     pub fn is_busy(&self) -> bool {
-        matches!(self.stage, Stage::Sending | Stage::Draining(_) | Stage::Listening)
+        matches!(
+            self.stage,
+            Stage::Sending | Stage::Draining(_) | Stage::Listening
+        )
     }
 
     /// Cuts the pass short. Returns until when to drain, if sending is yet to be stopped.
@@ -86,9 +94,15 @@ mod tests {
         let mut state = PassState::default();
         state.begin_turn(at(10));
         state.end_turn_if_due(at(9));
-        assert_eq!((state.is_turn_over(), state.turn_deadline()), (false, at(10)));
+        assert_eq!(
+            (state.is_turn_over(), state.turn_deadline()),
+            (false, at(10))
+        );
         state.end_turn_if_due(at(10));
-        assert_eq!((state.is_turn_over(), state.turn_deadline()), (true, Instant::NEVER));
+        assert_eq!(
+            (state.is_turn_over(), state.turn_deadline()),
+            (true, Instant::NEVER)
+        );
         state.begin_turn(at(20));
         assert!(!state.is_turn_over());
     }
@@ -96,7 +110,10 @@ mod tests {
     #[test]
     fn cutting_short_never_lengthens_a_drain() {
         for (planned, expected) in [(9000, 1000), (500, 500)] {
-            let mut state = PassState { stage: Stage::Draining(at(planned)), ..PassState::default() };
+            let mut state = PassState {
+                stage: Stage::Draining(at(planned)),
+                ..PassState::default()
+            };
             state.cut_short(Span::seconds(10), at(0));
             assert_eq!(state.stage, Stage::Draining(at(expected)));
         }

@@ -13,7 +13,11 @@ pub struct Timers {
 
 impl Timers {
     pub fn new(timeout: Span, now: Instant) -> Timers {
-        Timers { next_tick: now, next_alarm: Instant::NEVER, pauses: Pauses::new(timeout) }
+        Timers {
+            next_tick: now,
+            next_alarm: Instant::NEVER,
+            pauses: Pauses::new(timeout),
+        }
     }
 
     pub fn begin_pass(&mut self, start: Instant) {
@@ -80,13 +84,19 @@ mod tests {
         let mut timers = Timers::new(Span::SECOND, at(0));
         timers.set_alarm(at(9));
         timers.set_alarm(at(20));
-        assert_eq!([8, 9, 10].map(|millis| timers.take_alarm(at(millis))), [false, true, false]);
+        assert_eq!(
+            [8, 9, 10].map(|millis| timers.take_alarm(at(millis))),
+            [false, true, false]
+        );
     }
 
     #[test]
     fn a_late_tick_is_one_pause_and_a_rest_is_none() {
         let mut timers = Timers::new(Span::SECOND, at(0));
-        assert_eq!([300, 300].map(|millis| timers.notice_pause(at(millis))), [Some(Span::millis(300)), None]);
+        assert_eq!(
+            [300, 300].map(|millis| timers.notice_pause(at(millis))),
+            [Some(Span::millis(300)), None]
+        );
         timers.skip_to(at(900));
         assert_eq!(timers.notice_pause(at(900)), None);
     }

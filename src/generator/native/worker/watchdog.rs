@@ -16,7 +16,12 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn new(timeout: Span) -> Watchdog {
-        Watchdog { timeout, hangups: 0, unconnected: None, unanswered_since: None }
+        Watchdog {
+            timeout,
+            hangups: 0,
+            unconnected: None,
+            unanswered_since: None,
+        }
     }
 
     #[inline]
@@ -36,7 +41,10 @@ impl Watchdog {
     /// When to give up for want of a connection, and with what ending.
     pub fn unconnected_deadline(&self, pauses: &Pauses) -> Option<(Instant, Ending)> {
         let (since, failure) = self.unconnected.as_ref()?;
-        let ending = Ending::Unconnected { timeout: self.timeout, cause: failure.to_string() };
+        let ending = Ending::Unconnected {
+            timeout: self.timeout,
+            cause: failure.to_string(),
+        };
         Some((pauses.excuse(*since + self.timeout), ending))
     }
 
@@ -67,7 +75,10 @@ mod tests {
     use crate::plan::Address;
 
     fn hangup() -> ConnectionFailure {
-        ConnectionFailure::Lost { address: Address::default(), cause: "reset".into() }
+        ConnectionFailure::Lost {
+            address: Address::default(),
+            cause: "reset".into(),
+        }
     }
 
     #[test]
@@ -83,6 +94,9 @@ mod tests {
         assert_eq!(watchdog.lost_operations(hangup(), true, 1, at(0)), None);
         watchdog.replied();
         assert_eq!(watchdog.lost_operations(hangup(), true, 1, at(1500)), None);
-        assert_eq!(watchdog.lost_operations(hangup(), true, 1, at(2500)), Some(Ending::Unanswered(hangup())));
+        assert_eq!(
+            watchdog.lost_operations(hangup(), true, 1, at(2500)),
+            Some(Ending::Unanswered(hangup()))
+        );
     }
 }

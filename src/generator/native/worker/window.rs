@@ -23,7 +23,13 @@ pub enum Released {
 impl Window {
     pub fn open(depth: u64, quota: Option<u64>, now: Instant) -> Window {
         let quota = quota.unwrap_or(u64::MAX);
-        Window { depth, in_flight: 0, room: depth.min(quota), has_room_since: now, quota }
+        Window {
+            depth,
+            in_flight: 0,
+            room: depth.min(quota),
+            has_room_since: now,
+            quota,
+        }
     }
 
     #[inline]
@@ -83,15 +89,24 @@ mod tests {
     fn a_batch_has_room_only_after_its_last_reply() {
         let mut window = Window::open(4, None, NOW);
         window.occupy(4);
-        assert_eq!((window.release(3, false, NOW), window.room()), (Released::Waiting, 0));
-        assert_eq!((window.release(1, false, NOW), window.room()), (Released::HasRoom, 4));
+        assert_eq!(
+            (window.release(3, false, NOW), window.room()),
+            (Released::Waiting, 0)
+        );
+        assert_eq!(
+            (window.release(1, false, NOW), window.room()),
+            (Released::HasRoom, 4)
+        );
     }
 
     #[test]
     fn a_sliding_window_never_passes_its_quota() {
         let mut window = Window::open(4, Some(5), NOW);
         window.occupy(4);
-        assert_eq!((window.release(3, true, NOW), window.room()), (Released::HasRoom, 1));
+        assert_eq!(
+            (window.release(3, true, NOW), window.room()),
+            (Released::HasRoom, 1)
+        );
         window.occupy(1);
         assert_eq!(window.release(2, true, NOW), Released::QuotaSpent);
     }

@@ -34,12 +34,26 @@ impl Buffers {
         let layout = Layout::from_size_align(ALIGNMENT + count * (size + SKEW), ALIGNMENT)
             .map_err(io::Error::other)?;
         // SAFETY: the layout's size is not zero.
-        let memory = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;
+        let memory =
+            NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;
         // SAFETY: at most 1024 entries of 16 bytes lie within the first ALIGNMENT bytes.
         unsafe { memory.cast::<BufRingEntry>().write_bytes(0, count) };
-        let mut buffers = Buffers { memory, layout, count: count as u16, size, tail: 0 };
+        let mut buffers = Buffers {
+            memory,
+            layout,
+            count: count as u16,
+            size,
+            tail: 0,
+        };
         // SAFETY: the entries are page-aligned and zeroed, and the caller keeps them alive.
-        unsafe { submitter.register_buf_ring_with_flags(memory.as_ptr() as u64, buffers.count, GROUP, 0)? };
+        unsafe {
+            submitter.register_buf_ring_with_flags(
+                memory.as_ptr() as u64,
+                buffers.count,
+                GROUP,
+                0,
+            )?
+        };
         (0..buffers.count).for_each(|id| buffers.lend(id));
         Ok(buffers)
     }
@@ -47,7 +61,11 @@ impl Buffers {
     fn start(&self, id: u16) -> *mut u8 {
         assert!(id < self.count);
         // SAFETY: the allocation holds `count` buffers after the entries.
-        unsafe { self.memory.as_ptr().add(ALIGNMENT + usize::from(id) * (self.size + SKEW)) }
+        unsafe {
+            self.memory
+                .as_ptr()
+                .add(ALIGNMENT + usize::from(id) * (self.size + SKEW))
+        }
     }
 
     /// # Safety

@@ -9,19 +9,18 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 
+use buffers::Buffers;
 use io_uring::types::{CancelBuilder, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
-use super::Driver;
-use super::socket;
 use super::socket::CLOSED_BY_SERVER;
+use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
 use crate::workload::Outbox;
-use buffers::Buffers;
 
 const SUBMISSIONS: u32 = 256;
 const LONGEST_REFUSAL: Span = Span::seconds(10);
@@ -49,7 +48,10 @@ impl Key {
     }
 
     fn from_tag(tag: u64) -> Key {
-        Key { id: (tag >> (KIND_BITS + 16)) as u32, generation: (tag >> KIND_BITS) as u16 }
+        Key {
+            id: (tag >> (KIND_BITS + 16)) as u32,
+            generation: (tag >> KIND_BITS) as u16,
+        }
     }
 }
 
@@ -90,12 +92,17 @@ fn timer_tag(deadline: Instant) -> u64 {
 }
 
 fn is_transient(cause: &io::Error) -> bool {
-    matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EBUSY | libc::EAGAIN))
+    matches!(
+        cause.raw_os_error(),
+        Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)
+    )
 }
 
 impl Uring {
     pub fn new(connections: usize) -> io::Result<Uring> {
-        let completions = (4 * connections as u32).next_power_of_two().clamp(4 * SUBMISSIONS, 8192);
+        let completions = (4 * connections as u32)
+            .next_power_of_two()
+            .clamp(4 * SUBMISSIONS, 8192);
         let ring = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
@@ -123,22 +130,31 @@ impl Uring {
         let queued = self.ring.submission().len() as u32;
         let flags = io_uring::EnterFlags::GETEVENTS.bits();
         // SAFETY: no argument is passed, and `push` has vouched for each queued entry.
-        match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wanted as u32, flags, None) } {
+        match unsafe {
+            self.ring
+                .submitter()
+                .enter::<libc::sigset_t>(queued, wanted as u32, flags, None)
+        } {
             Err(cause) if !is_transient(&cause) => Err(cause),
             _ => Ok(()),
         }
     }
 
     fn reap(&mut self) {
-        self.completions
-            .extend(self.ring.completion().map(|entry| (entry.user_data(), entry.result(), entry.flags())));
+        self.completions.extend(
+            self.ring
+                .completion()
+                .map(|entry| (entry.user_data(), entry.result(), entry.flags())),
+        );
     }
 
     /// A kernel that is short of room takes more once completions are taken off the ring.
     fn submit_all(&mut self) -> io::Result<()> {
         let mut refused_since = None;
         while !self.ring.submission().is_empty() {
-            let Err(cause) = self.ring.submit() else { continue };
+            let Err(cause) = self.ring.submit() else {
+                continue;
+            };
             let now = self.clock.now();
             if !is_transient(&cause) || now - *refused_since.get_or_insert(now) > LONGEST_REFUSAL {
                 return Err(cause);
@@ -163,11 +179,16 @@ impl Uring {
     #[inline]
     fn socket(&self, key: Key) -> Option<&Socket> {
         let link = &self.links[key.id as usize];
-        link.socket.as_ref().filter(|_| link.generation == key.generation)
+        link.socket
+            .as_ref()
+            .filter(|_| link.generation == key.generation)
     }
 
     fn key(&self, id: usize) -> Key {
-        Key { id: id as u32, generation: self.links[id].generation }
+        Key {
+            id: id as u32,
+            generation: self.links[id].generation,
+        }
     }
 
     fn act(&mut self, worker: &mut Worker) -> io::Result<Instant> {
@@ -177,13 +198,17 @@ impl Uring {
                 Action::Write(id) => self.write(id, worker)?,
                 Action::Close(id) => self.close(id)?,
                 Action::Connect(id, endpoint) => {
-                    self.links.resize_with(self.links.len().max(id + 1), Link::default);
+                    self.links
+                        .resize_with(self.links.len().max(id + 1), Link::default);
                     match socket::connect(&endpoint) {
                         Ok(socket) => {
-                            let writable = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32);
+                            let writable =
+                                opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32);
                             self.links[id].socket = Some(socket);
                             // SAFETY: a poll points to no memory.
-                            unsafe { self.push(&writable.build().user_data(self.key(id).tag(CONNECT)))? };
+                            unsafe {
+                                self.push(&writable.build().user_data(self.key(id).tag(CONNECT)))?
+                            };
                         }
                         Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
                     }
@@ -195,8 +220,13 @@ impl Uring {
 
     fn close(&mut self, id: usize) -> io::Result<()> {
         let link = &mut self.links[id];
-        let fresh = Link { generation: link.generation.wrapping_add(1), ..Link::default() };
-        let Some(socket) = std::mem::replace(link, fresh).socket else { return Ok(()) };
+        let fresh = Link {
+            generation: link.generation.wrapping_add(1),
+            ..Link::default()
+        };
+        let Some(socket) = std::mem::replace(link, fresh).socket else {
+            return Ok(());
+        };
         let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(socket.as_raw_fd())).all());
         // SAFETY: a cancellation points to no memory.
         unsafe { self.push(&cancel.build().user_data(CANCEL))? };
@@ -232,8 +262,12 @@ impl Uring {
         };
         let bytes = outbox.front();
         let flags = libc::MSG_NOSIGNAL | if may_block { 0 } else { libc::MSG_DONTWAIT };
-        let send = opcode::Send::new(Fd(socket.as_raw_fd()), bytes.as_ptr(), bytes.len().min(1 << 30) as u32)
-            .flags(flags);
+        let send = opcode::Send::new(
+            Fd(socket.as_raw_fd()),
+            bytes.as_ptr(),
+            bytes.len().min(1 << 30) as u32,
+        )
+        .flags(flags);
         self.prompt_sends += usize::from(!may_block && outbox.len() <= PROMPT_BYTES);
         self.links[key.id as usize].is_sending = true;
         // SAFETY: the bytes are on the heap, and the slot is neither changed nor freed before the
@@ -267,7 +301,9 @@ impl Uring {
     }
 
     fn receive(&mut self, key: Key) -> io::Result<()> {
-        let Some(socket) = self.socket(key) else { return Ok(()) };
+        let Some(socket) = self.socket(key) else {
+            return Ok(());
+        };
         let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).build();
         // SAFETY: it writes only to the registered buffers, which outlive it.
         unsafe { self.push(&receive.user_data(key.tag(RECEIVE))) }
@@ -286,7 +322,11 @@ impl Uring {
         if let Some(buffer) = cqueue::buffer_select(flags) {
             if is_current && result > 0 {
                 // SAFETY: this completion reports the buffer and its length, and it is lent only below.
-                worker.handle_input(id, unsafe { self.buffers.received(buffer, result as usize) }, now);
+                worker.handle_input(
+                    id,
+                    unsafe { self.buffers.received(buffer, result as usize) },
+                    now,
+                );
             }
             self.buffers.lend(buffer);
         }
@@ -294,7 +334,11 @@ impl Uring {
             _ if !is_current || cqueue::more(flags) => {}
             0 => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
             _ if result > 0 || result == -libc::ENOBUFS => self.receive(key)?,
-            _ => worker.handle_closed(id, describe_error(&io::Error::from_raw_os_error(-result)), now),
+            _ => worker.handle_closed(
+                id,
+                describe_error(&io::Error::from_raw_os_error(-result)),
+                now,
+            ),
         }
         Ok(())
     }
@@ -310,7 +354,11 @@ impl Uring {
 
     /// A timer outlives the wait, so that a busy loop does not set one up for each.
     fn wake_at(&mut self, deadline: Instant) -> io::Result<()> {
-        if self.timers.last().is_some_and(|&earliest| earliest <= deadline) {
+        if self
+            .timers
+            .last()
+            .is_some_and(|&earliest| earliest <= deadline)
+        {
             return Ok(());
         }
         // The timer counts from its submission, so sends must not go ahead of it in the same call.
@@ -331,7 +379,11 @@ impl Driver for Uring {
         let mut wanted = 0;
         if deadline > now && !worker.spins() {
             self.wake_at(clock.to_system(deadline))?;
-            wanted = if self.completions.is_empty() { self.prompt_sends + 1 } else { 0 };
+            wanted = if self.completions.is_empty() {
+                self.prompt_sends + 1
+            } else {
+                0
+            };
         }
         self.prompt_sends = 0;
         self.enter(wanted)?;
@@ -359,15 +411,23 @@ impl Driver for Uring {
 impl Drop for Uring {
     fn drop(&mut self) {
         let patience = Timespec::from(Span::SECOND.as_duration());
-        let cancelled =
-            self.ring.submitter().register_sync_cancel(Some(patience), CancelBuilder::any().all());
+        let cancelled = self
+            .ring
+            .submitter()
+            .register_sync_cancel(Some(patience), CancelBuilder::any().all());
         // Failing that, the memory is leaked rather than freed under the kernel.
-        if cancelled.is_ok() || cancelled.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
+        if cancelled.is_ok()
+            || cancelled.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+        {
             // Cancelled operations let go of their sockets only when their completions are run.
             let _ = self.ring.submitter().unregister_buf_ring(buffers::GROUP);
             let flags = io_uring::EnterFlags::GETEVENTS.bits();
             // SAFETY: nothing is submitted, and no argument is passed.
-            let _ = unsafe { self.ring.submitter().enter::<libc::sigset_t>(0, 0, flags, None) };
+            let _ = unsafe {
+                self.ring
+                    .submitter()
+                    .enter::<libc::sigset_t>(0, 0, flags, None)
+            };
             // SAFETY: no operation is left that points to them, and they are not used again.
             unsafe {
                 ManuallyDrop::drop(&mut self.buffers);

@@ -26,8 +26,19 @@ fn the_ledger_matches_what_the_servers_saw() {
             ..counted(1 + roll(6) as u32, 1 + roll(9) as u32, 300)
         };
         let (is_sequence, is_cluster) = (roll(2) == 0, roll(2) == 0);
-        let mut plan = plan(if is_sequence { "TYPE __key__ ; GET __key__" } else { "GET __key__" }, load);
-        plan.target.layout = if is_cluster { Layout::Cluster } else { Layout::Single };
+        let mut plan = plan(
+            if is_sequence {
+                "TYPE __key__ ; GET __key__"
+            } else {
+                "GET __key__"
+            },
+            load,
+        );
+        plan.target.layout = if is_cluster {
+            Layout::Cluster
+        } else {
+            Layout::Single
+        };
         let (mut saw, mut links) = (Ledger::default(), BTreeMap::<usize, Link>::new());
 
         let run = simulate(&plan, |request, wire| {
@@ -35,7 +46,11 @@ fn the_ledger_matches_what_the_servers_saw() {
             if link.is_cut && wire.now > link.busy_until {
                 *link = Link::default();
             }
-            let stall = Span(if roll(40) == 0 { roll(500_000_000) } else { 1 + roll(1_000_000) });
+            let stall = Span(if roll(40) == 0 {
+                roll(500_000_000)
+            } else {
+                1 + roll(1_000_000)
+            });
             // The first few are spared, or the worker would rightly conclude that it is being turned away.
             if !link.is_cut && saw.ok > 0 && wire.now > at(500) && roll(60) == 0 {
                 (link.is_cut, link.busy_until) = (true, link.busy_until.max(wire.now) + stall);
@@ -74,8 +89,15 @@ fn the_ledger_matches_what_the_servers_saw() {
             wire.send(request.connection, link.busy_until, tail);
         });
 
-        let figures =
-            |ledger: &Ledger| (ledger.ok, ledger.errors, ledger.lost, ledger.retries, ledger.misses);
+        let figures = |ledger: &Ledger| {
+            (
+                ledger.ok,
+                ledger.errors,
+                ledger.lost,
+                ledger.retries,
+                ledger.misses,
+            )
+        };
         assert_eq!(figures(&run.ledger), figures(&saw), "seed {seed}");
         assert_eq!(
             (run.ledger.due, saw.due - saw.retries, &run.outcome.ending),

@@ -43,7 +43,9 @@ struct Servers<'a> {
 
 impl Peer for Servers<'_> {
     fn accept(&mut self, connection: usize, endpoint: &Endpoint, wire: &mut Wire) -> bool {
-        let Endpoint::Tcp(address) = endpoint else { unreachable!() };
+        let Endpoint::Tcp(address) = endpoint else {
+            unreachable!()
+        };
         self.nodes.insert(connection, address.port().into());
         !(self.is_down)(address.port().into(), wire.now)
     }
@@ -52,26 +54,49 @@ impl Peer for Servers<'_> {
         let mut scanner = Scanner::new(Protocol::Resp2);
         while !bytes.is_empty() {
             let used = scanner.next(bytes).unwrap().0;
-            let words =
-                scanner.decode(&bytes[..used]).items().iter().map(|word| word.text().unwrap()).collect();
-            (self.answer)(&Request { connection, node: self.nodes[&connection], words }, wire);
+            let words = scanner
+                .decode(&bytes[..used])
+                .items()
+                .iter()
+                .map(|word| word.text().unwrap())
+                .collect();
+            (self.answer)(
+                &Request {
+                    connection,
+                    node: self.nodes[&connection],
+                    words,
+                },
+                wire,
+            );
             bytes = &bytes[used..];
         }
     }
 }
 
 pub(super) fn plan(command: &str, load: Load) -> Plan {
-    let mut plan = Plan { load, ..Plan::default() };
+    let mut plan = Plan {
+        load,
+        ..Plan::default()
+    };
     plan.workload.operations = vec![Operation::parse(command).unwrap()];
     plan
 }
 
 pub(super) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
-    Load { connections, pipeline, requests: Some(requests), ..Load::default() }
+    Load {
+        connections,
+        pipeline,
+        requests: Some(requests),
+        ..Load::default()
+    }
 }
 
 pub(super) fn paced(rate: f64, seconds: u64) -> Load {
-    Load { rate: Some(rate), duration: Some(Span::seconds(seconds)), ..Load::default() }
+    Load {
+        rate: Some(rate),
+        duration: Some(Span::seconds(seconds)),
+        ..Load::default()
+    }
 }
 
 /// One node, or for a cluster three. A node's port is its index.
@@ -87,7 +112,10 @@ pub(super) fn topology(plan: &Plan) -> Topology {
             nodes: (0..3).map(node).collect(),
             placement: Placement::Slots((0..SLOTS).map(|slot| slot as u16 % 3).collect()),
         },
-        _ => Topology { nodes: vec![node(0)], placement: Placement::One(0) },
+        _ => Topology {
+            nodes: vec![node(0)],
+            placement: Placement::One(0),
+        },
     }
 }
 
@@ -113,8 +141,16 @@ fn connect<'a>(
     context: &Arc<GroupContext>,
     answer: &'a mut dyn FnMut(&Request, &mut Wire),
 ) -> (Worker, Memory<Servers<'a>>) {
-    let mut worker = Worker::new(context.clone(), assignments(context, 1).remove(0), Instant::ZERO);
-    let mut driver = Memory::new(Servers { is_down: &|_, _| false, answer, nodes: BTreeMap::new() });
+    let mut worker = Worker::new(
+        context.clone(),
+        assignments(context, 1).remove(0),
+        Instant::ZERO,
+    );
+    let mut driver = Memory::new(Servers {
+        is_down: &|_, _| false,
+        answer,
+        nodes: BTreeMap::new(),
+    });
     driver.run_to_end(&mut worker);
     (worker, driver)
 }
@@ -143,10 +179,15 @@ fn simulate_with(
     answer: &mut dyn FnMut(&Request, &mut Wire),
 ) -> Simulated {
     let context = context(plan);
-    let (mut total, mut outcome, mut ended) = (Totals::default(), Outcome::default(), Instant::ZERO);
+    let (mut total, mut outcome, mut ended) =
+        (Totals::default(), Outcome::default(), Instant::ZERO);
     for assignment in assignments(&context, plan.load.threads.unwrap_or(1) as usize) {
         let mut worker = Worker::new(context.clone(), assignment, Instant::ZERO);
-        let mut driver = Memory::new(Servers { is_down, answer, nodes: BTreeMap::new() });
+        let mut driver = Memory::new(Servers {
+            is_down,
+            answer,
+            nodes: BTreeMap::new(),
+        });
         let mut finish = |worker: &mut Worker| {
             let has_finished = (0..20_000_000).any(|_| {
                 driver.advance(worker);
@@ -162,7 +203,13 @@ fn simulate_with(
         outcome = worker.take_outcome();
     }
     assert!(total.ledger.balances(), "{:?}", total.ledger);
-    Simulated { ledger: total.ledger, latencies: total.latencies.clone(), total, outcome, ended }
+    Simulated {
+        ledger: total.ledger,
+        latencies: total.latencies.clone(),
+        total,
+        outcome,
+        ended,
+    }
 }
 
 fn simulate(plan: &Plan, mut answer: impl FnMut(&Request, &mut Wire)) -> Simulated {
@@ -180,5 +227,8 @@ where
     D: Ord + std::fmt::Debug,
 {
     let distance = actual.max(expected) - actual.min(expected);
-    assert!(distance <= tolerance, "{actual:?} is not within {tolerance:?} of {expected:?}");
+    assert!(
+        distance <= tolerance,
+        "{actual:?} is not within {tolerance:?} of {expected:?}"
+    );
 }

@@ -7,7 +7,11 @@ fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
     let run = simulate(&plan("GET __key__", paced(2000.0, 5)), |request, wire| {
         wire.send(
             request.connection,
-            if frozen.contains(&wire.now) { frozen.end } else { wire.now },
+            if frozen.contains(&wire.now) {
+                frozen.end
+            } else {
+                wire.now
+            },
             "$-1\r\n",
         );
     });
@@ -23,14 +27,30 @@ fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
 fn each_reply_in_a_pipeline_is_timed_on_its_own() {
     for replies in [Replies::Drop, Replies::Header, Replies::Full] {
         let mut time = at(0);
-        let run = simulate(&plan("PING", Load { replies, ..counted(1, 8, 8) }), |request, wire| {
-            time = time + MS * 5;
-            wire.send(request.connection, time, "+PONG\r\n");
-        });
+        let run = simulate(
+            &plan(
+                "PING",
+                Load {
+                    replies,
+                    ..counted(1, 8, 8)
+                },
+            ),
+            |request, wire| {
+                time = time + MS * 5;
+                wire.send(request.connection, time, "+PONG\r\n");
+            },
+        );
         (1..=8).for_each(|rank| {
-            assert_near(run.latencies.at_rank(rank).unwrap(), MS * (rank * 5), MS * (rank * 5) / 1000)
+            assert_near(
+                run.latencies.at_rank(rank).unwrap(),
+                MS * (rank * 5),
+                MS * (rank * 5) / 1000,
+            )
         });
-        assert_eq!((run.total.first_send, run.total.last_reply), (Some(at(0)), Some(at(40))));
+        assert_eq!(
+            (run.total.first_send, run.total.last_reply),
+            (Some(at(0)), Some(at(40)))
+        );
     }
 }
 
@@ -45,7 +65,10 @@ fn a_wait_in_the_listen_queue_is_not_latency() {
             .or_insert(wire.now + if is_queued { SECOND } else { Span::ZERO });
         wire.send(request.connection, accepted.max(wire.now) + MS, "+OK\r\n");
     });
-    assert_eq!((run.ledger.ok, run.latencies.percentile(100.0)), (600, Some(MS)));
+    assert_eq!(
+        (run.ledger.ok, run.latencies.percentile(100.0)),
+        (600, Some(MS))
+    );
 }
 
 #[test]
@@ -54,7 +77,10 @@ fn replies_that_came_during_a_pause_of_the_generator_are_read_before_anything_ti
     let context = context(&plan);
     let answer = &mut reply_after(MS, "+PONG\r\n");
     let (mut worker, mut driver) = connect(&context, answer);
-    worker.begin(Pass { requests: Some(4), ..Pass::default() });
+    worker.begin(Pass {
+        requests: Some(4),
+        ..Pass::default()
+    });
     driver.flush(&mut worker);
     // A wait that a signal cuts short reports the time, and no reply.
     driver.wire.now = at(60_000);
@@ -82,7 +108,10 @@ fn latency_runs_to_the_last_byte() {
 
 #[test]
 fn a_long_wait_is_not_capped() {
-    let run = simulate(&plan("PING", counted(1, 1, 1)), reply_after(SECOND * 4, "+PONG\r\n"));
+    let run = simulate(
+        &plan("PING", counted(1, 1, 1)),
+        reply_after(SECOND * 4, "+PONG\r\n"),
+    );
     assert_eq!(run.latencies.percentile(50.0), Some(SECOND * 4));
 }
 
@@ -90,25 +119,41 @@ fn a_long_wait_is_not_capped() {
 fn a_window_refills_after_each_reply_and_a_batch_after_all() {
     for (window, last_send) in [(false, 4), (true, 1)] {
         let (mut time, mut sends) = (at(0), Vec::new());
-        simulate(&plan("PING", Load { window, ..counted(1, 4, 5) }), |request, wire| {
-            sends.push(wire.now);
-            time = time + MS;
-            wire.send(request.connection, time, "+PONG\r\n");
-        });
+        simulate(
+            &plan(
+                "PING",
+                Load {
+                    window,
+                    ..counted(1, 4, 5)
+                },
+            ),
+            |request, wire| {
+                sends.push(wire.now);
+                time = time + MS;
+                wire.send(request.connection, time, "+PONG\r\n");
+            },
+        );
         assert_eq!(sends, [0, 0, 0, 0, last_send].map(at));
     }
 }
 
 #[test]
 fn arrivals_are_even_whatever_the_threads_nodes_or_parts() {
-    for (threads, layout, parts) in
-        [(1, Layout::Single, 1), (3, Layout::Single, 1), (2, Layout::Cluster, 1), (2, Layout::Single, 3)]
-    {
+    for (threads, layout, parts) in [
+        (1, Layout::Single, 1),
+        (3, Layout::Single, 1),
+        (2, Layout::Cluster, 1),
+        (2, Layout::Single, 3),
+    ] {
         let mut sends = Vec::new();
         for part in 0..parts {
             let mut plan = plan(
                 "GET __key__",
-                Load { threads: Some(threads), part: Some(Part::nth(part, parts)), ..paced(2000.0, 1) },
+                Load {
+                    threads: Some(threads),
+                    part: Some(Part::nth(part, parts)),
+                    ..paced(2000.0, 1)
+                },
             );
             plan.target.layout = layout.clone();
             simulate(&plan, |request, wire| {
@@ -117,7 +162,12 @@ fn arrivals_are_even_whatever_the_threads_nodes_or_parts() {
             });
         }
         sends.sort_unstable();
-        assert_eq!(sends, (0..2000).map(|index| at(0) + MS * index / 2).collect::<Vec<_>>());
+        assert_eq!(
+            sends,
+            (0..2000)
+                .map(|index| at(0) + MS * index / 2)
+                .collect::<Vec<_>>()
+        );
     }
 }
 
@@ -125,7 +175,14 @@ fn arrivals_are_even_whatever_the_threads_nodes_or_parts() {
 fn poisson_gaps_are_exponential() {
     let mut sends = Vec::new();
     simulate(
-        &plan("PING", Load { arrivals: Arrivals::Poisson, threads: Some(2), ..paced(1000.0, 10) }),
+        &plan(
+            "PING",
+            Load {
+                arrivals: Arrivals::Poisson,
+                threads: Some(2),
+                ..paced(1000.0, 10)
+            },
+        ),
         |request, wire| {
             sends.push(wire.now);
             wire.send(request.connection, wire.now, "+PONG\r\n");
@@ -134,13 +191,24 @@ fn poisson_gaps_are_exponential() {
     sends.sort_unstable();
     assert_near(sends.len() as u64, 10_000, 400);
     // 1/e of them are longer than the mean.
-    assert_near(sends.windows(2).filter(|pair| pair[1] - pair[0] > MS).count() as u64, 3679, 200);
+    assert_near(
+        sends
+            .windows(2)
+            .filter(|pair| pair[1] - pair[0] > MS)
+            .count() as u64,
+        3679,
+        200,
+    );
 }
 
 #[test]
 fn a_rate_past_the_server_leaves_operations_unsent_and_ends_on_time() {
     for (arrivals, tolerance) in [(Arrivals::Constant, 0), (Arrivals::Poisson, 200_000)] {
-        let load = Load { connections: 2, arrivals, ..paced(1e9, 2) };
+        let load = Load {
+            connections: 2,
+            arrivals,
+            ..paced(1e9, 2)
+        };
         let run = simulate(&plan("PING", load), reply_after(MS * 10, "+PONG\r\n"));
         assert_near(run.ledger.due, 2_000_000_000, tolerance);
         assert_near(run.ledger.ok, 420, 2);
@@ -151,12 +219,26 @@ fn a_rate_past_the_server_leaves_operations_unsent_and_ends_on_time() {
 #[test]
 fn pushes_and_attributes_change_nothing() {
     let run = simulate(&plan("GET a", counted(2, 3, 12)), |request, wire| {
-        wire.send(request.connection, wire.now + MS, ">2\r\n+invalidate\r\n*1\r\n$1\r\na\r\n");
-        wire.send(request.connection, wire.now + MS * 2, "|1\r\n+ttl\r\n:3\r\n_\r\n>1\r\n-ERR pushed\r\n");
+        wire.send(
+            request.connection,
+            wire.now + MS,
+            ">2\r\n+invalidate\r\n*1\r\n$1\r\na\r\n",
+        );
+        wire.send(
+            request.connection,
+            wire.now + MS * 2,
+            "|1\r\n+ttl\r\n:3\r\n_\r\n>1\r\n-ERR pushed\r\n",
+        );
     });
-    assert_eq!((run.ledger.ok, run.ledger.misses, run.outcome.ending), (12, Some(12), None));
     assert_eq!(
-        (run.latencies.percentile(0.0), run.latencies.percentile(100.0)),
+        (run.ledger.ok, run.ledger.misses, run.outcome.ending),
+        (12, Some(12), None)
+    );
+    assert_eq!(
+        (
+            run.latencies.percentile(0.0),
+            run.latencies.percentile(100.0)
+        ),
         (Some(MS * 2), Some(MS * 2))
     );
 }
@@ -168,9 +250,20 @@ fn a_redirect_keeps_the_first_start_time() {
     let mut seen = Vec::new();
     let run = simulate(&plan, |request, wire| {
         let ask = format!("-ASK 1 127.0.0.1:{}\r\n", (request.node + 1) % 3);
-        wire.send(request.connection, wire.now + MS * 3, if seen.is_empty() { &ask } else { ":1\r\n" });
+        wire.send(
+            request.connection,
+            wire.now + MS * 3,
+            if seen.is_empty() { &ask } else { ":1\r\n" },
+        );
         seen.push(request.words[0].clone());
     });
     assert_eq!(seen, ["INCR", "ASKING", "INCR"]);
-    assert_eq!((run.ledger.ok, run.ledger.retries, run.latencies.percentile(50.0)), (1, 1, Some(MS * 6)));
+    assert_eq!(
+        (
+            run.ledger.ok,
+            run.ledger.retries,
+            run.latencies.percentile(50.0)
+        ),
+        (1, 1, Some(MS * 6))
+    );
 }

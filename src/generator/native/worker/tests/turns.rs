@@ -35,10 +35,20 @@ fn a_turn_lasts_until_its_replies_are_in() {
 
 #[test]
 fn a_stall_longer_than_a_turn_keeps_its_backlog() {
-    let plan = plan("PING", Load { connections: 1, ..paced(1000.0, 1) });
+    let plan = plan(
+        "PING",
+        Load {
+            connections: 1,
+            ..paced(1000.0, 1)
+        },
+    );
     let frozen = at(200)..at(300);
     let (totals, ends) = in_turns(&plan, MS * 10, |request, wire| {
-        let answered = if frozen.contains(&wire.now) { frozen.end } else { wire.now };
+        let answered = if frozen.contains(&wire.now) {
+            frozen.end
+        } else {
+            wire.now
+        };
         wire.send(request.connection, answered, "+PONG\r\n");
     });
     assert!(!ends.iter().any(|end| (at(201)..at(300)).contains(end)));
