@@ -10,7 +10,7 @@ use crate::plan::target::HIDDEN;
 use crate::plan::{builtin, names};
 use crate::report::streams;
 
-/// Ours for a flag of another tool, where the nearest spelling would mean something else.
+/// Our equivalent of another tool's flag, where the nearest spelling would be a wrong suggestion.
 fn known_elsewhere(flag: &str) -> Option<&'static str> {
     match flag {
         "--clients" | "--concurrency" => Some("--connections"),

@@ -54,7 +54,7 @@ pub fn with_output_flags(command: Command) -> Command {
         .arg(quiet.action(ArgAction::SetTrue).overrides_with("quiet"))
 }
 
-/// No other format can be read back, so writing one over a result would lose it.
+/// Refuses to overwrite an input with a format other than JSON, which could not be read back.
 pub fn protect_sources<'a>(
     sources: impl IntoIterator<Item = &'a PathBuf>,
     matches: &ArgMatches,

@@ -37,7 +37,7 @@ pub fn commands() -> Vec<Command> {
     let arguments = [
         kind("kind")
             .help("store (the default) keeps strings and counters with expiry; null only answers"),
-        // As `run` spells it.
+        // Also accepts `--embedded`, the flag that `run` has for this.
         kind("embedded")
             .long("embedded")
             .num_args(0..=1)

@@ -15,7 +15,7 @@ use crate::system::clock::Instant;
 use crate::target::watch::{self, Snapshot};
 use crate::workload::verify::Verifier;
 
-/// What was found around the measured pass.
+/// What is collected besides the measured pass: start times, warm-up, server samples and events.
 #[derive(Default)]
 pub struct Measurement {
     /// In seconds since the Unix epoch.

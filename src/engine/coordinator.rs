@@ -35,7 +35,7 @@ pub struct OpenPass {
     has_had_turn: bool,
     timeline: Timeline,
     finished: Vec<Option<Finished>>,
-    /// What observers are told that it is.
+    /// The phase that is reported to observers.
     phase: Phase,
     plan: Arc<Plan>,
     shown_seconds: f64,
@@ -123,7 +123,8 @@ impl Coordinator {
         }
     }
 
-    /// Returns when every thread rests or has finished. Unless the turn is for ever, the run's clock then stands.
+    /// Returns when every thread rests or has finished. It then stops the run's clock, unless
+    /// `length` is `FOREVER`.
     pub fn take_turn(&self, open: &mut OpenPass, length: Span, observer: &mut dyn Observer) {
         let run = &self.main_group().run;
         self.stop_if_interrupted();

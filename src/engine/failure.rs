@@ -10,7 +10,7 @@ use crate::target::client::BRIEF;
 use crate::target::probe::survey;
 use crate::workload::Command;
 
-/// No server refuses a request for being this long.
+/// Requests up to this size are within every server's limit, so size does not explain a hang-up.
 const HARMLESS_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]

@@ -37,7 +37,7 @@ impl Prefilled {
         }
         let prefills = prefill::plans(&context.plan)?;
         if !prefills.iter().all(|prefill| self.0.contains(prefill)) {
-            // All are written anew, since one prefill may write another's keys in another way.
+            // Redo every prefill, since one may overwrite another's keys with different contents.
             self.forget();
             let mut watch = Watch::new(context.servers.clone(), context.run.clock.clone());
             let before = watch.snapshot();
@@ -64,7 +64,7 @@ impl Prefilled {
                 }
             }
         }
-        // What this run changes, the next must write again.
+        // This run may change the keys, so the next run must prefill again.
         if !workload.events.is_empty() || context.program.may_write() {
             self.forget();
         }

@@ -199,7 +199,7 @@ fn await_start(
 
 pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
     let totals = &warmup.timeline.groups[0];
-    // The warm-up's own writes may have covered up the wrong values that it found.
+    // Fail now, since the warm-up may have overwritten the wrong values that it read.
     let wrong = totals.errors.get(&ErrorKind::Verify);
     let wrong = wrong.map(|(count, sample)| Failure::WrongInWarmup {
         count,

@@ -7,7 +7,7 @@ use crate::system::Interrupt;
 use crate::target::spawn::Spawned;
 
 pub struct PrivateServer {
-    /// What it was started for.
+    /// The target settings that the server was started with.
     target: Target,
     value_size: usize,
     process: Process,
@@ -18,7 +18,7 @@ enum Process {
     Spawned(Spawned),
 }
 
-/// Only the null server makes values up.
+/// The size of the null server's made-up values. No other server needs one.
 fn value_size(plan: &Plan) -> usize {
     if plan.target.embedded == Some(Embedded::Null) {
         plan.workload.sizes.mean() as usize

@@ -15,7 +15,8 @@ use crate::system::Interrupt;
 use crate::target::{probe, tls};
 use crate::workload::{Hints, Program};
 
-/// It keeps a private server, and what was prefilled, for as long as its plans ask for the same.
+/// Reuses a private server and prefilled keys for as long as successive plans ask for the same
+/// ones.
 pub struct Session {
     interrupt: Interrupt,
     private_server: Option<PrivateServer>,
@@ -131,7 +132,7 @@ impl Session {
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
-        // One that does not suit is stopped before the next starts.
+        // A server that does not suit this plan is stopped before a new one starts.
         let server = match self
             .private_server
             .take()

@@ -14,7 +14,7 @@ use crate::target::topology::Topology;
 use crate::target::watch::info_fields;
 use crate::workload::{Draw, Hint, Hints, Program};
 
-/// How long other parts leave the first for its flush and set-up.
+/// How long the other parts wait for the first part to flush and set up.
 const HEAD_START: Span = Span::seconds(2);
 /// A replica's full synchronisation takes longer than any one operation should.
 const LEAST_PATIENCE: Span = Span::seconds(120);
@@ -171,7 +171,8 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
             wait_for(address, &mut || {
                 Ok(offset(&mut client)?.is_some_and(|reached| reached >= wanted))
             })?;
-            // A library that is not told of a replica reads from the primary, or fails.
+            // Wait until every node lists the replica in CLUSTER SLOTS. A library that does not
+            // find it there reads from the primary, or fails.
             for node in topology.members().into_iter().filter(|_| uses_library) {
                 let mut client = context.servers.connect(node, timeout)?;
                 wait_for(address, &mut || {

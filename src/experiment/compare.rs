@@ -45,7 +45,8 @@ pub fn live(
     };
     'rounds: for round in 0..trials {
         for at in balanced_order(sides.len(), round) {
-            // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
+            // Memory layout affects a process's speed for its whole life, so each trial restarts
+            // servers.
             executor.restart();
             let mut labels = with_trial(sides[at].labels.clone(), round);
             labels.insert(SIDE.into(), sides[at].name.clone());
@@ -136,7 +137,8 @@ pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// Numbers the runs of one file that share a name and were made differently, as they are no trials of one test.
+/// Appends ` #2`, ` #3`… to runs that share a name but differ in setup, so that they are not taken
+/// for trials of one test.
 pub fn tell_apart(runs: &mut [Run]) {
     let mut kinds: Vec<Run> = Vec::new();
     for run in runs {

@@ -1,6 +1,6 @@
 //! Loops around the engine that answer a question: sweep, compare, search and explain.
 //!
-//! Each reaches servers only through a [`Executor`], so that its logic also runs against a model.
+//! Each reaches servers only through an [`Executor`], so that its logic also runs against a model.
 
 pub mod compare;
 pub mod explain;
@@ -37,7 +37,8 @@ pub trait Executor {
     /// Stops the servers that runs have started, and forgets what was prefilled.
     fn restart(&mut self);
 
-    /// Hears of each run that is kept, as the last of `so_far`. `planned` is their number, if known.
+    /// Called after each run that is kept, which is the last in `so_far`. `planned` is the total
+    /// number of runs, if known.
     fn record(&mut self, so_far: &ResultFile, planned: Option<usize>);
 
     /// Whether the next `record` saves what it is given. Until then, the conclusions may lag behind the runs.

@@ -8,9 +8,9 @@ use crate::results::{Code, Comparison, ResultFile, Warning};
 /// What `--fail-if-worse` found.
 #[derive(Debug, Default, PartialEq)]
 pub struct Gate {
-    /// Rows that are surely worse, and by more than the limit at their best estimate; and those
-    /// without an interval, since a gate must not pass what it did not see. So are tests that
-    /// failed more on the candidate, as its latency leaves those operations out.
+    /// Rows that are surely worse, and by more than the limit at their best estimate. Also rows
+    /// without an interval, since a gate must not pass what it could not judge, and tests that
+    /// failed more often on the candidate, since latency leaves failed operations out.
     pub regressions: Vec<String>,
     /// Rows that pass, though their interval reaches past the limit.
     pub doubts: Vec<String>,
@@ -47,7 +47,7 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
             worsening(row, ratio),
             worsening(row, low).max(worsening(row, high)),
         );
-        // By the interval, since the verdict is withheld when the sides failed unequally.
+        // Use the interval, since there is no verdict when the sides' failure rates differ.
         let is_surely_worse = worsening(row, low).min(worsening(row, high)) > 0.0;
         if is_surely_worse && likely > limit {
             let limit = units::percent(limit);
@@ -67,7 +67,8 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     gate
 }
 
-/// The regressions. What passed only for want of trials becomes a warning.
+/// Returns the regressions. If there are none, rows that passed only for lack of trials get a
+/// warning.
 pub fn apply(file: &mut ResultFile, limit: f64) -> Vec<String> {
     let gate = gate(&file.comparisons, limit);
     if !gate.doubts.is_empty() && gate.regressions.is_empty() {

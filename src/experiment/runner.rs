@@ -1,4 +1,4 @@
-//! The one driver that runs plans on the engine and saves their results, for every command and dialect.
+//! Runs plans on the engine and saves their results, for every command and dialect.
 
 use std::rc::Rc;
 
@@ -15,9 +15,9 @@ pub struct Runner {
     outputs: Rc<Outputs>,
     interrupt: Interrupt,
     session: Session,
-    /// Apart, so that an experiment's run on the null server does not stop its target.
+    /// A separate session, so that a run on the null server does not stop the target's server.
     null_session: Session,
-    /// What `saves_next` last said, until the `record` that it spoke of.
+    /// The last answer of `saves_next`, which the next `record` must honour.
     promised_save: Option<bool>,
     last_failure: Option<String>,
 }

@@ -16,7 +16,7 @@ use crate::results::{ResultFile, Run, Search, Status};
 
 pub const FIRST_RATE: f64 = 1000.0;
 const CLIMB: f64 = 4.0;
-/// Further passes that the answer needs, in a row.
+/// How many more times in a row a rate must pass to be the answer.
 const CONFIRMATIONS: usize = 2;
 const MAX_STEPS: usize = 100;
 /// A step with fewer operations than this says nothing.

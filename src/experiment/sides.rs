@@ -91,7 +91,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Which tests to set against each other: those of one name or, if no name is shared, those in one place.
+/// Pairs tests by name or, if no name is shared and the counts are equal, by position.
 pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)> {
     let namesake = |(at, name)| Some((at, candidate.iter().position(|other| other == name)?));
     let named: Vec<_> = baseline.iter().enumerate().filter_map(namesake).collect();
@@ -270,7 +270,7 @@ impl<'a> Contest<'a> {
     fn warnings(&self, rules: Rules) -> Vec<Warning> {
         let [baseline, candidate] = self.sides;
         let mut warnings = Vec::new();
-        // With none at all, the runs themselves say what went wrong.
+        // With no trials at all, the runs' own failures explain it.
         if self.trials() == 1 {
             let advice = if rules.paired {
                 format!("raise {TRIALS}")
@@ -328,7 +328,7 @@ pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
         let (mut plan, machine) = (run.plan.clone(), &run.environment);
         (plan.workload.seed, plan.load.start_at) = (0, None);
         if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
-            // It is drawn afresh for each run, like the seed.
+            // The key prefix is random for each run, like the seed.
             plan.workload.keys.prefix.clear();
         }
         let setup = serde_json::json!({

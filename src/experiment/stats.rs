@@ -101,7 +101,7 @@ impl Estimate {
         let error = base.error.zip(other.error).map(|(a, b)| {
             let size = a.size.hypot(b.size);
             let freedom = size.powi(4) / (a.size.powi(4) / a.freedom + b.size.powi(4) / b.freedom);
-            // With no spread at all that is 0/0, and `max` takes the other.
+            // With no spread at all, `freedom` is NaN (0/0), which `max` ignores.
             StandardError {
                 size,
                 freedom: freedom.max(a.freedom.min(b.freedom)),
@@ -186,7 +186,7 @@ impl Estimate {
             .reach(family)
                 < allowed
         };
-        // An estimate needs no more than a step of 5%.
+        // Steps of about 5% are precise enough for an estimate.
         let counts = std::iter::successors(Some(self.trials + 1), |trials| {
             Some(trials + 1 + trials / 20)
         });

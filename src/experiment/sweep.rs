@@ -25,7 +25,7 @@ pub struct Point {
 
 /// One test at one point.
 struct CellRuns {
-    /// Its place among the point's tests. Cells with the same place are rivals.
+    /// Its index among the point's tests. Cells with the same index are ranked together.
     test: usize,
     summary: Cell,
     /// Its runs' places in the result file.
@@ -360,7 +360,7 @@ fn in_line<'a>(
 
 /// Where more of a numeric option stops helping, with the other options at their best.
 fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
-    // One reading must fit every value, since 1m is both a million and a minute.
+    // All values must parse with the same unit, since `1m` is both a million and a minute.
     type Reading = fn(&str) -> Result<f64, String>;
     let readings: [Reading; 3] = [
         units::number,

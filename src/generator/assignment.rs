@@ -16,7 +16,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// A node that joins later gets as many as the first had.
+    /// A node that joins later gets as many connections as the first node.
     pub fn connections_to(&self, node: usize) -> usize {
         let assigned = self
             .connections

@@ -52,7 +52,7 @@ impl<T> PerPass<T> {
     }
 }
 
-/// None of it is written for each request.
+/// What a group's threads share. Nothing here is written once per request.
 pub struct GroupContext {
     pub plan: Arc<Plan>,
     pub group: Group,
@@ -133,7 +133,7 @@ impl GroupContext {
         let tells_hits = group.source == Source::Templates
             && group.load.replies != Replies::Drop
             && program.tells_hits();
-        // A client library moves its own bytes.
+        // A client library does its own I/O, so its bytes cannot be counted.
         let counts_bytes = group.generator == Generator::Native;
         let rows = program.rows.iter().map(|row| {
             Row::empty(

@@ -1,4 +1,4 @@
-//! Why a run ends early, and which errors make it. Every generator asks here.
+//! Why a run ends early, and which errors end it. All generators share these rules.
 
 use super::GroupContext;
 use crate::plan::clients::Library;
@@ -42,7 +42,7 @@ pub enum Ending {
     Connection(ConnectionFailure),
     #[error("{0}; check that it is running and not blocked, or raise {TIMEOUT}")]
     Unanswered(ConnectionFailure),
-    /// As a proxy does with a command that it lacks.
+    /// The server closes the connection on this command, as a proxy does if it lacks the command.
     #[error("{0}, each time the command was sent")]
     HungUp(ConnectionFailure),
     #[error("no connection for {timeout}: {cause}")]
@@ -125,7 +125,7 @@ impl Ending {
         })
     }
 
-    /// For a failure that a run can go on from.
+    /// For a failure that a run can survive: ends the run only under `--on-error stop`.
     pub fn if_told_to_stop(
         context: &GroupContext,
         ending: impl FnOnce() -> Ending,

@@ -23,7 +23,7 @@ pub use pause::Pauses;
 use crate::error::Result;
 use crate::plan::Generator;
 
-/// The threads that send a group's load. Pinned ones pass over the first `threads_before` cores.
+/// The threads that send a group's load. If pinned, they skip the first `threads_before` cores.
 pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec<LoadThread>> {
     match &context.group.generator {
         Generator::Native => {

@@ -52,14 +52,16 @@ impl Pass {
         self.start + self.time_limit()
     }
 
-    /// When sending stops. At a fixed rate, what fell due in time has a moment more to get out.
+    /// When sending stops. At a fixed rate, a short grace period lets operations already due go
+    /// out.
     #[inline]
     pub fn closes_at(&self, is_paced: bool) -> Instant {
         let grace = || (self.time_limit() / 20).clamp(Span::millis(20), Span::millis(250));
         self.expires_at() + if is_paced { grace() } else { Span::ZERO }
     }
 
-    /// When it may end if all its requests are answered. At a constant rate, N of them take N intervals.
+    /// The earliest end of a pass with a request count. At a constant rate, N requests take N
+    /// intervals.
     pub fn count_ends_at(&self, group: &Group) -> Instant {
         let (
             Some(count),
@@ -89,7 +91,7 @@ pub struct Slice {
 pub struct Outcome {
     pub ending: Option<Ending>,
     pub downtimes: Vec<Downtime>,
-    /// When each node last served it.
+    /// When each node last served this generator.
     pub served_at: Vec<Instant>,
     pub verifier: Verifier,
     /// Where its measured time ends, unless a reply came later.

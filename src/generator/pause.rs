@@ -3,7 +3,7 @@
 use crate::plan::Span;
 use crate::system::clock::Instant;
 
-/// Waking this much late is only the scheduler at work.
+/// Lateness up to this is ordinary scheduling delay, not a pause.
 const USUAL_LATENESS: Span = Span::millis(5);
 
 #[derive(Debug)]

@@ -41,7 +41,7 @@ fn json(result: &ResultFile) -> Result<Vec<u8>, String> {
     Ok((escape(&text, is_left_raw, |c| format!("\\u{:04x}", c as u32)) + "\n").into_bytes())
 }
 
-/// Makes untrusted text safe for one line of a terminal, by spelling out what would act rather than show.
+/// Makes untrusted text safe for one line of a terminal, by escaping its control characters.
 pub fn plain(text: &str) -> String {
     escape(text, is_instruction, |c| match c {
         '\n' | '\r' | '\t' => c.escape_default().to_string(),

@@ -14,10 +14,10 @@ use crate::error::{Error, Result};
 use crate::report;
 use crate::results::{Code, Observer, Progress, ResultFile, Run, Status};
 
-/// Each save writes the whole result. Waiting this many times its length before the next keeps the
-/// total in proportion to the runs, however many there are.
+/// Each save rewrites the whole result, so the next waits this many times as long as the last one
+/// took. That keeps saving to a fixed share of the time, however many runs there are.
 const REST_AFTER_SAVE: u32 = 20;
-/// A result of so few runs is saved after each, whatever that takes.
+/// With fewer runs than this, the result is saved after every run, however long that takes.
 const FEW_RUNS: usize = 20;
 
 pub struct Outputs {
@@ -118,7 +118,7 @@ impl Outputs {
             self.show(&format!("{gap}{}", text::run(run)));
         }
         for warning in &run.warnings {
-            // These are about the set-up, and repeating them would bury the one line of each run.
+            // These concern the set-up, so quiet mode shows each once rather than for every run.
             let is_general = matches!(
                 warning.code,
                 Code::ShortRun | Code::ClientBound | Code::BusyMachine

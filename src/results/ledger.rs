@@ -26,7 +26,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Hits add up over the terms that tell them.
+    /// Hits and misses are summed over the ledgers that know them.
     pub fn add(&mut self, other: &Ledger) {
         let sum =
             |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);

@@ -12,7 +12,7 @@ const MAX_SAMPLE_BYTES: usize = 300;
 /// The figures of one operation of the mix, or of one node.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
-    /// Of successes, so its length is the count of them.
+    /// Successes only, so its length is the number of successes.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
@@ -70,7 +70,7 @@ pub struct Recorder {
     pub verified: u64,
     pub bytes_sent: u64,
     pub bytes_received: u64,
-    /// These two only at a fixed rate.
+    /// This and the next are recorded only at a fixed rate.
     pub service_times: Latencies,
     pub send_lags: Latencies,
     pub deliveries: Latencies,

@@ -83,7 +83,7 @@ impl Run {
         self.failure = Some(cause.to_string());
     }
 
-    /// A test that the target does not support has not failed in this sense.
+    /// Whether the run failed. A test that the target does not support does not count.
     pub fn has_failed(&self) -> bool {
         self.status == Status::Failed && !self.unsupported
     }
@@ -107,7 +107,7 @@ impl Run {
     pub fn missing_deliveries(&self) -> u64 {
         self.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing)
     }
-    /// Whether it is a whole sample. One that was cut short is kept in a file, but concludes nothing.
+    /// Whether the run is complete. One that was cut short is saved, but not used in conclusions.
     pub fn is_sample(&self) -> bool {
         self.status == Status::Complete && !self.unsupported
     }

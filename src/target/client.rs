@@ -284,7 +284,8 @@ impl Client {
         }
     }
 
-    /// A failure to send is left for the read to report, after the server's last words.
+    /// A failure to send is left for the read to report, after any reply that the server sent
+    /// first.
     fn send(&mut self, bytes: Vec<u8>) {
         let mut plain = Outbox::default();
         plain.bytes = bytes;

@@ -154,8 +154,9 @@ fn address_of(host: &str, port: &str) -> Option<Address> {
     Some(Address::tcp(host, port.parse().ok()?))
 }
 
-/// CLUSTER SLOTS leaves out a replica until it has copied something, but CLUSTER SHARDS lists it. So it does
-/// one that is still loading: before a run that is waited for, and during one it is not taken on.
+/// Adds the replicas that only CLUSTER SHARDS lists: CLUSTER SLOTS omits one until it has copied
+/// something. They may still be loading, so new ones are added only before a run, which waits for
+/// them. During a run, only those already in use are kept.
 fn add_unwritten_replicas(
     target: &Target,
     client: &mut Client,
@@ -380,8 +381,8 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             if !has_roles {
                 continue;
             }
-            // A switch can come without any connection breaking, so a Sentinel is always asked. Nor does
-            // a replica that has dropped out say when it is back.
+            // Always poll a Sentinel, since a failover need not break any connection. Also poll
+            // while a replica is missing, since nothing announces its return.
             let known = servers.topology();
             let awaits_replica = servers.target.read_from != ReadFrom::Primary
                 && known.members().len() < known.nodes.len();
@@ -415,7 +416,7 @@ impl Follower {
         let mut topology = (*known).clone();
         resolve_again(&mut topology, std::mem::take(&mut self.has_failed));
         if topology != *known {
-            // It may be talking to the server that the name has left.
+            // This connection may still lead to the name's old address.
             self.client = None;
             servers.publish_topology(topology);
         }
@@ -445,7 +446,7 @@ impl Follower {
         Some(client)
     }
 
-    /// Returns the connection if it served.
+    /// Fetches the topology and publishes any change. Returns the connection if it worked.
     fn refresh(&mut self, servers: &Servers, missing: Vec<Address>) -> Option<Client> {
         let (target, known) = (&servers.target, servers.topology());
         let mut client = self

@@ -46,7 +46,7 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
     commands
 }
 
-/// Why a server will not serve a connection. It displays as the fix.
+/// Why a server will not serve a connection. `Display` gives the fix.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("lower {CONNECTIONS}, or raise the server's maxclients")]
@@ -84,7 +84,7 @@ impl Refusal {
         }
     }
 
-    /// For an error in answer to a command of the handshake, which is put down to `usual` if nothing else.
+    /// Classifies an error reply to a handshake command, falling back on `usual`.
     pub fn of_handshake(error: &[u8], usual: Refusal) -> Refusal {
         let is_transient = ErrorKind::of_reply(error).is_transient();
         Refusal::of(error).unwrap_or(if is_transient {

@@ -7,7 +7,7 @@ use super::topology::{Endpoint, Topology};
 use crate::error::{Error, Result};
 use crate::plan::Address;
 
-/// Whether what it leads to can change.
+/// Whether the host is a name rather than an IP address, so that it may resolve differently later.
 pub fn is_name(address: &Address) -> bool {
     address
         .host()

@@ -1,4 +1,5 @@
-//! A target's nodes as they are known now. The load reports doubts; discovery publishes what it finds.
+//! A target's nodes as they are known now. Generators report when the topology seems stale, and
+//! discovery publishes the new one.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -91,7 +91,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if matches.contains_id("saved") {
         file = compare::saved(read_saved(request, matches)?, tolerance)?;
         output::protect_sources(matches.get_many("saved").into_iter().flatten(), matches)?;
-        // What the baseline was once required to do says nothing of the candidate.
+        // Requirements saved with the baseline's runs must not fail the candidate.
         let baseline = file.runs[0].labels.get(SIDE).cloned();
         let of_baseline = file
             .runs

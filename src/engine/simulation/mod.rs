@@ -25,7 +25,7 @@ use crate::workload::random::{SplitMix, below};
 use crate::workload::{Hints, Program};
 
 const USUAL_SCHEDULES: u64 = 150;
-/// A node comes back after a thread has nothing left to send it.
+/// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
 const RARE_SEEDS: [u64; 1] = [74_635];
 
 // The servers and the oracle count plain nanoseconds, so that they share no arithmetic with the engine.
@@ -48,7 +48,7 @@ struct Case {
     faults: Vec<Fault>,
 }
 
-/// What happened, by both accounts.
+/// What happened, according to the run and according to the servers.
 struct Record {
     run: Run,
     start: u64,

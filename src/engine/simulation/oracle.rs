@@ -55,7 +55,7 @@ impl Asked {
     }
 }
 
-/// The exit code too, where the case leaves no doubt of it.
+/// Checks the run against the servers' log. Returns the expected exit code, if only one is right.
 pub(super) fn check(case: &Case, record: &Record) -> Result<Option<Exit>, String> {
     let asked = Asked::of(&case.plan.load);
     check_ledger(case, record)?;
@@ -243,7 +243,7 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
             true => at_least.max(intervals.min(duration)),
             false => duration.max(last_reply),
         };
-        // The log does not show when what was never sent was given up.
+        // The log does not show when unsent operations were given up.
         let is_exact = run.ledger.unsent == 0 && run.outages.is_empty() || asked.requests.is_none();
         expect!(
             measured + 2 >= expected && (!is_exact || measured <= expected + 2),

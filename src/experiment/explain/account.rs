@@ -66,8 +66,8 @@ impl Timings<'_> {
             .map(|figure| figure.typical)
     }
 
-    /// The target's bytes for an operation as a share of the null server's, which can only guess a
-    /// reply's size. Anything near or above the whole counts as the whole.
+    /// The target's bytes per operation as a share of the null server's, which can only guess a
+    /// reply's size. A share near or above 1 counts as 1.
     fn byte_share(self) -> f64 {
         let bytes =
             |run: &Run| Some((run.bytes_sent? + run.bytes_received?) as f64 / run.ledger.ok as f64);
@@ -137,7 +137,7 @@ impl Timings<'_> {
     }
 }
 
-/// A request that waits for nothing, in microseconds.
+/// The parts of a request's time when nothing queues, in microseconds.
 struct Alone {
     client: Option<f64>,
     /// Whether the null server's replies were too large, so that the client's part is scaled down.
@@ -145,7 +145,7 @@ struct Alone {
     noop: f64,
     total: f64,
     work: f64,
-    /// Whether the work was too small to see one at a time, so that it comes from the pipelined runs.
+    /// Whether `work` was too small to measure without pipelining, and comes from pipelined runs.
     is_faint: bool,
 }
 
@@ -172,8 +172,8 @@ impl Alone {
         })
     }
 
-    /// Each part ends where a measurement does. No end may lie past a later one, so that noise
-    /// cannot make a part negative and the parts add up to the total.
+    /// Splits `total` into [`PARTS`] at the measured boundaries. Each boundary is capped at the
+    /// next, so that noise cannot make a part negative and the parts add up to the total.
     fn split(&self, noop: f64, total: f64) -> Vec<Share> {
         let queued = (noop - self.noop).max(0.0);
         let mut ends = [

@@ -42,7 +42,8 @@ impl Against {
     }
 }
 
-/// One concurrency, with the places in the result file of its whole runs against each of [`ALL`].
+/// One level of concurrency. `runs` indexes its complete runs in the result file, for each of
+/// [`ALL`].
 struct Rung {
     connections: u32,
     pipeline: u32,
@@ -160,7 +161,7 @@ fn has_round_trips(plan: &Plan) -> bool {
     plan.workload.steps().any(|step| step.save.is_some())
 }
 
-/// A single operation.
+/// The same plan, cut down to a single operation.
 fn once(plan: &Plan) -> Plan {
     let mut plan = Rung::new(1, 1).shape(plan);
     (plan.load.requests, plan.load.duration, plan.load.warmup) = (Some(1), None, Span(0));
@@ -222,7 +223,8 @@ fn against_null(plan: &Plan) -> Plan {
     plan
 }
 
-/// One at a time at 1, 4, 16… connections, then pipelined at the fewest and the most.
+/// The levels to measure: no pipelining at 1, 4, 16… connections, then pipelining at the fewest and
+/// the most.
 fn ladder(plan: &Plan) -> Vec<Rung> {
     let most = plan.load.connections;
     let depth = if plan.load.pipeline > 1 {

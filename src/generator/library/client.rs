@@ -51,7 +51,7 @@ pub trait Answer: Send + Sized {
     /// How many aggregates lie around its deepest element.
     fn depth(&self) -> u8;
 
-    /// What verification tells apart: a number or a string.
+    /// The reply as a number or a string, for verification.
     fn scalar(&self) -> Option<Value>;
 
     fn shape(&self) -> Reply {
@@ -96,8 +96,9 @@ pub enum Failure {
     Broken(String),
 }
 
-/// `None` after the timeout. The libraries' own timeouts are off, since they would also run out while the
-/// generator is paused. This one then waits as long again as it was late, for replies that are already here.
+/// Awaits `call`, or returns `None` after the timeout. The libraries' own timeouts are off, since
+/// they would also expire while the generator is paused. If this timer fires late, the wait is
+/// extended by the delay, so that replies which arrived during the pause are still read.
 pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> {
     let deadline = Instant::now() + timeout;
     let mut call = std::pin::pin!(call);
@@ -109,7 +110,7 @@ pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> 
     }
 }
 
-/// Takes a pool's clients in turn. Without auto-pipelining, a turn lasts until the reply.
+/// Picks a pool's clients in rotation. Without auto-pipelining, each is locked until its reply.
 pub struct RoundRobin {
     next: AtomicUsize,
     gates: Vec<Mutex<()>>,

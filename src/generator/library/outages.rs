@@ -12,7 +12,7 @@ use crate::system::lock;
 
 #[derive(Default)]
 pub struct Outages {
-    /// Spares every success the lock while all is well.
+    /// Lets a success skip the lock while there is no outage.
     is_any_open: AtomicBool,
     /// By node.
     open: Mutex<BTreeMap<usize, Downtime>>,

@@ -13,7 +13,7 @@ use crate::workload::Program;
 
 /// A thread's CPU time costs a system call, so it is read only this often.
 const CPU_SAMPLE_PERIOD: Span = Span::millis(5);
-/// Its wait for a core costs the reading of a file.
+/// Its time waiting for a core is read from a file, which costs more.
 const WAIT_SAMPLE_PERIOD: Span = Span::millis(100);
 
 thread_local! {
@@ -71,7 +71,8 @@ impl ThreadRecorder {
 #[repr(align(128))]
 struct Padded(Mutex<ThreadRecorder>);
 
-/// Only its own thread takes a recorder's lock, apart from a glance each slice, so it is never contended.
+/// Each recorder is locked by its own thread, and by another only once a slice, so there is next to
+/// no contention.
 pub struct ThreadRecorders {
     start: Instant,
     /// The last is for threads that are not Tokio's workers.

@@ -22,7 +22,7 @@ use crate::plan::{Clients, Span};
 use crate::system::clock::Instant;
 use crate::system::lock;
 
-/// Starting many tasks takes a while, and those already started must not wait for the rest.
+/// Spawning many tasks is slow, so work is released to those already started after every so many.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
 
 const FEATURES: [(&str, bool); 3] = [

@@ -22,7 +22,7 @@ use crate::workload::template::to_bytes;
 use crate::workload::verify::{Check, Verifier};
 use crate::workload::{Command, Draw, Op, Ticket};
 
-/// What the tasks of one pass have in shared.
+/// What the tasks of one pass share.
 pub struct SharedPass {
     pub context: Arc<GroupContext>,
     pub clients: Clients,
@@ -163,7 +163,7 @@ impl Flight<'_> {
                 );
                 self.lose(now, &ErrorKind::Timeout, &cause);
                 let is_all_silent = shared.recorders.heard_at() < self.sent;
-                // Of several nodes, the others' replies say nothing of this one.
+                // In a cluster, replies from other nodes do not show that this node is up.
                 if is_all_silent || context.plan.target.layout == Layout::Cluster {
                     shared.outages.open(node, self.sent, &cause);
                 }

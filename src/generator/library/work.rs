@@ -36,7 +36,7 @@ pub struct Work {
 /// runtime releases a permit as each operation falls due, and a task that gets one takes the oldest.
 struct Arrivals {
     permits: Semaphore,
-    /// The same arrivals twice: how far they are released, with their count, and how far taken.
+    /// Two cursors over the same arrivals: those released, with their count, and those taken.
     released: Mutex<(Pacer, u64)>,
     taken: Mutex<Pacer>,
 }
@@ -79,7 +79,7 @@ impl Work {
         self.next.load(Relaxed).min(self.total())
     }
 
-    /// Until when the pass lasts, though its tasks have ended.
+    /// The earliest end of the pass, even if its tasks finish sooner.
     pub fn ends_at(&self) -> Instant {
         let planned = if self.taken() == self.total() {
             self.count_ends_at
@@ -137,7 +137,7 @@ impl Work {
         })
     }
 
-    /// Lets the tasks at what has fallen due, and says when to call again.
+    /// Releases the operations that have fallen due to the tasks. Returns when to call again.
     pub fn release(&self, now: Instant) -> Instant {
         if now < self.pass.start {
             return self.pass.start;

@@ -234,7 +234,7 @@ fn comparison_verdict(metrics: &[&Comparison]) -> Text {
     ))
 }
 
-/// As when the phases of a scenario are the sides.
+/// Whether the test's name is only "BASELINE vs CANDIDATE", as when phases are compared.
 fn is_named_by_sides(one: &Comparison) -> bool {
     one.name == format!("{} vs {}", one.baseline, one.candidate)
 }

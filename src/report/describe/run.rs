@@ -11,7 +11,7 @@ use crate::results::{Run, Status, Summary};
 
 /// A long run may have thousands of outages or events; the saved result has them all.
 const MOST_LISTED: usize = 20;
-/// No run counts more apart, but a saved result may hold thousands.
+/// A run has at most this many rows of commands, but a saved result may hold thousands.
 const MOST_COMMANDS: usize = 100;
 
 /// All but the run's warnings.
@@ -182,7 +182,7 @@ fn latency(run: &Run) -> Table {
     table
 }
 
-/// A table of shares of the run, with one column of its own.
+/// An empty table for a breakdown of the run. `own` titles an extra column.
 fn breakdown(key: &str, own: Option<&str>) -> Table {
     let figures = ["ops/s", "ok", "failed"]
         .into_iter()

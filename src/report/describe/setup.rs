@@ -86,7 +86,7 @@ fn load(run: &Run) -> String {
     words.join(", ")
 }
 
-/// Names only what the commands draw on.
+/// Describes the keys and values, leaving out settings that no command uses.
 fn data(run: &Run) -> String {
     let workload = &run.plan.workload;
     let uses = |placeholder: &str| workload.steps().any(|step| step.send.contains(placeholder));

@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     parse(&bytes).map_err(|error| Error::Usage(format!("{name}: {error}")))
 }
 
-/// The runs of all the files, each labelled with its own.
+/// The runs of all the files, each labelled with the file that it came from.
 pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     let mut all = ResultFile::new(Vec::new());
     for path in paths {

@@ -14,7 +14,7 @@ const PLOT_HEIGHT: f64 = 190.0;
 const ROW_HEIGHT: f64 = 26.0;
 const TOP: f64 = 16.0;
 const BOTTOM: f64 = 40.0;
-/// About that of one character of a label.
+/// The approximate width of one character of a label.
 const LETTER_WIDTH: f64 = 6.3;
 
 pub type Point = (f64, f64);

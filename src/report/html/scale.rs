@@ -85,7 +85,7 @@ impl Scale {
             .count()
             > MOST_TICKS
         {
-            // Only powers of ten get a label then, and the highest value must lie under one.
+            // With too many ticks only powers of ten are labelled, so end the axis on one.
             high = round_numbers()
                 .find(|&round| round >= high && is_power_of_ten(round))
                 .unwrap_or(high);
@@ -131,7 +131,8 @@ impl Scale {
         }
     }
 
-    /// Percentiles as 1/(1-q), which gives each further nine the same room. `count` values reach `count`.
+    /// A percentile axis in 1/(1-q), so that 90%, 99% and 99.9% are evenly spaced. It extends as
+    /// far as `count` samples can resolve.
     pub fn tail(count: u64) -> Scale {
         let nines = (count.max(10) as f64).log10().ceil().min(6.0) as usize;
         let labels = ["0%", "90%", "99%", "99.9%", "99.99%", "99.999%", "99.9999%"];
@@ -147,7 +148,7 @@ impl Scale {
         }
     }
 
-    /// Ratios, with 1 in the middle and a half as far from it as a double.
+    /// A log axis for ratios, centred on 1, so that 0.5 and 2 are equally far from the middle.
     pub fn ratios(values: impl IntoIterator<Item = f64>) -> Scale {
         let reach = extent(values)
             .map_or(1.0, |(low, high)| high.max(1.0 / low))

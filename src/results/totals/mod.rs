@@ -11,14 +11,14 @@ use super::run::Verification;
 use super::{Latencies, Ledger};
 use crate::system::clock::Instant;
 
-/// A count that is unknown if any of its terms is, since the rest would look like the whole.
+/// A count that is unknown if any of its terms is, since a partial sum would pass for the total.
 pub type Known = Option<u64>;
 
 /// One operation of the mix, or one node.
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     pub name: String,
-    /// Of successes, so its length is the count of them.
+    /// Successes only, so its length is the number of successes.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
@@ -102,7 +102,8 @@ impl Row {
     }
 }
 
-/// Pairs each of `theirs` with the item of `ours` that has its name. A name that is repeated stays so.
+/// Adds each of `theirs` to the item of `ours` with the same name, or appends it. Items that repeat
+/// a name are matched in order, not merged.
 pub fn add_by_name<T: Clone>(
     ours: &mut Vec<T>,
     theirs: &[T],
@@ -122,7 +123,7 @@ pub fn add_by_name<T: Clone>(
 }
 
 impl Default for Totals {
-    /// Adding this changes nothing.
+    /// Empty totals, which change nothing when added to others.
     fn default() -> Totals {
         Totals::empty(Vec::new(), false, true)
     }

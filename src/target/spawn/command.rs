@@ -12,7 +12,7 @@ const FOLDER_MARK: &str = "{dir}";
 const LOOPBACK: &str = "127.0.0.1";
 const MAX_NODES: u32 = 1000;
 const MEMCACHED_SWITCHES: [char; 12] = ['v', 'r', 'k', 'A', 'C', 'F', 'L', 'M', 'S', 'W', 'X', 'Z'];
-/// Their values name files to write, which belong in the temporary folder.
+/// Options whose values name files to write, which belong in the temporary folder.
 const OUTPUT_OPTIONS: [&str; 5] = [
     "--dbfilename",
     "--appendfilename",
@@ -64,7 +64,7 @@ fn is_program(word: &str) -> bool {
     std::env::split_paths(&path).any(|folder| folder.join(word).is_file())
 }
 
-/// As in `sh -c 'redis-server --save 1'`, unlike a path with a space in it.
+/// Whether the word is a command line, as after `sh -c`, rather than a path with a space in it.
 fn is_shell_line(word: &str) -> bool {
     word.contains(' ') && !Path::new(word).is_file()
 }
@@ -73,8 +73,9 @@ fn has_address(words: &[String]) -> bool {
     mentions(words, PORT_MARK) || mentions(words, SOCKET_MARK)
 }
 
-/// Where a server that we know stands; it may follow a wrapper such as `numactl`. A program that is given
-/// the address, as in `docker run -p {port}:6379` or `proxy --backend memcached --port {port}`, hides it.
+/// The index of a known server's program, which may follow a wrapper such as `numactl`. `None` if
+/// another program is given the address, as in `docker run -p {port}:6379` or `proxy --backend
+/// memcached --port {port}`.
 fn known_server(words: &[String]) -> Option<usize> {
     let at = words
         .iter()
@@ -163,7 +164,7 @@ impl Template {
     }
 }
 
-/// The server starts in its own folder, where the user's relative paths would mean nothing.
+/// Makes the user's relative paths absolute, since the server starts in its own folder.
 fn anchor_paths(words: &mut [String]) {
     for at in 0..words.len() {
         let word = &words[at];
@@ -186,8 +187,8 @@ fn anchor_paths(words: &mut [String]) {
     }
 }
 
-/// Ours go after a configuration file, so that it cannot point at a real server's port or files,
-/// and before the user's options, which win.
+/// Inserts our options after any configuration file, so that the file cannot point at a real
+/// server's port or files, and before the user's options, which win.
 fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -> Result<()> {
     let sets = |option: &str, is_bad: fn(&str) -> bool| {
         words[program..]

@@ -173,7 +173,8 @@ impl Spawned {
         let mut since = Instant::now();
         loop {
             let answer = knock(&node.address, greeting);
-            // Asked after the knock, so that a stranger who won the port is not taken for ours.
+            // Checked after connecting, so that another process that took the port is not mistaken
+            // for our server.
             if let Some(status) = self.group.exit_status(index) {
                 let advice = if status.success() {
                     "; it must stay in the foreground"

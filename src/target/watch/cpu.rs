@@ -37,7 +37,7 @@ pub struct CpuUse {
 }
 
 impl CpuTimes {
-    /// `command_threads` is what the server says of them.
+    /// Reads the CPU fields of INFO. `command_threads` is the count that the server reports.
     pub fn read(fields: &Fields, command_threads: Option<u64>) -> CpuTimes {
         let product = product(fields);
         let number = |name: &str| {
@@ -72,7 +72,7 @@ impl CpuTimes {
             starting("used_active_time_main_thread").chain(starting("used_active_time_io_thread_"));
         CpuTimes {
             total,
-            // With several threads, these are of whichever answered.
+            // With several command threads, these fields describe whichever thread answered INFO.
             main_thread: sum("used_cpu_user_main_thread", "used_cpu_sys_main_thread")
                 .filter(|_| has_main_thread),
             is_coarse: total.is_some_and(|total| total.fract() == 0.0),
@@ -89,7 +89,8 @@ impl CpuTimes {
         }
     }
 
-    /// Takes the kernel's figures too, if they are this server's. In a container its id names another process.
+    /// Adds the kernel's figures if they match the server's own. In a container, the process id
+    /// that the server reports may name another process here.
     pub fn adopt(&mut self, process: Process, product: &str) {
         let is_near = |seconds: f64| {
             self.total
@@ -105,7 +106,7 @@ impl CpuTimes {
 
     /// What it used in the `seconds` since `earlier`.
     pub fn since(&self, earlier: &CpuTimes, seconds: f64) -> CpuUse {
-        // Even answering INFO takes some time, so a total that stands still is made up.
+        // Even answering INFO uses CPU, so a total that has not moved is not a real figure.
         let percent = |now: Option<f64>, then: Option<f64>| {
             Some(100.0 * (now? - then?) / seconds).filter(|&used| used > 0.0 && seconds > 0.0)
         };

@@ -14,7 +14,7 @@ pub struct ThreadTimes {
 pub struct Process {
     pub id: u32,
     pub name: String,
-    /// With that of threads that have ended.
+    /// Includes threads that have ended.
     pub cpu_seconds: f64,
     pub threads: BTreeMap<u32, ThreadTimes>,
     /// How many cores its threads may run on, between them.

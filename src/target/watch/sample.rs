@@ -93,7 +93,8 @@ impl Sample {
         }
     }
 
-    /// Adds what the kernel says of a server on this machine. The embedded server's threads are among our own.
+    /// Adds the kernel's figures for a server on this machine. The embedded server is skipped,
+    /// since it shares our process.
     pub fn look_at_process(&mut self, fields: &Fields) {
         let id = ["process_id", "pid"]
             .iter()
@@ -110,7 +111,7 @@ impl Sample {
         self.cpu.adopt(process, product(fields));
     }
 
-    /// Notes a restart or a reset since the sample before it, which later totals may grow to hide.
+    /// Counts a restart or a reset since `previous`, which later totals could grow enough to hide.
     pub fn follow(&mut self, previous: &Sample) {
         self.resets = previous.resets;
         self.resets += u32::from(!self.continues(previous));
@@ -172,7 +173,8 @@ fn memcache_commands(fields: &Fields) -> BTreeMap<String, Calls> {
         .into()
 }
 
-/// What changed on these nodes, summed. `None` unless all told at both ends, as a part would pass for the whole.
+/// What changed on these nodes, summed. `None` unless every node has both samples, since a partial
+/// sum would pass for the total.
 pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerStats> {
     let pair = |&node: &usize| {
         Some((before.get(node)?.as_ref()?, after.get(node)?.as_ref()?))
@@ -207,7 +209,7 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
             });
         }
     }
-    // These two are our own watching.
+    // INFO and CLUSTER come from our own monitoring.
     commands.retain(|name, total| total.calls > 0 && !matches!(name.as_str(), "info" | "cluster"));
     let describe = |(name, total): (&String, Calls)| ServerCommand {
         name: name.clone(),

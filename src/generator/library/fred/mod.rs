@@ -211,7 +211,7 @@ fn failure(cause: Error) -> Failure {
         ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Protocol | ErrorKind::Tls => {
             Failure::Broken(cause.to_string())
         }
-        // The one failure of its own that fred gives the kind of a server's error.
+        // fred gives this failure of its own the same error kind as a server's error reply.
         _ if cause
             .details()
             .starts_with("Too many failed write attempts") =>

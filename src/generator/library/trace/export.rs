@@ -37,11 +37,11 @@ const BACKOFF: plan::Span = plan::Span::seconds(2);
 pub struct Counts {
     pub ended: AtomicU64,
     pub exported: AtomicU64,
-    /// The first.
+    /// The first export failure.
     pub failure: OnceLock<String>,
 }
 
-/// The SDK's batching, which drops spans without telling how many.
+/// Wraps the SDK's batch processor to count spans, since it drops them without saying how many.
 #[derive(Debug)]
 pub struct Counting {
     batches: BatchSpanProcessor,

@@ -17,7 +17,8 @@ use crate::plan::setting::IO;
 use crate::system::clock::Clock;
 
 pub trait Driver {
-    /// Carries out the worker's actions, waits until something happens or its deadline, and tells it.
+    /// Carries out the worker's actions, waits for I/O or the worker's deadline, and reports to the
+    /// worker what happened.
     fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()>;
 }
 

@@ -20,8 +20,8 @@ const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 struct Link {
     socket: Socket,
-    /// With the connection's number it makes a token, so that an event for a closed socket is not
-    /// taken for its successor's.
+    /// Part of the token, with the connection's number, so that an event for a closed socket is not
+    /// taken for one of the socket that replaced it.
     generation: usize,
     is_connecting: bool,
     /// What a full socket did not take.
@@ -66,7 +66,7 @@ impl Poll {
 
     #[inline]
     fn act(&mut self, worker: &mut Worker, now: Instant) {
-        // `now` stays behind, or at a high rate there would always be more due and no time to read.
+        // `now` is not refreshed, or at a high rate more would always be due and nothing be read.
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Write(id) => self.write(id, worker, self.clock.now()),
@@ -155,7 +155,8 @@ impl Poll {
         }
     }
 
-    /// A read that does not fill the buffer has emptied the socket, unless its end is still to come.
+    /// Reads once, and queues another read if the buffer was filled or the end of the stream is
+    /// still to be read. Otherwise the socket is empty.
     #[inline]
     fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker) {
         let mut input = std::mem::take(&mut self.input);
@@ -183,8 +184,8 @@ impl Poll {
     }
 }
 
-/// False if the socket is full. A broken one is left for its read to report, since the server's
-/// last words may still be waiting there.
+/// False if the socket is full. A write error is left for the next read to report, since the server
+/// may have sent an error reply before it closed.
 #[inline]
 fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker) -> bool {
     while !outbox.is_empty() {

@@ -101,7 +101,7 @@ impl Connection {
         }
     }
 
-    /// Closes it, and returns it as it was. Only what outlives a socket stays behind.
+    /// Resets it to closed and returns the old state. The failure count and carried replies stay.
     pub fn close(&mut self, reopen_at: Instant, protocol: Protocol) -> Connection {
         let closed = Connection {
             state: State::ClosedUntil(reopen_at),

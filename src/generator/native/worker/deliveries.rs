@@ -38,7 +38,7 @@ impl Deliveries {
         Some(now - start)
     }
 
-    /// Quiet counts only from the end of publishing.
+    /// Restarts the wait for missing messages, which should count only from the end of publishing.
     pub fn keep_waiting(&mut self, now: Instant) {
         self.quiet_since = now;
     }

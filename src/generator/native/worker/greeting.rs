@@ -1,4 +1,4 @@
-//! What a load connection says first.
+//! The commands that a load connection sends before any load.
 
 use super::connection::{Awaited, Connection};
 use crate::generator::GroupContext;
@@ -8,8 +8,8 @@ use crate::system::clock::Instant;
 use crate::target::handshake::handshake;
 use crate::workload::Outbox;
 
-/// More connections than this can overflow a server's listen queue. They look open all the same, and the
-/// seconds until the server has them would count as latency, so each first waits for a reply.
+/// More connections than this can overflow a server's listen queue. They still look open, and the
+/// time until the server accepts them would count as latency, so each first waits for a reply.
 const CROWD: u32 = 256;
 
 /// `is_first` is false for a connection that is opened anew during a pass.

@@ -29,7 +29,7 @@ pub struct OpenOutage {
 pub struct NodeHealth {
     node: usize,
     unanswered: u64,
-    /// The latest reply, or the first send after it owed none.
+    /// The time of the latest reply, or of the first send since nothing was in flight.
     heard_at: Instant,
     served_at: Instant,
     outage: Option<OpenOutage>,
@@ -57,7 +57,7 @@ impl NodeHealth {
         self.unanswered > 0 && now > self.heard_at + SILENCE
     }
 
-    /// The latest reply that was not LOADING or its kind.
+    /// The time of the latest reply, not counting LOADING and other errors that mean "not ready".
     pub fn served_at(&self) -> Instant {
         self.served_at
     }
@@ -136,7 +136,8 @@ impl NodeHealth {
         }
     }
 
-    /// With nothing left to send, a node that takes connections again counts as back.
+    /// Closes an outage at the end of a pass. A node that accepts connections again counts as
+    /// recovered, since nothing more will be sent to prove it.
     pub fn cut_off_outage(&mut self, now: Instant) {
         match self.outage.as_ref().map(|outage| outage.symptom) {
             Some(Symptom::Reconnected(at)) => self.close_outage(at, true),

@@ -51,7 +51,7 @@ impl Meter {
         self.unfinished
     }
 
-    /// That of the latest success, if there was one.
+    /// The service time of the latest success, if there was one.
     pub fn latest_service_time(&self) -> Option<Span> {
         self.latest_service_time
     }

@@ -57,7 +57,7 @@ const FILL_BYTES: usize = 256 << 10;
 const FIRST_BACKOFF: Span = Span::millis(5);
 /// Short, since the wait adds to the length reported for an outage.
 const LONGEST_BACKOFF: Span = Span::millis(100);
-/// How many times longer than the latest reply a silence must be, to be no slow command's.
+/// A silence is a stall, not a slow command, once it is this many times the latest service time.
 const STALL_FACTOR: u64 = 10;
 
 /// What the driver must do for the connection with this number.
@@ -345,7 +345,7 @@ impl Worker {
         self.connections[id].window.room().min(self.vacancies())
     }
 
-    /// Wakes one to each node that has something to send.
+    /// Wakes one idle connection for each node that has something to send.
     #[inline]
     fn wake_idle_connections(&mut self, now: Instant) {
         for node in self.pools.nodes() {
@@ -893,7 +893,7 @@ impl Worker {
         self.watchdog.connected();
         pool.ready += 1;
         match group.schedule {
-            // No reply will come to end it.
+            // Idle connections get no replies, so connecting ends the outage.
             Schedule::Idle => pool.health.end_outage(now),
             _ => pool.health.observe(Symptom::Reconnected(now)),
         }
@@ -938,7 +938,8 @@ impl Worker {
             {
                 continue;
             }
-            // The node's name leads elsewhere now. What is in flight is still answered from the old place.
+            // The node's name resolves to a new address. The old one still answers what is in
+            // flight.
             if connection.window.in_flight() == 0 {
                 self.close(id, now);
             } else {

@@ -13,10 +13,10 @@ use crate::system::clock::Instant;
 use crate::workload::Ticket;
 
 pub const MIN_QUEUE: usize = 1024;
-/// At a fixed rate, a stalled node must not hold up what falls due for the others.
+/// The queue limit at a fixed rate: large, so that a stalled node does not hold up the others.
 const MIN_PACED_QUEUE: usize = 1 << 18;
-/// Draws in a row that may be skipped for nodes that are down. Past it no healthy node is being
-/// starved, so drawing waits.
+/// How many draws in a row may be skipped because their node is down. After that, drawing waits,
+/// since evidently no draws are going to healthy nodes.
 const MAX_SKIPS: u32 = 4096;
 
 /// An operation that is drawn and not yet sent.
@@ -42,7 +42,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// After an outage it is tried again as soon as it has a connection, since only a reply ends that.
+    /// Whether to route to this node. During an outage, only when it is connected and has nothing
+    /// pending, since it takes a reply to end the outage.
     pub fn is_worth_asking(&self) -> bool {
         self.health.outage().is_none()
             || (self.ready > 0 && self.health.unanswered() == 0 && self.queue.is_empty())
@@ -98,7 +99,8 @@ pub struct Pools {
     all: Vec<Pool>,
     pipeline: usize,
     least_queue: usize,
-    /// With a count to reach, only a timeout tells a frozen node from a slow one.
+    /// Set when there is a request count to reach. A silent node is then waited for until the
+    /// timeout, since it may only be slow.
     waits_for_silent_nodes: bool,
     /// The node whose full queue holds up drawing.
     blocked_on: Option<usize>,
@@ -157,7 +159,8 @@ impl Pools {
         self.concurrency
     }
 
-    /// What a frozen node still holds after it has lost its keys takes no place from its successor.
+    /// Recomputes the concurrency. Operations stuck on a silent node that has lost its keys are
+    /// added on top, so that they do not reduce the load on the node that took over.
     pub fn count_concurrency(&mut self, now: Instant) {
         let places = |pool: &Pool| match pool.is_loaded {
             true => (pool.size * self.pipeline) as u64,

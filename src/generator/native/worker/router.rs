@@ -27,7 +27,8 @@ impl Router {
         let version = context.servers.topology_version();
         let (topology, target) = (context.topology(), &context.plan.target);
         let loaded = topology.loaded(&context.program, target.read_from);
-        // When readers fail, the last has too few connections for each to keep to a stream of its own.
+        // With a stream per connection, replica reads are always routed: if replicas fail, the last
+        // reader has too few connections for one per stream.
         let may_skip_routing = target.layout != Layout::Cluster
             && (target.read_from == ReadFrom::Primary
                 || context.plan.workload.streams == Streams::Shared);

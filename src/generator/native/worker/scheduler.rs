@@ -144,7 +144,7 @@ impl Scheduler {
         !self.is_spent() && self.streams[self.stream_of(ordinal)].left == 0
     }
 
-    /// Until when the pass lasts, once it is spent.
+    /// The earliest end of the pass, once no tickets are left to hand out.
     #[inline]
     pub fn ends_at(&self) -> Instant {
         if self.live == 0 {

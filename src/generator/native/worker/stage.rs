@@ -57,7 +57,7 @@ impl PassState {
         self.is_turn_over |= self.turn_ends_at.take_if(|until| now >= *until).is_some();
     }
 
-    /// Nothing new starts then, until the next turn.
+    /// Once the turn is over, no operation starts until the next turn.
     #[inline]
     pub fn is_turn_over(&self) -> bool {
         self.is_turn_over

@@ -26,7 +26,7 @@ impl Timers {
         self.set_alarm(start);
     }
 
-    /// The worker was not meant to run until now, so that was no pause.
+    /// Moves the next tick to `now`, so that a planned wait is not taken for a pause.
     pub fn skip_to(&mut self, now: Instant) {
         self.next_tick = now;
     }
@@ -50,7 +50,7 @@ impl Timers {
         is_due
     }
 
-    /// Whoever takes the alarm must set it again for all that is still to come.
+    /// Whether the alarm is due. If so it is cleared, and the caller must set the next one.
     #[inline]
     pub fn take_alarm(&mut self, now: Instant) -> bool {
         let is_due = now >= self.next_alarm;

@@ -42,7 +42,8 @@ impl Window {
         self.in_flight
     }
 
-    /// A send that is late after this is the generator's fault, and before it the server's.
+    /// When the window last went from full to having room. A send's delay before then is due to the
+    /// server, and after then to the generator.
     #[inline]
     pub fn has_room_since(&self) -> Instant {
         self.has_room_since

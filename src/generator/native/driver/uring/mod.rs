@@ -24,7 +24,8 @@ use crate::workload::Outbox;
 
 const SUBMISSIONS: u32 = 256;
 const LONGEST_REFUSAL: Span = Span::seconds(10);
-/// A socket takes this much at once unless replies are already on their way to wake us.
+/// Sends up to this size are expected to complete at once. If the socket is too full for one, the
+/// server has earlier requests to answer, and its replies end the wait.
 const PROMPT_BYTES: usize = 32 << 10;
 
 /// What a completion is for, in the low bits of its user data.
@@ -275,7 +276,8 @@ impl Uring {
         unsafe { self.push(&send.build().user_data((slot as u64) << KIND_BITS | SEND)) }
     }
 
-    /// A broken socket is left for its receive to report, after the server's last words.
+    /// Handles a send's completion. An error is left for the receive to report, after any replies
+    /// that the server sent before it closed.
     #[inline]
     fn sent(&mut self, slot: usize, result: i32, worker: &mut Worker) -> io::Result<()> {
         let Sending { key, outbox } = &mut self.sendings[slot];
@@ -390,7 +392,7 @@ impl Driver for Uring {
 
         let now = self.clock.now();
         self.reap();
-        // Any that are reaped while these are handled wait for the next turn, and its reading of the clock.
+        // Completions reaped during this loop wait for the next call, which reads the clock again.
         let count = self.completions.len();
         for at in 0..count {
             let (tag, result, flags) = self.completions[at];
@@ -415,7 +417,7 @@ impl Drop for Uring {
             .ring
             .submitter()
             .register_sync_cancel(Some(patience), CancelBuilder::any().all());
-        // Failing that, the memory is leaked rather than freed under the kernel.
+        // If cancelling failed, the memory is leaked, since the kernel may still use it.
         if cancelled.is_ok()
             || cancelled.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
         {
