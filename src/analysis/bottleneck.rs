@@ -10,7 +10,7 @@ use crate::results::server::{BusiestThread, ServerStats};
 /// Above this share of a core, requests already queue for the thread.
 pub const BUSY_PERCENT: f64 = 80.0;
 const STARVED_PERCENT: f64 = 25.0;
-/// Lower, since every request waits while the server does.
+/// Lower than `STARVED_PERCENT`, since every request waits while the server does.
 const SERVER_STARVED_PERCENT: f64 = 15.0;
 const LONG_PAUSE_SECONDS: f64 = 0.25;
 /// CPU figures over a shorter time are mostly start-up.
@@ -32,9 +32,9 @@ struct Evidence<'a> {
     client_starved: Option<f64>,
     /// The CPU of all the generator's threads and the servers, over the machine's cores.
     machine: f64,
-    /// The busiest thread of the busiest node that told.
+    /// The busiest thread among the nodes that reported their CPU.
     server: Option<BusiestThread>,
-    /// The most that any node's may have been busy; `None` unless every node told.
+    /// An upper bound on how busy any node's thread was; `None` unless every node reported.
     server_at_most: Option<f64>,
     /// Both sides' CPU, in words.
     figures: String,
@@ -131,7 +131,7 @@ impl Evidence<'_> {
         }
     }
 
-    /// The side that had no time to spare, if one is seen to have had none.
+    /// The side that was saturated, if the figures show one.
     fn saturation(&self) -> Option<(Limit, String)> {
         let (client, figures) = (self.client, &self.figures);
         let server = self.server.unwrap_or_default();
@@ -162,7 +162,7 @@ impl Evidence<'_> {
             .client_starved
             .filter(|&waited| is_starved(Some(waited)))
         {
-            // One that also sleeps much of the time is slowed, but need not be the limit.
+            // A starved thread that also sleeps much of the time need not be the limit.
             let limit = if client + waited >= BUSY_PERCENT {
                 Limit::Client
             } else {
@@ -231,8 +231,9 @@ impl Evidence<'_> {
     }
 }
 
-/// Where round trips are the limit, most take little longer than the quickest, and stalls add little to the mean.
-/// Less is made of that where the kernel tells that the server had its core.
+/// Whether the service times show queueing. Without it, the median is near the minimum and the mean
+/// near the median. If the kernel shows that the server had its core, only a mean far above the
+/// median counts.
 fn has_queued(run: &Run, sees_starvation: bool) -> bool {
     let times = &run.service_time_us;
     let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else {

@@ -97,13 +97,15 @@ pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
     (run.ledger.due == 0 && was_to_send(run)).then_some(Incomplete::NothingDue)
 }
 
-/// Idle connections send nothing. Nor need one part of a small run; the merge judges the whole.
+/// Whether the run should have sent anything. Idle runs do not, and one part of a small run may
+/// have nothing to send; the merge judges the whole.
 fn was_to_send(run: &Run) -> bool {
     let load = &run.plan.load;
     !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
 }
 
-/// Whether the run is at fault whatever its requirements say, or in a way that none of them allows.
+/// Whether the run failed, was incomplete, read wrong values, or had failed operations without a
+/// requirement on errors to allow them.
 pub fn is_broken(run: &Run) -> bool {
     let has_allowance = run
         .plan

@@ -1,4 +1,4 @@
-//! Whether a run kept its fixed rate. Warnings, searches and sweeps all ask here.
+//! Whether a run kept its fixed rate. Warnings, searches and sweeps share this test.
 
 use crate::plan::Arrivals;
 use crate::results::Run;
@@ -26,8 +26,9 @@ pub fn was_kept(run: &Run) -> bool {
     let scheduled = ((ledger.due as f64 + chance) / rate).min(limit);
     let overrun = seconds - scheduled * (1.0 + OVERRUN_SHARE) - OVERRUN_SECONDS;
 
-    // A few slow replies at the end also overrun. A backlog that grew all along, be it in our queue or
-    // the server's, differs in having delayed the median by half its final length; a third leaves a margin.
+    // A few slow replies at the end also cause an overrun. A steadily growing backlog, ours or the
+    // server's, differs in that it delays the median by half the overrun. Testing for a third
+    // leaves a margin.
     let median_wait = run
         .latency_us
         .p50

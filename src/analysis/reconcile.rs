@@ -26,7 +26,7 @@ pub struct Evidence<'a> {
     pub had_outage: bool,
 }
 
-/// `None` if a node that took load did not tell, restarted, or changed its role.
+/// `None` if a node that took load gave no statistics, restarted, or changed its role.
 pub fn reconcile(
     context: &GroupContext,
     total: &Totals,
@@ -124,7 +124,7 @@ pub fn reconcile(
                 (Protocol::Memcache, "get") => command.traits.keys.len() as u64,
                 (Protocol::Memcache, "version") => continue,
                 _ if command.is_discarded => continue,
-                // A command that was renamed is counted under its first name.
+                // The server counts a renamed command under its original name.
                 _ if !command.is_known && !is_counted(&command.name) => continue,
                 // On a replica, our transactions cannot be told from those that it copies.
                 _ if command.is_glue() && !only_reads && !others.is_empty() => continue,

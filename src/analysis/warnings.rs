@@ -182,7 +182,7 @@ fn client_bound(run: &Run) -> Option<String> {
     })
 }
 
-/// Where the generator is the limit, `client-bound` says so.
+/// Warns that the generator waited for a core, unless the `client-bound` warning covers it.
 fn busy_machine(run: &Run) -> Option<String> {
     let waited = run
         .bottleneck

@@ -22,7 +22,8 @@ const KEY_OVERHEAD_BYTES: u64 = 64;
 /// A drawn seed stays exact in programs that read JSON numbers as floats.
 const SEED_LIMIT: u64 = 1 << 48;
 
-/// What does not go straight into `plan` waits here, so that the order of flags does not matter.
+/// Holds the settings that cannot go straight into `plan` until `finish`, so that the order of
+/// flags does not matter.
 #[derive(Default)]
 pub struct PlanBuilder {
     pub plan: Plan,

@@ -39,7 +39,8 @@ const OPTIONS: [&str; 12] = [
     "ssl_certfile",
     "ssl_keyfile",
 ];
-/// Those that only set up redis-py itself. They are let through, so that an application's URI can be pasted.
+/// Options that only configure redis-py itself. They are accepted, so that an application's URI can
+/// be pasted.
 const LIBRARY_OPTIONS: [&str; 10] = [
     "client_name",
     "decode_responses",
@@ -286,7 +287,7 @@ impl Uri {
             ("ssl_cert_reqs", Some(tls)) => {
                 match value.to_lowercase().trim_start_matches("cert_") {
                     "none" => tls.insecure = true,
-                    // A client verifies a server's certificate under both.
+                    // For a client, both mean that the server's certificate is verified.
                     "optional" | "required" => {}
                     _ => {
                         return Err(

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-/// It displays as the flag that sets it on the command line in use.
+/// Names a setting. `Display` gives its flag, as the dialect in use spells it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SettingId(&'static str);
 
@@ -13,7 +13,7 @@ pub type Spellings = &'static [(SettingId, &'static str)];
 
 static DIALECT: OnceLock<Spellings> = OnceLock::new();
 
-/// For the rest of the process, which reads only one command line.
+/// Makes messages use this dialect's flags for the rest of the process.
 pub fn spell_as(dialect: Spellings) {
     DIALECT.get_or_init(|| dialect);
 }

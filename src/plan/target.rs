@@ -11,7 +11,7 @@ use super::{Address, line};
 use crate::choices;
 
 pub const HIDDEN: &str = "(hidden)";
-/// This much of a password is no chance likeness to an ordinary word.
+/// A match of this many bytes of a password is taken to be the password, not a coincidence.
 const TELLING_BYTES: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -28,7 +28,7 @@ fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
 impl Plan {
     pub fn validate(&self) -> Result<()> {
         self.validate_target()?;
-        // Before the load, whose messages name flags that a library does not take.
+        // Checked before the load, whose errors name flags that a library does not take.
         if let Some(clients) = &self.clients {
             clients.validate(self).map_err(Error::Usage)?;
         }

@@ -90,7 +90,7 @@ impl Connection {
         let outcome = self.socket.read(buffer);
         self.has_sent_all |= matches!(outcome, Ok(0));
         if let Ok(count) = outcome {
-            // A short read empties the socket, so no second call need ask, unless for the end.
+            // A short read has emptied the socket, so read again only to see a hang-up's EOF.
             self.can_read = count == buffer.len() || (count > 0 && self.is_hanging_up);
         }
         moved(outcome, &mut self.can_read)

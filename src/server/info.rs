@@ -176,7 +176,7 @@ pub fn machine_memory() -> usize {
         .min(installed)
 }
 
-/// As much as the smallest Mac has.
+/// Assumes 8 GiB, as on the smallest Mac.
 #[cfg(not(target_os = "linux"))]
 pub fn machine_memory() -> usize {
     8 << 30

@@ -16,7 +16,7 @@ pub type Value = Arc<[u8]>;
 #[derive(Default)]
 pub struct Replies {
     pub resp3: bool,
-    /// Encoded bytes, each followed by a shared value, and all of them by `tail`.
+    /// Pairs of encoded bytes and the shared value that follows them. `tail` is sent last.
     parts: VecDeque<(Vec<u8>, Value)>,
     tail: Vec<u8>,
     encoded_in_parts: usize,

@@ -62,7 +62,7 @@ impl Sub for Instant {
     }
 }
 
-/// The system's monotonic clock, set back by the time that a run has rested.
+/// The system's monotonic clock, less the time that a run has rested between turns.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Clock {
     rested: Span,
@@ -112,7 +112,7 @@ impl RunClock {
         lock(&self.0).stopped_at = Some(at);
     }
 
-    /// Goes on from where it was stopped, if it was. The copy is right until the next stop.
+    /// Resumes the clock if it was stopped. The returned copy is valid until the next stop.
     pub fn start(&self) -> Clock {
         let mut time = lock(&self.0);
         if let Some(at) = time.stopped_at.take() {
@@ -124,7 +124,7 @@ impl RunClock {
     /// False if the sender of `cancel` is dropped first.
     pub fn sleep_until(&self, at: Instant, cancel: &Receiver<()>) -> bool {
         loop {
-            // A clock that stands just short of it must not be polled in a tight loop.
+            // Avoid a tight loop when the clock is stopped just short of `at`.
             let least = if lock(&self.0).stopped_at.is_some() {
                 Span::MILLISECOND
             } else {

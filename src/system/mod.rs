@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::plan::setting::{CONNECTIONS, EMBEDDED, SPAWN};
 
-/// What is behind these locks is whole after every write, so a panic elsewhere does not spoil it.
+/// Locks and ignores poisoning: the data behind these locks is consistent after every write.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

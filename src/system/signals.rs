@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXCPU, SIGXFSZ};
 
-/// Those that ask us to stop. Under `nohup`, SIGHUP stays ignored.
+/// The signals that ask us to stop. Under `nohup`, SIGHUP stays ignored.
 pub fn stopping() -> Vec<i32> {
     [SIGINT, SIGTERM, SIGXCPU]
         .into_iter()

@@ -179,7 +179,8 @@ impl IdField {
         if let Some((rate, dice)) = self.hit_rate
             && unit(dice.roll(ticket)) >= rate
         {
-            // Among so many that writing a missed key back does not turn later misses into hits.
+            // A miss takes an id from the huge range above the key space, so that writing it back
+            // does not turn later misses into hits.
             return self.first + count + below(generator.bits(), MAX_KEYS - self.first - count);
         }
         let offset = match &self.shape {

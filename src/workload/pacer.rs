@@ -7,7 +7,8 @@ use rand_distr::{Distribution, Exp1, Poisson};
 use super::random::SplitMix;
 use crate::plan::{Arrivals, Part, Span};
 
-/// A part's arrivals are dealt out in rounds. This is one thread's places in each round; it has at least one.
+/// A part's arrivals are dealt to threads in rounds of `of`. `own` is this thread's positions in
+/// each round, and is never empty.
 #[derive(Debug, Clone)]
 pub struct Places {
     pub own: Range<u64>,
@@ -70,7 +71,7 @@ impl Pacer {
             Some(generator) => {
                 Distribution::<f64>::sample(&Exp1, generator) * self.own_gap() + self.next
             }
-            // From the count, so that rounding never adds up.
+            // Computed from the count, so that rounding errors do not accumulate.
             None => {
                 let (round, place) = (
                     self.taken / self.places.count(),

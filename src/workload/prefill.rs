@@ -41,7 +41,7 @@ impl Prefill {
 }
 
 struct Keys {
-    /// With its id drawn from the default key space.
+    /// The key's template, with its id drawn from the default key space.
     word: Word,
     space: KeySpace,
     /// What the commands on these keys need, and the command that decided it.
@@ -249,7 +249,7 @@ impl Keys {
         };
         let workload = Workload {
             operations: vec![Operation::of(self.steps(data_type, chunk, workload))],
-            // Lets it through with --verify when it has nothing to check.
+            // Built-in tests are exempt from the rule that --verify must have something to check.
             builtin: true,
             keys: KeySpace {
                 distribution: Distribution::Walk {

@@ -95,7 +95,7 @@ impl Dice {
             .wrapping_add((ticket.0 & self.mask).wrapping_mul(GAMMA)))
     }
 
-    /// The rolls of consecutive tickets of one stream, each for an addition in place of a product.
+    /// The rolls of consecutive tickets of one stream. Each saves a multiplication over `roll`.
     #[inline(always)]
     pub fn rolls(self, first: Ticket) -> impl Iterator<Item = u64> {
         let mut before = SplitMix(

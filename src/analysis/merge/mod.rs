@@ -163,7 +163,8 @@ fn name_parts(numbers: &[u32]) -> String {
     }
 }
 
-/// What the first part to say something said. Its figures are that part's, so it is named.
+/// Quotes the first part for which `said` gives a message, and names it, as the figures are its
+/// own.
 fn quote<'a>(parts: &[&'a Run], said: impl Fn(&'a Run) -> Option<&'a str>) -> Option<String> {
     let speakers: Vec<(u32, &str)> = parts
         .iter()

@@ -73,7 +73,8 @@ fn conclude(count: &mut Count) {
     }
 }
 
-/// Only a start that all parts were in time for puts every prefill before the earliest sample.
+/// Whether a prefill may have run after the earliest sample of the servers. Only a common
+/// `--start-at` that every part met rules that out.
 fn prefill_may_overlap(parts: &[&Run]) -> bool {
     let plan = &parts[0].plan;
     let was_in_time = |part: &&Run| {

@@ -74,7 +74,8 @@ impl Options {
         let key = format!("key:{RANDOM}");
         let mut text = test.command.replace("__key__", &key);
         for index in (0..10).filter(|_| !test.ten_times.is_empty()) {
-            // Ten ids of their own under one tag would be keys that no other request finds.
+            // Derive all ten keys from one id. Independent ids under one hash tag would make keys
+            // that no other request finds.
             let key = if self.is_cluster() && index > 0 {
                 &format!("{key}:{index}")
             } else {
@@ -229,7 +230,7 @@ impl Options {
             .iter()
             .map(|word| template::word(word, &markers))
             .collect();
-        // A built-in test's keys share the id that their tag follows from.
+        // In a built-in test, a key uses the same id that its hash tag is derived from.
         for word in words
             .iter_mut()
             .filter(|word| is_builtin && word.contains(&Piece::Tag))

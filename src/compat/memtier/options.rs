@@ -488,7 +488,7 @@ impl Options {
         Ok(options)
     }
 
-    /// Each of these four passes the flags that it does not know on to the next.
+    /// The first of four chained setters, each of which passes unknown flags on to the next.
     fn set_target(&mut self, flag: &str, value: &str) -> Result<(), String> {
         match flag {
             "--server" => self.host = bare_host(value)?,

@@ -7,7 +7,7 @@ use crate::plan::Span;
 use crate::results::run::CommandResult;
 use crate::results::{Latencies, Run, Status};
 
-/// Each figure a second. Those that are absent could not be measured.
+/// Rates per second. Those that are absent could not be measured.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rates {
     pub operations: Option<f64>,
@@ -31,7 +31,7 @@ pub struct Row {
     pub errors: u64,
     pub lost: u64,
     pub rates: Rates,
-    /// Of the successes, which are all that is counted.
+    /// Successes only; nothing else is counted.
     pub latencies: Latencies,
 }
 

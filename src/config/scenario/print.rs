@@ -19,7 +19,8 @@ const ALWAYS: [SettingId; 7] = [
     VALUE_SIZE,
     SEED,
 ];
-/// At the top of a file these would apply as they are to the first phase only, or be cancelled by its commands.
+/// Always printed within each phase. At the top of a file they would hold unchanged only for the
+/// first phase, or be cancelled by a phase's commands.
 const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
 
 type Assignment = (&'static Setting, Vec<String>);

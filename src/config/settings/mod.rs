@@ -364,7 +364,7 @@ pub fn each(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     values.into_iter().map(|value| value.to_string()).collect()
 }
 
-/// Shows a `Arity::List`.
+/// Shows an `Arity::List`.
 pub fn joined(values: &[impl ToString]) -> Vec<String> {
     let items: Vec<_> = values.iter().map(ToString::to_string).collect();
     each((!items.is_empty()).then(|| items.join(",")))

@@ -240,7 +240,8 @@ pub static SETTINGS: &[Setting] = &[
         TLS, Type::Switch,
         "Connect over TLS; each flag below implies it",
         |builder, text| {
-            // At once, so that a file's `tls = false` cannot undo a later rediss://.
+            // Applied now rather than in `finish`, so that a file's `tls = false` cannot undo a
+            // later rediss://.
             let settings = units::switch(text)?.then(|| tls(builder).clone());
             set(&mut builder.plan.target.tls, settings)
         },

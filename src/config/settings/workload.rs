@@ -15,7 +15,7 @@ use crate::plan::setting::*;
 use crate::plan::workload::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
-/// A name goes with the commands that it described.
+/// The settings that new commands in a later layer cancel, including the name of the old ones.
 const OTHER_COMMANDS: &[SettingId] = &[
     TESTS,
     COMMAND,

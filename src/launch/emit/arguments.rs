@@ -50,7 +50,7 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
         ));
     }
     let mut flags: Vec<Flag> = request.given.iter().filter_map(flag).collect();
-    // The user may have come from a URI or the environment.
+    // The user name may have come from a URI or the environment.
     flags.extend(
         plans[0]
             .target

@@ -45,7 +45,7 @@ struct Launch {
 #[derive(Clone, Copy)]
 enum Start {
     At(f64),
-    /// Counted from the launch, where the scheduler runs a script that can.
+    /// A delay from the launch. The script computes the start time, if the scheduler runs a script.
     After(Span),
 }
 

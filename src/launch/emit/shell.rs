@@ -103,8 +103,8 @@ srun --kill-on-bad-exit=0 --cpu-bind=none --output="$folder/part-%t.json" --erro
     )
 }
 
-/// The plan and the password travel on ssh's stdin: there `ps` cannot show the one, and parallel cannot
-/// take a `{1}` in the other for a placeholder of its own.
+/// The plan and the password travel on ssh's stdin, so that `ps` cannot show the password and
+/// parallel cannot take a `{1}` in the plan for its own placeholder.
 pub fn ssh(launch: &Launch) -> String {
     let (parts, preamble, outputs) = (launch.parts, preamble(launch), merge_flags(launch));
     let sentinel = if launch.needs_sentinel_password {

@@ -54,7 +54,8 @@ pub struct Metrics {
     rate: Option<f64>,
 }
 
-/// A test may run more than once under one name, and counters must never fall.
+/// Keeps earlier runs' counts, since a test may run again under one name and counters must not
+/// fall.
 #[derive(Default)]
 struct Series {
     earlier: Counters,

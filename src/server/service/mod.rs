@@ -14,7 +14,7 @@ use super::{info, store};
 use crate::plan::Embedded;
 use crate::plan::setting::SPAWN;
 
-/// A client's commands wait while it has this much left to read, which bounds its replies' memory.
+/// A client's commands wait while this many bytes of its replies are unsent, to bound memory.
 const PAUSE_BYTES: usize = 1 << 20;
 const MAX_TRANSACTION_BYTES: usize = 1 << 30;
 /// The `null` server counts commands that it has never heard of by name, up to this many names.

@@ -31,17 +31,17 @@ pub enum Keys {
 /// How the reply shows a miss.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Miss {
-    /// It does not, or only in a number or a text that is not read.
+    /// No miss is visible, or only in a number or a text that is not parsed.
     Untold,
-    /// The same. RESP3 nests its members with their scores, where RESP2 lists them in turn.
+    /// As `Untold`. RESP3 nests members with their scores, where RESP2 gives a flat list.
     UntoldPairs,
-    /// By holding no value.
+    /// A reply that holds no value is a miss.
     Empty,
-    /// The same, and RESP3 nests its members with their scores or values.
+    /// As `Empty`. RESP3 nests members with their scores or values.
     NoPairs,
-    /// The same, unless the result is stored.
+    /// As `Empty`, unless the result is stored.
     EmptyUnlessStored,
-    /// The same, if the command has the option GET.
+    /// As `Empty`, if the command has the option GET.
     EmptyWithGet,
     /// By a null for each word from this one on.
     NullPerWord(usize),
@@ -87,7 +87,7 @@ pub const MODULES: [(&str, Needs); 7] = [
     ("ts.", Unfillable("a time series")),
 ];
 
-/// Those that may wait for something to happen. XREAD and XREADGROUP do with the option BLOCK.
+/// Commands that may block. XREAD and XREADGROUP also do, with the option BLOCK.
 pub const BLOCKING: [&str; 10] = [
     "blpop",
     "brpop",

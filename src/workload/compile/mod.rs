@@ -227,7 +227,7 @@ impl Program {
                             .into(),
                     );
                 }
-                // A pop that is only queued hides its hits, as a read does.
+                // Inside MULTI a pop's hits cannot be seen, so mark it as a command that may read.
                 if command.traits.lookup != Lookup::None && !command.traits.is_read_only() {
                     command.traits.access = Access::Script;
                 }

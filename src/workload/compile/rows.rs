@@ -8,7 +8,7 @@ use crate::workload::program::{Program, Row, tells_hits};
 
 /// Up to this many operations each have a row.
 const MAX_ROWS: usize = 100;
-/// In a larger mix, so many of the heaviest do.
+/// In a larger mix, only this many of the heaviest operations get their own row.
 const HEAVIEST: usize = 20;
 
 pub fn assign(program: &mut Program, weights: &[u64]) {

@@ -15,7 +15,7 @@ use crate::workload::template::{Draw, Field, STAMP_BYTES};
 use crate::workload::verify::Check;
 use crate::workload::wire::MAX_MEMCACHE_TTL;
 
-/// Enough draws that keys which can land apart are seen to.
+/// How many operations to draw when looking for keys that land on different nodes.
 const PLACEMENT_SAMPLES: u64 = 64;
 const EDITS_IN_PLACE: [&str; 7] = [
     "append",
@@ -87,7 +87,7 @@ pub fn hold_transactions_together(
             "MULTI and EXEC must be in one command, as in 'MULTI ; INCR __key__ ; EXEC'".into(),
         );
     }
-    // A step inside MULTI can only need replies from before it, so MULTI waits in its place.
+    // A step inside MULTI can only need replies from before MULTI, so move its wait to MULTI.
     for at in (1..commands.len()).rev() {
         if commands[at].in_transaction && std::mem::take(&mut commands[at].waits) {
             commands[at - 1].waits = true;
