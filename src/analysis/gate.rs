@@ -94,12 +94,12 @@ pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
     if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
         return Some(Incomplete::StillOut(outage.clone()));
     }
-    (run.ledger.due == 0 && was_to_send(run)).then_some(Incomplete::NothingDue)
+    (run.ledger.due == 0 && should_have_sent(run)).then_some(Incomplete::NothingDue)
 }
 
 /// Whether the run should have sent anything. Idle runs do not, and one part of a small run may
 /// have nothing to send; the merge judges the whole.
-fn was_to_send(run: &Run) -> bool {
+fn should_have_sent(run: &Run) -> bool {
     let load = &run.plan.load;
     !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
 }
@@ -126,7 +126,7 @@ pub fn is_broken(run: &Run) -> bool {
 pub fn exit_for(runs: &[Run]) -> Exit {
     let misses_requirement = |run: &Run| run.requirements.iter().any(|gate| !gate.met);
     let had_no_success =
-        |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && was_to_send(run);
+        |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && should_have_sent(run);
     if runs.iter().any(is_broken) || (!runs.is_empty() && runs.iter().all(|run| run.unsupported)) {
         Exit::Failed
     } else if runs.iter().any(misses_requirement) {

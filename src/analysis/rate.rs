@@ -38,7 +38,7 @@ pub fn was_kept(run: &Run) -> bool {
         && run
             .service_time_us
             .max
-            .is_none_or(|slowest| overrun <= slowest / 1e6);
+            .is_some_and(|slowest| overrun <= slowest / 1e6);
     // Whenever a run is cut short, something has only just fallen due.
     let was_cut_short = seconds < limit - 0.05;
     let just_due = if was_cut_short {

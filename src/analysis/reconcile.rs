@@ -127,7 +127,9 @@ pub fn reconcile(
                 // The server counts a renamed command under its original name.
                 _ if !command.is_known && !is_counted(&command.name) => continue,
                 // On a replica, our transactions cannot be told from those that it copies.
-                _ if command.is_glue() && !only_reads && !others.is_empty() => continue,
+                _ if command.is_transaction_control() && !only_reads && !others.is_empty() => {
+                    continue;
+                }
                 _ => 1,
             };
             let (before, start, after) = (

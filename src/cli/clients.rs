@@ -8,6 +8,7 @@ use crate::config::request::{with_flags_under, with_plan_flags};
 use crate::config::settings::Heading;
 use crate::error::{Error, Exit, Result};
 use crate::plan::clients::Trace;
+use crate::report::Format;
 
 const EXAMPLES: &str = "\
 By default each task sends INCR to a key of its own, 100,000 times in all; with --read-from replica, GET.
@@ -61,8 +62,9 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
         .and_then(Iterator::last)
         .map(|text| text.parse())
         == Some(Ok(Trace::Stdout));
-    match ["json", "csv", "markdown", "html", "hdr"]
-        .into_iter()
+    match Format::ALL
+        .iter()
+        .map(|format| format.name())
         .find(is_stdout)
     {
         Some(format) if traces_to_stdout => Err(Error::Usage(format!(

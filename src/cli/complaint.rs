@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::config::settings::looks_like_uri;
+use crate::config::text::looks_like_uri;
 use crate::error::{Error, Exit, Result};
-use crate::plan::target::HIDDEN;
+use crate::plan::password::HIDDEN;
 use crate::plan::{builtin, names};
 use crate::report::streams;
 

@@ -4,7 +4,7 @@ use clap::{Arg, ArgMatches, Command};
 
 use crate::config::settings::Heading;
 use crate::error::{Error, Result};
-use crate::launch::emit::{EmitOptions, Scheduler};
+use crate::launch::emit::{EmitOptions, Launcher};
 use crate::launch::prometheus;
 use crate::plan::{Part, units};
 use crate::results::Observer;
@@ -53,10 +53,10 @@ pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
     let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
     let refuse = |message: &str| Err(Error::Usage(message.into()));
     let scheduler = value("emit")
-        .map(|text| text.parse::<Scheduler>())
+        .map(|text| text.parse::<Launcher>())
         .transpose()
         .map_err(usage("emit"))?;
-    if value("image").is_some() && scheduler != Some(Scheduler::Kubernetes) {
+    if value("image").is_some() && scheduler != Some(Launcher::Kubernetes) {
         return refuse("--image goes with --emit kubernetes");
     }
     let (scheduler, parts) = match (scheduler, value("parts")) {

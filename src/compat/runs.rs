@@ -71,8 +71,11 @@ impl Runs {
     /// Says each thing once. `reword` replaces advice that names flags which the dialect lacks.
     pub fn warn_about(&mut self, run: &Run, reword: impl Fn(&Warning) -> Option<String>) {
         for warning in &run.warnings {
-            let is_general = matches!(warning.code, Code::ShortRun | Code::ClientBound);
-            let subject = if is_general { "" } else { &run.name };
+            let subject = if warning.code.is_general() {
+                ""
+            } else {
+                &run.name
+            };
             if self.warned.insert((warning.code, subject.into())) {
                 let message = reword(warning).unwrap_or_else(|| warning.message.clone());
                 warn(&format!("{}: {message}", run.name));

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
 use crate::plan::builtin::{self, Test};
+use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
-use crate::plan::target::HIDDEN;
 use crate::plan::units::grouped;
 use crate::plan::{
     Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets,
@@ -124,12 +124,16 @@ impl PlanBuilder {
         self.given.contains(&id)
     }
 
-    /// One plan for each built-in test, and then one for the mix of commands.
-    pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
+    /// Settles the target. It comes before all else that follows from the settings.
+    pub(super) fn resolve_target(&mut self) -> Result<(), String> {
         self.resolve_address()?;
         self.resolve_layout()?;
         adopt_environment(&mut self.plan.target);
-        super::settings::clients::fill_in(&mut self)?;
+        Ok(())
+    }
+
+    /// One plan for each built-in test, and then one for the mix of commands.
+    pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
         self.add_implied_commands()?;
         let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
         if is_default {

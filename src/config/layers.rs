@@ -1,7 +1,8 @@
 //! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
 
 use super::builder::PlanBuilder;
-use super::settings::{Setting, SettingValue, ValueType, looks_like_uri};
+use super::settings::{Setting, SettingValue, ValueType};
+use super::text::looks_like_uri;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan};
@@ -122,5 +123,7 @@ pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
     for entry in entries {
         entry.apply(&mut builder)?;
     }
+    builder.resolve_target().map_err(Error::Usage)?;
+    super::settings::clients::fill_in(&mut builder).map_err(Error::Usage)?;
     builder.finish().map_err(Error::Usage)
 }

@@ -8,4 +8,5 @@ pub mod scenario;
 pub mod settings;
 pub mod sides;
 pub mod start;
+pub mod text;
 pub mod vary;

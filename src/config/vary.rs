@@ -8,8 +8,8 @@ use crate::experiment::Labels;
 use crate::experiment::compare::numbered_apart;
 use crate::experiment::sweep::{MAX_CELLS, Point};
 use crate::plan::address::without_credentials;
+use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
-use crate::plan::target::HIDDEN;
 use crate::plan::{Plan, Secret, Span, secrets, units};
 use crate::results::answers::Axis;
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::coordinator::PassRecord;
 use super::failure::Failure;
 use crate::analysis::{self, gate};
+use crate::generator::load_threads::Finished;
 use crate::generator::{GroupContext, Outcome};
 use crate::plan::requirement::Metric;
-use crate::plan::{ReadFrom, Secret, Source};
+use crate::plan::{ReadFrom, Secret};
 use crate::results::run::{EventResult, Outage, join_outages};
 use crate::results::totals::{Row, Totals};
 use crate::results::{Code, ErrorKind, Run, Warning};
@@ -94,14 +95,12 @@ pub fn fill(
         had_outage,
     };
     run.reconciliation = analysis::reconcile(main, &record.timeline.groups[0], &evidence);
-    let client_cpu = record
-        .threads
-        .iter()
+    // Only the threads that send can limit the throughput.
+    let senders = || sending_threads(groups, &record);
+    let client_cpu = senders()
         .flat_map(|thread| thread.cpu_percent.clone())
         .collect();
-    let starved = record
-        .threads
-        .iter()
+    let starved = senders()
         .filter_map(|thread| thread.starved_percent)
         .reduce(f64::max);
     run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
@@ -129,11 +128,19 @@ fn outcomes(record: &PassRecord) -> impl Iterator<Item = &Outcome> {
     record.threads.iter().map(|thread| &thread.outcome)
 }
 
+fn sending_threads<'a>(
+    groups: &'a [Arc<GroupContext>],
+    record: &'a PassRecord,
+) -> impl Iterator<Item = &'a Finished> {
+    let threads = record.timeline.owners().iter().zip(&record.threads);
+    threads.filter_map(|(&group, thread)| groups[group].group.source.sends().then_some(thread))
+}
+
 /// Every subscriber should get every message that a server took.
 fn expect_deliveries(groups: &[Arc<GroupContext>], record: &mut PassRecord) {
     let published = record.timeline.accepted();
     for (context, totals) in groups.iter().zip(&mut record.timeline.groups) {
-        if context.group.source == Source::Subscription {
+        if context.group.source.subscribes() {
             totals.deliveries.subscribers = context.group.load.connections;
             totals.deliveries.expected = published * u64::from(context.group.load.connections);
         }
@@ -196,14 +203,7 @@ fn measured_end(
     was_given_up: bool,
 ) -> Instant {
     let load = &groups[0].group.load;
-    let sends = |&(&group, _): &(&usize, &Outcome)| groups[group].group.source == Source::Templates;
-    let ends = record
-        .timeline
-        .owners()
-        .iter()
-        .zip(outcomes(record))
-        .filter(sends)
-        .map(|(_, outcome)| outcome.ended_at);
+    let ends = sending_threads(groups, record).map(|thread| thread.outcome.ended_at);
     let planned = load
         .time_limit()
         .filter(|_| was_given_up && load.requests.is_none());
@@ -285,8 +285,10 @@ fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
             .iter_mut()
             .find(|earlier| earlier.code == warning.code)
         {
-            Some(earlier) => earlier.message += " More were evicted during the run.",
-            None => run.warnings.push(warning),
+            Some(earlier) if earlier.code == Code::Evictions => {
+                earlier.message += " More were evicted during the run."
+            }
+            _ => run.warnings.push(warning),
         }
     }
     if let Some(primary) = main

@@ -8,7 +8,7 @@ use super::timeline::Timeline;
 use crate::error::{Error, Result};
 use crate::generator::load_threads::{Connected, Finished, LoadThreads, Report, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
-use crate::plan::{Plan, Source, Span};
+use crate::plan::{Plan, Span};
 use crate::results::progress::announce;
 use crate::results::{Latencies, Observer, Phase, Progress};
 use crate::system::Interrupt;
@@ -169,7 +169,7 @@ impl Coordinator {
         open.finished[thread].get_or_insert(finished);
         open.timeline.retire(thread);
         let is_sending = |(&group, finished): (&usize, &Option<Finished>)| {
-            self.groups[group].group.source == Source::Templates && finished.is_none()
+            self.groups[group].group.source.sends() && finished.is_none()
         };
         if !self.owners.iter().zip(&open.finished).any(is_sending) {
             self.main_group()

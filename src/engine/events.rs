@@ -11,7 +11,7 @@ use crate::plan::{Event, line};
 use crate::protocol::Value;
 use crate::results::run::EventResult;
 use crate::system::clock::Instant;
-use crate::target::client::BRIEF;
+use crate::target::client::SIDE_TIMEOUT;
 
 pub struct Events {
     /// Dropping these calls off the events that have not begun.
@@ -113,7 +113,7 @@ fn describe(reply: &Value) -> String {
 impl Events {
     pub fn finish(mut self) -> Vec<EventResult> {
         self.pending.clear();
-        while let Ok((index, result)) = self.news.recv_timeout(BRIEF) {
+        while let Ok((index, result)) = self.news.recv_timeout(SIDE_TIMEOUT) {
             self.results[index] = result;
         }
         self.results

@@ -6,12 +6,12 @@ use crate::plan::Address;
 use crate::plan::setting::{SENTINEL, TESTS};
 use crate::plan::units::grouped;
 use crate::results::{Code, Latencies, Run, Status, Warning};
-use crate::target::client::BRIEF;
+use crate::target::client::SIDE_TIMEOUT;
 use crate::target::probe::survey;
 use crate::workload::Command;
 
 /// Requests up to this size are within every server's limit, so size does not explain a hang-up.
-const HARMLESS_BYTES: usize = 16 << 10;
+const SAFE_REQUEST_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -87,11 +87,11 @@ fn lacks_builtin(context: &GroupContext) -> bool {
     let (plan, commands) = (&context.plan, &context.program.commands);
     let is_small = commands
         .iter()
-        .all(|command| command.template.typical_length() <= HARMLESS_BYTES);
+        .all(|command| command.template.typical_length() <= SAFE_REQUEST_BYTES);
     let is_listed = |command: &Command| {
         let mut client = context
             .servers
-            .connect(context.topology().primaries()[0], BRIEF)
+            .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
             .ok()?;
         let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
         Some(!listed.items().first()?.items().is_empty())

@@ -26,11 +26,11 @@ pub struct PreparedRun {
     run: Run,
     secrets: Vec<Secret>,
     /// `None` once it is over, or if it could not connect.
-    connected: Option<Connected>,
+    connected: Option<ActiveRun>,
 }
 
 impl PreparedRun {
-    pub(super) fn new(run: Run, secrets: Vec<Secret>, connected: Option<Connected>) -> PreparedRun {
+    pub(super) fn new(run: Run, secrets: Vec<Secret>, connected: Option<ActiveRun>) -> PreparedRun {
         PreparedRun {
             run,
             secrets,
@@ -55,36 +55,36 @@ impl PreparedRun {
     }
 }
 
-pub(super) struct Connected {
+pub(super) struct ActiveRun {
     coordinator: Coordinator,
     interrupt: Interrupt,
     measurement: Measurement,
-    stage: Stage,
+    stage: RunState,
 }
 
-enum Stage {
+enum RunState {
     Ready(Watch),
     WarmingUp(OpenPass, Watch),
     WarmedUp(Watch),
     Measuring(OpenPass, Sampling, Events),
 }
 
-impl Connected {
+impl ActiveRun {
     /// Opens every connection, and records what the run is made on.
     pub fn new(
         groups: Vec<Arc<GroupContext>>,
         interrupt: Interrupt,
         run: &mut Run,
-    ) -> Result<Connected> {
+    ) -> Result<ActiveRun> {
         let coordinator = Coordinator::connect(groups, interrupt.clone())?;
         let main = coordinator.main_group();
         let mut watch = Watch::new(main.servers.clone(), main.run.clock.clone());
         describe(run, &coordinator, &mut watch);
-        Ok(Connected {
+        Ok(ActiveRun {
             coordinator,
             interrupt,
             measurement: Measurement::default(),
-            stage: Stage::Ready(watch),
+            stage: RunState::Ready(watch),
         })
     }
 
@@ -94,8 +94,8 @@ impl Connected {
         length: Span,
         run: &mut Run,
         observer: &mut dyn Observer,
-    ) -> Option<Connected> {
-        let Connected {
+    ) -> Option<ActiveRun> {
+        let ActiveRun {
             coordinator,
             interrupt,
             mut measurement,
@@ -116,17 +116,17 @@ impl Connected {
                 main.plan.clone(),
                 observer,
             );
-            Stage::Measuring(open, sampling, events)
+            RunState::Measuring(open, sampling, events)
         };
         let mut stage = match stage {
-            Stage::Ready(mut watch) if load.warmup == Span::ZERO => {
+            RunState::Ready(mut watch) if load.warmup == Span::ZERO => {
                 let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
                 measurement
                     .snapshots
                     .push(measurement.before_warmup.clone());
                 measure(watch, start, &mut measurement, observer)
             }
-            Stage::Ready(mut watch) => {
+            RunState::Ready(mut watch) => {
                 let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
                 let open = coordinator.begin(
                     Pass::warmup(load, start),
@@ -134,23 +134,23 @@ impl Connected {
                     main.plan.clone(),
                     observer,
                 );
-                Stage::WarmingUp(open, watch)
+                RunState::WarmingUp(open, watch)
             }
-            Stage::WarmedUp(mut watch) => {
+            RunState::WarmedUp(mut watch) => {
                 measurement.snapshots.push(watch.snapshot());
                 measure(watch, clock.now() + LEAD, &mut measurement, observer)
             }
             under_way => under_way,
         };
-        if let Stage::WarmingUp(open, _) | Stage::Measuring(open, ..) = &mut stage {
+        if let RunState::WarmingUp(open, _) | RunState::Measuring(open, ..) = &mut stage {
             coordinator.take_turn(open, length, observer);
         }
         let stage = match stage {
-            Stage::WarmingUp(open, watch) if open.is_over() => {
+            RunState::WarmingUp(open, watch) if open.is_over() => {
                 take_warmup(&mut measurement, &open.into_record(clock.now()));
-                Stage::WarmedUp(watch)
+                RunState::WarmedUp(watch)
             }
-            Stage::Measuring(open, sampling, events) if open.is_over() => {
+            RunState::Measuring(open, sampling, events) if open.is_over() => {
                 let record = open.into_record(clock.now());
                 measurement.snapshots.extend(sampling.finish());
                 measurement.events = events.finish();
@@ -163,7 +163,7 @@ impl Connected {
             }
             under_way => under_way,
         };
-        Some(Connected {
+        Some(ActiveRun {
             coordinator,
             interrupt,
             measurement,

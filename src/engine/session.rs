@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::prefill::Prefilled;
-use super::prepared::{Connected, PreparedRun};
+use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
 use super::{assemble, failure, set_up};
 use crate::error::{Error, Result};
@@ -83,7 +83,7 @@ impl Session {
         plan: &Plan,
         run: &mut Run,
         observer: &mut dyn Observer,
-    ) -> Result<Option<Connected>> {
+    ) -> Result<Option<ActiveRun>> {
         announce(plan, Phase::Connect, observer);
         let mut plan = plan.clone();
         if plan.target.embedded.is_some() || plan.target.spawn.is_some() {
@@ -128,7 +128,7 @@ impl Session {
                 Source::Templates => main.clone(),
                 Source::Subscription => Arc::new(main.beside(group, main.program.subscription())),
             });
-        Connected::new(groups.collect(), self.interrupt.clone(), run).map(Some)
+        ActiveRun::new(groups.collect(), self.interrupt.clone(), run).map(Some)
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {

@@ -8,7 +8,7 @@ use crate::plan::{Address, Generator, Layout, Plan, Protocol, ReadFrom, Span, li
 use crate::protocol::Value;
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
-use crate::target::client::{BRIEF, Client};
+use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::discovery::cluster_slots;
 use crate::target::topology::Topology;
 use crate::target::watch::info_fields;
@@ -35,7 +35,7 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     let mut client = Client::connect(
         target,
         &topology.nodes[topology.primaries()[0]].address,
-        BRIEF,
+        SIDE_TIMEOUT,
     )
     .ok()?;
     let mut hints = Hints::new();

@@ -5,7 +5,7 @@ use crate::generator::GroupContext;
 use crate::plan::setting::{AT, SETUP};
 use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
-use crate::target::client::{BRIEF, Client, NoReply, refuse_error};
+use crate::target::client::{Client, NoReply, SIDE_TIMEOUT, refuse_error};
 use crate::workload::commands::{self, Access, Traits};
 
 /// A slot that is moving takes a MOVED and then an ASK.
@@ -40,7 +40,7 @@ fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
         let ask = || {
             let mut client = context
                 .servers
-                .connect(context.topology().primaries()[0], BRIEF)
+                .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
                 .ok()?;
             ask_for_keys(&mut client, words).ok()?
         };

@@ -384,10 +384,11 @@ impl Searcher<'_> {
                     grouped(gate::failures(run))
                 )
             }
-            None => format!(
+            None if rate::share_served(run) < 0.99 => format!(
                 "only {:.0}% of the rate was served",
                 (rate::share_served(run) * 100.0).floor()
             ),
+            None => "a backlog was left at the end".into(),
         }
     }
 }

@@ -18,7 +18,7 @@ const METRICS: [(&str, Reading); 3] = [
     ("p99", |run| run.latency_us.p99),
 ];
 /// Settings that say where a server lives, not how it behaves.
-const PLACES: [&str; 9] = [
+const LOCATION_SETTINGS: [&str; 9] = [
     "port",
     "tls-port",
     "dir",
@@ -138,7 +138,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         contests.extend(
             matched
                 .into_iter()
-                .map(|places| Contest::new(baseline, candidate, places, rules)),
+                .map(|places| TestPair::new(baseline, candidate, places, rules)),
         );
     }
     let family = contests
@@ -161,7 +161,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
 }
 
 /// One test on the baseline and on one candidate.
-struct Contest<'a> {
+struct TestPair<'a> {
     name: String,
     sides: [&'a str; 2],
     /// Each side's whole runs; when paired, the same trials of both.
@@ -170,13 +170,13 @@ struct Contest<'a> {
     gaps: Vec<f64>,
 }
 
-impl<'a> Contest<'a> {
+impl<'a> TestPair<'a> {
     fn new(
         baseline: &Side<'a>,
         candidate: &Side<'a>,
         places: (usize, usize),
         rules: Rules,
-    ) -> Contest<'a> {
+    ) -> TestPair<'a> {
         let ((first, ours), (second, theirs)) =
             (&baseline.tests[places.0], &candidate.tests[places.1]);
         let [mut ours, mut theirs] = [ours, theirs].map(|runs| {
@@ -205,7 +205,7 @@ impl<'a> Contest<'a> {
         } else {
             format!("{first} vs {second}")
         };
-        Contest {
+        TestPair {
             name,
             sides: [baseline.name, candidate.name],
             samples,
@@ -376,7 +376,7 @@ fn differences(sides: &[Side]) -> Vec<Difference> {
         let settings = facts
             .settings
             .iter()
-            .filter(|(name, _)| !PLACES.contains(&name.as_str()));
+            .filter(|(name, _)| !LOCATION_SETTINGS.contains(&name.as_str()));
         (about
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))))

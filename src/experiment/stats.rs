@@ -151,8 +151,8 @@ impl Estimate {
 
     /// Wide enough that `family` such intervals all hold their true values 95% of the time (Bonferroni).
     pub fn interval(self, family: usize) -> Option<(f64, f64)> {
-        let reach = self.error?.reach(family);
-        let (low, high) = ((self.log - reach).exp(), (self.log + reach).exp());
+        let half_width = self.error?.half_width(family);
+        let (low, high) = ((self.log - half_width).exp(), (self.log + half_width).exp());
         // Two trials that disagree wildly, in a large family, say nothing.
         (low > 0.0 && high.is_finite()).then_some((low, high))
     }
@@ -183,7 +183,7 @@ impl Estimate {
                 size,
                 freedom: error.freedom + then - now,
             }
-            .reach(family)
+            .half_width(family)
                 < allowed
         };
         // Steps of about 5% are precise enough for an estimate.
@@ -199,7 +199,7 @@ impl Estimate {
 
 impl StandardError {
     /// Half the width of an interval.
-    fn reach(self, family: usize) -> f64 {
+    fn half_width(self, family: usize) -> f64 {
         let t =
             StudentsT::new(0.0, 1.0, self.freedom).expect("two trials give a degree of freedom");
         (t.inverse_cdf(1.0 - RISK / 2.0 / family.max(1) as f64) * self.size).max(RESOLUTION)
@@ -221,7 +221,7 @@ mod tests {
         logs.iter().map(|log| log.exp()).collect()
     }
 
-    fn reach(estimate: Estimate, family: usize) -> f64 {
+    fn half_width(estimate: Estimate, family: usize) -> f64 {
         (estimate.interval(family).unwrap().1 / estimate.value()).ln()
     }
 
@@ -230,13 +230,13 @@ mod tests {
         // A standard error of exactly 1, with 4 degrees of freedom.
         let spread = 5f64.sqrt();
         let estimate = Estimate::mean(&of_logs(&[-spread, -spread, 0.0, spread, spread])).unwrap();
-        assert!((reach(estimate, 1) - 2.776).abs() < 1e-3);
-        assert!((reach(estimate, 5) - 4.604).abs() < 1e-3);
+        assert!((half_width(estimate, 1) - 2.776).abs() < 1e-3);
+        assert!((half_width(estimate, 5) - 4.604).abs() < 1e-3);
         // Standard errors of 1 each, with 2 degrees of freedom together.
         let welch =
             Estimate::unpaired_ratio(&of_logs(&[-1.0, 1.0]), &of_logs(&[2.0, 4.0])).unwrap();
         assert!((welch.value().ln() - 3.0).abs() < 1e-9);
-        assert!((reach(welch, 1) - 4.303 * 2f64.sqrt()).abs() < 1e-3);
+        assert!((half_width(welch, 1) - 4.303 * 2f64.sqrt()).abs() < 1e-3);
     }
 
     #[test]
@@ -300,7 +300,7 @@ mod tests {
         let gaps = [1.0, -1.0, -1.0, 1.0, 1.0, -1.0, -1.0];
         let candidate = gaps.map(|gap| 2.0 * 0.9f64.powf(gap));
         let ratio = Estimate::crossover_ratio(&[1.0; 7], &candidate, &gaps).unwrap();
-        assert!((ratio.value() - 2.0).abs() < 1e-9 && reach(ratio, 1) < 2.0 * RESOLUTION);
+        assert!((ratio.value() - 2.0).abs() < 1e-9 && half_width(ratio, 1) < 2.0 * RESOLUTION);
     }
 
     #[test]

@@ -137,7 +137,9 @@ impl CellRuns {
             .filter_map(|run| run.latencies().ok())
             .for_each(|latencies| pooled.add(&latencies));
         let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
-        self.kept_rate = self.rate.is_some() && samples().all(rate::was_kept);
+        // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
+        let kept = samples().filter(|run| rate::was_kept(run)).count();
+        self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
         self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
         let judged = runs()
             .filter(|run| run.status != Status::Interrupted && !run.plan.requirements.is_empty());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::GroupContext;
-use crate::plan::{Part, Source, Streams};
+use crate::plan::{Part, Streams};
 
 /// One worker's share.
 #[derive(Debug, Clone)]
@@ -32,7 +32,7 @@ impl Assignment {
 pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
     let (load, nodes) = (&context.group.load, context.nodes());
     let asked = load.own_part().share(load.connections.into());
-    let sends = context.group.source == Source::Templates;
+    let sends = context.group.source.sends();
     // A stream or a subscriber belongs to one thread, so a thread without any would have nothing to do.
     let shares_work = sends && context.plan.workload.streams == Streams::Shared;
     let threads = if shares_work {

@@ -64,6 +64,7 @@ pub struct GroupContext {
     pub answers_ping: bool,
     next_ticket: PerPass<AtomicU64>,
     has_had_reply: AtomicBool,
+    has_succeeded: AtomicBool,
 }
 
 impl GroupContext {
@@ -78,6 +79,7 @@ impl GroupContext {
             answers_ping: false,
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
+            has_succeeded: AtomicBool::new(false),
         }
     }
 
@@ -92,6 +94,7 @@ impl GroupContext {
             answers_ping: self.answers_ping,
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
+            has_succeeded: AtomicBool::new(false),
         }
     }
 
@@ -127,12 +130,23 @@ impl GroupContext {
         self.has_had_reply.load(Relaxed)
     }
 
+    #[inline]
+    pub fn note_success(&self) {
+        if !self.has_succeeded() {
+            self.has_succeeded.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(Relaxed)
+    }
+
     /// The group's totals before it has sent anything: its rows, and which figures it can know.
     pub fn empty_totals(&self) -> Totals {
         let (group, program) = (&self.group, &self.program);
-        let tells_hits = group.source == Source::Templates
-            && group.load.replies != Replies::Drop
-            && program.tells_hits();
+        let tells_hits =
+            group.source.sends() && group.load.replies != Replies::Drop && program.tells_hits();
         // A client library does its own I/O, so its bytes cannot be counted.
         let counts_bytes = group.generator == Generator::Native;
         let rows = program.rows.iter().map(|row| {

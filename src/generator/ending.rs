@@ -48,13 +48,13 @@ pub enum Ending {
     #[error("no connection for {timeout}: {cause}")]
     Unconnected { timeout: Span, cause: String },
     #[error("{address} refused a connection: {reply}; {refusal}")]
-    TurnedAway {
+    GreetingRejected {
         address: Address,
         reply: String,
         refusal: Refusal,
     },
     #[error("{address} answered: {reply}; {refusal}")]
-    Refused {
+    CommandRejected {
         address: Address,
         reply: String,
         refusal: Refusal,
@@ -92,41 +92,40 @@ pub enum Ending {
 }
 
 impl Ending {
-    /// What a failed operation means for the run, if anything. `has_succeeded` is whether any other has.
+    /// What a failed operation means for the run, if anything.
     pub fn after_error(
         context: &GroupContext,
         from: &Address,
         kind: &ErrorKind,
         text: &[u8],
-        has_succeeded: bool,
     ) -> Option<Ending> {
         let reply = || String::from_utf8_lossy(text).into_owned();
         if *kind == ErrorKind::Verify {
-            return Ending::if_told_to_stop(context, || Ending::WrongReply(reply()));
+            return Ending::if_stopping_on_error(context, || Ending::WrongReply(reply()));
         }
         let needs_cluster =
             *kind == ErrorKind::Moved && context.plan.target.layout != Layout::Cluster;
         if let Some(refusal) = Refusal::of(text).or(needs_cluster.then_some(Refusal::ClusterNode)) {
-            return Some(Ending::Refused {
+            return Some(Ending::CommandRejected {
                 address: from.clone(),
                 reply: reply(),
                 refusal,
             });
         }
-        if context.plan.workload.builtin && !has_succeeded && is_unknown_command(text) {
+        if context.plan.workload.builtin && !context.has_succeeded() && is_unknown_command(text) {
             return Some(Ending::Unsupported {
                 address: from.clone(),
                 reply: reply(),
             });
         }
-        Ending::if_told_to_stop(context, || Ending::ErrorReply {
+        Ending::if_stopping_on_error(context, || Ending::ErrorReply {
             address: from.clone(),
             reply: reply(),
         })
     }
 
     /// For a failure that a run can survive: ends the run only under `--on-error stop`.
-    pub fn if_told_to_stop(
+    pub fn if_stopping_on_error(
         context: &GroupContext,
         ending: impl FnOnce() -> Ending,
     ) -> Option<Ending> {
@@ -156,7 +155,10 @@ mod tests {
         let topology = Topology::single(address.clone(), Endpoint::Unix("unused".into()));
         let context = GroupContext::new(plan, program, None, topology);
         let kind = ErrorKind::of_reply(reply.as_bytes());
-        Ending::after_error(&context, &address, &kind, reply.as_bytes(), has_succeeded)
+        if has_succeeded {
+            context.note_success();
+        }
+        Ending::after_error(&context, &address, &kind, reply.as_bytes())
     }
 
     #[test]

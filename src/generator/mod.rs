@@ -8,6 +8,7 @@ mod library;
 pub mod load_threads;
 pub mod machine;
 pub mod native;
+mod outcome;
 mod pass;
 mod pause;
 
@@ -17,7 +18,8 @@ pub use assignment::{Assignment, assignments};
 pub use context::{GroupContext, RunContext};
 pub use ending::{ConnectionFailure, Ending};
 use load_threads::LoadThread;
-pub use pass::{BRIEF_DRAIN, Downtime, Outcome, Pass, SLICE, Slice, TICK};
+pub use outcome::{Downtime, Outcome};
+pub use pass::{BRIEF_DRAIN, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
 
 use crate::error::Result;

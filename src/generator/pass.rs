@@ -1,10 +1,8 @@
 //! What a generator is asked to do, and what it hands back.
 
-use super::Ending;
 use crate::plan::{Arrivals, Group, Load, Schedule, Span};
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
-use crate::workload::verify::Verifier;
 
 /// How often a generator hands over what it recorded.
 pub const SLICE: Span = Span::millis(250);
@@ -84,27 +82,4 @@ impl Pass {
 pub struct Slice {
     pub index: u64,
     pub recorders: Vec<Recorder>,
-}
-
-/// How a pass ended for one generator.
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub ending: Option<Ending>,
-    pub downtimes: Vec<Downtime>,
-    /// When each node last served this generator.
-    pub served_at: Vec<Instant>,
-    pub verifier: Verifier,
-    /// Where its measured time ends, unless a reply came later.
-    pub ended_at: Instant,
-    pub longest_pause: Span,
-}
-
-/// An outage as one generator saw it: one that has ended, or that the run's end cut off.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Downtime {
-    pub node: usize,
-    pub start: Instant,
-    pub end: Instant,
-    pub cause: String,
-    pub recovered: bool,
 }

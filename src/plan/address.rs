@@ -7,7 +7,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Protocol, Secret, Tls, names, secrets, units};
+use super::{Protocol, Secret, Tls, names, password, units};
 use crate::plan::setting::URI;
 
 pub const REDIS_PORT: u16 = 6379;
@@ -194,7 +194,7 @@ pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
         .query
         .split('&')
         .filter_map(|option| option.split_once('='));
-    let in_query = options.filter(|(name, _)| secrets::names_a_secret(name));
+    let in_query = options.filter(|(name, _)| password::names_a_secret(name));
     parts
         .user_and_password()
         .into_iter()
@@ -208,7 +208,7 @@ pub fn without_credentials(text: &str) -> String {
     let parts = Parts::of(text);
     let is_public = |option: &&str| {
         let name = option.split('=').next().unwrap_or_default();
-        OPTIONS.contains(&name) && !name.starts_with("user") && !secrets::names_a_secret(name)
+        OPTIONS.contains(&name) && !name.starts_with("user") && !password::names_a_secret(name)
     };
     let options: Vec<_> = parts.query.split('&').filter(is_public).collect();
     let scheme = parts

@@ -75,6 +75,8 @@ impl Plan {
         let load = Load {
             connections,
             threads: self.load.threads.map(|threads| threads.min(connections)),
+            // Nothing falls due, and spinning would take a core from the publishers.
+            spin: false,
             ..self.load.clone()
         };
         Some(Group {
@@ -90,6 +92,25 @@ impl Schedule {
     #[inline]
     pub fn is_paced(self) -> bool {
         matches!(self, Schedule::Rate { .. })
+    }
+}
+
+impl Source {
+    /// Whether the group has operations of its own. A run ends when all such groups have.
+    #[inline]
+    pub fn sends(self) -> bool {
+        match self {
+            Source::Templates => true,
+            Source::Subscription => false,
+        }
+    }
+
+    #[inline]
+    pub fn subscribes(self) -> bool {
+        match self {
+            Source::Templates => false,
+            Source::Subscription => true,
+        }
     }
 }
 

@@ -8,11 +8,13 @@ pub mod keys;
 pub mod line;
 pub mod load;
 pub mod names;
+pub mod password;
 pub mod requirement;
 pub mod secrets;
 pub mod setting;
 mod span;
 pub mod target;
+mod transport;
 pub mod units;
 mod validate;
 pub mod workload;
@@ -22,11 +24,13 @@ pub use clients::Clients;
 pub use group::{Generator, Group, Schedule, Source};
 pub use keys::{Distribution, KeySpace};
 pub use load::{Arrivals, Io, Load, OnError, Part, Replies};
+pub use password::Secret;
 pub use requirement::Requirement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use span::Span;
-pub use target::{Embedded, Layout, Protocol, ReadFrom, Secret, Spawn, Target, Tls};
+pub use target::{Embedded, Layout, ReadFrom, Spawn, Target};
+pub use transport::{Protocol, Tls};
 pub use workload::{
     Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload,
 };

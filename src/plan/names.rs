@@ -41,6 +41,9 @@ macro_rules! choices {
         }
 
         impl $name {
+            #[allow(dead_code)]
+            pub const ALL: &[Self] = &[Self::$first $(, Self::$variant)*];
+
             pub fn name(self) -> &'static str {
                 match self {
                     Self::$first => $first_text,

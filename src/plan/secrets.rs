@@ -5,21 +5,10 @@ use std::ops::Range;
 use super::Secret;
 use super::address::secrets_in_uri;
 use super::line::spanned_words;
-use super::target::HIDDEN;
+use super::password::{HIDDEN, names_a_secret};
 
 /// How deep shell lines may lie within each other, as in `sh -c '…'`.
 const MAX_NESTING: u32 = 8;
-
-/// Whether the value of a setting, an option or a variable with this name must be kept out of every output.
-pub fn names_a_secret(setting: &str) -> bool {
-    let setting = setting.to_lowercase().replace('_', "-");
-    ["pass", "auth", "-pwd", "api-key", "access-key"]
-        .iter()
-        .any(|end| setting.ends_with(end))
-        || ["passw", "passphrase", "secret", "token", "credential"]
-            .iter()
-            .any(|word| setting.contains(word))
-}
 
 /// The password, or its hash, in a rule of an ACL user.
 fn in_user_rule(word: &str) -> Option<Secret> {

@@ -173,10 +173,10 @@ impl fmt::Display for Span {
             (Span::MILLISECOND, "ms"),
             (Span::micros(1), "us"),
         ];
-        let fitting = units
+        let operations_within = units
             .into_iter()
             .find(|&(size, _)| *self >= size || *self == Span::ZERO);
-        let (size, unit) = fitting.unwrap_or((Span(1), "ns"));
+        let (size, unit) = operations_within.unwrap_or((Span(1), "ns"));
         write!(f, "{}{unit}", self.0 as f64 / size.0 as f64)
     }
 }

@@ -1,18 +1,12 @@
 //! Which servers take the load, and how to reach them.
 
-use std::fmt;
-use std::path::PathBuf;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::address::Uri;
 use super::{Address, line};
+use super::{Protocol, Secret, Tls};
 use crate::choices;
-
-pub const HIDDEN: &str = "(hidden)";
-/// A match of this many bytes of a password is taken to be the password, not a coincidence.
-const TELLING_BYTES: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -119,18 +113,6 @@ impl Target {
     }
 }
 
-choices!(Protocol { Resp2 = "resp2", Resp3 = "resp3", Memcache = "memcache" });
-impl Protocol {
-    /// A command that only asks for an answer.
-    pub fn ping(self) -> &'static str {
-        if self == Protocol::Memcache {
-            "version"
-        } else {
-            "PING"
-        }
-    }
-}
-
 choices!(ReadFrom { Primary = "primary", Replica = "replica", Any = "any" });
 choices!(Embedded { Store = "store", Null = "null" });
 
@@ -152,33 +134,6 @@ impl Layout {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Tls {
-    pub cacert: Option<PathBuf>,
-    pub cacertdir: Option<PathBuf>,
-    pub cert: Option<PathBuf>,
-    /// The path of the private key; never the key.
-    pub key: Option<PathBuf>,
-    pub sni: Option<String>,
-    pub insecure: bool,
-    /// `1.2`, `1.3`, or empty for both.
-    pub versions: Vec<String>,
-    /// Cipher suites by their IANA or OpenSSL names, or empty for all.
-    pub ciphers: Vec<String>,
-}
-
-impl Tls {
-    /// Takes what a URI can say of TLS.
-    pub fn adopt(&mut self, given: &Tls) {
-        self.insecure |= given.insecure;
-        self.cacert = given.cacert.clone().or(self.cacert.take());
-        self.cacertdir = given.cacertdir.clone().or(self.cacertdir.take());
-        self.cert = given.cert.clone().or(self.cert.take());
-        self.key = given.key.clone().or(self.key.take());
-    }
-}
-
 /// A private server that is started for the run and stopped after it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -195,54 +150,5 @@ impl Default for Spawn {
             nodes: 1,
             cpus: Vec::new(),
         }
-    }
-}
-
-/// A password. It has no `Display` and no `Serialize`, so it cannot be printed by accident.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Secret {
-        Secret(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-
-    /// Hides the password where it stands as a word of its own, as in a server's echo of it. An echo
-    /// may be cut short, so the start of a long password is hidden too.
-    pub fn scrub(&self, text: &str) -> String {
-        if self.0.is_empty() {
-            return text.into();
-        }
-        let mut scrubbed = String::new();
-        let mut from = 0;
-        let start = &self.0[..self.0.floor_char_boundary(TELLING_BYTES)];
-        for (at, _) in text.match_indices(start) {
-            if at < from {
-                continue;
-            }
-            let alike = text[at..]
-                .chars()
-                .zip(self.0.chars())
-                .take_while(|(echoed, own)| echoed == own);
-            let end = at + alike.map(|(echoed, _)| echoed.len_utf8()).sum::<usize>();
-            let within_word = text[..at].ends_with(char::is_alphanumeric)
-                || text[end..].starts_with(char::is_alphanumeric);
-            // A short password such as "e" would otherwise garble every message.
-            if !within_word || end - at >= 6 {
-                scrubbed.extend([&text[from..at], HIDDEN]);
-                from = end;
-            }
-        }
-        scrubbed + &text[from..]
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(HIDDEN)
     }
 }

@@ -113,7 +113,7 @@ impl Scanner {
     pub fn new(protocol: Protocol) -> Scanner {
         match protocol {
             Protocol::Memcache => Scanner::Memcache(Default::default()),
-            _ => Scanner::Resp(Default::default()),
+            Protocol::Resp2 | Protocol::Resp3 => Scanner::Resp(Default::default()),
         }
     }
 

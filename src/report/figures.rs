@@ -4,6 +4,8 @@ use crate::plan::units::grouped;
 
 pub const UNKNOWN: &str = "unknown";
 
+pub(super) const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
 pub fn or_unknown(value: Option<f64>, write: impl Fn(f64) -> String) -> String {
     value
         .filter(|value| value.is_finite())

@@ -6,6 +6,7 @@ use std::io::{IsTerminal, Write, stderr};
 use unicode_width::UnicodeWidthStr;
 
 use super::document::Tone;
+use super::figures::EIGHTHS;
 use super::figures::{self, plural};
 use super::plain;
 use super::text::{paint, shorten};
@@ -13,7 +14,6 @@ use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::results::{Observer, Phase, Progress};
 
-pub(super) const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const WIDEST: usize = 80;
 const ERASE_BELOW: &str = "\r\x1b[J";
 /// A rate over less time than this is mostly noise.

@@ -37,13 +37,13 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
 fn json(result: &ResultFile) -> Result<Vec<u8>, String> {
     let text = serde_json::to_string_pretty(result).map_err(|cause| cause.to_string())?;
     // serde_json escapes only the controls below the space. The rest can occur only within strings.
-    let is_left_raw = |c: char| c > ' ' && is_instruction(c);
+    let is_left_raw = |c: char| c > ' ' && is_control_or_bidi(c);
     Ok((escape(&text, is_left_raw, |c| format!("\\u{:04x}", c as u32)) + "\n").into_bytes())
 }
 
 /// Makes untrusted text safe for one line of a terminal, by escaping its control characters.
 pub fn plain(text: &str) -> String {
-    escape(text, is_instruction, |c| match c {
+    escape(text, is_control_or_bidi, |c| match c {
         '\n' | '\r' | '\t' => c.escape_default().to_string(),
         ..='\u{7f}' => format!("\\x{:02x}", c as u32),
         _ => c.escape_unicode().to_string(),
@@ -51,7 +51,7 @@ pub fn plain(text: &str) -> String {
 }
 
 /// Control codes, line separators, and the marks that reorder the text around them.
-fn is_instruction(c: char) -> bool {
+fn is_control_or_bidi(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -16,7 +16,7 @@ use crate::results::{Code, Observer, Progress, ResultFile, Run, Status};
 
 /// Each save rewrites the whole result, so the next waits this many times as long as the last one
 /// took. That keeps saving to a fixed share of the time, however many runs there are.
-const REST_AFTER_SAVE: u32 = 20;
+const SAVE_INTERVAL_FACTOR: u32 = 20;
 /// With fewer runs than this, the result is saved after every run, however long that takes.
 const FEW_RUNS: usize = 20;
 
@@ -119,11 +119,9 @@ impl Outputs {
         }
         for warning in &run.warnings {
             // These concern the set-up, so quiet mode shows each once rather than for every run.
-            let is_general = matches!(
-                warning.code,
-                Code::ShortRun | Code::ClientBound | Code::BusyMachine
-            );
-            if !(self.quiet && is_general) || self.warned.borrow_mut().insert(warning.code) {
+            if !(self.quiet && warning.code.is_general())
+                || self.warned.borrow_mut().insert(warning.code)
+            {
                 err(&text::warning(warning));
             }
         }
@@ -164,7 +162,7 @@ impl Outputs {
         let rest = if result.runs.len() < FEW_RUNS {
             Duration::ZERO
         } else {
-            began.elapsed() * REST_AFTER_SAVE
+            began.elapsed() * SAVE_INTERVAL_FACTOR
         };
         self.next_save.set(Instant::now() + rest);
     }

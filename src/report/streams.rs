@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use anstyle::AnsiColor;
 
 use crate::error::{Error, Exit, Result};
-use crate::plan::target::HIDDEN;
+use crate::plan::password::HIDDEN;
 use crate::report;
 
 /// Why stdout stopped taking writes.

@@ -57,7 +57,7 @@ impl Connection {
 
     /// At most one read and one write. It reads even while it cannot write, since a client may
     /// send a whole pipeline before it reads anything.
-    pub fn take_turn(&mut self, service: &mut Service, buffer: &mut [u8]) -> io::Result<Next> {
+    pub fn handle_ready(&mut self, service: &mut Service, buffer: &mut [u8]) -> io::Result<Next> {
         let received = self.read(buffer)?;
         service.stats.bytes_received += received as u64;
         self.serve(service, &buffer[..received]);

@@ -3,6 +3,7 @@
 //! [`request`] finds commands in bytes, [`service`] answers them into a [`reply`] buffer, and
 //! neither does any I/O. `sockets` and `connection` move the bytes.
 
+mod command;
 mod connection;
 mod info;
 mod keyspace;

@@ -145,7 +145,9 @@ impl EventLoop {
         let Some(connection) = &mut self.connections[token] else {
             return false;
         };
-        let next = connection.take_turn(service, buffer).unwrap_or(Next::Close);
+        let next = connection
+            .handle_ready(service, buffer)
+            .unwrap_or(Next::Close);
         connection.is_queued = next == Next::Again;
         if next == Next::Close {
             // Closing alone would not do while a child being started holds a copy of the socket.

@@ -1,9 +1,9 @@
 //! The `store` server's commands: strings, counters and expiry, as Redis defines them.
 
+use super::command::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
 use super::keyspace::{Entry, Keyspace, Millis, NEVER};
 use super::reply::Replies;
 use super::request::{self, Request};
-use super::service::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
 use crate::plan::workload::MAX_VALUE_BYTES;
 
 pub const DATABASES: usize = 16;

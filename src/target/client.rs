@@ -19,7 +19,7 @@ use crate::system::describe_error;
 use crate::workload::Outbox;
 
 /// How long an optional question may take.
-pub const BRIEF: Duration = Duration::from_secs(1);
+pub const SIDE_TIMEOUT: Duration = Duration::from_secs(1);
 /// No answer to a side question is this long, and a server must not grow our memory without end.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 

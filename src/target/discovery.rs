@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
-use super::client::{BRIEF, Client, reach};
+use super::client::{Client, SIDE_TIMEOUT, reach};
 use super::handshake::handshake;
 use super::resolve::{endpoint_of, is_name, resolve_again};
 use super::tls::Tls;
@@ -129,7 +129,7 @@ fn survey(target: &Target, client: &mut Client, mut nodes: Vec<Node>) -> Result<
         Layout::Cluster => {
             let mut topology = cluster_slots(client, nodes)?;
             if target.read_from != ReadFrom::Primary {
-                add_unwritten_replicas(target, client, &earlier, &mut topology)?;
+                add_unlisted_replicas(target, client, &earlier, &mut topology)?;
             }
             return Ok(topology);
         }
@@ -157,7 +157,7 @@ fn address_of(host: &str, port: &str) -> Option<Address> {
 /// Adds the replicas that only CLUSTER SHARDS lists: CLUSTER SLOTS omits one until it has copied
 /// something. They may still be loading, so new ones are added only before a run, which waits for
 /// them. During a run, only those already in use are kept.
-fn add_unwritten_replicas(
+fn add_unlisted_replicas(
     target: &Target,
     client: &mut Client,
     earlier: &[Node],
@@ -322,7 +322,7 @@ fn confirm_primary(target: &Target, tls: Option<&Tls>, topology: &Topology) -> R
         return Ok(());
     };
     let address = &topology.nodes[primary].address;
-    match Client::connect_with(target, tls, address, BRIEF)?
+    match Client::connect_with(target, tls, address, SIDE_TIMEOUT)?
         .call(&["ROLE"])?
         .items()
         .first()
@@ -436,7 +436,7 @@ impl Follower {
             target,
             servers.tls.as_ref(),
             &self.contacts[self.turn % self.contacts.len()],
-            BRIEF,
+            SIDE_TIMEOUT,
         )
         .ok()?;
         if let (Layout::Sentinel(name), 1) = (&target.layout, self.contacts.len()) {

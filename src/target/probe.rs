@@ -1,6 +1,6 @@
 //! One look at the target before anything is timed, so that a mistake gives one clear error.
 
-use super::client::{BRIEF, Client, NoReply};
+use super::client::{Client, NoReply, SIDE_TIMEOUT};
 use super::handshake::Refusal;
 use super::topology::Topology;
 use super::{discovery, tls};
@@ -56,7 +56,7 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
     let timeout = client.timeout;
     // A TLS handshake that never ends means that no load could be sent at all.
     if !client.is_shaking_hands() {
-        client.timeout = timeout.min(BRIEF);
+        client.timeout = timeout.min(SIDE_TIMEOUT);
     }
     let address = client.address.clone();
     match client.ask(&[target.protocol.ping()]) {
@@ -97,7 +97,7 @@ fn speaks_tls(target: &Target, address: &Address) -> bool {
         ..target.clone()
     };
     let opened = tls::configure(&insecure)
-        .and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, BRIEF));
+        .and_then(|tls| Client::open(target.protocol, tls.as_ref(), address, SIDE_TIMEOUT));
     opened.is_ok_and(|mut client| {
         let is_alert =
             matches!(client.ask(&["PING"]), Err(NoReply::Tls(cause)) if tls::is_alert(&cause));

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::client::{BRIEF, dial, resolve};
+use super::client::{SIDE_TIMEOUT, dial, resolve};
 use super::topology::{Endpoint, Topology};
 use crate::error::{Error, Result};
 use crate::plan::Address;
@@ -18,7 +18,7 @@ pub fn is_name(address: &Address) -> bool {
 fn choose(mut endpoints: Vec<Endpoint>) -> Option<Endpoint> {
     let answering = endpoints
         .iter()
-        .position(|endpoint| endpoints.len() == 1 || dial(endpoint, BRIEF).is_ok());
+        .position(|endpoint| endpoints.len() == 1 || dial(endpoint, SIDE_TIMEOUT).is_ok());
     (!endpoints.is_empty()).then(|| endpoints.swap_remove(answering.unwrap_or(0)))
 }
 

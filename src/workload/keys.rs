@@ -16,9 +16,9 @@ use crate::plan::{Distribution, KeySpace, Part};
 pub struct Position {
     /// Operations in a cycle of the mix, and the first of them that is this operation.
     pub cycle_length: u64,
-    pub first_turn: u64,
+    pub cycle_offset: u64,
     pub draws_per_cycle: u64,
-    pub draws_per_turn: u64,
+    pub draws_per_operation: u64,
     /// Draws in a cycle before this occurrence's first.
     pub offset: u64,
 }
@@ -33,11 +33,11 @@ impl Position {
         }
         let (cycle, turn) = (
             index / self.cycle_length,
-            (index % self.cycle_length).saturating_sub(self.first_turn),
+            (index % self.cycle_length).saturating_sub(self.cycle_offset),
         );
         cycle
             .wrapping_mul(self.draws_per_cycle)
-            .wrapping_add(self.offset + turn * self.draws_per_turn)
+            .wrapping_add(self.offset + turn * self.draws_per_operation)
     }
 }
 

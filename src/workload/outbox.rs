@@ -4,40 +4,18 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::values::{Noise, Pool};
+use super::values::{Noise, Sink, ValueBuffer};
 
 /// From this size on, another system call costs less than a copy for each operation in flight.
 pub const SHARED_FROM: usize = 64 << 10;
 
 const NOISE_PIECE_BYTES: usize = 128 << 10;
 
-/// Where an encoded command goes.
-pub trait Sink {
-    fn put(&mut self, bytes: &[u8]);
-
-    fn put_value(&mut self, pool: &Pool, place: Range<usize>) {
-        self.put(&pool[place]);
-    }
-
-    fn put_noise(&mut self, mut noise: Noise) {
-        let mut bytes = Vec::new();
-        noise.append(usize::MAX, &mut bytes);
-        self.put(&bytes);
-    }
-}
-
-impl Sink for Vec<u8> {
-    #[inline]
-    fn put(&mut self, bytes: &[u8]) {
-        self.extend_from_slice(bytes);
-    }
-}
-
 #[derive(Debug)]
 struct Shared {
     /// The position in the outbox's own bytes that it goes before.
     before: usize,
-    pool: Pool,
+    pool: ValueBuffer,
     place: Range<usize>,
     /// The rest of a random value, of which `pool` holds one piece.
     noise: Option<Noise>,
@@ -122,7 +100,7 @@ impl Sink for Outbox {
     }
 
     #[inline]
-    fn put_value(&mut self, pool: &Pool, place: Range<usize>) {
+    fn put_value(&mut self, pool: &ValueBuffer, place: Range<usize>) {
         if place.len() < SHARED_FROM {
             return self.put(&pool[place]);
         }
@@ -143,7 +121,7 @@ impl Sink for Outbox {
         self.shared_length += noise.left;
         let mut value = Shared {
             before: self.bytes.len(),
-            pool: Pool::default(),
+            pool: ValueBuffer::default(),
             place: 0..0,
             noise: Some(noise),
         };

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::outbox::Sink;
 use super::random::mix;
+use super::values::Sink;
 use crate::plan::Address;
 use crate::plan::address::MEMCACHE_PORT;
 

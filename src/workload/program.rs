@@ -7,7 +7,7 @@ use super::commands::{Lookup, Traits};
 use super::random::{Dice, Ticket, below};
 use super::template::{Draw, Field, Saved, Template, render, to_bytes};
 use super::values::Values;
-use super::verify::Check;
+use crate::protocol::parse_number;
 
 #[derive(Debug)]
 pub struct Program {
@@ -142,7 +142,7 @@ impl Program {
 
     /// How many operations fit in about this many bytes.
     #[inline]
-    pub fn fitting(&self, bytes: usize) -> u64 {
+    pub fn operations_within(&self, bytes: usize) -> u64 {
         (bytes as u64 >> self.length_bits).max(1)
     }
 
@@ -152,7 +152,9 @@ impl Program {
 
     pub fn may_write(&self) -> bool {
         let is_inert = |command: &Command| {
-            command.traits.is_read_only() || command.is_glue() || command.name == "ping"
+            command.traits.is_read_only()
+                || command.is_transaction_control()
+                || command.name == "ping"
         };
         !self.commands.iter().all(is_inert)
     }
@@ -197,11 +199,36 @@ impl Command {
     }
 
     /// Whether it only opens or closes a transaction.
-    pub fn is_glue(&self) -> bool {
+    pub fn is_transaction_control(&self) -> bool {
         matches!(self.name.as_str(), "multi" | "exec")
     }
 
     pub fn needs_value(&self) -> bool {
         self.save.is_some() || self.check.is_some()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Check {
+    /// Each value read is the one that its key determines.
+    Value,
+    /// The reply moves by this much each time.
+    Counter(i64),
+}
+
+impl Check {
+    pub fn of(name: &str, words: &[Option<&[u8]>]) -> Option<Check> {
+        let amount = || {
+            words
+                .get(2)
+                .map_or(Some(1), |word| parse_number::<i64>((*word)?))
+                .filter(|&by| by != 0)
+        };
+        match name {
+            "get" | "mget" | "getex" | "getdel" | "hget" | "lindex" => Some(Check::Value),
+            "incr" | "incrby" => amount().map(Check::Counter),
+            "decr" | "decrby" => amount()?.checked_neg().map(Check::Counter),
+            _ => None,
+        }
     }
 }

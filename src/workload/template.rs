@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::digits::{ID_DIGITS, padded_digits};
 use super::keys::IdField;
-use super::outbox::{Outbox, SHARED_FROM, Sink};
+use super::outbox::{Outbox, SHARED_FROM};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
-use super::values::{Noise, Pool, Values};
+use super::values::Sink;
+use super::values::{Noise, ValueBuffer, Values};
 use crate::plan::{Sizes, Span};
 use crate::protocol::parse_number;
 use crate::system::clock::Instant;
@@ -117,7 +118,7 @@ impl Sink for Measure {
         self.0 += bytes.len();
     }
 
-    fn put_value(&mut self, _: &Pool, place: Range<usize>) {
+    fn put_value(&mut self, _: &ValueBuffer, place: Range<usize>) {
         self.0 += place.len();
     }
 

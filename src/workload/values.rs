@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use rand::Rng;
 
-use super::outbox::Sink;
 use super::random::{SplitMix, below};
 use crate::plan::{Contents, Sizes, Workload};
+use std::ops::Range;
 
 /// How many places a value may start at in the pool, when values differ.
 const STARTS: usize = 1 << 20;
@@ -15,11 +15,11 @@ const STARTS: usize = 1 << 20;
 const PLAIN_LETTERS: &[u8; 64] =
     b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
 
-pub type Pool = Arc<Vec<u8>>;
+pub type ValueBuffer = Arc<Vec<u8>>;
 
 #[derive(Debug)]
 pub struct Values {
-    pub pool: Pool,
+    pub pool: ValueBuffer,
     pub sizes: Sizes,
     /// Whether values differ in more than their length.
     pub vary: bool,
@@ -130,4 +130,26 @@ fn symbols(length: usize) -> impl Iterator<Item = u8> {
 
 fn redis_benchmark_payload(length: usize) -> Vec<u8> {
     symbols(length).map(|symbol| b'0' + symbol).collect()
+}
+
+/// Where an encoded command goes.
+pub trait Sink {
+    fn put(&mut self, bytes: &[u8]);
+
+    fn put_value(&mut self, pool: &ValueBuffer, place: Range<usize>) {
+        self.put(&pool[place]);
+    }
+
+    fn put_noise(&mut self, mut noise: Noise) {
+        let mut bytes = Vec::new();
+        noise.append(usize::MAX, &mut bytes);
+        self.put(&bytes);
+    }
+}
+
+impl Sink for Vec<u8> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
 }

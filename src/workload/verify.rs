@@ -3,38 +3,13 @@
 use std::collections::HashMap;
 
 use super::placement::Fnv;
-use super::program::{Command, Program};
+use super::program::{Check, Command, Program};
 use super::template::Draw;
-use crate::protocol::{Value, parse_number, preview};
+use crate::protocol::{Value, preview};
 use crate::system::clock::Instant;
 
 /// Counters past this many on a thread go unchecked, so that memory stays bounded.
 const MAX_COUNTERS: usize = 100_000;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Check {
-    /// Each value read is the one that its key determines.
-    Value,
-    /// The reply moves by this much each time.
-    Counter(i64),
-}
-
-impl Check {
-    pub fn of(name: &str, words: &[Option<&[u8]>]) -> Option<Check> {
-        let amount = || {
-            words
-                .get(2)
-                .map_or(Some(1), |word| parse_number::<i64>((*word)?))
-                .filter(|&by| by != 0)
-        };
-        match name {
-            "get" | "mget" | "getex" | "getdel" | "hget" | "lindex" => Some(Check::Value),
-            "incr" | "incrby" => amount().map(Check::Counter),
-            "decr" | "decrby" => amount()?.checked_neg().map(Check::Counter),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Debug, Clone)]
 struct Counter {

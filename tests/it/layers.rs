@@ -1,6 +1,6 @@
 //! Imports go one way, as the map in `docs/architecture.md` says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -125,4 +125,99 @@ fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
         spelled.is_empty(),
         "name these through plan::setting: {spelled:#?}"
     );
+}
+
+type ModulePath = Vec<String>;
+
+/// Every path that a file's `use` lines name, from the crate's root, and whether it is exported again.
+fn used_paths(source: &str, module: &[String]) -> Vec<(ModulePath, bool)> {
+    let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let mut paths = Vec::new();
+    for (start, is_export) in [("\nuse ", false), ("\npub use ", true)] {
+        for statement in code.split(start).skip(1) {
+            let statement = statement.split(';').next().unwrap();
+            let (stem, names) = statement.split_once('{').unwrap_or(("", statement));
+            for name in names
+                .split([',', '}'])
+                .filter(|name| !name.trim().is_empty())
+            {
+                let mut path = module.to_vec();
+                for step in format!("{stem}{}", name.trim()).split("::") {
+                    match step {
+                        "crate" => path.clear(),
+                        "super" => drop(path.pop()),
+                        _ => path.push(step.into()),
+                    }
+                }
+                paths.push((path, is_export));
+            }
+        }
+    }
+    paths
+}
+
+/// The modules that cannot be put in an order in which each imports only earlier siblings.
+fn in_circles(sources: &BTreeMap<ModulePath, String>) -> Vec<String> {
+    let uses: Vec<_> = sources
+        .iter()
+        .flat_map(|(module, source)| {
+            used_paths(source, module)
+                .into_iter()
+                .map(move |used| (module, used))
+        })
+        .collect();
+    let exports: BTreeMap<_, _> = uses
+        .iter()
+        .filter(|(_, (_, is_export))| *is_export)
+        .map(|(module, (path, _))| ([module, &path[path.len() - 1..]].concat(), path))
+        .collect();
+    let mut edges = BTreeSet::new();
+    for (module, (path, _)) in &uses {
+        let path = exports.get(path).copied().unwrap_or(path);
+        let parting = module
+            .iter()
+            .zip(path)
+            .position(|(own, other)| own != other);
+        edges.extend(parting.map(|at| (module[..=at].join("/"), path[..=at].join("/"))));
+    }
+    loop {
+        let (importers, imported): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();
+        let before = edges.len();
+        edges.retain(|(from, to)| imported.contains(from) && importers.contains(to));
+        if edges.len() == before {
+            return edges
+                .into_iter()
+                .map(|(from, to)| format!("{from} -> {to}"))
+                .collect();
+        }
+    }
+}
+
+#[test]
+fn a_circle_is_found_through_an_export() {
+    let sources = [
+        ("a", "\npub use b::B;"),
+        ("a/b", "\nuse super::c::{C, D};"),
+        ("a/c", "\nuse crate::a::B;"),
+    ];
+    let sources =
+        sources.map(|(path, source)| (path.split('/').map(String::from).collect(), source.into()));
+    assert_eq!(in_circles(&sources.into()), ["a/b -> a/c", "a/c -> a/b"]);
+}
+
+#[test]
+fn siblings_import_each_other_without_a_circle() {
+    let src = Path::new(ROOT).join("src");
+    let read = |file: PathBuf| {
+        let path = file.strip_prefix(&src).unwrap().with_extension("");
+        let names = path.iter().map(|name| name.to_str().unwrap().to_owned());
+        (
+            names.filter(|name| name != "mod").collect(),
+            fs::read_to_string(&file).unwrap(),
+        )
+    };
+    let mut sources: BTreeMap<ModulePath, _> = rust_files(&src).into_iter().map(read).collect();
+    sources.retain(|module, _| !module.contains(&"tests".into()));
+    let circles = in_circles(&sources);
+    assert!(circles.is_empty(), "{circles:#?}");
 }

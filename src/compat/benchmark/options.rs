@@ -221,7 +221,9 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
     // What is glued to these flags may be a password.
     let flag = match joined {
         Some(flag @ ("-a" | "-u")) if flag != word => format!("{flag}..."),
-        _ if name != word && (crate::plan::secrets::names_a_secret(name) || word.contains('@')) => {
+        _ if name != word
+            && (crate::plan::password::names_a_secret(name) || word.contains('@')) =>
+        {
             format!("{name}=...")
         }
         _ => word.into(),

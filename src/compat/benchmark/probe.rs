@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::plan::{Address, Plan, ReadFrom, Target};
 use crate::protocol::Value;
 use crate::report::plain;
-use crate::target::client::{BRIEF, Client};
+use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::discovery;
 
 #[derive(Debug)]
@@ -78,7 +78,7 @@ fn persistence(
     address: &Address,
 ) -> Result<Option<Persistence>, String> {
     let mut client = connect(flavour, plan, address)?;
-    client.timeout = BRIEF;
+    client.timeout = SIDE_TIMEOUT;
     let mut values = Vec::new();
     for name in ["save", "appendonly"] {
         match client.call(&["CONFIG", "GET", name]) {

@@ -6,7 +6,7 @@ use crate::compat::template;
 use crate::compat::template::id;
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::target::HIDDEN;
+use crate::plan::password::HIDDEN;
 use crate::plan::{Distribution, KeySpace, OnError, Operation, Plan, Sizes, Step, names, units};
 
 const RANDOM: &str = "__rand_int__";

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::options::{Family, Options};
 use super::stats::{Row, Section};
 use super::text;
-use crate::plan::target::HIDDEN;
+use crate::plan::password::HIDDEN;
 use crate::results::run::Interval;
 use crate::results::{Latencies, Summary};
 

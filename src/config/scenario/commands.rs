@@ -1,9 +1,10 @@
 //! A scenario's `[[command]]` tables and their steps.
 
 use super::document::Field;
-use super::{misplaced, text};
+use super::misplaced;
 use crate::config::builder::{Lua, parse_command};
 use crate::config::settings;
+use crate::config::text;
 use crate::error::Result;
 use crate::plan::line::{self, Piece};
 use crate::plan::{Operation, Step, names, units};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::text;
+use crate::config::text;
 use crate::error::{Error, Result};
 use crate::plan::names;
 

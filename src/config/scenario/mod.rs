@@ -3,7 +3,6 @@
 mod commands;
 mod document;
 mod print;
-pub mod text;
 
 use std::path::Path;
 
@@ -17,6 +16,7 @@ use super::settings::{Arity, Setting};
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{names, units};
+use crate::report::Format;
 
 pub const VERSION: u64 = 1;
 
@@ -117,24 +117,13 @@ fn entries(fields: &[Field]) -> Result<Vec<Entry>> {
 }
 
 fn setting_of(field: &Field) -> Result<&'static Setting> {
-    let flag_only = [
-        "json",
-        "csv",
-        "markdown",
-        "html",
-        "hdr",
-        "quiet",
-        "vary",
-        "trials",
-        "allow-spawn",
-        "file",
-    ];
+    let flag_only = ["quiet", "vary", "trials", "allow-spawn", "file"];
     match settings::find(field.typed) {
         Ok(setting) if setting.arity == Arity::Modifier => Err(field.error(
             "this belongs to one command; write a [[command]] table with send or script, and weight, name, keys or args",
         )),
         Ok(setting) => Ok(setting),
-        Err(_) if flag_only.contains(&field.name.as_str()) => {
+        Err(_) if flag_only.contains(&field.name.as_str()) || Format::ALL.iter().any(|format| format.name() == field.name) => {
             Err(field.error(format!("give this on the command line, as --{}", field.name)))
         }
         Err(_) if field.name == "version" => Err(field.error("this goes at the top of the file")),

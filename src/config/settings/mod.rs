@@ -12,6 +12,7 @@ use clap::{Arg, ArgAction, ValueHint};
 pub use workload::weight;
 
 pub use super::builder::PlanBuilder;
+use super::text::looks_like_uri;
 use crate::error::{Error, Result};
 use crate::plan::setting::SettingId;
 use crate::plan::{Plan, names};
@@ -325,11 +326,6 @@ pub fn unknown(typed: &str, others: &[&'static str]) -> String {
             "unknown setting '{shown}'; settings are named as the flags of respbench run --help"
         ),
     }
-}
-
-/// Whether text may carry a password, as a URI does, and so must not be quoted in an error.
-pub fn looks_like_uri(text: &str) -> bool {
-    text.contains("://") || text.contains('@')
 }
 
 /// Stores a value; the body of most `Apply` functions.

@@ -9,10 +9,10 @@ use super::{
     Arity, PlanBuilder, Setting, ValueType as Type, each, joined, literal_command, nonempty, one,
     push, set, unshown,
 };
-use crate::config::scenario::text;
+use crate::config::text;
 use crate::plan::address::{Uri, bare_host};
+use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
-use crate::plan::target::HIDDEN;
 use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, units};
 
 const MAX_SPAWNED_NODES: u64 = 1000;

@@ -8,7 +8,7 @@ use super::{
     push, set, unshown,
 };
 use crate::config::builder::{Lua, parse_command};
-use crate::config::scenario::text;
+use crate::config::text;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::MAX_CONNECTIONS;
 use crate::plan::setting::*;
@@ -16,7 +16,7 @@ use crate::plan::workload::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
 /// The settings that new commands in a later layer cancel, including the name of the old ones.
-const OTHER_COMMANDS: &[SettingId] = &[
+const REPLACED_BY_COMMANDS: &[SettingId] = &[
     TESTS,
     COMMAND,
     WEIGHT,
@@ -50,7 +50,7 @@ pub static SETTINGS: &[Setting] = &[
     .short('t')
     .aliases(&["test"])
     .arity(Arity::Repeated)
-    .replaces(OTHER_COMMANDS),
+    .replaces(REPLACED_BY_COMMANDS),
     Setting::new(
         Workload,
         COMMAND,
@@ -61,7 +61,7 @@ pub static SETTINGS: &[Setting] = &[
     )
     .aliases(&["commands"])
     .arity(Arity::Repeated)
-    .replaces(OTHER_COMMANDS),
+    .replaces(REPLACED_BY_COMMANDS),
     Setting::new(
         Workload,
         SCRIPT,
@@ -71,7 +71,7 @@ pub static SETTINGS: &[Setting] = &[
         unshown,
     )
     .arity(Arity::Repeated)
-    .replaces(OTHER_COMMANDS),
+    .replaces(REPLACED_BY_COMMANDS),
     Setting::new(
         Workload,
         SCRIPT_KEY,

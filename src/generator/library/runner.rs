@@ -52,7 +52,7 @@ pub fn thread(context: Arc<GroupContext>, clients: Clients) -> LoadThread {
 fn thread_count(context: &GroupContext) -> usize {
     let load = &context.group.load;
     let is_local = context.topology().is_local();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = machine::cores();
     let usual = if load.cpus.is_empty() {
         cores - usize::from(is_local)
     } else {
@@ -208,14 +208,14 @@ struct Tasks {
 impl Tasks {
     fn spawn<P: Pool>(runtime: &Runtime, pool: &Arc<P>, shared: Arc<SharedPass>) -> Tasks {
         let (context, work) = (&shared.context, &shared.work);
-        work.gate.set_clock(context.run.clock.start());
+        work.barrier.set_clock(context.run.clock.start());
         if context.run.is_stopped() {
             work.close(Instant::ZERO);
         }
         let (alive, all_ended) = mpsc::channel();
         let spawn = |number: u64| {
             if number.is_multiple_of(TASKS_BETWEEN_RELEASES) {
-                work.release(work.gate.now());
+                work.release(work.barrier.now());
             }
             let (shared, pool, alive) = (shared.clone(), pool.clone(), alive.clone());
             runtime.spawn(async move {
@@ -239,15 +239,15 @@ impl Tasks {
         let shared = self.shared.clone();
         let (run, work, recorders) = (&shared.context.run, &shared.work, &shared.recorders);
         let (clock, timeout) = (run.clock.start(), shared.context.group.load.timeout);
-        work.gate.set_clock(clock);
+        work.barrier.set_clock(clock);
         let mut wake = clock.now();
         loop {
             let now = clock.now();
             self.pauses.notice(wake, now);
             let is_closing = run.is_stopped() || now >= work.closes_at();
             let next_event = if now >= until && !is_closing {
-                work.gate.shut();
-                if !work.gate.has_active_tasks() {
+                work.barrier.shut();
+                if !work.barrier.has_active_tasks() {
                     return Some(recorders.heard_at().max(until));
                 }
                 now + DRAIN_POLL_PERIOD
@@ -298,7 +298,7 @@ impl Tasks {
     fn finish(mut self, runtime: &Runtime, mailbox: &Mailbox) -> Finished {
         let shared = self.shared.clone();
         let (work, recorders) = (&shared.work, &shared.recorders);
-        let now = work.gate.now();
+        let now = work.barrier.now();
         work.close(now);
         {
             let (unsent, recorder) = (work.unsent(), &mut recorders.own(now).recorder);

@@ -1,7 +1,5 @@
 //! One task: take an operation, await the library, check and record the reply.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -18,8 +16,9 @@ use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::system::lock;
 use crate::workload::commands::Lookup;
+use crate::workload::program::Check;
 use crate::workload::template::to_bytes;
-use crate::workload::verify::{Check, Verifier};
+use crate::workload::verify::Verifier;
 use crate::workload::{Command, Draw, Op, Ticket};
 
 /// What the tasks of one pass share.
@@ -32,7 +31,6 @@ pub struct SharedPass {
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
     pub outages: Outages,
-    has_succeeded: AtomicBool,
 }
 
 impl SharedPass {
@@ -48,7 +46,7 @@ impl SharedPass {
             verifier: Mutex::default(),
             ending: OnceLock::new(),
             outages: Outages::default(),
-            has_succeeded: AtomicBool::new(false),
+
             context,
             clients,
             pass,
@@ -57,7 +55,7 @@ impl SharedPass {
 
     #[inline]
     fn now(&self) -> Instant {
-        self.work.gate.now()
+        self.work.barrier.now()
     }
 }
 
@@ -144,17 +142,11 @@ impl Flight<'_> {
             Failure::Answered(text) => {
                 let kind = ErrorKind::of_reply(text.as_bytes());
                 self.fail(now, true, &kind, text);
-                Ending::after_error(
-                    context,
-                    &server,
-                    &kind,
-                    text.as_bytes(),
-                    shared.has_succeeded.load(Relaxed),
-                )
+                Ending::after_error(context, &server, &kind, text.as_bytes())
             }
             Failure::Declined(kind, text) => {
                 self.fail(now, false, kind, text);
-                Ending::if_told_to_stop(context, || Ending::LibraryDeclined(text.clone()))
+                Ending::if_stopping_on_error(context, || Ending::LibraryDeclined(text.clone()))
             }
             Failure::TimedOut => {
                 let cause = format!(
@@ -171,7 +163,7 @@ impl Flight<'_> {
                 if is_all_silent {
                     Some(ending)
                 } else {
-                    Ending::if_told_to_stop(context, || ending)
+                    Ending::if_stopping_on_error(context, || ending)
                 }
             }
             Failure::Broken(cause) => {
@@ -298,14 +290,11 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
                         lookup => lookup.hits_and_misses(&answer.shape()),
                     };
                     flight.succeed(now, found, verdict.is_some());
-                    // Reading first keeps the threads from passing the cache line around.
-                    if !shared.has_succeeded.load(Relaxed) {
-                        shared.has_succeeded.store(true, Relaxed);
-                    }
+                    context.note_success();
                     continue;
                 };
                 flight.fail(now, true, &ErrorKind::Verify, &text);
-                Ending::if_told_to_stop(context, || Ending::WrongReply(text))
+                Ending::if_stopping_on_error(context, || Ending::WrongReply(text))
             }
             Err(failure) => {
                 counter.in_doubt += i64::from(matches!(failure, Failure::TimedOut));

@@ -10,7 +10,7 @@ use crate::system::clock::{Clock, Instant};
 
 /// Shut until the first turn.
 #[derive(Default)]
-pub struct TurnGate {
+pub struct TurnBarrier {
     is_open: AtomicBool,
     opened: Notify,
     /// Tasks that may have a command in flight. A task counts itself before it looks at `is_open`, and the
@@ -21,7 +21,7 @@ pub struct TurnGate {
 }
 
 /// Counts a task as active for as long as it lives.
-pub struct Active<'a>(&'a TurnGate);
+pub struct Active<'a>(&'a TurnBarrier);
 
 impl Drop for Active<'_> {
     fn drop(&mut self) {
@@ -29,7 +29,7 @@ impl Drop for Active<'_> {
     }
 }
 
-impl TurnGate {
+impl TurnBarrier {
     #[inline]
     pub fn now(&self) -> Instant {
         Clock::SYSTEM.now() - Span(self.behind.load(Relaxed))

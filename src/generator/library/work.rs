@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Semaphore;
 
-use super::turn::{Active, TurnGate};
+use super::turn::{Active, TurnBarrier};
 use crate::generator::{GroupContext, Pass};
 use crate::plan::{Part, Schedule, Span};
 use crate::system::clock::Instant;
@@ -23,7 +23,7 @@ pub struct Item {
 }
 
 pub struct Work {
-    pub gate: TurnGate,
+    pub barrier: TurnBarrier,
     pass: Pass,
     next: AtomicU64,
     /// Nothing is handed out from this time on. In nanoseconds of the run's clock.
@@ -64,7 +64,7 @@ impl Work {
             _ => None,
         };
         Work {
-            gate: TurnGate::default(),
+            barrier: TurnBarrier::default(),
             pass,
             next: AtomicU64::new(0),
             closes_at: AtomicU64::new(pass.closes_at(arrivals.is_some()).since_zero().as_nanos()),
@@ -109,10 +109,10 @@ impl Work {
             return None;
         }
         let Some(arrivals) = &self.arrivals else {
-            if active.is_none() || !self.gate.is_open() {
+            if active.is_none() || !self.barrier.is_open() {
                 *active = None;
-                *active = Some(self.gate.enter().await);
-                if self.gate.now() >= self.closes_at() {
+                *active = Some(self.barrier.enter().await);
+                if self.barrier.now() >= self.closes_at() {
                     return None;
                 }
             }
@@ -121,7 +121,7 @@ impl Work {
         };
         *active = None;
         arrivals.permits.acquire().await.ok()?.forget();
-        *active = Some(self.gate.enter().await);
+        *active = Some(self.barrier.enter().await);
         let mut pacer = lock(&arrivals.taken);
         let (index, due) = (
             self.next.fetch_add(1, Relaxed),
@@ -142,7 +142,7 @@ impl Work {
         if now < self.pass.start {
             return self.pass.start;
         }
-        self.gate.open();
+        self.barrier.open();
         let Some(arrivals) = self
             .arrivals
             .as_ref()
@@ -172,7 +172,7 @@ impl Work {
     pub fn close(&self, now: Instant) {
         self.closes_at
             .fetch_min(now.since_zero().as_nanos(), Relaxed);
-        self.gate.open();
+        self.barrier.open();
         if let Some(arrivals) = &self.arrivals {
             arrivals.permits.close();
         }

@@ -19,7 +19,7 @@ use crate::plan::{Address, Io, Plan, Span, Target};
 use crate::report::{Format, streams};
 use crate::workload::{Hints, Program, prefill};
 
-choices!(Scheduler { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
+choices!(Launcher { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
 
 /// A run that is ready to be written out. It holds no password.
 struct Launch {
@@ -50,7 +50,7 @@ enum Start {
 }
 
 pub struct EmitOptions {
-    pub scheduler: Scheduler,
+    pub scheduler: Launcher,
     pub parts: u32,
     pub image: Option<String>,
     pub prometheus: Option<String>,
@@ -102,9 +102,9 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
         );
     }
     Ok(match scheduler {
-        Scheduler::Kubernetes => kubernetes::job(&launch, options.image.as_deref())?,
-        Scheduler::Slurm => shell::slurm(&launch),
-        Scheduler::Ssh => shell::ssh(&launch),
+        Launcher::Kubernetes => kubernetes::job(&launch, options.image.as_deref())?,
+        Launcher::Slurm => shell::slurm(&launch),
+        Launcher::Ssh => shell::ssh(&launch),
     })
 }
 
@@ -114,7 +114,7 @@ fn threads_of(plan: &Plan) -> Option<u32> {
         .or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
 }
 
-fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
+fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {
     let typed = request
         .given
         .iter()
@@ -126,7 +126,7 @@ fn start_of(request: &Request, first: &Plan, scheduler: Scheduler) -> Start {
         (Some(delay), _) => Start::After(delay),
         (None, Some(time)) => Start::At(time),
         // Pods must be scheduled and pull their image first.
-        (None, None) if scheduler == Scheduler::Kubernetes => Start::After(Span::seconds(60)),
+        (None, None) if scheduler == Launcher::Kubernetes => Start::After(Span::seconds(60)),
         (None, None) => Start::After(Span::seconds(10)),
     }
 }

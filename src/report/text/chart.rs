@@ -7,7 +7,7 @@ use crate::report::describe::answers::{last_steps, limited_statistic};
 use crate::report::describe::statistic;
 use crate::report::document::Tone;
 use crate::report::figures;
-use crate::report::live::EIGHTHS;
+use crate::report::figures::EIGHTHS;
 use crate::results::{Run, Search};
 
 const COLUMNS: usize = 64;

@@ -29,7 +29,7 @@ pub fn paint(tone: Tone, text: &str) -> String {
 }
 
 /// The longest start of `text` that fits.
-fn fitting(text: &str, width: usize) -> &str {
+fn operations_within(text: &str, width: usize) -> &str {
     let mut used = 0;
     let overflow = text.char_indices().find(|(_, c)| {
         used += c.width().unwrap_or(0);
@@ -42,7 +42,7 @@ pub fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         text.into()
     } else {
-        format!("{}…", fitting(text, width.saturating_sub(1)))
+        format!("{}…", operations_within(text, width.saturating_sub(1)))
     }
 }
 

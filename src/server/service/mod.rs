@@ -5,6 +5,7 @@ mod admin;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::command::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
 use super::info::{CommandStats, Stats};
 use super::keyspace::{Keyspace, Millis};
 use super::null::{self, Shape};
@@ -20,30 +21,6 @@ const MAX_TRANSACTION_BYTES: usize = 1 << 30;
 /// The `null` server counts commands that it has never heard of by name, up to this many names.
 const MAX_COMMANDS: usize = 1024;
 const MAX_NAME_BYTES: usize = 64;
-
-pub(super) const SYNTAX: &str = "ERR syntax error";
-pub(super) const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
-
-/// On `Err`, the command has written nothing and this text is its reply.
-pub(super) type Outcome = Result<(), &'static str>;
-
-/// How many words a command takes, its name included.
-#[derive(Clone, Copy)]
-pub(super) enum Arity {
-    Exactly(usize),
-    AtLeast(usize),
-    Pairs,
-}
-
-impl Arity {
-    fn allows(self, words: usize) -> bool {
-        match self {
-            Arity::Exactly(count) => words == count,
-            Arity::AtLeast(count) => words >= count,
-            Arity::Pairs => words >= 3 && words % 2 == 1,
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Handler {

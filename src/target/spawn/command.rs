@@ -46,7 +46,7 @@ impl Kind {
 
 /// A whole command line, with its placeholders still in it.
 #[derive(Debug)]
-pub struct Template {
+pub struct CommandLine {
     pub kind: Kind,
     words: Vec<String>,
 }
@@ -89,8 +89,8 @@ pub fn starts_memcached(command: &str) -> bool {
     known_server(&words).is_some_and(|at| Kind::of(&words[at]) == Kind::Memcached)
 }
 
-impl Template {
-    pub fn parse(spawn: &Spawn, target: &Target) -> Result<Template> {
+impl CommandLine {
+    pub fn parse(spawn: &Spawn, target: &Target) -> Result<CommandLine> {
         let Some(mut words) = shlex::split(&spawn.command).filter(|words| !words.is_empty()) else {
             return refuse(&format!(
                 "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
@@ -141,7 +141,7 @@ impl Template {
                 "a cluster is reached over TCP; leave {{socket}} out of {SPAWN}"
             ));
         }
-        Ok(Template { kind, words })
+        Ok(CommandLine { kind, words })
     }
 
     /// The arguments of one node, and where it will listen.
@@ -291,7 +291,7 @@ mod tests {
             ..Spawn::default()
         };
         let (words, address) =
-            Template::parse(&spawn, &Target::default())?.fill(7000, Path::new("/t"));
+            CommandLine::parse(&spawn, &Target::default())?.fill(7000, Path::new("/t"));
         Ok((words.join(" "), address.to_string()))
     }
 

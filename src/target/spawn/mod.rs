@@ -2,7 +2,7 @@
 
 mod cluster;
 mod command;
-mod group;
+mod process_group;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use command::{Kind, Template};
-use group::Group;
+use command::{CommandLine, Kind};
+use process_group::ProcessGroup;
 
 use crate::error::{Error, Result};
 use crate::plan::setting::{SPAWN, TIMEOUT};
@@ -26,7 +26,7 @@ const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// Running servers. They stop, and their folder goes, when this is dropped or this process dies.
 pub struct Spawned {
-    group: Group,
+    group: ProcessGroup,
     nodes: Vec<Node>,
     kind: Kind,
 }
@@ -43,7 +43,7 @@ pub fn check(target: &Target) -> Result<()> {
     target
         .spawn
         .as_ref()
-        .map_or(Ok(()), |spawn| Template::parse(spawn, target).map(drop))
+        .map_or(Ok(()), |spawn| CommandLine::parse(spawn, target).map(drop))
 }
 
 impl Spawned {
@@ -57,7 +57,7 @@ impl Spawned {
             .spawn
             .as_ref()
             .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
-        let template = Template::parse(spawn, target)?;
+        let template = CommandLine::parse(spawn, target)?;
         let patience = Patience {
             limit: timeout.max(PATIENCE),
             cancelled,
@@ -76,7 +76,7 @@ impl Spawned {
             Error::Failed(message)
         };
         // Redis saves a snapshot on SIGTERM, which takes long and which nobody will read.
-        let group = Group::new(template.kind == Kind::Other).map_err(failed)?;
+        let group = ProcessGroup::new(template.kind == Kind::Other).map_err(failed)?;
         let mut spawned = Spawned {
             group,
             nodes: Vec::new(),
@@ -121,7 +121,7 @@ impl Spawned {
         })
     }
 
-    fn launch(&mut self, template: &Template, spawn: &Spawn) -> Result<(), String> {
+    fn launch(&mut self, template: &CommandLine, spawn: &Spawn) -> Result<(), String> {
         let folder = self.group.folder().join(self.nodes.len().to_string());
         let log = folder.join("log");
         let unwritable =
@@ -172,7 +172,7 @@ impl Spawned {
         let node = &self.nodes[index];
         let mut since = Instant::now();
         loop {
-            let answer = knock(&node.address, greeting);
+            let answer = try_greeting(&node.address, greeting);
             // Checked after connecting, so that another process that took the port is not mistaken
             // for our server.
             if let Some(status) = self.group.exit_status(index) {
@@ -249,7 +249,7 @@ impl Patience<'_> {
 
 /// The start of the reply to a greeting. A port forwarder with nothing behind it yet hangs up,
 /// which is an error; a server that keeps the connection and says nothing is left to the run to judge.
-fn knock(address: &Address, greeting: &[u8]) -> io::Result<Vec<u8>> {
+fn try_greeting(address: &Address, greeting: &[u8]) -> io::Result<Vec<u8>> {
     fn exchange(mut stream: impl Read + Write, greeting: &[u8]) -> io::Result<Vec<u8>> {
         if greeting.is_empty() {
             return Ok(Vec::new());

@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 pub use process::{Process, ThreadTimes};
 pub use sample::{Sample, Snapshot, change, second};
 
-use super::client::{BRIEF, Client};
+use super::client::{Client, SIDE_TIMEOUT};
 use crate::plan::{Protocol, Span, secrets};
 use crate::protocol::Value;
 use crate::results::server::ServerFacts;
@@ -86,7 +86,7 @@ impl NodeWatch {
             .client
             .take()
             .filter(is_current)
-            .or_else(|| servers.connect(node, BRIEF).ok())?;
+            .or_else(|| servers.connect(node, SIDE_TIMEOUT).ok())?;
         let reply = client.call(words).ok()?;
         self.client = Some(client);
         Some(reply)
@@ -148,7 +148,7 @@ impl Watch {
             .ask(servers, node, words)
             .map(|reply| info_fields(&reply))
             .unwrap_or_default();
-        settings.retain(|name, _| !secrets::names_a_secret(name));
+        settings.retain(|name, _| !crate::plan::password::names_a_secret(name));
         settings
             .values_mut()
             .for_each(|value| *value = secrets::redact_shell_line(value));

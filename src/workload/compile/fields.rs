@@ -20,14 +20,14 @@ pub const ELEMENT_PREFIX: &str = "element:";
 const COPIED_BYTES: usize = 4 << 20;
 
 /// What one operation of the mix draws.
-struct Turn {
+struct OperationDraws {
     name: String,
     weight: u64,
     reads: bool,
     /// Ids from each key space.
     draws: BTreeMap<String, u64>,
     /// The weight of the operations before it, and the ids that those of its name draw in a cycle.
-    first_turn: u64,
+    cycle_offset: u64,
     earlier_draws: BTreeMap<String, u64>,
 }
 
@@ -35,7 +35,7 @@ pub struct Fields<'a> {
     plan: &'a Plan,
     values: Arc<Values>,
     dice: Dice,
-    turns: Vec<Turn>,
+    turns: Vec<OperationDraws>,
     cycle_length: u64,
     /// By the name of the operations and of the key space.
     draws_per_cycle: HashMap<(String, String), u64>,
@@ -48,8 +48,8 @@ pub struct Fields<'a> {
     pub(super) saved_names: Vec<String>,
 }
 
-impl Turn {
-    fn of(name: &str, steps: &[Parsed], weight: u64) -> Turn {
+impl OperationDraws {
+    fn of(name: &str, steps: &[Parsed], weight: u64) -> OperationDraws {
         let (mut draws, mut shared) = (BTreeMap::new(), Vec::new());
         for piece in steps.iter().flat_map(Parsed::pieces) {
             if let Piece::Id {
@@ -68,12 +68,12 @@ impl Turn {
                 || step.traits.lookup != Lookup::None
                 || runs_script(&step.name)
         });
-        Turn {
+        OperationDraws {
             name: name.into(),
             weight,
             reads,
             draws,
-            first_turn: 0,
+            cycle_offset: 0,
             earlier_draws: BTreeMap::new(),
         }
     }
@@ -112,9 +112,9 @@ impl<'a> Fields<'a> {
         let mut turns = Vec::new();
         let (mut cycle_length, mut draws_per_cycle) = (0, HashMap::new());
         for ((operation, steps), &weight) in operations.iter().zip(steps).zip(weights) {
-            let mut turn = Turn {
-                first_turn: cycle_length,
-                ..Turn::of(&operation.name, steps, weight)
+            let mut turn = OperationDraws {
+                cycle_offset: cycle_length,
+                ..OperationDraws::of(&operation.name, steps, weight)
             };
             for (space, draws) in &turn.draws {
                 let total = draws_per_cycle
@@ -173,9 +173,9 @@ impl<'a> Fields<'a> {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
             position: Position {
                 cycle_length: self.cycle_length,
-                first_turn: turn.first_turn,
+                cycle_offset: turn.cycle_offset,
                 draws_per_cycle: self.draws_per_cycle[&(turn.name.clone(), name.to_owned())],
-                draws_per_turn: turn.draws[name],
+                draws_per_operation: turn.draws[name],
                 offset: turn.earlier_draws[name] + *drawn,
             },
             part,

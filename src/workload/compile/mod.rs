@@ -10,11 +10,11 @@ use std::sync::Arc;
 use fields::Fields;
 
 use super::commands::{self, Access, Lookup, Traits};
+use super::program::Check;
 use super::program::{Command, Op, Program, Save};
 use super::random::Dice;
 use super::template::{Field, Saved, TILE_BYTES, Template};
 use super::values::Values;
-use super::verify::Check;
 use super::wire;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
@@ -264,9 +264,9 @@ impl Program {
             row: 0,
             steps: first..first + commands.len(),
             read_only: commands.iter().any(|command| command.traits.is_read_only())
-                && commands
-                    .iter()
-                    .all(|command| command.traits.is_read_only() || command.is_glue()),
+                && commands.iter().all(|command| {
+                    command.traits.is_read_only() || command.is_transaction_control()
+                }),
             key,
             saved,
             retry_aborted: operation.retry_aborted,

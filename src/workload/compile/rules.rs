@@ -9,10 +9,10 @@ use crate::plan::setting::{
 use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::workload::placement::{hash_tag, slot};
+use crate::workload::program::Check;
 use crate::workload::program::{Command, Program};
 use crate::workload::random::Ticket;
 use crate::workload::template::{Draw, Field, STAMP_BYTES};
-use crate::workload::verify::Check;
 use crate::workload::wire::MAX_MEMCACHE_TTL;
 
 /// How many operations to draw when looking for keys that land on different nodes.

@@ -129,7 +129,7 @@ fn every_field_of_a_plan_has_a_setting() {
     for (path, _) in &usual {
         assert!(
             seen.difference(&usual).any(|(moved, _)| moved == path),
-            "no flag changed {path}"
+            "no flag in assorted() changed {path}"
         );
     }
 }

@@ -62,9 +62,11 @@ fn a_loose_limit_does_not_pass_a_rate_that_is_not_served() {
 
 #[test]
 fn a_late_last_reply_is_no_backlog() {
-    let (search, _) = find("p99<1ms", Bounds::default(), |plan| Run {
-        seconds: Some(3.2),
-        ..queue(plan, 5000.0)
+    let (search, _) = find("p99<1ms", Bounds::default(), |plan| {
+        let mut run = queue(plan, 5000.0);
+        run.seconds = Some(3.2);
+        run.service_time_us.max = Some(200_000.0);
+        run
     });
     assert_just_under(&search, 4500.0);
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustls::ClientConnection;
 
-use super::job::Job;
+use super::job::{Batch, Job};
 use super::reader::ReplyReader;
 use super::window::Window;
 use crate::plan::Protocol;
 use crate::system::clock::Instant;
 use crate::workload::template::Saved;
-use crate::workload::{Draw, Outbox, Program, Ticket};
+use crate::workload::{Draw, Outbox, Program};
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 
@@ -22,16 +22,6 @@ pub enum State {
     Connecting,
     Greeting,
     Ready,
-}
-
-/// Operations of one kind with consecutive tickets, which are sent and timed together.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Batch {
-    pub operation: usize,
-    pub ticket: Ticket,
-    pub count: u64,
-    /// When their latency starts.
-    pub start: Instant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -286,6 +276,7 @@ impl Connection {
 mod tests {
     use super::super::tests::program;
     use super::*;
+    use crate::workload::Ticket;
 
     const NOW: Instant = Instant::ZERO;
     const THREE: Batch = Batch {

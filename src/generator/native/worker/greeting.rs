@@ -10,7 +10,7 @@ use crate::workload::Outbox;
 
 /// More connections than this can overflow a server's listen queue. They still look open, and the
 /// time until the server accepts them would count as latency, so each first waits for a reply.
-const CROWD: u32 = 256;
+const MAX_UNCONFIRMED_CONNECTIONS: u32 = 256;
 
 /// `is_first` is false for a connection that is opened anew during a pass.
 pub fn greet(
@@ -38,8 +38,9 @@ pub fn greet(
     for words in &commands {
         connection.send(&encode(target.protocol, words), Awaited::Greeting, now, out);
     }
-    let is_in_crowd =
-        is_first && group.load.connections > CROWD && group.schedule != Schedule::Idle;
+    let is_in_crowd = is_first
+        && group.load.connections > MAX_UNCONFIRMED_CONNECTIONS
+        && group.schedule != Schedule::Idle;
     if is_in_crowd && context.answers_ping && commands.is_empty() && connection.tls.is_none() {
         connection.send(
             &encode(target.protocol, &[target.protocol.ping()]),

@@ -1,6 +1,5 @@
 //! An operation that needs state of its own: a sequence, or one that is sent again.
 
-use super::connection::Batch;
 use super::reader::Received;
 use crate::protocol::{Kind, Value, parse_number, preview};
 use crate::results::ErrorKind;
@@ -192,6 +191,16 @@ fn saved_form(value: &Value) -> Saved {
             .map(<[u8]>::to_vec)
             .or_else(|| scalar.text().map(String::into_bytes)),
     }
+}
+
+/// Operations of one kind with consecutive tickets, which are sent and timed together.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Batch {
+    pub operation: usize,
+    pub ticket: Ticket,
+    pub count: u64,
+    /// When their latency starts.
+    pub start: Instant,
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::connection::{Batch, Connection};
+use super::connection::Connection;
+use super::job::Batch;
 use super::job::Job;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::{Layout, ReadFrom, Span};

@@ -1,6 +1,7 @@
 //! The one worker loop. It does no I/O and reads no clock: a driver gives it bytes and the time.
 //!
-//! Each sibling file holds a type that owns one part of the state. [`Worker`] only passes events among them.
+//! Each sibling file holds a type that owns one part of the state. [`Worker`] passes events among
+//! them, and makes the decisions that need several.
 
 mod connection;
 mod connections;
@@ -24,10 +25,11 @@ mod window;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use connection::{Awaited, Batch, Connection, State, TlsSession};
+use connection::{Awaited, Connection, State, TlsSession};
 use connections::Connections;
 use deliveries::Deliveries;
 use health::Symptom;
+use job::Batch;
 use job::{Job, Next, StepError};
 use meter::Meter;
 use pools::{Drawn, MIN_QUEUE, Pools};
@@ -41,7 +43,7 @@ use watchdog::Watchdog;
 use window::{Released, Window};
 
 use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice};
-use crate::plan::{OnError, Replies, Schedule, Source, Span};
+use crate::plan::{OnError, Replies, Schedule, Span};
 use crate::protocol::{Fault, Kind, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
@@ -240,7 +242,7 @@ impl Worker {
             self.tick(now);
         }
         if self.timers.take_alarm(now) {
-            self.sound_alarms(now);
+            self.handle_due_timers(now);
         }
         if self.state.stage != Stage::Sending || now >= self.stage_deadline() {
             self.advance_stage(now);
@@ -422,7 +424,7 @@ impl Worker {
         while is_only_node && self.room_for_new(id) > 0 && out.len() < FILL_BYTES {
             let most = self
                 .room_for_new(id)
-                .min(self.context.program.fitting(FILL_BYTES));
+                .min(self.context.program.operations_within(FILL_BYTES));
             let Some(tickets) = self.scheduler.take(Some(ordinal), most, now) else {
                 break;
             };
@@ -508,7 +510,7 @@ impl Worker {
     fn route(&mut self, operation: usize, ticket: Ticket) -> usize {
         self.router
             .route(&self.context.program, operation, ticket, |node| {
-                self.pools[node].is_worth_asking()
+                self.pools[node].is_routable()
             })
     }
 
@@ -622,7 +624,7 @@ impl Worker {
     /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
     fn receive_one(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<usize, Fault> {
         let (program, connection) = (&self.context.program, &mut self.connections[id]);
-        let is_subscriber = self.context.group.source == Source::Subscription;
+        let is_subscriber = self.context.group.source.subscribes();
         let awaited = connection.awaited();
         let decode = match awaited {
             Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => {
@@ -699,7 +701,7 @@ impl Worker {
         let connection = &self.connections[id];
         let address = self.router.node(connection.node).address.clone();
         let reply = String::from_utf8_lossy(connection.reader.error()).into();
-        let ending = Ending::TurnedAway {
+        let ending = Ending::GreetingRejected {
             address,
             reply,
             refusal,
@@ -835,11 +837,11 @@ impl Worker {
         }
         self.meter
             .failed(Some(node), job.operation, &error.kind, &error.text);
-        let (from, has_succeeded) = (
-            &self.router.node(node).address,
-            self.meter.latest_service_time().is_some(),
-        );
-        match Ending::after_error(&self.context, from, &error.kind, &error.text, has_succeeded) {
+        let from = &self.router.node(node).address;
+        if self.meter.latest_service_time().is_some() {
+            self.context.note_success();
+        }
+        match Ending::after_error(&self.context, from, &error.kind, &error.text) {
             Some(ending) => self.end(ending, now),
             None if matches!(error.kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) => {
                 self.context.servers.doubt_topology(None);
@@ -922,10 +924,7 @@ impl Worker {
         let may_be_back = pool.health.has(Symptom::Disconnected)
             || (pool.health.has(Symptom::RefusesConnections) && self.is_busy());
         self.state.ending.is_none()
-            && (takes_load
-                || pool.has_work()
-                || may_be_back
-                || group.source == Source::Subscription)
+            && (takes_load || pool.has_work() || may_be_back || group.source.subscribes())
     }
 
     fn follow_topology(&mut self, now: Instant) {
@@ -997,7 +996,7 @@ impl Worker {
         {
             return self.end(Ending::Connection(failure), now);
         }
-        if !is_harmful || self.context.group.source == Source::Subscription {
+        if !is_harmful || self.context.group.source.subscribes() {
             return;
         }
 
@@ -1096,7 +1095,7 @@ impl Worker {
     }
 
     /// Acts on every retry, timeout and reconnection that is due, and sets the alarm for the next.
-    fn sound_alarms(&mut self, now: Instant) {
+    fn handle_due_timers(&mut self, now: Instant) {
         for retry in self.retries.wake(&self.router, &self.context, now) {
             match retry {
                 Retry::Send(job, node) => self.retry(job, node),
@@ -1238,7 +1237,7 @@ impl Worker {
     }
 
     fn awaits_deliveries(&mut self, now: Instant) -> bool {
-        if self.context.group.source != Source::Subscription {
+        if !self.context.group.source.subscribes() {
             return false;
         }
         let published = self.context.run.published(&self.state.pass).get();

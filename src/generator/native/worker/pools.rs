@@ -44,7 +44,7 @@ pub struct Pool {
 impl Pool {
     /// Whether to route to this node. During an outage, only when it is connected and has nothing
     /// pending, since it takes a reply to end the outage.
-    pub fn is_worth_asking(&self) -> bool {
+    pub fn is_routable(&self) -> bool {
         self.health.outage().is_none()
             || (self.ready > 0 && self.health.unanswered() == 0 && self.queue.is_empty())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::generator::{Assignment, GroupContext, Pass};
-use crate::plan::{Part, Schedule, Source, Span, Streams};
+use crate::plan::{Part, Schedule, Span, Streams};
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
 use crate::workload::pacer::{Pacer, Places};
@@ -57,7 +57,7 @@ impl Scheduler {
         };
         let all_streams = part.share(group.load.connections.into());
         match (group.schedule, workload.streams) {
-            (Schedule::Idle, _) if group.source == Source::Subscription => {
+            (Schedule::Idle, _) if group.source.subscribes() => {
                 scheduler.count_ends_at = pass.start
             }
             (Schedule::Idle, _) => scheduler.count_ends_at = pass.expires_at(),

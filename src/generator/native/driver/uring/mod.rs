@@ -26,7 +26,7 @@ const SUBMISSIONS: u32 = 256;
 const LONGEST_REFUSAL: Span = Span::seconds(10);
 /// Sends up to this size are expected to complete at once. If the socket is too full for one, the
 /// server has earlier requests to answer, and its replies end the wait.
-const PROMPT_BYTES: usize = 32 << 10;
+const IMMEDIATE_SEND_BYTES: usize = 32 << 10;
 
 /// What a completion is for, in the low bits of its user data.
 const CONNECT: u64 = 0;
@@ -80,7 +80,7 @@ pub struct Uring {
     spare: Vec<usize>,
     links: Vec<Link>,
     /// Sends queued since the last wait that will complete within it, and are not worth waking for.
-    prompt_sends: usize,
+    immediate_sends: usize,
     /// Deadlines with a timer running, on the system's clock, the earliest last.
     timers: Vec<Instant>,
     timespec: Box<Timespec>,
@@ -119,7 +119,7 @@ impl Uring {
             sendings: ManuallyDrop::default(),
             spare: Vec::new(),
             links: Vec::new(),
-            prompt_sends: 0,
+            immediate_sends: 0,
             timers: Vec::new(),
             timespec: Box::default(),
             completions: Vec::new(),
@@ -240,7 +240,7 @@ impl Uring {
         if self.links[id].is_sending {
             self.links[id].has_more = true;
             // The send's completion is now worth waking for.
-            self.prompt_sends = 0;
+            self.immediate_sends = 0;
             return Ok(());
         }
         let slot = self.spare.pop().unwrap_or_else(|| {
@@ -269,7 +269,7 @@ impl Uring {
             bytes.len().min(1 << 30) as u32,
         )
         .flags(flags);
-        self.prompt_sends += usize::from(!may_block && outbox.len() <= PROMPT_BYTES);
+        self.immediate_sends += usize::from(!may_block && outbox.len() <= IMMEDIATE_SEND_BYTES);
         self.links[key.id as usize].is_sending = true;
         // SAFETY: the bytes are on the heap, and the slot is neither changed nor freed before the
         // send's completion is seen or `drop` has cancelled it.
@@ -382,12 +382,12 @@ impl Driver for Uring {
         if deadline > now && !worker.spins() {
             self.wake_at(clock.to_system(deadline))?;
             wanted = if self.completions.is_empty() {
-                self.prompt_sends + 1
+                self.immediate_sends + 1
             } else {
                 0
             };
         }
-        self.prompt_sends = 0;
+        self.immediate_sends = 0;
         self.enter(wanted)?;
 
         let now = self.clock.now();

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::config::settings::looks_like_uri;
 use crate::system::text::decode;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -51,4 +50,9 @@ pub fn read_source(path: &Path) -> Result<String, String> {
         return Err(format!("{} is empty", display(path)));
     }
     Ok(source)
+}
+
+/// Whether text may carry a password, as a URI does, and so must not be quoted in an error.
+pub fn looks_like_uri(text: &str) -> bool {
+    text.contains("://") || text.contains('@')
 }

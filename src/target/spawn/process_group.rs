@@ -17,7 +17,7 @@ const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill 
 const GRACE: Duration = Duration::from_secs(2);
 
 /// Being apart from the terminal's group, its members do not hear Ctrl-C, so a run can drain first.
-pub struct Group {
+pub struct ProcessGroup {
     watchdog: Child,
     members: Vec<Child>,
     /// Whether members get SIGTERM and a moment before SIGKILL, as a wrapper such as `docker run` needs.
@@ -25,8 +25,8 @@ pub struct Group {
     folder: TempDir,
 }
 
-impl Group {
-    pub fn new(gentle: bool) -> Result<Group, String> {
+impl ProcessGroup {
+    pub fn new(gentle: bool) -> Result<ProcessGroup, String> {
         let folder = (tempfile::Builder::new().prefix("respbench-").tempdir())
             .map_err(|cause| format!("has no temporary folder ({cause}); set TMPDIR"))?;
         let watchdog = Command::new("/bin/sh")
@@ -38,7 +38,7 @@ impl Group {
             .process_group(0)
             .spawn()
             .map_err(|cause| format!("needs /bin/sh to watch over the server ({cause})"))?;
-        Ok(Group {
+        Ok(ProcessGroup {
             watchdog,
             members: Vec::new(),
             gentle,
@@ -78,7 +78,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let group = Pid::from_child(&self.watchdog);
         if self.gentle && kill_process_group(group, Signal::TERM).is_ok() {

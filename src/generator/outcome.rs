@@ -1,0 +1,28 @@
+//! How a pass ended for one generator.
+
+use super::Ending;
+use crate::plan::Span;
+use crate::system::clock::Instant;
+use crate::workload::verify::Verifier;
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub ending: Option<Ending>,
+    pub downtimes: Vec<Downtime>,
+    /// When each node last served this generator.
+    pub served_at: Vec<Instant>,
+    pub verifier: Verifier,
+    /// Where its measured time ends, unless a reply came later.
+    pub ended_at: Instant,
+    pub longest_pause: Span,
+}
+
+/// An outage as one generator saw it: one that has ended, or that the run's end cut off.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Downtime {
+    pub node: usize,
+    pub start: Instant,
+    pub end: Instant,
+    pub cause: String,
+    pub recovered: bool,
+}
