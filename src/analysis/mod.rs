@@ -8,6 +8,7 @@ pub mod rate;
 mod reconcile;
 #[cfg(test)]
 mod tests;
+pub mod warming;
 mod warnings;
 
 pub use bottleneck::bottleneck;

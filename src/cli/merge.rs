@@ -9,6 +9,7 @@ use super::output::{protect_sources, with_output_flags};
 use crate::analysis::gate::exit_for;
 use crate::analysis::merge::merge;
 use crate::cli::output;
+use crate::config::request::{annotated, with_annotation_flags};
 use crate::error::{Error, Exit, Result};
 use crate::launch::saved_parts;
 use crate::report::streams;
@@ -35,7 +36,9 @@ pub fn commands() -> Vec<Command> {
     let merge = Command::new("merge")
         .about("Join the parts of one run")
         .after_help(EXAMPLES);
-    vec![with_output_flags(merge.args([files, all_parts]))]
+    vec![with_annotation_flags(with_output_flags(
+        merge.args([files, all_parts]),
+    ))]
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
@@ -57,13 +60,11 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let outputs = output::outputs(matches)?;
     let saved = saved_parts::read_all(&paths)?;
     let result = merge(&saved.inputs)?;
+    let mut warnings = result.runs.iter().flat_map(|run| &run.warnings);
+    let lacks_part = warnings.any(|it| it.code == Code::MissingPart);
+    let result = annotated(result, matches)?;
     result.runs.iter().for_each(|run| outputs.show_run(run));
     outputs.finish(&result)?;
-    let lacks_part = result
-        .runs
-        .iter()
-        .flat_map(|run| &run.warnings)
-        .any(|it| it.code == Code::MissingPart);
     let fault = match result
         .runs
         .iter()

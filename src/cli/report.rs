@@ -6,6 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::output::with_output_flags;
 use crate::cli::output;
+use crate::config::request::{annotated, with_annotation_flags};
 use crate::error::{Exit, Result};
 use crate::report::{file, streams, text};
 
@@ -28,7 +29,7 @@ pub fn commands() -> Vec<Command> {
         .help("Print each run of a sweep, comparison, search or explanation in full")
         .action(ArgAction::SetTrue);
     let command = Command::new("report").about("Render saved results, in any format");
-    vec![with_output_flags(command.args([files, runs])).after_help(EXAMPLES)]
+    vec![with_annotation_flags(with_output_flags(command.args([files, runs]))).after_help(EXAMPLES)]
 }
 
 /// Succeeds if the report was written, whatever became of the runs in it.
@@ -40,10 +41,12 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         [path] => file::read(path)?,
         several => file::read_together(several)?,
     };
+    let result = annotated(result, matches)?;
     if outputs.quiet {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
     } else if matches.get_flag("runs") || !text::has_answers(&result) {
         let gap = if text::has_answers(&result) { "\n" } else { "" };
+        outputs.show_title(result.title());
         outputs.show(
             &(result
                 .runs

@@ -11,7 +11,8 @@ use crate::plan::units::grouped;
 use crate::plan::{
     Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets,
 };
-use crate::target::spawn::starts_memcached;
+use crate::results::Code;
+use crate::target::spawn::{self, starts_memcached};
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
@@ -35,6 +36,8 @@ pub struct PlanBuilder {
     pub(super) uri: Option<Address>,
     pub(super) uri_port: Option<u16>,
     pub(super) shards: Vec<Uri>,
+    /// Names and values for the spawned server.
+    pub(super) server_settings: Vec<(String, String)>,
     pub(super) cluster: bool,
     pub(super) sentinel: Option<String>,
     pub(super) protocol: Option<Protocol>,
@@ -126,6 +129,7 @@ impl PlanBuilder {
 
     /// Settles the target. It comes before all else that follows from the settings.
     pub(super) fn resolve_target(&mut self) -> Result<(), String> {
+        self.resolve_server_settings()?;
         self.resolve_address()?;
         self.resolve_layout()?;
         adopt_environment(&mut self.plan.target);
@@ -177,6 +181,28 @@ impl PlanBuilder {
             plans.push(plan);
         }
         Ok(plans)
+    }
+
+    fn resolve_server_settings(&mut self) -> Result<(), String> {
+        for (name, value) in std::mem::take(&mut self.server_settings) {
+            let Some(spawn) = &mut self.plan.target.spawn else {
+                return Err(format!(
+                    "only a server that respbench starts is given settings; server.{name} needs {SPAWN}"
+                ));
+            };
+            spawn.command = spawn::with_setting(&spawn.command, &name, &value)
+                .map_err(|cause| format!("server.{name}: {cause}"))?;
+            // Whoever varies a cache's size or policy means it to evict and to miss.
+            if name.starts_with("maxmemory") || matches!(name.as_str(), "m" | "memory-limit") {
+                for code in [Code::Evictions, Code::HighMissRate].map(|code| code.name().to_owned())
+                {
+                    if !self.plan.expected.contains(&code) {
+                        self.plan.expected.push(code);
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn resolve_address(&mut self) -> Result<(), String> {

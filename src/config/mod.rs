@@ -7,6 +7,7 @@ pub mod request;
 pub mod scenario;
 pub mod settings;
 pub mod sides;
+pub mod sought;
 pub mod start;
 pub mod text;
 pub mod vary;

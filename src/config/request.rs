@@ -7,13 +7,14 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
-use super::settings::{Arity, Heading, SettingValue};
+use super::settings::{Arity, Heading, PlanBuilder, SettingValue};
 use super::{layers, settings};
 use crate::config::settings::ValueType;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{Plan, units};
+use crate::results::ResultFile;
 
 /// Adds the flags of every setting but a client library's, and those for scenario files.
 pub fn with_plan_flags(command: Command) -> Command {
@@ -60,6 +61,27 @@ pub fn with_plan_flags(command: Command) -> Command {
 pub fn with_flags_under(command: Command, heading: Heading) -> Command {
     let members = settings::all().filter(|setting| setting.heading == heading);
     command.args(members.flat_map(|setting| setting.flags()))
+}
+
+/// The settings that also apply to a result that was saved.
+pub const ANNOTATIONS: [SettingId; 2] = [TITLE, EXPECT];
+
+pub fn with_annotation_flags(command: Command) -> Command {
+    let members = settings::all().filter(|setting| ANNOTATIONS.contains(&setting.id));
+    command.args(members.flat_map(|setting| setting.flags()))
+}
+
+/// Gives a saved result the heading and the expected warnings that the flags name.
+pub fn annotated(mut file: ResultFile, matches: &ArgMatches) -> Result<ResultFile> {
+    let mut builder = PlanBuilder::default();
+    for given in given_in_order(matches) {
+        Entry::from(&given).apply(&mut builder)?;
+    }
+    for plan in file.runs.iter_mut().map(|run| &mut run.plan) {
+        plan.title = builder.plan.title.clone().or(plan.title.take());
+        plan.expected.extend_from_slice(&builder.plan.expected);
+    }
+    Ok(file.without_expected_warnings())
 }
 
 #[derive(Clone, Default)]
@@ -128,6 +150,18 @@ impl Request {
 
     pub fn has(&self, id: SettingId) -> bool {
         self.given.iter().any(|given| given.is(id))
+    }
+
+    /// Whether a flag or a file gives this setting.
+    pub fn mentions(&self, id: SettingId) -> bool {
+        let layers = self.scenarios.values().flat_map(|scenario| {
+            scenario
+                .phases
+                .iter()
+                .map(|phase| &phase.entries)
+                .chain([&scenario.shared])
+        });
+        self.has(id) || layers.flatten().any(|entry| entry.is(id))
     }
 
     /// The plans of one cell or side of an experiment.
@@ -212,10 +246,13 @@ impl Request {
     }
 
     fn check_spawn(&self, entries: &[&Entry], flags: &[Vec<Entry>]) -> Result<()> {
-        let is_allowed = self.allow_spawn
-            || self.print_plan
-            || flags.iter().flatten().any(|entry| entry.is(SPAWN));
-        match entries.iter().find(|entry| entry.is(SPAWN)) {
+        // A server's settings can load a module, which is as much as starting a program.
+        let is_typed = |entry: &Entry| flags.iter().flatten().any(|flag| std::ptr::eq(flag, entry));
+        let is_allowed = self.allow_spawn || self.print_plan;
+        match entries
+            .iter()
+            .find(|entry| (entry.is(SPAWN) || entry.is(SERVER_SETTING)) && !is_typed(entry))
+        {
             Some(entry) if !is_allowed => Err(Error::Usage(format!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
                  or name a server with --uri",

@@ -7,10 +7,11 @@ use clap::error::ContextKind;
 
 use super::request::{Request, with_flags_under, with_plan_flags};
 use super::settings::{Arity, Heading, SettingValue};
-use super::vary::{self, Varied};
+use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
-use crate::experiment::compare::{Side, numbered_apart};
+use crate::experiment::compare::Side;
+use crate::experiment::sides::numbered_apart;
 use crate::plan::setting::*;
 use crate::plan::{Plan, Secret};
 
@@ -101,7 +102,7 @@ impl Variant {
         {
             (URI | SOCKET | SPAWN | HOST, value) => value,
             (id, value) if given.setting.is_switch() && value == "true" => id.name().into(),
-            (id, value) => format!("{}={value}", id.name()),
+            (_, value) => format!("{}={value}", OptionName::of(given).0),
         };
         let files = self.files.iter().map(|path| path.display().to_string());
         let name = files
@@ -221,14 +222,8 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         );
     }
     ways.extend(varied.iter().map(|axis| {
-        axis.values
-            .iter()
-            .map(|value| {
-                Variant::of(SettingValue {
-                    setting: axis.setting,
-                    value: value.clone(),
-                })
-            })
+        (0..axis.values.len())
+            .map(|place| Variant::of(axis.at(place)))
             .collect()
     }));
     ways.retain(|variants| !variants.is_empty());
@@ -259,7 +254,7 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         side.labels = given
             .map(|given| {
                 (
-                    given.setting.name.into(),
+                    OptionName::of(given).0.to_string(),
                     vary::label(given, &secrets(&side.plans)),
                 )
             })

@@ -1,29 +1,111 @@
 //! `--vary option=a,b,c`, and the grid that several of them span.
 
+use std::fmt;
+
 use crate::config::request::Request;
 use crate::config::settings;
 use crate::config::settings::{Setting, SettingValue, ValueType};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
-use crate::experiment::compare::numbered_apart;
+use crate::experiment::sides::numbered_apart;
 use crate::experiment::sweep::{MAX_CELLS, Point};
 use crate::plan::address::without_credentials;
-use crate::plan::password::HIDDEN;
+use crate::plan::password::{HIDDEN, names_a_secret};
 use crate::plan::setting::*;
 use crate::plan::{Plan, Secret, Span, secrets, units};
-use crate::results::answers::Axis;
+use crate::results::answers::{Axis, Unit};
+use crate::target::spawn;
+
+const SERVER_PREFIX: &str = "server.";
 
 pub struct Varied {
-    pub setting: &'static Setting,
+    pub option: OptionName,
     pub values: Vec<String>,
+}
+
+/// One of our settings, or as `server.NAME` one of a spawned server's.
+#[derive(Clone, PartialEq)]
+pub struct OptionName {
+    pub setting: &'static Setting,
+    pub server_setting: Option<String>,
+}
+
+impl OptionName {
+    pub fn parse(typed: &str) -> Result<OptionName, String> {
+        let typed = typed.trim();
+        let prefixed = typed.split_at_checked(SERVER_PREFIX.len());
+        let server_setting =
+            prefixed.filter(|(prefix, _)| prefix.eq_ignore_ascii_case(SERVER_PREFIX));
+        let server_setting = server_setting
+            .map(|(_, name)| spawn::setting_name(name))
+            .transpose()?;
+        let own = if server_setting.is_some() {
+            SERVER_SETTING.name()
+        } else {
+            typed
+        };
+        let setting = settings::find(own).map_err(|cause| match own.trim_start_matches('-') {
+            name if name.starts_with("maxmemory") || name.starts_with("append") => {
+                format!(
+                    "that is a setting of the server; write {SERVER_PREFIX}{name}, with {SPAWN}"
+                )
+            }
+            _ => cause.to_string(),
+        })?;
+        Ok(OptionName {
+            setting,
+            server_setting,
+        })
+    }
+
+    /// The option that `given` sets, and its value.
+    pub fn of(given: &SettingValue) -> (OptionName, &str) {
+        let named = given
+            .value
+            .split_once('=')
+            .filter(|_| given.is(SERVER_SETTING));
+        let option = OptionName {
+            setting: given.setting,
+            server_setting: named.map(|(name, _)| name.into()),
+        };
+        (option, named.map_or(&given.value, |(_, value)| value))
+    }
+
+    pub fn with(&self, value: String) -> SettingValue {
+        let prefix = self
+            .server_setting
+            .as_ref()
+            .map_or(String::new(), |name| format!("{name}="));
+        SettingValue {
+            setting: self.setting,
+            value: prefix + &value,
+        }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.setting.is_secret() || self.server_setting.as_deref().is_some_and(names_a_secret)
+    }
+}
+
+impl fmt::Display for OptionName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.server_setting {
+            Some(name) => write!(f, "{SERVER_PREFIX}{name}"),
+            None => f.write_str(self.setting.name),
+        }
+    }
+}
+
+pub fn has_size_unit(text: &str) -> bool {
+    text.trim_end().ends_with(['b', 'B'])
 }
 
 pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<Varied>> {
     let mut all: Vec<Varied> = Vec::new();
     for text in texts {
         let varied = parse(text).map_err(|cause| Error::Usage(format!("--vary: {cause}")))?;
-        if all.iter().any(|earlier| earlier.setting == varied.setting) {
-            let name = varied.setting.name;
+        if all.iter().any(|earlier| earlier.option == varied.option) {
+            let name = varied.option;
             return Err(Error::Usage(format!(
                 "--vary names {name} twice; list all its values in one"
             )));
@@ -37,10 +119,11 @@ fn parse(text: &str) -> Result<Varied, String> {
     let (name, list) = text
         .split_once('=')
         .ok_or("write an option and its values, as in pipeline=1,16,100")?;
-    let setting = settings::find(name).map_err(|cause| cause.to_string())?;
-    if setting.is_secret() {
+    let option = OptionName::parse(name)?;
+    let setting = option.setting;
+    if option.is_secret() {
         return Ok(Varied {
-            setting,
+            option,
             values: split(list)?,
         });
     }
@@ -62,11 +145,14 @@ fn parse(text: &str) -> Result<Varied, String> {
         {
             return Err(format!("write a range as {low}..{high}"));
         }
-        values.extend(
-            expand(&value, setting.value_type == ValueType::Time)?.unwrap_or_else(|| vec![value]),
-        );
+        let unit = match setting.value_type {
+            ValueType::Time => Unit::Seconds,
+            _ if option.server_setting.is_some() && has_size_unit(&value) => Unit::Bytes,
+            _ => Unit::Count,
+        };
+        values.extend(expand(&value, unit)?.unwrap_or_else(|| vec![value]));
     }
-    Ok(Varied { setting, values })
+    Ok(Varied { option, values })
 }
 
 /// Splits at commas, except within a value that starts with a quote.
@@ -94,7 +180,8 @@ pub fn split(list: &str) -> Result<Vec<String>, String> {
 }
 
 /// The numbers of `1..400` or `100..400+100`, with both ends; none if it is no range.
-fn expand(value: &str, is_time: bool) -> Result<Option<Vec<String>>, String> {
+fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>, String> {
+    let is_time = unit == Unit::Seconds;
     let Some((first, rest)) = value.split_once("..") else {
         return Ok(None);
     };
@@ -125,95 +212,112 @@ fn expand(value: &str, is_time: bool) -> Result<Option<Vec<String>>, String> {
         .take(MAX_CELLS + 1)
         .collect();
     if numbers.len() > MAX_CELLS {
-        return Err(too_many());
+        return Err(too_many(MAX_CELLS));
     }
-    let write = |number| {
-        if is_time {
-            Span(number).to_string()
-        } else {
-            number.to_string()
-        }
+    let write = |number: u64| match unit {
+        Unit::Count => number.to_string(),
+        Unit::Bytes => units::exact_size(number),
+        Unit::Seconds => Span(number).to_string(),
     };
     Ok(Some(numbers.into_iter().map(write).collect()))
 }
 
-fn too_many() -> String {
+fn too_many(limit: usize) -> String {
     format!(
         "that is past the limit of {} cells; vary fewer values",
-        units::grouped(MAX_CELLS as u64)
+        units::grouped(limit as u64)
     )
 }
 
 /// A value as it may be shown and saved: without any password that it, or the plans, hold.
 pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
+    let (option, value) = OptionName::of(given);
     let text = match given.setting {
-        setting if setting.is_secret() => return HIDDEN.into(),
-        setting if setting.value_type == ValueType::Uri => without_credentials(&given.value),
-        setting if setting.id == SPAWN => secrets::redact_shell_line(&given.value),
-        _ => secrets::redact(&given.value, &[]),
+        _ if option.is_secret() => return HIDDEN.into(),
+        setting if setting.value_type == ValueType::Uri => without_credentials(value),
+        setting if setting.id == SPAWN => secrets::redact_shell_line(value),
+        _ => secrets::redact(value, &[]),
     };
     secrets
         .iter()
         .fold(text, |text, secret| secret.scrub(&text))
 }
 
-/// Every combination of values, the last option changing fastest.
-pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Point>)> {
-    let cells = varied
-        .iter()
-        .try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
-    let cells = cells.filter(|&cells| cells <= MAX_CELLS);
-    let cells = cells.ok_or_else(|| Error::Usage(format!("--vary: {}", too_many())))?;
-    let places = |mut cell: usize| {
+/// For every combination of values, the place of each. The last option changes fastest.
+fn places(varied: &[Varied]) -> impl Iterator<Item = Vec<usize>> {
+    let cells = varied.iter().map(|axis| axis.values.len()).product();
+    (0..cells).map(move |mut cell: usize| {
         let mut places = vec![0; varied.len()];
         for (place, axis) in places.iter_mut().zip(varied).rev() {
             (*place, cell) = (cell % axis.values.len(), cell / axis.values.len());
         }
         places
-    };
-    let given = |axis: &Varied, place: usize| SettingValue {
-        setting: axis.setting,
-        value: axis.values[place].clone(),
-    };
-    let plans_of = |cell| {
-        let overrides: Vec<_> = varied
+    })
+}
+
+impl Varied {
+    pub fn at(&self, place: usize) -> SettingValue {
+        self.option.with(self.values[place].clone())
+    }
+}
+
+pub(super) fn combinations(varied: &[Varied], limit: usize) -> Result<Vec<Vec<SettingValue>>> {
+    let cells = varied
+        .iter()
+        .try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
+    if cells.is_none_or(|cells| cells > limit) {
+        return Err(Error::Usage(format!("--vary: {}", too_many(limit))));
+    }
+    let values = |places: Vec<usize>| {
+        varied
             .iter()
-            .zip(places(cell))
-            .map(|(axis, place)| given(axis, place))
-            .collect();
-        request.experiment_plans(&overrides)
+            .zip(places)
+            .map(|(axis, place)| axis.at(place))
+            .collect()
     };
-    let plans = (0..cells).map(plans_of).collect::<Result<Vec<_>>>()?;
-    let secrets: Vec<_> =
-        plans
-            .iter()
-            .flatten()
-            .flat_map(Plan::secrets)
-            .fold(Vec::new(), |mut all, secret| {
-                if !all.contains(&secret) {
-                    all.push(secret);
-                }
-                all
-            });
+    Ok(places(varied).map(values).collect())
+}
+
+/// The axes and each combination's labels, without the passwords that the plans hold.
+pub(super) fn axes<'a>(
+    varied: &[Varied],
+    plans: impl Iterator<Item = &'a Plan>,
+) -> (Vec<Axis>, Vec<Labels>) {
+    let mut secrets = Vec::new();
+    for secret in plans.flat_map(Plan::secrets) {
+        if !secrets.contains(&secret) {
+            secrets.push(secret);
+        }
+    }
     let axis_of = |axis: &Varied| Axis {
-        name: axis.setting.name.into(),
+        name: axis.option.to_string(),
         values: numbered_apart(
-            (0..axis.values.len()).map(|place| label(&given(axis, place), &secrets)),
+            (0..axis.values.len()).map(|place| label(&axis.at(place), &secrets)),
         ),
     };
     let axes: Vec<_> = varied.iter().map(axis_of).collect();
-    let point = |(cell, plans)| {
-        let labels = axes
-            .iter()
-            .zip(places(cell))
-            .map(|(axis, place)| (axis.name.clone(), axis.values[place].clone()));
-        Point {
-            labels: Labels::from_iter(labels),
-            plans,
-        }
+    let labels = |places: Vec<usize>| {
+        axes.iter()
+            .zip(places)
+            .map(|(axis, place)| (axis.name.clone(), axis.values[place].clone()))
+            .collect()
     };
-    let points = plans.into_iter().enumerate().map(point).collect();
-    Ok((axes, points))
+    let labels = places(varied).map(labels).collect();
+    (axes, labels)
+}
+
+pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Point>)> {
+    let combinations = combinations(varied, MAX_CELLS)?;
+    let plans = combinations
+        .iter()
+        .map(|overrides| request.experiment_plans(overrides));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
+    let (axes, labels) = axes(varied, plans.iter().flatten());
+    let points = labels
+        .into_iter()
+        .zip(plans)
+        .map(|(labels, plans)| Point { labels, plans });
+    Ok((axes, points.collect()))
 }
 
 #[cfg(test)]
@@ -232,6 +336,10 @@ mod tests {
             ["1", "2", "4", "8", "16", "20", "50"]
         );
         assert_eq!(values("duration=1m..4m"), ["60s", "120s", "240s"]);
+        assert_eq!(
+            values("server.maxmemory=512mb..2gb"),
+            ["512mb", "1gb", "2gb"]
+        );
         assert_eq!(values("rate=1k..3k+1k"), ["1000", "2000", "3000"]);
         assert_eq!(values("value-size=1kb..4kb"), ["1024", "2048", "4096"]);
         assert_eq!(
@@ -255,6 +363,8 @@ mod tests {
             ("pipeline='1", "quote"),
             ("pipeline=9..1", "does not rise"),
             ("pipeline=1-16", "1..16"),
+            ("maxmemory=1mb", "server.maxmemory"),
+            ("server.=1", "server.maxmemory"),
             ("keyspace=1..1e12+1", "10,000"),
         ] {
             let refusal = parse(text).err().unwrap();
@@ -271,6 +381,7 @@ mod tests {
         );
         assert_eq!(shown("uri", "unix:///s?password=se@cret"), "unix:///s");
         assert_eq!(shown("password", "secret"), HIDDEN);
+        assert_eq!(shown("server-setting", "masterauth=secret"), HIDDEN);
         assert_eq!(
             shown("spawn", "redis-server --requirepass secret"),
             "redis-server --requirepass (hidden)"

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::coordinator::PassRecord;
 use super::failure::Failure;
+use crate::analysis::warming::{self, Unsettled};
 use crate::analysis::{self, gate};
 use crate::generator::load_threads::Finished;
 use crate::generator::{GroupContext, Outcome};
@@ -29,6 +30,10 @@ pub struct Measurement {
     /// At the start, once a second, and at the end.
     pub snapshots: Vec<Snapshot>,
     pub events: Vec<EventResult>,
+    pub takes_turns: bool,
+    pub warmup_seconds: Option<f64>,
+    /// What was still changing when a warm-up gave up waiting.
+    pub unsettled: Option<Unsettled>,
 }
 
 /// Returns why the run failed, if it did.
@@ -50,6 +55,8 @@ pub fn fill(
     let had_outage = outcomes(&record).any(|outcome| !outcome.downtimes.is_empty());
     run.started_at = measurement.started_at;
     run.events = measurement.events;
+    run.turns = measurement.takes_turns.then_some(record.turns);
+    run.warmup_seconds = measurement.warmup_seconds;
     run.environment.late_start_seconds = measurement.late_start_seconds;
     run.environment.longest_pause_seconds = outcomes(&record)
         .map(|outcome| outcome.longest_pause)
@@ -95,6 +102,7 @@ pub fn fill(
         had_outage,
     };
     run.reconciliation = analysis::reconcile(main, &record.timeline.groups[0], &evidence);
+    run.server_cpu_us_per_op = server_cpu_per_op(run, &snapshots, &nodes);
     // Only the threads that send can limit the throughput.
     let senders = || sending_threads(groups, &record);
     let client_cpu = senders()
@@ -104,7 +112,13 @@ pub fn fill(
         .filter_map(|thread| thread.starved_percent)
         .reduce(f64::max);
     run.bottleneck = analysis::bottleneck(run, client_cpu, starved);
+    let still_warming = warming::warning(
+        &record.timeline.slices,
+        measurement.unsettled,
+        &main.group.load,
+    );
     add_remarks(run, main, record);
+    run.warnings.extend(still_warming);
 
     // A part has only its share of the throughput, which is judged when the parts are merged.
     let is_judged = |metric| metric != Metric::Ops || main.group.load.own_part().of == 1;
@@ -275,6 +289,20 @@ fn add_server_figures(
             interval.server = watch::second(&pair[0], &pair[1], nodes);
         }
     }
+}
+
+/// Unknown if the servers also worked for others, as they do for a run's other parts.
+fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> Option<f64> {
+    let [first, .., last] = snapshots else {
+        return None;
+    };
+    let served_others = run.plan.load.own_part().of > 1
+        || run
+            .reconciliation
+            .as_ref()
+            .is_some_and(|counts| counts.agrees == Some(false));
+    let seconds = watch::cpu_seconds(first, last, nodes)?;
+    (run.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.ledger.ok as f64)
 }
 
 fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::Duration;
 
 use super::timeline::Timeline;
 use crate::error::{Error, Result};
 use crate::generator::load_threads::{Connected, Finished, LoadThreads, Report, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
 use crate::plan::{Plan, Span};
+use crate::results::Ledger;
 use crate::results::progress::announce;
 use crate::results::{Latencies, Observer, Phase, Progress};
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::discovery;
 
-const SIGNAL_POLL_PERIOD: Duration = Duration::from_millis(50);
+const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
 
 pub struct Coordinator {
     /// The first is the main group.
@@ -29,10 +29,30 @@ pub struct Coordinator {
     _following: Option<Sender<()>>,
 }
 
+/// How long a turn lasts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TurnLength {
+    /// Of the run's own time.
+    pub time: Span,
+    /// It is drawn out to this many times an operation's latency.
+    pub latencies: u64,
+}
+
+impl TurnLength {
+    /// To the end of the pass.
+    pub const WHOLE: TurnLength = TurnLength::of(Span::FOREVER);
+
+    pub const fn of(time: Span) -> TurnLength {
+        TurnLength { time, latencies: 0 }
+    }
+}
+
 /// A pass that has begun.
 pub struct OpenPass {
     pass: Pass,
-    has_had_turn: bool,
+    turns: u64,
+    /// Whether its next turn ends it.
+    is_cut: bool,
     timeline: Timeline,
     finished: Vec<Option<Finished>>,
     /// The phase that is reported to observers.
@@ -45,6 +65,7 @@ pub struct OpenPass {
 pub struct PassRecord {
     pub start: Instant,
     pub end: Instant,
+    pub turns: u64,
     pub timeline: Timeline,
     pub threads: Vec<Finished>,
 }
@@ -75,7 +96,7 @@ impl Coordinator {
         let mut outcomes: Vec<Option<Result<Connected, Ending>>> =
             coordinator.owners.iter().map(|_| None).collect();
         while outcomes.iter().any(Option::is_none) {
-            let Some((thread, report)) = coordinator.next_report() else {
+            let Some((thread, report)) = coordinator.next_report(SIGNAL_POLL_PERIOD) else {
                 continue;
             };
             outcomes[thread].get_or_insert(match report {
@@ -114,7 +135,8 @@ impl Coordinator {
         announce(&plan, phase, observer);
         OpenPass {
             pass,
-            has_had_turn: false,
+            turns: 0,
+            is_cut: false,
             timeline: Timeline::new(&self.groups, self.owners.clone()),
             finished: self.owners.iter().map(|_| None).collect(),
             phase,
@@ -124,30 +146,46 @@ impl Coordinator {
     }
 
     /// Returns when every thread rests or has finished. It then stops the run's clock, unless
-    /// `length` is `FOREVER`.
-    pub fn take_turn(&self, open: &mut OpenPass, length: Span, observer: &mut dyn Observer) {
+    /// the turn is whole.
+    pub fn take_turn(&self, open: &mut OpenPass, length: TurnLength, observer: &mut dyn Observer) {
         let run = &self.main_group().run;
         self.stop_if_interrupted();
         let mut rests_at = run.clock.now();
-        let begins = (!std::mem::replace(&mut open.has_had_turn, true)).then_some(open.pass);
+        let began = rests_at.max(open.pass.start);
         let turn = Turn {
-            begins,
-            until: rests_at.max(open.pass.start) + length,
+            begins: (open.turns == 0).then_some(open.pass),
+            until: began + length.time,
+            latencies: length.latencies,
+            ends_pass: open.is_cut,
         };
+        open.turns += 1;
         let mut is_working = vec![false; self.owners.len()];
-        for thread in (0..self.owners.len()).filter(|&thread| open.finished[thread].is_none()) {
-            is_working[thread] = true;
-            self.threads.give_turn(thread, turn);
-        }
+        self.give_turns(open, turn, &mut is_working);
 
+        // While one thread waits out a stall, the others must not hold back what falls due.
+        let mut resumes_at = Instant::NEVER;
         while is_working.contains(&true) {
-            let Some((thread, report)) = self.next_report() else {
+            let now = run.clock.now();
+            if now >= resumes_at {
+                self.give_turns(
+                    open,
+                    Turn::until(now + Turn::REVIEW_PERIOD),
+                    &mut is_working,
+                );
+                resumes_at = Instant::NEVER;
+            }
+            let Some((thread, report)) =
+                self.next_report((resumes_at - now).min(SIGNAL_POLL_PERIOD))
+            else {
                 continue;
             };
             is_working[thread] &= matches!(report, Report::Slice(_));
             match report {
                 Report::Slice(slice) => open.timeline.add(thread, slice),
-                Report::Resting(at) => rests_at = rests_at.max(at),
+                Report::Resting(at) => {
+                    rests_at = rests_at.max(at);
+                    resumes_at = resumes_at.min(at + (at - began) / 4);
+                }
                 Report::Finished(finished) => {
                     rests_at = run.clock.now();
                     self.finish_thread(open, thread, *finished);
@@ -160,8 +198,18 @@ impl Coordinator {
                 open.show(&recent, run.clock.now(), observer);
             }
         }
-        if length != Span::FOREVER {
+        if length != TurnLength::WHOLE {
             run.clock.stop_at(rests_at);
+        }
+    }
+
+    /// Gives the turn to each thread that is resting.
+    fn give_turns(&self, open: &OpenPass, turn: Turn, is_working: &mut [bool]) {
+        for (thread, is_working) in is_working.iter_mut().enumerate() {
+            if !*is_working && open.finished[thread].is_none() {
+                *is_working = true;
+                self.threads.give_turn(thread, turn);
+            }
         }
     }
 
@@ -180,9 +228,9 @@ impl Coordinator {
     }
 
     /// `None` if none came for a while. A signal, or a thread that is gone, stops the run.
-    fn next_report(&self) -> Option<(usize, Report)> {
+    fn next_report(&self, wait: Span) -> Option<(usize, Report)> {
         self.stop_if_interrupted();
-        let report = self.threads.next_report(SIGNAL_POLL_PERIOD)?;
+        let report = self.threads.next_report(wait.as_duration())?;
         if matches!(report, (_, Report::Gone)) {
             self.main_group().run.stop();
         }
@@ -197,6 +245,24 @@ impl Coordinator {
 }
 
 impl OpenPass {
+    pub fn start(&self) -> Instant {
+        self.pass.start
+    }
+
+    /// The main group's ledger in each slice so far.
+    pub fn slices(&self) -> &[Ledger] {
+        &self.timeline.slices
+    }
+
+    /// Makes its next turn the last.
+    pub fn cut(&mut self) {
+        self.is_cut = true;
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
     pub fn is_over(&self) -> bool {
         self.finished.iter().all(Option::is_some)
     }
@@ -205,6 +271,7 @@ impl OpenPass {
         PassRecord {
             start: self.pass.start,
             end,
+            turns: self.turns,
             timeline: self.timeline,
             threads: self.finished.into_iter().flatten().collect(),
         }

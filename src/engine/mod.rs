@@ -14,7 +14,9 @@ mod side_commands;
 #[cfg(test)]
 mod simulation;
 mod timeline;
+pub mod turns;
 
+pub use coordinator::TurnLength;
 pub use prepared::PreparedRun;
 pub use session::Session;
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::coordinator::Coordinator;
+use super::coordinator::{Coordinator, TurnLength};
 use crate::analysis;
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass};
-use crate::plan::Span;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
 use crate::plan::units::grouped;
 use crate::results::{ErrorKind, Observer, Phase, Run};
@@ -96,7 +95,7 @@ fn write(
         ..Pass::default()
     };
     let mut open = coordinator.begin(pass, Phase::Prefill, context.plan.clone(), observer);
-    coordinator.take_turn(&mut open, Span::FOREVER, observer);
+    coordinator.take_turn(&mut open, TurnLength::WHOLE, observer);
     let record = open.into_record(writer.run.clock.now());
 
     let totals = &record.timeline.groups[0];

@@ -4,18 +4,19 @@
 use std::sync::Arc;
 
 use super::assemble::{self, Measurement};
-use super::coordinator::{Coordinator, OpenPass, PassRecord};
+use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
 use super::events::{self, Events};
 use super::failure::{self, Failure};
+use crate::analysis::warming;
 use crate::error::Result;
-use crate::generator::{GroupContext, Pass};
+use crate::generator::{GroupContext, Pass, SLICE};
 use crate::plan::{Secret, Span};
 use crate::results::progress::announce;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
-use crate::target::watch::{Sampling, Watch};
+use crate::target::watch::{Sampling, Snapshot, Watch};
 
 /// Time for every thread to wake before the first operation falls due.
 const LEAD: Span = Span::millis(2);
@@ -26,28 +27,57 @@ pub struct PreparedRun {
     run: Run,
     secrets: Vec<Secret>,
     /// `None` once it is over, or if it could not connect.
-    connected: Option<ActiveRun>,
+    active: Option<ActiveRun>,
 }
 
 impl PreparedRun {
-    pub(super) fn new(run: Run, secrets: Vec<Secret>, connected: Option<ActiveRun>) -> PreparedRun {
+    pub(super) fn new(run: Run, secrets: Vec<Secret>, active: Option<ActiveRun>) -> PreparedRun {
         PreparedRun {
             run,
             secrets,
-            connected,
+            active,
         }
     }
 
     pub fn is_over(&self) -> bool {
-        self.connected.is_none()
+        self.active.is_none()
     }
 
-    /// Sends for `length` of the run's own time or to the end of the pass, and returns when the replies are in.
-    pub fn take_turn(&mut self, length: Span, observer: &mut dyn Observer) {
-        self.connected = self
-            .connected
-            .take()
-            .and_then(|connected| connected.take_turn(length, &mut self.run, observer));
+    /// What is known of it so far.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// Sends for `length` or to the end of the pass, and returns when the replies are in.
+    pub fn take_turn(&mut self, length: TurnLength, observer: &mut dyn Observer) {
+        let active = self.active.take();
+        self.active = active.and_then(|active| active.take_turn(length, &mut self.run, observer));
+    }
+
+    /// The phase of its next turn, and how much of that phase has passed. `None` when it is over.
+    pub(super) fn position(&self) -> Option<(Phase, Span)> {
+        let active = self.active.as_ref()?;
+        let main = active.coordinator.main_group();
+        let passed = |open: &OpenPass| main.run.clock.now() - open.start();
+        Some(match &active.state {
+            RunState::Ready(_) if main.group.load.warmup > Span::ZERO => {
+                (Phase::Warmup, Span::ZERO)
+            }
+            RunState::WarmingUp(open, _) => (Phase::Warmup, passed(open)),
+            RunState::Ready(_) | RunState::WarmedUp(_) => (Phase::Measure, Span::ZERO),
+            RunState::Measuring(open, ..) => (Phase::Measure, passed(open)),
+        })
+    }
+
+    /// `None` when it is over, or while a thread of its own does the watching.
+    pub(super) fn watch(&mut self) -> Option<&mut Watch> {
+        match &mut self.active.as_mut()?.state {
+            RunState::Ready(watch)
+            | RunState::WarmingUp(_, watch)
+            | RunState::WarmedUp(watch)
+            | RunState::Measuring(_, Sampler::BetweenTurns(watch), _) => Some(watch),
+            RunState::Measuring(_, Sampler::Thread(_), _) => None,
+        }
     }
 
     pub(super) fn into_run(self) -> (Run, Vec<Secret>) {
@@ -59,14 +89,23 @@ pub(super) struct ActiveRun {
     coordinator: Coordinator,
     interrupt: Interrupt,
     measurement: Measurement,
-    stage: RunState,
+    state: RunState,
+    /// The servers' memory as the warm-up began, and after each of its slices.
+    warmup_memory: Vec<u64>,
 }
 
 enum RunState {
     Ready(Watch),
     WarmingUp(OpenPass, Watch),
     WarmedUp(Watch),
-    Measuring(OpenPass, Sampling, Events),
+    Measuring(OpenPass, Sampler, Events),
+}
+
+/// Who samples the servers once a second.
+enum Sampler {
+    Thread(Sampling),
+    /// A thread might ask a server that is frozen, or busy with another run.
+    BetweenTurns(Watch),
 }
 
 impl ActiveRun {
@@ -84,92 +123,145 @@ impl ActiveRun {
             coordinator,
             interrupt,
             measurement: Measurement::default(),
-            stage: RunState::Ready(watch),
+            state: RunState::Ready(watch),
+            warmup_memory: Vec::new(),
         })
     }
 
     /// `None` when the run is over, and `run` is filled in.
     fn take_turn(
         self,
-        length: Span,
+        length: TurnLength,
         run: &mut Run,
         observer: &mut dyn Observer,
     ) -> Option<ActiveRun> {
-        let ActiveRun {
-            coordinator,
-            interrupt,
-            mut measurement,
-            stage,
-        } = self;
-        let main = coordinator.main_group();
-        let (load, clock) = (&main.group.load, &main.run.clock);
-        let measure = |watch: Watch,
-                       start: Instant,
-                       measurement: &mut Measurement,
-                       observer: &mut dyn Observer| {
-            measurement.started_at =
-                Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
-            let (sampling, events) = (watch.every_second(start), events::schedule(main, start));
-            let open = coordinator.begin(
-                Pass::measured(load, start),
-                Phase::Measure,
-                main.plan.clone(),
-                observer,
-            );
-            RunState::Measuring(open, sampling, events)
-        };
-        let mut stage = match stage {
-            RunState::Ready(mut watch) if load.warmup == Span::ZERO => {
-                let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
+        let mut active = self.open_pass(length, observer);
+        let main = active.coordinator.main_group().clone();
+        match &mut active.state {
+            RunState::WarmingUp(open, watch)
+                if main.group.load.warmup_until_settled && !open.is_cut() =>
+            {
+                let slice = TurnLength {
+                    time: length.time.min(SLICE),
+                    ..length
+                };
+                active.coordinator.take_turn(open, slice, observer);
+                let memory = &mut active.warmup_memory;
+                if open.slices().len() >= memory.len() {
+                    let now = total_memory(&watch.snapshot());
+                    memory.resize(open.slices().len() + 1, now);
+                    active.measurement.unsettled = warming::unsettled(open.slices(), memory);
+                    if active.measurement.unsettled.is_none() && !open.slices().is_empty() {
+                        open.cut();
+                    }
+                }
+            }
+            RunState::WarmingUp(open, _) => active.coordinator.take_turn(open, length, observer),
+            RunState::Measuring(open, sampler, _) => {
+                active.coordinator.take_turn(open, length, observer);
+                let snapshots = &mut active.measurement.snapshots;
+                let seconds = (main.run.clock.now() - open.start()).whole(Span::SECOND);
+                if let Sampler::BetweenTurns(watch) = sampler
+                    && seconds >= snapshots.len() as u64
+                    && !open.is_over()
+                {
+                    snapshots.push(watch.brief_snapshot());
+                }
+            }
+            RunState::Ready(_) | RunState::WarmedUp(_) => {}
+        }
+        active.close_pass(run)
+    }
+
+    /// Begins the next pass, unless one is under way.
+    fn open_pass(mut self, length: TurnLength, observer: &mut dyn Observer) -> ActiveRun {
+        let main = self.coordinator.main_group();
+        let (load, clock, measurement) = (&main.group.load, &main.run.clock, &mut self.measurement);
+        let (watch, start) = match self.state {
+            RunState::Ready(mut watch) => {
+                let start = await_start(main, &mut watch, &self.interrupt, measurement, observer);
+                if load.warmup > Span::ZERO {
+                    let pass = Pass::warmup(load, start);
+                    let open =
+                        self.coordinator
+                            .begin(pass, Phase::Warmup, main.plan.clone(), observer);
+                    self.warmup_memory
+                        .push(total_memory(&measurement.before_warmup));
+                    self.state = RunState::WarmingUp(open, watch);
+                    return self;
+                }
                 measurement
                     .snapshots
                     .push(measurement.before_warmup.clone());
-                measure(watch, start, &mut measurement, observer)
-            }
-            RunState::Ready(mut watch) => {
-                let start = await_start(main, &mut watch, &interrupt, &mut measurement, observer);
-                let open = coordinator.begin(
-                    Pass::warmup(load, start),
-                    Phase::Warmup,
-                    main.plan.clone(),
-                    observer,
-                );
-                RunState::WarmingUp(open, watch)
+                (watch, start)
             }
             RunState::WarmedUp(mut watch) => {
                 measurement.snapshots.push(watch.snapshot());
-                measure(watch, clock.now() + LEAD, &mut measurement, observer)
+                (watch, clock.now() + LEAD)
             }
-            under_way => under_way,
+            RunState::WarmingUp(..) | RunState::Measuring(..) => return self,
         };
-        if let RunState::WarmingUp(open, _) | RunState::Measuring(open, ..) = &mut stage {
-            coordinator.take_turn(open, length, observer);
-        }
-        let stage = match stage {
+        measurement.started_at =
+            Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
+        measurement.takes_turns = length != TurnLength::WHOLE;
+        let sampler = match measurement.takes_turns {
+            true => Sampler::BetweenTurns(watch),
+            false => Sampler::Thread(watch.every_second(start)),
+        };
+        let events = events::schedule(main, start);
+        let pass = Pass::measured(load, start);
+        let open = self
+            .coordinator
+            .begin(pass, Phase::Measure, main.plan.clone(), observer);
+        self.state = RunState::Measuring(open, sampler, events);
+        self
+    }
+
+    /// Moves on from a pass that is over. After the measured one it fills in `run`, and gives `None`.
+    fn close_pass(mut self, run: &mut Run) -> Option<ActiveRun> {
+        let main = self.coordinator.main_group();
+        let now = main.run.clock.now();
+        match self.state {
             RunState::WarmingUp(open, watch) if open.is_over() => {
-                take_warmup(&mut measurement, &open.into_record(clock.now()));
-                RunState::WarmedUp(watch)
+                take_warmup(&mut self.measurement, &open.into_record(now));
+                self.state = RunState::WarmedUp(watch);
+                Some(self)
             }
-            RunState::Measuring(open, sampling, events) if open.is_over() => {
-                let record = open.into_record(clock.now());
-                measurement.snapshots.extend(sampling.finish());
+            RunState::Measuring(open, sampler, events) if open.is_over() => {
+                let mut measurement = self.measurement;
+                let (mut watch, snapshots) = match sampler {
+                    Sampler::Thread(sampling) => sampling.finish(),
+                    Sampler::BetweenTurns(watch) => (watch, Vec::new()),
+                };
+                measurement.snapshots.extend(snapshots);
+                measurement
+                    .snapshots
+                    .extend(watch.is_answered().then(|| watch.snapshot()));
                 measurement.events = events.finish();
+                let groups = self.coordinator.groups();
                 if let Some(failure) =
-                    assemble::fill(run, coordinator.groups(), record, measurement)
+                    assemble::fill(run, groups, open.into_record(now), measurement)
                 {
                     failure::record(run, failure, main);
                 }
-                return None;
+                drop(self.coordinator);
+                if run.server.is_some() {
+                    run.bytes_per_key = watch.bytes_per_key(run.environment.connections.into());
+                }
+                None
             }
-            under_way => under_way,
-        };
-        Some(ActiveRun {
-            coordinator,
-            interrupt,
-            measurement,
-            stage,
-        })
+            _ => Some(self),
+        }
     }
+}
+
+/// Of the servers that tell theirs.
+fn total_memory(snapshot: &Snapshot) -> u64 {
+    snapshot
+        .iter()
+        .flatten()
+        .filter_map(|sample| sample.memory)
+        .sum()
 }
 
 /// Waits for the appointed start if there is one, samples the servers, and says when the load begins.
@@ -206,5 +298,6 @@ pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
         sample: sample.into(),
     });
     measurement.warmup_failure = warmup.ending().map(Failure::EndedInWarmup).or(wrong);
+    measurement.warmup_seconds = Some(warmup.end.seconds_since(warmup.start).max(0.0));
     measurement.warmup_replies.clone_from(&totals.step_replies);
 }

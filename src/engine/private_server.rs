@@ -1,9 +1,11 @@
 //! The server that a plan asks us to start: the embedded one, or a spawned program.
 
+use crate::error::Error;
 use crate::error::Result;
 use crate::plan::{Address, Embedded, Layout, Plan, Target};
 use crate::server::{self, Server};
 use crate::system::Interrupt;
+use crate::target::spawn;
 use crate::target::spawn::Spawned;
 
 pub struct PrivateServer {
@@ -33,11 +35,13 @@ impl PrivateServer {
         let process = match target.embedded {
             Some(kind) => {
                 let address = Address::tcp("127.0.0.1", 0);
-                Process::Embedded(Server::start(server::Config {
+                let config = server::Config {
                     kind,
                     address,
                     value_size,
-                })?)
+                };
+                let started = spawn::on_cores(&target.embedded_cpus, || Server::start(config));
+                Process::Embedded(started.map_err(Error::Failed)??)
             }
             None => {
                 let is_interrupted = || interrupt.signal().is_some();
@@ -76,6 +80,13 @@ impl PrivateServer {
         }
         if target.addresses.len() > 1 && target.layout == Layout::Single {
             target.layout = Layout::Shards;
+        }
+    }
+
+    pub fn spawned(&self) -> Option<&Spawned> {
+        match &self.process {
+            Process::Embedded(_) => None,
+            Process::Spawned(spawned) => Some(spawned),
         }
     }
 

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use super::coordinator::TurnLength;
 use super::prefill::Prefilled;
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
 use super::{assemble, failure, set_up};
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, machine};
-use crate::plan::{Plan, Source, Span};
+use crate::plan::{Plan, Source};
 use crate::results::progress::announce;
 use crate::results::{Observer, Phase, Run, Status};
 use crate::system::Interrupt;
+use crate::target::spawn::Spawned;
 use crate::target::{probe, tls};
 use crate::workload::{Hints, Program};
 
@@ -62,7 +64,7 @@ impl Session {
     /// Runs what is left of a run that this session prepared.
     pub fn finish(&mut self, mut prepared: PreparedRun, observer: &mut dyn Observer) -> Run {
         while !prepared.is_over() {
-            prepared.take_turn(Span::FOREVER, observer);
+            prepared.take_turn(TurnLength::WHOLE, observer);
         }
         let (mut run, secrets) = prepared.into_run();
         if self.interrupt.signal().is_some() {
@@ -73,8 +75,13 @@ impl Session {
             run.notes.push(death);
             self.private_server = None;
         }
+        run.note_expected_warnings();
         assemble::scrub(&mut run, &secrets);
         run
+    }
+
+    pub(super) fn spawned(&self) -> Option<&Spawned> {
+        self.private_server.as_ref()?.spawned()
     }
 
     /// `None` if there is nothing to measure: the test is unsupported, or a signal came.
@@ -86,7 +93,7 @@ impl Session {
     ) -> Result<Option<ActiveRun>> {
         announce(plan, Phase::Connect, observer);
         let mut plan = plan.clone();
-        if plan.target.embedded.is_some() || plan.target.spawn.is_some() {
+        if plan.target.is_private() {
             let server = self.private_server(&plan)?;
             server.fill_in(&mut plan.target);
             server.fill_in(&mut run.plan.target);

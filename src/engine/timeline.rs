@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::Span;
 use crate::results::Latencies;
+use crate::results::Ledger;
 use crate::results::run::Interval;
 use crate::results::totals::Totals;
 
@@ -15,6 +16,8 @@ pub struct Timeline {
     /// Each group's totals, of the slices that every thread is past.
     pub groups: Vec<Totals>,
     pub intervals: Vec<Interval>,
+    /// The main group's ledger in each slice.
+    pub slices: Vec<Ledger>,
     contexts: Vec<Arc<GroupContext>>,
     empty: Vec<Totals>,
     /// The group of each thread.
@@ -37,6 +40,7 @@ impl Timeline {
         Timeline {
             groups: empty.clone(),
             intervals: Vec::new(),
+            slices: Vec::new(),
             contexts: contexts.to_vec(),
             second: empty.iter().sum(),
             empty,
@@ -94,11 +98,10 @@ impl Timeline {
         let frontier = self.frontiers.iter().copied().fold(last, u64::min);
         let mut recent = (self.closed < frontier).then(Latencies::default)?;
         while self.closed < frontier {
-            for (group, slice) in self
-                .groups
-                .iter_mut()
-                .zip(self.open.remove(&self.closed).unwrap_or_default())
-            {
+            let slices = self.open.remove(&self.closed).unwrap_or_default();
+            self.slices
+                .push(slices.first().map(|main| main.ledger).unwrap_or_default());
+            for (group, slice) in self.groups.iter_mut().zip(slices) {
                 group.add(&slice);
                 self.second.add(&slice);
                 recent.add(&slice.latencies);

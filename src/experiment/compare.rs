@@ -1,15 +1,27 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
-use std::collections::HashSet;
-use std::path::Path;
+use super::looks::{self, Look};
+use super::method::{self, Contender, Method, Turns};
+use super::pair::Rules;
+use super::regression::{self, Standing};
+use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
+use super::{Executor, Labels, SIDE, balanced_order, cores, run_labelled, with_trial};
+use crate::engine::turns::Footprint;
+use crate::error::Result;
+use crate::plan::{Plan, Span};
+use crate::results::answers::{Procedure, Stop};
+use crate::results::{Comparison, ResultFile, Run};
 
-use super::sides::{Rules, judge, match_tests, setup_changes};
-use super::{Executor, Labels, SIDE, TRIAL, balanced_order, run_labelled, with_trial};
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::plan::setting::JSON;
-use crate::report::file;
-use crate::results::{ResultFile, Run};
+pub const TOLERANCE: f64 = 0.03;
+/// For each test.
+const BUDGET: Span = Span::seconds(40);
+/// Unless a budget is given, there is time for this many trials, however long each takes.
+const USUAL_TRIALS: u32 = 6;
+/// In short turns a trial's noise is mostly its processes' luck, so many brief trials tell more
+/// than a few long ones.
+const BRIEF_RUN: Span = Span::SECOND;
+/// A brief run needs this many operations for its p99.
+const BRIEF_RUN_OPERATIONS: f64 = 1000.0;
 
 /// One thing to compare. Its name differs from those of the others.
 #[derive(Debug, Clone)]
@@ -19,162 +31,240 @@ pub struct Side {
     pub plans: Vec<Plan>,
 }
 
+/// What the comparison is to tell.
+#[derive(Debug, Clone, Copy)]
+pub struct Question {
+    pub tolerance: f64,
+    /// How much worse a gate allows a figure to be.
+    pub limit: Option<f64>,
+}
+
+struct Trials<'a> {
+    executor: &'a mut dyn Executor,
+    sides: Vec<Side>,
+    /// The names of each side's tests.
+    tests: Vec<Vec<String>>,
+    method: Method,
+    question: Question,
+    turns: Turns,
+    /// Whether runs that name no length are brief.
+    is_brief: bool,
+    done: u32,
+    stop: Option<Stop>,
+    file: ResultFile,
+}
+
 /// The first side is the baseline. It ends early, with what it has, when a run fails.
 pub fn live(
     executor: &mut dyn Executor,
     sides: &[Side],
-    trials: u32,
-    tolerance: f64,
+    method: Method,
+    question: Question,
 ) -> Result<ResultFile> {
-    let tests: Vec<_> = sides
-        .iter()
-        .map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name)))
-        .collect();
-    let names_of = |side: usize| tests[side].iter().map(String::as_str).collect::<Vec<_>>();
-    if let Some(apart) =
-        (1..sides.len()).find(|&side| match_tests(&names_of(0), &names_of(side)).is_empty())
-    {
-        return Err(nothing_in_common(&sides[0].name, &sides[apart].name));
+    let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
+    let began = trials.executor.now();
+    while trials.stop.is_none() && trials.take_one()? {
+        trials.done += 1;
+        trials.stop = trials.reason_to_stop(trials.executor.now() - began);
     }
-    let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
-    let planned = trials as usize * tests.iter().map(Vec::len).sum::<usize>();
-    let mut file = ResultFile::new(Vec::new());
-    let rules = Rules {
-        tolerance,
-        paired: true,
-    };
-    'rounds: for round in 0..trials {
-        for at in balanced_order(sides.len(), round) {
-            // Memory layout affects a process's speed for its whole life, so each trial restarts
-            // servers.
-            executor.restart();
-            let mut labels = with_trial(sides[at].labels.clone(), round);
-            labels.insert(SIDE.into(), sides[at].name.clone());
-            for (plan, test) in sides[at].plans.iter().zip(&tests[at]) {
-                let run = Run {
-                    name: test.clone(),
-                    ..run_labelled(executor, plan, labels.clone(), &file)?
-                };
-                let is_over = run.has_failed() || executor.is_interrupted();
-                file.runs.push(run);
-                if executor.saves_next() {
-                    judge(&mut file, &names, rules);
-                }
-                executor.record(&file, Some(planned));
-                if is_over {
-                    break 'rounds;
-                }
-            }
-        }
-    }
-    judge(&mut file, &names, rules);
+    trials.judge();
+    let mut file = trials.file;
+    file.warnings.extend(trials.turns.warning(&file.runs));
     Ok(file)
 }
 
-/// Each named group of saved runs is a side. A lone group must hold a comparison, which is judged again.
-pub fn saved(mut groups: Vec<(String, Vec<Run>)>, tolerance: f64) -> Result<ResultFile> {
-    let mut file = ResultFile::new(Vec::new());
-    let mut names = Vec::new();
-    let mut paired = false;
-    if let [(name, runs)] = &mut groups[..] {
-        for side in runs.iter().filter_map(|run| run.labels.get(SIDE)) {
-            if !names.contains(side) {
-                names.push(side.clone());
-            }
+impl<'a> Trials<'a> {
+    fn new(
+        executor: &'a mut dyn Executor,
+        mut sides: Vec<Side>,
+        method: Method,
+        question: Question,
+    ) -> Result<Trials<'a>> {
+        let tests: Vec<_> = sides
+            .iter()
+            .map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name)))
+            .collect();
+        let names_of = |side: usize| tests[side].iter().map(String::as_str).collect::<Vec<_>>();
+        if let Some(apart) =
+            (1..sides.len()).find(|&side| match_tests(&names_of(0), &names_of(side)).is_empty())
+        {
+            return Err(nothing_in_common(&sides[0].name, &sides[apart].name));
         }
-        if names.len() < 2 {
-            return Err(Error::Usage(format!(
-                "{name} holds one side only; name another result to compare it with"
-            )));
+        if method.separates_cores {
+            cores::separate(sides.iter_mut().flat_map(|side| &mut side.plans));
         }
-        // Runs that were joined from several files repeat their trials' numbers, or did not take turns.
-        paired = took_turns(runs);
-        file.runs = std::mem::take(runs);
-    } else {
-        names = numbered_apart(groups.iter().map(|(name, _)| name.clone()));
-        for (name, (_, runs)) in names.iter().zip(groups) {
-            for mut run in runs {
-                if let Some(inner) = run.labels.insert(SIDE.into(), name.clone()) {
-                    run.labels.insert("of".into(), inner);
-                }
-                file.runs.push(run);
-            }
-        }
-    }
-    judge(&mut file, &names, Rules { tolerance, paired });
-    match names[1..]
-        .iter()
-        .find(|name| file.comparisons.iter().all(|row| row.candidate != **name))
-    {
-        Some(apart) => Err(nothing_in_common(&names[0], apart)),
-        None => Ok(file),
-    }
-}
-
-/// The runs in a result file, or in each of a folder's.
-pub fn read_runs(path: &Path) -> Result<Vec<Run>> {
-    let mut files = vec![path.to_owned()];
-    if let Ok(entries) = std::fs::read_dir(path) {
-        files = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|file| {
-            file.extension()
-                .is_some_and(|extension| extension == "json")
-        });
-        files.sort();
-    }
-    let mut runs = Vec::new();
-    for saved in files {
-        let mut own = file::read(&saved)?.runs;
-        tell_apart(&mut own);
-        runs.extend(own);
-    }
-    if runs.is_empty() {
-        return Err(Error::Usage(format!(
-            "{} holds no runs; save some with {JSON}",
-            path.display()
-        )));
-    }
-    Ok(runs)
-}
-
-/// Appends ` #2`, ` #3`… to runs that share a name but differ in setup, so that they are not taken
-/// for trials of one test.
-pub fn tell_apart(runs: &mut [Run]) {
-    let mut kinds: Vec<Run> = Vec::new();
-    for run in runs {
-        let namesakes = || {
-            kinds
+        let mut turns = Turns::new(method.turn);
+        let footprints: Vec<Vec<_>> = sides
+            .iter()
+            .map(|side| side.plans.iter().map(Footprint::of).collect())
+            .collect();
+        if let Some(obstacle) = method::obstacle(
+            &footprints
                 .iter()
-                .filter(|kind| (&kind.name, &kind.labels) == (&run.name, &run.labels))
-        };
-        let known = namesakes().position(|kind| setup_changes(kind, run).is_empty());
-        let place = known.unwrap_or(namesakes().count());
-        kinds.extend(known.is_none().then(|| run.clone()));
-        if place > 0 {
-            run.name += &format!(" #{}", place + 1);
+                .map(Vec::as_slice)
+                .enumerate()
+                .collect::<Vec<_>>(),
+        ) {
+            turns.give_up(obstacle);
         }
+        let has_enough = |plan: &Plan| {
+            plan.load
+                .rate
+                .is_none_or(|rate| rate * BRIEF_RUN.as_seconds() >= BRIEF_RUN_OPERATIONS)
+        };
+        Ok(Trials {
+            is_brief: turns.are_short()
+                && sides.iter().flat_map(|side| &side.plans).all(has_enough),
+            executor,
+            sides,
+            tests,
+            method,
+            question,
+            turns,
+            done: 0,
+            stop: None,
+            file: ResultFile::new(Vec::new()),
+        })
+    }
+
+    fn contender(&self, side: usize) -> Contender {
+        let mut labels = with_trial(self.sides[side].labels.clone(), self.done);
+        labels.insert(SIDE.into(), self.sides[side].name.clone());
+        let sized = |plan: &Plan| {
+            let mut plan = plan.clone();
+            if self.is_brief && plan.load.requests.is_none() {
+                plan.load.duration.get_or_insert(BRIEF_RUN);
+            }
+            Some(plan)
+        };
+        Contender {
+            session: side,
+            labels,
+            plans: self.sides[side].plans.iter().map(sized).collect(),
+        }
+    }
+
+    /// Returns false if it was cut short.
+    fn take_one(&mut self) -> Result<bool> {
+        let order = balanced_order(self.sides.len(), self.done);
+        if self.turns.are_short() {
+            // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
+            self.executor.restart();
+            let contenders: Vec<_> = order.iter().map(|&side| self.contender(side)).collect();
+            if let Some(runs) =
+                self.turns
+                    .run_trial(self.executor, &contenders, true, &self.file)?
+            {
+                let mut is_whole = true;
+                for placed in runs {
+                    is_whole &= self.keep(order[placed.contender], placed.test, placed.run);
+                }
+                return Ok(is_whole);
+            }
+            // All trials have one length.
+            self.is_brief &= self.done > 0;
+        }
+        for side in order {
+            self.executor.restart();
+            let Contender { labels, plans, .. } = self.contender(side);
+            for (test, plan) in plans.iter().flatten().enumerate() {
+                let run = run_labelled(self.executor, plan, labels.clone(), &self.file)?;
+                if !self.keep(side, test, run) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether to go on.
+    fn keep(&mut self, side: usize, test: usize, run: Run) -> bool {
+        let goes_on = !run.has_failed() && !self.executor.is_interrupted();
+        self.file.runs.push(Run {
+            name: self.tests[side][test].clone(),
+            ..run
+        });
+        if self.executor.saves_next() {
+            self.judge();
+        }
+        let runs_in_a_trial: usize = self.tests.iter().map(Vec::len).sum();
+        self.executor.record(
+            &self.file,
+            self.method
+                .trials
+                .map(|trials| trials as usize * runs_in_a_trial),
+        );
+        goes_on
+    }
+
+    fn judge(&mut self) {
+        let procedure = Procedure {
+            stops_early: self.method.trials.is_none(),
+            stopped: self.stop,
+            has_gate: self.question.limit.is_some(),
+            whole_runs_because: self.turns.reason(),
+        };
+        let names: Vec<_> = self.sides.iter().map(|side| side.name.clone()).collect();
+        judge(
+            &mut self.file,
+            &names,
+            paired_rules(&procedure, self.done, self.question.tolerance),
+        );
+        self.file.procedure = Some(procedure);
+    }
+
+    fn reason_to_stop(&mut self, spent: Span) -> Option<Stop> {
+        let is_looking = looks::is_planned(self.done);
+        if is_looking || self.done == 2 {
+            self.judge();
+            self.executor.show_standing(&self.file);
+        }
+        if let Some(trials) = self.method.trials {
+            return (self.done >= trials).then_some(Stop::Trials);
+        }
+        let tests = self.tests.iter().map(Vec::len).max().unwrap_or(1);
+        let budget = self.method.budget.unwrap_or(BUDGET) * tests as u64;
+        let has_usual_trials = self.method.budget.is_some() || self.done >= USUAL_TRIALS;
+        if has_usual_trials && method::is_spent(budget, spent, self.done) {
+            return Some(Stop::Budget);
+        }
+        let is_decided = |row| is_decided(row, self.question.limit);
+        (is_looking && self.file.comparisons.iter().all(is_decided)).then_some(Stop::Decided)
     }
 }
 
-fn took_turns(runs: &[Run]) -> bool {
-    let trial = |run: &Run| run.labels.get(TRIAL)?.parse::<u32>().ok();
-    runs.iter().all(|run| trial(run).is_some()) && runs.is_sorted_by_key(trial)
-}
-
-fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
-    Error::Usage(format!(
-        "{baseline} and {candidate} have no test in common; give them the same tests, or as many each"
-    ))
-}
-
-/// Numbers the repeats of a name, as when a server is compared with its twin.
-pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut taken = HashSet::new();
-    let tell_apart = |name: String| {
-        let numbered = (2..).map(|number| format!("{name} #{number}"));
-        std::iter::once(name.clone())
-            .chain(numbered)
-            .find(|name| taken.insert(name.clone()))
+/// For sides that took turns through this many whole trials.
+pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -> Rules {
+    let look = match procedure.stopped {
+        _ if !procedure.stops_early => Look::Only,
+        Some(Stop::Budget) => Look::Last,
+        _ => Look::Early(trials),
     };
-    names.into_iter().filter_map(tell_apart).collect()
+    Rules {
+        tolerance,
+        paired: true,
+        look,
+        has_gate: procedure.has_gate,
+    }
+}
+
+/// Whether more trials would add nothing that was asked for.
+fn is_decided(row: &Comparison, limit: Option<f64>) -> bool {
+    // A figure that some trial lacks stays void.
+    let Some(ratio) = row.ratio else { return true };
+    let Some((low, high)) = row.low.zip(row.high) else {
+        return false;
+    };
+    let is_same = high.max(1.0 / low) <= 1.0 + row.tolerance;
+    // "From 1% to 80% slower" is a verdict, but no answer.
+    let is_sharp = (high / ratio).ln() <= row.tolerance.max(ratio.ln().abs() / 2.0);
+    let differs = (low > 1.0 || high < 1.0) && is_sharp;
+    let settles_gate = limit
+        .filter(|_| row.figure().is_gated())
+        .is_none_or(|limit| match regression::standing(row, limit) {
+            Standing::Cleared => true,
+            Standing::Past(_) => is_sharp,
+            Standing::Doubtful(_) | Standing::Unjudged => false,
+        });
+    settles_gate && (!row.main || is_same || differs)
 }

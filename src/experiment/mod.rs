@@ -3,11 +3,17 @@
 //! Each reaches servers only through an [`Executor`], so that its logic also runs against a model.
 
 pub mod compare;
+mod cores;
 pub mod explain;
+mod looks;
+pub mod method;
+pub mod pair;
 pub mod regression;
 mod runner;
+pub mod saved;
 pub mod search;
 pub mod series;
+mod setup;
 pub mod sides;
 pub mod stats;
 pub mod sweep;
@@ -18,11 +24,13 @@ use std::time::Duration;
 
 pub use runner::Runner;
 
-use crate::error::Result;
+use crate::engine::turns::{Entrant, Halt, TurnRules};
+use crate::error::{Error, Result};
 use crate::plan::Plan;
 pub use crate::results::labels::{SIDE, TRIAL};
 use crate::results::run::Limit;
 use crate::results::{Code, ResultFile, Run};
+use crate::system::clock::{Clock, Instant};
 
 /// Larger than the steps between the seeds of one side's tests.
 const SEED_STEP: u64 = 1000;
@@ -33,6 +41,25 @@ pub type Labels = BTreeMap<String, String>;
 pub trait Executor {
     /// An error is a mistake in the plan; trouble with the server gives a failed run.
     fn run(&mut self, plan: &Plan) -> Result<Run>;
+
+    /// Runs them in short turns, and returns each run with its entrant's index. `labels` name them
+    /// in the live view.
+    fn run_in_turns(
+        &mut self,
+        entrants: &[Entrant],
+        labels: &[Labels],
+        rules: TurnRules,
+    ) -> Result<Vec<(usize, Run)>, Halt>;
+
+    /// Names the next run in the live view.
+    fn show_labels(&mut self, _labels: &Labels) {}
+
+    /// Shows the comparison so far in the live view.
+    fn show_standing(&mut self, _so_far: &ResultFile) {}
+
+    fn now(&self) -> Instant {
+        Clock::SYSTEM.now()
+    }
 
     /// Stops the servers that runs have started, and forgets what was prefilled.
     fn restart(&mut self);
@@ -72,22 +99,30 @@ fn run_labelled(
     labels: Labels,
     so_far: &ResultFile,
 ) -> Result<Run> {
-    // On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
-    let mut plan = plan.clone();
-    plan.workload.seed = plan
-        .workload
-        .seed
-        .wrapping_add(SEED_STEP * so_far.runs.len() as u64);
+    let plan = seeded(plan, so_far.runs.len());
+    executor.show_labels(&labels);
     let mut run = match executor.run(&plan) {
-        Err(error) if !so_far.runs.is_empty() => {
-            let mut run = Run::of(&plan);
-            run.fail(error);
-            run
-        }
+        Err(error) if !so_far.runs.is_empty() => refused_run(&plan, error),
         outcome => outcome?,
     };
     run.labels.extend(labels);
     Ok(run)
+}
+
+/// On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
+fn seeded(plan: &Plan, runs_before: usize) -> Plan {
+    let mut plan = plan.clone();
+    plan.workload.seed = plan
+        .workload
+        .seed
+        .wrapping_add(SEED_STEP * runs_before as u64);
+    plan
+}
+
+fn refused_run(plan: &Plan, error: Error) -> Run {
+    let mut run = Run::of(plan);
+    run.fail(error);
+    run
 }
 
 fn with_trial(mut labels: Labels, round: u32) -> Labels {

@@ -1,77 +1,137 @@
 //! The gate for CI: whether a comparison shows the candidate to be worse than a limit allows.
 
-use super::sides::{FAILURE_GAP, THROUGHPUT};
+use super::pair::FAILURE_GAP;
 use super::words;
+use crate::plan::setting::BUDGET;
 use crate::plan::units;
+use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, ResultFile, Warning};
 
-/// What `--fail-if-worse` found.
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    /// How much worse a figure may be, as a share.
+    pub worse: f64,
+    /// Whether a row that cannot be cleared fails too.
+    pub fails_if_unsure: bool,
+}
+
+/// What the gate found.
 #[derive(Debug, Default, PartialEq)]
 pub struct Gate {
-    /// Rows that are surely worse, and by more than the limit at their best estimate. Also rows
-    /// without an interval, since a gate must not pass what it could not judge, and tests that
-    /// failed more often on the candidate, since latency leaves failed operations out.
+    /// Rows that are surely worse, and by more than the limit at their best estimate; and those
+    /// without an interval, since a gate must not pass what it did not see. So are tests that
+    /// failed more or hit less on the candidate, as it did less work.
     pub regressions: Vec<String>,
     /// Rows that pass, though their interval reaches past the limit.
     pub doubts: Vec<String>,
 }
 
+/// How one row stands against the limit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    Cleared,
+    /// It may be this much worse.
+    Doubtful(f64),
+    /// It is about this much worse.
+    Past(f64),
+    Unjudged,
+}
+
+pub fn standing(row: &Comparison, limit: f64) -> Standing {
+    let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
+        return Standing::Unjudged;
+    };
+    let worsening = |ratio: f64| {
+        if row.figure().higher_is_better() {
+            1.0 - ratio
+        } else {
+            ratio - 1.0
+        }
+    };
+    let at_most = worsening(low).max(worsening(high));
+    // By the interval, since the verdict is withheld when the sides did unequal work.
+    let is_surely_worse = worsening(low).min(worsening(high)) > 0.0;
+    if is_surely_worse && worsening(ratio) > limit {
+        Standing::Past(worsening(ratio))
+    } else if at_most > limit {
+        Standing::Doubtful(at_most)
+    } else {
+        Standing::Cleared
+    }
+}
+
 pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     let mut gate = Gate::default();
-    for row in comparisons {
-        let metric = row.metric.replace(THROUGHPUT, "throughput");
-        let subject = format!("{metric} of {} on {}", row.name, row.candidate);
-        let failed = row
-            .baseline_failed
-            .zip(row.candidate_failed)
-            .filter(|_| row.metric == THROUGHPUT);
-        if let Some((baseline, candidate)) =
-            failed.filter(|(baseline, candidate)| candidate - baseline > FAILURE_GAP)
-        {
-            gate.regressions.push(format!(
-                "{:.1}% of {} did not succeed on {}, against {:.1}% on {}",
-                candidate * 100.0,
-                row.name,
-                row.candidate,
-                baseline * 100.0,
-                row.baseline
-            ));
-        }
-        let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
-            gate.regressions.push(format!(
-                "{subject} could not be judged, so it does not pass"
-            ));
+    for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
+        if row.figure() == Figure::HitRate {
+            gate.regressions.extend(lost_hits(row, limit));
             continue;
-        };
-        let (likely, at_most) = (
-            worsening(row, ratio),
-            worsening(row, low).max(worsening(row, high)),
+        }
+        gate.regressions.extend(added_failures(row));
+        let subject = format!(
+            "{} of {} on {}",
+            row.figure().title(),
+            row.name,
+            row.candidate
         );
-        // Use the interval, since there is no verdict when the sides' failure rates differ.
-        let is_surely_worse = worsening(row, low).min(worsening(row, high)) > 0.0;
-        if is_surely_worse && likely > limit {
-            let limit = units::percent(limit);
-            gate.regressions.push(format!(
-                "{subject} is {:.1}% worse, past the limit of {limit}",
-                likely * 100.0
-            ));
-        } else if at_most > limit.max(0.99) {
-            gate.doubts.push(format!("{subject} may be far worse"));
-        } else if at_most > limit {
-            gate.doubts.push(format!(
+        match standing(row, limit) {
+            Standing::Cleared => {}
+            Standing::Unjudged => gate.regressions.push(format!(
+                "{subject} could not be judged, so it does not pass"
+            )),
+            Standing::Past(worse) => gate.regressions.push(format!(
+                "{subject} is {:.1}% worse, past the limit of {}",
+                worse * 100.0,
+                units::percent(limit)
+            )),
+            Standing::Doubtful(0.99..) => gate.doubts.push(format!("{subject} may be far worse")),
+            Standing::Doubtful(worse) => gate.doubts.push(format!(
                 "{subject} may be up to {:.1}% worse",
-                at_most * 100.0
-            ));
+                worse * 100.0
+            )),
         }
     }
     gate
 }
 
-/// Returns the regressions. If there are none, rows that passed only for lack of trials get a
-/// warning.
-pub fn apply(file: &mut ResultFile, limit: f64) -> Vec<String> {
-    let gate = gate(&file.comparisons, limit);
-    if !gate.doubts.is_empty() && gate.regressions.is_empty() {
+fn added_failures(row: &Comparison) -> Option<String> {
+    let (baseline, candidate) = row.baseline_failed.zip(row.candidate_failed)?;
+    (row.figure() == Figure::Throughput && candidate - baseline > FAILURE_GAP).then(|| {
+        format!(
+            "{:.1}% of {} did not succeed on {}, against {:.1}% on {}",
+            candidate * 100.0,
+            row.name,
+            row.candidate,
+            baseline * 100.0,
+            row.baseline
+        )
+    })
+}
+
+/// A small loss must also show from trial to trial, as a cache has luck in what it evicts.
+fn lost_hits(row: &Comparison, limit: f64) -> Option<String> {
+    let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
+    let is_sure = row.verdict == Verdict::Worse || candidate < baseline * (1.0 - limit);
+    (row.candidate_hits_less && is_sure).then(|| {
+        format!(
+            "{} hits {:.1}% of its reads on {}, against {:.1}% on {}",
+            row.name,
+            candidate * 100.0,
+            row.candidate,
+            baseline * 100.0,
+            row.baseline
+        )
+    })
+}
+
+/// Why the comparison fails. What passes only for want of trials becomes a warning.
+pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
+    let mut gate = gate(&file.comparisons, limit.worse);
+    if limit.fails_if_unsure {
+        let advice = format!(", so it is not cleared; a longer {BUDGET} or more trials would tell");
+        gate.regressions
+            .extend(gate.doubts.into_iter().map(|doubt| doubt + &advice));
+    } else if !gate.doubts.is_empty() && gate.regressions.is_empty() {
         let message = format!(
             "no regression is proven, but {}; more or longer trials would tell",
             words::some_of(&gate.doubts, ", ")
@@ -79,13 +139,4 @@ pub fn apply(file: &mut ResultFile, limit: f64) -> Vec<String> {
         file.warnings.push(Warning::new(Code::FewTrials, message));
     }
     gate.regressions
-}
-
-/// How much worse a ratio is: the share of throughput lost, or of latency added.
-fn worsening(comparison: &Comparison, ratio: f64) -> f64 {
-    if comparison.metric == THROUGHPUT {
-        1.0 - ratio
-    } else {
-        ratio - 1.0
-    }
 }

@@ -3,19 +3,28 @@
 use std::rc::Rc;
 
 use super::Executor;
+use super::Labels;
 use crate::engine::Session;
+use crate::engine::turns::{self, Entrant, Halt, TurnRules};
 use crate::error::{Exit, Result};
+use crate::plan::Span;
 use crate::plan::{Embedded, Plan};
 use crate::report::output::Outputs;
 use crate::report::{streams, text};
+use crate::results::Phase;
 use crate::results::{Observer, ResultFile, Run};
 use crate::system::Interrupt;
+use crate::system::clock::{Clock, Instant};
+
+/// How long the live view stays with one of the runs that take turns.
+const SHOWN_FOR: Span = Span::SECOND;
 
 pub struct Runner {
     outputs: Rc<Outputs>,
     interrupt: Interrupt,
-    session: Session,
-    /// A separate session, so that a run on the null server does not stop the target's server.
+    /// The first serves runs that have the machine to themselves.
+    sessions: Vec<Session>,
+    /// Apart, so that an experiment's run on the null server does not stop its target.
     null_session: Session,
     /// The last answer of `saves_next`, which the next `record` must honour.
     promised_save: Option<bool>,
@@ -27,7 +36,7 @@ impl Runner {
         let interrupt = Interrupt::install()?;
         Ok(Runner {
             outputs: Rc::new(outputs),
-            session: Session::new(interrupt.clone()),
+            sessions: vec![Session::new(interrupt.clone())],
             null_session: Session::new(interrupt.clone()),
             interrupt,
             promised_save: None,
@@ -40,7 +49,7 @@ impl Runner {
     }
 
     pub fn run_observed(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
-        self.session.run(plan, observer)
+        self.sessions[0].run(plan, observer)
     }
 
     /// Saves what there is so far, unless the last save was too recent.
@@ -74,6 +83,7 @@ impl Runner {
 
     /// Finishes an experiment, with the warnings and missed requirements of the runs that it rests on.
     pub fn conclude(&mut self, file: &ResultFile, deciding: &[Run], exit: Exit) -> Result<Exit> {
+        let file = &file.clone().without_expected_warnings();
         self.outputs.clear();
         let without_repeats = |run: &Run| {
             let mut run = run.clone();
@@ -126,13 +136,50 @@ impl Executor for Runner {
         let session = if is_null {
             &mut self.null_session
         } else {
-            &mut self.session
+            &mut self.sessions[0]
         };
         session.run(plan, &mut self.outputs.observer())
     }
 
+    fn run_in_turns(
+        &mut self,
+        entrants: &[Entrant],
+        labels: &[Labels],
+        rules: TurnRules,
+    ) -> Result<Vec<(usize, Run)>, Halt> {
+        let needed = entrants
+            .iter()
+            .map(|entrant| entrant.session + 1)
+            .fold(self.sessions.len(), usize::max);
+        self.sessions
+            .resize_with(needed, || Session::new(self.interrupt.clone()));
+        let mut view = self.outputs.observer();
+        // All report at nearly the same moment, so the view shows them in rotation.
+        let (mut shown, mut shown_at) = (usize::MAX, Instant::ZERO);
+        turns::run(&mut self.sessions, entrants, rules, &mut |at, progress| {
+            let waited = Clock::SYSTEM.now() - shown_at;
+            let is_next = at == shown.wrapping_add(1) % entrants.len() || waited > SHOWN_FOR * 3;
+            let is_preparing = matches!(progress.phase, Phase::Connect | Phase::Prefill);
+            if at != shown && (is_preparing || (is_next && waited >= SHOWN_FOR)) {
+                (shown, shown_at) = (at, Clock::SYSTEM.now());
+                view.label(&labels[at]);
+            }
+            if at == shown {
+                view.observe(progress);
+            }
+        })
+    }
+
+    fn show_labels(&mut self, labels: &Labels) {
+        self.outputs.observer().label(labels);
+    }
+
+    fn show_standing(&mut self, so_far: &ResultFile) {
+        self.outputs.observer().show_standing(so_far);
+    }
+
     fn restart(&mut self) {
-        self.session = Session::new(self.interrupt.clone());
+        self.sessions = vec![Session::new(self.interrupt.clone())];
         self.null_session = Session::new(self.interrupt.clone());
     }
 

@@ -1,22 +1,13 @@
 //! Judges the runs of a candidate against those of the baseline, whether just made or saved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::stats::Estimate;
-use super::{SIDE, TRIAL, is_client_bound, words};
-use crate::analysis::gate;
-use crate::analysis::merge::flatten;
-use crate::plan::setting::TRIALS;
-use crate::results::answers::{Difference, Verdict};
+use super::pair::{Rules, TestPair};
+use super::{SIDE, TRIAL, is_client_bound};
+use crate::error::Error;
+use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
-pub(super) const THROUGHPUT: &str = "ops_per_second";
-type Reading = fn(&Run) -> Option<f64>;
-const METRICS: [(&str, Reading); 3] = [
-    (THROUGHPUT, |run| run.ops_per_second),
-    ("p50", |run| run.latency_us.p50),
-    ("p99", |run| run.latency_us.p99),
-];
 /// Settings that say where a server lives, not how it behaves.
 const LOCATION_SETTINGS: [&str; 9] = [
     "port",
@@ -29,16 +20,6 @@ const LOCATION_SETTINGS: [&str; 9] = [
     "udpport",
     "domain_socket",
 ];
-/// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
-pub(super) const FAILURE_GAP: f64 = 0.001;
-
-/// How to judge.
-#[derive(Debug, Clone, Copy)]
-pub struct Rules {
-    pub tolerance: f64,
-    /// Whether the sides took turns, so that trials with the same number ran side by side.
-    pub paired: bool,
-}
 
 /// A run, with its place in the order of running.
 type Placed<'a> = (usize, &'a Run);
@@ -108,7 +89,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         return;
     };
     let mut warnings: Vec<_> = sides.iter().filter_map(client_bound).collect();
-    let (mut contests, mut unmatched) = (Vec::new(), Vec::new());
+    let (mut pairs, mut unmatched) = (Vec::new(), Vec::new());
     for candidate in candidates {
         let matched = match_tests(&baseline.titles(), &candidate.titles());
         let is_whole = matched.len() == baseline.tests.len().max(candidate.tests.len());
@@ -124,7 +105,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
                         baseline: baseline.name.into(),
                         candidate: candidate.name.into(),
                         name: baseline.tests[at].0.clone(),
-                        metric: THROUGHPUT.into(),
+                        metric: Figure::Throughput.name().into(),
                         tolerance: rules.tolerance,
                         ..Comparison::default()
                     }),
@@ -135,23 +116,19 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
             );
             warnings.push(Warning::new(Code::DifferentPlans, message));
         }
-        contests.extend(
+        pairs.extend(
             matched
                 .into_iter()
-                .map(|places| TestPair::new(baseline, candidate, places, rules)),
+                .map(|places| pair(baseline, candidate, places, rules)),
         );
     }
-    let family = contests
+    let judged = pairs.iter().filter(|pair| pair.trials() > 1).count();
+    let comparisons: Vec<_> = pairs
         .iter()
-        .filter(|contest| contest.trials() > 1)
-        .count()
-        * METRICS.len();
-    let comparisons: Vec<_> = contests
-        .iter()
-        .flat_map(|contest| METRICS.map(|metric| contest.compare(metric, family, rules)))
+        .flat_map(|pair| pair.rows(judged, rules))
         .chain(unmatched)
         .collect();
-    for warning in contests.iter().flat_map(|contest| contest.warnings(rules)) {
+    for warning in pairs.iter().flat_map(|pair| pair.warnings(rules)) {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
@@ -160,153 +137,43 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         (comparisons, differences(&sides), warnings);
 }
 
-/// One test on the baseline and on one candidate.
-struct TestPair<'a> {
-    name: String,
-    sides: [&'a str; 2],
-    /// Each side's whole runs; when paired, the same trials of both.
-    samples: [Vec<&'a Run>; 2],
-    /// When paired, how many runs after the baseline's each of the candidate's came.
-    gaps: Vec<f64>,
-}
-
-impl<'a> TestPair<'a> {
-    fn new(
-        baseline: &Side<'a>,
-        candidate: &Side<'a>,
-        places: (usize, usize),
-        rules: Rules,
-    ) -> TestPair<'a> {
-        let ((first, ours), (second, theirs)) =
-            (&baseline.tests[places.0], &candidate.tests[places.1]);
-        let [mut ours, mut theirs] = [ours, theirs].map(|runs| {
-            runs.iter()
-                .copied()
-                .filter(|(_, run)| run.is_sample())
-                .collect::<Vec<_>>()
-        });
-        let mut gaps = Vec::new();
-        if rules.paired {
-            let by_trial: BTreeMap<_, _> = theirs
-                .iter()
-                .map(|&placed| (placed.1.labels.get(TRIAL), placed))
-                .collect();
-            let pair = |&own: &Placed<'a>| Some((own, *by_trial.get(&own.1.labels.get(TRIAL))?));
-            (ours, theirs) = ours.iter().filter_map(pair).unzip();
-            gaps = ours
-                .iter()
-                .zip(&theirs)
-                .map(|(own, other)| other.0 as f64 - own.0 as f64)
-                .collect();
-        }
-        let samples = [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect());
-        let name = if first == second {
+/// Sets the tests at these places against each other.
+fn pair<'a>(
+    baseline: &Side<'a>,
+    candidate: &Side<'a>,
+    places: (usize, usize),
+    rules: Rules,
+) -> TestPair<'a> {
+    let ((first, ours), (second, theirs)) = (&baseline.tests[places.0], &candidate.tests[places.1]);
+    let [mut ours, mut theirs] = [ours, theirs].map(|runs| {
+        runs.iter()
+            .copied()
+            .filter(|(_, run)| run.is_sample())
+            .collect::<Vec<_>>()
+    });
+    let mut gaps = Vec::new();
+    if rules.paired {
+        let by_trial: BTreeMap<_, _> = theirs
+            .iter()
+            .map(|&placed| (placed.1.labels.get(TRIAL), placed))
+            .collect();
+        let pair = |&own: &Placed<'a>| Some((own, *by_trial.get(&own.1.labels.get(TRIAL))?));
+        (ours, theirs) = ours.iter().filter_map(pair).unzip();
+        gaps = ours
+            .iter()
+            .zip(&theirs)
+            .map(|(own, other)| other.0 as f64 - own.0 as f64)
+            .collect();
+    }
+    TestPair {
+        name: if first == second {
             first.clone()
         } else {
             format!("{first} vs {second}")
-        };
-        TestPair {
-            name,
-            sides: [baseline.name, candidate.name],
-            samples,
-            gaps,
-        }
-    }
-
-    fn trials(&self) -> usize {
-        self.samples[0].len().min(self.samples[1].len())
-    }
-
-    fn failed_shares(&self) -> [f64; 2] {
-        self.samples.each_ref().map(|runs| {
-            let shares = runs
-                .iter()
-                .map(|run| gate::share_of(run.ledger.not_ok(), run));
-            shares.sum::<f64>() / runs.len().max(1) as f64
-        })
-    }
-
-    fn compare(&self, (metric, read): (&str, Reading), family: usize, rules: Rules) -> Comparison {
-        // A trial without the figure voids the metric; dropping it would flatter the side that failed.
-        let [baseline, candidate] = (self.samples.each_ref()).map(|runs| {
-            runs.iter()
-                .map(|run| read(run).unwrap_or(f64::NAN))
-                .collect::<Vec<_>>()
-        });
-        let ratio = match rules.paired {
-            true => Estimate::crossover_ratio(&baseline, &candidate, &self.gaps),
-            false => Estimate::unpaired_ratio(&baseline, &candidate),
-        };
-        let interval = ratio.and_then(|ratio| ratio.interval(family));
-        let verdict =
-            ratio.map(|ratio| ratio.verdict(family, rules.tolerance, metric == THROUGHPUT));
-        let [baseline_failed, candidate_failed] = self.failed_shares();
-        // Latency counts successes only, so a side must not win by failing its slow operations.
-        let is_fair = match verdict {
-            Some(Verdict::Better) => candidate_failed - baseline_failed <= FAILURE_GAP,
-            Some(Verdict::Worse) => baseline_failed - candidate_failed <= FAILURE_GAP,
-            _ => (baseline_failed - candidate_failed).abs() <= FAILURE_GAP,
-        };
-        Comparison {
-            baseline: self.sides[0].into(),
-            candidate: self.sides[1].into(),
-            name: self.name.clone(),
-            metric: metric.into(),
-            baseline_value: Estimate::mean(&baseline).map(Estimate::value),
-            candidate_value: Estimate::mean(&candidate).map(Estimate::value),
-            ratio: ratio.map(Estimate::value),
-            low: interval.map(|(low, _)| low),
-            high: interval.map(|(_, high)| high),
-            verdict: verdict.filter(|_| is_fair).unwrap_or_default(),
-            trials: self.trials() as u32,
-            trials_needed: (ratio.filter(|_| is_fair && verdict == Some(Verdict::Inconclusive)))
-                .and_then(|ratio| ratio.trials_needed(family, rules.tolerance)),
-            tolerance: rules.tolerance,
-            baseline_failed: (self.trials() > 0).then_some(baseline_failed),
-            candidate_failed: (self.trials() > 0).then_some(candidate_failed),
-        }
-    }
-
-    fn warnings(&self, rules: Rules) -> Vec<Warning> {
-        let [baseline, candidate] = self.sides;
-        let mut warnings = Vec::new();
-        // With no trials at all, the runs' own failures explain it.
-        if self.trials() == 1 {
-            let advice = if rules.paired {
-                format!("raise {TRIALS}")
-            } else {
-                format!("save each side with 'sweep {TRIALS} 6'")
-            };
-            let message =
-                format!("a verdict takes at least two whole trials of each side; {advice}");
-            warnings.push(Warning::new(Code::FewTrials, message));
-        }
-        let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
-        if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
-            let message = format!(
-                "{ours:.1}% of {} failed or went unsent on {baseline} and {theirs:.1}% on {candidate}; \
-                 no verdict goes to the side that failed more, so fix the failures first",
-                self.name
-            );
-            warnings.push(Warning::new(Code::ErrorReplies, message));
-        }
-        if let Some(first) = self.samples[0].first().filter(|_| !rules.paired) {
-            let changes: BTreeSet<_> = self
-                .samples
-                .iter()
-                .flatten()
-                .flat_map(|run| setup_changes(first, run))
-                .collect();
-            let changes = Vec::from_iter(changes);
-            if !changes.is_empty() {
-                let message = format!(
-                    "the runs of {baseline} and {candidate} were not all made alike ({}); the ratio includes that change",
-                    words::some_of(&changes, "; ")
-                );
-                warnings.push(Warning::new(Code::DifferentPlans, message));
-            }
-        }
-        warnings
+        },
+        sides: [baseline.name, candidate.name],
+        samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect()),
+        gaps,
     }
 }
 
@@ -320,42 +187,6 @@ fn client_bound(side: &Side) -> Option<Warning> {
         runs.len()
     );
     (bound > 0).then(|| Warning::new(Code::ClientBound, message))
-}
-
-/// What differs in how two runs were made, apart from which server they were aimed at.
-pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
-    let [ours, theirs] = [ours, theirs].map(|run| {
-        let (mut plan, machine) = (run.plan.clone(), &run.environment);
-        (plan.workload.seed, plan.load.start_at) = (0, None);
-        if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
-            // The key prefix is random for each run, like the seed.
-            plan.workload.keys.prefix.clear();
-        }
-        let setup = serde_json::json!({
-            "load": plan.load, "workload": plan.workload, "clients": plan.clients,
-            "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
-                       "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},
-            "machine": {"cpu": machine.cpu, "cores": machine.cores, "io": machine.io, "threads": machine.threads},
-        });
-        let mut fields = BTreeMap::new();
-        flatten("", setup, &mut fields);
-        fields
-    });
-    let paths: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
-    let describe = |path: &String| {
-        let [a, b] =
-            [&ours, &theirs].map(|side| side.get(path).map_or("unset".into(), ToString::to_string));
-        if a.len() + b.len() < 80 {
-            format!("{path} {a} against {b}")
-        } else {
-            path.clone()
-        }
-    };
-    paths
-        .into_iter()
-        .filter(|path| ours.get(*path) != theirs.get(*path))
-        .map(describe)
-        .collect()
 }
 
 /// A setting that only some servers have is left out, or two products would differ in hundreds.
@@ -409,4 +240,22 @@ fn differences(sides: &[Side]) -> Vec<Difference> {
                 })
         });
     differing.collect()
+}
+
+pub(super) fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
+    Error::Usage(format!(
+        "{baseline} and {candidate} have no test in common; give them the same tests, or as many each"
+    ))
+}
+
+/// Numbers the repeats of a name, as when a server is compared with its twin.
+pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let tell_apart = |name: String| {
+        let numbered = (2..).map(|number| format!("{name} #{number}"));
+        std::iter::once(name.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()))
+    };
+    names.into_iter().filter_map(tell_apart).collect()
 }

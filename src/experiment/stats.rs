@@ -8,7 +8,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use crate::results::answers::Verdict;
 
 /// The chance that any interval of a family misses its true value.
-const RISK: f64 = 0.05;
+pub const RISK: f64 = 0.05;
 /// Histograms keep three digits, so trials can agree exactly without the sides being known exactly.
 const RESOLUTION: f64 = 0.001;
 /// With fewer, the degree of freedom that a slope takes costs more than the drift that it removes.
@@ -128,6 +128,39 @@ impl Estimate {
         })
     }
 
+    /// The noise in the ratio of any two of these series, whose trials ran side by side. What a trial
+    /// has in common with the others of its round is no noise. `None` unless all are as long.
+    pub fn paired_noise(series: &[&[f64]]) -> Option<StandardError> {
+        if series.iter().any(|values| values.len() != series[0].len()) {
+            return None;
+        }
+        let means: Option<Vec<_>> = series.iter().map(|values| Estimate::mean(values)).collect();
+        let (means, trials) = (means?, series.first()?.len());
+        let mut squares = 0.0;
+        for trial in 0..trials {
+            let offsets = series
+                .iter()
+                .zip(&means)
+                .map(|(values, mean)| values[trial].ln() - mean.log);
+            let shared = offsets.clone().sum::<f64>() / series.len() as f64;
+            squares += offsets.map(|offset| (offset - shared).powi(2)).sum::<f64>();
+        }
+        let freedom = ((series.len() - 1) * (trials - 1)) as f64;
+        (freedom > 0.0).then(|| StandardError {
+            size: (2.0 * squares / freedom / trials as f64).sqrt(),
+            freedom,
+        })
+    }
+
+    /// Taken to be at least as noisy as the pool.
+    pub fn at_least(self, pool: StandardError) -> Estimate {
+        let error = self.error.map(|own| StandardError {
+            size: own.size.max(pool.size),
+            ..pool
+        });
+        Estimate { error, ..self }
+    }
+
     /// This mean over another, each taken to be at least as noisy as the pool.
     pub fn over(self, other: Estimate, pool: Option<StandardError>) -> Estimate {
         let error = self
@@ -149,17 +182,18 @@ impl Estimate {
         self.log.exp()
     }
 
-    /// Wide enough that `family` such intervals all hold their true values 95% of the time (Bonferroni).
-    pub fn interval(self, family: usize) -> Option<(f64, f64)> {
-        let half_width = self.error?.half_width(family);
+    /// It misses the true value with a chance of `risk`. Intervals that divide [`RISK`] among them
+    /// all hold theirs 95% of the time (Bonferroni).
+    pub fn interval(self, risk: f64) -> Option<(f64, f64)> {
+        let half_width = self.error?.half_width(risk);
         let (low, high) = ((self.log - half_width).exp(), (self.log + half_width).exp());
         // Two trials that disagree wildly, in a large family, say nothing.
         (low > 0.0 && high.is_finite()).then_some((low, high))
     }
 
     /// An interval within `tolerance` of 1, either way round, is the same, even if it excludes 1.
-    pub fn verdict(self, family: usize, tolerance: f64, higher_is_better: bool) -> Verdict {
-        match self.interval(family) {
+    pub fn verdict(self, risk: f64, tolerance: f64, higher_is_better: bool) -> Verdict {
+        match self.interval(risk) {
             Some((low, high)) if high.max(1.0 / low) <= 1.0 + tolerance => Verdict::Same,
             Some((low, high)) if low > 1.0 || high < 1.0 => {
                 if (low > 1.0) == higher_is_better {
@@ -173,7 +207,7 @@ impl Estimate {
     }
 
     /// The trials in all that would give a verdict, if the ratio and the noise stayed as they are.
-    pub fn trials_needed(self, family: usize, tolerance: f64) -> Option<u32> {
+    pub fn trials_needed(self, risk: f64, tolerance: f64) -> Option<u32> {
         let error = self.error?;
         let allowed = self.log.abs().max(tolerance.ln_1p() - self.log.abs());
         let is_enough = |trials: u32| {
@@ -183,7 +217,7 @@ impl Estimate {
                 size,
                 freedom: error.freedom + then - now,
             }
-            .half_width(family)
+            .half_width(risk)
                 < allowed
         };
         // Steps of about 5% are precise enough for an estimate.
@@ -199,10 +233,10 @@ impl Estimate {
 
 impl StandardError {
     /// Half the width of an interval.
-    fn half_width(self, family: usize) -> f64 {
+    fn half_width(self, risk: f64) -> f64 {
         let t =
             StudentsT::new(0.0, 1.0, self.freedom).expect("two trials give a degree of freedom");
-        (t.inverse_cdf(1.0 - RISK / 2.0 / family.max(1) as f64) * self.size).max(RESOLUTION)
+        (t.inverse_cdf(1.0 - risk / 2.0) * self.size).max(RESOLUTION)
     }
 }
 
@@ -221,8 +255,8 @@ mod tests {
         logs.iter().map(|log| log.exp()).collect()
     }
 
-    fn half_width(estimate: Estimate, family: usize) -> f64 {
-        (estimate.interval(family).unwrap().1 / estimate.value()).ln()
+    fn half_width(estimate: Estimate, risk: f64) -> f64 {
+        (estimate.interval(risk).unwrap().1 / estimate.value()).ln()
     }
 
     #[test]
@@ -230,19 +264,19 @@ mod tests {
         // A standard error of exactly 1, with 4 degrees of freedom.
         let spread = 5f64.sqrt();
         let estimate = Estimate::mean(&of_logs(&[-spread, -spread, 0.0, spread, spread])).unwrap();
-        assert!((half_width(estimate, 1) - 2.776).abs() < 1e-3);
-        assert!((half_width(estimate, 5) - 4.604).abs() < 1e-3);
+        assert!((half_width(estimate, RISK) - 2.776).abs() < 1e-3);
+        assert!((half_width(estimate, RISK / 5.0) - 4.604).abs() < 1e-3);
         // Standard errors of 1 each, with 2 degrees of freedom together.
         let welch =
             Estimate::unpaired_ratio(&of_logs(&[-1.0, 1.0]), &of_logs(&[2.0, 4.0])).unwrap();
         assert!((welch.value().ln() - 3.0).abs() < 1e-9);
-        assert!((half_width(welch, 1) - 4.303 * 2f64.sqrt()).abs() < 1e-3);
+        assert!((half_width(welch, RISK) - 4.303 * 2f64.sqrt()).abs() < 1e-3);
     }
 
     #[test]
     fn each_verdict_follows_from_the_interval() {
         let verdict =
-            |ratios: &[f64], higher| Estimate::mean(ratios).unwrap().verdict(1, 0.03, higher);
+            |ratios: &[f64], higher| Estimate::mean(ratios).unwrap().verdict(RISK, 0.03, higher);
         assert_eq!(verdict(&[1.10, 1.11, 1.12], true), Verdict::Better);
         assert_eq!(verdict(&[1.10, 1.11, 1.12], false), Verdict::Worse);
         assert_eq!(verdict(&[0.90, 0.91, 0.92], false), Verdict::Better);
@@ -255,7 +289,7 @@ mod tests {
         assert_eq!(
             Estimate::mean(&[0.90, 0.91, 0.92])
                 .unwrap()
-                .verdict(1, 0.5, true),
+                .verdict(RISK, 0.5, true),
             Verdict::Same
         );
         assert_eq!(verdict(&[0.9, 1.0, 1.3], true), Verdict::Inconclusive);
@@ -279,11 +313,11 @@ mod tests {
         let verdict = |count| {
             Estimate::mean(&ratios(count))
                 .unwrap()
-                .verdict(3, 0.03, true)
+                .verdict(RISK / 3.0, 0.03, true)
         };
         let needed = Estimate::mean(&ratios(6))
             .unwrap()
-            .trials_needed(3, 0.03)
+            .trials_needed(RISK / 3.0, 0.03)
             .unwrap();
         assert_eq!(
             [6, needed / 2, needed].map(verdict),
@@ -300,7 +334,7 @@ mod tests {
         let gaps = [1.0, -1.0, -1.0, 1.0, 1.0, -1.0, -1.0];
         let candidate = gaps.map(|gap| 2.0 * 0.9f64.powf(gap));
         let ratio = Estimate::crossover_ratio(&[1.0; 7], &candidate, &gaps).unwrap();
-        assert!((ratio.value() - 2.0).abs() < 1e-9 && half_width(ratio, 1) < 2.0 * RESOLUTION);
+        assert!((ratio.value() - 2.0).abs() < 1e-9 && half_width(ratio, RISK) < 2.0 * RESOLUTION);
     }
 
     #[test]
@@ -308,7 +342,10 @@ mod tests {
         assert_eq!(Estimate::mean(&[]), None);
         assert_eq!(Estimate::paired_ratio(&[0.0, 1.0], &[1.0, 1.0]), None);
         let constant = Estimate::unpaired_ratio(&[2.0, 2.0], &[4.0, 4.0]).unwrap();
-        assert_eq!(constant.verdict(3, 0.03, true), Verdict::Better);
-        assert_eq!(Estimate::mean(&[1.0, 1e9]).unwrap().interval(1000), None);
+        assert_eq!(constant.verdict(RISK / 3.0, 0.03, true), Verdict::Better);
+        assert_eq!(
+            Estimate::mean(&[1.0, 1e9]).unwrap().interval(RISK / 1000.0),
+            None
+        );
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Ending, Outcome, Pass, Slice};
 use crate::error::{Error, Result};
+use crate::plan::Span;
 use crate::plan::setting::THREADS;
 use crate::results::Warning;
 use crate::system::clock::Instant;
@@ -21,6 +22,30 @@ pub struct Turn {
     /// Set for the first turn of a pass.
     pub begins: Option<Pass>,
     pub until: Instant,
+    /// It goes on past `until`, until it has lasted this many times an operation's latency.
+    pub latencies: u64,
+    /// Whether the pass ends now, as a warm-up does when all has settled.
+    pub ends_pass: bool,
+}
+
+impl Turn {
+    /// How often a generator looks whether a turn that it has drawn out can end.
+    pub const REVIEW_PERIOD: Span = Span::MILLISECOND;
+
+    /// `latency` is that of the latest operation, if one has been answered.
+    pub fn is_too_short(&self, lasted: Span, latency: Option<Span>) -> bool {
+        self.latencies > 0 && latency.is_none_or(|latency| lasted < latency * self.latencies)
+    }
+
+    /// A turn within a pass, which ends at this time whatever the latency.
+    pub fn until(until: Instant) -> Turn {
+        Turn {
+            begins: None,
+            until,
+            latencies: 0,
+            ends_pass: false,
+        }
+    }
 }
 
 pub enum Report {

@@ -4,13 +4,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
 use crate::error::{Error, Result};
+use crate::plan::Plan;
 use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::results::run::Environment;
 
 /// Files that a run needs besides its load connections.
 const SPARE_FILES: u64 = 64;
 /// One thread keeps a single-threaded server busy; a few more cover a threaded one.
-const USUAL_THREADS: usize = 4;
+pub const USUAL_THREADS: usize = 4;
 /// Fewer connections than this to a thread would leave it mostly waiting.
 const CONNECTIONS_PER_THREAD: usize = 8;
 const RATE_PER_THREAD: f64 = 50_000.0;
@@ -61,13 +62,13 @@ pub fn threads(context: &GroupContext) -> usize {
     let connections = load.own_part().share(load.connections.into()) as usize;
     match (load.threads, load.cpus.len()) {
         (Some(threads), _) => threads as usize,
-        (None, pinned @ 1..) => pinned.min(connections / nodes).max(1),
-        (None, 0) => {
-            let free = cores().saturating_sub(if context.topology().is_local() {
-                nodes
-            } else {
-                0
-            });
+        (None, pinned @ 1..) if !load.cpus_are_chosen => pinned.min(connections / nodes).max(1),
+        (None, pinned) => {
+            let free = match pinned {
+                0 if context.topology().is_local() => cores().saturating_sub(nodes),
+                0 => cores(),
+                pinned => pinned,
+            };
             let for_rate = load
                 .own_rate()
                 .map_or(usize::MAX, |rate| (rate / RATE_PER_THREAD).ceil() as usize);
@@ -94,6 +95,47 @@ pub fn files_needed(context: &GroupContext) -> u64 {
         .max((threads * context.nodes().len()) as u64);
     let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
     sockets * ends + 2 * (threads + all_nodes) as u64
+}
+
+/// A bound on `files_needed` from the plan alone, for all but a large cluster.
+pub fn most_files_needed(plan: &Plan) -> u64 {
+    2 * u64::from(plan.load.connections) + SPARE_FILES
+}
+
+/// In bytes, within any limit on this process's control group.
+pub fn free_memory() -> Option<u64> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    let in_group = system
+        .cgroup_limits()
+        .map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    Some(system.available_memory().min(in_group.unwrap_or(u64::MAX)))
+}
+
+/// The cores that this process may use, with the threads of one physical core next to each other.
+#[cfg(target_os = "linux")]
+pub fn allowed_cpus() -> Vec<usize> {
+    use rustix::thread::{CpuSet, sched_getaffinity};
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect();
+    cpus.sort_by_cached_key(|&cpu| {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+        let siblings = std::fs::read_to_string(path)
+            .ok()
+            .and_then(|list| crate::plan::units::cpu_list(&list).ok());
+        siblings
+            .and_then(|siblings| siblings.into_iter().min())
+            .unwrap_or(cpu)
+    });
+    cpus
+}
+
+/// None, as only Linux can pin.
+#[cfg(not(target_os = "linux"))]
+pub fn allowed_cpus() -> Vec<usize> {
+    Vec::new()
 }
 
 /// Raises the soft limit on open files if these sockets need it.

@@ -11,6 +11,8 @@ use super::{Span, units};
 use crate::choices;
 
 pub const DEFAULT_DURATION: Span = Span::seconds(3);
+/// How long a warm-up waits for things to settle.
+pub const LONGEST_WARMUP: Span = Span::seconds(60);
 pub const MAX_PIPELINE: u64 = 1_000_000;
 pub const MAX_CONNECTIONS: u64 = 1_000_000;
 pub const MAX_THREADS: u64 = 1024;
@@ -46,6 +48,12 @@ pub struct Load {
     pub part: Option<Part>,
     /// When to begin the load, warm-up included, in seconds since the Unix epoch.
     pub start_at: Option<f64>,
+    /// The warm-up ends when throughput, hit rate and memory have settled, and after `warmup` at the latest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub warmup_until_settled: bool,
+    /// An experiment chose `cpus`, so there need not be a thread for each.
+    #[serde(skip)]
+    pub cpus_are_chosen: bool,
 }
 
 impl Default for Load {
@@ -70,6 +78,8 @@ impl Default for Load {
             idle: false,
             part: None,
             start_at: None,
+            warmup_until_settled: false,
+            cpus_are_chosen: false,
         }
     }
 }
@@ -79,6 +89,12 @@ impl Load {
     pub fn time_limit(&self) -> Option<Span> {
         let is_open = self.requests.is_some() || self.idle;
         self.duration.or((!is_open).then_some(DEFAULT_DURATION))
+    }
+
+    /// `None` is until things have settled.
+    pub fn set_warmup(&mut self, warmup: Option<Span>) {
+        self.warmup = warmup.unwrap_or(LONGEST_WARMUP);
+        self.warmup_until_settled = warmup.is_none();
     }
 
     /// This process's part; the whole run is part 1 of 1.

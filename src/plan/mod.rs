@@ -47,6 +47,12 @@ pub struct Plan {
     /// Set when a client library sends the load in place of the engine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<Clients>,
+    /// The report's heading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The codes of warnings that are expected, and so become notes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub expected: Vec<String>,
 }
 
 impl Plan {
@@ -66,6 +72,7 @@ impl Plan {
             .chain(workload.events.iter_mut().map(|event| &mut event.command))
             .chain(&mut plan.target.on_connect)
             .chain(plan.target.spawn.iter_mut().map(|spawn| &mut spawn.command))
+            .chain(&mut plan.title)
             .chain([&mut plan.name]);
         for text in lines {
             *text = secrets::redact(text, &passwords);

@@ -65,6 +65,7 @@ settings! {
     SPAWN = "spawn";
     SPAWN_NODES = "spawn-nodes";
     SPAWN_CPUS = "spawn-cpus";
+    SERVER_SETTING = "server-setting";
     ON_CONNECT = "on-connect";
     WATCH = "watch";
     TLS = "tls";
@@ -96,6 +97,8 @@ settings! {
     RECONNECT_EVERY = "reconnect-every";
     IDLE = "idle";
     REQUIRE = "require";
+    EXPECT = "expect";
+    TITLE = "title";
     PART = "part";
     START_AT = "start-at";
 
@@ -149,6 +152,9 @@ settings! {
     // Options of commands, which no plan holds.
     JSON = "json";
     TRIALS = "trials";
+    TURN = "turn";
+    BUDGET = "budget";
+    FOR = "for";
     MIN_RATE = "min-rate";
     MAX_RATE = "max-rate";
     NOOP = "noop";

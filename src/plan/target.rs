@@ -34,6 +34,9 @@ pub struct Target {
     /// Whether shards place keys by hash tag even if this run has no need to, because another run has.
     #[serde(skip)]
     pub places_by_tag: bool,
+    /// The cores of an embedded server that stands in for a spawned one.
+    #[serde(skip)]
+    pub embedded_cpus: Vec<usize>,
 }
 
 impl Default for Target {
@@ -54,6 +57,7 @@ impl Default for Target {
             sentinel_user: None,
             sentinel_password: None,
             places_by_tag: false,
+            embedded_cpus: Vec::new(),
         }
     }
 }
@@ -61,6 +65,11 @@ impl Default for Target {
 impl Target {
     pub fn address(&self) -> Address {
         self.addresses.first().cloned().unwrap_or_default()
+    }
+
+    /// Whether respbench starts the server.
+    pub fn is_private(&self) -> bool {
+        self.embedded.is_some() || self.spawn.is_some()
     }
 
     pub fn passwords(&self) -> Vec<Secret> {

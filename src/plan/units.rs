@@ -127,6 +127,18 @@ pub fn size(text: &str) -> Result<u64, String> {
     whole(&digits, scale, text)
 }
 
+/// Bytes in the largest unit of redis.conf that divides them.
+pub fn exact_size(bytes: u64) -> String {
+    let units = [(30, "gb"), (20, "mb"), (10, "kb")];
+    match units
+        .iter()
+        .find(|&&(shift, _)| bytes > 0 && bytes.trailing_zeros() >= shift)
+    {
+        Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
+        None => bytes.to_string(),
+    }
+}
+
 /// A share from 0 to 1: `80%` or `0.8`.
 pub fn share(text: &str) -> Result<f64, String> {
     let typed = text.trim();

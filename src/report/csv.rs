@@ -95,6 +95,13 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
             text(run.labels.get(label).map_or("", String::as_str)),
         ));
     }
+    // After the labels, so that no column of an earlier version moves.
+    let later = [
+        ("memory_bytes", count(run.memory_bytes())),
+        ("bytes_per_key", number(run.bytes_per_key)),
+        ("server_cpu_us_per_op", number(run.server_cpu_us_per_op)),
+    ];
+    cells.extend(later.map(owned));
     cells
 }
 

@@ -1,6 +1,7 @@
 //! Numbers as people read them. What was not measured is "unknown", never zero.
 
 use crate::plan::units::grouped;
+use crate::results::answers::Figure;
 
 pub const UNKNOWN: &str = "unknown";
 
@@ -98,6 +99,17 @@ pub fn bytes(bytes: f64) -> String {
         value /= 1024.0;
     }
     digits(value) + " TiB"
+}
+
+/// A figure of a comparison or a sweep, in its unit.
+pub fn of(figure: Figure, value: Option<f64>) -> String {
+    let write = match figure {
+        Figure::Throughput => digits,
+        Figure::P50 | Figure::P99 | Figure::ServerCpu => time,
+        Figure::HitRate => share,
+        Figure::Memory | Figure::BytesPerKey => bytes,
+    };
+    or_unknown(value, write)
 }
 
 /// Only all is 100%, and only none is 0%.

@@ -1,23 +1,30 @@
-//! Two lines on stderr that show a run as it goes.
+//! Two lines on stderr that show a run as it goes, and a third for how a comparison stands.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{IsTerminal, Write, stderr};
 
 use unicode_width::UnicodeWidthStr;
 
+use super::describe::answers::side_names::SideNames;
+use super::describe::pairs;
 use super::document::Tone;
 use super::figures::EIGHTHS;
 use super::figures::{self, plural};
 use super::plain;
-use super::text::{paint, shorten};
+use super::text::{abridge, paint, shorten};
 use crate::plan::Span;
 use crate::plan::units::grouped;
+use crate::results::Comparison;
+use crate::results::labels::{SIDE, TRIAL};
 use crate::results::{Observer, Phase, Progress};
 
 const WIDEST: usize = 80;
 const ERASE_BELOW: &str = "\r\x1b[J";
 /// A rate over less time than this is mostly noise.
 const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
+
+/// The ratio at the right end of the interval's scale; its inverse is at the left.
+const SCALE_REACH: f64 = 1.25;
 
 type Line = Vec<(Tone, String)>;
 
@@ -30,6 +37,10 @@ pub struct Live {
     rates: VecDeque<f64>,
     /// The latest p50 and p99, in microseconds.
     latest: [Option<f64>; 2],
+    /// The side or cell that is shown.
+    place: String,
+    /// The deciding row that is furthest from decided, with the names of all sides.
+    standing: Option<(Comparison, SideNames)>,
 }
 
 impl Live {
@@ -48,7 +59,62 @@ impl Live {
             position,
             rates: VecDeque::new(),
             latest: [None; 2],
+            place: String::new(),
+            standing: None,
         }
+    }
+
+    pub fn label(&mut self, labels: &BTreeMap<String, String>) {
+        let mut labels = labels.clone();
+        labels.remove(TRIAL);
+        let place = match (labels.get(SIDE), &self.standing) {
+            (Some(side), Some((_, names))) => names.short(side).into(),
+            (Some(side), None) => side.clone(),
+            (None, _) => pairs(&labels),
+        };
+        if std::mem::replace(&mut self.place, place) != self.place {
+            self.rates.clear();
+        }
+    }
+
+    pub fn stand(&mut self, comparisons: &[Comparison]) {
+        let width = |row: &Comparison| {
+            row.high
+                .zip(row.low)
+                .map_or(f64::INFINITY, |(high, low)| high / low)
+        };
+        let widest = comparisons
+            .iter()
+            .filter(|row| row.main)
+            .max_by(|a, b| width(a).total_cmp(&width(b)));
+        self.standing = widest.map(|row| (row.clone(), SideNames::of(comparisons)));
+    }
+
+    fn interval(&self, width: usize) -> Option<Line> {
+        let (row, _) = self.standing.as_ref()?;
+        let (ratio, (low, high)) = (row.ratio?, row.low.zip(row.high)?);
+        let [value, from, to] = [ratio, low, high].map(figures::change);
+        let words = format!(
+            "{}: {} {value} ({from} to {to})",
+            plural(row.trials, "trial"),
+            row.title()
+        );
+        let words = format!("{words:<50} ");
+        let cells = width.saturating_sub(words.width());
+        let cell = |ratio: f64| {
+            (ratio.log(SCALE_REACH).clamp(-1.0, 1.0).midpoint(1.0) * cells.saturating_sub(1) as f64)
+                .round() as usize
+        };
+        let mark = |at: usize| match at {
+            _ if at == cell(ratio) => (Tone::Strong, "●"),
+            _ if at == cell(1.0) => (Tone::Plain, "│"),
+            _ if (cell(low)..=cell(high)).contains(&at) => (Tone::Good, "━"),
+            _ => (Tone::Faint, "·"),
+        };
+        let scale = (0..cells)
+            .map(mark)
+            .map(|(tone, mark)| (tone, mark.to_owned()));
+        Some([(Tone::Plain, words)].into_iter().chain(scale).collect())
     }
 
     /// Erases the view. Call it before printing anything else.
@@ -76,9 +142,17 @@ impl Live {
         }
     }
 
-    fn frame(&mut self, progress: &Progress, width: usize) -> [String; 2] {
+    fn frame(&mut self, progress: &Progress, width: usize) -> Vec<String> {
         self.remember(progress);
-        [heading(progress, width), self.figures(progress, width)].map(|line| self.fit(line, width))
+        let lines = [
+            heading(progress, &self.place, width),
+            self.figures(progress, width),
+        ];
+        lines
+            .into_iter()
+            .chain(self.interval(width))
+            .map(|line| self.fit(line, width))
+            .collect()
     }
 
     fn figures(&self, progress: &Progress, width: usize) -> Line {
@@ -137,7 +211,7 @@ impl Live {
     }
 }
 
-fn heading(progress: &Progress, width: usize) -> Line {
+fn heading(progress: &Progress, place: &str, width: usize) -> Line {
     let doing = match progress.phase {
         Phase::Connect => "connecting",
         Phase::Prefill => "prefilling",
@@ -145,7 +219,14 @@ fn heading(progress: &Progress, width: usize) -> Line {
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
     };
-    let name = shorten(&plain(&progress.plan.name), width / 3);
+    let name = match (plain(&progress.plan.name), place) {
+        (name, "") => shorten(&name, width / 3),
+        (name, place) => format!(
+            "{} {}",
+            shorten(&name, width / 6),
+            abridge(&plain(place), width * 4 / 9)
+        ),
+    };
     let elapsed = format!(" {:>5.1}s", progress.seconds);
     let mut line = vec![
         (Tone::Strong, name),
@@ -180,9 +261,13 @@ impl Observer for Live {
         } else {
             columns.min(WIDEST)
         } - 1;
-        let [first, second] = self.frame(progress, width);
+        let lines = self.frame(progress, width);
         // The cursor rests at the view's start, so that erasing never takes anyone else's lines.
-        draw(&format!("{ERASE_BELOW}{first}\n{second}\x1b[A\r"));
+        draw(&format!(
+            "{ERASE_BELOW}{}\x1b[{}A\r",
+            lines.join("\n"),
+            lines.len() - 1
+        ));
         self.is_drawn = true;
     }
 }
@@ -227,7 +312,42 @@ mod tests {
             };
             live.frame(&progress, width)
         });
-        frames.collect::<Vec<_>>().pop().unwrap()
+        frames
+            .collect::<Vec<_>>()
+            .pop()
+            .unwrap()
+            .try_into()
+            .unwrap()
+    }
+
+    #[test]
+    fn a_comparison_shows_its_interval_on_a_fixed_scale() {
+        let shown = |trials, [low, ratio, high]: [f64; 3]| {
+            let [low, ratio, high] = [low, ratio, high].map(Some);
+            let mut live = Live::new(false);
+            live.stand(&[Comparison {
+                metric: "ops_per_second".into(),
+                main: true,
+                trials,
+                low,
+                ratio,
+                high,
+                ..Comparison::default()
+            }]);
+            assert!(
+                (0..80)
+                    .all(|width| live.fit(live.interval(width).unwrap(), width).width() <= width)
+            );
+            live.fit(live.interval(72).unwrap(), 72)
+        };
+        assert_eq!(
+            shown(3, [0.7, 0.95, 1.1]),
+            "3 trials: throughput -5.0% (-30.0% to +10.0%)      ━━━━━━━━●━│━━━━······"
+        );
+        assert_eq!(
+            shown(9, [0.93, 0.95, 0.97]),
+            "9 trials: throughput -5.0% (-7.0% to -3.0%)        ·······━●━│··········"
+        );
     }
 
     #[test]

@@ -6,7 +6,8 @@ use crate::results::ResultFile;
 
 pub fn render(result: &ResultFile) -> String {
     let answers = describe::answers::sections(result);
-    let mut blocks: Vec<String> = Vec::new();
+    let heading = |title| format!("## {}", escape(Tone::Plain.of(title).words()));
+    let mut blocks = Vec::from_iter(result.title().map(heading));
     let warnings = describe::warnings(result).into_iter().map(|warning| {
         format!(
             "> **Warning** `{}`: {}",

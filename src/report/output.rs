@@ -1,7 +1,7 @@
 //! Where results go: the terminal, files and pipes. No result is lost.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -27,6 +27,7 @@ pub struct Outputs {
     piped: Option<Format>,
     view: View,
     has_shown: Cell<bool>,
+    has_shown_title: Cell<bool>,
     next_save: Cell<Instant>,
     warned: RefCell<BTreeSet<Code>>,
 }
@@ -34,6 +35,21 @@ pub struct Outputs {
 /// The live view, where stderr is a terminal. Its clones draw the same one.
 #[derive(Clone)]
 pub struct View(Rc<RefCell<Option<Live>>>);
+
+impl View {
+    /// Names the runs that follow.
+    pub fn label(&self, labels: &BTreeMap<String, String>) {
+        if let Some(live) = self.0.borrow_mut().as_mut() {
+            live.label(labels);
+        }
+    }
+
+    pub fn show_standing(&self, so_far: &ResultFile) {
+        if let Some(live) = self.0.borrow_mut().as_mut() {
+            live.stand(&so_far.comparisons);
+        }
+    }
+}
 
 impl Observer for View {
     fn observe(&mut self, progress: &Progress) {
@@ -73,6 +89,7 @@ impl Outputs {
             piped: piped.first().copied(),
             view,
             has_shown: Cell::new(false),
+            has_shown_title: Cell::new(false),
             next_save: Cell::new(Instant::now()),
             warned: RefCell::default(),
         })
@@ -102,6 +119,13 @@ impl Outputs {
         }
     }
 
+    /// Prints the user's heading, once.
+    pub fn show_title(&self, title: Option<&str>) {
+        if let Some(title) = title.filter(|_| !self.has_shown_title.replace(true)) {
+            self.show(&text::title(title));
+        }
+    }
+
     /// Prints a run's report to stdout, and its warnings and failure to stderr.
     pub fn show_run(&self, run: &Run) {
         let never_began = run.status == Status::Failed && run.ledger.due == 0 && !run.unsupported;
@@ -110,6 +134,7 @@ impl Outputs {
         } else if self.quiet {
             self.show(&text::quiet(run));
         } else {
+            self.show_title(run.plan.title.as_deref());
             let gap = if self.has_shown.replace(true) {
                 "\n"
             } else {
@@ -179,6 +204,7 @@ impl Outputs {
             .iter()
             .any(|(format, outcome)| *format == Format::Json && outcome.is_ok());
         let answers = text::answers(result);
+        self.show_title(result.title().filter(|_| !answers.is_empty()));
         let gap = if self.has_shown.get() && !answers.is_empty() {
             "\n"
         } else {

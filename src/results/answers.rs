@@ -5,10 +5,67 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Summary;
+use super::{Run, Summary};
 use crate::choices;
+use crate::plan::{Span, units};
 
 choices!(Verdict { Inconclusive = "inconclusive", Better = "better", Worse = "worse", Same = "same" });
+
+choices!(Figure {
+    Throughput = "ops_per_second",
+    P50 = "p50",
+    P99 = "p99",
+    HitRate = "hit_rate",
+    Memory = "memory_bytes",
+    BytesPerKey = "bytes_per_key",
+    ServerCpu = "server_cpu_us_per_op",
+});
+
+impl Figure {
+    pub fn higher_is_better(self) -> bool {
+        matches!(self, Figure::Throughput | Figure::HitRate)
+    }
+
+    /// Every comparison has these.
+    pub fn is_speed(self) -> bool {
+        matches!(self, Figure::Throughput | Figure::P50 | Figure::P99)
+    }
+
+    pub fn is_gated(self) -> bool {
+        self.is_speed() || self == Figure::HitRate
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Figure::Throughput => "throughput",
+            Figure::P50 | Figure::P99 => self.name(),
+            Figure::HitRate => "hit rate",
+            Figure::Memory => "memory",
+            Figure::BytesPerKey => "bytes/key",
+            Figure::ServerCpu => "CPU/op",
+        }
+    }
+}
+
+choices!(Stop {
+    /// The trials that were asked for are done.
+    Trials = "trials",
+    Decided = "decided",
+    Budget = "budget",
+});
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Procedure {
+    /// Whether the trials could stop on what they showed, for which the intervals are widened.
+    pub stops_early: bool,
+    /// Null if they were cut short, or are still going on.
+    pub stopped: Option<Stop>,
+    /// Whether they also waited for the rows that a gate watches.
+    pub has_gate: bool,
+    /// Why sides had whole runs, though these were not asked for.
+    pub whole_runs_because: Option<String>,
+}
 
 /// One metric of one test, on a candidate against the baseline.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +74,8 @@ pub struct Comparison {
     pub baseline: String,
     pub candidate: String,
     pub name: String,
-    /// `ops_per_second`, `p50` or `p99`. Latencies are in microseconds.
+    /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
+    /// `bytes_per_key` and `server_cpu_us_per_op`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -35,6 +93,32 @@ pub struct Comparison {
     /// The share of each side's operations and deliveries that did not succeed.
     pub baseline_failed: Option<f64>,
     pub candidate_failed: Option<f64>,
+    /// Whether the comparison set out to decide this row: throughput, or at a fixed rate the latencies.
+    pub main: bool,
+    /// Whether the verdict is withheld because the sides did unequal work.
+    pub withheld: bool,
+    /// Whether the candidate found fewer of its keys than the baseline, beyond chance.
+    pub candidate_hits_less: bool,
+}
+
+impl Comparison {
+    pub fn figure(&self) -> Figure {
+        let named = Figure::ALL
+            .iter()
+            .find(|figure| figure.name() == self.metric);
+        // Any other is a percentile that a later version compares.
+        named.copied().unwrap_or(Figure::P99)
+    }
+
+    /// What reports call its metric.
+    pub fn title(&self) -> &str {
+        let figure = self.figure();
+        if figure.name() == self.metric {
+            figure.title()
+        } else {
+            &self.metric
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +184,14 @@ pub struct Cell {
     pub meets_requirements: Option<bool>,
     /// Whether it is the fastest cell of its test that had no failures and met the requirements.
     pub best: bool,
+    /// The ends of the 95% interval of `ratio_to_first`.
+    pub ratio_low: Option<f64>,
+    pub ratio_high: Option<f64>,
+    pub hit_rate: Option<f64>,
+    /// Means over the trials.
+    pub memory_bytes: Option<f64>,
+    pub bytes_per_key: Option<f64>,
+    pub server_cpu_us_per_op: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,17 +205,85 @@ pub struct Search {
     /// Whether the generator, not the server, set the limit.
     pub generator_bound: bool,
     pub conclusion: String,
+    /// The option whose smallest value was sought. Null in a search for the highest rate.
+    pub option: Option<String>,
+    pub unit: Option<Unit>,
+    /// The smallest value that kept every requirement; null if none did.
+    pub value: Option<f64>,
+    /// The values of the varied options.
+    pub labels: BTreeMap<String, String>,
+}
+
+choices!(Unit { Count = "count", Bytes = "bytes", Seconds = "seconds" });
+
+impl Unit {
+    /// As a flag takes it.
+    pub fn write(self, value: f64) -> String {
+        match self {
+            Unit::Count => value.to_string(),
+            Unit::Bytes => units::exact_size(value as u64),
+            Unit::Seconds => Span::from(value).to_string(),
+        }
+    }
+}
+
+impl Search {
+    /// The rate or the value that it found.
+    pub fn answer(&self) -> Option<f64> {
+        self.value.or(self.rate)
+    }
+
+    /// Whether the step asked more than the answer does.
+    pub fn is_past_answer(&self, step: &SearchStep) -> bool {
+        self.value.is_some_and(|value| step.tried() < value)
+            || self.rate.is_some_and(|rate| step.tried() > rate)
+    }
+
+    /// Its runs among those of the result, in the order of its steps.
+    pub fn runs<'a>(&'a self, all: &'a [Run]) -> impl Iterator<Item = &'a Run> {
+        all.iter().filter(|run| {
+            self.labels
+                .iter()
+                .all(|(name, value)| run.labels.get(name) == Some(value))
+        })
+    }
+}
+
+impl Cell {
+    pub fn figure(&self, figure: Figure) -> Option<f64> {
+        match figure {
+            Figure::Throughput => self.ops_per_second,
+            Figure::P50 => self.latency_us.p50,
+            Figure::P99 => self.latency_us.p99,
+            Figure::HitRate => self.hit_rate,
+            Figure::Memory => self.memory_bytes,
+            Figure::BytesPerKey => self.bytes_per_key,
+            Figure::ServerCpu => self.server_cpu_us_per_op,
+        }
+    }
+}
+
+impl SearchStep {
+    /// The rate or the value that it tried.
+    pub fn tried(&self) -> f64 {
+        self.value.or(self.rate).unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SearchStep {
-    pub rate: f64,
+    /// Null only if a search for an option's value had no fixed rate.
+    pub rate: Option<f64>,
     pub ops_per_second: Option<f64>,
     pub latency_us: Summary,
     pub passed: bool,
     /// Whether it repeats a rate to confirm it.
     pub confirming: bool,
+    /// Of the option whose smallest value is sought.
+    pub value: Option<f64>,
+    pub hit_rate: Option<f64>,
+    pub memory_bytes: Option<u64>,
 }
 
 /// Where the time of one request goes.

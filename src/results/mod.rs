@@ -47,6 +47,12 @@ pub struct ResultFile {
     /// Warnings about the result as a whole; each run has its own.
     #[serde(default)]
     pub warnings: Vec<Warning>,
+    /// How an experiment's trials were run, and why they stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub procedure: Option<answers::Procedure>,
+    /// With varied options there is a search for each value. `search` has the best, and these are the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_searches: Vec<Search>,
 }
 
 impl ResultFile {
@@ -61,6 +67,26 @@ impl ResultFile {
             search: None,
             explanation: None,
             warnings: Vec::new(),
+            procedure: None,
+            other_searches: Vec::new(),
         }
+    }
+
+    /// The best first.
+    pub fn searches(&self) -> impl Iterator<Item = &Search> {
+        self.search.iter().chain(&self.other_searches)
+    }
+
+    /// The heading that the user gave.
+    pub fn title(&self) -> Option<&str> {
+        self.runs.iter().find_map(|run| run.plan.title.as_deref())
+    }
+
+    pub fn without_expected_warnings(mut self) -> ResultFile {
+        self.runs.iter_mut().for_each(Run::note_expected_warnings);
+        let runs = &self.runs;
+        self.warnings
+            .retain(|warning| !runs.iter().any(|run| warning.is_expected_by(&run.plan)));
+        self
     }
 }

@@ -65,6 +65,14 @@ pub struct Run {
     pub notes: Vec<String>,
     /// Where `seconds` begin on the timeline. In a result that lacks it, they begin at the first send.
     pub measured_from_seconds: Option<f64>,
+    /// How many turns the measured time was cut into. Null if the run had the machine to itself.
+    pub turns: Option<u64>,
+    /// How long the warm-up lasted.
+    pub warmup_seconds: Option<f64>,
+    /// The servers' memory for data, over the keys that they hold at the end.
+    pub bytes_per_key: Option<f64>,
+    /// The servers' CPU time, with their children's, over the operations that succeeded.
+    pub server_cpu_us_per_op: Option<f64>,
 }
 
 impl Run {
@@ -76,6 +84,19 @@ impl Run {
             plan,
             ..Run::default()
         }
+    }
+
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.server.as_ref()?.memory_bytes
+    }
+
+    /// Turns the warnings that its plan expects into notes.
+    pub fn note_expected_warnings(&mut self) {
+        let is_expected = |warning: &mut Warning| warning.is_expected_by(&self.plan);
+        let expected = self.warnings.extract_if(.., is_expected);
+        self.notes.extend(
+            expected.map(|warning| format!("As expected ({}): {}", warning.code, warning.message)),
+        );
     }
 
     pub fn fail(&mut self, cause: impl std::fmt::Display) {

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::choices;
+use crate::plan::Plan;
 
 choices!(Code {
     HighMissRate = "high-miss-rate",
@@ -34,6 +35,9 @@ choices!(Code {
     FewTrials = "few-trials",
     Tracing = "tracing",
     GeneratorPaused = "generator-paused",
+    StillWarming = "still-warming",
+    UnequalHits = "unequal-hits",
+    ShortTurns = "short-turns",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +48,10 @@ pub struct Warning {
 }
 
 impl Warning {
+    pub fn is_expected_by(&self, plan: &Plan) -> bool {
+        plan.expected.iter().any(|code| code == self.code.name())
+    }
+
     pub fn new(code: Code, message: impl Into<String>) -> Warning {
         Warning {
             code,

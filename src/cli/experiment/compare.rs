@@ -6,18 +6,20 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::{
-    HEADING, experiment, flag, option, percentage, print_plans, trials, varied, vary_flag,
+    HEADING, experiment, flag, method, option, percentage, print_plans, turn_flag, varied,
+    vary_flag,
 };
 use crate::analysis::gate;
 use crate::cli::output;
-use crate::config::request::Request;
+use crate::config::request::{ANNOTATIONS, Request, annotated};
 use crate::config::sides::{SideOptions, sides};
 use crate::config::vary;
 use crate::error::{Error, Exit, Result};
-use crate::experiment::compare::{self};
-use crate::experiment::{SIDE, regression};
+use crate::experiment::compare::{self, Question, TOLERANCE};
+use crate::experiment::regression::{self, Limit};
+use crate::experiment::saved;
 use crate::report::streams;
-use crate::results::Run;
+use crate::results::ResultFile;
 
 const EXAMPLES: &str = "\
 The first side is the baseline. Sides are repeated -u, -s, --spawn or --embedded; repeated -f; the values
@@ -29,8 +31,6 @@ Examples:
   respbench compare --spawn redis-server --vary tests=sadd,zadd
   respbench compare --spawn redis-server --side '--spawn-nodes 1' --side '--spawn-nodes 3 --cluster'
   respbench compare before.json after.json --fail-if-worse 5% --markdown -";
-
-const TOLERANCE: f64 = 0.03;
 
 pub fn command() -> Command {
     let saved = Arg::new("saved")
@@ -60,7 +60,17 @@ pub fn command() -> Command {
             "LIST",
             "What to call the sides, as in before,after",
         ),
-        flag("trials", "N", "Runs of each side, in balanced order").default_value("6"),
+        flag(
+            "trials",
+            "N",
+            "Exactly this many fresh starts of each side [default: until the answer is clear]",
+        ),
+        flag(
+            "budget",
+            "TIME",
+            "Without --trials, stop after this long for each test, clear or not [default: 40s]",
+        ),
+        turn_flag(),
         flag(
             "tolerance",
             "PERCENT",
@@ -69,8 +79,13 @@ pub fn command() -> Command {
         flag(
             "fail-if-worse",
             "PERCENT",
-            "Exit 3 if throughput, p50 or p99 is surely worse, and by more than this",
+            "Exit 3 if throughput, p50 or p99 is surely worse, and by more than this, or if fewer reads hit",
         ),
+        Arg::new("fail-if-unsure")
+            .long("fail-if-unsure")
+            .help("With --fail-if-worse, also exit 3 if a figure may be worse by that much")
+            .help_heading(HEADING)
+            .action(ArgAction::SetTrue),
     ];
     experiment(
         "compare",
@@ -87,17 +102,17 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let tolerance = option(matches, "tolerance", percentage)?.unwrap_or(TOLERANCE);
     let limit = option(matches, "fail-if-worse", percentage)?;
+    let fails_if_unsure = matches.get_flag("fail-if-unsure");
+    if fails_if_unsure && limit.is_none() {
+        return refuse("--fail-if-unsure needs a limit; add one such as --fail-if-worse 5%");
+    }
     let (mut runner, mut file);
     if matches.contains_id("saved") {
-        file = compare::saved(read_saved(request, matches)?, tolerance)?;
+        file = annotated(
+            saved::compare(read_saved(request, matches)?, tolerance)?,
+            matches,
+        )?;
         output::protect_sources(matches.get_many("saved").into_iter().flatten(), matches)?;
-        // Requirements saved with the baseline's runs must not fail the candidate.
-        let baseline = file.runs[0].labels.get(SIDE).cloned();
-        let of_baseline = file
-            .runs
-            .iter_mut()
-            .filter(|run| run.labels.get(SIDE) == baseline.as_ref());
-        of_baseline.for_each(|run| run.requirements.clear());
         if limit.is_some() && file.comparisons.iter().all(|row| row.trials < 2) {
             return refuse(
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
@@ -105,18 +120,29 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         }
         runner = output::runner(matches)?;
     } else {
-        let (sides, trials) = (sides(request, &side_options(matches)?)?, trials(matches)?);
-        if limit.is_some() && trials < 2 {
+        let (sides, method) = (
+            sides(request, &side_options(matches)?)?,
+            method(request, matches)?,
+        );
+        if limit.is_some() && method.trials == Some(1) {
             return refuse("--fail-if-worse could never fail on one trial; raise --trials");
         }
         if request.print_plan {
             return print_plans(sides.iter().flat_map(|side| &side.plans));
         }
         runner = output::runner(matches)?;
-        file = compare::live(&mut runner, &sides, trials, tolerance)?;
+        file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
     let regressions = limit
-        .map(|limit| regression::apply(&mut file, limit))
+        .map(|worse| {
+            regression::apply(
+                &mut file,
+                Limit {
+                    worse,
+                    fails_if_unsure,
+                },
+            )
+        })
         .unwrap_or_default();
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
@@ -145,12 +171,23 @@ fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
     })
 }
 
-fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Vec<Run>)>> {
-    let own = ["file", "vary", "side", "phases", "trials", "print-plan"].into_iter();
+fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, ResultFile)>> {
+    let own = [
+        "file",
+        "vary",
+        "side",
+        "phases",
+        "trials",
+        "budget",
+        "turn",
+        "print-plan",
+    ]
+    .into_iter();
     let typed = own.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
     if let Some(name) = request
         .given
         .iter()
+        .filter(|given| !ANNOTATIONS.contains(&given.setting.id))
         .map(|given| given.setting.name)
         .chain(typed)
         .next()
@@ -175,6 +212,6 @@ fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Ve
     names
         .into_iter()
         .zip(paths)
-        .map(|(name, path)| Ok((name, compare::read_runs(path)?)))
+        .map(|(name, path)| Ok((name, saved::read(path)?)))
         .collect()
 }

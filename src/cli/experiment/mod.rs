@@ -8,14 +8,16 @@ use super::output::{runner, with_output_flags};
 use crate::analysis::gate;
 use crate::config::request::{Request, with_flags_under, with_plan_flags};
 use crate::config::scenario;
-use crate::config::settings::{Heading, SettingValue};
+use crate::config::settings::Heading;
+use crate::config::sought::{self, Range};
 use crate::config::vary::{self, Varied};
 use crate::error::{Error, Exit, Result};
+use crate::experiment::method::{Method, Turn};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};
 use crate::plan::load::MAX_RATE;
 use crate::plan::setting::*;
-use crate::plan::{Plan, line, units};
+use crate::plan::{Plan, Span, line, names, units};
 use crate::report::streams;
 
 const HEADING: &str = "Experiment";
@@ -24,6 +26,7 @@ const SWEEP_EXAMPLES: &str = "\
 Examples:
   respbench sweep --spawn redis-server -t get --prefill --vary pipeline=1,16,100,1000
   respbench sweep -p 6379 -t set --vary connections=1..400 --vary value-size=64,1KiB --html sweep.html
+  respbench sweep --spawn redis-server -t set --vary server.appendfsync=no,everysec,always --vary server.appendonly=yes
   respbench sweep -p 6379 --trials 6 --json before.json      repeat a run, to compare it later";
 
 const SEARCH_EXAMPLES: &str = "\
@@ -31,7 +34,9 @@ Each step lasts --duration, and --rate is where the climb starts. The default te
 
 Examples:
   respbench search --spawn redis-server --require 'p99<1ms'
-  respbench search -p 6379 -t set --require 'p99.9<5ms' --arrivals poisson --duration 10s --max-rate 200k";
+  respbench search -p 6379 -t set --require 'p99.9<5ms' --arrivals poisson --duration 10s --max-rate 200k
+  respbench search -f examples/cache-aside.toml --spawn redis-server --require 'hit-rate>95%' \\
+      --for server.maxmemory=8mb..1gb --vary server.maxmemory-policy=allkeys-lru,allkeys-lfu";
 
 const EXPLAIN_EXAMPLES: &str = "\
 Concurrency rises to --connections, the pipelined runs are --pipeline deep (16 unless given), and each
@@ -71,12 +76,27 @@ fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> Arg
 }
 
 pub fn commands() -> Vec<Command> {
-    let trials = |help| flag("trials", "N", help).default_value("3");
     let sweep = vec![
         vary_flag(),
-        trials("Runs of each cell, in interleaved rounds"),
+        flag(
+            "trials",
+            "N",
+            "Runs of each cell, each from a fresh start [default: 3]",
+        ),
+        flag(
+            "budget",
+            "TIME",
+            "Without --trials, make as many as fit in this time for each test",
+        ),
+        turn_flag(),
     ];
     let search = vec![
+        flag(
+            "for",
+            "OPTION=LOW..HIGH",
+            "Find the smallest value of this option, in place of the highest rate",
+        ),
+        vary_flag(),
         flag(
             "min-rate",
             "N",
@@ -86,11 +106,16 @@ pub fn commands() -> Vec<Command> {
         flag(
             "precision",
             "PERCENT",
-            "Stop when a rate this close above the answer has failed [default: 5%]",
+            "Stop when a step this close to the answer has failed [default: 5%]",
         ),
     ];
     let explain = vec![
-        trials("Runs of each load, of which the median counts"),
+        flag(
+            "trials",
+            "N",
+            "Runs of each load, of which the median counts [default: 3]",
+        ),
+        turn_flag(),
         flag(
             "noop",
             "COMMAND",
@@ -107,7 +132,7 @@ pub fn commands() -> Vec<Command> {
         compare::command(),
         experiment(
             "search",
-            "Find the highest rate that keeps a latency limit",
+            "Find the highest rate, or the smallest setting, that keeps your limits",
             SEARCH_EXAMPLES,
             search,
         ),
@@ -135,10 +160,9 @@ fn option<T>(
     name: &str,
     read: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>> {
-    let value = matches
-        .get_one::<String>(name)
-        .map(|text| read(text))
-        .transpose();
+    // Not every experiment has every option.
+    let text = matches.try_get_one::<String>(name).ok().flatten();
+    let value = text.map(|text| read(text)).transpose();
     value.map_err(|cause| Error::Usage(format!("--{name}: {cause}")))
 }
 
@@ -151,16 +175,50 @@ fn percentage(text: &str) -> Result<f64, String> {
     }
 }
 
-fn trials(matches: &ArgMatches) -> Result<u32> {
-    Ok(option(matches, "trials", |text| {
+fn turn_flag() -> Arg {
+    let help = "How long a side has the machine before the next, or run for whole runs \
+                [default: from the load, about 10ms]";
+    flag("turn", "TIME", help)
+}
+
+fn turn(text: &str) -> Result<Turn, String> {
+    match names::normalize(text).as_str() {
+        "run" => Ok(Turn::WholeRun),
+        "auto" => Ok(Turn::Chosen),
+        _ => match text.parse::<Span>() {
+            Ok(length) if length >= Span::MILLISECOND => Ok(Turn::Of(length)),
+            Ok(_) => Err("a turn must last 1ms or more".into()),
+            Err(cause) => Err(format!("{cause}; or write run, for whole runs")),
+        },
+    }
+}
+
+/// Cores are left alone if the user says anything of them, even `none`.
+fn separates_cores(request: &Request) -> bool {
+    !request.mentions(CPUS) && !request.mentions(SPAWN_CPUS)
+}
+
+fn method(request: &Request, matches: &ArgMatches) -> Result<Method> {
+    let trials = option(matches, "trials", |text| {
         units::positive(text, MAX_TRIALS.into())
-    })?
-    .unwrap_or(1) as u32)
+    })?;
+    let budget = option(matches, "budget", str::parse::<Span>)?;
+    if trials.is_some() && budget.is_some() {
+        return Err(Error::Usage(
+            "--trials and --budget each say when to stop; keep one".into(),
+        ));
+    }
+    Ok(Method {
+        trials: trials.map(|trials| trials as u32),
+        budget,
+        turn: option(matches, "turn", turn)?.unwrap_or_default(),
+        separates_cores: separates_cores(request),
+    })
 }
 
 fn vary_flag() -> Arg {
     let help = "Values to try for any option: a list such as pipeline=1,16,100, with quotes around a value \
-                that holds a comma; 1..400, which doubles; or 100..400+100";
+                that holds a comma; 1..400, which doubles; or 100..400+100. server.NAME is a setting of a spawned server";
     let flag = Arg::new("vary")
         .long("vary")
         .value_name("OPTION=VALUES")
@@ -182,12 +240,12 @@ fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let varied = varied(matches)?;
     let (axes, points) = vary::grid(request, &varied)?;
-    let trials = trials(matches)?;
+    let method = method(request, matches)?;
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));
     }
     let mut runner = runner(matches)?;
-    let file = sweep::run(&mut runner, axes, &points, trials)?;
+    let file = sweep::run(&mut runner, axes, &points, method)?;
     runner.conclude(&file, &file.runs, gate::exit_for(&file.runs))
 }
 
@@ -202,27 +260,20 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         option(matches, "min-rate", rate)?,
         option(matches, "max-rate", rate)?,
     );
-    let plan = match request.only_plan(&[]) {
-        // `--arrivals` is refused without a rate, which here the search supplies.
-        Err(_) if !request.has(RATE) => {
-            request.only_plan(&[SettingValue::new("rate", search::FIRST_RATE.to_string())?])
-        }
-        plan => plan,
-    }?;
+    let range = option(matches, "for", Range::parse)?;
+    let subjects = sought::subjects(request, &varied(matches)?, range.as_ref())?;
     if request.print_plan {
-        return print_plans([&plan]);
+        return print_plans(subjects.iter().map(|subject| &subject.plan));
     }
     let mut runner = runner(matches)?;
-    let file = search::run(
-        &mut runner,
-        &plan,
-        search::Bounds {
-            min_rate,
-            max_rate,
-            precision,
-        },
-    )?;
-    runner.conclude(&file, search::deciding_runs(&file), search::exit(&file))
+    let bounds = search::Bounds {
+        min_rate,
+        max_rate,
+        precision,
+        separates_cores: separates_cores(request),
+    };
+    let file = search::run(&mut runner, &subjects, bounds)?;
+    runner.conclude(&file, &search::deciding_runs(&file), search::exit(&file))
 }
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -230,12 +281,12 @@ fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let noop = option(matches, "noop", |text| {
         line::literal_words(text).map(|_| text.to_owned())
     })?;
-    let trials = trials(matches)?;
+    let method = method(request, matches)?;
     if request.print_plan {
         return print_plans([&plan]);
     }
     let mut runner = runner(matches)?;
-    let file = explain::run(&mut runner, &plan, noop.as_deref(), trials)?;
+    let file = explain::run(&mut runner, &plan, noop.as_deref(), method)?;
     let runs = explain::deciding_runs(&file);
     runner.conclude(&file, &runs, gate::exit_for(&runs))
 }

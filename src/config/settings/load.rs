@@ -1,10 +1,14 @@
 //! How hard and how long to load, and the limits that the result must keep.
 
 use super::Heading::{Load, Output};
+use super::nonempty;
 use super::{Arity, Setting, ValueType as Type, each, joined, one, optional, push, set};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
+use crate::plan::names;
 use crate::plan::setting::*;
+use crate::plan::setting::{EXPECT, TITLE};
 use crate::plan::units;
+use crate::results::Code;
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
@@ -71,9 +75,13 @@ pub static SETTINGS: &[Setting] = &[
         Load,
         WARMUP,
         Type::Time,
-        "Load for this long first, without counting it",
-        |builder, text| set(&mut builder.plan.load.warmup, text.parse()?),
-        |plan| one(plan.load.warmup),
+        "Load for this long first, without counting it; auto is until throughput, hit rate and memory settle",
+|builder, text| {
+    let is_auto = names::normalize(text) == "auto";
+    builder.plan.load.set_warmup((!is_auto).then(|| text.parse()).transpose()?);
+    Ok(())
+},
+|plan| if plan.load.warmup_until_settled { one("auto") } else { one(plan.load.warmup) },
     )
     .aliases(&["warm-up"]),
     Setting::new(
@@ -186,7 +194,27 @@ pub static SETTINGS: &[Setting] = &[
     ),
 ];
 
-pub static GATES: &[Setting] = &[Setting::new(
+pub static GATES: &[Setting] = &[
+Setting::new(
+    Output,
+    EXPECT,
+    Type::Other("CODE"),
+    "A warning that is expected here, such as evictions, and so becomes a note; repeat it for more",
+    |builder, text| {
+        builder.plan.expected.extend(expected_codes(text)?);
+        Ok(())
+    },
+    |plan| each(&plan.expected),
+).arity(Arity::Repeated),
+Setting::new(
+    Output,
+    TITLE,
+    Type::Text,
+    "The report's heading",
+    |builder, text| set(&mut builder.plan.title, Some(nonempty(text)?.into())),
+    |plan| each(&plan.title),
+),
+Setting::new(
     Output,
     REQUIRE,
     Type::Other("LIMIT"),
@@ -195,6 +223,12 @@ pub static GATES: &[Setting] = &[Setting::new(
     |plan| each(&plan.requirements),
 )
 .arity(Arity::Repeated)];
+
+fn expected_codes(text: &str) -> Result<Vec<String>, String> {
+    text.split(',')
+        .map(|code| code.parse().map(|code: Code| code.name().into()))
+        .collect()
+}
 
 /// Refuses `10.000`, which is ten in some countries and ten thousand in others.
 fn rate(text: &str) -> Result<f64, String> {

@@ -14,7 +14,7 @@ pub use workload::weight;
 pub use super::builder::PlanBuilder;
 use super::text::looks_like_uri;
 use crate::error::{Error, Result};
-use crate::plan::setting::SettingId;
+use crate::plan::setting::{SERVER_SETTING, SettingId};
 use crate::plan::{Plan, names};
 
 /// Reads a value into a builder. The error need not name the setting.
@@ -203,7 +203,9 @@ impl Setting {
 
     /// Whether giving this in a later layer cancels what an earlier one said of `earlier`.
     pub fn overrides(&self, earlier: &Setting) -> bool {
-        (self == earlier && self.arity != Arity::Modifier) || self.replaces.contains(&earlier.id)
+        // Each of a server's settings stands apart, and of two with one name the server takes the later.
+        let adds = self.arity == Arity::Modifier || self.id == SERVER_SETTING;
+        (self == earlier && !adds) || self.replaces.contains(&earlier.id)
     }
 
     /// The flag, and a switch's opposite. Each has its long name as its id.

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use super::Heading::{Target, Tls};
 use super::{
     Arity, PlanBuilder, Setting, ValueType as Type, each, joined, literal_command, nonempty, one,
-    push, set, unshown,
+    optional, push, set, unshown,
 };
 use crate::config::text;
 use crate::plan::address::{Uri, bare_host};
@@ -27,8 +27,17 @@ const ELSEWHERE: &[SettingId] = &[
     SPAWN,
     SPAWN_NODES,
     SPAWN_CPUS,
+    SERVER_SETTING,
 ];
-const NOT_TCP: &[SettingId] = &[SOCKET, SHARD, EMBEDDED, SPAWN, SPAWN_NODES, SPAWN_CPUS];
+const NOT_TCP: &[SettingId] = &[
+    SOCKET,
+    SHARD,
+    EMBEDDED,
+    SPAWN,
+    SPAWN_NODES,
+    SPAWN_CPUS,
+    SERVER_SETTING,
+];
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(Target, HOST, Type::Host, "Server name or address [default: 127.0.0.1]", host, |plan| {
@@ -214,11 +223,21 @@ pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Target,
         SPAWN_CPUS, Type::Other("LIST"),
-        "Pin the started servers to these cores",
-        |builder, text| set(&mut spawn(builder).cpus, units::cpu_list(text)?),
+        "Pin the started servers to these cores [default: in an experiment, those that the generator leaves]",
+        |builder, text| set(&mut spawn(builder).cpus, optional(text, units::cpu_list)?.unwrap_or_default()),
         |plan| plan.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
     )
     .arity(Arity::List),
+    Setting::new(
+        Target,
+        SERVER_SETTING,
+        Type::Other("NAME=VALUE"),
+        "Add a setting to the started server's command, as --vary server.NAME does",
+        server_setting,
+        unshown,
+    )
+    .arity(Arity::Repeated)
+    .hidden(),
     Setting::new(
         Target,
         ON_CONNECT, Type::Command,
@@ -320,6 +339,19 @@ fn own_address(plan: &Plan) -> Option<&Address> {
     let is_used =
         target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
     target.addresses.first().filter(|_| is_used)
+}
+
+fn server_setting(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+    let (name, value) = text
+        .split_once('=')
+        .ok_or("write a setting and its value, as in maxmemory=64mb")?;
+    push(
+        &mut builder.server_settings,
+        (
+            crate::target::spawn::setting_name(name)?,
+            value.trim().into(),
+        ),
+    )
 }
 
 fn host(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {

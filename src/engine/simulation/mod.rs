@@ -241,6 +241,7 @@ fn run_to_end(groups: &[Arc<GroupContext>], threads: &mut [Thread], start: Insta
     PassRecord {
         start,
         end,
+        turns: 1,
         timeline,
         threads: threads.iter_mut().map(finished).collect(),
     }

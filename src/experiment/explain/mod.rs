@@ -2,15 +2,19 @@
 
 mod account;
 
+use super::cores;
+use super::method::{Contender, Method, Turns};
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result};
 use crate::plan::setting::{AT, CLUSTER, NOOP, RATE, REQUIRE, SHARD, SUBSCRIBERS};
 use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
+use crate::results::answers::{Procedure, Stop};
 use crate::results::labels::AGAINST;
 use crate::results::{Code, ResultFile, Run, Status};
 
 const RUN_TIME: Span = Span::millis(400);
+const TRIALS: u32 = 3;
 const DEPTH: u32 = 16;
 const CONCURRENCY_FACTOR: u32 = 4;
 /// For servers without PING, the nearest to doing nothing.
@@ -55,10 +59,13 @@ pub fn run(
     executor: &mut dyn Executor,
     plan: &Plan,
     noop: Option<&str>,
-    trials: u32,
+    method: Method,
 ) -> Result<ResultFile> {
     check(plan)?;
     let mut real = plan.clone();
+    if method.separates_cores {
+        cores::separate([&mut real]);
+    }
     real.load.duration = real
         .load
         .duration
@@ -81,17 +88,39 @@ pub fn run(
         real,
     ];
     let mut ladder = ladder(plan);
+    let trials = method.trials.unwrap_or(TRIALS);
     let planned = trials as usize * ladder.len() * ALL.len();
+    let mut turns = Turns::new(method.turn);
     'rounds: for round in 0..trials {
         for at in 0..ladder.len() {
-            for against in balanced_order(ALL.len(), round) {
-                let plan = ladder[at].shape(&plans[against]);
-                let mut run = run_labelled(
-                    executor,
-                    &plan,
-                    with_trial(ladder[at].labels(ALL[against]), round),
-                    &file,
-                )?;
+            let order = balanced_order(ALL.len(), round);
+            let contender = |&against: &usize| Contender {
+                // Both runs on the target have one server, as its idle cost is the point.
+                session: if ALL[against].is_null() {
+                    against + 1
+                } else {
+                    0
+                },
+                labels: with_trial(ladder[at].labels(ALL[against]), round),
+                plans: vec![Some(ladder[at].shape(&plans[against]))],
+            };
+            let contenders: Vec<_> = order.iter().map(contender).collect();
+            let mut made = match turns.are_short() {
+                true => turns
+                    .run_trial(executor, &contenders, false, &file)?
+                    .unwrap_or_default(),
+                false => Vec::new(),
+            };
+            let mut is_over = false;
+            for (place, (against, contender)) in order.into_iter().zip(contenders).enumerate() {
+                let in_turns = made.extract_if(.., |one| one.contender == place).next();
+                let mut run = match (in_turns, &contender.plans[0]) {
+                    (Some(placed), _) => placed.run,
+                    (None, Some(plan)) if !is_over => {
+                        run_labelled(executor, plan, contender.labels, &file)?
+                    }
+                    (None, _) => continue,
+                };
                 // The runs are short by design, and with nothing to do the generator is meant to be the limit.
                 let is_expected = |code| code == Code::ShortRun || ALL[against] != Against::Real;
                 run.warnings.retain(|warning| !is_expected(warning.code));
@@ -100,19 +129,22 @@ pub fn run(
                     ladder[at].runs[against].push(file.runs.len());
                 }
                 file.runs.push(run);
-                file.explanation = Some(account::explain(
-                    &plans[Against::Real as usize].redacted(),
-                    &noop,
-                    &ladder,
-                    &file.runs,
-                ));
+                let real = plans[Against::Real as usize].redacted();
+                file.explanation = Some(account::explain(&real, &noop, &ladder, &file.runs));
                 executor.record(&file, Some(planned));
-                if executor.is_interrupted() || (!is_usable && !ALL[against].is_null()) {
-                    break 'rounds;
-                }
+                is_over |= executor.is_interrupted() || (!is_usable && !ALL[against].is_null());
+            }
+            if is_over {
+                break 'rounds;
             }
         }
     }
+    file.procedure = Some(Procedure {
+        stopped: (file.runs.len() == planned).then_some(Stop::Trials),
+        whole_runs_because: turns.reason(),
+        ..Procedure::default()
+    });
+    file.warnings.extend(turns.warning(&file.runs));
     Ok(file)
 }
 
@@ -213,6 +245,11 @@ fn against_null(plan: &Plan) -> Plan {
     plan.target = Target {
         embedded: Some(Embedded::Null),
         watch: false,
+        embedded_cpus: plan
+            .target
+            .spawn
+            .map(|spawn| spawn.cpus)
+            .unwrap_or_default(),
         ..Target::default()
     };
     (

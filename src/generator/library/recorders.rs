@@ -48,6 +48,8 @@ pub struct ThreadRecorder {
     pub recorder: Recorder,
     /// When the server last answered on this thread.
     pub heard_at: Instant,
+    /// How long that answer took.
+    pub latency: Span,
     slice: u64,
     finished: Vec<Slice>,
     cpu: Readings,
@@ -86,6 +88,7 @@ impl ThreadRecorders {
             Padded(Mutex::new(ThreadRecorder {
                 recorder,
                 heard_at: Instant::ZERO,
+                latency: Span::ZERO,
                 slice: 0,
                 finished: Vec::new(),
                 cpu: Readings::default(),
@@ -117,6 +120,18 @@ impl ThreadRecorders {
             });
         }
         local
+    }
+
+    /// How long the latest answer took, if there was one.
+    pub fn latest_latency(&self) -> Option<Span> {
+        let answers = self.recorders.iter().map(|local| {
+            let local = lock(&local.0);
+            (local.heard_at, local.latency)
+        });
+        answers
+            .max()
+            .filter(|&(at, _)| at > Instant::ZERO)
+            .map(|(_, latency)| latency)
     }
 
     pub fn heard_at(&self) -> Instant {

@@ -14,6 +14,7 @@ use super::redis_rs::{Lent, Multiplexed};
 use super::task::SharedPass;
 use super::trace::Tracer;
 use super::{recorders, task};
+use crate::generator::load_threads::Turn;
 use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pauses, SLICE, TICK, machine};
 use crate::plan::clients::Library;
@@ -169,7 +170,7 @@ fn serve<P: Pool>(
         let Some(mut tasks) = under_way.take() else {
             continue;
         };
-        if let Some(rests_at) = tasks.take_turn(turn.until, mailbox) {
+        if let Some(rests_at) = tasks.take_turn(turn, mailbox) {
             mailbox.report(Report::Resting(rests_at));
             under_way = Some(tasks);
             continue;
@@ -235,14 +236,24 @@ impl Tasks {
     }
 
     /// Returns when the turn's last reply came, or `None` if the pass is over.
-    fn take_turn(&mut self, until: Instant, mailbox: &Mailbox) -> Option<Instant> {
+    fn take_turn(&mut self, turn: Turn, mailbox: &Mailbox) -> Option<Instant> {
         let shared = self.shared.clone();
         let (run, work, recorders) = (&shared.context.run, &shared.work, &shared.recorders);
         let (clock, timeout) = (run.clock.start(), shared.context.group.load.timeout);
         work.barrier.set_clock(clock);
         let mut wake = clock.now();
+        let (began, mut until) = (wake.max(shared.pass.start), turn.until);
+        if turn.ends_pass {
+            work.close(wake);
+        }
         loop {
             let now = clock.now();
+            if now >= until
+                && work.barrier.is_open()
+                && turn.is_too_short(now - began, recorders.latest_latency())
+            {
+                until = now + Turn::REVIEW_PERIOD;
+            }
             self.pauses.notice(wake, now);
             let is_closing = run.is_stopped() || now >= work.closes_at();
             let next_event = if now >= until && !is_closing {

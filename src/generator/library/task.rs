@@ -89,9 +89,10 @@ impl Flight<'_> {
 
     #[inline]
     fn hear(&mut self, now: Instant, record: impl FnOnce(&mut ThreadRecorder)) {
-        let step = self.operation.steps.start;
+        let (step, sent) = (self.operation.steps.start, self.sent);
         self.end(now, |local| {
             (local.heard_at, local.recorder.last_reply) = (now, Some(now));
+            local.latency = now - sent;
             local.recorder.step_replies[step] += 1;
             record(local);
         });

@@ -57,7 +57,7 @@ fn work(
             worker.begin(pass);
         }
         let clock = context.run.clock.start();
-        worker.begin_turn(clock.now(), turn.until);
+        worker.begin_turn(clock.now(), turn);
         while !worker.is_finished() && !worker.is_resting() {
             let was_busy = worker.is_busy();
             driver.run_once(&mut worker, clock)?;

@@ -106,7 +106,7 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     seen
 }
 
-fn pairs(map: &BTreeMap<String, String>) -> String {
+pub fn pairs(map: &BTreeMap<String, String>) -> String {
     map.iter()
         .map(|(name, value)| format!("{name}={value}"))
         .collect::<Vec<_>>()

@@ -80,7 +80,15 @@ fn load(run: &Run) -> String {
         load.reconnect_every
             .map(|count| format!("reconnecting every {}", grouped(count))),
     );
-    words.extend((load.warmup > Span::ZERO).then(|| format!("{} of warm-up", load.warmup)));
+    if load.warmup_until_settled {
+        words.push("warmed up until settled".into());
+        words.extend(
+            run.warmup_seconds
+                .map(|seconds| format!("which took {}", figures::seconds(seconds))),
+        );
+    } else if load.warmup > Span::ZERO {
+        words.push(format!("{} of warm-up", load.warmup));
+    }
     words.extend(load.idle.then(|| "idle".into()));
     words.extend(load.part.map(|part| format!("part {part}")));
     words.join(", ")
@@ -144,6 +152,30 @@ pub fn facts(run: &Run) -> Facts {
         facts.add("settings", pairs(&settings));
     }
     facts.add("load", load(run));
+    let list = |cpus: &[usize]| {
+        cpus.iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let server_cpus = run
+        .plan
+        .target
+        .spawn
+        .as_ref()
+        .map_or(&[][..], |spawn| &spawn.cpus);
+    let pinned = [
+        ("generator", &run.plan.load.cpus[..]),
+        ("server", server_cpus),
+    ];
+    let pinned: Vec<_> = pinned
+        .iter()
+        .filter(|(_, cpus)| !cpus.is_empty())
+        .map(|(who, cpus)| format!("{who} on {}", list(cpus)))
+        .collect();
+    if !pinned.is_empty() {
+        facts.add("cores", pinned.join(", "));
+    }
     if let Some(rate) = run.plan.load.own_rate() {
         facts.add(
             "rate",

@@ -1,24 +1,29 @@
-//! Charts of comparisons, searches and explanations.
+//! Charts of comparisons and explanations.
 
 use super::chart::{Chart, colour};
 use super::run_charts::percentiles;
 use super::scale::Scale;
+use super::search_charts::of_searches;
 use super::sweep_charts::of_sweep;
-use crate::report::describe::answers::{
-    Answer, by_pair, interval, last_steps, latency_limits, level_name, limited_statistic,
-    metric_name, ratio, verdict_tone,
-};
-use crate::report::describe::{distinct, statistic};
+use crate::report::describe::answers::comparison::{by_pair, ratio, verdict_tone};
+use crate::report::describe::answers::explanation::level_name;
+use crate::report::describe::answers::side_names::SideNames;
+use crate::report::describe::answers::{Answer, interval};
+use crate::report::describe::distinct;
 use crate::report::figures::{self, or_unknown};
 use crate::results::labels::SIDE;
-use crate::results::{Comparison, Explanation, Latencies, Run, Search};
+use crate::results::{Comparison, Explanation, Latencies, ResultFile, Run};
 
-pub fn of_answer(answer: Answer, runs: &[Run]) -> Vec<Chart> {
+pub fn of_answer(answer: Answer, result: &ResultFile) -> Vec<Chart> {
     match answer {
         Answer::Comparisons(all) => {
-            let mut charts: Vec<_> = by_pair(all).iter().map(|pair| intervals(pair)).collect();
+            let names = SideNames::of(all);
+            let mut charts: Vec<_> = by_pair(all)
+                .iter()
+                .map(|pair| intervals(pair, &names))
+                .collect();
             for test in distinct(all.iter().map(|one| one.name.as_str())) {
-                let sides = sides(runs, test);
+                let sides = sides(&result.runs, test, &names);
                 charts.extend(
                     [trials(test, &sides), pooled(test, &sides)]
                         .into_iter()
@@ -28,13 +33,12 @@ pub fn of_answer(answer: Answer, runs: &[Run]) -> Vec<Chart> {
             charts
         }
         Answer::Sweep(sweep) => of_sweep(sweep),
-        Answer::Search(search) if search.steps.is_empty() => Vec::new(),
-        Answer::Search(search) => vec![search_latency(search), search_throughput(search)],
+        Answer::Searches => of_searches(result),
         Answer::Explanation(explanation) => vec![shares(explanation)],
     }
 }
 
-fn intervals(pair: &[&Comparison]) -> Chart {
+fn intervals(pair: &[&Comparison], sides: &SideNames) -> Chart {
     let margin = 1.0 + pair[0].tolerance;
     let ends = pair
         .iter()
@@ -42,9 +46,13 @@ fn intervals(pair: &[&Comparison]) -> Chart {
         .flatten();
     let names: Vec<_> = pair
         .iter()
-        .map(|one| format!("{} {}", one.name, metric_name(one)))
+        .map(|one| format!("{} {}", one.name, one.title()))
         .collect();
-    let title = format!("{} over {}", pair[0].candidate, pair[0].baseline);
+    let title = format!(
+        "{} over {}",
+        sides.short(&pair[0].candidate),
+        sides.short(&pair[0].baseline)
+    );
     let x = Scale::ratios(ends.chain([margin]));
     let mut chart = Chart::rows(
         &title,
@@ -74,9 +82,9 @@ fn intervals(pair: &[&Comparison]) -> Chart {
     chart
 }
 
-type Side<'a> = (&'a String, Vec<&'a Run>);
+type Side<'a> = (&'a str, Vec<&'a Run>);
 
-fn sides<'a>(runs: &'a [Run], test: &str) -> Vec<Side<'a>> {
+fn sides<'a>(runs: &'a [Run], test: &str, short: &'a SideNames) -> Vec<Side<'a>> {
     // Tests that were matched by position are named "A vs B".
     let is_of_test =
         |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
@@ -86,7 +94,7 @@ fn sides<'a>(runs: &'a [Run], test: &str) -> Vec<Side<'a>> {
         .into_iter()
         .map(|name| {
             (
-                name,
+                short.short(name),
                 runs()
                     .filter(|run| run.labels.get(SIDE) == Some(name))
                     .collect(),
@@ -141,101 +149,6 @@ fn pooled(test: &str, sides: &[Side]) -> Option<Chart> {
         &format!("{test}: latency by percentile, over all trials"),
         sides.iter().map(pool).collect(),
     )
-}
-
-fn search_frame(search: &Search, title: &str, y: Scale) -> Chart {
-    let x = Scale::linear(search.steps.iter().map(|step| step.rate), figures::compact);
-    let mut chart = Chart::new(title, "rate asked for, in operations a second", x, y);
-    if let Some(rate) = search.rate {
-        chart.upright(rate, &figures::throughput(Some(rate)));
-    }
-    chart
-}
-
-fn outcome(chart: &mut Chart, passed: bool, point: (f64, f64), figure: &str) {
-    let (class, word) = if passed {
-        ("good", "passed")
-    } else {
-        ("bad hollow", "failed")
-    };
-    chart.dot(
-        class,
-        point,
-        &format!("{} {word}: {figure}", figures::throughput(Some(point.0))),
-    );
-    chart.key(&format!("round {class}"), word);
-}
-
-fn search_latency(search: &Search) -> Chart {
-    let (limits, name, steps) = (
-        latency_limits(search),
-        limited_statistic(search),
-        last_steps(search),
-    );
-    let tail = |summary| statistic(summary, name);
-    let values = steps
-        .iter()
-        .flat_map(|step| [step.latency_us.p50, tail(&step.latency_us)])
-        .flatten();
-    let y = Scale::latency(values.chain(limits.iter().map(|requirement| requirement.limit / 1e3)));
-    let mut chart = search_frame(search, "Latency in the last step at each rate", y);
-    for requirement in &limits {
-        chart.level(requirement.limit / 1e3, &requirement.to_string());
-    }
-    chart.line(
-        "series0",
-        steps
-            .iter()
-            .map(|step| Some((step.rate, step.latency_us.p50?))),
-    );
-    chart.line(
-        "series1",
-        steps
-            .iter()
-            .map(|step| Some((step.rate, tail(&step.latency_us)?))),
-    );
-    chart.key("series0", "p50");
-    chart.key("series1", name);
-    for step in steps {
-        if let Some(micros) = tail(&step.latency_us) {
-            outcome(
-                &mut chart,
-                step.passed,
-                (step.rate, micros),
-                &format!("{name} {}", figures::time(micros)),
-            );
-        }
-    }
-    chart
-}
-
-fn search_throughput(search: &Search) -> Chart {
-    let steps = last_steps(search);
-    let y = Scale::linear(steps.iter().map(|step| step.rate), figures::compact);
-    let mut chart = search_frame(search, "Throughput achieved", y);
-    chart.line(
-        "quiet",
-        steps.iter().map(|step| Some((step.rate, step.rate))),
-    );
-    chart.line(
-        "series0",
-        steps
-            .iter()
-            .map(|step| Some((step.rate, step.ops_per_second?))),
-    );
-    chart.key("quiet", "asked for");
-    chart.key("series0", "achieved");
-    for step in steps {
-        if let Some(rate) = step.ops_per_second {
-            outcome(
-                &mut chart,
-                step.passed,
-                (step.rate, rate),
-                &figures::throughput(Some(rate)),
-            );
-        }
-    }
-    chart
 }
 
 fn shares(explanation: &Explanation) -> Chart {

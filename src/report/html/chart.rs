@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::scale::Scale;
 use crate::report::plain;
-use crate::report::text::shorten;
+use crate::report::text::{abridge, shorten};
 
 /// How many series the style sheet has colours for.
 pub const COLOURS: usize = 8;
@@ -55,7 +55,7 @@ impl Chart {
         names: &[String],
         note_letters: usize,
     ) -> Chart {
-        let shown: Vec<_> = names.iter().map(|name| abridge(name, 34)).collect();
+        let shown: Vec<_> = names.iter().map(|name| abridge(&plain(name), 34)).collect();
         let left =
             shown.iter().map(|name| name.width()).max().unwrap_or(0) as f64 * LETTER_WIDTH + 14.0;
         let right = WIDTH - 14.0 - note_letters as f64 * LETTER_WIDTH;
@@ -130,7 +130,7 @@ impl Chart {
     }
 
     pub fn key(&mut self, class: &str, name: &str) {
-        let entry = (class.to_string(), abridge(name, 70));
+        let entry = (class.to_string(), abridge(&plain(name), 70));
         if !self.legend.contains(&entry) {
             self.legend.push(entry);
         }
@@ -249,22 +249,6 @@ impl Chart {
             marks => self.marks.into_iter().collect::<Value>(),
         }
     }
-}
-
-/// Cuts from the middle, since names that start alike differ at their ends.
-fn abridge(name: &str, width: usize) -> String {
-    let name = plain(name);
-    if name.width() <= width {
-        return name;
-    }
-    let backwards = shorten(
-        &name.chars().rev().collect::<String>(),
-        width - width / 3 + 1,
-    );
-    shorten(&name, width / 3)
-        .chars()
-        .chain(backwards.chars().rev().skip(1))
-        .collect()
 }
 
 fn tenths(pixels: f64) -> String {

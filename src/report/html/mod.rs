@@ -5,6 +5,7 @@ mod answer_charts;
 mod chart;
 mod run_charts;
 mod scale;
+mod search_charts;
 mod sweep_charts;
 
 use minijinja::{Environment, UndefinedBehavior, Value, context};
@@ -53,7 +54,7 @@ fn page(result: &ResultFile) -> Value {
             } else {
                 ""
             };
-            let charts = charts(answer_charts::of_answer(*answer, runs));
+            let charts = charts(answer_charts::of_answer(*answer, result));
             context! { title, charts, blocks => blocks(&described.blocks) }
         })
         .collect();
@@ -87,9 +88,7 @@ fn page(result: &ResultFile) -> Value {
         |warning| context! { code => warning.code.name(), message => plain(&warning.message) },
     );
     context! {
-        title => title.words(),
-        verdicts => verdicts.iter().map(text).collect::<Value>(),
-        is_embedded => describe::answers::subjects(result).into_iter().any(setup::is_embedded),
+        title => result.title().map_or(title, Text::from).words(), verdicts => verdicts.iter().map(text).collect::<Value>(), is_embedded => describe::answers::subjects(result).into_iter().any(setup::is_embedded),
         warnings => warnings.collect::<Value>(),
         sections => sections.into_iter().collect::<Value>(),
         provenance => runs.first().map(setup::provenance).map(|words| plain(&words)),

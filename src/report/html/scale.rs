@@ -2,6 +2,7 @@
 
 use crate::report::figures;
 
+pub const MEBIBYTE: f64 = 1024.0 * 1024.0;
 const MOST_TICKS: usize = 7;
 
 #[derive(Debug, Clone)]
@@ -108,6 +109,11 @@ impl Scale {
             is_log: true,
             ticks,
         }
+    }
+
+    /// From none to all.
+    pub fn shares() -> Scale {
+        Scale::up_to(1.0, |share| format!("{:.0}%", share * 100.0))
     }
 
     /// Microseconds on a log scale.

@@ -1,9 +1,9 @@
 //! Charts of a sweep: lines along an axis of numbers, bars along one of names, heat maps for several.
 
-use super::chart::{COLOURS, Chart, colour};
+use super::chart::{COLOURS, Chart, Point, colour};
 use super::run_charts::{Bar, bars, reach};
-use super::scale::Scale;
-use crate::report::describe::answers::label;
+use super::scale::{MEBIBYTE, Scale};
+use crate::report::describe::answers::sweep::label;
 use crate::report::figures;
 use crate::results::Sweep;
 use crate::results::answers::{Axis, Cell};
@@ -43,12 +43,13 @@ fn bar(cell: &Cell, name: &str) -> Bar {
 }
 
 pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
-    let Some(across) = sweep
-        .axes
-        .iter()
-        .rev()
-        .max_by_key(|axis| (is_numeric(axis), axis.values.len()))
-    else {
+    let Some(across) = sweep.axes.iter().rev().max_by_key(|axis| {
+        (
+            axis.name == "server.maxmemory",
+            is_numeric(axis),
+            axis.values.len(),
+        )
+    }) else {
         return vec![bars(
             "Throughput",
             &sweep
@@ -61,6 +62,7 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
     let mut charts = Vec::new();
     for (test, cells) in sweep.tests() {
         let grid = Grid::new(sweep, &test, &cells, across);
+        charts.extend(grid.hits_by_memory());
         if is_numeric(across) && grid.rows.len() <= COLOURS {
             charts.extend([grid.throughput_lines(), grid.latency_lines()]);
         } else if grid.rows.len() == 1 {
@@ -199,6 +201,40 @@ impl<'a> Grid<'a> {
             chart.key(&colour(index), name);
         }
         chart
+    }
+
+    /// `None` unless the cells differ in both.
+    fn hits_by_memory(&self) -> Option<Chart> {
+        let point = |cell: &Cell| Some((cell.memory_bytes? / MEBIBYTE, cell.hit_rate?));
+        let points: Vec<_> = self.cells().filter_map(point).collect();
+        let differ = |a: &Point, b: &Point| a.0 > 1.1 * b.0 && (a.1 - b.1).abs() > 0.01;
+        let smallest = points.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        if self.rows.len() > COLOURS || !points.iter().any(|point| differ(point, smallest)) {
+            return None;
+        }
+        let x = Scale::linear(points.iter().map(|point| point.0), figures::compact);
+        let title = format!("{}: hit rate against memory", self.test);
+        let mut chart = Chart::new(&title, "memory in use, in MiB", x, Scale::shares());
+        for (row, cells) in self.rows.iter().enumerate() {
+            let mut line: Vec<_> = cells
+                .iter()
+                .enumerate()
+                .filter_map(|(column, cell)| Some((column, point((*cell)?)?)))
+                .collect();
+            line.sort_by(|a, b| a.1.0.total_cmp(&b.1.0));
+            chart.line(&colour(row), line.iter().map(|&(_, point)| Some(point)));
+            for (column, point) in line {
+                chart.dot(
+                    &colour(row),
+                    point,
+                    &self.tip(row, column, &figures::share(point.1)),
+                );
+            }
+            if self.rows.len() > 1 {
+                chart.key(&colour(row), &self.names[row]);
+            }
+        }
+        Some(chart)
     }
 
     fn bars(&self) -> Chart {

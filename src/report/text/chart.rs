@@ -2,12 +2,14 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::layout::{INDENT, LABEL_WIDTH, paint};
-use crate::report::describe::answers::{last_steps, limited_statistic};
-use crate::report::describe::statistic;
+use super::layout::{INDENT, LABEL_WIDTH, WIDTH, paint, shorten};
+use crate::report::describe::answers::search::{Curve, last_steps, tried};
+use crate::report::describe::pairs;
 use crate::report::document::Tone;
 use crate::report::figures;
 use crate::report::figures::EIGHTHS;
+use crate::report::plain;
+use crate::results::answers::Figure;
 use crate::results::{Run, Search};
 
 const COLUMNS: usize = 64;
@@ -66,41 +68,52 @@ pub fn distribution(run: &Run) -> Option<String> {
     Some(text + &margin("latency") + &paint(Tone::Faint, &axis) + "\n")
 }
 
-/// Latency in the last step at each rate, as bars on a log scale.
+/// The deciding figure in the last step at each rate or value, as bars.
 pub fn curve(search: &Search) -> String {
     const LONGEST: f64 = 48.0;
-    let (steps, name) = (last_steps(search), limited_statistic(search));
+    let (steps, curve) = (last_steps(search), Curve::of(search));
     let known = steps
         .iter()
-        .filter_map(|step| statistic(&step.latency_us, name))
-        .filter(|&micros| micros > 0.0);
-    let (low, high) = known.fold((f64::INFINITY, 0.0), |(low, high), tail| {
-        (tail.min(low), tail.max(high))
+        .filter_map(|step| curve.read(step))
+        .filter(|&value| value > 0.0);
+    let (low, high) = known.fold((f64::INFINITY, 0.0), |(low, high), value| {
+        (value.min(low), value.max(high))
     });
     if steps.len() < 2 || low > high {
         return String::new();
     }
-    let floor = low / 2.0;
-    let mut text = format!(
-        "\n{INDENT}{}\n",
-        paint(
-            Tone::Faint,
-            &format!("      ops/s  {name}, on a log scale; █ passed, ░ failed")
-        )
-    );
+    let is_log = curve.figure == Figure::P99;
+    let share = |value: f64| {
+        if is_log {
+            (2.0 * value / low).ln() / (2.0 * high / low).ln()
+        } else {
+            value / high
+        }
+    };
+    let key = if search.option.is_some() { "" } else { "ops/s" };
+    let scale = if is_log { ", on a log scale" } else { "" };
+    let mut text = String::from("\n");
+    if !search.labels.is_empty() {
+        text += &format!(
+            "{INDENT}{}\n",
+            shorten(&plain(&pairs(&search.labels)), WIDTH - INDENT.len())
+        );
+    }
+    let heading = format!("{key:>11}  {}{scale}; █ passed, ░ failed", curve.name);
+    text += &format!("{INDENT}{}\n", paint(Tone::Faint, &heading));
     for step in steps {
-        let tail = statistic(&step.latency_us, name);
-        let length = tail
-            .map_or(0.0, |tail| {
-                (tail / floor).ln() / (high / floor).ln() * LONGEST
-            })
-            .ceil();
-        let bar = if step.passed { "█" } else { "░" }.repeat(length.clamp(0.0, LONGEST) as usize);
-        let bar = paint(Tone::passing(step.passed), &bar);
+        let value = curve.read(step);
+        let length = (value.map_or(0.0, share) * LONGEST)
+            .ceil()
+            .clamp(0.0, LONGEST);
+        let bar = paint(
+            Tone::passing(step.passed),
+            &if step.passed { "█" } else { "░" }.repeat(length as usize),
+        );
         text += &format!(
             "{INDENT}{:>11}  {bar} {}\n",
-            figures::rate(Some(step.rate)),
-            figures::latency(tail)
+            tried(search, step.tried()),
+            figures::of(curve.figure, value)
         );
     }
     text

@@ -201,3 +201,18 @@ fn grid(table: &Table, slots: &[Slot], gap: usize) -> String {
     }
     text
 }
+
+/// Cuts from the middle, since names that start alike differ at their ends.
+pub fn abridge(name: &str, width: usize) -> String {
+    if name.width() <= width {
+        return name.into();
+    }
+    let backwards = shorten(
+        &name.chars().rev().collect::<String>(),
+        width - width / 3 + 1,
+    );
+    shorten(name, width / 3)
+        .chars()
+        .chain(backwards.chars().rev().skip(1))
+        .collect()
+}

@@ -6,7 +6,7 @@ mod layout;
 
 use std::io::IsTerminal;
 
-pub(super) use layout::{paint, shorten};
+pub(super) use layout::{abridge, paint, shorten};
 
 use super::describe::answers::Answer;
 use super::describe::{self};
@@ -23,6 +23,11 @@ pub fn run(run: &Run) -> String {
     section(&describe::run::headline(run)) + &chart.unwrap_or_default() + &layout::blocks(&details)
 }
 
+/// The heading that the user gave, and an empty line.
+pub fn title(title: &str) -> String {
+    layout::title(&Tone::Strong.of(title)) + "\n"
+}
+
 /// One line.
 pub fn quiet(run: &Run) -> String {
     let line = describe::one_line(run);
@@ -32,19 +37,31 @@ pub fn quiet(run: &Run) -> String {
 /// What an experiment concluded; empty for a result of plain runs.
 pub fn answers(result: &ResultFile) -> String {
     let describe = |(answer, described): (Answer, Section)| {
-        let curve = if let Answer::Search(search) = answer {
-            chart::curve(search)
-        } else {
-            String::new()
-        };
-        // A terminal is read from its last line, so the verdict goes there.
         let verdicts: String = described.verdicts.iter().map(layout::paragraph).collect();
+        let (title, blocks) = (
+            layout::title(&described.title),
+            layout::blocks(&described.blocks),
+        );
+        // After a long table the verdict goes last, as a terminal is read from its last line.
         let gap = if verdicts.is_empty() { "" } else { "\n" };
-        layout::title(&described.title)
-            + &layout::blocks(&described.blocks)
-            + &curve
-            + gap
-            + &verdicts
+        match answer {
+            Answer::Comparisons(_) => {
+                described
+                    .verdicts
+                    .iter()
+                    .map(layout::title)
+                    .collect::<String>()
+                    + &blocks
+            }
+            Answer::Searches => {
+                title
+                    + &blocks
+                    + &result.searches().map(chart::curve).collect::<String>()
+                    + gap
+                    + &verdicts
+            }
+            Answer::Sweep(_) | Answer::Explanation(_) => title + &blocks + gap + &verdicts,
+        }
     };
     describe::answers::sections(result)
         .into_iter()

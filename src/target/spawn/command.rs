@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::plan::setting::{CLUSTER, SENTINEL, SPAWN, SPAWN_NODES, URI};
+use crate::plan::units;
 use crate::plan::{Address, Layout, Spawn, Target, secrets};
 
 const PORT_MARK: &str = "{port}";
@@ -87,6 +88,72 @@ fn known_server(words: &[String]) -> Option<usize> {
 pub fn starts_memcached(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
     known_server(&words).is_some_and(|at| Kind::of(&words[at]) == Kind::Memcached)
+}
+
+/// Whether the command chooses the server's cores itself.
+pub fn sets_own_cores(command: &str) -> bool {
+    ["taskset", "numactl", "cpulist", "cpuset"]
+        .iter()
+        .any(|word| command.contains(word))
+}
+
+/// The name of a server's setting, as it was typed after `server.`.
+pub fn setting_name(typed: &str) -> Result<String, String> {
+    let name = typed.trim().trim_start_matches('-');
+    let is_valid = !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    // A single letter is one of memcached's, whose case matters.
+    let name = if name.len() == 1 {
+        name.into()
+    } else {
+        name.to_ascii_lowercase()
+    };
+    is_valid
+        .then_some(name)
+        .ok_or_else(|| "name a setting of the server, as in server.maxmemory".into())
+}
+
+/// The command with one more setting of the server, in that server's spelling.
+pub fn with_setting(command: &str, name: &str, value: &str) -> Result<String, String> {
+    let words = shlex::split(command).unwrap_or_default();
+    let kind = known_server(&words).map_or(Kind::Other, |at| Kind::of(&words[at]));
+    if kind == Kind::Other
+        && words
+            .windows(2)
+            .any(|pair| pair[0] == "-c" && is_shell_line(&pair[1]))
+    {
+        return Err(format!(
+            "the setting would go to the shell and not to the server; give {SPAWN} the server itself, or a script that passes its arguments on"
+        ));
+    }
+    let has_unit = value.to_ascii_lowercase().ends_with('b');
+    let bytes = units::size(value).ok().filter(|_| has_unit);
+    let (name, value) = match (kind, name, bytes) {
+        // memcached reads only the digits, as megabytes.
+        (Kind::Memcached, "maxmemory" | "memory-limit" | "m", Some(bytes))
+            if bytes.is_multiple_of(1 << 20) =>
+        {
+            ("m", (bytes >> 20).to_string())
+        }
+        (Kind::Memcached, "maxmemory" | "memory-limit" | "m", _)
+            if name == "maxmemory"
+                || units::count(value).is_err()
+                || !value.ends_with(|c: char| c.is_ascii_digit()) =>
+        {
+            return Err(format!(
+                "memcached takes whole megabytes; write '{value}' as in 64mb"
+            ));
+        }
+        (Kind::Memcached, _, Some(bytes)) => (name, bytes.to_string()),
+        // Redis knows neither MiB nor fractions.
+        (Kind::Redis, _, Some(bytes)) => (name, units::exact_size(bytes)),
+        _ => (name, value.into()),
+    };
+    let flag = format!("{}{name}", if name.len() == 1 { "-" } else { "--" });
+    let added = shlex::try_join([flag.as_str(), &value]).map_err(|cause| cause.to_string())?;
+    Ok(format!("{command} {added}"))
 }
 
 impl CommandLine {

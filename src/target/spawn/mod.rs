@@ -36,7 +36,8 @@ struct Node {
     log: PathBuf,
 }
 
-pub use command::starts_memcached;
+pub use command::{sets_own_cores, setting_name, starts_memcached, with_setting};
+pub use process_group::on_cores;
 
 /// Refuses a `--spawn` that cannot work, without starting anything.
 pub fn check(target: &Target) -> Result<()> {
@@ -103,6 +104,20 @@ impl Spawned {
 
     pub fn addresses(&self) -> Vec<Address> {
         self.nodes.iter().map(|node| node.address.clone()).collect()
+    }
+
+    pub fn freeze(&self) {
+        self.group.freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.group.thaw();
+    }
+
+    /// Whether freezing surely stops the server. An unknown program may only pass its requests on,
+    /// as `docker run` does.
+    pub fn freezes_whole(&self) -> bool {
+        self.kind != Kind::Other
     }
 
     /// The protocol, where the program's name decides it.

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
 use crate::plan::setting::SPAWN_CPUS;
 
 /// Leads the group and blocks on a pipe that only we hold, which closes however we die.
 /// While it lives the group's id cannot be reused, so a signal to the group reaches no stranger.
-const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s TERM 0; sleep 1; rm -rf -- "$1"; kill -s KILL 0"#;
+const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s TERM 0; kill -s CONT 0; sleep 1; rm -rf -- "$1"; kill -s KILL 0"#;
 const GRACE: Duration = Duration::from_secs(2);
 
 /// Being apart from the terminal's group, its members do not hear Ctrl-C, so a run can drain first.
@@ -54,7 +54,6 @@ impl ProcessGroup {
         command.process_group(self.watchdog.id() as i32);
         // A child inherits the cores of the thread that starts it.
         let start = || {
-            pin_this_thread(cpus)?;
             command.spawn().map_err(|cause| {
                 let program = command.get_program().display();
                 match cause.kind() {
@@ -67,10 +66,20 @@ impl ProcessGroup {
                 }
             })
         };
-        let member = std::thread::scope(|scope| scope.spawn(start).join());
-        self.members
-            .push(member.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        self.members.push(on_cores(cpus, start)??);
         Ok(())
+    }
+
+    /// Stops every member and its children, but not the watchdog.
+    pub fn freeze(&self) {
+        let group = Pid::from_child(&self.watchdog);
+        // Signalling fails only if all have ended.
+        let _ = kill_process_group(group, Signal::STOP);
+        let _ = kill_process(group, Signal::CONT);
+    }
+
+    pub fn thaw(&self) {
+        let _ = kill_process_group(Pid::from_child(&self.watchdog), Signal::CONT);
     }
 
     pub fn exit_status(&mut self, member: usize) -> Option<ExitStatus> {
@@ -81,6 +90,7 @@ impl ProcessGroup {
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let group = Pid::from_child(&self.watchdog);
+        self.thaw();
         if self.gentle && kill_process_group(group, Signal::TERM).is_ok() {
             let since = Instant::now();
             while since.elapsed() < GRACE
@@ -96,6 +106,13 @@ impl Drop for ProcessGroup {
             let _ = child.wait();
         }
     }
+}
+
+/// Does `work` on a thread with these cores, which the threads and children that it starts inherit.
+pub fn on_cores<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    let pinned = || pin_this_thread(cpus).map(|()| work());
+    std::thread::scope(|scope| scope.spawn(pinned).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 #[cfg(target_os = "linux")]

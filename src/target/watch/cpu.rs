@@ -14,6 +14,8 @@ const SAME_PROCESS_SECONDS: f64 = 0.1;
 pub struct CpuTimes {
     total: Option<f64>,
     main_thread: Option<f64>,
+    /// Of children that have ended, such as those that save.
+    children: Option<f64>,
     /// Whether the totals are cut to whole seconds, as Kvrocks cuts them.
     is_coarse: bool,
     /// The main thread's time outside its wait for sockets, which includes waiting for a disk.
@@ -75,6 +77,7 @@ impl CpuTimes {
             // With several command threads, these fields describe whichever thread answered INFO.
             main_thread: sum("used_cpu_user_main_thread", "used_cpu_sys_main_thread")
                 .filter(|_| has_main_thread),
+            children: sum("used_cpu_user_children", "used_cpu_sys_children"),
             is_coarse: total.is_some_and(|total| total.fract() == 0.0),
             event_loop: number("eventloop_duration_sum").map(|micros| micros / 1e6),
             active: active.filter_map(|name| number(name)).collect(),
@@ -102,6 +105,35 @@ impl CpuTimes {
             is_near(SAME_PROCESS_SECONDS)
         };
         self.process = is_same.then_some(process);
+    }
+
+    pub fn children_since(&self, earlier: &CpuTimes) -> f64 {
+        self.children
+            .zip(earlier.children)
+            .map_or(0.0, |(now, then)| now - then)
+    }
+
+    /// Keeps only what it used since `from`, less `asking` seconds, and adds that to `onto`.
+    pub fn rebase(&mut self, from: &CpuTimes, onto: &CpuTimes, asking: f64) {
+        type Field = fn(&CpuTimes) -> Option<f64>;
+        let moved = |field: Field, less: f64| {
+            Some(field(onto)? + (field(self)? - field(from)? - less).max(0.0))
+        };
+        let asking = if self.is_coarse { 0.0 } else { asking };
+        (self.total, self.main_thread, self.children, self.event_loop) = (
+            moved(|times| times.total, asking),
+            moved(|times| times.main_thread, asking),
+            moved(|times| times.children, 0.0),
+            moved(|times| times.event_loop, asking),
+        );
+        for ((active, from), onto) in self.active.iter_mut().zip(&from.active).zip(&onto.active) {
+            *active += onto - from;
+        }
+        self.spinning_io = onto.spinning_io + self.spinning_io.saturating_sub(from.spinning_io);
+        match (&mut self.process, &from.process, &onto.process) {
+            (Some(process), Some(from), Some(onto)) => process.rebase(from, onto),
+            _ => self.process = None,
+        }
     }
 
     /// What it used in the `seconds` since `earlier`.

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod process;
+mod rests;
 mod sample;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +12,8 @@ use std::thread::JoinHandle;
 
 #[cfg(test)]
 pub use process::{Process, ThreadTimes};
-pub use sample::{Sample, Snapshot, change, second};
+pub use rests::RestWork;
+pub use sample::{Sample, Snapshot, change, cpu_seconds, second};
 
 use super::client::{Client, SIDE_TIMEOUT};
 use crate::plan::{Protocol, Span, secrets};
@@ -19,6 +21,11 @@ use crate::protocol::Value;
 use crate::results::server::ServerFacts;
 use crate::system::clock::{Clock, Instant, RunClock};
 use crate::target::Servers;
+use rests::Rests;
+
+/// How often, and how far apart, to look whether a server has seen the load's connections close.
+const CLOSE_POLLS: usize = 5;
+const CLOSE_POLL_PERIOD: std::time::Duration = std::time::Duration::from_millis(2);
 
 pub type Fields = BTreeMap<String, String>;
 
@@ -112,6 +119,7 @@ pub struct Watch {
     servers: Arc<Servers>,
     clock: Arc<RunClock>,
     nodes: Vec<NodeWatch>,
+    rests: Rests,
 }
 
 impl Watch {
@@ -120,6 +128,7 @@ impl Watch {
             servers,
             clock,
             nodes: Vec::new(),
+            rests: Rests::default(),
         }
     }
 
@@ -193,8 +202,66 @@ impl Watch {
             .map(|(_, offset)| offset)
     }
 
-    /// Samples every node at once, so that one that hangs costs a second in all.
+    /// Marks the start of a rest, in which what the servers do is not the run's.
+    pub fn rest(&mut self) {
+        let snapshot = self.whole_totals();
+        self.rests.begin(snapshot, Clock::SYSTEM.now());
+    }
+
+    /// Marks the end of a rest, if one has begun.
+    pub fn resume(&mut self) {
+        if self.rests.is_under_way() {
+            let snapshot = self.whole_totals();
+            self.rests.end(snapshot, Clock::SYSTEM.now());
+        }
+    }
+
+    pub fn rest_work(&self) -> RestWork {
+        self.rests.work()
+    }
+
+    /// What tells the servers from all others, where they have said it.
+    pub fn run_ids(&self) -> Vec<String> {
+        self.nodes
+            .iter()
+            .filter_map(|node| node.latest.as_ref()?.run_id.clone())
+            .collect()
+    }
+
+    /// The servers' totals, without what they did in the run's rests.
     pub fn snapshot(&mut self) -> Snapshot {
+        let snapshot = self.whole_totals();
+        self.rests.leave_out(snapshot)
+    }
+
+    /// Call it once the load's connections are closed, as their buffers would pass for data.
+    pub fn bytes_per_key(&mut self, closed: u64) -> Option<f64> {
+        let primaries = self.servers.topology().primaries();
+        let total = |snapshot: &Snapshot, field: fn(&Sample) -> Option<u64>| -> Option<u64> {
+            primaries
+                .iter()
+                .map(|&node| field(snapshot.get(node)?.as_ref()?))
+                .sum()
+        };
+        let mut snapshot: Snapshot = self.nodes.iter().map(|node| node.latest.clone()).collect();
+        total(&snapshot, |sample| sample.data_memory)?;
+        total(&snapshot, |sample| sample.all_keys.or(Some(0))).filter(|&keys| keys > 0)?;
+        let left =
+            total(&snapshot, |sample| sample.clients).map(|open| open.saturating_sub(closed));
+        for _ in 0..CLOSE_POLLS {
+            if total(&snapshot, |sample| sample.clients) <= left {
+                break;
+            }
+            std::thread::sleep(CLOSE_POLL_PERIOD);
+            snapshot = self.whole_totals();
+        }
+        let keys =
+            total(&snapshot, |sample| sample.all_keys.or(Some(0))).filter(|&keys| keys > 0)?;
+        Some(total(&snapshot, |sample| sample.data_memory)? as f64 / keys as f64)
+    }
+
+    /// Samples every node at once, so that one that hangs costs a second in all.
+    fn whole_totals(&mut self) -> Snapshot {
         let (servers, topology) = (&*self.servers, self.servers.topology());
         self.nodes
             .resize_with(topology.nodes.len(), NodeWatch::default);
@@ -202,6 +269,7 @@ impl Watch {
         let sample = |node: usize, watch: &mut NodeWatch| watch.sample(servers, node, clock);
         let mut snapshot: Snapshot = match &mut self.nodes[..] {
             _ if !servers.target.watch => Vec::new(),
+            _ if self.rests.has_gap() => Vec::new(),
             [only] => vec![sample(0, only)],
             nodes => std::thread::scope(|scope| {
                 let asking: Vec<_> = nodes
@@ -223,44 +291,49 @@ impl Watch {
         snapshot
     }
 
-    /// Takes a snapshot at each whole second after `start`, and one more when told to finish.
+    /// Whether any server has told anything, or may yet.
+    pub fn is_answered(&self) -> bool {
+        self.servers.target.watch && !self.nodes.iter().all(|watch| watch.is_mute)
+    }
+
+    /// A snapshot for the timeline. Only the ends need each command's counts, and a long run would
+    /// pile them up.
+    pub fn brief_snapshot(&mut self) -> Snapshot {
+        let mut snapshot = self.snapshot();
+        snapshot
+            .iter_mut()
+            .flatten()
+            .for_each(|sample| sample.commands = None);
+        snapshot
+    }
+
+    /// Takes a snapshot at each whole second after `start`, on a thread of its own.
     pub fn every_second(mut self, start: Instant) -> Sampling {
-        if !self.servers.target.watch || self.nodes.iter().all(|watch| watch.is_mute) {
-            return Sampling(None);
-        }
         let (running, finished) = channel();
         let thread = std::thread::spawn(move || {
             let mut snapshots = Vec::new();
-            loop {
-                let next =
-                    start + Span::SECOND * ((self.clock.now() - start).whole(Span::SECOND) + 1);
-                let is_last = !self.clock.sleep_until(next, &finished);
-                let mut snapshot = self.snapshot();
-                if !is_last {
-                    // Only the ends need each command's counts, and a long run would pile them up.
-                    snapshot
-                        .iter_mut()
-                        .flatten()
-                        .for_each(|sample| sample.commands = None);
-                }
-                snapshots.push(snapshot);
-                if is_last {
-                    return snapshots;
-                }
+            let next = |clock: &RunClock| {
+                start + Span::SECOND * ((clock.now() - start).whole(Span::SECOND) + 1)
+            };
+            while self.is_answered() && self.clock.sleep_until(next(&self.clock), &finished) {
+                snapshots.push(self.brief_snapshot());
             }
+            (self, snapshots)
         });
-        Sampling(Some((running, thread)))
+        Sampling { running, thread }
     }
 }
 
-pub struct Sampling(Option<(Sender<()>, JoinHandle<Vec<Snapshot>>)>);
+pub struct Sampling {
+    running: Sender<()>,
+    thread: JoinHandle<(Watch, Vec<Snapshot>)>,
+}
 
 impl Sampling {
-    pub fn finish(self) -> Vec<Snapshot> {
-        let Some((running, thread)) = self.0 else {
-            return Vec::new();
-        };
-        drop(running);
-        thread.join().unwrap_or_default()
+    pub fn finish(self) -> (Watch, Vec<Snapshot>) {
+        drop(self.running);
+        self.thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

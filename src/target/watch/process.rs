@@ -22,6 +22,17 @@ pub struct Process {
 }
 
 impl Process {
+    /// Keeps only what it used since `from`, and adds that to `onto`.
+    pub fn rebase(&mut self, from: &Process, onto: &Process) {
+        self.cpu_seconds += onto.cpu_seconds - from.cpu_seconds;
+        for (id, times) in &mut self.threads {
+            let [from, onto] =
+                [from, onto].map(|process| process.threads.get(id).copied().unwrap_or_default());
+            times.running += onto.running - from.running;
+            times.waiting += onto.waiting - from.waiting;
+        }
+    }
+
     /// `None` where there is no `/proc`, or it hides this process.
     pub fn read(id: u32) -> Option<Process> {
         let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;

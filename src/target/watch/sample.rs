@@ -33,7 +33,12 @@ pub struct Sample {
     pub migration_calls: u64,
     connections_received: Option<u64>,
     threads: Option<u64>,
-    memory: Option<u64>,
+    pub memory: Option<u64>,
+    /// Its memory for data, without what it has when empty and without its buffers.
+    pub data_memory: Option<u64>,
+    /// The keys in all databases.
+    pub all_keys: Option<u64>,
+    pub clients: Option<u64>,
     evictions: Option<u64>,
     expirations: Option<u64>,
     hits: Option<u64>,
@@ -58,8 +63,33 @@ impl Sample {
         let migrations = ["syncslots", "migrateslots", "migration"]
             .map(|verb| format!("cmdstat_cluster|{verb}"));
         let is_memcache = fields.contains_key("cmd_get");
+        let buffers = [
+            "mem_clients_normal",
+            "mem_clients_slaves",
+            "mem_aof_buffer",
+            "mem_replication_backlog",
+            "mem_cluster_links",
+        ];
+        let overhead = count(&["used_memory_startup"]).map(|startup| {
+            buffers
+                .iter()
+                .filter_map(|name| count(&[name]))
+                .fold(startup, u64::saturating_add)
+        });
+        let databases = fields.keys().filter(|name| name.starts_with("db"));
         Sample {
             at,
+            data_memory: match overhead {
+                Some(overhead) => {
+                    count(&["used_memory"]).and_then(|used| used.checked_sub(overhead))
+                }
+                None => count(&["bytes"]),
+            },
+            all_keys: databases
+                .filter_map(|name| within(name, "keys"))
+                .reduce(u64::saturating_add)
+                .or(count(&["curr_items"])),
+            clients: count(&["connected_clients"]),
             life: ["run_id", "pid"]
                 .iter()
                 .find_map(|&name| fields.get(name))
@@ -115,6 +145,59 @@ impl Sample {
     pub fn follow(&mut self, previous: &Sample) {
         self.resets = previous.resets;
         self.resets += u32::from(!self.continues(previous));
+    }
+
+    /// Keeps only what the server did since `from`, without answering our questions, and adds that to
+    /// the totals of `onto`.
+    pub fn rebase(&mut self, from: &Sample, onto: &Sample) {
+        type Field = fn(&mut Sample) -> &mut Option<u64>;
+        let counters: [Field; 6] = [
+            |sample| &mut sample.evictions,
+            |sample| &mut sample.expirations,
+            |sample| &mut sample.hits,
+            |sample| &mut sample.misses,
+            |sample| &mut sample.forks,
+            |sample| &mut sample.saves,
+        ];
+        let moved = |now: Option<u64>, from: Option<u64>, onto: Option<u64>| {
+            onto?.checked_add(now?.checked_sub(from?)?)
+        };
+        let (mut from, mut onto) = (from.clone(), onto.clone());
+        for field in counters {
+            *field(self) = moved(*field(self), *field(&mut from), *field(&mut onto));
+        }
+        let asking = self.micros_asked().saturating_sub(from.micros_asked());
+        self.cpu.rebase(&from.cpu, &onto.cpu, asking as f64 / 1e6);
+        for (name, now) in self.commands.iter_mut().flatten() {
+            let none = Calls {
+                calls: 0,
+                micros: Some(0),
+            };
+            let [from, onto] = [&from, &onto].map(|sample| sample.calls(name).unwrap_or(none));
+            now.calls = onto.calls + now.calls.saturating_sub(from.calls);
+            now.micros = moved(now.micros, from.micros, onto.micros);
+        }
+    }
+
+    fn calls(&self, name: &str) -> Option<Calls> {
+        self.commands.as_ref()?.get(name).copied()
+    }
+
+    /// The time that the server has spent on INFO.
+    fn micros_asked(&self) -> u64 {
+        self.calls("info").and_then(|info| info.micros).unwrap_or(0)
+    }
+
+    /// The CPU time that it used since `earlier`, without answering our questions.
+    pub fn work_since(&self, earlier: &Sample, seconds: f64) -> Option<f64> {
+        let used = self.cpu.since(&earlier.cpu, seconds).total? * seconds / 100.0;
+        let asking = self.micros_asked().saturating_sub(earlier.micros_asked());
+        Some((used - asking as f64 / 1e6).max(0.0))
+    }
+
+    /// Whether a child has been at work since `earlier`.
+    pub fn has_saved_since(&self, earlier: &Sample) -> bool {
+        self.saving == Some(true) || self.forks > earlier.forks
     }
 
     /// Whether its totals go on from those of `earlier`, with no restart or reset between.
@@ -235,6 +318,18 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         saves: grown(|sample| sample.saves),
         commands: commands.into_iter().map(describe).collect(),
     })
+}
+
+/// The CPU time that these nodes and their children used between two snapshots.
+pub fn cpu_seconds(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<f64> {
+    let used = |&node: &usize| {
+        let (old, new) = (before.get(node)?.as_ref()?, after.get(node)?.as_ref()?);
+        let seconds = new.at.seconds_since(old.at);
+        let own = new.cpu.since(&old.cpu, seconds).total? * seconds / 100.0;
+        new.continues(old)
+            .then(|| own + new.cpu.children_since(&old.cpu))
+    };
+    nodes.iter().map(used).sum()
 }
 
 /// The servers between two consecutive snapshots.

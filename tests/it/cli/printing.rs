@@ -64,6 +64,7 @@ fn assorted() -> Vec<Vec<Plan>> {
         format!("-f {steps}"),
         format!("-f '{FIXTURE}'"),
         "-t get --part 2/3 --start-at +1h".into(),
+        "-t get --warmup auto --title Sizing --expect short-run --expect client-bound".into(),
     ];
     lines.iter().map(|flags: &String| plans(flags)).collect()
 }

@@ -50,7 +50,7 @@ fn nothing_is_sent_or_timed_between_turns() {
 
         let (began, mut rested) = (Instant::now(), Duration::ZERO);
         while !prepared.is_over() {
-            prepared.take_turn(Span::millis(20), &mut ());
+            prepared.take_turn(respbench::engine::TurnLength::of(Span::millis(20)), &mut ());
             let (rest_began, calls) = (Instant::now(), redis.client().calls("incr"));
             thread::sleep(REST);
             assert_eq!(redis.client().calls("incr"), calls, "{plan:?}");

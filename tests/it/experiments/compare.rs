@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use respbench::experiment::compare::{self, Side};
+use respbench::experiment::compare::{self, Question, Side};
+use respbench::experiment::saved;
 use respbench::plan::Plan;
 use respbench::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
 use respbench::results::run::Limit;
@@ -8,11 +9,11 @@ use respbench::results::{Code, ResultFile, Run, Status};
 use tempfile::TempDir;
 
 use super::assert_near;
-use super::model::{Model, plan, refused, served, with_errors};
+use super::model::{Model, plan, refused, served, trials, with_errors};
 use crate::support::{Action, Mock, Redis, respbench};
 
 /// Sides are told apart by their database.
-fn sides(commands: &[&str]) -> Vec<Side> {
+pub fn sides(commands: &[&str]) -> Vec<Side> {
     let side = |(db, command): (u32, &&str)| {
         let mut plan = plan(command);
         plan.target.db = db;
@@ -25,12 +26,32 @@ fn sides(commands: &[&str]) -> Vec<Side> {
     (0..).zip(commands).map(side).collect()
 }
 
-fn at_speed(plan: &Plan, speed: f64) -> Run {
+pub fn at_speed(plan: &Plan, speed: f64) -> Run {
     served(plan, 1e5 * speed, 100.0 / speed)
 }
 
 fn two_sides(server: impl FnMut(&Plan) -> Run) -> ResultFile {
-    compare::live(&mut Model::new(server), &sides(&["GET a"; 2]), 4, 0.03).unwrap()
+    compare::live(
+        &mut Model::new(server),
+        &sides(&["GET a"; 2]),
+        trials(4),
+        within(0.03),
+    )
+    .unwrap()
+}
+
+pub fn within(tolerance: f64) -> Question {
+    Question {
+        tolerance,
+        limit: None,
+    }
+}
+
+fn compare_saved(sides: Vec<(String, Vec<Run>)>) -> ResultFile {
+    let files = sides
+        .into_iter()
+        .map(|(name, runs)| (name, ResultFile::new(runs)));
+    saved::compare(files.collect(), 0.03).unwrap()
 }
 
 fn has_warning(file: &ResultFile, code: Code) -> bool {
@@ -44,11 +65,16 @@ fn each_candidate_is_set_against_the_first_on_a_fresh_server() {
     let file = compare::live(
         &mut lab,
         &sides(&["SADD a b", "SADD a b", "ZADD a 1 b", "SADD a b"]),
-        2,
-        0.03,
+        trials(2),
+        within(0.03),
     )
     .unwrap();
-    assert!(lab.history.iter().map(|(restarts, _)| *restarts).eq(1..=8));
+    assert!(
+        lab.history
+            .iter()
+            .map(|(restarts, _)| *restarts)
+            .eq([1, 1, 1, 1, 2, 2, 2, 2])
+    );
     let verdicts: Vec<_> = file.comparisons.iter().map(|row| row.verdict).collect();
     assert_eq!(verdicts, [[Better; 3], [Worse; 3], [Same; 3]].concat());
     assert_near(file.comparisons[0].ratio, 1.25, 1e-9);
@@ -99,7 +125,7 @@ fn nor_by_leaving_its_slowest_operations_unsent() {
 #[test]
 fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
     let mut lab = Model::new(|plan: &Plan| at_speed(plan, [1.0, 0.91][plan.target.db as usize]));
-    let file = compare::live(&mut lab, &sides(&["GET a"; 2]), 4, 0.5).unwrap();
+    let file = compare::live(&mut lab, &sides(&["GET a"; 2]), trials(4), within(0.5)).unwrap();
     assert!(file.comparisons.iter().all(|row| row.verdict == Same));
     assert_eq!(
         respbench::experiment::regression::gate(&file.comparisons, 0.05)
@@ -117,11 +143,11 @@ fn saved_sides_that_were_made_differently_are_flagged() {
         (format!("depth {pipeline}"), vec![at_speed(&plan, 1.0); 2])
     };
     assert!(has_warning(
-        &compare::saved(vec![runs(1), runs(16)], 0.03).unwrap(),
+        &compare_saved(vec![runs(1), runs(16)]),
         Code::DifferentPlans
     ));
     assert!(!has_warning(
-        &compare::saved(vec![runs(1), runs(1)], 0.03).unwrap(),
+        &compare_saved(vec![runs(1), runs(1)]),
         Code::DifferentPlans
     ));
 }
@@ -183,13 +209,13 @@ fn saved_results_are_checked_for_different_plans_and_too_few_trials() {
         )
     };
     let before = group("before", 1, &[0.99, 1.0, 1.01]);
-    let against = |after| compare::saved(vec![before.clone(), after], 0.03).unwrap();
+    let against = |after| compare_saved(vec![before.clone(), after]);
     let alike = against(group("after", 1, &[0.49, 0.5, 0.5, 0.51]));
     assert_eq!(
         (alike.comparisons[0].verdict, alike.warnings.len()),
         (Worse, 0)
     );
-    let again = compare::saved(vec![("both".into(), alike.runs)], 0.03).unwrap();
+    let again = compare_saved(vec![("both".into(), alike.runs)]);
     assert_eq!(again.comparisons, alike.comparisons);
 
     let deeper = against(group("after", 16, &[2.0, 2.1]));

@@ -7,7 +7,7 @@ use respbench::results::answers::Level;
 use respbench::results::{Explanation, ResultFile, Run};
 
 use super::assert_near;
-use super::model::{Model, plan, refused, served};
+use super::model::{Model, plan, refused, served, trials};
 use crate::support::{Action, Mock, respbench};
 
 /// The client takes 10 µs and the server's I/O 30 µs, however many connections there are.
@@ -25,7 +25,7 @@ fn server(plan: &Plan, work: f64, has_lock: bool) -> Run {
 }
 
 fn explained(server: impl FnMut(&Plan) -> Run) -> Explanation {
-    explain::run(&mut Model::new(server), &plan("SET a b"), None, 3)
+    explain::run(&mut Model::new(server), &plan("SET a b"), None, trials(3))
         .unwrap()
         .explanation
         .unwrap()
@@ -116,7 +116,7 @@ fn a_flush_happens_once_and_what_was_not_measured_is_unknown() {
             server(plan, 5.0, false)
         }
     });
-    let file = explain::run(&mut lab, &real, None, 1).unwrap();
+    let file = explain::run(&mut lab, &real, None, trials(1)).unwrap();
     assert_eq!(
         lab.history
             .iter()

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::support::{Redis, respbench};
 
-const SIDE_TIMEOUT: &str = "--embedded -n 200 -c 2 --trials 2";
+const BRIEF: &str = "--embedded -n 200 -c 2 --trials 2";
 
 #[test]
 fn a_sure_regression_fails_though_its_verdict_was_withheld() {
@@ -25,7 +25,7 @@ fn a_sure_regression_fails_though_its_verdict_was_withheld() {
 fn a_test_that_the_candidate_did_not_run_fails() {
     let command = respbench("compare --side '-t set,incr' --side '-t set' --fail-if-worse 5%");
     command
-        .line(SIDE_TIMEOUT)
+        .line(BRIEF)
         .run()
         .exits(3)
         .says("INCR on tests=set could not be judged");
@@ -69,7 +69,7 @@ fn no_run_replays_the_keys_of_another() {
 #[test]
 fn varied_tests_share_one_table() {
     let output = respbench("sweep --vary tests=set,incr")
-        .line(SIDE_TIMEOUT)
+        .line(BRIEF)
         .run()
         .succeeds();
     assert_eq!(

@@ -3,16 +3,23 @@
 use std::time::Duration;
 
 use respbench::analysis::gate;
+use respbench::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
 use respbench::error::Result;
-use respbench::experiment::Executor;
-use respbench::plan::{Operation, Plan};
+use respbench::experiment::method::Method;
+use respbench::experiment::{Executor, Labels};
+use respbench::plan::{Operation, Plan, Span};
 use respbench::results::{Latencies, Ledger, ResultFile, Run, Status};
+use respbench::system::clock::Instant;
 
 pub struct Model<F> {
     server: F,
     /// Every plan that was run, with the number of restarts before it.
     pub history: Vec<(usize, Plan)>,
     pub records: Vec<ResultFile>,
+    /// What the next runs in turns meet.
+    pub obstacle: Option<Obstacle>,
+    /// The time that all runs have taken.
+    pub spent: Span,
     restarts: usize,
     is_interrupted: bool,
 }
@@ -23,6 +30,8 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
             server,
             history: Vec::new(),
             records: Vec::new(),
+            obstacle: None,
+            spent: Span::ZERO,
             restarts: 0,
             is_interrupted: false,
         }
@@ -35,7 +44,32 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
         self.history.push((self.restarts, plan.clone()));
         let run = (self.server)(plan);
         self.is_interrupted |= run.status == Status::Interrupted;
+        self.spent = self.spent + Span::from(run.seconds.unwrap_or(0.0));
         Ok(run)
+    }
+
+    fn run_in_turns(
+        &mut self,
+        entrants: &[Entrant],
+        _: &[Labels],
+        rules: TurnRules,
+    ) -> Result<Vec<(usize, Run)>, Halt> {
+        self.obstacle.map_or(Ok(()), Err)?;
+        let mut runs = Vec::new();
+        for (at, entrant) in entrants.iter().enumerate() {
+            let run = self
+                .run(&entrant.plan)
+                .map_err(|refusal| Halt::Refused(at, refusal))?;
+            if rules.needs_all && run.has_failed() && run.ledger.due == 0 {
+                return Ok(vec![(at, run)]);
+            }
+            runs.push((at, run));
+        }
+        Ok(runs)
+    }
+
+    fn now(&self) -> Instant {
+        Instant::ZERO + self.spent
     }
 
     fn restart(&mut self) {
@@ -54,6 +88,13 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
     }
 
     fn pause(&mut self, _: Duration) {}
+}
+
+pub fn trials(count: u32) -> Method {
+    Method {
+        trials: Some(count),
+        ..Method::default()
+    }
 }
 
 pub fn plan(command: &str) -> Plan {

@@ -2,7 +2,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use respbench::error::Exit;
-use respbench::experiment::search::{self, Bounds};
+use respbench::experiment::search::{self, Bounds, Subject};
 use respbench::plan::Plan;
 use respbench::results::run::{Limit, PubSub};
 use respbench::results::{Run, Search, Status};
@@ -25,7 +25,12 @@ fn queue(plan: &Plan, capacity: f64) -> Run {
 fn find(limit: &str, bounds: Bounds, server: impl FnMut(&Plan) -> Run) -> (Search, Exit) {
     let mut plan = plan("GET a");
     plan.requirements.push(limit.parse().unwrap());
-    let file = search::run(&mut Model::new(server), &plan, bounds).unwrap();
+    let subject = Subject {
+        labels: Default::default(),
+        plan,
+        sought: None,
+    };
+    let file = search::run(&mut Model::new(server), &[subject], bounds).unwrap();
     let exit = search::exit(&file);
     (file.search.unwrap(), exit)
 }
@@ -48,7 +53,7 @@ fn the_rate_at_which_a_queue_breaks_the_limit_is_found_and_confirmed() {
         let last = &search.steps[search.steps.len() - 2..];
         assert!(
             last.iter()
-                .all(|step| step.confirming && step.passed && Some(step.rate) == search.rate)
+                .all(|step| step.confirming && step.passed && step.rate == search.rate)
         );
         assert!(search.steps.len() < 22, "{}", search.steps.len());
     }
@@ -111,7 +116,7 @@ fn what_ended_the_search_is_said() {
     assert_eq!(capped.rate, Some(2500.0));
     assert!(
         capped.conclusion.contains("highest rate allowed")
-            && capped.steps.iter().all(|step| step.rate <= 2500.0)
+            && capped.steps.iter().all(|step| step.rate.unwrap() <= 2500.0)
     );
 
     let (bound, _) = find("p99<1ms", Bounds::default(), |plan| {

@@ -3,8 +3,9 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
-use respbench::experiment::sides::{Rules, judge};
-use respbench::experiment::stats::Estimate;
+use respbench::experiment::pair::Rules;
+use respbench::experiment::sides::judge;
+use respbench::experiment::stats::{Estimate, RISK};
 use respbench::experiment::{SIDE, TRIAL, balanced_order};
 use respbench::results::answers::Verdict;
 use respbench::results::{Comparison, ResultFile, Run};
@@ -106,6 +107,7 @@ fn share(setting: Setting, holds: impl Fn(&ResultFile) -> bool) -> f64 {
             Rules {
                 tolerance: 0.03,
                 paired: true,
+                ..Rules::default()
             },
         );
         assert_eq!(file.comparisons.len(), 3 * (names.len() - 1));
@@ -181,7 +183,7 @@ fn an_interval_holds_the_true_ratio_about_95_times_in_100() {
                     ),
                     false => Estimate::unpaired_ratio(&baseline, &candidate),
                 };
-                let (low, high) = ratio.unwrap().interval(1).unwrap();
+                let (low, high) = ratio.unwrap().interval(RISK).unwrap();
                 (low..=high).contains(&1.1)
             },
         );

@@ -5,7 +5,7 @@ use respbench::results::{ResultFile, Run};
 use rustix::process::Signal;
 
 use super::assert_near;
-use super::model::{Model, plan, refused, served, with_errors};
+use super::model::{self, Model, plan, refused, served, with_errors};
 use crate::support::{Mock, Redis, respbench, wait_until};
 
 const DEPTHS: [u32; 4] = [1, 16, 100, 1000];
@@ -23,7 +23,7 @@ fn over_depths(lab: &mut Model<impl FnMut(&Plan) -> Run>, base: &Plan, trials: u
         name: "pipeline".into(),
         values: DEPTHS.map(|depth| depth.to_string()).into(),
     };
-    sweep::run(lab, vec![axis], &DEPTHS.map(point), trials).unwrap()
+    sweep::run(lab, vec![axis], &DEPTHS.map(point), model::trials(trials)).unwrap()
 }
 
 /// A round trip of 4 µs and 1 µs for each command.

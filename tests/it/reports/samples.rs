@@ -330,7 +330,7 @@ pub fn sweep(axes: &[(&str, &[&str])], text: &dyn Fn(&str) -> String) -> ResultF
 
 pub fn search(text: &dyn Fn(&str) -> String) -> ResultFile {
     let step = |(rate, step): (f64, u64)| SearchStep {
-        rate,
+        rate: Some(rate),
         ops_per_second: Some(rate.min(35_000.0)),
         latency_us: ramp(step).summary(),
         passed: step < 1000,

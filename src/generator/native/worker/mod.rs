@@ -19,12 +19,14 @@ mod stage;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod turn;
 mod watchdog;
 mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::generator::load_threads::Turn;
 use connection::{Awaited, Connection, State, TlsSession};
 use connections::Connections;
 use deliveries::Deliveries;
@@ -39,6 +41,7 @@ use router::Router;
 use scheduler::{Scheduler, Tickets};
 use stage::{PassState, Stage};
 use timers::Timers;
+use turn::TurnState;
 use watchdog::Watchdog;
 use window::{Released, Window};
 
@@ -81,6 +84,7 @@ pub struct Worker {
     context: Arc<GroupContext>,
     assignment: Assignment,
     state: PassState,
+    turn: TurnState,
     scheduler: Scheduler,
     router: Router,
     pools: Pools,
@@ -100,6 +104,7 @@ impl Worker {
         let load = &context.group.load;
         let mut worker = Worker {
             state: PassState::default(),
+            turn: TurnState::default(),
             scheduler: Scheduler::default(),
             router: Router::new(&context),
             pools: Pools::new(load.pipeline as usize, context.group.schedule.is_paced()),
@@ -130,6 +135,7 @@ impl Worker {
 
     pub fn begin(&mut self, pass: Pass) {
         self.state.begin(pass);
+        self.turn = TurnState::default();
         self.scheduler = Scheduler::new(&self.context, &self.assignment, pass);
         self.pools.begin_pass(pass.requests.is_some());
         self.timers.begin_pass(pass.start);
@@ -145,16 +151,37 @@ impl Worker {
         }
     }
 
-    /// Goes on with the pass, and starts nothing after `until`.
-    pub fn begin_turn(&mut self, now: Instant, until: Instant) {
-        self.state.begin_turn(until);
-        self.timers.skip_to(now.max(self.state.pass.start));
+    /// Goes on with the pass, and starts nothing once the turn is over.
+    pub fn begin_turn(&mut self, now: Instant, turn: Turn) {
+        let began = now.max(self.state.pass.start);
+        self.turn = TurnState::new(began, turn);
+        self.timers.skip_to(began);
+        if turn.ends_pass && self.state.stage == Stage::Sending {
+            self.state.stage = self.stop_sending(now + self.timeout(), now);
+        }
+    }
+
+    fn review_turn(&mut self, now: Instant) {
+        let sent = self
+            .connections
+            .ids()
+            .filter_map(|id| self.connections[id].waiting_since());
+        let latency = match self.meter.latest_service_time() {
+            None if self.context.has_had_reply() => Some(Span::ZERO),
+            latency => latency,
+        };
+        self.turn.review(now, latency, sent.min());
     }
 
     /// Whether its turn is over and all its replies are in.
     pub fn is_resting(&self) -> bool {
-        self.state.is_turn_over()
+        // Or the next connection would be opened outside the measured time.
+        let is_reconnecting = || {
+            self.context.group.load.reconnect_every.is_some() && self.connections.are_any_opening()
+        };
+        self.turn.is_over()
             && self.meter.unfinished() == 0
+            && !is_reconnecting()
             && matches!(self.state.stage, Stage::Sending | Stage::Listening)
     }
 
@@ -224,7 +251,7 @@ impl Worker {
         let timers = self.timers.next().min(self.meter.next_slice());
         timers
             .min(self.stage_deadline())
-            .min(self.state.turn_deadline())
+            .min(self.turn.deadline())
             .min(next_arrival)
     }
 
@@ -237,7 +264,9 @@ impl Worker {
     pub fn handle_time(&mut self, now: Instant) {
         self.notice_pause(now);
         self.meter.cut_slice_if_due(now);
-        self.state.end_turn_if_due(now);
+        if now >= self.turn.deadline() {
+            self.review_turn(now);
+        }
         if self.timers.take_tick(now) {
             self.tick(now);
         }
@@ -333,7 +362,7 @@ impl Worker {
     #[inline]
     fn vacancies(&self) -> u64 {
         match self.scheduler.is_paced() {
-            _ if self.state.is_turn_over() => 0,
+            _ if self.turn.is_over() => 0,
             true => u64::MAX,
             false => self
                 .pools

@@ -1,4 +1,4 @@
-//! How far a worker is through its pass, and through its turn.
+//! How far a worker is through its pass.
 
 use crate::generator::{BRIEF_DRAIN, Ending, Pass};
 use crate::plan::Span;
@@ -28,8 +28,6 @@ pub struct PassState {
     pub ended_at: Instant,
     /// The first reason to end the run, which outlasts the pass.
     pub ending: Option<Ending>,
-    turn_ends_at: Option<Instant>,
-    is_turn_over: bool,
 }
 
 impl PassState {
@@ -40,27 +38,6 @@ impl PassState {
             ending: self.ending.take(),
             ..PassState::default()
         };
-    }
-
-    pub fn begin_turn(&mut self, until: Instant) {
-        self.turn_ends_at = Some(until);
-        self.is_turn_over = false;
-    }
-
-    #[inline]
-    pub fn turn_deadline(&self) -> Instant {
-        self.turn_ends_at.unwrap_or(Instant::NEVER)
-    }
-
-    #[inline]
-    pub fn end_turn_if_due(&mut self, now: Instant) {
-        self.is_turn_over |= self.turn_ends_at.take_if(|until| now >= *until).is_some();
-    }
-
-    /// Once the turn is over, no operation starts until the next turn.
-    #[inline]
-    pub fn is_turn_over(&self) -> bool {
-        self.is_turn_over
     }
 
     /// Whether it is sending, or awaiting replies or deliveries.
@@ -88,24 +65,6 @@ impl PassState {
 mod tests {
     use super::super::tests::at;
     use super::*;
-
-    #[test]
-    fn a_turn_is_over_from_its_deadline_until_the_next() {
-        let mut state = PassState::default();
-        state.begin_turn(at(10));
-        state.end_turn_if_due(at(9));
-        assert_eq!(
-            (state.is_turn_over(), state.turn_deadline()),
-            (false, at(10))
-        );
-        state.end_turn_if_due(at(10));
-        assert_eq!(
-            (state.is_turn_over(), state.turn_deadline()),
-            (true, Instant::NEVER)
-        );
-        state.begin_turn(at(20));
-        assert!(!state.is_turn_over());
-    }
 
     #[test]
     fn cutting_short_never_lengthens_a_drain() {

@@ -1,0 +1,154 @@
+//! `search --for option=low..high`, and the plans that a search is made on.
+
+use super::request::Request;
+use super::settings::{SettingValue, ValueType};
+use super::vary::{self, OptionName, Varied};
+use crate::error::{Error, Result};
+use crate::experiment::Labels;
+use crate::experiment::search::{FIRST_RATE, Sought, Subject};
+use crate::plan::requirement::Metric;
+use crate::plan::setting::{RATE, VALUE_SIZE, WARMUP};
+use crate::plan::{Plan, Protocol, Span, units};
+use crate::results::answers::Unit;
+
+const MOST_SEARCHES: usize = 100;
+
+#[derive(Clone)]
+pub struct Range {
+    option: OptionName,
+    unit: Unit,
+    low: f64,
+    high: f64,
+}
+
+impl Range {
+    pub fn parse(text: &str) -> Result<Range, String> {
+        const FORM: &str = "write an option and its range, as in server.maxmemory=8mb..1gb";
+        let (name, range) = text.split_once('=').ok_or(FORM)?;
+        let option = OptionName::parse(name)?;
+        if option.is_secret() || option.setting.is_switch() {
+            return Err(format!("{option} takes no number; {FORM}"));
+        }
+        let (low, high) = range.split_once("..").ok_or(FORM)?;
+        let is_memory = option.server_setting.as_deref() == Some("maxmemory");
+        let unit = match option.setting.value_type {
+            ValueType::Time => Unit::Seconds,
+            _ if is_memory || option.setting.id == VALUE_SIZE || vary::has_size_unit(high) => {
+                Unit::Bytes
+            }
+            _ => Unit::Count,
+        };
+        let read = |text: &str| match unit {
+            Unit::Count => units::count(text).map(|count| count as f64),
+            Unit::Bytes => units::size(text).map(|bytes| bytes as f64),
+            Unit::Seconds => text.parse().map(Span::as_seconds),
+        };
+        match (read(low)?, read(high)?) {
+            (low, high) if low >= high => Err(format!(
+                "'{}' does not rise; put the smaller end first",
+                range.trim()
+            )),
+            (0.0, _) if is_memory => {
+                Err("a maxmemory of 0 means no limit; start the range at a size such as 8mb".into())
+            }
+            (low, high) => Ok(Range {
+                option,
+                unit,
+                low,
+                high,
+            }),
+        }
+    }
+}
+
+/// A search for each combination of the varied options.
+pub fn subjects(
+    request: &Request,
+    varied: &[Varied],
+    range: Option<&Range>,
+) -> Result<Vec<Subject>> {
+    let sought = range.map_or(RATE.name().into(), |range| range.option.to_string());
+    if varied.iter().any(|axis| axis.option.to_string() == sought) {
+        return Err(Error::Usage(format!(
+            "the search sets {sought} itself; leave it out of --vary"
+        )));
+    }
+    let combinations = vary::combinations(varied, MOST_SEARCHES)?;
+    let subject = |overrides: &Vec<SettingValue>| match range {
+        Some(range) => for_value(request, overrides, range),
+        None => for_rate(request, overrides),
+    };
+    let mut subjects = combinations
+        .iter()
+        .map(subject)
+        .collect::<Result<Vec<_>>>()?;
+    let (_, labels) = vary::axes(varied, subjects.iter().map(|subject| &subject.plan));
+    subjects
+        .iter_mut()
+        .zip(labels)
+        .for_each(|(subject, labels)| subject.labels = labels);
+    Ok(subjects)
+}
+
+fn for_rate(request: &Request, overrides: &[SettingValue]) -> Result<Subject> {
+    let plan = match request.only_plan(overrides) {
+        // `--arrivals` is refused without a rate, which here the search supplies.
+        Err(_) if !request.has(RATE) => request.only_plan(
+            &[
+                overrides,
+                &[SettingValue::new(RATE.name(), FIRST_RATE.to_string())?],
+            ]
+            .concat(),
+        ),
+        plan => plan,
+    }?;
+    Ok(Subject {
+        labels: Labels::new(),
+        plan,
+        sought: None,
+    })
+}
+
+fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Result<Subject> {
+    let (request, overrides, own) = (request.clone(), overrides.to_vec(), range.clone());
+    let has_warmup = request.mentions(WARMUP)
+        || range.option.setting.id == WARMUP
+        || overrides.iter().any(|given| given.is(WARMUP));
+    let plan_at = move |value: f64| -> Result<Plan> {
+        let mut plan = request
+            .only_plan(&[&overrides[..], &[own.option.with(own.unit.write(value))]].concat())?;
+        // Each step begins with a cold cache, whose hit rate says nothing of its size.
+        if !has_warmup
+            && plan
+                .requirements
+                .iter()
+                .any(|required| required.metric == Metric::HitRate)
+        {
+            plan.load.set_warmup(None);
+        }
+        Ok(plan)
+    };
+    let plan = plan_at(range.high)?;
+    plan_at(range.low)?;
+
+    // memcached takes its memory in whole megabytes.
+    let is_memcached =
+        plan.target.protocol == Protocol::Memcache && range.option.server_setting.is_some();
+    let sought = Sought {
+        option: range.option.to_string(),
+        unit: range.unit,
+        low: range.low,
+        high: range.high,
+        grain: if is_memcached && range.low >= f64::from(1 << 20) {
+            1 << 20
+        } else {
+            1
+        },
+        plan_at: Box::new(plan_at),
+    };
+    Ok(Subject {
+        labels: Labels::new(),
+        plan,
+        sought: Some(sought),
+    })
+}

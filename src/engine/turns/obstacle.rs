@@ -1,0 +1,327 @@
+//! Why short turns could change a comparison's answer.
+
+use crate::plan::{Address, Plan, Span, Workload, line};
+use crate::results::Run;
+use crate::target::watch::RestWork;
+use crate::workload::{Hints, Program};
+
+/// memcached takes 1,024 unless told otherwise.
+const MOST_CONNECTIONS_TO_ONE_SERVER: u32 = 1000;
+/// Words of a command or a script that give a key a time to live.
+const EXPIRY_WORDS: [&str; 4] = ["ex", "px", "exat", "pxat"];
+/// Writes that leave the data in the same state, however often they come.
+const OVERWRITES: [&str; 3] = ["set", "mset", "incr"];
+/// The share of a core that a resting server may use. Idle, Redis uses a fiftieth of this.
+const IDLE_CPU_SHARE: f64 = 0.1;
+/// Over less, one late wake-up could pass for work.
+const SHORTEST_REST_SECONDS: f64 = 0.2;
+/// The share of the free memory that the sides may take together.
+const MEMORY_SHARE: f64 = 0.8;
+
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("what an event starts would go on while its side rests")]
+    Events,
+    #[error("keys would go on expiring while their side rests")]
+    Expiry,
+    #[error("messages would wait for their subscribers while a side rests")]
+    Subscribers,
+    #[error("a trace would take in the other sides' turns")]
+    Tracing,
+    #[error("the sides would change each other's data or settings on one server")]
+    SharedData,
+    #[error("the sides' connections would be too many together")]
+    Connections,
+    #[error("the sides would not fit in memory together")]
+    Memory,
+    #[error("a server saves by the clock, which runs on while it rests")]
+    Snapshots,
+    #[error("a server saved or rewrote its files while it rested")]
+    SavesAtRest,
+    #[error("a server used {0:.0}% of a core while it rested")]
+    WorksAtRest(f64),
+}
+
+/// What a plan does to its target, as far as that matters to another.
+pub struct Footprint {
+    /// Empty for a private server.
+    addresses: Vec<Address>,
+    database: u32,
+    connections: u32,
+    /// Without what is drawn afresh for each run.
+    workload: Workload,
+    only_reads: bool,
+    only_overwrites: bool,
+    /// How long the run lasts, if that is known.
+    length: Option<Span>,
+    own_obstacle: Option<Obstacle>,
+}
+
+impl Footprint {
+    pub fn of(plan: &Plan) -> Footprint {
+        let mut workload = Workload {
+            seed: 0,
+            ..plan.workload.clone()
+        };
+        if plan
+            .clients
+            .as_ref()
+            .is_some_and(|clients| clients.own_keys)
+        {
+            workload.keys.prefix.clear();
+        }
+        let program = Program::compile(plan, &Hints::new()).ok();
+        let overwrites = |program: &Program| {
+            let mut writes = program
+                .commands
+                .iter()
+                .filter(|command| !command.traits.is_read_only());
+            writes.all(|command| {
+                OVERWRITES.contains(&command.name.as_str()) && command.condition.is_none()
+            })
+        };
+        let own_obstacles = [
+            (!workload.events.is_empty(), Obstacle::Events),
+            (workload.subscribers > 0, Obstacle::Subscribers),
+            (
+                plan.clients
+                    .as_ref()
+                    .is_some_and(|clients| clients.trace.is_some()),
+                Obstacle::Tracing,
+            ),
+            (
+                workload.steps().any(|step| sets_expiry(&step.send)),
+                Obstacle::Expiry,
+            ),
+        ];
+        Footprint {
+            addresses: if plan.target.is_private() {
+                Vec::new()
+            } else {
+                plan.target.addresses.clone()
+            },
+            database: plan.target.database(),
+            connections: plan.load.connections,
+            only_reads: program.as_ref().is_some_and(|program| !program.may_write()),
+            only_overwrites: program.as_ref().is_some_and(overwrites),
+            length: plan.load.time_limit().map(|limit| limit + plan.load.warmup),
+            own_obstacle: own_obstacles
+                .into_iter()
+                .find_map(|(applies, obstacle)| applies.then_some(obstacle)),
+            workload,
+        }
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.only_reads
+    }
+
+    pub fn shares_address_with(&self, other: &Footprint) -> bool {
+        self.addresses
+            .iter()
+            .any(|address| other.addresses.contains(address))
+    }
+
+    /// Whether a run of it can use the server that a run of `other` leaves.
+    pub fn reads_the_same_as(&self, other: &Footprint) -> bool {
+        self.only_reads && self.workload == other.workload
+    }
+
+    fn prepares_data(&self) -> bool {
+        self.workload.flush || self.workload.prefill || !self.workload.setup.is_empty()
+    }
+
+    /// Whether it touches nothing that `other` does, as PING.
+    fn ignores(&self, other: &Footprint) -> bool {
+        let is_apart = |word: &str| {
+            !word.contains("__") && other.workload.steps().all(|step| !step.send.contains(word))
+        };
+        let mut arguments = self
+            .workload
+            .steps()
+            .flat_map(|step| step.send.split_whitespace().skip(1));
+        self.only_reads && !self.prepares_data() && arguments.all(is_apart)
+    }
+
+    /// Whether both find the same data on one server in turns as they would one after the other.
+    fn can_share_server_with(&self, other: &Footprint) -> bool {
+        let (ours, theirs) = (&self.workload, &other.workload);
+        if self.ignores(other) || other.ignores(self) {
+            return true;
+        }
+        if ours.setup != theirs.setup {
+            return false;
+        }
+        if self.database != other.database {
+            return true;
+        }
+        if self.only_reads && other.only_reads {
+            return ours == theirs || !(self.prepares_data() || other.prepares_data());
+        }
+        // Each whole run would begin from the state that its own preparation makes.
+        let keeps_state = self.only_overwrites && ours.prefill && !ours.flush;
+        ours == theirs && !ours.verify && (keeps_state || !self.prepares_data())
+    }
+}
+
+fn sets_expiry(command: &str) -> bool {
+    let text = command.to_ascii_lowercase();
+    let name = line::command_name(command).to_ascii_lowercase();
+    let mut words = text.split(|c: char| c.is_whitespace() || "'\"(),;".contains(c));
+    name.ends_with("setex")
+        || words.any(|word| {
+            EXPIRY_WORDS.contains(&word) || word.trim_end_matches("at").ends_with("expire")
+        })
+}
+
+/// What stands in the way, as far as the plans tell. `share_server` says which two have one server.
+pub fn in_plans(
+    footprints: &[&Footprint],
+    share_server: impl Fn(usize, usize) -> bool,
+) -> Option<Obstacle> {
+    let all_lengths: Option<Span> = footprints
+        .iter()
+        .try_fold(Span::ZERO, |sum, footprint| Some(sum + footprint.length?));
+    for (at, footprint) in footprints.iter().enumerate() {
+        // A key that outlives the trial by far expires in neither kind of turn.
+        let expires = |shortest| all_lengths.is_none_or(|trial| shortest < trial * 4);
+        if footprint
+            .workload
+            .expiry
+            .is_some_and(|expiry| expires(expiry.shortest))
+        {
+            return Some(Obstacle::Expiry);
+        }
+        if footprint.own_obstacle.is_some() {
+            return footprint.own_obstacle;
+        }
+        let neighbours = || {
+            (0..at)
+                .filter(|&other| share_server(at, other))
+                .map(|other| footprints[other])
+        };
+        if !neighbours().all(|other| footprint.can_share_server_with(other)) {
+            return Some(Obstacle::SharedData);
+        }
+        let others: u32 = neighbours().map(|other| other.connections).sum();
+        if others > 0 && others + footprint.connections > MOST_CONNECTIONS_TO_ONE_SERVER {
+            return Some(Obstacle::Connections);
+        }
+    }
+    None
+}
+
+/// Whether the server's `save` setting could start a snapshot within this time.
+pub(super) fn saves_within(run: &Run, time: Span) -> bool {
+    let save = run
+        .environment
+        .server
+        .as_ref()
+        .and_then(|server| server.settings.get("save"));
+    let periods = save.into_iter().flat_map(|save| save.split(' ').step_by(2));
+    periods
+        .filter_map(|seconds| seconds.parse().ok())
+        .any(|seconds| Span::seconds(seconds) <= time)
+}
+
+pub(super) fn at_rest(work: RestWork) -> Option<Obstacle> {
+    let share = work.cpu_seconds / work.seconds;
+    if work.has_saved {
+        Some(Obstacle::SavesAtRest)
+    } else {
+        (work.seconds >= SHORTEST_REST_SECONDS && share > IDLE_CPU_SHARE)
+            .then_some(Obstacle::WorksAtRest(100.0 * share))
+    }
+}
+
+/// Whether `of` sides will fit, if the first `started` took the free memory from `before` to `now`.
+pub(super) fn will_fit(before: u64, now: u64, started: usize, of: usize) -> bool {
+    let each = before.saturating_sub(now) as f64 / started.max(1) as f64;
+    each * of as f64 <= MEMORY_SHARE * before as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Operation, Sizes};
+
+    fn plan(command: &str, change: impl Fn(&mut Plan)) -> Plan {
+        let mut plan = Plan::default();
+        plan.workload.operations = vec![Operation::parse(command).unwrap()];
+        change(&mut plan);
+        plan
+    }
+
+    fn on_one_server(a: &Plan, b: &Plan) -> Option<Obstacle> {
+        in_plans(&[&Footprint::of(a), &Footprint::of(b)], |_, _| true)
+    }
+
+    #[test]
+    fn sides_share_a_server_only_if_neither_changes_what_the_other_finds() {
+        let (get, set, push) = ("GET __key__", "SET __key__ __data__", "LPUSH a __data__");
+        let plain = |command| plan(command, |_| {});
+        let prefilled = |command| plan(command, |plan| plan.workload.prefill = true);
+        let flushed = |command| plan(command, |plan| plan.workload.flush = true);
+        let larger = plan(get, |plan| {
+            (plan.workload.prefill, plan.workload.sizes) = (true, Sizes::Fixed(999))
+        });
+        let elsewhere = plan(set, |plan| plan.target.db = 1);
+        let configured = plan(get, |plan| {
+            plan.workload.setup = vec!["CONFIG SET hz 100".into()]
+        });
+        for (a, b, can_share) in [
+            (prefilled(get), prefilled(get), true),
+            (plain(get), plain("EXISTS __key__"), true),
+            (plain(set), plain(set), true),
+            (prefilled(set), prefilled(set), true),
+            (flushed(push), plain("PING"), true),
+            (prefilled(get), elsewhere, true),
+            (prefilled(get), larger, false),
+            (plain(get), plain(set), false),
+            (plain("LLEN a"), plain(push), false),
+            (flushed(push), flushed(push), false),
+            (plain(get), configured, false),
+        ] {
+            assert_eq!(
+                on_one_server(&a, &b).is_none(),
+                can_share,
+                "{:?} and {:?}",
+                a.workload,
+                b.workload
+            );
+        }
+    }
+
+    #[test]
+    fn keys_that_may_expire_within_the_trial_need_whole_runs() {
+        let alone = |plan: Plan| in_plans(&[&Footprint::of(&plan)], |_, _| false);
+        for command in [
+            "SET a b EX 1",
+            "PEXPIRE a 5",
+            "SETEX a 1 b",
+            "EVAL \"redis.call('expireat', 'a', 1)\" 0",
+        ] {
+            assert_eq!(
+                alone(plan(command, |_| {})),
+                Some(Obstacle::Expiry),
+                "{command}"
+            );
+        }
+        let expiring = |text: &'static str| {
+            plan("SET __key__ __data__", move |plan| {
+                plan.workload.expiry = text.parse().ok()
+            })
+        };
+        assert_eq!(
+            [alone(expiring("5s")), alone(expiring("1h"))],
+            [Some(Obstacle::Expiry), None]
+        );
+    }
+
+    #[test]
+    fn memory_is_judged_before_the_next_side_starts() {
+        assert!(will_fit(1000, 700, 1, 2));
+        assert!(!will_fit(1000, 700, 1, 3));
+        assert!(!will_fit(1000, 150, 2, 2));
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeps spawned servers and the generator on separate cores. Left to the scheduler, they would
+//! share one in some trials and not in others.
+
+use crate::generator::machine::{self, USUAL_THREADS};
+use crate::plan::Plan;
+use crate::target::spawn;
+
+pub struct Cores {
+    generator: Vec<usize>,
+    servers: Vec<usize>,
+}
+
+/// Gives every plan the same cores, where [`Cores::choose`] finds any.
+pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>) {
+    let plans: Vec<_> = plans.into_iter().collect();
+    if let Some(cores) = Cores::choose(plans.iter().map(|plan| &**plan)) {
+        plans.into_iter().for_each(|plan| cores.give_to(plan));
+    }
+}
+
+impl Cores {
+    /// `None` if any plan chooses its own, or has a server that is not ours to place.
+    pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>) -> Option<Cores> {
+        Cores::among(plans, &machine::allowed_cpus())
+    }
+
+    fn among<'a>(plans: impl Iterator<Item = &'a Plan>, cpus: &[usize]) -> Option<Cores> {
+        let mut for_generator = 0;
+        for plan in plans {
+            let spawn = plan.target.spawn.as_ref()?;
+            if !plan.load.cpus.is_empty()
+                || !spawn.cpus.is_empty()
+                || spawn::sets_own_cores(&spawn.command)
+            {
+                return None;
+            }
+            let usual = if plan.clients.is_some() {
+                cpus.len() / 2
+            } else {
+                USUAL_THREADS.min(cpus.len() / 2)
+            };
+            let threads = plan.load.threads.map_or(usual, |threads| threads as usize);
+            for_generator = for_generator.max(threads * plan.groups().len());
+        }
+        (1..cpus.len()).contains(&for_generator).then(|| {
+            let (generator, servers) = cpus.split_at(for_generator);
+            Cores {
+                generator: generator.to_vec(),
+                servers: servers.to_vec(),
+            }
+        })
+    }
+
+    pub fn give_to(&self, plan: &mut Plan) {
+        plan.load.cpus.clone_from(&self.generator);
+        plan.load.cpus_are_chosen = true;
+        if let Some(spawn) = &mut plan.target.spawn {
+            spawn.cpus.clone_from(&self.servers);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Spawn;
+
+    /// The cores of the first side's generator and server, after `change` to the second.
+    fn cores(count: usize, change: fn(&mut Plan)) -> (Vec<usize>, Vec<usize>) {
+        let mut first = Plan::default();
+        first.target.spawn = Some(Spawn::default());
+        let mut second = first.clone();
+        change(&mut second);
+        if let Some(cores) = Cores::among([&first, &second].into_iter(), &Vec::from_iter(0..count))
+        {
+            cores.give_to(&mut first);
+        }
+        (first.load.cpus, first.target.spawn.unwrap().cpus)
+    }
+
+    #[test]
+    fn the_generator_gets_what_its_busiest_side_needs_and_servers_the_rest() {
+        assert_eq!(cores(2, |_| {}), (vec![0], vec![1]));
+        assert_eq!(
+            cores(12, |_| {}),
+            (Vec::from_iter(0..4), Vec::from_iter(4..12))
+        );
+        assert_eq!(
+            cores(4, |plan| plan.load.threads = Some(3)),
+            (vec![0, 1, 2], vec![3])
+        );
+    }
+
+    #[test]
+    fn no_side_is_pinned_unless_all_can_be() {
+        let unpinned = (Vec::new(), Vec::new());
+        assert_eq!(cores(1, |_| {}), unpinned);
+        assert_eq!(cores(2, |plan| plan.load.threads = Some(2)), unpinned);
+        assert_eq!(cores(4, |plan| plan.load.cpus = vec![1]), unpinned);
+        assert_eq!(cores(4, |plan| plan.target.spawn = None), unpinned);
+    }
+}

@@ -1,0 +1,245 @@
+//! One test on the baseline and on one candidate, figure by figure.
+
+use std::collections::BTreeSet;
+
+use super::looks::Look;
+use super::setup::setup_changes;
+use super::stats::{Estimate, RISK};
+use super::words;
+use crate::analysis::gate;
+use crate::analysis::warming::hit_rate_noise;
+use crate::plan::setting::TRIALS;
+use crate::results::answers::{Figure, Verdict};
+use crate::results::{Code, Comparison, Ledger, Run, Warning};
+
+/// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
+pub const FAILURE_GAP: f64 = 0.001;
+/// The same for hit rates, beyond what chance explains.
+const HIT_GAP: f64 = 0.005;
+/// The share of a test's risk that goes to its main figures.
+const MAIN_SHARE: f64 = 0.6;
+
+/// How to judge.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rules {
+    pub tolerance: f64,
+    /// Whether the sides took turns, so that trials with the same number ran side by side.
+    pub paired: bool,
+    pub look: Look,
+    /// Whether the figures that a gate watches could also stop the trials.
+    pub has_gate: bool,
+}
+
+pub struct TestPair<'a> {
+    pub name: String,
+    pub sides: [&'a str; 2],
+    /// Each side's whole runs; when paired, the same trials of both.
+    pub samples: [Vec<&'a Run>; 2],
+    /// When paired, how many runs after the baseline's each of the candidate's was started.
+    pub gaps: Vec<f64>,
+}
+
+fn read(figure: Figure, run: &Run) -> Option<f64> {
+    match figure {
+        Figure::Throughput => run.ops_per_second,
+        Figure::P50 => run.latency_us.p50,
+        Figure::P99 => run.latency_us.p99,
+        Figure::HitRate => run.hit_rate,
+        Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
+        Figure::BytesPerKey => run.bytes_per_key,
+        Figure::ServerCpu => run.server_cpu_us_per_op,
+    }
+}
+
+pub fn pooled_ledger<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Ledger {
+    let mut total = Ledger::default();
+    runs.into_iter().for_each(|run| total.add(&run.ledger));
+    total
+}
+
+/// Whether `own` found fewer of its keys than `other`, beyond chance. A miss is less work than a hit.
+pub fn hits_less(own: &Ledger, other: &Ledger) -> bool {
+    let rates = own.hit_rate().zip(other.hit_rate());
+    rates
+        .zip(hit_rate_noise(own, other))
+        .is_some_and(|((own, other), noise)| other - own > HIT_GAP + 3.0 * noise)
+}
+
+impl TestPair<'_> {
+    pub fn trials(&self) -> usize {
+        self.samples[0].len().min(self.samples[1].len())
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.samples.iter().flatten().copied()
+    }
+
+    fn failed_shares(&self) -> [f64; 2] {
+        self.samples.each_ref().map(|runs| {
+            let shares = runs
+                .iter()
+                .map(|run| gate::share_of(run.ledger.not_ok(), run));
+            shares.sum::<f64>() / runs.len().max(1) as f64
+        })
+    }
+
+    fn ledgers(&self) -> [Ledger; 2] {
+        self.samples
+            .each_ref()
+            .map(|runs| pooled_ledger(runs.iter().copied()))
+    }
+
+    /// Where both sides are given one rate, throughput only repeats it.
+    fn is_main(&self, figure: Figure) -> bool {
+        let rate = self.runs().next().and_then(|run| run.plan.load.rate);
+        match rate.is_some() && self.runs().all(|run| run.plan.load.rate == rate) {
+            true => matches!(figure, Figure::P50 | Figure::P99),
+            false => figure == Figure::Throughput,
+        }
+    }
+
+    /// A row for each figure that both sides tell. `pairs` share the risk.
+    pub fn rows(&self, pairs: usize, rules: Rules) -> Vec<Comparison> {
+        let is_told = |figure: &Figure| {
+            figure.is_speed()
+                || (self.trials() > 0 && self.runs().all(|run| read(*figure, run).is_some()))
+        };
+        let figures: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
+        let row = |&figure: &Figure| {
+            let is_main = self.is_main(figure);
+            let alike = figures
+                .iter()
+                .filter(|&&other| self.is_main(other) == is_main)
+                .count();
+            let share = if is_main {
+                MAIN_SHARE
+            } else {
+                1.0 - MAIN_SHARE
+            } / alike as f64;
+            // Only a figure that can stop the trials is looked at more than once.
+            let can_stop = is_main || (rules.has_gate && figure.is_gated());
+            let looks = if can_stop {
+                rules.look.share_of_risk()
+            } else {
+                1.0
+            };
+            self.compare(figure, RISK * share * looks / pairs.max(1) as f64, rules)
+        };
+        figures.iter().map(row).collect()
+    }
+
+    fn compare(&self, figure: Figure, risk: f64, rules: Rules) -> Comparison {
+        // A trial without the figure voids the metric; dropping it would flatter the side that failed.
+        let [baseline, candidate] = self.samples.each_ref().map(|runs| {
+            runs.iter()
+                .map(|run| read(figure, run).unwrap_or(f64::NAN))
+                .collect::<Vec<_>>()
+        });
+        let ratio = match rules.paired {
+            true => Estimate::crossover_ratio(&baseline, &candidate, &self.gaps),
+            false => Estimate::unpaired_ratio(&baseline, &candidate),
+        };
+        // From 97% to 95%, misses grow by two thirds.
+        let tolerance = if figure == Figure::HitRate {
+            rules.tolerance.min(HIT_GAP)
+        } else {
+            rules.tolerance
+        };
+        let interval = ratio.and_then(|ratio| ratio.interval(risk));
+        let verdict = ratio.map(|ratio| ratio.verdict(risk, tolerance, figure.higher_is_better()));
+
+        let [baseline_failed, candidate_failed] = self.failed_shares();
+        let [ours, theirs] = self.ledgers();
+        let hits_count = figure != Figure::HitRate;
+        // Latency counts successes only, so a side must not win by failing its slow operations.
+        let is_fair = match verdict {
+            Some(Verdict::Better) => {
+                candidate_failed - baseline_failed <= FAILURE_GAP
+                    && !(hits_count && hits_less(&theirs, &ours))
+            }
+            Some(Verdict::Worse) => {
+                baseline_failed - candidate_failed <= FAILURE_GAP
+                    && !(hits_count && hits_less(&ours, &theirs))
+            }
+            _ => (baseline_failed - candidate_failed).abs() <= FAILURE_GAP,
+        };
+        // A hit rate may be zero, which has no logarithm.
+        let value = |values: &[f64], ledger: Ledger| match figure {
+            Figure::HitRate => ledger.hit_rate(),
+            _ => Estimate::mean(values).map(Estimate::value),
+        };
+        Comparison {
+            baseline: self.sides[0].into(),
+            candidate: self.sides[1].into(),
+            name: self.name.clone(),
+            metric: figure.name().into(),
+            baseline_value: value(&baseline, ours),
+            candidate_value: value(&candidate, theirs),
+            ratio: ratio.map(Estimate::value),
+            low: interval.map(|(low, _)| low),
+            high: interval.map(|(_, high)| high),
+            verdict: verdict.filter(|_| is_fair).unwrap_or_default(),
+            trials: self.trials() as u32,
+            trials_needed: ratio
+                .filter(|_| is_fair && verdict == Some(Verdict::Inconclusive))
+                .and_then(|ratio| ratio.trials_needed(risk, tolerance)),
+            tolerance,
+            baseline_failed: (self.trials() > 0).then_some(baseline_failed),
+            candidate_failed: (self.trials() > 0).then_some(candidate_failed),
+            main: self.is_main(figure),
+            withheld: !is_fair && verdict.is_some(),
+            candidate_hits_less: hits_less(&theirs, &ours),
+        }
+    }
+
+    pub fn warnings(&self, rules: Rules) -> Vec<Warning> {
+        let [baseline, candidate] = self.sides;
+        let mut warnings = Vec::new();
+        // With no trial at all, the runs' own failures say what went wrong.
+        if self.trials() == 1 {
+            let advice = if rules.paired {
+                format!("raise {TRIALS}")
+            } else {
+                format!("save each side with 'sweep {TRIALS} 6'")
+            };
+            let message =
+                format!("a verdict takes at least two whole trials of each side; {advice}");
+            warnings.push(Warning::new(Code::FewTrials, message));
+        }
+        let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
+        if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
+            let message = format!(
+                "{ours:.1}% of {} failed or went unsent on {baseline} and {theirs:.1}% on {candidate}; \
+                 no verdict goes to the side that failed more, so fix the failures first",
+                self.name
+            );
+            warnings.push(Warning::new(Code::ErrorReplies, message));
+        }
+        let [ours, theirs] = self.ledgers();
+        if hits_less(&ours, &theirs) || hits_less(&theirs, &ours) {
+            let [ours, theirs] =
+                [ours, theirs].map(|ledger| 100.0 * ledger.hit_rate().unwrap_or(0.0));
+            let message = format!(
+                "{ours:.1}% of the reads of {} hit on {baseline} and {theirs:.1}% on {candidate}; \
+                 a miss is less work, so the side that hits less wins nothing",
+                self.name
+            );
+            warnings.push(Warning::new(Code::UnequalHits, message));
+        }
+        if let Some(first) = self.samples[0].first().filter(|_| !rules.paired) {
+            let changes: BTreeSet<_> = self
+                .runs()
+                .flat_map(|run| setup_changes(first, run))
+                .collect();
+            let changes = Vec::from_iter(changes);
+            if !changes.is_empty() {
+                let message = format!(
+                    "the runs of {baseline} and {candidate} were not all made alike ({}); the ratio includes that change",
+                    words::some_of(&changes, "; ")
+                );
+                warnings.push(Warning::new(Code::DifferentPlans, message));
+            }
+        }
+        warnings
+    }
+}

@@ -1,0 +1,159 @@
+//! The highest rate, or the smallest value of an option, that keeps the requirements.
+
+mod ladder;
+mod searcher;
+
+use self::ladder::CONFIRMATIONS;
+use self::searcher::Searcher;
+use super::cores::Cores;
+use super::{Executor, Labels};
+use crate::analysis::gate;
+use crate::error::{Error, Exit, Result};
+use crate::plan::Plan;
+use crate::plan::requirement::Metric;
+use crate::plan::setting::{DURATION, FOR, MAX_RATE, MIN_RATE, REQUESTS, REQUIRE};
+use crate::results::answers::Unit;
+use crate::results::{ResultFile, Run, Search};
+
+pub const FIRST_RATE: f64 = 1000.0;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub min_rate: Option<f64>,
+    pub max_rate: Option<f64>,
+    /// The search ends when a step that failed is within this share of one that passed.
+    pub precision: f64,
+    /// Whether a spawned server and the generator get separate cores.
+    pub separates_cores: bool,
+}
+
+impl Default for Bounds {
+    fn default() -> Bounds {
+        Bounds {
+            min_rate: None,
+            max_rate: None,
+            precision: 0.05,
+            separates_cores: false,
+        }
+    }
+}
+
+/// What one search is made on.
+pub struct Subject {
+    /// The values of the varied options.
+    pub labels: Labels,
+    /// Its rate, if any, is where a search for the highest starts. With `sought`, it has the highest value.
+    pub plan: Plan,
+    pub sought: Option<Sought>,
+}
+
+/// An option whose smallest value is to be found.
+pub struct Sought {
+    pub option: String,
+    pub unit: Unit,
+    pub low: f64,
+    pub high: f64,
+    /// A size must be a multiple of this.
+    pub grain: u64,
+    pub plan_at: Box<dyn Fn(f64) -> Result<Plan>>,
+}
+
+/// Makes one search after another. The best is the result's `search`.
+pub fn run(
+    executor: &mut dyn Executor,
+    subjects: &[Subject],
+    bounds: Bounds,
+) -> Result<ResultFile> {
+    subjects
+        .iter()
+        .try_for_each(|subject| check(subject, bounds))?;
+    let cores = Cores::choose(subjects.iter().map(|subject| &subject.plan))
+        .filter(|_| bounds.separates_cores);
+    let mut file = ResultFile::new(Vec::new());
+    for subject in subjects {
+        executor.restart();
+        file.other_searches.extend(file.search.take());
+        Searcher::new(executor, subject, bounds, cores.as_ref(), &mut file).run()?;
+        if executor.is_interrupted() {
+            break;
+        }
+    }
+    let mut all = std::mem::take(&mut file.other_searches);
+    all.extend(file.search.take());
+    let rank = |search: &Search| {
+        search
+            .value
+            .or(search.rate.map(|rate| -rate))
+            .unwrap_or(f64::INFINITY)
+    };
+    all.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+    let mut ranked = all.into_iter();
+    (file.search, file.other_searches) = (ranked.next(), ranked.collect());
+    Ok(file)
+}
+
+/// Steps past the answer are meant to fail, so they do not count.
+pub fn exit(file: &ResultFile) -> Exit {
+    let has_answer = file
+        .search
+        .as_ref()
+        .is_some_and(|search| search.answer().is_some());
+    match gate::exit_for(&deciding_runs(file)) {
+        Exit::Success if !has_answer => Exit::GateFailed,
+        exit => exit,
+    }
+}
+
+/// The steps that the conclusions rest on: those at each answer, or else the last. That a search
+/// has no answer where another has one is a finding, unless its run failed.
+pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
+    let has_any_answer = file.searches().any(|search| search.answer().is_some());
+    let of_search = |search: &Search| {
+        let runs: Vec<_> = search.runs(&file.runs).collect();
+        let count = match search.answer() {
+            Some(_) => CONFIRMATIONS,
+            None => usize::from(!has_any_answer || runs.last().is_some_and(|run| run.has_failed())),
+        };
+        runs[runs.len().saturating_sub(count)..]
+            .iter()
+            .copied()
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    file.searches().flat_map(of_search).collect()
+}
+
+fn check(Subject { plan, sought, .. }: &Subject, bounds: Bounds) -> Result<()> {
+    let requires_throughput = plan
+        .requirements
+        .iter()
+        .any(|requirement| requirement.metric == Metric::Ops);
+    let refusal = match sought {
+        _ if plan.requirements.is_empty() => {
+            format!("search needs a limit to keep; add one such as {REQUIRE} 'p99<1ms'")
+        }
+        Some(_) if bounds.min_rate.or(bounds.max_rate).is_some() => {
+            format!(
+                "{MIN_RATE} and {MAX_RATE} bound a search for a rate; leave them out with {FOR}"
+            )
+        }
+        Some(_) => return Ok(()),
+        None if requires_throughput => {
+            format!(
+                "search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor"
+            )
+        }
+        None if plan.load.requests.is_some() => {
+            format!("each step of a search lasts {DURATION}; leave out {REQUESTS}")
+        }
+        None if bounds
+            .min_rate
+            .zip(bounds.max_rate)
+            .is_some_and(|(min, max)| min > max) =>
+        {
+            format!("{MIN_RATE} is above {MAX_RATE}; swap them")
+        }
+        None => return Ok(()),
+    };
+    Err(Error::Usage(refusal))
+}

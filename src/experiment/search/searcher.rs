@@ -1,0 +1,385 @@
+//! Runs the steps of one search, and says what they showed.
+
+use std::time::Duration;
+
+use super::ladder::{Found, Ladder, Rounding, Trier};
+use super::{Bounds, FIRST_RATE, Sought, Subject};
+use crate::analysis::{gate, rate};
+use crate::error::{Error, Exit, Result};
+use crate::experiment::cores::Cores;
+use crate::experiment::{Executor, is_client_bound, run_labelled, words};
+use crate::plan::Plan;
+use crate::plan::load::{self, DEFAULT_DURATION};
+use crate::plan::requirement::Metric;
+use crate::plan::setting::{CONNECTIONS, DURATION, RATE};
+use crate::plan::units::grouped;
+use crate::results::answers::{SearchStep, Unit};
+use crate::results::run::Limit;
+use crate::results::{ResultFile, Run, Search, Status};
+
+const RATE_CLIMB: f64 = 4.0;
+/// Gentler, so that the steps also draw the curve.
+const VALUE_CLIMB: f64 = 2.0;
+/// A step with fewer operations than this says nothing.
+const FEWEST_OPERATIONS: f64 = 10.0;
+/// When a smaller share of the rate was served, a failure is no fluke.
+const OVERLOADED: f64 = 0.8;
+/// Nor is it when the hit rate falls short by this much.
+const HIT_RATE_LUCK: f64 = 0.003;
+const REST: Duration = Duration::from_millis(100);
+const DRAIN_ATTEMPTS: usize = 3;
+
+/// Why a search has no answer.
+pub enum Stop {
+    Mistake(Error),
+    Early(String),
+}
+
+pub struct Searcher<'a> {
+    executor: &'a mut dyn Executor,
+    plan: &'a Plan,
+    sought: Option<&'a Sought>,
+    cores: Option<&'a Cores>,
+    ladder: Ladder,
+    file: &'a mut ResultFile,
+    search: Search,
+}
+
+fn rate_ladder(plan: &Plan, bounds: Bounds) -> Ladder {
+    let duration = plan.load.duration.unwrap_or(DEFAULT_DURATION);
+    let hardest = bounds.max_rate.unwrap_or(load::MAX_RATE);
+    let floor = (FEWEST_OPERATIONS / duration.as_seconds())
+        .ceil()
+        .min(plan.load.rate.unwrap_or(load::MAX_RATE));
+    let easiest = bounds.min_rate.unwrap_or(floor).min(hardest);
+    let first = plan.load.rate.unwrap_or(FIRST_RATE).clamp(easiest, hardest);
+    Ladder {
+        first,
+        easiest,
+        hardest,
+        climb: RATE_CLIMB,
+        precision: bounds.precision,
+        rounding: Rounding::Digits,
+    }
+}
+
+/// It climbs from the lowest value, as the highest may be too costly to try, or fail by excess.
+fn value_ladder(sought: &Sought, precision: f64) -> Ladder {
+    let rounding = match sought.unit {
+        Unit::Count => Rounding::Whole,
+        Unit::Bytes => Rounding::Bytes(sought.grain),
+        Unit::Seconds => Rounding::Digits,
+    };
+    Ladder {
+        first: sought.low,
+        easiest: sought.high,
+        hardest: sought.low,
+        climb: VALUE_CLIMB,
+        precision,
+        rounding,
+    }
+}
+
+impl Trier for Searcher<'_> {
+    type Stop = Stop;
+
+    fn step(&mut self, at: f64, confirming: bool) -> Result<bool, Stop> {
+        let mut labels = self.search.labels.clone();
+        let mut plan = match self.sought {
+            Some(sought) => {
+                // No value may profit from the data that another left.
+                self.executor.restart();
+                labels.insert(sought.option.clone(), sought.unit.write(at));
+                (sought.plan_at)(at).map_err(|cause| Stop::Early(cause.to_string()))?
+            }
+            None => {
+                self.drain();
+                labels.insert(RATE.name().into(), at.to_string());
+                let mut plan = self.plan.clone();
+                plan.load.rate = Some(at);
+                plan.load.duration.get_or_insert(DEFAULT_DURATION);
+                plan
+            }
+        };
+        self.cores.inspect(|cores| cores.give_to(&mut plan));
+        let run = run_labelled(self.executor, &plan, labels, self.file).map_err(Stop::Mistake)?;
+        // A backlog that grows would break any limit in the end, so a step must also keep its rate.
+        let passed = run.is_sample()
+            && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
+            && rate::was_kept(&run);
+        let has_worked = self.runs().any(|run| run.ledger.ok > 0);
+        let is_broken = run.has_failed() || (run.ledger.errors > 0 && !has_worked);
+        // With too small a value, a server may not even take the prefill.
+        let is_pointless =
+            run.unsupported || (self.sought.is_none() && is_broken && run.ledger.ok == 0);
+        let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
+            Some("it was interrupted".into())
+        } else {
+            is_pointless.then(|| words::trouble(&run))
+        };
+        if run.status != Status::Interrupted {
+            self.search.steps.push(SearchStep {
+                rate: plan.load.rate,
+                ops_per_second: run.ops_per_second,
+                latency_us: run.latency_us,
+                passed,
+                confirming,
+                value: self.sought.map(|_| at),
+                hit_rate: run.hit_rate,
+                memory_bytes: run.memory_bytes(),
+            });
+        }
+        self.file.runs.push(run);
+        self.file.search = Some(self.search.clone());
+        self.executor.record(self.file, None);
+        stop.map_or(Ok(passed), |cause| Err(Stop::Early(cause)))
+    }
+
+    fn failed_narrowly(&self) -> bool {
+        let Some(run) = self.file.runs.last() else {
+            return false;
+        };
+        let is_far_off = |metric, limit: f64| match metric {
+            Metric::Percentile(_) | Metric::Mean => run.latency_us.p10 > Some(limit / 1e3),
+            Metric::Ops => run.ops_per_second < Some(OVERLOADED * limit),
+            Metric::HitRate => run.hit_rate < Some(limit - HIT_RATE_LUCK),
+            Metric::ErrorShare | Metric::ErrorCount => false,
+        };
+        let is_served = run.plan.load.rate.is_none() || rate::share_served(run) >= OVERLOADED;
+        let mut requirements = self.plan.requirements.iter();
+        run.ledger.ok > 0
+            && is_served
+            && !requirements.any(|required| is_far_off(required.metric, required.limit))
+    }
+}
+
+impl<'a> Searcher<'a> {
+    pub fn new(
+        executor: &'a mut dyn Executor,
+        subject: &'a Subject,
+        bounds: Bounds,
+        cores: Option<&'a Cores>,
+        file: &'a mut ResultFile,
+    ) -> Searcher<'a> {
+        let (plan, sought) = (&subject.plan, subject.sought.as_ref());
+        let search = Search {
+            requirements: plan.requirements.iter().map(ToString::to_string).collect(),
+            conclusion: "The search has not ended.".into(),
+            option: sought.map(|sought| sought.option.clone()),
+            unit: sought.map(|sought| sought.unit),
+            labels: subject.labels.clone(),
+            ..Search::default()
+        };
+        let ladder = sought.map_or_else(
+            || rate_ladder(plan, bounds),
+            |sought| value_ladder(sought, bounds.precision),
+        );
+        Searcher {
+            executor,
+            plan,
+            sought,
+            cores,
+            ladder,
+            file,
+            search,
+        }
+    }
+
+    /// Leaves what it found as the file's `search`.
+    pub fn run(mut self) -> Result<()> {
+        let ladder = self.ladder;
+        match ladder.find(&mut self) {
+            Ok(found) => self.conclude(found),
+            Err(Stop::Mistake(error)) => return Err(error),
+            Err(Stop::Early(cause)) => {
+                let best = if self.sought.is_some() {
+                    "smallest value"
+                } else {
+                    "highest rate"
+                };
+                let so_far = self.unconfirmed().map_or(String::new(), |at| {
+                    format!(
+                        " The {best} that passed, unconfirmed, was {}.",
+                        self.name(at)
+                    )
+                });
+                self.search.conclusion = format!("The search has no answer: {cause}.{so_far}");
+            }
+        }
+        self.file.search = Some(self.search);
+        Ok(())
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.search.runs(&self.file.runs)
+    }
+
+    fn name(&self, at: f64) -> String {
+        self.sought
+            .map_or_else(|| words::rate(at), |sought| sought.unit.write(at))
+    }
+
+    /// The hardest step that passed when last tried, short of every one that failed when last tried.
+    fn unconfirmed(&self) -> Option<f64> {
+        let steps = &self.search.steps;
+        let is_latest = |&(at, step): &(usize, &SearchStep)| {
+            steps[at + 1..]
+                .iter()
+                .all(|later| later.tried() != step.tried())
+        };
+        let latest = || {
+            steps
+                .iter()
+                .enumerate()
+                .filter(is_latest)
+                .map(|(_, step)| step)
+        };
+        let stands =
+            |&at: &f64| latest().all(|step| step.passed || self.ladder.is_easier(at, step.tried()));
+        let harder = |a, b| if self.ladder.is_easier(a, b) { b } else { a };
+        latest()
+            .map(SearchStep::tried)
+            .filter(stands)
+            .reduce(harder)
+    }
+
+    /// A run waits for its replies, but a server may still be working on those that it gave up on.
+    fn drain(&mut self) {
+        let Some(last) = self.runs().last() else {
+            return;
+        };
+        if last.ledger.lost > 0 {
+            let mut one = self.plan.clone();
+            (one.load.requests, one.load.rate, one.load.duration) = (Some(1), None, None);
+            (one.load.arrivals, one.load.warmup) = Default::default();
+            one.workload.events.clear();
+            for _ in 0..DRAIN_ATTEMPTS {
+                if self
+                    .executor
+                    .run(&one)
+                    .is_ok_and(|run| run.ledger.lost == 0)
+                    || self.executor.is_interrupted()
+                {
+                    break;
+                }
+            }
+        }
+        self.executor.pause(REST);
+    }
+
+    /// The tightest limit on latency, in microseconds.
+    fn latency_limit(&self) -> Option<f64> {
+        let limits = self
+            .plan
+            .requirements
+            .iter()
+            .filter(|requirement| requirement.metric.is_latency());
+        limits
+            .map(|requirement| requirement.limit / 1e3)
+            .reduce(f64::min)
+    }
+
+    /// Whether the generator was out of CPU, or its own lateness broke a limit that the server kept.
+    fn is_generators_fault(&self, run: &Run) -> bool {
+        let figures = run
+            .send_lag_us
+            .p99
+            .zip(run.service_time_us.p99)
+            .zip(self.latency_limit());
+        is_client_bound(run)
+            || figures.is_some_and(|((lag, service), limit)| service < limit && lag > limit / 2.0)
+    }
+
+    fn conclude(
+        &mut self,
+        Found {
+            answer,
+            failed,
+            has_backed_off,
+        }: Found,
+    ) {
+        let steps = || self.search.steps.iter().zip(self.runs());
+        let limits = self.search.requirements.join(" and ");
+        let at_answer = || steps().filter(|(step, _)| Some(step.tried()) == answer);
+        let record = format!(
+            "in {} of {} steps",
+            at_answer().filter(|(step, _)| step.passed).count(),
+            at_answer().count()
+        );
+        let mut conclusion = match (answer.map(|at| self.name(at)), self.sought) {
+            (Some(rate), None) => format!("{rate} keeps {limits}, {record}."),
+            (Some(value), Some(sought)) => format!(
+                "The smallest {} that keeps {limits} is {value}, {record}.",
+                sought.option
+            ),
+            (None, None) => format!("No rate keeps {limits}."),
+            (None, Some(sought)) => format!("No {} in the range keeps {limits}.", sought.option),
+        };
+        let failure = steps()
+            .filter(|(step, _)| Some(step.tried()) == failed && !step.passed)
+            .last();
+        // A hit rate does not depend on how fast the generator is.
+        let is_about_speed = |run: &Run| {
+            let mut gates = self.plan.requirements.iter().zip(&run.requirements);
+            !gates.any(|(required, gate)| required.metric == Metric::HitRate && !gate.met)
+        };
+        let generator_bound =
+            failure.is_some_and(|(_, run)| is_about_speed(run) && self.is_generators_fault(run));
+        match failure {
+            Some((step, run)) => {
+                let lead = if answer.is_some() { "At" } else { "Even at" };
+                conclusion += &format!(
+                    " {lead} {}, {}.",
+                    self.name(step.tried()),
+                    self.shortfall(run)
+                );
+                if generator_bound {
+                    conclusion += " The generator was the limit, so the server may do more; \
+                                   give it more cores, or cores of its own.";
+                } else if answer.is_some()
+                    && self.sought.is_none()
+                    && run.bottleneck.verdict == Limit::RoundTrip
+                {
+                    conclusion += &format!(
+                        " Every connection was waiting for a reply; more {CONNECTIONS} may carry more."
+                    );
+                }
+            }
+            None if self.sought.is_some() => {
+                conclusion += " That is where the range begins, so less may do."
+            }
+            None => conclusion += " That is the highest rate allowed, so the server may do more.",
+        }
+        if has_backed_off {
+            conclusion += &format!(
+                " Steps near the limit passed and failed by turns, so the search backed off; \
+                 a longer {DURATION} or a quieter machine would tell more."
+            );
+        }
+        let search = &mut self.search;
+        (search.generator_bound, search.conclusion) = (generator_bound, conclusion);
+        *(if self.sought.is_some() {
+            &mut search.value
+        } else {
+            &mut search.rate
+        }) = answer;
+    }
+
+    fn shortfall(&self, run: &Run) -> String {
+        match run.requirements.iter().find(|gate| !gate.met) {
+            _ if run.has_failed() => words::trouble(run),
+            Some(gate) => format!("{} was missed ({})", gate.requirement, gate.measured),
+            None if gate::is_broken(run) => {
+                format!(
+                    "{} operations or deliveries failed",
+                    grouped(gate::failures(run))
+                )
+            }
+            None if rate::share_served(run) < 0.99 => format!(
+                "only {:.0}% of the rate was served",
+                (rate::share_served(run) * 100.0).floor()
+            ),
+            None => "a backlog was left at the end".into(),
+        }
+    }
+}

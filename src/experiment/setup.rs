@@ -1,0 +1,42 @@
+//! Whether two runs were made alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::analysis::merge::flatten;
+use crate::results::Run;
+
+/// What differs in how two runs were made, apart from which server they were aimed at.
+pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
+    let [ours, theirs] = [ours, theirs].map(|run| {
+        let (mut plan, machine) = (run.plan.clone(), &run.environment);
+        (plan.workload.seed, plan.load.start_at) = (0, None);
+        if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
+            // The key prefix is random for each run, like the seed.
+            plan.workload.keys.prefix.clear();
+        }
+        let setup = serde_json::json!({
+            "load": plan.load, "workload": plan.workload, "clients": plan.clients,
+            "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
+                       "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},
+            "machine": {"cpu": machine.cpu, "cores": machine.cores, "io": machine.io, "threads": machine.threads},
+        });
+        let mut fields = BTreeMap::new();
+        flatten("", setup, &mut fields);
+        fields
+    });
+    let paths: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
+    let describe = |path: &String| {
+        let [a, b] =
+            [&ours, &theirs].map(|side| side.get(path).map_or("unset".into(), ToString::to_string));
+        if a.len() + b.len() < 80 {
+            format!("{path} {a} against {b}")
+        } else {
+            path.clone()
+        }
+    };
+    paths
+        .into_iter()
+        .filter(|path| ours.get(*path) != theirs.get(*path))
+        .map(describe)
+        .collect()
+}

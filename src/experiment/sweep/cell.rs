@@ -1,0 +1,134 @@
+//! The trials of one test at one point of a sweep, taken together.
+
+use super::Point;
+use crate::analysis::{gate, rate};
+use crate::experiment::pair::pooled_ledger;
+use crate::experiment::stats::{Estimate, RISK};
+use crate::experiment::words;
+use crate::plan::Plan;
+use crate::plan::requirement::Metric;
+use crate::report::figures;
+use crate::results::answers::Cell;
+use crate::results::{Latencies, Ledger, Run, Status};
+
+/// One test at one point.
+pub struct CellRuns {
+    /// Its index among the point's tests. Cells with the same index are ranked together.
+    pub test: usize,
+    pub summary: Cell,
+    /// Its runs' places in the result file.
+    pub runs: Vec<usize>,
+    pub estimate: Option<Estimate>,
+    pub has_errors: bool,
+    /// The fixed rate, if there is one.
+    pub rate: Option<f64>,
+    pub kept_rate: bool,
+    /// Cells of one heat took short turns with each other.
+    pub heat: usize,
+    /// Of each trial.
+    pub throughputs: Vec<f64>,
+    /// Of all its trials.
+    pub ledger: Ledger,
+    pub requires_hits: bool,
+}
+
+impl CellRuns {
+    pub fn all_of(point: &Point) -> Vec<CellRuns> {
+        let cell = |(test, plan): (usize, &Plan)| CellRuns {
+            test,
+            summary: Cell {
+                name: plan.redacted().name,
+                test: test as u32,
+                labels: point.labels.clone(),
+                ..Cell::default()
+            },
+            runs: Vec::new(),
+            estimate: None,
+            has_errors: false,
+            rate: plan.load.rate,
+            kept_rate: false,
+            heat: 0,
+            throughputs: Vec::new(),
+            ledger: Ledger::default(),
+            requires_hits: plan
+                .requirements
+                .iter()
+                .any(|required| required.metric == Metric::HitRate),
+        };
+        point.plans.iter().enumerate().map(cell).collect()
+    }
+
+    pub fn count(&mut self, all: &[Run]) {
+        let runs = || self.runs.iter().map(|&at| &all[at]);
+        let samples = || runs().filter(|run| run.is_sample());
+        let mut pooled = Latencies::default();
+        samples()
+            .filter_map(|run| run.latencies().ok())
+            .for_each(|latencies| pooled.add(&latencies));
+        let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
+        // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
+        let kept = samples().filter(|run| rate::was_kept(run)).count();
+        self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
+        self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
+        let judged = runs()
+            .filter(|run| run.status != Status::Interrupted && !run.plan.requirements.is_empty());
+        let meets = |run: &Run| run.is_sample() && run.requirements.iter().all(|gate| gate.met);
+        self.summary.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
+        let estimate = Estimate::mean(&throughputs);
+        // A trial with no success has no logarithm.
+        let plain_mean = throughputs.iter().sum::<f64>() / throughputs.len() as f64;
+        self.estimate = estimate;
+        let cell = &mut self.summary;
+        cell.trials = samples().count() as u32;
+        cell.ops_per_second = estimate
+            .map(Estimate::value)
+            .or(Some(plain_mean).filter(|mean| mean.is_finite()));
+        (cell.low, cell.high) = estimate
+            .and_then(|estimate| estimate.interval(RISK))
+            .unzip();
+        cell.latency_us = pooled.summary();
+        cell.failed = runs().map(Run::shortfall).sum();
+        let mean = |read: fn(&Run) -> Option<f64>| {
+            let values: Option<Vec<_>> = samples().map(read).collect();
+            Estimate::mean(&values?).map(Estimate::value)
+        };
+        cell.memory_bytes = mean(|run| run.memory_bytes().map(|bytes| bytes as f64));
+        cell.bytes_per_key = mean(|run| run.bytes_per_key);
+        cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
+        let ledger = pooled_ledger(samples());
+        cell.hit_rate = ledger.hit_rate();
+        (self.ledger, self.throughputs) = (ledger, throughputs);
+    }
+
+    pub fn cache_figures(&self) -> String {
+        let hits = format!(
+            "{} hits",
+            figures::or_unknown(self.summary.hit_rate, figures::share)
+        );
+        self.summary.memory_bytes.map_or(hits.clone(), |bytes| {
+            format!("{hits} in {}", figures::bytes(bytes))
+        })
+    }
+
+    pub fn throughput(&self) -> f64 {
+        self.summary.ops_per_second.unwrap_or(0.0)
+    }
+
+    pub fn place(&self) -> String {
+        let labels: Vec<_> = self
+            .summary
+            .labels
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        labels.join(", ")
+    }
+
+    pub fn figures(&self) -> String {
+        format!(
+            "{} with p99 {}",
+            words::rate(self.throughput()),
+            words::time_if_known(self.summary.latency_us.p99)
+        )
+    }
+}

@@ -1,0 +1,57 @@
+//! When a worker's turn is over.
+
+use crate::generator::load_threads::Turn;
+use crate::plan::Span;
+use crate::system::clock::Instant;
+
+/// An operation that has waited this many times the latest latency is stalled.
+const STALL_LATENCIES: u64 = 10;
+
+#[derive(Debug)]
+pub struct TurnState {
+    turn: Turn,
+    began: Instant,
+    review_at: Instant,
+    is_over: bool,
+}
+
+impl Default for TurnState {
+    /// A turn that never ends.
+    fn default() -> TurnState {
+        TurnState::new(Instant::ZERO, Turn::until(Instant::NEVER))
+    }
+}
+
+impl TurnState {
+    pub fn new(began: Instant, turn: Turn) -> TurnState {
+        TurnState {
+            turn,
+            began,
+            review_at: turn.until,
+            is_over: false,
+        }
+    }
+
+    /// When to call `review`.
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.review_at
+    }
+
+    /// Nothing new starts then.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    /// A turn goes on while an operation is stalled. Holding the others back for it would make one
+    /// slow operation pass for a stall of them all.
+    pub fn review(&mut self, now: Instant, latency: Option<Span>, oldest_send: Option<Instant>) {
+        let is_stalled = latency.zip(oldest_send).is_some_and(|(latency, sent)| {
+            now - sent > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD)
+        });
+        let is_too_short = !self.is_over && self.turn.is_too_short(now - self.began, latency);
+        self.is_over = !is_stalled && !is_too_short;
+        self.review_at = now + Turn::REVIEW_PERIOD;
+    }
+}

@@ -1,0 +1,162 @@
+//! What sweeps, comparisons, searches and explanations concluded.
+
+pub mod comparison;
+pub mod explanation;
+pub mod search;
+mod sentence;
+pub mod side_names;
+pub mod sweep;
+
+use super::setup;
+use crate::report::document::{Block, Facts, Section, Text, Tone};
+use crate::report::figures::{self, UNKNOWN, plural};
+use crate::results::answers::Stop;
+use crate::results::labels::AGAINST;
+use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
+
+#[derive(Clone, Copy)]
+pub enum Answer<'a> {
+    Comparisons(&'a [Comparison]),
+    Sweep(&'a Sweep),
+    /// Those of the result.
+    Searches,
+    Explanation(&'a Explanation),
+}
+
+/// Each answer that the result holds, with its description.
+pub fn sections(result: &ResultFile) -> Vec<(Answer<'_>, Section)> {
+    let answers = [
+        (!result.comparisons.is_empty()).then_some(Answer::Comparisons(&result.comparisons)),
+        result.sweep.as_ref().map(Answer::Sweep),
+        result.search.as_ref().map(|_| Answer::Searches),
+        result.explanation.as_ref().map(Answer::Explanation),
+    ];
+    let describe = |answer| {
+        let mut section = match answer {
+            Answer::Comparisons(_) => comparison::describe(result),
+            Answer::Sweep(found) => sweep::describe(found),
+            Answer::Searches => search::describe(result),
+            Answer::Explanation(found) => explanation::describe(found),
+        };
+        section.verdicts.extend(unfinished(&result.runs));
+        let mut shared = setup::shared_facts(&subjects(result));
+        add_method(&mut shared, result);
+        section
+            .blocks
+            .splice(..0, (!shared.0.is_empty()).then_some(Block::Facts(shared)));
+        (answer, section)
+    };
+    answers.into_iter().flatten().map(describe).collect()
+}
+
+/// The runs that the answer speaks of. An explanation also makes runs for a baseline,
+/// and a search goes past the limit on purpose.
+pub fn subjects(result: &ResultFile) -> Vec<&Run> {
+    let is_baseline = |run: &Run| {
+        result.explanation.is_some() && run.labels.get(AGAINST).is_some_and(|what| what != "real")
+    };
+    let mut past_limit = Vec::new();
+    for search in result.searches() {
+        let steps = search.steps.iter().zip(search.runs(&result.runs));
+        past_limit.extend(
+            steps
+                .filter(|(step, _)| search.is_past_answer(step))
+                .map(|(_, run)| run),
+        );
+    }
+    let is_past_limit = |run: &Run| past_limit.iter().any(|&past| std::ptr::eq(past, run));
+    result
+        .runs
+        .iter()
+        .filter(|run| !is_baseline(run) && !is_past_limit(run))
+        .collect()
+}
+
+/// How the runs shared the machine, and why they stopped.
+fn add_method(facts: &mut Facts, result: &ResultFile) {
+    let Some(procedure) = &result.procedure else {
+        return;
+    };
+    let in_turns = || {
+        result
+            .runs
+            .iter()
+            .filter_map(|run| run.seconds.zip(run.turns))
+    };
+    let (seconds, turns) = in_turns().fold((0.0, 0), |sum, (seconds, turns)| {
+        (sum.0 + seconds, turns.saturating_add(sum.1))
+    });
+    let short =
+        (turns > 0).then(|| format!("{} on average", figures::seconds(seconds / turns as f64)));
+    match (short, &procedure.whole_runs_because) {
+        (Some(short), Some(reason)) => {
+            facts.add("turns", format!("{short}, or whole runs where {reason}"))
+        }
+        (Some(short), None) => facts.add("turns", short),
+        (None, Some(reason)) => facts.add(
+            "turns",
+            format!("whole runs, since in short turns {reason}"),
+        ),
+        (None, None) => {}
+    }
+    match procedure.stopped {
+        Some(Stop::Decided) => facts.add("stopped", "when the answer was clear"),
+        Some(Stop::Budget) => facts.add("stopped", "when the budget was spent"),
+        Some(Stop::Trials) | None => {}
+    }
+}
+
+pub fn is_experiment(result: &ResultFile) -> bool {
+    !result.comparisons.is_empty()
+        || result.sweep.is_some()
+        || result.search.is_some()
+        || result.explanation.is_some()
+}
+
+/// The first is the answer, and the others qualify it.
+fn findings(sentences: &[String]) -> Vec<Text> {
+    let tones = [Tone::Strong]
+        .into_iter()
+        .chain(std::iter::repeat(Tone::Plain));
+    tones
+        .zip(sentences)
+        .map(|(tone, sentence)| tone.of(sentence))
+        .collect()
+}
+
+fn unfinished(runs: &[Run]) -> Vec<Text> {
+    let mut texts = Vec::new();
+    let failed: Vec<_> = runs
+        .iter()
+        .filter(|run| run.status == Status::Failed && !run.unsupported)
+        .collect();
+    if let Some(first) = failed.first() {
+        let cause = first
+            .failure
+            .as_deref()
+            .map(|cause| format!(": {cause}"))
+            .unwrap_or_default();
+        texts.push(Tone::Bad.of(format!(
+            "{} of {} failed{cause}",
+            failed.len(),
+            plural(runs.len() as u64, "run")
+        )));
+    }
+    if runs.iter().any(|run| run.status == Status::Interrupted) {
+        texts.push(Tone::Caution.of("Interrupted: this covers only the part that ran."));
+    }
+    texts
+}
+
+pub fn interval(low: Option<f64>, high: Option<f64>, write: fn(f64) -> String) -> String {
+    low.zip(high).map_or(UNKNOWN.into(), |(low, high)| {
+        format!("{}–{}", write(low), write(high))
+    })
+}
+
+fn trials(counts: impl Iterator<Item = u32> + Clone) -> String {
+    match (counts.clone().min().unwrap_or(0), counts.max().unwrap_or(0)) {
+        (fewest, most) if fewest == most => plural(most, "trial"),
+        (fewest, most) => format!("{fewest} to {most} trials"),
+    }
+}

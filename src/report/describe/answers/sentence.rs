@@ -1,0 +1,330 @@
+//! A comparison of one test in a sentence that can stand alone.
+
+use crate::report::figures::{self, or_unknown};
+use crate::results::Comparison;
+use crate::results::answers::{Figure, Verdict};
+
+/// From here on a change reads better as a factor.
+const LARGE_RATIO: f64 = 2.0;
+
+/// `rows` are those of one test and one candidate.
+pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
+    let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
+    let is_paced = row(Figure::P99).is_some_and(|row| row.main);
+    let (lead, rest) = match is_paced {
+        true => (
+            Figure::P99,
+            [
+                Figure::P50,
+                Figure::Throughput,
+                Figure::HitRate,
+                Figure::ServerCpu,
+                Figure::Memory,
+            ]
+            .as_slice(),
+        ),
+        false => (
+            Figure::Throughput,
+            [Figure::P99, Figure::HitRate, Figure::Memory].as_slice(),
+        ),
+    };
+    let Some((lead, ratio)) = row(lead).and_then(|lead| Some((lead, lead.ratio?))) else {
+        return format!("{candidate} could not be compared with {baseline}.");
+    };
+    if let Some(work) = unequal_work(lead, row(Figure::HitRate), baseline, candidate) {
+        return format!(
+            "{}, but that does not count: {work}.",
+            change(lead, ratio, baseline, candidate)
+        );
+    }
+    let Some((low, high)) = lead.low.zip(lead.high) else {
+        return format!(
+            "{}, but that could be noise: it takes more trials to tell.",
+            change(lead, ratio, baseline, candidate)
+        );
+    };
+    let opening = match (lead.verdict, is_paced) {
+        (Verdict::Better | Verdict::Worse, _) => {
+            format!(
+                "{} ({})",
+                change(lead, ratio, baseline, candidate),
+                range(ratio, low, high)
+            )
+        }
+        (Verdict::Same, false) => format!(
+            "{candidate} serves the same as {baseline} (within {})",
+            reach(low, high)
+        ),
+        (Verdict::Same, true) => format!(
+            "{candidate} has the same p99 as {baseline} (within {})",
+            reach(low, high)
+        ),
+        (Verdict::Inconclusive, _) => match (at_worst(lead), is_paced) {
+            (Some(bound), false) => format!(
+                "{candidate} is {bound} than {baseline} (and at most {} faster)",
+                bound_of(high)
+            ),
+            (Some(bound), true) => format!(
+                "{candidate} has a p99 {bound} than {baseline} (and at most {} lower)",
+                bound_of(low)
+            ),
+            (None, _) => format!(
+                "the {} of {candidate} and {baseline} is too noisy to compare",
+                lead.title()
+            ),
+        },
+    };
+    let mut details: Vec<_> = rest
+        .iter()
+        .filter_map(|&figure| detail(row(figure)?))
+        .collect();
+    match (details.pop(), details.join(", ")) {
+        (None, _) => format!("{opening}."),
+        (Some(only), others) if others.is_empty() => format!("{opening}, with {only}."),
+        (Some(last), others) => format!("{opening}, with {others} and {last}."),
+    }
+}
+
+/// How much worse an undecided row can be, as in "no more than 2% slower".
+pub fn at_worst(row: &Comparison) -> Option<String> {
+    let (low, high) = row
+        .low
+        .zip(row.high)
+        .filter(|&(low, high)| high / low < 10.0)?;
+    Some(match row.figure() {
+        Figure::Throughput => format!("no more than {} slower", bound_of(low.min(1.0))),
+        Figure::HitRate => format!("no more than {} lower", bound_of(low.min(1.0))),
+        _ => format!("no more than {} higher", bound_of(high.max(1.0))),
+    })
+}
+
+fn unequal_work(
+    lead: &Comparison,
+    hits: Option<&Comparison>,
+    baseline: &str,
+    candidate: &str,
+) -> Option<String> {
+    let share = |value| or_unknown(value, figures::share);
+    let differs = |a: Option<f64>, b: Option<f64>| a.zip(b).map_or(0.0, |(a, b)| (a - b).abs());
+    let failure_gap = differs(lead.baseline_failed, lead.candidate_failed);
+    let hits = hits.filter(|hits| differs(hits.baseline_value, hits.candidate_value) > failure_gap);
+    lead.withheld.then(|| match hits {
+        Some(hits) => format!(
+            "{} of its reads hit, against {} on {baseline}",
+            share(hits.candidate_value),
+            share(hits.baseline_value)
+        ),
+        None => format!(
+            "{} of operations did not succeed on {candidate}, and {} on {baseline}",
+            share(lead.candidate_failed),
+            share(lead.baseline_failed)
+        ),
+    })
+}
+
+fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> String {
+    let size = size(ratio, decimals(lead));
+    match (lead.figure(), ratio) {
+        (Figure::Throughput, LARGE_RATIO..) => {
+            format!("{candidate} serves {size} as much as {baseline}")
+        }
+        (Figure::Throughput, 1.0..) => format!("{candidate} serves {size} more than {baseline}"),
+        (Figure::Throughput, _) => format!("{candidate} serves {size} less than {baseline}"),
+        (_, LARGE_RATIO..) => format!("{candidate} has {size} the p99 of {baseline}"),
+        (_, 1.0..) => format!("{candidate} has a p99 {size} higher than {baseline}"),
+        _ => format!("{candidate} has a p99 {size} lower than {baseline}"),
+    }
+}
+
+/// What a lesser row adds, if anything.
+fn detail(row: &Comparison) -> Option<String> {
+    let (figure, ratio) = (row.figure(), row.ratio.filter(|_| !row.withheld));
+    let is_latency = matches!(figure, Figure::P50 | Figure::P99);
+    let name = if figure == Figure::ServerCpu {
+        "server CPU"
+    } else {
+        row.title()
+    };
+    match row.verdict {
+        _ if figure == Figure::HitRate => {
+            let [ours, theirs] = [row.candidate_value, row.baseline_value]
+                .map(|rate| or_unknown(rate, figures::share));
+            let differs =
+                row.candidate_hits_less || matches!(row.verdict, Verdict::Better | Verdict::Worse);
+            differs.then(|| format!("{ours} hits against {theirs}"))
+        }
+        Verdict::Same => {
+            (is_latency || figure == Figure::ServerCpu).then(|| format!("the same {name}"))
+        }
+        Verdict::Inconclusive if is_latency && !row.withheld => {
+            Some(format!("a {name} {}", at_worst(row)?))
+        }
+        Verdict::Inconclusive => None,
+        Verdict::Better | Verdict::Worse => {
+            let size = size(ratio?, 0);
+            Some(match (ratio?, is_latency) {
+                (LARGE_RATIO.., _) => format!("{size} the {name}"),
+                (1.0.., true) => format!("a {name} {size} higher"),
+                (_, true) => format!("a {name} {size} lower"),
+                (1.0.., false) => format!("{size} more {name}"),
+                (_, false) => format!("{size} less {name}"),
+            })
+        }
+    }
+}
+
+/// Whole percents would hide a narrow interval.
+fn decimals(row: &Comparison) -> usize {
+    row.low
+        .zip(row.high)
+        .map_or(0, |(low, high)| decimals_between(low, high))
+}
+
+fn decimals_between(low: f64, high: f64) -> usize {
+    usize::from(high - low < 0.015 || (low - 1.0).abs().min((high - 1.0).abs()) < 0.01)
+}
+
+/// How far a ratio is from 1: `4%`, or `2.3 times`.
+fn size(ratio: f64, decimals: usize) -> String {
+    match ratio {
+        LARGE_RATIO.. => format!("{} times", factor(ratio)),
+        ..0.01 => "over 99%".into(),
+        _ => format!("{:.decimals$}%", (ratio - 1.0).abs() * 100.0),
+    }
+}
+
+fn factor(ratio: f64) -> String {
+    if ratio < 10.0 {
+        format!("{ratio:.1}")
+    } else {
+        format!("{ratio:.0}")
+    }
+}
+
+fn range(ratio: f64, low: f64, high: f64) -> String {
+    let percent = |end: f64| {
+        format!(
+            "{:.*}%",
+            decimals_between(low, high),
+            (end - 1.0).abs() * 100.0
+        )
+    };
+    match ratio {
+        LARGE_RATIO.. => format!("{} to {}", factor(low), factor(high)),
+        1.0.. => format!("{} to {}", percent(low), percent(high)),
+        _ => format!("{} to {}", percent(high), percent(low)),
+    }
+}
+
+/// An end's distance from 1, rounded away from it so that the bound holds.
+fn bound_of(end: f64) -> String {
+    match ((end - 1.0).abs() * 1000.0 - 1e-6).ceil().abs() / 10.0 {
+        percent @ ..1.0 => format!("{percent}%"),
+        percent => format!("{}%", percent.ceil()),
+    }
+}
+
+fn reach(low: f64, high: f64) -> String {
+    bound_of(high.max(2.0 - low))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Figure::{HitRate, Memory, P50, P99, ServerCpu, Throughput};
+    use super::Verdict::{Better, Inconclusive, Same, Worse};
+    use super::*;
+
+    fn row(figure: Figure, verdict: Verdict, [low, ratio, high]: [f64; 3]) -> Comparison {
+        let [low, ratio, high] = [low, ratio, high].map(Some);
+        Comparison {
+            metric: figure.name().into(),
+            verdict,
+            low,
+            ratio,
+            high,
+            ..Comparison::default()
+        }
+    }
+
+    fn said(rows: &[Comparison]) -> String {
+        of(&rows.iter().collect::<Vec<_>>(), "A", "B")
+    }
+
+    #[test]
+    fn each_verdict_reads_as_a_sentence() {
+        let gain = [
+            row(Throughput, Better, [1.03, 1.04, 1.05]),
+            row(P99, Same, [0.98, 1.0, 1.02]),
+            row(Memory, Better, [0.87, 0.88, 0.89]),
+        ];
+        assert_eq!(
+            said(&gain),
+            "B serves 4% more than A (3% to 5%), with the same p99 and 12% less memory."
+        );
+        for (verdict, ends, sentence) in [
+            (
+                Worse,
+                [0.948, 0.951, 0.954],
+                "B serves 4.9% less than A (4.6% to 5.2%).",
+            ),
+            (
+                Better,
+                [2.1, 2.3, 2.5],
+                "B serves 2.3 times as much as A (2.1 to 2.5).",
+            ),
+            (
+                Same,
+                [0.989, 1.0, 1.005],
+                "B serves the same as A (within 2%).",
+            ),
+            (
+                Inconclusive,
+                [0.98, 1.02, 1.061],
+                "B is no more than 2% slower than A (and at most 7% faster).",
+            ),
+            (
+                Inconclusive,
+                [0.1, 1.0, 10.0],
+                "the throughput of B and A is too noisy to compare.",
+            ),
+        ] {
+            assert_eq!(said(&[row(Throughput, verdict, ends)]), sentence);
+        }
+    }
+
+    #[test]
+    fn at_a_fixed_rate_it_speaks_of_latency_and_cpu() {
+        let rows = [
+            row(Throughput, Same, [0.999, 1.0, 1.001]),
+            row(P50, Inconclusive, [0.97, 1.0, 1.04]),
+            Comparison {
+                main: true,
+                ..row(P99, Better, [0.85, 0.88, 0.92])
+            },
+            row(ServerCpu, Worse, [1.1, 1.2, 1.3]),
+        ];
+        assert_eq!(
+            said(&rows),
+            "B has a p99 12% lower than A (8% to 15%), with a p50 no more than 4% higher and 20% more server CPU."
+        );
+    }
+
+    #[test]
+    fn a_lead_from_less_work_is_no_win() {
+        let rows = [
+            Comparison {
+                withheld: true,
+                ..row(Throughput, Inconclusive, [1.9, 1.94, 1.98])
+            },
+            Comparison {
+                baseline_value: Some(1.0),
+                candidate_value: Some(0.08),
+                ..row(HitRate, Worse, [0.08; 3])
+            },
+        ];
+        assert_eq!(
+            said(&rows),
+            "B serves 94% more than A, but that does not count: 8.0% of its reads hit, against 100% on A."
+        );
+    }
+}
