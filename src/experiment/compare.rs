@@ -1,7 +1,7 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
 use super::looks::{self, Look};
-use super::method::{self, Contender, Method, Turns};
+use super::method::{self, Contender, Method, Placed, Turns};
 use super::pair::Rules;
 use super::regression::{self, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
@@ -19,9 +19,9 @@ const BUDGET: Span = Span::seconds(40);
 const USUAL_TRIALS: u32 = 6;
 /// In short turns a trial's noise is mostly its processes' luck, so many brief trials tell more
 /// than a few long ones.
-const BRIEF_RUN: Span = Span::SECOND;
+const BRIEF_RUN: Span = Span::millis(500);
 /// A brief run needs this many operations for its p99.
-const BRIEF_RUN_OPERATIONS: f64 = 1000.0;
+const BRIEF_RUN_OPERATIONS: u64 = 1000;
 
 /// One thing to compare. Its name differs from those of the others.
 #[derive(Debug, Clone)]
@@ -107,14 +107,14 @@ impl<'a> Trials<'a> {
         ) {
             turns.give_up(obstacle);
         }
-        let has_enough = |plan: &Plan| {
-            plan.load
-                .rate
-                .is_none_or(|rate| rate * BRIEF_RUN.as_seconds() >= BRIEF_RUN_OPERATIONS)
-        };
+        let names_no_length =
+            |plan: &Plan| plan.load.requests.is_none() && plan.load.duration.is_none();
         Ok(Trials {
             is_brief: turns.are_short()
-                && sides.iter().flat_map(|side| &side.plans).all(has_enough),
+                && sides
+                    .iter()
+                    .flat_map(|side| &side.plans)
+                    .any(names_no_length),
             executor,
             sides,
             tests,
@@ -151,10 +151,14 @@ impl<'a> Trials<'a> {
             // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
             self.executor.restart();
             let contenders: Vec<_> = order.iter().map(|&side| self.contender(side)).collect();
-            if let Some(runs) =
-                self.turns
-                    .run_trial(self.executor, &contenders, true, &self.file)?
+            if let Some(runs) = self
+                .turns
+                .run_trial(self.executor, &contenders, 1, &self.file)?
             {
+                if self.is_brief && self.done == 0 && were_too_brief(&runs) {
+                    self.is_brief = false;
+                    return self.take_one();
+                }
                 let mut is_whole = true;
                 for placed in runs {
                     is_whole &= self.keep(order[placed.contender], placed.test, placed.run);
@@ -231,6 +235,19 @@ impl<'a> Trials<'a> {
         let is_decided = |row| is_decided(row, self.question.limit);
         (is_looking && self.file.comparisons.iter().all(is_decided)).then_some(Stop::Decided)
     }
+}
+
+/// Whether nothing is wrong with these runs, except that one has too few operations.
+fn were_too_brief(runs: &[Placed]) -> bool {
+    let runs = || {
+        runs.iter()
+            .map(|placed| &placed.run)
+            .filter(|run| !run.unsupported)
+    };
+    runs().all(|run| run.is_sample() && run.shortfall() == 0)
+        && runs().any(|run| {
+            run.plan.load.duration == Some(BRIEF_RUN) && run.ledger.ok < BRIEF_RUN_OPERATIONS
+        })
 }
 
 /// For sides that took turns through this many whole trials.

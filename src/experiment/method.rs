@@ -90,7 +90,7 @@ impl Turns {
         &mut self,
         executor: &mut dyn Executor,
         contenders: &[Contender],
-        needs_all: bool,
+        failures_to_stop: usize,
         so_far: &ResultFile,
     ) -> Result<Option<Vec<Placed>>> {
         let length = if let Turn::Of(length) = self.turn {
@@ -116,20 +116,26 @@ impl Turns {
                     places.push(place);
                 }
             }
-            let runs =
-                match executor.run_in_turns(&entrants, &names, TurnRules { length, needs_all }) {
-                    Ok(runs) => runs,
-                    Err(Halt::Refused(_, error)) if so_far.runs.is_empty() && placed.is_empty() => {
-                        return Err(error);
-                    }
-                    Err(Halt::Refused(at, error)) => {
-                        vec![(at, refused_run(&entrants[at].plan, error))]
-                    }
-                    Err(Halt::Obstacle(obstacle)) => {
-                        self.give_up(obstacle);
-                        return Ok(None);
-                    }
-                };
+            let runs = match executor.run_in_turns(
+                &entrants,
+                &names,
+                TurnRules {
+                    length,
+                    failures_to_stop,
+                },
+            ) {
+                Ok(runs) => runs,
+                Err(Halt::Refused(_, error)) if so_far.runs.is_empty() && placed.is_empty() => {
+                    return Err(error);
+                }
+                Err(Halt::Refused(at, error)) => {
+                    vec![(at, refused_run(&entrants[at].plan, error))]
+                }
+                Err(Halt::Obstacle(obstacle)) => {
+                    self.give_up(obstacle);
+                    return Ok(None);
+                }
+            };
             for (at, mut run) in runs {
                 run.labels.extend(names[at].clone());
                 placed.push(Placed {
@@ -138,8 +144,8 @@ impl Turns {
                     run,
                 });
             }
-            if executor.is_interrupted()
-                || (needs_all && placed.iter().any(|one| one.run.has_failed()))
+            let mut stretches = placed.split(|one| !one.run.has_failed());
+            if executor.is_interrupted() || stretches.any(|failed| failed.len() >= failures_to_stop)
             {
                 break;
             }

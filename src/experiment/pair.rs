@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::looks::Look;
 use super::setup::setup_changes;
-use super::stats::{Estimate, RISK};
+use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
 use crate::analysis::warming::hit_rate_noise;
@@ -89,6 +89,29 @@ impl TestPair<'_> {
             .map(|runs| pooled_ledger(runs.iter().copied()))
     }
 
+    /// The share of its rival's memory that this side could save by doing fewer operations alone.
+    fn memory_saved_by_doing_less(&self, side: usize) -> f64 {
+        let ledgers = self.ledgers();
+        let undone = 1.0 - ledgers[side].ok as f64 / ledgers[1 - side].ok.max(1) as f64;
+        let written = |run: &&Run| {
+            let growth = run.server.as_ref()?.memory_growth_bytes? as f64;
+            let with_warmup = 1.0 + run.warmup_seconds.unwrap_or(0.0) / run.seconds?;
+            Some((growth * with_warmup / run.memory_bytes()? as f64).clamp(0.0, 1.0))
+        };
+        undone * median(self.samples[1 - side].iter().filter_map(written)).unwrap_or(0.0)
+    }
+
+    /// Whether the side did as much work as its rival, as far as that could explain its lead.
+    fn has_earned_lead(&self, side: usize, figure: Figure, ratio: f64) -> bool {
+        let (failed, ledgers) = (self.failed_shares(), self.ledgers());
+        let lead = 1.0 - ratio.min(1.0 / ratio);
+        // Latency counts successes only, so a side must not win by failing its slow operations.
+        failed[side] - failed[1 - side] <= FAILURE_GAP
+            && (figure == Figure::HitRate || !hits_less(&ledgers[side], &ledgers[1 - side]))
+            && (!matches!(figure, Figure::Memory | Figure::BytesPerKey)
+                || lead > self.memory_saved_by_doing_less(side))
+    }
+
     /// Where both sides are given one rate, throughput only repeats it.
     fn is_main(&self, figure: Figure) -> bool {
         let rate = self.runs().next().and_then(|run| run.plan.load.rate);
@@ -150,17 +173,9 @@ impl TestPair<'_> {
 
         let [baseline_failed, candidate_failed] = self.failed_shares();
         let [ours, theirs] = self.ledgers();
-        let hits_count = figure != Figure::HitRate;
-        // Latency counts successes only, so a side must not win by failing its slow operations.
-        let is_fair = match verdict {
-            Some(Verdict::Better) => {
-                candidate_failed - baseline_failed <= FAILURE_GAP
-                    && !(hits_count && hits_less(&theirs, &ours))
-            }
-            Some(Verdict::Worse) => {
-                baseline_failed - candidate_failed <= FAILURE_GAP
-                    && !(hits_count && hits_less(&ours, &theirs))
-            }
+        let is_fair = match verdict.zip(ratio) {
+            Some((Verdict::Better, ratio)) => self.has_earned_lead(1, figure, ratio.value()),
+            Some((Verdict::Worse, ratio)) => self.has_earned_lead(0, figure, ratio.value()),
             _ => (baseline_failed - candidate_failed).abs() <= FAILURE_GAP,
         };
         // A hit rate may be zero, which has no logarithm.

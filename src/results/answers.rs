@@ -233,10 +233,16 @@ impl Search {
         self.value.or(self.rate)
     }
 
-    /// Whether the step asked more than the answer does.
-    pub fn is_past_answer(&self, step: &SearchStep) -> bool {
-        self.value.is_some_and(|value| step.tried() < value)
-            || self.rate.is_some_and(|rate| step.tried() > rate)
+    /// Its runs that asked more than the answer does.
+    pub fn runs_past_answer<'a>(&'a self, all: &'a [Run]) -> impl Iterator<Item = &'a Run> {
+        let is_past = |(at, run): &(usize, &Run)| match self.value {
+            Some(value) => self.steps.get(*at).is_some_and(|step| step.tried() < value),
+            None => self.rate.is_some() && run.plan.load.rate > self.rate,
+        };
+        self.runs(all)
+            .enumerate()
+            .filter(is_past)
+            .map(|(_, run)| run)
     }
 
     /// Its runs among those of the result, in the order of its steps.

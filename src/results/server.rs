@@ -36,6 +36,8 @@ pub struct ServerStats {
     pub commands: Vec<ServerCommand>,
     /// Over several nodes, that of the busiest.
     pub busiest_thread: Option<BusiestThread>,
+    /// During the run.
+    pub memory_growth_bytes: Option<i64>,
 }
 
 /// The thread that comes nearest to limiting a server. Figures are percentages of the time.

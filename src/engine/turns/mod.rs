@@ -40,8 +40,8 @@ pub struct Entrant {
 pub struct TurnRules {
     /// Chosen from the load when absent.
     pub length: Option<Span>,
-    /// Whether a run that cannot begin leaves the others pointless.
-    pub needs_all: bool,
+    /// So many runs in a row that cannot begin leave the others pointless.
+    pub failures_to_stop: usize,
 }
 
 /// Why there are no runs.
@@ -85,7 +85,7 @@ impl Observer for Tagged<'_> {
     }
 }
 
-/// Returns each run with its entrant's index. If one cannot begin and `needs_all`, it is the only one.
+/// Returns each run with its entrant's index. If it stops for runs that cannot begin, there are no others.
 pub fn run(
     sessions: &mut [Session],
     entrants: &[Entrant],
@@ -109,16 +109,18 @@ pub fn run(
 
     let sessions = Frozen(sessions);
     let mut memory = Memory::new(entrants);
-    let mut seats = Vec::new();
+    let (mut seats, mut failures) = (Vec::new(), 0);
     for (at, entrant) in entrants.iter().enumerate() {
         memory.check(at)?;
         let session = &mut sessions.0[entrant.session];
         session.spawned().inspect(|spawned| spawned.thaw());
         let prepared = session.prepare(&entrant.plan, &mut Tagged(at, observe));
         let prepared = prepared.map_err(|refusal| Halt::Refused(at, refusal))?;
-        if rules.needs_all && prepared.is_over() && !prepared.run().unsupported {
-            return Ok(vec![(at, session.finish(prepared, &mut ()))]);
-        }
+        failures = if prepared.is_over() && !prepared.run().unsupported {
+            failures + 1
+        } else {
+            0
+        };
         // What its prefill left a server to do belongs in its own turns. But nodes that are frozen
         // through another side's long prefill would take each other for dead.
         if entrant.plan.target.layout != Layout::Cluster {
@@ -129,6 +131,12 @@ pub fn run(
             prepared,
             shares_server: false,
         });
+        if failures == rules.failures_to_stop {
+            return Ok(finish(
+                seats.into_iter().enumerate().skip(at + 1 - failures),
+                sessions.0,
+            ));
+        }
     }
 
     // One server may go by several addresses.
@@ -171,13 +179,7 @@ pub fn run(
             memory.check(entrants.len())?;
         }
     }
-    let finish = |(at, seat): (usize, Seat)| {
-        (
-            at,
-            sessions.0[seat.entrant.session].finish(seat.prepared, &mut ()),
-        )
-    };
-    let runs: Vec<_> = seats.into_iter().enumerate().map(finish).collect();
+    let runs = finish(seats.into_iter().enumerate(), sessions.0);
     let has_expired_keys = |run: &Run| {
         run.server
             .as_ref()
@@ -190,6 +192,20 @@ pub fn run(
         return Err(Obstacle::Expiry.into());
     }
     Ok(runs)
+}
+
+fn finish<'a>(
+    seats: impl Iterator<Item = (usize, Seat<'a>)>,
+    sessions: &mut [Session],
+) -> Vec<(usize, Run)> {
+    seats
+        .map(|(at, seat)| {
+            (
+                at,
+                sessions[seat.entrant.session].finish(seat.prepared, &mut ()),
+            )
+        })
+        .collect()
 }
 
 fn expected_length(plan: &Plan) -> Span {

@@ -107,7 +107,7 @@ pub fn run(
             let contenders: Vec<_> = order.iter().map(contender).collect();
             let mut made = match turns.are_short() {
                 true => turns
-                    .run_trial(executor, &contenders, false, &file)?
+                    .run_trial(executor, &contenders, ALL.len(), &file)?
                     .unwrap_or_default(),
                 false => Vec::new(),
             };

@@ -115,13 +115,10 @@ impl Ladder {
                 (Some(&passed), Some(failed)) => self.between(passed, failed),
             };
             match (next, passed.last()) {
-                (Some(at), known) => {
-                    // One hiccup far from the limit would cap the whole search. Near the limit,
-                    // a second try would only pass steps that cannot be confirmed.
-                    let is_far =
-                        known.is_none_or(|&known| !is_within(2.0 * self.precision, known, at));
+                (Some(at), _) => {
                     let mut passes = trier.step(at, false)?;
-                    if !passes && is_far && !has_disagreed && trier.failed_narrowly() {
+                    // One hiccup would cap the whole search.
+                    if !passes && !has_disagreed && trier.failed_narrowly() {
                         passes = trier.step(at, true)?;
                     }
                     if passes {

@@ -135,7 +135,7 @@ impl Rounds<'_> {
             self.last_point = None;
             if let Some(runs) =
                 self.turns
-                    .run_trial(self.executor, &contenders, false, &self.file)?
+                    .run_trial(self.executor, &contenders, FAILURES_TO_STOP, &self.file)?
             {
                 for placed in runs {
                     self.keep(heat[placed.contender].point, placed.test, placed.run);

@@ -310,6 +310,10 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
                 .max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))
         }),
         memory_bytes: pairs.iter().map(|(_, new)| new.memory).sum(),
+        memory_growth_bytes: pairs
+            .iter()
+            .map(|(old, new)| new.memory?.checked_signed_diff(old.memory?))
+            .sum(),
         evictions: grown(|sample| sample.evictions),
         expirations: grown(|sample| sample.expirations),
         hits: grown(|sample| sample.hits),

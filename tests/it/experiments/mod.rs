@@ -3,12 +3,16 @@
 
 mod compare;
 mod explain;
+mod fairness;
 mod gates;
 mod model;
 mod search;
 mod simulation;
+mod sizing;
 mod spawn;
+mod stopping;
 mod sweep;
+mod turns;
 
 #[track_caller]
 fn assert_near(found: impl Into<Option<f64>>, expected: f64, share: f64) {

@@ -18,8 +18,10 @@ pub struct Model<F> {
     pub records: Vec<ResultFile>,
     /// What the next runs in turns meet.
     pub obstacle: Option<Obstacle>,
+    /// Whether it takes `records`, for each of which the experiment concludes.
+    pub saves: bool,
     /// The time that all runs have taken.
-    pub spent: Span,
+    spent: Span,
     restarts: usize,
     is_interrupted: bool,
 }
@@ -31,6 +33,7 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
             history: Vec::new(),
             records: Vec::new(),
             obstacle: None,
+            saves: true,
             spent: Span::ZERO,
             restarts: 0,
             is_interrupted: false,
@@ -60,10 +63,15 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
             let run = self
                 .run(&entrant.plan)
                 .map_err(|refusal| Halt::Refused(at, refusal))?;
-            if rules.needs_all && run.has_failed() && run.ledger.due == 0 {
-                return Ok(vec![(at, run)]);
-            }
             runs.push((at, run));
+            let failures = runs
+                .iter()
+                .rev()
+                .take_while(|(_, run)| run.has_failed() && run.ledger.due == 0)
+                .count();
+            if failures == rules.failures_to_stop {
+                return Ok(runs.split_off(runs.len() - failures));
+            }
         }
         Ok(runs)
     }
@@ -77,10 +85,16 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
     }
 
     fn record(&mut self, so_far: &ResultFile, _: Option<usize>) {
-        self.records.push(ResultFile {
-            runs: Vec::new(),
-            ..so_far.clone()
-        });
+        if self.saves {
+            self.records.push(ResultFile {
+                runs: Vec::new(),
+                ..so_far.clone()
+            });
+        }
+    }
+
+    fn saves_next(&mut self) -> bool {
+        self.saves
     }
 
     fn is_interrupted(&self) -> bool {

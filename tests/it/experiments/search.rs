@@ -1,6 +1,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use respbench::error::Exit;
 use respbench::experiment::search::{self, Bounds, Subject};
 use respbench::plan::Plan;
@@ -93,6 +95,27 @@ fn neither_a_hiccup_nor_a_lucky_step_decides_the_answer() {
             assert_just_under(&search, 45_000.0);
         }
     }
+}
+
+#[test]
+fn a_search_on_a_machine_that_drifts_does_not_creep() {
+    let search = |seed| {
+        let (mut random, mut drift) = (Xoshiro256PlusPlus::seed_from_u64(seed), 0.0);
+        let server = |plan: &Plan| {
+            drift = 0.7 * drift + random.random_range(-0.25..0.25);
+            queue(plan, 50_000.0 * f64::exp(drift))
+        };
+        let (search, _) = find("p99<1ms", Bounds::default(), server);
+        assert!(
+            (15_000.0..80_000.0).contains(&search.rate.unwrap()),
+            "{}",
+            search.conclusion
+        );
+        search.steps.len()
+    };
+    let mut steps: Vec<_> = (0..200).map(search).collect();
+    steps.sort();
+    assert!(steps[100] <= 18 && steps[199] <= 28, "{steps:?}");
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn markdown_and_html_put_the_verdict_ahead_of_the_evidence() {
     for format in [Format::Markdown, Format::Html] {
         let text = render(&samples::comparison(&verbatim), format);
         assert!(
-            text.find("throughput better (+20.0%)").unwrap() < text.find("1.150–1.250").unwrap(),
+            text.find("new serves 20% more than old").unwrap() < text.find("1.150–1.250").unwrap(),
             "{format}"
         );
         assert!(

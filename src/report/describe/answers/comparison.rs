@@ -133,7 +133,11 @@ fn table(pair: &[&Comparison]) -> Table {
             } else {
                 interval(one.low, one.high, ratio).into()
             },
-            verdict_tone(one.verdict).of(one.verdict.name()),
+            verdict_tone(one.verdict).of(if one.withheld {
+                "unequal work"
+            } else {
+                one.verdict.name()
+            }),
         ];
         table.row(row.into_iter().skip(hidden));
     }

@@ -55,15 +55,10 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
     let is_baseline = |run: &Run| {
         result.explanation.is_some() && run.labels.get(AGAINST).is_some_and(|what| what != "real")
     };
-    let mut past_limit = Vec::new();
-    for search in result.searches() {
-        let steps = search.steps.iter().zip(search.runs(&result.runs));
-        past_limit.extend(
-            steps
-                .filter(|(step, _)| search.is_past_answer(step))
-                .map(|(_, run)| run),
-        );
-    }
+    let past_limit: Vec<_> = result
+        .searches()
+        .flat_map(|search| search.runs_past_answer(&result.runs))
+        .collect();
     let is_past_limit = |run: &Run| past_limit.iter().any(|&past| std::ptr::eq(past, run));
     result
         .runs

@@ -1,0 +1,152 @@
+//! Doing less work is not winning.
+
+use respbench::experiment::compare;
+use respbench::plan::Plan;
+use respbench::results::answers::{Figure, Verdict};
+use respbench::results::server::ServerStats;
+use respbench::results::{Comparison, ResultFile};
+
+use super::compare::{at_speed, sides, within};
+use super::model::{Model, trials};
+use crate::support::binary::warnings;
+use crate::support::respbench;
+
+const CACHE: &str =
+    "--spawn 'redis-server --maxmemory-policy allkeys-lru' -t get --prefill -r 5k -d 4kb -n 2000";
+
+fn row(file: &ResultFile, figure: Figure) -> &Comparison {
+    file.comparisons
+        .iter()
+        .find(|row| row.figure() == figure)
+        .unwrap()
+}
+
+#[test]
+fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
+    let output =
+        respbench("compare --vary server.maxmemory=64mb,4mb --trials 2 --fail-if-worse 99%")
+            .line(CACHE)
+            .json()
+            .run()
+            .exits(3)
+            .says("against 100.0% on server.maxmemory=64mb")
+            .says("warning[unequal-hits]");
+    let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    assert!(
+        file.comparisons
+            .iter()
+            .map(Comparison::figure)
+            .eq(Figure::ALL.iter().copied())
+    );
+    assert!(
+        file.comparisons
+            .iter()
+            .all(|row| row.verdict != Verdict::Better)
+    );
+    assert!(row(&file, Figure::HitRate).candidate_value < Some(0.2));
+    assert!(row(&file, Figure::Memory).candidate_value < Some(5e6));
+    assert!((4096.0..6000.0).contains(&row(&file, Figure::BytesPerKey).baseline_value.unwrap()));
+}
+
+#[test]
+fn nor_is_it_the_best_cell_of_a_sweep() {
+    let output = respbench("sweep --vary server.maxmemory=4mb,64mb --trials 1")
+        .line(CACHE)
+        .json()
+        .run()
+        .succeeds();
+    let sweep = serde_json::from_value::<ResultFile>(output.says("not ranked for speed").json())
+        .unwrap()
+        .sweep
+        .unwrap();
+    let [small, large] = &sweep.cells[..] else {
+        panic!("{sweep:?}")
+    };
+    assert!(!small.best && small.hit_rate < Some(0.2) && large.hit_rate == Some(1.0));
+    assert!(
+        Figure::ALL
+            .iter()
+            .all(|&figure| large.figure(figure).is_some()),
+        "{large:?}"
+    );
+}
+
+#[test]
+fn a_slower_side_saves_no_memory_by_writing_less() {
+    let memory = |candidate: u64, growth: i64| {
+        let mut model = Model::new(|plan: &Plan| {
+            let side = plan.target.db as usize;
+            let mut run = at_speed(plan, [1.0, 0.5][side]);
+            run.server = Some(ServerStats {
+                memory_bytes: Some([1000, candidate][side]),
+                memory_growth_bytes: Some(growth),
+                ..ServerStats::default()
+            });
+            run
+        });
+        let file = compare::live(
+            &mut model,
+            &sides(&["LPUSH a b"; 2]),
+            trials(2),
+            within(0.03),
+        )
+        .unwrap();
+        row(&file, Figure::Memory).verdict
+    };
+    assert_eq!(memory(600, 900), Verdict::Inconclusive);
+    assert_eq!(memory(300, 900), Verdict::Better);
+    assert_eq!(memory(600, 0), Verdict::Better);
+    assert_eq!(memory(1200, 900), Verdict::Worse);
+}
+
+#[test]
+fn a_cache_that_still_warms_is_named_unless_that_is_expected_or_waited_for() {
+    let run = |flags: &str| {
+        respbench("run --spawn redis-server --command 'GET __key__ ; SET __key__ x' -r 2k --rate 2k -n 2000")
+            .line(flags).json().run().succeeds().only_run()
+    };
+    assert!(warnings(&run("")).contains(&"still-warming"));
+
+    let expecting = run("--expect still-warming");
+    assert!(!warnings(&expecting).contains(&"still-warming"));
+    assert!(
+        expecting["notes"]
+            .to_string()
+            .contains("As expected (still-warming)")
+    );
+
+    let warm = run("--warmup auto");
+    assert!(
+        warm["hit_rate"].as_f64() > Some(0.9),
+        "{}",
+        warm["hit_rate"]
+    );
+    assert!((1.0..50.0).contains(&warm["warmup_seconds"].as_f64().unwrap()));
+}
+
+#[test]
+fn a_row_that_cannot_be_cleared_fails_only_on_request() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let mut speeds = [1.0, 1.2, 0.9].into_iter().cycle();
+    let mut model = Model::new(|plan: &Plan| at_speed(plan, speeds.next().unwrap()));
+    let file = compare::live(&mut model, &sides(&["GET a"; 2]), trials(4), within(0.03)).unwrap();
+    std::fs::write(
+        folder.path().join("a.json"),
+        serde_json::to_string(&file).unwrap(),
+    )
+    .unwrap();
+    let gate = |flags: &str| {
+        respbench("compare a.json")
+            .line(flags)
+            .current_dir(&folder)
+            .run()
+    };
+    gate("--fail-if-worse 5% --title 'Release <check>'")
+        .succeeds()
+        .says("no regression is proven")
+        .says("Release <check>");
+    gate("--fail-if-worse 5% --fail-if-unsure")
+        .exits(3)
+        .says("not cleared");
+    gate("--fail-if-unsure").exits(2).says("--fail-if-worse");
+}

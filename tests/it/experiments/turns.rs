@@ -1,0 +1,242 @@
+//! Short turns on real servers, and when they give way to whole runs.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::support::{Action, Mock, Output, Redis, respbench, wait_until};
+
+fn compare(flags: &str) -> Output {
+    respbench("compare --trials 2")
+        .line(flags)
+        .json()
+        .run()
+        .succeeds()
+}
+
+fn uris(servers: &[Mock]) -> String {
+    servers
+        .iter()
+        .map(|server| format!(" -u 127.0.0.1:{}", server.port()))
+        .collect()
+}
+
+fn took_turns(run: &Value) -> bool {
+    run["turns"].as_u64() > Some(0)
+}
+
+#[test]
+fn the_servers_get_their_requests_in_alternate_stretches() {
+    let stretches = |turn: &str| {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let servers = [0, 1].map(|side| {
+            let seen = seen.clone();
+            Mock::on("GET", move |_| {
+                seen.lock().unwrap().push(side);
+                Action::bulk("value")
+            })
+        });
+        compare(&format!(
+            "{} -t get -c 2 --rate 200 --duration 500ms --turn {turn}",
+            uris(&servers)
+        ));
+        let mut seen = seen.lock().unwrap().clone();
+        seen.dedup();
+        seen.len()
+    };
+    assert_eq!(stretches("run"), 3);
+    assert!(stretches("10ms") > 10);
+}
+
+#[test]
+fn every_kind_of_load_takes_turns_and_agrees_with_the_servers_counts() {
+    let twins = "--spawn redis-server --spawn redis-server";
+    let mut cases = vec![
+        (format!("{twins} -t incr -n 5000"), 4),
+        (
+            format!("{twins} -t incr -n 5000 --rate 20k --warmup 50ms"),
+            4,
+        ),
+        (
+            "--spawn redis-server -t set -n 5000 --vary pipeline=1,4,16".into(),
+            6,
+        ),
+        (
+            "--spawn redis-server --cluster -t set -n 5000 --vary pipeline=1,4".into(),
+            4,
+        ),
+        (
+            "--spawn memcached --spawn memcached -t get --prefill -r 100 -n 5000".into(),
+            4,
+        ),
+    ];
+    if cfg!(feature = "clients") {
+        cases.push((
+            "--spawn redis-server -n 5000 --vary library=fred,redis-rs".into(),
+            4,
+        ));
+    }
+    for (flags, count) in cases {
+        let runs = compare(&flags).runs();
+        assert_eq!(runs.len(), count, "{flags}");
+        for run in runs {
+            assert!(
+                took_turns(&run) && run["ledger"]["ok"] == 5000,
+                "{flags}: {}",
+                run["ledger"]
+            );
+            assert_eq!(run["reconciliation"]["agrees"], true, "{flags}");
+        }
+    }
+    for command in ["sweep --vary pipeline=1,2", "explain -c 1"] {
+        let output = respbench(command)
+            .line("--spawn redis-server -t set -n 500 --trials 1")
+            .json()
+            .run();
+        assert!(output.succeeds().runs().iter().all(took_turns), "{command}");
+    }
+}
+
+#[test]
+fn sides_on_one_server_are_each_charged_with_their_own_commands() {
+    let redis = Redis::start();
+    let flags = format!(
+        "-p {} -t get --prefill -r 100 --side '-n 3000' --side '-n 9000 -P 4'",
+        redis.port()
+    );
+    for run in compare(&flags).runs() {
+        let commands = run["server"]["commands"].as_array().unwrap();
+        let gets = commands
+            .iter()
+            .find(|command| command["name"] == "get")
+            .unwrap();
+        assert!(took_turns(&run));
+        assert_eq!(gets["calls"], run["ledger"]["ok"]);
+    }
+}
+
+#[test]
+fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
+    const STALL: Duration = Duration::from_secs(2);
+    let count = AtomicUsize::new(0);
+    let stalling = Mock::on("GET", move |_| match count.fetch_add(1, Ordering::SeqCst) {
+        50 => Action::bulk("value").after(STALL),
+        _ => Action::bulk("value"),
+    });
+    let servers = [Mock::usual(), stalling];
+    let runs = respbench("compare -t get -c 1 --rate 100 -n 300 --turn 10ms --trials 1")
+        .line(&uris(&servers))
+        .json()
+        .run()
+        .succeeds()
+        .runs();
+    let seconds =
+        |side: usize, statistic: &str| runs[side]["latency_us"][statistic].as_f64().unwrap() / 1e6;
+    assert!(runs.iter().all(took_turns));
+    // Two thirds of its operations fell due during the stall.
+    assert!(seconds(1, "p90") > 1.5 && seconds(1, "p50") > 0.3);
+    assert!(seconds(0, "max") < 1.5 && seconds(0, "p50") < 0.3);
+}
+
+#[test]
+fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
+    let redis = Redis::start();
+    let twins = "--spawn redis-server --spawn redis-server";
+    for (flags, reason) in [
+        (
+            format!("{twins} -t set --at 10ms:PING"),
+            "what an event starts",
+        ),
+        (format!("{twins} -t set --expiry 100ms"), "go on expiring"),
+        (
+            "--spawn redis-server --vary 'server.save=1 1,2 1' -t set".into(),
+            "saves by the clock",
+        ),
+        (
+            format!("-p {} --vary tests=set,get", redis.port()),
+            "each other's data",
+        ),
+    ] {
+        let output = compare(&format!("{flags} --duration 100ms -c 2"))
+            .says("whole runs, since")
+            .says(reason);
+        let runs = output.runs();
+        assert!(runs.len() == 4 && !runs.iter().any(took_turns), "{flags}");
+    }
+}
+
+#[test]
+fn a_server_that_saves_while_it_rests_gets_whole_runs() {
+    let servers = [
+        Redis::start(),
+        Redis::builder().args("--save '1 1'").start(),
+    ];
+    let [quiet, saving] = servers.each_ref().map(Redis::address);
+    // Each turn leaves the other server at rest for longer than its period.
+    let line = format!(
+        "compare -u {quiet} -u {saving} -t set -c 1 --rate 100 --duration 2s --turn 1.5s --trials 1"
+    );
+    let output = respbench(&line)
+        .json()
+        .run()
+        .succeeds()
+        .says("while it rested");
+    assert!(!output.runs().iter().any(took_turns));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_resting_server_is_frozen_and_does_not_outlive_a_kill() {
+    let notes = tempfile::TempDir::new().unwrap();
+    let mut command = respbench("compare -t set -c 1 --rate 50 --duration 60s --turn 20s");
+    for side in 0..2 {
+        let note = notes.path().join(side.to_string());
+        command = command.arg("--spawn").arg(format!(
+            "sh -c 'echo $$ > {}; exec redis-server --bind 127.0.0.1 --port {{port}}'",
+            note.display()
+        ));
+    }
+    let mut running = command.spawn();
+    let states = || {
+        [0, 1].map(|side| {
+            let id = std::fs::read_to_string(notes.path().join(side.to_string())).ok()?;
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", id.trim())).ok()?;
+            stat.rsplit_once(") ")?
+                .1
+                .chars()
+                .next()
+                .filter(|&state| state != 'Z')
+        })
+    };
+    wait_until(
+        "one of the two is frozen",
+        || matches!(states(), [Some(a), Some(b)] if (a == 'T') != (b == 'T')),
+    );
+    running.signal(rustix::process::Signal::KILL);
+    wait_until("both are gone", || states() == [None, None]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn all_sides_get_the_same_cores_apart_from_the_generator() {
+    let cores = |run: &Value| {
+        let plan = &run["plan"];
+        [&plan["load"]["cpus"], &plan["target"]["spawn"]["cpus"]]
+            .map(|list| list.as_array().unwrap().clone())
+    };
+    let twins = "--spawn redis-server --spawn redis-server -t ping -n 100";
+    let runs = compare(twins).runs();
+    let [generator, servers] = cores(&runs[0]);
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap().count() as usize;
+    assert!(runs.iter().all(|run| cores(run) == cores(&runs[0])));
+    assert!(generator.iter().all(|core| !servers.contains(core)));
+    assert_eq!(
+        generator.len() + servers.len(),
+        if allowed > 1 { allowed } else { 0 }
+    );
+
+    let unpinned = compare(&format!("{twins} --spawn-cpus none")).runs();
+    assert!(cores(&unpinned[0]).iter().all(Vec::is_empty));
+}
