@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints the figures of docs/clients.md as Markdown, in about three minutes.
+"""Prints the figures of docs/clients.md as Markdown, in about ten minutes.
 
 It starts its own servers on loopback, and needs redis-server and redis-cli.
 docs/clients.md says how to build the binaries.
@@ -21,14 +21,14 @@ from typing import Any
 
 TASKS, POOL = "10000", "15"
 LIBRARIES = ["fred", "redis-rs", "redis-rs-bb8"]
-ROW_TIME = ["--warmup", "300ms", "--duration", "1.5s"]
+TRIALS = ["--trials", "12", "--warmup", "300ms", "--duration", "1s"]
 PAIRS, PAIR_SECONDS = 15, 1.5
 
 Run = dict[str, Any]
 
 
 def output(*words: str) -> str:
-    done = subprocess.run(words, capture_output=True, text=True, timeout=60, check=False)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=900, check=False)
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr or done.stdout[-2000:]}")
     return done.stdout
@@ -97,26 +97,40 @@ def measure(binary: str, port: int, library: str, *flags: str) -> Run:
     return run
 
 
-def row(binary: str, port: int, library: str, setup: str, *flags: str) -> Run:
-    run = measure(binary, port, library, *ROW_TIME, *flags)
-    setup += "".join(f" ({note.rstrip('.').lower()})" for note in run["notes"] if "spans" in note)
-    latencies = " | ".join(f"{run['latency_us'][name] / 1000:,.1f}" for name in ["p50", "p99", "p99.9", "max"])
-    print(f"| {library} | {setup} | {run['ops_per_second']:,.0f} | {latencies} |", flush=True)
-    return run
+def table(binary: str, port: int, title: str, sides: dict[str, str], *flags: str) -> None:
+    """Compares the sides, which map a name to its flags, with the first."""
+    load = ["-p", str(port), "--tasks", TASKS, "--pool", POOL, *TRIALS, *flags, "--names", ",".join(sides)]
+    result = json.loads(output(binary, "compare", *load, *(f"--side={side}" for side in sides.values()), "--json", "-"))
+    if not all(run["reconciliation"]["agrees"] for run in result["runs"]):
+        sys.exit(f"{title}: the server's count differs from ours")
+    print(f"\n| {title} | Commands a second | Against the first | 95% interval | p50 ms | p99 ms |")
+    print("|---|--:|--:|--:|--:|--:|")
+    names = list(sides)
+    for name in names:
+        is_first = name == names[0]
+        rows = {row["metric"]: row for row in result["comparisons"] if is_first or row["candidate"] == name}
+        value = "baseline_value" if is_first else "candidate_value"
+        speed = rows["ops_per_second"]
+        ratio = "|" if is_first else f"{speed['ratio']:.2f} | {speed['low']:.2f}–{speed['high']:.2f}"
+        latencies = " | ".join(f"{rows[metric][value] / 1000:,.1f}" for metric in ["p50", "p99"])
+        print(f"| {name} | {speed[value]:,.0f} | {ratio} | {latencies} |", flush=True)
+    for warning in {one["message"] for run in result["runs"] for one in run["warnings"] if one["code"] == "tracing"}:
+        print(warning, file=sys.stderr)
 
 
-def tracing_rows(traced: str, port: int) -> None:
+def tracing_table(traced: str, port: int) -> None:
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.serve_forever, daemon=True).start()
         feature = measure(traced, port, "fred", "-n", "1")["environment"]["library"]["tracing-feature"]
-        row(traced, port, "fred", f"built with `{feature}`, not tracing")
-        otlp = f"otlp=http://127.0.0.1:{collector.server_port}"
-        for library in LIBRARIES[:2]:
-            row(traced, port, library, f"built with `{feature}`, `--trace otlp`", "--trace", otlp)
+        otlp = f"--trace otlp=http://127.0.0.1:{collector.server_port}"
+        sides = {"fred not tracing": "--library fred"}
+        sides |= {f"{library} with `--trace otlp`": f"--library {library} {otlp}" for library in LIBRARIES[:2]}
+        table(traced, port, f"Built with `{feature}`", sides)
         collector.shutdown()
 
 
-def harness_row(binary: str, bare: str, port: int, library: str, earlier: Run) -> None:
+def harness_row(binary: str, bare: str, port: int, library: str) -> None:
+    earlier = measure(binary, port, library, "--duration", "1s")
     requests, threads = str(int(earlier["ops_per_second"] * PAIR_SECONDS)), str(earlier["environment"]["threads"])
     ours: list[float] = []
     theirs: list[float] = []
@@ -142,24 +156,22 @@ def main() -> None:
 
     with ExitStack() as servers:
         port = start_redis(servers, clustered=False)
-        print("| Library | Setup | Commands a second | p50 ms | p99 ms | p99.9 ms | max ms |")
-        print("|---|---|--:|--:|--:|--:|--:|")
-        plain = {}
-        for library in ["raw", *LIBRARIES[:2]]:
-            plain[library] = row(binary, port, library, "auto-pipelining on")
-            row(binary, port, library, "auto-pipelining off", "--auto-pipeline", "off")
-        plain["redis-rs-bb8"] = row(binary, port, "redis-rs-bb8", "no PING at checkout")
-        row(binary, port, "redis-rs-bb8", "`--checkout-ping`", "--checkout-ping")
+        plain = {library: f"--library {library}" for library in LIBRARIES}
+        sides = {}
+        for library in [*LIBRARIES[:2], "raw"]:
+            sides[library] = f"--library {library}"
+            sides[f"{library} without auto-pipelining"] = f"--library {library} --auto-pipeline off"
+        sides["redis-rs-bb8"] = plain["redis-rs-bb8"]
+        sides["redis-rs-bb8 with `--checkout-ping`"] = "--library redis-rs-bb8 --checkout-ping"
+        table(binary, port, "One server", sides)
         with ExitStack() as nodes:
             entry = start_cluster(nodes)
-            for library in LIBRARIES:
-                row(binary, entry, library, "cluster of 3, each with a replica", "--cluster")
-            for library in LIBRARIES:
-                row(binary, entry, library, "GET from its replicas", "--cluster", "--read-from", "replica")
+            table(binary, entry, "A cluster of three with replicas", plain, "--cluster")
+            table(binary, entry, "GET from its replicas", plain, "--cluster", "--read-from", "replica")
         if arguments.traced:
-            tracing_rows(arguments.traced, port)
+            tracing_table(arguments.traced, port)
 
-        machine = plain["fred"]["environment"]
+        machine = measure(binary, port, "fred", "-n", "1")["environment"]
         server = f"{machine['server']['name']} {machine['server']['version']}"
         print(f"\n{machine['cpu']}, {machine['cores']} cores shared with {server}; ", end="")
         print(f"Tokio workers: {machine['threads']}.")
@@ -167,7 +179,7 @@ def main() -> None:
             print(f"\n| Library | Bare loop | respbench | Median cost | Range of {PAIRS} pairs |")
             print("|---|--:|--:|--:|--:|")
             for library in ["fred", "redis-rs-bb8"]:
-                harness_row(binary, arguments.bare, port, library, plain[library])
+                harness_row(binary, arguments.bare, port, library)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ const FEWEST_SLICES: usize = 4;
 /// share, and the hit rate, in points. A machine's own drift is no warming.
 const SETTLED_THROUGHPUT: f64 = 0.15;
 const SETTLED_HIT_RATE: f64 = 0.002;
+/// Where chance could hide a larger change in the hit rate, there are too few reads to tell.
+const HIDDEN_HIT_CHANGE: f64 = 0.02;
 /// The most of its growth that memory may make in the last quarter. Steady growth makes a quarter.
 const SETTLED_GROWTH: f64 = 0.05;
 /// Buffers alone move memory by this much.
@@ -25,13 +27,15 @@ pub enum Unsettled {
     Throughput,
     HitRate,
     Memory,
+    /// Nothing is seen to change, but the hit rate still might.
+    TooFewReads,
 }
 
 impl fmt::Display for Unsettled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Unsettled::Throughput => "throughput",
-            Unsettled::HitRate => "the hit rate",
+            Unsettled::HitRate | Unsettled::TooFewReads => "the hit rate",
             Unsettled::Memory => "memory",
         })
     }
@@ -82,7 +86,9 @@ pub fn unsettled(slices: &[Ledger], memory: &[u64]) -> Option<Unsettled> {
     {
         Some(Unsettled::Throughput)
     } else {
-        None
+        hit_change
+            .filter(|(_, noise)| 2.0 * noise > HIDDEN_HIT_CHANGE)
+            .map(|_| Unsettled::TooFewReads)
     }
 }
 
@@ -98,11 +104,11 @@ pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, load: &Load) -> 
             early * 100.0,
             late * 100.0
         ),
+        (None, None | Some(Unsettled::TooFewReads)) => return None,
         (None, Some(what)) => format!(
             "After {} of warm-up, {what} had not settled. {advice}",
             load.warmup
         ),
-        (None, None) => return None,
     };
     Some(Warning::new(Code::StillWarming, message))
 }
@@ -142,6 +148,18 @@ mod tests {
             (1..200).find(|&count| unsettled(&slices(filling, count), &[]).is_none());
         assert!((0.895..0.9).contains(&filling(settles_after.unwrap().into())));
         assert_eq!(unsettled(&slices(|_| 0.5, 4), &[]), None);
+    }
+
+    #[test]
+    fn a_few_reads_do_not_show_that_a_cache_has_settled() {
+        let few = Ledger {
+            ok: 500,
+            hits: Some(250),
+            misses: Some(250),
+            ..Ledger::default()
+        };
+        assert_eq!(unsettled(&[few; 4], &[]), Some(Unsettled::TooFewReads));
+        assert_eq!(unsettled(&[few; 48], &[]), None);
     }
 
     #[test]

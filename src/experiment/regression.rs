@@ -7,6 +7,9 @@ use crate::plan::units;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, ResultFile, Warning};
 
+/// The most of its hit rate that a cache is taken to lose by luck in what it evicts.
+const LUCK_IN_HITS: f64 = 0.02;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Limit {
     /// How much worse a figure may be, as a share.
@@ -64,7 +67,7 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     let mut gate = Gate::default();
     for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
         if row.figure() == Figure::HitRate {
-            gate.regressions.extend(lost_hits(row, limit));
+            gate.regressions.extend(lost_hits(row));
             continue;
         }
         gate.regressions.extend(added_failures(row));
@@ -108,10 +111,10 @@ fn added_failures(row: &Comparison) -> Option<String> {
     })
 }
 
-/// A small loss must also show from trial to trial, as a cache has luck in what it evicts.
-fn lost_hits(row: &Comparison, limit: f64) -> Option<String> {
+/// Whatever the limit, since that is one on speed. A small loss must also show from trial to trial.
+fn lost_hits(row: &Comparison) -> Option<String> {
     let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
-    let is_sure = row.verdict == Verdict::Worse || candidate < baseline * (1.0 - limit);
+    let is_sure = row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS;
     (row.candidate_hits_less && is_sure).then(|| {
         format!(
             "{} hits {:.1}% of its reads on {}, against {:.1}% on {}",

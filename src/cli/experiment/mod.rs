@@ -35,8 +35,8 @@ Each step lasts --duration, and --rate is where the climb starts. The default te
 Examples:
   respbench search --spawn redis-server --require 'p99<1ms'
   respbench search -p 6379 -t set --require 'p99.9<5ms' --arrivals poisson --duration 10s --max-rate 200k
-  respbench search -f examples/cache-aside.toml --spawn redis-server --require 'hit-rate>95%' \\
-      --for server.maxmemory=8mb..1gb --vary server.maxmemory-policy=allkeys-lru,allkeys-lfu";
+  respbench search -f examples/cache-size.toml --spawn redis-server --require 'hit-rate>95%' \\
+      --for server.maxmemory=8mb..256mb --vary server.maxmemory-policy=allkeys-lru,allkeys-lfu";
 
 const EXPLAIN_EXAMPLES: &str = "\
 Concurrency rises to --connections, the pipelined runs are --pipeline deep (16 unless given), and each

@@ -149,7 +149,7 @@ impl Ladder {
     }
 
     /// The limit moves with the machine's noise, so bisecting would creep after it. Each miss
-    /// doubles the distance instead.
+    /// lengthens the stride instead.
     fn back_off<T: Trier>(&self, trier: &mut T, mut failed: f64) -> Result<Found, T::Stop> {
         let mut margin = (2.0 * self.precision).max(0.1);
         while let Some(at) = self.towards(self.easiest, failed, 1.0 + margin) {
@@ -160,7 +160,7 @@ impl Ladder {
                     has_backed_off: true,
                 });
             }
-            (failed, margin) = (at, 2.0 * margin);
+            (failed, margin) = (at, 1.5 * margin);
         }
         Ok(Found {
             answer: None,

@@ -169,21 +169,16 @@ fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
 
 #[test]
 fn a_server_that_saves_while_it_rests_gets_whole_runs() {
-    let servers = [
-        Redis::start(),
-        Redis::builder().args("--save '1 1'").start(),
-    ];
-    let [quiet, saving] = servers.each_ref().map(Redis::address);
-    // Each turn leaves the other server at rest for longer than its period.
-    let line = format!(
-        "compare -u {quiet} -u {saving} -t set -c 1 --rate 100 --duration 2s --turn 1.5s --trials 1"
-    );
-    let output = respbench(&line)
-        .json()
-        .run()
-        .succeeds()
-        .says("while it rested");
-    assert!(!output.runs().iter().any(took_turns));
+    let slow_to_save = Redis::builder().args("--rdb-key-save-delay 60000000");
+    let servers = [Redis::start(), slow_to_save.start()];
+    let mut saving = servers[1].client();
+    saving.run("SET a b");
+    saving.run("BGSAVE");
+    let [first, second] = servers.each_ref().map(Redis::address);
+    let output = compare(&format!("-u {first} -u {second} -t set --duration 100ms"));
+    // This ends the child.
+    saving.run("FLUSHALL");
+    assert!(!output.says("while it rested").runs().iter().any(took_turns));
 }
 
 #[cfg(target_os = "linux")]

@@ -139,7 +139,7 @@ fn a_quiet_line_still_admits_what_went_wrong() {
 fn a_comparison_gives_its_verdict_its_evidence_and_each_warning_once() {
     let output = report(&samples::comparison(&verbatim), "")
         .says("GET: new serves 20% more than old (15% to 25%), with a p99 no more than 5% higher.")
-        .says("ops/s 1,000 1,200 1.200 1.150–1.250 better")
+        .says("GET ops/s 1,000 1,200 1.200 1.150–1.250 better")
         .says("p99 is no more than 5% higher (about 24 trials would settle it)")
         .says("appendonly no (absent)")
         .says("It was short. (also in 3 other runs)");

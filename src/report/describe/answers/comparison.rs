@@ -106,7 +106,7 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
 }
 
 fn table(pair: &[&Comparison]) -> Table {
-    let hidden = usize::from(pair.iter().all(|one| one.name == pair[0].name));
+    let hidden = usize::from(pair.iter().all(|one| is_named_by_sides(one)));
     let keys = ["test", "metric"]
         .map(|title| Role::Key.column(title))
         .into_iter()
