@@ -105,11 +105,17 @@ impl TestPair<'_> {
     fn has_earned_lead(&self, side: usize, figure: Figure, ratio: f64) -> bool {
         let (failed, ledgers) = (self.failed_shares(), self.ledgers());
         let lead = 1.0 - ratio.min(1.0 / ratio);
+        let saved = |side| self.memory_saved_by_doing_less(side);
+        let is_explained = match figure {
+            Figure::Memory => lead <= saved(side),
+            // Tables grow in steps, so fewer keys may cost more or less for each.
+            Figure::BytesPerKey => lead <= saved(0).max(saved(1)),
+            _ => false,
+        };
         // Latency counts successes only, so a side must not win by failing its slow operations.
         failed[side] - failed[1 - side] <= FAILURE_GAP
             && (figure == Figure::HitRate || !hits_less(&ledgers[side], &ledgers[1 - side]))
-            && (!matches!(figure, Figure::Memory | Figure::BytesPerKey)
-                || lead > self.memory_saved_by_doing_less(side))
+            && !is_explained
     }
 
     /// Where both sides are given one rate, throughput only repeats it.

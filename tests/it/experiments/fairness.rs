@@ -73,7 +73,7 @@ fn nor_is_it_the_best_cell_of_a_sweep() {
 
 #[test]
 fn a_slower_side_saves_no_memory_by_writing_less() {
-    let memory = |candidate: u64, growth: i64| {
+    let verdict = |figure: Figure, candidate: u64, growth: i64| {
         let mut model = Model::new(|plan: &Plan| {
             let side = plan.target.db as usize;
             let mut run = at_speed(plan, [1.0, 0.5][side]);
@@ -82,6 +82,7 @@ fn a_slower_side_saves_no_memory_by_writing_less() {
                 memory_growth_bytes: Some(growth),
                 ..ServerStats::default()
             });
+            run.bytes_per_key = run.memory_bytes().map(|bytes| bytes as f64 / 10.0);
             run
         });
         let file = compare::live(
@@ -91,8 +92,14 @@ fn a_slower_side_saves_no_memory_by_writing_less() {
             within(0.03),
         )
         .unwrap();
-        row(&file, Figure::Memory).verdict
+        row(&file, figure).verdict
     };
+    let per_key = |candidate, growth| verdict(Figure::BytesPerKey, candidate, growth);
+    assert_eq!(per_key(1200, 900), Verdict::Inconclusive);
+    assert_eq!(per_key(1200, 0), Verdict::Worse);
+    assert_eq!(per_key(3000, 900), Verdict::Worse);
+
+    let memory = |candidate, growth| verdict(Figure::Memory, candidate, growth);
     assert_eq!(memory(600, 900), Verdict::Inconclusive);
     assert_eq!(memory(300, 900), Verdict::Better);
     assert_eq!(memory(600, 0), Verdict::Better);
