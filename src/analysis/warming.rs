@@ -115,7 +115,11 @@ pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, load: &Load) -> 
 
 /// The hit rates of the first third and the last, if they lie further apart than chance explains.
 fn hit_rate_rise(slices: &[Ledger]) -> Option<(f64, f64)> {
-    // The last slice may hold only a few stragglers.
+    // A last slice of a few stragglers could be all of a brief run's last third.
+    let slices = match slices {
+        [whole @ .., last] if whole.last().is_some_and(|before| last.ok < before.ok / 4) => whole,
+        all => all,
+    };
     let third = slices.len().div_ceil(3);
     let (first, last) = (sum(&slices[..third]), sum(&slices[slices.len() - third..]));
     let (early, late) = (first.hit_rate()?, last.hit_rate()?);
@@ -169,6 +173,18 @@ mod tests {
         assert_eq!(unsettled(&steady, &growing), Some(Unsettled::Memory));
         let full: Vec<_> = (0..=8).map(|slice| (1000 + slice.min(4)) << 20).collect();
         assert_eq!(unsettled(&steady, &full), None);
+    }
+
+    #[test]
+    fn stragglers_do_not_hide_that_a_brief_run_was_warming() {
+        let mut brief = slices(|slice| 0.2 + slice / 5.0, 2);
+        brief.push(Ledger {
+            ok: 20,
+            hits: Some(10),
+            misses: Some(10),
+            ..Ledger::default()
+        });
+        assert_eq!(hit_rate_rise(&brief), Some((0.2, 0.4)));
     }
 
     #[test]

@@ -107,14 +107,14 @@ impl<'a> Trials<'a> {
         ) {
             turns.give_up(obstacle);
         }
-        let names_no_length =
-            |plan: &Plan| plan.load.requests.is_none() && plan.load.duration.is_none();
+        let plans = || sides.iter().flat_map(|side| &side.plans);
+        // Every run must keep a requirement, which many brief runs do less often than a few long ones.
+        let is_brief = turns.are_short()
+            && method.trials.is_none()
+            && plans().all(|plan| plan.requirements.is_empty())
+            && plans().any(|plan| plan.load.requests.is_none() && plan.load.duration.is_none());
         Ok(Trials {
-            is_brief: turns.are_short()
-                && sides
-                    .iter()
-                    .flat_map(|side| &side.plans)
-                    .any(names_no_length),
+            is_brief,
             executor,
             sides,
             tests,
@@ -165,8 +165,9 @@ impl<'a> Trials<'a> {
                 }
                 return Ok(is_whole);
             }
-            // All trials have one length.
-            self.is_brief &= self.done > 0;
+            // What spoilt this trial may have touched the earlier ones, and all must be made alike.
+            (self.is_brief, self.done, self.file) = (false, 0, ResultFile::new(Vec::new()));
+            return self.take_one();
         }
         for side in order {
             self.executor.restart();

@@ -19,13 +19,14 @@ pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>) {
 }
 
 impl Cores {
-    /// `None` if any plan chooses its own, or has a server that is not ours to place.
+    /// `None` if any plan chooses its own or has a server that is not ours to place, or if there
+    /// is not a core for each thread of the generator and of the servers.
     pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>) -> Option<Cores> {
         Cores::among(plans, &machine::allowed_cpus())
     }
 
     fn among<'a>(plans: impl Iterator<Item = &'a Plan>, cpus: &[usize]) -> Option<Cores> {
-        let mut for_generator = 0;
+        let (mut wanted, mut least, mut for_servers) = (0, 0, 1);
         for plan in plans {
             let spawn = plan.target.spawn.as_ref()?;
             if !plan.load.cpus.is_empty()
@@ -39,10 +40,14 @@ impl Cores {
             } else {
                 USUAL_THREADS.min(cpus.len() / 2)
             };
-            let threads = plan.load.threads.map_or(usual, |threads| threads as usize);
-            for_generator = for_generator.max(threads * plan.groups().len());
+            let threads = plan.load.threads.map(|threads| threads as usize);
+            wanted = wanted.max(threads.unwrap_or(usual) * plan.groups().len());
+            least = least.max(threads.unwrap_or(1) * plan.groups().len());
+            let server_threads = spawn::threads_asked(&spawn.command);
+            for_servers = for_servers.max(server_threads.saturating_mul(spawn.nodes as usize));
         }
-        (1..cpus.len()).contains(&for_generator).then(|| {
+        let for_generator = wanted.min(cpus.len().saturating_sub(for_servers));
+        (for_generator >= least.max(1)).then(|| {
             let (generator, servers) = cpus.split_at(for_generator);
             Cores {
                 generator: generator.to_vec(),
@@ -89,6 +94,18 @@ mod tests {
             cores(4, |plan| plan.load.threads = Some(3)),
             (vec![0, 1, 2], vec![3])
         );
+    }
+
+    #[test]
+    fn each_node_and_each_of_its_threads_has_a_core_or_nothing_is_pinned() {
+        let nodes = |plan: &mut Plan| plan.target.spawn.as_mut().unwrap().nodes = 3;
+        let threads = |plan: &mut Plan| {
+            plan.target.spawn.as_mut().unwrap().command = "redis-server --io-threads 3".into()
+        };
+        for change in [nodes, threads] {
+            assert_eq!(cores(4, change), (vec![0], vec![1, 2, 3]));
+            assert_eq!(cores(3, change), (Vec::new(), Vec::new()));
+        }
     }
 
     #[test]

@@ -116,33 +116,42 @@ impl Turns {
                     places.push(place);
                 }
             }
-            let runs = match executor.run_in_turns(
-                &entrants,
-                &names,
-                TurnRules {
-                    length,
-                    failures_to_stop,
-                },
-            ) {
-                Ok(runs) => runs,
-                Err(Halt::Refused(_, error)) if so_far.runs.is_empty() && placed.is_empty() => {
-                    return Err(error);
-                }
-                Err(Halt::Refused(at, error)) => {
-                    vec![(at, refused_run(&entrants[at].plan, error))]
-                }
-                Err(Halt::Obstacle(obstacle)) => {
-                    self.give_up(obstacle);
-                    return Ok(None);
-                }
+            let rules = TurnRules {
+                length,
+                failures_to_stop,
             };
-            for (at, mut run) in runs {
-                run.labels.extend(names[at].clone());
-                placed.push(Placed {
-                    contender: places[at],
+            let place = |contender, labels, mut run: Run| {
+                run.labels.extend::<Labels>(labels);
+                Placed {
+                    contender,
                     test,
                     run,
-                });
+                }
+            };
+            let mut refusals = 0;
+            while !entrants.is_empty() && refusals < failures_to_stop {
+                match executor.run_in_turns(&entrants, &names, rules) {
+                    Ok(runs) => {
+                        let runs = runs.into_iter();
+                        placed.extend(
+                            runs.map(|(at, run)| place(places[at], names[at].clone(), run)),
+                        );
+                        break;
+                    }
+                    Err(Halt::Refused(_, error)) if so_far.runs.is_empty() && placed.is_empty() => {
+                        return Err(error);
+                    }
+                    // The others go on without it.
+                    Err(Halt::Refused(at, error)) => {
+                        let run = refused_run(&entrants.remove(at).plan, error);
+                        placed.push(place(places.remove(at), names.remove(at), run));
+                        refusals += 1;
+                    }
+                    Err(Halt::Obstacle(obstacle)) => {
+                        self.give_up(obstacle);
+                        return Ok(None);
+                    }
+                }
             }
             let mut stretches = placed.split(|one| !one.run.has_failed());
             if executor.is_interrupted() || stretches.any(|failed| failed.len() >= failures_to_stop)

@@ -5,6 +5,7 @@
 pub mod compare;
 mod cores;
 pub mod explain;
+mod hits;
 mod looks;
 pub mod method;
 pub mod pair;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use super::hits::{HIT_GAP, Witness, hits_less, is_explained_by_fewer_writes};
 use super::looks::Look;
 use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
-use crate::analysis::warming::hit_rate_noise;
+
 use crate::plan::setting::TRIALS;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, Ledger, Run, Warning};
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
-/// The same for hit rates, beyond what chance explains.
-const HIT_GAP: f64 = 0.005;
+
 /// The share of a test's risk that goes to its main figures.
 const MAIN_SHARE: f64 = 0.6;
 
@@ -37,35 +37,55 @@ pub struct TestPair<'a> {
     pub samples: [Vec<&'a Run>; 2],
     /// When paired, how many runs after the baseline's each of the candidate's was started.
     pub gaps: Vec<f64>,
-}
-
-fn read(figure: Figure, run: &Run) -> Option<f64> {
-    match figure {
-        Figure::Throughput => run.ops_per_second,
-        Figure::P50 => run.latency_us.p50,
-        Figure::P99 => run.latency_us.p99,
-        Figure::HitRate => run.hit_rate,
-        Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
-        Figure::BytesPerKey => run.bytes_per_key,
-        Figure::ServerCpu => run.server_cpu_us_per_op,
-    }
-}
-
-pub fn pooled_ledger<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Ledger {
-    let mut total = Ledger::default();
-    runs.into_iter().for_each(|run| total.add(&run.ledger));
-    total
-}
-
-/// Whether `own` found fewer of its keys than `other`, beyond chance. A miss is less work than a hit.
-pub fn hits_less(own: &Ledger, other: &Ledger) -> bool {
-    let rates = own.hit_rate().zip(other.hit_rate());
-    rates
-        .zip(hit_rate_noise(own, other))
-        .is_some_and(|((own, other), noise)| other - own > HIT_GAP + 3.0 * noise)
+    /// The least share of the baseline's operations that the candidate did, in any of its tests.
+    pub least_work: f64,
 }
 
 impl TestPair<'_> {
+    fn read(&self, figure: Figure, run: &Run, witness: Witness) -> Option<f64> {
+        match figure {
+            Figure::Throughput => run.ops_per_second,
+            Figure::P50 => run.latency_us.p50,
+            Figure::P99 => run.latency_us.p99,
+            Figure::HitRate => witness.hit_rate(run),
+            Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
+            Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
+            Figure::BytesPerKey => run.bytes_per_key,
+            Figure::ServerCpu => run.server_cpu_us_per_op,
+        }
+    }
+
+    /// Whether the sides alternated on one server, whose memory then holds the data of both.
+    fn shares_memory(&self) -> bool {
+        let [Some(ours), Some(theirs)] = self.samples.each_ref().map(|runs| runs.first()) else {
+            return false;
+        };
+        let (target, other) = (&ours.plan.target, &theirs.plan.target);
+        let begin_empty = self
+            .runs()
+            .all(|run| run.plan.workload.flush && run.turns.is_none())
+            && target.database() == other.database();
+        !begin_empty
+            && !self.gaps.is_empty()
+            && !target.is_private()
+            && target
+                .addresses
+                .iter()
+                .any(|address| other.addresses.contains(address))
+    }
+
+    /// The candidate's operations as a share of the baseline's, for each run.
+    pub fn work_share(&self) -> f64 {
+        let [ours, theirs] = self.samples.each_ref().map(|runs| {
+            runs.iter().map(|run| run.ledger.ok as f64).sum::<f64>() / runs.len() as f64
+        });
+        theirs / ours
+    }
+
+    fn evictions(&self, side: usize) -> u64 {
+        let runs = self.samples[side].iter();
+        runs.filter_map(|run| run.server.as_ref()?.evictions).sum()
+    }
     pub fn trials(&self) -> usize {
         self.samples[0].len().min(self.samples[1].len())
     }
@@ -84,9 +104,10 @@ impl TestPair<'_> {
     }
 
     fn ledgers(&self) -> [Ledger; 2] {
+        let witness = Witness::of(self.runs());
         self.samples
             .each_ref()
-            .map(|runs| pooled_ledger(runs.iter().copied()))
+            .map(|runs| witness.pooled(runs.iter().copied()))
     }
 
     /// The share of its rival's memory that this side could save by doing fewer operations alone.
@@ -107,7 +128,9 @@ impl TestPair<'_> {
         let lead = 1.0 - ratio.min(1.0 / ratio);
         let saved = |side| self.memory_saved_by_doing_less(side);
         let is_explained = match figure {
-            Figure::Memory => lead <= saved(side),
+            Figure::Memory => {
+                lead <= saved(side) || self.evictions(side) > self.evictions(1 - side)
+            }
             // Tables grow in steps, so fewer keys may cost more or less for each.
             Figure::BytesPerKey => lead <= saved(0).max(saved(1)),
             _ => false,
@@ -129,9 +152,13 @@ impl TestPair<'_> {
 
     /// A row for each figure that both sides tell. `pairs` share the risk.
     pub fn rows(&self, pairs: usize, rules: Rules) -> Vec<Comparison> {
+        let witness = Witness::of(self.runs());
         let is_told = |figure: &Figure| {
             figure.is_speed()
-                || (self.trials() > 0 && self.runs().all(|run| read(*figure, run).is_some()))
+                || (self.trials() > 0
+                    && self
+                        .runs()
+                        .all(|run| self.read(*figure, run, witness).is_some()))
         };
         let figures: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
         let row = |&figure: &Figure| {
@@ -158,10 +185,11 @@ impl TestPair<'_> {
     }
 
     fn compare(&self, figure: Figure, risk: f64, rules: Rules) -> Comparison {
+        let witness = Witness::of(self.runs());
         // A trial without the figure voids the metric; dropping it would flatter the side that failed.
         let [baseline, candidate] = self.samples.each_ref().map(|runs| {
             runs.iter()
-                .map(|run| read(figure, run).unwrap_or(f64::NAN))
+                .map(|run| self.read(figure, run, witness).unwrap_or(f64::NAN))
                 .collect::<Vec<_>>()
         });
         let ratio = match rules.paired {
@@ -209,7 +237,9 @@ impl TestPair<'_> {
             candidate_failed: (self.trials() > 0).then_some(candidate_failed),
             main: self.is_main(figure),
             withheld: !is_fair && verdict.is_some(),
-            candidate_hits_less: hits_less(&theirs, &ours),
+            candidate_hits_less: hits_less(&theirs, &ours)
+                && (self.evictions(1) > 0
+                    || !is_explained_by_fewer_writes(&theirs, &ours, self.least_work)),
         }
     }
 

@@ -16,6 +16,7 @@ pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
         }
         let setup = serde_json::json!({
             "load": plan.load, "workload": plan.workload, "clients": plan.clients,
+            "short_turns": run.turns.is_some(),
             "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
                        "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},
             "machine": {"cpu": machine.cpu, "cores": machine.cores, "io": machine.io, "threads": machine.threads},

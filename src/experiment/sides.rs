@@ -116,10 +116,15 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
             );
             warnings.push(Warning::new(Code::DifferentPlans, message));
         }
+        let tests: Vec<_> = matched
+            .into_iter()
+            .map(|places| pair(baseline, candidate, places, rules))
+            .collect();
+        let least_work = tests.iter().map(TestPair::work_share).fold(1.0, f64::min);
         pairs.extend(
-            matched
+            tests
                 .into_iter()
-                .map(|places| pair(baseline, candidate, places, rules)),
+                .map(|test| TestPair { least_work, ..test }),
         );
     }
     let judged = pairs.iter().filter(|pair| pair.trials() > 1).count();
@@ -174,6 +179,7 @@ fn pair<'a>(
         sides: [baseline.name, candidate.name],
         samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect()),
         gaps,
+        least_work: 1.0,
     }
 }
 

@@ -97,7 +97,8 @@ pub struct Comparison {
     pub main: bool,
     /// Whether the verdict is withheld because the sides did unequal work.
     pub withheld: bool,
-    /// Whether the candidate found fewer of its keys than the baseline, beyond chance.
+    /// Whether the candidate found fewer of its keys than the baseline, beyond what chance and, in a cache
+    /// that never evicted, its fewer writes explain.
     pub candidate_hits_less: bool,
 }
 

@@ -107,9 +107,10 @@ pub fn run(
         .map(|entrant| machine::most_files_needed(&entrant.plan));
     machine::allow_files(sockets.sum()).map_err(|_| Obstacle::Connections)?;
 
+    let (mut seats, mut failures) = (Vec::new(), 0);
+    // Dropped before the seats, whose connections would wait on a frozen server as they close.
     let sessions = Frozen(sessions);
     let mut memory = Memory::new(entrants);
-    let (mut seats, mut failures) = (Vec::new(), 0);
     for (at, entrant) in entrants.iter().enumerate() {
         memory.check(at)?;
         let session = &mut sessions.0[entrant.session];
@@ -157,9 +158,12 @@ pub fn run(
     });
     for (at, seat) in seats.iter_mut().enumerate() {
         seat.shares_server = (0..entrants.len()).any(|other| other != at && are_shared(at, other));
-        if seat.entrant.plan.target.is_private()
-            && !footprints[at].only_reads()
-            && obstacle::saves_within(seat.prepared.run(), wall_time.max(DEFAULT_DURATION))
+        if !footprints[at].only_reads()
+            && is_snapshot_due(
+                &sessions.0[seat.entrant.session],
+                seat.prepared.run(),
+                wall_time.max(DEFAULT_DURATION),
+            )
         {
             return Err(Obstacle::Snapshots.into());
         }
@@ -191,7 +195,24 @@ pub fn run(
     {
         return Err(Obstacle::Expiry.into());
     }
+    // A count of requests, a long warm-up or a prefill can bring on a snapshot that was not foreseen.
+    let has_saved = |(at, run): &(usize, Run)| {
+        run.server
+            .as_ref()
+            .is_some_and(|server| server.saves > Some(0))
+            && is_snapshot_due(&sessions.0[entrants[*at].session], run, Span::ZERO)
+    };
+    if runs.iter().any(has_saved) {
+        return Err(Obstacle::Snapshots.into());
+    }
     Ok(runs)
+}
+
+/// Whether the session's spawned server is old enough to save by the clock, or will be `within` this time.
+fn is_snapshot_due(session: &Session, run: &Run, within: Span) -> bool {
+    session.spawned().is_some_and(|spawned| {
+        obstacle::saves_within(run, Span::from(spawned.age().as_secs_f64()) + within)
+    })
 }
 
 fn finish<'a>(

@@ -11,11 +11,11 @@ use crate::experiment::{Executor, is_client_bound, run_labelled, words};
 use crate::plan::Plan;
 use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{CONNECTIONS, DURATION, RATE};
+use crate::plan::setting::{CONNECTIONS, DURATION, RATE, WARMUP};
 use crate::plan::units::grouped;
 use crate::results::answers::{SearchStep, Unit};
 use crate::results::run::Limit;
-use crate::results::{ResultFile, Run, Search, Status};
+use crate::results::{Code, ResultFile, Run, Search, Status};
 
 const RATE_CLIMB: f64 = 4.0;
 /// Gentler, so that the steps also draw the curve.
@@ -333,6 +333,15 @@ impl<'a> Searcher<'a> {
                     self.name(step.tried()),
                     self.shortfall(run)
                 );
+                if run
+                    .warnings
+                    .iter()
+                    .any(|warning| warning.code == Code::StillWarming)
+                {
+                    conclusion += &format!(
+                        " The server was still warming there, so it might pass with a longer {WARMUP}."
+                    );
+                }
                 if generator_bound {
                     conclusion += " The generator was the limit, so the server may do more; \
                                    give it more cores, or cores of its own.";

@@ -2,7 +2,7 @@
 
 use super::Point;
 use crate::analysis::{gate, rate};
-use crate::experiment::pair::pooled_ledger;
+use crate::experiment::hits;
 use crate::experiment::stats::{Estimate, RISK};
 use crate::experiment::words;
 use crate::plan::Plan;
@@ -95,7 +95,7 @@ impl CellRuns {
         cell.memory_bytes = mean(|run| run.memory_bytes().map(|bytes| bytes as f64));
         cell.bytes_per_key = mean(|run| run.bytes_per_key);
         cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
-        let ledger = pooled_ledger(samples());
+        let ledger = hits::Witness::of(samples()).pooled(samples());
         cell.hit_rate = ledger.hit_rate();
         (self.ledger, self.throughputs) = (ledger, throughputs);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
-use crate::experiment::pair::hits_less;
+use crate::experiment::hits::hits_less;
 use crate::experiment::stats::{Estimate, RISK, StandardError};
 use crate::experiment::words;
 use crate::plan::setting::TRIALS;

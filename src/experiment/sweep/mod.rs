@@ -115,22 +115,27 @@ impl Rounds<'_> {
     /// Returns false if it was cut short.
     fn take_one(&mut self, heats: &[Heat]) -> Result<bool> {
         self.last_point = None;
+        let any_takes_turns = heats.iter().any(|heat| heat.len() > 1);
         for at in balanced_order(heats.len(), self.done) {
             let order = balanced_order(heats[at].len(), self.done);
             let heat: Heat = order.into_iter().map(|place| heats[at][place]).collect();
-            if !self.run_heat(&heat)? {
+            // A turn's edges cost a little, so a point that is left over takes turns as the others do.
+            let takes_turns = heat.len() > 1
+                || (any_takes_turns
+                    && method::obstacle(&[(0, &self.footprints[heat[0].point])]).is_none());
+            if !self.run_heat(&heat, takes_turns)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn run_heat(&mut self, heat: &Heat) -> Result<bool> {
+    fn run_heat(&mut self, heat: &Heat, takes_turns: bool) -> Result<bool> {
         let contenders: Vec<_> = heat
             .iter()
             .map(|entry| self.contender(entry.point, entry.session))
             .collect();
-        if heat.len() > 1 && self.turns.are_short() {
+        if takes_turns && self.turns.are_short() {
             self.executor.restart();
             self.last_point = None;
             if let Some(runs) =

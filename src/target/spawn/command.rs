@@ -97,6 +97,19 @@ pub fn sets_own_cores(command: &str) -> bool {
         .any(|word| command.contains(word))
 }
 
+/// How many threads the command gives the server for its connections. The last word on it wins.
+pub fn threads_asked(command: &str) -> usize {
+    let options: &[&str] = match starts_memcached(command) {
+        true => &["-t", "--threads"],
+        false => &["--io-threads", "--server-threads"],
+    };
+    let words = shlex::split(command).unwrap_or_default();
+    let asked = words
+        .windows(2)
+        .rfind(|pair| options.contains(&pair[0].as_str()));
+    asked.and_then(|pair| pair[1].parse().ok()).unwrap_or(1)
+}
+
 /// The name of a server's setting, as it was typed after `server.`.
 pub fn setting_name(typed: &str) -> Result<String, String> {
     let name = typed.trim().trim_start_matches('-');

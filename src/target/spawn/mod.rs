@@ -29,6 +29,7 @@ pub struct Spawned {
     group: ProcessGroup,
     nodes: Vec<Node>,
     kind: Kind,
+    started: std::time::Instant,
 }
 
 struct Node {
@@ -36,7 +37,7 @@ struct Node {
     log: PathBuf,
 }
 
-pub use command::{sets_own_cores, setting_name, starts_memcached, with_setting};
+pub use command::{sets_own_cores, setting_name, starts_memcached, threads_asked, with_setting};
 pub use process_group::on_cores;
 
 /// Refuses a `--spawn` that cannot work, without starting anything.
@@ -82,6 +83,7 @@ impl Spawned {
             group,
             nodes: Vec::new(),
             kind: template.kind,
+            started: std::time::Instant::now(),
         };
         for _ in 0..spawn.nodes {
             spawned.launch(&template, spawn).map_err(failed)?;
@@ -104,6 +106,10 @@ impl Spawned {
 
     pub fn addresses(&self) -> Vec<Address> {
         self.nodes.iter().map(|node| node.address.clone()).collect()
+    }
+
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn freeze(&self) {

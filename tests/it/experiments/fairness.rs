@@ -1,15 +1,15 @@
 //! Doing less work is not winning.
 
-use respbench::experiment::compare;
-use respbench::plan::Plan;
+use respbench::experiment::{compare, regression};
+use respbench::plan::{Plan, Spawn};
 use respbench::results::answers::{Figure, Verdict};
 use respbench::results::server::ServerStats;
 use respbench::results::{Comparison, ResultFile};
 
 use super::compare::{at_speed, sides, within};
-use super::model::{Model, trials};
+use super::model::{Model, served, trials};
 use crate::support::binary::warnings;
-use crate::support::respbench;
+use crate::support::{Redis, respbench};
 
 const CACHE: &str =
     "--spawn 'redis-server --maxmemory-policy allkeys-lru' -t get --prefill -r 5k -d 4kb -n 2000";
@@ -49,7 +49,78 @@ fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
 }
 
 #[test]
-fn nor_is_it_the_best_cell_of_a_sweep() {
+fn nor_when_only_the_server_knows_its_hits() {
+    respbench(
+        "compare --vary server.maxmemory=64mb,4mb --trials 2 --fail-if-worse 99% --replies drop",
+    )
+    .line(CACHE)
+    .run()
+    .exits(3)
+    .says("against 100.0% on server.maxmemory=64mb");
+}
+
+#[test]
+fn a_cold_cache_that_hits_less_for_being_slower_is_held_only_to_the_limit_on_speed() {
+    let regressions = |candidate_hits: f64, evictions| {
+        let mut model = Model::new(|plan: &Plan| {
+            let side = plan.target.db as usize;
+            let mut run = served(plan, [1e6, 0.9e6][side], 100.0);
+            let hits = (run.ledger.ok as f64 * [0.6, candidate_hits][side]) as u64;
+            (run.ledger.hits, run.ledger.misses) = (Some(hits), Some(run.ledger.ok - hits));
+            run.hit_rate = run.ledger.hit_rate();
+            run.server = Some(ServerStats {
+                evictions: Some(evictions),
+                ..ServerStats::default()
+            });
+            run
+        });
+        let file =
+            compare::live(&mut model, &sides(&["GET a"; 2]), trials(2), within(0.03)).unwrap();
+        regression::gate(&file.comparisons, 0.2).regressions.len()
+    };
+    // With nine tenths of the writes, 40% of misses become 0.4^0.9, or 43.8%.
+    assert_eq!(regressions(0.562, 0), 0);
+    assert_eq!(regressions(0.55, 0), 1);
+    assert_eq!(regressions(0.562, 1), 1);
+}
+
+#[test]
+fn evicting_is_no_way_to_save_memory() {
+    let output = respbench("compare --vary server.maxmemory=64mb,4mb --trials 3")
+        .line("--spawn 'redis-server --maxmemory-policy allkeys-lru' -t set -r 5k -d 4kb -n 5000")
+        .json()
+        .run()
+        .succeeds();
+    let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    let memory = row(&file, Figure::Memory);
+    assert!(memory.high < Some(0.9) && memory.withheld, "{memory:?}");
+}
+
+#[test]
+fn sides_that_leave_their_data_on_one_server_are_not_compared_by_memory() {
+    let redis = Redis::start();
+    let tells_memory = |sides: &str| {
+        let output = respbench(&format!(
+            "compare -p {} -t set -n 1000 --trials 2",
+            redis.port()
+        ))
+        .line(sides)
+        .json()
+        .run()
+        .succeeds();
+        let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+        file.comparisons
+            .iter()
+            .any(|row| row.figure() == Figure::Memory)
+    };
+    assert!(!tells_memory(
+        "--side '--db 0 -d 64' --side '--db 1 -d 4KiB'"
+    ));
+    assert!(tells_memory("--flush --vary value-size=64,4KiB"));
+}
+
+#[test]
+fn a_cache_that_misses_is_not_the_best_cell_of_a_sweep() {
     let output = respbench("sweep --vary server.maxmemory=4mb,64mb --trials 1")
         .line(CACHE)
         .json()
@@ -83,6 +154,7 @@ fn a_slower_side_saves_no_memory_by_writing_less() {
                 ..ServerStats::default()
             });
             run.bytes_per_key = run.memory_bytes().map(|bytes| bytes as f64 / 10.0);
+            run.plan.target.spawn = Some(Spawn::default());
             run
         });
         let file = compare::live(

@@ -16,8 +16,11 @@ pub struct Model<F> {
     /// Every plan that was run, with the number of restarts before it.
     pub history: Vec<(usize, Plan)>,
     pub records: Vec<ResultFile>,
-    /// What the next runs in turns meet.
+    /// What runs in turns meet, once so many runs have been made.
     pub obstacle: Option<Obstacle>,
+    pub runs_before_obstacle: usize,
+    /// How many took turns together, each time.
+    pub heats: Vec<usize>,
     /// Whether it takes `records`, for each of which the experiment concludes.
     pub saves: bool,
     /// The time that all runs have taken.
@@ -33,6 +36,8 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
             history: Vec::new(),
             records: Vec::new(),
             obstacle: None,
+            runs_before_obstacle: 0,
+            heats: Vec::new(),
             saves: true,
             spent: Span::ZERO,
             restarts: 0,
@@ -57,7 +62,9 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
         _: &[Labels],
         rules: TurnRules,
     ) -> Result<Vec<(usize, Run)>, Halt> {
-        self.obstacle.map_or(Ok(()), Err)?;
+        let is_met = self.history.len() >= self.runs_before_obstacle;
+        self.obstacle.filter(|_| is_met).map_or(Ok(()), Err)?;
+        self.heats.push(entrants.len());
         let mut runs = Vec::new();
         for (at, entrant) in entrants.iter().enumerate() {
             let run = self

@@ -40,6 +40,15 @@ fn fewest_connections(limit: &str, low: f64, high: f64) -> (Search, Exit) {
 }
 
 #[test]
+fn a_step_that_failed_while_it_was_still_warming_is_not_taken_for_the_last_word() {
+    respbench("search --spawn redis-server --command 'GET __key__ ; SET __key__ x' -r 2k --rate 2k -n 2000")
+        .line("--warmup 0 --require 'hit-rate>90%' --for server.maxmemory=32mb..64mb")
+        .run()
+        .exits(3)
+        .says("might pass with a longer");
+}
+
+#[test]
 fn the_smallest_value_is_found_anywhere_in_its_range() {
     for needed in [2, 3, 7, 16, 17, 333, 1000] {
         let (search, exit) = fewest_connections(&format!("ops>{}", needed * 1000 - 1), 1.0, 1000.0);

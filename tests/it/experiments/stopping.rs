@@ -211,6 +211,43 @@ fn a_saved_comparison_keeps_the_allowance_for_its_looks() {
 }
 
 #[test]
+fn runs_are_not_brief_with_a_number_of_trials_or_a_requirement() {
+    let first_length = |trials, requirement: Option<&str>| {
+        let mut sides = sides(&["GET a"; 2]);
+        sides[1].plans[0]
+            .requirements
+            .extend(requirement.map(|text| text.parse().unwrap()));
+        let mut model = Model::new(|plan: &Plan| served(plan, 1e5, 100.0));
+        let method = Method {
+            trials,
+            ..Method::default()
+        };
+        compare::live(&mut model, &sides, method, within(0.03))
+            .unwrap()
+            .runs[0]
+            .seconds
+    };
+    assert_eq!(first_length(Some(2), None), Some(3.0));
+    assert_eq!(first_length(None, Some("p99<1ms")), Some(3.0));
+}
+
+#[test]
+fn an_obstacle_in_a_later_trial_leaves_no_short_turns_in_the_result() {
+    let mut model = Model::new(|plan: &Plan| served(plan, 1e5, 100.0));
+    (model.obstacle, model.runs_before_obstacle) = (Some(Obstacle::SavesAtRest), 4);
+    let file = compare::live(
+        &mut model,
+        &sides(&["GET a"; 2]),
+        Method::default(),
+        within(0.03),
+    )
+    .unwrap();
+    assert_eq!(model.history.len(), file.runs.len() + 4);
+    assert!(file.runs.iter().all(|run| run.seconds == Some(3.0)));
+    assert_eq!(file.runs[0].labels["trial"], "1");
+}
+
+#[test]
 fn runs_are_brief_only_in_short_turns_and_with_enough_operations() {
     let lengths = |turn, obstacle, throughput| {
         let mut model = Model::new(|plan: &Plan| served(plan, throughput, 100.0));

@@ -1,5 +1,5 @@
 use respbench::experiment::sweep::{self, Point};
-use respbench::plan::Plan;
+use respbench::plan::{Plan, Span, Spawn};
 use respbench::results::answers::Axis;
 use respbench::results::{ResultFile, Run};
 use rustix::process::Signal;
@@ -112,6 +112,50 @@ fn a_cell_that_fails_cannot_be_best_and_does_not_end_the_sweep() {
             .len(),
         3
     );
+}
+
+/// A cell for each of `count` depths, after `change`.
+fn heats_and_cells(count: u32, change: fn(&mut Plan)) -> (Vec<usize>, usize) {
+    let point = |depth: u32| {
+        let mut plan = plan("GET a");
+        plan.load.pipeline = depth;
+        change(&mut plan);
+        Point {
+            labels: [("pipeline".into(), depth.to_string())].into(),
+            plans: vec![plan],
+        }
+    };
+    let points: Vec<_> = (1..=count).map(point).collect();
+    let mut lab = Model::new(pipelined);
+    let file = sweep::run(&mut lab, Vec::new(), &points, model::trials(1)).unwrap();
+    let cells = file.sweep.unwrap().cells;
+    (
+        lab.heats,
+        cells.iter().filter(|cell| cell.trials == 1).count(),
+    )
+}
+
+#[test]
+fn every_cell_takes_turns_in_heats_of_about_one_size() {
+    assert_eq!(heats_and_cells(17, |_| {}), (vec![9, 8], 17));
+    let one_longer = |plan: &mut Plan| {
+        plan.load.duration = (plan.load.pipeline == 3).then_some(Span::seconds(9))
+    };
+    assert_eq!(heats_and_cells(3, one_longer), (vec![2, 1], 3));
+    let spawned = |plan: &mut Plan| {
+        plan.load.duration = Some(Span::seconds(10));
+        plan.target.spawn = Some(Spawn {
+            command: "redis-server".into(),
+            ..Spawn::default()
+        });
+    };
+    assert_eq!(heats_and_cells(8, spawned), (vec![4, 4], 8));
+}
+
+#[test]
+fn a_refused_cell_costs_the_others_of_its_heat_nothing() {
+    let refuse_one = |plan: &mut Plan| plan.load.connections = u32::from(plan.load.pipeline != 12);
+    assert_eq!(heats_and_cells(17, refuse_one), (vec![9, 8, 7], 16));
 }
 
 #[test]

@@ -168,6 +168,20 @@ fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
 }
 
 #[test]
+fn a_snapshot_that_the_prefill_brings_on_gives_whole_runs() {
+    let output = compare(
+        "--spawn 'redis-server --save \"1 1\"' --vary connections=1,2 -t get --prefill -r 100 --warmup 0 --duration 1200ms",
+    );
+    assert!(
+        !output
+            .says("saves by the clock")
+            .runs()
+            .iter()
+            .any(took_turns)
+    );
+}
+
+#[test]
 fn a_server_that_saves_while_it_rests_gets_whole_runs() {
     let slow_to_save = Redis::builder().args("--rdb-key-save-delay 60000000");
     let servers = [Redis::start(), slow_to_save.start()];
