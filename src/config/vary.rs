@@ -12,11 +12,9 @@ use crate::experiment::sweep::{MAX_CELLS, Point};
 use crate::plan::address::without_credentials;
 use crate::plan::password::{HIDDEN, names_a_secret};
 use crate::plan::setting::*;
-use crate::plan::{Plan, Secret, Span, secrets, units};
+use crate::plan::{Plan, SERVER_PREFIX, Secret, Span, secrets, units};
 use crate::results::answers::{Axis, Unit};
 use crate::target::spawn;
-
-const SERVER_PREFIX: &str = "server.";
 
 pub struct Varied {
     pub option: OptionName,

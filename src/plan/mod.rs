@@ -29,7 +29,7 @@ pub use requirement::Requirement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use span::Span;
-pub use target::{Embedded, Layout, ReadFrom, Spawn, Target};
+pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
     Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload,

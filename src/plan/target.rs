@@ -122,6 +122,9 @@ impl Target {
     }
 }
 
+/// Begins the name of a varied option that is a spawned server's own setting.
+pub const SERVER_PREFIX: &str = "server.";
+
 choices!(ReadFrom { Primary = "primary", Replica = "replica", Any = "any" });
 choices!(Embedded { Store = "store", Null = "null" });
 

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::{distinct, pairs};
 use crate::plan::units::grouped;
-use crate::plan::{Embedded, Protocol, ReadFrom, Replies, Sizes, Span};
+use crate::plan::{Embedded, Protocol, ReadFrom, Replies, SERVER_PREFIX, Sizes, Span};
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
 use crate::results::Run;
@@ -20,13 +20,30 @@ pub fn is_embedded(run: &Run) -> bool {
 }
 
 pub fn target(run: &Run) -> String {
+    target_called(&run.plan.target.describe(), run)
+}
+
+/// A spawned server's command without the settings that an experiment varies, which its tables show.
+fn unvaried_command(run: &Run) -> Option<String> {
+    let labels = run.labels.keys();
+    let varied = labels
+        .filter(|name| name.starts_with(SERVER_PREFIX))
+        .count();
+    let spawn = run.plan.target.spawn.as_ref().filter(|_| varied > 0)?;
+    let words = shlex::split(&spawn.command)?;
+    // Each added a flag and a value at the end.
+    let own = &words[..words.len().checked_sub(2 * varied)?];
+    shlex::try_join(own.iter().map(String::as_str)).ok()
+}
+
+fn target_called(name: &str, run: &Run) -> String {
     let target = &run.plan.target;
     let spawned = if target.spawn.is_some() && target.embedded.is_none() {
         "spawned "
     } else {
         ""
     };
-    let mut words = vec![format!("{spawned}{}", target.describe())];
+    let mut words = vec![format!("{spawned}{name}")];
     if is_embedded(run) {
         words.push(match target.embedded {
             Some(Embedded::Null) => "which does no work, not a real Redis".into(),
@@ -129,6 +146,10 @@ fn data(run: &Run) -> String {
 }
 
 pub fn facts(run: &Run) -> Facts {
+    facts_with_target(run, target(run))
+}
+
+fn facts_with_target(run: &Run, target: String) -> Facts {
     let mut facts = Facts::default();
     facts.add(
         "target",
@@ -137,7 +158,7 @@ pub fn facts(run: &Run) -> Facts {
         } else {
             Tone::Plain
         }
-        .of(target(run)),
+        .of(target),
     );
     if !run.environment.library.is_empty() {
         let mut settings = run.environment.library.clone();
@@ -195,7 +216,10 @@ pub fn facts(run: &Run) -> Facts {
 
 /// Each target of an experiment's runs, and the rest of their setup where they all share it.
 pub fn shared_facts(runs: &[&Run]) -> Facts {
-    let setups = distinct(runs.iter().map(|run| facts(run).0));
+    let setups = distinct(runs.iter().map(|run| match unvaried_command(run) {
+        Some(command) => facts_with_target(run, target_called(&command, run)).0,
+        None => facts(run).0,
+    }));
     let targets = distinct(
         setups
             .iter()

@@ -8,6 +8,10 @@ use super::{Fields, product};
 use crate::results::server::{ServerCommand, ServerSample, ServerStats};
 use crate::system::clock::Instant;
 
+/// Redis takes up to 0.2 MB on first use, mostly for each command's histogram, and INFO does not
+/// set that apart. In less data than this, it would be over a tenth.
+const LEAST_DATA_MEMORY: u64 = 2_000_000;
+
 /// Each node's sample, where it gave one.
 pub type Snapshot = Vec<Option<Sample>>;
 
@@ -80,9 +84,9 @@ impl Sample {
         Sample {
             at,
             data_memory: match overhead {
-                Some(overhead) => {
-                    count(&["used_memory"]).and_then(|used| used.checked_sub(overhead))
-                }
+                Some(overhead) => count(&["used_memory"])
+                    .and_then(|used| used.checked_sub(overhead))
+                    .filter(|&data| data >= LEAST_DATA_MEMORY),
                 None => count(&["bytes"]),
             },
             all_keys: databases

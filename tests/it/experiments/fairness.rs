@@ -11,8 +11,7 @@ use super::model::{Model, served, trials};
 use crate::support::binary::warnings;
 use crate::support::{Redis, respbench};
 
-const CACHE: &str =
-    "--spawn 'redis-server --maxmemory-policy allkeys-lru' -t get --prefill -r 5k -d 4kb -n 2000";
+const CACHE: &str = "--spawn 'redis-server --maxmemory-policy allkeys-lru' -t get --prefill -r 5k -d 4kb -n 2000 -c 4";
 
 fn row(file: &ResultFile, figure: Figure) -> &Comparison {
     file.comparisons
@@ -57,6 +56,20 @@ fn nor_when_only_the_server_knows_its_hits() {
     .run()
     .exits(3)
     .says("against 100.0% on server.maxmemory=64mb");
+}
+
+#[test]
+fn bytes_for_each_key_are_unknown_where_the_servers_own_needs_would_swamp_them() {
+    let bytes_per_key = |keys| {
+        let output = respbench("run --spawn redis-server -t get --prefill -d 1000 -n 100")
+            .line(keys)
+            .json()
+            .run()
+            .exits(0);
+        output.json()["runs"][0]["bytes_per_key"].as_f64()
+    };
+    assert_eq!(bytes_per_key("-r 100"), None);
+    assert!((1000.0..1250.0).contains(&bytes_per_key("-r 5k").unwrap()));
 }
 
 #[test]

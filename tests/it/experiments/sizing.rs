@@ -89,6 +89,8 @@ fn a_cache_is_sized_under_each_policy() {
     }
     let page = std::fs::read_to_string(folder.path().join("a.html")).unwrap();
     assert!(page.contains("Hit rate against server.maxmemory"));
+    // The summary names the server once; each step's own section has its whole command.
+    assert_eq!(page.matches("spawned redis-server (redis").count(), 1);
 }
 
 #[test]

@@ -125,10 +125,14 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         }
         section.table(table(search));
     }
-    section.paragraph(Tone::Faint.of(
+    let pace = match best.option {
+        None => " A step that falls short of its rate fails too.",
+        Some(_) => "",
+    };
+    section.paragraph(Tone::Faint.of(format!(
         "Latencies are of successes. Against the limit, an operation that failed, was lost or was unsent \
-         counts as infinitely slow. A step that falls short of its rate fails too.",
-    ));
+         counts as infinitely slow.{pace}"
+    )));
     section
 }
 

@@ -10,7 +10,11 @@ const LARGE_RATIO: f64 = 2.0;
 /// `rows` are those of one test and one candidate.
 pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
-    let is_paced = row(Figure::P99).is_some_and(|row| row.main);
+    // Where a side fell behind a fixed rate, that is the news.
+    let fell_behind = row(Figure::P99).is_some_and(|row| row.withheld)
+        && row(Figure::Throughput)
+            .is_some_and(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
+    let is_paced = row(Figure::P99).is_some_and(|row| row.main) && !fell_behind;
     let (lead, rest) = match is_paced {
         true => (
             Figure::P99,
@@ -307,6 +311,19 @@ mod tests {
             said(&rows),
             "B has a p99 12% lower than A (8% to 15%), with a p50 no more than 4% higher and 20% more server CPU."
         );
+    }
+
+    #[test]
+    fn a_side_that_fell_behind_a_fixed_rate_is_told_by_its_throughput() {
+        let rows = [
+            row(Throughput, Worse, [0.48, 0.5, 0.52]),
+            Comparison {
+                main: true,
+                withheld: true,
+                ..row(P99, Inconclusive, [0.2, 0.66, 2.4])
+            },
+        ];
+        assert_eq!(said(&rows), "B serves 50% less than A (48% to 52%).");
     }
 
     #[test]
