@@ -279,8 +279,19 @@ fn background_save(run: &Run) -> Option<String> {
         .as_ref()?
         .forks
         .filter(|&forks| forks > 0 && run.plan.workload.events.is_empty())?;
+    let settings = run
+        .environment
+        .server
+        .as_ref()
+        .map(|server| &server.settings);
+    let setting = |name| Some(settings?.get(name)?.as_str());
+    let cure = match (setting("appendonly"), setting("save")) {
+        (Some("yes"), Some("")) => "--auto-aof-rewrite-percentage 0",
+        (Some("yes"), _) => "--save '' --auto-aof-rewrite-percentage 0",
+        _ => "--save ''",
+    };
     Some(format!(
-        "The server forked {forks} time(s) to save, which pauses it. To measure without that, start it with --save ''."
+        "The server forked {forks} time(s) to save, which pauses it. To measure without that, start it with {cure}."
     ))
 }
 

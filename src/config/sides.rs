@@ -96,7 +96,7 @@ impl Variant {
         if !self.files.is_empty() {
             request.files = self.files.clone();
         }
-        let plans = request.experiment_plans(&self.given)?;
+        let plans = request.contender_plans(&self.given)?;
         let secrets = secrets(&plans);
         let setting = |given: &SettingValue| match (given.setting.id, vary::label(given, &secrets))
         {
@@ -172,7 +172,7 @@ fn secrets(plans: &[Plan]) -> Vec<Secret> {
 }
 
 fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
-    let plans = request.experiment_plans(&[])?;
+    let plans = request.contender_plans(&[])?;
     if plans.len() < 2 {
         return refuse("--phases needs a scenario with two or more phases, or as many --tests");
     }

@@ -6,7 +6,7 @@ use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
-use crate::plan::requirement::Metric;
+
 use crate::plan::setting::{RATE, VALUE_SIZE, WARMUP};
 use crate::plan::{Plan, Protocol, Span, units};
 use crate::results::answers::Unit;
@@ -51,6 +51,9 @@ impl Range {
             (0.0, _) if is_memory => {
                 Err("a maxmemory of 0 means no limit; start the range at a size such as 8mb".into())
             }
+            (_, high) if is_memory && high < f64::from(1 << 20) => Err(format!(
+                "no server runs in {high} bytes; give the sizes a unit, as in 8mb..64mb"
+            )),
             (low, high) => Ok(Range {
                 option,
                 unit,
@@ -111,19 +114,12 @@ fn for_rate(request: &Request, overrides: &[SettingValue]) -> Result<Subject> {
 
 fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Result<Subject> {
     let (request, overrides, own) = (request.clone(), overrides.to_vec(), range.clone());
-    let has_warmup = request.mentions(WARMUP)
-        || range.option.setting.id == WARMUP
-        || overrides.iter().any(|given| given.is(WARMUP));
+    let has_warmup = request.sets_warmup(&overrides) || range.option.setting.id == WARMUP;
     let plan_at = move |value: f64| -> Result<Plan> {
         let mut plan = request
             .only_plan(&[&overrides[..], &[own.option.with(own.unit.write(value))]].concat())?;
         // Each step begins with a cold cache, whose hit rate says nothing of its size.
-        if !has_warmup
-            && plan
-                .requirements
-                .iter()
-                .any(|required| required.metric == Metric::HitRate)
-        {
+        if !has_warmup && plan.requires_hit_rate() {
             plan.load.set_warmup(None);
         }
         Ok(plan)

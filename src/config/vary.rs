@@ -308,7 +308,7 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
     let combinations = combinations(varied, MAX_CELLS)?;
     let plans = combinations
         .iter()
-        .map(|overrides| request.experiment_plans(overrides));
+        .map(|overrides| request.contender_plans(overrides));
     let plans = plans.collect::<Result<Vec<_>>>()?;
     let (axes, labels) = axes(varied, plans.iter().flatten());
     let points = labels

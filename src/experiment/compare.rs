@@ -22,6 +22,8 @@ const USUAL_TRIALS: u32 = 6;
 const BRIEF_RUN: Span = Span::millis(500);
 /// A brief run needs this many operations for its p99.
 const BRIEF_RUN_OPERATIONS: u64 = 1000;
+/// In a closed loop it also needs this many round trips, or its start would weigh on it.
+const BRIEF_RUN_ROUND_TRIPS: u64 = 20;
 
 /// One thing to compare. Its name differs from those of the others.
 #[derive(Debug, Clone)]
@@ -247,8 +249,18 @@ fn were_too_brief(runs: &[Placed]) -> bool {
     };
     runs().all(|run| run.is_sample() && run.shortfall() == 0)
         && runs().any(|run| {
-            run.plan.load.duration == Some(BRIEF_RUN) && run.ledger.ok < BRIEF_RUN_OPERATIONS
+            run.plan.load.duration == Some(BRIEF_RUN)
+                && run.ledger.ok < fewest_operations(&run.plan)
         })
+}
+
+fn fewest_operations(Plan { load, clients, .. }: &Plan) -> u64 {
+    let in_flight = match clients {
+        _ if load.rate.is_some() => 0,
+        Some(clients) => clients.tasks.into(),
+        None => u64::from(load.connections) * u64::from(load.pipeline),
+    };
+    BRIEF_RUN_OPERATIONS.max(in_flight * BRIEF_RUN_ROUND_TRIPS)
 }
 
 /// For sides that took turns through this many whole trials.

@@ -9,6 +9,7 @@ use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
 
+use crate::plan::Protocol;
 use crate::plan::setting::TRIALS;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, Ledger, Run, Warning};
@@ -49,10 +50,20 @@ impl TestPair<'_> {
             Figure::P99 => run.latency_us.p99,
             Figure::HitRate => witness.hit_rate(run),
             Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
+            Figure::Memory if !self.counts_memory_alike() => None,
             Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
             Figure::BytesPerKey => run.bytes_per_key,
             Figure::ServerCpu => run.server_cpu_us_per_op,
         }
+    }
+
+    /// memcached counts only its items, and Redis its whole heap.
+    fn counts_memory_alike(&self) -> bool {
+        let is_memcached = |runs: &Vec<&Run>| {
+            runs.first()
+                .is_some_and(|run| run.plan.target.protocol == Protocol::Memcache)
+        };
+        is_memcached(&self.samples[0]) == is_memcached(&self.samples[1])
     }
 
     /// Whether the sides alternated on one server, whose memory then holds the data of both.

@@ -56,6 +56,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn requires_hit_rate(&self) -> bool {
+        let mut metrics = self.requirements.iter().map(|required| required.metric);
+        metrics.any(|metric| metric == requirement::Metric::HitRate)
+    }
+
     /// A copy that is safe to print or save.
     pub fn redacted(&self) -> Plan {
         let mut plan = self.clone();

@@ -25,6 +25,8 @@ const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
 
 /// The ratio at the right end of the interval's scale; its inverse is at the left.
 const SCALE_REACH: f64 = 1.25;
+/// An interval whose ends are this many times apart says nothing.
+const VAGUE_RANGE: f64 = 10.0;
 
 type Line = Vec<(Tone, String)>;
 
@@ -94,10 +96,14 @@ impl Live {
         let (row, _) = self.standing.as_ref()?;
         let (ratio, (low, high)) = (row.ratio?, row.low.zip(row.high)?);
         let [value, from, to] = [ratio, low, high].map(figures::change);
+        let range = match high / low {
+            ..VAGUE_RANGE => format!("{from} to {to}"),
+            _ => "too early to tell".into(),
+        };
+        let (trials, test, title) = (plural(row.trials, "trial"), &row.name, row.title());
         let words = format!(
-            "{}: {} {value} ({from} to {to})",
-            plural(row.trials, "trial"),
-            row.title()
+            "{trials}: {} {value} ({range})",
+            format!("{test} {title}").trim()
         );
         let words = format!("{words:<50} ");
         let cells = width.saturating_sub(words.width());

@@ -114,6 +114,8 @@ impl Trier for Searcher<'_> {
             run.unsupported || (self.sought.is_none() && is_broken && run.ledger.ok == 0);
         let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
             Some("it was interrupted".into())
+        } else if plan.requires_hit_rate() && run.ledger.ok > 0 && run.hit_rate.is_none() {
+            Some("no reply of this test tells a hit from a miss, so it has no hit rate".into())
         } else {
             is_pointless.then(|| words::trouble(&run))
         };

@@ -1,5 +1,6 @@
 //! What the tasks need of a client library.
 
+use std::pin::Pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -99,9 +100,10 @@ pub enum Failure {
 /// Awaits `call`, or returns `None` after the timeout. The libraries' own timeouts are off, since
 /// they would also expire while the generator is paused. If this timer fires late, the wait is
 /// extended by the delay, so that replies which arrived during the pause are still read.
-pub async fn within<F: Future>(timeout: Duration, call: F) -> Option<F::Output> {
+///
+/// The caller pins it, since fred's futures take kilobytes and moving one costs as much as the call.
+pub async fn within<F: Future>(timeout: Duration, mut call: Pin<&mut F>) -> Option<F::Output> {
     let deadline = Instant::now() + timeout;
-    let mut call = std::pin::pin!(call);
     match tokio::time::timeout_at(deadline, &mut call).await {
         Ok(outcome) => Some(outcome),
         Err(_) => tokio::time::timeout(deadline.elapsed().min(timeout), call)

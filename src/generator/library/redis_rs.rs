@@ -1,5 +1,6 @@
 //! redis-rs: multiplexed connections that tasks share, or that bb8 lends to one task at a time.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -152,7 +153,7 @@ impl Connection {
     async fn call(&mut self, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
         words.iter().for_each(|word| _ = command.arg(&word[..]));
-        match within(timeout, self.send(&command))
+        match within(timeout, pin!(self.send(&command)))
             .await
             .ok_or(Failure::TimedOut)?
         {
@@ -246,7 +247,7 @@ impl Pool for Lent {
         words: &[Bytes],
         timeout: Duration,
     ) -> Result<redis::Value, Failure> {
-        match within(timeout, self.0.get())
+        match within(timeout, pin!(self.0.get()))
             .await
             .unwrap_or(Err(bb8::RunError::TimedOut))
         {

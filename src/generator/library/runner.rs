@@ -25,6 +25,8 @@ use crate::system::lock;
 
 /// Spawning many tasks is slow, so work is released to those already started after every so many.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
+/// Tokio wakes tasks one by one, so a turn needs this many times the usual round trips to be mostly steady.
+const SLOW_START: u64 = 4;
 
 const FEATURES: [(&str, bool); 3] = [
     ("full-tracing", cfg!(feature = "full-tracing")),
@@ -246,11 +248,17 @@ impl Tasks {
         if turn.ends_pass {
             work.close(wake);
         }
+        // In a closed loop the round trips are also counted, as a turn's first answers come quickly.
+        let least_taken = match shared.context.group.schedule.is_paced() {
+            true => 0,
+            false => work.taken() + SLOW_START * turn.latencies * u64::from(shared.clients.tasks),
+        };
         loop {
             let now = clock.now();
             if now >= until
                 && work.barrier.is_open()
-                && turn.is_too_short(now - began, recorders.latest_latency())
+                && (work.taken() < least_taken
+                    || turn.is_too_short(now - began, recorders.latest_latency()))
             {
                 until = now + Turn::REVIEW_PERIOD;
             }

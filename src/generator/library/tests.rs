@@ -1,5 +1,6 @@
 //! The tasks against a library that is only a model, on Tokio's virtual clock.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,7 +47,7 @@ impl Pool for Queue {
         }
         self.queued.fetch_add(1, Relaxed);
         self.sent.fetch_add(1, Relaxed);
-        within(timeout, tokio::time::sleep(SECOND))
+        within(timeout, pin!(tokio::time::sleep(SECOND)))
             .await
             .ok_or(Failure::TimedOut)?;
         self.queued.fetch_sub(1, Relaxed);
@@ -105,11 +106,14 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
 #[tokio::test(start_paused = true)]
 async fn a_timeout_that_ran_out_during_a_pause_waits_for_the_reply() {
     let (tell, reply) = tokio::sync::oneshot::channel();
-    let waiting = tokio::spawn(within(SECOND, reply));
+    let waiting = tokio::spawn(async { within(SECOND, pin!(reply)).await });
     tokio::task::yield_now().await;
     tokio::time::advance(5 * SECOND).await;
     tokio::time::sleep(SECOND / 10).await;
     tell.send(()).unwrap();
     assert_eq!(waiting.await.unwrap(), Some(Ok(())));
-    assert_eq!(within(SECOND, tokio::time::sleep(2 * SECOND)).await, None);
+    assert_eq!(
+        within(SECOND, pin!(tokio::time::sleep(2 * SECOND))).await,
+        None
+    );
 }

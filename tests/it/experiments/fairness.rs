@@ -59,6 +59,18 @@ fn nor_when_only_the_server_knows_its_hits() {
 }
 
 #[test]
+fn memcached_and_redis_are_compared_by_the_memory_for_each_key_alone() {
+    let output = respbench("compare --spawn redis-server --spawn memcached --trials 2")
+        .line("-t get --prefill -r 5k -d 1000 -n 100")
+        .json()
+        .run()
+        .succeeds();
+    let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    let has = |figure| file.comparisons.iter().any(|row| row.figure() == figure);
+    assert!(has(Figure::BytesPerKey) && !has(Figure::Memory));
+}
+
+#[test]
 fn bytes_for_each_key_are_unknown_where_the_servers_own_needs_would_swamp_them() {
     let bytes_per_key = |keys| {
         let output = respbench("run --spawn redis-server -t get --prefill -d 1000 -n 100")

@@ -9,6 +9,8 @@ use respbench::results::{ResultFile, Search};
 use super::model::{Model, plan, served};
 use crate::support::{Mock, respbench};
 
+const CACHE_ASIDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cache-size.toml");
+
 /// Each connection carries 1,000 operations a second.
 fn fewest_connections(limit: &str, low: f64, high: f64) -> (Search, Exit) {
     let mut base = plan("GET a");
@@ -64,6 +66,46 @@ fn the_smallest_value_is_found_anywhere_in_its_range() {
     assert!(least.value == Some(5.0) && least.conclusion.contains("less may do"));
     let (none, exit) = fewest_connections("ops>1M", 5.0, 9.0);
     assert_eq!((none.value, exit), (None, Exit::GateFailed));
+}
+
+#[test]
+fn a_cache_that_cannot_store_its_misses_does_not_seem_to_hit() {
+    let output = respbench("run --spawn 'redis-server --maxmemory 4mb' -c 2 -n 5000 -r 5k -d 4kb")
+        .args(["-f", CACHE_ASIDE])
+        .json()
+        .run();
+    let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    let (ledger, server) = (file.runs[0].ledger, file.runs[0].server.as_ref().unwrap());
+    assert!(ledger.errors > 500, "{ledger:?}");
+    assert_eq!((ledger.hits, ledger.misses), (server.hits, server.misses));
+}
+
+#[test]
+fn a_sweep_warms_a_cache_whose_size_it_varies() {
+    let is_warmed = |flags| {
+        let output = respbench("sweep --spawn redis-server -r 100 --duration 50ms --trials 1")
+            .args(["-f", CACHE_ASIDE])
+            .line(flags)
+            .json()
+            .run()
+            .succeeds();
+        let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+        file.runs[0].plan.load.warmup_until_settled
+    };
+    assert!(is_warmed("--vary server.maxmemory=64mb"));
+    assert!(!is_warmed("--vary server.maxmemory=64mb --warmup 0"));
+    assert!(!is_warmed("--vary server.hz=20"));
+}
+
+#[test]
+fn a_search_for_a_hit_rate_stops_at_once_if_nothing_is_read() {
+    let output = respbench("search --spawn redis-server -t set -n 100 --warmup 0")
+        .line("--require 'hit-rate>90%' --for server.maxmemory=8mb..1gb")
+        .json()
+        .run()
+        .exits(3)
+        .says("it has no hit rate");
+    assert_eq!(output.json()["runs"].as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -139,6 +181,7 @@ fn a_range_that_cannot_be_searched_is_refused() {
     for (flags, advice) in [
         ("--for server.maxmemory=1gb..8mb", "smaller end first"),
         ("--for server.maxmemory=0..8mb", "no limit"),
+        ("--for server.maxmemory=8..64", "give the sizes a unit"),
         ("--for server.maxmemory=8mb", "range"),
         ("--for window=1..2", "no number"),
         ("--for conections=1..2", "connections"),

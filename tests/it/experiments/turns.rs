@@ -99,6 +99,15 @@ fn every_kind_of_load_takes_turns_and_agrees_with_the_servers_counts() {
     }
 }
 
+#[cfg(feature = "clients")]
+#[test]
+fn a_turn_holds_forty_commands_for_each_task_of_a_library() {
+    let flags = "--spawn redis-server --tasks 500 -n 50000 --vary library=fred,redis-rs";
+    for run in compare(flags).runs() {
+        assert!(run["turns"].as_u64().unwrap() <= 3, "{}", run["turns"]);
+    }
+}
+
 #[test]
 fn sides_on_one_server_are_each_charged_with_their_own_commands() {
     let redis = Redis::start();

@@ -2,6 +2,7 @@
 
 mod methods;
 
+use std::pin::pin;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -137,11 +138,8 @@ impl Pool for Fred {
         if let Some(failure) = closed() {
             return Err(failure);
         }
-        let outcome = within(
-            timeout,
-            self.send(&self.pool.clients()[index], command, words),
-        )
-        .await;
+        let call = pin!(self.send(&self.pool.clients()[index], command, words));
+        let outcome = within(timeout, call).await;
         outcome.unwrap_or_else(|| Err(closed().unwrap_or(Failure::TimedOut)))
     }
 

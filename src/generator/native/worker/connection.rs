@@ -146,12 +146,11 @@ impl Connection {
                 Awaited::Batch(batch) => Some((batch.operation, batch.count)),
                 _ => None,
             });
-        batches.chain(
-            self.jobs
-                .iter()
-                .chain(&self.continuing)
-                .map(|job| (job.operation, 1)),
-        )
+        batches.chain(self.jobs().map(|job| (job.operation, 1)))
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().chain(&self.continuing)
     }
 
     pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {

@@ -110,8 +110,17 @@ impl Meter {
         self.unfinished -= 1;
     }
 
+    /// A job that does not succeed has still read. Without its reads, a cache that fails to store
+    /// what it missed would seem to hit every time.
+    pub fn count_reads(&mut self, job: &Job) {
+        let tally = self.tally(job.operation);
+        tally.hits += job.hits;
+        tally.misses += job.misses;
+    }
+
     /// A retry that is given up was answered and not applied, so it is an error rather than lost.
     pub fn abandoned(&mut self, job: &Job) {
+        self.count_reads(job);
         self.failed(
             None,
             job.operation,
@@ -127,6 +136,7 @@ impl Meter {
             self.tally(operation).lost += count;
             lost += count;
         }
+        connection.jobs().for_each(|job| self.count_reads(job));
         if lost > 0 {
             self.recorder.errors.note(kind, cause.as_bytes(), lost);
             if self.counts_by_node {

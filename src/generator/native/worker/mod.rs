@@ -864,6 +864,7 @@ impl Worker {
                 None => self.timers.set_alarm(self.retries.latest_due()),
             };
         }
+        self.meter.count_reads(&job);
         self.meter
             .failed(Some(node), job.operation, &error.kind, &error.text);
         let from = &self.router.node(node).address;

@@ -8,6 +8,7 @@ pub mod side_names;
 pub mod sweep;
 
 use super::setup;
+use crate::plan::setting::BUDGET;
 use crate::report::document::{Block, Facts, Section, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::answers::Stop;
@@ -50,7 +51,7 @@ pub fn sections(result: &ResultFile) -> Vec<(Answer<'_>, Section)> {
 }
 
 /// The runs that the answer speaks of. An explanation also makes runs for a baseline,
-/// and a search goes past the limit on purpose.
+/// a search goes past the limit on purpose, and an interrupted run counts towards nothing.
 pub fn subjects(result: &ResultFile) -> Vec<&Run> {
     let is_baseline = |run: &Run| {
         result.explanation.is_some() && run.labels.get(AGAINST).is_some_and(|what| what != "real")
@@ -60,10 +61,12 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
         .flat_map(|search| search.runs_past_answer(&result.runs))
         .collect();
     let is_past_limit = |run: &Run| past_limit.iter().any(|&past| std::ptr::eq(past, run));
+    let has_whole_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
+    let is_cut_short = |run: &Run| has_whole_run && run.status == Status::Interrupted;
     result
         .runs
         .iter()
-        .filter(|run| !is_baseline(run) && !is_past_limit(run))
+        .filter(|run| !is_baseline(run) && !is_past_limit(run) && !is_cut_short(run))
         .collect()
 }
 
@@ -96,7 +99,10 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     }
     match procedure.stopped {
         Some(Stop::Decided) => facts.add("stopped", "when the answer was clear"),
-        Some(Stop::Budget) => facts.add("stopped", "when the budget was spent"),
+        Some(Stop::Budget) => facts.add(
+            "stopped",
+            format!("when the budget was spent; a larger {BUDGET} tells more"),
+        ),
         Some(Stop::Trials) | None => {}
     }
 }

@@ -119,6 +119,10 @@ pub(super) fn describe(result: &ResultFile) -> Section {
             .enumerate()
             .map(|(rank, search)| verdict(search, rank == 0)),
     );
+    let runner_up = result.other_searches.first();
+    section
+        .verdicts
+        .extend(runner_up.and_then(|next| lead(&best, next)));
     for search in result.searches() {
         if !search.labels.is_empty() {
             section.paragraph(pairs(&search.labels).into());
@@ -134,6 +138,18 @@ pub(super) fn describe(result: &ResultFile) -> Section {
          counts as infinitely slow.{pace}"
     )));
     section
+}
+
+/// How far the best of several searches is ahead.
+fn lead(best: &Search, next: &Search) -> Option<Text> {
+    let gap = (best.answer()? / next.answer()? - 1.0).abs();
+    let (ours, theirs) = (pairs(&best.labels), pairs(&next.labels));
+    let size = format!("{:.0}%", gap * 100.0);
+    Some(Tone::Strong.of(match best.option {
+        _ if !(0.005..f64::INFINITY).contains(&gap) => return None,
+        Some(_) => format!("{ours} needs {size} less than the next best, {theirs}."),
+        None => format!("{ours} keeps a rate {size} higher than the next best, {theirs}."),
+    }))
 }
 
 fn verdict(search: &Search, is_best: bool) -> Text {

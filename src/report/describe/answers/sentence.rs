@@ -82,10 +82,15 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         .iter()
         .filter_map(|&figure| detail(row(figure)?))
         .collect();
+    // An opening that names both sides alike leaves open whose the details are.
+    let link = match (lead.verdict, at_worst(lead)) {
+        (Verdict::Inconclusive, None) => format!("; {candidate} has"),
+        _ => ", with".into(),
+    };
     match (details.pop(), details.join(", ")) {
         (None, _) => format!("{opening}."),
-        (Some(only), others) if others.is_empty() => format!("{opening}, with {only}."),
-        (Some(last), others) => format!("{opening}, with {others} and {last}."),
+        (Some(only), others) if others.is_empty() => format!("{opening}{link} {only}."),
+        (Some(last), others) => format!("{opening}{link} {others} and {last}."),
     }
 }
 
@@ -294,6 +299,18 @@ mod tests {
         ] {
             assert_eq!(said(&[row(Throughput, verdict, ends)]), sentence);
         }
+    }
+
+    #[test]
+    fn details_after_a_noisy_lead_name_their_side() {
+        let rows = [
+            row(Throughput, Inconclusive, [0.1, 1.0, 10.0]),
+            row(Memory, Better, [0.87, 0.88, 0.89]),
+        ];
+        assert_eq!(
+            said(&rows),
+            "the throughput of B and A is too noisy to compare; B has 12% less memory."
+        );
     }
 
     #[test]
