@@ -21,7 +21,7 @@ from typing import Any
 
 TASKS, POOL = "10000", "15"
 LIBRARIES = ["fred", "redis-rs", "redis-rs-bb8"]
-TRIALS = ["--trials", "12", "--warmup", "300ms", "--duration", "1s"]
+TRIALS = ["--trials", "12", "--warmup", "300ms", "--duration", "1500ms"]
 PAIRS, PAIR_SECONDS = 15, 1.5
 
 Run = dict[str, Any]
