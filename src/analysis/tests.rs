@@ -347,3 +347,30 @@ fn each_warning_comes_from_its_own_cause_alone() {
         );
     }
 }
+
+#[test]
+fn the_advice_against_forks_covers_what_the_server_has_on() {
+    for (appendonly, save, cure) in [
+        ("no", "60 1", "with --save ''."),
+        ("yes", "", "with --auto-aof-rewrite-percentage 0."),
+        (
+            "yes",
+            "60 1",
+            "with --save '' --auto-aof-rewrite-percentage 0.",
+        ),
+    ] {
+        let mut run = healthy();
+        run.server = Some(ServerStats {
+            forks: Some(1),
+            ..ServerStats::default()
+        });
+        let settings = [("appendonly", appendonly), ("save", save)];
+        run.environment.server = Some(ServerFacts {
+            settings: settings
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+            ..ServerFacts::default()
+        });
+        assert!(warnings(&run)[0].message.ends_with(cure));
+    }
+}

@@ -193,7 +193,7 @@ impl PlanBuilder {
             spawn.command = spawn::with_setting(&spawn.command, &name, &value)
                 .map_err(|cause| format!("server.{name}: {cause}"))?;
             // Whoever varies a cache's size or policy means it to evict and to miss.
-            if name.starts_with("maxmemory") || matches!(name.as_str(), "m" | "memory-limit") {
+            if spawn::shapes_cache(&name) {
                 for code in [Code::Evictions, Code::HighMissRate].map(|code| code.name().to_owned())
                 {
                     if !self.plan.expected.contains(&code) {

@@ -1,6 +1,7 @@
 //! From settings, as flags and scenario files give them, to plans.
 
 pub mod builder;
+mod contender;
 mod layers;
 pub mod own_part;
 pub mod request;

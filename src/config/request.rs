@@ -169,26 +169,6 @@ impl Request {
         self.mentions(WARMUP) || overrides.iter().any(|given| given.is(WARMUP))
     }
 
-    /// The plans of one cell or side. A cache that is in question is warmed first, as a cold one
-    /// says nothing of its size.
-    pub fn contender_plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
-        let mut plans = self.experiment_plans(overrides)?;
-        if self.sets_warmup(overrides) {
-            return Ok(plans);
-        }
-        let varies_cache = overrides
-            .iter()
-            .any(|given| given.is(SERVER_SETTING) && given.value.starts_with("maxmemory"));
-        for plan in &mut plans {
-            let is_cold = plan.target.is_private() && !plan.workload.prefill;
-            if is_cold && plan.load.requests.is_none() && (varies_cache || plan.requires_hit_rate())
-            {
-                plan.load.set_warmup(None);
-            }
-        }
-        Ok(plans)
-    }
-
     pub fn experiment_plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
         let plans = self.plans(overrides)?;
         for plan in &plans {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Command;
 use clap::error::ContextKind;
 
+use super::contender::{Contender, warmed_alike};
 use super::request::{Request, with_flags_under, with_plan_flags};
 use super::settings::{Arity, Heading, SettingValue};
 use super::vary::{self, OptionName, Varied};
@@ -90,13 +91,16 @@ impl Variant {
         })
     }
 
-    fn side(&self, shared: &Request) -> Result<Side> {
+    fn contender(&self, shared: &Request) -> Result<Contender> {
         let mut request = shared.clone();
         request.allow_spawn |= self.allow_spawn;
         if !self.files.is_empty() {
             request.files = self.files.clone();
         }
-        let plans = request.contender_plans(&self.given)?;
+        Contender::new(&request, &self.given)
+    }
+
+    fn side(&self, plans: Vec<Plan>) -> Side {
         let secrets = secrets(&plans);
         let setting = |given: &SettingValue| match (given.setting.id, vary::label(given, &secrets))
         {
@@ -109,7 +113,7 @@ impl Variant {
             .chain(self.given.iter().map(setting))
             .collect::<Vec<_>>()
             .join(" ");
-        Ok(Side {
+        Side {
             name: if name.is_empty() {
                 "default".into()
             } else {
@@ -117,7 +121,7 @@ impl Variant {
             },
             labels: Labels::new(),
             plans,
-        })
+        }
     }
 }
 
@@ -172,7 +176,7 @@ fn secrets(plans: &[Plan]) -> Vec<Secret> {
 }
 
 fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
-    let plans = request.contender_plans(&[])?;
+    let plans = warmed_alike(vec![Contender::new(request, &[])?]).remove(0);
     if plans.len() < 2 {
         return refuse("--phases needs a scenario with two or more phases, or as many --tests");
     }
@@ -243,10 +247,13 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         }
     };
     refuse_repeats(&shared.given)?;
-    let mut sides = variants
+    let contenders = variants.iter().map(|variant| variant.contender(&shared));
+    let plans = warmed_alike(contenders.collect::<Result<_>>()?);
+    let mut sides: Vec<_> = variants
         .iter()
-        .map(|variant| variant.side(&shared))
-        .collect::<Result<Vec<_>>>()?;
+        .zip(plans)
+        .map(|(variant, plans)| variant.side(plans))
+        .collect();
     let names = options.names(sides.iter().map(|side| side.name.clone()).collect())?;
     for ((side, name), variant) in sides.iter_mut().zip(names).zip(variants) {
         side.name = name;

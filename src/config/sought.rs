@@ -6,7 +6,6 @@ use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
-
 use crate::plan::setting::{RATE, VALUE_SIZE, WARMUP};
 use crate::plan::{Plan, Protocol, Span, units};
 use crate::results::answers::Unit;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::config::contender::{Contender, warmed_alike};
 use crate::config::request::Request;
 use crate::config::settings;
 use crate::config::settings::{Setting, SettingValue, ValueType};
@@ -306,10 +307,10 @@ pub(super) fn axes<'a>(
 
 pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Point>)> {
     let combinations = combinations(varied, MAX_CELLS)?;
-    let plans = combinations
+    let contenders = combinations
         .iter()
-        .map(|overrides| request.contender_plans(overrides));
-    let plans = plans.collect::<Result<Vec<_>>>()?;
+        .map(|overrides| Contender::new(request, overrides));
+    let plans = warmed_alike(contenders.collect::<Result<_>>()?);
     let (axes, labels) = axes(varied, plans.iter().flatten());
     let points = labels
         .into_iter()

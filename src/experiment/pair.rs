@@ -8,7 +8,6 @@ use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
-
 use crate::plan::Protocol;
 use crate::plan::setting::TRIALS;
 use crate::results::answers::{Figure, Verdict};

@@ -10,7 +10,6 @@ use super::{SIDE, TRIAL};
 use crate::error::{Error, Result};
 use crate::plan::setting::JSON;
 use crate::report::file;
-
 use crate::results::{ResultFile, Run};
 
 /// Each named result is a side. A lone one must hold a comparison, which is judged again with

@@ -128,6 +128,11 @@ pub fn setting_name(typed: &str) -> Result<String, String> {
         .ok_or_else(|| "name a setting of the server, as in server.maxmemory".into())
 }
 
+/// Whether a server's setting is the size or the eviction policy of its cache.
+pub fn shapes_cache(name: &str) -> bool {
+    name.starts_with("maxmemory") || matches!(name, "m" | "memory-limit")
+}
+
 /// The command with one more setting of the server, in that server's spelling.
 pub fn with_setting(command: &str, name: &str, value: &str) -> Result<String, String> {
     let words = shlex::split(command).unwrap_or_default();

@@ -37,7 +37,9 @@ struct Node {
     log: PathBuf,
 }
 
-pub use command::{sets_own_cores, setting_name, starts_memcached, threads_asked, with_setting};
+pub use command::{
+    sets_own_cores, setting_name, shapes_cache, starts_memcached, threads_asked, with_setting,
+};
 pub use process_group::on_cores;
 
 /// Refuses a `--spawn` that cannot work, without starting anything.

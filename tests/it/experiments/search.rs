@@ -37,6 +37,32 @@ fn find(limit: &str, bounds: Bounds, server: impl FnMut(&Plan) -> Run) -> (Searc
     (file.search.unwrap(), exit)
 }
 
+#[test]
+fn one_search_leads_another_only_by_more_than_their_precision() {
+    let words = |capacities: [f64; 2]| {
+        let subjects = [0, 1].map(|db| {
+            let mut plan = plan("GET a");
+            plan.requirements.push("p99<1ms".parse().unwrap());
+            plan.target.db = db;
+            plan.load.rate = Some(1000.0 + 17.0 * f64::from(db));
+            Subject {
+                labels: [("db".into(), db.to_string())].into(),
+                plan,
+                sought: None,
+            }
+        });
+        let mut model = Model::new(|plan: &Plan| queue(plan, capacities[plan.target.db as usize]));
+        let file = search::run(&mut model, &subjects, Bounds::default()).unwrap();
+        assert_ne!(
+            file.search.as_ref().unwrap().rate,
+            file.other_searches[0].rate
+        );
+        respbench::report::text::answers(&file)
+    };
+    assert!(words([5e4, 5e4]).contains(" tie, "));
+    assert!(words([5e4, 1e5]).contains("db=1 keeps a rate"));
+}
+
 #[track_caller]
 fn assert_just_under(search: &Search, truth: f64) {
     assert!(

@@ -98,6 +98,22 @@ fn a_sweep_warms_a_cache_whose_size_it_varies() {
 }
 
 #[test]
+fn a_cache_that_is_in_question_on_one_side_is_warmed_on_all() {
+    let output = respbench("compare --spawn redis-server -r 100 --duration 50ms --trials 2")
+        .args(["-f", CACHE_ASIDE])
+        .args(["--side", "", "--side", "--server-setting maxmemory=64mb"])
+        .json()
+        .run()
+        .succeeds();
+    let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    assert!(
+        file.runs
+            .iter()
+            .all(|run| run.plan.load.warmup_until_settled)
+    );
+}
+
+#[test]
 fn a_search_for_a_hit_rate_stops_at_once_if_nothing_is_read() {
     let output = respbench("search --spawn redis-server -t set -n 100 --warmup 0")
         .line("--require 'hit-rate>90%' --for server.maxmemory=8mb..1gb")

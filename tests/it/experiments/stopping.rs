@@ -9,10 +9,10 @@ use respbench::experiment::method::{Method, Turn};
 use respbench::experiment::saved;
 use respbench::plan::{Plan, Span};
 use respbench::results::answers::{Stop, Verdict};
-use respbench::results::{ResultFile, Run};
+use respbench::results::{Code, ResultFile, Run, Status, Warning};
 
 use super::compare::{at_speed, sides, within};
-use super::model::{Model, served};
+use super::model::{Model, served, trials};
 
 const COMPARISONS: u64 = 1000;
 
@@ -273,4 +273,35 @@ fn runs_are_brief_only_in_short_turns_and_with_enough_operations() {
         lengths(Turn::Chosen, Some(Obstacle::Memory), 1e5),
         (vec![3.0], Some(Obstacle::Memory.to_string()))
     );
+}
+
+#[test]
+fn a_brief_run_must_hold_twenty_round_trips() {
+    let length = |pipeline| {
+        let mut sides = sides(&["GET a"; 2]);
+        for side in &mut sides {
+            (side.plans[0].load.connections, side.plans[0].load.pipeline) = (50, pipeline);
+        }
+        let server = |plan: &Plan| served(plan, 1e5, 100.0);
+        compared(&sides, Method::default(), within(0.03), server).runs[0].seconds
+    };
+    assert_eq!((length(50), length(51)), (Some(0.5), Some(3.0)));
+}
+
+#[test]
+fn a_run_that_was_interrupted_adds_no_warning_to_the_answer() {
+    let mut runs = 0;
+    let server = |plan: &Plan| {
+        let mut run = served(plan, 1e5, 100.0);
+        runs += 1;
+        if runs == 5 {
+            run.status = Status::Interrupted;
+            run.warnings
+                .push(Warning::new(Code::ShortRun, "It was cut short."));
+        }
+        run
+    };
+    let file = compared(&sides(&["GET a"; 2]), trials(6), within(0.03), server);
+    assert!(file.runs.iter().any(|run| !run.warnings.is_empty()));
+    assert!(!respbench::report::text::run_warnings(&file).contains("cut short"));
 }

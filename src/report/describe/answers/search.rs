@@ -129,9 +129,9 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         }
         section.table(table(search));
     }
-    let pace = match best.option {
-        None => " A step that falls short of its rate fails too.",
-        Some(_) => "",
+    let pace = match best.steps.iter().any(|step| step.rate.is_some()) {
+        true => " A step that falls short of its rate fails too.",
+        false => "",
     };
     section.paragraph(Tone::Faint.of(format!(
         "Latencies are of successes. Against the limit, an operation that failed, was lost or was unsent \
@@ -140,13 +140,17 @@ pub(super) fn describe(result: &ResultFile) -> Section {
     section
 }
 
-/// How far the best of several searches is ahead.
+/// How far the best of several searches is ahead. It is only if the next failed where the best passed.
 fn lead(best: &Search, next: &Search) -> Option<Text> {
-    let gap = (best.answer()? / next.answer()? - 1.0).abs();
+    let (answer, next_answer) = (best.answer()?, next.answer()?);
+    let between = answer.min(next_answer)..=answer.max(next_answer);
+    let is_ahead = last_steps(next)
+        .iter()
+        .any(|step| !step.passed && between.contains(&step.tried()));
     let (ours, theirs) = (pairs(&best.labels), pairs(&next.labels));
-    let size = format!("{:.0}%", gap * 100.0);
+    let size = format!("{:.0}%", (answer / next_answer - 1.0).abs() * 100.0);
     Some(Tone::Strong.of(match best.option {
-        _ if !(0.005..f64::INFINITY).contains(&gap) => return None,
+        _ if !is_ahead => format!("{ours} and {theirs} tie, to within the search's precision."),
         Some(_) => format!("{ours} needs {size} less than the next best, {theirs}."),
         None => format!("{ours} keeps a rate {size} higher than the next best, {theirs}."),
     }))
