@@ -97,6 +97,12 @@ impl Evidence<'_> {
             _ if !run.outages.is_empty() => {
                 unknown("A server was out for a time, so the run shows no limit")
             }
+            Some(_) if run.plan.has_profile() && rate::was_kept(run) => (
+                Limit::Rate,
+                format!(
+                    "The stages that you set were all served, with no backlog at the end ({figures})"
+                ),
+            ),
             Some(rate) if rate::was_kept(run) => (
                 Limit::Rate,
                 format!(

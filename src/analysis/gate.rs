@@ -12,15 +12,19 @@ use crate::results::{Latencies, Run, Status};
 /// An operation that failed, was lost or was unsent is infinitely slow.
 pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gate {
     let ledger = &run.ledger;
-
+    let deliveries = deliveries(requirement, run);
+    let (latencies, due) = deliveries
+        .as_ref()
+        .map_or((latencies, ledger.due), |(own, due)| (own, *due));
+    let failed = due.saturating_sub(latencies.len());
     let value = match requirement.metric {
-        _ if ledger.due == 0 => None,
+        _ if due == 0 => None,
         Metric::Percentile(percentile) => Some(
             latencies
-                .at_rank(rank_of(percentile, ledger.due))
+                .at_rank(rank_of(percentile, due))
                 .map_or(f64::INFINITY, |time| time.as_nanos() as f64),
         ),
-        Metric::Mean if ledger.not_ok() > 0 => Some(f64::INFINITY),
+        Metric::Mean if failed > 0 => Some(f64::INFINITY),
         Metric::Mean => latencies.mean(),
         Metric::Ops => run.ops_per_second,
         Metric::ErrorShare => Some(share_of(failed_operations(run), run)),
@@ -30,10 +34,15 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
     let measured = match (value, requirement.metric) {
         (None, _) => "unknown".into(),
         (Some(f64::INFINITY), _) => {
+            let fate = if deliveries.is_some() {
+                "were not delivered"
+            } else {
+                "did not succeed"
+            };
             format!(
-                "infinite, as {} of {} did not succeed",
-                grouped(ledger.not_ok()),
-                grouped(ledger.due)
+                "infinite, as {} of {} {fate}",
+                grouped(failed),
+                grouped(due)
             )
         }
         (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
@@ -53,7 +62,43 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
             .filter(|value| value.is_finite())
             .map(|value| value / scale),
         measured,
+        group: None,
     }
+}
+
+/// If the limit is on deliveries, as every latency's is with a queue: their latencies, and how many
+/// there would have been had all gone well.
+fn deliveries(requirement: &Requirement, run: &Run) -> Option<(Latencies, u64)> {
+    let ledger = &run.ledger;
+    let (histogram, summary, due) = match (&run.queue, &run.pubsub, &run.delivery) {
+        (Some(queue), ..) if requirement.metric.is_latency() => (
+            &queue.histogram,
+            &queue.latency_us,
+            ledger.due.saturating_add(queue.duplicates),
+        ),
+        _ if !requirement.is_of_deliveries => return None,
+        (_, Some(pubsub), _) => {
+            let unpublished = ledger.not_ok().saturating_mul(pubsub.subscribers.into());
+            (
+                &pubsub.histogram,
+                &pubsub.latency_us,
+                pubsub.expected.saturating_add(unpublished),
+            )
+        }
+        (.., Some(timed)) => {
+            let unread = timed.undelivered.max(ledger.not_ok());
+            (
+                &timed.histogram,
+                &timed.latency_us,
+                timed.delivered.saturating_add(unread),
+            )
+        }
+        _ => return Some((Latencies::default(), 0)),
+    };
+    Some((
+        Latencies::decode(histogram, summary).unwrap_or_default(),
+        due,
+    ))
 }
 
 /// Operations left unsent count when an outage held them back; a missed rate only warns.
@@ -78,7 +123,8 @@ pub fn share_of(operations: u64, run: &Run) -> f64 {
     let undelivered = run.pubsub.as_ref().map_or(0.0, |pubsub| {
         pubsub.missing as f64 / pubsub.expected.max(1) as f64
     });
-    (operations as f64 / run.ledger.due.max(1) as f64 + undelivered).min(1.0)
+    let faults = run.queue.as_ref().map_or(0, |queue| queue.faults());
+    (operations.saturating_add(faults) as f64 / run.ledger.due.max(1) as f64 + undelivered).min(1.0)
 }
 
 /// Why a run that went on to its end has failed all the same.
@@ -107,6 +153,9 @@ fn should_have_sent(run: &Run) -> bool {
 /// Whether the run failed, was incomplete, read wrong values, or had failed operations without a
 /// requirement on errors to allow them.
 pub fn is_broken(run: &Run) -> bool {
+    if !run.groups.is_empty() {
+        return run.status == Status::Failed || run.groups.iter().any(is_broken);
+    }
     let has_allowance = run
         .plan
         .requirements
@@ -131,7 +180,7 @@ pub fn exit_for(runs: &[Run]) -> Exit {
         Exit::Failed
     } else if runs.iter().any(misses_requirement) {
         Exit::GateFailed
-    } else if runs.iter().any(had_no_success) {
+    } else if runs.iter().flat_map(Run::loads).any(had_no_success) {
         Exit::Failed
     } else {
         Exit::Success

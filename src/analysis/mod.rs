@@ -4,8 +4,10 @@ mod bottleneck;
 pub mod gate;
 pub mod merge;
 mod prefill;
+pub mod queue;
 pub mod rate;
 mod reconcile;
+mod stages;
 #[cfg(test)]
 mod tests;
 pub mod warming;
@@ -13,5 +15,6 @@ mod warnings;
 
 pub use bottleneck::bottleneck;
 pub use prefill::prefill_evicted;
-pub use reconcile::{Evidence, reconcile};
-pub use warnings::warnings;
+pub use reconcile::{Counted, Evidence, reconcile};
+pub use stages::stages;
+pub use warnings::{group_warnings, warnings};

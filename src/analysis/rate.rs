@@ -11,6 +11,9 @@ const OVERRUN_SECONDS: f64 = 0.02;
 
 /// True if no backlog was left over, or worked off at the end.
 pub fn was_kept(run: &Run) -> bool {
+    if !run.groups.is_empty() {
+        return run.groups.iter().all(was_kept);
+    }
     let (load, ledger) = (&run.plan.load, &run.ledger);
     let (Some(rate), Some(seconds)) = (load.own_rate(), run.seconds) else {
         return ledger.unsent == 0;
@@ -23,7 +26,13 @@ pub fn was_kept(run: &Run) -> bool {
     } else {
         0.0
     };
-    let scheduled = ((ledger.due as f64 + chance) / rate).min(limit);
+    let scheduled = match &load.rate_profile {
+        Some(profile) => {
+            let in_all_parts = (ledger.due as f64 + chance) * f64::from(load.own_part().of);
+            profile.time_of(in_all_parts).as_seconds().min(limit)
+        }
+        None => ((ledger.due as f64 + chance) / rate).min(limit),
+    };
     let overrun = seconds - scheduled * (1.0 + OVERRUN_SHARE) - OVERRUN_SECONDS;
 
     // A few slow replies at the end also cause an overrun. A steadily growing backlog, ours or the
@@ -52,6 +61,13 @@ pub fn was_kept(run: &Run) -> bool {
 
 /// The share of the offered rate that was served. The last reply's own delay is no backlog.
 pub fn share_served(run: &Run) -> f64 {
+    let paced = run
+        .groups
+        .iter()
+        .filter(|group| group.plan.load.rate.is_some());
+    if let Some(least) = paced.map(share_served).reduce(f64::min) {
+        return least;
+    }
     let sent = 1.0 - run.ledger.unsent as f64 / run.ledger.due.max(1) as f64;
     let busy = run.seconds.unwrap_or(0.0) - in_seconds(run.latency_us.p10);
     match run.plan.load.time_limit() {

@@ -16,23 +16,33 @@ const SIDE_COMMANDS: [&str; 8] = [
     "info", "cluster", "auth", "select", "replconf", "time", "asking", "role",
 ];
 
-/// What is known of a run besides its own counts.
+/// One group's own counts.
+pub struct Counted<'a> {
+    pub context: &'a GroupContext,
+    pub totals: &'a Totals,
+    /// Replies to each command during the warm-up.
+    pub warmup_replies: &'a [u64],
+}
+
 pub struct Evidence<'a> {
+    pub groups: Vec<Counted<'a>>,
     pub before_warmup: &'a Snapshot,
     /// At the start, once a second, and at the end.
     pub snapshots: &'a [Snapshot],
-    /// Replies to each command during the warm-up.
-    pub warmup_replies: &'a [u64],
     pub had_outage: bool,
 }
 
 /// `None` if a node that took load gave no statistics, restarted, or changed its role.
-pub fn reconcile(
-    context: &GroupContext,
-    total: &Totals,
-    evidence: &Evidence,
-) -> Option<Reconciliation> {
-    let (plan, program, topology) = (&context.plan, &context.program, context.topology());
+pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconciliation> {
+    let (plan, topology) = (&whole.plan, whole.topology());
+    let contexts = || evidence.groups.iter().map(|group| group.context);
+    let commands = || contexts().flat_map(|context| &context.program.commands);
+    let senders = || {
+        evidence
+            .groups
+            .iter()
+            .filter(|group| group.context.group.source.sends())
+    };
     let [first, .., last] = evidence.snapshots else {
         return None;
     };
@@ -41,20 +51,24 @@ pub fn reconcile(
     }
     let primaries = topology.primaries();
     // A client library does not say which node answered.
-    let loaded = topology.loaded(program, plan.target.read_from);
-    let took_load = |node: &usize| match total.nodes.is_empty() {
-        true => loaded.contains(node),
-        false => total
-            .node(&topology.nodes[*node].address.to_string())
-            .is_some_and(|row| !row.latencies.is_empty()),
+    let took_load = |node: &usize| {
+        senders().any(
+            |Counted {
+                 context, totals, ..
+             }| match totals.nodes.is_empty() {
+                true => context.nodes().contains(node),
+                false => totals
+                    .node(&topology.nodes[*node].address.to_string())
+                    .is_some_and(|row| !row.latencies.is_empty()),
+            },
+        )
     };
     let others: Vec<_> = (0..topology.nodes.len())
         .filter(|node| !primaries.contains(node))
         .filter(took_load)
         .collect();
-    let only_reads = program
-        .operations
-        .iter()
+    let only_reads = contexts()
+        .flat_map(|context| &context.program.operations)
         .all(|operation| operation.read_only);
     let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
         // A replica counts the writes that it copies as calls of its own.
@@ -82,25 +96,27 @@ pub fn reconcile(
         .map(|event| line::command_name(&event.command).to_lowercase())
         .collect();
     let has_scripts = also_sent.iter().any(|name| runs_script(name))
-        || program
-            .commands
-            .iter()
-            .any(|command| runs_script(&command.name) || !command.is_known);
+        || commands().any(|command| runs_script(&command.name) || !command.is_known);
     also_sent.extend(SIDE_COMMANDS.map(Into::into));
-    if program
-        .commands
-        .iter()
-        .any(|command| !command.reload.is_empty())
-    {
+    // A consumer may be waiting on the server when it is sampled, and a queue's are not counted.
+    for context in contexts() {
+        let is_uncounted =
+            |command: &&Command| command.waits_for_job.is_some() || !context.group.source.sends();
+        let uncounted = context.program.commands.iter().filter(is_uncounted);
+        also_sent.extend(uncounted.map(|command| command.name.clone()));
+    }
+    if commands().any(|command| !command.reload.is_empty()) {
         also_sent.extend(["script", "function"].map(Into::into));
     }
     also_sent.extend(
-        handshake(&plan.target, true)
-            .iter()
+        contexts()
+            .flat_map(|context| handshake(&context.plan.target, true))
             .map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
     );
     // A Sentinel pings and publishes, and a library may check its connections.
-    if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_)) || plan.clients.is_some() {
+    if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_))
+        || contexts().any(|context| context.plan.clients.is_some())
+    {
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
     // A node that imports slots counts the writes that it copies as calls of its own.
@@ -117,13 +133,22 @@ pub fn reconcile(
             .any(|all| all.contains_key(name))
     };
     let mut counts = BTreeMap::<&str, Count>::new();
-    for operation in &program.operations {
+    let operations = senders().flat_map(|group| {
+        group
+            .context
+            .program
+            .operations
+            .iter()
+            .map(move |op| (group, op))
+    });
+    for (group, operation) in operations {
+        let (program, total) = (&group.context.program, group.totals);
         let tally = &total.commands[operation.row];
         for (index, command) in operation.steps.clone().zip(program.steps(operation)) {
             let per_reply = match (plan.target.protocol, command.name.as_str()) {
                 (Protocol::Memcache, "get") => command.traits.keys.len() as u64,
                 (Protocol::Memcache, "version") => continue,
-                _ if command.is_discarded => continue,
+                _ if command.is_discarded || command.waits_for_job.is_some() => continue,
                 // The server counts a renamed command under its original name.
                 _ if !command.is_known && !is_counted(&command.name) => continue,
                 // On a replica, our transactions cannot be told from those that it copies.
@@ -149,7 +174,7 @@ pub fn reconcile(
                 ..Count::default()
             });
             count.ours += per_reply * total.step_replies[index];
-            count.warmup += per_reply * evidence.warmup_replies.get(index).unwrap_or(&0);
+            count.warmup += per_reply * group.warmup_replies.get(index).unwrap_or(&0);
             count.may_lack += per_reply
                 * (tally.errors
                     + total.ledger.retries

@@ -1,7 +1,7 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
-use super::rate;
+use super::{queue, rate};
 use crate::plan::setting::{
     AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, PIPELINE, PREFILL,
     RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPIN, START_AT, THREADS, VALUE_SIZE, WARMUP,
@@ -15,6 +15,8 @@ const HIGH_MISS_SHARE: f64 = 0.2;
 const SHORT_SECONDS: f64 = 0.5;
 /// The busiest node over the mean of those with its role.
 const UNEVEN_RATIO: f64 = 1.5;
+/// The share of the longest group's time that the shortest should last.
+const TOGETHER_SHARE: f64 = 0.75;
 const LATE_SECONDS: f64 = 0.1;
 
 /// How many standard deviations two seconds' counts must lie apart for chance not to explain it.
@@ -22,34 +24,74 @@ const PAST_CHANCE: f64 = 4.0;
 
 type Check = fn(&Run) -> Option<String>;
 
-const CHECKS: &[(Code, Check)] = &[
-    (Code::GeneratorPaused, generator_paused),
-    (Code::ErrorReplies, error_replies),
-    (Code::LostOperations, lost_operations),
-    (Code::Outage, outage),
-    (Code::RateNotMet, rate_not_met),
-    (Code::LateSends, late_sends),
-    (Code::ClientBound, client_bound),
-    (Code::BusyMachine, busy_machine),
-    (Code::CountMismatch, count_mismatch),
-    (Code::HighMissRate, high_miss_rate),
-    (Code::ShortList, short_list),
-    (Code::Evictions, evictions),
-    (Code::BackgroundSave, background_save),
-    (Code::UnevenNodes, uneven_nodes),
-    (Code::ClusterNode, cluster_node),
-    (Code::MissingDeliveries, missing_deliveries),
-    (Code::EventFailed, event_failed),
-    (Code::Unsteady, unsteady),
-    (Code::ShortRun, short_run),
-    (Code::LateStart, late_start),
+/// What a check looks at. A run without named groups is both.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Whole,
+    Load,
+}
+
+const CHECKS: &[(Code, Scope, Check)] = &[
+    (Code::GeneratorPaused, Scope::Whole, generator_paused),
+    (Code::ErrorReplies, Scope::Load, error_replies),
+    (Code::LostOperations, Scope::Load, lost_operations),
+    (Code::Outage, Scope::Whole, outage),
+    (Code::RateNotMet, Scope::Load, rate_not_met),
+    (Code::LateSends, Scope::Load, late_sends),
+    (Code::ClientBound, Scope::Whole, client_bound),
+    (Code::BusyMachine, Scope::Whole, busy_machine),
+    (Code::CountMismatch, Scope::Whole, count_mismatch),
+    (Code::HighMissRate, Scope::Load, high_miss_rate),
+    (Code::ShortList, Scope::Load, short_list),
+    (Code::Evictions, Scope::Whole, evictions),
+    (Code::BackgroundSave, Scope::Whole, background_save),
+    (Code::UnevenNodes, Scope::Load, uneven_nodes),
+    (Code::ClusterNode, Scope::Whole, cluster_node),
+    (Code::MissingDeliveries, Scope::Load, missing_deliveries),
+    (Code::QueueFaults, Scope::Load, queue::faults),
+    (Code::QueueBacklog, Scope::Load, queue::backlog),
+    (Code::EventFailed, Scope::Whole, event_failed),
+    (Code::Unsteady, Scope::Load, unsteady),
+    (Code::UnevenGroups, Scope::Whole, uneven_groups),
+    (Code::ShortRun, Scope::Whole, short_run),
+    (Code::LateStart, Scope::Whole, late_start),
 ];
 
+/// Without those of its named groups.
 pub fn warnings(run: &Run) -> Vec<Warning> {
-    CHECKS
-        .iter()
-        .filter_map(|(code, check)| Some(Warning::new(*code, check(run)?)))
+    within(run, |scope| scope == Scope::Whole || run.groups.is_empty())
+}
+
+pub fn group_warnings(group: &Run) -> Vec<Warning> {
+    within(group, |scope| scope == Scope::Load)
+}
+
+fn within(run: &Run, applies: impl Fn(Scope) -> bool) -> Vec<Warning> {
+    let checks = CHECKS.iter().filter(|(_, scope, _)| applies(*scope));
+    checks
+        .filter_map(|(code, _, check)| Some(Warning::new(*code, check(run)?)))
         .collect()
+}
+
+/// Groups that were given different durations are meant to end apart.
+fn uneven_groups(run: &Run) -> Option<String> {
+    let timed = || {
+        run.groups
+            .iter()
+            .filter_map(|group| Some((group.seconds?, group)))
+    };
+    let (shortest, first) = timed().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (longest, last) = timed().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let by_count = [first, last]
+        .iter()
+        .any(|group| group.plan.load.requests.is_some());
+    (by_count && shortest < TOGETHER_SHARE * longest && longest >= SHORT_SECONDS).then(|| {
+        format!(
+            "{} ended after {shortest:.2} s and {} after {longest:.2} s, so for the rest it ran without that load. \
+             Give them one {DURATION} in place of {REQUESTS}.",
+            first.name, last.name
+        )
+    })
 }
 
 fn generator_paused(run: &Run) -> Option<String> {
@@ -130,8 +172,13 @@ fn rate_not_met(run: &Run) -> Option<String> {
         Limit::Server => format!("lower {RATE}, or find the highest with respbench search"),
         _ => format!("lower {RATE}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
     };
+    let mean = if run.plan.has_profile() {
+        "a mean of "
+    } else {
+        ""
+    };
     Some(format!(
-        "Asked for {} a second and got {}, with {} never sent. Latency includes the growing backlog; {advice}.",
+        "Asked for {mean}{} a second and got {}, with {} never sent. Latency includes the growing backlog; {advice}.",
         grouped(rate.round() as u64),
         grouped(run.ops_per_second.unwrap_or(0.0).round() as u64),
         grouped(run.ledger.unsent)
@@ -370,7 +417,7 @@ fn unsteady(run: &Run) -> Option<String> {
         Span::ZERO => format!("add a {WARMUP} or run longer"),
         _ => "run longer".into(),
     };
-    (run.outages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
+    (run.outages.is_empty() && run.stages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
         format!(
             "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
             grouped(lowest as u64),

@@ -4,7 +4,7 @@ use clap::{ArgMatches, Command};
 
 use super::output::with_output_flags;
 use super::{parts, run};
-use crate::config::request::{with_flags_under, with_plan_flags};
+use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::settings::Heading;
 use crate::error::{Error, Exit, Result};
 use crate::plan::clients::Trace;
@@ -21,7 +21,12 @@ Examples:
   respbench compare -p 6379 --tasks 10000 --pool 15 --vary library=raw,fred,redis-rs,redis-rs-bb8";
 
 /// Flags of `run` that a library has no use for.
-const ENGINE_ONLY: [&str; 11] = [
+const ENGINE_ONLY: [&str; 16] = [
+    "queue",
+    "consumers",
+    "work",
+    "listen",
+    "pattern",
     "connections",
     "pipeline",
     "window",

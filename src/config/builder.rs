@@ -9,13 +9,12 @@ use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::units::grouped;
 use crate::plan::{
-    Address, Layout, Operation, Plan, Protocol, Secret, Sizes, Step, Target, line, secrets,
+    Address, Layout, Operation, Plan, Protocol, QueueKind, Secret, Span, Step, Target, line,
+    secrets,
 };
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};
 
-const DEFAULT_CHANNEL: &str = "respbench";
-const MESSAGE_BYTES: u64 = 32;
 const CLUSTER_NODES: u32 = 3;
 /// The most that is prefilled without being asked for, and a rough cost of a key beyond its value.
 const UNASKED_PREFILL_BYTES: u64 = 2 << 30;
@@ -45,6 +44,9 @@ pub struct PlanBuilder {
     /// The script of the last operation, while it can still take keys and arguments.
     pub(super) script: Option<Lua>,
     pub(super) channels: Vec<String>,
+    pub(super) queue_kind: Option<QueueKind>,
+    pub(super) consumers: Option<u32>,
+    pub(super) work: Option<Span>,
     pub(super) prefill: Option<bool>,
     pub(super) seed: Option<u64>,
 }
@@ -123,8 +125,12 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn has(&self, id: SettingId) -> bool {
+    pub(super) fn has(&self, id: SettingId) -> bool {
         self.given.contains(&id)
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.seed.unwrap_or_else(random_seed)
     }
 
     /// Settles the target. It comes before all else that follows from the settings.
@@ -138,7 +144,6 @@ impl PlanBuilder {
 
     /// One plan for each built-in test, and then one for the mix of commands.
     pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
-        self.add_implied_commands()?;
         let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
         if is_default {
             self.tests = builtin::select("set,get")?;
@@ -299,39 +304,6 @@ impl PlanBuilder {
                 );
             }
         };
-        Ok(())
-    }
-
-    /// Supplies the commands that `--subscribers` and `--idle` imply.
-    fn add_implied_commands(&mut self) -> Result<(), String> {
-        let (has_subscribers, has_sizes) = (self.has(SUBSCRIBERS), self.has(VALUE_SIZE));
-        let workload = &mut self.plan.workload;
-        let is_open = self.tests.is_empty() && workload.operations.is_empty();
-        if !(self.channels.is_empty() || is_open && has_subscribers) {
-            return Err(
-                "--channel goes with --subscribers, in place of --tests or --command".into(),
-            );
-        }
-        let publishes = is_open && has_subscribers;
-        if !has_sizes && (publishes || workload.subscribers > 0) {
-            workload.sizes = Sizes::Fixed(MESSAGE_BYTES);
-        }
-        if publishes {
-            if self.channels.is_empty() {
-                self.channels.push(DEFAULT_CHANNEL.into());
-            }
-            for channel in &self.channels {
-                let send = format!("PUBLISH {} __data__", line::quote(channel.as_bytes()));
-                workload
-                    .operations
-                    .push(Operation::of(vec![Step::new(send)]));
-            }
-        } else if is_open && self.plan.load.idle {
-            workload.operations.push(Operation {
-                name: "IDLE".into(),
-                ..Operation::parse("PING")?
-            });
-        }
         Ok(())
     }
 }

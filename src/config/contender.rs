@@ -34,7 +34,8 @@ pub(super) fn warmed_alike(mut contenders: Vec<Contender>) -> Vec<Vec<Plan>> {
         contender.varies_cache || contender.plans.iter().any(Plan::requires_hit_rate)
     });
     let is_cold = |plan: &&mut Plan| {
-        plan.target.is_private() && !plan.workload.prefill && plan.load.requests.is_none()
+        let is_empty = plan.loads().iter().all(|plan| !plan.workload.prefill);
+        plan.target.is_private() && is_empty && plan.load.requests.is_none()
     };
     contenders
         .iter_mut()

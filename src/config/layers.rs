@@ -1,11 +1,12 @@
 //! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
 
 use super::builder::PlanBuilder;
+use super::implied;
 use super::settings::{Setting, SettingValue, ValueType};
 use super::text::looks_like_uri;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
-use crate::plan::{KeySpace, Operation, Plan};
+use crate::plan::{KeySpace, Operation, Plan, Span};
 
 /// A setting's value, with where it was written.
 #[derive(Clone)]
@@ -23,6 +24,8 @@ pub enum Value {
     Text(String),
     /// A file's `[[command]]`.
     Operation(Operation),
+    /// A file's `[[group]]`.
+    Group(Vec<Entry>),
 }
 
 impl From<&SettingValue> for Entry {
@@ -45,8 +48,17 @@ impl Entry {
         self.setting.id == id
     }
 
+    /// Empty for a table.
+    pub fn text(&self) -> &str {
+        match &self.value {
+            Value::Text(text) => text,
+            _ => "",
+        }
+    }
+
     pub fn apply(&self, builder: &mut PlanBuilder) -> Result<()> {
         let outcome = match (&self.value, &self.space) {
+            (Value::Group(_), _) => Ok(()),
             (Value::Operation(operation), _) => builder.add(operation.clone()),
             (Value::Text(text), None) => (self.setting.apply)(builder, text),
             (Value::Text(text), Some(name)) => {
@@ -63,8 +75,16 @@ impl Entry {
                     .or_insert_with(fresh);
                 let mut scratch = PlanBuilder::default();
                 scratch.plan.workload.keys = space.clone();
-                (self.setting.apply)(&mut scratch, text)
-                    .map(|()| *space = scratch.plan.workload.keys)
+                (self.setting.apply)(&mut scratch, text).map(|()| {
+                    let workload = scratch.plan.workload;
+                    *space = KeySpace {
+                        elements: self
+                            .is(ELEMENTS)
+                            .then_some(workload.elements)
+                            .or(space.elements),
+                        ..workload.keys
+                    };
+                })
             }
         };
         builder.given.push(self.setting.id);
@@ -111,6 +131,10 @@ pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a 
 }
 
 pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
+    finish(applied(entries)?, None).map_err(Error::Usage)
+}
+
+pub fn applied(entries: &[&Entry]) -> Result<PlanBuilder> {
     for (id, several) in [(URI, SHARD), (SPAWN, SPAWN_NODES)] {
         if entries.iter().filter(|entry| entry.is(id)).count() > 1 {
             return Err(Error::Usage(format!(
@@ -123,7 +147,14 @@ pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
     for entry in entries {
         entry.apply(&mut builder)?;
     }
-    builder.resolve_target().map_err(Error::Usage)?;
-    super::settings::clients::fill_in(&mut builder).map_err(Error::Usage)?;
-    builder.finish().map_err(Error::Usage)
+    Ok(builder)
+}
+
+/// `usual_duration` is for runs that say nothing of their length.
+pub fn finish(mut builder: PlanBuilder, usual_duration: Option<Span>) -> Result<Vec<Plan>, String> {
+    builder.resolve_target()?;
+    super::settings::clients::fill_in(&mut builder)?;
+    implied::fit_profiles(&mut builder, usual_duration)?;
+    implied::add_commands(&mut builder)?;
+    builder.finish()
 }

@@ -2,6 +2,9 @@
 
 pub mod builder;
 mod contender;
+pub mod flags;
+mod groups;
+mod implied;
 mod layers;
 pub mod own_part;
 pub mod request;

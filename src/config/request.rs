@@ -3,65 +3,18 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use clap::{ArgMatches, Command};
 
+use super::flags::{check_flags, given_in_order};
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
-use super::settings::{Arity, Heading, PlanBuilder, SettingValue};
-use super::{layers, settings};
-use crate::config::settings::ValueType;
+use super::settings::{PlanBuilder, SettingValue};
+use super::{groups, layers, settings};
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{Plan, units};
 use crate::results::ResultFile;
-
-/// Adds the flags of every setting but a client library's, and those for scenario files.
-pub fn with_plan_flags(command: Command) -> Command {
-    let headings = [
-        Heading::Target,
-        Heading::Tls,
-        Heading::Load,
-        Heading::Workload,
-        Heading::Data,
-    ];
-    let command = headings.into_iter().fold(command, with_flags_under);
-    let flag = |name: &'static str, help| {
-        Arg::new(name)
-            .long(name)
-            .help(help)
-            .help_heading("Scenario files")
-    };
-    let command = command.args([
-        flag(
-            "file",
-            "Read settings from a TOML scenario, or - for stdin; flags override it",
-        )
-        .short('f')
-        .value_name("FILE")
-        .value_hint(ValueHint::FilePath)
-        .value_parser(value_parser!(PathBuf))
-        .action(ArgAction::Append),
-        flag(
-            "allow-spawn",
-            "Let a scenario file start the program that it names",
-        )
-        .action(ArgAction::SetTrue),
-        flag(
-            "print-plan",
-            "Print a scenario that reproduces this run, and send nothing",
-        )
-        .action(ArgAction::SetTrue),
-    ]);
-    [Heading::Parts, Heading::Output]
-        .into_iter()
-        .fold(command, with_flags_under)
-}
-
-pub fn with_flags_under(command: Command, heading: Heading) -> Command {
-    let members = settings::all().filter(|setting| setting.heading == heading);
-    command.args(members.flat_map(|setting| setting.flags()))
-}
 
 /// The settings that also apply to a result that was saved.
 pub const ANNOTATIONS: [SettingId; 2] = [TITLE, EXPECT];
@@ -212,16 +165,21 @@ impl Request {
                 phase.entries.iter().partition(|entry| entry.is(SETUP));
             let from_file = [for_run(&scenario.shared, index == 0), own];
             let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
-            let mut entries = layers::flatten(from_file.into_iter().chain(from_flags));
+            let all_layers: Vec<_> = from_file.into_iter().chain(from_flags).collect();
+            let groups = groups::gather(&all_layers)?;
+            let mut entries = layers::flatten(all_layers);
             entries.extend(setup);
             self.check_spawn(&entries, flags)?;
-            let mut checked = layers::plans(&entries)?;
+            let mut checked = match groups.is_empty() {
+                true => layers::plans(&entries)?,
+                false => vec![groups::plan(&entries, &groups, &flags[1])?],
+            };
             let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is(SEED));
             if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
                 // Runs that share a seed must not repeat each other's keys.
-                for workload in checked.iter_mut().map(|plan| &mut plan.workload) {
-                    workload.seed = workload.seed.wrapping_add(plans.len() as u64);
-                }
+                checked
+                    .iter_mut()
+                    .for_each(|plan| plan.shift_seeds(plans.len() as u64));
             }
             for plan in &checked {
                 self.check(plan).map_err(|cause| match &phase.origin {
@@ -241,11 +199,9 @@ impl Request {
         // This machine's cores, certificates and programs say nothing of the one that will run it.
         plan.validate()?;
         let mut portable = plan.clone();
-        (
-            portable.load.cpus,
-            portable.target.tls,
-            portable.target.spawn,
-        ) = (Vec::new(), None, None);
+        portable.edit_all(|plan| {
+            (plan.load.cpus, plan.target.tls, plan.target.spawn) = (Vec::new(), None, None)
+        });
         engine::check(&portable)
     }
 
@@ -277,54 +233,4 @@ fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
         .iter()
         .filter(|entry| is_first || !happens_once(entry))
         .collect()
-}
-
-fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
-    let mut placed = Vec::new();
-    for setting in settings::all() {
-        for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
-            if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
-                let places = matches.indices_of(&id).into_iter().flatten();
-                placed.extend(places.zip(values.map(|value| SettingValue {
-                    setting,
-                    value: value.clone(),
-                })));
-            }
-        }
-    }
-    placed.sort_by_key(|&(place, _)| place);
-    placed.into_iter().map(|(_, given)| given).collect()
-}
-
-/// Refuses flags that swallowed the next flag, and those that describe no command.
-fn check_flags(given: &[SettingValue]) -> Result<()> {
-    let mut described: Option<Vec<SettingId>> = None;
-    for SettingValue { setting, value } in given {
-        let id = setting.id;
-        let is_flag = match value.as_bytes() {
-            _ if setting.is_secret() || matches!(id, FUNCTION_SOURCE | SCRIPT_ARG) => false,
-            [b'-', next, ..] => {
-                *next == b'-'
-                    || (next.is_ascii_alphabetic() && setting.value_type != ValueType::Text)
-            }
-            _ => false,
-        };
-        if is_flag {
-            return Err(Error::Usage(format!(
-                "{id} needs a value, but another flag follows it"
-            )));
-        }
-        match &mut described {
-            _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),
-            _ if setting.arity != Arity::Modifier || matches!(id, SCRIPT_KEY | SCRIPT_ARG) => {}
-            Some(seen) if !seen.contains(&id) => seen.push(id),
-            _ => {
-                return Err(Error::Usage(format!(
-                    "each {id} follows the command that it describes, as in \
-                     --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --weight 1"
-                )));
-            }
-        }
-    }
-    Ok(())
 }

@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::Command;
-use clap::error::ContextKind;
-
 use super::contender::{Contender, warmed_alike};
-use super::request::{Request, with_flags_under, with_plan_flags};
-use super::settings::{Arity, Heading, SettingValue};
+use super::flags;
+use super::request::Request;
+use super::settings::{Arity, SettingValue};
 use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
@@ -62,20 +60,9 @@ impl Variant {
     }
 
     fn parse(flags: &str) -> Result<Variant> {
-        let Some(words) = shlex::split(flags) else {
-            return refuse("--side: a quote is not closed");
-        };
-        let command = Command::new("side")
-            .no_binary_name(true)
-            .disable_help_flag(true);
-        let command = with_flags_under(with_plan_flags(command), Heading::Clients);
-        let matches = command.try_get_matches_from(words).map_err(|cause| {
-            // Only a flag's name is quoted, since a stray word may be a password.
-            let word = cause.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            let name = word.split(['=', ' ']).next().filter(|name| name.starts_with('-')).unwrap_or("a word");
+        let matches = flags::parse_text(flags).map_err(|cause| {
             Error::Usage(format!(
-                "--side: cannot read {name} ({}); it takes target, load and workload flags, as in --side '-P 16'",
-                cause.kind()
+                "--side: {cause}; it takes target, load and workload flags, as in --side '-P 16'"
             ))
         })?;
         let Request {

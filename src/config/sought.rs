@@ -6,8 +6,8 @@ use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
-use crate::plan::setting::{RATE, VALUE_SIZE, WARMUP};
-use crate::plan::{Plan, Protocol, Span, units};
+use crate::plan::setting::{RAISE, FOR, GROUP, GROUP_SETTING, RATE, VALUE_SIZE, WARMUP};
+use crate::plan::{Plan, Protocol, Span, names, units};
 use crate::results::answers::Unit;
 
 const MOST_SEARCHES: usize = 100;
@@ -68,7 +68,13 @@ pub fn subjects(
     request: &Request,
     varied: &[Varied],
     range: Option<&Range>,
+    raise: Option<&str>,
 ) -> Result<Vec<Subject>> {
+    if range.is_some() && raise.is_some() {
+        return Err(Error::Usage(format!(
+            "{RAISE} and {FOR} each say what to search for; keep one"
+        )));
+    }
     let sought = range.map_or(RATE.name().into(), |range| range.option.to_string());
     if varied.iter().any(|axis| axis.option.to_string() == sought) {
         return Err(Error::Usage(format!(
@@ -78,7 +84,7 @@ pub fn subjects(
     let combinations = vary::combinations(varied, MOST_SEARCHES)?;
     let subject = |overrides: &Vec<SettingValue>| match range {
         Some(range) => for_value(request, overrides, range),
-        None => for_rate(request, overrides),
+        None => for_rate(request, overrides, raise),
     };
     let mut subjects = combinations
         .iter()
@@ -92,10 +98,38 @@ pub fn subjects(
     Ok(subjects)
 }
 
-fn for_rate(request: &Request, overrides: &[SettingValue]) -> Result<Subject> {
-    let plan = match request.only_plan(overrides) {
+/// The place of the group whose rate rises: the one named, or else the only one without a rate.
+fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
+    let all: Vec<_> = plan
+        .groups
+        .iter()
+        .map(|group| group.name.as_str())
+        .collect();
+    let open =
+        (0..all.len()).filter(|&place| all.len() == 1 || plan.groups[place].load.rate.is_none());
+    match (typed, &open.collect::<Vec<_>>()[..]) {
+        (Some(_), _) if all.is_empty() => Err(format!(
+            "{RAISE} names a group, and there is none; leave it out"
+        )),
+        (Some(typed), _) => {
+            let place = all
+                .iter()
+                .position(|name| names::normalize(name) == names::normalize(typed));
+            place.ok_or_else(|| format!("{RAISE}: {}", names::unknown("group", typed, &all)))
+        }
+        (None, _) if all.is_empty() => Ok(0),
+        (None, &[only]) => Ok(only),
+        (None, _) => Err(format!(
+            "say whose rate to raise while the other groups hold theirs, as in {RAISE} {}",
+            shlex::try_quote(all[0]).unwrap_or_default()
+        )),
+    }
+}
+
+fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) -> Result<Subject> {
+    let mut plan = match request.only_plan(overrides) {
         // `--arrivals` is refused without a rate, which here the search supplies.
-        Err(_) if !request.has(RATE) => request.only_plan(
+        Err(_) if !request.has(RATE) && !request.mentions(GROUP) => request.only_plan(
             &[
                 overrides,
                 &[SettingValue::new(RATE.name(), FIRST_RATE.to_string())?],
@@ -104,9 +138,25 @@ fn for_rate(request: &Request, overrides: &[SettingValue]) -> Result<Subject> {
         ),
         plan => plan,
     }?;
+    let raised = raised_group(&plan, raise).map_err(Error::Usage)?;
+    if plan
+        .groups
+        .get(raised)
+        .is_some_and(|group| group.load.rate.is_none())
+    {
+        // With a rate, the group also takes the outer `--arrivals`.
+        let with_rate = |group: &str| {
+            let rate =
+                SettingValue::new(GROUP_SETTING.name(), format!("{group}.rate={FIRST_RATE}"))?;
+            request.only_plan(&[overrides, &[rate]].concat())
+        };
+        plan = with_rate(&plan.groups[raised].name)
+            .or_else(|_| with_rate(&(raised + 1).to_string()))?;
+    }
     Ok(Subject {
         labels: Labels::new(),
         plan,
+        raised,
         sought: None,
     })
 }
@@ -144,6 +194,7 @@ fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Re
     Ok(Subject {
         labels: Labels::new(),
         plan,
+        raised: 0,
         sought: Some(sought),
     })
 }

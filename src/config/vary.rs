@@ -22,11 +22,12 @@ pub struct Varied {
     pub values: Vec<String>,
 }
 
-/// One of our settings, or as `server.NAME` one of a spawned server's.
+/// One of our settings; as `GROUP.NAME`, one of a group's; or as `server.NAME`, one of a spawned server's.
 #[derive(Clone, PartialEq)]
 pub struct OptionName {
     pub setting: &'static Setting,
     pub server_setting: Option<String>,
+    pub group: Option<String>,
 }
 
 impl OptionName {
@@ -38,10 +39,10 @@ impl OptionName {
         let server_setting = server_setting
             .map(|(_, name)| spawn::setting_name(name))
             .transpose()?;
-        let own = if server_setting.is_some() {
-            SERVER_SETTING.name()
-        } else {
-            typed
+        let (group, own) = match typed.rsplit_once('.') {
+            _ if server_setting.is_some() => (None, SERVER_SETTING.name()),
+            Some((group, own)) => (Some(group.to_owned()), own),
+            None => (None, typed),
         };
         let setting = settings::find(own).map_err(|cause| match own.trim_start_matches('-') {
             name if name.starts_with("maxmemory") || name.starts_with("append") => {
@@ -54,23 +55,34 @@ impl OptionName {
         Ok(OptionName {
             setting,
             server_setting,
+            group,
         })
     }
 
     /// The option that `given` sets, and its value.
     pub fn of(given: &SettingValue) -> (OptionName, &str) {
-        let named = given
-            .value
-            .split_once('=')
-            .filter(|_| given.is(SERVER_SETTING));
+        let named = given.value.split_once('=');
+        if let Some((name, value)) = named.filter(|_| given.is(GROUP_SETTING))
+            && let Ok(option) = OptionName::parse(name)
+        {
+            return (option, value);
+        }
+        let named = named.filter(|_| given.is(SERVER_SETTING));
         let option = OptionName {
             setting: given.setting,
             server_setting: named.map(|(name, _)| name.into()),
+            group: None,
         };
         (option, named.map_or(&given.value, |(_, value)| value))
     }
 
     pub fn with(&self, value: String) -> SettingValue {
+        if self.group.is_some() {
+            return SettingValue {
+                setting: settings::by_id(GROUP_SETTING),
+                value: format!("{self}={value}"),
+            };
+        }
         let prefix = self
             .server_setting
             .as_ref()
@@ -88,9 +100,10 @@ impl OptionName {
 
 impl fmt::Display for OptionName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.server_setting {
-            Some(name) => write!(f, "{SERVER_PREFIX}{name}"),
-            None => f.write_str(self.setting.name),
+        match (&self.server_setting, &self.group) {
+            (Some(name), _) => write!(f, "{SERVER_PREFIX}{name}"),
+            (_, Some(group)) => write!(f, "{group}.{}", self.setting.name),
+            _ => f.write_str(self.setting.name),
         }
     }
 }
@@ -181,7 +194,8 @@ pub fn split(list: &str) -> Result<Vec<String>, String> {
 /// The numbers of `1..400` or `100..400+100`, with both ends; none if it is no range.
 fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>, String> {
     let is_time = unit == Unit::Seconds;
-    let Some((first, rest)) = value.split_once("..") else {
+    // With a time, it is a stage of a profile.
+    let Some((first, rest)) = value.split_once("..").filter(|_| !value.contains(" for ")) else {
         return Ok(None);
     };
     let amount = |text: &str| match is_time {
@@ -234,7 +248,7 @@ pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
     let text = match given.setting {
         _ if option.is_secret() => return HIDDEN.into(),
         setting if setting.value_type == ValueType::Uri => without_credentials(value),
-        setting if setting.id == SPAWN => secrets::redact_shell_line(value),
+        setting if matches!(setting.id, SPAWN | GROUP) => secrets::redact_shell_line(value),
         _ => secrets::redact(value, &[]),
     };
     secrets

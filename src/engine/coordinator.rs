@@ -10,6 +10,7 @@ use crate::generator::{self, Ending, GroupContext, Pass, machine};
 use crate::plan::{Plan, Span};
 use crate::results::Ledger;
 use crate::results::progress::announce;
+use crate::results::totals::Totals;
 use crate::results::{Latencies, Observer, Phase, Progress};
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
@@ -18,7 +19,8 @@ use crate::target::discovery;
 const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
 
 pub struct Coordinator {
-    /// The first is the main group.
+    /// What the groups have in common. Without named groups, it is the first of them.
+    whole: Arc<GroupContext>,
     groups: Vec<Arc<GroupContext>>,
     threads: LoadThreads,
     /// The group of each thread.
@@ -58,6 +60,8 @@ pub struct OpenPass {
     /// The phase that is reported to observers.
     phase: Phase,
     plan: Arc<Plan>,
+    /// The pass of each load.
+    passes: Vec<Pass>,
     shown_seconds: f64,
 }
 
@@ -72,7 +76,11 @@ pub struct PassRecord {
 
 impl Coordinator {
     /// Returns when every connection is ready.
-    pub fn connect(groups: Vec<Arc<GroupContext>>, interrupt: Interrupt) -> Result<Coordinator> {
+    pub fn connect(
+        whole: Arc<GroupContext>,
+        groups: Vec<Arc<GroupContext>>,
+        interrupt: Interrupt,
+    ) -> Result<Coordinator> {
         machine::allow_files(
             groups
                 .iter()
@@ -88,6 +96,7 @@ impl Coordinator {
             threads: LoadThreads::start(bodies)?,
             _following: discovery::follow(groups[0].servers.clone()),
             connected: Vec::new(),
+            whole,
             groups,
             owners,
             interrupt,
@@ -107,8 +116,15 @@ impl Coordinator {
                 _ => Err(Ending::ThreadVanished),
             });
         }
-        let connected: Result<_, Ending> = outcomes.into_iter().flatten().collect();
-        coordinator.connected = connected.map_err(|ending| Error::Failed(ending.to_string()))?;
+        for (outcome, &group) in outcomes.into_iter().flatten().zip(&coordinator.owners) {
+            let context = &coordinator.groups[group];
+            coordinator.connected.push(outcome.map_err(
+                |ending| match context.run.named_groups {
+                    0 => Error::Failed(ending.to_string()),
+                    _ => Error::Failed(format!("in {}, {ending}", context.plan.name)),
+                },
+            )?);
+        }
         Ok(coordinator)
     }
 
@@ -116,13 +132,21 @@ impl Coordinator {
         &self.groups
     }
 
-    pub fn main_group(&self) -> &Arc<GroupContext> {
-        &self.groups[0]
+    pub fn whole(&self) -> &Arc<GroupContext> {
+        &self.whole
+    }
+
+    /// The main group of each load.
+    pub fn main_groups(&self) -> impl Iterator<Item = &Arc<GroupContext>> {
+        self.groups
+            .iter()
+            .filter(|context| context.group.source.sends())
     }
 
     /// Each thread's group, and what it opened.
-    pub fn connected(&self) -> impl Iterator<Item = (usize, &Connected)> {
-        self.owners.iter().copied().zip(&self.connected)
+    pub fn connected(&self) -> impl Iterator<Item = (&GroupContext, &Connected)> {
+        let groups = self.owners.iter().map(|&group| &*self.groups[group]);
+        groups.zip(&self.connected)
     }
 
     pub fn begin(
@@ -141,6 +165,7 @@ impl Coordinator {
             finished: self.owners.iter().map(|_| None).collect(),
             phase,
             plan,
+            passes: self.main_groups().map(|main| main.own_pass(pass)).collect(),
             shown_seconds: 0.0,
         }
     }
@@ -148,7 +173,7 @@ impl Coordinator {
     /// Returns when every thread rests or has finished. It then stops the run's clock, unless
     /// the turn is whole.
     pub fn take_turn(&self, open: &mut OpenPass, length: TurnLength, observer: &mut dyn Observer) {
-        let run = &self.main_group().run;
+        let run = &self.whole().run;
         self.stop_if_interrupted();
         let mut rests_at = run.clock.now();
         let began = rests_at.max(open.pass.start);
@@ -208,7 +233,9 @@ impl Coordinator {
         for (thread, is_working) in is_working.iter_mut().enumerate() {
             if !*is_working && open.finished[thread].is_none() {
                 *is_working = true;
-                self.threads.give_turn(thread, turn);
+                let context = &self.groups[self.owners[thread]];
+                let begins = turn.begins.map(|pass| context.own_pass(pass));
+                self.threads.give_turn(thread, Turn { begins, ..turn });
             }
         }
     }
@@ -216,14 +243,14 @@ impl Coordinator {
     fn finish_thread(&self, open: &mut OpenPass, thread: usize, finished: Finished) {
         open.finished[thread].get_or_insert(finished);
         open.timeline.retire(thread);
+        let own = &self.groups[self.owners[thread]];
         let is_sending = |(&group, finished): (&usize, &Option<Finished>)| {
-            self.groups[group].group.source.sends() && finished.is_none()
+            let other = &self.groups[group];
+            other.is_sender() && other.shares_handover_with(own) && finished.is_none()
         };
         if !self.owners.iter().zip(&open.finished).any(is_sending) {
-            self.main_group()
-                .run
-                .published(&open.pass)
-                .get_or_init(|| open.timeline.accepted());
+            let sent = &own.handover(&open.pass).sent;
+            sent.get_or_init(|| open.timeline.handed_over(own));
         }
     }
 
@@ -232,14 +259,14 @@ impl Coordinator {
         self.stop_if_interrupted();
         let report = self.threads.next_report(wait.as_duration())?;
         if matches!(report, (_, Report::Gone)) {
-            self.main_group().run.stop();
+            self.whole().run.stop();
         }
         Some(report)
     }
 
     fn stop_if_interrupted(&self) {
         if self.interrupt.signal().is_some() {
-            self.main_group().run.stop();
+            self.whole().run.stop();
         }
     }
 }
@@ -249,9 +276,9 @@ impl OpenPass {
         self.pass.start
     }
 
-    /// The main group's ledger in each slice so far.
+    /// The run's ledger in each slice so far.
     pub fn slices(&self) -> &[Ledger] {
-        &self.timeline.slices
+        &self.timeline.whole.slices
     }
 
     /// Makes its next turn the last.
@@ -277,35 +304,62 @@ impl OpenPass {
         }
     }
 
-    fn show(&mut self, recent: &Latencies, now: Instant, observer: &mut dyn Observer) {
+    fn show(&mut self, recent: &[Latencies], now: Instant, observer: &mut dyn Observer) {
         let seconds = (now - self.pass.start)
             .min(self.timeline.covered())
             .as_seconds();
-        let totals = self.timeline.total();
-        let ledger = &totals.ledger;
-        let by_count = self
-            .pass
-            .requests
-            .map(|total| (ledger.ok + ledger.not_ok()) as f64 / total.max(1) as f64);
-        let by_time = self
-            .pass
-            .duration
-            .map(|duration| seconds / duration.as_seconds());
-        observer.observe(&Progress {
-            plan: &self.plan,
+        let recent_seconds = seconds - std::mem::replace(&mut self.shown_seconds, seconds);
+        let totals: Vec<_> = (0..recent.len())
+            .map(|place| self.timeline.load(place))
+            .collect();
+        let of_load = |place: usize| Progress {
+            plan: self
+                .plan
+                .groups
+                .get(place)
+                .filter(|_| !self.timeline.named.is_empty())
+                .unwrap_or(&self.plan),
             phase: self.phase,
             seconds,
-            fraction: by_count
-                .into_iter()
-                .chain(by_time)
-                .reduce(f64::max)
-                .map(|fraction| fraction.min(1.0)),
-            ledger,
-            latencies: &totals.latencies,
-            recent,
-            recent_seconds: seconds - std::mem::replace(&mut self.shown_seconds, seconds),
+            fraction: fraction(&self.passes[place], &totals[place].ledger, seconds),
+            ledger: &totals[place].ledger,
+            latencies: &totals[place].latencies,
+            recent: &recent[place],
+            recent_seconds,
+            groups: &[],
+        };
+        if self.timeline.named.is_empty() {
+            return observer.observe(&of_load(0));
+        }
+        let groups: Vec<_> = (0..recent.len()).map(of_load).collect();
+        let (total, mut all_recent) = (totals.iter().sum::<Totals>(), Latencies::default());
+        recent.iter().for_each(|own| all_recent.add(own));
+        observer.observe(&Progress {
+            plan: &self.plan,
+            fraction: groups
+                .iter()
+                .filter_map(|group| group.fraction)
+                .reduce(f64::min),
+            ledger: &total.ledger,
+            latencies: &total.latencies,
+            recent: &all_recent,
+            groups: &groups,
+            ..groups[0]
         });
     }
+}
+
+/// How much of a pass is done, if it has an end.
+fn fraction(pass: &Pass, ledger: &Ledger, seconds: f64) -> Option<f64> {
+    let ended = ledger.ok + ledger.not_ok();
+    let by_count = pass
+        .requests
+        .map(|total| ended as f64 / total.max(1) as f64);
+    let by_time = pass
+        .duration
+        .map(|duration| seconds / duration.as_seconds());
+    let furthest = by_count.into_iter().chain(by_time).reduce(f64::max);
+    furthest.map(|fraction| fraction.min(1.0))
 }
 
 impl PassRecord {

@@ -1,5 +1,6 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
+use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -7,7 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
-use crate::plan::{Event, line};
+use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
 use crate::results::run::EventResult;
 use crate::system::clock::Instant;
@@ -16,15 +17,18 @@ use crate::target::client::SIDE_TIMEOUT;
 pub struct Events {
     /// Dropping these calls off the events that have not begun.
     pending: Vec<Sender<()>>,
-    results: Vec<EventResult>,
-    news: Receiver<(usize, EventResult)>,
+    results: BTreeMap<Sending, EventResult>,
+    news: Receiver<(Sending, EventResult)>,
 }
+
+/// An event's place among the plan's, and how often it was sent before.
+type Sending = (usize, usize);
 
 pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
     let (tell, news) = channel();
     let mut events = Events {
         pending: Vec::new(),
-        results: Vec::new(),
+        results: BTreeMap::new(),
         news,
     };
     let plan = &context.plan;
@@ -43,31 +47,33 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
             reply: "not sent, as the run ended first".into(),
         };
         let (pending, called_off) = channel();
-        let (context, event, tell, mut result) =
-            (context.clone(), event.clone(), tell.clone(), unsent.clone());
+        events.pending.push(pending);
+        events.results.insert((index, 0), unsent.clone());
+        let (context, event, tell) = (context.clone(), event.clone(), tell.clone());
         std::thread::spawn(move || {
-            let clock = &context.run.clock;
-            if clock.sleep_until(start + event.at, &called_off) {
-                result.start_seconds = clock.now().seconds_since(start);
-                let _ = tell.send((
-                    index,
-                    EventResult {
-                        reply: "no reply by the end of the run".into(),
-                        ..result.clone()
-                    },
-                ));
+            let (clock, limit) = (&context.run.clock, context.plan.load.time_limit());
+            let mut at = event.at;
+            for count in 0..if event.repeats { usize::MAX } else { 1 } {
+                if limit.is_some_and(|limit| at >= limit)
+                    || !clock.sleep_until(start + at, &called_off)
+                {
+                    break;
+                }
+                let mut result = EventResult {
+                    start_seconds: clock.now().seconds_since(start),
+                    reply: "no reply by the end of the run".into(),
+                    ..unsent.clone()
+                };
+                let _ = tell.send(((index, count), result.clone()));
                 let outcome = send(&context, &event);
                 result.ok = outcome.is_ok();
-                result.reply = outcome
-                    .unwrap_or_else(|cause| cause.to_string())
-                    .chars()
-                    .take(200)
-                    .collect();
-                let _ = tell.send((index, result));
+                let reply = outcome.unwrap_or_else(|cause| cause.to_string());
+                result.reply = reply.chars().take(200).collect();
+                let _ = tell.send(((index, count), result));
+                // A time that passed while it waited for the reply is left out.
+                at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
             }
         });
-        events.pending.push(pending);
-        events.results.push(unsent);
     }
     events
 }
@@ -76,9 +82,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
 fn send(context: &GroupContext, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
     let ask = |node| {
-        let mut client = context
-            .servers
-            .connect(node, context.plan.load.timeout.as_duration())?;
+        let mut client = context.connect(node, context.plan.load.timeout.as_duration())?;
         side_commands::send(context, &mut client, &words).map(|reply| describe(&reply))
     };
     let nodes = destinations(context, &words)?;
@@ -113,11 +117,11 @@ fn describe(reply: &Value) -> String {
 impl Events {
     pub fn finish(mut self) -> Vec<EventResult> {
         self.pending.clear();
-        while let Ok((index, result)) = self.news.recv_timeout(SIDE_TIMEOUT) {
-            self.results[index] = result;
+        while let Ok((sending, result)) = self.news.recv_timeout(SIDE_TIMEOUT) {
+            self.results.insert(sending, result);
         }
-        self.results
-            .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
-        self.results
+        let mut results: Vec<_> = self.results.into_values().collect();
+        results.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+        results
     }
 }

@@ -35,6 +35,8 @@ pub enum Failure {
         "{0}; a server does that with a request past its size limit, and a proxy with a command that it lacks"
     )]
     HungUp(Ending),
+    #[error("in {0}, {1}")]
+    InGroup(String, Box<Failure>),
 }
 
 /// Marks the run as failed, or as a test that the target does not support.
@@ -44,7 +46,17 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
         .server
         .as_ref()
         .is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
+    if context.run.is_stopped() {
+        for group in run
+            .groups
+            .iter_mut()
+            .filter(|group| group.failure.is_none())
+        {
+            group.fail("the run ended early");
+        }
+    }
     let failure = match failure {
+        _ if !run.groups.is_empty() => failure,
         Failure::Ended(ending)
         | Failure::EndedInWarmup(ending @ (Ending::Unsupported { .. } | Ending::HungUp(_))) => {
             match ending {
@@ -90,7 +102,6 @@ fn lacks_builtin(context: &GroupContext) -> bool {
         .all(|command| command.template.typical_length() <= SAFE_REQUEST_BYTES);
     let is_listed = |command: &Command| {
         let mut client = context
-            .servers
             .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
             .ok()?;
         let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;

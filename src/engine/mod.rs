@@ -8,6 +8,7 @@ mod failure;
 mod prefill;
 mod prepared;
 mod private_server;
+mod queue;
 mod session;
 mod set_up;
 mod side_commands;
@@ -20,10 +21,12 @@ pub use coordinator::TurnLength;
 pub use prepared::PreparedRun;
 pub use session::Session;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::generator::machine;
+use crate::plan::setting::GROUP;
 use crate::plan::{Layout, Plan};
 use crate::target::{spawn, tls};
+use crate::workload::Command;
 use crate::workload::{self, Hints, Program};
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
@@ -31,9 +34,46 @@ pub fn check(plan: &Plan) -> Result<()> {
     plan.validate()?;
     spawn::check(&plan.target)?;
     machine::check_cpus(&plan.load.cpus)?;
+    plan.groups
+        .iter()
+        .try_for_each(|group| machine::check_cpus(&group.load.cpus))?;
     tls::configure(&plan.target)?;
-    Program::compile(plan, &Hints::new())?;
-    workload::prefill::plans(plan).map(drop)
+    let programs = plan
+        .loads()
+        .iter()
+        .map(check_load)
+        .collect::<Result<Vec<_>>>()?;
+    check_timestamps(plan, &programs)
+}
+
+/// The same for one named group, apart from what depends on the machine or on other groups.
+pub fn check_group(group: &Plan) -> Result<()> {
+    group.validate()?;
+    match check_load(group)?.unsupported {
+        Some(command) => Err(Error::Usage(format!("memcached has no {command}"))),
+        None => Ok(()),
+    }
+}
+
+fn check_load(plan: &Plan) -> Result<Program> {
+    let program = Program::compile(plan, &Hints::new())?;
+    workload::prefill::plans(plan).map(|_| program)
+}
+
+/// A step can time only the timestamps that this run writes, and not a queue's or its subscribers'.
+fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
+    let loads = || plan.loads().iter().zip(programs);
+    let writes = loads().any(|(plan, program)| {
+        let has_timestamp = program.commands.iter().any(Command::has_timestamp);
+        has_timestamp && !plan.workload.has_receivers() && !program.waits_for_jobs
+    });
+    match loads().find(|(plan, _)| plan.workload.steps().any(|step| step.delivery)) {
+        Some((reader, _)) if !writes => Err(Error::Usage(format!(
+            "{} times a delivery, but nothing writes a __timestamp__; add a command or a {GROUP} that does",
+            reader.redact(&reader.name)
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// If one run needs its shards to place keys by hash tag, every run on those shards does, so that each
@@ -44,13 +84,13 @@ pub fn place_keys_alike(plans: &mut [Plan]) {
         .iter()
         .filter(|plan| plan.target.layout == Layout::Shards)
     {
-        if !tagged.contains(&plan.target.addresses)
-            && Program::compile(plan, &Hints::new()).is_ok_and(|program| program.needs_tags)
-        {
+        let needs_tags =
+            |plan| Program::compile(plan, &Hints::new()).is_ok_and(|program| program.needs_tags);
+        if !tagged.contains(&plan.target.addresses) && plan.loads().iter().any(needs_tags) {
             tagged.push(plan.target.addresses.clone());
         }
     }
-    plans
-        .iter_mut()
-        .for_each(|plan| plan.target.places_by_tag = tagged.contains(&plan.target.addresses));
+    for plan in plans {
+        plan.edit_all(|plan| plan.target.places_by_tag = tagged.contains(&plan.target.addresses));
+    }
 }

@@ -6,6 +6,7 @@ use super::coordinator::{Coordinator, TurnLength};
 use crate::analysis;
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass};
+use crate::plan::Plan;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
 use crate::plan::units::grouped;
 use crate::results::{ErrorKind, Observer, Phase, Run};
@@ -23,18 +24,30 @@ impl Prefilled {
         self.0.clear();
     }
 
+    /// `mains` has the main group of each load of the run, and `context` is what they have in common.
     pub fn write_for(
         &mut self,
         context: &GroupContext,
+        mains: &[Arc<GroupContext>],
         run: &mut Run,
         interrupt: &Interrupt,
         observer: &mut dyn Observer,
     ) -> Result<()> {
         let workload = &context.plan.workload;
-        if workload.flush || !workload.setup.is_empty() {
+        let sets_up = |plan: &Plan| !plan.workload.setup.is_empty();
+        if workload.flush || sets_up(&context.plan) || context.plan.groups.iter().any(sets_up) {
             self.forget();
         }
-        let prefills = prefill::plans(&context.plan)?;
+        let mut prefills = Vec::new();
+        for main in mains {
+            for mut prefill in prefill::plans(&main.plan)? {
+                // The group's own user may only read.
+                if context.run.named_groups > 0 {
+                    prefill.plan.target = main.side_target();
+                }
+                prefills.extend((!prefills.contains(&prefill)).then_some(prefill));
+            }
+        }
         if !prefills.iter().all(|prefill| self.0.contains(prefill)) {
             // Redo every prefill, since one may overwrite another's keys with different contents.
             self.forget();
@@ -47,7 +60,8 @@ impl Prefilled {
             {
                 keys += write(&prefill, context, interrupt, observer)?;
                 // Keys that expire may be gone by the next run.
-                self.0.extend(workload.expiry.is_none().then_some(prefill));
+                self.0
+                    .extend(prefill.plan.workload.expiry.is_none().then_some(prefill));
             }
             if keys > 0 {
                 run.notes.push(format!(
@@ -64,7 +78,7 @@ impl Prefilled {
             }
         }
         // This run may change the keys, so the next run must prefill again.
-        if !workload.events.is_empty() || context.program.may_write() {
+        if !workload.events.is_empty() || mains.iter().any(|main| main.program.may_write()) {
             self.forget();
         }
         Ok(())
@@ -88,7 +102,8 @@ fn write(
         topology,
     ));
 
-    let coordinator = Coordinator::connect(vec![writer.clone()], interrupt.clone())?;
+    let coordinator =
+        Coordinator::connect(writer.clone(), vec![writer.clone()], interrupt.clone())?;
     let pass = Pass {
         start: writer.run.clock.now(),
         requests: Some(prefill.own_requests()),

@@ -8,6 +8,7 @@ use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
 use super::events::{self, Events};
 use super::failure::{self, Failure};
+use super::queue;
 use crate::analysis::warming;
 use crate::error::Result;
 use crate::generator::{GroupContext, Pass, SLICE};
@@ -57,7 +58,7 @@ impl PreparedRun {
     /// The phase of its next turn, and how much of that phase has passed. `None` when it is over.
     pub(super) fn position(&self) -> Option<(Phase, Span)> {
         let active = self.active.as_ref()?;
-        let main = active.coordinator.main_group();
+        let main = active.coordinator.whole();
         let passed = |open: &OpenPass| main.run.clock.now() - open.start();
         Some(match &active.state {
             RunState::Ready(_) if main.group.load.warmup > Span::ZERO => {
@@ -111,12 +112,16 @@ enum Sampler {
 impl ActiveRun {
     /// Opens every connection, and records what the run is made on.
     pub fn new(
+        whole: Arc<GroupContext>,
         groups: Vec<Arc<GroupContext>>,
         interrupt: Interrupt,
         run: &mut Run,
     ) -> Result<ActiveRun> {
-        let coordinator = Coordinator::connect(groups, interrupt.clone())?;
-        let main = coordinator.main_group();
+        let coordinator = Coordinator::connect(whole, groups, interrupt.clone())?;
+        coordinator
+            .main_groups()
+            .try_for_each(|main| queue::create(main))?;
+        let main = coordinator.whole();
         let mut watch = Watch::new(main.servers.clone(), main.run.clock.clone());
         describe(run, &coordinator, &mut watch);
         Ok(ActiveRun {
@@ -136,7 +141,7 @@ impl ActiveRun {
         observer: &mut dyn Observer,
     ) -> Option<ActiveRun> {
         let mut active = self.open_pass(length, observer);
-        let main = active.coordinator.main_group().clone();
+        let main = active.coordinator.whole().clone();
         match &mut active.state {
             RunState::WarmingUp(open, watch)
                 if main.group.load.warmup_until_settled && !open.is_cut() =>
@@ -175,7 +180,7 @@ impl ActiveRun {
 
     /// Begins the next pass, unless one is under way.
     fn open_pass(mut self, length: TurnLength, observer: &mut dyn Observer) -> ActiveRun {
-        let main = self.coordinator.main_group();
+        let main = self.coordinator.whole();
         let (load, clock, measurement) = (&main.group.load, &main.run.clock, &mut self.measurement);
         let (watch, start) = match self.state {
             RunState::Ready(mut watch) => {
@@ -219,7 +224,7 @@ impl ActiveRun {
 
     /// Moves on from a pass that is over. After the measured one it fills in `run`, and gives `None`.
     fn close_pass(mut self, run: &mut Run) -> Option<ActiveRun> {
-        let main = self.coordinator.main_group();
+        let main = self.coordinator.whole();
         let now = main.run.clock.now();
         match self.state {
             RunState::WarmingUp(open, watch) if open.is_over() => {
@@ -238,9 +243,10 @@ impl ActiveRun {
                     .snapshots
                     .extend(watch.is_answered().then(|| watch.snapshot()));
                 measurement.events = events.finish();
+                remove_queues(&self.coordinator, &mut measurement, run);
                 let groups = self.coordinator.groups();
                 if let Some(failure) =
-                    assemble::fill(run, groups, open.into_record(now), measurement)
+                    assemble::fill(run, main, groups, open.into_record(now), measurement)
                 {
                     failure::record(run, failure, main);
                 }
@@ -251,6 +257,21 @@ impl ActiveRun {
                 None
             }
             _ => Some(self),
+        }
+    }
+}
+
+fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: &mut Run) {
+    for main in coordinator.main_groups() {
+        let (Some(queue), Some(key)) = (main.plan.workload.queue, &main.program.queue_key) else {
+            continue;
+        };
+        match queue::remove(main, queue.kind) {
+            Ok(remains) => drop(measurement.remains.insert(main.place, remains)),
+            Err(cause) => run.notes.push(format!(
+                "The queue {} could not be read and deleted at the end: {cause}.",
+                String::from_utf8_lossy(key)
+            )),
         }
     }
 }
@@ -290,14 +311,19 @@ fn await_start(
 }
 
 pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
-    let totals = &warmup.timeline.groups[0];
+    let groups = &warmup.timeline.groups;
     // Fail now, since the warm-up may have overwritten the wrong values that it read.
-    let wrong = totals.errors.get(&ErrorKind::Verify);
+    let wrong = groups
+        .iter()
+        .find_map(|totals| totals.errors.get(&ErrorKind::Verify));
     let wrong = wrong.map(|(count, sample)| Failure::WrongInWarmup {
         count,
         sample: sample.into(),
     });
     measurement.warmup_failure = warmup.ending().map(Failure::EndedInWarmup).or(wrong);
     measurement.warmup_seconds = Some(warmup.end.seconds_since(warmup.start).max(0.0));
-    measurement.warmup_replies.clone_from(&totals.step_replies);
+    measurement.warmup_replies = groups
+        .iter()
+        .map(|totals| totals.step_replies.clone())
+        .collect();
 }

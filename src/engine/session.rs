@@ -9,11 +9,12 @@ use super::private_server::PrivateServer;
 use super::{assemble, failure, set_up};
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, machine};
-use crate::plan::{Plan, Source};
+use crate::plan::Plan;
 use crate::results::progress::announce;
 use crate::results::{Observer, Phase, Run, Status};
 use crate::system::Interrupt;
 use crate::target::spawn::Spawned;
+use crate::target::topology::Topology;
 use crate::target::{probe, tls};
 use crate::workload::{Hints, Program};
 
@@ -68,8 +69,10 @@ impl Session {
         }
         let (mut run, secrets) = prepared.into_run();
         if self.interrupt.signal().is_some() {
-            run.status = Status::Interrupted;
-            run.failure = None;
+            (run.status, run.failure) = (Status::Interrupted, None);
+            for group in &mut run.groups {
+                (group.status, group.failure) = (Status::Interrupted, None);
+            }
         }
         if let Some(death) = self.private_server.as_mut().and_then(PrivateServer::death) {
             run.notes.push(death);
@@ -95,47 +98,35 @@ impl Session {
         let mut plan = plan.clone();
         if plan.target.is_private() {
             let server = self.private_server(&plan)?;
-            server.fill_in(&mut plan.target);
-            server.fill_in(&mut run.plan.target);
+            plan.edit_all(|plan| server.fill_in(&mut plan.target));
+            run.plan.edit_all(|plan| server.fill_in(&mut plan.target));
         }
         if std::mem::replace(&mut self.has_started, true) {
             plan.load.start_at = None;
         }
 
-        let mut program = Program::compile(&plan, &Hints::new())?;
+        plan.mark(rand::random());
+        let program = Program::compile(&plan, &Hints::new())?;
         if let Some(command) = &program.unsupported {
             failure::mark_unsupported(run, &format!("memcached has no {command}"));
             return Ok(None);
         }
-        let surveyed = plan.clone();
-        let (topology, answers_ping) = self.interrupt.race(move || probe::survey(&surveyed))?;
-        if let Some(hints) = set_up::ask_about_keys(&plan, &program, &topology) {
-            program = Program::compile(&plan, &hints)?;
-        }
-        let tls = tls::configure(&plan.target)?;
-        let mut main = GroupContext::new(plan, program, tls, topology);
-        main.answers_ping = answers_ping;
-        let main = Arc::new(main);
-
-        let (context, interrupt) = (main.clone(), self.interrupt.clone());
+        let (whole, mains) = self.interrupt.race(move || contexts(plan, program))?;
+        let (common, each, interrupt) = (whole.clone(), mains.clone(), self.interrupt.clone());
         self.interrupt
-            .race(move || set_up::send(&context, &interrupt))?;
+            .race(move || set_up::send(&common, &each, &interrupt))?;
         self.prefilled
-            .write_for(&main, run, &self.interrupt, observer)?;
-        set_up::await_replicas(&main, &self.interrupt)?;
+            .write_for(&whole, &mains, run, &self.interrupt, observer)?;
+        let mut groups = Vec::new();
+        for main in mains {
+            set_up::await_replicas(&main, &self.interrupt)?;
+            let companion = main.companion()?.map(Arc::new);
+            groups.extend([main].into_iter().chain(companion));
+        }
         if self.interrupt.signal().is_some() {
             return Ok(None);
         }
-
-        let groups = main
-            .plan
-            .groups()
-            .into_iter()
-            .map(|group| match group.source {
-                Source::Templates => main.clone(),
-                Source::Subscription => Arc::new(main.beside(group, main.program.subscription())),
-            });
-        ActiveRun::new(groups.collect(), self.interrupt.clone(), run).map(Some)
+        ActiveRun::new(whole, groups, self.interrupt.clone(), run).map(Some)
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
@@ -152,5 +143,62 @@ impl Session {
             }
         };
         Ok(self.private_server.insert(server))
+    }
+}
+
+/// Surveys the target. Returns what the run's groups have in common, and the main group of each load.
+fn contexts(
+    mut plan: Plan,
+    program: Program,
+) -> Result<(Arc<GroupContext>, Vec<Arc<GroupContext>>)> {
+    let (topology, answers_ping) = survey(&mut plan)?;
+    let with_hints = |plan: &Plan, program| match set_up::ask_about_keys(plan, &program, &topology)
+    {
+        Some(hints) => Program::compile(plan, &hints),
+        None => Ok(program),
+    };
+    let mut program = with_hints(&plan, program)?;
+    let compile = |group| with_hints(group, Program::compile(group, &Hints::new())?);
+    let programs = plan
+        .groups
+        .iter()
+        .map(compile)
+        .collect::<Result<Vec<_>>>()?;
+    program.needs_tags |= programs.iter().any(|own| own.needs_tags);
+    let tls = tls::configure(&plan.target)?;
+    let mut whole = GroupContext::new(plan, program, tls, topology);
+    whole.answers_ping = answers_ping;
+    let whole = Arc::new(whole);
+    let named = |(place, mut program): (usize, Program)| {
+        program.needs_tags = whole.program.needs_tags;
+        Arc::new(whole.named_group(place, program))
+    };
+    let mains = match programs.is_empty() {
+        true => vec![whole.clone()],
+        false => programs.into_iter().enumerate().map(named).collect(),
+    };
+    Ok((whole, mains))
+}
+
+/// If the target turns away a run that has no password, the run borrows a group's user.
+fn survey(plan: &mut Plan) -> Result<(Topology, bool)> {
+    let ask = |plan: &Plan| {
+        probe::survey(&Plan {
+            target: plan.surveyed_target(),
+            ..plan.clone()
+        })
+    };
+    let lender = plan
+        .groups
+        .iter()
+        .map(|group| &group.target)
+        .find(|own| own.password.is_some());
+    match (ask(plan), lender) {
+        (Err(Error::Failed(_)), Some(lender)) if plan.target.password.is_none() => {
+            (plan.target.user, plan.target.password) =
+                (lender.user.clone(), lender.password.clone());
+            ask(plan)
+        }
+        (outcome, _) => outcome,
     }
 }

@@ -1,5 +1,7 @@
 //! What happens on the servers before any load: flushing, set-up commands, scripts and replication.
 
+use std::sync::Arc;
+
 use super::side_commands::{self, Words, ask_for_keys, destinations};
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
@@ -61,30 +63,68 @@ pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Op
     Some(hints)
 }
 
-pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
-    let (plan, topology) = (&context.plan, context.topology());
-    let workload = &plan.workload;
-    let mut commands: Vec<(Vec<usize>, Words)> = Vec::new();
-    let mut add = |nodes: Vec<usize>, words: &[&str]| {
-        commands.push((
-            nodes,
-            words.iter().map(|word| word.as_bytes().to_vec()).collect(),
-        ))
-    };
+/// A command, with the group in whose database it runs and the nodes that it goes to.
+type Errand<'a> = (&'a GroupContext, Vec<usize>, Words);
+
+fn words(words: &[&str]) -> Words {
+    words.iter().map(|word| word.as_bytes().to_vec()).collect()
+}
+
+/// `mains` has the main group of each of the run's loads.
+pub fn send(
+    whole: &GroupContext,
+    mains: &[Arc<GroupContext>],
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let plan = &whole.plan;
+    let named = mains.iter().map(|main| &**main).take(plan.groups.len());
+    let contexts: Vec<_> = [whole].into_iter().chain(named).collect();
     let is_first_part = plan.load.own_part().number == 1;
-    if !is_first_part && (workload.flush || !workload.setup.is_empty()) {
+    let sets_up = contexts
+        .iter()
+        .any(|context| !context.plan.workload.setup.is_empty());
+    if !is_first_part && (plan.workload.flush || sets_up) {
         interrupt.sleep(HEAD_START);
     }
-    if workload.flush && is_first_part {
-        add(
-            topology.primaries(),
-            &[if plan.target.protocol == Protocol::Memcache {
-                "flush_all"
-            } else {
-                "FLUSHDB"
-            }],
-        );
+    let flush = match plan.target.protocol {
+        Protocol::Memcache => "flush_all",
+        _ => "FLUSHDB",
+    };
+    let mut errands: Vec<Errand> = Vec::new();
+    for main in mains
+        .iter()
+        .filter(|_| plan.workload.flush && is_first_part)
+    {
+        errands.push((main, main.topology().primaries(), words(&[flush])));
     }
+    for context in contexts {
+        errands.extend(own_errands(context, is_first_part)?);
+    }
+    let timeout = plan.load.timeout.as_duration();
+    for errands in errands.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
+        for node in 0..whole.topology().nodes.len() {
+            let mut own = errands
+                .iter()
+                .filter(|(_, nodes, _)| nodes.contains(&node))
+                .peekable();
+            let Some((context, ..)) = own.peek() else {
+                continue;
+            };
+            let mut client = context.connect(node, timeout)?;
+            for (context, _, words) in own.take_while(|_| interrupt.signal().is_none()) {
+                side_commands::send(context, &mut client, words)
+                    .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn own_errands(context: &GroupContext, is_first_part: bool) -> Result<Vec<Errand<'_>>> {
+    let (plan, topology) = (&context.plan, context.topology());
+    let workload = &plan.workload;
+    let mut errands = Vec::new();
+    let mut add = |nodes, command: &[&str]| errands.push((context, nodes, words(command)));
     for source in &workload.functions {
         add(
             topology.primaries(),
@@ -104,7 +144,7 @@ pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
     }
     for text in workload.setup.iter().filter(|_| is_first_part) {
         let words = line::literal_words(text).map_err(Error::Usage)?;
-        commands.push((destinations(context, &words)?, words));
+        errands.push((context, destinations(context, &words)?, words));
     }
     // An event that could not be sent is refused now, rather than when the run is half over.
     for event in &workload.events {
@@ -113,21 +153,7 @@ pub fn send(context: &GroupContext, interrupt: &Interrupt) -> Result<()> {
             &line::literal_words(&event.command).map_err(Error::Usage)?,
         )?;
     }
-    let timeout = plan.load.timeout.as_duration();
-    for node in 0..topology.nodes.len() {
-        let mut own = commands
-            .iter()
-            .filter(|(nodes, _)| nodes.contains(&node))
-            .peekable();
-        if own.peek().is_some() {
-            let mut client = context.servers.connect(node, timeout)?;
-            for (_, words) in own.take_while(|_| interrupt.signal().is_none()) {
-                side_commands::send(context, &mut client, words)
-                    .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
-            }
-        }
-    }
-    Ok(())
+    Ok(errands)
 }
 
 /// Waits until the replicas that will serve reads have all that their primaries hold now.
@@ -160,12 +186,12 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
     };
     let uses_library = context.group.generator != Generator::Native;
     for primary in topology.primaries() {
-        let Some(wanted) = offset(&mut context.servers.connect(primary, timeout)?)? else {
+        let Some(wanted) = offset(&mut context.connect(primary, timeout)?)? else {
             continue;
         };
         for replica in topology.replicas(primary) {
             let (mut client, address) = (
-                context.servers.connect(replica, timeout)?,
+                context.connect(replica, timeout)?,
                 &topology.nodes[replica].address,
             );
             wait_for(address, &mut || {
@@ -174,7 +200,7 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
             // Wait until every node lists the replica in CLUSTER SLOTS. A library that does not
             // find it there reads from the primary, or fails.
             for node in topology.members().into_iter().filter(|_| uses_library) {
-                let mut client = context.servers.connect(node, timeout)?;
+                let mut client = context.connect(node, timeout)?;
                 wait_for(address, &mut || {
                     Ok(cluster_slots(&mut client, Vec::new())?
                         .find(address)

@@ -39,7 +39,6 @@ fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
         let target = &context.plan.target;
         let ask = || {
             let mut client = context
-                .servers
                 .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
                 .ok()?;
             ask_for_keys(&mut client, words).ok()?
@@ -75,7 +74,7 @@ pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usi
         nodes = topology.primaries();
     }
     if traits.access == Access::Local {
-        nodes.extend(topology.loaded(&context.program, context.plan.target.read_from));
+        nodes.extend(context.nodes());
     }
     nodes.sort_unstable();
     nodes.dedup();
@@ -84,7 +83,7 @@ pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usi
 
 /// Sends a command and follows a cluster's redirects. An error reply is a failure.
 pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
-    let target = &context.plan.target;
+    let target = &context.side_target();
     let mut reply = match client.ask(words) {
         Ok(reply) => reply,
         Err(NoReply::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => {

@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::generator::{GroupContext, SLICE, Slice};
-use crate::plan::Span;
-use crate::results::Latencies;
-use crate::results::Ledger;
-use crate::results::run::Interval;
+use crate::plan::{Source, Span};
+use crate::results::course::Course;
+use crate::results::run::{Interval, add_depths};
 use crate::results::totals::Totals;
+use crate::results::{Latencies, Ledger};
 
 const SLICES_PER_SECOND: u64 = Span::SECOND.whole(SLICE);
 
 pub struct Timeline {
     /// Each group's totals, of the slices that every thread is past.
     pub groups: Vec<Totals>,
-    pub intervals: Vec<Interval>,
-    /// The main group's ledger in each slice.
-    pub slices: Vec<Ledger>,
+    /// The whole run's, and each named group's.
+    pub whole: Seconds,
+    pub named: Vec<Seconds>,
+    /// For each of the run's loads.
+    pub courses: Vec<Course>,
     contexts: Vec<Arc<GroupContext>>,
+    /// Each group's rows, and which figures it knows.
+    templates: Vec<Totals>,
     empty: Vec<Totals>,
     /// The group of each thread.
     owners: Vec<usize>,
@@ -28,21 +32,53 @@ pub struct Timeline {
     closed: u64,
     /// By slice, then by group.
     open: BTreeMap<u64, Vec<Totals>>,
+}
+
+/// What some groups did together, slice by slice and second by second.
+#[derive(Default)]
+pub struct Seconds {
+    pub slices: Vec<Ledger>,
+    intervals: Vec<Interval>,
     second: Totals,
+    empty: Totals,
+}
+
+fn as_counted(context: &GroupContext, totals: Totals) -> Totals {
+    match context.group.source {
+        Source::Consumption => totals.into_consumption(),
+        _ => totals,
+    }
+}
+
+/// The items that belong to the groups of the load in this place.
+fn of_load<'a>(
+    contexts: &'a [Arc<GroupContext>],
+    items: &'a [Totals],
+    place: usize,
+) -> impl Iterator<Item = &'a Totals> {
+    let pairs = contexts.iter().zip(items);
+    pairs.filter_map(move |(context, item)| (context.place == place).then_some(item))
 }
 
 impl Timeline {
     pub fn new(contexts: &[Arc<GroupContext>], owners: Vec<usize>) -> Timeline {
-        let empty: Vec<_> = contexts
+        let templates: Vec<_> = contexts
             .iter()
             .map(|context| context.empty_totals())
             .collect();
+        let empty: Vec<_> = (contexts.iter().zip(&templates))
+            .map(|(context, template)| as_counted(context, template.clone()))
+            .collect();
+        let named_groups = contexts[0].run.named_groups;
         Timeline {
             groups: empty.clone(),
-            intervals: Vec::new(),
-            slices: Vec::new(),
+            whole: Seconds::new(empty.iter().sum()),
+            named: (0..named_groups)
+                .map(|place| Seconds::new(of_load(contexts, &empty, place).sum()))
+                .collect(),
+            courses: vec![Course::default(); named_groups.max(1)],
             contexts: contexts.to_vec(),
-            second: empty.iter().sum(),
+            templates,
             empty,
             frontiers: vec![0; owners.len()],
             owners,
@@ -55,8 +91,9 @@ impl Timeline {
         &self.owners
     }
 
-    pub fn total(&self) -> Totals {
-        self.groups.iter().sum()
+    /// The totals of the load in this place, with its companion's.
+    pub fn load(&self, place: usize) -> Totals {
+        of_load(&self.contexts, &self.groups, place).sum()
     }
 
     /// How much time the totals cover.
@@ -64,27 +101,28 @@ impl Timeline {
         SLICE * self.closed
     }
 
-    /// Replies without an error in all slices reported so far, closed or not.
-    pub fn accepted(&self) -> u64 {
-        self.groups
-            .iter()
-            .chain(self.open.values().flatten())
-            .map(|totals| totals.accepted)
-            .sum()
+    /// What the servers took from the senders that hand over to this group, in all slices reported so far.
+    pub fn handed_over(&self, to: &GroupContext) -> u64 {
+        let lists = [&self.groups].into_iter().chain(self.open.values());
+        let pairs = lists.flat_map(|groups| self.contexts.iter().zip(groups));
+        let own = pairs.filter(|(context, _)| context.shares_handover_with(to));
+        own.map(|(_, totals)| totals.accepted).sum()
     }
 
     pub fn add(&mut self, thread: usize, slice: Slice) {
         self.frontiers[thread] = slice.index + 1;
         let group = self.owners[thread];
-        let topology = self.contexts[group].topology();
+        let context = &self.contexts[group];
+        let topology = context.topology();
         let open = self
             .open
             .entry(slice.index)
             .or_insert_with(|| self.empty.clone());
         for recorder in slice.recorders {
-            open[group].add(
-                &self.empty[group].with(recorder, |node| topology.nodes[node].address.to_string()),
-            );
+            self.courses[context.place].add(&recorder.course);
+            let totals = self.templates[group]
+                .with(recorder, |node| topology.nodes[node].address.to_string());
+            open[group].add(&as_counted(context, totals));
         }
     }
 
@@ -92,46 +130,75 @@ impl Timeline {
         self.frontiers[thread] = u64::MAX;
     }
 
-    /// Closes the slices that every thread is past. Returns their successes, unless there was none to close.
-    pub fn advance(&mut self) -> Option<Latencies> {
+    /// Closes the slices that every thread is past. Returns each load's successes in them, unless
+    /// there was none to close.
+    pub fn advance(&mut self) -> Option<Vec<Latencies>> {
         let last = self.open.last_key_value().map(|(&index, _)| index + 1)?;
         let frontier = self.frontiers.iter().copied().fold(last, u64::min);
-        let mut recent = (self.closed < frontier).then(Latencies::default)?;
+        let mut recent =
+            (self.closed < frontier).then(|| vec![Latencies::default(); self.courses.len()])?;
         while self.closed < frontier {
             let slices = self.open.remove(&self.closed).unwrap_or_default();
-            self.slices
-                .push(slices.first().map(|main| main.ledger).unwrap_or_default());
-            for (group, slice) in self.groups.iter_mut().zip(slices) {
-                group.add(&slice);
-                self.second.add(&slice);
-                recent.add(&slice.latencies);
+            self.whole.add_slice(slices.iter());
+            for (place, seconds) in self.named.iter_mut().enumerate() {
+                seconds.add_slice(of_load(&self.contexts, &slices, place));
+            }
+            for (group, slice) in slices.iter().enumerate() {
+                self.groups[group].add(slice);
+                recent[self.contexts[group].place].add(&slice.latencies);
             }
             self.closed += 1;
-            if self.closed.is_multiple_of(SLICES_PER_SECOND) {
-                self.close_second(1.0);
-            }
         }
         Some(recent)
     }
+}
 
-    /// Ends the timeline this many seconds after its start.
-    pub fn finish(&mut self, seconds: f64) {
-        let ledger = self.second.ledger;
-        let left = seconds - self.intervals.len() as f64;
-        if ledger.ok + ledger.not_ok() > 0 || left > 0.1 {
-            self.close_second(left.clamp(1e-6, 1.0));
-        } else if let Some(last) = self
-            .intervals
-            .last_mut()
-            .filter(|last| left < 0.0 && seconds > last.start_seconds)
-        {
-            last.seconds = seconds - last.start_seconds;
-            last.ops_per_second = Some(last.ok as f64 / last.seconds);
+impl Seconds {
+    fn new(empty: Totals) -> Seconds {
+        Seconds {
+            second: empty.clone(),
+            empty,
+            ..Seconds::default()
         }
     }
 
+    fn add_slice<'a>(&mut self, groups: impl Iterator<Item = &'a Totals>) {
+        let mut ledger = Ledger::default();
+        for totals in groups {
+            ledger.add(&totals.ledger);
+            self.second.add(totals);
+        }
+        self.slices.push(ledger);
+        if (self.slices.len() as u64).is_multiple_of(SLICES_PER_SECOND) {
+            self.close_second(1.0);
+        }
+    }
+
+    /// Ends the timeline this many seconds after its start, or where something last ended if that is later.
+    pub fn finish(&mut self, seconds: f64) -> Vec<Interval> {
+        let has_news = |interval: &Interval| {
+            let jobs = interval.queue.as_ref().map_or(0, |queue| queue.consumed);
+            interval.ok + interval.errors + interval.lost + interval.unsent + jobs > 0
+        };
+        self.close_second((seconds - self.intervals.len() as f64).clamp(1e-6, 1.0));
+        let mut intervals = std::mem::take(&mut self.intervals);
+        let is_spare = |last: &mut Interval| !has_news(last) && seconds - last.start_seconds <= 0.1;
+        while intervals.pop_if(is_spare).is_some() {}
+        if let Some(last) = intervals.last_mut()
+            && (last.start_seconds..last.start_seconds + last.seconds).contains(&seconds)
+            && last.seconds == 1.0
+            && seconds > last.start_seconds
+        {
+            last.seconds = seconds - last.start_seconds;
+            last.ops_per_second = Some(last.ok as f64 / last.seconds)
+                .filter(|_| last.seconds >= 0.1 || last.start_seconds == 0.0);
+        }
+        add_depths(&mut intervals);
+        intervals
+    }
+
     fn close_second(&mut self, seconds: f64) {
-        let second = std::mem::replace(&mut self.second, self.empty.iter().sum());
+        let second = std::mem::replace(&mut self.second, self.empty.clone());
         self.intervals
             .push(second.as_interval(self.intervals.len() as f64, seconds));
     }

@@ -29,7 +29,7 @@ impl Cores {
         let (mut wanted, mut least, mut for_servers) = (0, 0, 1);
         for plan in plans {
             let spawn = plan.target.spawn.as_ref()?;
-            if !plan.load.cpus.is_empty()
+            if plan.loads().iter().any(|own| !own.load.cpus.is_empty())
                 || !spawn.cpus.is_empty()
                 || spawn::sets_own_cores(&spawn.command)
             {
@@ -40,9 +40,15 @@ impl Cores {
             } else {
                 USUAL_THREADS.min(cpus.len() / 2)
             };
-            let threads = plan.load.threads.map(|threads| threads as usize);
-            wanted = wanted.max(threads.unwrap_or(usual) * plan.groups().len());
-            least = least.max(threads.unwrap_or(1) * plan.groups().len());
+            let threads = |usual: usize| -> usize {
+                let of_load = |own: &Plan| {
+                    let groups = 1 + usize::from(own.companion().is_some());
+                    groups * own.load.threads.map_or(usual, |threads| threads as usize)
+                };
+                plan.loads().iter().map(of_load).sum()
+            };
+            wanted = wanted.max(threads(usual));
+            least = least.max(threads(1));
             let server_threads = spawn::threads_asked(&spawn.command);
             for_servers = for_servers.max(server_threads.saturating_mul(spawn.nodes as usize));
         }
@@ -57,11 +63,13 @@ impl Cores {
     }
 
     pub fn give_to(&self, plan: &mut Plan) {
-        plan.load.cpus.clone_from(&self.generator);
-        plan.load.cpus_are_chosen = true;
-        if let Some(spawn) = &mut plan.target.spawn {
-            spawn.cpus.clone_from(&self.servers);
-        }
+        plan.edit_all(|plan| {
+            plan.load.cpus.clone_from(&self.generator);
+            plan.load.cpus_are_chosen = true;
+            if let Some(spawn) = &mut plan.target.spawn {
+                spawn.cpus.clone_from(&self.servers);
+            }
+        });
     }
 }
 

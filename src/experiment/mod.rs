@@ -113,10 +113,7 @@ fn run_labelled(
 /// On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
 fn seeded(plan: &Plan, runs_before: usize) -> Plan {
     let mut plan = plan.clone();
-    plan.workload.seed = plan
-        .workload
-        .seed
-        .wrapping_add(SEED_STEP * runs_before as u64);
+    plan.shift_seeds(SEED_STEP * runs_before as u64);
     plan
 }
 

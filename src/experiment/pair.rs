@@ -30,6 +30,7 @@ pub struct Rules {
     pub has_gate: bool,
 }
 
+#[derive(Clone)]
 pub struct TestPair<'a> {
     pub name: String,
     pub sides: [&'a str; 2],
@@ -39,14 +40,50 @@ pub struct TestPair<'a> {
     pub gaps: Vec<f64>,
     /// The least share of the baseline's operations that the candidate did, in any of its tests.
     pub least_work: f64,
+    /// Set if the samples are one group of each run.
+    pub group: Option<String>,
 }
 
-impl TestPair<'_> {
+impl<'a> TestPair<'a> {
+    /// A pair for each group that both sides have, and for the total if they have no others.
+    pub fn by_group(self, is_one_of_several: bool) -> Vec<TestPair<'a>> {
+        let firsts = self.samples.each_ref().map(|runs| runs.first().copied());
+        let [ours, theirs] = firsts.map(|first| {
+            let loads = first.map_or(&[][..], Run::loads);
+            loads.iter().map(|load| &load.name).collect::<Vec<_>>()
+        });
+        let shared: Vec<_> = ours.iter().filter(|name| theirs.contains(name)).collect();
+        if shared.is_empty() || ours.len() + theirs.len() == 2 {
+            return vec![self];
+        }
+        let of_group = |name: &String| TestPair {
+            name: match is_one_of_several {
+                true => format!("{}: {name}", self.name),
+                false => name.clone(),
+            },
+            samples: self.samples.each_ref().map(|runs| {
+                let loads = runs.iter().flat_map(|run| run.loads());
+                loads.filter(|load| load.name == *name).collect()
+            }),
+            group: Some(name.clone()),
+            ..self.clone()
+        };
+        let mut pairs: Vec<_> = shared.iter().map(|name| of_group(name)).collect();
+        pairs.extend((ours.len() + theirs.len() == 2 * shared.len()).then_some(self));
+        pairs
+    }
     fn read(&self, figure: Figure, run: &Run, witness: Witness) -> Option<f64> {
         match figure {
             Figure::Throughput => run.ops_per_second,
             Figure::P50 => run.latency_us.p50,
             Figure::P99 => run.latency_us.p99,
+            Figure::QueueP99 => {
+                run.queue
+                    .as_ref()
+                    .filter(|_| run.groups.len() < 2)?
+                    .latency_us
+                    .p99
+            }
             Figure::HitRate => witness.hit_rate(run),
             Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
             Figure::Memory if !self.counts_memory_alike() => None,
@@ -106,9 +143,11 @@ impl TestPair<'_> {
 
     fn failed_shares(&self) -> [f64; 2] {
         self.samples.each_ref().map(|runs| {
+            // A job that is left has no latency, like an operation that failed.
+            let left = |run: &Run| run.queue.as_ref().and_then(|queue| queue.left).unwrap_or(0);
             let shares = runs
                 .iter()
-                .map(|run| gate::share_of(run.ledger.not_ok(), run));
+                .map(|run| gate::share_of(run.ledger.not_ok().saturating_add(left(run)), run));
             shares.sum::<f64>() / runs.len().max(1) as f64
         })
     }
@@ -155,6 +194,12 @@ impl TestPair<'_> {
     fn is_main(&self, figure: Figure) -> bool {
         let rate = self.runs().next().and_then(|run| run.plan.load.rate);
         match rate.is_some() && self.runs().all(|run| run.plan.load.rate == rate) {
+            true if self
+                .runs()
+                .all(|run| run.queue.is_some() && run.groups.len() < 2) =>
+            {
+                figure == Figure::QueueP99
+            }
             true => matches!(figure, Figure::P50 | Figure::P99),
             false => figure == Figure::Throughput,
         }
@@ -245,6 +290,7 @@ impl TestPair<'_> {
             tolerance,
             baseline_failed: (self.trials() > 0).then_some(baseline_failed),
             candidate_failed: (self.trials() > 0).then_some(candidate_failed),
+            group: self.group.clone(),
             main: self.is_main(figure),
             withheld: !is_fair && verdict.is_some(),
             candidate_hits_less: hits_less(&theirs, &ours)
@@ -287,7 +333,10 @@ impl TestPair<'_> {
             );
             warnings.push(Warning::new(Code::UnequalHits, message));
         }
-        if let Some(first) = self.samples[0].first().filter(|_| !rules.paired) {
+        if let Some(first) = self.samples[0]
+            .first()
+            .filter(|_| !rules.paired && self.group.is_none())
+        {
             let changes: BTreeSet<_> = self
                 .runs()
                 .flat_map(|run| setup_changes(first, run))

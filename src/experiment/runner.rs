@@ -126,7 +126,9 @@ fn first_miss(runs: &[Run]) -> Option<String> {
         .collect();
     Some(format!(
         "{}{place} does not meet {}: it is {}{more}",
-        run.name, gate.requirement, gate.measured
+        run.name,
+        gate.title(),
+        gate.measured
     ))
 }
 

@@ -19,8 +19,7 @@ pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> R
         file.runs.push(run);
 
         let rest = &plans[index + 1..];
-        let is_wanted =
-            runner.outputs().has_reader() || rest.iter().any(|plan| !plan.requirements.is_empty());
+        let is_wanted = runner.outputs().has_reader() || rest.iter().any(Plan::has_requirements);
         if has_failed || runner.is_interrupted() || rest.is_empty() || !is_wanted {
             break;
         }

@@ -9,13 +9,18 @@ use crate::results::Run;
 pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
     let [ours, theirs] = [ours, theirs].map(|run| {
         let (mut plan, machine) = (run.plan.clone(), &run.environment);
-        (plan.workload.seed, plan.load.start_at) = (0, None);
-        if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
-            // The key prefix is random for each run, like the seed.
-            plan.workload.keys.prefix.clear();
-        }
+        plan.edit_all(|plan| {
+            (plan.workload.seed, plan.load.start_at) = (0, None);
+            if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
+                // The key prefix is random for each run, like the seed.
+                plan.workload.keys.prefix.clear();
+            }
+        });
+        let groups = plan.groups.iter();
+        let groups: BTreeMap<_, _> = groups.map(|own| (&own.name, (&own.load, &own.workload, &own.clients))).collect();
         let setup = serde_json::json!({
             "load": plan.load, "workload": plan.workload, "clients": plan.clients,
+            "groups": groups,
             "short_turns": run.turns.is_some(),
             "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
                        "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},

@@ -118,7 +118,9 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         }
         let tests: Vec<_> = matched
             .into_iter()
-            .map(|places| pair(baseline, candidate, places, rules))
+            .flat_map(|places| {
+                pair(baseline, candidate, places, rules).by_group(baseline.tests.len() > 1)
+            })
             .collect();
         let least_work = tests.iter().map(TestPair::work_share).fold(1.0, f64::min);
         pairs.extend(
@@ -180,6 +182,7 @@ fn pair<'a>(
         samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect()),
         gaps,
         least_work: 1.0,
+        group: None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! How a group's connections and streams are divided among its workers.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::GroupContext;
@@ -13,6 +14,8 @@ pub struct Assignment {
     pub connections: Vec<(usize, u64)>,
     /// Its streams, when each connection has one.
     pub streams: Range<u64>,
+    /// For each of `connections`, its pool's place among all threads' pools, the larger first.
+    pub ranks: Vec<u64>,
 }
 
 impl Assignment {
@@ -25,6 +28,15 @@ impl Assignment {
         assigned
             .or(self.connections.first())
             .map_or(1, |&(_, count)| count as usize)
+    }
+
+    /// How many of its connections to the node are open when the group has `level` in all. None
+    /// is left without one, or its share of the operations would wait.
+    pub fn open_to(&self, node: usize, level: u64) -> usize {
+        let place = self.connections.iter().position(|&(own, _)| own == node);
+        let pools = self.ranks.len() * self.thread.of as usize;
+        let pool = Part::nth(self.ranks[place.unwrap_or(0)] as usize, pools);
+        pool.share(level).max(level.min(1)) as usize
     }
 }
 
@@ -42,6 +54,8 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
     };
     let total = if sends {
         asked.max((threads * nodes.len()) as u64)
+    } else if context.listens_everywhere() {
+        asked * nodes.len() as u64
     } else {
         asked
     };
@@ -52,6 +66,7 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
             thread,
             connections: Vec::new(),
             streams: thread.range(asked),
+            ranks: vec![0; nodes.len()],
         })
         .collect();
     let mut dealt = 0;
@@ -63,7 +78,19 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
                 .connections
                 .push((node, count));
         }
-        dealt += for_node as usize;
+        // A subscriber's connections to all the nodes are on one thread.
+        dealt += if context.listens_everywhere() {
+            0
+        } else {
+            for_node as usize
+        };
+    }
+    let mut pools: Vec<_> = (0..nodes.len())
+        .flat_map(|place| (0..threads).map(move |thread| (thread, place)))
+        .collect();
+    pools.sort_by_key(|&(thread, place)| Reverse(assignments[thread].connections[place].1));
+    for (rank, (thread, place)) in (0..).zip(pools) {
+        assignments[thread].ranks[place] = rank;
     }
     assignments
 }

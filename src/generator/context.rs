@@ -3,21 +3,27 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::Pass;
-use crate::plan::{Generator, Group, Plan, Replies, Source};
-use crate::results::totals::{Row, Totals};
+use crate::error::Result;
+use crate::plan::{Generator, Group, Listen, Plan, ReadFrom, Replies, Schedule, Target};
+use crate::results::course::Grid;
+use crate::results::totals::{Jobs, Row, Timed, Totals};
 use crate::system::clock::RunClock;
 use crate::target::Servers;
+use crate::target::client::Client;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
 use crate::workload::Program;
+use crate::workload::pacer::{Pacer, Places};
 
-#[derive(Default)]
 pub struct RunContext {
     pub clock: Arc<RunClock>,
+    pub grid: Grid,
+    /// How many named groups share the run.
+    pub named_groups: usize,
     is_stopped: AtomicBool,
-    published: PerPass<OnceLock<u64>>,
 }
 
 impl RunContext {
@@ -29,11 +35,15 @@ impl RunContext {
     pub fn is_stopped(&self) -> bool {
         self.is_stopped.load(Relaxed)
     }
+}
 
-    /// How many messages the servers took for subscribers. It is set when the publishers have finished.
-    pub fn published(&self, pass: &Pass) -> &OnceLock<u64> {
-        self.published.of(pass)
-    }
+/// The messages or jobs that pass from some groups to others.
+#[derive(Default)]
+pub struct Handover {
+    /// How many the servers took. It is set when their senders have finished.
+    pub sent: OnceLock<u64>,
+    /// How many consumers have got.
+    pub taken: AtomicU64,
 }
 
 #[derive(Default)]
@@ -52,9 +62,12 @@ impl<T> PerPass<T> {
     }
 }
 
-/// What a group's threads share. Nothing here is written once per request.
+/// What a group's threads share. Nothing here is written for each request, but by consumers.
 pub struct GroupContext {
+    /// A companion has that of its main group.
     pub plan: Arc<Plan>,
+    /// The place of that plan among the run's loads.
+    pub place: usize,
     pub group: Group,
     /// The group's source, compiled.
     pub program: Program,
@@ -62,36 +75,77 @@ pub struct GroupContext {
     pub run: Arc<RunContext>,
     /// Whether the target answered the probe.
     pub answers_ping: bool,
+    /// Shared with its companion or, if it has none, with all groups that have none.
+    handover: Arc<PerPass<Handover>>,
+    /// Shared with its companion.
+    is_given_up: Arc<AtomicBool>,
     next_ticket: PerPass<AtomicU64>,
     has_had_reply: AtomicBool,
     has_succeeded: AtomicBool,
 }
 
 impl GroupContext {
-    /// For the plan's first group, in a new run.
+    /// For a new run: the plan's main group or, if it has named groups, what they have in common.
     pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> GroupContext {
         GroupContext {
+            place: 0,
             group: plan.main_group(),
-            servers: Arc::new(Servers::new(plan.target.clone(), tls, topology)),
+            servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),
+            run: Arc::new(RunContext {
+                clock: Arc::default(),
+                grid: Grid::of(&plan),
+                named_groups: plan.groups.len(),
+                is_stopped: AtomicBool::new(false),
+            }),
             plan: Arc::new(plan),
             program,
-            run: Arc::default(),
             answers_ping: false,
+            handover: Arc::default(),
+            is_given_up: Arc::default(),
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
             has_succeeded: AtomicBool::new(false),
         }
     }
 
-    /// For another group of the same run.
-    pub fn beside(&self, group: Group, program: Program) -> GroupContext {
+    /// For the main group of the named group in this place.
+    pub fn named_group(&self, place: usize, program: Program) -> GroupContext {
+        let plan = self.plan.groups[place].clone();
+        GroupContext {
+            place,
+            handover: match plan.workload.has_receivers() {
+                true => Arc::default(),
+                false => self.handover.clone(),
+            },
+            is_given_up: Arc::default(),
+            plan: Arc::new(plan),
+            ..self.beside(self.plan.groups[place].main_group(), program)
+        }
+    }
+
+    /// For its subscribers or consumers, if it has any.
+    pub fn companion(&self) -> Result<Option<GroupContext>> {
+        let program = match self.plan.workload.queue {
+            Some(queue) => Program::consumption(&self.plan, queue)?,
+            None => self.program.subscription(),
+        };
+        Ok(self
+            .plan
+            .companion()
+            .map(|group| self.beside(group, program)))
+    }
+
+    fn beside(&self, group: Group, program: Program) -> GroupContext {
         GroupContext {
             plan: self.plan.clone(),
+            place: self.place,
             group,
             program,
             servers: self.servers.clone(),
             run: self.run.clone(),
             answers_ping: self.answers_ping,
+            handover: self.handover.clone(),
+            is_given_up: self.is_given_up.clone(),
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
             has_succeeded: AtomicBool::new(false),
@@ -102,14 +156,126 @@ impl GroupContext {
         self.servers.topology()
     }
 
+    /// The run's target and user, in this group's database. Commands beside the load go there.
+    pub fn side_target(&self) -> Target {
+        let own = &self.plan.target;
+        Target {
+            db: own.db,
+            on_connect: own.on_connect.clone(),
+            read_from: own.read_from,
+            ..self.servers.target.clone()
+        }
+    }
+
+    /// A blocking connection to a node of the `side_target`.
+    pub fn connect(&self, node: usize, timeout: Duration) -> Result<Client> {
+        let (tls, topology) = (self.servers.tls.as_ref(), self.topology());
+        Client::connect_to_node(&self.side_target(), tls, &topology.nodes[node], timeout)
+    }
+
     /// The nodes that the group connects to from the start.
     pub fn nodes(&self) -> Vec<usize> {
-        match self.group.source {
-            Source::Templates => self
-                .topology()
-                .loaded(&self.program, self.plan.target.read_from),
-            Source::Subscription => self.topology().primaries(),
+        let topology = self.topology();
+        if self.group.source.subscribes() {
+            let has_news = |&node: &usize| self.listens_at(node, &topology);
+            topology.primaries().into_iter().filter(has_news).collect()
+        } else if self.plan.groups.is_empty() {
+            topology.loaded(&self.program, self.plan.target.read_from)
+        } else if self.servers.target.read_from == ReadFrom::Primary {
+            topology.primaries()
+        } else {
+            topology.members()
         }
+    }
+
+    /// Whether each subscriber needs a connection to every node that has something to tell.
+    pub fn listens_everywhere(&self) -> bool {
+        self.group.source.subscribes() && self.plan.workload.listen.is_some()
+    }
+
+    fn listens_at(&self, node: usize, topology: &Topology) -> bool {
+        self.plan.workload.listen != Some(Listen::Sharded)
+            || !self.channels_at(node, topology).is_empty()
+    }
+
+    /// The channels whose messages a subscriber gets from this node.
+    pub fn channels_at(&self, node: usize, topology: &Topology) -> Vec<&Vec<u8>> {
+        let is_sharded = self.plan.workload.listen == Some(Listen::Sharded);
+        let owner = |channel| {
+            topology
+                .placement
+                .primary_of(channel, self.program.needs_tags)
+        };
+        let channels = self.program.channels.iter();
+        channels
+            .filter(|channel| !is_sharded || owner(channel) == node)
+            .collect()
+    }
+
+    /// Its own count and time in a pass of the run. Consumers go on for as long as jobs may come.
+    pub fn own_pass(&self, pass: Pass) -> Pass {
+        if self.program.waits_for_jobs {
+            Pass {
+                requests: None,
+                duration: None,
+                ..pass
+            }
+        } else if pass.is_warmup || self.run.named_groups == 0 {
+            pass
+        } else {
+            Pass::measured(&self.group.load, pass.start)
+        }
+    }
+
+    /// Its share of the arrivals at a fixed rate. A warm-up holds a profile's first rate.
+    pub fn pacer(&self, pass: &Pass, places: Places) -> Option<Pacer> {
+        let Schedule::Rate {
+            per_second,
+            arrivals,
+        } = self.group.schedule
+        else {
+            return None;
+        };
+        let (load, seed) = (&self.group.load, self.plan.workload.seed);
+        let profile = load
+            .rate_profile
+            .as_ref()
+            .map(|profile| match pass.is_warmup {
+                true => profile.held_at_start(),
+                false => profile.clone(),
+            });
+        let pacer = Pacer::new(per_second, arrivals, load.own_part(), places, seed);
+        Some(pacer.following(profile, per_second))
+    }
+
+    /// Whether its operations are also counted by when they fell due.
+    pub fn keeps_course(&self) -> bool {
+        self.group.source.sends() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
+    }
+
+    /// Whether it sends on its own, and not in answer to another group.
+    pub fn is_sender(&self) -> bool {
+        self.group.source.sends() && !self.program.waits_for_jobs
+    }
+
+    pub fn handover(&self, pass: &Pass) -> &Handover {
+        self.handover.of(pass)
+    }
+
+    pub fn shares_handover_with(&self, other: &GroupContext) -> bool {
+        Arc::ptr_eq(&self.handover, &other.handover)
+    }
+
+    /// Stops this group and its companion. Among named groups, the others go on.
+    pub fn give_up(&self) {
+        match self.run.named_groups {
+            0 => self.run.stop(),
+            _ => self.is_given_up.store(true, Relaxed),
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.run.is_stopped() || self.is_given_up.load(Relaxed)
     }
 
     /// The counter from which workers claim tickets.
@@ -159,6 +325,12 @@ impl GroupContext {
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];
+        totals.jobs = self.plan.workload.queue.map(|_| Jobs::default());
+        let times_deliveries = program
+            .commands
+            .iter()
+            .any(|command| command.times_delivery);
+        totals.timed = times_deliveries.then(Timed::default);
         totals
     }
 }

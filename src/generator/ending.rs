@@ -3,7 +3,7 @@
 use super::GroupContext;
 use crate::plan::clients::Library;
 use crate::plan::setting::TIMEOUT;
-use crate::plan::{Address, Layout, OnError, Span};
+use crate::plan::{Address, Layout, OnError, Source, Span};
 use crate::results::ErrorKind;
 use crate::target::handshake::Refusal;
 
@@ -64,6 +64,10 @@ pub enum Ending {
     /// The server does not know a built-in test's command.
     #[error("{address} answered: {reply}")]
     Unsupported { address: Address, reply: String },
+    #[error(
+        "{address} answered the queue's consumers: {reply}; they need Redis 6.2 or later, and leave to use the queue's keys"
+    )]
+    ConsumersRejected { address: Address, reply: String },
     #[error("a reply did not verify: {0}")]
     WrongReply(String),
     #[error("{0}")]
@@ -110,6 +114,13 @@ impl Ending {
                 address: from.clone(),
                 reply: reply(),
                 refusal,
+            });
+        }
+        let is_lasting = is_unknown_command(text) || text.starts_with(b"NOPERM");
+        if context.group.source == Source::Consumption && is_lasting {
+            return Some(Ending::ConsumersRejected {
+                address: from.clone(),
+                reply: reply(),
             });
         }
         if context.plan.workload.builtin && !context.has_succeeded() && is_unknown_command(text) {

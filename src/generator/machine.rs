@@ -4,8 +4,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
 use crate::error::{Error, Result};
-use crate::plan::Plan;
 use crate::plan::setting::{CONNECTIONS, CPUS};
+use crate::plan::{Plan, Profile};
 use crate::results::run::Environment;
 
 /// Files that a run needs besides its load connections.
@@ -60,25 +60,44 @@ fn cpu_model() -> Option<String> {
 pub fn threads(context: &GroupContext) -> usize {
     let (load, nodes) = (&context.group.load, context.nodes().len());
     let connections = load.own_part().share(load.connections.into()) as usize;
-    match (load.threads, load.cpus.len()) {
+    let groups = context.run.named_groups.max(1);
+    let threads = match (load.threads, load.cpus.len()) {
         (Some(threads), _) => threads as usize,
-        (None, pinned @ 1..) if !load.cpus_are_chosen => pinned.min(connections / nodes).max(1),
+        (None, pinned @ 1..) if !load.cpus_are_chosen => {
+            (pinned / groups).min(connections / nodes).max(1)
+        }
         (None, pinned) => {
             let free = match pinned {
                 0 if context.topology().is_local() => cores().saturating_sub(nodes),
                 0 => cores(),
                 pinned => pinned,
             };
-            let for_rate = load
-                .own_rate()
-                .map_or(usize::MAX, |rate| (rate / RATE_PER_THREAD).ceil() as usize);
+            let highest = load
+                .rate_profile
+                .as_ref()
+                .map(Profile::highest)
+                .or(load.rate);
+            let for_rate = highest.map_or(usize::MAX, |rate| {
+                (rate / f64::from(load.own_part().of) / RATE_PER_THREAD).ceil() as usize
+            });
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
-            free.min(USUAL_THREADS.max(nodes))
+            (free / groups)
+                .min(USUAL_THREADS.max(nodes))
                 .min(for_rate)
                 .min(for_connections)
                 .max(1)
         }
-    }
+    };
+    // Each thread keeps a connection to every node, also in the stage that has fewest.
+    let fewest = load
+        .connections_profile
+        .as_ref()
+        .map(Profile::fewest_in_use);
+    fewest.map_or(threads, |fewest| {
+        threads
+            .min(load.own_part().share(fewest as u64) as usize / nodes)
+            .max(1)
+    })
 }
 
 /// The sockets and other files that a group holds open.
@@ -86,7 +105,7 @@ pub fn files_needed(context: &GroupContext) -> u64 {
     let (plan, threads) = (&context.plan, threads(context));
     let all_nodes = context.topology().nodes.len();
     // Each of a library's clients connects to every node.
-    let each = if plan.clients.is_some() {
+    let each = if plan.clients.is_some() || context.listens_everywhere() {
         all_nodes as u64
     } else {
         1

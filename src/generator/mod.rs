@@ -1,6 +1,7 @@
 //! What sends the load: the native worker, or a client library.
 
 mod assignment;
+mod backlog;
 mod context;
 mod ending;
 #[cfg(feature = "clients")]
@@ -15,6 +16,7 @@ mod pause;
 use std::sync::Arc;
 
 pub use assignment::{Assignment, assignments};
+use backlog::count_backlog;
 pub use context::{GroupContext, RunContext};
 pub use ending::{ConnectionFailure, Ending};
 use load_threads::LoadThread;

@@ -1,5 +1,7 @@
 //! How a pass ended for one generator.
 
+use roaring::RoaringTreemap;
+
 use super::Ending;
 use crate::plan::Span;
 use crate::system::clock::Instant;
@@ -12,8 +14,12 @@ pub struct Outcome {
     /// When each node last served this generator.
     pub served_at: Vec<Instant>,
     pub verifier: Verifier,
+    /// The tickets of the jobs that the server took from it or, for consumers, gave to it.
+    pub jobs: RoaringTreemap,
     /// Where its measured time ends, unless a reply came later.
     pub ended_at: Instant,
+    /// When its last operation was answered or given up.
+    pub stopped_at: Instant,
     pub longest_pause: Span,
 }
 

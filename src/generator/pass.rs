@@ -71,9 +71,12 @@ impl Pass {
         else {
             return self.start;
         };
-        let own_rate = per_second / f64::from(group.load.own_part().of);
-        let nanos = (count as f64 * 1e9 / own_rate).ceil();
-        (self.start + Span(nanos as u64)).min(self.expires_at())
+        let parts = f64::from(group.load.own_part().of);
+        let length = match &group.load.rate_profile {
+            Some(profile) => profile.time_of(count as f64 * parts),
+            None => Span((count as f64 * 1e9 / (per_second / parts)).ceil() as u64),
+        };
+        (self.start + length).min(self.expires_at())
     }
 }
 

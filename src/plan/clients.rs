@@ -11,10 +11,7 @@ use url::Url;
 use super::units::grouped;
 use super::{Io, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line, names};
 use crate::choices;
-use crate::plan::setting::{
-    CACERTDIR, CLUSTER, DB, IDLE, IO, LIBRARY, ON_CONNECT, OWN_KEYS, PART, POOL, READ_FROM,
-    RECONNECT_EVERY, REPLIES, SENTINEL, SHARD, SNI, SPIN, STREAMS, SUBSCRIBERS, TASKS, TRACE,
-};
+use crate::plan::setting::*;
 
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;
@@ -142,6 +139,10 @@ impl Clients {
                 format_args!("{POOL} must be from 1 to 10,000"),
             ),
             (
+                plan.load.connections_profile.is_some(),
+                format_args!("a pool has one size; give {CONNECTIONS} no stages"),
+            ),
+            (
                 plan.load.own_part().of > 1,
                 format_args!("{PART} does not divide a pool; run one on each machine"),
             ),
@@ -237,6 +238,13 @@ impl Clients {
                 format_args!("{REPLIES} drop"),
             ),
             (workload.subscribers > 0, format_args!("{SUBSCRIBERS}")),
+            (workload.queue.is_some(), format_args!("{QUEUE}")),
+            (
+                workload.steps().any(|step| {
+                    step.delivery || step.pause.is_some() || step.send.contains("__timestamp__")
+                }),
+                format_args!("timestamps, deliveries or pauses"),
+            ),
             (
                 workload.streams != Streams::Shared,
                 format_args!("{STREAMS}"),

@@ -24,7 +24,7 @@ pub enum Generator {
 pub enum Schedule {
     /// As soon as a connection has room for it.
     ClosedLoop,
-    /// At this rate over all parts, whatever the server does.
+    /// At this rate over all parts, whatever the server does. Where the load has a profile, it is the mean.
     Rate { per_second: f64, arrivals: Arrivals },
     /// Never. The connections are only held open.
     Idle,
@@ -35,19 +35,19 @@ pub enum Schedule {
 pub enum Source {
     /// The commands of the plan's workload.
     Templates,
-    /// None: it receives what the first group publishes, for as long as that group runs.
+    /// None: it receives what the main group publishes, for as long as that group runs.
     Subscription,
+    /// Taking and acknowledging the jobs that the main group enqueues.
+    Consumption,
 }
 
 impl Plan {
-    /// The group that sends the workload, and then any that accompany it.
-    pub fn groups(&self) -> Vec<Group> {
-        [self.main_group()]
-            .into_iter()
-            .chain(self.subscribers())
-            .collect()
+    /// The group that receives what the main group sends, if there is one.
+    pub fn companion(&self) -> Option<Group> {
+        self.subscribers().or_else(|| self.consumers())
     }
 
+    /// The group that sends the workload.
     pub fn main_group(&self) -> Group {
         let load = self.load.clone();
         let generator = match &self.clients {
@@ -72,19 +72,30 @@ impl Plan {
 
     fn subscribers(&self) -> Option<Group> {
         let connections = Some(self.workload.subscribers).filter(|&count| count > 0)?;
-        let load = Load {
-            connections,
-            threads: self.load.threads.map(|threads| threads.min(connections)),
-            // Nothing falls due, and spinning would take a core from the publishers.
-            spin: false,
-            ..self.load.clone()
-        };
         Some(Group {
             generator: Generator::Native,
-            load,
+            load: self.receiving_load(connections),
             schedule: Schedule::Idle,
             source: Source::Subscription,
         })
+    }
+
+    fn consumers(&self) -> Option<Group> {
+        Some(Group {
+            generator: Generator::Native,
+            load: self.receiving_load(self.workload.queue?.consumers),
+            schedule: Schedule::ClosedLoop,
+            source: Source::Consumption,
+        })
+    }
+
+    fn receiving_load(&self, connections: u32) -> Load {
+        Load {
+            connections,
+            threads: self.load.threads.map(|threads| threads.min(connections)),
+            on_error: self.load.on_error,
+            ..self.load.shared_by_groups()
+        }
     }
 }
 
@@ -96,21 +107,15 @@ impl Schedule {
 }
 
 impl Source {
-    /// Whether the group has operations of its own. A run ends when all such groups have.
+    /// Whether its operations are those of the run's ledger.
     #[inline]
     pub fn sends(self) -> bool {
-        match self {
-            Source::Templates => true,
-            Source::Subscription => false,
-        }
+        self == Source::Templates
     }
 
     #[inline]
     pub fn subscribes(self) -> bool {
-        match self {
-            Source::Templates => false,
-            Source::Subscription => true,
-        }
+        self == Source::Subscription
     }
 }
 
@@ -123,8 +128,7 @@ mod tests {
         let mut plan = Plan::default();
         plan.load.rate = Some(100.0);
         plan.workload.subscribers = 3;
-        let kinds: Vec<_> = plan
-            .groups()
+        let kinds: Vec<_> = [plan.main_group(), plan.companion().unwrap()]
             .iter()
             .map(|group| {
                 (

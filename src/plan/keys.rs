@@ -23,6 +23,9 @@ pub struct KeySpace {
     pub distribution: Distribution,
     /// The share of reads that ask for a key within the space; the others ask for one outside.
     pub hit_rate: Option<f64>,
+    /// For a named space, in place of the workload's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elements: Option<u64>,
 }
 
 impl Default for KeySpace {
@@ -34,6 +37,7 @@ impl Default for KeySpace {
             padded: true,
             distribution: Distribution::Uniform,
             hit_rate: None,
+            elements: None,
         }
     }
 }

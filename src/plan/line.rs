@@ -25,6 +25,8 @@ pub enum Piece {
     Element,
     /// `__tag__`: a hash tag that follows from the key's id.
     Tag,
+    /// `__timestamp__`: when the operation was due, with its number and the run's mark.
+    Timestamp,
     /// `__reply:NAME__`, or `__reply:NAME+1__`.
     Reply {
         name: String,
@@ -34,7 +36,8 @@ pub enum Piece {
 
 pub type Word = Vec<Piece>;
 
-const PLACEHOLDERS: [&str; 9] = [
+const PLACEHOLDERS: [&str; 10] = [
+    "__timestamp__",
     "__key__",
     "__next_key__",
     "__id__",
@@ -68,6 +71,7 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
         ("ttl_ms", true) => Piece::Ttl { millis: true },
         ("element", true) => Piece::Element,
         ("tag", true) => Piece::Tag,
+        ("timestamp", true) => Piece::Timestamp,
         ("reply", false) => {
             let sum = name
                 .rfind(['+', '-'])
@@ -308,6 +312,7 @@ pub fn write_word(word: &[Piece]) -> String {
         Piece::Ttl { millis } => named(if *millis { "ttl_ms" } else { "ttl" }, ""),
         Piece::Element => named("element", ""),
         Piece::Tag => named("tag", ""),
+        Piece::Timestamp => named("timestamp", ""),
         Piece::Reply { name, add: None } => named("reply", name),
         Piece::Reply {
             name,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Span, units};
+use super::{Profile, Span, units};
 use crate::choices;
 
 pub const DEFAULT_DURATION: Span = Span::seconds(3);
@@ -54,6 +54,12 @@ pub struct Load {
     /// An experiment chose `cpus`, so there need not be a thread for each.
     #[serde(skip)]
     pub cpus_are_chosen: bool,
+    /// How the rate changes. `rate` is then its mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_profile: Option<Profile>,
+    /// How the connections change. `connections` is then their most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections_profile: Option<Profile>,
 }
 
 impl Default for Load {
@@ -80,6 +86,8 @@ impl Default for Load {
             start_at: None,
             warmup_until_settled: false,
             cpus_are_chosen: false,
+            rate_profile: None,
+            connections_profile: None,
         }
     }
 }
@@ -89,6 +97,39 @@ impl Load {
     pub fn time_limit(&self) -> Option<Span> {
         let is_open = self.requests.is_some() || self.idle;
         self.duration.or((!is_open).then_some(DEFAULT_DURATION))
+    }
+
+    /// The default load, on this one's machine and in its run.
+    pub fn shared_by_groups(&self) -> Load {
+        Load {
+            cpus: self.cpus.clone(),
+            cpus_are_chosen: self.cpus_are_chosen,
+            io: self.io,
+            timeout: self.timeout,
+            warmup: self.warmup,
+            warmup_until_settled: self.warmup_until_settled,
+            part: self.part,
+            start_at: self.start_at,
+            ..Load::default()
+        }
+    }
+
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.rate_profile.iter().chain(&self.connections_profile)
+    }
+
+    /// The rate over all parts at both ends of a stretch in which no stage begins.
+    pub fn rates_over(&self, start: Span, end: Span) -> Option<(f64, f64)> {
+        let profile = self.rate_profile.as_ref();
+        let levels = profile.map(|profile| profile.levels_over(start, end));
+        levels.or(self.rate.map(|rate| (rate, rate)))
+    }
+
+    /// The same for the connections.
+    pub fn connections_over(&self, start: Span, end: Span) -> (f64, f64) {
+        let fixed = (self.connections.into(), self.connections.into());
+        let profile = self.connections_profile.as_ref();
+        profile.map_or(fixed, |profile| profile.levels_over(start, end))
     }
 
     /// `None` is until things have settled.

@@ -3,12 +3,16 @@
 pub mod address;
 pub mod builtin;
 pub mod clients;
+mod event;
 mod group;
 pub mod keys;
 pub mod line;
 pub mod load;
+mod named_groups;
 pub mod names;
 pub mod password;
+pub mod profile;
+pub mod queue;
 pub mod requirement;
 pub mod secrets;
 pub mod setting;
@@ -21,10 +25,14 @@ pub mod workload;
 
 pub use address::Address;
 pub use clients::Clients;
+pub use event::Event;
 pub use group::{Generator, Group, Schedule, Source};
 pub use keys::{Distribution, KeySpace};
 pub use load::{Arrivals, Io, Load, OnError, Part, Replies};
+pub use named_groups::GROUP_SEED_STEP;
 pub use password::Secret;
+pub use profile::Profile;
+pub use queue::{Queue, QueueKind};
 pub use requirement::Requirement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +40,8 @@ pub use span::Span;
 pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
-    Contents, DataType, Event, Expiry, Operation, Order, Sizes, Step, Streams, Workload,
+    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Sizes, Step, Streams,
+    Workload,
 };
 
 /// Everything that decides one run.
@@ -53,18 +62,39 @@ pub struct Plan {
     /// The codes of warnings that are expected, and so become notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<String>,
+    /// Loads that run at once. This plan then has no operations or requirements, and its load is their sum.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Plan>,
 }
 
 impl Plan {
     pub fn requires_hit_rate(&self) -> bool {
-        let mut metrics = self.requirements.iter().map(|required| required.metric);
+        let required = self.loads().iter().flat_map(|plan| &plan.requirements);
+        let mut metrics = required.map(|required| required.metric);
         metrics.any(|metric| metric == requirement::Metric::HitRate)
+    }
+
+    pub fn has_requirements(&self) -> bool {
+        self.loads()
+            .iter()
+            .any(|plan| !plan.requirements.is_empty())
     }
 
     /// A copy that is safe to print or save.
     pub fn redacted(&self) -> Plan {
         let mut plan = self.clone();
-        let passwords = self.target.passwords();
+        let passwords = self.passwords();
+        plan.edit_all(|plan| plan.hide(&passwords));
+        plan
+    }
+
+    fn passwords(&self) -> Vec<Secret> {
+        let plans = [self].into_iter().chain(&self.groups);
+        plans.flat_map(|plan| plan.target.passwords()).collect()
+    }
+
+    fn hide(&mut self, passwords: &[Secret]) {
+        let plan = self;
         plan.target.password = None;
         plan.target.sentinel_password = None;
         if let Some(spawn) = &mut plan.target.spawn {
@@ -80,17 +110,16 @@ impl Plan {
             .chain(&mut plan.title)
             .chain([&mut plan.name]);
         for text in lines {
-            *text = secrets::redact(text, &passwords);
+            *text = secrets::redact(text, passwords);
         }
         for operation in &mut workload.operations {
-            operation.name = secrets::redact(&operation.name, &passwords);
+            operation.name = secrets::redact(&operation.name, passwords);
         }
-        plan
     }
 
     /// A command, or a name made of one, as it may be shown.
     pub fn redact(&self, text: &str) -> String {
-        secrets::redact(text, &self.target.passwords())
+        secrets::redact(text, &self.passwords())
     }
 
     /// Every password that this plan holds, for scrubbing what a server echoes.
@@ -108,6 +137,7 @@ impl Plan {
                     .flat_map(|spawn| secrets::in_shell_line(&spawn.command)),
             )
             .chain(self.target.passwords())
+            .chain(self.groups.iter().flat_map(Plan::secrets))
             .collect()
     }
 }

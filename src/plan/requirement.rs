@@ -11,6 +11,8 @@ pub struct Requirement {
     /// In nanoseconds for latency; otherwise a rate, a count, or a share from 0 to 1.
     pub limit: f64,
     pub inclusive: bool,
+    /// Whether a latency is that of deliveries rather than of operations.
+    pub is_of_deliveries: bool,
     text: String,
 }
 crate::stored_as_text!(Requirement);
@@ -65,7 +67,10 @@ impl FromStr for Requirement {
         let (inclusive, limit) = rest
             .strip_prefix('=')
             .map_or((false, rest), |limit| (true, limit));
-        let metric = match name.as_str() {
+        let of_deliveries = ["delivery-", "queue-"]
+            .iter()
+            .find_map(|start| name.strip_prefix(start));
+        let metric = match of_deliveries.unwrap_or(&name) {
             "mean" | "avg" => Metric::Mean,
             "min" => Metric::Percentile(0.0),
             "median" => Metric::Percentile(50.0),
@@ -92,6 +97,11 @@ impl FromStr for Requirement {
                 }
             },
         };
+        if of_deliveries.is_some() && !metric.is_latency() {
+            return Err(format!(
+                "'{name}' is no latency; limit deliveries as in 'delivery-p99<5ms'"
+            ));
+        }
         let sign = if metric.higher_is_better() { '>' } else { '<' };
         if !text[at..].starts_with(sign) {
             return Err(format!(
@@ -117,6 +127,7 @@ impl FromStr for Requirement {
             metric,
             limit,
             inclusive,
+            is_of_deliveries: of_deliveries.is_some(),
             text: format!("{text}{unit}"),
         })
     }

@@ -118,6 +118,11 @@ settings! {
     FUNCTION_SOURCE = "function-source";
     SUBSCRIBERS = "subscribers";
     CHANNEL = "channel";
+    LISTEN = "listen";
+    PATTERN = "pattern";
+    QUEUE = "queue";
+    CONSUMERS = "consumers";
+    WORK = "work";
     FLUSH = "flush";
     SETUP = "setup";
     AT = "at";
@@ -136,6 +141,11 @@ settings! {
     ELEMENTS = "elements";
     STREAMS = "streams";
     SEED = "seed";
+
+    // Groups.
+    GROUP = "group";
+    GROUP_SETTING = "group-setting";
+    WITHOUT = "without";
 
     // A client library.
     LIBRARY = "library";
@@ -158,4 +168,5 @@ settings! {
     MIN_RATE = "min-rate";
     MAX_RATE = "max-rate";
     NOOP = "noop";
+    RAISE = "raise";
 }

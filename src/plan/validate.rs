@@ -9,13 +9,7 @@ use super::{
     Arrivals, Distribution, Layout, Plan, Protocol, ReadFrom, Replies, Span, Streams, line,
 };
 use crate::error::{Error, Result};
-use crate::plan::setting::{
-    ARRIVALS, AT, CERT, COMMAND, CONNECTIONS, DB, DURATION, ELEMENTS, EMBEDDED, FUNCTION, HIT_RATE,
-    KEY, KEY_FIRST, KEYS, KEYSPACE, ON_CONNECT, PART, PASSWORD, PIPELINE, RATE, READ_FROM,
-    RECONNECT_EVERY, REPLIES, REQUESTS, SENTINEL, SENTINEL_PASSWORD, SENTINEL_USER, SHARD, SOCKET,
-    SPAWN, SPAWN_CPUS, SPAWN_NODES, STREAMS, SUBSCRIBERS, TESTS, THREADS, TIMEOUT, URI, USER,
-    VERIFY,
-};
+use crate::plan::setting::*;
 
 /// Refuses with the message of the first rule that is broken.
 fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
@@ -28,12 +22,106 @@ fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
 impl Plan {
     pub fn validate(&self) -> Result<()> {
         self.validate_target()?;
+        self.validate_side_commands()?;
+        if !self.groups.is_empty() {
+            return self.groups.iter().try_for_each(Plan::validate);
+        }
         // Checked before the load, whose errors name flags that a library does not take.
         if let Some(clients) = &self.clients {
             clients.validate(self).map_err(Error::Usage)?;
         }
         self.validate_load()?;
-        self.validate_workload()
+        self.validate_profiles()?;
+        self.validate_workload()?;
+        self.validate_receivers()
+    }
+
+    fn validate_profiles(&self) -> Result<()> {
+        let load = &self.load;
+        let connections = load.connections_profile.as_ref();
+        first_broken(&[
+            (
+                load.rate_profile
+                    .as_ref()
+                    .is_some_and(|rates| rates.highest() > MAX_RATE),
+                format_args!("{RATE} must stay within 10^9 a second"),
+            ),
+            (
+                load.rate.is_some() && connections.is_some_and(|profile| profile.lowest() == 0.0),
+                format_args!(
+                    "at a {RATE}, every stage needs a connection; for a lull, set the rate to 0 instead"
+                ),
+            ),
+            (
+                connections.is_some() && self.workload.streams != Streams::Shared,
+                format_args!(
+                    "connections that come and go cannot each have a stream; leave out {STREAMS}"
+                ),
+            ),
+        ])
+    }
+
+    fn validate_receivers(&self) -> Result<()> {
+        let (load, workload) = (&self.load, &self.workload);
+        let memcache = self.target.protocol == Protocol::Memcache;
+        let parts = load.own_part().of;
+        let times_deliveries = workload.steps().any(|step| step.delivery);
+        let limits_deliveries = self.requirements.iter().any(|limit| limit.is_of_deliveries);
+        first_broken(&[
+            (
+                workload.subscribers > 0 && parts > 1,
+                format_args!(
+                    "{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"
+                ),
+            ),
+            (
+                times_deliveries && parts > 1,
+                format_args!("a delivery is timed on one machine's clock; leave out {PART}"),
+            ),
+            (
+                workload.subscribers > 0
+                    && (memcache
+                        || (self.target.layout == Layout::Shards && workload.listen.is_none())),
+                format_args!("{SUBSCRIBERS} needs one RESP server or a cluster"),
+            ),
+            (
+                !workload.patterns.is_empty() && workload.listen.is_some(),
+                format_args!("{PATTERN} matches plain channels only; leave out {LISTEN}"),
+            ),
+            (
+                workload.queue.is_some() && memcache,
+                format_args!("memcached has no lists or streams; {QUEUE} needs a RESP server"),
+            ),
+            (
+                workload.queue.is_some() && load.idle,
+                format_args!("{IDLE} enqueues nothing; leave out it or {QUEUE}"),
+            ),
+            (
+                workload.queue.is_some_and(|queue| queue.consumers < parts),
+                format_args!("{CONSUMERS} is shared among the parts; give at least one for each"),
+            ),
+            (
+                limits_deliveries && !(workload.has_receivers() || times_deliveries),
+                format_args!(
+                    "a {REQUIRE} limits deliveries, and this load has none; add {SUBSCRIBERS} or {QUEUE}"
+                ),
+            ),
+        ])
+    }
+
+    fn validate_side_commands(&self) -> Result<()> {
+        let too_late = |at| self.load.time_limit().is_some_and(|limit| at >= limit);
+        first_broken(&[(
+            self.workload.events.iter().any(|event| too_late(event.at)),
+            format_args!(
+                "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given"
+            ),
+        )])?;
+        for text in self.workload.setup.iter().chain(&self.target.on_connect) {
+            line::literal_words(text)
+                .map_err(|cause| Error::Usage(format!("a set-up command is malformed: {cause}")))?;
+        }
+        Ok(())
     }
 
     fn validate_target(&self) -> Result<()> {
@@ -189,7 +277,6 @@ impl Plan {
     fn validate_workload(&self) -> Result<()> {
         let workload = &self.workload;
         let spaces = || workload.all_keyspaces();
-        let too_late = |at| self.load.time_limit().is_some_and(|limit| at >= limit);
         let memcache = self.target.protocol == Protocol::Memcache;
         first_broken(&[
             (
@@ -236,34 +323,13 @@ impl Plan {
                 ),
             ),
             (
-                workload.events.iter().any(|event| too_late(event.at)),
-                format_args!(
-                    "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given"
-                ),
-            ),
-            (
-                workload.subscribers > 0 && self.load.own_part().of > 1,
-                format_args!(
-                    "{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"
-                ),
-            ),
-            (
                 workload.elements == 0,
                 format_args!("{ELEMENTS} must be at least 1"),
-            ),
-            (
-                workload.subscribers > 0 && (memcache || self.target.layout == Layout::Shards),
-                format_args!("{SUBSCRIBERS} needs one RESP server or a cluster"),
             ),
             (
                 memcache && !workload.functions.is_empty(),
                 format_args!("memcached has no functions; leave out {FUNCTION}"),
             ),
-        ])?;
-        for text in workload.setup.iter().chain(&self.target.on_connect) {
-            line::literal_words(text)
-                .map_err(|cause| Error::Usage(format!("a set-up command is malformed: {cause}")))?;
-        }
-        Ok(())
+        ])
     }
 }

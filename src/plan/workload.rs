@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{KeySpace, Span, line, units};
+use super::{Event, KeySpace, Queue, Span, line, units};
 use crate::choices;
 
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
@@ -43,6 +43,18 @@ pub struct Workload {
     pub events: Vec<Event>,
     /// Connections that listen to every channel that the operations publish on.
     pub subscribers: u32,
+    /// What the subscribers listen for, if not plain channels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listen: Option<Listen>,
+    /// What they subscribe to in place of the channels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
+    /// Set when the operations enqueue jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
+    /// Tells this run's timestamps from any others.
+    #[serde(skip)]
+    pub mark: u32,
 }
 
 impl Default for Workload {
@@ -67,6 +79,10 @@ impl Default for Workload {
             verify: false,
             events: Vec::new(),
             subscribers: 0,
+            listen: None,
+            patterns: Vec::new(),
+            queue: None,
+            mark: 0,
         }
     }
 }
@@ -81,7 +97,25 @@ impl Workload {
     pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
         std::iter::once(&self.keys).chain(self.keyspaces.values())
     }
+
+    /// Whether subscribers or consumers come with it.
+    pub fn has_receivers(&self) -> bool {
+        self.subscribers > 0 || self.queue.is_some()
+    }
+
+    /// Whether subscribers read its `__data__` as messages.
+    pub fn publishes(&self) -> bool {
+        self.subscribers > 0 && self.listen != Some(Listen::Invalidations)
+    }
 }
+
+choices!(Listen {
+    Channels = "channels",
+    /// Channels that belong to one node, as keys do.
+    Sharded = "sharded",
+    /// Of client-side caching, for every key with the prefix.
+    Invalidations = "invalidations",
+});
 
 choices!(
     /// How a mix chooses the next operation.
@@ -190,7 +224,7 @@ pub struct Step {
     pub save: Option<String>,
     /// Keep this element of an array reply, counting from 0, rather than the whole.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pick: Option<usize>,
+    pub pick: Option<Pick>,
     /// Send only if the reply saved under this name was null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_miss: Option<String>,
@@ -202,6 +236,49 @@ pub struct Step {
     /// Carry the saved reply over to this connection's next operation, starting from this text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carry: Option<String>,
+    /// Time how long each `__timestamp__` in the reply took to get here.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delivery: bool,
+    /// What follows its reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+/// An element of a reply, or a path of them into a nested one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Pick {
+    Element(usize),
+    Path(Vec<usize>),
+}
+
+impl Pick {
+    pub fn path(&self) -> &[usize] {
+        match self {
+            Pick::Element(element) => std::slice::from_ref(element),
+            Pick::Path(path) => path,
+        }
+    }
+}
+
+/// A time in which an operation holds its place and sends nothing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Pause {
+    pub time: Span,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub if_miss: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub if_hit: Option<String>,
+}
+
+impl Pause {
+    pub fn of(time: Span) -> Pause {
+        Pause {
+            time,
+            ..Pause::default()
+        }
+    }
 }
 
 impl Step {
@@ -362,34 +439,5 @@ impl fmt::Display for Expiry {
             return self.shortest.fmt(f);
         }
         write!(f, "{}-{}", self.shortest, self.longest)
-    }
-}
-
-/// A command to send at a time into the measured part of the run.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Event {
-    pub at: Span,
-    pub command: String,
-}
-crate::stored_as_text!(Event);
-
-impl FromStr for Event {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Event, String> {
-        let (at, command) = text
-            .split_once(':')
-            .ok_or("write a time and a command, as in 2s:BGSAVE")?;
-        line::literal_words(command)?;
-        Ok(Event {
-            at: at.parse()?,
-            command: command.trim().into(),
-        })
-    }
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.at, self.command)
     }
 }

@@ -1,4 +1,4 @@
-//! A row for each run. What was not measured is an empty cell.
+//! A row for each run, and then for each of its named groups. What was not measured is an empty cell.
 
 use std::collections::BTreeSet;
 
@@ -13,14 +13,22 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
         .flat_map(|run| run.labels.keys())
         .collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let titles = cells(&Run::default(), &labels)
+    let titles = cells(&Run::default(), None, &labels)
         .into_iter()
         .map(|(title, _)| title);
     writer
         .write_record(titles)
         .map_err(|cause| cause.to_string())?;
-    for run in &result.runs {
-        let values = cells(run, &labels).into_iter().map(|(_, value)| value);
+    let rows = result.runs.iter().flat_map(|run| {
+        [None]
+            .into_iter()
+            .chain(run.groups.iter().map(Some))
+            .map(move |group| (run, group))
+    });
+    for (run, group) in rows {
+        let values = cells(run, group, &labels)
+            .into_iter()
+            .map(|(_, value)| value);
         writer
             .write_record(values)
             .map_err(|cause| cause.to_string())?;
@@ -28,7 +36,9 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
     writer.into_inner().map_err(|cause| cause.to_string())
 }
 
-fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
+fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
+    let run = group.unwrap_or(whole);
+    let queue = run.queue.as_ref();
     let (ledger, load, environment) = (&run.ledger, &run.plan.load, &run.environment);
     let count = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
     let known = |value: u32| count((value > 0).then_some(value.into()));
@@ -43,7 +53,7 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
         .map(|warning| warning.code.name())
         .collect();
     let fixed = [
-        ("name", text(&run.name)),
+        ("name", text(&whole.name)),
         (
             "status",
             if run.unsupported {
@@ -53,7 +63,7 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
             }
             .into(),
         ),
-        ("target", text(&setup::target(run))),
+        ("target", text(&setup::target(whole))),
         ("connections", known(environment.connections)),
         ("pipeline", load.pipeline.to_string()),
         ("threads", known(environment.threads)),
@@ -92,7 +102,7 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
     for &label in labels {
         cells.push((
             format!("label_{}", plain(label)),
-            text(run.labels.get(label).map_or("", String::as_str)),
+            text(whole.labels.get(label).map_or("", String::as_str)),
         ));
     }
     // After the labels, so that no column of an earlier version moves.
@@ -100,6 +110,20 @@ fn cells(run: &Run, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
         ("memory_bytes", count(run.memory_bytes())),
         ("bytes_per_key", number(run.bytes_per_key)),
         ("server_cpu_us_per_op", number(run.server_cpu_us_per_op)),
+        ("group", text(group.map_or("", |group| &group.name))),
+        ("enqueued", count(queue.map(|queue| queue.enqueued))),
+        ("consumed", count(queue.map(|queue| queue.consumed))),
+        ("left", count(queue.and_then(|queue| queue.left))),
+        ("missing", count(queue.and_then(|queue| queue.missing))),
+        ("duplicates", count(queue.map(|queue| queue.duplicates))),
+        (
+            "queue_p50_us",
+            number(queue.and_then(|queue| queue.latency_us.p50)),
+        ),
+        (
+            "queue_p99_us",
+            number(queue.and_then(|queue| queue.latency_us.p99)),
+        ),
     ];
     cells.extend(later.map(owned));
     cells

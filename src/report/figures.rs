@@ -105,7 +105,7 @@ pub fn bytes(bytes: f64) -> String {
 pub fn of(figure: Figure, value: Option<f64>) -> String {
     let write = match figure {
         Figure::Throughput => digits,
-        Figure::P50 | Figure::P99 | Figure::ServerCpu => time,
+        Figure::P50 | Figure::P99 | Figure::ServerCpu | Figure::QueueP99 => time,
         Figure::HitRate => share,
         Figure::Memory | Figure::BytesPerKey => bytes,
     };

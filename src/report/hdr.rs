@@ -9,7 +9,7 @@ use hdrhistogram::Histogram;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
 
-use super::describe::{one_line, run_name};
+use super::describe::{lines, run_name};
 use crate::results::{ResultFile, Run};
 
 /// The log's own column of maxima is in milliseconds, by convention.
@@ -30,8 +30,8 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         .add_comment("[Histogram log format version 1.3]")
         .with_max_value_divisor(NANOS_PER_MILLI);
     builder.add_comment("Latency of successful operations, in nanoseconds");
-    for run in &result.runs {
-        builder.add_comment(&format!(" {}", one_line(run).words()));
+    for line in result.runs.iter().flat_map(lines) {
+        builder.add_comment(&format!(" {}", line.words()));
     }
     if let Some(time) = start.and_then(|start| UNIX_EPOCH.checked_add(duration(start))) {
         builder.with_start_time(time).with_base_time(time);
@@ -39,9 +39,19 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let (mut bytes, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
     let mut log = builder.begin_log_with(&mut bytes, &mut serializer)?;
     let mut taken = HashSet::new();
-    for run in &result.runs {
-        // Readers take only untagged lines unless told otherwise, so a lone run has no tag.
-        let tag = (result.runs.len() > 1).then(|| tag(run, &mut taken));
+    // Readers take only untagged lines unless told otherwise, so a lone run has no tag.
+    let is_alone = result.runs.len() == 1;
+    let named = result.runs.iter().flat_map(|run| {
+        let whole = (!is_alone).then(|| run_name(run));
+        let prefix = whole.clone().unwrap_or_default();
+        let groups = run
+            .groups
+            .iter()
+            .map(move |group| (group, Some(format!("{prefix} {}", group.name))));
+        [(run, whole)].into_iter().chain(groups)
+    });
+    for (run, name) in named {
+        let tag = name.map(|name| tag(&name, &mut taken));
         let offset = run
             .started_at
             .zip(start)
@@ -85,8 +95,7 @@ fn duration(seconds: f64) -> Duration {
 }
 
 /// A tag may hold no space or comma, and runs that shared one would be added together.
-fn tag(run: &Run, taken: &mut HashSet<String>) -> String {
-    let name = run_name(run);
+fn tag(name: &str, taken: &mut HashSet<String>) -> String {
     let words = name
         .split(|c: char| !c.is_alphanumeric() && !"+-.=".contains(c))
         .filter(|word| !word.is_empty());

@@ -1,4 +1,4 @@
-//! Two lines on stderr that show a run as it goes, and a third for how a comparison stands.
+//! Two lines on stderr that show a run as it goes, one for each group, and one for how a comparison stands.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{IsTerminal, Write, stderr};
@@ -16,9 +16,11 @@ use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::results::Comparison;
 use crate::results::labels::{SIDE, TRIAL};
-use crate::results::{Observer, Phase, Progress};
+use crate::results::{Ledger, Observer, Phase, Progress};
 
 const WIDEST: usize = 80;
+/// More lines might not fit in the terminal.
+const MOST_GROUPS: usize = 8;
 const ERASE_BELOW: &str = "\r\x1b[J";
 /// A rate over less time than this is mostly noise.
 const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
@@ -143,8 +145,7 @@ impl Live {
             }
             self.rates
                 .push_back(progress.recent.len() as f64 / progress.recent_seconds);
-            self.latest =
-                [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros));
+            self.latest = percentiles(progress);
         }
     }
 
@@ -156,6 +157,7 @@ impl Live {
         ];
         lines
             .into_iter()
+            .chain(progress.groups.iter().take(MOST_GROUPS).map(group))
             .chain(self.interval(width))
             .map(|line| self.fit(line, width))
             .collect()
@@ -169,22 +171,7 @@ impl Live {
         else {
             return Line::new();
         };
-        let ledger = progress.ledger;
-        let mut faults = plural(ledger.errors, "error");
-        for (count, what) in [(ledger.lost, "lost"), (ledger.unsent, "unsent")] {
-            if count > 0 {
-                faults += &format!(", {} {what}", grouped(count));
-            }
-        }
-        let [p50, p99] = self.latest.map(figures::latency);
-        let mut line = vec![
-            (
-                Tone::Strong,
-                format!("{:>9} ops/s", figures::rate(Some(rate))),
-            ),
-            (Tone::Plain, format!("  p50 {p50:<7} p99 {p99:<7} ")),
-            (Tone::failures(ledger.not_ok()), faults + "  "),
-        ];
+        let mut line = speed(rate, self.latest, progress.ledger);
         let room = width.saturating_sub(line.iter().map(|(_, text)| text.width()).sum());
         let shown = self
             .rates
@@ -215,6 +202,37 @@ impl Live {
         }
         fitted
     }
+}
+
+/// `latencies` are p50 and p99.
+fn speed(rate: f64, latencies: [Option<f64>; 2], ledger: &Ledger) -> Line {
+    let mut faults = plural(ledger.errors, "error");
+    for (count, what) in [(ledger.lost, "lost"), (ledger.unsent, "unsent")] {
+        if count > 0 {
+            faults += &format!(", {} {what}", grouped(count));
+        }
+    }
+    let [p50, p99] = latencies.map(figures::latency);
+    vec![
+        (
+            Tone::Strong,
+            format!("{:>9} ops/s", figures::rate(Some(rate))),
+        ),
+        (Tone::Plain, format!("  p50 {p50:<7} p99 {p99:<7} ")),
+        (Tone::failures(ledger.not_ok()), faults + "  "),
+    ]
+}
+
+fn percentiles(progress: &Progress) -> [Option<f64>; 2] {
+    [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros))
+}
+
+fn group(progress: &Progress) -> Line {
+    let rate = progress.recent.len() as f64 / progress.recent_seconds.max(SHORTEST_SAMPLE_SECONDS);
+    let mut line = speed(rate, percentiles(progress), progress.ledger);
+    line[0].0 = Tone::Plain;
+    line.push((Tone::Strong, plain(&progress.plan.name)));
+    line
 }
 
 fn heading(progress: &Progress, place: &str, width: usize) -> Line {
@@ -315,6 +333,7 @@ mod tests {
                 latencies: recent,
                 recent,
                 recent_seconds,
+                groups: &[],
             };
             live.frame(&progress, width)
         });

@@ -158,7 +158,9 @@ impl Outputs {
             {
                 error(&format!(
                     "{} does not meet {}: it is {}",
-                    run.name, gate.requirement, gate.measured
+                    run.name,
+                    gate.title(),
+                    gate.measured
                 ));
             }
         }

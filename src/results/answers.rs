@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Summary};
+use super::{Latencies, Run, Summary};
 use crate::choices;
 use crate::plan::{Span, units};
 
@@ -19,6 +19,7 @@ choices!(Figure {
     Memory = "memory_bytes",
     BytesPerKey = "bytes_per_key",
     ServerCpu = "server_cpu_us_per_op",
+    QueueP99 = "queue_p99",
 });
 
 impl Figure {
@@ -32,7 +33,7 @@ impl Figure {
     }
 
     pub fn is_gated(self) -> bool {
-        self.is_speed() || self == Figure::HitRate
+        self.is_speed() || matches!(self, Figure::HitRate | Figure::QueueP99)
     }
 
     pub fn title(self) -> &'static str {
@@ -43,6 +44,7 @@ impl Figure {
             Figure::Memory => "memory",
             Figure::BytesPerKey => "bytes/key",
             Figure::ServerCpu => "CPU/op",
+            Figure::QueueP99 => "queue p99",
         }
     }
 }
@@ -75,7 +77,7 @@ pub struct Comparison {
     pub candidate: String,
     pub name: String,
     /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
-    /// `bytes_per_key` and `server_cpu_us_per_op`. Latencies are in microseconds.
+    /// `bytes_per_key`, `server_cpu_us_per_op` and `queue_p99`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -100,6 +102,47 @@ pub struct Comparison {
     /// Whether the candidate found fewer of its keys than the baseline, beyond what chance and, in a cache
     /// that never evicted, its fewer writes explain.
     pub candidate_hits_less: bool,
+    /// Set if the row is of one group, and not of the whole run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
+/// One named group, in a sweep's cell or a search's step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GroupFigures {
+    pub name: String,
+    pub ops_per_second: Option<f64>,
+    pub latency_us: Summary,
+    /// Operations that failed, were lost or were unsent, and deliveries that are missing.
+    pub failed: u64,
+    pub queue_p99_us: Option<f64>,
+}
+
+impl GroupFigures {
+    /// Over the groups of one name in these runs. `None` if there is none.
+    pub fn of(runs: &[&Run]) -> Option<GroupFigures> {
+        let (mut latencies, mut waits) = (Latencies::default(), Latencies::default());
+        for run in runs {
+            latencies.add(&run.latencies().unwrap_or_default());
+            if let Some(queue) = &run.queue {
+                waits.add(
+                    &Latencies::decode(&queue.histogram, &queue.latency_us).unwrap_or_default(),
+                );
+            }
+        }
+        let rates: Option<f64> = runs.iter().map(|run| run.ops_per_second).sum();
+        Some(GroupFigures {
+            name: runs.first()?.name.clone(),
+            ops_per_second: rates.map(|sum| sum / runs.len() as f64),
+            latency_us: latencies.summary(),
+            failed: runs
+                .iter()
+                .map(|run| run.shortfall())
+                .fold(0, u64::saturating_add),
+            queue_p99_us: waits.summary().p99,
+        })
+    }
 }
 
 impl Comparison {
@@ -193,6 +236,9 @@ pub struct Cell {
     pub memory_bytes: Option<f64>,
     pub bytes_per_key: Option<f64>,
     pub server_cpu_us_per_op: Option<f64>,
+    /// Of the wait of its queues' jobs.
+    pub queue_p99_us: Option<f64>,
+    pub groups: Vec<GroupFigures>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -213,6 +259,9 @@ pub struct Search {
     pub value: Option<f64>,
     /// The values of the varied options.
     pub labels: BTreeMap<String, String>,
+    /// With groups: the one whose rate was raised, and the one whose latency the steps give.
+    pub raised_group: Option<String>,
+    pub limited_group: Option<String>,
 }
 
 choices!(Unit { Count = "count", Bytes = "bytes", Seconds = "seconds" });
@@ -238,7 +287,13 @@ impl Search {
     pub fn runs_past_answer<'a>(&'a self, all: &'a [Run]) -> impl Iterator<Item = &'a Run> {
         let is_past = |(at, run): &(usize, &Run)| match self.value {
             Some(value) => self.steps.get(*at).is_some_and(|step| step.tried() < value),
-            None => self.rate.is_some() && run.plan.load.rate > self.rate,
+            None => {
+                let rate = self
+                    .steps
+                    .get(*at)
+                    .map_or(run.plan.load.rate, |step| step.rate);
+                self.rate.is_some() && rate > self.rate
+            }
         };
         self.runs(all)
             .enumerate()
@@ -266,6 +321,7 @@ impl Cell {
             Figure::Memory => self.memory_bytes,
             Figure::BytesPerKey => self.bytes_per_key,
             Figure::ServerCpu => self.server_cpu_us_per_op,
+            Figure::QueueP99 => self.queue_p99_us,
         }
     }
 }
@@ -291,6 +347,7 @@ pub struct SearchStep {
     pub value: Option<f64>,
     pub hit_rate: Option<f64>,
     pub memory_bytes: Option<u64>,
+    pub groups: Vec<GroupFigures>,
 }
 
 /// Where the time of one request goes.

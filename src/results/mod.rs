@@ -1,14 +1,17 @@
 //! What was measured. A [`ResultFile`] is the saved format, and every report is rendered from it.
 
 pub mod answers;
+pub mod course;
 mod error_kind;
 pub mod labels;
 pub mod latency;
 pub mod ledger;
 pub mod progress;
+pub mod queue;
 pub mod recorder;
 pub mod run;
 pub mod server;
+pub mod stage;
 pub mod totals;
 pub mod warning;
 

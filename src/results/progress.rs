@@ -26,6 +26,8 @@ pub struct Progress<'a> {
     /// The successes since the previous report, and how long ago that was.
     pub recent: &'a Latencies,
     pub recent_seconds: f64,
+    /// The same for each named group, of which these figures are then the total.
+    pub groups: &'a [Progress<'a>],
 }
 
 /// Hears at the start of each phase, about four times a second within it, and at its end.
@@ -46,6 +48,7 @@ pub fn announce(plan: &Plan, phase: Phase, observer: &mut dyn Observer) {
         latencies: none,
         recent: none,
         recent_seconds: 0.0,
+        groups: &[],
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::course::Course;
 use super::{ErrorKind, Latencies};
 use crate::system::clock::Instant;
 
@@ -60,7 +61,7 @@ pub struct Recorder {
     pub nodes: Vec<Tally>,
     /// Replies to each step of each operation, in the program's order.
     pub step_replies: Vec<u64>,
-    /// Replies that held no error. With subscribers, each is a message published.
+    /// Messages and timestamps that a server took.
     pub accepted: u64,
     /// Counted apart from the outcomes, so that the ledger's balance is a real check.
     pub due: u64,
@@ -73,7 +74,12 @@ pub struct Recorder {
     /// This and the next are recorded only at a fixed rate.
     pub service_times: Latencies,
     pub send_lags: Latencies,
+    /// Of messages to subscribers, and of timestamps that steps read.
     pub deliveries: Latencies,
+    /// What subscribers got that others had sent.
+    pub other_deliveries: u64,
+    /// Kept at a fixed rate, and in a run that has stages.
+    pub course: Course,
     /// Of failed and lost operations, which the tallies count too.
     pub errors: Errors,
     pub first_send: Option<Instant>,

@@ -6,7 +6,9 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
+use super::stage::Stage;
 use super::{ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 use crate::plan::Plan;
@@ -73,6 +75,12 @@ pub struct Run {
     pub bytes_per_key: Option<f64>,
     /// The servers' CPU time, with their children's, over the operations that succeeded.
     pub server_cpu_us_per_op: Option<f64>,
+    /// Each named group as a run, without what concerns the servers. This run's figures are then their total.
+    pub groups: Vec<Run>,
+    /// Empty unless a rate or connections change.
+    pub stages: Vec<Stage>,
+    pub queue: Option<QueueResult>,
+    pub delivery: Option<Delivery>,
 }
 
 impl Run {
@@ -86,12 +94,50 @@ impl Run {
         }
     }
 
+    /// Each named group, or else this run.
+    pub fn loads(&self) -> &[Run] {
+        match self.groups.is_empty() {
+            true => std::slice::from_ref(self),
+            false => &self.groups,
+        }
+    }
+
+    /// What its limits on latency are about: a queue's jobs, the deliveries if they say so, or its operations.
+    pub fn limited_latency(&self) -> &Summary {
+        let is_of_deliveries = self
+            .plan
+            .requirements
+            .iter()
+            .any(|limit| limit.is_of_deliveries);
+        match (&self.queue, &self.pubsub, &self.delivery) {
+            (Some(queue), ..) => &queue.latency_us,
+            (_, Some(pubsub), _) if is_of_deliveries => &pubsub.latency_us,
+            (.., Some(timed)) if is_of_deliveries => &timed.latency_us,
+            _ => &self.latency_us,
+        }
+    }
+
+    /// Gives it its groups' verdicts on their requirements.
+    pub fn gather_requirements(&mut self) {
+        for group in &self.groups {
+            self.requirements
+                .extend(group.requirements.iter().map(|gate| Gate {
+                    group: Some(group.name.clone()),
+                    ..gate.clone()
+                }));
+        }
+    }
+
     pub fn memory_bytes(&self) -> Option<u64> {
         self.server.as_ref()?.memory_bytes
     }
 
     /// Turns the warnings that its plan expects into notes.
     pub fn note_expected_warnings(&mut self) {
+        for group in &mut self.groups {
+            group.plan.expected.clone_from(&self.plan.expected);
+            group.note_expected_warnings();
+        }
         let is_expected = |warning: &mut Warning| warning.is_expected_by(&self.plan);
         let expected = self.warnings.extract_if(.., is_expected);
         self.notes.extend(
@@ -125,8 +171,10 @@ impl Run {
             .saturating_add(self.missing_deliveries())
     }
 
+    /// Messages that never came, and the faults of its queues.
     pub fn missing_deliveries(&self) -> u64 {
-        self.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing)
+        let messages = self.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing);
+        messages.saturating_add(self.queue.as_ref().map_or(0, QueueResult::faults))
     }
     /// Whether the run is complete. One that was cut short is saved, but not used in conclusions.
     pub fn is_sample(&self) -> bool {
@@ -226,6 +274,20 @@ pub struct Interval {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<IntervalCommand>,
     pub server: Option<ServerSample>,
+    /// Operations that fell due in it, whenever they ended. In a closed loop, those that were sent.
+    pub due: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueInterval>,
+}
+
+/// Works out the queues' depth at the end of each interval.
+pub fn add_depths(timeline: &mut [Interval]) {
+    let (mut enqueued, mut consumed) = (0u64, 0u64);
+    for queue in timeline.iter_mut().flat_map(|interval| &mut interval.queue) {
+        enqueued = enqueued.saturating_add(queue.enqueued);
+        consumed = consumed.saturating_add(queue.consumed);
+        queue.depth = enqueued.saturating_sub(consumed);
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -294,6 +356,8 @@ pub struct PubSub {
     /// From publish to delivery.
     pub latency_us: Summary,
     pub histogram: String,
+    /// Messages or invalidations that came from other groups or clients. They are not timed.
+    pub others: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -329,4 +393,17 @@ pub struct Gate {
     pub value: Option<f64>,
     /// The value in words.
     pub measured: String,
+    /// In a run of several groups, the one that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
+impl Gate {
+    /// `p99<1ms`, or `p99<1ms in web`.
+    pub fn title(&self) -> String {
+        match &self.group {
+            Some(group) => format!("{} in {group}", self.requirement),
+            None => self.requirement.clone(),
+        }
+    }
 }

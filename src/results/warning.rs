@@ -38,6 +38,9 @@ choices!(Code {
     StillWarming = "still-warming",
     UnequalHits = "unequal-hits",
     ShortTurns = "short-turns",
+    QueueBacklog = "queue-backlog",
+    QueueFaults = "queue-faults",
+    UnevenGroups = "uneven-groups",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -153,6 +153,9 @@ impl Topology {
 
     /// The nodes that take some of this program's load.
     pub fn loaded(&self, program: &Program, read_from: ReadFrom) -> Vec<usize> {
+        if let Some(key) = &program.queue_key {
+            return vec![self.placement.primary_of(key, program.needs_tags)];
+        }
         let mut nodes = Vec::new();
         for primary in self.primaries() {
             if program

@@ -14,6 +14,7 @@ pub mod prefill;
 pub mod program;
 pub mod random;
 pub mod template;
+pub mod timestamp;
 pub mod values;
 pub mod verify;
 mod wire;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rand_distr::{Distribution, Exp1, Poisson};
 
 use super::random::SplitMix;
-use crate::plan::{Arrivals, Part, Span};
+use crate::plan::{Arrivals, Part, Profile, Span};
 
 /// A part's arrivals are dealt to threads in rounds of `of`. `own` is this thread's positions in
 /// each round, and is never empty.
@@ -40,7 +40,11 @@ pub struct Pacer {
     places: Places,
     poisson: Option<SplitMix>,
     taken: u64,
+    /// When the next arrival would fall if the rate were always its mean.
     next: f64,
+    /// How the rate changes, with its mean in operations a nanosecond.
+    profile: Option<(Profile, f64)>,
+    due: Span,
 }
 
 impl Pacer {
@@ -56,9 +60,26 @@ impl Pacer {
                 .then(|| SplitMix(SplitMix(seed ^ lane.rotate_left(48)).bits())),
             taken: 0,
             next: 0.0,
+            profile: None,
+            due: Span::ZERO,
         };
         pacer.schedule();
         pacer
+    }
+
+    /// Keeps the same arrivals, and moves them in time so that their rate follows the profile.
+    pub fn following(mut self, profile: Option<Profile>, mean_rate: f64) -> Pacer {
+        self.profile = profile.map(|profile| (profile, mean_rate / 1e9));
+        self.place_in_time();
+        self
+    }
+
+    #[inline]
+    fn place_in_time(&mut self) {
+        self.due = match &self.profile {
+            None => Span((self.next + 0.5) as u64),
+            Some((profile, mean_rate)) => profile.time_of(self.next * mean_rate),
+        };
     }
 
     /// The mean gap between this thread's arrivals.
@@ -81,11 +102,12 @@ impl Pacer {
                     + self.gap * (round * self.places.of + self.places.own.start + place) as f64
             }
         };
+        self.place_in_time();
     }
 
     #[inline]
     pub fn due(&self) -> Span {
-        Span((self.next + 0.5) as u64)
+        self.due
     }
 
     #[inline]
@@ -94,17 +116,25 @@ impl Pacer {
         self.schedule();
     }
 
-    /// How many arrivals not yet taken fall before `end`.
-    pub fn backlog(&self, end: Span) -> u64 {
-        if self.due() >= end {
+    /// Passes over the arrivals that fall before `end`, and says how many they were.
+    pub fn skip_until(&mut self, end: Span) -> u64 {
+        if self.due >= end {
             return 0;
         }
-        let end = end.as_nanos() as f64 - 0.5;
-        match self.poisson.clone() {
+        let end = match &self.profile {
+            None => end.as_nanos() as f64 - 0.5,
+            // As in `time_of`, an arrival on the edge belongs to what follows.
+            Some((profile, mean_rate)) => {
+                (profile.count_until(end) * (1.0 - 1e-12) - 1e-6) / mean_rate
+            }
+        };
+        let own_gap = self.own_gap();
+        let skipped = match &mut self.poisson {
             // A Poisson process has no memory, so the rest can be counted without walking it.
-            Some(mut generator) => {
-                1 + Poisson::new((end - self.next) / self.own_gap())
-                    .map_or(0, |count| count.sample(&mut generator) as u64)
+            Some(generator) => {
+                let others = Poisson::new((end - self.next) / own_gap);
+                self.next = self.next.max(end);
+                1 + others.map_or(0, |count| count.sample(generator) as u64)
             }
             None => {
                 let arrivals = ((end - self.stagger) / self.gap).ceil() as u64;
@@ -113,6 +143,9 @@ impl Pacer {
                     .saturating_sub(self.taken)
                     .max(1)
             }
-        }
+        };
+        self.taken += skipped;
+        self.schedule();
+        skipped
     }
 }

@@ -172,7 +172,8 @@ impl Keys {
 
     /// The commands that write `chunk` elements of a key. A key's last chunk may write some a second time.
     fn steps(&self, data_type: DataType, chunk: u64, workload: &Workload) -> Vec<Step> {
-        let (key, count) = (line::write_word(&self.word), workload.elements);
+        let key = line::write_word(&self.word);
+        let count = self.space.elements.unwrap_or(workload.elements);
         let name = format!("{ELEMENT_PREFIX}__rand_int:elements__");
         let many = |command: &str, element: &str| {
             format!(
@@ -208,7 +209,7 @@ impl Keys {
         let elements = if data_type.is_plain_string() {
             1
         } else {
-            workload.elements
+            self.space.elements.unwrap_or(workload.elements)
         };
         let limit = if data_type == DataType::Stream {
             MAX_STREAM_ENTRIES

@@ -7,6 +7,7 @@ use super::commands::{Lookup, Traits};
 use super::random::{Dice, Ticket, below};
 use super::template::{Draw, Field, Saved, Template, render, to_bytes};
 use super::values::Values;
+use crate::plan::Span;
 use crate::protocol::parse_number;
 
 #[derive(Debug)]
@@ -27,11 +28,18 @@ pub struct Program {
     pub literals: Vec<Vec<u8>>,
     /// Whether some operation has several keys, which only a hash tag keeps on one shard.
     pub needs_tags: bool,
-    /// What subscribers listen to, and the mark by which they know this run's messages.
+    /// What subscribers listen to, and the mark of this run's messages and timestamps.
     pub channels: Vec<Vec<u8>>,
     pub mark: u32,
     /// A built-in test's command that the target's protocol lacks.
     pub unsupported: Option<String>,
+    /// Whether its operations are consumers: each begins by blocking until a job comes.
+    pub waits_for_jobs: bool,
+    /// The longest that one operation may block for a job, and that one may pause.
+    pub longest_wait: Span,
+    pub longest_pause: Span,
+    /// For producers and consumers of one queue, its key. Only the node that holds it takes their load.
+    pub queue_key: Option<Vec<u8>>,
 }
 
 #[derive(Debug)]
@@ -83,12 +91,20 @@ pub struct Command {
     /// What to send when the server says that it lacks this step's script or function.
     pub reload: Vec<Vec<u8>>,
     pub check: Option<Check>,
+    /// Whether its reply shows that the server has taken a message or a timestamp.
+    pub hands_over: bool,
+    pub times_delivery: bool,
+    /// How long it may block until a job comes.
+    pub waits_for_job: Option<Span>,
+    /// A pause after its reply, with a condition like the step's own.
+    pub pause: Option<(Span, Option<(usize, bool)>)>,
 }
 
 #[derive(Debug)]
 pub struct Save {
     pub slot: usize,
-    pub pick: Option<usize>,
+    /// The path to the element that is kept; empty for the whole reply.
+    pub pick: Vec<usize>,
     pub until: Option<Vec<u8>>,
     pub carries_over: bool,
     /// Whether a later step adds to it.
@@ -136,6 +152,7 @@ impl Program {
             literals: Vec::new(),
             channels: self.channels.clone(),
             unsupported: None,
+            queue_key: None,
             ..*self
         }
     }
@@ -204,7 +221,12 @@ impl Command {
     }
 
     pub fn needs_value(&self) -> bool {
-        self.save.is_some() || self.check.is_some()
+        self.save.is_some() || self.check.is_some() || self.times_delivery
+    }
+
+    pub fn has_timestamp(&self) -> bool {
+        let mut fields = self.words.iter().flatten();
+        fields.any(|field| matches!(field, Field::Timestamp { .. }))
     }
 }
 

@@ -8,6 +8,7 @@ use super::keys::IdField;
 use super::outbox::{Outbox, SHARED_FROM};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
+use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
 use super::values::Sink;
 use super::values::{Noise, ValueBuffer, Values};
 use crate::plan::{Sizes, Span};
@@ -61,6 +62,9 @@ pub enum Field {
         add: Option<i64>,
     },
     Stamp {
+        mark: u32,
+    },
+    Timestamp {
         mark: u32,
     },
     /// The length of these fields, in decimal.
@@ -186,12 +190,15 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                 }
             }
             Field::Stamp { mark } => {
-                let stamp = (u128::from(mark ^ u32::from(draw.ticket.is_warmup())) << 64)
-                    | u128::from(draw.start.since_zero().as_nanos());
-                let digit = |at: usize| {
-                    b"0123456789abcdef"[(stamp >> (4 * (STAMP_BYTES - 1 - at))) as usize & 15]
-                };
-                sink.put(&std::array::from_fn::<_, STAMP_BYTES, _>(digit));
+                let mut digits = [0; STAMP_BYTES];
+                let (own_mark, time) = digits.split_at_mut(8);
+                write_hex((mark ^ u32::from(draw.ticket.is_warmup())).into(), own_mark);
+                write_hex(draw.start.since_zero().as_nanos(), time);
+                sink.put(&digits);
+            }
+            Field::Timestamp { mark } => {
+                let (due, ticket) = (draw.start, draw.ticket);
+                sink.put(&Timestamp { due, ticket }.to_digits(*mark));
             }
             Field::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
         }
@@ -222,6 +229,7 @@ impl Field {
             }
             Field::Tag(..) => Some(3),
             Field::Stamp { .. } => Some(STAMP_BYTES),
+            Field::Timestamp { .. } => Some(TIMESTAMP_BYTES),
             _ => None,
         }
     }

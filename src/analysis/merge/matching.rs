@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Input;
 use crate::plan::setting::{JSON, PART};
-use crate::plan::{Io, Plan, Tls};
+use crate::plan::{Io, Plan};
 use crate::results::{Ledger, Run};
 
 /// Far above any real count, and low enough that adding two cannot overflow.
@@ -115,23 +115,18 @@ fn magnitude(ledger: &Ledger) -> u128 {
 /// Every setting by its path, less those that belong to one machine or one part.
 fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
     let mut plan = plan.clone();
-    plan.workload.seed = 0;
-    let load = &mut plan.load;
-    (load.part, load.start_at, load.threads, load.io) = (None, None, None, Io::Auto);
-    load.cpus.clear();
-    if let Some(Tls {
-        cacert,
-        cacertdir,
-        cert,
-        key,
-        ..
-    }) = &mut plan.target.tls
-    {
-        (*cacert, *cacertdir, *cert, *key) = (None, None, None, None);
-    }
-    if super::reconcile::has_private_server(&plan) {
-        plan.target.addresses.clear();
-    }
+    plan.edit_all(|plan| {
+        plan.workload.seed = 0;
+        let load = &mut plan.load;
+        (load.part, load.start_at, load.threads, load.io) = (None, None, None, Io::Auto);
+        load.cpus.clear();
+        if let Some(tls) = &mut plan.target.tls {
+            (tls.cacert, tls.cacertdir, tls.cert, tls.key) = (None, None, None, None);
+        }
+        if super::reconcile::has_private_server(plan) {
+            plan.target.addresses.clear();
+        }
+    });
     let mut settings = BTreeMap::new();
     flatten(
         "",

@@ -16,6 +16,7 @@ use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
+use crate::results::stage::Stage;
 use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
 
@@ -92,6 +93,8 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         reconcile::counts(parts, is_only_test, &mut run);
     }
     reconcile::adopt_server_view(parts, &alignment, &mut run);
+    run.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
+    join_groups(parts, &mut run)?;
     run.requirements = run
         .plan
         .requirements
@@ -109,6 +112,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
             format!("unknown without {}", name_parts(&missing)),
         );
     }
+    run.gather_requirements();
     if let Some(cause) =
         gate::why_incomplete(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
     {
@@ -119,13 +123,34 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     Ok(run)
 }
 
+/// A part that failed before it connected has no groups.
+fn join_groups(parts: &[&Run], run: &mut Run) -> Result<(), String> {
+    for place in 0..run.plan.groups.len() {
+        let own: Vec<_> = parts
+            .iter()
+            .filter_map(|part| part.groups.get(place))
+            .collect();
+        if !own.is_empty() {
+            let mut group = join(&own, true)?;
+            // The whole run says how the parts ran.
+            group.notes.clear();
+            group.warnings.retain(|warning| {
+                own.iter()
+                    .any(|part| part.warnings.iter().any(|its| its.code == warning.code))
+            });
+            run.groups.push(group);
+        }
+    }
+    Ok(())
+}
+
 fn number_of(part: &Run) -> u32 {
     part.plan.load.own_part().number
 }
 
 fn whole_plan(first: &Run) -> Plan {
     let mut plan = first.plan.clone();
-    plan.load.part = None;
+    plan.edit_all(|plan| plan.load.part = None);
     plan
 }
 

@@ -85,7 +85,7 @@ fn prefill_may_overlap(parts: &[&Run]) -> bool {
                 .iter()
                 .all(|warning| warning.code != Code::LateStart)
     };
-    plan.workload.prefill && !parts.iter().all(was_in_time)
+    plan.loads().iter().any(|plan| plan.workload.prefill) && !parts.iter().all(was_in_time)
 }
 
 fn mismatch(count: &Count) -> Warning {

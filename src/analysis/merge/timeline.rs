@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::results::run::{Interval, IntervalCommand};
+use crate::results::run::{Interval, IntervalCommand, add_depths};
 use crate::results::totals::{Totals, add_by_name};
 use crate::results::{Run, Summary};
 
@@ -30,6 +30,7 @@ pub fn align(parts: &[&Run], shifts: &[f64]) -> Result<Vec<Interval>, String> {
             timeline.push(add(&[], start as f64 + length, idle)?);
         }
     }
+    add_depths(&mut timeline);
     Ok(timeline)
 }
 
@@ -44,7 +45,9 @@ fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Inte
     let server = intervals
         .iter()
         .find_map(|interval| interval.server.clone());
+    let is_due_known = intervals.iter().all(|interval| interval.due.is_some());
     Ok(Interval {
+        due: is_due_known.then_some(totals.ledger.due),
         commands,
         server,
         ..totals.as_interval(start_seconds, seconds)

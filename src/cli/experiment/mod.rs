@@ -6,7 +6,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::output::{runner, with_output_flags};
 use crate::analysis::gate;
-use crate::config::request::{Request, with_flags_under, with_plan_flags};
+use crate::config::flags::{with_flags_under, with_plan_flags};
+use crate::config::request::Request;
 use crate::config::scenario;
 use crate::config::settings::Heading;
 use crate::config::sought::{self, Range};
@@ -95,6 +96,11 @@ pub fn commands() -> Vec<Command> {
             "for",
             "OPTION=LOW..HIGH",
             "Find the smallest value of this option, in place of the highest rate",
+        ),
+        flag(
+            "raise",
+            "GROUP",
+            "The group whose rate rises, while the others hold theirs [default: the only one without a rate]",
         ),
         vary_flag(),
         flag(
@@ -218,7 +224,7 @@ fn method(request: &Request, matches: &ArgMatches) -> Result<Method> {
 
 fn vary_flag() -> Arg {
     let help = "Values to try for any option: a list such as pipeline=1,16,100, with quotes around a value \
-                that holds a comma; 1..400, which doubles; or 100..400+100. server.NAME is a setting of a spawned server";
+                that holds a comma; 1..400, which doubles; or 100..400+100. server.NAME is a setting of a spawned server, and GROUP.OPTION one of a group";
     let flag = Arg::new("vary")
         .long("vary")
         .value_name("OPTION=VALUES")
@@ -261,7 +267,8 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         option(matches, "max-rate", rate)?,
     );
     let range = option(matches, "for", Range::parse)?;
-    let subjects = sought::subjects(request, &varied(matches)?, range.as_ref())?;
+    let raise = matches.get_one::<String>("raise").map(String::as_str);
+    let subjects = sought::subjects(request, &varied(matches)?, range.as_ref(), raise)?;
     if request.print_plan {
         return print_plans(subjects.iter().map(|subject| &subject.plan));
     }

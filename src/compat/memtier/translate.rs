@@ -5,7 +5,7 @@ use crate::compat::template;
 use crate::compat::template::id;
 use crate::plan::line::Piece;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
-use crate::plan::{
+use crate::plan::{Pick, 
     Address, Contents, Distribution, KeySpace, Operation, Order, Plan, Protocol, Sizes, Step,
     Streams, Tls, Workload,
 };
@@ -113,6 +113,7 @@ impl Options {
             padded: false,
             distribution,
             hit_rate: None,
+elements: None,
         }
     }
 
@@ -173,7 +174,7 @@ impl Options {
                 add: None,
             }];
             step.carry = Some(String::from_utf8_lossy(cursor).into());
-            (step.save, step.pick) = (Some("cursor".into()), Some(0));
+            (step.save, step.pick) = (Some("cursor".into()), Some(Pick::Element(0)));
         }
         step.send = template::command(&words);
         let mut operation = Operation {

@@ -7,12 +7,12 @@ use crate::config::settings;
 use crate::config::text;
 use crate::error::Result;
 use crate::plan::line::{self, Piece};
-use crate::plan::{Operation, Step, names, units};
+use crate::plan::{Operation, Pause, Pick, Step, names, units};
 
 const COMMAND_KEYS: [&str; 4] = ["name", "weight", "retry-aborted", "steps"];
-const STEP_KEYS: [&str; 12] = [
+const STEP_KEYS: [&str; 14] = [
     "send", "lua", "script", "keys", "args", "inline", "save", "pick", "if-miss", "if-hit",
-    "until", "carry",
+    "until", "carry", "delivery", "pause",
 ];
 
 /// A command holds `steps`, or the keys of its only step.
@@ -38,6 +38,10 @@ pub fn operation(table: &Field) -> Result<Operation> {
                 let more = if item.is_table() {
                     let fields = item.fields()?;
                     check_keys(&fields, "step", &STEP_KEYS)?;
+                    if let Some(pause) = lone_pause(&fields)? {
+                        add_pause(steps.last_mut(), pause).map_err(|cause| item.error(cause))?;
+                        continue;
+                    }
                     steps_of(&item, &fields)?
                 } else {
                     item.parse(parse_command)?.steps
@@ -64,6 +68,40 @@ pub fn operation(table: &Field) -> Result<Operation> {
         operation.retry_aborted = field.parse(units::switch)?;
     }
     Ok(operation)
+}
+
+/// A step that only pauses, perhaps on a condition.
+fn lone_pause(fields: &[Field]) -> Result<Option<Pause>> {
+    let get = |name: &str| fields.iter().find(|field| field.name == name);
+    let is_of_pause = |field: &Field| ["pause", "if-hit", "if-miss"].contains(&field.name.as_str());
+    let Some(time) = get("pause").filter(|_| fields.iter().all(is_of_pause)) else {
+        return Ok(None);
+    };
+    let name = |key| {
+        get(key)
+            .map(|field| field.text().map(|text| names::normalize(&text)))
+            .transpose()
+    };
+    Ok(Some(Pause {
+        time: time.parse(str::parse)?,
+        if_hit: name("if-hit")?,
+        if_miss: name("if-miss")?,
+    }))
+}
+
+fn add_pause(after: Option<&mut Step>, pause: Pause) -> Result<(), &'static str> {
+    let step = after.ok_or("a pause follows a command; put one before it")?;
+    if (&step.if_hit, &step.if_miss) != (&None, &None)
+        && (&step.if_hit, &step.if_miss) != (&pause.if_hit, &pause.if_miss)
+    {
+        return Err(
+            "a pause is left out with the step before it; give it the same if-hit or if-miss",
+        );
+    }
+    match step.pause.replace(pause) {
+        Some(_) => Err("this follows another pause; join them"),
+        None => Ok(()),
+    }
 }
 
 fn check_keys(fields: &[Field], table: &str, valid: &[&str]) -> Result<()> {
@@ -114,8 +152,13 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
     for field in fields {
         let step = match (field.name.as_str(), &mut steps[..]) {
             ("inline" | "if-miss" | "if-hit", _) => None,
-            ("save" | "pick" | "until" | "carry", [only]) => Some(only),
-            ("save" | "pick" | "until" | "carry", _) => {
+            ("pause", _) => {
+                return Err(field.error(
+                    "a pause is a step of its own; write it as { pause = \"5ms\" } among the steps",
+                ));
+            }
+            ("save" | "pick" | "until" | "carry" | "delivery", [only]) => Some(only),
+            ("save" | "pick" | "until" | "carry" | "delivery", _) => {
                 return Err(field
                     .error("this describes one reply; make each command of the sequence a step"));
             }
@@ -138,11 +181,34 @@ fn describe(step: &mut Step, field: &Field) -> Result<()> {
         "save" => step.save = name()?,
         "if-miss" => step.if_miss = name()?,
         "if-hit" => step.if_hit = name()?,
-        "pick" => step.pick = Some(field.parse(units::count)? as usize),
+        "pick" => step.pick = Some(pick(field)?),
+        "delivery" => step.delivery = field.parse(units::switch)?,
         "until" => step.until = Some(field.text()?),
         _ => step.carry = Some(field.text()?),
     }
     Ok(())
+}
+
+fn pick(field: &Field) -> Result<Pick> {
+    let place = |item: &Field| {
+        item.parse(|text| match text.contains('.') {
+            true => Err("write a path as a list, such as [0, 1, 0]".into()),
+            false => units::count(text).map(|place| place as usize),
+        })
+    };
+    match field
+        .items()
+        .iter()
+        .map(place)
+        .collect::<Result<Vec<_>>>()?[..]
+    {
+        [] => {
+            Err(field
+                .error("the path is empty; give a place such as 0, or a list such as [0, 1, 0]"))
+        }
+        [only] => Ok(Pick::Element(only)),
+        ref path => Ok(Pick::Path(path.to_vec())),
+    }
 }
 
 /// An EVALSHA that is written out in full, beside the script that it runs.
@@ -185,7 +251,13 @@ fn check_names(steps: &[Step]) -> Result<(), String> {
                 });
         let mut used = in_text
             .chain(step.if_miss.clone())
-            .chain(step.if_hit.clone());
+            .chain(step.if_hit.clone())
+            .chain(
+                step.pause
+                    .iter()
+                    .flat_map(|pause| pause.if_hit.iter().chain(&pause.if_miss))
+                    .cloned(),
+            );
         match used.find(|name| !saved.contains(&name.as_str())) {
             Some(name) if saved.is_empty() => {
                 return Err(format!(

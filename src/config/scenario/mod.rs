@@ -21,8 +21,15 @@ use crate::report::Format;
 pub const VERSION: u64 = 1;
 
 /// The settings that a named key space can hold.
-const KEYSPACE_SETTINGS: [SettingId; 6] =
-    [KEYSPACE, KEYS, KEY_PREFIX, KEY_FIRST, KEY_PADDING, HIT_RATE];
+const KEYSPACE_SETTINGS: [SettingId; 7] = [
+    KEYSPACE,
+    KEYS,
+    KEY_PREFIX,
+    KEY_FIRST,
+    KEY_PADDING,
+    HIT_RATE,
+    ELEMENTS,
+];
 
 #[derive(Clone)]
 pub(super) struct Scenario {
@@ -141,16 +148,24 @@ fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
         origin: field.origin(),
         space: None,
     };
+    let is_stage = |item: &Field| {
+        item.text()
+            .is_ok_and(|text| text.to_lowercase().contains("for"))
+    };
+    if matches!(setting.id, RATE | CONNECTIONS) && field.items().first().is_some_and(is_stage) {
+        return Ok(vec![entry(field, Value::Text(field.texts()?.join(", ")))]);
+    }
     let items = match setting.arity {
         Arity::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
         Arity::Repeated => field.items(),
         _ => vec![field.clone()],
     };
-    if items.is_empty() && [COMMAND, TESTS].contains(&setting.id) {
+    if items.is_empty() && [COMMAND, TESTS, GROUP].contains(&setting.id) {
         return Err(field.error("the list is empty; give something to send"));
     }
     let value = |item: &Field| match setting.id {
         COMMAND if item.is_table() => commands::operation(item).map(Value::Operation),
+        GROUP if item.is_table() => entries(&item.fields()?).map(Value::Group),
         KEYSPACE if item.is_table() => {
             Err(item.error("a named key space is written [keyspaces.NAME]"))
         }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use super::{KEYSPACE_SETTINGS, VERSION};
 use crate::config::builder::implies_prefill;
 use crate::config::settings;
+use crate::config::settings::Heading;
 use crate::config::settings::{Arity, Setting};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan, Step, builtin, line};
+use crate::plan::{Listen, Pause};
 
 /// Printed even at their defaults, which later versions may change.
 const ALWAYS: [SettingId; 7] = [
@@ -28,6 +30,14 @@ type Assignment = (&'static Setting, Vec<String>);
 /// Passwords are left out. Several plans become phases, with what they share at the top.
 pub fn print(plans: &[Plan]) -> String {
     let mut text = format!("version = {VERSION}\n");
+    let has_own_password = |plan: &Plan| {
+        plan.groups
+            .iter()
+            .any(|group| group.target.password != plan.target.password)
+    };
+    if plans.iter().any(has_own_password) {
+        text += "# The groups' own passwords are left out: give each a password-file.\n";
+    }
     if plans.iter().any(|plan| plan.target.password.is_some()) {
         text += "# The password is left out: set REDISCLI_AUTH, or give --password.\n";
     }
@@ -56,7 +66,37 @@ pub fn print(plans: &[Plan]) -> String {
 }
 
 fn lines(plan: &Plan) -> Vec<Assignment> {
-    let (usual, test) = (Plan::default(), test_name(plan));
+    let mut lines = lines_beyond(plan, &Plan::default());
+    // The rest of its load is only the sum of its groups'.
+    lines.retain(|(setting, _)| {
+        plan.groups.is_empty()
+            || setting.is_run_wide()
+            || setting.heading == Heading::Target
+            || [NAME, SETUP, SEED, CPUS, IO, TIMEOUT].contains(&setting.id)
+    });
+    lines
+}
+
+fn group(group: &Plan, whole: &Plan, parent: &str) -> String {
+    let outer = Plan {
+        target: whole.target.clone(),
+        load: whole.load.shared_by_groups(),
+        ..Plan::default()
+    };
+    let mut lines = lines_beyond(group, &outer);
+    lines.retain(|(setting, _)| !setting.is_run_wide());
+    lines.sort_by_key(|(setting, _)| setting.id != NAME);
+    let own = format!("{parent}group.");
+    format!(
+        "\n[[{parent}group]]\n{}{}",
+        write_lines(&lines),
+        tables(group, &own)
+    )
+}
+
+/// The settings in which the plan differs from `usual`, and those that are always printed.
+fn lines_beyond(plan: &Plan, usual: &Plan) -> Vec<Assignment> {
+    let test = test_name(plan);
     let line = |setting: &'static Setting| {
         let values = match setting.id {
             TESTS => settings::each(test),
@@ -64,8 +104,7 @@ fn lines(plan: &Plan) -> Vec<Assignment> {
             _ => (setting.show)(plan),
         };
         let is_implied = setting.id == PREFILL && implies_prefill(plan);
-        let matters =
-            ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(&usual);
+        let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(usual);
         (matters && !values.is_empty()).then_some((setting, values))
     };
     settings::all().filter_map(line).collect()
@@ -141,10 +180,14 @@ fn quoted(text: &str) -> String {
 
 fn tables(plan: &Plan, parent: &str) -> String {
     let mut text = keyspaces(&plan.workload.keyspaces, parent);
-    let is_named = test_name(plan).is_some();
+    let workload = &plan.workload;
+    let is_named = test_name(plan).is_some()
+        || workload.queue.is_some()
+        || workload.listen == Some(Listen::Invalidations);
     for operation in plan.workload.operations.iter().filter(|_| !is_named) {
         text += &command(operation, parent);
     }
+    text.extend(plan.groups.iter().map(|own| group(own, plan, parent)));
     text
 }
 
@@ -152,11 +195,14 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
     let table = |(name, space): (&String, &KeySpace)| {
         let mut plan = Plan::default();
         plan.workload.keys = space.clone();
+        plan.workload.elements = space.elements.unwrap_or_default();
         let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
         let mut lines: Vec<_> = members
             .map(|setting| (setting, (setting.show)(&plan)))
             .collect();
-        lines.retain(|(_, values)| !values.is_empty());
+        lines.retain(|(setting, values)| {
+            !values.is_empty() && (setting.id != ELEMENTS || space.elements.is_some())
+        });
         format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))
     };
     spaces.iter().map(table).collect()
@@ -174,12 +220,28 @@ fn command(operation: &Operation, parent: &str) -> String {
         text += "retry-aborted = true\n";
     }
     match &operation.steps[..] {
-        [only] => text += &step(only),
-        steps => steps
-            .iter()
-            .for_each(|one| text += &format!("\n[[{parent}command.steps]]\n{}", step(one))),
+        [only] if only.pause.is_none() => text += &step(only),
+        steps => {
+            let tables = steps
+                .iter()
+                .flat_map(|one| [step(one)].into_iter().chain(one.pause.as_ref().map(pause)));
+            text.extend(tables.map(|table| format!("\n[[{parent}command.steps]]\n{table}")));
+        }
     }
     text
+}
+
+fn pause(pause: &Pause) -> String {
+    let time = Some(pause.time.to_string());
+    let pairs = [
+        ("pause", &time),
+        ("if-miss", &pause.if_miss),
+        ("if-hit", &pause.if_hit),
+    ];
+    let line = |(key, text): (&str, &Option<String>)| {
+        Some(format!("{key} = {}\n", quoted(text.as_ref()?)))
+    };
+    pairs.into_iter().filter_map(line).collect()
 }
 
 fn step(step: &Step) -> String {
@@ -189,7 +251,11 @@ fn step(step: &Step) -> String {
         None => vec![("send", quoted(&step.send))],
     };
     pairs.extend(step.inline.then(|| ("inline", "true".into())));
-    pairs.extend(step.pick.map(|index| ("pick", index.to_string())));
+    pairs.extend(step.delivery.then(|| ("delivery", "true".into())));
+    pairs.extend(step.pick.as_ref().map(|pick| match pick.path() {
+        [only] => ("pick", only.to_string()),
+        path => ("pick", format!("{path:?}")),
+    }));
     let texts = [
         ("save", &step.save),
         ("if-miss", &step.if_miss),

@@ -176,7 +176,10 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
             .tests
             .retain(|test| !test.operation(false).steps[0].inline);
     }
-    if builder.tests.is_empty() && workload.operations.is_empty() && !has_any(&[SUBSCRIBERS]) {
+    if builder.tests.is_empty()
+        && workload.operations.is_empty()
+        && !has_any(&[SUBSCRIBERS, LISTEN, QUEUE])
+    {
         let reads = builder.plan.target.read_from != ReadFrom::Primary;
         workload.operations.push(parse_command(if reads {
             "GET __key__"

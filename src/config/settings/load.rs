@@ -10,19 +10,20 @@ use crate::plan::setting::{EXPECT, TITLE};
 use crate::plan::units;
 use crate::results::Code;
 
+use super::PlanBuilder;
+use crate::plan::Profile;
+
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Load,
         CONNECTIONS,
         Type::Count,
-        "Connections in total, spread over the nodes [default: 50]",
-        |builder, text| {
-            set(
-                &mut builder.plan.load.connections,
-                units::positive(text, MAX_CONNECTIONS)? as u32,
-            )
+        "Connections in total, spread over the nodes; or stages, as in '10 for 5s, 10..100 for 20s' [default: 50]",
+        connections,
+        |plan| match &plan.load.connections_profile {
+            Some(profile) => one(profile),
+            None => one(plan.load.connections),
         },
-        |plan| one(plan.load.connections),
     )
     .short('c'),
     Setting::new(
@@ -88,14 +89,13 @@ pub static SETTINGS: &[Setting] = &[
         Load,
         RATE,
         Type::Count,
-        "Operations a second in total [default: as fast as replies allow]",
-        |builder, text| {
-            set(
-                &mut builder.plan.load.rate,
-                optional(text.trim().trim_end_matches("/s"), rate)?,
-            )
+        "Operations a second in total; or stages, as in '5k for 10s, 50k for 2s, 5k..20k for 10s' \
+         [default: as fast as replies allow]",
+        rate,
+        |plan| match &plan.load.rate_profile {
+            Some(profile) => one(profile),
+            None => each(plan.load.rate),
         },
-        |plan| each(plan.load.rate),
     ),
     Setting::new(
         Load,
@@ -230,8 +230,34 @@ fn expected_codes(text: &str) -> Result<Vec<String>, String> {
         .collect()
 }
 
+fn connections(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+    let level = |text: &str| units::at_most(text, MAX_CONNECTIONS).map(|count| count as f64);
+    let load = &mut builder.plan.load;
+    load.connections_profile = Profile::is_meant_by(text)
+        .then(|| Profile::parse(text, level))
+        .transpose()?;
+    load.connections = match &load.connections_profile {
+        Some(profile) => profile.highest() as u32,
+        None => units::positive(text, MAX_CONNECTIONS)? as u32,
+    };
+    Ok(())
+}
+
+/// A profile's mean is worked out once its length is known.
+fn rate(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+    let load = &mut builder.plan.load;
+    load.rate_profile = Profile::is_meant_by(text)
+        .then(|| Profile::parse(text, per_second))
+        .transpose()?;
+    load.rate = match load.rate_profile {
+        Some(_) => None,
+        None => optional(text.trim().trim_end_matches("/s"), per_second)?,
+    };
+    Ok(())
+}
+
 /// Refuses `10.000`, which is ten in some countries and ten thousand in others.
-fn rate(text: &str) -> Result<f64, String> {
+fn per_second(text: &str) -> Result<f64, String> {
     if text.ends_with(".000") {
         units::count(text)?;
     }

@@ -1,8 +1,10 @@
 //! The one table of settings. Flags, scenario keys, `--vary` and `--print-plan` all read it.
 
 pub mod clients;
+mod groups;
 mod load;
 pub mod parts;
+mod receivers;
 mod target;
 mod workload;
 
@@ -14,7 +16,7 @@ pub use workload::weight;
 pub use super::builder::PlanBuilder;
 use super::text::looks_like_uri;
 use crate::error::{Error, Result};
-use crate::plan::setting::{SERVER_SETTING, SettingId};
+use crate::plan::setting::*;
 use crate::plan::{Plan, names};
 
 /// Reads a value into a builder. The error need not name the setting.
@@ -30,6 +32,8 @@ pub enum Heading {
     Load,
     Workload,
     Data,
+    Groups,
+    Receivers,
     Parts,
     /// Flags of `respbench clients` alone.
     Clients,
@@ -44,6 +48,8 @@ impl Heading {
             Heading::Load => "Load",
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
+            Heading::Groups => "Several loads at once",
+            Heading::Receivers => "Queues and pub/sub",
             Heading::Parts => "Many machines",
             Heading::Clients => "Client library",
             Heading::Output => "Output and gates",
@@ -201,10 +207,24 @@ impl Setting {
         self.value_type == ValueType::Password
     }
 
+    /// Whether a group cannot have a value of its own.
+    pub fn is_run_wide(&self) -> bool {
+        match self.id {
+            DB | USER | PASSWORD | PASSWORD_FILE | RESP3 | PROTOCOL | READ_FROM | ON_CONNECT
+            | REQUIRE => false,
+            WARMUP | FLUSH | AT => true,
+            _ => matches!(
+                self.heading,
+                Heading::Target | Heading::Tls | Heading::Groups | Heading::Parts | Heading::Output
+            ),
+        }
+    }
+
     /// Whether giving this in a later layer cancels what an earlier one said of `earlier`.
     pub fn overrides(&self, earlier: &Setting) -> bool {
         // Each of a server's settings stands apart, and of two with one name the server takes the later.
-        let adds = self.arity == Arity::Modifier || self.id == SERVER_SETTING;
+        let adds = self.arity == Arity::Modifier
+            || matches!(self.id, SERVER_SETTING | GROUP | GROUP_SETTING);
         (self == earlier && !adds) || self.replaces.contains(&earlier.id)
     }
 
@@ -292,12 +312,21 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         target::SETTINGS,
         load::SETTINGS,
         workload::SETTINGS,
+        groups::SETTINGS,
+        receivers::SETTINGS,
         parts::SETTINGS,
         clients::SETTINGS,
         load::GATES,
     ]
     .into_iter()
     .flatten()
+}
+
+/// For a setting of a plan.
+pub fn by_id(id: SettingId) -> &'static Setting {
+    all()
+        .find(|setting| setting.id == id)
+        .expect("every setting of a plan is in the table")
 }
 
 /// Finds a setting by its name, an alias or its short flag, with or without dashes.

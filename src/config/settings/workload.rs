@@ -10,13 +10,13 @@ use super::{
 use crate::config::builder::{Lua, parse_command};
 use crate::config::text;
 use crate::plan::keys::MAX_KEYS;
-use crate::plan::load::MAX_CONNECTIONS;
 use crate::plan::setting::*;
 use crate::plan::workload::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
 /// The settings that new commands in a later layer cancel, including the name of the old ones.
-const REPLACED_BY_COMMANDS: &[SettingId] = &[
+pub(super) const REPLACED_BY_COMMANDS: &[SettingId] = &[
+    QUEUE,
     TESTS,
     COMMAND,
     WEIGHT,
@@ -157,25 +157,6 @@ pub static SETTINGS: &[Setting] = &[
     .hidden(),
     Setting::new(
         Workload,
-        SUBSCRIBERS,
-        Type::Count,
-        "Publish to this many subscribers, and time each delivery",
-        |builder, text| {
-            set(&mut builder.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32)
-        },
-        |plan| one(plan.workload.subscribers),
-    ),
-    Setting::new(
-        Workload,
-        CHANNEL,
-        Type::Other("NAME"),
-        "The channel for --subscribers; repeat it for several [default: respbench]",
-        |builder, text| push(&mut builder.channels, nonempty(text)?.into()),
-        unshown,
-    )
-    .arity(Arity::Repeated),
-    Setting::new(
-        Workload,
         FLUSH,
         Type::Switch,
         "Delete all data before the first run; nothing is deleted without this",
@@ -196,7 +177,7 @@ pub static SETTINGS: &[Setting] = &[
         Workload,
         AT,
         Type::TimedCommand,
-        "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE",
+        "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE or 'every 5s:BGSAVE'",
         |builder, text| push(&mut builder.plan.workload.events, event(text)?),
         |plan| each(&plan.workload.events),
     )
@@ -357,13 +338,6 @@ fn script(builder: &mut PlanBuilder, path: &str) -> Result<(), String> {
 }
 
 fn event(text: &str) -> Result<Event, String> {
-    // Otherwise the error would quote the start of a command, which may hold a password.
-    if !text
-        .trim_start()
-        .starts_with(|first: char| first.is_ascii_digit() || first == '.')
-    {
-        return Err("write a time and then a command, as in 2s:BGSAVE".into());
-    }
     let event: Event = text.parse()?;
     literal_command(&event.command)?;
     Ok(event)

@@ -168,7 +168,7 @@ impl Case {
         }
         let record = pass(&groups, &mut threads, Pass::measured);
         let (mut run, start) = (Run::of(plan), nanos(record.start));
-        if let Some(failure) = assemble::fill(&mut run, &groups, record, measurement) {
+        if let Some(failure) = assemble::fill(&mut run, &groups[0], &groups, record, measurement) {
             run.fail(failure);
         }
         let connections = threads

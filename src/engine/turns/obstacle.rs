@@ -26,6 +26,14 @@ pub enum Obstacle {
     Expiry,
     #[error("messages would wait for their subscribers while a side rests")]
     Subscribers,
+    #[error("one group would have to rest while another waits for its replies")]
+    Groups,
+    #[error("jobs would wait for their consumers while a side rests")]
+    Queue,
+    #[error("a backlog would be worked off at the end of each turn, and not in its stage")]
+    Stages,
+    #[error("a turn would end with most connections waiting for a few pauses")]
+    Pauses,
     #[error("a trace would take in the other sides' turns")]
     Tracing,
     #[error("the sides would change each other's data or settings on one server")]
@@ -70,7 +78,9 @@ impl Footprint {
         {
             workload.keys.prefix.clear();
         }
-        let program = Program::compile(plan, &Hints::new()).ok();
+        let program = Program::compile(plan, &Hints::new())
+            .ok()
+            .filter(|_| plan.groups.is_empty());
         let overwrites = |program: &Program| {
             let mut writes = program
                 .commands
@@ -82,7 +92,14 @@ impl Footprint {
         };
         let own_obstacles = [
             (!workload.events.is_empty(), Obstacle::Events),
+            (!plan.groups.is_empty(), Obstacle::Groups),
             (workload.subscribers > 0, Obstacle::Subscribers),
+            (workload.queue.is_some(), Obstacle::Queue),
+            (plan.has_profile(), Obstacle::Stages),
+            (
+                workload.steps().any(|step| step.pause.is_some()),
+                Obstacle::Pauses,
+            ),
             (
                 plan.clients
                     .as_ref()

@@ -48,7 +48,7 @@ impl Timings<'_> {
         let values = || {
             self.rung.runs[against as usize]
                 .iter()
-                .filter_map(|&at| read(&self.runs[at]))
+                .filter_map(|&at| read(&self.runs[at].loads()[0]))
         };
         Some(Figure {
             typical: median(values())?,

@@ -7,7 +7,7 @@ use super::method::{Contender, Method, Turns};
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result};
-use crate::plan::setting::{AT, CLUSTER, NOOP, RATE, REQUIRE, SHARD, SUBSCRIBERS};
+use crate::plan::setting::{CONNECTIONS, QUEUE, AT, CLUSTER, NOOP, RATE, REQUIRE, SHARD, SUBSCRIBERS};
 use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
 use crate::results::answers::{Procedure, Stop};
 use crate::results::labels::AGAINST;
@@ -62,23 +62,26 @@ pub fn run(
     method: Method,
 ) -> Result<ResultFile> {
     check(plan)?;
-    let mut real = plan.clone();
+    let mut whole = plan.clone();
     if method.separates_cores {
-        cores::separate([&mut real]);
+        cores::separate([&mut whole]);
     }
-    real.load.duration = real
-        .load
-        .duration
-        .or(real.load.requests.is_none().then_some(RUN_TIME));
+    whole.edit_loads(|Plan { load, .. }| {
+        load.duration = load
+            .duration
+            .or(load.requests.is_none().then_some(RUN_TIME))
+    });
+    let mut real = whole.loads()[0].clone();
     let mut file = ResultFile::new(Vec::new());
     // One operation starts the server, sets it up, and shows whether there is anything to explain.
-    let opening = executor.run(&once(&real))?;
+    let opening = executor.run(&among(&whole, once(&real)))?;
     if !has_worked(&opening) {
         file.runs.push(opening);
         executor.record(&file, None);
         return Ok(file);
     }
-    (real.workload.flush, real.workload.setup) = (false, Vec::new());
+    whole.edit_all(|plan| (plan.workload.flush, plan.workload.setup) = (false, Vec::new()));
+    real.workload = whole.loads()[0].workload.clone();
     let noop = choose_noop(executor, &real, noop)?;
     let idle = with_only(&real, &noop);
     let plans = [
@@ -87,7 +90,14 @@ pub fn run(
         idle,
         real,
     ];
-    let mut ladder = ladder(plan);
+    let mut ladder = ladder(&plan.loads()[0]);
+    let placed = |against: usize, plan| {
+        if ALL[against].is_null() {
+            plan
+        } else {
+            among(&whole, plan)
+        }
+    };
     let trials = method.trials.unwrap_or(TRIALS);
     let planned = trials as usize * ladder.len() * ALL.len();
     let mut turns = Turns::new(method.turn);
@@ -102,7 +112,7 @@ pub fn run(
                     0
                 },
                 labels: with_trial(ladder[at].labels(ALL[against]), round),
-                plans: vec![Some(ladder[at].shape(&plans[against]))],
+                plans: vec![Some(placed(against, ladder[at].shape(&plans[against])))],
             };
             let contenders: Vec<_> = order.iter().map(contender).collect();
             let mut made = match turns.are_short() {
@@ -130,7 +140,9 @@ pub fn run(
                 }
                 file.runs.push(run);
                 let real = plans[Against::Real as usize].redacted();
-                file.explanation = Some(account::explain(&real, &noop, &ladder, &file.runs));
+                let mut explanation = account::explain(&real, &noop, &ladder, &file.runs);
+                explanation.findings.extend(neighbours(&whole.redacted()));
+                file.explanation = Some(explanation);
                 executor.record(&file, Some(planned));
                 is_over |= executor.is_interrupted() || (!is_usable && !ALL[against].is_null());
             }
@@ -162,7 +174,35 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
         .collect()
 }
 
-fn check(plan: &Plan) -> Result<()> {
+/// The plan in place of the first group, if there are groups.
+fn among(whole: &Plan, first: Plan) -> Plan {
+    if whole.groups.is_empty() {
+        return first;
+    }
+    let mut whole = whole.clone();
+    whole.groups[0] = first;
+    whole.sum_groups();
+    whole
+}
+
+fn neighbours(whole: &Plan) -> Option<String> {
+    let others: Vec<_> = whole
+        .groups
+        .iter()
+        .skip(1)
+        .map(|group| group.name.clone())
+        .collect();
+    (!others.is_empty()).then(|| {
+        format!(
+            "Beside it on the target ran {}. Waiting behind that load counts as the server's I/O.",
+            words::some_of(&others, ", ")
+        )
+    })
+}
+
+/// Of several groups, the first is explained.
+fn check(whole: &Plan) -> Result<()> {
+    let plan = &whole.loads()[0];
     let has_nodes = plan
         .target
         .spawn
@@ -174,10 +214,22 @@ fn check(plan: &Plan) -> Result<()> {
         )
     } else if plan.load.rate.is_some() {
         format!("explain sends as fast as replies allow; leave out {RATE}")
-    } else if !plan.requirements.is_empty() {
+    } else if whole.has_profile() {
+        format!(
+            "explain sets the connections itself, in short runs; give {CONNECTIONS} and {RATE} no stages"
+        )
+    } else if whole.has_requirements() {
         format!("explain checks no requirement; use 'run' or 'search' with {REQUIRE}")
-    } else if !plan.workload.events.is_empty() || plan.workload.subscribers > 0 {
-        format!("explain times plain requests; leave out {AT} and {SUBSCRIBERS}")
+    } else if !whole.workload.events.is_empty()
+        || plan.workload.has_receivers()
+        || plan
+            .workload
+            .steps()
+            .any(|step| step.delivery || step.pause.is_some())
+    {
+        format!(
+            "explain times plain requests; leave out {AT}, {SUBSCRIBERS}, {QUEUE}, deliveries and pauses"
+        )
     } else {
         return Ok(());
     };
@@ -185,7 +237,7 @@ fn check(plan: &Plan) -> Result<()> {
 }
 
 fn has_worked(run: &Run) -> bool {
-    run.is_sample() && run.ledger.ok > 0
+    run.is_sample() && run.loads()[0].ledger.ok > 0
 }
 
 /// Whether an operation's later commands wait for the replies to its earlier ones.

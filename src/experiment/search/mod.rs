@@ -11,7 +11,7 @@ use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{DURATION, FOR, MAX_RATE, MIN_RATE, REQUESTS, REQUIRE};
+use crate::plan::setting::{RATE, DURATION, FOR, MAX_RATE, MIN_RATE, REQUESTS, REQUIRE};
 use crate::results::answers::Unit;
 use crate::results::{ResultFile, Run, Search};
 
@@ -44,6 +44,8 @@ pub struct Subject {
     pub labels: Labels,
     /// Its rate, if any, is where a search for the highest starts. With `sought`, it has the highest value.
     pub plan: Plan,
+    /// The place among its loads of the one whose rate is sought.
+    pub raised: usize,
     pub sought: Option<Sought>,
 }
 
@@ -123,13 +125,14 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
     file.searches().flat_map(of_search).collect()
 }
 
-fn check(Subject { plan, sought, .. }: &Subject, bounds: Bounds) -> Result<()> {
+fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
+    let (plan, sought) = (&subject.plan.loads()[subject.raised], &subject.sought);
     let requires_throughput = plan
         .requirements
         .iter()
         .any(|requirement| requirement.metric == Metric::Ops);
     let refusal = match sought {
-        _ if plan.requirements.is_empty() => {
+        _ if !subject.plan.has_requirements() => {
             format!("search needs a limit to keep; add one such as {REQUIRE} 'p99<1ms'")
         }
         Some(_) if bounds.min_rate.or(bounds.max_rate).is_some() => {
@@ -141,6 +144,11 @@ fn check(Subject { plan, sought, .. }: &Subject, bounds: Bounds) -> Result<()> {
         None if requires_throughput => {
             format!(
                 "search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor"
+            )
+        }
+        None if plan.load.rate_profile.is_some() => {
+            format!(
+                "each step of a search has one rate; give {RATE} no stages, or search {FOR} another option"
             )
         }
         None if plan.load.requests.is_some() => {

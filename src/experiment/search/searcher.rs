@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::ladder::{Found, Ladder, Rounding, Trier};
 use super::{Bounds, FIRST_RATE, Sought, Subject};
-use crate::analysis::{gate, rate};
+use crate::analysis::{gate, queue, rate};
 use crate::error::{Error, Exit, Result};
 use crate::experiment::cores::Cores;
 use crate::experiment::{Executor, is_client_bound, run_labelled, words};
@@ -13,6 +13,8 @@ use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{CONNECTIONS, DURATION, RATE, WARMUP};
 use crate::plan::units::grouped;
+use crate::plan::{Load, Span};
+use crate::results::answers::GroupFigures;
 use crate::results::answers::{SearchStep, Unit};
 use crate::results::run::Limit;
 use crate::results::{Code, ResultFile, Run, Search, Status};
@@ -38,6 +40,9 @@ pub enum Stop {
 pub struct Searcher<'a> {
     executor: &'a mut dyn Executor,
     plan: &'a Plan,
+    /// Places among the plan's loads: that whose rate rises, and that whose latency is shown.
+    raised: usize,
+    limited: usize,
     sought: Option<&'a Sought>,
     cores: Option<&'a Cores>,
     ladder: Ladder,
@@ -96,8 +101,13 @@ impl Trier for Searcher<'_> {
                 self.drain();
                 labels.insert(RATE.name().into(), at.to_string());
                 let mut plan = self.plan.clone();
-                plan.load.rate = Some(at);
-                plan.load.duration.get_or_insert(DEFAULT_DURATION);
+                let mut places = 0..;
+                plan.edit_loads(|own| {
+                    if places.next() == Some(self.raised) {
+                        own.load.rate = Some(at);
+                    }
+                    own.load.duration = own.load.time_limit();
+                });
                 plan
             }
         };
@@ -106,7 +116,8 @@ impl Trier for Searcher<'_> {
         // A backlog that grows would break any limit in the end, so a step must also keep its rate.
         let passed = run.is_sample()
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
-            && rate::was_kept(&run);
+            && rate::was_kept(&run)
+            && queue::was_kept_up_with(&run);
         let has_worked = self.runs().any(|run| run.ledger.ok > 0);
         let is_broken = run.has_failed() || (run.ledger.errors > 0 && !has_worked);
         // With too small a value, a server may not even take the prefill.
@@ -120,14 +131,24 @@ impl Trier for Searcher<'_> {
             is_pointless.then(|| words::trouble(&run))
         };
         if run.status != Status::Interrupted {
+            let limited = load_of(&run, self.limited);
+            let (rate, ops_per_second) = match self.sought {
+                Some(_) => (plan.load.rate, run.ops_per_second),
+                None => (Some(at), load_of(&run, self.raised).ops_per_second),
+            };
             self.search.steps.push(SearchStep {
-                rate: plan.load.rate,
-                ops_per_second: run.ops_per_second,
-                latency_us: run.latency_us,
+                rate,
+                ops_per_second,
+                latency_us: *limited.limited_latency(),
+                groups: run
+                    .groups
+                    .iter()
+                    .filter_map(|group| GroupFigures::of(&[group]))
+                    .collect(),
                 passed,
                 confirming,
                 value: self.sought.map(|_| at),
-                hit_rate: run.hit_rate,
+                hit_rate: limited.hit_rate,
                 memory_bytes: run.memory_bytes(),
             });
         }
@@ -141,18 +162,41 @@ impl Trier for Searcher<'_> {
         let Some(run) = self.file.runs.last() else {
             return false;
         };
-        let is_far_off = |metric, limit: f64| match metric {
-            Metric::Percentile(_) | Metric::Mean => run.latency_us.p10 > Some(limit / 1e3),
+        let is_far_off = |run: &Run, metric, limit: f64| match metric {
+            Metric::Percentile(_) | Metric::Mean => run.limited_latency().p10 > Some(limit / 1e3),
             Metric::Ops => run.ops_per_second < Some(OVERLOADED * limit),
             Metric::HitRate => run.hit_rate < Some(limit - HIT_RATE_LUCK),
             Metric::ErrorShare | Metric::ErrorCount => false,
         };
-        let is_served = run.plan.load.rate.is_none() || rate::share_served(run) >= OVERLOADED;
-        let mut requirements = self.plan.requirements.iter();
-        run.ledger.ok > 0
-            && is_served
-            && !requirements.any(|required| is_far_off(required.metric, required.limit))
+        let is_close = |own: &Run| {
+            let is_served = own.plan.load.rate.is_none() || rate::share_served(own) >= OVERLOADED;
+            let mut requirements = own.plan.requirements.iter();
+            is_served
+                && !requirements.any(|required| is_far_off(own, required.metric, required.limit))
+        };
+        run.ledger.ok > 0 && run.loads().iter().all(is_close)
     }
+}
+
+/// A run that failed before it connected has no groups.
+fn load_of(run: &Run, place: usize) -> &Run {
+    run.groups.get(place).unwrap_or(run)
+}
+
+/// Each limit, with the name of its group if it has one.
+fn limits(plan: &Plan) -> Vec<String> {
+    let of_load = |own: &Plan| {
+        let whose = if plan.groups.is_empty() {
+            String::new()
+        } else {
+            format!(" in {}", plan.redact(&own.name))
+        };
+        own.requirements
+            .iter()
+            .map(|limit| format!("{limit}{whose}"))
+            .collect::<Vec<_>>()
+    };
+    plan.loads().iter().flat_map(of_load).collect()
 }
 
 impl<'a> Searcher<'a> {
@@ -164,8 +208,21 @@ impl<'a> Searcher<'a> {
         file: &'a mut ResultFile,
     ) -> Searcher<'a> {
         let (plan, sought) = (&subject.plan, subject.sought.as_ref());
+        let loads = || plan.loads().iter();
+        let limits_latency = |own: &Plan| {
+            own.requirements
+                .iter()
+                .any(|limit| limit.metric.is_latency())
+        };
+        let limited = loads()
+            .position(limits_latency)
+            .or(loads().position(Plan::has_requirements))
+            .unwrap_or(0);
+        let name = |place: usize| Some(plan.redact(&plan.groups.get(place)?.name));
         let search = Search {
-            requirements: plan.requirements.iter().map(ToString::to_string).collect(),
+            requirements: limits(plan),
+            raised_group: name(subject.raised).filter(|_| sought.is_none()),
+            limited_group: name(limited),
             conclusion: "The search has not ended.".into(),
             option: sought.map(|sought| sought.option.clone()),
             unit: sought.map(|sought| sought.unit),
@@ -173,12 +230,14 @@ impl<'a> Searcher<'a> {
             ..Search::default()
         };
         let ladder = sought.map_or_else(
-            || rate_ladder(plan, bounds),
+            || rate_ladder(&plan.loads()[subject.raised], bounds),
             |sought| value_ladder(sought, bounds.precision),
         );
         Searcher {
             executor,
             plan,
+            raised: subject.raised,
+            limited,
             sought,
             cores,
             ladder,
@@ -217,8 +276,11 @@ impl<'a> Searcher<'a> {
     }
 
     fn name(&self, at: f64) -> String {
-        self.sought
-            .map_or_else(|| words::rate(at), |sought| sought.unit.write(at))
+        match (self.sought, &self.search.raised_group) {
+            (Some(sought), _) => sought.unit.write(at),
+            (None, Some(group)) => format!("{} from {group}", words::rate(at)),
+            (None, None) => words::rate(at),
+        }
     }
 
     /// The hardest step that passed when last tried, short of every one that failed when last tried.
@@ -252,8 +314,15 @@ impl<'a> Searcher<'a> {
         };
         if last.ledger.lost > 0 {
             let mut one = self.plan.clone();
-            (one.load.requests, one.load.rate, one.load.duration) = (Some(1), None, None);
-            (one.load.arrivals, one.load.warmup) = Default::default();
+            one.load.warmup = Span::ZERO;
+            one.edit_loads(|own| {
+                own.load = Load {
+                    connections: own.load.connections,
+                    pipeline: own.load.pipeline,
+                    requests: Some(1),
+                    ..own.load.shared_by_groups()
+                }
+            });
             one.workload.events.clear();
             for _ in 0..DRAIN_ATTEMPTS {
                 if self
@@ -271,8 +340,7 @@ impl<'a> Searcher<'a> {
 
     /// The tightest limit on latency, in microseconds.
     fn latency_limit(&self) -> Option<f64> {
-        let limits = self
-            .plan
+        let limits = self.plan.loads()[self.limited]
             .requirements
             .iter()
             .filter(|requirement| requirement.metric.is_latency());
@@ -283,10 +351,9 @@ impl<'a> Searcher<'a> {
 
     /// Whether the generator was out of CPU, or its own lateness broke a limit that the server kept.
     fn is_generators_fault(&self, run: &Run) -> bool {
-        let figures = run
-            .send_lag_us
-            .p99
-            .zip(run.service_time_us.p99)
+        let limited = load_of(run, self.limited);
+        let figures = (limited.send_lag_us.p99)
+            .zip(limited.service_time_us.p99)
             .zip(self.latency_limit());
         is_client_bound(run)
             || figures.is_some_and(|((lag, service), limit)| service < limit && lag > limit / 2.0)
@@ -322,7 +389,8 @@ impl<'a> Searcher<'a> {
             .last();
         // A hit rate does not depend on how fast the generator is.
         let is_about_speed = |run: &Run| {
-            let mut gates = self.plan.requirements.iter().zip(&run.requirements);
+            let required = self.plan.loads().iter().flat_map(|own| &own.requirements);
+            let mut gates = required.zip(&run.requirements);
             !gates.any(|(required, gate)| required.metric == Metric::HitRate && !gate.met)
         };
         let generator_bound =
@@ -379,7 +447,7 @@ impl<'a> Searcher<'a> {
     fn shortfall(&self, run: &Run) -> String {
         match run.requirements.iter().find(|gate| !gate.met) {
             _ if run.has_failed() => words::trouble(run),
-            Some(gate) => format!("{} was missed ({})", gate.requirement, gate.measured),
+            Some(gate) => format!("{} was missed ({})", gate.title(), gate.measured),
             None if gate::is_broken(run) => {
                 format!(
                     "{} operations or deliveries failed",
@@ -390,6 +458,7 @@ impl<'a> Searcher<'a> {
                 "only {:.0}% of the rate was served",
                 (rate::share_served(run) * 100.0).floor()
             ),
+            None if !queue::was_kept_up_with(run) => "the consumers fell behind".into(),
             None => "a backlog was left at the end".into(),
         }
     }

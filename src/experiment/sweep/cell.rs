@@ -6,10 +6,9 @@ use crate::experiment::hits;
 use crate::experiment::stats::{Estimate, RISK};
 use crate::experiment::words;
 use crate::plan::Plan;
-use crate::plan::requirement::Metric;
 use crate::report::figures;
-use crate::results::answers::Cell;
-use crate::results::{Latencies, Ledger, Run, Status};
+use crate::results::answers::{Cell, Figure, GroupFigures};
+use crate::results::{Ledger, Run, Status};
 
 /// One test at one point.
 pub struct CellRuns {
@@ -50,10 +49,7 @@ impl CellRuns {
             heat: 0,
             throughputs: Vec::new(),
             ledger: Ledger::default(),
-            requires_hits: plan
-                .requirements
-                .iter()
-                .any(|required| required.metric == Metric::HitRate),
+            requires_hits: plan.requires_hit_rate(),
         };
         point.plans.iter().enumerate().map(cell).collect()
     }
@@ -61,17 +57,14 @@ impl CellRuns {
     pub fn count(&mut self, all: &[Run]) {
         let runs = || self.runs.iter().map(|&at| &all[at]);
         let samples = || runs().filter(|run| run.is_sample());
-        let mut pooled = Latencies::default();
-        samples()
-            .filter_map(|run| run.latencies().ok())
-            .for_each(|latencies| pooled.add(&latencies));
+        let pooled = GroupFigures::of(&samples().collect::<Vec<_>>()).unwrap_or_default();
         let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
         // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
         let kept = samples().filter(|run| rate::was_kept(run)).count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
         self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
-        let judged = runs()
-            .filter(|run| run.status != Status::Interrupted && !run.plan.requirements.is_empty());
+        let judged =
+            runs().filter(|run| run.status != Status::Interrupted && run.plan.has_requirements());
         let meets = |run: &Run| run.is_sample() && run.requirements.iter().all(|gate| gate.met);
         self.summary.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
         let estimate = Estimate::mean(&throughputs);
@@ -86,7 +79,15 @@ impl CellRuns {
         (cell.low, cell.high) = estimate
             .and_then(|estimate| estimate.interval(RISK))
             .unzip();
-        cell.latency_us = pooled.summary();
+        (cell.latency_us, cell.queue_p99_us) = (pooled.latency_us, pooled.queue_p99_us);
+        let of_group = |place| {
+            GroupFigures::of(
+                &samples()
+                    .filter_map(|run| run.groups.get(place))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        cell.groups = (0..).map_while(of_group).collect();
         cell.failed = runs().map(Run::shortfall).sum();
         let mean = |read: fn(&Run) -> Option<f64>| {
             let values: Option<Vec<_>> = samples().map(read).collect();
@@ -124,11 +125,21 @@ impl CellRuns {
         labels.join(", ")
     }
 
+    /// In microseconds. With a queue it is that of the jobs' wait.
+    pub fn p99(&self) -> Option<f64> {
+        self.summary.queue_p99_us.or(self.summary.latency_us.p99)
+    }
+
     pub fn figures(&self) -> String {
-        format!(
-            "{} with p99 {}",
+        let figure = if self.summary.queue_p99_us.is_some() {
+            Figure::QueueP99
+        } else {
+            Figure::P99
+        };
+        let (rate, time) = (
             words::rate(self.throughput()),
-            words::time_if_known(self.summary.latency_us.p99)
-        )
+            words::time_if_known(self.p99()),
+        );
+        format!("{rate} with {} {time}", figure.title())
     }
 }

@@ -197,7 +197,7 @@ fn quickest(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
     } else {
         "everywhere"
     };
-    let tail = |cell: &CellRuns| cell.summary.latency_us.p99.unwrap_or(f64::INFINITY);
+    let tail = |cell: &CellRuns| cell.p99().unwrap_or(f64::INFINITY);
     let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     let (name, place, figures) = (&quickest.summary.name, quickest.place(), quickest.figures());
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;

@@ -61,8 +61,10 @@ fn thread_count(context: &GroupContext) -> usize {
     } else {
         load.cpus.len()
     };
-    load.threads
-        .map_or(usual.max(1), |threads| threads as usize)
+    load.threads.map_or(
+        (usual / context.run.named_groups.max(1)).max(1),
+        |threads| threads as usize,
+    )
 }
 
 fn start_runtime(
@@ -319,11 +321,7 @@ impl Tasks {
         let (work, recorders) = (&shared.work, &shared.recorders);
         let now = work.barrier.now();
         work.close(now);
-        {
-            let (unsent, recorder) = (work.unsent(), &mut recorders.own(now).recorder);
-            recorder.due += unsent;
-            recorder.unsent = unsent;
-        }
+        work.count_unsent(&shared.context.run.grid, &mut recorders.own(now).recorder);
         self.report_slices_before(recorders.slice_at(now) + 1, mailbox);
 
         let has_panicked = runtime.block_on(async {
@@ -339,8 +337,10 @@ impl Tasks {
                 ending: shared.ending.get().cloned().or(panic),
                 downtimes: shared.outages.finish(now),
                 served_at: Vec::new(),
+                jobs: Default::default(),
                 verifier: std::mem::take(&mut lock(&shared.verifier)),
                 ended_at: now.min(shared.pass.expires_at()),
+                stopped_at: now,
                 longest_pause: self.pauses.longest(),
             },
             cpu_percent: recorders.cpu_percent(),

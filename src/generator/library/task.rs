@@ -68,6 +68,7 @@ struct Flight<'a> {
     free_since: Instant,
     sent: Instant,
     has_ended: bool,
+    has_succeeded: bool,
 }
 
 impl Flight<'_> {
@@ -81,6 +82,15 @@ impl Flight<'_> {
                 .recorder
                 .send_lags
                 .record(self.sent - due.max(self.free_since), 1);
+        }
+        if self.shared.context.keeps_course() {
+            let (grid, start) = (&self.shared.context.run.grid, self.shared.pass.start);
+            let (course, due) = (&mut local.recorder.course, self.due.unwrap_or(self.sent));
+            course.fell_due(grid, due - start, 1);
+            match self.has_succeeded {
+                true => course.succeeded(grid, due - start, now - due, 1),
+                false => course.ended(grid, now - start, 1),
+            }
         }
         let first_send = local.recorder.first_send.get_or_insert(self.sent);
         *first_send = self.sent.min(*first_send);
@@ -101,6 +111,7 @@ impl Flight<'_> {
     #[inline]
     fn succeed(&mut self, now: Instant, (hits, misses): (u64, u64), was_checked: bool) {
         let (operation, due, sent) = (self.operation, self.due, self.sent);
+        self.has_succeeded = true;
         self.hear(now, |local| {
             let tally = &mut local.recorder.operations[operation.row];
             tally.latencies.record(now - due.unwrap_or(sent), 1);
@@ -252,6 +263,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             free_since: now,
             sent,
             has_ended: false,
+            has_succeeded: false,
         };
         let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
         now = shared.now();

@@ -7,8 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Semaphore;
 
 use super::turn::{Active, TurnBarrier};
-use crate::generator::{GroupContext, Pass};
-use crate::plan::{Part, Schedule, Span};
+use crate::generator::{GroupContext, Pass, count_backlog};
+use crate::plan::Span;
+use crate::results::course::Grid;
+use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::system::lock;
 use crate::workload::pacer::{Pacer, Places};
@@ -43,26 +45,11 @@ struct Arrivals {
 
 impl Work {
     pub fn new(context: &GroupContext, pass: Pass) -> Work {
-        let arrivals = match context.group.schedule {
-            Schedule::Rate {
-                per_second,
-                arrivals,
-            } => {
-                let pacer = Pacer::new(
-                    per_second,
-                    arrivals,
-                    Part::WHOLE,
-                    Places::ALL,
-                    context.plan.workload.seed,
-                );
-                Some(Arrivals {
-                    permits: Semaphore::new(0),
-                    released: Mutex::new((pacer.clone(), 0)),
-                    taken: Mutex::new(pacer),
-                })
-            }
-            _ => None,
-        };
+        let arrivals = context.pacer(&pass, Places::ALL).map(|pacer| Arrivals {
+            permits: Semaphore::new(0),
+            released: Mutex::new((pacer.clone(), 0)),
+            taken: Mutex::new(pacer),
+        });
         Work {
             barrier: TurnBarrier::default(),
             pass,
@@ -179,11 +166,11 @@ impl Work {
     }
 
     /// What fell due before the close and was never taken. In a closed loop nothing is due until it is sent.
-    pub fn unsent(&self) -> u64 {
+    pub fn count_unsent(&self, grid: &Grid, recorder: &mut Recorder) {
         let until = (self.closes_at() - self.pass.start).min(self.pass.time_limit());
-        let left = self.total() - self.taken();
-        self.arrivals
-            .as_ref()
-            .map_or(0, |arrivals| lock(&arrivals.taken).backlog(until).min(left))
+        if let Some(arrivals) = &self.arrivals {
+            let left = self.total() - self.taken();
+            count_backlog(&mut lock(&arrivals.taken), until, left, grid, recorder);
+        }
     }
 }

@@ -40,9 +40,11 @@ impl Flag {
 pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<String>)> {
     check_secrets(plans)?;
     let has = |id| request.has(id);
-    if !request.files.is_empty() || has(SCRIPT) || has(FUNCTION) {
+    if !request.files.is_empty() || has(SCRIPT) || has(FUNCTION) || has(GROUP) {
         let mut plans = plans.to_vec();
-        plans.iter_mut().for_each(|plan| plan.load.start_at = None);
+        for plan in &mut plans {
+            plan.edit_all(|plan| plan.load.start_at = None);
+        }
         let spawns = plans.iter().any(|plan| plan.target.spawn.is_some());
         return Ok((
             Vec::from_iter(spawns.then(|| Flag::switch("allow-spawn"))),
@@ -63,9 +65,18 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
 
 fn check_secrets(plans: &[Plan]) -> Result<()> {
     for plan in plans {
+        if plan
+            .groups
+            .iter()
+            .any(|group| group.target.password != plan.target.password)
+        {
+            return Err(Error::Usage(
+                "--emit hands on one password, and a group has another; print the plan, and start the parts yourself".into(),
+            ));
+        }
         let mut public = plan.clone();
-        public.target.password = None;
-        public.target.sentinel_password = None;
+        public
+            .edit_all(|plan| (plan.target.password, plan.target.sentinel_password) = (None, None));
         if plan.redacted() != public {
             return Err(Error::Usage(
                 "a command holds a password, which --emit will not print; \

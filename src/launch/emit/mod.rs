@@ -90,7 +90,10 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
             .any(|plan| plan.target.sentinel_password.is_some()),
         threads: plans.iter().filter_map(threads_of).max(),
         counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
-        needs_uring: plans.iter().any(|plan| plan.load.io == Io::Uring),
+        needs_uring: plans
+            .iter()
+            .flat_map(Plan::loads)
+            .any(|plan| plan.load.io == Io::Uring),
         metrics_port: prometheus
             .map(prometheus::address)
             .transpose()?
@@ -109,9 +112,8 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
 }
 
 fn threads_of(plan: &Plan) -> Option<u32> {
-    plan.load
-        .threads
-        .or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
+    let asked = plan.loads().iter().map(|plan| plan.load.threads);
+    (asked.sum::<Option<u32>>()).or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {

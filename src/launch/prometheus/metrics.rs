@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::Span;
+use crate::plan::{Plan, Span};
 use crate::report::plain;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
@@ -51,7 +51,8 @@ pub struct Metrics {
     series: BTreeMap<String, Series>,
     /// The labels of the phase under way, and how far into it the last report came.
     current: Option<(String, f64)>,
-    rate: Option<f64>,
+    /// The labels of each load that has a rate, with what that is now.
+    rates: Vec<(String, f64)>,
 }
 
 /// Keeps earlier runs' counts, since a test may run again under one name and counters must not
@@ -104,25 +105,51 @@ impl Series {
 
 impl Observer for Metrics {
     fn observe(&mut self, progress: &Progress) {
-        let name = progress.plan.redact(&progress.plan.name);
-        let test = plain(&name).replace('\\', r"\\").replace('"', "\\\"");
+        let label = |plan: &Plan| {
+            let name = progress.plan.redact(&plan.name);
+            plain(&name).replace('\\', r"\\").replace('"', "\\\"")
+        };
+        let test = label(progress.plan);
         let part = progress.plan.load.own_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);
         let goes_on = self
             .current
             .take()
             .is_some_and(|(last, at)| last == labels && at <= progress.seconds);
-        if !matches!(progress.phase, Phase::Connect | Phase::Wait) {
-            let series = self.series.entry(labels.clone()).or_default();
-            if !goes_on {
-                series.earlier = series.counters();
-            }
-            series.latest = Counters::new(progress.ledger, progress.latencies);
+        // The total of named groups is left to a query, so that a sum counts nothing twice.
+        let named = progress.groups.iter();
+        let mut loads: Vec<_> = named
+            .map(|group| (format!(r#"{labels},group="{}""#, label(group.plan)), group))
+            .collect();
+        let has_figures = progress.phase == Phase::Prefill || progress.plan.groups.is_empty();
+        if has_figures && !matches!(progress.phase, Phase::Connect | Phase::Wait) {
+            loads.push((labels.clone(), progress));
         }
-        let is_paced = matches!(progress.phase, Phase::Warmup | Phase::Measure);
-        self.rate = progress.plan.load.own_rate().filter(|_| is_paced);
+        if !goes_on {
+            for series in self.series.values_mut() {
+                series.earlier = series.counters();
+                series.latest = Counters::default();
+            }
+        }
+        self.rates.clear();
+        for (labels, load) in loads {
+            self.rates
+                .extend(rate_now(load).map(|rate| (labels.clone(), rate)));
+            self.series.entry(labels).or_default().latest =
+                Counters::new(load.ledger, load.latencies);
+        }
         self.current = Some((labels, progress.seconds));
     }
+}
+
+fn rate_now(progress: &Progress) -> Option<f64> {
+    let time = match progress.phase {
+        Phase::Warmup => Span::ZERO,
+        Phase::Measure => Span::from(progress.seconds),
+        _ => return None,
+    };
+    let load = &progress.plan.load;
+    Some(load.rates_over(time, time)?.0 / f64::from(load.own_part().of))
 }
 
 impl Metrics {
@@ -139,12 +166,14 @@ impl Metrics {
         );
         if let Some((labels, seconds)) = &self.current {
             text += &format!("respbench_phase_seconds{{{labels}}} {seconds}\n");
-            if let Some(rate) = self.rate {
+            if !self.rates.is_empty() {
                 text += &header(
                     "target_rate",
                     "gauge",
                     "Operations a second that this part is to send.",
                 );
+            }
+            for (labels, rate) in &self.rates {
                 text += &format!("respbench_target_rate{{{labels}}} {rate}\n");
             }
         }
@@ -194,7 +223,6 @@ fn histogram(labels: &str, counters: &Counters) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Plan;
 
     fn report(metrics: &mut Metrics, seconds: f64, fast: u64, slow: u64) {
         let mut latencies = Latencies::default();
@@ -215,6 +243,7 @@ mod tests {
             latencies: &latencies,
             recent: &latencies,
             recent_seconds: seconds,
+            groups: &[],
         });
     }
 

@@ -1,14 +1,17 @@
 //! Puts results into words and tables.
 
 pub mod answers;
+pub mod receivers;
 pub mod run;
 pub mod setup;
+mod stages;
 
 use std::collections::BTreeMap;
 
 use super::document::{Column, Role, Table, Text, Tone};
 use super::figures::{self, plural};
 use crate::plan::units::grouped;
+use crate::results::answers::GroupFigures;
 use crate::results::{Code, ResultFile, Run, Status, Summary, Warning};
 
 /// A summary's figures by name, in the order that they are shown.
@@ -62,6 +65,10 @@ impl LatencyColumns<'_> {
     const SPAN: LatencyColumns<'static> = LatencyColumns {
         always: &["min", "p50", "p99", "max"],
         details: &["p90", "p99.9"],
+    };
+    const TAIL: LatencyColumns<'static> = LatencyColumns {
+        always: &["p50", "p99", "p99.9", "max"],
+        details: &["mean", "p90"],
     };
     const BRIEF: LatencyColumns<'static> = LatencyColumns {
         always: &["p50", "p99", "max"],
@@ -117,6 +124,52 @@ fn failures(count: u64) -> Text {
     Tone::failures(count).of(grouped(count))
 }
 
+/// A row for each group of each cell or step, which these keys name.
+fn groups_table<'a>(
+    keys: &[&str],
+    all: impl Iterator<Item = (Vec<String>, &'a [GroupFigures])>,
+) -> Table {
+    let all: Vec<_> = all.collect();
+    let has_queue = all
+        .iter()
+        .flat_map(|(_, groups)| *groups)
+        .any(|group| group.queue_p99_us.is_some());
+    let mut table = Table::new(
+        (keys
+            .iter()
+            .chain(&["group"])
+            .map(|key| Role::Key.column(key)))
+        .chain(["ops/s", "not ok"].map(|title| Role::Figure.column(title)))
+        .chain(LatencyColumns::BRIEF.columns())
+        .chain(has_queue.then(|| Role::Latency.column("queue p99"))),
+    );
+    for (keys, groups) in all {
+        for group in groups {
+            let wait = group
+                .queue_p99_us
+                .map_or(Tone::Faint.of("-"), |micros| figures::time(micros).into());
+            table.row(
+                (keys
+                    .iter()
+                    .chain([&group.name])
+                    .map(|key| key.as_str().into()))
+                .chain([
+                    figures::rate(group.ops_per_second).into(),
+                    failures(group.failed),
+                ])
+                .chain(LatencyColumns::BRIEF.cells(&group.latency_us))
+                .chain(has_queue.then_some(wait)),
+            );
+        }
+    }
+    table
+}
+
+/// A line for the run, and one for each of its groups.
+pub fn lines(run: &Run) -> Vec<Text> {
+    [run].into_iter().chain(&run.groups).map(one_line).collect()
+}
+
 /// `GET`, or `GET (pipeline=16, trial=2)`.
 pub fn run_name(run: &Run) -> String {
     if run.labels.is_empty() {
@@ -142,6 +195,9 @@ pub fn one_line(run: &Run) -> Text {
             format!("p99 {}", figures::latency(run.latency_us.p99)),
         ],
     };
+    let waits = run.queue.iter().filter(|_| run.groups.is_empty());
+    parts
+        .extend(waits.map(|queue| format!("queue p99 {}", figures::latency(queue.latency_us.p99))));
     let healthy = parts.len();
     let ledger = &run.ledger;
     parts.extend((ledger.errors > 0).then(|| plural(ledger.errors, "error")));
@@ -158,6 +214,14 @@ pub fn one_line(run: &Run) -> Text {
             run.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing),
             "undelivered",
         ),
+        (
+            run.queue.as_ref().map_or(0, |queue| queue.unconsumed()),
+            "not consumed",
+        ),
+        (
+            run.queue.as_ref().map_or(0, |queue| queue.duplicates),
+            "consumed again",
+        ),
     ];
     parts.extend(
         counts
@@ -166,7 +230,7 @@ pub fn one_line(run: &Run) -> Text {
             .map(|(n, what)| format!("{} {what}", grouped(*n))),
     );
     let missed = run.requirements.iter().filter(|gate| !gate.met);
-    parts.extend(missed.map(|gate| format!("missed {}", gate.requirement)));
+    parts.extend(missed.map(|gate| format!("missed {}", gate.title())));
     parts.extend((run.status != Status::Complete).then(|| run.status.to_string()));
     let tone = if parts.len() > healthy {
         Tone::Bad
@@ -190,12 +254,19 @@ pub fn overview(runs: &[Run]) -> Table {
     columns.extend(LatencyColumns::SPAN.columns());
     columns.extend(["bottleneck", "status"].map(|title| Role::Words.column(title)));
     let mut table = Table::new(columns);
-    for run in runs {
-        let mut row = vec![run.name.as_str().into()];
+    let with_groups = runs.iter().flat_map(|whole| {
+        [whole]
+            .into_iter()
+            .chain(&whole.groups)
+            .map(move |run| (whole, run))
+    });
+    for (whole, run) in with_groups {
+        let mark = if std::ptr::eq(whole, run) { "" } else { "↳ " };
+        let mut row = vec![format!("{mark}{}", run.name).into()];
         row.extend(
             labels
                 .iter()
-                .map(|&label| run.labels.get(label).map_or("", String::as_str).into()),
+                .map(|&label| whole.labels.get(label).map_or("", String::as_str).into()),
         );
         row.extend([
             figures::rate(run.ops_per_second).into(),

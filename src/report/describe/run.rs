@@ -1,6 +1,6 @@
 //! Everything that one run measured.
 
-use super::{LatencyColumns, failures, run_name, setup};
+use super::{LatencyColumns, failures, receivers, run_name, setup, stages};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
@@ -40,6 +40,7 @@ pub fn headline(run: &Run) -> Section {
         );
     }
     section.facts(facts);
+    section.table(groups(run));
     section.table(latency(run));
     section
 }
@@ -47,8 +48,12 @@ pub fn headline(run: &Run) -> Section {
 /// The breakdowns, the faults, and what limited the run.
 pub fn details(run: &Run) -> Section {
     let mut section = Section::new(run_name(run));
-    if run.commands.len() > 1 {
-        section.table(commands(run));
+    for load in run.loads() {
+        let titled = |key: &str| format!("{}{key}", whose(run, load));
+        if load.commands.len() > 1 {
+            section.table(commands(load, &titled("command")));
+        }
+        section.table(stages::table(load, &titled("stage")));
     }
     if run.nodes.len() > 1 {
         section.table(nodes(run));
@@ -56,6 +61,15 @@ pub fn details(run: &Run) -> Section {
     section.facts(incidents(run));
     section.facts(conclusions(run));
     section
+}
+
+/// What begins a line about one of the run's loads.
+fn whose(run: &Run, load: &Run) -> String {
+    if run.groups.is_empty() {
+        String::new()
+    } else {
+        format!("{}: ", load.name)
+    }
 }
 
 pub fn has_figures(run: &Run) -> bool {
@@ -171,13 +185,54 @@ fn latency(run: &Run) -> Table {
             );
         }
     };
-    add("latency", &run.latency_us);
-    if run.plan.load.rate.is_some() {
-        add("service time", &run.service_time_us);
-        add("send lag", &run.send_lag_us);
+    // The table of groups has their latencies.
+    if run.groups.is_empty() {
+        add("latency", &run.latency_us);
+        if run.plan.load.rate.is_some() {
+            add("service time", &run.service_time_us);
+            add("send lag", &run.send_lag_us);
+        }
     }
-    if let Some(pubsub) = &run.pubsub {
-        add("delivery", &pubsub.latency_us);
+    for load in run.loads() {
+        for (name, _, summary) in receivers::latencies(load) {
+            add(&format!("{}{name}", whose(run, load)), summary);
+        }
+    }
+    table
+}
+
+/// A row for each named group, and one for their total.
+fn groups(run: &Run) -> Table {
+    let has_reads = run.ledger.hit_rate().is_some();
+    let titles = ["ops/s", "not ok"]
+        .into_iter()
+        .chain(has_reads.then_some("hit rate"));
+    let mut table = Table::new(
+        [Role::Key.column("group")]
+            .into_iter()
+            .chain(titles.map(|title| Role::Figure.column(title)))
+            .chain(LatencyColumns::TAIL.columns()),
+    );
+    let named = run
+        .groups
+        .iter()
+        .map(|group| (Text::from(group.name.as_str()), group));
+    for (name, run) in named.chain(run.groups.first().map(|_| (Tone::Strong.of("total"), run))) {
+        let hits = match (run.ledger.hit_rate(), run.ledger.hits) {
+            (Some(rate), _) => figures::share(rate).into(),
+            (None, Some(_)) => Tone::Faint.of("-"),
+            (None, None) => UNKNOWN.into(),
+        };
+        table.row(
+            [
+                name,
+                figures::rate(run.ops_per_second).into(),
+                failures(run.ledger.not_ok()),
+            ]
+            .into_iter()
+            .chain(has_reads.then_some(hits))
+            .chain(LatencyColumns::TAIL.cells(&run.latency_us)),
+        );
     }
     table
 }
@@ -222,9 +277,9 @@ fn largest(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandRe
     (listed, Some(together))
 }
 
-fn commands(run: &Run) -> Table {
+fn commands(run: &Run, key: &str) -> Table {
     let has_reads = run.ledger.hit_rate().is_some();
-    let mut table = breakdown("command", has_reads.then_some("hit rate"));
+    let mut table = breakdown(key, has_reads.then_some("hit rate"));
     let (listed, others) = largest(&run.commands);
     for command in listed.into_iter().chain(&others) {
         let mut row = vec![
@@ -339,15 +394,9 @@ fn incidents(run: &Run) -> Facts {
             event.reply
         ))
     });
-    if let Some(pubsub) = &run.pubsub {
-        let (delivered, expected) = (grouped(pubsub.delivered), grouped(pubsub.expected));
-        let (subscribers, missing) = (
-            plural(pubsub.subscribers, "subscriber"),
-            grouped(pubsub.missing),
-        );
-        let text =
-            format!("{delivered} of {expected} delivered to {subscribers}, {missing} missing");
-        facts.add("pub/sub", Tone::failures(pubsub.missing).of(text));
+    for load in run.loads() {
+        receivers::add_facts(&mut facts, load, &whose(run, load));
+        stages::add_findings(&mut facts, load, &whose(run, load));
     }
     if let Some(verification) = &run.verification {
         let text = format!(
@@ -395,7 +444,7 @@ pub fn bottleneck(run: &Run) -> String {
 pub fn gates(run: &Run) -> impl Iterator<Item = Text> {
     run.requirements.iter().map(|gate| {
         let outcome = if gate.met { "met" } else { "NOT MET" };
-        Tone::passing(gate.met).of(format!("{} {outcome}: {}", gate.requirement, gate.measured))
+        Tone::passing(gate.met).of(format!("{} {outcome}: {}", gate.title(), gate.measured))
     })
 }
 

@@ -3,8 +3,11 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{distinct, pairs};
+use crate::plan::profile::Stage;
 use crate::plan::units::grouped;
-use crate::plan::{Embedded, Protocol, ReadFrom, Replies, SERVER_PREFIX, Sizes, Span};
+use crate::plan::{
+    Arrivals, Embedded, Profile, Protocol, ReadFrom, Replies, SERVER_PREFIX, Sizes, Span,
+};
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
 use crate::results::Run;
@@ -70,21 +73,122 @@ fn target_called(name: &str, run: &Run) -> String {
     words.join(", ")
 }
 
-fn load(run: &Run) -> String {
+/// A profile in words, cut short if it is long.
+fn stages(profile: &Profile) -> String {
+    const MOST_SHOWN: usize = 4;
+    let level = |level: f64| {
+        if level.fract() == 0.0 {
+            grouped(level as u64)
+        } else {
+            level.to_string()
+        }
+    };
+    let stage = |stage: &Stage| match stage.from == stage.to {
+        true => format!("{} for {}", level(stage.from), stage.length),
+        false => format!(
+            "{}..{} for {}",
+            level(stage.from),
+            level(stage.to),
+            stage.length
+        ),
+    };
+    let mut words: Vec<_> = profile
+        .stages()
+        .iter()
+        .take(MOST_SHOWN)
+        .map(stage)
+        .collect();
+    let more = profile.stages().len().saturating_sub(MOST_SHOWN);
+    words.extend((more > 0).then(|| plural(more as u64, "more stage")));
+    words.join(" then ")
+}
+
+fn connections(run: &Run) -> Vec<String> {
     let (load, environment) = (&run.plan.load, &run.environment);
     let connections = if environment.connections > 0 {
         environment.connections
     } else {
         load.connections
     };
-    let mut words = vec![plural(connections, "connection")];
-    if run.plan.clients.is_none() {
-        words.push(format!(
-            "{} {}",
-            if load.window { "window" } else { "pipeline" },
-            grouped(load.pipeline.into())
-        ));
+    let mut words = vec![match &load.connections_profile {
+        Some(profile) => format!("connections {}", stages(profile)),
+        None => plural(connections, "connection"),
+    }];
+    if run.plan.clients.is_none() && run.plan.groups.is_empty() {
+        let kind = if load.window { "window" } else { "pipeline" };
+        words.push(format!("{kind} {}", grouped(load.pipeline.into())));
     }
+    words
+}
+
+fn rate(run: &Run) -> Option<String> {
+    let load = &run.plan.load;
+    let rate = match (&load.rate_profile, load.own_part().of) {
+        (None, _) => figures::throughput(Some(load.own_rate()?)),
+        (Some(profile), 1) => stages(profile),
+        (Some(profile), _) => format!("its share of {}", stages(profile)),
+    };
+    Some(format!("{rate}, {} arrivals", load.arrivals))
+}
+
+fn queue(run: &Run) -> Option<String> {
+    let queue = run.plan.workload.queue?;
+    let consumers = plural(
+        run.plan.load.own_part().share(queue.consumers.into()),
+        "consumer",
+    );
+    Some(format!(
+        "one {}, {consumers}, {} of work for each job",
+        queue.kind, queue.work
+    ))
+}
+
+/// A named group in a line, with how its connections differ from the run's.
+fn group(group: &Run, whole: &Run) -> String {
+    let (plan, target, shared) = (&group.plan, &group.plan.target, &whole.plan.target);
+    let names: Vec<_> = plan
+        .workload
+        .operations
+        .iter()
+        .map(|operation| operation.name.as_str())
+        .collect();
+    let mut words = vec![queue(group).unwrap_or_else(|| match names.len() {
+        ..=3 => names.join(" and "),
+        count => plural(count as u64, "command"),
+    })];
+    words.extend(
+        plan.clients
+            .as_ref()
+            .map(|clients| format!("through {}", clients.library)),
+    );
+    words.extend(connections(group));
+    words.extend(
+        rate(group)
+            .filter(|_| {
+                plan.load.rate_profile.is_some() || plan.load.arrivals != Arrivals::Constant
+            })
+            .or_else(|| Some(figures::throughput(Some(plan.load.own_rate()?)))),
+    );
+    words.extend(Some(data(group)).filter(|data| !data.is_empty()));
+    words.extend(
+        (target.database() != shared.database()).then(|| format!("database {}", target.database())),
+    );
+    words.extend(
+        target
+            .user
+            .as_ref()
+            .filter(|_| target.user != shared.user)
+            .map(|user| format!("user {user}")),
+    );
+    words.extend(
+        (target.read_from != shared.read_from).then(|| format!("reads from {}", target.read_from)),
+    );
+    format!("{}: {}", group.name, words.join(", "))
+}
+
+fn load(run: &Run) -> String {
+    let (load, environment) = (&run.plan.load, &run.environment);
+    let mut words = connections(run);
     if environment.threads > 0 {
         words.push(format!(
             "{} ({})",
@@ -119,6 +223,7 @@ fn data(run: &Run) -> String {
     if ["__key__", "__next_key__", "__id__", "__rand_int__"]
         .into_iter()
         .any(uses)
+        && workload.queue.is_none()
     {
         words.push(format!(
             "{} ({})",
@@ -197,15 +302,14 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
     if !pinned.is_empty() {
         facts.add("cores", pinned.join(", "));
     }
-    if let Some(rate) = run.plan.load.own_rate() {
-        facts.add(
-            "rate",
-            format!(
-                "{}, {} arrivals",
-                figures::throughput(Some(rate)),
-                run.plan.load.arrivals
-            ),
-        );
+    for own in &run.groups {
+        facts.add("group", group(own, run));
+    }
+    if let Some(rate) = rate(run).filter(|_| run.plan.groups.is_empty()) {
+        facts.add("rate", rate);
+    }
+    if let Some(queue) = queue(run) {
+        facts.add("queue", queue);
     }
     let data = data(run);
     if !data.is_empty() {
@@ -233,6 +337,12 @@ pub fn shared_facts(runs: &[&Run]) -> Facts {
         .flatten()
         .filter(|(label, _)| *label != "target")
     {
+        if label == "group" {
+            shared
+                .0
+                .extend(shared_group(text, &setups).map(|text| (label, text)));
+            continue;
+        }
         let is_in = |setup: &Vec<(&str, Text)>, item: &str| {
             let mut same_fact = setup.iter().filter(|(other, _)| *other == label);
             same_fact.all(|(_, text)| text.words().split(", ").any(|own| own == item))
@@ -250,6 +360,34 @@ pub fn shared_facts(runs: &[&Run]) -> Facts {
         }
     }
     shared
+}
+
+/// What all the set-ups that have this group say of it. Its name is in the first item.
+fn shared_group(text: &Text, setups: &[Vec<(&str, Text)>]) -> Option<Text> {
+    let (name, items) = text.words().split_once(": ")?;
+    let namesakes = setups
+        .iter()
+        .flatten()
+        .filter(|(label, _)| *label == "group");
+    let namesakes: Vec<_> = namesakes
+        .filter_map(|(_, other)| other.words().strip_prefix(name)?.strip_prefix(": "))
+        .collect();
+    let is_shared = |item: &&str| {
+        namesakes
+            .iter()
+            .all(|other| other.split(", ").any(|own| own == *item))
+    };
+    Some(
+        format!(
+            "{name}: {}",
+            items
+                .split(", ")
+                .filter(is_shared)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
+        .into(),
+    )
 }
 
 /// When and where it was measured, for reports that are read elsewhere.

@@ -88,18 +88,26 @@ fn sides<'a>(runs: &'a [Run], test: &str, short: &'a SideNames) -> Vec<Side<'a>>
     // Tests that were matched by position are named "A vs B".
     let is_of_test =
         |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
-    let runs = || runs.iter().filter(|run| run.is_sample() && is_of_test(run));
-    let names = distinct(runs().filter_map(|run| run.labels.get(SIDE)));
+    let own = |run: &'a Run| {
+        let is_group =
+            |group: &&Run| group.name == test || test == format!("{}: {}", run.name, group.name);
+        let own = run
+            .groups
+            .iter()
+            .find(is_group)
+            .or(is_of_test(run).then_some(run))?;
+        Some((run.labels.get(SIDE)?, own))
+    };
+    let runs = || runs.iter().filter(|run| run.is_sample()).filter_map(own);
+    let of_side = |name| {
+        runs()
+            .filter(|&(side, _)| side == name)
+            .map(|(_, run)| run)
+            .collect()
+    };
+    let names = distinct(runs().map(|(side, _)| side)).into_iter();
     names
-        .into_iter()
-        .map(|name| {
-            (
-                short.short(name),
-                runs()
-                    .filter(|run| run.labels.get(SIDE) == Some(name))
-                    .collect(),
-            )
-        })
+        .map(|name| (short.short(name), of_side(name)))
         .collect()
 }
 

@@ -74,10 +74,14 @@ fn page(result: &ResultFile) -> Value {
     let folded = !answers.is_empty() || runs.len() > MOST_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
     if runs.len() <= MOST_RUNS_IN_FULL && result.explanation.is_none() {
-        sections.extend(
-            runs.iter()
-                .map(|run| run_section(run, folded, runs.len() == 1 && !folded)),
-        );
+        for run in runs {
+            sections.push(run_section(run, folded, runs.len() == 1 && !folded));
+            let groups = run
+                .groups
+                .iter()
+                .filter(|_| !folded && run.groups.len() > 1);
+            sections.extend(groups.map(|group| run_section(group, true, false)));
+        }
     } else {
         sections.extend(runs.first().map(
             |run| context! { title => "The first run's plan", folded, listings => listings(run) },
@@ -110,6 +114,7 @@ fn title_of(runs: &[Run]) -> Text {
 fn verdicts_of(runs: &[Run]) -> Vec<Text> {
     let mut lines: Vec<Text> = runs.iter().map(describe::one_line).collect();
     if let [run] = runs {
+        lines.extend(run.groups.iter().map(describe::one_line));
         lines.extend(
             describe::run::ending(run)
                 .into_iter()
@@ -161,6 +166,11 @@ fn tiles(run: &Run) -> Value {
         ("max", latency.max),
     ];
     tiles.extend(times.map(|(name, micros)| (name, figures::latency(micros).into())));
+    let wait = run
+        .queue
+        .as_ref()
+        .map(|queue| figures::latency(queue.latency_us.p99));
+    tiles.extend(wait.map(|wait| ("queue p99", wait.into())));
     tiles.extend(
         run.ledger
             .hit_rate()

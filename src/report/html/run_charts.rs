@@ -3,7 +3,7 @@
 use super::chart::{COLOURS, Chart, colour};
 use super::scale::Scale;
 use crate::plan::units::grouped;
-use crate::report::describe::run_name;
+use crate::report::describe::{receivers, run_name};
 use crate::report::text::shorten;
 use crate::report::{figures, plain};
 use crate::results::run::Interval;
@@ -17,11 +17,28 @@ const MOST_EVENT_LABELS: usize = 4;
 
 /// A name, a class, and a value for each interval.
 type Series<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
+type Read = fn(&Interval) -> Option<f64>;
 
 pub fn of_run(run: &Run) -> Vec<Chart> {
     [
         throughput(run),
         latency(run),
+        by_group(
+            run,
+            "Each group's throughput",
+            |at| at.ops_per_second,
+            rates,
+            rate,
+        ),
+        by_group(
+            run,
+            "Each group's p99 in each second",
+            |at| at.latency_us.p99,
+            Scale::latency,
+            figures::time,
+        ),
+        depth(run),
+        wait(run),
         distribution(run),
         server_cpu(run),
     ]
@@ -36,18 +53,91 @@ fn throughput(run: &Run) -> Option<Chart> {
         let count = interval.errors as f64 + interval.lost as f64 + interval.unsent as f64;
         (run.ledger.not_ok() > 0 && interval.seconds > 0.0).then(|| count / interval.seconds)
     };
-    let series: [Series; 2] = [
+    let has_stages = run.stages.iter().any(|stage| stage.backlog.is_some());
+    let due = |interval: &Interval| {
+        let is_offered = has_stages && interval.ops_per_second.is_some();
+        interval
+            .due
+            .filter(|_| is_offered)
+            .map(|due| due as f64 / interval.seconds)
+    };
+    let series: [Series; 3] = [
+        ("offered", "quiet", &due),
         ("ok", "series0", &ok),
         ("failed, lost or unsent", "bad", &not_ok),
     ];
-    let rate = run.plan.load.own_rate();
-    let scale = |values: Vec<f64>| Scale::linear(values.into_iter().chain(rate), figures::compact);
-    let title = "Throughput, in operations a second";
-    let mut chart = over_time(run, title, &series, scale, |rate| figures::rate(Some(rate)))?;
-    if let Some(rate) = rate {
+    let asked = run.plan.load.own_rate().filter(|_| !has_stages);
+    let scale = |values: Vec<f64>| rates(values.into_iter().chain(asked).collect());
+    let mut chart = over_time(
+        run,
+        "Throughput, in operations a second",
+        &series,
+        scale,
+        rate,
+    )?;
+    if let Some(rate) = asked {
         chart.level(rate, "asked for");
     }
     Some(chart)
+}
+
+fn rates(values: Vec<f64>) -> Scale {
+    Scale::linear(values, figures::compact)
+}
+
+fn rate(rate: f64) -> String {
+    figures::rate(Some(rate))
+}
+
+/// A line for each group, if there are several and a colour for each.
+fn by_group(
+    run: &Run,
+    title: &str,
+    read: Read,
+    scale: fn(Vec<f64>) -> Scale,
+    write: fn(f64) -> String,
+) -> Option<Chart> {
+    let groups = Some(&run.groups).filter(|groups| (2..=COLOURS).contains(&groups.len()))?;
+    let line = |(index, group): (usize, &Run)| {
+        let values: Vec<_> = group.timeline.iter().map(read).collect();
+        (colour(index), move |at: &Interval| {
+            *values.get(at.start_seconds as usize)?
+        })
+    };
+    let lines: Vec<_> = groups.iter().enumerate().map(line).collect();
+    let series: Vec<Series> = (groups.iter().zip(&lines))
+        .map(|(group, (class, value))| (&*group.name, &**class, value as _))
+        .collect();
+    over_time(run, title, &series, scale, write)
+}
+
+fn depth(run: &Run) -> Option<Chart> {
+    let series: [Series; 1] = [("jobs waiting", "series1", &|at| {
+        Some(at.queue.as_ref()?.depth as f64)
+    })];
+    let scale = |values: Vec<f64>| rates(values.into_iter().chain([10.0]).collect());
+    over_time(
+        run,
+        "The queue's depth at the end of each second",
+        &series,
+        scale,
+        |jobs| grouped(jobs as u64),
+    )
+}
+
+fn wait(run: &Run) -> Option<Chart> {
+    let series: [Series; 3] = [
+        ("p50", "series0", &|at| at.queue.as_ref()?.latency_us.p50),
+        ("p99", "series1", &|at| at.queue.as_ref()?.latency_us.p99),
+        ("max", "quiet", &|at| at.queue.as_ref()?.latency_us.max),
+    ];
+    over_time(
+        run,
+        "Queue wait of the jobs consumed in each second",
+        &series,
+        Scale::latency,
+        figures::time,
+    )
 }
 
 fn latency(run: &Run) -> Option<Chart> {
@@ -176,6 +266,21 @@ fn annotate(chart: &mut Chart, run: &Run) {
         );
         chart.key("outage", "outage");
     }
+    for stage in &run.stages {
+        let end = stage.start_seconds + stage.seconds;
+        if let Some(seconds) = stage.recovery_seconds.filter(|&seconds| seconds > 0.0) {
+            chart.band(
+                "tolerance",
+                (end, end + seconds),
+                &format!("recovery in {}", figures::seconds(seconds)),
+            );
+            chart.key("tolerance", "recovering");
+        }
+        if let Some((rate, (from, to))) = stage.breakaway_rate.zip(stage.rate) {
+            let at = stage.start_seconds + stage.seconds * (rate - from) / (to - from);
+            chart.upright(at, &format!("breakaway at {}", figures::compact(rate)));
+        }
+    }
     for event in &run.events {
         let label = shorten(&plain(&event.command), 16);
         chart.upright(
@@ -197,12 +302,11 @@ fn distribution(run: &Run) -> Option<Chart> {
         &run.service_time_histogram,
         &run.service_time_us,
     ));
-    histograms.extend(
-        run.pubsub
-            .iter()
-            .map(|pubsub| ("delivery", &*pubsub.histogram, &pubsub.latency_us)),
-    );
-    if run.commands.len() > 1 && histograms.len() + run.commands.len() <= COLOURS {
+    histograms.extend(receivers::latencies(run));
+    if run.groups.len() > 1 {
+        let groups = run.groups.iter().take(COLOURS - histograms.len());
+        histograms.extend(groups.map(|group| (&*group.name, &*group.histogram, &group.latency_us)));
+    } else if run.commands.len() > 1 && histograms.len() + run.commands.len() <= COLOURS {
         histograms.extend(
             run.commands
                 .iter()

@@ -28,10 +28,15 @@ pub fn title(title: &str) -> String {
     layout::title(&Tone::Strong.of(title)) + "\n"
 }
 
-/// One line.
+/// One line, and one below it for each named group.
 pub fn quiet(run: &Run) -> String {
-    let line = describe::one_line(run);
-    paint(line.tone, line.words()) + "\n"
+    let lines = describe::lines(run)
+        .into_iter()
+        .map(|line| paint(line.tone, line.words()));
+    lines
+        .collect::<Vec<_>>()
+        .join(&format!("\n{}", layout::INDENT))
+        + "\n"
 }
 
 /// What an experiment concluded; empty for a result of plain runs.

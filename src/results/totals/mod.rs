@@ -2,7 +2,10 @@
 //!
 //! Percentiles and rates are never added. They are read afresh from the sums.
 
+mod jobs;
 mod saved;
+
+pub use jobs::Jobs;
 
 use std::collections::HashMap;
 
@@ -32,7 +35,16 @@ pub struct Row {
 pub struct Deliveries {
     pub subscribers: u32,
     pub expected: u64,
+    pub others: u64,
     pub latencies: Latencies,
+}
+
+/// The timestamps that steps read.
+#[derive(Debug, Clone, Default)]
+pub struct Timed {
+    pub latencies: Latencies,
+    /// Of the whole run, so it is not added.
+    pub undelivered: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +62,8 @@ pub struct Totals {
     pub nodes: Vec<Row>,
     pub errors: Errors,
     pub deliveries: Deliveries,
+    pub jobs: Option<Jobs>,
+    pub timed: Option<Timed>,
     pub verification: Option<Verification>,
 
     // A saved result keeps none of these.
@@ -148,6 +162,8 @@ impl Totals {
             nodes: Vec::new(),
             errors: Errors::default(),
             deliveries: Deliveries::default(),
+            jobs: None,
+            timed: None,
             verification: None,
             step_replies: Vec::new(),
             accepted: 0,
@@ -175,6 +191,10 @@ impl Totals {
         for tally in &recorder.operations {
             latencies.add(&tally.latencies);
         }
+        let (of_steps, of_subscribers) = match self.timed {
+            Some(_) => (Some(recorder.deliveries), Latencies::default()),
+            None => (None, recorder.deliveries),
+        };
         let node_row = |(node, tally)| Row::empty(node_name(node), false, false).with(tally);
         Totals {
             ledger,
@@ -202,9 +222,18 @@ impl Totals {
                 .collect(),
             errors: recorder.errors,
             deliveries: Deliveries {
-                latencies: recorder.deliveries,
+                latencies: of_subscribers,
+                others: recorder.other_deliveries,
                 ..Deliveries::default()
             },
+            jobs: self
+                .jobs
+                .as_ref()
+                .map(|_| Jobs::enqueued(recorder.accepted)),
+            timed: of_steps.map(|latencies| Timed {
+                latencies,
+                undelivered: 0,
+            }),
             verification: (recorder.verified > 0).then_some(Verification {
                 checked: recorder.verified,
                 failed: 0,
@@ -213,6 +242,23 @@ impl Totals {
             accepted: recorder.accepted,
             first_send: recorder.first_send,
             last_reply: recorder.last_reply,
+        }
+    }
+
+    /// What a queue's consumers add to a run. Their commands are not among its operations.
+    pub fn into_consumption(self) -> Totals {
+        let mut jobs = Jobs {
+            latencies: self.timed.unwrap_or_default().latencies,
+            ..Jobs::default()
+        };
+        jobs.counts.consumed = jobs.latencies.len();
+        jobs.counts.consumer_failures = self.ledger.not_ok();
+        jobs.counts.consumer_failure = self.errors.iter().next().map(|(.., sample)| sample.into());
+        Totals {
+            jobs: Some(jobs),
+            bytes_sent: self.bytes_sent,
+            bytes_received: self.bytes_received,
+            ..Totals::default()
         }
     }
 
@@ -242,7 +288,16 @@ impl Totals {
         deliveries.expected = deliveries
             .expected
             .saturating_add(other.deliveries.expected);
+        deliveries.others = deliveries.others.saturating_add(other.deliveries.others);
         deliveries.latencies.add(&other.deliveries.latencies);
+        if let Some(theirs) = &other.jobs {
+            self.jobs.get_or_insert_default().add(theirs);
+        }
+        if let Some(theirs) = &other.timed {
+            let ours = self.timed.get_or_insert_default();
+            ours.latencies.add(&theirs.latencies);
+            ours.undelivered = ours.undelivered.max(theirs.undelivered);
+        }
         if let Some(theirs) = &other.verification {
             let ours = self.verification.get_or_insert_default();
             ours.checked = ours.checked.saturating_add(theirs.checked);

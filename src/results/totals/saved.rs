@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::{Deliveries, Row, Totals};
+use super::{Deliveries, Jobs, Row, Totals};
+use crate::results::queue::Delivery;
 use crate::results::run::{
     CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult, PubSub,
 };
@@ -58,15 +59,24 @@ impl Totals {
         let Deliveries {
             subscribers,
             expected,
+            others,
             ref latencies,
         } = self.deliveries;
         run.pubsub = (subscribers > 0).then(|| PubSub {
             subscribers,
             expected,
+            others: Some(others),
             delivered: latencies.len(),
             missing: expected.saturating_sub(latencies.len()),
             latency_us: latencies.summary(),
             histogram: latencies.encode(),
+        });
+        run.queue = self.jobs.as_ref().map(Jobs::as_result);
+        run.delivery = self.timed.as_ref().map(|timed| Delivery {
+            delivered: timed.latencies.len(),
+            undelivered: timed.undelivered,
+            latency_us: timed.latencies.summary(),
+            histogram: timed.latencies.encode(),
         });
         run.verification.clone_from(&self.verification);
     }
@@ -99,6 +109,7 @@ impl Totals {
                 .iter()
                 .map(Row::of_node)
                 .collect::<Result<_, _>>()?,
+            jobs: run.queue.as_ref().map(Jobs::of_result).transpose()?,
             verification: run.verification.clone(),
             ..Totals::default()
         };
@@ -117,6 +128,7 @@ impl Totals {
             totals.deliveries = Deliveries {
                 subscribers: pubsub.subscribers,
                 expected: pubsub.expected,
+                others: pubsub.others.unwrap_or(0),
                 latencies,
             };
         }
@@ -158,6 +170,8 @@ impl Totals {
                 .map(command)
                 .collect(),
             server: None,
+            due: Some(self.ledger.due),
+            queue: self.jobs.as_ref().map(Jobs::as_interval),
         }
     }
 
@@ -173,7 +187,9 @@ impl Totals {
             ..
         } = interval;
         Ok(Totals {
+            jobs: interval.queue.as_ref().map(Jobs::of_interval).transpose()?,
             ledger: Ledger {
+                due: interval.due.unwrap_or(0),
                 ok,
                 errors,
                 lost,

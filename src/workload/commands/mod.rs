@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
 
-use crate::plan::DataType;
 use crate::plan::setting::SUBSCRIBERS;
+use crate::plan::{DataType, Span};
 use crate::protocol::{Reply, parse_number};
 
 /// A stream's entries lie at least this deep in the reply to XREAD, in RESP2 and in RESP3.
@@ -176,6 +176,23 @@ pub fn traits(name: &str, words: Words) -> Option<Traits> {
         nests_pairs,
         blocks,
     })
+}
+
+/// For a command that blocks until a key has something, how long it may.
+pub fn block_time(name: &str, words: Words) -> Option<Span> {
+    let (at, unit) = match name {
+        "wait" | "waitaof" => return None,
+        "blmpop" | "bzmpop" => (1, 1.0),
+        "xread" | "xreadgroup" => (option(words, 1, &["block"])? + 1, 1e-3),
+        _ if BLOCKING.contains(&name) => (words.len() - 1, 1.0),
+        _ => return None,
+    };
+    let read = |word| str::from_utf8(word).ok()?.parse::<f64>().ok();
+    let time = words.get(at).copied().flatten().and_then(read);
+    Some(
+        time.filter(|&time| time > 0.0)
+            .map_or(Span::FOREVER, |time| Span::from(time * unit)),
+    )
 }
 
 fn key_positions(keys: Keys, words: Words) -> Vec<usize> {

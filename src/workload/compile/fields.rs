@@ -195,15 +195,12 @@ impl<'a> Fields<'a> {
         // One tag serves the whole command, so that its keys share a slot.
         let mut tag = None;
         for (at, pieces) in step.words.iter().enumerate() {
-            let key = step
-                .traits
-                .keys
-                .iter()
-                .rfind(|&&key| key < at)
-                .map(|&key| &words[key]);
+            let key_at = step.traits.keys.iter().copied().rfind(|&key| key < at);
+            let key = key_at.map(|key| &words[key]);
+            let elements = self.elements_of(key_at.map_or(&[], |key| &step.words[key]));
             let mut word = Vec::new();
             for piece in pieces {
-                self.add(piece, key, &mut word)?;
+                self.add(piece, key, elements, &mut word)?;
             }
             let id = first_id(&word);
             for field in &mut word {
@@ -218,10 +215,33 @@ impl<'a> Fields<'a> {
         Ok(words)
     }
 
+    /// How many elements the collections have that this word names.
+    fn elements_of(&self, key: &[Piece]) -> u64 {
+        let own = key.iter().find_map(|piece| match piece {
+            Piece::Id { space, .. } => key_space(self.plan, space).ok()?.elements,
+            _ => None,
+        });
+        own.unwrap_or(self.plan.workload.elements)
+    }
+
+    /// The saved reply that decides whether a step is sent, and whether it must be present.
+    pub fn condition(
+        &self,
+        if_hit: &Option<String>,
+        if_miss: &Option<String>,
+    ) -> Result<Option<(usize, bool)>, String> {
+        match (if_hit, if_miss) {
+            (Some(_), Some(_)) => Err("a step has both if-hit and if-miss; keep one".into()),
+            (Some(name), _) | (_, Some(name)) => Ok(Some((self.slot(name)?, if_hit.is_some()))),
+            _ => Ok(None),
+        }
+    }
+
     fn add(
         &mut self,
         piece: &Piece,
         key: Option<&Vec<Field>>,
+        elements: u64,
         word: &mut Vec<Field>,
     ) -> Result<(), String> {
         let workload = &self.plan.workload;
@@ -247,7 +267,7 @@ impl<'a> Fields<'a> {
                     id: key
                         .filter(|_| matches!(workload.sizes, Sizes::ByKey(..)))
                         .and_then(|key| first_id(key)),
-                    stamped: if workload.subscribers > 0 {
+                    stamped: if workload.publishes() {
                         crate::workload::template::STAMP_BYTES
                     } else {
                         0
@@ -288,10 +308,13 @@ impl<'a> Fields<'a> {
                 word.push(Field::Text(ELEMENT_PREFIX.into()));
                 Field::Number {
                     dice: self.fresh_dice(),
-                    range: 0..workload.elements,
+                    range: 0..elements,
                     padded: true,
                 }
             }
+            Piece::Timestamp => Field::Timestamp {
+                mark: workload.mark,
+            },
             Piece::Tag => Field::Tag(None, self.dice.fork("tag", 0)),
             Piece::Reply { name, add } => Field::Saved {
                 slot: self.slot(name)?,

@@ -1,6 +1,7 @@
 //! Turns a plan's operations into a program, and refuses what could not be measured truly.
 
 pub(super) mod fields;
+mod receivers;
 mod rows;
 mod rules;
 
@@ -13,13 +14,13 @@ use super::commands::{self, Access, Lookup, Traits};
 use super::program::Check;
 use super::program::{Command, Op, Program, Save};
 use super::random::Dice;
-use super::template::{Field, Saved, TILE_BYTES, Template};
+use super::template::{Draw, Field, Saved, TILE_BYTES, Template, to_bytes};
 use super::values::Values;
 use super::wire;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::setting::SUBSCRIBERS;
-use crate::plan::{Operation, Order, Plan, Protocol, Step, Streams, names};
+use crate::plan::queue::{self, Queue};
+use crate::plan::{Span, Operation, Order, Pick, Plan, Protocol, Step, Streams, names};
 use crate::protocol::encode;
 
 /// The most that the copies of all commands' bytes may take, however large the mix.
@@ -146,12 +147,12 @@ impl Program {
             literals: Vec::new(),
             needs_tags: false,
             channels: Vec::new(),
-            mark: if workload.subscribers > 0 {
-                rand::random()
-            } else {
-                0
-            },
+            mark: workload.mark,
             unsupported: None,
+            waits_for_jobs: false,
+            longest_wait: Span::ZERO,
+            longest_pause: Span::ZERO,
+            queue_key: None,
         };
         let mut fields = Fields::new(plan, &program, dice, &operations, &parsed, &weights);
         for (index, (operation, steps)) in operations.iter().zip(&parsed).enumerate() {
@@ -162,12 +163,60 @@ impl Program {
         }
         rows::assign(&mut program, &weights);
         rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
-        program.needs_tags = rules::check_placement(plan, &program)? || plan.target.places_by_tag;
+        receivers::check_consumers(plan, &program).map_err(Error::Usage)?;
+        program.needs_tags = rules::check_placement(plan, &program)?
+            || plan.target.places_by_tag
+            || workload.queue.is_some();
+        if workload.queue.is_some() || program.waits_for_jobs {
+            program.queue_key = program.only_key();
+        }
         if workload.verify {
             program.literals = rules::verifiable_literals(plan, &mut program.commands, &parsed)
                 .map_err(Error::Usage)?;
         }
         Ok(program)
+    }
+
+    /// For the consumers of a plan's queue.
+    pub fn consumption(plan: &Plan, queue: Queue) -> Result<Program> {
+        let mut consumers = plan.clone();
+        consumers.load = plan.load.shared_by_groups();
+        consumers.workload.operations = vec![queue.consume()];
+        consumers.workload.verify = false;
+        let mut program = Program::compile(&consumers, &Hints::new())?;
+        // A server that restarts empty has lost the consumer group.
+        if let Some(set_up) = queue.set_up() {
+            let words = program.queue_command(&set_up);
+            program.commands[0].reload = vec![encode(Protocol::Resp2, &words)];
+        }
+        Ok(program)
+    }
+
+    /// The words of a command in which `JOBS` stands for the queue's key.
+    pub fn queue_command(&self, text: &str) -> Vec<Vec<u8>> {
+        let key = self.queue_key.as_deref().unwrap_or_default();
+        let word = |word: &str| match word.strip_prefix(queue::JOBS) {
+            Some(ending) => [key, ending.as_bytes()].concat(),
+            None => word.into(),
+        };
+        text.split(' ').map(word).collect()
+    }
+
+    /// The key by which every operation is routed, if that never changes.
+    fn only_key(&self) -> Option<Vec<u8>> {
+        let is_fixed = |field: &Field| match field {
+            Field::Id(id) => id.bounds().is_some_and(|ids| ids.start() == ids.end()),
+            field => matches!(field, Field::Text(_)),
+        };
+        let mut keys = self.operations.iter().map(|operation| {
+            let key = operation
+                .key
+                .as_ref()
+                .filter(|key| key.iter().all(is_fixed))?;
+            Some(to_bytes(key, &Draw::default()))
+        });
+        let first = keys.next()?;
+        keys.all(|key| key == first).then_some(first)?
     }
 
     fn add_operation(
@@ -181,19 +230,11 @@ impl Program {
         let mut saved: Vec<Saved> = Vec::new();
         // Where the open WATCH or MULTI began, and the replies saved since the last wait.
         let (mut block, mut in_transaction, mut awaited) = (None, false, Vec::new());
-        let mut follows_loop = false;
+        let mut must_wait = false;
         for parsed in steps {
             let (step, name) = (parsed.step, parsed.name.as_str());
             let save = fields.declare_save(step, steps, &mut saved)?;
-            let condition = match (&step.if_hit, &step.if_miss) {
-                (Some(_), Some(_)) => {
-                    return Err("a step has both if-hit and if-miss; keep one".into());
-                }
-                (Some(name), _) | (_, Some(name)) => {
-                    Some((fields.slot(name)?, step.if_hit.is_some()))
-                }
-                _ => None,
-            };
+            let condition = fields.condition(&step.if_hit, &step.if_miss)?;
             if condition.is_some() && self.commands.len() == first {
                 return Err(
                     "the first step is always sent; leave out its if-hit or if-miss".into(),
@@ -204,7 +245,7 @@ impl Program {
                 Field::Saved { slot, .. } => Some(*slot),
                 _ => None,
             });
-            let waits = follows_loop
+            let waits = must_wait
                 || used
                     .chain(condition.map(|(slot, _)| slot))
                     .any(|slot| awaited.contains(&slot));
@@ -212,7 +253,8 @@ impl Program {
                 awaited.clear();
             }
             awaited.extend(save.as_ref().map(|save| save.slot));
-            follows_loop = step.until.is_some();
+            let waits_for_job = receivers::wait_for_job(parsed, self.commands.len() == first)?;
+            must_wait = step.until.is_some() || step.pause.is_some() || waits_for_job.is_some();
 
             if matches!(name, "watch" | "multi") {
                 block.get_or_insert(self.commands.len());
@@ -220,8 +262,18 @@ impl Program {
             let mut command = self.frame(plan, parsed, words)?;
             command.resume_at = block.unwrap_or(self.commands.len());
             (command.waits, command.condition, command.save) = (waits, condition, save);
+            command.waits_for_job = waits_for_job;
+            self.waits_for_jobs |= waits_for_job.is_some();
+            self.longest_wait = self.longest_wait.max(waits_for_job.unwrap_or_default());
+            if let Some(pause) = &step.pause {
+                if name == "multi" || (in_transaction && !command.is_exec) {
+                    return Err("nothing runs before EXEC, so pause outside MULTI".into());
+                }
+                command.pause =
+                    Some((pause.time, fields.condition(&pause.if_hit, &pause.if_miss)?));
+            }
             if in_transaction {
-                if command.save.is_some() && !command.is_exec {
+                if (command.save.is_some() || command.times_delivery) && !command.is_exec {
                     return Err(
                         "inside MULTI the reply is only QUEUED; save the reply to EXEC instead"
                             .into(),
@@ -251,6 +303,10 @@ impl Program {
         }
         let commands = &mut self.commands[first..];
         rules::hold_transactions_together(plan, commands, in_transaction)?;
+        receivers::mark_handover(commands);
+        let pauses = commands.iter().filter_map(|command| command.pause);
+        let paused = pauses.fold(Span::ZERO, |sum, (time, _)| sum + time);
+        self.longest_pause = self.longest_pause.max(paused);
         let key = commands
             .iter()
             .find_map(|command| Some(command.words[*command.traits.keys.first()?].clone()));
@@ -270,7 +326,7 @@ impl Program {
             key,
             saved,
             retry_aborted: operation.retry_aborted,
-            is_plain: matches!(commands, [only] if !only.needs_value() && !only.is_exec),
+            is_plain: matches!(commands, [only] if !only.needs_value() && !only.is_exec && only.pause.is_none()),
         });
         Ok(())
     }
@@ -284,15 +340,10 @@ impl Program {
     ) -> Result<Command, String> {
         let (workload, mut name, mut traits) =
             (&plan.workload, parsed.name.clone(), parsed.traits.clone());
-        if workload.subscribers > 0 && name == "publish" {
-            let channel = rules::stamp_message(plan, parsed, &mut words, self.mark)?;
-            if !self.channels.contains(&channel) {
-                self.channels.push(channel);
-            }
-        } else if workload.subscribers > 0 {
-            return Err(format!(
-                "with {SUBSCRIBERS}, every command must be PUBLISH CHANNEL __data__"
-            ));
+        if workload.publishes() {
+            let channel = receivers::stamp_message(plan, parsed, &mut words)?;
+            self.channels
+                .extend(channel.filter(|channel| !self.channels.contains(channel)));
         }
         let is_memcache = plan.target.protocol == Protocol::Memcache;
         let framed = match is_memcache.then(|| wire::memcache(&name, &words)) {
@@ -341,6 +392,10 @@ impl Program {
             condition: None,
             save: None,
             reload,
+            hands_over: workload.publishes(),
+            times_delivery: parsed.step.delivery,
+            waits_for_job: None,
+            pause: None,
         })
     }
 }
@@ -373,7 +428,7 @@ impl Fields<'_> {
         let adds_to_it = |piece: &Piece| matches!(piece, Piece::Reply { name: used, add: Some(_) } if *used == name);
         Ok(Some(Save {
             slot,
-            pick: step.pick,
+            pick: step.pick.as_ref().map_or(&[][..], Pick::path).to_vec(),
             until: step.until.clone().map(String::into_bytes),
             carries_over: step.carry.is_some(),
             must_be_number: steps.iter().flat_map(Parsed::pieces).any(adds_to_it),

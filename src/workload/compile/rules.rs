@@ -4,14 +4,16 @@ use super::Parsed;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{
-    CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, SUBSCRIBERS, VALUE_SIZE, VERIFY,
+    CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, VALUE_SIZE, VERIFY,
 };
 use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
+use crate::system::clock::Instant;
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::Check;
 use crate::workload::program::{Command, Program};
 use crate::workload::random::Ticket;
+use crate::workload::template::to_bytes;
 use crate::workload::template::{Draw, Field, STAMP_BYTES};
 use crate::workload::wire::MAX_MEMCACHE_TTL;
 
@@ -29,7 +31,7 @@ const EDITS_IN_PLACE: [&str; 7] = [
 
 pub fn check_values(plan: &Plan) -> Result<(), String> {
     let workload = &plan.workload;
-    if workload.subscribers > 0 && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
+    if workload.publishes() && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
         return Err(format!(
             "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
         ));
@@ -102,28 +104,6 @@ pub fn hold_transactions_together(
     Ok(())
 }
 
-/// Puts the time of publishing in a message, and returns its channel.
-pub(super) fn stamp_message(
-    plan: &Plan,
-    step: &Parsed,
-    words: &mut [Vec<Field>],
-    mark: u32,
-) -> Result<Vec<u8>, String> {
-    match (&step.words[..], words) {
-        ([_, channel, message], [.., fields])
-            if *message == [Piece::Data] && !plan.workload.verify =>
-        {
-            fields.insert(0, Field::Stamp { mark });
-            line::literal(channel)
-                .map(<[u8]>::to_vec)
-                .ok_or_else(|| "subscribers need a fixed channel name".into())
-        }
-        _ => Err(format!(
-            "with {SUBSCRIBERS}, write PUBLISH CHANNEL __data__, and leave out {VERIFY}"
-        )),
-    }
-}
-
 /// Refuses an operation whose keys may lie on different nodes, and says whether any has several.
 pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
     let layout = &plan.target.layout;
@@ -145,6 +125,19 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
             .any(|field| matches!(field, Field::Saved { .. }))
         {
             return refuse("its first key comes from a reply, so its node is not known in time; start with a step on __key__".into());
+        }
+        let key_at = |millis| {
+            let draw = Draw {
+                start: Instant::after_zero(Span::millis(millis)),
+                ..Draw::default()
+            };
+            operation.key.as_ref().map(|key| to_bytes(key, &draw))
+        };
+        if let Some((earlier, later)) = key_at(0).zip(key_at(1)).filter(|(a, b)| a != b) {
+            if hash_tag(&earlier) != hash_tag(&later) {
+                return refuse("its key holds a timestamp, so its node is not known in time; give it a hash tag, as in {__id__}:__timestamp__".into());
+            }
+            has_several = true;
         }
         for ticket in (0..PLACEMENT_SAMPLES).map(Ticket) {
             let draw = Draw::of(ticket);

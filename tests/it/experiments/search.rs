@@ -31,6 +31,7 @@ fn find(limit: &str, bounds: Bounds, server: impl FnMut(&Plan) -> Run) -> (Searc
         labels: Default::default(),
         plan,
         sought: None,
+        raised: 0,
     };
     let file = search::run(&mut Model::new(server), &[subject], bounds).unwrap();
     let exit = search::exit(&file);
@@ -49,6 +50,7 @@ fn one_search_leads_another_only_by_more_than_their_precision() {
                 labels: [("db".into(), db.to_string())].into(),
                 plan,
                 sought: None,
+                raised: 0,
             }
         });
         let mut model = Model::new(|plan: &Plan| queue(plan, capacities[plan.target.db as usize]));

@@ -33,6 +33,7 @@ fn fewest_connections(limit: &str, low: f64, high: f64) -> (Search, Exit) {
         labels: Default::default(),
         plan: base,
         sought: Some(sought),
+        raised: 0,
     };
     let mut model =
         Model::new(|plan: &Plan| served(plan, 1e3 * f64::from(plan.load.connections), 1e3));

@@ -203,6 +203,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         expected: 6000,
         delivered: 5990,
         missing: 10,
+        others: Some(3),
         latency_us,
         histogram,
     });
@@ -231,6 +232,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         met: false,
         value: None,
         measured: text("infinite"),
+        group: None,
     }];
     run.warnings = vec![Warning::new(Code::Outage, text("A node was out."))];
     run.notes = vec![text("Connections were raised.")];

@@ -7,7 +7,7 @@ use rustls::ClientConnection;
 use super::job::{Batch, Job};
 use super::reader::ReplyReader;
 use super::window::Window;
-use crate::plan::Protocol;
+use crate::plan::{Protocol, Span};
 use crate::system::clock::Instant;
 use crate::workload::template::Saved;
 use crate::workload::{Draw, Outbox, Program};
@@ -59,6 +59,8 @@ pub struct Connection {
     pub must_greet: bool,
     /// Whether it is in its pool's list of connections with room and nothing to send.
     pub is_idle: bool,
+    /// Whether the present stage of the run does without it.
+    pub is_retired: bool,
     pub window: Window,
     pub reader: ReplyReader,
     pub tls: Option<Box<TlsSession>>,
@@ -67,6 +69,8 @@ pub struct Connection {
     jobs: VecDeque<Job>,
     /// Jobs whose next steps can now be sent.
     pub continuing: VecDeque<Job>,
+    /// Jobs in a pause, by its end and their tickets.
+    paused: BTreeMap<(Instant, u64), Job>,
     /// Replies kept from one operation for the next, by operation and slot.
     carried: BTreeMap<(usize, usize), Saved>,
 }
@@ -81,6 +85,8 @@ impl Connection {
             failures: 0,
             must_greet: false,
             is_idle: false,
+            is_retired: false,
+            paused: BTreeMap::new(),
             window: Window::default(),
             reader: ReplyReader::new(protocol),
             tls: None,
@@ -96,6 +102,7 @@ impl Connection {
         let closed = Connection {
             state: State::ClosedUntil(reopen_at),
             failures: self.failures,
+            is_retired: self.is_retired,
             carried: std::mem::take(&mut self.carried),
             ..Connection::new(self.node, self.ordinal, protocol)
         };
@@ -150,7 +157,31 @@ impl Connection {
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().chain(&self.continuing)
+        self.jobs
+            .iter()
+            .chain(&self.continuing)
+            .chain(self.paused.values())
+    }
+
+    /// Whether it is a consumer that has asked for a job and has none yet.
+    pub fn waits_for_job(&self) -> bool {
+        self.jobs().next().is_some_and(|job| job.is_waiting)
+    }
+
+    pub fn pause(&mut self, mut job: Job, time: Span, now: Instant) {
+        job.paused = job.paused + time;
+        self.paused.insert((now + time, job.ticket.0), job);
+    }
+
+    /// A job whose pause is over. Waking late is part of the pause.
+    pub fn resume(&mut self, now: Instant) -> Option<Job> {
+        let first = self
+            .paused
+            .first_entry()
+            .filter(|first| first.key().0 <= now)?;
+        let ((until, _), mut job) = first.remove_entry();
+        job.paused = job.paused + (now - until);
+        Some(job)
     }
 
     pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {

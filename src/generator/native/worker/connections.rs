@@ -39,10 +39,17 @@ impl Connections {
         0..self.all.len()
     }
 
-    pub fn add(&mut self, node: usize, count: usize) {
+    /// Opens the first `wanted` of them.
+    pub fn add(&mut self, node: usize, count: usize, wanted: usize) {
         for ordinal in 0..count {
-            self.to_open.push_back(self.all.len());
-            self.all.push(Connection::new(node, ordinal, self.protocol));
+            let mut connection = Connection::new(node, ordinal, self.protocol);
+            if ordinal < wanted {
+                self.to_open.push_back(self.all.len());
+            } else {
+                connection.state = State::ClosedUntil(Instant::ZERO);
+                connection.is_retired = true;
+            }
+            self.all.push(connection);
             self.awaits_fill.push(false);
         }
     }
@@ -137,7 +144,7 @@ mod tests {
     #[test]
     fn only_so_many_open_at_once() {
         let mut connections = Connections::new(Protocol::Resp2);
-        connections.add(0, 100);
+        connections.add(0, 100, 100);
         assert_eq!(
             std::iter::from_fn(|| connections.next_to_open(NOW)).count(),
             MAX_OPENING
@@ -153,7 +160,7 @@ mod tests {
     #[test]
     fn a_write_is_asked_for_once_and_not_after_a_close() {
         let mut connections = Connections::new(Protocol::Resp2);
-        connections.add(0, 2);
+        connections.add(0, 2, 2);
         for id in [0, 1, 0, 1] {
             connections.want_write(id);
         }

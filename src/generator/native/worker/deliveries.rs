@@ -3,8 +3,10 @@
 use crate::generator::Pauses;
 use crate::plan::Span;
 use crate::protocol::Value;
+use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::workload::template::read_stamp;
+use crate::workload::timestamp::Timestamp;
 
 /// With publishing over, messages that have not come after this much quiet are missing.
 const PATIENCE: Span = Span::SECOND;
@@ -15,27 +17,59 @@ pub struct Deliveries {
     quiet_since: Instant,
 }
 
-/// The body of a published message; `None` for any other reply.
-pub fn message(value: &Value) -> Option<&[u8]> {
-    match value.items() {
-        [Value::Bulk(kind), _, Value::Bulk(message)] if kind == b"message" => Some(message),
-        _ => None,
+/// What a server tells a subscriber unasked.
+pub enum News<'a> {
+    Message(&'a [u8]),
+    /// Keys that have changed. There are none if the server was flushed.
+    Invalidation(&'a [Value]),
+    /// A sharded channel has gone to another node.
+    Moved,
+}
+
+impl News<'_> {
+    /// `None` for a reply.
+    pub fn of(value: &Value) -> Option<News<'_>> {
+        let (kind, rest) = value.items().split_first()?;
+        match (kind.bytes()?, rest) {
+            (b"message" | b"smessage" | b"pmessage", [.., Value::Bulk(body)]) => {
+                Some(News::Message(body))
+            }
+            (b"invalidate", [keys]) => Some(News::Invalidation(keys.items())),
+            (b"sunsubscribe", _) => Some(News::Moved),
+            _ => None,
+        }
     }
 }
 
 impl Deliveries {
-    /// How long the message took, unless it is from another publisher or another pass.
+    /// Times what bears this mark and belongs to this pass, and counts the rest.
     pub fn take(
         &mut self,
-        message: &[u8],
+        news: &News,
         mark: u32,
         is_warmup: bool,
         now: Instant,
-    ) -> Option<Span> {
-        let start = read_stamp(message, mark, is_warmup)?;
-        self.count += 1;
-        self.quiet_since = now;
-        Some(now - start)
+        recorder: &mut Recorder,
+    ) {
+        let mut record = |start: Option<Instant>| match start {
+            Some(start) => {
+                self.count += 1;
+                self.quiet_since = now;
+                recorder.deliveries.record(now - start, 1);
+            }
+            None => recorder.other_deliveries += 1,
+        };
+        match news {
+            News::Message(body) => record(read_stamp(body, mark, is_warmup)),
+            News::Invalidation(keys) => {
+                for key in keys.iter().filter_map(Value::bytes) {
+                    let own = Timestamp::find(key, mark)
+                        .filter(|stamp| stamp.ticket.is_warmup() == is_warmup);
+                    record(own.map(|stamp| stamp.due));
+                }
+            }
+            News::Moved => {}
+        }
     }
 
     /// Restarts the wait for missing messages, which should count only from the end of publishing.
@@ -59,13 +93,21 @@ mod tests {
 
     #[test]
     fn only_this_passes_own_messages_count() {
-        let mut deliveries = Deliveries::default();
-        assert_eq!(deliveries.take(STAMPED, 8, false, at(3)), None);
-        assert_eq!(deliveries.take(STAMPED, 7, true, at(3)), None);
+        let (mut deliveries, mut recorder) = (Deliveries::default(), Recorder::default());
+        for (mark, is_warmup) in [(8, false), (7, true), (7, false)] {
+            deliveries.take(
+                &News::Message(STAMPED),
+                mark,
+                is_warmup,
+                at(3),
+                &mut recorder,
+            );
+        }
         assert_eq!(
-            deliveries.take(STAMPED, 7, false, at(3)),
-            Some(Span::millis(2))
+            (recorder.deliveries.len(), recorder.other_deliveries),
+            (1, 2)
         );
+        assert_eq!(recorder.deliveries.percentile(100.0), Some(Span::millis(2)));
         assert!(deliveries.are_over(Some(1), &Pauses::new(Span::SECOND), at(3)));
     }
 

@@ -2,7 +2,7 @@
 
 use super::connection::{Awaited, Connection};
 use crate::generator::GroupContext;
-use crate::plan::{Schedule, Source};
+use crate::plan::{Listen, Schedule, Source};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
 use crate::target::handshake::handshake;
@@ -27,9 +27,8 @@ pub fn greet(
             let without_hello = handshake(target, true)
                 .into_iter()
                 .filter(|words| words[0] != b"HELLO");
-            let subscribe = |channel: &Vec<u8>| vec![b"SUBSCRIBE".to_vec(), channel.clone()];
             without_hello
-                .chain(context.program.channels.iter().map(subscribe))
+                .chain(subscriptions(context, connection.node))
                 .collect()
         }
         (_, Schedule::Idle) => Vec::new(),
@@ -50,4 +49,28 @@ pub fn greet(
         );
     }
     connection.must_greet = false;
+}
+
+fn subscriptions(context: &GroupContext, node: usize) -> Vec<Vec<Vec<u8>>> {
+    let workload = &context.plan.workload;
+    let command = |words: &str, last: &[u8]| {
+        let words = words.split(' ').map(str::as_bytes).chain([last]);
+        words.map(<[u8]>::to_vec).collect()
+    };
+    let name = match workload.listen {
+        Some(Listen::Invalidations) => {
+            let prefix = workload.keys.prefix.as_bytes();
+            return vec![
+                command("HELLO", b"3"),
+                command("CLIENT TRACKING ON BCAST PREFIX", prefix),
+            ];
+        }
+        Some(Listen::Sharded) => "SSUBSCRIBE",
+        _ => "SUBSCRIBE",
+    };
+    let channels = context.channels_at(node, &context.topology());
+    let patterns = workload.patterns.iter();
+    (channels.into_iter().map(|channel| command(name, channel)))
+        .chain(patterns.map(|pattern| command("PSUBSCRIBE", pattern.as_bytes())))
+        .collect()
 }

@@ -28,6 +28,8 @@ pub struct OpenOutage {
 #[derive(Debug, Default)]
 pub struct NodeHealth {
     node: usize,
+    /// How long the workload itself may leave an operation without a reply, by blocking or pausing.
+    planned_silence: Span,
     unanswered: u64,
     /// The time of the latest reply, or of the first send since nothing was in flight.
     heard_at: Instant,
@@ -44,6 +46,13 @@ impl NodeHealth {
         }
     }
 
+    pub fn allowing(self, planned_silence: Span) -> NodeHealth {
+        NodeHealth {
+            planned_silence,
+            ..self
+        }
+    }
+
     pub fn unanswered(&self) -> u64 {
         self.unanswered
     }
@@ -54,7 +63,7 @@ impl NodeHealth {
 
     #[inline]
     pub fn is_silent(&self, now: Instant) -> bool {
-        self.unanswered > 0 && now > self.heard_at + SILENCE
+        self.unanswered > 0 && now - self.heard_at - self.planned_silence > SILENCE
     }
 
     /// The time of the latest reply, not counting LOADING and other errors that mean "not ready".

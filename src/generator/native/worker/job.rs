@@ -1,6 +1,7 @@
 //! An operation that needs state of its own: a sequence, or one that is sent again.
 
 use super::reader::Received;
+use crate::plan::Span;
 use crate::protocol::{Kind, Value, parse_number, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
@@ -22,6 +23,11 @@ pub struct Job {
     pub is_asking: bool,
     pub must_reload: bool,
     pub was_aborted: bool,
+    /// For a consumer, until it has a job. Only then does it count as an operation.
+    pub is_waiting: bool,
+    /// A pause that is yet to be taken, and the time of those taken, which is no part of its latency.
+    pub pause: Option<Span>,
+    pub paused: Span,
     pub hits: u64,
     pub misses: u64,
     pub error: Option<StepError>,
@@ -58,6 +64,7 @@ impl Job {
             sent,
             next_step: operation.steps.start,
             saved: operation.saved.clone(),
+            is_waiting: program.waits_for_jobs,
             ..Job::default()
         }
     }
@@ -80,9 +87,17 @@ impl Job {
     }
 
     pub fn wants(&self, command: &Command) -> bool {
-        command
-            .condition
-            .is_none_or(|(slot, present)| self.saved[slot].is_some() == present)
+        self.meets(command.condition)
+    }
+
+    pub fn meets(&self, condition: Option<(usize, bool)>) -> bool {
+        condition.is_none_or(|(slot, present)| self.saved[slot].is_some() == present)
+    }
+
+    /// Leaves the time before `at` out of its latency, as a consumer had nothing to do in it.
+    pub fn begin_at(&mut self, at: Instant) {
+        self.sent = self.sent.max(at);
+        self.start = self.sent;
     }
 
     pub fn skip_unwanted_steps(&mut self, program: &Program) {
@@ -128,10 +143,7 @@ impl Job {
     }
 
     pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: &Value) {
-        let saved = match save.pick {
-            Some(element) => pick(value, element, traits).and_then(saved_form),
-            None => saved_form(value),
-        };
+        let saved = pick(value, &save.pick, traits).and_then(saved_form);
         if let Some(text) = saved
             .as_ref()
             .filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
@@ -169,16 +181,27 @@ impl Job {
     }
 }
 
-/// An element of a reply, counted as in RESP2.
-fn pick<'a>(value: &'a Value, element: usize, traits: &Traits) -> Option<&'a Value> {
+/// The element at the end of a path into a reply, counted as in RESP2.
+fn pick<'a>(value: &'a Value, path: &[usize], traits: &Traits) -> Option<&'a Value> {
     let items = value.items();
     let is_nested = matches!(items.first(), Some(Value::Array(_)));
-    match traits.lookup {
+    let (first, rest) = match *path {
+        [] => return Some(value),
         // RESP3 maps each stream to its entries, where RESP2 has a pair of them.
-        Lookup::Entries if !is_nested => items.get(element.checked_mul(2)?),
-        _ if traits.nests_pairs && is_nested => items.get(element / 2)?.items().get(element % 2),
-        _ => items.get(element),
-    }
+        [stream, ..] if traits.lookup == Lookup::Entries && !is_nested => {
+            let pair = items.chunks(2).nth(stream)?;
+            (
+                pair.get(*path.get(1).unwrap_or(&0))?,
+                path.get(2..).unwrap_or_default(),
+            )
+        }
+        [at, ..] if traits.nests_pairs && is_nested => {
+            (items.get(at / 2)?.items().get(at % 2)?, &path[1..])
+        }
+        [at, ..] => (items.get(at)?, &path[1..]),
+    };
+    rest.iter()
+        .try_fold(first, |value, &at| value.items().get(at))
 }
 
 fn saved_form(value: &Value) -> Saved {

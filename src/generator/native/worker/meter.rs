@@ -2,14 +2,19 @@
 
 use std::collections::VecDeque;
 
+use roaring::RoaringTreemap;
+
 use super::connection::Connection;
 use super::job::Batch;
 use super::job::Job;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::{Layout, ReadFrom, Span};
 use crate::results::ErrorKind;
+use crate::results::course::Grid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
+use crate::workload::Ticket;
+use crate::workload::timestamp::Timestamp;
 
 pub struct Meter {
     pub recorder: Recorder,
@@ -18,7 +23,13 @@ pub struct Meter {
     /// False when there can only ever be one node, whose figures are the run's.
     counts_by_node: bool,
     is_paced: bool,
+    /// Set if operations are also counted by when they fell due.
+    grid: Option<Grid>,
+    /// For a queue, the tickets of the jobs that it enqueued or consumed.
+    pub jobs: Option<RoaringTreemap>,
     unfinished: u64,
+    /// Of the unfinished, the consumers that have no job yet.
+    waiting: u64,
     latest_service_time: Option<Span>,
     start: Instant,
     next_slice: Instant,
@@ -38,7 +49,10 @@ impl Meter {
             counts_by_node: target.layout != Layout::Single
                 || target.read_from != ReadFrom::Primary,
             is_paced: context.group.schedule.is_paced(),
+            grid: context.keeps_course().then(|| context.run.grid.clone()),
+            jobs: context.plan.workload.queue.map(|_| RoaringTreemap::new()),
             unfinished: 0,
+            waiting: 0,
             latest_service_time: None,
             start: Instant::ZERO,
             next_slice: Instant::NEVER,
@@ -52,6 +66,11 @@ impl Meter {
         self.unfinished
     }
 
+    /// The same without consumers that wait for a job, which may go on doing so.
+    pub fn in_hand(&self) -> u64 {
+        self.unfinished - self.waiting
+    }
+
     /// The service time of the latest success, if there was one.
     pub fn latest_service_time(&self) -> Option<Span> {
         self.latest_service_time
@@ -63,15 +82,69 @@ impl Meter {
     }
 
     #[inline]
-    pub fn started(&mut self, count: u64, now: Instant) {
+    pub fn started(&mut self, count: u64, due: Instant, now: Instant) {
         self.unfinished += count;
-        self.recorder.due += count;
+        self.fell_due(count, due);
         self.recorder.first_send.get_or_insert(now);
     }
 
-    pub fn unsent(&mut self, count: u64) {
+    #[inline]
+    fn fell_due(&mut self, count: u64, due: Instant) {
         self.recorder.due += count;
-        self.recorder.unsent += count;
+        if let Some(grid) = &self.grid {
+            self.recorder.course.fell_due(grid, due - self.start, count);
+        }
+    }
+
+    /// For failures, whose time is taken to be that of the latest reply.
+    fn ended(&mut self, count: u64) {
+        self.unfinished -= count;
+        if let Some(grid) = &self.grid {
+            let time = self.recorder.last_reply.unwrap_or(self.next_slice - SLICE);
+            self.recorder.course.ended(grid, time - self.start, count);
+        }
+    }
+
+    /// `is_skipped` if it was dropped during the run, and so adds to no backlog.
+    pub fn unsent(&mut self, due: Instant, is_skipped: bool) {
+        self.fell_due(1, due);
+        self.recorder.unsent += 1;
+        if let Some(grid) = self.grid.as_ref().filter(|_| is_skipped) {
+            self.recorder.course.ended(grid, due - self.start, 1);
+        }
+    }
+
+    /// Consumers that ask for a job. Nothing is due until they have one.
+    pub fn started_waiting(&mut self, count: u64) {
+        self.unfinished += count;
+        self.waiting += count;
+    }
+
+    pub fn stopped_waiting(&mut self) {
+        self.unfinished -= 1;
+        self.waiting -= 1;
+    }
+
+    /// A consumer's wait has ended in a job, or in a failure.
+    pub fn count_as_operation(&mut self, job: &Job) {
+        self.stopped_waiting();
+        self.started(1, job.start, job.sent);
+    }
+
+    /// Counts messages or timestamps with consecutive tickets that a server took.
+    #[inline]
+    pub fn handed_over(&mut self, first: Ticket, count: u64) {
+        self.recorder.accepted += count;
+        if let Some(jobs) = &mut self.jobs {
+            jobs.insert_range(first.0..first.0 + count);
+        }
+    }
+
+    pub fn delivered(&mut self, stamp: Timestamp, now: Instant) {
+        self.recorder.deliveries.record(now - stamp.due, 1);
+        if let Some(jobs) = &mut self.jobs {
+            jobs.insert(stamp.ticket.0);
+        }
     }
 
     #[inline]
@@ -97,6 +170,10 @@ impl Meter {
         if self.is_paced {
             self.recorder.service_times.record(now - sent, batch.count);
         }
+        if let Some(grid) = &self.grid {
+            let course = &mut self.recorder.course;
+            course.succeeded(grid, batch.start - self.start, latency, batch.count);
+        }
         self.unfinished -= batch.count;
         self.latest_service_time = Some(now - sent);
     }
@@ -107,12 +184,15 @@ impl Meter {
             self.recorder.node(node).errors += 1;
         }
         self.recorder.errors.note(kind, text, 1);
-        self.unfinished -= 1;
+        self.ended(1);
     }
 
     /// A job that does not succeed has still read. Without its reads, a cache that fails to store
     /// what it missed would seem to hit every time.
-    pub fn count_reads(&mut self, job: &Job) {
+    pub fn count_unsuccessful(&mut self, job: &Job) {
+        if job.is_waiting {
+            self.count_as_operation(job);
+        }
         let tally = self.tally(job.operation);
         tally.hits += job.hits;
         tally.misses += job.misses;
@@ -120,7 +200,10 @@ impl Meter {
 
     /// A retry that is given up was answered and not applied, so it is an error rather than lost.
     pub fn abandoned(&mut self, job: &Job) {
-        self.count_reads(job);
+        if job.is_waiting {
+            return self.stopped_waiting();
+        }
+        self.count_unsuccessful(job);
         self.failed(
             None,
             job.operation,
@@ -136,14 +219,16 @@ impl Meter {
             self.tally(operation).lost += count;
             lost += count;
         }
-        connection.jobs().for_each(|job| self.count_reads(job));
+        connection
+            .jobs()
+            .for_each(|job| self.count_unsuccessful(job));
         if lost > 0 {
             self.recorder.errors.note(kind, cause.as_bytes(), lost);
             if self.counts_by_node {
                 self.recorder.node(connection.node).lost += lost;
             }
         }
-        self.unfinished -= lost;
+        self.ended(lost);
         lost
     }
 
@@ -196,7 +281,7 @@ mod tests {
     fn an_operation_is_due_in_the_slice_of_its_send_and_succeeds_in_that_of_its_reply() {
         let mut meter = Meter::new(&context(&plan("PING", paced(1.0, 1))));
         meter.begin_pass(at(1000));
-        meter.started(2, at(1100));
+        meter.started(2, at(1100), at(1100));
         meter.cut_slice_if_due(at(1800));
         let batch = Batch {
             operation: 0,

@@ -8,11 +8,13 @@ mod connections;
 mod deliveries;
 mod greeting;
 mod health;
+mod intake;
 mod job;
 mod meter;
 mod pools;
 mod reader;
 mod retries;
+mod roster;
 mod router;
 mod scheduler;
 mod stage;
@@ -29,14 +31,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::generator::load_threads::Turn;
 use connection::{Awaited, Connection, State, TlsSession};
 use connections::Connections;
-use deliveries::Deliveries;
+use deliveries::{Deliveries, News};
 use health::Symptom;
+use intake::Intake;
 use job::Batch;
 use job::{Job, Next, StepError};
 use meter::Meter;
 use pools::{Drawn, MIN_QUEUE, Pools};
 use reader::{Decode, Received};
 use retries::{Retries, Retry};
+use roster::Roster;
 use router::Router;
 use scheduler::{Scheduler, Tickets};
 use stage::{PassState, Stage};
@@ -54,6 +58,7 @@ use crate::target::handshake::Refusal;
 use crate::target::tls;
 use crate::target::topology::Endpoint;
 use crate::workload::commands::Lookup;
+use crate::workload::timestamp::Timestamp;
 use crate::workload::verify::Verifier;
 use crate::workload::{Outbox, Ticket};
 
@@ -95,19 +100,28 @@ pub struct Worker {
     meter: Meter,
     verifier: Verifier,
     deliveries: Deliveries,
+    intake: Intake,
+    roster: Roster,
     /// Space to decrypt into.
     plaintext: Vec<u8>,
 }
 
 impl Worker {
     pub fn new(context: Arc<GroupContext>, assignment: Assignment, now: Instant) -> Worker {
-        let load = &context.group.load;
+        let (load, program) = (&context.group.load, &context.program);
+        let planned_silence = program.longest_wait + program.longest_pause;
         let mut worker = Worker {
+            intake: Intake::default(),
+            roster: Roster::new(load),
             state: PassState::default(),
             turn: TurnState::default(),
             scheduler: Scheduler::default(),
             router: Router::new(&context),
-            pools: Pools::new(load.pipeline as usize, context.group.schedule.is_paced()),
+            pools: Pools::new(
+                load.pipeline as usize,
+                context.group.schedule.is_paced(),
+                planned_silence,
+            ),
             connections: Connections::new(context.plan.target.protocol),
             retries: Retries::default(),
             timers: Timers::new(load.timeout, now),
@@ -141,7 +155,9 @@ impl Worker {
         self.timers.begin_pass(pass.start);
         self.meter.begin_pass(pass.start);
         self.deliveries = Deliveries::default();
-        if self.context.run.is_stopped() {
+        self.intake = Intake::default();
+        self.roster.begin_pass(&pass);
+        if self.context.is_stopped() {
             self.cut_short(pass.start);
         }
         for id in self.connections.ids() {
@@ -157,7 +173,7 @@ impl Worker {
         self.turn = TurnState::new(began, turn);
         self.timers.skip_to(began);
         if turn.ends_pass && self.state.stage == Stage::Sending {
-            self.state.stage = self.stop_sending(now + self.timeout(), now);
+            self.state.stage = self.stop_sending(now + self.drain_time(), now);
         }
     }
 
@@ -165,6 +181,7 @@ impl Worker {
         let sent = self
             .connections
             .ids()
+            .filter(|&id| !self.connections[id].waits_for_job())
             .filter_map(|id| self.connections[id].waiting_since());
         let latency = match self.meter.latest_service_time() {
             None if self.context.has_had_reply() => Some(Span::ZERO),
@@ -180,7 +197,7 @@ impl Worker {
             self.context.group.load.reconnect_every.is_some() && self.connections.are_any_opening()
         };
         self.turn.is_over()
-            && self.meter.unfinished() == 0
+            && self.meter.in_hand() == 0
             && !is_reconnecting()
             && matches!(self.state.stage, Stage::Sending | Stage::Listening)
     }
@@ -212,7 +229,14 @@ impl Worker {
                 .map(|pool| pool.health.served_at())
                 .collect(),
             verifier: std::mem::take(&mut self.verifier),
-            ended_at: self.state.ended_at,
+            jobs: self
+                .meter
+                .jobs
+                .as_mut()
+                .map(std::mem::take)
+                .unwrap_or_default(),
+            ended_at: self.state.ended_at.min(self.state.pass.expires_at()),
+            stopped_at: self.state.ended_at,
             longest_pause: self.timers.pauses().longest(),
         }
     }
@@ -252,6 +276,7 @@ impl Worker {
         timers
             .min(self.stage_deadline())
             .min(self.turn.deadline())
+            .min(self.roster.next_review())
             .min(next_arrival)
     }
 
@@ -266,6 +291,14 @@ impl Worker {
         self.meter.cut_slice_if_due(now);
         if now >= self.turn.deadline() {
             self.review_turn(now);
+        }
+        while let Some(id) = self.timers.take_resumption(now) {
+            if let Some(job) = self.connections[id].resume(now) {
+                self.advance_job(id, job, now);
+            }
+        }
+        if now >= self.roster.next_review() {
+            self.follow_roster(now);
         }
         if self.timers.take_tick(now) {
             self.tick(now);
@@ -526,7 +559,7 @@ impl Worker {
             if self.pools.enqueue(to, drawn, now) {
                 self.connect_pool(to);
             } else {
-                self.meter.unsent(1);
+                self.meter.unsent(due.unwrap_or(now), true);
             }
         }
         let pool = &self.pools[node];
@@ -568,7 +601,10 @@ impl Worker {
     ) {
         let Tickets { first, count, due } = tickets;
         self.occupy(id, count, now);
-        self.meter.started(count, now);
+        match self.context.program.waits_for_jobs {
+            true => self.meter.started_waiting(count),
+            false => self.meter.started(count, due.unwrap_or(now), now),
+        }
         if let Some(due) = due {
             let lag = now - due.max(self.connections[id].window.has_room_since());
             self.meter.recorder.send_lags.record(lag, count);
@@ -670,21 +706,26 @@ impl Worker {
         };
         let error = (received.reply.kind == Kind::Error).then(|| connection.reader.error());
         let refusal = error.and_then(|error| match awaited {
+            // A sharded channel has moved since the topology was read.
+            Some(Awaited::Greeting) if error.starts_with(b"MOVED ") && is_subscriber => {
+                Some(Refusal::NotReady)
+            }
             Some(Awaited::Greeting) => Some(Refusal::of_handshake(error, Refusal::Greeting)),
             None | Some(Awaited::Ignored) => Refusal::of(error),
             _ => None,
         });
         let serves = !error.is_some_and(|error| ErrorKind::of_reply(error).is_transient());
 
-        if let Some(message) = deliveries::message(&received.value).filter(|_| is_subscriber) {
-            if let Some(latency) =
-                self.deliveries
-                    .take(message, program.mark, self.state.pass.is_warmup, now)
-            {
-                self.meter.recorder.deliveries.record(latency, 1);
+        if let Some(news) = News::of(&received.value).filter(|_| is_subscriber) {
+            if matches!(news, News::Moved) {
+                self.context.servers.doubt_topology(None);
             }
+            let (is_warmup, recorder) = (self.state.pass.is_warmup, &mut self.meter.recorder);
+            self.deliveries
+                .take(&news, program.mark, is_warmup, now, recorder);
             return Ok(used);
         }
+        let is_empty = !received.reply.holds_value() && !received.reply.holds_error;
         match awaited {
             _ if received.reply.kind == Kind::Push => {}
             _ if let Some(refusal) = refusal => self.take_refusal(id, refusal, now),
@@ -713,6 +754,9 @@ impl Worker {
                 self.meter.tally(batch.operation).bytes_received += received.length;
                 self.note_replies(id, step, 1, serves, now);
                 self.advance_job(id, job, now);
+            }
+            Some(Awaited::Step { .. }) if is_empty && connection.waits_for_job() => {
+                self.wait_again(id, now)
             }
             Some(Awaited::Step { command, is_last }) => {
                 connection.pop_flight();
@@ -755,8 +799,10 @@ impl Worker {
         let (node, (batch, sent)) = (connection.node, connection.pop_batch(replies));
         let step = program.operations[batch.operation].steps.start;
         let found = found(program.commands[step].traits.lookup);
+        if program.commands[step].hands_over {
+            self.meter.handed_over(batch.ticket, replies);
+        }
         self.note_replies(id, step, replies, true, now);
-        self.meter.recorder.accepted += replies;
         self.meter.tally(batch.operation).bytes_received += bytes;
         self.meter.succeeded(node, batch, found, sent, now);
         self.release(id, replies, now);
@@ -770,9 +816,32 @@ impl Worker {
             return;
         };
         self.meter.tally(job.operation).bytes_received += received.length;
-        self.meter.recorder.accepted += u64::from(!received.reply.holds_error);
+        if command.hands_over && !received.reply.holds_error {
+            self.meter.handed_over(job.ticket, 1);
+        }
         if !job.take_reply(program, step, received, reader.error()) {
+            if job.is_waiting {
+                job.begin_at(now);
+            }
             return;
+        }
+        if command.times_delivery {
+            let (pass, was_waiting) = (&self.state.pass, std::mem::take(&mut job.is_waiting));
+            Timestamp::find_all(&received.value, program.mark, &mut |stamp| {
+                if was_waiting {
+                    job.begin_at(stamp.due);
+                }
+                if stamp.ticket.is_warmup() == pass.is_warmup {
+                    self.meter.delivered(stamp, now);
+                    self.context
+                        .handover(pass)
+                        .taken
+                        .fetch_add(was_waiting.into(), Relaxed);
+                }
+            });
+            if was_waiting {
+                self.meter.count_as_operation(job);
+            }
         }
         if command.check.is_some() && received.reply.holds_value() {
             self.meter.recorder.verified += 1;
@@ -789,19 +858,50 @@ impl Worker {
         }
         if let Some(save) = &command.save {
             job.save(save, &command.traits, step, &received.value);
-            if save.carries_over {
-                connection.carry_over(save.slot);
-            }
         }
+        job.pause = command
+            .pause
+            .filter(|&(_, condition)| job.meets(condition))
+            .map(|(time, _)| time);
+        if let Some(save) = command.save.as_ref().filter(|save| save.carries_over) {
+            connection.carry_over(save.slot);
+        }
+    }
+
+    /// A consumer's wait has run out on an empty queue, which is no operation.
+    fn wait_again(&mut self, id: usize, now: Instant) {
+        let connection = &mut self.connections[id];
+        connection.pop_flight();
+        let Some(job) = connection.pop_job() else {
+            return;
+        };
+        if self.state.stage == Stage::Sending && !connection.window.is_shut() {
+            let batch = Batch {
+                start: now,
+                ..job.as_batch()
+            };
+            let again = connection.new_job(&self.context.program, batch, now);
+            connection.continuing.push_back(again);
+            self.connections.want_write(id);
+        } else {
+            self.meter.stopped_waiting();
+            self.release(id, 1, now);
+        }
+        self.note_life(id, true, now);
     }
 
     /// `serves` is false for an error that says that the node is not ready.
     #[inline]
     fn note_replies(&mut self, id: usize, step: usize, count: u64, serves: bool, now: Instant) {
-        let node = self.connections[id].node;
-        self.connections[id].failures = 0;
         self.meter.recorder.step_replies[step] += count;
         self.meter.recorder.last_reply = Some(now);
+        self.note_life(id, serves, now);
+    }
+
+    #[inline]
+    fn note_life(&mut self, id: usize, serves: bool, now: Instant) {
+        let node = self.connections[id].node;
+        self.connections[id].failures = 0;
         self.watchdog.replied();
         self.context.note_reply();
         if self.pools[node].health.is_silent(now) {
@@ -812,6 +912,10 @@ impl Worker {
 
     fn advance_job(&mut self, id: usize, mut job: Job, now: Instant) {
         let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        if let Some(time) = job.pause.take().filter(|_| job.error.is_none()) {
+            connection.pause(job, time, now);
+            return self.timers.resume_at(now + time, id);
+        }
         let (node, was_aborted) = (connection.node, job.was_aborted);
         match job.next(program) {
             Next::Continue => {
@@ -819,11 +923,13 @@ impl Worker {
                 return self.connections.want_write(id);
             }
             Next::Succeed => {
+                let (found, end) = ((job.hits, job.misses), now - job.paused);
                 self.meter
-                    .succeeded(node, job.as_batch(), (job.hits, job.misses), job.sent, now)
+                    .succeeded(node, job.as_batch(), found, job.sent, end)
             }
             Next::StartOver => {
                 let mut again = connection.new_job(program, job.as_batch(), job.sent);
+                (again.paused, again.is_waiting) = (job.paused, false);
                 again.retried_for =
                     b"ABORTED the transaction was still being aborted when the run ended".into();
                 self.retry(again, Some(node));
@@ -864,7 +970,7 @@ impl Worker {
                 None => self.timers.set_alarm(self.retries.latest_due()),
             };
         }
-        self.meter.count_reads(&job);
+        self.meter.count_unsuccessful(&job);
         self.meter
             .failed(Some(node), job.operation, &error.kind, &error.text);
         let from = &self.router.node(node).address;
@@ -904,7 +1010,43 @@ impl Worker {
     fn connect_pool(&mut self, node: usize) {
         if self.pools[node].size == 0 {
             self.pools[node].size = self.assignment.connections_to(node);
-            self.connections.add(node, self.pools[node].size);
+            self.connections
+                .add(node, self.pools[node].size, self.wanted_at(node));
+        }
+    }
+
+    fn wanted_at(&self, node: usize) -> usize {
+        let level = self.roster.level();
+        level.map_or(usize::MAX, |level| self.assignment.open_to(node, level))
+    }
+
+    /// Opens and closes connections as the stage asks.
+    fn follow_roster(&mut self, now: Instant) {
+        if !self
+            .roster
+            .review(&self.context.group.load, &self.state.pass, now)
+        {
+            return;
+        }
+        for id in self.connections.ids() {
+            let is_retired =
+                self.connections[id].ordinal >= self.wanted_at(self.connections[id].node);
+            self.connections[id].is_retired = is_retired;
+            if is_retired && self.connections[id].state == State::Ready {
+                self.close_when_answered(id, now);
+            }
+        }
+        self.timers.set_alarm(now);
+    }
+
+    fn close_when_answered(&mut self, id: usize, now: Instant) {
+        let connection = &mut self.connections[id];
+        if connection.window.in_flight() == 0 {
+            self.close(id, now);
+        } else {
+            connection.window.shut();
+            connection.is_idle = false;
+            self.pools[connection.node].remove_idle(id);
         }
     }
 
@@ -912,6 +1054,9 @@ impl Worker {
     fn become_ready_if_greeted(&mut self, id: usize, now: Instant) {
         if !self.connections[id].has_been_greeted() {
             return;
+        }
+        if self.connections[id].is_retired {
+            return drop(self.close(id, now));
         }
         let (group, pool) = (
             &self.context.group,
@@ -924,10 +1069,10 @@ impl Worker {
         self.connections.want_write(id);
         self.watchdog.connected();
         pool.ready += 1;
-        match group.schedule {
-            // Idle connections get no replies, so connecting ends the outage.
-            Schedule::Idle => pool.health.end_outage(now),
-            _ => pool.health.observe(Symptom::Reconnected(now)),
+        // Idle connections and consumers may get no replies, so connecting ends the outage.
+        match group.schedule == Schedule::Idle || self.context.program.waits_for_jobs {
+            true => pool.health.end_outage(now),
+            false => pool.health.observe(Symptom::Reconnected(now)),
         }
     }
 
@@ -954,28 +1099,28 @@ impl Worker {
         let may_be_back = pool.health.has(Symptom::Disconnected)
             || (pool.health.has(Symptom::RefusesConnections) && self.is_busy());
         self.state.ending.is_none()
+            && !connection.is_retired
             && (takes_load || pool.has_work() || may_be_back || group.source.subscribes())
     }
 
     fn follow_topology(&mut self, now: Instant) {
         let earlier = std::mem::replace(&mut self.router, Router::new(&self.context));
         for id in self.connections.ids() {
-            let connection = &mut self.connections[id];
-            let node = connection.node;
-            if !connection.is_open()
-                || earlier.node(node).endpoint == self.router.node(node).endpoint
-            {
-                continue;
+            let node = self.connections[id].node;
+            // The node's name resolves to a new address, or it has other channels now.
+            let has_changed = earlier.node(node).endpoint != self.router.node(node).endpoint
+                || self.context.listens_everywhere()
+                    && self.context.channels_at(node, earlier.topology())
+                        != self.context.channels_at(node, self.router.topology());
+            if has_changed && self.connections[id].is_open() {
+                self.close_when_answered(id, now);
             }
-            // The node's name resolves to a new address. The old one still answers what is in
-            // flight.
-            if connection.window.in_flight() == 0 {
-                self.close(id, now);
-            } else {
-                connection.window.shut();
-                connection.is_idle = false;
-                self.pools[node].remove_idle(id);
-            }
+        }
+        if self.context.listens_everywhere() {
+            self.context
+                .nodes()
+                .into_iter()
+                .for_each(|node| self.connect_pool(node));
         }
         for node in self.pools.nodes() {
             if self.pools[node].health.is_silent(now) && !self.router.loaded().contains(&node) {
@@ -1010,6 +1155,11 @@ impl Worker {
     #[inline]
     fn timeout(&self) -> Span {
         self.context.group.load.timeout
+    }
+
+    /// How long the operations in flight may take to end.
+    fn drain_time(&self) -> Span {
+        self.timeout() + self.context.program.longest_pause
     }
 
     fn fail_connection(&mut self, id: usize, failure: ConnectionFailure, now: Instant) {
@@ -1080,9 +1230,10 @@ impl Worker {
 
     /// Looks at what other threads may have changed, and at nodes that are down.
     fn tick(&mut self, now: Instant) {
-        if self.context.run.is_stopped() {
+        if self.context.is_stopped() {
             self.cut_short(now);
         }
+        self.intake.review(&self.context, &self.state.pass, now);
         if self.router.is_stale(&self.context) {
             self.follow_topology(now);
         }
@@ -1115,8 +1266,9 @@ impl Worker {
                 now,
             );
         } else if self.scheduler.is_spent() {
-            self.meter
-                .unsent(self.pools[node].queue.drain(..).len() as u64);
+            for drawn in self.pools[node].queue.drain(..) {
+                self.meter.unsent(drawn.due.unwrap_or(now), true);
+            }
         }
         self.pools[node]
             .retries
@@ -1138,6 +1290,10 @@ impl Worker {
             let connection = &self.connections[id];
             let at = match (connection.state, connection.waiting_since()) {
                 (State::ClosedUntil(at), _) if self.is_needed(connection) => at,
+                (_, Some(since)) if connection.waits_for_job() => {
+                    let wait = self.context.program.longest_wait;
+                    self.timers.pauses().excuse(since + wait + timeout)
+                }
                 (_, Some(since)) => self.timers.pauses().excuse(since + timeout),
                 _ => continue,
             };
@@ -1176,7 +1332,10 @@ impl Worker {
         match self.state.stage {
             Stage::Connecting if !self.connections.are_any_opening() => Instant::ZERO,
             Stage::Sending if has_nothing_left() => self.scheduler.ends_at(),
-            Stage::Sending => self.state.pass.closes_at(self.scheduler.is_paced()),
+            Stage::Sending => {
+                let closes_at = self.state.pass.closes_at(self.scheduler.is_paced());
+                closes_at.min(self.intake.closes_at())
+            }
             Stage::Draining(until) => self.timers.pauses().excuse(until),
             Stage::Lingering(until) => until,
             _ => Instant::NEVER,
@@ -1189,10 +1348,10 @@ impl Worker {
             let is_due = now >= self.stage_deadline();
             self.state.stage = match self.state.stage {
                 Stage::Connecting if is_due => Stage::Finished,
-                Stage::Sending if is_due => self.stop_sending(now + self.timeout(), now),
-                Stage::Draining(_) if is_due || self.meter.unfinished() == 0 => {
+                Stage::Sending if is_due => self.stop_sending(now + self.drain_time(), now),
+                Stage::Draining(_) if is_due || self.is_drained(now) => {
                     self.abandon_unfinished(now);
-                    self.state.ended_at = now.min(self.state.pass.expires_at());
+                    self.state.ended_at = now;
                     self.deliveries.keep_waiting(now);
                     self.timers.set_alarm(now);
                     Stage::Reconnecting
@@ -1209,6 +1368,10 @@ impl Worker {
                     true => return,
                     false => Stage::Lingering(now + self.linger()),
                 },
+                // A consumer got a job after all.
+                Stage::Lingering(_) if self.meter.in_hand() > 0 => {
+                    Stage::Draining(now + self.drain_time())
+                }
                 Stage::Lingering(_) if is_due => {
                     self.meter.end_pass(now);
                     Stage::Finished
@@ -1219,23 +1382,28 @@ impl Worker {
     }
 
     fn stop_sending(&mut self, drain_until: Instant, now: Instant) -> Stage {
-        let queued: usize = self
-            .pools
-            .iter_mut()
-            .map(|pool| std::mem::take(&mut pool.queue).len())
-            .sum();
-        let backlog = self.scheduler.close(now);
+        let queued = self.pools.iter_mut().flat_map(|pool| pool.queue.drain(..));
         // In a closed loop nothing is due until it is sent.
-        if self.scheduler.is_paced() {
-            self.meter.unsent(backlog + queued as u64);
+        for due in queued.filter_map(|drawn| drawn.due) {
+            self.meter.unsent(due, false);
         }
+        self.scheduler
+            .close(now, &self.context.run.grid, &mut self.meter.recorder);
+        self.intake
+            .close(self.meter.latest_service_time().unwrap_or_default(), now);
         Stage::Draining(drain_until)
+    }
+
+    #[inline]
+    fn is_drained(&self, now: Instant) -> bool {
+        self.meter.unfinished() == 0 || (self.meter.in_hand() == 0 && self.intake.is_quiet(now))
     }
 
     fn abandon_unfinished(&mut self, now: Instant) {
         for id in self.connections.ids() {
             let node = self.connections[id].node;
-            if self.connections[id].window.in_flight() == 0 {
+            if self.connections[id].window.in_flight() == 0 || self.connections[id].waits_for_job()
+            {
                 continue;
             }
             let cause = format!(
@@ -1259,7 +1427,7 @@ impl Worker {
 
     /// Whether a node closed its connections, and has not yet taken or refused a new one.
     fn awaits_reconnection(&self) -> bool {
-        !self.context.run.is_stopped()
+        !self.context.is_stopped()
             && self
                 .pools
                 .iter()
@@ -1270,11 +1438,15 @@ impl Worker {
         if !self.context.group.source.subscribes() {
             return false;
         }
-        let published = self.context.run.published(&self.state.pass).get();
-        if published.is_none() && !self.context.run.is_stopped() {
+        let published = self.context.handover(&self.state.pass).sent.get();
+        if published.is_none() && !self.context.is_stopped() {
             self.deliveries.keep_waiting(now);
         }
-        let expected = published.map(|messages| messages * self.connection_count() as u64);
+        let subscribers = match self.context.listens_everywhere() {
+            true => self.assignment.streams.end - self.assignment.streams.start,
+            false => self.connection_count() as u64,
+        };
+        let expected = published.map(|messages| messages * subscribers);
         !self
             .deliveries
             .are_over(expected, self.timers.pauses(), now)
@@ -1297,10 +1469,14 @@ impl Worker {
         }
     }
 
-    /// Ends the run for every generator. The first cause is the one reported.
+    /// Ends the run for every generator or, where only its commands go unanswered, for this group.
+    /// The first cause is the one reported.
     fn end(&mut self, ending: Ending, now: Instant) {
+        match ending {
+            Ending::Unanswered(_) => self.context.give_up(),
+            _ => self.context.run.stop(),
+        }
         self.state.ending.get_or_insert(ending);
-        self.context.run.stop();
         self.cut_short(now);
     }
 }

@@ -99,6 +99,7 @@ pub struct Pools {
     all: Vec<Pool>,
     pipeline: usize,
     least_queue: usize,
+    planned_silence: Span,
     /// Set when there is a request count to reach. A silent node is then waited for until the
     /// timeout, since it may only be slow.
     waits_for_silent_nodes: bool,
@@ -109,8 +110,9 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn new(pipeline: usize, is_paced: bool) -> Pools {
+    pub fn new(pipeline: usize, is_paced: bool, planned_silence: Span) -> Pools {
         Pools {
+            planned_silence,
             all: Vec::new(),
             pipeline,
             least_queue: if is_paced { MIN_PACED_QUEUE } else { MIN_QUEUE },
@@ -128,7 +130,7 @@ impl Pools {
     /// Takes in a topology of this many nodes.
     pub fn set_loaded(&mut self, nodes: usize, loaded: &[usize]) {
         let new_pool = |node| Pool {
-            health: NodeHealth::new(node),
+            health: NodeHealth::new(node).allowing(self.planned_silence),
             ..Pool::default()
         };
         self.all.extend((self.all.len()..nodes).map(new_pool));
@@ -253,7 +255,7 @@ mod tests {
 
     /// Two nodes, of which the first owes a reply since time 0 and has a full queue.
     fn with_full_queue(has_count: bool) -> Pools {
-        let mut pools = Pools::new(1, false);
+        let mut pools = Pools::new(1, false, Span::ZERO);
         pools.set_loaded(2, &[0, 1]);
         pools.begin_pass(has_count);
         pools[0].health.sent(1, at(0));

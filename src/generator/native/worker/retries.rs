@@ -71,7 +71,9 @@ pub fn destination(
 }
 
 fn lacks_code(error: &StepError) -> bool {
-    error.kind == ErrorKind::NoScript || error.text.starts_with(b"ERR Function not found")
+    error.kind == ErrorKind::NoScript
+        || error.text.starts_with(b"ERR Function not found")
+        || error.text.starts_with(b"NOGROUP")
 }
 
 impl Retries {

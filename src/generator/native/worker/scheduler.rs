@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::generator::{Assignment, GroupContext, Pass};
+use crate::generator::{Assignment, GroupContext, Pass, count_backlog};
 use crate::plan::{Part, Schedule, Span, Streams};
+use crate::results::course::Grid;
+use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
 use crate::workload::pacer::{Pacer, Places};
@@ -76,30 +78,18 @@ impl Scheduler {
                 scheduler.streams = assignment.streams.clone().map(own).collect();
             }
         }
-        if let Schedule::Rate {
-            per_second,
-            arrivals,
-        } = group.schedule
-        {
-            // The rate is divided as the requests are: among the streams if there are several, or else the threads.
-            let places = match workload.streams {
-                Streams::Shared => Places {
-                    own: thread.range(thread.of.into()),
-                    of: thread.of.into(),
-                },
-                _ => Places {
-                    own: assignment.streams.clone(),
-                    of: all_streams,
-                },
-            };
-            scheduler.pacer = Some(Pacer::new(
-                per_second,
-                arrivals,
-                part,
-                places,
-                workload.seed,
-            ));
-        }
+        // The rate is divided as the requests are: among the streams if there are several, or else the threads.
+        let places = match workload.streams {
+            Streams::Shared => Places {
+                own: thread.range(thread.of.into()),
+                of: thread.of.into(),
+            },
+            _ => Places {
+                own: assignment.streams.clone(),
+                of: all_streams,
+            },
+        };
+        scheduler.pacer = context.pacer(&pass, places);
         scheduler.live = scheduler
             .streams
             .iter()
@@ -222,8 +212,8 @@ impl Scheduler {
         }
     }
 
-    /// Hands out no more, and says how many operations had fallen due without being taken.
-    pub fn close(&mut self, now: Instant) -> u64 {
+    /// Hands out no more, and records what had fallen due without being taken.
+    pub fn close(&mut self, now: Instant, grid: &Grid, recorder: &mut Recorder) {
         let until = (now - self.pass.start).min(self.pass.time_limit());
         let left = self
             .streams
@@ -231,9 +221,9 @@ impl Scheduler {
             .map(|stream| stream.left)
             .fold(0, u64::saturating_add);
         self.live = 0;
-        self.pacer
-            .as_ref()
-            .map_or(0, |pacer| pacer.backlog(until).min(left))
+        if let Some(pacer) = &mut self.pacer {
+            count_backlog(pacer, until, left, grid, recorder);
+        }
     }
 }
 
@@ -275,6 +265,9 @@ mod tests {
         let mut scheduler = schedulers(paced(100.0, 5), 1).remove(0);
         let due: Vec<_> = std::iter::from_fn(|| scheduler.take(None, 9, at(25))?.due).collect();
         assert_eq!(due, [at(0), at(10), at(20)]);
-        assert_eq!(scheduler.close(at(1000)), 97);
+        let (grid, mut recorder) = (Grid::of(&Default::default()), Recorder::default());
+        scheduler.close(at(2500), &grid, &mut recorder);
+        let by_second: Vec<_> = recorder.course.bins.values().map(|bin| bin.due).collect();
+        assert_eq!((recorder.unsent, by_second), (247, vec![97, 100, 50]));
     }
 }

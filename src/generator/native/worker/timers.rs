@@ -1,5 +1,8 @@
 //! When a worker must wake even if nothing arrives.
 
+use std::cmp::Reverse;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+
 use crate::generator::{Pauses, TICK};
 use crate::plan::Span;
 use crate::system::clock::Instant;
@@ -9,6 +12,8 @@ pub struct Timers {
     /// No timeout, reconnection or retry is due before this.
     next_alarm: Instant,
     pauses: Pauses,
+    /// When each paused job goes on, with its connection.
+    resumptions: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 
 impl Timers {
@@ -17,6 +22,7 @@ impl Timers {
             next_tick: now,
             next_alarm: Instant::NEVER,
             pauses: Pauses::new(timeout),
+            resumptions: BinaryHeap::new(),
         }
     }
 
@@ -33,7 +39,25 @@ impl Timers {
 
     #[inline]
     pub fn next(&self) -> Instant {
-        self.next_tick.min(self.next_alarm)
+        let resumption = self
+            .resumptions
+            .peek()
+            .map_or(Instant::NEVER, |first| first.0.0);
+        self.next_tick.min(self.next_alarm).min(resumption)
+    }
+
+    pub fn resume_at(&mut self, at: Instant, connection: usize) {
+        self.resumptions.push(Reverse((at, connection)));
+    }
+
+    /// A connection on which a job's pause is over, unless it was closed since.
+    #[inline]
+    pub fn take_resumption(&mut self, now: Instant) -> Option<usize> {
+        let first = self
+            .resumptions
+            .peek_mut()
+            .filter(|first| first.0.0 <= now)?;
+        Some(PeekMut::pop(first).0.1)
     }
 
     #[inline]

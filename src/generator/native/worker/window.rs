@@ -73,6 +73,10 @@ impl Window {
         Released::HasRoom
     }
 
+    pub fn is_shut(&self) -> bool {
+        self.quota == 0
+    }
+
     /// Lets nothing more start.
     pub fn shut(&mut self) {
         self.quota = 0;

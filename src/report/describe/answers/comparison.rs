@@ -87,12 +87,14 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         candidate,
         ..
     } = rows[0];
-    let mut of_candidate = result
+    let of_candidate = result
         .runs
         .iter()
         .filter(|run| run.labels.get(SIDE) == Some(candidate));
     let rate = of_candidate
+        .flat_map(|run| [run].into_iter().chain(&run.groups))
         .find(|run| run.name == *name)
+        .filter(|run| !run.plan.has_profile())
         .and_then(|run| run.plan.load.rate);
     let is_paced = rows
         .iter()

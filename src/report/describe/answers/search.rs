@@ -8,6 +8,9 @@ use crate::report::figures;
 use crate::results::answers::{Figure, SearchStep};
 use crate::results::{ResultFile, Search, Summary};
 
+use crate::report::describe::groups_table;
+use crate::results::Run;
+
 /// From the lowest rate or value to the highest, each with its number in the order tried.
 fn sorted_steps(search: &Search) -> Vec<(usize, &SearchStep)> {
     let mut steps: Vec<_> = (1..).zip(&search.steps).collect();
@@ -23,10 +26,12 @@ pub fn last_steps(search: &Search) -> Vec<&SearchStep> {
 }
 
 fn requirements(search: &Search) -> impl Iterator<Item = Requirement> {
-    search
-        .requirements
-        .iter()
-        .filter_map(|text| text.parse().ok())
+    let whose = search
+        .limited_group
+        .as_ref()
+        .map_or(String::new(), |group| format!(" in {group}"));
+    let texts = search.requirements.iter();
+    texts.filter_map(move |text| text.strip_suffix(&whose)?.parse().ok())
 }
 
 /// The requirements that set a limit on latency.
@@ -105,10 +110,11 @@ impl Curve {
 
 pub(super) fn describe(result: &ResultFile) -> Section {
     let best = result.search.clone().unwrap_or_default();
-    let goal = best
-        .option
-        .as_ref()
-        .map_or("highest rate".into(), |option| format!("smallest {option}"));
+    let goal = match (&best.option, &best.raised_group) {
+        (Some(option), _) => format!("smallest {option}"),
+        (None, Some(group)) => format!("highest rate of {group}"),
+        (None, None) => "highest rate".into(),
+    };
     let mut section = Section::new(format!(
         "Search for the {goal} with {}",
         best.requirements.join(" and ")
@@ -128,13 +134,43 @@ pub(super) fn describe(result: &ResultFile) -> Section {
             section.paragraph(pairs(&search.labels).into());
         }
         section.table(table(search));
+        let steps = last_steps(search).into_iter();
+        let rows = steps.map(|step| (vec![tried(search, step.tried())], &step.groups[..]));
+        section.table(groups_table(
+            &[search.option.as_deref().unwrap_or("rate")],
+            rows,
+        ));
     }
+    let limited = result.runs.iter().flat_map(Run::loads).find(|load| {
+        best.limited_group
+            .as_ref()
+            .is_none_or(|name| *name == load.name)
+    });
+    let subject = match limited {
+        Some(load) if load.queue.is_some() => {
+            "jobs, from when they were due until a consumer had them"
+        }
+        Some(load)
+            if load
+                .plan
+                .requirements
+                .iter()
+                .any(|limit| limit.is_of_deliveries) =>
+        {
+            "deliveries"
+        }
+        _ => "successes",
+    };
+    let whose = best
+        .limited_group
+        .as_ref()
+        .map_or(String::new(), |group| format!(" in {group}"));
     let pace = match best.steps.iter().any(|step| step.rate.is_some()) {
         true => " A step that falls short of its rate fails too.",
         false => "",
     };
     section.paragraph(Tone::Faint.of(format!(
-        "Latencies are of successes. Against the limit, an operation that failed, was lost or was unsent \
+        "Latencies{whose} are of {subject}. Against the limit, an operation that failed, was lost or was unsent \
          counts as infinitely slow.{pace}"
     )));
     section

@@ -11,13 +11,14 @@ const LARGE_RATIO: f64 = 2.0;
 pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
     // Where a side fell behind a fixed rate, that is the news.
-    let fell_behind = row(Figure::P99).is_some_and(|row| row.withheld)
+    let tail = row(Figure::QueueP99).map_or(Figure::P99, |_| Figure::QueueP99);
+    let fell_behind = row(tail).is_some_and(|row| row.withheld)
         && row(Figure::Throughput)
             .is_some_and(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
-    let is_paced = row(Figure::P99).is_some_and(|row| row.main) && !fell_behind;
+    let is_paced = row(tail).is_some_and(|row| row.main) && !fell_behind;
     let (lead, rest) = match is_paced {
         true => (
-            Figure::P99,
+            tail,
             [
                 Figure::P50,
                 Figure::Throughput,
@@ -60,7 +61,8 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             reach(low, high)
         ),
         (Verdict::Same, true) => format!(
-            "{candidate} has the same p99 as {baseline} (within {})",
+            "{candidate} has the same {} as {baseline} (within {})",
+            lead.title(),
             reach(low, high)
         ),
         (Verdict::Inconclusive, _) => match (at_worst(lead), is_paced) {
@@ -69,7 +71,8 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
                 bound_of(high)
             ),
             (Some(bound), true) => format!(
-                "{candidate} has a p99 {bound} than {baseline} (and at most {} lower)",
+                "{candidate} has a {} {bound} than {baseline} (and at most {} lower)",
+                lead.title(),
                 bound_of(low)
             ),
             (None, _) => format!(
@@ -132,16 +135,16 @@ fn unequal_work(
 }
 
 fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> String {
-    let size = size(ratio, decimals(lead));
+    let (size, name) = (size(ratio, decimals(lead)), lead.title());
     match (lead.figure(), ratio) {
         (Figure::Throughput, LARGE_RATIO..) => {
             format!("{candidate} serves {size} as much as {baseline}")
         }
         (Figure::Throughput, 1.0..) => format!("{candidate} serves {size} more than {baseline}"),
         (Figure::Throughput, _) => format!("{candidate} serves {size} less than {baseline}"),
-        (_, LARGE_RATIO..) => format!("{candidate} has {size} the p99 of {baseline}"),
-        (_, 1.0..) => format!("{candidate} has a p99 {size} higher than {baseline}"),
-        _ => format!("{candidate} has a p99 {size} lower than {baseline}"),
+        (_, LARGE_RATIO..) => format!("{candidate} has {size} the {name} of {baseline}"),
+        (_, 1.0..) => format!("{candidate} has a {name} {size} higher than {baseline}"),
+        _ => format!("{candidate} has a {name} {size} lower than {baseline}"),
     }
 }
 

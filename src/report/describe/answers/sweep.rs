@@ -7,6 +7,8 @@ use crate::report::figures::{self, or_unknown};
 use crate::results::Sweep;
 use crate::results::answers::{Cell, Figure};
 
+use crate::report::describe::groups_table;
+
 pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
     cell.labels.get(axis).map_or("", String::as_str)
 }
@@ -39,6 +41,15 @@ pub(super) fn describe(sweep: &Sweep) -> Section {
             .into(),
         );
         section.table(speed_table(&axes, &cells));
+        let keys = |cell: &Cell| {
+            axes.iter()
+                .map(|axis| label(cell, axis).to_owned())
+                .collect()
+        };
+        section.table(groups_table(
+            &axes,
+            cells.iter().map(|cell| (keys(cell), &cell.groups[..])),
+        ));
         section.table(server_table(&axes, &cells));
     }
     if sweep

@@ -1,0 +1,86 @@
+//! Whether a queue's consumers kept up, and whether every job is accounted for.
+
+use crate::plan::setting::{CONSUMERS, RATE};
+use crate::plan::units::grouped;
+use crate::results::Run;
+
+/// The share of the jobs that may be waiting when the last is enqueued, besides one for each
+/// consumer and a few for chance.
+const WAITING_SHARE: f64 = 0.01;
+const WAITING_BY_CHANCE: u64 = 10;
+
+/// The jobs that waited when the measured time ended, if they were too many.
+fn final_depth(run: &Run) -> Option<u64> {
+    let queue = run.queue.as_ref()?;
+    let is_measured = |end: f64| Some(end - 0.1) <= run.seconds;
+    let mut intervals = run.timeline.iter().rev();
+    let last = intervals.find(|interval| is_measured(interval.start_seconds + interval.seconds));
+    let depth = last
+        .and_then(|interval| interval.queue.as_ref())
+        .map_or(0, |queue| queue.depth);
+    let waiting = depth.saturating_sub(queue.missing.unwrap_or(0) + queue.stranded.unwrap_or(0));
+    let left = queue
+        .left
+        .unwrap_or(0)
+        .saturating_sub(queue.stranded.unwrap_or(0));
+    let usual = (queue.enqueued as f64 * WAITING_SHARE) as u64
+        + u64::from(queue.consumers)
+        + WAITING_BY_CHANCE;
+    (waiting > usual || left > 0).then_some(waiting.max(left))
+}
+
+/// False if a queue was still growing, or had not worked off a backlog, at the end.
+pub fn was_kept_up_with(run: &Run) -> bool {
+    run.loads().iter().all(|load| final_depth(load).is_none())
+}
+
+pub(super) fn backlog(run: &Run) -> Option<String> {
+    let (depth, queue) = (final_depth(run)?, run.queue.as_ref()?);
+    let advice = match run.plan.load.rate {
+        Some(_) => format!(
+            "Add {CONSUMERS}, or find how many it takes with respbench search --for consumers=1..1000."
+        ),
+        None => format!("Without a {RATE} the producers flood the queue; give one."),
+    };
+    Some(format!(
+        "The consumers fell behind: {} jobs were waiting at the end, and {} were never consumed, so their wait is in no percentile. {advice}",
+        grouped(depth),
+        grouped(queue.unconsumed())
+    ))
+}
+
+pub(super) fn faults(run: &Run) -> Option<String> {
+    let queue = run.queue.as_ref()?;
+    let cause = queue.consumer_failure.as_deref().unwrap_or_default();
+    let counts = [
+        (
+            queue.missing.unwrap_or(0),
+            "jobs that the server acknowledged are gone".into(),
+        ),
+        (
+            queue.missing.map_or(queue.unconsumed(), |_| 0),
+            "jobs were not consumed, and the server could not say whether it has them".into(),
+        ),
+        (
+            queue.duplicates,
+            "deliveries repeated an earlier one".into(),
+        ),
+        (
+            queue.stranded.unwrap_or(0),
+            "jobs went to a consumer that never got them".into(),
+        ),
+        (
+            queue.consumer_failures,
+            format!("attempts of consumers failed, as with \"{cause}\""),
+        ),
+    ];
+    let told: Vec<_> = (counts.iter().filter(|(count, _)| *count > 0))
+        .map(|(count, what): &(u64, String)| format!("{} {what}", grouped(*count)))
+        .collect();
+    (!told.is_empty()).then(|| {
+        format!(
+            "{}. Look for a restart, a failover, eviction or closed connections.",
+            told.join("; ")
+        )
+    })
+}

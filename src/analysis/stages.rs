@@ -1,0 +1,209 @@
+//! Each stage's figures, how long recovery from a spike took, and where on a ramp latency broke away.
+
+use crate::plan::{Load, Plan, Span};
+use crate::results::course::{Bin, Course, Grid, StageTally};
+use crate::results::stage::Stage;
+
+/// Latency is well above its usual level past this factor and margin. The margin covers a machine's jitter.
+const HIGH_FACTOR: u64 = 2;
+const HIGH_MARGIN: Span = Span::MILLISECOND;
+/// A stage's mean latencies are taken over this many windows, or fewer if they would hold too few operations.
+const WINDOWS: u64 = 200;
+const FEWEST_IN_A_WINDOW: u64 = 10;
+/// High latency at the very end of a ramp may be a hiccup, unless it lasts this share of the ramp.
+const LASTING_SHARE: f64 = 0.03;
+
+/// What a load asks for from a stage's start to its end.
+struct Levels {
+    rate: Option<(f64, f64)>,
+    connections: (f64, f64),
+}
+
+impl Levels {
+    fn of(load: &Load, (start, end): (Span, Span)) -> Levels {
+        match load.time_limit().is_some_and(|limit| start >= limit) {
+            true => Levels {
+                rate: load.rate.map(|_| (0.0, 0.0)),
+                connections: (0.0, 0.0),
+            },
+            false => Levels {
+                rate: load.rates_over(start, end),
+                connections: load.connections_over(start, end),
+            },
+        }
+    }
+
+    /// What sets how hard it loads.
+    fn intensity(&self) -> (f64, f64) {
+        self.rate.unwrap_or(self.connections)
+    }
+}
+
+/// A stretch of a stage, by when operations fell due.
+struct Window {
+    start: Span,
+    /// `FOREVER` if most of its operations did not succeed.
+    mean_latency: Span,
+}
+
+struct Evidence<'a> {
+    load: &'a Load,
+    course: &'a Course,
+    grid: &'a Grid,
+    /// The end of each bin, and the operations then due that had not ended.
+    backlogs: Vec<(Span, u64)>,
+}
+
+/// For `load`, which is one of the plan's. Stages are cut off where the run ended, after `lasted`.
+pub fn stages(plan: &Plan, load: &Load, course: &Course, grid: &Grid, lasted: Span) -> Vec<Stage> {
+    let begun = grid.stages().filter(|&(start, _)| start < lasted);
+    let spans: Vec<_> = begun.map(|(start, end)| (start, end.min(lasted))).collect();
+    let evidence = Evidence::gather(load, course, grid);
+    let windows: Vec<_> = spans.iter().map(|&span| evidence.windows(span)).collect();
+    let usual = windows
+        .iter()
+        .flatten()
+        .map(|window| window.mean_latency)
+        .min();
+    let high = usual.unwrap_or_default() * HIGH_FACTOR + HIGH_MARGIN;
+    let stage = |(place, &span): (usize, &(Span, Span))| {
+        let mut stage = evidence.figures(place, span);
+        if load.rate.is_some() && usual.is_some() {
+            stage.backlog = evidence.highest_backlog(span);
+            stage.breakaway_rate = evidence.breakaway(span, &windows[place], high);
+            let recovery =
+                calm_after(plan, &spans[place..]).map(|calm| evidence.recovery(calm, high));
+            stage.recovered = recovery.map(|time| time.is_some());
+            stage.recovery_seconds = recovery.flatten().map(Span::as_seconds);
+        }
+        stage
+    };
+    spans.iter().enumerate().map(stage).collect()
+}
+
+/// If some group's load has fallen by the end of the first stage, the time from then until any rises.
+fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
+    let &[spike, next, ..] = spans else {
+        return None;
+    };
+    let intensities = |span| {
+        plan.loads()
+            .iter()
+            .map(move |group| Levels::of(&group.load, span).intensity())
+    };
+    let has_fallen = |((from, to), (then, later)): ((f64, f64), (f64, f64))| {
+        then < from.max(to) && later >= then
+    };
+    intensities(spike)
+        .zip(intensities(next))
+        .find(|&pair| has_fallen(pair))?;
+    let rises = |&&span: &&(Span, Span)| {
+        let mut pairs = intensities(span).zip(intensities(next));
+        pairs.any(|((from, to), (calm, _))| from.max(to) > calm)
+    };
+    let end = spans[2..]
+        .iter()
+        .find(rises)
+        .map_or(spans[spans.len() - 1].1, |span| span.0);
+    Some((next.0, end))
+}
+
+impl<'a> Evidence<'a> {
+    fn gather(load: &'a Load, course: &'a Course, grid: &'a Grid) -> Evidence<'a> {
+        let mut so_far = Bin::default();
+        let backlog = |(&index, bin): (&u64, &Bin)| {
+            so_far.add(bin);
+            (
+                grid.width * (index + 1),
+                so_far.due.saturating_sub(so_far.ended),
+            )
+        };
+        Evidence {
+            load,
+            course,
+            grid,
+            backlogs: course.bins.iter().map(backlog).collect(),
+        }
+    }
+
+    fn own_share(&self, level: f64) -> f64 {
+        level / f64::from(self.load.own_part().of)
+    }
+
+    fn figures(&self, place: usize, (start, end): (Span, Span)) -> Stage {
+        let none = StageTally::default();
+        let tally = self.course.stages.get(&place).unwrap_or(&none);
+        let Levels { rate, connections } = Levels::of(self.load, (start, end));
+        let own = |connections: f64| self.load.own_part().share(connections.round() as u64) as u32;
+        let seconds = (end - start).as_seconds();
+        Stage {
+            start_seconds: start.as_seconds(),
+            seconds,
+            rate: rate.map(|(from, to)| (self.own_share(from), self.own_share(to))),
+            connections: (own(connections.0), own(connections.1)),
+            due: tally.due,
+            ok: tally.latencies.len(),
+            ops_per_second: Some(tally.served as f64 / seconds),
+            latency_us: tally.latencies.summary(),
+            histogram: tally.latencies.encode(),
+            ..Stage::default()
+        }
+    }
+
+    fn windows(&self, (start, end): (Span, Span)) -> Vec<Window> {
+        let edge =
+            |step| start + Span::from((end - start).as_seconds() * step as f64 / WINDOWS as f64);
+        let (mut windows, mut from, mut sum) = (Vec::new(), start, Bin::default());
+        for step in 0..WINDOWS {
+            sum.add(&self.course.between(self.grid, edge(step), edge(step + 1)));
+            if sum.due >= FEWEST_IN_A_WINDOW {
+                windows.push(Window {
+                    start: from,
+                    mean_latency: if 2 * sum.ok > sum.due {
+                        sum.latency / sum.ok
+                    } else {
+                        Span::FOREVER
+                    },
+                });
+                (from, sum) = (edge(step + 1), Bin::default());
+            }
+        }
+        windows
+    }
+
+    /// The backlog at the start of this time, and after each change within it.
+    fn backlogs_over(&self, (start, end): (Span, Span)) -> impl Iterator<Item = (Span, u64)> {
+        let passed = self.backlogs.partition_point(|&(time, _)| time <= start);
+        let at_start = self.backlogs[..passed]
+            .last()
+            .map_or(0, |&(_, backlog)| backlog);
+        let later = self.backlogs[passed..].iter().copied();
+        [(start, at_start)]
+            .into_iter()
+            .chain(later.take_while(move |&(time, _)| time <= end))
+    }
+
+    fn highest_backlog(&self, span: (Span, Span)) -> Option<u64> {
+        self.backlogs_over(span).map(|(_, backlog)| backlog).max()
+    }
+
+    /// The time until no more operations were open than the rate and a latency of `high` account for.
+    fn recovery(&self, calm: (Span, Span), high: Span) -> Option<Span> {
+        let (rate, _) = Levels::of(self.load, calm).rate?;
+        let usual = self.own_share(rate) * high.as_seconds();
+        let mut backlogs = self.backlogs_over(calm);
+        let (time, _) = backlogs.find(|&(_, backlog)| backlog as f64 <= usual.ceil())?;
+        Some(time - calm.0)
+    }
+
+    fn breakaway(&self, (start, end): (Span, Span), windows: &[Window], high: Span) -> Option<f64> {
+        let (from, to) = Levels::of(self.load, (start, end)).rate?;
+        let last_usual = windows
+            .iter()
+            .rposition(|window| window.mean_latency <= high)?;
+        let passed =
+            (windows.get(last_usual + 1)?.start - start).as_seconds() / (end - start).as_seconds();
+        (to > from && 1.0 - passed >= LASTING_SHARE)
+            .then(|| self.own_share(from + (to - from) * passed))
+    }
+}

@@ -1,0 +1,134 @@
+//! The settings as flags: declaring them, and reading what was typed.
+
+use std::path::PathBuf;
+
+use clap::error::ContextKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+
+use super::settings::{self, Arity, Heading, SettingValue, ValueType};
+use crate::error::{Error, Result};
+use crate::plan::setting::*;
+
+/// Adds the flags of every setting but a client library's, and those for scenario files.
+pub fn with_plan_flags(command: Command) -> Command {
+    let headings = [
+        Heading::Target,
+        Heading::Tls,
+        Heading::Load,
+        Heading::Workload,
+        Heading::Data,
+        Heading::Groups,
+        Heading::Receivers,
+    ];
+    let command = headings.into_iter().fold(command, with_flags_under);
+    let flag = |name: &'static str, help| {
+        Arg::new(name)
+            .long(name)
+            .help(help)
+            .help_heading("Scenario files")
+    };
+    let command = command.args([
+        flag(
+            "file",
+            "Read settings from a TOML scenario, or - for stdin; flags override it",
+        )
+        .short('f')
+        .value_name("FILE")
+        .value_hint(ValueHint::FilePath)
+        .value_parser(value_parser!(PathBuf))
+        .action(ArgAction::Append),
+        flag(
+            "allow-spawn",
+            "Let a scenario file start the program that it names",
+        )
+        .action(ArgAction::SetTrue),
+        flag(
+            "print-plan",
+            "Print a scenario that reproduces this run, and send nothing",
+        )
+        .action(ArgAction::SetTrue),
+    ]);
+    [Heading::Parts, Heading::Output]
+        .into_iter()
+        .fold(command, with_flags_under)
+}
+
+pub fn with_flags_under(command: Command, heading: Heading) -> Command {
+    let members = settings::all().filter(|setting| setting.heading == heading);
+    command.args(members.flat_map(|setting| setting.flags()))
+}
+
+pub(super) fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
+    let mut placed = Vec::new();
+    for setting in settings::all() {
+        for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
+            if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
+                let places = matches.indices_of(&id).into_iter().flatten();
+                placed.extend(places.zip(values.map(|value| SettingValue {
+                    setting,
+                    value: value.clone(),
+                })));
+            }
+        }
+    }
+    placed.sort_by_key(|&(place, _)| place);
+    placed.into_iter().map(|(_, given)| given).collect()
+}
+
+/// Refuses flags that swallowed the next flag, and those that describe no command.
+pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
+    let mut described: Option<Vec<SettingId>> = None;
+    for SettingValue { setting, value } in given {
+        let id = setting.id;
+        let is_flag = match value.as_bytes() {
+            _ if setting.is_secret() || matches!(id, FUNCTION_SOURCE | SCRIPT_ARG | GROUP) => false,
+            [b'-', next, ..] => {
+                *next == b'-'
+                    || (next.is_ascii_alphabetic() && setting.value_type != ValueType::Text)
+            }
+            _ => false,
+        };
+        if is_flag {
+            return Err(Error::Usage(format!(
+                "{id} needs a value, but another flag follows it"
+            )));
+        }
+        match &mut described {
+            _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),
+            _ if setting.arity != Arity::Modifier || matches!(id, SCRIPT_KEY | SCRIPT_ARG) => {}
+            Some(seen) if !seen.contains(&id) => seen.push(id),
+            _ => {
+                return Err(Error::Usage(format!(
+                    "each {id} follows the command that it describes, as in \
+                     --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --weight 1"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Reads flags that were given as one text, as a side's or a group's are.
+pub(super) fn parse_text(flags: &str) -> Result<ArgMatches, String> {
+    let words = shlex::split(flags).ok_or("a quote is not closed")?;
+    let command = Command::new("flags")
+        .no_binary_name(true)
+        .disable_help_flag(true);
+    let command = with_flags_under(with_plan_flags(command), Heading::Clients);
+    command.try_get_matches_from(words).map_err(|cause| {
+        // Only a flag's name is quoted, since a stray word may be a password.
+        let text = |kind| cause.get(kind).map(ToString::to_string);
+        let word = text(ContextKind::InvalidArg).unwrap_or_default();
+        let name = word
+            .split(['=', ' '])
+            .next()
+            .filter(|name| name.starts_with('-'));
+        let guess = text(ContextKind::SuggestedArg)
+            .map_or(String::new(), |flag| format!("; did you mean {flag}"));
+        format!(
+            "cannot read {} ({}{guess})",
+            name.unwrap_or("a word"),
+            cause.kind()
+        )
+    })
+}

@@ -1,0 +1,376 @@
+//! Named groups: which settings each has, and the plan that they make together.
+
+use std::path::PathBuf;
+
+use super::builder::PlanBuilder;
+use super::flags;
+use super::layers::{self, Entry, Value};
+use super::scenario::Scenario;
+use super::settings::SettingValue;
+use crate::engine;
+use crate::error::{Error, Result};
+use crate::experiment::sides::numbered_apart;
+use crate::plan::load::DEFAULT_DURATION;
+use crate::plan::setting::*;
+use crate::plan::{GROUP_SEED_STEP, Plan, Span, Workload, names};
+
+/// Each has a thread, and a timeline in the result.
+const MAX_GROUPS: usize = 100;
+
+/// An outer setting is a default only for the groups that have the setting that it goes with.
+const GOES_WITH: [(SettingId, SettingId); 5] = [
+    (ARRIVALS, RATE),
+    (CONSUMERS, QUEUE),
+    (WORK, QUEUE),
+    (CHANNEL, SUBSCRIBERS),
+    (PATTERN, SUBSCRIBERS),
+];
+
+/// What the layers say of one group.
+pub struct Group {
+    name: Option<String>,
+    /// Where it was first given.
+    origin: String,
+    layers: Vec<Vec<Entry>>,
+}
+
+fn refuse<T>(origin: &str, cause: impl std::fmt::Display) -> Result<T> {
+    Err(Error::Usage(format!("{origin}: {cause}")))
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    names::normalize(a) == names::normalize(b)
+}
+
+/// A later layer's group adds to the earlier ones or, if it has the name of one, changes that.
+pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<Group>> {
+    let mut groups: Vec<Group> = Vec::new();
+    for layer in layers {
+        let mut seen: Vec<String> = Vec::new();
+        for (number, entry) in (1..).zip(layer.iter().filter(|entry| entry.is(GROUP))) {
+            let group = Group::read(entry, number)?;
+            let has_its_name =
+                |other: &str| group.name.as_ref().is_some_and(|name| is_same(name, other));
+            if seen.iter().any(|other| has_its_name(other)) {
+                return refuse(
+                    &group.origin,
+                    "another group has this name; give each its own",
+                );
+            }
+            seen.extend(group.name.clone());
+            match groups
+                .iter()
+                .position(|other| other.name.as_deref().is_some_and(has_its_name))
+            {
+                Some(earlier) => groups[earlier].layers.extend(group.layers),
+                None if groups.len() == MAX_GROUPS => {
+                    return refuse(
+                        &group.origin,
+                        "there are more than 100 groups, which is the limit",
+                    );
+                }
+                None => groups.push(group),
+            }
+        }
+    }
+    let entries = layers::flatten(layers.iter().cloned());
+    for entry in entries.iter().filter(|entry| entry.is(GROUP_SETTING)) {
+        let (name, given) =
+            split_setting(entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
+        let own = Entry {
+            origin: format!("{name}.{}", given.setting.name),
+            ..Entry::from(&given)
+        };
+        check_belongs(&own)?;
+        let place = find(&groups, name).or_else(|cause| refuse(&own.origin, cause))?;
+        groups[place].layers.push(vec![own]);
+    }
+    let mut left_out = Vec::new();
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.is(WITHOUT) && !is_same(entry.text(), "none"))
+    {
+        left_out.push(find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?);
+    }
+    let kept = groups
+        .into_iter()
+        .enumerate()
+        .filter(|(place, _)| !left_out.contains(place));
+    let kept: Vec<_> = kept.map(|(_, group)| group).collect();
+    if kept.is_empty() && !left_out.is_empty() {
+        return Err(Error::Usage(format!("{WITHOUT} leaves no group; keep one")));
+    }
+    Ok(kept)
+}
+
+/// Reads `GROUP.OPTION=VALUE`.
+pub fn split_setting(text: &str) -> Result<(&str, SettingValue), String> {
+    let parts = text
+        .split_once('=')
+        .and_then(|(name, value)| Some((name.rsplit_once('.')?, value)));
+    let ((group, option), value) =
+        parts.ok_or("write a group, an option and its value, as in web.rate=5k")?;
+    Ok((
+        group,
+        SettingValue::new(option, value).map_err(|cause| cause.to_string())?,
+    ))
+}
+
+/// The place of the group with this name, or this number from 1.
+fn find(groups: &[Group], typed: &str) -> Result<usize, String> {
+    let named = groups.iter().position(|group| {
+        group
+            .name
+            .as_deref()
+            .is_some_and(|name| is_same(name, typed))
+    });
+    let numbered = typed
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| (1..=groups.len()).contains(number));
+    named.or(numbered.map(|number| number - 1)).ok_or_else(|| {
+        match groups
+            .iter()
+            .filter_map(|group| group.name.as_deref())
+            .collect::<Vec<_>>()[..]
+        {
+            [] => format!("no group is called '{typed}'; give one that {NAME}"),
+            ref valid => names::unknown("group", typed, valid),
+        }
+    })
+}
+
+fn check_belongs(entry: &Entry) -> Result<()> {
+    match entry.setting.is_run_wide() {
+        true => refuse(
+            &entry.origin,
+            "this holds for the whole run, so it cannot belong to one group; give it outside the groups",
+        ),
+        false => Ok(()),
+    }
+}
+
+impl Group {
+    /// `number` counts those of its layer.
+    fn read(entry: &Entry, number: usize) -> Result<Group> {
+        let (origin, layers) = match &entry.value {
+            Value::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
+            _ => {
+                let origin = format!("{} {number}", entry.origin);
+                let layers = read_flags(entry.text(), &origin)?;
+                (origin, layers)
+            }
+        };
+        layers.iter().flatten().try_for_each(check_belongs)?;
+        let name = layers.iter().flatten().rfind(|entry| entry.is(NAME));
+        let name = name.map(|entry| entry.text().trim().to_owned());
+        Ok(Group {
+            origin: name
+                .as_ref()
+                .map_or(origin.clone(), |name| format!("{origin} ({name})")),
+            name,
+            layers,
+        })
+    }
+
+    fn own(&self) -> impl Iterator<Item = Vec<&Entry>> {
+        self.layers.iter().map(|layer| layer.iter().collect())
+    }
+
+    /// Its own settings over the outer ones.
+    fn entries<'a>(&'a self, outer: &[&'a Entry]) -> Vec<&'a Entry> {
+        let is_default = |entry: &&Entry| {
+            ![NAME, SEED, SETUP, AT, FLUSH, TITLE]
+                .iter()
+                .any(|&id| entry.is(id))
+        };
+        let defaults = outer.iter().copied().filter(is_default).collect();
+        let entries = layers::flatten([defaults].into_iter().chain(self.own()));
+        let has = |id| {
+            entries
+                .iter()
+                .rfind(|entry| entry.is(id))
+                .is_some_and(|entry| !is_same(entry.text(), "none"))
+        };
+        let is_pointless = |entry: &Entry| {
+            GOES_WITH
+                .iter()
+                .any(|&(id, needed)| entry.is(id) && !has(needed))
+                && outer.iter().any(|&other| std::ptr::eq(other, entry))
+        };
+        entries
+            .iter()
+            .copied()
+            .filter(|entry| !is_pointless(entry))
+            .collect()
+    }
+
+    fn plan(&self, outer: &[&Entry], usual_duration: Option<Span>) -> Result<Plan> {
+        let entries = self.entries(outer);
+        let sends = [
+            TESTS,
+            COMMAND,
+            SCRIPT,
+            QUEUE,
+            SUBSCRIBERS,
+            LISTEN,
+            IDLE,
+            LIBRARY,
+            USE_LIBRARY,
+        ];
+        if !entries
+            .iter()
+            .any(|entry| sends.iter().any(|&id| entry.is(id)))
+        {
+            return refuse(
+                &self.origin,
+                format_args!("it has nothing to send; give it {TESTS} or a {COMMAND}"),
+            );
+        }
+        let builder = layers::applied(&entries)?;
+        let mut plans =
+            layers::finish(builder, usual_duration).or_else(|cause| refuse(&self.origin, cause))?;
+        if plans.len() > 1 {
+            return refuse(
+                &self.origin,
+                format_args!(
+                    "a group sends one test, not {}; mix commands with {COMMAND}, or give each a group",
+                    plans.len()
+                ),
+            );
+        }
+        let mut plan = plans.remove(0);
+        plan.name = self.name.clone().unwrap_or(plan.name);
+        engine::check_group(&plan).or_else(|cause| refuse(&self.origin, cause))?;
+        Ok(plan)
+    }
+}
+
+/// The layers of `--group 'FLAGS'`: those of any scenario file that it names, and then the flags.
+fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
+    let matches = flags::parse_text(text).or_else(|cause| {
+        refuse(origin, format_args!("{cause}; it takes load and workload flags, as in {GROUP} '--name web -t get --rate 5k'"))
+    })?;
+    let given = flags::given_in_order(&matches);
+    flags::check_flags(&given).or_else(|cause| refuse(origin, cause))?;
+    let mut layers = Vec::new();
+    for path in matches.get_many::<PathBuf>("file").into_iter().flatten() {
+        let scenario = Scenario::read(path)?;
+        if scenario
+            .phases
+            .iter()
+            .any(|phase| !phase.entries.is_empty())
+        {
+            return refuse(
+                origin,
+                "its file has phases, and a group is one load; give it a file without any",
+            );
+        }
+        layers.push(scenario.shared);
+    }
+    let placed = |entry: Entry| Entry {
+        origin: format!("{origin}: {}", entry.origin),
+        ..entry
+    };
+    layers.push(given.iter().map(Entry::from).map(placed).collect());
+    Ok(layers)
+}
+
+/// `varied` are the entries that set an experiment's runs apart.
+pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan> {
+    let mut builder = layers::applied(outer)?;
+    check_used(outer, groups, varied)?;
+    builder.resolve_target().map_err(Error::Usage)?;
+    let mut whole = shared_plan(builder);
+    let mut plans = groups
+        .iter()
+        .map(|group| group.plan(outer, None))
+        .collect::<Vec<_>>();
+    // A group without a length of its own lasts as long as the others.
+    let loads = || plans.iter().flatten().map(|plan| &plan.load);
+    let needs_end = loads().any(|load| load.idle) && loads().any(|load| !load.idle);
+    let longest = loads().filter_map(|load| load.duration).max();
+    if let Some(usual) = longest.or(needs_end.then_some(DEFAULT_DURATION)) {
+        plans = groups
+            .iter()
+            .map(|group| group.plan(outer, Some(usual)))
+            .collect();
+    }
+    whole.groups = plans.into_iter().collect::<Result<_>>()?;
+    let names = numbered_apart(whole.groups.iter().map(|plan| plan.name.clone()));
+    for (place, (plan, name)) in whole.groups.iter_mut().zip(names).enumerate() {
+        plan.name = name;
+        if !groups[place]
+            .layers
+            .iter()
+            .flatten()
+            .any(|entry| entry.is(SEED))
+        {
+            plan.workload.seed = whole
+                .workload
+                .seed
+                .wrapping_add(GROUP_SEED_STEP * place as u64);
+        }
+    }
+    if whole.name.is_empty() {
+        whole.name = match whole
+            .groups
+            .iter()
+            .map(|plan| plan.name.as_str())
+            .collect::<Vec<_>>()[..]
+        {
+            ref names if names.len() <= 4 => names.join(" + "),
+            ref names => format!("{} groups", names.len()),
+        };
+    }
+    whole.sum_groups();
+    Ok(whole)
+}
+
+fn shared_plan(builder: PlanBuilder) -> Plan {
+    let (seed, plan) = (builder.seed(), builder.plan);
+    Plan {
+        workload: Workload {
+            flush: plan.workload.flush,
+            setup: plan.workload.setup,
+            events: plan.workload.events,
+            seed,
+            ..Workload::default()
+        },
+        requirements: Vec::new(),
+        clients: None,
+        ..plan
+    }
+}
+
+/// Refuses outer settings that would seem to act and do not: commands, and what an experiment varies.
+fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()> {
+    let used: Vec<_> = groups
+        .iter()
+        .flat_map(|group| group.entries(outer))
+        .collect();
+    let is_used = |entry: &Entry| used.iter().any(|&other| std::ptr::eq(other, entry));
+    for entry in outer.iter().filter(|entry| !is_used(entry)) {
+        let name = entry.setting.name;
+        let is_own =
+            entry.setting.is_run_wide() || [NAME, SEED, SETUP].iter().any(|&id| entry.is(id));
+        if [TESTS, COMMAND, SCRIPT].iter().any(|&id| entry.is(id)) {
+            return refuse(
+                &entry.origin,
+                format_args!(
+                    "outside the groups this is only a default, and each has its own commands; to send it, make it a {GROUP}"
+                ),
+            );
+        } else if !is_own && varied.iter().any(|other| std::ptr::eq(other, *entry)) {
+            let group = groups[0].name.as_deref().unwrap_or("1");
+            return refuse(
+                &entry.origin,
+                format_args!(
+                    "no group takes its {name} from outside, so nothing would change; name one, as in {group}.{name}"
+                ),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Who receives what the load sends: subscribers, or a queue's consumers.
+
+use super::Heading::Receivers;
+use super::{Arity, Setting, ValueType as Type, each, nonempty, one, optional, push, set, unshown};
+use crate::plan::load::MAX_CONNECTIONS;
+use crate::plan::setting::*;
+use crate::plan::{Span, units};
+
+pub static SETTINGS: &[Setting] = &[
+    Setting::new(
+        Receivers,
+        QUEUE,
+        Type::Other("KIND"),
+        "Enqueue jobs on a list or a stream, and time each from when it was due until a consumer has it",
+        |builder, text| set(&mut builder.queue_kind, optional(text, str::parse)?),
+        |plan| each(plan.workload.queue.map(|queue| queue.kind)),
+    )
+    .replaces(super::workload::REPLACED_BY_COMMANDS),
+    Setting::new(
+        Receivers,
+        CONSUMERS,
+        Type::Count,
+        "Connections that block for a job, hold it and acknowledge it [default: 10]",
+        |builder, text| set(&mut builder.consumers, Some(units::positive(text, MAX_CONNECTIONS)? as u32)),
+        |plan| each(plan.workload.queue.map(|queue| queue.consumers)),
+    ),
+    Setting::new(
+        Receivers,
+        WORK,
+        Type::Time,
+        "How long a consumer holds each job [default: 0]",
+        |builder, text| set(&mut builder.work, Some(text.parse::<Span>()?)),
+        |plan| each(plan.workload.queue.map(|queue| queue.work)),
+    ),
+    Setting::new(
+        Receivers,
+        SUBSCRIBERS,
+        Type::Count,
+        "Publish to this many subscribers, and time each delivery",
+        |builder, text| set(&mut builder.plan.workload.subscribers, units::at_most(text, MAX_CONNECTIONS)? as u32),
+        |plan| one(plan.workload.subscribers),
+    ),
+    Setting::new(
+        Receivers,
+        CHANNEL,
+        Type::Other("NAME"),
+        "The channel for --subscribers; repeat it for several [default: respbench]",
+        |builder, text| push(&mut builder.channels, nonempty(text)?.into()),
+        unshown,
+    )
+    .arity(Arity::Repeated),
+    Setting::new(
+        Receivers,
+        PATTERN,
+        Type::Other("GLOB"),
+        "Subscribe to this pattern in place of the channels, as in 'news.*'; repeat it for several",
+        |builder, text| push(&mut builder.plan.workload.patterns, nonempty(text)?.into()),
+        |plan| each(&plan.workload.patterns),
+    )
+    .arity(Arity::Repeated),
+    Setting::new(
+        Receivers,
+        LISTEN,
+        Type::Other("KIND"),
+        "What subscribers listen for: channels, sharded channels, or invalidations of the keys with \
+         --key-prefix, as a client-side cache does [default: channels]",
+        |builder, text| set(&mut builder.plan.workload.listen, Some(text.parse()?)),
+        |plan| each(plan.workload.listen),
+    ),
+];

@@ -1,0 +1,96 @@
+//! Puts what the servers said of themselves into a run.
+
+use crate::generator::GroupContext;
+use crate::results::Run;
+use crate::results::totals::{Row, Totals};
+use crate::system::clock::Instant;
+use crate::target::watch::{self, Snapshot};
+
+/// The nodes that took load or should have. The totals are left with a row for each, in the same order,
+/// unless it is unknown which node answered, as it is with a client library.
+pub fn loaded_nodes(main: &GroupContext, totals: &mut Totals) -> Vec<usize> {
+    let (topology, loaded) = (main.topology(), main.nodes());
+    let name = |node: usize| topology.nodes[node].address.to_string();
+    if totals.nodes.is_empty() && topology.nodes.len() == 1 {
+        totals.nodes.push(totals.as_row(name(0)));
+    }
+    let row = |node| {
+        totals
+            .node(&name(node))
+            .cloned()
+            .unwrap_or_else(|| Row::empty(name(node), false, false))
+    };
+    let took_load = |row: &Row| row.latencies.len() + row.errors + row.lost > 0;
+    let (nodes, rows) = (0..topology.nodes.len())
+        .map(|node| (node, row(node)))
+        .filter(|(node, row)| loaded.contains(node) || took_load(row))
+        .unzip();
+    if !totals.nodes.is_empty() || totals.ledger.due == 0 {
+        totals.nodes = rows;
+    }
+    nodes
+}
+
+pub fn add_server_figures(
+    run: &mut Run,
+    main: &GroupContext,
+    snapshots: &[Snapshot],
+    nodes: &[usize],
+    start: Instant,
+) {
+    let topology = main.topology();
+    let change = |nodes: &[usize]| match snapshots {
+        [first, .., last] => watch::change(first, last, nodes),
+        _ => None,
+    };
+    run.server = change(nodes);
+    for (result, &node) in run.nodes.iter_mut().zip(nodes) {
+        result.role = if topology.nodes[node].primary.is_some() {
+            "replica"
+        } else {
+            "primary"
+        }
+        .into();
+        result.server = change(&[node]);
+    }
+
+    let time = |snapshot: &Snapshot| {
+        snapshot
+            .iter()
+            .flatten()
+            .next()
+            .map(|sample| sample.at.seconds_since(start))
+    };
+    for pair in snapshots.windows(2) {
+        // Over a sliver of time, a server's CPU figures are noise.
+        if let (Some(from), Some(to)) = (time(&pair[0]), time(&pair[1]))
+            && to - from >= 0.1
+            && let Some(interval) = run.timeline.get_mut(from.midpoint(to) as usize)
+        {
+            interval.server = watch::second(&pair[0], &pair[1], nodes);
+        }
+    }
+}
+
+/// Unknown if the servers also worked for others, as they do for a run's other parts.
+pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> Option<f64> {
+    let [first, .., last] = snapshots else {
+        return None;
+    };
+    let served_others = run.plan.load.own_part().of > 1
+        || run
+            .reconciliation
+            .as_ref()
+            .is_some_and(|counts| counts.agrees == Some(false));
+    let seconds = watch::cpu_seconds(first, last, nodes)?;
+    (run.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.ledger.ok as f64)
+}
+
+/// A group's bottleneck follows from these figures, but they are the whole run's.
+pub fn remove_server_figures(run: &mut Run) {
+    run.server = None;
+    run.nodes.iter_mut().for_each(|node| node.server = None);
+    run.timeline
+        .iter_mut()
+        .for_each(|interval| interval.server = None);
+}

@@ -1,0 +1,137 @@
+//! A pass as some of its groups saw it: one load with its companion, or all.
+
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+
+use crate::engine::coordinator::PassRecord;
+use crate::generator::load_threads::Finished;
+use crate::generator::{Ending, GroupContext, Outcome};
+use crate::plan::Source;
+use crate::results::run::{Outage, join_outages};
+use crate::results::totals::Totals;
+use crate::system::clock::Instant;
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub groups: &'a [Arc<GroupContext>],
+    pub record: &'a PassRecord,
+    /// Of the load among the run's. `None` for all.
+    pub place: Option<usize>,
+}
+
+impl<'a> View<'a> {
+    fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
+        let owners = self
+            .record
+            .timeline
+            .owners()
+            .iter()
+            .map(|&group| &*self.groups[group]);
+        let threads = owners.zip(&self.record.threads);
+        threads.filter(move |(context, _)| self.place.is_none_or(|place| context.place == place))
+    }
+
+    fn of_all(self) -> View<'a> {
+        View {
+            place: None,
+            ..self
+        }
+    }
+
+    pub fn outcomes(self) -> impl Iterator<Item = &'a Outcome> {
+        self.threads().map(|(_, thread)| &thread.outcome)
+    }
+
+    /// The threads whose operations are in the ledger.
+    pub fn sending_threads(self) -> impl Iterator<Item = &'a Finished> {
+        self.threads()
+            .filter_map(|(context, thread)| context.group.source.sends().then_some(thread))
+    }
+
+    pub fn ending(self) -> Option<Ending> {
+        self.outcomes().find_map(|outcome| outcome.ending.clone())
+    }
+
+    /// The tickets of the jobs that its producers enqueued, or that its consumers got.
+    pub fn jobs(self, source: Source) -> RoaringTreemap {
+        let own = self
+            .threads()
+            .filter(|(context, _)| context.group.source == source);
+        own.fold(RoaringTreemap::new(), |all, (_, thread)| {
+            all | &thread.outcome.jobs
+        })
+    }
+
+    /// When the last of its threads had stopped waiting for replies.
+    pub fn stopped_at(self) -> Instant {
+        self.outcomes()
+            .map(|outcome| outcome.stopped_at)
+            .fold(self.record.start, Instant::max)
+    }
+
+    pub fn had_outage(self) -> bool {
+        self.outcomes().any(|outcome| !outcome.downtimes.is_empty())
+    }
+
+    /// Where the measured time of this load ends. Consumers are measured for as long as the others.
+    pub fn measured_end(self, main: &GroupContext, totals: &Totals, has_failed: bool) -> Instant {
+        let (load, start) = (&main.group.load, self.record.start);
+        let threads = if main.is_sender() {
+            self
+        } else {
+            self.of_all()
+        }
+        .threads();
+        let ends = threads.filter(|(context, _)| context.is_sender());
+        // Giving up on a server does not shorten the time in which it served nothing.
+        let was_given_up = has_failed && (self.had_outage() || totals.ledger.lost > 0);
+        let planned = load
+            .time_limit()
+            .filter(|_| was_given_up && load.requests.is_none());
+        (ends.map(|(_, thread)| thread.outcome.ended_at))
+            .chain(totals.last_reply)
+            .chain(planned.map(|duration| start + duration))
+            .fold(start, Instant::max)
+    }
+
+    pub fn outages(self) -> Vec<Outage> {
+        let (topology, start) = (self.groups[0].topology(), self.record.start);
+        // A thread that finished during an outage did not see its end, which another may have.
+        let served_after = |node: usize, time: Instant| {
+            let mut outcomes = self.of_all().outcomes();
+            outcomes.any(|outcome| {
+                outcome
+                    .served_at
+                    .get(node)
+                    .is_some_and(|&served| served > time)
+            })
+        };
+        // A server may leave a command that blocks unanswered, so other commands are better witnesses.
+        let blocks = |context: &GroupContext| {
+            context
+                .program
+                .commands
+                .iter()
+                .any(|command| command.traits.blocks)
+        };
+        let has_witness = self
+            .groups
+            .iter()
+            .any(|context| context.is_sender() && !blocks(context));
+        let witnesses = self
+            .threads()
+            .filter(|(context, _)| !has_witness || !blocks(context));
+        let outages = witnesses
+            .flat_map(|(_, thread)| &thread.outcome.downtimes)
+            .filter(|downtime| downtime.end > start)
+            .map(|downtime| Outage {
+                start_seconds: (downtime.start - start).as_seconds(),
+                seconds: (downtime.end - downtime.start.max(start)).as_seconds(),
+                address: topology.nodes[downtime.node].address.to_string(),
+                cause: downtime.cause.clone(),
+                recovered: downtime.recovered || served_after(downtime.node, downtime.end),
+            });
+        join_outages(outages.collect())
+    }
+}

@@ -1,0 +1,92 @@
+//! What subscribers and consumers got.
+
+use crate::plan::Listen;
+use crate::plan::units::grouped;
+use crate::report::document::{Facts, Tone};
+use crate::report::figures::{self, plural};
+use crate::results::queue::QueueResult;
+use crate::results::{Run, Summary};
+
+/// The name, histogram and summary of each kind of delivery that the run has.
+pub fn latencies(run: &Run) -> Vec<(&'static str, &str, &Summary)> {
+    let messages = run
+        .pubsub
+        .iter()
+        .map(|own| ("delivery", &*own.histogram, &own.latency_us));
+    let jobs = run
+        .queue
+        .iter()
+        .map(|own| ("queue wait", &*own.histogram, &own.latency_us));
+    let timed = run
+        .delivery
+        .iter()
+        .map(|own| ("delivery", &*own.histogram, &own.latency_us));
+    messages.chain(jobs).chain(timed).collect()
+}
+
+/// `whose` begins each line.
+pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
+    if let Some(pubsub) = &run.pubsub {
+        let mut text = format!(
+            "{whose}{} of {} delivered to {}, {} missing",
+            grouped(pubsub.delivered),
+            grouped(pubsub.expected),
+            plural(pubsub.subscribers, "subscriber"),
+            grouped(pubsub.missing)
+        );
+        if let Some(others @ 1..) = pubsub.others {
+            text += &format!("; {} more came from others", grouped(others));
+        }
+        let is_tracking = run.plan.workload.listen == Some(Listen::Invalidations);
+        facts.add(
+            if is_tracking { "tracking" } else { "pub/sub" },
+            Tone::failures(pubsub.missing).of(text),
+        );
+    }
+    if let Some(queue) = &run.queue {
+        facts.add(
+            "jobs",
+            Tone::failures(queue.faults()).of(format!("{whose}{}", account(queue))),
+        );
+        let depths = run
+            .timeline
+            .iter()
+            .filter_map(|interval| interval.queue.as_ref());
+        if let Some(deepest) = depths.map(|queue| queue.depth).max() {
+            facts.add(
+                "depth",
+                format!(
+                    "{whose}up to {} waiting at the end of a second",
+                    plural(deepest, "job")
+                ),
+            );
+        }
+    }
+    if let Some(timed) = &run.delivery {
+        let mut text = format!("{whose}{} read", plural(timed.delivered, "timestamp"));
+        if timed.undelivered > 0 {
+            text += &format!(", and {} never", grouped(timed.undelivered));
+        }
+        facts.add("delivered", text);
+    }
+}
+
+fn account(queue: &QueueResult) -> String {
+    let mut text = format!(
+        "{} enqueued: {} consumed, {} left, {} missing; {}",
+        grouped(queue.enqueued),
+        grouped(queue.consumed),
+        figures::count(queue.left),
+        figures::count(queue.missing),
+        plural(queue.duplicates, "duplicate")
+    );
+    for (count, what) in [
+        (queue.stranded, "stranded"),
+        (queue.unacknowledged, "unacknowledged"),
+    ] {
+        if let Some(count @ 1..) = count {
+            text += &format!(", {} {what}", grouped(count));
+        }
+    }
+    text
+}

@@ -1,0 +1,71 @@
+//! What became of a queue's jobs, and of other timestamps that steps read.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+
+/// `enqueued = consumed + left + missing`. What needs the server's word is null if it could not be asked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueResult {
+    pub consumers: u32,
+    /// Jobs that the server acknowledged, and any others that turned up.
+    pub enqueued: u64,
+    /// Jobs that a consumer got, each counted once.
+    pub consumed: u64,
+    /// Jobs that no consumer got, and that the server still held at the end.
+    pub left: Option<u64>,
+    /// Jobs that the server acknowledged, and neither delivered nor held.
+    pub missing: Option<u64>,
+    /// Deliveries of a job after its first.
+    pub duplicates: u64,
+    /// From when a job was due until a consumer had it.
+    pub latency_us: Summary,
+    pub histogram: String,
+    /// Of those left, the jobs that the server gave to a consumer whose connection then broke.
+    pub stranded: Option<u64>,
+    /// Of those consumed, the jobs that the server still held.
+    pub unacknowledged: Option<u64>,
+    /// How often a consumer met an error or lost its connection, and the first cause.
+    pub consumer_failures: u64,
+    pub consumer_failure: Option<String>,
+}
+
+impl QueueResult {
+    /// Jobs that went astray or came twice, and consumers' failures.
+    pub fn faults(&self) -> u64 {
+        let lost = self.missing.unwrap_or(self.unconsumed());
+        lost.saturating_add(self.duplicates)
+            .saturating_add(self.consumer_failures)
+    }
+
+    pub fn unconsumed(&self) -> u64 {
+        self.enqueued.saturating_sub(self.consumed)
+    }
+}
+
+/// The queues in one second.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueInterval {
+    pub enqueued: u64,
+    pub consumed: u64,
+    /// Jobs that had been enqueued and not consumed by its end.
+    pub depth: u64,
+    pub latency_us: Summary,
+    /// To two significant digits.
+    pub histogram: String,
+}
+
+/// The timestamps that steps with `delivery` read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Delivery {
+    pub delivered: u64,
+    /// For steps that block, the run's timestamps that no such step read.
+    pub undelivered: u64,
+    /// From when the operation that wrote a timestamp was due until it was read.
+    pub latency_us: Summary,
+    pub histogram: String,
+}

@@ -1,0 +1,89 @@
+//! The figures of one stage of a run whose rate or connections change.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Latencies, Summary};
+
+/// A stage ends wherever one of any group's does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Stage {
+    pub start_seconds: f64,
+    pub seconds: f64,
+    /// The rate that was asked for at its start and at its end. Null in a closed loop.
+    pub rate: Option<(f64, f64)>,
+    pub connections: (u32, u32),
+    /// Operations that fell due in it, and how many of those succeeded, however late.
+    pub due: u64,
+    pub ok: u64,
+    /// Of the successes that ended in it.
+    pub ops_per_second: Option<f64>,
+    /// Of the operations that fell due in it.
+    pub latency_us: Summary,
+    pub histogram: String,
+    /// The most operations that were due and had not ended. Null in a closed loop.
+    pub backlog: Option<u64>,
+    /// If the load fell at its end, whether the backlog was gone before the load rose or the run ended.
+    pub recovered: Option<bool>,
+    /// How long after its end that was.
+    pub recovery_seconds: Option<f64>,
+    /// On a rising ramp, the rate from which latency stayed well above its usual level.
+    pub breakaway_rate: Option<f64>,
+}
+
+fn add_known<T: std::ops::Add<Output = T>>(ours: Option<T>, theirs: Option<T>) -> Option<T> {
+    Some(ours? + theirs?)
+}
+
+impl Stage {
+    /// The stages of loads that ran side by side: groups, or parts.
+    pub fn sum<'a>(lists: impl IntoIterator<Item = &'a [Stage]>) -> Result<Vec<Stage>, String> {
+        let mut sum: Vec<Stage> = Vec::new();
+        for (place, stage) in lists.into_iter().flat_map(|list| list.iter().enumerate()) {
+            match sum.get_mut(place) {
+                Some(ours) => ours.add(stage)?,
+                None => sum.push(stage.clone()),
+            }
+        }
+        Ok(sum)
+    }
+
+    fn add(&mut self, other: &Stage) -> Result<(), String> {
+        let mut latencies = Latencies::decode(&self.histogram, &self.latency_us)?;
+        latencies.add(&Latencies::decode(&other.histogram, &other.latency_us)?);
+        let recovered = self.recovered.into_iter().chain(other.recovered).min();
+        let slowest = self
+            .recovery_seconds
+            .into_iter()
+            .chain(other.recovery_seconds)
+            .reduce(f64::max);
+        let (ours, theirs) = (self.connections, other.connections);
+        *self = Stage {
+            start_seconds: self.start_seconds,
+            seconds: self.seconds.max(other.seconds),
+            rate: self
+                .rate
+                .zip(other.rate)
+                .map(|(a, b)| (a.0 + b.0, a.1 + b.1)),
+            connections: (
+                ours.0.saturating_add(theirs.0),
+                ours.1.saturating_add(theirs.1),
+            ),
+            due: self.due.saturating_add(other.due),
+            ok: self.ok.saturating_add(other.ok),
+            ops_per_second: add_known(self.ops_per_second, other.ops_per_second),
+            latency_us: latencies.summary(),
+            histogram: latencies.encode(),
+            backlog: self
+                .backlog
+                .into_iter()
+                .chain(other.backlog)
+                .reduce(u64::saturating_add),
+            recovered,
+            recovery_seconds: slowest.filter(|_| recovered == Some(true)),
+            breakaway_rate: add_known(self.breakaway_rate, other.breakaway_rate),
+        };
+        Ok(())
+    }
+}

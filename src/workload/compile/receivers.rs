@@ -1,0 +1,179 @@
+//! What a workload must be for its messages and jobs to be timed and counted where they arrive.
+
+use super::Parsed;
+use crate::plan::line::{self, Piece};
+use crate::plan::setting::*;
+use crate::plan::{Listen, Plan, Span};
+use crate::protocol::preview;
+use crate::workload::program::{Command, Program};
+use crate::workload::template::{Field, to_bytes};
+use crate::workload::{Draw, Ticket, commands};
+
+/// How many channels to draw when looking for one that no pattern matches.
+const CHANNEL_SAMPLES: u64 = 256;
+
+/// Puts the time of publishing in a message. Returns its channel, unless patterns stand for that.
+pub fn stamp_message(
+    plan: &Plan,
+    step: &Parsed,
+    words: &mut [Vec<Field>],
+) -> Result<Option<Vec<u8>>, String> {
+    let workload = &plan.workload;
+    let name = match workload.listen {
+        Some(Listen::Sharded) => "SPUBLISH",
+        _ => "PUBLISH",
+    };
+    if !step.name.eq_ignore_ascii_case(name) {
+        return Err(format!(
+            "with {SUBSCRIBERS}, every command must be {name} CHANNEL __data__"
+        ));
+    }
+    let ([_, channel, message], [_, channel_fields, fields]) = (&step.words[..], words) else {
+        return Err(format!("with {SUBSCRIBERS}, write {name} CHANNEL __data__"));
+    };
+    if *message != [Piece::Data] || workload.verify {
+        return Err(format!(
+            "with {SUBSCRIBERS}, write {name} CHANNEL __data__, and leave out {VERIFY}"
+        ));
+    }
+    fields.insert(
+        0,
+        Field::Stamp {
+            mark: workload.mark,
+        },
+    );
+    if !workload.patterns.is_empty() {
+        return check_patterns(&workload.patterns, channel_fields).map(|()| None);
+    }
+    let fixed = line::literal(channel).map(|channel| Some(channel.to_vec()));
+    fixed.ok_or_else(|| format!("subscribers need a fixed channel name, or a {PATTERN}"))
+}
+
+/// A subscriber gets a message once for each pattern that matches, so only one may.
+fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), String> {
+    for ticket in (0..CHANNEL_SAMPLES).map(Ticket) {
+        let channel = to_bytes(channel, &Draw::of(ticket));
+        let mut matching = patterns
+            .iter()
+            .filter(|glob| matches(glob.as_bytes(), &channel));
+        match (matching.next(), matching.next()) {
+            (Some(_), None) => {}
+            (None, _) => {
+                return Err(format!(
+                    "no {PATTERN} matches the channel {}; name one that does with {CHANNEL}",
+                    preview(&channel)
+                ));
+            }
+            (Some(first), Some(second)) => {
+                return Err(format!(
+                    "the channel {} matches both {first} and {second}, and would be delivered twice; keep one",
+                    preview(&channel)
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether a channel matches a pattern of PSUBSCRIBE: `*`, `?`, `[a-c]`, `[^a]` and `\`.
+fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    let (mut rest, mut last_star) = ((pattern, text), None);
+    loop {
+        rest = match rest {
+            ([], []) => return true,
+            ([b'*', pattern @ ..], text) => *last_star.insert((pattern, text)),
+            (pattern, [byte, text @ ..]) if let Some(after) = consume(pattern, *byte) => {
+                (after, text)
+            }
+            _ => match last_star {
+                Some((pattern, [_, text @ ..])) => *last_star.insert((pattern, text)),
+                _ => return false,
+            },
+        };
+    }
+}
+
+/// What follows the pattern's first item, if that matches the byte.
+fn consume(pattern: &[u8], byte: u8) -> Option<&[u8]> {
+    let (is_negated, mut set) = match pattern {
+        [] => return None,
+        [b'?', rest @ ..] => return Some(rest),
+        [b'[', b'^', set @ ..] => (true, set),
+        [b'[', set @ ..] => (false, set),
+        [b'\\', only, rest @ ..] | [only, rest @ ..] => return (*only == byte).then_some(rest),
+    };
+    let mut is_listed = false;
+    loop {
+        let (low, high);
+        (low, high, set) = match set {
+            [b'\\', only, rest @ ..] => (only, only, rest),
+            [b']', rest @ ..] | rest @ [] => return (is_listed != is_negated).then_some(rest),
+            [from, b'-', to, rest @ ..] => (from.min(to), from.max(to), rest),
+            [only, rest @ ..] => (only, only, rest),
+        };
+        is_listed |= (low..=high).contains(&&byte);
+    }
+}
+
+/// Marks the step whose reply shows that the operation's timestamp is with the server.
+pub fn mark_handover(commands: &mut [Command]) {
+    let Some(last) = commands.iter().rposition(Command::has_timestamp) else {
+        return;
+    };
+    let takes_effect = |command: &&mut Command| !command.in_transaction || command.is_exec;
+    if let Some(command) = commands[last..].iter_mut().find(takes_effect) {
+        command.hands_over = true;
+    }
+}
+
+/// For a step that blocks until a job comes, how long it may.
+pub fn wait_for_job(step: &Parsed, is_first: bool) -> Result<Option<Span>, String> {
+    let time = commands::block_time(&step.name, &super::literals(&step.words));
+    match time.filter(|_| step.step.delivery) {
+        Some(_) if !is_first => {
+            Err("a step that blocks for a delivery must be the command's first".into())
+        }
+        time => Ok(time),
+    }
+}
+
+/// Consumers take what comes, one job at a time.
+pub fn check_consumers(plan: &Plan, program: &Program) -> Result<(), String> {
+    let waits = |operation| program.steps(operation)[0].waits_for_job.is_some();
+    let load = &plan.load;
+    if !program.waits_for_jobs {
+        Ok(())
+    } else if !program.operations.iter().all(waits) {
+        Err(format!(
+            "a command that blocks for a delivery would starve the others of its mix; give it a {GROUP} of its own"
+        ))
+    } else if load.rate.is_some() || load.pipeline > 1 {
+        Err(format!(
+            "each connection blocks for one delivery at a time; give this group {RATE} none and {PIPELINE} 1"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn patterns_match_as_a_server_matches_them() {
+        for (pattern, yes, no) in [
+            ("news.*", "news.", "new.s"),
+            ("*a*b", "xaab", "xaba"),
+            ("h?llo", "hallo", "hllo"),
+            ("h[ae]llo", "hello", "hillo"),
+            ("h[^e]llo", "hallo", "hello"),
+            ("h[c-a]llo", "hbllo", "hdllo"),
+            (r"a\*", "a*", "ab"),
+            ("{a,b}", "{a,b}", "a"),
+        ] {
+            assert!(matches(pattern.as_bytes(), yes.as_bytes()), "{pattern}");
+            assert!(!matches(pattern.as_bytes(), no.as_bytes()), "{pattern}");
+        }
+    }
+}

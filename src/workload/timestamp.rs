@@ -1,0 +1,84 @@
+//! `__timestamp__`: a run's mark, a time and a ticket, as hexadecimal digits.
+
+use super::Ticket;
+use crate::plan::Span;
+use crate::protocol::Value;
+use crate::system::clock::Instant;
+
+pub const TIMESTAMP_BYTES: usize = 40;
+const MARK_BYTES: usize = 8;
+
+/// When an operation was due, and which one it was.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Timestamp {
+    pub due: Instant,
+    pub ticket: Ticket,
+}
+
+/// Fills `digits` with the lowest digits of the number.
+#[inline]
+pub fn write_hex(number: u64, digits: &mut [u8]) {
+    for (place, digit) in digits.iter_mut().rev().enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
+    }
+}
+
+impl Timestamp {
+    #[inline]
+    pub fn to_digits(self, mark: u32) -> [u8; TIMESTAMP_BYTES] {
+        let mut digits = [0; TIMESTAMP_BYTES];
+        let (own_mark, rest) = digits.split_at_mut(MARK_BYTES);
+        let (due, ticket) = rest.split_at_mut(16);
+        write_hex(mark.into(), own_mark);
+        write_hex(self.due.since_zero().as_nanos(), due);
+        write_hex(self.ticket.0, ticket);
+        digits
+    }
+
+    /// The first one in the text that bears this mark.
+    pub fn find(text: &[u8], mark: u32) -> Option<Timestamp> {
+        let mut own_mark = [0; MARK_BYTES];
+        write_hex(mark.into(), &mut own_mark);
+        let mut starts = text.windows(TIMESTAMP_BYTES);
+        starts.find_map(|digits| {
+            let digits = str::from_utf8(digits.strip_prefix(&own_mark)?).ok()?;
+            let both = u128::from_str_radix(digits, 16).ok()?;
+            Some(Timestamp {
+                due: Instant::after_zero(Span((both >> 64) as u64)),
+                ticket: Ticket(both as u64),
+            })
+        })
+    }
+
+    /// Passes on that of each string in a reply, however deep it lies.
+    pub fn find_all(reply: &Value, mark: u32, found: &mut impl FnMut(Timestamp)) {
+        if let Some(stamp) = reply.bytes().and_then(|text| Timestamp::find(text, mark)) {
+            found(stamp);
+        }
+        for item in reply.items() {
+            Timestamp::find_all(item, mark, found);
+        }
+        if let Value::Map(pairs) = reply {
+            for (_, item) in pairs {
+                Timestamp::find_all(item, mark, found);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn is_found_within_text_by_its_own_run_only() {
+        let stamp = Timestamp {
+            due: Instant::after_zero(Span(123_456_789_012)),
+            ticket: Ticket::new(3, 77, true),
+        };
+        let text = [br#"{"at":""#, &stamp.to_digits(0xab)[..], b"\"}"].concat();
+        assert_eq!(Timestamp::find(&text, 0xab), Some(stamp));
+        assert_eq!(Timestamp::find(&text, 0xac), None);
+        assert_eq!(Timestamp::find(&text[..30], 0xab), None);
+    }
+}
