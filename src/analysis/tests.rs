@@ -2,6 +2,7 @@
 
 use super::{bottleneck, warnings};
 use crate::plan::{Operation, Plan, Span};
+use crate::results::queue::QueueResult;
 use crate::results::run::{CommandResult, Interval, Limit};
 use crate::results::server::{ServerFacts, ServerStats};
 use crate::results::{Code, Ledger, Run, Summary};
@@ -289,8 +290,25 @@ fn each_warning_comes_from_its_own_cause_alone() {
         run.seconds = Some(rates.len() as f64);
     }
     type Case = (Option<Code>, fn(&mut Run));
-    let cases: [Case; 12] = [
+    fn jobs(run: &mut Run, consumed: u64, left: u64) {
+        let missing = Some(1000 - consumed - left);
+        run.queue = Some(QueueResult {
+            enqueued: 1000,
+            consumed,
+            left: Some(left),
+            missing,
+            ..QueueResult::default()
+        });
+    }
+    let cases: [Case; 16] = [
         (None, |_| {}),
+        (None, |run| jobs(run, 1000, 0)),
+        (Some(Code::QueueBacklog), |run| jobs(run, 900, 100)),
+        (Some(Code::QueueFaults), |run| jobs(run, 999, 0)),
+        (Some(Code::UnevenGroups), |run| {
+            run.groups = vec![healthy(), healthy()];
+            (run.groups[0].seconds, run.groups[0].plan.load.requests) = (Some(1.0), Some(1000));
+        }),
         (Some(Code::LostOperations), |run| {
             (run.ledger.due, run.ledger.lost) = (1001, 1)
         }),

@@ -6,7 +6,7 @@ use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
-use crate::plan::setting::{RAISE, FOR, GROUP, GROUP_SETTING, RATE, VALUE_SIZE, WARMUP};
+use crate::plan::setting::{FOR, GROUP, GROUP_SETTING, RAISE, RATE, VALUE_SIZE, WARMUP};
 use crate::plan::{Plan, Protocol, Span, names, units};
 use crate::results::answers::Unit;
 

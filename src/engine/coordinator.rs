@@ -242,16 +242,7 @@ impl Coordinator {
 
     fn finish_thread(&self, open: &mut OpenPass, thread: usize, finished: Finished) {
         open.finished[thread].get_or_insert(finished);
-        open.timeline.retire(thread);
-        let own = &self.groups[self.owners[thread]];
-        let is_sending = |(&group, finished): (&usize, &Option<Finished>)| {
-            let other = &self.groups[group];
-            other.is_sender() && other.shares_handover_with(own) && finished.is_none()
-        };
-        if !self.owners.iter().zip(&open.finished).any(is_sending) {
-            let sent = &own.handover(&open.pass).sent;
-            sent.get_or_init(|| open.timeline.handed_over(own));
-        }
+        open.timeline.retire(thread, &open.pass);
     }
 
     /// `None` if none came for a while. A signal, or a thread that is gone, stops the run.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::generator::{GroupContext, SLICE, Slice};
+use crate::generator::{GroupContext, Pass, SLICE, Slice};
 use crate::plan::{Source, Span};
 use crate::results::course::Course;
 use crate::results::run::{Interval, add_depths};
@@ -126,8 +126,19 @@ impl Timeline {
         }
     }
 
-    pub fn retire(&mut self, thread: usize) {
+    /// For a thread that has finished. After the last sender, those who receive from it learn how much to expect.
+    pub fn retire(&mut self, thread: usize, pass: &Pass) {
         self.frontiers[thread] = u64::MAX;
+        let own = &self.contexts[self.owners[thread]];
+        let is_sending = |(&group, &frontier): (&usize, &u64)| {
+            let other = &self.contexts[group];
+            other.is_sender() && other.shares_handover_with(own) && frontier < u64::MAX
+        };
+        if !self.owners.iter().zip(&self.frontiers).any(is_sending) {
+            own.handover(pass)
+                .sent
+                .get_or_init(|| self.handed_over(own));
+        }
     }
 
     /// Closes the slices that every thread is past. Returns each load's successes in them, unless

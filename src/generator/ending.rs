@@ -65,7 +65,7 @@ pub enum Ending {
     #[error("{address} answered: {reply}")]
     Unsupported { address: Address, reply: String },
     #[error(
-        "{address} answered the queue's consumers: {reply}; they need Redis 6.2 or later, and leave to use the queue's keys"
+        "{address} answered the queue's consumers: {reply}; they need Redis 6.2 or later, and a user who may use the queue's keys"
     )]
     ConsumersRejected { address: Address, reply: String },
     #[error("a reply did not verify: {0}")]

@@ -5,8 +5,8 @@ use crate::compat::template;
 use crate::compat::template::id;
 use crate::plan::line::Piece;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
-use crate::plan::{Pick, 
-    Address, Contents, Distribution, KeySpace, Operation, Order, Plan, Protocol, Sizes, Step,
+use crate::plan::{
+    Address, Contents, Distribution, KeySpace, Operation, Order, Pick, Plan, Protocol, Sizes, Step,
     Streams, Tls, Workload,
 };
 
@@ -113,7 +113,7 @@ impl Options {
             padded: false,
             distribution,
             hit_rate: None,
-elements: None,
+            elements: None,
         }
     }
 

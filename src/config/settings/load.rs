@@ -1,17 +1,14 @@
 //! How hard and how long to load, and the limits that the result must keep.
 
 use super::Heading::{Load, Output};
-use super::nonempty;
-use super::{Arity, Setting, ValueType as Type, each, joined, one, optional, push, set};
+use super::{
+    Arity, PlanBuilder, Setting, ValueType as Type, each, joined, nonempty, one, optional, push,
+    set,
+};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
-use crate::plan::names;
 use crate::plan::setting::*;
-use crate::plan::setting::{EXPECT, TITLE};
-use crate::plan::units;
+use crate::plan::{Profile, names, units};
 use crate::results::Code;
-
-use super::PlanBuilder;
-use crate::plan::Profile;
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(

@@ -4,25 +4,16 @@
 //! `RESPBENCH_SCHEDULES=100000 cargo test --release --lib simulation` runs many more than usual.
 
 mod oracle;
+mod queueing;
 mod servers;
+mod threads;
 
-use std::sync::Arc;
-
-use servers::{Fault, Request, Servers};
-
-use super::assemble::{self, Measurement};
-use super::coordinator::PassRecord;
-use super::prepared::take_warmup;
-use super::timeline::Timeline;
-use crate::generator::load_threads::Finished;
-use crate::generator::native::driver::memory::Memory;
-use crate::generator::native::worker::Worker;
-use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
 use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
-use crate::workload::{Hints, Program};
+use servers::{Fault, Request, Servers};
+use threads::Threads;
 
 const USUAL_SCHEDULES: u64 = 150;
 /// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
@@ -142,42 +133,13 @@ impl Case {
     }
 
     fn run(&self) -> Record {
-        let (plan, load) = (&self.plan, &self.plan.load);
-        plan.validate().unwrap();
-        let program = Program::compile(plan, &Hints::new()).unwrap();
-        let groups = [Arc::new(GroupContext::new(
-            plan.clone(),
-            program,
-            None,
-            servers::topology(self.nodes),
-        ))];
-        let thread = |assignment| {
-            let servers = Servers::new(self.latency, &self.faults);
-            (
-                Worker::new(groups[0].clone(), assignment, Instant::ZERO),
-                Memory::new(servers),
-            )
-        };
-        let assignments = assignments(&groups[0], load.threads.unwrap() as usize);
-        let mut threads: Vec<_> = assignments.into_iter().map(thread).collect();
-        run_to_end(&groups, &mut threads, Instant::ZERO);
-
-        let mut measurement = Measurement::default();
-        if load.warmup > Span::ZERO {
-            take_warmup(&mut measurement, &pass(&groups, &mut threads, Pass::warmup));
-        }
-        let record = pass(&groups, &mut threads, Pass::measured);
-        let (mut run, start) = (Run::of(plan), nanos(record.start));
-        if let Some(failure) = assemble::fill(&mut run, &groups[0], &groups, record, measurement) {
-            run.fail(failure);
-        }
-        let connections = threads
-            .iter()
-            .map(|(worker, _)| worker.connection_count() as u64)
-            .sum();
+        let peer = || Servers::new(self.latency, &self.faults);
+        let mut threads = Threads::connect(&self.plan, servers::topology(self.nodes), peer);
+        let (run, start) = threads.run();
+        let (start, connections) = (nanos(start), threads.connection_count());
         let requests = threads
-            .into_iter()
-            .flat_map(|(_, driver)| driver.peer.log)
+            .into_peers()
+            .flat_map(|peer| peer.log)
             .filter(|request| request.received >= start);
         Record {
             run,
@@ -185,65 +147,6 @@ impl Case {
             connections,
             requests: requests.collect(),
         }
-    }
-}
-
-type Thread<'a> = (Worker, Memory<Servers<'a>>);
-
-fn latest_time(threads: &[Thread]) -> Instant {
-    threads
-        .iter()
-        .map(|(_, driver)| driver.wire.now)
-        .max()
-        .unwrap()
-}
-
-fn pass(
-    groups: &[Arc<GroupContext>],
-    threads: &mut [Thread],
-    kind: fn(&Load, Instant) -> Pass,
-) -> PassRecord {
-    let now = latest_time(threads);
-    let pass = kind(&groups[0].group.load, now + Span::millis(2));
-    for (worker, driver) in threads.iter_mut() {
-        driver.wire.now = now;
-        worker.begin(pass);
-    }
-    run_to_end(groups, threads, pass.start)
-}
-
-/// Always moves the thread whose clock is furthest behind, so that they run side by side.
-fn run_to_end(groups: &[Arc<GroupContext>], threads: &mut [Thread], start: Instant) -> PassRecord {
-    let mut timeline = Timeline::new(groups, vec![0; threads.len()]);
-    for moves in 0.. {
-        assert!(moves < 2_000_000, "a worker hangs or spins");
-        let busy = threads
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, (worker, _))| !worker.is_finished());
-        let Some((thread, (worker, driver))) = busy.min_by_key(|(_, (_, driver))| driver.wire.now)
-        else {
-            break;
-        };
-        driver.advance(worker);
-        std::iter::from_fn(|| worker.poll_slice()).for_each(|slice| timeline.add(thread, slice));
-    }
-    (0..threads.len()).for_each(|thread| timeline.retire(thread));
-    timeline.advance();
-    let end = latest_time(threads);
-    let finished = |(worker, driver): &mut Thread| {
-        driver.flush(worker);
-        Finished {
-            outcome: worker.take_outcome(),
-            ..Finished::default()
-        }
-    };
-    PassRecord {
-        start,
-        end,
-        turns: 1,
-        timeline,
-        threads: threads.iter_mut().map(finished).collect(),
     }
 }
 

@@ -7,7 +7,9 @@ use super::method::{Contender, Method, Turns};
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result};
-use crate::plan::setting::{CONNECTIONS, QUEUE, AT, CLUSTER, NOOP, RATE, REQUIRE, SHARD, SUBSCRIBERS};
+use crate::plan::setting::{
+    AT, CLUSTER, CONNECTIONS, NOOP, QUEUE, RATE, REQUIRE, SHARD, SUBSCRIBERS,
+};
 use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
 use crate::results::answers::{Procedure, Stop};
 use crate::results::labels::AGAINST;

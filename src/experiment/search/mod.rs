@@ -11,7 +11,7 @@ use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{RATE, DURATION, FOR, MAX_RATE, MIN_RATE, REQUESTS, REQUIRE};
+use crate::plan::setting::{DURATION, FOR, MAX_RATE, MIN_RATE, RATE, REQUESTS, REQUIRE};
 use crate::results::answers::Unit;
 use crate::results::{ResultFile, Run, Search};
 

@@ -3,9 +3,7 @@
 use super::Parsed;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::setting::{
-    CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, VALUE_SIZE, VERIFY,
-};
+use crate::plan::setting::{CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, VALUE_SIZE, VERIFY};
 use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::system::clock::Instant;

@@ -2,6 +2,7 @@
 
 mod examples;
 mod flags;
+mod groups;
 mod outputs;
 mod passwords;
 mod prefill;

@@ -35,6 +35,7 @@ fn assorted() -> Vec<Vec<Plan>> {
     let steps = scenario(
         "[[command]]\nsteps = [{send = 'SCAN __reply:at__', save = 'at', pick = 0, until = 0}, \
          {send = 'GET a', save = 'a'}, {send = 'PING', inline = true, if-hit = 'a'}]\n\
+         [[command]]\nsteps = ['SET a __timestamp__', {pause = '1ms'}, {send = 'MGET a', delivery = true, save = 'b', pick = [0, 0]}]\n\
          [[command]]\nsend = 'SCAN __reply:at__'\nsave = 'at'\npick = 0\ncarry = 0",
     );
     let lines = [
@@ -64,6 +65,12 @@ fn assorted() -> Vec<Vec<Plan>> {
         format!("-f {steps}"),
         format!("-f '{FIXTURE}'"),
         "-t get --part 2/3 --start-at +1h".into(),
+        "-t get --rate '1k for 1s, 0..2.5k for 2s' -c 5..9 --at 'every 1s:PING'".into(),
+        "--queue stream --consumers 3 --work 5ms --rate 10".into(),
+        "--subscribers 2 --pattern 'a*' --channel ab".into(),
+        "--listen sharded".into(),
+        "--listen invalidations --rate 10".into(),
+        "--flush --require 'p99<1ms' --group '--name web -t get --db 1 --rate 5k' --group '--queue list -n 5'".into(),
         "-t get --warmup auto --title Sizing --expect short-run --expect client-bound".into(),
     ];
     lines.iter().map(|flags: &String| plans(flags)).collect()

@@ -5,6 +5,7 @@ mod compare;
 mod explain;
 mod fairness;
 mod gates;
+mod groups;
 mod model;
 mod search;
 mod simulation;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use respbench::plan::{Operation, Plan};
 use respbench::results::answers::*;
+use respbench::results::queue::{QueueInterval, QueueResult};
 use respbench::results::run::*;
 use respbench::results::server::*;
+use respbench::results::stage::Stage;
 use respbench::results::{Code, Latencies, Ledger, ResultFile, Warning};
 
 /// One operation at each of 1 to 1000 times `step` nanoseconds.
@@ -239,6 +241,63 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
     run
 }
 
+/// A web tier that meets a spike, beside a queue.
+pub fn grouped(text: &dyn Fn(&str) -> String) -> Run {
+    let (mut web, mut jobs) = (healthy(&text("web")), healthy(&text("jobs")));
+    let stage = |(start_seconds, rate): (f64, f64)| Stage {
+        start_seconds,
+        seconds: 1.0,
+        rate: Some((rate, rate)),
+        connections: (50, 50),
+        due: 1000,
+        ok: 1000,
+        ops_per_second: Some(1000.0),
+        latency_us: web.latency_us,
+        histogram: web.histogram.clone(),
+        backlog: Some(rate as u64 / 10),
+        recovered: (rate > 1000.0).then_some(true),
+        recovery_seconds: (rate > 1000.0).then_some(0.4),
+        breakaway_rate: None,
+    };
+    web.stages = [(0.0, 500.0), (1.0, 2000.0), (2.0, 500.0)]
+        .map(stage)
+        .into();
+    web.requirements = vec![Gate {
+        requirement: text("p99<1s"),
+        met: true,
+        value: Some(990.0),
+        measured: text("990µs"),
+        group: None,
+    }];
+    jobs.queue = Some(QueueResult {
+        consumers: 4,
+        enqueued: 3000,
+        consumed: 2990,
+        left: Some(10),
+        missing: Some(0),
+        latency_us: jobs.latency_us,
+        histogram: jobs.histogram.clone(),
+        consumer_failures: 1,
+        consumer_failure: Some(text("NOGROUP")),
+        ..QueueResult::default()
+    });
+    for (of_web, of_jobs) in web.timeline.iter_mut().zip(&mut jobs.timeline) {
+        of_web.due = Some(of_web.ok);
+        of_jobs.queue = Some(QueueInterval {
+            enqueued: 1000,
+            consumed: 997,
+            depth: 3,
+            latency_us: of_jobs.latency_us,
+            histogram: of_jobs.histogram.clone(),
+        });
+    }
+    let mut run = healthy(&text("web + jobs"));
+    run.plan.groups = vec![web.plan.clone(), jobs.plan.clone()];
+    run.groups = vec![web, jobs];
+    run.gather_requirements();
+    run
+}
+
 pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
     let trial = |(side, rate): (&str, f64)| Run {
         labels: labels(&[("side", &text(side))]),
@@ -410,6 +469,7 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
             "runs",
             ResultFile::new(vec![healthy(&text("SET")), healthy(&text("GET"))]),
         ),
+        ("groups", ResultFile::new(vec![grouped(text)])),
         ("no-success", ResultFile::new(vec![hopeless()])),
         ("comparison", comparison(text)),
         ("sweep-line", sweep(&[depths], text)),

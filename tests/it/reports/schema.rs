@@ -1,5 +1,6 @@
 //! The published schema and manual of the result file.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use respbench::report::Format;
@@ -75,12 +76,12 @@ fn it_notices_a_missing_field_and_a_wrong_value() {
 }
 
 /// The fields of a schema and of all that it refers to, the plan's aside.
-fn fields(schema: &Value, root: &Value, names: &mut Vec<String>) {
+fn fields(schema: &Value, root: &Value, seen: &mut BTreeSet<String>, names: &mut Vec<String>) {
     if let Some(reference) = schema["$ref"]
         .as_str()
-        .filter(|reference| !reference.ends_with("/Plan"))
+        .filter(|reference| !reference.ends_with("/Plan") && seen.insert((*reference).into()))
     {
-        fields(root.pointer(&reference[1..]).unwrap(), root, names);
+        fields(root.pointer(&reference[1..]).unwrap(), root, seen, names);
     }
     let properties = schema["properties"].as_object().into_iter().flatten();
     names.extend(properties.clone().map(|(name, _)| name.clone()));
@@ -90,14 +91,14 @@ fn fields(schema: &Value, root: &Value, names: &mut Vec<String>) {
         .chain(choices)
         .chain(schema.get("items"))
     {
-        fields(inner, root, names);
+        fields(inner, root, seen, names);
     }
 }
 
 #[test]
 fn the_manual_names_every_field() {
     let (schema, mut names) = (generated(), Vec::new());
-    fields(&schema, &schema, &mut names);
+    fields(&schema, &schema, &mut BTreeSet::new(), &mut names);
     assert!(names.iter().any(|name| name == "may_exceed"));
     let manual =
         fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/results.md")).unwrap();

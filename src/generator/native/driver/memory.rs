@@ -17,6 +17,9 @@ pub trait Peer {
     fn close(&mut self, _connection: usize, _now: Instant) {}
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire);
+
+    /// Sends what requests from other workers have brought about.
+    fn deliver(&mut self, _wire: &mut Wire) {}
 }
 
 #[derive(Debug)]
@@ -101,6 +104,17 @@ impl<P: Peer> Memory<P> {
             }
         }
     }
+    /// The time to which `advance` would move the clock, after a `flush`.
+    pub fn next_time(&mut self, worker: &Worker) -> Instant {
+        self.peer.deliver(&mut self.wire);
+        let event = self
+            .wire
+            .events
+            .first_key_value()
+            .map_or(Instant::NEVER, |(&(at, _), _)| at);
+        event.min(worker.deadline()).max(self.wire.now)
+    }
+
     /// Moves the clock to the next event or the worker's deadline, and tells the worker.
     pub fn advance(&mut self, worker: &mut Worker) {
         self.flush(worker);

@@ -2,14 +2,11 @@
 
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
-use crate::report::describe::{LatencyColumns, pairs, statistic, statistics};
+use crate::report::describe::{LatencyColumns, groups_table, pairs, statistic, statistics};
 use crate::report::document::{Role, Section, Table, Text, Tone};
 use crate::report::figures;
 use crate::results::answers::{Figure, SearchStep};
-use crate::results::{ResultFile, Search, Summary};
-
-use crate::report::describe::groups_table;
-use crate::results::Run;
+use crate::results::{ResultFile, Run, Search, Summary};
 
 /// From the lowest rate or value to the highest, each with its number in the order tried.
 fn sorted_steps(search: &Search) -> Vec<(usize, &SearchStep)> {

@@ -1,13 +1,11 @@
 //! A sweep's findings, and the tables of its cells.
 
 use super::{findings, interval, trials};
-use crate::report::describe::{LatencyColumns, failures};
+use crate::report::describe::{LatencyColumns, failures, groups_table};
 use crate::report::document::{Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Sweep;
 use crate::results::answers::{Cell, Figure};
-
-use crate::report::describe::groups_table;
 
 pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
     cell.labels.get(axis).map_or("", String::as_str)

@@ -1,0 +1,151 @@
+//! A run's threads side by side on the virtual clock, each with a peer in place of its sockets.
+
+use std::sync::Arc;
+
+use crate::engine::assemble::{self, Measurement};
+use crate::engine::coordinator::PassRecord;
+use crate::engine::prepared::take_warmup;
+use crate::engine::timeline::Timeline;
+use crate::generator::load_threads::Finished;
+use crate::generator::native::driver::memory::{Memory, Peer};
+use crate::generator::native::worker::Worker;
+use crate::generator::{GroupContext, Pass, assignments};
+use crate::plan::{Load, Plan, Span};
+use crate::results::Run;
+use crate::system::clock::Instant;
+use crate::target::topology::Topology;
+use crate::workload::{Hints, Program};
+
+pub struct Threads<P> {
+    whole: Arc<GroupContext>,
+    groups: Vec<Arc<GroupContext>>,
+    /// The group of each thread.
+    owners: Vec<usize>,
+    threads: Vec<(Worker, Memory<P>)>,
+}
+
+impl<P: Peer> Threads<P> {
+    pub fn connect(plan: &Plan, topology: Topology, mut peer: impl FnMut() -> P) -> Threads<P> {
+        plan.validate().unwrap();
+        let compile = |plan| Program::compile(plan, &Hints::new()).unwrap();
+        let whole = Arc::new(GroupContext::new(
+            plan.clone(),
+            compile(plan),
+            None,
+            topology,
+        ));
+        let named = |(place, group)| Arc::new(whole.named_group(place, compile(group)));
+        let mut mains: Vec<_> = plan.groups.iter().enumerate().map(named).collect();
+        if mains.is_empty() {
+            mains.push(whole.clone());
+        }
+        let with_companion = |main: Arc<GroupContext>| {
+            let companion = main.companion().unwrap().map(Arc::new);
+            [main].into_iter().chain(companion)
+        };
+        let groups: Vec<_> = mains.into_iter().flat_map(with_companion).collect();
+        let (mut owners, mut threads) = (Vec::new(), Vec::new());
+        for (index, group) in groups.iter().enumerate() {
+            for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
+                let worker = Worker::new(group.clone(), assignment, Instant::ZERO);
+                owners.push(index);
+                threads.push((worker, Memory::new(peer())));
+            }
+        }
+        let mut connected = Threads {
+            whole,
+            groups,
+            owners,
+            threads,
+        };
+        connected.run_to_end(None);
+        connected
+    }
+
+    /// Also gives the time at which the measured pass began.
+    pub fn run(&mut self) -> (Run, Instant) {
+        let mut measurement = Measurement::default();
+        if self.whole.group.load.warmup > Span::ZERO {
+            take_warmup(&mut measurement, &self.pass(Pass::warmup));
+        }
+        let record = self.pass(Pass::measured);
+        let (mut run, start) = (Run::of(&self.whole.plan), record.start);
+        if let Some(failure) =
+            assemble::fill(&mut run, &self.whole, &self.groups, record, measurement)
+        {
+            run.fail(failure);
+        }
+        (run, start)
+    }
+
+    pub fn connection_count(&self) -> u64 {
+        self.threads
+            .iter()
+            .map(|(worker, _)| worker.connection_count() as u64)
+            .sum()
+    }
+
+    pub fn into_peers(self) -> impl Iterator<Item = P> {
+        self.threads.into_iter().map(|(_, driver)| driver.peer)
+    }
+
+    fn latest_time(&self) -> Instant {
+        self.threads
+            .iter()
+            .map(|(_, driver)| driver.wire.now)
+            .max()
+            .unwrap()
+    }
+
+    fn pass(&mut self, kind: fn(&Load, Instant) -> Pass) -> PassRecord {
+        let now = self.latest_time();
+        let pass = kind(&self.whole.group.load, now + Span::millis(2));
+        for ((worker, driver), &group) in self.threads.iter_mut().zip(&self.owners) {
+            driver.wire.now = now;
+            worker.begin(self.groups[group].own_pass(pass));
+        }
+        let timeline = self.run_to_end(Some(pass));
+        let end = self.latest_time();
+        let finished = |(worker, driver): &mut (Worker, Memory<P>)| {
+            driver.flush(worker);
+            Finished {
+                outcome: worker.take_outcome(),
+                ..Finished::default()
+            }
+        };
+        PassRecord {
+            start: pass.start,
+            end,
+            turns: 1,
+            timeline,
+            threads: self.threads.iter_mut().map(finished).collect(),
+        }
+    }
+
+    /// Always moves the thread to which something happens next. Without a pass, they connect.
+    fn run_to_end(&mut self, pass: Option<Pass>) -> Timeline {
+        let mut timeline = Timeline::new(&self.groups, self.owners.clone());
+        for moves in 0.. {
+            assert!(moves < 2_000_000, "a worker hangs or spins");
+            let mut busy: Vec<_> = (self.threads.iter_mut().enumerate())
+                .filter(|(_, (worker, _))| !worker.is_finished())
+                .collect();
+            for (_, (worker, driver)) in &mut busy {
+                driver.flush(worker);
+            }
+            let next = (busy.into_iter())
+                .map(|(thread, (worker, driver))| (driver.next_time(worker), thread))
+                .min();
+            let Some((_, thread)) = next else { break };
+            let (worker, driver) = &mut self.threads[thread];
+            driver.advance(worker);
+            std::iter::from_fn(|| worker.poll_slice())
+                .for_each(|slice| timeline.add(thread, slice));
+            if let Some(pass) = pass.filter(|_| worker.is_finished()) {
+                timeline.retire(thread, &pass);
+            }
+        }
+        timeline.advance();
+        timeline
+    }
+}
