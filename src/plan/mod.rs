@@ -32,7 +32,6 @@ pub use load::{Arrivals, Io, Load, OnError, Part, Replies};
 pub use named_groups::GROUP_SEED_STEP;
 pub use password::Secret;
 pub use profile::Profile;
-pub use queue::{Queue, QueueKind};
 pub use requirement::Requirement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,8 +39,8 @@ pub use span::Span;
 pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
-    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Sizes, Step, Streams,
-    Workload,
+    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Queue, QueueKind, Sizes,
+    Step, Streams, Workload,
 };
 
 /// Everything that decides one run.

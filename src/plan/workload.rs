@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, KeySpace, Queue, Span, line, units};
+use super::{Event, KeySpace, Span, line, units};
 use crate::choices;
 
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
@@ -106,6 +106,27 @@ impl Workload {
     /// Whether subscribers read its `__data__` as messages.
     pub fn publishes(&self) -> bool {
         self.subscribers > 0 && self.listen != Some(Listen::Invalidations)
+    }
+}
+
+choices!(QueueKind { List = "list", Stream = "stream" });
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Queue {
+    pub kind: QueueKind,
+    pub consumers: u32,
+    /// How long a consumer holds each job.
+    pub work: Span,
+}
+
+impl Default for Queue {
+    fn default() -> Queue {
+        Queue {
+            kind: QueueKind::default(),
+            consumers: 10,
+            work: Span::ZERO,
+        }
     }
 }
 

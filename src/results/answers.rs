@@ -288,11 +288,9 @@ impl Search {
         let is_past = |(at, run): &(usize, &Run)| match self.value {
             Some(value) => self.steps.get(*at).is_some_and(|step| step.tried() < value),
             None => {
-                let rate = self
-                    .steps
-                    .get(*at)
-                    .map_or(run.plan.load.rate, |step| step.rate);
-                self.rate.is_some() && rate > self.rate
+                let mut groups = run.plan.groups.iter();
+                let raised = groups.find(|group| Some(&group.name) == self.raised_group.as_ref());
+                self.rate.is_some() && raised.unwrap_or(&run.plan).load.rate > self.rate
             }
         };
         self.runs(all)

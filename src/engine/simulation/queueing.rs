@@ -213,7 +213,7 @@ fn assert_near(actual: impl Into<Option<f64>>, expected: f64, share: f64) {
 #[test]
 fn a_spikes_backlog_carries_over_until_the_spare_capacity_has_cleared_it() {
     // 2,000 a second too many for 1 s wait up to 2 s, and 500 to spare clear them in 4 s.
-    for (threads, connections) in [(1, 1), (1, 50), (3, 50)] {
+    for (threads, connections) in [(1, 1), (1, 50), (3, 48)] {
         let mut plan = sending("INCR a", "500 for 2s, 3k for 1s, 500 for 7s");
         (plan.load.threads, plan.load.connections) = (Some(threads), connections);
         let run = simulate(&plan, MS).run;

@@ -70,6 +70,7 @@ impl<P: Peer> Threads<P> {
         }
         let record = self.pass(Pass::measured);
         let (mut run, start) = (Run::of(&self.whole.plan), record.start);
+        run.groups = self.whole.plan.groups.iter().map(Run::of).collect();
         if let Some(failure) =
             assemble::fill(&mut run, &self.whole, &self.groups, record, measurement)
         {

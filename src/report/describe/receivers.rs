@@ -52,7 +52,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             .timeline
             .iter()
             .filter_map(|interval| interval.queue.as_ref());
-        if let Some(deepest) = depths.map(|queue| queue.depth).max() {
+        if let Some(deepest @ 1..) = depths.map(|queue| queue.depth).max() {
             facts.add(
                 "depth",
                 format!(

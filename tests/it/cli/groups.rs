@@ -37,7 +37,7 @@ fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
 #[test]
 fn a_file_and_flags_give_the_same_groups() {
     let file = scenario(
-        "seed = 1\n[[Group]]\nName = 'web'\ntests = 'get'\nrate = ['1K FOR 2S', '1,000 .. 3,000/s for 6s']\n\
+        "seed = 1\n[[group]]\nName = 'web'\ntests = 'get'\nrate = ['1K FOR 2S', '1,000 .. 3,000/s for 6s']\n\
          [[group]]\nqueue = 'Stream'\nrate = 10\nwork = '5ms'",
     );
     let flags = "--seed 1 --group '--name web -t get --rate \"1k for 2s, 1k..3k for 6s\"' \

@@ -20,6 +20,13 @@ fn row(file: &ResultFile, figure: Figure) -> &Comparison {
         .unwrap()
 }
 
+fn figures_without_a_queue() -> impl Iterator<Item = Figure> {
+    Figure::ALL
+        .iter()
+        .copied()
+        .filter(|&figure| figure != Figure::QueueP99)
+}
+
 #[test]
 fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
     let output =
@@ -35,7 +42,7 @@ fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
         file.comparisons
             .iter()
             .map(Comparison::figure)
-            .eq(Figure::ALL.iter().copied())
+            .eq(figures_without_a_queue())
     );
     assert!(
         file.comparisons
@@ -160,9 +167,7 @@ fn a_cache_that_misses_is_not_the_best_cell_of_a_sweep() {
     };
     assert!(!small.best && small.hit_rate < Some(0.2) && large.hit_rate == Some(1.0));
     assert!(
-        Figure::ALL
-            .iter()
-            .all(|&figure| large.figure(figure).is_some()),
+        figures_without_a_queue().all(|figure| large.figure(figure).is_some()),
         "{large:?}"
     );
 }

@@ -25,6 +25,7 @@ const COUNT_CHARTS: &str = "(() => {
 fn expected_charts(kind: &str) -> u32 {
     match kind {
         "run" => 4,
+        "groups" => 5,
         "runs" => 8,
         "comparison" => 3,
         "sweep-grid" => 4,
