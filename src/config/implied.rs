@@ -64,7 +64,7 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
         workload.sizes = Sizes::Fixed(JOB_BYTES);
     }
     if name.is_empty() {
-        *name = format!("{kind} queue");
+        *name = "job queue".into();
     }
     (workload.queue, workload.operations) = (Some(queue), vec![queue.enqueue()]);
     builder.prefill = Some(false);

@@ -12,7 +12,7 @@ use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::numbered_apart;
 use crate::plan::setting::*;
-use crate::plan::{Plan, Secret};
+use crate::plan::{Plan, Secret, names};
 
 const TARGETS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
 
@@ -186,6 +186,17 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
     Ok(names.into_iter().zip(plans).map(side).collect())
 }
 
+/// Names the sides that each leave out a group, or none.
+fn with_and_without(left_out: &[String]) -> Vec<String> {
+    let is_none = |group: &String| names::normalize(group) == "none";
+    let name = |group| match (is_none(group), left_out) {
+        (false, _) => format!("without {group}"),
+        (true, [a, b]) => format!("with {}", if is_none(a) { b } else { a }),
+        (true, _) => "with all".into(),
+    };
+    left_out.iter().map(name).collect()
+}
+
 pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
     if options.are_phases {
         return phases_as_sides(request, options);
@@ -241,7 +252,11 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         .zip(plans)
         .map(|(variant, plans)| variant.side(plans))
         .collect();
-    let names = options.names(sides.iter().map(|side| side.name.clone()).collect())?;
+    let usual = match &varied[..] {
+        [axis] if axis.at(0).setting.id == WITHOUT => with_and_without(&axis.values),
+        _ => sides.iter().map(|side| side.name.clone()).collect(),
+    };
+    let names = options.names(usual)?;
     for ((side, name), variant) in sides.iter_mut().zip(names).zip(variants) {
         side.name = name;
         let given = variant.given.iter().filter(|_| !varied.is_empty());

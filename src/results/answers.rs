@@ -278,6 +278,14 @@ impl Unit {
 }
 
 impl Search {
+    /// What a search for this option seeks, in words.
+    pub fn smallest(option: &str) -> String {
+        match option.ends_with('s') {
+            true => format!("smallest number of {option}"),
+            false => format!("smallest {option}"),
+        }
+    }
+
     /// The rate or the value that it found.
     pub fn answer(&self) -> Option<f64> {
         self.value.or(self.rate)

@@ -378,8 +378,8 @@ impl<'a> Searcher<'a> {
         let mut conclusion = match (answer.map(|at| self.name(at)), self.sought) {
             (Some(rate), None) => format!("{rate} keeps {limits}, {record}."),
             (Some(value), Some(sought)) => format!(
-                "The smallest {} that keeps {limits} is {value}, {record}.",
-                sought.option
+                "The {} that keeps {limits} is {value}, {record}.",
+                Search::smallest(&sought.option.to_string())
             ),
             (None, None) => format!("No rate keeps {limits}."),
             (None, Some(sought)) => format!("No {} in the range keeps {limits}.", sought.option),

@@ -12,6 +12,7 @@ use super::document::{Column, Role, Table, Text, Tone};
 use super::figures::{self, plural};
 use crate::plan::units::grouped;
 use crate::results::answers::GroupFigures;
+use crate::results::labels::SIDE;
 use crate::results::{Code, ResultFile, Run, Status, Summary, Warning};
 
 /// A summary's figures by name, in the order that they are shown.
@@ -175,7 +176,11 @@ pub fn run_name(run: &Run) -> String {
     if run.labels.is_empty() {
         run.name.clone()
     } else {
-        format!("{} ({})", run.name, pairs(&run.labels))
+        // A side is named for the value that was varied, unless the user named it.
+        let mut labels = run.labels.clone();
+        let side = run.labels.get(SIDE);
+        labels.retain(|name, value| side != Some(&format!("{name}={value}")));
+        format!("{} ({})", run.name, pairs(&labels))
     }
 }
 

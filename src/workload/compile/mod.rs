@@ -19,8 +19,8 @@ use super::values::Values;
 use super::wire;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::queue::{self, Queue};
 use crate::plan::{Operation, Order, Pick, Plan, Protocol, Span, Step, Streams, names};
+use crate::plan::{Queue, queue};
 use crate::protocol::encode;
 
 /// The most that the copies of all commands' bytes may take, however large the mix.

@@ -108,7 +108,7 @@ impl Curve {
 pub(super) fn describe(result: &ResultFile) -> Section {
     let best = result.search.clone().unwrap_or_default();
     let goal = match (&best.option, &best.raised_group) {
-        (Some(option), _) => format!("smallest {option}"),
+        (Some(option), _) => Search::smallest(option),
         (None, Some(group)) => format!("highest rate of {group}"),
         (None, None) => "highest rate".into(),
     };
