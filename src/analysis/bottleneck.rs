@@ -100,7 +100,8 @@ impl Evidence<'_> {
             Some(_) if run.plan.has_profile() && rate::was_kept(run) => (
                 Limit::Rate,
                 format!(
-                    "The stages that you set were all served, with no backlog at the end ({figures})"
+                    "The stages that you set were all served, with no backlog at the end ({figures}){}",
+                    spare_in_recovery(run).unwrap_or_default()
                 ),
             ),
             Some(rate) if rate::was_kept(run) => (
@@ -250,6 +251,26 @@ fn has_queued(run: &Run, sees_starvation: bool) -> bool {
     } else {
         median > 3.0 * min + 200.0 || mean > 1.5 * median
     }
+}
+
+/// Says so if a backlog took a second or more to clear while the server had time to spare.
+fn spare_in_recovery(run: &Run) -> Option<String> {
+    let stage = run
+        .stages
+        .iter()
+        .find(|stage| stage.recovery_seconds >= Some(1.0))?;
+    let fell_at = stage.start_seconds + stage.seconds;
+    let recovering = fell_at - 1.0..fell_at + stage.recovery_seconds?;
+    let seconds = run
+        .timeline
+        .iter()
+        .filter(|second| recovering.contains(&second.start_seconds));
+    let busiest = seconds
+        .filter_map(|second| second.server.as_ref()?.main_thread_cpu_percent)
+        .reduce(f64::max)?;
+    (busiest < BUSY_PERCENT && run.queue.is_none()).then(|| {
+        format!(". While the backlog lasted, the server's main thread used at most {busiest:.0}% of a core, so the generator, the connections or a wait set the pace")
+    })
 }
 
 /// `starved_percent` is how much of the time a generator thread waited for a core.

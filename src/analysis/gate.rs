@@ -86,7 +86,9 @@ fn deliveries(requirement: &Requirement, run: &Run) -> Option<(Latencies, u64)> 
             )
         }
         (.., Some(timed)) => {
-            let unread = timed.undelivered.max(ledger.not_ok());
+            // An operation may fail after it has read its timestamp.
+            let without_any = ledger.due.saturating_sub(timed.delivered);
+            let unread = timed.undelivered.max(ledger.not_ok().min(without_any));
             (
                 &timed.histogram,
                 &timed.latency_us,
@@ -134,13 +136,18 @@ pub enum Incomplete {
     StillOut(Outage),
     #[error("no operation fell due, so nothing was measured; raise {DURATION} or {RATE}")]
     NothingDue,
+    #[error("no timestamp reached its consumers; check that they read the key that is written")]
+    NothingDelivered,
 }
 
 pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
     if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
         return Some(Incomplete::StillOut(outage.clone()));
     }
-    (run.ledger.due == 0 && should_have_sent(run)).then_some(Incomplete::NothingDue)
+    (run.ledger.due == 0 && should_have_sent(run)).then(|| match run.jobs_left() {
+        0 => Incomplete::NothingDue,
+        _ => Incomplete::NothingDelivered,
+    })
 }
 
 /// Whether the run should have sent anything. Idle runs do not, and one part of a small run may

@@ -1,6 +1,6 @@
 //! Whether a queue's consumers kept up, and whether every job is accounted for.
 
-use crate::plan::setting::{CONSUMERS, RATE};
+use crate::plan::setting::{CONNECTIONS, CONSUMERS, RATE};
 use crate::plan::units::grouped;
 use crate::results::Run;
 
@@ -31,11 +31,28 @@ fn final_depth(run: &Run) -> Option<u64> {
 
 /// False if a queue was still growing, or had not worked off a backlog, at the end.
 pub fn was_kept_up_with(run: &Run) -> bool {
-    run.loads().iter().all(|load| final_depth(load).is_none())
+    run.loads().iter().all(|load| backlog(load).is_none())
+}
+
+/// A short run may end before a queue that has no time to spare shows it.
+fn overload(run: &Run) -> Option<String> {
+    let (load, queue) = (&run.plan.load, run.plan.workload.queue?);
+    let busy = load.rate? * queue.work.as_seconds();
+    (busy >= f64::from(queue.consumers) && load.rate_profile.is_none()).then(|| {
+format!("This rate and work keep {busy:.1} consumers busy, so in a longer run {} would fall behind. Add {CONSUMERS}.", queue.consumers)
+})
 }
 
 pub(super) fn backlog(run: &Run) -> Option<String> {
-    let (depth, queue) = (final_depth(run)?, run.queue.as_ref()?);
+    if let Some(timed) = run.delivery.as_ref().filter(|timed| timed.undelivered > 0) {
+        return Some(format!(
+            "The consumers fell behind: {} timestamps were never read, so their wait is in no percentile. Add {CONNECTIONS}.",
+            grouped(timed.undelivered)
+        ));
+    }
+    let Some((depth, queue)) = final_depth(run).zip(run.queue.as_ref()) else {
+        return overload(run);
+    };
     let advice = match run.plan.load.rate {
         Some(_) => format!(
             "Add {CONSUMERS}, or find how many it takes with respbench search --for consumers=1..1000."

@@ -71,8 +71,11 @@ pub fn stages(plan: &Plan, load: &Load, course: &Course, grid: &Grid, lasted: Sp
         if load.rate.is_some() && usual.is_some() {
             stage.backlog = evidence.highest_backlog(span);
             stage.breakaway_rate = evidence.breakaway(span, &windows[place], high);
-            let recovery =
-                calm_after(plan, &spans[place..]).map(|calm| evidence.recovery(calm, high));
+            // A backlog that ends in failures is gone too, but that is no recovery.
+            let is_served = |next: &StageTally| next.due == 0 || next.served > 0;
+            let recovery = calm_after(plan, &spans[place..])
+                .filter(|_| course.stages.get(&(place + 1)).is_none_or(is_served))
+                .map(|calm| evidence.recovery(calm, high));
             stage.recovered = recovery.map(|time| time.is_some());
             stage.recovery_seconds = recovery.flatten().map(Span::as_seconds);
         }

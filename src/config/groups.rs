@@ -32,6 +32,8 @@ pub struct Group {
     /// Where it was first given.
     origin: String,
     layers: Vec<Vec<Entry>>,
+    /// It still has its say in the names, lengths and seeds, so that the others stay as they would be.
+    is_left_out: bool,
 }
 
 fn refuse<T>(origin: &str, cause: impl std::fmt::Display) -> Result<T> {
@@ -85,22 +87,18 @@ pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<Group>> {
         let place = find(&groups, name).or_else(|cause| refuse(&own.origin, cause))?;
         groups[place].layers.push(vec![own]);
     }
-    let mut left_out = Vec::new();
+
     for entry in entries
         .iter()
         .filter(|entry| entry.is(WITHOUT) && !is_same(entry.text(), "none"))
     {
-        left_out.push(find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?);
+        let place = find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
+        groups[place].is_left_out = true;
+        if groups.iter().all(|group| group.is_left_out) {
+            return Err(Error::Usage(format!("{WITHOUT} leaves no group; keep one")));
+        }
     }
-    let kept = groups
-        .into_iter()
-        .enumerate()
-        .filter(|(place, _)| !left_out.contains(place));
-    let kept: Vec<_> = kept.map(|(_, group)| group).collect();
-    if kept.is_empty() && !left_out.is_empty() {
-        return Err(Error::Usage(format!("{WITHOUT} leaves no group; keep one")));
-    }
-    Ok(kept)
+    Ok(groups)
 }
 
 /// Reads `GROUP.OPTION=VALUE`.
@@ -171,6 +169,7 @@ impl Group {
                 .map_or(origin.clone(), |name| format!("{origin} ({name})")),
             name,
             layers,
+            is_left_out: false,
         })
     }
 
@@ -250,7 +249,7 @@ impl Group {
 /// The layers of `--group 'FLAGS'`: those of any scenario file that it names, and then the flags.
 fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
     let matches = flags::parse_text(text).or_else(|cause| {
-        refuse(origin, format_args!("{cause}; it takes load and workload flags, as in {GROUP} '--name web -t get --rate 5k'"))
+        refuse(origin, format_args!("{cause}; it takes load and workload flags, with a command in quotes of its own, as in {GROUP} '--name web -t get --rate 5k'"))
     })?;
     let given = flags::given_in_order(&matches);
     flags::check_flags(&given).or_else(|cause| refuse(origin, cause))?;
@@ -313,6 +312,8 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
                 .wrapping_add(GROUP_SEED_STEP * place as u64);
         }
     }
+    let mut are_kept = groups.iter().map(|group| !group.is_left_out);
+    whole.groups.retain(|_| are_kept.next() == Some(true));
     if whole.name.is_empty() {
         whole.name = match whole
             .groups
@@ -346,28 +347,42 @@ fn shared_plan(builder: PlanBuilder) -> Plan {
 
 /// Refuses outer settings that would seem to act and do not: commands, and what an experiment varies.
 fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()> {
-    let used: Vec<_> = groups
-        .iter()
-        .flat_map(|group| group.entries(outer))
-        .collect();
-    let is_used = |entry: &Entry| used.iter().any(|&other| std::ptr::eq(other, entry));
-    for entry in outer.iter().filter(|entry| !is_used(entry)) {
+    let used: Vec<_> = groups.iter().map(|group| group.entries(outer)).collect();
+    for &entry in outer {
         let name = entry.setting.name;
-        let is_own =
+        let is_it = |other: &Entry| std::ptr::eq(other, entry);
+        let takers = used
+            .iter()
+            .filter(|own| own.iter().any(|other| is_it(other)))
+            .count();
+        let has_own = |group: &&Group| {
+            group
+                .layers
+                .iter()
+                .flatten()
+                .any(|own| own.setting.overrides(entry.setting))
+        };
+        let is_shared =
             entry.setting.is_run_wide() || [NAME, SEED, SETUP].iter().any(|&id| entry.is(id));
-        if [TESTS, COMMAND, SCRIPT].iter().any(|&id| entry.is(id)) {
+        if takers == 0 && [TESTS, COMMAND, SCRIPT].iter().any(|&id| entry.is(id)) {
             return refuse(
                 &entry.origin,
                 format_args!(
                     "outside the groups this is only a default, and each has its own commands; to send it, make it a {GROUP}"
                 ),
             );
-        } else if !is_own && varied.iter().any(|other| std::ptr::eq(other, *entry)) {
-            let group = groups[0].name.as_deref().unwrap_or("1");
+        } else if !is_shared
+            && varied.iter().any(is_it)
+            && let Some(group) = groups
+                .iter()
+                .find(has_own)
+                .or(groups.first().filter(|_| takers == 0))
+        {
+            let group = group.name.as_deref().unwrap_or("GROUP");
             return refuse(
                 &entry.origin,
                 format_args!(
-                    "no group takes its {name} from outside, so nothing would change; name one, as in {group}.{name}"
+                    "not every group takes its {name} from outside; name the one to change, as in {group}.{name}"
                 ),
             );
         }

@@ -151,7 +151,7 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
         (CONNECTIONS, &mut load.connections_profile),
     ] {
         let Some(profile) = profile else { continue };
-        let is_known = !is_open_ended || (profile.stages().len() == 1 && load.requests.is_none());
+        let is_known = !is_open_ended || profile.stages().len() == 1;
         *profile = profile.fitted_to(duration).filter(|_| is_known).ok_or_else(|| {
             format!("the last stage of {setting} has no time; add one, as in 'for 10s', or a {DURATION} that reaches past the others")
         })?;

@@ -23,11 +23,11 @@ pub use session::Session;
 
 use crate::error::{Error, Result};
 use crate::generator::machine;
-use crate::plan::setting::GROUP;
+use crate::plan::setting::{GROUP, QUEUE};
 use crate::plan::{Layout, Plan};
 use crate::target::{spawn, tls};
-use crate::workload::Command;
-use crate::workload::{self, Hints, Program};
+use crate::workload::commands::runs_script;
+use crate::workload::{self, Command, Draw, Hints, Program};
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
 pub fn check(plan: &Plan) -> Result<()> {
@@ -43,7 +43,9 @@ pub fn check(plan: &Plan) -> Result<()> {
         .iter()
         .map(check_load)
         .collect::<Result<Vec<_>>>()?;
-    check_timestamps(plan, &programs)
+    check_timestamps(plan, &programs)?;
+    check_consumers(plan, &programs)?;
+    workload::prefill::check_apart(plan)
 }
 
 /// The same for one named group, apart from what depends on the machine or on other groups.
@@ -73,6 +75,55 @@ fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
             reader.redact(&reader.name)
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Consumers expect every timestamp of the run, so that those which they never get are known.
+fn check_consumers(plan: &Plan, programs: &[Program]) -> Result<()> {
+    let loads = || {
+        plan.loads()
+            .iter()
+            .zip(programs)
+            .filter(|(plan, _)| !plan.workload.has_receivers())
+    };
+    let mut consumers = loads().filter(|(_, program)| program.waits_for_jobs);
+    let Some((reader, reads)) = consumers.next() else {
+        return Ok(());
+    };
+    let name = |own: &Plan| plan.redact(&own.name);
+    if let Some((other, _)) = consumers.next() {
+        return Err(Error::Usage(format!(
+            "{} and {} both block for deliveries, and it is unclear which should get each; keep one, or use {QUEUE}",
+            name(reader),
+            name(other)
+        )));
+    }
+    // Ids are drawn at random, so keys are told apart by the rest.
+    let keys = |command: &Command| -> Vec<Vec<u8>> {
+        let without_id = |key: Vec<u8>| {
+            key.into_iter()
+                .filter(|byte| !byte.is_ascii_digit())
+                .collect()
+        };
+        command.keys(&Draw::default()).map(without_id).collect()
+    };
+    let waits = reads
+        .commands
+        .iter()
+        .filter(|command| command.waits_for_job.is_some());
+    let awaited: Vec<_> = waits.flat_map(keys).collect();
+    let goes_astray = |command: &Command| {
+        command.has_timestamp()
+            && !runs_script(&command.name)
+            && !keys(command).iter().any(|key| awaited.contains(key))
+    };
+    match loads().find(|(_, program)| program.commands.iter().any(goes_astray)) {
+        Some((writer, _)) => Err(Error::Usage(format!(
+            "{} waits for every __timestamp__, but {} writes one to a key that it does not read; leave that one out",
+            name(reader),
+            name(writer)
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -229,6 +229,18 @@ impl ActiveRun {
         match self.state {
             RunState::WarmingUp(open, watch) if open.is_over() => {
                 take_warmup(&mut self.measurement, &open.into_record(now));
+                for main in self.coordinator.main_groups() {
+                    if let Some(Err(cause)) = main
+                        .plan
+                        .workload
+                        .queue
+                        .map(|own| queue::empty(main, own.kind))
+                    {
+                        run.notes.push(format!(
+                            "Any jobs that the warm-up left stayed in the queue: {cause}."
+                        ));
+                    }
+                }
                 self.state = RunState::WarmedUp(watch);
                 Some(self)
             }

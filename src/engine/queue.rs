@@ -45,6 +45,15 @@ pub fn create(producers: &GroupContext) -> Result<()> {
         .map_err(|cause| Error::Failed(format!("cannot make the queue: {cause}")))
 }
 
+/// Drops the jobs that a warm-up left, which no count of the measured ones would show.
+pub fn empty(producers: &GroupContext, kind: QueueKind) -> Result<()> {
+    let command = match kind {
+        QueueKind::List => format!("UNLINK {JOBS}"),
+        QueueKind::Stream => format!("XTRIM {JOBS} MAXLEN 0"),
+    };
+    QueueClient::connect(producers)?.send(&command).map(drop)
+}
+
 /// Reads what is left in the queue, and deletes its keys.
 pub fn remove(producers: &GroupContext, kind: QueueKind) -> Result<Remains> {
     let mut queue = QueueClient::connect(producers)?;

@@ -77,13 +77,7 @@ impl<'a> TestPair<'a> {
             Figure::Throughput => run.ops_per_second,
             Figure::P50 => run.latency_us.p50,
             Figure::P99 => run.latency_us.p99,
-            Figure::QueueP99 => {
-                run.queue
-                    .as_ref()
-                    .filter(|_| run.groups.len() < 2)?
-                    .latency_us
-                    .p99
-            }
+            Figure::QueueP99 => run.waits().filter(|_| run.groups.len() < 2)?.1.p99,
             Figure::HitRate => witness.hit_rate(run),
             Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
             Figure::Memory if !self.counts_memory_alike() => None,
@@ -144,10 +138,10 @@ impl<'a> TestPair<'a> {
     fn failed_shares(&self) -> [f64; 2] {
         self.samples.each_ref().map(|runs| {
             // A job that is left has no latency, like an operation that failed.
-            let left = |run: &Run| run.queue.as_ref().and_then(|queue| queue.left).unwrap_or(0);
-            let shares = runs
-                .iter()
-                .map(|run| gate::share_of(run.ledger.not_ok().saturating_add(left(run)), run));
+
+            let shares = runs.iter().map(|run| {
+                gate::share_of(run.ledger.not_ok().saturating_add(run.jobs_left()), run)
+            });
             shares.sum::<f64>() / runs.len().max(1) as f64
         })
     }
@@ -196,7 +190,7 @@ impl<'a> TestPair<'a> {
         match rate.is_some() && self.runs().all(|run| run.plan.load.rate == rate) {
             true if self
                 .runs()
-                .all(|run| run.queue.is_some() && run.groups.len() < 2) =>
+                .all(|run| run.waits().is_some() && run.groups.len() < 2) =>
             {
                 figure == Figure::QueueP99
             }
@@ -316,7 +310,7 @@ impl<'a> TestPair<'a> {
         let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
         if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
             let message = format!(
-                "{ours:.1}% of {} failed or went unsent on {baseline} and {theirs:.1}% on {candidate}; \
+                "{ours:.1}% of {} failed or was left undone on {baseline} and {theirs:.1}% on {candidate}; \
                  no verdict goes to the side that failed more, so fix the failures first",
                 self.name
             );

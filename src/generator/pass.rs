@@ -72,10 +72,7 @@ impl Pass {
             return self.start;
         };
         let parts = f64::from(group.load.own_part().of);
-        let length = match &group.load.rate_profile {
-            Some(profile) => profile.time_of(count as f64 * parts),
-            None => Span((count as f64 * 1e9 / (per_second / parts)).ceil() as u64),
-        };
+        let length = Span((count as f64 * 1e9 / (per_second / parts)).ceil() as u64);
         (self.start + length).min(self.expires_at())
     }
 }

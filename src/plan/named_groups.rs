@@ -1,9 +1,27 @@
 //! A plan of several named groups. Each is a plan of its own, and the outer one holds what they share.
 
-use super::{Load, Plan, Target};
+use super::{Load, Plan, Span, Target};
 
 /// Keeps the groups' seeds apart, whatever later phases and trials add to them.
 pub const GROUP_SEED_STEP: u64 = 1 << 32;
+
+/// Over the time of the longest. `None` unless there are some, and each has a rate.
+fn mean_rate<'a>(loads: impl Iterator<Item = &'a Load>) -> Option<f64> {
+    let paced = |load: &Load| {
+        let rate = load.rate?;
+        let by_count = load.requests.map(|count| count as f64 / rate);
+        let by_time = load.time_limit().map(Span::as_seconds);
+        Some((rate, by_count.into_iter().chain(by_time).reduce(f64::min)?))
+    };
+    let loads: Vec<_> = loads.map(paced).collect::<Option<_>>()?;
+    let longest = loads.iter().map(|&(_, seconds)| seconds).reduce(f64::max)?;
+    Some(
+        loads
+            .iter()
+            .map(|(rate, seconds)| rate * (seconds / longest))
+            .sum(),
+    )
+}
 
 impl Plan {
     /// The plan of each named group, or else this one.
@@ -45,10 +63,7 @@ impl Plan {
             pipeline: loads().map(|load| load.pipeline).max().unwrap_or(1),
             requests: requests.filter(|_| duration.is_none()),
             duration: duration.and_then(|all| all.into_iter().max()),
-            rate: sending()
-                .map(|load| load.rate)
-                .sum::<Option<f64>>()
-                .filter(|_| !idle),
+            rate: mean_rate(sending()),
             spin: loads().any(|load| load.spin),
             idle,
             ..self.load.shared_by_groups()

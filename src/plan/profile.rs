@@ -49,12 +49,22 @@ impl Stage {
 impl Profile {
     /// Whether the text is more than one number.
     pub fn is_meant_by(text: &str) -> bool {
-        text.contains("..") || text.to_lowercase().contains("for")
+        let has_dash = text
+            .trim()
+            .rfind('-')
+            .is_some_and(|at| at > 0 && !text.contains(['e', 'E']));
+        text.contains("..")
+            || text.contains("s,")
+            || has_dash
+            || text.to_lowercase().contains("for")
     }
 
     /// `level` reads one value.
     pub fn parse(text: &str, level: fn(&str) -> Result<f64, String>) -> Result<Profile, String> {
-        let text = text.to_lowercase();
+        let text = text
+            .to_lowercase()
+            .replace(", then ", ", ")
+            .replace(" then ", ", ");
         let mut rest = text.trim().trim_end_matches(',');
         let mut stages = Vec::new();
         while !rest.is_empty() {

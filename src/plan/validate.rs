@@ -23,6 +23,10 @@ impl Plan {
     pub fn validate(&self) -> Result<()> {
         self.validate_target()?;
         self.validate_side_commands()?;
+        first_broken(&[(
+            self.has_profile() && self.loads().iter().any(|plan| plan.load.requests.is_some()),
+            format_args!("a run with stages goes by time; give {DURATION} in place of {REQUESTS}"),
+        )])?;
         if !self.groups.is_empty() {
             return self.groups.iter().try_for_each(Plan::validate);
         }

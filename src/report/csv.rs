@@ -118,11 +118,11 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         ("duplicates", count(queue.map(|queue| queue.duplicates))),
         (
             "queue_p50_us",
-            number(queue.and_then(|queue| queue.latency_us.p50)),
+            number(run.waits().and_then(|(_, waits)| waits.p50)),
         ),
         (
             "queue_p99_us",
-            number(queue.and_then(|queue| queue.latency_us.p99)),
+            number(run.waits().and_then(|(_, waits)| waits.p99)),
         ),
     ];
     cells.extend(later.map(owned));

@@ -125,10 +125,8 @@ impl GroupFigures {
         let (mut latencies, mut waits) = (Latencies::default(), Latencies::default());
         for run in runs {
             latencies.add(&run.latencies().unwrap_or_default());
-            if let Some(queue) = &run.queue {
-                waits.add(
-                    &Latencies::decode(&queue.histogram, &queue.latency_us).unwrap_or_default(),
-                );
+            if let Some((histogram, summary)) = run.waits() {
+                waits.add(&Latencies::decode(histogram, summary).unwrap_or_default());
             }
         }
         let rates: Option<f64> = runs.iter().map(|run| run.ops_per_second).sum();

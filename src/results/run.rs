@@ -102,6 +102,26 @@ impl Run {
         }
     }
 
+    /// The histogram and summary of how long jobs waited, in a `--queue` or in one that a scenario built.
+    pub fn waits(&self) -> Option<(&str, &Summary)> {
+        let of_queue = self
+            .queue
+            .as_ref()
+            .map(|queue| (&*queue.histogram, &queue.latency_us));
+        of_queue.or(self
+            .delivery
+            .as_ref()
+            .map(|timed| (&*timed.histogram, &timed.latency_us)))
+    }
+
+    /// The jobs of either kind that no consumer got.
+    pub fn jobs_left(&self) -> u64 {
+        let of_queue = self.queue.as_ref().and_then(|queue| queue.left);
+        of_queue
+            .or(self.delivery.as_ref().map(|timed| timed.undelivered))
+            .unwrap_or(0)
+    }
+
     /// What its limits on latency are about: a queue's jobs, the deliveries if they say so, or its operations.
     pub fn limited_latency(&self) -> &Summary {
         let is_of_deliveries = self

@@ -7,7 +7,7 @@ use super::compile::Parsed;
 use super::compile::fields::{ELEMENT_PREFIX, key_space};
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::setting::{ELEMENTS, KEYS, PREFILL, PREFILL_TYPE};
+use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
     DataType, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step, Workload,
 };
@@ -30,6 +30,37 @@ pub struct Prefill {
 }
 
 impl Prefill {
+    /// Whether both write some key, and with different values.
+    fn spoils(&self, other: &Prefill) -> bool {
+        let [ours, theirs] = [self, other].map(|prefill| &prefill.plan.workload);
+        let place = |prefill: &Prefill| {
+            let Plan {
+                target, workload, ..
+            } = &prefill.plan;
+            let first = workload
+                .steps()
+                .next()
+                .and_then(|step| line::words(&step.send).ok());
+            (
+                target.database(),
+                workload.keys.padded,
+                first.map(|mut words| words.remove(1)),
+            )
+        };
+        let reaches = |a: &KeySpace, b: &KeySpace| a.first + a.count > b.first;
+        let values = |own: &Workload| {
+            (
+                own.operations.clone(),
+                own.sizes.clone(),
+                own.contents,
+                own.expiry,
+            )
+        };
+        place(self) == place(other)
+            && reaches(&ours.keys, &theirs.keys)
+            && reaches(&theirs.keys, &ours.keys)
+            && values(ours) != values(theirs)
+    }
     /// The operations that this part sends.
     pub fn own_requests(&self) -> u64 {
         self.plan
@@ -282,6 +313,26 @@ impl Keys {
             chunks,
         })
     }
+}
+
+/// Refuses groups of which one would find another's values in its keys.
+pub fn check_apart(plan: &Plan) -> Result<()> {
+    let mut earlier: Vec<(&Plan, Prefill)> = Vec::new();
+    for group in &plan.groups {
+        let own = plans(group)?;
+        if let Some((other, _)) = earlier
+            .iter()
+            .find(|(_, theirs)| own.iter().any(|ours| ours.spoils(theirs)))
+        {
+            return Err(Error::Usage(format!(
+                "{} and {} would prefill the same keys with different values; give one its own {KEY_PREFIX}",
+                plan.redact(&other.name),
+                plan.redact(&group.name)
+            )));
+        }
+        earlier.extend(own.into_iter().map(|prefill| (group, prefill)));
+    }
+    Ok(())
 }
 
 /// One for each kind of key that `plan` names, or for `__key__` if it names none.

@@ -388,6 +388,21 @@ fn jobs_wait_longer_and_longer_for_too_few_consumers() {
 }
 
 #[test]
+fn a_queues_stages_are_those_of_its_jobs() {
+    // 1,000 a second too many for 1 s wait up to 2 s, and 400 to spare clear them in 2.5 s.
+    let run = simulate(
+        &queue("100 for 1s, 1500 for 1s, 100 for 4s", 5, Span::millis(10)),
+        0,
+    )
+    .run;
+    let spike = &run.stages[1];
+    assert_eq!((spike.due, spike.ok), (1500, 1500));
+    assert_near(spike.backlog.map(|count| count as f64), 1000.0, 0.01);
+    assert_near(spike.latency_us.max, 2e6, 0.01);
+    assert_near(spike.recovery_seconds, 2.5, 0.01);
+}
+
+#[test]
 fn waiting_on_an_empty_queue_is_neither_a_timeout_nor_latency() {
     let mut plan = queue("0.25 for 12s", 2, Span::millis(700));
     plan.load.timeout = Span::millis(300);

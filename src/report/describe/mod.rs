@@ -200,9 +200,8 @@ pub fn one_line(run: &Run) -> Text {
             format!("p99 {}", figures::latency(run.latency_us.p99)),
         ],
     };
-    let waits = run.queue.iter().filter(|_| run.groups.is_empty());
-    parts
-        .extend(waits.map(|queue| format!("queue p99 {}", figures::latency(queue.latency_us.p99))));
+    let waits = run.waits().filter(|_| run.groups.is_empty());
+    parts.extend(waits.map(|(_, waits)| format!("queue p99 {}", figures::latency(waits.p99))));
     let healthy = parts.len();
     let ledger = &run.ledger;
     parts.extend((ledger.errors > 0).then(|| plural(ledger.errors, "error")));
@@ -220,7 +219,9 @@ pub fn one_line(run: &Run) -> Text {
             "undelivered",
         ),
         (
-            run.queue.as_ref().map_or(0, |queue| queue.unconsumed()),
+            run.queue
+                .as_ref()
+                .map_or(run.jobs_left(), |queue| queue.unconsumed()),
             "not consumed",
         ),
         (

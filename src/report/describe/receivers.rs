@@ -53,10 +53,15 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             .iter()
             .filter_map(|interval| interval.queue.as_ref());
         if let Some(deepest @ 1..) = depths.map(|queue| queue.depth).max() {
+            let or_gone = if queue.missing > Some(0) {
+                " or missing"
+            } else {
+                ""
+            };
             facts.add(
                 "depth",
                 format!(
-                    "{whose}up to {} waiting at the end of a second",
+                    "{whose}up to {} waiting{or_gone} at the end of a second",
                     plural(deepest, "job")
                 ),
             );

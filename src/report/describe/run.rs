@@ -53,7 +53,14 @@ pub fn details(run: &Run) -> Section {
         if load.commands.len() > 1 {
             section.table(commands(load, &titled("command")));
         }
-        section.table(stages::table(load, &titled("stage")));
+        section.table(stages::table(
+            load,
+            &titled(if load.queue.is_some() {
+                "jobs' stage"
+            } else {
+                "stage"
+            }),
+        ));
     }
     if run.nodes.len() > 1 {
         section.table(nodes(run));

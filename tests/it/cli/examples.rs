@@ -24,6 +24,8 @@ fn each_example_runs() {
         let has_event = text.contains("\nat = ");
         let briefly = if has_event {
             "--rate 500 --duration 600ms --at 50ms:BGSAVE"
+        } else if text.contains("k for ") {
+            "--rate '100 for 200ms, 2k for 200ms'"
         } else if text.contains("\nrequire = ") {
             "-n 300 --require 'errors<1'"
         } else {

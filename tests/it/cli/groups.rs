@@ -35,9 +35,34 @@ fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
 }
 
 #[test]
+fn leaving_a_group_out_changes_no_other() {
+    let flags = "--seed 1 --group '-t get --rate 10k --duration 1s' --group '-t get --rate 1k --duration 4s' --group '-t get --rate 500'";
+    assert_eq!(
+        plan(&format!("{flags} --without 1 --without 2")).groups,
+        plan(flags).groups[2..]
+    );
+    assert_eq!(plan(flags).load.rate, Some(4000.0));
+}
+
+#[test]
+fn consumers_of_a_scenarios_queue_must_be_the_only_ones_and_get_every_timestamp() {
+    let producer = |key| format!("[[group]]\ncommand = 'LPUSH {key} __timestamp__'\n");
+    let consumer = "[[group]]\ncommand = { send = 'BRPOP jobs:__id__ 1', delivery = true }\n";
+    let queue = producer("jobs:__id__") + consumer;
+    assert_eq!(plan(&scenario(&queue).flags("")).groups.len(), 2);
+    for (more, cause) in [
+        (consumer.into(), "both block"),
+        (producer("seen"), "a key that it does not read"),
+    ] {
+        let message = refusal(&scenario(queue.clone() + &more).flags(""));
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn a_file_and_flags_give_the_same_groups() {
     let file = scenario(
-        "seed = 1\n[[group]]\nName = 'web'\ntests = 'get'\nrate = ['1K FOR 2S', '1,000 .. 3,000/s for 6s']\n\
+        "seed = 1\n[[group]]\nName = 'web'\ntests = 'get'\nrate = ['1K FOR 2S then 1,000 .. 3,000/s for 6s']\n\
          [[group]]\nqueue = 'Stream'\nrate = 10\nwork = '5ms'",
     );
     let flags = "--seed 1 --group '--name web -t get --rate \"1k for 2s, 1k..3k for 6s\"' \
@@ -123,6 +148,17 @@ fn a_bad_profile_or_group_is_refused_with_its_place_and_the_fix() {
             "--group 1",
             "memcached has no LPUSH",
         ),
+        (
+            "-t get --rate 1..5 -n 9",
+            "stages",
+            "--duration in place of --requests",
+        ),
+        (
+            "--prefill --group '--name a -t get' --group '--name b -t get -d 9'",
+            "a and b",
+            "its own --key-prefix",
+        ),
+        ("-t get --rate 1k-5k", "stage 1", "two dots"),
         ("--consumers 5", "--consumers", "add --queue list"),
         ("--queue list -t get", "--queue", "give each load a --group"),
         ("--subscribers 1 --pattern 'x*'", "respbench", "--channel"),

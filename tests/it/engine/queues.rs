@@ -138,6 +138,23 @@ fn jobs_that_the_server_drops_are_missing() {
 }
 
 #[test]
+fn a_signal_ends_the_consumers_work_and_is_no_fault() {
+    let redis = Redis::start();
+    let mut running = AUTO
+        .run("--queue list --rate 500 --duration 1m --work 1h")
+        .port(redis.port())
+        .spawn();
+    wait_for_load(&mut running, &redis, "lpush");
+    running.signal(Signal::INT);
+    let run = running.wait().exits(130).only_run();
+    assert_eq!(
+        (account(&run)[3], &run["queue"]["consumer_failures"]),
+        (0, &0.into())
+    );
+    assert_eq!(redis.client().dbsize(), 0);
+}
+
+#[test]
 fn a_limit_on_latency_is_about_the_jobs_wait() {
     let redis = Redis::start();
     let line = "--queue list --rate 100 -n 10 --consumers 1 --work 100ms --require 'p90<500ms'";

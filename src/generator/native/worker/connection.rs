@@ -173,6 +173,17 @@ impl Connection {
         self.paused.insert((now + time, job.ticket.0), job);
     }
 
+    /// Ends every pause now.
+    pub fn cut_pauses(&mut self, now: Instant) -> Vec<Job> {
+        let paused = std::mem::take(&mut self.paused).into_iter();
+        paused
+            .map(|((until, _), job)| Job {
+                paused: job.paused + (now - until) - (until - now),
+                ..job
+            })
+            .collect()
+    }
+
     /// A job whose pause is over. Waking late is part of the pause.
     pub fn resume(&mut self, now: Instant) -> Option<Job> {
         let first = self

@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::job::Batch;
 use super::job::Job;
 use crate::generator::{GroupContext, SLICE, Slice};
-use crate::plan::{Layout, ReadFrom, Span};
+use crate::plan::{Layout, ReadFrom, Source, Span};
 use crate::results::ErrorKind;
 use crate::results::course::Grid;
 use crate::results::recorder::{Recorder, Tally};
@@ -25,6 +25,8 @@ pub struct Meter {
     is_paced: bool,
     /// Set if operations are also counted by when they fell due.
     grid: Option<Grid>,
+    /// For a queue's consumers, the same. A job's course ends when they have it, not when it is enqueued.
+    delivery_grid: Option<Grid>,
     /// For a queue, the tickets of the jobs that it enqueued or consumed.
     pub jobs: Option<RoaringTreemap>,
     unfinished: u64,
@@ -50,6 +52,8 @@ impl Meter {
                 || target.read_from != ReadFrom::Primary,
             is_paced: context.group.schedule.is_paced(),
             grid: context.keeps_course().then(|| context.run.grid.clone()),
+            delivery_grid: (context.group.source == Source::Consumption)
+                .then(|| context.run.grid.clone()),
             jobs: context.plan.workload.queue.map(|_| RoaringTreemap::new()),
             unfinished: 0,
             waiting: 0,
@@ -142,6 +146,11 @@ impl Meter {
 
     pub fn delivered(&mut self, stamp: Timestamp, now: Instant) {
         self.recorder.deliveries.record(now - stamp.due, 1);
+        if let Some(grid) = &self.delivery_grid {
+            self.recorder
+                .course
+                .succeeded(grid, stamp.due - self.start, now - stamp.due, 1);
+        }
         if let Some(jobs) = &mut self.jobs {
             jobs.insert(stamp.ticket.0);
         }
@@ -170,7 +179,7 @@ impl Meter {
         if self.is_paced {
             self.recorder.service_times.record(now - sent, batch.count);
         }
-        if let Some(grid) = &self.grid {
+        if let (Some(grid), None) = (&self.grid, &self.jobs) {
             let course = &mut self.recorder.course;
             course.succeeded(grid, batch.start - self.start, latency, batch.count);
         }

@@ -1232,6 +1232,11 @@ impl Worker {
     fn tick(&mut self, now: Instant) {
         if self.context.is_stopped() {
             self.cut_short(now);
+            for id in self.connections.ids() {
+                for job in self.connections[id].cut_pauses(now) {
+                    self.advance_job(id, job, now);
+                }
+            }
         }
         self.intake.review(&self.context, &self.state.pass, now);
         if self.router.is_stale(&self.context) {
