@@ -215,7 +215,9 @@ impl Operation {
     }
 
     /// An operation named after its commands.
-    pub fn of(steps: Vec<Step>) -> Operation {
+    pub fn of(mut steps: Vec<Step>) -> Operation {
+        // A mix may have 60,000 of these.
+        steps.shrink_to_fit();
         let mut names: Vec<_> = steps
             .iter()
             .map(|step| line::command_name(&step.send))

@@ -113,11 +113,11 @@ impl Program {
                 .iter()
                 .zip(&mut numbers)
                 .map(|(step, number)| Parsed::new(step, plan, hints.get(&number)));
-            parsed.push(
-                steps
-                    .collect::<Result<Vec<_>, _>>()
-                    .map_err(|cause| refuse(operation, plan, cause))?,
-            );
+            let mut steps = steps
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(|cause| refuse(operation, plan, cause))?;
+            steps.shrink_to_fit();
+            parsed.push(steps);
         }
         let weights: Vec<_> = operations
             .iter()
