@@ -18,4 +18,5 @@ pub mod results;
 pub mod server;
 pub mod system;
 pub mod target;
+pub mod traffic;
 pub mod workload;

@@ -104,6 +104,10 @@ impl Evidence<'_> {
                     spare_in_recovery(run).unwrap_or_default()
                 ),
             ),
+            Some(_) if run.plan.workload.keeps_recorded_times() && rate::was_kept(run) => (
+                Limit::Rate,
+                format!("The recorded times set the pace ({figures})"),
+            ),
             Some(rate) if rate::was_kept(run) => (
                 Limit::Rate,
                 format!(

@@ -26,7 +26,18 @@ pub fn was_kept(run: &Run) -> bool {
     } else {
         0.0
     };
+    let recorded = run
+        .replay
+        .as_ref()
+        .and_then(|replay| replay.scheduled_seconds);
     let scheduled = match &load.rate_profile {
+        _ if let Some(last_due) = recorded => {
+            if limit <= seconds {
+                limit
+            } else {
+                last_due
+            }
+        }
         Some(profile) => {
             let in_all_parts = (ledger.due as f64 + chance) * f64::from(load.own_part().of);
             profile.time_of(in_all_parts).as_seconds().min(limit)

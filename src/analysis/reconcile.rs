@@ -46,7 +46,9 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     let [first, .., last] = evidence.snapshots else {
         return None;
     };
-    if evidence.had_outage && topology.nodes.len() > 1 {
+    // A recorded command may become any of several of memcached's.
+    let is_translated = plan.target.protocol == Protocol::Memcache && plan.has_replay();
+    if is_translated || (evidence.had_outage && topology.nodes.len() > 1) {
         return None;
     }
     let primaries = topology.primaries();
@@ -105,7 +107,7 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
         let uncounted = context.program.commands.iter().filter(is_uncounted);
         also_sent.extend(uncounted.map(|command| command.name.clone()));
     }
-    if commands().any(|command| !command.reload.is_empty()) {
+    if plan.has_replay() || commands().any(|command| !command.reload.is_empty()) {
         also_sent.extend(["script", "function"].map(Into::into));
     }
     also_sent.extend(

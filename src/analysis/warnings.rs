@@ -3,11 +3,13 @@
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::{queue, rate};
 use crate::plan::setting::{
-    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, PIPELINE, PREFILL,
-    RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPIN, START_AT, THREADS, VALUE_SIZE, WARMUP,
+    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, LOOP, PIPELINE,
+    PREFILL, RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN, START_AT, THREADS, VALUE_SIZE,
+    WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
+use crate::results::replay::SkipReason;
 use crate::results::run::Limit;
 use crate::results::{Code, ErrorKind, Run, Warning};
 
@@ -42,6 +44,7 @@ const CHECKS: &[(Code, Scope, Check)] = &[
     (Code::BusyMachine, Scope::Whole, busy_machine),
     (Code::CountMismatch, Scope::Whole, count_mismatch),
     (Code::HighMissRate, Scope::Load, high_miss_rate),
+    (Code::SkippedCommands, Scope::Load, skipped_commands),
     (Code::ShortList, Scope::Load, short_list),
     (Code::Evictions, Scope::Whole, evictions),
     (Code::BackgroundSave, Scope::Whole, background_save),
@@ -92,6 +95,33 @@ fn uneven_groups(run: &Run) -> Option<String> {
             first.name, last.name
         )
     })
+}
+
+fn skipped_commands(run: &Run) -> Option<String> {
+    let replay = run.replay.as_ref()?;
+    let missing = || {
+        replay
+            .reasons
+            .iter()
+            .filter(|skipped| skipped.reason.lightens_load())
+    };
+    let most = missing().max_by_key(|skipped| skipped.count)?;
+    let advice = match most.reason {
+        SkipReason::ScriptMissing => {
+            "Record while a client loads it, or with respbench record --mask, which keeps the script's calls."
+        }
+        _ => "Replay it on one RESP server for all of it.",
+    };
+    Some(format!(
+        "{} of {} commands were skipped, most as they {}, so the load is lighter than the recorded one. {advice}",
+        grouped(
+            missing()
+                .map(|skipped| skipped.count)
+                .fold(0, u64::saturating_add)
+        ),
+        grouped(replay.commands),
+        most.reason.in_words()
+    ))
 }
 
 fn generator_paused(run: &Run) -> Option<String> {
@@ -162,6 +192,11 @@ fn outage(run: &Run) -> Option<String> {
 
 fn rate_not_met(run: &Run) -> Option<String> {
     let rate = run.plan.load.own_rate().filter(|_| !rate::was_kept(run))?;
+    let pace = if run.plan.workload.keeps_recorded_times() {
+        SPEED
+    } else {
+        RATE
+    };
     let advice = match run.bottleneck.verdict {
         _ if was_paused(run) => "run again without the pause".into(),
         _ if !run.outages.is_empty() => "see the outage".into(),
@@ -169,10 +204,10 @@ fn rate_not_met(run: &Run) -> Option<String> {
             "give the generator cores of its own".into()
         }
         Limit::Client => format!("add {THREADS}"),
-        Limit::Server => format!("lower {RATE}, or find the highest with respbench search"),
-        _ => format!("lower {RATE}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
+        Limit::Server => format!("lower {pace}, or find the highest with respbench search"),
+        _ => format!("lower {pace}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
     };
-    let mean = if run.plan.has_profile() {
+    let mean = if run.plan.has_profile() || pace == SPEED {
         "a mean of "
     } else {
         ""
@@ -281,6 +316,8 @@ fn high_miss_rate(run: &Run) -> Option<String> {
             .any(|mark| step.send.contains(mark))
     });
     let advice = match (workload.prefill, workload.streams) {
+(true, _) if workload.replay.is_some() => return None,
+_ if workload.replay.is_some() => format!("{PREFILL} creates what the recording reads before it writes."),
         _ if !is_keyed => format!("Fill the key first, with a write test before this one or with {SETUP}."),
         (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
         (false, _) => format!("Write every key first, as {PREFILL} does."),
@@ -417,7 +454,7 @@ fn unsteady(run: &Run) -> Option<String> {
         Span::ZERO => format!("add a {WARMUP} or run longer"),
         _ => "run longer".into(),
     };
-    (run.outages.is_empty() && run.stages.is_empty() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
+    (run.outages.is_empty() && run.stages.is_empty() && !run.plan.workload.keeps_recorded_times() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
         format!(
             "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
             grouped(lowest as u64),
@@ -430,7 +467,9 @@ fn short_run(run: &Run) -> Option<String> {
     let seconds = run
         .seconds
         .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
-    let flag = if run.plan.load.requests.is_some() {
+    let flag = if run.plan.load.duration.is_none() && run.plan.load.ends_with_recording {
+        format!("{LOOP}")
+    } else if run.plan.load.requests.is_some() {
         format!("{REQUESTS}")
     } else {
         format!("{DURATION}")

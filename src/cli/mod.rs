@@ -10,6 +10,7 @@ pub mod parts;
 pub mod report;
 pub mod run;
 pub mod serve;
+mod traffic;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -23,10 +24,11 @@ use crate::report::streams;
 type Family = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
 
 /// Each module's subcommands, and the function that carries them out.
-const FAMILIES: [Family; 7] = [
+const FAMILIES: [Family; 8] = [
     (run::commands, run::execute),
     (experiment::commands, experiment::execute),
     (clients::commands, clients::execute),
+    (traffic::commands, traffic::execute),
     (report::commands, report::execute),
     (merge::commands, merge::execute),
     (serve::commands, serve::execute),

@@ -9,8 +9,8 @@ use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::units::grouped;
 use crate::plan::{
-    Address, Layout, Operation, Plan, Protocol, QueueKind, Secret, Span, Step, Target, line,
-    secrets,
+    Address, Layout, Operation, Plan, Protocol, QueueKind, Replay, Secret, Span, Step, Target,
+    line, secrets,
 };
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};
@@ -47,6 +47,8 @@ pub struct PlanBuilder {
     pub(super) queue_kind: Option<QueueKind>,
     pub(super) consumers: Option<u32>,
     pub(super) work: Option<Span>,
+    /// As it was given. Without files there is none.
+    pub(super) replay: Replay,
     pub(super) prefill: Option<bool>,
     pub(super) seed: Option<u64>,
 }
@@ -144,6 +146,11 @@ impl PlanBuilder {
 
     /// One plan for each built-in test, and then one for the mix of commands.
     pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
+        if self.plan.has_replay() {
+            (self.plan.workload.prefill, self.plan.workload.seed) =
+                (self.prefill == Some(true), self.seed());
+            return Ok(vec![self.plan]);
+        }
         let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
         if is_default {
             self.tests = builtin::select("set,get")?;

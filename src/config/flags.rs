@@ -17,6 +17,7 @@ pub fn with_plan_flags(command: Command) -> Command {
         Heading::Load,
         Heading::Workload,
         Heading::Data,
+        Heading::Replay,
         Heading::Groups,
         Heading::Receivers,
     ];

@@ -13,12 +13,16 @@ use crate::experiment::sides::numbered_apart;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::*;
 use crate::plan::{GROUP_SEED_STEP, Plan, Span, Workload, names};
+use crate::traffic::{Horizon, Survey};
 
 /// Each has a thread, and a timeline in the result.
 const MAX_GROUPS: usize = 100;
 
 /// An outer setting is a default only for the groups that have the setting that it goes with.
-const GOES_WITH: [(SettingId, SettingId); 5] = [
+const GOES_WITH: [(SettingId, SettingId); 8] = [
+    (SPEED, REPLAY),
+    (LOOP, REPLAY),
+    (REPLAY_ALL, REPLAY),
     (ARRIVALS, RATE),
     (CONSUMERS, QUEUE),
     (WORK, QUEUE),
@@ -212,6 +216,7 @@ impl Group {
             COMMAND,
             SCRIPT,
             QUEUE,
+            REPLAY,
             SUBSCRIBERS,
             LISTEN,
             IDLE,
@@ -289,7 +294,11 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
     // A group without a length of its own lasts as long as the others.
     let loads = || plans.iter().flatten().map(|plan| &plan.load);
     let needs_end = loads().any(|load| load.idle) && loads().any(|load| !load.idle);
-    let longest = loads().filter_map(|load| load.duration).max();
+    let longest = plans
+        .iter()
+        .flatten()
+        .filter_map(|plan| plan.load.duration.or_else(|| recorded_length(plan)))
+        .max();
     if let Some(usual) = longest.or(needs_end.then_some(DEFAULT_DURATION)) {
         plans = groups
             .iter()
@@ -329,6 +338,14 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
     Ok(whole)
 }
 
+/// How long a replay at recorded times takes.
+fn recorded_length(plan: &Plan) -> Option<Span> {
+    let replay = plan.workload.replay.as_ref()?;
+    let (speed, passes) = replay.speed.zip(replay.passes)?;
+    let length = Survey::of(replay, Horizon::WHOLE).ok()?.length?;
+    Some(Span::from(length.as_seconds() * passes as f64 / speed))
+}
+
 fn shared_plan(builder: PlanBuilder) -> Plan {
     let (seed, plan) = (builder.seed(), builder.plan);
     Plan {
@@ -364,7 +381,11 @@ fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()
         };
         let is_shared =
             entry.setting.is_run_wide() || [NAME, SEED, SETUP].iter().any(|&id| entry.is(id));
-        if takers == 0 && [TESTS, COMMAND, SCRIPT].iter().any(|&id| entry.is(id)) {
+        if takers == 0
+            && [TESTS, COMMAND, SCRIPT, REPLAY]
+                .iter()
+                .any(|&id| entry.is(id))
+        {
             return refuse(
                 &entry.origin,
                 format_args!(

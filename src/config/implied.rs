@@ -2,20 +2,26 @@
 
 use super::builder::PlanBuilder;
 use crate::plan::line::{self, Piece};
-use crate::plan::load::DEFAULT_DURATION;
+use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
-use crate::plan::{KeySpace, Listen, Operation, Profile, Queue, Sizes, Span, Step};
+use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step};
+use crate::traffic::{Horizon, Survey};
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
 const QUEUE_PREFIX: &str = "respbench:queue:";
 const JOB_BYTES: u64 = 200;
+/// Unless told otherwise, each recorded client has a connection, up to this many.
+const MOST_CLIENT_CONNECTIONS: u64 = 1000;
+/// A recorded client may have pipelined, and what it sent at once must not wait for replies.
+const TIMED_PIPELINE: u32 = 1000;
 
 /// Supplies the commands that `--queue`, `--subscribers` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
     add_queue(builder)?;
     add_publishing(builder)?;
-    if has_no_commands(builder) && builder.plan.load.idle {
+    add_replay(builder)?;
+    if has_no_commands(builder) && builder.plan.load.idle && !builder.plan.has_replay() {
         builder.plan.workload.operations.push(Operation {
             name: "IDLE".into(),
             ..Operation::parse("PING")?
@@ -68,6 +74,87 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
     }
     (workload.queue, workload.operations) = (Some(queue), vec![queue.enqueue()]);
     builder.prefill = Some(false);
+    Ok(())
+}
+
+/// Reads the recording through, for its rate and its clients.
+fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
+    let mut replay = std::mem::take(&mut builder.replay);
+    if replay.files.is_empty() {
+        return match builder.has(SPEED) || builder.has(LOOP) || replay.sends_all {
+            true => Err(format!(
+                "{SPEED}, {LOOP} and {REPLAY_ALL} go with a recording; add {REPLAY} FILE"
+            )),
+            false => Ok(()),
+        };
+    }
+    let has_rate = builder.plan.load.rate.is_some();
+    if !has_no_commands(builder) {
+        return Err(format!(
+            "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}"
+        ));
+    } else if has_rate && builder.has(SPEED) {
+        return Err(format!(
+            "{RATE} replaces the recorded times, which {SPEED} scales; keep one"
+        ));
+    } else if let Some(id) = [
+        KEYSPACE,
+        KEYS,
+        KEY_PREFIX,
+        KEY_FIRST,
+        HIT_RATE,
+        EXPIRY,
+        PREFILL_TYPE,
+        STREAMS,
+    ]
+    .into_iter()
+    .find(|&id| builder.has(id))
+    {
+        return Err(format!("a recording has its own keys; leave out {id}"));
+    }
+    let load = &builder.plan.load;
+    if !builder.has(LOOP) {
+        replay.passes = (load.duration.is_none() && load.requests.is_none()).then_some(1);
+    }
+    if !builder.has(SPEED) && !has_rate {
+        replay.speed = Some(1.0);
+    }
+    let survey = Survey::of(&replay, Horizon::of(&builder.plan, &replay))
+        .map_err(|cause| cause.to_string())?;
+    if survey.rate().is_none() && replay.speed.take().is_some() && builder.has(SPEED) {
+        return Err(format!(
+            "the recording has no times to scale; give {SPEED} max, or a {RATE}"
+        ));
+    }
+    let (has_connections, has_pipeline) = (builder.has(CONNECTIONS), builder.has(PIPELINE));
+    let Plan {
+        name,
+        target,
+        load,
+        workload,
+        ..
+    } = &mut builder.plan;
+    if let Some((speed, rate)) = replay.speed.zip(survey.rate()) {
+        load.rate = Some((speed * rate).clamp(0.001, MAX_RATE));
+    }
+    if let Some(clients) = survey.clients.filter(|_| !has_connections) {
+        // Spread over several nodes, a connection for each client would not be one to each.
+        let fewest = if target.layout.is_partitioned() {
+            load.connections
+        } else {
+            1
+        };
+        load.connections = (clients.min(MOST_CLIENT_CONNECTIONS) as u32)
+            .max(fewest)
+            .max(load.own_part().of);
+    }
+    if load.rate.is_some() && !has_pipeline {
+        load.pipeline = TIMED_PIPELINE;
+    }
+    if name.is_empty() {
+        *name = "replay".into();
+    }
+    (load.ends_with_recording, workload.replay) = (true, Some(replay));
     Ok(())
 }
 
@@ -144,6 +231,9 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
         .duration
         .or(of_stages)
         .or(usual.filter(|_| load.requests.is_none()));
+    if load.rate_profile.is_some() && !builder.replay.files.is_empty() {
+        load.duration.get_or_insert(DEFAULT_DURATION);
+    }
     let is_open_ended = load.duration.is_none();
     let duration = load.duration.unwrap_or(DEFAULT_DURATION);
     for (setting, profile) in [

@@ -82,6 +82,10 @@ impl Entry {
                             .is(ELEMENTS)
                             .then_some(workload.elements)
                             .or(space.elements),
+                        sizes: self
+                            .is(VALUE_SIZE)
+                            .then_some(workload.sizes)
+                            .or(space.sizes.take()),
                         ..workload.keys
                     };
                 })

@@ -8,12 +8,12 @@ use clap::{ArgMatches, Command};
 use super::flags::{check_flags, given_in_order};
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
-use super::settings::{PlanBuilder, SettingValue};
+use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
 use super::{groups, layers, settings};
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
-use crate::plan::{Plan, units};
+use crate::plan::{Plan, Protocol, units};
 use crate::results::ResultFile;
 
 /// The settings that also apply to a result that was saved.
@@ -35,6 +35,65 @@ pub fn annotated(mut file: ResultFile, matches: &ArgMatches) -> Result<ResultFil
         plan.expected.extend_from_slice(&builder.plan.expected);
     }
     Ok(file.without_expected_warnings())
+}
+
+/// The flags that name a running server, and that bound a recording of it.
+pub fn with_recording_flags(command: Command) -> Command {
+    const NOT_FOR_RECORDING: [SettingId; 11] = [
+        DB,
+        RESP3,
+        PROTOCOL,
+        READ_FROM,
+        EMBEDDED,
+        SPAWN,
+        SPAWN_NODES,
+        SPAWN_CPUS,
+        SERVER_SETTING,
+        ON_CONNECT,
+        WATCH,
+    ];
+    let names_server = |setting: &&Setting| {
+        matches!(setting.heading, Heading::Target | Heading::Tls)
+            && !NOT_FOR_RECORDING.contains(&setting.id)
+    };
+    let bounds = [
+        (
+            DURATION,
+            "How long to record [default: 10s, or 10m with -n]",
+        ),
+        (REQUESTS, "Stop after this many commands"),
+        (
+            TIMEOUT,
+            "Longest wait for a connection or a reply [default: 10s]",
+        ),
+    ];
+    let bounds = bounds.map(|(id, help)| {
+        settings::by_id(id)
+            .flags()
+            .remove(0)
+            .help(help)
+            .help_heading(None)
+    });
+    command.args(bounds).args(
+        settings::all()
+            .filter(names_server)
+            .flat_map(Setting::flags),
+    )
+}
+
+/// Only its target and its bounds count.
+pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
+    let given = given_in_order(matches);
+    check_flags(&given)?;
+    let entries: Vec<_> = given.iter().map(Entry::from).collect();
+    let plan = layers::plans(&entries.iter().collect::<Vec<_>>())?.remove(0);
+    plan.validate()?;
+    match plan.target.protocol {
+        Protocol::Memcache => Err(Error::Usage(
+            "memcached has no MONITOR; replay a trace of it instead".into(),
+        )),
+        _ => Ok(plan),
+    }
 }
 
 #[derive(Clone, Default)]

@@ -15,6 +15,7 @@ use crate::results::{Latencies, Observer, Phase, Progress};
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::discovery;
+use crate::traffic::Player;
 
 const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
 
@@ -149,6 +150,18 @@ impl Coordinator {
         groups.zip(&self.connected)
     }
 
+    /// Reads ahead in any recordings. It comes before the start of a pass is set.
+    pub fn cue(&self, is_warmup: bool) {
+        for (index, group) in self.groups.iter().enumerate() {
+            if let Some(player) = &group.player {
+                player.cue(
+                    self.owners.iter().filter(|&&owner| owner == index).count(),
+                    is_warmup,
+                );
+            }
+        }
+    }
+
     pub fn begin(
         &self,
         pass: Pass,
@@ -165,7 +178,21 @@ impl Coordinator {
             finished: self.owners.iter().map(|_| None).collect(),
             phase,
             plan,
-            passes: self.main_groups().map(|main| main.own_pass(pass)).collect(),
+            passes: self
+                .main_groups()
+                .map(|main| {
+                    let own = main.own_pass(pass);
+                    let recorded = main
+                        .player
+                        .as_ref()
+                        .filter(|_| phase == Phase::Measure)
+                        .and_then(Player::own_operations);
+                    Pass {
+                        requests: own.requests.or(recorded),
+                        ..own
+                    }
+                })
+                .collect(),
             shown_seconds: 0.0,
         }
     }

@@ -75,7 +75,11 @@ fn add_generators(run: &mut Run, threads: &Threads) {
 /// Where a load differs from what was asked.
 fn changes(main: &GroupContext, threads: &Threads) -> Vec<String> {
     let (plan, load) = (&main.plan, &main.group.load);
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(
+        main.player
+            .iter()
+            .flat_map(|player| player.survey().notes.clone()),
+    );
     let (asked, opened) = (
         load.own_part().share(load.connections.into()),
         sum(threads, |connected| connected.connections),

@@ -26,6 +26,7 @@ use crate::generator::machine;
 use crate::plan::setting::{GROUP, QUEUE};
 use crate::plan::{Layout, Plan};
 use crate::target::{spawn, tls};
+use crate::traffic;
 use crate::workload::commands::runs_script;
 use crate::workload::{self, Command, Draw, Hints, Program};
 
@@ -58,7 +59,8 @@ pub fn check_group(group: &Plan) -> Result<()> {
 }
 
 fn check_load(plan: &Plan) -> Result<Program> {
-    let program = Program::compile(plan, &Hints::new())?;
+    let mut program = Program::compile(plan, &Hints::new())?;
+    traffic::compile(plan, &mut program)?;
     workload::prefill::plans(plan).map(|_| program)
 }
 
@@ -137,7 +139,9 @@ pub fn place_keys_alike(plans: &mut [Plan]) {
     {
         let needs_tags =
             |plan| Program::compile(plan, &Hints::new()).is_ok_and(|program| program.needs_tags);
-        if !tagged.contains(&plan.target.addresses) && plan.loads().iter().any(needs_tags) {
+        if !tagged.contains(&plan.target.addresses)
+            && (plan.has_replay() || plan.loads().iter().any(needs_tags))
+        {
             tagged.push(plan.target.addresses.clone());
         }
     }

@@ -12,6 +12,7 @@ use crate::plan::units::grouped;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::target::watch::Watch;
+use crate::traffic::{self, Player};
 use crate::workload::prefill::{self, Prefill};
 use crate::workload::{Hints, Program};
 
@@ -40,7 +41,9 @@ impl Prefilled {
         }
         let mut prefills = Vec::new();
         for main in mains {
-            for mut prefill in prefill::plans(&main.plan)? {
+            let of_recording =
+                traffic::prefill_plan(&main.plan).map(|plan| Prefill { plan, chunks: 1 });
+            for mut prefill in prefill::plans(&main.plan)?.into_iter().chain(of_recording) {
                 // The group's own user may only read.
                 if context.run.named_groups > 0 {
                     prefill.plan.target = main.side_target();
@@ -95,18 +98,22 @@ fn write(
     let mut program = Program::compile(&prefill.plan, &Hints::new())?;
     program.needs_tags = context.program.needs_tags;
     let topology = (*context.topology()).clone();
-    let writer = Arc::new(GroupContext::new(
-        prefill.plan.clone(),
-        program,
-        context.servers.tls.clone(),
-        topology,
-    ));
+    let writer = Arc::new(
+        GroupContext::new(
+            prefill.plan.clone(),
+            program,
+            context.servers.tls.clone(),
+            topology,
+        )
+        .with_recording()?,
+    );
 
     let coordinator =
         Coordinator::connect(writer.clone(), vec![writer.clone()], interrupt.clone())?;
+    coordinator.cue(false);
     let pass = Pass {
         start: writer.run.clock.now(),
-        requests: Some(prefill.own_requests()),
+        requests: writer.player.is_none().then(|| prefill.own_requests()),
         ..Pass::default()
     };
     let mut open = coordinator.begin(pass, Phase::Prefill, context.plan.clone(), observer);
@@ -114,7 +121,10 @@ fn write(
     let record = open.into_record(writer.run.clock.now());
 
     let totals = &record.timeline.groups[0];
-    let keys = totals.ledger.ok / prefill.chunks;
+    let keys = writer
+        .player
+        .as_ref()
+        .map_or(totals.ledger.ok / prefill.chunks, Player::created);
     let cause = match record.ending() {
         Some(ending) if totals.errors.get(&ErrorKind::WrongType).is_some() => {
             format!(

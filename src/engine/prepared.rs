@@ -184,6 +184,7 @@ impl ActiveRun {
         let (load, clock, measurement) = (&main.group.load, &main.run.clock, &mut self.measurement);
         let (watch, start) = match self.state {
             RunState::Ready(mut watch) => {
+                self.coordinator.cue(load.warmup > Span::ZERO);
                 let start = await_start(main, &mut watch, &self.interrupt, measurement, observer);
                 if load.warmup > Span::ZERO {
                     let pass = Pass::warmup(load, start);
@@ -201,6 +202,7 @@ impl ActiveRun {
                 (watch, start)
             }
             RunState::WarmedUp(mut watch) => {
+                self.coordinator.cue(false);
                 measurement.snapshots.push(watch.snapshot());
                 (watch, clock.now() + LEAD)
             }

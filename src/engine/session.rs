@@ -164,18 +164,25 @@ fn contexts(
         .iter()
         .map(compile)
         .collect::<Result<Vec<_>>>()?;
-    program.needs_tags |= programs.iter().any(|own| own.needs_tags);
+    program.needs_tags |= programs.iter().any(|own| own.needs_tags) || plan.has_replay();
     let tls = tls::configure(&plan.target)?;
-    let mut whole = GroupContext::new(plan, program, tls, topology);
+    let mut whole = GroupContext::new(plan, program, tls, topology).with_recording()?;
     whole.answers_ping = answers_ping;
     let whole = Arc::new(whole);
     let named = |(place, mut program): (usize, Program)| {
         program.needs_tags = whole.program.needs_tags;
-        Arc::new(whole.named_group(place, program))
+        whole
+            .named_group(place, program)
+            .with_recording()
+            .map(Arc::new)
     };
     let mains = match programs.is_empty() {
         true => vec![whole.clone()],
-        false => programs.into_iter().enumerate().map(named).collect(),
+        false => programs
+            .into_iter()
+            .enumerate()
+            .map(named)
+            .collect::<Result<_>>()?,
     };
     Ok((whole, mains))
 }

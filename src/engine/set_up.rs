@@ -14,6 +14,7 @@ use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::discovery::cluster_slots;
 use crate::target::topology::Topology;
 use crate::target::watch::info_fields;
+use crate::traffic::{self, Player};
 use crate::workload::{Draw, Hint, Hints, Program};
 
 /// How long the other parts wait for the first part to flush and set up.
@@ -95,7 +96,17 @@ pub fn send(
         .iter()
         .filter(|_| plan.workload.flush && is_first_part)
     {
-        errands.push((main, main.topology().primaries(), words(&[flush])));
+        let mut add =
+            |command: &[&str]| errands.push((main, main.topology().primaries(), words(command)));
+        add(&[flush]);
+        let others = traffic::databases(&main.plan)?;
+        for database in &others {
+            add(&["SELECT", &database.to_string()]);
+            add(&[flush]);
+        }
+        if !others.is_empty() {
+            add(&["SELECT", &main.plan.target.database().to_string()]);
+        }
     }
     for context in contexts {
         errands.extend(own_errands(context, is_first_part)?);
@@ -131,16 +142,21 @@ fn own_errands(context: &GroupContext, is_first_part: bool) -> Result<Vec<Errand
             &["FUNCTION", "LOAD", "REPLACE", source],
         );
     }
-    for source in workload.steps().filter_map(|step| step.script.as_deref()) {
-        let read_from = plan.target.read_from;
-        add(
-            if read_from == ReadFrom::Primary {
-                topology.primaries()
-            } else {
-                topology.members()
-            },
-            &["SCRIPT", "LOAD", source],
-        );
+    let typed = workload
+        .steps()
+        .filter_map(|step| Some(step.script.as_ref()?.as_bytes()));
+    let recorded = context.player.iter().flat_map(Player::stored_scripts);
+    for source in typed.chain(recorded) {
+        let nodes = if plan.target.read_from == ReadFrom::Primary {
+            topology.primaries()
+        } else {
+            topology.members()
+        };
+        errands.push((
+            context,
+            nodes,
+            [words(&["SCRIPT", "LOAD"]), vec![source.into()]].concat(),
+        ));
     }
     for text in workload.setup.iter().filter(|_| is_first_part) {
         let words = line::literal_words(text).map_err(Error::Usage)?;

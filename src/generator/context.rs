@@ -15,6 +15,7 @@ use crate::target::Servers;
 use crate::target::client::Client;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
+use crate::traffic::{self, Player};
 use crate::workload::Program;
 use crate::workload::pacer::{Pacer, Places};
 
@@ -71,6 +72,8 @@ pub struct GroupContext {
     pub group: Group,
     /// The group's source, compiled.
     pub program: Program,
+    /// Set if that is a recording.
+    pub player: Option<Player>,
     pub servers: Arc<Servers>,
     pub run: Arc<RunContext>,
     /// Whether the target answered the probe.
@@ -99,6 +102,7 @@ impl GroupContext {
             }),
             plan: Arc::new(plan),
             program,
+            player: None,
             answers_ping: false,
             handover: Arc::default(),
             is_given_up: Arc::default(),
@@ -141,6 +145,7 @@ impl GroupContext {
             place: self.place,
             group,
             program,
+            player: None,
             servers: self.servers.clone(),
             run: self.run.clone(),
             answers_ping: self.answers_ping,
@@ -225,6 +230,12 @@ impl GroupContext {
         } else {
             Pass::measured(&self.group.load, pass.start)
         }
+    }
+
+    /// Gives it the commands of its plan's recording, if that has one.
+    pub fn with_recording(mut self) -> Result<GroupContext> {
+        self.player = traffic::compile(&self.plan, &mut self.program)?;
+        Ok(self)
     }
 
     /// Its share of the arrivals at a fixed rate. A warm-up holds a profile's first rate.
@@ -323,6 +334,8 @@ impl GroupContext {
             )
         });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
+        let pattern = |name: &String| Row::empty(name.clone(), tells_hits, false);
+        totals.patterns = program.patterns.iter().map(pattern).collect();
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];
         totals.jobs = self.plan.workload.queue.map(|_| Jobs::default());

@@ -88,6 +88,8 @@ pub enum Ending {
     #[error("a task panicked inside {0}")]
     LibraryPanicked(Library),
 
+    #[error("{0}")]
+    Recording(String),
     /// The machine lacks what the generator needs.
     #[error("{0}")]
     Machine(String),

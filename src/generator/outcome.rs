@@ -4,6 +4,7 @@ use roaring::RoaringTreemap;
 
 use super::Ending;
 use crate::plan::Span;
+use crate::results::replay::ReplayResult;
 use crate::system::clock::Instant;
 use crate::workload::verify::Verifier;
 
@@ -16,6 +17,7 @@ pub struct Outcome {
     pub verifier: Verifier,
     /// The tickets of the jobs that the server took from it or, for consumers, gave to it.
     pub jobs: RoaringTreemap,
+    pub replay: Option<ReplayResult>,
     /// Where its measured time ends, unless a reply came later.
     pub ended_at: Instant,
     /// When its last operation was answered or given up.

@@ -24,7 +24,7 @@ pub enum Generator {
 pub enum Schedule {
     /// As soon as a connection has room for it.
     ClosedLoop,
-    /// At this rate over all parts, whatever the server does. Where the load has a profile, it is the mean.
+    /// At this rate over all parts, whatever the server does. With a profile or recorded times, it is the mean.
     Rate { per_second: f64, arrivals: Arrivals },
     /// Never. The connections are only held open.
     Idle,
@@ -35,6 +35,8 @@ pub enum Schedule {
 pub enum Source {
     /// The commands of the plan's workload.
     Templates,
+    /// Those of a recording.
+    Recording,
     /// None: it receives what the main group publishes, for as long as that group runs.
     Subscription,
     /// Taking and acknowledging the jobs that the main group enqueues.
@@ -66,7 +68,11 @@ impl Plan {
             generator,
             load,
             schedule,
-            source: Source::Templates,
+            source: if self.workload.replay.is_some() {
+                Source::Recording
+            } else {
+                Source::Templates
+            },
         }
     }
 
@@ -110,7 +116,7 @@ impl Source {
     /// Whether its operations are those of the run's ledger.
     #[inline]
     pub fn sends(self) -> bool {
-        self == Source::Templates
+        matches!(self, Source::Templates | Source::Recording)
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{names, units};
+use super::{Sizes, names, units};
 
 pub const MAX_KEYS: u64 = 1_000_000_000_000;
 pub const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;
@@ -26,6 +26,9 @@ pub struct KeySpace {
     /// For a named space, in place of the workload's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub elements: Option<u64>,
+    /// The same, for the values that follow its keys in a command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sizes: Option<Sizes>,
 }
 
 impl Default for KeySpace {
@@ -38,6 +41,7 @@ impl Default for KeySpace {
             distribution: Distribution::Uniform,
             hit_rate: None,
             elements: None,
+            sizes: None,
         }
     }
 }

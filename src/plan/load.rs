@@ -60,6 +60,9 @@ pub struct Load {
     /// How the connections change. `connections` is then their most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections_profile: Option<Profile>,
+    /// It replays a recording, so it needs no duration.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ends_with_recording: bool,
 }
 
 impl Default for Load {
@@ -88,14 +91,15 @@ impl Default for Load {
             cpus_are_chosen: false,
             rate_profile: None,
             connections_profile: None,
+            ends_with_recording: false,
         }
     }
 }
 
 impl Load {
-    /// The duration that applies: the default one unless a count or idling leaves it open.
+    /// The duration that applies: the default one unless a count, a recording or idling leaves it open.
     pub fn time_limit(&self) -> Option<Span> {
-        let is_open = self.requests.is_some() || self.idle;
+        let is_open = self.requests.is_some() || self.idle || self.ends_with_recording;
         self.duration.or((!is_open).then_some(DEFAULT_DURATION))
     }
 

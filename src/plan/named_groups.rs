@@ -64,6 +64,7 @@ impl Plan {
             requests: requests.filter(|_| duration.is_none()),
             duration: duration.and_then(|all| all.into_iter().max()),
             rate: mean_rate(sending()),
+            ends_with_recording: loads().any(|load| load.ends_with_recording),
             spin: loads().any(|load| load.spin),
             idle,
             ..self.load.shared_by_groups()
@@ -75,6 +76,12 @@ impl Plan {
         self.loads()
             .iter()
             .any(|plan| plan.load.profiles().next().is_some())
+    }
+
+    pub fn has_replay(&self) -> bool {
+        self.loads()
+            .iter()
+            .any(|plan| plan.workload.replay.is_some())
     }
 
     pub fn shift_seeds(&mut self, by: u64) {

@@ -142,6 +142,12 @@ settings! {
     STREAMS = "streams";
     SEED = "seed";
 
+    // Recorded traffic.
+REPLAY = "replay";
+    SPEED = "speed";
+    LOOP = "loop";
+    REPLAY_ALL = "replay-all";
+
     // Groups.
     GROUP = "group";
     GROUP_SETTING = "group-setting";

@@ -37,7 +37,41 @@ impl Plan {
         self.validate_load()?;
         self.validate_profiles()?;
         self.validate_workload()?;
+        self.validate_replay()?;
         self.validate_receivers()
+    }
+
+    fn validate_replay(&self) -> Result<()> {
+        let (load, workload) = (&self.load, &self.workload);
+        let Some(replay) = &workload.replay else {
+            return Ok(());
+        };
+        first_broken(&[
+            (
+                self.clients.is_some(),
+                format_args!("a client library cannot replay; use respbench run"),
+            ),
+            (
+                workload.verify,
+                format_args!(
+                    "{VERIFY} knows only the values that it wrote; leave it out of a replay"
+                ),
+            ),
+            (
+                load.idle,
+                format_args!("{IDLE} sends nothing; leave out it or {REPLAY}"),
+            ),
+            (
+                load.connections_profile.is_some(),
+                format_args!(
+                    "each recorded client keeps its connection; give {CONNECTIONS} no stages"
+                ),
+            ),
+            (
+                replay.speed.is_some() && load.arrivals != Arrivals::Constant,
+                format_args!("{ARRIVALS} needs a {RATE}, which replaces the recorded times"),
+            ),
+        ])
     }
 
     fn validate_profiles(&self) -> Result<()> {
@@ -284,7 +318,7 @@ impl Plan {
         let memcache = self.target.protocol == Protocol::Memcache;
         first_broken(&[
             (
-                workload.operations.iter().all(|op| op.weight == 0),
+                workload.operations.iter().all(|op| op.weight == 0) && workload.replay.is_none(),
                 format_args!(
                     "there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0"
                 ),
@@ -324,6 +358,13 @@ impl Plan {
                     && spaces().any(|space| space.distribution == Distribution::Sliced),
                 format_args!(
                     "{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection"
+                ),
+            ),
+            (
+                (workload.verify || workload.publishes())
+                    && spaces().any(|space| space.sizes.is_some()),
+                format_args!(
+                    "with {VERIFY} or {SUBSCRIBERS}, all values have one {VALUE_SIZE}; give it outside the key spaces"
                 ),
             ),
             (

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, KeySpace, Span, line, units};
+use super::{Event, KeySpace, Replay, Span, line, units};
 use crate::choices;
 
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
@@ -52,6 +52,9 @@ pub struct Workload {
     /// Set when the operations enqueue jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
+    /// Set when the operations come from a recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
     /// Tells this run's timestamps from any others.
     #[serde(skip)]
     pub mark: u32,
@@ -82,6 +85,7 @@ impl Default for Workload {
             listen: None,
             patterns: Vec::new(),
             queue: None,
+            replay: None,
             mark: 0,
         }
     }
@@ -96,6 +100,12 @@ impl Workload {
 
     pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
         std::iter::once(&self.keys).chain(self.keyspaces.values())
+    }
+
+    pub fn keeps_recorded_times(&self) -> bool {
+        self.replay
+            .as_ref()
+            .is_some_and(|replay| replay.speed.is_some())
     }
 
     /// Whether subscribers or consumers come with it.

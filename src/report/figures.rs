@@ -113,6 +113,12 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
 }
 
 /// Only all is 100%, and only none is 0%.
+/// A multiple of a recording's speed, to three digits.
+pub fn speed(times: f64) -> String {
+    let scale = 10f64.powi(2 - times.log10().floor() as i32);
+    ((times * scale).round() / scale).to_string()
+}
+
 pub fn share(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".into(),

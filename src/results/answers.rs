@@ -260,6 +260,8 @@ pub struct Search {
     /// With groups: the one whose rate was raised, and the one whose latency the steps give.
     pub raised_group: Option<String>,
     pub limited_group: Option<String>,
+    /// For a replay at recorded times, the multiple of their speed that gives `rate`.
+    pub speed: Option<f64>,
 }
 
 choices!(Unit { Count = "count", Bytes = "bytes", Seconds = "seconds" });

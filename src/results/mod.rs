@@ -9,6 +9,7 @@ pub mod ledger;
 pub mod progress;
 pub mod queue;
 pub mod recorder;
+pub mod replay;
 pub mod run;
 pub mod server;
 pub mod stage;

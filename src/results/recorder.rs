@@ -57,6 +57,8 @@ impl Errors {
 pub struct Recorder {
     /// One for each of the program's rows.
     pub operations: Vec<Tally>,
+    /// One for each key pattern of a recording.
+    pub patterns: Vec<Tally>,
     /// Left empty while there is only one node.
     pub nodes: Vec<Tally>,
     /// Replies to each step of each operation, in the program's order.
@@ -97,7 +99,10 @@ impl Recorder {
 
     /// Hands over what was recorded, and starts afresh.
     pub fn take(&mut self) -> Recorder {
-        let fresh = Recorder::new(self.operations.len(), self.step_replies.len());
+        let mut fresh = Recorder::new(self.operations.len(), self.step_replies.len());
+        fresh
+            .patterns
+            .resize_with(self.patterns.len(), Tally::default);
         std::mem::replace(self, fresh)
     }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Delivery, QueueInterval, QueueResult};
+use super::replay::ReplayResult;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
 use super::stage::Stage;
 use super::{ErrorKind, Latencies, Ledger, Summary, Warning};
@@ -81,6 +82,7 @@ pub struct Run {
     pub stages: Vec<Stage>,
     pub queue: Option<QueueResult>,
     pub delivery: Option<Delivery>,
+    pub replay: Option<ReplayResult>,
 }
 
 impl Run {

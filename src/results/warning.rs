@@ -41,6 +41,7 @@ choices!(Code {
     QueueBacklog = "queue-backlog",
     QueueFaults = "queue-faults",
     UnevenGroups = "uneven-groups",
+    SkippedCommands = "skipped-commands",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -18,11 +18,22 @@ pub struct Interrupt(Arc<AtomicUsize>);
 impl Interrupt {
     pub fn install() -> Result<Interrupt> {
         let interrupt = Interrupt::default();
-        for signal in signals::stopping() {
-            signal_hook::flag::register_usize(signal, interrupt.0.clone(), signal as usize)
-                .map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))?;
-        }
+        signals::stopping()
+            .into_iter()
+            .try_for_each(|signal| interrupt.listen_for(signal))?;
         Ok(interrupt)
+    }
+
+    /// Makes Ctrl-Z a request to stop, too.
+    pub fn also_for_suspension(self) -> Result<Interrupt> {
+        self.listen_for(signal_hook::consts::SIGTSTP).map(|()| self)
+    }
+
+    fn listen_for(&self, signal: i32) -> Result<()> {
+        let listening = signal_hook::flag::register_usize(signal, self.0.clone(), signal as usize);
+        listening
+            .map(drop)
+            .map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))
     }
 
     pub fn signal(&self) -> Option<i32> {

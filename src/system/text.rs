@@ -1,6 +1,6 @@
 //! Turns the bytes of a user's file into text.
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line} is not {encoding}")]
@@ -9,15 +9,19 @@ pub struct NotText {
     encoding: &'static str,
 }
 
+/// An ASCII first character shows UTF-16 by its zero byte.
+pub fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
+    match start {
+        [1..=0x7f, 0, ..] => Some(UTF_16LE),
+        [0, 1..=0x7f, ..] => Some(UTF_16BE),
+        _ => None,
+    }
+}
+
 /// Reads UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    // A byte order mark overrides this. Without one, an ASCII first character shows UTF-16 by its zero byte.
-    let unmarked = match bytes {
-        [1..=0x7f, 0, ..] => UTF_16LE,
-        [0, 1..=0x7f, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, encoding, is_malformed) = unmarked.decode(bytes);
+    // A byte order mark overrides this.
+    let (text, encoding, is_malformed) = unmarked_utf16(bytes).unwrap_or(UTF_8).decode(bytes);
     if is_malformed {
         let readable = text
             .split(char::REPLACEMENT_CHARACTER)

@@ -284,6 +284,29 @@ impl Client {
         }
     }
 
+    /// The whole lines that come unasked within this time, as after MONITOR. There may be none.
+    pub fn take_lines(&mut self, wait: Duration) -> Result<Vec<u8>, NoReply> {
+        let before = self.unread.len();
+        self.receive(Instant::now() + wait)?;
+        if self.unread.len() > MAX_REPLY_BYTES {
+            return Err(NoReply::Garbled(
+                "a line is past the limit of 64 MiB".into(),
+            ));
+        }
+        // What is older holds a line ending only right after the reply to MONITOR, when it is short.
+        let from = if before < 1 << 16 { 0 } else { before };
+        let end = memchr::memrchr(b'\n', &self.unread[from..]).map_or(0, |at| from + at + 1);
+        Ok(self.unread.drain(..end).collect())
+    }
+
+    /// For a connection that has worked.
+    pub fn explain_loss(&self, failure: &NoReply) -> String {
+        match failure {
+            NoReply::Closed(cause) => format!("{} closed the connection ({cause})", self.address),
+            _ => self.explain(failure),
+        }
+    }
+
     /// A failure to send is left for the read to report, after any reply that the server sent
     /// first.
     fn send(&mut self, bytes: Vec<u8>) {

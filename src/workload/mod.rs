@@ -17,9 +17,9 @@ pub mod template;
 pub mod timestamp;
 pub mod values;
 pub mod verify;
-mod wire;
+pub mod wire;
 
-pub use compile::{Hint, Hints};
+pub use compile::{Hint, Hints, RecordedCommand};
 pub use outbox::Outbox;
 pub use program::{Command, Op, Program};
 pub use random::Ticket;

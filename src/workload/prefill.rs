@@ -257,7 +257,8 @@ impl Keys {
                 "memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"
             ));
         }
-        let element_bytes = workload.sizes.bounds().1 + 64;
+        let sizes = self.space.sizes.clone().unwrap_or(workload.sizes.clone());
+        let element_bytes = sizes.bounds().1 + 64;
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
         let chunk = elements.div_ceil(chunks);
         let load = Load {
@@ -294,7 +295,7 @@ impl Keys {
                 ("elements".into(), counting(true)),
                 ("scores".into(), counting(false)),
             ]),
-            sizes: workload.sizes.clone(),
+            sizes,
             contents: workload.contents,
             expiry: workload.expiry,
             verify: workload.verify,
@@ -338,7 +339,7 @@ pub fn check_apart(plan: &Plan) -> Result<()> {
 /// One for each kind of key that `plan` names, or for `__key__` if it names none.
 pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     let workload = &plan.workload;
-    if !workload.prefill {
+    if !workload.prefill || workload.replay.is_some() {
         return Ok(Vec::new());
     }
     let sent = workload

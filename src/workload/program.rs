@@ -17,6 +17,8 @@ pub struct Program {
     pub commands: Vec<Command>,
     /// What is counted apart: each operation, or in a large mix the heaviest and then all the others.
     pub rows: Vec<Row>,
+    /// For recorded traffic, the key patterns. An operation's stream is the place of its own.
+    pub patterns: Vec<String>,
     pub values: Arc<Values>,
     /// Each operation's weight added to those before it.
     pub(super) weight_ends: Vec<u64>,
@@ -146,6 +148,7 @@ impl Program {
             operations: Vec::new(),
             commands: Vec::new(),
             rows: Vec::new(),
+            patterns: Vec::new(),
             values: self.values.clone(),
             weight_ends: Vec::new(),
             mix: None,
@@ -203,6 +206,29 @@ impl Op {
 }
 
 impl Command {
+    /// One that stands alone, and whose reply is only counted.
+    pub(super) fn new(name: String, template: Template, traits: Traits, is_known: bool) -> Command {
+        Command {
+            name,
+            words: Vec::new(),
+            template,
+            traits,
+            is_known,
+            in_transaction: false,
+            is_discarded: false,
+            is_exec: false,
+            resume_at: 0,
+            waits: false,
+            condition: None,
+            save: None,
+            reload: Vec::new(),
+            check: None,
+            hands_over: false,
+            times_delivery: false,
+            waits_for_job: None,
+            pause: None,
+        }
+    }
     /// The command's words for one operation.
     pub fn arguments(&self, draw: &Draw) -> Vec<Vec<u8>> {
         self.words.iter().map(|word| to_bytes(word, draw)).collect()

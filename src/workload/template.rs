@@ -271,7 +271,7 @@ impl Stencil {
         }
         ids.shrink_to_fit();
         Some(Stencil {
-            tile: image.repeat(tile_bytes.div_ceil(image.len()).max(1)),
+            tile: image.repeat(tile_bytes.div_ceil(image.len().max(1)).max(1)),
             length: image.len(),
             ids,
         })

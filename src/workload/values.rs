@@ -46,6 +46,26 @@ impl Noise {
     }
 }
 
+impl Sizes {
+    /// The size that these random bits choose.
+    #[inline]
+    pub fn choose(&self, bits: u64) -> u64 {
+        match self {
+            Sizes::Fixed(size) => *size,
+            Sizes::Range(low, high) | Sizes::ByKey(low, high) => low + below(bits, high - low + 1),
+            Sizes::Weighted(sizes) => {
+                let mut point = below(bits, sizes.iter().map(|(_, weight)| weight).sum());
+                let chosen = sizes.iter().find(|(_, weight)| {
+                    let is_within = point < *weight;
+                    point = point.wrapping_sub(*weight);
+                    is_within
+                });
+                chosen.map_or(0, |(size, _)| *size)
+            }
+        }
+    }
+}
+
 impl Values {
     /// The pool ignores the seed, so that one run can verify what another wrote.
     pub fn new(workload: &Workload) -> Values {
@@ -68,23 +88,9 @@ impl Values {
         }
     }
 
-    /// The size that these random bits choose.
     #[inline]
     pub fn size(&self, bits: u64) -> usize {
-        let size = match &self.sizes {
-            Sizes::Fixed(size) => *size,
-            Sizes::Range(low, high) | Sizes::ByKey(low, high) => low + below(bits, high - low + 1),
-            Sizes::Weighted(sizes) => {
-                let mut point = below(bits, sizes.iter().map(|(_, weight)| weight).sum());
-                let chosen = sizes.iter().find(|(_, weight)| {
-                    let is_within = point < *weight;
-                    point = point.wrapping_sub(*weight);
-                    is_within
-                });
-                chosen.map_or(0, |(size, _)| *size)
-            }
-        };
-        size as usize
+        self.sizes.choose(bits) as usize
     }
 
     /// Writes a value; `identity` tells one from another.

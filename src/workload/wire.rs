@@ -35,6 +35,11 @@ pub struct Memcached {
     pub lookup: Lookup,
 }
 
+pub fn is_memcache_key(key: &[u8]) -> bool {
+    (1..=MAX_MEMCACHE_KEY).contains(&key.len())
+        && key.iter().all(|&byte| byte > b' ' && byte != 127)
+}
+
 fn is_memcache_ttl(word: &[Field]) -> bool {
     let allowed = 0..=MAX_MEMCACHE_TTL;
     match word {
@@ -121,11 +126,7 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
     } else {
         &arguments[..arguments.len().min(1)]
     };
-    let is_valid = |key: &Vec<Field>| {
-        let key = to_bytes(key, &Draw::default());
-        (1..=MAX_MEMCACHE_KEY).contains(&key.len())
-            && key.iter().all(|&byte| byte > b' ' && byte != 127)
-    };
+    let is_valid = |key: &Vec<Field>| is_memcache_key(&to_bytes(key, &Draw::default()));
     Some(match keys.iter().all(is_valid) {
         true => Ok(command),
         false => {

@@ -107,6 +107,7 @@ impl Options {
             },
         };
         KeySpace {
+            sizes: None,
             prefix: self.key_prefix.clone(),
             first,
             count,

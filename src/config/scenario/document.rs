@@ -203,6 +203,7 @@ impl<'a> Field<'a> {
     pub fn path(&self) -> Result<PathBuf> {
         match self.text()?.trim() {
             "" => Err(self.error("the value is empty")),
+            "-" if self.name == "replay" => Ok("-".into()),
             path => Ok(self.document.folder.join(path)),
         }
     }

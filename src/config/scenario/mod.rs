@@ -21,7 +21,7 @@ use crate::report::Format;
 pub const VERSION: u64 = 1;
 
 /// The settings that a named key space can hold.
-const KEYSPACE_SETTINGS: [SettingId; 7] = [
+const KEYSPACE_SETTINGS: [SettingId; 8] = [
     KEYSPACE,
     KEYS,
     KEY_PREFIX,
@@ -29,6 +29,7 @@ const KEYSPACE_SETTINGS: [SettingId; 7] = [
     KEY_PADDING,
     HIT_RATE,
     ELEMENTS,
+    VALUE_SIZE,
 ];
 
 #[derive(Clone)]

@@ -158,7 +158,7 @@ fn write_lines(lines: &[Assignment]) -> String {
 }
 
 fn scalar(setting: &Setting, value: &str) -> String {
-    if setting.is_path() {
+    if setting.is_path() && value != "-" {
         // The scenario may be saved anywhere, and its paths count from its own folder.
         return quoted(
             &std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()),
@@ -196,12 +196,15 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
         let mut plan = Plan::default();
         plan.workload.keys = space.clone();
         plan.workload.elements = space.elements.unwrap_or_default();
+        plan.workload.sizes = space.sizes.clone().unwrap_or(plan.workload.sizes);
         let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
         let mut lines: Vec<_> = members
             .map(|setting| (setting, (setting.show)(&plan)))
             .collect();
         lines.retain(|(setting, values)| {
-            !values.is_empty() && (setting.id != ELEMENTS || space.elements.is_some())
+            !values.is_empty()
+                && (setting.id != ELEMENTS || space.elements.is_some())
+                && (setting.id != VALUE_SIZE || space.sizes.is_some())
         });
         format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))
     };

@@ -91,9 +91,10 @@ pub static SETTINGS: &[Setting] = &[
         rate,
         |plan| match &plan.load.rate_profile {
             Some(profile) => one(profile),
-            None => each(plan.load.rate),
+            None => each(plan.load.rate.filter(|_| !plan.workload.keeps_recorded_times())),
         },
-    ),
+    )
+    .replaces(&[SPEED]),
     Setting::new(
         Load,
         ARRIVALS,

@@ -5,6 +5,7 @@ mod groups;
 mod load;
 pub mod parts;
 mod receivers;
+mod replay;
 mod target;
 mod workload;
 
@@ -32,6 +33,7 @@ pub enum Heading {
     Load,
     Workload,
     Data,
+    Replay,
     Groups,
     Receivers,
     Parts,
@@ -48,6 +50,7 @@ impl Heading {
             Heading::Load => "Load",
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
+            Heading::Replay => "Recorded traffic",
             Heading::Groups => "Several loads at once",
             Heading::Receivers => "Queues and pub/sub",
             Heading::Parts => "Many machines",
@@ -312,6 +315,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         target::SETTINGS,
         load::SETTINGS,
         workload::SETTINGS,
+        replay::SETTINGS,
         groups::SETTINGS,
         receivers::SETTINGS,
         parts::SETTINGS,

@@ -17,6 +17,7 @@ use crate::plan::{Event, Operation, builtin, units};
 /// The settings that new commands in a later layer cancel, including the name of the old ones.
 pub(super) const REPLACED_BY_COMMANDS: &[SettingId] = &[
     QUEUE,
+    REPLAY,
     TESTS,
     COMMAND,
     WEIGHT,

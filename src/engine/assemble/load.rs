@@ -25,6 +25,9 @@ pub fn complete_totals(
     let sent = view.record.timeline.handed_over(main);
     totals.deliveries.subscribers = workload.subscribers;
     totals.deliveries.expected = sent * u64::from(workload.subscribers);
+    for replay in view.outcomes().flat_map(|outcome| &outcome.replay) {
+        totals.replay.get_or_insert_default().add(replay);
+    }
     if let Some(timed) = totals.timed.as_mut().filter(|_| !main.is_sender()) {
         let taken = main.handover(&Pass::default()).taken.load(Relaxed);
         timed.undelivered = sent.saturating_sub(taken);

@@ -34,6 +34,8 @@ pub enum Obstacle {
     Stages,
     #[error("a turn would end with most connections waiting for a few pauses")]
     Pauses,
+    #[error("a recording's bursts would be cut, and its keys would expire while their side rests")]
+    Replay,
     #[error("a trace would take in the other sides' turns")]
     Tracing,
     #[error("the sides would change each other's data or settings on one server")]
@@ -80,7 +82,7 @@ impl Footprint {
         }
         let program = Program::compile(plan, &Hints::new())
             .ok()
-            .filter(|_| plan.groups.is_empty());
+            .filter(|_| plan.groups.is_empty() && !plan.has_replay());
         let overwrites = |program: &Program| {
             let mut writes = program
                 .commands
@@ -93,6 +95,7 @@ impl Footprint {
         let own_obstacles = [
             (!workload.events.is_empty(), Obstacle::Events),
             (!plan.groups.is_empty(), Obstacle::Groups),
+            (workload.replay.is_some(), Obstacle::Replay),
             (workload.subscribers > 0, Obstacle::Subscribers),
             (workload.queue.is_some(), Obstacle::Queue),
             (plan.has_profile(), Obstacle::Stages),

@@ -216,6 +216,8 @@ fn check(whole: &Plan) -> Result<()> {
         )
     } else if plan.load.rate.is_some() {
         format!("explain sends as fast as replies allow; leave out {RATE}")
+    } else if whole.has_replay() {
+        "explain times one kind of request; give it a command, or the scenario that respbench learn makes of the recording".into()
     } else if whole.has_profile() {
         format!(
             "explain sets the connections itself, in short runs; give {CONNECTIONS} and {RATE} no stages"

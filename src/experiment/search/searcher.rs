@@ -14,10 +14,12 @@ use crate::plan::requirement::Metric;
 use crate::plan::setting::{CONNECTIONS, DURATION, RATE, WARMUP};
 use crate::plan::units::grouped;
 use crate::plan::{Load, Span};
+use crate::report::figures;
 use crate::results::answers::GroupFigures;
 use crate::results::answers::{SearchStep, Unit};
 use crate::results::run::Limit;
 use crate::results::{Code, ResultFile, Run, Search, Status};
+use crate::traffic::{Horizon, Survey};
 
 const RATE_CLIMB: f64 = 4.0;
 /// Gentler, so that the steps also draw the curve.
@@ -43,6 +45,8 @@ pub struct Searcher<'a> {
     /// Places among the plan's loads: that whose rate rises, and that whose latency is shown.
     raised: usize,
     limited: usize,
+    /// The length of the recording that the raised load replays.
+    recording_seconds: Option<f64>,
     sought: Option<&'a Sought>,
     cores: Option<&'a Cores>,
     ladder: Ladder,
@@ -85,6 +89,26 @@ fn value_ladder(sought: &Sought, precision: f64) -> Ladder {
     }
 }
 
+/// The multiple of the recorded speed that gives this mean rate, if the plan keeps recorded times.
+fn speed_at(plan: &Plan, rate: f64) -> Option<f64> {
+    Some(plan.workload.replay.as_ref()?.speed? * rate / plan.load.rate?)
+}
+
+/// A step of a replay goes through the whole recording, which takes `seconds` at the recorded speed.
+fn raise_to(plan: &mut Plan, rate: f64, seconds: Option<f64>) {
+    let speed = speed_at(plan, rate);
+    if let Some(replay) = &mut plan.workload.replay {
+        let whole = seconds
+            .zip(speed)
+            .map(|(seconds, speed)| Span::from(seconds / speed));
+        plan.load
+            .duration
+            .get_or_insert(whole.unwrap_or_default().max(DEFAULT_DURATION));
+        (replay.speed, replay.passes) = (speed, None);
+    }
+    plan.load.rate = Some(rate);
+}
+
 impl Trier for Searcher<'_> {
     type Stop = Stop;
 
@@ -104,7 +128,7 @@ impl Trier for Searcher<'_> {
                 let mut places = 0..;
                 plan.edit_loads(|own| {
                     if places.next() == Some(self.raised) {
-                        own.load.rate = Some(at);
+                        raise_to(own, at, self.recording_seconds);
                     }
                     own.load.duration = own.load.time_limit();
                 });
@@ -238,6 +262,17 @@ impl<'a> Searcher<'a> {
             plan,
             raised: subject.raised,
             limited,
+            recording_seconds: {
+                let raised = &plan.loads()[subject.raised];
+                let survey = raised
+                    .workload
+                    .replay
+                    .as_ref()
+                    .and_then(|replay| Survey::of(replay, Horizon::of(raised, replay)).ok());
+                survey
+                    .and_then(|survey| survey.length)
+                    .map(Span::as_seconds)
+            },
             sought,
             cores,
             ladder,
@@ -278,8 +313,23 @@ impl<'a> Searcher<'a> {
     fn name(&self, at: f64) -> String {
         match (self.sought, &self.search.raised_group) {
             (Some(sought), _) => sought.unit.write(at),
-            (None, Some(group)) => format!("{} from {group}", words::rate(at)),
-            (None, None) => words::rate(at),
+            (None, Some(group)) => format!("{} from {group}", self.pace(at)),
+            (None, None) => self.pace(at),
+        }
+    }
+
+    fn speed_at(&self, rate: f64) -> Option<f64> {
+        speed_at(&self.plan.loads()[self.raised], rate).filter(|_| self.sought.is_none())
+    }
+
+    fn pace(&self, rate: f64) -> String {
+        match self.speed_at(rate) {
+            Some(speed) => format!(
+                "{} times the recorded speed ({})",
+                figures::speed(speed),
+                words::rate(rate)
+            ),
+            None => words::rate(rate),
         }
     }
 
@@ -435,6 +485,7 @@ impl<'a> Searcher<'a> {
                  a longer {DURATION} or a quieter machine would tell more."
             );
         }
+        self.search.speed = answer.and_then(|rate| self.speed_at(rate));
         let search = &mut self.search;
         (search.generator_bound, search.conclusion) = (generator_bound, conclusion);
         *(if self.sought.is_some() {

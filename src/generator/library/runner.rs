@@ -334,6 +334,7 @@ impl Tasks {
         let panic = has_panicked.then_some(Ending::LibraryPanicked(shared.clients.library));
         Finished {
             outcome: Outcome {
+                replay: None,
                 ending: shared.ending.get().cloned().or(panic),
                 downtimes: shared.outages.finish(now),
                 served_at: Vec::new(),

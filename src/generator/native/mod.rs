@@ -34,6 +34,7 @@ fn work(
         machine::pin(cpu)?;
     }
     let clock = context.run.clock.start();
+    let is_first = assignment.thread.number == 1;
     let mut worker = Worker::new(context.clone(), assignment, clock.now());
     let (mut driver, io) = driver::open(load.io, worker.connection_count())?;
     while !worker.is_finished() {
@@ -63,6 +64,14 @@ fn work(
             driver.run_once(&mut worker, clock)?;
             if was_busy && !worker.is_busy() {
                 finished = CpuReading::take(clock.now()).since(&first);
+                // The thread that reads a recording can be the limit too.
+                let reading = context.player.as_ref().filter(|_| is_first);
+                let seconds = (clock.now() - first.at).max(Span(1)).as_seconds();
+                finished.cpu_percent.extend(
+                    reading.map(|player| {
+                        (100.0 * player.cpu_time().as_seconds() / seconds).min(100.0)
+                    }),
+                );
             }
             while let Some(slice) = worker.poll_slice() {
                 mailbox.report(Report::Slice(slice));

@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod receivers;
+mod replay;
 pub mod run;
 pub mod setup;
 mod stages;

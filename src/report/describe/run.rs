@@ -1,6 +1,6 @@
 //! Everything that one run measured.
 
-use super::{LatencyColumns, failures, receivers, run_name, setup, stages};
+use super::{LatencyColumns, failures, receivers, replay, run_name, setup, stages};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
@@ -48,10 +48,18 @@ pub fn headline(run: &Run) -> Section {
 /// The breakdowns, the faults, and what limited the run.
 pub fn details(run: &Run) -> Section {
     let mut section = Section::new(run_name(run));
+    let mut replayed = Facts::default();
+    for load in run.loads() {
+        replay::add_facts(&mut replayed, load, &whose(run, load));
+    }
+    section.facts(replayed);
     for load in run.loads() {
         let titled = |key: &str| format!("{}{key}", whose(run, load));
         if load.commands.len() > 1 {
-            section.table(commands(load, &titled("command")));
+            section.table(commands(load, &load.commands, &titled("command")));
+        }
+        if let Some(replay) = &load.replay {
+            section.table(commands(load, &replay.patterns, &titled("keys")));
         }
         section.table(stages::table(
             load,
@@ -284,10 +292,10 @@ fn largest(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandRe
     (listed, Some(together))
 }
 
-fn commands(run: &Run, key: &str) -> Table {
+fn commands(run: &Run, rows: &[CommandResult], key: &str) -> Table {
     let has_reads = run.ledger.hit_rate().is_some();
     let mut table = breakdown(key, has_reads.then_some("hit rate"));
-    let (listed, others) = largest(&run.commands);
+    let (listed, others) = largest(rows);
     for command in listed.into_iter().chain(&others) {
         let mut row = vec![
             command.name.as_str().into(),

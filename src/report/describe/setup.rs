@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{distinct, pairs};
+use super::{distinct, pairs, replay};
 use crate::plan::profile::Stage;
 use crate::plan::units::grouped;
 use crate::plan::{
@@ -122,7 +122,7 @@ fn connections(run: &Run) -> Vec<String> {
 }
 
 fn rate(run: &Run) -> Option<String> {
-    let load = &run.plan.load;
+    let load = Some(&run.plan.load).filter(|_| !run.plan.workload.keeps_recorded_times())?;
     let rate = match (&load.rate_profile, load.own_part().of) {
         (None, _) => figures::throughput(Some(load.own_rate()?)),
         (Some(profile), 1) => stages(profile),
@@ -152,10 +152,15 @@ fn group(group: &Run, whole: &Run) -> String {
         .iter()
         .map(|operation| operation.name.as_str())
         .collect();
-    let mut words = vec![queue(group).unwrap_or_else(|| match names.len() {
-        ..=3 => names.join(" and "),
-        count => plural(count as u64, "command"),
-    })];
+    let mut words =
+        vec![
+            queue(group)
+                .or(replay::setup(group))
+                .unwrap_or_else(|| match names.len() {
+                    ..=3 => names.join(" and "),
+                    count => plural(count as u64, "command"),
+                }),
+        ];
     words.extend(
         plan.clients
             .as_ref()
@@ -239,7 +244,7 @@ fn data(run: &Run) -> String {
             keys.distribution
         )
     }));
-    if uses("__data__") || workload.prefill {
+    if uses("__data__") || (workload.prefill && workload.replay.is_none()) {
         let size = |bytes| figures::bytes(bytes as f64);
         words.push(match (&workload.sizes, workload.sizes.bounds()) {
             (Sizes::Fixed(bytes), _) => format!("values of {}", size(*bytes)),
@@ -307,6 +312,9 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
     }
     if let Some(rate) = rate(run).filter(|_| run.plan.groups.is_empty()) {
         facts.add("rate", rate);
+    }
+    if let Some(replay) = replay::setup(run) {
+        facts.add("replay", replay);
     }
     if let Some(queue) = queue(run) {
         facts.add("queue", queue);

@@ -10,6 +10,7 @@ pub use jobs::Jobs;
 use std::collections::HashMap;
 
 use super::recorder::{Errors, Recorder, Tally};
+use super::replay::ReplayResult;
 use super::run::Verification;
 use super::{Latencies, Ledger};
 use crate::system::clock::Instant;
@@ -58,6 +59,8 @@ pub struct Totals {
     pub bytes_sent: Known,
     pub bytes_received: Known,
     pub commands: Vec<Row>,
+    pub patterns: Vec<Row>,
+    pub replay: Option<ReplayResult>,
     /// Named by their addresses.
     pub nodes: Vec<Row>,
     pub errors: Errors,
@@ -159,6 +162,8 @@ impl Totals {
             bytes_sent: bytes,
             bytes_received: bytes,
             commands,
+            patterns: Vec::new(),
+            replay: None,
             nodes: Vec::new(),
             errors: Errors::default(),
             deliveries: Deliveries::default(),
@@ -214,6 +219,13 @@ impl Totals {
                 .zip(recorder.operations)
                 .map(|(row, tally)| row.with(tally))
                 .collect(),
+            patterns: self
+                .patterns
+                .iter()
+                .zip(recorder.patterns)
+                .map(|(row, tally)| row.with(tally))
+                .collect(),
+            replay: None,
             nodes: recorder
                 .nodes
                 .into_iter()
@@ -277,6 +289,15 @@ impl Totals {
             Row::add,
         );
         add_by_name(&mut self.nodes, &other.nodes, |row| &row.name, Row::add);
+        add_by_name(
+            &mut self.patterns,
+            &other.patterns,
+            |row| &row.name,
+            Row::add,
+        );
+        if let Some(theirs) = &other.replay {
+            self.replay.get_or_insert_default().add(theirs);
+        }
         for (kind, count, sample) in other.errors.iter() {
             self.errors.note(kind, sample.as_bytes(), count);
         }

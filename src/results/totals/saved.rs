@@ -40,6 +40,18 @@ impl Totals {
             .iter()
             .map(|row| row.as_command(run.seconds))
             .collect();
+        run.replay = self.replay.clone();
+        if let Some(replay) = &mut run.replay {
+            replay.patterns = self
+                .patterns
+                .iter()
+                .map(|row| row.as_command(run.seconds))
+                .collect();
+            for rows in [&mut replay.patterns, &mut run.commands] {
+                rows.retain(|row| row.ok + row.errors + row.lost > 0);
+                rows.sort_by_key(|row| Reverse(row.ok));
+            }
+        }
         run.nodes = self
             .nodes
             .iter()
@@ -109,6 +121,13 @@ impl Totals {
                 .iter()
                 .map(Row::of_node)
                 .collect::<Result<_, _>>()?,
+            patterns: run
+                .replay
+                .iter()
+                .flat_map(|replay| &replay.patterns)
+                .map(Row::of_command)
+                .collect::<Result<_, _>>()?,
+            replay: run.replay.clone(),
             jobs: run.queue.as_ref().map(Jobs::of_result).transpose()?,
             verification: run.verification.clone(),
             ..Totals::default()

@@ -5,7 +5,8 @@ mod table;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use table::{BLOCKING, Keys, MODULES, Miss, Row, TABLE};
+pub use table::Row;
+use table::{BLOCKING, Keys, MODULES, Miss, TABLE};
 
 use crate::plan::setting::SUBSCRIBERS;
 use crate::plan::{DataType, Span};
@@ -115,7 +116,7 @@ impl Traits {
 /// A command's words; `None` for one that changes from operation to operation.
 type Words<'a> = &'a [Option<&'a [u8]>];
 
-fn find(name: &str, words: Words) -> Option<&'static Row> {
+pub fn find(name: &str, words: Words) -> Option<&'static Row> {
     static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
         TABLE
             .iter()
@@ -143,28 +144,75 @@ fn store_option(words: Words) -> Option<usize> {
     option(words, 2, &["store", "storedist"]).filter(|at| at + 1 < words.len())
 }
 
+impl Row {
+    pub fn lookup(&self, words: Words) -> Lookup {
+        let each_from = |first: usize| match words.len().saturating_sub(first) {
+            0 => Lookup::None,
+            count => Lookup::Each(count as u64),
+        };
+        match self.miss {
+            Miss::Empty | Miss::NoPairs => Lookup::One,
+            Miss::EmptyUnlessStored if store_option(words).is_none() => Lookup::One,
+            Miss::EmptyWithGet if option(words, 3, &["get"]).is_some() => Lookup::One,
+            Miss::NullPerWord(first) => each_from(first),
+            Miss::NullPerField => {
+                option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2))
+            }
+            Miss::NoEntries => Lookup::Entries,
+            Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => {
+                Lookup::None
+            }
+        }
+    }
+
+    /// For any use of the command, if it asks for one value. Where only some uses tell hits, none counts.
+    pub fn usual_lookup(&self) -> Lookup {
+        match self.miss {
+            Miss::NullPerWord(_) | Miss::NullPerField => Lookup::Each(1),
+            Miss::EmptyUnlessStored => Lookup::None,
+            _ => self.lookup(&[]),
+        }
+    }
+
+    #[inline]
+    pub fn has_one_key_first(&self) -> bool {
+        matches!(self.keys, Keys::At(1))
+    }
+
+    pub fn keys(&self, words: Words) -> Vec<usize> {
+        let mut keys = key_positions(self.keys, words);
+        keys.retain(|&at| at < words.len());
+        keys
+    }
+}
+
+pub fn may_block(name: &str) -> bool {
+    BLOCKING.contains(&name) || matches!(name, "xread" | "xreadgroup")
+}
+
+/// False if a command of so few words must have been cut short.
+pub fn may_be_whole(name: &str, words: usize) -> bool {
+    const WITH_ONLY_A_KEY: [&str; 14] = [
+        "del", "unlink", "incr", "decr", "lpop", "rpop", "spop", "zpopmin", "zpopmax", "getdel",
+        "getex", "persist", "pfadd", "sort",
+    ];
+    match find(name, &[]).filter(|row| !matches!(row.keys, Keys::None)) {
+        Some(row)
+            if row.access != Access::Read
+                && !WITH_ONLY_A_KEY.contains(&name)
+                && name != "watch" =>
+        {
+            words > 2
+        }
+        Some(_) => words > 1,
+        None => true,
+    }
+}
+
 /// The traits of a command, from its lower-case name and its words.
 pub fn traits(name: &str, words: Words) -> Option<Traits> {
     let row = find(name, words)?;
-    let each_from = |first: usize| match words.len().saturating_sub(first) {
-        0 => Lookup::None,
-        count => Lookup::Each(count as u64),
-    };
-    let lookup = match row.miss {
-        Miss::Empty | Miss::NoPairs => Lookup::One,
-        Miss::EmptyUnlessStored if store_option(words).is_none() => Lookup::One,
-        Miss::EmptyWithGet if option(words, 3, &["get"]).is_some() => Lookup::One,
-        Miss::NullPerWord(first) => each_from(first),
-        Miss::NullPerField => {
-            option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2))
-        }
-        Miss::NoEntries => Lookup::Entries,
-        Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => {
-            Lookup::None
-        }
-    };
-    let mut keys = key_positions(row.keys, words);
-    keys.retain(|&at| at < words.len());
+    let (lookup, keys) = (row.lookup(words), row.keys(words));
     let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
     let blocks = BLOCKING.contains(&name)
         || (row.miss == Miss::NoEntries && option(words, 1, &["block"]).is_some());

@@ -51,6 +51,7 @@ pub enum Miss {
     NoEntries,
 }
 
+#[derive(Debug)]
 pub struct Row {
     pub access: Access,
     pub needs: Needs,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Parsed;
 use crate::plan::line::Piece;
 use crate::plan::setting::EXPIRY;
-use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, names};
+use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::keys::{IdContext, IdField, Position};
 use crate::workload::program::Program;
@@ -34,6 +34,8 @@ struct OperationDraws {
 pub struct Fields<'a> {
     plan: &'a Plan,
     values: Arc<Values>,
+    /// For the key spaces that have sizes of their own, by those.
+    own_values: HashMap<String, Arc<Values>>,
     dice: Dice,
     turns: Vec<OperationDraws>,
     cycle_length: u64,
@@ -129,6 +131,7 @@ impl<'a> Fields<'a> {
         Fields {
             plan,
             values: program.values.clone(),
+            own_values: HashMap::new(),
             dice,
             turns,
             cycle_length,
@@ -197,10 +200,10 @@ impl<'a> Fields<'a> {
         for (at, pieces) in step.words.iter().enumerate() {
             let key_at = step.traits.keys.iter().copied().rfind(|&key| key < at);
             let key = key_at.map(|key| &words[key]);
-            let elements = self.elements_of(key_at.map_or(&[], |key| &step.words[key]));
+            let space = self.space_of(key_at.map_or(&[], |key| &step.words[key]));
             let mut word = Vec::new();
             for piece in pieces {
-                self.add(piece, key, elements, &mut word)?;
+                self.add(piece, key, space, &mut word)?;
             }
             let id = first_id(&word);
             for field in &mut word {
@@ -215,13 +218,30 @@ impl<'a> Fields<'a> {
         Ok(words)
     }
 
-    /// How many elements the collections have that this word names.
-    fn elements_of(&self, key: &[Piece]) -> u64 {
-        let own = key.iter().find_map(|piece| match piece {
-            Piece::Id { space, .. } => key_space(self.plan, space).ok()?.elements,
+    fn space_of(&self, key: &[Piece]) -> Option<&'a KeySpace> {
+        key.iter().find_map(|piece| match piece {
+            Piece::Id { space, .. } => key_space(self.plan, space).ok(),
             _ => None,
-        });
-        own.unwrap_or(self.plan.workload.elements)
+        })
+    }
+
+    fn values_of(&mut self, space: Option<&KeySpace>) -> Arc<Values> {
+        let Some(sizes) = space.and_then(|space| space.sizes.clone()) else {
+            return self.values.clone();
+        };
+        let Workload {
+            contents, verify, ..
+        } = self.plan.workload;
+        let own = self.own_values.entry(sizes.to_string());
+        own.or_insert_with(|| {
+            Arc::new(Values::new(&Workload {
+                sizes,
+                contents,
+                verify,
+                ..Workload::default()
+            }))
+        })
+        .clone()
     }
 
     /// The saved reply that decides whether a step is sent, and whether it must be present.
@@ -241,7 +261,7 @@ impl<'a> Fields<'a> {
         &mut self,
         piece: &Piece,
         key: Option<&Vec<Field>>,
-        elements: u64,
+        space: Option<&KeySpace>,
         word: &mut Vec<Field>,
     ) -> Result<(), String> {
         let workload = &self.plan.workload;
@@ -260,13 +280,14 @@ impl<'a> Fields<'a> {
                 Field::Id(self.id(space, *per_occurrence)?)
             }
             Piece::Data => {
+                let values = self.values_of(space);
                 let data = Data {
-                    values: self.values.clone(),
                     dice: self.fresh_dice(),
                     key: key.filter(|_| workload.verify).cloned(),
                     id: key
-                        .filter(|_| matches!(workload.sizes, Sizes::ByKey(..)))
+                        .filter(|_| matches!(values.sizes, Sizes::ByKey(..)))
                         .and_then(|key| first_id(key)),
+                    values,
                     stamped: if workload.publishes() {
                         crate::workload::template::STAMP_BYTES
                     } else {
@@ -308,7 +329,9 @@ impl<'a> Fields<'a> {
                 word.push(Field::Text(ELEMENT_PREFIX.into()));
                 Field::Number {
                     dice: self.fresh_dice(),
-                    range: 0..elements,
+                    range: 0..space
+                        .and_then(|space| space.elements)
+                        .unwrap_or(workload.elements),
                     padded: true,
                 }
             }

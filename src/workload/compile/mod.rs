@@ -2,6 +2,7 @@
 
 pub(super) mod fields;
 mod receivers;
+mod recorded;
 mod rows;
 mod rules;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fields::Fields;
+pub use recorded::RecordedCommand;
 
 use super::commands::{self, Access, Lookup, Traits};
 use super::program::Check;
@@ -134,6 +136,7 @@ impl Program {
             operations: Vec::new(),
             commands: Vec::new(),
             rows: Vec::new(),
+            patterns: Vec::new(),
             values: Arc::new(Values::new(workload)),
             weight_ends: weights
                 .iter()
@@ -161,7 +164,7 @@ impl Program {
                 .add_operation(plan, operation, steps, &mut fields)
                 .map_err(|cause| refuse(operation, plan, cause))?;
         }
-        rows::assign(&mut program, &weights);
+        rows::assign(&mut program, &weights, false);
         rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
         receivers::check_consumers(plan, &program).map_err(Error::Usage)?;
         program.needs_tags = rules::check_placement(plan, &program)?
@@ -374,28 +377,18 @@ impl Program {
                 .collect(),
             None => Vec::new(),
         };
+        let template = Template::new(
+            framed,
+            TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len()),
+        );
         Ok(Command {
             check: Check::of(&parsed.name, &literals(&parsed.words)).filter(|_| workload.verify),
             is_exec: name == "exec",
-            name,
             words,
-            template: Template::new(
-                framed,
-                TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len()),
-            ),
-            traits,
-            is_known: parsed.is_known,
-            in_transaction: false,
-            is_discarded: false,
-            resume_at: 0,
-            waits: false,
-            condition: None,
-            save: None,
             reload,
             hands_over: workload.publishes(),
             times_delivery: parsed.step.delivery,
-            waits_for_job: None,
-            pause: None,
+            ..Command::new(name, template, traits, parsed.is_known)
         })
     }
 }

@@ -8,10 +8,12 @@ use super::job::{Batch, Job};
 use super::reader::ReplyReader;
 use super::window::Window;
 use crate::plan::{Protocol, Span};
+use crate::protocol::encode;
 use crate::system::clock::Instant;
 use crate::workload::template::Saved;
 use crate::workload::{Draw, Outbox, Program};
 
+const UNKNOWN_DATABASE: u32 = u32::MAX;
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,6 +63,8 @@ pub struct Connection {
     pub is_idle: bool,
     /// Whether the present stage of the run does without it.
     pub is_retired: bool,
+    /// The database that a replay last selected on it.
+    database: Option<u32>,
     pub window: Window,
     pub reader: ReplyReader,
     pub tls: Option<Box<TlsSession>>,
@@ -86,6 +90,7 @@ impl Connection {
             must_greet: false,
             is_idle: false,
             is_retired: false,
+            database: None,
             paused: BTreeMap::new(),
             window: Window::default(),
             reader: ReplyReader::new(protocol),
@@ -144,16 +149,16 @@ impl Connection {
         self.flights.front().map(|flight| flight.awaited)
     }
 
-    /// Each operation that is in flight, with how many there are of it.
-    pub fn operations(&self) -> impl Iterator<Item = (usize, u64)> {
+    /// The operations that are in flight.
+    pub fn operations(&self) -> impl Iterator<Item = Batch> {
         let batches = self
             .flights
             .iter()
             .filter_map(|flight| match flight.awaited {
-                Awaited::Batch(batch) => Some((batch.operation, batch.count)),
+                Awaited::Batch(batch) => Some(batch),
                 _ => None,
             });
-        batches.chain(self.jobs().map(|job| (job.operation, 1)))
+        batches.chain(self.jobs().map(Job::as_batch))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
@@ -213,6 +218,52 @@ impl Connection {
             awaited: Awaited::Batch(batch),
             sent: now,
         });
+    }
+
+    /// `usual` is the database that the connection begins in.
+    #[inline]
+    pub fn select(&mut self, database: u32, usual: u32, now: Instant, out: &mut Outbox) {
+        if self.database.replace(database).unwrap_or(usual) != database {
+            self.send(
+                &encode(Protocol::Resp2, &["SELECT", &database.to_string()]),
+                Awaited::Greeting,
+                now,
+                out,
+            );
+        }
+    }
+
+    /// Sends all of a recorded job's commands at once.
+    pub fn send_recorded(
+        &mut self,
+        program: &Program,
+        mut job: Job,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        if job.is_asking {
+            self.send(ASKING, Awaited::Ignored, now, out);
+        }
+        if let Some(recorded) = &job.recorded {
+            out.bytes.extend_from_slice(&recorded.bytes);
+            for (step, encoded) in (1..).zip(&recorded.commands) {
+                let command = encoded.operation.into();
+                self.send(
+                    &[],
+                    Awaited::Step {
+                        command,
+                        is_last: step == recorded.commands.len(),
+                    },
+                    now,
+                    out,
+                );
+                if step > 1 && program.commands[command].name == "select" {
+                    self.database = Some(UNKNOWN_DATABASE);
+                }
+            }
+        }
+        job.next_step = program.operations[job.operation].steps.end;
+        self.jobs.push_back(job);
     }
 
     /// A job for the first operation of the batch, with the replies that earlier ones carried over.
@@ -332,7 +383,10 @@ mod tests {
         let mut connection = Connection::new(0, 0, Protocol::Resp2);
         connection.send_batch(&program("GET __key__"), THREE, NOW, &mut Outbox::default());
         assert_eq!(connection.pop_batch(2).0, Batch { count: 2, ..THREE });
-        assert_eq!(Vec::from_iter(connection.operations()), [(0, 1)]);
+        assert_eq!(
+            Vec::from_iter(connection.operations().map(|batch| batch.count)),
+            [1]
+        );
         assert_eq!(connection.pop_batch(1).0.ticket, Ticket(12));
         assert_eq!(connection.awaited(), None);
     }

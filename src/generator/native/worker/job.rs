@@ -1,5 +1,6 @@
 //! An operation that needs state of its own: a sequence, or one that is sent again.
 
+use super::playback::Recorded;
 use super::reader::Received;
 use crate::plan::Span;
 use crate::protocol::{Kind, Value, parse_number, preview};
@@ -28,6 +29,7 @@ pub struct Job {
     /// A pause that is yet to be taken, and the time of those taken, which is no part of its latency.
     pub pause: Option<Span>,
     pub paused: Span,
+    pub recorded: Option<Box<Recorded>>,
     pub hits: u64,
     pub misses: u64,
     pub error: Option<StepError>,
@@ -136,7 +138,15 @@ impl Job {
             return false;
         }
         self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
-        let (hits, misses) = command.traits.lookup.hits_and_misses(reply);
+        let lookup = match self
+            .recorded
+            .as_ref()
+            .map(|recorded| recorded.commands[0].asked)
+        {
+            Some(asked @ 1..) => Lookup::Each(asked.into()),
+            _ => command.traits.lookup,
+        };
+        let (hits, misses) = lookup.hits_and_misses(reply);
         self.hits += hits;
         self.misses += misses;
         true

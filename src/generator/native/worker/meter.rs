@@ -41,8 +41,12 @@ pub struct Meter {
 impl Meter {
     pub fn new(context: &GroupContext) -> Meter {
         let (program, target) = (&context.program, &context.plan.target);
+        let mut recorder = Recorder::new(program.rows.len(), program.commands.len());
+        recorder
+            .patterns
+            .resize_with(program.patterns.len(), Tally::default);
         Meter {
-            recorder: Recorder::new(program.rows.len(), program.commands.len()),
+            recorder,
             rows: program
                 .operations
                 .iter()
@@ -83,6 +87,12 @@ impl Meter {
     #[inline]
     pub fn tally(&mut self, operation: usize) -> &mut Tally {
         &mut self.recorder.operations[self.rows[operation]]
+    }
+
+    /// `None` unless it is recorded.
+    #[inline]
+    fn pattern(&mut self, ticket: Ticket) -> Option<&mut Tally> {
+        self.recorder.patterns.get_mut(ticket.stream() as usize)
     }
 
     #[inline]
@@ -166,10 +176,13 @@ impl Meter {
         now: Instant,
     ) {
         let latency = now - batch.start;
-        let tally = self.tally(batch.operation);
-        tally.latencies.record(latency, batch.count);
-        tally.hits += found.0;
-        tally.misses += found.1;
+        let count = |tally: &mut Tally| {
+            tally.latencies.record(latency, batch.count);
+            tally.hits += found.0;
+            tally.misses += found.1;
+        };
+        count(self.tally(batch.operation));
+        self.pattern(batch.ticket).map(count);
         if self.counts_by_node {
             self.recorder
                 .node(node)
@@ -187,8 +200,12 @@ impl Meter {
         self.latest_service_time = Some(now - sent);
     }
 
-    pub fn failed(&mut self, node: Option<usize>, operation: usize, kind: &ErrorKind, text: &[u8]) {
-        self.tally(operation).errors += 1;
+    pub fn failed(&mut self, node: Option<usize>, job: &Job, kind: &ErrorKind, text: &[u8]) {
+        self.count_unsuccessful(job);
+        self.tally(job.operation).errors += 1;
+        if let Some(tally) = self.pattern(job.ticket) {
+            tally.errors += 1;
+        }
         if let Some(node) = node.filter(|_| self.counts_by_node) {
             self.recorder.node(node).errors += 1;
         }
@@ -198,7 +215,7 @@ impl Meter {
 
     /// A job that does not succeed has still read. Without its reads, a cache that fails to store
     /// what it missed would seem to hit every time.
-    pub fn count_unsuccessful(&mut self, job: &Job) {
+    fn count_unsuccessful(&mut self, job: &Job) {
         if job.is_waiting {
             self.count_as_operation(job);
         }
@@ -212,10 +229,9 @@ impl Meter {
         if job.is_waiting {
             return self.stopped_waiting();
         }
-        self.count_unsuccessful(job);
         self.failed(
             None,
-            job.operation,
+            job,
             &ErrorKind::of_reply(&job.retried_for),
             &job.retried_for,
         );
@@ -224,8 +240,17 @@ impl Meter {
     /// Counts what was in flight on a closed connection. It may have been applied, so it is never sent again.
     pub fn lost(&mut self, connection: &Connection, kind: &ErrorKind, cause: &str) -> u64 {
         let mut lost = 0;
-        for (operation, count) in connection.operations() {
+        for Batch {
+            operation,
+            ticket,
+            count,
+            ..
+        } in connection.operations()
+        {
             self.tally(operation).lost += count;
+            if let Some(tally) = self.pattern(ticket) {
+                tally.lost += count;
+            }
             lost += count;
         }
         connection

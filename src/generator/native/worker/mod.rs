@@ -11,6 +11,7 @@ mod health;
 mod intake;
 mod job;
 mod meter;
+mod playback;
 mod pools;
 mod reader;
 mod retries;
@@ -25,6 +26,7 @@ mod turn;
 mod watchdog;
 mod window;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +39,7 @@ use intake::Intake;
 use job::Batch;
 use job::{Job, Next, StepError};
 use meter::Meter;
+use playback::Playback;
 use pools::{Drawn, MIN_QUEUE, Pools};
 use reader::{Decode, Received};
 use retries::{Retries, Retry};
@@ -49,21 +52,27 @@ use turn::TurnState;
 use watchdog::Watchdog;
 use window::{Released, Window};
 
-use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice};
-use crate::plan::{OnError, Replies, Schedule, Span};
-use crate::protocol::{Fault, Kind, preview};
+use crate::generator::{
+    Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice, count_backlog,
+};
+use crate::plan::{Arrivals, Layout, OnError, Part, Replies, Schedule, Span};
+use crate::protocol::{Fault, Kind, Reply, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::target::handshake::Refusal;
 use crate::target::tls;
 use crate::target::topology::Endpoint;
+use crate::traffic::feed::Encoded;
 use crate::workload::commands::Lookup;
+use crate::workload::pacer::{Pacer, Places};
 use crate::workload::timestamp::Timestamp;
 use crate::workload::verify::Verifier;
 use crate::workload::{Outbox, Ticket};
 
 /// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
 const FILL_BYTES: usize = 256 << 10;
+/// Of a recording's operations that fell due and were never read, this many are counted, and the rest estimated.
+const MOST_COUNTED_UNREAD: u64 = 2_000_000;
 const FIRST_BACKOFF: Span = Span::millis(5);
 /// Short, since the wait adds to the length reported for an outage.
 const LONGEST_BACKOFF: Span = Span::millis(100);
@@ -102,6 +111,10 @@ pub struct Worker {
     deliveries: Deliveries,
     intake: Intake,
     roster: Roster,
+    /// Set while it has a pass of a recording.
+    playback: Option<Box<Playback>>,
+    /// The database that its connections begin in.
+    database: u32,
     /// Space to decrypt into.
     plaintext: Vec<u8>,
 }
@@ -113,6 +126,8 @@ impl Worker {
         let mut worker = Worker {
             intake: Intake::default(),
             roster: Roster::new(load),
+            playback: None,
+            database: context.plan.target.database(),
             state: PassState::default(),
             turn: TurnState::default(),
             scheduler: Scheduler::default(),
@@ -157,6 +172,10 @@ impl Worker {
         self.deliveries = Deliveries::default();
         self.intake = Intake::default();
         self.roster.begin_pass(&pass);
+        self.playback = self.context.player.as_ref().map(|player| {
+            let feed = player.take_feed(self.assignment.thread.index() as usize);
+            Box::new(Playback::new(feed, &pass, self.scheduler.is_paced()))
+        });
         if self.context.is_stopped() {
             self.cut_short(pass.start);
         }
@@ -235,6 +254,11 @@ impl Worker {
                 .as_mut()
                 .map(std::mem::take)
                 .unwrap_or_default(),
+            replay: self
+                .playback
+                .take()
+                .zip(self.context.player.as_ref())
+                .map(|(playback, player)| playback.result(player)),
             ended_at: self.state.ended_at.min(self.state.pass.expires_at()),
             stopped_at: self.state.ended_at,
             longest_pause: self.timers.pauses().longest(),
@@ -258,6 +282,9 @@ impl Worker {
         if !self.connections.have_writes() {
             self.notice_pause(now);
             self.wake_idle_connections(now);
+            if self.playback.is_some() {
+                self.deal_recorded(now);
+            }
         }
         self.connections.next_to_write().map(Action::Write)
     }
@@ -267,10 +294,10 @@ impl Worker {
     pub fn deadline(&self) -> Instant {
         let can_start =
             self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
-        let next_arrival = if can_start {
-            self.scheduler.next_due()
-        } else {
-            Instant::NEVER
+        let next_arrival = match &self.playback {
+            Some(playback) if self.can_deal(playback) => playback.next_due(),
+            None if can_start => self.scheduler.next_due(),
+            _ => Instant::NEVER,
         };
         let timers = self.timers.next().min(self.meter.next_slice());
         timers
@@ -479,6 +506,9 @@ impl Worker {
             self.occupy(id, 1, now);
             self.send_steps(id, job, now, out);
         }
+        if self.playback.is_some() {
+            return self.send_recorded(id, now, out);
+        }
         let is_only_node = self.router.only_node() == Some(node);
         if !is_only_node || !self.pools[node].queue.is_empty() {
             self.send_queued(id, now, out);
@@ -590,15 +620,9 @@ impl Worker {
         }
     }
 
+    /// Counts operations that are about to be written.
     #[inline]
-    fn start(
-        &mut self,
-        id: usize,
-        operation: usize,
-        tickets: Tickets,
-        now: Instant,
-        out: &mut Outbox,
-    ) {
+    fn admit(&mut self, id: usize, operation: usize, tickets: Tickets, now: Instant) -> Batch {
         let Tickets { first, count, due } = tickets;
         self.occupy(id, count, now);
         match self.context.program.waits_for_jobs {
@@ -609,12 +633,28 @@ impl Worker {
             let lag = now - due.max(self.connections[id].window.has_room_since());
             self.meter.recorder.send_lags.record(lag, count);
         }
-        let batch = Batch {
+        Batch {
             operation,
             ticket: first,
             count,
             start: due.unwrap_or(now),
-        };
+        }
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        id: usize,
+        operation: usize,
+        tickets: Tickets,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let batch @ Batch {
+            ticket: first,
+            count,
+            ..
+        } = self.admit(id, operation, tickets, now);
         if self.context.program.operations[operation].is_plain {
             let before = out.len();
             self.connections[id].send_batch(&self.context.program, batch, now, out);
@@ -640,8 +680,174 @@ impl Worker {
 
     fn send_steps(&mut self, id: usize, job: Job, now: Instant, out: &mut Outbox) {
         let (operation, before) = (job.operation, out.len());
-        self.connections[id].send_steps(&self.context.program, job, now, out);
+        let (program, connection) = (&self.context.program, &mut self.connections[id]);
+        match &job.recorded {
+            Some(recorded) => {
+                connection.select(recorded.commands[0].database, self.database, now, out);
+                connection.send_recorded(program, job, now, out)
+            }
+            None => connection.send_steps(program, job, now, out),
+        }
         self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+    }
+
+    // Replaying. Operations come encoded, and each waits for its client's connection.
+
+    #[inline]
+    fn can_deal(&self, playback: &Playback) -> bool {
+        self.state.stage == Stage::Sending
+            && !self.turn.is_over()
+            && !self.retries.is_full()
+            && !playback.is_full(self.pools.concurrency())
+    }
+
+    fn deal_recorded(&mut self, now: Instant) {
+        let Some(mut playback) = self.playback.take() else {
+            return;
+        };
+        while self.can_deal(&playback)
+            && let Some((first, bytes)) = playback.peek(now, false)
+        {
+            let node = self
+                .router
+                .only_node()
+                .unwrap_or_else(|| self.route_recorded(first, bytes));
+            let id = self.connection_of(first.client, node);
+            playback.take(Some(id));
+            if self.connections[id].window.room() > 0 {
+                self.connections.want_write(id);
+            }
+        }
+        let failure = playback.failure.take();
+        self.playback = Some(playback);
+        if let Some(cause) = failure {
+            self.end(Ending::Recording(cause), now);
+        }
+    }
+
+    fn route_recorded(&self, first: &Encoded, bytes: &[u8]) -> usize {
+        let program = &self.context.program;
+        let only_reads = program.operations[usize::from(first.operation)].read_only;
+        self.router.route_key(
+            program,
+            first.key(bytes),
+            only_reads,
+            first.client.into(),
+            |node| self.pools[node].is_routable(),
+        )
+    }
+
+    #[inline]
+    fn connection_of(&mut self, client: u32, node: usize) -> usize {
+        self.connect_pool(node);
+        self.pools[node].first + (client % self.pools[node].size as u32) as usize
+    }
+
+    fn send_recorded(&mut self, id: usize, now: Instant, out: &mut Outbox) {
+        let Some(mut playback) = self.playback.take() else {
+            return;
+        };
+        // Only a job keeps its bytes, which a redirect needs.
+        let may_be_redirected = self.context.plan.target.layout == Layout::Cluster;
+        while let room @ 1.. = self.connections[id].window.room()
+            && !self.turn.is_over()
+            && let Some(first) = playback.first_in_line(id)
+        {
+            if out.len() >= FILL_BYTES {
+                self.connections.want_write(id);
+                break;
+            }
+            let operation = first.operation.into();
+            let mut tickets = Tickets {
+                first: Ticket::new(first.pattern.into(), 0, false),
+                count: 1,
+                due: self
+                    .scheduler
+                    .is_paced()
+                    .then(|| self.state.pass.start + first.due),
+            };
+            if first.steps > 1 || first.asked > 0 || may_be_redirected {
+                let batch = self.admit(id, operation, tickets, now);
+                let mut job = Job::new(&self.context.program, batch, now);
+                job.recorded = playback.take_whole(id).map(Box::new);
+                self.send_steps(id, job, now, out);
+            } else {
+                self.connections[id].select(first.database, self.database, now, out);
+                let before = out.len();
+                tickets.count = playback.take_alike(id, room, FILL_BYTES, &mut out.bytes);
+                let batch = self.admit(id, operation, tickets, now);
+                self.connections[id].send(&[], Awaited::Batch(batch), now, out);
+                self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+            }
+        }
+        self.playback = Some(playback);
+        if !out.is_empty() {
+            self.timers.set_alarm(now + self.timeout());
+        }
+    }
+
+    /// Gives up what waits for these connections. `is_skipped` if the run goes on.
+    fn drop_recorded(&mut self, ids: Range<usize>, is_skipped: bool) {
+        let Some(playback) = &mut self.playback else {
+            return;
+        };
+        let were_due = is_skipped || self.scheduler.is_paced();
+        for due in ids.flat_map(|id| playback.drop_line(id, were_due)) {
+            self.meter.unsent(due, is_skipped);
+        }
+    }
+
+    /// Counts what fell due and was never taken from the recording. That may take a while, so no reply must be awaited.
+    fn count_unread(&mut self) {
+        let (Some(playback), pass) = (&mut self.playback, &self.state.pass) else {
+            return;
+        };
+        if let Some(player) = self.context.player.as_ref().filter(|_| pass.is_warmup) {
+            player.note_warmed_up(playback.reached);
+        }
+        let until = self.state.stopped_sending_at;
+        let mut most = if self.scheduler.is_paced() && !pass.is_warmup {
+            MOST_COUNTED_UNREAD
+        } else {
+            0
+        };
+        while most > 0
+            && let Some((first, _)) = playback.peek(until, true)
+        {
+            self.meter.unsent(pass.start + first.due, false);
+            playback.take(None);
+            most -= 1;
+            if most == 0 {
+                // The rest is taken to come at the rate so far.
+                let rate =
+                    playback.operations as f64 / playback.latest_due.max(Span(1)).as_seconds();
+                let mut pacer = Pacer::new(rate, Arrivals::Constant, Part::WHOLE, Places::ALL, 0);
+                pacer.skip_until(playback.latest_due);
+                let (until, left) = (
+                    (until - pass.start).min(pass.time_limit()),
+                    pass.requests
+                        .map_or(u64::MAX, |all| all.saturating_sub(playback.operations)),
+                );
+                count_backlog(
+                    &mut pacer,
+                    until,
+                    left,
+                    &self.context.run.grid,
+                    &mut self.meter.recorder,
+                );
+            }
+        }
+        playback.close();
+    }
+
+    /// Whether nothing new will ever start.
+    #[inline]
+    fn is_spent(&self) -> bool {
+        self.scheduler.is_spent()
+            && self
+                .playback
+                .as_ref()
+                .is_none_or(|playback| playback.is_spent())
     }
 
     // Receiving. Each operation is recorded as its last byte arrives.
@@ -701,9 +907,19 @@ impl Worker {
             _ => Decode::No,
         };
         let (used, received) = connection.reader.read(bytes, decode)?;
-        let Some(received) = received else {
+        let Some(mut received) = received else {
             return Ok(used);
         };
+        // Only a replay sends memcached a store that has a condition.
+        if received.reply.holds_error
+            && self.playback.is_some()
+            && connection.reader.error() == b"NOT_STORED"
+        {
+            received.reply = Reply {
+                kind: Kind::Null,
+                ..Reply::default()
+            };
+        }
         let error = (received.reply.kind == Kind::Error).then(|| connection.reader.error());
         let refusal = error.and_then(|error| match awaited {
             // A sharded channel has moved since the topology was read.
@@ -970,9 +1186,8 @@ impl Worker {
                 None => self.timers.set_alarm(self.retries.latest_due()),
             };
         }
-        self.meter.count_unsuccessful(&job);
         self.meter
-            .failed(Some(node), job.operation, &error.kind, &error.text);
+            .failed(Some(node), &job, &error.kind, &error.text);
         let from = &self.router.node(node).address;
         if self.meter.latest_service_time().is_some() {
             self.context.note_success();
@@ -988,7 +1203,20 @@ impl Worker {
 
     /// Queues a job to be sent again, to this node or to wherever its key now leads.
     fn retry(&mut self, job: Job, node: Option<usize>) {
-        let node = node.unwrap_or_else(|| self.route(job.operation, job.ticket));
+        let node = node.unwrap_or_else(|| match &job.recorded {
+            Some(recorded) => self.route_recorded(&recorded.commands[0], &recorded.bytes),
+            None => self.route(job.operation, job.ticket),
+        });
+        if let Some(client) = job
+            .recorded
+            .as_ref()
+            .map(|recorded| recorded.commands[0].client)
+        {
+            let id = self.connection_of(client, node);
+            if self.connections[id].state == State::Ready {
+                self.connections.want_write(id);
+            }
+        }
         self.pools[node].retries.push_back(job);
         self.connect_pool(node);
         if self.pools[node].ready == 0 {
@@ -1010,6 +1238,7 @@ impl Worker {
     fn connect_pool(&mut self, node: usize) {
         if self.pools[node].size == 0 {
             self.pools[node].size = self.assignment.connections_to(node);
+            self.pools[node].first = self.connection_count();
             self.connections
                 .add(node, self.pools[node].size, self.wanted_at(node));
         }
@@ -1095,7 +1324,8 @@ impl Worker {
         // Between two arrivals nothing is sent, so only connecting shows whether the node is there.
         let is_waiting =
             self.state.stage == Stage::Sending && group.schedule != Schedule::ClosedLoop;
-        let takes_load = pool.is_loaded && (!self.scheduler.is_spent() || is_waiting);
+        let takes_load =
+            (pool.is_loaded || self.playback.is_some()) && (!self.is_spent() || is_waiting);
         let may_be_back = pool.health.has(Symptom::Disconnected)
             || (pool.health.has(Symptom::RefusesConnections) && self.is_busy());
         self.state.ending.is_none()
@@ -1142,6 +1372,22 @@ impl Worker {
         for drawn in std::mem::take(&mut self.pools[node].queue) {
             let to = self.route(drawn.operation, drawn.ticket);
             self.pools[to].queue.push_back(drawn);
+        }
+        if let Some(mut playback) = self.playback.take() {
+            let ids = self.pools[node].connections();
+            let waiting: Vec<_> = ids
+                .flat_map(|id| std::iter::from_fn(|| playback.take_whole(id)).collect::<Vec<_>>())
+                .collect();
+            for recorded in waiting {
+                let first = recorded.commands[0];
+                let id =
+                    self.connection_of(first.client, self.route_recorded(&first, &recorded.bytes));
+                playback.put_back(id, recorded);
+                if self.connections[id].state == State::Ready {
+                    self.connections.want_write(id);
+                }
+            }
+            self.playback = Some(playback);
         }
         if self.pools[node].ready == 0 {
             for job in std::mem::take(&mut self.pools[node].retries) {
@@ -1258,6 +1504,22 @@ impl Worker {
         while let Some(job) = self.pools[node].pop_stuck_retry(most, timeout, now) {
             self.meter.abandoned(&job);
         }
+        // What waits for a node that is out must not hold up the others' share of a recording.
+        let holds_up_others = self
+            .pools
+            .iter()
+            .any(|pool| pool.is_loaded && pool.health.outage().is_none())
+            && self
+                .playback
+                .as_ref()
+                .is_some_and(|playback| playback.is_full(self.pools.concurrency()));
+        if self.pools[node]
+            .health
+            .outage()
+            .is_some_and(|outage| holds_up_others || now >= outage.start + timeout)
+        {
+            self.drop_recorded(self.pools[node].connections(), true);
+        }
         let outage = self.pools[node].health.outage();
         let Some(outage) = outage.filter(|outage| now >= outage.start + timeout) else {
             return;
@@ -1330,7 +1592,7 @@ impl Worker {
     #[inline]
     fn stage_deadline(&self) -> Instant {
         let has_nothing_left = || {
-            self.scheduler.is_spent()
+            self.is_spent()
                 && self.meter.unfinished() == 0
                 && self.pools.iter().all(|pool| pool.queue.is_empty())
         };
@@ -1356,6 +1618,7 @@ impl Worker {
                 Stage::Sending if is_due => self.stop_sending(now + self.drain_time(), now),
                 Stage::Draining(_) if is_due || self.is_drained(now) => {
                     self.abandon_unfinished(now);
+                    self.count_unread();
                     self.state.ended_at = now;
                     self.deliveries.keep_waiting(now);
                     self.timers.set_alarm(now);
@@ -1392,6 +1655,8 @@ impl Worker {
         for due in queued.filter_map(|drawn| drawn.due) {
             self.meter.unsent(due, false);
         }
+        self.drop_recorded(self.connections.ids(), false);
+        self.state.stopped_sending_at = now;
         self.scheduler
             .close(now, &self.context.run.grid, &mut self.meter.recorder);
         self.intake

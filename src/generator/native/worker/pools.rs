@@ -36,6 +36,8 @@ pub struct Pool {
     /// How many connections it has, and how many of them are ready.
     pub size: usize,
     pub ready: usize,
+    /// The number of its first connection. The others follow it.
+    pub first: usize,
     /// Whether the topology sends load here.
     pub is_loaded: bool,
     pub health: NodeHealth,
@@ -47,6 +49,10 @@ impl Pool {
     pub fn is_routable(&self) -> bool {
         self.health.outage().is_none()
             || (self.ready > 0 && self.health.unanswered() == 0 && self.queue.is_empty())
+    }
+
+    pub fn connections(&self) -> Range<usize> {
+        self.first..self.first + self.size
     }
 
     pub fn has_work(&self) -> bool {

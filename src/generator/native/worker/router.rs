@@ -88,20 +88,40 @@ impl Router {
         ticket: Ticket,
         is_usable: impl Fn(usize) -> bool,
     ) -> usize {
-        let operation = &program.operations[operation];
+        let (operation, mut space) = (
+            &program.operations[operation],
+            std::mem::take(&mut self.key),
+        );
+        let key = match self.placement {
+            Placement::One(_) => None,
+            _ => operation.write_key(ticket, &mut space),
+        };
+        let node = self.route_key(program, key, operation.read_only, ticket.0, is_usable);
+        self.key = space;
+        node
+    }
+
+    /// `bits` choose where there is a choice.
+    #[inline]
+    pub fn route_key(
+        &self,
+        program: &Program,
+        key: Option<&[u8]>,
+        only_reads: bool,
+        bits: u64,
+        is_usable: impl Fn(usize) -> bool,
+    ) -> usize {
         let any_of = |nodes: &[usize], bits: u64| below(mix(bits), nodes.len() as u64) as usize;
-        let primary = match &self.placement {
-            Placement::One(node) => *node,
-            placement => match operation.write_key(ticket, &mut self.key) {
-                Some(key) => placement.primary_of(key, program.needs_tags),
-                None => self.primaries[any_of(&self.primaries, ticket.0)],
-            },
+        let primary = match (&self.placement, key) {
+            (Placement::One(node), _) => *node,
+            (placement, Some(key)) => placement.primary_of(key, program.needs_tags),
+            (_, None) => self.primaries[any_of(&self.primaries, bits)],
         };
         match &self.readers[primary][..] {
-            _ if !operation.read_only => primary,
+            _ if !only_reads => primary,
             [only] => *only,
             readers => {
-                let first = any_of(readers, !ticket.0);
+                let first = any_of(readers, !bits);
                 let mut candidates = readers[first..].iter().chain(&readers[..first]);
                 *candidates
                     .find(|&&node| is_usable(node))

@@ -39,6 +39,7 @@ pub struct Scheduler {
     /// Set when the one stream is refilled from the counter that this many workers share.
     claims_from: Option<(Arc<GroupContext>, u64)>,
     pacer: Option<Pacer>,
+    is_paced: bool,
     /// The earliest end of the pass, if its tickets run out before its time.
     count_ends_at: Instant,
 }
@@ -50,9 +51,21 @@ impl Scheduler {
         let mut scheduler = Scheduler {
             pass,
             stride: 1,
+            is_paced: group.schedule.is_paced(),
             count_ends_at: pass.count_ends_at(group),
             ..Scheduler::default()
         };
+        // A recording brings its own operations and times. One that loops lasts to the end of the pass.
+        if let Some(replay) = &workload.replay {
+            let fills_time = pass.is_warmup
+                || (replay.passes.is_none() && pass.requests.is_none() && pass.duration.is_some());
+            scheduler.count_ends_at = if fills_time && scheduler.is_paced {
+                pass.expires_at()
+            } else {
+                pass.start
+            };
+            return scheduler;
+        }
         let stream = |number, index, share: Part| Stream {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
@@ -146,7 +159,7 @@ impl Scheduler {
 
     #[inline]
     pub fn is_paced(&self) -> bool {
-        self.pacer.is_some()
+        self.is_paced
     }
 
     #[inline]

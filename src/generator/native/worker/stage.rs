@@ -24,6 +24,7 @@ pub enum Stage {
 pub struct PassState {
     pub pass: Pass,
     pub stage: Stage,
+    pub stopped_sending_at: Instant,
     /// When the last operation was answered or given up.
     pub ended_at: Instant,
     /// The first reason to end the run, which outlasts the pass.

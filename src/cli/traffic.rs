@@ -1,0 +1,164 @@
+//! `respbench record` and `respbench learn`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+
+use crate::config::request::{recorded_plan, with_recording_flags};
+use crate::error::{Error, Exit, Result};
+use crate::plan::load::MAX_REQUESTS;
+use crate::plan::units::{self, grouped};
+use crate::report::figures::{self, plural};
+use crate::report::file::{check_writable, write_atomically};
+use crate::report::streams;
+use crate::system::Interrupt;
+use crate::traffic::{learn, record};
+
+const RECORD_EXAMPLES: &str = "\
+It lasts 10s, unless --duration or -n says otherwise. A name that ends in .gz or .zst is compressed.
+
+Examples:
+  respbench record -u cache.example:6379 --duration 30s -o traffic.log.zst
+  respbench record -p 7000 --cluster --mask -o shareable.log
+  respbench run --spawn redis-server --replay traffic.log.zst --prefill";
+
+const LEARN_EXAMPLES: &str = "\
+Examples:
+  respbench learn traffic.log.zst -o site.toml
+  respbench run --spawn redis-server -f site.toml --rate 100k";
+
+pub fn commands() -> Vec<Command> {
+    let path = |name: &'static str, help: &'static str| {
+        Arg::new(name)
+            .value_name("FILE")
+            .value_hint(ValueHint::FilePath)
+            .value_parser(value_parser!(PathBuf))
+            .help(help)
+    };
+    let output = |help| path("output", help).short('o').long("output");
+    let mask = Arg::new("mask")
+        .long("mask")
+        .action(ArgAction::SetTrue)
+        .help("Hide keys and values, and keep their sizes, equality and hash tags");
+    let most = Arg::new("requests")
+        .short('n')
+        .long("requests")
+        .value_name("N")
+        .help("Look at this many operations at most [default: 2,000,000]");
+    let record = Command::new("record")
+        .about("Save a server's traffic, to replay it or learn from it")
+        .after_help(RECORD_EXAMPLES);
+    let learn = Command::new("learn")
+        .about("Make a scenario that behaves like a recording")
+        .after_help(LEARN_EXAMPLES);
+    vec![
+        with_recording_flags(record.args([
+            output("Where to save it, or - for stdout").required(true),
+            mask,
+        ])),
+        learn.args([
+            path(
+                "files",
+                "MONITOR logs, RESP streams or cache traces, or - for stdin",
+            )
+            .num_args(1..)
+            .required(true),
+            output("Save the scenario, in place of printing it"),
+            most,
+        ]),
+    ]
+}
+
+pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
+    let output = matches
+        .get_one::<PathBuf>("output")
+        .map_or(Path::new("-"), PathBuf::as_path);
+    if name == "record" {
+        make_recording(matches, output)
+    } else {
+        learn_scenario(matches, output)
+    }
+}
+
+fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
+    let (plan, masks) = (recorded_plan(matches)?, matches.get_flag("mask"));
+    if output != Path::new("-") {
+        check_writable(output)?;
+    }
+    // A process that is suspended reads nothing, and the server would keep it all.
+    let interrupt = Interrupt::install()?.also_for_suspension()?;
+    let has_begun = |nodes, limit| {
+        streams::err(&format!(
+            "Recording {} for up to {limit}. MONITOR makes a server write out every command, which can halve what a busy one serves.\n",
+            plural(nodes as u64, "node")
+        ))
+    };
+    let summary = record::record(&plan, output, masks, &interrupt, has_begun)?;
+    let mut lines = vec![format!(
+        "Saved {} over {} to {}.",
+        plural(summary.commands, "command"),
+        figures::seconds(summary.time.as_seconds()),
+        output.display()
+    )];
+    if summary.read_keys > 0 {
+        lines.push(format!(
+            "Noted the type and size of {} of the {} that were only read.",
+            grouped(summary.noted_keys),
+            plural(summary.read_keys, "key")
+        ));
+    }
+    lines.extend(
+        summary
+            .inspection_failure
+            .map(|cause| format!("Could not note them all: {cause}.")),
+    );
+    lines.extend(
+        (!masks && summary.commands > 0)
+            .then(|| "It holds your keys and values; --mask makes one that can be shared.".into()),
+    );
+    streams::err(&(lines.join("\n") + "\n"));
+    match (summary.failure, interrupt.signal()) {
+        (Some(cause), _) => Err(Error::Failed(format!(
+            "the recording ended early, since {cause}"
+        ))),
+        (_, Some(signal)) => Ok(Exit::Signal(signal)),
+        _ if summary.commands == 0 => Err(Error::Failed(
+            "the server had no traffic; record while its clients are at work".into(),
+        )),
+        _ => Ok(Exit::Success),
+    }
+}
+
+fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
+    let files: Vec<PathBuf> = matches
+        .get_many("files")
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect();
+    let most = matches
+        .get_one::<String>("requests")
+        .map(|text| units::positive(text, MAX_REQUESTS))
+        .transpose();
+    let most = most.map_err(|cause| Error::Usage(format!("--requests: {cause}")))?;
+    let is_printed = output == Path::new("-");
+    if !is_printed {
+        check_writable(output)?;
+        if files.iter().any(|file| {
+            file.canonicalize()
+                .is_ok_and(|file| output.canonicalize().is_ok_and(|output| output == file))
+        }) {
+            return Err(Error::Usage(format!(
+                "{} is the recording; save the scenario under another name",
+                output.display()
+            )));
+        }
+    }
+    let learnt = learn::learn(files, most.unwrap_or(learn::USUAL_OPERATIONS))?;
+    if is_printed {
+        return streams::print(&learnt.scenario);
+    }
+    write_atomically(output, learnt.scenario.as_bytes())?;
+    streams::err(&(learnt.findings.join("\n") + "\n"));
+    Ok(Exit::Success)
+}

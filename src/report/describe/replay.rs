@@ -1,0 +1,134 @@
+//! What a replay played and left out, and its hottest and slowest commands and keys.
+
+use crate::plan::units::grouped;
+use crate::report::document::{Facts, Tone};
+use crate::report::figures::{self, plural};
+use crate::results::Run;
+use crate::results::run::CommandResult;
+
+const MOST_NAMED: usize = 3;
+/// With fewer operations, one hiccup would make a row the slowest.
+const FEWEST_FOR_A_RANK: u64 = 20;
+
+/// The recording and its timing, for a run that has one.
+pub fn setup(run: &Run) -> Option<String> {
+    let replay = run.plan.workload.replay.as_ref()?;
+    let files: Vec<_> = replay
+        .files
+        .iter()
+        .map(|path| {
+            if path.as_os_str() == "-" {
+                "stdin".into()
+            } else {
+                path.display().to_string()
+            }
+        })
+        .collect();
+    let mut words = vec![if files.len() > MOST_NAMED {
+        plural(files.len() as u64, "file")
+    } else {
+        files.join(" and ")
+    }];
+    words.extend(match (replay.speed, run.plan.load.rate) {
+        (Some(1.0), _) => Some("at the recorded speed".into()),
+        (Some(speed), _) => Some(format!(
+            "at {} times the recorded speed",
+            figures::speed(speed)
+        )),
+        (None, None) => Some("as fast as replies allow".into()),
+        (None, Some(_)) => None,
+    });
+    words.extend(
+        replay
+            .passes
+            .filter(|&passes| passes > 1)
+            .map(|passes| format!("{} times over", grouped(passes))),
+    );
+    Some(words.join(", "))
+}
+
+/// `whose` begins each line.
+pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
+    let Some(replay) = &run.replay else { return };
+    let mut read = format!(
+        "{whose}{} read, {} skipped",
+        plural(replay.commands, "command"),
+        grouped(replay.skipped)
+    );
+    if replay.unblocked > 0 {
+        read += &format!(
+            "; {} that block were sent in a form that does not",
+            grouped(replay.unblocked)
+        );
+    }
+    facts.add("replayed", read);
+    for alike in replay.reasons.chunk_by(|a, b| a.reason == b.reason) {
+        let count = alike
+            .iter()
+            .map(|skipped| skipped.count)
+            .fold(0, u64::saturating_add);
+        let names: Vec<_> = alike
+            .iter()
+            .take(2 * MOST_NAMED)
+            .map(|skipped| skipped.command.as_str())
+            .collect();
+        let more = if alike.len() > names.len() {
+            " and more"
+        } else {
+            ""
+        };
+        let tone = if alike[0].reason.lightens_load() {
+            Tone::Caution
+        } else {
+            Tone::Plain
+        };
+        facts.add(
+            "skipped",
+            tone.of(format!(
+                "{whose}{} that {}: {}{more}",
+                grouped(count),
+                alike[0].reason.in_words(),
+                names.join(", ")
+            )),
+        );
+    }
+    for rows in [&run.commands, &replay.patterns]
+        .into_iter()
+        .filter(|rows| rows.len() > 1)
+    {
+        let share = |row: &CommandResult| {
+            format!(
+                "{} {}",
+                row.name,
+                figures::share(row.ok as f64 / run.ledger.ok.max(1) as f64)
+            )
+        };
+        facts.add(
+            "hottest",
+            format!(
+                "{whose}{}",
+                rows.iter()
+                    .take(MOST_NAMED)
+                    .map(share)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            ),
+        );
+    }
+    for rows in [&run.commands, &replay.patterns] {
+        let mut ranked: Vec<_> = rows
+            .iter()
+            .filter(|row| row.ok >= FEWEST_FOR_A_RANK)
+            .filter_map(|row| Some((row.latency_us.p50?, row)))
+            .collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let named: Vec<_> = ranked
+            .iter()
+            .take(MOST_NAMED)
+            .map(|(median, row)| format!("{} {}", row.name, figures::time(*median)))
+            .collect();
+        if ranked.len() > 1 {
+            facts.add("slowest", format!("{whose}{} at p50", named.join(", ")));
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Learns a scenario from a recording: its mix, key spaces, sizes, times to live, sequences and rate.
+
+mod cache;
+mod mix;
+mod observe;
+mod popularity;
+mod print;
+mod spaces;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use cache::Trial;
+use mix::Mix;
+use observe::{Effect, Observed};
+use popularity::Popularity;
+use spaces::Space;
+
+use super::survey::{Horizon, Survey};
+use crate::error::{Error, Result};
+use crate::plan::units::grouped;
+use crate::plan::{Replay, Span};
+
+/// Memory grows with the operations that are looked at.
+pub const USUAL_OPERATIONS: u64 = 2_000_000;
+/// The scenario prefills if this share of the reads is of keys that the recording never writes.
+const UNWRITTEN_SHARE: f64 = 0.2;
+/// How many times the keys that were seen there may be, and how many if all must be prefilled.
+const UNSEEN: [u64; 2] = [100, 5];
+const MOST_CONNECTIONS: u64 = 1000;
+
+pub struct Learnt {
+    pub scenario: String,
+    /// How close it is, and what it left out. The scenario begins with these too.
+    pub findings: Vec<String>,
+}
+
+pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
+    let survey = Survey::of(
+        &Replay {
+            files,
+            ..Replay::default()
+        },
+        Horizon {
+            operations: most_operations,
+            ..Horizon::WHOLE
+        },
+    )?;
+    let mut observed = Observed::new(&survey, most_operations);
+    let is_whole = survey.play(&mut observed).map_err(Error::Usage)?;
+    if observed.operations.is_empty() {
+        let names: Vec<_> = observed.left_out.into_keys().collect();
+        return Err(Error::Usage(format!(
+            "a scenario can send none of its commands, such as {}; replay the recording instead",
+            names.first().map_or("", String::as_str)
+        )));
+    }
+    let (mut spaces, space_of) = spaces::sort(&observed, &survey);
+    let mix = Mix::of(&observed, &space_of);
+    let prefills = fit_popularity(&mut spaces, &observed, &space_of, &mix);
+    let hit_rates = Trial {
+        observed: &observed,
+        space_of: &space_of,
+        mix: &mix,
+        prefills,
+    }
+    .calibrate(&mut spaces);
+
+    let mut findings = vec![format!(
+        "Learnt from {}{} commands on {} keys.",
+        if is_whole { "" } else { "the first " },
+        grouped(observed.calls.len() as u64 + observed.left_out.values().sum::<u64>()),
+        grouped(observed.keys.len() as u64)
+    )];
+    findings.extend(closeness(&observed, &mix, hit_rates));
+    findings.extend(
+        (survey.databases.len() > 1)
+            .then(|| format!("Its {} databases became one.", survey.databases.len())),
+    );
+    findings.extend(survey.notes.iter().cloned());
+
+    let mut text: String = findings
+        .iter()
+        .map(|finding| {
+            format!(
+                "# {}\n",
+                finding.escape_debug().to_string().replace("\\'", "'")
+            )
+        })
+        .collect();
+    text += "# To scale it up, raise rate and each keyspace.\nversion = 1\n";
+    if let Some(length) = survey.length {
+        let seconds = (if is_whole { length } else { observed.time })
+            .max(Span::MILLISECOND)
+            .as_seconds();
+        let rate = (mix.operations as f64 / seconds).min(1e9);
+        text += &format!(
+            "rate = {}\nduration = \"{}s\"\n",
+            if rate < 10.0 {
+                (rate * 1e3).ceil() / 1e3
+            } else {
+                rate.round()
+            },
+            seconds.ceil()
+        );
+    }
+    // At a rate, a recorded client may have had many commands in flight.
+    text += &format!(
+        "connections = {}\n",
+        survey.clients.unwrap_or(0).clamp(50, MOST_CONNECTIONS)
+    );
+    if prefills {
+        text += "prefill = true\n";
+    }
+    text += "\ncommand = [\n";
+    text.extend(
+        mix.items
+            .iter()
+            .map(|item| print::item(item, &observed, &spaces)),
+    );
+    text += "]\n";
+    let is_used = |place: u32| {
+        mix.items
+            .iter()
+            .flat_map(|item| &item.steps)
+            .flat_map(|step| &step.keys)
+            .any(|slot| slot.0 == place)
+    };
+    text.extend(
+        (0..)
+            .zip(&spaces)
+            .filter(|&(place, _)| is_used(place))
+            .map(|(_, space)| print::space(space, prefills)),
+    );
+    Ok(Learnt {
+        scenario: text,
+        findings,
+    })
+}
+
+/// Returns whether the scenario needs a prefill.
+fn fit_popularity(spaces: &mut [Space], observed: &Observed, space_of: &[u32], mix: &Mix) -> bool {
+    let (mut reads, mut absent, mut unwritten) =
+        (vec![0u64; spaces.len()], vec![0u64; spaces.len()], 0);
+    for call in observed
+        .calls
+        .iter()
+        .filter(|call| observed.shapes[call.shape as usize].effect == Effect::Read)
+    {
+        for &number in observed.keys_of(call) {
+            let (key, space) = (
+                &observed.keys[number as usize],
+                space_of[number as usize] as usize,
+            );
+            reads[space] += 1;
+            absent[space] += u64::from(key.is_absent && !key.is_written);
+            unwritten += u64::from(!key.is_absent && !key.is_written);
+        }
+    }
+    let prefills = unwritten as f64 > UNWRITTEN_SHARE * reads.iter().sum::<u64>() as f64;
+    let mut counts = vec![Vec::new(); spaces.len()];
+    for ((key, &space), &draws) in observed.keys.iter().zip(space_of).zip(&mix.draws) {
+        if draws > 0 && (!prefills || !key.is_absent || key.is_written) {
+            counts[space as usize].push(draws);
+        }
+    }
+    for (at, space) in spaces.iter_mut().enumerate() {
+        space.popularity = Popularity::fit(&counts[at], UNSEEN[usize::from(prefills)]);
+        if prefills {
+            space.absent_share =
+                (100.0 * absent[at] as f64 / reads[at].max(1) as f64).round() / 100.0;
+        }
+    }
+    prefills
+}
+
+fn closeness(observed: &Observed, mix: &Mix, hit_rates: Option<(f64, f64)>) -> Vec<String> {
+    let mut recorded: BTreeMap<&str, u64> = observed
+        .left_out
+        .iter()
+        .map(|(title, &count)| (title.as_str(), count))
+        .collect();
+    observed.calls.iter().for_each(|call| {
+        *recorded
+            .entry(&observed.shapes[call.shape as usize].title)
+            .or_default() += 1
+    });
+    let (all, shares) = (recorded.values().sum::<u64>() as f64, mix.shares(observed));
+    let gaps = recorded
+        .iter()
+        .map(|(title, &count)| (count as f64 / all - shares.get(title).unwrap_or(&0.0)).abs());
+    let mut findings = vec![format!(
+        "Each command's share is within {:.1} points of the recording's.",
+        (1e3 * gaps.fold(1e-9, f64::max)).ceil() / 10.0
+    )];
+    findings.extend(hit_rates.map(|(recorded, learnt)| {
+        format!("On a simulated LRU cache of a tenth of the data, the recording hits {:.1}% and the scenario {:.1}%.", 100.0 * recorded, 100.0 * learnt)
+    }));
+    let missing = recorded.iter().filter(|(title, _)| {
+        !shares.contains_key(*title) || observed.left_out.contains_key(**title)
+    });
+    let missing: Vec<_> = missing
+        .map(|(&title, &count)| {
+            format!(
+                "{title} ({})",
+                grouped(observed.left_out.get(title).copied().unwrap_or(count))
+            )
+        })
+        .collect();
+    let always = "bursts, and the order of each client's commands";
+    findings.push(match missing[..] {
+        [] => format!("Left out: {always}."),
+        _ => format!("Left out: {}; {always}.", missing.join(", ")),
+    });
+    findings
+}

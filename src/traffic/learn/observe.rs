@@ -1,0 +1,418 @@
+//! Goes through a recording, and keeps of each command only its shape and the numbers of its keys.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::plan::{DataType, Span};
+use crate::protocol::parse_number;
+use crate::results::replay::SkipReason;
+use crate::traffic::kinds::Handling;
+use crate::traffic::note::key_id;
+use crate::traffic::read::hash;
+use crate::traffic::roles::{Role, roles};
+use crate::traffic::sift::{Command, Sending, Visitor};
+use crate::traffic::survey::Survey;
+use crate::workload::commands::{Access, Lookup, Needs, runs_script};
+
+/// A client's next command on the same key continues a sequence if it comes within this time.
+const SEQUENCE_GAP: Span = Span::millis(20);
+const LONGEST_SEQUENCE: u8 = 6;
+/// Past this many, a command takes the first shape of its name.
+const MOST_SHAPES: usize = 20_000;
+/// They fail unless an earlier command has made just what they name.
+const DEPENDENT: [&str; 17] = [
+    "xreadgroup",
+    "xack",
+    "xackdel",
+    "xclaim",
+    "xautoclaim",
+    "xpending",
+    "xgroup",
+    "xinfo",
+    "xsetid",
+    "restore",
+    "rename",
+    "renamenx",
+    "lset",
+    "move",
+    "select",
+    "script",
+    "function",
+];
+/// A date in the year 2100, for one that will have passed.
+const FAR_DATE: u64 = 4_102_444_800;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Word {
+    Text(Vec<u8>),
+    /// It is not part of the shape; the first example gives it.
+    Number,
+    Key,
+    Member,
+    Value,
+}
+
+/// What a command does to a cache.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// It hits or misses.
+    Read,
+    Touch,
+    Write,
+    Delete,
+}
+
+pub struct Shape {
+    pub title: String,
+    pub words: Vec<Word>,
+    pub example: Vec<Vec<u8>>,
+    pub script: Option<String>,
+    pub effect: Effect,
+}
+
+#[derive(Default)]
+pub struct Key {
+    pub pattern: u16,
+    pub data_type: Option<DataType>,
+    pub length: u32,
+    /// Whether it was read before any write, and whether it was ever written.
+    pub is_read_first: bool,
+    pub is_written: bool,
+    /// Whether the recording says that it did not exist.
+    pub is_absent: bool,
+    pub members: u32,
+    /// Of its latest value.
+    pub value_bytes: Option<u32>,
+}
+
+pub struct Call {
+    pub shape: u32,
+    pub keys: Range<u32>,
+}
+
+pub struct Operation {
+    pub calls: Range<u32>,
+    /// The same client's next operation, if it continues this one.
+    pub next: Option<u32>,
+    pub continues: bool,
+}
+
+/// A client's latest operation.
+#[derive(Clone, Copy)]
+struct Latest {
+    operation: u32,
+    key: u32,
+    time: Span,
+    first_shape: u32,
+    shape: u32,
+    length: u8,
+}
+
+pub struct Observed<'a> {
+    survey: &'a Survey,
+    most: u64,
+    pub shapes: Vec<Shape>,
+    shape_numbers: HashMap<Vec<Word>, u32>,
+    pub keys: Vec<Key>,
+    key_numbers: HashMap<u64, u32>,
+    members: HashSet<u64>,
+    pub operations: Vec<Operation>,
+    pub calls: Vec<Call>,
+    /// The keys of all calls, in order.
+    pub uses: Vec<u32>,
+    latest: HashMap<u64, Latest>,
+    /// Commands that a replay would send and a scenario cannot.
+    pub left_out: BTreeMap<String, u64>,
+    pub read: u64,
+    pub time: Span,
+}
+
+/// To two digits, since an application often adds a little chance to a time to live.
+fn round_ttl(word: &[u8]) -> Vec<u8> {
+    let Some(ttl @ 100..) = parse_number::<u64>(word) else {
+        return word.into();
+    };
+    let unit = if ttl % 60 == 0 {
+        1
+    } else {
+        10u64.pow(ttl.ilog10() - 1)
+    };
+    (ttl.saturating_add(unit / 2) / unit * unit)
+        .to_string()
+        .into()
+}
+
+impl<'a> Observed<'a> {
+    pub fn new(survey: &'a Survey, most: u64) -> Observed<'a> {
+        Observed {
+            survey,
+            most,
+            shapes: Vec::new(),
+            shape_numbers: HashMap::default(),
+            keys: Vec::new(),
+            key_numbers: HashMap::default(),
+            members: HashSet::default(),
+            operations: Vec::new(),
+            calls: Vec::new(),
+            uses: Vec::new(),
+            latest: HashMap::default(),
+            left_out: BTreeMap::new(),
+            read: 0,
+            time: Span::ZERO,
+        }
+    }
+
+    pub fn keys_of(&self, call: &Call) -> &[u32] {
+        &self.uses[call.keys.start as usize..call.keys.end as usize]
+    }
+
+    pub fn calls_of(&self, operation: &Operation) -> &[Call] {
+        &self.calls[operation.calls.start as usize..operation.calls.end as usize]
+    }
+
+    fn script(&self, Command { kind, words }: Command) -> Option<String> {
+        let body = match kind.handling {
+            Handling::RunsStoredScript => self
+                .survey
+                .scripts
+                .bodies
+                .get(&words.get(1).to_ascii_lowercase())?,
+            _ if kind.name.starts_with("eval") => words.get(1),
+            _ => return None,
+        };
+        String::from_utf8(body.into()).ok()
+    }
+
+    fn can_model(&self, command: Command) -> bool {
+        let (kind, name) = (command.kind, command.kind.name.as_str());
+        let is_usable = kind.is_known()
+            && !matches!(kind.traits.needs, Needs::Unfillable(_))
+            && !DEPENDENT.contains(&name);
+        is_usable && (!runs_script(name) || self.script(command).is_some())
+    }
+
+    fn shape(&mut self, command: Command, roles: &[Role]) -> u32 {
+        let (Command { kind, words }, name) = (command, command.kind.name.as_str());
+        let follows =
+            |at: usize, options: [&str; 2]| options.iter().any(|option| words.is(at - 1, option));
+        let word = |(at, (&role, word)): (usize, (&Role, &[u8]))| match role {
+            _ if at == 1 && runs_script(name) => Word::Text(hash(word).to_string().into()),
+            Role::Keyword => Word::Text(word.to_ascii_uppercase()),
+            Role::Number
+                if follows(at, ["ex", "px"])
+                    || (at == 2 && matches!(name, "setex" | "psetex" | "expire" | "pexpire")) =>
+            {
+                Word::Text(round_ttl(word))
+            }
+            Role::Number if follows(at, ["exat", ""]) || (at == 2 && name == "expireat") => {
+                Word::Text(FAR_DATE.to_string().into())
+            }
+            Role::Number if follows(at, ["pxat", ""]) || (at == 2 && name == "pexpireat") => {
+                Word::Text((FAR_DATE * 1000).to_string().into())
+            }
+            Role::Number if name == "xadd" && roles.get(at + 1) == Some(&Role::Member) => {
+                Word::Text(b"*".into())
+            }
+            Role::Number => Word::Number,
+            // A script may count with its arguments.
+            Role::Value if runs_script(name) && parse_number::<f64>(word).is_some() => Word::Number,
+            Role::Key => Word::Key,
+            Role::Member => Word::Member,
+            Role::Value => Word::Value,
+        };
+        let shape: Vec<_> = roles
+            .iter()
+            .zip(words.iter())
+            .enumerate()
+            .map(word)
+            .collect();
+        if let Some(&known) = self.shape_numbers.get(&shape) {
+            return known;
+        }
+        let is_like = |other: &Shape| other.title == kind.title;
+        if let Some(first) = self
+            .shapes
+            .iter()
+            .position(is_like)
+            .filter(|_| self.shapes.len() >= MOST_SHAPES)
+        {
+            return first as u32;
+        }
+        let effect = match kind.traits.access {
+            _ if matches!(name, "del" | "unlink" | "getdel") => Effect::Delete,
+            _ if kind.traits.lookup != Lookup::None => Effect::Read,
+            Access::Write
+                if kind.traits.needs != Needs::Any
+                    && !words
+                        .iter()
+                        .skip(3)
+                        .any(|word| word.eq_ignore_ascii_case(b"xx")) =>
+            {
+                Effect::Write
+            }
+            Access::Script => Effect::Write,
+            _ => Effect::Touch,
+        };
+        let example = shape
+            .iter()
+            .zip(words.iter())
+            .map(|(word, text)| {
+                if *word == Word::Number {
+                    text.into()
+                } else {
+                    Vec::new()
+                }
+            })
+            .collect();
+        self.shape_numbers
+            .insert(shape.clone(), self.shapes.len() as u32);
+        self.shapes.push(Shape {
+            title: kind.title.clone(),
+            words: shape,
+            example,
+            script: self.script(command),
+            effect,
+        });
+        self.shapes.len() as u32 - 1
+    }
+
+    /// Notes what a command shows of its keys, and gives their numbers.
+    fn study(&mut self, sending: &Sending, command: Command, roles: &[Role]) -> Vec<u32> {
+        let (traits, mut numbers) = (&command.kind.traits, Vec::<u32>::new());
+        for (&role, word) in roles.iter().zip(command.words.iter()) {
+            if role == Role::Key {
+                let (id, next) = (
+                    key_id(sending.database.unwrap_or(0), word),
+                    self.keys.len() as u32,
+                );
+                numbers.push(*self.key_numbers.entry(id).or_insert(next));
+                if numbers.last() == Some(&next) {
+                    let noted = self.survey.noted.get(&id);
+                    let contents = noted.copied().flatten();
+                    self.keys.push(Key {
+                        pattern: self.survey.patterns.find(word),
+                        length: word.len() as u32,
+                        is_read_first: command.kind.only_reads(),
+                        is_absent: noted == Some(&None) || sending.found == Some(0),
+                        data_type: contents.map(|contents| contents.data_type),
+                        members: contents.map_or(0, |contents| contents.elements as u32),
+                        value_bytes: contents.map(|contents| contents.element_bytes as u32),
+                        is_written: false,
+                    });
+                }
+            }
+            let Some(&number) = numbers.last() else {
+                continue;
+            };
+            let key = &mut self.keys[number as usize];
+            match (role, traits.needs) {
+                (Role::Key, Needs::Type(needed) | Needs::Prefers(needed)) => {
+                    key.data_type = key
+                        .data_type
+                        .filter(|&known| known != DataType::String || needed == DataType::String)
+                        .or(Some(needed));
+                    key.is_written |= traits.access == Access::Write;
+                    key.value_bytes = sending
+                        .found
+                        .filter(|&bytes| bytes > 0)
+                        .map(|bytes| bytes as u32)
+                        .or(key.value_bytes);
+                }
+                (Role::Value, Needs::Type(_)) => key.value_bytes = Some(word.len() as u32),
+                (Role::Member, _) => {
+                    key.members += u32::from(self.members.insert(hash(word) ^ u64::from(number)))
+                }
+                _ => {}
+            }
+        }
+        numbers
+    }
+
+    fn link(&mut self, sending: &Sending, call: Option<(u32, u32)>) {
+        let operation = self.operations.len() as u32 - 1;
+        let earlier = self.latest.remove(&sending.client);
+        let Some((shape, key)) = call else { return };
+        let is_continued = |latest: &Latest| {
+            latest.key == key
+                && ![latest.shape, latest.first_shape].contains(&shape)
+                && sending.time - latest.time <= SEQUENCE_GAP
+                && latest.length < LONGEST_SEQUENCE
+        };
+        let (first_shape, length) = match earlier.filter(is_continued) {
+            Some(earlier) => {
+                self.operations[earlier.operation as usize].next = Some(operation);
+                self.operations[operation as usize].continues = true;
+                (earlier.first_shape, earlier.length + 1)
+            }
+            None => (shape, 1),
+        };
+        self.latest.insert(
+            sending.client,
+            Latest {
+                operation,
+                key,
+                time: sending.time,
+                first_shape,
+                shape,
+                length,
+            },
+        );
+    }
+}
+
+impl Visitor for Observed<'_> {
+    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        (self.read, self.time) = (self.read + 1, sending.time);
+        let first = self.calls.len() as u32;
+        for &command in commands {
+            if !self.can_model(command) {
+                *self.left_out.entry(command.kind.title.clone()).or_default() += 1;
+                continue;
+            }
+            let roles = roles(command);
+            let (shape, start) = (self.shape(command, &roles), self.uses.len() as u32);
+            let mut keys = self.study(sending, command, &roles);
+            let wanted = self.shapes[shape as usize]
+                .words
+                .iter()
+                .filter(|word| **word == Word::Key)
+                .count();
+            keys.resize(wanted, keys.first().copied().unwrap_or(0));
+            self.uses.extend(keys);
+            self.calls.push(Call {
+                shape,
+                keys: start..self.uses.len() as u32,
+            });
+        }
+        if let Some(call) = self.calls.get(first as usize) {
+            let linkable = self
+                .keys_of(call)
+                .first()
+                .filter(|_| commands.len() == 1)
+                .map(|&key| (call.shape, key));
+            self.operations.push(Operation {
+                calls: first..self.calls.len() as u32,
+                next: None,
+                continues: false,
+            });
+            self.link(sending, linkable);
+        }
+    }
+
+    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+        match reason {
+            SkipReason::CalledByScript => drop(self.study(sending, command, &roles(command))),
+            SkipReason::ScriptMissing => {
+                *self.left_out.entry(command.kind.title.clone()).or_default() += 1
+            }
+            _ => {}
+        }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.read >= self.most
+            || self.uses.len() as u64 >= self.most.saturating_mul(10).min(u64::from(u32::MAX) / 2)
+    }
+}

@@ -1,0 +1,133 @@
+//! Fits a number of keys and a Zipf exponent to how often each key was drawn.
+
+pub const STEEPEST: f64 = 3.0;
+/// Below this, keys are taken to be drawn alike.
+const FLATTEST: f64 = 0.05;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Popularity {
+    pub keys: u64,
+    /// 0 for uniform.
+    pub exponent: f64,
+    pub draws: u64,
+    /// The keys that were drawn, and the most that there may be.
+    seen: u64,
+    most_keys: u64,
+}
+
+/// The value within the bounds from which `is_enough` holds, or the upper one.
+fn bisect((mut low, mut high): (f64, f64), is_enough: impl Fn(f64) -> bool) -> f64 {
+    for _ in 0..24 {
+        let middle = low.midpoint(high);
+        *(if is_enough(middle) {
+            &mut high
+        } else {
+            &mut low
+        }) = middle;
+    }
+    high
+}
+
+/// The sum over all keys of a function of their chances. Ranks within a few percent are taken together.
+fn sum_over(keys: f64, exponent: f64, term: impl Fn(f64) -> f64) -> f64 {
+    let starts = std::iter::successors(Some(1.0f64), |rank| {
+        Some((rank * 1.03).floor().max(rank + 1.0))
+    });
+    let starts: Vec<_> = starts
+        .take_while(|&rank| rank <= keys)
+        .chain([keys.floor() + 1.0])
+        .collect();
+    let bands = || {
+        starts.windows(2).map(|band| {
+            (
+                band[1] - band[0],
+                band[0].midpoint(band[1] - 1.0).powf(-exponent),
+            )
+        })
+    };
+    let total: f64 = bands().map(|(count, weight)| count * weight).sum();
+    bands()
+        .map(|(count, weight)| count * term(weight / total))
+        .sum()
+}
+
+impl Popularity {
+    /// There may be up to `unseen` times as many keys as were drawn.
+    pub fn fit(counts: &[u64], unseen: u64) -> Popularity {
+        let (draws, seen) = (counts.iter().sum::<u64>(), counts.len().max(1) as u64);
+        let flat = Popularity {
+            keys: seen,
+            exponent: 0.0,
+            draws,
+            seen,
+            most_keys: seen * unseen,
+        };
+        // Unlike the share of the hottest keys, the chance that two draws meet is not raised by luck.
+        let pairs = |count: u64| count as f64 * (count as f64 - 1.0);
+        let meetings =
+            counts.iter().map(|&count| pairs(count)).sum::<f64>() / pairs(draws).max(1.0);
+        let meets_as_often = |exponent| {
+            sum_over(flat.keys_at(exponent), exponent, |chance| chance * chance) >= meetings
+        };
+        flat.with_exponent(bisect((0.0, STEEPEST), meets_as_often))
+    }
+
+    /// How many keys there must be for as many to turn up as were seen.
+    fn keys_at(&self, exponent: f64) -> f64 {
+        let turn_up = |keys: f64| {
+            sum_over(keys, exponent, |chance| {
+                -(-chance * self.draws as f64).exp_m1()
+            })
+        };
+        let bounds = ((self.seen as f64).ln(), (self.most_keys as f64).ln());
+        bisect(bounds, |log| {
+            turn_up(log.exp().round()) >= 0.999 * self.seen as f64
+        })
+        .exp()
+        .round()
+    }
+
+    /// Both figures are rounded to be read.
+    pub fn with_exponent(self, exponent: f64) -> Popularity {
+        let exponent = if exponent < FLATTEST || self.seen == 1 {
+            0.0
+        } else {
+            (exponent * 100.0).round() / 100.0
+        };
+        let keys = if self.seen == 1 {
+            1
+        } else {
+            self.keys_at(exponent) as u64
+        };
+        let unit = 10u64.pow(keys.max(1).ilog10().saturating_sub(2));
+        Popularity {
+            keys: ((keys + unit / 2) / unit * unit).max(1),
+            exponent,
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand_distr::{Distribution, Zipf};
+
+    use super::*;
+    use crate::workload::random::SplitMix;
+
+    #[test]
+    fn it_finds_the_keys_that_were_never_drawn() {
+        for (keys, exponent) in [(50_000, 0.0), (50_000, 0.7), (20_000, 0.99), (300, 1.3)] {
+            let (ranks, mut generator) = (Zipf::new(keys as f64, exponent).unwrap(), SplitMix(1));
+            let mut counts = vec![0; keys + 1];
+            (0..100_000).for_each(|_| counts[ranks.sample(&mut generator) as usize] += 1);
+            counts.retain(|&count| count > 0);
+            let fit = Popularity::fit(&counts, 100);
+            assert!(
+                (fit.exponent - exponent).abs() < 0.06
+                    && (fit.keys as f64 / keys as f64 - 1.0).abs() < 0.1,
+                "{fit:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Sorts the observed keys into key spaces: those of one pattern and one type.
+
+use std::collections::BTreeMap;
+
+use super::observe::{Key, Observed};
+use super::popularity::Popularity;
+use crate::plan::{DataType, Sizes, names};
+use crate::traffic::survey::Survey;
+
+const MOST_SIZES: usize = 6;
+const USUAL_VALUE_BYTES: u64 = 100;
+/// Ids of this many characters or more are padded to 12 digits.
+const PADDED_FROM: u64 = 9;
+/// About what a server spends on a key besides its name and its value.
+const KEY_OVERHEAD_BYTES: u64 = 60;
+
+pub struct Space {
+    pub name: String,
+    /// What stands before and after the id.
+    pub prefix: Vec<u8>,
+    pub suffix: Vec<u8>,
+    pub data_type: Option<DataType>,
+    pub is_padded: bool,
+    pub sizes: Option<Sizes>,
+    pub elements: Option<u64>,
+    /// What one key takes on a server.
+    pub bytes: u64,
+    pub is_written: bool,
+    pub popularity: Popularity,
+    /// The share of its reads that go to keys which never exist.
+    pub absent_share: f64,
+}
+
+/// Also gives the place of each key's space.
+pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
+    // A key that only commands of any type touch goes with the commonest type of its pattern.
+    let mut votes = BTreeMap::<(u16, DataType), u64>::new();
+    let joined = |data_type| {
+        if data_type == DataType::Counter {
+            DataType::String
+        } else {
+            data_type
+        }
+    };
+    for key in &observed.keys {
+        key.data_type
+            .into_iter()
+            .for_each(|data_type| *votes.entry((key.pattern, joined(data_type))).or_default() += 1);
+    }
+    let usual: Vec<_> = (0..survey.patterns.all.len() as u16)
+        .map(|pattern| {
+            votes
+                .iter()
+                .filter(|((own, _), _)| *own == pattern)
+                .max_by_key(|(_, votes)| **votes)
+                .map(|((_, data_type), _)| *data_type)
+        })
+        .collect();
+    let mut members = BTreeMap::<_, Vec<u32>>::new();
+    for (number, key) in (0..).zip(&observed.keys) {
+        let data_type = key
+            .data_type
+            .map(joined)
+            .or(usual[usize::from(key.pattern)]);
+        members
+            .entry((
+                frame(&survey.patterns.all[usize::from(key.pattern)].parts),
+                data_type,
+            ))
+            .or_default()
+            .push(number);
+    }
+    let (mut spaces, mut places) = (Vec::<Space>::new(), vec![0; observed.keys.len()]);
+    for (((mut prefix, suffix), data_type), numbers) in members {
+        numbers
+            .iter()
+            .for_each(|&number| places[number as usize] = spaces.len() as u32);
+        let keys: Vec<_> = numbers
+            .iter()
+            .map(|&number| &observed.keys[number as usize])
+            .collect();
+        let name = name(&prefix, &suffix, &spaces);
+        if spaces
+            .iter()
+            .any(|other| (&other.prefix, &other.suffix) == (&prefix, &suffix))
+        {
+            prefix.extend(format!("{}:", data_type.unwrap_or_default()).bytes());
+        }
+        spaces.push(Space::of(name, prefix, suffix, data_type, &keys));
+    }
+    (spaces, places)
+}
+
+/// A pattern without an id is one key, of which only its first word is kept.
+fn frame(parts: &[Vec<u8>]) -> (Vec<u8>, Vec<u8>) {
+    match parts {
+        [] => (b"other:".into(), Vec::new()),
+        [whole] => (
+            whole
+                .iter()
+                .position(|&byte| byte == b':')
+                .map_or(b"named:".into(), |end| [&whole[..=end], b"named:"].concat()),
+            Vec::new(),
+        ),
+        [prefix, rest @ ..] => (prefix.clone(), rest.join(&b'0')),
+    }
+}
+
+fn name(prefix: &[u8], suffix: &[u8], earlier: &[Space]) -> String {
+    let text = [prefix, b":", suffix].concat().to_ascii_lowercase();
+    let words: Vec<_> = text
+        .split(|byte| !byte.is_ascii_lowercase())
+        .filter(|word| !word.is_empty())
+        .take(3)
+        .collect();
+    let name = if words.is_empty() {
+        "keys".into()
+    } else {
+        String::from_utf8_lossy(&words.join(&b'-')).into_owned()
+    };
+    let mut candidates = [name.clone()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{name}{number}")));
+    candidates
+        .find(|name| {
+            earlier
+                .iter()
+                .all(|space| names::normalize(&space.name) != *name)
+        })
+        .unwrap_or_default()
+}
+
+impl Space {
+    fn of(
+        name: String,
+        prefix: Vec<u8>,
+        suffix: Vec<u8>,
+        data_type: Option<DataType>,
+        keys: &[&Key],
+    ) -> Space {
+        let mean = |figure: fn(&Key) -> u32| {
+            keys.iter()
+                .map(|key| u64::from(figure(key)))
+                .sum::<u64>()
+                .div_ceil(keys.len() as u64)
+        };
+        let counts = keys
+            .iter()
+            .any(|key| key.data_type == Some(DataType::Counter));
+        let data_type = if counts {
+            Some(DataType::Counter)
+        } else {
+            data_type
+        };
+        let is_collection = data_type.is_some_and(|data_type| !data_type.is_plain_string());
+        let sizes = sizes(
+            keys.iter()
+                .filter_map(|key| key.value_bytes)
+                .map(u64::from)
+                .collect(),
+        )
+        .filter(|_| !counts);
+        let sizes = sizes
+            .or((data_type == Some(DataType::String)).then_some(Sizes::Fixed(USUAL_VALUE_BYTES)));
+        let elements = Some(mean(|key| key.members).min(50_000))
+            .filter(|&members| is_collection && members > 0);
+        let length = mean(|key| key.length);
+        Space {
+            is_padded: length >= (prefix.len() + suffix.len()) as u64 + PADDED_FROM,
+            bytes: KEY_OVERHEAD_BYTES
+                + length
+                + sizes.as_ref().map_or(8, Sizes::mean) * elements.unwrap_or(1),
+            is_written: keys.iter().any(|key| key.is_written),
+            popularity: Popularity::default(),
+            absent_share: 0.0,
+            name,
+            prefix,
+            suffix,
+            data_type,
+            sizes,
+            elements,
+        }
+    }
+}
+
+/// The sizes themselves if they are few, or else the means of some bands, of which the last are narrow.
+fn sizes(mut all: Vec<u64>) -> Option<Sizes> {
+    all.sort_unstable();
+    let mut bands: Vec<_> = all.chunk_by(|a, b| a == b).collect();
+    if bands.len() > MOST_SIZES {
+        let edges = [0, 25, 50, 75, 90, 99, 100].map(|percent| all.len() * percent / 100);
+        bands = edges
+            .windows(2)
+            .map(|edge| &all[edge[0]..edge[1]])
+            .filter(|band| !band.is_empty())
+            .collect();
+    }
+    let weighted = |band: &&[u64]| {
+        (
+            band.iter().sum::<u64>() / band.len() as u64,
+            (100 * band.len() + all.len() / 2) as u64 / all.len() as u64,
+        )
+    };
+    let mut weighted: Vec<_> = bands
+        .iter()
+        .map(weighted)
+        .filter(|&(_, weight)| weight > 0)
+        .collect();
+    weighted.dedup_by(|later, earlier| {
+        (later.0 == earlier.0)
+            .then(|| earlier.1 += later.1)
+            .is_some()
+    });
+    match weighted[..] {
+        [] => None,
+        [(only, _)] => Some(Sizes::Fixed(only)),
+        _ => Some(Sizes::Weighted(weighted)),
+    }
+}

@@ -1,0 +1,19 @@
+//! Recorded traffic: making a recording, reading it, replaying it, and learning a scenario from it.
+
+mod encode;
+pub mod feed;
+mod kinds;
+pub mod learn;
+mod note;
+mod patterns;
+mod player;
+mod prefill;
+pub mod read;
+pub mod record;
+mod roles;
+mod sift;
+mod survey;
+mod unblock;
+
+pub use player::{Player, compile, databases, prefill_plan};
+pub use survey::{Horizon, Survey};

@@ -1,0 +1,83 @@
+//! What `record` finds out beside the commands, as lines that begin with `#`.
+
+use super::read::{Words, hash, monitor};
+use crate::plan::DataType;
+use crate::protocol::{MAX_STRING_BYTES, parse_number};
+use crate::workload::random::mix;
+
+/// The most elements that a prefill gives one key.
+const MAX_ELEMENTS: u64 = 1_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Note<'a> {
+    Key {
+        database: u32,
+        key: &'a [u8],
+        contents: Option<Contents>,
+    },
+    Script(&'a [u8]),
+}
+
+/// A string is one element.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Contents {
+    pub data_type: DataType,
+    pub elements: u64,
+    pub element_bytes: u64,
+}
+
+/// Stands for a key where there may be millions.
+pub fn key_id(database: u32, key: &[u8]) -> u64 {
+    hash(key) ^ mix(database.into())
+}
+
+impl<'a> Note<'a> {
+    /// `None` for one that a later version may have written.
+    pub fn read(words: Words<'a>) -> Option<Note<'a>> {
+        if words.is(0, "script") {
+            return Some(Note::Script(words.get(1)));
+        }
+        let contents = match words.is(3, "none") {
+            true => None,
+            false => {
+                let elements = parse_number::<u64>(words.get(4))?.clamp(1, MAX_ELEMENTS);
+                Some(Contents {
+                    data_type: str::from_utf8(words.get(3)).ok()?.parse().ok()?,
+                    elements,
+                    element_bytes: parse_number::<u64>(words.get(5))?
+                        .min(MAX_STRING_BYTES / elements),
+                })
+            }
+        };
+        words.is(0, "key").then_some(Note::Key {
+            database: parse_number(words.get(1))?,
+            key: words.get(2),
+            contents,
+        })
+    }
+
+    pub fn write(self, line: &mut Vec<u8>) {
+        line.push(b'#');
+        match self {
+            Note::Script(body) => monitor::write_words([b"script", body], line),
+            Note::Key {
+                database,
+                key,
+                contents,
+            } => {
+                let contents = contents.map_or(vec!["none".into()], |found| {
+                    vec![
+                        found.data_type.to_string(),
+                        found.elements.to_string(),
+                        found.element_bytes.to_string(),
+                    ]
+                });
+                let words = [b"key".to_vec(), database.to_string().into(), key.into()];
+                monitor::write_words(
+                    words.into_iter().chain(contents.into_iter().map(Vec::from)),
+                    line,
+                );
+            }
+        }
+    }
+}

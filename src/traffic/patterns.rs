@@ -1,0 +1,331 @@
+//! Key patterns such as `user:*:cart`, found from a sample of the keys.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::workload::random::mix;
+
+/// The sample is halved whenever it has this many keys.
+const SAMPLE_KEYS: usize = 1 << 16;
+/// What follows in a key is not looked at.
+const KEY_BYTES: usize = 200;
+const MOST_SEGMENTS: usize = 8;
+/// More names than this in one place are ids. One is still a name if it has this share of the uses and many keys.
+const MOST_NAMES: usize = 24;
+const NAME_SHARE: f64 = 0.01;
+const KEYS_OF_A_NAME: usize = 8;
+/// Each costs a histogram on every thread.
+const MOST_PATTERNS: usize = 30;
+
+/// The pattern of what has no key, and that of the keys that fit none of the most used.
+pub const NO_KEY: u16 = 0;
+pub const OTHER_KEYS: u16 = 1;
+
+/// Draws evenly from the uses of keys, however many there will be.
+#[derive(Default)]
+pub struct Sample {
+    /// Each use's roll, its key, and the size of the value if it tells one.
+    uses: Vec<(u64, Box<[u8]>, Option<u64>)>,
+    offered: u64,
+    /// A roll must have these bits clear.
+    mask: u64,
+}
+
+impl Sample {
+    /// Whether the next use is to be added.
+    #[inline]
+    pub fn draws(&mut self) -> bool {
+        self.offered += 1;
+        mix(self.offered) & self.mask == 0
+    }
+
+    pub fn add(&mut self, key: &[u8], value_bytes: Option<u64>) {
+        self.uses.push((
+            mix(self.offered),
+            key[..key.len().min(KEY_BYTES)].into(),
+            value_bytes,
+        ));
+        if self.uses.len() == SAMPLE_KEYS {
+            self.mask = self.mask << 1 | 1;
+            self.uses.retain(|(roll, ..)| roll & self.mask == 0);
+        }
+    }
+}
+
+/// A key up to and with a separator. The name is all of it, or what stands before its id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Segment<'a> {
+    name: &'a [u8],
+    has_id: bool,
+    /// `None` at the key's end.
+    separator: Option<u8>,
+}
+
+impl<'a> Segment<'a> {
+    /// Also gives the rest of the key.
+    #[inline]
+    fn first(key: &'a [u8], depth: usize) -> (Segment<'a>, &'a [u8]) {
+        let is_separator =
+            |byte: &u8| matches!(byte, b':' | b'/' | b'|' | b'{' | b'}' | b'#' | b'=' | b' ');
+        let length = key.iter().position(is_separator).unwrap_or(key.len());
+        let (text, rest) = key.split_at(length);
+        let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || b"_-.".contains(byte);
+        let (name, id) = text.split_at(
+            text.iter()
+                .position(|byte| !is_letter(byte))
+                .unwrap_or(length),
+        );
+        let name = match name {
+            _ if id.is_empty() => name,
+            // Those letters may be the start of a hexadecimal id.
+            _ if name
+                .iter()
+                .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-') =>
+            {
+                b""
+            }
+            _ if name.len() > 2 && id.iter().all(u8::is_ascii_digit) => name,
+            _ => {
+                &name[..name
+                    .iter()
+                    .rposition(|byte| !byte.is_ascii_alphabetic())
+                    .map_or(0, |at| at + 1)]
+            }
+        };
+        let segment = Segment {
+            name,
+            has_id: !id.is_empty(),
+            separator: rest.first().copied(),
+        };
+        match depth < MOST_SEGMENTS {
+            true => (segment, rest.get(1..).unwrap_or_default()),
+            false => (
+                Segment {
+                    separator: None,
+                    ..segment.as_id()
+                },
+                b"",
+            ),
+        }
+    }
+
+    fn as_id(self) -> Segment<'a> {
+        Segment {
+            name: b"",
+            has_id: true,
+            ..self
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Edge {
+    name: Box<[u8]>,
+    has_id: bool,
+    separator: Option<u8>,
+    /// A node or, at a key's end, a pattern.
+    to: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Pattern {
+    /// The text around its ids. A pattern without any is one key.
+    pub parts: Vec<Vec<u8>>,
+    /// The mean size of its values, if the recording tells any.
+    pub value_bytes: Option<u64>,
+    uses: usize,
+}
+
+#[derive(Debug)]
+pub struct Patterns {
+    /// By number. After the two that always exist, the most used come first.
+    pub all: Vec<Pattern>,
+    nodes: Vec<Vec<Edge>>,
+}
+
+/// The rest of a key, and the size of its value.
+type Use<'a> = (&'a [u8], Option<u64>);
+
+impl Patterns {
+    pub fn of(sample: &Sample) -> Patterns {
+        let mut patterns = Patterns {
+            all: Vec::new(),
+            nodes: Vec::new(),
+        };
+        let uses: Vec<Use> = sample
+            .uses
+            .iter()
+            .map(|(_, key, size)| (&key[..], *size))
+            .collect();
+        let others = Pattern::of(Vec::new(), &uses);
+        patterns.grow(uses, vec![Vec::new()], 0);
+        let mut found: Vec<_> = std::mem::take(&mut patterns.all)
+            .into_iter()
+            .enumerate()
+            .collect();
+        found.sort_by_key(|(_, pattern)| Reverse(pattern.uses));
+        let mut numbers = vec![OTHER_KEYS.into(); found.len()];
+        patterns.all = vec![Pattern::default(), others];
+        for (place, pattern) in found.into_iter().take(MOST_PATTERNS) {
+            numbers[place] = patterns.all.len();
+            patterns.all.push(pattern);
+        }
+        let ends = patterns
+            .nodes
+            .iter_mut()
+            .flatten()
+            .filter(|edge| edge.separator.is_none());
+        ends.for_each(|edge| edge.to = numbers[edge.to]);
+        patterns
+    }
+
+    /// Adds the node for keys that begin with `parts`.
+    fn grow(&mut self, uses: Vec<Use>, parts: Vec<Vec<u8>>, depth: usize) -> usize {
+        let (node, all) = (self.nodes.len(), uses.len());
+        self.nodes.push(Vec::new());
+        let mut by_segment = BTreeMap::<Segment, Vec<Use>>::new();
+        for (key, size) in uses {
+            let (segment, rest) = Segment::first(key, depth);
+            by_segment.entry(segment).or_default().push((rest, size));
+        }
+        if by_segment.len() > MOST_NAMES {
+            for (segment, uses) in std::mem::take(&mut by_segment) {
+                let has_many_keys = || {
+                    (segment.has_id && segment.name.len() > 3)
+                        || uses
+                            .iter()
+                            .map(|(rest, _)| rest)
+                            .collect::<BTreeSet<_>>()
+                            .len()
+                            >= KEYS_OF_A_NAME
+                };
+                let is_name = uses.len() as f64 >= NAME_SHARE * all as f64 && has_many_keys();
+                by_segment
+                    .entry(if is_name { segment } else { segment.as_id() })
+                    .or_default()
+                    .extend(uses);
+            }
+        }
+        for (
+            Segment {
+                name,
+                has_id,
+                separator,
+            },
+            uses,
+        ) in by_segment
+        {
+            let mut parts = parts.clone();
+            let last = parts.len() - 1;
+            parts[last].extend(name);
+            parts.extend(has_id.then(Vec::new));
+            parts[last + usize::from(has_id)].extend(separator);
+            let to = match separator {
+                Some(_) => self.grow(uses, parts, depth + 1),
+                None => {
+                    self.all.push(Pattern::of(parts, &uses));
+                    self.all.len() - 1
+                }
+            };
+            self.nodes[node].push(Edge {
+                name: name.into(),
+                has_id,
+                separator,
+                to,
+            });
+        }
+        node
+    }
+
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> u16 {
+        let (mut rest, mut node) = (&key[..key.len().min(KEY_BYTES)], 0);
+        for depth in 0.. {
+            let segment;
+            (segment, rest) = Segment::first(rest, depth);
+            let edge = |segment: Segment| {
+                self.nodes[node].iter().find(|edge| {
+                    (edge.separator, edge.has_id) == (segment.separator, segment.has_id)
+                        && *edge.name == *segment.name
+                })
+            };
+            match edge(segment).or_else(|| edge(segment.as_id())) {
+                Some(edge) if edge.separator.is_none() => return edge.to as u16,
+                Some(edge) => node = edge.to,
+                None => break,
+            }
+        }
+        OTHER_KEYS
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let name = |pattern: &Pattern| pattern.parts.join(&b'*').escape_ascii().to_string();
+        ["(no key)".into(), "(other keys)".into()]
+            .into_iter()
+            .chain(self.all[2..].iter().map(name))
+            .collect()
+    }
+}
+
+impl Pattern {
+    fn of(parts: Vec<Vec<u8>>, uses: &[Use]) -> Pattern {
+        let sizes = || uses.iter().filter_map(|(_, size)| *size);
+        Pattern {
+            parts,
+            value_bytes: sizes().sum::<u64>().checked_div(sizes().count() as u64),
+            uses: uses.len(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn patterns_of(keys: impl Iterator<Item = String>) -> Patterns {
+        let mut sample = Sample::default();
+        for key in keys {
+            if sample.draws() {
+                sample.add(key.as_bytes(), None);
+            }
+        }
+        Patterns::of(&sample)
+    }
+
+    #[test]
+    fn ids_of_each_usual_kind_become_stars() {
+        let word = |n: u64| {
+            (0..6)
+                .map(|at| char::from(b'a' + (mix(n) >> (8 * at)) as u8 % 26))
+                .collect::<String>()
+        };
+        let forms: [(&str, &dyn Fn(u64) -> String); 7] = [
+            ("user:*:cart", &|n| format!("user:{n}:cart")),
+            ("user:*:name", &|n| format!("user:{n}:name")),
+            ("session_*", &|n| format!("session_{:x}", mix(n))),
+            ("job:*", &|n| {
+                format!("job:{:08x}-{:04x}", mix(n) as u32, mix(!n) as u16)
+            }),
+            ("login:*", &|n| format!("login:{}", word(n))),
+            ("{order*}:items", &|n| format!("{{order{n}}}:items")),
+            ("queue:default", &|_| "queue:default".into()),
+        ];
+        let patterns = patterns_of((0..100_000).map(|n| forms[n as usize % 7].1(n)));
+        for (name, form) in forms {
+            let fits = (200_000..201_000).filter(|&n| {
+                patterns.names()[usize::from(patterns.find(form(n).as_bytes()))] == name
+            });
+            assert!(fits.count() >= 995, "{name} among {:?}", patterns.names());
+        }
+        assert_eq!(patterns.find(b"never:seen"), OTHER_KEYS);
+    }
+
+    #[test]
+    fn a_pattern_that_begins_late_is_found() {
+        let key = |n| format!("{}:{n}", if n < 400_000 { "early" } else { "late" });
+        assert_eq!(
+            patterns_of((0..404_000).map(key)).names()[2..],
+            ["early:*", "late:*"]
+        );
+    }
+}

@@ -1,0 +1,499 @@
+//! Plays a recording to a group's workers: when each operation is due, and its bytes for this target.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use super::encode;
+use super::feed::{self, Chunk, Dealer, Encoded, Feed};
+use super::kinds::Handling;
+use super::patterns::NO_KEY;
+use super::prefill::{self, Prefiller};
+use super::sift::{Command, Sending, Visitor};
+use super::survey::{Horizon, Survey};
+use crate::error::{Error, Result};
+use crate::plan::setting::DB;
+use crate::plan::{Layout, Load, OnError, Part, Plan, Protocol, Replay, Span};
+use crate::results::replay::SkipReason;
+use crate::system::lock;
+use crate::workload::commands::Traits;
+use crate::workload::pacer::{Pacer, Places};
+use crate::workload::placement::{hash_tag, slot};
+use crate::workload::{Program, RecordedCommand};
+
+const PREFILL_CONNECTIONS: u32 = 4;
+const PREFILL_PIPELINE: u32 = 256;
+
+/// What a pass needs, on the thread that reads.
+struct Setup {
+    plan: Plan,
+    replay: Replay,
+    survey: Arc<Survey>,
+    /// For each kind, its operation in the program when it is sent alone, and within a transaction.
+    operations: Vec<[Option<u16>; 2]>,
+    /// Whether the recording's one database goes to the target's.
+    moves_database: bool,
+    created: AtomicU64,
+}
+
+pub struct Player {
+    setup: Arc<Setup>,
+    feeds: Mutex<Vec<Option<Feed>>>,
+    /// How many operations the warm-up took.
+    warmed_up: AtomicU64,
+    cpu_nanos: Arc<AtomicU64>,
+}
+
+fn moves_database(plan: &Plan, survey: &Survey) -> Result<bool> {
+    let target = &plan.target;
+    let has_only_one = target.protocol == Protocol::Memcache || target.embedded.is_some();
+    match survey.databases.len() {
+        _ if has_only_one => Ok(true),
+        0 | 1 => Ok(target.database() != 0 || target.layout == Layout::Cluster),
+        count if target.database() != 0 => Err(Error::Usage(format!(
+            "the recording uses {count} databases, and each command keeps its own; leave out {DB}"
+        ))),
+        _ => Ok(false),
+    }
+}
+
+/// The databases that a plan's replay uses besides the target's.
+pub fn databases(plan: &Plan) -> Result<Vec<u32>> {
+    let Some(replay) = &plan.workload.replay else {
+        return Ok(Vec::new());
+    };
+    let survey = Survey::of(replay, Horizon::of(plan, replay))?;
+    let others = survey
+        .databases
+        .iter()
+        .copied()
+        .filter(|&database| database != plan.target.database());
+    Ok(if moves_database(plan, &survey)? {
+        Vec::new()
+    } else {
+        others.collect()
+    })
+}
+
+/// The plan that creates what this one's replay reads first.
+pub fn prefill_plan(plan: &Plan) -> Option<Plan> {
+    let replay = plan
+        .workload
+        .replay
+        .as_ref()
+        .filter(|_| plan.workload.prefill)?;
+    let Horizon { operations, time } = Horizon::of(plan, replay);
+    let mut prefill = Plan {
+        name: "prefill".into(),
+        target: plan.target.clone(),
+        workload: plan.workload.clone(),
+        ..Plan::default()
+    };
+    prefill.workload.replay = Some(Replay {
+        prefills_until: Some((operations, time)),
+        ..replay.clone()
+    });
+    prefill.load = Load {
+        connections: PREFILL_CONNECTIONS * plan.load.own_part().of,
+        pipeline: PREFILL_PIPELINE,
+        on_error: OnError::Stop,
+        ends_with_recording: true,
+        ..plan.load.shared_by_groups()
+    };
+    Some(prefill)
+}
+
+/// Gives the program of a plan that has a replay its commands, and the player that sends them.
+pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
+    let Some(replay) = &plan.workload.replay else {
+        return Ok(None);
+    };
+    let survey = Survey::of(replay, Horizon::of(plan, replay))?;
+    let (mut commands, mut operations) = (Vec::new(), Vec::new());
+    for (kind, counts) in survey
+        .kinds
+        .all
+        .iter()
+        .zip(&survey.counts)
+        .filter(|_| replay.prefills_until.is_none())
+    {
+        operations.push([false, true].map(|in_transaction| {
+            let weight = Some(counts[usize::from(in_transaction)]).filter(|&count| count > 0)?;
+            let is_of_transaction = in_transaction || kind.handling == Handling::Multi;
+            commands.push(RecordedCommand {
+                name: kind.name.clone(),
+                row: if is_of_transaction {
+                    "MULTI+EXEC".into()
+                } else {
+                    kind.title.clone()
+                },
+                traits: kind.traits.clone(),
+                is_known: kind.is_known(),
+                in_transaction,
+                weight,
+            });
+            Some(commands.len() as u16 - 1)
+        }));
+    }
+    let of_prefill = |name: &str| RecordedCommand {
+        name: name.into(),
+        row: name.into(),
+        traits: Traits::default(),
+        is_known: true,
+        in_transaction: false,
+        weight: 1,
+    };
+    match replay.prefills_until {
+        Some(_) => program.add_recorded(prefill::COMMANDS.map(of_prefill).into(), Vec::new()),
+        None => program.add_recorded(commands, survey.patterns.names()),
+    }
+    let setup = Setup {
+        moves_database: moves_database(plan, &survey)?,
+        plan: plan.clone(),
+        replay: replay.clone(),
+        survey,
+        operations,
+        created: AtomicU64::new(0),
+    };
+    Ok(Some(Player {
+        setup: Arc::new(setup),
+        feeds: Mutex::default(),
+        warmed_up: AtomicU64::new(0),
+        cpu_nanos: Arc::default(),
+    }))
+}
+
+impl Player {
+    pub fn survey(&self) -> &Survey {
+        &self.setup.survey
+    }
+
+    /// About how many operations this part has, if the recording sets that.
+    pub fn own_operations(&self) -> Option<u64> {
+        let all = self
+            .setup
+            .survey
+            .operations
+            .saturating_mul(self.setup.replay.passes?);
+        Some(self.setup.plan.load.own_part().share(all))
+    }
+
+    /// The scripts that the recording runs by their digests.
+    pub fn stored_scripts(&self) -> impl Iterator<Item = &[u8]> {
+        let (scripts, protocol) = (&self.setup.survey.scripts, self.setup.plan.target.protocol);
+        let called = scripts.bodies.iter().filter(move |(digest, _)| {
+            scripts.called.contains(*digest) && protocol != Protocol::Memcache
+        });
+        called.map(|(_, body)| &body[..])
+    }
+
+    /// Reads ahead for the next pass.
+    pub fn cue(&self, workers: usize, is_warmup: bool) {
+        let (setup, warmed_up) = (self.setup.clone(), self.warmed_up.load(Relaxed));
+        let produce = move |dealer: &mut Dealer| match setup.replay.prefills_until {
+            Some(_) => setup.prefill(dealer),
+            None => setup.play(dealer, is_warmup, warmed_up),
+        };
+        let feeds = feed::start(
+            self.setup.plan.load.own_part(),
+            workers,
+            self.cpu_nanos.clone(),
+            produce,
+        );
+        *lock(&self.feeds) = feeds.into_iter().map(Some).collect();
+    }
+
+    pub fn take_feed(&self, worker: usize) -> Option<Feed> {
+        lock(&self.feeds).get_mut(worker)?.take()
+    }
+
+    /// A worker has taken this many operations in the warm-up, so the measured pass goes on from there.
+    pub fn note_warmed_up(&self, operations: u64) {
+        self.warmed_up.fetch_max(operations, Relaxed);
+    }
+
+    /// What reading has cost since the pass began.
+    pub fn cpu_time(&self) -> Span {
+        Span(self.cpu_nanos.load(Relaxed))
+    }
+
+    /// For a prefill, the keys that it wrote.
+    pub fn created(&self) -> u64 {
+        self.setup.created.load(Relaxed)
+    }
+}
+
+impl Setup {
+    #[inline]
+    fn database_of(&self, recorded: Option<u32>, own: u32) -> u32 {
+        recorded.filter(|_| !self.moves_database).unwrap_or(own)
+    }
+
+    fn prefill(&self, dealer: &mut Dealer) -> Result<(), String> {
+        let own = self.plan.target.database();
+        let database_of = |recorded| self.database_of(recorded, own);
+        let mut prefiller = Prefiller::new(
+            &self.survey,
+            &self.plan,
+            Horizon::of(&self.plan, &self.replay),
+            &database_of,
+            dealer,
+        );
+        self.survey.play(&mut prefiller)?;
+        prefiller.finish();
+        self.created.store(prefiller.created, Relaxed);
+        Ok(())
+    }
+
+    fn play(&self, dealer: &mut Dealer, is_warmup: bool, warmed_up: u64) -> Result<(), String> {
+        let (load, target, survey) = (&self.plan.load, &self.plan.target, &self.survey);
+        let profile = load.rate_profile.as_ref().map(|profile| {
+            if is_warmup {
+                profile.held_at_start()
+            } else {
+                profile.clone()
+            }
+        });
+        let pacer = |rate| {
+            Pacer::new(
+                rate,
+                load.arrivals,
+                Part::WHOLE,
+                Places::ALL,
+                self.plan.workload.seed,
+            )
+            .following(profile, rate)
+        };
+        let mut pass = Pass {
+            setup: self,
+            own_database: target.database(),
+            pacer: load.rate.filter(|_| self.replay.speed.is_none()).map(pacer),
+            slowness: self.replay.speed.map_or(0.0, f64::recip),
+            offset: Span::ZERO,
+            // After a warm-up through all of it, no part of the recording is fresher than another.
+            to_pass_over: if survey.is_whole() && warmed_up >= survey.operations {
+                0
+            } else {
+                warmed_up
+            },
+            origin: None,
+            number: 0,
+            most: load.requests.filter(|_| !is_warmup).unwrap_or(u64::MAX),
+            until: if is_warmup {
+                load.warmup
+            } else {
+                load.duration.unwrap_or(Span::FOREVER)
+            },
+            shares_connections: target.layout.is_partitioned()
+                || survey.clients > Some(load.connections.into()),
+            own_operations: 0,
+            is_over: false,
+            has_changed: false,
+            dealer,
+        };
+        let passes = self
+            .replay
+            .passes
+            .filter(|_| !is_warmup)
+            .unwrap_or(u64::MAX);
+        for round in 0..passes {
+            let before = pass.own_operations;
+            let came_to_end = survey.play(&mut pass)?;
+            if pass.has_changed {
+                return Err("the recording has changed since it was first read; copy it, and replay the copy".into());
+            }
+            if !came_to_end || (pass.own_operations == before && round > 0) {
+                break;
+            }
+            pass.offset = pass.offset + survey.length.unwrap_or_default();
+        }
+        Ok(())
+    }
+}
+
+/// The warm-up or the measured part, which may go through the recording many times.
+struct Pass<'a> {
+    setup: &'a Setup,
+    dealer: &'a mut Dealer,
+    own_database: u32,
+    pacer: Option<Pacer>,
+    /// The run's time for each unit of the recording's; 0 if its times are not used.
+    slowness: f64,
+    /// Where this time through the recording begins, and where the pass does, in its time.
+    offset: Span,
+    origin: Option<Span>,
+    to_pass_over: u64,
+    number: u64,
+    most: u64,
+    until: Span,
+    shares_connections: bool,
+    own_operations: u64,
+    is_over: bool,
+    has_changed: bool,
+}
+
+impl Pass<'_> {
+    /// `None` if it lies outside the pass.
+    #[inline]
+    fn due(&mut self, sending: &Sending) -> Option<Span> {
+        let time = self.offset + sending.time;
+        let due = match &self.pacer {
+            Some(pacer) => pacer.due(),
+            None => Span(
+                ((time - *self.origin.get_or_insert(time)).as_nanos() as f64 * self.slowness)
+                    as u64,
+            ),
+        };
+        self.is_over |= due >= self.until || self.number >= self.most;
+        (!self.is_over).then_some(due)
+    }
+
+    /// Why this target cannot take it, if that shows without encoding it.
+    #[inline]
+    fn obstacle(&self, commands: &[Command]) -> Option<SkipReason> {
+        let layout = &self.setup.plan.target.layout;
+        if commands[0].kind.handling == Handling::Watch && self.shares_connections {
+            return Some(SkipReason::SharedConnection);
+        }
+        let mut keys = layout
+            .is_partitioned()
+            .then(|| commands.iter().flat_map(|command| command.keys()))?;
+        let first = keys.next()?;
+        let is_apart = |key| match layout {
+            Layout::Cluster => slot(key) != slot(first),
+            _ => hash_tag(key) != hash_tag(first),
+        };
+        keys.any(is_apart).then_some(SkipReason::KeysApart)
+    }
+}
+
+/// Appends an operation to the chunk, unless the protocol lacks it.
+#[inline]
+fn append(
+    setup: &Setup,
+    mut head: Encoded,
+    commands: &[Command],
+    chunk: &mut Chunk,
+) -> Result<(), SkipReason> {
+    let (start, first) = (chunk.bytes.len(), chunk.commands.len());
+    for (step, &Command { kind, words }) in commands.iter().enumerate() {
+        let key_at = if head.key.1 == 0 {
+            kind.first_key(words)
+        } else {
+            None
+        };
+        let before = chunk.bytes.len();
+        let key_start = match setup.plan.target.protocol {
+            Protocol::Memcache => encode::memcache(&kind.name, words, &mut chunk.bytes)
+                .ok_or(SkipReason::NotInMemcached)?,
+            _ => encode::resp(words, key_at.unwrap_or(0), &mut chunk.bytes),
+        };
+        if let Some(key) = key_at.map(|at| words.get(at)) {
+            head.key = (
+                (key_start - start) as u32,
+                (key_start - start + key.len()) as u32,
+            );
+            head.pattern = setup.survey.patterns.find(key);
+        }
+        let operation = setup.operation(kind.id, step).unwrap_or_default();
+        let asked = if step == 0 { kind.asked(words) } else { 0 };
+        chunk.commands.push(Encoded {
+            operation,
+            asked,
+            bytes: (chunk.bytes.len() - before) as u32,
+            ..head
+        });
+    }
+    (chunk.commands[first].key, chunk.commands[first].pattern) = (head.key, head.pattern);
+    Ok(())
+}
+
+impl Setup {
+    #[inline]
+    fn operation(&self, kind: u16, step: usize) -> Option<u16> {
+        self.operations.get(usize::from(kind))?[usize::from(step > 0)]
+    }
+}
+
+impl Visitor for Pass<'_> {
+    #[inline]
+    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        let setup = self.setup;
+        // Before anything else, so that every pass and every part deals the clients alike.
+        let seat = self.dealer.seat(sending.client);
+        if self.to_pass_over > 0 {
+            return self.to_pass_over -= 1;
+        }
+        let Some(due) = self.due(sending) else { return };
+        if commands
+            .iter()
+            .enumerate()
+            .any(|(step, command)| setup.operation(command.kind.id, step).is_none())
+        {
+            return (self.has_changed, self.is_over) = (true, true);
+        }
+        let mut bytes = 0;
+        let outcome = match (self.obstacle(commands), seat) {
+            (Some(reason), _) => Err(reason),
+            (None, None) if setup.plan.target.protocol == Protocol::Memcache => {
+                append(setup, Encoded::default(), commands, &mut Chunk::default())
+            }
+            (None, None) => Ok(()),
+            (None, Some((worker, client))) => {
+                let head = Encoded {
+                    due,
+                    number: self.number,
+                    client,
+                    database: setup.database_of(sending.database, self.own_database),
+                    steps: commands.len() as u32,
+                    pattern: NO_KEY,
+                    was_blocking: sending.was_blocking,
+                    ..Encoded::default()
+                };
+                let chunk = self.dealer.chunk(worker);
+                let before = chunk.bytes.len();
+                let outcome = append(setup, head, commands, chunk);
+                bytes = chunk.bytes.len() - before;
+                outcome
+            }
+        };
+        if let Err(reason) = outcome {
+            return commands
+                .iter()
+                .for_each(|&command| self.skipped(sending, command, reason));
+        }
+        self.number += 1;
+        self.own_operations += u64::from(seat.is_some());
+        if let Some(pacer) = &mut self.pacer {
+            pacer.advance();
+        }
+        self.dealer.dealt(bytes, due);
+    }
+
+    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+        let Some(due) = (self.to_pass_over == 0)
+            .then(|| self.due(sending))
+            .flatten()
+        else {
+            return;
+        };
+        // Not by its seat, since a client that sends nothing should take no connection.
+        if let Some((worker, _)) = self.dealer.seat_of_number(sending.client >> 16) {
+            let skipped = Encoded {
+                due,
+                number: self.number,
+                steps: 1,
+                operation: command.kind.id,
+                skipped: Some(reason),
+                ..Encoded::default()
+            };
+            self.dealer.chunk(worker).commands.push(skipped);
+        }
+        self.dealer.dealt(0, due);
+    }
+
+    #[inline]
+    fn has_enough(&self) -> bool {
+        self.is_over || self.number >= self.most || self.dealer.is_unwanted
+    }
+}

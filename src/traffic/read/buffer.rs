@@ -1,0 +1,86 @@
+//! A window on a recording's bytes, which holds at least the line or the command that is being read.
+
+use std::io::{ErrorKind, Read};
+use std::ops::Range;
+
+use super::source::Bytes;
+
+const READ_BYTES: usize = 128 << 10;
+const MAX_BYTES: usize = 512 << 20;
+
+pub struct Buffer {
+    source: Bytes,
+    pub bytes: Vec<u8>,
+    /// What has been read from the source and not yet taken.
+    pub unread: Range<usize>,
+    /// The number of the latest line, from 1.
+    pub line: u64,
+    /// Whether the file ends in the middle of a line, a command or a compressed block.
+    pub is_cut: bool,
+    is_at_end: bool,
+}
+
+impl Buffer {
+    pub fn new(source: Bytes) -> Buffer {
+        Buffer {
+            source,
+            bytes: vec![0; READ_BYTES],
+            unread: 0..0,
+            line: 0,
+            is_cut: false,
+            is_at_end: false,
+        }
+    }
+
+    pub fn rest(&self) -> &[u8] {
+        &self.bytes[self.unread.clone()]
+    }
+
+    /// Reads on, which may move what is unread. False at the end.
+    pub fn fill(&mut self) -> Result<bool, String> {
+        if self.is_at_end {
+            return Ok(false);
+        }
+        if self.unread.start > 0 {
+            self.bytes.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        if self.unread.end >= MAX_BYTES {
+            return Err("it is past the limit of 512 MiB for one command".into());
+        }
+        let room = self.unread.end..self.unread.end + READ_BYTES;
+        self.bytes.resize(self.bytes.len().max(room.end), 0);
+        match self.source.read(&mut self.bytes[room]) {
+            Ok(0) => self.is_at_end = true,
+            Ok(count) => self.unread.end += count,
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                (self.is_at_end, self.is_cut) = (true, true)
+            }
+            Err(cause) => return Err(format!("cannot read on: {cause}")),
+        }
+        Ok(!self.is_at_end)
+    }
+
+    /// Takes the next line, without the space at its end. Also says whether it has a line ending.
+    #[inline]
+    pub fn take_line(&mut self) -> Result<Option<(Range<usize>, bool)>, String> {
+        let mut searched = 0;
+        self.line += 1;
+        let (length, is_ended) = loop {
+            match memchr::memchr2(b'\n', b'\r', &self.rest()[searched..]).map(|at| searched + at) {
+                // The rest of a CRLF may be yet to come.
+                Some(at) if at + 1 < self.unread.len() || self.is_at_end => break (at, true),
+                found => searched = found.unwrap_or(self.unread.len()),
+            }
+            if !self.fill()? && searched == self.unread.len() {
+                break (searched, false);
+            }
+        };
+        let (start, rest) = (self.unread.start, self.rest());
+        let kept = rest[..length].trim_ascii_end().len();
+        self.unread.start +=
+            length + usize::from(is_ended) + usize::from(rest[length..].starts_with(b"\r\n"));
+        Ok((is_ended || length > 0).then_some((start..start + kept, is_ended)))
+    }
+}

@@ -1,0 +1,180 @@
+//! One file of a recording: its format, and its entries in times that never go back.
+
+use super::buffer::Buffer;
+use super::entry::{Entry, Origin, Words};
+use super::source::Bytes;
+use super::trace::{Columns, Trace};
+use super::{monitor, stream};
+use crate::plan::Span;
+
+/// The format is told from the first lines, within this many bytes.
+const SAMPLE_BYTES: usize = 16 << 10;
+const SAMPLE_LINES: usize = 10;
+
+enum Format {
+    Monitor,
+    Stream,
+    Trace(Box<Trace>),
+}
+
+/// What one reading of a file found out.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct FileFacts {
+    pub is_timed: bool,
+    pub has_clients: bool,
+    /// Where times are whole seconds, how many entries each second has that has any.
+    pub each_second: Vec<u32>,
+    pub is_cut: bool,
+    /// How often its time went back, as where two logs were joined.
+    pub steps_back: u64,
+}
+
+pub struct File {
+    pub name: String,
+    pub facts: FileFacts,
+    pub entry: Entry,
+    /// The entry's, on the file's own clock.
+    pub time: Span,
+    buffer: Buffer,
+    format: Format,
+    /// The latest time as it is written, and the same with the joins closed.
+    latest: Option<(Span, Span)>,
+    /// `each_second` of an earlier reading, by which a second's entries are spread over it.
+    known_seconds: Vec<u32>,
+}
+
+impl File {
+    pub fn new(name: String, bytes: Bytes, known: Option<&FileFacts>) -> Result<File, String> {
+        let mut buffer = Buffer::new(bytes);
+        let format = detect(&mut buffer).map_err(|cause| format!("{name}: {cause}"))?;
+        let has_clients = match &format {
+            Format::Trace(trace) => trace.columns.has_clients(),
+            _ => true,
+        };
+        Ok(File {
+            name,
+            facts: FileFacts {
+                has_clients,
+                ..FileFacts::default()
+            },
+            entry: Entry::default(),
+            time: Span::ZERO,
+            buffer,
+            format,
+            latest: None,
+            known_seconds: known
+                .map(|facts| facts.each_second.clone())
+                .unwrap_or_default(),
+        })
+    }
+
+    #[inline]
+    pub fn words(&self) -> Words<'_> {
+        let bytes = match &self.format {
+            Format::Trace(trace) => &trace.command.bytes,
+            _ => &self.buffer.bytes,
+        };
+        Words {
+            bytes,
+            places: &self.entry.words,
+        }
+    }
+
+    #[inline]
+    pub fn line(&self) -> u64 {
+        self.buffer.line
+    }
+
+    /// Starts an error about the latest entry.
+    pub fn place(&self) -> String {
+        format!("{}, line {}", self.name, self.line())
+    }
+
+    /// Moves to the next entry. False at the end.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool, String> {
+        let (buffer, entry) = (&mut self.buffer, &mut self.entry);
+        let read = match &mut self.format {
+            Format::Monitor => monitor::read(buffer, entry),
+            Format::Stream => stream::read(buffer, entry),
+            Format::Trace(trace) => trace.read(buffer, entry),
+        };
+        let has_entry = read.map_err(|cause| format!("{}: {cause}", self.place()))?;
+        self.facts.is_cut = self.buffer.is_cut;
+        if let Some(written) = self
+            .entry
+            .time
+            .filter(|_| has_entry && self.entry.origin != Origin::Note)
+        {
+            self.follow_clock(written);
+        }
+        Ok(has_entry)
+    }
+
+    #[inline]
+    fn follow_clock(&mut self, written: Span) {
+        // A little disorder comes from the clock or the tracing. More is the start of another recording.
+        let (tick, disorder) = match self.format {
+            Format::Monitor => (Span(1000), Span::millis(10)),
+            _ => (Span::SECOND, Span::seconds(5)),
+        };
+        let (written, time) = match self.latest {
+            None => (written, written),
+            Some((before, time)) if self.entry.follows_join || written + disorder < before => {
+                self.facts.steps_back += u64::from(written < before);
+                (written, time + tick)
+            }
+            Some((before, time)) => (written.max(before), time + (written - before)),
+        };
+        let is_later = self
+            .latest
+            .replace((written, time))
+            .is_none_or(|(_, before)| time > before);
+        (self.time, self.facts.is_timed) = (time, true);
+        if tick == Span::SECOND {
+            let seconds = &mut self.facts.each_second;
+            seconds.extend(is_later.then_some(0));
+            let latest = seconds.len() - 1;
+            let (passed, all) = (
+                seconds[latest],
+                self.known_seconds.get(latest).copied().unwrap_or(u32::MAX),
+            );
+            seconds[latest] = passed.saturating_add(1);
+            self.time = time + Span::SECOND * passed.min(all).into() / all.into();
+        }
+    }
+}
+
+/// Leaves the buffer at the first line that holds commands.
+fn detect(buffer: &mut Buffer) -> Result<Format, String> {
+    while buffer.unread.len() < SAMPLE_BYTES && buffer.fill()? {}
+    let sample = &buffer.rest()[..buffer.unread.len().min(SAMPLE_BYTES)];
+    let lines = sample
+        .split(|byte| b"\r\n".contains(byte))
+        .map(<[u8]>::trim_ascii);
+    let lines: Vec<_> = lines
+        .filter(|line| !matches!(line, [] | [b'#', ..]))
+        .take(SAMPLE_LINES)
+        .collect();
+    let is_rdb = |magic: &[u8]| {
+        sample
+            .strip_prefix(magic)
+            .is_some_and(|rest| rest.starts_with(b"0"))
+    };
+    match lines[..] {
+        _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => Err("this is a snapshot, which holds data and no commands; of an append-only folder, give the .incr.aof files".into()),
+        [] => Ok(Format::Monitor),
+        [[b'*', b'0'..=b'9', ..], ..] => Ok(Format::Stream),
+        [first, ..] if first.starts_with(b"file ") => Err("this is the manifest of an append-only folder; give the .incr.aof files beside it".into()),
+        [first, ..] if monitor::is_like(first) => Ok(Format::Monitor),
+        _ if lines.iter().any(|line| Columns::of_header(line).is_some()) => loop {
+            let Some((line, _)) = buffer.take_line()? else { return Ok(Format::Monitor) };
+            if let Some(columns) = Columns::of_header(&buffer.bytes[line]) {
+                return Ok(Format::Trace(Box::new(Trace::new(columns))));
+            }
+        },
+        _ if let Some(columns) = lines.iter().find_map(|line| Columns::of_row(line)) => Ok(Format::Trace(Box::new(Trace::new(columns)))),
+        _ if lines.iter().any(|line| monitor::is_like(line)) => Ok(Format::Monitor),
+        _ => Err("line 1 and those after it are not from MONITOR, a RESP stream, or a trace of Twitter's or CacheLib's; make a recording with respbench record".into()),
+    }
+}

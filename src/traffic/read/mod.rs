@@ -1,0 +1,124 @@
+//! Reads a recording's files as one series of entries, in order of time.
+
+mod buffer;
+mod entry;
+mod file;
+pub mod monitor;
+mod source;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod trace;
+
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
+
+pub use entry::{Entry, Origin, OwnedWords, Words, hash};
+pub use file::{File, FileFacts};
+
+use crate::plan::Span;
+
+/// A longer silence is taken for the gap between two recordings, and cut to a second.
+pub const LONGEST_SILENCE: Span = Span::seconds(60);
+
+pub struct Reader {
+    files: Vec<File>,
+    /// The files that have an entry. The current one is first.
+    unfinished: Vec<usize>,
+    /// Unless every file has times, they are read one after another.
+    pub is_timed: bool,
+    pub silences: u64,
+    /// The latest entry's time on the files' clock, and from the first entry.
+    latest: Option<(Span, Span)>,
+}
+
+pub fn file_name(path: &Path) -> String {
+    if path == Path::new("-") {
+        "stdin".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+impl Reader {
+    /// `known` is what an earlier reading found out about each file.
+    pub fn open(paths: &[PathBuf], known: &[FileFacts]) -> Result<Reader, String> {
+        let open = |(at, path): (usize, &PathBuf)| {
+            let name = file_name(path);
+            if path.is_dir() {
+                return Err(format!(
+                    "{name} is a folder; give its files, such as an append-only folder's .incr.aof"
+                ));
+            }
+            let bytes =
+                source::open(path).map_err(|cause| format!("cannot read {name}: {cause}"))?;
+            File::new(name, bytes, known.get(at))
+        };
+        Reader::of(
+            paths
+                .iter()
+                .enumerate()
+                .map(open)
+                .collect::<Result<_, _>>()?,
+        )
+    }
+
+    pub fn of_bytes(bytes: Vec<u8>, known: Option<&FileFacts>) -> Result<Reader, String> {
+        let bytes =
+            source::decode(Box::new(Cursor::new(bytes))).map_err(|cause| cause.to_string())?;
+        Reader::of(vec![File::new("the recording".into(), bytes, known)?])
+    }
+
+    fn of(mut files: Vec<File>) -> Result<Reader, String> {
+        let mut unfinished = Vec::new();
+        for (at, file) in files.iter_mut().enumerate() {
+            unfinished.extend(file.advance()?.then_some(at));
+        }
+        let is_timed =
+            |&at: &usize| files[at].facts.is_timed || files[at].entry.origin == Origin::Note;
+        Ok(Reader {
+            is_timed: unfinished.iter().all(is_timed),
+            files,
+            unfinished,
+            silences: 0,
+            latest: None,
+        })
+    }
+
+    /// The next entry's file with its place among the files, and the time from the first entry.
+    #[inline]
+    pub fn advance(&mut self) -> Result<Option<(usize, &File, Span)>, String> {
+        if let (Some(_), Some(&current)) = (self.latest, self.unfinished.first())
+            && !self.files[current].advance()?
+        {
+            self.unfinished.remove(0);
+        }
+        if self.is_timed && self.unfinished.len() > 1 {
+            self.unfinished.sort_by_key(|&at| (self.files[at].time, at));
+        }
+        let Some(&current) = self.unfinished.first() else {
+            return Ok(None);
+        };
+        let file = &self.files[current];
+        let time = match self.latest {
+            // A note before the first command has no time.
+            Some((before, time))
+                if !self.is_timed || (before == Span::ZERO && file.time > LONGEST_SILENCE) =>
+            {
+                time
+            }
+            Some((before, time)) if file.time - before > LONGEST_SILENCE => {
+                self.silences += 1;
+                time + Span::SECOND
+            }
+            Some((before, time)) => time + (file.time - before),
+            None => Span::ZERO,
+        };
+        self.latest = Some((file.time, time));
+        Ok(Some((current, file, time)))
+    }
+
+    pub fn facts(&self) -> Vec<FileFacts> {
+        self.files.iter().map(|file| file.facts.clone()).collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! The lines that MONITOR prints: `1700000000.123456 [0 10.0.0.7:51234] "SET" "user:1" "a\r\n"`.
+
+use std::io::Write;
+use std::ops::Range;
+
+use super::buffer::Buffer;
+use super::entry::{Entry, Origin, Words, hash, leading_number};
+use crate::plan::Span;
+use crate::protocol::preview;
+use crate::workload::commands;
+
+/// How far into a line its time may stand, after the file name and the number that grep puts first.
+const LONGEST_PREFIX: usize = 512;
+const FORM: &str = r#"a line looks like 1700000000.123456 [0 10.0.0.7:51234] "GET" "user:1""#;
+
+/// False at the end.
+#[inline]
+pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+    entry.follows_join = false;
+    while let Some((line, is_ended)) = buffer.take_line()? {
+        // Ctrl-C may have cut the last line of one log, to which the next log's first is then joined.
+        let begins_log = buffer.bytes[line.clone()].ends_with(b"OK");
+        match parse(&mut buffer.bytes, line, entry) {
+            _ if begins_log => entry.follows_join = true,
+            Ok(true) if is_ended || (!buffer.is_cut && seems_whole(&buffer.bytes, entry)) => {
+                return Ok(true);
+            }
+            Ok(false) => {}
+            Err(cause) if is_ended => return Err(cause),
+            _ => buffer.is_cut = true,
+        }
+    }
+    Ok(false)
+}
+
+fn seems_whole(bytes: &[u8], entry: &Entry) -> bool {
+    let words = Words {
+        bytes,
+        places: &entry.words,
+    };
+    commands::may_be_whole(
+        &String::from_utf8_lossy(words.get(0)).to_lowercase(),
+        words.count(),
+    )
+}
+
+pub fn is_like(line: &[u8]) -> bool {
+    let line = line.strip_prefix(b"+").unwrap_or(line).trim_ascii();
+    line == b"OK" || find_head(line).is_some()
+}
+
+/// Reads a line, and unescapes its words in place. False if it holds nothing.
+#[inline]
+pub fn parse(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<bool, String> {
+    let text = &bytes[line.clone()];
+    let length = match head(text).or_else(|| find_head(text)) {
+        Some(Head {
+            time,
+            database,
+            source,
+            length,
+        }) => {
+            (entry.time, entry.database, entry.client) = (Some(time), database, hash(source));
+            entry.origin = if source == b"lua" {
+                Origin::Script
+            } else {
+                Origin::Client
+            };
+            length
+        }
+        None if text.starts_with(b"# \"") => {
+            entry.origin = Origin::Note;
+            2
+        }
+        // grep puts two dashes between its groups of lines.
+        None if matches!(text.trim_ascii(), b"" | b"--" | b"\x1a" | [b'#', ..]) => {
+            return Ok(false);
+        }
+        None => {
+            return Err(format!(
+                "\"{}\" is not from MONITOR; {FORM}",
+                preview(text.split(|&byte| byte == b'"').next().unwrap_or_default())
+            ));
+        }
+    };
+    entry.words.clear();
+    let mut at = line.start + length;
+    while at < line.end {
+        match bytes[at] {
+            b' ' | b'\t' => at += 1,
+            b'"' => {
+                let (word, end) = unquote(&mut bytes[..line.end], at + 1)
+                    .ok_or_else(|| format!("a quote is not closed; {FORM}"))?;
+                entry.words.push(word);
+                at = end;
+            }
+            _ => {
+                return Err(format!(
+                    "word {} is not in quotes; {FORM}",
+                    entry.words.len() + 1
+                ));
+            }
+        }
+    }
+    Ok(true)
+}
+
+struct Head<'a> {
+    time: Span,
+    database: Option<u32>,
+    source: &'a [u8],
+    /// Up to the first quote.
+    length: usize,
+}
+
+#[inline]
+fn head(line: &[u8]) -> Option<Head<'_>> {
+    let (seconds, whole) = leading_number(line)?;
+    let (fraction, digits) =
+        leading_number(line[whole..].strip_prefix(b".")?).filter(|&(_, digits)| digits <= 9)?;
+    let nanos = seconds
+        .checked_mul(1_000_000_000)
+        .filter(|&nanos| nanos < 1 << 62)?;
+    let time = Span(
+        nanos
+            + if digits == 6 {
+                fraction * 1000
+            } else {
+                fraction * 10u64.pow(9 - digits as u32)
+            },
+    );
+    let after = whole + 1 + digits;
+    let length = after + memchr::memchr(b'"', &line[after..])?;
+    let numbered = |text| {
+        leading_number(text)
+            .and_then(|(number, digits)| Some((u32::try_from(number).ok()?, digits)))
+    };
+    let (database, source) = match line[after..length].trim_ascii() {
+        [b'[', inside @ .., b']'] => {
+            let (database, digits) = numbered(inside)?;
+            (Some(database), inside[digits..].trim_ascii_start())
+        }
+        [b'(', b'd', b'b', b' ', inside @ .., b')'] => (Some(numbered(inside)?.0), &[][..]),
+        [] => (Some(0), &[][..]),
+        _ => return None,
+    };
+    Some(Head {
+        time,
+        database,
+        source,
+        length,
+    })
+}
+
+#[cold]
+fn find_head(line: &[u8]) -> Option<Head<'_>> {
+    let prefix = line
+        .iter()
+        .take(LONGEST_PREFIX)
+        .take_while(|&&byte| byte != b'"')
+        .count();
+    let mut starts = (0..prefix).filter(|&at| at == 0 || !line[at - 1].is_ascii_digit());
+    starts.find_map(|at| {
+        head(&line[at..]).map(|found| Head {
+            length: at + found.length,
+            ..found
+        })
+    })
+}
+
+/// The word that begins at `start`, and where its closing quote ends.
+#[inline]
+fn unquote(line: &mut [u8], start: usize) -> Option<(Range<usize>, usize)> {
+    let (mut read, mut written) = (start, start);
+    loop {
+        let plain = memchr::memchr2(b'"', b'\\', &line[read..])?;
+        if written < read {
+            line.copy_within(read..read + plain, written);
+        }
+        (read, written) = (read + plain, written + plain);
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let (byte, length) = match line[read..] {
+            [b'"', ..] => return Some((start..written, read + 1)),
+            [_, b'x', high, low, ..] if let Some((high, low)) = digit(high).zip(digit(low)) => {
+                ((high * 16 + low) as u8, 4)
+            }
+            [_, b'n', ..] => (b'\n', 2),
+            [_, b'r', ..] => (b'\r', 2),
+            [_, b't', ..] => (b'\t', 2),
+            [_, b'a', ..] => (7, 2),
+            [_, b'b', ..] => (8, 2),
+            [_, other, ..] => (other, 2),
+            _ => return None,
+        };
+        line[written] = byte;
+        (read, written) = (read + length, written + 1);
+    }
+}
+
+/// Ends a line with these words, as the server writes them.
+pub fn write_words(words: impl IntoIterator<Item = impl AsRef<[u8]>>, line: &mut Vec<u8>) {
+    for word in words {
+        line.extend(b" \"");
+        for &byte in word.as_ref() {
+            match byte {
+                b'"' | b'\\' => line.extend([b'\\', byte]),
+                b' '..=b'~' => line.push(byte),
+                b'\n' => line.extend(b"\\n"),
+                b'\r' => line.extend(b"\\r"),
+                b'\t' => line.extend(b"\\t"),
+                _ => drop(write!(line, "\\x{byte:02x}")),
+            }
+        }
+        line.push(b'"');
+    }
+    line.push(b'\n');
+}

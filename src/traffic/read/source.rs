@@ -1,0 +1,105 @@
+//! The bytes of a recording, as often as they are wanted: from a file or a pipe, compressed or not, in UTF-8 or UTF-16.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Cursor, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::system::{lock, text};
+
+pub type Bytes = Box<dyn Read + Send>;
+
+/// The largest window that `zstd --long` uses.
+const ZSTD_WINDOW_BITS: u32 = 31;
+
+pub fn open(path: &Path) -> io::Result<Bytes> {
+    let is_stdin = path == Path::new("-");
+    if !is_stdin && path.metadata()?.is_file() {
+        return decode(Box::new(File::open(path)?));
+    }
+    static SPOOLS: LazyLock<Mutex<HashMap<PathBuf, Arc<Mutex<Spool>>>>> =
+        LazyLock::new(Mutex::default);
+    let mut spools = lock(&SPOOLS);
+    if !spools.contains_key(path) {
+        let pipe: Bytes = if is_stdin {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        let spool = Spool {
+            pipe: Some(pipe),
+            copy: tempfile::tempfile()?,
+            length: 0,
+        };
+        spools.insert(path.into(), Arc::new(Mutex::new(spool)));
+    }
+    decode(Box::new(SpoolReader {
+        spool: spools[path].clone(),
+        position: 0,
+    }))
+}
+
+pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
+    let (start, bytes) = peek(bytes)?;
+    let (start, plain) = peek(match start[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+        // pzstd begins with a frame that holds no data.
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => {
+            let mut decoder = zstd::Decoder::new(bytes)?;
+            decoder.window_log_max(ZSTD_WINDOW_BITS)?;
+            Box::new(decoder)
+        }
+        _ => bytes,
+    })?;
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder
+        .encoding(text::unmarked_utf16(&start))
+        .utf8_passthru(true)
+        .strip_bom(true);
+    Ok(Box::new(builder.build(plain)))
+}
+
+fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(4).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
+}
+
+/// A pipe can be read only once, so what has come from it is kept in a temporary file.
+struct Spool {
+    /// `None` after its end.
+    pipe: Option<Bytes>,
+    copy: File,
+    length: u64,
+}
+
+struct SpoolReader {
+    spool: Arc<Mutex<Spool>>,
+    position: u64,
+}
+
+impl Read for SpoolReader {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let spool = &mut *lock(&self.spool);
+        let count = match &mut spool.pipe {
+            Some(pipe) if self.position == spool.length => {
+                let count = pipe.read(into)?;
+                spool.copy.write_all(&into[..count]).map_err(|cause| {
+                    io::Error::other(format!(
+                        "a pipe is copied to TMPDIR, which failed ({cause}); give a file"
+                    ))
+                })?;
+                spool.length += count as u64;
+                spool.pipe.take_if(|_| count == 0 && !into.is_empty());
+                count
+            }
+            _ => spool.copy.read_at(into, self.position)?,
+        };
+        self.position += count as u64;
+        Ok(count)
+    }
+}

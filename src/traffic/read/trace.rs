@@ -1,0 +1,225 @@
+//! Twitter's and CacheLib's cache traces. A row holds sizes, from which a command is made.
+
+use super::buffer::Buffer;
+use super::entry::{Entry, OwnedWords, hash};
+use crate::plan::Span;
+use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
+
+const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
+const LONGEST_KEY: u64 = 1 << 16;
+/// Rows without a client are dealt to this many by their keys, which keeps each key's order.
+const CLIENTS_BY_KEY: u64 = 1000;
+
+/// The place of each column.
+#[derive(Debug, Clone, Copy)]
+pub struct Columns {
+    separator: u8,
+    count: usize,
+    key: usize,
+    operation: usize,
+    time: Option<usize>,
+    key_size: Option<usize>,
+    value_size: Option<usize>,
+    client: Option<usize>,
+    ttl: Option<usize>,
+    repeats: Option<usize>,
+}
+
+fn cells(line: &[u8], separator: u8) -> impl DoubleEndedIterator<Item = &[u8]> {
+    line.split(move |&byte| byte == separator)
+}
+
+fn bare(cell: &[u8]) -> &[u8] {
+    match cell.trim_ascii() {
+        [b'"', inside @ .., b'"'] => inside,
+        bare => bare,
+    }
+}
+
+impl Columns {
+    pub fn of_header(line: &[u8]) -> Option<Columns> {
+        SEPARATORS.into_iter().find_map(|separator| {
+            let letters = |cell| {
+                bare(cell)
+                    .to_ascii_lowercase()
+                    .into_iter()
+                    .filter(u8::is_ascii_alphabetic)
+                    .collect()
+            };
+            let names: Vec<Vec<u8>> = cells(line, separator).map(letters).collect();
+            let find = |known: &[&str]| {
+                names
+                    .iter()
+                    .position(|name| known.iter().any(|known| known.as_bytes() == name))
+            };
+            Some(Columns {
+                separator,
+                count: names.len(),
+                key: find(&["key", "anonymizedkey"])?,
+                operation: find(&["op", "operation"])?,
+                time: find(&["optime", "timestamp", "time"]),
+                key_size: find(&["keysize"]),
+                value_size: find(&["size", "valuesize"]),
+                client: find(&["clientid", "client"]),
+                ttl: find(&["ttl"]),
+                repeats: find(&["opcount"]),
+            })
+        })
+    }
+
+    /// Twitter's, which have no header, if the line is such a row.
+    pub fn of_row(line: &[u8]) -> Option<Columns> {
+        let is_row = |&separator: &u8| {
+            let cells: Vec<_> = cells(line, separator).map(bare).collect();
+            cells.len() >= 7
+                && parse_number::<u64>(cells[0]).is_some()
+                && cells[cells.len() - 2].iter().all(u8::is_ascii_alphabetic)
+        };
+        Some(Columns {
+            separator: SEPARATORS.into_iter().find(is_row)?,
+            count: 7,
+            time: Some(0),
+            key: 1,
+            key_size: Some(2),
+            value_size: Some(3),
+            client: Some(4),
+            operation: 5,
+            ttl: Some(6),
+            repeats: None,
+        })
+    }
+
+    pub fn has_clients(&self) -> bool {
+        self.client.is_some()
+    }
+
+    /// Any separators too many belong to the key.
+    fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<&'a [u8]>, String> {
+        let is_separator = |&byte: &u8| byte == self.separator;
+        let mut cells: Vec<_> = line.splitn(self.key + 1, is_separator).collect();
+        let from_key = cells.pop().unwrap_or_default();
+        let before = cells.len();
+        cells.extend(from_key.rsplitn(self.count - self.key, is_separator));
+        cells[before..].reverse();
+        match cells.len() == self.count {
+            true => Ok(cells),
+            false => Err(format!(
+                "the row has {} cells, and the trace has {} columns",
+                cells.len(),
+                self.count
+            )),
+        }
+    }
+}
+
+pub struct Trace {
+    pub columns: Columns,
+    pub command: OwnedWords,
+    /// How many more times the latest row counts.
+    repeats: u64,
+}
+
+impl Trace {
+    pub fn new(columns: Columns) -> Trace {
+        Trace {
+            columns,
+            command: OwnedWords::default(),
+            repeats: 0,
+        }
+    }
+
+    /// False at the end.
+    pub fn read(&mut self, buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+        while self.repeats == 0 {
+            let Some((line, is_ended)) = buffer.take_line()? else {
+                return Ok(false);
+            };
+            let line = &buffer.bytes[line];
+            if line
+                .iter()
+                .all(|byte| SEPARATORS.contains(byte) || b" \"\x1a".contains(byte))
+            {
+                continue;
+            }
+            match self.parse(line, entry) {
+                Ok(repeats) if is_ended || !buffer.is_cut => self.repeats = repeats,
+                // Traces may have been joined with their headers.
+                Err(cause) if is_ended => self.columns = Columns::of_header(line).ok_or(cause)?,
+                _ => buffer.is_cut = true,
+            }
+        }
+        self.repeats -= 1;
+        Ok(true)
+    }
+
+    /// Returns how many requests the row stands for.
+    fn parse(&mut self, line: &[u8], entry: &mut Entry) -> Result<u64, String> {
+        let (columns, cells) = (self.columns, self.columns.split(line)?);
+        let number = |column: Option<usize>, name: &str, most: u64| {
+            let read = |cell| {
+                parse_number(cell)
+                    .filter(|&number| number <= most)
+                    .ok_or_else(|| {
+                        format!(
+                            "the {name} \"{}\" is not a whole number up to {most}",
+                            preview(cell)
+                        )
+                    })
+            };
+            column.map(|column| read(bare(cells[column]))).transpose()
+        };
+        let size = number(columns.value_size, "size", MAX_STRING_BYTES)?;
+        let key_size = number(columns.key_size, "key size", LONGEST_KEY)?.unwrap_or(0);
+        let ttl = number(columns.ttl, "TTL", u32::MAX.into())?.unwrap_or(0);
+        let (key, operation) = (bare(cells[columns.key]), bare(cells[columns.operation]));
+        let (name, condition): (&str, &[u8]) = match &operation.to_ascii_lowercase()[..] {
+            b"get" | b"gets" | b"get_lease" => ("GET", b""),
+            b"set" | b"set_lease" => ("SET", b""),
+            b"add" => ("SET", b"NX"),
+            b"replace" | b"cas" => ("SET", b"XX"),
+            b"append" | b"prepend" => ("APPEND", b""),
+            b"delete" => ("DEL", b""),
+            b"incr" => ("INCR", b""),
+            b"decr" => ("DECR", b""),
+            _ => {
+                return Err(format!(
+                    "\"{}\" is no operation of a trace, such as get or set",
+                    preview(operation)
+                ));
+            }
+        };
+        entry.time = number(columns.time, "time", u32::MAX.into())?.map(Span::seconds);
+        entry.client = columns.client.map_or(hash(key) % CLIENTS_BY_KEY, |client| {
+            hash(bare(cells[client]))
+        });
+        entry.found = size.filter(|_| name == "GET");
+
+        let command = &mut self.command;
+        command.bytes.clear();
+        command.places.clear();
+        command.push(name.as_bytes());
+        push_padded(command, key, key_size, b'_');
+        if matches!(name, "SET" | "APPEND") {
+            // Digits, so that a short value can be counted on from.
+            push_padded(command, b"", size.unwrap_or(0), b'1');
+        }
+        if name == "SET" && ttl > 0 {
+            command.push(b"EX");
+            command.push(itoa::Buffer::new().format(ttl).as_bytes());
+        }
+        if !condition.is_empty() {
+            command.push(condition);
+        }
+        entry.words.clone_from(&command.places);
+        Ok(number(columns.repeats, "count", 1_000_000)?.unwrap_or(1))
+    }
+}
+
+fn push_padded(command: &mut OwnedWords, word: &[u8], length: u64, filler: u8) {
+    let start = command.bytes.len();
+    command.bytes.extend_from_slice(word);
+    command
+        .bytes
+        .resize(start + word.len().max(length as usize), filler);
+    command.places.push(start..command.bytes.len());
+}

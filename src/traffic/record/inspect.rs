@@ -1,0 +1,168 @@
+//! After a recording, asks what it could not show: the keys that were only read, and the scripts that were only named.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::error::Result;
+use crate::plan::{DataType, Span};
+use crate::system::Interrupt;
+use crate::system::clock::Clock;
+use crate::target::client::Client;
+use crate::traffic::kinds::Handling;
+use crate::traffic::note::{Contents, Note, key_id};
+use crate::traffic::sift::Command;
+use crate::workload::commands::Access;
+
+const KEYS_PER_SECOND: u64 = 2000;
+const MOST_READ_KEYS: usize = 200_000;
+const MOST_WRITTEN_KEYS: usize = 2_000_000;
+const MOST_SCRIPTS: usize = 1000;
+const LONGEST_KEY: usize = 1024;
+/// About what a server spends on a key besides its name and its elements.
+const OVERHEAD_BYTES: u64 = 64;
+
+struct ReadKey {
+    node: usize,
+    database: u32,
+    key: Box<[u8]>,
+    reads: u64,
+}
+
+#[derive(Default)]
+pub struct Questions {
+    read: HashMap<u64, ReadKey>,
+    written: HashSet<u64>,
+    /// By digest, a node that has run it.
+    scripts: HashMap<Vec<u8>, usize>,
+}
+
+impl Questions {
+    pub fn follow(&mut self, node: usize, database: u32, command: Command) {
+        if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MOST_SCRIPTS
+        {
+            self.scripts.insert(command.words.get(1).into(), node);
+        }
+        for key in command.keys().filter(|key| key.len() <= LONGEST_KEY) {
+            let id = key_id(database, key);
+            match command.kind.traits.access {
+                Access::Read if let Some(known) = self.read.get_mut(&id) => known.reads += 1,
+                Access::Read if self.read.len() < MOST_READ_KEYS && !self.written.contains(&id) => {
+                    self.read.insert(
+                        id,
+                        ReadKey {
+                            node,
+                            database,
+                            key: key.into(),
+                            reads: 1,
+                        },
+                    );
+                }
+                Access::Write => {
+                    self.read.remove(&id);
+                    self.written
+                        .extend((self.written.len() < MOST_WRITTEN_KEYS).then_some(id));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn key_count(&self) -> u64 {
+        self.read.len() as u64
+    }
+
+    /// Only Valkey shows a script.
+    pub fn ask_for_scripts(
+        &self,
+        clients: &mut [Client],
+        note: &mut dyn FnMut(Note),
+    ) -> Result<()> {
+        for (digest, &node) in &self.scripts {
+            let reply = clients[node].call(&[b"SCRIPT", &b"SHOW"[..], digest])?;
+            if let Some(body) = reply.bytes().filter(|_| reply.error().is_none()) {
+                note(Note::Script(body));
+            }
+        }
+        Ok(())
+    }
+
+    /// The most read come first, for as long as `time` lasts.
+    pub fn ask_about_keys(
+        &self,
+        clients: &mut [Client],
+        time: Span,
+        interrupt: &Interrupt,
+        note: &mut dyn FnMut(Note),
+    ) -> Result<()> {
+        let mut keys: Vec<_> = self.read.values().collect();
+        keys.sort_by_key(|key| Reverse(key.reads));
+        let (start, mut selected) = (Clock::SYSTEM.now(), vec![0; clients.len()]);
+        for (
+            asked,
+            &ReadKey {
+                node,
+                database,
+                ref key,
+                ..
+            },
+        ) in (0..).zip(keys)
+        {
+            let now = Clock::SYSTEM.now();
+            if now >= start + time
+                || !interrupt.sleep(start + Span::SECOND * asked / KEYS_PER_SECOND - now)
+            {
+                break;
+            }
+            if std::mem::replace(&mut selected[node], database) != database {
+                clients[node].demand(&["SELECT", &database.to_string()])?;
+            }
+            if let Some(contents) = contents(&mut clients[node], key)? {
+                note(Note::Key {
+                    database,
+                    key,
+                    contents,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `Some(None)` if there is no such key, and `None` if the server will not say or the type is a module's.
+fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<Contents>>> {
+    let name = client.call(&[b"TYPE", key])?.text().unwrap_or_default();
+    let (data_type, counter) = match name.parse() {
+        _ if name == "none" => return Ok(Some(None)),
+        Ok(known @ DataType::String) => (known, "STRLEN"),
+        Ok(known @ DataType::Hash) => (known, "HLEN"),
+        Ok(known @ DataType::List) => (known, "LLEN"),
+        Ok(known @ DataType::Set) => (known, "SCARD"),
+        Ok(known @ DataType::SortedSet) => (known, "ZCARD"),
+        Ok(known @ DataType::Stream) => (known, "XLEN"),
+        _ => return Ok(None),
+    };
+    let mut number = |words: &[&[u8]]| {
+        client
+            .call(words)
+            .map(|reply| reply.integer().map(|number| number as u64))
+    };
+    let Some(length) = number(&[counter.as_bytes(), key])? else {
+        return Ok(None);
+    };
+    let (elements, element_bytes) = match data_type {
+        DataType::String => (1, length),
+        _ => (
+            length,
+            number(&[b"MEMORY", b"USAGE", key])?
+                .unwrap_or(0)
+                .saturating_sub(OVERHEAD_BYTES + key.len() as u64)
+                / length.max(1),
+        ),
+    };
+    Ok(Some(Some(Contents {
+        data_type,
+        elements,
+        element_bytes,
+    })))
+}

@@ -1,0 +1,81 @@
+//! Reads one node's MONITOR as fast as it comes. Whatever is not read stays in the server's memory, so
+//! falling behind ends the recording.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::plan::Span;
+use crate::protocol::parse_number;
+use crate::system::clock::Clock;
+use crate::target::client::Client;
+
+const LONGEST_LAG: Span = Span::seconds(2);
+/// The most that all nodes' lines may take while they wait to be written.
+const MOST_WAITING_BYTES: usize = 128 << 20;
+const WAIT: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Shared {
+    pub is_stopped: AtomicBool,
+    pub waiting_bytes: AtomicUsize,
+}
+
+/// A node's place, and whole lines or why it was left.
+pub type Heard = (usize, Result<Vec<u8>, String>);
+
+pub fn unix_now() -> f64 {
+    Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())
+}
+
+/// Returns how far the node's clock is ahead of ours, if it tells.
+pub fn start(
+    mut client: Client,
+    node: usize,
+    shared: Arc<Shared>,
+    heard: Sender<Heard>,
+) -> Result<Option<f64>> {
+    let asked_at = unix_now();
+    let time = client.call(&["TIME"])?;
+    let part = |at: usize| parse_number::<f64>(time.items().get(at)?.bytes()?);
+    let ahead = part(0)
+        .zip(part(1))
+        .map(|(seconds, micros)| seconds + micros / 1e6 - asked_at.midpoint(unix_now()));
+    client.demand(&["MONITOR"]).map_err(|cause| {
+        Error::Failed(format!(
+            "{cause}; recording needs a server and a user that allow MONITOR"
+        ))
+    })?;
+    std::thread::spawn(move || {
+        let mut least_delay = ahead.map_or(f64::MAX, |ahead| -ahead);
+        while !shared.is_stopped.load(Relaxed) {
+            let lines = client.take_lines(WAIT).map_err(|failure| client.explain_loss(&failure)).and_then(|lines| {
+                let delay = latest_time(&lines).map_or(least_delay, |time| unix_now() - time);
+                least_delay = least_delay.min(delay);
+                let waiting = shared.waiting_bytes.fetch_add(lines.len(), Relaxed);
+                match delay - least_delay > LONGEST_LAG.as_seconds() || waiting > MOST_WAITING_BYTES {
+                    true => Err(format!("the commands of {} came faster than they could be saved, and the rest would have piled up in its memory", client.address)),
+                    false => Ok(lines),
+                }
+            });
+            let is_lost = lines.is_err();
+            if heard.send((node, lines)).is_err() || is_lost {
+                break;
+            }
+        }
+    });
+    Ok(ahead)
+}
+
+fn latest_time(lines: &[u8]) -> Option<f64> {
+    let start = memchr::memrchr(b'\n', lines.strip_suffix(b"\n")?).map_or(0, |at| at + 1);
+    parse_number(
+        lines[start..]
+            .strip_prefix(b"+")?
+            .split(|&byte| byte == b' ')
+            .next()?,
+    )
+}

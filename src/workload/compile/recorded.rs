@@ -1,0 +1,56 @@
+//! A program for recorded traffic. Its commands come ready to send, so it has an operation for each kind of them.
+
+use super::rows;
+use crate::workload::commands::{Access, Lookup, Traits};
+use crate::workload::program::{Command, Op, Program};
+use crate::workload::template::Template;
+
+pub struct RecordedCommand {
+    pub name: String,
+    /// What it is counted as.
+    pub row: String,
+    pub traits: Traits,
+    pub is_known: bool,
+    pub in_transaction: bool,
+    /// How often it comes.
+    pub weight: u64,
+}
+
+impl Program {
+    pub fn add_recorded(&mut self, commands: Vec<RecordedCommand>, patterns: Vec<String>) {
+        let weights: Vec<_> = commands.iter().map(|command| command.weight).collect();
+        for RecordedCommand {
+            name,
+            row,
+            mut traits,
+            is_known,
+            in_transaction,
+            ..
+        } in commands
+        {
+            let step = self.commands.len();
+            if in_transaction && std::mem::take(&mut traits.lookup) != Lookup::None {
+                traits.access = Access::Script;
+            }
+            self.operations.push(Op {
+                name: row,
+                row: 0,
+                steps: step..step + 1,
+                read_only: traits.is_read_only() && !in_transaction,
+                key: None,
+                saved: Vec::new(),
+                retry_aborted: false,
+                is_plain: true,
+            });
+            traits.keys.clear();
+            self.commands.push(Command {
+                is_exec: name == "exec",
+                in_transaction,
+                resume_at: step,
+                ..Command::new(name, Template::new(Vec::new(), 0), traits, is_known)
+            });
+        }
+        (self.patterns, self.needs_tags) = (patterns, true);
+        rows::assign(self, &weights, true);
+    }
+}
