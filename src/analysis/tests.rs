@@ -3,6 +3,7 @@
 use super::{bottleneck, warnings};
 use crate::plan::{Operation, Plan, Span};
 use crate::results::queue::QueueResult;
+use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::results::run::{CommandResult, Interval, Limit};
 use crate::results::server::{ServerFacts, ServerStats};
 use crate::results::{Code, Ledger, Run, Summary};
@@ -300,7 +301,18 @@ fn each_warning_comes_from_its_own_cause_alone() {
             ..QueueResult::default()
         });
     }
-    let cases: [Case; 16] = [
+    let cases: [Case; 17] = [
+        (Some(Code::SkippedCommands), |run| {
+            let reasons = vec![Skipped {
+                command: "MGET".into(),
+                reason: SkipReason::KeysApart,
+                count: 5,
+            }];
+            run.replay = Some(ReplayResult {
+                reasons,
+                ..ReplayResult::default()
+            });
+        }),
         (None, |_| {}),
         (None, |run| jobs(run, 1000, 0)),
         (Some(Code::QueueBacklog), |run| jobs(run, 900, 100)),

@@ -145,13 +145,27 @@ pub struct Kinds {
     pub all: Vec<Kind>,
     by_name: HashMap<(String, Option<String>), u16>,
     /// By the name as it is written, which spares most commands the change of case.
-    by_spelling: HashMap<Box<[u8]>, u16>,
+    by_spelling: HashMap<u128, u16>,
+}
+
+/// The name with its length, as one number. `None` if it is too long for that.
+#[inline]
+fn spelling(words: Words) -> Option<u128> {
+    let (name, length) = (&words.bytes[words.places[0].start..], words.places[0].len());
+    let packed = match name.first_chunk() {
+        _ if length > 15 => return None,
+        Some(&bytes) => u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1),
+        None => name[..length]
+            .iter()
+            .rfold(0, |packed, &byte| packed << 8 | u128::from(byte)),
+    };
+    Some(packed | (length as u128) << 120)
 }
 
 impl Kinds {
     #[inline]
     pub fn identify(&mut self, words: Words) -> Result<u16, String> {
-        match self.by_spelling.get(words.get(0)) {
+        match spelling(words).and_then(|spelling| self.by_spelling.get(&spelling)) {
             Some(&id) => Ok(id),
             None => self.look_up(words),
         }
@@ -180,8 +194,9 @@ impl Kinds {
             self.by_name.insert(key.clone(), id);
         }
         let id = self.by_name[&key];
-        if !takes_subcommand && self.by_spelling.len() < 4 * MAX_KINDS && words.get(0).len() <= 64 {
-            self.by_spelling.insert(words.get(0).into(), id);
+        if !takes_subcommand && self.by_spelling.len() < 4 * MAX_KINDS {
+            self.by_spelling
+                .extend(spelling(words).map(|spelling| (spelling, id)));
         }
         Ok(id)
     }

@@ -65,25 +65,17 @@ impl<'a> Segment<'a> {
     /// Also gives the rest of the key.
     #[inline]
     fn first(key: &'a [u8], depth: usize) -> (Segment<'a>, &'a [u8]) {
-        let is_separator =
-            |byte: &u8| matches!(byte, b':' | b'/' | b'|' | b'{' | b'}' | b'#' | b'=' | b' ');
-        let length = key.iter().position(is_separator).unwrap_or(key.len());
-        let (text, rest) = key.split_at(length);
-        let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || b"_-.".contains(byte);
-        let (name, id) = text.split_at(
-            text.iter()
-                .position(|byte| !is_letter(byte))
-                .unwrap_or(length),
-        );
+        let is = |class: u8| move |byte: &u8| CLASSES[usize::from(*byte)] & class != 0;
+        let letters = key
+            .iter()
+            .position(|byte| !is(LETTER)(byte))
+            .unwrap_or(key.len());
+        let (name, rest) = key.split_at(letters);
+        let (id, rest) = rest.split_at(rest.iter().position(is(SEPARATOR)).unwrap_or(rest.len()));
         let name = match name {
             _ if id.is_empty() => name,
             // Those letters may be the start of a hexadecimal id.
-            _ if name
-                .iter()
-                .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-') =>
-            {
-                b""
-            }
+            _ if name.iter().all(is(HEX)) => b"",
             _ if name.len() > 2 && id.iter().all(u8::is_ascii_digit) => name,
             _ => {
                 &name[..name
@@ -117,6 +109,31 @@ impl<'a> Segment<'a> {
         }
     }
 }
+
+/// Names are short and often empty, for which a call to `memcmp` costs many times this.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+const SEPARATOR: u8 = 1;
+const LETTER: u8 = 2;
+/// A letter that a hexadecimal id may hold.
+const HEX: u8 = 4;
+
+static CLASSES: [u8; 256] = {
+    let (mut classes, mut byte) = ([0; 256], 0);
+    while byte < 128 {
+        classes[byte as usize] = match byte {
+            b':' | b'/' | b'|' | b'{' | b'}' | b'#' | b'=' | b' ' => SEPARATOR,
+            b'a'..=b'f' | b'A'..=b'F' | b'-' => LETTER | HEX,
+            b'g'..=b'z' | b'G'..=b'Z' | b'_' | b'.' => LETTER,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    classes
+};
 
 #[derive(Debug)]
 struct Edge {
@@ -246,7 +263,7 @@ impl Patterns {
             let edge = |segment: Segment| {
                 self.nodes[node].iter().find(|edge| {
                     (edge.separator, edge.has_id) == (segment.separator, segment.has_id)
-                        && *edge.name == *segment.name
+                        && is_same(&edge.name, segment.name)
                 })
             };
             match edge(segment).or_else(|| edge(segment.as_id())) {

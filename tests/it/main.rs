@@ -1,6 +1,7 @@
 //! All integration tests, in one binary so that they link once.
 
 mod support;
+mod traffic;
 
 mod cli;
 mod clients;

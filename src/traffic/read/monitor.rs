@@ -17,6 +17,106 @@ const FORM: &str = r#"a line looks like 1700000000.123456 [0 10.0.0.7:51234] "GE
 #[inline]
 pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
     entry.follows_join = false;
+    if let Some(length) = parse_usual(buffer.rest(), buffer.unread.start, entry) {
+        buffer.unread.start += length;
+        buffer.line += 1;
+        return Ok(true);
+    }
+    read_any(buffer, entry)
+}
+
+/// Reads a whole line without escapes, as a server of today writes it, in one pass. Returns its length.
+#[inline]
+fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
+    let (head, _) = text.split_first_chunk::<21>()?;
+    let [
+        s0,
+        s1,
+        seconds @ ..,
+        b'.',
+        m0,
+        m1,
+        m2,
+        m3,
+        m4,
+        m5,
+        b' ',
+        b'[',
+        database @ b'0'..=b'9',
+        b' ',
+    ] = *head
+    else {
+        return None;
+    };
+    let micros = eight_digits([b'0', b'0', m0, m1, m2, m3, m4, m5])?;
+    let seconds = eight_digits([b'0', b'0', b'0', b'0', b'0', b'0', s0, s1])
+        .filter(|&high| high < 46)?
+        * 100_000_000
+        + eight_digits(seconds)?;
+    let mut quote = find_quote(text, head.len())?;
+    let source = text[head.len()..quote]
+        .strip_suffix(b"] ")
+        .filter(|source| !source.starts_with(b" "))?;
+    entry.words.clear();
+    let length = loop {
+        let end = find_quote(text, quote + 1)?;
+        entry.words.push(offset + quote + 1..offset + end);
+        match text[end + 1..] {
+            [b' ', b'"', ..] => quote = end + 2,
+            [b'\n', ..] => break end + 2,
+            [b'\r', b'\n', ..] => break end + 3,
+            _ => return None,
+        }
+    };
+    (entry.time, entry.database) = (
+        Some(Span(seconds * 1_000_000_000 + micros * 1000)),
+        Some((database - b'0').into()),
+    );
+    (entry.client, entry.origin) = (hash(source), origin(source));
+    Some(length)
+}
+
+#[inline]
+fn origin(source: &[u8]) -> Origin {
+    if source == b"lua" {
+        Origin::Script
+    } else {
+        Origin::Client
+    }
+}
+
+const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+
+#[inline]
+fn eight_digits(text: [u8; 8]) -> Option<u64> {
+    let digits = u64::from_le_bytes(text) ^ (EACH_BYTE * 0x30);
+    let are_digits = (digits | digits.wrapping_add(EACH_BYTE * 0x76)) & (EACH_BYTE * 0x80) == 0;
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    are_digits.then_some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+}
+
+/// The next quote, unless a backslash or a line's end comes first. Most words are too short for `memchr` to pay.
+#[inline]
+fn find_quote(text: &[u8], from: usize) -> Option<usize> {
+    const SHORT_BYTES: usize = 48;
+    let below =
+        |word: u64, limit: u64| word.wrapping_sub(EACH_BYTE * limit) & !word & (EACH_BYTE * 0x80);
+    for at in (from..from + SHORT_BYTES).step_by(8) {
+        let word = u64::from_le_bytes(*text.get(at..)?.first_chunk()?);
+        let found = below(word ^ (EACH_BYTE * u64::from(b'"')), 1)
+            | below(word ^ (EACH_BYTE * u64::from(b'\\')), 1)
+            | below(word, b' '.into());
+        if found != 0 {
+            return Some(at + found.trailing_zeros() as usize / 8).filter(|&at| text[at] == b'"');
+        }
+    }
+    Some(from + SHORT_BYTES + memchr::memchr3(b'"', b'\\', b'\n', &text[from + SHORT_BYTES..])?)
+        .filter(|&at| text[at] == b'"')
+}
+
+#[inline(never)]
+fn read_any(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
     while let Some((line, is_ended)) = buffer.take_line()? {
         // Ctrl-C may have cut the last line of one log, to which the next log's first is then joined.
         let begins_log = buffer.bytes[line.clone()].ends_with(b"OK");
@@ -61,11 +161,7 @@ pub fn parse(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<
             length,
         }) => {
             (entry.time, entry.database, entry.client) = (Some(time), database, hash(source));
-            entry.origin = if source == b"lua" {
-                Origin::Script
-            } else {
-                Origin::Client
-            };
+            entry.origin = origin(source);
             length
         }
         None if text.starts_with(b"# \"") => {

@@ -28,6 +28,8 @@ fn each_example_runs() {
             "--rate '100 for 200ms, 2k for 200ms'"
         } else if text.contains("\nrequire = ") {
             "-n 300 --require 'errors<1'"
+        } else if text.contains("cache-trace") {
+            "-n 20k --rate 1M -P 16"
         } else {
             "-n 300"
         };

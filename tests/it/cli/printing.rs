@@ -11,6 +11,11 @@ use serde_json::Value;
 use super::{FIXTURE, File, plans, scenario};
 use crate::support::respbench;
 
+const RECORDING: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/it/cli/fixtures/monitor.log"
+);
+
 #[track_caller]
 fn assert_reads_back(printed: &[Plan]) {
     let text = print(printed);
@@ -69,6 +74,8 @@ fn assorted() -> Vec<Vec<Plan>> {
         "--queue stream --consumers 3 --work 5ms --rate 10".into(),
         "--subscribers 2 --pattern 'a*' --channel ab".into(),
         "--listen sharded".into(),
+        format!("--replay '{RECORDING}' --speed 2.5 --loop 3 --replay-all --prefill"),
+        format!("--replay '{RECORDING}' --speed max -n 7"),
         "--listen invalidations --rate 10".into(),
         "--flush --require 'p99<1ms' --group '--name web -t get --db 1 --rate 5k' --group '--queue list -n 5'".into(),
         "-t get --warmup auto --title Sizing --expect short-run --expect client-bound".into(),

@@ -506,7 +506,7 @@ impl Worker {
             self.occupy(id, 1, now);
             self.send_steps(id, job, now, out);
         }
-        if self.playback.is_some() {
+        if self.context.player.is_some() {
             return self.send_recorded(id, now, out);
         }
         let is_only_node = self.router.only_node() == Some(node);
