@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 
 use crate::error::{Error, Exit, Result};
 use crate::plan::address::REDIS_PORT;
-use crate::plan::workload::MAX_VALUE_BYTES;
+use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::plan::{Address, Embedded, Workload, units};
 use crate::report::streams;
 use crate::server::{Config, Server};

@@ -97,20 +97,6 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
         return Err(format!(
             "{RATE} replaces the recorded times, which {SPEED} scales; keep one"
         ));
-    } else if let Some(id) = [
-        KEYSPACE,
-        KEYS,
-        KEY_PREFIX,
-        KEY_FIRST,
-        HIT_RATE,
-        EXPIRY,
-        PREFILL_TYPE,
-        STREAMS,
-    ]
-    .into_iter()
-    .find(|&id| builder.has(id))
-    {
-        return Err(format!("a recording has its own keys; leave out {id}"));
     }
     let load = &builder.plan.load;
     if !builder.has(LOOP) {

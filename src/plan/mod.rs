@@ -17,6 +17,7 @@ mod replay;
 pub mod requirement;
 pub mod secrets;
 pub mod setting;
+pub mod sizes;
 mod span;
 pub mod target;
 mod transport;
@@ -37,12 +38,13 @@ pub use replay::Replay;
 pub use requirement::Requirement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use sizes::Sizes;
 pub use span::Span;
 pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
-    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Queue, QueueKind, Sizes,
-    Step, Streams, Workload,
+    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Queue, QueueKind, Step,
+    Streams, Workload,
 };
 
 /// Everything that decides one run.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run::CommandResult;
+use super::command::CommandResult;
 use crate::choices;
 
 choices!(SkipReason {

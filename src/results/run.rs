@@ -6,6 +6,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::command::CommandResult;
 use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::replay::ReplayResult;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
@@ -232,24 +233,6 @@ pub struct Environment {
     pub library: BTreeMap<String, String>,
     /// The longest time in which a generator thread did not run, though it had to.
     pub longest_pause_seconds: Option<f64>,
-}
-
-/// One operation of the mix.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct CommandResult {
-    pub name: String,
-    pub ok: u64,
-    pub errors: u64,
-    pub lost: u64,
-    pub hits: Option<u64>,
-    pub misses: Option<u64>,
-    pub ops_per_second: Option<f64>,
-    /// Before TLS, unlike the run's totals.
-    pub bytes_sent: Option<u64>,
-    pub bytes_received: Option<u64>,
-    pub latency_us: Summary,
-    pub histogram: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::plan::workload::MAX_VALUE_BYTES;
+use crate::plan::sizes::MAX_VALUE_BYTES;
 
 const MAX_WORDS: usize = 1 << 20;
 const MAX_INLINE_BYTES: usize = 64 << 10;

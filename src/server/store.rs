@@ -4,7 +4,7 @@ use super::command::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
 use super::keyspace::{Entry, Keyspace, Millis, NEVER};
 use super::reply::Replies;
 use super::request::{self, Request};
-use crate::plan::workload::MAX_VALUE_BYTES;
+use crate::plan::sizes::MAX_VALUE_BYTES;
 
 pub const DATABASES: usize = 16;
 const SECOND: Millis = 1000;

@@ -16,7 +16,7 @@ use super::flags;
 use super::runs::Runs;
 use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
-use crate::plan::workload::MAX_VALUE_BYTES;
+use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::report::streams::{err, out};
 use crate::report::{plain, streams};
 use crate::results::{Code, Run, Warning};

@@ -9,7 +9,7 @@ use crate::compat::flags;
 use crate::compat::flags::{Flag, OWN_FLAGS, Own};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
-use crate::plan::workload::MAX_WEIGHT;
+use crate::plan::sizes::MAX_WEIGHT;
 use crate::plan::{
     Address, Expiry, Layout, Protocol, Secret, Sizes, Span, Target, Tls, line, names, units,
 };

@@ -11,7 +11,7 @@ use crate::config::builder::{Lua, parse_command};
 use crate::config::text;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::setting::*;
-use crate::plan::workload::MAX_WEIGHT;
+use crate::plan::sizes::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
 /// The settings that new commands in a later layer cancel, including the name of the old ones.

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cache::Trial;
-use mix::Mix;
+use mix::{Mix, Step};
 use observe::{Effect, Observed};
 use popularity::Popularity;
 use spaces::Space;
@@ -118,20 +118,21 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
             .iter()
             .map(|item| print::item(item, &observed, &spaces)),
     );
-    text += "]\n";
-    let is_used = |place: u32| {
-        mix.items
-            .iter()
-            .flat_map(|item| &item.steps)
-            .flat_map(|step| &step.keys)
-            .any(|slot| slot.0 == place)
-    };
+    let steps = || mix.items.iter().flat_map(|item| &item.steps);
+    let uses = |step: &Step, place: u32| step.keys.iter().any(|slot| slot.0 == place);
+    let is_script = |step: &Step| observed.shapes[step.shape as usize].script.is_some();
+    let needs_hint = |place| prefills && steps().any(|step| is_script(step) && uses(step, place));
     text.extend(
         (0..)
             .zip(&spaces)
-            .filter(|&(place, _)| is_used(place))
-            .map(|(_, space)| print::space(space, prefills)),
+            .filter(|&(place, _)| needs_hint(place))
+            .filter_map(|(_, space)| print::type_hint(space)),
     );
+    text += "]\n";
+    let used = (0..)
+        .zip(&spaces)
+        .filter(|&(place, _)| steps().any(|step| uses(step, place)));
+    text.extend(used.map(|(_, space)| print::space(space, prefills)));
     Ok(Learnt {
         scenario: text,
         findings,

@@ -65,21 +65,7 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
         Word::Number => vec![text(&shape.example[at])],
         Word::Key => {
             let &(place, nth) = slots.next().unwrap_or(&(0, 0));
-            let space = latest.insert(&spaces[place as usize]);
-            let id = Piece::Id {
-                space: space.name.clone(),
-                prefixed: true,
-                per_occurrence: nth > 0,
-            };
-            vec![
-                text(if plain(&space.prefix).is_some() {
-                    b""
-                } else {
-                    &space.prefix
-                }),
-                id,
-                text(&space.suffix),
-            ]
+            key(latest.insert(&spaces[place as usize]), nth > 0)
         }
         // The other fields hold text, which cannot be counted in.
         Word::Member if shape.title.starts_with("HINCRBY") => vec![text(b"count:"), Piece::Element],
@@ -89,16 +75,54 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
         }
         Word::Value => vec![Piece::Data],
     };
-    let write = |mut pieces: Vec<Piece>| {
-        pieces.retain(|piece| *piece != text(b""));
-        line::write_word(&pieces)
-    };
+
     shape
         .words
         .iter()
         .enumerate()
         .map(|(at, word)| write(pieces(at, word)))
         .collect()
+}
+
+/// A prefill takes a key's type from the commands on it, and a script tells none.
+pub fn type_hint(space: &Space) -> Option<String> {
+    let send = match space.data_type? {
+        DataType::String => return None,
+        DataType::Counter => "INCRBY {} 0",
+        DataType::Hash => "HLEN {}",
+        DataType::List => "LLEN {}",
+        DataType::Set => "SCARD {}",
+        DataType::SortedSet => "ZCARD {}",
+        DataType::Stream => "XLEN {}",
+        DataType::HyperLogLog => "PFCOUNT {}",
+    };
+    let send = quoted(&send.replace("{}", &write(key(space, false))));
+    Some(format!(
+        "  {{ weight = 1, send = {send} }},  # for the prefill, which needs the type\n"
+    ))
+}
+
+fn key(space: &Space, is_another: bool) -> Vec<Piece> {
+    let id = Piece::Id {
+        space: space.name.clone(),
+        prefixed: true,
+        per_occurrence: is_another,
+    };
+    let unwritable = if plain(&space.prefix).is_some() {
+        &[][..]
+    } else {
+        &space.prefix
+    };
+    vec![
+        Piece::Text(unwritable.into()),
+        id,
+        Piece::Text(space.suffix.clone()),
+    ]
+}
+
+fn write(mut pieces: Vec<Piece>) -> String {
+    pieces.retain(|piece| *piece != Piece::Text(Vec::new()));
+    line::write_word(&pieces)
 }
 
 pub fn item(item: &Item, observed: &Observed, spaces: &[Space]) -> String {

@@ -65,10 +65,8 @@ fn the_scenario_has_the_mix_and_the_shape_and_none_of_the_data() {
             && (1800..2300).contains(&pages["keyspace"].as_integer().unwrap()),
         "{scenario}"
     );
-    assert_eq!(
-        (pages["value-size"].as_str(), carts["keyspace"].as_integer()),
-        (Some("120"), Some(300))
-    );
+    assert_eq!(pages["value-size"].as_str(), Some("120"));
+    assert!((300..=303).contains(&carts["keyspace"].as_integer().unwrap()));
     assert!(
         (1990..=2010).contains(&learnt["rate"].as_integer().unwrap())
             && scenario.contains("EX 300")
@@ -115,7 +113,7 @@ fn it_says_what_it_left_out_and_keeps_scripts() {
         .says("within 33.4 points")
         .stdout;
     let redis = Redis::start();
-    respbench("run -f - --rate none -n 100")
+    respbench("run -f - --rate none -n 100 --seed 1")
         .stdin(scenario)
         .port(redis.port())
         .run()

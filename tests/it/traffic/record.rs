@@ -71,8 +71,9 @@ fn keys_that_are_only_read_are_noted_and_nothing_is_changed() {
         &path,
         4,
         || {
-            ["AUTH hush-hush", "GET page", "TTL cart", "GET absent"]
-                .map(|command| client.run(command));
+            for command in ["AUTH hush-hush", "GET page", "TTL cart", "GET absent"] {
+                client.run(command);
+            }
         },
     );
     output.says("3 of the 3 keys");

@@ -1,0 +1,24 @@
+//! The figures of one operation of a mix, or of one key pattern.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+
+/// One operation of the mix.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CommandResult {
+    pub name: String,
+    pub ok: u64,
+    pub errors: u64,
+    pub lost: u64,
+    pub hits: Option<u64>,
+    pub misses: Option<u64>,
+    pub ops_per_second: Option<f64>,
+    /// Before TLS, unlike the run's totals.
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+    pub latency_us: Summary,
+    pub histogram: String,
+}
