@@ -1,16 +1,15 @@
-//! Hit rates on a small LRU cache, of the recording and of the scenario. Real traffic comes back to recent keys,
-//! and the scenario's draws do not, so its skew is set to give the same hit rate.
+//! Hit rates on a small cache, of the recording and of the scenario. Real traffic comes back to recent keys,
+//! and the scenario's draws do not, so its skew is set to give the same hit rates.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use rand_distr::{Distribution, Zipf};
 
 use super::mix::Mix;
 use super::observe::{self, Effect, Observed};
-use super::popularity::STEEPEST;
+use super::popularity::{Popularity, STEEPEST};
 use super::spaces::Space;
-use crate::workload::random::{SplitMix, below, unit};
+use crate::workload::random::{SplitMix, below, mix, unit};
 
 /// The cache holds this share of the data.
 const CACHE_SHARE: f64 = 0.1;
@@ -18,6 +17,17 @@ const CACHE_SHARE: f64 = 0.1;
 const CLOSE_ENOUGH: f64 = 0.005;
 const FEWEST_READS: u64 = 1000;
 const ROUNDS: usize = 9;
+/// A set of hot keys is tried where no exponent comes this close under both policies.
+const TOO_FAR: f64 = 0.015;
+
+/// Redis tells the age of a key in whole seconds, so its LRU lies between these.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    Lru,
+    Random,
+}
+
+const POLICIES: [Policy; 2] = [Policy::Lru, Policy::Random];
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Reads {
@@ -42,8 +52,9 @@ fn overall(spaces: &[Reads]) -> Option<f64> {
 /// A key is its space and its number.
 type Key = (u32, u64);
 
-struct Lru<'a> {
+struct Cache<'a> {
     spaces: &'a [Space],
+    policy: Policy,
     free_bytes: i64,
     /// The tick of each key's latest use.
     held: HashMap<Key, u64>,
@@ -53,10 +64,11 @@ struct Lru<'a> {
     reads: Vec<Reads>,
 }
 
-impl<'a> Lru<'a> {
-    fn new(spaces: &'a [Space], bytes: u64) -> Lru<'a> {
-        Lru {
+impl<'a> Cache<'a> {
+    fn new(spaces: &'a [Space], bytes: u64, policy: Policy) -> Cache<'a> {
+        Cache {
             spaces,
+            policy,
             free_bytes: bytes as i64,
             held: HashMap::default(),
             uses: Default::default(),
@@ -76,19 +88,30 @@ impl<'a> Lru<'a> {
         }
         if effect == Effect::Delete {
             self.free_bytes += self.held.remove(&key).map_or(0, |_| bytes);
-        } else if is_held || effect == Effect::Write {
+        } else if (is_held && self.policy == Policy::Lru) || (!is_held && effect == Effect::Write) {
             self.tick += 1;
             self.held.insert(key, self.tick);
             self.uses.push_back((key, self.tick));
             self.free_bytes -= if is_held { 0 } else { bytes };
         }
         while self.free_bytes < 0
-            && let Some((oldest, tick)) = self.uses.pop_front()
+            && let Some((oldest, tick)) = self.next_victim()
         {
             if self.held.get(&oldest) == Some(&tick) {
                 self.evict(oldest);
             }
         }
+    }
+
+    fn next_victim(&mut self) -> Option<(Key, u64)> {
+        let place = match self.policy {
+            Policy::Lru => 0,
+            Policy::Random => below(
+                mix(self.tick ^ self.free_bytes as u64),
+                self.uses.len() as u64,
+            ),
+        };
+        self.uses.swap_remove_front(place as usize)
     }
 
     fn evict(&mut self, key: Key) {
@@ -122,8 +145,8 @@ impl Trial<'_> {
             * CACHE_SHARE) as u64
     }
 
-    fn recording(&self, spaces: &[Space], bytes: u64) -> Vec<Reads> {
-        let (observed, mut cache) = (self.observed, Lru::new(spaces, bytes));
+    fn recording(&self, spaces: &[Space], bytes: u64, policy: Policy) -> Vec<Reads> {
+        let (observed, mut cache) = (self.observed, Cache::new(spaces, bytes, policy));
         let key = |number: usize| (self.space_of[number], number as u64);
         for (number, _) in observed
             .keys
@@ -144,8 +167,8 @@ impl Trial<'_> {
         cache.reads
     }
 
-    fn scenario(&self, spaces: &[Space], bytes: u64) -> Vec<Reads> {
-        let (mut cache, mut generator) = (Lru::new(spaces, bytes), SplitMix(1));
+    fn scenario(&self, spaces: &[Space], bytes: u64, policy: Policy) -> Vec<Reads> {
+        let (mut cache, mut generator) = (Cache::new(spaces, bytes, policy), SplitMix(1));
         for (place, space) in (0..).zip(spaces).filter(|_| self.prefills) {
             let kept = space.popularity.keys.saturating_sub(bytes / space.bytes);
             (kept + 1..=space.popularity.keys)
@@ -153,13 +176,7 @@ impl Trial<'_> {
         }
         let ranks: Vec<_> = spaces
             .iter()
-            .map(|space| {
-                Zipf::new(
-                    space.popularity.keys.max(1) as f64,
-                    space.popularity.exponent,
-                )
-                .ok()
-            })
+            .map(|space| space.popularity.sampler())
             .collect();
         let ends: Vec<u64> = self
             .mix
@@ -184,15 +201,11 @@ impl Trial<'_> {
             for step in &item.steps {
                 let effect = self.observed.shapes[step.shape as usize].effect;
                 for &(space, nth) in &step.keys {
-                    let mut draw = || match ranks[space as usize] {
-                        Some(ranks)
-                            if effect != Effect::Read
-                                || unit(generator.bits())
-                                    >= spaces[space as usize].absent_share =>
-                        {
-                            ranks.sample(&mut generator) as u64
-                        }
-                        _ => generator.bits(),
+                    let mut draw = || match effect == Effect::Read
+                        && unit(generator.bits()) < spaces[space as usize].absent_share
+                    {
+                        true => generator.bits(),
+                        false => ranks[space as usize](&mut generator),
                     };
                     cache.apply(
                         effect,
@@ -211,43 +224,95 @@ impl Trial<'_> {
         cache.reads
     }
 
-    /// Sets each space's skew. Returns the hit rates of the recording and of the scenario, if there are reads.
+    /// Sets each space's skew. Returns the LRU hit rates of the recording and of the scenario, if there are reads.
     pub fn calibrate(&self, spaces: &mut [Space]) -> Option<(f64, f64)> {
         let bytes = self.cache_bytes(spaces);
-        let wanted = self.recording(spaces, bytes);
-        let mut bounds = vec![(0.0, STEEPEST); spaces.len()];
-        let mut best: Vec<_> = spaces
-            .iter()
-            .map(|space| (f64::MAX, space.popularity))
-            .collect();
-        for _ in 0..ROUNDS {
-            let (got, mut has_moved) = (self.scenario(spaces, bytes), false);
-            for (at, space) in spaces.iter_mut().enumerate() {
-                let gap = got[at].rate() - wanted[at].rate();
-                // Skew must bring the hit rate clearly nearer to be worth departing from what was counted.
-                if gap.abs() + CLOSE_ENOUGH / 2.0 < best[at].0 {
-                    best[at] = (gap.abs(), space.popularity);
-                }
-                if gap.abs() > CLOSE_ENOUGH && wanted[at].all >= FEWEST_READS && space.is_written {
-                    *(if gap > 0.0 {
-                        &mut bounds[at].1
-                    } else {
-                        &mut bounds[at].0
-                    }) = space.popularity.exponent;
-                    space.popularity = space
-                        .popularity
-                        .with_exponent(bounds[at].0.midpoint(bounds[at].1));
-                    has_moved = true;
-                }
-            }
-            if !has_moved {
-                break;
+        let wanted = POLICIES.map(|policy| self.recording(spaces, bytes, policy));
+        let search = |(space, reads): (&Space, &Reads)| {
+            Search::new(
+                space.popularity,
+                space.is_written && reads.all >= FEWEST_READS,
+            )
+        };
+        let mut searches: Vec<_> = spaces.iter().zip(&wanted[0]).map(search).collect();
+        while searches.iter().any(|search| search.stage != Stage::Done) {
+            let got = POLICIES.map(|policy| self.scenario(spaces, bytes, policy));
+            for (at, (space, search)) in spaces.iter_mut().zip(&mut searches).enumerate() {
+                let gaps = [0, 1].map(|policy| got[policy][at].rate() - wanted[policy][at].rate());
+                space.popularity = search.step(space.popularity, gaps);
             }
         }
-        spaces
-            .iter_mut()
-            .zip(best)
-            .for_each(|(space, (_, popularity))| space.popularity = popularity);
-        overall(&wanted).zip(overall(&self.scenario(spaces, bytes)))
+        overall(&wanted[0]).zip(overall(&self.scenario(spaces, bytes, Policy::Lru)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Bisecting, within these bounds.
+    Exponent((f64, f64)),
+    /// Moving the hot keys' share of the draws to close the gap under LRU, and their number to close the other.
+    HotKeys,
+    Done,
+}
+
+/// For one key space's skew.
+struct Search {
+    stage: Stage,
+    rounds: usize,
+    best: (f64, Popularity),
+}
+
+impl Search {
+    fn new(counted: Popularity, may_move: bool) -> Search {
+        Search {
+            stage: if may_move {
+                Stage::Exponent((0.0, STEEPEST))
+            } else {
+                Stage::Done
+            },
+            rounds: 0,
+            best: (f64::MAX, counted),
+        }
+    }
+
+    /// `gaps` are how much more the scenario hit than the recording, under each policy. Returns what to try next.
+    fn step(&mut self, tried: Popularity, gaps: [f64; 2]) -> Popularity {
+        let worst = gaps[0].abs().max(gaps[1].abs());
+        // A skew must come clearly nearer to be worth departing from what was counted.
+        if self.stage != Stage::Done && worst + CLOSE_ENOUGH / 2.0 < self.best.0 {
+            self.best = (worst, tried);
+        }
+        self.rounds += 1;
+        match (self.stage, tried.hot) {
+            (Stage::Exponent((low, high)), _)
+                if gaps[0].abs() > CLOSE_ENOUGH && self.rounds < ROUNDS =>
+            {
+                let bounds = if gaps[0] > 0.0 {
+                    (low, tried.exponent)
+                } else {
+                    (tried.exponent, high)
+                };
+                self.stage = Stage::Exponent(bounds);
+                tried.with_exponent(bounds.0.midpoint(bounds.1))
+            }
+            (Stage::Exponent(_), _) if self.best.0 > TOO_FAR => {
+                (self.stage, self.rounds) = (Stage::HotKeys, 0);
+                tried.with_hot_keys(tried.seen as f64 * CACHE_SHARE / 2.0, 0.8)
+            }
+            (Stage::HotKeys, Some((hot, traffic)))
+                if worst > CLOSE_ENOUGH && self.rounds < 2 * ROUNDS =>
+            {
+                // More hot keys cost random eviction more than they cost LRU.
+                let growth = (8.0 * (gaps[1] - gaps[0])).clamp(-1.0, 1.0).exp();
+                tried.with_hot_keys(
+                    hot as f64 * growth,
+                    (traffic - 0.8 * gaps[0]).clamp(0.05, 0.999),
+                )
+            }
+            _ => {
+                self.stage = Stage::Done;
+                self.best.1
+            }
+        }
     }
 }

@@ -1,5 +1,9 @@
 //! Fits a number of keys and a Zipf exponent to how often each key was drawn.
 
+use rand_distr::{Distribution, Zipf};
+
+use crate::workload::random::{SplitMix, below, unit};
+
 pub const STEEPEST: f64 = 3.0;
 /// Below this, keys are taken to be drawn alike.
 const FLATTEST: f64 = 0.05;
@@ -9,9 +13,11 @@ pub struct Popularity {
     pub keys: u64,
     /// 0 for uniform.
     pub exponent: f64,
-    pub draws: u64,
+    /// If set, this many keys take this share of the draws, in place of the exponent.
+    pub hot: Option<(u64, f64)>,
+    draws: u64,
     /// The keys that were drawn, and the most that there may be.
-    seen: u64,
+    pub seen: u64,
     most_keys: u64,
 }
 
@@ -51,6 +57,11 @@ fn sum_over(keys: f64, exponent: f64, term: impl Fn(f64) -> f64) -> f64 {
         .sum()
 }
 
+fn to_three_digits(count: u64) -> u64 {
+    let unit = 10u64.pow(count.max(1).ilog10().saturating_sub(2));
+    ((count + unit / 2) / unit * unit).max(1)
+}
+
 impl Popularity {
     /// There may be up to `unseen` times as many keys as were drawn.
     pub fn fit(counts: &[u64], unseen: u64) -> Popularity {
@@ -58,6 +69,7 @@ impl Popularity {
         let flat = Popularity {
             keys: seen,
             exponent: 0.0,
+            hot: None,
             draws,
             seen,
             most_keys: seen * unseen,
@@ -99,21 +111,48 @@ impl Popularity {
         } else {
             self.keys_at(exponent) as u64
         };
-        let unit = 10u64.pow(keys.max(1).ilog10().saturating_sub(2));
         Popularity {
-            keys: ((keys + unit / 2) / unit * unit).max(1),
+            keys: to_three_digits(keys),
             exponent,
+            hot: None,
             ..self
+        }
+    }
+
+    pub fn with_hot_keys(self, hot: f64, traffic: f64) -> Popularity {
+        let (hot, traffic) = (
+            hot.round().clamp(1.0, self.seen as f64),
+            (traffic * 1e3).round() / 1e3,
+        );
+        let turn_up = |keys: f64, share: f64| -keys * (-share * self.draws as f64 / keys).exp_m1();
+        let is_enough = |log: f64| {
+            turn_up(hot, traffic) + turn_up(log.exp(), 1.0 - traffic) >= 0.999 * self.seen as f64
+        };
+        let cold = bisect((0.0, (self.most_keys as f64).ln()), is_enough).exp();
+        Popularity {
+            keys: to_three_digits((hot + cold).ceil() as u64).max(hot as u64 + 1),
+            exponent: 0.0,
+            hot: Some((hot as u64, traffic)),
+            ..self
+        }
+    }
+
+    /// Draws a key's rank, from 1.
+    pub fn sampler(self) -> impl Fn(&mut SplitMix) -> u64 {
+        let ranks = Zipf::new(self.keys.max(1) as f64, self.exponent).ok();
+        move |generator| match self.hot {
+            Some((hot, traffic)) if unit(generator.bits()) < traffic => {
+                1 + below(generator.bits(), hot)
+            }
+            Some((hot, _)) => 1 + hot + below(generator.bits(), self.keys - hot),
+            None => ranks.map_or(1, |ranks| ranks.sample(generator) as u64),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rand_distr::{Distribution, Zipf};
-
     use super::*;
-    use crate::workload::random::SplitMix;
 
     #[test]
     fn it_finds_the_keys_that_were_never_drawn() {

@@ -16,12 +16,26 @@ fn plain(prefix: &[u8]) -> Option<&str> {
         .filter(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
+/// To three digits.
+fn figures_of(number: f64) -> String {
+    format!(
+        "{number:.*}",
+        (2.0 - number.max(1e-9).log10().floor()).max(0.0) as usize
+    )
+}
+
 pub fn space(space: &Space, prefills: bool) -> String {
     let mut text = format!(
         "\n[keyspaces.{}]\nkeyspace = {}\n",
         space.name, space.popularity.keys
     );
-    if space.popularity.exponent > 0.0 {
+    if let Some((hot, traffic)) = space.popularity.hot {
+        let percent = figures_of(100.0 * hot as f64 / space.popularity.keys as f64);
+        text += &format!(
+            "keys = \"hotspot:{percent}%:{}%\"\n",
+            figures_of(100.0 * traffic)
+        );
+    } else if space.popularity.exponent > 0.0 {
         // A prefill then writes the hottest keys first, as that of a replay does.
         let kind = if prefills { "zipf-ranked" } else { "zipf" };
         text += &format!("keys = \"{kind}:{}\"\n", space.popularity.exponent);
