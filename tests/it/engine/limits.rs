@@ -19,11 +19,16 @@ fn mix_of(commands: usize) -> String {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_large_mix_is_the_largest_few_and_a_total() {
-    let running = AUTO
-        .run("--embedded=null -f - -P 16 -n 100k -d 1k")
-        .stdin(mix_of(6000))
-        .spawn();
-    let (output, peak) = wait_with_peak_memory(running);
+    let run = |commands| {
+        let running = AUTO
+            .run("--embedded=null -f - -P 16 -n 100k -d 1k")
+            .stdin(mix_of(commands))
+            .spawn();
+        wait_with_peak_memory(running)
+    };
+    // A third of the peak is the debug binary's own pages, which are no cost of the mix.
+    let ((output, peak), (_, peak_of_one)) = (run(6000), run(1));
+    let growth = peak - peak_of_one;
     let output = output.succeeds().says("the other 5,980 commands");
     let rows = list(&output.only_run()["commands"]).to_vec();
     assert_eq!((rows.len(), &rows[0]["name"]), (21, &"SET #8".into()));
@@ -34,8 +39,8 @@ fn a_large_mix_is_the_largest_few_and_a_total() {
         100_000
     );
     assert!(
-        peak < 100 && output.stdout.lines().count() < 70 && output.saved.unwrap().len() < 2 << 20,
-        "{peak} MiB"
+        growth < 70 && output.stdout.lines().count() < 70 && output.saved.unwrap().len() < 2 << 20,
+        "{peak} MiB against {peak_of_one}"
     );
 }
 
