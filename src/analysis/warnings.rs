@@ -138,6 +138,9 @@ fn generator_paused(run: &Run) -> Option<String> {
 fn error_replies(run: &Run) -> Option<String> {
     let worst = run.errors.iter().find(|group| !group.kind.is_loss())?;
     let advice = match worst.kind {
+        ErrorKind::WrongType | ErrorKind::Err if run.plan.has_replay() => format!(
+            "They may have failed when they were recorded too, or found other data here: try {FLUSH} with {PREFILL}."
+        ),
         ErrorKind::WrongType => {
             format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}.")
         }
@@ -467,7 +470,10 @@ fn short_run(run: &Run) -> Option<String> {
     let seconds = run
         .seconds
         .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
-    let flag = if run.plan.load.duration.is_none() && run.plan.load.ends_with_recording {
+    let flag = if run.plan.load.duration.is_none()
+        && run.plan.load.requests.is_none()
+        && run.plan.load.ends_with_recording
+    {
         format!("{LOOP}")
     } else if run.plan.load.requests.is_some() {
         format!("{REQUESTS}")

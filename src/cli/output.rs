@@ -7,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use crate::config::settings::Heading;
 use crate::error::{Error, Result};
 use crate::experiment::Runner;
+use crate::plan::setting::REPLAY;
 use crate::report::Format;
 use crate::report::output::Outputs;
 
@@ -95,5 +96,23 @@ pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
 }
 
 pub fn runner(matches: &ArgMatches) -> Result<Runner> {
+    let recordings = matches
+        .try_get_many::<String>(REPLAY.name())
+        .ok()
+        .flatten()
+        .into_iter()
+        .flatten();
+    let recordings: Vec<_> = recordings
+        .filter_map(|path| Path::new(path).canonicalize().ok())
+        .collect();
+    if let Some((format, path)) = files(matches).into_iter().find(|(_, path)| {
+        path.canonicalize()
+            .is_ok_and(|real| recordings.contains(&real))
+    }) {
+        return Err(Error::Usage(format!(
+            "--{format} would overwrite the recording {}; give it another file",
+            path.display()
+        )));
+    }
     Runner::new(outputs(matches)?)
 }

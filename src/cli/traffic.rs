@@ -100,6 +100,14 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
         figures::seconds(summary.time.as_seconds()),
         output.display()
     )];
+    if summary.commands == 0 {
+        lines.clear();
+    }
+    lines.extend(
+        summary
+            .lacks_nodes
+            .then(|| "This server is one node of a cluster; --cluster records them all.".into()),
+    );
     if summary.read_keys > 0 {
         lines.push(format!(
             "Noted the type and size of {} of the {} that were only read.",

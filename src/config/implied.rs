@@ -98,6 +98,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
             "{RATE} replaces the recorded times, which {SPEED} scales; keep one"
         ));
     }
+    replay.has_database = builder.has(DB) || builder.plan.target.database() != 0;
     let load = &builder.plan.load;
     if !builder.has(LOOP) {
         replay.passes = (load.duration.is_none() && load.requests.is_none()).then_some(1);

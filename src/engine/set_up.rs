@@ -92,20 +92,21 @@ pub fn send(
         _ => "FLUSHDB",
     };
     let mut errands: Vec<Errand> = Vec::new();
-    for main in mains
-        .iter()
-        .filter(|_| plan.workload.flush && is_first_part)
-    {
+    for main in mains {
         let mut add =
             |command: &[&str]| errands.push((main, main.topology().primaries(), words(command)));
-        add(&[flush]);
+        // A replay sends commands right behind a SELECT, so one that the server refuses must be found now.
         let others = traffic::databases(&main.plan)?;
-        for database in &others {
+        let own = (!others.is_empty()).then(|| main.plan.target.database());
+        let flushes = plan.workload.flush && is_first_part;
+        for database in others.into_iter().chain(own) {
             add(&["SELECT", &database.to_string()]);
-            add(&[flush]);
+            if flushes && Some(database) != own {
+                add(&[flush]);
+            }
         }
-        if !others.is_empty() {
-            add(&["SELECT", &main.plan.target.database().to_string()]);
+        if flushes {
+            add(&[flush]);
         }
     }
     for context in contexts {

@@ -17,6 +17,8 @@ pub struct Replay {
     pub passes: Option<u64>,
     /// Whether it also sends what destroys or reconfigures.
     pub sends_all: bool,
+    /// Whether the target's database was given, and so stands for the recorded one.
+    pub has_database: bool,
     /// Set for its prefill, which looks at this many operations and this much of the recording's time.
     #[serde(skip)]
     pub prefills_until: Option<(u64, Span)>,

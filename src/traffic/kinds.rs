@@ -37,6 +37,9 @@ pub enum Handling {
     Watch,
     MayBlock,
     RunsStoredScript,
+    RunsScript,
+    /// If it has this many words or more.
+    MayHaveDate(usize),
 }
 
 #[derive(Debug, Clone)]
@@ -84,6 +87,10 @@ impl Kind {
             "discard" => Handling::Discard,
             "watch" | "unwatch" => Handling::Watch,
             "evalsha" | "evalsha_ro" => Handling::RunsStoredScript,
+            name if commands::runs_script(name) => Handling::RunsScript,
+            "expireat" | "pexpireat" => Handling::MayHaveDate(3),
+            "getex" => Handling::MayHaveDate(4),
+            "set" => Handling::MayHaveDate(5),
             name if commands::may_block(name) => Handling::MayBlock,
             _ => Handling::Send,
         };

@@ -10,10 +10,10 @@ mod player;
 mod prefill;
 pub mod read;
 pub mod record;
+mod rewrite;
 mod roles;
 mod sift;
 mod survey;
-mod unblock;
 
 pub use player::{Player, compile, databases, prefill_plan};
 pub use survey::{Horizon, Survey};

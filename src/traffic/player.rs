@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use foldhash::HashSet;
+
 use super::encode;
 use super::feed::{self, Chunk, Dealer, Encoded, Feed};
 use super::kinds::Handling;
@@ -36,20 +38,44 @@ struct Setup {
     created: AtomicU64,
 }
 
+/// Which operations the warm-up sent, by their numbers.
+#[derive(Default)]
+struct WarmedUp {
+    /// For each worker, the one after the last that it took.
+    reached: Vec<u64>,
+    furthest: u64,
+    /// Those that were still waiting for a connection.
+    unsent: HashSet<u64>,
+}
+
+impl WarmedUp {
+    #[inline]
+    fn has_sent(&self, number: u64, worker: Option<u32>) -> bool {
+        number < self.furthest
+            && worker.is_none_or(|worker| {
+                Some(&number) < self.reached.get(worker as usize) && !self.unsent.contains(&number)
+            })
+    }
+}
+
 pub struct Player {
     setup: Arc<Setup>,
     feeds: Mutex<Vec<Option<Feed>>>,
-    /// How many operations the warm-up took.
-    warmed_up: AtomicU64,
+    warmed_up: Mutex<WarmedUp>,
     cpu_nanos: Arc<AtomicU64>,
 }
 
 fn moves_database(plan: &Plan, survey: &Survey) -> Result<bool> {
     let target = &plan.target;
+    let is_given = plan
+        .workload
+        .replay
+        .as_ref()
+        .is_some_and(|replay| replay.has_database);
     let has_only_one = target.protocol == Protocol::Memcache || target.embedded.is_some();
     match survey.databases.len() {
         _ if has_only_one => Ok(true),
-        0 | 1 => Ok(target.database() != 0 || target.layout == Layout::Cluster),
+        0 | 1 => Ok(is_given || target.layout == Layout::Cluster),
         count if target.database() != 0 => Err(Error::Usage(format!(
             "the recording uses {count} databases, and each command keeps its own; leave out {DB}"
         ))),
@@ -158,7 +184,7 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
     Ok(Some(Player {
         setup: Arc::new(setup),
         feeds: Mutex::default(),
-        warmed_up: AtomicU64::new(0),
+        warmed_up: Mutex::default(),
         cpu_nanos: Arc::default(),
     }))
 }
@@ -189,7 +215,10 @@ impl Player {
 
     /// Reads ahead for the next pass.
     pub fn cue(&self, workers: usize, is_warmup: bool) {
-        let (setup, warmed_up) = (self.setup.clone(), self.warmed_up.load(Relaxed));
+        let (setup, warmed_up) = (
+            self.setup.clone(),
+            std::mem::take(&mut *lock(&self.warmed_up)),
+        );
         let produce = move |dealer: &mut Dealer| match setup.replay.prefills_until {
             Some(_) => setup.prefill(dealer),
             None => setup.play(dealer, is_warmup, warmed_up),
@@ -207,9 +236,12 @@ impl Player {
         lock(&self.feeds).get_mut(worker)?.take()
     }
 
-    /// A worker has taken this many operations in the warm-up, so the measured pass goes on from there.
-    pub fn note_warmed_up(&self, operations: u64) {
-        self.warmed_up.fetch_max(operations, Relaxed);
+    /// The measured pass goes on where each worker's warm-up stopped.
+    pub fn note_warmed_up(&self, worker: usize, reached: u64, unsent: &[u64]) {
+        let all = &mut *lock(&self.warmed_up);
+        all.reached.resize(all.reached.len().max(worker + 1), 0);
+        (all.reached[worker], all.furthest) = (reached, all.furthest.max(reached));
+        all.unsent.extend(unsent);
     }
 
     /// What reading has cost since the pass began.
@@ -245,7 +277,12 @@ impl Setup {
         Ok(())
     }
 
-    fn play(&self, dealer: &mut Dealer, is_warmup: bool, warmed_up: u64) -> Result<(), String> {
+    fn play(
+        &self,
+        dealer: &mut Dealer,
+        is_warmup: bool,
+        warmed_up: WarmedUp,
+    ) -> Result<(), String> {
         let (load, target, survey) = (&self.plan.load, &self.plan.target, &self.survey);
         let profile = load.rate_profile.as_ref().map(|profile| {
             if is_warmup {
@@ -271,11 +308,12 @@ impl Setup {
             slowness: self.replay.speed.map_or(0.0, f64::recip),
             offset: Span::ZERO,
             // After a warm-up through all of it, no part of the recording is fresher than another.
-            to_pass_over: if survey.is_whole() && warmed_up >= survey.operations {
-                0
+            warmed_up: if survey.is_whole() && warmed_up.furthest >= survey.operations {
+                WarmedUp::default()
             } else {
                 warmed_up
             },
+            seen: 0,
             origin: None,
             number: 0,
             most: load.requests.filter(|_| !is_warmup).unwrap_or(u64::MAX),
@@ -322,7 +360,9 @@ struct Pass<'a> {
     /// Where this time through the recording begins, and where the pass does, in its time.
     offset: Span,
     origin: Option<Span>,
-    to_pass_over: u64,
+    warmed_up: WarmedUp,
+    /// The operations that have been read, and those of them that count in this pass.
+    seen: u64,
     number: u64,
     most: u64,
     until: Span,
@@ -421,8 +461,12 @@ impl Visitor for Pass<'_> {
         let setup = self.setup;
         // Before anything else, so that every pass and every part deals the clients alike.
         let seat = self.dealer.seat(sending.client);
-        if self.to_pass_over > 0 {
-            return self.to_pass_over -= 1;
+        self.seen += 1;
+        if self
+            .warmed_up
+            .has_sent(self.seen - 1, seat.map(|(worker, _)| worker))
+        {
+            return;
         }
         let Some(due) = self.due(sending) else { return };
         if commands
@@ -431,6 +475,21 @@ impl Visitor for Pass<'_> {
             .any(|(step, command)| setup.operation(command.kind.id, step).is_none())
         {
             return (self.has_changed, self.is_over) = (true, true);
+        }
+        let unselected: Vec<_>;
+        let mut commands = commands;
+        if setup.moves_database && commands.len() > 1 {
+            let is_select = |command: &Command| command.kind.name == "select";
+            commands
+                .iter()
+                .filter(|command| is_select(command))
+                .for_each(|&command| self.skipped(sending, command, SkipReason::SetUp));
+            unselected = commands
+                .iter()
+                .copied()
+                .filter(|command| !is_select(command))
+                .collect();
+            commands = &unselected;
         }
         let mut bytes = 0;
         let outcome = match (self.obstacle(commands), seat) {
@@ -442,7 +501,7 @@ impl Visitor for Pass<'_> {
             (None, Some((worker, client))) => {
                 let head = Encoded {
                     due,
-                    number: self.number,
+                    number: self.seen - 1,
                     client,
                     database: setup.database_of(sending.database, self.own_database),
                     steps: commands.len() as u32,
@@ -471,7 +530,7 @@ impl Visitor for Pass<'_> {
     }
 
     fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
-        let Some(due) = (self.to_pass_over == 0)
+        let Some(due) = (self.seen >= self.warmed_up.furthest)
             .then(|| self.due(sending))
             .flatten()
         else {
@@ -481,7 +540,6 @@ impl Visitor for Pass<'_> {
         if let Some((worker, _)) = self.dealer.seat_of_number(sending.client >> 16) {
             let skipped = Encoded {
                 due,
-                number: self.number,
                 steps: 1,
                 operation: command.kind.id,
                 skipped: Some(reason),

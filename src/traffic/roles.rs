@@ -1,7 +1,7 @@
 //! What each word of a command is: part of the command, or the user's own text.
 
 use super::sift::Command;
-use crate::workload::commands::Access;
+use crate::workload::commands::runs_script;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
@@ -19,8 +19,11 @@ const KEYWORDS: &str = "nx xx gt lt ch ex px exat pxat keepttl persist get incr 
     withscore withvalues limit byscore bylex rev left right min max before after rank maxlen minid nomkstream mkstream \
     block streams group noack idle justid force retrycount lastid time fields fnx fxx weights aggregate sum by asc desc \
     alpha store storedist replace absttl db bit byte and or xor not set incrby overflow wrap sat fail frommember \
-    fromlonlat byradius bybox m km ft mi any withcoord withdist withhash async sync samples full len idx ifeq \
+    fromlonlat byradius bybox m km ft mi any withcoord withdist withhash async sync samples full len idx ifeq ifne \
     string list hash zset stream inf +inf -inf (inf (+inf (-inf";
+
+/// The options that take the user's own text.
+const BEFORE_DATA: [&str; 4] = ["match", "frommember", "ifeq", "ifne"];
 
 /// The first word that is data, the step to the next, and whether there are more.
 fn data_words(name: &str) -> &'static [(Role, usize, Option<usize>)] {
@@ -30,6 +33,13 @@ fn data_words(name: &str) -> &'static [(Role, usize, Option<usize>)] {
         "set" | "setnx" | "getset" | "append" | "lpos" | "delifeq" | "spublish" => {
             &[(Value, 2, None)]
         }
+        "keys" => &[(Value, 1, None)],
+        "xack" | "xackdel" | "xpending" | "georadiusbymember" | "georadiusbymember_ro" => {
+            &[(Member, 2, None)]
+        }
+        "xreadgroup" | "xclaim" | "xautoclaim" | "zrangebylex" | "zrevrangebylex" | "zlexcount"
+        | "zremrangebylex" => &[(Member, 2, None), (Member, 3, None)],
+        "xgroup" | "xinfo" => &[(Member, 3, None)],
         "publish" => &[(Member, 1, None), (Value, 2, None)],
         "setex" | "psetex" | "lset" | "lrem" | "setrange" | "restore" => &[(Value, 3, None)],
         "linsert" => &[(Value, 3, Some(1))],
@@ -60,8 +70,10 @@ fn is_number(word: &[u8]) -> bool {
 
 /// What cannot be told is taken for data.
 pub fn roles(Command { kind, words }: Command) -> Vec<Role> {
-    let is_understood =
-        kind.is_known() && kind.traits.access != Access::Script && !kind.name.ends_with("_ro");
+    // A command without keys needs no number that a replay would miss.
+    let is_understood = kind.is_known()
+        && !runs_script(&kind.name)
+        && (kind.name == "scan" || kind.first_key(words).is_some());
     let by_looks = |word: &[u8]| match word {
         [b'*' | b'$' | b'>' | b'+' | b'-' | b'~' | b'='] => Role::Keyword,
         _ if KEYWORDS
@@ -85,7 +97,31 @@ pub fn roles(Command { kind, words }: Command) -> Vec<Role> {
     let is_option =
         |at: &usize| by_looks(words.get(*at)) == Role::Keyword && !words.get(*at).ends_with(b"inf");
     let after_options = (2..count).find(|at| !is_option(at)).unwrap_or(count);
+    if name.ends_with("scan") || name.starts_with("geosearch") || matches!(name, "set" | "delex") {
+        let options = match name {
+            "scan" | "delex" | "geosearch" => 2,
+            _ => 3,
+        }..count;
+        for at in options.filter(|&at| BEFORE_DATA.iter().any(|option| words.is(at, option))) {
+            mark(Role::Member, at + 1, None);
+        }
+    }
     match name {
+        "msetex" => kind
+            .keys(words)
+            .into_iter()
+            .for_each(|at| mark(Role::Value, at + 1, None)),
+        "xgroup" if kind.title.ends_with("CONSUMER") => mark(Role::Member, 4, None),
+        "xinfo" if kind.title == "XINFO STREAM" => mark(Role::Keyword, 3, None),
+        "zrange" | "zrangestore"
+            if words
+                .iter()
+                .skip(4)
+                .any(|word| word.eq_ignore_ascii_case(b"bylex")) =>
+        {
+            let first = if name == "zrange" { 2 } else { 3 };
+            (first..first + 2).for_each(|at| mark(Role::Member, at, None));
+        }
         "zadd" => mark(Role::Member, after_options + 1, Some(2)),
         "geoadd" => mark(Role::Member, after_options + 2, Some(3)),
         "xadd" => {
@@ -99,7 +135,7 @@ pub fn roles(Command { kind, words }: Command) -> Vec<Role> {
             mark(Role::Member, id + 1, Some(2));
             mark(Role::Value, id + 2, Some(2));
         }
-        _ if name.starts_with("eval") || name.starts_with("fcall") => {
+        _ if runs_script(name) => {
             mark(Role::Value, 3, Some(1));
             mark(Role::Number, 2, None);
         }

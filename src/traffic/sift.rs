@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::kinds::{Handling, Kind, Kinds};
 use super::read::{Entry, Origin, OwnedWords, Reader, Words};
-use super::unblock::unblock;
+use super::rewrite::{unblock, undate};
 use crate::plan::Span;
 use crate::results::replay::SkipReason;
 
@@ -52,8 +52,8 @@ pub struct Scripts {
     pub bodies: BTreeMap<Vec<u8>, Vec<u8>>,
     /// The digests that EVALSHA names.
     pub called: HashSet<Vec<u8>>,
-    /// The places of the calls that the server answered with NOSCRIPT.
-    pub refused: HashSet<(usize, u64)>,
+    /// By their places, the calls that the server refused, or that ran something destructive.
+    pub skipped: HashMap<(usize, u64), SkipReason>,
 }
 
 struct Held {
@@ -99,7 +99,7 @@ impl<'a> Sifter<'a> {
         reader: &mut Reader,
         visitor: &mut impl Visitor,
     ) -> Result<bool, String> {
-        let mut latest = Span::ZERO;
+        let (mut latest, is_timed) = (Span::ZERO, reader.is_timed);
         while !visitor.has_enough() {
             let Some((number, file, time)) = reader.advance()? else {
                 self.finish(latest, visitor);
@@ -112,6 +112,12 @@ impl<'a> Sifter<'a> {
                 origin,
                 ..
             } = file.entry;
+            // The commands of a stream have no client, and those of two that merge must not mix.
+            let client = if client == 0 && is_timed {
+                number as u64
+            } else {
+                client
+            };
             let sending = Sending {
                 time,
                 client,
@@ -121,7 +127,7 @@ impl<'a> Sifter<'a> {
                 was_blocking: false,
             };
             latest = time;
-            self.take(sending, origin, file.words(), visitor)
+            self.take(sending, origin, file.entry.time, file.words(), visitor)
                 .map_err(|cause| format!("{}: {cause}", file.place()))?;
         }
         Ok(false)
@@ -132,6 +138,7 @@ impl<'a> Sifter<'a> {
         &mut self,
         sending: Sending,
         origin: Origin,
+        clock: Option<Span>,
         words: Words,
         visitor: &mut impl Visitor,
     ) -> Result<(), String> {
@@ -144,15 +151,20 @@ impl<'a> Sifter<'a> {
             self.end_waits(&sending, visitor);
         }
         let kind = &self.kinds[id];
+        if matches!(kind.handling, Handling::MayHaveDate(fewest) if words.count() >= fewest)
+            && let Some(undated) = clock.and_then(|clock| undate(&kind.name, words, clock))
+        {
+            return self.take(sending, origin, None, undated.words(), visitor);
+        }
         let is_queued = !self.open.is_empty() && self.open.contains_key(&sending.client);
         let skips = match kind.handling {
             _ if origin == Origin::Script => Some(SkipReason::CalledByScript),
             Handling::Skip(SkipReason::Destructive) if self.sends_all => None,
             Handling::Skip(_) if is_queued && kind.name == "select" => None,
             Handling::Skip(reason) => Some(reason),
-            Handling::RunsStoredScript => self
+            Handling::RunsStoredScript | Handling::RunsScript => self
                 .scripts
-                .and_then(|scripts| scripts.fault(&sending, words)),
+                .and_then(|scripts| scripts.fault(&sending, Command { kind, words })),
             Handling::Exec | Handling::Discard if !is_queued => Some(SkipReason::PartOfTransaction),
             _ => None,
         };
@@ -208,7 +220,7 @@ impl<'a> Sifter<'a> {
         if !matches!(handling, Handling::Exec | Handling::Discard) {
             return Ok(());
         }
-        let held = std::mem::take(&mut transaction.commands);
+        let mut held = std::mem::take(&mut transaction.commands);
         self.queued_bytes -= held.iter().map(Held::size).sum::<usize>();
         if transaction.others > 0 {
             transaction.others -= 1;
@@ -220,19 +232,20 @@ impl<'a> Sifter<'a> {
         } else {
             self.open.remove(&sending.client);
         }
+        // DISCARD is still sent, since it ends a WATCH.
         if handling == Handling::Discard {
-            self.skip_all(&held, sending.time, visitor);
-        } else {
-            let commands: SmallVec<[_; 8]> =
-                held.iter().map(|held| held.command(&self.kinds)).collect();
-            visitor.operation(
-                &Sending {
-                    database: held[0].sending.database,
-                    ..sending
-                },
-                &commands,
-            );
+            let discarded: Vec<_> = held.drain(1..held.len() - 1).collect();
+            self.skip_all(&discarded, sending.time, visitor);
         }
+        let commands: SmallVec<[_; 8]> =
+            held.iter().map(|held| held.command(&self.kinds)).collect();
+        visitor.operation(
+            &Sending {
+                database: held[0].sending.database,
+                ..sending
+            },
+            &commands,
+        );
         Ok(())
     }
 
@@ -314,13 +327,13 @@ impl Held {
 }
 
 impl Scripts {
-    fn fault(&self, sending: &Sending, words: Words) -> Option<SkipReason> {
-        if self.refused.contains(&sending.place) {
-            Some(SkipReason::RefusedThen)
-        } else {
-            (!self.bodies.contains_key(&words.get(1).to_ascii_lowercase()))
-                .then_some(SkipReason::ScriptMissing)
-        }
+    fn fault(&self, sending: &Sending, Command { kind, words }: Command) -> Option<SkipReason> {
+        let is_missing = kind.handling == Handling::RunsStoredScript
+            && !self.bodies.contains_key(&words.get(1).to_ascii_lowercase());
+        self.skipped
+            .get(&sending.place)
+            .copied()
+            .or(is_missing.then_some(SkipReason::ScriptMissing))
     }
 }
 

@@ -14,6 +14,7 @@ use super::sift::{Command, Scripts, Sending, Sifter, Visitor};
 use crate::error::{Error, Result};
 use crate::plan::setting::REPLAY_ALL;
 use crate::plan::{Plan, Replay, Span};
+use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
 use crate::system::lock;
 
@@ -109,6 +110,9 @@ struct Surveyor {
     /// Each client's EVALSHA, while that is its latest command and no script has been seen to run.
     unanswered: HashMap<u64, (Vec<u8>, (usize, u64))>,
     latest_client: u64,
+    /// The place of the latest script's call, unless everything is to be sent.
+    latest_script: Option<(usize, u64)>,
+    sends_all: bool,
     first_skipped: Option<(String, SkipReason)>,
 }
 
@@ -153,6 +157,8 @@ impl Survey {
             noted: HashMap::default(),
             unanswered: HashMap::default(),
             latest_client: 0,
+            latest_script: None,
+            sends_all: replay.sends_all,
             first_skipped: None,
         };
         let mut sifter = Sifter::new(Kinds::default(), replay.sends_all, None);
@@ -263,9 +269,9 @@ impl Surveyor {
             _ => None,
         };
         if let Some((_, place)) = earlier.filter(|(digest, _)| {
-            Some(digest) == sent.as_ref() && self.scripts.refused.len() < MOST_CLIENTS
+            Some(digest) == sent.as_ref() && self.scripts.skipped.len() < MOST_CLIENTS
         }) {
-            self.scripts.refused.insert(place);
+            self.scripts.skipped.insert(place, SkipReason::RefusedThen);
         }
         if kind.handling == Handling::RunsStoredScript && self.unanswered.len() < MOST_CLIENTS {
             self.unanswered.insert(
@@ -299,7 +305,18 @@ impl Visitor for Surveyor {
                 self.counts.resize(id + 1, [0; 2]);
             }
             self.counts[id][usize::from(at > 0)] += 1;
-            if name.starts_with("eval") || name == "script" || !self.unanswered.is_empty() {
+            if at > 0 && name == "select" && self.databases.len() < MOST_DATABASES {
+                self.databases
+                    .extend(parse_number::<u32>(command.words.get(1)));
+            }
+            let runs_script = matches!(
+                command.kind.handling,
+                Handling::RunsScript | Handling::RunsStoredScript
+            );
+            if runs_script && !self.sends_all {
+                self.latest_script = Some(sending.place);
+            }
+            if runs_script || command.kind.has_subcommand || !self.unanswered.is_empty() {
                 self.follow_scripts(sending, command);
             }
             if self.sample.draws()
@@ -324,6 +341,12 @@ impl Visitor for Surveyor {
             .get_or_insert_with(|| (kind.title.clone(), reason));
         if reason == SkipReason::CalledByScript {
             self.unanswered.remove(&self.latest_client);
+            if let Some(place) = self
+                .latest_script
+                .filter(|_| kind.handling == Handling::Skip(SkipReason::Destructive))
+            {
+                self.scripts.skipped.insert(place, SkipReason::Destructive);
+            }
         }
     }
 

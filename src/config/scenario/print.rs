@@ -103,7 +103,13 @@ fn lines_beyond(plan: &Plan, usual: &Plan) -> Vec<Assignment> {
             BUILTIN if test.is_some() => Vec::new(),
             _ => (setting.show)(plan),
         };
-        let is_implied = setting.id == PREFILL && implies_prefill(plan);
+        let is_implied = (setting.id == PREFILL && implies_prefill(plan))
+            || (setting.id == DB
+                && plan
+                    .workload
+                    .replay
+                    .as_ref()
+                    .is_some_and(|replay| replay.has_database));
         let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(usual);
         (matters && !values.is_empty()).then_some((setting, values))
     };

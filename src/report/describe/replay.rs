@@ -41,7 +41,9 @@ pub fn setup(run: &Run) -> Option<String> {
     words.extend(
         replay
             .passes
-            .filter(|&passes| passes > 1)
+            .filter(|&passes| {
+                passes > 1 && run.plan.load.requests.is_none() && run.plan.load.duration.is_none()
+            })
             .map(|passes| format!("{} times over", grouped(passes))),
     );
     Some(words.join(", "))

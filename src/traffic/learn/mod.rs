@@ -27,6 +27,7 @@ pub const USUAL_OPERATIONS: u64 = 2_000_000;
 const UNWRITTEN_SHARE: f64 = 0.2;
 /// How many times the keys that were seen there may be, and how many if all must be prefilled.
 const UNSEEN: [u64; 2] = [100, 5];
+const POOR_FIT: f64 = 0.03;
 const MOST_CONNECTIONS: u64 = 1000;
 
 pub struct Learnt {
@@ -88,6 +89,7 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
             )
         })
         .collect();
+    text += "# Key prefixes and scripts are the recording's own; to share this, learn from a masked one.\n";
     text += "# To scale it up, raise rate and each keyspace.\nversion = 1\n";
     if let Some(length) = survey.length {
         let seconds = (if is_whole { length } else { observed.time })
@@ -197,6 +199,9 @@ fn closeness(observed: &Observed, mix: &Mix, hit_rates: Option<(f64, f64)>) -> V
     findings.extend(hit_rates.map(|(recorded, learnt)| {
         format!("On a simulated LRU cache of a tenth of the data, the recording hits {:.1}% and the scenario {:.1}%.", 100.0 * recorded, 100.0 * learnt)
     }));
+    if hit_rates.is_some_and(|(recorded, learnt)| (recorded - learnt).abs() > POOR_FIT) {
+        findings.push("That is a poor fit: for a cache's size, replay the recording, or learn from a longer one.".into());
+    }
     let missing = recorded.iter().filter(|(title, _)| {
         !shares.contains_key(*title) || observed.left_out.contains_key(**title)
     });

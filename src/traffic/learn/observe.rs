@@ -21,8 +21,12 @@ const SEQUENCE_GAP: Span = Span::millis(20);
 const LONGEST_SEQUENCE: u8 = 6;
 /// Past this many, a command takes the first shape of its name.
 const MOST_SHAPES: usize = 20_000;
-/// They fail unless an earlier command has made just what they name.
-const DEPENDENT: [&str; 17] = [
+/// They fail unless they name just what an earlier command has made.
+const DEPENDENT: [&str; 21] = [
+    "zrangebylex",
+    "zrevrangebylex",
+    "zlexcount",
+    "zremrangebylex",
     "xreadgroup",
     "xack",
     "xackdel",

@@ -82,7 +82,8 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
             key(latest.insert(&spaces[place as usize]), nth > 0)
         }
         // The other fields hold text, which cannot be counted in.
-        Word::Member if shape.title.starts_with("HINCRBY") => vec![text(b"count:"), Piece::Element],
+        Word::Member if shape.title == "HINCRBYFLOAT" => vec![text(b"sum:"), Piece::Element],
+        Word::Member if shape.title == "HINCRBY" => vec![text(b"count:"), Piece::Element],
         Word::Member => vec![Piece::Element],
         Word::Value if latest.is_some_and(|space| space.data_type == Some(DataType::Counter)) => {
             vec![text(b"0")]

@@ -58,9 +58,11 @@ pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
         .collect();
     let mut members = BTreeMap::<_, Vec<u32>>::new();
     for (number, key) in (0..).zip(&observed.keys) {
+        // Keys of one pattern are alike, but those that are lumped together are not.
+        let is_lumped = survey.patterns.all[usize::from(key.pattern)].parts.len() < 2;
         let data_type = key
             .data_type
-            .map(joined)
+            .map(|own| if is_lumped { own } else { joined(own) })
             .or(usual[usize::from(key.pattern)]);
         members
             .entry((

@@ -168,6 +168,8 @@ pub fn parse(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<
             entry.origin = Origin::Note;
             2
         }
+        // redis-cli says so when its server goes.
+        None if text.starts_with(b"Error: ") => return Ok(false),
         // grep puts two dashes between its groups of lines.
         None if matches!(text.trim_ascii(), b"" | b"--" | b"\x1a" | [b'#', ..]) => {
             return Ok(false);

@@ -33,12 +33,17 @@ struct ReadKey {
 pub struct Questions {
     read: HashMap<u64, ReadKey>,
     written: HashSet<u64>,
+    /// Each client's latest command, if that was the first to read its key.
+    first_reads: HashMap<u64, u64>,
+    /// Keys that a client read and then at once stored, as it does after a miss.
+    missed: Vec<ReadKey>,
     /// By digest, a node that has run it.
     scripts: HashMap<Vec<u8>, usize>,
 }
 
 impl Questions {
-    pub fn follow(&mut self, node: usize, database: u32, command: Command) {
+    pub fn follow(&mut self, node: usize, client: u64, database: u32, command: Command) {
+        let just_read = self.first_reads.remove(&client);
         if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MOST_SCRIPTS
         {
             self.scripts.insert(command.words.get(1).into(), node);
@@ -48,6 +53,9 @@ impl Questions {
             match command.kind.traits.access {
                 Access::Read if let Some(known) = self.read.get_mut(&id) => known.reads += 1,
                 Access::Read if self.read.len() < MOST_READ_KEYS && !self.written.contains(&id) => {
+                    if command.kind.name == "get" && self.first_reads.len() < MOST_READ_KEYS {
+                        self.first_reads.insert(client, id);
+                    }
                     self.read.insert(
                         id,
                         ReadKey {
@@ -59,7 +67,11 @@ impl Questions {
                     );
                 }
                 Access::Write => {
-                    self.read.remove(&id);
+                    let is_refill = just_read == Some(id)
+                        && command.stored_string().is_some()
+                        && self.missed.len() < MOST_READ_KEYS;
+                    self.missed
+                        .extend(self.read.remove(&id).filter(|_| is_refill));
                     self.written
                         .extend((self.written.len() < MOST_WRITTEN_KEYS).then_some(id));
                 }
@@ -70,6 +82,18 @@ impl Questions {
 
     pub fn key_count(&self) -> u64 {
         self.read.len() as u64
+    }
+
+    pub fn note_misses(&self, note: &mut dyn FnMut(Note)) {
+        self.missed
+            .iter()
+            .for_each(|ReadKey { database, key, .. }| {
+                note(Note::Key {
+                    database: *database,
+                    key,
+                    contents: None,
+                })
+            });
     }
 
     /// Only Valkey shows a script.

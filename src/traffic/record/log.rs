@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::OpenOptions;
+use std::fs::{OpenOptions, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
@@ -23,25 +23,31 @@ use crate::workload::commands::runs_script;
 /// Older servers log the passwords in these.
 const WITH_SECRETS: [&str; 6] = ["auth", "hello", "acl", "config", "migrate", "sentinel"];
 
-pub enum Output {
+const OWNER_ONLY: u32 = 0o600;
+
+enum Output {
     Plain(Box<dyn Write>),
     Gzip(flate2::write::GzEncoder<Box<dyn Write>>),
     Zstd(zstd::Encoder<'static, Box<dyn Write>>),
 }
 
 impl Output {
-    /// The name's ending chooses the compression. Only its owner may read a new file.
-    pub fn create(path: &Path) -> io::Result<Output> {
+    /// The name's ending chooses the compression. Only its owner may read the file.
+    fn create(path: &Path) -> io::Result<Output> {
         let file: Box<dyn Write> = match path == Path::new("-") {
             true => Box::new(BufWriter::new(io::stdout())),
-            false => Box::new(BufWriter::new(
-                OpenOptions::new()
+            false => {
+                let file = OpenOptions::new()
                     .write(true)
                     .create(true)
                     .truncate(true)
-                    .mode(0o600)
-                    .open(path)?,
-            )),
+                    .mode(OWNER_ONLY)
+                    .open(path)?;
+                if file.metadata()?.is_file() {
+                    file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+                }
+                Box::new(BufWriter::new(file))
+            }
         };
         Ok(
             match path.extension().map(|ending| ending.to_ascii_lowercase()) {
@@ -85,7 +91,9 @@ pub struct Node {
 }
 
 pub struct Log {
-    output: Output,
+    path: PathBuf,
+    /// It is made for the first line, so that a recording of nothing replaces no earlier one.
+    output: Option<Output>,
     mask: Option<Mask>,
     nodes: Vec<Node>,
     kinds: Kinds,
@@ -101,9 +109,10 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(output: Output, nodes: Vec<Node>, masks: bool, most: u64) -> Log {
+    pub fn new(path: &Path, nodes: Vec<Node>, masks: bool, most: u64) -> Log {
         Log {
-            output,
+            path: path.into(),
+            output: None,
             mask: masks.then(Mask::default),
             nodes,
             kinds: Kinds::default(),
@@ -167,7 +176,7 @@ impl Log {
         if own.is_replica && !command.kind.only_reads() {
             return Ok(());
         }
-        self.questions.follow(node, database, command);
+        self.questions.follow(node, entry.client, database, command);
         let mut words: Vec<Vec<u8>> = words.iter().map(Vec::from).collect();
         if let Some(mask) = &self.mask {
             // A script is text. Its calls stand for it, as those of its client.
@@ -229,7 +238,15 @@ impl Log {
             text.extend(line);
             self.written += 1;
         }
-        self.output.write(&text)
+        self.write(&text)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.output {
+            Some(output) => output.write(bytes),
+            None if bytes.is_empty() => Ok(()),
+            None => self.output.insert(Output::create(&self.path)?).write(bytes),
+        }
     }
 
     pub fn note(&mut self, note: Note) -> io::Result<()> {
@@ -251,10 +268,10 @@ impl Log {
             (Note::Script(_), Some(_)) => {}
             (note, None) => note.write(&mut line),
         }
-        self.output.write(&line)
+        self.write(&line)
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.output.finish()
+        self.output.map_or(Ok(()), Output::finish)
     }
 }

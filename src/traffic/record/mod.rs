@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use listen::{Heard, Shared, unix_now};
-use log::{Log, Node, Output};
+use log::{Log, Node};
 
 use super::note::Note;
 use crate::error::{Error, Result};
@@ -37,6 +37,8 @@ pub struct Summary {
     /// The keys that were only read, and how many of them were noted.
     pub read_keys: u64,
     pub noted_keys: u64,
+    /// Whether the server is only one node of a cluster.
+    pub lacks_nodes: bool,
     /// Why it ended early, and why its notes did.
     pub failure: Option<String>,
     pub inspection_failure: Option<String>,
@@ -82,12 +84,7 @@ pub fn record(
         script_client: 0,
     };
     let nodes = members.iter().zip(&leads).map(node).collect();
-    let mut log = Log::new(
-        Output::create(path).map_err(cannot_write)?,
-        nodes,
-        masks,
-        plan.load.requests.unwrap_or(u64::MAX),
-    );
+    let mut log = Log::new(path, nodes, masks, plan.load.requests.unwrap_or(u64::MAX));
     let limit = plan
         .load
         .duration
@@ -115,11 +112,16 @@ pub fn record(
         ..Summary::default()
     };
     let mut written = Ok(());
+    questions.note_misses(&mut |note| {
+        written = std::mem::replace(&mut written, Ok(())).and_then(|()| log.note(note))
+    });
     let mut note = |note: Note| {
         summary.noted_keys += u64::from(matches!(note, Note::Key { .. }));
         written = std::mem::replace(&mut written, Ok(())).and_then(|()| log.note(note));
     };
     let inspected = connect().and_then(|mut clients| {
+        let is_of_cluster = clients[0].call(&["CLUSTER", "MYID"])?.error().is_none();
+        summary.lacks_nodes = is_of_cluster && plan.target.layout != Layout::Cluster;
         questions.ask_for_scripts(&mut clients, &mut note)?;
         questions.ask_about_keys(
             &mut clients,

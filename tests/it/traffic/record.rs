@@ -69,21 +69,32 @@ fn keys_that_are_only_read_are_noted_and_nothing_is_changed() {
     let output = record(
         &format!("-p {} -a hush-hush", redis.port()),
         &path,
-        4,
+        6,
         || {
-            for command in ["AUTH hush-hush", "GET page", "TTL cart", "GET absent"] {
+            for command in [
+                "AUTH hush-hush",
+                "GET page",
+                "TTL cart",
+                "GET absent",
+                "GET filled",
+                "SET filled a PX 1",
+            ] {
                 client.run(command);
             }
         },
     );
     output.says("3 of the 3 keys");
+    wait_until("the filled key has expired", || {
+        redis.client().run("EXISTS filled").integer() == 0
+    });
     assert_eq!(data(&redis), before);
     let (copy, run) = replayed(&path, "--prefill");
     assert_eq!(
-        ["STRLEN page", "LLEN cart", "DBSIZE"].map(|command| copy.client().run(command).integer()),
-        [777, 3, 2]
+        ["STRLEN page", "LLEN cart", "EXISTS absent"]
+            .map(|command| copy.client().run(command).integer()),
+        [777, 3, 0]
     );
-    assert_eq!(run["ledger"]["misses"], 1);
+    assert_eq!(run["ledger"]["misses"], 2);
 }
 
 #[test]
@@ -98,11 +109,13 @@ fn a_mask_keeps_what_commands_need_and_none_of_the_text() {
         "HGET {alice}:profile email",
         "ZADD ranking NX 12.5 walrus",
         "ZSCORE ranking walrus",
+        "SCAN 0 MATCH 4111111111* COUNT 5",
+        "ZLEXCOUNT ranking (4111111111 +",
         "XADD events MAXLEN ~ 100 * colour crimson",
         "EVAL \"return redis.call('RPUSH', KEYS[1], 'pelican')\" 1 birds",
     ];
     let (mut client, path) = (redis.client(), folder.path().join("masked.log"));
-    record(&format!("--mask -p {}", redis.port()), &path, 10, || {
+    record(&format!("--mask -p {}", redis.port()), &path, 12, || {
         drop(commands.map(|command| client.run(command)))
     });
     let text = fs::read_to_string(&path).unwrap();
@@ -121,7 +134,7 @@ fn a_mask_keeps_what_commands_need_and_none_of_the_text() {
     let (copy, run) = replayed(&path, "");
     assert_eq!(
         ["ok", "hits", "misses"].map(|name| &run["ledger"][name]),
-        [10, 3, 0]
+        [12, 3, 0]
     );
     assert_eq!(copy.client().dbsize(), client.dbsize());
 }
@@ -142,7 +155,7 @@ fn every_node_of_a_cluster_is_recorded_and_no_write_twice() {
         .run()
         .succeeds();
     wait_until("the lines are written", || {
-        fs::read_to_string(&path).unwrap().matches("INCR").count() > 2800
+        fs::read_to_string(&path).is_ok_and(|text| text.matches("INCR").count() > 2800)
     });
     running.signal(rustix::process::Signal::INT);
     running.wait().exits(130);

@@ -284,6 +284,94 @@ fn latency_counts_from_the_recorded_time_and_what_is_never_sent_is_counted() {
 }
 
 #[test]
+fn commands_go_only_to_the_databases_that_are_meant() {
+    let redis = Redis::start();
+    replay(&log(["0 20 1 SET a 1"]), "")
+        .port(redis.port())
+        .run()
+        .exits(1)
+        .says("SELECT");
+    let selecting = log([
+        "0 3 1 MULTI",
+        "0 3 1 SELECT 3",
+        "0 3 1 SET a 1",
+        "0 3 1 EXEC",
+    ]);
+    for database in [0, 2] {
+        replay(&selecting, &format!("--db {database}"))
+            .port(redis.port())
+            .run()
+            .succeeds();
+    }
+    assert_eq!(
+        Vec::from_iter(data(&redis).into_keys().map(|(database, _)| database)),
+        [0, 2]
+    );
+}
+
+#[test]
+fn dates_become_times_to_live_and_a_script_that_flushes_is_skipped() {
+    let redis = Redis::start();
+    let lines = [
+        "0 0 1 SET a 1 PXAT 1700000600000",
+        "0 0 1 SET b 1",
+        "0 0 1 EXPIREAT b 1700000600",
+        "1 0 1 EVAL \"redis.call('flushall')\" 0",
+        "1 0 lua flushall",
+    ];
+    replay(&log(lines), "").port(redis.port()).run().succeeds();
+    assert!(
+        ["TTL a", "TTL b"]
+            .iter()
+            .all(|command| (500..=600).contains(&redis.client().run(command).integer()))
+    );
+}
+
+#[test]
+fn the_measured_part_sends_just_what_the_warm_up_did_not() {
+    let mock = Mock::on("SET", |request| {
+        Action::ok().after(Duration::from_millis(if request.word(1) == "slow" {
+            5
+        } else {
+            0
+        }))
+    });
+    let line = |step| {
+        if step % 20 == 0 {
+            format!("0 0 1 SET slow {step}")
+        } else {
+            format!("0 0 {} SET quick {step}", 2 + step % 3)
+        }
+    };
+    replay(
+        &log((0..6000).map(line)),
+        "--speed max --threads 2 --warmup 20ms",
+    )
+    .port(mock.port())
+    .run()
+    .succeeds();
+    let mut sent: Vec<u32> = mock
+        .named("SET")
+        .iter()
+        .map(|request| request.word(2).parse().unwrap())
+        .collect();
+    sent.sort_unstable();
+    assert!(sent.into_iter().eq(0..6000));
+}
+
+#[test]
+fn after_a_warm_up_through_all_of_it_every_thread_starts_again() {
+    let redis = Redis::start();
+    let lines = (0..100).map(|step| format!("0 0 {} INCR count", 1 + step % 4));
+    let run = replay(&log(lines), "--threads 2 --warmup 1s")
+        .port(redis.port())
+        .run()
+        .succeeds()
+        .only_run();
+    assert_eq!(run["ledger"]["ok"], 100);
+}
+
+#[test]
 fn files_merge_by_time() {
     let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
     fs::write(

@@ -803,7 +803,11 @@ impl Worker {
             return;
         };
         if let Some(player) = self.context.player.as_ref().filter(|_| pass.is_warmup) {
-            player.note_warmed_up(playback.reached);
+            player.note_warmed_up(
+                self.assignment.thread.index() as usize,
+                playback.reached,
+                &playback.dropped,
+            );
         }
         let until = self.state.stopped_sending_at;
         let mut most = if self.scheduler.is_paced() && !pass.is_warmup {

@@ -51,8 +51,9 @@ pub struct Playback {
     /// Commands and their bytes, in all lines.
     waiting: (usize, usize),
     pub failure: Option<String>,
-    /// How many operations of all clients the latest that was started came after.
+    /// The number after that of the latest operation that it took, and the numbers of those that it then gave up.
     pub reached: u64,
+    pub dropped: Vec<u64>,
     pub latest_due: Span,
     pub operations: u64,
     commands: u64,
@@ -166,7 +167,7 @@ impl Playback {
                     .map(|command| command.bytes as usize)
                     .sum::<usize>()];
         self.next = (first + commands.len(), start + bytes.len());
-        self.latest_due = head.due;
+        (self.latest_due, self.reached) = (head.due, head.number + 1);
         self.operations += 1;
         self.commands += commands.len() as u64;
         self.unblocked += u64::from(head.was_blocking);
@@ -242,7 +243,7 @@ impl Playback {
     fn remove(&mut self, connection: usize, commands: usize, bytes: usize, out: &mut Vec<u8>) {
         let line = &mut self.lines[connection];
         out.extend_from_slice(&line.bytes[line.sent..line.sent + bytes]);
-        self.reached = self.reached.max(line.commands[commands - 1].number + 1);
+
         line.commands.drain(..commands);
         line.sent += bytes;
         self.waiting = (self.waiting.0 - commands, self.waiting.1 - bytes);
@@ -267,8 +268,11 @@ impl Playback {
 
     /// Empties a line. Returns when each of its operations was due, or nothing if that was not yet so.
     pub fn drop_line(&mut self, connection: usize, were_due: bool) -> Vec<Instant> {
-        let (reached, mut dues) = (self.reached, Vec::new());
+        let mut dues = Vec::new();
         while let Some(Recorded { commands, .. }) = self.take_whole(connection) {
+            self.dropped.extend(
+                (self.dropped.len() < 2 * MOST_WAITING_WHEN_PACED).then_some(commands[0].number),
+            );
             if were_due {
                 dues.push(self.start + commands[0].due);
             } else {
@@ -276,7 +280,7 @@ impl Playback {
                 self.unblocked -= u64::from(commands[0].was_blocking);
             }
         }
-        self.reached = reached;
+
         dues
     }
 

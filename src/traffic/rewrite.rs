@@ -1,10 +1,36 @@
-//! The form of a blocking command that does the same and does not wait.
+//! Forms of a command that do in a replay what it did when it was recorded.
 
 use super::read::{OwnedWords, Words};
 use crate::plan::Span;
+use crate::protocol::parse_number;
 use crate::workload::commands::block_time;
 
-/// Also gives how long it would have waited. `None` if it would not, or is malformed.
+/// An expiry date as the time that was left at `clock`. `None` if it has none, or that had passed.
+pub fn undate(name: &str, words: Words, clock: Span) -> Option<OwnedWords> {
+    let (keyword, date) = match name {
+        "expireat" | "pexpireat" => (0, 2),
+        _ => (if name == "set" { 3 } else { 2 }..words.count())
+            .find(|&at| words.is(at, "exat") || words.is(at, "pxat"))
+            .map(|at| (at, at + 1))?,
+    };
+    let mut all: Vec<_> = words.iter().collect();
+    let unit = if all[keyword][0].eq_ignore_ascii_case(&b'p') {
+        Span::MILLISECOND
+    } else {
+        Span::SECOND
+    };
+    let left = parse_number::<u64>(words.get(date))?
+        .checked_sub(clock.whole(unit))
+        .filter(|&left| left > 0)?
+        .to_string();
+    (all[keyword], all[date]) = (
+        &all[keyword][..all[keyword].len() - "at".len()],
+        left.as_bytes(),
+    );
+    Some(all.into_iter().collect())
+}
+
+/// The form of a blocking command that does not wait. Also gives how long it would have waited. `None` if it would not, or is malformed.
 pub fn unblock(name: &str, words: Words) -> Option<(OwnedWords, Span)> {
     let literals: Vec<_> = words.iter().map(Some).collect();
     let time = block_time(name, &literals).filter(|_| words.count() >= 3)?;
