@@ -13,6 +13,7 @@ pub mod serve;
 mod traffic;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -80,6 +81,9 @@ fn with_help(command: Command) -> Command {
 /// Carries out a command line, the program's name first, and reports any error.
 pub fn main(arguments: &[OsString]) -> Exit {
     crate::system::signals::survive_file_size_limit();
+    if std::io::stderr().is_terminal() {
+        crate::traffic::announce_long_readings(streams::err);
+    }
     dispatch(arguments).unwrap_or_else(|error| {
         streams::error(&error.to_string());
         error.exit()

@@ -33,7 +33,7 @@ pub(super) fn parse_line(line: &[u8]) -> Option<Line<'_>> {
         b"END" => Line::End,
         b"STORED" | b"DELETED" | b"TOUCHED" | b"OK" | b"VERSION" => Line::Status(line),
         b"NOT_FOUND" => Line::Absent,
-        // The only store that we send is `set`, which has no condition to fail.
+        // `set` has no condition to fail.
         b"NOT_STORED" | b"EXISTS" => Line::Error(line),
         b"ERROR" | b"CLIENT_ERROR" | b"SERVER_ERROR" => Line::Error(line),
         // A decrement may leave its number padded with spaces.

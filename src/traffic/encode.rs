@@ -4,7 +4,9 @@ use super::read::Words;
 use crate::protocol::parse_number;
 use crate::workload::wire::{MAX_MEMCACHE_TTL, is_memcache_key};
 
-#[inline]
+const SHORT_BYTES: usize = 32;
+
+#[inline(always)]
 fn header(mark: u8, number: usize, out: &mut Vec<u8>) {
     let digit = |number: usize| b'0' + number as u8;
     match number {
@@ -21,16 +23,24 @@ fn header(mark: u8, number: usize, out: &mut Vec<u8>) {
 }
 
 /// Returns where the word at `key` begins in `out`.
-#[inline]
+#[inline(always)]
 pub fn resp(words: Words, key: usize, out: &mut Vec<u8>) -> usize {
     let mut start = out.len();
     header(b'*', words.count(), out);
-    for (at, word) in words.iter().enumerate() {
+    for (at, word) in words.places.iter().enumerate() {
         header(b'$', word.len(), out);
         if at == key {
             start = out.len();
         }
-        out.extend_from_slice(word);
+        // A copy of fixed length needs no call.
+        match words.bytes[word.start..].first_chunk::<SHORT_BYTES>() {
+            Some(padded) if word.len() <= SHORT_BYTES => {
+                let end = out.len() + word.len();
+                out.extend_from_slice(padded);
+                out.truncate(end);
+            }
+            _ => out.extend_from_slice(&words.bytes[word.clone()]),
+        }
         out.extend_from_slice(b"\r\n");
     }
     start

@@ -19,11 +19,11 @@ const ROUND_OPERATIONS: usize = 1024;
 const ROUNDS_AHEAD: usize = 32;
 
 /// One command. All but `bytes` and `operation` count only in the first of a transaction.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Encoded {
     /// From the start of the pass.
     pub due: Span,
-    /// Its place among all clients' operations.
+    /// In a warm-up, its place among all clients' operations.
     pub number: u64,
     /// Among the worker's clients.
     pub client: u32,
@@ -115,11 +115,16 @@ pub fn start(
 
 impl Dealer {
     /// Clients are dealt in turn as they first appear, so that none shares a connection while one is free.
-    #[inline]
+    #[inline(always)]
     pub fn seat(&mut self, client: u64) -> Option<(u32, u32)> {
-        if let Some(&seat) = self.seats.get(&client) {
-            return seat;
+        match self.seats.get(&client) {
+            Some(&seat) => seat,
+            None => self.seat_newcomer(client),
         }
+    }
+
+    #[cold]
+    fn seat_newcomer(&mut self, client: u64) -> Option<(u32, u32)> {
         if self.seats.len() == MOST_CLIENTS {
             return self.seat_of_number(client);
         }

@@ -108,6 +108,14 @@ impl Kind {
         }
     }
 
+    #[inline]
+    pub fn is_sent_as_it_is(&self, words: Words) -> bool {
+        match self.handling {
+            Handling::MayHaveDate(fewest) => words.count() < fewest,
+            handling => handling == Handling::Send,
+        }
+    }
+
     pub fn is_known(&self) -> bool {
         self.row.is_some()
     }
@@ -147,21 +155,48 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Kinds {
     pub all: Vec<Kind>,
     by_name: HashMap<(String, Option<String>), u16>,
-    /// By the name as it is written, which spares most commands the change of case.
-    by_spelling: HashMap<u128, u16>,
+    /// By the name as it is written, which spares most commands the change of case. Each has one of two places.
+    by_spelling: Box<[[(u128, u16); 2]; SPELLING_PAIRS]>,
 }
 
+impl Default for Kinds {
+    fn default() -> Kinds {
+        Kinds {
+            all: Vec::new(),
+            by_name: HashMap::default(),
+            by_spelling: Box::new([[(u128::MAX, 0); 2]; SPELLING_PAIRS]),
+        }
+    }
+}
+
+const SPELLING_PAIRS: usize = 1 << 9;
+
+#[inline(always)]
+fn pair_of(spelling: u128) -> usize {
+    let folded = spelling as u64 ^ (spelling >> 64) as u64;
+    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPELLING_PAIRS.ilog2())) as usize
+}
+
+const LOW_BYTES: [u128; 16] = {
+    let (mut masks, mut count) = ([0; 16], 0);
+    while count < 16 {
+        masks[count] = (1 << (8 * count)) - 1;
+        count += 1;
+    }
+    masks
+};
+
 /// The name with its length, as one number. `None` if it is too long for that.
-#[inline]
+#[inline(always)]
 fn spelling(words: Words) -> Option<u128> {
     let (name, length) = (&words.bytes[words.places[0].start..], words.places[0].len());
     let packed = match name.first_chunk() {
         _ if length > 15 => return None,
-        Some(&bytes) => u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1),
+        Some(&bytes) => u128::from_le_bytes(bytes) & LOW_BYTES[length],
         None => name[..length]
             .iter()
             .rfold(0, |packed, &byte| packed << 8 | u128::from(byte)),
@@ -170,10 +205,19 @@ fn spelling(words: Words) -> Option<u128> {
 }
 
 impl Kinds {
-    #[inline]
+    /// Its kind, if that is known from the way its name is written.
+    #[inline(always)]
+    pub fn seen(&self, words: Words) -> Option<&Kind> {
+        let spelling = spelling(words)?;
+        let &(_, id) = self.by_spelling[pair_of(spelling)]
+            .iter()
+            .find(|(known, _)| *known == spelling)?;
+        Some(&self[id])
+    }
+
     pub fn identify(&mut self, words: Words) -> Result<u16, String> {
-        match spelling(words).and_then(|spelling| self.by_spelling.get(&spelling)) {
-            Some(&id) => Ok(id),
+        match self.seen(words) {
+            Some(kind) => Ok(kind.id),
             None => self.look_up(words),
         }
     }
@@ -201,9 +245,9 @@ impl Kinds {
             self.by_name.insert(key.clone(), id);
         }
         let id = self.by_name[&key];
-        if !takes_subcommand && self.by_spelling.len() < 4 * MAX_KINDS {
-            self.by_spelling
-                .extend(spelling(words).map(|spelling| (spelling, id)));
+        if let Some(spelling) = spelling(words).filter(|_| !takes_subcommand) {
+            let pair = &mut self.by_spelling[pair_of(spelling)];
+            *pair = [(spelling, id), pair[0]];
         }
         Ok(id)
     }

@@ -16,4 +16,4 @@ mod sift;
 mod survey;
 
 pub use player::{Player, compile, databases, prefill_plan};
-pub use survey::{Horizon, Survey};
+pub use survey::{Horizon, Survey, announce_long_readings};

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use smallvec::SmallVec;
+
 use crate::workload::random::mix;
 
 /// The sample is halved whenever it has this many keys.
@@ -25,7 +27,7 @@ pub const OTHER_KEYS: u16 = 1;
 #[derive(Default)]
 pub struct Sample {
     /// Each use's roll, its key, and the size of the value if it tells one.
-    uses: Vec<(u64, Box<[u8]>, Option<u64>)>,
+    uses: Vec<(u64, SmallVec<[u8; 32]>, Option<u64>)>,
     offered: u64,
     /// A roll must have these bits clear.
     mask: u64,

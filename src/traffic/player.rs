@@ -303,6 +303,7 @@ impl Setup {
         };
         let mut pass = Pass {
             setup: self,
+            is_warmup,
             own_database: target.database(),
             pacer: load.rate.filter(|_| self.replay.speed.is_none()).map(pacer),
             slowness: self.replay.speed.map_or(0.0, f64::recip),
@@ -353,6 +354,7 @@ impl Setup {
 struct Pass<'a> {
     setup: &'a Setup,
     dealer: &'a mut Dealer,
+    is_warmup: bool,
     own_database: u32,
     pacer: Option<Pacer>,
     /// The run's time for each unit of the recording's; 0 if its times are not used.
@@ -388,27 +390,56 @@ impl Pass<'_> {
         (!self.is_over).then_some(due)
     }
 
+    /// Returns the rest of the transaction.
+    #[cold]
+    fn skip_selects<'c>(
+        &mut self,
+        sending: &Sending,
+        commands: &[Command<'c>],
+    ) -> Vec<Command<'c>> {
+        let (selects, rest): (Vec<_>, _) = commands.iter().copied().partition(Command::is_select);
+        selects
+            .into_iter()
+            .for_each(|select| self.skipped(sending, select, SkipReason::SetUp));
+        rest
+    }
+
     /// Why this target cannot take it, if that shows without encoding it.
-    #[inline]
+    #[inline(always)]
     fn obstacle(&self, commands: &[Command]) -> Option<SkipReason> {
         let layout = &self.setup.plan.target.layout;
         if commands[0].kind.handling == Handling::Watch && self.shares_connections {
             return Some(SkipReason::SharedConnection);
         }
-        let mut keys = layout
-            .is_partitioned()
-            .then(|| commands.iter().flat_map(|command| command.keys()))?;
-        let first = keys.next()?;
-        let is_apart = |key| match layout {
-            Layout::Cluster => slot(key) != slot(first),
-            _ => hash_tag(key) != hash_tag(first),
-        };
-        keys.any(is_apart).then_some(SkipReason::KeysApart)
+        (layout.is_partitioned() && are_keys_apart(commands, layout))
+            .then_some(SkipReason::KeysApart)
     }
 }
 
+fn are_keys_apart(commands: &[Command], layout: &Layout) -> bool {
+    let mut keys = commands.iter().flat_map(|command| command.keys());
+    keys.next().is_some_and(|first| {
+        keys.any(|key| match layout {
+            Layout::Cluster => slot(key) != slot(first),
+            _ => hash_tag(key) != hash_tag(first),
+        })
+    })
+}
+
+/// For another part's operation, which must be skipped alike in every part.
+fn fit_memcached(commands: &[Command]) -> Result<(), SkipReason> {
+    let fits = |command: &Command| {
+        encode::memcache(&command.kind.name, command.words, &mut Vec::new()).is_some()
+    };
+    commands
+        .iter()
+        .all(fits)
+        .then_some(())
+        .ok_or(SkipReason::NotInMemcached)
+}
+
 /// Appends an operation to the chunk, unless the protocol lacks it.
-#[inline]
+#[inline(always)]
 fn append(
     setup: &Setup,
     mut head: Encoded,
@@ -434,6 +465,10 @@ fn append(
                 (key_start - start + key.len()) as u32,
             );
             head.pattern = setup.survey.patterns.find(key);
+            if step > 0 {
+                (chunk.commands[first].key, chunk.commands[first].pattern) =
+                    (head.key, head.pattern);
+            }
         }
         let operation = setup.operation(kind.id, step).unwrap_or_default();
         let asked = if step == 0 { kind.asked(words) } else { 0 };
@@ -444,7 +479,6 @@ fn append(
             ..head
         });
     }
-    (chunk.commands[first].key, chunk.commands[first].pattern) = (head.key, head.pattern);
     Ok(())
 }
 
@@ -456,7 +490,7 @@ impl Setup {
 }
 
 impl Visitor for Pass<'_> {
-    #[inline]
+    #[inline(always)]
     fn operation(&mut self, sending: &Sending, commands: &[Command]) {
         let setup = self.setup;
         // Before anything else, so that every pass and every part deals the clients alike.
@@ -476,32 +510,25 @@ impl Visitor for Pass<'_> {
         {
             return (self.has_changed, self.is_over) = (true, true);
         }
-        let unselected: Vec<_>;
-        let mut commands = commands;
-        if setup.moves_database && commands.len() > 1 {
-            let is_select = |command: &Command| command.kind.name == "select";
-            commands
-                .iter()
-                .filter(|command| is_select(command))
-                .for_each(|&command| self.skipped(sending, command, SkipReason::SetUp));
-            unselected = commands
-                .iter()
-                .copied()
-                .filter(|command| !is_select(command))
-                .collect();
-            commands = &unselected;
-        }
+        let kept;
+        let commands = match setup.moves_database && commands[1..].iter().any(Command::is_select) {
+            true => {
+                kept = self.skip_selects(sending, commands);
+                &kept
+            }
+            false => commands,
+        };
         let mut bytes = 0;
         let outcome = match (self.obstacle(commands), seat) {
             (Some(reason), _) => Err(reason),
             (None, None) if setup.plan.target.protocol == Protocol::Memcache => {
-                append(setup, Encoded::default(), commands, &mut Chunk::default())
+                fit_memcached(commands)
             }
             (None, None) => Ok(()),
             (None, Some((worker, client))) => {
                 let head = Encoded {
                     due,
-                    number: self.seen - 1,
+                    number: if self.is_warmup { self.seen - 1 } else { 0 },
                     client,
                     database: setup.database_of(sending.database, self.own_database),
                     steps: commands.len() as u32,

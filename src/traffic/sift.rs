@@ -127,13 +127,29 @@ impl<'a> Sifter<'a> {
                 was_blocking: false,
             };
             latest = time;
+            // Most commands need nothing else.
+            if origin == Origin::Client
+                && self.open.is_empty()
+                && self.blocked.is_empty()
+                && let Some(kind) = self.kinds.seen(file.words())
+                && kind.is_sent_as_it_is(file.words())
+            {
+                visitor.operation(
+                    &sending,
+                    &[Command {
+                        kind,
+                        words: file.words(),
+                    }],
+                );
+                continue;
+            }
             self.take(sending, origin, file.entry.time, file.words(), visitor)
                 .map_err(|cause| format!("{}: {cause}", file.place()))?;
         }
         Ok(false)
     }
 
-    #[inline]
+    #[inline(never)]
     fn take(
         &mut self,
         sending: Sending,
@@ -343,6 +359,10 @@ impl<'a> Command<'a> {
             .keys(self.words)
             .into_iter()
             .map(move |at| self.words.get(at))
+    }
+
+    pub fn is_select(&self) -> bool {
+        self.kind.name == "select"
     }
 
     /// The value that it stores as a string.

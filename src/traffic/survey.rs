@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 
@@ -25,6 +25,16 @@ const MOST_DATABASES: usize = 1000;
 const MOST_NOTED_KEYS: usize = 400_000;
 /// How far a survey reads past what is needed, as files may then merge in another order.
 const SPARE_TIME: Span = Span::seconds(2);
+
+/// A first reading of this many operations takes long enough to be mentioned.
+const MANY_OPERATIONS: u64 = 10_000_000;
+
+static ANNOUNCE: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Sets what tells the user that a first reading goes on. That comes before there is a run to watch.
+pub fn announce_long_readings(announce: fn(&str)) {
+    ANNOUNCE.get_or_init(|| announce);
+}
 
 /// How much of a recording a run can come to.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -289,23 +299,30 @@ impl Surveyor {
 }
 
 impl Visitor for Surveyor {
-    #[inline]
+    #[inline(always)]
     fn operation(&mut self, sending: &Sending, commands: &[Command]) {
         (self.operations, self.latest) = (self.operations + 1, sending.time);
-        if self.clients.len() < MOST_CLIENTS {
+        if !self.clients.contains(&sending.client) && self.clients.len() < MOST_CLIENTS {
             self.clients.insert(sending.client);
+        }
+        if self.operations == MANY_OPERATIONS
+            && let Some(announce) = ANNOUNCE.get()
+        {
+            announce(
+                "The recording is long. Reading it through once, to check it before anything is sent...\n",
+            );
         }
         if sending.database != self.latest_database && self.databases.len() < MOST_DATABASES {
             self.latest_database = sending.database;
             self.databases.extend(sending.database);
         }
         for (at, &command) in commands.iter().enumerate() {
-            let (id, name) = (usize::from(command.kind.id), &command.kind.name);
+            let id = usize::from(command.kind.id);
             if self.counts.len() <= id {
                 self.counts.resize(id + 1, [0; 2]);
             }
             self.counts[id][usize::from(at > 0)] += 1;
-            if at > 0 && name == "select" && self.databases.len() < MOST_DATABASES {
+            if at > 0 && command.is_select() && self.databases.len() < MOST_DATABASES {
                 self.databases
                     .extend(parse_number::<u32>(command.words.get(1)));
             }

@@ -90,7 +90,7 @@ impl<'a> FromIterator<&'a [u8]> for OwnedWords {
 }
 
 /// The same in every process, so that the parts of a run agree.
-#[inline]
+#[inline(always)]
 pub fn hash(bytes: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(bytes)
 }

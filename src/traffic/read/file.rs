@@ -3,7 +3,7 @@
 use super::buffer::Buffer;
 use super::entry::{Entry, Origin, Words};
 use super::source::Bytes;
-use super::trace::{Columns, Trace};
+use super::trace::{self, Columns, Trace};
 use super::{monitor, stream};
 use crate::plan::Span;
 
@@ -91,7 +91,7 @@ impl File {
     }
 
     /// Moves to the next entry. False at the end.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, String> {
         let (buffer, entry) = (&mut self.buffer, &mut self.entry);
         let read = match &mut self.format {
@@ -111,7 +111,7 @@ impl File {
         Ok(has_entry)
     }
 
-    #[inline]
+    #[inline(always)]
     fn follow_clock(&mut self, written: Span) {
         // A little disorder comes from the clock or the tracing. More is the start of another recording.
         let (tick, disorder) = match self.format {
@@ -173,7 +173,11 @@ fn detect(buffer: &mut Buffer) -> Result<Format, String> {
                 return Ok(Format::Trace(Box::new(Trace::new(columns))));
             }
         },
-        _ if let Some(columns) = lines.iter().find_map(|line| Columns::of_row(line)) => Ok(Format::Trace(Box::new(Trace::new(columns)))),
+        _ if let Some(columns) = lines.iter().find_map(|line| Columns::of_row(line)) => {
+            let is_title = |rest: &[u8]| rest.split(|byte| b"\r\n".contains(byte)).next().is_some_and(|line| !trace::begins_like_row(line));
+            while is_title(buffer.rest()) && buffer.take_line()?.is_some() {}
+            Ok(Format::Trace(Box::new(Trace::new(columns))))
+        }
         _ if lines.iter().any(|line| monitor::is_like(line)) => Ok(Format::Monitor),
         _ => Err("line 1 and those after it are not from MONITOR, a RESP stream, or a trace of Twitter's or CacheLib's; make a recording with respbench record".into()),
     }

@@ -86,7 +86,7 @@ impl Reader {
     }
 
     /// The next entry's file with its place among the files, and the time from the first entry.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<Option<(usize, &File, Span)>, String> {
         if let (Some(_), Some(&current)) = (self.latest, self.unfinished.first())
             && !self.files[current].advance()?

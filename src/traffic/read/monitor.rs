@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::ops::Range;
 
+use wide::u8x16;
+
 use super::buffer::Buffer;
 use super::entry::{Entry, Origin, Words, hash, leading_number};
 use crate::plan::Span;
@@ -14,7 +16,7 @@ const LONGEST_PREFIX: usize = 512;
 const FORM: &str = r#"a line looks like 1700000000.123456 [0 10.0.0.7:51234] "GET" "user:1""#;
 
 /// False at the end.
-#[inline]
+#[inline(always)]
 pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
     entry.follows_join = false;
     if let Some(length) = parse_usual(buffer.rest(), buffer.unread.start, entry) {
@@ -26,20 +28,20 @@ pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
 }
 
 /// Reads a whole line without escapes, as a server of today writes it, in one pass. Returns its length.
-#[inline]
+#[inline(always)]
 fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
     let (head, _) = text.split_first_chunk::<21>()?;
     let [
-        s0,
-        s1,
+        s0 @ b'0'..=b'3',
+        s1 @ b'0'..=b'9',
         seconds @ ..,
         b'.',
-        m0,
-        m1,
-        m2,
-        m3,
-        m4,
-        m5,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
         b' ',
         b'[',
         database @ b'0'..=b'9',
@@ -48,21 +50,26 @@ fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
     else {
         return None;
     };
-    let micros = eight_digits([b'0', b'0', m0, m1, m2, m3, m4, m5])?;
-    let seconds = eight_digits([b'0', b'0', b'0', b'0', b'0', b'0', s0, s1])
-        .filter(|&high| high < 46)?
-        * 100_000_000
-        + eight_digits(seconds)?;
-    let mut quote = find_quote(text, head.len())?;
+    // Two zeros take the place of the point and the digit before it.
+    let micros = eight_digits(
+        (u64::from_le_bytes(*head[9..].first_chunk()?) & !0xffff | 0x3030).to_le_bytes(),
+    )?;
+    let seconds = u64::from((s0 - b'0') * 10 + (s1 - b'0')) * 100_000_000 + eight_digits(seconds)?;
+    let mut quotes = Quotes {
+        text,
+        next_block: head.len(),
+        marks: 0,
+    };
+    let mut quote = quotes.next()?;
     let source = text[head.len()..quote]
         .strip_suffix(b"] ")
         .filter(|source| !source.starts_with(b" "))?;
     entry.words.clear();
     let length = loop {
-        let end = find_quote(text, quote + 1)?;
+        let end = quotes.next()?;
         entry.words.push(offset + quote + 1..offset + end);
         match text[end + 1..] {
-            [b' ', b'"', ..] => quote = end + 2,
+            [b' ', b'"', ..] => quote = quotes.next()?,
             [b'\n', ..] => break end + 2,
             [b'\r', b'\n', ..] => break end + 3,
             _ => return None,
@@ -87,7 +94,7 @@ fn origin(source: &[u8]) -> Origin {
 
 const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
 
-#[inline]
+#[inline(always)]
 fn eight_digits(text: [u8; 8]) -> Option<u64> {
     let digits = u64::from_le_bytes(text) ^ (EACH_BYTE * 0x30);
     let are_digits = (digits | digits.wrapping_add(EACH_BYTE * 0x76)) & (EACH_BYTE * 0x80) == 0;
@@ -96,23 +103,36 @@ fn eight_digits(text: [u8; 8]) -> Option<u64> {
     are_digits.then_some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
 }
 
-/// The next quote, unless a backslash or a line's end comes first. Most words are too short for `memchr` to pay.
-#[inline]
-fn find_quote(text: &[u8], from: usize) -> Option<usize> {
-    const SHORT_BYTES: usize = 48;
-    let below =
-        |word: u64, limit: u64| word.wrapping_sub(EACH_BYTE * limit) & !word & (EACH_BYTE * 0x80);
-    for at in (from..from + SHORT_BYTES).step_by(8) {
-        let word = u64::from_le_bytes(*text.get(at..)?.first_chunk()?);
-        let found = below(word ^ (EACH_BYTE * u64::from(b'"')), 1)
-            | below(word ^ (EACH_BYTE * u64::from(b'\\')), 1)
-            | below(word, b' '.into());
-        if found != 0 {
-            return Some(at + found.trailing_zeros() as usize / 8).filter(|&at| text[at] == b'"');
+const BLOCK_BYTES: usize = 64;
+
+/// Finds a line's quotes a block at a time, since most words are too short for `memchr` to pay.
+struct Quotes<'a> {
+    text: &'a [u8],
+    /// Where the next block begins.
+    next_block: usize,
+    /// A bit for each quote, backslash and control character that is left in the block before it.
+    marks: u64,
+}
+
+impl Quotes<'_> {
+    /// `None` if a backslash or a line's end comes first, or less than a block is left.
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.marks == 0 {
+            let block: &[u8; BLOCK_BYTES] = self.text.get(self.next_block..)?.first_chunk()?;
+            for (at, &bytes) in block.as_chunks::<16>().0.iter().enumerate() {
+                let (bytes, each) = (u8x16::from_array(bytes), u8x16::splat);
+                let marks = bytes.simd_eq(each(b'"'))
+                    | bytes.simd_eq(each(b'\\'))
+                    | bytes.simd_eq(bytes.min(each(b' ' - 1)));
+                self.marks |= u64::from(marks.to_bitmask()) << (16 * at);
+            }
+            self.next_block += BLOCK_BYTES;
         }
+        let at = self.next_block - BLOCK_BYTES + self.marks.trailing_zeros() as usize;
+        self.marks &= self.marks - 1;
+        (self.text[at] == b'"').then_some(at)
     }
-    Some(from + SHORT_BYTES + memchr::memchr3(b'"', b'\\', b'\n', &text[from + SHORT_BYTES..])?)
-        .filter(|&at| text[at] == b'"')
 }
 
 #[inline(never)]

@@ -185,6 +185,29 @@ fn the_requests_of_a_whole_second_are_spread_over_it() {
 }
 
 #[test]
+fn a_trace_without_a_header_is_read_as_a_spreadsheet_saves_it() {
+    for trace in [
+        "7,k,1,3,1,set,60\n8,k,1,3,1,get,0\n",
+        "sep=;\r\n2020 trace;;\r\n\r\n7;k;1;3;1;set;60;;\r\n8;k;1;3;1;get;0;;\r\n",
+        "Exported,today\n7.0,k,1.0,3.00,1,set,60.0\n8.0,k,1.0,3.00,1,get,0.0\n",
+    ] {
+        assert_eq!(
+            lines(trace),
+            ["0 SET k 111 EX 60", "1000000 GET k"],
+            "{trace}"
+        );
+    }
+    for (damaged, cause) in [
+        ("7,k,1,3\n", "line 1: the row has 4 cells"),
+        ("7,k,1,1.2E+06,1,set,0\n", "plain digits"),
+        ("7,k,1,1.000,1,set,0\n", "plain digits"),
+    ] {
+        let found = read(format!("{damaged}8,k,1,3,1,get,0\n")).unwrap_err();
+        assert!(found.contains(cause), "{found}");
+    }
+}
+
+#[test]
 fn a_traces_columns_are_found_by_name() {
     let expected = ["0 GET ab_", "333333 GET ab_", "666666 SET c 11 EX 5"];
     for trace in [

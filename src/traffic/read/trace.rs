@@ -15,6 +15,8 @@ const CLIENTS_BY_KEY: u64 = 1000;
 pub struct Columns {
     separator: u8,
     count: usize,
+    /// Without a header, nothing says how many empty cells a spreadsheet has added to each row.
+    is_headless: bool,
     key: usize,
     operation: usize,
     time: Option<usize>,
@@ -36,6 +38,29 @@ fn bare(cell: &[u8]) -> &[u8] {
     }
 }
 
+fn without_empty_end(line: &[u8], separator: u8) -> &[u8] {
+    let last = line
+        .iter()
+        .rposition(|&byte| byte != separator && byte != b' ');
+    &line[..last.map_or(0, |last| last + 1)]
+}
+
+/// A row without a header begins with its time. What stands above the first is a title.
+pub fn begins_like_row(line: &[u8]) -> bool {
+    SEPARATORS.into_iter().any(|separator| {
+        let mut cells = cells(without_empty_end(line, separator), separator);
+        cells.next().and_then(whole_number).is_some() && cells.next().is_some()
+    })
+}
+
+/// Data tools write `100.0` for 100.
+fn whole_number(cell: &[u8]) -> Option<u64> {
+    let mut halves = bare(cell).splitn(2, |byte| b".,".contains(byte));
+    let number = parse_number(halves.next()?)?;
+    // Three zeros may be thousands.
+    matches!(halves.next(), None | Some(b"0" | b"00")).then_some(number)
+}
+
 impl Columns {
     pub fn of_header(line: &[u8]) -> Option<Columns> {
         SEPARATORS.into_iter().find_map(|separator| {
@@ -55,6 +80,7 @@ impl Columns {
             Some(Columns {
                 separator,
                 count: names.len(),
+                is_headless: false,
                 key: find(&["key", "anonymizedkey"])?,
                 operation: find(&["op", "operation"])?,
                 time: find(&["optime", "timestamp", "time"]),
@@ -70,14 +96,17 @@ impl Columns {
     /// Twitter's, which have no header, if the line is such a row.
     pub fn of_row(line: &[u8]) -> Option<Columns> {
         let is_row = |&separator: &u8| {
-            let cells: Vec<_> = cells(line, separator).map(bare).collect();
+            let cells: Vec<_> = cells(without_empty_end(line, separator), separator)
+                .map(bare)
+                .collect();
             cells.len() >= 7
-                && parse_number::<u64>(cells[0]).is_some()
+                && whole_number(cells[0]).is_some()
                 && cells[cells.len() - 2].iter().all(u8::is_ascii_alphabetic)
         };
         Some(Columns {
             separator: SEPARATORS.into_iter().find(is_row)?,
             count: 7,
+            is_headless: true,
             time: Some(0),
             key: 1,
             key_size: Some(2),
@@ -95,6 +124,11 @@ impl Columns {
 
     /// Any separators too many belong to the key.
     fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<&'a [u8]>, String> {
+        let line = if self.is_headless {
+            without_empty_end(line, self.separator)
+        } else {
+            line
+        };
         let is_separator = |&byte: &u8| byte == self.separator;
         let mut cells: Vec<_> = line.splitn(self.key + 1, is_separator).collect();
         let from_key = cells.pop().unwrap_or_default();
@@ -157,11 +191,11 @@ impl Trace {
         let (columns, cells) = (self.columns, self.columns.split(line)?);
         let number = |column: Option<usize>, name: &str, most: u64| {
             let read = |cell| {
-                parse_number(cell)
+                whole_number(cell)
                     .filter(|&number| number <= most)
                     .ok_or_else(|| {
                         format!(
-                            "the {name} \"{}\" is not a whole number up to {most}",
+                            "the {name} \"{}\" is not a whole number up to {most} in plain digits",
                             preview(cell)
                         )
                     })

@@ -1,6 +1,6 @@
 //! An operation that needs state of its own: a sequence, or one that is sent again.
 
-use super::playback::Recorded;
+use super::lines::Recorded;
 use super::reader::Received;
 use crate::plan::Span;
 use crate::protocol::{Kind, Value, parse_number, preview};

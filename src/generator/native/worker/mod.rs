@@ -10,6 +10,7 @@ mod greeting;
 mod health;
 mod intake;
 mod job;
+mod lines;
 mod meter;
 mod playback;
 mod pools;
@@ -26,7 +27,6 @@ mod turn;
 mod watchdog;
 mod window;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -38,6 +38,7 @@ use health::Symptom;
 use intake::Intake;
 use job::Batch;
 use job::{Job, Next, StepError};
+use lines::Recorded;
 use meter::Meter;
 use playback::Playback;
 use pools::{Drawn, MIN_QUEUE, Pools};
@@ -52,11 +53,9 @@ use turn::TurnState;
 use watchdog::Watchdog;
 use window::{Released, Window};
 
-use crate::generator::{
-    Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice, count_backlog,
-};
-use crate::plan::{Arrivals, Layout, OnError, Part, Replies, Schedule, Span};
-use crate::protocol::{Fault, Kind, Reply, preview};
+use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Outcome, Pass, Slice};
+use crate::plan::{Layout, OnError, Replies, Schedule, Span};
+use crate::protocol::{Fault, Kind, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::target::handshake::Refusal;
@@ -64,15 +63,14 @@ use crate::target::tls;
 use crate::target::topology::Endpoint;
 use crate::traffic::feed::Encoded;
 use crate::workload::commands::Lookup;
-use crate::workload::pacer::{Pacer, Places};
+
 use crate::workload::timestamp::Timestamp;
 use crate::workload::verify::Verifier;
 use crate::workload::{Outbox, Ticket};
 
 /// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
 const FILL_BYTES: usize = 256 << 10;
-/// Of a recording's operations that fell due and were never read, this many are counted, and the rest estimated.
-const MOST_COUNTED_UNREAD: u64 = 2_000_000;
+
 const FIRST_BACKOFF: Span = Span::millis(5);
 /// Short, since the wait adds to the length reported for an outage.
 const LONGEST_BACKOFF: Span = Span::millis(100);
@@ -173,8 +171,13 @@ impl Worker {
         self.intake = Intake::default();
         self.roster.begin_pass(&pass);
         self.playback = self.context.player.as_ref().map(|player| {
-            let feed = player.take_feed(self.assignment.thread.index() as usize);
-            Box::new(Playback::new(feed, &pass, self.scheduler.is_paced()))
+            let worker = self.assignment.thread.index() as usize;
+            Box::new(Playback::new(
+                player,
+                worker,
+                pass,
+                self.scheduler.is_paced(),
+            ))
         });
         if self.context.is_stopped() {
             self.cut_short(pass.start);
@@ -295,7 +298,9 @@ impl Worker {
         let can_start =
             self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
         let next_arrival = match &self.playback {
-            Some(playback) if self.can_deal(playback) => playback.next_due(),
+            Some(playback) if self.can_deal() && !playback.is_full(self.pools.concurrency()) => {
+                playback.next_due()
+            }
             None if can_start => self.scheduler.next_due(),
             _ => Instant::NEVER,
         };
@@ -694,26 +699,19 @@ impl Worker {
     // Replaying. Operations come encoded, and each waits for its client's connection.
 
     #[inline]
-    fn can_deal(&self, playback: &Playback) -> bool {
-        self.state.stage == Stage::Sending
-            && !self.turn.is_over()
-            && !self.retries.is_full()
-            && !playback.is_full(self.pools.concurrency())
+    fn can_deal(&self) -> bool {
+        self.state.stage == Stage::Sending && !self.turn.is_over() && !self.retries.is_full()
     }
 
     fn deal_recorded(&mut self, now: Instant) {
-        let Some(mut playback) = self.playback.take() else {
+        let can_deal = self.can_deal();
+        let Some(mut playback) = self.playback.take_if(|_| can_deal) else {
             return;
         };
-        while self.can_deal(&playback)
-            && let Some((first, bytes)) = playback.peek(now, false)
-        {
-            let node = self
-                .router
-                .only_node()
-                .unwrap_or_else(|| self.route_recorded(first, bytes));
-            let id = self.connection_of(first.client, node);
-            playback.take(Some(id));
+        playback.deal(now, self.pools.concurrency(), |first, bytes| {
+            self.place_recorded(first, bytes)
+        });
+        for id in playback.release() {
             if self.connections[id].window.room() > 0 {
                 self.connections.want_write(id);
             }
@@ -723,6 +721,20 @@ impl Worker {
         if let Some(cause) = failure {
             self.end(Ending::Recording(cause), now);
         }
+    }
+
+    /// The connection that an operation is to wait for, which is woken if it has room.
+    #[inline(always)]
+    fn place_recorded(&mut self, first: &Encoded, bytes: &[u8]) -> usize {
+        let node = self
+            .router
+            .only_node()
+            .unwrap_or_else(|| self.route_recorded(first, bytes));
+        let id = self.connection_of(first.client, node);
+        if self.connections[id].window.room() > 0 {
+            self.connections.want_write(id);
+        }
+        id
     }
 
     fn route_recorded(&self, first: &Encoded, bytes: &[u8]) -> usize {
@@ -737,21 +749,22 @@ impl Worker {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn connection_of(&mut self, client: u32, node: usize) -> usize {
         self.connect_pool(node);
         self.pools[node].first + (client % self.pools[node].size as u32) as usize
     }
 
     fn send_recorded(&mut self, id: usize, now: Instant, out: &mut Outbox) {
-        let Some(mut playback) = self.playback.take() else {
+        let room = self.connections[id].window.room();
+        let Some(mut playback) = self.playback.take_if(|playback| !playback.holds(id, room)) else {
             return;
         };
         // Only a job keeps its bytes, which a redirect needs.
         let may_be_redirected = self.context.plan.target.layout == Layout::Cluster;
         while let room @ 1.. = self.connections[id].window.room()
             && !self.turn.is_over()
-            && let Some(first) = playback.first_in_line(id)
+            && let Some(first) = playback.lines.first(id)
         {
             if out.len() >= FILL_BYTES {
                 self.connections.want_write(id);
@@ -769,12 +782,14 @@ impl Worker {
             if first.steps > 1 || first.asked > 0 || may_be_redirected {
                 let batch = self.admit(id, operation, tickets, now);
                 let mut job = Job::new(&self.context.program, batch, now);
-                job.recorded = playback.take_whole(id).map(Box::new);
+                job.recorded = playback.lines.take_whole(id).map(Box::new);
                 self.send_steps(id, job, now, out);
             } else {
                 self.connections[id].select(first.database, self.database, now, out);
                 let before = out.len();
-                tickets.count = playback.take_alike(id, room, FILL_BYTES, &mut out.bytes);
+                tickets.count = playback
+                    .lines
+                    .take_alike(id, room, FILL_BYTES, &mut out.bytes);
                 let batch = self.admit(id, operation, tickets, now);
                 self.connections[id].send(&[], Awaited::Batch(batch), now, out);
                 self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
@@ -784,64 +799,6 @@ impl Worker {
         if !out.is_empty() {
             self.timers.set_alarm(now + self.timeout());
         }
-    }
-
-    /// Gives up what waits for these connections. `is_skipped` if the run goes on.
-    fn drop_recorded(&mut self, ids: Range<usize>, is_skipped: bool) {
-        let Some(playback) = &mut self.playback else {
-            return;
-        };
-        let were_due = is_skipped || self.scheduler.is_paced();
-        for due in ids.flat_map(|id| playback.drop_line(id, were_due)) {
-            self.meter.unsent(due, is_skipped);
-        }
-    }
-
-    /// Counts what fell due and was never taken from the recording. That may take a while, so no reply must be awaited.
-    fn count_unread(&mut self) {
-        let (Some(playback), pass) = (&mut self.playback, &self.state.pass) else {
-            return;
-        };
-        if let Some(player) = self.context.player.as_ref().filter(|_| pass.is_warmup) {
-            player.note_warmed_up(
-                self.assignment.thread.index() as usize,
-                playback.reached,
-                &playback.dropped,
-            );
-        }
-        let until = self.state.stopped_sending_at;
-        let mut most = if self.scheduler.is_paced() && !pass.is_warmup {
-            MOST_COUNTED_UNREAD
-        } else {
-            0
-        };
-        while most > 0
-            && let Some((first, _)) = playback.peek(until, true)
-        {
-            self.meter.unsent(pass.start + first.due, false);
-            playback.take(None);
-            most -= 1;
-            if most == 0 {
-                // The rest is taken to come at the rate so far.
-                let rate =
-                    playback.operations as f64 / playback.latest_due.max(Span(1)).as_seconds();
-                let mut pacer = Pacer::new(rate, Arrivals::Constant, Part::WHOLE, Places::ALL, 0);
-                pacer.skip_until(playback.latest_due);
-                let (until, left) = (
-                    (until - pass.start).min(pass.time_limit()),
-                    pass.requests
-                        .map_or(u64::MAX, |all| all.saturating_sub(playback.operations)),
-                );
-                count_backlog(
-                    &mut pacer,
-                    until,
-                    left,
-                    &self.context.run.grid,
-                    &mut self.meter.recorder,
-                );
-            }
-        }
-        playback.close();
     }
 
     /// Whether nothing new will ever start.
@@ -914,15 +871,8 @@ impl Worker {
         let Some(mut received) = received else {
             return Ok(used);
         };
-        // Only a replay sends memcached a store that has a condition.
-        if received.reply.holds_error
-            && self.playback.is_some()
-            && connection.reader.error() == b"NOT_STORED"
-        {
-            received.reply = Reply {
-                kind: Kind::Null,
-                ..Reply::default()
-            };
+        if self.playback.is_some() {
+            connection.reader.allow_unmet_condition(&mut received.reply);
         }
         let error = (received.reply.kind == Kind::Error).then(|| connection.reader.error());
         let refusal = error.and_then(|error| match awaited {
@@ -1238,19 +1188,22 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn connect_pool(&mut self, node: usize) {
         if self.pools[node].size == 0 {
-            self.pools[node].size = self.assignment.connections_to(node);
-            self.pools[node].first = self.connection_count();
-            self.connections
-                .add(node, self.pools[node].size, self.wanted_at(node));
+            self.add_connections(node);
         }
     }
 
-    fn wanted_at(&self, node: usize) -> usize {
-        let level = self.roster.level();
-        level.map_or(usize::MAX, |level| self.assignment.open_to(node, level))
+    #[cold]
+    fn add_connections(&mut self, node: usize) {
+        self.pools[node].size = self.assignment.connections_to(node);
+        self.pools[node].first = self.connection_count();
+        self.connections.add(
+            node,
+            self.pools[node].size,
+            self.roster.wanted_at(node, &self.assignment),
+        );
     }
 
     /// Opens and closes connections as the stage asks.
@@ -1262,8 +1215,10 @@ impl Worker {
             return;
         }
         for id in self.connections.ids() {
-            let is_retired =
-                self.connections[id].ordinal >= self.wanted_at(self.connections[id].node);
+            let is_retired = self.connections[id].ordinal
+                >= self
+                    .roster
+                    .wanted_at(self.connections[id].node, &self.assignment);
             self.connections[id].is_retired = is_retired;
             if is_retired && self.connections[id].state == State::Ready {
                 self.close_when_answered(id, now);
@@ -1378,17 +1333,10 @@ impl Worker {
             self.pools[to].queue.push_back(drawn);
         }
         if let Some(mut playback) = self.playback.take() {
-            let ids = self.pools[node].connections();
-            let waiting: Vec<_> = ids
-                .flat_map(|id| std::iter::from_fn(|| playback.take_whole(id)).collect::<Vec<_>>())
-                .collect();
-            for recorded in waiting {
-                let first = recorded.commands[0];
-                let id =
-                    self.connection_of(first.client, self.route_recorded(&first, &recorded.bytes));
-                playback.put_back(id, recorded);
-                if self.connections[id].state == State::Ready {
-                    self.connections.want_write(id);
+            for id in self.pools[node].connections() {
+                for Recorded { commands, bytes } in playback.lines.take_all(id) {
+                    let to = self.place_recorded(&commands[0], &bytes);
+                    playback.lines.push(to, &commands, &bytes);
                 }
             }
             self.playback = Some(playback);
@@ -1521,8 +1469,9 @@ impl Worker {
             .health
             .outage()
             .is_some_and(|outage| holds_up_others || now >= outage.start + timeout)
+            && let Some(playback) = &mut self.playback
         {
-            self.drop_recorded(self.pools[node].connections(), true);
+            playback.drop_lines(self.pools[node].connections(), true, &mut self.meter);
         }
         let outage = self.pools[node].health.outage();
         let Some(outage) = outage.filter(|outage| now >= outage.start + timeout) else {
@@ -1622,7 +1571,13 @@ impl Worker {
                 Stage::Sending if is_due => self.stop_sending(now + self.drain_time(), now),
                 Stage::Draining(_) if is_due || self.is_drained(now) => {
                     self.abandon_unfinished(now);
-                    self.count_unread();
+                    if let Some(playback) = &mut self.playback {
+                        playback.close(
+                            self.state.stopped_sending_at,
+                            &self.context,
+                            &mut self.meter,
+                        );
+                    }
                     self.state.ended_at = now;
                     self.deliveries.keep_waiting(now);
                     self.timers.set_alarm(now);
@@ -1659,7 +1614,9 @@ impl Worker {
         for due in queued.filter_map(|drawn| drawn.due) {
             self.meter.unsent(due, false);
         }
-        self.drop_recorded(self.connections.ids(), false);
+        if let Some(playback) = &mut self.playback {
+            playback.drop_lines(self.connections.ids(), false, &mut self.meter);
+        }
         self.state.stopped_sending_at = now;
         self.scheduler
             .close(now, &self.context.run.grid, &mut self.meter.recorder);

@@ -1,16 +1,19 @@
-//! A worker's share of a recording: what comes next, and what waits for each connection.
-//!
-//! A client's operations always wait for the same connection to a node, which keeps their order.
+//! A worker's share of a recording: what comes next, and what has been taken.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::mpsc::TryRecvError;
 
-use crate::generator::Pass;
-use crate::plan::Span;
+use super::lines::{Lines, Recorded};
+use super::meter::Meter;
+use crate::generator::{GroupContext, Pass, count_backlog};
+use crate::plan::{Arrivals, Part, Span};
+use crate::results::course::Grid;
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::system::clock::Instant;
 use crate::traffic::Player;
 use crate::traffic::feed::{Chunk, Encoded, Feed};
+use crate::workload::pacer::{Pacer, Places};
 
 /// What may wait for connections. At recorded times it is large, so that one slow client holds no other back.
 const MOST_WAITING_BYTES: usize = 16 << 20;
@@ -18,54 +21,43 @@ const MOST_WAITING_WHEN_PACED: usize = 1 << 17;
 const FEWEST_WAITING: usize = 1024;
 /// How often to look whether the reading thread has caught up.
 const LOOK_AGAIN: Span = Span(100_000);
-/// A connection keeps no more space than this while nothing waits for it.
-const KEPT_BYTES: usize = 64 << 10;
-
-/// What waits for one connection.
-#[derive(Default)]
-struct Line {
-    commands: VecDeque<Encoded>,
-    bytes: Vec<u8>,
-    sent: usize,
-}
-
-/// An operation that holds its own bytes, so that it can be sent again.
-#[derive(Debug, Clone)]
-pub struct Recorded {
-    pub commands: Vec<Encoded>,
-    pub bytes: Vec<u8>,
-}
+/// Of the operations that fell due and were never read, this many are counted, and the rest estimated.
+const MOST_COUNTED_UNREAD: u64 = 2_000_000;
 
 #[derive(Default)]
 pub struct Playback {
+    /// Its place among the group's workers.
+    worker: usize,
     /// `None` once it has closed.
     feed: Option<Feed>,
     chunk: Chunk,
     /// The next command of the chunk, and where its bytes begin.
     next: (usize, usize),
-    start: Instant,
+    pass: Pass,
     is_paced: bool,
     /// When to ask the feed again, if it had nothing.
     retry_at: Instant,
-    lines: Vec<Line>,
-    /// Commands and their bytes, in all lines.
-    waiting: (usize, usize),
+    pub lines: Lines,
+    /// Whether the reading thread is behind a closed loop, and the connections that wait for it to make up their batch.
+    is_starved: bool,
+    held: BTreeSet<usize>,
     pub failure: Option<String>,
-    /// The number after that of the latest operation that it took, and the numbers of those that it then gave up.
-    pub reached: u64,
-    pub dropped: Vec<u64>,
-    pub latest_due: Span,
-    pub operations: u64,
+    /// For a warm-up: the number after that of the latest operation taken, and the numbers of those that still waited at its end.
+    reached: u64,
+    left_over: Vec<u64>,
+    latest_due: Span,
+    operations: u64,
     commands: u64,
     unblocked: u64,
     skipped: BTreeMap<(u16, SkipReason), u64>,
 }
 
 impl Playback {
-    pub fn new(feed: Option<Feed>, pass: &Pass, is_paced: bool) -> Playback {
+    pub fn new(player: &Player, worker: usize, pass: Pass, is_paced: bool) -> Playback {
         Playback {
-            feed,
-            start: pass.start,
+            worker,
+            feed: player.take_feed(worker),
+            pass,
             is_paced,
             ..Playback::default()
         }
@@ -74,12 +66,9 @@ impl Playback {
     /// Whether everything has been sent that will ever come.
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.has_ended() && self.waiting.0 == 0
-    }
-
-    #[inline]
-    pub fn has_ended(&self) -> bool {
-        self.feed.is_none() && self.next.0 == self.chunk.commands.len()
+        self.feed.is_none()
+            && self.next.0 == self.chunk.commands.len()
+            && self.lines.commands() == 0
     }
 
     /// In a closed loop, little is taken ahead, so that the clients stay in step.
@@ -90,21 +79,21 @@ impl Playback {
         } else {
             (2 * concurrency as usize).clamp(FEWEST_WAITING, MOST_WAITING_WHEN_PACED)
         };
-        self.waiting.0 >= most || self.waiting.1 >= MOST_WAITING_BYTES
+        self.lines.commands() >= most || self.lines.bytes() >= MOST_WAITING_BYTES
     }
 
     #[inline]
     pub fn next_due(&self) -> Instant {
         match self.chunk.commands.get(self.next.0) {
-            Some(command) => self.start + command.due,
+            Some(command) => self.pass.start + command.due,
             None if self.feed.is_none() => Instant::NEVER,
             None => self.retry_at,
         }
     }
 
     /// The next operation, if it is due, with the bytes from its start. `may_wait` lets it wait for the feed.
-    #[inline]
-    pub fn peek(&mut self, now: Instant, may_wait: bool) -> Option<(&Encoded, &[u8])> {
+    #[inline(always)]
+    fn peek(&mut self, now: Instant, may_wait: bool) -> Option<(&Encoded, &[u8])> {
         loop {
             match self
                 .chunk
@@ -112,7 +101,7 @@ impl Playback {
                 .get(self.next.0)
                 .map(|next| (next.due, next.skipped, next.operation))
             {
-                Some((due, ..)) if self.start + due > now => return None,
+                Some((due, ..)) if self.pass.start + due > now => return None,
                 Some((_, Some(reason), kind)) => {
                     *self.skipped.entry((kind, reason)).or_default() += 1;
                     self.next.0 += 1;
@@ -133,9 +122,9 @@ impl Playback {
         let Some(feed) = self
             .feed
             .as_ref()
-            .filter(|_| self.start + self.chunk.until <= now + Span::millis(20))
+            .filter(|_| self.pass.start + self.chunk.until <= now + Span::millis(20))
         else {
-            self.retry_at = self.start + self.chunk.until - Span::millis(20);
+            self.retry_at = self.pass.start + self.chunk.until - Span::millis(20);
             return false;
         };
         match if may_wait {
@@ -154,139 +143,121 @@ impl Playback {
         false
     }
 
-    /// Takes the operation that `peek` gave, and puts it in line for this connection if there is one.
+    /// Puts each operation that is due in line for the connection that `place` gives, while there is room.
     #[inline]
-    pub fn take(&mut self, connection: Option<usize>) {
+    pub fn deal(
+        &mut self,
+        now: Instant,
+        concurrency: u64,
+        mut place: impl FnMut(&Encoded, &[u8]) -> usize,
+    ) {
+        while !self.is_full(concurrency)
+            && let Some((first, bytes)) = self.peek(now, false)
+        {
+            let connection = place(first, bytes);
+            let (commands, bytes) = self.take();
+            self.lines.push(
+                connection,
+                &self.chunk.commands[commands],
+                &self.chunk.bytes[bytes],
+            );
+        }
+        self.is_starved = !self.is_paced && self.feed.is_some() && !self.is_full(concurrency);
+    }
+
+    /// Whether a connection with this much room is to wait for a full batch, as it would with any other source.
+    #[inline]
+    pub fn holds(&mut self, connection: usize, room: u64) -> bool {
+        let holds = self.is_starved && (self.lines.commands_for(connection) as u64) < room;
+        if holds {
+            self.held.insert(connection);
+        }
+        holds
+    }
+
+    /// Once nothing more can come for now, those that were held send what they have.
+    pub fn release(&mut self) -> BTreeSet<usize> {
+        match self.is_starved {
+            true => BTreeSet::new(),
+            false => std::mem::take(&mut self.held),
+        }
+    }
+
+    /// Moves past the operation that `peek` gave. Returns the places of its commands and bytes in the chunk.
+    #[inline(always)]
+    fn take(&mut self) -> (Range<usize>, Range<usize>) {
         let (first, start) = self.next;
         let head = &self.chunk.commands[first];
-        let commands = &self.chunk.commands[first..first + head.steps as usize];
-        let bytes = &self.chunk.bytes[start
-            ..start
-                + commands
-                    .iter()
-                    .map(|command| command.bytes as usize)
-                    .sum::<usize>()];
-        self.next = (first + commands.len(), start + bytes.len());
+        let commands = first..first + head.steps as usize;
+        let length = match head.steps {
+            1 => head.bytes as usize,
+            _ => self.chunk.commands[commands.clone()]
+                .iter()
+                .map(|command| command.bytes as usize)
+                .sum(),
+        };
+        self.next = (commands.end, start + length);
         (self.latest_due, self.reached) = (head.due, head.number + 1);
         self.operations += 1;
         self.commands += commands.len() as u64;
         self.unblocked += u64::from(head.was_blocking);
-        if let Some(id) = connection {
-            if self.lines.len() <= id {
-                self.lines.resize_with(id + 1, Line::default);
-            }
-            let line = &mut self.lines[id];
-            commands
-                .iter()
-                .for_each(|&command| line.commands.push_back(command));
-            line.bytes.extend_from_slice(bytes);
-            self.waiting = (
-                self.waiting.0 + commands.len(),
-                self.waiting.1 + bytes.len(),
-            );
-        }
+        (commands, start..start + length)
     }
 
-    #[inline]
-    pub fn first_in_line(&self, connection: usize) -> Option<Encoded> {
-        self.lines.get(connection)?.commands.front().copied()
-    }
-
-    /// Takes up to `most` single commands that are counted and timed as the first in line is. Returns how many.
-    #[inline]
-    pub fn take_alike(
-        &mut self,
-        connection: usize,
-        most: u64,
-        most_bytes: usize,
-        out: &mut Vec<u8>,
-    ) -> u64 {
-        let commands = &self.lines[connection].commands;
-        let likeness = |command: &Encoded| {
-            (
-                command.operation,
-                command.pattern,
-                command.database,
-                command.due,
-                command.asked,
-            )
-        };
-        let (first, mut count, mut bytes) = (likeness(&commands[0]), 0, 0);
-        for command in commands.iter().take(most as usize) {
-            if likeness(command) != first || bytes >= most_bytes {
-                break;
-            }
-            (count, bytes) = (count + 1, bytes + command.bytes as usize);
-        }
-        self.remove(connection, count, bytes, out);
-        count as u64
-    }
-
-    pub fn take_whole(&mut self, connection: usize) -> Option<Recorded> {
-        let steps = self.first_in_line(connection)?.steps as usize;
-        let commands: Vec<_> = self.lines[connection]
-            .commands
-            .range(..steps)
-            .copied()
-            .collect();
-        let mut bytes = Vec::new();
-        self.remove(
-            connection,
-            steps,
-            commands.iter().map(|command| command.bytes as usize).sum(),
-            &mut bytes,
-        );
-        Some(Recorded { commands, bytes })
-    }
-
-    #[inline]
-    fn remove(&mut self, connection: usize, commands: usize, bytes: usize, out: &mut Vec<u8>) {
-        let line = &mut self.lines[connection];
-        out.extend_from_slice(&line.bytes[line.sent..line.sent + bytes]);
-
-        line.commands.drain(..commands);
-        line.sent += bytes;
-        self.waiting = (self.waiting.0 - commands, self.waiting.1 - bytes);
-        if line.commands.is_empty() && line.bytes.capacity() > KEPT_BYTES {
-            *line = Line::default();
-        } else if line.sent >= line.bytes.len() - line.sent {
-            line.bytes.drain(..std::mem::take(&mut line.sent));
-        }
-    }
-
-    /// Puts an operation in another line, as when its node has lost its keys.
-    pub fn put_back(&mut self, connection: usize, recorded: Recorded) {
-        self.lines
-            .resize_with(self.lines.len().max(connection + 1), Line::default);
-        self.waiting = (
-            self.waiting.0 + recorded.commands.len(),
-            self.waiting.1 + recorded.bytes.len(),
-        );
-        self.lines[connection].commands.extend(recorded.commands);
-        self.lines[connection].bytes.extend(recorded.bytes);
-    }
-
-    /// Empties a line. Returns when each of its operations was due, or nothing if that was not yet so.
-    pub fn drop_line(&mut self, connection: usize, were_due: bool) -> Vec<Instant> {
-        let mut dues = Vec::new();
-        while let Some(Recorded { commands, .. }) = self.take_whole(connection) {
-            self.dropped.extend(
-                (self.dropped.len() < 2 * MOST_WAITING_WHEN_PACED).then_some(commands[0].number),
-            );
-            if were_due {
-                dues.push(self.start + commands[0].due);
-            } else {
-                self.commands -= commands.len() as u64;
-                self.unblocked -= u64::from(commands[0].was_blocking);
+    /// Gives up what waits for these connections. `is_skipped` if the run goes on.
+    pub fn drop_lines(&mut self, connections: Range<usize>, is_skipped: bool, meter: &mut Meter) {
+        for connection in connections {
+            for Recorded { commands, .. } in self.lines.take_all(connection) {
+                self.left_over
+                    .extend((self.pass.is_warmup && !is_skipped).then_some(commands[0].number));
+                // In a closed loop nothing is due until it is sent.
+                if is_skipped || self.is_paced {
+                    meter.unsent(self.pass.start + commands[0].due, is_skipped);
+                } else {
+                    self.commands -= commands.len() as u64;
+                    self.unblocked -= u64::from(commands[0].was_blocking);
+                }
             }
         }
-
-        dues
     }
 
-    /// Lets the reading thread go.
-    pub fn close(&mut self) {
+    /// Ends the pass, which stopped sending at `until`. That may take a while, so no reply must be awaited.
+    pub fn close(&mut self, until: Instant, context: &GroupContext, meter: &mut Meter) {
+        match &context.player {
+            Some(player) if self.pass.is_warmup => {
+                player.note_warmed_up(self.worker, self.reached, &self.left_over)
+            }
+            _ if self.is_paced => self.count_unread(until, &context.run.grid, meter),
+            _ => {}
+        }
+        // This lets the reading thread go.
         (self.feed, self.chunk, self.next) = (None, Chunk::default(), (0, 0));
+    }
+
+    /// Counts what fell due and was never taken from the recording.
+    fn count_unread(&mut self, until: Instant, grid: &Grid, meter: &mut Meter) {
+        let pass = self.pass;
+        for _ in 0..MOST_COUNTED_UNREAD {
+            let Some((first, _)) = self.peek(until, true) else {
+                return;
+            };
+            meter.unsent(pass.start + first.due, false);
+            self.take();
+        }
+        // The rest is taken to come at the rate so far.
+        let rate = self.operations as f64 / self.latest_due.max(Span(1)).as_seconds();
+        let mut pacer = Pacer::new(rate, Arrivals::Constant, Part::WHOLE, Places::ALL, 0);
+        pacer.skip_until(self.latest_due);
+        let left = pass
+            .requests
+            .map_or(u64::MAX, |all| all.saturating_sub(self.operations));
+        count_backlog(
+            &mut pacer,
+            (until - pass.start).min(pass.time_limit()),
+            left,
+            grid,
+            &mut meter.recorder,
+        );
     }
 
     pub fn result(&self, player: &Player) -> ReplayResult {

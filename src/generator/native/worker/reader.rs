@@ -1,7 +1,7 @@
 //! Cuts a connection's bytes into replies, and decodes only those that are wanted.
 
 use crate::plan::Protocol;
-use crate::protocol::{Fault, Reply, Scanner, Stretch, Value};
+use crate::protocol::{Fault, Kind, Reply, Scanner, Stretch, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Decode {
@@ -81,6 +81,16 @@ impl ReplyReader {
                 length,
             }),
         ))
+    }
+
+    /// memcached's `add` and `replace` have a condition. Where it is not met, Redis answers with a null.
+    pub fn allow_unmet_condition(&self, reply: &mut Reply) {
+        if reply.holds_error && self.error() == b"NOT_STORED" {
+            *reply = Reply {
+                kind: Kind::Null,
+                ..Reply::default()
+            };
+        }
     }
 
     /// The text of the error in the latest reply.

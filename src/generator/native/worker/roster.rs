@@ -1,6 +1,6 @@
 //! How many connections a group has open, where that changes during the run.
 
-use crate::generator::{Pass, TICK};
+use crate::generator::{Assignment, Pass, TICK};
 use crate::plan::{Load, Span};
 use crate::system::clock::Instant;
 
@@ -24,8 +24,10 @@ impl Roster {
         }
     }
 
-    pub fn level(&self) -> Option<u64> {
+    /// How many of the worker's connections to this node are to be open.
+    pub fn wanted_at(&self, node: usize, assignment: &Assignment) -> usize {
         self.level
+            .map_or(usize::MAX, |level| assignment.open_to(node, level))
     }
 
     /// A warm-up holds the first level.
