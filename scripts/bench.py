@@ -178,6 +178,17 @@ def workloads(bench: Bench) -> None:
     table(["At depth 16", "CPU against `respbench run -t get`"], *rows)
 
 
+def replay(bench: Bench) -> None:
+    commands = 5_000_000
+    with bench.null_server() as port, tempfile.NamedTemporaryFile("w") as log:
+        log.writelines(f'{1.7e9 + n / 1e6:.6f} [0 10.0.0.7:{n % 50}] "GET" "key:{n % 10**6:012}"\n' for n in range(commands))
+        log.flush()
+        flags = f"-p {port} --replay {log.name} --speed max -P 256 --threads 1 -q"
+        usages = bench.take_turns({"replay": f"{bench.respbench} run {flags}"})["replay"]
+    score = commands / statistics.median(usage.cpu_seconds for usage in usages)
+    table(["Replay", "Commands per CPU-second"], ["A MONITOR log", f"{score:,.0f}"])
+
+
 def rates(bench: Bench) -> None:
     rows = [["Rate", "Driver", "Achieved", "Unsent", "Median send lag", "p99 send lag"]]
     with bench.null_server() as port:
@@ -237,7 +248,7 @@ def real_redis(bench: Bench) -> None:
     table(*rows)
 
 
-SECTIONS = {section.__name__: section for section in (cost, deployments, workloads, rates, memory, real_redis, soak)}
+SECTIONS = {section.__name__: section for section in (cost, deployments, workloads, replay, rates, memory, real_redis, soak)}
 
 
 def main() -> None:

@@ -200,6 +200,7 @@ fn a_trace_without_a_header_is_read_as_a_spreadsheet_saves_it() {
     for (damaged, cause) in [
         ("7,k,1,3\n", "line 1: the row has 4 cells"),
         ("7,k,1,1.2E+06,1,set,0\n", "plain digits"),
+        ("n/a,k,1,1,1,set,0\n", "the time \"n/a\""),
         ("7,k,1,1.000,1,set,0\n", "plain digits"),
     ] {
         let found = read(format!("{damaged}8,k,1,3,1,get,0\n")).unwrap_err();

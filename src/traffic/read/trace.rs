@@ -45,11 +45,12 @@ fn without_empty_end(line: &[u8], separator: u8) -> &[u8] {
     &line[..last.map_or(0, |last| last + 1)]
 }
 
-/// A row without a header begins with its time. What stands above the first is a title.
+/// What stands above the first row is a title, unless it begins with a time or has as many cells as a damaged row would.
 pub fn begins_like_row(line: &[u8]) -> bool {
     SEPARATORS.into_iter().any(|separator| {
         let mut cells = cells(without_empty_end(line, separator), separator);
-        cells.next().and_then(whole_number).is_some() && cells.next().is_some()
+        let has_time = cells.next().and_then(whole_number).is_some();
+        cells.count() >= if has_time { 1 } else { 5 }
     })
 }
 
@@ -100,7 +101,7 @@ impl Columns {
                 .map(bare)
                 .collect();
             cells.len() >= 7
-                && whole_number(cells[0]).is_some()
+                && cells[0].first().is_some_and(u8::is_ascii_digit)
                 && cells[cells.len() - 2].iter().all(u8::is_ascii_alphabetic)
         };
         Some(Columns {

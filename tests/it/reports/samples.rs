@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use respbench::plan::{Operation, Plan};
+use respbench::plan::{Operation, Plan, Replay};
 use respbench::results::answers::*;
 use respbench::results::queue::{QueueInterval, QueueResult};
+use respbench::results::replay::{ReplayResult, SkipReason, Skipped};
 use respbench::results::run::*;
 use respbench::results::server::*;
 use respbench::results::stage::Stage;
@@ -298,6 +299,41 @@ pub fn grouped(text: &dyn Fn(&str) -> String) -> Run {
     run
 }
 
+/// A recording with two key patterns, some of whose commands were skipped.
+pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
+    let mut run = healthy(&text("replay"));
+    run.plan.workload.operations.clear();
+    run.plan.workload.replay = Some(Replay {
+        files: vec![text("traffic.log").into()],
+        passes: Some(1),
+        ..Replay::default()
+    });
+    let row = |(name, ok, step): (&str, u64, u64)| CommandResult {
+        name: text(name),
+        ok,
+        ops_per_second: Some(ok as f64 / 3.0),
+        latency_us: ramp(step).summary(),
+        histogram: ramp(step).encode(),
+        ..CommandResult::default()
+    };
+    run.commands = [("GET", 2000, 100), ("HSET", 1000, 900)].map(row).into();
+    run.replay = Some(ReplayResult {
+        commands: 3002,
+        skipped: 2,
+        reasons: vec![Skipped {
+            command: text("FLUSHALL"),
+            reason: SkipReason::Destructive,
+            count: 2,
+        }],
+        unblocked: 5,
+        scheduled_seconds: None,
+        patterns: [("user:*", 2000, 100), ("cart:*", 1000, 900)]
+            .map(row)
+            .into(),
+    });
+    run
+}
+
 pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
     let trial = |(side, rate): (&str, f64)| Run {
         labels: labels(&[("side", &text(side))]),
@@ -470,6 +506,7 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
             ResultFile::new(vec![healthy(&text("SET")), healthy(&text("GET"))]),
         ),
         ("groups", ResultFile::new(vec![grouped(text)])),
+        ("replay", ResultFile::new(vec![replayed(text)])),
         ("no-success", ResultFile::new(vec![hopeless()])),
         ("comparison", comparison(text)),
         ("sweep-line", sweep(&[depths], text)),
