@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 pub mod analysis;
+pub mod audit;
 pub mod cli;
 pub mod compat;
 pub mod config;

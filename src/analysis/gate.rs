@@ -17,8 +17,9 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         .as_ref()
         .map_or((latencies, ledger.due), |(own, due)| (own, *due));
     let failed = due.saturating_sub(latencies.len());
+    let audit = run.audit.as_ref().filter(|audit| audit.acknowledged > 0);
     let value = match requirement.metric {
-        _ if due == 0 => None,
+        _ if due == 0 && !(requirement.metric.is_of_drill() && audit.is_some()) => None,
         Metric::Percentile(percentile) => Some(
             latencies
                 .at_rank(rank_of(percentile, due))
@@ -30,9 +31,22 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         Metric::ErrorShare => Some(share_of(failed_operations(run), run)),
         Metric::ErrorCount => Some(failures(run) as f64),
         Metric::HitRate => ledger.hit_rate(),
+        Metric::Outage => Some(run.longest_outage() * 1e9),
+        // A write that could not be checked may be gone.
+        Metric::LostWrites => audit.map(|audit| audit.lost.saturating_add(audit.unchecked) as f64),
     };
     let measured = match (value, requirement.metric) {
         (None, _) => "unknown".into(),
+        (Some(f64::INFINITY), Metric::Outage) => "it outlasted the run".into(),
+        (Some(nanos), Metric::Outage) => format!("{:.3} s", nanos / 1e9),
+        (Some(most), Metric::LostWrites) => match audit.filter(|audit| audit.unchecked > 0) {
+            Some(audit) => format!(
+                "{}, and {} unchecked",
+                grouped(audit.lost),
+                grouped(audit.unchecked)
+            ),
+            None => grouped(most as u64),
+        },
         (Some(f64::INFINITY), _) => {
             let fate = if deliveries.is_some() {
                 "were not delivered"
@@ -50,7 +64,7 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         (Some(count), Metric::ErrorCount) => grouped(count as u64),
         (Some(share), Metric::ErrorShare | Metric::HitRate) => format!("{:.3}%", share * 100.0),
     };
-    let scale = if requirement.metric.is_latency() {
+    let scale = if requirement.metric.is_time() {
         1e3
     } else {
         1.0
@@ -63,6 +77,27 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
             .map(|value| value / scale),
         measured,
         group: None,
+    }
+}
+
+/// Gives a run its groups' verdicts. Outages and lost writes are the whole run's, so those are judged once, here.
+pub fn gather_groups(run: &mut Run) {
+    let mut of_drill: Vec<Requirement> = Vec::new();
+    for group in &mut run.groups {
+        group
+            .requirements
+            .retain(|gate| match gate.requirement.parse::<Requirement>() {
+                Ok(required) if required.metric.is_of_drill() => {
+                    of_drill.extend((!of_drill.contains(&required)).then_some(required));
+                    false
+                }
+                _ => true,
+            });
+    }
+    run.gather_requirements();
+    for required in of_drill {
+        run.requirements
+            .push(check(&required, run, &Latencies::default()));
     }
 }
 
@@ -157,17 +192,26 @@ fn should_have_sent(run: &Run) -> bool {
     !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
 }
 
-/// Whether the run failed, was incomplete, read wrong values, or had failed operations without a
-/// requirement on errors to allow them.
+/// Whether the run failed, was incomplete, read wrong values, or had failed operations or lost writes that nothing allows.
 pub fn is_broken(run: &Run) -> bool {
-    if !run.groups.is_empty() {
-        return run.status == Status::Failed || run.groups.iter().any(is_broken);
-    }
-    let has_allowance = run
-        .plan
-        .requirements
-        .iter()
-        .any(|requirement| requirement.metric.is_errors());
+    let plan = &run.plan;
+    let allows_loss = plan.limits(|metric| metric == Metric::LostWrites);
+    run.has_failed()
+        || run
+            .loads()
+            .iter()
+            .any(|load| is_load_broken(load, plan.expects_outage()))
+        || (run.audit.as_ref().is_some_and(|audit| audit.lost > 0) && !allows_loss)
+}
+
+fn is_load_broken(run: &Run, expects_outage: bool) -> bool {
+    // A drill's outage fails operations, and loses messages and jobs, as it is meant to.
+    let has_allowance = run.plan.limits(Metric::is_errors)
+        || (expects_outage
+            && run
+                .errors
+                .iter()
+                .all(|group| group.kind.comes_with_outage()));
     !run.unsupported
         && (run.status == Status::Failed
             || (run.status == Status::Complete && why_incomplete(run).is_some())

@@ -1,6 +1,7 @@
 //! Pure functions from measurements to verdicts: counts, the bottleneck, warnings, gates and merged parts.
 
 mod bottleneck;
+pub mod drill;
 pub mod gate;
 pub mod merge;
 mod prefill;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::audit;
 use crate::generator::GroupContext;
 use crate::plan::{Protocol, line};
 use crate::results::server::{Count, Reconciliation};
@@ -100,6 +101,17 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     let has_scripts = also_sent.iter().any(|name| runs_script(name))
         || commands().any(|command| runs_script(&command.name) || !command.is_known);
     also_sent.extend(SIDE_COMMANDS.map(Into::into));
+    let of_audit = if plan.target.protocol == Protocol::Memcache {
+        &audit::MEMCACHE_COMMANDS[..]
+    } else {
+        &audit::COMMANDS
+    };
+    also_sent.extend(
+        of_audit
+            .iter()
+            .filter(|_| plan.drill.audit.is_some())
+            .map(|&name| name.into()),
+    );
     // A consumer may be waiting on the server when it is sampled, and a queue's are not counted.
     for context in contexts() {
         let is_uncounted =

@@ -1,16 +1,16 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
-use super::{queue, rate};
+use super::{drill, queue, rate};
 use crate::plan::setting::{
-    AT, CLUSTER, CONNECTIONS, CPUS, DURATION, FLUSH, KEY_PREFIX, KEYS, KEYSPACE, LOOP, PIPELINE,
-    PREFILL, RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN, START_AT, THREADS, VALUE_SIZE,
-    WARMUP,
+    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
+    LOOP, PIPELINE, PREFILL, RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN, START_AT,
+    THREADS, VALUE_SIZE, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
 use crate::results::replay::SkipReason;
-use crate::results::run::Limit;
+use crate::results::run::{EventKind, Limit};
 use crate::results::{Code, ErrorKind, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
@@ -35,6 +35,9 @@ enum Scope {
 
 const CHECKS: &[(Code, Scope, Check)] = &[
     (Code::GeneratorPaused, Scope::Whole, generator_paused),
+    (Code::LostWrites, Scope::Whole, drill::lost_writes),
+    (Code::UncheckedWrites, Scope::Whole, drill::unchecked_writes),
+    (Code::NothingVerified, Scope::Load, nothing_verified),
     (Code::ErrorReplies, Scope::Load, error_replies),
     (Code::LostOperations, Scope::Load, lost_operations),
     (Code::Outage, Scope::Whole, outage),
@@ -124,6 +127,15 @@ fn skipped_commands(run: &Run) -> Option<String> {
     ))
 }
 
+fn nothing_verified(run: &Run) -> Option<String> {
+    run.verification
+        .as_ref()
+        .filter(|verification| verification.checked == 0 && run.ledger.ok > 0)?;
+    Some(format!(
+        "{VERIFY} checked nothing: it checks counters and the values that are read, and no reply held one. Read what {PREFILL} wrote, or use {AUDIT} to check writes."
+    ))
+}
+
 fn generator_paused(run: &Run) -> Option<String> {
     let pause = run
         .environment
@@ -150,7 +162,22 @@ fn error_replies(run: &Run) -> Option<String> {
             )
         }
         ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
+        ErrorKind::ReadOnly
+            if run.ledger.ok > 0 && matches!(run.plan.target.layout, Layout::Sentinel(_))
+                || run.plan.expects_outage() && worst.kind == ErrorKind::ReadOnly =>
+        {
+            "They went to a primary that had stepped down.".into()
+        }
         ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.".into(),
+        ErrorKind::Verify
+            if ["expected more than", "expected less than"]
+                .iter()
+                .any(|words| worst.sample.contains(words)) =>
+        {
+            format!(
+                "A counter that goes back has lost writes, as in a failover, a restart or an eviction; {AUDIT} counts them."
+            )
+        }
         ErrorKind::Err if worst.sample.contains("not an integer") => {
             format!(
                 "Those keys may hold text from an earlier run: add {PREFILL}, or change {KEY_PREFIX}."
@@ -361,11 +388,9 @@ fn evictions(run: &Run) -> Option<String> {
 }
 
 fn background_save(run: &Run) -> Option<String> {
-    let forks = run
-        .server
-        .as_ref()?
-        .forks
-        .filter(|&forks| forks > 0 && run.plan.workload.events.is_empty())?;
+    let forks = run.server.as_ref()?.forks.filter(|&forks| {
+        forks > 0 && run.plan.workload.events.is_empty() && run.events.is_empty()
+    })?;
     let settings = run
         .environment
         .server
@@ -428,8 +453,15 @@ fn missing_deliveries(run: &Run) -> Option<String> {
 fn event_failed(run: &Run) -> Option<String> {
     let event = run.events.iter().find(|event| !event.ok)?;
     Some(format!(
-        "{AT} '{}' at {:.1} s: {}. The run may not show its effect.",
-        event.command, event.start_seconds, event.reply
+        "{} '{}' at {:.1} s: {}. The run may not show its effect.",
+        if event.kind == EventKind::Fault {
+            FAULT
+        } else {
+            AT
+        },
+        event.command,
+        event.start_seconds,
+        event.reply
     ))
 }
 

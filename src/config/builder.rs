@@ -9,8 +9,8 @@ use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::units::grouped;
 use crate::plan::{
-    Address, Layout, Operation, Plan, Protocol, QueueKind, Replay, Secret, Span, Step, Target,
-    line, secrets,
+    Address, Layout, Operation, Plan, Protocol, QueueKind, Replay, Secret, Span, Spawn, Step,
+    Target, line, secrets,
 };
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};
@@ -290,8 +290,16 @@ impl PlanBuilder {
     }
 
     fn resolve_layout(&mut self) -> Result<(), String> {
-        let has_node_count = self.has(SPAWN_NODES);
+        let (has_node_count, has_replica_count) = (self.has(SPAWN_NODES), self.has(SPAWN_REPLICAS));
         let target = &mut self.plan.target;
+        if let Some(spawn) = &mut target.spawn {
+            if self.sentinel.is_some() && !has_replica_count {
+                spawn.replicas = 1;
+            }
+            if spawn.replicas > 0 && (self.cluster || self.sentinel.is_some()) {
+                spawn.down_after.get_or_insert(Spawn::DOWN_AFTER);
+            }
+        }
         if let Some(spawn) = target
             .spawn
             .as_mut()

@@ -16,6 +16,9 @@ const MOST_CLIENT_CONNECTIONS: u64 = 1000;
 /// A recorded client may have pipelined, and what it sent at once must not wait for replies.
 const TIMED_PIPELINE: u32 = 1000;
 
+/// How long a drill goes on after its last fault could be noticed.
+const TIME_TO_RECOVER: Span = Span::seconds(4);
+
 /// Supplies the commands that `--queue`, `--subscribers` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
     add_queue(builder)?;
@@ -212,7 +215,28 @@ fn invalidating(prefix: &str) -> Result<Operation, String> {
 
 /// Settles how long the run and its stages last. `usual` is for a run that does not say.
 pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<(), String> {
-    let load = &mut builder.plan.load;
+    let has_timeout = builder.has(TIMEOUT);
+    let Plan {
+        load,
+        drill,
+        target,
+        ..
+    } = &mut builder.plan;
+    let down_after = target
+        .spawn
+        .as_ref()
+        .and_then(|spawn| spawn.down_after)
+        .unwrap_or_default();
+    let faults = drill.faults.first().zip(drill.faults.last());
+    let usual = faults
+        .map(|(_, last)| last.at + down_after * 2 + TIME_TO_RECOVER)
+        .max(usual);
+    // A run gives up on a server that is away for the whole timeout, which must not end a drill.
+    if let Some((first, last)) = faults.filter(|_| !has_timeout) {
+        load.timeout = load
+            .timeout
+            .max(last.at - first.at + down_after * 2 + TIME_TO_RECOVER);
+    }
     let of_stages = load.profiles().filter_map(Profile::length).max();
     load.duration = load
         .duration

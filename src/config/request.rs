@@ -259,7 +259,8 @@ impl Request {
         plan.validate()?;
         let mut portable = plan.clone();
         portable.edit_all(|plan| {
-            (plan.load.cpus, plan.target.tls, plan.target.spawn) = (Vec::new(), None, None)
+            (plan.load.cpus, plan.target.tls, plan.target.spawn) = (Vec::new(), None, None);
+            plan.drill.faults.clear();
         });
         engine::check(&portable)
     }

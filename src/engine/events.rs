@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
-use crate::results::run::EventResult;
+use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::Instant;
 use crate::target::client::SIDE_TIMEOUT;
 
@@ -45,6 +45,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
             command,
             ok: false,
             reply: "not sent, as the run ended first".into(),
+            kind: EventKind::Command,
         };
         let (pending, called_off) = channel();
         events.pending.push(pending);

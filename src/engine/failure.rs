@@ -22,7 +22,7 @@ pub enum Failure {
     #[error("in the warm-up, {} of the replies did not verify: {sample}", grouped(*.count))]
     WrongInWarmup { count: u64, sample: String },
     #[error(
-        "{count} of the counters did not move as their replies should have made them; {sample}"
+        "{count} of the counters did not move as their replies should have made them, as after a failover or with another client; {sample}"
     )]
     WrongCounters { count: usize, sample: String },
     #[error("the ledger does not balance; please report this as a bug")]

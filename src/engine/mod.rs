@@ -5,6 +5,7 @@ mod coordinator;
 mod describe;
 mod events;
 mod failure;
+mod faults;
 mod prefill;
 mod prepared;
 mod private_server;

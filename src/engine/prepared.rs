@@ -8,8 +8,10 @@ use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
 use super::events::{self, Events};
 use super::failure::{self, Failure};
+use super::faults::{self, ScheduledFaults};
 use super::queue;
 use crate::analysis::warming;
+use crate::audit::Auditor;
 use crate::error::Result;
 use crate::generator::{GroupContext, Pass, SLICE};
 use crate::plan::{Secret, Span};
@@ -17,6 +19,7 @@ use crate::results::progress::announce;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
+use crate::target::spawn::Spawned;
 use crate::target::watch::{Sampling, Snapshot, Watch};
 
 /// Time for every thread to wake before the first operation falls due.
@@ -93,6 +96,10 @@ pub(super) struct ActiveRun {
     state: RunState,
     /// The servers' memory as the warm-up began, and after each of its slices.
     warmup_memory: Vec<u64>,
+    /// What the plan's faults strike.
+    spawned: Option<Arc<Spawned>>,
+    faults: Option<ScheduledFaults>,
+    auditor: Option<Auditor>,
 }
 
 enum RunState {
@@ -114,6 +121,7 @@ impl ActiveRun {
     pub fn new(
         whole: Arc<GroupContext>,
         groups: Vec<Arc<GroupContext>>,
+        spawned: Option<Arc<Spawned>>,
         interrupt: Interrupt,
         run: &mut Run,
     ) -> Result<ActiveRun> {
@@ -124,7 +132,21 @@ impl ActiveRun {
         let main = coordinator.whole();
         let mut watch = Watch::new(main.servers.clone(), main.run.clock.clone());
         describe(run, &coordinator, &mut watch);
+        let (plan, servers) = (&main.plan, main.servers.clone());
+        let (audit, timeout) = (
+            plan.drill
+                .audit
+                .clone()
+                .filter(|_| plan.load.own_part().number == 1),
+            plan.load.timeout,
+        );
+        let auditor = audit
+            .map(|audit| interrupt.race(move || Auditor::connect(&audit, &servers, timeout)))
+            .transpose()?;
         Ok(ActiveRun {
+            spawned: spawned.filter(|_| !plan.drill.faults.is_empty()),
+            faults: None,
+            auditor,
             coordinator,
             interrupt,
             measurement: Measurement::default(),
@@ -216,6 +238,13 @@ impl ActiveRun {
             false => Sampler::Thread(watch.every_second(start)),
         };
         let events = events::schedule(main, start);
+        self.faults = self
+            .spawned
+            .take()
+            .map(|spawned| faults::schedule(main, spawned, start));
+        if let Some(auditor) = &mut self.auditor {
+            auditor.start(clock, start, load.time_limit().unwrap_or(Span::FOREVER));
+        }
         let pass = Pass::measured(load, start);
         let open = self
             .coordinator
@@ -248,6 +277,7 @@ impl ActiveRun {
             }
             RunState::Measuring(open, sampler, events) if open.is_over() => {
                 let mut measurement = self.measurement;
+                self.auditor.iter_mut().for_each(Auditor::stop);
                 let (mut watch, snapshots) = match sampler {
                     Sampler::Thread(sampling) => sampling.finish(),
                     Sampler::BetweenTurns(watch) => (watch, Vec::new()),
@@ -257,6 +287,15 @@ impl ActiveRun {
                     .snapshots
                     .extend(watch.is_answered().then(|| watch.snapshot()));
                 measurement.events = events.finish();
+                measurement
+                    .events
+                    .extend(self.faults.into_iter().flat_map(ScheduledFaults::finish));
+                if let Some((audit, notes)) =
+                    self.auditor.map(|auditor| auditor.finish(&self.interrupt))
+                {
+                    run.audit = Some(audit);
+                    run.notes.extend(notes);
+                }
                 remove_queues(&self.coordinator, &mut measurement, run);
                 let groups = self.coordinator.groups();
                 if let Some(failure) =

@@ -1,5 +1,7 @@
 //! The server that a plan asks us to start: the embedded one, or a spawned program.
 
+use std::sync::Arc;
+
 use crate::error::Error;
 use crate::error::Result;
 use crate::plan::{Address, Embedded, Layout, Plan, Target};
@@ -17,7 +19,7 @@ pub struct PrivateServer {
 
 enum Process {
     Embedded(Server),
-    Spawned(Spawned),
+    Spawned(Arc<Spawned>),
 }
 
 /// The size of the null server's made-up values. No other server needs one.
@@ -45,11 +47,11 @@ impl PrivateServer {
             }
             None => {
                 let is_interrupted = || interrupt.signal().is_some();
-                Process::Spawned(Spawned::start_within(
+                Process::Spawned(Arc::new(Spawned::start_within(
                     &target,
                     plan.load.timeout.as_duration(),
                     &is_interrupted,
-                )?)
+                )?))
             }
         };
         Ok(PrivateServer {
@@ -83,7 +85,7 @@ impl PrivateServer {
         }
     }
 
-    pub fn spawned(&self) -> Option<&Spawned> {
+    pub fn spawned(&self) -> Option<&Arc<Spawned>> {
         match &self.process {
             Process::Embedded(_) => None,
             Process::Spawned(spawned) => Some(spawned),
@@ -91,10 +93,7 @@ impl PrivateServer {
     }
 
     /// How it died, if it has.
-    pub fn death(&mut self) -> Option<String> {
-        match &mut self.process {
-            Process::Embedded(_) => None,
-            Process::Spawned(spawned) => spawned.death(),
-        }
+    pub fn death(&self) -> Option<String> {
+        self.spawned()?.death()
     }
 }

@@ -74,16 +74,18 @@ impl Session {
                 (group.status, group.failure) = (Status::Interrupted, None);
             }
         }
-        if let Some(death) = self.private_server.as_mut().and_then(PrivateServer::death) {
-            run.notes.push(death);
+        let death = self.private_server.as_ref().and_then(PrivateServer::death);
+        // The next run must not begin with what a fault left.
+        if death.is_some() || !run.plan.drill.faults.is_empty() {
             self.private_server = None;
         }
+        run.notes.extend(death);
         run.note_expected_warnings();
         assemble::scrub(&mut run, &secrets);
         run
     }
 
-    pub(super) fn spawned(&self) -> Option<&Spawned> {
+    pub(super) fn spawned(&self) -> Option<&Arc<Spawned>> {
         self.private_server.as_ref()?.spawned()
     }
 
@@ -117,6 +119,17 @@ impl Session {
             .race(move || set_up::send(&common, &each, &interrupt))?;
         self.prefilled
             .write_for(&whole, &mains, run, &self.interrupt, observer)?;
+        let (timeout, is_interrupted) =
+            (whole.plan.load.timeout.max(set_up::LEAST_PATIENCE), || {
+                self.interrupt.signal().is_some()
+            });
+        if let Some(spawned) = self.spawned().filter(|_| whole.plan.target.spawn.is_some()) {
+            spawned.await_sync(
+                &whole.servers.target,
+                timeout.as_duration(),
+                &is_interrupted,
+            )?;
+        }
         let mut groups = Vec::new();
         for main in mains {
             set_up::await_replicas(&main, &self.interrupt)?;
@@ -126,7 +139,14 @@ impl Session {
         if self.interrupt.signal().is_some() {
             return Ok(None);
         }
-        ActiveRun::new(whole, groups, self.interrupt.clone(), run).map(Some)
+        ActiveRun::new(
+            whole,
+            groups,
+            self.spawned().cloned(),
+            self.interrupt.clone(),
+            run,
+        )
+        .map(Some)
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {

@@ -20,7 +20,7 @@ use crate::workload::{Draw, Hint, Hints, Program};
 /// How long the other parts wait for the first part to flush and set up.
 const HEAD_START: Span = Span::seconds(2);
 /// A replica's full synchronisation takes longer than any one operation should.
-const LEAST_PATIENCE: Span = Span::seconds(120);
+pub const LEAST_PATIENCE: Span = Span::seconds(120);
 
 /// Asks a server where the keys are in commands that we do not know, if that decides their node.
 pub fn ask_about_keys(plan: &Plan, program: &Program, topology: &Topology) -> Option<Hints> {

@@ -38,6 +38,7 @@ pub struct Timeline {
 #[derive(Default)]
 pub struct Seconds {
     pub slices: Vec<Ledger>,
+    pub slice_p99s: Vec<Option<Span>>,
     intervals: Vec<Interval>,
     second: Totals,
     empty: Totals,
@@ -174,12 +175,14 @@ impl Seconds {
     }
 
     fn add_slice<'a>(&mut self, groups: impl Iterator<Item = &'a Totals>) {
-        let mut ledger = Ledger::default();
+        let (mut ledger, mut latencies) = (Ledger::default(), Latencies::default());
         for totals in groups {
+            latencies.add(&totals.latencies);
             ledger.add(&totals.ledger);
             self.second.add(totals);
         }
         self.slices.push(ledger);
+        self.slice_p99s.push(latencies.percentile(99.0));
         if (self.slices.len() as u64).is_multiple_of(SLICES_PER_SECOND) {
             self.close_second(1.0);
         }

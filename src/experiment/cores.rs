@@ -50,7 +50,9 @@ impl Cores {
             wanted = wanted.max(threads(usual));
             least = least.max(threads(1));
             let server_threads = spawn::threads_asked(&spawn.command);
-            for_servers = for_servers.max(server_threads.saturating_mul(spawn.nodes as usize));
+            for_servers = for_servers.max(
+                server_threads.saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize)),
+            );
         }
         let for_generator = wanted.min(cpus.len().saturating_sub(for_servers));
         (for_generator >= least.max(1)).then(|| {

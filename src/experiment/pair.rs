@@ -84,6 +84,8 @@ impl<'a> TestPair<'a> {
             Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
             Figure::BytesPerKey => run.bytes_per_key,
             Figure::ServerCpu => run.server_cpu_us_per_op,
+            Figure::Outage => run.outage_seconds(),
+            Figure::LostWrites => run.lost_writes(),
         }
     }
 
@@ -203,7 +205,12 @@ impl<'a> TestPair<'a> {
     pub fn rows(&self, pairs: usize, rules: Rules) -> Vec<Comparison> {
         let witness = Witness::of(self.runs());
         let is_told = |figure: &Figure| {
+            // A drill that did not tell must show as unknown.
+            let is_audited = figure.least().is_some()
+                && self.trials() > 0
+                && self.runs().all(|run| run.audit.is_some());
             figure.is_speed()
+                || is_audited
                 || (self.trials() > 0
                     && self
                         .runs()
@@ -241,9 +248,19 @@ impl<'a> TestPair<'a> {
                 .map(|run| self.read(figure, run, witness).unwrap_or(f64::NAN))
                 .collect::<Vec<_>>()
         });
+        // Zero has no ratio, but it still has a verdict.
+        let added = figure
+            .least()
+            .filter(|_| baseline.iter().chain(&candidate).any(|&value| value == 0.0));
+        let [ours, theirs] = [&baseline, &candidate].map(|values| {
+            values
+                .iter()
+                .map(|value| value + added.unwrap_or(0.0))
+                .collect::<Vec<_>>()
+        });
         let ratio = match rules.paired {
-            true => Estimate::crossover_ratio(&baseline, &candidate, &self.gaps),
-            false => Estimate::unpaired_ratio(&baseline, &candidate),
+            true => Estimate::crossover_ratio(&ours, &theirs, &self.gaps),
+            false => Estimate::unpaired_ratio(&ours, &theirs),
         };
         // From 97% to 95%, misses grow by two thirds.
         let tolerance = if figure == Figure::HitRate {
@@ -251,12 +268,14 @@ impl<'a> TestPair<'a> {
         } else {
             rules.tolerance
         };
-        let interval = ratio.and_then(|ratio| ratio.interval(risk));
+        let shown = ratio.filter(|_| added.is_none());
+        let interval = shown.and_then(|ratio| ratio.interval(risk));
         let verdict = ratio.map(|ratio| ratio.verdict(risk, tolerance, figure.higher_is_better()));
 
         let [baseline_failed, candidate_failed] = self.failed_shares();
         let [ours, theirs] = self.ledgers();
         let is_fair = match verdict.zip(ratio) {
+            _ if figure.least().is_some() => true,
             Some((Verdict::Better, ratio)) => self.has_earned_lead(1, figure, ratio.value()),
             Some((Verdict::Worse, ratio)) => self.has_earned_lead(0, figure, ratio.value()),
             _ => (baseline_failed - candidate_failed).abs() <= FAILURE_GAP,
@@ -264,6 +283,8 @@ impl<'a> TestPair<'a> {
         // A hit rate may be zero, which has no logarithm.
         let value = |values: &[f64], ledger: Ledger| match figure {
             Figure::HitRate => ledger.hit_rate(),
+            _ if added.is_some() => Some(values.iter().sum::<f64>() / values.len() as f64)
+                .filter(|mean| mean.is_finite()),
             _ => Estimate::mean(values).map(Estimate::value),
         };
         Comparison {
@@ -273,7 +294,7 @@ impl<'a> TestPair<'a> {
             metric: figure.name().into(),
             baseline_value: value(&baseline, ours),
             candidate_value: value(&candidate, theirs),
-            ratio: ratio.map(Estimate::value),
+            ratio: shown.map(Estimate::value),
             low: interval.map(|(low, _)| low),
             high: interval.map(|(_, high)| high),
             verdict: verdict.filter(|_| is_fair).unwrap_or_default(),

@@ -4,6 +4,7 @@ use super::pair::FAILURE_GAP;
 use super::words;
 use crate::plan::setting::BUDGET;
 use crate::plan::units;
+use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, ResultFile, Warning};
 
@@ -65,6 +66,8 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
 
 pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     let mut gate = Gate::default();
+    gate.regressions
+        .extend(comparisons.iter().filter_map(|row| worse_drill(row, limit)));
     for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
         if row.figure() == Figure::HitRate {
             gate.regressions.extend(lost_hits(row));
@@ -95,6 +98,30 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
         }
     }
     gate
+}
+
+fn worse_drill(row: &Comparison, limit: f64) -> Option<String> {
+    let subject = format!(
+        "{} of {} on {}",
+        row.figure().title(),
+        row.name,
+        row.candidate
+    );
+    match row
+        .figure()
+        .least()
+        .map(|_| row.baseline_value.zip(row.candidate_value))?
+    {
+        None => Some(format!(
+            "{subject} could not be judged, so it does not pass"
+        )),
+        Some((ours, theirs)) => (row.verdict == Verdict::Worse && theirs > ours * (1.0 + limit))
+            .then(|| {
+                let [ours, theirs] =
+                    [ours, theirs].map(|value| figures::of(row.figure(), Some(value)));
+                format!("{subject} is {theirs}, against {ours} on {}", row.baseline)
+            }),
+    }
 }
 
 fn added_failures(row: &Comparison) -> Option<String> {

@@ -20,7 +20,7 @@ pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
         let groups: BTreeMap<_, _> = groups.map(|own| (&own.name, (&own.load, &own.workload, &own.clients))).collect();
         let setup = serde_json::json!({
             "load": plan.load, "workload": plan.workload, "clients": plan.clients,
-            "groups": groups,
+            "groups": groups, "drill": plan.drill,
             "short_turns": run.turns.is_some(),
             "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
                        "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod builtin;
 pub mod clients;
+pub mod drill;
 mod event;
 mod group;
 pub mod keys;
@@ -27,6 +28,7 @@ pub mod workload;
 
 pub use address::Address;
 pub use clients::Clients;
+pub use drill::Drill;
 pub use event::Event;
 pub use group::{Generator, Group, Schedule, Source};
 pub use keys::{Distribution, KeySpace};
@@ -68,13 +70,24 @@ pub struct Plan {
     /// Loads that run at once. This plan then has no operations or requirements, and its load is their sum.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<Plan>,
+    /// A group has that of its run.
+    #[serde(skip_serializing_if = "Drill::is_empty")]
+    pub drill: Drill,
 }
 
 impl Plan {
+    /// Whether any of its loads has a limit of this kind.
+    pub fn limits(&self, is_of_kind: impl Fn(requirement::Metric) -> bool) -> bool {
+        let mut required = self.loads().iter().flat_map(|plan| &plan.requirements);
+        required.any(|required| is_of_kind(required.metric))
+    }
+
+    /// Whether it counts on a server going away, by causing that or by limiting the harm.
+    pub fn expects_outage(&self) -> bool {
+        !self.drill.faults.is_empty() || self.limits(requirement::Metric::is_of_drill)
+    }
     pub fn requires_hit_rate(&self) -> bool {
-        let required = self.loads().iter().flat_map(|plan| &plan.requirements);
-        let mut metrics = required.map(|required| required.metric);
-        metrics.any(|metric| metric == requirement::Metric::HitRate)
+        self.limits(|metric| metric == requirement::Metric::HitRate)
     }
 
     pub fn has_requirements(&self) -> bool {

@@ -8,7 +8,7 @@ use super::{Span, names, units};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Requirement {
     pub metric: Metric,
-    /// In nanoseconds for latency; otherwise a rate, a count, or a share from 0 to 1.
+    /// In nanoseconds for a time; otherwise a rate, a count, or a share from 0 to 1.
     pub limit: f64,
     pub inclusive: bool,
     /// Whether a latency is that of deliveries rather than of operations.
@@ -26,6 +26,9 @@ pub enum Metric {
     ErrorShare,
     ErrorCount,
     HitRate,
+    /// The longest.
+    Outage,
+    LostWrites,
 }
 
 impl Metric {
@@ -35,6 +38,15 @@ impl Metric {
 
     pub fn is_latency(self) -> bool {
         matches!(self, Metric::Percentile(_) | Metric::Mean)
+    }
+
+    /// These concern the whole run, also where it has groups.
+    pub fn is_of_drill(self) -> bool {
+        matches!(self, Metric::Outage | Metric::LostWrites)
+    }
+
+    pub fn is_time(self) -> bool {
+        self.is_latency() || self == Metric::Outage
     }
 
     pub fn is_errors(self) -> bool {
@@ -79,6 +91,8 @@ impl FromStr for Requirement {
             "errors" if limit.contains('%') => Metric::ErrorShare,
             "errors" => Metric::ErrorCount,
             "hit-rate" | "hits" | "hitrate" => Metric::HitRate,
+            "outage" | "outages" => Metric::Outage,
+            "lost-writes" => Metric::LostWrites,
             other => match other
                 .strip_prefix('p')
                 .and_then(|digits| digits.parse().ok())
@@ -91,7 +105,16 @@ impl FromStr for Requirement {
                 }
                 None => {
                     let valid = [
-                        "p50", "p99", "p99.9", "mean", "max", "ops", "errors", "hit-rate",
+                        "p50",
+                        "p99",
+                        "p99.9",
+                        "mean",
+                        "max",
+                        "ops",
+                        "errors",
+                        "hit-rate",
+                        "outage",
+                        "lost-writes",
                     ];
                     return Err(names::unknown("measure", other, &valid));
                 }
@@ -110,7 +133,10 @@ impl FromStr for Requirement {
             ));
         }
         let limit = match metric {
-            Metric::Percentile(_) | Metric::Mean => limit.parse::<Span>()?.0 as f64,
+            Metric::Percentile(_) | Metric::Mean | Metric::Outage => {
+                limit.parse::<Span>()?.0 as f64
+            }
+            Metric::LostWrites => units::count(limit)? as f64,
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
             Metric::ErrorShare | Metric::HitRate => units::share(limit)?,
             Metric::ErrorCount => {
@@ -118,7 +144,7 @@ impl FromStr for Requirement {
             }
         };
         // A bare time is in seconds, which must show, since users of other tools expect milliseconds.
-        let unit = if metric.is_latency() && text.ends_with(|c: char| c.is_ascii_digit()) {
+        let unit = if metric.is_time() && text.ends_with(|c: char| c.is_ascii_digit()) {
             "s"
         } else {
             ""

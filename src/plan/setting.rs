@@ -65,6 +65,8 @@ settings! {
     SPAWN = "spawn";
     SPAWN_NODES = "spawn-nodes";
     SPAWN_CPUS = "spawn-cpus";
+    SPAWN_REPLICAS = "spawn-replicas";
+    DOWN_AFTER = "down-after";
     SERVER_SETTING = "server-setting";
     ON_CONNECT = "on-connect";
     WATCH = "watch";
@@ -142,8 +144,14 @@ settings! {
     STREAMS = "streams";
     SEED = "seed";
 
+    // Drills.
+    FAULT = "fault";
+    AUDIT = "audit";
+    AUDIT_RATE = "audit-rate";
+    AUDIT_WAIT = "audit-wait";
+
     // Recorded traffic.
-REPLAY = "replay";
+    REPLAY = "replay";
     SPEED = "speed";
     LOOP = "loop";
     REPLAY_ALL = "replay-all";

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Uri;
 use super::{Address, line};
-use super::{Protocol, Secret, Tls};
+use super::{Protocol, Secret, Span, Tls};
 use crate::choices;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -153,6 +153,21 @@ pub struct Spawn {
     pub command: String,
     pub nodes: u32,
     pub cpus: Vec<usize>,
+    /// Of each node.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub replicas: u32,
+    /// How long a node is silent before the Sentinels or the cluster count it as down. Unset, it is the server's own time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down_after: Option<Span>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+impl Spawn {
+    /// Short enough for a drill, and long enough for a busy machine.
+    pub const DOWN_AFTER: Span = Span::SECOND;
 }
 
 impl Default for Spawn {
@@ -160,6 +175,8 @@ impl Default for Spawn {
         Spawn {
             command: String::new(),
             nodes: 1,
+            replicas: 0,
+            down_after: None,
             cpus: Vec::new(),
         }
     }

@@ -2,11 +2,13 @@
 
 use std::fmt::Arguments;
 
+use super::drill::{Action, Drill, Fault, Role};
 use super::keys::MAX_KEYS;
 use super::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS};
 use super::requirement::Metric;
 use super::{
-    Arrivals, Distribution, Layout, Plan, Protocol, ReadFrom, Replies, Span, Streams, line,
+    Arrivals, Distribution, Embedded, Layout, Plan, Protocol, ReadFrom, Replies, Span, Streams,
+    line,
 };
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
@@ -23,6 +25,7 @@ impl Plan {
     pub fn validate(&self) -> Result<()> {
         self.validate_target()?;
         self.validate_side_commands()?;
+        self.validate_drill()?;
         first_broken(&[(
             self.has_profile() && self.loads().iter().any(|plan| plan.load.requests.is_some()),
             format_args!("a run with stages goes by time; give {DURATION} in place of {REQUESTS}"),
@@ -39,6 +42,128 @@ impl Plan {
         self.validate_workload()?;
         self.validate_replay()?;
         self.validate_receivers()
+    }
+
+    fn validate_drill(&self) -> Result<()> {
+        let (target, Drill { faults, audit }) = (&self.target, &self.drill);
+        let spawn = target.spawn.clone().unwrap_or_default();
+        let (has_sentinel, has_faults) = (
+            matches!(target.layout, Layout::Sentinel(_)),
+            !faults.is_empty(),
+        );
+        let failovers = || {
+            faults
+                .iter()
+                .filter(|fault| fault.action == Action::Failover)
+        };
+        let has_role = |fault: &Fault, role| fault.victim.is_some_and(|victim| victim.role == role);
+        let exceeds = |role, count: u32| {
+            faults.iter().any(|fault| {
+                has_role(fault, role)
+                    && fault
+                        .victim
+                        .is_some_and(|victim| victim.number > count as usize)
+            })
+        };
+        let replicas = spawn.nodes.saturating_mul(spawn.replicas);
+        let first_of = |action| faults.iter().position(|fault| fault.action == action);
+        let is_name = |name: &str| {
+            name.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        first_broken(&[
+            (
+                has_faults && target.spawn.is_none(),
+                format_args!(
+                    "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourself during a run with {AUDIT}"
+                ),
+            ),
+            (
+                has_faults && self.load.own_part().of > 1,
+                format_args!(
+                    "each part would strike a server of its own; leave out {PART} or {FAULT}"
+                ),
+            ),
+            (
+                faults.iter().any(|fault| {
+                    self.load
+                        .time_limit()
+                        .is_some_and(|limit| fault.at >= limit)
+                }),
+                format_args!(
+                    "a {FAULT} lies past the end of the run; raise {DURATION}, or leave it out"
+                ),
+            ),
+            (
+                exceeds(Role::Primary, spawn.nodes),
+                format_args!(
+                    "a {FAULT} names a primary past the {} that {SPAWN_NODES} starts; they count from 1",
+                    spawn.nodes
+                ),
+            ),
+            (
+                exceeds(Role::Replica, replicas),
+                format_args!(
+                    "a {FAULT} names a replica past the {replicas} that {SPAWN_REPLICAS} starts"
+                ),
+            ),
+            (
+                failovers().next().is_some() && replicas == 0,
+                format_args!("a failover needs a replica; add {SPAWN_REPLICAS} 1"),
+            ),
+            (
+                failovers().next().is_some()
+                    && (target.layout == Layout::Shards
+                        || (target.layout == Layout::Single && self.clients.is_some())),
+                format_args!(
+                    "this load would not find the new primary after a failover; add {CLUSTER}"
+                ),
+            ),
+            (
+                has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica)),
+                format_args!(
+                    "a Sentinel picks the replica itself; write the {FAULT} as failover alone"
+                ),
+            ),
+            (
+                first_of(Action::Thaw).is_some_and(|thaw| {
+                    first_of(Action::Freeze).is_none_or(|freeze| thaw < freeze)
+                }),
+                format_args!("a thaw comes before any freeze; add a {FAULT} that freezes"),
+            ),
+            (
+                target.spawn.is_some() && has_sentinel && (spawn.nodes > 1 || replicas == 0),
+                format_args!(
+                    "spawned Sentinels watch one primary with replicas; leave out {SPAWN_NODES}, and give {SPAWN_REPLICAS} 1 or more"
+                ),
+            ),
+            (
+                target.spawn.is_some()
+                    && matches!(&target.layout, Layout::Sentinel(name) if !is_name(name)),
+                format_args!(
+                    "give {SENTINEL} a name of letters, digits, dots, dashes and underscores"
+                ),
+            ),
+            (
+                spawn.down_after.is_some() && !has_sentinel && target.layout != Layout::Cluster,
+                format_args!(
+                    "only Sentinels and a cluster notice a failure; add {SENTINEL} NAME or {CLUSTER}, or leave out {DOWN_AFTER}"
+                ),
+            ),
+            (
+                audit.is_none() && self.limits(|metric| metric == Metric::LostWrites),
+                format_args!("only an audit finds lost writes; add {AUDIT}"),
+            ),
+            (
+                audit.is_some() && target.embedded == Some(Embedded::Null),
+                format_args!("the null server keeps no write; leave out {AUDIT}"),
+            ),
+            (
+                audit.as_ref().is_some_and(|audit| audit.wait.is_some())
+                    && target.protocol == Protocol::Memcache,
+                format_args!("memcached has no WAIT; leave out {AUDIT_WAIT}"),
+            ),
+        ])
     }
 
     fn validate_replay(&self) -> Result<()> {
@@ -200,7 +325,7 @@ impl Plan {
                     .as_ref()
                     .is_some_and(|spawn| spawn.command.trim().is_empty()),
                 format_args!(
-                    "{SPAWN_NODES} and {SPAWN_CPUS} need a server to start; add {SPAWN} redis-server"
+                    "{SPAWN_NODES}, {SPAWN_CPUS}, {SPAWN_REPLICAS} and {DOWN_AFTER} need a server to start; add {SPAWN} redis-server"
                 ),
             ),
             (

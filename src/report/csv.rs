@@ -38,7 +38,7 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
 
 fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
     let run = group.unwrap_or(whole);
-    let queue = run.queue.as_ref();
+    let (queue, audit) = (run.queue.as_ref(), run.audit.as_ref());
     let (ledger, load, environment) = (&run.ledger, &run.plan.load, &run.environment);
     let count = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
     let known = |value: u32| count((value > 0).then_some(value.into()));
@@ -123,6 +123,28 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         (
             "queue_p99_us",
             number(run.waits().and_then(|(_, waits)| waits.p99)),
+        ),
+        ("outage_seconds", number(run.outage_seconds())),
+        (
+            "recovery_seconds",
+            number(run.recovery.as_ref().and_then(|recovery| recovery.seconds)),
+        ),
+        (
+            "acknowledged_writes",
+            count(audit.map(|audit| audit.acknowledged)),
+        ),
+        ("lost_writes", count(audit.map(|audit| audit.lost))),
+        (
+            "unchecked_writes",
+            count(audit.map(|audit| audit.unchecked)),
+        ),
+        (
+            "stale_reads",
+            count(audit.and_then(|audit| audit.stale_reads)),
+        ),
+        (
+            "visibility_p99_us",
+            number(audit.and_then(|audit| audit.visibility_us.p99)),
         ),
     ];
     cells.extend(later.map(owned));

@@ -107,18 +107,26 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         Figure::Throughput => digits,
         Figure::P50 | Figure::P99 | Figure::ServerCpu | Figure::QueueP99 => time,
         Figure::HitRate => share,
+        Figure::Outage => seconds,
+        Figure::LostWrites => |count: f64| {
+            if count.fract() == 0.0 {
+                grouped(count as u64)
+            } else {
+                digits(count)
+            }
+        },
         Figure::Memory | Figure::BytesPerKey => bytes,
     };
     or_unknown(value, write)
 }
 
-/// Only all is 100%, and only none is 0%.
 /// A multiple of a recording's speed, to three digits.
 pub fn speed(times: f64) -> String {
     let scale = 10f64.powi(2 - times.log10().floor() as i32);
     ((times * scale).round() / scale).to_string()
 }
 
+/// Only all is 100%, and only none is 0%.
 pub fn share(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".into(),

@@ -20,6 +20,8 @@ choices!(Figure {
     BytesPerKey = "bytes_per_key",
     ServerCpu = "server_cpu_us_per_op",
     QueueP99 = "queue_p99",
+    Outage = "outage_seconds",
+    LostWrites = "lost_writes",
 });
 
 impl Figure {
@@ -36,6 +38,15 @@ impl Figure {
         self.is_speed() || matches!(self, Figure::HitRate | Figure::QueueP99)
     }
 
+    /// For a drill's figures, which are often 0: what is added to them before they are set against each other.
+    pub fn least(self) -> Option<f64> {
+        match self {
+            Figure::Outage => Some(0.01),
+            Figure::LostWrites => Some(1.0),
+            _ => None,
+        }
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             Figure::Throughput => "throughput",
@@ -45,6 +56,8 @@ impl Figure {
             Figure::BytesPerKey => "bytes/key",
             Figure::ServerCpu => "CPU/op",
             Figure::QueueP99 => "queue p99",
+            Figure::Outage => "outage",
+            Figure::LostWrites => "lost writes",
         }
     }
 }
@@ -77,7 +90,7 @@ pub struct Comparison {
     pub candidate: String,
     pub name: String,
     /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
-    /// `bytes_per_key`, `server_cpu_us_per_op` and `queue_p99`. Latencies are in microseconds.
+    /// `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds` and `lost_writes`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -237,6 +250,9 @@ pub struct Cell {
     /// Of the wait of its queues' jobs.
     pub queue_p99_us: Option<f64>,
     pub groups: Vec<GroupFigures>,
+    /// Of drills, the means over the trials.
+    pub outage_seconds: Option<f64>,
+    pub lost_writes: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -328,6 +344,8 @@ impl Cell {
             Figure::BytesPerKey => self.bytes_per_key,
             Figure::ServerCpu => self.server_cpu_us_per_op,
             Figure::QueueP99 => self.queue_p99_us,
+            Figure::Outage => self.outage_seconds,
+            Figure::LostWrites => self.lost_writes,
         }
     }
 }

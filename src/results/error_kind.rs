@@ -106,6 +106,17 @@ impl ErrorKind {
         )
     }
 
+    /// Whether a server that fails, restarts or steps down gives it.
+    pub fn comes_with_outage(&self) -> bool {
+        use ErrorKind::{Ask, Checkout, Disconnect, Moved, ReadOnly, Routing, Timeout};
+        self.is_transient()
+            || matches!(
+                self,
+                Timeout | Disconnect | ReadOnly | Moved | Ask | Checkout | Routing
+            )
+            || ["NOREPLICAS", "UNBLOCKED"].contains(&self.name())
+    }
+
     /// Whether it only says that the server is not ready just now.
     pub fn is_transient(&self) -> bool {
         use ErrorKind::{Busy, ClusterDown, Loading, MasterDown, TryAgain};

@@ -1,6 +1,7 @@
 //! What was measured. A [`ResultFile`] is the saved format, and every report is rendered from it.
 
 pub mod answers;
+pub mod audit;
 mod command;
 pub mod course;
 mod error_kind;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::audit::{AuditResult, Recovery, STALL};
 pub use super::command::CommandResult;
 use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::replay::ReplayResult;
@@ -84,6 +85,9 @@ pub struct Run {
     pub queue: Option<QueueResult>,
     pub delivery: Option<Delivery>,
     pub replay: Option<ReplayResult>,
+    pub audit: Option<AuditResult>,
+    /// Null without a fault or a change of primary.
+    pub recovery: Option<Recovery>,
 }
 
 impl Run {
@@ -149,6 +153,47 @@ impl Run {
                     ..gate.clone()
                 }));
         }
+    }
+
+    /// The start and length of each outage, as the load or the audit saw it, and whether it ended.
+    pub fn interruptions(&self) -> impl Iterator<Item = (f64, f64, bool)> {
+        let of_audit = self.audit.iter().flat_map(|audit| &audit.interruptions);
+        let of_load = self
+            .outages
+            .iter()
+            .map(|it| (it.start_seconds, it.seconds, it.recovered));
+        of_audit
+            .map(|it| (it.start_seconds, it.seconds, it.recovered))
+            .chain(of_load)
+    }
+
+    /// In seconds; infinite if one outlasted the run. Without an audit, the load's longest stall counts too.
+    pub fn longest_outage(&self) -> f64 {
+        let slowest = self.service_time_us.max.map(|micros| micros / 1e6);
+        let stall =
+            slowest.filter(|&seconds| self.audit.is_none() && seconds >= STALL.as_seconds());
+        let lengths = self
+            .interruptions()
+            .map(|(_, seconds, recovered)| if recovered { seconds } else { f64::INFINITY });
+        lengths.chain(stall).fold(0.0, f64::max)
+    }
+
+    /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
+    pub fn outage_seconds(&self) -> Option<f64> {
+        let is_drill = self.audit.is_some()
+            || self
+                .events
+                .iter()
+                .any(|event| event.kind == EventKind::Fault);
+        Some(self.longest_outage()).filter(|seconds| is_drill && seconds.is_finite())
+    }
+
+    pub fn lost_writes(&self) -> Option<f64> {
+        let audit = self
+            .audit
+            .as_ref()
+            .filter(|audit| audit.unchecked == 0 && audit.acknowledged > 0)?;
+        Some(audit.lost as f64)
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {
@@ -340,7 +385,9 @@ pub fn join_outages(mut outages: Vec<Outage>) -> Vec<Outage> {
     joined
 }
 
-/// A command that `--at` sent.
+choices!(EventKind { Command = "command", Fault = "fault", NewPrimary = "new-primary" });
+
+/// A command that `--at` sent, a fault, or a change of primary.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventResult {
@@ -348,6 +395,7 @@ pub struct EventResult {
     pub command: String,
     pub ok: bool,
     pub reply: String,
+    pub kind: EventKind,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -42,6 +42,9 @@ choices!(Code {
     QueueFaults = "queue-faults",
     UnevenGroups = "uneven-groups",
     SkippedCommands = "skipped-commands",
+    LostWrites = "lost-writes",
+    UncheckedWrites = "unchecked-writes",
+    NothingVerified = "nothing-verified",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

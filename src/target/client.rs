@@ -20,6 +20,7 @@ use crate::workload::Outbox;
 
 /// How long an optional question may take.
 pub const SIDE_TIMEOUT: Duration = Duration::from_secs(1);
+const LOOK_UP_PERIOD: Duration = Duration::from_millis(10);
 /// No answer to a side question is this long, and a server must not grow our memory without end.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -250,7 +251,17 @@ impl Client {
     }
 
     pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, NoReply> {
-        let mut deadline = Instant::now() + self.timeout;
+        self.ask_while(words, None)
+    }
+
+    /// `goes_on` is told every few milliseconds how long the wait has lasted, and may end it.
+    pub fn ask_while(
+        &mut self,
+        words: &[impl AsRef<[u8]>],
+        goes_on: Option<&dyn Fn(Duration) -> bool>,
+    ) -> Result<Value, NoReply> {
+        let asked = Instant::now();
+        let mut deadline = asked + self.timeout;
         let mut has_excused_pause = false;
         self.send(encode(self.protocol, words));
         let mut scanned = 0;
@@ -273,6 +284,12 @@ impl Client {
                     ));
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
+                    None if let Some(goes_on) = goes_on => {
+                        self.receive(Instant::now() + LOOK_UP_PERIOD)?;
+                        if self.unread.len() == scanned && !goes_on(asked.elapsed()) {
+                            return Err(NoReply::TimedOut);
+                        }
+                    }
                     None => self.receive(deadline)?,
                     // The reply may have come while this process was paused.
                     Some(late) if !std::mem::replace(&mut has_excused_pause, true) => {

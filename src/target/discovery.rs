@@ -10,7 +10,7 @@ use super::handshake::handshake;
 use super::resolve::{endpoint_of, is_name, resolve_again};
 use super::tls::Tls;
 use super::topology::{Endpoint, Node, Placement, Topology};
-use super::watch::info_fields;
+use super::watch::{Fields, info_fields};
 use crate::error::{Error, Result};
 use crate::plan::setting::{CLUSTER, READ_FROM, SENTINEL_PASSWORD, SENTINEL_USER};
 use crate::plan::{Address, Layout, Protocol, ReadFrom, Target};
@@ -20,6 +20,8 @@ use crate::workload::placement::{Ring, SLOTS};
 
 /// The least time between two looks, and so about how late a failover is noticed.
 const PAUSE: Duration = Duration::from_millis(50);
+/// The most time between two looks at a cluster that is not ours.
+const CLUSTER_PAUSE: Duration = Duration::from_secs(1);
 /// The least time between two questions to the name service.
 const RESOLVE_PAUSE: Duration = Duration::from_millis(200);
 
@@ -343,6 +345,11 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
             client.address
         )));
     }
+    Ok(online_replicas(&info))
+}
+
+/// From a primary's INFO.
+pub fn online_replicas(info: &Fields) -> Vec<Address> {
     let online = |text: &String| {
         let field = |name: &str| {
             text.split(',')
@@ -350,11 +357,32 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
         };
         address_of(field("ip")?, field("port")?).filter(|_| field("state") == Some("online"))
     };
-    Ok(info
-        .iter()
+    info.iter()
         .filter(|(name, _)| name.starts_with("slave"))
         .filter_map(|(_, text)| online(text))
-        .collect())
+        .collect()
+}
+
+/// Whether the target's Sentinel is replacing the primary, or names one that the topology lacks as yet.
+pub fn is_failing_over(servers: &Servers) -> bool {
+    let (target, topology) = (&servers.target, servers.topology());
+    let ask = || {
+        let Layout::Sentinel(name) = &target.layout else {
+            return None;
+        };
+        let mut client = contact(
+            target,
+            servers.tls.as_ref(),
+            &target.address(),
+            SIDE_TIMEOUT,
+        )
+        .ok()?;
+        let fields = info_fields(&client.call(&["SENTINEL", "MASTER", name]).ok()?);
+        let is_known = topology.find(&address_of(fields.get("ip")?, fields.get("port")?)?)
+            == topology.primaries().first().copied();
+        Some(fields.get("flags")?.contains("failover_in_progress") || !is_known)
+    };
+    ask().unwrap_or(false)
 }
 
 /// Follows the topology on a thread of its own, until the returned sender is dropped.
@@ -363,7 +391,11 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
     let has_sentinel = matches!(target.layout, Layout::Sentinel(_));
     let has_roles =
         target.layout == Layout::Cluster || has_sentinel || target.read_from != ReadFrom::Primary;
-    if !has_roles && !target.addresses.iter().any(is_name) {
+    let may_be_moved = target
+        .spawn
+        .as_ref()
+        .is_some_and(|spawn| spawn.replicas > 0);
+    if !has_roles && !may_be_moved && !target.addresses.iter().any(is_name) {
         return None;
     }
     let (alive, dropped) = channel();
@@ -375,18 +407,39 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             next_resolving: Instant::now(),
             has_failed: false,
         };
+        let (mut looked_at, cluster_pause) = (
+            Instant::now(),
+            if may_be_moved {
+                2 * PAUSE
+            } else {
+                CLUSTER_PAUSE
+            },
+        );
         while dropped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
             let doubts = servers.take_doubts();
             follower.follow_names(&servers, doubts.is_some());
+            if let Some(primary) = servers.take_move() {
+                (follower.contacts, follower.client) = (vec![primary], None);
+                follower.client = follower.refresh(&servers, Vec::new());
+            }
             if !has_roles {
                 continue;
             }
             // Always poll a Sentinel, since a failover need not break any connection. Also poll
             // while a replica is missing, since nothing announces its return.
             let known = servers.topology();
+            // A primary that hangs sends no redirect, and closes no connection.
+            let is_due = servers.target.layout == Layout::Cluster
+                && servers.target.watch
+                && looked_at.elapsed() >= cluster_pause;
+            if is_due {
+                looked_at = Instant::now();
+            }
             let awaits_replica = servers.target.read_from != ReadFrom::Primary
                 && known.members().len() < known.nodes.len();
-            if let Some(missing) = doubts.or((has_sentinel || awaits_replica).then(Vec::new)) {
+            if let Some(missing) =
+                doubts.or((has_sentinel || awaits_replica || is_due).then(Vec::new))
+            {
                 follower.client = follower.refresh(&servers, missing);
             }
         }

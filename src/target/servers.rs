@@ -11,7 +11,19 @@ use super::tls::Tls;
 use super::topology::Topology;
 use crate::error::Result;
 use crate::plan::{Address, Target};
+use crate::system::clock::{Clock, Instant};
 use crate::system::lock;
+
+/// A run may see this many, as when a name leads to several servers in turn. Later ones are not kept.
+const MOST_TAKEOVERS: usize = 1000;
+
+/// One primary in the place of another, and when that was seen on the system's clock.
+#[derive(Debug, Clone)]
+pub struct Takeover {
+    pub at: Instant,
+    pub from: String,
+    pub to: String,
+}
 
 pub struct Servers {
     pub target: Target,
@@ -23,6 +35,9 @@ pub struct Servers {
     lone_primary: OnceLock<Address>,
     /// Set when the topology seems stale, with any addresses that it lacks.
     doubts: Mutex<Option<Vec<Address>>>,
+    takeovers: Mutex<Vec<Takeover>>,
+    /// The replica that a fault has promoted, until discovery has heard of it.
+    promoted: Mutex<Option<Address>>,
 }
 
 impl Servers {
@@ -35,6 +50,8 @@ impl Servers {
             topology_version: AtomicU64::new(0),
             lone_primary: OnceLock::new(),
             doubts: Mutex::new(None),
+            takeovers: Mutex::default(),
+            promoted: Mutex::default(),
         }
     }
 
@@ -66,8 +83,34 @@ impl Servers {
         if let Some(address) = topology.lone_primary() {
             self.lone_primary.get_or_init(|| address.clone());
         }
+        let takeover = |(from, to)| Takeover {
+            at: Clock::SYSTEM.now(),
+            from,
+            to,
+        };
+        let mut takeovers = lock(&self.takeovers);
+        takeovers.extend(
+            topology
+                .takeovers_since(&self.topology())
+                .into_iter()
+                .map(takeover),
+        );
+        takeovers.truncate(MOST_TAKEOVERS);
         *lock(&self.topology) = Arc::new(topology);
         self.topology_version.fetch_add(1, Release);
+    }
+
+    pub fn takeovers(&self) -> Vec<Takeover> {
+        lock(&self.takeovers).clone()
+    }
+
+    /// Without a Sentinel or a cluster, nothing else would tell of a new primary.
+    pub fn move_to(&self, primary: Address) {
+        *lock(&self.promoted) = Some(primary);
+    }
+
+    pub fn take_move(&self) -> Option<Address> {
+        lock(&self.promoted).take()
     }
 
     pub fn doubt_topology(&self, missing: Option<&Address>) {

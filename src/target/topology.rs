@@ -118,6 +118,37 @@ impl Topology {
         (0..holds.len()).filter(|&node| holds[node]).collect()
     }
 
+    /// Each primary of `earlier` that a node which was none has replaced, with that node. Moving slots is no takeover.
+    pub fn takeovers_since(&self, earlier: &Topology) -> Vec<(String, String)> {
+        let (before, now) = (earlier.primaries(), self.primaries());
+        let heir = |old: usize| match (&earlier.placement, &self.placement) {
+            (Placement::Slots(then), Placement::Slots(owners)) => {
+                Some(owners[then.iter().position(|&owner| usize::from(owner) == old)?].into())
+            }
+            _ => now.first().copied(),
+        };
+        let takeover = |&old: &usize| match (&earlier.nodes[old], &self.nodes[old].endpoint) {
+            (
+                Node {
+                    address,
+                    endpoint: Endpoint::Tcp(then),
+                    ..
+                },
+                Endpoint::Tcp(to),
+            ) if then != to && now.contains(&old) => {
+                Some((format!("{address} at {}", then.ip()), to.ip().to_string()))
+            }
+            (node, _) => {
+                let new = heir(old).filter(|new| !now.contains(&old) && !before.contains(new))?;
+                Some((
+                    node.address.to_string(),
+                    self.nodes[new].address.to_string(),
+                ))
+            }
+        };
+        before.iter().filter_map(takeover).collect()
+    }
+
     pub fn replicas(&self, primary: usize) -> Vec<usize> {
         (0..self.nodes.len())
             .filter(|&node| self.nodes[node].primary == Some(primary))

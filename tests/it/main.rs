@@ -6,6 +6,7 @@ mod traffic;
 mod cli;
 mod clients;
 mod dialects;
+mod drills;
 mod embedded;
 mod engine;
 mod experiments;

@@ -15,6 +15,8 @@ pub use matching::flatten;
 use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::results::audit::Recovery;
+use crate::results::run::EventKind;
 use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
@@ -101,6 +103,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         .iter()
         .map(|requirement| gate::check(requirement, &run, &totals.latencies))
         .collect();
+    gate::gather_groups(&mut run);
     for gate in run
         .requirements
         .iter_mut()
@@ -112,7 +115,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
             format!("unknown without {}", name_parts(&missing)),
         );
     }
-    run.gather_requirements();
+
     if let Some(cause) =
         gate::why_incomplete(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
     {
@@ -312,7 +315,21 @@ fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             ..it.clone()
         };
         outages.extend(part.outages.iter().map(outage));
-        run.events.extend(part.events.iter().map(event));
+        // Every part sees a change of primary.
+        let is_news =
+            |it: &&EventResult| it.kind != EventKind::NewPrimary || std::ptr::eq(*part, parts[0]);
+        run.events
+            .extend(part.events.iter().filter(is_news).map(event));
+        run.audit = run
+            .audit
+            .take()
+            .or_else(|| Some(part.audit.clone()?.shifted(*shift)));
+        run.recovery = run.recovery.take().or_else(|| {
+            part.recovery.clone().map(|it| Recovery {
+                start_seconds: it.start_seconds + shift,
+                ..it
+            })
+        });
     }
     run.outages = join_outages(outages);
 }

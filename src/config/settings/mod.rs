@@ -1,6 +1,7 @@
 //! The one table of settings. Flags, scenario keys, `--vary` and `--print-plan` all read it.
 
 pub mod clients;
+mod drill;
 mod groups;
 mod load;
 pub mod parts;
@@ -34,6 +35,7 @@ pub enum Heading {
     Workload,
     Data,
     Replay,
+    Drills,
     Groups,
     Receivers,
     Parts,
@@ -51,6 +53,7 @@ impl Heading {
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
             Heading::Replay => "Recorded traffic",
+            Heading::Drills => "Failure drills",
             Heading::Groups => "Several loads at once",
             Heading::Receivers => "Queues and pub/sub",
             Heading::Parts => "Many machines",
@@ -218,7 +221,12 @@ impl Setting {
             WARMUP | FLUSH | AT => true,
             _ => matches!(
                 self.heading,
-                Heading::Target | Heading::Tls | Heading::Groups | Heading::Parts | Heading::Output
+                Heading::Target
+                    | Heading::Tls
+                    | Heading::Drills
+                    | Heading::Groups
+                    | Heading::Parts
+                    | Heading::Output
             ),
         }
     }
@@ -316,6 +324,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         load::SETTINGS,
         workload::SETTINGS,
         replay::SETTINGS,
+        drill::SETTINGS,
         groups::SETTINGS,
         receivers::SETTINGS,
         parts::SETTINGS,

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::config::text;
 use crate::plan::address::{Uri, bare_host};
+use crate::plan::drill::MAX_REPLICAS;
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
-use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Spawn, names, units};
+use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Span, Spawn, names, units};
 
 const MAX_SPAWNED_NODES: u64 = 1000;
 
@@ -27,9 +28,13 @@ const ELSEWHERE: &[SettingId] = &[
     SPAWN,
     SPAWN_NODES,
     SPAWN_CPUS,
+    SPAWN_REPLICAS,
+    DOWN_AFTER,
     SERVER_SETTING,
 ];
 const NOT_TCP: &[SettingId] = &[
+    SPAWN_REPLICAS,
+    DOWN_AFTER,
     SOCKET,
     SHARD,
     EMBEDDED,
@@ -166,7 +171,7 @@ pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Target,
         SENTINEL, Type::Other("NAME"),
-        "The server is a Sentinel; follow the primary of this name",
+        "The server is a Sentinel, or with --spawn start three; follow the primary of this name",
         |builder, text| set(&mut builder.sentinel, Some(nonempty(text)?.into())),
         |plan| match &plan.target.layout {
             Layout::Sentinel(name) => one(name),
@@ -219,6 +224,26 @@ pub static SETTINGS: &[Setting] = &[
         "Start this many, as shards or with --cluster as a cluster [default: 1; 3 for a cluster]",
         |builder, text| set(&mut spawn(builder).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
         |plan| each(plan.target.spawn.iter().map(|spawn| spawn.nodes)),
+    ),
+    Setting::new(
+        Target,
+        SPAWN_REPLICAS, Type::Count,
+        "Start this many replicas of each; with --sentinel, three Sentinels too [default: 0; 1 with --sentinel]",
+        |builder, text| match units::count(text)? {
+            count @ ..=MAX_REPLICAS => set(&mut spawn(builder).replicas, count as u32),
+            _ => Err(format!("give at most {MAX_REPLICAS}")),
+        },
+        |plan| each(plan.target.spawn.iter().map(|spawn| spawn.replicas).filter(|&count| count > 0)),
+    ),
+    Setting::new(
+        Target,
+        DOWN_AFTER, Type::Time,
+        "Spawned Sentinels or a spawned cluster count a node as down after this silence [default: 1s, with replicas]",
+        |builder, text| match text.parse()? {
+            time if (Span::millis(10)..=Span::seconds(3600)).contains(&time) => set(&mut spawn(builder).down_after, Some(time)),
+            _ => Err("give from 10ms to 1h".into()),
+        },
+        |plan| each(plan.target.spawn.iter().flat_map(|spawn| spawn.down_after)),
     ),
     Setting::new(
         Target,

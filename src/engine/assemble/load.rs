@@ -83,7 +83,12 @@ pub fn add_course(
 
 pub fn judge(run: &mut Run, main: &GroupContext, totals: &Totals) {
     // A part has only its share of the throughput, which is judged when the parts are merged.
-    let is_judged = |metric| metric != Metric::Ops || main.group.load.own_part().of == 1;
+    // The first part makes the audit.
+    let part = main.group.load.own_part();
+    let is_judged = |metric| {
+        (metric != Metric::Ops || part.of == 1)
+            && (metric != Metric::LostWrites || part.number == 1)
+    };
     let judged = main
         .plan
         .requirements

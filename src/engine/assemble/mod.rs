@@ -1,6 +1,7 @@
 //! Puts what was measured into a run.
 
 mod load;
+mod primaries;
 mod servers;
 mod view;
 
@@ -114,6 +115,8 @@ pub fn fill(
         nodes.extend(sources.add_figures(run, whole, all, &mut totals, &mut seconds, end));
         add_up_groups(run);
     }
+    primaries::add_changes(run, whole, &measurement.snapshots, record.start);
+    run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     run.reconciliation = analysis::reconcile(whole, &sources.evidence());
     run.server_cpu_us_per_op = servers::server_cpu_per_op(run, &measurement.snapshots, &nodes);
     add_remarks(run, whole, record);
@@ -261,7 +264,7 @@ fn add_up_groups(run: &mut Run) {
     for stage in run.stages.iter_mut().filter(|_| run.groups.len() > 1) {
         stage.breakaway_rate = None;
     }
-    run.gather_requirements();
+    gate::gather_groups(run);
     for group in &run.groups {
         let named = |warning: &Warning| {
             Warning::new(
@@ -325,6 +328,13 @@ pub fn scrub(run: &mut Run, secrets: &[Secret]) {
         .chain(run.outages.iter_mut().map(|outage| &mut outage.cause))
         .chain(run.events.iter_mut().map(|event| &mut event.reply))
         .chain(run.warnings.iter_mut().map(|warning| &mut warning.message))
+        .chain(run.audit.iter_mut().flat_map(|audit| {
+            audit
+                .interruptions
+                .iter_mut()
+                .flat_map(|it| &mut it.cause)
+                .chain(&mut audit.unread_because)
+        }))
         .chain(&mut run.notes)
         .chain(
             run.queue

@@ -22,6 +22,10 @@ const MEMORY_SHARE: f64 = 0.8;
 pub enum Obstacle {
     #[error("what an event starts would go on while its side rests")]
     Events,
+    #[error("a drill's servers would take a rest for a failure")]
+    Drill,
+    #[error("replicas would catch up while their side rests")]
+    Replicas,
     #[error("keys would go on expiring while their side rests")]
     Expiry,
     #[error("messages would wait for their subscribers while a side rests")]
@@ -94,6 +98,14 @@ impl Footprint {
         };
         let own_obstacles = [
             (!workload.events.is_empty(), Obstacle::Events),
+            (!plan.drill.is_empty(), Obstacle::Drill),
+            (
+                plan.target
+                    .spawn
+                    .as_ref()
+                    .is_some_and(|spawn| spawn.replicas > 0 || spawn.down_after.is_some()),
+                Obstacle::Replicas,
+            ),
             (!plan.groups.is_empty(), Obstacle::Groups),
             (workload.replay.is_some(), Obstacle::Replay),
             (workload.subscribers > 0, Obstacle::Subscribers),

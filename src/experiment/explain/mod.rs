@@ -225,6 +225,7 @@ fn check(whole: &Plan) -> Result<()> {
     } else if whole.has_requirements() {
         format!("explain checks no requirement; use 'run' or 'search' with {REQUIRE}")
     } else if !whole.workload.events.is_empty()
+        || !whole.drill.is_empty()
         || plan.workload.has_receivers()
         || plan
             .workload
@@ -232,7 +233,7 @@ fn check(whole: &Plan) -> Result<()> {
             .any(|step| step.delivery || step.pause.is_some())
     {
         format!(
-            "explain times plain requests; leave out {AT}, {SUBSCRIBERS}, {QUEUE}, deliveries and pauses"
+            "explain times plain requests; leave out {AT}, {SUBSCRIBERS}, {QUEUE}, deliveries, pauses and drills"
         )
     } else {
         return Ok(());

@@ -190,7 +190,7 @@ impl Trier for Searcher<'_> {
             Metric::Percentile(_) | Metric::Mean => run.limited_latency().p10 > Some(limit / 1e3),
             Metric::Ops => run.ops_per_second < Some(OVERLOADED * limit),
             Metric::HitRate => run.hit_rate < Some(limit - HIT_RATE_LUCK),
-            Metric::ErrorShare | Metric::ErrorCount => false,
+            Metric::ErrorShare | Metric::ErrorCount | Metric::Outage | Metric::LostWrites => false,
         };
         let is_close = |own: &Run| {
             let is_served = own.plan.load.rate.is_none() || rate::share_served(own) >= OVERLOADED;
@@ -362,7 +362,8 @@ impl<'a> Searcher<'a> {
         let Some(last) = self.runs().last() else {
             return;
         };
-        if last.ledger.lost > 0 {
+        // A run with faults leaves no server behind.
+        if last.ledger.lost > 0 && self.plan.drill.faults.is_empty() {
             let mut one = self.plan.clone();
             one.load.warmup = Span::ZERO;
             one.edit_loads(|own| {

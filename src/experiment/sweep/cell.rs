@@ -96,6 +96,14 @@ impl CellRuns {
         cell.memory_bytes = mean(|run| run.memory_bytes().map(|bytes| bytes as f64));
         cell.bytes_per_key = mean(|run| run.bytes_per_key);
         cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
+        let plain_mean = |read: fn(&Run) -> Option<f64>| {
+            Some(samples().map(read).sum::<Option<f64>>()? / f64::from(cell.trials))
+                .filter(|mean| mean.is_finite())
+        };
+        (cell.outage_seconds, cell.lost_writes) = (
+            plain_mean(Run::outage_seconds),
+            plain_mean(Run::lost_writes),
+        );
         let ledger = hits::Witness::of(samples()).pooled(samples());
         cell.hit_rate = ledger.hit_rate();
         (self.ledger, self.throughputs) = (ledger, throughputs);

@@ -1,6 +1,7 @@
 //! Puts results into words and tables.
 
 pub mod answers;
+pub mod drill;
 pub mod receivers;
 mod replay;
 pub mod run;
@@ -209,6 +210,14 @@ pub fn one_line(run: &Run) -> Text {
     let counts = [
         (ledger.lost, "lost"),
         (ledger.unsent, "unsent"),
+        (
+            run.audit.as_ref().map_or(0, |audit| audit.lost),
+            "acknowledged and gone",
+        ),
+        (
+            run.audit.as_ref().map_or(0, |audit| audit.unchecked),
+            "acknowledged and unchecked",
+        ),
         (
             run.verification
                 .as_ref()

@@ -1,6 +1,6 @@
 //! Everything that one run measured.
 
-use super::{LatencyColumns, failures, receivers, replay, run_name, setup, stages};
+use super::{LatencyColumns, drill, failures, receivers, replay, run_name, setup, stages};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
@@ -24,7 +24,9 @@ pub fn section(run: &Run) -> Section {
 /// The setup, the counts and the latency.
 pub fn headline(run: &Run) -> Section {
     let mut section = Section::new(run_name(run));
-    section.verdicts.extend(ending(run));
+    section
+        .verdicts
+        .extend(ending(run).into_iter().chain(drill::sentence(run)));
     let mut facts = setup::facts(run);
     if has_figures(run) {
         totals(run, &mut facts);
@@ -212,6 +214,9 @@ fn latency(run: &Run) -> Table {
         for (name, _, summary) in receivers::latencies(load) {
             add(&format!("{}{name}", whose(run, load)), summary);
         }
+    }
+    if let Some(audit) = &run.audit {
+        add("replica lag", &audit.visibility_us);
     }
     table
 }
@@ -413,12 +418,12 @@ fn incidents(run: &Run) -> Facts {
         receivers::add_facts(&mut facts, load, &whose(run, load));
         stages::add_findings(&mut facts, load, &whose(run, load));
     }
+    drill::add_facts(&mut facts, run);
     if let Some(verification) = &run.verification {
-        let text = format!(
-            "{} checked, {} wrong",
-            grouped(verification.checked),
-            grouped(verification.failed)
-        );
+        let text = match (verification.checked, verification.failed) {
+            (0, 0) => "nothing, as no reply held a value or a counter to check".into(),
+            (checked, wrong) => format!("{} checked, {} wrong", grouped(checked), grouped(wrong)),
+        };
         facts.add("verified", Tone::failures(verification.failed).of(text));
     }
     facts
@@ -444,6 +449,9 @@ fn conclusions(run: &Run) -> Facts {
     run.notes
         .iter()
         .for_each(|note| facts.add("note", note.as_str()));
+    drill::limit(run)
+        .into_iter()
+        .for_each(|limit| facts.add("note", limit));
     facts
 }
 

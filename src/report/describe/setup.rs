@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{distinct, pairs, replay};
+use super::{distinct, drill, pairs, replay};
 use crate::plan::profile::Stage;
 use crate::plan::units::grouped;
 use crate::plan::{
@@ -62,7 +62,12 @@ fn target_called(name: &str, run: &Run) -> String {
         .as_ref()
         .map_or(0, |spawn| spawn.nodes as usize)
         .max(run.nodes.len());
-    words.extend((nodes > 1).then(|| format!("{nodes} nodes")));
+    let (nodes, noun) = match target.spawn.as_ref().filter(|spawn| spawn.replicas > 0) {
+        Some(spawn) => (spawn.nodes as usize, "primaries"),
+        None => (nodes, "nodes"),
+    };
+    words.extend((nodes > 1).then(|| format!("{nodes} {noun}")));
+    words.extend(drill::deployment(run));
     words.extend(
         (target.read_from != ReadFrom::Primary).then(|| format!("reads from {}", target.read_from)),
     );
@@ -283,6 +288,16 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
         facts.add("settings", pairs(&settings));
     }
     facts.add("load", load(run));
+    let faults: Vec<_> = run
+        .plan
+        .drill
+        .faults
+        .iter()
+        .map(|fault| format!("{} at {}", fault.title(), fault.at))
+        .collect();
+    if !faults.is_empty() {
+        facts.add("faults", faults.join(", "));
+    }
     let list = |cpus: &[usize]| {
         cpus.iter()
             .map(ToString::to_string)

@@ -118,6 +118,7 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
         lines.extend(
             describe::run::ending(run)
                 .into_iter()
+                .chain(describe::drill::sentence(run))
                 .chain(describe::run::gates(run)),
         );
         if describe::run::has_figures(run) && !run.bottleneck.message.is_empty() {
@@ -175,6 +176,18 @@ fn tiles(run: &Run) -> Value {
         run.ledger
             .hit_rate()
             .map(|rate| ("hit rate", figures::share(rate).into())),
+    );
+    tiles.extend(
+        run.outage_seconds()
+            .map(|seconds| ("longest outage", figures::seconds(seconds).into())),
+    );
+    tiles.extend(
+        run.audit
+            .as_ref()
+            .map(|audit| match (audit.lost, run.lost_writes()) {
+                (0, None) => ("lost writes", figures::UNKNOWN.into()),
+                (lost, _) => ("lost writes", Tone::failures(lost).of(grouped(lost))),
+            }),
     );
     tiles.push((
         "failed, lost or unsent",

@@ -266,6 +266,18 @@ fn annotate(chart: &mut Chart, run: &Run) {
         );
         chart.key("outage", "outage");
     }
+    for loss in run.audit.iter().flat_map(|audit| &audit.losses) {
+        let tip = format!(
+            "{} acknowledged here are gone",
+            figures::plural(loss.writes, "write")
+        );
+        chart.band(
+            "gone",
+            (loss.start_seconds, loss.start_seconds + loss.seconds),
+            &tip,
+        );
+        chart.key("gone", "writes that are gone");
+    }
     for stage in &run.stages {
         let end = stage.start_seconds + stage.seconds;
         if let Some(seconds) = stage.recovery_seconds.filter(|&seconds| seconds > 0.0) {

@@ -1,26 +1,32 @@
-//! Joins fresh nodes into a cluster of primaries with equal shares of the slots.
+//! Joins fresh nodes into a cluster whose primaries have equal shares of the slots.
 
+use std::ops::Range;
 use std::time::Instant;
 
-use super::Patience;
+use super::waiting::Patience;
 use crate::plan::{Address, Part, Target};
 use crate::target::client::Client;
+use crate::workload::placement::SLOTS;
 
-const SLOTS: u64 = 16384;
+pub(super) fn slots(shard: usize, shards: usize) -> Range<u64> {
+    Part::nth(shard, shards).range(SLOTS as u64)
+}
 
+/// The replicas follow the primaries in turn.
 pub(super) fn form(
     target: &Target,
-    addresses: &[Address],
+    primaries: &[Address],
+    replicas: &[Address],
     patience: &Patience,
 ) -> Result<(), String> {
-    let mut nodes = Vec::new();
+    let (addresses, mut nodes) = ([primaries, replicas].concat(), Vec::new());
     for (index, address) in addresses.iter().enumerate() {
         let mut node =
             Client::connect(target, address, patience.limit).map_err(|cause| cause.to_string())?;
-        let slots = Part::nth(index, addresses.len())
-            .range(SLOTS)
-            .map(|slot| slot.to_string());
-        cluster(&mut node, "ADDSLOTS", slots)?;
+        if index < primaries.len() {
+            let slots = slots(index, primaries.len()).map(|slot| slot.to_string());
+            cluster(&mut node, "ADDSLOTS", slots)?;
+        }
         cluster(&mut node, "SET-CONFIG-EPOCH", [(index + 1).to_string()])?;
         // Meeting every node directly is quicker than waiting for gossip.
         for port in addresses[..index].iter().filter_map(Address::port) {
@@ -29,8 +35,18 @@ pub(super) fn form(
         nodes.push(node);
     }
     let since = Instant::now();
+    for index in primaries.len()..nodes.len() {
+        let id = cluster(&mut nodes[index % primaries.len()], "MYID", [])?;
+        while !cluster(&mut nodes[index], "NODES", [])?.contains(&id) {
+            patience.pause(since)?;
+        }
+        cluster(&mut nodes[index], "REPLICATE", [id])?;
+    }
+    // A primary votes only for a replica that it knows as one.
     for node in &mut nodes {
-        while !cluster(node, "INFO", [])?.contains("cluster_state:ok") {
+        while !cluster(node, "INFO", [])?.contains("cluster_state:ok")
+            || cluster(node, "NODES", [])?.matches("slave").count() < replicas.len()
+        {
             patience.pause(since)?;
         }
     }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::plan::setting::{CLUSTER, SENTINEL, SPAWN, SPAWN_NODES, URI};
+use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::units;
-use crate::plan::{Address, Layout, Spawn, Target, secrets};
+use crate::plan::{Address, Layout, Span, Spawn, Target, secrets};
 
 const PORT_MARK: &str = "{port}";
 const SOCKET_MARK: &str = "{socket}";
@@ -50,6 +50,8 @@ impl Kind {
 pub struct CommandLine {
     pub kind: Kind,
     words: Vec<String>,
+    /// Where a known server's program stands among them.
+    program: usize,
 }
 
 fn refuse<T>(message: &str) -> Result<T> {
@@ -181,12 +183,10 @@ impl CommandLine {
                 "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
             ));
         };
-        if !(1..=MAX_NODES).contains(&spawn.nodes) {
-            return refuse(&format!("{SPAWN_NODES} must be from 1 to 1,000"));
-        }
-        if matches!(target.layout, Layout::Sentinel(_)) {
+        if !(1..=MAX_NODES).contains(&spawn.nodes.saturating_mul(spawn.replicas.saturating_add(1)))
+        {
             return refuse(&format!(
-                "{SPAWN} starts no Sentinel; leave out {SENTINEL}, or name a running one with {URI}"
+                "{SPAWN_NODES} must be from 1 to 1,000, with any replicas"
             ));
         }
         anchor_paths(&mut words);
@@ -200,7 +200,12 @@ impl CommandLine {
         let kind = program.map_or(Kind::Other, |at| Kind::of(&words[at]));
         let is_cluster = target.layout == Layout::Cluster;
         match (kind, program) {
-            (Kind::Redis, Some(at)) => add_redis_options(&mut words, at, target)?,
+            (Kind::Redis, Some(at)) => add_redis_options(&mut words, at, spawn, target)?,
+            _ if spawn.replicas > 0 => {
+                return refuse(&format!(
+                    "replicas and Sentinels are spawned only of redis-server and valkey-server; leave out {SPAWN_REPLICAS}"
+                ));
+            }
             (Kind::Memcached, _) if is_cluster => {
                 return refuse(&format!(
                     "memcached has no cluster; leave out {CLUSTER}, and {SPAWN_NODES} makes shards"
@@ -221,12 +226,25 @@ impl CommandLine {
                 ));
             }
         }
-        if is_cluster && mentions(&words, SOCKET_MARK) {
+        if (is_cluster || spawn.replicas > 0) && mentions(&words, SOCKET_MARK) {
             return refuse(&format!(
-                "a cluster is reached over TCP; leave {{socket}} out of {SPAWN}"
+                "a cluster and replicas are reached over TCP; leave {{socket}} out of {SPAWN}"
             ));
         }
-        Ok(CommandLine { kind, words })
+        Ok(CommandLine {
+            kind,
+            words,
+            program: program.unwrap_or(0),
+        })
+    }
+
+    /// The arguments of a Sentinel of the same program, and where its configuration makes it listen.
+    pub fn sentinel(&self, port: u16, configuration: &Path) -> (Vec<String>, Address) {
+        let own = [configuration.to_string_lossy().into(), "--sentinel".into()];
+        (
+            [&self.words[..=self.program], &own].concat(),
+            Address::tcp(LOOPBACK, port),
+        )
     }
 
     /// The arguments of one node, and where it will listen.
@@ -274,7 +292,12 @@ fn anchor_paths(words: &mut [String]) {
 
 /// Inserts our options after any configuration file, so that the file cannot point at a real
 /// server's port or files, and before the user's options, which win.
-fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -> Result<()> {
+fn add_redis_options(
+    words: &mut Vec<String>,
+    program: usize,
+    spawn: &Spawn,
+    target: &Target,
+) -> Result<()> {
     let sets = |option: &str, is_bad: fn(&str) -> bool| {
         words[program..]
             .windows(2)
@@ -318,11 +341,34 @@ fn add_redis_options(words: &mut Vec<String>, program: usize, target: &Target) -
         (false, Some(_)) => &["--port", "0", "--tls-port", PORT_MARK],
         (false, None) => &["--port", PORT_MARK],
     });
+    let down_after = spawn
+        .down_after
+        .map(|time| time.whole(Span::MILLISECOND).to_string());
     if target.layout == Layout::Cluster {
         options.extend(["--cluster-enabled", "yes"]);
         options.extend(target.tls.iter().flat_map(|_| ["--tls-cluster", "yes"]));
+        options.extend(
+            down_after
+                .iter()
+                .flat_map(|millis| ["--cluster-node-timeout", millis]),
+        );
     }
-    let at = program + 1 + usize::from(has_file);
+    if spawn.replicas > 0 {
+        // A replica is to get its data at once, and to stay with its shard.
+        options.extend([
+            "--repl-diskless-sync-delay",
+            "0",
+            "--cluster-migration-barrier",
+            "1000",
+        ]);
+        options.extend(target.tls.iter().flat_map(|_| ["--tls-replication", "yes"]));
+    }
+    let mut at = program + 1 + usize::from(has_file);
+    // A Sentinel has its servers rewrite their configuration files, but not those that they include.
+    if has_file && matches!(target.layout, Layout::Sentinel(_)) {
+        words.insert(program + 1, "--include".into());
+        at += 1;
+    }
     words.splice(at..at, options.into_iter().map(String::from));
     if words[at..]
         .iter()

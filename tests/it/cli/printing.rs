@@ -62,6 +62,7 @@ fn assorted() -> Vec<Vec<Plan>> {
         "-t get --shard memcache://a --shard memcache://b".into(),
         "-t get --spawn 'redis-server --save \"\"' --spawn-nodes 2 --spawn-cpus 1".into(),
         "--embedded=null --idle".into(),
+        "-t set --spawn redis-server --sentinel main --spawn-replicas 2 --down-after 2s --fault 9s:restart --fault '1s:Kill replica 2' --audit --audit-rate 50 --audit-wait 'waitaof 1 1' --require 'outage<2s'".into(),
         "--subscribers 3 --channel a --channel b".into(),
         format!(
             "--command 'GET a' --weight 0 --command 'WATCH a ; MULTI ; EXEC' --retry-aborted --order cycle \

@@ -27,7 +27,7 @@ fn expected_charts(kind: &str) -> u32 {
         "run" => 4,
         "groups" => 5,
         "runs" => 8,
-        "comparison" => 3,
+        "comparison" | "replay" => 3,
         "sweep-grid" => 4,
         "sweep-line" | "search" => 2,
         _ => 1,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use respbench::plan::{Operation, Plan, Replay};
 use respbench::results::answers::*;
+use respbench::results::audit::*;
 use respbench::results::queue::{QueueInterval, QueueResult};
 use respbench::results::replay::{ReplayResult, SkipReason, Skipped};
 use respbench::results::run::*;
@@ -199,7 +200,36 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         command: text("BGSAVE"),
         ok: true,
         reply: text("started"),
+        kind: EventKind::Fault,
     }];
+    run.audit = Some(AuditResult {
+        acknowledged: 2500,
+        survived: 2000,
+        lost: 412,
+        unchecked: 88,
+        unread_because: Some(text("LOADING")),
+        losses: vec![Loss {
+            start_seconds: 1.8,
+            seconds: 0.2,
+            writes: 412,
+            address: text("10.0.0.2:7000"),
+        }],
+        interruptions: vec![Interruption {
+            start_seconds: 2.0,
+            seconds: 0.5,
+            cause: Some(text("connection reset")),
+            recovered: true,
+        }],
+        replica_reads: 1000,
+        stale_reads: Some(7),
+        visibility_us: quick.summary(),
+        visibility_histogram: quick.encode(),
+        ..AuditResult::default()
+    });
+    run.recovery = Some(Recovery {
+        start_seconds: 2.0,
+        seconds: Some(0.75),
+    });
     let (latency_us, histogram) = (quick.summary(), quick.encode());
     run.pubsub = Some(PubSub {
         subscribers: 2,

@@ -3,7 +3,7 @@
 use super::side_names::SideNames;
 use super::{interval, sentence, trials};
 use crate::plan::units;
-use crate::report::describe::distinct;
+use crate::report::describe::{distinct, drill};
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
@@ -66,12 +66,18 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         }
     }
     section.paragraph(Tone::Faint.of(key(&result.comparisons)));
+    if let Some(limit) = result.runs.iter().find_map(drill::limit) {
+        section.paragraph(Tone::Faint.of(limit));
+    }
     section.table(differences(&result.differences, &names));
     section
 }
 
 fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text {
-    let deciding = || rows.iter().filter(|row| row.figure().is_gated());
+    let deciding = || {
+        rows.iter()
+            .filter(|row| row.figure().is_gated() || row.figure().least().is_some())
+    };
     let has = |verdict| deciding().any(|row| row.verdict == verdict);
     let is_open =
         deciding().any(|row| row.withheld || (row.main && row.verdict == Verdict::Inconclusive));
@@ -104,7 +110,10 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         Some(rate) => format!("{name} at {}: ", figures::throughput(Some(rate))),
         None => format!("{name}: "),
     };
-    tone.of(test + &sentence::of(rows, names.short(baseline), names.short(candidate)))
+    let (baseline, candidate) = (names.short(baseline), names.short(candidate));
+    tone.of(test
+        + &sentence::of(rows, baseline, candidate)
+        + &sentence::of_drill(rows, baseline, candidate))
 }
 
 fn table(pair: &[&Comparison]) -> Table {
@@ -119,6 +128,9 @@ fn table(pair: &[&Comparison]) -> Table {
     for one in pair {
         let figure = one.figure();
         let is_vague = one.low < Some(0.001) && one.high > Some(1000.0);
+        let has_zero = figure.least().is_some()
+            && one.ratio.is_none()
+            && one.baseline_value.zip(one.candidate_value).is_some();
         let row = [
             one.name.as_str().into(),
             if figure == Figure::Throughput {
@@ -129,8 +141,14 @@ fn table(pair: &[&Comparison]) -> Table {
             .into(),
             figures::of(figure, one.baseline_value).into(),
             figures::of(figure, one.candidate_value).into(),
-            or_unknown(one.ratio, ratio).into(),
-            if is_vague {
+            if has_zero {
+                Tone::Faint.of("-")
+            } else {
+                or_unknown(one.ratio, ratio).into()
+            },
+            if has_zero {
+                Tone::Faint.of("-")
+            } else if is_vague {
                 "too wide".into()
             } else {
                 interval(one.low, one.high, ratio).into()

@@ -97,6 +97,20 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     }
 }
 
+/// A second sentence, if the rows are those of drills.
+pub fn of_drill(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
+    let values = |figure| {
+        let row = rows.iter().find(|row| row.figure() == figure)?;
+        Some([row.candidate_value, row.baseline_value].map(|value| figures::of(figure, value)))
+    };
+    let lost = values(Figure::LostWrites)
+        .map(|[ours, theirs]| format!("its lost writes were {ours} against {theirs}"));
+    values(Figure::Outage).map_or(String::new(), |[ours, theirs]| {
+        let lost = lost.map_or(String::new(), |lost| format!(", and {lost}"));
+        format!(" In a drill, the outage of {candidate} was {ours} against {theirs} on {baseline}{lost}.")
+    })
+}
+
 /// How much worse an undecided row can be, as in "no more than 2% slower".
 pub fn at_worst(row: &Comparison) -> Option<String> {
     let (low, high) = row

@@ -1,0 +1,176 @@
+//! How long the load took to get over a fault, and what to say of lost writes.
+
+use crate::generator::SLICE;
+use crate::plan::Span;
+use crate::plan::setting::AUDIT_WAIT;
+use crate::plan::units::grouped;
+use crate::results::audit::Recovery;
+use crate::results::run::EventKind;
+use crate::results::{Ledger, Run};
+
+/// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
+const HIGH_FACTOR: u64 = 2;
+const HIGH_MARGIN: Span = Span::MILLISECOND;
+/// It is back to normal once this many slices in a row are, or the last few of the run.
+const CALM_SLICES: usize = 4;
+const LAST_CALM_SLICES: usize = 2;
+
+/// `p99s` and `ledgers` are those of each slice. `None` without a fault, or with no time before it to tell what is normal.
+pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<Recovery> {
+    let faults = run
+        .events
+        .iter()
+        .filter(|event| event.ok && event.kind != EventKind::Command);
+    let mut starts: Vec<_> = faults.map(|event| event.start_seconds).collect();
+    // What someone else did shows first in the outage.
+    let outages: Vec<_> = run
+        .interruptions()
+        .map(|(start, seconds, _)| start..start + seconds)
+        .collect();
+    let first = *starts.first()?;
+    starts.extend(
+        outages
+            .iter()
+            .filter(|outage| outage.start < first && first < outage.end + 1.0)
+            .map(|outage| outage.start),
+    );
+    starts.sort_by(f64::total_cmp);
+
+    let width = SLICE.as_seconds();
+    let slice_at = |seconds: f64| (seconds / width) as usize;
+    let mut usual: Vec<_> = p99s
+        .iter()
+        .take(slice_at(starts[0]))
+        .flatten()
+        .copied()
+        .collect();
+    usual.sort_unstable();
+    let high = *usual.get(usual.len() / 2)? * HIGH_FACTOR + HIGH_MARGIN;
+    let is_normal = |slice: usize| {
+        let (from, to, ledger) = (
+            slice as f64 * width,
+            (slice + 1) as f64 * width,
+            &ledgers[slice],
+        );
+        p99s[slice].is_none_or(|p99| p99 <= high)
+            && ledger.not_ok() * 100 <= ledger.ok
+            && !outages
+                .iter()
+                .any(|outage| outage.start < to && from < outage.end)
+    };
+    let slices = slice_at(run.seconds?).min(p99s.len());
+    let (mut worst, mut calm_at) = (None::<Recovery>, 0.0);
+    for start in starts {
+        if start < calm_at {
+            continue;
+        }
+        let is_calm = |&slice: &usize| {
+            slice + LAST_CALM_SLICES <= slices
+                && (slice..slices.min(slice + CALM_SLICES)).all(is_normal)
+        };
+        let seconds = (slice_at(start)..slices)
+            .find(is_calm)
+            .map(|slice| (slice as f64 * width - start).max(0.0));
+        calm_at = start + seconds.unwrap_or(f64::INFINITY);
+        if worst
+            .as_ref()
+            .is_none_or(|worst| worst.seconds < seconds || seconds.is_none())
+        {
+            worst = Some(Recovery {
+                start_seconds: start,
+                seconds,
+            });
+        }
+    }
+    worst
+}
+
+pub fn lost_writes(run: &Run) -> Option<String> {
+    let audit = run.audit.as_ref().filter(|audit| audit.lost > 0)?;
+    let advice = match run.plan.drill.audit.as_ref().and_then(|audit| audit.wait) {
+        None => format!(
+            "Those of the load in that time are gone too. {AUDIT_WAIT} shows whether WAIT or WAITAOF would keep them."
+        ),
+        Some(wait) => format!("{wait} had confirmed them."),
+    };
+    Some(format!(
+        "{} of the audit's {} acknowledged writes are gone. {advice}",
+        grouped(audit.lost),
+        grouped(audit.acknowledged)
+    ))
+}
+
+pub fn unchecked_writes(run: &Run) -> Option<String> {
+    let audit = run
+        .audit
+        .as_ref()
+        .filter(|audit| audit.unchecked > 0 || audit.acknowledged == 0)?;
+    let cause = match &audit.unread_because {
+        _ if audit.acknowledged == 0 => {
+            return Some(
+                "None of the audit's writes was acknowledged, so it shows nothing.".into(),
+            );
+        }
+        Some(cause) => format!(
+            "they could not be read back ({}). Let the server come back before the run ends",
+            cause.trim_end_matches('.')
+        ),
+        None => "the server evicted their key. Give it more memory, or a volatile eviction policy"
+            .into(),
+    };
+    Some(format!(
+        "{} of the audit's {} acknowledged writes may be there or not, as {cause}.",
+        grouped(audit.unchecked),
+        grouped(audit.acknowledged)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::run::{EventResult, Outage};
+
+    /// A letter for each slice: normal, slow, or with errors. The fault comes 1.125 s in.
+    fn recovered_after(slices: &str, outage: Option<f64>) -> Option<f64> {
+        let run = Run {
+            seconds: Some(slices.len() as f64 * SLICE.as_seconds()),
+            events: vec![EventResult {
+                start_seconds: 1.125,
+                ok: true,
+                kind: EventKind::Fault,
+                ..EventResult::default()
+            }],
+            outages: outage
+                .map(|seconds| Outage {
+                    start_seconds: 1.125,
+                    seconds,
+                    ..Outage::default()
+                })
+                .into_iter()
+                .collect(),
+            ..Run::default()
+        };
+        let p99s: Vec<_> = slices
+            .chars()
+            .map(|kind| Some(Span::millis(if kind == 's' { 4 } else { 1 })))
+            .collect();
+        let ledgers: Vec<_> = slices
+            .chars()
+            .map(|kind| Ledger {
+                ok: 1000,
+                errors: if kind == 'e' { 11 } else { 0 },
+                ..Ledger::default()
+            })
+            .collect();
+        recovery(&run, &p99s, &ledgers).unwrap().seconds
+    }
+
+    #[test]
+    fn recovery_lasts_until_a_whole_second_is_normal() {
+        assert_eq!(recovered_after("nnnnnnnnnnnn", None), Some(0.0));
+        assert_eq!(recovered_after("nsnnsennsnnnnsnn", None), Some(1.125));
+        assert_eq!(recovered_after("nnnnnnnnnnnn", Some(0.9)), Some(1.125));
+        assert_eq!(recovered_after("nnnnssssssnn", None), Some(1.375));
+        assert_eq!(recovered_after("nnnnsssssssn", None), None);
+    }
+}

@@ -1,0 +1,64 @@
+//! Faults, and the audit of acknowledged writes.
+
+use super::Heading::Drills;
+use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, one, optional, set};
+use crate::plan::drill::{Audit, Fault, MAX_AUDIT_RATE};
+use crate::plan::setting::*;
+use crate::plan::{Plan, units};
+
+pub static SETTINGS: &[Setting] = &[
+    Setting::new(
+        Drills,
+        FAULT,
+        Type::Other("TIME:ACTION"),
+        "kill, stop, restart, freeze, thaw or failover a spawned server, as in 2s:kill or '2s:freeze replica 2'; repeat it",
+        fault,
+        |plan| each(&plan.drill.faults),
+    )
+    .arity(Arity::Repeated)
+    .aliases(&["faults"]),
+    Setting::new(
+        Drills,
+        AUDIT,
+        Type::Switch,
+        "Make numbered writes beside the load, and report those that were acknowledged and lost, and the replicas' lag",
+        |builder, text| {
+            let audit = units::switch(text)?.then(|| audit(builder).clone());
+            set(&mut builder.plan.drill.audit, audit)
+        },
+        |plan| one(plan.drill.audit.is_some()),
+    ),
+    Setting::new(
+        Drills,
+        AUDIT_RATE,
+        Type::Count,
+        "The audit's writes a second, over all shards [default: 1,000]",
+        |builder, text| match units::number(text.trim().trim_end_matches("/s"))? {
+            rate if (1.0..=MAX_AUDIT_RATE).contains(&rate) => set(&mut audit(builder).rate, rate),
+            _ => Err("give from 1 to 100,000 a second".into()),
+        },
+        |plan| each(audit_of(plan).map(|audit| audit.rate)),
+    ),
+    Setting::new(
+        Drills,
+        AUDIT_WAIT,
+        Type::Other("COMMAND"),
+        "Count a write as acknowledged only once 'WAIT 1' or 'WAITAOF 1 0' confirms it",
+        |builder, text| set(&mut audit(builder).wait, optional(text, str::parse)?),
+        |plan| each(audit_of(plan).and_then(|audit| audit.wait)),
+    ),
+];
+
+fn fault(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+    let (fault, faults): (Fault, _) = (text.parse()?, &mut builder.plan.drill.faults);
+    faults.insert(faults.partition_point(|other| other.at <= fault.at), fault);
+    Ok(())
+}
+
+fn audit(builder: &mut PlanBuilder) -> &mut Audit {
+    builder.plan.drill.audit.get_or_insert_default()
+}
+
+fn audit_of(plan: &Plan) -> Option<&Audit> {
+    plan.drill.audit.as_ref()
+}

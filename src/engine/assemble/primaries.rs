@@ -1,0 +1,71 @@
+//! Each change of primary as an event, whoever caused it.
+
+use crate::generator::GroupContext;
+use crate::results::Run;
+use crate::results::run::{EventKind, EventResult};
+use crate::system::clock::{Clock, Instant};
+use crate::target::watch::Snapshot;
+
+fn event(start_seconds: f64, reply: String) -> EventResult {
+    EventResult {
+        start_seconds,
+        command: "new primary".into(),
+        ok: true,
+        reply,
+        kind: EventKind::NewPrimary,
+    }
+}
+
+/// Comes after the run has its outages.
+pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], start: Instant) {
+    let rested = Clock::SYSTEM.now() - whole.run.clock.now();
+    let seen = whole
+        .servers
+        .takeovers()
+        .into_iter()
+        .filter(|it| it.at >= start + rested);
+    let mut changes: Vec<_> = seen
+        .map(|it| {
+            event(
+                it.at.seconds_since(start + rested),
+                format!("failover from {} to {}", it.from, it.to),
+            )
+        })
+        .collect();
+    // A managed service or a proxy keeps its address, so only the process behind it tells.
+    let topology = whole.topology();
+    for node in topology
+        .primaries()
+        .into_iter()
+        .filter(|_| changes.is_empty() && whole.plan.drill.faults.is_empty())
+        .collect::<Vec<_>>()
+    {
+        let told = snapshots
+            .iter()
+            .filter_map(|snapshot| snapshot.get(node)?.as_ref());
+        let told: Vec<_> = told.filter(|sample| sample.run_id.is_some()).collect();
+        for pair in told
+            .windows(2)
+            .filter(|pair| pair[0].run_id != pair[1].run_id)
+        {
+            let (from, to) = (
+                pair[0].at.seconds_since(start),
+                pair[1].at.seconds_since(start),
+            );
+            let mut ends = run
+                .interruptions()
+                .map(|(start, seconds, _)| start + seconds);
+            let reply = format!(
+                "another process answers at {}, after a failover or a restart",
+                topology.nodes[node].address
+            );
+            changes.push(event(
+                ends.find(|end| (from..to).contains(end)).unwrap_or(to),
+                reply,
+            ));
+        }
+    }
+    run.events.extend(changes);
+    run.events
+        .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+}

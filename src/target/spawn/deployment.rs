@@ -1,0 +1,409 @@
+//! Starts a deployment's servers, and waits until they are ready.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use super::command::{CommandLine, Kind};
+use super::process_group::ProcessGroup;
+use super::waiting::{Patience, try_greeting};
+use super::{cluster, replication, sentinel};
+
+use crate::error::{Error, Result};
+use crate::plan::setting::SPAWN;
+use crate::plan::{Address, Layout, Protocol, Spawn, Target, secrets};
+
+use crate::workload::placement::tag_of_slot;
+
+const GREETING_WAIT: Duration = Duration::from_secs(2);
+const LOG_FILE: &str = "log";
+const SENTINEL_FILE: &str = "sentinel.conf";
+const LOG_LINES: usize = 15;
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+
+/// Running servers. They stop, and their folder goes, when this is dropped or this process dies.
+pub struct Spawned {
+    pub(super) group: ProcessGroup,
+    /// Each shard's first primary, then a replica of each in turn, and then any Sentinels.
+    pub(super) nodes: Vec<Node>,
+    pub(super) shards: usize,
+    /// How many of the nodes hold data.
+    servers: usize,
+    kind: Kind,
+    cpus: Vec<usize>,
+    started: std::time::Instant,
+}
+
+pub(super) struct Node {
+    pub(super) address: Address,
+    folder: PathBuf,
+    words: Vec<String>,
+}
+
+/// Refuses a `--spawn` that cannot work, without starting anything.
+pub fn check(target: &Target) -> Result<()> {
+    target
+        .spawn
+        .as_ref()
+        .map_or(Ok(()), |spawn| CommandLine::parse(spawn, target).map(drop))
+}
+
+impl Spawned {
+    /// Waits for the servers for `timeout`, but at least ten seconds, unless `cancelled` says to stop.
+    pub fn start_within(
+        target: &Target,
+        timeout: Duration,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Spawned> {
+        let spawn = target
+            .spawn
+            .as_ref()
+            .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
+        let template = CommandLine::parse(spawn, target)?;
+        let patience = Patience::new(timeout, cancelled);
+        let failed = |cause: String| {
+            let mut message = format!(
+                "{SPAWN} '{}' {cause}",
+                secrets::redact_shell_line(&spawn.command)
+            );
+            for secret in secrets::in_shell_line(&spawn.command)
+                .iter()
+                .chain(&target.password)
+            {
+                message = secret.scrub(&message);
+            }
+            Error::Failed(message)
+        };
+        // Redis saves a snapshot on SIGTERM, which takes long and which nobody will read.
+        let group = ProcessGroup::new(template.kind == Kind::Other).map_err(failed)?;
+        let mut spawned = Spawned {
+            group,
+            nodes: Vec::new(),
+            shards: spawn.nodes as usize,
+            servers: (spawn.nodes * (1 + spawn.replicas)) as usize,
+            kind: template.kind,
+            cpus: spawn.cpus.clone(),
+            started: std::time::Instant::now(),
+        };
+        spawned
+            .start_servers(&template, target, &patience)
+            .map_err(failed)?;
+        if let Layout::Sentinel(name) = &target.layout {
+            spawned
+                .start_sentinels(name, &template, target, &patience)
+                .map_err(failed)?;
+        }
+        Ok(spawned)
+    }
+
+    fn start_servers(
+        &mut self,
+        template: &CommandLine,
+        target: &Target,
+        patience: &Patience,
+    ) -> Result<(), String> {
+        for index in 0..self.servers {
+            self.add_node(|port, folder| template.fill(port, folder))?;
+            self.launch(index, &[])?;
+        }
+        (0..self.servers).try_for_each(|index| self.await_ready(index, target, patience))?;
+        let addresses = self.addresses_of(0..self.servers);
+        let (primaries, replicas) = addresses.split_at(self.shards);
+        for address in addresses.iter().filter(|_| !replicas.is_empty()) {
+            replication::give_password(target, address, patience)?;
+        }
+        if target.layout == Layout::Cluster {
+            cluster::form(target, primaries, replicas, patience).map_err(|cause| {
+                format!("formed no cluster: {cause}{}", self.nodes[0].log_tail())
+            })?;
+        } else {
+            (replicas.iter().zip(primaries.iter().cycle())).try_for_each(
+                |(replica, primary)| replication::follow(target, replica, primary, patience),
+            )?;
+        }
+        self.await_replicas(target, patience)
+    }
+
+    fn start_sentinels(
+        &mut self,
+        name: &str,
+        template: &CommandLine,
+        target: &Target,
+        patience: &Patience,
+    ) -> Result<(), String> {
+        let places = self.servers..self.servers + sentinel::COUNT;
+        for _ in places.clone() {
+            self.add_node(|port, folder| template.sentinel(port, &folder.join(SENTINEL_FILE)))?;
+        }
+        let down_after = target
+            .spawn
+            .as_ref()
+            .and_then(|spawn| spawn.down_after)
+            .unwrap_or(Spawn::DOWN_AFTER);
+        let (members, sentinels) = (
+            &self.addresses_of(0..self.servers),
+            &self.addresses_of(places.clone()),
+        );
+        let watched = sentinel::Watched {
+            name,
+            members,
+            sentinels,
+            down_after,
+        };
+        for (place, index) in places.clone().enumerate() {
+            let folder = &self.nodes[index].folder;
+            fs::write(
+                folder.join(SENTINEL_FILE),
+                watched.configuration(place, target, patience)?,
+            )
+            .map_err(|cause| unwritable(folder, cause))?;
+            self.launch(index, &[])?;
+        }
+        places
+            .into_iter()
+            .try_for_each(|index| self.await_ready(index, target, patience))?;
+        watched.await_ready(target, patience).map_err(|cause| {
+            format!(
+                "has Sentinels that are not ready: {cause}{}",
+                self.nodes[self.servers].log_tail()
+            )
+        })
+    }
+
+    /// Waits until every replica has all that its primary holds now.
+    pub fn await_sync(
+        &self,
+        target: &Target,
+        timeout: Duration,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        self.await_replicas(target, &Patience::new(timeout, cancelled))
+            .map_err(|cause| Error::Failed(format!("the spawned server {cause}")))
+    }
+
+    fn await_replicas(&self, target: &Target, patience: &Patience) -> Result<(), String> {
+        (0..self.shards)
+            .filter(|_| self.has_replicas())
+            .try_for_each(|shard| {
+                replication::await_sync(target, &self.addresses_of(self.members(shard)), patience)
+                    .map_err(|cause| {
+                        format!(
+                            "has a replica that did not catch up: {cause}{}",
+                            self.nodes[self.shards + shard].log_tail()
+                        )
+                    })
+            })
+    }
+
+    pub fn has_replicas(&self) -> bool {
+        self.servers > self.shards
+    }
+
+    /// The nodes that hold one shard's data.
+    pub(super) fn members(&self, shard: usize) -> impl Iterator<Item = usize> {
+        (shard..self.servers).step_by(self.shards)
+    }
+
+    fn addresses_of(&self, nodes: impl Iterator<Item = usize>) -> Vec<Address> {
+        nodes.map(|node| self.nodes[node].address.clone()).collect()
+    }
+
+    /// Where a client begins: at a Sentinel if there is one, or else at the primaries.
+    pub fn addresses(&self) -> Vec<Address> {
+        match self.nodes.get(self.servers) {
+            Some(sentinel) => vec![sentinel.address.clone()],
+            None => self.addresses_of(0..self.shards),
+        }
+    }
+
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn freeze(&self) {
+        self.group.freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.group.thaw();
+    }
+
+    /// Whether freezing surely stops the server. An unknown program may only pass its requests on,
+    /// as `docker run` does.
+    pub fn freezes_whole(&self) -> bool {
+        self.kind != Kind::Other
+    }
+
+    /// The protocol, where the program's name decides it.
+    pub fn protocol(&self) -> Option<Protocol> {
+        (self.kind == Kind::Memcached).then_some(Protocol::Memcache)
+    }
+
+    /// If a server has exited of its own accord: how, with the end of its log.
+    pub fn death(&self) -> Option<String> {
+        (0..self.nodes.len())
+            .filter(|&index| !self.group.was_ended(index))
+            .find_map(|index| {
+                let status = self.group.exit_status(index)?;
+                Some(format!(
+                    "the spawned server ended ({status}){}",
+                    self.nodes[index].log_tail()
+                ))
+            })
+    }
+
+    /// `fill` gives its arguments and its address, from a port and a folder.
+    fn add_node(
+        &mut self,
+        fill: impl FnOnce(u16, &Path) -> (Vec<String>, Address),
+    ) -> Result<(), String> {
+        let folder = self.group.folder().join(self.nodes.len().to_string());
+        fs::create_dir(&folder).map_err(|cause| unwritable(&folder, cause))?;
+        let (words, address) = fill(self.free_port()?, &folder);
+        self.nodes.push(Node {
+            address,
+            folder,
+            words,
+        });
+        Ok(())
+    }
+
+    fn launch(&self, index: usize, more: &[&str]) -> Result<(), String> {
+        let Node { folder, words, .. } = &self.nodes[index];
+        let log = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(folder.join(LOG_FILE))
+                .map_err(|cause| unwritable(folder, cause))
+        };
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(more).current_dir(folder);
+        command.stdin(Stdio::null()).stdout(log()?).stderr(log()?);
+        self.group.start(index, command, &self.cpus)
+    }
+
+    /// Starts a node that has ended, on the same files and port.
+    pub(super) fn relaunch(
+        &self,
+        index: usize,
+        primary: Option<&Address>,
+        target: &Target,
+        patience: &Patience,
+    ) -> Result<(), String> {
+        let port = primary.map(replication::port_of);
+        self.launch(
+            index,
+            &port
+                .iter()
+                .flat_map(|port| ["--replicaof", "127.0.0.1", port])
+                .collect::<Vec<_>>(),
+        )?;
+        self.await_ready(index, target, patience)?;
+        match self.has_replicas() {
+            true => replication::give_password(target, &self.nodes[index].address, patience),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn await_exit(&self, index: usize, patience: &Patience) -> Result<(), String> {
+        let since = Instant::now();
+        while self.group.exit_status(index).is_none() {
+            patience
+                .pause(since)
+                .map_err(|cause| format!("did not end: {cause}{}", self.nodes[index].log_tail()))?;
+        }
+        Ok(())
+    }
+
+    /// Ports are drawn from below the range that the kernel hands out, so that no outgoing
+    /// connection takes one before the server binds it.
+    fn free_port(&self) -> Result<u16, String> {
+        let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+        let is_ours = |port: u16| {
+            self.nodes
+                .iter()
+                .any(|node| node.address.port() == Some(port))
+        };
+        (0..1000)
+            .map(|_| rand::random_range(12_000..22_000))
+            .find(|&port| !is_ours(port) && is_free(port) && is_free(port + CLUSTER_BUS_OFFSET))
+            .ok_or_else(|| "found no free port on 127.0.0.1 from 12000 to 21999".into())
+    }
+
+    pub(super) fn greeting(&self, target: &Target) -> &'static [u8] {
+        match self.protocol().unwrap_or(target.protocol) {
+            _ if target.tls.is_some() => b"",
+            Protocol::Memcache => b"version\r\n",
+            _ => b"*1\r\n$4\r\nPING\r\n",
+        }
+    }
+
+    fn await_ready(
+        &self,
+        index: usize,
+        target: &Target,
+        patience: &Patience,
+    ) -> Result<(), String> {
+        let node = &self.nodes[index];
+        let mut since = Instant::now();
+        loop {
+            let answer = try_greeting(&node.address, self.greeting(target), GREETING_WAIT);
+            // Checked after connecting, so that another process that took the port is not mistaken
+            // for our server.
+            if let Some(status) = self.group.exit_status(index) {
+                let advice = if status.success() {
+                    "; it must stay in the foreground"
+                } else {
+                    ""
+                };
+                return Err(format!(
+                    "ended before it was ready ({status}){advice}{}",
+                    node.log_tail()
+                ));
+            }
+            match answer {
+                Ok(reply) if reply.starts_with(b"-LOADING") => since = Instant::now(),
+                Ok(_) => return Ok(()),
+                Err(_) => {}
+            }
+            patience.pause(since).map_err(|cause| {
+                format!(
+                    "did not answer at {}: {cause}{}",
+                    node.address,
+                    node.log_tail()
+                )
+            })?;
+        }
+    }
+}
+
+fn unwritable(folder: &Path, cause: io::Error) -> String {
+    format!("cannot write in {} ({cause}); set TMPDIR", folder.display())
+}
+
+impl Node {
+    fn log_tail(&self) -> String {
+        let mut bytes = Vec::new();
+        if let Ok(mut log) = File::open(self.folder.join(LOG_FILE)) {
+            // Fails on a shorter log, which is then read whole.
+            let _ = log.seek(SeekFrom::End(-4096));
+            let _ = log.take(4096).read_to_end(&mut bytes);
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
+        if lines.is_empty() {
+            return "; it printed nothing".into();
+        }
+        let tail = lines[lines.len().saturating_sub(LOG_LINES)..].iter();
+        tail.fold("; its log ends:".into(), |all, line| {
+            all + "\n    " + &line.replace(char::is_control, " ")
+        })
+    }
+}

@@ -1,0 +1,224 @@
+use std::fs;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::{events, fates};
+use crate::support::binary::warnings;
+use crate::support::{Certificates, Flavor, Mock, Respbench, respbench, wait_until};
+
+fn drill(server: &str, flags: &str) -> Respbench {
+    respbench("run -t set -c 3 --rate 300 --audit --spawn")
+        .arg(server)
+        .line(flags)
+        .json()
+}
+
+const RESTART: &str = "--fault 500ms:kill --fault 800ms:restart --duration 2s";
+
+#[test]
+fn a_kill_loses_every_earlier_write_unless_they_were_synced() {
+    for server in [
+        "redis-server",
+        "memcached",
+        "sh -c 'redis-server --port {port}; true'",
+    ] {
+        let run = drill(server, RESTART)
+            .run()
+            .exits(1)
+            .says("before the fault are gone")
+            .only_run();
+        let (loss, killed_at) = (
+            &run["audit"]["losses"][0],
+            run["events"][0]["start_seconds"].as_f64().unwrap(),
+        );
+        let (from, length) = (
+            loss["start_seconds"].as_f64().unwrap(),
+            loss["seconds"].as_f64().unwrap(),
+        );
+        assert!(
+            from < 0.2 && (from + length - killed_at).abs() < 0.1,
+            "{server}: {loss}"
+        );
+        let [_, survived, lost, unchecked] = fates(&run);
+        assert!(survived > 0 && loss["writes"] == lost && unchecked == 0);
+        assert_eq!(
+            (events(&run, "fault").len(), warnings(&run)[0]),
+            (2, "lost-writes")
+        );
+    }
+    for (server, flags) in [
+        (
+            "redis-server --appendonly yes --appendfsync always",
+            RESTART,
+        ),
+        ("redis-server", &RESTART.replace("kill", "stop")),
+        ("redis-server", "--fault 500ms:restart --duration 2s"),
+    ] {
+        let run = drill(server, flags)
+            .run()
+            .succeeds()
+            .says("Writes failed for")
+            .only_run();
+        assert_eq!(fates(&run)[2..], [0, 0], "{flags}");
+    }
+}
+
+#[test]
+fn gates_hold_a_drill_to_its_outage_and_its_losses() {
+    let gated = |limits: &str| drill("redis-server", RESTART).line(limits).run();
+    gated("--require 'lost-writes<1M' --require 'outage<1m'").succeeds();
+    gated("--require 'lost-writes<1'").exits(3);
+    let grouped = gated(
+        "--require 'lost-writes<1M' --require 'outage<250ms' --group '--name a' --group '--name b'",
+    );
+    let gates = &grouped.exits(3).only_run()["requirements"];
+    assert_eq!(
+        (
+            gates.as_array().unwrap().len(),
+            &gates[0]["met"],
+            &gates[1]["met"]
+        ),
+        (2, &true.into(), &false.into())
+    );
+    // Too short for the load to count as an outage.
+    respbench("run -t set --spawn redis-server --fault 200ms:freeze --fault 700ms:thaw --duration 1s --require 'outage<300ms'").run().exits(3);
+}
+
+#[test]
+fn writes_on_a_server_that_stays_down_are_unchecked() {
+    let output = drill(
+        "redis-server",
+        "--fault 300ms:kill --duration 1s --require 'lost-writes<1'",
+    )
+    .run();
+    let run = output.exits(1).says("could not be checked").only_run();
+    let [acknowledged, .., unchecked] = fates(&run);
+    assert_eq!(
+        (unchecked, &run["requirements"][0]["met"]),
+        (acknowledged, &false.into())
+    );
+}
+
+#[test]
+fn a_frozen_replica_shows_in_lag_and_stale_reads() {
+    let flags =
+        "--spawn-replicas 1 --fault '300ms:freeze replica' --fault 900ms:thaw --duration 1500ms";
+    let run = drill("redis-server", flags).run().succeeds().only_run();
+    let lag = |name: &str| run["audit"]["visibility_us"][name].as_f64().unwrap();
+    assert!(
+        lag("max") > 400e3 && lag("p90") > 100e3 && lag("min") < 100e3,
+        "{}",
+        run["audit"]
+    );
+    assert_eq!(fates(&run)[2..], [0, 0]);
+}
+
+#[test]
+fn each_server_fails_over_as_planned_in_each_layout() {
+    for (flavor, layout) in Flavor::all()
+        .into_iter()
+        .zip(["", "--cluster", "--sentinel main"])
+    {
+        let flags = format!(
+            "--spawn-replicas 1 --down-after 5s {layout} --fault 500ms:failover --duration 4s --require 'lost-writes<1M'"
+        );
+        let flags = if layout.is_empty() {
+            flags.replace("--down-after 5s", "")
+        } else {
+            flags
+        };
+        let run = drill(&flavor.program("server").display().to_string(), &flags)
+            .run()
+            .succeeds()
+            .only_run();
+        assert_eq!(events(&run, "new-primary").len(), 1, "{flags}");
+        // A Sentinel promotes first, and tells the old primary last.
+        let [.., lost, unchecked] = fates(&run);
+        assert_eq!(
+            (lost > 0, unchecked),
+            (layout.contains("sentinel"), 0),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn a_frozen_primary_is_replaced_behind_tls_and_a_password_and_the_users_file_is_kept() {
+    let (certificates, folder) = (Certificates::generate(), TempDir::new().unwrap());
+    let [cert, key, ca] =
+        ["server.crt", "server.key", "ca.crt"].map(|file| certificates.path(file));
+    let text = format!(
+        "requirepass s3cret\ntls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {ca}\ntls-auth-clients no\n"
+    );
+    let file = folder.path().join("redis.conf");
+    fs::write(&file, &text).unwrap();
+    let flags = "--sentinel main --insecure -a s3cret --fault 500ms:freeze --fault 5s:thaw --duration 7s --require 'lost-writes<1M'";
+    let output = drill(&format!("redis-server {}", file.display()), flags)
+        .run()
+        .succeeds();
+    let run = output.only_run();
+    assert_eq!((events(&run, "new-primary").len(), fates(&run)[3]), (1, 0));
+    assert!(!run.to_string().contains("s3cret"));
+    assert_eq!(fs::read_to_string(&file).unwrap(), text);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_whole_deployment_goes_even_when_we_are_killed() {
+    let temporary = TempDir::new().unwrap();
+    let count = || {
+        let folders = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|process| fs::read_link(process.path().join("cwd")).ok());
+        folders
+            .filter(|folder| folder.starts_with(temporary.path()))
+            .count()
+    };
+    let command = drill(
+        "redis-server",
+        "--sentinel main --spawn-replicas 2 --fault '0s:freeze replica' --duration 50s",
+    );
+    let mut running = command.env("TMPDIR", temporary.path()).spawn();
+    wait_until("three servers and three Sentinels run", || count() >= 6);
+    running.signal(Signal::KILL);
+    running.wait().exits(-1);
+    wait_until("all is gone", || {
+        count() == 0 && fs::read_dir(temporary.path()).unwrap().count() == 0
+    });
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_before_the_run() {
+    let mock = Mock::usual();
+    respbench("run --fault 1s:kill")
+        .port(mock.port())
+        .run()
+        .exits(2)
+        .says("--spawn");
+    assert!(mock.requests().is_empty());
+    for (flags, advice) in [
+        ("--fault 1s:explode", "kill"),
+        ("--fault kill", "2s:kill"),
+        ("--fault 5s:kill --duration 2s", "past the end"),
+        ("--fault '1s:kill replica'", "--spawn-replicas"),
+        ("--fault '1s:kill primary 2'", "--spawn-nodes"),
+        ("--fault 1s:failover", "needs a replica"),
+        ("--fault 1s:thaw", "freeze"),
+        ("--down-after 1s", "--sentinel"),
+        ("--sentinel 'a b'", "letters"),
+        ("--require 'lost-writes<1'", "--audit"),
+        ("--audit-wait 'WAIT 1 100'", "without a timeout"),
+    ] {
+        respbench("run --spawn redis-server")
+            .line(flags)
+            .run()
+            .exits(2)
+            .says(advice);
+    }
+    respbench("run --spawn memcached --spawn-replicas 1")
+        .run()
+        .exits(2)
+        .says("valkey-server");
+}
