@@ -124,6 +124,17 @@ impl Spawned {
                 |(replica, primary)| replication::follow(target, replica, primary, patience),
             )?;
         }
+        self.await_replicas(target, patience)?;
+        // After a full copy, a primary may hold back its writes for a second. Only a write shows that they flow.
+        for (shard, primary) in primaries.iter().enumerate().filter(|_| self.has_replicas()) {
+            let key = format!(
+                "respbench:{{{}}}",
+                tag_of_slot(cluster::slots(shard, self.shards).start).escape_ascii()
+            );
+            for words in [&["SET", &key, "1"][..], &["DEL", &key]] {
+                replication::ask(target, primary, words, patience)?;
+            }
+        }
         self.await_replicas(target, patience)
     }
 
