@@ -2,11 +2,13 @@
 
 use crate::generator::SLICE;
 use crate::plan::Span;
+use crate::plan::drill::STALL;
 use crate::plan::setting::AUDIT_WAIT;
 use crate::plan::units::grouped;
 use crate::results::audit::Recovery;
-use crate::results::run::EventKind;
-use crate::results::{Ledger, Run};
+
+use crate::results::run::Outage;
+use crate::results::{ErrorKind, Ledger, Run};
 
 /// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
 const HIGH_FACTOR: u64 = 2;
@@ -15,17 +17,67 @@ const HIGH_MARGIN: Span = Span::MILLISECOND;
 const CALM_SLICES: usize = 4;
 const LAST_CALM_SLICES: usize = 2;
 
+/// In seconds, the slowest reply of these loads, if it stalled.
+pub fn stall<'a>(loads: impl Iterator<Item = &'a Run>) -> Option<f64> {
+    let slowest = loads
+        .filter_map(|load| load.service_time_us.max)
+        .reduce(f64::max)?;
+    Some(slowest / 1e6).filter(|&seconds| seconds >= STALL.as_seconds())
+}
+
+/// The times in which a drill's operations were refused, apart from its outages. An audit times them better.
+pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
+    let is_due = run.plan.expects_outage()
+        && run.plan.drill.audit.is_none()
+        && run
+            .errors
+            .iter()
+            .all(|group| group.kind.comes_with_outage());
+    let refusal = run
+        .errors
+        .iter()
+        .find(|group| is_due && !matches!(group.kind, ErrorKind::Timeout | ErrorKind::Disconnect));
+    let Some(refusal) = refusal else {
+        return Vec::new();
+    };
+    let width = SLICE.as_seconds();
+    let is_refused = |slice: usize| {
+        let (from, to) = (slice as f64 * width, (slice + 1) as f64 * width);
+        ledgers[slice].errors > 0
+            && !run.outages.iter().any(|outage| {
+                outage.start_seconds < to && from < outage.start_seconds + outage.seconds
+            })
+    };
+    let slices: Vec<_> = (0..ledgers.len())
+        .filter(|&slice| is_refused(slice))
+        .collect();
+    let outage = |stretch: &[usize]| Outage {
+        start_seconds: stretch[0] as f64 * width,
+        seconds: stretch.len() as f64 * width,
+        address: "the server".into(),
+        cause: refusal.sample.clone(),
+        recovered: ledgers[stretch[0] + stretch.len()..]
+            .iter()
+            .any(|later| later.ok > 0 && later.errors == 0),
+        refused: true,
+    };
+    slices.chunk_by(|a, b| a + 1 == *b).map(outage).collect()
+}
+
 /// `p99s` and `ledgers` are those of each slice. `None` without a fault, or with no time before it to tell what is normal.
 pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<Recovery> {
-    let faults = run
-        .events
-        .iter()
-        .filter(|event| event.ok && event.kind != EventKind::Command);
-    let mut starts: Vec<_> = faults.map(|event| event.start_seconds).collect();
+    let mut starts: Vec<_> = run.disruptions().map(|event| event.start_seconds).collect();
     // What someone else did shows first in the outage.
-    let outages: Vec<_> = run
-        .interruptions()
-        .map(|(start, seconds, _)| start..start + seconds)
+    let of_audit = run
+        .audit
+        .iter()
+        .flat_map(|audit| &audit.interruptions)
+        .filter(|it| !it.unconfirmed)
+        .map(|it| (it.start_seconds, it.seconds));
+    let of_load = run.outages.iter().map(|it| (it.start_seconds, it.seconds));
+    let outages: Vec<_> = of_audit
+        .chain(of_load)
+        .map(|(start, seconds)| start..start + seconds)
         .collect();
     let first = *starts.first()?;
     starts.extend(
@@ -89,7 +141,7 @@ pub fn lost_writes(run: &Run) -> Option<String> {
     let audit = run.audit.as_ref().filter(|audit| audit.lost > 0)?;
     let advice = match run.plan.drill.audit.as_ref().and_then(|audit| audit.wait) {
         None => format!(
-            "Those of the load in that time are gone too. {AUDIT_WAIT} shows whether WAIT or WAITAOF would keep them."
+            "So is any write of the load in that time. {AUDIT_WAIT} shows whether WAIT or WAITAOF would keep them."
         ),
         Some(wait) => format!("{wait} had confirmed them."),
     };
@@ -128,7 +180,7 @@ pub fn unchecked_writes(run: &Run) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::run::{EventResult, Outage};
+    use crate::results::run::{EventKind, EventResult};
 
     /// A letter for each slice: normal, slow, or with errors. The fault comes 1.125 s in.
     fn recovered_after(slices: &str, outage: Option<f64>) -> Option<f64> {

@@ -5,6 +5,7 @@ use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{DURATION, RATE};
 use crate::plan::units::grouped;
+use crate::results::audit::Interruption;
 use crate::results::latency::rank_of;
 use crate::results::run::{Gate, Outage};
 use crate::results::{Latencies, Run, Status};
@@ -18,8 +19,10 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         .map_or((latencies, ledger.due), |(own, due)| (own, *due));
     let failed = due.saturating_sub(latencies.len());
     let audit = run.audit.as_ref().filter(|audit| audit.acknowledged > 0);
+    let lacks_fault = requirement.metric.is_of_drill() && run.has_failed_fault();
     let value = match requirement.metric {
         _ if due == 0 && !(requirement.metric.is_of_drill() && audit.is_some()) => None,
+        _ if lacks_fault => None,
         Metric::Percentile(percentile) => Some(
             latencies
                 .at_rank(rank_of(percentile, due))
@@ -36,6 +39,7 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         Metric::LostWrites => audit.map(|audit| audit.lost.saturating_add(audit.unchecked) as f64),
     };
     let measured = match (value, requirement.metric) {
+        _ if lacks_fault => "unknown, as a fault was not carried out".into(),
         (None, _) => "unknown".into(),
         (Some(f64::INFINITY), Metric::Outage) => "it outlasted the run".into(),
         (Some(nanos), Metric::Outage) => format!("{:.3} s", nanos / 1e9),
@@ -169,6 +173,10 @@ pub fn share_of(operations: u64, run: &Run) -> f64 {
 pub enum Incomplete {
     #[error("{} was still out when the run ended: {}", .0.address, .0.cause)]
     StillOut(Outage),
+    #[error("the audit's writes still failed when the run ended: {}", .0.cause.as_deref().unwrap_or_default())]
+    StillFailing(Interruption),
+    #[error("a fault was not carried out, so this is not the drill that was asked for")]
+    FaultFailed,
     #[error("no operation fell due, so nothing was measured; raise {DURATION} or {RATE}")]
     NothingDue,
     #[error("no timestamp reached its consumers; check that they read the key that is written")]
@@ -179,10 +187,24 @@ pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
     if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
         return Some(Incomplete::StillOut(outage.clone()));
     }
-    (run.ledger.due == 0 && should_have_sent(run)).then(|| match run.jobs_left() {
-        0 => Incomplete::NothingDue,
-        _ => Incomplete::NothingDelivered,
-    })
+    let sent_nothing =
+        (run.ledger.due == 0 && should_have_sent(run)).then(|| match run.jobs_left() {
+            0 => Incomplete::NothingDue,
+            _ => Incomplete::NothingDelivered,
+        });
+    why_drill_incomplete(run).or(sent_nothing)
+}
+
+/// The reasons that concern a whole run, and none of its groups.
+pub fn why_drill_incomplete(run: &Run) -> Option<Incomplete> {
+    let mut of_audit = run.audit.iter().flat_map(|audit| &audit.interruptions);
+    let still_failing = of_audit
+        .find(|it| !it.recovered && !it.unconfirmed)
+        .cloned()
+        .map(Incomplete::StillFailing);
+    run.has_failed_fault()
+        .then_some(Incomplete::FaultFailed)
+        .or(still_failing)
 }
 
 /// Whether the run should have sent anything. Idle runs do not, and one part of a small run may
@@ -200,14 +222,14 @@ pub fn is_broken(run: &Run) -> bool {
         || run
             .loads()
             .iter()
-            .any(|load| is_load_broken(load, plan.expects_outage()))
+            .any(|load| is_load_broken(load, plan.expects_outage() && run.had_outage()))
         || (run.audit.as_ref().is_some_and(|audit| audit.lost > 0) && !allows_loss)
 }
 
-fn is_load_broken(run: &Run, expects_outage: bool) -> bool {
+fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
     // A drill's outage fails operations, and loses messages and jobs, as it is meant to.
     let has_allowance = run.plan.limits(Metric::is_errors)
-        || (expects_outage
+        || (had_planned_outage
             && run
                 .errors
                 .iter()

@@ -163,8 +163,8 @@ fn error_replies(run: &Run) -> Option<String> {
         }
         ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
         ErrorKind::ReadOnly
-            if run.ledger.ok > 0 && matches!(run.plan.target.layout, Layout::Sentinel(_))
-                || run.plan.expects_outage() && worst.kind == ErrorKind::ReadOnly =>
+            if run.plan.expects_outage()
+                || (run.ledger.ok > 0 && matches!(run.plan.target.layout, Layout::Sentinel(_))) =>
         {
             "They went to a primary that had stepped down.".into()
         }
@@ -214,8 +214,13 @@ fn outage(run: &Run) -> Option<String> {
         .outages
         .iter()
         .max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+    let fault = if longest.refused {
+        "refused operations"
+    } else {
+        "answered nothing"
+    };
     Some(format!(
-        "{} answered nothing for {:.2} s, from {:.2} s into the run. The timeline shows the seconds around it apart.",
+        "{} {fault} for {:.2} s, from {:.2} s into the run. The timeline shows the seconds around it apart.",
         longest.address, longest.seconds, longest.start_seconds
     ))
 }
@@ -351,6 +356,7 @@ _ if workload.replay.is_some() => format!("{PREFILL} creates what the recording 
         _ if !is_keyed => format!("Fill the key first, with a write test before this one or with {SETUP}."),
         (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
         (false, _) => format!("Write every key first, as {PREFILL} does."),
+        (true, _) if run.disruptions().next().is_some() => "The keys were prefilled, so the fault may have taken them.".into(),
         (true, _) => {
             "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there.".into()
         }

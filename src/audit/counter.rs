@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::plan::drill::Wait;
+use crate::plan::drill::{STALL, Wait};
 use crate::plan::{Address, Layout, Protocol};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
-use crate::results::audit::STALL;
+
 use crate::target::Servers;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT};
 use crate::target::topology::{Endpoint, Node};
@@ -47,6 +47,8 @@ pub struct Counter {
     importer: Option<Client>,
     /// Where the topology last had the key. A redirect may have led the client elsewhere.
     routed_to: Option<Endpoint>,
+    /// The connection that was last given up on while it was still open.
+    pub abandoned: Option<Client>,
 }
 
 fn owner(servers: &Servers, key: &str) -> Node {
@@ -89,6 +91,7 @@ impl Counter {
             client: None,
             importer: None,
             routed_to: None,
+            abandoned: None,
         }
     }
 
@@ -99,6 +102,11 @@ impl Counter {
     /// The server that answered last.
     pub fn address(&self) -> Option<&Address> {
         Some(&self.importer.as_ref().or(self.client.as_ref())?.address)
+    }
+
+    /// Whether its server is on this machine, as far as the address tells.
+    pub fn is_local(&self) -> bool {
+        !matches!(owner(&self.servers, &self.key).endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback())
     }
 
     /// Returns whether the connection is new.
@@ -150,6 +158,11 @@ impl Counter {
                     NoReply::TimedOut => format!("{} did not answer", client.address),
                     _ => client.explain_loss(&failure),
                 };
+                self.abandoned = self
+                    .importer
+                    .take()
+                    .or(self.client.take())
+                    .filter(|_| matches!(failure, NoReply::TimedOut));
                 Err(self.give_up(Failure::Unanswered(cause)))
             }
         }
@@ -207,6 +220,7 @@ impl Counter {
 
     /// Returns the value after it.
     pub fn add(&mut self, step: u64, patience: Patience) -> Result<u64, Failure> {
+        self.abandoned = None;
         let (key, amount) = (self.key.clone(), step.to_string());
         let name = if self.is_memcache() { "incr" } else { "INCRBY" };
         match self.call(&[name, &key, &amount], patience)? {

@@ -19,6 +19,8 @@ struct Stretch {
     parent: u64,
     /// Who acknowledged them, if anyone did.
     acknowledged_by: Option<Address>,
+    /// A write whose answer may yet come stays alone.
+    is_unanswered: bool,
     times: (Span, Span),
     /// Its writes up to this number were evicted.
     evicted: u64,
@@ -77,22 +79,32 @@ impl History {
 
     /// A write was made on top of the latest value, and left this one.
     pub fn applied(&mut self, value: u64, acknowledged_by: Option<&Address>, at: Span) {
-        self.add(acknowledged_by, at);
+        self.add(acknowledged_by, false, at);
         (self.head, self.value, self.highest) = (self.highest, value, self.highest.max(value));
     }
 
-    /// A write had no answer. The next value that is seen tells whether it was made.
-    pub fn unanswered(&mut self, at: Span) {
-        self.add(None, at);
+    /// A write had no answer. The next value that is seen tells whether it was made. Returns its number.
+    pub fn unanswered(&mut self, at: Span) -> u64 {
+        self.add(None, true, at);
+        self.highest
     }
 
-    fn add(&mut self, acknowledged_by: Option<&Address>, at: Span) {
+    /// An unanswered write had its answer after all, as from a frozen primary that was replaced meanwhile.
+    pub fn acknowledged_late(&mut self, number: u64, by: &Address) {
+        if let Some(at) = self.stretch_of(number) {
+            self.stretches[at].acknowledged_by = Some(by.clone());
+        }
+    }
+
+    fn add(&mut self, acknowledged_by: Option<&Address>, is_unanswered: bool, at: Span) {
         self.highest += 1;
         let (number, parent) = (self.highest, self.head);
         match self.stretches.last_mut() {
             Some(latest)
                 if (latest.last, number) == (parent, parent + 1)
-                    && latest.acknowledged_by.as_ref() == acknowledged_by =>
+                    && latest.acknowledged_by.as_ref() == acknowledged_by
+                    && !latest.is_unanswered
+                    && !is_unanswered =>
             {
                 (latest.last, latest.times.1) = (number, at)
             }
@@ -101,6 +113,7 @@ impl History {
                 last: number,
                 parent,
                 acknowledged_by: acknowledged_by.cloned(),
+                is_unanswered,
                 times: (at, at),
                 evicted: 0,
             }),

@@ -19,7 +19,7 @@ use writer::Writer;
 use crate::error::{Error, Result};
 use crate::plan::drill::Audit;
 use crate::plan::setting::AUDIT;
-use crate::plan::{Layout, Span};
+use crate::plan::{Address, Layout, Span};
 use crate::results::audit::AuditResult;
 use crate::system::clock::{Clock, Instant, RunClock};
 use crate::system::{Interrupt, lock};
@@ -32,6 +32,8 @@ pub const MEMCACHE_COMMANDS: [&str; 4] = ["incr", "get", "set", "delete"];
 
 pub struct Auditor {
     servers: Arc<Servers>,
+    /// Those known at the start, since the one that was named may be gone by the end.
+    sentinels: Vec<Address>,
     timeout: Span,
     /// Between two writes to one shard.
     interval: Span,
@@ -71,6 +73,7 @@ impl Auditor {
             .collect::<Result<_>>()?;
         Ok(Auditor {
             servers: servers.clone(),
+            sentinels: discovery::sentinels(servers),
             timeout,
             interval: Span::from(ready.len() as f64 / audit.rate),
             sightings,
@@ -110,9 +113,9 @@ impl Auditor {
         let has_time =
             |limit: Span| Clock::SYSTEM.now() - began < limit && interrupt.signal().is_none();
         // Until a failover is over, the old primary still has writes that are about to go.
-        let mut is_unsettled = discovery::is_failing_over(&self.servers);
+        let mut is_unsettled = discovery::may_be_failing_over(&self.servers, &self.sentinels);
         while is_unsettled && has_time(self.timeout) && interrupt.sleep(Span::millis(50)) {
-            is_unsettled = discovery::is_failing_over(&self.servers);
+            is_unsettled = discovery::may_be_failing_over(&self.servers, &self.sentinels);
         }
         let may_fail_over = target.layout == Layout::Cluster || !target.is_private();
         let tries_again = |cause: &str| {
@@ -123,7 +126,7 @@ impl Auditor {
             })
         };
         let read_back = |writer: &mut Writer| match is_unsettled {
-            true => Some("a failover was still under way".into()),
+            true => Some("the Sentinels did not agree on a primary".into()),
             false => writer.read_back(&tries_again).err(),
         };
         let failures: Vec<_> = std::thread::scope(|scope| {
@@ -151,7 +154,7 @@ impl Auditor {
             .ready
             .into_iter()
             .zip(failures)
-            .flat_map(|(writer, failure)| writer.account(failure, &mut result))
+            .filter_map(|(writer, failure)| writer.account(failure, &mut result))
             .collect();
         result
             .losses

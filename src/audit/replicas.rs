@@ -1,23 +1,28 @@
 //! Looks for each acknowledged write on each replica, until it shows.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use super::counter::{read_command, value_in};
+use super::counter::{Counter, read_command, value_in};
+use crate::plan::drill::STALL;
 use crate::plan::{Address, Layout, Span};
 use crate::results::Latencies;
 use crate::system::clock::{Clock, Instant};
 use crate::system::lock;
 use crate::target::Servers;
 use crate::target::client::{Client, SIDE_TIMEOUT};
+use crate::target::discovery::online_replicas;
+use crate::target::watch::{Fields, info_fields};
 
 /// The pause between two reads is this share of the oldest write's age, so a lag is measured to within that.
 const PAUSE_SHARE: u64 = 20;
 const SHORTEST_PAUSE: Span = Span(50_000);
 const LONGEST_PAUSE: Span = Span::millis(20);
 const MOST_AWAITED: usize = 100_000;
+const REPLICATION_ID: &str = "master_replid";
 /// How long after the audit's end a write may still show.
 const LAST_CHANCE: Span = Span::seconds(2);
 
@@ -29,9 +34,16 @@ pub struct Sightings {
     pub never_visible: u64,
 }
 
+#[derive(Clone, Copy)]
 enum News {
     /// The counter's value after a write, and when that was sent.
-    Write(u64, Instant),
+    Write {
+        value: u64,
+        sent: Instant,
+        is_acknowledged: bool,
+    },
+    /// WAIT or WAITAOF confirmed the write of this value then.
+    Confirmed(u64, Instant),
     /// The counter has gone back or moved, so a higher value no longer shows that the awaited writes arrived.
     Void,
 }
@@ -44,28 +56,33 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// Adds a reader for each that is new.
-    pub fn add(
-        &mut self,
-        listed: Vec<Address>,
-        servers: &Arc<Servers>,
-        key: &str,
-        sightings: &Arc<Mutex<Sightings>>,
-    ) {
+    /// Adds a reader for each that is new in the primary's INFO.
+    pub fn add(&mut self, info: &Fields, counter: &Counter, sightings: &Arc<Mutex<Sightings>>) {
         self.threads.retain(|thread| !thread.is_finished());
-        for address in listed {
+        // What is loopback to a primary elsewhere would be a stranger here.
+        let is_loopback = |address: &Address| {
+            address
+                .host()
+                .and_then(|host| host.parse::<IpAddr>().ok())
+                .is_some_and(|ip| ip.is_loopback())
+        };
+        for address in online_replicas(info)
+            .into_iter()
+            .filter(|address| counter.is_local() || !is_loopback(address))
+        {
             if self.readers.iter().all(|(known, _)| *known != address) {
                 let (tell, news) = channel();
                 self.readers.push((address.clone(), tell));
                 let reader = Reader {
-                    servers: servers.clone(),
-                    key: key.into(),
+                    servers: counter.servers.clone(),
+                    key: counter.key.clone(),
+                    replication_id: info.get(REPLICATION_ID).cloned(),
                     address,
                     sightings: sightings.clone(),
                     client: None,
                     has_answered: false,
                     awaited: VecDeque::new(),
-                    unread: 0,
+                    unread: Vec::new(),
                 };
                 self.threads
                     .push(std::thread::spawn(move || reader.run(&news)));
@@ -73,16 +90,28 @@ impl Replicas {
         }
     }
 
-    pub fn expect(&self, value: u64, sent: Instant) {
-        self.readers
-            .iter()
-            .for_each(|(_, tell)| drop(tell.send(News::Write(value, sent))));
+    fn tell(&self, news: News) {
+        for (_, reader) in &self.readers {
+            // A reader may have given up.
+            let _ = reader.send(news);
+        }
+    }
+
+    pub fn expect(&self, value: u64, sent: Instant, is_acknowledged: bool) {
+        self.tell(News::Write {
+            value,
+            sent,
+            is_acknowledged,
+        });
+    }
+
+    pub fn confirmed(&self, value: u64) {
+        self.tell(News::Confirmed(value, Clock::SYSTEM.now()));
     }
 
     pub fn forget(&mut self) {
-        self.readers
-            .drain(..)
-            .for_each(|(_, tell)| drop(tell.send(News::Void)));
+        self.tell(News::Void);
+        self.readers.clear();
     }
 
     pub fn finish(&mut self) {
@@ -99,18 +128,23 @@ struct Reader {
     servers: Arc<Servers>,
     key: String,
     address: Address,
+    /// The primary's. Behind a tunnel or NAT, the listed address may lead to another server.
+    replication_id: Option<String>,
     sightings: Arc<Mutex<Sightings>>,
     client: Option<Client>,
     /// A managed service's replicas are often out of reach, which is no lag.
     has_answered: bool,
     awaited: VecDeque<(u64, Instant)>,
-    /// How many of the latest of them no read has looked for.
-    unread: usize,
+    /// The values that were acknowledged since the latest read, and when.
+    unread: Vec<(u64, Instant)>,
 }
 
 impl Reader {
     fn run(mut self, news: &Receiver<News>) {
         self.client = self.connect();
+        if self.is_stranger() {
+            return;
+        }
         let mut ends_at = Instant::NEVER;
         while Clock::SYSTEM.now() < ends_at {
             let age = self
@@ -134,21 +168,43 @@ impl Reader {
             for item in first.into_iter().chain(news.try_iter()) {
                 match item {
                     News::Void => ends_at = Instant::ZERO,
-                    News::Write(..) if self.awaited.len() == MOST_AWAITED => self.miss(1),
-                    News::Write(value, sent) => {
+                    News::Write { .. } if self.awaited.len() == MOST_AWAITED => self.miss(1),
+                    News::Write {
+                        value,
+                        sent,
+                        is_acknowledged,
+                    } => {
                         self.awaited.push_back((value, sent));
-                        self.unread += 1;
+                        self.unread.extend(is_acknowledged.then_some((value, sent)));
                     }
+                    News::Confirmed(value, at) => self.unread.push((value, at)),
                 }
             }
-            if !self.awaited.is_empty() && ends_at > Instant::ZERO {
+            if !(self.awaited.is_empty() && self.unread.is_empty()) && ends_at > Instant::ZERO {
                 match self.read() {
                     Some(value) => self.take(value),
-                    None => std::thread::sleep(LONGEST_PAUSE.as_duration()),
+                    None => {
+                        self.unread.clear();
+                        std::thread::sleep(LONGEST_PAUSE.as_duration());
+                    }
                 }
             }
         }
         self.miss(self.awaited.len());
+    }
+
+    fn is_stranger(&mut self) -> bool {
+        let reply = self
+            .client
+            .as_mut()
+            .and_then(|client| client.call(&["INFO", "replication"]).ok());
+        if reply.is_none() {
+            // Its answer may yet come.
+            self.client = None;
+        }
+        let told = reply.and_then(|reply| info_fields(&reply).remove(REPLICATION_ID));
+        told.zip(self.replication_id.as_ref())
+            .is_some_and(|(told, own)| told != *own)
     }
 
     fn miss(&self, writes: usize) {
@@ -180,11 +236,17 @@ impl Reader {
                 .partition_point(|&(written, _)| written <= value),
             &mut *lock(&self.sightings),
         );
-        sightings.reads += self.unread as u64;
-        sightings.stale_reads += self.unread.min(self.awaited.len() - shown) as u64;
+        // A replica that was away gave no read just after the write, stale or fresh.
+        self.unread.retain(|&(_, at)| now - at < STALL);
+        sightings.reads += self.unread.len() as u64;
+        sightings.stale_reads += self
+            .unread
+            .drain(..)
+            .filter(|&(written, _)| written > value)
+            .count() as u64;
         self.awaited
             .drain(..shown)
             .for_each(|(_, sent)| sightings.lags.record(now - sent, 1));
-        (self.unread, self.has_answered) = (0, true);
+        self.has_answered = true;
     }
 }

@@ -7,18 +7,19 @@ use std::time::Duration;
 use super::counter::{Counter, Failure, Patience};
 use super::history::History;
 use super::replicas::{Replicas, Sightings};
-use crate::plan::drill::Wait;
+use crate::plan::drill::{STALL, Wait};
 use crate::plan::{Address, Span};
-use crate::results::audit::{AuditResult, Interruption, STALL};
+use crate::results::audit::{AuditResult, Interruption};
 use crate::system::clock::{Clock, Instant};
-use crate::target::client::SIDE_TIMEOUT;
-use crate::target::discovery::online_replicas;
+use crate::target::client::{Client, SIDE_TIMEOUT};
 
 const RETRY_PAUSE: Span = Span::millis(10);
 /// How often to ask a primary for its replicas.
 const LOOK_PERIOD: Span = Span::SECOND;
 /// The longest are kept.
 const MOST_INTERRUPTIONS: usize = 200;
+/// How many connections are kept open for an answer that may yet come.
+const MOST_ABANDONED: usize = 16;
 
 pub struct Writer {
     counter: Counter,
@@ -33,6 +34,10 @@ pub struct Writer {
     /// The first attempt since the latest acknowledgement, if it failed, and why.
     failing: Option<(Instant, String)>,
     interruptions: Vec<Interruption>,
+    /// Whether the latest write was made, and not confirmed.
+    is_unconfirmed: bool,
+    /// Unanswered writes, by number. An application that had waited on would trust their answers.
+    abandoned: Vec<(u64, Client)>,
     unanswered: u64,
     unconfirmed: u64,
     /// The server's process and its count of evictions, when it was last asked.
@@ -74,6 +79,8 @@ impl Writer {
             start: Instant::ZERO,
             failing: None,
             interruptions: Vec::new(),
+            is_unconfirmed: false,
+            abandoned: Vec::new(),
             unanswered: 0,
             unconfirmed: 0,
             evictions: None,
@@ -117,14 +124,34 @@ impl Writer {
                 }
             }
         }
+        if self.history.is_full() {
+            self.failing.get_or_insert((
+                Clock::SYSTEM.now(),
+                "the audit gave up, after thousands of failures".into(),
+            ));
+        }
         if let Some((since, cause)) = self.failing.take() {
             self.interrupted(since, Some(cause), false);
         }
         self.replicas.finish();
+        self.take_late_answers();
+    }
+
+    fn take_late_answers(&mut self) {
+        for (number, mut client) in self.abandoned.drain(..) {
+            if client
+                .await_reply(Some(&|_| false))
+                .is_ok_and(|reply| reply.integer().is_some())
+            {
+                self.history.acknowledged_late(number, &client.address);
+                self.unanswered -= 1;
+            }
+        }
     }
 
     /// Returns when the write itself was answered, which is before any confirmation.
     fn write(&mut self, patience: Patience) -> Result<Instant, Failure> {
+        let was_unconfirmed = std::mem::take(&mut self.is_unconfirmed);
         // A write that goes unanswered must begin from a value that is known.
         if self.counter.connect()? {
             let value = self.counter.read(patience)?;
@@ -133,12 +160,25 @@ impl Writer {
         let (step, sent) = (self.history.step(), Clock::SYSTEM.now());
         let value = self.counter.add(step, patience).inspect_err(|failure| {
             if matches!(failure, Failure::Unanswered(_)) {
-                self.history.unanswered(sent - self.start);
+                let number = self.history.unanswered(sent - self.start);
+                let may_be_acknowledged =
+                    self.wait.is_none() && self.abandoned.len() < MOST_ABANDONED;
+                self.abandoned.extend(
+                    self.counter
+                        .abandoned
+                        .take()
+                        .filter(|_| may_be_acknowledged)
+                        .map(|client| (number, client)),
+                );
                 self.unanswered += 1;
             }
         })?;
         let (answered, address) = (Clock::SYSTEM.now(), self.counter.address().cloned());
         self.observe(value.saturating_sub(step));
+        let is_followed = address == self.primary;
+        if is_followed {
+            self.replicas.expect(value, sent, self.wait.is_none());
+        }
         let confirmed = self
             .wait
             .map_or(Ok(()), |wait| self.counter.confirm(wait, patience));
@@ -148,9 +188,10 @@ impl Writer {
             Clock::SYSTEM.now() - self.start,
         );
         self.unconfirmed += u64::from(confirmed.is_err());
+        self.is_unconfirmed = confirmed.is_err() || (was_unconfirmed && self.failing.is_some());
         confirmed?;
-        if address == self.primary {
-            self.replicas.expect(value, sent);
+        if is_followed && self.wait.is_some() {
+            self.replicas.confirmed(value);
         }
         Ok(answered)
     }
@@ -197,12 +238,7 @@ impl Writer {
         }
         if (has_moved || now >= self.next_look) && !self.counter.is_memcache() {
             let info = self.counter.info("replication");
-            self.replicas.add(
-                online_replicas(&info),
-                &self.counter.servers,
-                &self.counter.key,
-                &self.sightings,
-            );
+            self.replicas.add(&info, &self.counter, &self.sightings);
             // A server that does not tell is not asked again.
             self.next_look = if info.is_empty() {
                 Instant::NEVER
@@ -222,6 +258,7 @@ impl Writer {
             seconds,
             cause,
             recovered,
+            unconfirmed: std::mem::take(&mut self.is_unconfirmed),
         });
         if self.interruptions.len() > MOST_INTERRUPTIONS {
             self.interruptions.sort_by(|a, b| {
@@ -261,11 +298,15 @@ impl Writer {
             self.observe(value);
             self.was_read_back = true;
         }
-        self.counter.remove(BRIEF)
+        self.counter.remove(BRIEF).inspect_err(|failure| {
+            // This tells the same where INFO does not.
+            self.was_read_back &=
+                !matches!(failure, Failure::Refused(cause) if cause.starts_with("READONLY"));
+        })
     }
 
     /// `failure` is that of reading back. Returns what the user should know besides.
-    pub fn account(self, failure: Option<String>, result: &mut AuditResult) -> Vec<String> {
+    pub fn account(self, failure: Option<String>, result: &mut AuditResult) -> Option<String> {
         self.history.account(self.was_read_back, result);
         result.unanswered += self.unanswered;
         result.unconfirmed += self.unconfirmed;
@@ -274,16 +315,12 @@ impl Writer {
         let is_left = failure
             .as_ref()
             .filter(|_| !self.counter.servers.target.is_private());
-        let notes = [
-            is_left.map(|cause| format!("The audit could not remove its key {key}: {cause}.")),
-            self.history.is_full().then(|| {
-                format!("The audit stopped writing to {key} early, after thousands of failures.")
-            }),
-        ];
+        let note =
+            is_left.map(|cause| format!("The audit could not remove its key {key}: {cause}."));
         result.unread_because = result
             .unread_because
             .take()
             .or(failure.filter(|_| !self.was_read_back));
-        notes.into_iter().flatten().collect()
+        note
     }
 }

@@ -330,9 +330,17 @@ impl<'a> TestPair<'a> {
         }
         let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
         if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
+            let advice = if self
+                .runs()
+                .any(|run| run.had_outage() && run.plan.expects_outage())
+            {
+                ""
+            } else {
+                ", so fix the failures first"
+            };
             let message = format!(
                 "{ours:.1}% of {} failed or was left undone on {baseline} and {theirs:.1}% on {candidate}; \
-                 no verdict goes to the side that failed more, so fix the failures first",
+                 no verdict goes to the side that failed more{advice}",
                 self.name
             );
             warnings.push(Warning::new(Code::ErrorReplies, message));

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Span, names, units};
 use crate::choices;
 
+/// A reply that takes this long is an outage.
+pub const STALL: Span = Span::millis(100);
+
 pub const USUAL_AUDIT_RATE: f64 = 1000.0;
 pub const MAX_AUDIT_RATE: f64 = 100_000.0;
 pub const MAX_REPLICAS: u64 = 10;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::drill::STALL;
 use super::{Span, names, units};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -143,6 +144,11 @@ impl FromStr for Requirement {
                 units::count(limit).map_err(|cause| format!("{cause}; a share takes a %"))? as f64
             }
         };
+        if metric == Metric::Outage && limit < STALL.0 as f64 {
+            return Err(format!(
+                "an outage counts from {STALL} on; for less, limit the slowest reply, as in 'max<50ms'"
+            ));
+        }
         // A bare time is in seconds, which must show, since users of other tools expect milliseconds.
         let unit = if metric.is_time() && text.ends_with(|c: char| c.is_ascii_digit()) {
             "s"

@@ -4,10 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
-use crate::plan::Span;
-
-/// A write that takes this long has stalled.
-pub const STALL: Span = Span::millis(100);
 
 /// `acknowledged` is `survived + lost + unchecked`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +55,8 @@ pub struct Interruption {
     pub cause: Option<String>,
     /// False if it outlasted the run.
     pub recovered: bool,
+    /// By its end the server took writes, and only WAIT or WAITAOF failed.
+    pub unconfirmed: bool,
 }
 
 /// Of a run's faults and changes of primary, the one that the load took longest to get over.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::audit::{AuditResult, Recovery, STALL};
+use super::audit::{AuditResult, Recovery};
 pub use super::command::CommandResult;
 use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::replay::ReplayResult;
@@ -88,6 +88,8 @@ pub struct Run {
     pub audit: Option<AuditResult>,
     /// Null without a fault or a change of primary.
     pub recovery: Option<Recovery>,
+    /// The slowest reply, if it took 100 ms or more. Those of a group with blocking commands do not count.
+    pub stall_seconds: Option<f64>,
 }
 
 impl Run {
@@ -153,47 +155,6 @@ impl Run {
                     ..gate.clone()
                 }));
         }
-    }
-
-    /// The start and length of each outage, as the load or the audit saw it, and whether it ended.
-    pub fn interruptions(&self) -> impl Iterator<Item = (f64, f64, bool)> {
-        let of_audit = self.audit.iter().flat_map(|audit| &audit.interruptions);
-        let of_load = self
-            .outages
-            .iter()
-            .map(|it| (it.start_seconds, it.seconds, it.recovered));
-        of_audit
-            .map(|it| (it.start_seconds, it.seconds, it.recovered))
-            .chain(of_load)
-    }
-
-    /// In seconds; infinite if one outlasted the run. Without an audit, the load's longest stall counts too.
-    pub fn longest_outage(&self) -> f64 {
-        let slowest = self.service_time_us.max.map(|micros| micros / 1e6);
-        let stall =
-            slowest.filter(|&seconds| self.audit.is_none() && seconds >= STALL.as_seconds());
-        let lengths = self
-            .interruptions()
-            .map(|(_, seconds, recovered)| if recovered { seconds } else { f64::INFINITY });
-        lengths.chain(stall).fold(0.0, f64::max)
-    }
-
-    /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
-    pub fn outage_seconds(&self) -> Option<f64> {
-        let is_drill = self.audit.is_some()
-            || self
-                .events
-                .iter()
-                .any(|event| event.kind == EventKind::Fault);
-        Some(self.longest_outage()).filter(|seconds| is_drill && seconds.is_finite())
-    }
-
-    pub fn lost_writes(&self) -> Option<f64> {
-        let audit = self
-            .audit
-            .as_ref()
-            .filter(|audit| audit.unchecked == 0 && audit.acknowledged > 0)?;
-        Some(audit.lost as f64)
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {
@@ -358,6 +319,8 @@ pub struct Outage {
     pub cause: String,
     /// False if it outlasted the run.
     pub recovered: bool,
+    /// The server answered with errors such as READONLY. Only a drill without an audit has these, in whole quarters of a second.
+    pub refused: bool,
 }
 
 /// Joins outages of one node that overlap, as each thread or part sees its own.

@@ -260,10 +260,18 @@ impl Client {
         words: &[impl AsRef<[u8]>],
         goes_on: Option<&dyn Fn(Duration) -> bool>,
     ) -> Result<Value, NoReply> {
+        self.send(encode(self.protocol, words));
+        self.await_reply(goes_on)
+    }
+
+    /// Waits for the next reply, such as one that was given up on before.
+    pub fn await_reply(
+        &mut self,
+        goes_on: Option<&dyn Fn(Duration) -> bool>,
+    ) -> Result<Value, NoReply> {
         let asked = Instant::now();
         let mut deadline = asked + self.timeout;
         let mut has_excused_pause = false;
-        self.send(encode(self.protocol, words));
         let mut scanned = 0;
         loop {
             let (used, reply) = self

@@ -363,26 +363,43 @@ pub fn online_replicas(info: &Fields) -> Vec<Address> {
         .collect()
 }
 
-/// Whether the target's Sentinel is replacing the primary, or names one that the topology lacks as yet.
-pub fn is_failing_over(servers: &Servers) -> bool {
+/// The target's Sentinel and the others that it knows. Empty for any other layout.
+pub fn sentinels(servers: &Servers) -> Vec<Address> {
+    let target = &servers.target;
+    let Layout::Sentinel(name) = &target.layout else {
+        return Vec::new();
+    };
+    let others = contact(
+        target,
+        servers.tls.as_ref(),
+        &target.address(),
+        SIDE_TIMEOUT,
+    )
+    .and_then(|mut client| healthy(&mut client, "SENTINELS", name));
+    [target.address()]
+        .into_iter()
+        .chain(others.unwrap_or_default())
+        .collect()
+}
+
+/// Whether a Sentinel is replacing the primary or names one that the topology lacks as yet, or none answers.
+pub fn may_be_failing_over(servers: &Servers, sentinels: &[Address]) -> bool {
     let (target, topology) = (&servers.target, servers.topology());
-    let ask = || {
-        let Layout::Sentinel(name) = &target.layout else {
-            return None;
-        };
-        let mut client = contact(
-            target,
-            servers.tls.as_ref(),
-            &target.address(),
-            SIDE_TIMEOUT,
-        )
-        .ok()?;
+    let Layout::Sentinel(name) = &target.layout else {
+        return false;
+    };
+    let ask = |address: &Address| {
+        let mut client = contact(target, servers.tls.as_ref(), address, SIDE_TIMEOUT).ok()?;
         let fields = info_fields(&client.call(&["SENTINEL", "MASTER", name]).ok()?);
         let is_known = topology.find(&address_of(fields.get("ip")?, fields.get("port")?)?)
             == topology.primaries().first().copied();
         Some(fields.get("flags")?.contains("failover_in_progress") || !is_known)
     };
-    ask().unwrap_or(false)
+    sentinels
+        .iter()
+        .filter_map(ask)
+        .reduce(|a, b| a || b)
+        .unwrap_or(true)
 }
 
 /// Follows the topology on a thread of its own, until the returned sender is dropped.
@@ -419,8 +436,11 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             let doubts = servers.take_doubts();
             follower.follow_names(&servers, doubts.is_some());
             if let Some(primary) = servers.take_move() {
-                (follower.contacts, follower.client) = (vec![primary], None);
+                (follower.contacts, follower.client) = (vec![primary.clone()], None);
                 follower.client = follower.refresh(&servers, Vec::new());
+                if follower.client.is_none() {
+                    servers.move_to(primary);
+                }
             }
             if !has_roles {
                 continue;

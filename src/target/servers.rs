@@ -21,8 +21,7 @@ const MOST_TAKEOVERS: usize = 1000;
 #[derive(Debug, Clone)]
 pub struct Takeover {
     pub at: Instant,
-    pub from: String,
-    pub to: String,
+    pub description: String,
 }
 
 pub struct Servers {
@@ -83,10 +82,9 @@ impl Servers {
         if let Some(address) = topology.lone_primary() {
             self.lone_primary.get_or_init(|| address.clone());
         }
-        let takeover = |(from, to)| Takeover {
+        let takeover = |description| Takeover {
             at: Clock::SYSTEM.now(),
-            from,
-            to,
+            description,
         };
         let mut takeovers = lock(&self.takeovers);
         takeovers.extend(

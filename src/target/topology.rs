@@ -118,8 +118,8 @@ impl Topology {
         (0..holds.len()).filter(|&node| holds[node]).collect()
     }
 
-    /// Each primary of `earlier` that a node which was none has replaced, with that node. Moving slots is no takeover.
-    pub fn takeovers_since(&self, earlier: &Topology) -> Vec<(String, String)> {
+    /// In words, each primary of `earlier` that a node which was none has replaced. Moving slots is no takeover.
+    pub fn takeovers_since(&self, earlier: &Topology) -> Vec<String> {
         let (before, now) = (earlier.primaries(), self.primaries());
         let heir = |old: usize| match (&earlier.placement, &self.placement) {
             (Placement::Slots(then), Placement::Slots(owners)) => {
@@ -135,14 +135,16 @@ impl Topology {
                     ..
                 },
                 Endpoint::Tcp(to),
-            ) if then != to && now.contains(&old) => {
-                Some((format!("{address} at {}", then.ip()), to.ip().to_string()))
-            }
+            ) if then != to && now.contains(&old) => Some(format!(
+                "{address} leads to {} in place of {}",
+                to.ip(),
+                then.ip()
+            )),
             (node, _) => {
                 let new = heir(old).filter(|new| !now.contains(&old) && !before.contains(new))?;
-                Some((
-                    node.address.to_string(),
-                    self.nodes[new].address.to_string(),
+                Some(format!(
+                    "failover from {} to {}",
+                    node.address, self.nodes[new].address
                 ))
             }
         };

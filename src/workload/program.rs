@@ -114,6 +114,10 @@ pub struct Save {
 }
 
 impl Program {
+    /// Whether a server may rightly leave one of its commands unanswered for a while.
+    pub fn blocks(&self) -> bool {
+        self.commands.iter().any(|command| command.traits.blocks)
+    }
     /// Which operation a ticket stands for.
     #[inline]
     pub fn choose(&self, ticket: Ticket) -> usize {

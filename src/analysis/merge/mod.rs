@@ -324,6 +324,11 @@ fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             .audit
             .take()
             .or_else(|| Some(part.audit.clone()?.shifted(*shift)));
+        run.stall_seconds = run
+            .stall_seconds
+            .into_iter()
+            .chain(part.stall_seconds)
+            .reduce(f64::max);
         run.recovery = run.recovery.take().or_else(|| {
             part.recovery.clone().map(|it| Recovery {
                 start_seconds: it.start_seconds + shift,

@@ -85,9 +85,14 @@ pub fn fill(
 
     let mut failures = Vec::from_iter(warmup_failure);
     let mut nodes = Vec::new();
+    let blocks: Vec<_> = loads
+        .iter()
+        .map(|load| load.main.program.blocks())
+        .collect();
     if run.groups.is_empty() {
         let only = &mut loads[0];
         nodes = sources.add_figures(run, whole, all, &mut only.totals, &mut seconds, end);
+        sources.add_disruptions(run, &blocks, &seconds);
         failures.extend(sources.conclude_load(run, only, &seconds, end));
     } else {
         for ((own, load), seconds) in run
@@ -113,10 +118,10 @@ pub fn fill(
         }
         let mut totals = loads.iter().map(|load| &load.totals).sum();
         nodes.extend(sources.add_figures(run, whole, all, &mut totals, &mut seconds, end));
+        sources.add_disruptions(run, &blocks, &seconds);
         add_up_groups(run);
+        failures.extend(gate::why_drill_incomplete(run).map(Failure::Incomplete));
     }
-    primaries::add_changes(run, whole, &measurement.snapshots, record.start);
-    run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     run.reconciliation = analysis::reconcile(whole, &sources.evidence());
     run.server_cpu_us_per_op = servers::server_cpu_per_op(run, &measurement.snapshots, &nodes);
     add_remarks(run, whole, record);
@@ -200,6 +205,25 @@ impl<'a> Sources<'a> {
             .filter_map(|thread| thread.starved_percent);
         run.bottleneck = analysis::bottleneck(run, client_cpu.collect(), starved.reduce(f64::max));
         nodes
+    }
+
+    /// What a drill's gates judge, from the whole run's outages. `blocks` says which loads wait on purpose.
+    fn add_disruptions(&self, run: &mut Run, blocks: &[bool], seconds: &Seconds) {
+        primaries::add_changes(
+            run,
+            self.whole,
+            &self.measurement.snapshots,
+            self.all.record.start,
+        );
+        let witnesses = run
+            .loads()
+            .iter()
+            .zip(blocks)
+            .filter(|(_, blocks)| !**blocks);
+        run.stall_seconds = analysis::drill::stall(witnesses.map(|(load, _)| load));
+        run.outages
+            .extend(analysis::drill::refusals(run, &seconds.slices));
+        run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     }
 
     /// Adds the load's stages and verdicts, and returns why it failed, if it did. The whole run ended at `end`.

@@ -1,6 +1,7 @@
 //! Each change of primary as an event, whoever caused it.
 
 use crate::generator::GroupContext;
+use crate::plan::drill::Action;
 use crate::results::Run;
 use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::{Clock, Instant};
@@ -25,21 +26,44 @@ pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], 
         .into_iter()
         .filter(|it| it.at >= start + rested);
     let mut changes: Vec<_> = seen
-        .map(|it| {
-            event(
-                it.at.seconds_since(start + rested),
-                format!("failover from {} to {}", it.from, it.to),
-            )
-        })
+        .map(|it| event(it.at.seconds_since(start + rested), it.description))
         .collect();
-    // A managed service or a proxy keeps its address, so only the process behind it tells.
-    let topology = whole.topology();
-    for node in topology
-        .primaries()
-        .into_iter()
-        .filter(|_| changes.is_empty() && whole.plan.drill.faults.is_empty())
-        .collect::<Vec<_>>()
-    {
+    if changes.is_empty() && whole.plan.drill.faults.is_empty() {
+        changes = new_processes(run, whole, snapshots, start);
+    }
+    doubt_failovers(run, whole, &changes);
+    run.events.extend(changes);
+    run.events
+        .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+}
+
+/// A Sentinel or a cluster takes the order to fail over, and may then give up.
+fn doubt_failovers(run: &mut Run, whole: &GroupContext, changes: &[EventResult]) {
+    let faults = whole.plan.drill.faults.iter();
+    let titles: Vec<_> = faults
+        .filter(|fault| fault.action == Action::Failover)
+        .map(|fault| fault.title())
+        .collect();
+    let mut unexplained = changes.iter();
+    for order in run.events.iter_mut().filter(|event| {
+        event.ok && event.kind == EventKind::Fault && titles.contains(&event.command)
+    }) {
+        if !unexplained.any(|change| change.start_seconds >= order.start_seconds) {
+            order.ok = false;
+            order.reply += ", but none had taken over by the end";
+        }
+    }
+}
+
+/// A managed service or a proxy keeps its address, so only the process behind it tells.
+fn new_processes(
+    run: &Run,
+    whole: &GroupContext,
+    snapshots: &[Snapshot],
+    start: Instant,
+) -> Vec<EventResult> {
+    let (topology, mut changes) = (whole.topology(), Vec::new());
+    for node in topology.primaries() {
         let told = snapshots
             .iter()
             .filter_map(|snapshot| snapshot.get(node)?.as_ref());
@@ -65,7 +89,5 @@ pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], 
             ));
         }
     }
-    run.events.extend(changes);
-    run.events
-        .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+    changes
 }

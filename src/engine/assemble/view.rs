@@ -108,13 +108,7 @@ impl<'a> View<'a> {
             })
         };
         // A server may leave a command that blocks unanswered, so other commands are better witnesses.
-        let blocks = |context: &GroupContext| {
-            context
-                .program
-                .commands
-                .iter()
-                .any(|command| command.traits.blocks)
-        };
+        let blocks = |context: &GroupContext| context.program.blocks();
         let has_witness = self
             .groups
             .iter()
@@ -131,6 +125,7 @@ impl<'a> View<'a> {
                 address: topology.nodes[downtime.node].address.to_string(),
                 cause: downtime.cause.clone(),
                 recovered: downtime.recovered || served_after(downtime.node, downtime.end),
+                refused: false,
             });
         join_outages(outages.collect())
     }

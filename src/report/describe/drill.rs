@@ -1,6 +1,6 @@
 //! What a drill did to writes and to latency.
 
-use crate::plan::drill::Action;
+use crate::plan::drill::{Action, STALL};
 use crate::plan::setting::AUDIT;
 use crate::plan::units::grouped;
 use crate::plan::{Layout, Span};
@@ -41,12 +41,7 @@ pub fn deployment(run: &Run) -> Vec<String> {
 
 /// The answer of a run that has a fault, an audit or a change of primary.
 pub fn sentence(run: &Run) -> Option<Text> {
-    if run.audit.is_none()
-        && run
-            .events
-            .iter()
-            .all(|event| event.kind == EventKind::Command || !event.ok)
-    {
+    if run.audit.is_none() && run.disruptions().next().is_none() {
         return None;
     }
     let recovery = run
@@ -65,10 +60,14 @@ pub fn sentence(run: &Run) -> Option<Text> {
                 Tone::Strong
             };
             (
-                format!("{}; {}", interruption(audit), fate(run, audit)),
+                format!("{}; {}", interruption(run, audit), fate(run, audit)),
                 if audit.lost > 0 { Tone::Bad } else { doubt },
             )
         }
+        None if run.plan.drill.audit.is_some() => (
+            format!("{}; the first part has the audit", outage(run)),
+            Tone::Strong,
+        ),
         None => (
             format!(
                 "{}; without {AUDIT}, it is unknown whether writes were lost",
@@ -88,34 +87,51 @@ pub fn sentence(run: &Run) -> Option<Text> {
 }
 
 fn outage(run: &Run) -> String {
-    match run
-        .outages
-        .iter()
-        .map(|outage| outage.seconds)
-        .reduce(f64::max)
-    {
+    match run.outages.first() {
         _ if run.outages.iter().any(|outage| !outage.recovered) => {
             "A server was still out at the end".into()
         }
-        Some(seconds) => format!("The longest outage was {}", figures::seconds(seconds)),
-        None => "No server was out".into(),
+        Some(_) => format!(
+            "The longest outage was {}",
+            figures::seconds(run.longest_outage())
+        ),
+        None => match run.stall_seconds {
+            Some(seconds) => format!("Replies stalled for up to {}", figures::seconds(seconds)),
+            None => "No server was out".into(),
+        },
     }
 }
 
-fn interruption(audit: &AuditResult) -> String {
+fn interruption(run: &Run, audit: &AuditResult) -> String {
     let all = &audit.interruptions;
     let Some(longest) = all.iter().max_by(|a, b| {
         b.recovered
             .cmp(&a.recovered)
             .then(a.seconds.total_cmp(&b.seconds))
     }) else {
-        return "No write failed".into();
+        return match run.longest_outage() {
+            0.0 => "No write failed".into(),
+            _ => format!("{}, though no write of the audit failed", outage(run)),
+        };
     };
-    let verb = if longest.cause.is_some() {
-        "failed"
-    } else {
-        "stalled"
+    let verb = match longest.cause {
+        _ if longest.unconfirmed => "went unconfirmed",
+        Some(_) => "failed",
+        None => "stalled",
     };
+    // The load times the same outage too, and a limit goes by the longer figure.
+    let (length, of_load) = match run.longest_outage() {
+        f64::INFINITY => (longest.seconds, String::new()),
+        most if most - longest.seconds < STALL.as_seconds() => (most, String::new()),
+        most => (
+            longest.seconds,
+            format!(
+                ", and some of the load's requests for {}",
+                figures::seconds(most)
+            ),
+        ),
+    };
+    let length = figures::seconds(length);
     let is_apart = |start: f64, end: f64| {
         end < longest.start_seconds || start > longest.start_seconds + longest.seconds
     };
@@ -127,11 +143,8 @@ fn interruption(audit: &AuditResult) -> String {
             "Writes {verb} from {} to the end",
             figures::seconds(longest.start_seconds)
         ),
-        (true, true) => format!(
-            "Writes {verb} for up to {} at a time",
-            figures::seconds(longest.seconds)
-        ),
-        (true, false) => format!("Writes {verb} for {}", figures::seconds(longest.seconds)),
+        (true, true) => format!("Writes {verb} for up to {length} at a time{of_load}"),
+        (true, false) => format!("Writes {verb} for {length}{of_load}"),
     }
 }
 
@@ -169,11 +182,9 @@ fn when(run: &Run, losses: &[Loss]) -> String {
         .map(|loss| loss.start_seconds + loss.seconds)
         .fold(0.0, f64::max);
     let fault_at = |time: f64| {
-        let faults = run
-            .events
-            .iter()
-            .filter(|event| event.ok && event.kind != EventKind::Command);
-        let near = faults.filter(|event| (event.start_seconds - time).abs() < SAME_MOMENT_SECONDS);
+        let near = run
+            .disruptions()
+            .filter(|event| (event.start_seconds - time).abs() < SAME_MOMENT_SECONDS);
         near.min_by_key(|event| event.kind).map(|event| {
             if event.kind == EventKind::Fault {
                 "the fault"
@@ -183,7 +194,12 @@ fn when(run: &Run, losses: &[Loss]) -> String {
         })
     };
     let length = figures::seconds(to - from);
+    let spans_fault = run.disruptions().any(|event| {
+        event.kind == EventKind::Fault
+            && (from + SAME_MOMENT_SECONDS..to - SAME_MOMENT_SECONDS).contains(&event.start_seconds)
+    });
     match (fault_at(to), fault_at(from)) {
+        _ if spans_fault && losses.len() > 1 => format!("{} stretches", losses.len()),
         (Some(fault), _) if to - from < 0.001 => format!("just before {fault}"),
         (Some(fault), _) => format!("the last {length} before {fault}"),
         (None, Some(fault)) => format!("the {length} after {fault}"),
@@ -223,6 +239,22 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
         "audit",
         Tone::Faint.of(method.into_iter().flatten().collect::<Vec<_>>().join("; ")),
     );
+    for it in audit
+        .interruptions
+        .iter()
+        .filter(|it| it.cause.is_some())
+        .take(MOST_LISTED)
+    {
+        let (from, length, cause) = (
+            figures::seconds(it.start_seconds),
+            figures::seconds(it.seconds),
+            it.cause.as_deref().unwrap_or_default(),
+        );
+        facts.add(
+            "audit",
+            format!("its writes failed at {from} for {length}: {cause}"),
+        );
+    }
     for Loss {
         start_seconds,
         seconds,

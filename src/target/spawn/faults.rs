@@ -62,7 +62,7 @@ impl Faults {
             !try_greeting(&address, spawned.greeting(&self.servers.target), SILENCE)
                 .is_ok_and(|reply| !reply.is_empty())
         };
-        let (outcome, leaves) = match (fault.action, earlier) {
+        let outcome = match (fault.action, earlier) {
             (Action::Failover, _) => {
                 begins();
                 return self.fail_over(node, named.role, patience);
@@ -73,53 +73,43 @@ impl Faults {
             (Action::Thaw, None) => return Err(format!("{address} is not frozen")),
             (Action::Thaw, _) => {
                 signal(Signal::CONT);
-                (Ok("goes on"), None)
+                self.rejoin(node, patience).map(|()| "goes on")
             }
             (Action::Freeze, _) => {
                 signal(Signal::STOP);
-                (
-                    is_silent().then_some("was frozen").ok_or(ESCAPED.into()),
-                    Some(true),
-                )
+                is_silent().then_some("was frozen").ok_or(ESCAPED.into())
             }
             (Action::Kill, _) => {
                 signal(Signal::KILL);
-                (
-                    spawned
-                        .await_exit(node, patience)
-                        .and_then(|()| is_silent().then_some("was killed").ok_or(ESCAPED.into())),
-                    Some(false),
-                )
+                spawned
+                    .await_exit(node, patience)
+                    .and_then(|()| is_silent().then_some("was killed").ok_or(ESCAPED.into()))
             }
-            (Action::Stop, _) => (
-                self.stop(node, begins, patience)
-                    .map(|()| "shut down cleanly"),
-                Some(false),
-            ),
+            (Action::Stop, _) => self
+                .stop(node, begins, patience)
+                .map(|()| "shut down cleanly"),
             (Action::Restart, Some(false)) => {
                 begins();
-                (
-                    self.restart(node, patience)
-                        .map(|()| "was started again, on the same files"),
-                    None,
-                )
+                self.restart(node, patience)
+                    .map(|()| "was started again, on the same files")
             }
             (Action::Restart, _) => {
                 let restarted = self
                     .stop(node, begins, patience)
                     .and_then(|()| self.restart(node, patience));
-                (
-                    restarted.map(|()| "shut down cleanly and was started again"),
-                    None,
-                )
+                restarted.map(|()| "shut down cleanly and was started again")
             }
         };
+        // The process tells whether it is down, since a stop or a restart may have failed.
+        let is_frozen = fault.action == Action::Freeze;
         self.casualties.retain(|it| it.node != node);
-        self.casualties.extend(leaves.map(|is_frozen| Casualty {
-            node,
-            named,
-            is_frozen,
-        }));
+        if is_frozen || spawned.group.exit_status(node).is_some() {
+            self.casualties.push(Casualty {
+                node,
+                named,
+                is_frozen,
+            });
+        }
         outcome
             .map(|done| format!("{address} {done}"))
             .map_err(|cause| format!("{address} {cause}"))
@@ -180,6 +170,23 @@ impl Faults {
         self.spawned.group.signal(node, Signal::TERM, begins);
         self.spawned.group.signal(node, Signal::CONT, &|| ());
         self.spawned.await_exit(node, patience)
+    }
+
+    /// Where no Sentinel or cluster does it, makes a primary that was replaced while it was frozen follow the new one.
+    fn rejoin(&self, node: usize, patience: &Patience) -> Result<(), String> {
+        let (target, primary) = (
+            &self.servers.target,
+            self.primary_of(node % self.spawned.shards),
+        );
+        if primary == node || matches!(target.layout, Layout::Cluster | Layout::Sentinel(_)) {
+            return Ok(());
+        }
+        replication::follow(
+            target,
+            &self.address(node),
+            &self.address(primary),
+            patience,
+        )
     }
 
     fn restart(&self, node: usize, patience: &Patience) -> Result<(), String> {
@@ -250,6 +257,11 @@ impl Faults {
             ask(target, new, &["REPLICAOF", "NO", "ONE"], patience)?;
         }
         self.servers.move_to(new.clone());
+        // The next fault goes by the roles that the load knows.
+        let since = Instant::now();
+        while self.address(self.primary_of(shard)) != *new {
+            patience.pause(since)?;
+        }
         others
             .iter()
             .filter(|&other| other != new)

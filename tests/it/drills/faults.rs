@@ -86,6 +86,115 @@ fn gates_hold_a_drill_to_its_outage_and_its_losses() {
 }
 
 #[test]
+fn a_drill_that_did_not_happen_meets_no_limit() {
+    let flags = "--spawn-replicas 1 --fault '300ms:kill replica' --fault 600ms:failover --duration 1s --require outage<2s --require lost-writes<1";
+    let run = drill("redis-server", flags)
+        .run()
+        .exits(1)
+        .says("unknown, as a fault was not carried out")
+        .only_run();
+    assert_eq!(
+        [
+            &run["requirements"][0]["met"],
+            &run["requirements"][1]["met"]
+        ],
+        [false, false]
+    );
+}
+
+#[test]
+fn writes_that_are_refused_to_the_end_fail_the_run_with_or_without_an_audit() {
+    let flags = "run -t set -c 3 --rate 300 --spawn 'redis-server --min-replicas-to-write 1' --spawn-replicas 1 --fault '500ms:kill replica' --duration 1s";
+    respbench(flags).run().exits(1).says("NOREPLICAS");
+    respbench(flags)
+        .arg("--audit")
+        .run()
+        .exits(1)
+        .says("the audit's writes still failed");
+}
+
+#[test]
+fn a_stall_between_two_writes_of_the_audit_is_an_outage() {
+    let flags = "--audit-rate 1 --fault 200ms:freeze --fault 700ms:thaw --duration 1500ms --require outage<200ms";
+    drill("redis-server", flags)
+        .run()
+        .exits(3)
+        .says("Replies stalled for up to");
+    drill("redis-server", "--require outage<50ms")
+        .run()
+        .exits(2)
+        .says("max<50ms");
+}
+
+#[test]
+fn without_an_audit_a_time_of_refusals_is_an_outage() {
+    let refuse = "--at '500ms:CONFIG SET min-replicas-to-write 1' --at '1250ms:CONFIG SET min-replicas-to-write 0'";
+    let run = respbench(
+        "run -t set -c 3 --rate 300 --spawn redis-server --duration 2500ms --require outage<500ms",
+    )
+    .line(refuse)
+    .json()
+    .run()
+    .exits(3)
+    .only_run();
+    let outage = &run["outages"][0];
+    assert!(
+        outage["refused"] == true && (0.5..=1.25).contains(&outage["seconds"].as_f64().unwrap()),
+        "{outage}"
+    );
+}
+
+#[test]
+fn a_write_that_a_replaced_primary_answers_late_is_lost() {
+    let flags = "--spawn-replicas 1 --fault 300ms:freeze --fault 600ms:failover --fault 1200ms:thaw --duration 2s";
+    let run = drill("redis-server", flags).run().exits(1).only_run();
+    assert!(
+        fates(&run)[2] >= 1 && run["audit"]["unanswered"] == 0,
+        "{}",
+        run["audit"]
+    );
+}
+
+#[test]
+fn a_replica_that_is_away_gives_no_fresh_reads() {
+    let flags =
+        "--spawn-replicas 1 --fault '300ms:kill replica' --fault 1300ms:restart --duration 2s";
+    let run = drill("redis-server", flags).run().exits(0).only_run();
+    assert!(
+        run["audit"]["replica_reads"].as_u64().unwrap() < fates(&run)[0] * 3 / 4,
+        "{}",
+        run["audit"]
+    );
+}
+
+#[test]
+fn a_primary_that_was_replaced_comes_back_as_a_replica() {
+    for (away, back) in [("kill", "restart"), ("freeze", "thaw")] {
+        let flags = format!(
+            "--spawn-replicas 1 --fault 300ms:{away} --fault 300ms:failover --fault 300ms:{back} --fault 2s:failover --duration 6s --require lost-writes<100"
+        );
+        let run = drill("redis-server", &flags).run().exits(0).only_run();
+        assert_eq!(events(&run, "new-primary").len(), 2, "{}", run["events"]);
+    }
+}
+
+#[test]
+fn waiting_for_the_disk_is_no_replica_lag() {
+    let run = drill(
+        &format!(
+            "{} --appendonly yes --appendfsync everysec",
+            Flavor::Redis8.program("server").display()
+        ),
+        "--spawn-replicas 1 --audit-wait 'WAITAOF 1 0' --duration 3s",
+    )
+    .run()
+    .exits(0)
+    .only_run();
+    let lag = run["audit"]["visibility_us"]["p50"].as_f64().unwrap();
+    assert!(lag < 400_000.0, "{}", run["audit"]);
+}
+
+#[test]
 fn writes_on_a_server_that_stays_down_are_unchecked() {
     let output = drill(
         "redis-server",
@@ -101,7 +210,7 @@ fn writes_on_a_server_that_stays_down_are_unchecked() {
 }
 
 #[test]
-fn a_frozen_replica_shows_in_lag_and_stale_reads() {
+fn a_frozen_replica_shows_in_lag() {
     let flags =
         "--spawn-replicas 1 --fault '300ms:freeze replica' --fault 900ms:thaw --duration 1500ms";
     let run = drill("redis-server", flags).run().succeeds().only_run();

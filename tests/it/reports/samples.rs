@@ -194,6 +194,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         address,
         cause,
         recovered: true,
+        refused: false,
     }];
     run.events = vec![EventResult {
         start_seconds: 2.0,
@@ -219,6 +220,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
             seconds: 0.5,
             cause: Some(text("connection reset")),
             recovered: true,
+            unconfirmed: false,
         }],
         replica_reads: 1000,
         stale_reads: Some(7),

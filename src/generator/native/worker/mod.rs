@@ -1405,14 +1405,7 @@ impl Worker {
             .meter
             .latest_service_time()
             .is_some_and(|usual| silence > usual * STALL_FACTOR);
-        if is_unusual
-            && !self
-                .context
-                .program
-                .commands
-                .iter()
-                .any(|command| command.traits.blocks)
-        {
+        if is_unusual && !self.context.program.blocks() {
             self.pools[node].open_outage(Symptom::IgnoresRequests, "it fell silent", now);
         }
     }

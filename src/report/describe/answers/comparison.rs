@@ -112,8 +112,8 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
     };
     let (baseline, candidate) = (names.short(baseline), names.short(candidate));
     tone.of(test
-        + &sentence::of(rows, baseline, candidate)
-        + &sentence::of_drill(rows, baseline, candidate))
+        + &sentence::of_drill(rows, baseline, candidate)
+        + &sentence::of(rows, baseline, candidate))
 }
 
 fn table(pair: &[&Comparison]) -> Table {

@@ -107,7 +107,7 @@ pub fn of_drill(rows: &[&Comparison], baseline: &str, candidate: &str) -> String
         .map(|[ours, theirs]| format!("its lost writes were {ours} against {theirs}"));
     values(Figure::Outage).map_or(String::new(), |[ours, theirs]| {
         let lost = lost.map_or(String::new(), |lost| format!(", and {lost}"));
-        format!(" In a drill, the outage of {candidate} was {ours} against {theirs} on {baseline}{lost}.")
+        format!("The outage of {candidate} was {ours} against {theirs} on {baseline}{lost}. ")
     })
 }
 
