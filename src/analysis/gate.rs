@@ -229,6 +229,7 @@ pub fn is_broken(run: &Run) -> bool {
 fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
     // A drill's outage fails operations, and loses messages and jobs, as it is meant to.
     let has_allowance = run.plan.limits(Metric::is_errors)
+        || (run.plan.load.expects_disconnects && run.ledger.errors == 0)
         || (had_planned_outage
             && run
                 .errors

@@ -5,6 +5,7 @@ use clap::{ArgMatches, Command};
 use super::output::with_output_flags;
 use super::parts;
 use crate::cli::output;
+use crate::compat::suite;
 use crate::config::flags::with_plan_flags;
 use crate::config::request::Request;
 use crate::config::scenario;
@@ -23,17 +24,21 @@ Examples:
   respbench run -u rediss://cache.example:6380 --cluster -t get --prefill -r 1M --keys zipf
   respbench run --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --prefill
   respbench run -t get --prefill --rate 50k --require 'p99<1ms' --html report.html
-  respbench run -f scenario.toml --json result.json";
+  respbench run -f scenario.toml --json result.json
+  respbench run --spawn redis-server --suite test-suites --only '*string-get*' --duration 5s";
 
 pub fn commands() -> Vec<Command> {
     let run = Command::new("run")
         .about("Measure a server under a workload")
         .after_help(EXAMPLES);
-    vec![parts::with_flags(with_output_flags(with_plan_flags(run)))]
+    vec![parts::with_flags(with_output_flags(suite::with_flags(
+        with_plan_flags(run),
+    )))]
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let request = Request::from_matches(matches)?;
+    let mut request = Request::from_matches(matches)?;
+    request.suite = suite::read(matches)?;
     let plans = request.plans(&[])?;
     if request.print_plan {
         return streams::print(&scenario::print(&plans));

@@ -1,5 +1,6 @@
 //! The flags that respbench adds to every dialect, and helpers for a dialect's own.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use crate::config::scenario;
@@ -29,6 +30,11 @@ pub const OWN_FLAGS: &[Flag] = &[
         "Print the scenario that these flags mean, and send nothing",
     ),
     (
+        "--advice",
+        "",
+        "Print warnings and advice even if stderr is no terminal",
+    ),
+    (
         "--timeout",
         "TIME",
         "How long to wait for a connection or a reply (default 10s)",
@@ -36,8 +42,9 @@ pub const OWN_FLAGS: &[Flag] = &[
 ];
 
 /// The values of [`OWN_FLAGS`].
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Own {
+    wants_advice: bool,
     pub outputs: Vec<(Format, PathBuf)>,
     pub print_plan: bool,
     pub timeout: Option<Span>,
@@ -49,6 +56,7 @@ impl Own {
             "--json" => self.outputs.push((Format::Json, value.into())),
             "--html" => self.outputs.push((Format::Html, value.into())),
             "--print-plan" => self.print_plan = true,
+            "--advice" => self.wants_advice = true,
             "--timeout" => self.timeout = Some(value.parse()?),
             _ => return Err("this flag is not supported".into()),
         }
@@ -63,6 +71,14 @@ impl Own {
         plan.load.timeout = self.timeout.unwrap_or(plan.load.timeout);
         // The originals send no INFO, and only our own reports would show its figures.
         plan.target.watch = !self.outputs.is_empty();
+        plan.target.is_ungreeted = true;
+    }
+
+    /// Strict callers, such as Tcl's exec, take anything on stderr for a failure.
+    pub fn advise(&self, message: &str) {
+        if self.wants_advice || std::io::stderr().is_terminal() {
+            warn(message);
+        }
     }
 }
 

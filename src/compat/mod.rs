@@ -5,6 +5,7 @@ mod benchmark;
 mod flags;
 mod memtier;
 mod runs;
+pub mod suite;
 mod template;
 
 use std::ffi::OsString;

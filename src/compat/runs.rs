@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::flags::{Own, warn};
+use super::flags::Own;
 use crate::analysis::gate;
 use crate::error::{Exit, Result};
 use crate::experiment::{Executor, Runner};
 use crate::plan::Plan;
 use crate::report::output::Outputs;
 use crate::results::{Code, Observer, ResultFile, Run, Warning};
+use crate::target::probe;
 
 /// The dialect's stdout, which is silent when one of our own formats has taken it.
 pub type Screen = Rc<Outputs>;
@@ -18,8 +19,7 @@ pub struct Runs {
     pub screen: Screen,
     runner: Runner,
     file: ResultFile,
-    /// Runs are kept only for our own formats, so that an endless loop needs no memory.
-    keeps_runs: bool,
+    own: Own,
     warned: BTreeSet<(Code, String)>,
     exit: Exit,
 }
@@ -31,14 +31,26 @@ impl Runs {
             screen: runner.outputs().clone(),
             runner,
             file: ResultFile::new(Vec::new()),
-            keeps_runs: !own.outputs.is_empty(),
+            own: own.clone(),
             warned: BTreeSet::new(),
             exit: Exit::Success,
         })
     }
 
     pub fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
-        let run = self.runner.run_observed(plan, observer)?;
+        let mut run = self.runner.run_observed(plan, observer)?;
+        if run.has_failed() && run.ledger.ok == 0 {
+            // The PING that was left out, to keep the server's counts exact, often tells why.
+            let mut greeted = plan.clone();
+            greeted.target.is_ungreeted = false;
+            if let Err(cause) = probe::survey(&greeted) {
+                run.failure = Some(
+                    plan.secrets()
+                        .iter()
+                        .fold(cause.to_string(), |text, secret| secret.scrub(&text)),
+                );
+            }
+        }
         self.add(&run);
         Ok(run)
     }
@@ -54,7 +66,8 @@ impl Runs {
         if self.exit == Exit::Success {
             self.exit = gate::exit_for(std::slice::from_ref(run));
         }
-        if self.keeps_runs {
+        // Runs are kept only for our own formats, so that an endless loop needs no memory.
+        if !self.own.outputs.is_empty() {
             self.file.runs.push(run.clone());
             self.runner.save_progress(&self.file);
         }
@@ -78,7 +91,7 @@ impl Runs {
             };
             if self.warned.insert((warning.code, subject.into())) {
                 let message = reword(warning).unwrap_or_else(|| warning.message.clone());
-                warn(&format!("{}: {message}", run.name));
+                self.own.advise(&format!("{}: {message}", run.name));
             }
         }
     }

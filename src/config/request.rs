@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use clap::{ArgMatches, Command};
 
@@ -96,8 +97,23 @@ pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
     }
 }
 
+/// What a suite's specifications are run on, and how.
+#[derive(Clone, Copy)]
+pub struct SuiteRun<'a> {
+    /// Has the user's settings.
+    pub base: &'a Plan,
+    pub is_experiment: bool,
+}
+
+/// Gives a plan for each specification.
+pub type Suite = Rc<dyn Fn(SuiteRun) -> Vec<Plan>>;
+
+/// Besides the target and the output, a specification leaves only these to the user.
+const OPEN_IN_SUITE: [SettingId; 8] = [DURATION, WARMUP, THREADS, CPUS, IO, TIMEOUT, FLUSH, SEED];
+
 #[derive(Clone, Default)]
 pub struct Request {
+    pub suite: Option<Suite>,
     /// Their plans run one file after another.
     pub files: Vec<PathBuf>,
     /// In command-line order.
@@ -133,6 +149,7 @@ impl Request {
         );
         let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
         Ok(Request {
+            suite: None,
             files,
             given,
             allow_spawn,
@@ -144,6 +161,57 @@ impl Request {
 
     /// Every run that was asked for, checked and seeded. `overrides` win over flags and files.
     pub fn plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
+        self.plans_for(overrides, false)
+    }
+
+    fn suite_plans(
+        &self,
+        suite: &Suite,
+        overrides: &[SettingValue],
+        is_experiment: bool,
+    ) -> Result<Vec<Plan>> {
+        let is_open = |given: &&SettingValue| {
+            matches!(
+                given.setting.heading,
+                Heading::Target | Heading::Tls | Heading::Output
+            ) || OPEN_IN_SUITE.contains(&given.setting.id)
+        };
+        let closed = self
+            .given
+            .iter()
+            .chain(overrides)
+            .find(|given| !is_open(given))
+            .map(|given| given.setting.id.to_string());
+        let is_emitted = self.is_for_later && !self.print_plan;
+        if let Some(flag) = closed
+            .or(self.files.first().map(|_| "--file".into()))
+            .or(is_emitted.then(|| "--emit".into()))
+        {
+            return Err(Error::Usage(format!(
+                "a specification says what to send, so {flag} does not go with --suite; to change one, edit what --print-plan gives"
+            )));
+        }
+        let base = Request {
+            suite: None,
+            ..self.clone()
+        }
+        .plans(overrides)?
+        .remove(0);
+        if !base.target.is_private() && !base.workload.flush && !self.print_plan {
+            return Err(Error::Usage(format!(
+                "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"
+            )));
+        }
+        Ok(suite(SuiteRun {
+            base: &base,
+            is_experiment,
+        }))
+    }
+
+    fn plans_for(&self, overrides: &[SettingValue], is_experiment: bool) -> Result<Vec<Plan>> {
+        if let Some(suite) = &self.suite {
+            return self.suite_plans(suite, overrides, is_experiment);
+        }
         let flags = [&self.given[..], overrides]
             .map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
         let mut plans = Vec::new();
@@ -182,7 +250,7 @@ impl Request {
     }
 
     pub fn experiment_plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
-        let plans = self.plans(overrides)?;
+        let plans = self.plans_for(overrides, true)?;
         for plan in &plans {
             if plan.load.idle || plan.load.start_at.is_some() {
                 return Err(Error::Usage(

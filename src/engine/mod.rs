@@ -15,6 +15,7 @@ mod set_up;
 mod side_commands;
 #[cfg(test)]
 mod simulation;
+mod specification;
 mod timeline;
 pub mod turns;
 
@@ -33,6 +34,9 @@ use crate::workload::{self, Command, Draw, Hints, Program};
 
 /// Refuses a plan that cannot run. It starts nothing and sends nothing.
 pub fn check(plan: &Plan) -> Result<()> {
+    if plan.obstacle().is_some() {
+        return Ok(());
+    }
     plan.validate()?;
     spawn::check(&plan.target)?;
     machine::check_cpus(&plan.load.cpus)?;

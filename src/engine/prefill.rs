@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::coordinator::{Coordinator, TurnLength};
+use super::coordinator::{Coordinator, PassRecord, TurnLength};
 use crate::analysis;
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass};
@@ -88,24 +88,20 @@ impl Prefilled {
     }
 }
 
-/// Runs one prefill on behalf of `context`, and says how many keys it wrote.
-fn write(
-    prefill: &Prefill,
+/// Sends a plan's load on behalf of `context`, unmeasured: so many operations, or for the plan's duration.
+pub fn send(
+    plan: &Plan,
+    requests: Option<u64>,
     context: &GroupContext,
     interrupt: &Interrupt,
     observer: &mut dyn Observer,
-) -> Result<u64> {
-    let mut program = Program::compile(&prefill.plan, &Hints::new())?;
+) -> Result<(PassRecord, Arc<GroupContext>)> {
+    let mut program = Program::compile(plan, &Hints::new())?;
     program.needs_tags = context.program.needs_tags;
     let topology = (*context.topology()).clone();
     let writer = Arc::new(
-        GroupContext::new(
-            prefill.plan.clone(),
-            program,
-            context.servers.tls.clone(),
-            topology,
-        )
-        .with_recording()?,
+        GroupContext::new(plan.clone(), program, context.servers.tls.clone(), topology)
+            .with_recording()?,
     );
 
     let coordinator =
@@ -113,13 +109,29 @@ fn write(
     coordinator.cue(false);
     let pass = Pass {
         start: writer.run.clock.now(),
-        requests: writer.player.is_none().then(|| prefill.own_requests()),
-        ..Pass::default()
+        requests: requests.filter(|_| writer.player.is_none()),
+        duration: plan.load.duration.filter(|_| requests.is_none()),
+        is_warmup: false,
     };
     let mut open = coordinator.begin(pass, Phase::Prefill, context.plan.clone(), observer);
     coordinator.take_turn(&mut open, TurnLength::WHOLE, observer);
-    let record = open.into_record(writer.run.clock.now());
+    Ok((open.into_record(writer.run.clock.now()), writer))
+}
 
+/// Runs one prefill, and says how many keys it wrote.
+fn write(
+    prefill: &Prefill,
+    context: &GroupContext,
+    interrupt: &Interrupt,
+    observer: &mut dyn Observer,
+) -> Result<u64> {
+    let (record, writer) = send(
+        &prefill.plan,
+        Some(prefill.own_requests()),
+        context,
+        interrupt,
+        observer,
+    )?;
     let totals = &record.timeline.groups[0];
     let keys = writer
         .player

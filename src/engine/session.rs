@@ -6,7 +6,7 @@ use super::coordinator::TurnLength;
 use super::prefill::Prefilled;
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
-use super::{assemble, failure, set_up};
+use super::{assemble, failure, set_up, specification};
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, machine};
 use crate::plan::Plan;
@@ -46,11 +46,19 @@ impl Session {
 
     /// Does all that comes before the load: starting, set-up, prefill and connecting.
     pub fn prepare(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<PreparedRun> {
-        plan.validate()?;
         let mut run = Run {
             environment: machine::describe(),
             ..Run::of(plan)
         };
+        if plan.specification.is_some() {
+            // It begins on a fresh server, whatever the one before it set.
+            self.private_server = None;
+        }
+        if let Some(reason) = specification::obstacle(plan) {
+            run.skip(reason);
+            return Ok(PreparedRun::new(run, plan.secrets(), None));
+        }
+        plan.validate()?;
         let connected = match self.connect(plan, &mut run, observer) {
             Ok(connected) => connected,
             Err(refusal @ Error::Usage(_)) => return Err(refusal),
@@ -117,6 +125,10 @@ impl Session {
         let (common, each, interrupt) = (whole.clone(), mains.clone(), self.interrupt.clone());
         self.interrupt
             .race(move || set_up::send(&common, &each, &interrupt))?;
+        if let Some(reason) = specification::prepare(&whole, run, &self.interrupt, observer)? {
+            run.skip(reason);
+            return Ok(None);
+        }
         self.prefilled
             .write_for(&whole, &mains, run, &self.interrupt, observer)?;
         let (timeout, is_interrupted) =

@@ -5,7 +5,7 @@ use super::method::{self, Contender, Method, Placed, Turns};
 use super::pair::Rules;
 use super::regression::{self, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
-use super::{Executor, Labels, SIDE, balanced_order, cores, run_labelled, with_trial};
+use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::Result;
 use crate::plan::{Plan, Span};
@@ -54,6 +54,9 @@ struct Trials<'a> {
     done: u32,
     stop: Option<Stop>,
     file: ResultFile,
+    /// In a suite, the specifications that are done, and how many others there are in all.
+    earlier: ResultFile,
+    other_tests: usize,
 }
 
 /// The first side is the baseline. It ends early, with what it has, when a run fails.
@@ -63,19 +66,116 @@ pub fn live(
     method: Method,
     question: Question,
 ) -> Result<ResultFile> {
-    let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
-    let began = trials.executor.now();
-    while trials.stop.is_none() && trials.take_one()? {
-        trials.done += 1;
-        trials.stop = trials.reason_to_stop(trials.executor.now() - began);
+    if sides[0].plans[0].specification.is_some() {
+        return of_suite(executor, sides, method, question);
     }
-    trials.judge();
-    let mut file = trials.file;
-    file.warnings.extend(trials.turns.warning(&file.runs));
-    Ok(file)
+    let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
+    trials.take_all()?;
+    Ok(trials.file)
+}
+
+/// Each specification has its own trials, since they differ in how they can take turns and in how soon they are decided.
+fn of_suite(
+    executor: &mut dyn Executor,
+    sides: &[Side],
+    method: Method,
+    question: Question,
+) -> Result<ResultFile> {
+    let runnable = sides[0]
+        .plans
+        .iter()
+        .filter(|plan| plan.obstacle().is_none())
+        .count();
+    let mut whole = ResultFile::new(Vec::new());
+    for test in 0..sides[0].plans.len() {
+        let alone = |side: &Side| Side {
+            plans: vec![side.plans[test].clone()],
+            name: side.name.clone(),
+            labels: side.labels.clone(),
+        };
+        let mut trials = Trials::new(
+            executor,
+            sides.iter().map(alone).collect(),
+            method,
+            question,
+        )?;
+        (trials.earlier, trials.other_tests) = (whole, runnable.saturating_sub(1));
+        if let Err(refusal) = trials.take_all() {
+            trials
+                .file
+                .runs
+                .push(refused_run(&sides[0].plans[test], refusal));
+        }
+        whole = trials.into_whole();
+        if executor.is_interrupted() || whole.has_failed_twice() {
+            break;
+        }
+    }
+    Ok(whole)
 }
 
 impl<'a> Trials<'a> {
+    fn take_all(&mut self) -> Result<()> {
+        let began = self.executor.now();
+        while self.stop.is_none() && self.take_one()? && !self.file.runs.iter().any(Run::is_skipped)
+        {
+            self.done += 1;
+            self.stop = self.reason_to_stop(self.executor.now() - began);
+        }
+        self.judge();
+        self.file
+            .warnings
+            .extend(self.turns.warning(&self.file.runs));
+        Ok(())
+    }
+
+    /// Adds this specification to the earlier ones.
+    fn into_whole(self) -> ResultFile {
+        let (mut whole, mut own) = (self.earlier, self.file);
+        if own.runs.iter().all(Run::is_skipped) {
+            (own.comparisons, own.procedure) = (Vec::new(), None);
+        }
+        whole.runs.extend(own.runs);
+        whole.comparisons.extend(own.comparisons);
+        own.warnings
+            .retain(|warning| !whole.warnings.contains(warning));
+        whole.warnings.extend(own.warnings);
+        own.differences.retain(|new| {
+            whole
+                .differences
+                .iter()
+                .all(|known| known.setting != new.setting)
+        });
+        whole.differences.extend(own.differences);
+        whole.procedure = [whole.procedure, own.procedure]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| Procedure {
+                stopped: if a.stopped == Some(Stop::Budget) {
+                    a.stopped
+                } else {
+                    b.stopped
+                },
+                whole_runs_because: a.whole_runs_because.or(b.whole_runs_because),
+                ..a
+            });
+        whole
+    }
+
+    /// What is saved meanwhile must hold the earlier specifications too.
+    fn record(&mut self, planned: Option<usize>) {
+        let (runs, rows) = (self.earlier.runs.len(), self.earlier.comparisons.len());
+        self.file.runs.splice(..0, self.earlier.runs.drain(..));
+        self.file
+            .comparisons
+            .splice(..0, self.earlier.comparisons.drain(..));
+        self.executor
+            .record(&self.file, planned.filter(|_| self.other_tests == 0));
+        self.earlier.runs.extend(self.file.runs.drain(..runs));
+        self.earlier
+            .comparisons
+            .extend(self.file.comparisons.drain(..rows));
+    }
     fn new(
         executor: &'a mut dyn Executor,
         mut sides: Vec<Side>,
@@ -126,6 +226,8 @@ impl<'a> Trials<'a> {
             done: 0,
             stop: None,
             file: ResultFile::new(Vec::new()),
+            earlier: ResultFile::new(Vec::new()),
+            other_tests: 0,
         })
     }
 
@@ -195,8 +297,7 @@ impl<'a> Trials<'a> {
             self.judge();
         }
         let runs_in_a_trial: usize = self.tests.iter().map(Vec::len).sum();
-        self.executor.record(
-            &self.file,
+        self.record(
             self.method
                 .trials
                 .map(|trials| trials as usize * runs_in_a_trial),
@@ -215,7 +316,10 @@ impl<'a> Trials<'a> {
         judge(
             &mut self.file,
             &names,
-            paired_rules(&procedure, self.done, self.question.tolerance),
+            Rules {
+                other_tests: self.other_tests,
+                ..paired_rules(&procedure, self.done, self.question.tolerance)
+            },
         );
         self.file.procedure = Some(procedure);
     }
@@ -275,6 +379,7 @@ pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -
         paired: true,
         look,
         has_gate: procedure.has_gate,
+        other_tests: 0,
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Rules {
     pub look: Look,
     /// Whether the figures that a gate watches could also stop the trials.
     pub has_gate: bool,
+    /// How many more tests share the risk, and are judged apart from these.
+    pub other_tests: usize,
 }
 
 #[derive(Clone)]
@@ -235,7 +237,11 @@ impl<'a> TestPair<'a> {
             } else {
                 1.0
             };
-            self.compare(figure, RISK * share * looks / pairs.max(1) as f64, rules)
+            self.compare(
+                figure,
+                RISK * share * looks / (pairs.max(1) * (1 + rules.other_tests)) as f64,
+                rules,
+            )
         };
         figures.iter().map(row).collect()
     }

@@ -6,7 +6,7 @@ use crate::error::{Exit, Result};
 use crate::plan::Plan;
 use crate::results::{Observer, ResultFile};
 
-/// Stops at a signal or a failed run, and saves what was measured up to then.
+/// Stops at a signal or, outside a suite, a failed run, and saves what was measured up to then.
 pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> Result<Exit> {
     let mut file = ResultFile::new(Vec::new());
     for (index, plan) in plans.iter().enumerate() {
@@ -15,8 +15,9 @@ pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> R
             Err(refusal) => return runner.finish(&file, Err(refusal)),
         };
         runner.outputs().show_run(&run);
-        let has_failed = run.has_failed();
+        let has_failed = run.has_failed() && plan.specification.is_none();
         file.runs.push(run);
+        let has_failed = has_failed || file.has_failed_twice();
 
         let rest = &plans[index + 1..];
         let is_wanted = runner.outputs().has_reader() || rest.iter().any(Plan::has_requirements);

@@ -334,7 +334,13 @@ impl GroupContext {
             )
         });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
-        let pattern = |name: &String| Row::empty(name.clone(), tells_hits, false);
+        let pattern = |name: &String| {
+            Row::empty(
+                name.clone(),
+                tells_hits,
+                self.plan.load.counts_by_connection,
+            )
+        };
         totals.patterns = program.patterns.iter().map(pattern).collect();
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];

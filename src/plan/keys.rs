@@ -63,6 +63,8 @@ pub enum Distribution {
     Zipf {
         exponent: f64,
         scattered: bool,
+        /// How many of the hottest ranks are cut off.
+        skipped: u64,
     },
     /// The standard deviation and the centre, as shares of the key space.
     Gaussian {
@@ -102,6 +104,12 @@ impl FromStr for Distribution {
             "zipf" | "zipfian" | "zipf-ranked" => Distribution::Zipf {
                 exponent: next(units::number, DEFAULT_ZIPF_EXPONENT)?,
                 scattered: name != "zipf-ranked",
+                skipped: match name.as_str() {
+                    "zipf-ranked" => {
+                        next(|text| units::count(text).map(|count| count as f64), 0.0)? as u64
+                    }
+                    _ => 0,
+                },
             },
             "gaussian" => Distribution::Gaussian {
                 deviation: next(units::share, 1.0 / 6.0)?,
@@ -149,8 +157,16 @@ impl fmt::Display for Distribution {
             Distribution::Zipf {
                 exponent,
                 scattered: true,
+                ..
             } => write!(f, "zipf:{exponent}"),
-            Distribution::Zipf { exponent, .. } => write!(f, "zipf-ranked:{exponent}"),
+            Distribution::Zipf {
+                exponent,
+                skipped: 0,
+                ..
+            } => write!(f, "zipf-ranked:{exponent}"),
+            Distribution::Zipf {
+                exponent, skipped, ..
+            } => write!(f, "zipf-ranked:{exponent}:{skipped}"),
             gaussian if "gaussian".parse() == Ok(gaussian) => f.write_str("gaussian"),
             Distribution::Gaussian { deviation, centre } => {
                 write!(f, "gaussian:{deviation}:{centre}")

@@ -63,6 +63,12 @@ pub struct Load {
     /// It replays a recording, so it needs no duration.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ends_with_recording: bool,
+    /// Whether each connection's stream is also counted apart, for a dialect's output.
+    #[serde(skip)]
+    pub counts_by_connection: bool,
+    /// Whether operations that a broken connection loses do not fail the run.
+    #[serde(skip)]
+    pub expects_disconnects: bool,
 }
 
 impl Default for Load {
@@ -92,6 +98,8 @@ impl Default for Load {
             rate_profile: None,
             connections_profile: None,
             ends_with_recording: false,
+            counts_by_connection: false,
+            expects_disconnects: false,
         }
     }
 }

@@ -20,6 +20,7 @@ pub mod secrets;
 pub mod setting;
 pub mod sizes;
 mod span;
+mod specification;
 pub mod target;
 mod transport;
 pub mod units;
@@ -42,6 +43,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sizes::Sizes;
 pub use span::Span;
+pub use specification::Specification;
 pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
@@ -73,6 +75,9 @@ pub struct Plan {
     /// A group has that of its run.
     #[serde(skip_serializing_if = "Drill::is_empty")]
     pub drill: Drill,
+    /// Set for a test of `--suite`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub specification: Option<Specification>,
 }
 
 impl Plan {

@@ -87,7 +87,8 @@ impl Profile {
         Ok(Profile::of(stages))
     }
 
-    fn of(stages: impl IntoIterator<Item = (f64, f64, Span)>) -> Profile {
+    /// Each stage is its two levels and its length. There must be one.
+    pub fn of(stages: impl IntoIterator<Item = (f64, f64, Span)>) -> Profile {
         let mut placed: Vec<Stage> = Vec::new();
         for (from, to, length) in stages {
             let before = placed.last();

@@ -37,6 +37,12 @@ pub struct Target {
     /// The cores of an embedded server that stands in for a spawned one.
     #[serde(skip)]
     pub embedded_cpus: Vec<usize>,
+    /// Whether to leave out the PING before the run, as the tools that a dialect stands in for do.
+    #[serde(skip)]
+    pub is_ungreeted: bool,
+    /// Whether reads that are meant for replicas may go to a primary that has none.
+    #[serde(skip)]
+    pub replicas_are_optional: bool,
 }
 
 impl Default for Target {
@@ -58,6 +64,8 @@ impl Default for Target {
             sentinel_password: None,
             places_by_tag: false,
             embedded_cpus: Vec::new(),
+            is_ungreeted: false,
+            replicas_are_optional: false,
         }
     }
 }

@@ -266,6 +266,12 @@ pub struct Step {
     /// Carry the saved reply over to this connection's next operation, starting from this text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carry: Option<String>,
+    /// Start from that text again once this many operations in a row have begun with another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carry_limit: Option<u64>,
+    /// Count the operations that begin with another text apart, under this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carried_name: Option<String>,
     /// Time how long each `__timestamp__` in the reply took to get here.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub delivery: bool,

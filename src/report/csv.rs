@@ -53,7 +53,7 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         .map(|warning| warning.code.name())
         .collect();
     let fixed = [
-        ("name", text(&whole.name)),
+        ("name", inert(&whole.name)),
         (
             "status",
             if run.unsupported {
@@ -63,7 +63,7 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
             }
             .into(),
         ),
-        ("target", text(&setup::target(whole))),
+        ("target", inert(&setup::target(whole))),
         ("connections", known(environment.connections)),
         ("pipeline", load.pipeline.to_string()),
         ("threads", known(environment.threads)),
@@ -91,7 +91,7 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
             all_met.map(|met| met.to_string()).unwrap_or_default(),
         ),
         ("warnings", codes.join(" ")),
-        ("failure", text(run.failure.as_deref().unwrap_or_default())),
+        ("failure", inert(run.failure.as_deref().unwrap_or_default())),
     ];
     let owned = |(title, value): (&str, String)| (title.to_string(), value);
     let mut cells = Vec::from(fixed.map(owned));
@@ -102,7 +102,7 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
     for &label in labels {
         cells.push((
             format!("label_{}", plain(label)),
-            text(whole.labels.get(label).map_or("", String::as_str)),
+            inert(whole.labels.get(label).map_or("", String::as_str)),
         ));
     }
     // After the labels, so that no column of an earlier version moves.
@@ -110,7 +110,7 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         ("memory_bytes", count(run.memory_bytes())),
         ("bytes_per_key", number(run.bytes_per_key)),
         ("server_cpu_us_per_op", number(run.server_cpu_us_per_op)),
-        ("group", text(group.map_or("", |group| &group.name))),
+        ("group", inert(group.map_or("", |group| &group.name))),
         ("enqueued", count(queue.map(|queue| queue.enqueued))),
         ("consumed", count(queue.map(|queue| queue.consumed))),
         ("left", count(queue.and_then(|queue| queue.left))),
@@ -159,7 +159,7 @@ fn number(value: Option<f64>) -> String {
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-fn text(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
     format!("{}{}", if is_formula { "'" } else { "" }, plain(text))

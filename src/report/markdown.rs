@@ -15,7 +15,11 @@ pub fn render(result: &ResultFile) -> String {
             escape(Tone::Plain.of(&warning.message).words())
         )
     });
-    if answers.is_empty() {
+    if answers.is_empty() && result.is_suite() {
+        blocks.extend(section(&describe::answers::suite::tally(result)));
+        blocks.push(table(&describe::overview(&result.runs)));
+        blocks.extend(warnings);
+    } else if answers.is_empty() {
         blocks.extend(warnings);
         blocks.extend((result.runs.len() > 1).then(|| table(&describe::overview(&result.runs))));
         blocks.extend(
@@ -27,10 +31,13 @@ pub fn render(result: &ResultFile) -> String {
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));
         blocks.extend(warnings);
-        let runs = table(&describe::overview(&result.runs));
-        blocks.push(format!(
-            "<details><summary>Each run</summary>\n\n{runs}\n\n</details>"
-        ));
+        // A suite's runs would not fit in a pull request's comment.
+        let runs = (!result.is_suite()).then(|| table(&describe::overview(&result.runs)));
+        blocks.extend(
+            runs.map(|runs| {
+                format!("<details><summary>Each run</summary>\n\n{runs}\n\n</details>")
+            }),
+        );
     }
     blocks.extend(
         result

@@ -3,8 +3,8 @@
 //! `describe` turns results into a neutral `document`, which `text`, `markdown` and `html` lay out, so that
 //! all three say the same. `csv`, `hdr` and JSON are for programs.
 
-mod csv;
-mod describe;
+pub mod csv;
+pub mod describe;
 mod document;
 pub mod figures;
 pub mod file;

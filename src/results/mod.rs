@@ -84,6 +84,24 @@ impl ResultFile {
         self.search.iter().chain(&self.other_searches)
     }
 
+    /// Whether its tests are benchmark specifications.
+    pub fn is_suite(&self) -> bool {
+        self.runs
+            .first()
+            .is_some_and(|run| run.plan.specification.is_some())
+    }
+
+    /// Whether the last run failed as the test before it did, so that the fault is the target's and not theirs.
+    pub fn has_failed_twice(&self) -> bool {
+        let mut tried = self.runs.iter().rev().filter(|run| !run.unsupported);
+        tried.next().is_some_and(|last| {
+            last.has_failed()
+                && tried
+                    .find(|run| run.name != last.name)
+                    .is_some_and(|before| before.failure == last.failure)
+        })
+    }
+
     /// The heading that the user gave.
     pub fn title(&self) -> Option<&str> {
         self.runs.iter().find_map(|run| run.plan.title.as_deref())

@@ -90,6 +90,9 @@ pub struct Run {
     pub recovery: Option<Recovery>,
     /// The slowest reply, if it took 100 ms or more. Those of a group with blocking commands do not count.
     pub stall_seconds: Option<f64>,
+    /// The `commands` of each connection in turn, for a dialect that asked.
+    #[serde(skip)]
+    pub clients: Vec<CommandResult>,
 }
 
 impl Run {
@@ -182,6 +185,16 @@ impl Run {
     /// Whether the run failed. A test that the target does not support does not count.
     pub fn has_failed(&self) -> bool {
         self.status == Status::Failed && !self.unsupported
+    }
+
+    /// Whether it is a specification that cannot run here.
+    pub fn is_skipped(&self) -> bool {
+        self.unsupported && self.plan.specification.is_some()
+    }
+
+    pub fn skip(&mut self, reason: String) {
+        (self.status, self.failure, self.unsupported) = (Status::Failed, Some(reason), true);
+        self.groups.clear();
     }
 
     /// The measured time, in seconds from the timeline's start.
@@ -289,6 +302,11 @@ pub struct Interval {
     pub due: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueInterval>,
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+    /// As the run's, without histograms.
+    #[serde(skip)]
+    pub clients: Vec<CommandResult>,
 }
 
 /// Works out the queues' depth at the end of each interval.
@@ -307,6 +325,8 @@ pub struct IntervalCommand {
     pub name: String,
     pub ok: u64,
     pub latency_us: Summary,
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
 }
 
 /// A time in which a node answered nothing.

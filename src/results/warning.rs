@@ -43,6 +43,7 @@ choices!(Code {
     UnevenGroups = "uneven-groups",
     SkippedCommands = "skipped-commands",
     LostWrites = "lost-writes",
+    OtherSettings = "other-settings",
     UncheckedWrites = "unchecked-writes",
     NothingVerified = "nothing-verified",
 });

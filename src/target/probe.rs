@@ -15,6 +15,12 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
     let (target, timeout) = (&plan.target, plan.load.timeout.as_duration());
     let tls = tls::configure(target)?;
     let greet = |address: &Address| -> Result<(Client, bool)> {
+        if target.is_ungreeted {
+            return Ok((
+                Client::open(target.protocol, None, address, timeout)?,
+                false,
+            ));
+        }
         let mut client = Client::connect_with(target, tls.as_ref(), address, timeout)?;
         let answered = ping(&mut client, target)?;
         Ok((client, answered))
@@ -42,7 +48,7 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
 fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
     match topology
         .lone_primary()
-        .filter(|_| target.read_from == ReadFrom::Replica)
+        .filter(|_| target.read_from == ReadFrom::Replica && !target.replicas_are_optional)
     {
         Some(primary) => Err(Error::Failed(format!(
             "{primary} has no replica online to read from; add one, or use {READ_FROM} any"

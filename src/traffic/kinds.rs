@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::read::Words;
+use super::read::{OwnedWords, Words};
 use crate::results::replay::SkipReason;
 use crate::workload::commands::{self, Access, Lookup, Row, Traits};
 
@@ -155,6 +155,39 @@ impl Kind {
     }
 }
 
+/// A command's name in lower case, and its subcommand if it takes one.
+fn names(words: Words) -> (String, Option<String>) {
+    let lower =
+        |at| String::from_utf8_lossy(&words.get(at)[..words.get(at).len().min(64)]).to_lowercase();
+    let name = lower(0);
+    let subcommand = (lists(WITH_SUBCOMMANDS, &name) && words.count() > 1).then(|| lower(1));
+    (name, subcommand)
+}
+
+fn handling(command: &[Vec<u8>]) -> Handling {
+    let mut owned = OwnedWords::default();
+    command.iter().take(2).for_each(|word| owned.push(word));
+    let words = Words {
+        bytes: &owned.bytes,
+        places: &owned.places,
+    };
+    let (name, subcommand) = names(words);
+    Kind::new(0, name, subcommand, words).handling
+}
+
+/// Whether a command is harmless, and means the same on any connection.
+pub fn stands_alone(command: &[Vec<u8>]) -> bool {
+    !matches!(
+        handling(command),
+        Handling::Skip(_) | Handling::Multi | Handling::Exec | Handling::Discard | Handling::Watch
+    )
+}
+
+/// Whether a command may destroy data wholesale, or change a server's settings.
+pub fn reconfigures(command: &[Vec<u8>]) -> bool {
+    handling(command) == Handling::Skip(SkipReason::Destructive)
+}
+
 #[derive(Debug, Clone)]
 pub struct Kinds {
     pub all: Vec<Kind>,
@@ -224,15 +257,8 @@ impl Kinds {
 
     #[cold]
     fn look_up(&mut self, words: Words) -> Result<u16, String> {
-        let lower = |at| {
-            String::from_utf8_lossy(&words.get(at)[..words.get(at).len().min(64)]).to_lowercase()
-        };
-        let name = lower(0);
-        let takes_subcommand = lists(WITH_SUBCOMMANDS, &name);
-        let key = (
-            name,
-            (takes_subcommand && words.count() > 1).then(|| lower(1)),
-        );
+        let key = names(words);
+        let takes_subcommand = lists(WITH_SUBCOMMANDS, &key.0);
         if !self.by_name.contains_key(&key) {
             if self.all.len() == MAX_KINDS {
                 return Err(

@@ -15,5 +15,6 @@ mod roles;
 mod sift;
 mod survey;
 
+pub use kinds::{reconfigures, stands_alone};
 pub use player::{Player, compile, databases, prefill_plan};
 pub use survey::{Horizon, Survey, announce_long_readings};

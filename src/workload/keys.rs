@@ -57,6 +57,11 @@ enum Shape {
         ranks: Zipf<f64>,
         stride: u64,
     },
+    /// The ranks from `first` on.
+    ZipfTail {
+        exponent: f64,
+        first: f64,
+    },
     Gaussian {
         deviation: f64,
         centre: f64,
@@ -120,7 +125,16 @@ impl IdField {
             ),
             Distribution::Zipf {
                 exponent,
+                skipped: skipped @ 1..,
+                ..
+            } => Shape::ZipfTail {
+                exponent,
+                first: skipped as f64 + 1.0,
+            },
+            Distribution::Zipf {
+                exponent,
                 scattered,
+                ..
             } => Shape::Zipf {
                 ranks: Zipf::new(count as f64, exponent)
                     .map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
@@ -205,6 +219,9 @@ impl IdField {
                     None => (u128::from(rank) * u128::from(*stride) % u128::from(count)) as u64,
                 }
             }
+            Shape::ZipfTail { exponent, first } => {
+                zipf_tail(*exponent, *first, count, &mut || unit(generator.bits()))
+            }
             // Drawn again when outside, since clamping would pile draws on the two ends.
             Shape::Gaussian { deviation, centre } => loop {
                 let normal: f64 = StandardNormal.sample(&mut generator);
@@ -247,11 +264,31 @@ impl IdField {
     }
 }
 
+/// How far past `first` a rank lies, by rejection-inversion: a point is drawn under the curve of the weights,
+/// and kept if it falls within its nearest rank's own weight. Weights are relative to the first's.
+fn zipf_tail(exponent: f64, first: f64, count: u64, unit: &mut dyn FnMut() -> f64) -> u64 {
+    let power = Some(1.0 - exponent)
+        .filter(|&power| power != 0.0)
+        .unwrap_or(f64::EPSILON);
+    let area_to = |offset: f64| first * (power * (offset / first).ln_1p()).exp_m1() / power;
+    let (low, high) = (area_to(-0.5), area_to(count as f64 - 0.5));
+    loop {
+        let area = low + unit() * (high - low);
+        let offset = (first * ((area * power / first).ln_1p() / power).exp_m1())
+            .round()
+            .clamp(0.0, (count - 1) as f64);
+        if area >= area_to(offset + 0.5) - (1.0 + offset / first).powf(-exponent) {
+            return offset as u64;
+        }
+    }
+}
+
+pub fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 /// The golden section of `count` puts consecutive ranks as far apart as they can be.
 fn scattering_stride(count: u64) -> u64 {
-    fn gcd(a: u64, b: u64) -> u64 {
-        if b == 0 { a } else { gcd(b, a % b) }
-    }
     let golden = (count as f64 * 0.618_033_988_749_895) as u64;
     (golden.max(1)..count)
         .find(|&stride| gcd(stride, count) == 1)
@@ -261,6 +298,28 @@ fn scattering_stride(count: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_tail_of_a_zipf_has_each_ranks_own_weight() {
+        use rand::{RngExt, SeedableRng};
+        for (exponent, first) in [(1.0, 2.0), (0.5, 3.0), (2.5, 2.0), (1.0, 950_000.0)] {
+            let (mut generator, mut counts) = (rand::rngs::SmallRng::seed_from_u64(1), [0.0; 5]);
+            for _ in 0..50_000 {
+                counts[zipf_tail(exponent, first, 5, &mut || generator.random()) as usize] +=
+                    1.0 / 50_000.0;
+            }
+            let weights =
+                [0.0, 1.0, 2.0, 3.0, 4.0].map(|offset: f64| (first + offset).powf(-exponent));
+            let total: f64 = weights.iter().sum();
+            assert!(
+                counts
+                    .iter()
+                    .zip(weights)
+                    .all(|(share, weight)| (share - weight / total).abs() < 0.008),
+                "{exponent} {first}: {counts:?}"
+            );
+        }
+    }
 
     #[test]
     fn scattering_visits_every_id_once() {

@@ -17,7 +17,7 @@ pub struct Program {
     pub commands: Vec<Command>,
     /// What is counted apart: each operation, or in a large mix the heaviest and then all the others.
     pub rows: Vec<Row>,
-    /// For recorded traffic, the key patterns. An operation's stream is the place of its own.
+    /// What each stream is counted under: for recorded traffic its key pattern, or else a connection's rows.
     pub patterns: Vec<String>,
     pub values: Arc<Values>,
     /// Each operation's weight added to those before it.
@@ -51,7 +51,7 @@ pub struct Row {
     pub tells_hits: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Op {
     pub name: String,
     /// The row that it is counted in.
@@ -67,6 +67,8 @@ pub struct Op {
     pub retry_aborted: bool,
     /// Whether it is one command whose reply is only counted, so that many can be handled at once.
     pub is_plain: bool,
+    /// What it is counted as when it begins with a reply that was carried over. That one is never drawn.
+    pub when_carried: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -108,7 +110,8 @@ pub struct Save {
     /// The path to the element that is kept; empty for the whole reply.
     pub pick: Vec<usize>,
     pub until: Option<Vec<u8>>,
-    pub carries_over: bool,
+    /// To how many operations in a row it may be carried over.
+    pub carry_limit: u64,
     /// Whether a later step adds to it.
     pub must_be_number: bool,
 }

@@ -77,4 +77,9 @@ fn add_command(sum: &mut IntervalCommand, part: &IntervalCommand) {
     ours.min = ours.min.into_iter().chain(theirs.min).reduce(f64::min);
     ours.max = ours.max.into_iter().chain(theirs.max).reduce(f64::max);
     sum.ok = ok;
+    let add = |ours: Option<u64>, theirs: Option<u64>| Some(ours?.saturating_add(theirs?));
+    (sum.bytes_sent, sum.bytes_received) = (
+        add(sum.bytes_sent, part.bytes_sent),
+        add(sum.bytes_received, part.bytes_received),
+    );
 }

@@ -30,6 +30,7 @@ Examples:
   respbench compare --spawn redis-server --spawn 'redis-server --appendonly yes' -t set
   respbench compare --spawn redis-server --vary tests=sadd,zadd
   respbench compare --spawn redis-server --side '--spawn-nodes 1' --side '--spawn-nodes 3 --cluster'
+  respbench compare --spawn main/redis-server --spawn patch/redis-server --suite test-suites --only '*hash*' --markdown pr.md
   respbench compare before.json after.json --fail-if-worse 5% --markdown -";
 
 pub fn command() -> Command {
@@ -174,6 +175,7 @@ fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
 fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, ResultFile)>> {
     let own = [
         "file",
+        "suite",
         "vary",
         "side",
         "phases",

@@ -6,6 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::output::{runner, with_output_flags};
 use crate::analysis::gate;
+use crate::compat::suite;
 use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::request::Request;
 use crate::config::scenario;
@@ -59,6 +60,11 @@ fn experiment(
             .after_help(examples)
             .args(own),
     );
+    let command = if matches!(name, "compare" | "sweep") {
+        suite::with_flags(command)
+    } else {
+        command
+    };
     with_output_flags(if name == "explain" {
         command
     } else {
@@ -152,7 +158,8 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let request = Request::from_matches(matches)?;
+    let mut request = Request::from_matches(matches)?;
+    request.suite = suite::read(matches)?;
     match name {
         "sweep" => run_sweep(&request, matches),
         "search" => run_search(&request, matches),

@@ -138,7 +138,7 @@ fn measure(options: &Options) -> Result<Exit> {
     options
         .warnings
         .iter()
-        .for_each(|warning| flags::warn(warning));
+        .for_each(|warning| options.own.advise(warning));
     if options.own.print_plan {
         return flags::print_plans(&plans);
     }

@@ -30,7 +30,7 @@ type Command = Vec<Vec<u8>>;
 #[derive(Debug)]
 pub struct Test {
     pub plan: Plan,
-    /// The value's size for a built-in test; for a custom command, all the bytes of one request.
+    /// The size of the value or the member for a built-in test; for a custom command, all the bytes of one request.
     pub payload: u64,
 }
 
@@ -351,10 +351,12 @@ impl Options {
                 .functions
                 .push(library(1, "keys, args", "keys[0]"));
         }
-        Test {
-            plan,
-            payload: self.value_size(),
-        }
+        let payload = match test.title {
+            "SADD" | "SPOP" | "ZADD" | "ZPOPMIN" => ("element:".len() + RANDOM.len()) as u64,
+            "PING_INLINE" | "PING_MBULK" | "INCR" | "FUNCTION LOAD" | "FCALL" => 0,
+            _ => self.value_size(),
+        };
+        Test { plan, payload }
     }
 
     /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.

@@ -4,11 +4,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::options::{Family, Options};
-use super::stats::{Row, Section};
+use super::stats::{Row, Section, Share};
 use super::text;
+use crate::plan::Span;
 use crate::plan::password::HIDDEN;
-use crate::results::run::Interval;
-use crate::results::{Latencies, Summary};
+use crate::results::run::{Interval, IntervalCommand};
+use crate::results::{Latencies, Run, Summary};
 
 /// JSON whose objects keep their order, since readers walk `Time-Serie` as it is written.
 #[derive(Serialize)]
@@ -67,7 +68,7 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
     let expiry = options
         .expiry
         .map(|range| [range.shortest, range.longest].map(|end| end.as_seconds() as u64));
-    vec![
+    let mut fields = vec![
         ("server", json!(options.host)),
         ("port", json!(options.port)),
         ("uri", json!("")),
@@ -75,7 +76,7 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         ("address family", json!(family)),
         ("protocol", json!(options.protocol)),
         ("out_file", path(&options.out_file)),
-        ("client_stats", Value::Null),
+        ("client_stats", json!(options.client_stats)),
         ("run_count", json!(options.run_count)),
         ("debug", json!(0)),
         (
@@ -165,10 +166,19 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         ("num-slaves", joined(options.wait_replicas, ':')),
         ("wait-timeout", joined(options.wait_timeout, '-')),
         ("print-all-runs", switch(options.all_runs)),
-    ]
+    ];
+    if let Some(length) = options.step_duration {
+        fields.extend([
+            ("clients_start", json!(options.clients_start)),
+            ("clients_step", json!(options.clients_step)),
+            ("step_duration", whole_if_possible(length.as_seconds())),
+        ]);
+    }
+    fields
 }
 
-fn summary_percentile(summary: &Summary, percentile: f64) -> Option<f64> {
+/// `coarse` has fewer digits than the summary, so its answer is held between the summary's own.
+fn percentile_of(summary: &Summary, coarse: Option<&Latencies>, percentile: f64) -> Option<f64> {
     let known = [
         (0.0, summary.min),
         (10.0, summary.p10),
@@ -180,34 +190,62 @@ fn summary_percentile(summary: &Summary, percentile: f64) -> Option<f64> {
         (99.99, summary.p99_99),
         (100.0, summary.max),
     ];
-    known.into_iter().find(|&(at, _)| at == percentile)?.1
+    let above = known.iter().position(|&(at, _)| at >= percentile)?;
+    if known[above].0 == percentile {
+        return known[above].1;
+    }
+    Some(
+        coarse?
+            .percentile(percentile)?
+            .as_micros()
+            .max(known[above - 1].1?)
+            .min(known[above].1?),
+    )
 }
 
 /// One second of one row. The timeline has a histogram for the whole second only.
-fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alone: bool) -> Node {
-    let is_whole = command.is_none() || is_alone;
-    let mut parts = vec![(interval.ok, &interval.latency_us)];
-    if !is_whole {
-        let named = interval
-            .commands
+fn second(options: &Options, run: &Run, interval: &Interval, command: Option<&str>) -> Node {
+    let alone = run
+        .commands
+        .first()
+        .filter(|_| interval.commands.is_empty())
+        .map(|only| IntervalCommand {
+            name: only.name.clone(),
+            ok: interval.ok,
+            latency_us: interval.latency_us,
+            bytes_sent: interval.bytes_sent,
+            bytes_received: interval.bytes_received,
+        });
+    let all = interval.commands.iter().chain(&alone);
+    let parts: Vec<_> = all
+        .filter_map(|part| Some((part, Share::find(run, &part.name, command)?)))
+        .collect();
+    let bytes = |field: fn(&IntervalCommand) -> Option<u64>| {
+        json!(
+            parts
+                .iter()
+                .map(|&(part, share)| share.of(field(part)))
+                .sum::<Option<u64>>()
+        )
+    };
+    let timed = || {
+        parts
             .iter()
-            .filter(|part| Some(part.name.as_str()) == command);
-        parts = named.map(|part| (part.ok, &part.latency_us)).collect();
-    }
-    parts.retain(|&(ok, _)| ok > 0);
-    let count: u64 = parts.iter().map(|(ok, _)| ok).sum();
+            .filter(|(part, _)| part.ok > 0)
+            .map(|&(part, share)| (part.ok * share.commands, &part.latency_us))
+    };
+    let count: u64 = timed().map(|(count, _)| count).sum();
     let mut fields = leaves([
-        ("Bytes RX", Value::Null),
-        ("Bytes TX", Value::Null),
+        ("Bytes RX", bytes(|part| part.bytes_received)),
+        ("Bytes TX", bytes(|part| part.bytes_sent)),
         ("Count", json!(count)),
     ]);
     if count == 0 {
         return Node::Object(fields);
     }
     let millis = |micros: Option<f64>| rounded(micros.map(|micros| micros / 1e3), 3);
-    let sum: Option<f64> = parts
-        .iter()
-        .map(|&(ok, summary)| Some(summary.mean? * ok as f64))
+    let sum: Option<f64> = timed()
+        .map(|(count, summary)| Some(summary.mean? * count as f64))
         .sum();
     fields.extend(leaves([
         ("Average Latency", millis(sum.map(|sum| sum / count as f64))),
@@ -218,8 +256,7 @@ fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alon
         (
             "Min Latency",
             millis(
-                parts
-                    .iter()
+                timed()
                     .filter_map(|(_, summary)| summary.min)
                     .reduce(f64::min),
             ),
@@ -227,23 +264,17 @@ fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alon
         (
             "Max Latency",
             millis(
-                parts
-                    .iter()
+                timed()
                     .filter_map(|(_, summary)| summary.max)
                     .reduce(f64::max),
             ),
         ),
     ]));
-    let from_histogram = |percentile| {
-        let latencies = is_whole
-            .then(|| Latencies::decode(&interval.histogram, &interval.latency_us))?
-            .ok()?;
-        Some(latencies.percentile(percentile)?.as_micros())
-    };
-    let at = |percentile| match parts[..] {
-        [(_, summary)] => {
-            summary_percentile(summary, percentile).or_else(|| from_histogram(percentile))
-        }
+    let is_whole = parts.iter().map(|(part, _)| part.ok).sum::<u64>() == interval.ok;
+    let coarse = Latencies::decode(&interval.histogram, &interval.latency_us).ok();
+    let at = |percentile| match timed().collect::<Vec<_>>()[..] {
+        _ if is_whole => percentile_of(&interval.latency_us, coarse.as_ref(), percentile),
+        [(_, summary)] => percentile_of(summary, None, percentile),
         _ => None,
     };
     fields.extend(leaves(
@@ -255,27 +286,31 @@ fn second(options: &Options, interval: &Interval, command: Option<&str>, is_alon
     Node::Object(fields)
 }
 
-fn time_series(options: &Options, section: &Section, row: &Row) -> Node {
+/// Empty for an average of several runs.
+fn by_second(section: &Section, node: impl Fn(&Run, &Interval) -> Node) -> Node {
     let [run] = section.runs[..] else {
         return Node::Object(Vec::new());
     };
-    let command = row.command.as_deref();
-    let is_alone = run
-        .plan
-        .workload
-        .operations
-        .iter()
-        .all(|each| Some(each.name.as_str()) == command);
-    let seconds = run
-        .timeline
-        .iter()
-        .map(|interval| second(options, interval, command, is_alone));
+    let seconds = run.timeline.iter().enumerate();
     Node::Object(
         seconds
-            .enumerate()
-            .map(|(index, node)| (index.to_string(), node))
+            .map(|(index, interval)| (index.to_string(), node(run, interval)))
             .collect(),
     )
+}
+
+fn active_clients(options: &Options, run: &Run, interval: &Interval) -> Node {
+    let start = Span::from(interval.start_seconds);
+    let total = run
+        .plan
+        .load
+        .connections_profile
+        .as_ref()
+        .map_or(0, |steps| steps.level_at(start) as u32);
+    Node::Object(leaves([
+        ("Clients per thread", json!(total / options.threads)),
+        ("Total clients", json!(total)),
+    ]))
 }
 
 fn entry(options: &Options, section: &Section, row: &Row) -> Node {
@@ -309,7 +344,12 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
         "Histogram log format".into(),
         json!({"Compressed Histogram": row.encoded_micros()}),
     );
-    fields.push(("Time-Serie".into(), time_series(options, section, row)));
+    fields.push((
+        "Time-Serie".into(),
+        by_second(section, |run, interval| {
+            second(options, run, interval, row.command.as_deref())
+        }),
+    ));
     fields.push((
         "Percentile Latencies".into(),
         Node::Object(leaves(percentiles.chain([histogram]))),
@@ -338,6 +378,14 @@ fn section(options: &Options, section: &Section) -> Node {
             .iter()
             .map(|row| (row.label(), entry(options, section, row))),
     );
+    if options.clients_start.is_some() {
+        fields.push((
+            "Active Clients".into(),
+            by_second(section, |run, interval| {
+                active_clients(options, run, interval)
+            }),
+        ));
+    }
     for row in section.rows.iter().filter(|_| !options.hide_histogram) {
         let point = |(percent, millis)| json!({"<=msec": rounded(Some(millis), 3), "percent": rounded(Some(percent), 3)});
         let points = || Node::Leaf(row.distribution().into_iter().map(point).collect());

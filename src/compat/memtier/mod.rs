@@ -1,24 +1,31 @@
 //! `respbench memtier`.
 
+mod checks;
+mod client_stats;
+mod commands;
 mod json;
+mod monitor;
 mod options;
 mod stats;
 mod text;
 mod translate;
+mod usage;
 
 use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
-pub use options::command;
-use options::{Family, Options};
+use monitor::MonitorLines;
+use options::Family;
+pub use options::Options;
 use stats::Section;
+pub use usage::command;
 
 use super::flags;
 use super::runs::{Runs, Screen};
 use crate::error::{Error, Exit, Result};
 use crate::plan::{Address, Plan};
-use crate::report::streams::{error, out};
+use crate::report::streams::{err, error, out};
 use crate::report::{file, plain};
 use crate::results::{Code, Run, Status, Warning};
 
@@ -31,7 +38,7 @@ pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
 }
 
 pub fn execute(args: &[OsString]) -> Result<Exit> {
-    let options = Options::parse(args).map_err(Error::Usage)?;
+    let mut options = Options::parse(args).map_err(Error::Usage)?;
     if options.help || options.version {
         let version = format!(
             "memtier_benchmark (respbench {})\n",
@@ -47,6 +54,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         });
         return Ok(Exit::Success);
     }
+    read_monitor_input(&mut options)?;
     let mut plan = options
         .plan(crate::config::builder::random_seed())
         .map_err(Error::Usage)?;
@@ -54,7 +62,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     options
         .warnings()
         .iter()
-        .for_each(|warning| flags::warn(warning));
+        .for_each(|warning| options.own.advise(warning));
     if options.own.print_plan {
         return flags::print_plans(&[plan]);
     }
@@ -62,9 +70,18 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         .hdr_prefix
         .as_ref()
         .map(|prefix| text::histogram_path(prefix, None, 1, "txt"));
-    for path in [&options.out_file, &options.json_file, &first_histogram]
-        .into_iter()
-        .flatten()
+    let first_client = options
+        .client_stats
+        .as_ref()
+        .map(|prefix| client_stats::path(prefix, 1, 0, 0));
+    for path in [
+        &options.out_file,
+        &options.json_file,
+        &first_histogram,
+        &first_client,
+    ]
+    .into_iter()
+    .flatten()
     {
         file::check_writable(path)?;
         if options.own.writes_to(path) {
@@ -89,6 +106,21 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     let written = write(&options, &runs, &made.screen);
     let exit = made.finish();
     written.and(exit)
+}
+
+fn read_monitor_input(options: &mut Options) -> Result<()> {
+    let Some(path) = &options.monitor_input else {
+        return Ok(());
+    };
+    let (lines, mut remarks) = MonitorLines::read(path)
+        .map_err(|cause| Error::Usage(format!("--monitor-input {}: {cause}", path.display())))?;
+    let unsent = Some(lines.unsent()).filter(|&count| count > 0 && options.sends_any_line());
+    remarks.extend(unsent.map(|count| format!("warning: skipping {count} of them, which destroy data or change a server or a connection")));
+    remarks
+        .iter()
+        .for_each(|remark| err(&(plain(remark) + "\n")));
+    options.monitor_lines = lines;
+    Ok(())
 }
 
 /// Replaces the host with its address of one family, and keeps the name for TLS.
@@ -125,10 +157,19 @@ fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> 
     for number in 1..=options.run_count {
         let mut ticker = text::Ticker::new(number);
         let run = made.run(plan, &mut ticker)?;
-        ticker.finish();
+        ticker.finish(&run);
+        err(&text::errors(&run));
         made.warn_about(&run, |warning| reword(warning, &run));
         if let Some(cause) = &run.failure {
-            error(cause);
+            let never_connected = run.ledger.due == 0 || !run.outages.is_empty();
+            error(&format!(
+                "{}{cause}",
+                if never_connected {
+                    "Connection error: "
+                } else {
+                    ""
+                }
+            ));
         }
         let is_last = run.status != Status::Complete || made.is_interrupted();
         if run.ledger.due > 0 {
@@ -196,8 +237,12 @@ fn write(options: &Options, runs: &[Run], screen: &Screen) -> Result<()> {
         .json_file
         .clone()
         .map(|path| (path, json::render(options, &sections)));
-    for (path, text) in json.into_iter().chain(histogram_files(options, runs)?) {
-        outcome = outcome.and(file::write_atomically(&path, text.as_bytes()));
+    let texts = json
+        .into_iter()
+        .chain(histogram_files(options, runs)?)
+        .map(|(path, text)| (path, text.into_bytes()));
+    for (path, bytes) in texts.chain(client_stats::files(options, runs)?) {
+        outcome = outcome.and(file::write_atomically(&path, &bytes));
     }
     outcome
 }

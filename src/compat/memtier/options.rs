@@ -1,299 +1,18 @@
-//! memtier_benchmark's flags. As with getopt, a long flag may be cut to any unambiguous prefix.
+//! What memtier_benchmark's flags said.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::parser::ValueSource;
-
-use crate::compat::flags;
-use crate::compat::flags::{Flag, OWN_FLAGS, Own};
+use super::monitor::MonitorLines;
+use super::usage::{STRAY, in_order, instead_of};
+use crate::compat::flags::Own;
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::sizes::MAX_WEIGHT;
 use crate::plan::{
-    Address, Expiry, Layout, Protocol, Secret, Sizes, Span, Target, Tls, line, names, units,
+    Address, Expiry, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, line, names,
+    units,
 };
-
-const TARGET: &[Flag] = &[
-    ("-h -s --host --server", "HOST", "Host (default localhost)"),
-    ("-p --port", "PORT", "Port (default 6379)"),
-    (
-        "-S --unix-socket",
-        "PATH",
-        "Unix socket, in place of host and port",
-    ),
-    (
-        "-u --uri",
-        "URI",
-        "redis://user:password@host:port/db, or rediss:// for TLS",
-    ),
-    ("-4 --ipv4", "", "Use the host's IPv4 address"),
-    ("-6 --ipv6", "", "Use the host's IPv6 address"),
-    (
-        "-P --protocol",
-        "NAME",
-        "redis (default), resp2, resp3 or memcache_text",
-    ),
-    ("-a --authenticate", "[USER:]PASSWORD", "Credentials"),
-    ("--select-db", "DB", "Database to select"),
-    ("--cluster-mode", "", "Route each key to its node"),
-    ("--tls", "", "Connect with TLS"),
-    ("--cert", "FILE", "Client certificate"),
-    ("--key", "FILE", "Its private key"),
-    ("--cacert", "FILE", "Trust these certificates"),
-    ("--tls-skip-verify", "", "Do not verify the server"),
-    ("--tls-protocols", "LIST", "TLSv1.2, TLSv1.3 or both"),
-    ("--sni", "NAME", "The name to ask for and verify"),
-];
-
-const LOAD: &[Flag] = &[
-    ("-t --threads", "N", "Threads (default 4)"),
-    (
-        "-c --clients",
-        "N",
-        "Connections for each thread (default 50)",
-    ),
-    (
-        "-n --requests",
-        "N|allkeys",
-        "Requests for each connection (default 10000)",
-    ),
-    (
-        "--test-time",
-        "SECONDS",
-        "Run for this long, in place of -n",
-    ),
-    ("-x --run-count", "N", "Repeat the run"),
-    (
-        "--pipeline",
-        "N",
-        "Requests that each connection keeps in flight (default 1)",
-    ),
-    (
-        "--rate-limiting",
-        "N",
-        "Requests a second for each connection; latency counts from when each was due",
-    ),
-    (
-        "--reconnect-interval",
-        "N",
-        "Open a new connection after this many requests",
-    ),
-    ("--connection-timeout", "SECONDS", "The same as --timeout"),
-    (
-        "--reconnect-on-error",
-        "",
-        "Accepted; a broken connection is always opened again",
-    ),
-    (
-        "--thread-conn-start-min-jitter-micros",
-        "N",
-        "Accepted; all connections open before the clock starts",
-    ),
-    ("--thread-conn-start-max-jitter-micros", "N", "Likewise"),
-];
-
-const WORKLOAD: &[Flag] = &[
-    (
-        "--ratio",
-        "SETS:GETS",
-        "The cycle of writes and reads (default 1:10)",
-    ),
-    (
-        "--key-pattern",
-        "SET:GET",
-        "R uniform, G Gaussian, Z Zipf, S in order, P in slices (default R:R)",
-    ),
-    (
-        "--multi-key-get",
-        "N",
-        "Read up to this many of the cycle's keys in one request",
-    ),
-    ("--wait-ratio", "SETS:WAITS", "Send WAIT after writes"),
-    ("--num-slaves", "MIN-MAX", "Replicas that WAIT asks for"),
-    ("--wait-timeout", "MIN-MAX", "Milliseconds that WAIT allows"),
-    (
-        "--command",
-        "TEXT",
-        "Send this, with __key__ and __data__ filled in; may repeat",
-    ),
-    (
-        "--command-ratio",
-        "N",
-        "How often the last --command comes in the cycle (default 1)",
-    ),
-    (
-        "--command-key-pattern",
-        "R|G|Z|S|P",
-        "How the last --command draws keys (default R)",
-    ),
-    (
-        "--scan-incremental-iteration",
-        "",
-        "Follow the cursor of --command 'SCAN 0'",
-    ),
-    (
-        "--key-prefix",
-        "TEXT",
-        "What precedes a key's id (default memtier-)",
-    ),
-    ("--key-minimum", "ID", "The lowest id (default 0)"),
-    ("--key-maximum", "ID", "The highest id (default 10000000)"),
-    (
-        "--key-stddev",
-        "N",
-        "The spread of G (default a sixth of the range)",
-    ),
-    ("--key-median", "ID", "The centre of G (default the middle)"),
-    ("--key-zipf-exp", "X", "The exponent of Z (default 1)"),
-    (
-        "--distinct-client-seed",
-        "",
-        "Let each connection draw its own random keys",
-    ),
-    ("--randomize", "", "Draw other keys than last time"),
-    ("-d --data-size", "BYTES", "Value size (default 32)"),
-    (
-        "--data-size-range",
-        "MIN-MAX",
-        "Draw each size from this range",
-    ),
-    (
-        "--data-size-list",
-        "SIZE:WEIGHT,...",
-        "Draw each size from this list",
-    ),
-    (
-        "--data-size-pattern",
-        "R|S",
-        "S lets the size in the range grow with the key's id",
-    ),
-    (
-        "--data-offset",
-        "BYTES",
-        "Use SETRANGE and GETRANGE from this offset",
-    ),
-    ("-R --random-data", "", "Send random bytes"),
-    (
-        "--expiry-range",
-        "MIN-MAX",
-        "Let written keys expire after this many seconds",
-    ),
-];
-
-const OUTPUT: &[Flag] = &[
-    (
-        "-o --out-file",
-        "PATH",
-        "Write the tables here in place of stdout",
-    ),
-    ("--json-out-file", "PATH", "Save memtier_benchmark's JSON"),
-    ("--hdr-file-prefix", "PREFIX", "Save each run's histograms"),
-    ("--hide-histogram", "", "Leave out the latency distribution"),
-    (
-        "--print-percentiles",
-        "LIST",
-        "The table's percentiles (default 50,99,99.9)",
-    ),
-    ("--print-all-runs", "", "Show each run too"),
-    (
-        "--command-stats-breakdown",
-        "command|line",
-        "One row for each name (default) or each --command",
-    ),
-    ("--show-config", "", "Print the settings first"),
-    ("--help", "", "Print this help"),
-    ("-v --version", "", "Print the version"),
-];
-
-/// Flags that are not supported, whether they take a value, and what to do instead.
-const REFUSED: &[(&[&str], &str, &str)] = &[
-    (
-        &[
-            "--statsd-host",
-            "--statsd-port",
-            "--statsd-prefix",
-            "--statsd-run-label",
-            "--graphite-port",
-        ],
-        "VALUE",
-        "'respbench run --prometheus ADDR' serves live metrics",
-    ),
-    (
-        &["--clients-start", "--clients-step", "--step-duration"],
-        "VALUE",
-        "'respbench sweep --vary connections=10,20,40' measures each step",
-    ),
-    (
-        &["--monitor-input", "--monitor-pattern"],
-        "VALUE",
-        "give each command with --command",
-    ),
-    (
-        &["--data-import"],
-        "VALUE",
-        "load the data with 'redis-cli --pipe'",
-    ),
-    (
-        &["--generate-keys", "--no-expiry"],
-        "",
-        "it belongs to --data-import, which is not supported either",
-    ),
-    (
-        &["--data-verify", "--verify-only"],
-        "",
-        "'respbench run --prefill --verify' checks values",
-    ),
-    (
-        &["--client-stats"],
-        "VALUE",
-        "--json saves figures for each second, command and node",
-    ),
-    (
-        &["--scan-incremental-max-iterations"],
-        "VALUE",
-        "leave it out to follow each cursor to its end",
-    ),
-    (
-        &["--max-reconnect-attempts", "--reconnect-backoff-factor"],
-        "VALUE",
-        "--timeout says how long to keep trying",
-    ),
-    (&["-D --debug"], "", "--print-plan shows what would be sent"),
-];
-
-/// Words that belong to no flag, which getopt passes over and real scripts contain.
-const STRAY: &str = "stray";
-
-pub fn command() -> clap::Command {
-    let groups = [
-        ("Target", TARGET),
-        ("Load", LOAD),
-        ("Workload", WORKLOAD),
-        ("Output", OUTPUT),
-        ("respbench", OWN_FLAGS),
-    ];
-    let supported = groups.into_iter().flat_map(|(heading, flags)| {
-        flags
-            .iter()
-            .map(move |flag| flags::argument(flag).help_heading(heading))
-    });
-    let refused = REFUSED.iter().flat_map(|&(flags, value, _)| {
-        flags
-            .iter()
-            .map(move |&flag| flags::argument(&(flag, value, "")).hide(true))
-    });
-    clap::Command::new("memtier")
-        .about("Take memtier_benchmark's flags and print its output")
-        .disable_help_flag(true)
-        .infer_long_args(true)
-        .args(supported.chain(refused))
-        .arg(clap::Arg::new(STRAY).action(clap::ArgAction::Append).hide(true))
-        .after_help(
-            "Examples:\n  respbench memtier -p 7777 --ratio 1:0 --key-pattern P:P -n allkeys --key-maximum 100000\n  \
-             respbench memtier -p 7777 --command 'HSET __key__ f __data__' --test-time 10 --hide-histogram",
-        )
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Pattern {
@@ -364,6 +83,11 @@ pub struct Options {
     pub pipeline: u32,
     pub rate: Option<f64>,
     pub reconnect_interval: u64,
+    pub reconnect_attempts: Option<u64>,
+    pub reconnect_backoff: f64,
+    pub clients_start: Option<u32>,
+    pub clients_step: Option<u32>,
+    pub step_duration: Option<Span>,
     pub jitter: (u64, u64),
     pub ratio: Option<(u64, u64)>,
     pub patterns: Option<(Pattern, Pattern)>,
@@ -373,6 +97,12 @@ pub struct Options {
     pub wait_timeout: (u64, u64),
     pub commands: Vec<Command>,
     pub follow_scan: bool,
+    pub scan_limit: Option<u64>,
+    pub is_transaction: bool,
+    pub monitor_input: Option<PathBuf>,
+    /// What that file holds, once it has been read.
+    pub monitor_lines: MonitorLines,
+    pub draws_lines: bool,
     pub key_prefix: String,
     pub key_minimum: u64,
     pub key_maximum: u64,
@@ -391,6 +121,7 @@ pub struct Options {
     pub out_file: Option<PathBuf>,
     pub json_file: Option<PathBuf>,
     pub hdr_prefix: Option<String>,
+    pub client_stats: Option<String>,
     pub hide_histogram: bool,
     pub percentiles: Vec<f64>,
     pub all_runs: bool,
@@ -400,38 +131,6 @@ pub struct Options {
     pub help: bool,
     pub version: bool,
     pub own: Own,
-}
-
-/// Each flag with its value, in the order typed, since some apply to the `--command` before them.
-fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>, String> {
-    let matches = command()
-        .no_binary_name(true)
-        .try_get_matches_from(args)
-        .map_err(|error| {
-            let message = error.to_string();
-            let advice = message
-                .split("\nUsage:")
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ");
-            advice.split_whitespace().collect::<Vec<_>>().join(" ")
-        })?;
-    let mut given = Vec::new();
-    let typed = matches.ids().map(clap::Id::as_str);
-    for flag in typed.filter(|flag| matches.value_source(flag) == Some(ValueSource::CommandLine)) {
-        let values = matches.get_many::<String>(flag).into_iter().flatten();
-        let places = matches.indices_of(flag).into_iter().flatten();
-        given.extend(
-            places
-                .zip(values)
-                .map(|(place, value)| (place, flag.to_owned(), value.clone())),
-        );
-    }
-    given.sort_by_key(|&(place, ..)| place);
-    Ok(given
-        .into_iter()
-        .map(|(_, flag, value)| (flag, value))
-        .collect())
 }
 
 fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<(T, T), String> {
@@ -473,12 +172,7 @@ impl Options {
             ..Options::default()
         };
         for (flag, value) in in_order(args)? {
-            let names_it = |flags: &[&str]| {
-                flags
-                    .iter()
-                    .any(|spellings| spellings.split(' ').any(|each| each == flag))
-            };
-            if let Some((.., instead)) = REFUSED.iter().find(|(flags, ..)| names_it(flags)) {
+            if let Some(instead) = instead_of(&flag) {
                 return Err(format!("{flag} is not supported; {instead}"));
             }
             options
@@ -532,6 +226,27 @@ impl Options {
             }
             "--select-db" => self.target.db = units::at_most(value, u32::MAX.into())? as u32,
             "--cluster-mode" => self.target.layout = Layout::Cluster,
+            "--read-preference" => {
+                let (read_from, is_optional) =
+                    match names::normalize(value).replace('-', "").as_str() {
+                        "primary" => (ReadFrom::Primary, false),
+                        "secondary" => (ReadFrom::Replica, false),
+                        "secondarypreferred" => (ReadFrom::Replica, true),
+                        "nearest" => (ReadFrom::Any, false),
+                        _ => {
+                            return Err(names::unknown(
+                                "mode",
+                                value,
+                                &["primary", "secondary", "secondaryPreferred", "nearest"],
+                            ));
+                        }
+                    };
+                self.target.read_from = read_from;
+                self.target.replicas_are_optional |= is_optional;
+            }
+            "--read-preference-fallback" => {
+                self.target.replicas_are_optional |= is_second(value, ["error", "primary"])?
+            }
             "--tls" => self.target.tls = Some(Tls::default()),
             "--cert" => self.tls.cert = Some(value.into()),
             "--key" => self.tls.key = Some(value.into()),
@@ -576,7 +291,18 @@ impl Options {
             "--pipeline" => self.pipeline = units::positive(value, MAX_PIPELINE)? as u32,
             "--rate-limiting" => self.rate = Some(units::number(value)?).filter(|&rate| rate > 0.0),
             "--reconnect-interval" => self.reconnect_interval = units::count(value)?,
-            "--connection-timeout" => {
+            "--clients-start" => {
+                self.clients_start = Some(units::positive(value, MAX_CONNECTIONS)? as u32)
+            }
+            "--clients-step" => {
+                self.clients_step = Some(units::positive(value, MAX_CONNECTIONS)? as u32)
+            }
+            "--step-duration" => {
+                self.step_duration = Some(value.parse()?).filter(|&time| time != Span(0))
+            }
+            "--max-reconnect-attempts" => self.reconnect_attempts = Some(units::count(value)?),
+            "--reconnect-backoff-factor" => self.reconnect_backoff = units::number(value)?,
+            "--connection-timeout" | "--connection-stage-timeout" => {
                 self.own.timeout = Some(value.parse()?).filter(|&time| time != Span(0))
             }
             "--reconnect-on-error" => {}
@@ -614,6 +340,12 @@ impl Options {
             "--command-ratio" => self.last_command()?.ratio = weight(value)?,
             "--command-key-pattern" => self.last_command()?.pattern = Pattern::parse(value)?,
             "--scan-incremental-iteration" => self.follow_scan = true,
+            "--scan-incremental-max-iterations" => {
+                self.scan_limit = Some(units::count(value)?).filter(|&most| most > 0)
+            }
+            "--transaction" => self.is_transaction = true,
+            "--monitor-input" => self.monitor_input = Some(value.into()),
+            "--monitor-pattern" => self.draws_lines = is_second(value, ["S", "R"])?,
             "--key-prefix" => self.key_prefix = value.into(),
             "--key-minimum" => self.key_minimum = units::at_most(value, u64::MAX / 4)?,
             "--key-maximum" => self.key_maximum = units::at_most(value, u64::MAX / 4)?,
@@ -664,6 +396,7 @@ impl Options {
             "--out-file" => self.out_file = Some(value.into()),
             "--json-out-file" => self.json_file = Some(value.into()),
             "--hdr-file-prefix" => self.hdr_prefix = Some(value.into()),
+            "--client-stats" => self.client_stats = Some(value.into()),
             "--hide-histogram" => self.hide_histogram = true,
             "--print-percentiles" => {
                 self.percentiles = value.split(',').map(percentile).collect::<Result<_, _>>()?;

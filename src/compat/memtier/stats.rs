@@ -3,7 +3,8 @@
 use super::options::Options;
 use super::translate::{GET, SET, WAIT};
 use crate::error::{Error, Result};
-use crate::plan::Span;
+use crate::plan::{Span, line};
+use crate::report::describe::distinct;
 use crate::results::run::CommandResult;
 use crate::results::{Latencies, Run, Status};
 
@@ -31,28 +32,28 @@ pub struct Row {
     pub errors: u64,
     pub lost: u64,
     pub rates: Rates,
-    /// Successes only; nothing else is counted.
+    /// Successes only; nothing else is counted. A command of a transaction has the time of the whole.
     pub latencies: Latencies,
 }
 
 impl Row {
     /// The mean rates and the joint latencies, over these runs, of one command or of all.
     fn new(runs: &[&Run], command: Option<&str>) -> Result<Row> {
-        let rate = |count: fn(&CommandResult) -> Option<f64>| {
+        let rate = |count: fn(&CommandResult, Share) -> Option<f64>| {
             let of_run = |run: &Run| {
-                let total =
-                    parts_of(run, command).try_fold(0.0, |sum, part| Some(sum + count(part)?))?;
+                let total = parts_of(run, command)
+                    .try_fold(0.0, |sum, (part, share)| Some(sum + count(part, share)?))?;
                 Some(total / run.seconds.filter(|&seconds| seconds > 0.0)?)
             };
             Some(runs.iter().copied().map(of_run).sum::<Option<f64>>()? / runs.len() as f64)
         };
         let rates = Rates {
-            operations: rate(|part| Some(part.ok as f64)),
-            hits: rate(|part| Some(part.hits.unwrap_or(0) as f64)),
-            misses: rate(|part| Some(part.misses.unwrap_or(0) as f64)),
-            lost: rate(|part| Some(part.lost as f64)),
-            kb_received: rate(|part| Some(part.bytes_received? as f64 / 1024.0)),
-            kb_sent: rate(|part| Some(part.bytes_sent? as f64 / 1024.0)),
+            operations: rate(|part, share| Some((part.ok * share.commands) as f64)),
+            hits: rate(|part, share| Some(share.of(part.hits.or(Some(0)))? as f64)),
+            misses: rate(|part, share| Some(share.of(part.misses.or(Some(0)))? as f64)),
+            lost: rate(|part, share| Some((part.lost * share.commands) as f64)),
+            kb_received: rate(|part, share| Some(share.of(part.bytes_received)? as f64 / 1024.0)),
+            kb_sent: rate(|part, share| Some(share.of(part.bytes_sent)? as f64 / 1024.0)),
         };
         let mut row = Row {
             command: command.map(Into::into),
@@ -61,13 +62,25 @@ impl Row {
             rates,
             latencies: Latencies::default(),
         };
-        for part in runs.iter().flat_map(|run| parts_of(run, command)) {
-            row.errors += part.errors;
-            row.lost += part.lost;
-            row.latencies
-                .add(&Latencies::decode(&part.histogram, &part.latency_us).map_err(Error::Failed)?);
+        for (part, share) in runs.iter().flat_map(|run| parts_of(run, command)) {
+            row.errors += part.errors * share.commands;
+            row.lost += part.lost * share.commands;
+            let latencies = Row::of_latencies(part)?.latencies;
+            (0..share.commands).for_each(|_| row.latencies.add(&latencies));
         }
         Ok(row)
+    }
+
+    pub fn of_latencies(part: &CommandResult) -> Result<Row> {
+        let latencies =
+            Latencies::decode(&part.histogram, &part.latency_us).map_err(Error::Failed)?;
+        Ok(Row {
+            command: None,
+            errors: 0,
+            lost: 0,
+            rates: Rates::default(),
+            latencies,
+        })
     }
 
     /// `Hgetalls` for HGETALL, and `Gets#2` for a second line of GET.
@@ -122,10 +135,57 @@ impl Row {
     }
 }
 
-fn parts_of<'a>(run: &'a Run, command: Option<&'a str>) -> impl Iterator<Item = &'a CommandResult> {
+/// How much of an operation belongs in a row.
+#[derive(Debug, Clone, Copy)]
+pub struct Share {
+    pub commands: u64,
+    is_whole: bool,
+}
+
+impl Share {
+    /// A count that is known for whole operations only.
+    pub fn of(self, count: Option<u64>) -> Option<u64> {
+        count.filter(|_| self.is_whole)
+    }
+
+    /// `None` if the operations of this name have nothing for the row of this command.
+    pub fn find(run: &Run, operation: &str, command: Option<&str>) -> Option<Share> {
+        let names = names_in(run, operation);
+        let commands = names
+            .iter()
+            .filter(|name| command.is_none_or(|own| own == *name))
+            .count();
+        (commands > 0).then_some(Share {
+            commands: commands as u64,
+            is_whole: commands == names.len(),
+        })
+    }
+}
+
+/// The rows that an operation counts in: its own, or for a transaction one for each of its commands.
+fn names_in(run: &Run, operation: &str) -> Vec<String> {
+    let operations = run.plan.workload.operations.iter();
+    let of_cluster = operations.take_while(|_| run.plan.target.layout.is_partitioned());
+    match of_cluster
+        .filter(|own| own.steps.len() > 1)
+        .find(|own| own.name == operation)
+    {
+        Some(transaction) => transaction
+            .steps
+            .iter()
+            .map(|step| line::command_name(&step.send))
+            .collect(),
+        None => vec![operation.into()],
+    }
+}
+
+fn parts_of<'a>(
+    run: &'a Run,
+    command: Option<&'a str>,
+) -> impl Iterator<Item = (&'a CommandResult, Share)> {
     run.commands
         .iter()
-        .filter(move |part| command.is_none_or(|name| part.name == name))
+        .filter_map(move |part| Some((part, Share::find(run, &part.name, command)?)))
 }
 
 #[derive(Debug)]
@@ -138,19 +198,19 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(options: &Options, title: String, runs: Vec<&'a Run>) -> Result<Section<'a>> {
-        let mut names = if options.commands.is_empty() {
-            vec![SET, GET, WAIT]
-        } else {
-            Vec::new()
-        };
-        for operation in runs.iter().flat_map(|run| &run.commands) {
-            if !names.contains(&operation.name.as_str()) {
-                names.push(&operation.name);
-            }
-        }
-        let rows = names
+        let usual = [SET, GET, WAIT]
             .into_iter()
-            .map(Some)
+            .filter(|_| options.commands.is_empty())
+            .map(String::from);
+        let sent = runs.iter().flat_map(|run| {
+            run.commands
+                .iter()
+                .flat_map(|part| names_in(run, &part.name))
+        });
+        let names = distinct(usual.chain(sent));
+        let rows = names
+            .iter()
+            .map(|name| Some(name.as_str()))
             .chain([None])
             .map(|name| Row::new(&runs, name));
         Ok(Section {

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use super::options::Options;
 use super::stats::{Row, Section};
 use super::translate::{SET, WAIT};
+use crate::plan::Plan;
+use crate::report::figures::plural;
 use crate::report::plain;
 use crate::report::streams::err;
-use crate::results::{Latencies, Observer, Phase, Progress};
+use crate::results::run::ErrorGroup;
+use crate::results::{Latencies, Observer, Phase, Progress, Run, Status};
 
 const LABEL: usize = 7;
 const NARROW: usize = 12;
@@ -17,12 +20,19 @@ fn figure(value: Option<f64>, decimals: usize) -> String {
     value.map_or("---".into(), |value| format!("{value:.decimals$}"))
 }
 
+/// Scripts find a column under memtier_benchmark's name for it. That counts decimals in single precision,
+/// in which 33.3 has more than one and 99.9 does not.
 fn percentile_heading(percentile: f64) -> String {
-    // Scripts find this column under the name that memtier_benchmark gives it.
-    if percentile == 99.99 {
-        "p99.990 Latency".into()
-    } else {
-        format!("p{percentile} Latency")
+    let fractions = std::iter::successors(Some((percentile as f32).fract()), |rest| {
+        Some((rest * 10.0).fract())
+    });
+    let decimals = fractions
+        .take(3)
+        .take_while(|&rest| f64::from(rest) > 0.001)
+        .count();
+    match format!("{percentile:.decimals$}") {
+        name if name.parse() == Ok(percentile) => format!("p{name} Latency"),
+        _ => format!("p{percentile} Latency"),
     }
 }
 
@@ -175,6 +185,7 @@ pub struct Ticker {
     run: u64,
     next_second: f64,
     has_drawn: bool,
+    done: f64,
 }
 
 impl Ticker {
@@ -183,13 +194,59 @@ impl Ticker {
             run,
             next_second: 1.0,
             has_drawn: false,
+            done: 0.0,
         }
     }
 
-    pub fn finish(self) {
-        if self.has_drawn {
-            err("\n");
+    /// The last line stays. Callers take a silent stderr for a run that never began.
+    pub fn finish(self, run: &Run) {
+        let Some(seconds) = run.seconds else {
+            return err(if self.has_drawn { "\n" } else { "" });
+        };
+        let (rate, mean) = (
+            run.ops_per_second.unwrap_or(0.0),
+            run.latency_us.mean.map(|micros| micros / 1e3),
+        );
+        let done = if run.status == Status::Complete {
+            1.0
+        } else {
+            self.done
+        };
+        err(&(self.line(
+            &run.plan,
+            (done, seconds),
+            run.ledger.ok,
+            (rate, rate),
+            (mean, mean),
+        ) + "\n"));
+        if run.status == Status::Interrupted {
+            err(&format!(
+                "[RUN #{}] Interrupted by user (Ctrl+C) after {seconds:.1} secs, stopping threads...\n",
+                self.run
+            ));
         }
+    }
+
+    /// The rates and the latencies are the recent one and the mean.
+    fn line(
+        &self,
+        plan: &Plan,
+        (done, seconds): (f64, f64),
+        ok: u64,
+        rates: (f64, f64),
+        millis: (Option<f64>, Option<f64>),
+    ) -> String {
+        format!(
+            "[RUN #{} {:.0}%, {seconds:3.0} secs] {:2} threads {:2} conns: {ok:11} ops, {:7.0} (avg: {:7.0}) ops/sec, {:>5} (avg: {:>5}) msec latency",
+            self.run,
+            100.0 * done,
+            plan.load.threads.unwrap_or(1),
+            plan.load.connections,
+            rates.0,
+            rates.1,
+            figure(millis.0, 2),
+            figure(millis.1, 2),
+        )
     }
 }
 
@@ -199,19 +256,52 @@ impl Observer for Ticker {
             return;
         }
         (self.next_second, self.has_drawn) = (progress.seconds.floor() + 1.0, true);
-        let mean = |latencies: &Latencies| figure(latencies.mean().map(|nanos| nanos / 1e6), 2);
-        err(&format!(
-            "[RUN #{} {:.0}%, {:3.0} secs] {:2} threads {:2} conns: {:11} ops, {:7.0} (avg: {:7.0}) ops/sec, {:>5} (avg: {:>5}) msec latency\r",
-            self.run,
-            100.0 * progress.fraction.unwrap_or(0.0),
-            progress.seconds,
-            progress.plan.load.threads.unwrap_or(1),
-            progress.plan.load.connections,
-            progress.ledger.ok,
+        self.done = progress.fraction.unwrap_or(0.0);
+        let mean = |latencies: &Latencies| latencies.mean().map(|nanos| nanos / 1e6);
+        let ok = progress.ledger.ok;
+        let rates = (
             progress.recent.len() as f64 / progress.recent_seconds.max(1e-6),
-            progress.ledger.ok as f64 / progress.seconds,
-            mean(progress.recent),
-            mean(progress.latencies),
-        ));
+            ok as f64 / progress.seconds,
+        );
+        err(&(self.line(
+            progress.plan,
+            (self.done, progress.seconds),
+            ok,
+            rates,
+            (mean(progress.recent), mean(progress.latencies)),
+        ) + "\r"));
+    }
+}
+
+/// What went wrong, in the words that callers of memtier_benchmark search for.
+pub fn errors(run: &Run) -> String {
+    let busiest = run.nodes.iter().max_by_key(|node| node.errors);
+    let server = busiest.map_or(run.plan.target.address().to_string(), |node| {
+        node.address.clone()
+    });
+    let line = |group: &ErrorGroup| {
+        let (text, count) = (plain(&group.sample), plural(group.count, "request"));
+        match group.kind.is_loss() {
+            true => format!(
+                "Connection error: {text} ({count} lost); a broken connection is reconnected\n"
+            ),
+            false => format!("server {server} handle error response: -{text} ({count})\n"),
+        }
+    };
+    run.errors.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn percentiles_are_headed_as_in_the_original_unless_that_misnames_them() {
+        let headings =
+            [50.0, 99.9, 99.95, 33.3, 99.99, 99.999, 99.9999].map(super::percentile_heading);
+        assert_eq!(
+            headings.map(|heading| heading.replace(" Latency", "")),
+            [
+                "p50", "p99.9", "p99.950", "p33.300", "p99.990", "p99.999", "p99.9999"
+            ]
+        );
     }
 }

@@ -1,21 +1,19 @@
 //! Turns the options into the plan that sends the same commands and leaves the same keys.
 
-use super::options::{Command, Options, Pattern, Requests};
-use crate::compat::template;
-use crate::compat::template::id;
-use crate::plan::line::Piece;
-use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
+use super::options::{Options, Pattern, Requests};
+use crate::compat::template::{self, id};
+
+use crate::plan::profile::MAX_STAGES;
 use crate::plan::{
-    Address, Contents, Distribution, KeySpace, Operation, Order, Pick, Plan, Protocol, Sizes, Step,
-    Streams, Tls, Workload,
+    Address, Contents, Distribution, KeySpace, Load, Operation, Order, Plan, Profile, Protocol,
+    Sizes, Span, Step, Streams, Workload,
 };
 
 pub const SET: &str = "SET";
 pub const GET: &str = "GET";
 pub const WAIT: &str = "WAIT";
 const MAX_CYCLE: usize = 10_000;
-const NEEDS_SCAN: &str =
-    "--scan-incremental-iteration needs one --command, such as 'SCAN 0 COUNT 100'";
+const LONGEST_RECONNECTING: Span = Span::seconds(3600);
 
 fn operation(name: &str, weight: u64, send: String) -> Operation {
     Operation {
@@ -26,45 +24,134 @@ fn operation(name: &str, weight: u64, send: String) -> Operation {
     }
 }
 
-fn first_that_applies(rules: &[(bool, &'static str)]) -> Result<(), String> {
-    rules
-        .iter()
-        .find(|(applies, _)| *applies)
-        .map_or(Ok(()), |(_, message)| Err((*message).into()))
-}
-
 impl Options {
     pub fn ratio(&self) -> (u64, u64) {
         self.ratio.unwrap_or((1, 10))
     }
 
-    fn connections(&self) -> u64 {
+    pub fn connections(&self) -> u64 {
         u64::from(self.threads) * u64::from(self.clients)
     }
 
-    fn key_count(&self) -> u64 {
+    pub fn key_count(&self) -> u64 {
         self.key_maximum - self.key_minimum + 1
     }
 
-    fn sends_waits(&self) -> bool {
+    pub fn sends_waits(&self) -> bool {
         self.wait_ratio.1 > 0
     }
 
-    /// The patterns of the commands that name a key.
-    fn patterns_in_use(&self) -> Vec<Pattern> {
-        if self.commands.is_empty() {
-            let ((set, get), (sets, gets)) = (self.patterns.unwrap_or_default(), self.ratio());
-            return [(sets > 0).then_some(set), (gets > 0).then_some(get)]
-                .into_iter()
-                .flatten()
-                .collect();
+    /// For a preload that writes its slices of keys over and over for a time: once leaves the same keys.
+    pub fn stop_when_filled(&mut self) {
+        let only_fills = self.commands.is_empty()
+            && self.expiry.is_none()
+            && self
+                .patterns
+                .is_some_and(|(set, _)| set == Pattern::Parallel)
+            && self.ratio().1 == 0;
+        if only_fills && self.test_time.take().is_some() {
+            self.requests = Some(Requests::AllKeys);
         }
-        let has_key = |word: &Vec<u8>| memchr::memmem::find(word, b"__key__").is_some();
-        let keyed = self
-            .commands
-            .iter()
-            .filter(|command| command.words.iter().any(has_key));
-        keyed.map(|command| command.pattern).collect()
+    }
+
+    /// Whether all connections take their requests from one sequence.
+    pub fn shares_stream(&self) -> bool {
+        self.clients_start.is_some() || (self.sends_any_line() && !self.draws_lines)
+    }
+
+    /// The connections of a staircase, in total.
+    fn staircase(&self) -> Result<Option<Profile>, String> {
+        let (Some(start), Some(step), Some(length), Some(end)) = (
+            self.clients_start,
+            self.clients_step,
+            self.step_duration,
+            self.test_time,
+        ) else {
+            return Ok(None);
+        };
+        let (mut stages, mut clients, mut time) = (Vec::new(), start, Span::ZERO);
+        while time < end {
+            let length = if clients == self.clients {
+                end - time
+            } else {
+                length.min(end - time)
+            };
+            let level = f64::from(clients * self.threads);
+            stages.push((level, level, length));
+            (clients, time) = ((clients + step).min(self.clients), time + length);
+            if stages.len() > MAX_STAGES {
+                return Err(
+                    "there are more than 1,000 steps, which is the limit; raise --clients-step"
+                        .into(),
+                );
+            }
+        }
+        Ok(Some(Profile::of(stages)))
+    }
+
+    /// How long the original would go on trying. It waits a second before an attempt, times the factor for each so far.
+    fn reconnecting_time(&self) -> Span {
+        let factor = Some(self.reconnect_backoff)
+            .filter(|&factor| factor > 0.0)
+            .unwrap_or(1.0);
+        let attempts = 1..=self.reconnect_attempts.unwrap_or(0).min(10_000) as i32;
+        Span::from(
+            attempts
+                .map(|attempt| factor.powi(attempt))
+                .sum::<f64>()
+                .min(LONGEST_RECONNECTING.as_seconds()),
+        )
+    }
+
+    /// memtier_benchmark counts commands, and a transaction is one operation of several.
+    fn load(&self, operations: &[Operation]) -> Result<Load, String> {
+        let sum = |size: fn(&Operation) -> usize| {
+            operations
+                .iter()
+                .map(|it| u128::from(it.weight) * size(it) as u128)
+                .sum::<u128>()
+                .max(1)
+        };
+        let (whole, commands) = (sum(|_| 1), sum(|operation| operation.steps.len()));
+        let in_operations = |count: u64| (u128::from(count) * whole).div_ceil(commands) as u64;
+        let connections_profile = self.staircase()?;
+        let connections = connections_profile
+            .as_ref()
+            .map_or(self.connections(), |steps| steps.highest() as u64);
+        let each_rate = self.rate.map(|each| each * whole as f64 / commands as f64);
+        let rate_profile = connections_profile
+            .as_ref()
+            .zip(each_rate)
+            .map(|(steps, each)| {
+                Profile::of(
+                    steps
+                        .stages()
+                        .iter()
+                        .map(|stage| (stage.from * each, stage.to * each, stage.length)),
+                )
+            });
+        let mean_rate = rate_profile
+            .as_ref()
+            .zip(self.test_time)
+            .map(|(rates, time)| rates.count_until(time) / time.as_seconds());
+        let pipeline = in_operations(self.pipeline.into()) as u32;
+        Ok(Load {
+            connections: connections as u32,
+            threads: Some(self.threads),
+            pipeline,
+            window: pipeline > 1,
+            requests: self
+                .requests_per_connection()
+                .map(|each| in_operations(each) * connections),
+            duration: self.test_time,
+            rate: mean_rate.or(each_rate.map(|each| each * connections as f64)),
+            reconnect_every: Some(in_operations(self.reconnect_interval))
+                .filter(|&every| every > 0),
+            counts_by_connection: self.client_stats.is_some(),
+            connections_profile,
+            rate_profile,
+            ..Load::default()
+        })
     }
 
     /// None when time ends the run. `allkeys` is one short of the key count, unless it is P:P.
@@ -95,6 +182,7 @@ impl Options {
                 Distribution::Zipf {
                     exponent: self.zipf_exponent.unwrap_or(1.0),
                     scattered: false,
+                    skipped: first.saturating_sub(1),
                 }
             }
             Pattern::Gaussian => Distribution::Gaussian {
@@ -119,7 +207,7 @@ impl Options {
     }
 
     /// The name of the space that a command draws from. One that counts has a cursor of its own.
-    fn space_for(
+    pub fn space_for(
         &self,
         workload: &mut Workload,
         name: &str,
@@ -134,60 +222,6 @@ impl Options {
             return name.into();
         }
         String::new()
-    }
-
-    fn custom(
-        &self,
-        workload: &mut Workload,
-        index: usize,
-        command: &Command,
-    ) -> Result<Operation, String> {
-        let space = self.space_for(
-            workload,
-            &format!("command{}", index + 1),
-            command.pattern,
-            index == 0,
-        );
-        let keys: usize = command
-            .words
-            .iter()
-            .map(|word| memchr::memmem::find_iter(word, "__key__").count())
-            .sum();
-        let markers = [
-            ("__key__", vec![id(&space, true, keys > 1)]),
-            ("__data__", vec![Piece::Data]),
-        ];
-        let mut words: Vec<_> = command
-            .words
-            .iter()
-            .map(|word| template::word(word, &markers))
-            .collect();
-        let mut step = Step::default();
-        if self.follow_scan {
-            let [name, cursor, ..] = &command.words[..] else {
-                return Err(NEEDS_SCAN.into());
-            };
-            if !name.eq_ignore_ascii_case(b"scan") {
-                return Err(NEEDS_SCAN.into());
-            }
-            words[1] = vec![Piece::Reply {
-                name: "cursor".into(),
-                add: None,
-            }];
-            step.carry = Some(String::from_utf8_lossy(cursor).into());
-            (step.save, step.pick) = (Some("cursor".into()), Some(Pick::Element(0)));
-        }
-        step.send = template::command(&words);
-        let mut operation = Operation {
-            weight: command.ratio,
-            ..Operation::of(vec![step])
-        };
-        let is_namesake = |other: &&Command| other.words[0].eq_ignore_ascii_case(&command.words[0]);
-        let earlier = self.commands[..index].iter().filter(is_namesake).count();
-        if self.row_per_line && earlier > 0 {
-            operation.name += &format!("#{}", earlier + 1);
-        }
-        Ok(operation)
     }
 
     fn reads(&self, space: &str) -> Vec<Operation> {
@@ -298,92 +332,6 @@ impl Options {
         }
     }
 
-    fn refuse_contradictions(&self) -> Result<(), String> {
-        first_that_applies(&[
-            (
-                self.key_minimum > self.key_maximum,
-                "--key-minimum is above --key-maximum",
-            ),
-            (
-                self.connections() > MAX_CONNECTIONS,
-                "-t times -c is past the limit of 1,000,000 connections",
-            ),
-        ])?;
-        let is_custom = !self.commands.is_empty();
-        let memcache = self.target.protocol == Protocol::Memcache;
-        let size_flags = [
-            self.data_size.is_some(),
-            self.size_range.is_some(),
-            self.size_list.is_some(),
-        ];
-        let ids = self.key_minimum as f64..=self.key_maximum as f64;
-        let total = self
-            .requests_per_connection()
-            .unwrap_or(1)
-            .saturating_mul(self.connections());
-        first_that_applies(&[
-            (
-                self.requests.is_some() && self.test_time.is_some(),
-                "-n and --test-time each say when to stop; keep one",
-            ),
-            (
-                total > MAX_REQUESTS,
-                "-n times the connections is past the limit of 10^12 requests",
-            ),
-            (self.ratio() == (0, 0), "--ratio 0:0 sends nothing"),
-            (
-                is_custom && self.ratio.is_some(),
-                "--ratio is for SET and GET; give a --command its --command-ratio",
-            ),
-            (
-                is_custom && self.patterns.is_some(),
-                "--key-pattern is for SET and GET; give a --command its --command-key-pattern",
-            ),
-            (
-                is_custom && (self.sends_waits() || self.multi_key_get > 0 || self.data_offset > 0),
-                "--wait-ratio, --multi-key-get and --data-offset are for SET and GET; write them as a --command",
-            ),
-            (
-                size_flags.iter().filter(|&&given| given).count() > 1,
-                "--data-size, --data-size-range and --data-size-list each set the size; keep one",
-            ),
-            (
-                self.size_by_key && self.size_range.is_none(),
-                "--data-size-pattern S needs --data-size-range",
-            ),
-            (
-                self.data_offset > 0 && (self.expiry.is_some() || self.multi_key_get > 0),
-                "--data-offset works with neither --expiry-range nor --multi-key-get",
-            ),
-            (
-                memcache && (self.sends_waits() || self.data_offset > 0),
-                "--wait-ratio and --data-offset need a RESP server",
-            ),
-            (
-                self.sends_waits() && (self.wait_ratio.0 == 0 || self.ratio().0 == 0),
-                "--wait-ratio sends WAIT after SETs; let it and --ratio each start with 1 or more",
-            ),
-            (
-                self.multi_key_get > 1 && self.target.layout.is_partitioned(),
-                "--multi-key-get would span a cluster's slots; use a --command whose keys share a {hash tag}",
-            ),
-            (
-                self.key_median.is_some_and(|median| !ids.contains(&median)),
-                "--key-median must lie between --key-minimum and --key-maximum",
-            ),
-            (
-                self.key_stddev
-                    .is_some_and(|deviation| deviation > self.key_count() as f64),
-                "--key-stddev is wider than the key range; use the pattern R",
-            ),
-            (self.follow_scan && self.commands.len() != 1, NEEDS_SCAN),
-            (
-                self.follow_scan && (self.pipeline > 1 || self.target.layout.is_partitioned()),
-                "--scan-incremental-iteration follows one server's cursor; leave out --pipeline and --cluster-mode",
-            ),
-        ])
-    }
-
     /// `seed` applies with `--randomize`.
     pub fn plan(&self, seed: u64) -> Result<Plan, String> {
         self.refuse_contradictions()?;
@@ -392,7 +340,7 @@ impl Options {
             target: self.target.clone(),
             ..Plan::default()
         };
-        let (target, load, workload) = (&mut plan.target, &mut plan.load, &mut plan.workload);
+        let (target, workload) = (&mut plan.target, &mut plan.workload);
         target.addresses = vec![
             self.socket
                 .clone()
@@ -403,19 +351,10 @@ impl Options {
             .on_connect
             .extend((self.protocol == "resp2").then(|| "HELLO 2".into()));
 
-        load.connections = self.connections() as u32;
-        load.threads = Some(self.threads);
-        load.pipeline = self.pipeline;
-        load.window = self.pipeline > 1;
-        load.requests = self
-            .requests_per_connection()
-            .map(|each| each * self.connections());
-        load.duration = self.test_time;
-        load.rate = self.rate.map(|each| each * self.connections() as f64);
-        load.reconnect_every = Some(self.reconnect_interval).filter(|&every| every > 0);
-
         workload.order = Order::Cycle;
-        workload.streams = if self.distinct_seeds {
+        workload.streams = if self.shares_stream() {
+            Streams::Shared
+        } else if self.distinct_seeds {
             Streams::PerConnection
         } else {
             Streams::Identical
@@ -430,65 +369,15 @@ impl Options {
         let mut operations = if self.commands.is_empty() {
             self.cycle(workload)?
         } else {
-            Vec::new()
+            self.custom(workload)?
         };
-        for (index, command) in self.commands.iter().enumerate() {
-            operations.push(self.custom(workload, index, command)?);
-        }
         operations.retain(|operation| operation.weight > 0);
-        workload.operations = operations;
+        plan.load = self.load(&operations)?;
+        plan.workload.operations = operations;
         self.own.apply(&mut plan);
+        plan.load.timeout = plan.load.timeout.max(self.reconnecting_time());
+        // It asks for broken connections to be borne, and they are counted in the output.
+        plan.load.expects_disconnects = self.reconnect_attempts.is_some();
         Ok(plan)
-    }
-
-    /// What may surprise whoever typed these flags. The plan must be valid.
-    pub fn warnings(&self) -> Vec<&'static str> {
-        let patterns = self.patterns_in_use();
-        let uses = |pattern| patterns.contains(&pattern);
-        let is_random = uses(Pattern::Uniform) || uses(Pattern::Gaussian) || uses(Pattern::Zipf);
-        let warnings = [
-            (
-                is_random && !self.distinct_seeds && self.connections() > 1,
-                "every connection draws the same random keys, as in memtier_benchmark. Add --distinct-client-seed to spread them.",
-            ),
-            (
-                self.has_stray_words,
-                "an argument that belongs to no flag is ignored. Check the quoting.",
-            ),
-            (
-                uses(Pattern::Zipf) && self.key_minimum > 1,
-                "the pattern Z ranks keys from --key-minimum, so they are more skewed than memtier_benchmark's, which ranks from 1.",
-            ),
-            (
-                !uses(Pattern::Gaussian)
-                    && (self.key_stddev.is_some() || self.key_median.is_some()),
-                "--key-stddev and --key-median are ignored without the pattern G.",
-            ),
-            (
-                !uses(Pattern::Zipf) && self.zipf_exponent.is_some(),
-                "--key-zipf-exp is ignored without the pattern Z.",
-            ),
-            (
-                !self.commands.is_empty() && self.expiry.is_some(),
-                "--expiry-range is ignored with --command. Write the expiry in the command.",
-            ),
-            (
-                !self.sends_waits() && (self.wait_replicas.1 > 0 || self.wait_timeout.1 > 0),
-                "--num-slaves and --wait-timeout are ignored without --wait-ratio.",
-            ),
-            (
-                self.jitter != (0, 0),
-                "the --thread-conn-start jitter is ignored: every connection is opened before the clock starts.",
-            ),
-            (
-                self.target.tls.is_none() && self.tls != Tls::default(),
-                "the TLS options are ignored without --tls.",
-            ),
-        ];
-        warnings
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .map(|&(_, text)| text)
-            .collect()
     }
 }

@@ -10,9 +10,23 @@ use crate::plan::line::{self, Piece};
 use crate::plan::{Operation, Pause, Pick, Step, names, units};
 
 const COMMAND_KEYS: [&str; 4] = ["name", "weight", "retry-aborted", "steps"];
-const STEP_KEYS: [&str; 14] = [
-    "send", "lua", "script", "keys", "args", "inline", "save", "pick", "if-miss", "if-hit",
-    "until", "carry", "delivery", "pause",
+const STEP_KEYS: [&str; 16] = [
+    "send",
+    "lua",
+    "script",
+    "keys",
+    "args",
+    "inline",
+    "save",
+    "pick",
+    "if-miss",
+    "if-hit",
+    "until",
+    "carry",
+    "carry-limit",
+    "carried-name",
+    "delivery",
+    "pause",
 ];
 
 /// A command holds `steps`, or the keys of its only step.
@@ -157,8 +171,14 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
                     "a pause is a step of its own; write it as { pause = \"5ms\" } among the steps",
                 ));
             }
-            ("save" | "pick" | "until" | "carry" | "delivery", [only]) => Some(only),
-            ("save" | "pick" | "until" | "carry" | "delivery", _) => {
+            (
+                "save" | "pick" | "until" | "carry" | "carry-limit" | "carried-name" | "delivery",
+                [only],
+            ) => Some(only),
+            (
+                "save" | "pick" | "until" | "carry" | "carry-limit" | "carried-name" | "delivery",
+                _,
+            ) => {
                 return Err(field
                     .error("this describes one reply; make each command of the sequence a step"));
             }
@@ -184,6 +204,8 @@ fn describe(step: &mut Step, field: &Field) -> Result<()> {
         "pick" => step.pick = Some(pick(field)?),
         "delivery" => step.delivery = field.parse(units::switch)?,
         "until" => step.until = Some(field.text()?),
+        "carry-limit" => step.carry_limit = Some(field.parse(units::count)?),
+        "carried-name" => step.carried_name = Some(field.text()?),
         _ => step.carry = Some(field.text()?),
     }
     Ok(())
@@ -240,6 +262,9 @@ fn check_names(steps: &[Step]) -> Result<(), String> {
                 "pick, until and carry describe a saved reply; add save = \"NAME\" to that step"
                     .into(),
             );
+        }
+        if step.carry.is_none() && (step.carry_limit.is_some() || step.carried_name.is_some()) {
+            return Err("carry-limit and carried-name go with carry; add that to the step".into());
         }
         let in_text =
             line::words(&step.send)?

@@ -29,6 +29,7 @@ type Assignment = (&'static Setting, Vec<String>);
 
 /// Passwords are left out. Several plans become phases, with what they share at the top.
 pub fn print(plans: &[Plan]) -> String {
+    let plans = &plans.iter().flat_map(Plan::as_phases).collect::<Vec<_>>()[..];
     let mut text = format!("version = {VERSION}\n");
     let has_own_password = |plan: &Plan| {
         plan.groups
@@ -265,12 +266,17 @@ fn step(step: &Step) -> String {
         [only] => ("pick", only.to_string()),
         path => ("pick", format!("{path:?}")),
     }));
+    pairs.extend(
+        step.carry_limit
+            .map(|most| ("carry-limit", most.to_string())),
+    );
     let texts = [
         ("save", &step.save),
         ("if-miss", &step.if_miss),
         ("if-hit", &step.if_hit),
         ("until", &step.until),
         ("carry", &step.carry),
+        ("carried-name", &step.carried_name),
         ("lua", &step.script),
     ];
     pairs.extend(

@@ -64,6 +64,8 @@ pub struct Footprint {
     connections: u32,
     /// Without what is drawn afresh for each run.
     workload: Workload,
+    /// It empties its server, and loads data that no other run knows of.
+    needs_own_server: bool,
     only_reads: bool,
     only_overwrites: bool,
     /// How long the run lasts, if that is known.
@@ -134,6 +136,7 @@ impl Footprint {
             },
             database: plan.target.database(),
             connections: plan.load.connections,
+            needs_own_server: plan.specification.is_some(),
             only_reads: program.as_ref().is_some_and(|program| !program.may_write()),
             only_overwrites: program.as_ref().is_some_and(overwrites),
             length: plan.load.time_limit().map(|limit| limit + plan.load.warmup),
@@ -156,7 +159,7 @@ impl Footprint {
 
     /// Whether a run of it can use the server that a run of `other` leaves.
     pub fn reads_the_same_as(&self, other: &Footprint) -> bool {
-        self.only_reads && self.workload == other.workload
+        self.only_reads && !self.needs_own_server && self.workload == other.workload
     }
 
     fn prepares_data(&self) -> bool {
@@ -178,6 +181,9 @@ impl Footprint {
     /// Whether both find the same data on one server in turns as they would one after the other.
     fn can_share_server_with(&self, other: &Footprint) -> bool {
         let (ours, theirs) = (&self.workload, &other.workload);
+        if self.needs_own_server || other.needs_own_server {
+            return false;
+        }
         if self.ignores(other) || other.ignores(self) {
             return true;
         }

@@ -189,7 +189,9 @@ pub fn run_name(run: &Run) -> String {
 /// A whole run in a line, with everything that qualifies its figures.
 pub fn one_line(run: &Run) -> Text {
     let name = run_name(run);
-    if run.unsupported {
+    if let Some(reason) = run.failure.as_ref().filter(|_| run.is_skipped()) {
+        return Tone::Caution.of(format!("{name}: skipped, as {reason}"));
+    } else if run.unsupported {
         return Tone::Caution.of(format!(
             "{name}: not supported by the target, so not measured"
         ));

@@ -101,6 +101,7 @@ pub fn ending(run: &Run) -> Option<Text> {
         .map(|cause| format!(": {cause}"))
         .unwrap_or_default();
     match run.status {
+        _ if run.is_skipped() => Some(Tone::Caution.of(format!("Skipped{cause}"))),
         _ if run.unsupported => {
             Some(Tone::Caution.of(format!("Not supported by the target{cause}")))
         }

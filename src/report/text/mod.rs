@@ -41,6 +41,11 @@ pub fn quiet(run: &Run) -> String {
 
 /// What an experiment concluded; empty for a result of plain runs.
 pub fn answers(result: &ResultFile) -> String {
+    if result.is_suite() && !crate::report::describe::answers::is_experiment(result) {
+        let tally = crate::report::describe::answers::suite::tally(result);
+        return tally.verdicts.iter().map(layout::title).collect::<String>()
+            + &layout::blocks(&tally.blocks);
+    }
     let describe = |(answer, described): (Answer, Section)| {
         let verdicts: String = described.verdicts.iter().map(layout::paragraph).collect();
         let (title, blocks) = (

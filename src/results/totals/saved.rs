@@ -40,6 +40,10 @@ impl Totals {
             .iter()
             .map(|row| row.as_command(run.seconds))
             .collect();
+        run.clients = self
+            .clients()
+            .map(|row| row.as_command(run.seconds))
+            .collect();
         run.replay = self.replay.clone();
         if let Some(replay) = &mut run.replay {
             replay.patterns = self
@@ -154,6 +158,11 @@ impl Totals {
         Ok(totals)
     }
 
+    /// A recording's key patterns count no bytes, and connections do.
+    fn clients(&self) -> impl Iterator<Item = &Row> {
+        self.patterns.iter().filter(|row| row.bytes_sent.is_some())
+    }
+
     pub fn as_interval(&self, start_seconds: f64, seconds: f64) -> Interval {
         let Ledger {
             ok,
@@ -169,6 +178,8 @@ impl Totals {
             name: row.name.clone(),
             ok: row.latencies.len(),
             latency_us: row.latencies.summary(),
+            bytes_sent: row.bytes_sent,
+            bytes_received: row.bytes_received,
         };
         Interval {
             start_seconds,
@@ -191,6 +202,15 @@ impl Totals {
             server: None,
             due: Some(self.ledger.due),
             queue: self.jobs.as_ref().map(Jobs::as_interval),
+            bytes_sent: self.bytes_sent,
+            bytes_received: self.bytes_received,
+            clients: self
+                .clients()
+                .map(|row| CommandResult {
+                    histogram: String::new(),
+                    ..row.as_command(None)
+                })
+                .collect(),
         }
     }
 
@@ -218,6 +238,8 @@ impl Totals {
                 ..Ledger::default()
             },
             latencies: Latencies::decode(&interval.histogram, &interval.latency_us)?,
+            bytes_sent: interval.bytes_sent,
+            bytes_received: interval.bytes_received,
             ..Totals::default()
         })
     }

@@ -77,7 +77,14 @@ fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
         format!("{:?}", suite.suite()).replace("TLS13", "TLS")
     };
     let mut chosen = Vec::new();
-    for cipher in ciphers {
+    let (exclusions, ciphers): (Vec<_>, Vec<_>) = ciphers
+        .iter()
+        .partition(|cipher| cipher.starts_with(['-', '!']));
+    // Every suite that there is here is in each of these sets of OpenSSL's.
+    for cipher in ciphers
+        .into_iter()
+        .filter(|cipher| !["DEFAULT", "ALL", "HIGH"].contains(&cipher.as_str()))
+    {
         let Some(suite) = provider
             .cipher_suites
             .iter()
@@ -97,6 +104,11 @@ fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
             .any(|picked| picked.version() == suite.version())
     });
     provider.cipher_suites.extend(chosen);
+    provider.cipher_suites.retain(|suite| {
+        let is_excluded =
+            |exclusion: &&String| essence(&name(suite)).contains(&essence(&exclusion[1..]));
+        suite.version() == &rustls::version::TLS13 || !exclusions.iter().any(is_excluded)
+    });
     Ok(provider)
 }
 

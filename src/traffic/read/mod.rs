@@ -10,7 +10,7 @@ mod stream;
 mod tests;
 mod trace;
 
-use std::io::Cursor;
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 pub use entry::{Entry, Origin, OwnedWords, Words, hash};
@@ -38,6 +38,53 @@ pub fn file_name(path: &Path) -> String {
     } else {
         path.display().to_string()
     }
+}
+
+pub enum Line {
+    Command(Vec<Vec<u8>>),
+    /// A comment, or a call that a script made.
+    Other,
+    Bad(String),
+}
+
+/// Hands over each line of a MONITOR log, for a caller that goes on after a bad one.
+pub fn monitor_lines(
+    path: &Path,
+    take: &mut dyn FnMut(Line) -> Result<(), String>,
+) -> Result<(), String> {
+    const LONGEST_LINE: u64 = 64 << 20;
+    let unreadable = |cause| format!("cannot read it: {cause}");
+    let (mut reader, mut line) = (
+        BufReader::new(source::open(path).map_err(unreadable)?),
+        Vec::new(),
+    );
+    while reader
+        .by_ref()
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .map_err(unreadable)?
+        > 0
+    {
+        if line.len() as u64 == LONGEST_LINE {
+            return Err("a line is past the limit of 64 MiB".into());
+        }
+        let (mut entry, whole) = (Entry::default(), 0..line.trim_ascii_end().len());
+        let is_greeting = matches!(line.trim_ascii(), b"OK" | b"+OK");
+        take(match monitor::parse(&mut line, whole, &mut entry) {
+            _ if is_greeting => Line::Other,
+            Ok(true) if entry.origin == Origin::Client => Line::Command(
+                entry
+                    .words
+                    .iter()
+                    .map(|place| line[place.clone()].to_vec())
+                    .collect(),
+            ),
+            Ok(_) => Line::Other,
+            Err(cause) => Line::Bad(cause),
+        })?;
+        line.clear();
+    }
+    Ok(())
 }
 
 impl Reader {

@@ -121,7 +121,7 @@ impl Program {
             steps.shrink_to_fit();
             parsed.push(steps);
         }
-        let weights: Vec<_> = operations
+        let mut weights: Vec<_> = operations
             .iter()
             .map(|op| if operations.len() == 1 { 1 } else { op.weight })
             .collect();
@@ -164,7 +164,30 @@ impl Program {
                 .add_operation(plan, operation, steps, &mut fields)
                 .map_err(|cause| refuse(operation, plan, cause))?;
         }
-        rows::assign(&mut program, &weights, false);
+        for (index, operation) in operations.iter().enumerate() {
+            if let Some(name) = operation
+                .steps
+                .iter()
+                .find_map(|step| step.carried_name.clone())
+            {
+                program.operations.push(Op {
+                    name,
+                    ..program.operations[index].clone()
+                });
+                program.operations[index].when_carried = Some(weights.len());
+                weights.push(0);
+            }
+        }
+        rows::assign(&mut program, &weights);
+        if plan.load.counts_by_connection {
+            let rows = |connection| {
+                program
+                    .rows
+                    .iter()
+                    .map(move |row| format!("{connection} {}", row.name))
+            };
+            program.patterns = (0..plan.load.connections).flat_map(rows).collect();
+        }
         rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
         receivers::check_consumers(plan, &program).map_err(Error::Usage)?;
         program.needs_tags = rules::check_placement(plan, &program)?
@@ -329,6 +352,7 @@ impl Program {
             key,
             saved,
             retry_aborted: operation.retry_aborted,
+            when_carried: None,
             is_plain: matches!(commands, [only] if !only.needs_value() && !only.is_exec && only.pause.is_none()),
         });
         Ok(())
@@ -423,7 +447,10 @@ impl Fields<'_> {
             slot,
             pick: step.pick.as_ref().map_or(&[][..], Pick::path).to_vec(),
             until: step.until.clone().map(String::into_bytes),
-            carries_over: step.carry.is_some(),
+            carry_limit: step
+                .carry
+                .as_ref()
+                .map_or(0, |_| step.carry_limit.unwrap_or(u64::MAX)),
             must_be_number: steps.iter().flat_map(Parsed::pieces).any(adds_to_it),
         }))
     }

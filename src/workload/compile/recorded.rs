@@ -41,6 +41,7 @@ impl Program {
                 saved: Vec::new(),
                 retry_aborted: false,
                 is_plain: true,
+                when_carried: None,
             });
             traits.keys.clear();
             self.commands.push(Command {
@@ -51,6 +52,6 @@ impl Program {
             });
         }
         (self.patterns, self.needs_tags) = (patterns, true);
-        rows::assign(self, &weights, true);
+        rows::assign(self, &weights);
     }
 }

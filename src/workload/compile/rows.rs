@@ -11,18 +11,14 @@ const MAX_ROWS: usize = 100;
 /// In a larger mix, only this many of the heaviest operations get their own row.
 const HEAVIEST: usize = 20;
 
-/// With `joins_namesakes`, operations of one name share a row however few they are.
-pub fn assign(program: &mut Program, weights: &[u64], joins_namesakes: bool) {
+/// Operations of one name share a row.
+pub fn assign(program: &mut Program, weights: &[u64]) {
     let names: Vec<_> = program
         .operations
         .iter()
         .map(|operation| operation.name.clone())
         .collect();
-    let mut groups: Vec<(String, Vec<usize>)> = if names.len() <= MAX_ROWS && !joins_namesakes {
-        names.into_iter().zip((0..).map(|at| vec![at])).collect()
-    } else {
-        by_name(names)
-    };
+    let mut groups = by_name(names);
     if groups.len() > MAX_ROWS {
         groups.sort_by_cached_key(|(_, members)| {
             Reverse(members.iter().map(|&at| weights[at]).sum::<u64>())

@@ -34,7 +34,8 @@ fn a_scenario_of_version_1_keeps_its_meaning() {
             workload.keys.distribution,
             Distribution::Zipf {
                 exponent: 1.1,
-                scattered: true
+                scattered: true,
+                skipped: 0
             }
         );
         assert_eq!(workload.sizes, Sizes::Weighted(vec![(64, 9), (4096, 1)]));

@@ -162,7 +162,7 @@ fn connections_draw_the_same_keys_unless_told_otherwise() {
     assert_ne!(distinct[0], distinct[1]);
     let mock = Mock::usual();
     assert!(
-        memtier(mock.port(), "--print-plan")
+        memtier(mock.port(), "--print-plan --advice")
             .run()
             .stderr
             .contains("--distinct-client-seed")
@@ -378,7 +378,8 @@ fn what_is_not_supported_is_refused_by_name() {
     for (line, message) in [
         ("-P memcache_binary", "use memcache_text"),
         ("--statsd-host=localhost", "--statsd-host is not supported"),
-        ("--clients-start 1", "respbench sweep"),
+        ("--clients-start 1", "go together"),
+        ("--max-retries 3", "respbench clients"),
         ("--data-verify", "--verify"),
         ("-D", "--debug is not supported"),
         ("--pipelin3 4", "--pipeline"),

@@ -2,7 +2,10 @@
 
 mod benchmark;
 mod memtier;
+mod memtier_modes;
 mod originals;
+mod strict_callers;
+mod suite;
 mod translation;
 
 use crate::support::{Respbench, respbench};

@@ -49,7 +49,28 @@ fn shape(output: &Output) -> Vec<String> {
         }
         _ => without_numbers(line),
     };
-    let mut lines: Vec<_> = visible(&output.stdout).into_iter().map(line).collect();
+    let (mut lines, mut has_value) = (Vec::new(), true);
+    for text in visible(&output.stdout) {
+        if let Some(title) = text.strip_prefix("====== ") {
+            let without_value = [
+                "PING_",
+                "INCR ",
+                "SADD ",
+                "SPOP ",
+                "ZADD ",
+                "ZPOPMIN ",
+                "FUNCTION LOAD ",
+                "FCALL ",
+            ];
+            has_value = !without_value.iter().any(|test| title.starts_with(test));
+        }
+        // The originals name the size of a value even for a test that sends none.
+        lines.push(if has_value || !text.ends_with("payload") {
+            line(text)
+        } else {
+            without_numbers(text)
+        });
+    }
     lines.dedup();
     lines
 }

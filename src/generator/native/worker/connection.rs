@@ -10,6 +10,7 @@ use super::window::Window;
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
+use crate::workload::program::Save;
 use crate::workload::template::Saved;
 use crate::workload::{Draw, Outbox, Program};
 
@@ -75,8 +76,8 @@ pub struct Connection {
     pub continuing: VecDeque<Job>,
     /// Jobs in a pause, by its end and their tickets.
     paused: BTreeMap<(Instant, u64), Job>,
-    /// Replies kept from one operation for the next, by operation and slot.
-    carried: BTreeMap<(usize, usize), Saved>,
+    /// Replies kept from one operation for the next, by its first step and the slot, and how often in a row.
+    carried: BTreeMap<(usize, usize), (Saved, u64)>,
 }
 
 impl Connection {
@@ -269,9 +270,11 @@ impl Connection {
     /// A job for the first operation of the batch, with the replies that earlier ones carried over.
     pub fn new_job(&self, program: &Program, batch: Batch, sent: Instant) -> Job {
         let mut job = Job::new(program, batch, sent);
-        let own = (batch.operation, 0)..(batch.operation + 1, 0);
-        for (&(_, slot), carried) in self.carried.range(own) {
+        let operation = &program.operations[batch.operation];
+        let own = (operation.steps.start, 0)..(operation.steps.start + 1, 0);
+        for (&(_, slot), (carried, _)) in self.carried.range(own) {
             job.saved[slot].clone_from(carried);
+            job.operation = operation.when_carried.unwrap_or(batch.operation);
         }
         job
     }
@@ -356,10 +359,19 @@ impl Connection {
     }
 
     /// Keeps what the oldest job saved in this slot for the next operation of its kind.
-    pub fn carry_over(&mut self, slot: usize) {
-        if let Some(job) = self.jobs.front().filter(|job| job.saved[slot].is_some()) {
-            self.carried
-                .insert((job.operation, slot), job.saved[slot].clone());
+    pub fn carry_over(&mut self, program: &Program, save: &Save) {
+        let Some(job) = self
+            .jobs
+            .front()
+            .filter(|job| job.saved[save.slot].is_some())
+        else {
+            return;
+        };
+        let (operation, saved) = (&program.operations[job.operation], &job.saved[save.slot]);
+        let place = (operation.steps.start, save.slot);
+        let times = self.carried.remove(&place).map_or(0, |(_, times)| times);
+        if times < save.carry_limit && *saved != operation.saved[save.slot] {
+            self.carried.insert(place, (saved.clone(), times + 1));
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Meter {
     rows: Vec<usize>,
     /// False when there can only ever be one node, whose figures are the run's.
     counts_by_node: bool,
+    /// Whether a stream's operations are counted by row, and not together.
+    counts_by_connection: bool,
     is_paced: bool,
     /// Set if operations are also counted by when they fell due.
     grid: Option<Grid>,
@@ -54,6 +56,7 @@ impl Meter {
                 .collect(),
             counts_by_node: target.layout != Layout::Single
                 || target.read_from != ReadFrom::Primary,
+            counts_by_connection: context.plan.load.counts_by_connection,
             is_paced: context.group.schedule.is_paced(),
             grid: context.keeps_course().then(|| context.run.grid.clone()),
             delivery_grid: (context.group.source == Source::Consumption)
@@ -89,10 +92,36 @@ impl Meter {
         &mut self.recorder.operations[self.rows[operation]]
     }
 
-    /// `None` unless it is recorded.
+    /// `None` unless streams are counted apart.
     #[inline]
-    fn pattern(&mut self, ticket: Ticket) -> Option<&mut Tally> {
-        self.recorder.patterns.get_mut(ticket.stream() as usize)
+    fn pattern(&mut self, operation: usize, ticket: Ticket) -> Option<&mut Tally> {
+        let place = match self.counts_by_connection {
+            true => {
+                ticket.stream() as usize * self.recorder.operations.len() + self.rows[operation]
+            }
+            false => ticket.stream() as usize,
+        };
+        self.recorder.patterns.get_mut(place)
+    }
+
+    #[inline]
+    pub fn sent(&mut self, operation: usize, ticket: Ticket, bytes: usize) {
+        self.tally(operation).bytes_sent += bytes as u64;
+        if self.counts_by_connection
+            && let Some(own) = self.pattern(operation, ticket)
+        {
+            own.bytes_sent += bytes as u64;
+        }
+    }
+
+    #[inline]
+    pub fn received(&mut self, operation: usize, ticket: Ticket, bytes: u64) {
+        self.tally(operation).bytes_received += bytes;
+        if self.counts_by_connection
+            && let Some(own) = self.pattern(operation, ticket)
+        {
+            own.bytes_received += bytes;
+        }
     }
 
     #[inline]
@@ -182,7 +211,7 @@ impl Meter {
             tally.misses += found.1;
         };
         count(self.tally(batch.operation));
-        self.pattern(batch.ticket).map(count);
+        self.pattern(batch.operation, batch.ticket).map(count);
         if self.counts_by_node {
             self.recorder
                 .node(node)
@@ -203,7 +232,7 @@ impl Meter {
     pub fn failed(&mut self, node: Option<usize>, job: &Job, kind: &ErrorKind, text: &[u8]) {
         self.count_unsuccessful(job);
         self.tally(job.operation).errors += 1;
-        if let Some(tally) = self.pattern(job.ticket) {
+        if let Some(tally) = self.pattern(job.operation, job.ticket) {
             tally.errors += 1;
         }
         if let Some(node) = node.filter(|_| self.counts_by_node) {
@@ -248,7 +277,7 @@ impl Meter {
         } in connection.operations()
         {
             self.tally(operation).lost += count;
-            if let Some(tally) = self.pattern(ticket) {
+            if let Some(tally) = self.pattern(operation, ticket) {
                 tally.lost += count;
             }
             lost += count;

@@ -663,7 +663,7 @@ impl Worker {
         if self.context.program.operations[operation].is_plain {
             let before = out.len();
             self.connections[id].send_batch(&self.context.program, batch, now, out);
-            self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+            self.meter.sent(operation, first, out.len() - before);
         } else {
             for ticket in (0..count).map(|step| first.plus(step)) {
                 let job = self.connections[id].new_job(
@@ -684,7 +684,7 @@ impl Worker {
     }
 
     fn send_steps(&mut self, id: usize, job: Job, now: Instant, out: &mut Outbox) {
-        let (operation, before) = (job.operation, out.len());
+        let (operation, ticket, before) = (job.operation, job.ticket, out.len());
         let (program, connection) = (&self.context.program, &mut self.connections[id]);
         match &job.recorded {
             Some(recorded) => {
@@ -693,7 +693,7 @@ impl Worker {
             }
             None => connection.send_steps(program, job, now, out),
         }
-        self.meter.tally(operation).bytes_sent += (out.len() - before) as u64;
+        self.meter.sent(operation, ticket, out.len() - before);
     }
 
     // Replaying. Operations come encoded, and each waits for its client's connection.
@@ -921,7 +921,8 @@ impl Worker {
                 let step = program.operations[batch.operation].steps.start;
                 let mut job = connection.new_job(program, batch, sent);
                 job.take_reply(program, step, &received, connection.reader.error());
-                self.meter.tally(batch.operation).bytes_received += received.length;
+                self.meter
+                    .received(batch.operation, batch.ticket, received.length);
                 self.note_replies(id, step, 1, serves, now);
                 self.advance_job(id, job, now);
             }
@@ -973,7 +974,7 @@ impl Worker {
             self.meter.handed_over(batch.ticket, replies);
         }
         self.note_replies(id, step, replies, true, now);
-        self.meter.tally(batch.operation).bytes_received += bytes;
+        self.meter.received(batch.operation, batch.ticket, bytes);
         self.meter.succeeded(node, batch, found, sent, now);
         self.release(id, replies, now);
     }
@@ -985,7 +986,8 @@ impl Worker {
         else {
             return;
         };
-        self.meter.tally(job.operation).bytes_received += received.length;
+        self.meter
+            .received(job.operation, job.ticket, received.length);
         if command.hands_over && !received.reply.holds_error {
             self.meter.handed_over(job.ticket, 1);
         }
@@ -1033,8 +1035,8 @@ impl Worker {
             .pause
             .filter(|&(_, condition)| job.meets(condition))
             .map(|(time, _)| time);
-        if let Some(save) = command.save.as_ref().filter(|save| save.carries_over) {
-            connection.carry_over(save.slot);
+        if let Some(save) = command.save.as_ref().filter(|save| save.carry_limit > 0) {
+            connection.carry_over(program, save);
         }
     }
 

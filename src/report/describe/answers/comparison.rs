@@ -198,7 +198,7 @@ fn key(all: &[Comparison]) -> String {
     )
 }
 
-fn differences(all: &[Difference], names: &SideNames) -> Table {
+pub(super) fn differences(all: &[Difference], names: &SideNames) -> Table {
     let sides = distinct(
         all.iter()
             .flat_map(|difference| &difference.values)

@@ -5,6 +5,7 @@ pub mod explanation;
 pub mod search;
 mod sentence;
 pub mod side_names;
+pub mod suite;
 pub mod sweep;
 
 use super::setup;
@@ -34,6 +35,7 @@ pub fn sections(result: &ResultFile) -> Vec<(Answer<'_>, Section)> {
     ];
     let describe = |answer| {
         let mut section = match answer {
+            Answer::Comparisons(_) if result.is_suite() => suite::describe(result),
             Answer::Comparisons(_) => comparison::describe(result),
             Answer::Sweep(found) => sweep::describe(found),
             Answer::Searches => search::describe(result),
@@ -62,7 +64,10 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
         .collect();
     let is_past_limit = |run: &Run| past_limit.iter().any(|&past| std::ptr::eq(past, run));
     let has_whole_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
-    let is_cut_short = |run: &Run| has_whole_run && run.status == Status::Interrupted;
+    let is_cut_short = |run: &Run| {
+        has_whole_run
+            && (run.status == Status::Interrupted || (run.unsupported && result.is_suite()))
+    };
     result
         .runs
         .iter()

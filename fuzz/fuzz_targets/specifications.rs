@@ -1,0 +1,16 @@
+//! Any text is a specification that gives a plan, or says why it cannot run.
+#![no_main]
+
+use respbench::compat::suite::{file, translate};
+use respbench::config::request::SuiteRun;
+use respbench::plan::Plan;
+
+libfuzzer_sys::fuzz_target!(|source: &str| {
+    if let Some(file) = file::parse(source, "file") {
+        let run = SuiteRun {
+            base: &Plan::default(),
+            is_experiment: false,
+        };
+        assert!(translate::plan(&file, run).specification.is_some());
+    }
+});

@@ -1,0 +1,197 @@
+//! Turns each `--command` into operations, and in a cluster keeps a transaction together as one.
+
+use super::monitor::Placeholder;
+use super::options::{Command, Options};
+use crate::compat::template::{self, id};
+use crate::plan::line::{Piece, Word};
+use crate::plan::{Operation, Pick, Step, Workload};
+use crate::workload::placement::hash_tag;
+
+pub const NEEDS_SCAN: &str =
+    "--scan-incremental-iteration needs one --command, such as 'SCAN 0 COUNT 100'";
+const KEY: &str = "__key__";
+const MOST_STEPS: u64 = 10_000;
+
+impl Command {
+    fn is(&self, name: &str) -> bool {
+        self.words[0].eq_ignore_ascii_case(name.as_bytes())
+    }
+
+    pub fn keys(&self) -> usize {
+        self.words
+            .iter()
+            .map(|word| memchr::memmem::find_iter(word, KEY).count())
+            .sum()
+    }
+}
+
+fn filled(word: &[u8], key: Piece) -> Word {
+    template::word(word, &[(KEY, vec![key]), ("__data__", vec![Piece::Data])])
+}
+
+/// A scan whose cursor each connection keeps from one request to the next.
+fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Operation, String> {
+    let cursor = command
+        .words
+        .get(1)
+        .filter(|_| command.is("scan"))
+        .ok_or(NEEDS_SCAN)?;
+    words[1] = vec![Piece::Reply {
+        name: "cursor".into(),
+        add: None,
+    }];
+    let step = Step {
+        save: Some("cursor".into()),
+        pick: Some(Pick::Element(0)),
+        carry: Some(String::from_utf8_lossy(cursor).into()),
+        carry_limit: most,
+        carried_name: Some("SCAN <cursor>".into()),
+        ..Step::new(template::command(&words))
+    };
+    Ok(Operation {
+        name: "SCAN 0".into(),
+        ..Operation::of(vec![step])
+    })
+}
+
+impl Options {
+    /// Without `--monitor-input`, such a word is only text.
+    pub fn placeholder(&self, command: &Command) -> Result<Option<Placeholder>, String> {
+        let name = String::from_utf8_lossy(&command.words[0]);
+        let Some(rest) = name
+            .strip_prefix("__monitor_line")
+            .filter(|_| self.monitor_input.is_some())
+        else {
+            return Ok(None);
+        };
+        match rest.strip_suffix("__").filter(|_| command.words.len() == 1) {
+            Some("@") => Ok(Some(Placeholder::Any)),
+            Some(digits) if let Ok(number) = digits.parse() => Ok(Some(Placeholder::Line(number))),
+            _ => Err(format!(
+                "invalid monitor placeholder '{name}'; write __monitor_line1__ or __monitor_line@__, as the whole --command"
+            )),
+        }
+    }
+
+    pub fn sends_any_line(&self) -> bool {
+        self.commands
+            .iter()
+            .any(|command| self.placeholder(command) == Ok(Some(Placeholder::Any)))
+    }
+
+    /// The places of the commands that are sent as one, in order. Only a cluster needs any to be.
+    fn rounds(&self) -> Result<Vec<Vec<usize>>, String> {
+        let sent = (0..self.commands.len()).filter(|&at| self.commands[at].ratio > 0);
+        if !self.target.layout.is_partitioned() {
+            return Ok(sent.map(|at| vec![at]).collect());
+        } else if self.is_transaction {
+            return Ok(vec![sent.collect()]);
+        }
+        let (mut rounds, mut is_open) = (Vec::<Vec<usize>>::new(), false);
+        for at in sent {
+            let command = &self.commands[at];
+            match rounds.last_mut().filter(|_| is_open) {
+                Some(round) => round.push(at),
+                None => rounds.push(vec![at]),
+            }
+            is_open |= command.is("multi") || command.is("watch");
+            is_open &= !["exec", "discard", "unwatch"]
+                .into_iter()
+                .any(|name| command.is(name));
+        }
+        match is_open {
+            true => Err("in a cluster, a MULTI or WATCH needs its EXEC in a later --command, as they go to one node together".into()),
+            false => Ok(rounds),
+        }
+    }
+
+    fn space_of(&self, workload: &mut Workload, at: usize) -> String {
+        self.space_for(
+            workload,
+            &format!("command{}", at + 1),
+            self.commands[at].pattern,
+            at == 0,
+        )
+    }
+
+    fn single(&self, workload: &mut Workload, at: usize) -> Result<Operation, String> {
+        let (command, space) = (&self.commands[at], self.space_of(workload, at));
+        let key = id(&space, true, command.keys() > 1);
+        let words: Vec<_> = command
+            .words
+            .iter()
+            .map(|word| filled(word, key.clone()))
+            .collect();
+        let mut operation = match self.follow_scan {
+            true => scan(command, words, self.scan_limit)?,
+            false => Operation::of(vec![Step::new(template::command(&words))]),
+        };
+        let is_namesake = |other: &&Command| other.words[0].eq_ignore_ascii_case(&command.words[0]);
+        let earlier = self.commands[..at].iter().filter(is_namesake).count();
+        if self.row_per_line && earlier > 0 {
+            operation.name += &format!("#{}", earlier + 1);
+        }
+        Ok(Operation {
+            weight: command.ratio,
+            ..operation
+        })
+    }
+
+    /// Its keys must share a slot, so those whose id decides the slot all get one id.
+    fn transaction(&self, workload: &mut Workload, round: &[usize]) -> Result<Operation, String> {
+        let commands = || round.iter().map(|&at| &self.commands[at]);
+        if commands().map(|command| command.ratio).sum::<u64>() > MOST_STEPS {
+            return Err(
+                "a transaction is past the limit of 10,000 commands; lower its --command-ratio"
+                    .into(),
+            );
+        } else if commands().any(|command| self.placeholder(command) != Ok(None)) {
+            return Err("in a cluster, a monitor line cannot be part of a transaction; write its command out".into());
+        }
+        let keyed = round.iter().find(|&&at| self.commands[at].keys() > 0);
+        let space = keyed
+            .map(|&at| self.space_of(workload, at))
+            .unwrap_or_default();
+        let has_tag_in_prefix = hash_tag(self.key_prefix.as_bytes()) != self.key_prefix.as_bytes();
+        let fill = |word: &Vec<u8>| {
+            let has_fixed_tag =
+                has_tag_in_prefix || memchr::memmem::find(hash_tag(word), KEY.as_bytes()).is_none();
+            filled(word, id(&space, true, has_fixed_tag))
+        };
+        let steps = commands().flat_map(|command| {
+            let words: Vec<_> = command.words.iter().map(fill).collect();
+            vec![Step::new(template::command(&words)); command.ratio as usize]
+        });
+        Ok(Operation::of(steps.collect()))
+    }
+
+    /// Also sets the order in which they are drawn.
+    pub fn custom(&self, workload: &mut Workload) -> Result<Vec<Operation>, String> {
+        // `None` stands for any monitor line, with its ratio.
+        let mut cycle = Vec::new();
+        for round in self.rounds()? {
+            let [at] = round[..] else {
+                cycle.extend(
+                    (!round.is_empty())
+                        .then(|| self.transaction(workload, &round))
+                        .transpose()?
+                        .map(|it| (1, Some(it))),
+                );
+                continue;
+            };
+            let ratio = self.commands[at].ratio;
+            cycle.push((
+                ratio,
+                match self.placeholder(&self.commands[at])? {
+                    None => Some(self.single(workload, at)?),
+                    Some(Placeholder::Line(number)) => Some(Operation {
+                        weight: ratio,
+                        ..self.monitor_lines.line(number)?
+                    }),
+                    Some(Placeholder::Any) => None,
+                },
+            ));
+        }
+        self.monitor_lines.spread(cycle, self.draws_lines, workload)
+    }
+}

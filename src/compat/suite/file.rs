@@ -1,0 +1,214 @@
+//! One file of Redis's benchmark specifications, as far as it is read here. It is only ever data.
+
+use serde_json::{Map, Value};
+
+use crate::plan::units;
+
+/// A program, by its name, with its arguments.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tool {
+    pub name: String,
+    pub arguments: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Contents {
+    pub settings: Vec<(String, String)>,
+    pub keys: Option<u64>,
+    pub preload: Option<Tool>,
+    pub commands: Vec<Vec<Vec<u8>>>,
+    pub has_dataset: bool,
+    pub memory: u64,
+    pub topologies: Vec<String>,
+    pub clients: Vec<Tool>,
+}
+
+#[derive(Debug)]
+pub struct File {
+    pub name: String,
+    /// What is wrong with one file does not keep the others from running.
+    pub contents: Result<Contents, String>,
+}
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        // YAML may have read a server's yes or no as these.
+        Value::Bool(on) => Some(if *on { "yes" } else { "no" }.into()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// A list's items, or the one thing that stands in its place.
+fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        one => std::slice::from_ref(one),
+    }
+}
+
+/// A mapping, which may be written as a list of small ones.
+fn mapping(value: &Value) -> Value {
+    let entries = items(value).iter().filter_map(Value::as_object).flatten();
+    Value::Object(
+        entries
+            .map(|(key, value)| (key.to_lowercase(), value.clone()))
+            .collect::<Map<_, _>>(),
+    )
+}
+
+fn tool(value: &Value, key: &str) -> Result<Tool, String> {
+    let value = mapping(value);
+    let field = |name: &str| text(&value[name]).ok_or_else(|| format!("its {key} has no {name}"));
+    Ok(Tool {
+        name: field("tool")?,
+        arguments: field("arguments")?,
+    })
+}
+
+/// Quotes mean something only in a command that has double ones, as in the suite's own runner.
+fn command(value: &Value) -> Result<Vec<Vec<u8>>, String> {
+    let words = match value {
+        Value::String(line) if line.contains('"') => shlex::split(line),
+        Value::String(line) => Some(line.split_whitespace().map(Into::into).collect()),
+        list => items(list).iter().map(text).collect(),
+    };
+    let words = words
+        .filter(|words| !words.is_empty())
+        .ok_or("one of its init_commands is empty, or has a quote that is not closed")?;
+    Ok(words.into_iter().map(String::into_bytes).collect())
+}
+
+fn contents(root: &Value) -> Result<Contents, String> {
+    let database = mapping(&root["dbconfig"]);
+    let setting = |(name, value): (&String, &Value)| {
+        let value = text(value).ok_or_else(|| format!("its setting {name} has no value"))?;
+        Ok((
+            name.clone(),
+            if value == "\"\"" || value == "''" {
+                String::new()
+            } else {
+                value
+            },
+        ))
+    };
+    let script = |source: &Value| {
+        Ok([
+            "EVAL".into(),
+            text(source).ok_or("its init_lua is no text")?,
+            "0".into(),
+        ]
+        .map(String::into_bytes)
+        .to_vec())
+    };
+    let keys = text(&mapping(&database["check"])["keyspacelen"]).map(|count| units::count(&count));
+    let memory = text(&database["resources"]["requests"]["memory"])
+        .map(|size| size.trim_end_matches(['b', 'B']).to_owned() + "b");
+    let clients = [
+        ("clientconfig", mapping(&root["clientconfig"])),
+        ("clientconfigs", root["clientconfigs"].clone()),
+    ];
+    let (key, clients) = &clients[usize::from(root["clientconfig"].is_null())];
+    Ok(Contents {
+        settings: mapping(&database["configuration-parameters"])
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(setting)
+            .collect::<Result<_, String>>()?,
+        keys: keys
+            .transpose()
+            .map_err(|cause| format!("its keyspacelen: {cause}"))?,
+        preload: (!database["preload_tool"].is_null())
+            .then(|| tool(&database["preload_tool"], "preload_tool"))
+            .transpose()?,
+        commands: items(&database["init_commands"])
+            .iter()
+            .map(command)
+            .chain(items(&database["init_lua"]).iter().map(script))
+            .collect::<Result<_, _>>()?,
+        has_dataset: !database["dataset"].is_null(),
+        memory: memory.and_then(|size| units::size(&size).ok()).unwrap_or(0),
+        topologies: items(&root["redis-topologies"])
+            .iter()
+            .filter_map(text)
+            .collect(),
+        clients: items(clients)
+            .iter()
+            .map(|client| tool(client, key))
+            .collect::<Result<_, _>>()?,
+    })
+}
+
+/// `None` for YAML of another kind, such as the suite's defaults. `stem` names a file that does not name itself.
+pub fn parse(source: &str, stem: &str) -> Option<File> {
+    let root = match serde_norway::from_str::<Value>(source) {
+        Ok(root) => mapping(&root),
+        Err(cause) => {
+            return Some(File {
+                name: stem.into(),
+                contents: Err(format!("it is not valid YAML: {cause}")),
+            });
+        }
+    };
+    let is_specification = ["name", "dbconfig", "clientconfig", "clientconfigs"]
+        .iter()
+        .any(|key| !root[key].is_null());
+    is_specification.then(|| File {
+        name: text(&root["name"]).unwrap_or(stem.into()),
+        contents: contents(&root),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ways_of_writing_one_specification_read_alike() {
+        let as_mapping = r#"
+name: a
+dbconfig:
+  configuration-parameters: {save: '""', appendonly: no}
+  check: {keyspacelen: 1}
+  init_commands: '"SADD" "s" "x y"'
+  resources: {requests: {memory: 1g}}
+clientconfig: {tool: memtier_benchmark, arguments: -c 1}
+"#;
+        let as_list = r#"
+Name: a
+dbconfig:
+  - configuration-parameters: [{save: ''}, {appendonly: false}]
+  - check: [{keyspacelen: "1"}]
+  - init_commands: [[SADD, s, x y]]
+  - resources: {requests: {memory: 1024mb}}
+clientconfigs: [{tool: memtier_benchmark, arguments: -c 1}]
+"#;
+        let [ours, theirs] =
+            [as_mapping, as_list].map(|source| parse(source, "file").unwrap().contents.unwrap());
+        assert_eq!(ours, theirs);
+        assert_eq!(
+            (ours.keys, ours.memory, ours.commands[0].len()),
+            (Some(1), 1 << 30, 3)
+        );
+    }
+
+    #[test]
+    fn aliases_cannot_blow_a_file_up() {
+        let levels =
+            (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1));
+        let source: String = ["name: a\nl0: &l0 [x]\n".to_owned()]
+            .into_iter()
+            .chain(levels)
+            .collect();
+        assert!(
+            parse(&source, "file")
+                .unwrap()
+                .contents
+                .unwrap_err()
+                .contains("not valid YAML")
+        );
+    }
+}

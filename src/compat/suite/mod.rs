@@ -1,0 +1,130 @@
+//! `--suite`: the specifications of Redis's public benchmark suite, each as one test.
+
+pub mod file;
+pub mod translate;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use wildmatch::WildMatch;
+
+use crate::config::request::Suite;
+use crate::error::{Error, Result};
+use crate::system::text;
+
+const MOST_BYTES: u64 = 64 << 20;
+
+pub fn with_flags(command: Command) -> Command {
+    let flag = |name: &'static str, value, help| {
+        Arg::new(name)
+            .long(name)
+            .value_name(value)
+            .help(help)
+            .help_heading("Redis's benchmark suite")
+            .action(ArgAction::Append)
+    };
+    command.args([
+        flag("suite", "PATH", "Run the specifications in this YAML file or folder, each as a test; repeat it for several").value_hint(ValueHint::AnyPath).value_parser(value_parser!(PathBuf)),
+        flag("only", "GLOB", "Keep those whose name matches, as in '*string-get*'; repeat it for several").requires("suite"),
+    ])
+}
+
+fn refuse(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::Usage(format!("--suite {}: {cause}", path.display()))
+}
+
+fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let is_yaml = |path: &PathBuf| {
+        path.is_file()
+            && path.extension().is_some_and(|ending| {
+                ending.eq_ignore_ascii_case("yml") || ending.eq_ignore_ascii_case("yaml")
+            })
+    };
+    let mut paths = folder
+        .read_dir()?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(is_yaml);
+    paths.sort();
+    Ok(paths)
+}
+
+fn read_file(path: &Path) -> Result<Option<file::File>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| refuse(path, format_args!("cannot read it: {cause}")))?;
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let unreadable = |cause: &str| {
+        Some(file::File {
+            name: stem.to_string(),
+            contents: Err(cause.into()),
+        })
+    };
+    Ok(match text::decode(&bytes) {
+        _ if bytes.len() as u64 > MOST_BYTES => unreadable("it is past the limit of 64 MiB"),
+        Ok(source) => file::parse(&source, &stem),
+        Err(_) => unreadable("it is not text; save it as UTF-8"),
+    })
+}
+
+/// `None` without `--suite`.
+pub fn read(matches: &ArgMatches) -> Result<Option<Suite>> {
+    let Ok(Some(paths)) = matches.try_get_many::<PathBuf>("suite") else {
+        return Ok(None);
+    };
+    let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
+    for path in paths {
+        let own = match path.is_dir() {
+            true => files_in(path).map_err(|cause| refuse(path, cause))?,
+            false => vec![path.clone()],
+        };
+        let found: Vec<_> = own
+            .iter()
+            .filter_map(|path| read_file(path).transpose().map(|file| Ok((path, file?))))
+            .collect::<Result<_>>()?;
+        if found.is_empty() {
+            return Err(refuse(
+                path,
+                "it holds no specification; give YAML files with a name and a clientconfig, as in the suite's folder test-suites",
+            ));
+        }
+        files.extend(
+            found
+                .into_iter()
+                .filter(|(path, _)| seen.insert(path.canonicalize().unwrap_or(path.to_path_buf())))
+                .map(|(_, file)| file),
+        );
+    }
+    let globs: Vec<_> = matches
+        .get_many::<String>("only")
+        .into_iter()
+        .flatten()
+        .map(|glob| (glob, WildMatch::new_case_insensitive(glob)))
+        .collect();
+    if let Some((typed, _)) = globs
+        .iter()
+        .find(|(_, glob)| !files.iter().any(|file| glob.matches(&file.name)))
+    {
+        return Err(Error::Usage(format!(
+            "--only '{typed}' matches no specification; it takes the whole name, such as {}, with * for any part",
+            files[0].name
+        )));
+    }
+    files.retain(|file| globs.is_empty() || globs.iter().any(|(_, glob)| glob.matches(&file.name)));
+    let names =
+        crate::experiment::sides::numbered_apart(files.iter().map(|file| file.name.clone()));
+    files
+        .iter_mut()
+        .zip(names)
+        .for_each(|(file, name)| file.name = name);
+    Ok(Some(Rc::new(move |run| {
+        files
+            .iter()
+            .map(|file| translate::plan(file, run))
+            .collect()
+    })))
+}

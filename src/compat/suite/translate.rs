@@ -1,0 +1,300 @@
+//! Turns a specification into a plan for the target that the user named.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use super::file::{Contents, File, Tool};
+use crate::compat::memtier::Options;
+use crate::config::request::SuiteRun;
+use crate::engine;
+use crate::plan::load::DEFAULT_DURATION;
+use crate::plan::setting::{CLUSTER, SPAWN};
+use crate::plan::{
+    Layout, Load, Operation, Plan, Protocol, Span, Specification, Target, Workload, line,
+};
+use crate::traffic::reconfigures;
+
+const MEMTIER: &str = "memtier_benchmark";
+/// A preload is not measured, so it is sent this deep, with about this many bytes in flight at most.
+const PRELOAD_PIPELINE: u64 = 64;
+const PRELOAD_BYTES: u64 = 16 << 20;
+
+fn arguments(tool: &Tool) -> Result<Vec<String>, String> {
+    shlex::split(&tool.arguments)
+        .ok_or_else(|| format!("a quote in the arguments of {} is not closed", tool.name))
+}
+
+fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
+    if tool.name != MEMTIER {
+        return Err(format!("it needs the program {}", tool.name));
+    }
+    let words: Vec<_> = arguments(tool)?.into_iter().map(OsString::from).collect();
+    let mut options = Options::parse(&words).map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
+    if options.monitor_input.is_some() {
+        return Err("it reads another file, with --monitor-input".into());
+    }
+    options.target.layout = target.layout.clone();
+    Ok(options)
+}
+
+/// Of its own target, only what describes a client is kept. Nor does it write any file.
+fn placed(options: &Options, base: &Plan) -> Result<Plan, String> {
+    let own = options
+        .plan(base.workload.seed)
+        .map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
+    let mut target = base.target.clone();
+    if own.target.protocol == Protocol::Resp3 {
+        target.protocol = Protocol::Resp3;
+    }
+    let load = Load {
+        threads: base.load.threads,
+        cpus: base.load.cpus.clone(),
+        io: base.load.io,
+        timeout: base.load.timeout,
+        warmup: base.load.warmup,
+        warmup_until_settled: base.load.warmup_until_settled,
+        counts_by_connection: false,
+        ..own.load
+    };
+    let mut names: Vec<_> = own
+        .workload
+        .operations
+        .iter()
+        .map(|operation| operation.name.as_str())
+        .collect();
+    names.dedup();
+    Ok(Plan {
+        name: names[..names.len().min(3)].join(", "),
+        target,
+        load,
+        workload: own.workload,
+        ..base.clone()
+    })
+}
+
+/// Connections that track a prefix and only read their invalidations.
+fn listeners(tool: &Tool, base: &Plan) -> Result<Plan, String> {
+    let words = arguments(tool)?;
+    let (count, prefix) = match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        ["--listener-count", count, "--tracking-prefix", prefix]
+            if let Ok(count) = count.parse() =>
+        {
+            (count, prefix)
+        }
+        _ => {
+            return Err(format!(
+                "it needs the program {}, for more than a count and a prefix",
+                tool.name
+            ));
+        }
+    };
+    let mut plan = Plan {
+        name: "listeners".into(),
+        load: Load {
+            connections: count,
+            idle: true,
+            ..base.load.shared_by_groups()
+        },
+        requirements: Vec::new(),
+        ..base.clone()
+    };
+    plan.workload = Workload {
+        operations: vec![Operation {
+            name: "IDLE".into(),
+            ..Operation::parse("PING")?
+        }],
+        ..Workload::default()
+    };
+    plan.target.protocol = Protocol::Resp3;
+    plan.target.on_connect.push(format!(
+        "CLIENT TRACKING on BCAST PREFIX {}",
+        line::quote(prefix.as_bytes())
+    ));
+    Ok(plan)
+}
+
+fn preload(tool: &Tool, base: &Plan) -> Result<Plan, String> {
+    let mut options = options(tool, &base.target)?;
+    options.stop_when_filled();
+    let mut plan = Plan {
+        requirements: Vec::new(),
+        ..placed(&options, base)?
+    };
+    let longest = plan
+        .workload
+        .steps()
+        .map(|step| {
+            step.send.len() as u64
+                + plan.workload.sizes.mean() * step.send.matches("__data__").count() as u64
+        })
+        .max();
+    let load = &mut plan.load;
+    if load.requests.is_some() && load.rate.is_none() {
+        let fitting = PRELOAD_BYTES / (longest.unwrap_or(1) * u64::from(load.connections));
+        (load.pipeline, load.window) = (
+            load.pipeline.max(fitting.min(PRELOAD_PIPELINE) as u32),
+            true,
+        );
+    }
+    load.set_warmup(Some(Span::ZERO));
+    Ok(plan)
+}
+
+/// Most are meant for one server, and run on whatever was named. For the others a spawned server takes their shape.
+fn deploy(topologies: &[String], target: &mut Target) -> Result<(), String> {
+    let Some(first) = topologies
+        .first()
+        .filter(|_| !topologies.iter().any(|name| name == "oss-standalone"))
+    else {
+        return Ok(());
+    };
+    let before = |word: &str| {
+        first
+            .split_once(word)?
+            .0
+            .rsplit('-')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    match (&mut target.spawn, before("-primaries"), before("-replicas")) {
+        (_, Some(_), _) if target.layout == Layout::Cluster => {}
+        (Some(spawn), Some(nodes), _) if target.layout == Layout::Single => {
+            (spawn.nodes, target.layout) = (nodes, Layout::Cluster)
+        }
+        (_, Some(_), _) => return Err(format!("it is for a cluster; add {CLUSTER}")),
+        (Some(spawn), _, Some(replicas)) => spawn.replicas = spawn.replicas.max(replicas),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Each client keeps its share of the time, since one may have to outlast another that blocks.
+fn shorten(clients: &mut [Plan], run: SuiteRun) {
+    let shortest = clients
+        .iter()
+        .filter_map(|client| client.load.duration)
+        .min();
+    let wanted = match (run.base.load.duration, &*clients) {
+        // An experiment chooses the length of a single load's runs.
+        (None, [only]) if run.is_experiment && !only.has_profile() => None,
+        (None, _) if run.is_experiment => Some(DEFAULT_DURATION),
+        (given, _) => given.or(shortest),
+    };
+    for load in clients.iter_mut().map(|client| &mut client.load) {
+        let share = load.duration.zip(shortest).map_or(1.0, |(own, shortest)| {
+            own.as_seconds() / shortest.as_seconds()
+        });
+        load.duration = wanted.map(|wanted| Span::from(wanted.as_seconds() * share));
+    }
+}
+
+fn check_harmless(plan: &Plan, specification: &Specification) -> Result<(), String> {
+    let loads = plan.loads().iter().chain(specification.preload.as_deref());
+    let sent = loads
+        .flat_map(|load| load.workload.steps())
+        .filter_map(|step| line::literal_words(&step.send).ok());
+    // It is what a specification measures, and changes nothing.
+    let only_reads = |words: &Vec<Vec<u8>>| {
+        words[0].eq_ignore_ascii_case(b"acl")
+            && words.get(1).is_some_and(|verb| {
+                ["cat", "list", "users", "getuser", "dryrun"]
+                    .iter()
+                    .any(|name| verb.eq_ignore_ascii_case(name.as_bytes()))
+            })
+    };
+    match sent
+        .chain(specification.commands.iter().cloned())
+        .find(|words| reconfigures(words) && !only_reads(words))
+    {
+        Some(words) => Err(format!(
+            "it sends {}, which may change the server or reach beyond it",
+            words[0].to_ascii_uppercase().escape_ascii()
+        )),
+        None => Ok(()),
+    }
+}
+
+fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, String> {
+    let mut base = run.base.clone();
+    if contents.has_dataset {
+        return Err("it needs a snapshot that would have to be downloaded".into());
+    } else if base.target.protocol == Protocol::Memcache {
+        return Err(format!("it is for a RESP server; name one, or use {SPAWN}"));
+    }
+    deploy(&contents.topologies, &mut base.target)?;
+    let client = |tool: &Tool| match tool.name.as_str() {
+        "bcast-listener" => listeners(tool, &base),
+        _ => placed(&options(tool, &base.target)?, &base),
+    };
+    let mut clients = contents
+        .clients
+        .iter()
+        .map(client)
+        .collect::<Result<Vec<_>, _>>()?;
+    shorten(&mut clients, run);
+    let mut plan = match clients.len() {
+        0 => return Err("it has no clientconfig".into()),
+        1 => clients.remove(0),
+        _ => Plan::of_groups(&base, clients),
+    };
+    // What the user's own command line sets is what is being tried.
+    let is_given = |name: &str| {
+        base.target.spawn.iter().any(|spawn| {
+            spawn
+                .command
+                .split_whitespace()
+                .any(|word| word.strip_prefix("--") == Some(name))
+        })
+    };
+    let is_whole = run.base.load.duration.is_none() && !run.is_experiment;
+    let specification = Specification {
+        settings: contents
+            .settings
+            .iter()
+            .filter(|(name, _)| !is_given(name))
+            .cloned()
+            .collect(),
+        keys: contents.keys,
+        preload: contents
+            .preload
+            .as_ref()
+            .map(|tool| preload(tool, &base))
+            .transpose()?
+            .map(Arc::new),
+        commands: Arc::new(contents.commands.clone()),
+        // A short run that loads nothing has no time to fill much.
+        memory: if contents.preload.is_some() || is_whole {
+            contents.memory
+        } else {
+            0
+        },
+        obstacle: None,
+    };
+    check_harmless(&plan, &specification)?;
+    (plan.name, plan.workload.flush) = (name.into(), base.workload.flush);
+    for own in [&plan].into_iter().chain(specification.preload.as_deref()) {
+        engine::check(own).map_err(|cause| cause.to_string())?;
+    }
+    Ok(Plan {
+        specification: Some(specification),
+        ..plan
+    })
+}
+
+/// One that cannot run is a plan that says why.
+pub fn plan(file: &File, run: SuiteRun) -> Plan {
+    let contents = file.contents.as_ref().map_err(Clone::clone);
+    contents
+        .and_then(|contents| runnable(&file.name, contents, run))
+        .unwrap_or_else(|reason| Plan {
+            name: file.name.clone(),
+            target: run.base.target.clone(),
+            title: run.base.title.clone(),
+            specification: Some(Specification {
+                obstacle: Some(reason),
+                ..Specification::default()
+            }),
+            ..Plan::default()
+        })
+}
