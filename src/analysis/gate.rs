@@ -8,7 +8,7 @@ use crate::plan::units::grouped;
 use crate::results::audit::Interruption;
 use crate::results::latency::rank_of;
 use crate::results::run::{Gate, Outage};
-use crate::results::{Latencies, Run, Status};
+use crate::results::{ErrorKind, Latencies, Run, Status};
 
 /// An operation that failed, was lost or was unsent is infinitely slow.
 pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gate {
@@ -229,7 +229,11 @@ pub fn is_broken(run: &Run) -> bool {
 fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
     // A drill's outage fails operations, and loses messages and jobs, as it is meant to.
     let has_allowance = run.plan.limits(Metric::is_errors)
-        || (run.plan.load.expects_disconnects && run.ledger.errors == 0)
+        || (run.plan.load.expects_disconnects
+            && run
+                .errors
+                .iter()
+                .all(|group| group.kind == ErrorKind::Disconnect))
         || (had_planned_outage
             && run
                 .errors

@@ -50,7 +50,9 @@ impl Dialect {
                 (KEYSPACE, "--key-maximum"),
                 (PASSWORD, "--authenticate"),
                 (RATE, "--rate-limiting"),
+                (READ_FROM, "--read-preference"),
                 (SOCKET, "--unix-socket"),
+                (USER, "the user"),
                 (VALUE_SIZE, "--data-size"),
             ],
         }

@@ -144,14 +144,20 @@ pub fn prepare(
                 run.name
             )));
         }
-        let errors = record.timeline.groups[0].errors.iter();
-        run.notes.extend(errors.map(|(_, count, sample)| {
-            format!(
-                "In the preload, {} commands failed: {sample}",
+        if let Some((_, count, sample)) = record.timeline.groups[0].errors.iter().next() {
+            return Err(Error::Failed(format!(
+                "in the preload of {}, {} commands failed: {sample}",
+                run.name,
                 grouped(count)
-            )
-        }));
+            )));
+        }
     }
+    // Some files count what their preload writes, and not the few keys that their commands add.
+    let preloaded = specification
+        .preload
+        .as_ref()
+        .map(|_| count_keys(context))
+        .transpose()?;
     let mut clients: Vec<_> = (0..context.topology().nodes.len()).map(|_| None).collect();
     for words in specification
         .commands
@@ -169,7 +175,10 @@ pub fn prepare(
         }
     }
     let found = count_keys(context)?;
-    match specification.keys.filter(|&wanted| wanted != found) {
+    match specification
+        .keys
+        .filter(|&wanted| wanted != found && Some(wanted) != preloaded.filter(|_| found > wanted))
+    {
         Some(wanted) => Err(Error::Failed(format!(
             "once loaded, the server holds {} keys, and {} expects {}",
             grouped(found),

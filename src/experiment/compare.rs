@@ -108,6 +108,7 @@ fn of_suite(
         }
         whole = trials.into_whole();
         if executor.is_interrupted() || whole.has_failed_twice() {
+            whole.warn_of_unreached(&sides[0].plans[test + 1..]);
             break;
         }
     }
@@ -132,7 +133,13 @@ impl<'a> Trials<'a> {
     /// Adds this specification to the earlier ones.
     fn into_whole(self) -> ResultFile {
         let (mut whole, mut own) = (self.earlier, self.file);
-        if own.runs.iter().all(Run::is_skipped) {
+        // What the baseline can run and a candidate cannot is for a gate to see.
+        let baseline = &self.sides[0].name;
+        if own
+            .runs
+            .iter()
+            .any(|run| run.is_skipped() && run.labels.get(SIDE) == Some(baseline))
+        {
             (own.comparisons, own.procedure) = (Vec::new(), None);
         }
         whole.runs.extend(own.runs);

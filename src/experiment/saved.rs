@@ -10,6 +10,7 @@ use super::{SIDE, TRIAL};
 use crate::error::{Error, Result};
 use crate::plan::setting::JSON;
 use crate::report::file;
+use crate::results::answers::{Procedure, Stop};
 use crate::results::{ResultFile, Run};
 
 /// Each named result is a side. A lone one must hold a comparison, which is judged again with
@@ -50,6 +51,15 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
     }
     file.procedure = procedure.filter(|_| paired);
     let rules = match &file.procedure {
+        // Each specification stopped on its own. One that stopped early was decided at a far smaller risk than this.
+        Some(procedure) if file.is_suite() => paired_rules(
+            &Procedure {
+                stopped: Some(Stop::Budget),
+                ..procedure.clone()
+            },
+            0,
+            tolerance,
+        ),
         Some(procedure) => {
             let last_trial = file
                 .runs
@@ -131,5 +141,7 @@ fn trial_of(run: &Run) -> Option<u32> {
 }
 
 fn took_turns(runs: &[Run]) -> bool {
-    runs.iter().all(|run| trial_of(run).is_some()) && runs.is_sorted_by_key(trial_of)
+    let mut series = runs.chunk_by(|a, b| a.plan.specification.is_none() || a.name == b.name);
+    runs.iter().all(|run| trial_of(run).is_some())
+        && series.all(|runs| runs.is_sorted_by_key(trial_of))
 }

@@ -22,6 +22,7 @@ pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> R
         let rest = &plans[index + 1..];
         let is_wanted = runner.outputs().has_reader() || rest.iter().any(Plan::has_requirements);
         if has_failed || runner.is_interrupted() || rest.is_empty() || !is_wanted {
+            file.warn_of_unreached(rest);
             break;
         }
         runner.save_progress(&file);

@@ -119,7 +119,11 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         let tests: Vec<_> = matched
             .into_iter()
             .flat_map(|places| {
-                pair(baseline, candidate, places, rules).by_group(baseline.tests.len() > 1)
+                pair(baseline, candidate, places, rules)
+                    .by_group(baseline.tests.len() > 1 || file.is_suite())
+            })
+            .filter(|test| {
+                !(file.is_suite() && test.samples[0].iter().any(|run| run.plan.load.idle))
             })
             .collect();
         let least_work = tests.iter().map(TestPair::work_share).fold(1.0, f64::min);
@@ -189,8 +193,12 @@ fn pair<'a>(
 fn client_bound(side: &Side) -> Option<Warning> {
     let runs = side.runs();
     let bound = runs.iter().filter(|run| is_client_bound(run)).count();
+    let place = match &side.tests[..] {
+        [(name, _)] if runs[0].plan.specification.is_some() => format!(" of {name}"),
+        _ => String::new(),
+    };
     let message = format!(
-        "{} was limited by the generator in {bound} of {} runs, which hides differences between the sides; \
+        "{} was limited by the generator in {bound} of {} runs{place}, which hides differences between the sides; \
          give it more cores, or cores of its own",
         side.name,
         runs.len()

@@ -29,6 +29,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use warning::{Code, Warning};
 
+use crate::plan::Plan;
+
 pub const FORMAT: &str = "respbench-result";
 pub const VERSION: u32 = 1;
 
@@ -100,6 +102,18 @@ impl ResultFile {
                     .find(|run| run.name != last.name)
                     .is_some_and(|before| before.failure == last.failure)
         })
+    }
+
+    /// For a suite that ends before these.
+    pub fn warn_of_unreached(&mut self, rest: &[Plan]) {
+        if let Some(next) = rest.first().filter(|plan| plan.specification.is_some()) {
+            let message = format!(
+                "the suite ended before {} of its specifications, from {} on",
+                rest.len(),
+                next.name
+            );
+            self.warnings.push(Warning::new(Code::Unreached, message));
+        }
     }
 
     /// The heading that the user gave.

@@ -44,6 +44,7 @@ choices!(Code {
     SkippedCommands = "skipped-commands",
     LostWrites = "lost-writes",
     OtherSettings = "other-settings",
+    Unreached = "unreached",
     UncheckedWrites = "unchecked-writes",
     NothingVerified = "nothing-verified",
 });

@@ -169,6 +169,20 @@ impl Options {
                 "every connection draws the same random keys, as in memtier_benchmark. Add --distinct-client-seed to spread them.",
             ),
             (
+                self.draws_lines
+                    && self.sends_any_line()
+                    && !self.distinct_seeds
+                    && self.connections() > 1
+                    && !self.shares_stream(),
+                "every connection draws the same monitor lines, as in memtier_benchmark. Add --distinct-client-seed to spread them.",
+            ),
+            (
+                self.staircase().is_ok_and(|steps| {
+                    steps.is_some_and(|steps| (steps.highest() as u64) < self.connections())
+                }),
+                "--test-time is over before the steps reach -c.",
+            ),
+            (
                 self.has_stray_words,
                 "an argument that belongs to no flag is ignored. Check the quoting.",
             ),

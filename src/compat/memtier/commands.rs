@@ -13,7 +13,7 @@ const KEY: &str = "__key__";
 const MOST_STEPS: u64 = 10_000;
 
 impl Command {
-    fn is(&self, name: &str) -> bool {
+    pub fn is(&self, name: &str) -> bool {
         self.words[0].eq_ignore_ascii_case(name.as_bytes())
     }
 
@@ -79,10 +79,10 @@ impl Options {
             .any(|command| self.placeholder(command) == Ok(Some(Placeholder::Any)))
     }
 
-    /// The places of the commands that are sent as one, in order. Only a cluster needs any to be.
+    /// The places of the commands that are sent as one, in order. None need be where a connection sends its own cycle.
     fn rounds(&self) -> Result<Vec<Vec<usize>>, String> {
         let sent = (0..self.commands.len()).filter(|&at| self.commands[at].ratio > 0);
-        if !self.target.layout.is_partitioned() {
+        if !(self.target.layout.is_partitioned() || self.shares_stream() || self.sends_any_line()) {
             return Ok(sent.map(|at| vec![at]).collect());
         } else if self.is_transaction {
             return Ok(vec![sent.collect()]);
@@ -100,7 +100,10 @@ impl Options {
                 .any(|name| command.is(name));
         }
         match is_open {
-            true => Err("in a cluster, a MULTI or WATCH needs its EXEC in a later --command, as they go to one node together".into()),
+            true => Err(
+                "a MULTI or WATCH needs its EXEC in a later --command, as they are sent together"
+                    .into(),
+            ),
             false => Ok(rounds),
         }
     }
@@ -146,16 +149,19 @@ impl Options {
                     .into(),
             );
         } else if commands().any(|command| self.placeholder(command) != Ok(None)) {
-            return Err("in a cluster, a monitor line cannot be part of a transaction; write its command out".into());
+            return Err(
+                "a monitor line cannot be part of a transaction; write its command out".into(),
+            );
         }
         let keyed = round.iter().find(|&&at| self.commands[at].keys() > 0);
         let space = keyed
             .map(|&at| self.space_of(workload, at))
             .unwrap_or_default();
-        let has_tag_in_prefix = hash_tag(self.key_prefix.as_bytes()) != self.key_prefix.as_bytes();
+        let is_slot_fixed = !self.target.layout.is_partitioned()
+            || hash_tag(self.key_prefix.as_bytes()) != self.key_prefix.as_bytes();
         let fill = |word: &Vec<u8>| {
             let has_fixed_tag =
-                has_tag_in_prefix || memchr::memmem::find(hash_tag(word), KEY.as_bytes()).is_none();
+                is_slot_fixed || memchr::memmem::find(hash_tag(word), KEY.as_bytes()).is_none();
             filled(word, id(&space, true, has_fixed_tag))
         };
         let steps = commands().flat_map(|command| {

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use monitor::MonitorLines;
 use options::Family;
-pub use options::Options;
+pub use options::{Options, Requests};
 use stats::Section;
 pub use usage::command;
 

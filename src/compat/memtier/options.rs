@@ -232,7 +232,7 @@ impl Options {
                         "primary" => (ReadFrom::Primary, false),
                         "secondary" => (ReadFrom::Replica, false),
                         "secondarypreferred" => (ReadFrom::Replica, true),
-                        "nearest" => (ReadFrom::Any, false),
+                        "nearest" | "any" => (ReadFrom::Any, false),
                         _ => {
                             return Err(names::unknown(
                                 "mode",

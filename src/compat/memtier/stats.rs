@@ -165,8 +165,10 @@ impl Share {
 /// The rows that an operation counts in: its own, or for a transaction one for each of its commands.
 fn names_in(run: &Run, operation: &str) -> Vec<String> {
     let operations = run.plan.workload.operations.iter();
-    let of_cluster = operations.take_while(|_| run.plan.target.layout.is_partitioned());
-    match of_cluster
+    // A log's lines can be too many to search for nothing.
+    let may_be_one = run.plan.target.layout.is_partitioned() || operation.contains('+');
+    match operations
+        .take_while(|_| may_be_one)
         .filter(|own| own.steps.len() > 1)
         .find(|own| own.name == operation)
     {

@@ -288,7 +288,9 @@ pub fn errors(run: &Run) -> String {
             false => format!("server {server} handle error response: -{text} ({count})\n"),
         }
     };
-    run.errors.iter().map(line).collect()
+    let held = (run.plan.load.expects_disconnects && run.ledger.lost == 0 && run.ledger.ok > 0)
+        .then(|| "No request was lost to a reconnection\n".into());
+    run.errors.iter().map(line).chain(held).collect()
 }
 
 #[cfg(test)]

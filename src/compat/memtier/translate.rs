@@ -1,6 +1,6 @@
 //! Turns the options into the plan that sends the same commands and leaves the same keys.
 
-use super::options::{Options, Pattern, Requests};
+use super::options::{Command, Options, Pattern, Requests};
 use crate::compat::template::{self, id};
 
 use crate::plan::profile::MAX_STAGES;
@@ -41,17 +41,33 @@ impl Options {
         self.wait_ratio.1 > 0
     }
 
-    /// For a preload that writes its slices of keys over and over for a time: once leaves the same keys.
-    pub fn stop_when_filled(&mut self) {
-        let only_fills = self.commands.is_empty()
-            && self.expiry.is_none()
-            && self
-                .patterns
-                .is_some_and(|(set, _)| set == Pattern::Parallel)
-            && self.ratio().1 == 0;
-        if only_fills && self.test_time.take().is_some() {
-            self.requests = Some(Requests::AllKeys);
-        }
+    /// For a preload that only overwrites each connection's slice of the keys: the requests of each, after
+    /// which more would change nothing.
+    pub fn requests_to_fill(&self) -> Option<u64> {
+        let values_differ =
+            self.random_data || self.size_range.is_some() || self.size_list.is_some();
+        let overwrites = |command: &Command| {
+            let is_any = |names: &[&str]| names.iter().any(|name| command.is(name));
+            let adds_member = is_any(&["hset", "hmset", "mset", "sadd", "zadd", "pfadd", "setbit"])
+                && !values_differ;
+            let increments = command
+                .words
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(b"incr"));
+            command.pattern == Pattern::Parallel
+                && (is_any(&["set", "setex", "psetex"]) || adds_member)
+                && !increments
+        };
+        let cycle = match self.patterns {
+            Some((Pattern::Parallel, _)) if self.ratio().1 == 0 && !self.sends_waits() => 1,
+            None if !self.commands.is_empty() && self.commands.iter().all(overwrites) => {
+                self.commands.iter().map(|command| command.ratio).sum()
+            }
+            _ => return None,
+        };
+        self.key_count()
+            .div_ceil(self.connections())
+            .checked_mul(cycle)
     }
 
     /// Whether all connections take their requests from one sequence.
@@ -60,7 +76,7 @@ impl Options {
     }
 
     /// The connections of a staircase, in total.
-    fn staircase(&self) -> Result<Option<Profile>, String> {
+    pub fn staircase(&self) -> Result<Option<Profile>, String> {
         let (Some(start), Some(step), Some(length), Some(end)) = (
             self.clients_start,
             self.clients_step,
@@ -375,7 +391,10 @@ impl Options {
         plan.load = self.load(&operations)?;
         plan.workload.operations = operations;
         self.own.apply(&mut plan);
-        plan.load.timeout = plan.load.timeout.max(self.reconnecting_time());
+        plan.load.timeout = self
+            .own
+            .timeout
+            .unwrap_or(plan.load.timeout.max(self.reconnecting_time()));
         // It asks for broken connections to be borne, and they are counted in the output.
         plan.load.expects_disconnects = self.reconnect_attempts.is_some();
         Ok(plan)

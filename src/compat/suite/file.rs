@@ -4,6 +4,15 @@ use serde_json::{Map, Value};
 
 use crate::plan::units;
 
+/// What `dbconfig` holds that decides the data.
+const DATA_KEYS: [&str; 5] = [
+    "configuration-parameters",
+    "preload_tool",
+    "init_commands",
+    "init_lua",
+    "check",
+];
+
 /// A program, by its name, with its arguments.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tool {
@@ -73,16 +82,48 @@ fn command(value: &Value) -> Result<Vec<Vec<u8>>, String> {
     let words = match value {
         Value::String(line) if line.contains('"') => shlex::split(line),
         Value::String(line) => Some(line.split_whitespace().map(Into::into).collect()),
-        list => items(list).iter().map(text).collect(),
+        // YAML has dropped a fraction's last zeros.
+        list => items(list)
+            .iter()
+            .map(|word| text(word).filter(|_| !word.is_f64()))
+            .collect(),
     };
-    let words = words
-        .filter(|words| !words.is_empty())
-        .ok_or("one of its init_commands is empty, or has a quote that is not closed")?;
+    let words = words.filter(|words| !words.is_empty()).ok_or(
+        "one of its init_commands is no command; close its quotes, and quote any colon or fraction",
+    )?;
     Ok(words.into_iter().map(String::into_bytes).collect())
+}
+
+/// Other keys are passed over, so one that is mistyped or misplaced would leave other data without a word.
+fn check_keys(root: &Value, database: &Value) -> Result<(), String> {
+    if let Some(key) = DATA_KEYS.iter().find(|&&key| !root[key].is_null()) {
+        return Err(format!("its {key} belongs under dbconfig"));
+    } else if !root["keyspacelen"].is_null() || !database["keyspacelen"].is_null() {
+        return Err("its keyspacelen belongs under dbconfig and check".into());
+    }
+    let keys = [root, database]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(Map::keys);
+    let meant = |key: &str| {
+        DATA_KEYS
+            .into_iter()
+            .chain(["dbconfig"])
+            .find(|known| (1..=2).contains(&strsim::levenshtein(key, known)))
+    };
+    keys.into_iter()
+        .find_map(|key| {
+            Some(format!(
+                "it has the key {key}; did you mean {}?",
+                meant(key)?
+            ))
+        })
+        .map_or(Ok(()), Err)
 }
 
 fn contents(root: &Value) -> Result<Contents, String> {
     let database = mapping(&root["dbconfig"]);
+    check_keys(root, &database)?;
     let setting = |(name, value): (&String, &Value)| {
         let value = text(value).ok_or_else(|| format!("its setting {name} has no value"))?;
         Ok((
@@ -193,6 +234,28 @@ clientconfigs: [{tool: memtier_benchmark, arguments: -c 1}]
             (ours.keys, ours.memory, ours.commands[0].len()),
             (Some(1), 1 << 30, 3)
         );
+    }
+
+    #[test]
+    fn what_would_silently_leave_other_data_is_refused() {
+        for (source, cause) in [
+            ("init_commands: [PING]", "under dbconfig"),
+            ("dbconfig: {keyspacelen: 1}", "under dbconfig and check"),
+            (
+                "dbconfig: {init_command: PING}",
+                "did you mean init_commands",
+            ),
+            (
+                "dbconfig: {init_commands: [[SET, a, 1.10]]}",
+                "quote any colon or fraction",
+            ),
+        ] {
+            let refusal = parse(&format!("name: a\n{source}"), "file")
+                .unwrap()
+                .contents
+                .unwrap_err();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
     }
 
     #[test]

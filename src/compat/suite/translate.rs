@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use super::file::{Contents, File, Tool};
-use crate::compat::memtier::Options;
+use crate::compat::memtier::{Options, Requests};
 use crate::config::request::SuiteRun;
 use crate::engine;
 use crate::plan::load::DEFAULT_DURATION;
@@ -15,6 +15,9 @@ use crate::plan::{
 use crate::traffic::reconfigures;
 
 const MEMTIER: &str = "memtier_benchmark";
+const LEAST_LEAD: Span = Span::millis(500);
+/// Parts of their names.
+const SENSITIVE_SETTINGS: &str = "pass auth user acl dir file bind port tls socket protected enable- module announce replicaof slaveof";
 /// A preload is not measured, so it is sent this deep, with about this many bytes in flight at most.
 const PRELOAD_PIPELINE: u64 = 64;
 const PRELOAD_BYTES: u64 = 16 << 20;
@@ -113,9 +116,21 @@ fn listeners(tool: &Tool, base: &Plan) -> Result<Plan, String> {
     Ok(plan)
 }
 
-fn preload(tool: &Tool, base: &Plan) -> Result<Plan, String> {
+fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Plan, String> {
     let mut options = options(tool, &base.target)?;
-    options.stop_when_filled();
+    if let Some(enough) = options.requests_to_fill() {
+        // Some files leave out -n, and count on all their keys all the same.
+        let stops_short = options.requests.is_none()
+            && keys
+                > options
+                    .requests_per_connection()
+                    .map(|each| each * options.connections());
+        let given = options.requests_per_connection().filter(|_| !stops_short);
+        (options.requests, options.test_time) = (
+            Some(Requests::Each(given.unwrap_or(enough).min(enough))),
+            None,
+        );
+    }
     let mut plan = Plan {
         requirements: Vec::new(),
         ..placed(&options, base)?
@@ -169,7 +184,7 @@ fn deploy(topologies: &[String], target: &mut Target) -> Result<(), String> {
     Ok(())
 }
 
-/// Each client keeps its share of the time, since one may have to outlast another that blocks.
+/// A client that lasts longer than another still does, since it may have to release one that blocks.
 fn shorten(clients: &mut [Plan], run: SuiteRun) {
     let shortest = clients
         .iter()
@@ -182,30 +197,61 @@ fn shorten(clients: &mut [Plan], run: SuiteRun) {
         (given, _) => given.or(shortest),
     };
     for load in clients.iter_mut().map(|client| &mut client.load) {
-        let share = load.duration.zip(shortest).map_or(1.0, |(own, shortest)| {
-            own.as_seconds() / shortest.as_seconds()
-        });
-        load.duration = wanted.map(|wanted| Span::from(wanted.as_seconds() * share));
+        let longer_by = load
+            .duration
+            .zip(shortest)
+            .map_or(Span::ZERO, |(own, shortest)| own - shortest);
+        let scaled = |wanted: Span| {
+            Span::from(
+                longer_by.as_seconds() * wanted.as_seconds()
+                    / shortest.unwrap_or(wanted).as_seconds(),
+            )
+        };
+        load.duration = wanted.map(|wanted| wanted + scaled(wanted).max(longer_by.min(LEAST_LEAD)));
     }
 }
 
 fn check_harmless(plan: &Plan, specification: &Specification) -> Result<(), String> {
+    let is_sensitive = |name: &str| {
+        SENSITIVE_SETTINGS
+            .split(' ')
+            .any(|part| name.to_lowercase().contains(part))
+    };
+    if let Some((name, _)) = specification
+        .settings
+        .iter()
+        .find(|(name, _)| is_sensitive(name))
+    {
+        return Err(format!(
+            "it sets {name}, and a file has no say in a server's access, network or files"
+        ));
+    }
     let loads = plan.loads().iter().chain(specification.preload.as_deref());
     let sent = loads
         .flat_map(|load| load.workload.steps())
         .filter_map(|step| line::literal_words(&step.send).ok());
-    // It is what a specification measures, and changes nothing.
-    let only_reads = |words: &Vec<Vec<u8>>| {
-        words[0].eq_ignore_ascii_case(b"acl")
-            && words.get(1).is_some_and(|verb| {
-                ["cat", "list", "users", "getuser", "dryrun"]
-                    .iter()
-                    .any(|name| verb.eq_ignore_ascii_case(name.as_bytes()))
-            })
+    let is_allowed = |words: &[Vec<u8>]| {
+        let lower: Vec<_> = words
+            .iter()
+            .map(|word| String::from_utf8_lossy(word).to_lowercase())
+            .collect();
+        let is_ours = plan.target.spawn.is_some();
+        match (lower[0].as_str(), lower.get(1).map_or("", String::as_str)) {
+            ("select", _) => is_ours,
+            ("acl", "cat" | "list" | "users" | "getuser" | "dryrun") => true,
+            ("client", "kill") | ("flushall" | "flushdb", _) => is_ours,
+            ("config", "set") => {
+                is_ours
+                    && !lower[2..]
+                        .iter()
+                        .any(|word| is_sensitive(word) || word.contains("__"))
+            }
+            _ => !reconfigures(words),
+        }
     };
     match sent
         .chain(specification.commands.iter().cloned())
-        .find(|words| reconfigures(words) && !only_reads(words))
+        .find(|words| !is_allowed(words))
     {
         Some(words) => Err(format!(
             "it sends {}, which may change the server or reach beyond it",
@@ -259,7 +305,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
         preload: contents
             .preload
             .as_ref()
-            .map(|tool| preload(tool, &base))
+            .map(|tool| preload(tool, contents.keys, &base))
             .transpose()?
             .map(Arc::new),
         commands: Arc::new(contents.commands.clone()),

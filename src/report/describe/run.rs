@@ -27,6 +27,9 @@ pub fn headline(run: &Run) -> Section {
     section
         .verdicts
         .extend(ending(run).into_iter().chain(drill::sentence(run)));
+    if run.is_skipped() {
+        return section;
+    }
     let mut facts = setup::facts(run);
     if has_figures(run) {
         totals(run, &mut facts);

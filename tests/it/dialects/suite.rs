@@ -132,6 +132,65 @@ fn one_that_cannot_run_is_listed_with_its_reason_and_the_rest_go_on() {
 }
 
 #[test]
+fn a_file_has_no_say_in_passwords() {
+    let folder = folder_of(&[&simple(
+        "a",
+        "configuration-parameters: {requirepass: hunter2}",
+        "PING",
+    )]);
+    let output = in_folder(&folder, "run --spawn redis-server")
+        .run()
+        .exits(1)
+        .says("it sets requirepass");
+    assert!(!(output.json().to_string() + &output.stdout + &output.stderr).contains("hunter2"));
+}
+
+#[test]
+fn a_preload_that_only_overwrites_writes_each_key_once() {
+    let source = |name, command: &str| {
+        let preload = format!(
+            "--command \"{command} __key__ x\" --command-key-pattern P --key-minimum 1 --key-maximum 30000 -c 2 -t 1"
+        );
+        simple(
+            name,
+            &format!(
+                "check: {{keyspacelen: 30000}}, preload_tool: {{tool: memtier_benchmark, arguments: '{preload}'}}"
+            ),
+            "PING",
+        )
+    };
+    let (again, appending) = (
+        source("b", "SADD").replace("-c 2 -t 1'", "-c 2 -t 1 -n allkeys'"),
+        source("c", "RPUSH").replace("-c 2 -t 1'", "-c 2 -t 1 -n allkeys'"),
+    );
+    let (redis, folder) = (
+        Redis::start(),
+        folder_of(&[&source("a", "SET"), &again, &appending]),
+    );
+    in_folder(&folder, "run --flush --duration 50ms")
+        .port(redis.port())
+        .run()
+        .succeeds();
+    assert_eq!(
+        ["set", "sadd", "rpush"].map(|name| redis.client().calls(name)),
+        [30_000, 30_000, 59_998]
+    );
+}
+
+#[test]
+fn an_error_in_a_preload_fails_that_one() {
+    let source = simple(
+        "a",
+        "preload_tool: {tool: memtier_benchmark, arguments: '--command \"ZADD z score x\" -n 5 -c 1 -t 1'}",
+        "PING",
+    );
+    in_folder(&folder_of(&[&source]), "run --spawn redis-server")
+        .run()
+        .exits(1)
+        .says("in the preload of a, 5 commands failed");
+}
+
+#[test]
 fn a_wrong_count_of_keys_fails_that_one() {
     let folder = folder_of(&[&READS.replace("102", "103"), &simple("next", "", "PING")]);
     let runs = in_folder(&folder, "run --spawn redis-server --duration 100ms")
@@ -202,6 +261,20 @@ fn a_comparison_is_one_table_sorted_by_effect() {
     ]);
     let sides = "compare --spawn redis-server --spawn 'redis-server --list-max-listpack-size 1' --names usual,split --trials 6 --duration 200ms --markdown -";
     let output = in_folder(&folder, sides).run().succeeds();
+    fs::write(folder.path().join("saved.json"), output.json().to_string()).unwrap();
+    let again = respbench("compare saved.json")
+        .current_dir(&folder)
+        .json()
+        .run()
+        .succeeds()
+        .json();
+    for field in ["name", "ratio", "verdict"] {
+        assert_eq!(
+            again["comparisons"][0][field],
+            output.json()["comparisons"][0][field]
+        );
+    }
+    assert_eq!(again["procedure"], output.json()["procedure"]);
     let rows: Vec<_> = output
         .stdout
         .lines()

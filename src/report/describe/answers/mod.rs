@@ -66,7 +66,7 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
     let has_whole_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
     let is_cut_short = |run: &Run| {
         has_whole_run
-            && (run.status == Status::Interrupted || (run.unsupported && result.is_suite()))
+            && (run.status == Status::Interrupted || (!run.is_sample() && result.is_suite()))
     };
     result
         .runs

@@ -5,10 +5,11 @@ use super::side_names::SideNames;
 use super::{interval, trials};
 use crate::plan::units;
 use crate::report::describe::distinct;
-use crate::report::document::{Role, Section, Table, Text, Tone};
+use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Figure, Verdict};
-use crate::results::{Comparison, ResultFile};
+use crate::results::labels::SIDE;
+use crate::results::{Comparison, ResultFile, Run};
 
 /// Above 1 if the candidate is better.
 fn gain(row: &Comparison) -> Option<f64> {
@@ -37,13 +38,22 @@ fn verdict_word(row: &Comparison) -> &'static str {
     }
 }
 
-/// Throughput or, at a fixed rate, the median latency, of each specification and each of its groups.
+/// Throughput or, at a fixed rate, the median latency, of each specification or else of each of its groups.
 fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
     let mut rows: Vec<_> = pair
         .iter()
         .copied()
         .filter(|row| row.main && row.figure() != Figure::P99 && row.trials > 0)
         .collect();
+    let is_total = |row: &Comparison| {
+        pair.iter().any(|other| {
+            other
+                .group
+                .as_ref()
+                .is_some_and(|group| other.name == format!("{}: {group}", row.name))
+        })
+    };
+    rows.retain(|row| !is_total(row));
     rows.sort_by(|a, b| gain(b).unwrap_or(0.0).total_cmp(&gain(a).unwrap_or(0.0)));
     rows
 }
@@ -108,13 +118,25 @@ pub fn not_measured(result: &ResultFile) -> Table {
         Role::Key.column("not measured"),
         Role::Words.column("because"),
     ]);
-    for (name, reason) in distinct(
+    let failures = distinct(
         result
             .runs
             .iter()
-            .filter_map(|run| Some((&run.name, run.failure.as_ref()?))),
-    ) {
-        table.row([name.as_str().into(), Tone::Caution.of(reason)]);
+            .filter_map(|run| Some((&run.name, run.failure.as_ref()?, run.labels.get(SIDE)))),
+    );
+    let sides = distinct(result.runs.iter().map(|run| run.labels.get(SIDE))).len();
+    for (name, reason) in distinct(failures.iter().map(|&(name, reason, _)| (name, reason))) {
+        let own: Vec<_> = failures
+            .iter()
+            .filter(|it| (it.0, it.1) == (name, reason))
+            .filter_map(|it| Some(it.2?.as_str()))
+            .collect();
+        let place = if own.is_empty() || own.len() == sides {
+            String::new()
+        } else {
+            format!("on {}, ", own.join(" and "))
+        };
+        table.row([name.as_str().into(), Tone::Caution.of(place + reason)]);
     }
     table
 }
@@ -132,7 +154,7 @@ pub(super) fn describe(result: &ResultFile) -> Section {
             names.short(&pair[0].baseline),
             names.short(&pair[0].candidate),
         ));
-        let mut sides = crate::report::document::Facts::default();
+        let mut sides = Facts::default();
         sides.add("baseline", pair[0].baseline.as_str());
         sides.add("candidate", pair[0].candidate.as_str());
         section.facts(sides);
@@ -152,8 +174,7 @@ pub(super) fn describe(result: &ResultFile) -> Section {
 
 /// What a run of a suite comes to.
 pub fn tally(result: &ResultFile) -> Section {
-    let count =
-        |is_one: fn(&&crate::results::Run) -> bool| result.runs.iter().filter(is_one).count();
+    let count = |is_one: fn(&&Run) -> bool| result.runs.iter().filter(is_one).count();
     let (skipped, failed) = (count(|run| run.unsupported), count(|run| run.has_failed()));
     let with_errors = count(|run| run.is_sample() && run.ledger.not_ok() > run.ledger.unsent);
     let mut section = Section::new("Suite");
