@@ -2,7 +2,7 @@
 #![no_main]
 
 use respbench::compat::suite::{file, translate};
-use respbench::config::request::SuiteRun;
+use respbench::config::suite::SuiteRun;
 use respbench::plan::Plan;
 
 libfuzzer_sys::fuzz_target!(|source: &str| {

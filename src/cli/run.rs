@@ -31,14 +31,12 @@ pub fn commands() -> Vec<Command> {
     let run = Command::new("run")
         .about("Measure a server under a workload")
         .after_help(EXAMPLES);
-    vec![parts::with_flags(with_output_flags(suite::with_flags(
-        with_plan_flags(run),
-    )))]
+    vec![parts::with_flags(with_output_flags(with_plan_flags(run)))]
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let mut request = Request::from_matches(matches)?;
-    request.suite = suite::read(matches)?;
+    request.read_suite = Some(suite::read);
     let plans = request.plans(&[])?;
     if request.print_plan {
         return streams::print(&scenario::print(&plans));

@@ -18,6 +18,7 @@ pub fn with_plan_flags(command: Command) -> Command {
         Heading::Workload,
         Heading::Data,
         Heading::Replay,
+        Heading::Suite,
         Heading::Drills,
         Heading::Groups,
         Heading::Receivers,

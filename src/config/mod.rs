@@ -13,5 +13,6 @@ pub mod settings;
 pub mod sides;
 pub mod sought;
 pub mod start;
+pub mod suite;
 pub mod text;
 pub mod vary;

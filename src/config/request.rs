@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use clap::{ArgMatches, Command};
 
@@ -10,7 +9,7 @@ use super::flags::{check_flags, given_in_order};
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
-use super::{groups, layers, settings};
+use super::{groups, layers, settings, suite};
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
@@ -97,23 +96,10 @@ pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
     }
 }
 
-/// What a suite's specifications are run on, and how.
-#[derive(Clone, Copy)]
-pub struct SuiteRun<'a> {
-    /// Has the user's settings.
-    pub base: &'a Plan,
-    pub is_experiment: bool,
-}
-
-/// Gives a plan for each specification.
-pub type Suite = Rc<dyn Fn(SuiteRun) -> Vec<Plan>>;
-
-/// Besides the target and the output, a specification leaves only these to the user.
-const OPEN_IN_SUITE: [SettingId; 8] = [DURATION, WARMUP, THREADS, CPUS, IO, TIMEOUT, FLUSH, SEED];
-
 #[derive(Clone, Default)]
 pub struct Request {
-    pub suite: Option<Suite>,
+    /// Set by the commands that can run a suite.
+    pub read_suite: Option<suite::Read>,
     /// Their plans run one file after another.
     pub files: Vec<PathBuf>,
     /// In command-line order.
@@ -149,7 +135,7 @@ impl Request {
         );
         let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
         Ok(Request {
-            suite: None,
+            read_suite: None,
             files,
             given,
             allow_spawn,
@@ -164,65 +150,28 @@ impl Request {
         self.plans_for(overrides, false)
     }
 
-    fn suite_plans(
-        &self,
-        suite: &Suite,
-        overrides: &[SettingValue],
-        is_experiment: bool,
-    ) -> Result<Vec<Plan>> {
-        let is_open = |given: &&SettingValue| {
-            matches!(
-                given.setting.heading,
-                Heading::Target | Heading::Tls | Heading::Output
-            ) || OPEN_IN_SUITE.contains(&given.setting.id)
-        };
-        let closed = self
-            .given
-            .iter()
-            .chain(overrides)
-            .find(|given| !is_open(given))
-            .map(|given| given.setting.id.to_string());
-        let is_emitted = self.is_for_later && !self.print_plan;
-        if let Some(flag) = closed
-            .or(self.files.first().map(|_| "--file".into()))
-            .or(is_emitted.then(|| "--emit".into()))
-        {
-            return Err(Error::Usage(format!(
-                "a specification says what to send, so {flag} does not go with --suite; to change one, edit what --print-plan gives"
-            )));
-        }
-        let base = Request {
-            suite: None,
-            ..self.clone()
-        }
-        .plans(overrides)?
-        .remove(0);
-        if !base.target.is_private() && !base.workload.flush && !self.print_plan {
-            return Err(Error::Usage(format!(
-                "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"
-            )));
-        }
-        Ok(suite(SuiteRun {
-            base: &base,
-            is_experiment,
-        }))
-    }
-
     fn plans_for(&self, overrides: &[SettingValue], is_experiment: bool) -> Result<Vec<Plan>> {
-        if let Some(suite) = &self.suite {
-            return self.suite_plans(suite, overrides, is_experiment);
-        }
         let flags = [&self.given[..], overrides]
             .map(|layer| layer.iter().map(Entry::from).collect::<Vec<_>>());
         let mut plans = Vec::new();
         if self.files.is_empty() {
-            self.add_plans(&Scenario::default(), &flags, &mut plans)?;
+            self.add_plans(&Scenario::default(), &flags, is_experiment, &mut plans)?;
         }
         for path in &self.files {
             match self.scenarios.get(path) {
-                Some(scenario) => self.add_plans(scenario, &flags, &mut plans)?,
-                None => self.add_plans(&Scenario::read(path)?, &flags, &mut plans)?,
+                Some(scenario) => self.add_plans(scenario, &flags, is_experiment, &mut plans)?,
+                None => {
+                    self.add_plans(&Scenario::read(path)?, &flags, is_experiment, &mut plans)?
+                }
             }
+        }
+        if plans
+            .iter()
+            .any(|plan| plan.specification.is_some() != plans[0].specification.is_some())
+        {
+            return Err(Error::Usage(format!(
+                "a {SUITE} runs on its own; leave out the other files or phases"
+            )));
         }
         engine::place_keys_alike(&mut plans);
         Ok(plans)
@@ -284,6 +233,7 @@ impl Request {
         &self,
         scenario: &Scenario,
         flags: &[Vec<Entry>],
+        is_experiment: bool,
         plans: &mut Vec<Plan>,
     ) -> Result<()> {
         for (index, phase) in scenario.phases.iter().enumerate() {
@@ -297,6 +247,25 @@ impl Request {
             let mut entries = layers::flatten(all_layers);
             entries.extend(setup);
             self.check_spawn(&entries, flags)?;
+            if entries
+                .iter()
+                .any(|entry| entry.is(SUITE) || entry.is(ONLY))
+            {
+                let read = self
+                    .read_suite
+                    .filter(|_| self.print_plan || !self.is_for_later);
+                let base = suite::base(&entries, self.print_plan)?;
+                self.check(&base)?;
+                plans.extend(suite::plans(
+                    &entries,
+                    read,
+                    suite::SuiteRun {
+                        base: &base,
+                        is_experiment,
+                    },
+                )?);
+                continue;
+            }
             let mut checked = match groups.is_empty() {
                 true => layers::plans(&entries)?,
                 false => vec![groups::plan(&entries, &groups, &flags[1])?],

@@ -7,7 +7,8 @@ use super::regression::{self, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
 use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{Plan, Span};
 use crate::results::answers::{Procedure, Stop};
 use crate::results::{Comparison, ResultFile, Run};
@@ -66,7 +67,10 @@ pub fn live(
     method: Method,
     question: Question,
 ) -> Result<ResultFile> {
-    if sides[0].plans[0].specification.is_some() {
+    if sides
+        .iter()
+        .any(|side| side.plans[0].specification.is_some())
+    {
         return of_suite(executor, sides, method, question);
     }
     let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
@@ -81,6 +85,20 @@ fn of_suite(
     method: Method,
     question: Question,
 ) -> Result<ResultFile> {
+    let specifications = |side: &'_ Side| {
+        side.plans
+            .iter()
+            .map(|plan| plan.specification.as_ref().map(|_| plan.name.clone()))
+            .collect::<Vec<_>>()
+    };
+    if sides
+        .iter()
+        .any(|side| specifications(side) != specifications(&sides[0]))
+    {
+        return Err(Error::Usage(format!(
+            "the sides must run the same specifications; give {SUITE} and {ONLY} outside them"
+        )));
+    }
     let runnable = sides[0]
         .plans
         .iter()

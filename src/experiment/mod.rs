@@ -29,8 +29,7 @@ use crate::engine::turns::{Entrant, Halt, TurnRules};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 pub use crate::results::labels::{SIDE, TRIAL};
-use crate::results::run::Limit;
-use crate::results::{Code, ResultFile, Run};
+use crate::results::{ResultFile, Run};
 use crate::system::clock::{Clock, Instant};
 
 /// Larger than the steps between the seeds of one side's tests.
@@ -126,14 +125,6 @@ fn refused_run(plan: &Plan, error: Error) -> Run {
 fn with_trial(mut labels: Labels, round: u32) -> Labels {
     labels.insert(TRIAL.into(), (round + 1).to_string());
     labels
-}
-
-fn is_client_bound(run: &Run) -> bool {
-    run.bottleneck.verdict == Limit::Client
-        || run
-            .warnings
-            .iter()
-            .any(|warning| warning.code == Code::ClientBound)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::pair::{Rules, TestPair};
-use super::{SIDE, TRIAL, is_client_bound};
+use super::{SIDE, TRIAL};
 use crate::error::Error;
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
@@ -89,6 +89,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         return;
     };
     let mut warnings: Vec<_> = sides.iter().filter_map(client_bound).collect();
+    warnings.dedup();
     let (mut pairs, mut unmatched) = (Vec::new(), Vec::new());
     for candidate in candidates {
         let matched = match_tests(&baseline.titles(), &candidate.titles());
@@ -192,16 +193,21 @@ fn pair<'a>(
 
 fn client_bound(side: &Side) -> Option<Warning> {
     let runs = side.runs();
-    let bound = runs.iter().filter(|run| is_client_bound(run)).count();
-    let place = match &side.tests[..] {
-        [(name, _)] if runs[0].plan.specification.is_some() => format!(" of {name}"),
-        _ => String::new(),
+    let bound = runs.iter().filter(|run| run.is_client_bound()).count();
+    // A suite's table marks the rows, so one warning serves them all.
+    let which = match runs
+        .first()
+        .is_some_and(|run| run.plan.specification.is_some())
+    {
+        true => "a side was limited by the generator in runs of the rows with a *".into(),
+        false => format!(
+            "{} was limited by the generator in {bound} of {} runs",
+            side.name,
+            runs.len()
+        ),
     };
     let message = format!(
-        "{} was limited by the generator in {bound} of {} runs{place}, which hides differences between the sides; \
-         give it more cores, or cores of its own",
-        side.name,
-        runs.len()
+        "{which}, which hides differences between the sides; give it more cores, or cores of its own"
     );
     (bound > 0).then(|| Warning::new(Code::ClientBound, message))
 }

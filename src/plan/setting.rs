@@ -151,6 +151,8 @@ settings! {
     AUDIT_WAIT = "audit-wait";
 
     // Recorded traffic.
+    SUITE = "suite";
+    ONLY = "only";
     REPLAY = "replay";
     SPEED = "speed";
     LOOP = "loop";

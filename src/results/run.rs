@@ -12,7 +12,7 @@ use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::replay::ReplayResult;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
 use super::stage::Stage;
-use super::{ErrorKind, Latencies, Ledger, Summary, Warning};
+use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 use crate::plan::Plan;
 
@@ -185,6 +185,14 @@ impl Run {
     /// Whether the run failed. A test that the target does not support does not count.
     pub fn has_failed(&self) -> bool {
         self.status == Status::Failed && !self.unsupported
+    }
+
+    pub fn is_client_bound(&self) -> bool {
+        self.bottleneck.verdict == Limit::Client
+            || self
+                .warnings
+                .iter()
+                .any(|warning| warning.code == Code::ClientBound)
     }
 
     /// Whether it is a specification that cannot run here.

@@ -175,7 +175,6 @@ fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
 fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, ResultFile)>> {
     let own = [
         "file",
-        "suite",
         "vary",
         "side",
         "phases",

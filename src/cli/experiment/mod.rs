@@ -60,11 +60,6 @@ fn experiment(
             .after_help(examples)
             .args(own),
     );
-    let command = if matches!(name, "compare" | "sweep") {
-        suite::with_flags(command)
-    } else {
-        command
-    };
     with_output_flags(if name == "explain" {
         command
     } else {
@@ -159,7 +154,7 @@ pub fn commands() -> Vec<Command> {
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
     let mut request = Request::from_matches(matches)?;
-    request.suite = suite::read(matches)?;
+    request.read_suite = matches!(name, "compare" | "sweep").then_some(suite::read);
     match name {
         "sweep" => run_sweep(&request, matches),
         "search" => run_search(&request, matches),

@@ -6,34 +6,19 @@ pub mod translate;
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use wildmatch::WildMatch;
 
-use crate::config::request::Suite;
+use crate::config::suite::SuiteRun;
 use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::plan::setting::{ONLY, SUITE};
 use crate::system::text;
 
 const MOST_BYTES: u64 = 64 << 20;
 
-pub fn with_flags(command: Command) -> Command {
-    let flag = |name: &'static str, value, help| {
-        Arg::new(name)
-            .long(name)
-            .value_name(value)
-            .help(help)
-            .help_heading("Redis's benchmark suite")
-            .action(ArgAction::Append)
-    };
-    command.args([
-        flag("suite", "PATH", "Run the specifications in this YAML file or folder, each as a test; repeat it for several").value_hint(ValueHint::AnyPath).value_parser(value_parser!(PathBuf)),
-        flag("only", "GLOB", "Keep those whose name matches, as in '*string-get*'; repeat it for several").requires("suite"),
-    ])
-}
-
 fn refuse(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::Usage(format!("--suite {}: {cause}", path.display()))
+    Error::Usage(format!("{SUITE} {}: {cause}", path.display()))
 }
 
 fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -71,11 +56,8 @@ fn read_file(path: &Path) -> Result<Option<file::File>> {
     })
 }
 
-/// `None` without `--suite`.
-pub fn read(matches: &ArgMatches) -> Result<Option<Suite>> {
-    let Ok(Some(paths)) = matches.try_get_many::<PathBuf>("suite") else {
-        return Ok(None);
-    };
+/// A plan for each specification in these files and folders whose name matches a glob, if there is any.
+pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan>> {
     let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
     for path in paths {
         let own = match path.is_dir() {
@@ -99,10 +81,8 @@ pub fn read(matches: &ArgMatches) -> Result<Option<Suite>> {
                 .map(|(_, file)| file),
         );
     }
-    let globs: Vec<_> = matches
-        .get_many::<String>("only")
-        .into_iter()
-        .flatten()
+    let globs: Vec<_> = globs
+        .iter()
         .map(|glob| (glob, WildMatch::new_case_insensitive(glob)))
         .collect();
     if let Some((typed, _)) = globs
@@ -110,7 +90,7 @@ pub fn read(matches: &ArgMatches) -> Result<Option<Suite>> {
         .find(|(_, glob)| !files.iter().any(|file| glob.matches(&file.name)))
     {
         return Err(Error::Usage(format!(
-            "--only '{typed}' matches no specification; it takes the whole name, such as {}, with * for any part",
+            "{ONLY} '{typed}' matches no specification; it takes the whole name, such as {}, with * for any part",
             files[0].name
         )));
     }
@@ -121,10 +101,8 @@ pub fn read(matches: &ArgMatches) -> Result<Option<Suite>> {
         .iter_mut()
         .zip(names)
         .for_each(|(file, name)| file.name = name);
-    Ok(Some(Rc::new(move |run| {
-        files
-            .iter()
-            .map(|file| translate::plan(file, run))
-            .collect()
-    })))
+    Ok(files
+        .iter()
+        .map(|file| translate::plan(file, run))
+        .collect())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::file::{Contents, File, Tool};
 use crate::compat::memtier::{Options, Requests};
-use crate::config::request::SuiteRun;
+use crate::config::suite::SuiteRun;
 use crate::engine;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
@@ -18,8 +18,8 @@ const MEMTIER: &str = "memtier_benchmark";
 const LEAST_LEAD: Span = Span::millis(500);
 /// Parts of their names.
 const SENSITIVE_SETTINGS: &str = "pass auth user acl dir file bind port tls socket protected enable- module announce replicaof slaveof";
-/// A preload is not measured, so it is sent this deep, with about this many bytes in flight at most.
-const PRELOAD_PIPELINE: u64 = 64;
+/// A preload is not measured, so it keeps this many commands in flight, or about this many bytes if that is less.
+const PRELOAD_COMMANDS: u64 = 8192;
 const PRELOAD_BYTES: u64 = 16 << 20;
 
 fn arguments(tool: &Tool) -> Result<Vec<String>, String> {
@@ -145,11 +145,9 @@ fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Plan, String> 
         .max();
     let load = &mut plan.load;
     if load.requests.is_some() && load.rate.is_none() {
-        let fitting = PRELOAD_BYTES / (longest.unwrap_or(1) * u64::from(load.connections));
-        (load.pipeline, load.window) = (
-            load.pipeline.max(fitting.min(PRELOAD_PIPELINE) as u32),
-            true,
-        );
+        let fitting = PRELOAD_COMMANDS.min(PRELOAD_BYTES / longest.unwrap_or(1))
+            / u64::from(load.connections);
+        (load.pipeline, load.window) = (load.pipeline.max(fitting as u32), true);
     }
     load.set_warmup(Some(Span::ZERO));
     Ok(plan)

@@ -7,6 +7,7 @@ mod load;
 pub mod parts;
 mod receivers;
 mod replay;
+mod suite;
 mod target;
 mod workload;
 
@@ -35,6 +36,7 @@ pub enum Heading {
     Workload,
     Data,
     Replay,
+    Suite,
     Drills,
     Groups,
     Receivers,
@@ -53,6 +55,7 @@ impl Heading {
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
             Heading::Replay => "Recorded traffic",
+            Heading::Suite => "Redis's benchmark suite",
             Heading::Drills => "Failure drills",
             Heading::Groups => "Several loads at once",
             Heading::Receivers => "Queues and pub/sub",
@@ -223,6 +226,7 @@ impl Setting {
                 self.heading,
                 Heading::Target
                     | Heading::Tls
+                    | Heading::Suite
                     | Heading::Drills
                     | Heading::Groups
                     | Heading::Parts
@@ -324,6 +328,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         load::SETTINGS,
         workload::SETTINGS,
         replay::SETTINGS,
+        suite::SETTINGS,
         drill::SETTINGS,
         groups::SETTINGS,
         receivers::SETTINGS,

@@ -7,7 +7,7 @@ use super::{Bounds, FIRST_RATE, Sought, Subject};
 use crate::analysis::{gate, queue, rate};
 use crate::error::{Error, Exit, Result};
 use crate::experiment::cores::Cores;
-use crate::experiment::{Executor, is_client_bound, run_labelled, words};
+use crate::experiment::{Executor, run_labelled, words};
 use crate::plan::Plan;
 use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
@@ -406,7 +406,7 @@ impl<'a> Searcher<'a> {
         let figures = (limited.send_lag_us.p99)
             .zip(limited.service_time_us.p99)
             .zip(self.latency_limit());
-        is_client_bound(run)
+        run.is_client_bound()
             || figures.is_some_and(|((lag, service), limit)| service < limit && lag > limit / 2.0)
     }
 

@@ -8,7 +8,7 @@ use super::sweep_charts::of_sweep;
 use crate::report::describe::answers::comparison::{by_pair, ratio, verdict_tone};
 use crate::report::describe::answers::explanation::level_name;
 use crate::report::describe::answers::side_names::SideNames;
-use crate::report::describe::answers::{Answer, interval};
+use crate::report::describe::answers::{Answer, interval, suite};
 use crate::report::describe::distinct;
 use crate::report::figures::{self, or_unknown};
 use crate::results::labels::SIDE;
@@ -16,11 +16,20 @@ use crate::results::{Comparison, Explanation, Latencies, ResultFile, Run};
 
 pub fn of_answer(answer: Answer, result: &ResultFile) -> Vec<Chart> {
     match answer {
+        Answer::Comparisons(all) if result.is_suite() => {
+            let pairs = by_pair(all).into_iter().map(|pair| suite::deciding(&pair));
+            // Nearly every name begins alike, and there is little room.
+            let label = |one: &Comparison| one.name.trim_start_matches("memtier_benchmark-").into();
+            pairs
+                .filter(|rows| !rows.is_empty())
+                .map(|rows| intervals(&rows, &SideNames::of(all), label))
+                .collect()
+        }
         Answer::Comparisons(all) => {
             let names = SideNames::of(all);
             let mut charts: Vec<_> = by_pair(all)
                 .iter()
-                .map(|pair| intervals(pair, &names))
+                .map(|pair| intervals(pair, &names, |one| format!("{} {}", one.name, one.title())))
                 .collect();
             for test in distinct(all.iter().map(|one| one.name.as_str())) {
                 let sides = sides(&result.runs, test, &names);
@@ -38,16 +47,13 @@ pub fn of_answer(answer: Answer, result: &ResultFile) -> Vec<Chart> {
     }
 }
 
-fn intervals(pair: &[&Comparison], sides: &SideNames) -> Chart {
+fn intervals(pair: &[&Comparison], sides: &SideNames, label: fn(&Comparison) -> String) -> Chart {
     let margin = 1.0 + pair[0].tolerance;
     let ends = pair
         .iter()
         .flat_map(|one| [one.ratio, one.low, one.high])
         .flatten();
-    let names: Vec<_> = pair
-        .iter()
-        .map(|one| format!("{} {}", one.name, one.title()))
-        .collect();
+    let names: Vec<_> = pair.iter().map(|one| label(one)).collect();
     let title = format!(
         "{} over {}",
         sides.short(&pair[0].candidate),

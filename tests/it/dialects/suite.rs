@@ -217,7 +217,7 @@ fn another_server_needs_flush_and_keeps_its_settings() {
     run("").exits(2).says("--flush");
     run("--flush -P 4")
         .exits(2)
-        .says("--pipeline does not go with --suite");
+        .says("--pipeline (-P): a specification says what to send");
     run("--flush --only nothing")
         .exits(2)
         .says("matches no specification");
@@ -227,6 +227,31 @@ fn another_server_needs_flush_and_keeps_its_settings() {
         (redis.client().dbsize(), redis.client().calls("config|set")),
         (102, 0)
     );
+}
+
+#[test]
+fn a_scenario_file_names_a_suite_beside_it() {
+    let folder = folder_of(&[READS, BLOCKERS]);
+    let scenario = folder.path().join("nightly.toml");
+    fs::write(
+        &scenario,
+        "suite = \".\"\nonly = [\"reads\"]\nduration = \"100ms\"\n",
+    )
+    .unwrap();
+    let from_file = |line| {
+        respbench(line)
+            .line("--spawn redis-server -f")
+            .arg(&scenario)
+            .json()
+            .run()
+    };
+    assert_eq!(from_file("run").succeeds().only_run()["name"], "reads");
+    from_file("compare --vary only=reads,blockers")
+        .exits(2)
+        .says("the same specifications");
+    from_file("explain")
+        .exits(2)
+        .says("works in run, compare and sweep");
 }
 
 #[test]
@@ -278,7 +303,7 @@ fn a_comparison_is_one_table_sorted_by_effect() {
     let rows: Vec<_> = output
         .stdout
         .lines()
-        .filter(|line| line.contains("| ops/s |"))
+        .filter(|line| line.contains("% |"))
         .collect();
     assert!(
         rows.len() == 2

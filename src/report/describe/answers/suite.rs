@@ -39,7 +39,7 @@ fn verdict_word(row: &Comparison) -> &'static str {
 }
 
 /// Throughput or, at a fixed rate, the median latency, of each specification or else of each of its groups.
-fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
+pub fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
     let mut rows: Vec<_> = pair
         .iter()
         .copied()
@@ -81,8 +81,8 @@ fn headline(rows: &[&Comparison], baseline: &str, candidate: &str) -> Text {
     tone.of(format!("Of {}, {candidate} is faster than {baseline} in {better}, slower in {worse} and the same in {same}{open}.", plural(rows.len() as u64, "test")))
 }
 
-fn table(rows: &[&Comparison]) -> Table {
-    let keys = ["specification", "metric"].map(|title| Role::Key.column(title));
+fn table(rows: &[&Comparison], runs: &[Run]) -> Table {
+    let keys = [Role::Key.column("specification")];
     let values =
         ["baseline", "candidate", "change", "interval"].map(|title| Role::Figure.column(title));
     let mut table = Table::new(
@@ -92,12 +92,20 @@ fn table(rows: &[&Comparison]) -> Table {
     );
     for row in rows {
         let figure = row.figure();
+        let is_own = |run: &&Run| {
+            row.name
+                .strip_prefix(&run.name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(": "))
+        };
+        let mark = if runs.iter().filter(is_own).any(Run::is_client_bound) {
+            " *"
+        } else {
+            ""
+        };
         table.row([
-            row.name.as_str().into(),
-            if figure == Figure::Throughput {
-                "ops/s"
-            } else {
-                row.title()
+            match figure {
+                Figure::Throughput => row.name.clone(),
+                _ => format!("{} ({})", row.name, row.title()),
             }
             .into(),
             figures::of(figure, row.baseline_value).into(),
@@ -106,7 +114,7 @@ fn table(rows: &[&Comparison]) -> Table {
             interval(row.low, row.high, change)
                 .replace('–', " to ")
                 .into(),
-            verdict_tone(row.verdict).of(verdict_word(row)),
+            verdict_tone(row.verdict).of(format!("{}{mark}", verdict_word(row))),
         ]);
     }
     table
@@ -158,11 +166,11 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         sides.add("baseline", pair[0].baseline.as_str());
         sides.add("candidate", pair[0].candidate.as_str());
         section.facts(sides);
-        section.table(table(&rows));
+        section.table(table(&rows, &result.runs));
         shown.extend(rows);
     }
     section.paragraph(Tone::Faint.of(format!(
-        "Figures are geometric means of {} a side. The intervals all hold at once with 95% confidence, so the chance of any wrong verdict in the table is under 5%. \
+        "Figures are operations a second, unless the row says otherwise, as geometric means of {} a side. The intervals all hold at once with 95% confidence, so the chance of any wrong verdict in the table is under 5%. \
          \"Same\" means within {}. The result file also compares latency, memory and the server's CPU.",
         trials(shown.iter().map(|row| row.trials)),
         units::percent(result.comparisons[0].tolerance)
