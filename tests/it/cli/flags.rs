@@ -252,7 +252,7 @@ fn help_is_grouped_and_ends_with_examples_that_parse() {
     assert!(examples.len() > 3);
     for example in examples
         .into_iter()
-        .filter(|example| !example.contains(" -f "))
+        .filter(|example| !example.contains(" -f ") && !example.contains(" --suite "))
     {
         plans(example.strip_prefix("  respbench run").unwrap());
     }

@@ -20,11 +20,11 @@ fn row(file: &ResultFile, figure: Figure) -> &Comparison {
         .unwrap()
 }
 
-fn figures_without_a_queue() -> impl Iterator<Item = Figure> {
+fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
     Figure::ALL
         .iter()
         .copied()
-        .filter(|&figure| figure != Figure::QueueP99)
+        .filter(|figure| ![Figure::QueueP99, Figure::Outage, Figure::LostWrites].contains(figure))
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
         file.comparisons
             .iter()
             .map(Comparison::figure)
-            .eq(figures_without_a_queue())
+            .eq(figures_of_a_plain_load())
     );
     assert!(
         file.comparisons
@@ -167,7 +167,7 @@ fn a_cache_that_misses_is_not_the_best_cell_of_a_sweep() {
     };
     assert!(!small.best && small.hit_rate < Some(0.2) && large.hit_rate == Some(1.0));
     assert!(
-        figures_without_a_queue().all(|figure| large.figure(figure).is_some()),
+        figures_of_a_plain_load().all(|figure| large.figure(figure).is_some()),
         "{large:?}"
     );
 }
