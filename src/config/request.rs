@@ -173,6 +173,16 @@ impl Request {
                 "a {SUITE} runs on its own; leave out the other files or phases"
             )));
         }
+        // A scenario without any of them would run the default tests.
+        if self.print_plan
+            && let Some(reasons) = plans.iter().map(Plan::obstacle).collect::<Option<Vec<_>>>()
+            && let Some(reason) = reasons.first()
+        {
+            return Err(Error::Usage(format!(
+                "no specification can run; for {}, {reason}",
+                plans[0].name
+            )));
+        }
         engine::place_keys_alike(&mut plans);
         Ok(plans)
     }

@@ -29,8 +29,16 @@ type Assignment = (&'static Setting, Vec<String>);
 
 /// Passwords are left out. Several plans become phases, with what they share at the top.
 pub fn print(plans: &[Plan]) -> String {
+    let skipped = |plan: &Plan| {
+        Some(
+            format!("# {} is left out, as {}", plan.name, plan.obstacle()?)
+                .replace(char::is_control, " ")
+                + "\n",
+        )
+    };
+    let skipped: String = plans.iter().filter_map(skipped).collect();
     let plans = &plans.iter().flat_map(Plan::as_phases).collect::<Vec<_>>()[..];
-    let mut text = format!("version = {VERSION}\n");
+    let mut text = format!("version = {VERSION}\n{skipped}");
     let has_own_password = |plan: &Plan| {
         plan.groups
             .iter()

@@ -255,6 +255,23 @@ fn a_scenario_file_names_a_suite_beside_it() {
 }
 
 #[test]
+fn a_printed_plan_says_what_it_leaves_out() {
+    let folder = folder_of(&[READS, "name: ["]);
+    let print = |path| {
+        respbench("run --print-plan --suite")
+            .arg(path)
+            .current_dir(&folder)
+            .run()
+    };
+    print(".")
+        .succeeds()
+        .says("# 1 is left out, as it is not valid YAML");
+    print("1.yml")
+        .exits(2)
+        .says("no specification can run; for 1, it is not valid YAML");
+}
+
+#[test]
 fn a_printed_specification_sends_the_same() {
     let (redis, folder) = (Redis::start(), folder_of(&[READS]));
     let printed = respbench("run --suite 0.yml --duration 100ms --flush --print-plan")
