@@ -25,10 +25,7 @@ pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
     add_publishing(builder)?;
     add_replay(builder)?;
     if has_no_commands(builder) && builder.plan.load.idle && !builder.plan.has_replay() {
-        builder.plan.workload.operations.push(Operation {
-            name: "IDLE".into(),
-            ..Operation::parse("PING")?
-        });
+        builder.plan.workload.operations.push(Operation::idle());
     }
     Ok(())
 }

@@ -125,11 +125,12 @@ pub fn prepare(
         return Ok(None);
     };
     let first = context.topology().primaries()[0];
-    let missing = missing_command(&context.plan, specification, &mut connect(context, first)?)?;
-    if let Some(reason) = missing.map_or_else(
-        || configure(context, specification, run),
-        |reason| Ok(Some(reason)),
-    )? {
+    if let Some(reason) =
+        missing_command(&context.plan, specification, &mut connect(context, first)?)?
+    {
+        return Ok(Some(reason));
+    }
+    if let Some(reason) = configure(context, specification, run)? {
         return Ok(Some(reason));
     }
     if let Some(preload) = &specification.preload {

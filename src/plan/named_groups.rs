@@ -1,6 +1,6 @@
 //! A plan of several named groups. Each is a plan of its own, and the outer one holds what they share.
 
-use super::{Load, Plan, Span, Target, Workload};
+use super::{Load, Plan, Span, Target};
 
 /// Keeps the groups' seeds apart, whatever later phases and trials add to them.
 pub const GROUP_SEED_STEP: u64 = 1 << 32;
@@ -24,25 +24,6 @@ fn mean_rate<'a>(loads: impl Iterator<Item = &'a Load>) -> Option<f64> {
 }
 
 impl Plan {
-    /// These loads at once, in the run that `base` describes. Their names are told apart by number.
-    pub fn of_groups(base: &Plan, mut groups: Vec<Plan>) -> Plan {
-        for at in 1..groups.len() {
-            if groups[..at]
-                .iter()
-                .any(|other| other.name == groups[at].name)
-            {
-                groups[at].name += &format!(" #{}", at + 1);
-            }
-        }
-        let mut whole = Plan {
-            workload: Workload::default(),
-            requirements: Vec::new(),
-            groups,
-            ..base.clone()
-        };
-        whole.sum_groups();
-        whole
-    }
     /// The plan of each named group, or else this one.
     pub fn loads(&self) -> &[Plan] {
         match self.groups.is_empty() {

@@ -221,6 +221,14 @@ impl Operation {
         Ok(Operation::of(steps.collect()))
     }
 
+    /// Stands in for the operations of a load that sends none.
+    pub fn idle() -> Operation {
+        Operation {
+            name: "IDLE".into(),
+            ..Operation::of(vec![Step::new("PING")])
+        }
+    }
+
     /// An operation named after its commands.
     pub fn of(mut steps: Vec<Step>) -> Operation {
         // A mix may have 60,000 of these.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::results::run::{Interval, IntervalCommand, add_depths};
-use crate::results::totals::{Totals, add_by_name};
+use crate::results::totals::{Totals, add_by_name, add_known};
 use crate::results::{Run, Summary};
 
 /// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
@@ -77,9 +77,6 @@ fn add_command(sum: &mut IntervalCommand, part: &IntervalCommand) {
     ours.min = ours.min.into_iter().chain(theirs.min).reduce(f64::min);
     ours.max = ours.max.into_iter().chain(theirs.max).reduce(f64::max);
     sum.ok = ok;
-    let add = |ours: Option<u64>, theirs: Option<u64>| Some(ours?.saturating_add(theirs?));
-    (sum.bytes_sent, sum.bytes_received) = (
-        add(sum.bytes_sent, part.bytes_sent),
-        add(sum.bytes_received, part.bytes_received),
-    );
+    add_known(&mut sum.bytes_sent, part.bytes_sent);
+    add_known(&mut sum.bytes_received, part.bytes_received);
 }

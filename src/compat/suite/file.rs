@@ -147,11 +147,10 @@ fn contents(root: &Value) -> Result<Contents, String> {
     let keys = text(&mapping(&database["check"])["keyspacelen"]).map(|count| units::count(&count));
     let memory = text(&database["resources"]["requests"]["memory"])
         .map(|size| size.trim_end_matches(['b', 'B']).to_owned() + "b");
-    let clients = [
-        ("clientconfig", mapping(&root["clientconfig"])),
-        ("clientconfigs", root["clientconfigs"].clone()),
-    ];
-    let (key, clients) = &clients[usize::from(root["clientconfig"].is_null())];
+    let (key, clients) = match &root["clientconfig"] {
+        Value::Null => ("clientconfigs", root["clientconfigs"].clone()),
+        only => ("clientconfig", mapping(only)),
+    };
     Ok(Contents {
         settings: mapping(&database["configuration-parameters"])
             .as_object()
@@ -176,7 +175,7 @@ fn contents(root: &Value) -> Result<Contents, String> {
             .iter()
             .filter_map(text)
             .collect(),
-        clients: items(clients)
+        clients: items(&clients)
             .iter()
             .map(|client| tool(client, key))
             .collect::<Result<_, _>>()?,

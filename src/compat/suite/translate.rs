@@ -7,6 +7,7 @@ use super::file::{Contents, File, Tool};
 use crate::compat::memtier::{Options, Requests};
 use crate::config::suite::SuiteRun;
 use crate::engine;
+use crate::experiment::sides::numbered_apart;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
 use crate::plan::{
@@ -102,10 +103,7 @@ fn listeners(tool: &Tool, base: &Plan) -> Result<Plan, String> {
         ..base.clone()
     };
     plan.workload = Workload {
-        operations: vec![Operation {
-            name: "IDLE".into(),
-            ..Operation::parse("PING")?
-        }],
+        operations: vec![Operation::idle()],
         ..Workload::default()
     };
     plan.target.protocol = Protocol::Resp3;
@@ -209,6 +207,22 @@ fn shorten(clients: &mut [Plan], run: SuiteRun) {
     }
 }
 
+fn at_once(mut groups: Vec<Plan>, base: &Plan) -> Plan {
+    let names = numbered_apart(groups.iter().map(|group| group.name.clone()));
+    groups
+        .iter_mut()
+        .zip(names)
+        .for_each(|(group, name)| group.name = name);
+    let mut whole = Plan {
+        workload: Workload::default(),
+        requirements: Vec::new(),
+        groups,
+        ..base.clone()
+    };
+    whole.sum_groups();
+    whole
+}
+
 fn check_harmless(plan: &Plan, specification: &Specification) -> Result<(), String> {
     let is_sensitive = |name: &str| {
         SENSITIVE_SETTINGS
@@ -280,7 +294,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
     let mut plan = match clients.len() {
         0 => return Err("it has no clientconfig".into()),
         1 => clients.remove(0),
-        _ => Plan::of_groups(&base, clients),
+        _ => at_once(clients, &base),
     };
     // What the user's own command line sets is what is being tried.
     let is_given = |name: &str| {

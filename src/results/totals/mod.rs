@@ -77,7 +77,7 @@ pub struct Totals {
     pub last_reply: Option<Instant>,
 }
 
-fn add_known(sum: &mut Known, term: Known) {
+pub fn add_known(sum: &mut Known, term: Known) {
     *sum = sum.zip(term).map(|(sum, term)| sum.saturating_add(term));
 }
 
