@@ -42,6 +42,8 @@ pub struct Writer {
     unconfirmed: u64,
     /// The server's process and its count of evictions, when it was last asked.
     evictions: Option<(String, u64)>,
+    /// Its count the time before that.
+    older_evictions: Option<u64>,
     was_read_back: bool,
 }
 
@@ -84,6 +86,7 @@ impl Writer {
             unanswered: 0,
             unconfirmed: 0,
             evictions: None,
+            older_evictions: None,
             was_read_back: false,
         };
         writer.has_evicted();
@@ -220,11 +223,14 @@ impl Writer {
         let earlier = self
             .evictions
             .replace((process.clone(), count))
-            .filter(|(known, _)| *known == process);
+            .filter(|(known, _)| *known == process)
+            .map(|(_, count)| count);
+        // The key was written again just before the server was last asked, and may have gone in between.
+        let older = std::mem::replace(&mut self.older_evictions, earlier);
         let spares_ours = info
             .get("maxmemory_policy")
             .is_some_and(|policy| !policy.starts_with("allkeys"));
-        count > earlier.map_or(0, |(_, count)| count) && !spares_ours
+        count > earlier.map_or(0, |earlier| older.unwrap_or(earlier)) && !spares_ours
     }
 
     fn follow_replicas(&mut self) {
