@@ -7,6 +7,7 @@ pub mod audit;
 pub mod cli;
 pub mod compat;
 pub mod config;
+pub mod dataset;
 pub mod engine;
 pub mod error;
 pub mod experiment;

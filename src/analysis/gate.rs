@@ -34,6 +34,14 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         Metric::ErrorShare => Some(share_of(failed_operations(run), run)),
         Metric::ErrorCount => Some(failures(run) as f64),
         Metric::HitRate => ledger.hit_rate(),
+        // A search that did not succeed found nothing.
+        Metric::Recall => run.neighbours.and_then(|mut neighbours| {
+            let unanswered = ledger
+                .not_ok()
+                .saturating_mul(run.plan.workload.dataset.top().into());
+            neighbours.wanted = neighbours.wanted.saturating_add(unanswered);
+            neighbours.recall()
+        }),
         Metric::Outage => Some(run.longest_outage() * 1e9),
         // A write that could not be checked may be gone.
         Metric::LostWrites => audit.map(|audit| audit.lost.saturating_add(audit.unchecked) as f64),
@@ -66,7 +74,16 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
         (Some(rate), Metric::Ops) => format!("{} a second", grouped(rate.round() as u64)),
         (Some(count), Metric::ErrorCount) => grouped(count as u64),
-        (Some(share), Metric::ErrorShare | Metric::HitRate) => format!("{:.3}%", share * 100.0),
+        (Some(share), Metric::Recall) if ledger.not_ok() > 0 => {
+            format!(
+                "{:.3}%, as {} did not succeed",
+                share * 100.0,
+                grouped(ledger.not_ok())
+            )
+        }
+        (Some(share), Metric::ErrorShare | Metric::HitRate | Metric::Recall) => {
+            format!("{:.3}%", share * 100.0)
+        }
     };
     let scale = if requirement.metric.is_time() {
         1e3

@@ -346,9 +346,16 @@ fn high_miss_rate(run: &Run) -> Option<String> {
         .steps()
         .any(|step| step.if_miss.is_some() || step.if_hit.is_some() || step.adds_to_reply());
     let is_keyed = workload.steps().any(|step| {
-        ["key__", "__key", "__id", "__rand_int"]
-            .iter()
-            .any(|mark| step.send.contains(mark))
+        [
+            "key__",
+            "__key",
+            "__id",
+            "__rand_int",
+            "__field:",
+            "__row__",
+        ]
+        .iter()
+        .any(|mark| step.send.contains(mark))
     });
     let advice = match (workload.prefill, workload.streams) {
 (true, _) if workload.replay.is_some() => return None,

@@ -149,6 +149,7 @@ impl PlanBuilder {
         if self.plan.has_replay() {
             (self.plan.workload.prefill, self.plan.workload.seed) =
                 (self.prefill == Some(true), self.seed());
+            self.plan.workload.dataset = Default::default();
             return Ok(vec![self.plan]);
         }
         let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
@@ -157,11 +158,11 @@ impl PlanBuilder {
         }
         let mut mix = std::mem::take(&mut self.plan.workload.operations);
         tell_apart(&mut mix);
-        let partitioned = self.plan.target.layout.is_partitioned();
+
         let tests = self
             .tests
             .iter()
-            .map(|test| (test.title.into(), vec![test.operation(partitioned)], true));
+            .map(|test| (test.title.into(), vec![test.operation(&self.plan)], true));
         let mix = (!mix.is_empty()).then(|| (mix_name(&mix), mix, self.plan.workload.builtin));
         let runs: Vec<_> = tests.chain(mix).collect();
 
@@ -192,6 +193,7 @@ impl PlanBuilder {
             }
             plans.push(plan);
         }
+        super::dataset::fit(&mut plans, self.seed)?;
         Ok(plans)
     }
 

@@ -17,6 +17,8 @@ pub fn with_plan_flags(command: Command) -> Command {
         Heading::Load,
         Heading::Workload,
         Heading::Data,
+        Heading::Dataset,
+        Heading::Vectors,
         Heading::Replay,
         Heading::Suite,
         Heading::Drills,

@@ -4,7 +4,7 @@ use super::builder::PlanBuilder;
 use crate::plan::line::{self, Piece};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
-use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step};
+use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step, builtin};
 use crate::traffic::{Horizon, Survey};
 
 const DEFAULT_CHANNEL: &str = "respbench";
@@ -19,11 +19,15 @@ const TIMED_PIPELINE: u32 = 1000;
 /// How long a drill goes on after its last fault could be noticed.
 const TIME_TO_RECOVER: Span = Span::seconds(4);
 
-/// Supplies the commands that `--queue`, `--subscribers` and `--idle` imply.
+/// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
     add_queue(builder)?;
     add_publishing(builder)?;
     add_replay(builder)?;
+    if has_no_commands(builder) && builder.has(VECTORS) && !builder.plan.has_replay() {
+        builder.tests.push(&builtin::VSIM);
+        builder.prefill.get_or_insert(true);
+    }
     if has_no_commands(builder) && builder.plan.load.idle && !builder.plan.has_replay() {
         builder.plan.workload.operations.push(Operation::idle());
     }

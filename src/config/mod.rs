@@ -2,6 +2,7 @@
 
 pub mod builder;
 mod contender;
+mod dataset;
 pub mod flags;
 mod groups;
 mod implied;

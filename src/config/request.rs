@@ -183,8 +183,48 @@ impl Request {
                 plans[0].name
             )));
         }
+        self.check_data_is_used(&plans, overrides)?;
         engine::place_keys_alike(&mut plans);
         Ok(plans)
+    }
+
+    /// A setting that no command takes up would seem to have been measured.
+    fn check_data_is_used(&self, plans: &[Plan], overrides: &[SettingValue]) -> Result<()> {
+        let (of_set, of_vectors) = (
+            "the tests vadd and vsim",
+            "the tests vadd and vsim, __vector__ and __query__",
+        );
+        let users = [
+            (DATA, "commands with a __field:NAME__"),
+            (DATA_ROWS, "a data file and vectors"),
+            (VECTORS, of_vectors),
+            (QUERIES, of_vectors),
+            (NEIGHBOURS, "a search whose recall is measured"),
+            (TOP, "the test vsim and __top__"),
+            (EF, "the test vsim and __ef__"),
+            (QUANTISATION, of_set),
+            (BUILD_EF, of_set),
+            (LINKS, of_set),
+            (RECALL_PREFIX, "commands with a __query__"),
+        ];
+        for (id, users) in users {
+            let is_unset =
+                |given: &SettingValue| settings::optional(&given.value, |_| Ok(())) == Ok(None);
+            let typed = self
+                .given
+                .iter()
+                .chain(overrides)
+                .rfind(|given| given.is(id));
+            let mut loads = plans.iter().flat_map(Plan::loads);
+            if typed.map_or(self.mentions(id), |given| !is_unset(given))
+                && loads.all(|plan| (settings::by_id(id).show)(plan).is_empty())
+            {
+                return Err(Error::Usage(format!(
+                    "{id} is for {users}, and nothing here uses it; add one, or leave it out"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn has(&self, id: SettingId) -> bool {

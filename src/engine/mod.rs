@@ -18,6 +18,7 @@ mod simulation;
 mod specification;
 mod timeline;
 pub mod turns;
+mod vector_set;
 
 pub use coordinator::TurnLength;
 pub use prepared::PreparedRun;

@@ -9,7 +9,7 @@ use super::describe::describe;
 use super::events::{self, Events};
 use super::failure::{self, Failure};
 use super::faults::{self, ScheduledFaults};
-use super::queue;
+use super::{queue, vector_set};
 use crate::analysis::warming;
 use crate::audit::Auditor;
 use crate::error::Result;
@@ -302,6 +302,9 @@ impl ActiveRun {
                     assemble::fill(run, main, groups, open.into_record(now), measurement)
                 {
                     failure::record(run, failure, main);
+                }
+                for (main, own) in self.coordinator.main_groups().zip(run.loads_mut()) {
+                    vector_set::describe_built(main, own);
                 }
                 drop(self.coordinator);
                 if run.server.is_some() {

@@ -6,6 +6,7 @@ use super::coordinator::TurnLength;
 use super::prefill::Prefilled;
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
+use super::vector_set::{self, Built};
 use super::{assemble, failure, set_up, specification};
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, machine};
@@ -24,6 +25,7 @@ pub struct Session {
     interrupt: Interrupt,
     private_server: Option<PrivateServer>,
     prefilled: Prefilled,
+    built: Built,
     /// Only the first run waits for its appointed start.
     has_started: bool,
 }
@@ -34,6 +36,7 @@ impl Session {
             interrupt,
             private_server: None,
             prefilled: Prefilled::default(),
+            built: Built::default(),
             has_started: false,
         }
     }
@@ -88,6 +91,7 @@ impl Session {
             self.private_server = None;
         }
         run.notes.extend(death);
+        self.built.remember(&run);
         run.note_expected_warnings();
         assemble::scrub(&mut run, &secrets);
         run
@@ -129,8 +133,16 @@ impl Session {
             run.skip(reason);
             return Ok(None);
         }
+        if let Some(cause) = vector_set::lack(&whole) {
+            failure::mark_unsupported(run, &cause);
+            return Ok(None);
+        }
         self.prefilled
             .write_for(&whole, &mains, run, &self.interrupt, observer)?;
+        let mut datasets = Vec::new();
+        for main in &mains {
+            datasets.push(self.built.prepare(main, run, &self.interrupt, observer)?);
+        }
         let (timeout, is_interrupted) =
             (whole.plan.load.timeout.max(set_up::LEAST_PATIENCE), || {
                 self.interrupt.signal().is_some()
@@ -151,14 +163,17 @@ impl Session {
         if self.interrupt.signal().is_some() {
             return Ok(None);
         }
-        ActiveRun::new(
+        let active = ActiveRun::new(
             whole,
             groups,
             self.spawned().cloned(),
             self.interrupt.clone(),
             run,
-        )
-        .map(Some)
+        )?;
+        for (own, dataset) in run.loads_mut().iter_mut().zip(datasets) {
+            own.dataset = dataset;
+        }
+        Ok(Some(active))
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
@@ -171,6 +186,7 @@ impl Session {
             Some(running) => running,
             None => {
                 self.prefilled.forget();
+                self.built = Built::default();
                 PrivateServer::start(plan, &self.interrupt)?
             }
         };

@@ -18,7 +18,7 @@ use crate::traffic::{self, Player};
 use crate::workload::{Draw, Hint, Hints, Program};
 
 /// How long the other parts wait for the first part to flush and set up.
-const HEAD_START: Span = Span::seconds(2);
+pub const HEAD_START: Span = Span::seconds(2);
 /// A replica's full synchronisation takes longer than any one operation should.
 pub const LEAST_PATIENCE: Span = Span::seconds(120);
 

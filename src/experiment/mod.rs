@@ -9,6 +9,7 @@ mod hits;
 mod looks;
 pub mod method;
 pub mod pair;
+mod recall;
 pub mod regression;
 mod runner;
 pub mod saved;

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use super::hits::{HIT_GAP, Witness, hits_less, is_explained_by_fewer_writes};
 use super::looks::Look;
+use super::recall::{Recall, recalls_less};
 use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
 use crate::plan::Protocol;
-use crate::plan::setting::TRIALS;
+use crate::plan::setting::{FOR, REQUIRE, TRIALS};
+use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, Ledger, Run, Warning};
 
@@ -80,7 +82,12 @@ impl<'a> TestPair<'a> {
             Figure::P50 => run.latency_us.p50,
             Figure::P99 => run.latency_us.p99,
             Figure::QueueP99 => run.waits().filter(|_| run.groups.len() < 2)?.1.p99,
+            // A search always finds something, and its set is one key.
+            Figure::HitRate | Figure::BytesPerKey if run.index().is_some() => None,
             Figure::HitRate => witness.hit_rate(run),
+            Figure::Recall => run.recall,
+            Figure::BuildTime => run.index_build_seconds(),
+            Figure::IndexMemory => run.index_bytes(),
             Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
             Figure::Memory if !self.counts_memory_alike() => None,
             Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
@@ -150,6 +157,19 @@ impl<'a> TestPair<'a> {
         })
     }
 
+    fn recalls(&self) -> [Option<Recall>; 2] {
+        self.samples
+            .each_ref()
+            .map(|runs| Recall::of(runs.iter().copied()))
+    }
+
+    fn recalls_less(&self, side: usize) -> bool {
+        let recalls = self.recalls();
+        // A side that does not tell its recall may have any.
+        recalls_less(recalls[side], recalls[1 - side])
+            || (recalls[side].is_none() && recalls[1 - side].is_some())
+    }
+
     fn ledgers(&self) -> [Ledger; 2] {
         let witness = Witness::of(self.runs());
         self.samples
@@ -185,6 +205,7 @@ impl<'a> TestPair<'a> {
         // Latency counts successes only, so a side must not win by failing its slow operations.
         failed[side] - failed[1 - side] <= FAILURE_GAP
             && (figure == Figure::HitRate || !hits_less(&ledgers[side], &ledgers[1 - side]))
+            && (figure == Figure::Recall || !self.recalls_less(side))
             && !is_explained
     }
 
@@ -269,7 +290,7 @@ impl<'a> TestPair<'a> {
             false => Estimate::unpaired_ratio(&ours, &theirs),
         };
         // From 97% to 95%, misses grow by two thirds.
-        let tolerance = if figure == Figure::HitRate {
+        let tolerance = if figure.is_share_found() {
             rules.tolerance.min(HIT_GAP)
         } else {
             rules.tolerance
@@ -289,8 +310,10 @@ impl<'a> TestPair<'a> {
         // A hit rate may be zero, which has no logarithm.
         let value = |values: &[f64], ledger: Ledger| match figure {
             Figure::HitRate => ledger.hit_rate(),
-            _ if added.is_some() => Some(values.iter().sum::<f64>() / values.len() as f64)
-                .filter(|mean| mean.is_finite()),
+            _ if added.is_some() || figure == Figure::Recall => {
+                Some(values.iter().sum::<f64>() / values.len() as f64)
+                    .filter(|mean| mean.is_finite())
+            }
             _ => Estimate::mean(values).map(Estimate::value),
         };
         Comparison {
@@ -361,6 +384,18 @@ impl<'a> TestPair<'a> {
                 self.name
             );
             warnings.push(Warning::new(Code::UnequalHits, message));
+        }
+        if let [Some(ours), Some(theirs)] = self.recalls()
+            && (self.recalls_less(0) || self.recalls_less(1))
+        {
+            let message = format!(
+                "the recall of {} is {} on {baseline} and {} on {candidate}; finding fewer is less work, so that side wins nothing. \
+                 To compare at one recall, search {FOR} ef with a {REQUIRE} on it",
+                self.name,
+                figures::recall(ours.mean),
+                figures::recall(theirs.mean)
+            );
+            warnings.push(Warning::new(Code::UnequalRecall, message));
         }
         if let Some(first) = self.samples[0]
             .first()

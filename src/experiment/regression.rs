@@ -69,8 +69,8 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     gate.regressions
         .extend(comparisons.iter().filter_map(|row| worse_drill(row, limit)));
     for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
-        if row.figure() == Figure::HitRate {
-            gate.regressions.extend(lost_hits(row));
+        if row.figure().is_share_found() {
+            gate.regressions.extend(lost_hits(row).or(lost_recall(row)));
             continue;
         }
         gate.regressions.extend(added_failures(row));
@@ -140,7 +140,8 @@ fn added_failures(row: &Comparison) -> Option<String> {
 
 /// Whatever the limit, since that is one on speed. A small loss must also show from trial to trial.
 fn lost_hits(row: &Comparison) -> Option<String> {
-    let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
+    let values = row.baseline_value.zip(row.candidate_value);
+    let (baseline, candidate) = values.filter(|_| row.figure() == Figure::HitRate)?;
     let is_sure = row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS;
     (row.candidate_hits_less && is_sure).then(|| {
         format!(
@@ -150,6 +151,18 @@ fn lost_hits(row: &Comparison) -> Option<String> {
             row.candidate,
             baseline * 100.0,
             row.baseline
+        )
+    })
+}
+
+fn lost_recall(row: &Comparison) -> Option<String> {
+    let values = row.baseline_value.zip(row.candidate_value);
+    let (baseline, candidate) = values.filter(|_| row.figure() == Figure::Recall)?;
+    (row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS).then(|| {
+        let [ours, theirs] = [baseline, candidate].map(figures::recall);
+        format!(
+            "the recall of {} is {theirs} on {}, against {ours} on {}",
+            row.name, row.candidate, row.baseline
         )
     })
 }

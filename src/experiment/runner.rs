@@ -161,7 +161,10 @@ impl Executor for Runner {
         turns::run(&mut self.sessions, entrants, rules, &mut |at, progress| {
             let waited = Clock::SYSTEM.now() - shown_at;
             let is_next = at == shown.wrapping_add(1) % entrants.len() || waited > SHOWN_FOR * 3;
-            let is_preparing = matches!(progress.phase, Phase::Connect | Phase::Prefill);
+            let is_preparing = matches!(
+                progress.phase,
+                Phase::Connect | Phase::Neighbours | Phase::Prefill
+            );
             if at != shown && (is_preparing || (is_next && waited >= SHOWN_FOR)) {
                 (shown, shown_at) = (at, Clock::SYSTEM.now());
                 view.label(&labels[at]);

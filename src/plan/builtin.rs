@@ -1,6 +1,8 @@
 //! The built-in tests, in redis-benchmark's order.
 
-use super::{Operation, Step, names};
+use super::{Operation, Plan, Step, names};
+
+pub const ELEMENT_PREFIX: &str = "element:";
 
 #[derive(Debug, PartialEq)]
 pub struct Test {
@@ -88,10 +90,36 @@ pub static TESTS: [Test; 22] = [
     test("XADD", &["xadd"], "XADD mystream * myfield __data__"),
 ];
 
+/// These are no part of `all`, which is redis-benchmark's list.
+pub static VADD: Test = test(
+    "VADD",
+    &["vadd"],
+    "VADD __vector_set__ FP32 __vector__ element:__row__",
+);
+pub static VSIM: Test = test(
+    "VSIM",
+    &["vsim"],
+    "VSIM __vector_set__ FP32 __query__ COUNT __top__",
+);
+
+pub fn all() -> impl Iterator<Item = &'static Test> {
+    TESTS.iter().chain([&VADD, &VSIM])
+}
+
 impl Test {
-    /// When keys are `partitioned` over servers, the ten keys of MSET and MGET share a hash tag.
-    pub fn operation(&self, partitioned: bool) -> Operation {
+    pub fn is_inline(&self) -> bool {
+        self.title == "PING_INLINE"
+    }
+
+    /// When keys are partitioned over servers, the ten keys of MSET and MGET share a hash tag.
+    pub fn operation(&self, plan: &Plan) -> Operation {
+        let (partitioned, dataset) = (plan.target.layout.is_partitioned(), &plan.workload.dataset);
         let mut send = self.command.to_owned();
+        if *self == VADD {
+            send += &dataset.index.words();
+        } else if *self == VSIM && dataset.ef.is_some() {
+            send += " EF __ef__";
+        }
         for index in (0..10).filter(|_| !self.ten_times.is_empty()) {
             let key = if partitioned {
                 &format!("{{__key__}}:{index}")
@@ -101,7 +129,7 @@ impl Test {
             send += &format!(" {}", self.ten_times.replace("__next_key__", key));
         }
         Operation::of(vec![Step {
-            inline: self.title == "PING_INLINE",
+            inline: self.is_inline(),
             ..Step::new(send)
         }])
     }
@@ -112,10 +140,12 @@ pub fn select(list: &str) -> Result<Vec<&'static Test>, String> {
     let mut selected = Vec::new();
     for typed in list.split(',') {
         let name = names::normalize(typed).replace('-', "_");
-        let is_named = |test: &&Test| name == "all" || test.names.contains(&name.as_str());
-        let named: Vec<_> = TESTS.iter().filter(is_named).collect();
+        let named: Vec<_> = match name.as_str() {
+            "all" => TESTS.iter().collect(),
+            name => all().filter(|test| test.names.contains(&name)).collect(),
+        };
         if named.is_empty() {
-            let mut valid: Vec<_> = TESTS.iter().map(|test| test.names[0]).collect();
+            let mut valid: Vec<_> = all().map(|test| test.names[0]).collect();
             valid.extend(["ping", "all"]);
             return Err(names::unknown("test", typed, &valid));
         }

@@ -239,6 +239,7 @@ impl Clients {
             ),
             (workload.subscribers > 0, format_args!("{SUBSCRIBERS}")),
             (workload.queue.is_some(), format_args!("{QUEUE}")),
+            (workload.measures_recall(), format_args!("recall")),
             (
                 workload.steps().any(|step| {
                     step.delivery || step.pause.is_some() || step.send.contains("__timestamp__")

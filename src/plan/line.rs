@@ -6,6 +6,35 @@ use std::ops::Range;
 
 use super::names;
 
+const COLUMN: &str = "__field:";
+
+/// The placeholders of vectors, and of an operation's row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Input {
+    Row,
+    Vector,
+    Query,
+    Top,
+    Ef,
+    /// The key of the set that holds the vectors.
+    VectorSet,
+}
+
+impl Input {
+    const ALL: [(Input, &str); 6] = [
+        (Input::Row, "__row__"),
+        (Input::Vector, "__vector__"),
+        (Input::Query, "__query__"),
+        (Input::Top, "__top__"),
+        (Input::Ef, "__ef__"),
+        (Input::VectorSet, "__vector_set__"),
+    ];
+
+    pub fn placeholder(self) -> &'static str {
+        Input::ALL[self as usize].1
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Piece {
     Text(Vec<u8>),
@@ -27,6 +56,9 @@ pub enum Piece {
     Tag,
     /// `__timestamp__`: when the operation was due, with its number and the run's mark.
     Timestamp,
+    /// `__field:NAME__`: a cell of the operation's row.
+    Column(String),
+    Input(Input),
     /// `__reply:NAME__`, or `__reply:NAME+1__`.
     Reply {
         name: String,
@@ -49,9 +81,25 @@ const PLACEHOLDERS: [&str; 10] = [
     "__tag__",
 ];
 
+/// The `__field:NAME__` that `text` starts with, and its length. A header may call a column almost anything.
+pub fn column(text: &str) -> Option<(Piece, usize)> {
+    let (name, _) = text.strip_prefix(COLUMN)?.split_once("__")?;
+    let is_name =
+        !name.is_empty() && name.trim() == name && !name.contains(['"', '\'', '\\', '\n']);
+    is_name.then(|| (Piece::Column(name.into()), COLUMN.len() + name.len() + 2))
+}
+
 /// The placeholder that `text` starts with, and its length.
 fn placeholder(text: &str) -> Option<(Piece, usize)> {
     let rest = text.strip_prefix("__")?;
+    if text.starts_with(COLUMN) {
+        return column(text);
+    } else if let Some((input, own)) = Input::ALL
+        .into_iter()
+        .find(|(_, own)| text.starts_with(own))
+    {
+        return Some((Piece::Input(input), own.len()));
+    }
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_:+-".contains(c);
     let run = rest.find(|c| !is_name(c)).unwrap_or(rest.len());
     let inside = &rest[..rest[..run].find("__")?];
@@ -91,6 +139,17 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
 pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
     text.match_indices("__").find_map(|(at, _)| {
         let rest = &text[at + 2..];
+        if let Some((kind, _)) = rest.split_once(':')
+            && strsim::damerau_levenshtein(&format!("{kind:.8}").to_lowercase(), "field") <= 1
+            && column(&text[at..]).is_none()
+        {
+            return Some((
+                rest.split(' ')
+                    .take(1)
+                    .fold("__".to_owned(), |all, word| all + word),
+                "__field:NAME__",
+            ));
+        }
         let typed = &text[at..at + rest.find("__")? + 4];
         let is_word = typed
             .chars()
@@ -311,6 +370,8 @@ pub fn write_word(word: &[Piece]) -> String {
         Piece::Data => named("data", ""),
         Piece::Ttl { millis } => named(if *millis { "ttl_ms" } else { "ttl" }, ""),
         Piece::Element => named("element", ""),
+        Piece::Column(name) => named("field", name),
+        Piece::Input(input) => input.placeholder().into(),
         Piece::Tag => named("tag", ""),
         Piece::Timestamp => named("timestamp", ""),
         Piece::Reply { name, add: None } => named("reply", name),
@@ -375,6 +436,7 @@ mod tests {
             "___key__",
             "\"x \\x5f_key__\"",
             "{__tag__}",
+            "\"__field:_id__:__field:Größe (cm)____row__\"",
         ] {
             let word = words(text).unwrap().remove(0);
             assert_eq!(words(&write_word(&word)).unwrap(), [word], "{text}");
@@ -386,6 +448,13 @@ mod tests {
 
     #[test]
     fn near_misses_are_noticed() {
+        for text in [
+            "SET __field:id __field:name__",
+            "GET __feild:id__",
+            "GET __FIELD:id__",
+        ] {
+            assert_eq!(mistyped_placeholder(text).unwrap().1, "__field:NAME__");
+        }
         assert_eq!(
             mistyped_placeholder("GET __KEY__"),
             Some(("__KEY__".into(), "__key__"))

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod builtin;
 pub mod clients;
+pub mod dataset;
 pub mod drill;
 mod event;
 mod group;
@@ -29,6 +30,7 @@ pub mod workload;
 
 pub use address::Address;
 pub use clients::Clients;
+pub use dataset::Dataset;
 pub use drill::Drill;
 pub use event::Event;
 pub use group::{Generator, Group, Schedule, Source};
@@ -93,6 +95,10 @@ impl Plan {
     }
     pub fn requires_hit_rate(&self) -> bool {
         self.limits(|metric| metric == requirement::Metric::HitRate)
+    }
+
+    pub fn requires_recall(&self) -> bool {
+        self.limits(|metric| metric == requirement::Metric::Recall)
     }
 
     pub fn has_requirements(&self) -> bool {

@@ -27,6 +27,7 @@ pub enum Metric {
     ErrorShare,
     ErrorCount,
     HitRate,
+    Recall,
     /// The longest.
     Outage,
     LostWrites,
@@ -34,7 +35,7 @@ pub enum Metric {
 
 impl Metric {
     pub fn higher_is_better(self) -> bool {
-        matches!(self, Metric::Ops | Metric::HitRate)
+        matches!(self, Metric::Ops | Metric::HitRate | Metric::Recall)
     }
 
     pub fn is_latency(self) -> bool {
@@ -92,6 +93,7 @@ impl FromStr for Requirement {
             "errors" if limit.contains('%') => Metric::ErrorShare,
             "errors" => Metric::ErrorCount,
             "hit-rate" | "hits" | "hitrate" => Metric::HitRate,
+            "recall" => Metric::Recall,
             "outage" | "outages" => Metric::Outage,
             "lost-writes" => Metric::LostWrites,
             other => match other
@@ -114,6 +116,7 @@ impl FromStr for Requirement {
                         "ops",
                         "errors",
                         "hit-rate",
+                        "recall",
                         "outage",
                         "lost-writes",
                     ];
@@ -139,7 +142,7 @@ impl FromStr for Requirement {
             }
             Metric::LostWrites => units::count(limit)? as f64,
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
-            Metric::ErrorShare | Metric::HitRate => units::share(limit)?,
+            Metric::ErrorShare | Metric::HitRate | Metric::Recall => units::share(limit)?,
             Metric::ErrorCount => {
                 units::count(limit).map_err(|cause| format!("{cause}; a share takes a %"))? as f64
             }

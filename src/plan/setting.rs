@@ -144,6 +144,21 @@ settings! {
     STREAMS = "streams";
     SEED = "seed";
 
+    // Data files and vectors.
+    DATA = "data";
+    DATA_ORDER = "data-order";
+    DATA_ROWS = "data-rows";
+    VECTORS = "vectors";
+    QUERIES = "queries";
+    HOLD_OUT = "hold-out";
+    NEIGHBOURS = "neighbours";
+    TOP = "top";
+    EF = "ef";
+    QUANTISATION = "quantisation";
+    BUILD_EF = "build-ef";
+    LINKS = "links";
+    RECALL_PREFIX = "recall-prefix";
+
     // Drills.
     FAULT = "fault";
     AUDIT = "audit";

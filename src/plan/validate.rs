@@ -40,6 +40,7 @@ impl Plan {
         self.validate_load()?;
         self.validate_profiles()?;
         self.validate_workload()?;
+        self.validate_dataset()?;
         self.validate_replay()?;
         self.validate_receivers()
     }
@@ -162,6 +163,39 @@ impl Plan {
                 audit.as_ref().is_some_and(|audit| audit.wait.is_some())
                     && target.protocol == Protocol::Memcache,
                 format_args!("memcached has no WAIT; leave out {AUDIT_WAIT}"),
+            ),
+        ])
+    }
+
+    fn validate_dataset(&self) -> Result<()> {
+        let (load, workload) = (&self.load, &self.workload);
+        let dataset = &workload.dataset;
+        first_broken(&[
+            (
+                self.requires_recall() && !workload.measures_recall(),
+                format_args!(
+                    "only a search has a recall; use {TESTS} vsim, or give your own __query__ a {RECALL_PREFIX}"
+                ),
+            ),
+            (
+                load.replies == Replies::Drop && workload.measures_recall(),
+                format_args!("recall is read from replies; leave out {REPLIES} drop"),
+            ),
+            (
+                load.warmup > Span::ZERO && workload.builds_vector_set(),
+                format_args!(
+                    "a warm-up would add the vectors, and leave vadd only to update them; leave out {WARMUP}"
+                ),
+            ),
+            (
+                dataset.queries.is_some() && dataset.hold_out.is_some(),
+                format_args!("{QUERIES} and {HOLD_OUT} each say what to search for; keep one"),
+            ),
+            (
+                dataset.neighbours.is_some() && dataset.queries.is_none(),
+                format_args!(
+                    "{NEIGHBOURS} has a row for each query; add the {QUERIES} that it belongs to"
+                ),
             ),
         ])
     }

@@ -1,13 +1,14 @@
 //! What is sent: operations, their keys and their values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, KeySpace, Replay, Sizes, Span, line, units};
+use super::line::{Input, Piece};
+use super::{Dataset, Event, KeySpace, Replay, Sizes, Span, line, names, units};
 use crate::choices;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +53,8 @@ pub struct Workload {
     /// Set when the operations come from a recording.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<Replay>,
+    #[serde(skip_serializing_if = "Dataset::is_empty")]
+    pub dataset: Dataset,
     /// Tells this run's timestamps from any others.
     #[serde(skip)]
     pub mark: u32,
@@ -83,6 +86,7 @@ impl Default for Workload {
             patterns: Vec::new(),
             queue: None,
             replay: None,
+            dataset: Dataset::default(),
             mark: 0,
         }
     }
@@ -97,6 +101,56 @@ impl Workload {
 
     pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
         std::iter::once(&self.keys).chain(self.keyspaces.values())
+    }
+
+    pub fn uses(&self, input: Input) -> bool {
+        self.steps().any(|step| step.uses(input))
+    }
+
+    /// The columns of a data file that its commands name, each once.
+    pub fn columns(&self) -> Vec<String> {
+        let steps = self.steps().filter(|step| step.send.contains("__field:"));
+        let pieces = steps
+            .flat_map(|step| line::words(&step.send).unwrap_or_default())
+            .flatten();
+        let named = pieces.filter_map(|piece| match piece {
+            Piece::Column(name) => Some(name),
+            _ => None,
+        });
+        Vec::from_iter(BTreeSet::from_iter(named))
+    }
+
+    /// Whether it is the built-in test that fills a vector set from nothing.
+    pub fn builds_vector_set(&self) -> bool {
+        self.builtin && self.uses(Input::VectorSet) && self.uses(Input::Vector)
+    }
+
+    pub fn needs_vector_set(&self) -> bool {
+        self.uses(Input::VectorSet) && !self.builds_vector_set()
+    }
+
+    /// Whether the step's reply should hold the true nearest to its query, under names that we know.
+    pub fn scores(&self, step: &Step) -> bool {
+        let is_filter = |word: &str| ["filter", "epsilon"].contains(&&*word.to_lowercase());
+        let is_plain_search = || {
+            step.uses(Input::VectorSet)
+                && step.uses(Input::Top)
+                && !step.send.split_whitespace().any(is_filter)
+        };
+        step.uses(Input::Query) && (self.dataset.recall_prefix.is_some() || is_plain_search())
+    }
+
+    pub fn measures_recall(&self) -> bool {
+        self.steps().any(|step| self.scores(step))
+    }
+
+    /// Without what changes neither the server's data nor which of them it reads.
+    pub fn as_stored(&self) -> Workload {
+        Workload {
+            seed: 0,
+            dataset: self.dataset.as_stored(),
+            ..self.clone()
+        }
     }
 
     pub fn keeps_recorded_times(&self) -> bool {
@@ -164,16 +218,84 @@ choices!(
         Identical = "identical",
     }
 );
-choices!(Contents {
+/// What values hold.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Contents {
     /// Letters, digits, - and _, which no format needs escaped.
-    Text = "text",
+    #[default]
+    Text,
     /// The letter x, repeated.
-    Constant = "constant",
+    Constant,
     /// Incompressible bytes that differ from value to value.
-    Random = "random",
+    Random,
     /// The printable bytes that redis-benchmark sends, with its backslashes and brackets.
-    RedisBenchmark = "redis-benchmark",
-});
+    RedisBenchmark,
+    /// As `Random`, but they shrink by this factor.
+    Compressible(f64),
+}
+crate::stored_as_text!(Contents);
+
+impl Contents {
+    const NAMED: [(Contents, &str); 4] = [
+        (Contents::Text, "text"),
+        (Contents::Constant, "constant"),
+        (Contents::Random, "random"),
+        (Contents::RedisBenchmark, "redis-benchmark"),
+    ];
+
+    /// The share of each value that is made of fresh random bytes, if any is.
+    pub fn random_share(self) -> Option<f64> {
+        match self {
+            Contents::Random => Some(1.0),
+            Contents::Compressible(ratio) => Some(ratio.recip()),
+            _ => None,
+        }
+    }
+}
+
+impl FromStr for Contents {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Contents, String> {
+        let name = names::normalize(text);
+        if let Some((contents, _)) = Contents::NAMED.into_iter().find(|(_, own)| *own == name) {
+            return Ok(contents);
+        }
+        let Some(ratio) = name.strip_prefix("compressible") else {
+            let valid = Contents::NAMED.map(|(_, name)| name);
+            return Err(names::unknown(
+                "choice",
+                text,
+                &[&valid[..], &["compressible:3"]].concat(),
+            ));
+        };
+        let ratio = ratio.strip_prefix(':').unwrap_or_default();
+        // A share is what is left of the size.
+        let factor = units::share(ratio)
+            .map(f64::recip)
+            .or_else(|_| units::number(ratio.trim_end_matches(":1").trim_end_matches('x')));
+        match factor {
+            Ok(factor @ 1.0..=100.0) => Ok(Contents::Compressible(factor)),
+            _ => Err(
+                "give the factor by which values shrink, from 1 to 100, as in compressible:3"
+                    .into(),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Contents::Compressible(factor) => write!(f, "compressible:{factor}"),
+            _ => Contents::NAMED
+                .iter()
+                .filter(|(own, _)| own == self)
+                .try_for_each(|(_, name)| f.pad(name)),
+        }
+    }
+}
+
 choices!(DataType {
     String = "string",
     Counter = "counter",
@@ -201,6 +323,9 @@ pub struct Operation {
     pub steps: Vec<Step>,
     /// Start again when EXEC reports that a watched key changed.
     pub retry_aborted: bool,
+    /// The key space whose id picks its row of a data file; empty for the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<String>,
 }
 
 impl Default for Operation {
@@ -210,6 +335,7 @@ impl Default for Operation {
             weight: 1,
             steps: Vec::new(),
             retry_aborted: false,
+            rows: None,
         }
     }
 }
@@ -326,6 +452,10 @@ impl Pause {
 }
 
 impl Step {
+    pub fn uses(&self, input: Input) -> bool {
+        self.send.contains(input.placeholder())
+    }
+
     /// Whether it counts on from a saved reply, where a miss stands for 0.
     pub fn adds_to_reply(&self) -> bool {
         let adds = |piece: &line::Piece| matches!(piece, line::Piece::Reply { add: Some(_), .. });

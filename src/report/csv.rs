@@ -146,6 +146,9 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
             "visibility_p99_us",
             number(audit.and_then(|audit| audit.visibility_us.p99)),
         ),
+        ("recall", number(run.recall)),
+        ("index_build_seconds", number(run.index_build_seconds())),
+        ("index_bytes", number(run.index_bytes())),
     ];
     cells.extend(later.map(owned));
     cells

@@ -59,6 +59,14 @@ pub fn latency(micros: Option<f64>) -> String {
     or_unknown(micros, time)
 }
 
+/// Rounded down, so that it never seems to reach a limit that it misses.
+pub fn recall(share: f64) -> String {
+    match (share * 1e4 + 1e-9).floor() / 100.0 {
+        100.0 => "100%".into(),
+        percent => format!("{percent:.2}%"),
+    }
+}
+
 pub fn seconds(seconds: f64) -> String {
     if seconds == 0.0 {
         "0s".into()
@@ -107,7 +115,8 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         Figure::Throughput => digits,
         Figure::P50 | Figure::P99 | Figure::ServerCpu | Figure::QueueP99 => time,
         Figure::HitRate => share,
-        Figure::Outage => seconds,
+        Figure::Recall => recall,
+        Figure::Outage | Figure::BuildTime => seconds,
         Figure::LostWrites => |count: f64| {
             if count.fract() == 0.0 {
                 grouped(count as u64)
@@ -115,7 +124,7 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
                 digits(count)
             }
         },
-        Figure::Memory | Figure::BytesPerKey => bytes,
+        Figure::Memory | Figure::BytesPerKey | Figure::IndexMemory => bytes,
     };
     or_unknown(value, write)
 }

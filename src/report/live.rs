@@ -238,6 +238,7 @@ fn group(progress: &Progress) -> Line {
 fn heading(progress: &Progress, place: &str, width: usize) -> Line {
     let doing = match progress.phase {
         Phase::Connect => "connecting",
+        Phase::Neighbours => "finding the true neighbours",
         Phase::Prefill => "prefilling",
         Phase::Wait => "waiting to start",
         Phase::Warmup => "warming up",

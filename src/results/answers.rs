@@ -22,11 +22,19 @@ choices!(Figure {
     QueueP99 = "queue_p99",
     Outage = "outage_seconds",
     LostWrites = "lost_writes",
+    Recall = "recall",
+    BuildTime = "index_build_seconds",
+    IndexMemory = "index_bytes",
 });
 
 impl Figure {
     pub fn higher_is_better(self) -> bool {
-        matches!(self, Figure::Throughput | Figure::HitRate)
+        self == Figure::Throughput || self.is_share_found()
+    }
+
+    /// Whether it tells how much of what was sought was found, which speed must not be bought with.
+    pub fn is_share_found(self) -> bool {
+        matches!(self, Figure::HitRate | Figure::Recall)
     }
 
     /// Every comparison has these.
@@ -35,7 +43,7 @@ impl Figure {
     }
 
     pub fn is_gated(self) -> bool {
-        self.is_speed() || matches!(self, Figure::HitRate | Figure::QueueP99)
+        self.is_speed() || self.is_share_found() || self == Figure::QueueP99
     }
 
     /// For a drill's figures, which are often 0: what is added to them before they are set against each other.
@@ -58,6 +66,9 @@ impl Figure {
             Figure::QueueP99 => "queue p99",
             Figure::Outage => "outage",
             Figure::LostWrites => "lost writes",
+            Figure::Recall => "recall",
+            Figure::BuildTime => "build time",
+            Figure::IndexMemory => "index memory",
         }
     }
 }
@@ -90,7 +101,8 @@ pub struct Comparison {
     pub candidate: String,
     pub name: String,
     /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
-    /// `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds` and `lost_writes`. Latencies are in microseconds.
+    /// `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
+    /// `index_build_seconds` and `index_bytes`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -253,6 +265,10 @@ pub struct Cell {
     /// Of drills, the means over the trials.
     pub outage_seconds: Option<f64>,
     pub lost_writes: Option<f64>,
+    /// Of vector searches, the means over the trials.
+    pub recall: Option<f64>,
+    pub index_build_seconds: Option<f64>,
+    pub index_bytes: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -346,6 +362,9 @@ impl Cell {
             Figure::QueueP99 => self.queue_p99_us,
             Figure::Outage => self.outage_seconds,
             Figure::LostWrites => self.lost_writes,
+            Figure::Recall => self.recall,
+            Figure::BuildTime => self.index_build_seconds,
+            Figure::IndexMemory => self.index_bytes,
         }
     }
 }
@@ -372,6 +391,7 @@ pub struct SearchStep {
     pub hit_rate: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub groups: Vec<GroupFigures>,
+    pub recall: Option<f64>,
 }
 
 /// Where the time of one request goes.

@@ -4,6 +4,7 @@ pub mod answers;
 pub mod audit;
 mod command;
 pub mod course;
+pub mod dataset;
 mod drill;
 mod error_kind;
 pub mod labels;

@@ -6,6 +6,8 @@ use crate::plan::Plan;
 
 choices!(Phase {
     Connect = "connect",
+    /// Finding the true neighbours of the queries.
+    Neighbours = "neighbours",
     Prefill = "prefill",
     /// Holding for `--start-at`.
     Wait = "wait",

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::course::Course;
+use super::dataset::Neighbours;
 use super::{ErrorKind, Latencies};
 use crate::system::clock::Instant;
 
@@ -71,6 +72,7 @@ pub struct Recorder {
     pub retries: u64,
     pub aborted: u64,
     pub verified: u64,
+    pub neighbours: Neighbours,
     pub bytes_sent: u64,
     pub bytes_received: u64,
     /// This and the next are recorded only at a fixed rate.

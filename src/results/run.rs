@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::audit::{AuditResult, Recovery};
 pub use super::command::CommandResult;
+use super::dataset::{DatasetResult, Index, Neighbours};
 use super::queue::{Delivery, QueueInterval, QueueResult};
 use super::replay::ReplayResult;
 use super::server::{Reconciliation, ServerFacts, ServerSample, ServerStats};
@@ -90,6 +91,10 @@ pub struct Run {
     pub recovery: Option<Recovery>,
     /// The slowest reply, if it took 100 ms or more. Those of a group with blocking commands do not count.
     pub stall_seconds: Option<f64>,
+    /// The share, from 0 to 1, of the true nearest that its searches returned.
+    pub recall: Option<f64>,
+    pub neighbours: Option<Neighbours>,
+    pub dataset: Option<DatasetResult>,
     /// The `commands` of each connection in turn, for a dialect that asked.
     #[serde(skip)]
     pub clients: Vec<CommandResult>,
@@ -112,6 +117,13 @@ impl Run {
             true => std::slice::from_ref(self),
             false => &self.groups,
         }
+    }
+
+    pub fn loads_mut(&mut self) -> &mut [Run] {
+        if self.groups.is_empty() {
+            return std::slice::from_mut(self);
+        }
+        &mut self.groups
     }
 
     /// The histogram and summary of how long jobs waited, in a `--queue` or in one that a scenario built.
@@ -158,6 +170,18 @@ impl Run {
                     ..gate.clone()
                 }));
         }
+    }
+
+    pub fn index(&self) -> Option<&Index> {
+        self.dataset.as_ref()?.index.as_ref()
+    }
+
+    pub fn index_build_seconds(&self) -> Option<f64> {
+        self.index()?.build_seconds
+    }
+
+    pub fn index_bytes(&self) -> Option<f64> {
+        Some(self.index()?.memory_bytes? as f64)
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {

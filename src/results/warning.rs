@@ -47,6 +47,8 @@ choices!(Code {
     Unreached = "unreached",
     UncheckedWrites = "unchecked-writes",
     NothingVerified = "nothing-verified",
+    UnequalRecall = "unequal-recall",
+    OtherNeighbours = "other-neighbours",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

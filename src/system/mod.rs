@@ -3,6 +3,7 @@
 pub mod clock;
 mod interrupt;
 pub mod signals;
+pub mod source;
 pub mod text;
 
 use std::io;

@@ -9,14 +9,14 @@ use foldhash::{HashMap, HashSet};
 use super::kinds::{Handling, Kinds};
 use super::note::{Contents, Note, key_id};
 use super::patterns::{Patterns, Sample};
-use super::read::{FileFacts, LONGEST_SILENCE, Reader, Words, file_name};
+use super::read::{FileFacts, LONGEST_SILENCE, Reader, Words};
 use super::sift::{Command, Scripts, Sending, Sifter, Visitor};
 use crate::error::{Error, Result};
 use crate::plan::setting::REPLAY_ALL;
 use crate::plan::{Plan, Replay, Span};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
-use crate::system::lock;
+use crate::system::{lock, source};
 
 /// Past these, further clients, scripts and databases are not told apart or kept.
 pub const MOST_CLIENTS: usize = 100_000;
@@ -174,7 +174,7 @@ impl Survey {
         let mut sifter = Sifter::new(Kinds::default(), replay.sends_all, None);
         let is_whole = sifter.sift(&mut reader, &mut found)?;
         sifter.finish(found.latest, &mut found);
-        let names: Vec<_> = replay.files.iter().map(|path| file_name(path)).collect();
+        let names: Vec<_> = replay.files.iter().map(|path| source::name(path)).collect();
         if found.operations == 0 {
             let cause = match found.first_skipped {
                 Some((title, SkipReason::Destructive)) => format!(

@@ -24,6 +24,14 @@ pub struct Position {
 }
 
 impl Position {
+    pub const EACH_OPERATION: Position = Position {
+        cycle_length: 1,
+        cycle_offset: 0,
+        draws_per_cycle: 1,
+        draws_per_operation: 1,
+        offset: 0,
+    };
+
     #[inline]
     fn of(&self, index: u64) -> u64 {
         if self.cycle_length == 1 {
@@ -173,6 +181,12 @@ impl IdField {
             (Shape::Uniform, None) => self.first + below(self.dice.roll(ticket), self.count),
             _ => self.draw_shaped(ticket),
         }
+    }
+
+    /// The same, counted from the lowest id.
+    #[inline]
+    pub fn offset(&self, ticket: Ticket) -> u64 {
+        self.draw(ticket) - self.first
     }
 
     /// The ids that it draws, unless some are meant to miss.

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::commands::Needs;
 use super::compile::Parsed;
-use super::compile::fields::{ELEMENT_PREFIX, key_space};
+use super::compile::fields::key_space;
+use crate::dataset::Loaded;
 use crate::error::{Error, Result};
-use crate::plan::line::{self, Piece, Word};
+use crate::plan::builtin::{self, ELEMENT_PREFIX};
+use crate::plan::line::{self, Input, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
-    DataType, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step, Workload,
+    DataType, Dataset, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step,
+    Workload,
 };
 
 /// The most elements, and about the most bytes, that one operation writes.
@@ -18,6 +21,8 @@ const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_ELEMENTS: u64 = 1_000_000;
 const MAX_STREAM_ENTRIES: u64 = 50_000;
 const CONNECTIONS: u32 = 4;
+/// Adding a vector takes a server far longer than receiving it.
+const VECTORS_IN_FLIGHT: u32 = 16;
 /// Bytes that one connection keeps in flight.
 const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -82,8 +87,34 @@ struct Keys {
     counts_in_fields: bool,
 }
 
-/// A key word as one that a sequential walk can write, if it varies only in one id.
+fn is_of_row(piece: &Piece) -> bool {
+    matches!(piece, Piece::Column(_) | Piece::Input(Input::Row))
+}
+
+/// A key word as one that a sequential walk can write, if it varies only in one id or with the row.
 fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
+    let keys = |word, space| Keys {
+        word,
+        space,
+        needs: Needs::Any,
+        needed_by: String::new(),
+        counts_in_fields: false,
+    };
+    if word.iter().any(is_of_row) {
+        let count = Loaded::of(&plan.workload).ok()?.table?.rows() as u64;
+        let varies_otherwise = word
+            .iter()
+            .any(|piece| !is_of_row(piece) && !matches!(piece, Piece::Text(_)));
+        return (!varies_otherwise).then(|| {
+            keys(
+                word.clone(),
+                KeySpace {
+                    count,
+                    ..KeySpace::default()
+                },
+            )
+        });
+    }
     let mut ids = word
         .iter()
         .filter(|piece| matches!(piece, Piece::Id { .. }));
@@ -111,17 +142,15 @@ fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
             _ => return None,
         };
     }
-    Some(Keys {
-        word: line::words(&format!("\"{text}\"")).ok()?.remove(0),
-        space: KeySpace {
-            prefix: String::new(),
-            hit_rate: None,
-            ..space.clone()
-        },
-        needs: Needs::Any,
-        needed_by: String::new(),
-        counts_in_fields: false,
-    })
+    let space = KeySpace {
+        prefix: String::new(),
+        hit_rate: None,
+        ..space.clone()
+    };
+    Some(keys(
+        line::words(&format!("\"{text}\"")).ok()?.remove(0),
+        space,
+    ))
 }
 
 fn escaped(bytes: &[u8]) -> String {
@@ -264,13 +293,9 @@ impl Keys {
         let load = Load {
             connections: CONNECTIONS * plan.load.own_part().of,
             pipeline: (WINDOW_BYTES / (element_bytes * chunk)).clamp(1, 256) as u32,
-            on_error: OnError::Stop,
-            io: plan.load.io,
-            cpus: plan.load.cpus.clone(),
-            timeout: plan.load.timeout,
-            part: plan.load.part,
-            ..Load::default()
+            ..base_load(plan)
         };
+        let takes_rows = self.word.iter().any(is_of_row);
         let counting = |padded| KeySpace {
             count: elements,
             padded,
@@ -281,7 +306,15 @@ impl Keys {
             ..KeySpace::default()
         };
         let workload = Workload {
-            operations: vec![Operation::of(self.steps(data_type, chunk, workload))],
+            operations: vec![Operation {
+                rows: takes_rows.then(String::new),
+                ..Operation::of(self.steps(data_type, chunk, workload))
+            }],
+            dataset: Dataset {
+                file: workload.dataset.file.clone().filter(|_| takes_rows),
+                rows: workload.dataset.rows.filter(|_| takes_rows),
+                ..Dataset::default()
+            },
             // Built-in tests are exempt from the rule that --verify must have something to check.
             builtin: true,
             keys: KeySpace {
@@ -313,6 +346,40 @@ impl Keys {
             },
             chunks,
         })
+    }
+}
+
+fn base_load(plan: &Plan) -> Load {
+    Load {
+        on_error: OnError::Stop,
+        io: plan.load.io,
+        cpus: plan.load.cpus.clone(),
+        timeout: plan.load.timeout,
+        part: plan.load.part,
+        ..Load::default()
+    }
+}
+
+/// Adds each of the plan's vectors to its set, in their order.
+pub fn of_vector_set(plan: &Plan) -> Plan {
+    Plan {
+        name: "prefill".into(),
+        load: Load {
+            connections: plan.load.own_part().of,
+            pipeline: VECTORS_IN_FLIGHT,
+            window: true,
+            ..base_load(plan)
+        },
+        workload: Workload {
+            operations: vec![builtin::VADD.operation(plan)],
+            dataset: Dataset {
+                file: None,
+                order: None,
+                ..plan.workload.dataset.clone()
+            },
+            ..Workload::default()
+        },
+        ..Plan::default()
     }
 }
 
@@ -359,10 +426,10 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     if found.is_empty()
         && key_words()
             .flatten()
-            .any(|piece| matches!(piece, Piece::Id { .. }))
+            .any(|piece| matches!(piece, Piece::Id { .. }) || is_of_row(piece))
     {
         return Err(Error::Usage(format!(
-            "{PREFILL} can write only keys that vary in one id, such as __key__ or user:__id__; \
+            "{PREFILL} can write only keys that vary in one id or with a row, such as __key__ or user:__id__; \
              use those, or fill the keys with a run of writes first"
         )));
     }

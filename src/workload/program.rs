@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::commands::{Lookup, Traits};
 use super::random::{Dice, Ticket, below};
+use super::rows::Scorer;
 use super::template::{Draw, Field, Saved, Template, render, to_bytes};
 use super::values::Values;
+use crate::dataset::Loaded;
 use crate::plan::Span;
 use crate::protocol::parse_number;
 
@@ -20,6 +22,7 @@ pub struct Program {
     /// What each stream is counted under: for recorded traffic its key pattern, or else a connection's rows.
     pub patterns: Vec<String>,
     pub values: Arc<Values>,
+    pub loaded: Loaded,
     /// Each operation's weight added to those before it.
     pub(super) weight_ends: Vec<u64>,
     /// Absent when operations go in a cycle.
@@ -95,6 +98,8 @@ pub struct Command {
     /// What to send when the server says that it lacks this step's script or function.
     pub reload: Vec<Vec<u8>>,
     pub check: Option<Check>,
+    /// Set if its reply tells the recall.
+    pub scorer: Option<Box<Scorer>>,
     /// Whether its reply shows that the server has taken a message or a timestamp.
     pub hands_over: bool,
     pub times_delivery: bool,
@@ -157,6 +162,7 @@ impl Program {
             rows: Vec::new(),
             patterns: Vec::new(),
             values: self.values.clone(),
+            loaded: Loaded::default(),
             weight_ends: Vec::new(),
             mix: None,
             literals: Vec::new(),
@@ -230,6 +236,7 @@ impl Command {
             save: None,
             reload: Vec::new(),
             check: None,
+            scorer: None,
             hands_over: false,
             times_delivery: false,
             waits_for_job: None,
@@ -254,7 +261,7 @@ impl Command {
     }
 
     pub fn needs_value(&self) -> bool {
-        self.save.is_some() || self.check.is_some() || self.times_delivery
+        self.save.is_some() || self.check.is_some() || self.scorer.is_some() || self.times_delivery
     }
 
     pub fn has_timestamp(&self) -> bool {

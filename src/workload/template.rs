@@ -8,9 +8,11 @@ use super::keys::IdField;
 use super::outbox::{Outbox, SHARED_FROM};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
+use super::rows::RowField;
 use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
 use super::values::Sink;
 use super::values::{Noise, ValueBuffer, Values};
+use crate::dataset::Column;
 use crate::plan::{Sizes, Span};
 use crate::protocol::parse_number;
 use crate::system::clock::Instant;
@@ -67,6 +69,9 @@ pub enum Field {
     Timestamp {
         mark: u32,
     },
+    Row(Box<RowField>),
+    /// The first fields where this cell is a time to live, and the second where it is 0 or empty.
+    IfExpires(Box<(RowField, [Vec<Field>; 2])>),
     /// The length of these fields, in decimal.
     Length(Vec<Field>),
 }
@@ -200,9 +205,25 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                 let (due, ticket) = (draw.start, draw.ticket);
                 sink.put(&Timestamp { due, ticket }.to_digits(*mark));
             }
+            Field::Row(field) => field.write(draw.ticket, sink),
+            Field::IfExpires(choice) => {
+                let (ttl, forms) = &**choice;
+                let cell = ttl
+                    .column()
+                    .map(|column| column.cell(ttl.rows.of(draw.ticket)));
+                render(
+                    &forms[usize::from(cell.is_some_and(is_no_expiry))],
+                    draw,
+                    sink,
+                )
+            }
             Field::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
         }
     }
+}
+
+pub fn is_no_expiry(cell: &[u8]) -> bool {
+    matches!(cell, b"" | b"0")
 }
 
 /// When a message was published, if it bears this run's mark for this phase.
@@ -220,6 +241,14 @@ pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {
 }
 
 impl Field {
+    /// Set if it is a cell of a data file.
+    pub fn column(&self) -> Option<&Column> {
+        match self {
+            Field::Row(field) => field.column(),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn fixed_length(&self) -> Option<usize> {
         match self {
@@ -333,6 +362,10 @@ impl Template {
 
     /// About how long the command is.
     pub fn typical_length(&self) -> usize {
-        length(&self.fields, &Draw::default())
+        let own = |field: &Field| match field.column() {
+            Some(column) => column.mean_length(),
+            None => length(std::slice::from_ref(field), &Draw::default()),
+        };
+        self.fields.iter().map(own).sum()
     }
 }

@@ -11,6 +11,9 @@ use std::ops::Range;
 /// How many places a value may start at in the pool, when values differ.
 const STARTS: usize = 1 << 20;
 
+/// A compressor that sees only this much of a value at a time finds the same ratio.
+const BLOCK_BYTES: usize = 4096;
+
 /// What text is made of. No format needs any of these escaped.
 const PLAIN_LETTERS: &[u8; 64] =
     b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
@@ -33,15 +36,20 @@ pub struct Values {
 pub struct Noise {
     generator: SplitMix,
     pub left: usize,
+    /// Of each block. The rest of it is zeros, which compress to next to nothing.
+    random_share: f64,
 }
 
 impl Noise {
-    /// Appends up to `most` bytes. Unless that is all that is left, it must be a multiple of 8.
+    /// Appends up to `most` bytes. Unless that is all that is left, it must be whole blocks.
     #[inline]
     pub fn append(&mut self, most: usize, to: &mut Vec<u8>) {
         let (from, count) = (to.len(), self.left.min(most));
         to.resize(from + count, 0);
-        self.generator.fill_bytes(&mut to[from..]);
+        for block in to[from..].chunks_mut(BLOCK_BYTES) {
+            let random = (block.len() as f64 * self.random_share).ceil() as usize;
+            self.generator.fill_bytes(&mut block[..random]);
+        }
         self.left -= count;
     }
 }
@@ -69,10 +77,10 @@ impl Sizes {
 impl Values {
     /// The pool ignores the seed, so that one run can verify what another wrote.
     pub fn new(workload: &Workload) -> Values {
-        let vary = workload.verify || workload.contents == Contents::Random;
+        let vary = workload.verify || workload.contents.random_share().is_some();
         let length = workload.sizes.bounds().1 as usize + if vary { STARTS } else { 0 };
         let pool = match workload.contents {
-            Contents::Random => Vec::new(),
+            Contents::Random | Contents::Compressible(_) => Vec::new(),
             Contents::RedisBenchmark => redis_benchmark_payload(length),
             Contents::Constant if !vary => vec![b'x'; length],
             Contents::Constant | Contents::Text => symbols(length)
@@ -96,8 +104,9 @@ impl Values {
     /// Writes a value; `identity` tells one from another.
     #[inline]
     pub fn write(&self, identity: u64, size: usize, sink: &mut impl Sink) {
-        if self.contents == Contents::Random {
+        if let Some(random_share) = self.contents.random_share() {
             return sink.put_noise(Noise {
+                random_share,
                 generator: SplitMix(identity),
                 left: size,
             });

@@ -1,7 +1,7 @@
 //! Frames a command's words for the wire, as RESP or as memcached's text protocol.
 
 use super::commands::Lookup;
-use super::template::{Draw, Field, to_bytes};
+use super::template::{Draw, Field, is_no_expiry, to_bytes};
 use crate::protocol::parse_number;
 
 const MAX_MEMCACHE_KEY: usize = 250;
@@ -12,7 +12,27 @@ fn text(text: impl Into<Vec<u8>>) -> Field {
     Field::Text(text.into())
 }
 
+fn is_word(word: &[Field], expected: &str) -> bool {
+    to_bytes(word, &Draw::default()).eq_ignore_ascii_case(expected.as_bytes())
+}
+
+/// A SET leaves out its expiry in the rows that have none, as a server refuses a time of 0.
 pub fn resp(words: &[Vec<Field>]) -> Vec<Field> {
+    if let [name, _, _, unit, ttl] = words
+        && let [Field::Row(ttl)] = &ttl[..]
+        && is_word(name, "set")
+        && (is_word(unit, "ex") || is_word(unit, "px"))
+        && ttl
+            .column()
+            .is_some_and(|column| column.cells().any(is_no_expiry))
+    {
+        let forms = [array(words), array(&words[..3])];
+        return vec![Field::IfExpires(Box::new(((**ttl).clone(), forms)))];
+    }
+    array(words)
+}
+
+fn array(words: &[Vec<Field>]) -> Vec<Field> {
     let mut fields = vec![text(format!("*{}\r\n", words.len()))];
     for word in words {
         fields.extend([text("$"), Field::length_of(word), text("\r\n")]);
@@ -42,10 +62,11 @@ pub fn is_memcache_key(key: &[u8]) -> bool {
 
 fn is_memcache_ttl(word: &[Field]) -> bool {
     let allowed = 0..=MAX_MEMCACHE_TTL;
+    let is_allowed =
+        |digits: &[u8]| parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds));
     match word {
-        [Field::Text(digits)] => {
-            parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds))
-        }
+        [Field::Text(digits)] => is_allowed(digits),
+        [field] if let Some(column) = field.column() => column.cells().all(is_allowed),
         [Field::Number { range, .. }] => {
             allowed.contains(&range.start) && allowed.contains(&(range.end - 1))
         }
@@ -56,11 +77,25 @@ fn is_memcache_ttl(word: &[Field]) -> bool {
     }
 }
 
+/// The first row of a data file, from 1, in which a word is not fit to send.
+pub fn unfit_row(word: &[Field], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
+    let rows = word.iter().find_map(Field::column)?.cells().count();
+    let usual: Vec<_> = word
+        .chunks(1)
+        .map(|field| to_bytes(field, &Draw::default()))
+        .collect();
+    let mut bytes = Vec::new();
+    (1..=rows).find(|row| {
+        bytes.clear();
+        for (field, usual) in word.iter().zip(&usual) {
+            bytes.extend_from_slice(field.column().map_or(usual, |column| column.cell(row - 1)));
+        }
+        !is_fit(&bytes)
+    })
+}
+
 /// `None` if memcached has no such command.
 pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, String>> {
-    let is_word = |word: &[Field], expected: &str| {
-        to_bytes(word, &Draw::default()).eq_ignore_ascii_case(expected.as_bytes())
-    };
     let line = |name: &'static str, rest: &[Vec<Field>], lookup| Memcached {
         name,
         fields: inline(&[&[vec![text(name)]], rest].concat()),
@@ -126,6 +161,19 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, St
     } else {
         &arguments[..arguments.len().min(1)]
     };
+    let plain_words = if command.name == "set" {
+        keys
+    } else {
+        arguments
+    };
+    if let Some(row) = plain_words
+        .iter()
+        .find_map(|word| unfit_row(word, is_memcache_key))
+    {
+        return Some(Err(format!(
+            "row {row} of the data gives no memcached key, which has 1 to 250 bytes, and no spaces or control characters"
+        )));
+    }
     let is_valid = |key: &Vec<Field>| is_memcache_key(&to_bytes(key, &Draw::default()));
     Some(match keys.iter().all(is_valid) {
         true => Ok(command),

@@ -5,6 +5,7 @@ mod traffic;
 
 mod cli;
 mod clients;
+mod data;
 mod dialects;
 mod drills;
 mod embedded;

@@ -63,6 +63,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
         seconds: alignment.seconds(),
         bottleneck: bottleneck(parts),
+        dataset: parts.iter().find_map(|part| part.dataset.clone()),
         warnings: missing_warning(first, &missing)
             .into_iter()
             .chain(alignment.warnings())

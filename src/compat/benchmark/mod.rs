@@ -70,6 +70,8 @@ fn invalid_option(flag: &str) -> String {
 
 pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
     let tests = match Options::parse(flavour, args) {
+        // This reads no file.
+        Ok(options) if options.dataset.file.is_some() => Ok(Vec::new()),
         Ok(options) => options.suite(Vec::new(), 0),
         Err(Stop::Help | Stop::Version) => Ok(Vec::new()),
         Err(Stop::Invalid { flag, .. }) => Err(invalid_option(&flag)),

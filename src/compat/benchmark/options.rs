@@ -9,7 +9,7 @@ use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::{
-    Address, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units,
+    Address, Dataset, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units,
 };
 
 const FLAGS: &[Flag] = &[
@@ -114,6 +114,12 @@ const VALKEY_FLAGS: &[Flag] = &[
         "Count through the -r ids rather than drawing them",
     ),
     (
+        "--dataset",
+        "FILE",
+        "A CSV or TSV file; each request takes a row, and __field:NAME__ is a column",
+    ),
+    ("--maxdocs", "N", "Read only this many of its rows"),
+    (
         "--rfr",
         "no|yes|all",
         "In a cluster, read from primaries, replicas or both",
@@ -162,6 +168,7 @@ pub struct Options {
     pub reconnect: bool,
     pub keyspace: Option<u64>,
     pub sequential: bool,
+    pub dataset: Dataset,
     pub seed: Option<u64>,
     pub tests: Option<String>,
     pub functions: Option<u64>,
@@ -324,6 +331,9 @@ impl Options {
             "--warmup" => self.warmup = value.parse()?,
             "--rps" => self.rate = Some(units::number(value)?).filter(|&rate| rate > 0.0),
             "--sequential" => self.sequential = true,
+            "--dataset" => self.dataset.file = Some(value.into()),
+            "--maxdocs" if value.trim() == "-1" => self.dataset.rows = None,
+            "--maxdocs" => self.dataset.rows = Some(units::count(value)?).filter(|&rows| rows > 0),
             "--rfr" => {
                 self.target.read_from = match names::normalize(value).as_str() {
                     "no" => ReadFrom::Primary,
@@ -370,10 +380,21 @@ impl Options {
         if self.target.read_from != ReadFrom::Primary && !self.is_cluster() {
             return Err("--rfr reads from a cluster's replicas; add --cluster");
         }
+        let has_fields = self
+            .command
+            .iter()
+            .any(|word| memchr::memmem::find(word, b"__field:").is_some());
+        if self.dataset.file.is_some() && !has_fields {
+            return Err("--dataset needs a command with a __field:NAME__");
+        }
         let has_command = !self.command.is_empty();
         let has_tls_settings = self.tls != Tls::default();
         let warnings = [
             (has_command && self.tests.is_some(), "Option -t is ignored."),
+            (
+                self.dataset.file.is_none() && (has_fields || self.dataset.rows.take().is_some()),
+                "Without --dataset, --maxdocs is ignored and __field:NAME__ is sent as it stands.",
+            ),
             (
                 !has_command && self.read_stdin,
                 "Option -x is ignored without a command.",

@@ -4,6 +4,7 @@ use super::Flavour;
 use super::options::Options;
 use crate::compat::template;
 use crate::compat::template::id;
+use crate::dataset::{Loaded, Table};
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::password::HIDDEN;
@@ -207,7 +208,19 @@ impl Options {
     }
 
     fn words(&self, command: &Command, is_builtin: bool) -> Vec<Word> {
-        let mut markers = Vec::new();
+        let texts: Vec<_> = command
+            .iter()
+            .filter(|_| self.dataset.file.is_some())
+            .map(|word| String::from_utf8_lossy(word))
+            .collect();
+        let columns = texts.iter().flat_map(|text| {
+            let column = |(at, _)| {
+                line::column(&text[at..])
+                    .map(|(piece, length)| (&text[at..at + length], vec![piece]))
+            };
+            text.match_indices("__field:").filter_map(column)
+        });
+        let mut markers = Vec::from_iter(columns);
         if self.keyspace.is_some() {
             markers.push((RANDOM, vec![id("", false, true)]));
             let steady = STEADY.iter().filter(|_| self.is_valkey());
@@ -272,6 +285,7 @@ impl Options {
             .iter()
             .map(|words| Step::new(template::command(words)));
         workload.operations = vec![Operation::of(steps.collect())];
+        workload.dataset = self.dataset.clone();
         workload.sizes = Sizes::Fixed(self.value_size());
         workload.contents = crate::plan::Contents::RedisBenchmark;
         let distribution = if self.sequential {
@@ -302,12 +316,13 @@ impl Options {
     }
 
     /// The length of a command as a RESP array.
-    fn encoded_length(&self, words: &[Word]) -> u64 {
+    fn encoded_length(&self, words: &[Word], table: Option<&Table>) -> u64 {
         let header = |count: u64| count.to_string().len() as u64 + 3;
         let piece = |piece: &Piece| match piece {
             Piece::Text(text) => text.len() as u64,
             Piece::Data => self.value_size(),
             Piece::Tag => 3,
+            Piece::Column(name) => table.map_or(0, |table| table.column(name).mean_length() as u64),
             _ => RANDOM.len() as u64,
         };
         let lengths = words.iter().map(|word| word.iter().map(piece).sum());
@@ -324,6 +339,7 @@ impl Options {
             .map(|words| self.words(words, false))
             .collect();
         let mut plan = self.plan("", &commands);
+        let table = Loaded::of(&plan.workload)?.table;
         let secrets = plan.secrets();
         let title = self.command.iter().map(|word| {
             let text = String::from_utf8_lossy(word);
@@ -338,7 +354,7 @@ impl Options {
             plan,
             payload: commands
                 .iter()
-                .map(|words| self.encoded_length(words))
+                .map(|words| self.encoded_length(words, table.as_deref()))
                 .sum(),
         })
     }

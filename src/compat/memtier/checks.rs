@@ -40,7 +40,7 @@ impl Options {
                 "-t times -c is past the limit of 1,000,000 connections",
             ),
         ])?;
-        let is_custom = !self.commands.is_empty();
+        let (is_custom, imports) = (!self.commands.is_empty(), self.data_import.is_some());
         let memcache = self.target.protocol == Protocol::Memcache;
         let size_flags = [
             self.data_size.is_some(),
@@ -102,6 +102,29 @@ impl Options {
                 "-n times the connections is past the limit of 10^12 requests",
             ),
             (self.ratio() == (0, 0), "--ratio 0:0 sends nothing"),
+            (
+                !imports && (self.data_verify || self.no_expiry),
+                "--data-verify, --verify-only and --no-expiry go with --data-import; without a file, 'respbench run --prefill --verify' checks values",
+            ),
+            (
+                imports && (size_flags.contains(&true) || self.random_data),
+                "--data-import gives the values; leave out the data size and --random-data",
+            ),
+            (
+                self.imports_keys() && (self.has_key_flags || self.multi_key_get > 0),
+                "--data-import gives the keys; for --key-prefix, --key-minimum, --key-maximum or --multi-key-get, add --generate-keys",
+            ),
+            (
+                imports && is_custom,
+                "--data-import is for SET and GET; 'respbench run --data FILE' puts a file's columns in any command",
+            ),
+            (
+                self.data_verify
+                    && (self.test_time.is_some()
+                        || self.data_offset > 0
+                        || self.target.layout.is_partitioned()),
+                "--data-verify reads back -n whole values from one server; leave out --test-time, --data-offset and --cluster-mode",
+            ),
             (
                 is_custom && self.ratio.is_some(),
                 "--ratio is for SET and GET; give a --command its --command-ratio",

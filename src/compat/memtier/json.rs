@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::import::Verified;
 use super::options::{Family, Options};
 use super::stats::{Row, Section, Share};
 use super::text;
@@ -124,10 +125,18 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
             "expiry_range",
             joined(expiry.unwrap_or_default().into(), ':'),
         ),
-        ("data_import", Value::Null),
-        ("data_verify", switch(false)),
-        ("verify_only", switch(false)),
-        ("generate_keys", switch(false)),
+        (
+            "data_import",
+            json!(
+                options
+                    .data_import
+                    .as_ref()
+                    .map(|path| path.to_string_lossy())
+            ),
+        ),
+        ("data_verify", switch(options.data_verify)),
+        ("verify_only", switch(options.verify_only)),
+        ("generate_keys", switch(options.generate_keys)),
         ("key_prefix", json!(options.key_prefix)),
         ("key_minimum", json!(options.key_minimum)),
         ("key_maximum", json!(options.key_maximum)),
@@ -161,7 +170,7 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
             }),
         ),
         ("select-db", json!(options.target.db)),
-        ("no-expiry", switch(false)),
+        ("no-expiry", switch(options.no_expiry)),
         ("wait-ratio", joined(options.wait_ratio, ':')),
         ("num-slaves", joined(options.wait_replicas, ':')),
         ("wait-timeout", joined(options.wait_timeout, '-')),
@@ -394,7 +403,7 @@ fn section(options: &Options, section: &Section) -> Node {
     Node::Object(fields)
 }
 
-pub fn render(options: &Options, sections: &[Section]) -> String {
+pub fn render(options: &Options, sections: &[Section], verified: Option<Verified>) -> String {
     let (unit, extent) = text::extent(options);
     let information = leaves([
         ("Threads", json!(options.threads)),
@@ -414,6 +423,17 @@ pub fn render(options: &Options, sections: &[Section]) -> String {
             .iter()
             .map(|each| (each.title.clone(), section(options, each))),
     );
+    // Spelled as the original spells them.
+    fields.extend(verified.map(|Verified { good, failed }| {
+        let counts = [
+            ("keys verified successfuly", json!(good)),
+            ("keys failed", json!(failed)),
+        ];
+        (
+            "client verifications results".into(),
+            Node::Object(leaves(counts)),
+        )
+    }));
     serde_json::to_string_pretty(&Node::Object(fields)).expect("every key is a string") + "\n"
 }
 

@@ -3,6 +3,7 @@
 mod checks;
 mod client_stats;
 mod commands;
+mod import;
 mod json;
 mod monitor;
 mod options;
@@ -15,6 +16,7 @@ use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
+use import::Verified;
 use monitor::MonitorLines;
 use options::Family;
 pub use options::{Options, Requests};
@@ -28,6 +30,7 @@ use crate::plan::{Address, Plan};
 use crate::report::streams::{err, error, out};
 use crate::report::{file, plain};
 use crate::results::{Code, Run, Status, Warning};
+use crate::system::Interrupt;
 
 pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
     Ok(vec![
@@ -55,6 +58,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     read_monitor_input(&mut options)?;
+    import::survey(&mut options)?;
     let mut plan = options
         .plan(crate::config::builder::random_seed())
         .map_err(Error::Usage)?;
@@ -103,9 +107,18 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         made.screen.show(&format!("{name} = {value}\n"));
     }
     let runs = measure(&options, &plan, &mut made)?;
-    let written = write(&options, &runs, &made.screen);
+    let verifies =
+        options.data_verify && !made.is_interrupted() && (options.verify_only || !runs.is_empty());
+    let verified = verifies
+        .then(|| import::verify(&options, &plan, &Interrupt::install()?))
+        .transpose();
+    let counts = verified.as_ref().ok().copied().flatten();
+    let written = write(&options, &runs, counts, &made.screen);
     let exit = made.finish();
-    written.and(exit)
+    match written.and(exit)? {
+        Exit::Success if verified?.is_some_and(|counts| counts.failed > 0) => Ok(Exit::Failed),
+        exit => Ok(exit),
+    }
 }
 
 fn read_monitor_input(options: &mut Options) -> Result<()> {
@@ -154,7 +167,7 @@ fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
 /// The runs that measured anything.
 fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
-    for number in 1..=options.run_count {
+    for number in (1..=options.run_count).filter(|_| !options.verify_only) {
         let mut ticker = text::Ticker::new(number);
         let run = made.run(plan, &mut ticker)?;
         ticker.finish(&run);
@@ -216,11 +229,20 @@ fn histogram_files(options: &Options, runs: &[Run]) -> Result<Vec<(PathBuf, Stri
 }
 
 /// One file that cannot be written does not cost the others, and the tables fall back to stdout.
-fn write(options: &Options, runs: &[Run], screen: &Screen) -> Result<()> {
+fn write(
+    options: &Options,
+    runs: &[Run],
+    verified: Option<Verified>,
+    screen: &Screen,
+) -> Result<()> {
     let sections = stats::sections(options, runs)?;
     let mut outcome = Ok(());
-    if !sections.is_empty() {
-        let tables = text::report(options, &sections);
+    let tables = (!sections.is_empty()).then(|| text::report(options, &sections));
+    let tables: String = tables
+        .into_iter()
+        .chain(verified.map(Verified::report))
+        .collect();
+    if !tables.is_empty() {
         match options
             .out_file
             .as_ref()
@@ -236,7 +258,7 @@ fn write(options: &Options, runs: &[Run], screen: &Screen) -> Result<()> {
     let json = options
         .json_file
         .clone()
-        .map(|path| (path, json::render(options, &sections)));
+        .map(|path| (path, json::render(options, &sections, verified)));
     let texts = json
         .into_iter()
         .chain(histogram_files(options, runs)?)

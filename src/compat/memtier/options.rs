@@ -118,6 +118,15 @@ pub struct Options {
     pub data_offset: u64,
     pub random_data: bool,
     pub expiry: Option<Expiry>,
+    pub data_import: Option<PathBuf>,
+    /// Of that file, once it has been read.
+    pub imported_rows: u64,
+    pub expiring_rows: u64,
+    pub generate_keys: bool,
+    pub has_key_flags: bool,
+    pub no_expiry: bool,
+    pub data_verify: bool,
+    pub verify_only: bool,
     pub out_file: Option<PathBuf>,
     pub json_file: Option<PathBuf>,
     pub hdr_prefix: Option<String>,
@@ -322,6 +331,7 @@ impl Options {
     fn set_workload(&mut self, flag: &str, value: &str) -> Result<(), String> {
         let weight = |text: &str| units::at_most(text, MAX_WEIGHT);
         let small = |text: &str| units::at_most(text, u32::MAX.into());
+        self.has_key_flags |= matches!(flag, "--key-prefix" | "--key-minimum" | "--key-maximum");
         match flag {
             "--ratio" => self.ratio = Some(pair(value, weight)?),
             "--key-pattern" => self.patterns = Some(pair(value, Pattern::parse)?),
@@ -382,6 +392,11 @@ impl Options {
             "--data-size-pattern" => self.size_by_key = is_second(value, ["R", "S"])?,
             "--data-offset" => self.data_offset = units::size(value)?,
             "--random-data" => self.random_data = true,
+            "--data-import" => self.data_import = Some(value.into()),
+            "--generate-keys" => self.generate_keys = true,
+            "--no-expiry" => self.no_expiry = true,
+            "--data-verify" => self.data_verify = true,
+            "--verify-only" => (self.data_verify, self.verify_only) = (true, true),
             "--expiry-range" => match value.parse::<Expiry>()? {
                 expiry if expiry.is_whole_seconds() => self.expiry = Some(expiry),
                 _ => return Err("give whole seconds, as in 10-60".into()),

@@ -12,6 +12,7 @@ use crate::plan::{
 pub const SET: &str = "SET";
 pub const GET: &str = "GET";
 pub const WAIT: &str = "WAIT";
+const IMPORTED_KEY: &str = "__field:key__";
 const MAX_CYCLE: usize = 10_000;
 const LONGEST_RECONNECTING: Span = Span::seconds(3600);
 
@@ -35,6 +36,10 @@ impl Options {
 
     pub fn key_count(&self) -> u64 {
         self.key_maximum - self.key_minimum + 1
+    }
+
+    pub fn imports_keys(&self) -> bool {
+        self.data_import.is_some() && !self.generate_keys
     }
 
     pub fn sends_waits(&self) -> bool {
@@ -180,6 +185,7 @@ impl Options {
             Some(Requests::AllKeys) if is_sliced => {
                 Some(self.key_count().div_ceil(self.connections()))
             }
+            Some(Requests::AllKeys) if self.imports_keys() => Some(self.key_count()),
             Some(Requests::AllKeys) => Some((self.key_count() - 1).max(1)),
             None => self.test_time.is_none().then_some(10_000),
         }
@@ -242,7 +248,10 @@ impl Options {
 
     fn reads(&self, space: &str) -> Vec<Operation> {
         let gets = self.ratio().1;
-        let key = |many| template::command(&[vec![id(space, true, many)]]);
+        let key = |many| match self.imports_keys() {
+            true => IMPORTED_KEY.into(),
+            false => template::command(&[vec![id(space, true, many)]]),
+        };
         if self.data_offset > 0 {
             return vec![operation(
                 GET,
@@ -301,32 +310,68 @@ impl Options {
         )
     }
 
+    /// Each connection writes an imported file from its first row on.
+    fn write(&self, workload: &mut Workload) -> Operation {
+        let imports = self.data_import.is_some();
+        let key = if self.imports_keys() {
+            IMPORTED_KEY
+        } else {
+            "__key__"
+        };
+        let value = if imports {
+            "__field:data__"
+        } else {
+            "__data__"
+        };
+        workload.expiry = self.expiry.filter(|_| !self.no_expiry);
+        let has_setex = self.target.protocol != Protocol::Memcache;
+        let send = match workload.expiry {
+            _ if self.data_offset > 0 => format!("SETRANGE {key} {} {value}", self.data_offset),
+            Some(_) if has_setex => format!("SETEX {key} __ttl__ {value}"),
+            None if self.expiring_rows > 0 && !self.no_expiry => {
+                match has_setex && self.expiring_rows == self.imported_rows {
+                    true => format!("SETEX {key} __field:exptime__ {value}"),
+                    false => format!("SET {key} {value} EX __field:exptime__"),
+                }
+            }
+            _ => format!("SET {key} {value}"),
+        };
+        let rows = imports.then(|| "rows".to_owned());
+        let in_order = KeySpace {
+            count: self.imported_rows.max(1),
+            distribution: Distribution::Sequential,
+            ..KeySpace::default()
+        };
+        workload.keyspaces.extend(rows.clone().zip(Some(in_order)));
+        workload.dataset.file.clone_from(&self.data_import);
+        Operation {
+            rows,
+            ..operation(SET, 0, send)
+        }
+    }
+
     /// SETs then GETs, repeated until the WAITs between the SETs come out even.
     fn cycle(&self, workload: &mut Workload) -> Result<Vec<Operation>, String> {
         let ((sets, _), (set_pattern, get_pattern)) =
             (self.ratio(), self.patterns.unwrap_or_default());
         self.space_for(workload, "set", set_pattern, true);
-        let reads = self.reads(&self.space_for(workload, "get", get_pattern, sets == 0));
-        let write = match self.expiry {
-            _ if self.data_offset > 0 => format!("SETRANGE __key__ {} __data__", self.data_offset),
-            Some(_) if self.target.protocol != Protocol::Memcache => {
-                "SETEX __key__ __ttl__ __data__".into()
-            }
-            _ => "SET __key__ __data__".into(),
+        let space = self.space_for(workload, "get", get_pattern, sets == 0);
+        let mut reads = self.reads(&space);
+        reads[0].rows = self.imports_keys().then_some(space);
+        let write = self.write(workload);
+        let write = |weight| Operation {
+            weight,
+            ..write.clone()
         };
-        workload.expiry = self.expiry;
         if !self.sends_waits() {
-            return Ok([operation(SET, sets, write)]
-                .into_iter()
-                .chain(reads)
-                .collect());
+            return Ok([write(sets)].into_iter().chain(reads).collect());
         }
         let (wait, period) = (self.wait(workload), self.wait_ratio.0);
         let (mut cycle, mut written) = (Vec::new(), 0);
         while written == 0 || written % period != 0 || written % sets != 0 {
             let stretch = (sets - written % sets).min(period - written % period);
             written += stretch;
-            cycle.push(operation(SET, stretch, write.clone()));
+            cycle.push(write(stretch));
             cycle.extend((written % period == 0).then(|| wait.clone()));
             cycle.extend(reads.iter().filter(|_| written % sets == 0).cloned());
             if cycle.len() > MAX_CYCLE {

@@ -223,6 +223,19 @@ const WORKLOAD: &[Flag] = &[
         "MIN-MAX",
         "Let written keys expire after this many seconds",
     ),
+    (
+        "--data-import",
+        "FILE",
+        "Take keys, values and expiries from this CSV file",
+    ),
+    ("--generate-keys", "", "Make up the keys for its values"),
+    ("--no-expiry", "", "Leave out its expiries"),
+    (
+        "--data-verify",
+        "",
+        "Afterwards, read back what was imported",
+    ),
+    ("--verify-only", "", "Only read it back"),
 ];
 
 const OUTPUT: &[Flag] = &[
@@ -311,21 +324,6 @@ const REFUSED: &[(&[&str], &str, &str)] = &[
         &["--command-miss-tracking"],
         "VALUE",
         "--json-out-file always has each command's hits and misses",
-    ),
-    (
-        &["--data-import"],
-        "VALUE",
-        "load the data with 'redis-cli --pipe'",
-    ),
-    (
-        &["--generate-keys", "--no-expiry"],
-        "",
-        "it belongs to --data-import, which is not supported either",
-    ),
-    (
-        &["--data-verify", "--verify-only"],
-        "",
-        "'respbench run --prefill --verify' checks values",
     ),
     (&["-D --debug"], "", "--print-plan shows what would be sent"),
 ];

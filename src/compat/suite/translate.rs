@@ -34,8 +34,8 @@ fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
     }
     let words: Vec<_> = arguments(tool)?.into_iter().map(OsString::from).collect();
     let mut options = Options::parse(&words).map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
-    if options.monitor_input.is_some() {
-        return Err("it reads another file, with --monitor-input".into());
+    if options.monitor_input.is_some() || options.data_import.is_some() {
+        return Err("it reads another file, with --monitor-input or --data-import".into());
     }
     options.target.layout = target.layout.clone();
     Ok(options)

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::plan::line::{self, Piece};
 use crate::plan::{Operation, Pause, Pick, Step, names, units};
 
-const COMMAND_KEYS: [&str; 4] = ["name", "weight", "retry-aborted", "steps"];
+const COMMAND_KEYS: [&str; 5] = ["name", "weight", "retry-aborted", "rows", "steps"];
 const STEP_KEYS: [&str; 16] = [
     "send",
     "lua",
@@ -77,6 +77,9 @@ pub fn operation(table: &Field) -> Result<Operation> {
     }
     if let Some(field) = get("weight") {
         operation.weight = field.parse(settings::weight)?;
+    }
+    if let Some(field) = get("rows") {
+        operation.rows = Some(names::normalize(&field.text()?));
     }
     if let Some(field) = get("retry-aborted") {
         operation.retry_aborted = field.parse(units::switch)?;

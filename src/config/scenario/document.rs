@@ -203,7 +203,9 @@ impl<'a> Field<'a> {
     pub fn path(&self) -> Result<PathBuf> {
         match self.text()?.trim() {
             "" => Err(self.error("the value is empty")),
-            "-" if self.name == "replay" => Ok("-".into()),
+            "-" if ["replay", "data", "vectors", "queries"].contains(&&*self.name) => {
+                Ok("-".into())
+            }
             path => Ok(self.document.folder.join(path)),
         }
     }

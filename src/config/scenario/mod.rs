@@ -170,7 +170,9 @@ fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
         KEYSPACE if item.is_table() => {
             Err(item.error("a named key space is written [keyspaces.NAME]"))
         }
-        _ if setting.is_path() => Ok(Value::Text(item.path()?.to_string_lossy().into())),
+        _ if setting.is_path_in(&item.text().unwrap_or_default()) => {
+            Ok(Value::Text(item.path()?.to_string_lossy().into()))
+        }
         _ => item.text().map(Value::Text),
     };
     items

@@ -147,13 +147,11 @@ fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
 
 /// The name that selects this plan's built-in test and no other.
 fn test_name(plan: &Plan) -> Option<&'static str> {
-    let partitioned = plan.target.layout.is_partitioned();
     let selects_it = |name: &&str| match builtin::select(name).as_deref() {
-        Ok([test]) => plan.workload.operations == [test.operation(partitioned)],
+        Ok([test]) => plan.workload.operations == [test.operation(plan)],
         _ => false,
     };
-    builtin::TESTS
-        .iter()
+    builtin::all()
         .map(|test| test.names[0])
         .filter(|_| plan.workload.builtin)
         .find(selects_it)
@@ -173,7 +171,7 @@ fn write_lines(lines: &[Assignment]) -> String {
 }
 
 fn scalar(setting: &Setting, value: &str) -> String {
-    if setting.is_path() && value != "-" {
+    if setting.is_path_in(value) && value != "-" {
         // The scenario may be saved anywhere, and its paths count from its own folder.
         return quoted(
             &std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()),
@@ -236,6 +234,9 @@ fn command(operation: &Operation, parent: &str) -> String {
     }
     if operation.retry_aborted {
         text += "retry-aborted = true\n";
+    }
+    if let Some(space) = &operation.rows {
+        text += &format!("rows = {}\n", quoted(space));
     }
     match &operation.steps[..] {
         [only] if only.pause.is_none() => text += &step(only),

@@ -172,9 +172,7 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
     }
 
     if builder.tests.len() > 1 && !is_raw {
-        builder
-            .tests
-            .retain(|test| !test.operation(false).steps[0].inline);
+        builder.tests.retain(|test| !test.is_inline());
     }
     if builder.tests.is_empty()
         && workload.operations.is_empty()

@@ -1,6 +1,7 @@
 //! The one table of settings. Flags, scenario keys, `--vary` and `--print-plan` all read it.
 
 pub mod clients;
+mod dataset;
 mod drill;
 mod groups;
 mod load;
@@ -19,6 +20,7 @@ pub use workload::weight;
 pub use super::builder::PlanBuilder;
 use super::text::looks_like_uri;
 use crate::error::{Error, Result};
+use crate::plan::dataset::Vectors;
 use crate::plan::setting::*;
 use crate::plan::{Plan, names};
 
@@ -35,6 +37,8 @@ pub enum Heading {
     Load,
     Workload,
     Data,
+    Dataset,
+    Vectors,
     Replay,
     Suite,
     Drills,
@@ -54,6 +58,8 @@ impl Heading {
             Heading::Load => "Load",
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
+            Heading::Dataset => "Your own data",
+            Heading::Vectors => "Vector search",
             Heading::Replay => "Recorded traffic",
             Heading::Suite => "Redis's benchmark suite",
             Heading::Drills => "Failure drills",
@@ -208,6 +214,11 @@ impl Setting {
         )
     }
 
+    /// Whether this value of it depends on the folder that it is read from.
+    pub fn is_path_in(&self, value: &str) -> bool {
+        self.is_path() && (self.id != VECTORS || Vectors::names_file(value))
+    }
+
     pub fn is_switch(&self) -> bool {
         self.value_type == ValueType::Switch
     }
@@ -327,6 +338,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         target::SETTINGS,
         load::SETTINGS,
         workload::SETTINGS,
+        dataset::SETTINGS,
         replay::SETTINGS,
         suite::SETTINGS,
         drill::SETTINGS,

@@ -44,7 +44,7 @@ pub static SETTINGS: &[Setting] = &[
         TESTS,
         Type::Other("LIST"),
         "Built-in tests, one run each: ping, set, get, incr, lpush, rpush, lpop, rpop, sadd, hset, spop, \
-         zadd, zpopmin, lrange, mset, mget, xadd or all [default: set, then get on prefilled keys]",
+         zadd, zpopmin, lrange, mset, mget, xadd or all of those; vadd and vsim [default: set, then get on prefilled keys]",
         tests,
         unshown,
     )
@@ -257,7 +257,7 @@ pub static SETTINGS: &[Setting] = &[
         Data,
         VALUES,
         Type::Other("KIND"),
-        "What values hold: text, constant, or incompressible random bytes [default: text]",
+        "What values hold: text, constant, random, or compressible:RATIO [default: text]",
         |builder, text| set(&mut builder.plan.workload.contents, text.parse()?),
         |plan| one(plan.workload.contents),
     ),

@@ -75,10 +75,7 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn of(plan: &Plan) -> Footprint {
-        let mut workload = Workload {
-            seed: 0,
-            ..plan.workload.clone()
-        };
+        let mut workload = plan.workload.as_stored();
         if plan
             .clients
             .as_ref()
@@ -163,7 +160,11 @@ impl Footprint {
     }
 
     fn prepares_data(&self) -> bool {
-        self.workload.flush || self.workload.prefill || !self.workload.setup.is_empty()
+        let workload = &self.workload;
+        workload.flush
+            || workload.prefill
+            || !workload.setup.is_empty()
+            || workload.builds_vector_set()
     }
 
     /// Whether it touches nothing that `other` does, as PING.

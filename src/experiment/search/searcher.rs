@@ -5,13 +5,14 @@ use std::time::Duration;
 use super::ladder::{Found, Ladder, Rounding, Trier};
 use super::{Bounds, FIRST_RATE, Sought, Subject};
 use crate::analysis::{gate, queue, rate};
+use crate::engine::turns::Footprint;
 use crate::error::{Error, Exit, Result};
 use crate::experiment::cores::Cores;
 use crate::experiment::{Executor, run_labelled, words};
 use crate::plan::Plan;
 use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{CONNECTIONS, DURATION, RATE, WARMUP};
+use crate::plan::setting::{CONNECTIONS, DURATION, EF, RATE, WARMUP};
 use crate::plan::units::grouped;
 use crate::plan::{Load, Span};
 use crate::report::figures;
@@ -28,7 +29,7 @@ const VALUE_CLIMB: f64 = 2.0;
 const FEWEST_OPERATIONS: f64 = 10.0;
 /// When a smaller share of the rate was served, a failure is no fluke.
 const OVERLOADED: f64 = 0.8;
-/// Nor is it when the hit rate falls short by this much.
+/// Nor is it when the hit rate or the recall falls short by this much.
 const HIT_RATE_LUCK: f64 = 0.003;
 const REST: Duration = Duration::from_millis(100);
 const DRAIN_ATTEMPTS: usize = 3;
@@ -116,10 +117,13 @@ impl Trier for Searcher<'_> {
         let mut labels = self.search.labels.clone();
         let mut plan = match self.sought {
             Some(sought) => {
-                // No value may profit from the data that another left.
-                self.executor.restart();
                 labels.insert(sought.option.clone(), sought.unit.write(at));
-                (sought.plan_at)(at).map_err(|cause| Stop::Early(cause.to_string()))?
+                let plan = (sought.plan_at)(at).map_err(|cause| Stop::Early(cause.to_string()))?;
+                // No value may profit from the data that another left. But an index is slow to build.
+                if !(sought.option == EF.name() && Footprint::of(&plan).only_reads()) {
+                    self.executor.restart();
+                }
+                plan
             }
             None => {
                 self.drain();
@@ -173,6 +177,7 @@ impl Trier for Searcher<'_> {
                 confirming,
                 value: self.sought.map(|_| at),
                 hit_rate: limited.hit_rate,
+                recall: limited.recall,
                 memory_bytes: run.memory_bytes(),
             });
         }
@@ -190,6 +195,7 @@ impl Trier for Searcher<'_> {
             Metric::Percentile(_) | Metric::Mean => run.limited_latency().p10 > Some(limit / 1e3),
             Metric::Ops => run.ops_per_second < Some(OVERLOADED * limit),
             Metric::HitRate => run.hit_rate < Some(limit - HIT_RATE_LUCK),
+            Metric::Recall => run.recall < Some(limit - HIT_RATE_LUCK),
             Metric::ErrorShare | Metric::ErrorCount | Metric::Outage | Metric::LostWrites => false,
         };
         let is_close = |own: &Run| {
@@ -438,11 +444,13 @@ impl<'a> Searcher<'a> {
         let failure = steps()
             .filter(|(step, _)| Some(step.tried()) == failed && !step.passed)
             .last();
-        // A hit rate does not depend on how fast the generator is.
+        // A hit rate or a recall does not depend on how fast the generator is.
         let is_about_speed = |run: &Run| {
             let required = self.plan.loads().iter().flat_map(|own| &own.requirements);
             let mut gates = required.zip(&run.requirements);
-            !gates.any(|(required, gate)| required.metric == Metric::HitRate && !gate.met)
+            !gates.any(|(required, gate)| {
+                matches!(required.metric, Metric::HitRate | Metric::Recall) && !gate.met
+            })
         };
         let generator_bound =
             failure.is_some_and(|(_, run)| is_about_speed(run) && self.is_generators_fault(run));

@@ -3,6 +3,7 @@
 use super::Point;
 use crate::analysis::{gate, rate};
 use crate::experiment::hits;
+use crate::experiment::recall::Recall;
 use crate::experiment::stats::{Estimate, RISK};
 use crate::experiment::words;
 use crate::plan::Plan;
@@ -29,6 +30,8 @@ pub struct CellRuns {
     /// Of all its trials.
     pub ledger: Ledger,
     pub requires_hits: bool,
+    pub recall: Option<Recall>,
+    pub requires_recall: bool,
 }
 
 impl CellRuns {
@@ -50,6 +53,8 @@ impl CellRuns {
             throughputs: Vec::new(),
             ledger: Ledger::default(),
             requires_hits: plan.requires_hit_rate(),
+            recall: None,
+            requires_recall: plan.requires_recall(),
         };
         point.plans.iter().enumerate().map(cell).collect()
     }
@@ -106,6 +111,14 @@ impl CellRuns {
         );
         let ledger = hits::Witness::of(samples()).pooled(samples());
         cell.hit_rate = ledger.hit_rate();
+        self.recall = Recall::of(samples());
+        cell.recall = self.recall.map(|recall| recall.mean);
+        (cell.index_build_seconds, cell.index_bytes) =
+            (mean(Run::index_build_seconds), mean(Run::index_bytes));
+        // A search always finds something, and its set is one key.
+        if cell.index_bytes.is_some() {
+            (cell.hit_rate, cell.bytes_per_key) = (None, None);
+        }
         (self.ledger, self.throughputs) = (ledger, throughputs);
     }
 
@@ -148,6 +161,14 @@ impl CellRuns {
             words::rate(self.throughput()),
             words::time_if_known(self.p99()),
         );
-        format!("{rate} with {} {time}", figure.title())
+        let recall = self
+            .summary
+            .recall
+            .map(|recall| format!(" and {} recall", figures::recall(recall)));
+        format!(
+            "{rate} with {} {time}{}",
+            figure.title(),
+            recall.unwrap_or_default()
+        )
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
 use crate::experiment::hits::hits_less;
+use crate::experiment::recall::recalls_less;
 use crate::experiment::stats::{Estimate, RISK, StandardError};
 use crate::experiment::words;
-use crate::plan::setting::TRIALS;
+use crate::plan::setting::{REQUIRE, TRIALS};
 use crate::plan::{Span, units};
 use crate::results::Sweep;
 use crate::results::answers::{Axis, Cell};
@@ -108,23 +109,42 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         .iter()
         .copied()
         .max_by(|a, b| hit_rate(a).total_cmp(&hit_rate(b)));
-    let mut fewer_hits = Vec::new();
+    let mut finds_less = Vec::new();
     if rivals.iter().all(|cell| cell.requires_hits) {
         found.extend(least_memory(&ranked));
     } else if let Some(most) = most_hits {
         // A miss is less work, so a cell must not win by missing.
-        fewer_hits.extend(ranked.extract_if(.., |cell| hits_less(&cell.ledger, &most.ledger)));
-        let fewest = fewer_hits
+        finds_less.extend(ranked.extract_if(.., |cell| hits_less(&cell.ledger, &most.ledger)));
+        let fewest = finds_less
             .iter()
             .min_by(|a, b| hit_rate(a).total_cmp(&hit_rate(b)));
         found.extend(fewest.map(|fewest| hits(most, fewest)));
+    }
+
+    let by_recall = |a: &&CellRuns, b: &&CellRuns| {
+        a.summary
+            .recall
+            .unwrap_or(0.0)
+            .total_cmp(&b.summary.recall.unwrap_or(0.0))
+    };
+    if let Some(most) = ranked
+        .iter()
+        .copied()
+        .max_by(by_recall)
+        .filter(|most| !most.requires_recall)
+    {
+        let poorer: Vec<_> = ranked
+            .extract_if(.., |cell| recalls_less(cell.recall, most.recall))
+            .collect();
+        found.extend(fastest(poorer.iter().copied()).map(|fastest| trade(most, fastest)));
+        finds_less.extend(poorer);
     }
 
     // Where every cell kept one fixed rate, throughput only repeats what was asked for. Of several
     // rates, the highest that meets the requirements is worth naming.
     let kept_the_rate = ranked.iter().all(|cell| cell.kept_rate);
     let limits_rate = !rejected.is_empty() && sound.iter().any(|cell| cell.rate != sound[0].rate);
-    let has_contest = ranked.len() > 1 || fewer_hits.is_empty();
+    let has_contest = ranked.len() > 1 || finds_less.is_empty();
     let best =
         fastest(ranked.iter().copied()).filter(|_| has_contest && (!kept_the_rate || limits_rate));
     match best {
@@ -155,6 +175,18 @@ fn hits(most: &CellRuns, fewest: &CellRuns) -> String {
         most.cache_figures(),
         fewest.place(),
         fewest.cache_figures()
+    )
+}
+
+fn trade(most: &CellRuns, fastest: &CellRuns) -> String {
+    format!(
+        "{} finds most at {}: {}. Of those that find less, {} is fastest: {}. Finding less is less work, so they are not ranked; \
+         say what is enough, as in {REQUIRE} 'recall>95%'.",
+        most.summary.name,
+        most.place(),
+        most.figures(),
+        fastest.place(),
+        fastest.figures()
     )
 }
 
@@ -252,7 +284,11 @@ fn findings(
     let mut findings = vec![verdict];
     // Along an axis on which no cell is surely slower than the fastest, a knee would be a shape in the noise.
     let has_contrast = |axis: &&Axis| {
-        best.summary.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower)
+        // Along one that trades speed for recall, the fastest that is good enough is the whole answer.
+        let trades =
+            in_line(&axis.name, rivals, best).any(|cell| recalls_less(best.recall, cell.recall));
+        !trades
+            && (best.summary.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower))
     };
     findings.extend(
         axes.iter()

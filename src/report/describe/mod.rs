@@ -1,6 +1,7 @@
 //! Puts results into words and tables.
 
 pub mod answers;
+mod dataset;
 pub mod drill;
 pub mod receivers;
 mod replay;
@@ -206,6 +207,10 @@ pub fn one_line(run: &Run) -> Text {
     };
     let waits = run.waits().filter(|_| run.groups.is_empty());
     parts.extend(waits.map(|(_, waits)| format!("queue p99 {}", figures::latency(waits.p99))));
+    parts.extend(
+        run.recall
+            .map(|recall| format!("recall {}", figures::recall(recall))),
+    );
     let healthy = parts.len();
     let ledger = &run.ledger;
     parts.extend((ledger.errors > 0).then(|| plural(ledger.errors, "error")));

@@ -1,6 +1,6 @@
 //! Everything that one run measured.
 
-use super::{LatencyColumns, drill, failures, receivers, replay, run_name, setup, stages};
+use super::{LatencyColumns, dataset, drill, failures, receivers, replay, run_name, setup, stages};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
@@ -127,6 +127,10 @@ fn totals(run: &Run, facts: &mut Facts) {
         Tone::Strong.of(figures::throughput(run.ops_per_second) + &span),
     );
 
+    for load in run.loads() {
+        dataset::add_facts(facts, load, &whose(run, load));
+    }
+
     let mut counts = format!(
         "{} due: {} ok, {}, {} lost, {} unsent",
         grouped(ledger.due),
@@ -174,6 +178,8 @@ fn totals(run: &Run, facts: &mut Facts) {
         ),
     );
     match (ledger.hits, ledger.misses, ledger.hit_rate()) {
+        // A search always finds something.
+        (_, Some(0), _) if run.recall.is_some() => {}
         (Some(hits), Some(misses), Some(rate)) => {
             facts.add(
                 "hit rate",

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{distinct, drill, pairs, replay};
+use super::{dataset, distinct, drill, pairs, replay};
 use crate::plan::profile::Stage;
 use crate::plan::units::grouped;
 use crate::plan::{
-    Arrivals, Embedded, Profile, Protocol, ReadFrom, Replies, SERVER_PREFIX, Sizes, Span,
+    Arrivals, Contents, Embedded, Profile, Protocol, ReadFrom, Replies, SERVER_PREFIX, Sizes, Span,
 };
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
@@ -229,7 +229,7 @@ fn load(run: &Run) -> String {
 fn data(run: &Run) -> String {
     let workload = &run.plan.workload;
     let uses = |placeholder: &str| workload.steps().any(|step| step.send.contains(placeholder));
-    let mut words = Vec::new();
+    let mut words = dataset::setup(run);
     if ["__key__", "__next_key__", "__id__", "__rand_int__"]
         .into_iter()
         .any(uses)
@@ -249,12 +249,17 @@ fn data(run: &Run) -> String {
             keys.distribution
         )
     }));
-    if uses("__data__") || (workload.prefill && workload.replay.is_none()) {
+    if uses("__data__")
+        || (workload.prefill && workload.replay.is_none() && !workload.needs_vector_set())
+    {
         let size = |bytes| figures::bytes(bytes as f64);
         words.push(match (&workload.sizes, workload.sizes.bounds()) {
             (Sizes::Fixed(bytes), _) => format!("values of {}", size(*bytes)),
             (_, (low, high)) => format!("values of {} to {}", size(low), size(high)),
         });
+        if let Contents::Compressible(factor) = workload.contents {
+            words.push(format!("compressible {} to 1", figures::speed(factor)));
+        }
     }
     words.extend(workload.prefill.then(|| "prefilled".into()));
     words.join(", ")

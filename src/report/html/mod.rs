@@ -173,8 +173,13 @@ fn tiles(run: &Run) -> Value {
         .map(|queue| figures::latency(queue.latency_us.p99));
     tiles.extend(wait.map(|wait| ("queue p99", wait.into())));
     tiles.extend(
+        run.recall
+            .map(|recall| ("recall", figures::recall(recall).into())),
+    );
+    tiles.extend(
         run.ledger
             .hit_rate()
+            .filter(|_| run.recall.is_none())
             .map(|rate| ("hit rate", figures::share(rate).into())),
     );
     tiles.extend(

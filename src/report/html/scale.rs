@@ -116,6 +116,26 @@ impl Scale {
         Scale::up_to(1.0, |share| format!("{:.0}%", share * 100.0))
     }
 
+    /// From a round share below the values to all, as recalls lie close together near the top.
+    pub fn recalls(values: impl IntoIterator<Item = f64>) -> Scale {
+        let missed = Scale::linear(
+            values.into_iter().map(|share| 1.0 - share).chain([0.005]),
+            |_| String::new(),
+        );
+        let tick = |&(missed, _): &(f64, String)| {
+            (
+                1.0 - missed,
+                without_zeros(format!("{:.1}", 100.0 - 100.0 * missed)) + "%",
+            )
+        };
+        Scale {
+            low: 1.0 - missed.high,
+            high: 1.0,
+            is_log: false,
+            ticks: missed.ticks.iter().rev().map(tick).collect(),
+        }
+    }
+
     /// Microseconds on a log scale.
     pub fn latency(values: impl IntoIterator<Item = f64>) -> Scale {
         Scale::log(values, figures::time)

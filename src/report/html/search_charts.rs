@@ -58,6 +58,7 @@ fn chart(searches: &[&Search], curve: &Curve) -> Chart {
     let values = values.chain(curve.limits.iter().map(|(limit, _)| *limit));
     let (what, y) = match curve.figure {
         Figure::HitRate => ("Hit rate", Scale::shares()),
+        Figure::Recall => ("Recall", Scale::recalls(values)),
         Figure::Throughput => ("Throughput", Scale::linear(values, figures::compact)),
         _ => ("Latency", Scale::latency(values)),
     };

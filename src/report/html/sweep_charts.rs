@@ -63,6 +63,7 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
     for (test, cells) in sweep.tests() {
         let grid = Grid::new(sweep, &test, &cells, across);
         charts.extend(grid.hits_by_memory());
+        charts.extend(grid.throughput_by_recall());
         if is_numeric(across) && grid.rows.len() <= COLOURS {
             charts.extend([grid.throughput_lines(), grid.latency_lines()]);
         } else if grid.rows.len() == 1 {
@@ -215,6 +216,52 @@ impl<'a> Grid<'a> {
         let x = Scale::linear(points.iter().map(|point| point.0), figures::compact);
         let title = format!("{}: hit rate against memory", self.test);
         let mut chart = Chart::new(&title, "memory in use, in MiB", x, Scale::shares());
+        self.scatter(&mut chart, point, |point| figures::share(point.1));
+        Some(chart)
+    }
+
+    fn throughput_by_recall(&self) -> Option<Chart> {
+        let point = |cell: &Cell| cell.recall.zip(cell.ops_per_second);
+        let points: Vec<_> = self.cells().filter_map(point).collect();
+        if points.len() < 2 {
+            return None;
+        }
+        let x = Scale::recalls(points.iter().map(|point| point.0));
+        // With room for the labels above the dots.
+        let y = Scale::linear(points.iter().map(|point| point.1 * 1.1), figures::compact);
+        let mut chart = Chart::new(
+            &format!("{}: operations a second against recall", self.test),
+            "recall",
+            x,
+            y,
+        );
+        self.scatter(&mut chart, point, |(recall, rate)| {
+            format!(
+                "{} at {} recall",
+                figures::throughput(Some(rate)),
+                figures::recall(recall)
+            )
+        });
+        let lift = points.iter().map(|point| point.1).fold(0.0, f64::max) / 15.0;
+        for cell in self.cells().filter(|_| points.len() <= MOST_FIGURES) {
+            if let Some((recall, rate)) = point(cell) {
+                chart.label(
+                    "tick",
+                    (recall, rate + lift),
+                    label(cell, &self.across.name),
+                );
+            }
+        }
+        Some(chart)
+    }
+
+    /// A line for each row, through its cells from left to right.
+    fn scatter(
+        &self,
+        chart: &mut Chart,
+        point: impl Fn(&Cell) -> Option<Point>,
+        write: impl Fn(Point) -> String,
+    ) {
         for (row, cells) in self.rows.iter().enumerate() {
             let mut line: Vec<_> = cells
                 .iter()
@@ -224,17 +271,12 @@ impl<'a> Grid<'a> {
             line.sort_by(|a, b| a.1.0.total_cmp(&b.1.0));
             chart.line(&colour(row), line.iter().map(|&(_, point)| Some(point)));
             for (column, point) in line {
-                chart.dot(
-                    &colour(row),
-                    point,
-                    &self.tip(row, column, &figures::share(point.1)),
-                );
+                chart.dot(&colour(row), point, &self.tip(row, column, &write(point)));
             }
             if self.rows.len() > 1 {
                 chart.key(&colour(row), &self.names[row]);
             }
         }
-        Some(chart)
     }
 
     fn bars(&self) -> Chart {

@@ -9,8 +9,8 @@ use crate::report::document::Tone;
 use crate::report::figures;
 use crate::report::figures::EIGHTHS;
 use crate::report::plain;
-use crate::results::answers::Figure;
-use crate::results::{Run, Search};
+use crate::results::answers::{Cell, Figure};
+use crate::results::{Run, Search, Sweep};
 
 const COLUMNS: usize = 64;
 const ROWS: usize = 4;
@@ -66,6 +66,33 @@ pub fn distribution(run: &Run) -> Option<String> {
         .chain(last.chars())
         .collect();
     Some(text + &margin("latency") + &paint(Tone::Faint, &axis) + "\n")
+}
+
+/// Each cell's throughput as a bar, from the lowest recall to the highest.
+pub fn throughput_by_recall(sweep: &Sweep) -> String {
+    const LONGEST: f64 = 24.0;
+    let mut text = String::new();
+    for (_, cells) in sweep.tests() {
+        let point = |cell: &&Cell| Some((cell.recall?, cell.ops_per_second?, pairs(&cell.labels)));
+        let mut points: Vec<_> = cells.iter().filter_map(point).collect();
+        if points.len() < 2 {
+            continue;
+        }
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let highest = points.iter().map(|point| point.1).fold(0.0, f64::max);
+        text += &format!("\n{INDENT}{}\n", paint(Tone::Faint, " recall  ops/s"));
+        for (recall, rate, place) in points {
+            let bar = "█".repeat((rate / highest * LONGEST).ceil() as usize);
+            let line = format!(
+                "{:>7}  {bar} {}  {}",
+                figures::recall(recall),
+                figures::compact(rate),
+                plain(&place)
+            );
+            text += &format!("{INDENT}{}\n", shorten(&line, WIDTH - INDENT.len()));
+        }
+    }
+    text
 }
 
 /// The deciding figure in the last step at each rate or value, as bars.

@@ -70,7 +70,10 @@ pub fn answers(result: &ResultFile) -> String {
                     + gap
                     + &verdicts
             }
-            Answer::Sweep(_) | Answer::Explanation(_) => title + &blocks + gap + &verdicts,
+            Answer::Sweep(sweep) => {
+                title + &blocks + &chart::throughput_by_recall(sweep) + gap + &verdicts
+            }
+            Answer::Explanation(_) => title + &blocks + gap + &verdicts,
         }
     };
     describe::answers::sections(result)

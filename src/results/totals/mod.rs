@@ -9,6 +9,7 @@ pub use jobs::Jobs;
 
 use std::collections::HashMap;
 
+use super::dataset::Neighbours;
 use super::recorder::{Errors, Recorder, Tally};
 use super::replay::ReplayResult;
 use super::run::Verification;
@@ -68,6 +69,7 @@ pub struct Totals {
     pub jobs: Option<Jobs>,
     pub timed: Option<Timed>,
     pub verification: Option<Verification>,
+    pub neighbours: Neighbours,
 
     // A saved result keeps none of these.
     /// Replies to each step of one group's program.
@@ -170,6 +172,7 @@ impl Totals {
             jobs: None,
             timed: None,
             verification: None,
+            neighbours: Neighbours::default(),
             step_replies: Vec::new(),
             accepted: 0,
             first_send: None,
@@ -250,6 +253,7 @@ impl Totals {
                 checked: recorder.verified,
                 failed: 0,
             }),
+            neighbours: recorder.neighbours,
             step_replies: recorder.step_replies,
             accepted: recorder.accepted,
             first_send: recorder.first_send,
@@ -330,6 +334,7 @@ impl Totals {
         for (ours, theirs) in self.step_replies.iter_mut().zip(&other.step_replies) {
             *ours += theirs;
         }
+        self.neighbours.add(other.neighbours);
         self.accepted += other.accepted;
         self.first_send = self.first_send.into_iter().chain(other.first_send).min();
         self.last_reply = self.last_reply.max(other.last_reply);

@@ -95,6 +95,8 @@ impl Totals {
             histogram: timed.latencies.encode(),
         });
         run.verification.clone_from(&self.verification);
+        run.recall = self.neighbours.recall();
+        run.neighbours = run.recall.and(Some(self.neighbours));
     }
 
     pub fn of_run(run: &Run) -> Result<Totals, String> {
@@ -134,6 +136,7 @@ impl Totals {
             replay: run.replay.clone(),
             jobs: run.queue.as_ref().map(Jobs::of_result).transpose()?,
             verification: run.verification.clone(),
+            neighbours: run.neighbours.unwrap_or_default(),
             ..Totals::default()
         };
         // A run that never began knows no byte counts, and has none to add.

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
-use super::source::Bytes;
+use crate::system::source::Bytes;
 
 const READ_BYTES: usize = 128 << 10;
 const MAX_BYTES: usize = 512 << 20;

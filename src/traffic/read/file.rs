@@ -2,10 +2,10 @@
 
 use super::buffer::Buffer;
 use super::entry::{Entry, Origin, Words};
-use super::source::Bytes;
 use super::trace::{self, Columns, Trace};
 use super::{monitor, stream};
 use crate::plan::Span;
+use crate::system::source::Bytes;
 
 /// The format is told from the first lines, within this many bytes.
 const SAMPLE_BYTES: usize = 16 << 10;

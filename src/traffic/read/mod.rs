@@ -4,7 +4,6 @@ mod buffer;
 mod entry;
 mod file;
 pub mod monitor;
-mod source;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -17,6 +16,7 @@ pub use entry::{Entry, Origin, OwnedWords, Words, hash};
 pub use file::{File, FileFacts};
 
 use crate::plan::Span;
+use crate::system::source;
 
 /// A longer silence is taken for the gap between two recordings, and cut to a second.
 pub const LONGEST_SILENCE: Span = Span::seconds(60);
@@ -30,14 +30,6 @@ pub struct Reader {
     pub silences: u64,
     /// The latest entry's time on the files' clock, and from the first entry.
     latest: Option<(Span, Span)>,
-}
-
-pub fn file_name(path: &Path) -> String {
-    if path == Path::new("-") {
-        "stdin".into()
-    } else {
-        path.display().to_string()
-    }
 }
 
 pub enum Line {
@@ -91,7 +83,7 @@ impl Reader {
     /// `known` is what an earlier reading found out about each file.
     pub fn open(paths: &[PathBuf], known: &[FileFacts]) -> Result<Reader, String> {
         let open = |(at, path): (usize, &PathBuf)| {
-            let name = file_name(path);
+            let name = source::name(path);
             if path.is_dir() {
                 return Err(format!(
                     "{name} is a folder; give its files, such as an append-only folder's .incr.aof"

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Parsed;
+use super::dataset::OperationRows;
+use crate::dataset::Loaded;
+use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::Piece;
 use crate::plan::setting::EXPIRY;
 use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
@@ -13,8 +16,6 @@ use crate::workload::program::Program;
 use crate::workload::random::Dice;
 use crate::workload::template::{Data, Field};
 use crate::workload::values::Values;
-
-pub const ELEMENT_PREFIX: &str = "element:";
 
 /// The most that values copied into the commands may take. Past it, they refer to the pool.
 const COPIED_BYTES: usize = 4 << 20;
@@ -34,6 +35,8 @@ struct OperationDraws {
 pub struct Fields<'a> {
     plan: &'a Plan,
     values: Arc<Values>,
+    loaded: &'a Loaded,
+    pub(super) rows: OperationRows<'a>,
     /// For the key spaces that have sizes of their own, by those.
     own_values: HashMap<String, Arc<Values>>,
     dice: Dice,
@@ -51,8 +54,9 @@ pub struct Fields<'a> {
 }
 
 impl OperationDraws {
-    fn of(name: &str, steps: &[Parsed], weight: u64) -> OperationDraws {
-        let (mut draws, mut shared) = (BTreeMap::new(), Vec::new());
+    fn of(operation: &Operation, steps: &[Parsed], weight: u64) -> OperationDraws {
+        let mut shared = Vec::from_iter(&operation.rows);
+        let mut draws = BTreeMap::from_iter(operation.rows.clone().map(|space| (space, 1)));
         for piece in steps.iter().flat_map(Parsed::pieces) {
             if let Piece::Id {
                 space,
@@ -71,7 +75,7 @@ impl OperationDraws {
                 || runs_script(&step.name)
         });
         OperationDraws {
-            name: name.into(),
+            name: operation.name.clone(),
             weight,
             reads,
             draws,
@@ -106,6 +110,7 @@ impl<'a> Fields<'a> {
     pub(super) fn new(
         plan: &'a Plan,
         program: &Program,
+        loaded: &'a Loaded,
         dice: Dice,
         operations: &[&Operation],
         steps: &[Vec<Parsed>],
@@ -116,7 +121,7 @@ impl<'a> Fields<'a> {
         for ((operation, steps), &weight) in operations.iter().zip(steps).zip(weights) {
             let mut turn = OperationDraws {
                 cycle_offset: cycle_length,
-                ..OperationDraws::of(&operation.name, steps, weight)
+                ..OperationDraws::of(operation, steps, weight)
             };
             for (space, draws) in &turn.draws {
                 let total = draws_per_cycle
@@ -131,6 +136,8 @@ impl<'a> Fields<'a> {
         Fields {
             plan,
             values: program.values.clone(),
+            loaded,
+            rows: OperationRows::new(plan, loaded, dice, None, &[]),
             own_values: HashMap::new(),
             dice,
             turns,
@@ -145,11 +152,19 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn begin_operation(&mut self, index: usize) {
+    pub(super) fn begin_operation(
+        &mut self,
+        index: usize,
+        operation: &Operation,
+        steps: &[Parsed],
+    ) -> Result<(), String> {
         (self.operation, self.rolls) = (index, 0);
         self.drawn.clear();
         self.shared_ids.clear();
         self.saved_names.clear();
+        let id = operation.rows.as_ref().map(|space| self.id(space, false));
+        self.rows = OperationRows::new(self.plan, self.loaded, self.dice, id.transpose()?, steps);
+        Ok(())
     }
 
     pub fn slot(&self, name: &str) -> Result<usize, String> {
@@ -338,6 +353,8 @@ impl<'a> Fields<'a> {
             Piece::Timestamp => Field::Timestamp {
                 mark: workload.mark,
             },
+            Piece::Column(name) => self.rows.column(name)?,
+            Piece::Input(input) => self.rows.input(*input)?,
             Piece::Tag => Field::Tag(None, self.dice.fork("tag", 0)),
             Piece::Reply { name, add } => Field::Saved {
                 slot: self.slot(name)?,

@@ -1,5 +1,6 @@
 //! Turns a plan's operations into a program, and refuses what could not be measured truly.
 
+mod dataset;
 pub(super) mod fields;
 mod receivers;
 mod recorded;
@@ -19,6 +20,7 @@ use super::random::Dice;
 use super::template::{Draw, Field, Saved, TILE_BYTES, Template, to_bytes};
 use super::values::Values;
 use super::wire;
+use crate::dataset::Loaded;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::{Operation, Order, Pick, Plan, Protocol, Span, Step, Streams, names};
@@ -132,7 +134,9 @@ impl Program {
             || workload
                 .all_keyspaces()
                 .any(|space| space.distribution.is_ordered());
+        let loaded = Loaded::of(workload).map_err(Error::Usage)?;
         let mut program = Program {
+            loaded: loaded.clone(),
             operations: Vec::new(),
             commands: Vec::new(),
             rows: Vec::new(),
@@ -157,11 +161,19 @@ impl Program {
             longest_pause: Span::ZERO,
             queue_key: None,
         };
-        let mut fields = Fields::new(plan, &program, dice, &operations, &parsed, &weights);
+        let mut fields = Fields::new(
+            plan,
+            &program,
+            &loaded,
+            dice,
+            &operations,
+            &parsed,
+            &weights,
+        );
         for (index, (operation, steps)) in operations.iter().zip(&parsed).enumerate() {
-            fields.begin_operation(index);
-            program
-                .add_operation(plan, operation, steps, &mut fields)
+            fields
+                .begin_operation(index, operation, steps)
+                .and_then(|()| program.add_operation(plan, operation, steps, &mut fields))
                 .map_err(|cause| refuse(operation, plan, cause))?;
         }
         for (index, operation) in operations.iter().enumerate() {
@@ -209,6 +221,7 @@ impl Program {
         consumers.load = plan.load.shared_by_groups();
         consumers.workload.operations = vec![queue.consume()];
         consumers.workload.verify = false;
+        consumers.workload.dataset = Default::default();
         let mut program = Program::compile(&consumers, &Hints::new())?;
         // A server that restarts empty has lost the consumer group.
         if let Some(set_up) = queue.set_up() {
@@ -289,6 +302,7 @@ impl Program {
             command.resume_at = block.unwrap_or(self.commands.len());
             (command.waits, command.condition, command.save) = (waits, condition, save);
             command.waits_for_job = waits_for_job;
+            command.scorer = fields.rows.scorer(step)?.map(Box::new);
             self.waits_for_jobs |= waits_for_job.is_some();
             self.longest_wait = self.longest_wait.max(waits_for_job.unwrap_or_default());
             if let Some(pause) = &step.pause {
@@ -299,7 +313,9 @@ impl Program {
                     Some((pause.time, fields.condition(&pause.if_hit, &pause.if_miss)?));
             }
             if in_transaction {
-                if (command.save.is_some() || command.times_delivery) && !command.is_exec {
+                if (command.save.is_some() || command.times_delivery || command.scorer.is_some())
+                    && !command.is_exec
+                {
                     return Err(
                         "inside MULTI the reply is only QUEUED; save the reply to EXEC instead"
                             .into(),
@@ -374,7 +390,18 @@ impl Program {
         }
         let is_memcache = plan.target.protocol == Protocol::Memcache;
         let framed = match is_memcache.then(|| wire::memcache(&name, &words)) {
-            None if parsed.step.inline => wire::inline(&words),
+            None if parsed.step.inline => {
+                if words
+                    .iter()
+                    .flatten()
+                    .any(|field| matches!(field, Field::Row(_)))
+                {
+                    return Err(
+                        "a line of text cannot hold a cell or a vector; leave out inline".into(),
+                    );
+                }
+                wire::inline(&words)
+            }
             None => wire::resp(&words),
             Some(Some(command)) => {
                 let command = command?;

@@ -115,6 +115,19 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
         let key_words = steps
             .iter()
             .flat_map(|command| command.traits.keys.iter().map(|&at| &command.words[at]));
+        // Any one row of a data file may differ from the rest.
+        let has_cells = key_words
+            .clone()
+            .flatten()
+            .any(|field| field.column().is_some());
+        let table = program
+            .loaded
+            .table
+            .as_ref()
+            .filter(|_| has_cells && key_words.clone().count() > 1);
+        let samples = table
+            .map_or(0, |table| table.rows() as u64)
+            .max(PLACEMENT_SAMPLES);
         let refuse =
             |cause: String| Err(Error::Usage(format!("command {}: {cause}", operation.name)));
         if key_words
@@ -137,7 +150,7 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
             }
             has_several = true;
         }
-        for ticket in (0..PLACEMENT_SAMPLES).map(Ticket) {
+        for ticket in (0..samples).map(Ticket) {
             let draw = Draw::of(ticket);
             let keys: Vec<_> = steps
                 .iter()
@@ -148,8 +161,13 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
                 _ => hash_tag(key) != hash_tag(&keys[0]),
             };
             if let Some(apart) = keys.iter().find(is_apart) {
+                let tag = if has_cells {
+                    "__field:NAME__"
+                } else {
+                    "__key__"
+                };
                 return refuse(format!(
-                    "its keys {} and {} fall in different {}; give them one hash tag, as in {{__key__}}:a and {{__key__}}:b",
+                    "its keys {} and {} fall in different {}; give them one hash tag, as in {{{tag}}}:a and {{{tag}}}:b",
                     preview(&keys[0]),
                     preview(apart),
                     if *layout == Layout::Cluster {

@@ -30,8 +30,8 @@ fn assert_reads_back(printed: &[Plan]) {
     );
 }
 
-/// Between them, these move every field of a plan off its default.
-fn assorted() -> Vec<Vec<Plan>> {
+/// Between them, these move every field of a plan off its default. They go on naming the files.
+fn assorted() -> (Vec<Vec<Plan>>, [File; 3]) {
     let script = File::new("a.lua", "return \"'''\\\\\" .. ARGV[1]\n");
     let library = File::new(
         "lib.lua",
@@ -43,7 +43,14 @@ fn assorted() -> Vec<Vec<Plan>> {
          [[command]]\nsteps = ['SET a __timestamp__', {pause = '1ms'}, {send = 'MGET a', delivery = true, save = 'b', pick = [0, 0]}]\n\
          [[command]]\nsend = 'SCAN __reply:at__'\nsave = 'at'\npick = 0\ncarry = 0",
     );
+    let table = File::new("a.csv", "id,Full Name\n1,a\n2,b\n");
+    let vectors = File::new("a.bvecs", [1, 0, 0, 0, 1].repeat(2));
+    let neighbours = File::new("a.ivecs", [1, 0, 0, 0, 0, 0, 0, 0].repeat(2));
     let lines = [
+        format!("--data {table} --data-order random --data-rows 1 --command 'SET __field:id__ \"__field:full name__\"'"),
+        format!("-t vadd,vsim --vectors {vectors} --queries {vectors} --neighbours {neighbours} --top 1 --ef 5 -n 9"),
+        "--vectors random:50x3 --hold-out 4 --quantization none --build-ef 9 --links 5 --require 'recall>90%'".into(),
+        "--vectors random:50x3 --seed 3 --command 'FIND __query__ __data__' --recall-prefix a --values compressible:30%".into(),
         "--flush --setup 'SET a 1'".into(),
         "-t all --cluster --read-from any -h ::1 -p 7000 -3 --no-watch --on-connect 'CLIENT SETNAME a'".into(),
         "-t get -c 7 -P 3 --window --threads 2 --cpus 0-1 --io poll -n 9 --duration 1.5s --warmup 250us --rate 0.5 \
@@ -81,12 +88,13 @@ fn assorted() -> Vec<Vec<Plan>> {
         "--flush --require 'p99<1ms' --group '--name web -t get --db 1 --rate 5k' --group '--queue list -n 5'".into(),
         "-t get --warmup auto --title Sizing --expect short-run --expect client-bound".into(),
     ];
-    lines.iter().map(|flags: &String| plans(flags)).collect()
+    let all = lines.iter().map(|flags: &String| plans(flags)).collect();
+    (all, [table, vectors, neighbours])
 }
 
 #[test]
 fn printed_plans_read_back_alone_and_as_phases() {
-    let assorted = assorted();
+    let (assorted, _files) = assorted();
     for (index, plans) in assorted.iter().enumerate() {
         assert_reads_back(plans);
         assert_reads_back(&[&plans[..1], &assorted[(index + 1) % assorted.len()]].concat());
@@ -137,7 +145,7 @@ fn every_field_of_a_plan_has_a_setting() {
     let (usual, seen) = (
         of(&[usual]),
         of(&[
-            assorted().concat(),
+            assorted().0.concat(),
             plans("-t get --user a -a b --sentinel c --sentinel-user d"),
         ]
         .concat()),

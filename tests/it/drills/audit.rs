@@ -231,7 +231,11 @@ fn eviction_is_told_from_loss() {
         .port(redis.port());
     let run = evicting.run().exits(3).says("evicted").only_run();
     let [.., lost, unchecked] = fates(&run);
-    assert!(lost == 0 && unchecked > 0 && run["audit"]["evicted"] == unchecked);
+    assert!(
+        lost == 0 && unchecked > 0 && run["audit"]["evicted"] == unchecked,
+        "{}",
+        run["audit"]
+    );
 
     redis.client().run("CONFIG SET maxmemory 0");
     let run = audited("--at 300ms:FLUSHALL --duration 1s")
@@ -240,6 +244,39 @@ fn eviction_is_told_from_loss() {
         .exits(1)
         .only_run();
     assert!(fates(&run)[2] > 0 && fates(&run)[3] == 0);
+}
+
+#[test]
+fn a_key_that_is_evicted_again_before_the_server_is_asked_is_no_loss() {
+    // The counter, and the evictions so far. They come just before the fifth write, and just after it.
+    let state = Mutex::new((0, 0));
+    let mock = Mock::start(move |request| {
+        let (counter, evictions) = &mut *state.lock().unwrap();
+        match request.name().as_str() {
+            "INCRBY" if (*counter, *evictions) == (4, 0) => {
+                (*counter, *evictions) = (0, 2);
+                Action::raw(format!(":{}\r\n", request.word(2)))
+            }
+            "INCRBY" => {
+                *counter += request.word(2).parse::<u64>().unwrap();
+                Action::raw(format!(":{counter}\r\n"))
+            }
+            "MGET" => Action::raw([b"*1\r\n".into(), bulk(counter.to_string())].concat()),
+            "DEL" => Action::raw(format!(":{}\r\n", std::mem::take(counter).min(1))),
+            "INFO" => Action::bulk(format!("evicted_keys:{evictions}\r\n")),
+            _ => Action::usual(request),
+        }
+    });
+    let run = audited("--duration 1s")
+        .port(mock.port())
+        .run()
+        .succeeds()
+        .only_run();
+    assert!(
+        fates(&run)[2..] == [0, 5] && run["audit"]["evicted"] == 5,
+        "{}",
+        run["audit"]
+    );
 }
 
 #[test]

@@ -1,19 +1,7 @@
 //! The manual's drills, as they are written there.
 
 use super::{events, fates};
-use crate::support::respbench;
-
-fn recipe(heading: &str) -> String {
-    let (_, section) = include_str!("../../../docs/recipes.md")
-        .split_once(&format!("### {heading}\n"))
-        .unwrap();
-    section
-        .split("```")
-        .nth(1)
-        .unwrap()
-        .replace("\\\n", "")
-        .replace("sh\nrespbench ", "")
-}
+use crate::support::{recipe, respbench};
 
 #[test]
 fn what_persistence_costs_and_saves() {

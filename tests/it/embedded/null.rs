@@ -33,7 +33,11 @@ fn shape(reply: Reply) -> Reply {
 fn replies_have_the_shape_that_redis_gives() {
     let built_in = TESTS
         .iter()
-        .map(|test| test.operation(false).steps[0].send.clone())
+        .map(|test| {
+            test.operation(&respbench::plan::Plan::default()).steps[0]
+                .send
+                .clone()
+        })
         .map(|line| {
             let line = line
                 .replace("__next_key__", "key")

@@ -29,6 +29,15 @@ pub use redis::{Flavor, Redis};
 /// How long anything may take on a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The arguments of the first command under this heading of the manual's recipes.
+pub fn recipe(heading: &str) -> String {
+    let (_, section) = include_str!("../../../docs/recipes.md")
+        .split_once(&format!("### {heading}\n"))
+        .unwrap();
+    let block = section.split("```").nth(1).unwrap();
+    block.replace("\\\n", "").replace("sh\nrespbench ", "")
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;

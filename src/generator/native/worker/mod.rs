@@ -57,6 +57,7 @@ use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Outc
 use crate::plan::{Layout, OnError, Replies, Schedule, Span};
 use crate::protocol::{Fault, Kind, preview};
 use crate::results::ErrorKind;
+use crate::results::dataset::Neighbours;
 use crate::system::clock::Instant;
 use crate::target::handshake::Refusal;
 use crate::target::tls;
@@ -1027,6 +1028,12 @@ impl Worker {
             ) {
                 job.fail(ErrorKind::Verify, text, step);
             }
+        }
+        if let Some(scorer) = &command.scorer {
+            self.meter.recorder.neighbours.add(Neighbours {
+                wanted: scorer.truth.top as u64,
+                found: scorer.found(job.ticket, &received.value),
+            });
         }
         if let Some(save) = &command.save {
             job.save(save, &command.traits, step, &received.value);

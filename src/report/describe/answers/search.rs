@@ -77,6 +77,9 @@ impl Curve {
             Some(_) if requires(Metric::HitRate) => {
                 (Figure::HitRate, |metric| metric == Metric::HitRate, 1.0)
             }
+            Some(_) if requires(Metric::Recall) => {
+                (Figure::Recall, |metric| metric == Metric::Recall, 1.0)
+            }
             Some(_) if requires(Metric::Ops) => {
                 (Figure::Throughput, |metric| metric == Metric::Ops, 1.0)
             }
@@ -99,6 +102,7 @@ impl Curve {
     pub fn read(&self, step: &SearchStep) -> Option<f64> {
         match self.figure {
             Figure::HitRate => step.hit_rate,
+            Figure::Recall => step.recall,
             Figure::Throughput => step.ops_per_second,
             _ => statistic(&step.latency_us, self.name),
         }
@@ -219,7 +223,10 @@ fn table(search: &Search) -> Table {
         Role::Figure.column("step"),
     ];
     columns.push(Role::Figure.column(if key.is_some() { "ops/s" } else { "achieved" }));
-    let more: &[Figure] = if is_sizing {
+    let has_recall = search.steps.iter().any(|step| step.recall.is_some());
+    let more: &[Figure] = if has_recall {
+        &[Figure::Recall]
+    } else if is_sizing {
         &[Figure::HitRate, Figure::Memory]
     } else {
         &[]
@@ -247,7 +254,14 @@ fn table(search: &Search) -> Table {
             number.to_string(),
             figures::rate(step.ops_per_second),
         ];
-        let values = [step.hit_rate, step.memory_bytes.map(|bytes| bytes as f64)];
+        let values = [
+            if has_recall {
+                step.recall
+            } else {
+                step.hit_rate
+            },
+            step.memory_bytes.map(|bytes| bytes as f64),
+        ];
         row.extend(
             more.iter()
                 .zip(values)

@@ -23,6 +23,7 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
                 Figure::P50,
                 Figure::Throughput,
                 Figure::HitRate,
+                Figure::Recall,
                 Figure::ServerCpu,
                 Figure::Memory,
             ]
@@ -30,13 +31,18 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         ),
         false => (
             Figure::Throughput,
-            [Figure::P99, Figure::HitRate, Figure::Memory].as_slice(),
+            [Figure::P99, Figure::HitRate, Figure::Recall, Figure::Memory].as_slice(),
         ),
     };
     let Some((lead, ratio)) = row(lead).and_then(|lead| Some((lead, lead.ratio?))) else {
         return format!("{candidate} could not be compared with {baseline}.");
     };
-    if let Some(work) = unequal_work(lead, row(Figure::HitRate), baseline, candidate) {
+    if let Some(work) = unequal_work(
+        lead,
+        row(Figure::HitRate).or(row(Figure::Recall)),
+        baseline,
+        candidate,
+    ) {
         return format!(
             "{}, but that does not count: {work}.",
             change(lead, ratio, baseline, candidate)
@@ -119,7 +125,9 @@ pub fn at_worst(row: &Comparison) -> Option<String> {
         .filter(|&(low, high)| high / low < 10.0)?;
     Some(match row.figure() {
         Figure::Throughput => format!("no more than {} slower", bound_of(low.min(1.0))),
-        Figure::HitRate => format!("no more than {} lower", bound_of(low.min(1.0))),
+        Figure::HitRate | Figure::Recall => {
+            format!("no more than {} lower", bound_of(low.min(1.0)))
+        }
         _ => format!("no more than {} higher", bound_of(high.max(1.0))),
     })
 }
@@ -135,6 +143,11 @@ fn unequal_work(
     let failure_gap = differs(lead.baseline_failed, lead.candidate_failed);
     let hits = hits.filter(|hits| differs(hits.baseline_value, hits.candidate_value) > failure_gap);
     lead.withheld.then(|| match hits {
+        Some(row) if row.figure() == Figure::Recall => format!(
+            "its recall is {}, against {} on {baseline}",
+            figures::of(Figure::Recall, row.candidate_value),
+            figures::of(Figure::Recall, row.baseline_value)
+        ),
         Some(hits) => format!(
             "{} of its reads hit, against {} on {baseline}",
             share(hits.candidate_value),
@@ -172,6 +185,11 @@ fn detail(row: &Comparison) -> Option<String> {
         row.title()
     };
     match row.verdict {
+        _ if figure == Figure::Recall => {
+            let [ours, theirs] =
+                [row.candidate_value, row.baseline_value].map(|recall| figures::of(figure, recall));
+            Some(format!("{ours} recall against {theirs}"))
+        }
         _ if figure == Figure::HitRate => {
             let [ours, theirs] = [row.candidate_value, row.baseline_value]
                 .map(|rate| or_unknown(rate, figures::share));

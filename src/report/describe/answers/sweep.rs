@@ -68,7 +68,9 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
     let (has_ratios, has_failures) = (cells.len() > 1, cells.iter().any(|cell| cell.failed > 0));
     let has_margins = cells.iter().any(|cell| cell.ratio_high.is_some());
     let has_gates = cells.iter().any(|cell| cell.meets_requirements.is_some());
+    let has_recall = cells.iter().any(|cell| cell.recall.is_some());
     let titles = [
+        ("recall", has_recall),
         ("ops/s", true),
         ("95% interval", has_intervals),
         ("vs first", has_ratios),
@@ -93,6 +95,7 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
             .ratio_high
             .zip(cell.ratio_to_first)
             .map(|(high, ratio)| high / ratio);
+        row.extend(has_recall.then(|| figures::of(Figure::Recall, cell.recall).into()));
         row.push(if cell.best {
             Tone::Good.of(format!("► {rate}"))
         } else {
@@ -120,7 +123,9 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
 /// The figures beyond speed. It has no rows if no cell tells any.
 fn server_table(axes: &[&str], cells: &[&Cell]) -> Table {
     let is_told = |figure: &Figure| {
-        !figure.is_speed() && cells.iter().any(|cell| cell.figure(*figure).is_some())
+        !figure.is_speed()
+            && *figure != Figure::Recall
+            && cells.iter().any(|cell| cell.figure(*figure).is_some())
     };
     let told: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
     let keys = axes.iter().map(|axis| Role::Key.column(axis));

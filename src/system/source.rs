@@ -1,4 +1,4 @@
-//! The bytes of a recording, as often as they are wanted: from a file or a pipe, compressed or not, in UTF-8 or UTF-16.
+//! The bytes of a user's file, as often as they are wanted: from a file or a pipe, compressed or not, in UTF-8 or UTF-16.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,10 +16,28 @@ pub type Bytes = Box<dyn Read + Send>;
 /// The largest window that `zstd --long` uses.
 const ZSTD_WINDOW_BITS: u32 = 31;
 
+/// What messages call it.
+pub fn name(path: &Path) -> String {
+    if path == Path::new("-") {
+        "stdin".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// For text, which comes as UTF-8.
 pub fn open(path: &Path) -> io::Result<Bytes> {
+    decode(as_stored(path)?)
+}
+
+pub fn open_binary(path: &Path) -> io::Result<Bytes> {
+    decompress(as_stored(path)?)
+}
+
+fn as_stored(path: &Path) -> io::Result<Bytes> {
     let is_stdin = path == Path::new("-");
     if !is_stdin && path.metadata()?.is_file() {
-        return decode(Box::new(File::open(path)?));
+        return Ok(Box::new(File::open(path)?));
     }
     static SPOOLS: LazyLock<Mutex<HashMap<PathBuf, Arc<Mutex<Spool>>>>> =
         LazyLock::new(Mutex::default);
@@ -37,15 +55,15 @@ pub fn open(path: &Path) -> io::Result<Bytes> {
         };
         spools.insert(path.into(), Arc::new(Mutex::new(spool)));
     }
-    decode(Box::new(SpoolReader {
+    Ok(Box::new(SpoolReader {
         spool: spools[path].clone(),
         position: 0,
     }))
 }
 
-pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
+fn decompress(bytes: Bytes) -> io::Result<Bytes> {
     let (start, bytes) = peek(bytes)?;
-    let (start, plain) = peek(match start[..] {
+    Ok(match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
         // pzstd begins with a frame that holds no data.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50, 0x2a, 0x4d, 0x18] => {
@@ -54,7 +72,11 @@ pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
             Box::new(decoder)
         }
         _ => bytes,
-    })?;
+    })
+}
+
+pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
+    let (start, plain) = peek(decompress(bytes)?)?;
     let mut builder = DecodeReaderBytesBuilder::new();
     builder
         .encoding(text::unmarked_utf16(&start))
@@ -63,7 +85,8 @@ pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
     Ok(Box::new(builder.build(plain)))
 }
 
-fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
+/// The first four bytes, and all of them again.
+pub fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut start = Vec::new();
     bytes.by_ref().take(4).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))

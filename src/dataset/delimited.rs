@@ -1,0 +1,295 @@
+//! CSV and TSV. The usual readers guess at a broken quote, which here would send other data without a word.
+
+use std::cmp::Reverse;
+use std::io::{self, BufRead};
+
+use super::table::{TableBuilder, find_column, is_same_name};
+use crate::plan::sizes::MAX_VALUE_BYTES;
+
+/// How far down the header may be.
+const MOST_LINES_ABOVE: usize = 50;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("a quote in line {0} is never closed; close it, and double each quote within a cell")]
+    Unclosed(usize),
+    #[error(
+        "in line {0}, text follows a cell's closing quote; quote the whole cell, and double each quote within it"
+    )]
+    AfterQuote(usize),
+    #[error("line {0} is past the limit of 512 MiB; look for a quote that is not closed")]
+    TooLong(usize),
+    #[error(
+        "line {line} has {found} cell{}, where {expected} are expected; quote any cell that holds a '{}' or a line break",
+        if *.found == 1 { "" } else { "s" },
+        .separator.escape_ascii()
+    )]
+    Ragged {
+        line: usize,
+        found: usize,
+        expected: usize,
+        separator: u8,
+    },
+    #[error("cannot read it: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("{0}")]
+    Table(String),
+}
+
+/// How a file is written, as its header shows.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    header_at: usize,
+    header_line: usize,
+    separator: u8,
+    /// Whether spaces around a cell only line it up.
+    is_padded: bool,
+    has_quoting: bool,
+}
+
+impl Layout {
+    /// The header is the line that, cut at one of the separators, names the most wanted columns.
+    pub fn find(start: &[u8], wanted: &[String], prefers_tabs: bool) -> Result<Layout, String> {
+        let separators = if prefers_tabs { b"\t,;|" } else { b",;\t|" };
+        let ends_line = |&at: &usize| start[at] == b'\n' || start.get(at + 1) != Some(&b'\n');
+        let ends = memchr::memchr2_iter(b'\n', b'\r', start).filter(ends_line);
+        let lines = [0]
+            .into_iter()
+            .chain(ends.map(|at| at + 1))
+            .zip(1..=MOST_LINES_ABOVE);
+        let layouts = lines.flat_map(|(header_at, header_line)| {
+            separators.map(|separator| Layout {
+                header_at,
+                header_line,
+                separator,
+                is_padded: true,
+                has_quoting: true,
+            })
+        });
+        let header = |layout: Layout| {
+            let mut reader = Reader::new(&start[layout.header_at..], layout);
+            (reader.advance().ok()? && !reader.row.is_blank()).then_some(reader.row)
+        };
+        let rank = |(layout, row): &(Layout, Row)| {
+            let names = row.names();
+            let is_named = |name: &&String| names.iter().any(|own| is_same_name(own, name));
+            let found = wanted.iter().filter(is_named).count();
+            let named = names.iter().filter(|name| !name.is_empty()).count();
+            // A title may happen to be a column's name. Without a match, a header is as wide as any row.
+            let width = if found > 0 {
+                named.min(2)
+            } else {
+                row.ends.len()
+            };
+            (
+                Reverse(found),
+                Reverse(width),
+                Reverse(named.min(2)),
+                layout.header_line,
+                Reverse(named),
+            )
+        };
+        let candidates = layouts.filter_map(|layout| Some((layout, header(layout)?)));
+        let (layout, row) = candidates
+            .min_by_key(rank)
+            .ok_or("it has no header; name the columns in its first line")?;
+        Ok(Layout {
+            is_padded: row.had_padding,
+            ..layout
+        })
+    }
+
+    /// `None` unless it has tabs.
+    pub fn without_quoting(self) -> Option<Layout> {
+        (self.separator == b'\t').then_some(Layout {
+            has_quoting: false,
+            ..self
+        })
+    }
+}
+
+#[derive(Default)]
+struct Row {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    line: usize,
+    had_quotes: bool,
+    /// Whether any cell after the first began with a space that was left out.
+    had_padding: bool,
+}
+
+impl Row {
+    fn cell(&self, at: usize) -> &[u8] {
+        &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    }
+
+    fn names(&self) -> Vec<String> {
+        let name = |at| String::from_utf8_lossy(self.cell(at)).trim().into();
+        (0..self.ends.len()).map(name).collect()
+    }
+
+    /// Without the empty cells at its end.
+    fn width(&self) -> usize {
+        (0..self.ends.len())
+            .rfind(|&at| !self.cell(at).is_empty())
+            .map_or(0, |last| last + 1)
+    }
+
+    /// A lone `""` is how an empty cell is written in a file of one column. Ctrl-Z once ended files.
+    fn is_blank(&self) -> bool {
+        matches!(self.bytes.trim_ascii(), [] | [0x1a]) && !(self.had_quotes && self.ends.len() == 1)
+    }
+
+    /// As in files that were joined. With one column, that could as well be a value.
+    fn repeats(&self, header: &Row) -> bool {
+        let first = self.cell(0).strip_prefix(BYTE_ORDER_MARK);
+        let is_alike = |at| match first.filter(|_| at == 0) {
+            Some(marked) => marked
+                .iter()
+                .filter(|&&byte| byte != b'"')
+                .eq(header.cell(0)),
+            None => self.cell(at) == header.cell(at),
+        };
+        header.ends.len() > 1
+            && self.ends.len() == header.ends.len()
+            && (0..self.ends.len()).all(is_alike)
+    }
+}
+
+struct Reader<R> {
+    input: R,
+    layout: Layout,
+    line: usize,
+    row: Row,
+}
+
+impl<R: BufRead> Reader<R> {
+    /// The input begins at the header.
+    fn new(input: R, layout: Layout) -> Reader<R> {
+        Reader {
+            input,
+            layout,
+            line: layout.header_line,
+            row: Row::default(),
+        }
+    }
+
+    fn skip(&mut self, byte: u8) -> io::Result<bool> {
+        let is_next = self.input.fill_buf()?.first() == Some(&byte);
+        self.input.consume(is_next.into());
+        Ok(is_next)
+    }
+
+    /// Adds to the row all that comes before the first of these bytes, and returns that byte.
+    fn take_until(&mut self, [a, b, c]: [u8; 3]) -> Result<Option<u8>, Fault> {
+        loop {
+            let buffer = self.input.fill_buf()?;
+            let length = memchr::memchr3(a, b, c, buffer).unwrap_or(buffer.len());
+            let stop = buffer.get(length).copied();
+            self.row.bytes.extend_from_slice(&buffer[..length]);
+            self.input.consume(length + usize::from(stop.is_some()));
+            if (self.row.bytes.len() + size_of_val(&self.row.ends[..])) as u64 > MAX_VALUE_BYTES {
+                return Err(Fault::TooLong(self.row.line));
+            } else if stop.is_some() || length == 0 {
+                return Ok(stop);
+            }
+        }
+    }
+
+    fn take_quoted(&mut self) -> Result<(), Fault> {
+        let opened = self.line;
+        loop {
+            match self.take_until([b'"', b'\n', b'\n'])? {
+                None => return Err(Fault::Unclosed(opened)),
+                Some(b'"') if !self.skip(b'"')? => return Ok(()),
+                Some(byte) => {
+                    self.line += usize::from(byte == b'\n');
+                    self.row.bytes.push(byte);
+                }
+            }
+        }
+    }
+
+    /// Returns the byte that ended it.
+    fn take_cell(&mut self) -> Result<Option<u8>, Fault> {
+        while self.layout.is_padded && self.skip(b' ')? {
+            self.row.had_padding |= !self.row.ends.is_empty();
+        }
+        let (line, is_quoted) = (self.line, self.layout.has_quoting && self.skip(b'"')?);
+        if is_quoted {
+            self.row.had_quotes = true;
+            self.take_quoted()?;
+        }
+        let unquoted_from = self.row.bytes.len();
+        let stop = self.take_until([self.layout.separator, b'\r', b'\n'])?;
+        let bytes = &mut self.row.bytes;
+        while self.layout.is_padded && bytes[unquoted_from..].ends_with(b" ") {
+            bytes.pop();
+        }
+        if is_quoted && bytes.len() > unquoted_from {
+            return Err(Fault::AfterQuote(line));
+        }
+        self.row.ends.push(bytes.len());
+        Ok(stop)
+    }
+
+    /// Reads the next row. False at the end.
+    fn advance(&mut self) -> Result<bool, Fault> {
+        if self.input.fill_buf()?.is_empty() {
+            return Ok(false);
+        }
+        self.row.bytes.clear();
+        self.row.ends.clear();
+        (self.row.line, self.row.had_quotes) = (self.line, false);
+        loop {
+            let stop = self.take_cell()?;
+            if stop == Some(b'\r') {
+                self.skip(b'\n')?;
+            }
+            if stop != Some(self.layout.separator) {
+                self.line += 1;
+                return Ok(true);
+            }
+        }
+    }
+}
+
+pub fn read(
+    mut input: impl BufRead,
+    layout: Layout,
+    table: &mut TableBuilder,
+) -> Result<(), Fault> {
+    input.read_exact(&mut vec![0; layout.header_at])?;
+    let mut reader = Reader::new(input, layout);
+    reader.advance()?;
+    let header = std::mem::take(&mut reader.row);
+    let names = header.names();
+    let places = table.wanted.iter().map(|name| find_column(name, &names));
+    let places = places
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Fault::Table)?;
+    // Every row may end in separators that the header lacks. If only some do, a cell has been cut in two.
+    let mut width = None;
+    while !table.is_full() && reader.advance()? {
+        let row = &reader.row;
+        if row.is_blank() || row.repeats(&header) {
+            continue;
+        }
+        let found = row.ends.len();
+        let fits = found >= header.width() && row.width() <= header.ends.len();
+        let expected = *width.get_or_insert(if fits { found } else { header.ends.len() });
+        if found != expected || !fits {
+            return Err(Fault::Ragged {
+                line: row.line,
+                found,
+                expected: if fits { expected } else { header.ends.len() },
+                separator: layout.separator,
+            });
+        }
+        table
+            .add(places.iter().map(|&at| row.cell(at)))
+            .map_err(Fault::Table)?;
+    }
+    Ok(())
+}

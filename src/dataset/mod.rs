@@ -1,0 +1,60 @@
+//! The user's own data, in memory: a table's cells, vectors, and the true neighbours of queries.
+
+mod cache;
+mod delimited;
+mod json_lines;
+mod matrix;
+mod nearest;
+mod table;
+mod table_file;
+mod truth;
+mod vector_file;
+mod vectors;
+
+use std::sync::Arc;
+
+pub use matrix::Matrix;
+pub use table::{Column, Table};
+pub use table_file::{read as read_table, table};
+pub use truth::Truth;
+pub use vector_file::read as read_vectors;
+pub use vectors::VectorData;
+
+use crate::plan::Workload;
+use crate::plan::setting::{DATA, VECTORS};
+use crate::plan::units::grouped;
+
+/// All that a workload's placeholders take from files.
+#[derive(Debug, Clone, Default)]
+pub struct Loaded {
+    pub table: Option<Arc<Table>>,
+    pub vectors: Option<Arc<VectorData>>,
+    /// Set if replies are held against it.
+    pub truth: Option<Arc<Truth>>,
+}
+
+impl Loaded {
+    pub fn of(workload: &Workload) -> Result<Loaded, String> {
+        let dataset = &workload.dataset;
+        let read = |path| table(path, &workload.columns(), dataset.rows);
+        let vectors = VectorData::of(dataset)?;
+        let searched = vectors.as_ref().filter(|_| workload.measures_recall());
+        Ok(Loaded {
+            table: dataset.file.as_deref().map(read).transpose()?,
+            truth: searched.map(|data| Truth::of(data, dataset)).transpose()?,
+            vectors,
+        })
+    }
+
+    /// A row and a vector go together, so there must be one for each.
+    pub fn check_paired(&self) -> Result<(), String> {
+        match self.table.as_ref().zip(self.vectors.as_ref()) {
+            Some((table, vectors)) if table.rows() != vectors.all.rows() => Err(format!(
+                "{DATA} has {} rows and {VECTORS} has {}; give one row for each vector",
+                grouped(table.rows() as u64),
+                grouped(vectors.all.rows() as u64)
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The columns that commands use, each as one buffer of cells.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::plan::names;
+use crate::plan::setting::DATA_ROWS;
+
+/// Counting four bytes for each cell, which then hold any offset.
+const MOST_BYTES: usize = u32::MAX as usize;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Column {
+    /// Shared, so that a large cell is sent without a copy.
+    pub bytes: Arc<Vec<u8>>,
+    ends: Vec<u32>,
+}
+
+impl Column {
+    #[inline]
+    pub fn place(&self, row: usize) -> Range<usize> {
+        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
+        start as usize..self.ends[row] as usize
+    }
+
+    #[inline]
+    pub fn cell(&self, row: usize) -> &[u8] {
+        &self.bytes[self.place(row)]
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.ends.len()).map(|row| self.cell(row))
+    }
+
+    pub fn mean_length(&self) -> usize {
+        self.bytes.len() / self.ends.len().max(1)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Table {
+    /// By their names as the commands spell them.
+    columns: Vec<(String, Arc<Column>)>,
+    rows: usize,
+}
+
+impl Table {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// It must be one of those that were asked for.
+    pub fn column(&self, name: &str) -> &Arc<Column> {
+        let found = self.columns.iter().find(|(own, _)| own == name);
+        &found
+            .expect("a table holds every column that its workload names")
+            .1
+    }
+}
+
+pub struct TableBuilder<'a> {
+    pub wanted: &'a [String],
+    columns: Vec<(Vec<u8>, Vec<u32>)>,
+    rows: usize,
+    most_rows: u64,
+    bytes: usize,
+}
+
+impl<'a> TableBuilder<'a> {
+    pub fn new(wanted: &'a [String], most_rows: Option<u64>) -> TableBuilder<'a> {
+        TableBuilder {
+            wanted,
+            columns: vec![Default::default(); wanted.len()],
+            rows: 0,
+            most_rows: most_rows.unwrap_or(u64::MAX),
+            bytes: 0,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows as u64 >= self.most_rows
+    }
+
+    /// Takes one cell for each wanted column.
+    pub fn add(&mut self, cells: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<(), String> {
+        for ((bytes, ends), cell) in self.columns.iter_mut().zip(cells) {
+            self.bytes += cell.as_ref().len() + size_of::<u32>();
+            if self.bytes > MOST_BYTES {
+                return Err(format!(
+                    "the columns in use are past the limit of 4 GiB; add {DATA_ROWS} {}",
+                    self.rows
+                ));
+            }
+            bytes.extend_from_slice(cell.as_ref());
+            ends.push(bytes.len() as u32);
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Table, String> {
+        if self.rows == 0 {
+            return Err("it has no rows; add some below its header".into());
+        }
+        let column = |(bytes, ends)| {
+            let bytes = Arc::new(bytes);
+            Arc::new(Column { bytes, ends })
+        };
+        let columns = self.columns.into_iter().map(column);
+        Ok(Table {
+            columns: self.wanted.iter().cloned().zip(columns).collect(),
+            rows: self.rows,
+        })
+    }
+}
+
+/// Letter case, and the choice among a space, `-` and `_`, do not tell two names apart.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    let plain = |name| names::normalize(name).replace(char::is_whitespace, "-");
+    plain(a) == plain(b)
+}
+
+/// The place of the column with this name. One that is spelled exactly so wins.
+pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, String> {
+    const MOST_LISTED: usize = 30;
+    let header: Vec<_> = header.iter().map(|name| name.as_ref().trim()).collect();
+    let places = |matches: fn(&str, &str) -> bool| {
+        Vec::from_iter((0..header.len()).filter(|&at| matches(header[at], wanted)))
+    };
+    let exact = Some(places(|a, b| a == b)).filter(|found| !found.is_empty());
+    match exact.unwrap_or_else(|| places(is_same_name))[..] {
+        [only] => Ok(only),
+        [first, second, ..] => Err(format!(
+            "columns {} and {} are both called '{wanted}'; rename one",
+            first + 1,
+            second + 1
+        )),
+        [] => {
+            let named = header.iter().copied().filter(|name| !name.is_empty());
+            // Any short name is near any other.
+            let is_alike = |name: &&str| strsim::jaro(&name.to_lowercase(), &wanted.to_lowercase()) > 0.5;
+            let advice = match names::nearest(wanted, named.clone().filter(is_alike)) {
+                Some(nearest) => format!("did you mean '{nearest}'?"),
+                None => {
+                    let listed: Vec<_> = named.take(MOST_LISTED).map(|name| format!("{name:.60}")).collect();
+                    format!("use one of: {}", listed.join(", "))
+                }
+            };
+            Err(format!("unknown column '{wanted}'; {advice}"))
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Opens a data file, and tells which format it has.
+
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::delimited::{self, Fault, Layout};
+use super::json_lines;
+use super::table::{Table, TableBuilder};
+use crate::plan::setting::{DATA, VECTORS};
+use crate::system::source::{self, Bytes};
+
+/// The header must begin and end within this much.
+const START_BYTES: u64 = 256 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The wanted columns of a file, up to so many rows.
+pub fn table(path: &Path, wanted: &[String], rows: Option<u64>) -> Result<Arc<Table>, String> {
+    type Key = (PathBuf, Vec<String>, Option<u64>);
+    static TABLES: Cache<Key, Table> = Cache::new();
+    TABLES.get((path.into(), wanted.into(), rows), || {
+        let name = source::name(path);
+        read(&|| source::open(path), &name, wanted, rows)
+            .map_err(|cause| format!("{DATA} {name}: {cause}"))
+    })
+}
+
+pub fn read(
+    open: &dyn Fn() -> io::Result<Bytes>,
+    name: &str,
+    wanted: &[String],
+    rows: Option<u64>,
+) -> Result<Table, String> {
+    let unreadable = |cause| format!("cannot read it: {cause}");
+    let (mut bytes, mut start) = (open().map_err(unreadable)?, Vec::new());
+    let mut first = bytes.by_ref().take(START_BYTES);
+    first.read_to_end(&mut start).map_err(unreadable)?;
+    refuse_other_formats(&start)?;
+    let buffered = |bytes: Bytes| BufReader::with_capacity(BUFFER_BYTES, bytes);
+    let whole = buffered(Box::new(Cursor::new(start.clone()).chain(bytes)));
+    let mut table = TableBuilder::new(wanted, rows);
+    if json_lines::begins(&start) {
+        json_lines::read(whole, &mut table)?;
+        return table.finish();
+    }
+    let layout = Layout::find(&start, wanted, name.to_lowercase().contains(".tsv"))?;
+    let mut outcome = delimited::read(whole, layout, &mut table);
+    // Spreadsheets quote cells between tabs, and scripts do not. A quote that closes no cell shows which this is.
+    if let (Err(Fault::AfterQuote(_)), Some(unquoted)) = (&outcome, layout.without_quoting()) {
+        table = TableBuilder::new(wanted, rows);
+        outcome = delimited::read(buffered(open().map_err(unreadable)?), unquoted, &mut table);
+    }
+    outcome.map_err(|fault| fault.to_string())?;
+    table.finish()
+}
+
+fn refuse_other_formats(start: &[u8]) -> Result<(), String> {
+    let kind = match start.trim_ascii() {
+        [] => return Err("it is empty".into()),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
+            return Err(format!("it is a NumPy array; give it as {VECTORS}"));
+        }
+        [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
+            return Err(
+                "it is one JSON array; put each object on a line of its own, as jq -c '.[]' does"
+                    .into(),
+            );
+        }
+        [b'P', b'K', 3, 4, ..] => "a workbook or a zip archive",
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "a Parquet file",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            "compressed with xz or bzip2"
+        }
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "it is {kind}; save it as CSV, TSV or JSON Lines, plain or with gzip or zstd"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn cells(bytes: impl AsRef<[u8]>, wanted: &str) -> Result<Vec<Vec<String>>, String> {
+        let wanted: Vec<_> = wanted.split(',').map(String::from).collect();
+        let open = || source::decode(Box::new(Cursor::new(bytes.as_ref().to_vec())));
+        let table = read(&open, "file", &wanted, None)?;
+        let row = |row| {
+            let cell = |name: &String| String::from_utf8_lossy(table.column(name).cell(row)).into();
+            wanted.iter().map(cell).collect()
+        };
+        Ok((0..table.rows()).map(row).collect())
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_a_clean_one() {
+        let expected =
+            [["1", "Ann, \"A\"\nLee"], ["2", ""]].map(|row| row.map(String::from).to_vec());
+        let clean = "id,x,full name\n1,a,\"Ann, \"\"A\"\"\nLee\"\n2,b,\n";
+        let utf16 = "\u{feff}".encode_utf16().chain(clean.encode_utf16());
+        assert_eq!(
+            cells(
+                Vec::from_iter(utf16.flat_map(u16::to_le_bytes)),
+                "id,full_name"
+            )
+            .unwrap(),
+            expected
+        );
+        for text in [
+            clean,
+            "\u{feff}ID;X;Full Name\r\n1;a;\"Ann, \"\"A\"\"\nLee\"\r\n2;b;\r\n\u{1a}",
+            "sep=|\rid|x|full-name\r1|a|\"Ann, \"\"A\"\"\nLee\"\r2|b|",
+            "Our \"best\" users, 2026\t\t\n\nid\tx\tfull name\n\t\t\n1\ta\t\"Ann, \"\"A\"\"\nLee\"\n  \n2\tb\t\n\n",
+            "\"id\",\"x\",\"full\nname\",\n\"1\",\"a\",\"Ann, \"\"A\"\"\nLee\",\n\"\",\"\",\"\",\n\"2\",\"b\",\"\",\n",
+            "id , x , full name\n 1 , a , \"Ann, \"\"A\"\"\nLee\" \n2, b, \n",
+            "id,x,full name\n1,a,\"Ann, \"\"A\"\"\nLee\",\n\u{feff}id,x,full name\n2,b,,\n",
+            "{\"ID\": 1, \"full name\": \"Ann, \\\"A\\\"\\nLee\"}\r\n\n{\"full name\": \"\", \"x\": [], \"ID\": 2}",
+        ] {
+            assert_eq!(
+                cells(text, "id,full_name").as_deref(),
+                Ok(&expected[..]),
+                "{text:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn cells_keep_their_spaces_quotes_and_digits() {
+        for (text, expected) in [
+            ("a,b\n x ,1\n5\" nail,2\n", &[" x ", "5\" nail"][..]),
+            (
+                "a\tb\n\"x\"\t1\n\"Hi\" she said\t2\n",
+                &["\"x\"", "\"Hi\" she said"],
+            ),
+            ("A\n\na,b\nx,1\n", &["x"]),
+            ("a\nx;y\n\"\"\na\n", &["x;y", "", "a"]),
+            ("A,a\n1,2\n", &["2"]),
+            (
+                "{\"a\": 1.10}\n{\"a\": {\"b\": [1e3, null]}}\n",
+                &["1.10", "{\"b\": [1e3, null]}"],
+            ),
+        ] {
+            assert_eq!(cells(text, "a").unwrap().concat(), expected, "{text:?}");
+        }
+        assert_eq!(cells(" {\"a\":1}\r\n", "$").unwrap(), [["{\"a\":1}"]]);
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_refused_with_its_line_or_the_nearest_name() {
+        for (text, cause) in [
+            ("id,name\n1,\"a\nb\"\n2,c,d\n", "line 4 has 3 cells"),
+            ("id,name,note\n1,a,\n2,Lee, Ann,\n", "line 3 has 4 cells"),
+            ("id,name\n1\n", "line 2 has 1 cell"),
+            ("id,name\n1,\"a\n2,b\n", "line 2 is never closed"),
+            ("id,name\n1,\"a\"b\n", "line 2"),
+            ("Title\nid;nmae\n1;a\n", "did you mean 'nmae'"),
+            ("1,a\n2,b\n", "unknown column 'id'; use one of: 1, a"),
+            ("id,Name,NAME\n1,a,b\n", "columns 2 and 3"),
+            ("id,name\n\n", "no rows"),
+            (" \n", "empty"),
+            (
+                "{\"id\":1,\"name\":2}\n{\"id\":1}\n",
+                "line 2: unknown column 'name'",
+            ),
+            ("{\"id\":1,\"name\":2}\n{\"id\":1,\"na", "line 2"),
+            ("[\n {\"id\":1}]", "jq -c"),
+            ("PK\x03\x04", "workbook"),
+        ] {
+            let refusal = cells(text, "id,name").unwrap_err();
+            assert!(refusal.contains(cause), "{text:?}: {refusal}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn what_a_library_writes_reads_back(texts in prop::collection::vec("[ab,;\t|\" \r\né]{0,6}", 1..6), separator in prop::sample::select(&b",;\t|"[..])) {
+            let rows: Vec<_> = (0..).zip(texts).map(|(id, text)| vec![id.to_string(), text]).collect();
+            let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+            writer.write_record(["id", "text"]).unwrap();
+            rows.iter().for_each(|row| writer.write_record(row).unwrap());
+            prop_assert_eq!(cells(writer.into_inner().unwrap(), "id,text").unwrap(), rows);
+        }
+    }
+}

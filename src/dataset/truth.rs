@@ -1,0 +1,219 @@
+//! The true neighbours of each query, and how many of them a search found.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::cache::Cache;
+use super::matrix::{Matrix, dot};
+use super::nearest::nearest;
+use super::vector_file;
+use super::vectors::VectorData;
+use crate::plan::Dataset;
+use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, QUERIES, TOP, VECTORS};
+use crate::plan::units::grouped;
+use crate::system::source;
+
+/// Cosines closer than this are a tie, as a server's 32 bits cannot tell them apart.
+const TIE: f64 = 1e-6;
+const MOST_NEIGHBOURS: usize = 100_000_000;
+/// How many queries are checked when the neighbours come from a file.
+const SAMPLE: usize = 32;
+
+#[derive(Debug)]
+pub struct Truth {
+    data: Arc<VectorData>,
+    pub top: usize,
+    listed: Option<Matrix<u32>>,
+    answers: OnceLock<Vec<Answer>>,
+}
+
+/// One query's nearest. Those that tie with the last may be swapped for any others that do.
+#[derive(Debug)]
+struct Answer {
+    /// Both are sorted.
+    surely_nearest: Vec<u32>,
+    tied: Vec<u32>,
+    last_cosine: f64,
+}
+
+fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, String> {
+    let whole = |number: f64| {
+        if f64::from(number as u32) == number {
+            number as u32
+        } else {
+            u32::MAX
+        }
+    };
+    let listed = vector_file::open(path, None, whole)?;
+    if listed.rows() != data.queries.rows() {
+        return Err(format!(
+            "it has {} rows for {} queries; give the file that belongs to the {QUERIES}",
+            grouped(listed.rows() as u64),
+            grouped(data.queries.rows() as u64)
+        ));
+    } else if listed.dimensions < top {
+        return Err(format!(
+            "it lists {} for each query; lower {TOP}, or leave it out",
+            listed.dimensions
+        ));
+    }
+    for query in 0..listed.rows() {
+        let mut rows = listed.row(query)[..top].to_vec();
+        rows.sort_unstable();
+        rows.dedup();
+        if rows.len() < top || !rows.iter().all(|&row| data.is_indexed(row as usize)) {
+            return Err(format!(
+                "row {} names a vector twice, or one that is not among the {VECTORS}; list their rows, counting from 0",
+                grouped(query as u64)
+            ));
+        }
+    }
+    Ok(listed)
+}
+
+impl Truth {
+    /// Refuses what cannot be judged, and leaves the search for [`work_out`](Self::work_out).
+    pub fn of(data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, String> {
+        static KNOWN: Cache<Dataset, Truth> = Cache::new();
+        let top = dataset.top() as usize;
+        if top > data.indexed() {
+            return Err(format!(
+                "{TOP} is {top}, and there are only {} vectors; lower it",
+                data.indexed()
+            ));
+        } else if top * data.queries.rows() > MOST_NEIGHBOURS {
+            return Err(format!(
+                "{TOP} times the queries is past the limit of 10^8; lower it, or {HOLD_OUT}"
+            ));
+        }
+        let key = Dataset {
+            ef: None,
+            index: Default::default(),
+            ..dataset.clone()
+        };
+        KNOWN.get(key, || {
+            let listed = |path| {
+                read(path, data, top)
+                    .map_err(|cause| format!("{NEIGHBOURS} {}: {cause}", source::name(path)))
+            };
+            Ok(Truth {
+                listed: dataset.neighbours.as_deref().map(listed).transpose()?,
+                data: data.clone(),
+                top,
+                answers: OnceLock::new(),
+            })
+        })
+    }
+
+    fn cosine(&self, query: usize, row: u32) -> f64 {
+        let (query, vector) = (
+            self.data.queries.row(query),
+            self.data.all.row(row as usize),
+        );
+        dot(query, vector) / (dot(query, query) * dot(vector, vector)).sqrt()
+    }
+
+    fn answers(&self) -> &[Answer] {
+        let answer = |query: usize, rows: &[u32]| {
+            let last_cosine = self.cosine(query, rows[self.top - 1]);
+            let mut rows = rows[..self.top].to_vec();
+            rows.sort_unstable();
+            let (tied, surely_nearest) = rows
+                .iter()
+                .partition(|&&row| (self.cosine(query, row) - last_cosine).abs() <= TIE);
+            Answer {
+                surely_nearest,
+                tied,
+                last_cosine,
+            }
+        };
+        let all = |rows: &Matrix<u32>| {
+            (0..rows.rows())
+                .map(|query| answer(query, rows.row(query)))
+                .collect()
+        };
+        self.answers.get_or_init(|| match &self.listed {
+            Some(listed) => all(listed),
+            None => all(&nearest(&self.data, self.data.queries.rows(), self.top)),
+        })
+    }
+
+    /// Does the slow part, once. For neighbours from a file, returns the share that are the nearest by cosine.
+    pub fn work_out(&self) -> Option<f64> {
+        let queries = self.answers().len().min(SAMPLE);
+        self.listed.as_ref()?;
+        let own = nearest(&self.data, queries, self.top);
+        let agreed: u64 = (0..queries)
+            .map(|query| self.found(query, own.row(query).iter().copied()))
+            .sum();
+        Some(agreed as f64 / (queries * self.top) as f64)
+    }
+
+    /// How many of the query's nearest are among the first `top` rows that a search returned.
+    pub fn found(&self, query: usize, returned: impl Iterator<Item = u32>) -> u64 {
+        let answer = &self.answers()[query];
+        let mut rows: Vec<_> = returned.take(self.top).collect();
+        rows.sort_unstable();
+        rows.dedup();
+        let (mut sure, mut tied) = (0, 0);
+        for row in rows {
+            if answer.surely_nearest.binary_search(&row).is_ok() {
+                sure += 1;
+            } else if answer.tied.binary_search(&row).is_ok()
+                || (self.data.is_indexed(row as usize)
+                    && (self.cosine(query, row) - answer.last_cosine).abs() <= TIE)
+            {
+                tied += 1;
+            }
+        }
+        sure + tied.min(answer.tied.len() as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::dataset::Vectors;
+
+    #[test]
+    fn a_tie_stands_in_for_the_last_and_for_no_nearer_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = |name: &str, rows: &[[f32; 2]]| {
+            let row = |row: &[f32; 2]| {
+                [
+                    2u32.to_le_bytes(),
+                    row[0].to_le_bytes(),
+                    row[1].to_le_bytes(),
+                ]
+                .concat()
+            };
+            let path = folder.path().join(name);
+            std::fs::write(&path, rows.iter().flat_map(row).collect::<Vec<_>>()).unwrap();
+            path
+        };
+        let rows = [[9.0, 1.0], [1.0, 1.0], [3.0, 3.0], [5.0, -5.0], [0.0, 1.0]];
+        let dataset = Dataset {
+            vectors: Some(Vectors::File(file("all.fvecs", &rows))),
+            queries: Some(file("queries.fvecs", &[[2.0, 0.0]])),
+            top: Some(2),
+            ..Dataset::default()
+        };
+        let truth = Truth::of(&VectorData::of(&dataset).unwrap().unwrap(), &dataset).unwrap();
+        for (returned, found) in [
+            (&[0, 1][..], 2),
+            (&[2, 0], 2),
+            (&[0, 3], 2),
+            (&[1, 2], 1),
+            (&[0, 0], 1),
+            (&[0, 4], 1),
+            (&[4, 99, 0], 0),
+            (&[], 0),
+        ] {
+            assert_eq!(
+                truth.found(0, returned.iter().copied()),
+                found,
+                "{returned:?}"
+            );
+        }
+    }
+}

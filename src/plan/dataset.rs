@@ -1,0 +1,153 @@
+//! The user's own data: a file of rows, and vectors to index and to search for.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Distribution, units};
+use crate::choices;
+
+pub const MOST_DIMENSIONS: u64 = 65_536;
+/// Of the numbers in one file of vectors, which take 8 GiB.
+pub const MOST_NUMBERS: u64 = 1 << 31;
+pub const MOST_TOP: u64 = 1000;
+const DEFAULT_TOP: u32 = 10;
+const GENERATED: &str = "random:";
+
+/// A field that no command uses is left unset.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Dataset {
+    /// The file behind `__field:NAME__`.
+    pub file: Option<PathBuf>,
+    /// How operations take rows, if not one after another.
+    pub order: Option<Distribution>,
+    /// Only so many rows are read, of the file and of the vectors.
+    pub rows: Option<u64>,
+    pub vectors: Option<Vectors>,
+    pub queries: Option<PathBuf>,
+    /// Without `queries`, how many of the vectors serve as those.
+    pub hold_out: Option<u64>,
+    /// The true neighbours of each query, if they are not to be computed.
+    pub neighbours: Option<PathBuf>,
+    pub top: Option<u32>,
+    pub ef: Option<u32>,
+    pub index: IndexOptions,
+    /// What comes before a vector's row in the names that a search returns.
+    pub recall_prefix: Option<String>,
+}
+
+/// How a vector set is built. What is null is left to the server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct IndexOptions {
+    pub quantisation: Option<Quantisation>,
+    pub build_ef: Option<u32>,
+    pub links: Option<u32>,
+}
+
+choices!(Quantisation { Q8 = "q8", Unquantised = "noquant", Binary = "bin" });
+
+impl IndexOptions {
+    /// The words that end a VADD, each after a space.
+    pub fn words(self) -> String {
+        let words = [
+            self.quantisation
+                .map(|kind| format!(" {kind}").to_uppercase()),
+            self.build_ef.map(|ef| format!(" EF {ef}")),
+            self.links.map(|links| format!(" M {links}")),
+        ];
+        words.into_iter().flatten().collect()
+    }
+}
+
+impl Dataset {
+    pub fn is_empty(&self) -> bool {
+        *self == Dataset::default()
+    }
+
+    pub fn top(&self) -> u32 {
+        self.top.unwrap_or(DEFAULT_TOP)
+    }
+
+    /// Without what only changes a search, and leaves the server's data as they are.
+    pub fn as_stored(&self) -> Dataset {
+        Dataset {
+            top: None,
+            ef: None,
+            neighbours: None,
+            ..self.clone()
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Vectors {
+    File(PathBuf),
+    Generated {
+        count: u64,
+        dimensions: u64,
+        /// Its own, since a run's seed changes from test to test and from trial to trial.
+        seed: Option<u64>,
+    },
+}
+crate::stored_as_text!(Vectors);
+
+impl Vectors {
+    pub const USUAL: Vectors = Vectors::Generated {
+        count: 10_000,
+        dimensions: 128,
+        seed: None,
+    };
+
+    pub fn names_file(text: &str) -> bool {
+        !text.trim().to_lowercase().starts_with(GENERATED)
+    }
+}
+
+impl FromStr for Vectors {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Vectors, String> {
+        if Vectors::names_file(text) {
+            return Ok(Vectors::File(text.into()));
+        }
+        let text = text.trim().to_lowercase();
+        let shape = text.strip_prefix(GENERATED).unwrap_or_default();
+        let (shape, seed) = shape
+            .split_once(':')
+            .map_or((shape, None), |(shape, seed)| (shape, Some(seed)));
+        let (count, dimensions) = shape
+            .split_once(['x', '×'])
+            .ok_or("write how many vectors, and of how many dimensions, as in random:10kx128")?;
+        let dimensions = units::positive(dimensions, MOST_DIMENSIONS)?;
+        let count = units::positive(count, u64::MAX)?;
+        if count > MOST_NUMBERS / dimensions {
+            return Err("the vectors are past the limit of 8 GiB; ask for fewer".into());
+        }
+        Ok(Vectors::Generated {
+            count,
+            dimensions,
+            seed: seed.map(units::count).transpose()?,
+        })
+    }
+}
+
+impl fmt::Display for Vectors {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Vectors::File(path) => path.display().fmt(f),
+            Vectors::Generated {
+                count,
+                dimensions,
+                seed,
+            } => {
+                write!(f, "{GENERATED}{count}x{dimensions}")?;
+                seed.map_or(Ok(()), |seed| write!(f, ":{seed}"))
+            }
+        }
+    }
+}

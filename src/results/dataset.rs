@@ -1,0 +1,46 @@
+//! What a run took from data files and vectors, and what its searches found.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DatasetResult {
+    /// Of the data file.
+    pub rows: Option<u64>,
+    /// Without those that are held out.
+    pub vectors: Option<u64>,
+    pub dimensions: Option<u64>,
+    pub queries: Option<u64>,
+    pub index: Option<Index>,
+}
+
+/// The vector set that a run built or searched.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Index {
+    pub key: String,
+    /// Null unless this process added all the vectors, as fast as it could.
+    pub build_seconds: Option<f64>,
+    /// By the server's own account.
+    pub memory_bytes: Option<u64>,
+}
+
+/// The true nearest of all the searches that were answered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Neighbours {
+    pub wanted: u64,
+    pub found: u64,
+}
+
+impl Neighbours {
+    pub fn add(&mut self, other: Neighbours) {
+        self.wanted = self.wanted.saturating_add(other.wanted);
+        self.found = self.found.saturating_add(other.found);
+    }
+
+    pub fn recall(self) -> Option<f64> {
+        (self.wanted > 0).then(|| self.found as f64 / self.wanted as f64)
+    }
+}

@@ -1,0 +1,118 @@
+//! Which row of the user's data an operation takes, and what it takes from it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::keys::IdField;
+use super::random::Ticket;
+use super::values::Sink;
+use crate::dataset::{Column, Truth, VectorData};
+use crate::plan::Part;
+use crate::protocol::{Value, parse_number};
+
+#[derive(Debug, Clone)]
+pub enum RowOrder {
+    /// Through this part's rows, which its streams divide as they do the requests.
+    InTurn { own: Range<u64>, streams: u32 },
+    /// As an id is drawn.
+    Drawn(IdField),
+}
+
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub order: RowOrder,
+    pub count: u64,
+    /// Set if rows go with vectors, and so leave out those that are held out.
+    pub vectors: Option<Arc<VectorData>>,
+}
+
+impl Rows {
+    #[inline]
+    pub fn of(&self, ticket: Ticket) -> usize {
+        // Dividing is slow, and needless on the first way through.
+        let within = |nth: u64, count: u64| if nth < count { nth } else { nth % count.max(1) };
+        let nth = match &self.order {
+            RowOrder::InTurn { own, streams: 1 } => {
+                own.start + within(ticket.index(), own.end - own.start)
+            }
+            RowOrder::InTurn { own, streams } => {
+                let stream = Part::nth(
+                    ticket.stream() as usize % *streams as usize,
+                    *streams as usize,
+                );
+                let slice = stream.range(own.end - own.start);
+                own.start + slice.start + within(ticket.index(), slice.end - slice.start)
+            }
+            RowOrder::Drawn(id) => id.offset(ticket),
+        };
+        let nth = within(nth, self.count) as usize;
+        self.vectors
+            .as_ref()
+            .map_or(nth, |vectors| vectors.row_of(nth))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Item {
+    Cell(Arc<Column>),
+    Vector(Arc<VectorData>),
+    Query(Arc<VectorData>),
+    /// The row's own number.
+    Number,
+}
+
+#[derive(Debug, Clone)]
+pub struct RowField {
+    pub rows: Rows,
+    pub item: Item,
+}
+
+impl RowField {
+    #[inline]
+    pub fn write(&self, ticket: Ticket, sink: &mut impl Sink) {
+        let row = self.rows.of(ticket);
+        match &self.item {
+            Item::Cell(column) => sink.put_value(&column.bytes, column.place(row)),
+            // Servers take floats with their lowest byte first, as every supported processor holds them.
+            Item::Vector(data) => sink.put(bytemuck::cast_slice(data.all.row(row))),
+            Item::Query(data) => sink.put(bytemuck::cast_slice(data.queries.row(row))),
+            Item::Number => sink.put(itoa::Buffer::new().format(row).as_bytes()),
+        }
+    }
+
+    pub fn column(&self) -> Option<&Column> {
+        match &self.item {
+            Item::Cell(column) => Some(column),
+            _ => None,
+        }
+    }
+}
+
+/// Holds the replies of a search against the true neighbours.
+#[derive(Debug)]
+pub struct Scorer {
+    pub queries: Rows,
+    pub truth: Arc<Truth>,
+    /// What comes before the row in a vector's name.
+    pub prefix: Vec<u8>,
+}
+
+impl Scorer {
+    pub fn found(&self, ticket: Ticket, reply: &Value) -> u64 {
+        let mut rows = Vec::new();
+        self.gather(reply, &mut rows);
+        self.truth.found(self.queries.of(ticket), rows.into_iter())
+    }
+
+    /// Search modules nest the names in different ways, among counts, scores and fields.
+    fn gather(&self, value: &Value, rows: &mut Vec<u32>) {
+        let digits = value
+            .bytes()
+            .and_then(|name| name.strip_prefix(&self.prefix[..]));
+        rows.extend(digits.and_then(parse_number::<u32>));
+        value
+            .items()
+            .iter()
+            .for_each(|item| self.gather(item, rows));
+    }
+}
