@@ -5,7 +5,7 @@ use super::{drill, queue, rate};
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
     LOOP, PIPELINE, PREFILL, RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN, START_AT,
-    THREADS, VALUE_SIZE, VERIFY, WARMUP,
+    THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
@@ -520,6 +520,8 @@ fn short_run(run: &Run) -> Option<String> {
         && run.plan.load.ends_with_recording
     {
         format!("{LOOP}")
+    } else if run.plan.workload.builds_vector_set() {
+        format!("the number of {VECTORS}")
     } else if run.plan.load.requests.is_some() {
         format!("{REQUESTS}")
     } else {

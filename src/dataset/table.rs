@@ -138,11 +138,15 @@ pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, St
         [] => {
             let named = header.iter().copied().filter(|name| !name.is_empty());
             // Any short name is near any other.
-            let is_alike = |name: &&str| strsim::jaro(&name.to_lowercase(), &wanted.to_lowercase()) > 0.5;
+            let is_alike =
+                |name: &&str| strsim::jaro(&name.to_lowercase(), &wanted.to_lowercase()) > 0.5;
             let advice = match names::nearest(wanted, named.clone().filter(is_alike)) {
                 Some(nearest) => format!("did you mean '{nearest}'?"),
                 None => {
-                    let listed: Vec<_> = named.take(MOST_LISTED).map(|name| format!("{name:.60}")).collect();
+                    let listed: Vec<_> = named
+                        .take(MOST_LISTED)
+                        .map(|name| format!("{name:.60}"))
+                        .collect();
                     format!("use one of: {}", listed.join(", "))
                 }
             };

@@ -70,7 +70,19 @@ impl Default for Target {
     }
 }
 
+pub fn is_subscription(command: &str) -> bool {
+    matches!(&*line::command_name(command), "SUBSCRIBE" | "PSUBSCRIBE")
+}
+
 impl Target {
+    /// Those of `on_connect` that subscribe. They are sent last.
+    pub fn subscriptions(&self) -> impl Iterator<Item = &str> {
+        self.on_connect
+            .iter()
+            .map(String::as_str)
+            .filter(|text| is_subscription(text))
+    }
+
     pub fn address(&self) -> Address {
         self.addresses.first().cloned().unwrap_or_default()
     }

@@ -403,6 +403,12 @@ impl Plan {
                 format_args!("memcached's text protocol has no AUTH; leave out the password"),
             ),
             (
+                target.subscriptions().next().is_some() && target.protocol != Protocol::Resp3,
+                format_args!(
+                    "in RESP2 a message would pass for a reply; to subscribe with {ON_CONNECT}, add {RESP3}"
+                ),
+            ),
+            (
                 memcache && !target.on_connect.is_empty(),
                 format_args!("{ON_CONNECT} needs a RESP server"),
             ),

@@ -1,6 +1,7 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
 use crate::plan::setting::{CLUSTER, CONNECTIONS, DB, ON_CONNECT, PASSWORD, RESP3, USER};
+use crate::plan::target::is_subscription;
 use crate::plan::{Layout, Protocol, ReadFrom, Target, line};
 use crate::results::ErrorKind;
 
@@ -26,6 +27,7 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
             target
                 .on_connect
                 .iter()
+                .filter(|text| !is_subscription(text))
                 .filter_map(|text| line::literal_words(text).ok()),
         );
     }

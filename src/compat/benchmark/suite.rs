@@ -271,7 +271,9 @@ impl Options {
         load.threads = threads.map(|threads| threads.min(load.connections));
         load.on_error = OnError::Stop;
         load.idle = self.idle;
-        if !self.idle {
+        if self.idle {
+            plan.target.on_connect.clear();
+        } else {
             load.duration = self.duration;
             load.requests = self
                 .duration

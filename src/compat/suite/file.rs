@@ -20,6 +20,13 @@ pub struct Tool {
     pub arguments: String,
 }
 
+impl Tool {
+    pub fn words(&self) -> Result<Vec<String>, String> {
+        shlex::split(&self.arguments)
+            .ok_or_else(|| format!("a quote in the arguments of {} is not closed", self.name))
+    }
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Contents {
     pub settings: Vec<(String, String)>,

@@ -1,6 +1,7 @@
 //! `--suite`: the specifications of Redis's public benchmark suite, each as one test.
 
 pub mod file;
+mod listeners;
 pub mod translate;
 
 use std::collections::BTreeSet;

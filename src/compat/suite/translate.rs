@@ -4,15 +4,14 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use super::file::{Contents, File, Tool};
+use super::listeners;
 use crate::compat::memtier::{Options, Requests};
 use crate::config::suite::SuiteRun;
 use crate::engine;
 use crate::experiment::sides::numbered_apart;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
-use crate::plan::{
-    Layout, Load, Operation, Plan, Protocol, Span, Specification, Target, Workload, line,
-};
+use crate::plan::{Layout, Load, Plan, Protocol, Span, Specification, Target, Workload, line};
 use crate::traffic::reconfigures;
 
 const MEMTIER: &str = "memtier_benchmark";
@@ -23,16 +22,11 @@ const SENSITIVE_SETTINGS: &str = "pass auth user acl dir file bind port tls sock
 const PRELOAD_COMMANDS: u64 = 8192;
 const PRELOAD_BYTES: u64 = 16 << 20;
 
-fn arguments(tool: &Tool) -> Result<Vec<String>, String> {
-    shlex::split(&tool.arguments)
-        .ok_or_else(|| format!("a quote in the arguments of {} is not closed", tool.name))
-}
-
 fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
     if tool.name != MEMTIER {
         return Err(format!("it needs the program {}", tool.name));
     }
-    let words: Vec<_> = arguments(tool)?.into_iter().map(OsString::from).collect();
+    let words: Vec<_> = tool.words()?.into_iter().map(OsString::from).collect();
     let mut options = Options::parse(&words).map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
     if options.monitor_input.is_some() || options.data_import.is_some() {
         return Err("it reads another file, with --monitor-input or --data-import".into());
@@ -74,44 +68,6 @@ fn placed(options: &Options, base: &Plan) -> Result<Plan, String> {
         workload: own.workload,
         ..base.clone()
     })
-}
-
-/// Connections that track a prefix and only read their invalidations.
-fn listeners(tool: &Tool, base: &Plan) -> Result<Plan, String> {
-    let words = arguments(tool)?;
-    let (count, prefix) = match Vec::from_iter(words.iter().map(String::as_str))[..] {
-        ["--listener-count", count, "--tracking-prefix", prefix]
-            if let Ok(count) = count.parse() =>
-        {
-            (count, prefix)
-        }
-        _ => {
-            return Err(format!(
-                "it needs the program {}, for more than a count and a prefix",
-                tool.name
-            ));
-        }
-    };
-    let mut plan = Plan {
-        name: "listeners".into(),
-        load: Load {
-            connections: count,
-            idle: true,
-            ..base.load.shared_by_groups()
-        },
-        requirements: Vec::new(),
-        ..base.clone()
-    };
-    plan.workload = Workload {
-        operations: vec![Operation::idle()],
-        ..Workload::default()
-    };
-    plan.target.protocol = Protocol::Resp3;
-    plan.target.on_connect.push(format!(
-        "CLIENT TRACKING on BCAST PREFIX {}",
-        line::quote(prefix.as_bytes())
-    ));
-    Ok(plan)
 }
 
 fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Plan, String> {
@@ -282,14 +238,16 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
     }
     deploy(&contents.topologies, &mut base.target)?;
     let client = |tool: &Tool| match tool.name.as_str() {
-        "bcast-listener" => listeners(tool, &base),
-        _ => placed(&options(tool, &base.target)?, &base),
+        "bcast-listener" => listeners::tracking(tool, &base),
+        "pubsub-sub-bench" => listeners::subscribing(tool, &base),
+        _ => Ok(vec![placed(&options(tool, &base.target)?, &base)?]),
     };
     let mut clients = contents
         .clients
         .iter()
         .map(client)
-        .collect::<Result<Vec<_>, _>>()?;
+        .collect::<Result<Vec<_>, String>>()?
+        .concat();
     shorten(&mut clients, run);
     let mut plan = match clients.len() {
         0 => return Err("it has no clientconfig".into()),

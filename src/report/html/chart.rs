@@ -227,6 +227,12 @@ impl Chart {
         self.write(&format!("middle {class}"), self.pixel(point), words);
     }
 
+    /// Whether short labels at both points would run into each other.
+    pub fn are_near(&self, a: Point, b: Point) -> bool {
+        let (a, b) = (self.pixel(a), self.pixel(b));
+        (a.0 - b.0).abs() < 4.0 * LETTER_WIDTH && (a.1 - b.1).abs() < 2.0 * LETTER_WIDTH
+    }
+
     /// Words to the right of a row.
     pub fn note(&mut self, class: &str, row: usize, words: &str) {
         self.write(

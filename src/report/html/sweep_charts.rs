@@ -243,13 +243,15 @@ impl<'a> Grid<'a> {
             )
         });
         let lift = points.iter().map(|point| point.1).fold(0.0, f64::max) / 15.0;
+        let mut labelled: Vec<Point> = Vec::new();
         for cell in self.cells().filter(|_| points.len() <= MOST_FIGURES) {
-            if let Some((recall, rate)) = point(cell) {
-                chart.label(
-                    "tick",
-                    (recall, rate + lift),
-                    label(cell, &self.across.name),
-                );
+            let Some((recall, rate)) = point(cell) else {
+                continue;
+            };
+            let place = (recall, rate + lift);
+            if !labelled.iter().any(|&other| chart.are_near(other, place)) {
+                chart.label("tick", place, label(cell, &self.across.name));
+                labelled.push(place);
             }
         }
         Some(chart)

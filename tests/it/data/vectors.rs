@@ -138,7 +138,11 @@ fn recall_is_what_a_separate_count_gives() {
     assert!(
         runs[0]["ledger"]["ok"] == 1500
             && runs[0]["recall"].is_null()
-            && redis.client().info("cmdstat_VADD").unwrap().starts_with("calls=1500,")
+            && redis
+                .client()
+                .info("cmdstat_VADD")
+                .unwrap()
+                .starts_with("calls=1500,")
     );
     assert!(
         added["build_seconds"] == runs[0]["seconds"]

@@ -83,6 +83,30 @@ fn each_runs_on_a_fresh_server_with_its_settings_and_data() {
 }
 
 #[test]
+fn listeners_and_subscribers_receive_what_the_clients_cause() {
+    let source = r#"
+name: receivers
+clientconfigs:
+  - {tool: memtier_benchmark, arguments: '--command "SET hot:a b" --command "PUBLISH news-3 __data__" -d 1000 -c 1 -t 1 -n 200'}
+  - {tool: bcast-listener, arguments: '--listener-count 3 --tracking-prefix hot: --acl-user-patterns hot:*;cold:*'}
+  - {tool: pubsub-sub-bench, arguments: '-clients 40 -channel-minimum 2 -channel-maximum 3 -subscriber-prefix news- -mode subscribe'}
+"#;
+    let folder = folder_of(&[source]);
+    let run = in_folder(&folder, "run --spawn redis-server --seed 1 --duration 2s")
+        .run()
+        .succeeds()
+        .only_run();
+    let [hot, _, subscribers] =
+        [1, 2, 3].map(|at| run["groups"][at]["bytes_received"].as_u64().unwrap());
+    // About half of the subscribers draw the channel that has the hundred messages.
+    assert!(
+        hot > 2 * 50 * 30 && (8..32).contains(&(subscribers / 100_000)),
+        "{hot} {subscribers}"
+    );
+    assert_eq!(run["groups"][1]["plan"]["load"]["connections"], 2);
+}
+
+#[test]
 fn one_that_cannot_run_is_listed_with_its_reason_and_the_rest_go_on() {
     let cases = [
         (

@@ -2,19 +2,22 @@
 
 use super::connection::{Awaited, Connection};
 use crate::generator::GroupContext;
-use crate::plan::{Listen, Schedule, Source};
+use crate::plan::line::{self, Piece};
+use crate::plan::{Listen, Plan, Schedule, Source};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
 use crate::target::handshake::handshake;
-use crate::workload::Outbox;
+use crate::workload::random::{Dice, below};
+use crate::workload::{Outbox, Ticket};
 
 /// More connections than this can overflow a server's listen queue. They still look open, and the
 /// time until the server accepts them would count as latency, so each first waits for a reply.
 const MAX_UNCONFIRMED_CONNECTIONS: u32 = 256;
 
-/// `is_first` is false for a connection that is opened anew during a pass.
+/// `is_first` is false for a connection that is opened anew during a pass. `ticket` is its own, for any ids that it draws.
 pub fn greet(
     connection: &mut Connection,
+    ticket: Ticket,
     context: &GroupContext,
     is_first: bool,
     now: Instant,
@@ -31,11 +34,20 @@ pub fn greet(
                 .chain(subscriptions(context, connection.node))
                 .collect()
         }
-        (_, Schedule::Idle) => Vec::new(),
+        (_, Schedule::Idle) if target.on_connect.is_empty() => Vec::new(),
         _ => handshake(target, true),
     };
     for words in &commands {
         connection.send(&encode(target.protocol, words), Awaited::Greeting, now, out);
+    }
+    if target.subscriptions().next().is_some() {
+        // They are answered by pushes, so a PING shows that they are in place.
+        let subscriptions = own_subscriptions(&context.plan, ticket).into_iter();
+        let commands = subscriptions.chain([vec![b"PING".into()]]);
+        let bytes: Vec<_> = commands
+            .flat_map(|words| encode(target.protocol, &words))
+            .collect();
+        connection.send(&bytes, Awaited::Greeting, now, out);
     }
     let is_in_crowd = is_first
         && group.load.connections > MAX_UNCONFIRMED_CONNECTIONS
@@ -49,6 +61,35 @@ pub fn greet(
         );
     }
     connection.must_greet = false;
+}
+
+/// Each id in a channel's name is drawn evenly from the key space.
+fn own_subscriptions(plan: &Plan, ticket: Ticket) -> Vec<Vec<Vec<u8>>> {
+    let keys = &plan.workload.keys;
+    let dice = Dice::new(plan.workload.seed, false).fork("channel", plan.load.own_part().index());
+    let mut generator = dice.generator(ticket);
+    let mut fill = |piece: Piece| match piece {
+        Piece::Text(text) => text,
+        Piece::Id { prefixed, .. } => {
+            let (prefix, width) = (
+                if prefixed { &keys.prefix } else { "" },
+                if keys.padded { 12 } else { 0 },
+            );
+            format!(
+                "{prefix}{:0width$}",
+                keys.first + below(generator.bits(), keys.count)
+            )
+            .into()
+        }
+        other => line::write_word(&[other]).into(),
+    };
+    let mut words = |text| {
+        let words = line::words(text).unwrap_or_default().into_iter();
+        words
+            .map(|word| word.into_iter().flat_map(&mut fill).collect())
+            .collect()
+    };
+    plan.target.subscriptions().map(&mut words).collect()
 }
 
 fn subscriptions(context: &GroupContext, node: usize) -> Vec<Vec<Vec<u8>>> {

@@ -491,6 +491,7 @@ impl Worker {
         if connection.must_greet {
             return greeting::greet(
                 connection,
+                Ticket::new(self.assignment.thread.index(), id as u64, false),
                 &self.context,
                 self.state.stage == Stage::Connecting,
                 now,
