@@ -4,8 +4,8 @@ use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::{drill, queue, rate};
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
-    LOOP, PIPELINE, PREFILL, RATE, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN, START_AT,
-    THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
+    LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN,
+    START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
@@ -48,6 +48,8 @@ const CHECKS: &[(Code, Scope, Check)] = &[
     (Code::CountMismatch, Scope::Whole, count_mismatch),
     (Code::HighMissRate, Scope::Load, high_miss_rate),
     (Code::SkippedCommands, Scope::Load, skipped_commands),
+    (Code::NoNeighbours, Scope::Load, no_neighbours),
+    (Code::FewQueries, Scope::Load, few_queries),
     (Code::ShortList, Scope::Load, short_list),
     (Code::Evictions, Scope::Whole, evictions),
     (Code::BackgroundSave, Scope::Whole, background_save),
@@ -134,6 +136,32 @@ fn nothing_verified(run: &Run) -> Option<String> {
     Some(format!(
         "{VERIFY} checked nothing: it checks counters and the values that are read, and no reply held one. Read what {PREFILL} wrote, or use {AUDIT} to check writes."
     ))
+}
+
+fn no_neighbours(run: &Run) -> Option<String> {
+    let prefix = run.plan.workload.dataset.recall_prefix.as_ref()?;
+    (run.recall == Some(0.0)).then(|| {
+        format!("No reply named a true neighbour. Check that all the vectors are indexed, and that {RECALL_PREFIX} '{prefix}' and a row make their names.")
+    })
+}
+
+fn few_queries(run: &Run) -> Option<String> {
+    let searches = run
+        .neighbours?
+        .wanted
+        .checked_div(run.plan.workload.dataset.top().into())?;
+    let queries = run
+        .plan
+        .load
+        .own_part()
+        .share(run.dataset.as_ref()?.queries?);
+    (1..queries).contains(&searches).then(|| {
+        format!(
+            "The recall is that of only {} of the {} queries. Run longer, or with fewer queries.",
+            grouped(searches),
+            grouped(queries)
+        )
+    })
 }
 
 fn generator_paused(run: &Run) -> Option<String> {

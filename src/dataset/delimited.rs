@@ -5,6 +5,7 @@ use std::io::{self, BufRead};
 
 use super::table::{TableBuilder, find_column, is_same_name};
 use crate::plan::sizes::MAX_VALUE_BYTES;
+use crate::protocol::preview;
 
 /// How far down the header may be.
 const MOST_LINES_ABOVE: usize = 50;
@@ -72,10 +73,7 @@ impl Layout {
             (reader.advance().ok()? && !reader.row.is_blank()).then_some(reader.row)
         };
         let rank = |(layout, row): &(Layout, Row)| {
-            let names = row.names();
-            let is_named = |name: &&String| names.iter().any(|own| is_same_name(own, name));
-            let found = wanted.iter().filter(is_named).count();
-            let named = names.iter().filter(|name| !name.is_empty()).count();
+            let (found, named) = (row.count_named(wanted), row.filled());
             // A title may happen to be a column's name. Without a match, a header is as wide as any row.
             let width = if found > 0 {
                 named.min(2)
@@ -90,10 +88,29 @@ impl Layout {
                 Reverse(named),
             )
         };
-        let candidates = layouts.filter_map(|layout| Some((layout, header(layout)?)));
+        let candidates = layouts
+            .clone()
+            .filter_map(|layout| Some((layout, header(layout)?)));
         let (layout, row) = candidates
             .min_by_key(rank)
             .ok_or("it has no header; name the columns in its first line")?;
+        let above = layouts.filter(|other| {
+            other.separator == layout.separator && other.header_line < layout.header_line
+        });
+        let above: Vec<_> = above.map(header).collect();
+        let unbroken: Vec<_> = above.iter().rev().map_while(Option::as_ref).collect();
+        if let Some(first) = unbroken
+            .last()
+            .filter(|_| row.may_be_data(&unbroken, wanted))
+        {
+            return Err(format!(
+                "line {} names the columns, but the lines above it look like rows. If line {} is the header, use its names: {}. \
+                 If not, put an empty line above the header",
+                layout.header_line,
+                first.line,
+                preview(first.names().join(", ").as_bytes())
+            ));
+        }
         Ok(Layout {
             is_padded: row.had_padding,
             ..layout
@@ -127,6 +144,31 @@ impl Row {
     fn names(&self) -> Vec<String> {
         let name = |at| String::from_utf8_lossy(self.cell(at)).trim().into();
         (0..self.ends.len()).map(name).collect()
+    }
+
+    fn filled(&self) -> usize {
+        self.names().iter().filter(|name| !name.is_empty()).count()
+    }
+
+    fn count_named(&self, wanted: &[String]) -> usize {
+        let names = self.names();
+        let is_named = |name: &&String| names.iter().any(|own| is_same_name(own, name));
+        wanted.iter().filter(is_named).count()
+    }
+
+    /// Whether a line that names wanted columns may be one more row of those right above it, the nearest first.
+    fn may_be_data(&self, above: &[&Row], wanted: &[String]) -> bool {
+        let as_wide = above
+            .iter()
+            .take_while(|row| row.filled() == self.filled())
+            .count();
+        let has_number = self.names().iter().any(|name| name.parse::<u64>().is_ok());
+        let has_header_above = above
+            .iter()
+            .skip(1)
+            .any(|row| row.count_named(wanted) == wanted.len());
+        self.count_named(wanted) > 0
+            && (as_wide >= 2 || (as_wide == 1 && has_number) || has_header_above)
     }
 
     /// Without the empty cells at its end.
@@ -255,11 +297,12 @@ impl<R: BufRead> Reader<R> {
     }
 }
 
+/// Returns the line of the first row that goes on past a line break.
 pub fn read(
     mut input: impl BufRead,
     layout: Layout,
     table: &mut TableBuilder,
-) -> Result<(), Fault> {
+) -> Result<Option<usize>, Fault> {
     input.read_exact(&mut vec![0; layout.header_at])?;
     let mut reader = Reader::new(input, layout);
     reader.advance()?;
@@ -270,11 +313,17 @@ pub fn read(
         .collect::<Result<Vec<_>, _>>()
         .map_err(Fault::Table)?;
     // Every row may end in separators that the header lacks. If only some do, a cell has been cut in two.
-    let mut width = None;
+    let (mut width, mut first_long_row) = (None, None);
     while !table.is_full() && reader.advance()? {
         let row = &reader.row;
         if row.is_blank() || row.repeats(&header) {
             continue;
+        }
+        if row.had_quotes
+            && first_long_row.is_none()
+            && memchr::memchr2(b'\r', b'\n', &row.bytes).is_some()
+        {
+            first_long_row = Some(row.line);
         }
         let found = row.ends.len();
         let fits = found >= header.width() && row.width() <= header.ends.len();
@@ -291,5 +340,5 @@ pub fn read(
             .add(places.iter().map(|&at| row.cell(at)))
             .map_err(Fault::Table)?;
     }
-    Ok(())
+    Ok(first_long_row)
 }

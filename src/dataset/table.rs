@@ -49,6 +49,13 @@ impl Table {
         self.rows
     }
 
+    pub fn bytes(&self) -> usize {
+        let columns = self.columns.iter();
+        columns
+            .map(|(_, column)| column.bytes.len() + size_of_val(&column.ends[..]))
+            .sum()
+    }
+
     /// It must be one of those that were asked for.
     pub fn column(&self, name: &str) -> &Arc<Column> {
         let found = self.columns.iter().find(|(own, _)| own == name);

@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// The wanted columns of a file, up to so many rows.
 pub fn table(path: &Path, wanted: &[String], rows: Option<u64>) -> Result<Arc<Table>, String> {
     type Key = (PathBuf, Vec<String>, Option<u64>);
-    static TABLES: Cache<Key, Table> = Cache::new();
+    static TABLES: Cache<Key, Table> = Cache::new(Table::bytes);
     TABLES.get((path.into(), wanted.into(), rows), || {
         let name = source::name(path);
         read(&|| source::open(path), &name, wanted, rows)
@@ -45,11 +45,25 @@ pub fn read(
         return table.finish();
     }
     let layout = Layout::find(&start, wanted, name.to_lowercase().contains(".tsv"))?;
-    let mut outcome = delimited::read(whole, layout, &mut table);
+    let outcome = delimited::read(whole, layout, &mut table);
     // Spreadsheets quote cells between tabs, and scripts do not. A quote that closes no cell shows which this is.
-    if let (Err(Fault::AfterQuote(_)), Some(unquoted)) = (&outcome, layout.without_quoting()) {
-        table = TableBuilder::new(wanted, rows);
-        outcome = delimited::read(buffered(open().map_err(unreadable)?), unquoted, &mut table);
+    if let (Ok(Some(_)) | Err(Fault::AfterQuote(_) | Fault::Unclosed(_)), Some(unquoted)) =
+        (&outcome, layout.without_quoting())
+    {
+        let mut other = TableBuilder::new(wanted, rows);
+        match (
+            &outcome,
+            delimited::read(buffered(open().map_err(unreadable)?), unquoted, &mut other),
+        ) {
+            (Ok(Some(line)), Ok(_)) => {
+                return Err(format!(
+                    "line {line} has a quote that closes on a later line, so these may be one row or several; save it as CSV or JSON Lines"
+                ));
+            }
+            (Err(_), Ok(_)) => return other.finish(),
+            (Err(Fault::AfterQuote(_)), Err(fault)) => return Err(fault.to_string()),
+            _ => {}
+        }
     }
     outcome.map_err(|fault| fault.to_string())?;
     table.finish()
@@ -138,7 +152,9 @@ mod tests {
                 "a\tb\n\"x\"\t1\n\"Hi\" she said\t2\n",
                 &["\"x\"", "\"Hi\" she said"],
             ),
+            ("a\tb\n\"Weird Al\t1\nx\t2\n", &["\"Weird Al", "x"]),
             ("A\n\na,b\nx,1\n", &["x"]),
+            ("Sales, 2026\na,b\nx,1\n", &["x"]),
             ("a\nx;y\n\"\"\na\n", &["x;y", "", "a"]),
             ("A,a\n1,2\n", &["2"]),
             (
@@ -163,6 +179,14 @@ mod tests {
             ("1,a\n2,b\n", "unknown column 'id'; use one of: 1, a"),
             ("id,Name,NAME\n1,a,b\n", "columns 2 and 3"),
             ("id,name\n\n", "no rows"),
+            (
+                "id,nam\n1,Ann\nid,name\n3,Bob\n",
+                "line 3 names the columns",
+            ),
+            (
+                "id\tname\n1\t\"Weird Al\n2\tsingle 12\"\n",
+                "line 2 has a quote",
+            ),
             (" \n", "empty"),
             (
                 "{\"id\":1,\"name\":2}\n{\"id\":1}\n",
@@ -177,6 +201,18 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_row_that_holds_a_columns_name_is_not_taken_for_the_header() {
+        for text in [
+            "id,nam\n1,Ann\nb,name\n3,Bob\n",
+            "id,nam\n1,name\n2,Bob\n",
+            "name\nhello\nname, more\nfoo, bar\n",
+        ] {
+            let refusal = cells(text, "name").unwrap_err();
+            assert!(refusal.contains("look like rows"), "{text:?}: {refusal}");
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -186,7 +222,14 @@ mod tests {
             let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
             writer.write_record(["id", "text"]).unwrap();
             rows.iter().for_each(|row| writer.write_record(row).unwrap());
-            prop_assert_eq!(cells(writer.into_inner().unwrap(), "id,text").unwrap(), rows);
+            let file = String::from_utf8(writer.into_inner().unwrap()).unwrap();
+            // Between tabs, lines that each have a row's cells may as well be rows.
+            let lines: Vec<_> = file.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).collect();
+            let is_ambiguous = file.matches(['\r', '\n']).count() > rows.len() + 1 && lines.iter().all(|line| line.matches('\t').count() == 1);
+            match separator == b'\t' && is_ambiguous {
+                true => prop_assert!(cells(file, "id,text").unwrap_err().contains("one row or several")),
+                false => prop_assert_eq!(cells(file, "id,text").unwrap(), rows),
+            }
         }
     }
 }

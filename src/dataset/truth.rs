@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashSetExt;
+
 use super::cache::Cache;
 use super::matrix::{Matrix, dot};
 use super::nearest::nearest;
@@ -74,7 +76,7 @@ fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, Strin
 impl Truth {
     /// Refuses what cannot be judged, and leaves the search for [`work_out`](Self::work_out).
     pub fn of(data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, String> {
-        static KNOWN: Cache<Dataset, Truth> = Cache::new();
+        static KNOWN: Cache<Dataset, Truth> = Cache::new(|truth| truth.data.bytes());
         let top = dataset.top() as usize;
         if top > data.indexed() {
             return Err(format!(
@@ -149,14 +151,13 @@ impl Truth {
         Some(agreed as f64 / (queries * self.top) as f64)
     }
 
-    /// How many of the query's nearest are among the first `top` rows that a search returned.
+    /// How many of the query's nearest are among the first `top` different rows that a search returned.
     pub fn found(&self, query: usize, returned: impl Iterator<Item = u32>) -> u64 {
         let answer = &self.answers()[query];
-        let mut rows: Vec<_> = returned.take(self.top).collect();
-        rows.sort_unstable();
-        rows.dedup();
+        // A reply may name a vector twice, as its key and in a field.
+        let mut seen = foldhash::HashSet::with_capacity(self.top);
         let (mut sure, mut tied) = (0, 0);
-        for row in rows {
+        for row in returned.filter(|&row| seen.insert(row)).take(self.top) {
             if answer.surely_nearest.binary_search(&row).is_ok() {
                 sure += 1;
             } else if answer.tied.binary_search(&row).is_ok()
@@ -205,6 +206,7 @@ mod tests {
             (&[0, 3], 2),
             (&[1, 2], 1),
             (&[0, 0], 1),
+            (&[0, 0, 1, 1], 2),
             (&[0, 4], 1),
             (&[4, 99, 0], 0),
             (&[], 0),

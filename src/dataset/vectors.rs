@@ -49,7 +49,7 @@ fn read(flag: SettingId, path: &Path, most_rows: Option<u64>) -> Result<Matrix, 
 
 impl VectorData {
     pub fn of(dataset: &Dataset) -> Result<Option<Arc<VectorData>>, String> {
-        static LOADED: Cache<Dataset, VectorData> = Cache::new();
+        static LOADED: Cache<Dataset, VectorData> = Cache::new(VectorData::bytes);
         let key = Dataset {
             vectors: dataset.vectors.clone(),
             queries: dataset.queries.clone(),
@@ -59,6 +59,10 @@ impl VectorData {
         };
         let load = |source| LOADED.get(key, || VectorData::load(source, dataset));
         dataset.vectors.as_ref().map(load).transpose()
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.all.values[..]) + size_of_val(&self.queries.values[..])
     }
 
     fn load(source: &Vectors, dataset: &Dataset) -> Result<VectorData, String> {

@@ -71,10 +71,11 @@ impl VectorSet<'_> {
     }
 
     fn describe(&self, build_seconds: Option<f64>) -> Index {
-        let memory = self
-            .ask("MEMORY USAGE")
-            .ok()
-            .and_then(|reply| reply.integer());
+        // Part of a set would pass for a small one.
+        let is_whole = self.size().is_ok_and(|size| size >= self.vectors);
+        let memory = is_whole
+            .then(|| self.ask("MEMORY USAGE").ok()?.integer())
+            .flatten();
         Index {
             key: self.key.clone(),
             build_seconds,
@@ -111,7 +112,7 @@ impl VectorSet<'_> {
         Ok(ended.map(|ended| ended.seconds_since(record.start)))
     }
 
-    /// Recall is held against all the vectors, so a set that lacks some would only seem poor.
+    /// A set that lacks some vectors would only seem quick, and poor in recall.
     fn await_whole(&self, interrupt: &Interrupt) -> Result<()> {
         let load = &self.context.plan.load;
         let patience = if load.own_part().of > 1 {
@@ -200,7 +201,7 @@ impl Built {
         if plan.workload.prefill && seconds.is_none() && !is_shared {
             seconds = set.build(interrupt, observer)?;
         }
-        if plan.workload.measures_recall() {
+        if plan.workload.measures_recall() || !set.context.program.may_write() {
             set.await_whole(interrupt)?;
         }
         self.0.extend(

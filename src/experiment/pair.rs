@@ -337,9 +337,14 @@ impl<'a> TestPair<'a> {
             group: self.group.clone(),
             main: self.is_main(figure),
             withheld: !is_fair && verdict.is_some(),
-            candidate_hits_less: hits_less(&theirs, &ours)
-                && (self.evictions(1) > 0
-                    || !is_explained_by_fewer_writes(&theirs, &ours, self.least_work)),
+            candidate_hits_less: match figure {
+                Figure::Recall => self.recalls_less(1),
+                _ => {
+                    hits_less(&theirs, &ours)
+                        && (self.evictions(1) > 0
+                            || !is_explained_by_fewer_writes(&theirs, &ours, self.least_work))
+                }
+            },
         }
     }
 

@@ -158,7 +158,7 @@ fn lost_hits(row: &Comparison) -> Option<String> {
 fn lost_recall(row: &Comparison) -> Option<String> {
     let values = row.baseline_value.zip(row.candidate_value);
     let (baseline, candidate) = values.filter(|_| row.figure() == Figure::Recall)?;
-    (row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS).then(|| {
+    (row.verdict == Verdict::Worse || row.candidate_hits_less).then(|| {
         let [ours, theirs] = [baseline, candidate].map(figures::recall);
         format!(
             "the recall of {} is {theirs} on {}, against {ours} on {}",

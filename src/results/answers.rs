@@ -125,7 +125,7 @@ pub struct Comparison {
     /// Whether the verdict is withheld because the sides did unequal work.
     pub withheld: bool,
     /// Whether the candidate found fewer of its keys than the baseline, beyond what chance and, in a cache
-    /// that never evicted, its fewer writes explain.
+    /// that never evicted, its fewer writes explain. In a row on recall, fewer of the true neighbours.
     pub candidate_hits_less: bool,
     /// Set if the row is of one group, and not of the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -22,7 +22,7 @@ pub struct Index {
     pub key: String,
     /// Null unless this process added all the vectors, as fast as it could.
     pub build_seconds: Option<f64>,
-    /// By the server's own account.
+    /// By the server's own account. Null unless the set holds all the vectors.
     pub memory_bytes: Option<u64>,
 }
 

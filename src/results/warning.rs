@@ -49,6 +49,8 @@ choices!(Code {
     NothingVerified = "nothing-verified",
     UnequalRecall = "unequal-recall",
     OtherNeighbours = "other-neighbours",
+    FewQueries = "few-queries",
+    NoNeighbours = "no-neighbours",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

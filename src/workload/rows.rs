@@ -7,13 +7,18 @@ use super::keys::IdField;
 use super::random::Ticket;
 use super::values::Sink;
 use crate::dataset::{Column, Truth, VectorData};
-use crate::plan::Part;
+
 use crate::protocol::{Value, parse_number};
 
 #[derive(Debug, Clone)]
 pub enum RowOrder {
-    /// Through this part's rows, which its streams divide as they do the requests.
-    InTurn { own: Range<u64>, streams: u32 },
+    /// Through this part's rows, which are dealt to its streams like cards.
+    InTurn {
+        own: Range<u64>,
+        streams: u64,
+        /// After this many operations a cycle of commands would meet the same rows again, so it moves on by one.
+        period: u64,
+    },
     /// As an id is drawn.
     Drawn(IdField),
 }
@@ -32,16 +37,19 @@ impl Rows {
         // Dividing is slow, and needless on the first way through.
         let within = |nth: u64, count: u64| if nth < count { nth } else { nth % count.max(1) };
         let nth = match &self.order {
-            RowOrder::InTurn { own, streams: 1 } => {
-                own.start + within(ticket.index(), own.end - own.start)
-            }
-            RowOrder::InTurn { own, streams } => {
-                let stream = Part::nth(
-                    ticket.stream() as usize % *streams as usize,
-                    *streams as usize,
-                );
-                let slice = stream.range(own.end - own.start);
-                own.start + slice.start + within(ticket.index(), slice.end - slice.start)
+            RowOrder::InTurn {
+                own,
+                streams,
+                period,
+            } => {
+                let index = ticket.index();
+                let turn = if index < *period {
+                    index
+                } else {
+                    index + index / period
+                };
+                let dealt = turn * streams + within(ticket.stream(), *streams);
+                own.start + within(dealt, own.end - own.start)
             }
             RowOrder::Drawn(id) => id.offset(ticket),
         };
@@ -78,6 +86,17 @@ impl RowField {
             Item::Query(data) => sink.put(bytemuck::cast_slice(data.queries.row(row))),
             Item::Number => sink.put(itoa::Buffer::new().format(row).as_bytes()),
         }
+    }
+
+    /// The same with a ticket for each row, whatever the order and the part.
+    pub fn in_file_order(&self) -> RowField {
+        let mut field = self.clone();
+        field.rows.order = RowOrder::InTurn {
+            own: 0..self.rows.count,
+            streams: 1,
+            period: u64::MAX,
+        };
+        field
     }
 
     pub fn column(&self) -> Option<&Column> {

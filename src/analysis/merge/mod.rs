@@ -63,7 +63,11 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
         measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
         seconds: alignment.seconds(),
         bottleneck: bottleneck(parts),
-        dataset: parts.iter().find_map(|part| part.dataset.clone()),
+        // Only the part that ended last may have seen a vector set whole.
+        dataset: (parts
+            .iter()
+            .max_by_key(|part| part.index().and_then(|index| index.memory_bytes)))
+        .and_then(|part| part.dataset.clone()),
         warnings: missing_warning(first, &missing)
             .into_iter()
             .chain(alignment.warnings())

@@ -12,6 +12,7 @@ use crate::plan::Plan;
 use crate::protocol::{Value, parse_number, preview};
 use crate::report::streams::err;
 use crate::system::Interrupt;
+use crate::system::source;
 use crate::target::client::Client;
 use crate::workload::{Draw, Hints, Program, Ticket};
 
@@ -25,7 +26,9 @@ pub fn survey(options: &mut Options) -> Result<()> {
         return Ok(());
     };
     let wanted = ["key", "data", "exptime", "nbytes"].map(String::from);
-    let table = dataset::table(path, &wanted, None).map_err(Error::Usage)?;
+    // Not kept, since the plan takes other columns.
+    let table = dataset::read_table(&|| source::open(path), &source::name(path), &wanted, None)
+        .map_err(|cause| Error::Usage(format!("--data-import {}: {cause}", path.display())))?;
     let [_, values, expiries, lengths] = wanted.each_ref().map(|name| table.column(name));
     for row in 0..table.rows() {
         let length = values.cell(row).len() + LINE_ENDING;

@@ -73,25 +73,11 @@ pub fn setup(run: &Run) -> Vec<String> {
 /// `whose` begins each line.
 pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
     let workload = &run.plan.workload;
-    let top = u64::from(workload.dataset.top());
-    match run.recall.zip(run.neighbours) {
-        Some((recall, neighbours)) => {
-            let searches = neighbours.wanted / top.max(1);
-            let queries = run
-                .dataset
-                .as_ref()
-                .and_then(|facts| facts.queries)
-                .unwrap_or(0);
-            let sample = match searches < queries {
-                true => format!(
-                    ", for only {} of the {} queries",
-                    grouped(searches),
-                    grouped(queries)
-                ),
-                false => String::new(),
-            };
+    let top = workload.dataset.top();
+    match run.recall {
+        Some(recall) => {
             let text = format!(
-                "{whose}{} of the true {top} nearest{sample}",
+                "{whose}{} of the true {top} nearest",
                 figures::recall(recall)
             );
             facts.add("recall", Tone::Strong.of(text));

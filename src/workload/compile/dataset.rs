@@ -5,8 +5,9 @@ use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::{Input, Piece};
 use crate::plan::setting::{DATA, EF, HOLD_OUT, QUERIES, VECTORS};
-use crate::plan::{KeySpace, Plan, Step, Streams};
-use crate::workload::keys::{IdContext, IdField, Position};
+use crate::plan::{KeySpace, Plan, Streams};
+use crate::workload::commands::Access;
+use crate::workload::keys::{IdContext, IdField, Position, gcd};
 use crate::workload::random::Dice;
 use crate::workload::rows::{Item, RowField, RowOrder, Rows, Scorer};
 use crate::workload::template::Field;
@@ -19,6 +20,8 @@ pub struct OperationRows<'a> {
     dice: Dice,
     /// Set if an id picks the row.
     id: Option<IdField>,
+    /// Set if commands go in a cycle.
+    cycle_length: Option<u64>,
     has_vector: bool,
     /// Whether it takes a query, and neither a cell nor a vector.
     only_searches: bool,
@@ -30,6 +33,7 @@ impl<'a> OperationRows<'a> {
         loaded: &'a Loaded,
         dice: Dice,
         id: Option<IdField>,
+        cycle_length: Option<u64>,
         steps: &[Parsed],
     ) -> OperationRows<'a> {
         let pieces = || steps.iter().flat_map(Parsed::pieces);
@@ -40,6 +44,7 @@ impl<'a> OperationRows<'a> {
             loaded,
             dice: dice.fork("row", 0),
             id,
+            cycle_length,
             has_vector: has(Input::Vector),
             only_searches: has(Input::Query) && !has_cell && !has(Input::Vector),
         }
@@ -66,14 +71,23 @@ impl<'a> OperationRows<'a> {
                 };
                 RowOrder::Drawn(IdField::new(&space, &context)?)
             }
-            (None, None) => RowOrder::InTurn {
-                own: part.range(count),
-                streams: if workload.streams == Streams::Shared {
-                    1
-                } else {
-                    streams as u32
-                },
-            },
+            (None, None) => {
+                let own = part.range(count);
+                let rows = own.end - own.start;
+                let period = |length: u64| {
+                    let shared = Some(gcd(length, rows)).filter(|&shared| shared > 1)?;
+                    rows.max(1).checked_mul(length / shared)
+                };
+                RowOrder::InTurn {
+                    own,
+                    streams: if workload.streams == Streams::PerConnection {
+                        streams
+                    } else {
+                        1
+                    },
+                    period: self.cycle_length.and_then(period).unwrap_or(u64::MAX),
+                }
+            }
         };
         Ok(Rows {
             order,
@@ -151,9 +165,10 @@ impl<'a> OperationRows<'a> {
     }
 
     /// `None` unless this step's replies tell the recall.
-    pub fn scorer(&self, step: &Step) -> Result<Option<Scorer>, String> {
+    pub fn scorer(&self, parsed: &Parsed) -> Result<Option<Scorer>, String> {
         let workload = &self.plan.workload;
-        let Some(truth) = self.loaded.truth.clone().filter(|_| workload.scores(step)) else {
+        let is_search = workload.scores(parsed.step) && parsed.traits.access != Access::Write;
+        let Some(truth) = self.loaded.truth.clone().filter(|_| is_search) else {
             return Ok(None);
         };
         Ok(Some(Scorer {
@@ -163,6 +178,7 @@ impl<'a> OperationRows<'a> {
                 .dataset
                 .recall_prefix
                 .as_deref()
+                .filter(|_| !workload.builtin)
                 .unwrap_or(ELEMENT_PREFIX)
                 .into(),
         }))

@@ -42,6 +42,7 @@ pub struct Fields<'a> {
     dice: Dice,
     turns: Vec<OperationDraws>,
     cycle_length: u64,
+    is_cycle: bool,
     /// By the name of the operations and of the key space.
     draws_per_cycle: HashMap<(String, String), u64>,
     copied_bytes: usize,
@@ -137,7 +138,8 @@ impl<'a> Fields<'a> {
             plan,
             values: program.values.clone(),
             loaded,
-            rows: OperationRows::new(plan, loaded, dice, None, &[]),
+            rows: OperationRows::new(plan, loaded, dice, None, None, &[]),
+            is_cycle: program.mix.is_none(),
             own_values: HashMap::new(),
             dice,
             turns,
@@ -163,7 +165,15 @@ impl<'a> Fields<'a> {
         self.shared_ids.clear();
         self.saved_names.clear();
         let id = operation.rows.as_ref().map(|space| self.id(space, false));
-        self.rows = OperationRows::new(self.plan, self.loaded, self.dice, id.transpose()?, steps);
+        let cycle_length = self.is_cycle.then_some(self.cycle_length);
+        self.rows = OperationRows::new(
+            self.plan,
+            self.loaded,
+            self.dice,
+            id.transpose()?,
+            cycle_length,
+            steps,
+        );
         Ok(())
     }
 

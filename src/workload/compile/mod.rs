@@ -302,7 +302,7 @@ impl Program {
             command.resume_at = block.unwrap_or(self.commands.len());
             (command.waits, command.condition, command.save) = (waits, condition, save);
             command.waits_for_job = waits_for_job;
-            command.scorer = fields.rows.scorer(step)?.map(Box::new);
+            command.scorer = fields.rows.scorer(parsed)?.map(Box::new);
             self.waits_for_jobs |= waits_for_job.is_some();
             self.longest_wait = self.longest_wait.max(waits_for_job.unwrap_or_default());
             if let Some(pause) = &step.pause {

@@ -128,6 +128,19 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
         let samples = table
             .map_or(0, |table| table.rows() as u64)
             .max(PLACEMENT_SAMPLES);
+        // An id may be what picks the row.
+        let has_id = key_words
+            .clone()
+            .flatten()
+            .any(|field| matches!(field, Field::Id(_)));
+        let in_file_order = |field: &Field| match field {
+            Field::Row(row) if !has_id => Field::Row(Box::new(row.in_file_order())),
+            other => other.clone(),
+        };
+        let sampled: Vec<Vec<_>> = key_words
+            .clone()
+            .map(|word| word.iter().map(in_file_order).collect())
+            .collect();
         let refuse =
             |cause: String| Err(Error::Usage(format!("command {}: {cause}", operation.name)));
         if key_words
@@ -152,10 +165,7 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
         }
         for ticket in (0..samples).map(Ticket) {
             let draw = Draw::of(ticket);
-            let keys: Vec<_> = steps
-                .iter()
-                .flat_map(|command| command.keys(&draw))
-                .collect();
+            let keys: Vec<_> = sampled.iter().map(|word| to_bytes(word, &draw)).collect();
             let is_apart = |key: &&Vec<u8>| match layout {
                 Layout::Cluster => slot(key) != slot(&keys[0]),
                 _ => hash_tag(key) != hash_tag(&keys[0]),

@@ -104,8 +104,17 @@ fn in_a_cluster_each_row_goes_straight_to_the_node_of_its_key() {
         assert!(replies.any(|reply| reply == Reply::Bulk(value.clone())));
     }
     let late = "a,b\n".to_owned() + &"{x}1,{x}2\n".repeat(500) + "{x}1,{y}2\n";
-    let apart = on_cluster("--command 'MGET __field:a__ __field:b__'").stdin(late);
-    apart.run().exits(2).says("{y}2 fall in different slots");
+    for flags in [
+        "",
+        "--streams per-connection",
+        "--data-order zipf:3",
+        "--part 1/2",
+    ] {
+        let apart = on_cluster("--command 'MGET __field:a__ __field:b__'")
+            .line(flags)
+            .stdin(&late);
+        apart.run().exits(2).says("{y}2 fall in different slots");
+    }
 }
 
 #[test]
@@ -124,6 +133,33 @@ fn each_row_goes_once_across_threads_streams_and_parts() {
             assert_eq!(rows, Vec::from_iter(0..1003), "{lines:?}");
         }
     }
+}
+
+#[test]
+fn rows_have_equal_shares_however_many_streams_there_are() {
+    for (rows, flags) in [
+        (12, "per-connection"),
+        (75, "per-connection"),
+        (12, "identical"),
+    ] {
+        let mut sent = sent(rows, &[format!("-c 50 -n 600 --streams {flags}")]);
+        sent.sort_unstable();
+        assert_eq!(
+            sent,
+            Vec::from_iter((0..600).map(|nth| nth * rows / 600)),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn each_command_of_a_cycle_meets_every_row() {
+    let mut rows = sent(
+        12,
+        &["-c 1 -n 24 --order cycle --command 'GET __field:n__'".into()],
+    );
+    rows.sort_unstable();
+    assert_eq!(rows, Vec::from_iter(0..12));
 }
 
 #[test]

@@ -131,6 +131,12 @@ fn recall_is_what_a_separate_count_gives() {
         .exits(1)
         .says("holds 0 vectors")
         .says("--prefill");
+    search("--command 'VSIM __vector_set__ FP32 __query__ COUNT 3'")
+        .exits(1)
+        .says("holds 0 vectors");
+    let part = search("-t vadd").succeeds().only_run();
+    assert!(part["ledger"]["ok"] == 120 && part["dataset"]["index"]["memory_bytes"].is_null());
+    redis.client().call(&["CONFIG", "RESETSTAT"]);
     let runs = search("-t vadd,vsim --prefill --ef 500 --require 'recall>90%'")
         .succeeds()
         .runs();
@@ -175,6 +181,10 @@ fn recall_is_what_a_separate_count_gives() {
     let own =
         search("--command 'VSIM __vector_set__ FP32 __query__ WITHSCORES COUNT __top__ EF 20' -3");
     assert_eq!(recall(&own.succeeds().only_run()), recalls[1]);
+    let named = search("-t vsim --ef 20 --recall-prefix doc:")
+        .succeeds()
+        .only_run();
+    assert!(recall(&named) == recalls[1] && !warnings(&named).contains(&"few-queries"));
 }
 
 #[test]
@@ -272,6 +282,10 @@ fn any_search_is_scored_by_its_names_and_a_failed_one_finds_nothing() {
         assert!(recall(&run) == 0.75 && !warnings(&run).contains(&"other-neighbours"));
     }
     search("--require 'recall>72%'").exits(3).says("71.250%");
+    search("-n 5").says("only 5 of the 10 queries");
+    search("--recall-prefix other:").says("No reply named a true neighbour");
+    let beside_writes = search("--command 'SET last __query__' --order cycle -n 40");
+    assert_eq!(recall(&beside_writes.only_run()), 0.75);
     assert_eq!(
         recall(
             &search("--neighbours other.ivecs")
