@@ -18,4 +18,4 @@ pub use bottleneck::bottleneck;
 pub use prefill::prefill_evicted;
 pub use reconcile::{Counted, Evidence, reconcile};
 pub use stages::stages;
-pub use warnings::{group_warnings, warnings};
+pub use warnings::{NOTHING_PREFILLED, group_warnings, warnings};

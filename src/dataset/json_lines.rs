@@ -19,6 +19,12 @@ pub fn begins(start: &[u8]) -> bool {
 
 fn add_row(line: &[u8], table: &mut TableBuilder) -> Result<(), String> {
     let malformed = |cause: serde_json::Error| {
+        let rest = line
+            .get(cause.column().saturating_sub(1)..)
+            .unwrap_or_default();
+        if rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
+            return "JSON has no NaN or Infinity; write null, as pandas' to_json does".into();
+        }
         let cause = cause.to_string();
         let words = cause.split(" at line ").next().unwrap_or_default();
         format!(
@@ -32,7 +38,12 @@ fn add_row(line: &[u8], table: &mut TableBuilder) -> Result<(), String> {
             None if name == WHOLE => return Ok(Cow::Borrowed(line)),
             None => {
                 let names: Vec<_> = object.keys().collect();
-                object[names[find_column(name, &names)?]].get()
+                let advice = if name.contains('.') {
+                    ". Nested members must be moved up first, as with jq"
+                } else {
+                    ""
+                };
+                object[names[find_column(name, &names).map_err(|cause| cause + advice)?]].get()
             }
         };
         Ok(match value.starts_with('"') {

@@ -193,6 +193,7 @@ mod tests {
                 "line 2: unknown column 'name'",
             ),
             ("{\"id\":1,\"name\":2}\n{\"id\":1,\"na", "line 2"),
+            ("{\"id\":1, \"name\": NaN}\n", "line 1: JSON has no NaN"),
             ("[\n {\"id\":1}]", "jq -c"),
             ("PK\x03\x04", "workbook"),
         ] {

@@ -62,13 +62,19 @@ fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, Strin
     for query in 0..listed.rows() {
         let mut rows = listed.row(query)[..top].to_vec();
         rows.sort_unstable();
-        rows.dedup();
-        if rows.len() < top || !rows.iter().all(|&row| data.is_indexed(row as usize)) {
-            return Err(format!(
-                "row {} names a vector twice, or one that is not among the {VECTORS}; list their rows, counting from 0",
-                grouped(query as u64)
-            ));
-        }
+        let fault = match rows.iter().rfind(|&&row| !data.is_indexed(row as usize)) {
+            Some(&u32::MAX) => "holds a number that is no row".into(),
+            Some(row) => format!(
+                "names vector {row}, which is not among the {} that are indexed",
+                grouped(data.indexed() as u64)
+            ),
+            None if rows.windows(2).any(|pair| pair[0] == pair[1]) => "names a vector twice".into(),
+            None => continue,
+        };
+        return Err(format!(
+            "row {} {fault}; list rows of the {VECTORS}, counting from 0, and index them all",
+            grouped(query as u64)
+        ));
     }
     Ok(listed)
 }
@@ -149,6 +155,16 @@ impl Truth {
             .map(|query| self.found(query, own.row(query).iter().copied()))
             .sum();
         Some(agreed as f64 / (queries * self.top) as f64)
+    }
+
+    /// The share of the queries that are among the indexed vectors, which makes them easy.
+    pub fn share_indexed(&self) -> f64 {
+        let is_indexed = |(query, answer): &(usize, &Answer)| {
+            let mut nearest = answer.surely_nearest.iter().chain(&answer.tied);
+            nearest.any(|&row| self.data.all.row(row as usize) == self.data.queries.row(*query))
+        };
+        let answers = self.answers();
+        answers.iter().enumerate().filter(is_indexed).count() as f64 / answers.len().max(1) as f64
     }
 
     /// How many of the query's nearest are among the first `top` different rows that a search returned.

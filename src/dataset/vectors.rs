@@ -98,7 +98,12 @@ impl VectorData {
         } else {
             asked(all.rows())
         };
-        if held_out > all.rows() / 2 {
+        if held_out > 0 && all.rows() == 1 {
+            return Err(format!(
+                "{VECTORS} holds one vector, of {} dimensions; save a row for each",
+                all.dimensions
+            ));
+        } else if held_out > all.rows() / 2 {
             return Err(format!(
                 "{} of {} vectors would be held out as queries; give {QUERIES}, or a {HOLD_OUT} of at most half",
                 grouped(held_out as u64),

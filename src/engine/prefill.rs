@@ -51,6 +51,11 @@ impl Prefilled {
                 prefills.extend((!prefills.contains(&prefill)).then_some(prefill));
             }
         }
+        let is_own =
+            !(workload.builtin || workload.needs_vector_set() || workload.replay.is_some());
+        if workload.prefill && prefills.is_empty() && is_own && context.plan.groups.is_empty() {
+            run.notes.push(analysis::NOTHING_PREFILLED.into());
+        }
         if !prefills.iter().all(|prefill| self.0.contains(prefill)) {
             // Redo every prefill, since one may overwrite another's keys with different contents.
             self.forget();

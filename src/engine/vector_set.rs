@@ -7,7 +7,8 @@ use super::set_up::{HEAD_START, LEAST_PATIENCE};
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
-use crate::plan::setting::{NEIGHBOURS, PREFILL, TESTS};
+use crate::plan::line::Input;
+use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, PREFILL, QUERIES, TESTS};
 use crate::plan::units::grouped;
 use crate::plan::{Address, Span};
 use crate::protocol::Value;
@@ -20,6 +21,9 @@ use crate::workload;
 
 /// How often to look whether the other parts have added their share.
 const LOOK_PERIOD: Span = Span::millis(100);
+
+/// Real data has some duplicates.
+const MOST_INDEXED_QUERIES: f64 = 0.1;
 
 /// The set that `__vector_set__` names in one group's commands.
 struct VectorSet<'a> {
@@ -158,7 +162,10 @@ impl Built {
         let loaded = &main.program.loaded;
         if let Some(truth) = loaded.truth.clone() {
             announce(&main.plan, Phase::Neighbours, observer);
-            let agreement = interrupt.race(move || Ok(truth.work_out()))?;
+            let (agreement, indexed) =
+                interrupt.race(move || Ok((truth.work_out(), truth.share_indexed())))?;
+            run.warnings
+                .extend((indexed > MOST_INDEXED_QUERIES).then(|| indexed_queries(indexed)));
             run.warnings
                 .extend(agreement.filter(|&share| share < 1.0).map(other_neighbours));
         }
@@ -166,6 +173,18 @@ impl Built {
             .map(|set| self.make_ready(&set, interrupt, observer))
             .transpose()?;
         let vectors = loaded.vectors.as_ref();
+        let workload = &main.plan.workload;
+        let held_out = vectors.map_or(0, |data| data.all.rows() - data.indexed());
+        if held_out > 0
+            && !workload.builtin
+            && !workload.uses(Input::Query)
+            && workload.dataset.hold_out.is_none()
+        {
+            run.notes.push(format!(
+                "{} vectors are held out as queries, and not sent; {HOLD_OUT} 0 sends them all.",
+                grouped(held_out as u64)
+            ));
+        }
         let facts = DatasetResult {
             rows: loaded.table.as_ref().map(|table| table.rows() as u64),
             vectors: vectors.map(|data| data.indexed() as u64),
@@ -228,6 +247,15 @@ impl Built {
                 .extend(index.build_seconds.map(|seconds| (place, seconds)));
         }
     }
+}
+
+fn indexed_queries(share: f64) -> Warning {
+    let message = format!(
+        "{:.0}% of the queries are among the indexed vectors, whose neighbours are far easier to find. \
+         Unless yours will be too, give other {QUERIES}, or none so that some are held out.",
+        share * 100.0
+    );
+    Warning::new(Code::IndexedQueries, message)
 }
 
 fn other_neighbours(agreement: f64) -> Warning {

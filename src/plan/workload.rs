@@ -132,12 +132,13 @@ impl Workload {
     /// Whether the step's reply should hold the true nearest to its query, under names that we know.
     pub fn scores(&self, step: &Step) -> bool {
         let is_filter = |word: &str| ["filter", "epsilon"].contains(&&*word.to_lowercase());
-        let is_plain_search = || {
-            step.uses(Input::VectorSet)
-                && step.uses(Input::Top)
-                && !step.send.split_whitespace().any(is_filter)
-        };
-        step.uses(Input::Query) && (self.dataset.recall_prefix.is_some() || is_plain_search())
+        let is_plain_search =
+            || step.uses(Input::Top) && !step.send.split_whitespace().any(is_filter);
+        step.uses(Input::Query)
+            && match step.uses(Input::VectorSet) {
+                true => is_plain_search(),
+                false => self.dataset.recall_prefix.is_some(),
+            }
     }
 
     pub fn measures_recall(&self) -> bool {

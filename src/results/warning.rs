@@ -51,6 +51,7 @@ choices!(Code {
     OtherNeighbours = "other-neighbours",
     FewQueries = "few-queries",
     NoNeighbours = "no-neighbours",
+    IndexedQueries = "indexed-queries",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

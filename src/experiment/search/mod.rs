@@ -133,7 +133,13 @@ fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
         .any(|requirement| requirement.metric == Metric::Ops);
     let refusal = match sought {
         _ if !subject.plan.has_requirements() => {
-            format!("search needs a limit to keep; add one such as {REQUIRE} 'p99<1ms'")
+            let is_of_recall = sought.is_some() && plan.workload.measures_recall();
+            let limit = if is_of_recall {
+                "recall>95%"
+            } else {
+                "p99<1ms"
+            };
+            format!("search needs a limit to keep; add one such as {REQUIRE} '{limit}'")
         }
         Some(_) if bounds.min_rate.or(bounds.max_rate).is_some() => {
             format!(

@@ -83,6 +83,10 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             facts.add("recall", Tone::Strong.of(text));
         }
         None if workload.measures_recall() => facts.add("recall", format!("{whose}{UNKNOWN}")),
+        None if workload.uses(Input::Query) && workload.uses(Input::VectorSet) => facts.add(
+            "recall",
+            format!("{whose}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
+        ),
         None if workload.uses(Input::Query) => facts.add(
             "recall",
             format!("{whose}{UNKNOWN}; {RECALL_PREFIX} tells which vectors a reply names"),

@@ -178,7 +178,7 @@ impl<'a> OperationRows<'a> {
                 .dataset
                 .recall_prefix
                 .as_deref()
-                .filter(|_| !workload.builtin)
+                .filter(|_| !parsed.step.uses(Input::VectorSet))
                 .unwrap_or(ELEMENT_PREFIX)
                 .into(),
         }))

@@ -131,7 +131,7 @@ fn recall_is_what_a_separate_count_gives() {
         .exits(1)
         .says("holds 0 vectors")
         .says("--prefill");
-    search("--command 'VSIM __vector_set__ FP32 __query__ COUNT 3'")
+    search("--command 'VSIM __vector_set__ FP32 __query__ COUNT __top__ FILTER .a'")
         .exits(1)
         .says("holds 0 vectors");
     let part = search("-t vadd").succeeds().only_run();
@@ -181,6 +181,11 @@ fn recall_is_what_a_separate_count_gives() {
     let own =
         search("--command 'VSIM __vector_set__ FP32 __query__ WITHSCORES COUNT __top__ EF 20' -3");
     assert_eq!(recall(&own.succeeds().only_run()), recalls[1]);
+    search("-t vsim --queries all.npy").says("100% of the queries are among the indexed");
+    let fewer = search(
+        "--command 'VSIM __vector_set__ FP32 __query__ COUNT __top__ EPSILON 0.1' --recall-prefix element:",
+    );
+    assert!(fewer.succeeds().only_run()["recall"].is_null());
     let named = search("-t vsim --ef 20 --recall-prefix doc:")
         .succeeds()
         .only_run();
@@ -332,7 +337,7 @@ fn a_bad_vector_is_refused_by_its_row() {
         (
             npy(&good),
             "--vectors good --queries good --neighbours file --top 2",
-            "row 0 names a vector",
+            "row 0 holds a number that is no row",
         ),
         (
             b"n\n1\n".into(),
