@@ -1,7 +1,5 @@
 //! Writes ids as padded decimal digits, without branches or tables.
 
-use super::random::{Dice, Ticket, below};
-
 pub const ID_DIGITS: usize = 12;
 /// Numbers below this fit in one word of digits.
 pub const EIGHT_DIGITS: u64 = 100_000_000;
@@ -28,32 +26,23 @@ pub fn padded_digits(id: u64) -> [u8; ID_DIGITS] {
     digits
 }
 
-/// The commonest ids: uniform, and all below [`EIGHT_DIGITS`].
-#[derive(Clone, Copy)]
-pub struct Uniform {
-    pub dice: Dice,
-    pub first: u64,
-    pub count: u64,
-}
-
-impl Uniform {
-    /// Writes eight digits at `offset` in each command of `length` bytes, for consecutive tickets.
-    #[inline]
-    pub fn patch(self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
-        let mut ids = self
-            .dice
-            .rolls(first)
-            .map(|bits| self.first + below(bits, self.count));
-        #[cfg(target_arch = "x86_64")]
-        let commands = match is_x86_feature_detected!("avx2") {
-            #[allow(unsafe_code)]
-            // SAFETY: the processor has just been seen to have the one feature that this needs.
-            true => unsafe { wide::patch(commands, length, offset, &mut ids) },
-            false => commands,
-        };
-        for (command, id) in commands.chunks_exact_mut(length).zip(&mut ids) {
-            command[offset..offset + 8].copy_from_slice(&eight_digits(id).to_le_bytes());
-        }
+/// Writes an id below [`EIGHT_DIGITS`] at `offset` in each command of `length` bytes.
+#[inline]
+pub fn patch(
+    commands: &mut [u8],
+    length: usize,
+    offset: usize,
+    mut ids: impl Iterator<Item = u64>,
+) {
+    #[cfg(target_arch = "x86_64")]
+    let commands = match is_x86_feature_detected!("avx2") {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has just been seen to have the one feature that this needs.
+        true => unsafe { wide::patch(commands, length, offset, &mut ids) },
+        false => commands,
+    };
+    for (command, id) in commands.chunks_exact_mut(length).zip(&mut ids) {
+        command[offset..offset + 8].copy_from_slice(&eight_digits(id).to_le_bytes());
     }
 }
 
@@ -126,14 +115,12 @@ mod tests {
     }
 
     #[test]
-    fn patching_gives_the_ids_that_drawing_does() {
-        for (first, count, batch) in [(0, 1, 3), (7, 1_000_003, 15), (0, 100_000_000, 100_001)] {
-            let (dice, mut commands) = (Dice::new(5, false), b"<00000000>".repeat(batch));
-            Uniform { dice, first, count }.patch(&mut commands, 10, 1, Ticket(40));
-            let id = |index| first + below(dice.roll(Ticket(40 + index as u64)), count);
-            let expected: String = (0..batch)
-                .map(|index| format!("<{:08}>", id(index)))
-                .collect();
+    fn patching_writes_each_id_into_its_own_command() {
+        for batch in [3, 15, 100_001] {
+            let ids = || (0..batch).map(|index| index * 7_919_993 % EIGHT_DIGITS);
+            let mut commands = b"<00000000>".repeat(batch as usize);
+            patch(&mut commands, 10, 1, ids());
+            let expected: String = ids().map(|id| format!("<{id:08}>")).collect();
             assert_eq!(commands, expected.as_bytes());
         }
     }

@@ -1,11 +1,13 @@
 //! Draws key ids.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
-use rand_distr::{Distribution as _, StandardNormal, Zipf};
+use rand_distr::{Distribution as _, StandardNormal};
 
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
-use super::random::{Dice, Ticket, below, unit};
+use super::random::{Dice, SplitMix, Ticket, below, unit};
+use super::zipf::Ranks;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::setting::KEYS;
 use crate::plan::{Distribution, KeySpace, Part};
@@ -62,7 +64,7 @@ enum Shape {
     },
     /// Rank times `stride`, which shares no factor with the count, visits every id once.
     Zipf {
-        ranks: Zipf<f64>,
+        ranks: Arc<Ranks>,
         stride: u64,
     },
     /// The ranks from `first` on.
@@ -144,7 +146,7 @@ impl IdField {
                 scattered,
                 ..
             } => Shape::Zipf {
-                ranks: Zipf::new(count as f64, exponent)
+                ranks: Ranks::shared(count, exponent)
                     .map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
                 stride: if scattered {
                     scattering_stride(count)
@@ -226,13 +228,7 @@ impl IdField {
                 let step = if *repeats > 1 { draw / repeats } else { draw };
                 ids.start + from + step % each.min(length - from)
             }
-            Shape::Zipf { ranks, stride } => {
-                let rank = (ranks.sample(&mut generator) as u64).clamp(1, count) - 1;
-                match rank.checked_mul(*stride) {
-                    Some(product) => product % count,
-                    None => (u128::from(rank) * u128::from(*stride) % u128::from(count)) as u64,
-                }
-            }
+            Shape::Zipf { ranks, stride } => scatter(ranks.draw(generator), *stride, count),
             Shape::ZipfTail { exponent, first } => {
                 zipf_tail(*exponent, *first, count, &mut || unit(generator.bits()))
             }
@@ -258,16 +254,25 @@ impl IdField {
     /// in each. The digits there must be zeros.
     #[inline]
     pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
-        if self.shape == Shape::Uniform
-            && self.hit_rate.is_none()
-            && self.first + self.count <= EIGHT_DIGITS
-        {
-            let ids = digits::Uniform {
-                dice: self.dice,
-                first: self.first,
-                count: self.count,
+        if self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS {
+            let (rolls, offset) = (self.dice.rolls(first), offset + ID_DIGITS - 8);
+            // The commonest shapes have loops of their own, without a choice for each id.
+            return match &self.shape {
+                Shape::Uniform => {
+                    let id = |roll| self.first + below(roll, self.count);
+                    digits::patch(commands, length, offset, rolls.map(id))
+                }
+                Shape::Zipf { ranks, stride } => {
+                    let id = |roll| {
+                        self.first + scatter(ranks.draw(SplitMix(roll)), *stride, self.count)
+                    };
+                    digits::patch(commands, length, offset, rolls.map(id))
+                }
+                _ => {
+                    let id = |ticket| self.draw_shaped(Ticket(ticket));
+                    digits::patch(commands, length, offset, (first.0..).map(id))
+                }
             };
-            return ids.patch(commands, length, offset + ID_DIGITS - 8, first);
         }
         for (command, ticket) in commands
             .chunks_exact_mut(length)
@@ -275,6 +280,16 @@ impl IdField {
         {
             command[offset..offset + ID_DIGITS].copy_from_slice(&padded_digits(self.draw(ticket)));
         }
+    }
+}
+
+/// Where a rank, from 1, lies in the key space.
+#[inline(always)]
+fn scatter(rank: u64, stride: u64, count: u64) -> u64 {
+    let rank = rank.clamp(1, count) - 1;
+    match rank.checked_mul(stride) {
+        Some(product) => product % count,
+        None => (u128::from(rank) * u128::from(stride) % u128::from(count)) as u64,
     }
 }
 
@@ -332,6 +347,34 @@ mod tests {
                     .all(|(share, weight)| (share - weight / total).abs() < 0.008),
                 "{exponent} {first}: {counts:?}"
             );
+        }
+    }
+
+    #[test]
+    fn patching_gives_the_ids_that_drawing_does() {
+        for distribution in ["uniform", "zipf", "sequential", "gaussian"] {
+            let space = KeySpace {
+                first: 7,
+                count: 1_000_003,
+                distribution: distribution.parse().unwrap(),
+                ..KeySpace::default()
+            };
+            let context = IdContext {
+                dice: Dice::new(5, false),
+                position: Position::EACH_OPERATION,
+                part: Part::WHOLE,
+                streams: 1,
+                reads: true,
+            };
+            let (field, mut commands) = (
+                IdField::new(&space, &context).unwrap(),
+                b"<000000000000>".repeat(1001),
+            );
+            field.patch(&mut commands, 14, 1, Ticket(40));
+            let expected: String = (40..1041)
+                .map(|ticket| format!("<{:012}>", field.draw(Ticket(ticket))))
+                .collect();
+            assert!(commands == expected.as_bytes(), "{distribution}");
         }
     }
 

@@ -19,6 +19,7 @@ pub mod timestamp;
 pub mod values;
 pub mod verify;
 pub mod wire;
+mod zipf;
 
 pub use compile::{Hint, Hints, RecordedCommand};
 pub use outbox::Outbox;
