@@ -9,8 +9,32 @@ use super::settings::{self, Arity, Heading, SettingValue, ValueType};
 use crate::error::{Error, Result};
 use crate::plan::setting::*;
 
+/// What help lists first.
+const COMMON: [SettingId; 15] = [
+    HOST,
+    PORT,
+    URI,
+    SPAWN,
+    EMBEDDED,
+    TESTS,
+    COMMAND,
+    CONNECTIONS,
+    PIPELINE,
+    REQUESTS,
+    DURATION,
+    RATE,
+    KEYSPACE,
+    VALUE_SIZE,
+    PREFILL,
+];
+
 /// Adds the flags of every setting but a client library's, and those for scenario files.
 pub fn with_plan_flags(command: Command) -> Command {
+    let common = COMMON
+        .into_iter()
+        .flat_map(|id| settings::all().filter(move |setting| setting.id == id));
+    let common = common.flat_map(|setting| setting.flags());
+    let command = command.args(common.map(|flag| flag.help_heading("Common")));
     let headings = [
         Heading::Target,
         Heading::Tls,
@@ -59,7 +83,8 @@ pub fn with_plan_flags(command: Command) -> Command {
 }
 
 pub fn with_flags_under(command: Command, heading: Heading) -> Command {
-    let members = settings::all().filter(|setting| setting.heading == heading);
+    let members = settings::all()
+        .filter(|setting| setting.heading == heading && !COMMON.contains(&setting.id));
     command.args(members.flat_map(|setting| setting.flags()))
 }
 

@@ -240,8 +240,25 @@ fn a_uri_reaches_its_database_over_ipv6() {
 fn help_is_grouped_and_ends_with_examples_that_parse() {
     respbench::cli::command().debug_assert();
     let help = respbench("run --help").run().succeeds().stdout;
-    for heading in ["Target:", "Load:", "Workload:", "Output and gates:"] {
-        assert!(help.contains(&format!("\n{heading}\n")), "{heading}");
+    let places = [
+        "\nCommon:\n",
+        "--port",
+        "--rate",
+        "\nTarget:\n",
+        "\nLoad:\n",
+        "\nWorkload:\n",
+        "\nOutput and gates:\n",
+    ];
+    assert!(places.map(|text| help.find(text).expect(text)).is_sorted());
+    for setting in settings::all()
+        .filter(|setting| !setting.hidden && setting.heading != settings::Heading::Clients)
+    {
+        let is_listed = |dashes| help.contains(&format!(" {dashes}{}", setting.name));
+        assert!(
+            ["--", "--no-"].into_iter().any(is_listed),
+            "{}",
+            setting.name
+        );
     }
     let examples: Vec<_> = help
         .split_once("\nExamples:\n")
