@@ -24,6 +24,9 @@ const LATE_SECONDS: f64 = 0.1;
 /// How many standard deviations two seconds' counts must lie apart for chance not to explain it.
 const PAST_CHANCE: f64 = 4.0;
 
+pub const NOTHING_PREFILLED: &str =
+    "The prefill wrote nothing, as no key is named by one id or one row.";
+
 type Check = fn(&Run) -> Option<String>;
 
 /// What a check looks at. A run without named groups is both.
@@ -290,7 +293,8 @@ fn late_sends(run: &Run) -> Option<String> {
     } else {
         format!("try {SPIN}, or add {THREADS}")
     };
-    (lag > 1000.0 && lag > latency / 4.0 && rate::was_kept(run))
+    let unplanned = lag - run.plan.load.linger.as_seconds() * 1e6;
+    (unplanned > 1000.0 && unplanned > latency / 4.0 && rate::was_kept(run))
         .then(|| format!("The generator sent one in ten operations over {:.1} ms late, which counts in their latency; {advice}.", lag / 1e3))
 }
 
@@ -388,7 +392,7 @@ fn high_miss_rate(run: &Run) -> Option<String> {
     let advice = match (workload.prefill, workload.streams) {
 (true, _) if workload.replay.is_some() => return None,
 _ if workload.replay.is_some() => format!("{PREFILL} creates what the recording reads before it writes."),
-        _ if !is_keyed => format!("Fill the key first, with a write test before this one or with {SETUP}."),
+        _ if !is_keyed || run.notes.iter().any(|note| note == NOTHING_PREFILLED) => format!("Fill the key first, with a write test before this one or with {SETUP}."),
         (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
         (false, _) => format!("Write every key first, as {PREFILL} does."),
         (true, _) if run.disruptions().next().is_some() => "The keys were prefilled, so the fault may have taken them.".into(),

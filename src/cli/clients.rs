@@ -21,7 +21,7 @@ Examples:
   respbench compare -p 6379 --tasks 10000 --pool 15 --vary library=raw,fred,redis-rs,redis-rs-bb8";
 
 /// Flags of `run` that a library has no use for.
-const ENGINE_ONLY: [&str; 16] = [
+const ENGINE_ONLY: [&str; 17] = [
     "queue",
     "consumers",
     "work",
@@ -32,6 +32,7 @@ const ENGINE_ONLY: [&str; 16] = [
     "window",
     "io",
     "spin",
+    "linger",
     "idle",
     "reconnect-every",
     "shard",

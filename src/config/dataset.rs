@@ -63,6 +63,7 @@ fn add_each_once(plan: &mut Plan, is_searched: bool) -> Result<(), String> {
     if is_searched {
         (load.requests, load.duration, load.arrivals) = (None, None, Arrivals::Constant);
         (load.rate, load.rate_profile, load.connections_profile) = (None, None, None);
+        load.linger = Span::ZERO;
         load.set_warmup(Some(Span::ZERO));
         plan.workload.streams = Streams::Shared;
     }

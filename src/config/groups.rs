@@ -18,12 +18,14 @@ use crate::traffic::{Horizon, Survey};
 /// Each has a thread, and a timeline in the result.
 const MAX_GROUPS: usize = 100;
 
-/// An outer setting is a default only for the groups that have the setting that it goes with.
-const GOES_WITH: [(SettingId, SettingId); 8] = [
+/// An outer setting is a default only for the groups that have a setting that it goes with.
+const GOES_WITH: [(SettingId, SettingId); 10] = [
     (SPEED, REPLAY),
     (LOOP, REPLAY),
     (REPLAY_ALL, REPLAY),
     (ARRIVALS, RATE),
+    (LINGER, RATE),
+    (LINGER, REPLAY),
     (CONSUMERS, QUEUE),
     (WORK, QUEUE),
     (CHANNEL, SUBSCRIBERS),
@@ -197,9 +199,9 @@ impl Group {
                 .is_some_and(|entry| !is_same(entry.text(), "none"))
         };
         let is_pointless = |entry: &Entry| {
-            GOES_WITH
-                .iter()
-                .any(|&(id, needed)| entry.is(id) && !has(needed))
+            let mut pairs = GOES_WITH.iter().filter(|(id, _)| entry.is(*id)).peekable();
+            pairs.peek().is_some()
+                && !pairs.any(|&(_, needed)| has(needed))
                 && outer.iter().any(|&other| std::ptr::eq(other, entry))
         };
         entries

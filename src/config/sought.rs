@@ -128,7 +128,7 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
 
 fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) -> Result<Subject> {
     let mut plan = match request.only_plan(overrides) {
-        // `--arrivals` is refused without a rate, which here the search supplies.
+        // `--arrivals` and `--linger` are refused without a rate, which here the search supplies.
         Err(_) if !request.has(RATE) && !request.mentions(GROUP) => request.only_plan(
             &[
                 overrides,

@@ -228,6 +228,7 @@ impl Clients {
             ),
             (load.io != Io::Auto, format_args!("{IO}")),
             (load.spin, format_args!("{SPIN}")),
+            (!load.linger.is_zero(), format_args!("{LINGER}")),
             (load.idle, format_args!("{IDLE}")),
             (
                 load.reconnect_every.is_some(),

@@ -18,6 +18,8 @@ pub const MAX_CONNECTIONS: u64 = 1_000_000;
 pub const MAX_THREADS: u64 = 1024;
 pub const MAX_REQUESTS: u64 = 1_000_000_000_000;
 pub const MAX_RATE: f64 = 1e9;
+/// Within the grace that ends a pass, so that lingering leaves nothing unsent.
+pub const MAX_LINGER: Span = Span::millis(10);
 
 /// With a `part`, the connections, requests and rate are still those of the whole run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +65,9 @@ pub struct Load {
     /// It replays a recording, so it needs no duration.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ends_with_recording: bool,
+    /// How long a due operation may wait for others to share its send.
+    #[serde(skip_serializing_if = "Span::is_zero")]
+    pub linger: Span,
     /// Whether each connection's stream is also counted apart, for a dialect's output.
     #[serde(skip)]
     pub counts_by_connection: bool,
@@ -98,6 +103,7 @@ impl Default for Load {
             rate_profile: None,
             connections_profile: None,
             ends_with_recording: false,
+            linger: Span::ZERO,
             counts_by_connection: false,
             expects_disconnects: false,
         }

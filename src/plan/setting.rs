@@ -90,6 +90,7 @@ settings! {
     RATE = "rate";
     ARRIVALS = "arrivals";
     SPIN = "spin";
+    LINGER = "linger";
     THREADS = "threads";
     CPUS = "cpus";
     IO = "io";

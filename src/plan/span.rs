@@ -36,6 +36,10 @@ impl Span {
     pub const SECOND: Span = Span::seconds(1);
     pub const FOREVER: Span = Span(u64::MAX);
 
+    pub fn is_zero(&self) -> bool {
+        *self == Span::ZERO
+    }
+
     pub const fn seconds(seconds: u64) -> Span {
         Span(seconds * 1_000_000_000)
     }

@@ -4,7 +4,7 @@ use std::fmt::Arguments;
 
 use super::drill::{Action, Drill, Fault, Role};
 use super::keys::MAX_KEYS;
-use super::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS};
+use super::load::{MAX_CONNECTIONS, MAX_LINGER, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS};
 use super::requirement::Metric;
 use super::{
     Arrivals, Distribution, Embedded, Layout, Plan, Protocol, ReadFrom, Replies, Span, Streams,
@@ -459,6 +459,18 @@ impl Plan {
             (
                 load.rate.is_none() && load.arrivals != Arrivals::Constant,
                 format_args!("{ARRIVALS} needs a {RATE}"),
+            ),
+            (
+                !load.linger.is_zero()
+                    && load.rate.is_none()
+                    && !self.workload.keeps_recorded_times(),
+                format_args!(
+                    "{LINGER} needs a {RATE}; without one, {PIPELINE} says how many share a send"
+                ),
+            ),
+            (
+                load.linger > MAX_LINGER,
+                format_args!("{LINGER} must be at most {MAX_LINGER}; give it a unit, as in 100us"),
             ),
             (
                 load.connections < load.own_part().of,

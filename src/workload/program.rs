@@ -68,8 +68,10 @@ pub struct Op {
     /// The first value of each reply that it saves.
     pub saved: Vec<Saved>,
     pub retry_aborted: bool,
-    /// Whether it is one command whose reply is only counted, so that many can be handled at once.
+    /// Whether its steps go together and their replies are only counted, so that many can be handled at once.
     pub is_plain: bool,
+    /// All its steps, if it is plain and has several.
+    pub joined: Option<Arc<Template>>,
     /// What it is counted as when it begins with a reply that was carried over. That one is never drawn.
     pub when_carried: Option<usize>,
 }
@@ -183,6 +185,16 @@ impl Program {
         &self.commands[operation.steps.clone()]
     }
 
+    /// All that a plain operation sends.
+    #[inline]
+    pub fn template(&self, operation: usize) -> &Template {
+        let operation = &self.operations[operation];
+        operation
+            .joined
+            .as_deref()
+            .unwrap_or(&self.commands[operation.steps.start].template)
+    }
+
     pub fn may_write(&self) -> bool {
         let is_inert = |command: &Command| {
             command.traits.is_read_only()
@@ -258,6 +270,13 @@ impl Command {
     /// Whether it only opens or closes a transaction.
     pub fn is_transaction_control(&self) -> bool {
         matches!(self.name.as_str(), "multi" | "exec")
+    }
+
+    /// Whether it is sent whatever came before, and nothing follows from its reply.
+    pub(super) fn is_plain(&self) -> bool {
+        !(self.needs_value() || self.is_exec || self.waits)
+            && self.pause.is_none()
+            && self.condition.is_none()
     }
 
     pub fn needs_value(&self) -> bool {

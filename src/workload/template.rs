@@ -329,6 +329,16 @@ impl Template {
         }
     }
 
+    /// These commands, one after the other.
+    pub fn join<'a>(commands: impl Iterator<Item = &'a Template>, tile_bytes: usize) -> Template {
+        Template::new(
+            commands
+                .flat_map(|command| command.fields.clone())
+                .collect(),
+            tile_bytes,
+        )
+    }
+
     /// Encodes the command for `count` consecutive tickets.
     #[inline]
     pub fn encode(&self, draw: &Draw, count: u64, out: &mut Outbox) {

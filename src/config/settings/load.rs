@@ -113,6 +113,14 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Load,
+        LINGER,
+        Type::Time,
+        "At a fixed rate, let operations wait this long to share a send; the wait counts as latency [default: 0]",
+        |builder, text| set(&mut builder.plan.load.linger, text.parse()?),
+        |plan| one(plan.load.linger),
+    ),
+    Setting::new(
+        Load,
         THREADS,
         Type::Count,
         "Generator threads [default: from the cores, leaving one to a local server]",

@@ -122,6 +122,7 @@ fn connections(run: &Run) -> Vec<String> {
     if run.plan.clients.is_none() && run.plan.groups.is_empty() {
         let kind = if load.window { "window" } else { "pipeline" };
         words.push(format!("{kind} {}", grouped(load.pipeline.into())));
+        words.extend((!load.linger.is_zero()).then(|| format!("linger {}", load.linger)));
     }
     words
 }

@@ -343,6 +343,7 @@ impl Program {
             }
             self.commands.push(command);
         }
+        let tile_bytes = self.tile_bytes();
         let commands = &mut self.commands[first..];
         rules::hold_transactions_together(plan, commands, in_transaction)?;
         receivers::mark_handover(commands);
@@ -357,6 +358,8 @@ impl Program {
             .map(|command| command.template.typical_length())
             .sum();
         self.length_bits = self.length_bits.max(length.next_power_of_two().ilog2());
+        let is_plain = commands.iter().all(Command::is_plain);
+        let templates = commands.iter().map(|command| &command.template);
         self.operations.push(Op {
             name: operation.name.clone(),
             row: 0,
@@ -369,9 +372,15 @@ impl Program {
             saved,
             retry_aborted: operation.retry_aborted,
             when_carried: None,
-            is_plain: matches!(commands, [only] if !only.needs_value() && !only.is_exec && only.pause.is_none()),
+            is_plain,
+            joined: (is_plain && commands.len() > 1)
+                .then(|| Arc::new(Template::join(templates, tile_bytes))),
         });
         Ok(())
+    }
+
+    fn tile_bytes(&self) -> usize {
+        TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len())
     }
 
     /// A command for the target's protocol, as it would stand alone.
@@ -428,10 +437,7 @@ impl Program {
                 .collect(),
             None => Vec::new(),
         };
-        let template = Template::new(
-            framed,
-            TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len()),
-        );
+        let template = Template::new(framed, self.tile_bytes());
         Ok(Command {
             check: Check::of(&parsed.name, &literals(&parsed.words)).filter(|_| workload.verify),
             is_exec: name == "exec",

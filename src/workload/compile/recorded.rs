@@ -41,6 +41,7 @@ impl Program {
                 saved: Vec::new(),
                 retry_aborted: false,
                 is_plain: true,
+                joined: None,
                 when_carried: None,
             });
             traits.keys.clear();

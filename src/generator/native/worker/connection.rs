@@ -208,13 +208,14 @@ impl Connection {
 
     #[inline]
     pub fn send_batch(&mut self, program: &Program, batch: Batch, now: Instant, out: &mut Outbox) {
-        let command = &program.commands[program.operations[batch.operation].steps.start];
         let draw = Draw {
             ticket: batch.ticket,
             start: batch.start,
             saved: &[],
         };
-        command.template.encode(&draw, batch.count, out);
+        program
+            .template(batch.operation)
+            .encode(&draw, batch.count, out);
         self.flights.push_back(Flight {
             awaited: Awaited::Batch(batch),
             sent: now,
@@ -343,6 +344,23 @@ impl Connection {
             self.flights.pop_front();
         }
         answered
+    }
+
+    /// Makes a job of the oldest operation in a batch, so that its replies can be taken one at a time.
+    pub fn unbatch(&mut self, program: &Program) {
+        let (batch, sent) = self.pop_batch(1);
+        let steps = program.operations[batch.operation].steps.clone();
+        self.jobs.push_front(Job {
+            next_step: steps.end,
+            ..Job::new(program, batch, sent)
+        });
+        for command in steps.clone().rev() {
+            let is_last = command + 1 == steps.end;
+            self.flights.push_front(Flight {
+                awaited: Awaited::Step { command, is_last },
+                sent,
+            });
+        }
     }
 
     pub fn pop_flight(&mut self) {

@@ -11,6 +11,7 @@ mod health;
 mod intake;
 mod job;
 mod lines;
+mod linger;
 mod meter;
 mod playback;
 mod pools;
@@ -39,10 +40,11 @@ use intake::Intake;
 use job::Batch;
 use job::{Job, Next, StepError};
 use lines::Recorded;
+use linger::Linger;
 use meter::Meter;
 use playback::Playback;
 use pools::{Drawn, MIN_QUEUE, Pools};
-use reader::{Decode, Received};
+use reader::{Decode, Received, Successes};
 use retries::{Retries, Retry};
 use roster::Roster;
 use router::Router;
@@ -63,7 +65,6 @@ use crate::target::handshake::Refusal;
 use crate::target::tls;
 use crate::target::topology::Endpoint;
 use crate::traffic::feed::Encoded;
-use crate::workload::commands::Lookup;
 
 use crate::workload::timestamp::Timestamp;
 use crate::workload::verify::Verifier;
@@ -99,6 +100,7 @@ pub struct Worker {
     state: PassState,
     turn: TurnState,
     scheduler: Scheduler,
+    linger: Linger,
     router: Router,
     pools: Pools,
     connections: Connections,
@@ -130,6 +132,7 @@ impl Worker {
             state: PassState::default(),
             turn: TurnState::default(),
             scheduler: Scheduler::default(),
+            linger: Linger::new(load.linger),
             router: Router::new(&context),
             pools: Pools::new(
                 load.pipeline as usize,
@@ -310,7 +313,7 @@ impl Worker {
             .min(self.stage_deadline())
             .min(self.turn.deadline())
             .min(self.roster.next_review())
-            .min(next_arrival)
+            .min(self.linger.send_time(next_arrival))
     }
 
     /// Whether the driver should poll rather than sleep.
@@ -445,11 +448,16 @@ impl Worker {
     /// Wakes one idle connection for each node that has something to send.
     #[inline]
     fn wake_idle_connections(&mut self, now: Instant) {
+        let next_due = self.scheduler.next_due();
+        let lingers = self.linger.holds(next_due, now);
         for node in self.pools.nodes() {
             let Some(&id) = self.pools[node].idle.front() else {
                 continue;
             };
-            let is_due = self.router.only_node() == Some(node) && self.scheduler.next_due() <= now;
+            if lingers && !self.pools[node].has_work() {
+                continue;
+            }
+            let is_due = self.router.only_node() == Some(node) && next_due <= now;
             let room = self.room_for_new(id);
             if !self.pools[node].retries.is_empty()
                 || (room > 0 && (is_due || self.fill_queue(node, room, now)))
@@ -707,7 +715,10 @@ impl Worker {
 
     fn deal_recorded(&mut self, now: Instant) {
         let can_deal = self.can_deal();
-        let Some(mut playback) = self.playback.take_if(|_| can_deal) else {
+        let Some(mut playback) = self
+            .playback
+            .take_if(|playback| can_deal && !self.linger.holds(playback.next_due(), now))
+        else {
             return;
         };
         playback.deal(now, self.pools.concurrency(), |first, bytes| {
@@ -835,15 +846,17 @@ impl Worker {
     fn receive(&mut self, id: usize, mut bytes: &[u8], now: Instant) -> Result<(), Fault> {
         let decodes_all = self.context.group.load.replies == Replies::Full;
         while !bytes.is_empty() {
-            let connection = &self.connections[id];
-            if let (Some(Awaited::Batch(batch)), false) = (connection.awaited(), decodes_all) {
-                let stretch = connection.reader.stretch(bytes, batch.count);
-                if stretch.replies > 0 {
-                    let found =
-                        |lookup: Lookup| lookup.among_scalars(stretch.replies, stretch.nulls);
-                    self.take_successes(id, stretch.replies, stretch.bytes as u64, found, now);
-                    bytes = &bytes[stretch.bytes..];
+            let (program, connection) = (&self.context.program, &mut self.connections[id]);
+            if let Some(Awaited::Batch(batch)) = connection.awaited() {
+                let steps = program.steps(&program.operations[batch.operation]);
+                let limit = if decodes_all { 0 } else { batch.count };
+                let successes = connection.reader.successes(bytes, steps, limit);
+                if successes.count > 0 {
+                    self.take_successes(id, successes, now);
+                    bytes = &bytes[successes.bytes as usize..];
                     continue;
+                } else if steps.len() > 1 {
+                    connection.unbatch(program);
                 }
             }
             bytes = &bytes[self.receive_one(id, bytes, now)?..];
@@ -908,12 +921,16 @@ impl Worker {
                 )));
             }
             Some(Awaited::Greeting | Awaited::Ignored) => connection.pop_flight(),
-            Some(Awaited::Batch(_)) if !received.reply.holds_error => {
+            Some(Awaited::Batch(batch)) if !received.reply.holds_error => {
+                let command = &program.commands[program.operations[batch.operation].steps.start];
+                let found = command.traits.lookup.hits_and_misses(&received.reply);
                 self.take_successes(
                     id,
-                    1,
-                    received.length,
-                    |lookup| lookup.hits_and_misses(&received.reply),
+                    Successes {
+                        count: 1,
+                        bytes: received.length,
+                        found,
+                    },
                     now,
                 );
             }
@@ -958,27 +975,28 @@ impl Worker {
         }
     }
 
-    /// Takes in replies to the oldest batch. `found` gives their hits and misses.
+    /// Takes in replies to the oldest batch.
     #[inline]
-    fn take_successes(
-        &mut self,
-        id: usize,
-        replies: u64,
-        bytes: u64,
-        found: impl FnOnce(Lookup) -> (u64, u64),
-        now: Instant,
-    ) {
-        let (program, connection) = (&self.context.program, &mut self.connections[id]);
-        let (node, (batch, sent)) = (connection.node, connection.pop_batch(replies));
-        let step = program.operations[batch.operation].steps.start;
-        let found = found(program.commands[step].traits.lookup);
-        if program.commands[step].hands_over {
-            self.meter.handed_over(batch.ticket, replies);
+    fn take_successes(&mut self, id: usize, successes: Successes, now: Instant) {
+        let Successes {
+            count,
+            bytes,
+            found,
+        } = successes;
+        let connection = &mut self.connections[id];
+        let (node, (batch, sent)) = (connection.node, connection.pop_batch(count));
+        for step in self.context.program.operations[batch.operation]
+            .steps
+            .clone()
+        {
+            if self.context.program.commands[step].hands_over {
+                self.meter.handed_over(batch.ticket, count);
+            }
+            self.note_replies(id, step, count, true, now);
         }
-        self.note_replies(id, step, replies, true, now);
         self.meter.received(batch.operation, batch.ticket, bytes);
         self.meter.succeeded(node, batch, found, sent, now);
-        self.release(id, replies, now);
+        self.release(id, count, now);
     }
 
     /// Takes in the reply to one step of the connection's oldest job.
@@ -1560,7 +1578,7 @@ impl Worker {
                 closes_at.min(self.intake.closes_at())
             }
             Stage::Draining(until) => self.timers.pauses().excuse(until),
-            Stage::Lingering(until) => until,
+            Stage::Settling(until) => until,
             _ => Instant::NEVER,
         }
     }
@@ -1596,13 +1614,13 @@ impl Worker {
                 }
                 Stage::Listening => match self.awaits_deliveries(now) {
                     true => return,
-                    false => Stage::Lingering(now + self.linger()),
+                    false => Stage::Settling(now + self.settling_time()),
                 },
                 // A consumer got a job after all.
-                Stage::Lingering(_) if self.meter.in_hand() > 0 => {
+                Stage::Settling(_) if self.meter.in_hand() > 0 => {
                     Stage::Draining(now + self.drain_time())
                 }
-                Stage::Lingering(_) if is_due => {
+                Stage::Settling(_) if is_due => {
                     self.meter.end_pass(now);
                     Stage::Finished
                 }
@@ -1686,7 +1704,7 @@ impl Worker {
             .are_over(expected, self.timers.pauses(), now)
     }
 
-    fn linger(&self) -> Span {
+    fn settling_time(&self) -> Span {
         let usual = self.meter.latest_service_time().unwrap_or_default();
         let wait = (usual * 2 + Span::millis(2)).min(Span::millis(100));
         if self.state.pass.is_warmup {

@@ -1,7 +1,8 @@
 //! Cuts a connection's bytes into replies, and decodes only those that are wanted.
 
 use crate::plan::Protocol;
-use crate::protocol::{Fault, Kind, Reply, Scanner, Stretch, Value};
+use crate::protocol::{Fault, Kind, Reply, Scanner, Value};
+use crate::workload::Command;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Decode {
@@ -16,6 +17,15 @@ pub struct Received {
     /// Null unless it was decoded.
     pub value: Value,
     pub length: u64,
+}
+
+/// Plain operations that succeeded, one after the other.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Successes {
+    pub count: u64,
+    pub bytes: u64,
+    /// Hits and misses.
+    pub found: (u64, u64),
 }
 
 pub struct ReplyReader {
@@ -36,10 +46,38 @@ impl ReplyReader {
         }
     }
 
-    /// The whole replies at the start of `bytes` that need only be counted, up to `limit`.
+    /// The operations with these steps whose replies are whole at the start of `bytes` and need only be counted.
     #[inline]
-    pub fn stretch(&self, bytes: &[u8], limit: u64) -> Stretch {
-        self.scanner.stretch(bytes, limit)
+    pub fn successes(&self, bytes: &[u8], steps: &[Command], limit: u64) -> Successes {
+        if let [only] = steps {
+            let stretch = self.scanner.stretch(bytes, limit);
+            return Successes {
+                count: stretch.replies,
+                bytes: stretch.bytes as u64,
+                found: only
+                    .traits
+                    .lookup
+                    .among_scalars(stretch.replies, stretch.nulls),
+            };
+        }
+        let mut whole = Successes::default();
+        while whole.count < limit {
+            let mut next = whole;
+            for step in steps {
+                let stretch = self.scanner.stretch(&bytes[next.bytes as usize..], 1);
+                if stretch.replies == 0 {
+                    return whole;
+                }
+                let (hits, misses) = step.traits.lookup.among_scalars(1, stretch.nulls);
+                next.bytes += stretch.bytes as u64;
+                next.found = (next.found.0 + hits, next.found.1 + misses);
+            }
+            whole = Successes {
+                count: whole.count + 1,
+                ..next
+            };
+        }
+        whole
     }
 
     /// Reads to the end of the next reply or of `bytes`. Returns how much it used.

@@ -16,7 +16,7 @@ pub enum Stage {
     /// Awaiting the last deliveries to subscribers.
     Listening,
     /// Reading on until this time, since a reply too many shows only after the last one.
-    Lingering(Instant),
+    Settling(Instant),
     Finished,
 }
 

@@ -24,6 +24,71 @@ fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
 }
 
 #[test]
+fn operations_that_linger_go_together_and_their_wait_counts() {
+    for (layout, pipeline) in [
+        (Layout::Single, 64),
+        (Layout::Single, 1),
+        (Layout::Cluster, 64),
+    ] {
+        let load = Load {
+            linger: Span(4_500_000),
+            pipeline,
+            ..paced(1000.0, 1)
+        };
+        let (mut plan, mut sends) = (plan("GET __key__", load), BTreeMap::new());
+        let shares_connection = layout == Layout::Single && pipeline > 1;
+        plan.target.layout = layout;
+        let run = simulate(&plan, |request, wire| {
+            if request.words[0] == "GET" {
+                sends
+                    .entry(wire.now)
+                    .or_insert_with(Vec::new)
+                    .push(request.connection);
+            }
+            wire.send(request.connection, wire.now, "$-1\r\n");
+        });
+        assert_eq!(
+            (run.ledger.due, run.ledger.ok, sends.len()),
+            (1000, 1000, 200)
+        );
+        assert!(!shares_connection || sends.values().all(|ids| *ids == [ids[0]; 5]));
+        for (rank, wait) in [(200, 500_000), (201, 1_500_000), (1000, 4_500_000)] {
+            assert_near(run.latencies.at_rank(rank).unwrap(), Span(wait), MS / 100);
+            assert_near(
+                run.total.send_lags.at_rank(rank).unwrap(),
+                Span(wait),
+                MS / 100,
+            );
+        }
+        assert_eq!(run.total.service_times.percentile(100.0), Some(Span::ZERO));
+    }
+}
+
+#[test]
+fn a_batch_of_sequences_counts_alike_however_its_replies_are_cut() {
+    // A hit and a miss; an error between two reads; two misses; and an array.
+    let replies = "$1\r\nx\r\n+OK\r\n$-1\r\n$1\r\nx\r\n-ERR no\r\n$1\r\nx\r\n$-1\r\n+OK\r\n$-1\r\n$1\r\nx\r\n*1\r\n:1\r\n$1\r\nx\r\n";
+    for piece in 1..=replies.len() {
+        let mut requests = 0;
+        let run = simulate(
+            &plan("GET a ; SET b c ; GET d", counted(1, 4, 4)),
+            |request, wire| {
+                requests += 1;
+                for bytes in replies.as_bytes().chunks(piece).filter(|_| requests == 12) {
+                    wire.send(request.connection, wire.now + MS, bytes);
+                }
+            },
+        );
+        let (ledger, row) = (run.ledger, &run.total.commands[0]);
+        assert_eq!(
+            (ledger.ok, ledger.errors, row.hits, row.misses),
+            (3, 1, Some(4), Some(3)),
+            "{piece}"
+        );
+    }
+}
+
+#[test]
 fn each_reply_in_a_pipeline_is_timed_on_its_own() {
     for replies in [Replies::Drop, Replies::Header, Replies::Full] {
         let mut time = at(0);
