@@ -8,6 +8,7 @@ mod prefill;
 pub mod queue;
 pub mod rate;
 mod reconcile;
+mod reply_wait;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -17,5 +18,6 @@ mod warnings;
 pub use bottleneck::bottleneck;
 pub use prefill::prefill_evicted;
 pub use reconcile::{Counted, Evidence, reconcile};
+pub use reply_wait::{replies_waited, reply_wait};
 pub use stages::stages;
 pub use warnings::{NOTHING_PREFILLED, group_warnings, warnings};

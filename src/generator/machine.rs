@@ -25,6 +25,7 @@ pub fn describe() -> Environment {
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
     Environment {
         respbench: env!("CARGO_PKG_VERSION").into(),
+        unoptimised: cfg!(debug_assertions),
         hostname: text(system.nodename()),
         os: format!(
             "{} {} {}",

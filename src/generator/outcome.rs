@@ -4,6 +4,7 @@ use roaring::RoaringTreemap;
 
 use super::Ending;
 use crate::plan::Span;
+use crate::results::Latencies;
 use crate::results::replay::ReplayResult;
 use crate::system::clock::Instant;
 use crate::workload::verify::Verifier;
@@ -23,6 +24,8 @@ pub struct Outcome {
     /// When its last operation was answered or given up.
     pub stopped_at: Instant,
     pub longest_pause: Span,
+    /// A sample of how long what arrived waited for it.
+    pub reply_waits: Latencies,
 }
 
 /// An outage as one generator saw it: one that has ended, or that the run's end cut off.

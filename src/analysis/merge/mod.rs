@@ -102,6 +102,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     reconcile::adopt_server_view(parts, &alignment, &mut run);
     run.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
     join_groups(parts, &mut run)?;
+    run.notes.extend(super::replies_waited(&run));
     run.requirements = run
         .plan
         .requirements
@@ -268,6 +269,8 @@ fn environment(parts: &[&Run]) -> Environment {
         longest_pause_seconds: all()
             .filter_map(|it| it.longest_pause_seconds)
             .reduce(f64::max),
+        reply_wait_us: all().filter_map(|it| it.reply_wait_us).reduce(f64::max),
+        unoptimised: all().any(|it| it.unoptimised),
         clock_offset_seconds: all().find_map(|it| it.clock_offset_seconds),
         ..parts[0].environment.clone()
     }

@@ -180,6 +180,8 @@ impl<'a> Sources<'a> {
         run.environment.late_start_seconds = measurement.late_start_seconds;
         let longest_pause = view.outcomes().map(|outcome| outcome.longest_pause).max();
         run.environment.longest_pause_seconds = longest_pause.map(f64::from);
+        run.environment.reply_wait_us =
+            analysis::reply_wait(view.outcomes().map(|outcome| &outcome.reply_waits));
 
         let nodes = servers::loaded_nodes(context, totals);
         run.measured_from_seconds = Some(0.0);
@@ -301,6 +303,7 @@ fn add_up_groups(run: &mut Run) {
 }
 
 fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
+    run.notes.extend(analysis::replies_waited(run));
     // What the prefill found comes first, as it explains what follows.
     let (of_prefill, of_loads) = std::mem::take(&mut run.warnings)
         .into_iter()

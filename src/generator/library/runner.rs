@@ -343,6 +343,7 @@ impl Tasks {
                 ended_at: now.min(shared.pass.expires_at()),
                 stopped_at: now,
                 longest_pause: self.pauses.longest(),
+                reply_waits: Default::default(),
             },
             cpu_percent: recorders.cpu_percent(),
             starved_percent: recorders.starved_percent(),

@@ -207,6 +207,7 @@ fn load(run: &Run) -> String {
             environment.io
         ));
     }
+    words.extend(environment.unoptimised.then(|| "slow debug build".into()));
     words.extend((load.replies != Replies::Header).then(|| format!("replies {}", load.replies)));
     words.extend(
         load.reconnect_every

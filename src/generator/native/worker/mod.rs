@@ -269,6 +269,7 @@ impl Worker {
             ended_at: self.state.ended_at.min(self.state.pass.expires_at()),
             stopped_at: self.state.ended_at,
             longest_pause: self.timers.pauses().longest(),
+            reply_waits: std::mem::take(&mut self.timers.tick_waits),
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use crate::generator::{Pauses, TICK};
 use crate::plan::Span;
+use crate::results::Latencies;
 use crate::system::clock::Instant;
 
 pub struct Timers {
@@ -12,6 +13,8 @@ pub struct Timers {
     /// No timeout, reconnection or retry is due before this.
     next_alarm: Instant,
     pauses: Pauses,
+    /// How late each tick was seen. It comes at no special time, as a reply does, and so waits as long.
+    pub tick_waits: Latencies,
     /// When each paused job goes on, with its connection.
     resumptions: BinaryHeap<Reverse<(Instant, usize)>>,
 }
@@ -22,12 +25,14 @@ impl Timers {
             next_tick: now,
             next_alarm: Instant::NEVER,
             pauses: Pauses::new(timeout),
+            tick_waits: Latencies::default(),
             resumptions: BinaryHeap::new(),
         }
     }
 
     pub fn begin_pass(&mut self, start: Instant) {
         self.pauses.forget_longest();
+        self.tick_waits = Latencies::default();
         self.skip_to(start);
         self.set_alarm(start);
     }
@@ -69,6 +74,7 @@ impl Timers {
     pub fn take_tick(&mut self, now: Instant) -> bool {
         let is_due = now >= self.next_tick;
         if is_due {
+            self.tick_waits.record(now - self.next_tick, 1);
             self.next_tick = now + TICK;
         }
         is_due
@@ -111,6 +117,19 @@ mod tests {
         assert_eq!(
             [8, 9, 10].map(|millis| timers.take_alarm(at(millis))),
             [false, true, false]
+        );
+    }
+
+    #[test]
+    fn each_tick_tells_how_long_it_waited() {
+        let mut timers = Timers::new(Span::SECOND, at(0));
+        assert_eq!(
+            [0, 24, 28].map(|millis| timers.take_tick(at(millis))),
+            [true, false, true]
+        );
+        assert_eq!(
+            (timers.tick_waits.len(), timers.tick_waits.mean()),
+            (2, Some(1.5e6))
         );
     }
 
