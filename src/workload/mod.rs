@@ -13,6 +13,7 @@ pub mod placement;
 pub mod prefill;
 pub mod program;
 pub mod random;
+mod row_template;
 pub mod rows;
 pub mod template;
 pub mod timestamp;

@@ -8,6 +8,7 @@ use super::keys::IdField;
 use super::outbox::{Outbox, SHARED_FROM};
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
+use super::row_template::RowTemplate;
 use super::rows::RowField;
 use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
 use super::values::Sink;
@@ -311,6 +312,7 @@ impl Stencil {
 pub struct Template {
     fields: Vec<Field>,
     stencil: Option<Stencil>,
+    with_cells: Option<Box<RowTemplate>>,
 }
 
 impl Template {
@@ -325,6 +327,7 @@ impl Template {
         fields.shrink_to_fit();
         Template {
             stencil: Stencil::of(&fields, tile_bytes),
+            with_cells: RowTemplate::of(&fields).map(Box::new),
             fields,
         }
     }
@@ -344,14 +347,14 @@ impl Template {
     pub fn encode(&self, draw: &Draw, count: u64, out: &mut Outbox) {
         let Some(stencil) = &self.stencil else {
             for step in 0..count {
-                render(
-                    &self.fields,
-                    &Draw {
-                        ticket: draw.ticket.plus(step),
-                        ..*draw
-                    },
-                    out,
-                );
+                let draw = Draw {
+                    ticket: draw.ticket.plus(step),
+                    ..*draw
+                };
+                match &self.with_cells {
+                    Some(template) => template.encode(&draw, out),
+                    None => render(&self.fields, &draw, out),
+                }
             }
             return;
         };
