@@ -154,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--respbench", default="target/release/respbench", type=Path)
     parser.add_argument("--rounds", default=7, type=int)
-    parser.add_argument("--seconds", default=2.0, type=float)
+    parser.add_argument("--seconds", default=1.5, type=float)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not args.respbench.exists():

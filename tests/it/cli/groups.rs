@@ -8,7 +8,7 @@ use crate::support::{Redis, respbench};
 #[test]
 fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
     let whole = plan(
-        "-c 7 -d 99 --arrivals poisson --require 'p99<1ms' \
+        "-c 7 -d 99 --linger 1ms --arrivals poisson --require 'p99<1ms' \
          --group '--name web -t get --rate \"1k for 2s, 3k for 6s\"' --group '-t set -c 2 --require ops>5'",
     );
     let [web, set] = &whole.groups[..] else {
@@ -27,6 +27,10 @@ fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
         [Some(Span::seconds(8)); 2]
     );
     assert_eq!([web, set].map(|plan| plan.load.rate), [Some(2500.0), None]);
+    assert_eq!(
+        [web, set].map(|plan| plan.load.linger),
+        [Span::MILLISECOND, Span::ZERO]
+    );
     assert_eq!(
         [web, set].map(|plan| plan.requirements[0].to_string()),
         ["p99<1ms", "ops>5"]

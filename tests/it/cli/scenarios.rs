@@ -120,7 +120,7 @@ fn files_as_other_systems_save_them_read_the_same() {
 
 #[test]
 fn a_mistake_gets_its_line_and_the_nearest_name() {
-    let cases: [(&[u8], &str); 22] = [
+    let cases: [(&[u8], &str); 24] = [
         (
             b"\npipline = 4",
             "line 2: unknown setting 'pipline'; did you mean 'pipeline'?",
@@ -180,6 +180,8 @@ fn a_mistake_gets_its_line_and_the_nearest_name() {
             b"\n[[phase]]\narrivals = 'poisson'",
             "line 2: phase: --arrivals needs a --rate",
         ),
+        (b"linger = '1ms'", "--linger needs a --rate"),
+        (b"rate = 5\nlinger = 100", "at most 10ms"),
         (b"json = 'a.json'", "on the command line"),
         (b"# nothing", "holds no settings"),
     ];

@@ -17,6 +17,7 @@ fn the_server_receives_exactly_n_requests() {
             ("-n 1003 -P 7 -c 13 --window --threads 3", 1003),
             ("-n 101 -c 4 --rate 5000 --threads 3", 101),
             ("-n 101 -c 4 --rate 5000 --arrivals poisson -P 3", 101),
+            ("-n 101 -c 4 --rate 5000 --linger 2ms -P 3 --threads 2", 101),
             ("-n 333 -P 4 -c 3 --reconnect-every 10", 333),
             ("-n 500 -P 9 --replies drop", 500),
             ("-n 500 -P 9 --replies full -3", 500),

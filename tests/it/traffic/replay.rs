@@ -241,6 +241,7 @@ fn it_lasts_one_pass_unless_told_otherwise() {
         ("", 10, 0.9),
         ("--speed 4 --loop 3", 30, 0.725),
         ("--speed 10 -n 25", 25, 0.24),
+        ("--speed 10 -n 25 --linger 5ms", 25, 0.24),
         ("--duration 1.25s", 13, 1.25),
         ("--warmup 350ms", 6, 0.5),
     ] {
