@@ -10,7 +10,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let open = || Ok(Box::new(Cursor::new(bytes.to_vec())) as Bytes);
     for wanted in [&["a".to_owned()][..], &["a".into(), "b".into()]] {
         if let Ok(table) = read_table(&open, "file", wanted, None) {
-            assert!(wanted.iter().all(|name| table.column(name).cells().count() == table.rows()));
+            assert!(
+                wanted
+                    .iter()
+                    .all(|name| table.column(name).cells().count() == table.rows())
+            );
         }
     }
     if let Ok(matrix) = read_vectors(open().unwrap(), "file", None, |number| number) {

@@ -47,7 +47,7 @@ pub fn read(
     let layout = Layout::find(&start, wanted, name.to_lowercase().contains(".tsv"))?;
     let outcome = delimited::read(whole, layout, &mut table);
     // Spreadsheets quote cells between tabs, and scripts do not. A quote that closes no cell shows which this is.
-    if let (Ok(Some(_)) | Err(Fault::AfterQuote(_) | Fault::Unclosed(_)), Some(unquoted)) =
+    if let (Ok(Some(_)) | Err(Fault::AfterQuote(_)), Some(unquoted)) =
         (&outcome, layout.without_quoting())
     {
         let mut other = TableBuilder::new(wanted, rows);
@@ -61,7 +61,7 @@ pub fn read(
                 ));
             }
             (Err(_), Ok(_)) => return other.finish(),
-            (Err(Fault::AfterQuote(_)), Err(fault)) => return Err(fault.to_string()),
+            (Err(_), Err(fault)) => return Err(fault.to_string()),
             _ => {}
         }
     }
@@ -152,7 +152,6 @@ mod tests {
                 "a\tb\n\"x\"\t1\n\"Hi\" she said\t2\n",
                 &["\"x\"", "\"Hi\" she said"],
             ),
-            ("a\tb\n\"Weird Al\t1\nx\t2\n", &["\"Weird Al", "x"]),
             ("A\n\na,b\nx,1\n", &["x"]),
             ("Sales, 2026\na,b\nx,1\n", &["x"]),
             ("a\nx;y\n\"\"\na\n", &["x;y", "", "a"]),
@@ -174,6 +173,7 @@ mod tests {
             ("id,name,note\n1,a,\n2,Lee, Ann,\n", "line 3 has 4 cells"),
             ("id,name\n1\n", "line 2 has 1 cell"),
             ("id,name\n1,\"a\n2,b\n", "line 2 is never closed"),
+            ("id\tname\n1\t\"a\"\n2\t\"b", "line 3 is never closed"),
             ("id,name\n1,\"a\"b\n", "line 2"),
             ("Title\nid;nmae\n1;a\n", "did you mean 'nmae'"),
             ("1,a\n2,b\n", "unknown column 'id'; use one of: 1, a"),

@@ -284,7 +284,7 @@ pub struct Environment {
     pub library: BTreeMap<String, String>,
     /// The longest time in which a generator thread did not run, though it had to.
     pub longest_pause_seconds: Option<f64>,
-    /// About how long the median reply waited for the generator to see it. Null in a run under half a second.
+    /// About how long the median reply waited for the generator to see it. Null if the run or its turns were too short.
     pub reply_wait_us: Option<f64>,
     /// Whether respbench was built without optimisation, as by a plain `cargo run`.
     pub unoptimised: bool,

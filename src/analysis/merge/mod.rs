@@ -102,7 +102,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     reconcile::adopt_server_view(parts, &alignment, &mut run);
     run.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
     join_groups(parts, &mut run)?;
-    run.notes.extend(super::replies_waited(&run));
+
     run.requirements = run
         .plan
         .requirements

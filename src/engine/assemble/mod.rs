@@ -180,8 +180,10 @@ impl<'a> Sources<'a> {
         run.environment.late_start_seconds = measurement.late_start_seconds;
         let longest_pause = view.outcomes().map(|outcome| outcome.longest_pause).max();
         run.environment.longest_pause_seconds = longest_pause.map(f64::from);
-        run.environment.reply_wait_us =
-            analysis::reply_wait(view.outcomes().map(|outcome| &outcome.reply_waits));
+        run.environment.reply_wait_us = analysis::reply_wait(
+            view.sending_threads()
+                .map(|thread| &thread.outcome.reply_waits),
+        );
 
         let nodes = servers::loaded_nodes(context, totals);
         run.measured_from_seconds = Some(0.0);

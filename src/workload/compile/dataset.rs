@@ -73,18 +73,20 @@ impl<'a> OperationRows<'a> {
             }
             (None, None) => {
                 let own = part.range(count);
-                let rows = own.end - own.start;
+                let streams = if workload.streams == Streams::PerConnection {
+                    streams.max(1)
+                } else {
+                    1
+                };
+                // After this many operations a stream has its first row again.
+                let round = (own.end - own.start) / gcd(own.end - own.start, streams);
                 let period = |length: u64| {
-                    let shared = Some(gcd(length, rows)).filter(|&shared| shared > 1)?;
-                    rows.max(1).checked_mul(length / shared)
+                    let shared = Some(gcd(length, round)).filter(|&shared| shared > 1)?;
+                    round.max(1).checked_mul(length / shared)
                 };
                 RowOrder::InTurn {
                     own,
-                    streams: if workload.streams == Streams::PerConnection {
-                        streams
-                    } else {
-                        1
-                    },
+                    streams,
                     period: self.cycle_length.and_then(period).unwrap_or(u64::MAX),
                 }
             }

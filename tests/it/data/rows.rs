@@ -154,12 +154,12 @@ fn rows_have_equal_shares_however_many_streams_there_are() {
 
 #[test]
 fn each_command_of_a_cycle_meets_every_row() {
-    let mut rows = sent(
-        12,
-        &["-c 1 -n 24 --order cycle --command 'GET __field:n__'".into()],
-    );
-    rows.sort_unstable();
-    assert_eq!(rows, Vec::from_iter(0..12));
+    for flags in ["-c 1", "-c 3 --streams per-connection"] {
+        let line = format!("{flags} -n 24 --order cycle --command 'GET __field:n__'");
+        let mut rows = sent(12, &[line]);
+        rows.sort_unstable();
+        assert_eq!(rows, Vec::from_iter(0..12), "{flags}");
+    }
 }
 
 #[test]

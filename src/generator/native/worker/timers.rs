@@ -15,6 +15,8 @@ pub struct Timers {
     pauses: Pauses,
     /// How late each tick was seen. It comes at no special time, as a reply does, and so waits as long.
     pub tick_waits: Latencies,
+    /// Whether the next tick begins a turn, and so is no fair sample.
+    begins_turn: bool,
     /// When each paused job goes on, with its connection.
     resumptions: BinaryHeap<Reverse<(Instant, usize)>>,
 }
@@ -26,6 +28,7 @@ impl Timers {
             next_alarm: Instant::NEVER,
             pauses: Pauses::new(timeout),
             tick_waits: Latencies::default(),
+            begins_turn: false,
             resumptions: BinaryHeap::new(),
         }
     }
@@ -39,6 +42,7 @@ impl Timers {
 
     /// Moves the next tick to `now`, so that a planned wait is not taken for a pause.
     pub fn skip_to(&mut self, now: Instant) {
+        self.begins_turn = true;
         self.next_tick = now;
     }
 
@@ -74,7 +78,9 @@ impl Timers {
     pub fn take_tick(&mut self, now: Instant) -> bool {
         let is_due = now >= self.next_tick;
         if is_due {
-            self.tick_waits.record(now - self.next_tick, 1);
+            if !std::mem::take(&mut self.begins_turn) {
+                self.tick_waits.record(now - self.next_tick, 1);
+            }
             self.next_tick = now + TICK;
         }
         is_due
@@ -127,6 +133,8 @@ mod tests {
             [0, 24, 28].map(|millis| timers.take_tick(at(millis))),
             [true, false, true]
         );
+        timers.skip_to(at(100));
+        assert!(timers.take_tick(at(109)));
         assert_eq!(
             (timers.tick_waits.len(), timers.tick_waits.mean()),
             (2, Some(1.5e6))
