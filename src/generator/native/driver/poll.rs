@@ -8,6 +8,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use socket2::Socket;
 
+use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Worker};
@@ -33,6 +34,7 @@ pub struct Poll {
     clock: Clock,
     events: Option<Events>,
     timer: timer::Timer,
+    head_start: HeadStart,
     links: Vec<Option<Link>>,
     generation: usize,
     /// Links that may hold more input. Readiness is reported only once, so they are remembered.
@@ -53,6 +55,7 @@ impl Poll {
         let poll = mio::Poll::new()?;
         Ok(Poll {
             timer: timer::Timer::new(poll.registry())?,
+            head_start: HeadStart::default(),
             poll,
             clock: Clock::SYSTEM,
             events: Some(Events::with_capacity(256)),
@@ -207,12 +210,11 @@ impl Driver for Poll {
         self.clock = clock;
         let now = clock.now();
         self.act(worker, now);
-        let deadline = worker.deadline();
-        let wait = match deadline <= now || worker.spins() || !self.unread.is_empty() {
-            true => Some(Duration::ZERO),
-            false => self
+        let wait = match self.head_start.wake_time(worker, now) {
+            Some(wake) if self.unread.is_empty() => self
                 .timer
-                .wake_at(clock.to_system(deadline), clock.to_system(now))?,
+                .wake_at(clock.to_system(wake), clock.to_system(now))?,
+            _ => Some(Duration::ZERO),
         };
         let mut events = self
             .events

@@ -300,21 +300,32 @@ impl Worker {
     /// When to call `handle_time` even if nothing else happens.
     #[inline]
     pub fn deadline(&self) -> Instant {
-        let can_start =
-            self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
-        let next_arrival = match &self.playback {
-            Some(playback) if self.can_deal() && !playback.is_full(self.pools.concurrency()) => {
-                playback.next_due()
-            }
-            None if can_start => self.scheduler.next_due(),
-            _ => Instant::NEVER,
-        };
         let timers = self.timers.next().min(self.meter.next_slice());
         timers
             .min(self.stage_deadline())
             .min(self.turn.deadline())
             .min(self.roster.next_review())
-            .min(self.linger.send_time(next_arrival))
+            .min(self.linger.send_time(self.next_arrival()))
+    }
+
+    /// Whether an operation is to be sent at just this time.
+    #[inline]
+    pub fn sends_at(&self, time: Instant) -> bool {
+        self.scheduler.is_paced() && self.next_arrival() == time
+    }
+
+    /// When the next operation that could be sent falls due.
+    #[inline]
+    fn next_arrival(&self) -> Instant {
+        let can_start =
+            self.pools.could_take_more() && !self.retries.is_full() && self.vacancies() > 0;
+        match &self.playback {
+            Some(playback) if self.can_deal() && !playback.is_full(self.pools.concurrency()) => {
+                playback.next_due()
+            }
+            None if can_start => self.scheduler.next_due(),
+            _ => Instant::NEVER,
+        }
     }
 
     /// Whether the driver should poll rather than sleep.

@@ -14,6 +14,7 @@ use io_uring::types::{CancelBuilder, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
+use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Worker};
@@ -84,6 +85,7 @@ pub struct Uring {
     /// Deadlines with a timer running, on the system's clock, the earliest last.
     timers: Vec<Instant>,
     timespec: Box<Timespec>,
+    head_start: HeadStart,
     /// Taken off the ring, and not yet handled.
     completions: Vec<(u64, i32, u32)>,
 }
@@ -122,6 +124,7 @@ impl Uring {
             immediate_sends: 0,
             timers: Vec::new(),
             timespec: Box::default(),
+            head_start: HeadStart::default(),
             completions: Vec::new(),
         })
     }
@@ -377,10 +380,9 @@ impl Driver for Uring {
     fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()> {
         self.clock = clock;
         let now = self.act(worker)?;
-        let deadline = worker.deadline();
         let mut wanted = 0;
-        if deadline > now && !worker.spins() {
-            self.wake_at(clock.to_system(deadline))?;
+        if let Some(wake) = self.head_start.wake_time(worker, now) {
+            self.wake_at(clock.to_system(wake))?;
             wanted = if self.completions.is_empty() {
                 self.immediate_sends + 1
             } else {
