@@ -6,6 +6,7 @@
 pub mod commands;
 mod compile;
 mod digits;
+pub mod field;
 pub mod keys;
 pub mod outbox;
 pub mod pacer;
@@ -15,7 +16,7 @@ pub mod program;
 pub mod random;
 mod row_template;
 pub mod rows;
-pub mod template;
+mod template;
 pub mod timestamp;
 pub mod values;
 pub mod verify;
@@ -23,7 +24,7 @@ pub mod wire;
 mod zipf;
 
 pub use compile::{Hint, Hints, RecordedCommand};
+pub use field::Draw;
 pub use outbox::Outbox;
 pub use program::{Command, Op, Program};
 pub use random::Ticket;
-pub use template::Draw;

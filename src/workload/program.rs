@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::commands::{Lookup, Traits};
+use super::field::{Draw, Field, Saved, render, to_bytes};
 use super::random::{Dice, Ticket, below};
 use super::rows::Scorer;
-use super::template::{Draw, Field, Saved, Template, render, to_bytes};
+use super::template::Template;
 use super::values::Values;
 use crate::dataset::Loaded;
 use crate::plan::Span;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::field::{Draw, Field, render};
 use super::outbox::Outbox;
 use super::rows::{Item, Rows};
-use super::template::{Draw, Field, render};
 use super::values::Sink;
 use crate::dataset::Column;
 

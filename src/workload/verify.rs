@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::field::Draw;
 use super::placement::Fnv;
 use super::program::{Check, Command, Program};
-use super::template::Draw;
 use crate::protocol::{Value, preview};
 use crate::system::clock::Instant;
 

@@ -1,7 +1,7 @@
 //! Frames a command's words for the wire, as RESP or as memcached's text protocol.
 
 use super::commands::Lookup;
-use super::template::{Draw, Field, is_no_expiry, to_bytes};
+use super::field::{Draw, Field, is_no_expiry, to_bytes};
 use crate::protocol::parse_number;
 
 const MAX_MEMCACHE_KEY: usize = 250;

@@ -16,8 +16,8 @@ use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::system::lock;
 use crate::workload::commands::Lookup;
+use crate::workload::field::to_bytes;
 use crate::workload::program::Check;
-use crate::workload::template::to_bytes;
 use crate::workload::verify::Verifier;
 use crate::workload::{Command, Draw, Op, Ticket};
 

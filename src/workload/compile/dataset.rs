@@ -7,10 +7,10 @@ use crate::plan::line::{Input, Piece};
 use crate::plan::setting::{DATA, EF, HOLD_OUT, QUERIES, VECTORS};
 use crate::plan::{KeySpace, Plan, Streams};
 use crate::workload::commands::Access;
+use crate::workload::field::Field;
 use crate::workload::keys::{IdContext, IdField, Position, gcd};
 use crate::workload::random::Dice;
 use crate::workload::rows::{Item, RowField, RowOrder, Rows, Scorer};
-use crate::workload::template::Field;
 use std::sync::Arc;
 
 /// The rows of one operation. All its placeholders take the same.

@@ -11,10 +11,10 @@ use crate::plan::line::Piece;
 use crate::plan::setting::EXPIRY;
 use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
 use crate::workload::commands::{Lookup, runs_script};
+use crate::workload::field::{Data, Field, STAMP_BYTES};
 use crate::workload::keys::{IdContext, IdField, Position};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
-use crate::workload::template::{Data, Field};
 use crate::workload::values::Values;
 
 /// The most that values copied into the commands may take. Past it, they refer to the pool.
@@ -313,11 +313,7 @@ impl<'a> Fields<'a> {
                         .filter(|_| matches!(values.sizes, Sizes::ByKey(..)))
                         .and_then(|key| first_id(key)),
                     values,
-                    stamped: if workload.publishes() {
-                        crate::workload::template::STAMP_BYTES
-                    } else {
-                        0
-                    },
+                    stamped: if workload.publishes() { STAMP_BYTES } else { 0 },
                 };
                 match data.constant().filter(|_| self.copied_bytes < COPIED_BYTES) {
                     Some(bytes) => {

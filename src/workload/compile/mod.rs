@@ -14,10 +14,11 @@ use fields::Fields;
 pub use recorded::RecordedCommand;
 
 use super::commands::{self, Access, Lookup, Traits};
+use super::field::{Draw, Field, Saved, to_bytes};
 use super::program::Check;
 use super::program::{Command, Op, Program, Save};
 use super::random::Dice;
-use super::template::{Draw, Field, Saved, TILE_BYTES, Template, to_bytes};
+use super::template::{TILE_BYTES, Template};
 use super::values::Values;
 use super::wire;
 use crate::dataset::Loaded;

@@ -5,8 +5,8 @@ use crate::plan::line::{self, Piece};
 use crate::plan::setting::*;
 use crate::plan::{Listen, Plan, Span};
 use crate::protocol::preview;
+use crate::workload::field::{Field, to_bytes};
 use crate::workload::program::{Command, Program};
-use crate::workload::template::{Field, to_bytes};
 use crate::workload::{Draw, Ticket, commands};
 
 /// How many channels to draw when looking for one that no pattern matches.

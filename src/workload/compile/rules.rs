@@ -7,12 +7,12 @@ use crate::plan::setting::{CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, VA
 use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::system::clock::Instant;
+use crate::workload::field::to_bytes;
+use crate::workload::field::{Draw, Field, STAMP_BYTES};
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::Check;
 use crate::workload::program::{Command, Program};
 use crate::workload::random::Ticket;
-use crate::workload::template::to_bytes;
-use crate::workload::template::{Draw, Field, STAMP_BYTES};
 use crate::workload::wire::MAX_MEMCACHE_TTL;
 
 /// How many operations to draw when looking for keys that land on different nodes.

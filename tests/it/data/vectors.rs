@@ -121,12 +121,12 @@ fn recall_is_what_a_separate_count_gives() {
     let Some(redis) = redis_8() else { return };
     let (all, queries) = (vectors(1500, 40, 1), vectors(60, 40, 2));
     let folder = Folder::with([("all.npy", npy(&all)), ("q.fvecs", fvecs(&queries))]);
-    let search = |flags: &str| {
-        let line = format!(
-            "run --vectors all.npy --queries q.fvecs --top 5 --links 4 -n 120 --threads 2 {flags}"
-        );
+    let run = |flags: &str| {
+        let line =
+            format!("run --vectors all.npy --queries q.fvecs --links 4 -n 120 --threads 2 {flags}");
         folder.respbench(&line).port(redis.port()).json().run()
     };
+    let search = |flags: &str| run(&format!("--top 5 {flags}"));
     search("-t vsim")
         .exits(1)
         .says("holds 0 vectors")
@@ -134,7 +134,7 @@ fn recall_is_what_a_separate_count_gives() {
     search("--command 'VSIM __vector_set__ FP32 __query__ COUNT __top__ FILTER .a'")
         .exits(1)
         .says("holds 0 vectors");
-    let part = search("-t vadd").succeeds().only_run();
+    let part = run("-t vadd").succeeds().only_run();
     assert!(part["ledger"]["ok"] == 120 && part["dataset"]["index"]["memory_bytes"].is_null());
     redis.client().call(&["CONFIG", "RESETSTAT"]);
     let runs = search("-t vadd,vsim --prefill --ef 500 --require 'recall>90%'")

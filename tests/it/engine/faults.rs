@@ -376,10 +376,18 @@ fn connections_cut_under_load_lose_only_what_was_in_flight() {
         let redis = Redis::start();
         let line = "--command 'INCR n' -c 20 -P 8 --threads 2 --duration 50s --no-watch";
         let mut running = io.run(line).port(redis.port()).spawn();
-        for _ in 0..10 {
+        for _ in 0..9 {
             wait_for_load(&mut running, &redis, "incr");
             redis.client().run("CLIENT KILL TYPE normal");
         }
+        // A generator that lacks a core may have had all its replies each time. Now some are surely owed.
+        let mut client = redis.client();
+        client.run("CLIENT PAUSE 60000 WRITE");
+        wait_until("a write waits", || {
+            client.info_number("blocked_clients") > 0
+        });
+        client.run("CLIENT KILL TYPE normal");
+        client.run("CLIENT UNPAUSE");
         running.signal(Signal::INT);
         let run = running.wait().exits(130).only_run();
         let (ok, lost) = (ledger(&run, "ok") as f64, ledger(&run, "lost") as f64);

@@ -21,10 +21,12 @@ fn row(file: &ResultFile, figure: Figure) -> &Comparison {
 }
 
 fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
+    use Figure::*;
+    let of_other_loads = [QueueP99, Outage, LostWrites, Recall, BuildTime, IndexMemory];
     Figure::ALL
         .iter()
         .copied()
-        .filter(|figure| ![Figure::QueueP99, Figure::Outage, Figure::LostWrites].contains(figure))
+        .filter(move |figure| !of_other_loads.contains(figure))
 }
 
 #[test]

@@ -10,8 +10,8 @@ use super::window::Window;
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
+use crate::workload::field::Saved;
 use crate::workload::program::Save;
-use crate::workload::template::Saved;
 use crate::workload::{Draw, Outbox, Program};
 
 const UNKNOWN_DATABASE: u32 = u32::MAX;

@@ -5,7 +5,7 @@ use crate::plan::Span;
 use crate::protocol::Value;
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
-use crate::workload::template::read_stamp;
+use crate::workload::field::read_stamp;
 use crate::workload::timestamp::Timestamp;
 
 /// With publishing over, messages that have not come after this much quiet are missing.

@@ -7,8 +7,8 @@ use crate::protocol::{Kind, Value, parse_number, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::workload::commands::{Lookup, Traits};
+use crate::workload::field::Saved;
 use crate::workload::program::Save;
-use crate::workload::template::Saved;
 use crate::workload::{Command, Draw, Program, Ticket};
 
 #[derive(Debug, Default)]

@@ -1,0 +1,275 @@
+//! The pieces of a command, and how each becomes bytes for one operation.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::digits::{ID_DIGITS, padded_digits};
+use super::keys::IdField;
+use super::outbox::SHARED_FROM;
+use super::placement::{Fnv, tag_of_slot};
+use super::random::{Dice, Ticket, below, mix};
+use super::rows::RowField;
+use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
+use super::values::Sink;
+use super::values::{Noise, ValueBuffer, Values};
+use crate::dataset::Column;
+use crate::plan::{Sizes, Span};
+use crate::protocol::parse_number;
+use crate::system::clock::Instant;
+
+/// A published message starts with this many hexadecimal digits: the run's mark, then a time.
+pub const STAMP_BYTES: usize = 24;
+/// How many slots the keys without an id are spread over.
+const FIXED_TAGS: u64 = 64;
+
+/// A saved reply; `None` if it was null or has not come.
+pub type Saved = Option<Vec<u8>>;
+
+/// All that one operation's bytes depend on.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Draw<'a> {
+    pub ticket: Ticket,
+    /// When its latency starts.
+    pub start: Instant,
+    pub saved: &'a [Saved],
+}
+
+impl Draw<'_> {
+    pub fn of(ticket: Ticket) -> Draw<'static> {
+        Draw {
+            ticket,
+            start: Instant::ZERO,
+            saved: &[],
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Field {
+    Text(Vec<u8>),
+    Id(IdField),
+    Data(Box<Data>),
+    /// Uniform in the range.
+    Number {
+        dice: Dice,
+        range: Range<u64>,
+        padded: bool,
+    },
+    /// A hash tag that follows from the id, or from the dice when there is none.
+    Tag(Option<IdField>, Dice),
+    Saved {
+        slot: usize,
+        add: Option<i64>,
+    },
+    Stamp {
+        mark: u32,
+    },
+    Timestamp {
+        mark: u32,
+    },
+    Row(Box<RowField>),
+    /// The first fields where this cell is a time to live, and the second where it is 0 or empty.
+    IfExpires(Box<(RowField, [Vec<Field>; 2])>),
+    /// The length of these fields, in decimal.
+    Length(Vec<Field>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Data {
+    pub values: Arc<Values>,
+    pub dice: Dice,
+    /// The key that decides the contents, when values are verified.
+    pub key: Option<Vec<Field>>,
+    /// The id that decides the size, when sizes go by key.
+    pub id: Option<IdField>,
+    /// Bytes of the value that a stamp takes.
+    pub stamped: usize,
+}
+
+impl Data {
+    #[inline]
+    fn size(&self, ticket: Ticket) -> usize {
+        let bits = match &self.id {
+            Some(id) => (id.fraction(id.draw(ticket)) * u64::MAX as f64) as u64,
+            None => self.dice.roll(ticket),
+        };
+        self.values.size(bits) - self.stamped
+    }
+
+    #[inline]
+    fn write(&self, draw: &Draw, sink: &mut impl Sink) {
+        let identity = match &self.key {
+            Some(key) => {
+                let mut hash = Fnv::default();
+                render(key, draw, &mut hash);
+                hash.identity()
+            }
+            // Streams that roll alike may still walk different keys.
+            None => self.dice.roll(draw.ticket) ^ mix(draw.ticket.stream()),
+        };
+        self.values.write(identity, self.size(draw.ticket), sink);
+    }
+
+    /// The bytes, if they never change and are small enough to copy.
+    pub fn constant(&self) -> Option<&[u8]> {
+        let is_constant = !self.values.vary && matches!(self.values.sizes, Sizes::Fixed(_));
+        let size = self.size(Ticket::default());
+        (is_constant && size < SHARED_FROM).then(|| &self.values.pool[..size])
+    }
+}
+
+struct Measure(usize);
+
+impl Sink for Measure {
+    fn put(&mut self, bytes: &[u8]) {
+        self.0 += bytes.len();
+    }
+
+    fn put_value(&mut self, _: &ValueBuffer, place: Range<usize>) {
+        self.0 += place.len();
+    }
+
+    fn put_noise(&mut self, noise: Noise) {
+        self.0 += noise.left;
+    }
+}
+
+fn put_number(number: u64, padded: bool, sink: &mut impl Sink) {
+    match padded {
+        true => sink.put(&padded_digits(number)),
+        false => sink.put(itoa::Buffer::new().format(number).as_bytes()),
+    }
+}
+
+pub fn length(fields: &[Field], draw: &Draw) -> usize {
+    let mut measure = Measure(0);
+    for field in fields {
+        match (field, field.fixed_length()) {
+            (_, Some(length)) => measure.0 += length,
+            (Field::Data(data), _) => measure.0 += data.size(draw.ticket),
+            _ => render(std::slice::from_ref(field), draw, &mut measure),
+        }
+    }
+    measure.0
+}
+
+pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
+    for field in fields {
+        match field {
+            Field::Text(text) => sink.put(text),
+            Field::Id(id) => put_number(id.draw(draw.ticket), id.padded, sink),
+            Field::Data(data) => data.write(draw, sink),
+            Field::Number {
+                dice,
+                range,
+                padded,
+            } => {
+                put_number(
+                    range.start + below(dice.roll(draw.ticket), range.end - range.start),
+                    *padded,
+                    sink,
+                );
+            }
+            Field::Tag(Some(id), _) => {
+                sink.put(&tag_of_slot(below(mix(id.draw(draw.ticket)), 16_384)))
+            }
+            Field::Tag(None, dice) => {
+                sink.put(&tag_of_slot(
+                    below(dice.roll(draw.ticket), FIXED_TAGS) * (16_384 / FIXED_TAGS),
+                ));
+            }
+            Field::Saved { slot, add } => {
+                let saved = draw
+                    .saved
+                    .get(*slot)
+                    .and_then(Option::as_deref)
+                    .unwrap_or_default();
+                match add {
+                    None => sink.put(saved),
+                    Some(add) => {
+                        let sum = parse_number::<i64>(saved).unwrap_or(0).wrapping_add(*add);
+                        sink.put(itoa::Buffer::new().format(sum).as_bytes());
+                    }
+                }
+            }
+            Field::Stamp { mark } => {
+                let mut digits = [0; STAMP_BYTES];
+                let (own_mark, time) = digits.split_at_mut(8);
+                write_hex((mark ^ u32::from(draw.ticket.is_warmup())).into(), own_mark);
+                write_hex(draw.start.since_zero().as_nanos(), time);
+                sink.put(&digits);
+            }
+            Field::Timestamp { mark } => {
+                let (due, ticket) = (draw.start, draw.ticket);
+                sink.put(&Timestamp { due, ticket }.to_digits(*mark));
+            }
+            Field::Row(field) => field.write(draw.ticket, sink),
+            Field::IfExpires(choice) => {
+                let (ttl, forms) = &**choice;
+                let cell = ttl
+                    .column()
+                    .map(|column| column.cell(ttl.rows.of(draw.ticket)));
+                render(
+                    &forms[usize::from(cell.is_some_and(is_no_expiry))],
+                    draw,
+                    sink,
+                )
+            }
+            Field::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
+        }
+    }
+}
+
+pub fn is_no_expiry(cell: &[u8]) -> bool {
+    matches!(cell, b"" | b"0")
+}
+
+/// When a message was published, if it bears this run's mark for this phase.
+pub fn read_stamp(message: &[u8], mark: u32, warmup: bool) -> Option<Instant> {
+    let stamp =
+        u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
+    ((stamp >> 64) as u32 == mark ^ u32::from(warmup))
+        .then_some(Instant::after_zero(Span(stamp as u64)))
+}
+
+pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    render(fields, draw, &mut bytes);
+    bytes
+}
+
+impl Field {
+    /// Set if it is a cell of a data file.
+    pub fn column(&self) -> Option<&Column> {
+        match self {
+            Field::Row(field) => field.column(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn fixed_length(&self) -> Option<usize> {
+        match self {
+            Field::Text(text) => Some(text.len()),
+            Field::Id(IdField { padded: true, .. }) | Field::Number { padded: true, .. } => {
+                Some(ID_DIGITS)
+            }
+            Field::Tag(..) => Some(3),
+            Field::Stamp { .. } => Some(STAMP_BYTES),
+            Field::Timestamp { .. } => Some(TIMESTAMP_BYTES),
+            _ => None,
+        }
+    }
+
+    /// The length of `fields`, worked out now if it never changes.
+    pub fn length_of(fields: &[Field]) -> Field {
+        match fields
+            .iter()
+            .map(Field::fixed_length)
+            .sum::<Option<usize>>()
+        {
+            Some(length) => Field::Text(length.to_string().into_bytes()),
+            None => Field::Length(fields.to_vec()),
+        }
+    }
+}
