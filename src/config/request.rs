@@ -205,7 +205,7 @@ impl Request {
             (QUANTISATION, of_set),
             (BUILD_EF, of_set),
             (LINKS, of_set),
-            (RECALL_PREFIX, "commands with a __query__"),
+            (RECALL_PREFIX, "a search of your own index with a __query__"),
         ];
         for (id, users) in users {
             let is_unset =

@@ -182,10 +182,11 @@ fn recall_is_what_a_separate_count_gives() {
         search("--command 'VSIM __vector_set__ FP32 __query__ WITHSCORES COUNT __top__ EF 20' -3");
     assert_eq!(recall(&own.succeeds().only_run()), recalls[1]);
     search("-t vsim --queries all.npy").says("100% of the queries are among the indexed");
-    let fewer = search(
-        "--command 'VSIM __vector_set__ FP32 __query__ COUNT __top__ EPSILON 0.1' --recall-prefix element:",
-    );
-    assert!(fewer.succeeds().only_run()["recall"].is_null());
+    let fewer = "--command 'VSIM __vector_set__ FP32 __query__ COUNT __top__ EPSILON 0.1'";
+    assert!(search(fewer).succeeds().only_run()["recall"].is_null());
+    search(&format!("{fewer} --recall-prefix element:"))
+        .exits(2)
+        .says("your own index");
     let named = search("-t vsim --ef 20 --recall-prefix doc:")
         .succeeds()
         .only_run();
