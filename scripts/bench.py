@@ -39,7 +39,9 @@ CELLS = [
     ("get-p256", 50, 256, 3_840_000, "GET key:__rand_int__"),
     ("set-p16", 50, 16, 800_000, "SET key:__rand_int__ " + "x" * 256),
     ("lrange-p4", 50, 4, 80_000, "LRANGE mylist 0 99"),
+    ("get-64k", 50, 1, 20_000, "GET key:__rand_int__"),
 ]
+VALUE_BYTES = {"get-64k": 64 << 10}
 
 
 @dataclass
@@ -62,8 +64,8 @@ class Bench:
                 usages[name].append(run(commands[name]))
         return usages
 
-    def null_server(self) -> contextlib.AbstractContextManager[int]:
-        return server(f"{self.respbench} serve null -d 32 -p {{port}}")
+    def null_server(self, value_bytes: int = 32) -> contextlib.AbstractContextManager[int]:
+        return server(f"{self.respbench} serve null -d {value_bytes} -p {{port}}")
 
 
 def pinned(cpu: int, command: str) -> list[str]:
@@ -141,8 +143,8 @@ def first_run(usage: Usage) -> Any:
 
 def cost(bench: Bench) -> None:
     rows = [["Load", "Thousands per CPU-second", "Times the better peer", "With `--io poll`"]]
-    with bench.null_server() as port:
-        for name, connections, pipeline, requests, command in CELLS:
+    for name, connections, pipeline, requests, command in CELLS:
+        with bench.null_server(VALUE_BYTES.get(name, 32)) as port:
             flags = f"-p {port} -c {connections} -P {pipeline} -n {requests} -r 1000000 -q"
             ours = f"{bench.respbench} run {flags} --threads 1 --command '{command}'"
             peers = {peer: f"{peer} {flags} {command}" for peer in PEERS}

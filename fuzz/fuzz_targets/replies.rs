@@ -8,7 +8,13 @@ use respbench::protocol::{Kind, Reply, Scanner};
 fn scan(protocol: Protocol, bytes: &[u8], piece: usize) -> (Vec<(usize, Reply)>, bool) {
     let (mut scanner, mut replies, mut at, mut start) = (Scanner::new(protocol), Vec::new(), 0, 0);
     while at < bytes.len() {
-        let Ok((used, reply)) = scanner.next(&bytes[at..bytes.len().min(at + piece)]) else {
+        // What the scanner says that it will not look at, a driver may drop.
+        let mut next = bytes[at..bytes.len().min(at + piece)].to_vec();
+        let unread = next.len().min(scanner.unread_body() as usize);
+        if piece == 7 {
+            next[..unread].fill(0);
+        }
+        let Ok((used, reply)) = scanner.next(&next) else {
             return (replies, true);
         };
         at += used;

@@ -22,6 +22,11 @@ impl Lines {
         self.body > 0
     }
 
+    /// The bytes of a body that are still to come, without its closing CRLF.
+    pub fn content_left(&self) -> u64 {
+        self.body.saturating_sub(2)
+    }
+
     /// Takes the next line from `bytes`, with its line end, if it is complete.
     pub fn line<'a, 'b: 'a>(&'a mut self, bytes: &mut &'b [u8]) -> Result<Option<&'a [u8]>, Fault> {
         if std::mem::take(&mut self.spent) {
@@ -51,8 +56,7 @@ impl Lines {
 
     /// Takes as much of the body as `bytes` holds, and returns it without the closing CRLF.
     pub fn body<'b>(&mut self, bytes: &mut &'b [u8]) -> Result<&'b [u8], Fault> {
-        let (content, rest) =
-            bytes.split_at(self.body.saturating_sub(2).min(bytes.len() as u64) as usize);
+        let (content, rest) = bytes.split_at(self.content_left().min(bytes.len() as u64) as usize);
         self.body -= content.len() as u64;
         *bytes = rest;
         while let (1..=2, [next, rest @ ..]) = (self.body, *bytes) {

@@ -79,6 +79,10 @@ impl Scanner {
         self.elements == 0 && self.lines.is_at_line_start()
     }
 
+    pub fn unread_body(&self) -> u64 {
+        self.lines.content_left()
+    }
+
     pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
         let mut rest = bytes;
         while let Some(first) = rest.first() {

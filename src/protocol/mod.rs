@@ -137,6 +137,14 @@ impl Scanner {
         }
     }
 
+    /// How many of the next bytes it will count without looking at them.
+    pub fn unread_body(&self) -> u64 {
+        match self {
+            Scanner::Resp(scanner) => scanner.unread_body(),
+            Scanner::Memcache(scanner) => scanner.unread_body(),
+        }
+    }
+
     /// The start of the first error in the latest reply.
     pub fn error(&self) -> &[u8] {
         match self {

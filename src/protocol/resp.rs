@@ -175,6 +175,13 @@ impl Scanner {
         !self.started
     }
 
+    pub fn unread_body(&self) -> u64 {
+        match self.keeps_body_as_error {
+            true => 0,
+            false => self.lines.content_left(),
+        }
+    }
+
     pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
         let mut rest = bytes;
         while !rest.is_empty() {

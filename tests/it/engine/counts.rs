@@ -279,6 +279,66 @@ fn a_large_value_is_not_copied_for_each_request() {
     });
 }
 
+/// Long values are dropped in the kernel while they are common, so these runs go in and out of that.
+#[test]
+fn long_values_among_short_ones_are_counted_to_the_byte() {
+    each_driver(|io| {
+        let redis = Redis::start();
+        let mut reply_bytes = 0;
+        let mut commands = "--command 'GET absent' --weight 9".to_owned();
+        for (key, length, weight) in [
+            ("long", 70_000, 20),
+            ("huge", 5_000_000, 1),
+            ("short", 3, 30),
+        ] {
+            let value = "\r\n-ERR".repeat(length)[..length].to_owned();
+            redis.client().call(&["SET", key, &value]);
+            reply_bytes += weight * crate::support::client::bulk(value).len();
+            commands += &format!(" --command 'GET {key}' --weight {weight}");
+        }
+        for flags in ["-c 1", "-c 3 -P 7", "-c 1 -P 20 --window -3"] {
+            let line = format!("{commands} --order cycle -n 600 {flags}");
+            let run = io.run(&line).port(redis.port()).run().succeeds().only_run();
+            let null = if flags.ends_with("-3") {
+                "_\r\n"
+            } else {
+                "$-1\r\n"
+            };
+            assert_eq!(
+                [
+                    &run["ledger"]["ok"],
+                    &run["ledger"]["misses"],
+                    &run["bytes_received"]
+                ],
+                [600, 90, 10 * (reply_bytes + 9 * null.len())],
+                "{flags}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_long_value_must_still_end_where_its_length_says() {
+    each_driver(|io| {
+        let answered = Mutex::new(0);
+        let mock = Mock::on("GET", move |_| {
+            let mut answered = answered.lock().unwrap();
+            *answered += 1;
+            let length = if *answered > 30 { 70_001 } else { 70_000 };
+            Action::raw(format!("$70000\r\n{}\r\n", "x".repeat(length)))
+        });
+        let output = io
+            .run("--command 'GET a' -c 1 -n 40")
+            .port(mock.port())
+            .run();
+        let run = output
+            .exits(1)
+            .says("does not end where its length says")
+            .only_run();
+        assert_eq!(ledger(&run, "ok"), 30);
+    });
+}
+
 #[test]
 fn every_built_in_test_runs_on_every_server() {
     for flavor in Flavor::all() {

@@ -144,6 +144,26 @@ fn a_file_past_the_size_limit_is_an_error_that_names_it() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn long_values_stay_in_the_kernel_unless_they_are_wanted() {
+    each_driver(|io| {
+        let redis = Redis::start();
+        for (flags, discards) in [("", true), ("--verify", false), ("--replies full", false)] {
+            let output = Respbench::through(program("strace"))
+                .line("-f -e trace=recvfrom")
+                .arg(BINARY)
+                .line("run -t get --prefill -r 3 -d 64KiB -c 1 -n 30 --io")
+                .arg(io.0)
+                .line(flags)
+                .port(redis.port())
+                .run()
+                .succeeds();
+            assert_eq!(output.stderr.contains("MSG_TRUNC"), discards, "{flags}");
+        }
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn a_ring_that_is_short_of_room_is_tried_again() {
     let redis = Redis::start();
     for error in ["EAGAIN", "EBUSY"]

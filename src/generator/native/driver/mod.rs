@@ -1,5 +1,6 @@
 //! Drivers move a worker's bytes and keep its time. All sockets for load are here.
 
+mod discard;
 mod head_start;
 pub mod memory;
 mod poll;

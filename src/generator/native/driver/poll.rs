@@ -8,6 +8,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use socket2::Socket;
 
+use super::discard::{Discard, SHORT_READ_BYTES};
 use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
@@ -42,12 +43,23 @@ pub struct Poll {
     /// Shared by all connections, so that they stay in the cache.
     input: Vec<u8>,
     output: Outbox,
+    discard: Discard,
 }
 
 const ID_BITS: u32 = 22;
 
 fn token(id: usize, generation: usize) -> Token {
     Token(generation << ID_BITS | id)
+}
+
+#[inline]
+fn link(links: &mut [Option<Link>], found: Token) -> Option<(usize, &mut Link)> {
+    let id = found.0 & ((1 << ID_BITS) - 1);
+    links
+        .get_mut(id)?
+        .as_mut()
+        .filter(|link| token(id, link.generation) == found)
+        .map(|link| (id, link))
 }
 
 impl Poll {
@@ -64,6 +76,7 @@ impl Poll {
             unread: Vec::new(),
             input: vec![0; RECEIVE_BYTES],
             output: Outbox::default(),
+            discard: Discard::default(),
         })
     }
 
@@ -127,19 +140,9 @@ impl Poll {
         }
     }
 
-    #[inline]
-    fn link(&mut self, found: Token) -> Option<(usize, &mut Link)> {
-        let id = found.0 & ((1 << ID_BITS) - 1);
-        self.links
-            .get_mut(id)?
-            .as_mut()
-            .filter(|link| token(id, link.generation) == found)
-            .map(|link| (id, link))
-    }
-
     fn writable(&mut self, token: Token, worker: &mut Worker) {
         let now = self.clock.now();
-        let Some((id, link)) = self.link(token) else {
+        let Some((id, link)) = link(&mut self.links, token) else {
             return;
         };
         if std::mem::take(&mut link.is_connecting) {
@@ -162,11 +165,16 @@ impl Poll {
     /// still to be read. Otherwise the socket is empty.
     #[inline]
     fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker) {
-        let mut input = std::mem::take(&mut self.input);
-        let Some((id, link)) = self.link(token) else {
-            return self.input = input;
+        let Some((id, link)) = link(&mut self.links, token) else {
+            return;
         };
-        let outcome = link.socket.read(&mut input);
+        let mut input = &mut self.input[..];
+        if worker.discards_values(id) {
+            self.discard
+                .value(&link.socket, id, worker, self.clock.now());
+            input = &mut input[..SHORT_READ_BYTES];
+        }
+        let outcome = link.socket.read(input);
         let now = self.clock.now();
         match outcome {
             Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
@@ -182,7 +190,6 @@ impl Poll {
             }
             Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
         }
-        self.input = input;
         self.act(worker, now);
     }
 }

@@ -415,6 +415,21 @@ impl Worker {
         self.become_ready_if_greeted(id, now);
     }
 
+    /// Whether the kernel should drop this connection's values. Only Linux's TCP can.
+    #[inline]
+    pub fn discards_values(&self, id: usize) -> bool {
+        let connection = &self.connections[id];
+        cfg!(target_os = "linux")
+            && connection.reader.expects_long_values()
+            && connection.tls.is_none()
+            && matches!(self.router.node(connection.node).endpoint, Endpoint::Tcp(_))
+    }
+
+    /// How many of the next bytes for [`handle_input`](Self::handle_input) will only be counted.
+    pub fn unread_body(&self, id: usize) -> u64 {
+        self.connections[id].reader.unread_body()
+    }
+
     #[inline]
     pub fn handle_input(&mut self, id: usize, bytes: &[u8], now: Instant) {
         self.notice_pause(now);
@@ -864,6 +879,9 @@ impl Worker {
                 let limit = if decodes_all { 0 } else { batch.count };
                 let successes = connection.reader.successes(bytes, steps, limit);
                 if successes.count > 0 {
+                    connection
+                        .reader
+                        .note_sizes(successes.count, successes.bytes);
                     self.take_successes(id, successes, now);
                     bytes = &bytes[successes.bytes as usize..];
                     continue;

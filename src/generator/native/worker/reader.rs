@@ -4,6 +4,10 @@ use crate::plan::Protocol;
 use crate::protocol::{Fault, Kind, Reply, Scanner, Value};
 use crate::workload::Command;
 
+/// From this size, copying a value costs more than the further system calls that avoid it.
+const LONG_VALUE_BYTES: u64 = 48 << 10;
+const MOST_VOTES: u8 = 16;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Decode {
     No,
@@ -34,6 +38,8 @@ pub struct ReplyReader {
     is_keeping: Option<bool>,
     kept: Vec<u8>,
     length: u64,
+    /// Rises while over a third of the replies are long values that are not kept.
+    long_votes: u8,
 }
 
 impl ReplyReader {
@@ -43,6 +49,29 @@ impl ReplyReader {
             is_keeping: None,
             kept: Vec::new(),
             length: 0,
+            long_votes: 0,
+        }
+    }
+
+    /// Notes replies that held so many values, and so many bytes that were not kept.
+    #[inline]
+    pub fn note_sizes(&mut self, values: u64, bytes: u64) {
+        self.long_votes = match bytes / LONG_VALUE_BYTES >= values.max(1) {
+            true => (self.long_votes + 2).min(MOST_VOTES),
+            false => self.long_votes.saturating_sub(1),
+        };
+    }
+
+    #[inline]
+    pub fn expects_long_values(&self) -> bool {
+        self.long_votes >= MOST_VOTES / 2
+    }
+
+    /// How many of the next bytes will only be counted.
+    pub fn unread_body(&self) -> u64 {
+        match self.is_keeping {
+            Some(false) => self.scanner.unread_body(),
+            _ => 0,
         }
     }
 
@@ -111,6 +140,7 @@ impl ReplyReader {
         // A user may ask for decoding only to pay for it, so it must not be optimised away.
         let value = std::hint::black_box(value);
         let length = std::mem::take(&mut self.length);
+        self.note_sizes(reply.values(), if is_keeping { 0 } else { length });
         Ok((
             used,
             Some(Received {
@@ -140,6 +170,38 @@ impl ReplyReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_body_of_a_value_that_nobody_wants_may_go_unread() {
+        for (protocol, start, decode, unread) in [
+            (Protocol::Resp2, "$9\r\nhe", Decode::No, 7),
+            (Protocol::Resp2, "*2\r\n$9\r\n", Decode::No, 9),
+            (Protocol::Resp2, "$2\r\nhe", Decode::No, 0),
+            (Protocol::Resp2, "$9", Decode::No, 0),
+            (Protocol::Resp2, "$9\r\nhe", Decode::AsSent, 0),
+            (Protocol::Resp3, "!9\r\nER", Decode::No, 0),
+            (Protocol::Memcache, "VALUE k 0 9\r\nhe", Decode::No, 7),
+        ] {
+            let mut reader = ReplyReader::new(protocol);
+            reader.read(start.as_bytes(), decode).unwrap();
+            assert_eq!(reader.unread_body(), unread, "{start:?}");
+        }
+    }
+
+    #[test]
+    fn long_values_are_expected_while_they_are_common() {
+        let mut reader = ReplyReader::new(Protocol::Resp2);
+        let mut after = |replies: &[(u64, u64)]| {
+            for &(values, bytes) in replies.repeat(20).iter() {
+                reader.note_sizes(values, bytes);
+            }
+            reader.expects_long_values()
+        };
+        let (long, short, list) = ((1, 65_536), (1, 5), (100, 65_536));
+        assert!(after(&[long, short]));
+        assert!(!after(&[list]));
+        assert!(!after(&[short, short, short, long]));
+    }
 
     #[test]
     fn a_reply_in_pieces_is_decoded_whole_and_only_on_request() {

@@ -14,6 +14,7 @@ use io_uring::types::{CancelBuilder, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
+use super::discard::{Discard, SHORT_READ_BYTES};
 use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
@@ -64,6 +65,8 @@ struct Link {
     is_sending: bool,
     /// The worker asked to write while a send was under way.
     has_more: bool,
+    /// Its multishot receive is being cancelled, so that values can be discarded between single ones.
+    is_cancelling: bool,
 }
 
 /// Bytes that stay in place until their send completes, even if the connection closes first.
@@ -86,6 +89,7 @@ pub struct Uring {
     timers: Vec<Instant>,
     timespec: Box<Timespec>,
     head_start: HeadStart,
+    discard: Discard,
     /// Taken off the ring, and not yet handled.
     completions: Vec<(u64, i32, u32)>,
 }
@@ -125,6 +129,7 @@ impl Uring {
             timers: Vec::new(),
             timespec: Box::default(),
             head_start: HeadStart::default(),
+            discard: Discard::default(),
             completions: Vec::new(),
         })
     }
@@ -305,13 +310,38 @@ impl Uring {
         Ok(())
     }
 
-    fn receive(&mut self, key: Key) -> io::Result<()> {
-        let Some(socket) = self.socket(key) else {
+    fn receive(&mut self, key: Key, worker: &mut Worker, now: Instant) -> io::Result<()> {
+        let id = key.id as usize;
+        let link = &mut self.links[id];
+        let Some(socket) = link
+            .socket
+            .as_ref()
+            .filter(|_| link.generation == key.generation)
+        else {
             return Ok(());
         };
-        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).build();
+        link.is_cancelling = false;
+        let fd = Fd(socket.as_raw_fd());
+        let receive = if worker.discards_values(id) {
+            self.discard.value(socket, id, worker, now);
+            opcode::Recv::new(fd, std::ptr::null_mut(), SHORT_READ_BYTES as u32)
+                .buf_group(buffers::GROUP)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT)
+        } else {
+            opcode::RecvMulti::new(fd, buffers::GROUP).build()
+        };
         // SAFETY: it writes only to the registered buffers, which outlive it.
         unsafe { self.push(&receive.user_data(key.tag(RECEIVE))) }
+    }
+
+    fn cancel_receive(&mut self, key: Key) -> io::Result<()> {
+        if std::mem::replace(&mut self.links[key.id as usize].is_cancelling, true) {
+            return Ok(());
+        }
+        let cancel = opcode::AsyncCancel::new(key.tag(RECEIVE));
+        // SAFETY: a cancellation points to no memory.
+        unsafe { self.push(&cancel.build().user_data(CANCEL)) }
     }
 
     #[inline]
@@ -336,9 +366,13 @@ impl Uring {
             self.buffers.lend(buffer);
         }
         match result {
-            _ if !is_current || cqueue::more(flags) => {}
+            _ if !is_current => {}
+            _ if cqueue::more(flags) && worker.discards_values(id) => self.cancel_receive(key)?,
+            _ if cqueue::more(flags) => {}
             0 => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
-            _ if result > 0 || result == -libc::ENOBUFS => self.receive(key)?,
+            _ if result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED) => {
+                self.receive(key, worker, now)?
+            }
             _ => worker.handle_closed(
                 id,
                 describe_error(&io::Error::from_raw_os_error(-result)),
@@ -354,7 +388,7 @@ impl Uring {
             Some(Err(cause)) => worker.handle_closed(key.id as usize, describe_error(&cause), now),
             None => {}
         }
-        self.receive(key)
+        self.receive(key, worker, now)
     }
 
     /// A timer outlives the wait, so that a busy loop does not set one up for each.

@@ -1,0 +1,41 @@
+//! Lets the kernel drop the long values of replies that nobody looks at, which saves copying them.
+//!
+//! Where such values are the rule, a driver alternates between discarding and a short read.
+
+use std::io::ErrorKind;
+
+use socket2::Socket;
+
+use crate::generator::native::worker::Worker;
+use crate::system::clock::Instant;
+use crate::system::describe_error;
+
+/// Enough for the end of one value and the header of the next.
+pub const SHORT_READ_BYTES: usize = 1024;
+const MOST_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Discard {
+    /// Stands in for the bytes. It is never read or written, so it takes no real memory.
+    blank: Vec<u8>,
+}
+
+impl Discard {
+    /// Drops what has arrived of the value under way. No receive may be pending on the socket.
+    pub fn value(&mut self, socket: &Socket, id: usize, worker: &mut Worker, now: Instant) {
+        let length = worker.unread_body(id).min(MOST_BYTES as u64) as usize;
+        if length == 0 {
+            return;
+        }
+        if self.blank.is_empty() {
+            self.blank = vec![0; MOST_BYTES];
+        }
+        let flags = rustix::net::RecvFlags::from_bits_retain(libc::MSG_TRUNC as u32);
+        match rustix::net::recv(socket, &mut self.blank[..length], flags) {
+            Ok((dropped, _)) => worker.handle_input(id, &self.blank[..dropped], now),
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(cause) => worker.handle_closed(id, describe_error(&cause.into()), now),
+        }
+    }
+}
