@@ -67,7 +67,7 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
 /// `p99s` and `ledgers` are those of each slice. `None` without a fault, or with no time before it to tell what is normal.
 pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<Recovery> {
     let mut starts: Vec<_> = run.disruptions().map(|event| event.start_seconds).collect();
-    // What someone else did shows first in the outage.
+    // What someone else did shows first in the outage, and a fault may take a while to cause one.
     let of_audit = run
         .audit
         .iter()
@@ -83,7 +83,7 @@ pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<
     starts.extend(
         outages
             .iter()
-            .filter(|outage| outage.start < first && first < outage.end + 1.0)
+            .filter(|outage| first < outage.end + 1.0)
             .map(|outage| outage.start),
     );
     starts.sort_by(f64::total_cmp);
@@ -183,7 +183,7 @@ mod tests {
     use crate::results::run::{EventKind, EventResult};
 
     /// A letter for each slice: normal, slow, or with errors. The fault comes 1.125 s in.
-    fn recovered_after(slices: &str, outage: Option<f64>) -> Option<f64> {
+    fn recovered_after(slices: &str, outage: Option<(f64, f64)>) -> Option<f64> {
         let run = Run {
             seconds: Some(slices.len() as f64 * SLICE.as_seconds()),
             events: vec![EventResult {
@@ -193,8 +193,8 @@ mod tests {
                 ..EventResult::default()
             }],
             outages: outage
-                .map(|seconds| Outage {
-                    start_seconds: 1.125,
+                .map(|(start_seconds, seconds)| Outage {
+                    start_seconds,
                     seconds,
                     ..Outage::default()
                 })
@@ -221,7 +221,14 @@ mod tests {
     fn recovery_lasts_until_a_whole_second_is_normal() {
         assert_eq!(recovered_after("nnnnnnnnnnnn", None), Some(0.0));
         assert_eq!(recovered_after("nsnnsennsnnnnsnn", None), Some(1.125));
-        assert_eq!(recovered_after("nnnnnnnnnnnn", Some(0.9)), Some(1.125));
+        assert_eq!(
+            recovered_after("nnnnnnnnnnnn", Some((1.125, 0.9))),
+            Some(1.125)
+        );
+        assert_eq!(
+            recovered_after("nnnnnnnnnnnnnnnn", Some((2.5, 0.4))),
+            Some(0.5)
+        );
         assert_eq!(recovered_after("nnnnssssssnn", None), Some(1.375));
         assert_eq!(recovered_after("nnnnsssssssn", None), None);
     }

@@ -34,6 +34,9 @@ pub struct NodeHealth {
     /// The time of the latest reply, or of the first send since nothing was in flight.
     heard_at: Instant,
     served_at: Instant,
+    /// Since when it had owed replies that it then lost, until it shows life again.
+    lost_since: Option<Instant>,
+
     outage: Option<OpenOutage>,
     downtimes: Vec<Downtime>,
 }
@@ -96,10 +99,16 @@ impl NodeHealth {
         self.unanswered -= count;
     }
 
+    /// A connection is about to lose its operations. If that is an outage, it began with their wait.
+    pub fn loses_operations(&mut self, now: Instant) {
+        self.lost_since
+            .get_or_insert(now.min(self.heard_at + self.planned_silence));
+    }
+
     /// `serves` is false for an error that says that the node is not ready.
     #[inline]
     pub fn replied(&mut self, serves: bool, now: Instant) {
-        self.heard_at = now;
+        (self.heard_at, self.lost_since) = (now, None);
         if serves {
             self.served_at = now;
             self.end_outage(now);
@@ -120,7 +129,7 @@ impl NodeHealth {
             now
         };
         self.outage.get_or_insert_with(|| OpenOutage {
-            start,
+            start: self.lost_since.map_or(start, |since| since.min(start)),
             cause: cause.into(),
             symptom,
         });
@@ -129,6 +138,9 @@ impl NodeHealth {
 
     /// Updates the outage, if there is one.
     pub fn observe(&mut self, symptom: Symptom) {
+        if matches!(symptom, Symptom::Reconnected(_)) {
+            self.lost_since = None;
+        }
         let Some(outage) = &mut self.outage else {
             return;
         };
@@ -156,6 +168,7 @@ impl NodeHealth {
 
     #[cold]
     fn close_outage(&mut self, end: Instant, recovered: bool) {
+        self.lost_since = None;
         if let Some(OpenOutage { start, cause, .. }) = self.outage.take() {
             self.downtimes.push(Downtime {
                 node: self.node,

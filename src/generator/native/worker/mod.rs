@@ -308,7 +308,7 @@ impl Worker {
             .min(self.linger.send_time(self.next_arrival()))
     }
 
-    /// Whether an operation is to be sent at just this time.
+    /// Whether an operation falls due at just this time. One that lingers has traded exactness for CPU.
     #[inline]
     pub fn sends_at(&self, time: Instant) -> bool {
         self.scheduler.is_paced() && self.next_arrival() == time
@@ -1419,6 +1419,17 @@ impl Worker {
     }
 
     fn fail_connection(&mut self, id: usize, failure: ConnectionFailure, now: Instant) {
+        self.notice_pause(now);
+        let node = self.connections[id].node;
+        if self.connections[id].window.in_flight() > 0
+            && !failure.is_timeout()
+            && !self.context.program.blocks()
+        {
+            if self.pools[node].health.is_silent(now) {
+                self.note_stall(node, now);
+            }
+            self.pools[node].health.loses_operations(now);
+        }
         let backoff = FIRST_BACKOFF * (1 << self.connections[id].failures.min(8));
         self.connections[id].failures += 1;
         let old = self.close(id, now + backoff.min(LONGEST_BACKOFF));

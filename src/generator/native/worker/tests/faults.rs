@@ -74,6 +74,29 @@ fn a_restart_is_an_outage_and_the_clock_keeps_running() {
 }
 
 #[test]
+fn a_silence_that_ends_in_a_disconnect_is_part_of_the_outage() {
+    for (connections, dies) in [(4, 1400), (4, 4000), (25, 1200)] {
+        let load = Load {
+            connections,
+            ..paced(100.0, 6)
+        };
+        let run = simulate_with(
+            &plan("INCR a", load),
+            &|_, now| (at(dies)..at(dies + 300)).contains(&now),
+            &mut |request, wire| match (at(1000)..at(dies + 300)).contains(&wire.now) {
+                true => wire.hang_up(request.connection, wire.now.max(at(dies))),
+                false => wire.send(request.connection, wire.now + MS, ":1\r\n"),
+            },
+        );
+        let [downtime] = &run.outcome.downtimes[..] else {
+            panic!("{:?}", run.outcome.downtimes)
+        };
+        assert_near(downtime.start, at(1000), MS * 10);
+        assert_near(downtime.end, at(dies + 350), MS * 60);
+    }
+}
+
+#[test]
 fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_long() {
     let stalled = |command, latency| {
         let run = simulate(
