@@ -24,7 +24,7 @@ impl Discard {
     /// Drops what has arrived of the value under way. No receive may be pending on the socket.
     pub fn value(&mut self, socket: &Socket, id: usize, worker: &mut Worker, now: Instant) {
         let length = worker.unread_body(id).min(MOST_BYTES as u64) as usize;
-        if length == 0 {
+        if length < SHORT_READ_BYTES {
             return;
         }
         if self.blank.is_empty() {

@@ -28,6 +28,8 @@ struct Link {
     is_connecting: bool,
     /// What a full socket did not take.
     backlog: Option<Outbox>,
+    /// Whether it is in `unread`, and so needs no read for a new event.
+    is_unread: bool,
 }
 
 pub struct Poll {
@@ -102,6 +104,7 @@ impl Poll {
                             generation: self.generation,
                             is_connecting: true,
                             backlog: None,
+                            is_unread: false,
                         })
                     });
                     match registered {
@@ -176,19 +179,19 @@ impl Poll {
         }
         let outcome = link.socket.read(input);
         let now = self.clock.now();
+        link.is_unread = false;
         match outcome {
             Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
             Ok(length) => {
                 worker.handle_input(id, &input[..length], now);
-                if length == input.len() || is_ending {
-                    self.unread.push((token, is_ending));
-                }
+                link.is_unread = length == input.len() || is_ending;
             }
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => {
-                self.unread.push((token, is_ending))
-            }
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => link.is_unread = true,
             Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
+        }
+        if link.is_unread {
+            self.unread.push((token, is_ending));
         }
         self.act(worker, now);
     }
@@ -241,7 +244,9 @@ impl Driver for Poll {
             if event.is_writable() || is_ending {
                 self.writable(event.token(), worker);
             }
-            if event.is_readable() || is_ending {
+            let is_new =
+                link(&mut self.links, event.token()).is_some_and(|(_, link)| !link.is_unread);
+            if (event.is_readable() && is_new) || is_ending {
                 self.read(event.token(), is_ending, worker);
             }
         }

@@ -38,7 +38,7 @@ pub struct ReplyReader {
     is_keeping: Option<bool>,
     kept: Vec<u8>,
     length: u64,
-    /// Rises while over a third of the replies are long values that are not kept.
+    /// Rises by two for long values that are not kept, and falls by one for any other replies.
     long_votes: u8,
 }
 
@@ -116,12 +116,20 @@ impl ReplyReader {
         decode: Decode,
     ) -> Result<(usize, Option<Received>), Fault> {
         let is_keeping = *self.is_keeping.get_or_insert(decode != Decode::No);
+        let was_in_body = self.unread_body() > 0;
         let (used, reply) = self.scanner.next(bytes)?;
         self.length += used as u64;
         if is_keeping && (reply.is_none() || !self.kept.is_empty()) {
             self.kept.extend_from_slice(&bytes[..used]);
         }
         let Some(reply) = reply else {
+            // This may be a large reply that has to be read, which short reads would hold up.
+            if self.expects_long_values()
+                && !was_in_body
+                && self.unread_body() < LONG_VALUE_BYTES / 3
+            {
+                self.long_votes = 0;
+            }
             return Ok((used, None));
         };
 
@@ -140,7 +148,9 @@ impl ReplyReader {
         // A user may ask for decoding only to pay for it, so it must not be optimised away.
         let value = std::hint::black_box(value);
         let length = std::mem::take(&mut self.length);
-        self.note_sizes(reply.values(), if is_keeping { 0 } else { length });
+        // A nested reply has more values than it counts.
+        let may_be_long = !is_keeping && reply.depth < 2;
+        self.note_sizes(reply.values(), if may_be_long { length } else { 0 });
         Ok((
             used,
             Some(Received {
@@ -201,6 +211,31 @@ mod tests {
         assert!(after(&[long, short]));
         assert!(!after(&[list]));
         assert!(!after(&[short, short, short, long]));
+    }
+
+    #[test]
+    fn a_large_reply_of_short_values_is_never_left_to_short_reads() {
+        let long = format!("$70000\r\n{}\r\n", "x".repeat(70_000));
+        let list = format!("*9000\r\n{}", "$3\r\nabc\r\n".repeat(9000));
+        let expects_long_after = |pieces: &[(&str, Decode)]| {
+            let mut reader = ReplyReader::new(Protocol::Resp2);
+            for (piece, decode) in pieces {
+                reader.read(piece.as_bytes(), *decode).unwrap();
+            }
+            reader.expects_long_values()
+        };
+        assert!(!expects_long_after(
+            &[(&*format!("*1\r\n{list}"), Decode::No); 9]
+        ));
+        for (next, decode, stays) in [
+            (&long, Decode::No, true),
+            (&long, Decode::AsSent, false),
+            (&list, Decode::No, false),
+        ] {
+            let mut pieces = vec![(&long[..], Decode::No); 9];
+            pieces.push((&next[..1024], decode));
+            assert_eq!(expects_long_after(&pieces), stays);
+        }
     }
 
     #[test]

@@ -65,8 +65,6 @@ struct Link {
     is_sending: bool,
     /// The worker asked to write while a send was under way.
     has_more: bool,
-    /// Its multishot receive is being cancelled, so that values can be discarded between single ones.
-    is_cancelling: bool,
 }
 
 /// Bytes that stay in place until their send completes, even if the connection closes first.
@@ -312,7 +310,7 @@ impl Uring {
 
     fn receive(&mut self, key: Key, worker: &mut Worker, now: Instant) -> io::Result<()> {
         let id = key.id as usize;
-        let link = &mut self.links[id];
+        let link = &self.links[id];
         let Some(socket) = link
             .socket
             .as_ref()
@@ -320,7 +318,7 @@ impl Uring {
         else {
             return Ok(());
         };
-        link.is_cancelling = false;
+
         let fd = Fd(socket.as_raw_fd());
         let receive = if worker.discards_values(id) {
             self.discard.value(socket, id, worker, now);
@@ -335,10 +333,8 @@ impl Uring {
         unsafe { self.push(&receive.user_data(key.tag(RECEIVE))) }
     }
 
+    /// Ends a multishot receive, so that values can be discarded between single ones.
     fn cancel_receive(&mut self, key: Key) -> io::Result<()> {
-        if std::mem::replace(&mut self.links[key.id as usize].is_cancelling, true) {
-            return Ok(());
-        }
         let cancel = opcode::AsyncCancel::new(key.tag(RECEIVE));
         // SAFETY: a cancellation points to no memory.
         unsafe { self.push(&cancel.build().user_data(CANCEL)) }
