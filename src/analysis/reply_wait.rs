@@ -25,7 +25,7 @@ pub fn replies_waited(run: &Run) -> Option<String> {
     };
     (wait > USUAL_MICROS && wait > NOTABLE_SHARE * latency).then(|| {
         format!(
-            "Replies waited about {:.0} µs for the generator, which counts in their latency. To measure latency, use {advice}.",
+            "Replies waited about {:.0} µs for the generator, which counts in their latency. To leave that out, use {advice}.",
             wait.min(latency)
         )
     })

@@ -192,6 +192,11 @@ fn error_replies(run: &Run) -> Option<String> {
                 "The server is out of memory: lower {KEYSPACE} or {VALUE_SIZE}, or set an eviction policy."
             )
         }
+        _ if worst.sample.contains("object too large") => {
+            format!(
+                "memcached takes values of up to 1 MB: lower {VALUE_SIZE}, or start it with a larger -I."
+            )
+        }
         ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
         ErrorKind::ReadOnly
             if run.plan.expects_outage()
@@ -230,13 +235,14 @@ fn error_replies(run: &Run) -> Option<String> {
 
 fn lost_operations(run: &Run) -> Option<String> {
     let advice = format!(
-        "They are in no percentile, so the tail was worse than shown; {REQUIRE} counts them as infinitely slow."
+        "What is lost is in no percentile, so the tail was worse than shown; {REQUIRE} counts it as infinitely slow."
     );
-    (run.ledger.lost > 0).then(|| {
-        format!(
+    (run.ledger.lost > 0).then(|| match run.ledger.lost {
+        1 => format!("1 operation was sent and never answered. {advice}"),
+        lost => format!(
             "{} operations were sent and never answered. {advice}",
-            grouped(run.ledger.lost)
-        )
+            grouped(lost)
+        ),
     })
 }
 

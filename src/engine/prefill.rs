@@ -61,12 +61,13 @@ impl Prefilled {
             self.forget();
             let mut watch = Watch::new(context.servers.clone(), context.run.clock.clone());
             let before = watch.snapshot();
-            let mut keys = 0;
+            let (mut keys, mut assumed) = (0, 0);
             for prefill in prefills
                 .into_iter()
                 .take_while(|_| interrupt.signal().is_none())
             {
-                keys += write(&prefill, context, interrupt, observer)?;
+                let created = write(&prefill, context, interrupt, observer)?;
+                (keys, assumed) = (keys + created.keys, assumed + created.assumed);
                 // Keys that expire may be gone by the next run.
                 self.0
                     .extend(prefill.plan.workload.expiry.is_none().then_some(prefill));
@@ -77,6 +78,12 @@ impl Prefilled {
                     grouped(keys),
                     if keys == 1 { "key" } else { "keys" }
                 ));
+                run.notes.extend((assumed > 0).then(|| {
+                    format!(
+                        "The recording does not show whether {} of them existed, so the hit rate may be higher than it was.",
+                        grouped(assumed)
+                    )
+                }));
                 if let Some(warning) =
                     analysis::prefill_evicted(keys, context, &before, &watch.snapshot())
                 {
@@ -129,7 +136,7 @@ fn write(
     context: &GroupContext,
     interrupt: &Interrupt,
     observer: &mut dyn Observer,
-) -> Result<u64> {
+) -> Result<traffic::Created> {
     let (record, writer) = send(
         &prefill.plan,
         Some(prefill.own_requests()),
@@ -138,10 +145,11 @@ fn write(
         observer,
     )?;
     let totals = &record.timeline.groups[0];
-    let keys = writer
-        .player
-        .as_ref()
-        .map_or(totals.ledger.ok / prefill.chunks, Player::created);
+    let written = traffic::Created {
+        keys: totals.ledger.ok / prefill.chunks,
+        assumed: 0,
+    };
+    let created = writer.player.as_ref().map_or(written, Player::created);
     let cause = match record.ending() {
         Some(ending) if totals.errors.get(&ErrorKind::WrongType).is_some() => {
             format!(
@@ -152,10 +160,10 @@ fn write(
         None if totals.ledger.not_ok() > 0 => {
             format!("{} writes did not succeed", grouped(totals.ledger.not_ok()))
         }
-        None => return Ok(keys),
+        None => return Ok(created),
     };
     Err(Error::Failed(format!(
         "the prefill stopped after {} keys: {cause}",
-        grouped(keys)
+        grouped(created.keys)
     )))
 }

@@ -470,7 +470,9 @@ impl Plan {
             ),
             (
                 load.linger > MAX_LINGER,
-                format_args!("{LINGER} must be at most {MAX_LINGER}; give it a unit, as in 100us"),
+                format_args!(
+                    "{LINGER} must be at most {MAX_LINGER}, as in 100us; a bare number is seconds"
+                ),
             ),
             (
                 load.connections < load.own_part().of,

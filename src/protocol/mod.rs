@@ -11,7 +11,7 @@ use value::Types;
 pub use value::Value;
 
 use crate::plan::Protocol;
-use crate::plan::setting::{TLS, URI};
+use crate::plan::setting::{PROTOCOL, TLS, URI};
 
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
 pub const MAX_DEPTH: usize = 128;
@@ -81,9 +81,9 @@ impl Fault {
             _ if starts(&["HTTP/", "<"]) => "that is an HTTP server, so check the port",
             _ if starts(&["SSH-"]) => "that is an SSH server, so check the port",
             [0x15 | 0x16, 0x03, ..] => &format!("the server expects TLS, so add {TLS}"),
-            _ if starts(&["ERROR", "CLIENT_ERROR"]) => {
-                &format!("that looks like memcached, so use {URI} memcache://HOST:PORT")
-            }
+            _ if starts(&["ERROR", "CLIENT_ERROR"]) => &format!(
+                "that looks like memcached, so use {URI} memcache://HOST:PORT, or {PROTOCOL} memcache"
+            ),
             [b'-' | b'+' | b'$', ..] if expected != "RESP" => {
                 "that looks like a RESP server, so use redis://"
             }

@@ -17,4 +17,5 @@ mod survey;
 
 pub use kinds::{reconfigures, stands_alone};
 pub use player::{Player, compile, databases, prefill_plan};
+pub use prefill::Created;
 pub use survey::{Horizon, Survey, announce_long_readings};

@@ -10,7 +10,7 @@ use super::encode;
 use super::feed::{self, Chunk, Dealer, Encoded, Feed};
 use super::kinds::Handling;
 use super::patterns::NO_KEY;
-use super::prefill::{self, Prefiller};
+use super::prefill::{self, Created, Prefiller};
 use super::sift::{Command, Sending, Visitor};
 use super::survey::{Horizon, Survey};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ struct Setup {
     operations: Vec<[Option<u16>; 2]>,
     /// Whether the recording's one database goes to the target's.
     moves_database: bool,
-    created: AtomicU64,
+    created: Mutex<Created>,
 }
 
 /// Which operations the warm-up sent, by their numbers.
@@ -179,7 +179,7 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
         replay: replay.clone(),
         survey,
         operations,
-        created: AtomicU64::new(0),
+        created: Mutex::default(),
     };
     Ok(Some(Player {
         setup: Arc::new(setup),
@@ -250,8 +250,8 @@ impl Player {
     }
 
     /// For a prefill, the keys that it wrote.
-    pub fn created(&self) -> u64 {
-        self.setup.created.load(Relaxed)
+    pub fn created(&self) -> Created {
+        *lock(&self.setup.created)
     }
 }
 
@@ -273,7 +273,7 @@ impl Setup {
         );
         self.survey.play(&mut prefiller)?;
         prefiller.finish();
-        self.created.store(prefiller.created, Relaxed);
+        *lock(&self.created) = prefiller.created;
         Ok(())
     }
 

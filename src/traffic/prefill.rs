@@ -35,6 +35,14 @@ enum State {
     Changed(DataType),
 }
 
+/// The keys that a prefill wrote.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Created {
+    pub keys: u64,
+    /// Those of which the recording does not show whether they existed.
+    pub assumed: u64,
+}
+
 pub struct Prefiller<'a> {
     survey: &'a Survey,
     plan: &'a Plan,
@@ -50,7 +58,7 @@ pub struct Prefiller<'a> {
     members: HashMap<u64, bool>,
     /// The consumer groups that have been made, or that the traffic makes.
     groups: HashSet<u64>,
-    pub created: u64,
+    pub created: Created,
 }
 
 /// A key, in the database that it is written to.
@@ -97,7 +105,7 @@ impl<'a> Prefiller<'a> {
             untyped: Vec::new(),
             members: HashMap::default(),
             groups: HashSet::default(),
-            created: 0,
+            created: Created::default(),
             survey,
             plan,
             dealer,
@@ -115,7 +123,7 @@ impl<'a> Prefiller<'a> {
                     database,
                     key: &key,
                 };
-                self.create(place, self.guess(place, DataType::String, None));
+                self.create(place, self.guess(place, DataType::String, None), true);
             }
         }
     }
@@ -201,7 +209,8 @@ impl<'a> Prefiller<'a> {
                 .count() as u64)
                 .min(contents.elements);
         }
-        self.create(place, contents);
+        let is_assumed = found.is_none() && !self.survey.noted.contains_key(&place.id);
+        self.create(place, contents, is_assumed);
         State::Filled(contents.data_type)
     }
 
@@ -229,8 +238,11 @@ impl<'a> Prefiller<'a> {
         value
     }
 
-    fn create(&mut self, place: Place, contents: Contents) {
-        self.created += u64::from(self.write(place, contents));
+    fn create(&mut self, place: Place, contents: Contents, is_assumed: bool) {
+        if self.write(place, contents) {
+            self.created.keys += 1;
+            self.created.assumed += u64::from(is_assumed);
+        }
     }
 
     /// Returns whether this part does so.
@@ -337,6 +349,7 @@ impl<'a> Prefiller<'a> {
                         elements: 0,
                         element_bytes: 0,
                     },
+                    false,
                 );
             }
             self.send(

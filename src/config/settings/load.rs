@@ -115,7 +115,7 @@ pub static SETTINGS: &[Setting] = &[
         Load,
         LINGER,
         Type::Time,
-        "At a fixed rate, let operations wait this long to share a send; the wait counts as latency [default: 0]",
+        "At a fixed rate, let operations wait this long, up to 10ms, to share a send; the wait counts as latency [default: 0]",
         |builder, text| set(&mut builder.plan.load.linger, text.parse()?),
         |plan| one(plan.load.linger),
     ),

@@ -227,6 +227,14 @@ fn load(run: &Run) -> String {
     words.join(", ")
 }
 
+fn values(sizes: &Sizes) -> String {
+    let size = |bytes| figures::bytes(bytes as f64);
+    match (sizes, sizes.bounds()) {
+        (Sizes::Fixed(bytes), _) => format!("values of {}", size(*bytes)),
+        (_, (low, high)) => format!("values of {} to {}", size(low), size(high)),
+    }
+}
+
 /// Describes the keys and values, leaving out settings that no command uses.
 fn data(run: &Run) -> String {
     let workload = &run.plan.workload;
@@ -245,23 +253,29 @@ fn data(run: &Run) -> String {
     }
     let named = workload.keyspaces.iter();
     words.extend(named.map(|(name, keys)| {
+        let own = keys
+            .sizes
+            .as_ref()
+            .map_or(String::new(), |sizes| format!(", {}", values(sizes)));
         format!(
-            "{} {name} keys ({})",
+            "{} {name} keys ({}{own})",
             grouped(keys.count),
             keys.distribution
         )
     }));
-    if uses("__data__")
-        || (workload.prefill && workload.replay.is_none() && !workload.needs_vector_set())
+    let fills = workload.prefill && workload.replay.is_none() && !workload.needs_vector_set();
+    let has_own_sizes = |send: &str| {
+        let mut named = workload.keyspaces.iter();
+        named.any(|(name, keys)| keys.sizes.is_some() && send.contains(&format!(":{name}__")))
+    };
+    let mut others = workload.steps().filter(|step| !has_own_sizes(&step.send));
+    if others.any(|step| fills || step.send.contains("__data__")) {
+        words.push(values(&workload.sizes));
+    }
+    if let Contents::Compressible(factor) = workload.contents
+        && (fills || uses("__data__"))
     {
-        let size = |bytes| figures::bytes(bytes as f64);
-        words.push(match (&workload.sizes, workload.sizes.bounds()) {
-            (Sizes::Fixed(bytes), _) => format!("values of {}", size(*bytes)),
-            (_, (low, high)) => format!("values of {} to {}", size(low), size(high)),
-        });
-        if let Contents::Compressible(factor) = workload.contents {
-            words.push(format!("compressible {} to 1", figures::speed(factor)));
-        }
+        words.push(format!("compressible {} to 1", figures::speed(factor)));
     }
     words.extend(workload.prefill.then(|| "prefilled".into()));
     words.join(", ")

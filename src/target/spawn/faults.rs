@@ -112,7 +112,12 @@ impl Faults {
         }
         outcome
             .map(|done| format!("{address} {done}"))
-            .map_err(|cause| format!("{address} {cause}"))
+            .map_err(|cause| {
+                // An event has one line, so of a server's log it keeps the last.
+                let mut lines = cause.lines().map(str::trim);
+                let ends = [lines.next(), lines.next_back()].into_iter().flatten();
+                format!("{address} {}", Vec::from_iter(ends).join(" "))
+            })
     }
 
     fn address(&self, node: usize) -> Address {

@@ -28,7 +28,7 @@ impl<'a> Patience<'a> {
     /// Sleeps a moment, or says why the wait that began at `since` is over.
     pub fn pause(&self, since: Instant) -> Result<(), String> {
         if (self.cancelled)() {
-            return Err("interrupted".into());
+            return Err("the run ended first".into());
         }
         if since.elapsed() > self.limit {
             return Err(format!(

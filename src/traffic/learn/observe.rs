@@ -190,11 +190,19 @@ impl<'a> Observed<'a> {
     }
 
     fn can_model(&self, command: Command) -> bool {
-        let (kind, name) = (command.kind, command.kind.name.as_str());
+        let (Command { kind, words }, name) = (command, command.kind.name.as_str());
         let is_usable = kind.is_known()
             && !matches!(kind.traits.needs, Needs::Unfillable(_))
             && !DEPENDENT.contains(&name);
-        is_usable && (!runs_script(name) || self.script(command).is_some())
+        // The words of INFO and its kind cannot be told from values, which a scenario must not hold.
+        let asks_the_server = words.count() > 1
+            && kind.first_key(words).is_none()
+            && !matches!(name, "publish" | "spublish" | "ping" | "echo" | "scan");
+        is_usable
+            && match runs_script(name) {
+                true => self.script(command).is_some(),
+                false => !asks_the_server,
+            }
     }
 
     fn shape(&mut self, command: Command, roles: &[Role]) -> u32 {

@@ -114,6 +114,19 @@ fn keys_are_spelled_as_asked() {
 }
 
 #[test]
+fn the_report_names_the_sizes_that_were_sent() {
+    let run = |more: &str| {
+        let file = scenario(&format!(
+            "command = ['SET __key:pages__ __data__'{more}]\n[keyspaces.pages]\nvalue-size = 700"
+        ));
+        let output = respbench(&format!("run --embedded -f {file} -n 10 -d 55")).run();
+        output.succeeds().says("values of 700 B")
+    };
+    assert!(!run("").stdout.contains("55 B"));
+    run(", 'SET __key__ __data__'").says("values of 55 B");
+}
+
+#[test]
 fn a_seed_decides_the_keys() {
     let redis = Redis::start();
     let keys = |flags: &str| {

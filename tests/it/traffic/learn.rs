@@ -104,13 +104,15 @@ fn it_says_what_it_left_out_and_keeps_scripts() {
         "1 0 1 XREADGROUP GROUP g c STREAMS s >",
         "2 0 1 EVAL \"return redis.call('INCRBY', KEYS[1], ARGV[1])\" 1 n:1 5",
         "2 0 lua INCRBY n:1 5",
+        "3 0 1 INFO stats",
     ];
     let scenario = respbench("learn -")
         .stdin(log(lines))
         .run()
         .succeeds()
-        .says("Left out: XREADGROUP (1)")
-        .says("within 33.4 points")
+        .says("XREADGROUP (1)")
+        .says("INFO (1)")
+        .says("within 25.0 points")
         .stdout;
     let redis = Redis::start();
     respbench("run -f - --rate none -n 100 --seed 1")

@@ -425,6 +425,7 @@ fn a_prefill_creates_what_is_read_first_with_its_type() {
             .run()
             .succeeds()
             .says("Prefilled 9 keys")
+            .says("does not show whether 9 of them existed")
             .only_run();
         assert_eq!([&run["ledger"]["hits"], &run["ledger"]["misses"]], [11, 0]);
     }

@@ -7,6 +7,9 @@ use crate::results::answers::{Figure, Verdict};
 /// From here on a change reads better as a factor.
 const LARGE_RATIO: f64 = 2.0;
 
+/// An interval whose ends differ by more bounds nothing, and its worse end alone would read as a finding.
+const WIDE_INTERVAL: f64 = 1.5;
+
 /// `rows` are those of one test and one candidate.
 pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
@@ -54,6 +57,7 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             change(lead, ratio, baseline, candidate)
         );
     };
+    let is_wide = high / low > WIDE_INTERVAL;
     let opening = match (lead.verdict, is_paced) {
         (Verdict::Better | Verdict::Worse, _) => {
             format!(
@@ -72,6 +76,12 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             reach(low, high)
         ),
         (Verdict::Inconclusive, _) => match (at_worst(lead), is_paced) {
+            (Some(_), _) if is_wide => format!(
+                "the {} of {candidate} against {baseline} is undecided, from {} lower to {} higher",
+                lead.title(),
+                bound_of(low.min(1.0)),
+                bound_of(high.max(1.0))
+            ),
             (Some(bound), false) => format!(
                 "{candidate} is {bound} than {baseline} (and at most {} faster)",
                 bound_of(high)
@@ -92,8 +102,8 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         .filter_map(|&figure| detail(row(figure)?))
         .collect();
     // An opening that names both sides alike leaves open whose the details are.
-    let link = match (lead.verdict, at_worst(lead)) {
-        (Verdict::Inconclusive, None) => format!("; {candidate} has"),
+    let link = match lead.verdict {
+        Verdict::Inconclusive if is_wide => format!("; {candidate} has"),
         _ => ", with".into(),
     };
     match (details.pop(), details.join(", ")) {
@@ -325,6 +335,11 @@ mod tests {
                 Inconclusive,
                 [0.98, 1.02, 1.061],
                 "B is no more than 2% slower than A (and at most 7% faster).",
+            ),
+            (
+                Inconclusive,
+                [0.52, 0.98, 1.83],
+                "the throughput of B against A is undecided, from 48% lower to 83% higher.",
             ),
             (
                 Inconclusive,
