@@ -116,7 +116,7 @@ fn keys_are_spelled_as_asked() {
 #[test]
 fn the_report_names_the_sizes_that_were_sent() {
     let run = |more: &str| {
-        let file = scenario(&format!(
+        let file = scenario(format!(
             "command = ['SET __key:pages__ __data__'{more}]\n[keyspaces.pages]\nvalue-size = 700"
         ));
         let output = respbench(&format!("run --embedded -f {file} -n 10 -d 55")).run();
