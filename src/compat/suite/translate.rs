@@ -27,11 +27,14 @@ fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
         return Err(format!("it needs the program {}", tool.name));
     }
     let words: Vec<_> = tool.words()?.into_iter().map(OsString::from).collect();
-    let mut options = Options::parse(&words).map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
+    let refuse = |cause| format!("its {MEMTIER}: {cause}");
+    let mut options = Options::parse(&words).map_err(refuse)?;
     if options.monitor_input.is_some() || options.data_import.is_some() {
         return Err("it reads another file, with --monitor-input or --data-import".into());
     }
     options.target.layout = target.layout.clone();
+    // A preload does arithmetic with them before it has a plan.
+    options.refuse_contradictions().map_err(refuse)?;
     Ok(options)
 }
 
@@ -313,4 +316,40 @@ pub fn plan(file: &File, run: SuiteRun) -> Plan {
             }),
             ..Plan::default()
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::file;
+    use super::*;
+
+    fn obstacle_of_preload(arguments: &str) -> Option<String> {
+        let source = format!(
+            "dbconfig: {{check: {{keyspacelen: 9}}, preload_tool: {{tool: {MEMTIER}, arguments: {arguments}}}}}\n\
+             clientconfig: {{tool: {MEMTIER}, arguments: -c 1}}"
+        );
+        let run = SuiteRun {
+            base: &Plan::default(),
+            is_experiment: false,
+        };
+        let file = file::parse(&source, "file").unwrap();
+        plan(&file, run).specification.unwrap().obstacle
+    }
+
+    #[test]
+    fn a_preload_whose_flags_contradict_each_other_says_so() {
+        let filling = "--ratio=1:0 --key-pattern=P:P";
+        assert_eq!(obstacle_of_preload(filling), None);
+        for (flags, cause) in [
+            ("--key-minimum 9 --key-maximum 1", "is above --key-maximum"),
+            ("-t 1000 -c 1000000", "1,000,000 connections"),
+            (
+                "--test-time 1 --key-maximum 1000000000000000000",
+                "10^12 requests",
+            ),
+        ] {
+            let obstacle = obstacle_of_preload(&format!("{filling} {flags}")).unwrap();
+            assert!(obstacle.contains(cause), "{obstacle}");
+        }
+    }
 }
