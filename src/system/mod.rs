@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use interrupt::Interrupt;
 use rustix::io::Errno;
 
-use crate::plan::setting::{CONNECTIONS, EMBEDDED, SPAWN};
+use crate::plan::setting::CONNECTIONS;
 
 /// Locks and ignores poisoning: the data behind these locks is consistent after every write.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -24,9 +24,7 @@ pub fn describe_error(error: &io::Error) -> String {
     let text = error.to_string();
     let words = text.split(" (os error").next().unwrap_or_default();
     let advice = match Errno::from_io_error(error) {
-        Some(Errno::CONNREFUSED) => {
-            format!("check that a server listens there, or try {EMBEDDED} or {SPAWN}")
-        }
+        Some(Errno::CONNREFUSED) => "check that a server listens there".into(),
         Some(Errno::NOENT) => "check the socket's path".into(),
         Some(Errno::MFILE | Errno::NFILE) => {
             format!("raise the limit on open files with ulimit -n, or lower {CONNECTIONS}")

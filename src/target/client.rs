@@ -12,7 +12,7 @@ use super::tls;
 use super::tls::Tls;
 use super::topology::{Endpoint, Node};
 use crate::error::{Error, Result};
-use crate::plan::setting::{CERT, KEY, TLS};
+use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};
 use crate::system::describe_error;
@@ -96,6 +96,9 @@ fn reach_any(
                 "no answer within {}; check the address and any firewall",
                 Span::from(timeout)
             )
+        }
+        ErrorKind::ConnectionRefused => {
+            format!("{}, or try {EMBEDDED} or {SPAWN}", describe_error(&failure))
         }
         _ => describe_error(&failure),
     };

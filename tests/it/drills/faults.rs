@@ -207,6 +207,8 @@ fn writes_on_a_server_that_stays_down_are_unchecked() {
         (unchecked, &run["requirements"][0]["met"]),
         (acknowledged, &false.into())
     );
+    let cause = run["outages"][0]["cause"].as_str().unwrap();
+    assert!(cause.ends_with("a server listens there"), "{cause}");
 }
 
 #[test]

@@ -133,7 +133,7 @@ fn nothing_listening_is_said_at_once() {
     let run = output
         .says(&format!("127.0.0.1:{port}"))
         .says("refused")
-        .says("listens")
+        .says("listens there, or try --embedded or --spawn")
         .only_run();
     assert!(
         run["status"] == "failed" && run["latency_us"]["p50"].is_null(),
