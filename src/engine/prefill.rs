@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass};
 use crate::plan::Plan;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
-use crate::plan::units::grouped;
+use crate::plan::units::{grouped, plural};
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::target::watch::Watch;
@@ -158,12 +158,15 @@ fn write(
         }
         Some(ending) => ending.to_string(),
         None if totals.ledger.not_ok() > 0 => {
-            format!("{} writes did not succeed", grouped(totals.ledger.not_ok()))
+            format!(
+                "{} did not succeed",
+                plural(totals.ledger.not_ok(), "write")
+            )
         }
         None => return Ok(created),
     };
     Err(Error::Failed(format!(
-        "the prefill stopped after {} keys: {cause}",
-        grouped(created.keys)
+        "the prefill stopped after {}: {cause}",
+        plural(created.keys, "key")
     )))
 }

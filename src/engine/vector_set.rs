@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::line::Input;
 use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, PREFILL, QUERIES, TESTS};
-use crate::plan::units::grouped;
+use crate::plan::units::{grouped, plural};
 use crate::plan::{Address, Span};
 use crate::protocol::Value;
 use crate::results::dataset::{DatasetResult, Index};
@@ -106,8 +106,8 @@ impl VectorSet<'_> {
         let totals = &record.timeline.groups[0];
         if let Some(ending) = record.ending() {
             return Err(Error::Failed(format!(
-                "the prefill stopped after {} vectors: {ending}",
-                grouped(totals.ledger.ok)
+                "the prefill stopped after {}: {ending}",
+                plural(totals.ledger.ok, "vector")
             )));
         }
         let ended = totals

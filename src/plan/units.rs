@@ -219,6 +219,16 @@ pub fn grouped(value: u64) -> String {
     text
 }
 
+/// `1 connection`, `50 connections`.
+pub fn plural(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

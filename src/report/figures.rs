@@ -1,6 +1,7 @@
 //! Numbers as people read them. What was not measured is "unknown", never zero.
 
 use crate::plan::units::grouped;
+pub use crate::plan::units::plural;
 use crate::results::answers::Figure;
 
 pub const UNKNOWN: &str = "unknown";
@@ -15,16 +16,6 @@ pub fn or_unknown(value: Option<f64>, write: impl Fn(f64) -> String) -> String {
 
 pub fn count(value: Option<u64>) -> String {
     value.map_or(UNKNOWN.into(), grouped)
-}
-
-/// `1 connection`, `50 connections`.
-pub fn plural(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!(
-        "{} {noun}{}",
-        grouped(count),
-        if count == 1 { "" } else { "s" }
-    )
 }
 
 /// Three significant digits, or all of the whole ones.
