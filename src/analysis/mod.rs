@@ -4,11 +4,11 @@ mod bottleneck;
 pub mod drill;
 pub mod gate;
 pub mod merge;
+mod own_delay;
 mod prefill;
 pub mod queue;
 pub mod rate;
 mod reconcile;
-mod reply_wait;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -16,8 +16,8 @@ pub mod warming;
 mod warnings;
 
 pub use bottleneck::bottleneck;
+pub use own_delay::{replies_waited, reply_wait, sends_lagged};
 pub use prefill::prefill_evicted;
 pub use reconcile::{Counted, Evidence, reconcile};
-pub use reply_wait::{replies_waited, reply_wait};
 pub use stages::stages;
 pub use warnings::{NOTHING_PREFILLED, group_warnings, warnings};

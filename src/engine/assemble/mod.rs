@@ -306,6 +306,7 @@ fn add_up_groups(run: &mut Run) {
 
 fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
     run.notes.extend(analysis::replies_waited(run));
+    run.notes.extend(analysis::sends_lagged(run));
     // What the prefill found comes first, as it explains what follows.
     let (of_prefill, of_loads) = std::mem::take(&mut run.warnings)
         .into_iter()
