@@ -240,7 +240,7 @@ def run_watching_memory(command: str) -> tuple[Usage, list[float]]:
 
     def watch(pid: int) -> None:
         while "VmHWM" in (status := Path(f"/proc/{pid}/status").read_text()):
-            if "respbench" in status.splitlines()[0]:
+            if "taskset" not in status.splitlines()[0]:
                 peaks.append(int(status.split("VmHWM:")[1].split()[0]) / 1024)
             time.sleep(0.02)
 
