@@ -22,7 +22,9 @@ from typing import Any
 TASKS, POOL = "10000", "15"
 LIBRARIES = ["fred", "redis-rs", "redis-rs-bb8"]
 TRIALS = ["--trials", "12", "--warmup", "300ms", "--duration", "1500ms"]
-PAIRS, PAIR_SECONDS = 15, 1.5
+PAIRS, PAIR_SECONDS = 41, 0.5
+# With so many pairs left out at each end, the rest hold the true median 95 times in 100.
+OUTSIDE = 13
 
 Run = dict[str, Any]
 
@@ -141,9 +143,9 @@ def harness_row(binary: str, bare: str, port: int, library: str) -> None:
             ours.append(measure(binary, port, library, "-n", requests)["ops_per_second"])
         else:
             theirs.append(float(output(bare, library, str(port), TASKS, POOL, requests, threads)))
-    costs = [1 - one / other for one, other in zip(ours, theirs, strict=True)]
+    costs = sorted(1 - one / other for one, other in zip(ours, theirs, strict=True))
     rates = f"{statistics.median(theirs):,.0f} | {statistics.median(ours):,.0f}"
-    print(f"| {library} | {rates} | {statistics.median(costs):.1%} | {min(costs):.1%} to {max(costs):.1%} |")
+    print(f"| {library} | {rates} | {statistics.median(costs):.1%} | {costs[OUTSIDE]:.1%} to {costs[-1 - OUTSIDE]:.1%} |")
 
 
 def main() -> None:
@@ -176,7 +178,7 @@ def main() -> None:
         print(f"\n{machine['cpu']}, {machine['cores']} cores shared with {server}; ", end="")
         print(f"Tokio workers: {machine['threads']}.")
         if arguments.bare:
-            print(f"\n| Library | Bare loop | respbench | Median cost | Range of {PAIRS} pairs |")
+            print(f"\n| Library | Bare loop | respbench | Median cost | 95% interval of {PAIRS} pairs |")
             print("|---|--:|--:|--:|--:|")
             for library in ["fred", "redis-rs-bb8"]:
                 harness_row(binary, arguments.bare, port, library)
