@@ -36,10 +36,7 @@ pub fn replies_waited(run: &Run) -> Option<String> {
 /// A stall too rare for the `late-sends` warning can still make the tail.
 pub fn sends_lagged(run: &Run) -> Option<String> {
     let (lag, latency) = (run.send_lag_us.p99?, run.latency_us.p99?);
-    let (service, linger) = (
-        run.service_time_us.p99?,
-        run.plan.load.linger.as_seconds() * 1e6,
-    );
+    let (service, linger) = (run.service_time_us.p99?, run.plan.load.linger.as_micros());
     let raised = latency - service - linger;
     // Otherwise operations waited for a connection, which is the server's doing.
     let is_ours = lag - linger > raised / 2.0;

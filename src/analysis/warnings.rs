@@ -299,7 +299,7 @@ fn late_sends(run: &Run) -> Option<String> {
     } else {
         format!("try {SPIN}, or add {THREADS}")
     };
-    let unplanned = lag - run.plan.load.linger.as_seconds() * 1e6;
+    let unplanned = lag - run.plan.load.linger.as_micros();
     (unplanned > 1000.0 && unplanned > latency / 4.0 && rate::was_kept(run))
         .then(|| format!("The generator sent one in ten operations over {:.1} ms late, which counts in their latency; {advice}.", lag / 1e3))
 }

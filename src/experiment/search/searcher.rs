@@ -409,7 +409,7 @@ impl<'a> Searcher<'a> {
     /// Whether the generator was out of CPU, or its own lateness broke a limit that the server kept.
     fn is_generators_fault(&self, run: &Run) -> bool {
         let limited = load_of(run, self.limited);
-        let linger = limited.plan.load.linger.as_seconds() * 1e6;
+        let linger = limited.plan.load.linger.as_micros();
         let figures = (limited.send_lag_us.p99.map(|lag| lag - linger))
             .zip(limited.service_time_us.p99)
             .zip(self.latency_limit());
