@@ -1,7 +1,7 @@
 //! Any bytes are refused as a recording, or give commands in times that never go back.
 #![no_main]
 
-use respbench::plan::{Replay, Span};
+use respbench::plan::Span;
 use respbench::traffic::read::Reader;
 use respbench::traffic::{Horizon, Survey};
 
@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut latest = Span::ZERO;
     for _ in 0..MOST {
         let Ok(Some((_, file, time))) = reader.advance() else {
-            let _ = Survey::read(open().unwrap(), &Replay::default(), Horizon::WHOLE);
+            let _ = Survey::read(&open, Default::default(), Horizon::WHOLE);
             return;
         };
         assert!(time >= std::mem::replace(&mut latest, time));

@@ -17,12 +17,69 @@ const HIGH_MARGIN: Span = Span::MILLISECOND;
 const CALM_SLICES: usize = 4;
 const LAST_CALM_SLICES: usize = 2;
 
-/// In seconds, the slowest reply of these loads, if it stalled.
-pub fn stall<'a>(loads: impl Iterator<Item = &'a Run>) -> Option<f64> {
-    let slowest = loads
-        .filter_map(|load| load.service_time_us.max)
-        .reduce(f64::max)?;
-    Some(slowest / 1e6).filter(|&seconds| seconds >= STALL.as_seconds())
+/// A server ends a blocked command's wait on its own timer, which by default ticks this often.
+const SERVER_TICK: Span = Span::millis(100);
+
+/// What one of a run's loads can show of an outage.
+pub struct Witness<'a> {
+    pub load: &'a Run,
+    /// The longest that one of its operations may block on purpose.
+    pub longest_block: Span,
+}
+
+impl Witness<'_> {
+    fn slowest_seconds(&self) -> f64 {
+        self.load.service_time_us.max.unwrap_or(0.0) / 1e6
+    }
+
+    /// The longest that a healthy server may take to answer. Blocking commands in a pipeline wait one after another.
+    fn excused_seconds(&self) -> f64 {
+        match self.longest_block {
+            Span::ZERO => 0.0,
+            block => (block + SERVER_TICK).as_seconds() * f64::from(self.load.plan.load.pipeline),
+        }
+    }
+
+    /// In seconds, the longest outage that it might not tell from its own waiting, or that could pass between two of its operations.
+    fn blind_seconds(&self, nodes: usize) -> f64 {
+        let load = &self.load.plan.load;
+        let gap = load.own_rate().map_or(0.0, |rate| nodes as f64 / rate);
+        match self.longest_block {
+            _ if self.load.ledger.due == 0 => f64::INFINITY,
+            Span::ZERO => gap,
+            _ => gap.max(self.slowest_seconds()),
+        }
+    }
+}
+
+/// In seconds, the slowest reply of these loads, if it stalled for longer than its commands may block.
+pub fn stall(witnesses: &[Witness]) -> Option<f64> {
+    let has_stalled = |witness: &&Witness| {
+        witness.slowest_seconds() >= witness.excused_seconds() + STALL.as_seconds()
+    };
+    witnesses
+        .iter()
+        .filter(has_stalled)
+        .map(Witness::slowest_seconds)
+        .reduce(f64::max)
+}
+
+/// In seconds, the longest outage that a run without an audit could have missed, if that is long enough to count as one.
+/// `ledgers` are those of each slice.
+pub fn longest_unseen_outage(run: &Run, witnesses: &[Witness], ledgers: &[Ledger]) -> Option<f64> {
+    let measured = run.seconds.filter(|_| run.audit.is_none())?;
+    let blind = witnesses
+        .iter()
+        .map(|witness| witness.blind_seconds(run.nodes.len().max(1)));
+    // A schedule may have stretches without any operation, as a recording does.
+    let whole_slices = &ledgers[..ledgers.len().min((measured / SLICE.as_seconds()) as usize)];
+    let quiet = whole_slices
+        .split(|ledger| ledger.due + ledger.ok + ledger.not_ok() > 0)
+        .map(<[Ledger]>::len)
+        .max();
+    let quiet = quiet.unwrap_or(0) as f64 * SLICE.as_seconds();
+    let longest = blind.fold(measured, f64::min).max(quiet);
+    (longest >= STALL.as_seconds() && longest > run.longest_outage()).then_some(longest)
 }
 
 /// The times in which a drill's operations were refused, apart from its outages. An audit times them better.
@@ -60,6 +117,7 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
             .iter()
             .any(|later| later.ok > 0 && later.errors == 0),
         refused: true,
+        loading: refusal.kind == ErrorKind::Loading,
     };
     slices.chunk_by(|a, b| a + 1 == *b).map(outage).collect()
 }

@@ -3,7 +3,7 @@
 use crate::error::Exit;
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{DURATION, RATE};
+use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE};
 use crate::plan::units::grouped;
 use crate::results::audit::Interruption;
 use crate::results::latency::rank_of;
@@ -18,10 +18,10 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         .as_ref()
         .map_or((latencies, ledger.due), |(own, due)| (own, *due));
     let failed = due.saturating_sub(latencies.len());
-    let audit = run.audit.as_ref().filter(|audit| audit.acknowledged > 0);
+    let writes = run.checked_writes();
     let lacks_fault = requirement.metric.is_of_drill() && run.has_failed_fault();
     let value = match requirement.metric {
-        _ if due == 0 && !(requirement.metric.is_of_drill() && audit.is_some()) => None,
+        _ if due == 0 && !(requirement.metric.is_of_drill() && writes.is_some()) => None,
         _ if lacks_fault => None,
         Metric::Percentile(percentile) => Some(
             latencies
@@ -44,18 +44,25 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         }),
         Metric::Outage => Some(run.longest_outage() * 1e9),
         // A write that could not be checked may be gone.
-        Metric::LostWrites => audit.map(|audit| audit.lost.saturating_add(audit.unchecked) as f64),
+        Metric::LostWrites => {
+            writes.map(|writes| writes.lost.saturating_add(writes.unchecked) as f64)
+        }
     };
+    let doubt = value
+        .filter(|&value| requirement.is_met_by(value))
+        .and_then(|_| doubt(requirement, run, due));
+    let value = value.filter(|_| doubt.is_none());
     let measured = match (value, requirement.metric) {
+        _ if let Some(doubt) = doubt => format!("unknown, as {doubt}"),
         _ if lacks_fault => "unknown, as a fault was not carried out".into(),
         (None, _) => "unknown".into(),
         (Some(f64::INFINITY), Metric::Outage) => "it outlasted the run".into(),
         (Some(nanos), Metric::Outage) => format!("{:.3} s", nanos / 1e9),
-        (Some(most), Metric::LostWrites) => match audit.filter(|audit| audit.unchecked > 0) {
-            Some(audit) => format!(
+        (Some(most), Metric::LostWrites) => match writes.filter(|writes| writes.unchecked > 0) {
+            Some(writes) => format!(
                 "{}, and {} unchecked",
-                grouped(audit.lost),
-                grouped(audit.unchecked)
+                grouped(writes.lost),
+                grouped(writes.unchecked)
             ),
             None => grouped(most as u64),
         },
@@ -99,6 +106,28 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         measured,
         group: None,
     }
+}
+
+/// Why a figure that keeps its limit does not show that the limit was kept. `samples` is how many operations or deliveries it is of.
+fn doubt(requirement: &Requirement, run: &Run, samples: u64) -> Option<String> {
+    // A part has only its share of the samples. The merged run is judged on them all.
+    let in_all_parts = samples.saturating_mul(run.plan.load.own_part().of.into());
+    if in_all_parts < requirement.fewest_samples() {
+        return Some(format!(
+            "it takes {} samples to see that percentile, and there were {}",
+            grouped(requirement.fewest_samples()),
+            grouped(in_all_parts)
+        ));
+    }
+    let unseen = run
+        .unseen_outage_seconds
+        .filter(|_| requirement.metric == Metric::Outage)?;
+    (!requirement.is_met_by(unseen * 1e9)).then(|| {
+        format!(
+            "one of {unseen:.3} s could have gone unseen, with nothing sent for that long or only commands that may \
+             block; add {AUDIT}, or a {GROUP} '-t ping {RATE} 100'"
+        )
+    })
 }
 
 /// Gives a run its groups' verdicts. Outages and lost writes are the whole run's, so those are judged once, here.
@@ -241,10 +270,33 @@ pub fn is_broken(run: &Run) -> bool {
             .iter()
             .any(|load| is_load_broken(load, plan.expects_outage() && run.had_outage()))
         || (run.audit.as_ref().is_some_and(|audit| audit.lost > 0) && !allows_loss)
+        || run
+            .loads()
+            .iter()
+            .any(|load| has_lost_jobs(load) && !allows_loss)
+}
+
+/// A job that is gone also counts as an error, so a limit on errors is an allowance for it.
+fn has_lost_jobs(load: &Run) -> bool {
+    let missing = load.queue.as_ref().and_then(|queue| queue.missing);
+    missing > Some(0) && !load.plan.limits(Metric::is_errors)
+}
+
+/// Whether all that is wrong with a run is recorded work that its target could not be sent.
+pub fn only_skipped_work(run: &Run) -> bool {
+    let only_skips = run
+        .errors
+        .iter()
+        .all(|group| group.kind == ErrorKind::Skipped);
+    !is_broken(run)
+        || (only_skips
+            && run.status == Status::Complete
+            && failures(run) == run.ledger.errors
+            && run.audit.is_none())
 }
 
 fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
-    // A drill's outage fails operations, and loses messages and jobs, as it is meant to.
+    // A drill's outage fails operations, and loses messages, as it is meant to.
     let has_allowance = run.plan.limits(Metric::is_errors)
         || (run.plan.load.expects_disconnects
             && run

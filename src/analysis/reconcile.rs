@@ -189,15 +189,22 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
             });
             count.ours += per_reply * total.step_replies[index];
             count.warmup += per_reply * group.warmup_replies.get(index).unwrap_or(&0);
-            count.may_lack += per_reply
-                * (tally.errors
-                    + total.ledger.retries
-                    + if command.in_transaction {
-                        total.ledger.aborted + tally.lost
-                    } else {
-                        0
-                    });
-            count.may_exceed = count.may_exceed.map(|extra| extra + per_reply * tally.lost);
+            let (errors, lost, times) = match &group.context.player {
+                // A recorded transaction may hold one kind of command many times, and count in another row than it.
+                Some(player) if command.in_transaction => (
+                    total.ledger.errors,
+                    total.ledger.lost,
+                    player.survey().longest_operation,
+                ),
+                _ => (tally.errors, tally.lost, per_reply),
+            };
+            let undone = if command.in_transaction {
+                total.ledger.aborted + lost
+            } else {
+                0
+            };
+            count.may_lack += times * (errors + total.ledger.retries + undone);
+            count.may_exceed = count.may_exceed.map(|extra| extra + times * lost);
         }
     }
     let counts: Vec<_> = counts.into_values().collect();

@@ -304,6 +304,7 @@ fn each_warning_comes_from_its_own_cause_alone() {
     let cases: [Case; 17] = [
         (Some(Code::SkippedCommands), |run| {
             let reasons = vec![Skipped {
+                pattern: None,
                 command: "MGET".into(),
                 reason: SkipReason::KeysApart,
                 count: 5,

@@ -4,8 +4,8 @@ use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::{drill, queue, rate};
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
-    LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REQUESTS, REQUIRE, SCRIPT, SETUP, SPEED, SPIN,
-    START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
+    LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, REQUIRE, SCRIPT, SETUP,
+    SPEED, SPIN, START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
@@ -115,10 +115,9 @@ fn skipped_commands(run: &Run) -> Option<String> {
     };
     let most = missing().max_by_key(|skipped| skipped.count)?;
     let advice = match most.reason {
-        SkipReason::ScriptMissing => {
-            "Record while a client loads it, or with respbench record --mask, which keeps the script's calls."
-        }
-        _ => "Replay it on one RESP server for all of it.",
+        SkipReason::ScriptMissing => "The log shows no call that they made. Record with respbench record, and keep the lines of [0 lua].".into(),
+        SkipReason::UnknownCommand => format!("{REPLAY_ALL} sends them, and also those that destroy data."),
+        _ => "Replay it on one RESP server for all of it.".into(),
     };
     Some(format!(
         "{} of {} commands were skipped, most as they {}, so the load is lighter than the recorded one. {advice}",
@@ -179,11 +178,22 @@ fn generator_paused(run: &Run) -> Option<String> {
 }
 
 fn error_replies(run: &Run) -> Option<String> {
-    let worst = run.errors.iter().find(|group| !group.kind.is_loss())?;
+    let worst = run
+        .errors
+        .iter()
+        .find(|group| !group.kind.is_loss() && group.kind != ErrorKind::Skipped)?;
     let advice = match worst.kind {
-        ErrorKind::WrongType | ErrorKind::Err if run.plan.has_replay() => format!(
-            "They may have failed when they were recorded too, or found other data here: try {FLUSH} with {PREFILL}."
-        ),
+        ErrorKind::WrongType | ErrorKind::Err if run.plan.has_replay() => {
+            let (target, workload) = (&run.plan.target, &run.plan.workload);
+            let begins_empty = target.is_private() || workload.flush;
+            let cause = match (begins_empty, workload.prefill) {
+                (true, true) => "need data that the recording does not show".into(),
+                (true, false) => format!("need keys from before the recording: try {PREFILL}"),
+                (false, true) => format!("have found other data here: try {FLUSH}"),
+                (false, false) => format!("have found other data here: try {FLUSH} with {PREFILL}"),
+            };
+            format!("They may have failed when they were recorded too, or {cause}.")
+        }
         ErrorKind::WrongType => {
             format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}.")
         }
@@ -251,7 +261,9 @@ fn outage(run: &Run) -> Option<String> {
         .outages
         .iter()
         .max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-    let fault = if longest.refused {
+    let fault = if longest.loading {
+        "was down or loading its data"
+    } else if longest.refused {
         "refused operations"
     } else {
         "answered nothing"

@@ -10,6 +10,7 @@ use crate::results::ErrorKind;
 
 use crate::target::Servers;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT};
+use crate::target::own_address::address_behind_tunnel;
 use crate::target::topology::{Endpoint, Node};
 use crate::target::watch::{Fields, info_fields};
 
@@ -102,11 +103,6 @@ impl Counter {
     /// The server that answered last.
     pub fn address(&self) -> Option<&Address> {
         Some(&self.importer.as_ref().or(self.client.as_ref())?.address)
-    }
-
-    /// Whether its server is on this machine, as far as the address tells.
-    pub fn is_local(&self) -> bool {
-        !matches!(owner(&self.servers, &self.key).endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback())
     }
 
     /// Returns whether the connection is new.
@@ -274,40 +270,37 @@ impl Counter {
     }
 
     /// A section of INFO, or memcached's statistics. Empty if the server does not tell, or is not to be asked.
-    pub fn info(&mut self, section: &str) -> Fields {
-        let (servers, words) = (
-            &self.servers,
-            if self.is_memcache() {
-                vec!["stats"]
-            } else {
-                vec!["INFO", section]
-            },
-        );
-        // On a connection of its own, since a proxy may hang up on the question.
-        let ask = || {
-            let endpoint = self
-                .importer
-                .as_ref()
-                .or(self.client.as_ref())?
-                .endpoint
-                .clone();
-            let node = Node {
-                address: self.address()?.clone(),
-                endpoint,
-                id: String::new(),
-                primary: None,
-            };
-            Client::connect_to_node(&servers.target, servers.tls.as_ref(), &node, SIDE_TIMEOUT)
-                .ok()?
-                .call(&words)
-                .ok()
+    pub fn info(&self, section: &str) -> Fields {
+        let words = if self.is_memcache() {
+            vec!["stats"]
+        } else {
+            vec!["INFO", section]
         };
-        servers
-            .target
-            .watch
-            .then(ask)
-            .flatten()
-            .map(|reply| info_fields(&reply))
-            .unwrap_or_default()
+        let reply = self
+            .connect_for_questions()
+            .and_then(|mut client| client.call(&words).ok());
+        reply.map(|reply| info_fields(&reply)).unwrap_or_default()
+    }
+
+    /// Whether the addresses that its server lists for its replicas mean the same machines here as there.
+    pub fn may_use_listed_addresses(&self) -> bool {
+        let is_direct = |mut client| matches!(address_behind_tunnel(&mut client), Ok(None));
+        self.servers.target.is_private() || self.connect_for_questions().is_some_and(is_direct)
+    }
+
+    /// Questions get a connection of their own, since a proxy may hang up on one.
+    fn connect_for_questions(&self) -> Option<Client> {
+        let Servers { target, tls, .. } = &*self.servers;
+        if !target.watch {
+            return None;
+        }
+        let latest = self.importer.as_ref().or(self.client.as_ref())?;
+        let node = Node {
+            address: latest.address.clone(),
+            endpoint: latest.endpoint.clone(),
+            id: String::new(),
+            primary: None,
+        };
+        Client::connect_to_node(target, tls.as_ref(), &node, SIDE_TIMEOUT).ok()
     }
 }

@@ -150,12 +150,19 @@ impl Auditor {
             never_visible: sightings.never_visible,
             ..AuditResult::default()
         };
-        let notes = self
+        let mut notes: Vec<_> = self
             .ready
             .into_iter()
             .zip(failures)
             .filter_map(|(writer, failure)| writer.account(failure, &mut result))
             .collect();
+        if sightings.has_unread_replicas {
+            notes.push(
+                "The audit did not read the replicas. CLIENT INFO does not show that the primary was reached at its \
+                 own address, so the addresses that it lists may be other machines here."
+                    .into(),
+            );
+        }
         result
             .losses
             .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));

@@ -1,7 +1,6 @@
 //! Looks for each acknowledged write on each replica, until it shows.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -32,6 +31,8 @@ pub struct Sightings {
     pub reads: u64,
     pub stale_reads: u64,
     pub never_visible: u64,
+    /// Whether a primary listed replicas that were not read, because we may not have reached it at its own address.
+    pub has_unread_replicas: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -59,34 +60,29 @@ impl Replicas {
     /// Adds a reader for each that is new in the primary's INFO.
     pub fn add(&mut self, info: &Fields, counter: &Counter, sightings: &Arc<Mutex<Sightings>>) {
         self.threads.retain(|thread| !thread.is_finished());
-        // What is loopback to a primary elsewhere would be a stranger here.
-        let is_loopback = |address: &Address| {
-            address
-                .host()
-                .and_then(|host| host.parse::<IpAddr>().ok())
-                .is_some_and(|ip| ip.is_loopback())
-        };
-        for address in online_replicas(info)
-            .into_iter()
-            .filter(|address| counter.is_local() || !is_loopback(address))
-        {
-            if self.readers.iter().all(|(known, _)| *known != address) {
-                let (tell, news) = channel();
-                self.readers.push((address.clone(), tell));
-                let reader = Reader {
-                    servers: counter.servers.clone(),
-                    key: counter.key.clone(),
-                    replication_id: info.get(REPLICATION_ID).cloned(),
-                    address,
-                    sightings: sightings.clone(),
-                    client: None,
-                    has_answered: false,
-                    awaited: VecDeque::new(),
-                    unread: Vec::new(),
-                };
-                self.threads
-                    .push(std::thread::spawn(move || reader.run(&news)));
-            }
+        let mut listed = online_replicas(info);
+        listed.retain(|address| self.readers.iter().all(|(known, _)| known != address));
+        // A reader logs in, so a stranger at a listed address would be sent the password.
+        if !listed.is_empty() && !counter.may_use_listed_addresses() {
+            lock(sightings).has_unread_replicas = true;
+            return;
+        }
+        for address in listed {
+            let (tell, news) = channel();
+            self.readers.push((address.clone(), tell));
+            let reader = Reader {
+                servers: counter.servers.clone(),
+                key: counter.key.clone(),
+                replication_id: info.get(REPLICATION_ID).cloned(),
+                address,
+                sightings: sightings.clone(),
+                client: None,
+                has_answered: false,
+                awaited: VecDeque::new(),
+                unread: Vec::new(),
+            };
+            self.threads
+                .push(std::thread::spawn(move || reader.run(&news)));
         }
     }
 

@@ -110,9 +110,14 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
     );
     if summary.read_keys > 0 {
         lines.push(format!(
-            "Noted the type and size of {} of the {} that were only read.",
+            "Noted the type and size of {} of the {} that were only read.{}",
             grouped(summary.noted_keys),
-            plural(summary.read_keys, "key")
+            plural(summary.read_keys, "key"),
+            if summary.touches_keys {
+                " This server has no CLIENT NO-TOUCH, so each counted as read once more."
+            } else {
+                ""
+            }
         ));
     }
     lines.extend(

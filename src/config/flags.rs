@@ -7,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::settings::{self, Arity, Heading, SettingValue, ValueType};
 use crate::error::{Error, Result};
+use crate::plan::line;
 use crate::plan::setting::*;
 
 /// What help lists first.
@@ -105,7 +106,7 @@ pub(super) fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
     placed.into_iter().map(|(_, given)| given).collect()
 }
 
-/// Refuses flags that swallowed the next flag, and those that describe no command.
+/// Refuses flags that swallowed the next flag, those that describe no command, and placeholders that do not exist.
 pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
     let mut described: Option<Vec<SettingId>> = None;
     for SettingValue { setting, value } in given {
@@ -121,6 +122,16 @@ pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
         if is_flag {
             return Err(Error::Usage(format!(
                 "{id} needs a value, but another flag follows it"
+            )));
+        }
+        if matches!(id, COMMAND | SCRIPT_KEY | SCRIPT_ARG)
+            && line::mistyped_placeholder(value).is_none()
+            && let Some(typed) = line::unknown_placeholder(value)
+        {
+            return Err(Error::Usage(format!(
+                "{id}: '{typed}' is no placeholder, so every operation would send that same text. Use one such as \
+                 __key__, __rand_int__ or __data__; or to send it as it is, write \"\\x5f{}\"",
+                &typed[1..]
             )));
         }
         match &mut described {

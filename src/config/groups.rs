@@ -10,6 +10,7 @@ use super::settings::SettingValue;
 use crate::engine;
 use crate::error::{Error, Result};
 use crate::experiment::sides::numbered_apart;
+use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::*;
 use crate::plan::{GROUP_SEED_STEP, Plan, Span, Workload, names};
@@ -186,7 +187,7 @@ impl Group {
     /// Its own settings over the outer ones.
     fn entries<'a>(&'a self, outer: &[&'a Entry]) -> Vec<&'a Entry> {
         let is_default = |entry: &&Entry| {
-            ![NAME, SEED, SETUP, AT, FLUSH, TITLE]
+            ![NAME, SEED, SETUP, AT, FLUSH, TITLE, REQUIRE]
                 .iter()
                 .any(|&id| entry.is(id))
         };
@@ -219,6 +220,7 @@ impl Group {
             SCRIPT,
             QUEUE,
             REPLAY,
+            VECTORS,
             SUBSCRIBERS,
             LISTEN,
             IDLE,
@@ -234,7 +236,11 @@ impl Group {
                 format_args!("it has nothing to send; give it {TESTS} or a {COMMAND}"),
             );
         }
-        let builder = layers::applied(&entries)?;
+        let mut builder = layers::applied(&entries)?;
+        // The name `ping` selects PING in both of its encodings, and a group sends the usual one.
+        if builder.tests.len() == 2 && builder.tests.iter().all(|test| test.command == "PING") {
+            builder.tests.retain(|test| !test.is_inline());
+        }
         let mut plans =
             layers::finish(builder, usual_duration).or_else(|cause| refuse(&self.origin, cause))?;
         if plans.len() > 1 {
@@ -288,6 +294,7 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
     let mut builder = layers::applied(outer)?;
     check_used(outer, groups, varied)?;
     builder.resolve_target().map_err(Error::Usage)?;
+    let limits = builder.plan.requirements.clone();
     let mut whole = shared_plan(builder);
     let mut plans = groups
         .iter()
@@ -308,6 +315,7 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
             .collect();
     }
     whole.groups = plans.into_iter().collect::<Result<_>>()?;
+    add_outer_limits(&mut whole.groups, &limits)?;
     let names = numbered_apart(whole.groups.iter().map(|plan| plan.name.clone()));
     for (place, (plan, name)) in whole.groups.iter_mut().zip(names).enumerate() {
         plan.name = name;
@@ -340,11 +348,44 @@ pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan
     Ok(whole)
 }
 
+/// Gives each group the limits from outside the groups that it can judge, unless it limits the same figure itself.
+/// Outages and lost writes are the whole run's, so no group's own limit takes the place of one on those.
+fn add_outer_limits(groups: &mut [Plan], limits: &[Requirement]) -> Result<()> {
+    let own: Vec<_> = groups
+        .iter()
+        .map(|group| group.requirements.clone())
+        .collect();
+    for limit in limits {
+        let (mut is_judged, mut refusal) = (false, None);
+        for (group, own) in groups.iter_mut().zip(&own) {
+            if !limit.metric.is_of_drill() && own.iter().any(|own| own.limits_same_as(limit)) {
+                continue;
+            }
+            match engine::check_limit(group, limit) {
+                Ok(()) => {
+                    group.requirements.push(limit.clone());
+                    is_judged = true;
+                }
+                Err(cause) => refusal = Some(cause),
+            }
+        }
+        if !is_judged {
+            return Err(refusal.unwrap_or_else(|| {
+                Error::Usage(format!(
+                    "{REQUIRE} '{limit}' would hold for no group, as each has its own limit on that figure; leave it \
+                     out, or change the limit in a group"
+                ))
+            }));
+        }
+    }
+    Ok(())
+}
+
 /// How long a replay at recorded times takes.
 fn recorded_length(plan: &Plan) -> Option<Span> {
     let replay = plan.workload.replay.as_ref()?;
     let (speed, passes) = replay.speed.zip(replay.passes)?;
-    let length = Survey::of(replay, Horizon::WHOLE).ok()?.length?;
+    let length = Survey::of(plan, replay, Horizon::WHOLE).ok()?.length?;
     Some(Span::from(length.as_seconds() * passes as f64 / speed))
 }
 
@@ -381,8 +422,8 @@ fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()
                 .flatten()
                 .any(|own| own.setting.overrides(entry.setting))
         };
-        let is_shared =
-            entry.setting.is_run_wide() || [NAME, SEED, SETUP].iter().any(|&id| entry.is(id));
+        let is_shared = entry.setting.is_run_wide()
+            || [NAME, SEED, SETUP, REQUIRE].iter().any(|&id| entry.is(id));
         if takers == 0
             && [TESTS, COMMAND, SCRIPT, REPLAY]
                 .iter()

@@ -5,7 +5,7 @@ use crate::plan::line::{self, Piece};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step, builtin};
-use crate::traffic::{Horizon, Survey};
+use crate::traffic::Survey;
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
@@ -103,6 +103,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
         ));
     }
     replay.has_database = builder.has(DB) || builder.plan.target.database() != 0;
+    replay.has_value_size = builder.has(VALUE_SIZE);
     let load = &builder.plan.load;
     if !builder.has(LOOP) {
         replay.passes = (load.duration.is_none() && load.requests.is_none()).then_some(1);
@@ -110,9 +111,8 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
     if !builder.has(SPEED) && !has_rate {
         replay.speed = Some(1.0);
     }
-    let survey = Survey::of(&replay, Horizon::of(&builder.plan, &replay))
-        .map_err(|cause| cause.to_string())?;
-    if survey.rate().is_none() && replay.speed.take().is_some() && builder.has(SPEED) {
+    let survey = Survey::for_plan(&builder.plan, &replay).map_err(|cause| cause.to_string())?;
+    if survey.length.is_none() && replay.speed.take().is_some() && builder.has(SPEED) {
         return Err(format!(
             "the recording has no times to scale; give {SPEED} max, or a {RATE}"
         ));
@@ -125,9 +125,6 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
         workload,
         ..
     } = &mut builder.plan;
-    if let Some((speed, rate)) = replay.speed.zip(survey.rate()) {
-        load.rate = Some((speed * rate).clamp(0.001, MAX_RATE));
-    }
     if let Some(clients) = survey.clients.filter(|_| !has_connections) {
         // Spread over several nodes, a connection for each client would not be one to each.
         let fewest = if target.layout.is_partitioned() {
@@ -138,6 +135,9 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
         load.connections = (clients.min(MOST_CLIENT_CONNECTIONS) as u32)
             .max(fewest)
             .max(load.own_part().of);
+    }
+    if let Some((speed, rate)) = replay.speed.zip(survey.rate(target, load)) {
+        load.rate = Some((speed * rate).clamp(0.001, MAX_RATE));
     }
     if load.rate.is_some() && !has_pipeline {
         load.pipeline = TIMED_PIPELINE;

@@ -86,6 +86,13 @@ impl Entry {
                             .is(VALUE_SIZE)
                             .then_some(workload.sizes)
                             .or(space.sizes.take()),
+                        prefill_type: match self.is(PREFILL_TYPE) {
+                            true => workload.prefill_type,
+                            false => space.prefill_type,
+                        },
+                        skips_prefill: scratch
+                            .prefill
+                            .map_or(space.skips_prefill, |prefills| !prefills),
                         ..workload.keys
                     };
                 })

@@ -6,6 +6,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
+use crate::system::memory::{self, Shortage};
+
 const CLUSTERS: usize = 100;
 /// Real embeddings vary along far fewer directions than they have dimensions.
 const DIRECTIONS: usize = 32;
@@ -40,7 +42,7 @@ pub fn dot(a: &[f32], b: &[f32]) -> f64 {
 
 impl Matrix {
     /// Points in overlapping clusters. A row follows from the seed and its number alone.
-    pub fn clustered(seed: u64, dimensions: usize, rows: Range<u64>) -> Matrix {
+    pub fn clustered(seed: u64, dimensions: usize, rows: Range<u64>) -> Result<Matrix, Shortage> {
         let normals = |random: &mut Xoshiro256PlusPlus, count: usize| -> Vec<f32> {
             (0..count).map(|_| random.sample(StandardNormal)).collect()
         };
@@ -48,7 +50,8 @@ impl Matrix {
         let centres = normals(&mut random, CLUSTERS * DIRECTIONS);
         let directions = normals(&mut random, DIRECTIONS * dimensions);
         let first_seed: u64 = random.random();
-        let mut values = Vec::with_capacity((rows.end - rows.start) as usize * dimensions);
+        let mut values = Vec::new();
+        memory::reserve(&mut values, (rows.end - rows.start) as usize * dimensions)?;
         for row in rows {
             let mut random = Xoshiro256PlusPlus::seed_from_u64(first_seed.wrapping_add(row));
             let centre = &centres[random.random_range(0..CLUSTERS as u32) as usize * DIRECTIONS..];
@@ -62,6 +65,6 @@ impl Matrix {
             }
             values.extend(point);
         }
-        Matrix { values, dimensions }
+        Ok(Matrix { values, dimensions })
     }
 }

@@ -46,6 +46,16 @@ impl Loaded {
         })
     }
 
+    /// Tells these rows and vectors from others, whatever their files are called. `None` if there are none.
+    pub fn digest(&self) -> Option<String> {
+        let digests = [
+            self.table.as_ref().map(|table| table.digest()),
+            self.vectors.as_ref().map(|data| data.digest),
+        ];
+        let digest = digests.into_iter().flatten().reduce(|a, b| a ^ b)?;
+        Some(format!("{digest:016x}"))
+    }
+
     /// A row and a vector go together, so there must be one for each.
     pub fn check_paired(&self) -> Result<(), String> {
         match self.table.as_ref().zip(self.vectors.as_ref()) {

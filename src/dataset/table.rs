@@ -49,6 +49,15 @@ impl Table {
         self.rows
     }
 
+    pub fn digest(&self) -> u64 {
+        let mut hash = xxhash_rust::xxh3::Xxh3Default::new();
+        for (_, column) in &self.columns {
+            hash.update(&column.bytes);
+            hash.update(bytemuck::cast_slice(&column.ends));
+        }
+        hash.digest()
+    }
+
     pub fn bytes(&self) -> usize {
         let columns = self.columns.iter();
         columns

@@ -9,9 +9,12 @@ use super::matrix::Matrix;
 use crate::plan::dataset::{MOST_DIMENSIONS, MOST_NUMBERS};
 use crate::plan::setting::DATA_ROWS;
 use crate::plan::units::grouped;
+use crate::system::memory;
 use crate::system::source::{self, Bytes};
 
 const NPY: &[u8] = b"\x93NUMPY";
+/// Room is made for at least this many numbers at a time.
+const LEAST_GROWTH: usize = 1 << 18;
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 
 /// A number's kind and size, as NumPy spells them.
@@ -110,6 +113,14 @@ impl<T: Copy> Reader<T> {
         place: impl Fn() -> String,
     ) -> Result<(), String> {
         self.fill(count * number.bytes as u64, place)?;
+        if self.values.capacity() - self.values.len() < count as usize {
+            let more = (count as usize)
+                .max(self.values.len() / 8)
+                .max(LEAST_GROWTH);
+            memory::reserve(&mut self.values, more).map_err(|shortage| {
+                format!("it takes about {shortage}; read less of it with {DATA_ROWS}")
+            })?;
+        }
         let numbers = self.buffer.chunks_exact(number.bytes);
         self.values
             .extend(numbers.map(|bytes| (self.convert)(number.read(bytes))));

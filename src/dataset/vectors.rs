@@ -22,7 +22,7 @@ pub struct VectorData {
     /// The last of every `stride` rows is held out, up to this many. Files are often sorted by kind.
     held_out: usize,
     stride: usize,
-    digest: u64,
+    pub(super) digest: u64,
 }
 
 fn read(flag: SettingId, path: &Path, most_rows: Option<u64>) -> Result<Matrix, String> {
@@ -83,14 +83,17 @@ impl VectorData {
                 dimensions,
                 seed,
             } => {
-                let generate =
-                    |rows| Matrix::clustered(seed.unwrap_or(0), dimensions as usize, rows);
+                let generate = |rows| {
+                    Matrix::clustered(seed.unwrap_or(0), dimensions as usize, rows).map_err(
+                        |shortage| {
+                            format!("{VECTORS}: these vectors take {shortage}; ask for fewer")
+                        },
+                    )
+                };
                 let count = count.min(dataset.rows.unwrap_or(count));
                 let more = (asked(count as usize) as u64).min(MOST_NUMBERS / dimensions);
-                (
-                    generate(0..count),
-                    given.or_else(|| Some(generate(count..count + more))),
-                )
+                let queries = given.map_or_else(|| generate(count..count + more), Ok)?;
+                (generate(0..count)?, Some(queries))
             }
         };
         let held_out = if queries.is_some() {

@@ -157,6 +157,7 @@ impl Coordinator {
                 player.cue(
                     self.owners.iter().filter(|&&owner| owner == index).count(),
                     is_warmup,
+                    &self.interrupt,
                 );
             }
         }

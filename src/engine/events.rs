@@ -8,11 +8,14 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
+use crate::plan::units::grouped;
 use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
 use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::Instant;
 use crate::target::client::SIDE_TIMEOUT;
+
+const MOST_REPLY_BYTES: usize = 1 << 20;
 
 pub struct Events {
     /// Dropping these calls off the events that have not begun.
@@ -69,7 +72,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
                 let outcome = send(&context, &event);
                 result.ok = outcome.is_ok();
                 let reply = outcome.unwrap_or_else(|cause| cause.to_string());
-                result.reply = reply.chars().take(200).collect();
+                result.reply = within_limit(reply);
                 let _ = tell.send(((index, count), result));
                 // A time that passed while it waited for the reply is left out.
                 at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
@@ -102,6 +105,16 @@ fn send(context: &GroupContext, event: &Event) -> Result<String> {
         replies.truncate(1);
     }
     Ok(replies.join(", "))
+}
+
+/// An event may repeat for hours, so a reply as large as a value can be is not kept.
+fn within_limit(mut reply: String) -> String {
+    if reply.len() > MOST_REPLY_BYTES {
+        let length = grouped(reply.len() as u64);
+        reply.truncate(reply.floor_char_boundary(MOST_REPLY_BYTES));
+        reply += &format!("… (cut; it had {length} bytes)");
+    }
+    reply
 }
 
 /// An aggregate is not shown, since the reply to CONFIG GET can hold a password.

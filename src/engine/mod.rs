@@ -26,8 +26,9 @@ pub use session::Session;
 
 use crate::error::{Error, Result};
 use crate::generator::machine;
+use crate::plan::requirement::Metric;
 use crate::plan::setting::{GROUP, QUEUE};
-use crate::plan::{Layout, Plan};
+use crate::plan::{Layout, Plan, Requirement};
 use crate::target::{spawn, tls};
 use crate::traffic;
 use crate::workload::commands::runs_script;
@@ -62,6 +63,19 @@ pub fn check_group(group: &Plan) -> Result<()> {
         Some(command) => Err(Error::Usage(format!("memcached has no {command}"))),
         None => Ok(()),
     }
+}
+
+/// Refuses a limit that this named group could not judge.
+pub fn check_limit(group: &Plan, limit: &Requirement) -> Result<()> {
+    let mut limited = group.clone();
+    limited.requirements.push(limit.clone());
+    limited.validate()?;
+    if limit.metric == Metric::HitRate && !check_load(group)?.tells_hits() {
+        return Err(Error::Usage(format!(
+            "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"
+        )));
+    }
+    Ok(())
 }
 
 fn check_load(plan: &Plan) -> Result<Program> {

@@ -61,16 +61,24 @@ impl Prefilled {
             self.forget();
             let mut watch = Watch::new(context.servers.clone(), context.run.clock.clone());
             let before = watch.snapshot();
-            let (mut keys, mut assumed) = (0, 0);
+            let (mut keys, mut assumed, mut left_to_scripts) = (0, 0, 0);
             for prefill in prefills
                 .into_iter()
                 .take_while(|_| interrupt.signal().is_none())
             {
                 let created = write(&prefill, context, interrupt, observer)?;
                 (keys, assumed) = (keys + created.keys, assumed + created.assumed);
+                left_to_scripts += created.left_to_scripts;
                 // Keys that expire may be gone by the next run.
                 self.0
                     .extend(prefill.plan.workload.expiry.is_none().then_some(prefill));
+            }
+            if left_to_scripts > 0 {
+                run.notes.push(format!(
+                    "The prefill left out {} that scripts read, as a script may fail on filler. So those scripts \
+                     may do less work than they did when recorded.",
+                    plural(left_to_scripts, "key")
+                ));
             }
             if keys > 0 {
                 run.notes.push(format!(
@@ -147,7 +155,7 @@ fn write(
     let totals = &record.timeline.groups[0];
     let written = traffic::Created {
         keys: totals.ledger.ok / prefill.chunks,
-        assumed: 0,
+        ..traffic::Created::default()
     };
     let created = writer.player.as_ref().map_or(written, Player::created);
     let cause = match record.ending() {

@@ -74,9 +74,14 @@ impl PrivateServer {
     /// Points the target at this server.
     pub fn fill_in(&self, target: &mut Target) {
         match &self.process {
-            Process::Embedded(server) => target.addresses = vec![server.address()],
+            Process::Embedded(server) => {
+                target.addresses = vec![server.address()];
+                target.started_nodes = vec![server.address()];
+            }
             Process::Spawned(spawned) => {
                 target.addresses = spawned.addresses();
+                target.started_nodes = spawned.all_addresses();
+                target.password = target.password.take().or(spawned.password().cloned());
                 target.protocol = spawned.protocol().unwrap_or(target.protocol);
             }
         }

@@ -114,6 +114,9 @@ impl Session {
             let server = self.private_server(&plan)?;
             plan.edit_all(|plan| server.fill_in(&mut plan.target));
             run.plan.edit_all(|plan| server.fill_in(&mut plan.target));
+            if let Some(spawned) = server.spawned() {
+                run.notes.extend_from_slice(spawned.notes());
+            }
         }
         if std::mem::replace(&mut self.has_started, true) {
             plan.load.start_at = None;

@@ -124,12 +124,23 @@ pub fn send(
             };
             let mut client = context.connect(node, timeout)?;
             for (context, _, words) in own.take_while(|_| interrupt.signal().is_none()) {
-                side_commands::send(context, &mut client, words)
-                    .map_err(|cause| Error::Failed(format!("set-up failed: {cause}")))?;
+                match side_commands::send(context, &mut client, words) {
+                    Err(cause) if !keeps_own_library(context, words, &cause) => {
+                        return Err(Error::Failed(format!("set-up failed: {cause}")));
+                    }
+                    _ => {}
+                }
             }
         }
     }
     Ok(())
+}
+
+/// Whether a recording's library was not loaded because the target has one of that name, which a replay does not replace.
+fn keeps_own_library(context: &GroupContext, words: &Words, cause: &Error) -> bool {
+    context.player.is_some()
+        && words[0] == b"FUNCTION"
+        && cause.to_string().contains("already exists")
 }
 
 fn own_errands(context: &GroupContext, is_first_part: bool) -> Result<Vec<Errand<'_>>> {
@@ -146,18 +157,18 @@ fn own_errands(context: &GroupContext, is_first_part: bool) -> Result<Vec<Errand
     let typed = workload
         .steps()
         .filter_map(|step| Some(step.script.as_ref()?.as_bytes()));
-    let recorded = context.player.iter().flat_map(Player::stored_scripts);
-    for source in typed.chain(recorded) {
-        let nodes = if plan.target.read_from == ReadFrom::Primary {
+    let recorded = context.player.iter().flat_map(Player::loads_of_code);
+    for load in typed
+        .map(|source| [&b"SCRIPT"[..], b"LOAD", source])
+        .chain(recorded)
+    {
+        // A replica gets its functions from its primary, and not its scripts.
+        let nodes = if plan.target.read_from == ReadFrom::Primary || load[0] == b"FUNCTION" {
             topology.primaries()
         } else {
             topology.members()
         };
-        errands.push((
-            context,
-            nodes,
-            [words(&["SCRIPT", "LOAD"]), vec![source.into()]].concat(),
-        ));
+        errands.push((context, nodes, load.map(Vec::from).into()));
     }
     for text in workload.setup.iter().filter(|_| is_first_part) {
         let words = line::literal_words(text).map_err(Error::Usage)?;
@@ -219,7 +230,7 @@ pub fn await_replicas(context: &GroupContext, interrupt: &Interrupt) -> Result<(
             for node in topology.members().into_iter().filter(|_| uses_library) {
                 let mut client = context.connect(node, timeout)?;
                 wait_for(address, &mut || {
-                    Ok(cluster_slots(&mut client, Vec::new())?
+                    Ok(cluster_slots(&plan.target, &mut client, Vec::new())?
                         .find(address)
                         .is_some())
                 })?;

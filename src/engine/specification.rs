@@ -6,11 +6,11 @@ use super::prefill;
 use super::set_up::LEAST_PATIENCE;
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
-use crate::generator::{GroupContext, machine};
+use crate::generator::GroupContext;
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Specification, line};
 use crate::results::{Code, Observer, Run, Warning};
-use crate::system::Interrupt;
+use crate::system::{Interrupt, memory};
 use crate::target::client::Client;
 use crate::target::watch::info_fields;
 
@@ -19,10 +19,7 @@ pub fn obstacle(plan: &Plan) -> Option<String> {
     let specification = plan.specification.as_ref()?;
     let lacks_memory = || {
         let copies = 1 + u64::from(plan.target.spawn.as_ref()?.replicas);
-        let (needed, free) = (
-            specification.memory.saturating_mul(copies),
-            machine::free_memory()?,
-        );
+        let (needed, free) = (specification.memory.saturating_mul(copies), memory::free()?);
         (needed > free).then(|| {
             format!(
                 "it asks for {} GiB of memory, and {} are free",

@@ -191,6 +191,7 @@ impl Built {
             dimensions: vectors.map(|data| data.all.dimensions as u64),
             queries: vectors.map(|data| data.queries.rows() as u64),
             index,
+            digest: main.plan.load.part.and_then(|_| loaded.digest()),
         };
         Ok(Some(facts).filter(|facts| *facts != DatasetResult::default()))
     }

@@ -2,7 +2,9 @@
 //! share one in some trials and not in others.
 
 use crate::generator::machine::{self, USUAL_THREADS};
-use crate::plan::Plan;
+use crate::plan::units::plural;
+use crate::plan::{Plan, Spawn};
+use crate::results::Run;
 use crate::target::spawn;
 
 pub struct Cores {
@@ -15,6 +17,54 @@ pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>) {
     let plans: Vec<_> = plans.into_iter().collect();
     if let Some(cores) = Cores::choose(plans.iter().map(|plan| &**plan)) {
         plans.into_iter().for_each(|plan| cores.give_to(plan));
+    }
+}
+
+/// The threads that all the servers of a deployment were asked to run.
+fn server_threads(spawn: &Spawn) -> usize {
+    spawn::threads_asked(&spawn.command)
+        .saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize))
+}
+
+/// The threads of a run's spawned servers, and the cores that they had.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Crowding {
+    threads: usize,
+    cores: usize,
+}
+
+impl Crowding {
+    /// `None` unless respbench started the servers. The generator takes one of the machine's cores.
+    pub fn of(run: &Run) -> Option<Crowding> {
+        let spawn = run.plan.target.spawn.as_ref()?;
+        let cores = match spawn.cpus.len() {
+            0 => (run.environment.cores as usize).saturating_sub(1).max(1),
+            given => given,
+        };
+        Some(Crowding {
+            threads: server_threads(spawn),
+            cores,
+        })
+    }
+
+    /// Whether these servers lack cores for threads that their rivals do not run. Their speed then tells of the machine.
+    pub fn hides_gain_over(self, rival: Crowding) -> bool {
+        self.threads > self.cores && self.threads > rival.threads
+    }
+
+    pub fn threads(self) -> usize {
+        self.threads
+    }
+
+    /// Says that the result of `subject` is not to be believed.
+    pub fn describe(self, subject: &str) -> String {
+        format!(
+            "This machine has too few cores to tell how fast {subject} can be: the servers run up to {} and have {} beside \
+             the generator's. Use a machine with at least {} cores.",
+            plural(self.threads as u64, "thread"),
+            plural(self.cores as u64, "core"),
+            self.threads + 1
+        )
     }
 }
 
@@ -49,10 +99,7 @@ impl Cores {
             };
             wanted = wanted.max(threads(usual));
             least = least.max(threads(1));
-            let server_threads = spawn::threads_asked(&spawn.command);
-            for_servers = for_servers.max(
-                server_threads.saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize)),
-            );
+            for_servers = for_servers.max(server_threads(spawn));
         }
         let for_generator = wanted.min(cpus.len().saturating_sub(for_servers));
         (for_generator >= least.max(1)).then(|| {
@@ -78,7 +125,6 @@ impl Cores {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Spawn;
 
     /// The cores of the first side's generator and server, after `change` to the second.
     fn cores(count: usize, change: fn(&mut Plan)) -> (Vec<usize>, Vec<usize>) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cores::Crowding;
 use super::hits::{HIT_GAP, Witness, hits_less, is_explained_by_fewer_writes};
 use super::looks::Look;
 use super::recall::{Recall, recalls_less};
@@ -13,6 +14,7 @@ use crate::plan::Protocol;
 use crate::plan::setting::{FOR, REQUIRE, TRIALS};
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
+use crate::results::replay::ReplayResult;
 use crate::results::{Code, Comparison, Ledger, Run, Warning};
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
@@ -82,6 +84,20 @@ impl<'a> TestPair<'a> {
             Figure::P50 => run.latency_us.p50,
             Figure::P99 => run.latency_us.p99,
             Figure::QueueP99 => run.waits().filter(|_| run.groups.len() < 2)?.1.p99,
+            Figure::DeliveryP50 => {
+                run.pubsub
+                    .as_ref()
+                    .filter(|_| run.groups.len() < 2)?
+                    .latency_us
+                    .p50
+            }
+            Figure::DeliveryP99 => {
+                run.pubsub
+                    .as_ref()
+                    .filter(|_| run.groups.len() < 2)?
+                    .latency_us
+                    .p99
+            }
             // A search always finds something, and its set is one key.
             Figure::HitRate | Figure::BytesPerKey if run.index().is_some() => None,
             Figure::HitRate => witness.hit_rate(run),
@@ -148,10 +164,13 @@ impl<'a> TestPair<'a> {
 
     fn failed_shares(&self) -> [f64; 2] {
         self.samples.each_ref().map(|runs| {
-            // A job that is left has no latency, like an operation that failed.
+            // A job that is left has no latency, like an operation that failed. A WATCH that one side alone skips is work undone.
 
             let shares = runs.iter().map(|run| {
-                gate::share_of(run.ledger.not_ok().saturating_add(run.jobs_left()), run)
+                let undone = run
+                    .jobs_left()
+                    .saturating_add(run.replay.as_ref().map_or(0, ReplayResult::skipped_watches));
+                gate::share_of(run.ledger.not_ok().saturating_add(undone), run)
             });
             shares.sum::<f64>() / runs.len().max(1) as f64
         })
@@ -231,8 +250,17 @@ impl<'a> TestPair<'a> {
             // A drill that did not tell must show as unknown.
             let is_audited = figure.least().is_some()
                 && self.trials() > 0
-                && self.runs().all(|run| run.audit.is_some());
+                && self.runs().all(|run| {
+                    run.audit.is_some() || (*figure == Figure::Outage && run.is_drill())
+                });
+            // So must the deliveries of a side that delivered nothing.
+            let is_delivered = matches!(figure, Figure::DeliveryP50 | Figure::DeliveryP99)
+                && self
+                    .runs()
+                    .any(|run| self.read(*figure, run, witness).is_some())
+                && self.runs().all(|run| run.plan.workload.subscribers > 0);
             figure.is_speed()
+                || is_delivered
                 || is_audited
                 || (self.trials() > 0
                     && self
@@ -417,6 +445,20 @@ impl<'a> TestPair<'a> {
                     words::some_of(&changes, "; ")
                 );
                 warnings.push(Warning::new(Code::DifferentPlans, message));
+            }
+        }
+        let crowding = self
+            .samples
+            .each_ref()
+            .map(|runs| runs.first().and_then(|run| Crowding::of(run)));
+        if let [Some(first), Some(second)] = crowding
+            && self.group.is_none()
+        {
+            for (name, own, other) in [(&baseline, first, second), (&candidate, second, first)] {
+                warnings.extend(
+                    own.hides_gain_over(other)
+                        .then(|| Warning::new(Code::FewCores, own.describe(name))),
+                );
             }
         }
         warnings

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Pass;
 use crate::error::Result;
-use crate::plan::{Generator, Group, Listen, Plan, ReadFrom, Replies, Schedule, Target};
+use crate::plan::{Generator, Group, Layout, Listen, Plan, ReadFrom, Replies, Schedule, Target};
 use crate::results::course::Grid;
 use crate::results::totals::{Jobs, Row, Timed, Totals};
 use crate::system::clock::RunClock;
@@ -82,6 +82,9 @@ pub struct GroupContext {
     handover: Arc<PerPass<Handover>>,
     /// Shared with its companion.
     is_given_up: Arc<AtomicBool>,
+    /// How many of its connections can take load now, and the most that could at once.
+    pub open_connections: AtomicU64,
+    pub most_connections: AtomicU64,
     next_ticket: PerPass<AtomicU64>,
     has_had_reply: AtomicBool,
     has_succeeded: AtomicBool,
@@ -106,6 +109,8 @@ impl GroupContext {
             answers_ping: false,
             handover: Arc::default(),
             is_given_up: Arc::default(),
+            open_connections: AtomicU64::new(0),
+            most_connections: AtomicU64::new(0),
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
             has_succeeded: AtomicBool::new(false),
@@ -151,6 +156,8 @@ impl GroupContext {
             answers_ping: self.answers_ping,
             handover: self.handover.clone(),
             is_given_up: self.is_given_up.clone(),
+            open_connections: AtomicU64::new(0),
+            most_connections: AtomicU64::new(0),
             next_ticket: PerPass::default(),
             has_had_reply: AtomicBool::new(false),
             has_succeeded: AtomicBool::new(false),
@@ -289,6 +296,11 @@ impl GroupContext {
         self.run.is_stopped() || self.is_given_up.load(Relaxed)
     }
 
+    pub fn count_opened(&self) {
+        let open = self.open_connections.fetch_add(1, Relaxed) + 1;
+        self.most_connections.fetch_max(open, Relaxed);
+    }
+
     /// The counter from which workers claim tickets.
     pub fn next_ticket(&self, pass: &Pass) -> &AtomicU64 {
         self.next_ticket.of(pass)
@@ -326,12 +338,14 @@ impl GroupContext {
             group.source.sends() && group.load.replies != Replies::Drop && program.tells_hits();
         // A client library does its own I/O, so its bytes cannot be counted.
         let counts_bytes = group.generator == Generator::Native;
+        let counts_redirects = counts_bytes && self.plan.target.layout == Layout::Cluster;
         let rows = program.rows.iter().map(|row| {
             Row::empty(
                 self.plan.redact(&row.name),
                 tells_hits && row.tells_hits,
                 counts_bytes,
             )
+            .with_redirects(counts_redirects)
         });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
         let pattern = |name: &String| {

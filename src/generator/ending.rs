@@ -3,6 +3,7 @@
 use super::GroupContext;
 use crate::plan::clients::Library;
 use crate::plan::setting::TIMEOUT;
+use crate::plan::units::plural;
 use crate::plan::{Address, Layout, OnError, Source, Span};
 use crate::results::ErrorKind;
 use crate::target::handshake::Refusal;
@@ -42,6 +43,15 @@ pub enum Ending {
     Connection(ConnectionFailure),
     #[error("{0}; check that it is running and not blocked, or raise {TIMEOUT}")]
     Unanswered(ConnectionFailure),
+    #[error(
+        "the server refuses further connections while it serves {}: {failure}; {}",
+        plural(*.open, "connection"),
+        Refusal::TooManyClients
+    )]
+    TurnedAway {
+        open: u64,
+        failure: ConnectionFailure,
+    },
     /// The server closes the connection on this command, as a proxy does if it lacks the command.
     #[error("{0}, each time the command was sent")]
     HungUp(ConnectionFailure),

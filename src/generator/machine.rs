@@ -122,16 +122,6 @@ pub fn most_files_needed(plan: &Plan) -> u64 {
     2 * u64::from(plan.load.connections) + SPARE_FILES
 }
 
-/// In bytes, within any limit on this process's control group.
-pub fn free_memory() -> Option<u64> {
-    let mut system = sysinfo::System::new().ok()?;
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let in_group = system
-        .cgroup_limits()
-        .map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    Some(system.available_memory().min(in_group.unwrap_or(u64::MAX)))
-}
-
 /// The cores that this process may use, with the threads of one physical core next to each other.
 #[cfg(target_os = "linux")]
 pub fn allowed_cpus() -> Vec<usize> {

@@ -36,4 +36,6 @@ pub struct Downtime {
     pub end: Instant,
     pub cause: String,
     pub recovered: bool,
+    /// Whether the node answered that it was loading its data.
+    pub was_loading: bool,
 }

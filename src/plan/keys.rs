@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Sizes, names, units};
+use super::{DataType, Sizes, names, units};
 
 pub const MAX_KEYS: u64 = 1_000_000_000_000;
 pub const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;
@@ -29,6 +29,12 @@ pub struct KeySpace {
     /// The same, for the values that follow its keys in a command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sizes: Option<Sizes>,
+    /// For a named space, the type that a prefill writes, in place of the one that the commands need.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_type: Option<DataType>,
+    /// For a named space, whether a prefill leaves its keys out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_prefill: bool,
 }
 
 impl Default for KeySpace {
@@ -42,6 +48,8 @@ impl Default for KeySpace {
             hit_rate: None,
             elements: None,
             sizes: None,
+            prefill_type: None,
+            skips_prefill: false,
         }
     }
 }

@@ -50,8 +50,9 @@ pub enum Piece {
     Ttl {
         millis: bool,
     },
-    /// `__element__`: the name of one of a prefilled collection's elements.
-    Element,
+    /// `__element__`: the name of one of a prefilled collection's elements. It names the key space that says how
+    /// many there are, and is empty for that of the key before it.
+    Element(String),
     /// `__tag__`: a hash tag that follows from the key's id.
     Tag,
     /// `__timestamp__`: when the operation was due, with its number and the run's mark.
@@ -80,6 +81,9 @@ const PLACEHOLDERS: [&str; 10] = [
     "__element__",
     "__tag__",
 ];
+
+/// How the names of a server's own channels begin. They only look like placeholders.
+const SERVER_NAMES: [&str; 4] = ["__keyspace@", "__keyevent@", "__redis__", "__sentinel__"];
 
 /// The `__field:NAME__` that `text` starts with, and its length. A header may call a column almost anything.
 pub fn column(text: &str) -> Option<(Piece, usize)> {
@@ -117,7 +121,7 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
         ("data", true) => Piece::Data,
         ("ttl", true) => Piece::Ttl { millis: false },
         ("ttl_ms", true) => Piece::Ttl { millis: true },
-        ("element", true) => Piece::Element,
+        ("element", _) => Piece::Element(names::normalize(name)),
         ("tag", true) => Piece::Tag,
         ("timestamp", true) => Piece::Timestamp,
         ("reply", false) => {
@@ -150,14 +154,47 @@ pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
                 "__field:NAME__",
             ));
         }
-        let typed = &text[at..at + rest.find("__")? + 4];
-        let is_word = typed
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let is_near = |valid: &&str| strsim::damerau_levenshtein(&typed.to_lowercase(), valid) <= 1;
-        let meant = PLACEHOLDERS.into_iter().find(is_near)?;
-        (is_word && placeholder(typed).is_none()).then(|| (typed.into(), meant))
+        let typed = marked_name(&text[at..])?;
+        let unnamed = typed
+            .split_once(':')
+            .map_or(typed.into(), |(kind, _)| format!("{kind}__"));
+        let is_near =
+            |valid: &&str| strsim::damerau_levenshtein(&unnamed.to_lowercase(), valid) <= 1;
+        let of_input = Input::ALL
+            .into_iter()
+            .map(|(_, own)| own)
+            .find(|own| *own == unnamed);
+        let meant = of_input.or_else(|| PLACEHOLDERS.into_iter().find(is_near))?;
+        placeholder(typed).is_none().then(|| (typed.into(), meant))
     })
+}
+
+/// The `__name__` or `__kind:name__` that `text` starts with.
+fn marked_name(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix("__")?.split_once("__")?.0;
+    let is_name = inside.starts_with(|c: char| c.is_ascii_alphabetic())
+        && inside
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_:+-@".contains(c));
+    is_name.then(|| &text[..inside.len() + 4])
+}
+
+/// A part of a command that has the form of a placeholder and is none, such as `__uuid__`.
+pub fn unknown_placeholder(text: &str) -> Option<&str> {
+    let mut at = 0;
+    while let Some(found) = text[at..].find("__") {
+        at += found;
+        if let Some((_, length)) = placeholder(&text[at..]) {
+            at += length;
+            continue;
+        }
+        match marked_name(&text[at..]) {
+            Some(name) if SERVER_NAMES.iter().any(|own| name.starts_with(own)) => at += name.len(),
+            Some(name) => return Some(name),
+            None => at += 1,
+        }
+    }
+    None
 }
 
 fn push_text(word: &mut Word, bytes: &[u8]) {
@@ -369,7 +406,7 @@ pub fn write_word(word: &[Piece]) -> String {
         } => named("rand_int", space),
         Piece::Data => named("data", ""),
         Piece::Ttl { millis } => named(if *millis { "ttl_ms" } else { "ttl" }, ""),
-        Piece::Element => named("element", ""),
+        Piece::Element(space) => named("element", space),
         Piece::Column(name) => named("field", name),
         Piece::Input(input) => input.placeholder().into(),
         Piece::Tag => named("tag", ""),
@@ -467,5 +504,27 @@ mod tests {
             mistyped_placeholder("PUBLISH __keyspace@0__:a __key____data__ __proto__"),
             None
         );
+        for (text, meant) in [
+            ("SET a __data:h__", "__data__"),
+            ("EXPIRE a __ttl:h__", "__ttl__"),
+            ("GET __kye:h__", "__key__"),
+            ("GET __row:h__", "__row__"),
+        ] {
+            assert_eq!(mistyped_placeholder(text).unwrap().1, meant);
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_placeholder_is_found() {
+        assert_eq!(
+            unknown_placeholder("SET __key__:__uuid__ a"),
+            Some("__uuid__")
+        );
+        assert_eq!(
+            unknown_placeholder("GET ___rand_1st__"),
+            Some("__rand_1st__")
+        );
+        let sound = r#"X __key__a__data__ __element:h__ __keyspace@0__:a__id__ __redis__:invalidate a__b "\x5f_uuid__" ____"#;
+        assert_eq!(unknown_placeholder(sound), None);
     }
 }

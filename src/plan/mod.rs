@@ -3,6 +3,7 @@
 pub mod address;
 pub mod builtin;
 pub mod clients;
+mod data_type;
 pub mod dataset;
 pub mod drill;
 mod event;
@@ -30,6 +31,7 @@ pub mod workload;
 
 pub use address::Address;
 pub use clients::Clients;
+pub use data_type::DataType;
 pub use dataset::Dataset;
 pub use drill::Drill;
 pub use event::Event;
@@ -49,8 +51,8 @@ pub use specification::Specification;
 pub use target::{Embedded, Layout, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
 pub use workload::{
-    Contents, DataType, Expiry, Listen, Operation, Order, Pause, Pick, Queue, QueueKind, Step,
-    Streams, Workload,
+    Contents, Expiry, Listen, Operation, Order, Pause, Pick, Queue, QueueKind, Step, Streams,
+    Workload,
 };
 
 /// Everything that decides one run.

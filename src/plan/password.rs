@@ -1,6 +1,8 @@
 //! A password, which cannot be printed.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub const HIDDEN: &str = "(hidden)";
 
@@ -8,34 +10,90 @@ pub const HIDDEN: &str = "(hidden)";
 const SECRET_PREFIX_BYTES: usize = 12;
 
 /// A password. It has no `Display` and no `Serialize`, so it cannot be printed by accident.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
+#[derive(Clone)]
+pub struct Secret {
+    text: String,
+    file: Option<Arc<PasswordFile>>,
+}
+
+/// A file whose password may be replaced during a run, as a token is before it expires.
+struct PasswordFile {
+    path: PathBuf,
+    /// Each later password that it has been seen to hold, the latest last.
+    renewals: Mutex<Vec<Secret>>,
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Secret) -> bool {
+        self.text == other.text
+    }
+}
 
 impl Secret {
     pub fn new(text: impl Into<String>) -> Secret {
-        Secret(text.into())
+        Secret {
+            text: text.into(),
+            file: None,
+        }
     }
 
+    /// The same password, which came from a file that can be read again.
+    pub fn renewed_in(self, path: PathBuf) -> Secret {
+        let renewals = Mutex::default();
+        Secret {
+            file: Some(Arc::new(PasswordFile { path, renewals })),
+            ..self
+        }
+    }
+
+    /// The password as it was first given.
     pub fn expose(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    /// The password to log in with now. `read` reads its file, if it has one. If that fails, as it may while the
+    /// file is being replaced, the latest password stands.
+    pub fn current(&self, read: impl FnOnce(&Path) -> Option<Secret>) -> Secret {
+        let Some(file) = &self.file else {
+            return self.clone();
+        };
+        let found = read(&file.path);
+        let mut renewals = file.renewals.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(found) = found
+            && found != *renewals.last().unwrap_or(self)
+        {
+            renewals.push(found);
+        }
+        renewals.last().unwrap_or(self).clone()
+    }
+
+    /// Hides the password, and any that has replaced it in its file.
+    pub fn scrub(&self, text: &str) -> String {
+        let mut scrubbed = self.scrub_first(text);
+        if let Some(file) = &self.file {
+            for renewal in &*file.renewals.lock().unwrap_or_else(PoisonError::into_inner) {
+                scrubbed = renewal.scrub_first(&scrubbed);
+            }
+        }
+        scrubbed
     }
 
     /// Hides the password where it stands as a word of its own, as in a server's echo of it. An echo
     /// may be cut short, so the start of a long password is hidden too.
-    pub fn scrub(&self, text: &str) -> String {
-        if self.0.is_empty() {
+    fn scrub_first(&self, text: &str) -> String {
+        if self.text.is_empty() {
             return text.into();
         }
         let mut scrubbed = String::new();
         let mut from = 0;
-        let start = &self.0[..self.0.floor_char_boundary(SECRET_PREFIX_BYTES)];
+        let start = &self.text[..self.text.floor_char_boundary(SECRET_PREFIX_BYTES)];
         for (at, _) in text.match_indices(start) {
             if at < from {
                 continue;
             }
             let alike = text[at..]
                 .chars()
-                .zip(self.0.chars())
+                .zip(self.text.chars())
                 .take_while(|(echoed, own)| echoed == own);
             let end = at + alike.map(|(echoed, _)| echoed.len_utf8()).sum::<usize>();
             let within_word = text[..at].ends_with(char::is_alphanumeric)

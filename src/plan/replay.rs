@@ -19,6 +19,9 @@ pub struct Replay {
     pub sends_all: bool,
     /// Whether the target's database was given, and so stands for the recorded one.
     pub has_database: bool,
+    /// Whether the size of values was given, and so stands for the sizes that the recording suggests.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_value_size: bool,
     /// Set for its prefill, which looks at this many operations and this much of the recording's time.
     #[serde(skip)]
     pub prefills_until: Option<(u64, Span)>,

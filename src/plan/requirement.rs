@@ -57,6 +57,23 @@ impl Metric {
 }
 
 impl Requirement {
+    /// How many operations it takes to see its percentile at all: one in a hundred lies past p99.
+    pub fn fewest_samples(&self) -> u64 {
+        match self.metric {
+            Metric::Percentile(percentile @ ..100.0) => {
+                (100.0 / (100.0 - percentile) * (1.0 - 1e-9)).ceil() as u64
+            }
+            _ => 1,
+        }
+    }
+
+    /// Whether both limit the same figure, so that one of a group's own can stand in for the other.
+    pub fn limits_same_as(&self, other: &Requirement) -> bool {
+        let is_same_metric =
+            self.metric == other.metric || (self.metric.is_errors() && other.metric.is_errors());
+        is_same_metric && self.is_of_deliveries == other.is_of_deliveries
+    }
+
     pub fn is_met_by(&self, value: f64) -> bool {
         let beyond = if self.metric.higher_is_better() {
             value > self.limit

@@ -43,6 +43,9 @@ pub struct Target {
     /// Whether reads that are meant for replicas may go to a primary that has none.
     #[serde(skip)]
     pub replicas_are_optional: bool,
+    /// Every server and Sentinel that respbench has started for this target. If there are any, no other is reached.
+    #[serde(skip)]
+    pub started_nodes: Vec<Address>,
 }
 
 impl Default for Target {
@@ -66,6 +69,7 @@ impl Default for Target {
             embedded_cpus: Vec::new(),
             is_ungreeted: false,
             replicas_are_optional: false,
+            started_nodes: Vec::new(),
         }
     }
 }

@@ -152,8 +152,10 @@ impl Plan {
                 ),
             ),
             (
-                audit.is_none() && self.limits(|metric| metric == Metric::LostWrites),
-                format_args!("only an audit finds lost writes; add {AUDIT}"),
+                audit.is_none()
+                    && self.loads().iter().all(|own| own.workload.queue.is_none())
+                    && self.limits(|metric| metric == Metric::LostWrites),
+                format_args!("only an audit or a queue finds lost writes; add {AUDIT}"),
             ),
             (
                 audit.is_some() && target.embedded == Some(Embedded::Null),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::DataType;
 use super::line::{Input, Piece};
 use super::{Dataset, Event, KeySpace, Replay, Sizes, Span, line, names, units};
 use crate::choices;
@@ -294,24 +295,6 @@ impl fmt::Display for Contents {
                 .filter(|(own, _)| own == self)
                 .try_for_each(|(_, name)| f.pad(name)),
         }
-    }
-}
-
-choices!(DataType {
-    String = "string",
-    Counter = "counter",
-    Hash = "hash",
-    List = "list",
-    Set = "set",
-    SortedSet = "zset",
-    Stream = "stream",
-    HyperLogLog = "hyperloglog",
-});
-
-impl DataType {
-    /// Whether one SET writes it.
-    pub fn is_plain_string(self) -> bool {
-        matches!(self, DataType::String | DataType::Counter)
     }
 }
 

@@ -104,7 +104,12 @@ pub fn bytes(bytes: f64) -> String {
 pub fn of(figure: Figure, value: Option<f64>) -> String {
     let write = match figure {
         Figure::Throughput => digits,
-        Figure::P50 | Figure::P99 | Figure::ServerCpu | Figure::QueueP99 => time,
+        Figure::P50
+        | Figure::P99
+        | Figure::ServerCpu
+        | Figure::QueueP99
+        | Figure::DeliveryP50
+        | Figure::DeliveryP99 => time,
         Figure::HitRate => share,
         Figure::Recall => recall,
         Figure::Outage | Figure::BuildTime => seconds,

@@ -25,6 +25,8 @@ choices!(Figure {
     Recall = "recall",
     BuildTime = "index_build_seconds",
     IndexMemory = "index_bytes",
+    DeliveryP50 = "delivery_p50",
+    DeliveryP99 = "delivery_p99",
 });
 
 impl Figure {
@@ -43,7 +45,12 @@ impl Figure {
     }
 
     pub fn is_gated(self) -> bool {
-        self.is_speed() || self.is_share_found() || self == Figure::QueueP99
+        self.is_speed()
+            || self.is_share_found()
+            || matches!(
+                self,
+                Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+            )
     }
 
     /// For a drill's figures, which are often 0: what is added to them before they are set against each other.
@@ -64,6 +71,8 @@ impl Figure {
             Figure::BytesPerKey => "bytes/key",
             Figure::ServerCpu => "CPU/op",
             Figure::QueueP99 => "queue p99",
+            Figure::DeliveryP50 => "delivery p50",
+            Figure::DeliveryP99 => "delivery p99",
             Figure::Outage => "outage",
             Figure::LostWrites => "lost writes",
             Figure::Recall => "recall",
@@ -102,7 +111,7 @@ pub struct Comparison {
     pub name: String,
     /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
     /// `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
-    /// `index_build_seconds` and `index_bytes`. Latencies are in microseconds.
+    /// `index_build_seconds`, `index_bytes`, `delivery_p50` and `delivery_p99`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -360,6 +369,7 @@ impl Cell {
             Figure::BytesPerKey => self.bytes_per_key,
             Figure::ServerCpu => self.server_cpu_us_per_op,
             Figure::QueueP99 => self.queue_p99_us,
+            Figure::DeliveryP50 | Figure::DeliveryP99 => None,
             Figure::Outage => self.outage_seconds,
             Figure::LostWrites => self.lost_writes,
             Figure::Recall => self.recall,

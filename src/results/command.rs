@@ -21,4 +21,10 @@ pub struct CommandResult {
     pub bytes_received: Option<u64>,
     pub latency_us: Summary,
     pub histogram: String,
+    /// On a cluster, the MOVED replies that were followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved: Option<u64>,
+    /// On a cluster, the ASK replies that were followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<u64>,
 }

@@ -13,6 +13,9 @@ pub struct DatasetResult {
     pub dimensions: Option<u64>,
     pub queries: Option<u64>,
     pub index: Option<Index>,
+    /// For a part of a run, a hash of the rows and vectors, which tells whether two parts had the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 /// The vector set that a run built or searched.

@@ -3,6 +3,13 @@
 use super::Run;
 use super::run::{EventKind, EventResult};
 
+#[derive(Debug, Clone, Copy)]
+pub struct CheckedWrites {
+    pub lost: u64,
+    /// Those that may be gone or not, as the server could not say.
+    pub unchecked: u64,
+}
+
 impl Run {
     /// The faults that were carried out, and the changes of primary.
     pub fn disruptions(&self) -> impl Iterator<Item = &EventResult> {
@@ -40,27 +47,50 @@ impl Run {
 
     /// Whether anything happened that explains failed operations.
     pub fn had_outage(&self) -> bool {
-        self.longest_outage() > 0.0
-            || self
-                .disruptions()
-                .any(|event| event.kind == EventKind::NewPrimary)
+        self.longest_outage() > 0.0 || self.disruptions().any(|event| event.kind.is_observed())
     }
 
     /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
     pub fn outage_seconds(&self) -> Option<f64> {
-        let is_drill = self.audit.is_some()
+        Some(self.longest_outage())
+            .filter(|seconds| self.is_drill() && seconds.is_finite() && !self.has_failed_fault())
+    }
+
+    /// What became of the acknowledged writes that the run checked: the audit's, and the jobs of its queues.
+    pub fn checked_writes(&self) -> Option<CheckedWrites> {
+        let of_audit = self
+            .audit
+            .iter()
+            .map(|audit| (audit.acknowledged, audit.lost, audit.unchecked));
+        let queues = self.loads().iter().flat_map(|load| &load.queue);
+        let of_queues = queues.map(|queue| match queue.missing {
+            Some(missing) => (queue.enqueued, missing, 0),
+            None => (queue.enqueued, 0, queue.unconsumed()),
+        });
+        let checked = of_audit
+            .chain(of_queues)
+            .filter(|&(acknowledged, ..)| acknowledged > 0);
+        checked
+            .map(|(_, lost, unchecked)| CheckedWrites { lost, unchecked })
+            .reduce(|a, b| CheckedWrites {
+                lost: a.lost.saturating_add(b.lost),
+                unchecked: a.unchecked.saturating_add(b.unchecked),
+            })
+    }
+
+    /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
+    pub fn lost_writes(&self) -> Option<f64> {
+        let writes = self
+            .checked_writes()
+            .filter(|writes| writes.unchecked == 0)?;
+        (self.is_drill() && !self.has_failed_fault()).then_some(writes.lost as f64)
+    }
+
+    pub fn is_drill(&self) -> bool {
+        self.audit.is_some()
             || self
                 .events
                 .iter()
-                .any(|event| event.kind == EventKind::Fault);
-        Some(self.longest_outage())
-            .filter(|seconds| is_drill && seconds.is_finite() && !self.has_failed_fault())
-    }
-
-    pub fn lost_writes(&self) -> Option<f64> {
-        let audit = self.audit.as_ref().filter(|audit| {
-            audit.unchecked == 0 && audit.acknowledged > 0 && !self.has_failed_fault()
-        })?;
-        Some(audit.lost as f64)
+                .any(|event| event.kind == EventKind::Fault)
     }
 }

@@ -45,11 +45,13 @@ pub enum ErrorKind {
     Protocol,
     /// A client library found no node for the command.
     Routing,
+    /// A recorded operation could not be sent to this target.
+    Skipped,
     Timeout,
     Verify,
 }
 
-const NAMES: [(ErrorKind, &str); 22] = [
+const NAMES: [(ErrorKind, &str); 23] = [
     (ErrorKind::Ask, "ASK"),
     (ErrorKind::Busy, "BUSY"),
     (ErrorKind::ClusterDown, "CLUSTERDOWN"),
@@ -70,6 +72,7 @@ const NAMES: [(ErrorKind, &str); 22] = [
     (ErrorKind::Other, "other"),
     (ErrorKind::Protocol, "protocol"),
     (ErrorKind::Routing, "routing"),
+    (ErrorKind::Skipped, "skipped"),
     (ErrorKind::Timeout, "timeout"),
     (ErrorKind::Verify, "verify"),
 ];

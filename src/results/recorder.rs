@@ -22,6 +22,9 @@ pub struct Tally {
     pub misses: u64,
     pub bytes_sent: u64,
     pub bytes_received: u64,
+    /// MOVED and ASK replies that were followed.
+    pub moved: u64,
+    pub asked: u64,
 }
 
 /// The count of each kind of error, and the first example.

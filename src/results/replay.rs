@@ -21,6 +21,10 @@ choices!(SkipReason {
     SharedConnection = "shared-connection",
     KeysApart = "keys-apart",
     NotInMemcached = "not-in-memcached",
+    /// It could make a server that respbench started contact another one, or write outside its folder.
+    ReachesOut = "reaches-out",
+    /// The command table lacks it, so it may destroy data.
+    UnknownCommand = "unknown-command",
 });
 
 impl SkipReason {
@@ -37,14 +41,30 @@ impl SkipReason {
             SkipReason::SharedConnection => "need a connection of their own",
             SkipReason::KeysApart => "have keys on different nodes",
             SkipReason::NotInMemcached => "have no form in memcached",
+            SkipReason::ReachesOut => {
+                "would lead a spawned server to another one or out of its folder"
+            }
+            SkipReason::UnknownCommand => "are not known to be harmless",
         }
+    }
+
+    /// Whether the recorded server did something with its data that the replay does not do.
+    pub fn leaves_out_work(self) -> bool {
+        self.lightens_load()
+            || matches!(
+                self,
+                SkipReason::Destructive | SkipReason::ReachesOut | SkipReason::SharedConnection
+            )
     }
 
     /// Whether work that the recorded server did is then missing from the load.
     pub fn lightens_load(self) -> bool {
         matches!(
             self,
-            SkipReason::ScriptMissing | SkipReason::KeysApart | SkipReason::NotInMemcached
+            SkipReason::ScriptMissing
+                | SkipReason::KeysApart
+                | SkipReason::NotInMemcached
+                | SkipReason::UnknownCommand
         )
     }
 }
@@ -55,6 +75,19 @@ pub struct Skipped {
     pub command: String,
     pub reason: SkipReason,
     pub count: u64,
+    /// Set if their operations count as errors: the pattern of those operations' first key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+}
+
+impl Skipped {
+    /// `MGET`, or `MGET on user:*`.
+    pub fn title(&self) -> String {
+        match &self.pattern {
+            Some(pattern) => format!("{} on {pattern}", self.command),
+            None => self.command.clone(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,25 +103,41 @@ pub struct ReplayResult {
     pub scheduled_seconds: Option<f64>,
     /// The operations by the pattern of their first key, the most used first.
     pub patterns: Vec<CommandResult>,
+    /// Runs of scripts whose recorded calls were sent in their place.
+    pub replaced_scripts: u64,
+    /// A hash of what was read of the files, which tells whether two runs replayed the same recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 impl ReplayResult {
+    /// The commands that were skipped because clients shared connections. They are in no ledger.
+    pub fn skipped_watches(&self) -> u64 {
+        let own = self
+            .reasons
+            .iter()
+            .filter(|skipped| skipped.reason == SkipReason::SharedConnection);
+        own.map(|skipped| skipped.count)
+            .fold(0, u64::saturating_add)
+    }
+
     /// Without the patterns, which add up as rows.
     pub fn add(&mut self, other: &ReplayResult) {
         self.commands = self.commands.saturating_add(other.commands);
         self.skipped = self.skipped.saturating_add(other.skipped);
         self.unblocked = self.unblocked.saturating_add(other.unblocked);
+        self.replaced_scripts = self.replaced_scripts.saturating_add(other.replaced_scripts);
+        self.digest = self.digest.take().or(other.digest.clone());
         self.scheduled_seconds = self
             .scheduled_seconds
             .into_iter()
             .chain(other.scheduled_seconds)
             .reduce(f64::max);
         for theirs in &other.reasons {
-            match self
-                .reasons
-                .iter_mut()
-                .find(|ours| (&ours.command, ours.reason) == (&theirs.command, theirs.reason))
-            {
+            match self.reasons.iter_mut().find(|ours| {
+                (&ours.command, ours.reason, &ours.pattern)
+                    == (&theirs.command, theirs.reason, &theirs.pattern)
+            }) {
                 Some(ours) => ours.count = ours.count.saturating_add(theirs.count),
                 None => self.reasons.push(theirs.clone()),
             }

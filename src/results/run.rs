@@ -89,12 +89,15 @@ pub struct Run {
     pub audit: Option<AuditResult>,
     /// Null without a fault or a change of primary.
     pub recovery: Option<Recovery>,
-    /// The slowest reply, if it took 100 ms or more. Those of a group with blocking commands do not count.
+    /// The slowest reply, if it took 100 ms or more. One that blocks counts if it took that much longer than it may block.
     pub stall_seconds: Option<f64>,
     /// The share, from 0 to 1, of the true nearest that its searches returned.
     pub recall: Option<f64>,
     pub neighbours: Option<Neighbours>,
     pub dataset: Option<DatasetResult>,
+    /// The longest outage that could have gone unseen, as nothing was sent for that long or every command may block.
+    /// Null if none of 100 ms could, or none longer than an outage that was seen.
+    pub unseen_outage_seconds: Option<f64>,
     /// The `commands` of each connection in turn, for a dialect that asked.
     #[serde(skip)]
     pub clients: Vec<CommandResult>,
@@ -365,7 +368,7 @@ pub struct IntervalCommand {
     pub bytes_received: Option<u64>,
 }
 
-/// A time in which a node answered nothing.
+/// A time in which a node served nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Outage {
@@ -377,6 +380,8 @@ pub struct Outage {
     pub recovered: bool,
     /// The server answered with errors such as READONLY. Only a drill without an audit has these, in whole quarters of a second.
     pub refused: bool,
+    /// The server answered that it was loading its data, as it does after a restart.
+    pub loading: bool,
 }
 
 /// Joins outages of one node that overlap, as each thread or part sees its own.
@@ -392,21 +397,29 @@ pub fn join_outages(mut outages: Vec<Outage>) -> Vec<Outage> {
         let overlaps = |earlier: &&mut Outage| {
             earlier.address == outage.address && end(earlier) >= outage.start_seconds
         };
-        match joined.iter_mut().rev().find(overlaps) {
-            Some(earlier) if end(&outage) > end(earlier) => {
-                earlier.seconds = end(&outage) - earlier.start_seconds;
-                earlier.recovered = outage.recovered;
-            }
-            Some(_) => {}
-            None => joined.push(outage),
+        let Some(earlier) = joined.iter_mut().rev().find(overlaps) else {
+            joined.push(outage);
+            continue;
+        };
+        earlier.loading |= outage.loading;
+        if end(&outage) > end(earlier) {
+            earlier.seconds = end(&outage) - earlier.start_seconds;
+            earlier.recovered = outage.recovered;
         }
     }
     joined
 }
 
-choices!(EventKind { Command = "command", Fault = "fault", NewPrimary = "new-primary" });
+choices!(EventKind { Command = "command", Fault = "fault", NewPrimary = "new-primary", Restart = "restart" });
 
-/// A command that `--at` sent, a fault, or a change of primary.
+impl EventKind {
+    /// Whether the event was seen to happen to a server, and was not sent or carried out.
+    pub fn is_observed(self) -> bool {
+        matches!(self, EventKind::NewPrimary | EventKind::Restart)
+    }
+}
+
+/// A command that `--at` sent, a fault, a change of primary, or a restart that respbench did not cause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventResult {

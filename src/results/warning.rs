@@ -52,6 +52,7 @@ choices!(Code {
     FewQueries = "few-queries",
     NoNeighbours = "no-neighbours",
     IndexedQueries = "indexed-queries",
+    FewCores = "few-cores",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

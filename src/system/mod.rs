@@ -1,7 +1,8 @@
-//! What every layer needs of the operating system: clocks, signals, text, locks, and words for its errors.
+//! What every layer needs of the operating system: clocks, memory, signals, text, locks, and words for its errors.
 
 pub mod clock;
 mod interrupt;
+pub mod memory;
 pub mod signals;
 pub mod source;
 pub mod text;

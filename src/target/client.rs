@@ -1,13 +1,14 @@
 //! A blocking connection, for everything that is not load.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use rustls::ClientConnection;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::handshake::{Refusal, handshake};
+use super::own_address::check_is_ours;
 use super::tls;
 use super::tls::Tls;
 use super::topology::{Endpoint, Node};
@@ -137,6 +138,7 @@ impl Client {
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
+        check_is_ours(target, address)?;
         Client::open(target.protocol, tls, address, timeout)?.log_in(target)
     }
 
@@ -219,6 +221,11 @@ impl Client {
     pub fn demand(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         let reply = self.call(words)?;
         refuse_error(&self.address, words[0].as_ref(), reply)
+    }
+
+    /// Our own end of a TCP connection.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()?.as_socket()
     }
 
     pub fn is_shaking_hands(&self) -> bool {

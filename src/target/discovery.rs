@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::client::{Client, SIDE_TIMEOUT, reach};
 use super::handshake::handshake;
+use super::own_address::{address_behind_tunnel, check_is_ours};
 use super::resolve::{endpoint_of, is_name, resolve_again};
 use super::tls::Tls;
 use super::topology::{Endpoint, Node, Placement, Topology};
@@ -72,6 +73,7 @@ fn contact(
     if !matches!(target.layout, Layout::Sentinel(_)) {
         return Client::connect_with(target, tls, address, timeout);
     }
+    check_is_ours(target, address)?;
     // A Sentinel has no databases, and often no password when its servers have one.
     let mut login = Target {
         user: target.sentinel_user.clone(),
@@ -109,10 +111,11 @@ fn contact(
 }
 
 /// The index of a node, which is added if it is new.
-fn admit(nodes: &mut Vec<Node>, address: Address) -> Result<usize> {
+fn admit(target: &Target, nodes: &mut Vec<Node>, address: Address) -> Result<usize> {
     if let Some(known) = nodes.iter().position(|node| node.address == address) {
         return Ok(known);
     }
+    check_is_ours(target, &address)?;
     let endpoint = endpoint_of(&address)?;
     nodes.push(Node {
         address,
@@ -129,21 +132,21 @@ fn survey(target: &Target, client: &mut Client, mut nodes: Vec<Node>) -> Result<
     nodes.iter_mut().for_each(|node| node.primary = None);
     let (primary, replicas) = match &target.layout {
         Layout::Cluster => {
-            let mut topology = cluster_slots(client, nodes)?;
+            let mut topology = cluster_slots(target, client, nodes)?;
             if target.read_from != ReadFrom::Primary {
                 add_unlisted_replicas(target, client, &earlier, &mut topology)?;
             }
             return Ok(topology);
         }
         Layout::Sentinel(name) => ask_sentinel(client, name)?,
-        _ => (client.address.clone(), ask_primary(client)?),
+        _ => (client.address.clone(), ask_primary(target, client)?),
     };
-    let primary = admit(&mut nodes, primary)?;
+    let primary = admit(target, &mut nodes, primary)?;
     for replica in replicas
         .into_iter()
         .filter(|_| target.read_from != ReadFrom::Primary)
     {
-        let replica = admit(&mut nodes, replica)?;
+        let replica = admit(target, &mut nodes, replica)?;
         nodes[replica].primary = Some(primary).filter(|_| replica != primary);
     }
     Ok(Topology {
@@ -205,7 +208,7 @@ fn add_unlisted_replicas(
             let was_reading =
                 |node: &Node| node.address == address && node.primary == Some(primary);
             if is_up && (earlier.is_empty() || earlier.iter().any(was_reading)) {
-                let replica = admit(&mut topology.nodes, address)?;
+                let replica = admit(target, &mut topology.nodes, address)?;
                 topology.nodes[replica].id = field("id").unwrap_or_default().into();
                 topology.nodes[replica].primary = Some(primary);
             }
@@ -215,7 +218,11 @@ fn add_unlisted_replicas(
 }
 
 /// The cluster as CLUSTER SLOTS tells it, which is all that client libraries ask.
-pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topology> {
+pub fn cluster_slots(
+    target: &Target,
+    client: &mut Client,
+    mut nodes: Vec<Node>,
+) -> Result<Topology> {
     let asked = client.address.clone();
     let reply = client.call(&["CLUSTER", "SLOTS"])?;
     if let Some(error) = reply.error() {
@@ -251,7 +258,7 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
                 .zip(port.text())
                 .and_then(|(host, port)| address_of(&host, &port))
                 .ok_or_else(malformed)?;
-            let index = admit(&mut nodes, address)?;
+            let index = admit(target, &mut nodes, address)?;
             nodes[index].id = rest.first().and_then(Value::text).unwrap_or_default();
             nodes[index].primary = primary;
             primary.get_or_insert(index);
@@ -267,7 +274,7 @@ pub fn cluster_slots(client: &mut Client, mut nodes: Vec<Node>) -> Result<Topolo
     // A slot without an owner goes to any node, whose error then says so.
     let Some(&any) = owners.iter().flatten().next() else {
         return Err(Error::Failed(format!(
-            "the cluster at {asked} has no slots assigned; create it with redis-cli {CLUSTER} create"
+            "the cluster at {asked} has no slots assigned; create it with redis-cli --cluster create"
         )));
     };
     Ok(Topology {
@@ -337,7 +344,7 @@ fn confirm_primary(target: &Target, tls: Option<&Tls>, topology: &Topology) -> R
     }
 }
 
-fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
+fn ask_primary(target: &Target, client: &mut Client) -> Result<Vec<Address>> {
     let info = info_fields(&client.demand(&["INFO", "replication"])?);
     if info.get("role").is_some_and(|role| role != "master") {
         return Err(Error::Failed(format!(
@@ -345,7 +352,19 @@ fn ask_primary(client: &mut Client) -> Result<Vec<Address>> {
             client.address
         )));
     }
-    Ok(online_replicas(&info))
+    let replicas = online_replicas(&info);
+    if !replicas.is_empty()
+        && !target.is_private()
+        && let Ok(Some(own)) = address_behind_tunnel(client)
+    {
+        return Err(Error::Failed(format!(
+            "{} leads through a tunnel or a proxy to a server at {own}, so the addresses that it lists for its replicas \
+             may be other machines here; run respbench where the primary's own address can be reached, or give \
+             a replica's address and leave out {READ_FROM}",
+            client.address
+        )));
+    }
+    Ok(replicas)
 }
 
 /// From a primary's INFO.
@@ -529,7 +548,7 @@ impl Follower {
         let mut topology = survey(target, &mut client, known.nodes.clone()).ok()?;
         for address in missing {
             // One that does not resolve stays unknown, and its redirects end as errors.
-            let _ = admit(&mut topology.nodes, address);
+            let _ = admit(target, &mut topology.nodes, address);
         }
         if topology != *known && confirm_primary(target, servers.tls.as_ref(), &topology).is_ok() {
             servers.publish_topology(topology);

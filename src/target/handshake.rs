@@ -1,9 +1,31 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
+use std::path::Path;
+
 use crate::plan::setting::{CLUSTER, CONNECTIONS, DB, ON_CONNECT, PASSWORD, RESP3, USER};
 use crate::plan::target::is_subscription;
-use crate::plan::{Layout, Protocol, ReadFrom, Target, line};
+use crate::plan::{Layout, Protocol, ReadFrom, Secret, Target, line};
 use crate::results::ErrorKind;
+use crate::system::text;
+
+/// The one password in the text of a password file.
+pub fn password_in(text: &str) -> Result<Secret, String> {
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
+    match lines[..] {
+        [password] => Ok(Secret::new(password)),
+        [] => Err("the file is empty; put the password in it".into()),
+        _ => Err("the file has several lines; leave only the password in it".into()),
+    }
+}
+
+/// The password for a new connection. A password file is read again, since a token in it may have been renewed.
+pub fn current_password(target: &Target) -> Option<Secret> {
+    let read = |path: &Path| password_in(&text::decode(&std::fs::read(path).ok()?).ok()?).ok();
+    Some(target.password.as_ref()?.current(read))
+}
 
 /// The commands that set a connection up. `for_load` adds those that only load connections send.
 pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
@@ -14,7 +36,7 @@ pub fn handshake(target: &Target, for_load: bool) -> Vec<Vec<Vec<u8>>> {
             .collect::<Vec<_>>()
     };
     let mut commands = Vec::new();
-    if let Some(password) = &target.password {
+    if let Some(password) = current_password(target) {
         let words: Vec<_> = ["AUTH"]
             .into_iter()
             .chain(target.user.as_deref())

@@ -4,6 +4,7 @@
 pub mod client;
 pub mod discovery;
 pub mod handshake;
+pub mod own_address;
 pub mod probe;
 mod resolve;
 mod servers;

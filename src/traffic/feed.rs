@@ -2,21 +2,29 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{Receiver, Sender, SyncSender, TrySendError, channel, sync_channel};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{
+    Receiver, RecvTimeoutError, Sender, SyncSender, TrySendError, channel, sync_channel,
+};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::sift::Form;
 use super::survey::MOST_CLIENTS;
 use crate::plan::{Part, Span};
 use crate::results::replay::SkipReason;
+use crate::system::Interrupt;
 use crate::system::clock::thread_cpu;
 
 /// The workers' chunks together are sent at this size, which stays in the cache.
 const ROUND_BYTES: usize = 56 << 10;
 const ROUND_OPERATIONS: usize = 1024;
 const ROUNDS_AHEAD: usize = 32;
+/// After a pass, this many more commands or bytes are read to count its backlog. The rest is estimated.
+const LAST_COMMANDS: usize = 2_000_000;
+const LAST_BYTES: usize = 256 << 20;
 
 /// One command. All but `bytes` and `operation` count only in the first of a transaction.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -35,11 +43,24 @@ pub struct Encoded {
     pub steps: u32,
     /// For MGET and its kind, how many values it asks for.
     pub asked: u32,
-    /// Of the program or, if it is skipped, its kind.
+    /// Its place among the program's operations, and among the recording's kinds of command.
     pub operation: u16,
+    pub kind: u16,
     pub pattern: u16,
-    pub skipped: Option<SkipReason>,
-    pub was_blocking: bool,
+    /// How many scripts in the operation were replaced by their calls.
+    pub replaced_scripts: u16,
+    pub fate: Fate,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Fate {
+    #[default]
+    Sent,
+    /// It is no operation.
+    Skipped(SkipReason),
+    /// It is an operation that cannot be sent, and so counts as an error.
+    Fails(SkipReason),
 }
 
 impl Encoded {
@@ -56,10 +77,30 @@ pub struct Chunk {
     pub bytes: Vec<u8>,
     /// Nothing that comes later is due before this.
     pub until: Span,
+    /// Set in the last chunk, if the reading stopped before the end.
+    pub unread: Option<Unread>,
 }
 
-/// It closes at the end of the pass.
-pub type Feed = Receiver<Result<Chunk, String>>;
+/// The operations that were never read.
+#[derive(Debug, Clone, Copy)]
+pub struct Unread {
+    /// `u64::MAX` if the replay loops without end.
+    pub operations: u64,
+    pub per_second: f64,
+}
+
+pub struct Feed {
+    /// It closes at the end of the pass.
+    pub chunks: Receiver<Result<Chunk, String>>,
+    is_winding_up: Arc<AtomicBool>,
+}
+
+impl Feed {
+    /// Tells the reading thread that the pass is over, and that what comes now is only counted.
+    pub fn wind_up(&self) {
+        self.is_winding_up.store(true, Relaxed);
+    }
+}
 
 /// Deals each client's commands to one part and one of its workers.
 pub struct Dealer {
@@ -72,22 +113,29 @@ pub struct Dealer {
     operations: usize,
     bytes: usize,
     pub is_unwanted: bool,
+    is_winding_up: Arc<AtomicBool>,
+    /// The commands and bytes that were dealt since the pass ended.
+    wound_up: (usize, usize),
+    /// How many operations each worker has been dealt, and how many all parts have together.
+    shares: (Vec<u64>, u64),
     /// Dropped when the feeds are full.
     filling: Option<Sender<()>>,
     /// The time on a core since then, in nanoseconds, and the reading from which that counts.
     cpu: (Arc<AtomicU64>, Span),
 }
 
-/// Runs `produce` on a thread of its own, and returns when the feeds are full or it has ended.
+/// Runs `produce` on a thread of its own, and returns when the feeds are full, it has ended, or a signal comes.
 pub fn start(
     part: Part,
     workers: usize,
     cpu: Arc<AtomicU64>,
+    interrupt: &Interrupt,
     produce: impl FnOnce(&mut Dealer) -> Result<(), String> + Send + 'static,
 ) -> Vec<Feed> {
     let (outlets, feeds): (Vec<_>, Vec<_>) =
         (0..workers).map(|_| sync_channel(ROUNDS_AHEAD)).unzip();
     let (filling, filled) = channel();
+    let is_winding_up = Arc::<AtomicBool>::default();
     cpu.store(0, Relaxed);
     let mut dealer = Dealer {
         part,
@@ -97,6 +145,9 @@ pub fn start(
         operations: 0,
         bytes: 0,
         is_unwanted: false,
+        is_winding_up: is_winding_up.clone(),
+        wound_up: (0, 0),
+        shares: (vec![0; workers], 0),
         filling: Some(filling),
         cpu: (cpu, Span::ZERO),
     };
@@ -109,8 +160,14 @@ pub fn start(
         // Closed first, so that a short recording is whole in its feeds when the pass begins.
         dealer.outlets.clear();
     });
-    let _ = filled.recv();
-    feeds
+    while filled.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout)
+        && interrupt.signal().is_none()
+    {}
+    let feed = |chunks| Feed {
+        chunks,
+        is_winding_up: is_winding_up.clone(),
+    };
+    feeds.into_iter().map(feed).collect()
 }
 
 impl Dealer {
@@ -155,15 +212,50 @@ impl Dealer {
         }
     }
 
+    /// Whether the pass is over, and enough has been read since to count its backlog.
+    pub fn has_wound_up(&self) -> bool {
+        self.wound_up.0 >= LAST_COMMANDS || self.wound_up.1 >= LAST_BYTES
+    }
+
+    /// Tells each worker its share of what follows `until` and was never read.
+    pub fn leave_unread(&mut self, until: Span, unread: Unread) {
+        self.send_round(until);
+        let (each, all) = std::mem::take(&mut self.shares);
+        for (chunk, own) in self.chunks.iter_mut().zip(&each) {
+            let share = *own as f64 / all.max(1) as f64;
+            chunk.unread = Some(Unread {
+                operations: (unread.operations as f64 * share) as u64,
+                per_second: unread.per_second * share,
+            });
+        }
+        self.shares = (each, all);
+        self.send_round(until);
+    }
+
+    /// Counts an operation towards the shares of the workers. `worker` is `None` for one of another part.
+    #[inline]
+    pub fn count_share(&mut self, worker: Option<u32>) {
+        self.shares.1 += 1;
+        if let Some(worker) = worker {
+            self.shares.0[worker as usize] += 1;
+        }
+    }
+
     /// Every worker gets a chunk, so that none waits for what lies behind another's full feed.
     fn send_round(&mut self, until: Span) {
+        if self.is_winding_up.load(Relaxed) {
+            self.wound_up = (
+                self.wound_up.0 + self.operations,
+                self.wound_up.1 + self.bytes,
+            );
+        }
         (self.operations, self.bytes) = (0, 0);
         for worker in 0..self.chunks.len() {
             let full = &mut self.chunks[worker];
             let next = Chunk {
                 commands: Vec::with_capacity(full.commands.len()),
                 bytes: Vec::with_capacity((full.bytes.len() + 256).min(2 * ROUND_BYTES)),
-                until: Span::ZERO,
+                ..Chunk::default()
             };
             let chunk = Chunk {
                 until,
@@ -171,7 +263,7 @@ impl Dealer {
             };
             self.send(worker, Ok(chunk));
         }
-        self.is_unwanted = self.outlets.iter().all(Option::is_none);
+        self.is_unwanted = self.outlets.iter().all(Option::is_none) || self.has_wound_up();
         if self.filling.is_none() {
             self.cpu
                 .0

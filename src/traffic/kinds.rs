@@ -3,43 +3,30 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::read::{OwnedWords, Words};
-use crate::results::replay::SkipReason;
-use crate::workload::commands::{self, Access, Lookup, Row, Traits};
+use super::read::Words;
+use crate::plan::Span;
+use crate::workload::commands::{
+    self, Access, Effect, Known, Lookup, Role, SENTINEL_CHANNEL, Traits,
+};
 
 const MAX_KINDS: usize = 2000;
-
-/// These destroy data or reconfigure a server. A name alone covers each subcommand that is not listed elsewhere.
-const DESTRUCTIVE: &str = "flushall flushdb sflush swapdb trimslots migrate shutdown replicaof slaveof failover debug acl \
-    module config cluster sentinel save bgsave bgrewriteaof script|flush script|kill script|debug function|flush \
-    function|delete function|restore function|kill client|kill client|pause client|unpause client|unblock slowlog|reset \
-    commandlog|reset latency|reset memory|purge hotkeys ft.config ft.drop ft.dropindex";
-const SET_UP: &str = "auth hello select quit reset client readonly readwrite asking config|get acl|whoami cluster|info \
-    cluster|nodes cluster|slots cluster|shards cluster|myid cluster|keyslot";
-const SUBSCRIBING: &str =
-    "subscribe psubscribe ssubscribe unsubscribe punsubscribe sunsubscribe monitor";
-const REPLICATING: &str = "sync psync replconf wait waitaof";
-/// Their second word is part of their name.
-const WITH_SUBCOMMANDS: &str = "acl client cluster command commandlog config function latency memory module object pubsub \
-    script slowlog xgroup xinfo";
-
-fn lists(names: &str, name: &str) -> bool {
-    names.split_whitespace().any(|listed| listed == name)
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Handling {
     Send,
-    Skip(SkipReason),
+    /// It does something beyond its keys, which decides whether it is sent.
+    HasEffect,
     Multi,
     Exec,
     Discard,
     Watch,
     MayBlock,
-    RunsStoredScript,
+    MayHoldDate,
+    /// Its channel may be that of the Sentinels.
+    Publishes,
     RunsScript,
-    /// If it has this many words or more.
-    MayHaveDate(usize),
+    RunsStoredScript,
+    RunsFunction,
 }
 
 #[derive(Debug, Clone)]
@@ -53,7 +40,54 @@ pub struct Kind {
     /// Its keys are those of one example.
     pub traits: Traits,
     pub has_subcommand: bool,
-    row: Option<&'static Row>,
+    row: Option<&'static Known>,
+    /// The options that come with a date. `None` if the command always has one.
+    date_options: Option<Vec<&'static str>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Command<'a> {
+    pub kind: &'a Kind,
+    pub words: Words<'a>,
+}
+
+impl<'a> Command<'a> {
+    pub fn keys(self) -> impl Iterator<Item = &'a [u8]> {
+        let places = self.kind.keys(self.words).into_iter();
+        places.map(move |at| self.words.get(at))
+    }
+
+    /// What each word is, by the command table.
+    pub fn roles(self) -> Vec<Role> {
+        commands::roles(self.kind.row, &literals(self.words))
+    }
+
+    pub fn effect(self) -> Effect {
+        match self.kind.handling {
+            Handling::HasEffect | Handling::Publishes => {
+                commands::effect(&self.kind.name, &literals(self.words))
+            }
+            _ => Effect::Ordinary,
+        }
+    }
+
+    pub fn is_select(&self) -> bool {
+        self.kind.name == "select"
+    }
+
+    /// Whether it is the message by which Sentinels find each other. Whoever hears it joins those Sentinels.
+    pub fn is_sentinel_message(self) -> bool {
+        self.kind.handling == Handling::Publishes && self.words.get(1) == SENTINEL_CHANNEL
+    }
+
+    /// The value that it stores as a string.
+    pub fn stored_string(self) -> Option<&'a [u8]> {
+        match self.kind.name.as_str() {
+            "set" | "setnx" | "getset" | "mset" => Some(self.words.get(2)),
+            "setex" | "psetex" => Some(self.words.get(3)),
+            _ => None,
+        }
+    }
 }
 
 pub type Positions = SmallVec<[usize; 4]>;
@@ -67,36 +101,33 @@ impl Kind {
         let full = subcommand
             .as_ref()
             .map_or(name.clone(), |verb| format!("{name}|{verb}"));
-        let reasons = [
-            (DESTRUCTIVE, SkipReason::Destructive),
-            (SET_UP, SkipReason::SetUp),
-            (SUBSCRIBING, SkipReason::Subscription),
-            (REPLICATING, SkipReason::Replication),
-        ];
-        let reason = |name: &str| {
-            reasons
-                .iter()
-                .find(|(names, _)| lists(names, name))
-                .map(|&(_, reason)| reason)
-        };
         let row = commands::find(&name, &literals(words));
+        let date_options = row.map_or(Some(Vec::new()), Known::options_with_date);
         let handling = match name.as_str() {
-            _ if let Some(reason) = reason(&full).or(reason(&name)) => Handling::Skip(reason),
             "multi" => Handling::Multi,
             "exec" => Handling::Exec,
             "discard" => Handling::Discard,
             "watch" | "unwatch" => Handling::Watch,
+            "publish" => Handling::Publishes,
+            "eval" | "eval_ro" => Handling::RunsScript,
             "evalsha" | "evalsha_ro" => Handling::RunsStoredScript,
-            name if commands::runs_script(name) => Handling::RunsScript,
-            "expireat" | "pexpireat" => Handling::MayHaveDate(3),
-            "getex" => Handling::MayHaveDate(4),
-            "set" => Handling::MayHaveDate(5),
-            name if commands::may_block(name) => Handling::MayBlock,
+            "fcall" | "fcall_ro" => Handling::RunsFunction,
+            name if commands::effect(name, &literals(words)) != Effect::Ordinary => {
+                Handling::HasEffect
+            }
+            _ if row.is_some_and(Known::may_block) => Handling::MayBlock,
+            _ if date_options
+                .as_ref()
+                .is_none_or(|options| !options.is_empty()) =>
+            {
+                Handling::MayHoldDate
+            }
             _ => Handling::Send,
         };
         let mut traits = commands::traits(&name, &literals(words))
             .unwrap_or_else(|| Traits::guessed(&name, words.count()));
-        (traits.lookup, traits.blocks) = (row.map_or(Lookup::None, Row::usual_lookup), false);
+        (traits.lookup, traits.blocks_for) =
+            (row.map_or(Lookup::None, |row| row.usual_lookup()), None);
         Kind {
             id,
             title: full.replace('|', " ").to_uppercase(),
@@ -105,15 +136,39 @@ impl Kind {
             traits,
             has_subcommand: subcommand.is_some(),
             row,
+            date_options,
         }
     }
 
     #[inline]
     pub fn is_sent_as_it_is(&self, words: Words) -> bool {
         match self.handling {
-            Handling::MayHaveDate(fewest) => words.count() < fewest,
+            Handling::MayHoldDate => !self.may_hold_date(words),
+            Handling::Publishes => words.get(1) != SENTINEL_CHANNEL,
             handling => handling == Handling::Send,
         }
+    }
+
+    /// A quick test that spares most commands the reading of their syntax.
+    #[inline]
+    pub fn may_hold_date(&self, words: Words) -> bool {
+        self.date_options.as_ref().is_none_or(|options| {
+            // A date's option stands after the key, and has a word after it or else the date before it.
+            words.count() > 3
+                && (2..words.count()).any(|at| options.iter().any(|option| words.is(at, option)))
+        })
+    }
+
+    /// Where the word stands that says how long it may block, and that time.
+    pub fn wait(&self, words: Words) -> Option<(usize, Span)> {
+        self.row?.wait(&literals(words))
+    }
+
+    pub fn runs_script(&self) -> bool {
+        matches!(
+            self.handling,
+            Handling::RunsScript | Handling::RunsStoredScript | Handling::RunsFunction
+        )
     }
 
     pub fn is_known(&self) -> bool {
@@ -135,7 +190,7 @@ impl Kind {
 
     #[inline]
     pub fn first_key(&self, words: Words) -> Option<usize> {
-        match self.row.is_none_or(Row::has_one_key_first) {
+        match self.row.is_none_or(|row| row.has_one_key_first()) {
             true => (words.count() > 1).then_some(1),
             false => self.keys(words).first().copied(),
         }
@@ -160,32 +215,31 @@ fn names(words: Words) -> (String, Option<String>) {
     let lower =
         |at| String::from_utf8_lossy(&words.get(at)[..words.get(at).len().min(64)]).to_lowercase();
     let name = lower(0);
-    let subcommand = (lists(WITH_SUBCOMMANDS, &name) && words.count() > 1).then(|| lower(1));
+    let subcommand = (commands::has_subcommands(&name) && words.count() > 1).then(|| lower(1));
     (name, subcommand)
 }
 
-fn handling(command: &[Vec<u8>]) -> Handling {
-    let mut owned = OwnedWords::default();
-    command.iter().take(2).for_each(|word| owned.push(word));
-    let words = Words {
-        bytes: &owned.bytes,
-        places: &owned.places,
-    };
-    let (name, subcommand) = names(words);
-    Kind::new(0, name, subcommand, words).handling
+/// A command's lower-case name, and its effect.
+fn name_and_effect(command: &[Vec<u8>]) -> (String, Effect) {
+    let name = String::from_utf8_lossy(command.first().map_or(&[], Vec::as_slice)).to_lowercase();
+    let words: Vec<_> = command.iter().map(|word| Some(word.as_slice())).collect();
+    let effect = commands::effect(&name, &words);
+    (name, effect)
 }
 
-/// Whether a command is harmless, and means the same on any connection.
+/// Whether a command is known to be harmless, and means the same on any connection.
 pub fn stands_alone(command: &[Vec<u8>]) -> bool {
-    !matches!(
-        handling(command),
-        Handling::Skip(_) | Handling::Multi | Handling::Exec | Handling::Discard | Handling::Watch
-    )
+    let (name, effect) = name_and_effect(command);
+    effect == Effect::Ordinary
+        && !matches!(&*name, "multi" | "exec" | "discard" | "watch" | "unwatch")
 }
 
-/// Whether a command may destroy data wholesale, or change a server's settings.
+/// Whether a command is known to destroy data wholesale, to change a server's settings or to reach another server.
 pub fn reconfigures(command: &[Vec<u8>]) -> bool {
-    handling(command) == Handling::Skip(SkipReason::Destructive)
+    match name_and_effect(command) {
+        (name, Effect::Replicates) => name == "publish",
+        (_, effect) => matches!(effect, Effect::Destroys | Effect::ReachesOut),
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -258,7 +312,7 @@ impl Kinds {
     #[cold]
     fn look_up(&mut self, words: Words) -> Result<u16, String> {
         let key = names(words);
-        let takes_subcommand = lists(WITH_SUBCOMMANDS, &key.0);
+        let takes_subcommand = commands::has_subcommands(&key.0);
         if !self.by_name.contains_key(&key) {
             if self.all.len() == MAX_KINDS {
                 return Err(

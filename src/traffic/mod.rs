@@ -11,11 +11,12 @@ mod prefill;
 pub mod read;
 pub mod record;
 mod rewrite;
-mod roles;
 mod sift;
 mod survey;
+mod tape;
 
 pub use kinds::{reconfigures, stands_alone};
 pub use player::{Player, compile, databases, prefill_plan};
 pub use prefill::Created;
+pub use sift::Form;
 pub use survey::{Horizon, Survey, announce_long_readings};

@@ -6,7 +6,7 @@ use crate::protocol::{MAX_STRING_BYTES, parse_number};
 use crate::workload::random::mix;
 
 /// The most elements that a prefill gives one key.
-const MAX_ELEMENTS: u64 = 1_000_000;
+pub const MAX_ELEMENTS: u64 = 1_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Note<'a> {
@@ -16,6 +16,8 @@ pub enum Note<'a> {
         contents: Option<Contents>,
     },
     Script(&'a [u8]),
+    /// The code of a library of functions.
+    Library(&'a [u8]),
 }
 
 /// A string is one element.
@@ -36,6 +38,8 @@ impl<'a> Note<'a> {
     pub fn read(words: Words<'a>) -> Option<Note<'a>> {
         if words.is(0, "script") {
             return Some(Note::Script(words.get(1)));
+        } else if words.is(0, "library") {
+            return Some(Note::Library(words.get(1)));
         }
         let contents = match words.is(3, "none") {
             true => None,
@@ -60,6 +64,7 @@ impl<'a> Note<'a> {
         line.push(b'#');
         match self {
             Note::Script(body) => monitor::write_words([b"script", body], line),
+            Note::Library(code) => monitor::write_words([b"library", code], line),
             Note::Key {
                 database,
                 key,

@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashSet;
 
 use super::encode;
-use super::feed::{self, Chunk, Dealer, Encoded, Feed};
-use super::kinds::Handling;
+use super::feed::{self, Chunk, Dealer, Encoded, Fate, Feed, Unread};
+use super::kinds::{Command, Handling};
 use super::patterns::NO_KEY;
-use super::prefill::{self, Created, Prefiller};
-use super::sift::{Command, Sending, Visitor};
-use super::survey::{Horizon, Survey};
+use super::prefill::{self, Created};
+use super::sift::{Sending, Visitor};
+use super::survey::{Horizon, Position, Survey};
 use crate::error::{Error, Result};
 use crate::plan::setting::DB;
 use crate::plan::{Layout, Load, OnError, Part, Plan, Protocol, Replay, Span};
 use crate::results::replay::SkipReason;
-use crate::system::lock;
+use crate::system::{Interrupt, lock};
 use crate::workload::commands::Traits;
 use crate::workload::pacer::{Pacer, Places};
 use crate::workload::placement::{hash_tag, slot};
@@ -25,14 +25,16 @@ use crate::workload::{Program, RecordedCommand};
 
 const PREFILL_CONNECTIONS: u32 = 4;
 const PREFILL_PIPELINE: u32 = 256;
+/// The name under which the calls that stand for a script are counted.
+const SCRIPT_CALLS_ROW: &str = "script calls";
 
 /// What a pass needs, on the thread that reads.
 struct Setup {
     plan: Plan,
     replay: Replay,
     survey: Arc<Survey>,
-    /// For each kind, its operation in the program when it is sent alone, and within a transaction.
-    operations: Vec<[Option<u16>; 2]>,
+    /// For each kind, its operation in the program in each [`Position`].
+    operations: Vec<[Option<u16>; 3]>,
     /// Whether the recording's one database goes to the target's.
     moves_database: bool,
     created: Mutex<Created>,
@@ -88,7 +90,7 @@ pub fn databases(plan: &Plan) -> Result<Vec<u32>> {
     let Some(replay) = &plan.workload.replay else {
         return Ok(Vec::new());
     };
-    let survey = Survey::of(replay, Horizon::of(plan, replay))?;
+    let survey = Survey::for_plan(plan, replay)?;
     let others = survey
         .databases
         .iter()
@@ -134,8 +136,12 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
     let Some(replay) = &plan.workload.replay else {
         return Ok(None);
     };
-    let survey = Survey::of(replay, Horizon::of(plan, replay))?;
+    let survey = Survey::for_plan(plan, replay)?;
     let (mut commands, mut operations) = (Vec::new(), Vec::new());
+    let mut kinds = survey.kinds.all.iter().zip(&survey.counts);
+    let has_transactions = kinds.any(|(kind, counts)| {
+        kind.handling == Handling::Multi && counts[Position::First as usize] > 0
+    });
     for (kind, counts) in survey
         .kinds
         .all
@@ -143,15 +149,17 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
         .zip(&survey.counts)
         .filter(|_| replay.prefills_until.is_none())
     {
-        operations.push([false, true].map(|in_transaction| {
-            let weight = Some(counts[usize::from(in_transaction)]).filter(|&count| count > 0)?;
-            let is_of_transaction = in_transaction || kind.handling == Handling::Multi;
+        operations.push(Position::ALL.map(|position| {
+            let weight = Some(counts[position as usize]).filter(|&count| count > 0)?;
+            let in_transaction = position == Position::InTransaction;
             commands.push(RecordedCommand {
                 name: kind.name.clone(),
-                row: if is_of_transaction {
-                    "MULTI+EXEC".into()
-                } else {
-                    kind.title.clone()
+                row: match position {
+                    Position::BeforeScriptCalls => SCRIPT_CALLS_ROW.into(),
+                    Position::First if kind.handling != Handling::Multi => kind.title.clone(),
+                    // The commands of a transaction count in the row of its MULTI.
+                    _ if has_transactions => "MULTI+EXEC".into(),
+                    _ => SCRIPT_CALLS_ROW.into(),
                 },
                 traits: kind.traits.clone(),
                 is_known: kind.is_known(),
@@ -204,17 +212,21 @@ impl Player {
         Some(self.setup.plan.load.own_part().share(all))
     }
 
-    /// The scripts that the recording runs by their digests.
-    pub fn stored_scripts(&self) -> impl Iterator<Item = &[u8]> {
-        let (scripts, protocol) = (&self.setup.survey.scripts, self.setup.plan.target.protocol);
-        let called = scripts.bodies.iter().filter(move |(digest, _)| {
-            scripts.called.contains(*digest) && protocol != Protocol::Memcache
-        });
-        called.map(|(_, body)| &body[..])
+    /// The commands that give a server the scripts and functions that the recorded one had.
+    pub fn loads_of_code(&self) -> Vec<[&[u8]; 3]> {
+        if self.setup.plan.target.protocol == Protocol::Memcache {
+            return Vec::new();
+        }
+        let scripts = &self.setup.survey.scripts;
+        let of_scripts = scripts.stored().map(|body| [&b"SCRIPT"[..], b"LOAD", body]);
+        let of_libraries = scripts
+            .noted_libraries()
+            .map(|code| [&b"FUNCTION"[..], b"LOAD", code]);
+        of_scripts.chain(of_libraries).collect()
     }
 
     /// Reads ahead for the next pass.
-    pub fn cue(&self, workers: usize, is_warmup: bool) {
+    pub fn cue(&self, workers: usize, is_warmup: bool, interrupt: &Interrupt) {
         let (setup, warmed_up) = (
             self.setup.clone(),
             std::mem::take(&mut *lock(&self.warmed_up)),
@@ -227,6 +239,7 @@ impl Player {
             self.setup.plan.load.own_part(),
             workers,
             self.cpu_nanos.clone(),
+            interrupt,
             produce,
         );
         *lock(&self.feeds) = feeds.into_iter().map(Some).collect();
@@ -264,16 +277,9 @@ impl Setup {
     fn prefill(&self, dealer: &mut Dealer) -> Result<(), String> {
         let own = self.plan.target.database();
         let database_of = |recorded| self.database_of(recorded, own);
-        let mut prefiller = Prefiller::new(
-            &self.survey,
-            &self.plan,
-            Horizon::of(&self.plan, &self.replay),
-            &database_of,
-            dealer,
-        );
-        self.survey.play(&mut prefiller)?;
-        prefiller.finish();
-        *lock(&self.created) = prefiller.created;
+        let horizon = Horizon::of(&self.plan, &self.replay);
+        *lock(&self.created) =
+            prefill::deal(&self.survey, &self.plan, horizon, &database_of, dealer)?;
         Ok(())
     }
 
@@ -323,8 +329,8 @@ impl Setup {
             } else {
                 load.duration.unwrap_or(Span::FOREVER)
             },
-            shares_connections: target.layout.is_partitioned()
-                || survey.clients > Some(load.connections.into()),
+            shares_connections: survey.shares_connections(target, load),
+            latest_due: Span::ZERO,
             own_operations: 0,
             is_over: false,
             has_changed: false,
@@ -345,6 +351,10 @@ impl Setup {
                 break;
             }
             pass.offset = pass.offset + survey.length.unwrap_or_default();
+        }
+        if pass.dealer.has_wound_up() {
+            let unread = pass.unread(passes);
+            pass.dealer.leave_unread(pass.latest_due, unread);
         }
         Ok(())
     }
@@ -370,6 +380,8 @@ struct Pass<'a> {
     until: Span,
     shares_connections: bool,
     own_operations: u64,
+    /// When the latest operation that counts is due.
+    latest_due: Span,
     is_over: bool,
     has_changed: bool,
 }
@@ -390,6 +402,38 @@ impl Pass<'_> {
         (!self.is_over).then_some(due)
     }
 
+    /// What is left of a pass that goes through the recording this many times.
+    fn unread(&self, passes: u64) -> Unread {
+        let Setup {
+            plan,
+            survey,
+            replay,
+            ..
+        } = self.setup;
+        let all = survey
+            .operations_due(&plan.target, &plan.load)
+            .saturating_mul(passes);
+        let is_finite = replay.passes.is_some() && survey.is_whole();
+        let left_of_recording = if is_finite {
+            all.saturating_sub(self.number + self.warmed_up.furthest)
+        } else {
+            u64::MAX
+        };
+        let per_second = match survey.length.zip(replay.speed) {
+            Some((length, speed)) if is_finite => {
+                let played = self.origin.unwrap_or_default().as_seconds() / speed
+                    + self.latest_due.as_seconds();
+                left_of_recording as f64
+                    / (length.as_seconds() * passes as f64 / speed - played).max(1e-6)
+            }
+            _ => plan.load.rate.unwrap_or(0.0),
+        };
+        Unread {
+            operations: left_of_recording.min(self.most.saturating_sub(self.number)),
+            per_second,
+        }
+    }
+
     /// Returns the rest of the transaction.
     #[cold]
     fn skip_selects<'c>(
@@ -404,15 +448,14 @@ impl Pass<'_> {
         rest
     }
 
-    /// Why this target cannot take it, if that shows without encoding it.
+    /// Why the operation cannot be sent to this target, if that shows without encoding it.
     #[inline(always)]
-    fn obstacle(&self, commands: &[Command]) -> Option<SkipReason> {
+    fn obstacle(&self, sending: &Sending, commands: &[Command]) -> Option<SkipReason> {
         let layout = &self.setup.plan.target.layout;
-        if commands[0].kind.handling == Handling::Watch && self.shares_connections {
-            return Some(SkipReason::SharedConnection);
-        }
-        (layout.is_partitioned() && are_keys_apart(commands, layout))
-            .then_some(SkipReason::KeysApart)
+        let are_apart = layout.is_partitioned() && are_keys_apart(commands, layout);
+        sending
+            .obstacle
+            .or(are_apart.then_some(SkipReason::KeysApart))
     }
 }
 
@@ -426,19 +469,30 @@ fn are_keys_apart(commands: &[Command], layout: &Layout) -> bool {
     })
 }
 
-/// For another part's operation, which must be skipped alike in every part.
-fn fit_memcached(commands: &[Command]) -> Result<(), SkipReason> {
-    let fits = |command: &Command| {
-        encode::memcache(&command.kind.name, command.words, &mut Vec::new()).is_some()
-    };
-    commands
-        .iter()
-        .all(fits)
-        .then_some(())
-        .ok_or(SkipReason::NotInMemcached)
+/// Appends an operation that cannot be sent to the chunk. It has no bytes.
+#[cold]
+fn append_failure(
+    setup: &Setup,
+    head: Encoded,
+    commands: &[Command],
+    reason: SkipReason,
+    chunk: &mut Chunk,
+) {
+    let first_key = commands.iter().flat_map(|command| command.keys()).next();
+    for (step, command) in commands.iter().enumerate() {
+        chunk.commands.push(Encoded {
+            operation: setup
+                .operation(command.kind.id, Position::of(step, head.form))
+                .unwrap_or_default(),
+            kind: command.kind.id,
+            pattern: first_key.map_or(NO_KEY, |key| setup.survey.patterns.find(key)),
+            fate: Fate::Fails(reason),
+            ..head
+        });
+    }
 }
 
-/// Appends an operation to the chunk, unless the protocol lacks it.
+/// Appends an operation to the chunk. If the protocol lacks it, some of it may have been appended.
 #[inline(always)]
 fn append(
     setup: &Setup,
@@ -470,7 +524,9 @@ fn append(
                     (head.key, head.pattern);
             }
         }
-        let operation = setup.operation(kind.id, step).unwrap_or_default();
+        let operation = setup
+            .operation(kind.id, Position::of(step, head.form))
+            .unwrap_or_default();
         let asked = if step == 0 { kind.asked(words) } else { 0 };
         chunk.commands.push(Encoded {
             operation,
@@ -484,8 +540,8 @@ fn append(
 
 impl Setup {
     #[inline]
-    fn operation(&self, kind: u16, step: usize) -> Option<u16> {
-        self.operations.get(usize::from(kind))?[usize::from(step > 0)]
+    fn operation(&self, kind: u16, position: Position) -> Option<u16> {
+        self.operations.get(usize::from(kind))?[position as usize]
     }
 }
 
@@ -503,11 +559,11 @@ impl Visitor for Pass<'_> {
             return;
         }
         let Some(due) = self.due(sending) else { return };
-        if commands
-            .iter()
-            .enumerate()
-            .any(|(step, command)| setup.operation(command.kind.id, step).is_none())
-        {
+        if commands.iter().enumerate().any(|(step, command)| {
+            setup
+                .operation(command.kind.id, Position::of(step, sending.form))
+                .is_none()
+        }) {
             return (self.has_changed, self.is_over) = (true, true);
         }
         let kept;
@@ -518,36 +574,34 @@ impl Visitor for Pass<'_> {
             }
             false => commands,
         };
-        let mut bytes = 0;
-        let outcome = match (self.obstacle(commands), seat) {
-            (Some(reason), _) => Err(reason),
-            (None, None) if setup.plan.target.protocol == Protocol::Memcache => {
-                fit_memcached(commands)
-            }
-            (None, None) => Ok(()),
-            (None, Some((worker, client))) => {
-                let head = Encoded {
-                    due,
-                    number: if self.is_warmup { self.seen - 1 } else { 0 },
-                    client,
-                    database: setup.database_of(sending.database, self.own_database),
-                    steps: commands.len() as u32,
-                    pattern: NO_KEY,
-                    was_blocking: sending.was_blocking,
-                    ..Encoded::default()
-                };
-                let chunk = self.dealer.chunk(worker);
-                let before = chunk.bytes.len();
-                let outcome = append(setup, head, commands, chunk);
-                bytes = chunk.bytes.len() - before;
-                outcome
-            }
-        };
-        if let Err(reason) = outcome {
-            return commands
-                .iter()
-                .for_each(|&command| self.skipped(sending, command, reason));
+        if commands[0].kind.handling == Handling::Watch && self.shares_connections {
+            return self.skipped(sending, commands[0], SkipReason::SharedConnection);
         }
+        let mut bytes = 0;
+        if let Some((worker, client)) = seat {
+            let head = Encoded {
+                due,
+                number: if self.is_warmup { self.seen - 1 } else { 0 },
+                client,
+                database: setup.database_of(sending.database, self.own_database),
+                steps: commands.len() as u32,
+                pattern: NO_KEY,
+                replaced_scripts: sending.replaced_scripts,
+                form: sending.form,
+                ..Encoded::default()
+            };
+            let obstacle = self.obstacle(sending, commands);
+            let chunk = self.dealer.chunk(worker);
+            let (bytes_before, commands_before) = (chunk.bytes.len(), chunk.commands.len());
+            if let Some(reason) = obstacle.or_else(|| append(setup, head, commands, chunk).err()) {
+                chunk.bytes.truncate(bytes_before);
+                chunk.commands.truncate(commands_before);
+                append_failure(setup, head, commands, reason, chunk);
+            }
+            bytes = chunk.bytes.len() - bytes_before;
+        }
+        self.dealer.count_share(seat.map(|(worker, _)| worker));
+        self.latest_due = due;
         self.number += 1;
         self.own_operations += u64::from(seat.is_some());
         if let Some(pacer) = &mut self.pacer {
@@ -568,8 +622,8 @@ impl Visitor for Pass<'_> {
             let skipped = Encoded {
                 due,
                 steps: 1,
-                operation: command.kind.id,
-                skipped: Some(reason),
+                kind: command.kind.id,
+                fate: Fate::Skipped(reason),
                 ..Encoded::default()
             };
             self.dealer.chunk(worker).commands.push(skipped);

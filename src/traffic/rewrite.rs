@@ -1,66 +1,90 @@
 //! Forms of a command that do in a replay what it did when it was recorded.
 
-use super::read::{OwnedWords, Words};
+use super::kinds::Command;
+use super::read::OwnedWords;
 use crate::plan::Span;
 use crate::protocol::parse_number;
-use crate::workload::commands::block_time;
+use crate::workload::commands::Role;
 
-/// An expiry date as the time that was left at `clock`. `None` if it has none, or that had passed.
-pub fn undate(name: &str, words: Words, clock: Span) -> Option<OwnedWords> {
-    let (keyword, date) = match name {
-        "expireat" | "pexpireat" => (0, 2),
-        _ => (if name == "set" { 3 } else { 2 }..words.count())
-            .find(|&at| words.is(at, "exat") || words.is(at, "pxat"))
-            .map(|at| (at, at + 1))?,
-    };
-    let mut all: Vec<_> = words.iter().collect();
-    let unit = if all[keyword][0].eq_ignore_ascii_case(&b'p') {
-        Span::MILLISECOND
-    } else {
-        Span::SECOND
-    };
-    let left = parse_number::<u64>(words.get(date))?
-        .checked_sub(clock.whole(unit))
-        .filter(|&left| left > 0)?
-        .to_string();
-    (all[keyword], all[date]) = (
-        &all[keyword][..all[keyword].len() - "at".len()],
-        left.as_bytes(),
-    );
-    Some(all.into_iter().collect())
+/// A date in a command.
+pub struct Date {
+    /// The place of its word.
+    at: usize,
+    unit: Span,
+    /// In that unit, since 1970.
+    number: u64,
+    /// False for XCLAIM's, which says when an entry was delivered.
+    is_expiry: bool,
+}
+
+impl Date {
+    pub fn of(command: Command) -> Option<Date> {
+        if !command.kind.may_hold_date(command.words) {
+            return None;
+        }
+        let mut roles = command.roles().into_iter().enumerate();
+        roles.find_map(|(at, role)| match role {
+            Role::Date(unit) => Some(Date {
+                at,
+                unit,
+                number: parse_number(command.words.get(at))?,
+                is_expiry: command.kind.name != "xclaim",
+            }),
+            _ => None,
+        })
+    }
+
+    /// When its key expires, since 1970.
+    pub fn expiry(&self) -> Option<Span> {
+        self.is_expiry
+            .then(|| Span(self.number.saturating_mul(self.unit.as_nanos())))
+    }
+
+    /// The command with this date as the time that was left at `clock`. `None` if it had passed, and so still has.
+    pub fn as_time_left(&self, Command { words, .. }: Command, clock: Span) -> Option<OwnedWords> {
+        let mut all: Vec<_> = words.iter().collect();
+        let now = clock.whole(self.unit);
+        let time = match self.is_expiry {
+            true => self.number.checked_sub(now).filter(|&left| left > 0)?,
+            false => now.saturating_sub(self.number),
+        };
+        let time = time.to_string();
+        all[self.at] = time.as_bytes();
+        // The date follows either the command's key or an option, whose name then says that it is a date.
+        let named_by = if self.at == 2 { 0 } else { self.at - 1 };
+        if !self.is_expiry {
+            all[named_by] = b"IDLE";
+        } else if all[named_by].to_ascii_lowercase().ends_with(b"at") {
+            all[named_by] = &all[named_by][..all[named_by].len() - "at".len()];
+        } else {
+            all.remove((self.at + 2..all.len()).find(|&at| words.is(at, "absttl"))?);
+        }
+        Some(all.into_iter().collect())
+    }
 }
 
 /// The form of a blocking command that does not wait. Also gives how long it would have waited. `None` if it would not, or is malformed.
-pub fn unblock(name: &str, words: Words) -> Option<(OwnedWords, Span)> {
-    let literals: Vec<_> = words.iter().map(Some).collect();
-    let time = block_time(name, &literals).filter(|_| words.count() >= 3)?;
+pub fn unblock(Command { kind, words }: Command) -> Option<(OwnedWords, Span)> {
+    let (at, time) = kind.wait(words).filter(|_| words.count() >= 3)?;
     let all: Vec<_> = words.iter().collect();
-    let (arguments, but_last) = (&all[1..], &all[1..all.len() - 1]);
-    let count = but_last.len().to_string();
-    let plain = name[1..].to_uppercase();
+    let others = [&all[1..at], &all[at + 1..]].concat();
+    let count = others.len().to_string();
+    let plain = kind.name[1..].to_uppercase();
     let from_first = |name: &'static str, end: &'static str| {
         [
             &[name.as_bytes(), count.as_bytes()],
-            but_last,
+            &others[..],
             &[end.as_bytes()],
         ]
         .concat()
     };
-    let unblocked = match name {
-        "xread" | "xreadgroup" => {
-            // A group or a consumer may itself be called "block".
-            let options = if name == "xread" { 1 } else { 4 }..all.len() - 1;
-            let at = options
-                .take_while(|&at| !words.is(at, "streams"))
-                .find(|&at| words.is(at, "block"))?;
-            [&all[..at], &all[at + 2..]].concat()
-        }
-        "blmpop" | "bzmpop" => [&[plain.as_bytes()], &arguments[1..]].concat(),
-        "blpop" if but_last.len() > 1 => from_first("LMPOP", "LEFT"),
-        "brpop" if but_last.len() > 1 => from_first("LMPOP", "RIGHT"),
-        "bzpopmin" if but_last.len() > 1 => from_first("ZMPOP", "MIN"),
-        "bzpopmax" if but_last.len() > 1 => from_first("ZMPOP", "MAX"),
-        _ => [&[plain.as_bytes()], but_last].concat(),
+    let unblocked = match kind.name.as_str() {
+        "xread" | "xreadgroup" => [&all[..at - 1], &all[at + 1..]].concat(),
+        "blpop" if others.len() > 1 => from_first("LMPOP", "LEFT"),
+        "brpop" if others.len() > 1 => from_first("LMPOP", "RIGHT"),
+        "bzpopmin" if others.len() > 1 => from_first("ZMPOP", "MIN"),
+        "bzpopmax" if others.len() > 1 => from_first("ZMPOP", "MAX"),
+        _ => [&[plain.as_bytes()], &others[..]].concat(),
     };
     Some((unblocked.into_iter().collect(), time))
 }

@@ -6,25 +6,32 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 
-use super::kinds::{Handling, Kinds};
+use super::kinds::{Command, Handling, Kinds};
 use super::note::{Contents, Note, key_id};
 use super::patterns::{Patterns, Sample};
 use super::read::{FileFacts, LONGEST_SILENCE, Reader, Words};
-use super::sift::{Command, Scripts, Sending, Sifter, Visitor};
+use super::sift::{EARLIEST_REAL_DATE, Form, Permissions, Scripts, Sending, Sifter, Visitor};
+use super::tape::Tape;
 use crate::error::{Error, Result};
 use crate::plan::setting::REPLAY_ALL;
-use crate::plan::{Plan, Replay, Span};
+use crate::plan::{Load, Plan, Replay, Span, Target};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
+use crate::system::clock::Clock;
 use crate::system::{lock, source};
 
-/// Past these, further clients, scripts and databases are not told apart or kept.
+/// Past these, further clients, databases and noted keys are not told apart or kept.
 pub const MOST_CLIENTS: usize = 100_000;
-const MOST_SCRIPT_BYTES: usize = 32 << 20;
 const MOST_DATABASES: usize = 1000;
 const MOST_NOTED_KEYS: usize = 400_000;
 /// How far a survey reads past what is needed, as files may then merge in another order.
 const SPARE_TIME: Span = Span::seconds(2);
+
+/// A recording of no more bytes and commands than this is kept in memory.
+const TAPE_BYTES: u64 = 256 << 10;
+const TAPE_COMMANDS: u64 = 5000;
+/// In a file without times whose dates have passed, the first key to expire is given this long.
+const LEAST_UNTIMED_LIFE: Span = Span::seconds(3600);
 
 /// A first reading of this many operations takes long enough to be mentioned.
 const MANY_OPERATIONS: u64 = 10_000_000;
@@ -81,14 +88,74 @@ impl Horizon {
     }
 }
 
+/// How far a reading has come on its way to a horizon.
+pub struct Reach {
+    horizon: Horizon,
+    operations: u64,
+    time: Span,
+}
+
+impl Reach {
+    pub fn new(horizon: Horizon) -> Reach {
+        Reach {
+            horizon,
+            operations: 0,
+            time: Span::ZERO,
+        }
+    }
+
+    pub fn advance(&mut self, sending: &Sending) {
+        self.operations += 1;
+        self.time = sending.time;
+    }
+
+    pub fn is_at_horizon(&self) -> bool {
+        self.operations >= self.horizon.operations || self.time > self.horizon.time
+    }
+}
+
+/// The settings on which the operations of a recording depend.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Terms {
+    files: Vec<PathBuf>,
+    permissions: Permissions,
+    /// The libraries of functions that the plan loads.
+    functions: Vec<String>,
+}
+
+/// Where a command stands in its operation, which decides the row that it is counted in.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Position {
+    First,
+    InTransaction,
+    /// It begins the transaction that stands for a script.
+    BeforeScriptCalls,
+}
+
+impl Position {
+    pub const ALL: [Position; 3] = [
+        Position::First,
+        Position::InTransaction,
+        Position::BeforeScriptCalls,
+    ];
+
+    #[inline]
+    pub fn of(step: usize, form: Form) -> Position {
+        match (step, form) {
+            (1.., _) => Position::InTransaction,
+            (0, Form::ScriptCalls) => Position::BeforeScriptCalls,
+            (0, _) => Position::First,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Survey {
-    pub files: Vec<PathBuf>,
-    pub sends_all: bool,
+    terms: Terms,
     pub facts: Vec<FileFacts>,
     pub kinds: Kinds,
-    /// How often each kind is sent alone, and within a transaction.
-    pub counts: Vec<[u64; 2]>,
+    /// How often each kind is sent in each [`Position`].
+    pub counts: Vec<[u64; 3]>,
     pub patterns: Patterns,
     pub scripts: Scripts,
     /// What `record` found in some keys; `None` if one did not exist.
@@ -97,10 +164,17 @@ pub struct Survey {
     /// `None` if the format has none.
     pub clients: Option<u64>,
     pub operations: u64,
+    /// The most commands in one operation.
+    pub longest_operation: u64,
     /// The time from one pass's start to the next one's, if it has times.
     pub length: Option<Span>,
+    /// Operations a second at the recorded speed.
+    rate: Option<f64>,
     pub notes: Vec<String>,
     horizon: Horizon,
+    /// The time from which the dates in a file without times are counted.
+    untimed_clock: Span,
+    tape: Option<Tape>,
 }
 
 struct Surveyor {
@@ -108,73 +182,129 @@ struct Surveyor {
     /// When to stop, once the horizon is reached.
     stops_at: Option<(Span, u64)>,
     operations: u64,
+    skipped: u64,
+    longest_operation: usize,
     latest: Span,
-    counts: Vec<[u64; 2]>,
+    /// The time of the latest operation, and how many came before that time.
+    before_latest: (Span, u64),
+    counts: Vec<[u64; 3]>,
     sample: Sample,
     clients: HashSet<u64>,
     databases: BTreeSet<u32>,
     latest_database: Option<u32>,
     scripts: Scripts,
-    script_bytes: usize,
     noted: HashMap<u64, Option<Contents>>,
-    /// Each client's EVALSHA, while that is its latest command and no script has been seen to run.
-    unanswered: HashMap<u64, (Vec<u8>, (usize, u64))>,
-    latest_client: u64,
-    /// The place of the latest script's call, unless everything is to be sent.
-    latest_script: Option<(usize, u64)>,
-    sends_all: bool,
     first_skipped: Option<(String, SkipReason)>,
 }
 
-impl Survey {
-    /// A process reads the same files only once for this, unless a later run comes further.
-    pub fn of(replay: &Replay, horizon: Horizon) -> Result<Arc<Survey>> {
-        static MADE: Mutex<Vec<Arc<Survey>>> = Mutex::new(Vec::new());
-        let serves = |survey: &&Arc<Survey>| {
-            (&survey.files, survey.sends_all) == (&replay.files, replay.sends_all)
-                && survey.horizon.operations >= horizon.operations
-                && survey.horizon.time >= horizon.time
-        };
-        if let Some(survey) = lock(&MADE).iter().find(serves) {
-            return Ok(survey.clone());
-        }
-        let reader = Reader::open(&replay.files, &[]).map_err(Error::Usage)?;
-        // `record` puts its notes at the end of a log. A trace may be too long to read through, and a pipe endless.
-        let has_end = replay.files.iter().all(|path| path.is_file())
-            && reader
-                .facts()
-                .iter()
-                .all(|file| file.is_timed && file.each_second.is_empty());
-        let horizon = if has_end { Horizon::WHOLE } else { horizon };
-        let survey = Arc::new(Survey::read(reader, replay, horizon).map_err(Error::Usage)?);
-        lock(&MADE).push(survey.clone());
-        Ok(survey)
-    }
+/// What one reading of the files leaves.
+struct Reading {
+    found: Surveyor,
+    reader: Reader,
+    kinds: Kinds,
+    is_whole: bool,
+    earliest_untimed_date: Option<Span>,
+}
 
-    pub fn read(mut reader: Reader, replay: &Replay, horizon: Horizon) -> Result<Survey, String> {
+type Open<'a> = &'a dyn Fn() -> Result<Reader, String>;
+
+impl Reading {
+    /// `scripts` is what an earlier reading found out about them.
+    fn of(
+        open: Open,
+        terms: &Terms,
+        horizon: Horizon,
+        scripts: Option<&Scripts>,
+    ) -> Result<Reading, String> {
         let mut found = Surveyor {
             horizon,
             stops_at: None,
             operations: 0,
+            skipped: 0,
+            longest_operation: 1,
             latest: Span::ZERO,
+            before_latest: (Span::ZERO, 0),
             counts: Vec::new(),
             sample: Sample::default(),
             clients: HashSet::default(),
             databases: BTreeSet::new(),
             latest_database: None,
             scripts: Scripts::default(),
-            script_bytes: 0,
             noted: HashMap::default(),
-            unanswered: HashMap::default(),
-            latest_client: 0,
-            latest_script: None,
-            sends_all: replay.sends_all,
             first_skipped: None,
         };
-        let mut sifter = Sifter::new(Kinds::default(), replay.sends_all, None);
+        for library in &terms.functions {
+            found.scripts.keep_given_library(library.as_bytes());
+        }
+        let mut reader = open()?;
+        let mut sifter = Sifter::new(Kinds::default(), &terms.permissions, scripts);
         let is_whole = sifter.sift(&mut reader, &mut found)?;
-        sifter.finish(found.latest, &mut found);
-        let names: Vec<_> = replay.files.iter().map(|path| source::name(path)).collect();
+        sifter.finish(found.latest, &mut found)?;
+        Ok(Reading {
+            found,
+            reader,
+            is_whole,
+            earliest_untimed_date: sifter.earliest_untimed_date,
+            kinds: sifter.kinds,
+        })
+    }
+}
+
+impl Survey {
+    /// Reads as far as this plan's run can come.
+    pub fn for_plan(plan: &Plan, replay: &Replay) -> Result<Arc<Survey>> {
+        Survey::of(plan, replay, Horizon::of(plan, replay))
+    }
+
+    /// A process reads the same files only once for this, unless a later run comes further.
+    pub fn of(plan: &Plan, replay: &Replay, horizon: Horizon) -> Result<Arc<Survey>> {
+        static MADE: Mutex<Vec<Arc<Survey>>> = Mutex::new(Vec::new());
+        let terms = Terms {
+            files: replay.files.clone(),
+            permissions: Permissions {
+                sends_all: replay.sends_all,
+                is_sealed: replay.sends_all && plan.target.is_private(),
+            },
+            functions: plan.workload.functions.clone(),
+        };
+        let serves = |survey: &&Arc<Survey>| {
+            survey.terms == terms
+                && survey.horizon.operations >= horizon.operations
+                && survey.horizon.time >= horizon.time
+        };
+        if let Some(survey) = lock(&MADE).iter().find(serves) {
+            return Ok(survey.clone());
+        }
+        let open = || Reader::open(&replay.files, &[]);
+        // `record` puts its notes at the end of a log. A trace may be too long to read through, and a pipe endless.
+        let facts = open().map_err(Error::Usage)?.facts();
+        let has_end = replay.files.iter().all(|path| path.is_file())
+            && facts
+                .iter()
+                .all(|file| file.is_timed && file.each_second.is_empty());
+        let horizon = if has_end { Horizon::WHOLE } else { horizon };
+        let mut survey = Survey::read(&open, terms, horizon).map_err(Error::Usage)?;
+        survey.keep_if_short().map_err(Error::Usage)?;
+        let survey = Arc::new(survey);
+        lock(&MADE).push(survey.clone());
+        Ok(survey)
+    }
+
+    pub fn read(open: Open, terms: Terms, horizon: Horizon) -> Result<Survey, String> {
+        let mut reading = Reading::of(open, &terms, horizon, None)?;
+        let scripts = std::mem::take(&mut reading.found.scripts);
+        // A script's text may come later than its runs, so only a second reading can tell what each run becomes.
+        if scripts.has_runs {
+            reading = Reading::of(open, &terms, horizon, Some(&scripts))?;
+        }
+        let Reading {
+            mut found,
+            reader,
+            kinds,
+            is_whole,
+            earliest_untimed_date,
+        } = reading;
+        let names: Vec<_> = terms.files.iter().map(|path| source::name(path)).collect();
         if found.operations == 0 {
             let cause = match found.first_skipped {
                 Some((title, SkipReason::Destructive)) => format!(
@@ -188,24 +318,26 @@ impl Survey {
             return Err(format!("{} holds {cause}", names.join(" and ")));
         }
         let facts = reader.facts();
-        let gap = match facts.iter().any(|file| !file.each_second.is_empty()) {
-            true => Span::SECOND,
-            false => (found.latest / (found.operations - 1).max(1)).max(Span(1000)),
+        let length = reader.is_timed.then(|| found.length(&facts));
+        // A reading that stops early has seen only some of the operations of its last second.
+        let (time, operations) = match found.before_latest {
+            (time, operations @ 1..) if !is_whole => (length.map(|_| time), operations),
+            _ => (length, found.operations),
         };
-        let last = if gap == Span::SECOND {
-            Span::SECOND * found.latest.whole(Span::SECOND)
-        } else {
-            found.latest
-        };
-        found.counts.resize(sifter.kinds.all.len(), [0; 2]);
+        let mut notes = notes(&names, &facts, &reader);
+        let untimed_clock =
+            earliest_untimed_date.map(|date| choose_untimed_clock(date, &mut notes));
+        found.counts.resize(kinds.all.len(), [0; 3]);
+        let is_short = facts.iter().map(|file| file.bytes).sum::<u64>() <= TAPE_BYTES
+            && (found.operations * found.longest_operation as u64).saturating_add(found.skipped)
+                <= TAPE_COMMANDS;
         Ok(Survey {
-            files: replay.files.clone(),
-            sends_all: replay.sends_all,
-            notes: notes(&names, &facts, &reader),
-            kinds: sifter.kinds,
+            terms,
+            notes,
+            kinds,
             counts: found.counts,
             patterns: Patterns::of(&found.sample),
-            scripts: found.scripts,
+            scripts,
             noted: found.noted,
             databases: found.databases,
             clients: facts
@@ -213,27 +345,100 @@ impl Survey {
                 .all(|file| file.has_clients)
                 .then_some(found.clients.len() as u64),
             operations: found.operations,
-            length: reader.is_timed.then_some(last + gap),
+            longest_operation: found.longest_operation as u64,
+            length,
+            rate: time.map(|time| operations as f64 / time.as_seconds()),
             facts,
             horizon: if is_whole { Horizon::WHOLE } else { horizon },
+            untimed_clock: untimed_clock.unwrap_or(EARLIEST_REAL_DATE),
+            tape: (is_whole && is_short).then(Tape::default),
         })
     }
 
-    /// Reads it again from the start. Returns whether it came to the end before the visitor had enough.
+    /// Fills the tape, if `read` found the recording short enough for one.
+    fn keep_if_short(&mut self) -> Result<(), String> {
+        if let Some(mut tape) = self.tape.take() {
+            tape.kinds = self.sift(&mut tape)?.1;
+            self.tape = Some(tape);
+        }
+        Ok(())
+    }
+
+    /// Goes through it again from the start. Returns whether it came to the end before the visitor had enough.
     pub fn play(&self, visitor: &mut impl Visitor) -> Result<bool, String> {
-        let mut reader = Reader::open(&self.files, &self.facts)?;
-        Sifter::new(self.kinds.clone(), self.sends_all, Some(&self.scripts))
-            .sift(&mut reader, visitor)
+        match &self.tape {
+            Some(tape) => Ok(tape.play(visitor)),
+            None => self.sift(visitor).map(|(came_to_end, _)| came_to_end),
+        }
+    }
+
+    fn sift(&self, visitor: &mut impl Visitor) -> Result<(bool, Kinds), String> {
+        let mut reader = Reader::open(&self.terms.files, &self.facts)?;
+        let mut sifter = Sifter::new(
+            self.kinds.clone(),
+            &self.terms.permissions,
+            Some(&self.scripts),
+        );
+        sifter.untimed_clock = self.untimed_clock;
+        Ok((sifter.sift(&mut reader, visitor)?, sifter.kinds))
     }
 
     pub fn is_whole(&self) -> bool {
         self.horizon == Horizon::WHOLE
     }
 
-    /// Operations a second at the recorded speed.
-    pub fn rate(&self) -> Option<f64> {
-        Some(self.operations as f64 / self.length?.as_seconds())
+    /// Tells this recording from others, whatever its files are called.
+    pub fn digest(&self) -> String {
+        let digests = self
+            .facts
+            .iter()
+            .map(|file| format!("{:016x}", file.digest));
+        digests.collect::<Vec<_>>().join("+")
     }
+
+    /// Whether some clients have no connection to themselves, so that WATCH cannot be sent.
+    pub fn shares_connections(&self, target: &Target, load: &Load) -> bool {
+        target.layout.is_partitioned() || self.clients > Some(load.connections.into())
+    }
+
+    /// The operations of one round that fall due with this target and load.
+    pub fn operations_due(&self, target: &Target, load: &Load) -> u64 {
+        let kinds = self.kinds.all.iter().zip(&self.counts);
+        let watches = kinds.filter(|(kind, _)| kind.handling == Handling::Watch);
+        let skipped: u64 = watches
+            .map(|(_, counts)| counts[Position::First as usize])
+            .sum();
+        self.operations
+            - if self.shares_connections(target, load) {
+                skipped
+            } else {
+                0
+            }
+    }
+
+    /// The operations that fall due in a second at the recorded speed.
+    pub fn rate(&self, target: &Target, load: &Load) -> Option<f64> {
+        Some(self.rate? * self.operations_due(target, load) as f64 / self.operations as f64)
+    }
+}
+
+/// Chooses the time from which to count the dates in a file that has no times, and says so in a note.
+fn choose_untimed_clock(earliest_date: Span, notes: &mut Vec<String>) -> Span {
+    let now = Span::from(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()));
+    let is_still_ahead = earliest_date > now + Span::seconds(60);
+    let (clock, basis) = match is_still_ahead {
+        true => (now, "when the file was read"),
+        false => (
+            (earliest_date - LEAST_UNTIMED_LIFE).max(EARLIEST_REAL_DATE),
+            "an hour before the earliest of them",
+        ),
+    };
+    let date = jiff::Timestamp::from_second(clock.whole(Span::SECOND) as i64).unwrap_or_default();
+    notes.push(format!(
+        "The recording has expiry dates and no times, so each date became the time that was left at {date}, {basis}. \
+         With aof-timestamp-enabled, a server writes the true times."
+    ));
+    clock
 }
 
 fn notes(names: &[String], facts: &[FileFacts], reader: &Reader) -> Vec<String> {
@@ -256,52 +461,25 @@ fn notes(names: &[String], facts: &[FileFacts], reader: &Reader) -> Vec<String> 
 }
 
 impl Surveyor {
-    /// Returns its digest.
-    fn keep_script(&mut self, body: &[u8]) -> Vec<u8> {
-        let digest = sha1_smol::Sha1::from(body)
-            .digest()
-            .to_string()
-            .into_bytes();
-        if self.script_bytes < MOST_SCRIPT_BYTES && !self.scripts.bodies.contains_key(&digest) {
-            self.script_bytes += body.len() + 200;
-            self.scripts.bodies.insert(digest.clone(), body.into());
+    /// The time from one round's start to the next one's.
+    fn length(&self, facts: &[FileFacts]) -> Span {
+        let has_whole_seconds = facts.iter().any(|file| !file.each_second.is_empty());
+        if has_whole_seconds || self.latest == Span::ZERO {
+            // Commands that all have one time say nothing of a rate, so they come once a second.
+            return Span::SECOND * (self.latest.whole(Span::SECOND) + 1);
         }
-        digest
-    }
-
-    /// The log shows an EVALSHA whether or not the server had the script. It had not if the client then sends that.
-    #[cold]
-    fn follow_scripts(&mut self, sending: &Sending, Command { kind, words }: Command) {
-        let earlier = self.unanswered.remove(&sending.client);
-        let sent = match kind.title.as_str() {
-            "EVAL" | "EVAL_RO" => Some(self.keep_script(words.get(1))),
-            "SCRIPT LOAD" => Some(self.keep_script(words.get(2))),
-            _ => None,
-        };
-        if let Some((_, place)) = earlier.filter(|(digest, _)| {
-            Some(digest) == sent.as_ref() && self.scripts.skipped.len() < MOST_CLIENTS
-        }) {
-            self.scripts.skipped.insert(place, SkipReason::RefusedThen);
-        }
-        if kind.handling == Handling::RunsStoredScript && self.unanswered.len() < MOST_CLIENTS {
-            self.unanswered.insert(
-                sending.client,
-                (words.get(1).to_ascii_lowercase(), sending.place),
-            );
-            self.latest_client = sending.client;
-            if self.scripts.called.len() < MOST_CLIENTS {
-                self.scripts
-                    .called
-                    .insert(words.get(1).to_ascii_lowercase());
-            }
-        }
+        self.latest + (self.latest / (self.operations - 1).max(1)).max(Span(1000))
     }
 }
 
 impl Visitor for Surveyor {
     #[inline(always)]
     fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        if sending.time > self.before_latest.0 {
+            self.before_latest = (sending.time, self.operations);
+        }
         (self.operations, self.latest) = (self.operations + 1, sending.time);
+        self.longest_operation = self.longest_operation.max(commands.len());
         if !self.clients.contains(&sending.client) && self.clients.len() < MOST_CLIENTS {
             self.clients.insert(sending.client);
         }
@@ -319,22 +497,18 @@ impl Visitor for Surveyor {
         for (at, &command) in commands.iter().enumerate() {
             let id = usize::from(command.kind.id);
             if self.counts.len() <= id {
-                self.counts.resize(id + 1, [0; 2]);
+                self.counts.resize(id + 1, [0; 3]);
             }
-            self.counts[id][usize::from(at > 0)] += 1;
+            self.counts[id][Position::of(at, sending.form) as usize] += 1;
             if at > 0 && command.is_select() && self.databases.len() < MOST_DATABASES {
                 self.databases
                     .extend(parse_number::<u32>(command.words.get(1)));
             }
-            let runs_script = matches!(
-                command.kind.handling,
-                Handling::RunsScript | Handling::RunsStoredScript
-            );
-            if runs_script && !self.sends_all {
-                self.latest_script = Some(sending.place);
-            }
-            if runs_script || command.kind.has_subcommand || !self.unanswered.is_empty() {
-                self.follow_scripts(sending, command);
+            if command.kind.runs_script()
+                || command.kind.has_subcommand
+                || self.scripts.awaits_answers()
+            {
+                self.scripts.follow(sending, command);
             }
             if self.sample.draws()
                 && let Some(key) = command.keys().next()
@@ -354,22 +528,18 @@ impl Visitor for Surveyor {
 
     fn skipped(&mut self, sending: &Sending, Command { kind, .. }: Command, reason: SkipReason) {
         self.latest = sending.time;
+        self.skipped += 1;
         self.first_skipped
             .get_or_insert_with(|| (kind.title.clone(), reason));
         if reason == SkipReason::CalledByScript {
-            self.unanswered.remove(&self.latest_client);
-            if let Some(place) = self
-                .latest_script
-                .filter(|_| kind.handling == Handling::Skip(SkipReason::Destructive))
-            {
-                self.scripts.skipped.insert(place, SkipReason::Destructive);
-            }
+            self.scripts.follow_call(sending.client);
         }
     }
 
     fn note(&mut self, words: Words) {
         match Note::read(words) {
-            Some(Note::Script(body)) => drop(self.keep_script(body)),
+            Some(Note::Script(body)) => drop(self.scripts.keep_body(body)),
+            Some(Note::Library(code)) => self.scripts.keep_noted_library(code),
             Some(Note::Key {
                 database,
                 key,

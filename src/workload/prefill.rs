@@ -198,10 +198,16 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
                 && step
                     .words
                     .get(2)
-                    .is_some_and(|field| *field == [Piece::Element]);
+                    .is_some_and(|field| matches!(field[..], [Piece::Element(_)]));
             match common_need(keys.needs, step.traits.needs) {
                 Some(needs) if needs != keys.needs => (keys.needs, keys.needed_by) = (needs, name),
-                None if !may_change_type && plan.workload.prefill_type.is_none() => {
+                None if !may_change_type
+                    && keys
+                        .space
+                        .prefill_type
+                        .or(plan.workload.prefill_type)
+                        .is_none() =>
+                {
                     return Err(format!(
                         "{PREFILL}: {} and {name} need different types of the same keys; \
                          give each its own, as in a:__id__ and b:__id__",
@@ -217,7 +223,10 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
 
 impl Keys {
     fn data_type(&self, workload: &Workload, adds_to_replies: bool) -> Result<DataType, String> {
-        match (workload.prefill_type, self.needs) {
+        match (
+            self.space.prefill_type.or(workload.prefill_type),
+            self.needs,
+        ) {
             (Some(chosen), _) => Ok(chosen),
             (None, Needs::Any) => Ok(DataType::String),
             (None, Needs::Type(DataType::String)) if adds_to_replies => Ok(DataType::Counter),
@@ -449,6 +458,7 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     found
         .into_iter()
         .zip(0..)
+        .filter(|(keys, _)| !keys.space.skips_prefill)
         .map(prefill)
         .collect::<Result<_, _>>()
         .map_err(Error::Usage)

@@ -127,7 +127,25 @@ pub struct Save {
 impl Program {
     /// Whether a server may rightly leave one of its commands unanswered for a while.
     pub fn blocks(&self) -> bool {
-        self.commands.iter().any(|command| command.traits.blocks)
+        self.longest_block() > Span::ZERO
+    }
+
+    /// The longest that the commands of one operation may block on purpose. A command in a transaction never blocks.
+    pub fn longest_block(&self) -> Span {
+        let of_operation = |operation| {
+            let steps = self
+                .steps(operation)
+                .iter()
+                .filter(|command| !command.in_transaction);
+            steps
+                .filter_map(|command| command.traits.blocks_for)
+                .fold(Span::ZERO, |sum, time| sum + time)
+        };
+        self.operations
+            .iter()
+            .map(of_operation)
+            .max()
+            .unwrap_or_default()
     }
     /// Which operation a ticket stands for.
     #[inline]

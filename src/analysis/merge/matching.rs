@@ -56,6 +56,11 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
                  merge only parts that were given the same flags"
             ));
         }
+        if let Some(input) = differing_input(previous, run) {
+            return Err(format!(
+                "{previous_origin} and {origin} read different {input} under one name; give every part a copy of the same file"
+            ));
+        }
         if part.of != of {
             return Err(format!(
                 "{first_origin} is part {} but {origin} is part {part}, so they come from different plans; \
@@ -88,6 +93,27 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
         ));
     }
     Ok(found.into_iter().map(|(run, _)| run).collect())
+}
+
+/// The kind of file whose contents differed between two parts. A part that was saved without digests tells nothing.
+fn differing_input(first: &Run, second: &Run) -> Option<&'static str> {
+    let differ = |a: Option<&String>, b: Option<&String>| a.zip(b).is_some_and(|(a, b)| a != b);
+    first
+        .loads()
+        .iter()
+        .zip(second.loads())
+        .find_map(|(ours, theirs)| {
+            let recordings = [ours, theirs].map(|run| run.replay.as_ref()?.digest.as_ref());
+            let data = [ours, theirs].map(|run| run.dataset.as_ref()?.digest.as_ref());
+            match (
+                differ(recordings[0], recordings[1]),
+                differ(data[0], data[1]),
+            ) {
+                (true, _) => Some("recordings"),
+                (_, true) => Some("data or vectors"),
+                _ => None,
+            }
+        })
 }
 
 fn magnitude(ledger: &Ledger) -> u128 {

@@ -16,7 +16,6 @@ use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::audit::Recovery;
-use crate::results::run::EventKind;
 use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
@@ -324,8 +323,7 @@ fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
         };
         outages.extend(part.outages.iter().map(outage));
         // Every part sees a change of primary.
-        let is_news =
-            |it: &&EventResult| it.kind != EventKind::NewPrimary || std::ptr::eq(*part, parts[0]);
+        let is_news = |it: &&EventResult| !it.kind.is_observed() || std::ptr::eq(*part, parts[0]);
         run.events
             .extend(part.events.iter().filter(is_news).map(event));
         run.audit = run
@@ -337,6 +335,14 @@ fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             .into_iter()
             .chain(part.stall_seconds)
             .reduce(f64::max);
+        run.unseen_outage_seconds = match std::ptr::eq(*part, parts[0]) {
+            true => part.unseen_outage_seconds,
+            // One part that would have seen an outage is enough.
+            false => run
+                .unseen_outage_seconds
+                .zip(part.unseen_outage_seconds)
+                .map(|(a, b)| a.min(b)),
+        };
         run.recovery = run.recovery.take().or_else(|| {
             part.recovery.clone().map(|it| Recovery {
                 start_seconds: it.start_seconds + shift,

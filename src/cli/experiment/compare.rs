@@ -147,6 +147,12 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         .unwrap_or_default();
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
+        // A candidate that cannot take some of the traffic is a finding, and no failure of the measurement.
+        Exit::Failed
+            if !regressions.is_empty() && file.runs.iter().all(gate::only_skipped_work) =>
+        {
+            Exit::GateFailed
+        }
         exit => exit,
     };
     let exit = runner.conclude(&file, &file.runs, exit);

@@ -329,6 +329,14 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
         ("Ops/sec", rounded(rates.operations, 2)),
         ("Hits/sec", rounded(rates.hits, 2)),
         ("Misses/sec", rounded(rates.misses, 2)),
+    ]);
+    if options.is_cluster() {
+        fields.extend(leaves([
+            ("MOVED/sec", rounded(rates.moved, 2)),
+            ("ASK/sec", rounded(rates.asked, 2)),
+        ]));
+    }
+    fields.extend(leaves([
         ("Errors", json!(row.errors)),
         ("Connection Errors/sec", rounded(rates.lost, 2)),
         ("Connection Errors", json!(row.lost)),
@@ -344,7 +352,7 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
         ("KB/sec RX/TX", rounded(rates.kb(), 2)),
         ("KB/sec RX", rounded(rates.kb_received, 2)),
         ("KB/sec TX", rounded(rates.kb_sent, 2)),
-    ]);
+    ]));
     let percentiles = options
         .percentiles
         .iter()

@@ -173,6 +173,9 @@ fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> 
         ticker.finish(&run);
         err(&text::errors(&run));
         made.warn_about(&run, |warning| reword(warning, &run));
+        text::passed_thresholds(options, &run)
+            .iter()
+            .for_each(|warning| flags::warn(warning));
         if let Some(cause) = &run.failure {
             let never_connected = run.ledger.due == 0 || !run.outages.is_empty();
             error(&format!(

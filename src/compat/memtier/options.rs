@@ -135,6 +135,9 @@ pub struct Options {
     pub percentiles: Vec<f64>,
     pub all_runs: bool,
     pub row_per_line: bool,
+    /// In percent, the shares of misses and of a core above which to warn.
+    pub miss_threshold: Option<f64>,
+    pub cpu_threshold: Option<f64>,
     pub show_config: bool,
     pub has_stray_words: bool,
     pub help: bool,
@@ -166,6 +169,10 @@ fn is_second(text: &str, choices: [&str; 2]) -> Result<bool, String> {
 }
 
 impl Options {
+    pub fn is_cluster(&self) -> bool {
+        self.target.layout == Layout::Cluster
+    }
+
     pub fn parse(args: &[OsString]) -> Result<Options, String> {
         let mut options = Options {
             host: "localhost".into(),
@@ -420,6 +427,8 @@ impl Options {
             "--command-stats-breakdown" => {
                 self.row_per_line = is_second(value, ["command", "line"])?
             }
+            "--miss-rate-threshold" => self.miss_threshold = Some(percentile(value)?),
+            "--cpu-warn-threshold" => self.cpu_threshold = Some(percentile(value)?),
             "--show-config" => self.show_config = true,
             STRAY => self.has_stray_words = true,
             "--help" => self.help = true,

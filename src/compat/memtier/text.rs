@@ -47,6 +47,11 @@ fn cells(options: &Options, row: &Row) -> Vec<(String, usize, String)> {
         cells.push(("Hits/sec".into(), NARROW, reads(row.rates.hits)));
         cells.push(("Misses/sec".into(), NARROW, reads(row.rates.misses)));
     }
+    if options.is_cluster() {
+        let redirects = |rate: Option<f64>| figure(rate.filter(|_| command != Some(WAIT)), 2);
+        cells.push(("MOVED/sec".into(), NARROW, redirects(row.rates.moved)));
+        cells.push(("ASK/sec".into(), NARROW, redirects(row.rates.asked)));
+    }
     cells.push(("Avg. Latency".into(), WIDE, figure(row.mean_millis(), 5)));
     for &percentile in &options.percentiles {
         cells.push((
@@ -271,6 +276,29 @@ impl Observer for Ticker {
             (mean(progress.recent), mean(progress.latencies)),
         ) + "\r"));
     }
+}
+
+/// The warnings that `--miss-rate-threshold` and `--cpu-warn-threshold` ask for.
+pub fn passed_thresholds(options: &Options, run: &Run) -> Vec<String> {
+    let misses = run.commands.iter().filter_map(|command| {
+        let (hits, misses, most) = (
+            command.hits? as f64,
+            command.misses? as f64,
+            options.miss_threshold?,
+        );
+        let percent = 100.0 * misses / (hits + misses);
+        (percent > most).then(|| {
+            format!(
+                "{} missed {percent:.2}% of its keys, which is above --miss-rate-threshold {most}",
+                command.name
+            )
+        })
+    });
+    let threads = run.bottleneck.client_cpu_percent.iter().enumerate().filter_map(|(thread, &percent)| {
+        let most = options.cpu_threshold?;
+        (percent > most).then(|| format!("thread {thread} used {percent:.1}% of a core, which is above --cpu-warn-threshold {most}"))
+    });
+    misses.chain(threads).collect()
 }
 
 /// What went wrong, in the words that callers of memtier_benchmark search for.

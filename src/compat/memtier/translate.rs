@@ -217,14 +217,12 @@ impl Options {
             },
         };
         KeySpace {
-            sizes: None,
             prefix: self.key_prefix.clone(),
             first,
             count,
             padded: false,
             distribution,
-            hit_rate: None,
-            elements: None,
+            ..KeySpace::default()
         }
     }
 

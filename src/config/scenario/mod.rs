@@ -21,7 +21,7 @@ use crate::report::Format;
 pub const VERSION: u64 = 1;
 
 /// The settings that a named key space can hold.
-const KEYSPACE_SETTINGS: [SettingId; 8] = [
+const KEYSPACE_SETTINGS: [SettingId; 10] = [
     KEYSPACE,
     KEYS,
     KEY_PREFIX,
@@ -30,6 +30,8 @@ const KEYSPACE_SETTINGS: [SettingId; 8] = [
     HIT_RATE,
     ELEMENTS,
     VALUE_SIZE,
+    PREFILL,
+    PREFILL_TYPE,
 ];
 
 #[derive(Clone)]

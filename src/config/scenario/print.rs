@@ -210,6 +210,8 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
         plan.workload.keys = space.clone();
         plan.workload.elements = space.elements.unwrap_or_default();
         plan.workload.sizes = space.sizes.clone().unwrap_or(plan.workload.sizes);
+        plan.workload.prefill_type = space.prefill_type;
+        plan.workload.prefill = !space.skips_prefill;
         let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
         let mut lines: Vec<_> = members
             .map(|setting| (setting, (setting.show)(&plan)))
@@ -218,6 +220,7 @@ fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
             !values.is_empty()
                 && (setting.id != ELEMENTS || space.elements.is_some())
                 && (setting.id != VALUE_SIZE || space.sizes.is_some())
+                && (setting.id != PREFILL || space.skips_prefill)
         });
         format!("\n[{parent}keyspaces.{name}]\n{}", write_lines(&lines))
     };

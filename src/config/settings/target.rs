@@ -15,6 +15,7 @@ use crate::plan::drill::MAX_REPLICAS;
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Span, Spawn, names, units};
+use crate::target::handshake::password_in;
 
 const MAX_SPAWNED_NODES: u64 = 1000;
 
@@ -348,7 +349,7 @@ pub static SETTINGS: &[Setting] = &[
     Setting::new(
         Tls,
         TLS_CIPHERS, Type::Other("LIST"),
-        "Cipher suites, by IANA or OpenSSL name [default: all]",
+        "Cipher suites, by IANA name or as an OpenSSL list such as HIGH:!aNULL [default: all]",
         |builder, text| {
             let ciphers = text.split([',', ':']).map(|name| nonempty(name).map(String::from));
             set(&mut tls(builder).ciphers, ciphers.collect::<Result<_, _>>()?)
@@ -390,7 +391,7 @@ fn uri(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     set(&mut builder.uri, Some(uri.address))
 }
 
-/// Each file is read once, as it may be a pipe.
+/// Each file is read once here, as it may be a pipe. An ordinary file is read again for each new connection.
 fn read_password(path: &str) -> Result<Secret, String> {
     static READ: Mutex<BTreeMap<String, Secret>> = Mutex::new(BTreeMap::new());
     let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
@@ -400,18 +401,12 @@ fn read_password(path: &str) -> Result<Secret, String> {
     // The path is left out of errors, since it may be a password that was given to the wrong flag.
     let text = text::read(Path::new(path))
         .map_err(|cause| Secret::new(path).scrub(&cause).replace(HIDDEN, "the file"))?;
-    match text
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .collect::<Vec<_>>()[..]
-    {
-        [password] => Ok(read
-            .entry(path.into())
-            .or_insert(Secret::new(password))
-            .clone()),
-        [] => Err("the file is empty; put the password in it".into()),
-        _ => Err("the file has several lines; leave only the password in it".into()),
+    let mut password = password_in(&text)?;
+    if path != "-" && Path::new(path).is_file() {
+        password = password.renewed_in(path.into());
     }
+    read.insert(path.into(), password.clone());
+    Ok(password)
 }
 
 fn spawn(builder: &mut PlanBuilder) -> &mut Spawn {

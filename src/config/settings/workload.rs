@@ -249,7 +249,10 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("SIZE"),
         "Bytes in __data__: 200, 1KiB, 64-1024, or weighted 64:9,4KiB:1 [default: 3]",
         |builder, text| set(&mut builder.plan.workload.sizes, text.parse()?),
-        |plan| one(&plan.workload.sizes),
+        |plan| match &plan.workload.replay {
+            Some(replay) if !replay.has_value_size => Vec::new(),
+            _ => one(&plan.workload.sizes),
+        },
     )
     .short('d')
     .aliases(&["data-size"]),

@@ -14,10 +14,11 @@ use super::coordinator::PassRecord;
 use super::failure::Failure;
 use super::queue::Remains;
 use super::timeline::Seconds;
+use crate::analysis::drill::Witness;
 use crate::analysis::warming::{self, Unsettled};
 use crate::analysis::{self, gate};
 use crate::generator::GroupContext;
-use crate::plan::{ReadFrom, Secret};
+use crate::plan::{ReadFrom, Secret, Span};
 use crate::results::run::EventResult;
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
@@ -87,7 +88,7 @@ pub fn fill(
     let mut nodes = Vec::new();
     let blocks: Vec<_> = loads
         .iter()
-        .map(|load| load.main.program.blocks())
+        .map(|load| load.main.program.longest_block())
         .collect();
     if run.groups.is_empty() {
         let only = &mut loads[0];
@@ -185,6 +186,13 @@ impl<'a> Sources<'a> {
                 .map(|thread| &thread.outcome.reply_waits),
         );
 
+        if let Some(most) = view
+            .most_connections()
+            .filter(|&most| most < run.environment.connections)
+        {
+            run.environment.connections = most;
+        }
+
         let nodes = servers::loaded_nodes(context, totals);
         run.measured_from_seconds = Some(0.0);
         run.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
@@ -211,22 +219,19 @@ impl<'a> Sources<'a> {
         nodes
     }
 
-    /// What a drill's gates judge, from the whole run's outages. `blocks` says which loads wait on purpose.
-    fn add_disruptions(&self, run: &mut Run, blocks: &[bool], seconds: &Seconds) {
+    /// What a drill's gates judge, from the whole run's outages. `blocks` says how long each load may block on purpose.
+    fn add_disruptions(&self, run: &mut Run, blocks: &[Span], seconds: &Seconds) {
         primaries::add_changes(
             run,
             self.whole,
             &self.measurement.snapshots,
             self.all.record.start,
         );
-        let witnesses = run
-            .loads()
-            .iter()
-            .zip(blocks)
-            .filter(|(_, blocks)| !**blocks);
-        run.stall_seconds = analysis::drill::stall(witnesses.map(|(load, _)| load));
         run.outages
             .extend(analysis::drill::refusals(run, &seconds.slices));
+        run.stall_seconds = analysis::drill::stall(&witnesses(run, blocks));
+        run.unseen_outage_seconds =
+            analysis::drill::longest_unseen_outage(run, &witnesses(run, blocks), &seconds.slices);
         run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     }
 
@@ -276,6 +281,16 @@ impl<'a> Sources<'a> {
             had_outage: all.had_outage(),
         }
     }
+}
+
+fn witnesses<'a>(run: &'a Run, blocks: &[Span]) -> Vec<Witness<'a>> {
+    let loads = run.loads().iter().zip(blocks);
+    loads
+        .map(|(load, &longest_block)| Witness {
+            load,
+            longest_block,
+        })
+        .collect()
 }
 
 /// What a run takes from its groups' finished figures.

@@ -1,4 +1,4 @@
-//! Each change of primary as an event, whoever caused it.
+//! Each change of primary or restart as an event, whoever caused it.
 
 use crate::generator::GroupContext;
 use crate::plan::drill::Action;
@@ -14,6 +14,14 @@ fn event(start_seconds: f64, reply: String) -> EventResult {
         ok: true,
         reply,
         kind: EventKind::NewPrimary,
+    }
+}
+
+fn restart(start_seconds: f64, reply: String) -> EventResult {
+    EventResult {
+        command: "restart".into(),
+        kind: EventKind::Restart,
+        ..event(start_seconds, reply)
     }
 }
 
@@ -33,8 +41,31 @@ pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], 
     }
     doubt_failovers(run, whole, &changes);
     run.events.extend(changes);
+    explain_loading(run);
     run.events
         .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+}
+
+/// The first sign of an outage is a closed connection or silence, and only later replies tell its cause.
+fn explain_loading(run: &mut Run) {
+    let is_restart = |event: &EventResult| {
+        event.kind == EventKind::Restart
+            || (event.kind == EventKind::Fault && event.command.starts_with(Action::Restart.name()))
+    };
+    let restarts: Vec<_> = run
+        .disruptions()
+        .filter(|event| is_restart(event))
+        .map(|event| event.start_seconds)
+        .collect();
+    for outage in run.outages.iter_mut().filter(|outage| outage.loading) {
+        // The servers are sampled once a second, so a restart may be noticed that much later.
+        let during = outage.start_seconds..=outage.start_seconds + outage.seconds + 1.0;
+        outage.cause = if restarts.iter().any(|at| during.contains(at)) {
+            "it was restarted, and was loading its data".into()
+        } else {
+            "it was loading its data".into()
+        };
+    }
 }
 
 /// A Sentinel or a cluster takes the order to fail over, and may then give up.
@@ -79,14 +110,22 @@ fn new_processes(
             let mut ends = run
                 .interruptions()
                 .map(|(start, seconds, _)| start + seconds);
-            let reply = format!(
-                "another process answers at {}, after a failover or a restart",
-                topology.nodes[node].address
-            );
-            changes.push(event(
+            let (at, address) = (
                 ends.find(|end| (from..to).contains(end)).unwrap_or(to),
-                reply,
-            ));
+                &topology.nodes[node].address,
+            );
+            // A replica that takes over is older than the failover. A server counts its age in whole seconds.
+            let is_new = pair[1]
+                .uptime_seconds
+                .is_some_and(|age| age as f64 <= to - from + 1.0);
+            changes.push(if is_new {
+                restart(at, format!("{address} was restarted"))
+            } else {
+                event(
+                    at,
+                    format!("another process answers at {address}, as after a failover"),
+                )
+            });
         }
     }
     changes

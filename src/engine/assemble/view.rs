@@ -1,13 +1,14 @@
 //! A pass as some of its groups saw it: one load with its companion, or all.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use roaring::RoaringTreemap;
 
 use crate::engine::coordinator::PassRecord;
 use crate::generator::load_threads::Finished;
 use crate::generator::{Ending, GroupContext, Outcome};
-use crate::plan::Source;
+use crate::plan::{Generator, Source};
 use crate::results::run::{Outage, join_outages};
 use crate::results::totals::Totals;
 use crate::system::clock::Instant;
@@ -47,6 +48,27 @@ impl<'a> View<'a> {
     pub fn sending_threads(self) -> impl Iterator<Item = &'a Finished> {
         self.threads()
             .filter_map(|(context, thread)| context.group.source.sends().then_some(thread))
+    }
+
+    /// The most connections that its sending groups had open at once, if their number changes during the run.
+    pub fn most_connections(self) -> Option<u32> {
+        let own = self
+            .groups
+            .iter()
+            .filter(|context| self.place.is_none_or(|place| context.place == place));
+        let senders: Vec<_> = own.filter(|context| context.group.source.sends()).collect();
+        let is_counted = senders
+            .iter()
+            .all(|context| context.group.generator == Generator::Native)
+            && senders
+                .iter()
+                .any(|context| context.group.load.connections_profile.is_some());
+        is_counted.then(|| {
+            senders
+                .iter()
+                .map(|context| context.most_connections.load(Relaxed) as u32)
+                .sum()
+        })
     }
 
     pub fn ending(self) -> Option<Ending> {
@@ -126,6 +148,7 @@ impl<'a> View<'a> {
                 cause: downtime.cause.clone(),
                 recovered: downtime.recovered || served_after(downtime.node, downtime.end),
                 refused: false,
+                loading: downtime.was_loading,
             });
         join_outages(outages.collect())
     }

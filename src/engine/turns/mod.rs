@@ -17,6 +17,7 @@ use crate::plan::requirement::Metric;
 use crate::plan::{Layout, Plan, Span};
 use crate::results::{Observer, Phase, Progress, Run};
 use crate::system::clock::{Clock, Instant};
+use crate::system::memory;
 
 const SHORTEST_TURN: Span = Span::millis(10);
 /// In a closed loop, a turn holds this many round trips.
@@ -367,7 +368,7 @@ struct Memory {
 impl Memory {
     fn new(entrants: &[Entrant]) -> Memory {
         Memory {
-            at_start: machine::free_memory(),
+            at_start: memory::free(),
             entrants: entrants.len(),
             has_servers: entrants
                 .iter()
@@ -385,7 +386,7 @@ impl Memory {
             return Ok(());
         }
         self.next_check = now + MEMORY_CHECK_PERIOD;
-        match self.at_start.zip(machine::free_memory()) {
+        match self.at_start.zip(memory::free()) {
             Some((before, free)) if !obstacle::will_fit(before, free, started, self.entrants) => {
                 Err(Obstacle::Memory)
             }

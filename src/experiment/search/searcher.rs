@@ -14,19 +14,23 @@ use crate::plan::load::{self, DEFAULT_DURATION};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{CONNECTIONS, DURATION, EF, RATE, WARMUP};
 use crate::plan::units::grouped;
+use crate::plan::{Arrivals, Requirement};
 use crate::plan::{Load, Span};
 use crate::report::figures;
+use crate::results::ErrorKind;
 use crate::results::answers::GroupFigures;
 use crate::results::answers::{SearchStep, Unit};
 use crate::results::run::Limit;
 use crate::results::{Code, ResultFile, Run, Search, Status};
-use crate::traffic::{Horizon, Survey};
+use crate::traffic::Survey;
 
 const RATE_CLIMB: f64 = 4.0;
 /// Gentler, so that the steps also draw the curve.
 const VALUE_CLIMB: f64 = 2.0;
 /// A step with fewer operations than this says nothing.
 const FEWEST_OPERATIONS: f64 = 10.0;
+/// A step without errors shows that they have stopped only if it had room for this many.
+const FEWEST_EXPECTED_ERRORS: f64 = 5.0;
 /// When a smaller share of the rate was served, a failure is no fluke.
 const OVERLOADED: f64 = 0.8;
 /// Nor is it when the hit rate or the recall falls short by this much.
@@ -38,6 +42,8 @@ const DRAIN_ATTEMPTS: usize = 3;
 pub enum Stop {
     Mistake(Error),
     Early(String),
+    /// Some operations fail at any rate.
+    Errors(String),
 }
 
 pub struct Searcher<'a> {
@@ -48,11 +54,33 @@ pub struct Searcher<'a> {
     limited: usize,
     /// The length of the recording that the raised load replays.
     recording_seconds: Option<f64>,
+    /// Its operations, if the whole of it was read.
+    recorded_operations: u64,
     sought: Option<&'a Sought>,
     cores: Option<&'a Cores>,
     ladder: Ladder,
     file: &'a mut ResultFile,
     search: Search,
+}
+
+/// The lowest rate at which a step of this length has enough operations to judge each limit on a percentile.
+fn rate_for_percentiles(plan: &Plan, duration: Span) -> f64 {
+    let samples = plan
+        .requirements
+        .iter()
+        .map(Requirement::fewest_samples)
+        .max()
+        .unwrap_or(0) as f64;
+    let chance = if plan.load.arrivals == Arrivals::Poisson {
+        4.0 * samples.sqrt()
+    } else {
+        0.0
+    };
+    if samples > FEWEST_OPERATIONS {
+        ((samples + chance) / duration.as_seconds()).ceil()
+    } else {
+        0.0
+    }
 }
 
 fn rate_ladder(plan: &Plan, bounds: Bounds) -> Ladder {
@@ -61,7 +89,11 @@ fn rate_ladder(plan: &Plan, bounds: Bounds) -> Ladder {
     let floor = (FEWEST_OPERATIONS / duration.as_seconds())
         .ceil()
         .min(plan.load.rate.unwrap_or(load::MAX_RATE));
-    let easiest = bounds.min_rate.unwrap_or(floor).min(hardest);
+    let easiest = bounds
+        .min_rate
+        .unwrap_or(floor)
+        .max(rate_for_percentiles(plan, duration))
+        .min(hardest);
     let first = plan.load.rate.unwrap_or(FIRST_RATE).clamp(easiest, hardest);
     Ladder {
         first,
@@ -95,12 +127,14 @@ fn speed_at(plan: &Plan, rate: f64) -> Option<f64> {
     Some(plan.workload.replay.as_ref()?.speed? * rate / plan.load.rate?)
 }
 
-/// A step of a replay goes through the whole recording, which takes `seconds` at the recorded speed.
+/// A step of a replay goes through the whole recording, which takes `seconds` at the recorded speed. A step
+/// that is slower than the plan's own speed plays only as long as one at that speed would.
 fn raise_to(plan: &mut Plan, rate: f64, seconds: Option<f64>) {
     let speed = speed_at(plan, rate);
     if let Some(replay) = &mut plan.workload.replay {
+        let quickest = speed.zip(replay.speed).map(|(own, first)| own.max(first));
         let whole = seconds
-            .zip(speed)
+            .zip(quickest)
             .map(|(seconds, speed)| Span::from(seconds / speed));
         plan.load
             .duration
@@ -155,9 +189,13 @@ impl Trier for Searcher<'_> {
             Some("it was interrupted".into())
         } else if plan.requires_hit_rate() && run.ledger.ok > 0 && run.hit_rate.is_none() {
             Some("no reply of this test tells a hit from a miss, so it has no hit rate".into())
+        } else if is_pointless {
+            Some(words::trouble(&run))
         } else {
-            is_pointless.then(|| words::trouble(&run))
+            None
         };
+        let lasting_errors = self.lasting_errors(&run, passed).filter(|_| stop.is_none());
+        let passed = passed && lasting_errors.is_none();
         if run.status != Status::Interrupted {
             let limited = load_of(&run, self.limited);
             let (rate, ops_per_second) = match self.sought {
@@ -184,7 +222,10 @@ impl Trier for Searcher<'_> {
         self.file.runs.push(run);
         self.file.search = Some(self.search.clone());
         self.executor.record(self.file, None);
-        stop.map_or(Ok(passed), |cause| Err(Stop::Early(cause)))
+        match stop.map(Stop::Early).or(lasting_errors.map(Stop::Errors)) {
+            Some(stop) => Err(stop),
+            None => Ok(passed),
+        }
     }
 
     fn failed_narrowly(&self) -> bool {
@@ -263,22 +304,24 @@ impl<'a> Searcher<'a> {
             || rate_ladder(&plan.loads()[subject.raised], bounds),
             |sought| value_ladder(sought, bounds.precision),
         );
+        let raised = &plan.loads()[subject.raised];
+        let survey = raised
+            .workload
+            .replay
+            .as_ref()
+            .and_then(|replay| Survey::for_plan(raised, replay).ok());
         Searcher {
             executor,
             plan,
             raised: subject.raised,
             limited,
-            recording_seconds: {
-                let raised = &plan.loads()[subject.raised];
-                let survey = raised
-                    .workload
-                    .replay
-                    .as_ref()
-                    .and_then(|replay| Survey::of(replay, Horizon::of(raised, replay)).ok());
-                survey
-                    .and_then(|survey| survey.length)
-                    .map(Span::as_seconds)
-            },
+            recording_seconds: survey
+                .as_ref()
+                .and_then(|survey| survey.length)
+                .map(Span::as_seconds),
+            recorded_operations: survey
+                .filter(|survey| survey.is_whole())
+                .map_or(u64::MAX, |survey| survey.operations),
             sought,
             cores,
             ladder,
@@ -293,6 +336,20 @@ impl<'a> Searcher<'a> {
         match ladder.find(&mut self) {
             Ok(found) => self.conclude(found),
             Err(Stop::Mistake(error)) => return Err(error),
+            Err(Stop::Errors(cause)) => {
+                let pace = if self.plan.loads()[self.raised]
+                    .workload
+                    .keeps_recorded_times()
+                {
+                    "speed"
+                } else {
+                    "rate"
+                };
+                self.search.conclusion = format!(
+                    "No {pace} keeps {}: {cause}.",
+                    self.search.requirements.join(" and ")
+                );
+            }
             Err(Stop::Early(cause)) => {
                 let best = if self.sought.is_some() {
                     "smallest value"
@@ -337,6 +394,50 @@ impl<'a> Searcher<'a> {
             ),
             None => words::rate(rate),
         }
+    }
+
+    /// Says so if the steps' errors come from the commands and not from the rate. A slower step would then pass only
+    /// by holding too few operations to meet one. `latest` is the step that has just run, and `passed` its verdict.
+    fn lasting_errors(&self, latest: &Run, passed: bool) -> Option<String> {
+        let failed_by_commands = |run: &&Run| {
+            let is_of_load =
+                |kind: &ErrorKind| kind.comes_with_outage() || *kind == ErrorKind::OutOfMemory;
+            let misses_limit = run.requirements.iter().any(|gate| {
+                !gate.met
+                    && gate
+                        .requirement
+                        .parse()
+                        .is_ok_and(|limit: Requirement| limit.metric.is_errors())
+            });
+            run.ledger.errors > 0
+                && !run.errors.iter().any(|group| is_of_load(&group.kind))
+                && (gate::is_broken(run) || misses_limit)
+        };
+        if self.sought.is_some() {
+            return None;
+        }
+        let failed = if load_of(latest, self.raised).replay.is_some() {
+            // A slower step may not come as far in the recording as the commands that fail.
+            let mut steps = self.search.steps.iter().zip(self.runs());
+            let has_passed_them = steps.any(|(step, run)| {
+                step.passed && run.ledger.due >= self.recorded_operations.min(latest.ledger.due)
+            });
+            Some(latest)
+                .filter(failed_by_commands)
+                .filter(|_| !has_passed_them)?
+        } else {
+            let first = self.runs().next().filter(failed_by_commands)?;
+            let expected_errors =
+                latest.ledger.due as f64 * first.ledger.errors as f64 / first.ledger.due as f64;
+            let is_first_pass = passed && !self.search.steps.iter().any(|step| step.passed);
+            (is_first_pass && expected_errors < FEWEST_EXPECTED_ERRORS).then_some(first)?
+        };
+        Some(format!(
+            "{} of {} operations failed, as with \"{}\", and a slower step would only send fewer of them",
+            grouped(failed.ledger.errors),
+            grouped(failed.ledger.due),
+            failed.errors.first()?.sample.trim_end_matches(['.', ' '])
+        ))
     }
 
     /// The hardest step that passed when last tried, short of every one that failed when last tried.
@@ -470,6 +571,16 @@ impl<'a> Searcher<'a> {
                 {
                     conclusion += &format!(
                         " The server was still warming there, so it might pass with a longer {WARMUP}."
+                    );
+                }
+                let raised = &self.plan.loads()[self.raised];
+                let duration = raised.load.duration.unwrap_or(DEFAULT_DURATION);
+                if self.sought.is_none()
+                    && answer.is_none()
+                    && step.tried() <= rate_for_percentiles(raised, duration)
+                {
+                    conclusion += &format!(
+                        " A lower rate gives too few samples for the percentile; a longer {DURATION} allows one."
                     );
                 }
                 if generator_bound {

@@ -2,6 +2,7 @@
 
 use super::Point;
 use crate::analysis::{gate, rate};
+use crate::experiment::cores::Crowding;
 use crate::experiment::hits;
 use crate::experiment::recall::Recall;
 use crate::experiment::stats::{Estimate, RISK};
@@ -32,6 +33,7 @@ pub struct CellRuns {
     pub requires_hits: bool,
     pub recall: Option<Recall>,
     pub requires_recall: bool,
+    pub crowding: Option<Crowding>,
 }
 
 impl CellRuns {
@@ -55,6 +57,7 @@ impl CellRuns {
             requires_hits: plan.requires_hit_rate(),
             recall: None,
             requires_recall: plan.requires_recall(),
+            crowding: None,
         };
         point.plans.iter().enumerate().map(cell).collect()
     }
@@ -67,6 +70,7 @@ impl CellRuns {
         // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
         let kept = samples().filter(|run| rate::was_kept(run)).count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
+        self.crowding = runs().find_map(Crowding::of);
         self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
         let judged =
             runs().filter(|run| run.status != Status::Interrupted && run.plan.has_requirements());

@@ -104,6 +104,11 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         .partition(|cell| cell.summary.meets_requirements != Some(false));
 
     let mut found = Vec::new();
+    let crowded: Vec<_> = ranked
+        .extract_if(.., |cell| lacks_cores(cell, rivals))
+        .collect();
+    found.extend(too_few_cores(&crowded));
+
     let hit_rate = |cell: &CellRuns| cell.summary.hit_rate.unwrap_or(0.0);
     let most_hits = ranked
         .iter()
@@ -144,7 +149,7 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
     // rates, the highest that meets the requirements is worth naming.
     let kept_the_rate = ranked.iter().all(|cell| cell.kept_rate);
     let limits_rate = !rejected.is_empty() && sound.iter().any(|cell| cell.rate != sound[0].rate);
-    let has_contest = ranked.len() > 1 || finds_less.is_empty();
+    let has_contest = ranked.len() > 1 || (finds_less.is_empty() && crowded.is_empty());
     let best =
         fastest(ranked.iter().copied()).filter(|_| has_contest && (!kept_the_rate || limits_rate));
     match best {
@@ -152,7 +157,9 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         None if ranked.len() > 1 => found.extend(quickest(&ranked, !rejected.is_empty())),
         None => {}
     }
-    found.extend(rejections(&ranked, &rejected));
+    if crowded.is_empty() || !ranked.is_empty() {
+        found.extend(rejections(&ranked, &rejected));
+    }
     let broken: Vec<_> = rivals
         .iter()
         .filter(|cell| cell.has_errors)
@@ -165,6 +172,26 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         ));
     }
     (best, found)
+}
+
+fn lacks_cores(cell: &CellRuns, rivals: &[&CellRuns]) -> bool {
+    let mut others = rivals.iter().filter_map(|rival| rival.crowding);
+    cell.crowding
+        .is_some_and(|own| others.any(|other| own.hides_gain_over(other)))
+}
+
+/// Names the cells whose servers lacked cores, and so are not ranked.
+fn too_few_cores(crowded: &[&CellRuns]) -> Option<String> {
+    let most = crowded
+        .iter()
+        .filter_map(|cell| cell.crowding)
+        .max_by_key(|crowding| crowding.threads())?;
+    let places: Vec<_> = crowded.iter().map(|cell| cell.place()).collect();
+    Some(most.describe(&format!(
+        "{} at {}",
+        crowded[0].summary.name,
+        words::some_of(&places, " or ")
+    )))
 }
 
 fn hits(most: &CellRuns, fewest: &CellRuns) -> String {

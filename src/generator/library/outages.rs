@@ -33,6 +33,7 @@ impl Outages {
             end: start,
             cause: cause.into(),
             recovered: false,
+            was_loading: false,
         });
         self.is_any_open.store(true, Relaxed);
     }

@@ -20,6 +20,7 @@ use crate::plan::setting::{POOL, TIMEOUT};
 use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
+use crate::target::handshake::current_password;
 use crate::workload::Command;
 
 /// bb8 cannot do without a timeout of its own.
@@ -75,7 +76,7 @@ impl Connector {
         if let Some(user) = &target.user {
             login = login.set_username(user);
         }
-        if let Some(password) = &target.password {
+        if let Some(password) = current_password(target) {
             login = login.set_password(password.expose());
         }
         let tcp = TcpSettings::default().set_nodelay(true);

@@ -41,8 +41,12 @@ pub fn deployment(run: &Run) -> Vec<String> {
 
 /// The answer of a run that has a fault, an audit or a change of primary.
 pub fn sentence(run: &Run) -> Option<Text> {
+    let queues = run.loads().iter().flat_map(|load| &load.queue);
+    let lost_jobs = queues
+        .filter_map(|queue| queue.missing)
+        .fold(0, u64::saturating_add);
     if run.audit.is_none() && run.disruptions().next().is_none() {
-        return None;
+        return (lost_jobs > 0).then(|| Tone::Bad.of(jobs_gone(lost_jobs) + "."));
     }
     let recovery = run
         .recovery
@@ -60,14 +64,36 @@ pub fn sentence(run: &Run) -> Option<Text> {
                 Tone::Strong
             };
             (
-                format!("{}; {}", interruption(run, audit), fate(run, audit)),
-                if audit.lost > 0 { Tone::Bad } else { doubt },
+                [interruption(run, audit), fate(run, audit)]
+                    .into_iter()
+                    .chain((lost_jobs > 0).then(|| jobs_gone(lost_jobs)))
+                    .collect::<Vec<_>>()
+                    .join("; "),
+                if audit.lost > 0 || lost_jobs > 0 {
+                    Tone::Bad
+                } else {
+                    doubt
+                },
             )
         }
         None if run.plan.drill.audit.is_some() => (
             format!("{}; the first part has the audit", outage(run)),
             Tone::Strong,
         ),
+        None if let Some(jobs) = run.checked_writes() => {
+            let (fate, tone) = match (jobs.lost, jobs.unchecked) {
+                (0, 0) => ("no acknowledged job is gone".into(), Tone::Strong),
+                (0, unchecked) => (
+                    format!(
+                        "{} could not be checked",
+                        plural(unchecked, "acknowledged job")
+                    ),
+                    Tone::Caution,
+                ),
+                (lost, _) => (jobs_gone(lost), Tone::Bad),
+            };
+            (format!("{}; {fate}", outage(run)), tone)
+        }
         None => (
             format!(
                 "{}; without {AUDIT}, it is unknown whether writes were lost",
@@ -86,6 +112,14 @@ pub fn sentence(run: &Run) -> Option<Text> {
         )))
 }
 
+fn jobs_gone(count: u64) -> String {
+    format!(
+        "{} {} gone",
+        plural(count, "acknowledged job"),
+        if count == 1 { "is" } else { "are" }
+    )
+}
+
 fn outage(run: &Run) -> String {
     match run.outages.first() {
         _ if run.outages.iter().any(|outage| !outage.recovered) => {
@@ -97,7 +131,13 @@ fn outage(run: &Run) -> String {
         ),
         None => match run.stall_seconds {
             Some(seconds) => format!("Replies stalled for up to {}", figures::seconds(seconds)),
-            None => "No server was out".into(),
+            None => match run.unseen_outage_seconds {
+                Some(seconds) => format!(
+                    "No outage was seen, but this load could have missed one of {}",
+                    figures::seconds(seconds)
+                ),
+                None => "No server was out".into(),
+            },
         },
     }
 }

@@ -1,9 +1,12 @@
 //! What a replay played and left out, and its hottest and slowest commands and keys.
 
+use std::cmp::Reverse;
+
 use crate::plan::units::grouped;
-use crate::report::document::{Facts, Tone};
+use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
 use crate::results::Run;
+use crate::results::replay::Skipped;
 use crate::results::run::CommandResult;
 
 const MOST_NAMED: usize = 3;
@@ -49,6 +52,46 @@ pub fn setup(run: &Run) -> Option<String> {
     Some(words.join(", "))
 }
 
+/// The sentence in a run's headline that names the recorded work which was not sent.
+pub fn left_out(run: &Run) -> Option<Text> {
+    let replays = || run.loads().iter().flat_map(|load| &load.replay);
+    let mut missing: Vec<_> = replays()
+        .flat_map(|replay| &replay.reasons)
+        .filter(|skipped| skipped.reason.leaves_out_work())
+        .collect();
+    missing.sort_by_key(|skipped| Reverse(skipped.count));
+    let count = missing
+        .iter()
+        .map(|skipped| skipped.count)
+        .fold(0, u64::saturating_add);
+    let commands = replays()
+        .map(|replay| replay.commands)
+        .fold(0, u64::saturating_add);
+    let names: Vec<_> = missing
+        .iter()
+        .take(MOST_NAMED)
+        .map(|skipped| skipped.title())
+        .collect();
+    let more = if missing.len() > names.len() {
+        " and more"
+    } else {
+        ""
+    };
+    let tone = if missing.iter().any(|skipped| skipped.pattern.is_some()) {
+        Tone::Bad
+    } else {
+        Tone::Caution
+    };
+    (count > 0).then(|| {
+        tone.of(format!(
+            "Left out {} of the {}: {}{more}.",
+            grouped(count),
+            plural(commands, "recorded command"),
+            names.join(", ")
+        ))
+    })
+}
+
 /// `whose` begins each line.
 pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
     let Some(replay) = &run.replay else { return };
@@ -64,6 +107,16 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
         );
     }
     facts.add("replayed", read);
+    if replay.replaced_scripts > 0 {
+        facts.add(
+            "scripts",
+            format!(
+                "{whose}the recorded calls of {} were sent in their place, each run as one transaction, so the time \
+                 that Lua took is missing",
+                plural(replay.replaced_scripts, "run")
+            ),
+        );
+    }
     for alike in replay.reasons.chunk_by(|a, b| a.reason == b.reason) {
         let count = alike
             .iter()
@@ -72,7 +125,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
         let names: Vec<_> = alike
             .iter()
             .take(2 * MOST_NAMED)
-            .map(|skipped| skipped.command.as_str())
+            .map(Skipped::title)
             .collect();
         let more = if alike.len() > names.len() {
             " and more"

@@ -11,6 +11,8 @@ use crate::results::{Run, Status, Summary};
 
 /// A long run may have thousands of outages or events; the saved result has them all.
 const MOST_LISTED: usize = 20;
+/// How much of the reply to an event is shown.
+const MOST_REPLY_CHARACTERS: usize = 200;
 /// A run has at most this many rows of commands, but a saved result may hold thousands.
 const MOST_COMMANDS: usize = 100;
 
@@ -24,9 +26,12 @@ pub fn section(run: &Run) -> Section {
 /// The setup, the counts and the latency.
 pub fn headline(run: &Run) -> Section {
     let mut section = Section::new(run_name(run));
-    section
-        .verdicts
-        .extend(ending(run).into_iter().chain(drill::sentence(run)));
+    section.verdicts.extend(
+        ending(run)
+            .into_iter()
+            .chain(drill::sentence(run))
+            .chain(replay::left_out(run)),
+    );
     if run.is_skipped() {
         return section;
     }
@@ -417,11 +422,14 @@ fn incidents(run: &Run) -> Facts {
         } else {
             (Tone::Bad, " failed")
         };
+        let reply = match event.reply.char_indices().nth(MOST_REPLY_CHARACTERS) {
+            Some((end, _)) => format!("{}… (the JSON result has the rest)", &event.reply[..end]),
+            None => event.reply.clone(),
+        };
         tone.of(format!(
-            "at {}, {}{outcome}: {}",
+            "at {}, {}{outcome}: {reply}",
             figures::seconds(event.start_seconds),
             event.command,
-            event.reply
         ))
     });
     for load in run.loads() {

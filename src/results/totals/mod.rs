@@ -31,6 +31,8 @@ pub struct Row {
     pub misses: Known,
     pub bytes_sent: Known,
     pub bytes_received: Known,
+    pub moved: Known,
+    pub asked: Known,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -96,6 +98,16 @@ impl Row {
         }
     }
 
+    /// This row, for a load that counts the redirects that it follows if `counts` is set.
+    pub fn with_redirects(self, counts: bool) -> Row {
+        let none_yet = counts.then_some(0);
+        Row {
+            moved: none_yet,
+            asked: none_yet,
+            ..self
+        }
+    }
+
     /// A tally under this row's name, with only the figures that this row knows.
     fn with(&self, tally: Tally) -> Row {
         Row {
@@ -107,6 +119,8 @@ impl Row {
             misses: self.misses.and(Some(tally.misses)),
             bytes_sent: self.bytes_sent.and(Some(tally.bytes_sent)),
             bytes_received: self.bytes_received.and(Some(tally.bytes_received)),
+            moved: self.moved.and(Some(tally.moved)),
+            asked: self.asked.and(Some(tally.asked)),
         }
     }
 
@@ -118,6 +132,8 @@ impl Row {
         add_known(&mut self.misses, other.misses);
         add_known(&mut self.bytes_sent, other.bytes_sent);
         add_known(&mut self.bytes_received, other.bytes_received);
+        add_known(&mut self.moved, other.moved);
+        add_known(&mut self.asked, other.asked);
     }
 }
 

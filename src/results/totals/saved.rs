@@ -262,6 +262,8 @@ impl Row {
             bytes_received: self.bytes_received,
             latency_us: self.latencies.summary(),
             histogram: self.latencies.encode(),
+            moved: self.moved,
+            asked: self.asked,
         }
     }
 
@@ -275,6 +277,8 @@ impl Row {
             misses: command.misses,
             bytes_sent: command.bytes_sent,
             bytes_received: command.bytes_received,
+            moved: command.moved,
+            asked: command.asked,
         })
     }
 

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use super::configuration::Configuration;
 use crate::error::{Error, Result};
 use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::units;
-use crate::plan::{Address, Layout, Span, Spawn, Target, secrets};
+use crate::plan::{Address, Layout, Secret, Span, Spawn, Target, secrets};
 
 const PORT_MARK: &str = "{port}";
 const SOCKET_MARK: &str = "{socket}";
@@ -52,6 +53,13 @@ pub struct CommandLine {
     words: Vec<String>,
     /// Where a known server's program stands among them.
     program: usize,
+    /// The configuration files that the command names. Each node gets sealed copies, which the words now name.
+    configurations: Vec<Configuration>,
+}
+
+/// What the sealed copy of the command's configuration file in this place is called, in each node's folder.
+fn copy_name(place: usize) -> String {
+    format!("sealed-{place}.conf")
 }
 
 fn refuse<T>(message: &str) -> Result<T> {
@@ -92,24 +100,40 @@ pub fn starts_memcached(command: &str) -> bool {
     known_server(&words).is_some_and(|at| Kind::of(&words[at]) == Kind::Memcached)
 }
 
+/// The value that a command gives a server's setting, in an option or else in a configuration file. The last one wins.
+fn value_given(command: &str, options: &[&str]) -> Option<String> {
+    let mut words = shlex::split(command)?;
+    let typed = words
+        .windows(2)
+        .rfind(|pair| options.contains(&pair[0].as_str()));
+    if let Some(pair) = typed {
+        return Some(pair[1].clone());
+    }
+    anchor_paths(&mut words);
+    let configurations = seal_files(&mut words).ok()?;
+    let in_file = |file: &Configuration| {
+        let mut names = options.iter().map(|option| option.trim_start_matches('-'));
+        names.find_map(|name| file.value(name).map(String::from))
+    };
+    configurations.iter().rev().find_map(in_file)
+}
+
 /// Whether the command chooses the server's cores itself.
 pub fn sets_own_cores(command: &str) -> bool {
     ["taskset", "numactl", "cpulist", "cpuset"]
         .iter()
         .any(|word| command.contains(word))
+        || value_given(command, &["--server-cpulist", "--server_cpulist"]).is_some()
 }
 
-/// How many threads the command gives the server for its connections. The last word on it wins.
+/// How many threads the command gives the server for its connections.
 pub fn threads_asked(command: &str) -> usize {
     let options: &[&str] = match starts_memcached(command) {
         true => &["-t", "--threads"],
         false => &["--io-threads", "--server-threads"],
     };
-    let words = shlex::split(command).unwrap_or_default();
-    let asked = words
-        .windows(2)
-        .rfind(|pair| options.contains(&pair[0].as_str()));
-    asked.and_then(|pair| pair[1].parse().ok()).unwrap_or(1)
+    let asked = value_given(command, options).and_then(|value| value.parse().ok());
+    asked.unwrap_or(1)
 }
 
 /// The name of a server's setting, as it was typed after `server.`.
@@ -196,6 +220,8 @@ impl CommandLine {
         {
             words.insert(0, "env".into());
         }
+        refuse_joining(&words)?;
+        let configurations = seal_files(&mut words)?;
         let program = known_server(&words);
         let kind = program.map_or(Kind::Other, |at| Kind::of(&words[at]));
         let is_cluster = target.layout == Layout::Cluster;
@@ -235,7 +261,32 @@ impl CommandLine {
             kind,
             words,
             program: program.unwrap_or(0),
+            configurations,
         })
+    }
+
+    /// Puts the sealed copies of its configuration files into a node's folder.
+    pub fn write_configurations(&self, folder: &Path) -> std::io::Result<()> {
+        let mut files = self.configurations.iter().enumerate();
+        files.try_for_each(|(place, file)| file.write(&folder.join(copy_name(place)), folder))
+    }
+
+    /// What the report says of how those copies differ from the user's files.
+    pub fn notes(&self) -> Vec<String> {
+        let files = self.configurations.iter();
+        files.filter_map(Configuration::describe_changes).collect()
+    }
+
+    /// The passwords in its configuration files.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.configurations.iter().flat_map(|file| &file.secrets)
+    }
+
+    /// The password that a configuration file makes the server ask for.
+    pub fn password(&self) -> Option<Secret> {
+        let mut files = self.configurations.iter().rev();
+        let password = files.find_map(|file| file.value("requirepass"))?;
+        (!password.is_empty()).then(|| Secret::new(password))
     }
 
     /// The arguments of a Sentinel of the same program, and where its configuration makes it listen.
@@ -267,6 +318,69 @@ impl CommandLine {
     }
 }
 
+/// Refuses the options that would join the server to a real deployment.
+fn refuse_joining(words: &[String]) -> Result<()> {
+    // Redis also takes an option and its values as one word.
+    let words: Vec<_> = words
+        .iter()
+        .flat_map(|word| word.split([' ', '=']))
+        .collect();
+    for pair in words.windows(2) {
+        let (option, value) = (pair[0].to_ascii_lowercase(), pair[1]);
+        if matches!(&*option, "--replicaof" | "--slaveof") && !value.eq_ignore_ascii_case("no") {
+            return refuse(&format!(
+                "a spawned server must not copy from another server, which would have to fork and send all its data; \
+                 leave out {option}, and use {SPAWN_REPLICAS} for spawned replicas"
+            ));
+        }
+        if option == "--cluster-config-file"
+            && value.contains('/')
+            && !value.starts_with(FOLDER_MARK)
+        {
+            return refuse(
+                "a spawned server would rewrite that --cluster-config-file and join its cluster; leave the option out",
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Reads the configuration files that the words name, and makes the words name their sealed copies.
+fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> {
+    let redis = known_server(words).filter(|&at| Kind::of(&words[at]) == Kind::Redis);
+    let mut configurations = Vec::new();
+    let mut at = 1;
+    while at < words.len() {
+        if let Some((option, file)) = words[at].split_once(' ')
+            && option.eq_ignore_ascii_case("--include")
+        {
+            words.splice(at..=at, [option, file].map(String::from));
+        }
+        let (before, word) = (&words[at - 1], &words[at]);
+        let is_included = before.eq_ignore_ascii_case("--include");
+        let follows_program = redis == Some(at - 1) && !word.starts_with('-');
+        if follows_program && !Path::new(word).exists() {
+            return refuse(&format!("{SPAWN}: there is no file '{word}'"));
+        }
+        // The file of another program, such as Kvrocks or a renamed Redis, may be in Redis's syntax too.
+        let is_of_other_program =
+            redis.is_none() && word.ends_with(".conf") && Path::new(word).is_file();
+        if is_included || follows_program || is_of_other_program {
+            let refusal = |cause| Error::Usage(format!("{SPAWN}: {cause}"));
+            let configuration = Configuration::read(Path::new(word)).map_err(refusal)?;
+            if let (Some(fault), Some(_)) = (&configuration.fault, redis) {
+                return Err(refusal(fault.clone()));
+            }
+            if redis.is_some() || configuration.is_changed() {
+                words[at] = format!("{FOLDER_MARK}/{}", copy_name(configurations.len()));
+                configurations.push(configuration);
+            }
+        }
+        at += 1;
+    }
+    Ok(configurations)
+}
+
 /// Makes the user's relative paths absolute, since the server starts in its own folder.
 fn anchor_paths(words: &mut [String]) {
     for at in 0..words.len() {
@@ -290,8 +404,7 @@ fn anchor_paths(words: &mut [String]) {
     }
 }
 
-/// Inserts our options after any configuration file, so that the file cannot point at a real
-/// server's port or files, and before the user's options, which win.
+/// Inserts our options after any configuration file, and before the user's options, which win.
 fn add_redis_options(
     words: &mut Vec<String>,
     program: usize,
@@ -317,24 +430,10 @@ fn add_redis_options(
     let has_file = words
         .get(program + 1)
         .is_some_and(|word| !word.starts_with('-'));
-    if has_file && Path::new(&words[program + 1]).is_relative() {
-        return refuse(&format!(
-            "{SPAWN}: there is no file '{}' in this folder",
-            words[program + 1]
-        ));
-    }
     let mut options = vec!["--bind", LOOPBACK, "--dir", FOLDER_MARK];
-    if has_file {
-        options.extend([
-            "--daemonize",
-            "no",
-            "--logfile",
-            "",
-            "--pidfile",
-            "{dir}/pid",
-            "--unixsocket",
-            "",
-        ]);
+    // The user may choose a folder for the data. It could hold a real node's list of its cluster.
+    if sets("--dir", |_| true) {
+        options.extend(["--cluster-config-file", "{dir}/nodes.conf"]);
     }
     options.extend(match (has_address(words), &target.tls) {
         (true, _) => &["--port", "0"][..],
@@ -370,12 +469,6 @@ fn add_redis_options(
         at += 1;
     }
     words.splice(at..at, options.into_iter().map(String::from));
-    if words[at..]
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case("--include"))
-    {
-        words.extend(["--daemonize", "no"].map(String::from));
-    }
     Ok(())
 }
 
@@ -434,11 +527,10 @@ mod tests {
             "numactl -N0 valkey-server --bind 127.0.0.1 --dir /t --port 7000 --appendonly yes"
         );
         assert_eq!(address, "127.0.0.1:7000");
-        let (line, _) = filled("redis-server /etc/redis.conf").unwrap();
-        assert!(
-            line.starts_with(
-                "redis-server /etc/redis.conf --bind 127.0.0.1 --dir /t --daemonize no"
-            )
+        let (line, _) = filled("redis-server /dev/null '--include /dev/null'").unwrap();
+        assert_eq!(
+            line,
+            "redis-server /t/sealed-0.conf --bind 127.0.0.1 --dir /t --port 7000 --include /t/sealed-1.conf"
         );
     }
 
@@ -480,6 +572,12 @@ mod tests {
             ("memcached -p7001", "free port"),
             ("redis-server --daemonize yes", "foreground"),
             ("memcached -d", "foreground"),
+            ("redis-server --replicaof 10.0.0.1 6379", "must not copy"),
+            ("redis-server '--SLAVEOF 10.0.0.1 6379'", "must not copy"),
+            (
+                "redis-server --cluster-config-file /data/nodes.conf",
+                "join its cluster",
+            ),
         ] {
             let refusal = filled(command).unwrap_err();
             assert!(

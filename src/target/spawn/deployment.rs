@@ -14,7 +14,7 @@ use super::{cluster, replication, sentinel};
 
 use crate::error::{Error, Result};
 use crate::plan::setting::SPAWN;
-use crate::plan::{Address, Layout, Protocol, Spawn, Target, secrets};
+use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 
 use crate::workload::placement::tag_of_slot;
 
@@ -35,6 +35,9 @@ pub struct Spawned {
     kind: Kind,
     cpus: Vec<usize>,
     started: std::time::Instant,
+    /// How the servers' configuration differs from the user's files, in sentences.
+    notes: Vec<String>,
+    password: Option<Secret>,
 }
 
 pub(super) struct Node {
@@ -63,6 +66,10 @@ impl Spawned {
             .as_ref()
             .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
         let template = CommandLine::parse(spawn, target)?;
+        let target = &Target {
+            password: target.password.clone().or(template.password()),
+            ..target.clone()
+        };
         let patience = Patience::new(timeout, cancelled);
         let failed = |cause: String| {
             let mut message = format!(
@@ -72,6 +79,7 @@ impl Spawned {
             for secret in secrets::in_shell_line(&spawn.command)
                 .iter()
                 .chain(&target.password)
+                .chain(template.secrets())
             {
                 message = secret.scrub(&message);
             }
@@ -87,6 +95,8 @@ impl Spawned {
             kind: template.kind,
             cpus: spawn.cpus.clone(),
             started: std::time::Instant::now(),
+            notes: template.notes(),
+            password: template.password(),
         };
         spawned
             .start_servers(&template, target, &patience)
@@ -107,6 +117,13 @@ impl Spawned {
     ) -> Result<(), String> {
         for index in 0..self.servers {
             self.add_node(|port, folder| template.fill(port, folder))?;
+            let folder = &self.nodes[index].folder;
+            template.write_configurations(folder).map_err(|cause| {
+                format!(
+                    "has no copy of its configuration in {} ({cause})",
+                    folder.display()
+                )
+            })?;
             self.launch(index, &[])?;
         }
         (0..self.servers).try_for_each(|index| self.await_ready(index, target, patience))?;
@@ -228,6 +245,20 @@ impl Spawned {
             Some(sentinel) => vec![sentinel.address.clone()],
             None => self.addresses_of(0..self.shards),
         }
+    }
+
+    /// Every server and Sentinel.
+    pub fn all_addresses(&self) -> Vec<Address> {
+        self.addresses_of(0..self.nodes.len())
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The password that the servers' configuration file sets.
+    pub fn password(&self) -> Option<&Secret> {
+        self.password.as_ref()
     }
 
     pub fn age(&self) -> Duration {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command;
+mod configuration;
 mod deployment;
 mod faults;
 mod process_group;

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::configuration::quoted;
 use super::replication::{ask, port_of};
 use super::waiting::Patience;
 use crate::plan::{Address, Span, Target};
@@ -30,11 +31,6 @@ pub(super) struct Watched<'a> {
     pub down_after: Span,
 }
 
-/// A word of a configuration file.
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.as_bytes().escape_ascii())
-}
-
 impl Watched<'_> {
     /// The configuration of the Sentinel in this place. It names the others, which would take seconds to find each other.
     pub fn configuration(
@@ -59,7 +55,7 @@ impl Watched<'_> {
                 .iter()
                 .filter_map(|name| settings.get_key_value(*name))
                 .filter(|(_, value)| !value.is_empty());
-            given.for_each(|(name, value)| add(format!("{name} {}", quoted(value))));
+            given.for_each(|(name, value)| add(format!("{name} {}", quoted(value.as_bytes()))));
         } else {
             add(format!("port {port}"));
         }
@@ -81,13 +77,15 @@ impl Watched<'_> {
         target.password.iter().for_each(|password| {
             add(format!(
                 "sentinel auth-pass {name} {}",
-                quoted(password.expose())
+                quoted(password.expose().as_bytes())
             ))
         });
-        target
-            .user
-            .iter()
-            .for_each(|user| add(format!("sentinel auth-user {name} {}", quoted(user))));
+        target.user.iter().for_each(|user| {
+            add(format!(
+                "sentinel auth-user {name} {}",
+                quoted(user.as_bytes())
+            ))
+        });
         self.members[1..].iter().for_each(|replica| {
             add(format!(
                 "sentinel known-replica {name} 127.0.0.1 {}",

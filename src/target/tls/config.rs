@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -10,15 +11,22 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, version};
 
-use super::Tls;
+use super::{Tls, ciphers};
 use crate::error::{Error, Result};
 use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
-use crate::plan::{self, Target};
+use crate::plan::{self, Layout, Target};
 
 pub fn configure(target: &Target) -> Result<Option<Tls>> {
+    // Each shard is a server of its own, so one's certificate says nothing of another.
+    let given_host = (target.layout != Layout::Shards)
+        .then(|| ServerName::try_from(target.address().host()?.to_owned()).ok())
+        .flatten();
     let build = |settings: &plan::Tls| {
         Ok(Tls {
-            config: Arc::new(client_config(settings)?),
+            config: Arc::new(client_config(
+                settings,
+                given_host.filter(|_| settings.sni.is_none()),
+            )?),
             sni: settings.sni.clone(),
         })
     };
@@ -30,7 +38,10 @@ pub fn configure(target: &Target) -> Result<Option<Tls>> {
         .map_err(Error::Usage)
 }
 
-fn client_config(settings: &plan::Tls) -> Result<ClientConfig, String> {
+fn client_config(
+    settings: &plan::Tls,
+    given_host: Option<ServerName<'static>>,
+) -> Result<ClientConfig, String> {
     let provider = Arc::new(provider(&settings.ciphers)?);
     let versions: Vec<_> = [("1.2", &version::TLS12), ("1.3", &version::TLS13)]
         .into_iter()
@@ -42,12 +53,18 @@ fn client_config(settings: &plan::Tls) -> Result<ClientConfig, String> {
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)
         .map_err(|_| "no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported")?;
-    let builder = match settings.insecure {
-        true => builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(TrustAnything(provider.clone()))),
-        false => builder.with_root_certificates(roots(settings)?),
+    let verifier: Arc<dyn ServerCertVerifier> = if settings.insecure {
+        Arc::new(TrustAnything(provider.clone()))
+    } else {
+        let usual =
+            WebPkiServerVerifier::builder_with_provider(roots(settings)?.into(), provider.clone())
+                .build()
+                .map_err(|cause| cause.to_string())?;
+        Arc::new(NodeOrGivenHost { usual, given_host })
     };
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let mut config = match (&settings.cert, &settings.key) {
         (Some(cert), Some(key)) => {
             builder.with_client_cert_resolver(Arc::new(identity(cert, key, &provider)?))
@@ -59,56 +76,11 @@ fn client_config(settings: &plan::Tls) -> Result<ClientConfig, String> {
     Ok(config)
 }
 
-/// Choosing suites of one TLS version leaves those of the other as they are, as in OpenSSL.
-fn provider(ciphers: &[String]) -> Result<CryptoProvider, String> {
+fn provider(list: &[String]) -> Result<CryptoProvider, String> {
     // Deprecated for lacking post-quantum key exchange; the alternative needs a long C build.
     #[allow(deprecated)]
     let mut provider = ring::default_provider();
-    let essence = |name: &str| {
-        let name = name
-            .to_uppercase()
-            .replace("TLS13", "")
-            .replace("TLS", "")
-            .replace("WITH", "");
-        name.replace(['_', '-'], "")
-            .replace("POLY1305SHA256", "POLY1305")
-    };
-    let name = |suite: &rustls::SupportedCipherSuite| {
-        format!("{:?}", suite.suite()).replace("TLS13", "TLS")
-    };
-    let mut chosen = Vec::new();
-    let (exclusions, ciphers): (Vec<_>, Vec<_>) = ciphers
-        .iter()
-        .partition(|cipher| cipher.starts_with(['-', '!']));
-    // Every suite that there is here is in each of these sets of OpenSSL's.
-    for cipher in ciphers
-        .into_iter()
-        .filter(|cipher| !["DEFAULT", "ALL", "HIGH"].contains(&cipher.as_str()))
-    {
-        let Some(suite) = provider
-            .cipher_suites
-            .iter()
-            .find(|suite| essence(&name(suite)) == essence(cipher))
-        else {
-            let valid: Vec<_> = provider.cipher_suites.iter().map(name).collect();
-            return Err(format!(
-                "the cipher '{cipher}' is not supported; use one of: {}",
-                valid.join(", ")
-            ));
-        };
-        chosen.push(*suite);
-    }
-    provider.cipher_suites.retain(|suite| {
-        !chosen
-            .iter()
-            .any(|picked| picked.version() == suite.version())
-    });
-    provider.cipher_suites.extend(chosen);
-    provider.cipher_suites.retain(|suite| {
-        let is_excluded =
-            |exclusion: &&String| essence(&name(suite)).contains(&essence(&exclusion[1..]));
-        suite.version() == &rustls::version::TLS13 || !exclusions.iter().any(is_excluded)
-    });
+    provider.cipher_suites = ciphers::choose(list, &provider.cipher_suites)?;
     Ok(provider)
 }
 
@@ -177,6 +149,58 @@ fn identity(
             ))
         }
         _ => Ok(identity.into()),
+    }
+}
+
+/// Verifies a certificate as usual, for the node's own address or else for the host that the user gave. The nodes
+/// of a managed cluster often announce IP addresses, and all show the certificate of the cluster's one name.
+#[derive(Debug)]
+struct NodeOrGivenHost {
+    usual: Arc<WebPkiServerVerifier>,
+    given_host: Option<ServerName<'static>>,
+}
+
+impl ServerCertVerifier for NodeOrGivenHost {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        node: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Checked<ServerCertVerified> {
+        let verify = |name| {
+            self.usual
+                .verify_server_cert(certificate, intermediates, name, ocsp, now)
+        };
+        verify(node).or_else(|refusal| match &self.given_host {
+            Some(host) => verify(host).map_err(|_| refusal),
+            None => Err(refusal),
+        })
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        self.usual
+            .verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        self.usual
+            .verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
     }
 }
 

@@ -1,5 +1,6 @@
 //! TLS sessions over bytes that someone else moves.
 
+mod ciphers;
 mod config;
 
 use std::io::{self, Read, Write};

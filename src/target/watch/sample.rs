@@ -27,6 +27,7 @@ pub struct Sample {
     /// Changes when the server restarts.
     life: Option<String>,
     pub run_id: Option<String>,
+    pub uptime_seconds: Option<u64>,
     pub role: Option<String>,
     /// How many restarts and resets of its statistics have been seen.
     resets: u32,
@@ -99,6 +100,7 @@ impl Sample {
                 .find_map(|&name| fields.get(name))
                 .cloned(),
             run_id: fields.get("run_id").cloned(),
+            uptime_seconds: count(&["uptime_in_seconds"]),
             role: fields.get("role").cloned(),
             resets: 0,
             cpu: CpuTimes::read(fields, threads),

@@ -19,7 +19,7 @@ use spaces::Space;
 use super::survey::{Horizon, Survey};
 use crate::error::{Error, Result};
 use crate::plan::units::grouped;
-use crate::plan::{Replay, Span};
+use crate::plan::{Plan, Replay, Span};
 
 /// Memory grows with the operations that are looked at.
 pub const USUAL_OPERATIONS: u64 = 2_000_000;
@@ -38,6 +38,7 @@ pub struct Learnt {
 
 pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
     let survey = Survey::of(
+        &Plan::default(),
         &Replay {
             files,
             ..Replay::default()
@@ -122,19 +123,13 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
     );
     let steps = || mix.items.iter().flat_map(|item| &item.steps);
     let uses = |step: &Step, place: u32| step.keys.iter().any(|slot| slot.0 == place);
-    let is_script = |step: &Step| observed.shapes[step.shape as usize].script.is_some();
-    let needs_hint = |place| prefills && steps().any(|step| is_script(step) && uses(step, place));
-    text.extend(
-        (0..)
-            .zip(&spaces)
-            .filter(|&(place, _)| needs_hint(place))
-            .filter_map(|(_, space)| print::type_hint(space)),
-    );
     text += "]\n";
     let used = (0..)
         .zip(&spaces)
         .filter(|&(place, _)| steps().any(|step| uses(step, place)));
-    text.extend(used.map(|(_, space)| print::space(space, prefills)));
+    let is_script = |step: &Step| observed.shapes[step.shape as usize].script.is_some();
+    let is_used_by_script = |place| steps().any(|step| is_script(step) && uses(step, place));
+    text.extend(used.map(|(place, space)| print::space(space, prefills, is_used_by_script(place))));
     Ok(Learnt {
         scenario: text,
         findings,

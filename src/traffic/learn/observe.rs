@@ -8,45 +8,18 @@ use foldhash::{HashMap, HashSet};
 use crate::plan::{DataType, Span};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
-use crate::traffic::kinds::Handling;
+use crate::traffic::kinds::{Command, Handling};
 use crate::traffic::note::key_id;
 use crate::traffic::read::hash;
-use crate::traffic::roles::{Role, roles};
-use crate::traffic::sift::{Command, Sending, Visitor};
+use crate::traffic::sift::{Sending, Visitor};
 use crate::traffic::survey::Survey;
-use crate::workload::commands::{Access, Lookup, Needs, runs_script};
+use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Role, runs_script};
 
 /// A client's next command on the same key continues a sequence if it comes within this time.
 const SEQUENCE_GAP: Span = Span::millis(20);
 const LONGEST_SEQUENCE: u8 = 6;
 /// Past this many, a command takes the first shape of its name.
 const MOST_SHAPES: usize = 20_000;
-/// They fail unless they name just what an earlier command has made.
-const DEPENDENT: [&str; 21] = [
-    "zrangebylex",
-    "zrevrangebylex",
-    "zlexcount",
-    "zremrangebylex",
-    "xreadgroup",
-    "xack",
-    "xackdel",
-    "xclaim",
-    "xautoclaim",
-    "xpending",
-    "xgroup",
-    "xinfo",
-    "xsetid",
-    "restore",
-    "rename",
-    "renamenx",
-    "lset",
-    "move",
-    "select",
-    "script",
-    "function",
-];
-/// A date in the year 2100, for one that will have passed.
-const FAR_DATE: u64 = 4_102_444_800;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Word {
@@ -87,6 +60,8 @@ pub struct Key {
     /// Whether the recording says that it did not exist.
     pub is_absent: bool,
     pub members: u32,
+    /// Whether a script reads it. Such a script may fail on what a prefill writes.
+    pub is_read_by_script: bool,
     /// Of its latest value.
     pub value_bytes: Option<u32>,
 }
@@ -178,22 +153,26 @@ impl<'a> Observed<'a> {
 
     fn script(&self, Command { kind, words }: Command) -> Option<String> {
         let body = match kind.handling {
-            Handling::RunsStoredScript => self
-                .survey
-                .scripts
-                .bodies
-                .get(&words.get(1).to_ascii_lowercase())?,
+            Handling::RunsStoredScript => &self.survey.scripts.body(words.get(1))?.text,
             _ if kind.name.starts_with("eval") => words.get(1),
             _ => return None,
         };
         String::from_utf8(body.into()).ok()
     }
 
-    fn can_model(&self, command: Command) -> bool {
+    fn can_model(&self, command: Command, roles: &[Role]) -> bool {
         let (Command { kind, words }, name) = (command, command.kind.name.as_str());
+        // Such a command fails unless it names just what an earlier one has made.
+        let is_dependent = roles.iter().any(|role| {
+            matches!(
+                role,
+                Role::Key(KeyUse::Required | KeyUse::Forbidden) | Role::Group | Role::Bound
+            )
+        });
         let is_usable = kind.is_known()
             && !matches!(kind.traits.needs, Needs::Unfillable(_))
-            && !DEPENDENT.contains(&name);
+            && !is_dependent
+            && name != "move";
         // The words of INFO and its kind cannot be told from values, which a scenario must not hold.
         let asks_the_server = words.count() > 1
             && kind.first_key(words).is_none()
@@ -207,32 +186,26 @@ impl<'a> Observed<'a> {
 
     fn shape(&mut self, command: Command, roles: &[Role]) -> u32 {
         let (Command { kind, words }, name) = (command, command.kind.name.as_str());
-        let follows =
-            |at: usize, options: [&str; 2]| options.iter().any(|option| words.is(at - 1, option));
         let word = |(at, (&role, word)): (usize, (&Role, &[u8]))| match role {
             _ if at == 1 && runs_script(name) => Word::Text(hash(word).to_string().into()),
             Role::Keyword => Word::Text(word.to_ascii_uppercase()),
-            Role::Number
-                if follows(at, ["ex", "px"])
-                    || (at == 2 && matches!(name, "setex" | "psetex" | "expire" | "pexpire")) =>
-            {
-                Word::Text(round_ttl(word))
-            }
-            Role::Number if follows(at, ["exat", ""]) || (at == 2 && name == "expireat") => {
-                Word::Text(FAR_DATE.to_string().into())
-            }
-            Role::Number if follows(at, ["pxat", ""]) || (at == 2 && name == "pexpireat") => {
-                Word::Text((FAR_DATE * 1000).to_string().into())
-            }
-            Role::Number if name == "xadd" && roles.get(at + 1) == Some(&Role::Member) => {
+            Role::Ttl(_) => Word::Text(round_ttl(word)),
+            Role::StreamId if name == "xadd" && roles.get(at + 1) == Some(&Role::Member) => {
                 Word::Text(b"*".into())
             }
-            Role::Number => Word::Number,
+            Role::StreamId if word.len() == 1 => Word::Text(word.into()),
+            Role::Count
+            | Role::Date(_)
+            | Role::Wait(_)
+            | Role::Amount
+            | Role::Number
+            | Role::Offset => Word::Number,
+            Role::StreamId | Role::Longitude | Role::Latitude => Word::Number,
             // A script may count with its arguments.
             Role::Value if runs_script(name) && parse_number::<f64>(word).is_some() => Word::Number,
-            Role::Key => Word::Key,
-            Role::Member => Word::Member,
-            Role::Value => Word::Value,
+            Role::Key(_) => Word::Key,
+            Role::Member | Role::Name | Role::Bound | Role::Group => Word::Member,
+            Role::Value | Role::Floats | Role::Secret => Word::Value,
         };
         let shape: Vec<_> = roles
             .iter()
@@ -294,7 +267,7 @@ impl<'a> Observed<'a> {
     fn study(&mut self, sending: &Sending, command: Command, roles: &[Role]) -> Vec<u32> {
         let (traits, mut numbers) = (&command.kind.traits, Vec::<u32>::new());
         for (&role, word) in roles.iter().zip(command.words.iter()) {
-            if role == Role::Key {
+            if matches!(role, Role::Key(_)) {
                 let (id, next) = (
                     key_id(sending.database.unwrap_or(0), word),
                     self.keys.len() as u32,
@@ -312,6 +285,7 @@ impl<'a> Observed<'a> {
                         members: contents.map_or(0, |contents| contents.elements as u32),
                         value_bytes: contents.map(|contents| contents.element_bytes as u32),
                         is_written: false,
+                        is_read_by_script: false,
                     });
                 }
             }
@@ -320,7 +294,7 @@ impl<'a> Observed<'a> {
             };
             let key = &mut self.keys[number as usize];
             match (role, traits.needs) {
-                (Role::Key, Needs::Type(needed) | Needs::Prefers(needed)) => {
+                (Role::Key(_), Needs::Type(needed) | Needs::Prefers(needed)) => {
                     key.data_type = key
                         .data_type
                         .filter(|&known| known != DataType::String || needed == DataType::String)
@@ -379,11 +353,11 @@ impl Visitor for Observed<'_> {
         (self.read, self.time) = (self.read + 1, sending.time);
         let first = self.calls.len() as u32;
         for &command in commands {
-            if !self.can_model(command) {
+            let roles = command.roles();
+            if sending.obstacle.is_some() || !self.can_model(command, &roles) {
                 *self.left_out.entry(command.kind.title.clone()).or_default() += 1;
                 continue;
             }
-            let roles = roles(command);
             let (shape, start) = (self.shape(command, &roles), self.uses.len() as u32);
             let mut keys = self.study(sending, command, &roles);
             let wanted = self.shapes[shape as usize]
@@ -415,7 +389,13 @@ impl Visitor for Observed<'_> {
 
     fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
         match reason {
-            SkipReason::CalledByScript => drop(self.study(sending, command, &roles(command))),
+            SkipReason::CalledByScript => {
+                let traits = &command.kind.traits;
+                let reads = traits.is_read_only() || traits.lookup != Lookup::None;
+                for number in self.study(sending, command, &command.roles()) {
+                    self.keys[number as usize].is_read_by_script |= reads;
+                }
+            }
             SkipReason::ScriptMissing => {
                 *self.left_out.entry(command.kind.title.clone()).or_default() += 1
             }

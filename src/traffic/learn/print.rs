@@ -24,7 +24,8 @@ fn figures_of(number: f64) -> String {
     )
 }
 
-pub fn space(space: &Space, prefills: bool) -> String {
+/// `is_used_by_script` if a script has one of its keys. A prefill cannot tell from a script which type that needs.
+pub fn space(space: &Space, prefills: bool, is_used_by_script: bool) -> String {
     let mut text = format!(
         "\n[keyspaces.{}]\nkeyspace = {}\n",
         space.name, space.popularity.keys
@@ -53,6 +54,12 @@ pub fn space(space: &Space, prefills: bool) -> String {
         space
             .elements
             .map(|elements| format!("elements = {elements}")),
+        match space.data_type.filter(|_| is_used_by_script) {
+            _ if space.is_read_by_script => {
+                Some("prefill = false  # A script reads these keys, and may fail on filler.".into())
+            }
+            data_type => data_type.map(|data_type| format!("prefill-type = \"{data_type}\"")),
+        },
         (space.absent_share > 0.0)
             .then(|| format!("hit-rate = \"{:.0}%\"", 100.0 * (1.0 - space.absent_share))),
     ];
@@ -82,9 +89,13 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
             key(latest.insert(&spaces[place as usize]), nth > 0)
         }
         // The other fields hold text, which cannot be counted in.
-        Word::Member if shape.title == "HINCRBYFLOAT" => vec![text(b"sum:"), Piece::Element],
-        Word::Member if shape.title == "HINCRBY" => vec![text(b"count:"), Piece::Element],
-        Word::Member => vec![Piece::Element],
+        Word::Member if shape.title == "HINCRBYFLOAT" => {
+            vec![text(b"sum:"), Piece::Element(String::new())]
+        }
+        Word::Member if shape.title == "HINCRBY" => {
+            vec![text(b"count:"), Piece::Element(String::new())]
+        }
+        Word::Member => vec![Piece::Element(String::new())],
         Word::Value if latest.is_some_and(|space| space.data_type == Some(DataType::Counter)) => {
             vec![text(b"0")]
         }
@@ -97,24 +108,6 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
         .enumerate()
         .map(|(at, word)| write(pieces(at, word)))
         .collect()
-}
-
-/// A prefill takes a key's type from the commands on it, and a script tells none.
-pub fn type_hint(space: &Space) -> Option<String> {
-    let send = match space.data_type? {
-        DataType::String => return None,
-        DataType::Counter => "INCRBY {} 0",
-        DataType::Hash => "HLEN {}",
-        DataType::List => "LLEN {}",
-        DataType::Set => "SCARD {}",
-        DataType::SortedSet => "ZCARD {}",
-        DataType::Stream => "XLEN {}",
-        DataType::HyperLogLog => "PFCOUNT {}",
-    };
-    let send = quoted(&send.replace("{}", &write(key(space, false))));
-    Some(format!(
-        "  {{ weight = 1, send = {send} }},  # for the prefill, which needs the type\n"
-    ))
 }
 
 fn key(space: &Space, is_another: bool) -> Vec<Piece> {

@@ -29,6 +29,7 @@ pub struct Space {
     pub popularity: Popularity,
     /// The share of its reads that go to keys which never exist.
     pub absent_share: f64,
+    pub is_read_by_script: bool,
 }
 
 /// Also gives the place of each key's space.
@@ -175,6 +176,7 @@ impl Space {
             is_written: keys.iter().any(|key| key.is_written),
             popularity: Popularity::default(),
             absent_share: 0.0,
+            is_read_by_script: keys.iter().any(|key| key.is_read_by_script),
             name,
             prefix,
             suffix,

@@ -3,6 +3,8 @@
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
+use xxhash_rust::xxh3::Xxh3Default;
+
 use crate::system::source::Bytes;
 
 const READ_BYTES: usize = 128 << 10;
@@ -18,10 +20,12 @@ pub struct Buffer {
     /// Whether the file ends in the middle of a line, a command or a compressed block.
     pub is_cut: bool,
     is_at_end: bool,
+    /// How many bytes have left the window and, in a first reading, their hash.
+    passed: (u64, Option<Box<Xxh3Default>>),
 }
 
 impl Buffer {
-    pub fn new(source: Bytes) -> Buffer {
+    pub fn new(source: Bytes, is_first_reading: bool) -> Buffer {
         Buffer {
             source,
             bytes: vec![0; READ_BYTES],
@@ -29,11 +33,25 @@ impl Buffer {
             line: 0,
             is_cut: false,
             is_at_end: false,
+            passed: (0, is_first_reading.then(Box::default)),
         }
     }
 
     pub fn rest(&self) -> &[u8] {
         &self.bytes[self.unread.clone()]
+    }
+
+    /// How many bytes have been taken.
+    pub fn taken(&self) -> u64 {
+        self.passed.0 + self.unread.start as u64
+    }
+
+    /// In a first reading, a hash of the bytes that have been taken.
+    pub fn digest(&self) -> u64 {
+        self.passed.1.clone().map_or(0, |mut hash| {
+            hash.update(&self.bytes[..self.unread.start]);
+            hash.digest()
+        })
     }
 
     /// Reads on, which may move what is unread. False at the end.
@@ -42,6 +60,10 @@ impl Buffer {
             return Ok(false);
         }
         if self.unread.start > 0 {
+            self.passed.0 += self.unread.start as u64;
+            if let Some(hash) = &mut self.passed.1 {
+                hash.update(&self.bytes[..self.unread.start]);
+            }
             self.bytes.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }

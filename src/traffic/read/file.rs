@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use super::entry::{Entry, Origin, Words};
+use super::stamps::Stamps;
 use super::trace::{self, Columns, Trace};
 use super::{monitor, stream};
 use crate::plan::Span;
@@ -12,7 +13,7 @@ const SAMPLE_BYTES: usize = 16 << 10;
 const SAMPLE_LINES: usize = 10;
 
 enum Format {
-    Monitor,
+    Monitor(Stamps),
     Stream,
     Trace(Box<Trace>),
 }
@@ -27,6 +28,9 @@ pub struct FileFacts {
     pub is_cut: bool,
     /// How often its time went back, as where two logs were joined.
     pub steps_back: u64,
+    /// How many bytes were read, and their hash.
+    pub bytes: u64,
+    pub digest: u64,
 }
 
 pub struct File {
@@ -45,7 +49,7 @@ pub struct File {
 
 impl File {
     pub fn new(name: String, bytes: Bytes, known: Option<&FileFacts>) -> Result<File, String> {
-        let mut buffer = Buffer::new(bytes);
+        let mut buffer = Buffer::new(bytes, known.is_none());
         let format = detect(&mut buffer).map_err(|cause| format!("{name}: {cause}"))?;
         let has_clients = match &format {
             Format::Trace(trace) => trace.columns.has_clients(),
@@ -66,6 +70,14 @@ impl File {
                 .map(|facts| facts.each_second.clone())
                 .unwrap_or_default(),
         })
+    }
+
+    pub fn facts_so_far(&self) -> FileFacts {
+        FileFacts {
+            bytes: self.buffer.taken(),
+            digest: self.buffer.digest(),
+            ..self.facts.clone()
+        }
     }
 
     #[inline]
@@ -95,7 +107,7 @@ impl File {
     pub fn advance(&mut self) -> Result<bool, String> {
         let (buffer, entry) = (&mut self.buffer, &mut self.entry);
         let read = match &mut self.format {
-            Format::Monitor => monitor::read(buffer, entry),
+            Format::Monitor(stamps) => monitor::read(buffer, *stamps, entry),
             Format::Stream => stream::read(buffer, entry),
             Format::Trace(trace) => trace.read(buffer, entry),
         };
@@ -115,7 +127,7 @@ impl File {
     fn follow_clock(&mut self, written: Span) {
         // A little disorder comes from the clock or the tracing. More is the start of another recording.
         let (tick, disorder) = match self.format {
-            Format::Monitor => (Span(1000), Span::millis(10)),
+            Format::Monitor(_) => (Span(1000), Span::millis(10)),
             _ => (Span::SECOND, Span::seconds(5)),
         };
         let (written, time) = match self.latest {
@@ -161,24 +173,64 @@ fn detect(buffer: &mut Buffer) -> Result<Format, String> {
             .strip_prefix(magic)
             .is_some_and(|rest| rest.starts_with(b"0"))
     };
+    let monitor = Format::Monitor(Stamps::of(sample).unwrap_or_default());
+    // A title, a prompt or a warning of redis-cli's may stand above the first line that a format knows.
+    let skip_until = |buffer: &mut Buffer, begins: fn(&[u8]) -> bool| -> Result<(), String> {
+        let is_title = |rest: &[u8]| {
+            rest.split(|byte| b"\r\n".contains(byte))
+                .next()
+                .is_some_and(|line| !begins(line))
+        };
+        while is_title(buffer.rest()) && buffer.take_line()?.is_some() {}
+        Ok(())
+    };
     match lines[..] {
-        _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => Err("this is a snapshot, which holds data and no commands; of an append-only folder, give the .incr.aof files".into()),
-        [] => Ok(Format::Monitor),
+        _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => Err(explain_snapshot(buffer)?),
+        [] => Ok(monitor),
         [[b'*', b'0'..=b'9', ..], ..] => Ok(Format::Stream),
         [first, ..] if first.starts_with(b"file ") => Err("this is the manifest of an append-only folder; give the .incr.aof files beside it".into()),
-        [first, ..] if monitor::is_like(first) => Ok(Format::Monitor),
+        [first, ..] if monitor::is_like(first) => Ok(monitor),
+        [first, ..] if stream::is_inline_command(first) && !lines.iter().any(|line| monitor::is_like(line)) && Columns::of_header(first).is_none() => {
+            Ok(Format::Stream)
+        }
         _ if lines.iter().any(|line| Columns::of_header(line).is_some()) => loop {
-            let Some((line, _)) = buffer.take_line()? else { return Ok(Format::Monitor) };
+            let Some((line, _)) = buffer.take_line()? else { return Ok(monitor) };
             if let Some(columns) = Columns::of_header(&buffer.bytes[line]) {
                 return Ok(Format::Trace(Box::new(Trace::new(columns))));
             }
         },
         _ if let Some(columns) = lines.iter().find_map(|line| Columns::of_row(line)) => {
-            let is_title = |rest: &[u8]| rest.split(|byte| b"\r\n".contains(byte)).next().is_some_and(|line| !trace::begins_like_row(line));
-            while is_title(buffer.rest()) && buffer.take_line()?.is_some() {}
+            skip_until(buffer, trace::begins_like_row)?;
             Ok(Format::Trace(Box::new(Trace::new(columns))))
         }
-        _ if lines.iter().any(|line| monitor::is_like(line)) => Ok(Format::Monitor),
-        _ => Err("line 1 and those after it are not from MONITOR, a RESP stream, or a trace of Twitter's or CacheLib's; make a recording with respbench record".into()),
+        _ if lines.iter().any(|line| monitor::is_like(line)) => {
+            skip_until(buffer, |line| line.starts_with(b"# \"") || monitor::is_like(line))?;
+            Ok(monitor)
+        }
+        _ if lines.iter().any(|line| stream::is_inline_command(line)) => Ok(Format::Stream),
+        _ => Err("line 1 and those after it are not from MONITOR, commands for redis-cli --pipe, or a trace of Twitter's or CacheLib's; make a recording with respbench record".into()),
+    }
+}
+
+/// Says why a file that begins as a snapshot cannot be replayed, and what can.
+fn explain_snapshot(buffer: &mut Buffer) -> Result<String, String> {
+    // The commands that a server appends to a snapshot begin with this one.
+    const FIRST_COMMAND: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
+    loop {
+        if let Some(at) = memchr::memmem::find(buffer.rest(), FIRST_COMMAND) {
+            return Ok(format!(
+                "this append-only file begins with a snapshot, as aof-use-rdb-preamble has Redis 5 and 6 write it, \
+                 and a snapshot cannot be replayed; cut out the commands that follow it with tail -c +{} FILE, and replay those",
+                buffer.taken() + at as u64 + 1
+            ));
+        }
+        buffer.unread.start = buffer
+            .unread
+            .end
+            .saturating_sub(FIRST_COMMAND.len())
+            .max(buffer.unread.start);
+        if !buffer.fill()? {
+            return Ok("this is a snapshot, which holds data and no commands; of an append-only folder, give the .incr.aof files".into());
+        }
     }
 }

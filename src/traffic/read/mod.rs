@@ -4,6 +4,7 @@ mod buffer;
 mod entry;
 mod file;
 pub mod monitor;
+mod stamps;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use entry::{Entry, Origin, OwnedWords, Words, hash};
 pub use file::{File, FileFacts};
+pub use stamps::Stamps;
 
 use crate::plan::Span;
 use crate::system::source;
@@ -62,18 +64,20 @@ pub fn monitor_lines(
         }
         let (mut entry, whole) = (Entry::default(), 0..line.trim_ascii_end().len());
         let is_greeting = matches!(line.trim_ascii(), b"OK" | b"+OK");
-        take(match monitor::parse(&mut line, whole, &mut entry) {
-            _ if is_greeting => Line::Other,
-            Ok(true) if entry.origin == Origin::Client => Line::Command(
-                entry
-                    .words
-                    .iter()
-                    .map(|place| line[place.clone()].to_vec())
-                    .collect(),
-            ),
-            Ok(_) => Line::Other,
-            Err(cause) => Line::Bad(cause),
-        })?;
+        take(
+            match monitor::parse(&mut line, whole, Stamps::Decimal, &mut entry) {
+                _ if is_greeting => Line::Other,
+                Ok(true) if entry.origin == Origin::Client => Line::Command(
+                    entry
+                        .words
+                        .iter()
+                        .map(|place| line[place.clone()].to_vec())
+                        .collect(),
+                ),
+                Ok(_) => Line::Other,
+                Err(cause) => Line::Bad(cause),
+            },
+        )?;
         line.clear();
     }
     Ok(())
@@ -132,7 +136,11 @@ impl Reader {
         {
             self.unfinished.remove(0);
         }
-        if self.is_timed && self.unfinished.len() > 1 {
+        // A script's calls follow it at once, whatever the other files hold for that time.
+        if self.is_timed
+            && self.unfinished.len() > 1
+            && self.files[self.unfinished[0]].entry.origin != Origin::Script
+        {
             self.unfinished.sort_by_key(|&at| (self.files[at].time, at));
         }
         let Some(&current) = self.unfinished.first() else {
@@ -153,11 +161,15 @@ impl Reader {
             Some((before, time)) => time + (file.time - before),
             None => Span::ZERO,
         };
-        self.latest = Some((file.time, time));
+        let before = self
+            .latest
+            .filter(|_| self.is_timed)
+            .map_or(Span::ZERO, |(before, _)| before);
+        self.latest = Some((file.time.max(before), time));
         Ok(Some((current, file, time)))
     }
 
     pub fn facts(&self) -> Vec<FileFacts> {
-        self.files.iter().map(|file| file.facts.clone()).collect()
+        self.files.iter().map(File::facts_so_far).collect()
     }
 }

@@ -7,6 +7,7 @@ use wide::u8x16;
 
 use super::buffer::Buffer;
 use super::entry::{Entry, Origin, Words, hash, leading_number};
+use super::stamps::Stamps;
 use crate::plan::Span;
 use crate::protocol::preview;
 use crate::workload::commands;
@@ -17,14 +18,16 @@ const FORM: &str = r#"a line looks like 1700000000.123456 [0 10.0.0.7:51234] "GE
 
 /// False at the end.
 #[inline(always)]
-pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+pub fn read(buffer: &mut Buffer, stamps: Stamps, entry: &mut Entry) -> Result<bool, String> {
     entry.follows_join = false;
-    if let Some(length) = parse_usual(buffer.rest(), buffer.unread.start, entry) {
+    if stamps == Stamps::Decimal
+        && let Some(length) = parse_usual(buffer.rest(), buffer.unread.start, entry)
+    {
         buffer.unread.start += length;
         buffer.line += 1;
         return Ok(true);
     }
-    read_any(buffer, entry)
+    read_any(buffer, stamps, entry)
 }
 
 /// Reads a whole line without escapes, as a server of today writes it, in one pass. Returns its length.
@@ -136,11 +139,12 @@ impl Quotes<'_> {
 }
 
 #[inline(never)]
-fn read_any(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+fn read_any(buffer: &mut Buffer, stamps: Stamps, entry: &mut Entry) -> Result<bool, String> {
     while let Some((line, is_ended)) = buffer.take_line()? {
+        let line = unwrap_cell(&mut buffer.bytes, line);
         // Ctrl-C may have cut the last line of one log, to which the next log's first is then joined.
         let begins_log = buffer.bytes[line.clone()].ends_with(b"OK");
-        match parse(&mut buffer.bytes, line, entry) {
+        match parse(&mut buffer.bytes, line, stamps, entry) {
             _ if begins_log => entry.follows_join = true,
             Ok(true) if is_ended || (!buffer.is_cut && seems_whole(&buffer.bytes, entry)) => {
                 return Ok(true);
@@ -151,6 +155,18 @@ fn read_any(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
         }
     }
     Ok(false)
+}
+
+/// redis-cli puts each line in quotes under --csv and --json. Returns the place of the line without those.
+fn unwrap_cell(bytes: &mut [u8], line: Range<usize>) -> Range<usize> {
+    match bytes[line.clone()] {
+        [b'"', b'0'..=b'9' | b'O', .., b'"'] => {
+            // A line that was cut short may be unescaped in part, so that nothing of it can be trusted.
+            unquote(&mut bytes[..line.end], line.start + 1)
+                .map_or(line.start..line.start + 1, |(inner, _)| inner)
+        }
+        _ => line,
+    }
 }
 
 fn seems_whole(bytes: &[u8], entry: &Entry) -> bool {
@@ -166,14 +182,21 @@ fn seems_whole(bytes: &[u8], entry: &Entry) -> bool {
 
 pub fn is_like(line: &[u8]) -> bool {
     let line = line.strip_prefix(b"+").unwrap_or(line).trim_ascii();
-    line == b"OK" || find_head(line).is_some()
+    let unwrapped = &mut line.to_vec();
+    let inner = unwrap_cell(unwrapped, 0..line.len());
+    &unwrapped[inner.clone()] == b"OK" || find_head(&unwrapped[inner], Stamps::Decimal).is_some()
 }
 
 /// Reads a line, and unescapes its words in place. False if it holds nothing.
 #[inline]
-pub fn parse(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<bool, String> {
+pub fn parse(
+    bytes: &mut [u8],
+    line: Range<usize>,
+    stamps: Stamps,
+    entry: &mut Entry,
+) -> Result<bool, String> {
     let text = &bytes[line.clone()];
-    let length = match head(text).or_else(|| find_head(text)) {
+    let length = match head(text, stamps).or_else(|| find_head(text, stamps)) {
         Some(Head {
             time,
             database,
@@ -188,8 +211,8 @@ pub fn parse(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<
             entry.origin = Origin::Note;
             2
         }
-        // redis-cli says so when its server goes.
-        None if text.starts_with(b"Error: ") => return Ok(false),
+        // redis-cli says so when its server goes, and when it is given a password in its arguments.
+        None if text.starts_with(b"Error: ") || text.starts_with(b"Warning: ") => return Ok(false),
         // grep puts two dashes between its groups of lines.
         None if matches!(text.trim_ascii(), b"" | b"--" | b"\x1a" | [b'#', ..]) => {
             return Ok(false);
@@ -232,21 +255,13 @@ struct Head<'a> {
 }
 
 #[inline]
-fn head(line: &[u8]) -> Option<Head<'_>> {
+fn head(line: &[u8], mut stamps: Stamps) -> Option<Head<'_>> {
     let (seconds, whole) = leading_number(line)?;
     let (fraction, digits) =
         leading_number(line[whole..].strip_prefix(b".")?).filter(|&(_, digits)| digits <= 9)?;
     let nanos = seconds
         .checked_mul(1_000_000_000)
         .filter(|&nanos| nanos < 1 << 62)?;
-    let time = Span(
-        nanos
-            + if digits == 6 {
-                fraction * 1000
-            } else {
-                fraction * 10u64.pow(9 - digits as u32)
-            },
-    );
     let after = whole + 1 + digits;
     let length = after + memchr::memchr(b'"', &line[after..])?;
     let numbered = |text| {
@@ -254,6 +269,11 @@ fn head(line: &[u8]) -> Option<Head<'_>> {
             .and_then(|(number, digits)| Some((u32::try_from(number).ok()?, digits)))
     };
     let (database, source) = match line[after..length].trim_ascii() {
+        // Kvrocks has no databases, and writes the name of a namespace in that place.
+        [b'[', inside @ .., b']'] if numbered(inside).is_none() => {
+            stamps = Stamps::Unpadded;
+            (Some(0), &inside[memchr::memchr(b' ', inside)? + 1..])
+        }
         [b'[', inside @ .., b']'] => {
             let (database, digits) = numbered(inside)?;
             (Some(database), inside[digits..].trim_ascii_start())
@@ -263,7 +283,7 @@ fn head(line: &[u8]) -> Option<Head<'_>> {
         _ => return None,
     };
     Some(Head {
-        time,
+        time: Span(nanos) + stamps.read(fraction, digits),
         database,
         source,
         length,
@@ -271,7 +291,7 @@ fn head(line: &[u8]) -> Option<Head<'_>> {
 }
 
 #[cold]
-fn find_head(line: &[u8]) -> Option<Head<'_>> {
+fn find_head(line: &[u8], stamps: Stamps) -> Option<Head<'_>> {
     let prefix = line
         .iter()
         .take(LONGEST_PREFIX)
@@ -279,7 +299,7 @@ fn find_head(line: &[u8]) -> Option<Head<'_>> {
         .count();
     let mut starts = (0..prefix).filter(|&at| at == 0 || !line[at - 1].is_ascii_digit());
     starts.find_map(|at| {
-        head(&line[at..]).map(|found| Head {
+        head(&line[at..], stamps).map(|found| Head {
             length: at + found.length,
             ..found
         })

@@ -1,9 +1,12 @@
-//! RESP arrays one after another: an append-only file, or input for `redis-cli --pipe`.
+//! Commands one after another, as RESP arrays or one on each line: an append-only file, or input for `redis-cli --pipe`.
 
 use super::buffer::Buffer;
 use super::entry::{Entry, Words, leading_number};
-use crate::plan::Span;
+use std::ops::Range;
+
+use crate::plan::{Span, line};
 use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
+use crate::workload::commands::{self, Effect};
 
 /// The longest that a header such as `$12\r\n` can be.
 const HEADER_BYTES: usize = 22;
@@ -19,17 +22,22 @@ pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
                 let Some((line, is_ended)) = buffer.take_line()? else {
                     return Ok(false);
                 };
-                match &buffer.bytes[line] {
+                match &buffer.bytes[line.clone()] {
+                    text if is_inline_command(text) => {
+                        split_inline(&mut buffer.bytes, line, entry)?;
+                        follow_select(&buffer.bytes, entry);
+                        return Ok(true);
+                    }
                     _ if !is_ended => buffer.is_cut = true,
                     [b'#', b'T', b'S', b':', seconds @ ..] => {
                         entry.time = parse_number::<u32>(seconds)
                             .map(|seconds| Span::seconds(seconds.into()))
                             .or(entry.time)
                     }
-                    [] | [b'#', ..] => {}
+                    text if matches!(text.trim_ascii(), [] | [b'#', ..] | b"\x1a") => {}
                     other => {
                         return Err(format!(
-                            "\"{}\" does not begin a RESP array, as *2 would",
+                            "\"{}\" is no command that respbench knows, and does not begin a RESP array, as *2 would",
                             preview(&other[..other.len().min(8)])
                         ));
                     }
@@ -49,14 +57,53 @@ pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
         .words
         .iter_mut()
         .for_each(|word| *word = word.start + start..word.end + start);
+    follow_select(&buffer.bytes, entry);
+    Ok(true)
+}
+
+fn follow_select(bytes: &[u8], entry: &mut Entry) {
     let words = Words {
-        bytes: &buffer.bytes,
+        bytes,
         places: &entry.words,
     };
     if words.is(0, "select") {
         entry.database = parse_number(words.get(1)).or(entry.database);
     }
-    Ok(true)
+}
+
+/// Whether a line begins with the name of a command. A module's has a point in it, as JSON.SET has.
+pub fn is_inline_command(line: &[u8]) -> bool {
+    let first = line
+        .trim_ascii_start()
+        .split(u8::is_ascii_whitespace)
+        .next()
+        .unwrap_or_default();
+    let name = String::from_utf8_lossy(&first[..first.len().min(32)]).to_lowercase();
+    let name = name.trim_matches(['"', '\'']);
+    let is_word = |part: &str| {
+        !part.is_empty()
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+    };
+    commands::effect(name, &[]) != Effect::Unknown
+        || name
+            .split_once('.')
+            .is_some_and(|(module, rest)| is_word(module) && is_word(rest))
+}
+
+/// Splits a line as a server splits an inline command, and leaves the words in the line's own place.
+fn split_inline(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<(), String> {
+    let text = str::from_utf8(&bytes[line.clone()])
+        .map_err(|_| r#"it is not UTF-8; save the file so, or write other bytes in double quotes, as in "\xe9""#)?;
+    let mut start = line.start;
+    entry.words.clear();
+    for word in line::literal_words(text)? {
+        bytes[start..start + word.len()].copy_from_slice(&word);
+        entry.words.push(start..start + word.len());
+        start += word.len();
+    }
+    Ok(())
 }
 
 /// Finds its words within what is unread, and gives its length. `None` if the file ends first.

@@ -1,4 +1,4 @@
-//! After a recording, asks what it could not show: the keys that were only read, and the scripts that were only named.
+//! After a recording, asks what it could not show: the keys that were only read, and the scripts and functions that were only named.
 
 use std::cmp::Reverse;
 
@@ -6,12 +6,12 @@ use foldhash::{HashMap, HashSet};
 
 use crate::error::Result;
 use crate::plan::{DataType, Span};
+use crate::protocol::Value;
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
 use crate::target::client::Client;
-use crate::traffic::kinds::Handling;
+use crate::traffic::kinds::{Command, Handling};
 use crate::traffic::note::{Contents, Note, key_id};
-use crate::traffic::sift::Command;
 use crate::workload::commands::Access;
 
 const KEYS_PER_SECOND: u64 = 2000;
@@ -39,6 +39,8 @@ pub struct Questions {
     missed: Vec<ReadKey>,
     /// By digest, a node that has run it.
     scripts: HashMap<Vec<u8>, usize>,
+    /// By name, a node that has run the function.
+    functions: HashMap<Vec<u8>, usize>,
 }
 
 impl Questions {
@@ -47,6 +49,9 @@ impl Questions {
         if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MOST_SCRIPTS
         {
             self.scripts.insert(command.words.get(1).into(), node);
+        }
+        if command.kind.handling == Handling::RunsFunction && self.functions.len() < MOST_SCRIPTS {
+            self.functions.insert(command.words.get(1).into(), node);
         }
         for key in command.keys().filter(|key| key.len() <= LONGEST_KEY) {
             let id = key_id(database, key);
@@ -96,16 +101,33 @@ impl Questions {
             });
     }
 
-    /// Only Valkey shows a script.
-    pub fn ask_for_scripts(
-        &self,
-        clients: &mut [Client],
-        note: &mut dyn FnMut(Note),
-    ) -> Result<()> {
+    /// Notes the scripts and the libraries of functions that were run. Only Valkey shows a script.
+    pub fn ask_for_code(&self, clients: &mut [Client], note: &mut dyn FnMut(Note)) -> Result<()> {
         for (digest, &node) in &self.scripts {
             let reply = clients[node].call(&[b"SCRIPT", &b"SHOW"[..], digest])?;
             if let Some(body) = reply.bytes().filter(|_| reply.error().is_none()) {
                 note(Note::Script(body));
+            }
+        }
+        // Every node of a deployment has the same libraries.
+        let Some(&node) = self.functions.values().next() else {
+            return Ok(());
+        };
+        for library in clients[node]
+            .call(&["FUNCTION", "LIST", "WITHCODE"])?
+            .items()
+        {
+            let was_run = |function| {
+                let name = field(function, "name").and_then(Value::bytes);
+                name.is_some_and(|name| self.functions.contains_key(name))
+            };
+            let mut functions = field(library, "functions")
+                .into_iter()
+                .flat_map(Value::items);
+            if let Some(code) = field(library, "library_code").and_then(Value::bytes)
+                && functions.any(was_run)
+            {
+                note(Note::Library(code));
             }
         }
         Ok(())
@@ -151,6 +173,13 @@ impl Questions {
         }
         Ok(())
     }
+}
+
+fn field<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut pairs = map.pairs().into_iter();
+    pairs
+        .find(|(own, _)| own.bytes() == Some(name.as_bytes()))
+        .map(|(_, value)| value)
 }
 
 /// `Some(None)` if there is no such key, and `None` if the server will not say or the type is a module's.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use super::backlog;
 use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::protocol::parse_number;
@@ -31,9 +32,10 @@ pub fn unix_now() -> f64 {
     Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())
 }
 
-/// Returns how far the node's clock is ahead of ours, if it tells.
+/// Returns how far the node's clock is ahead of ours, if it tells. `side` is a second connection to the node.
 pub fn start(
     mut client: Client,
+    mut side: Client,
     node: usize,
     shared: Arc<Shared>,
     heard: Sender<Heard>,
@@ -44,6 +46,10 @@ pub fn start(
     let ahead = part(0)
         .zip(part(1))
         .map(|(seconds, micros)| seconds + micros / 1e6 - asked_at.midpoint(unix_now()));
+    let allowed_bytes = backlog::allowed_bytes(&mut side);
+    if let Some(id) = client.call(&["CLIENT", "ID"])?.integer() {
+        backlog::watch(side, id, allowed_bytes, node, shared.clone(), heard.clone());
+    }
     client.demand(&["MONITOR"]).map_err(|cause| {
         Error::Failed(format!(
             "{cause}; recording needs a server and a user that allow MONITOR"

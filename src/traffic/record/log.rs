@@ -7,21 +7,20 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::inspect::Questions;
 use super::mask::Mask;
-use crate::plan::Span;
-use crate::traffic::kinds::Kinds;
+use crate::plan::{Address, Span};
+use crate::traffic::kinds::{Command, Handling, Kinds};
 use crate::traffic::note::Note;
-use crate::traffic::read::{Entry, Origin, Words, monitor};
-use crate::traffic::roles::{Role, roles};
-use crate::traffic::sift::Command;
+use crate::traffic::read::{Entry, Origin, Stamps, Words, monitor};
+use crate::traffic::sift::digest;
 use crate::traffic::survey::MOST_CLIENTS;
-use crate::workload::commands::runs_script;
+use crate::workload::commands::{Access, Role};
 
-/// Older servers log the passwords in these.
-const WITH_SECRETS: [&str; 6] = ["auth", "hello", "acl", "config", "migrate", "sentinel"];
+/// Lines wait for at most this many bytes of others to show how their server writes its times.
+const MOST_UNDECIDED_BYTES: usize = 64 << 10;
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -81,13 +80,47 @@ impl Output {
     }
 }
 
+/// Where a line stands in the log: by time, and then in the order in which they were heard. A script's calls take its
+/// time and number, so that no line of another node comes between them.
+type Order = (Span, u64, u64);
+
 pub struct Node {
     /// What brings its times to the first node's clock, in seconds.
-    pub shift: f64,
-    /// A replica also logs the writes that it copies.
-    pub is_replica: bool,
-    /// The client whose script runs now.
-    pub script_client: u64,
+    shift: f64,
+    /// For a replica, how the address of its primary ends in a line. A replica also logs what it copies from there.
+    primary: Option<String>,
+    /// The clients that have turned out to be the link to that primary.
+    links: HashSet<u64>,
+    /// `None` until its lines have shown it. They wait in `undecided` till then.
+    stamps: Option<Stamps>,
+    undecided: Vec<u8>,
+    /// The place of the latest line that a client caused. `None` if that line was left out.
+    latest: Option<Order>,
+}
+
+impl Node {
+    pub fn new(shift: f64, primary: Option<&Address>) -> Node {
+        Node {
+            shift,
+            primary: primary.map(|address| format!(":{}]", address.port().unwrap_or_default())),
+            links: HashSet::default(),
+            stamps: None,
+            undecided: Vec::new(),
+            latest: None,
+        }
+    }
+
+    /// Whether a client's command is one that this node copied from its primary, whose own log has it.
+    fn is_copied(&mut self, client: u64, source: &[u8], command: Command) -> bool {
+        let Some(primary) = &self.primary else {
+            return false;
+        };
+        // Address translation may hide the primary's port, but a replica takes writes from nobody else.
+        if source.ends_with(primary.as_bytes()) || command.kind.traits.access == Access::Write {
+            self.links.insert(client);
+        }
+        self.links.contains(&client)
+    }
 }
 
 pub struct Log {
@@ -100,7 +133,7 @@ pub struct Log {
     /// Masked clients are numbered.
     clients: HashMap<u64, u64>,
     /// Lines without their times, which wait in case another node has earlier ones.
-    held: BinaryHeap<Reverse<(Span, u64, Vec<u8>)>>,
+    held: BinaryHeap<Reverse<(Order, Vec<u8>)>>,
     taken: u64,
     latest: Span,
     most: u64,
@@ -127,10 +160,40 @@ impl Log {
     }
 
     pub fn is_full(&self) -> bool {
-        self.taken >= self.most
+        // A line that waits for its times to be understood is a command too.
+        let waiting = self
+            .nodes
+            .iter()
+            .map(|node| memchr::memchr_iter(b'\n', &node.undecided).count() as u64);
+        self.taken + waiting.sum::<u64>() >= self.most
     }
 
-    pub fn take(&mut self, node: usize, mut lines: Vec<u8>) -> Result<(), String> {
+    pub fn take(&mut self, node: usize, lines: Vec<u8>) -> Result<(), String> {
+        let own = &mut self.nodes[node];
+        if let Some(stamps) = own.stamps {
+            return self.parse(node, lines, stamps);
+        }
+        own.undecided.extend(lines);
+        let has_waited = own.undecided.len() > MOST_UNDECIDED_BYTES;
+        own.stamps = Stamps::of(&own.undecided).or(has_waited.then(Stamps::default));
+        match own.stamps {
+            Some(stamps) => {
+                let lines = std::mem::take(&mut own.undecided);
+                self.parse(node, lines, stamps)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Takes in the lines that still wait when the recording ends.
+    pub fn take_undecided(&mut self) -> Result<(), String> {
+        (0..self.nodes.len()).try_for_each(|node| {
+            let lines = std::mem::take(&mut self.nodes[node].undecided);
+            self.parse(node, lines, Stamps::default())
+        })
+    }
+
+    fn parse(&mut self, node: usize, mut lines: Vec<u8>, stamps: Stamps) -> Result<(), String> {
         let ends: Vec<_> = memchr::memchr_iter(b'\n', &lines).collect();
         let (mut start, mut entry) = (0, Entry::default());
         for end in ends {
@@ -140,8 +203,7 @@ impl Log {
             let source = head[head.iter().position(|&byte| byte == b' ').unwrap_or(0)..]
                 .trim_ascii_end()
                 .to_vec();
-            if !self.is_full() && !text.is_empty() && monitor::parse(&mut lines, line, &mut entry)?
-            {
+            if !text.is_empty() && monitor::parse(&mut lines, line, stamps, &mut entry)? {
                 self.add(
                     node,
                     &entry,
@@ -172,61 +234,59 @@ impl Log {
             },
             entry.database.unwrap_or(0),
         );
-        let (name, own) = (command.kind.name.as_str(), &mut self.nodes[node]);
-        if own.is_replica && !command.kind.only_reads() {
+        let own = &mut self.nodes[node];
+        let order = if entry.origin == Origin::Script {
+            // A script's calls are kept or left out with it.
+            own.latest
+                .map(|(time, script, _)| (time, script, self.taken + 1))
+        } else {
+            let time = entry.time.unwrap_or_default() + Span::from(own.shift.max(0.0))
+                - Span::from((-own.shift).max(0.0));
+            let is_wanted = self.taken < self.most && !own.is_copied(entry.client, &line, command);
+            own.latest = is_wanted.then_some((time, self.taken + 1, 0));
+            own.latest
+        };
+        let Some(order) = order.filter(|_| !command.is_sentinel_message()) else {
             return Ok(());
-        }
+        };
         self.questions.follow(node, entry.client, database, command);
-        let mut words: Vec<Vec<u8>> = words.iter().map(Vec::from).collect();
-        if let Some(mask) = &self.mask {
-            // A script is text. Its calls stand for it, as those of its client.
-            if runs_script(name) || matches!(name, "script" | "function") {
-                own.script_client = entry.client;
-                return Ok(());
+        let mut words: Vec<Vec<u8>> = match &self.mask {
+            Some(mask) => {
+                line = match entry.origin {
+                    Origin::Script => format!(" [{database} lua]"),
+                    _ => format!(
+                        " [{database} {}]",
+                        invented_address(&mut self.clients, entry.client)
+                    ),
+                }
+                .into();
+                let Some(words) = masked_words(mask, command, order.0) else {
+                    return Ok(());
+                };
+                words
             }
-            let client = if entry.origin == Origin::Script {
-                own.script_client
-            } else {
-                entry.client
-            };
-            let next = self.clients.len();
-            let number = if next < MOST_CLIENTS {
-                *self.clients.entry(client).or_insert(next as u64)
-            } else {
-                self.clients.get(&client).copied().unwrap_or(client)
-            };
-            line = format!(
-                " [{database} 10.0.0.{}:{}]",
-                1 + number / 50_000 % 250,
-                10_000 + number % 50_000
-            )
-            .into();
-            words = roles(command)
-                .into_iter()
-                .zip(&words)
-                .map(|(role, word)| mask.word(role, word))
-                .collect();
-        }
-        let kept = 1 + usize::from(command.kind.has_subcommand);
-        if WITH_SECRETS.contains(&name) && words.len() > kept {
-            words.splice(kept.., [b"(redacted)".to_vec()]);
+            None => words.iter().map(Vec::from).collect(),
+        };
+        // Older servers log passwords.
+        if command.kind.handling == Handling::HasEffect
+            && let Some(first) = command
+                .roles()
+                .iter()
+                .position(|&role| role == Role::Secret)
+        {
+            words.splice(first.., [b"(redacted)".to_vec()]);
         }
         monitor::write_words(words, &mut line);
-        let (time, shift) = (entry.time.unwrap_or_default(), own.shift);
         self.taken += 1;
-        self.held.push(Reverse((
-            time + Span::from(shift.max(0.0)) - Span::from((-shift).max(0.0)),
-            self.taken,
-            line,
-        )));
+        self.held.push(Reverse((order, line)));
         Ok(())
     }
 
     /// Writes the lines up to this time on the first node's clock.
     pub fn release(&mut self, until: Span) -> io::Result<()> {
         let mut text = Vec::new();
-        while self.held.peek().is_some_and(|first| first.0.0 <= until)
-            && let Some(Reverse((time, _, line))) = self.held.pop()
+        while self.held.peek().is_some_and(|first| first.0.0.0 <= until)
+            && let Some(Reverse(((time, ..), line))) = self.held.pop()
         {
             self.latest = self.latest.max(time);
             write!(
@@ -261,11 +321,11 @@ impl Log {
                 Some(mask),
             ) => Note::Key {
                 database,
-                key: &mask.word(Role::Key, key),
+                key: &mask.text(key),
                 contents,
             }
             .write(&mut line),
-            (Note::Script(_), Some(_)) => {}
+            (Note::Script(_) | Note::Library(_), Some(_)) => {}
             (note, None) => note.write(&mut line),
         }
         self.write(&line)
@@ -274,4 +334,31 @@ impl Log {
     pub fn finish(self) -> io::Result<()> {
         self.output.map_or(Ok(()), Output::finish)
     }
+}
+
+/// Gives each client a number, and writes that as an address.
+fn invented_address(numbers: &mut HashMap<u64, u64>, client: u64) -> String {
+    let next = numbers.len();
+    let number = match next < MOST_CLIENTS {
+        true => *numbers.entry(client).or_insert(next as u64),
+        false => numbers.get(&client).copied().unwrap_or(client),
+    };
+    format!(
+        "10.0.0.{}:{}",
+        1 + number / 50_000 % 250,
+        10_000 + number % 50_000
+    )
+}
+
+/// A script is the user's text, so a masked recording names each only by a masked digest. A replay then lacks the
+/// script, and sends its recorded calls. `None` for a command that only loads or looks for a script.
+fn masked_words(mask: &Mask, command: Command, clock: Span) -> Option<Vec<Vec<u8>>> {
+    if matches!(command.kind.name.as_str(), "script" | "function") {
+        return None;
+    }
+    let mut words = mask.command(command, clock);
+    if command.kind.runs_script() && words.len() > 1 {
+        (words[0], words[1]) = (b"EVALSHA".into(), digest(&words[1]));
+    }
+    Some(words)
 }

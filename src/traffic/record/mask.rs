@@ -1,13 +1,17 @@
-//! Hides a recording's text. Equal words stay equal, unequal ones unequal, and each keeps its length.
+//! Hides a recording's text: every word that the command table does not know to be a keyword, a count or a time.
+//! Equal words stay equal, unequal ones unequal, and each keeps its length.
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use crate::traffic::roles::Role;
+use super::mask_numbers::Numbers;
+use crate::plan::Span;
+use crate::traffic::kinds::Command;
+use crate::workload::commands::Role;
 use crate::workload::random::SplitMix;
 
 /// They give keys their patterns and hash tags, and numbers, ranges and globs their form.
-const KEPT: &[u8] = b":{}/|#= ._-+*?[](";
+const KEPT: &[u8] = b":{}/|#= ._-+*?[](>";
 /// A longer value keeps nothing but its length.
 const LONGEST_SHAPED: usize = 256;
 
@@ -29,20 +33,51 @@ static CLASSES: LazyLock<[Vec<u8>; 5]> = LazyLock::new(|| {
 pub struct Mask(RandomState);
 
 impl Mask {
-    pub fn word(&self, role: Role, word: &[u8]) -> Vec<u8> {
-        let mut masked = word.to_vec();
-        match role {
-            Role::Keyword | Role::Number => {}
-            Role::Value if word.len() > LONGEST_SHAPED => {
-                let mut generator = SplitMix(self.0.hash_one(word));
-                masked
-                    .iter_mut()
-                    .for_each(|byte| *byte = b'a' + (generator.bits() % 26) as u8);
+    /// The masked words of a command that was recorded at `clock`.
+    pub fn command(&self, command: Command, clock: Span) -> Vec<Vec<u8>> {
+        let numbers = Numbers {
+            secret: &self.0,
+            clock,
+        };
+        let mask = |(role, word): (Role, &[u8])| match role {
+            Role::Keyword | Role::Count | Role::Ttl(_) | Role::Date(_) | Role::Wait(_) => {
+                word.into()
             }
-            _ => masked
-                .split_mut(|byte| KEPT.contains(byte))
-                .for_each(|token| self.scramble(token)),
-        }
+            Role::Amount => numbers.amount(word),
+            Role::Number => numbers.digits(word, 0),
+            Role::Offset => numbers.offset(word),
+            Role::StreamId => numbers.stream_id(word),
+            Role::Longitude => numbers.longitude(word),
+            Role::Latitude => numbers.latitude(word),
+            Role::Floats => numbers.floats(word),
+            Role::Value | Role::Secret if word.len() > LONGEST_SHAPED => {
+                let mut generator = SplitMix(self.0.hash_one(word));
+                word.iter()
+                    .map(|_| b'a' + (generator.bits() % 26) as u8)
+                    .collect()
+            }
+            Role::Key(_)
+            | Role::Member
+            | Role::Bound
+            | Role::Group
+            | Role::Name
+            | Role::Value
+            | Role::Secret => self.text(word),
+        };
+        command
+            .roles()
+            .into_iter()
+            .zip(command.words.iter())
+            .map(mask)
+            .collect()
+    }
+
+    /// Masks a key, or any other text whose separators matter.
+    pub fn text(&self, word: &[u8]) -> Vec<u8> {
+        let mut masked = word.to_vec();
+        masked
+            .split_mut(|byte| KEPT.contains(byte))
+            .for_each(|token| self.scramble(token));
         masked
     }
 
@@ -78,48 +113,4 @@ impl Mask {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-    use crate::protocol::parse_number;
-    use crate::workload::placement::hash_tag;
-
-    #[test]
-    fn no_two_keys_meet_and_numbers_stay_numbers() {
-        let mask = Mask::default();
-        let masked = |text: String| mask.word(Role::Key, text.as_bytes());
-        assert_eq!(
-            (0..20_000)
-                .map(|id| masked(format!("u:{id}")))
-                .collect::<HashSet<_>>()
-                .len(),
-            20_000
-        );
-        for number in -300i64..300 {
-            let text = masked(number.to_string());
-            assert_eq!(
-                parse_number::<i64>(&text).unwrap().to_string().into_bytes(),
-                text
-            );
-        }
-    }
-
-    #[test]
-    fn lengths_and_hash_tags_survive_and_the_text_does_not() {
-        let mask = Mask::default();
-        let [cart, name] = ["{customer4711}:cart", "name:{customer4711}"]
-            .map(|key| mask.word(Role::Key, key.as_bytes()));
-        assert_eq!((hash_tag(&cart), cart.len()), (hash_tag(&name), 19));
-        assert_ne!(&cart[1..7], b"custom");
-        let long = "secret ".repeat(99);
-        assert_eq!(
-            mask.word(Role::Value, long.as_bytes()),
-            mask.word(Role::Value, long.as_bytes())
-        );
-        assert_ne!(
-            mask.word(Role::Value, long.as_bytes()),
-            Mask::default().word(Role::Value, long.as_bytes())
-        );
-    }
-}
+mod tests;

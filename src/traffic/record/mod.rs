@@ -1,9 +1,11 @@
 //! Makes a recording from MONITOR on every node of a target.
 
+mod backlog;
 mod inspect;
 mod listen;
 mod log;
 mod mask;
+mod mask_numbers;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,6 +41,8 @@ pub struct Summary {
     pub noted_keys: u64,
     /// Whether the server is only one node of a cluster.
     pub lacks_nodes: bool,
+    /// Whether a server counts the questions about its keys as reads of them.
+    pub touches_keys: bool,
     /// Why it ended early, and why its notes did.
     pub failure: Option<String>,
     pub inspection_failure: Option<String>,
@@ -74,14 +78,16 @@ pub fn record(
 
     let (shared, (tell, heard)) = (Arc::new(Shared::default()), channel());
     let mut leads = Vec::new();
-    for (place, client) in connect()?.into_iter().enumerate() {
-        leads.push(listen::start(client, place, shared.clone(), tell.clone())?.unwrap_or(0.0));
+    for (place, (client, side)) in connect()?.into_iter().zip(connect()?).enumerate() {
+        leads
+            .push(listen::start(client, side, place, shared.clone(), tell.clone())?.unwrap_or(0.0));
     }
     drop(tell);
-    let node = |(&node, lead): (&usize, &f64)| Node {
-        shift: leads[0] - lead,
-        is_replica: topology.nodes[node].primary.is_some(),
-        script_client: 0,
+    let node = |(&node, lead): (&usize, &f64)| {
+        let primary = topology.nodes[node]
+            .primary
+            .map(|primary| &topology.nodes[primary].address);
+        Node::new(leads[0] - lead, primary)
     };
     let nodes = members.iter().zip(&leads).map(node).collect();
     let mut log = Log::new(path, nodes, masks, plan.load.requests.unwrap_or(u64::MAX));
@@ -122,7 +128,18 @@ pub fn record(
     let inspected = connect().and_then(|mut clients| {
         let is_of_cluster = clients[0].call(&["CLUSTER", "MYID"])?.error().is_none();
         summary.lacks_nodes = is_of_cluster && plan.target.layout != Layout::Cluster;
-        questions.ask_for_scripts(&mut clients, &mut note)?;
+        for client in &mut clients {
+            // The questions must not count as uses of the keys. A server before Redis 7.2 refuses this.
+            summary.touches_keys |= client
+                .call(&["CLIENT", "NO-TOUCH", "ON"])?
+                .error()
+                .is_some();
+            // A cluster's replica would send the questions on to its primary.
+            if is_of_cluster {
+                client.call(&["READONLY"])?;
+            }
+        }
+        questions.ask_for_code(&mut clients, &mut note)?;
         questions.ask_about_keys(
             &mut clients,
             time.clamp(INSPECTION.0, INSPECTION.1),
@@ -160,6 +177,7 @@ fn gather(
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(_) => {
+                let failure = failure.or(log.take_undecided().err());
                 log.release(Span::FOREVER)?;
                 return Ok((time.unwrap_or(passed), failure));
             }

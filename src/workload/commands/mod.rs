@@ -1,12 +1,15 @@
 //! What is known of a command without asking a server.
 
+mod syntax;
 mod table;
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
-pub use table::Row;
-use table::{BLOCKING, Keys, MODULES, Miss, TABLE};
+pub use syntax::{KeyUse, Role};
+use syntax::{Syntax, Words};
+pub use table::{Effect, Row};
+use table::{Keys, MODULES, Miss, OF_OTHERS, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
 
 use crate::plan::setting::SUBSCRIBERS;
 use crate::plan::{DataType, Span};
@@ -14,6 +17,9 @@ use crate::protocol::{Reply, parse_number};
 
 /// A stream's entries lie at least this deep in the reply to XREAD, in RESP2 and in RESP3.
 const ENTRY_DEPTH: u8 = 3;
+
+/// Sentinels find each other, and learn who the primary is, from what is published on this channel.
+pub const SENTINEL_CHANNEL: &[u8] = b"__sentinel__:hello";
 
 /// How a reply tells hits from misses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -88,8 +94,8 @@ pub struct Traits {
     pub lookup: Lookup,
     /// Whether RESP3 may nest in pairs what RESP2 lists in turn.
     pub nests_pairs: bool,
-    /// Whether the server may hold its reply back on purpose.
-    pub blocks: bool,
+    /// How long the server may hold its reply back on purpose, if it may at all.
+    pub blocks_for: Option<Span>,
 }
 
 impl Traits {
@@ -113,21 +119,150 @@ impl Traits {
     }
 }
 
-/// A command's words; `None` for one that changes from operation to operation.
-type Words<'a> = &'a [Option<&'a [u8]>];
+/// The table's row for one name of a command.
+#[derive(Debug)]
+pub struct Known {
+    row: &'static Row,
+    /// Whether the name includes a subcommand.
+    pub is_subcommand: bool,
+    /// Whether the table lists subcommands under this name.
+    has_subcommands: bool,
+    syntax: OnceLock<Syntax>,
+}
 
-pub fn find(name: &str, words: Words) -> Option<&'static Row> {
-    static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
+impl std::ops::Deref for Known {
+    type Target = Row;
+
+    #[inline]
+    fn deref(&self) -> &Row {
+        self.row
+    }
+}
+
+static KNOWN: LazyLock<HashMap<&str, Known>> = LazyLock::new(|| {
+    let names = || {
         TABLE
             .iter()
-            .flat_map(|row| row.names.split(' ').map(move |name| (name, row)))
-            .collect()
-    });
-    let verb =
-        String::from_utf8_lossy(words.get(1).copied().flatten().unwrap_or_default()).to_lowercase();
-    ROWS.get(format!("{name}|{verb}").as_str())
-        .or(ROWS.get(name))
-        .copied()
+            .flat_map(|row| row.names.split_whitespace().map(move |name| (name, row)))
+    };
+    let known = |(name, row): (&'static str, &'static Row)| {
+        let known = Known {
+            row,
+            is_subcommand: name.contains('|'),
+            has_subcommands: false,
+            syntax: OnceLock::new(),
+        };
+        (name, known)
+    };
+    let mut all: HashMap<_, _> = names().map(known).collect();
+    for (container, _) in names().filter_map(|(name, _)| name.split_once('|')) {
+        all.entry(container)
+            .and_modify(|known| known.has_subcommands = true);
+    }
+    all
+});
+
+/// Every name in the table. A subcommand is written as in `object|encoding`.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().flat_map(|row| row.names.split_whitespace())
+}
+
+/// Looks a command up by its lower-case name and, if it has subcommands, by its second word.
+pub fn find(name: &str, words: Words) -> Option<&'static Known> {
+    let known = KNOWN.get(name).filter(|known| !known.is_subcommand)?;
+    let Some(Some(verb)) = words.get(1).filter(|_| known.has_subcommands) else {
+        return Some(known);
+    };
+    let verb = String::from_utf8_lossy(verb).to_lowercase();
+    KNOWN.get(format!("{name}|{verb}").as_str()).or(Some(known))
+}
+
+/// Whether the second word of the command with this lower-case name is part of its name.
+pub fn has_subcommands(name: &str) -> bool {
+    KNOWN.get(name).is_some_and(|known| known.has_subcommands)
+}
+
+/// The role of each word of a command. Of one that the table lacks, only the name is known to be syntax.
+pub fn roles(known: Option<&Known>, words: Words) -> Vec<Role> {
+    match known {
+        Some(known) => known
+            .syntax()
+            .roles(words, 1 + usize::from(known.is_subcommand)),
+        None => {
+            let guess = |at| match at {
+                0 => Role::Keyword,
+                1 => Role::Key(KeyUse::Usual),
+                _ => Role::Value,
+            };
+            (0..words.len()).map(guess).collect()
+        }
+    }
+}
+
+/// What a command does beyond its keys, from its lower-case name and its words.
+pub fn effect(name: &str, words: Words) -> Effect {
+    let Some(known) = find(name, words) else {
+        let is_named =
+            |listed: &str| listed == name || (listed.ends_with('.') && name.starts_with(listed));
+        let listed = OF_OTHERS
+            .iter()
+            .find(|(names, _)| names.split_whitespace().any(is_named));
+        return listed.map_or(Effect::Unknown, |&(_, effect)| effect);
+    };
+    let names_way_out = |word: &&[u8]| leads_outside(&String::from_utf8_lossy(word).to_lowercase());
+    match name {
+        "publish" if words.get(1) == Some(&Some(SENTINEL_CHANNEL)) => Effect::Replicates,
+        "config"
+            if known.effect == Effect::Destroys
+                && words.iter().flatten().skip(2).step_by(2).any(names_way_out) =>
+        {
+            Effect::ReachesOut
+        }
+        _ => known.effect,
+    }
+}
+
+/// Whether a server's setting, by its lower-case name, names another server, an address of its own or a file that it writes.
+pub fn leads_outside(setting: &str) -> bool {
+    setting.contains("announce")
+        || SETTINGS_THAT_LEAD_OUTSIDE
+            .split_whitespace()
+            .any(|name| name == setting)
+}
+
+impl Known {
+    fn syntax(&self) -> &Syntax {
+        self.syntax.get_or_init(|| Syntax::parse(self.row.syntax))
+    }
+
+    /// Whether some use of the command holds its reply back on purpose.
+    pub fn may_block(&self) -> bool {
+        self.syntax().may_have(|role| matches!(role, Role::Wait(_)))
+    }
+
+    /// The options that show that a use of the command holds a date. `None` if every use does.
+    pub fn options_with_date(&self) -> Option<Vec<&'static str>> {
+        self.syntax().options_with_date()
+    }
+
+    /// Where the word stands that says how long this use of the command may block, and that time.
+    pub fn wait(&self, words: Words) -> Option<(usize, Span)> {
+        if !self.may_block() {
+            return None;
+        }
+        let roles = roles(Some(self), words);
+        let (at, unit) = roles.iter().enumerate().find_map(|(at, role)| match role {
+            Role::Wait(unit) => Some((at, unit)),
+            _ => None,
+        })?;
+        let time = words[at]
+            .and_then(parse_number::<f64>)
+            .filter(|&time| time > 0.0);
+        Some((
+            at,
+            time.map_or(Span::FOREVER, |time| Span::from(time * unit.as_seconds())),
+        ))
+    }
 }
 
 /// Where the first of these options stands, at or after word `from`.
@@ -186,10 +321,6 @@ impl Row {
     }
 }
 
-pub fn may_block(name: &str) -> bool {
-    BLOCKING.contains(&name) || matches!(name, "xread" | "xreadgroup")
-}
-
 /// False if a command of so few words must have been cut short.
 pub fn may_be_whole(name: &str, words: usize) -> bool {
     const WITH_ONLY_A_KEY: [&str; 14] = [
@@ -214,33 +345,21 @@ pub fn traits(name: &str, words: Words) -> Option<Traits> {
     let row = find(name, words)?;
     let (lookup, keys) = (row.lookup(words), row.keys(words));
     let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
-    let blocks = BLOCKING.contains(&name)
-        || (row.miss == Miss::NoEntries && option(words, 1, &["block"]).is_some());
+    let blocks_for = row.wait(words).map(|(_, time)| time);
     Some(Traits {
         keys,
         access: row.access,
         needs: row.needs,
         lookup,
         nests_pairs,
-        blocks,
+        blocks_for,
     })
 }
 
 /// For a command that blocks until a key has something, how long it may.
 pub fn block_time(name: &str, words: Words) -> Option<Span> {
-    let (at, unit) = match name {
-        "wait" | "waitaof" => return None,
-        "blmpop" | "bzmpop" => (1, 1.0),
-        "xread" | "xreadgroup" => (option(words, 1, &["block"])? + 1, 1e-3),
-        _ if BLOCKING.contains(&name) => (words.len() - 1, 1.0),
-        _ => return None,
-    };
-    let read = |word| str::from_utf8(word).ok()?.parse::<f64>().ok();
-    let time = words.get(at).copied().flatten().and_then(read);
-    Some(
-        time.filter(|&time| time > 0.0)
-            .map_or(Span::FOREVER, |time| Span::from(time * unit)),
-    )
+    let known = find(name, words).filter(|known| known.effect != Effect::Replicates)?;
+    known.wait(words).map(|(_, time)| time)
 }
 
 fn key_positions(keys: Keys, words: Words) -> Vec<usize> {

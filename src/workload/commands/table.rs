@@ -1,6 +1,8 @@
-//! Every command of Redis 8 and Valkey 9: where its keys are, whether it writes, which type it needs and
-//! what a miss looks like. A test holds it to what those servers list and answer.
+//! Every command of Redis 8 and Valkey 9: where its keys are, whether it writes, which type it needs, what a miss
+//! looks like, what each of its words is, and what it does beyond its keys. Tests hold it to what those servers list,
+//! document and answer.
 
+use self::Effect::{Destroys, Ordinary, ReachesOut, Replicates, SetsUp, Subscribes};
 use self::Miss::*;
 use super::Access::{self, Local, Primary, Read, Script, Write};
 use super::Needs::{self, Any, Prefers, Type, Unfillable};
@@ -51,23 +53,61 @@ pub enum Miss {
     NoEntries,
 }
 
+/// What a command does beyond reading and writing its keys.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Ordinary,
+    /// It sets up its own connection, or asks how the server is set up.
+    SetsUp,
+    /// Its connection then waits for messages.
+    Subscribes,
+    /// It is part of replication, or of what Sentinels tell each other.
+    Replicates,
+    /// It destroys data wholesale, or changes how the server runs.
+    Destroys,
+    /// It can make the server contact another one, or use a file outside its folder.
+    ReachesOut,
+    /// The table lacks the command, so it may do any of these things.
+    Unknown,
+}
+
 #[derive(Debug)]
 pub struct Row {
     pub access: Access,
     pub needs: Needs,
     pub keys: Keys,
     pub miss: Miss,
-    /// In lower case. A subcommand is written as servers list it, as in `object|encoding`.
+    /// In lower case. A subcommand is written as servers list it, as in `object|encoding`. The name of a command that
+    /// has subcommands stands for those that are not listed, and so has the effect of the most dangerous.
     pub names: &'static str,
+    /// The words after the name, in the notation of `syntax.rs`. It tells whether the command blocks or holds a
+    /// date, and which of its words a mask may keep. A word that it does not reach is the user's data.
+    pub syntax: &'static str,
+    pub effect: Effect,
 }
 
-const fn row(access: Access, needs: Needs, keys: Keys, miss: Miss, names: &'static str) -> Row {
+const fn row(
+    access: Access,
+    needs: Needs,
+    keys: Keys,
+    miss: Miss,
+    names: &'static str,
+    syntax: &'static str,
+) -> Row {
     Row {
         access,
         needs,
         keys,
         miss,
         names,
+        syntax,
+        effect: Ordinary,
+    }
+}
+
+impl Row {
+    const fn that(self, effect: Effect) -> Row {
+        Row { effect, ..self }
     }
 }
 
@@ -88,125 +128,248 @@ pub const MODULES: [(&str, Needs); 7] = [
     ("ts.", Unfillable("a time series")),
 ];
 
-/// Commands that may block. XREAD and XREADGROUP also do, with the option BLOCK.
-pub const BLOCKING: [&str; 10] = [
-    "blpop",
-    "brpop",
-    "blmove",
-    "brpoplpush",
-    "blmpop",
-    "bzpopmin",
-    "bzpopmax",
-    "bzmpop",
-    "wait",
-    "waitaof",
-];
+const SCAN_WITHIN: &str = "key count [ MATCH name | COUNT count | NOVALUES | NOSCORES ]";
 
 #[rustfmt::skip]
 pub const TABLE: &[Row] = &[
-    row(Read,  Type(String),    FIRST,              Empty,          "get digest"),
-    row(Read,  Prefers(String), ALL,                NullPerWord(1), "mget"),
-    row(Read,  Type(String),    FIRST,              Untold,         "strlen getrange substr getbit bitcount bitpos bitfield_ro"),
-    row(Read,  Type(String),    Keys::FirstTwo,     Untold,         "lcs"),
-    row(Write, Type(String),    FIRST,              EmptyWithGet,   "set"),
-    row(Write, Type(String),    FIRST,              Empty,          "getex getdel getset"),
-    row(Write, Type(String),    FIRST,              Untold,         "setex psetex setnx append setrange setbit bitfield delifeq"),
-    row(Write, Prefers(String), FIRST,              Untold,         "delex"),
-    row(Write, Type(String),    Keys::Pairs,        Untold,         "mset msetnx"),
-    row(Write, Type(String),    Keys::CountedPairs, Untold,         "msetex"),
-    row(Write, Type(String),    Keys::From(2),      Untold,         "bitop"),
-    row(Write, Type(Counter),   FIRST,              Untold,         "incr incrby decr decrby incrbyfloat increx"),
+    row(Read,  Type(String),    FIRST,              Empty,          "get digest", "key"),
+    row(Read,  Prefers(String), ALL,                NullPerWord(1), "mget", "{ key }"),
+    row(Read,  Type(String),    FIRST,              Untold,         "strlen getrange substr bitcount bitpos", "key { count } [ BYTE | BIT ]"),
+    row(Read,  Type(String),    FIRST,              Untold,         "getbit", "key offset"),
+    row(Read,  Type(String),    FIRST,              Untold,         "bitfield_ro", "key [ GET encoding offset ]"),
+    row(Read,  Type(String),    Keys::FirstTwo,     Untold,         "lcs", "key key [ LEN | IDX | MINMATCHLEN count | WITHMATCHLEN ]"),
+    row(Write, Type(String),    FIRST,              EmptyWithGet,   "set",
+        "NX,XX,GET,IFEQ,IFNE,IFDEQ,IFDNE? key value [ NX | XX | GET | IFEQ value | IFNE value | IFDEQ value | IFDNE value | @expiry ] ; replaced value [ @expiry ]"),
+    row(Write, Type(String),    FIRST,              Empty,          "getex getdel", "key [ @expiry ]"),
+    row(Write, Type(String),    FIRST,              Empty,          "getset", "key value"),
+    row(Write, Type(String),    FIRST,              Untold,         "setex", "replaced ttl value"),
+    row(Write, Type(String),    FIRST,              Untold,         "psetex", "replaced ttl_ms value"),
+    row(Write, Type(String),    FIRST,              Untold,         "setnx append delifeq", "key value"),
+    row(Write, Type(String),    FIRST,              Untold,         "setrange", "key offset value"),
+    row(Write, Type(String),    FIRST,              Untold,         "setbit", "key offset [ 0 | 1 ]"),
+    row(Write, Type(String),    FIRST,              Untold,         "bitfield",
+        "key [ GET encoding offset | SET encoding offset number | INCRBY encoding offset amount | OVERFLOW | WRAP | SAT | FAIL ]"),
+    row(Write, Prefers(String), FIRST,              Untold,         "delex", "key [ IFEQ value | IFNE value | IFDEQ value | IFDNE value ]"),
+    row(Write, Type(String),    Keys::Pairs,        Untold,         "mset", "{ replaced value }"),
+    row(Write, Type(String),    Keys::Pairs,        Untold,         "msetnx", "{ key value }"),
+    row(Write, Type(String),    Keys::CountedPairs, Untold,         "msetex", "N{ key value } [ NX | XX | @expiry ]"),
+    row(Write, Type(String),    Keys::From(2),      Untold,         "bitop", "[ AND replaced { source } | OR replaced { source } | XOR replaced { source } | NOT replaced source | \
+        DIFF replaced { source } | DIFF1 replaced { source } | ANDOR replaced { source } | ONE replaced { source } ]"),
+    row(Write, Type(Counter),   FIRST,              Untold,         "incr incrby decr decrby incrbyfloat", "key amount"),
+    row(Write, Type(Counter),   FIRST,              Untold,         "increx", "key [ BYFLOAT amount | BYINT amount | SATURATE | LBOUND amount | UBOUND amount | ENX | @expiry ]"),
 
-    row(Read,  Type(Hash), FIRST, Empty,          "hget hgetall hkeys hvals"),
-    row(Read,  Type(Hash), FIRST, NoPairs,        "hrandfield"),
-    row(Read,  Type(Hash), FIRST, NullPerWord(2), "hmget"),
-    row(Read,  Type(Hash), FIRST, Untold,         "hlen hexists hstrlen hscan httl hpttl hexpiretime hpexpiretime"),
-    row(Write, Type(Hash), FIRST, NullPerField,   "hgetex hgetdel"),
-    row(Write, Type(Hash), FIRST, Untold,         "hset hmset hsetnx hsetex hdel hincrby hincrbyfloat"),
-    row(Write, Type(Hash), FIRST, Untold,         "hexpire hpexpire hexpireat hpexpireat hpersist"),
+    row(Read,  Type(Hash), FIRST, Empty,          "hget hgetall hkeys hvals", "key member"),
+    row(Read,  Type(Hash), FIRST, NoPairs,        "hrandfield", "key count [ WITHVALUES ]"),
+    row(Read,  Type(Hash), FIRST, NullPerWord(2), "hmget", "key { member }"),
+    row(Read,  Type(Hash), FIRST, Untold,         "hlen hexists hstrlen", "key member"),
+    row(Read,  Type(Hash), FIRST, Untold,         "hscan", SCAN_WITHIN),
+    row(Read,  Type(Hash), FIRST, Untold,         "httl hpttl hexpiretime hpexpiretime", "key [ FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, NullPerField,   "hgetex hgetdel", "key [ @expiry | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hset hmset hsetnx", "key { member value }"),
+    row(Write, Type(Hash), FIRST, Untold,         "hsetex", "key [ NX | XX | FNX | FXX | @expiry | FIELDS N{ member value } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hdel", "key { member }"),
+    row(Write, Type(Hash), FIRST, Untold,         "hincrby hincrbyfloat", "key member amount"),
+    row(Write, Type(Hash), FIRST, Untold,         "hexpire", "key ttl [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hpexpire", "key ttl_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hexpireat", "key date [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hpexpireat", "key date_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Untold,         "hpersist", "key [ FIELDS N{ member } ]"),
 
-    row(Read,  Type(List),    FIRST,               Empty,             "lrange lindex lpos"),
-    row(Read,  Type(List),    FIRST,               Untold,            "llen"),
-    row(Read,  Prefers(List), FIRST,               Empty,             "sort_ro"),
-    row(Write, Prefers(List), Keys::FirstAndStore, EmptyUnlessStored, "sort"),
-    row(Write, Type(List),    FIRST,               Untold,            "lpush rpush lpushx rpushx lset ltrim lrem linsert"),
-    row(Write, Type(List),    FIRST,               Empty,             "lpop rpop"),
-    row(Write, Type(List),    Keys::FirstTwo,      Empty,             "lmove rpoplpush blmove brpoplpush"),
-    row(Write, Type(List),    Keys::AllButLast,    Empty,             "blpop brpop"),
-    row(Write, Type(List),    Keys::CountedAt(1),  Empty,             "lmpop"),
-    row(Write, Type(List),    Keys::CountedAt(2),  Empty,             "blmpop"),
+    row(Read,  Type(List),    FIRST,               Empty,             "lrange lindex", "key count count"),
+    row(Read,  Type(List),    FIRST,               Empty,             "lpos", "key value [ RANK count | COUNT count | MAXLEN count ]"),
+    row(Read,  Type(List),    FIRST,               Untold,            "llen", "key"),
+    row(Read,  Prefers(List), FIRST,               Empty,             "sort_ro", "key [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA ]"),
+    row(Write, Prefers(List), Keys::FirstAndStore, EmptyUnlessStored, "sort", "source [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA | STORE replaced ]"),
+    row(Write, Type(List),    FIRST,               Untold,            "lpush rpush lpushx rpushx", "key { value }"),
+    row(Write, Type(List),    FIRST,               Untold,            "lset", "required count value"),
+    row(Write, Type(List),    FIRST,               Untold,            "ltrim", "key count count"),
+    row(Write, Type(List),    FIRST,               Untold,            "lrem", "key count value"),
+    row(Write, Type(List),    FIRST,               Untold,            "linsert", "key [ BEFORE value value | AFTER value value ]"),
+    row(Write, Type(List),    FIRST,               Empty,             "lpop rpop", "key count"),
+    row(Write, Type(List),    Keys::FirstTwo,      Empty,             "lmove rpoplpush", "key key [ LEFT | RIGHT ]"),
+    row(Write, Type(List),    Keys::FirstTwo,      Empty,             "blmove brpoplpush", "key key [ LEFT | RIGHT ] wait"),
+    row(Write, Type(List),    Keys::AllButLast,    Empty,             "blpop brpop", "{ key } wait"),
+    row(Write, Type(List),    Keys::CountedAt(1),  Empty,             "lmpop", "N{ key } [ LEFT | RIGHT | COUNT count ]"),
+    row(Write, Type(List),    Keys::CountedAt(2),  Empty,             "blmpop", "wait N{ key } [ LEFT | RIGHT | COUNT count ]"),
 
-    row(Read,  Type(Set), FIRST,              Empty,  "smembers srandmember"),
-    row(Read,  Type(Set), FIRST,              Untold, "sismember smismember scard sscan"),
+    row(Read,  Type(Set), FIRST,              Empty,  "smembers srandmember", "key count"),
+    row(Read,  Type(Set), FIRST,              Untold, "sismember smismember scard", "key { member }"),
+    row(Read,  Type(Set), FIRST,              Untold, "sscan", SCAN_WITHIN),
     // Sets that exist may have nothing in common.
-    row(Read,  Type(Set), ALL,                Untold, "sinter sunion sdiff"),
-    row(Read,  Type(Set), Keys::CountedAt(1), Untold, "sintercard"),
-    row(Write, Type(Set), FIRST,              Untold, "sadd srem"),
-    row(Write, Type(Set), FIRST,              Empty,  "spop"),
-    row(Write, Type(Set), Keys::FirstTwo,     Untold, "smove"),
-    row(Write, Type(Set), ALL,                Untold, "sinterstore sunionstore sdiffstore"),
+    row(Read,  Type(Set), ALL,                Untold, "sinter sunion sdiff", "{ key }"),
+    row(Read,  Type(Set), Keys::CountedAt(1), Untold, "sintercard", "N{ key } [ LIMIT count ]"),
+    row(Write, Type(Set), FIRST,              Untold, "sadd srem", "key { member }"),
+    row(Write, Type(Set), FIRST,              Empty,  "spop", "key count"),
+    row(Write, Type(Set), Keys::FirstTwo,     Untold, "smove", "key key member"),
+    row(Write, Type(Set), ALL,                Untold, "sinterstore sunionstore sdiffstore", "replaced { source }"),
 
-    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "zscore zrank zrevrank zrangebylex zrevrangebylex"),
-    row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrange zrevrange zrangebyscore zrevrangebyscore zrandmember"),
-    row(Read,  Type(SortedSet),    FIRST,                 NullPerWord(2),    "zmscore geopos geohash"),
-    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zcard zcount zlexcount zscan"),
-    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "geodist geosearch georadius_ro georadiusbymember_ro"),
-    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    UntoldPairs,       "zunion zinter zdiff"),
-    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    Untold,            "zintercard"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zadd zincrby zrem zremrangebyrank zremrangebyscore zremrangebylex geoadd"),
-    row(Write, Type(SortedSet),    FIRST,                 NoPairs,           "zpopmin zpopmax"),
-    row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmin bzpopmax"),
-    row(Write, Type(SortedSet),    Keys::CountedAt(1),    Empty,             "zmpop"),
-    row(Write, Type(SortedSet),    Keys::CountedAt(2),    Empty,             "bzmpop"),
-    row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "zrangestore geosearchstore"),
-    row(Write, Type(SortedSet),    Keys::FirstAndStore,   EmptyUnlessStored, "georadius georadiusbymember"),
-    row(Write, Prefers(SortedSet), Keys::FirstAndCounted, Untold,            "zunionstore zinterstore zdiffstore"),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "zscore zrank zrevrank", "key member [ WITHSCORE ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "zrangebylex zrevrangebylex", "key bound bound [ LIMIT count count ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrange zrevrange",
+        "BYLEX? key bound bound [ @range ] ; BYSCORE? key amount amount [ @range ] ; key count count [ @range ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrangebyscore zrevrangebyscore", "key amount amount [ @range ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrandmember", "key count [ WITHSCORES ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 NullPerWord(2),    "zmscore geopos geohash", "key { member }"),
+    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zcard zcount", "key amount amount"),
+    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zlexcount", "key bound bound"),
+    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zscan", SCAN_WITHIN),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "geodist", "key member member [ M | KM | FT | MI ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "geosearch", "key [ @geo ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "georadius_ro", "key lon lat count [ @geo ]"),
+    row(Read,  Type(SortedSet),    FIRST,                 Empty,             "georadiusbymember_ro", "key member count [ @geo ]"),
+    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    UntoldPairs,       "zunion zinter zdiff", "N{ key } [ @combine ]"),
+    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    Untold,            "zintercard", "N{ key } [ LIMIT count ]"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zadd zincrby", "key [ NX | XX | GT | LT | CH | INCR ] { amount member }"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zrem", "key { member }"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebyrank", "key count count"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebyscore", "key amount amount"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebylex", "key bound bound"),
+    row(Write, Type(SortedSet),    FIRST,                 Untold,            "geoadd", "key [ NX | XX | CH ] { lon lat member }"),
+    row(Write, Type(SortedSet),    FIRST,                 NoPairs,           "zpopmin zpopmax", "key count"),
+    row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmin bzpopmax", "{ key } wait"),
+    row(Write, Type(SortedSet),    Keys::CountedAt(1),    Empty,             "zmpop", "N{ key } [ MIN | MAX | COUNT count ]"),
+    row(Write, Type(SortedSet),    Keys::CountedAt(2),    Empty,             "bzmpop", "wait N{ key } [ MIN | MAX | COUNT count ]"),
+    row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "zrangestore",
+        "BYLEX? replaced source bound bound [ @range ] ; BYSCORE? replaced source amount amount [ @range ] ; replaced source count count [ @range ]"),
+    row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "geosearchstore", "replaced source [ @geo | STOREDIST ]"),
+    row(Write, Type(SortedSet),    Keys::FirstAndStore,   EmptyUnlessStored, "georadius", "source lon lat count [ @geo | STORE replaced | STOREDIST replaced ]"),
+    row(Write, Type(SortedSet),    Keys::FirstAndStore,   EmptyUnlessStored, "georadiusbymember", "source member count [ @geo | STORE replaced | STOREDIST replaced ]"),
+    row(Write, Prefers(SortedSet), Keys::FirstAndCounted, Untold,            "zunionstore zinterstore zdiffstore", "replaced N{ source } [ @combine ]"),
 
-    row(Read,  Type(Stream), FIRST,         Empty,     "xrange xrevrange"),
-    row(Read,  Type(Stream), FIRST,         Untold,    "xlen xpending"),
-    row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|stream xinfo|groups xinfo|consumers"),
-    row(Read,  Type(Stream), Keys::Streams, NoEntries, "xread"),
-    row(Write, Type(Stream), Keys::Streams, NoEntries, "xreadgroup"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xadd xdel xdelex xtrim xack xackdel xnack xclaim xautoclaim xsetid xcfgset xidmprecord"),
-    row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|create xgroup|destroy xgroup|setid xgroup|createconsumer xgroup|delconsumer"),
+    row(Read,  Type(Stream), FIRST,         Empty,     "xrange xrevrange", "key id id [ COUNT count ]"),
+    row(Read,  Type(Stream), FIRST,         Untold,    "xlen", "key"),
+    row(Read,  Type(Stream), FIRST,         Untold,    "xpending", "required group [ IDLE count ] id id count name"),
+    row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|stream", "required [ FULL | COUNT count ]"),
+    row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|groups xinfo|consumers", "required group"),
+    row(Read,  Type(Stream), Keys::Streams, NoEntries, "xread", "[ COUNT count | BLOCK wait_ms | STREAMS HALF{ key } { id } ]"),
+    row(Write, Type(Stream), Keys::Streams, NoEntries, "xreadgroup",
+        "[ GROUP group name | COUNT count | BLOCK wait_ms | CLAIM count | NOACK | STREAMS HALF{ required } { id } ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xadd", "key [ NOMKSTREAM | IDMPAUTO name | IDMP name name | @trim ] id { member value }"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xdel", "key { id }"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xdelex xtrim", "key [ @trim | IDS N{ id } ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xack", "key group { id }"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xackdel", "key group [ KEEPREF | DELREF | ACKED | IDS N{ id } ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xnack", "required group [ SILENT | FAIL | FATAL | IDS N{ id } | RETRYCOUNT count | FORCE ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xclaim xautoclaim",
+        "required group name count { id } [ IDLE count | TIME date_ms | RETRYCOUNT count | FORCE | JUSTID | LASTID id | COUNT count ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xsetid", "required id [ ENTRIESADDED count | MAXDELETEDID id ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xcfgset", "required [ IDMP-DURATION count | IDMP-MAXSIZE count ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xidmprecord", "required name name id"),
+    row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|create xgroup|setid",
+        "MKSTREAM? key group id [ MKSTREAM | ENTRIESREAD count ] ; required group id [ ENTRIESREAD count ]"),
+    row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|destroy xgroup|createconsumer xgroup|delconsumer", "required group name"),
 
-    row(Read,  Type(HyperLogLog), ALL,         Untold, "pfcount"),
-    row(Write, Type(HyperLogLog), FIRST,       Untold, "pfadd"),
-    row(Write, Type(HyperLogLog), ALL,         Untold, "pfmerge"),
-    row(Write, Type(HyperLogLog), Keys::At(2), Untold, "pfdebug"),
+    row(Read,  Type(HyperLogLog), ALL,         Untold, "pfcount", "{ key }"),
+    row(Write, Type(HyperLogLog), FIRST,       Untold, "pfadd", "key { member }"),
+    row(Write, Type(HyperLogLog), ALL,         Untold, "pfmerge", "key { source }"),
+    row(Write, Type(HyperLogLog), Keys::At(2), Untold, "pfdebug", "value key").that(Destroys),
 
-    row(Read,  ARRAY,      FIRST, Empty,          "arget argetrange arlastitems arscan argrep"),
-    row(Read,  ARRAY,      FIRST, NullPerWord(2), "armget"),
-    row(Read,  ARRAY,      FIRST, Untold,         "arcount arinfo arlen arnext arop"),
-    row(Write, ARRAY,      FIRST, Untold,         "arset armset arinsert arring arseek ardel ardelrange"),
-    row(Read,  VECTOR_SET, FIRST, Empty,          "vsim vemb vlinks vrange vrandmember vinfo vgetattr"),
-    row(Read,  VECTOR_SET, FIRST, Untold,         "vcard vdim vismember"),
-    row(Write, VECTOR_SET, FIRST, Untold,         "vadd vrem vsetattr"),
-    row(Read,  JSON,       FIRST, Empty,          "json.get"),
+    row(Read,  ARRAY,      FIRST, Empty,          "arget", "key offset"),
+    row(Read,  ARRAY,      FIRST, Empty,          "argetrange arlastitems arscan", "key { count } [ REV | LIMIT count ]"),
+    row(Read,  ARRAY,      FIRST, Empty,          "argrep",
+        "key count count [ EXACT value | MATCH value | GLOB value | RE value | AND | OR | LIMIT count | WITHVALUES | NOCASE ]"),
+    row(Read,  ARRAY,      FIRST, NullPerWord(2), "armget", "key { offset }"),
+    row(Read,  ARRAY,      FIRST, Untold,         "arcount arinfo arlen arnext", "key [ FULL ]"),
+    row(Read,  ARRAY,      FIRST, Untold,         "arop", "key count count [ SUM | MIN | MAX | AND | OR | XOR | MATCH value | USED ]"),
+    row(Write, ARRAY,      FIRST, Untold,         "arset arseek", "key offset { value }"),
+    row(Write, ARRAY,      FIRST, Untold,         "armset", "key { offset value }"),
+    row(Write, ARRAY,      FIRST, Untold,         "arinsert", "key { value }"),
+    row(Write, ARRAY,      FIRST, Untold,         "arring", "key count { value }"),
+    row(Write, ARRAY,      FIRST, Untold,         "ardel", "key { offset }"),
+    row(Write, ARRAY,      FIRST, Untold,         "ardelrange", "key { count }"),
+    row(Read,  VECTOR_SET, FIRST, Empty,          "vsim",
+        "key [ ELE member | FP32 floats | VALUES N{ number } | WITHSCORES | WITHATTRIBS | COUNT count | EPSILON count | EF count | \
+        FILTER value | FILTER-EF count | TRUTH | NOTHREAD ]"),
+    row(Read,  VECTOR_SET, FIRST, Empty,          "vemb vlinks vinfo vgetattr", "key member [ RAW | WITHSCORES ]"),
+    row(Read,  VECTOR_SET, FIRST, Empty,          "vrange", "key bound bound count"),
+    row(Read,  VECTOR_SET, FIRST, Empty,          "vrandmember", "key count"),
+    row(Read,  VECTOR_SET, FIRST, Untold,         "vcard vdim vismember", "key member"),
+    row(Write, VECTOR_SET, FIRST, Untold,         "vadd",
+        "key [ REDUCE count | FP32 floats member | VALUES N{ number } member | CAS | NOQUANT | BIN | Q8 | EF count | SETATTR value | M count ]"),
+    row(Write, VECTOR_SET, FIRST, Untold,         "vrem vsetattr", "key member value"),
+    row(Read,  JSON,       FIRST, Empty,          "json.get", "key"),
 
-    row(Read,   Any, FIRST,              Empty,  "dump"),
-    row(Read,   Any, Keys::At(2),        Empty,  "object|encoding object|freq object|idletime object|refcount memory|usage"),
-    row(Read,   Any, FIRST,              Untold, "type ttl pttl expiretime pexpiretime clusterscan"),
-    row(Read,   Any, ALL,                Untold, "exists touch"),
-    row(Read,   Any, Keys::CountedAt(2), Untold, "eval_ro evalsha_ro fcall_ro"),
-    row(Read,   Any, Keys::None,         Untold, "scan dbsize randomkey keys lolwut"),
-    row(Script, Any, Keys::CountedAt(2), Untold, "eval evalsha fcall"),
-    row(Write,  Any, FIRST,              Untold, "expire pexpire expireat pexpireat persist move restore restore-asking"),
+    row(Read,   Any, FIRST,              Empty,  "dump", "key"),
+    row(Read,   Any, Keys::At(2),        Empty,  "object|encoding object|freq object|idletime object|refcount memory|usage", "key [ SAMPLES count ]"),
+    row(Read,   Any, FIRST,              Untold, "type ttl pttl expiretime pexpiretime", "key"),
+    row(Read,   Any, FIRST,              Untold, "clusterscan", "key [ @scan | SLOT count ]"),
+    row(Read,   Any, ALL,                Untold, "exists touch", "{ key }"),
+    row(Read,   Any, Keys::CountedAt(2), Untold, "eval_ro evalsha_ro fcall_ro", "value N{ key }"),
+    row(Read,   Any, Keys::None,         Untold, "scan", "count [ @scan ]"),
+    row(Read,   Any, Keys::None,         Untold, "dbsize randomkey keys", "name"),
+    row(Read,   Any, Keys::None,         Untold, "lolwut", "[ VERSION count ]"),
+    row(Script, Any, Keys::CountedAt(2), Untold, "eval evalsha fcall", "value N{ key }"),
+    row(Write,  Any, FIRST,              Untold, "expire", "key ttl [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Untold, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Untold, "expireat", "key date [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Untold, "pexpireat", "key date_ms [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Untold, "persist move", "key count"),
+    row(Write,  Any, FIRST,              Untold, "restore restore-asking",
+        "ABSTTL? forbidden date_ms value [ ABSTTL | REPLACE | IDLETIME count | FREQ count ] ; forbidden ttl_ms value [ REPLACE | IDLETIME count | FREQ count ]"),
     // DELETE is memcached's name for DEL.
-    row(Write,  Any, ALL,                Untold, "del delete unlink"),
-    row(Write,  Any, Keys::FirstTwo,     Untold, "rename renamenx copy"),
-    row(Write,  Any, Keys::Migrated,     Untold, "migrate"),
-    row(Write,  Any, Keys::None,         Untold, "flushall flushdb swapdb trimslots cluster|flushslot"),
+    row(Write,  Any, ALL,                Untold, "del delete unlink", "{ replaced }"),
+    row(Write,  Any, Keys::FirstTwo,     Untold, "rename renamenx", "required replaced"),
+    row(Write,  Any, Keys::FirstTwo,     Untold, "copy", "source replaced [ DB count | REPLACE ]"),
+    row(Write,  Any, Keys::Migrated,     Untold, "migrate", "secret").that(ReachesOut),
+    row(Write,  Any, Keys::None,         Untold, "flushall flushdb cluster|flushslot", "{ count } [ SYNC | ASYNC ]").that(Destroys),
+    row(Write,  Any, Keys::None,         Untold, "swapdb trimslots", "[ RANGES ] { count }").that(Destroys),
 
-    row(Primary, Any, ALL,        Untold, "watch ssubscribe sunsubscribe"),
-    row(Primary, Any, FIRST,      Untold, "spublish"),
-    row(Primary, Any, Keys::None, Untold, "multi exec discard unwatch function wait waitaof"),
-    row(Primary, Any, Keys::None, Untold, "publish subscribe unsubscribe psubscribe punsubscribe"),
-    row(Primary, Any, Keys::None, Untold, "cluster failover replicaof slaveof shutdown replconf sync psync monitor"),
-    row(Local,   Any, Keys::None, Untold, "ping echo time info role version command lastsave pubsub object xinfo xgroup"),
-    row(Local,   Any, Keys::None, Untold, "auth hello select reset quit client asking readonly readwrite"),
-    row(Local,   Any, Keys::None, Untold, "config acl script module debug memory save bgsave bgrewriteaof"),
-    row(Local,   Any, Keys::None, Untold, "slowlog commandlog latency hotkeys pfselftest"),
+    row(Primary, Any, ALL,        Untold, "watch", "{ key }"),
+    row(Primary, Any, ALL,        Untold, "ssubscribe sunsubscribe", "{ key }").that(Subscribes),
+    row(Primary, Any, FIRST,      Untold, "spublish", "key value"),
+    row(Primary, Any, Keys::None, Untold, "publish", "name value"),
+    row(Primary, Any, Keys::None, Untold, "subscribe unsubscribe psubscribe punsubscribe monitor", "{ name }").that(Subscribes),
+    row(Primary, Any, Keys::None, Untold, "multi exec discard unwatch", ""),
+    row(Primary, Any, Keys::None, Untold, "wait", "count wait_ms").that(Replicates),
+    row(Primary, Any, Keys::None, Untold, "waitaof", "count count wait_ms").that(Replicates),
+    row(Primary, Any, Keys::None, Untold, "replconf sync psync", "").that(Replicates),
+    row(Primary, Any, Keys::None, Untold, "function|load", "[ REPLACE ] value"),
+    row(Primary, Any, Keys::None, Untold, "function|list function|dump function|stats function|help", "[ LIBRARYNAME name | WITHCODE ]"),
+    row(Primary, Any, Keys::None, Untold, "function function|flush function|delete function|restore function|kill shutdown", "").that(Destroys),
+    row(Primary, Any, Keys::None, Untold, "cluster|info cluster|nodes cluster|slots cluster|shards cluster|myid cluster|myshardid cluster|keyslot \
+        cluster|links cluster|countkeysinslot cluster|getkeysinslot cluster|slot-stats cluster|replicas cluster|slaves cluster|help", "").that(SetsUp),
+    row(Primary, Any, Keys::None, Untold, "cluster failover replicaof slaveof", "").that(ReachesOut),
+
+    row(Local, Any, Keys::None, Untold, "ping echo time role version lastsave", ""),
+    row(Local, Any, Keys::None, Untold, "info", "[ ALL | DEFAULT | EVERYTHING | SERVER | CLIENTS | MEMORY | PERSISTENCE | STATS | REPLICATION | CPU | \
+        COMMANDSTATS | LATENCYSTATS | ERRORSTATS | CLUSTER | MODULES | KEYSPACE ]"),
+    row(Local, Any, Keys::None, Untold, "command command|count command|docs command|getkeys command|getkeysandflags command|info command|list command|help", ""),
+    row(Local, Any, Keys::None, Untold, "pubsub pubsub|channels pubsub|numpat pubsub|numsub pubsub|shardchannels pubsub|shardnumsub pubsub|help", "{ name }"),
+    row(Local, Any, Keys::None, Untold, "object object|help xinfo xinfo|help xgroup|help", ""),
+    row(Local, Any, Keys::None, Untold, "script|load script|exists script|show script|help", ""),
+    row(Local, Any, Keys::None, Untold, "memory|doctor memory|malloc-stats memory|stats memory|help", ""),
+    row(Local, Any, Keys::None, Untold, "slowlog|get slowlog|len slowlog|help commandlog|get commandlog|len commandlog|help", "count"),
+    row(Local, Any, Keys::None, Untold, "latency|doctor latency|graph latency|histogram latency|history latency|latest latency|help", ""),
+    row(Local, Any, Keys::None, Untold, "select", "count").that(SetsUp),
+    row(Local, Any, Keys::None, Untold, "auth hello config|get acl|whoami", "secret").that(SetsUp),
+    row(Local, Any, Keys::None, Untold, "reset quit asking readonly readwrite client client|id client|info client|list client|getname client|setname \
+        client|setinfo client|tracking client|caching client|reply client|no-evict client|no-touch client|capa", "").that(SetsUp),
+    row(Local, Any, Keys::None, Untold, "client|kill client|pause client|unpause client|unblock", "").that(Destroys),
+    row(Local, Any, Keys::None, Untold, "config config|set config|rewrite config|resetstat acl acl|setuser", "secret").that(Destroys),
+    row(Local, Any, Keys::None, Untold, "script script|flush script|kill script|debug memory memory|purge xgroup", "").that(Destroys),
+    row(Local, Any, Keys::None, Untold, "slowlog slowlog|reset commandlog commandlog|reset latency latency|reset", "").that(Destroys),
+    row(Local, Any, Keys::None, Untold, "debug save bgsave bgrewriteaof hotkeys pfselftest", "").that(Destroys),
+    row(Local, Any, Keys::None, Untold, "module sentinel", "secret").that(ReachesOut),
+    // Kvrocks's own. A namespace's token is its password.
+    row(Local, Any, Keys::None, Untold, "namespace", "secret").that(Destroys),
     // memcached's own, which set-up and events may send.
-    row(Local,   Any, Keys::None, Untold, "flush_all verbosity cache_memlimit stats slabs lru lru_crawler"),
+    row(Local, Any, Keys::None, Untold, "stats", ""),
+    row(Local, Any, Keys::None, Untold, "flush_all verbosity cache_memlimit slabs lru lru_crawler", "").that(Destroys),
 ];
+
+/// What a replay may do with some commands of modules and of other servers. Their keys are left to the server to tell.
+/// A name that ends in a point stands for every command that begins with it. The first match counts.
+#[rustfmt::skip]
+pub const OF_OTHERS: [(&str, Effect); 4] = [
+    ("sflush ft.config ft.drop ft.dropindex compact flushbackup", Destroys),
+    ("addreplicaof repltakeover dfly dflycluster dflymigrate clusterx rreplay", ReachesOut),
+    ("json. bf. cf. cms. topk. tdigest. ts. cl.throttle", Ordinary),
+    ("ft.search ft.aggregate ft.hybrid ft.cursor ft.create ft.alter ft.info ft._list ft.explain ft.explaincli ft.profile \
+      ft.spellcheck ft.tagvals ft.sugadd ft.sugget ft.sugdel ft.suglen ft.aliasadd ft.aliasupdate ft.aliasdel \
+      ft.synupdate ft.syndump ft.dictadd ft.dictdel ft.dictdump", Ordinary),
+];
+
+/// A server's settings that name another server, an address of its own, or a file that it writes.
+/// So does every setting with `announce` in its name.
+pub const SETTINGS_THAT_LEAD_OUTSIDE: &str = "replicaof slaveof bind bind-source-addr port tls-port cluster-port rdma-bind rdma-port \
+    unixsocket dir logfile pidfile req-res-logfile syslog-enabled cluster-config-file aclfile db-s3-object";

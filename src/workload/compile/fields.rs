@@ -346,7 +346,12 @@ impl<'a> Fields<'a> {
                     },
                 }
             }
-            Piece::Element => {
+            Piece::Element(named) => {
+                let space = if named.is_empty() {
+                    space
+                } else {
+                    Some(key_space(self.plan, named)?)
+                };
                 word.push(Field::Text(ELEMENT_PREFIX.into()));
                 Field::Number {
                     dice: self.fresh_dice(),

@@ -67,23 +67,18 @@ fn by_nearness(all: &[Vec<f32>], query: &[f32]) -> Vec<usize> {
     rows.into_iter().map(|(_, row)| row).collect()
 }
 
-/// `None` only where scripts/test has said that it cannot get Redis 8. Then `-t vsim` must be unsupported.
-fn with_vector_sets() -> Option<Flavor> {
-    let flavor = Flavor::all()
-        .into_iter()
-        .find(|flavor| matches!(flavor, Flavor::Redis8));
-    if flavor.is_none() {
-        respbench("run -t vsim")
-            .port(Redis::start().port())
-            .run()
-            .exits(1)
-            .says("no vector sets");
-    }
-    flavor
+fn redis_8() -> Redis {
+    Redis::builder().flavor(Flavor::Redis8).start()
 }
 
-fn redis_8() -> Option<Redis> {
-    Some(Redis::builder().flavor(with_vector_sets()?).start())
+#[test]
+fn a_server_without_vector_sets_is_named_as_such() {
+    let redis = Redis::start();
+    respbench("run -t vsim")
+        .port(redis.port())
+        .run()
+        .exits(1)
+        .says("no vector sets");
 }
 
 fn recall(run: &Value) -> f64 {
@@ -118,7 +113,7 @@ fn own_recall(client: &mut Client, key: &str, all: &Vectors, queries: &Vectors, 
 
 #[test]
 fn recall_is_what_a_separate_count_gives() {
-    let Some(redis) = redis_8() else { return };
+    let redis = redis_8();
     let (all, queries) = (vectors(1500, 40, 1), vectors(60, 40, 2));
     let folder = Folder::with([("all.npy", npy(&all)), ("q.fvecs", fvecs(&queries))]);
     let run = |flags: &str| {
@@ -384,9 +379,7 @@ fn a_server_without_vector_sets_does_not_support_the_tests() {
 
 #[test]
 fn parts_build_one_set_in_a_cluster_and_their_recall_adds_up() {
-    let Some(flavor) = with_vector_sets() else {
-        return;
-    };
+    let flavor = Flavor::Redis8;
     let cluster = Cluster::start_from(Redis::builder().flavor(flavor), false);
     let folder = Folder::with::<&str>([]);
     let line = "run --cluster -t vsim --vectors random:900x24 --quantisation bin -n 90 -c 6";
@@ -423,24 +416,20 @@ fn parts_build_one_set_in_a_cluster_and_their_recall_adds_up() {
 const SMALL: &str = "--vectors random:1000x32 --links 4 --duration 300ms -c 4";
 
 /// A recipe with Redis 8, on few vectors.
-fn small_recipe(heading: &str, flags: &str) -> Option<crate::support::Output> {
-    let server = with_vector_sets()?.program("server");
+fn small_recipe(heading: &str, flags: &str) -> crate::support::Output {
+    let server = Flavor::Redis8.program("server");
     let line = recipe(heading).replace("redis-server", server.to_str().unwrap());
-    Some(
-        respbench(&line)
-            .line(SMALL)
-            .line(flags)
-            .current_dir(Folder::with::<&str>([]).0.path())
-            .json()
-            .run(),
-    )
+    respbench(&line)
+        .line(SMALL)
+        .line(flags)
+        .current_dir(Folder::with::<&str>([]).0.path())
+        .json()
+        .run()
 }
 
 #[test]
 fn the_recipe_for_throughput_against_recall() {
-    let Some(output) = small_recipe("Throughput against recall", "--trials 1 --html -") else {
-        return;
-    };
+    let output = small_recipe("Throughput against recall", "--trials 1 --html -");
     let result = output
         .succeeds()
         .says("operations a second against recall")
@@ -460,9 +449,7 @@ fn the_recipe_for_throughput_against_recall() {
 
 #[test]
 fn the_recipe_for_the_smallest_ef() {
-    let Some(output) = small_recipe("The smallest ef for a recall", "") else {
-        return;
-    };
+    let output = small_recipe("The smallest ef for a recall", "");
     let result = output
         .succeeds()
         .says("The smallest ef that keeps recall>95%")
@@ -482,12 +469,10 @@ fn the_recipe_for_the_smallest_ef() {
 
 #[test]
 fn the_recipe_for_quantisation_gives_no_win_to_lower_recall() {
-    let Some(output) = small_recipe(
+    let output = small_recipe(
         "What quantisation costs and saves",
         "--trials 3 --fail-if-worse 90%",
-    ) else {
-        return;
-    };
+    );
     let result = output.exits(3).says("the recall of VSIM is").json();
     let rows = result["comparisons"].as_array().unwrap();
     let of_binary: Vec<_> = rows

@@ -162,15 +162,6 @@ fn compare(flavor: Flavor, line: &str) {
     assert_eq!(shape(&output), shape(&original), "{name} {line}\n{output}");
 }
 
-/// Each original that is installed. Redis 7's lacks only XADD and `--seed`.
-fn newest_redis() -> Flavor {
-    if Flavor::all().contains(&Flavor::Redis8) {
-        Flavor::Redis8
-    } else {
-        Flavor::Redis7
-    }
-}
-
 #[test]
 fn the_default_suite_matches() {
     for flavor in Flavor::all() {
@@ -203,7 +194,7 @@ fn flag_combinations_match() {
         "-n 5 -c 1 -r 9 -t get lpush __rand_int__ x__rand_int__",
         "-n 3 -c 1 -x set k",
     ] {
-        compare(newest_redis(), line);
+        compare(Flavor::Redis8, line);
     }
 }
 
@@ -217,9 +208,7 @@ fn valkey_extensions_match() {
         "-n 3 -c 1 -t function_load,fcall --num-functions 2 --num-keys-in-fcall 3 --csv",
         "-n 20 -c 2 -t set --rps 200",
     ];
-    if Flavor::all().contains(&Flavor::Valkey9) {
-        lines
-            .into_iter()
-            .for_each(|line| compare(Flavor::Valkey9, line));
+    for line in lines {
+        compare(Flavor::Valkey9, line);
     }
 }

@@ -24,29 +24,24 @@ fn the_kernel_tells_how_long_a_local_server_waited_for_a_core() {
 
 #[test]
 fn valkeys_spinning_is_not_load() {
-    for flavor in Flavor::all()
-        .into_iter()
-        .filter(|&flavor| flavor == Flavor::Valkey9)
-    {
-        let valkey = Redis::builder()
-            .flavor(flavor)
-            .args("--io-threads 2 --io-threads-always-active yes")
-            .start();
-        let run = AUTO
-            .run("-t set --rate 200 -c 4 --duration 2s")
-            .port(valkey.port())
-            .run()
-            .succeeds()
-            .only_run();
-        let (spent, worked) = (
-            &run["server"]["cpu_percent"],
-            &run["bottleneck"]["server_cpu_percent"],
-        );
-        assert!(
-            worked.as_f64().unwrap() < spent.as_f64().unwrap(),
-            "{worked} of {spent}"
-        );
-    }
+    let valkey = Redis::builder()
+        .flavor(Flavor::Valkey9)
+        .args("--io-threads 2 --io-threads-always-active yes")
+        .start();
+    let run = AUTO
+        .run("-t set --rate 200 -c 4 --duration 2s")
+        .port(valkey.port())
+        .run()
+        .succeeds()
+        .only_run();
+    let (spent, worked) = (
+        &run["server"]["cpu_percent"],
+        &run["bottleneck"]["server_cpu_percent"],
+    );
+    assert!(
+        worked.as_f64().unwrap() < spent.as_f64().unwrap(),
+        "{worked} of {spent}"
+    );
 }
 
 #[test]

@@ -438,35 +438,30 @@ fn commands_that_the_server_counts_in_another_way_are_no_mismatch() {
 
 #[test]
 fn an_atomic_slot_migration_is_no_mismatch() {
-    for flavor in Flavor::all()
-        .into_iter()
-        .filter(|&flavor| flavor == Flavor::Valkey9)
-    {
-        let cluster = Cluster::start_from(Redis::builder().flavor(flavor), false);
-        let mut running = AUTO
-            .run("--cluster -t set --prefill --rate 5k --duration 50s")
-            .port(cluster.port())
-            .spawn();
-        let (mut from, mut to) = (cluster.primaries[0].client(), cluster.primaries[1].client());
-        wait_until("the prefill is over", || {
-            cluster.calls("set") > 101_000 || !running.is_running()
-        });
-        from.run(&format!(
-            "CLUSTER MIGRATESLOTS SLOTSRANGE 0 4000 NODE {}",
-            to.run("CLUSTER MYID").text()
-        ));
-        wait_until("the slots have moved", || {
-            from.info("errorstat_MOVED").is_some()
-        });
-        running.signal(Signal::INT);
-        let run = running.wait().exits(130).only_run();
-        let count = &run["reconciliation"]["counts"][0];
-        assert!(
-            count["server"].as_u64() > count["ours"].as_u64()
-                && run["reconciliation"]["agrees"] == true,
-            "{count}"
-        );
-    }
+    let cluster = Cluster::start_from(Redis::builder().flavor(Flavor::Valkey9), false);
+    let mut running = AUTO
+        .run("--cluster -t set --prefill --rate 5k --duration 50s")
+        .port(cluster.port())
+        .spawn();
+    let (mut from, mut to) = (cluster.primaries[0].client(), cluster.primaries[1].client());
+    wait_until("the prefill is over", || {
+        cluster.calls("set") > 101_000 || !running.is_running()
+    });
+    from.run(&format!(
+        "CLUSTER MIGRATESLOTS SLOTSRANGE 0 4000 NODE {}",
+        to.run("CLUSTER MYID").text()
+    ));
+    wait_until("the slots have moved", || {
+        from.info("errorstat_MOVED").is_some()
+    });
+    running.signal(Signal::INT);
+    let run = running.wait().exits(130).only_run();
+    let count = &run["reconciliation"]["counts"][0];
+    assert!(
+        count["server"].as_u64() > count["ours"].as_u64()
+            && run["reconciliation"]["agrees"] == true,
+        "{count}"
+    );
 }
 
 #[test]

@@ -195,6 +195,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         cause,
         recovered: true,
         refused: false,
+        loading: false,
     }];
     run.events = vec![EventResult {
         start_seconds: 2.0,
@@ -350,9 +351,12 @@ pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
     };
     run.commands = [("GET", 2000, 100), ("HSET", 1000, 900)].map(row).into();
     run.replay = Some(ReplayResult {
+        replaced_scripts: 0,
+        digest: None,
         commands: 3002,
         skipped: 2,
         reasons: vec![Skipped {
+            pattern: None,
             command: text("FLUSHALL"),
             reason: SkipReason::Destructive,
             count: 2,

@@ -18,12 +18,8 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    /// Every flavor, unless scripts/test has announced that it cannot get the newer ones.
     pub fn all() -> Vec<Flavor> {
-        match std::env::var_os("RESPBENCH_SYSTEM_REDIS_ONLY") {
-            Some(_) => vec![Flavor::Redis7],
-            None => vec![Flavor::Redis7, Flavor::Redis8, Flavor::Valkey9],
-        }
+        vec![Flavor::Redis7, Flavor::Redis8, Flavor::Valkey9]
     }
 
     /// The path of this flavor's `server`, `cli`, `benchmark` or `sentinel`.

@@ -17,6 +17,7 @@ use crate::plan::setting::MAX_COMMAND_BUFFER;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results;
+use crate::target::handshake::current_password;
 use crate::workload::Command;
 
 /// fred's own methods for these flush at once too.
@@ -43,10 +44,7 @@ fn config(context: &GroupContext) -> Config {
             Address::Tcp { host, port } => ServerConfig::new_centralized(host, port),
         },
         username: target.user.clone(),
-        password: target
-            .password
-            .as_ref()
-            .map(|password| password.expose().into()),
+        password: current_password(target).map(|password| password.expose().into()),
         version: if target.protocol == Protocol::Resp3 {
             RespVersion::RESP3
         } else {

@@ -59,6 +59,8 @@ pub struct Connection {
     pub opened_at: Instant,
     /// Failures since it last answered, which set the backoff.
     pub failures: u32,
+    /// How often in a row it failed to open while the node served its other connections.
+    pub refusals: u32,
     pub must_greet: bool,
     /// Whether it is in its pool's list of connections with room and nothing to send.
     pub is_idle: bool,
@@ -88,6 +90,7 @@ impl Connection {
             state: State::Queued,
             opened_at: Instant::ZERO,
             failures: 0,
+            refusals: 0,
             must_greet: false,
             is_idle: false,
             is_retired: false,
@@ -108,6 +111,7 @@ impl Connection {
         let closed = Connection {
             state: State::ClosedUntil(reopen_at),
             failures: self.failures,
+            refusals: self.refusals,
             is_retired: self.is_retired,
             carried: std::mem::take(&mut self.carried),
             ..Connection::new(self.node, self.ordinal, protocol)

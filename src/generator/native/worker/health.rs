@@ -23,6 +23,7 @@ pub struct OpenOutage {
     pub start: Instant,
     pub cause: String,
     pub symptom: Symptom,
+    was_loading: bool,
 }
 
 #[derive(Debug, Default)]
@@ -117,6 +118,14 @@ impl NodeHealth {
         }
     }
 
+    /// The node answered LOADING, which explains the outage that it is in.
+    #[cold]
+    pub fn note_loading(&mut self) {
+        if let Some(outage) = &mut self.outage {
+            outage.was_loading = true;
+        }
+    }
+
     /// A time in which the generator did not run is not the node's silence.
     pub fn excuse(&mut self, pause: Span, now: Instant) {
         self.heard_at = now.min(self.heard_at + pause);
@@ -132,6 +141,7 @@ impl NodeHealth {
             start: self.lost_since.map_or(start, |since| since.min(start)),
             cause: cause.into(),
             symptom,
+            was_loading: false,
         });
         self.observe(symptom);
     }
@@ -169,13 +179,20 @@ impl NodeHealth {
     #[cold]
     fn close_outage(&mut self, end: Instant, recovered: bool) {
         self.lost_since = None;
-        if let Some(OpenOutage { start, cause, .. }) = self.outage.take() {
+        if let Some(OpenOutage {
+            start,
+            cause,
+            was_loading,
+            ..
+        }) = self.outage.take()
+        {
             self.downtimes.push(Downtime {
                 node: self.node,
                 start,
                 end,
                 cause,
                 recovered,
+                was_loading,
             });
         }
     }

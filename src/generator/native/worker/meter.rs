@@ -7,14 +7,15 @@ use roaring::RoaringTreemap;
 use super::connection::Connection;
 use super::job::Batch;
 use super::job::Job;
+use super::unsendable::Unsendable;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::{Layout, ReadFrom, Source, Span};
 use crate::results::ErrorKind;
 use crate::results::course::Grid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
-use crate::workload::Ticket;
 use crate::workload::timestamp::Timestamp;
+use crate::workload::{Program, Ticket};
 
 pub struct Meter {
     pub recorder: Recorder,
@@ -240,6 +241,42 @@ impl Meter {
         }
         self.recorder.errors.note(kind, text, 1);
         self.ended(1);
+    }
+
+    /// Counts the reply that an operation is sent again for, if that is a redirect.
+    pub fn redirected(&mut self, operation: usize, kind: &ErrorKind) {
+        let tally = self.tally(operation);
+        tally.moved += u64::from(*kind == ErrorKind::Moved);
+        tally.asked += u64::from(*kind == ErrorKind::Ask);
+    }
+
+    /// Counts recorded operations that cannot be sent as errors. Returns the text of the first, if there is one.
+    #[inline]
+    pub fn could_not_send(
+        &mut self,
+        failures: &[Unsendable],
+        program: &Program,
+        now: Instant,
+    ) -> Option<String> {
+        let text = failures.first()?.describe(program);
+        for failure in failures {
+            self.fell_due(1, failure.due);
+            self.tally(failure.operation).errors += 1;
+            if let Some(tally) = self.pattern(
+                failure.operation,
+                Ticket::new(failure.pattern.into(), 0, false),
+            ) {
+                tally.errors += 1;
+            }
+        }
+        let count = failures.len() as u64;
+        self.recorder
+            .errors
+            .note(&ErrorKind::Skipped, text.as_bytes(), count);
+        if let Some(grid) = &self.grid {
+            self.recorder.course.ended(grid, now - self.start, count);
+        }
+        Some(text)
     }
 
     /// A job that does not succeed has still read. Without its reads, a cache that fails to store

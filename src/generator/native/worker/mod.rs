@@ -25,6 +25,7 @@ mod stage;
 mod tests;
 mod timers;
 mod turn;
+mod unsendable;
 mod watchdog;
 mod window;
 
@@ -76,6 +77,8 @@ const FILL_BYTES: usize = 256 << 10;
 const FIRST_BACKOFF: Span = Span::millis(5);
 /// Short, since the wait adds to the length reported for an outage.
 const LONGEST_BACKOFF: Span = Span::millis(100);
+/// With the waits between them, these attempts outlast the moment in which a server that is going down still answers.
+const MOST_REFUSALS: u32 = 5;
 /// A silence is a stall, not a slow command, once it is this many times the latest service time.
 const STALL_FACTOR: u64 = 10;
 
@@ -123,7 +126,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(context: Arc<GroupContext>, assignment: Assignment, now: Instant) -> Worker {
         let (load, program) = (&context.group.load, &context.program);
-        let planned_silence = program.longest_wait + program.longest_pause;
+        let planned_silence = program.longest_block() + program.longest_pause;
         let mut worker = Worker {
             intake: Intake::default(),
             roster: Roster::new(load),
@@ -748,7 +751,7 @@ impl Worker {
         else {
             return;
         };
-        playback.deal(now, self.pools.concurrency(), |first, bytes| {
+        let failures = playback.deal(now, self.pools.concurrency(), |first, bytes| {
             self.place_recorded(first, bytes)
         });
         for id in playback.release() {
@@ -758,7 +761,12 @@ impl Worker {
         }
         let failure = playback.failure.take();
         self.playback = Some(playback);
-        if let Some(cause) = failure {
+        let first_error = self
+            .meter
+            .could_not_send(&failures, &self.context.program, now);
+        let stopping_error =
+            first_error.filter(|_| self.context.group.load.on_error == OnError::Stop);
+        if let Some(cause) = failure.or(stopping_error) {
             self.end(Ending::Recording(cause), now);
         }
     }
@@ -929,7 +937,11 @@ impl Worker {
             None | Some(Awaited::Ignored) => Refusal::of(error),
             _ => None,
         });
-        let serves = !error.is_some_and(|error| ErrorKind::of_reply(error).is_transient());
+        let error_kind = error.map(ErrorKind::of_reply);
+        let serves = !error_kind.as_ref().is_some_and(ErrorKind::is_transient);
+        if error_kind == Some(ErrorKind::Loading) {
+            self.pools[connection.node].health.note_loading();
+        }
 
         if let Some(news) = News::of(&received.value).filter(|_| is_subscriber) {
             if matches!(news, News::Moved) {
@@ -1190,6 +1202,7 @@ impl Worker {
     fn retry_or_fail(&mut self, node: usize, job: Job, error: StepError, now: Instant) {
         if let Some(to) = retries::destination(&job, &error, node, &mut self.router, &self.context)
         {
+            self.meter.redirected(job.operation, &error.kind);
             return match self
                 .retries
                 .add(job, error, to, &self.router, &self.context, now)
@@ -1315,6 +1328,8 @@ impl Worker {
         self.connections.want_write(id);
         self.watchdog.connected();
         pool.ready += 1;
+        self.connections[id].refusals = 0;
+        self.context.count_opened();
         // Idle connections and consumers may get no replies, so connecting ends the outage.
         match group.schedule == Schedule::Idle || self.context.program.waits_for_jobs {
             true => pool.health.end_outage(now),
@@ -1326,7 +1341,10 @@ impl Worker {
     fn close(&mut self, id: usize, reopen_at: Instant) -> Connection {
         let old = self.connections.close(id, reopen_at);
         let pool = &mut self.pools[old.node];
-        pool.ready -= usize::from(old.state == State::Ready);
+        if old.state == State::Ready {
+            pool.ready -= 1;
+            self.context.open_connections.fetch_sub(1, Relaxed);
+        }
         pool.health.no_longer_owes(old.window.in_flight());
         if old.is_idle {
             pool.remove_idle(id);
@@ -1421,10 +1439,7 @@ impl Worker {
     fn fail_connection(&mut self, id: usize, failure: ConnectionFailure, now: Instant) {
         self.notice_pause(now);
         let node = self.connections[id].node;
-        if self.connections[id].window.in_flight() > 0
-            && !failure.is_timeout()
-            && !self.context.program.blocks()
-        {
+        if self.connections[id].window.in_flight() > 0 && !failure.is_timeout() {
             if self.pools[node].health.is_silent(now) {
                 self.note_stall(node, now);
             }
@@ -1442,6 +1457,10 @@ impl Worker {
             || (is_harmful && self.context.group.load.on_error == OnError::Stop)
         {
             return self.end(Ending::Connection(failure), now);
+        }
+        if old.state != State::Ready && self.is_turned_away(id) {
+            let open = self.context.open_connections.load(Relaxed);
+            return self.end(Ending::TurnedAway { open, failure }, now);
         }
         if !is_harmful || self.context.group.source.subscribes() {
             return;
@@ -1467,14 +1486,27 @@ impl Worker {
         }
     }
 
-    /// Takes a node's silence for an outage, unless the workload's commands may take that long.
+    /// Counts a connection's failure to open. Returns whether the node keeps refusing it while it serves others.
+    fn is_turned_away(&mut self, id: usize) -> bool {
+        let connection = &mut self.connections[id];
+        let pool = &self.pools[connection.node];
+        let serves_others = pool.ready > 0 && pool.health.outage().is_none();
+        connection.refusals = if serves_others {
+            connection.refusals + 1
+        } else {
+            0
+        };
+        connection.refusals >= MOST_REFUSALS
+    }
+
+    /// Takes a node's silence for an outage, unless the workload's commands usually take that long.
     fn note_stall(&mut self, node: usize, now: Instant) {
         let silence = self.pools[node].health.silence(now);
         let is_unusual = self
             .meter
             .latest_service_time()
             .is_some_and(|usual| silence > usual * STALL_FACTOR);
-        if is_unusual && !self.context.program.blocks() {
+        if is_unusual {
             self.pools[node].open_outage(Symptom::IgnoresRequests, "it fell silent", now);
         }
     }

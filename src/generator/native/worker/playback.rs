@@ -6,13 +6,14 @@ use std::sync::mpsc::TryRecvError;
 
 use super::lines::{Lines, Recorded};
 use super::meter::Meter;
+use super::unsendable::Unsendable;
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::{Arrivals, Part, Span};
 use crate::results::course::Grid;
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::system::clock::Instant;
-use crate::traffic::Player;
-use crate::traffic::feed::{Chunk, Encoded, Feed};
+use crate::traffic::feed::{Chunk, Encoded, Fate, Feed};
+use crate::traffic::{Form, Player};
 use crate::workload::pacer::{Pacer, Places};
 
 /// What may wait for connections. At recorded times it is large, so that one slow client holds no other back.
@@ -21,8 +22,8 @@ const MOST_WAITING_WHEN_PACED: usize = 1 << 17;
 const FEWEST_WAITING: usize = 1024;
 /// How often to look whether the reading thread has caught up.
 const LOOK_AGAIN: Span = Span(100_000);
-/// Of the operations that fell due and were never read, this many are counted, and the rest estimated.
-const MOST_COUNTED_UNREAD: u64 = 2_000_000;
+/// The most operations that cannot be sent which one round of the worker's loop counts.
+const MOST_FAILURES_AT_ONCE: usize = 1024;
 
 #[derive(Default)]
 pub struct Playback {
@@ -46,10 +47,18 @@ pub struct Playback {
     reached: u64,
     left_over: Vec<u64>,
     latest_due: Span,
-    operations: u64,
     commands: u64,
     unblocked: u64,
-    skipped: BTreeMap<(u16, SkipReason), u64>,
+    replaced_scripts: u64,
+    /// By their kind, the reason, and for those that count as errors their operation's key pattern.
+    skipped: BTreeMap<(u16, SkipReason, Option<u16>), u64>,
+}
+
+/// How many of the recording's commands an operation stands for. The MULTI and EXEC around a script's calls are ours.
+#[inline(always)]
+fn recorded_commands(head: &Encoded) -> u64 {
+    u64::from(head.steps) + u64::from(head.replaced_scripts)
+        - 2 * u64::from(head.form == Form::ScriptCalls)
 }
 
 impl Playback {
@@ -99,11 +108,11 @@ impl Playback {
                 .chunk
                 .commands
                 .get(self.next.0)
-                .map(|next| (next.due, next.skipped, next.operation))
+                .map(|next| (next.due, next.fate, next.kind))
             {
                 Some((due, ..)) if self.pass.start + due > now => return None,
-                Some((_, Some(reason), kind)) => {
-                    *self.skipped.entry((kind, reason)).or_default() += 1;
+                Some((_, Fate::Skipped(reason), kind)) => {
+                    *self.skipped.entry((kind, reason, None)).or_default() += 1;
                     self.next.0 += 1;
                 }
                 Some(_) => {
@@ -128,9 +137,9 @@ impl Playback {
             return false;
         };
         match if may_wait {
-            feed.recv().map_err(TryRecvError::from)
+            feed.chunks.recv().map_err(TryRecvError::from)
         } else {
-            feed.try_recv()
+            feed.chunks.try_recv()
         } {
             Ok(Ok(chunk)) => {
                 (self.chunk, self.next) = (chunk, (0, 0));
@@ -144,16 +153,23 @@ impl Playback {
     }
 
     /// Puts each operation that is due in line for the connection that `place` gives, while there is room.
+    /// Returns the operations that cannot be sent.
     #[inline]
     pub fn deal(
         &mut self,
         now: Instant,
         concurrency: u64,
         mut place: impl FnMut(&Encoded, &[u8]) -> usize,
-    ) {
+    ) -> Vec<Unsendable> {
+        let mut failures = Vec::new();
         while !self.is_full(concurrency)
+            && failures.len() < MOST_FAILURES_AT_ONCE
             && let Some((first, bytes)) = self.peek(now, false)
         {
+            if let Fate::Fails(reason) = first.fate {
+                failures.push(self.take_failure(reason, now));
+                continue;
+            }
             let connection = place(first, bytes);
             let (commands, bytes) = self.take();
             self.lines.push(
@@ -163,6 +179,37 @@ impl Playback {
             );
         }
         self.is_starved = !self.is_paced && self.feed.is_some() && !self.is_full(concurrency);
+        failures
+    }
+
+    #[cold]
+    fn take_failure(&mut self, reason: SkipReason, now: Instant) -> Unsendable {
+        let head = self.chunk.commands[self.next.0];
+        let (commands, _) = self.take();
+        self.uncount(&head);
+        for command in &self.chunk.commands[commands] {
+            *self
+                .skipped
+                .entry((command.kind, reason, Some(head.pattern)))
+                .or_default() += 1;
+        }
+        Unsendable {
+            operation: head.operation.into(),
+            pattern: head.pattern,
+            due: if self.is_paced {
+                self.pass.start + head.due
+            } else {
+                now
+            },
+            reason,
+        }
+    }
+
+    /// Takes back what `take` counted for an operation.
+    fn uncount(&mut self, head: &Encoded) {
+        self.commands -= recorded_commands(head);
+        self.unblocked -= u64::from(head.form == Form::Unblocked);
+        self.replaced_scripts -= u64::from(head.replaced_scripts);
     }
 
     /// Whether a connection with this much room is to wait for a full batch, as it would with any other source.
@@ -198,9 +245,9 @@ impl Playback {
         };
         self.next = (commands.end, start + length);
         (self.latest_due, self.reached) = (head.due, head.number + 1);
-        self.operations += 1;
-        self.commands += commands.len() as u64;
-        self.unblocked += u64::from(head.was_blocking);
+        self.commands += recorded_commands(head);
+        self.unblocked += u64::from(head.form == Form::Unblocked);
+        self.replaced_scripts += u64::from(head.replaced_scripts);
         (commands, start..start + length)
     }
 
@@ -214,8 +261,7 @@ impl Playback {
                 if is_skipped || self.is_paced {
                     meter.unsent(self.pass.start + commands[0].due, is_skipped);
                 } else {
-                    self.commands -= commands.len() as u64;
-                    self.unblocked -= u64::from(commands[0].was_blocking);
+                    self.uncount(&commands[0]);
                 }
             }
         }
@@ -237,27 +283,29 @@ impl Playback {
     /// Counts what fell due and was never taken from the recording.
     fn count_unread(&mut self, until: Instant, grid: &Grid, meter: &mut Meter) {
         let pass = self.pass;
-        for _ in 0..MOST_COUNTED_UNREAD {
-            let Some((first, _)) = self.peek(until, true) else {
-                return;
-            };
+        self.feed.iter().for_each(Feed::wind_up);
+        while let Some((first, _)) = self.peek(until, true) {
             meter.unsent(pass.start + first.due, false);
             self.take();
         }
-        // The rest is taken to come at the rate so far.
-        let rate = self.operations as f64 / self.latest_due.max(Span(1)).as_seconds();
-        let mut pacer = Pacer::new(rate, Arrivals::Constant, Part::WHOLE, Places::ALL, 0);
-        pacer.skip_until(self.latest_due);
-        let left = pass
-            .requests
-            .map_or(u64::MAX, |all| all.saturating_sub(self.operations));
-        count_backlog(
-            &mut pacer,
-            (until - pass.start).min(pass.time_limit()),
-            left,
-            grid,
-            &mut meter.recorder,
-        );
+        if let Some(unread) = self.chunk.unread.filter(|unread| unread.per_second > 0.0) {
+            let mut pacer = Pacer::new(
+                unread.per_second,
+                Arrivals::Constant,
+                Part::WHOLE,
+                Places::ALL,
+                0,
+            );
+            pacer.skip_until(self.chunk.until);
+            let until = (until - pass.start).min(pass.time_limit());
+            count_backlog(
+                &mut pacer,
+                until,
+                unread.operations,
+                grid,
+                &mut meter.recorder,
+            );
+        }
     }
 
     pub fn result(&self, player: &Player) -> ReplayResult {
@@ -269,6 +317,7 @@ impl Playback {
                 .get(usize::from(kind))
                 .map_or("?".into(), |kind| kind.title.clone())
         };
+        let patterns = player.survey().patterns.names();
         let skipped = self.skipped.values().sum();
         ReplayResult {
             commands: self.commands + skipped,
@@ -276,7 +325,9 @@ impl Playback {
             reasons: self
                 .skipped
                 .iter()
-                .map(|(&(kind, reason), &count)| Skipped {
+                .map(|(&(kind, reason, pattern), &count)| Skipped {
+                    pattern: pattern
+                        .and_then(|pattern| patterns.get(usize::from(pattern)).cloned()),
                     command: title(kind),
                     reason,
                     count,
@@ -285,6 +336,8 @@ impl Playback {
             unblocked: self.unblocked,
             scheduled_seconds: self.is_paced.then(|| self.latest_due.as_seconds()),
             patterns: Vec::new(),
+            replaced_scripts: self.replaced_scripts,
+            digest: Some(player.survey().digest()),
         }
     }
 }

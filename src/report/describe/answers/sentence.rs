@@ -97,10 +97,16 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             ),
         },
     };
-    let mut details: Vec<_> = rest
+    // A drill's figures have a sentence of their own.
+    let also_worse = rows
         .iter()
-        .filter_map(|&figure| detail(row(figure)?))
-        .collect();
+        .filter(|row| row.verdict == Verdict::Worse)
+        .map(|row| row.figure());
+    let also_worse = also_worse.filter(|figure| {
+        *figure != lead.figure() && !rest.contains(figure) && figure.least().is_none()
+    });
+    let named = rest.iter().copied().chain(also_worse);
+    let mut details: Vec<_> = named.filter_map(|figure| detail(row(figure)?)).collect();
     // An opening that names both sides alike leaves open whose the details are.
     let link = match lead.verdict {
         Verdict::Inconclusive if is_wide => format!("; {candidate} has"),
@@ -188,7 +194,10 @@ fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> Str
 /// What a lesser row adds, if anything.
 fn detail(row: &Comparison) -> Option<String> {
     let (figure, ratio) = (row.figure(), row.ratio.filter(|_| !row.withheld));
-    let is_latency = matches!(figure, Figure::P50 | Figure::P99);
+    let is_latency = matches!(
+        figure,
+        Figure::P50 | Figure::P99 | Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+    );
     let name = if figure == Figure::ServerCpu {
         "server CPU"
     } else {

@@ -1,0 +1,27 @@
+//! A recorded operation that fell due and cannot be sent to this target.
+
+use crate::results::replay::SkipReason;
+use crate::system::clock::Instant;
+use crate::workload::Program;
+
+pub struct Unsendable {
+    pub operation: usize,
+    pub pattern: u16,
+    pub due: Instant,
+    pub reason: SkipReason,
+}
+
+impl Unsendable {
+    /// The text of its error, which names its command and its key's pattern.
+    pub fn describe(&self, program: &Program) -> String {
+        let command = &program.operations[self.operation].name;
+        let pattern = program
+            .patterns
+            .get(usize::from(self.pattern))
+            .map_or("", String::as_str);
+        format!(
+            "{command} on {pattern} was skipped, like all commands that {}",
+            self.reason.in_words()
+        )
+    }
+}

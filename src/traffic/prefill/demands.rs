@@ -1,0 +1,312 @@
+//! Goes through a recording before its prefill, and finds what the commands demand of each key's first contents.
+//! A prefill must never make a command fail that succeeds on an empty server, so one command alone cannot decide.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::plan::DataType;
+use crate::protocol::parse_number;
+use crate::results::replay::SkipReason;
+use crate::traffic::kinds::Command;
+use crate::traffic::note::{MAX_ELEMENTS, key_id};
+use crate::traffic::read::hash;
+use crate::traffic::sift::{Form, Sending, Visitor};
+use crate::traffic::survey::Reach;
+use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Role};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Demand {
+    /// Whether a command reads the key before any writes it.
+    pub is_read_first: bool,
+    /// Whether a command fails unless the key exists from the start.
+    pub is_required: bool,
+    pub data_type: Option<DataType>,
+    /// Whether some command takes no other type than `data_type`.
+    pub is_type_strict: bool,
+    /// Whether no filler would suit all the commands, so that the key must stay absent.
+    pub rejects_filler: bool,
+    /// Whether a script that is sent reads the key. Nobody knows what that script expects to find there.
+    pub is_read_by_script: bool,
+    /// Whether a command has said if the key is read first.
+    is_decided: bool,
+    /// Whether a command has replaced the key, so that later commands cannot see its first contents.
+    is_replaced: bool,
+}
+
+/// A list's length as the traffic changes it.
+#[derive(Debug, Clone, Copy, Default)]
+struct Length {
+    growth: i64,
+    /// The fewest elements at the start with which every LSET finds its index.
+    least: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum GroupUse {
+    /// The traffic uses the consumer group, and has not made it.
+    Needed,
+    /// The same, and the traffic has since destroyed it.
+    NeededAtFirst,
+    /// The traffic makes it, which would fail if it were there.
+    Made,
+}
+
+pub struct Demands {
+    pub reach: Reach,
+    keys: HashMap<u64, Demand>,
+    lists: HashMap<u64, Length>,
+    groups: HashMap<u64, GroupUse>,
+    /// Pairs of keys, the first of whose contents a command moves or copies to the second.
+    flows: HashSet<(u64, u64)>,
+}
+
+fn group_id(key: u64, group: &[u8]) -> u64 {
+    key ^ hash(group)
+}
+
+/// The one type that serves commands that need these two, if there is one.
+fn common_type(first: DataType, second: DataType) -> Option<DataType> {
+    let is_kept_as_string =
+        |data_type| matches!(data_type, DataType::Counter | DataType::HyperLogLog);
+    match (first, second) {
+        (DataType::String, other) | (other, DataType::String) if is_kept_as_string(other) => {
+            Some(other)
+        }
+        _ => (first == second).then_some(first),
+    }
+}
+
+impl Demand {
+    fn need(&mut self, needs: Needs) {
+        match (needs, self.data_type.filter(|_| self.is_type_strict)) {
+            (Needs::Any, _) => {}
+            (Needs::Unfillable(_), _) => self.rejects_filler = true,
+            (Needs::Prefers(preferred), _) => drop(self.data_type.get_or_insert(preferred)),
+            (Needs::Type(needed), Some(earlier)) => match common_type(earlier, needed) {
+                Some(common) => self.data_type = Some(common),
+                None => self.rejects_filler = true,
+            },
+            (Needs::Type(needed), None) => {
+                (self.data_type, self.is_type_strict) = (Some(needed), true)
+            }
+        }
+    }
+}
+
+/// Whether a command finds out what this key holds. `nth` is the key's place among the command's keys.
+pub fn reads(command: Command, key_use: KeyUse, nth: usize) -> bool {
+    let traits = &command.kind.traits;
+    // Such a command takes one value from its first key, or from the first of its keys that has one.
+    let takes_value = traits.lookup != Lookup::None && nth == 0;
+    key_use != KeyUse::Replaced
+        && (traits.is_read_only() || takes_value || key_use == KeyUse::Source)
+}
+
+/// Each key of a command, with what the command does with it.
+pub fn keys_of<'a>(
+    command: Command<'a>,
+    roles: &'a [Role],
+) -> impl Iterator<Item = (&'a [u8], KeyUse)> {
+    roles
+        .iter()
+        .zip(command.words.iter())
+        .filter_map(|(role, word)| match role {
+            Role::Key(key_use) => Some((word, *key_use)),
+            _ => None,
+        })
+}
+
+impl Demands {
+    pub fn new(reach: Reach) -> Demands {
+        Demands {
+            reach,
+            keys: HashMap::default(),
+            lists: HashMap::default(),
+            groups: HashMap::default(),
+            flows: HashSet::default(),
+        }
+    }
+
+    /// Passes what is demanded of a key on to the keys whose contents end up in it.
+    pub fn follow_flows(&mut self) {
+        // A longer chain of moves than this is rare, and the flows may form a circle.
+        const MOST_STEPS: usize = 4;
+        for _ in 0..MOST_STEPS {
+            for (from, to) in &self.flows {
+                let later = self.keys[to];
+                let earlier = self.keys.entry(*from).or_default();
+                earlier.is_read_by_script |= later.is_read_by_script;
+                if earlier.data_type.is_none() {
+                    earlier.data_type = later.data_type;
+                }
+            }
+        }
+    }
+
+    pub fn of_key(&mut self, id: u64) -> Option<&mut Demand> {
+        self.keys.get_mut(&id)
+    }
+
+    /// The fewest elements that a list must begin with.
+    pub fn least_length(&self, id: u64) -> u64 {
+        self.lists.get(&id).map_or(0, |length| length.least)
+    }
+
+    /// Whether the prefill has to make this consumer group. It says so only once.
+    pub fn take_group(&mut self, key: u64, group: &[u8]) -> bool {
+        matches!(
+            self.groups.remove(&group_id(key, group)),
+            Some(GroupUse::Needed | GroupUse::NeededAtFirst)
+        )
+    }
+
+    /// `may_be_absent` says whether the recording suggests that a key was not there when the command read it.
+    fn take(
+        &mut self,
+        sending: &Sending,
+        command: Command,
+        is_in_script: bool,
+        may_be_absent: &dyn Fn(&[u8]) -> bool,
+    ) {
+        let (kind, roles) = (command.kind, command.roles());
+        let mut first_key = None;
+        for (nth, (key, key_use)) in keys_of(command, &roles).enumerate() {
+            let id = key_id(sending.database.unwrap_or(0), key);
+            let demand = self.keys.entry(id).or_default();
+            let is_read = reads(command, key_use, nth);
+            demand.is_read_by_script |=
+                kind.runs_script() || (is_in_script && key_use != KeyUse::Replaced);
+            let takes_contents = nth == 1
+                && kind.traits.access == Access::Write
+                && first_key.is_some_and(|(_, moves)| moves);
+            if let Some((from, _)) = first_key.filter(|_| takes_contents) {
+                self.flows.insert((from, id));
+                // Its later commands then tell the type of the key that its contents came from.
+                if key_use == KeyUse::Replaced && !demand.is_decided {
+                    demand.is_decided = true;
+                    continue;
+                }
+            }
+            first_key.get_or_insert((id, is_read || key_use == KeyUse::Required));
+            if demand.is_replaced || kind.runs_script() {
+                continue;
+            }
+            // An expiry and its kind say nothing of whether the key was there.
+            let is_telling = is_read
+                || key_use != KeyUse::Usual
+                || kind.traits.needs != Needs::Any
+                || !kind.is_known();
+            demand.is_required |=
+                key_use == KeyUse::Required && (!demand.is_decided || demand.is_read_first);
+            demand.is_read_first |= is_read && !demand.is_decided && !may_be_absent(key);
+            // A read that takes any type, such as EXISTS, is often followed by the write that makes the key.
+            if !is_read && is_telling && demand.data_type.is_none() && !demand.is_required {
+                demand.is_read_first = false;
+            }
+            demand.is_decided |= is_telling;
+            if key_use == KeyUse::Replaced {
+                demand.is_replaced = true;
+                continue;
+            }
+            demand.need(kind.traits.needs);
+            demand.rejects_filler |= !kind.is_known()
+                || key_use == KeyUse::Forbidden
+                || fails_on_filler(command, &roles);
+            match kind.traits.needs {
+                Needs::Type(DataType::List) => self.follow_length(id, nth, command),
+                Needs::Type(DataType::Stream) => self.follow_group(id, command, &roles),
+                _ => {}
+            }
+        }
+    }
+
+    fn follow_length(&mut self, id: u64, nth: usize, Command { kind, words }: Command) {
+        let number = |at| parse_number::<i64>(words.get(at));
+        let growth = match kind.name.as_str() {
+            "lpush" | "rpush" | "lpushx" | "rpushx" => words.count() as i64 - 2,
+            "lpop" | "rpop" => -number(2).unwrap_or(1).max(0),
+            "lmove" | "rpoplpush" if nth == 0 => -1,
+            "lmove" | "rpoplpush" | "linsert" => 1,
+            "lset" => 0,
+            _ => return,
+        };
+        let length = self.lists.entry(id).or_default();
+        length.growth = length.growth.saturating_add(growth);
+        if let Some(index) = number(2).filter(|_| kind.name == "lset") {
+            let needed = if index < 0 {
+                index.saturating_neg()
+            } else {
+                index.saturating_add(1)
+            };
+            let lacking = needed
+                .saturating_sub(length.growth)
+                .clamp(0, MAX_ELEMENTS as i64) as u64;
+            length.least = length.least.max(lacking);
+            if lacking > 0 {
+                self.keys.entry(id).or_default().is_required = true;
+            }
+        }
+    }
+
+    fn follow_group(&mut self, id: u64, command: Command, roles: &[Role]) {
+        let Some(at) = roles.iter().position(|&role| role == Role::Group) else {
+            return;
+        };
+        let known = self.groups.entry(group_id(id, command.words.get(at)));
+        let earlier = known.or_insert(GroupUse::Needed);
+        *earlier = match (command.kind.title.as_str(), *earlier) {
+            ("XGROUP CREATE", GroupUse::Needed) => GroupUse::Made,
+            ("XGROUP DESTROY", GroupUse::Needed) => GroupUse::NeededAtFirst,
+            (_, same) => same,
+        };
+    }
+}
+
+/// Whether a command would fail on the elements that a prefill writes, though they have its type.
+fn fails_on_filler(Command { kind, words }: Command, roles: &[Role]) -> bool {
+    let has_option =
+        |option| (0..roles.len()).any(|at| roles[at] == Role::Keyword && words.is(at, option));
+    match kind.name.as_str() {
+        // It reads the elements as numbers.
+        "sort" | "sort_ro" => !has_option("alpha") && !has_option("by"),
+        // A stream's ids must rise, and those of the filler begin with 0.
+        "xadd" | "xsetid" => (0..roles.len())
+            .any(|at| roles[at] == Role::StreamId && words.get(at).starts_with(b"0-")),
+        _ => false,
+    }
+}
+
+impl Visitor for Demands {
+    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        self.reach.advance(sending);
+        if sending.obstacle.is_some() {
+            return;
+        }
+        let is_write = |command: &&Command| command.kind.traits.access == Access::Write;
+        let written: HashSet<&[u8]> = match sending.replaced_scripts {
+            0 => HashSet::default(),
+            _ => commands
+                .iter()
+                .filter(is_write)
+                .flat_map(|command| command.keys())
+                .collect(),
+        };
+        // A client that blocks most often waits on an empty key. So does a script that polls a queue, and one
+        // that looks at a key and then writes it is most often making it.
+        let may_be_absent = |key: &[u8]| {
+            sending.form == Form::Unblocked || sending.found == Some(0) || written.contains(key)
+        };
+        for &command in commands {
+            self.take(sending, command, false, &may_be_absent);
+        }
+    }
+
+    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+        if reason == SkipReason::CalledByScript {
+            self.take(sending, command, true, &|_| false);
+        }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.reach.is_at_horizon()
+    }
+}

@@ -1,0 +1,372 @@
+//! Makes the commands that create what a recording reads before it writes it.
+
+mod demands;
+
+use demands::{Demand, Demands, keys_of, reads};
+use foldhash::HashMap;
+
+use super::encode;
+use super::feed::{Dealer, Encoded};
+use super::kinds::Command;
+use super::note::{Contents, key_id};
+use super::read::{OwnedWords, hash};
+use super::sift::{Form, Sending, Visitor};
+use super::survey::{Horizon, Reach, Survey};
+use crate::plan::{DataType, Plan, Protocol, Sizes, Span, Workload};
+use crate::results::replay::SkipReason;
+use crate::workload::commands::{Needs, Role};
+use crate::workload::random::mix;
+use crate::workload::values::Values;
+
+/// The commands that it sends, in the order of its program's operations.
+pub const COMMANDS: [&str; 9] = [
+    "set", "del", "hset", "rpush", "sadd", "zadd", "xadd", "pfadd", "xgroup",
+];
+/// Where neither the recording nor the plan gives a size.
+const USUAL_VALUE_BYTES: u64 = 100;
+/// About the most bytes in one command.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// The keys that a prefill wrote.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Created {
+    pub keys: u64,
+    /// Those of which the recording does not show whether they existed.
+    pub assumed: u64,
+    /// The keys that were left absent because a script reads them.
+    pub left_to_scripts: u64,
+}
+
+struct Prefiller<'a> {
+    survey: &'a Survey,
+    plan: &'a Plan,
+    dealer: &'a mut Dealer,
+    /// The database that a recorded one stands for.
+    database_of: &'a dyn Fn(Option<u32>) -> u32,
+    demands: Demands,
+    values: Values,
+    /// The type of each collection that was filled, until the traffic replaces it.
+    collections: HashMap<u64, DataType>,
+    /// The fields and members of filled keys that the traffic names, and whether each holds our text.
+    members: HashMap<u64, bool>,
+    created: Created,
+}
+
+/// A key, in the database that it is written to.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    id: u64,
+    database: u32,
+    key: &'a [u8],
+}
+
+/// Deals the commands that create the keys which the recording needs up to `horizon`.
+pub fn deal(
+    survey: &Survey,
+    plan: &Plan,
+    horizon: Horizon,
+    database_of: &dyn Fn(Option<u32>) -> u32,
+    dealer: &mut Dealer,
+) -> Result<Created, String> {
+    let mut demands = Demands::new(Reach::new(horizon));
+    survey.play(&mut demands)?;
+    demands.follow_flows();
+    demands.reach = Reach::new(horizon);
+    let mut prefiller = Prefiller {
+        values: Values::new(&Workload {
+            sizes: Sizes::Fixed(BATCH_BYTES as u64),
+            ..plan.workload.clone()
+        }),
+        collections: HashMap::default(),
+        members: HashMap::default(),
+        created: Created::default(),
+        survey,
+        plan,
+        dealer,
+        database_of,
+        demands,
+    };
+    survey.play(&mut prefiller)?;
+    Ok(prefiller.created)
+}
+
+impl Prefiller<'_> {
+    /// Creates each key when the first command that names it comes, so that the keys are written in the order of their use.
+    fn take(&mut self, sending: &Sending, command: Command) {
+        let roles = command.roles();
+        for (nth, (key, key_use)) in keys_of(command, &roles).enumerate() {
+            let place = Place {
+                id: key_id(sending.database.unwrap_or(0), key),
+                database: (self.database_of)(sending.database),
+                key,
+            };
+            let is_read = reads(command, key_use, nth) && sending.form != Form::Unblocked;
+            if let Some(demand) = self
+                .demands
+                .of_key(place.id)
+                .filter(|demand| demand.is_read_first || demand.is_required)
+            {
+                let demand = std::mem::take(demand);
+                let named = roles
+                    .iter()
+                    .filter(|&&role| role == Role::Member && is_read);
+                self.meet(place, demand, sending.found, named.count() as u64);
+            }
+            if let Some(&data_type) = self.collections.get(&place.id) {
+                self.add_members(place, data_type, command, &roles, is_read);
+            }
+            if let Some(at) = roles.iter().position(|&role| role == Role::Group)
+                && self.demands.take_group(place.id, command.words.get(at))
+            {
+                self.send(
+                    place,
+                    "xgroup",
+                    &[
+                        b"CREATE",
+                        place.key,
+                        command.words.get(at),
+                        b"0",
+                        b"MKSTREAM",
+                    ],
+                );
+            }
+        }
+    }
+
+    /// Creates a key, unless it must or should stay absent. `found` is the size that a trace gives its value, and
+    /// `named` the number of members that are about to be added by their names.
+    fn meet(&mut self, place: Place, demand: Demand, found: Option<u64>, named: u64) {
+        let noted = self.survey.noted.get(&place.id);
+        let is_required = demand.is_required;
+        let takes_filler = !demand.rejects_filler && !demand.is_read_by_script;
+        if !is_required && (noted == Some(&None) || !takes_filler) {
+            let is_left = demand.is_read_by_script && noted != Some(&None);
+            self.created.left_to_scripts +=
+                u64::from(is_left && self.dealer.seat_of_number(place.id >> 16).is_some());
+            return;
+        }
+        let mut contents = match (noted.copied().flatten(), demand.data_type) {
+            (Some(noted), None) => noted,
+            (Some(noted), Some(needed)) if needed == noted.data_type || !demand.is_type_strict => {
+                noted
+            }
+            (Some(noted), Some(needed)) => Contents {
+                data_type: needed,
+                ..noted
+            },
+            (None, needed) => self.guess(place, needed.unwrap_or(DataType::String), found),
+        };
+        if !contents.data_type.is_plain_string() {
+            contents.elements = contents.elements.saturating_sub(named);
+        }
+        match contents.data_type {
+            DataType::List => {
+                contents.elements = contents.elements.max(self.demands.least_length(place.id))
+            }
+            // A stream can exist without entries, and the recording does not show that this one had any.
+            DataType::Stream if !demand.is_read_first || !takes_filler => contents.elements = 0,
+            _ if demand.rejects_filler => return,
+            _ => {}
+        }
+        if self.write(place, contents) {
+            self.created.keys += 1;
+            self.created.assumed += u64::from(found.is_none() && noted.is_none());
+        }
+        if matches!(
+            contents.data_type,
+            DataType::Hash | DataType::Set | DataType::SortedSet
+        ) {
+            self.collections.insert(place.id, contents.data_type);
+        }
+    }
+
+    fn guess(&self, place: Place, data_type: DataType, found: Option<u64>) -> Contents {
+        let (workload, patterns) = (&self.plan.workload, &self.survey.patterns);
+        let has_value_size = workload
+            .replay
+            .as_ref()
+            .is_some_and(|replay| replay.has_value_size);
+        let given = has_value_size.then(|| workload.sizes.choose(mix(place.id)));
+        let of_pattern = patterns.all[usize::from(patterns.find(place.key))].value_bytes;
+        Contents {
+            data_type,
+            elements: self.plan.workload.elements,
+            element_bytes: found.or(given).or(of_pattern).unwrap_or(USUAL_VALUE_BYTES),
+        }
+    }
+
+    fn value(&self, identity: u64, bytes: u64) -> Vec<u8> {
+        let mut value = Vec::new();
+        while value.len() < bytes as usize {
+            self.values.write(
+                identity ^ value.len() as u64,
+                (bytes as usize - value.len()).min(BATCH_BYTES),
+                &mut value,
+            );
+        }
+        value
+    }
+
+    /// Returns whether this part does so.
+    fn write(
+        &mut self,
+        place: Place,
+        Contents {
+            data_type,
+            elements,
+            element_bytes,
+        }: Contents,
+    ) -> bool {
+        let name = match data_type {
+            DataType::String => {
+                return self.send(
+                    place,
+                    "set",
+                    &[place.key, &self.value(place.id, element_bytes)],
+                );
+            }
+            DataType::Counter => return self.send(place, "set", &[place.key, b"0"]),
+            DataType::Hash => "hset",
+            DataType::List => "rpush",
+            DataType::Set => "sadd",
+            DataType::SortedSet => "zadd",
+            DataType::Stream => "xadd",
+            DataType::HyperLogLog => "pfadd",
+        };
+        let is_own = self.send(place, "del", &[place.key]);
+        if data_type == DataType::Stream && elements == 0 {
+            self.send(
+                place,
+                "xgroup",
+                &[b"CREATE", place.key, b"prefill", b"0", b"MKSTREAM"],
+            );
+            self.send(place, "xgroup", &[b"DESTROY", place.key, b"prefill"]);
+        }
+        let mut batch = vec![place.key.to_vec()];
+        for number in (0..elements).filter(|_| is_own) {
+            let (member, value) = (format!("element:{number}").into_bytes(), || {
+                self.value(place.id ^ number, element_bytes)
+            });
+            batch.extend(match data_type {
+                DataType::Hash => vec![member, value()],
+                DataType::List => vec![value()],
+                DataType::SortedSet => vec![number.to_string().into(), member],
+                // These ids lie before any that the traffic adds.
+                DataType::Stream => {
+                    vec![format!("0-{}", number + 1).into(), b"field".into(), value()]
+                }
+                _ => vec![member],
+            });
+            if data_type == DataType::Stream
+                || batch.len() * (element_bytes as usize + 64) >= BATCH_BYTES
+                || number + 1 == elements
+            {
+                self.send(
+                    place,
+                    name,
+                    &batch.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                );
+                batch.truncate(1);
+            }
+        }
+        is_own
+    }
+
+    /// Adds the fields and members that it reads by name, unless the traffic has written them.
+    fn add_members(
+        &mut self,
+        place: Place,
+        data_type: DataType,
+        command: Command,
+        roles: &[Role],
+        is_read: bool,
+    ) {
+        if command.kind.traits.needs != Needs::Type(data_type) {
+            return;
+        }
+        let named = roles.iter().copied().zip(command.words.iter());
+        for (_, member) in named.filter(|&(role, _)| role == Role::Member) {
+            let id = mix(place.id) ^ hash(member);
+            let is_new = !self.members.contains_key(&id);
+            let holds_text = self.members.entry(id).or_insert(is_read);
+            // A field that is read and then counted in must hold a number.
+            let is_counter = command.kind.name.starts_with("hincrby") && std::mem::take(holds_text);
+            match data_type {
+                DataType::Hash if is_counter => {
+                    self.send(place, "hset", &[place.key, member, b"0"])
+                }
+                _ if !(is_new && is_read) => continue,
+                DataType::Hash => self.send(
+                    place,
+                    "hset",
+                    &[
+                        place.key,
+                        member,
+                        &self.value(id, self.guess(place, data_type, None).element_bytes),
+                    ],
+                ),
+                DataType::Set => self.send(place, "sadd", &[place.key, member]),
+                DataType::SortedSet => self.send(place, "zadd", &[place.key, b"0", member]),
+                _ => continue,
+            };
+        }
+    }
+
+    /// All commands on one key go down one connection. Returns whether that is one of this part's.
+    fn send(&mut self, place: Place, name: &str, arguments: &[&[u8]]) -> bool {
+        let Some((worker, client)) = self.dealer.seat_of_number(place.id >> 16) else {
+            return false;
+        };
+        let words: OwnedWords = [name.as_bytes()]
+            .into_iter()
+            .chain(arguments.iter().copied())
+            .collect();
+        let chunk = self.dealer.chunk(worker);
+        let start = chunk.bytes.len();
+        let key_start = match self.plan.target.protocol {
+            Protocol::Memcache => encode::memcache(name, words.words(), &mut chunk.bytes),
+            _ => Some(encode::resp(
+                words.words(),
+                if name == "xgroup" { 2 } else { 1 },
+                &mut chunk.bytes,
+            )),
+        };
+        let Some(key_start) = key_start.map(|at| (at - start) as u32) else {
+            return false;
+        };
+        let bytes = chunk.bytes.len() - start;
+        chunk.commands.push(Encoded {
+            client,
+            database: place.database,
+            bytes: bytes as u32,
+            key: (key_start, key_start + place.key.len() as u32),
+            steps: 1,
+            operation: COMMANDS
+                .iter()
+                .position(|&known| known == name)
+                .unwrap_or(0) as u16,
+            ..Encoded::default()
+        });
+        self.dealer.dealt(bytes, Span::ZERO);
+        true
+    }
+}
+
+impl Visitor for Prefiller<'_> {
+    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        self.demands.reach.advance(sending);
+        for &command in commands.iter().filter(|_| sending.obstacle.is_none()) {
+            self.take(sending, command);
+        }
+    }
+
+    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+        if reason == SkipReason::CalledByScript {
+            self.take(sending, command);
+        }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.dealer.is_unwanted || self.demands.reach.is_at_horizon()
+    }
+}

@@ -1,0 +1,227 @@
+//! What a recording holds of its scripts and functions, and whether one run of a script can be sent.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use memchr::memmem;
+
+use super::held::Sending;
+use crate::traffic::kinds::{Command, Handling};
+use crate::workload::commands::{self, Access, Effect, SENTINEL_CHANNEL};
+
+/// Past these limits, further scripts are taken to be missing.
+const MOST_BYTES: usize = 32 << 20;
+const MOST_ENTRIES: usize = 100_000;
+
+type Place = (usize, u64);
+
+/// The text of a script or of a library of functions.
+#[derive(Debug, Clone)]
+pub struct Code {
+    pub text: Vec<u8>,
+    /// The gravest effect among the commands that it names.
+    effect: Effect,
+}
+
+#[derive(Debug, Clone)]
+struct Library {
+    code: Code,
+    /// Where the recording itself loads it. `None` if it is there from the start.
+    loaded_at: Option<Place>,
+    /// Whether a replay has to load it first.
+    is_noted: bool,
+}
+
+/// What a first reading found out about scripts.
+#[derive(Debug, Clone, Default)]
+pub struct Scripts {
+    /// By their digests.
+    bodies: BTreeMap<Vec<u8>, Code>,
+    libraries: Vec<Library>,
+    bytes: usize,
+    /// The digests that EVALSHA names.
+    called: HashSet<Vec<u8>>,
+    /// The places of the calls that the recorded server answered with NOSCRIPT.
+    refused: HashSet<Place>,
+    /// Each client's EVALSHA, while that is its latest command and the script has not been seen to run.
+    unanswered: HashMap<u64, (Vec<u8>, Place)>,
+    /// Whether the recording has a run of any script, and whether it shows the calls of any.
+    pub has_runs: bool,
+    pub shows_calls: bool,
+}
+
+/// The gravest effect among the commands that these words name. A script can call only those that write data.
+pub fn effect_named<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Effect {
+    let effect_of = |word: &[u8]| {
+        if word == SENTINEL_CHANNEL {
+            return Some(Effect::Replicates);
+        }
+        let name = str::from_utf8(word).ok().filter(|name| name.len() <= 16)?;
+        let known = commands::find(&name.to_ascii_lowercase(), &[])?;
+        (known.access == Access::Write).then_some(known.effect)
+    };
+    gravest(words.into_iter().filter_map(effect_of))
+}
+
+/// A Sentinel's message is never sent, and what reaches out is held back in more cases than what destroys.
+pub fn gravest(effects: impl IntoIterator<Item = Effect>) -> Effect {
+    let order = [Effect::Replicates, Effect::ReachesOut, Effect::Destroys];
+    let ranks = effects
+        .into_iter()
+        .filter_map(|effect| order.iter().position(|&own| own == effect));
+    ranks.min().map_or(Effect::Ordinary, |rank| order[rank])
+}
+
+impl Code {
+    fn new(text: &[u8]) -> Code {
+        Code {
+            text: text.into(),
+            effect: effect_of_text(text),
+        }
+    }
+}
+
+/// A command's name stands in a script as a quoted string of its own.
+fn effect_of_text(text: &[u8]) -> Effect {
+    effect_named(text.split(|byte| b"'\"[]".contains(byte)))
+}
+
+pub fn digest(body: &[u8]) -> Vec<u8> {
+    sha1_smol::Sha1::from(body)
+        .digest()
+        .to_string()
+        .into_bytes()
+}
+
+impl Scripts {
+    /// Returns the script's digest.
+    pub fn keep_body(&mut self, body: &[u8]) -> Vec<u8> {
+        let digest = digest(body);
+        if !self.bodies.contains_key(&digest) && self.has_room_for(body) {
+            self.bodies.insert(digest.clone(), Code::new(body));
+        }
+        digest
+    }
+
+    /// Keeps a library that `record` found on the server. If the recording loads the same code, that load stands.
+    pub fn keep_noted_library(&mut self, code: &[u8]) {
+        self.keep_library(code, None, true);
+    }
+
+    /// Keeps a library that the plan loads itself.
+    pub fn keep_given_library(&mut self, code: &[u8]) {
+        self.keep_library(code, None, false);
+    }
+
+    fn keep_library(&mut self, code: &[u8], loaded_at: Option<Place>, is_noted: bool) {
+        if self.libraries.iter().all(|known| known.code.text != code) && self.has_room_for(code) {
+            self.libraries.push(Library {
+                code: Code::new(code),
+                loaded_at,
+                is_noted,
+            });
+        }
+    }
+
+    fn has_room_for(&mut self, text: &[u8]) -> bool {
+        self.bytes += text.len() + 200;
+        self.bytes < MOST_BYTES
+    }
+
+    /// Whether [`follow`](Self::follow) needs to see even a command that has nothing to do with scripts.
+    #[inline]
+    pub fn awaits_answers(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    /// Takes in a client's command. The log shows an EVALSHA whether or not the server had the script. It had not
+    /// if the script made no call and the client then sent its text.
+    #[cold]
+    pub fn follow(&mut self, sending: &Sending, Command { kind, words }: Command) {
+        let earlier = self.unanswered.remove(&sending.client);
+        let sent = match kind.title.as_str() {
+            "EVAL" | "EVAL_RO" => Some(self.keep_body(words.get(1))),
+            "SCRIPT LOAD" => Some(self.keep_body(words.get(2))),
+            "FUNCTION LOAD" => {
+                self.keep_library(words.get(words.count() - 1), Some(sending.place), false);
+                None
+            }
+            _ => None,
+        };
+        if let Some((digest, place)) = earlier
+            && Some(digest) == sent
+            && self.refused.len() < MOST_ENTRIES
+        {
+            self.refused.insert(place);
+        }
+        self.has_runs |= kind.runs_script();
+        if kind.handling == Handling::RunsStoredScript {
+            let digest = words.get(1).to_ascii_lowercase();
+            if self.unanswered.len() < MOST_ENTRIES {
+                self.unanswered
+                    .insert(sending.client, (digest.clone(), sending.place));
+            }
+            if self.called.len() < MOST_ENTRIES {
+                self.called.insert(digest);
+            }
+        }
+    }
+
+    /// Takes in a call that this client's script made.
+    pub fn follow_call(&mut self, client: u64) {
+        self.shows_calls = true;
+        self.unanswered.remove(&client);
+    }
+
+    pub fn was_refused(&self, sending: &Sending) -> bool {
+        self.refused.contains(&sending.place)
+    }
+
+    pub fn body(&self, digest: &[u8]) -> Option<&Code> {
+        self.bodies.get(&digest.to_ascii_lowercase())
+    }
+
+    /// The gravest effect that the code behind this run names. `None` if a replay does not have that code.
+    pub fn effect_of_code(
+        &self,
+        sending: &Sending,
+        Command { kind, words }: Command,
+    ) -> Option<Effect> {
+        let named = words.get(1);
+        match kind.handling {
+            Handling::RunsStoredScript => self.body(named).map(|code| code.effect),
+            Handling::RunsFunction => {
+                let mut loaded = self
+                    .libraries
+                    .iter()
+                    .filter(|library| library.loaded_at < Some(sending.place));
+                let registers = |library: &&Library| {
+                    let text = &library.code.text;
+                    let is_quote = |at: Option<usize>| {
+                        at.and_then(|at| text.get(at))
+                            .is_some_and(|byte| b"'\"".contains(byte))
+                    };
+                    memmem::find_iter(text, named)
+                        .any(|at| is_quote(at.checked_sub(1)) && is_quote(Some(at + named.len())))
+                };
+                loaded.find(registers).map(|library| library.code.effect)
+            }
+            _ => Some(effect_of_text(named)),
+        }
+    }
+
+    /// The scripts that the recording runs by their digests.
+    pub fn stored(&self) -> impl Iterator<Item = &[u8]> {
+        let called = self
+            .bodies
+            .iter()
+            .filter(|(digest, _)| self.called.contains(*digest));
+        called.map(|(_, code)| &code.text[..])
+    }
+
+    /// The libraries that the recorded server had, and that nothing else loads.
+    pub fn noted_libraries(&self) -> impl Iterator<Item = &[u8]> {
+        let noted = self.libraries.iter().filter(|library| library.is_noted);
+        noted.map(|library| &library.code.text[..])
+    }
+}
