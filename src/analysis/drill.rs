@@ -25,11 +25,19 @@ pub struct Witness<'a> {
     pub load: &'a Run,
     /// The longest that one of its operations may block on purpose.
     pub longest_block: Span,
+    /// Its ledger in each slice.
+    pub slices: &'a [Ledger],
 }
 
 impl Witness<'_> {
     fn slowest_seconds(&self) -> f64 {
         self.load.service_time_us.max.unwrap_or(0.0) / 1e6
+    }
+
+    fn is_active_in(&self, slice: usize) -> bool {
+        self.slices
+            .get(slice)
+            .is_some_and(|ledger| ledger.due + ledger.ok + ledger.not_ok() > 0)
     }
 
     /// The longest that a healthy server may take to answer. Blocking commands in a pipeline wait one after another.
@@ -65,20 +73,36 @@ pub fn stall(witnesses: &[Witness]) -> Option<f64> {
 }
 
 /// In seconds, the longest outage that a run without an audit could have missed, if that is long enough to count as one.
-/// `ledgers` are those of each slice.
-pub fn longest_unseen_outage(run: &Run, witnesses: &[Witness], ledgers: &[Ledger]) -> Option<f64> {
+pub fn longest_unseen_outage(run: &Run, witnesses: &[Witness]) -> Option<f64> {
     let measured = run.seconds.filter(|_| run.audit.is_none())?;
-    let blind = witnesses
-        .iter()
-        .map(|witness| witness.blind_seconds(run.nodes.len().max(1)));
-    // A schedule may have stretches without any operation, as a recording does.
-    let whole_slices = &ledgers[..ledgers.len().min((measured / SLICE.as_seconds()) as usize)];
-    let quiet = whole_slices
-        .split(|ledger| ledger.due + ledger.ok + ledger.not_ok() > 0)
-        .map(<[Ledger]>::len)
-        .max();
-    let quiet = quiet.unwrap_or(0) as f64 * SLICE.as_seconds();
-    let longest = blind.fold(measured, f64::min).max(quiet);
+    let sending = run
+        .plan
+        .load
+        .time_limit()
+        .map_or(measured, |limit| measured.min(limit.as_seconds()));
+    let blind = |witness: &Witness| witness.blind_seconds(run.nodes.len().max(1));
+    // An outage of some length is missed where every load that would see it sends nothing. A group may end before
+    // the others, and a recording may have gaps.
+    let missed_up_to = |length: f64| {
+        let keener: Vec<_> = witnesses
+            .iter()
+            .filter(|witness| blind(witness) < length)
+            .collect();
+        if keener.is_empty() {
+            return length.min(sending);
+        }
+        let slices = 0..(sending / SLICE.as_seconds()) as usize;
+        let are_watched: Vec<_> = slices
+            .map(|slice| keener.iter().any(|witness| witness.is_active_in(slice)))
+            .collect();
+        let unwatched = are_watched
+            .split(|&is_watched| is_watched)
+            .map(<[bool]>::len)
+            .max();
+        length.min(unwatched.unwrap_or(0) as f64 * SLICE.as_seconds())
+    };
+    let lengths = witnesses.iter().map(blind).chain([f64::INFINITY]);
+    let longest = lengths.map(missed_up_to).fold(0.0, f64::max);
     (longest >= STALL.as_seconds() && longest > run.longest_outage()).then_some(longest)
 }
 

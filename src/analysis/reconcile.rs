@@ -133,6 +133,8 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     {
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
+    // A fault asks whether its server answers again.
+    also_sent.extend((!plan.drill.faults.is_empty()).then(|| "ping".into()));
     // A node that imports slots counts the writes that it copies as calls of its own.
     let has_moved_slots = first.iter().zip(last).any(|(first, last)| {
         first

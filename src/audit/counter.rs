@@ -10,8 +10,8 @@ use crate::results::ErrorKind;
 
 use crate::target::Servers;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT};
-use crate::target::own_address::address_behind_tunnel;
 use crate::target::topology::{Endpoint, Node};
+use crate::target::tunnel::address_behind_tunnel;
 use crate::target::watch::{Fields, info_fields};
 
 /// A slot that is moving takes a MOVED and then an ASK, and the nodes may disagree for a moment.

@@ -38,9 +38,8 @@ pub fn some_of(items: &[String], separator: &str) -> String {
 /// Why a run has nothing to show.
 pub fn trouble(run: &Run) -> String {
     let cause = run
-        .failure
-        .as_ref()
-        .or(run.errors.first().map(|group| &group.sample));
+        .failure_in_brief()
+        .or(run.errors.first().map(|group| group.sample.as_str()));
     match cause {
         _ if run.unsupported => format!("the server lacks {}", run.name),
         Some(cause) => format!("{} failed ({cause})", run.name),

@@ -17,6 +17,9 @@ use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 use crate::plan::Plan;
 
+/// Ends the first line of a failure whose other lines are from a server's log.
+pub const LOG_FOLLOWS: &str = "; its log ends:";
+
 choices!(Status { Complete = "complete", Interrupted = "interrupted", Failed = "failed" });
 
 /// Histograms are base64 of compressed HdrHistogram V2, in nanoseconds, of successes only.
@@ -207,6 +210,17 @@ impl Run {
     pub fn fail(&mut self, cause: impl std::fmt::Display) {
         self.status = Status::Failed;
         self.failure = Some(cause.to_string());
+        // That verdict says that the server kept up with all that was asked of it.
+        if self.bottleneck.verdict == Limit::Rate {
+            self.bottleneck.verdict = Limit::Unknown;
+            self.bottleneck.message = "The run failed, so it shows no limit.".into();
+        }
+    }
+
+    /// Why it failed, without the lines of a server's log that may follow. Those are shown once, as the run fails.
+    pub fn failure_in_brief(&self) -> Option<&str> {
+        let first_line = self.failure.as_ref()?.lines().next()?;
+        Some(first_line.trim_end_matches(LOG_FOLLOWS))
     }
 
     /// Whether the run failed. A test that the target does not support does not count.

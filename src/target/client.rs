@@ -1,7 +1,7 @@
 //! A blocking connection, for everything that is not load.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustls::ClientConnection;
@@ -11,7 +11,7 @@ use super::handshake::{Refusal, handshake};
 use super::own_address::check_is_ours;
 use super::tls;
 use super::tls::Tls;
-use super::topology::{Endpoint, Node};
+use super::topology::{Endpoint, Node, resolve};
 use crate::error::{Error, Result};
 use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
@@ -44,18 +44,6 @@ pub struct Client {
     /// The one of its host's addresses that answered.
     pub endpoint: Endpoint,
     pub timeout: Duration,
-}
-
-pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
-    match address {
-        Address::Unix(path) => Ok(vec![Endpoint::Unix(path.clone())]),
-        Address::Tcp { host, port } => match (host.as_str(), *port).to_socket_addrs() {
-            Ok(found) => Ok(found.map(Endpoint::Tcp).collect()),
-            Err(cause) => Err(Error::Failed(format!(
-                "cannot resolve the host '{host}' ({cause}); check its spelling"
-            ))),
-        },
-    }
 }
 
 pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::client::{Client, SIDE_TIMEOUT, reach};
 use super::handshake::handshake;
-use super::own_address::{address_behind_tunnel, check_is_ours};
+use super::own_address::check_is_ours;
 use super::resolve::{endpoint_of, is_name, resolve_again};
 use super::tls::Tls;
 use super::topology::{Endpoint, Node, Placement, Topology};
+use super::tunnel::address_behind_tunnel;
 use super::watch::{Fields, info_fields};
 use crate::error::{Error, Result};
 use crate::plan::setting::{CLUSTER, READ_FROM, SENTINEL_PASSWORD, SENTINEL_USER};

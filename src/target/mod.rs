@@ -4,13 +4,14 @@
 pub mod client;
 pub mod discovery;
 pub mod handshake;
-pub mod own_address;
+mod own_address;
 pub mod probe;
 mod resolve;
 mod servers;
 pub mod spawn;
 pub mod tls;
 pub mod topology;
+pub mod tunnel;
 pub mod watch;
 
 pub use servers::Servers;

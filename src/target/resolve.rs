@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::client::{SIDE_TIMEOUT, dial, resolve};
+use super::client::{SIDE_TIMEOUT, dial};
+use super::topology::resolve;
 use super::topology::{Endpoint, Topology};
 use crate::error::{Error, Result};
 use crate::plan::Address;

@@ -1,8 +1,9 @@
 //! The servers of a target, and which of them holds which keys.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+use crate::error::{Error, Result};
 use crate::plan::{Address, ReadFrom};
 use crate::workload::Program;
 use crate::workload::placement::{Ring, hash_tag, slot};
@@ -12,6 +13,18 @@ use crate::workload::placement::{Ring, hash_tag, slot};
 pub enum Endpoint {
     Tcp(SocketAddr),
     Unix(PathBuf),
+}
+
+pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
+    match address {
+        Address::Unix(path) => Ok(vec![Endpoint::Unix(path.clone())]),
+        Address::Tcp { host, port } => match (host.as_str(), *port).to_socket_addrs() {
+            Ok(found) => Ok(found.map(Endpoint::Tcp).collect()),
+            Err(cause) => Err(Error::Failed(format!(
+                "cannot resolve the host '{host}' ({cause}); check its spelling"
+            ))),
+        },
+    }
 }
 
 impl Endpoint {

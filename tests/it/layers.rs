@@ -114,6 +114,8 @@ fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
             .lines();
         let words = code
             .filter(|line| !line.trim_start().starts_with("//"))
+            // Advice may quote a command of redis-cli, whose flags are not ours to respell.
+            .map(|line| line.split("redis-cli ").next().unwrap())
             .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-'));
         spelled.extend(
             words

@@ -93,7 +93,7 @@ pub fn fill(
     if run.groups.is_empty() {
         let only = &mut loads[0];
         nodes = sources.add_figures(run, whole, all, &mut only.totals, &mut seconds, end);
-        sources.add_disruptions(run, &blocks, &seconds);
+        sources.add_disruptions(run, &blocks, std::slice::from_ref(&seconds), &seconds);
         failures.extend(sources.conclude_load(run, only, &seconds, end));
     } else {
         for ((own, load), seconds) in run
@@ -119,7 +119,7 @@ pub fn fill(
         }
         let mut totals = loads.iter().map(|load| &load.totals).sum();
         nodes.extend(sources.add_figures(run, whole, all, &mut totals, &mut seconds, end));
-        sources.add_disruptions(run, &blocks, &seconds);
+        sources.add_disruptions(run, &blocks, &named_seconds, &seconds);
         add_up_groups(run);
         failures.extend(gate::why_drill_incomplete(run).map(Failure::Incomplete));
     }
@@ -219,8 +219,15 @@ impl<'a> Sources<'a> {
         nodes
     }
 
-    /// What a drill's gates judge, from the whole run's outages. `blocks` says how long each load may block on purpose.
-    fn add_disruptions(&self, run: &mut Run, blocks: &[Span], seconds: &Seconds) {
+    /// What a drill's gates judge, from the whole run's outages. For each load, `blocks` says how long it may
+    /// block on purpose, and `of_loads` what it did when.
+    fn add_disruptions(
+        &self,
+        run: &mut Run,
+        blocks: &[Span],
+        of_loads: &[Seconds],
+        seconds: &Seconds,
+    ) {
         primaries::add_changes(
             run,
             self.whole,
@@ -229,9 +236,9 @@ impl<'a> Sources<'a> {
         );
         run.outages
             .extend(analysis::drill::refusals(run, &seconds.slices));
-        run.stall_seconds = analysis::drill::stall(&witnesses(run, blocks));
+        run.stall_seconds = analysis::drill::stall(&witnesses(run, blocks, of_loads));
         run.unseen_outage_seconds =
-            analysis::drill::longest_unseen_outage(run, &witnesses(run, blocks), &seconds.slices);
+            analysis::drill::longest_unseen_outage(run, &witnesses(run, blocks, of_loads));
         run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     }
 
@@ -283,12 +290,13 @@ impl<'a> Sources<'a> {
     }
 }
 
-fn witnesses<'a>(run: &'a Run, blocks: &[Span]) -> Vec<Witness<'a>> {
-    let loads = run.loads().iter().zip(blocks);
+fn witnesses<'a>(run: &'a Run, blocks: &[Span], seconds: &'a [Seconds]) -> Vec<Witness<'a>> {
+    let loads = run.loads().iter().zip(blocks).zip(seconds);
     loads
-        .map(|(load, &longest_block)| Witness {
+        .map(|((load, &longest_block), seconds)| Witness {
             load,
             longest_block,
+            slices: &seconds.slices,
         })
         .collect()
 }

@@ -117,7 +117,8 @@ fn new_processes(
             // A replica that takes over is older than the failover. A server counts its age in whole seconds.
             let is_new = pair[1]
                 .uptime_seconds
-                .is_some_and(|age| age as f64 <= to - from + 1.0);
+                .is_some_and(|age| age as f64 <= to - from + 1.0)
+                && pair[0].port == pair[1].port;
             changes.push(if is_new {
                 restart(at, format!("{address} was restarted"))
             } else {

@@ -7,7 +7,7 @@ use roaring::RoaringTreemap;
 
 use crate::engine::coordinator::PassRecord;
 use crate::generator::load_threads::Finished;
-use crate::generator::{Ending, GroupContext, Outcome};
+use crate::generator::{Downtime, Ending, GroupContext, Outcome};
 use crate::plan::{Generator, Source};
 use crate::results::run::{Outage, join_outages};
 use crate::results::totals::Totals;
@@ -129,17 +129,31 @@ impl<'a> View<'a> {
                     .is_some_and(|&served| served > time)
             })
         };
-        // A server may leave a command that blocks unanswered, so other commands are better witnesses.
-        let blocks = |context: &GroupContext| context.program.blocks();
-        let has_witness = self
-            .groups
-            .iter()
-            .any(|context| context.is_sender() && !blocks(context));
-        let witnesses = self
+        // A command that blocks is slow to show that a server is back, so other commands are better witnesses
+        // for as long as there are any.
+        let witnesses = || {
+            self.of_all()
+                .threads()
+                .filter(|(context, _)| context.is_sender() && !context.program.blocks())
+        };
+        let has_better_witness = |downtime: &Downtime| {
+            witnesses().any(|(_, Finished { outcome, .. })| {
+                let overlaps = |own: &Downtime| {
+                    own.node == downtime.node
+                        && own.start <= downtime.end
+                        && downtime.start <= own.end
+                };
+                outcome.served_at.get(downtime.node) > Some(&downtime.end)
+                    || outcome.downtimes.iter().any(overlaps)
+            })
+        };
+        let outages = self
             .threads()
-            .filter(|(context, _)| !has_witness || !blocks(context));
-        let outages = witnesses
-            .flat_map(|(_, thread)| &thread.outcome.downtimes)
+            .flat_map(|(context, thread)| {
+                let downtimes = thread.outcome.downtimes.iter();
+                downtimes
+                    .filter(|downtime| !context.program.blocks() || !has_better_witness(downtime))
+            })
             .filter(|downtime| downtime.end > start)
             .map(|downtime| Outage {
                 start_seconds: (downtime.start - start).as_seconds(),

@@ -3,8 +3,21 @@
 //!
 //! `RESPBENCH_SCHEDULES=100000 cargo test --release --lib simulation` runs many more than usual.
 
+/// Returns the cause as an error unless the condition holds.
+macro_rules! expect {
+    ($holds:expr, $($cause:tt)*) => {
+        match $holds {
+            true => {}
+            false => return Err(format!($($cause)*)),
+        }
+    };
+}
+
+mod mixed;
+mod mixed_oracle;
 mod oracle;
 mod queueing;
+mod recordings;
 mod servers;
 mod threads;
 
@@ -12,12 +25,16 @@ use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
 use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
+use recordings::Recording;
 use servers::{Fault, Request, Servers};
 use threads::Threads;
 
 const USUAL_SCHEDULES: u64 = 150;
 /// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
 const RARE_SEEDS: [u64; 1] = [74_635];
+
+/// A process remembers each recording that it has read, so the schedules share this many.
+const RECORDINGS: u64 = 300;
 
 // The servers and the oracle count plain nanoseconds, so that they share no arithmetic with the engine.
 const MS: u64 = 1_000_000;
@@ -29,6 +46,39 @@ fn nanos(at: Instant) -> u64 {
 
 fn instant(nanos: u64) -> Instant {
     Instant::after_zero(Span(nanos))
+}
+
+fn together(groups: Vec<Plan>) -> Plan {
+    let mut plan = Plan {
+        groups,
+        ..Plan::default()
+    };
+    plan.workload.operations.clear();
+    plan.sum_groups();
+    plan
+}
+
+/// How many schedules each simulation draws.
+fn schedule_count() -> u64 {
+    std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap())
+}
+
+/// Up to two freezes or kills, some of which never end.
+fn draw_faults(nodes: usize, roll: &mut impl FnMut(u64) -> u64) -> Vec<Fault> {
+    let faults = (0..roll(3)).map(|_| {
+        let start = MS + roll(3 * SECOND);
+        let end = if roll(4) == 0 {
+            u64::MAX / 2
+        } else {
+            start + MS + roll([300 * MS, 2 * SECOND][start as usize % 2])
+        };
+        Fault {
+            node: roll(nodes as u64) as usize,
+            is_kill: roll(2) == 0,
+            during: start..end,
+        }
+    });
+    faults.collect()
 }
 
 #[derive(Debug)]
@@ -105,20 +155,7 @@ impl Case {
             .filter(|_| roll(2) == 0)
             .map(|gate| gate.parse().unwrap())
             .collect();
-        let faults = (0..roll(3)).map(|_| {
-            let start = MS + roll(3 * SECOND);
-            let end = if roll(4) == 0 {
-                u64::MAX / 2
-            } else {
-                start + MS + roll([300 * MS, 2 * SECOND][start as usize % 2])
-            };
-            Fault {
-                node: roll(nodes as u64) as usize,
-                is_kill: roll(2) == 0,
-                during: start..end,
-            }
-        });
-        let faults = faults.collect();
+        let faults = draw_faults(nodes, &mut roll);
         let latency = if rate.is_some() && roll(2) == 0 {
             MS / 2 + roll(MS)
         } else {
@@ -152,8 +189,7 @@ impl Case {
 
 #[test]
 fn every_run_agrees_with_the_oracle() {
-    let count =
-        std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap());
+    let count = schedule_count();
     let (mut exits, mut failures) = ([0; 4], Vec::new());
     for seed in (0..count).chain(RARE_SEEDS) {
         let case = Case::draw(seed);
@@ -184,6 +220,36 @@ fn every_run_agrees_with_the_oracle() {
     println!(
         "of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}"
     );
+    assert!(
+        [0, 1, 3].iter().all(|&code| exits[code] >= count / 25),
+        "{exits:?}"
+    );
+}
+
+#[test]
+fn recordings_groups_and_blocking_commands_agree_with_the_oracle() {
+    let (count, folder) = (schedule_count(), tempfile::tempdir().unwrap());
+    let recordings: Vec<_> = (0..RECORDINGS.min(count))
+        .map(|seed| Recording::draw(seed, folder.path()))
+        .collect();
+    let (mut exits, mut failures) = ([0; 4], Vec::new());
+    for seed in 0..count {
+        let case = mixed::Case::draw(seed, &recordings);
+        let record = case.run();
+        match mixed_oracle::check(&case, &record) {
+            Ok(exit) => exits[usize::from(exit.code())] += 1,
+            Err(cause) => {
+                failures.push(format!("seed {seed}: {cause}\n{}", case.describe(&record)))
+            }
+        }
+    }
+    assert!(
+        failures.is_empty(),
+        "{} failed:\n{}",
+        failures.len(),
+        failures[..failures.len().min(10)].join("\n\n")
+    );
+    println!("of {count} mixed schedules, the exit code was 0, 1, 2 and 3 in {exits:?}");
     assert!(
         [0, 1, 3].iter().all(|&code| exits[code] >= count / 25),
         "{exits:?}"

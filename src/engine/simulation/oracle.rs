@@ -11,15 +11,6 @@ use crate::results::Status;
 /// Covers the longest wait between two attempts to connect.
 const MARGIN: u64 = 150 * MS;
 
-macro_rules! expect {
-    ($holds:expr, $($cause:tt)*) => {
-        match $holds {
-            true => {}
-            false => return Err(format!($($cause)*)),
-        }
-    };
-}
-
 /// This part's share of what the plan asks for.
 struct Asked {
     requests: Option<u64>,

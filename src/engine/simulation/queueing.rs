@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::threads::Threads;
-use super::{MS, SECOND, instant, nanos, servers};
+use super::{MS, SECOND, instant, nanos, servers, together};
 use crate::generator::native::driver::memory::{Peer, Wire};
-use crate::plan::{Arrivals, Load, Operation, Pause, Plan, Profile, Protocol, Queue, Span};
-use crate::protocol::Scanner;
+use crate::plan::{Arrivals, Load, Operation, Pause, Plan, Profile, Queue, Span};
 use crate::results::{Code, Run, Status};
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
@@ -73,21 +72,9 @@ impl Peer for Sockets<'_> {
         self.server.borrow_mut().count_connection(-1, now);
     }
 
-    fn receive(&mut self, connection: usize, mut bytes: &[u8], wire: &mut Wire) {
-        let mut scanner = Scanner::new(Protocol::Resp2);
-        while !bytes.is_empty() {
-            let used = scanner.next(bytes).unwrap().0;
-            let request = scanner.decode(&bytes[..used]);
-            let words: Vec<_> = request
-                .items()
-                .iter()
-                .filter_map(|word| word.bytes())
-                .collect();
-            self.server
-                .borrow_mut()
-                .serve((self.thread, connection), &words, nanos(wire.now));
-            bytes = &bytes[used..];
-        }
+    fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
+        let (client, server) = ((self.thread, connection), &mut self.server.borrow_mut());
+        servers::for_each_command(bytes, |words| server.serve(client, words, nanos(wire.now)));
     }
 
     fn deliver(&mut self, wire: &mut Wire) {
@@ -174,16 +161,6 @@ fn sending(command: &str, rate: &str) -> Plan {
         ..Load::default()
     };
     plan.workload.operations = vec![Operation::parse(command).unwrap()];
-    plan
-}
-
-fn together(groups: Vec<Plan>) -> Plan {
-    let mut plan = Plan {
-        groups,
-        ..Plan::default()
-    };
-    plan.workload.operations.clear();
-    plan.sum_groups();
     plan
 }
 

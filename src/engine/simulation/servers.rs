@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{instant, nanos};
+use super::{MS, instant, nanos};
 use crate::generator::native::driver::memory::{Peer, Wire};
-use crate::plan::Address;
+use crate::plan::{Address, Protocol};
+use crate::protocol::Scanner;
 use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
@@ -18,14 +19,20 @@ pub struct Fault {
     pub during: Range<u64>,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// One operation: a command, or a whole transaction.
+#[derive(Debug, Clone)]
 pub struct Request {
     pub node: usize,
+    /// The names of its commands, and its first key.
+    pub commands: Vec<String>,
+    pub key: String,
     pub received: u64,
     /// When its answer arrived, unless its connection ended first.
     pub answered: Option<u64>,
     /// When it was answered or its connection ended.
     pub ended: u64,
+    /// When a server without faults would have answered it.
+    pub promised: u64,
 }
 
 struct Socket {
@@ -33,6 +40,11 @@ struct Socket {
     killed_at: u64,
     /// Its requests' places in the log.
     requests: Vec<usize>,
+    /// When it has sent its latest reply. A command that blocks holds up those behind it.
+    free_at: u64,
+    /// The commands of the operation that is arriving, and its first key.
+    commands: Vec<String>,
+    key: Option<String>,
 }
 
 pub struct Servers<'a> {
@@ -85,6 +97,78 @@ impl<'a> Servers<'a> {
     }
 }
 
+impl Servers<'_> {
+    /// Lists are always empty, so BLPOP waits for its whole time.
+    fn serve(&mut self, connection: usize, words: &[&[u8]], wire: &mut Wire) {
+        let text = |at: usize| {
+            words
+                .get(at)
+                .map(|word| String::from_utf8_lossy(word).into_owned())
+        };
+        let (name, now) = (text(0).unwrap(), nanos(wire.now));
+        let Socket {
+            node,
+            killed_at,
+            free_at,
+            ..
+        } = self.sockets[&connection];
+        let block = match name.as_str() {
+            "BLPOP" => (text(2).unwrap().parse::<f64>().unwrap() * 1e3).round() as u64 * MS,
+            _ => 0,
+        };
+        let promised = (now + self.latency).max(free_at) + block;
+        let ready = self.thawed(node, self.thawed(node, promised - block) + block);
+        let answered = Some(ready).filter(|&at| at < killed_at);
+
+        let socket = self.sockets.get_mut(&connection).unwrap();
+        socket.free_at = ready;
+        socket.key = socket.key.take().or(text(1));
+        socket.commands.push(name.clone());
+        let is_queued = socket.commands[0] == "MULTI" && name != "EXEC";
+        let reply = match name.as_str() {
+            "MULTI" => "+OK\r\n".into(),
+            _ if is_queued => "+QUEUED\r\n".into(),
+            "EXEC" => {
+                format!("*{}\r\n", socket.commands.len() - 2)
+                    + &":1\r\n".repeat(socket.commands.len() - 2)
+            }
+            "BLPOP" | "LPOP" => "$-1\r\n".into(),
+            _ => ":1\r\n".into(),
+        };
+        if let Some(at) = answered {
+            wire.send(connection, instant(at), reply);
+        }
+        if !is_queued {
+            socket.requests.push(self.log.len());
+            self.log.push(Request {
+                node,
+                commands: std::mem::take(&mut socket.commands),
+                key: socket.key.take().unwrap_or_default(),
+                received: now,
+                answered,
+                ended: ready.min(killed_at),
+                promised,
+            });
+        }
+    }
+}
+
+/// The bytes must hold whole commands.
+pub fn for_each_command(mut bytes: &[u8], mut serve: impl FnMut(&[&[u8]])) {
+    let mut scanner = Scanner::new(Protocol::Resp2);
+    while !bytes.is_empty() {
+        let used = scanner.next(bytes).unwrap().0;
+        let request = scanner.decode(&bytes[..used]);
+        let words: Vec<_> = request
+            .items()
+            .iter()
+            .filter_map(|word| word.bytes())
+            .collect();
+        serve(&words);
+        bytes = &bytes[used..];
+    }
+}
+
 impl Peer for Servers<'_> {
     fn accept(&mut self, connection: usize, endpoint: &Endpoint, wire: &mut Wire) -> bool {
         let Endpoint::Tcp(address) = endpoint else {
@@ -106,33 +190,16 @@ impl Peer for Servers<'_> {
                 node,
                 killed_at,
                 requests: Vec::new(),
+                free_at: 0,
+                commands: Vec::new(),
+                key: None,
             },
         );
         killed_at > nanos(wire.now)
     }
 
     fn receive(&mut self, connection: usize, bytes: &[u8], wire: &mut Wire) {
-        let Socket {
-            node, killed_at, ..
-        } = self.sockets[&connection];
-        let ready = self.thawed(node, nanos(wire.now) + self.latency);
-        for _ in memchr::memmem::find_iter(bytes, b"INCR") {
-            let answered = Some(ready).filter(|&at| at < killed_at);
-            answered
-                .into_iter()
-                .for_each(|at| wire.send(connection, instant(at), ":1\r\n"));
-            self.sockets
-                .get_mut(&connection)
-                .unwrap()
-                .requests
-                .push(self.log.len());
-            self.log.push(Request {
-                node,
-                received: nanos(wire.now),
-                answered,
-                ended: ready.min(killed_at),
-            });
-        }
+        for_each_command(bytes, |words| self.serve(connection, words, wire));
     }
 
     fn close(&mut self, connection: usize, now: Instant) {

@@ -12,6 +12,7 @@ use crate::generator::native::worker::Worker;
 use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Load, Plan, Span};
 use crate::results::Run;
+use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::topology::Topology;
 use crate::workload::{Hints, Program};
@@ -28,13 +29,19 @@ impl<P: Peer> Threads<P> {
     pub fn connect(plan: &Plan, topology: Topology, mut peer: impl FnMut() -> P) -> Threads<P> {
         plan.validate().unwrap();
         let compile = |plan| Program::compile(plan, &Hints::new()).unwrap();
-        let whole = Arc::new(GroupContext::new(
-            plan.clone(),
-            compile(plan),
-            None,
-            topology,
-        ));
-        let named = |(place, group)| Arc::new(whole.named_group(place, compile(group)));
+        let whole = Arc::new(
+            GroupContext::new(plan.clone(), compile(plan), None, topology)
+                .with_recording()
+                .unwrap(),
+        );
+        let named = |(place, group)| {
+            Arc::new(
+                whole
+                    .named_group(place, compile(group))
+                    .with_recording()
+                    .unwrap(),
+            )
+        };
         let mut mains: Vec<_> = plan.groups.iter().enumerate().map(named).collect();
         if mains.is_empty() {
             mains.push(whole.clone());
@@ -101,6 +108,12 @@ impl<P: Peer> Threads<P> {
     fn pass(&mut self, kind: fn(&Load, Instant) -> Pass) -> PassRecord {
         let now = self.latest_time();
         let pass = kind(&self.whole.group.load, now + Span::millis(2));
+        for (index, group) in self.groups.iter().enumerate() {
+            let workers = self.owners.iter().filter(|&&owner| owner == index).count();
+            if let Some(player) = &group.player {
+                player.cue(workers, pass.is_warmup, &Interrupt::default());
+            }
+        }
         for ((worker, driver), &group) in self.threads.iter_mut().zip(&self.owners) {
             driver.wire.now = now;
             worker.begin(self.groups[group].own_pass(pass));

@@ -29,6 +29,8 @@ const RATE_CLIMB: f64 = 4.0;
 const VALUE_CLIMB: f64 = 2.0;
 /// A step with fewer operations than this says nothing.
 const FEWEST_OPERATIONS: f64 = 10.0;
+/// A slow step lasts up to this many times as long as the others, to gather the samples that a percentile takes.
+const MOST_STRETCH: f64 = 4.0;
 /// A step without errors shows that they have stopped only if it had room for this many.
 const FEWEST_EXPECTED_ERRORS: f64 = 5.0;
 /// When a smaller share of the rate was served, a failure is no fluke.
@@ -63,24 +65,22 @@ pub struct Searcher<'a> {
     search: Search,
 }
 
-/// The lowest rate at which a step of this length has enough operations to judge each limit on a percentile.
-fn rate_for_percentiles(plan: &Plan, duration: Span) -> f64 {
-    let samples = plan
-        .requirements
-        .iter()
-        .map(Requirement::fewest_samples)
-        .max()
-        .unwrap_or(0) as f64;
-    let chance = if plan.load.arrivals == Arrivals::Poisson {
-        4.0 * samples.sqrt()
-    } else {
+/// How many operations a step must be expected to have, so that each limit on a percentile can be judged.
+fn operations_for_percentiles(plan: &Plan) -> f64 {
+    let limits = plan.requirements.iter();
+    let samples = limits.map(Requirement::fewest_samples).max().unwrap_or(0) as f64;
+    if samples <= FEWEST_OPERATIONS {
         0.0
-    };
-    if samples > FEWEST_OPERATIONS {
-        ((samples + chance) / duration.as_seconds()).ceil()
+    } else if plan.load.arrivals == Arrivals::Poisson {
+        samples + 4.0 * samples.sqrt()
     } else {
-        0.0
+        samples
     }
+}
+
+/// The lowest rate that gives that many operations in the longest step.
+fn rate_for_percentiles(plan: &Plan, duration: Span) -> f64 {
+    (operations_for_percentiles(plan) / (MOST_STRETCH * duration.as_seconds())).ceil()
 }
 
 fn rate_ladder(plan: &Plan, bounds: Bounds) -> Ladder {
@@ -142,6 +142,12 @@ fn raise_to(plan: &mut Plan, rate: f64, seconds: Option<f64>) {
         (replay.speed, replay.passes) = (speed, None);
     }
     plan.load.rate = Some(rate);
+    let usual = plan.load.duration.unwrap_or(DEFAULT_DURATION);
+    let for_percentiles =
+        Span::millis((1e3 * operations_for_percentiles(plan) / rate).ceil() as u64);
+    if for_percentiles > usual {
+        plan.load.duration = Some(for_percentiles.min(usual * MOST_STRETCH as u64));
+    }
 }
 
 impl Trier for Searcher<'_> {

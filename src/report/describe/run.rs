@@ -104,8 +104,7 @@ pub fn has_figures(run: &Run) -> bool {
 /// Says so when a run did not end as planned.
 pub fn ending(run: &Run) -> Option<Text> {
     let cause = run
-        .failure
-        .as_deref()
+        .failure_in_brief()
         .map(|cause| format!(": {cause}"))
         .unwrap_or_default();
     match run.status {

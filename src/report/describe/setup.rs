@@ -116,6 +116,13 @@ fn connections(run: &Run) -> Vec<String> {
         load.connections
     };
     let mut words = vec![match &load.connections_profile {
+        Some(profile) if run.has_failed() && connections < load.connections => {
+            format!(
+                "connections {}, of which it had at most {}",
+                stages(profile),
+                grouped(connections.into())
+            )
+        }
         Some(profile) => format!("connections {}", stages(profile)),
         None => plural(connections, "connection"),
     }];

@@ -15,6 +15,7 @@ use super::{cluster, replication, sentinel};
 use crate::error::{Error, Result};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
+use crate::results::run::LOG_FOLLOWS;
 
 use crate::workload::placement::tag_of_slot;
 
@@ -444,7 +445,7 @@ impl Node {
             return "; it printed nothing".into();
         }
         let tail = lines[lines.len().saturating_sub(LOG_LINES)..].iter();
-        tail.fold("; its log ends:".into(), |all, line| {
+        tail.fold(LOG_FOLLOWS.into(), |all, line| {
             all + "\n    " + &line.replace(char::is_control, " ")
         })
     }

@@ -28,6 +28,7 @@ pub struct Sample {
     life: Option<String>,
     pub run_id: Option<String>,
     pub uptime_seconds: Option<u64>,
+    pub port: Option<u64>,
     pub role: Option<String>,
     /// How many restarts and resets of its statistics have been seen.
     resets: u32,
@@ -101,6 +102,7 @@ impl Sample {
                 .cloned(),
             run_id: fields.get("run_id").cloned(),
             uptime_seconds: count(&["uptime_in_seconds"]),
+            port: count(&["tcp_port"]),
             role: fields.get("role").cloned(),
             resets: 0,
             cpu: CpuTimes::read(fields, threads),

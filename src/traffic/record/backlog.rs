@@ -1,12 +1,9 @@
 //! Watches how much a server holds for our MONITOR connection. That memory counts towards its `maxmemory`, so a
 //! monitor that falls behind makes it evict real keys or refuse writes.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use super::listen::{Heard, Shared};
+use crate::plan::units::grouped;
 use crate::target::client::Client;
 use crate::target::watch::info_fields;
 
@@ -31,38 +28,30 @@ pub fn allowed_bytes(client: &mut Client) -> u64 {
     })
 }
 
-/// Ends the recording once the connection with the id `monitor` has more than `allowed` bytes waiting. `client` is
-/// another connection to the same node. A server that does not tell is left to the listener's limit on its lag.
+/// Returns why the recording must end, once the connection with the id `monitor` has more than `allowed` bytes waiting.
+/// `client` is another connection to the same node. Returns `None` when the recording is over, or if the server does not
+/// tell; that leaves it to the listener's limit on its lag.
 pub fn watch(
     mut client: Client,
     monitor: i64,
     allowed: u64,
-    node: usize,
-    shared: Arc<Shared>,
-    heard: Sender<Heard>,
-) {
-    std::thread::spawn(move || {
-        // Servers keep CLIENT LIST out of MONITOR, so these questions do not enter the recording.
-        let question = ["CLIENT", "LIST", "ID", &monitor.to_string()];
-        while !shared.is_stopped.load(Relaxed)
-            && let Some(bytes) = client
-                .demand(&question)
-                .ok()
-                .and_then(|reply| output_bytes(&reply.text()?))
-        {
-            if bytes > allowed {
-                shared.is_stopped.store(true, Relaxed);
-                let cause = format!(
-                    "the commands of {} came faster than they could be saved, and {} KiB of them had piled up in \
-                     its memory, which has room for no more",
-                    client.address,
-                    crate::plan::units::grouped(bytes >> 10)
-                );
-                let _ = heard.send((node, Err(cause)));
-            }
-            std::thread::sleep(LOOK_PERIOD);
+    is_over: impl Fn() -> bool,
+) -> Option<String> {
+    // Servers keep CLIENT LIST out of MONITOR, so these questions do not enter the recording.
+    let question = ["CLIENT", "LIST", "ID", &monitor.to_string()];
+    while !is_over() {
+        let bytes = output_bytes(&client.demand(&question).ok()?.text()?)?;
+        if bytes > allowed {
+            return Some(format!(
+                "the commands of {} came faster than they could be saved, and {} KiB of them had piled up in \
+                 its memory, which has room for no more",
+                client.address,
+                grouped(bytes >> 10)
+            ));
         }
-    });
+        std::thread::sleep(LOOK_PERIOD);
+    }
+    None
 }
 
 fn output_bytes(listed: &str) -> Option<u64> {

@@ -48,7 +48,15 @@ pub fn start(
         .map(|(seconds, micros)| seconds + micros / 1e6 - asked_at.midpoint(unix_now()));
     let allowed_bytes = backlog::allowed_bytes(&mut side);
     if let Some(id) = client.call(&["CLIENT", "ID"])?.integer() {
-        backlog::watch(side, id, allowed_bytes, node, shared.clone(), heard.clone());
+        let (shared, heard) = (shared.clone(), heard.clone());
+        std::thread::spawn(move || {
+            if let Some(cause) =
+                backlog::watch(side, id, allowed_bytes, || shared.is_stopped.load(Relaxed))
+            {
+                shared.is_stopped.store(true, Relaxed);
+                let _ = heard.send((node, Err(cause)));
+            }
+        });
     }
     client.demand(&["MONITOR"]).map_err(|cause| {
         Error::Failed(format!(

@@ -3,8 +3,6 @@
 
 mod held;
 mod scripts;
-#[cfg(test)]
-mod tests;
 mod waits;
 
 use foldhash::HashMap;

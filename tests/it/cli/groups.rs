@@ -3,7 +3,7 @@
 use respbench::plan::{Plan, Span};
 
 use super::{plan, plans, refusal, scenario};
-use crate::support::{Redis, respbench};
+use crate::support::{Flavor, Redis, respbench};
 
 #[test]
 fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
@@ -204,4 +204,19 @@ fn a_named_key_space_has_elements_of_its_own() {
             .integer()
     });
     assert_eq!(lengths, [40, 3]);
+}
+
+#[test]
+fn a_group_may_ping_or_search_vectors() {
+    let redis = Redis::builder().flavor(Flavor::Redis8).start();
+    let output = respbench("run -n 50 -c 2 --group '-t ping' --group '--vectors random:300x8'")
+        .port(redis.port())
+        .json()
+        .run();
+    let run = output.succeeds().only_run();
+    assert_eq!(
+        [0, 1].map(|group| &run["groups"][group]["ledger"]["ok"]),
+        [50, 50]
+    );
+    assert!(run["groups"][1]["recall"].as_f64() > Some(0.9));
 }

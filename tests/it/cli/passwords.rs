@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{refusal, scenario};
-use crate::support::{Mock, Output, Redis, Respbench, respbench};
+use crate::support::{Mock, Output, Redis, Respbench, respbench, wait_for_load};
 
 const PASSWORD: &str = "hunter2-S3cret";
 
@@ -201,4 +201,30 @@ fn one_in_a_varied_value_or_a_dialects_host_is_hidden() {
         )
         .says("address alone");
     }
+}
+
+#[test]
+fn a_password_file_is_read_again_for_a_new_connection() {
+    let (redis, file) = (
+        Redis::builder().password(PASSWORD).start(),
+        scenario(PASSWORD),
+    );
+    let mut running = respbench(&format!(
+        "run -t set --rate 500 -c 2 --duration 4s --require 'errors<50%' --password-file {file}"
+    ))
+    .port(redis.port())
+    .json()
+    .spawn();
+    wait_for_load(&mut running, &redis, "set");
+    let (mut client, renewed) = (redis.client(), format!("renewed-{PASSWORD}"));
+    fs::write(file.folder().join("scenario.toml"), &renewed).unwrap();
+    client.run(&format!("CONFIG SET requirepass {renewed}"));
+    client.run("CLIENT KILL TYPE normal");
+    let before = client.calls("set");
+    let output = running.wait().succeeds();
+    assert!(client.calls("set") > before + 100);
+    assert_hidden(&format!(
+        "{}{}{:?}",
+        output.stdout, output.stderr, output.saved
+    ));
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{assert_near, scenario};
+use super::{assert_near, refusal, scenario};
 use crate::support::{Redis, Reply, respbench};
 
 /// One run with a fixed seed on an emptied server.
@@ -332,4 +332,40 @@ fn misses_are_counted_or_unknown() {
         [None; 2]
     );
     assert_eq!(misses("SET __key__ 1"), Some(0));
+}
+
+#[test]
+fn an_element_may_name_its_key_space() {
+    let file = scenario(
+        "command = 'HGET __key:h__ __element:h__'\n[keyspaces.h]\nkeyspace = 20\nelements = 3\n",
+    );
+    let run = load(&Redis::start(), &format!("-f {file} --prefill -n 200"));
+    assert_eq!(run["ledger"]["hits"], 200);
+}
+
+#[test]
+fn a_word_that_looks_like_a_placeholder_and_is_none_is_refused() {
+    for word in [
+        "__data:h__",
+        "__ttl:h__",
+        "__tag:h__",
+        "__timestamp:h__",
+        "__uuid__",
+        "a:__rand_1st__",
+    ] {
+        assert!(
+            refusal(&format!("--command 'SET a {word}'")).contains("is no placeholder"),
+            "{word}"
+        );
+        assert!(
+            refusal(&format!("--group \"--command 'SET a {word}'\"")).contains("is no placeholder"),
+            "{word}"
+        );
+    }
+    let redis = Redis::start();
+    load(
+        &redis,
+        r#"-n 1 --command 'SET "\x5f_uuid__" __keyspace@0__'"#,
+    );
+    assert_eq!(redis.client().run("GET __uuid__").text(), "__keyspace@0__");
 }

@@ -493,3 +493,12 @@ fn the_recipe_for_quantisation_gives_no_win_to_lower_recall() {
         "{of_binary:?}"
     );
 }
+
+#[test]
+fn vectors_that_memory_cannot_hold_are_refused_with_their_size() {
+    let script = "ulimit -v 6000000; exec \"$0\" run --vectors random:16Mx128 --embedded";
+    let output = crate::support::Respbench::through("sh")
+        .args(["-c", script, crate::support::binary::BINARY])
+        .run();
+    output.exits(2).says("7.6 GiB of memory");
+}

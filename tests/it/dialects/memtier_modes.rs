@@ -292,3 +292,79 @@ fn a_broken_connection_fails_the_run_unless_attempts_are_allowed() {
         assert_eq!(mock.named("SET").len(), 10);
     }
 }
+
+#[test]
+fn a_cluster_has_columns_for_its_redirects() {
+    let cluster = Cluster::start();
+    let heading = |flags: &str, port| {
+        let text = dialect("memtier", port, "-t 1 -c 1 -n 50 --hide-histogram")
+            .line(flags)
+            .run()
+            .succeeds()
+            .stdout;
+        text.lines()
+            .find(|line| line.starts_with("Type"))
+            .unwrap()
+            .split_whitespace()
+            .take(7)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        heading("--cluster-mode", cluster.port()),
+        "Type Ops/sec Hits/sec Misses/sec MOVED/sec ASK/sec Avg."
+    );
+    assert!(
+        heading("--cluster-mode --command 'GET __key__'", cluster.port())
+            .starts_with("Type Ops/sec MOVED/sec ASK/sec")
+    );
+    assert!(!heading("", Redis::start().port()).contains("MOVED"));
+
+    // While the slot of the key b is on the move, its first owner answers ASK for it.
+    let mut all = Value::Null;
+    cluster.migrate(3300, 0, 1, || {
+        all = stats(
+            cluster.port(),
+            "--cluster-mode -t 1 -c 1 -n 50 --command 'GET {b}__key__'",
+        )
+    });
+    let totals = &all["Totals"];
+    assert_eq!(
+        (&totals["ASK/sec"], totals["MOVED/sec"].as_f64()),
+        (&totals["Ops/sec"], Some(0.0))
+    );
+}
+
+#[test]
+fn advice_keeps_the_spelling_of_another_programs_flags() {
+    let node = Redis::builder().cluster_node().start();
+    dialect("memtier", node.port(), "--cluster-mode -n 1")
+        .run()
+        .exits(1)
+        .says("redis-cli --cluster create");
+}
+
+#[test]
+fn thresholds_are_taken_and_the_exporter_is_refused_by_name() {
+    let redis = Redis::start();
+    let run = |flags: &str| {
+        dialect("memtier", redis.port(), "-t 1 -c 2 -n 500 --ratio 0:1")
+            .line(flags)
+            .run()
+    };
+    run("--miss-rate-threshold 50 --cpu-warn-threshold 0")
+        .succeeds()
+        .says("GET missed 100.00%")
+        .says("of a core");
+    assert!(
+        !run("--miss-rate-threshold=100")
+            .succeeds()
+            .stderr
+            .contains("WARNING")
+    );
+    for flag in ["port", "bind-addr", "run-label", "latency-buckets"] {
+        run(&format!("--prometheus-{flag} 1"))
+            .exits(2)
+            .says(&format!("--prometheus-{flag} is not supported"));
+    }
+}

@@ -316,3 +316,44 @@ fn verifying_says_when_it_checked_nothing_and_what_a_counter_that_goes_back_mean
         .exits(1)
         .says("failover");
 }
+
+#[test]
+fn through_a_tunnel_nothing_is_sent_to_the_addresses_that_the_primary_lists() {
+    let (primary, stranger) = (Redis::start(), Mock::usual());
+    let follows = format!(
+        "--replicaof 127.0.0.1 {} --replica-announce-port {}",
+        primary.port(),
+        stranger.port()
+    );
+    let replica = Redis::builder().args(&follows).start();
+    replica.wait_until_replicating();
+    wait_until("the primary lists its replica", || {
+        primary
+            .client()
+            .run("INFO replication")
+            .text()
+            .contains("state=online")
+    });
+    let tunnel = serve(
+        &Arc::new(Mutex::new(Endpoint {
+            leads_to: primary.port(),
+            ..Endpoint::default()
+        })),
+        false,
+    );
+    audited("--duration 1s")
+        .port(tunnel.port())
+        .run()
+        .succeeds();
+    respbench("run -t get -n 10 --read-from replica")
+        .port(tunnel.port())
+        .run()
+        .exits(1)
+        .says("tunnel");
+    assert_eq!(stranger.requests().len(), 0);
+    audited("--duration 1s")
+        .port(primary.port())
+        .run()
+        .succeeds();
+    assert!(!stranger.requests().is_empty());
+}

@@ -2,6 +2,7 @@
 
 mod audit;
 mod faults;
+mod gates;
 mod recipes;
 
 use serde_json::Value;

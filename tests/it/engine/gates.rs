@@ -1,7 +1,7 @@
 //! The load that falls due is the load asked for, and gates see every kind of failure.
 
 use super::*;
-use crate::support::{Action, Mock};
+use crate::support::{Action, Certificates, Mock};
 
 #[test]
 fn the_whole_rate_falls_due_with_fewer_streams_than_threads() {
@@ -63,4 +63,42 @@ fn a_test_that_the_server_lacks_does_not_pass_its_gate() {
     run("--require 'p99<9s'")
         .exits(3)
         .says("XADD does not meet p99<9s");
+}
+
+#[test]
+fn a_percentile_is_not_met_on_too_few_samples() {
+    let run = |count: u32| {
+        AUTO.run(&format!(
+            "--embedded -t set -n {count} --require 'p99.99<30s'"
+        ))
+        .run()
+    };
+    run(50).exits(3).says("it takes 10,000 samples");
+    run(9_999).exits(3);
+    run(10_000).succeeds();
+}
+
+#[test]
+fn connections_that_are_refused_fail_the_run_with_tls_too() {
+    let certificates = Certificates::generate();
+    let redis = Redis::builder()
+        .tls(&certificates, "server")
+        .args("--maxclients 20")
+        .start();
+    for target in [
+        format!("-p {}", redis.port()),
+        format!("--insecure -p {}", redis.tls_port()),
+    ] {
+        let output = AUTO
+            .run("-t set --rate 1k -c '1 for 1s, 100 for 3s' --require 'errors<1'")
+            .line(&target)
+            .run()
+            .exits(1);
+        assert!(!output.stdout.contains("all served"), "{}", output.stdout);
+        let had = output.only_run()["environment"]["connections"]
+            .as_u64()
+            .unwrap();
+        assert!((1..=20).contains(&had), "{had}");
+        assert!(output.says("of which it had at most").json()["runs"][0]["status"] == "failed");
+    }
 }

@@ -134,7 +134,8 @@ fn a_rate_beyond_the_server_ends_on_time_with_the_rest_unsent() {
 fn gates_decide_the_exit_code() {
     let mock = Mock::on("GET", |_| Action::bulk("value").after(millis(5)));
     for (requirement, code) in [
-        ("p99<30s", 0),
+        ("p90<30s", 0),
+        ("p99<30s", 3),
         ("p50<1ms", 3),
         ("ops>1", 0),
         ("ops>1M", 3),

@@ -160,3 +160,49 @@ fn deep_pipelines_and_a_restart_work_as_without_tls() {
         );
     });
 }
+
+#[test]
+fn nodes_that_announce_addresses_may_show_the_certificate_of_the_given_host() {
+    let certificates = Certificates::generate();
+    certificates.sign("named", "localhost", "subjectAltName = DNS:localhost");
+    let cluster = Cluster::start_from(
+        Redis::builder()
+            .tls(&certificates, "named")
+            .args("--tls-cluster yes"),
+        false,
+    );
+    let run = |host: &str| {
+        run(
+            AUTO,
+            &certificates,
+            &format!("--cluster --cacert ca.crt -h {host}"),
+        )
+        .port(cluster.primaries[0].tls_port())
+        .run()
+    };
+    assert_all_hit(run("localhost"), 100);
+    run("127.0.0.1").exits(1);
+}
+
+#[test]
+fn a_list_of_ciphers_means_what_it_does_to_openssl() {
+    let certificates = Certificates::generate();
+    let redis = secured(&certificates, "localhost");
+    let with = |list: &str| {
+        run(
+            AUTO,
+            &certificates,
+            &format!("--cacert ca.crt --tls-versions 1.2 --tls-ciphers '{list}'"),
+        )
+        .port(redis.tls_port())
+        .run()
+    };
+    for list in [
+        "HIGH:!aNULL:!DH",
+        "EECDH+AESGCM:EDH+AESGCM",
+        "DEFAULT:!MEDIUM:@STRENGTH",
+    ] {
+        assert_all_hit(with(list), 100);
+    }
+    with("HIGH:!ECDHE").exits(2);
+}

@@ -22,7 +22,16 @@ fn row(file: &ResultFile, figure: Figure) -> &Comparison {
 
 fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
     use Figure::*;
-    let of_other_loads = [QueueP99, Outage, LostWrites, Recall, BuildTime, IndexMemory];
+    let of_other_loads = [
+        QueueP99,
+        DeliveryP50,
+        DeliveryP99,
+        Outage,
+        LostWrites,
+        Recall,
+        BuildTime,
+        IndexMemory,
+    ];
     Figure::ALL
         .iter()
         .copied()

@@ -1,5 +1,7 @@
 //! What must not pass the regression gate, or be taken for a fair comparison.
 
+use std::io::{Read, Write};
+
 use respbench::experiment::regression::gate;
 use respbench::results::Comparison;
 use tempfile::TempDir;
@@ -79,5 +81,48 @@ fn varied_tests_share_one_table() {
             .matches("vs first")
             .count(),
         1
+    );
+}
+
+#[test]
+fn a_side_that_delivers_later_fails_the_gate() {
+    let redis = Redis::start();
+    // It passes commands on at once, and holds back what subscribers get.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (slow_port, port) = (listener.local_addr().unwrap().port(), redis.port());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut server = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            std::thread::spawn(move || {
+                std::io::copy(&mut from, &mut to)
+                    .and_then(|_| to.shutdown(std::net::Shutdown::Both))
+            });
+            std::thread::spawn(move || {
+                let mut bytes = [0; 1 << 16];
+                while let Ok(count @ 1..) = server.read(&mut bytes) {
+                    if bytes[..count].windows(7).any(|word| word == b"message") {
+                        std::thread::sleep(std::time::Duration::from_millis(100));
+                    }
+                    let _ = client.write_all(&bytes[..count]);
+                }
+            });
+        }
+    });
+    let line = format!(
+        "compare --side '-p {port}' --side '-p {slow_port}' --subscribers 2 --rate 100 --duration 500ms --trials 4 --fail-if-worse 50%"
+    );
+    let result = respbench(&line)
+        .json()
+        .run()
+        .exits(3)
+        .says("delivery")
+        .json();
+    let rows = result["comparisons"].as_array().unwrap();
+    assert_eq!(
+        rows.iter()
+            .find(|row| row["metric"] == "delivery_p50")
+            .unwrap()["verdict"],
+        "worse"
     );
 }

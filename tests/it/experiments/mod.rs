@@ -7,6 +7,7 @@ mod fairness;
 mod gates;
 mod groups;
 mod model;
+mod sealing;
 mod search;
 mod simulation;
 mod sizing;

@@ -1,13 +1,17 @@
 //! Recorded traffic through the binary, against real servers.
 
+mod documented;
+mod fidelity;
 mod learn;
 mod record;
 mod replay;
+mod scripts;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 
-use crate::support::{Redis, Respbench, respbench};
+use crate::support::{Output, Redis, Respbench, respbench, wait_until};
 
 /// A MONITOR log. Each line is a time in milliseconds, a database, a client and a command as in a shell.
 fn log(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
@@ -30,6 +34,18 @@ fn log(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         .unwrap();
     }
     text
+}
+
+/// Records until `traffic` has sent this many commands.
+fn record(flags: &str, path: &Path, count: u32, traffic: impl FnOnce()) -> Output {
+    let running = respbench(&format!("record -n {count} {flags} -o"))
+        .arg(path)
+        .spawn();
+    wait_until("the recording has begun", || {
+        running.stderr().contains("MONITOR")
+    });
+    traffic();
+    running.wait().succeeds()
 }
 
 fn replay(recording: &str, flags: &str) -> Respbench {

@@ -6,20 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::data;
-use crate::support::{Action, Cluster, Flavor, Mock, Output, Redis, respbench, wait_until};
-
-/// Records until `traffic` has sent this many commands.
-fn record(flags: &str, path: &Path, count: u32, traffic: impl FnOnce()) -> Output {
-    let running = respbench(&format!("record -n {count} {flags} -o"))
-        .arg(path)
-        .spawn();
-    wait_until("the recording has begun", || {
-        running.stderr().contains("MONITOR")
-    });
-    traffic();
-    running.wait().succeeds()
-}
+use super::{data, record};
+use crate::support::{Action, Cluster, Flavor, Mock, Redis, respbench, wait_until};
 
 fn replayed(path: &Path, flags: &str) -> (Redis, serde_json::Value) {
     let redis = Redis::start();
@@ -183,4 +171,146 @@ fn it_hangs_up_on_a_server_that_it_cannot_keep_up_with() {
         .exits(1)
         .says("faster than they could be saved");
     assert_eq!(output.stdout.matches("GET").count(), 1);
+}
+
+#[test]
+fn a_mask_hides_numbers_and_keeps_keywords_and_databases() {
+    let (redis, folder) = (
+        Redis::builder().flavor(Flavor::Redis8).start(),
+        TempDir::new().unwrap(),
+    );
+    let (mut client, path) = (redis.client(), folder.path().join("masked.log"));
+    let commands = [
+        "ARSET cards 0 4111111111111111",
+        "VADD faces VALUES 2 0.25 0.75 4155550123",
+        "SETBIT active 4711 1",
+        "XADD s KEEPREF * a b",
+        "MULTI",
+        "SELECT 3",
+        "SET a b",
+        "EXEC",
+    ];
+    record(&format!("--mask -p {}", redis.port()), &path, 8, || {
+        for command in commands {
+            client.run(command);
+        }
+    });
+    let text = fs::read_to_string(&path).unwrap();
+    for number in ["4111111111111111", "4155550123", "0.25", "0.75", "4711"] {
+        assert!(!text.contains(&format!("\"{number}\"")), "{text}");
+    }
+    assert!(
+        text.contains(r#""KEEPREF" "*""#) && text.contains(r#""SELECT" "3""#),
+        "{text}"
+    );
+    respbench("run --flush --replay")
+        .arg(&path)
+        .port(redis.port())
+        .run()
+        .succeeds();
+}
+
+#[test]
+fn a_sentinels_greeting_is_never_recorded() {
+    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    let (mut client, path) = (redis.client(), folder.path().join("traffic.log"));
+    record(&format!("-p {}", redis.port()), &path, 1, || {
+        client.run("PUBLISH __sentinel__:hello 10.0.0.7,26379");
+        client.run("INCR a");
+    });
+    let text = fs::read_to_string(&path).unwrap();
+    assert!(
+        text.contains("INCR") && !text.contains("sentinel"),
+        "{text}"
+    );
+}
+
+#[test]
+fn its_questions_do_not_count_as_uses_of_a_key() {
+    let redis = Redis::builder()
+        .flavor(Flavor::Redis8)
+        .args("--maxmemory-policy allkeys-lfu --lfu-log-factor 0 --lfu-decay-time 0")
+        .start();
+    let (mut client, folder) = (redis.client(), TempDir::new().unwrap());
+    client.run("SET page text");
+    let mut frequency = 0;
+    let output = record(
+        &format!("-p {}", redis.port()),
+        &folder.path().join("traffic.log"),
+        3,
+        || {
+            client.run("GET page");
+            frequency = client.run("OBJECT FREQ page").integer();
+            client.run("PING");
+        },
+    );
+    output.says("1 of the 1 key");
+    assert_eq!(client.run("OBJECT FREQ page").integer(), frequency);
+}
+
+#[test]
+fn the_backlog_that_is_allowed_follows_the_servers_free_memory() {
+    let recorded_with = |limit: u64| {
+        let mock = Mock::start(move |request| {
+            match (
+                request.name().as_str(),
+                request.words.get(1).map(Vec::as_slice),
+            ) {
+                ("INFO", _) => {
+                    Action::bulk(format!("used_memory:1000000000\r\nmaxmemory:{limit}\r\n"))
+                }
+                ("CLIENT", Some(b"ID")) => Action::raw(":7\r\n"),
+                ("CLIENT", Some(b"LIST")) => {
+                    Action::bulk("id=7 omem=8000000").after(std::time::Duration::from_millis(300))
+                }
+                ("MONITOR", _) => {
+                    Action::raw("+OK\r\n+1700000000.000001 [0 10.0.0.7:1] \"INCR\" \"a\"\r\n")
+                }
+                _ => Action::usual(request),
+            }
+        });
+        respbench("record --duration 2s -o -")
+            .port(mock.port())
+            .run()
+    };
+    recorded_with(1_100_000_000).succeeds();
+    assert!(
+        recorded_with(1_010_000_000)
+            .exits(1)
+            .says("has room for no more")
+            .stdout
+            .contains("INCR")
+    );
+}
+
+#[test]
+fn reads_and_scripts_at_a_replica_are_kept_with_their_keys() {
+    let (cluster, folder) = (Cluster::with_replicas(), TempDir::new().unwrap());
+    let path = folder.path().join("traffic.log");
+    // The key b lies on the first primary.
+    let mut primary = cluster.primaries[0].client();
+    primary.run("SETRANGE b 776 a");
+    let mut replica = cluster.replicas[0].client();
+    replica.run("READONLY");
+    wait_until("the replica has the key", || {
+        replica.run("EXISTS b").integer() == 1
+    });
+    record(
+        &format!("--cluster -p {}", cluster.port()),
+        &path,
+        3,
+        || {
+            replica.run("GET b");
+            replica.call(&["EVAL", "return 1", "1", "{b}:script"]);
+            primary.run("INCR {b}:count");
+        },
+    );
+    let (copy, run) = replayed(&path, "--prefill");
+    assert_eq!(
+        (
+            &run["ledger"]["ok"],
+            copy.client().run("STRLEN b").integer()
+        ),
+        (&3.into(), 777)
+    );
 }

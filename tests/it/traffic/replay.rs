@@ -122,7 +122,7 @@ fn it_runs_on_a_cluster_on_shards_over_tls_and_in_parts() {
         let folder = TempDir::new().unwrap();
         for part in 1..=2 {
             let flags = format!(
-                "run --replay - --speed max -P 4 {target} --part {part}/2 --json {part}.json"
+                "run --replay - --speed max -P 4 --require errors<2 {target} --part {part}/2 --json {part}.json"
             );
             respbench(&flags)
                 .stdin(&recording)
@@ -491,7 +491,7 @@ fn a_trace_goes_to_memcached_and_to_redis_alike() {
     )
     .port(memcached.port())
     .run()
-    .succeeds()
+    .exits(1)
     .only_run();
     assert_eq!(reasons(&run), ["1 HGET not-in-memcached"]);
 }

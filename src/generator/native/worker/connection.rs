@@ -61,6 +61,7 @@ pub struct Connection {
     pub failures: u32,
     /// How often in a row it failed to open while the node served its other connections.
     pub refusals: u32,
+    pub refused_at: Instant,
     pub must_greet: bool,
     /// Whether it is in its pool's list of connections with room and nothing to send.
     pub is_idle: bool,
@@ -91,6 +92,7 @@ impl Connection {
             opened_at: Instant::ZERO,
             failures: 0,
             refusals: 0,
+            refused_at: Instant::ZERO,
             must_greet: false,
             is_idle: false,
             is_retired: false,
@@ -112,6 +114,7 @@ impl Connection {
             state: State::ClosedUntil(reopen_at),
             failures: self.failures,
             refusals: self.refusals,
+            refused_at: self.refused_at,
             is_retired: self.is_retired,
             carried: std::mem::take(&mut self.carried),
             ..Connection::new(self.node, self.ordinal, protocol)

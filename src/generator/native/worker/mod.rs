@@ -1458,7 +1458,7 @@ impl Worker {
         {
             return self.end(Ending::Connection(failure), now);
         }
-        if old.state != State::Ready && self.is_turned_away(id) {
+        if old.state != State::Ready && self.is_turned_away(id, now) {
             let open = self.context.open_connections.load(Relaxed);
             return self.end(Ending::TurnedAway { open, failure }, now);
         }
@@ -1487,7 +1487,7 @@ impl Worker {
     }
 
     /// Counts a connection's failure to open. Returns whether the node keeps refusing it while it serves others.
-    fn is_turned_away(&mut self, id: usize) -> bool {
+    fn is_turned_away(&mut self, id: usize, now: Instant) -> bool {
         let connection = &mut self.connections[id];
         let pool = &self.pools[connection.node];
         let serves_others = pool.ready > 0 && pool.health.outage().is_none();
@@ -1496,7 +1496,11 @@ impl Worker {
         } else {
             0
         };
-        connection.refusals >= MOST_REFUSALS
+        // A connection that is open and idle may only not have noticed yet that the node is gone.
+        let has_served_meanwhile = pool.health.served_at() > connection.refused_at
+            || self.context.group.schedule == Schedule::Idle;
+        connection.refused_at = now;
+        connection.refusals >= MOST_REFUSALS && has_served_meanwhile
     }
 
     /// Takes a node's silence for an outage, unless the workload's commands usually take that long.

@@ -12,7 +12,7 @@ use crate::plan::{Arrivals, Part, Span};
 use crate::results::course::Grid;
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::system::clock::Instant;
-use crate::traffic::feed::{Chunk, Encoded, Fate, Feed};
+use crate::traffic::feed::{Chunk, Encoded, Fate, Feed, Unread};
 use crate::traffic::{Form, Player};
 use crate::workload::pacer::{Pacer, Places};
 
@@ -43,6 +43,8 @@ pub struct Playback {
     is_starved: bool,
     held: BTreeSet<usize>,
     pub failure: Option<String>,
+    /// If the reading stopped before the end: when the last operation that was read is due, and what follows it.
+    unread: Option<(Span, Unread)>,
     /// For a warm-up: the number after that of the latest operation taken, and the numbers of those that still waited at its end.
     reached: u64,
     left_over: Vec<u64>,
@@ -142,6 +144,10 @@ impl Playback {
             feed.chunks.try_recv()
         } {
             Ok(Ok(chunk)) => {
+                self.unread = chunk
+                    .unread
+                    .map(|unread| (chunk.until, unread))
+                    .or(self.unread);
                 (self.chunk, self.next) = (chunk, (0, 0));
                 return true;
             }
@@ -288,7 +294,9 @@ impl Playback {
             meter.unsent(pass.start + first.due, false);
             self.take();
         }
-        if let Some(unread) = self.chunk.unread.filter(|unread| unread.per_second > 0.0) {
+        if let Some((read_until, unread)) =
+            self.unread.filter(|(_, unread)| unread.per_second > 0.0)
+        {
             let mut pacer = Pacer::new(
                 unread.per_second,
                 Arrivals::Constant,
@@ -296,7 +304,7 @@ impl Playback {
                 Places::ALL,
                 0,
             );
-            pacer.skip_until(self.chunk.until);
+            pacer.skip_until(read_until);
             let until = (until - pass.start).min(pass.time_limit());
             count_backlog(
                 &mut pacer,

@@ -138,8 +138,7 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
         .collect();
     if let Some(first) = failed.first() {
         let cause = first
-            .failure
-            .as_deref()
+            .failure_in_brief()
             .map(|cause| format!(": {cause}"))
             .unwrap_or_default();
         texts.push(Tone::Bad.of(format!(

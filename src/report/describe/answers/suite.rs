@@ -130,7 +130,7 @@ pub fn not_measured(result: &ResultFile) -> Table {
         result
             .runs
             .iter()
-            .filter_map(|run| Some((&run.name, run.failure.as_ref()?, run.labels.get(SIDE)))),
+            .filter_map(|run| Some((&run.name, run.failure_in_brief()?, run.labels.get(SIDE)))),
     );
     let sides = distinct(result.runs.iter().map(|run| run.labels.get(SIDE))).len();
     for (name, reason) in distinct(failures.iter().map(|&(name, reason, _)| (name, reason))) {

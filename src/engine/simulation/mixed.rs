@@ -1,0 +1,196 @@
+//! Random runs of recordings, blocking commands and templates, alone and in groups, with limits on outages, errors and latency.
+
+use super::recordings::Recording;
+use super::servers::{self, Fault, Request, Servers};
+use super::threads::Threads;
+use super::{MS, draw_faults, nanos, together};
+use crate::plan::{Layout, Load, Operation, Plan, Replay, Span};
+use crate::results::Run;
+use crate::traffic::Survey;
+use crate::workload::random::{SplitMix, below};
+
+/// What one load sends. The keys of each kind begin with a letter of their own.
+#[derive(Debug, Clone, Copy)]
+pub enum Traffic<'a> {
+    Increments,
+    /// BLPOP of an empty list, for this long.
+    Pops(u64),
+    /// At this multiple of the recorded speed, or else in a closed loop.
+    Replay(&'a Recording, Option<u64>),
+}
+
+impl Traffic<'_> {
+    pub fn has_sent(self, request: &Request) -> bool {
+        request.key.starts_with(match self {
+            Traffic::Increments => "i:",
+            Traffic::Pops(_) => "p:",
+            Traffic::Replay(..) => "r:",
+        })
+    }
+}
+
+pub struct Case<'a> {
+    pub plan: Plan,
+    /// For each of the plan's loads.
+    pub traffic: Vec<Traffic<'a>>,
+    pub nodes: usize,
+    pub latency: u64,
+    pub faults: Vec<Fault>,
+}
+
+pub struct Record {
+    pub run: Run,
+    pub start: u64,
+    pub requests: Vec<Request>,
+}
+
+fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64) -> Plan {
+    let mut plan = shared.clone();
+    plan.load = Load {
+        connections: 3 + roll(6) as u32,
+        pipeline: 1 + roll(3) as u32,
+        threads: Some(1 + roll(2) as u32),
+        rate: (roll(2) == 0).then(|| (3 + roll(200)) as f64),
+        ..plan.load
+    };
+    let (name, command) = match traffic {
+        Traffic::Increments => ("increments", Some("INCR i:__id__".into())),
+        Traffic::Pops(block) => (
+            "pops",
+            Some(format!("BLPOP p:__id__ {}", block as f64 / 1e9)),
+        ),
+        Traffic::Replay(..) => ("replay", None),
+    };
+    plan.name = name.into();
+    plan.workload.operations = Vec::from_iter(command.map(|text| Operation::parse(&text).unwrap()));
+    if let Traffic::Replay(recording, speed) = traffic {
+        let replay = Replay {
+            files: vec![recording.path.clone()],
+            speed: speed.map(|times| times as f64),
+            passes: Some(1),
+            ..Replay::default()
+        };
+        let recorded_rate = Survey::for_plan(&plan, &replay)
+            .unwrap()
+            .rate(&plan.target, &plan.load);
+        plan.load.rate = replay.speed.map(|times| times * recorded_rate.unwrap());
+        plan.load.pipeline = if speed.is_some() {
+            1000
+        } else {
+            plan.load.pipeline
+        };
+        plan.load.ends_with_recording = true;
+        plan.workload.replay = Some(replay);
+    }
+    let limits = [
+        format!("outage<{}ms", [120, 200, 700, 1500][roll(4) as usize]),
+        format!("errors<{}", 1 + roll(30)),
+        format!(
+            "p{}<{}ms",
+            [50, 90, 99][roll(3) as usize],
+            [10, 100, 5000][roll(3) as usize]
+        ),
+    ];
+    plan.requirements = limits
+        .iter()
+        .filter(|_| roll(2) == 0)
+        .map(|limit| limit.parse().unwrap())
+        .collect();
+    plan
+}
+
+impl<'a> Case<'a> {
+    pub fn draw(seed: u64, recordings: &'a [Recording]) -> Case<'a> {
+        let mut dice = SplitMix(seed);
+        let mut roll = move |sides: u64| below(dice.bits(), sides);
+        let nodes = [1, 1, 2, 3][roll(4) as usize];
+        let mut shared = Plan::default();
+        shared.target.layout = if nodes == 1 {
+            Layout::Single
+        } else {
+            Layout::Cluster
+        };
+        shared.workload.seed = seed;
+        shared.load.duration = Some(Span::millis(800 + roll(2700)));
+        shared.load.timeout = Span::millis(2500 + roll(3000));
+        let kinds = [
+            Traffic::Increments,
+            Traffic::Pops((10 + roll(400)) * MS),
+            Traffic::Replay(
+                &recordings[roll(recordings.len() as u64) as usize],
+                [None, Some(1), Some(1), Some(2)][roll(4) as usize],
+            ),
+        ];
+        let chosen = 1 + roll(7);
+        let traffic: Vec<_> = (0..3)
+            .filter(|bit| chosen >> bit & 1 == 1)
+            .map(|bit| kinds[bit])
+            .collect();
+        let mut loads: Vec<_> = traffic
+            .iter()
+            .map(|&own| draw_load(own, &shared, &mut roll))
+            .collect();
+        let plan = match loads.len() {
+            1 if roll(3) > 0 => loads.remove(0),
+            _ => Plan {
+                target: shared.target,
+                ..together(loads)
+            },
+        };
+        Case {
+            plan,
+            traffic,
+            nodes,
+            latency: 15 * MS + roll(25 * MS),
+            faults: draw_faults(nodes, &mut roll),
+        }
+    }
+
+    pub fn run(&self) -> Record {
+        let peer = || Servers::new(self.latency, &self.faults);
+        let mut threads = Threads::connect(&self.plan, servers::topology(self.nodes), peer);
+        let (run, start) = threads.run();
+        let mut requests: Vec<_> = threads.into_peers().flat_map(|peer| peer.log).collect();
+        requests.sort_by_key(|request| request.received);
+        Record {
+            run,
+            start: nanos(start),
+            requests,
+        }
+    }
+
+    pub fn describe(&self, record: &Record) -> String {
+        let load = |plan: &Plan| {
+            let Load {
+                connections,
+                pipeline,
+                threads,
+                rate,
+                duration,
+                timeout,
+                ..
+            } = plan.load;
+            let limits: Vec<_> = plan.requirements.iter().map(ToString::to_string).collect();
+            format!(
+                "{} {connections}x{pipeline} threads {threads:?} rate {rate:?} for {duration:?} timeout {timeout} {limits:?}",
+                plan.name
+            )
+        };
+        let (run, loads) = (
+            &record.run,
+            self.plan.loads().iter().map(load).collect::<Vec<_>>(),
+        );
+        format!(
+            "{loads:#?}\n{:?}, {} nodes, latency {}\n{:?}\n{:?} {:?} stall {:?} unseen {:?}\n{:?}",
+            self.faults,
+            self.nodes,
+            self.latency,
+            run.ledger,
+            run.failure,
+            run.outages,
+            run.stall_seconds,
+            run.unseen_outage_seconds,
+            run.requirements
+        )
+    }
+}
