@@ -85,20 +85,14 @@ fn connections_that_are_refused_fail_the_run_with_tls_too() {
         .tls(&certificates, "server")
         .args("--maxclients 20")
         .start();
-    for target in [
-        format!("-p {}", redis.port()),
-        format!("--insecure -p {}", redis.tls_port()),
-    ] {
-        let output = AUTO
-            .run("-t set --rate 1k -c '1 for 1s, 100 for 3s' --require 'errors<1'")
-            .line(&target)
-            .run()
-            .exits(1);
+    let run = |target: String| {
+        let line = format!("-t set --rate 1k -c '1 for 1s, 100 for 3s' --require 'errors<1' {target}");
+        let output = AUTO.run(&line).run().exits(1).says("maxclients");
         assert!(!output.stdout.contains("all served"), "{}", output.stdout);
-        let had = output.only_run()["environment"]["connections"]
-            .as_u64()
-            .unwrap();
-        assert!((1..=20).contains(&had), "{had}");
-        assert!(output.says("of which it had at most").json()["runs"][0]["status"] == "failed");
-    }
+        output
+    };
+    run(format!("-p {}", redis.port()));
+    let secure = run(format!("--insecure -p {}", redis.tls_port())).says("of which it had at most");
+    let had = secure.only_run()["environment"]["connections"].as_u64().unwrap();
+    assert!((10..=20).contains(&had), "{had}");
 }
