@@ -15,7 +15,9 @@ use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::Instant;
 use crate::target::client::SIDE_TIMEOUT;
 
-const MOST_REPLY_BYTES: usize = 1 << 20;
+/// What all the replies to one event may take.
+const MOST_REPLY_BYTES: usize = 4 << 20;
+const FEWEST_REPLY_BYTES: usize = 200;
 
 pub struct Events {
     /// Dropping these calls off the events that have not begun.
@@ -56,7 +58,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
         let (context, event, tell) = (context.clone(), event.clone(), tell.clone());
         std::thread::spawn(move || {
             let (clock, limit) = (&context.run.clock, context.plan.load.time_limit());
-            let mut at = event.at;
+            let (mut at, mut room) = (event.at, MOST_REPLY_BYTES);
             for count in 0..if event.repeats { usize::MAX } else { 1 } {
                 if limit.is_some_and(|limit| at >= limit)
                     || !clock.sleep_until(start + at, &called_off)
@@ -72,7 +74,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
                 let outcome = send(&context, &event);
                 result.ok = outcome.is_ok();
                 let reply = outcome.unwrap_or_else(|cause| cause.to_string());
-                result.reply = within_limit(reply);
+                result.reply = within_room(reply, &mut room);
                 let _ = tell.send(((index, count), result));
                 // A time that passed while it waited for the reply is left out.
                 at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
@@ -107,14 +109,18 @@ fn send(context: &GroupContext, event: &Event) -> Result<String> {
     Ok(replies.join(", "))
 }
 
-/// An event may repeat for hours, so a reply as large as a value can be is not kept.
-fn within_limit(mut reply: String) -> String {
-    if reply.len() > MOST_REPLY_BYTES {
-        let length = grouped(reply.len() as u64);
-        reply.truncate(reply.floor_char_boundary(MOST_REPLY_BYTES));
-        reply += &format!("… (cut; it had {length} bytes)");
+/// Takes a reply's bytes out of `room`. An event may repeat for hours, so once there is none only the start is kept.
+fn within_room(reply: String, room: &mut usize) -> String {
+    let kept = reply.floor_char_boundary((*room).max(FEWEST_REPLY_BYTES));
+    *room = room.saturating_sub(kept);
+    if kept == reply.len() {
+        return reply;
     }
-    reply
+    format!(
+        "{}… (cut; it had {} bytes)",
+        &reply[..kept],
+        grouped(reply.len() as u64)
+    )
 }
 
 /// An aggregate is not shown, since the reply to CONFIG GET can hold a password.

@@ -99,7 +99,7 @@ pub struct ReplayResult {
     pub reasons: Vec<Skipped>,
     /// Blocking commands that were sent in a form that does not wait.
     pub unblocked: u64,
-    /// When the last operation was due. Null in a closed loop.
+    /// When the last command was due, be it a skipped one. Null in a closed loop.
     pub scheduled_seconds: Option<f64>,
     /// The operations by the pattern of their first key, the most used first.
     pub patterns: Vec<CommandResult>,

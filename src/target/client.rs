@@ -46,6 +46,12 @@ pub struct Client {
     pub timeout: Duration,
 }
 
+/// One field of a line of CLIENT LIST or CLIENT INFO.
+pub fn client_field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split_ascii_whitespace()
+        .find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+}
+
 pub fn dial(endpoint: &Endpoint, timeout: Duration) -> io::Result<Socket> {
     let (domain, address) = match endpoint {
         Endpoint::Tcp(address) => (Domain::for_address(*address), SockAddr::from(*address)),

@@ -354,18 +354,22 @@ fn ask_primary(target: &Target, client: &mut Client) -> Result<Vec<Address>> {
         )));
     }
     let replicas = online_replicas(&info);
-    if !replicas.is_empty()
-        && !target.is_private()
-        && let Ok(Some(own)) = address_behind_tunnel(client)
-    {
-        return Err(Error::Failed(format!(
-            "{} leads through a tunnel or a proxy to a server at {own}, so the addresses that it lists for its replicas \
-             may be other machines here; run respbench where the primary's own address can be reached, or give \
-             a replica's address and leave out {READ_FROM}",
-            client.address
-        )));
+    if replicas.is_empty() || target.is_private() {
+        return Ok(replicas);
     }
-    Ok(replicas)
+    let doubt = match address_behind_tunnel(client) {
+        Ok(Some(own)) => format!("leads through a tunnel or a proxy to a server at {own}"),
+        // Without a password, nothing is given away to whatever listens at those addresses.
+        Err(_) if target.password.is_some() => {
+            "does not tell in CLIENT INFO whether it was reached through a tunnel".into()
+        }
+        _ => return Ok(replicas),
+    };
+    Err(Error::Failed(format!(
+        "{} {doubt}, so the addresses that it lists for its replicas may be other machines here; use the primary's own \
+         address and a user that may send CLIENT INFO, or give a replica's address and leave out {READ_FROM}",
+        client.address
+    )))
 }
 
 /// From a primary's INFO.

@@ -1,6 +1,6 @@
 //! Tells whether a connection goes through a tunnel, in which case the addresses that its server lists are of no use here.
 
-use super::client::Client;
+use super::client::{Client, client_field};
 use super::topology::Endpoint;
 use crate::error::{Error, Result};
 
@@ -12,10 +12,7 @@ pub fn address_behind_tunnel(client: &mut Client) -> Result<Option<String>> {
         .demand(&["CLIENT", "INFO"])?
         .text()
         .unwrap_or_default();
-    let field = |name: &str| {
-        let mut fields = told.split_ascii_whitespace();
-        fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
-    };
+    let field = |name| client_field(&told, name);
     let (Some(server_end), Some(client_end)) = (field("laddr"), field("addr")) else {
         return Err(Error::Failed(format!(
             "{} does not tell its own address in CLIENT INFO",

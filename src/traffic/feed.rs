@@ -114,10 +114,12 @@ pub struct Dealer {
     bytes: usize,
     pub is_unwanted: bool,
     is_winding_up: Arc<AtomicBool>,
-    /// The commands and bytes that were dealt since the pass ended.
-    wound_up: (usize, usize),
+    /// The operations and bytes that were dealt since the pass ended.
+    late_operations: usize,
+    late_bytes: usize,
     /// How many operations each worker has been dealt, and how many all parts have together.
-    shares: (Vec<u64>, u64),
+    dealt_to_each: Vec<u64>,
+    dealt_to_all: u64,
     /// Dropped when the feeds are full.
     filling: Option<Sender<()>>,
     /// The time on a core since then, in nanoseconds, and the reading from which that counts.
@@ -146,8 +148,10 @@ pub fn start(
         bytes: 0,
         is_unwanted: false,
         is_winding_up: is_winding_up.clone(),
-        wound_up: (0, 0),
-        shares: (vec![0; workers], 0),
+        late_operations: 0,
+        late_bytes: 0,
+        dealt_to_each: vec![0; workers],
+        dealt_to_all: 0,
         filling: Some(filling),
         cpu: (cpu, Span::ZERO),
     };
@@ -214,40 +218,36 @@ impl Dealer {
 
     /// Whether the pass is over, and enough has been read since to count its backlog.
     pub fn has_wound_up(&self) -> bool {
-        self.wound_up.0 >= LAST_COMMANDS || self.wound_up.1 >= LAST_BYTES
+        self.late_operations >= LAST_COMMANDS || self.late_bytes >= LAST_BYTES
     }
 
     /// Tells each worker its share of what follows `until` and was never read.
     pub fn leave_unread(&mut self, until: Span, unread: Unread) {
         self.send_round(until);
-        let (each, all) = std::mem::take(&mut self.shares);
-        for (chunk, own) in self.chunks.iter_mut().zip(&each) {
-            let share = *own as f64 / all.max(1) as f64;
+        for (chunk, own) in self.chunks.iter_mut().zip(&self.dealt_to_each) {
+            let share = *own as f64 / self.dealt_to_all.max(1) as f64;
             chunk.unread = Some(Unread {
                 operations: (unread.operations as f64 * share) as u64,
                 per_second: unread.per_second * share,
             });
         }
-        self.shares = (each, all);
         self.send_round(until);
     }
 
     /// Counts an operation towards the shares of the workers. `worker` is `None` for one of another part.
     #[inline]
     pub fn count_share(&mut self, worker: Option<u32>) {
-        self.shares.1 += 1;
+        self.dealt_to_all += 1;
         if let Some(worker) = worker {
-            self.shares.0[worker as usize] += 1;
+            self.dealt_to_each[worker as usize] += 1;
         }
     }
 
     /// Every worker gets a chunk, so that none waits for what lies behind another's full feed.
     fn send_round(&mut self, until: Span) {
         if self.is_winding_up.load(Relaxed) {
-            self.wound_up = (
-                self.wound_up.0 + self.operations,
-                self.wound_up.1 + self.bytes,
-            );
+            self.late_operations += self.operations;
+            self.late_bytes += self.bytes;
         }
         (self.operations, self.bytes) = (0, 0);
         for worker in 0..self.chunks.len() {

@@ -112,6 +112,8 @@ impl Kind {
             "eval" | "eval_ro" => Handling::RunsScript,
             "evalsha" | "evalsha_ro" => Handling::RunsStoredScript,
             "fcall" | "fcall_ro" => Handling::RunsFunction,
+            // Whether this destroys depends on an option.
+            _ if full == "function|load" => Handling::HasEffect,
             name if commands::effect(name, &literals(words)) != Effect::Ordinary => {
                 Handling::HasEffect
             }

@@ -14,6 +14,7 @@ use super::sift::{EARLIEST_REAL_DATE, Form, Permissions, Scripts, Sending, Sifte
 use super::tape::Tape;
 use crate::error::{Error, Result};
 use crate::plan::setting::REPLAY_ALL;
+use crate::plan::units::plural;
 use crate::plan::{Load, Plan, Replay, Span, Target};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
@@ -174,6 +175,7 @@ pub struct Survey {
     horizon: Horizon,
     /// The time from which the dates in a file without times are counted.
     untimed_clock: Span,
+    logs_transactions_in_order: bool,
     tape: Option<Tape>,
 }
 
@@ -204,17 +206,19 @@ struct Reading {
     kinds: Kinds,
     is_whole: bool,
     earliest_untimed_date: Option<Span>,
+    logs_transactions_in_order: bool,
+    late_transactions: u64,
 }
 
 type Open<'a> = &'a dyn Fn() -> Result<Reader, String>;
 
 impl Reading {
-    /// `scripts` is what an earlier reading found out about them.
+    /// `earlier` is a first reading, which found out about the scripts and the order of transactions.
     fn of(
         open: Open,
         terms: &Terms,
         horizon: Horizon,
-        scripts: Option<&Scripts>,
+        earlier: Option<&Reading>,
     ) -> Result<Reading, String> {
         let mut found = Surveyor {
             horizon,
@@ -237,7 +241,10 @@ impl Reading {
             found.scripts.keep_given_library(library.as_bytes());
         }
         let mut reader = open()?;
+        let scripts = earlier.map(|reading| &reading.found.scripts);
         let mut sifter = Sifter::new(Kinds::default(), &terms.permissions, scripts);
+        sifter.logs_transactions_in_order =
+            earlier.is_some_and(|reading| reading.logs_transactions_in_order);
         let is_whole = sifter.sift(&mut reader, &mut found)?;
         sifter.finish(found.latest, &mut found)?;
         Ok(Reading {
@@ -245,6 +252,8 @@ impl Reading {
             reader,
             is_whole,
             earliest_untimed_date: sifter.earliest_untimed_date,
+            logs_transactions_in_order: sifter.logs_transactions_in_order,
+            late_transactions: sifter.late_transactions,
             kinds: sifter.kinds,
         })
     }
@@ -292,17 +301,22 @@ impl Survey {
 
     pub fn read(open: Open, terms: Terms, horizon: Horizon) -> Result<Survey, String> {
         let mut reading = Reading::of(open, &terms, horizon, None)?;
-        let scripts = std::mem::take(&mut reading.found.scripts);
-        // A script's text may come later than its runs, so only a second reading can tell what each run becomes.
-        if scripts.has_runs {
-            reading = Reading::of(open, &terms, horizon, Some(&scripts))?;
+        // A script's text may come later than its runs, and so may the proof that an empty transaction was really empty.
+        let has_misjudged = reading.logs_transactions_in_order && reading.late_transactions > 0;
+        if reading.found.scripts.has_runs || has_misjudged {
+            let second = Reading::of(open, &terms, horizon, Some(&reading))?;
+            let first = std::mem::replace(&mut reading, second);
+            reading.found.scripts = first.found.scripts;
         }
+        let scripts = std::mem::take(&mut reading.found.scripts);
         let Reading {
             mut found,
             reader,
             kinds,
             is_whole,
             earliest_untimed_date,
+            logs_transactions_in_order,
+            late_transactions,
         } = reading;
         let names: Vec<_> = terms.files.iter().map(|path| source::name(path)).collect();
         if found.operations == 0 {
@@ -325,6 +339,12 @@ impl Survey {
             _ => (length, found.operations),
         };
         let mut notes = notes(&names, &facts, &reader);
+        notes.extend((late_transactions > 0).then(|| {
+            format!(
+                "The log has the commands of {} after the EXEC, as Dragonfly writes them, so they were sent before it.",
+                plural(late_transactions, "transaction")
+            )
+        }));
         let untimed_clock =
             earliest_untimed_date.map(|date| choose_untimed_clock(date, &mut notes));
         found.counts.resize(kinds.all.len(), [0; 3]);
@@ -351,6 +371,7 @@ impl Survey {
             facts,
             horizon: if is_whole { Horizon::WHOLE } else { horizon },
             untimed_clock: untimed_clock.unwrap_or(EARLIEST_REAL_DATE),
+            logs_transactions_in_order,
             tape: (is_whole && is_short).then(Tape::default),
         })
     }
@@ -364,7 +385,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Goes through it again from the start. Returns whether it came to the end before the visitor had enough.
+    /// Gives the visitor the recording from its start. Returns whether the recording ended before the visitor had enough.
     pub fn play(&self, visitor: &mut impl Visitor) -> Result<bool, String> {
         match &self.tape {
             Some(tape) => Ok(tape.play(visitor)),
@@ -380,6 +401,7 @@ impl Survey {
             Some(&self.scripts),
         );
         sifter.untimed_clock = self.untimed_clock;
+        sifter.logs_transactions_in_order = self.logs_transactions_in_order;
         Ok((sifter.sift(&mut reader, visitor)?, sifter.kinds))
     }
 
@@ -526,13 +548,18 @@ impl Visitor for Surveyor {
         }
     }
 
-    fn skipped(&mut self, sending: &Sending, Command { kind, .. }: Command, reason: SkipReason) {
+    fn skipped(&mut self, sending: &Sending, Command { kind, words }: Command, reason: SkipReason) {
+        // A load that would replace the target's own library is held back, but a target that lacks it still needs it.
+        if kind.title == "FUNCTION LOAD" {
+            self.scripts
+                .keep_noted_library(words.get(words.count() - 1));
+        }
         self.latest = sending.time;
         self.skipped += 1;
         self.first_skipped
             .get_or_insert_with(|| (kind.title.clone(), reason));
         if reason == SkipReason::CalledByScript {
-            self.scripts.follow_call(sending.client);
+            self.scripts.follow_call(sending);
         }
     }
 

@@ -19,6 +19,8 @@ use crate::plan::{names, units};
 use crate::report::Format;
 
 pub const VERSION: u64 = 1;
+/// The default size of values, as a printed scenario has it.
+const PRINTED_SIZE: &str = "3";
 
 /// The settings that a named key space can hold.
 const KEYSPACE_SETTINGS: [SettingId; 10] = [
@@ -69,6 +71,7 @@ impl Scenario {
             )));
         }
         // The version comes first, since it explains whatever else a newer file holds.
+        let is_printed = fields.iter().any(|field| field.name == "version");
         for field in fields.extract_if(.., |field| field.name == "version") {
             field.parse(check_version)?;
         }
@@ -77,7 +80,7 @@ impl Scenario {
             .extract_if(.., |field| ["phase", "phases"].contains(&&*field.name))
             .collect();
         refuse_repeats(listed.iter().map(|field| ("phase", field)))?;
-        let shared = entries(&fields)?;
+        let mut shared = entries(&fields)?;
         for phase in listed.iter().flat_map(Field::items) {
             phases.push(Phase {
                 origin: Some(phase.origin()),
@@ -90,7 +93,28 @@ impl Scenario {
                 entries: Vec::new(),
             });
         }
+        if is_printed
+            && !shared
+                .iter()
+                .any(|entry| entry.is(VALUE_SIZE) && entry.text() != PRINTED_SIZE)
+        {
+            let of_phases = phases.iter_mut().map(|phase| &mut phase.entries);
+            of_phases.chain([&mut shared]).for_each(drop_printed_size);
+        }
         Ok(Scenario { shared, phases })
+    }
+}
+
+/// A replay takes its sizes from its recording unless one is given, and a printed scenario of one may list the default
+/// size although none was. So the bare default is left out, which changes no other load. A given size is printed with its unit.
+fn drop_printed_size(entries: &mut Vec<Entry>) {
+    entries.retain(|entry| {
+        !(entry.is(VALUE_SIZE) && entry.space.is_none() && entry.text() == PRINTED_SIZE)
+    });
+    for entry in entries {
+        if let Value::Group(own) = &mut entry.value {
+            drop_printed_size(own);
+        }
     }
 }
 

@@ -251,6 +251,7 @@ pub static SETTINGS: &[Setting] = &[
         |builder, text| set(&mut builder.plan.workload.sizes, text.parse()?),
         |plan| match &plan.workload.replay {
             Some(replay) if !replay.has_value_size => Vec::new(),
+            Some(_) if plan.workload.sizes == crate::plan::Workload::default().sizes => one(format!("{}B", plan.workload.sizes)),
             _ => one(&plan.workload.sizes),
         },
     )

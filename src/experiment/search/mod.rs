@@ -2,6 +2,7 @@
 
 mod ladder;
 mod searcher;
+mod steps;
 
 use self::ladder::CONFIRMATIONS;
 use self::searcher::Searcher;

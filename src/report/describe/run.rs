@@ -422,7 +422,7 @@ fn incidents(run: &Run) -> Facts {
             (Tone::Bad, " failed")
         };
         let reply = match event.reply.char_indices().nth(MOST_REPLY_CHARACTERS) {
-            Some((end, _)) => format!("{}… (the JSON result has the rest)", &event.reply[..end]),
+            Some((end, _)) => format!("{}… (the JSON result has more)", &event.reply[..end]),
             None => event.reply.clone(),
         };
         tone.of(format!(

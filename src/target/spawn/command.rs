@@ -284,7 +284,11 @@ impl CommandLine {
 
     /// The password that a configuration file makes the server ask for.
     pub fn password(&self) -> Option<Secret> {
-        let mut files = self.configurations.iter().rev();
+        let is_overridden = self
+            .words
+            .iter()
+            .any(|word| word.starts_with("--requirepass"));
+        let mut files = self.configurations.iter().rev().filter(|_| !is_overridden);
         let password = files.find_map(|file| file.value("requirepass"))?;
         (!password.is_empty()).then(|| Secret::new(password))
     }
@@ -325,6 +329,9 @@ fn refuse_joining(words: &[String]) -> Result<()> {
         .iter()
         .flat_map(|word| word.split([' ', '=']))
         .collect();
+    let has_own_folder = words
+        .windows(2)
+        .any(|pair| pair[0] == "--dir" && !pair[1].starts_with(FOLDER_MARK));
     for pair in words.windows(2) {
         let (option, value) = (pair[0].to_ascii_lowercase(), pair[1]);
         if matches!(&*option, "--replicaof" | "--slaveof") && !value.eq_ignore_ascii_case("no") {
@@ -334,7 +341,7 @@ fn refuse_joining(words: &[String]) -> Result<()> {
             ));
         }
         if option == "--cluster-config-file"
-            && value.contains('/')
+            && (value.contains('/') || has_own_folder)
             && !value.starts_with(FOLDER_MARK)
         {
             return refuse(
@@ -362,18 +369,29 @@ fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> {
         if follows_program && !Path::new(word).exists() {
             return refuse(&format!("{SPAWN}: there is no file '{word}'"));
         }
-        // The file of another program, such as Kvrocks or a renamed Redis, may be in Redis's syntax too.
-        let is_of_other_program =
-            redis.is_none() && word.ends_with(".conf") && Path::new(word).is_file();
-        if is_included || follows_program || is_of_other_program {
-            let refusal = |cause| Error::Usage(format!("{SPAWN}: {cause}"));
+        let refusal = |cause| Error::Usage(format!("{SPAWN}: {cause}"));
+        if is_included || follows_program {
             let configuration = Configuration::read(Path::new(word)).map_err(refusal)?;
             if let (Some(fault), Some(_)) = (&configuration.fault, redis) {
                 return Err(refusal(fault.clone()));
             }
-            if redis.is_some() || configuration.is_changed() {
-                words[at] = format!("{FOLDER_MARK}/{}", copy_name(configurations.len()));
-                configurations.push(configuration);
+            words[at] = format!("{FOLDER_MARK}/{}", copy_name(configurations.len()));
+            configurations.push(configuration);
+        } else if redis.is_none() {
+            // The file of another program, such as Kvrocks, a renamed Redis or a shell, may be in Redis's syntax too.
+            let named = shlex::split(word)
+                .filter(|_| is_shell_line(word))
+                .unwrap_or(vec![word.clone()]);
+            for file in named {
+                if let Some(configuration) =
+                    Configuration::read_if_unsealed(Path::new(&file)).map_err(refusal)?
+                {
+                    words[at] = words[at].replace(
+                        &file,
+                        &format!("{FOLDER_MARK}/{}", copy_name(configurations.len())),
+                    );
+                    configurations.push(configuration);
+                }
             }
         }
         at += 1;

@@ -106,6 +106,22 @@ impl Configuration {
         Ok(configuration)
     }
 
+    /// Reads a file that may be anything, and returns it if it is a configuration that needs a sealed copy. Without the
+    /// usual ending, only a setting that would join the server to others shows that it is one.
+    pub fn read_if_unsealed(path: &Path) -> Result<Option<Configuration>, String> {
+        if !path.is_file() {
+            return Ok(None);
+        } else if path.extension().is_some_and(|ending| ending == "conf") {
+            return Ok(Some(Configuration::read(path)?).filter(Configuration::is_changed));
+        }
+        let is_joining = |name: &String| {
+            ["replicaof", "slaveof", "cluster-config-file", "sentinel"].contains(&name.as_str())
+        };
+        Ok(Configuration::read(path)
+            .ok()
+            .filter(|file| file.fault.is_none() && file.removed.iter().any(is_joining)))
+    }
+
     /// The value that the file gives a setting last.
     pub fn value(&self, name: &str) -> Option<&str> {
         let (_, values) = self.settings.iter().rfind(|(own, _)| own == name)?;

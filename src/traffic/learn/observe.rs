@@ -195,6 +195,7 @@ impl<'a> Observed<'a> {
             }
             Role::StreamId if word.len() == 1 => Word::Text(word.into()),
             Role::Count
+            | Role::OffsetBound
             | Role::Date(_)
             | Role::Wait(_)
             | Role::Amount

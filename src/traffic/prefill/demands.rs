@@ -26,6 +26,8 @@ pub struct Demand {
     pub rejects_filler: bool,
     /// Whether a script that is sent reads the key. Nobody knows what that script expects to find there.
     pub is_read_by_script: bool,
+    /// Whether a command changes some of the bytes of the key's string.
+    is_edited: bool,
     /// Whether a command has said if the key is read first.
     is_decided: bool,
     /// Whether a command has replaced the key, so that later commands cannot see its first contents.
@@ -135,9 +137,12 @@ impl Demands {
                 let later = self.keys[to];
                 let earlier = self.keys.entry(*from).or_default();
                 earlier.is_read_by_script |= later.is_read_by_script;
-                if earlier.data_type.is_none() {
-                    earlier.data_type = later.data_type;
-                }
+                earlier.rejects_filler |= later.rejects_filler;
+                let common = earlier
+                    .data_type
+                    .zip(later.data_type)
+                    .and_then(|(own, other)| common_type(own, other));
+                earlier.data_type = common.or(earlier.data_type).or(later.data_type);
             }
         }
     }
@@ -211,6 +216,13 @@ impl Demands {
             demand.rejects_filler |= !kind.is_known()
                 || key_use == KeyUse::Forbidden
                 || fails_on_filler(command, &roles);
+            // Such an edit would leave a counter's filler no number.
+            demand.is_edited |= kind.traits.access == Access::Write
+                && (kind.name == "append" || roles.contains(&Role::Offset));
+            demand.rejects_filler |= demand.is_edited
+                && demand
+                    .data_type
+                    .is_some_and(|needed| needed != DataType::String);
             match kind.traits.needs {
                 Needs::Type(DataType::List) => self.follow_length(id, nth, command),
                 Needs::Type(DataType::Stream) => self.follow_group(id, command, &roles),

@@ -29,8 +29,10 @@ impl Stamps {
                 seen.push(fraction);
             }
         }
-        let is_convincing =
-            seen.len() == CONVINCING_FRACTIONS || seen.iter().any(|fraction| fraction.len() != 6);
+        // A log that was written by hand has short fractions, and Redis's all have six digits.
+        let is_convincing = seen.iter().any(|fraction| fraction.len() >= 4)
+            && (seen.len() == CONVINCING_FRACTIONS
+                || seen.iter().any(|fraction| fraction.len() != 6));
         is_convincing.then_some(Stamps::UnpaddedAndSix)
     }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::plan::units::grouped;
-use crate::target::client::Client;
+use crate::target::client::{Client, client_field};
 use crate::target::watch::info_fields;
 
 const MOST_BYTES: u64 = 128 << 20;
@@ -40,7 +40,8 @@ pub fn watch(
     // Servers keep CLIENT LIST out of MONITOR, so these questions do not enter the recording.
     let question = ["CLIENT", "LIST", "ID", &monitor.to_string()];
     while !is_over() {
-        let bytes = output_bytes(&client.demand(&question).ok()?.text()?)?;
+        let listed = client.demand(&question).ok()?.text()?;
+        let bytes: u64 = client_field(&listed, "omem")?.parse().ok()?;
         if bytes > allowed {
             return Some(format!(
                 "the commands of {} came faster than they could be saved, and {} KiB of them had piled up in \
@@ -52,12 +53,4 @@ pub fn watch(
         std::thread::sleep(LOOK_PERIOD);
     }
     None
-}
-
-fn output_bytes(listed: &str) -> Option<u64> {
-    let mut fields = listed.split_ascii_whitespace();
-    fields
-        .find_map(|field| field.strip_prefix("omem="))?
-        .parse()
-        .ok()
 }

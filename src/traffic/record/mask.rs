@@ -39,10 +39,26 @@ impl Mask {
             secret: &self.0,
             clock,
         };
+        let roles = command.roles();
+        let words = || roles.iter().copied().zip(command.words.iter());
+        let bounds: Vec<_> = words()
+            .filter(|&(role, _)| role == Role::OffsetBound)
+            .map(|(_, word)| word)
+            .collect();
         let mask = |(role, word): (Role, &[u8])| match role {
-            Role::Keyword | Role::Count | Role::Ttl(_) | Role::Date(_) | Role::Wait(_) => {
-                word.into()
+            // A range of one place names that place, which may be an id.
+            Role::OffsetBound
+                if !word.starts_with(b"-")
+                    && bounds.chunks(2).any(|range| range == [word, word]) =>
+            {
+                numbers.offset(word)
             }
+            Role::Keyword
+            | Role::Count
+            | Role::OffsetBound
+            | Role::Ttl(_)
+            | Role::Date(_)
+            | Role::Wait(_) => word.into(),
             Role::Amount => numbers.amount(word),
             Role::Number => numbers.digits(word, 0),
             Role::Offset => numbers.offset(word),
@@ -64,12 +80,7 @@ impl Mask {
             | Role::Value
             | Role::Secret => self.text(word),
         };
-        command
-            .roles()
-            .into_iter()
-            .zip(command.words.iter())
-            .map(mask)
-            .collect()
+        words().map(mask).collect()
     }
 
     /// Masks a key, or any other text whose separators matter.

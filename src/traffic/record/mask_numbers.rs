@@ -91,8 +91,14 @@ impl Numbers<'_> {
                 if number >= 10u64.pow(KEPT_DIGITS as u32)
                     && !(place == 0 && times.contains(&number)) =>
             {
+                // An id below the times must stay below those that a server makes today.
+                let most = if place == 0 && number < times.start {
+                    FIRST_STREAM_MILLIS / 10
+                } else {
+                    u64::MAX / 4
+                };
                 number
-                    .saturating_add(1 + (self.secret.hash_one(place) >> 2))
+                    .saturating_add(1 + self.secret.hash_one(place) % most)
                     .to_string()
                     .into()
             }

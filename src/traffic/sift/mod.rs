@@ -2,13 +2,16 @@
 //! commands end, and holds back what must not or cannot be sent.
 
 mod held;
+mod script_runs;
 mod scripts;
+mod transactions;
 mod waits;
 
 use foldhash::HashMap;
 pub use held::{Form, Held, Sending, Visitor};
+use script_runs::ScriptRun;
 pub use scripts::{Scripts, digest};
-use smallvec::SmallVec;
+use transactions::Transaction;
 use waits::{Waiting, Waits};
 
 use super::kinds::{Command, Handling, Kinds};
@@ -20,13 +23,8 @@ use crate::workload::commands::Effect;
 
 /// The most that the open transactions, or the calls of one script, may take in memory.
 const MAX_HELD_BYTES: usize = 512 << 20;
-const MAX_OPEN_TRANSACTIONS: usize = 100_000;
 /// With more blocked clients than this, the wait that would end first is ended early.
 const MOST_WAITS: usize = 100_000;
-/// Where a transaction's commands are logged after its EXEC, the first follows within this time.
-const LATE_TRANSACTION_START: Span = Span::millis(100);
-/// Its later commands follow each other sooner than a client's next command could arrive.
-const ROUND_TRIP: Span = Span(50_000);
 /// An application gives an earlier date than this, in 2008, only to delete a key.
 pub const EARLIEST_REAL_DATE: Span = Span::seconds(1_200_000_000);
 
@@ -57,29 +55,6 @@ impl Permissions {
     }
 }
 
-#[derive(Default)]
-struct Transaction {
-    commands: Vec<Held>,
-    /// More that have begun, as those of clients on one Unix socket do under one name.
-    others: u32,
-}
-
-/// A run of a script, with the calls that the log has shown so far.
-struct ScriptRun {
-    script: Held,
-    calls: Vec<Held>,
-    bytes: usize,
-    has_dated_call: bool,
-}
-
-/// What becomes of one run of a script.
-enum Fate {
-    Sent,
-    ReplacedByCalls,
-    Skipped(SkipReason),
-    Fails(SkipReason),
-}
-
 pub struct Sifter<'a> {
     pub kinds: Kinds,
     permissions: &'a Permissions,
@@ -87,12 +62,14 @@ pub struct Sifter<'a> {
     scripts: Option<&'a Scripts>,
     /// The time from which a date counts in a command that has no time of its own.
     pub untimed_clock: Span,
-    /// The earliest expiry date that it has met in such a command.
+    /// The earliest expiry date in such a command so far.
     pub earliest_untimed_date: Option<Span>,
     open: HashMap<u64, Transaction>,
     queued_bytes: usize,
-    /// Whether it has met a transaction with commands between its MULTI and its EXEC.
-    has_met_usual_transaction: bool,
+    /// Whether the recording has shown that its server logs a transaction's commands before the EXEC.
+    pub logs_transactions_in_order: bool,
+    /// How many transactions took their commands from after their EXEC.
+    pub late_transactions: u64,
     /// Whether the recording has times. Without them, nothing would show where a late transaction ends.
     is_timed: bool,
     waits: Waits,
@@ -115,7 +92,8 @@ impl<'a> Sifter<'a> {
             earliest_untimed_date: None,
             open: HashMap::default(),
             queued_bytes: 0,
-            has_met_usual_transaction: false,
+            logs_transactions_in_order: false,
+            late_transactions: 0,
             is_timed: false,
             waits: Waits::default(),
             running: None,
@@ -123,7 +101,7 @@ impl<'a> Sifter<'a> {
         }
     }
 
-    /// Returns whether it came to the end before the visitor had enough.
+    /// Gives the reader's operations to the visitor. Returns whether the recording ended before the visitor had enough.
     pub fn sift(
         &mut self,
         reader: &mut Reader,
@@ -228,12 +206,7 @@ impl<'a> Sifter<'a> {
         if !command.kind.runs_script() {
             return self.dispatch(sending, id, words, visitor);
         }
-        self.running = Some(ScriptRun {
-            script: Held::new(sending, command),
-            calls: Vec::new(),
-            bytes: 0,
-            has_dated_call: false,
-        });
+        self.running = Some(ScriptRun::new(Held::new(sending, command)));
         Ok(())
     }
 
@@ -282,7 +255,7 @@ impl<'a> Sifter<'a> {
         match reason {
             Some(SkipReason::UnknownCommand) => sending.obstacle = reason,
             Some(reason) => {
-                self.has_met_usual_transaction |= is_queued;
+                self.logs_transactions_in_order |= is_queued;
                 visitor.skipped(&sending, command, reason);
                 return Ok(());
             }
@@ -335,106 +308,6 @@ impl<'a> Sifter<'a> {
         }
     }
 
-    // Transactions.
-
-    fn queue(&mut self, held: Held, visitor: &mut impl Visitor) -> Result<(), String> {
-        const ADVICE: &str = "if EXEC was filtered out of the log, leave out MULTI too";
-        self.queued_bytes += held.size();
-        if self.queued_bytes > MAX_HELD_BYTES {
-            return Err(format!(
-                "the open transactions are past the limit of 512 MiB; {ADVICE}"
-            ));
-        } else if self.open.len() > MAX_OPEN_TRANSACTIONS {
-            return Err(format!(
-                "more than 100,000 transactions are open at once, which is the limit; {ADVICE}"
-            ));
-        }
-        let (sending, handling) = (held.sending, self.kinds[held.kind].handling);
-        let transaction = self.open.entry(sending.client).or_default();
-        transaction.commands.push(held);
-        if !matches!(handling, Handling::Exec | Handling::Discard) {
-            return Ok(());
-        }
-        let mut commands = std::mem::take(&mut transaction.commands);
-        self.queued_bytes -= commands.iter().map(Held::size).sum::<usize>();
-        let is_shared = transaction.others > 0;
-        if is_shared {
-            transaction.others -= 1;
-            transaction.commands.push(commands[0].clone());
-            self.queued_bytes += transaction.commands[0].size();
-        } else {
-            self.open.remove(&sending.client);
-        }
-        let is_recorded = sending.form == Form::AsRecorded;
-        self.has_met_usual_transaction |= is_recorded && commands.len() > 2;
-        if handling == Handling::Discard {
-            // DISCARD is still sent, since it ends a WATCH.
-            let discarded: Vec<_> = commands.drain(1..commands.len() - 1).collect();
-            self.skip_all(
-                &discarded,
-                sending.time,
-                SkipReason::PartOfTransaction,
-                visitor,
-            );
-        } else if self.is_timed && is_recorded && !is_shared && !self.has_met_usual_transaction {
-            let late = Waiting::LateTransaction {
-                commands,
-                longest_gap: None,
-            };
-            self.waits.add(
-                sending.client,
-                (sending.time + LATE_TRANSACTION_START, sending.place),
-                late,
-            );
-            return Ok(());
-        }
-        self.send_transaction(&commands, sending.time, visitor);
-        Ok(())
-    }
-
-    fn send_transaction(&self, held: &[Held], time: Span, visitor: &mut impl Visitor) {
-        let replaced = held.iter().map(|held| held.sending.replaced_scripts);
-        let sending = Sending {
-            time,
-            replaced_scripts: replaced.fold(0, u16::saturating_add),
-            obstacle: held.iter().find_map(|held| held.sending.obstacle),
-            ..held[0].sending
-        };
-        let commands: SmallVec<[_; 8]> =
-            held.iter().map(|held| held.command(&self.kinds)).collect();
-        visitor.operation(&sending, &commands);
-    }
-
-    /// Puts a command before the EXEC that was logged ahead of it.
-    fn add_to_late_transaction(&mut self, late: Waiting, held: Held) -> Result<(), String> {
-        let Waiting::LateTransaction {
-            mut commands,
-            longest_gap,
-        } = late
-        else {
-            unreachable!("a blocking command ends before its client's next one is dispatched");
-        };
-        let (sending, exec) = (held.sending, commands.len() - 1);
-        self.queued_bytes += held.size();
-        if self.queued_bytes > MAX_HELD_BYTES {
-            return Err(
-                "the commands after an empty transaction are past the limit of 512 MiB".into(),
-            );
-        }
-        let gap = longest_gap
-            .unwrap_or(((sending.time - commands[exec].sending.time) * 3 / 2).max(ROUND_TRIP));
-        commands.insert(exec, held);
-        let late = Waiting::LateTransaction {
-            commands,
-            longest_gap: Some(gap),
-        };
-        self.waits
-            .add(sending.client, (sending.time + gap, sending.place), late);
-        Ok(())
-    }
-
-    // Waits.
-
     /// Ends the waits that were over by the time of the next command, whose kind is `id`.
     fn end_waits(&mut self, next: &Sending, id: u16, visitor: &mut impl Visitor) {
         loop {
@@ -473,127 +346,5 @@ impl<'a> Sifter<'a> {
                 self.send_transaction(&commands, time, visitor);
             }
         }
-    }
-
-    // Scripts.
-
-    fn fate_of(&self, run: &ScriptRun) -> Fate {
-        let Some(scripts) = self.scripts else {
-            return Fate::Sent;
-        };
-        let (sending, script) = (&run.script.sending, run.script.command(&self.kinds));
-        let calls = || run.calls.iter().map(|call| call.command(&self.kinds));
-        let against = |effect| self.permissions.reason_against(effect);
-        if scripts.was_refused(sending) {
-            return Fate::Skipped(SkipReason::RefusedThen);
-        } else if let Some(reason) = against(scripts::gravest(calls().map(Command::effect))) {
-            return Fate::Skipped(reason);
-        }
-        let of_code = scripts.effect_of_code(sending, script);
-        if !run.calls.is_empty() {
-            // A script may take another branch in a replay, and a date among its arguments will have passed.
-            let has_stale_date =
-                run.has_dated_call && !calls().any(|call| call.kind.name == "time");
-            let is_safe = of_code.is_some_and(|effect| against(effect).is_none());
-            return if is_safe && !has_stale_date {
-                Fate::Sent
-            } else {
-                Fate::ReplacedByCalls
-            };
-        }
-        let of_arguments = scripts::effect_named(script.words.iter().skip(3));
-        match against(scripts::gravest(of_code.into_iter().chain([of_arguments]))) {
-            Some(reason) => Fate::Skipped(reason),
-            // The target may have the function. If it has not, it says so.
-            None if of_code.is_some()
-                || script.kind.handling == Handling::RunsFunction && !scripts.shows_calls =>
-            {
-                Fate::Sent
-            }
-            None if scripts.shows_calls => Fate::Skipped(SkipReason::ScriptMissing),
-            None => Fate::Fails(SkipReason::ScriptMissing),
-        }
-    }
-
-    /// Decides about the running script, now that the log has shown all its calls.
-    fn end_script(&mut self, visitor: &mut impl Visitor) -> Result<(), String> {
-        let Some(run) = self.running.take() else {
-            return Ok(());
-        };
-        let (fate, mut sending) = (self.fate_of(&run), run.script.sending);
-        self.skips_stray_calls = !matches!(
-            fate,
-            Fate::ReplacedByCalls | Fate::Skipped(SkipReason::ScriptMissing) | Fate::Fails(_)
-        );
-        match fate {
-            Fate::ReplacedByCalls => return self.send_calls(run, visitor),
-            Fate::Skipped(reason) => {
-                visitor.skipped(&sending, run.script.command(&self.kinds), reason)
-            }
-            Fate::Sent | Fate::Fails(_) => {
-                if let Fate::Fails(reason) = fate {
-                    sending.obstacle = Some(reason);
-                }
-                self.dispatch(sending, run.script.kind, run.script.words.words(), visitor)?;
-            }
-        }
-        self.skip_all(
-            &run.calls,
-            sending.time,
-            SkipReason::CalledByScript,
-            visitor,
-        );
-        Ok(())
-    }
-
-    /// Sends a script's calls in its place: within its client's transaction, or as a transaction of their own.
-    fn send_calls(&mut self, run: ScriptRun, visitor: &mut impl Visitor) -> Result<(), String> {
-        let script = run.script.sending;
-        let needs_transaction =
-            !self.open.contains_key(&script.client) && !self.waits.has(script.client);
-        let bracket = |sifter: &mut Sifter, name: &[u8], visitor: &mut _| {
-            let words: OwnedWords = [name].into_iter().collect();
-            let id = sifter.kinds.identify(words.words())?;
-            sifter.dispatch(
-                Sending {
-                    form: Form::ScriptCalls,
-                    ..script
-                },
-                id,
-                words.words(),
-                visitor,
-            )
-        };
-        if needs_transaction {
-            bracket(self, b"MULTI", visitor)?;
-        }
-        for (place, call) in run.calls.iter().enumerate() {
-            let sending = Sending {
-                replaced_scripts: u16::from(place == 0),
-                ..call.sending
-            };
-            self.dispatch(sending, call.kind, call.words.words(), visitor)?;
-        }
-        if needs_transaction {
-            bracket(self, b"EXEC", visitor)?;
-        }
-        Ok(())
-    }
-}
-
-impl ScriptRun {
-    fn add_call(&mut self, sending: Sending, call: Command, was_dated: bool) -> Result<(), String> {
-        let sending = Sending {
-            database: sending.database,
-            ..self.script.sending
-        };
-        let call = Held::new(sending, call);
-        self.bytes += call.size();
-        if self.bytes > MAX_HELD_BYTES {
-            return Err("the calls of one script are past the limit of 512 MiB; leave them out with grep -v ' lua]'".into());
-        }
-        self.calls.push(call);
-        self.has_dated_call |= was_dated;
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use memchr::memmem;
 
 use super::held::Sending;
 use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::read::hash;
 use crate::workload::commands::{self, Access, Effect, SENTINEL_CHANNEL};
 
 /// Past these limits, further scripts are taken to be missing.
@@ -45,9 +46,12 @@ pub struct Scripts {
     refused: HashSet<Place>,
     /// Each client's EVALSHA, while that is its latest command and the script has not been seen to run.
     unanswered: HashMap<u64, (Vec<u8>, Place)>,
-    /// Whether the recording has a run of any script, and whether it shows the calls of any.
+    /// Whether the recording has a run of any script.
     pub has_runs: bool,
-    pub shows_calls: bool,
+    /// The files that show the calls of some script, by their numbers.
+    files_with_calls: HashSet<usize>,
+    /// The digest of each body by a quick hash of it, since every EVAL carries its whole text.
+    digests: HashMap<u64, Vec<u8>>,
 }
 
 /// The gravest effect among the commands that these words name. A script can call only those that write data.
@@ -57,8 +61,12 @@ pub fn effect_named<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Effect {
             return Some(Effect::Replicates);
         }
         let name = str::from_utf8(word).ok().filter(|name| name.len() <= 16)?;
-        let known = commands::find(&name.to_ascii_lowercase(), &[])?;
-        (known.access == Access::Write).then_some(known.effect)
+        let name = name.to_ascii_lowercase();
+        match commands::find(&name, &[]) {
+            Some(known) => (known.access == Access::Write).then_some(known.effect),
+            // Only a module's command can be told from ordinary text by its name.
+            None => name.contains('.').then(|| commands::effect(&name, &[])),
+        }
     };
     gravest(words.into_iter().filter_map(effect_of))
 }
@@ -96,8 +104,12 @@ pub fn digest(body: &[u8]) -> Vec<u8> {
 impl Scripts {
     /// Returns the script's digest.
     pub fn keep_body(&mut self, body: &[u8]) -> Vec<u8> {
+        if let Some(digest) = self.digests.get(&hash(body)) {
+            return digest.clone();
+        }
         let digest = digest(body);
-        if !self.bodies.contains_key(&digest) && self.has_room_for(body) {
+        if self.has_room_for(body) {
+            self.digests.insert(hash(body), digest.clone());
             self.bodies.insert(digest.clone(), Code::new(body));
         }
         digest
@@ -167,10 +179,15 @@ impl Scripts {
         }
     }
 
-    /// Takes in a call that this client's script made.
-    pub fn follow_call(&mut self, client: u64) {
-        self.shows_calls = true;
-        self.unanswered.remove(&client);
+    /// Takes in a call that a script made.
+    pub fn follow_call(&mut self, call: &Sending) {
+        self.files_with_calls.insert(call.place.0);
+        self.unanswered.remove(&call.client);
+    }
+
+    /// Whether the file of this run shows the calls that scripts make. A filtered log may not.
+    pub fn shows_calls(&self, run: &Sending) -> bool {
+        self.files_with_calls.contains(&run.place.0)
     }
 
     pub fn was_refused(&self, sending: &Sending) -> bool {
@@ -206,7 +223,13 @@ impl Scripts {
                 };
                 loaded.find(registers).map(|library| library.code.effect)
             }
-            _ => Some(effect_of_text(named)),
+            _ => {
+                let known = self
+                    .digests
+                    .get(&hash(named))
+                    .and_then(|digest| self.bodies.get(digest));
+                Some(known.map_or_else(|| effect_of_text(named), |code| code.effect))
+            }
         }
     }
 

@@ -212,6 +212,11 @@ pub fn effect(name: &str, words: Words) -> Effect {
     let names_way_out = |word: &&[u8]| leads_outside(&String::from_utf8_lossy(word).to_lowercase());
     match name {
         "publish" if words.get(1) == Some(&Some(SENTINEL_CHANNEL)) => Effect::Replicates,
+        "function"
+            if known.effect == Effect::Ordinary && option(words, 2, &["replace"]) == Some(2) =>
+        {
+            Effect::Destroys
+        }
         "config"
             if known.effect == Effect::Destroys
                 && words.iter().flatten().skip(2).step_by(2).any(names_way_out) =>

@@ -54,6 +54,8 @@ pub enum Role {
     Number,
     /// A place in a bitmap, a string or an array. Applications often use an id for it.
     Offset,
+    /// One end of a range of such places.
+    OffsetBound,
     StreamId,
     Longitude,
     Latitude,
@@ -63,7 +65,7 @@ pub enum Role {
     Secret,
 }
 
-const SLOTS: [(&str, Role); 25] = [
+const SLOTS: [(&str, Role); 26] = [
     ("count", Role::Count),
     ("ttl", Role::Ttl(Span::SECOND)),
     ("ttl_ms", Role::Ttl(Span::MILLISECOND)),
@@ -84,6 +86,7 @@ const SLOTS: [(&str, Role); 25] = [
     ("amount", Role::Amount),
     ("number", Role::Number),
     ("offset", Role::Offset),
+    ("offset_bound", Role::OffsetBound),
     ("id", Role::StreamId),
     ("lon", Role::Longitude),
     ("lat", Role::Latitude),
@@ -153,7 +156,9 @@ impl Role {
     fn fits(self, word: &[u8]) -> bool {
         let without = |mark: &[u8]| word.strip_prefix(mark).unwrap_or(word);
         match self {
-            Role::Count | Role::Ttl(_) | Role::Date(_) | Role::Wait(_) => is_decimal(word),
+            Role::Count | Role::OffsetBound | Role::Ttl(_) | Role::Date(_) | Role::Wait(_) => {
+                is_decimal(word)
+            }
             Role::Number | Role::Longitude | Role::Latitude => is_decimal(word),
             Role::Amount => is_decimal(without(b"(")),
             Role::Offset => is_digits(without(b"#")),

@@ -131,7 +131,22 @@ fn the_reply_to_an_event_is_whole_in_the_result_and_marked_where_it_is_cut() {
     .run();
     let run = output
         .succeeds()
-        .says("the JSON result has the rest")
+        .says("the JSON result has more")
         .only_run();
     assert!(events(&run, "command")[0].contains("aof_last_write_status"));
+}
+
+#[test]
+fn the_replies_to_an_event_that_repeats_take_bounded_room() {
+    let line = "run --spawn redis-server --setup 'SETRANGE big 999999 a' -t set --rate 100 --duration 1s --at 'every 20ms:GET big'";
+    let run = respbench(line).json().run().succeeds().only_run();
+    let replies = events(&run, "command");
+    assert!(
+        replies[0].len() == 1_000_000
+            && replies
+                .last()
+                .unwrap()
+                .ends_with("(cut; it had 1,000,000 bytes)")
+    );
+    assert!(replies.concat().len() < 5 << 20);
 }

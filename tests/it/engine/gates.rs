@@ -86,13 +86,16 @@ fn connections_that_are_refused_fail_the_run_with_tls_too() {
         .args("--maxclients 20")
         .start();
     let run = |target: String| {
-        let line = format!("-t set --rate 1k -c '1 for 1s, 100 for 3s' --require 'errors<1' {target}");
+        let line =
+            format!("-t set --rate 1k -c '1 for 1s, 100 for 3s' --require 'errors<1' {target}");
         let output = AUTO.run(&line).run().exits(1).says("maxclients");
         assert!(!output.stdout.contains("all served"), "{}", output.stdout);
         output
     };
     run(format!("-p {}", redis.port()));
     let secure = run(format!("--insecure -p {}", redis.tls_port())).says("of which it had at most");
-    let had = secure.only_run()["environment"]["connections"].as_u64().unwrap();
+    let had = secure.only_run()["environment"]["connections"]
+        .as_u64()
+        .unwrap();
     assert!((10..=20).contains(&had), "{had}");
 }

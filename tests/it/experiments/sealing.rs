@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::{Cluster, Output, Redis, respbench};
+use crate::support::{Cluster, Flavor, Output, Redis, respbench};
 
 /// A short run on a server that is started with these files, of which the first is its configuration.
 fn spawned_with(files: &[(&str, String)], flags: &str) -> Output {
@@ -44,6 +44,25 @@ fn a_configuration_that_names_a_primary_makes_no_connection_to_it() {
     .run()
     .exits(2)
     .says("replicaof");
+    let folder = TempDir::new().unwrap();
+    let [file, renamed] =
+        ["tuned.cfg", "cache"].map(|name| folder.path().join(name).display().to_string());
+    fs::write(&file, &follow).unwrap();
+    std::os::unix::fs::symlink(Flavor::Valkey9.program("server"), &renamed).unwrap();
+    for command in [
+        format!("sh -c 'exec redis-server {file} --port {{port}}'"),
+        format!("{renamed} {file} --port {{port}}"),
+    ] {
+        respbench("run -t set -n 10 --spawn")
+            .arg(command)
+            .run()
+            .succeeds()
+            .says("removed replicaof");
+    }
+    respbench("run --spawn 'redis-server --dir /tmp --cluster-config-file nodes-6379.conf'")
+        .run()
+        .exits(2)
+        .says("--cluster-config-file");
     assert_eq!(
         client.info_number("total_connections_received"),
         connections

@@ -209,6 +209,19 @@ fn skipped_commands_are_no_part_of_the_rate() {
         run["plan"]["load"]
     );
     assert!(!warnings(&run).contains(&"rate-not-met"));
+    let lines = (0..200).map(|step| {
+        format!(
+            "{} 0 1 {}",
+            step * 5,
+            if step < 100 { "INCR a" } else { "CLIENT LIST" }
+        )
+    });
+    let run = replay(&log(lines), "")
+        .port(redis.port())
+        .run()
+        .succeeds()
+        .only_run();
+    assert_eq!(run["replay"]["scheduled_seconds"], 0.995);
 }
 
 #[test]
@@ -479,4 +492,38 @@ fn transactions_through_a_reshard_are_no_mismatch() {
         run["ledger"],
         run["warnings"]
     );
+}
+
+#[test]
+fn an_empty_transaction_takes_none_of_the_traffic_after_it() {
+    let redis = Redis::start();
+    let then_sets = |count: u32| {
+        ["0 0 1 MULTI".into(), "0 0 1 EXEC".into()]
+            .into_iter()
+            .chain((1..=count).map(|step| format!("{step} 0 1 SET a b")))
+    };
+    let usual = ["9 0 2 MULTI", "9 0 2 INCR b", "9 0 2 EXEC"].map(String::from);
+    for (recording, operations) in [
+        (log(then_sets(100)), 101),
+        (log(then_sets(3).chain(usual)), 5),
+    ] {
+        let run = replay(&recording, "")
+            .port(redis.port())
+            .run()
+            .succeeds()
+            .only_run();
+        assert_eq!(count(&run, "ok"), operations);
+    }
+}
+
+#[test]
+fn short_fractions_that_end_in_six_are_decimal() {
+    let recording = ["16", "56", "96"]
+        .map(|fraction| format!("1700000000.{fraction} [0 10.0.0.7:1] \"GET\" \"a\"\n"))
+        .concat();
+    let run = replay(&recording, "--embedded --speed 100")
+        .run()
+        .succeeds()
+        .only_run();
+    assert_eq!(run["replay"]["scheduled_seconds"], 0.008);
 }

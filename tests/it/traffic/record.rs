@@ -184,19 +184,29 @@ fn a_mask_hides_numbers_and_keeps_keywords_and_databases() {
         "ARSET cards 0 4111111111111111",
         "VADD faces VALUES 2 0.25 0.75 4155550123",
         "SETBIT active 4711 1",
+        "BITCOUNT active 4711 4711 BIT",
+        "XADD s 123456-0 a b",
+        "XADD s 1700000000000-0 a b",
         "XADD s KEEPREF * a b",
         "MULTI",
         "SELECT 3",
         "SET a b",
         "EXEC",
     ];
-    record(&format!("--mask -p {}", redis.port()), &path, 8, || {
+    record(&format!("--mask -p {}", redis.port()), &path, 11, || {
         for command in commands {
             client.run(command);
         }
     });
     let text = fs::read_to_string(&path).unwrap();
-    for number in ["4111111111111111", "4155550123", "0.25", "0.75", "4711"] {
+    for number in [
+        "4111111111111111",
+        "4155550123",
+        "0.25",
+        "0.75",
+        "4711",
+        "123456-0",
+    ] {
         assert!(!text.contains(&format!("\"{number}\"")), "{text}");
     }
     assert!(

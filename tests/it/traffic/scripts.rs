@@ -141,6 +141,15 @@ fn a_prefill_gives_keys_the_type_and_content_that_their_commands_need() {
         "SORT numbers",
         "TTL later",
         "SADD later a",
+        "GET g",
+        "COPY g g2",
+        "INCR g2",
+        "LRANGE from 0 -1",
+        "RPOPLPUSH from to",
+        "SORT to",
+        "GET c",
+        "APPEND c 1",
+        "INCR c",
     ];
     let recording = log(commands.map(|command| format!("0 0 1 {command}")));
     replay(&recording, "--prefill")
@@ -158,6 +167,35 @@ fn a_prefill_writes_values_of_the_size_that_was_given() {
         .run()
         .succeeds();
     assert_eq!(redis.client().run("STRLEN a").integer(), 3);
+}
+
+#[test]
+fn a_printed_scenario_keeps_whether_a_size_was_given() {
+    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    fs::write(folder.path().join("traffic.log"), log(["0 0 1 GET a"])).unwrap();
+    let printed = |flags: &str| {
+        respbench("run --replay traffic.log --prefill --print-plan")
+            .line(flags)
+            .current_dir(&folder)
+            .run()
+            .succeeds()
+            .stdout
+    };
+    let with_default_size =
+        "version = 1\nvalue-size = 3\nprefill = true\nreplay = ['traffic.log']\n".into();
+    for (scenario, size) in [
+        (printed(""), 100),
+        (printed("-d 3"), 3),
+        (with_default_size, 100),
+    ] {
+        fs::write(folder.path().join("plan.toml"), &scenario).unwrap();
+        respbench("run -f plan.toml")
+            .current_dir(&folder)
+            .port(redis.port())
+            .run()
+            .succeeds();
+        assert_eq!(redis.client().run("STRLEN a").integer(), size, "{scenario}");
+    }
 }
 
 #[test]
@@ -189,4 +227,64 @@ fn a_learned_script_gets_keys_of_the_type_that_its_calls_need() {
         redis.client().calls("eval") + redis.client().calls("evalsha"),
         200
     );
+}
+
+#[test]
+fn a_missing_script_is_an_error_unless_the_log_shows_that_the_run_did_nothing() {
+    let redis = Redis::start();
+    let run = |lines: &[&str]| replay(&log(lines), "").port(redis.port()).run();
+    run(&[
+        "0 0 1 EVALSHA 00ff 1 a",
+        "0 0 lua INCR a",
+        "1 0 1 EVALSHA 11ee 1 a",
+    ])
+    .succeeds()
+    .says("Left out 1");
+    run(&["0 0 1 INCR a", "1 0 1 EVALSHA 11ee 1 a"])
+        .exits(1)
+        .says("EVALSHA on a");
+}
+
+#[test]
+fn a_script_cannot_carry_in_a_modules_command_that_may_destroy() {
+    let mock = Mock::usual();
+    let lines = [
+        "0 0 1 GET a",
+        "1 0 1 EVAL 'return wipe()' 0",
+        "1 0 lua GRAPH.DELETE g",
+        r#"2 0 1 EVAL "redis.call('FT.DROPINDEX', 'i')" 0"#,
+    ];
+    replay(&log(lines), "")
+        .port(mock.port())
+        .run()
+        .exits(1)
+        .says("--replay-all");
+    assert_eq!(
+        mock.named("EVAL").len() + mock.named("GRAPH.DELETE").len(),
+        0
+    );
+}
+
+#[test]
+fn a_replay_loads_a_library_and_replaces_none() {
+    let library = |value: u32| {
+        format!("#!lua name=shop\nredis.register_function('price', function() return {value} end)")
+    };
+    let recording = log([
+        format!("0 0 1 FUNCTION LOAD REPLACE \"{}\"", library(2)),
+        "1 0 1 FCALL price 0".into(),
+    ]);
+    let (empty, stocked) = (Redis::start(), Redis::start());
+    stocked.client().call(&["FUNCTION", "LOAD", &library(1)]);
+    for (redis, flags, price) in [
+        (&empty, "", 2),
+        (&stocked, "", 1),
+        (&stocked, "--replay-all", 2),
+    ] {
+        replay(&recording, flags)
+            .port(redis.port())
+            .run()
+            .succeeds();
+        assert_eq!(redis.client().run("FCALL price 0").integer(), price);
+    }
 }

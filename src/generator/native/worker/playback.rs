@@ -113,7 +113,8 @@ impl Playback {
                 .map(|next| (next.due, next.fate, next.kind))
             {
                 Some((due, ..)) if self.pass.start + due > now => return None,
-                Some((_, Fate::Skipped(reason), kind)) => {
+                Some((due, Fate::Skipped(reason), kind)) => {
+                    self.latest_due = due;
                     *self.skipped.entry((kind, reason, None)).or_default() += 1;
                     self.next.0 += 1;
                 }

@@ -19,8 +19,14 @@ impl Unsendable {
             .patterns
             .get(usize::from(self.pattern))
             .map_or("", String::as_str);
+        let advice = match self.reason {
+            SkipReason::UnknownCommand => {
+                format!("; {} sends them", crate::plan::setting::REPLAY_ALL)
+            }
+            _ => String::new(),
+        };
         format!(
-            "{command} on {pattern} was skipped, like all commands that {}",
+            "{command} on {pattern} was skipped, like all commands that {}{advice}",
             self.reason.in_words()
         )
     }

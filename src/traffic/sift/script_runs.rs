@@ -1,0 +1,165 @@
+//! Decides for each run of a script whether the script is sent, its recorded calls are, or neither is.
+
+use super::held::{Form, Held, Sending, Visitor};
+use super::{MAX_HELD_BYTES, Sifter, scripts};
+use crate::results::replay::SkipReason;
+use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::read::OwnedWords;
+use crate::workload::commands::Effect;
+
+/// A run of a script, with the calls that the log has shown so far.
+pub(super) struct ScriptRun {
+    script: Held,
+    calls: Vec<Held>,
+    bytes: usize,
+    has_dated_call: bool,
+}
+
+/// What becomes of one run of a script.
+enum Treatment {
+    Sent,
+    ReplacedByCalls,
+    Skipped(SkipReason),
+    Fails(SkipReason),
+}
+
+impl Sifter<'_> {
+    fn treatment_of(&self, run: &ScriptRun) -> Treatment {
+        let Some(scripts) = self.scripts else {
+            return Treatment::Sent;
+        };
+        let (sending, script) = (&run.script.sending, run.script.command(&self.kinds));
+        let calls = || run.calls.iter().map(|call| call.command(&self.kinds));
+        let against = |effect| self.permissions.reason_against(effect);
+        if scripts.was_refused(sending) {
+            return Treatment::Skipped(SkipReason::RefusedThen);
+        } else if let Some(reason) = against(scripts::gravest(calls().map(Command::effect))) {
+            return Treatment::Skipped(reason);
+        } else if let Some(reason) = calls()
+            .find(|call| call.effect() == Effect::Unknown)
+            .and(against(Effect::Unknown))
+        {
+            return Treatment::Fails(reason);
+        }
+        let of_code = scripts.effect_of_code(sending, script);
+        if !run.calls.is_empty() {
+            // A script may take another branch in a replay, and a date among its arguments will have passed.
+            let has_stale_date =
+                run.has_dated_call && !calls().any(|call| call.kind.name == "time");
+            let is_safe = of_code.is_some_and(|effect| against(effect).is_none());
+            return if is_safe && !has_stale_date {
+                Treatment::Sent
+            } else {
+                Treatment::ReplacedByCalls
+            };
+        }
+        let of_arguments = scripts::effect_named(script.words.iter().skip(3));
+        match against(scripts::gravest(of_code.into_iter().chain([of_arguments]))) {
+            Some(reason) => Treatment::Skipped(reason),
+            None if of_code.is_some() => Treatment::Sent,
+            // The log would show this run's calls, so it did nothing with the data.
+            None if scripts.shows_calls(sending) => Treatment::Skipped(SkipReason::ScriptMissing),
+            // The target may have the function. If it has not, it says so.
+            None if script.kind.handling == Handling::RunsFunction => Treatment::Sent,
+            None => Treatment::Fails(SkipReason::ScriptMissing),
+        }
+    }
+
+    /// Decides about the running script, now that the log has shown all its calls.
+    pub(super) fn end_script(&mut self, visitor: &mut impl Visitor) -> Result<(), String> {
+        let Some(run) = self.running.take() else {
+            return Ok(());
+        };
+        let (treatment, mut sending) = (self.treatment_of(&run), run.script.sending);
+        self.skips_stray_calls = !matches!(
+            treatment,
+            Treatment::ReplacedByCalls
+                | Treatment::Skipped(SkipReason::ScriptMissing)
+                | Treatment::Fails(SkipReason::ScriptMissing)
+        );
+        match treatment {
+            Treatment::ReplacedByCalls => return self.send_calls(run, visitor),
+            Treatment::Skipped(reason) => {
+                visitor.skipped(&sending, run.script.command(&self.kinds), reason)
+            }
+            Treatment::Sent | Treatment::Fails(_) => {
+                if let Treatment::Fails(reason) = treatment {
+                    sending.obstacle = Some(reason);
+                }
+                self.dispatch(sending, run.script.kind, run.script.words.words(), visitor)?;
+            }
+        }
+        self.skip_all(
+            &run.calls,
+            sending.time,
+            SkipReason::CalledByScript,
+            visitor,
+        );
+        Ok(())
+    }
+
+    /// Sends a script's calls in its place: within its client's transaction, or as a transaction of their own.
+    fn send_calls(&mut self, run: ScriptRun, visitor: &mut impl Visitor) -> Result<(), String> {
+        let script = run.script.sending;
+        let needs_transaction =
+            !self.open.contains_key(&script.client) && !self.waits.has(script.client);
+        let bracket = |sifter: &mut Sifter, name: &[u8], visitor: &mut _| {
+            let words: OwnedWords = [name].into_iter().collect();
+            let id = sifter.kinds.identify(words.words())?;
+            sifter.dispatch(
+                Sending {
+                    form: Form::ScriptCalls,
+                    ..script
+                },
+                id,
+                words.words(),
+                visitor,
+            )
+        };
+        if needs_transaction {
+            bracket(self, b"MULTI", visitor)?;
+        }
+        for (place, call) in run.calls.iter().enumerate() {
+            let sending = Sending {
+                replaced_scripts: u16::from(place == 0),
+                ..call.sending
+            };
+            self.dispatch(sending, call.kind, call.words.words(), visitor)?;
+        }
+        if needs_transaction {
+            bracket(self, b"EXEC", visitor)?;
+        }
+        Ok(())
+    }
+}
+
+impl ScriptRun {
+    pub fn new(script: Held) -> ScriptRun {
+        ScriptRun {
+            script,
+            calls: Vec::new(),
+            bytes: 0,
+            has_dated_call: false,
+        }
+    }
+
+    pub fn add_call(
+        &mut self,
+        sending: Sending,
+        call: Command,
+        was_dated: bool,
+    ) -> Result<(), String> {
+        let sending = Sending {
+            database: sending.database,
+            ..self.script.sending
+        };
+        let call = Held::new(sending, call);
+        self.bytes += call.size();
+        if self.bytes > MAX_HELD_BYTES {
+            return Err("the calls of one script are past the limit of 512 MiB; leave them out with grep -v ' lua]'".into());
+        }
+        self.calls.push(call);
+        self.has_dated_call |= was_dated;
+        Ok(())
+    }
+}
