@@ -40,6 +40,12 @@ impl Witness<'_> {
             .is_some_and(|ledger| ledger.due + ledger.ok + ledger.not_ok() > 0)
     }
 
+    /// How much of the slowest reply's time its commands did not ask to wait.
+    fn overdue_seconds(&self) -> f64 {
+        self.slowest_seconds()
+            - self.longest_block.as_seconds() * f64::from(self.load.plan.load.pipeline)
+    }
+
     /// The longest that a healthy server may take to answer. Blocking commands in a pipeline wait one after another.
     fn excused_seconds(&self) -> f64 {
         match self.longest_block {
@@ -60,7 +66,7 @@ impl Witness<'_> {
     }
 }
 
-/// In seconds, the slowest reply of these loads, if it stalled for longer than its commands may block.
+/// In seconds, how much longer the slowest reply of these loads took than its commands may block, if that was a stall.
 pub fn stall(witnesses: &[Witness]) -> Option<f64> {
     let has_stalled = |witness: &&Witness| {
         witness.slowest_seconds() >= witness.excused_seconds() + STALL.as_seconds()
@@ -68,7 +74,7 @@ pub fn stall(witnesses: &[Witness]) -> Option<f64> {
     witnesses
         .iter()
         .filter(has_stalled)
-        .map(Witness::slowest_seconds)
+        .map(Witness::overdue_seconds)
         .reduce(f64::max)
 }
 

@@ -276,10 +276,12 @@ pub fn is_broken(run: &Run) -> bool {
             .any(|load| has_lost_jobs(load) && !allows_loss)
 }
 
-/// A job that is gone also counts as an error, so a limit on errors is an allowance for it.
+/// A job that is gone also counts as an error. A limit on errors does not excuse it, but may be the gate that it fails.
 fn has_lost_jobs(load: &Run) -> bool {
     let missing = load.queue.as_ref().and_then(|queue| queue.missing);
-    missing > Some(0) && !load.plan.limits(Metric::is_errors)
+    let fails_gate =
+        load.plan.limits(Metric::is_errors) && load.requirements.iter().any(|gate| !gate.met);
+    missing > Some(0) && !fails_gate
 }
 
 /// Whether all that is wrong with a run is recorded work that its target could not be sent.

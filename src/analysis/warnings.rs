@@ -192,7 +192,17 @@ fn error_replies(run: &Run) -> Option<String> {
                 (false, true) => format!("have found other data here: try {FLUSH}"),
                 (false, false) => format!("have found other data here: try {FLUSH} with {PREFILL}"),
             };
-            format!("They may have failed when they were recorded too, or {cause}.")
+            let loops = run
+                .loads()
+                .iter()
+                .flat_map(|load| &load.plan.workload.replay)
+                .any(|replay| replay.passes != Some(1));
+            let repeated = if loops {
+                ", or work only the first time through the recording"
+            } else {
+                ""
+            };
+            format!("They may have failed when they were recorded too{repeated}, or {cause}.")
         }
         ErrorKind::WrongType => {
             format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}.")
@@ -236,7 +246,15 @@ fn error_replies(run: &Run) -> Option<String> {
         }
         _ => "They count in neither throughput nor latency.".into(),
     };
-    let (errors, due) = (grouped(run.ledger.errors), grouped(run.ledger.due));
+    let skipped = run
+        .errors
+        .iter()
+        .find(|group| group.kind == ErrorKind::Skipped)
+        .map_or(0, |group| group.count);
+    let (errors, due) = (
+        grouped(run.ledger.errors.saturating_sub(skipped)),
+        grouped(run.ledger.due),
+    );
     Some(format!(
         "{errors} of {due} operations failed, as with \"{}\". {advice}",
         worst.sample.trim_end_matches(['.', ' '])

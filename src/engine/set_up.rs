@@ -126,7 +126,13 @@ pub fn send(
             for (context, _, words) in own.take_while(|_| interrupt.signal().is_none()) {
                 match side_commands::send(context, &mut client, words) {
                     Err(cause) if !keeps_own_library(context, words, &cause) => {
-                        return Err(Error::Failed(format!("set-up failed: {cause}")));
+                        let advice = if context.player.is_some() && words[0] == b"SELECT" {
+                            "; the recording uses several databases, so give the target as many, or replay the lines of one, \
+                             as from grep -F ' [0 '"
+                        } else {
+                            ""
+                        };
+                        return Err(Error::Failed(format!("set-up failed: {cause}{advice}")));
                     }
                     _ => {}
                 }

@@ -136,16 +136,18 @@ impl<'a> View<'a> {
                 .threads()
                 .filter(|(context, _)| context.is_sender() && !context.program.blocks())
         };
+        let is_audited = self.groups[0].plan.drill.audit.is_some();
         let has_better_witness = |downtime: &Downtime| {
-            witnesses().any(|(_, Finished { outcome, .. })| {
-                let overlaps = |own: &Downtime| {
-                    own.node == downtime.node
-                        && own.start <= downtime.end
-                        && downtime.start <= own.end
-                };
-                outcome.served_at.get(downtime.node) > Some(&downtime.end)
-                    || outcome.downtimes.iter().any(overlaps)
-            })
+            (is_audited && downtime.recovered)
+                || witnesses().any(|(_, Finished { outcome, .. })| {
+                    let overlaps = |own: &Downtime| {
+                        own.node == downtime.node
+                            && own.start <= downtime.end
+                            && downtime.start <= own.end
+                    };
+                    outcome.served_at.get(downtime.node) > Some(&downtime.end)
+                        || outcome.downtimes.iter().any(overlaps)
+                })
         };
         let outages = self
             .threads()

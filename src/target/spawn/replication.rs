@@ -59,6 +59,7 @@ pub(super) fn give_password(
         .try_for_each(|(name, value)| {
             ask(target, address, &["CONFIG", "SET", name, value], patience).map(drop)
         })
+        .map_err(|cause| format!("{cause}; replicas need a user that may send CONFIG and REPLICAOF, so leave out any rename-command of those"))
 }
 
 pub(super) fn follow(

@@ -30,6 +30,8 @@ pub struct Demand {
     is_edited: bool,
     /// Whether a command has said if the key is read first.
     is_decided: bool,
+    /// Whether a command may have made the key.
+    is_written: bool,
     /// Whether a command has replaced the key, so that later commands cannot see its first contents.
     is_replaced: bool,
 }
@@ -187,7 +189,7 @@ impl Demands {
                 self.flows.insert((from, id));
                 // Its later commands then tell the type of the key that its contents came from.
                 if key_use == KeyUse::Replaced && !demand.is_decided {
-                    demand.is_decided = true;
+                    (demand.is_decided, demand.is_written) = (true, true);
                     continue;
                 }
             }
@@ -201,7 +203,8 @@ impl Demands {
                 || kind.traits.needs != Needs::Any
                 || !kind.is_known();
             demand.is_required |=
-                key_use == KeyUse::Required && (!demand.is_decided || demand.is_read_first);
+                key_use == KeyUse::Required && (!demand.is_written || demand.is_read_first);
+            demand.is_written |= is_telling && !is_read;
             demand.is_read_first |= is_read && !demand.is_decided && !may_be_absent(key);
             // A read that takes any type, such as EXISTS, is often followed by the write that makes the key.
             if !is_read && is_telling && demand.data_type.is_none() && !demand.is_required {

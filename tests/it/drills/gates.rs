@@ -68,6 +68,10 @@ fn jobs_that_a_crash_loses_are_lost_writes() {
         headline.contains("acknowledged jobs") && headline.contains(&missing.to_string()),
         "{headline}"
     );
+    respbench(crash)
+        .line("--require 'errors<100%'")
+        .run()
+        .exits(1);
     let run = respbench(crash)
         .line("--require 'lost-writes<1'")
         .json()
@@ -149,4 +153,13 @@ fn the_replies_to_an_event_that_repeats_take_bounded_room() {
                 .ends_with("(cut; it had 1,000,000 bytes)")
     );
     assert!(replies.concat().len() < 5 << 20);
+}
+
+#[test]
+fn the_time_that_a_command_asks_to_wait_is_no_outage() {
+    let line = "run --spawn redis-server --command 'BLPOP q 3' -c 5 --duration 5s --fault 2.9s:freeze --fault 3.4s:thaw --audit";
+    respbench(line)
+        .line("--require 'outage<2.5s'")
+        .run()
+        .succeeds();
 }

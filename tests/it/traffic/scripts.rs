@@ -288,3 +288,52 @@ fn a_replay_loads_a_library_and_replaces_none() {
         assert_eq!(redis.client().run("FCALL price 0").integer(), price);
     }
 }
+
+#[test]
+fn a_key_that_a_scripts_calls_require_is_prefilled() {
+    let calls = [
+        "EVALSHA 00ff 2 window last",
+        "pttl window",
+        "rename window last",
+        "set window 0",
+        "get last",
+    ];
+    let lines = calls
+        .iter()
+        .enumerate()
+        .map(|(at, call)| format!("0 0 {} {call}", if at == 0 { "1" } else { "lua" }));
+    replay(&log(lines), "--prefill")
+        .port(Redis::start().port())
+        .run()
+        .succeeds();
+}
+
+#[test]
+fn calls_that_cannot_be_sent_are_counted_as_they_were_recorded() {
+    let shards = [(); 2].map(|()| Redis::start());
+    let flags = format!(
+        "--shard {} --shard {}",
+        shards[0].address(),
+        shards[1].address()
+    );
+    let run = replay(
+        &log([
+            "0 0 1 GET a",
+            "1 0 1 EVALSHA 00ff 2 a b",
+            "1 0 lua GET a",
+            "1 0 lua GET b",
+        ]),
+        &flags,
+    )
+    .run()
+    .exits(1)
+    .only_run();
+    assert_eq!(
+        [
+            &run["replay"]["commands"],
+            &run["replay"]["skipped"],
+            &run["ledger"]["errors"]
+        ],
+        [4, 2, 1]
+    );
+}

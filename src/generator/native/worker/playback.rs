@@ -194,7 +194,10 @@ impl Playback {
         let head = self.chunk.commands[self.next.0];
         let (commands, _) = self.take();
         self.uncount(&head);
-        for command in &self.chunk.commands[commands] {
+        // A script was read although its calls could not be sent, and the MULTI and EXEC around those are ours.
+        self.commands += u64::from(head.replaced_scripts);
+        let ours = usize::from(head.form == Form::ScriptCalls);
+        for command in &self.chunk.commands[commands.start + ours..commands.end - ours] {
             *self
                 .skipped
                 .entry((command.kind, reason, Some(head.pattern)))
