@@ -141,7 +141,8 @@ impl<'a> View<'a> {
             (is_audited && downtime.recovered)
                 || witnesses().any(|(_, Finished { outcome, .. })| {
                     let overlaps = |own: &Downtime| {
-                        own.node == downtime.node
+                        (own.recovered || own.end >= downtime.end)
+                            && own.node == downtime.node
                             && own.start <= downtime.end
                             && downtime.start <= own.end
                     };

@@ -15,6 +15,8 @@ use crate::results::{Run, Status};
 
 /// The manual calls a wait an outage from this length on.
 const SHORTEST_OUTAGE: u64 = 100 * MS;
+/// A server ends the wait of a command that blocks on a timer that ticks this often.
+const SERVER_TICK: u64 = 100 * MS;
 /// Covers the longest wait between two attempts to connect.
 const MARGIN: u64 = 150 * MS;
 
@@ -192,7 +194,7 @@ fn check_replay(
         ledger.due <= due.len() as u64 && ledger.errors <= apart,
         "more fell due or failed than was recorded"
     );
-    if speed.is_some() && load.run.status == Status::Complete {
+    if speed.is_some() && record.run.status == Status::Complete {
         expect!(ledger.due == due.len() as u64, "{} fell due", due.len());
         expect!(
             ledger.errors == apart || ledger.unsent > 0,
@@ -206,6 +208,13 @@ fn check_replay(
 fn longest_wait(case: &Case, record: &Record) -> u64 {
     // What happens after the sending has ended is no part of the run, unless it delays a reply that was plainly due.
     let end = record.start + case.plan.load.duration.unwrap().0;
+    let pops = case
+        .plan
+        .loads()
+        .iter()
+        .zip(&case.traffic)
+        .find(|(_, traffic)| matches!(traffic, Traffic::Pops(_)));
+    let pipeline_of_pops = pops.map_or(0, |(plan, _)| u64::from(plan.load.pipeline));
     let delay = |request: &Request| {
         let is_plain = request.answered.is_some() && request.commands != ["BLPOP"];
         let until = if is_plain {
@@ -213,7 +222,15 @@ fn longest_wait(case: &Case, record: &Record) -> u64 {
         } else {
             request.ended.min(end)
         };
-        until.saturating_sub(request.promised)
+        // Only chance decides whether another load asks the same node while a command blocks there. Alone, that command
+        // shows what is later than a server's timer allows each command of a pipeline.
+        let is_sole_witness = request.commands == ["BLPOP"] && case.nodes > 1;
+        let allowed = if is_sole_witness {
+            SERVER_TICK * pipeline_of_pops
+        } else {
+            0
+        };
+        until.saturating_sub(request.promised + allowed)
     };
     let frozen = record.requests.iter().map(delay).max().unwrap_or(0);
     // A node that lost an operation was out at least until it was started again.

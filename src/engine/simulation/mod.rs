@@ -33,6 +33,8 @@ const USUAL_SCHEDULES: u64 = 150;
 /// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
 const RARE_SEEDS: [u64; 1] = [74_635];
 
+/// Seeds of rare mixed cases: a frozen node is killed when nothing is left to send, or a recording ends during an outage.
+const RARE_MIXED_SEEDS: [u64; 5] = [18_859, 21_838, 60_429, 73_752, 90_754];
 /// A process remembers each recording that it has read, so the schedules share this many.
 const RECORDINGS: u64 = 300;
 
@@ -229,11 +231,11 @@ fn every_run_agrees_with_the_oracle() {
 #[test]
 fn recordings_groups_and_blocking_commands_agree_with_the_oracle() {
     let (count, folder) = (schedule_count(), tempfile::tempdir().unwrap());
-    let recordings: Vec<_> = (0..RECORDINGS.min(count))
+    let recordings: Vec<_> = (0..RECORDINGS)
         .map(|seed| Recording::draw(seed, folder.path()))
         .collect();
     let (mut exits, mut failures) = ([0; 4], Vec::new());
-    for seed in 0..count {
+    for seed in (0..count).chain(RARE_MIXED_SEEDS) {
         let case = mixed::Case::draw(seed, &recordings);
         let record = case.run();
         match mixed_oracle::check(&case, &record) {

@@ -2,6 +2,7 @@
 
 use crate::generator::Downtime;
 use crate::plan::Span;
+use crate::plan::drill::STALL;
 use crate::system::clock::Instant;
 
 /// A node that owes a reply for longer is silent.
@@ -170,6 +171,14 @@ impl NodeHealth {
     /// Closes an outage at the end of a pass. A node that accepts connections again counts as
     /// recovered, since nothing more will be sent to prove it.
     pub fn cut_off_outage(&mut self, now: Instant) {
+        // The pass may end with the loss of its last operations, before any attempt could show that the node is out.
+        if self.outage.is_none() && self.lost_since.is_some_and(|since| now - since >= STALL) {
+            self.open_outage(
+                Symptom::IgnoresRequests,
+                "it fell silent, and then closed its connections",
+                now,
+            );
+        }
         match self.outage.as_ref().map(|outage| outage.symptom) {
             Some(Symptom::Reconnected(at)) => self.close_outage(at, true),
             _ => self.close_outage(now, false),
