@@ -45,12 +45,19 @@ pub(super) fn form(
     // A primary votes only for a replica that it knows as one.
     for node in &mut nodes {
         while !cluster(node, "INFO", [])?.contains("cluster_state:ok")
-            || cluster(node, "NODES", [])?.matches("slave").count() < replicas.len()
+            || known_replicas(&cluster(node, "NODES", [])?) < replicas.len()
         {
             patience.pause(since)?;
         }
     }
     Ok(())
+}
+
+/// How many replicas a reply to CLUSTER NODES lists with their primary. Gossip tells that a node is a replica before it
+/// tells whose, and until then its primary ignores its request to take over.
+fn known_replicas(listed: &str) -> usize {
+    let has_primary = |line: &&str| line.split(' ').nth(3).is_some_and(|primary| primary != "-");
+    listed.lines().filter(has_primary).count()
 }
 
 fn cluster(
@@ -65,4 +72,15 @@ fn cluster(
     node.demand(&words)
         .map(|reply| reply.text().unwrap_or_default())
         .map_err(|cause| cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_replica_is_known_once_its_primary_is() {
+        let listed = "a1 127.0.0.1:1@2 myself,master - 0 0 1 connected 0-16383\n\
+                      b2 127.0.0.1:3@4 slave - 0 0 0 connected\n\
+                      c3 127.0.0.1:5@6 slave a1 0 0 1 connected\n";
+        assert_eq!(super::known_replicas(listed), 1);
+    }
 }
