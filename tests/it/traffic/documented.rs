@@ -19,6 +19,8 @@ const NOT_DATA: &str = "count limit len rank num-matches min-match-len start sto
     start-slot end-slot dim numlinks max_distance max-filtering-effort build-exploration-factor search-exploration-factor";
 /// Arguments that are documented as text, and that are a position, a count or a time if they are a number.
 const MAY_BE_POSITIONS: &str = "start stop end min max threshold min-idle-time";
+/// The groups of commands whose ranges are of offsets, for which applications often use ids.
+const GROUPS_WITH_OFFSETS: &str = "string bitmap array";
 /// The documentation of these leaves out the vector's length.
 const VECTOR_USES: [&str; 2] = [
     "VADD D VALUES 2 F F D SETATTR D",
@@ -54,6 +56,8 @@ fn items<'a>(map: &'a Reply, name: &str) -> &'a [Reply] {
 /// Draws one use of a command from its arguments in COMMAND DOCS.
 struct Drawing<'a> {
     command: &'a str,
+    /// The group under which the server documents the command, such as `list`.
+    group: &'a str,
     dice: &'a mut SplitMix,
     /// How often each argument that may repeat does.
     repeats: u64,
@@ -73,6 +77,21 @@ impl Drawing<'_> {
         (0..12)
             .map(|_| char::from(b'a' + self.roll(26) as u8))
             .collect()
+    }
+
+    /// Ends the range whose start is the last word. One range in four is of a single place, and a single offset is data.
+    fn end_range(&mut self) {
+        let (start, _) = self.words.pop().unwrap();
+        let range = if self.roll(4) > 0 {
+            let end = start.parse::<u64>().unwrap() + 1 + self.roll(9000);
+            [(start, Kind::Syntax), (end.to_string(), Kind::Syntax)]
+        } else if is_among(GROUPS_WITH_OFFSETS, self.group) {
+            let id = self.long_number();
+            [(id.clone(), Kind::Data), (id, Kind::Data)]
+        } else {
+            [(start.clone(), Kind::Syntax), (start, Kind::Syntax)]
+        };
+        self.words.extend(range);
     }
 
     fn argument(&mut self, argument: &Reply) {
@@ -109,6 +128,7 @@ impl Drawing<'_> {
                 let chosen = self.roll(inner.len() as u64);
                 return self.argument(&inner[chosen as usize]);
             }
+            ("integer", "end" | "stop") => return self.end_range(),
             ("unix-time", _) | (_, "unix-time-seconds" | "unix-time-milliseconds") => {
                 ("1700000100".into(), Kind::Date)
             }
@@ -147,15 +167,18 @@ fn documented_uses() -> BTreeMap<String, Vec<Use>> {
             .start()
             .client()
             .run("COMMAND DOCS");
-        let commands =
-            docs.items()
-                .chunks(2)
-                .flat_map(|command| match items(&command[1], "subcommands") {
-                    [] => command.chunks(2),
-                    subcommands => subcommands.chunks(2),
-                });
-        for command in commands {
-            let name = command[0].text().to_lowercase();
+        // A server lists its commands in another order each time it starts, so only sorted ones get the same draws.
+        let commands: BTreeMap<_, _> = docs
+            .items()
+            .chunks(2)
+            .flat_map(|command| match items(&command[1], "subcommands") {
+                [] => command.chunks(2),
+                subcommands => subcommands.chunks(2),
+            })
+            .map(|command| (command[0].text().to_lowercase(), &command[1]))
+            .collect();
+        for (name, documentation) in commands {
+            let group = field(documentation, "group").unwrap().text();
             for _ in 0..USES_OF_EACH {
                 let words = name
                     .split('|')
@@ -164,6 +187,7 @@ fn documented_uses() -> BTreeMap<String, Vec<Use>> {
                 let repeats = 1 + below(dice.bits(), 3);
                 let mut drawing = Drawing {
                     command: &name,
+                    group: &group,
                     dice: &mut dice,
                     repeats,
                     words,
@@ -182,7 +206,7 @@ fn documented_uses() -> BTreeMap<String, Vec<Use>> {
                             drawing.words.push(drawn);
                         }
                     }
-                    None => items(&command[1], "arguments")
+                    None => items(documentation, "arguments")
                         .iter()
                         .for_each(|argument| drawing.argument(argument)),
                 }
@@ -217,6 +241,11 @@ fn shown(words: &Use) -> String {
 #[track_caller]
 fn expect_none(faults: BTreeMap<&str, String>) {
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn the_drawn_uses_are_the_same_each_time() {
+    assert!(documented_uses() == documented_uses());
 }
 
 #[test]
@@ -340,6 +369,7 @@ fn a_mask_hides_all_the_data_and_keeps_all_the_syntax_of_every_command() {
     for name in undocumented {
         let mut drawing = Drawing {
             command: name,
+            group: "module",
             dice: &mut dice,
             repeats: 1,
             words: Vec::new(),
