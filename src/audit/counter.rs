@@ -3,52 +3,75 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::error::Error;
 use crate::plan::drill::{STALL, Wait};
-use crate::plan::{Address, Layout, Protocol};
+use crate::plan::{Address, Protocol};
 use crate::protocol::Value;
-use crate::results::ErrorKind;
-
 use crate::target::Servers;
-use crate::target::client::{Client, NoReply, SIDE_TIMEOUT};
+use crate::target::client::{Client, KeepWaiting, NoReply, SIDE_TIMEOUT};
+use crate::target::routed::{RouteError, RoutedClient};
 use crate::target::topology::{Endpoint, Node};
 use crate::target::tunnel::address_behind_tunnel;
 use crate::target::watch::{Fields, info_fields};
 
-/// A slot that is moving takes a MOVED and then an ASK, and the nodes may disagree for a moment.
-const MOST_REDIRECTS: usize = 6;
 /// How long the server may wait for a confirmation. `appendfsync everysec` can take two seconds.
 const WAIT_MILLIS: &str = "1000";
 const WAITAOF_MILLIS: &str = "2500";
 const LONGEST_WAIT: Duration = Duration::from_millis(2500);
 
-#[derive(Debug)]
-pub enum Failure {
-    /// The command was not carried out.
-    Refused(String),
-    /// It may have been.
-    Unanswered(String),
+/// Why a counter could not be written, read, confirmed or removed.
+#[derive(Debug, thiserror::Error)]
+pub enum CounterError {
+    #[error("there is no connection")]
+    NotConnected,
+    #[error("{0} took no connection")]
+    Unreachable(Address),
+    /// The command was not sent to the node that a redirect named.
+    #[error(transparent)]
+    Redirect(Error),
+    /// The command was sent, and no reply came.
+    #[error(transparent)]
+    Unanswered(Error),
+    /// The server answered with this error.
+    #[error("{0}")]
+    ErrorReply(String),
+    #[error("{key} holds no number of ours")]
+    NotANumber { key: String },
+    #[error("{wait} was not confirmed within {millis} ms")]
+    Unconfirmed { wait: Wait, millis: &'static str },
+    #[error("the server does not keep what is written")]
+    NotStored,
+    #[error("its server has become a replica")]
+    PrimaryDemoted,
+    #[error("the Sentinels did not agree on a primary")]
+    FailoverUnfinished,
 }
 
-impl Failure {
-    pub fn cause(self) -> String {
-        let (Failure::Refused(cause) | Failure::Unanswered(cause)) = self;
-        cause
+impl CounterError {
+    /// Whether the server may have carried the command out all the same.
+    pub fn may_have_run(&self) -> bool {
+        matches!(
+            self,
+            CounterError::Unanswered(_) | CounterError::NotANumber { .. }
+        )
+    }
+
+    /// Whether the server answered with an error that begins with `code`, such as `LOADING`.
+    pub fn has_code(&self, code: &str) -> bool {
+        matches!(self, CounterError::ErrorReply(error) if error.starts_with(code))
     }
 }
 
-/// Says whether to go on waiting for a reply, after this long.
-pub type Patience<'a> = &'a dyn Fn(Duration) -> bool;
-
-pub struct Counter {
+pub struct ShardCounter {
     pub servers: Arc<Servers>,
     pub key: String,
     timeout: Duration,
     client: Option<Client>,
-    /// To the node that a slot is moving to, while that has the key.
+    /// The connection to the node that is importing the key's slot, while that node has the key.
     importer: Option<Client>,
-    /// Where the topology last had the key. A redirect may have led the client elsewhere.
+    /// The node on which the topology last had the key. A redirect may have led `client` elsewhere.
     routed_to: Option<Endpoint>,
-    /// The connection that was last given up on while it was still open.
+    /// The connection whose reply was last given up on. It is still open, so the reply may yet come.
     pub abandoned: Option<Client>,
 }
 
@@ -57,7 +80,7 @@ fn owner(servers: &Servers, key: &str) -> Node {
     topology.nodes[topology.placement.primary_of(key.as_bytes(), false)].clone()
 }
 
-/// The value in a reply to [`read_command`]; 0 if there is none.
+/// The counter's value in a reply to [`read_command`]. A missing key counts as 0, and anything but a number as `None`.
 pub fn value_in(reply: &Value) -> Option<u64> {
     let value = match reply {
         Value::Array(items) => items.first()?,
@@ -71,21 +94,17 @@ pub fn value_in(reply: &Value) -> Option<u64> {
     }
 }
 
-/// Not GET, so that the server's count of the load's own stays exact.
+/// The command that reads a counter. It is MGET and not GET, so that the server's count of the load's GETs stays exact.
 pub fn read_command(protocol: Protocol, key: &str) -> [&str; 2] {
-    [
-        if protocol == Protocol::Memcache {
-            "get"
-        } else {
-            "MGET"
-        },
-        key,
-    ]
+    match protocol {
+        Protocol::Memcache => ["get", key],
+        _ => ["MGET", key],
+    }
 }
 
-impl Counter {
-    pub fn new(servers: Arc<Servers>, key: String, timeout: Duration) -> Counter {
-        Counter {
+impl ShardCounter {
+    pub fn new(servers: Arc<Servers>, key: String, timeout: Duration) -> ShardCounter {
+        ShardCounter {
             servers,
             key,
             timeout: timeout.max(2 * LONGEST_WAIT),
@@ -105,10 +124,12 @@ impl Counter {
         Some(&self.importer.as_ref().or(self.client.as_ref())?.address)
     }
 
-    /// Returns whether the connection is new.
-    pub fn connect(&mut self) -> Result<bool, Failure> {
-        let (owner, servers) = (owner(&self.servers, &self.key), &self.servers);
-        if self.routed_to.replace(owner.endpoint.clone()).as_ref() != Some(&owner.endpoint) {
+    /// Makes sure that there is a connection to the key's primary. Returns whether a new one was opened.
+    pub fn connect(&mut self) -> Result<bool, CounterError> {
+        let servers = &self.servers;
+        let owner = owner(servers, &self.key);
+        let routed_before = self.routed_to.replace(owner.endpoint.clone());
+        if routed_before.as_ref() != Some(&owner.endpoint) {
             self.client
                 .take_if(|client| client.endpoint != owner.endpoint);
         }
@@ -117,131 +138,152 @@ impl Counter {
         }
         let client =
             Client::connect_to_node(&servers.target, servers.tls.as_ref(), &owner, SIDE_TIMEOUT);
-        self.client = Some(client.map_err(|_| {
-            self.give_up(Failure::Refused(format!(
-                "{} took no connection",
-                owner.address
-            )))
-        })?);
+        let client = client.map_err(|_| self.give_up(CounterError::Unreachable(owner.address)))?;
+        self.client = Some(client);
         Ok(true)
     }
 
-    pub fn give_up(&mut self, failure: Failure) -> Failure {
-        (self.client, self.importer) = (None, None);
+    /// Closes the connections and asks for the topology to be checked. Returns `failure` unchanged.
+    pub fn give_up(&mut self, failure: CounterError) -> CounterError {
+        self.client = None;
+        self.importer = None;
         self.servers.doubt_topology(None);
         failure
     }
 
-    /// Sends to the server that answered last. An error reply is a value.
-    fn ask(&mut self, words: &[&str], patience: Patience) -> Result<Value, Failure> {
-        let Some(client) = self.importer.as_mut().or(self.client.as_mut()) else {
-            return Err(Failure::Refused("there is no connection".into()));
-        };
-        let (servers, key, routed_to) = (&self.servers, &self.key, &self.routed_to);
-        let goes_on = |waited: Duration| {
-            // Nothing else would show that a frozen primary has been replaced.
+    /// Adds to `keep_waiting` that a stalled wait ends once the topology has the key on another node.
+    fn while_still_owner<'a>(
+        &self,
+        keep_waiting: KeepWaiting<'a>,
+    ) -> impl Fn(Duration) -> bool + use<'a> {
+        let servers = self.servers.clone();
+        let key = self.key.clone();
+        let routed_to = self.routed_to.clone();
+        move |waited| {
             if waited >= STALL.as_duration() {
+                // Nothing else would show that a frozen primary has been replaced.
                 servers.doubt_topology(None);
+                if Some(owner(&servers, &key).endpoint) != routed_to {
+                    return false;
+                }
             }
-            let owner = owner(servers, key).endpoint;
-            (waited < STALL.as_duration() || Some(&owner) == routed_to.as_ref()) && patience(waited)
-        };
-        client.timeout = self.timeout;
-        match client.ask_while(words, Some(&goes_on)) {
-            Ok(reply) => Ok(reply),
-            Err(failure) => {
-                let cause = match failure {
-                    NoReply::TimedOut => format!("{} did not answer", client.address),
-                    _ => client.explain_loss(&failure),
-                };
-                self.abandoned = self
-                    .importer
-                    .take()
-                    .or(self.client.take())
-                    .filter(|_| matches!(failure, NoReply::TimedOut));
-                Err(self.give_up(Failure::Unanswered(cause)))
-            }
+            keep_waiting(waited)
         }
     }
 
-    /// Sends a command on the key, and follows a cluster's redirects.
-    fn call(&mut self, words: &[&str], patience: Patience) -> Result<Value, Failure> {
-        let mut importer = self.importer.take();
-        let mut reply = self.ask(words, patience)?;
-        let is_cluster = self.servers.target.layout == Layout::Cluster;
-        for _ in (0..MOST_REDIRECTS).filter(|_| is_cluster) {
-            let (Value::Error(error), Some(from)) = (&reply, self.address()) else {
-                break;
-            };
-            let kind = ErrorKind::of_reply(error);
-            let redirect = self.servers.topology().redirect(error, from);
-            let Some((_, to)) =
-                redirect.filter(|_| matches!(kind, ErrorKind::Ask | ErrorKind::Moved))
-            else {
-                break;
-            };
-            let (target, tls) = (&self.servers.target, self.servers.tls.as_ref());
-            let client = match importer.take_if(|client| client.address == to) {
-                Some(client) => client,
-                None => Client::connect_with(target, tls, &to, SIDE_TIMEOUT)
-                    .map_err(|cause| self.give_up(Failure::Refused(cause.to_string())))?,
-            };
-            if kind == ErrorKind::Ask {
-                self.importer = Some(client);
-                self.ask(&["ASKING"], patience)
-                    .map_err(|failure| Failure::Refused(failure.cause()))?;
-            } else {
-                (self.client, self.importer) = (Some(client), None);
-                self.servers.doubt_topology(None);
-            }
-            reply = self.ask(words, patience)?;
-        }
+    /// Gives up the connection on which no reply came, and says why none did.
+    fn give_up_waiting(
+        &mut self,
+        failure: NoReply,
+        kind: fn(Error) -> CounterError,
+    ) -> CounterError {
+        let Some(client) = self.importer.take().or(self.client.take()) else {
+            return CounterError::NotConnected;
+        };
+        let cause = if matches!(failure, NoReply::TimedOut) {
+            let cause = format!("{} did not answer", client.address);
+            self.abandoned = Some(client);
+            cause
+        } else {
+            self.abandoned = None;
+            client.explain_loss(&failure)
+        };
+        self.give_up(kind(Error::Failed(cause)))
+    }
+
+    /// Turns an error reply into a failure.
+    fn refuse_error(&mut self, reply: Value) -> Result<Value, CounterError> {
         match reply.error() {
-            Some(error) => Err(self.give_up(Failure::Refused(error))),
+            Some(error) => Err(self.give_up(CounterError::ErrorReply(error))),
             None => Ok(reply),
         }
     }
 
-    fn number(&mut self, reply: &Value) -> Result<u64, Failure> {
-        let cause = format!("{} holds no number of ours", self.key);
-        value_in(reply).ok_or_else(|| self.give_up(Failure::Unanswered(cause)))
+    /// Sends a command to the server that answered last, and follows no redirect.
+    fn call_latest(
+        &mut self,
+        words: &[&str],
+        keep_waiting: KeepWaiting,
+    ) -> Result<Value, CounterError> {
+        let keep_waiting = self.while_still_owner(keep_waiting);
+        let latest = self.importer.as_mut().or(self.client.as_mut());
+        let client = latest.ok_or(CounterError::NotConnected)?;
+        match client.ask_while(words, Some(&keep_waiting)) {
+            Ok(reply) => self.refuse_error(reply),
+            Err(failure) => Err(self.give_up_waiting(failure, CounterError::Unanswered)),
+        }
     }
 
-    /// 0 if the key is missing.
-    pub fn read(&mut self, patience: Patience) -> Result<u64, Failure> {
+    /// Sends a command on the key. It follows a cluster's redirects, and keeps the connections that they open.
+    fn call(&mut self, words: &[&str], keep_waiting: KeepWaiting) -> Result<Value, CounterError> {
+        let keep_waiting = self.while_still_owner(keep_waiting);
+        let servers = &*self.servers;
+        let client = self.client.as_mut().ok_or(CounterError::NotConnected)?;
+        client.timeout = self.timeout;
+        let mut routed = RoutedClient::new(servers, &servers.target, client, SIDE_TIMEOUT);
+        routed.importer = self.importer.take();
+        let outcome = routed.call(words, Some(&keep_waiting));
+        self.importer = routed.importer;
+        if let Some(new_owner) = routed.new_owner {
+            self.client = Some(new_owner);
+            servers.doubt_topology(None);
+        }
+        match outcome {
+            Ok(reply) => self.refuse_error(reply),
+            Err(RouteError::Connect(cause)) => Err(self.give_up(CounterError::Redirect(cause))),
+            Err(RouteError::Asking(failure)) => {
+                Err(self.give_up_waiting(failure, CounterError::Redirect))
+            }
+            Err(RouteError::Command(failure)) => {
+                Err(self.give_up_waiting(failure, CounterError::Unanswered))
+            }
+        }
+    }
+
+    fn number(&mut self, reply: &Value) -> Result<u64, CounterError> {
+        value_in(reply).ok_or_else(|| {
+            self.give_up(CounterError::NotANumber {
+                key: self.key.clone(),
+            })
+        })
+    }
+
+    /// Returns the counter's value, which is 0 if the key is missing.
+    pub fn read(&mut self, keep_waiting: KeepWaiting) -> Result<u64, CounterError> {
         let key = self.key.clone();
-        let reply = self.call(&read_command(self.servers.target.protocol, &key), patience)?;
+        let reply = self.call(
+            &read_command(self.servers.target.protocol, &key),
+            keep_waiting,
+        )?;
         self.number(&reply)
     }
 
-    /// Returns the value after it.
-    pub fn add(&mut self, step: u64, patience: Patience) -> Result<u64, Failure> {
+    /// Adds `step` to the counter, and returns the new value.
+    pub fn add(&mut self, step: u64, keep_waiting: KeepWaiting) -> Result<u64, CounterError> {
         self.abandoned = None;
-        let (key, amount) = (self.key.clone(), step.to_string());
+        let key = self.key.clone();
+        let amount = step.to_string();
         let name = if self.is_memcache() { "incr" } else { "INCRBY" };
-        match self.call(&[name, &key, &amount], patience)? {
-            // memcached raises no key that is missing.
-            Value::Null if self.is_memcache() => self
-                .call(
-                    &["add", &key, "0 0", &format!("{}\r\n{amount}", amount.len())],
-                    patience,
-                )
-                .map(|_| step),
+        match self.call(&[name, &key, &amount], keep_waiting)? {
+            // memcached's incr does not create a missing key.
+            Value::Null if self.is_memcache() => {
+                let length_and_data = format!("{}\r\n{amount}", amount.len());
+                self.call(&["add", &key, "0 0", &length_and_data], keep_waiting)?;
+                Ok(step)
+            }
             reply => self.number(&reply),
         }
     }
 
     /// Waits for the latest write to be confirmed.
-    pub fn confirm(&mut self, wait: Wait, patience: Patience) -> Result<(), Failure> {
+    pub fn confirm(&mut self, wait: Wait, keep_waiting: KeepWaiting) -> Result<(), CounterError> {
         let (millis, wanted) = match wait {
             Wait::Replicas(replicas) => (WAIT_MILLIS, vec![replicas]),
             Wait::Disks { local, replicas } => (WAITAOF_MILLIS, vec![local.into(), replicas]),
         };
         let command = wait.to_string();
-        let reply = self.ask(
-            &Vec::from_iter(command.split(' ').chain([millis])),
-            patience,
-        )?;
+        let words: Vec<_> = command.split(' ').chain([millis]).collect();
+        let reply = self.call_latest(&words, keep_waiting)?;
         let counts = if wanted.len() == 1 {
             std::slice::from_ref(&reply)
         } else {
@@ -252,24 +294,20 @@ impl Counter {
                 .iter()
                 .zip(wanted)
                 .all(|(count, wanted)| count.integer() >= Some(wanted.into()));
-        match reply.error() {
-            Some(error) => Err(self.give_up(Failure::Refused(error))),
-            None if is_met => Ok(()),
-            None => Err(Failure::Refused(format!(
-                "{wait} was not confirmed within {millis} ms"
-            ))),
+        if !is_met {
+            return Err(CounterError::Unconfirmed { wait, millis });
         }
+        Ok(())
     }
 
-    pub fn remove(&mut self, patience: Patience) -> Result<(), Failure> {
-        let (key, name) = (
-            self.key.clone(),
-            if self.is_memcache() { "delete" } else { "DEL" },
-        );
-        self.call(&[name, &key], patience).map(drop)
+    pub fn remove(&mut self, keep_waiting: KeepWaiting) -> Result<(), CounterError> {
+        let key = self.key.clone();
+        let name = if self.is_memcache() { "delete" } else { "DEL" };
+        self.call(&[name, &key], keep_waiting).map(drop)
     }
 
-    /// A section of INFO, or memcached's statistics. Empty if the server does not tell, or is not to be asked.
+    /// Fetches a section of INFO, or memcached's statistics. The result is empty if the server does not answer, or if
+    /// watching is turned off.
     pub fn info(&self, section: &str) -> Fields {
         let words = if self.is_memcache() {
             vec!["stats"]
@@ -282,7 +320,7 @@ impl Counter {
         reply.map(|reply| info_fields(&reply)).unwrap_or_default()
     }
 
-    /// Whether the addresses that its server lists for its replicas mean the same machines here as there.
+    /// Whether the replica addresses that the counter's server lists lead to the same machines from here as from there.
     pub fn may_use_listed_addresses(&self) -> bool {
         let is_direct = |mut client| matches!(address_behind_tunnel(&mut client), Ok(None));
         self.servers.target.is_private() || self.connect_for_questions().is_some_and(is_direct)

@@ -1,46 +1,48 @@
-//! Which writes a counter's value stands for.
+//! Works out from a counter's value which writes survived.
 //!
-//! Each write raises the counter to its own number, which no other write has, and its reply shows what the counter
-//! held before. So the writes form a tree, in which a loss begins a branch, and the last value names the branch that survived.
+//! Each write raises the counter to a number that no other write has, and its reply shows what the counter held before.
+//! So the writes form a tree, in which a loss begins a branch, and the last value names the branch that survived.
 
 use crate::plan::{Address, Span};
 use crate::results::audit::{AuditResult, Loss};
 
-/// Each failure may add one. An audit that has this many stops writing.
-const MOST_STRETCHES: usize = 20_000;
+/// Each failed write may add a segment. An audit that has this many stops writing.
+const MOST_SEGMENTS: usize = 20_000;
+/// The most write times that are kept. At this limit, every second one is dropped.
 const MOST_TIMES: usize = 1 << 14;
 
 /// Writes with consecutive numbers, each made on top of the one before.
 #[derive(Debug)]
-struct Stretch {
+struct Segment {
     first: u64,
     last: u64,
-    /// The write that the first was made on top of, or 0.
+    /// The number of the write that `first` was made on top of, or 0 if the counter was empty.
     parent: u64,
-    /// Who acknowledged them, if anyone did.
+    /// The server that acknowledged the writes, if one did.
     acknowledged_by: Option<Address>,
-    /// A write whose answer may yet come stays alone.
+    /// Whether this is a write that got no reply. It has a segment to itself, since the reply may yet come.
     is_unanswered: bool,
+    /// When the first and the last write were made.
     times: (Span, Span),
-    /// Its writes up to this number were evicted.
+    /// The segment's writes up to this number were evicted.
     evicted: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct History {
-    stretches: Vec<Stretch>,
+    segments: Vec<Segment>,
     /// The counter's value as it was last seen, and the write that this stands for.
     value: u64,
     head: u64,
     /// The highest number that was given out or seen.
     highest: u64,
-    /// When some of the writes were made: those whose numbers have the bits of `skipped` clear.
+    /// The times of a sample of the writes, by number. It holds those whose numbers have no bit of `sample_mask` set.
     times: Vec<(u64, Span)>,
-    skipped: u64,
+    sample_mask: u64,
 }
 
 impl History {
-    /// What the next write must add.
+    /// The amount that the next write must add, to raise the counter to an unused number.
     pub fn step(&self) -> u64 {
         self.highest + 1 - self.value
     }
@@ -50,65 +52,72 @@ impl History {
     }
 
     pub fn is_full(&self) -> bool {
-        self.stretches.len() >= MOST_STRETCHES
+        self.segments.len() >= MOST_SEGMENTS
     }
 
-    /// The counter was found to hold this.
+    /// Records that the counter was found to hold `value`.
     pub fn observe(&mut self, value: u64) {
-        // Past the highest number, it was raised by a write that came late, which takes nothing away.
+        // A value past the highest number comes from a write that arrived late, and means no loss.
         if value != self.value && value <= self.highest {
             self.head = self
-                .stretch_of(value)
-                .map_or(0, |at| value.min(self.stretches[at].last));
+                .segment_of(value)
+                .map_or(0, |at| value.min(self.segments[at].last));
         }
-        (self.value, self.highest) = (value, self.highest.max(value));
+        self.value = value;
+        self.highest = self.highest.max(value);
     }
 
-    /// The counter is gone, and the server says that it evicts.
+    /// Records that the counter is gone from a server that evicts keys.
     pub fn evicted(&mut self) {
         let mut number = self.head;
         while let Some(at) = self
-            .stretch_of(number)
-            .filter(|&at| self.stretches[at].evicted < number)
+            .segment_of(number)
+            .filter(|&at| self.segments[at].evicted < number)
         {
-            self.stretches[at].evicted = number;
-            number = self.stretches[at].parent;
+            self.segments[at].evicted = number;
+            number = self.segments[at].parent;
         }
         self.value = 0;
     }
 
-    /// A write was made on top of the latest value, and left this one.
+    /// Records a write that was made on top of the latest value, and left the counter at `value`.
     pub fn applied(&mut self, value: u64, acknowledged_by: Option<&Address>, at: Span) {
         self.add(acknowledged_by, false, at);
-        (self.head, self.value, self.highest) = (self.highest, value, self.highest.max(value));
+        self.head = self.highest;
+        self.value = value;
+        self.highest = self.highest.max(value);
     }
 
-    /// A write had no answer. The next value that is seen tells whether it was made. Returns its number.
+    /// Records a write that got no reply, and returns its number. The next value that is seen tells whether it was
+    /// made.
     pub fn unanswered(&mut self, at: Span) -> u64 {
         self.add(None, true, at);
         self.highest
     }
 
-    /// An unanswered write had its answer after all, as from a frozen primary that was replaced meanwhile.
+    /// Records that an unanswered write got its reply after all, as from a frozen primary that was replaced meanwhile.
     pub fn acknowledged_late(&mut self, number: u64, by: &Address) {
-        if let Some(at) = self.stretch_of(number) {
-            self.stretches[at].acknowledged_by = Some(by.clone());
+        if let Some(at) = self.segment_of(number) {
+            self.segments[at].acknowledged_by = Some(by.clone());
         }
     }
 
     fn add(&mut self, acknowledged_by: Option<&Address>, is_unanswered: bool, at: Span) {
         self.highest += 1;
-        let (number, parent) = (self.highest, self.head);
-        match self.stretches.last_mut() {
+        let number = self.highest;
+        let parent = self.head;
+        match self.segments.last_mut() {
             Some(latest)
-                if (latest.last, number) == (parent, parent + 1)
+                if latest.last == parent
+                    && number == parent + 1
                     && latest.acknowledged_by.as_ref() == acknowledged_by
                     && !latest.is_unanswered
                     && !is_unanswered =>
             {
-                (latest.last, latest.times.1) = (number, at)
+                latest.last = number;
+                latest.times.1 = at;
             }
-            _ => self.stretches.push(Stretch {
+            _ => self.segments.push(Segment {
                 first: number,
                 last: number,
                 parent,
@@ -118,54 +127,64 @@ impl History {
                 evicted: 0,
             }),
         }
-        if number & self.skipped == 0 {
+        if number & self.sample_mask == 0 {
             self.times.push((number, at));
         }
         if self.times.len() == MOST_TIMES {
-            self.skipped = self.skipped << 1 | 1;
-            self.times.retain(|(number, _)| number & self.skipped == 0);
+            self.sample_mask = self.sample_mask << 1 | 1;
+            self.times
+                .retain(|(number, _)| number & self.sample_mask == 0);
         }
     }
 
-    /// The last that begins at this number or before it.
-    fn stretch_of(&self, number: u64) -> Option<usize> {
-        self.stretches
-            .partition_point(|stretch| stretch.first <= number)
+    /// The index of the last segment that begins at or before this write's number.
+    fn segment_of(&self, number: u64) -> Option<usize> {
+        self.segments
+            .partition_point(|segment| segment.first <= number)
             .checked_sub(1)
     }
 
-    fn time_of(&self, number: u64, stretch: &Stretch) -> Span {
+    fn time_of(&self, number: u64, segment: &Segment) -> Span {
         let before = &self.times[..self.times.partition_point(|&(known, _)| known <= number)];
         before
             .last()
             .map_or(Span::ZERO, |&(_, at)| at)
-            .max(stretch.times.0)
+            .max(segment.times.0)
     }
 
-    /// Adds the fate of each acknowledged write. Unless the last value `was_read_back` at the end, none has survived for sure.
+    /// Adds the fate of each acknowledged write to `result`. A write counts as having survived only if the counter
+    /// `was_read_back` at the end.
     pub fn account(&self, was_read_back: bool, result: &mut AuditResult) {
-        let (mut kept, mut number) = (vec![0; self.stretches.len()], self.head);
-        while let Some(at) = self.stretch_of(number) {
-            (kept[at], number) = (number, self.stretches[at].parent);
+        // Walk from the head to the root, and note the last write of each segment that lies on that path.
+        let mut kept = vec![0; self.segments.len()];
+        let mut number = self.head;
+        while let Some(at) = self.segment_of(number) {
+            kept[at] = number;
+            number = self.segments[at].parent;
         }
-        for (stretch, kept) in self.stretches.iter().zip(kept) {
-            let Some(address) = &stretch.acknowledged_by else {
+        for (segment, kept) in self.segments.iter().zip(kept) {
+            let Some(address) = &segment.acknowledged_by else {
                 continue;
             };
-            let up_to = |number: u64| (number + 1).saturating_sub(stretch.first);
-            let (all, evicted) = (up_to(stretch.last), up_to(stretch.evicted));
+            let up_to = |number: u64| (number + 1).saturating_sub(segment.first);
+            let all = up_to(segment.last);
+            let evicted = up_to(segment.evicted);
             let present = up_to(kept).saturating_sub(evicted);
             let lost = all - evicted - present;
             result.acknowledged += all;
             result.lost += lost;
             result.evicted += evicted;
-            result.unchecked += evicted + if was_read_back { 0 } else { present };
-            result.survived += if was_read_back { present } else { 0 };
+            result.unchecked += evicted;
+            if was_read_back {
+                result.survived += present;
+            } else {
+                result.unchecked += present;
+            }
             if lost > 0 {
-                let start = self.time_of(stretch.last + 1 - lost, stretch);
+                let start = self.time_of(segment.last + 1 - lost, segment);
                 result.losses.push(Loss {
                     start_seconds: start.as_seconds(),
-                    seconds: (stretch.times.1 - start).as_seconds(),
+                    seconds: (segment.times.1 - start).as_seconds(),
                     writes: lost,
                     address: address.to_string(),
                 });
@@ -301,6 +320,6 @@ mod tests {
         (1..=200_000).for_each(|value| {
             history.applied(value, Some(&Address::default()), Span::millis(value))
         });
-        assert!(history.stretches.len() == 1 && history.times.len() < MOST_TIMES);
+        assert!(history.segments.len() == 1 && history.times.len() < MOST_TIMES);
     }
 }

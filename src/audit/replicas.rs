@@ -5,19 +5,21 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use super::counter::{Counter, read_command, value_in};
+use super::counter::{ShardCounter, read_command, value_in};
 use crate::plan::drill::STALL;
 use crate::plan::{Address, Layout, Span};
 use crate::results::Latencies;
 use crate::system::clock::{Clock, Instant};
 use crate::system::lock;
+use crate::system::side_task::join;
 use crate::target::Servers;
 use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::discovery::online_replicas;
 use crate::target::watch::{Fields, info_fields};
 
-/// The pause between two reads is this share of the oldest write's age, so a lag is measured to within that.
-const PAUSE_SHARE: u64 = 20;
+/// The pause between two reads is the age of the oldest awaited write, divided by this. So a lag is measured to within
+/// 5%.
+const PAUSE_DIVISOR: u64 = 20;
 const SHORTEST_PAUSE: Span = Span(50_000);
 const LONGEST_PAUSE: Span = Span::millis(20);
 const MOST_AWAITED: usize = 100_000;
@@ -25,8 +27,9 @@ const REPLICATION_ID: &str = "master_replid";
 /// How long after the audit's end a write may still show.
 const LAST_CHANCE: Span = Span::seconds(2);
 
+/// What the readers of all replicas have seen, between them.
 #[derive(Debug, Default)]
-pub struct Sightings {
+pub struct ReplicaStats {
     pub lags: Latencies,
     pub reads: u64,
     pub stale_reads: u64,
@@ -35,66 +38,72 @@ pub struct Sightings {
     pub has_unread_replicas: bool,
 }
 
+/// What a writer tells the readers of its shard's replicas.
 #[derive(Clone, Copy)]
-enum News {
-    /// The counter's value after a write, and when that was sent.
+enum CounterEvent {
+    /// A write that was sent at `sent` left the counter at `value`.
     Write {
         value: u64,
         sent: Instant,
         is_acknowledged: bool,
     },
-    /// WAIT or WAITAOF confirmed the write of this value then.
+    /// WAIT or WAITAOF confirmed the write of this value, at this time.
     Confirmed(u64, Instant),
     /// The counter has gone back or moved, so a higher value no longer shows that the awaited writes arrived.
-    Void,
+    Reset,
 }
 
 /// The readers of one shard's replicas.
 #[derive(Default)]
 pub struct Replicas {
-    readers: Vec<(Address, Sender<News>)>,
+    readers: Vec<(Address, Sender<CounterEvent>)>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Replicas {
-    /// Adds a reader for each that is new in the primary's INFO.
-    pub fn add(&mut self, info: &Fields, counter: &Counter, sightings: &Arc<Mutex<Sightings>>) {
+    /// Starts a reader for each replica in the primary's INFO that has none yet.
+    pub fn add(
+        &mut self,
+        info: &Fields,
+        counter: &ShardCounter,
+        replica_stats: &Arc<Mutex<ReplicaStats>>,
+    ) {
         self.threads.retain(|thread| !thread.is_finished());
         let mut listed = online_replicas(info);
         listed.retain(|address| self.readers.iter().all(|(known, _)| known != address));
         // A reader logs in, so a stranger at a listed address would be sent the password.
         if !listed.is_empty() && !counter.may_use_listed_addresses() {
-            lock(sightings).has_unread_replicas = true;
+            lock(replica_stats).has_unread_replicas = true;
             return;
         }
         for address in listed {
-            let (tell, news) = channel();
-            self.readers.push((address.clone(), tell));
-            let reader = Reader {
+            let (send, events) = channel();
+            self.readers.push((address.clone(), send));
+            let reader = ReplicaReader {
                 servers: counter.servers.clone(),
                 key: counter.key.clone(),
                 replication_id: info.get(REPLICATION_ID).cloned(),
                 address,
-                sightings: sightings.clone(),
+                replica_stats: replica_stats.clone(),
                 client: None,
                 has_answered: false,
                 awaited: VecDeque::new(),
                 unread: Vec::new(),
             };
             self.threads
-                .push(std::thread::spawn(move || reader.run(&news)));
+                .push(std::thread::spawn(move || reader.run(&events)));
         }
     }
 
-    fn tell(&self, news: News) {
+    fn send(&self, events: CounterEvent) {
         for (_, reader) in &self.readers {
             // A reader may have given up.
-            let _ = reader.send(news);
+            let _ = reader.send(events);
         }
     }
 
     pub fn expect(&self, value: u64, sent: Instant, is_acknowledged: bool) {
-        self.tell(News::Write {
+        self.send(CounterEvent::Write {
             value,
             sent,
             is_acknowledged,
@@ -102,41 +111,44 @@ impl Replicas {
     }
 
     pub fn confirmed(&self, value: u64) {
-        self.tell(News::Confirmed(value, Clock::SYSTEM.now()));
+        self.send(CounterEvent::Confirmed(value, Clock::SYSTEM.now()));
     }
 
+    /// Stops the readers without waiting for them or for the writes that they await.
     pub fn forget(&mut self) {
-        self.tell(News::Void);
+        self.send(CounterEvent::Reset);
         self.readers.clear();
     }
 
+    /// Gives the awaited writes a last chance to show, and waits for the readers to end.
     pub fn finish(&mut self) {
         self.readers.clear();
         for thread in self.threads.drain(..) {
-            thread
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            join(thread);
         }
     }
 }
 
-struct Reader {
+struct ReplicaReader {
     servers: Arc<Servers>,
     key: String,
     address: Address,
-    /// The primary's. Behind a tunnel or NAT, the listed address may lead to another server.
+    /// The primary's replication id. Behind a tunnel or NAT the listed address may lead to another server, whose id
+    /// differs.
     replication_id: Option<String>,
-    sightings: Arc<Mutex<Sightings>>,
+    replica_stats: Arc<Mutex<ReplicaStats>>,
     client: Option<Client>,
-    /// A managed service's replicas are often out of reach, which is no lag.
+    /// Whether any read has succeeded. A managed service's replicas are often out of reach, and that must not count as
+    /// lag.
     has_answered: bool,
+    /// The value and the send time of each write that has not yet shown on this replica.
     awaited: VecDeque<(u64, Instant)>,
     /// The values that were acknowledged since the latest read, and when.
     unread: Vec<(u64, Instant)>,
 }
 
-impl Reader {
-    fn run(mut self, news: &Receiver<News>) {
+impl ReplicaReader {
+    fn run(mut self, events: &Receiver<CounterEvent>) {
         self.client = self.connect();
         if self.is_stranger() {
             return;
@@ -149,10 +161,10 @@ impl Reader {
                 .map(|&(_, sent)| Clock::SYSTEM.now() - sent);
             let pause = age
                 .map_or(Span::SECOND, |age| {
-                    (age / PAUSE_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                    (age / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
                 })
                 .as_duration();
-            let first = match news.recv_timeout(pause) {
+            let first = match events.recv_timeout(pause) {
                 Err(RecvTimeoutError::Disconnected) if age.is_none() || !self.has_answered => break,
                 Err(RecvTimeoutError::Disconnected) => {
                     ends_at = ends_at.min(Clock::SYSTEM.now() + LAST_CHANCE);
@@ -161,24 +173,30 @@ impl Reader {
                 }
                 received => received.ok(),
             };
-            for item in first.into_iter().chain(news.try_iter()) {
+            for item in first.into_iter().chain(events.try_iter()) {
                 match item {
-                    News::Void => ends_at = Instant::ZERO,
-                    News::Write { .. } if self.awaited.len() == MOST_AWAITED => self.miss(1),
-                    News::Write {
+                    CounterEvent::Reset => ends_at = Instant::ZERO,
+                    CounterEvent::Write { .. } if self.awaited.len() == MOST_AWAITED => {
+                        self.count_never_visible(1)
+                    }
+                    CounterEvent::Write {
                         value,
                         sent,
                         is_acknowledged,
                     } => {
                         self.awaited.push_back((value, sent));
-                        self.unread.extend(is_acknowledged.then_some((value, sent)));
+                        if is_acknowledged {
+                            self.unread.push((value, sent));
+                        }
                     }
-                    News::Confirmed(value, at) => self.unread.push((value, at)),
+                    CounterEvent::Confirmed(value, at) => self.unread.push((value, at)),
                 }
             }
-            if !(self.awaited.is_empty() && self.unread.is_empty()) && ends_at > Instant::ZERO {
+            let has_writes_to_check = !self.awaited.is_empty() || !self.unread.is_empty();
+            let was_reset = ends_at == Instant::ZERO;
+            if has_writes_to_check && !was_reset {
                 match self.read() {
-                    Some(value) => self.take(value),
+                    Some(value) => self.record_read(value),
                     None => {
                         self.unread.clear();
                         std::thread::sleep(LONGEST_PAUSE.as_duration());
@@ -186,30 +204,36 @@ impl Reader {
                 }
             }
         }
-        self.miss(self.awaited.len());
+        self.count_never_visible(self.awaited.len());
     }
 
+    /// Whether the server at the replica's address follows some other primary.
     fn is_stranger(&mut self) -> bool {
         let reply = self
             .client
             .as_mut()
             .and_then(|client| client.call(&["INFO", "replication"]).ok());
         if reply.is_none() {
-            // Its answer may yet come.
+            // Drop the connection, since a late answer would be taken for that of the next command.
             self.client = None;
         }
-        let told = reply.and_then(|reply| info_fields(&reply).remove(REPLICATION_ID));
-        told.zip(self.replication_id.as_ref())
-            .is_some_and(|(told, own)| told != *own)
+        let its_id = reply.and_then(|reply| info_fields(&reply).remove(REPLICATION_ID));
+        match (its_id, &self.replication_id) {
+            (Some(its_id), Some(primary_id)) => its_id != *primary_id,
+            _ => false,
+        }
     }
 
-    fn miss(&self, writes: usize) {
-        lock(&self.sightings).never_visible += if self.has_answered { writes as u64 } else { 0 };
+    fn count_never_visible(&self, writes: usize) {
+        if self.has_answered {
+            lock(&self.replica_stats).never_visible += writes as u64;
+        }
     }
 
     fn connect(&self) -> Option<Client> {
-        let (target, tls) = (&self.servers.target, self.servers.tls.as_ref());
-        let mut client = Client::connect_with(target, tls, &self.address, SIDE_TIMEOUT).ok()?;
+        let Servers { target, tls, .. } = &*self.servers;
+        let mut client =
+            Client::connect_with(target, tls.as_ref(), &self.address, SIDE_TIMEOUT).ok()?;
         if target.layout == Layout::Cluster {
             client.demand(&["READONLY"]).ok()?;
         }
@@ -225,24 +249,23 @@ impl Reader {
         value_in(&reply)
     }
 
-    fn take(&mut self, value: u64) {
+    fn record_read(&mut self, value: u64) {
         let now = Clock::SYSTEM.now();
-        let (shown, sightings) = (
-            self.awaited
-                .partition_point(|&(written, _)| written <= value),
-            &mut *lock(&self.sightings),
-        );
-        // A replica that was away gave no read just after the write, stale or fresh.
+        let shown = self
+            .awaited
+            .partition_point(|&(written, _)| written <= value);
+        let replica_stats = &mut *lock(&self.replica_stats);
+        // Only a read soon after a write counts as stale or fresh. A replica that was unreachable gave no such read.
         self.unread.retain(|&(_, at)| now - at < STALL);
-        sightings.reads += self.unread.len() as u64;
-        sightings.stale_reads += self
+        replica_stats.reads += self.unread.len() as u64;
+        replica_stats.stale_reads += self
             .unread
             .drain(..)
             .filter(|&(written, _)| written > value)
             .count() as u64;
-        self.awaited
-            .drain(..shown)
-            .for_each(|(_, sent)| sightings.lags.record(now - sent, 1));
+        for (_, sent) in self.awaited.drain(..shown) {
+            replica_stats.lags.record(now - sent, 1);
+        }
         self.has_answered = true;
     }
 }

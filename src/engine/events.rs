@@ -1,9 +1,8 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
 use std::collections::BTreeMap;
-use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::channel;
 
 use super::side_commands::{self, destinations};
 use crate::error::{Error, Result};
@@ -13,75 +12,82 @@ use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
 use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::Instant;
+use crate::system::side_task::{Alarm, SideTask, in_parallel};
 use crate::target::client::SIDE_TIMEOUT;
 
 /// What all the replies to one event may take.
 const MOST_REPLY_BYTES: usize = 4 << 20;
 const FEWEST_REPLY_BYTES: usize = 200;
 
-pub struct Events {
-    /// Dropping these calls off the events that have not begun.
-    pending: Vec<Sender<()>>,
-    results: BTreeMap<Sending, EventResult>,
-    news: Receiver<(Sending, EventResult)>,
-}
-
-/// An event's place among the plan's, and how often it was sent before.
-type Sending = (usize, usize);
-
-pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> Events {
-    let (tell, news) = channel();
-    let mut events = Events {
-        pending: Vec::new(),
-        results: BTreeMap::new(),
-        news,
-    };
-    let plan = &context.plan;
-    for (index, event) in plan
-        .workload
-        .events
-        .iter()
-        .enumerate()
-        .filter(|_| plan.load.own_part().number == 1)
-    {
-        let command = plan.redact(&event.command);
+/// Finishing the task gives a result for each time that an event was sent, and for each event that never was.
+pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> SideTask<Vec<EventResult>> {
+    let clock = &context.run.clock;
+    let (report, reports) = channel();
+    // The key is the event's index in the plan, and how often it was sent before.
+    let mut results = BTreeMap::new();
+    let mut senders = Vec::new();
+    for (index, event) in context.plan.workload.events.iter().enumerate() {
         let unsent = EventResult {
             start_seconds: event.at.as_seconds(),
-            command,
+            command: context.plan.redact(&event.command),
             ok: false,
             reply: "not sent, as the run ended first".into(),
             kind: EventKind::Command,
         };
-        let (pending, called_off) = channel();
-        events.pending.push(pending);
-        events.results.insert((index, 0), unsent.clone());
-        let (context, event, tell) = (context.clone(), event.clone(), tell.clone());
-        std::thread::spawn(move || {
-            let (clock, limit) = (&context.run.clock, context.plan.load.time_limit());
-            let (mut at, mut room) = (event.at, MOST_REPLY_BYTES);
-            for count in 0..if event.repeats { usize::MAX } else { 1 } {
-                if limit.is_some_and(|limit| at >= limit)
-                    || !clock.sleep_until(start + at, &called_off)
-                {
-                    break;
-                }
-                let mut result = EventResult {
-                    start_seconds: clock.now().seconds_since(start),
-                    reply: "no reply by the end of the run".into(),
-                    ..unsent.clone()
-                };
-                let _ = tell.send(((index, count), result.clone()));
-                let outcome = send(&context, &event);
-                result.ok = outcome.is_ok();
-                let reply = outcome.unwrap_or_else(|cause| cause.to_string());
-                result.reply = within_room(reply, &mut room);
-                let _ = tell.send(((index, count), result));
-                // A time that passed while it waited for the reply is left out.
-                at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
-            }
-        });
+        results.insert((index, 0), unsent.clone());
+        let context = context.clone();
+        let event = event.clone();
+        let report = report.clone();
+        senders.push(SideTask::spawn(clock, move |alarm| {
+            send_when_due(&context, &event, start, alarm, unsent, |count, result| {
+                let _ = report.send(((index, count), result.clone()));
+            });
+        }));
     }
-    events
+    SideTask::spawn(clock, move |alarm| {
+        alarm.sleep_until_cancelled();
+        // The senders are not joined, because a blocking command could hold one up for the whole timeout.
+        drop(senders);
+        while let Ok((key, result)) = reports.recv_timeout(SIDE_TIMEOUT) {
+            results.insert(key, result);
+        }
+        let mut results: Vec<_> = results.into_values().collect();
+        results.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
+        results
+    })
+}
+
+/// Sends one event each time that it falls due. `report` is given the number of earlier sends and the result,
+/// once as the command is sent and again when its reply has come.
+fn send_when_due(
+    context: &GroupContext,
+    event: &Event,
+    start: Instant,
+    alarm: &Alarm,
+    mut result: EventResult,
+    report: impl Fn(usize, &EventResult),
+) {
+    let clock = alarm.clock();
+    let limit = context.plan.load.time_limit();
+    let mut at = event.at;
+    let mut room = MOST_REPLY_BYTES;
+    let times = if event.repeats { usize::MAX } else { 1 };
+    for count in 0..times {
+        if limit.is_some_and(|limit| at >= limit) || !alarm.sleep_until(start + at) {
+            break;
+        }
+        result.start_seconds = clock.now().seconds_since(start);
+        result.ok = false;
+        result.reply = "no reply by the end of the run".into();
+        report(count, &result);
+        let outcome = send(context, event);
+        result.ok = outcome.is_ok();
+        let reply = outcome.unwrap_or_else(|cause| cause.to_string());
+        result.reply = within_room(reply, &mut room);
+        report(count, &result);
+        // Any repeats that fell due during the wait for the reply are skipped.
+        at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
+    }
 }
 
 /// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
@@ -92,17 +98,9 @@ fn send(context: &GroupContext, event: &Event) -> Result<String> {
         side_commands::send(context, &mut client, &words).map(|reply| describe(&reply))
     };
     let nodes = destinations(context, &words)?;
-    let replies: Result<Vec<_>> = std::thread::scope(|scope| {
-        let asked: Vec<_> = nodes
-            .iter()
-            .map(|&node| scope.spawn(move || ask(node)))
-            .collect();
-        asked
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-            .collect()
-    });
-    let mut replies = replies?;
+    let mut replies = in_parallel(nodes, ask)
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
     if replies.iter().all(|reply| *reply == replies[0]) {
         replies.truncate(1);
     }
@@ -132,16 +130,4 @@ fn describe(reply: &Value) -> String {
             format!("({} items)", reply.items().len())
         }
     })
-}
-
-impl Events {
-    pub fn finish(mut self) -> Vec<EventResult> {
-        self.pending.clear();
-        while let Ok((sending, result)) = self.news.recv_timeout(SIDE_TIMEOUT) {
-            self.results.insert(sending, result);
-        }
-        let mut results: Vec<_> = self.results.into_values().collect();
-        results.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
-        results
-    }
 }

@@ -2,61 +2,41 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, TryRecvError, channel};
-use std::thread::JoinHandle;
 
 use crate::generator::GroupContext;
 use crate::results::run::{EventKind, EventResult};
 use crate::system::clock::Instant;
-use crate::target::spawn::{Faults, Spawned};
-
-pub struct ScheduledFaults {
-    /// Dropping it calls off what has not begun, and ends any wait.
-    pending: Sender<()>,
-    thread: JoinHandle<Vec<EventResult>>,
-}
+use crate::system::side_task::SideTask;
+use crate::target::spawn::{FaultError, Faults, Spawned};
 
 pub fn schedule(
     context: &Arc<GroupContext>,
     spawned: Arc<Spawned>,
     start: Instant,
-) -> ScheduledFaults {
-    let ((pending, called_off), context) = (channel(), context.clone());
-    let thread = std::thread::spawn(move || {
-        let (plan, clock) = (&context.plan, &context.run.clock);
-        let mut faults = Faults::new(
-            spawned,
-            context.servers.clone(),
-            plan.load.timeout.as_duration(),
-        );
-        let is_called_off = || called_off.try_recv() == Err(TryRecvError::Disconnected);
+) -> SideTask<Vec<EventResult>> {
+    let clock = &context.run.clock;
+    let context = context.clone();
+    SideTask::spawn(clock, move |alarm| {
+        let plan = &context.plan;
+        let timeout = plan.load.timeout.as_duration();
+        let mut faults = Faults::new(spawned, context.servers.clone(), timeout);
         let mut results = Vec::new();
         for &fault in &plan.drill.faults {
             let began = Cell::new(start + fault.at);
-            let outcome = match clock.sleep_until(start + fault.at, &called_off)
-                && !context.run.is_stopped()
-            {
-                true => faults.apply(fault, &|| began.set(clock.now()), &is_called_off),
-                false => Err("not done, as the run ended first".into()),
+            let outcome = if alarm.sleep_until(start + fault.at) && !context.run.is_stopped() {
+                let on_begin = || began.set(alarm.clock().now());
+                faults.apply(fault, &on_begin, &|| alarm.is_cancelled())
+            } else {
+                Err(FaultError::RunEnded)
             };
             results.push(EventResult {
                 start_seconds: began.get().seconds_since(start),
                 command: fault.title(),
                 ok: outcome.is_ok(),
-                reply: outcome.unwrap_or_else(|cause| cause),
+                reply: outcome.unwrap_or_else(|cause| cause.to_string()),
                 kind: EventKind::Fault,
             });
         }
         results
-    });
-    ScheduledFaults { pending, thread }
-}
-
-impl ScheduledFaults {
-    pub fn finish(self) -> Vec<EventResult> {
-        drop(self.pending);
-        self.thread
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
+    })
 }

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use super::assemble::{self, Measurement};
 use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
-use super::events::{self, Events};
+
 use super::failure::{self, Failure};
-use super::faults::{self, ScheduledFaults};
-use super::{queue, vector_set};
+use super::{events, faults, queue, vector_set};
 use crate::analysis::warming;
 use crate::audit::Auditor;
 use crate::error::Result;
 use crate::generator::{GroupContext, Pass, SLICE};
 use crate::plan::{Secret, Span};
 use crate::results::progress::announce;
+use crate::results::run::EventResult;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
+use crate::system::side_task::SideTask;
 use crate::target::spawn::Spawned;
 use crate::target::watch::{Sampling, Snapshot, Watch};
 
@@ -98,7 +99,7 @@ pub(super) struct ActiveRun {
     warmup_memory: Vec<u64>,
     /// What the plan's faults strike.
     spawned: Option<Arc<Spawned>>,
-    faults: Option<ScheduledFaults>,
+
     auditor: Option<Auditor>,
 }
 
@@ -106,8 +107,11 @@ enum RunState {
     Ready(Watch),
     WarmingUp(OpenPass, Watch),
     WarmedUp(Watch),
-    Measuring(OpenPass, Sampler, Events),
+    Measuring(OpenPass, Sampler, Vec<TimedEvents>),
 }
+
+/// The task that carries out one kind of timed event, such as the commands of `--at`.
+type TimedEvents = SideTask<Vec<EventResult>>;
 
 /// Who samples the servers once a second.
 enum Sampler {
@@ -144,8 +148,7 @@ impl ActiveRun {
             .map(|audit| interrupt.race(move || Auditor::connect(&audit, &servers, timeout)))
             .transpose()?;
         Ok(ActiveRun {
-            spawned: spawned.filter(|_| !plan.drill.faults.is_empty()),
-            faults: None,
+            spawned,
             auditor,
             coordinator,
             interrupt,
@@ -237,11 +240,7 @@ impl ActiveRun {
             true => Sampler::BetweenTurns(watch),
             false => Sampler::Thread(watch.every_second(start)),
         };
-        let events = events::schedule(main, start);
-        self.faults = self
-            .spawned
-            .take()
-            .map(|spawned| faults::schedule(main, spawned, start));
+        let events = schedule_events(main, self.spawned.take(), start);
         if let Some(auditor) = &mut self.auditor {
             auditor.start(clock, start, load.time_limit().unwrap_or(Span::FOREVER));
         }
@@ -286,10 +285,7 @@ impl ActiveRun {
                 measurement
                     .snapshots
                     .extend(watch.is_answered().then(|| watch.snapshot()));
-                measurement.events = events.finish();
-                measurement
-                    .events
-                    .extend(self.faults.into_iter().flat_map(ScheduledFaults::finish));
+                measurement.events = events.into_iter().flat_map(SideTask::finish).collect();
                 if let Some((audit, notes)) =
                     self.auditor.map(|auditor| auditor.finish(&self.interrupt))
                 {
@@ -315,6 +311,25 @@ impl ActiveRun {
             _ => Some(self),
         }
     }
+}
+
+/// Starts a task for each kind of timed event that the plan has. The run lists their results in this order.
+fn schedule_events(
+    context: &Arc<GroupContext>,
+    spawned: Option<Arc<Spawned>>,
+    start: Instant,
+) -> Vec<TimedEvents> {
+    let plan = &context.plan;
+    let mut tasks = Vec::new();
+    if !plan.workload.events.is_empty() && plan.load.own_part().number == 1 {
+        tasks.push(events::schedule(context, start));
+    }
+    if let Some(spawned) = spawned
+        && !plan.drill.faults.is_empty()
+    {
+        tasks.push(faults::schedule(context, spawned, start));
+    }
+    tasks
 }
 
 fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: &mut Run) {

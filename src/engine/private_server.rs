@@ -43,7 +43,7 @@ impl PrivateServer {
                     value_size,
                 };
                 let started = spawn::on_cores(&target.embedded_cpus, || Server::start(config));
-                Process::Embedded(started.map_err(Error::Failed)??)
+                Process::Embedded(started.map_err(|cause| Error::Failed(cause.to_string()))??)
             }
             None => {
                 let is_interrupted = || interrupt.signal().is_some();

@@ -2,14 +2,12 @@
 
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
+use crate::plan::Protocol;
 use crate::plan::setting::{AT, SETUP};
-use crate::plan::{Layout, Protocol};
 use crate::protocol::Value;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT, refuse_error};
+use crate::target::routed::{RouteError, RoutedClient};
 use crate::workload::commands::{self, Access, Traits};
-
-/// A slot that is moving takes a MOVED and then an ASK.
-const MAX_REDIRECTS: usize = 3;
 
 pub type Words = Vec<Vec<u8>>;
 
@@ -83,40 +81,19 @@ pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usi
 
 /// Sends a command and follows a cluster's redirects. An error reply is a failure.
 pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
-    let target = &context.side_target();
-    let mut reply = match client.ask(words) {
-        Ok(reply) => reply,
-        Err(NoReply::Closed(_)) if words[0].eq_ignore_ascii_case(b"shutdown") => {
-            Value::Simple("OK".into())
-        }
-        Err(NoReply::Closed(cause)) => {
-            return Err(Error::Failed(format!(
-                "{} closed the connection ({cause})",
-                client.address
-            )));
-        }
-        Err(failure) => return Err(Error::Failed(client.explain(&failure))),
+    let target = context.side_target();
+    let timeout = client.timeout;
+    let mut routed = RoutedClient::new(&context.servers, &target, client, timeout);
+    let failure = match routed.call(words, None) {
+        Ok(reply) => return refuse_error(&routed.current().address, &words[0], reply),
+        Err(RouteError::Connect(cause)) => return Err(cause),
+        Err(RouteError::Asking(failure) | RouteError::Command(failure)) => failure,
     };
-    let mut from = client.address.clone();
-    for _ in (0..MAX_REDIRECTS).filter(|_| target.layout == Layout::Cluster) {
-        let Value::Error(error) = &reply else { break };
-        let is_ask = error.starts_with(b"ASK ");
-        let redirect = context
-            .topology()
-            .redirect(error, &from)
-            .filter(|_| is_ask || error.starts_with(b"MOVED "));
-        let Some((_, address)) = redirect else { break };
-        let mut owner = Client::connect_with(
-            target,
-            context.servers.tls.as_ref(),
-            &address,
-            client.timeout,
-        )?;
-        if is_ask {
-            owner.call(&["ASKING"])?;
-        }
-        reply = owner.call(words)?;
-        from = address;
+    if routed.was_redirected() {
+        return Err(Error::Failed(routed.current().explain(&failure)));
     }
-    refuse_error(&from, &words[0], reply)
+    if matches!(failure, NoReply::Closed(_)) && words[0].eq_ignore_ascii_case(b"shutdown") {
+        return Ok(Value::Simple("OK".into()));
+    }
+    Err(Error::Failed(client.explain_loss(&failure)))
 }

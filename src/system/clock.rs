@@ -1,7 +1,6 @@
 //! Points in time, and the clocks that give them.
 
 use std::ops::{Add, Sub};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -121,23 +120,8 @@ impl RunClock {
         time.clock
     }
 
-    /// False if the sender of `cancel` is dropped first.
-    pub fn sleep_until(&self, at: Instant, cancel: &Receiver<()>) -> bool {
-        loop {
-            // Avoid a tight loop when the clock is stopped just short of `at`.
-            let least = if lock(&self.0).stopped_at.is_some() {
-                Span::MILLISECOND
-            } else {
-                Span::ZERO
-            };
-            let wait = (at - self.now()).max(least);
-            if cancel.recv_timeout(wait.as_duration()) != Err(RecvTimeoutError::Timeout) {
-                return false;
-            }
-            if self.now() >= at {
-                return true;
-            }
-        }
+    pub fn is_stopped(&self) -> bool {
+        lock(&self.0).stopped_at.is_some()
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod clock;
 mod interrupt;
 pub mod memory;
+pub mod side_task;
 pub mod signals;
 pub mod source;
 pub mod text;

@@ -25,6 +25,9 @@ const LOOK_UP_PERIOD: Duration = Duration::from_millis(10);
 /// No answer to a side question is this long, and a server must not grow our memory without end.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
+/// Decides whether to go on waiting for a reply, given how long the wait has lasted.
+pub type KeepWaiting<'a> = &'a dyn Fn(Duration) -> bool;
+
 /// Why a command got no reply.
 #[derive(Debug)]
 pub enum NoReply {
@@ -258,21 +261,18 @@ impl Client {
         self.ask_while(words, None)
     }
 
-    /// `goes_on` is told every few milliseconds how long the wait has lasted, and may end it.
+    /// `keep_waiting` is told every few milliseconds how long the wait has lasted, and may end it.
     pub fn ask_while(
         &mut self,
         words: &[impl AsRef<[u8]>],
-        goes_on: Option<&dyn Fn(Duration) -> bool>,
+        keep_waiting: Option<KeepWaiting>,
     ) -> Result<Value, NoReply> {
         self.send(encode(self.protocol, words));
-        self.await_reply(goes_on)
+        self.await_reply(keep_waiting)
     }
 
     /// Waits for the next reply, such as one that was given up on before.
-    pub fn await_reply(
-        &mut self,
-        goes_on: Option<&dyn Fn(Duration) -> bool>,
-    ) -> Result<Value, NoReply> {
+    pub fn await_reply(&mut self, keep_waiting: Option<KeepWaiting>) -> Result<Value, NoReply> {
         let asked = Instant::now();
         let mut deadline = asked + self.timeout;
         let mut has_excused_pause = false;
@@ -296,9 +296,9 @@ impl Client {
                     ));
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
-                    None if let Some(goes_on) = goes_on => {
+                    None if let Some(keep_waiting) = keep_waiting => {
                         self.receive(Instant::now() + LOOK_UP_PERIOD)?;
-                        if self.unread.len() == scanned && !goes_on(asked.elapsed()) {
+                        if self.unread.len() == scanned && !keep_waiting(asked.elapsed()) {
                             return Err(NoReply::TimedOut);
                         }
                     }

@@ -7,6 +7,7 @@ pub mod handshake;
 mod own_address;
 pub mod probe;
 mod resolve;
+pub mod routed;
 mod servers;
 pub mod spawn;
 pub mod tls;

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use super::waiting::Patience;
+use super::error::SpawnError;
+use super::waiting::WaitLimit;
 use crate::plan::{Address, Part, Target};
 use crate::target::client::Client;
 use crate::workload::placement::SLOTS;
@@ -12,17 +13,17 @@ pub(super) fn slots(shard: usize, shards: usize) -> Range<u64> {
     Part::nth(shard, shards).range(SLOTS as u64)
 }
 
-/// The replicas follow the primaries in turn.
+/// Forms the cluster, and waits until every node sees all of it. Replicas are dealt out to the primaries in turn.
 pub(super) fn form(
     target: &Target,
     primaries: &[Address],
     replicas: &[Address],
-    patience: &Patience,
-) -> Result<(), String> {
-    let (addresses, mut nodes) = ([primaries, replicas].concat(), Vec::new());
+    limit: &WaitLimit,
+) -> Result<(), SpawnError> {
+    let addresses = [primaries, replicas].concat();
+    let mut nodes = Vec::new();
     for (index, address) in addresses.iter().enumerate() {
-        let mut node =
-            Client::connect(target, address, patience.limit).map_err(|cause| cause.to_string())?;
+        let mut node = Client::connect(target, address, limit.timeout)?;
         if index < primaries.len() {
             let slots = slots(index, primaries.len()).map(|slot| slot.to_string());
             cluster(&mut node, "ADDSLOTS", slots)?;
@@ -38,7 +39,7 @@ pub(super) fn form(
     for index in primaries.len()..nodes.len() {
         let id = cluster(&mut nodes[index % primaries.len()], "MYID", [])?;
         while !cluster(&mut nodes[index], "NODES", [])?.contains(&id) {
-            patience.pause(since)?;
+            limit.pause(since)?;
         }
         cluster(&mut nodes[index], "REPLICATE", [id])?;
     }
@@ -47,7 +48,7 @@ pub(super) fn form(
         while !cluster(node, "INFO", [])?.contains("cluster_state:ok")
             || known_replicas(&cluster(node, "NODES", [])?) < replicas.len()
         {
-            patience.pause(since)?;
+            limit.pause(since)?;
         }
     }
     Ok(())
@@ -60,18 +61,17 @@ fn known_replicas(listed: &str) -> usize {
     listed.lines().filter(has_primary).count()
 }
 
+/// Sends a CLUSTER subcommand, and returns the text of its reply.
 fn cluster(
     node: &mut Client,
     subcommand: &str,
     arguments: impl IntoIterator<Item = String>,
-) -> Result<String, String> {
+) -> Result<String, SpawnError> {
     let words: Vec<String> = ["CLUSTER".into(), subcommand.into()]
         .into_iter()
         .chain(arguments)
         .collect();
-    node.demand(&words)
-        .map(|reply| reply.text().unwrap_or_default())
-        .map_err(|cause| cause.to_string())
+    Ok(node.demand(&words)?.text().unwrap_or_default())
 }
 
 #[cfg(test)]

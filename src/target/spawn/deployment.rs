@@ -8,8 +8,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::command::{CommandLine, Kind};
+use super::error::{Milestone, SpawnError};
 use super::process_group::ProcessGroup;
-use super::waiting::{Patience, try_greeting};
+use super::waiting::{WaitLimit, try_greeting};
 use super::{cluster, replication, sentinel};
 
 use crate::error::{Error, Result};
@@ -25,23 +26,23 @@ const SENTINEL_FILE: &str = "sentinel.conf";
 const LOG_LINES: usize = 15;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
-/// Running servers. They stop, and their folder goes, when this is dropped or this process dies.
+/// Running servers. They stop, and their folder is removed, when this is dropped or this process dies.
 pub struct Spawned {
     pub(super) group: ProcessGroup,
     /// Each shard's first primary, then a replica of each in turn, and then any Sentinels.
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<SpawnedNode>,
     pub(super) shards: usize,
     /// How many of the nodes hold data.
-    servers: usize,
+    data_nodes: usize,
     kind: Kind,
     cpus: Vec<usize>,
     started: std::time::Instant,
-    /// How the servers' configuration differs from the user's files, in sentences.
+    /// Sentences that say how the servers' configuration differs from the user's files.
     notes: Vec<String>,
     password: Option<Secret>,
 }
 
-pub(super) struct Node {
+pub(super) struct SpawnedNode {
     pub(super) address: Address,
     folder: PathBuf,
     words: Vec<String>,
@@ -56,7 +57,8 @@ pub fn check(target: &Target) -> Result<()> {
 }
 
 impl Spawned {
-    /// Waits for the servers for `timeout`, but at least ten seconds, unless `cancelled` says to stop.
+    /// Starts the servers and waits until they are ready. Each wait may last `timeout`, but at least ten seconds,
+    /// unless `cancelled` ends it.
     pub fn start_within(
         target: &Target,
         timeout: Duration,
@@ -71,8 +73,8 @@ impl Spawned {
             password: target.password.clone().or(template.password()),
             ..target.clone()
         };
-        let patience = Patience::new(timeout, cancelled);
-        let failed = |cause: String| {
+        let limit = WaitLimit::new(timeout, cancelled);
+        let failed = |cause: SpawnError| {
             let mut message = format!(
                 "{SPAWN} '{}' {cause}",
                 secrets::redact_shell_line(&spawn.command)
@@ -92,7 +94,7 @@ impl Spawned {
             group,
             nodes: Vec::new(),
             shards: spawn.nodes as usize,
-            servers: (spawn.nodes * (1 + spawn.replicas)) as usize,
+            data_nodes: (spawn.nodes * (1 + spawn.replicas)) as usize,
             kind: template.kind,
             cpus: spawn.cpus.clone(),
             started: std::time::Instant::now(),
@@ -100,11 +102,11 @@ impl Spawned {
             password: template.password(),
         };
         spawned
-            .start_servers(&template, target, &patience)
+            .start_servers(&template, target, &limit)
             .map_err(failed)?;
         if let Layout::Sentinel(name) = &target.layout {
             spawned
-                .start_sentinels(name, &template, target, &patience)
+                .start_sentinels(name, &template, target, &limit)
                 .map_err(failed)?;
         }
         Ok(spawned)
@@ -114,46 +116,52 @@ impl Spawned {
         &mut self,
         template: &CommandLine,
         target: &Target,
-        patience: &Patience,
-    ) -> Result<(), String> {
-        for index in 0..self.servers {
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
+        for index in 0..self.data_nodes {
             self.add_node(|port, folder| template.fill(port, folder))?;
             let folder = &self.nodes[index].folder;
             template.write_configurations(folder).map_err(|cause| {
-                format!(
-                    "has no copy of its configuration in {} ({cause})",
-                    folder.display()
-                )
+                SpawnError::ConfigurationNotCopied {
+                    folder: folder.clone(),
+                    cause,
+                }
             })?;
             self.launch(index, &[])?;
         }
-        (0..self.servers).try_for_each(|index| self.await_ready(index, target, patience))?;
-        let addresses = self.addresses_of(0..self.servers);
+        for index in 0..self.data_nodes {
+            self.await_ready(index, target, limit)?;
+        }
+        let addresses = self.addresses_of(0..self.data_nodes);
         let (primaries, replicas) = addresses.split_at(self.shards);
-        for address in addresses.iter().filter(|_| !replicas.is_empty()) {
-            replication::give_password(target, address, patience)?;
+        if self.has_replicas() {
+            for address in &addresses {
+                replication::give_password(target, address, limit)?;
+            }
         }
         if target.layout == Layout::Cluster {
-            cluster::form(target, primaries, replicas, patience).map_err(|cause| {
-                format!("formed no cluster: {cause}{}", self.nodes[0].log_tail())
-            })?;
+            cluster::form(target, primaries, replicas, limit)
+                .map_err(|cause| self.nodes[0].missed(Milestone::ClusterFormed, cause))?;
         } else {
-            (replicas.iter().zip(primaries.iter().cycle())).try_for_each(
-                |(replica, primary)| replication::follow(target, replica, primary, patience),
-            )?;
+            for (replica, primary) in replicas.iter().zip(primaries.iter().cycle()) {
+                replication::follow(target, replica, primary, limit)?;
+            }
         }
-        self.await_replicas(target, patience)?;
+        if !self.has_replicas() {
+            return Ok(());
+        }
+        self.await_replicas(target, limit)?;
         // After a full copy, a primary may hold back its writes for a second. Only a write shows that they flow.
-        for (shard, primary) in primaries.iter().enumerate().filter(|_| self.has_replicas()) {
+        for (shard, primary) in primaries.iter().enumerate() {
             let key = format!(
                 "respbench:{{{}}}",
                 tag_of_slot(cluster::slots(shard, self.shards).start).escape_ascii()
             );
             for words in [&["SET", &key, "1"][..], &["DEL", &key]] {
-                replication::ask(target, primary, words, patience)?;
+                replication::ask(target, primary, words, limit)?;
             }
         }
-        self.await_replicas(target, patience)
+        self.await_replicas(target, limit)
     }
 
     fn start_sentinels(
@@ -161,10 +169,10 @@ impl Spawned {
         name: &str,
         template: &CommandLine,
         target: &Target,
-        patience: &Patience,
-    ) -> Result<(), String> {
-        let places = self.servers..self.servers + sentinel::COUNT;
-        for _ in places.clone() {
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
+        let indexes = self.data_nodes..self.data_nodes + sentinel::COUNT;
+        for _ in indexes.clone() {
             self.add_node(|port, folder| template.sentinel(port, &folder.join(SENTINEL_FILE)))?;
         }
         let down_after = target
@@ -172,34 +180,27 @@ impl Spawned {
             .as_ref()
             .and_then(|spawn| spawn.down_after)
             .unwrap_or(Spawn::DOWN_AFTER);
-        let (members, sentinels) = (
-            &self.addresses_of(0..self.servers),
-            &self.addresses_of(places.clone()),
-        );
-        let watched = sentinel::Watched {
+        let sentinels = sentinel::SentinelSet {
             name,
-            members,
-            sentinels,
+            members: &self.addresses_of(0..self.data_nodes),
+            sentinels: &self.addresses_of(indexes.clone()),
             down_after,
         };
-        for (place, index) in places.clone().enumerate() {
+        for (nth, index) in indexes.clone().enumerate() {
             let folder = &self.nodes[index].folder;
             fs::write(
                 folder.join(SENTINEL_FILE),
-                watched.configuration(place, target, patience)?,
+                sentinels.configuration(nth, target, limit)?,
             )
             .map_err(|cause| unwritable(folder, cause))?;
             self.launch(index, &[])?;
         }
-        places
-            .into_iter()
-            .try_for_each(|index| self.await_ready(index, target, patience))?;
-        watched.await_ready(target, patience).map_err(|cause| {
-            format!(
-                "has Sentinels that are not ready: {cause}{}",
-                self.nodes[self.servers].log_tail()
-            )
-        })
+        for index in indexes {
+            self.await_ready(index, target, limit)?;
+        }
+        sentinels
+            .await_ready(target, limit)
+            .map_err(|cause| self.nodes[self.data_nodes].missed(Milestone::SentinelsReady, cause))
     }
 
     /// Waits until every replica has all that its primary holds now.
@@ -209,46 +210,44 @@ impl Spawned {
         timeout: Duration,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<()> {
-        self.await_replicas(target, &Patience::new(timeout, cancelled))
+        self.await_replicas(target, &WaitLimit::new(timeout, cancelled))
             .map_err(|cause| Error::Failed(format!("the spawned server {cause}")))
     }
 
-    fn await_replicas(&self, target: &Target, patience: &Patience) -> Result<(), String> {
-        (0..self.shards)
-            .filter(|_| self.has_replicas())
-            .try_for_each(|shard| {
-                replication::await_sync(target, &self.addresses_of(self.members(shard)), patience)
-                    .map_err(|cause| {
-                        format!(
-                            "has a replica that did not catch up: {cause}{}",
-                            self.nodes[self.shards + shard].log_tail()
-                        )
-                    })
-            })
+    fn await_replicas(&self, target: &Target, limit: &WaitLimit) -> Result<(), SpawnError> {
+        if !self.has_replicas() {
+            return Ok(());
+        }
+        for shard in 0..self.shards {
+            let first_replica = &self.nodes[self.shards + shard];
+            replication::await_sync(target, &self.addresses_of(self.members(shard)), limit)
+                .map_err(|cause| first_replica.missed(Milestone::ReplicasInSync, cause))?;
+        }
+        Ok(())
     }
 
     pub fn has_replicas(&self) -> bool {
-        self.servers > self.shards
+        self.data_nodes > self.shards
     }
 
     /// The nodes that hold one shard's data.
     pub(super) fn members(&self, shard: usize) -> impl Iterator<Item = usize> {
-        (shard..self.servers).step_by(self.shards)
+        (shard..self.data_nodes).step_by(self.shards)
     }
 
     fn addresses_of(&self, nodes: impl Iterator<Item = usize>) -> Vec<Address> {
         nodes.map(|node| self.nodes[node].address.clone()).collect()
     }
 
-    /// Where a client begins: at a Sentinel if there is one, or else at the primaries.
+    /// The addresses that a client connects to first: a Sentinel's if there is one, or else those of the primaries.
     pub fn addresses(&self) -> Vec<Address> {
-        match self.nodes.get(self.servers) {
+        match self.nodes.get(self.data_nodes) {
             Some(sentinel) => vec![sentinel.address.clone()],
             None => self.addresses_of(0..self.shards),
         }
     }
 
-    /// Every server and Sentinel.
+    /// The address of every server and Sentinel.
     pub fn all_addresses(&self) -> Vec<Address> {
         self.addresses_of(0..self.nodes.len())
     }
@@ -285,7 +284,7 @@ impl Spawned {
         (self.kind == Kind::Memcached).then_some(Protocol::Memcache)
     }
 
-    /// If a server has exited of its own accord: how, with the end of its log.
+    /// Describes the first server that has exited without a signal from us, with the end of its log.
     pub fn death(&self) -> Option<String> {
         (0..self.nodes.len())
             .filter(|&index| !self.group.was_ended(index))
@@ -298,15 +297,15 @@ impl Spawned {
             })
     }
 
-    /// `fill` gives its arguments and its address, from a port and a folder.
+    /// Makes a node's folder and picks its port. From those, `fill` makes the node's arguments and address.
     fn add_node(
         &mut self,
         fill: impl FnOnce(u16, &Path) -> (Vec<String>, Address),
-    ) -> Result<(), String> {
+    ) -> Result<(), SpawnError> {
         let folder = self.group.folder().join(self.nodes.len().to_string());
         fs::create_dir(&folder).map_err(|cause| unwritable(&folder, cause))?;
         let (words, address) = fill(self.free_port()?, &folder);
-        self.nodes.push(Node {
+        self.nodes.push(SpawnedNode {
             address,
             folder,
             words,
@@ -314,8 +313,8 @@ impl Spawned {
         Ok(())
     }
 
-    fn launch(&self, index: usize, more: &[&str]) -> Result<(), String> {
-        let Node { folder, words, .. } = &self.nodes[index];
+    fn launch(&self, index: usize, extra_arguments: &[&str]) -> Result<(), SpawnError> {
+        let SpawnedNode { folder, words, .. } = &self.nodes[index];
         let log = || {
             File::options()
                 .create(true)
@@ -324,7 +323,10 @@ impl Spawned {
                 .map_err(|cause| unwritable(folder, cause))
         };
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(more).current_dir(folder);
+        command
+            .args(&words[1..])
+            .args(extra_arguments)
+            .current_dir(folder);
         command.stdin(Stdio::null()).stdout(log()?).stderr(log()?);
         self.group.start(index, command, &self.cpus)
     }
@@ -335,36 +337,32 @@ impl Spawned {
         index: usize,
         primary: Option<&Address>,
         target: &Target,
-        patience: &Patience,
-    ) -> Result<(), String> {
-        let port = primary.map(replication::port_of);
-        self.launch(
-            index,
-            &port
-                .iter()
-                .flat_map(|port| ["--replicaof", "127.0.0.1", port])
-                .collect::<Vec<_>>(),
-        )?;
-        self.await_ready(index, target, patience)?;
-        match self.has_replicas() {
-            true => replication::give_password(target, &self.nodes[index].address, patience),
-            false => Ok(()),
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
+        match primary.map(replication::port_of) {
+            Some(port) => self.launch(index, &["--replicaof", "127.0.0.1", &port])?,
+            None => self.launch(index, &[])?,
         }
+        self.await_ready(index, target, limit)?;
+        if self.has_replicas() {
+            replication::give_password(target, &self.nodes[index].address, limit)?;
+        }
+        Ok(())
     }
 
-    pub(super) fn await_exit(&self, index: usize, patience: &Patience) -> Result<(), String> {
+    pub(super) fn await_exit(&self, index: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
         let since = Instant::now();
         while self.group.exit_status(index).is_none() {
-            patience
+            limit
                 .pause(since)
-                .map_err(|cause| format!("did not end: {cause}{}", self.nodes[index].log_tail()))?;
+                .map_err(|cause| self.nodes[index].missed(Milestone::Exited, cause))?;
         }
         Ok(())
     }
 
     /// Ports are drawn from below the range that the kernel hands out, so that no outgoing
     /// connection takes one before the server binds it.
-    fn free_port(&self) -> Result<u16, String> {
+    fn free_port(&self) -> Result<u16, SpawnError> {
         let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
         let is_ours = |port: u16| {
             self.nodes
@@ -374,7 +372,7 @@ impl Spawned {
         (0..1000)
             .map(|_| rand::random_range(12_000..22_000))
             .find(|&port| !is_ours(port) && is_free(port) && is_free(port + CLUSTER_BUS_OFFSET))
-            .ok_or_else(|| "found no free port on 127.0.0.1 from 12000 to 21999".into())
+            .ok_or(SpawnError::NoFreePort)
     }
 
     pub(super) fn greeting(&self, target: &Target) -> &'static [u8] {
@@ -389,8 +387,8 @@ impl Spawned {
         &self,
         index: usize,
         target: &Target,
-        patience: &Patience,
-    ) -> Result<(), String> {
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
         let node = &self.nodes[index];
         let mut since = Instant::now();
         loop {
@@ -398,37 +396,39 @@ impl Spawned {
             // Checked after connecting, so that another process that took the port is not mistaken
             // for our server.
             if let Some(status) = self.group.exit_status(index) {
-                let advice = if status.success() {
-                    "; it must stay in the foreground"
-                } else {
-                    ""
-                };
-                return Err(format!(
-                    "ended before it was ready ({status}){advice}{}",
-                    node.log_tail()
-                ));
+                let log = node.log_tail();
+                return Err(SpawnError::EndedEarly { status, log });
             }
             match answer {
                 Ok(reply) if reply.starts_with(b"-LOADING") => since = Instant::now(),
                 Ok(_) => return Ok(()),
                 Err(_) => {}
             }
-            patience.pause(since).map_err(|cause| {
-                format!(
-                    "did not answer at {}: {cause}{}",
-                    node.address,
-                    node.log_tail()
-                )
-            })?;
+            limit
+                .pause(since)
+                .map_err(|cause| node.missed(Milestone::Answering(node.address.clone()), cause))?;
         }
     }
 }
 
-fn unwritable(folder: &Path, cause: io::Error) -> String {
-    format!("cannot write in {} ({cause}); set TMPDIR", folder.display())
+fn unwritable(folder: &Path, cause: io::Error) -> SpawnError {
+    SpawnError::Unwritable {
+        folder: folder.into(),
+        cause,
+    }
 }
 
-impl Node {
+impl SpawnedNode {
+    /// Adds to `cause` what was being waited for, and the end of this node's log.
+    fn missed(&self, missed: Milestone, cause: SpawnError) -> SpawnError {
+        SpawnError::Missed {
+            missed,
+            cause: Box::new(cause),
+            log: self.log_tail(),
+        }
+    }
+
+    /// The last lines of the node's log, worded to follow a message.
     fn log_tail(&self) -> String {
         let mut bytes = Vec::new();
         if let Ok(mut log) = File::open(self.folder.join(LOG_FILE)) {

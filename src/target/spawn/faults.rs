@@ -6,16 +6,54 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::deployment::Spawned;
+use super::error::SpawnError;
 use super::replication::{self, ask, port_of};
 use super::sentinel;
-use super::waiting::{Patience, try_greeting};
+use super::waiting::{WaitLimit, try_greeting};
+use crate::error::Error;
 use crate::plan::drill::{Action, Fault, Role, Victim};
 use crate::plan::{Address, Layout};
 use crate::target::Servers;
 
 /// How long a server that should be gone or frozen is given to answer all the same.
 const SILENCE: Duration = Duration::from_millis(50);
-const ESCAPED: &str = "still answers, so the signal did not reach the server itself; spawn it directly, and not through a daemon such as Docker";
+
+/// Why a fault was not carried out, or not in full.
+#[derive(Debug, thiserror::Error)]
+pub enum FaultError {
+    #[error("not done, as the run ended first")]
+    RunEnded,
+    #[error("there is no {} {}", .0.role, .0.number)]
+    NoSuchServer(Victim),
+    #[error("{0} is down")]
+    AlreadyDown(Address),
+    #[error("{0} is not frozen")]
+    NotFrozen(Address),
+    /// The server did not end, freeze or come back as it should.
+    #[error("{address} {}", on_one_line(cause))]
+    Server { address: Address, cause: SpawnError },
+    #[error("no replica is up to take over")]
+    NoReplica,
+    #[error(transparent)]
+    Failover(#[from] SpawnError),
+}
+
+impl From<Error> for FaultError {
+    fn from(cause: Error) -> FaultError {
+        FaultError::Failover(cause.into())
+    }
+}
+
+/// An event's result has one line, so only the last line of a server's log is kept.
+fn on_one_line(cause: &SpawnError) -> String {
+    let text = cause.to_string();
+    let mut lines = text.lines().map(str::trim);
+    let first = lines.next().unwrap_or_default();
+    match lines.next_back() {
+        Some(last) => format!("{first} {last}"),
+        None => first.into(),
+    }
+}
 
 /// A server that an earlier fault has left down or frozen.
 struct Casualty {
@@ -42,61 +80,60 @@ impl Faults {
         }
     }
 
-    /// Says what was done. `begins` is called just before it takes effect, and `cancelled` ends any wait.
+    /// Carries out one fault, and returns a sentence that says what was done. `on_begin` is called just before the fault
+    /// takes effect, and `cancelled` ends any wait.
     pub fn apply(
         &mut self,
         fault: Fault,
-        begins: &dyn Fn(),
+        on_begin: &dyn Fn(),
         cancelled: &dyn Fn() -> bool,
-    ) -> Result<String, String> {
-        let patience = &Patience::new(self.timeout, cancelled);
+    ) -> Result<String, FaultError> {
+        let limit = &WaitLimit::new(self.timeout, cancelled);
         let (node, named) = self.victim(fault)?;
-        let (spawned, address) = (self.spawned.clone(), self.address(node));
-        let earlier = self
-            .casualties
-            .iter()
-            .find(|it| it.node == node)
-            .map(|it| it.is_frozen);
-        let signal = |signal| spawned.group.signal(node, signal, begins);
-        let is_silent = || {
-            !try_greeting(&address, spawned.greeting(&self.servers.target), SILENCE)
-                .is_ok_and(|reply| !reply.is_empty())
-        };
-        let outcome = match (fault.action, earlier) {
-            (Action::Failover, _) => {
-                begins();
-                return self.fail_over(node, named.role, patience);
+        let spawned = self.spawned.clone();
+        let address = self.address(node);
+        let casualty = self.casualties.iter().find(|it| it.node == node);
+        let is_down = casualty.is_some_and(|it| !it.is_frozen);
+        let signal = |signal| spawned.group.signal(node, signal, on_begin);
+        let check_silent =
+            || match try_greeting(&address, spawned.greeting(&self.servers.target), SILENCE) {
+                Ok(reply) if !reply.is_empty() => Err(SpawnError::SurvivedSignal),
+                _ => Ok(()),
+            };
+        let outcome = match fault.action {
+            Action::Failover => {
+                on_begin();
+                return self.fail_over(node, named.role, limit);
             }
-            (Action::Kill | Action::Stop | Action::Freeze | Action::Thaw, Some(false)) => {
-                return Err(format!("{address} is down"));
+            Action::Kill | Action::Stop | Action::Freeze | Action::Thaw if is_down => {
+                return Err(FaultError::AlreadyDown(address));
             }
-            (Action::Thaw, None) => return Err(format!("{address} is not frozen")),
-            (Action::Thaw, _) => {
+            Action::Thaw if casualty.is_none() => return Err(FaultError::NotFrozen(address)),
+            Action::Thaw => {
                 signal(Signal::CONT);
-                self.rejoin(node, patience).map(|()| "goes on")
+                self.rejoin(node, limit).map(|()| "goes on")
             }
-            (Action::Freeze, _) => {
+            Action::Freeze => {
                 signal(Signal::STOP);
-                is_silent().then_some("was frozen").ok_or(ESCAPED.into())
+                check_silent().map(|()| "was frozen")
             }
-            (Action::Kill, _) => {
+            Action::Kill => {
                 signal(Signal::KILL);
-                spawned
-                    .await_exit(node, patience)
-                    .and_then(|()| is_silent().then_some("was killed").ok_or(ESCAPED.into()))
+                let exited = spawned.await_exit(node, limit);
+                exited.and_then(|()| check_silent()).map(|()| "was killed")
             }
-            (Action::Stop, _) => self
-                .stop(node, begins, patience)
+            Action::Stop => self
+                .stop(node, on_begin, limit)
                 .map(|()| "shut down cleanly"),
-            (Action::Restart, Some(false)) => {
-                begins();
-                self.restart(node, patience)
+            Action::Restart if is_down => {
+                on_begin();
+                self.restart(node, limit)
                     .map(|()| "was started again, on the same files")
             }
-            (Action::Restart, _) => {
+            Action::Restart => {
                 let restarted = self
-                    .stop(node, begins, patience)
-                    .and_then(|()| self.restart(node, patience));
+                    .stop(node, on_begin, limit)
+                    .and_then(|()| self.restart(node, limit));
                 restarted.map(|()| "shut down cleanly and was started again")
             }
         };
@@ -110,22 +147,19 @@ impl Faults {
                 is_frozen,
             });
         }
-        outcome
-            .map(|done| format!("{address} {done}"))
-            .map_err(|cause| {
-                // An event has one line, so of a server's log it keeps the last.
-                let mut lines = cause.lines().map(str::trim);
-                let ends = [lines.next(), lines.next_back()].into_iter().flatten();
-                format!("{address} {}", Vec::from_iter(ends).join(" "))
-            })
+        match outcome {
+            Ok(done) => Ok(format!("{address} {done}")),
+            Err(cause) => Err(FaultError::Server { address, cause }),
+        }
     }
 
     fn address(&self, node: usize) -> Address {
         self.spawned.nodes[node].address.clone()
     }
 
-    /// `restart` and `thaw` mean the server that had that name when it was struck, whatever its role is now.
-    fn victim(&self, fault: Fault) -> Result<(usize, Victim), String> {
+    /// Finds the node that a fault is aimed at, and the name by which it goes. `restart` and `thaw` mean the server
+    /// that had that name when it was struck, whatever its role is now.
+    fn victim(&self, fault: Fault) -> Result<(usize, Victim), FaultError> {
         let is_meant = |it: &&Casualty| {
             fault.victim.is_none_or(|named| named == it.named)
                 && (fault.action == Action::Restart
@@ -142,7 +176,7 @@ impl Faults {
         };
         let node = all
             .get(named.number - 1)
-            .ok_or_else(|| format!("there is no {} {}", named.role, named.number))?;
+            .ok_or(FaultError::NoSuchServer(named))?;
         Ok((*node, named))
     }
 
@@ -171,52 +205,40 @@ impl Faults {
         self.casualties.iter().all(|it| it.node != node)
     }
 
-    fn stop(&self, node: usize, begins: &dyn Fn(), patience: &Patience) -> Result<(), String> {
-        self.spawned.group.signal(node, Signal::TERM, begins);
+    fn stop(&self, node: usize, on_begin: &dyn Fn(), limit: &WaitLimit) -> Result<(), SpawnError> {
+        self.spawned.group.signal(node, Signal::TERM, on_begin);
         self.spawned.group.signal(node, Signal::CONT, &|| ());
-        self.spawned.await_exit(node, patience)
+        self.spawned.await_exit(node, limit)
     }
 
     /// Where no Sentinel or cluster does it, makes a primary that was replaced while it was frozen follow the new one.
-    fn rejoin(&self, node: usize, patience: &Patience) -> Result<(), String> {
-        let (target, primary) = (
-            &self.servers.target,
-            self.primary_of(node % self.spawned.shards),
-        );
+    fn rejoin(&self, node: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
+        let target = &self.servers.target;
+        let primary = self.primary_of(node % self.spawned.shards);
         if primary == node || matches!(target.layout, Layout::Cluster | Layout::Sentinel(_)) {
             return Ok(());
         }
-        replication::follow(
-            target,
-            &self.address(node),
-            &self.address(primary),
-            patience,
-        )
+        replication::follow(target, &self.address(node), &self.address(primary), limit)
     }
 
-    fn restart(&self, node: usize, patience: &Patience) -> Result<(), String> {
-        let (target, primary) = (
-            &self.servers.target,
-            self.primary_of(node % self.spawned.shards),
-        );
+    fn restart(&self, node: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
+        let target = &self.servers.target;
+        let primary = self.primary_of(node % self.spawned.shards);
         // A node of a cluster has its role in its files.
         let follows =
             (primary != node && target.layout != Layout::Cluster).then(|| self.address(primary));
-        self.spawned
-            .relaunch(node, follows.as_ref(), target, patience)
+        self.spawned.relaunch(node, follows.as_ref(), target, limit)
     }
 
-    fn fail_over(&self, node: usize, role: Role, patience: &Patience) -> Result<String, String> {
-        let (target, shard) = (&self.servers.target, node % self.spawned.shards);
-        let (old, is_alive) = (
-            self.address(self.primary_of(shard)),
-            self.is_up(self.primary_of(shard)),
-        );
+    fn fail_over(&self, node: usize, role: Role, limit: &WaitLimit) -> Result<String, FaultError> {
+        let target = &self.servers.target;
+        let shard = node % self.spawned.shards;
+        let primary = self.primary_of(shard);
+        let old = self.address(primary);
+        let is_alive = self.is_up(primary);
         if let Layout::Sentinel(name) = &target.layout {
-            let mut client = sentinel::connect(target, &target.address(), patience)?;
-            client
-                .demand(&["SENTINEL", "FAILOVER", name])
-                .map_err(|cause| cause.to_string())?;
+            let mut client = sentinel::connect(target, &target.address(), limit)?;
+            client.demand(&["SENTINEL", "FAILOVER", name])?;
             return Ok(format!("a Sentinel was told to replace {old}"));
         }
         let others: Vec<_> = self
@@ -225,8 +247,8 @@ impl Faults {
             .filter(|&other| self.is_up(other))
             .map(|other| self.address(other))
             .collect();
-        let reached = |address: &&Address| {
-            replication::state(target, address, patience)
+        let offset = |address: &&Address| {
+            replication::state(target, address, limit)
                 .ok()
                 .as_ref()
                 .and_then(replication::offset)
@@ -234,17 +256,13 @@ impl Faults {
         let candidates = others
             .iter()
             .filter(|&other| role == Role::Primary || *other == self.address(node));
-        let new = candidates
-            .max_by_key(reached)
-            .ok_or("no replica is up to take over")?;
+        let new = candidates.max_by_key(offset).ok_or(FaultError::NoReplica)?;
         if target.layout == Layout::Cluster {
-            let words = ["CLUSTER", "FAILOVER", "FORCE"];
-            ask(
-                target,
-                new,
-                &words[..if is_alive { 2 } else { 3 }],
-                patience,
-            )?;
+            let mut words = vec!["CLUSTER", "FAILOVER"];
+            if !is_alive {
+                words.push("FORCE");
+            }
+            ask(target, new, &words, limit)?;
             return Ok(format!("{new} was told to replace {old}"));
         }
         if is_alive {
@@ -252,25 +270,24 @@ impl Faults {
                 target,
                 &old,
                 &["FAILOVER", "TO", "127.0.0.1", &port_of(new)],
-                patience,
+                limit,
             )?;
             let since = Instant::now();
-            while !replication::is_primary(&replication::state(target, new, patience)?) {
-                patience.pause(since)?;
+            while !replication::is_primary(&replication::state(target, new, limit)?) {
+                limit.pause(since)?;
             }
         } else {
-            ask(target, new, &["REPLICAOF", "NO", "ONE"], patience)?;
+            ask(target, new, &["REPLICAOF", "NO", "ONE"], limit)?;
         }
         self.servers.move_to(new.clone());
-        // The next fault goes by the roles that the load knows.
+        // Wait until the topology shows the new primary, because the next fault finds its victim there.
         let since = Instant::now();
         while self.address(self.primary_of(shard)) != *new {
-            patience.pause(since)?;
+            limit.pause(since)?;
         }
-        others
-            .iter()
-            .filter(|&other| other != new)
-            .try_for_each(|other| replication::follow(target, other, new, patience))?;
+        for other in others.iter().filter(|&other| other != new) {
+            replication::follow(target, other, new, limit)?;
+        }
         Ok(format!("{new} was promoted in place of {old}"))
     }
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod command;
 mod configuration;
 mod deployment;
+mod error;
 mod faults;
 mod process_group;
 mod replication;
@@ -14,5 +15,5 @@ pub use command::{
     sets_own_cores, setting_name, shapes_cache, starts_memcached, threads_asked, with_setting,
 };
 pub use deployment::{Spawned, check};
-pub use faults::Faults;
+pub use faults::{FaultError, Faults};
 pub use process_group::on_cores;

@@ -13,15 +13,17 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tempfile::TempDir;
 
-use crate::plan::setting::SPAWN_CPUS;
+use super::error::SpawnError;
 use crate::system::lock;
 
-/// Leads the group and blocks on a pipe that only we hold, which closes however we die.
-/// While it lives the group's id cannot be reused, so a signal to the group reaches no stranger.
+/// The script of a shell that leads the group. It blocks on a pipe that only respbench holds, which closes however
+/// respbench dies, and then cleans up. While the shell lives the group's id cannot be reused, so a signal to the group
+/// reaches no unrelated process.
 const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s TERM 0; kill -s CONT 0; sleep 1; rm -rf -- "$1"; kill -s KILL 0"#;
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Being apart from the terminal's group, its members do not hear Ctrl-C, so a run can drain first.
+/// The spawned processes. They are outside the terminal's process group, so Ctrl-C does not reach them and a run can
+/// drain first.
 pub struct ProcessGroup {
     watchdog: Child,
     members: Mutex<Vec<Member>>,
@@ -32,17 +34,17 @@ pub struct ProcessGroup {
 
 struct Member {
     child: Child,
-    /// Whether it was sent a signal that ends it.
+    /// Whether respbench has sent the process SIGKILL or SIGTERM.
     was_ended: bool,
 }
 
 impl ProcessGroup {
-    pub fn new(gentle: bool) -> Result<ProcessGroup, String> {
-        let folder = (tempfile::Builder::new()
+    pub fn new(gentle: bool) -> Result<ProcessGroup, SpawnError> {
+        let folder = tempfile::Builder::new()
             .prefix("respbench-")
             .permissions(Permissions::from_mode(0o700))
-            .tempdir())
-        .map_err(|cause| format!("has no temporary folder ({cause}); set TMPDIR"))?;
+            .tempdir()
+            .map_err(SpawnError::NoTemporaryFolder)?;
         let watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG, "respbench-watchdog"])
             .arg(folder.path())
@@ -51,7 +53,7 @@ impl ProcessGroup {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .map_err(|cause| format!("needs /bin/sh to watch over the server ({cause})"))?;
+            .map_err(SpawnError::NoShell)?;
         Ok(ProcessGroup {
             watchdog,
             members: Mutex::default(),
@@ -64,20 +66,21 @@ impl ProcessGroup {
         self.folder.path()
     }
 
-    /// Starts the next member, or one in the place of a member that has ended.
-    pub fn start(&self, place: usize, mut command: Command, cpus: &[usize]) -> Result<(), String> {
+    /// Starts the member with this index. If an earlier one had the index, it must have ended.
+    pub fn start(
+        &self,
+        index: usize,
+        mut command: Command,
+        cpus: &[usize],
+    ) -> Result<(), SpawnError> {
         command.process_group(self.watchdog.id() as i32);
         // A child inherits the cores of the thread that starts it.
         let start = || {
             command.spawn().map_err(|cause| {
-                let program = command.get_program().display();
+                let program = command.get_program().display().to_string();
                 match cause.kind() {
-                    ErrorKind::NotFound => {
-                        format!(
-                            "cannot start: {program} was not found; install it or give its path"
-                        )
-                    }
-                    _ => format!("cannot start {program}: {cause}"),
+                    ErrorKind::NotFound => SpawnError::ProgramNotFound(program),
+                    _ => SpawnError::CannotStart { program, cause },
                 }
             })
         };
@@ -86,39 +89,41 @@ impl ProcessGroup {
             was_ended: false,
         };
         let members = &mut *lock(&self.members);
-        match members.get_mut(place) {
+        match members.get_mut(index) {
             Some(earlier) => *earlier = member,
             None => members.push(member),
         }
         Ok(())
     }
 
-    /// Signals a member and its descendants, since the server may run under a wrapper. `begins` is called just before.
-    pub fn signal(&self, place: usize, signal: Signal, begins: &dyn Fn()) {
+    /// Signals a member and its descendants, since the server may run under a wrapper. `on_begin` is called just before.
+    pub fn signal(&self, index: usize, signal: Signal, on_begin: &dyn Fn()) {
         let parents = parents();
-        let member = &mut lock(&self.members)[place];
-        // The id of one that was waited for may be a stranger's by now.
-        let mut family =
-            Vec::from_iter(matches!(member.child.try_wait(), Ok(None)).then(|| member.child.id()));
+        let member = &mut lock(&self.members)[index];
+        // A process that has exited is left out, since its id may belong to another by now.
+        let mut family = Vec::new();
+        if matches!(member.child.try_wait(), Ok(None)) {
+            family.push(member.child.id());
+        }
         let mut searched = 0;
         while let Some(&parent) = family.get(searched) {
             family.extend(
                 parents
                     .iter()
-                    .filter(|&&(_, own)| own == parent)
+                    .filter(|&&(_, its_parent)| its_parent == parent)
                     .map(|&(child, _)| child),
             );
             searched += 1;
         }
         member.was_ended |= !family.is_empty() && [Signal::KILL, Signal::TERM].contains(&signal);
-        begins();
+        on_begin();
         for id in family.into_iter().filter_map(|id| Pid::from_raw(id as i32)) {
             let _ = kill_process(id, signal);
         }
     }
 
-    pub fn was_ended(&self, place: usize) -> bool {
-        lock(&self.members)[place].was_ended
+    pub fn was_ended(&self, index: usize) -> bool {
+        lock(&self.members)[index].was_ended
     }
 
     /// Stops every member and its children, but not the watchdog.
@@ -133,8 +138,8 @@ impl ProcessGroup {
         let _ = kill_process_group(Pid::from_child(&self.watchdog), Signal::CONT);
     }
 
-    pub fn exit_status(&self, place: usize) -> Option<ExitStatus> {
-        lock(&self.members)[place].child.try_wait().ok().flatten()
+    pub fn exit_status(&self, index: usize) -> Option<ExitStatus> {
+        lock(&self.members)[index].child.try_wait().ok().flatten()
     }
 }
 
@@ -165,7 +170,7 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// Each process of the machine with its parent.
+/// The id of each process on the machine, with the id of its parent.
 fn parents() -> Vec<(u32, u32)> {
     let Ok(mut system) = System::new() else {
         return Vec::new();
@@ -182,23 +187,23 @@ fn parents() -> Vec<(u32, u32)> {
 }
 
 /// Does `work` on a thread with these cores, which the threads and children that it starts inherit.
-pub fn on_cores<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T, String> {
+pub fn on_cores<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> Result<T, SpawnError> {
     let pinned = || pin_this_thread(cpus).map(|()| work());
     std::thread::scope(|scope| scope.spawn(pinned).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 #[cfg(target_os = "linux")]
-fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
+fn pin_this_thread(cpus: &[usize]) -> Result<(), SpawnError> {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
     if cpus.is_empty() {
         return Ok(());
     }
     let mut wanted = CpuSet::new();
-    cpus.iter()
-        .filter(|&&cpu| cpu < CpuSet::MAX_CPU)
-        .for_each(|&cpu| wanted.set(cpu));
+    for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU) {
+        wanted.set(cpu);
+    }
     // The kernel drops cores that it does not have without a word, so read back what it granted.
     let granted = sched_setaffinity(None, &wanted)
         .and_then(|()| sched_getaffinity(None))
@@ -207,20 +212,16 @@ fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
         .iter()
         .find(|&&cpu| cpu >= CpuSet::MAX_CPU || !granted.is_set(cpu))
     {
-        Some(cpu) => Err(format!(
-            "cannot run on core {cpu}, which is not available; change {SPAWN_CPUS}"
-        )),
+        Some(&cpu) => Err(SpawnError::CoreUnavailable(cpu)),
         None => Ok(()),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn pin_this_thread(cpus: &[usize]) -> Result<(), String> {
+fn pin_this_thread(cpus: &[usize]) -> Result<(), SpawnError> {
     if cpus.is_empty() {
         Ok(())
     } else {
-        Err(format!(
-            "can be pinned only on Linux; leave out {SPAWN_CPUS}"
-        ))
+        Err(SpawnError::PinningUnsupported)
     }
 }

@@ -1,8 +1,10 @@
-//! Who follows whom among spawned servers, and waiting until they hold the same data.
+//! Sets up replication between spawned servers, and waits until they hold the same data.
 
 use std::time::Instant;
 
-use super::waiting::Patience;
+use super::error::SpawnError;
+use super::waiting::WaitLimit;
+use crate::error::Error;
 use crate::plan::{Address, Target};
 use crate::target::client::Client;
 use crate::target::discovery::online_replicas;
@@ -13,21 +15,18 @@ pub(super) fn ask(
     target: &Target,
     address: &Address,
     words: &[&str],
-    patience: &Patience,
-) -> Result<Fields, String> {
-    let reply = Client::connect(target, address, patience.limit)
-        .and_then(|mut client| client.demand(words));
-    reply
-        .map(|reply| info_fields(&reply))
-        .map_err(|cause| cause.to_string())
+    limit: &WaitLimit,
+) -> Result<Fields, Error> {
+    let reply = Client::connect(target, address, limit.timeout)?.demand(words)?;
+    Ok(info_fields(&reply))
 }
 
 pub(super) fn state(
     target: &Target,
     address: &Address,
-    patience: &Patience,
-) -> Result<Fields, String> {
-    ask(target, address, &["INFO", "replication"], patience)
+    limit: &WaitLimit,
+) -> Result<Fields, Error> {
+    ask(target, address, &["INFO", "replication"], limit)
 }
 
 pub(super) fn offset(state: &Fields) -> Option<u64> {
@@ -42,52 +41,48 @@ pub(super) fn port_of(address: &Address) -> String {
     address.port().unwrap_or_default().to_string()
 }
 
-/// Any server may come to be a replica. This way the password stays off its command line.
+/// Gives a server the login with which to follow a primary, since a failover can make any server a replica. CONFIG SET
+/// keeps the password off its command line.
 pub(super) fn give_password(
     target: &Target,
     address: &Address,
-    patience: &Patience,
-) -> Result<(), String> {
+    limit: &WaitLimit,
+) -> Result<(), SpawnError> {
     let password = target
         .password
         .as_ref()
         .map(|password| ("masterauth", password.expose()));
     let user = target.user.as_deref().map(|user| ("masteruser", user));
-    password
-        .into_iter()
-        .chain(user)
-        .try_for_each(|(name, value)| {
-            ask(target, address, &["CONFIG", "SET", name, value], patience).map(drop)
-        })
-        .map_err(|cause| format!("{cause}; replicas need a user that may send CONFIG and REPLICAOF, so leave out any rename-command of those"))
+    for (name, value) in password.into_iter().chain(user) {
+        ask(target, address, &["CONFIG", "SET", name, value], limit)
+            .map_err(SpawnError::ReplicaLogin)?;
+    }
+    Ok(())
 }
 
 pub(super) fn follow(
     target: &Target,
     replica: &Address,
     primary: &Address,
-    patience: &Patience,
-) -> Result<(), String> {
-    ask(
-        target,
-        replica,
-        &["REPLICAOF", "127.0.0.1", &port_of(primary)],
-        patience,
-    )
-    .map(drop)
+    limit: &WaitLimit,
+) -> Result<(), SpawnError> {
+    let words = ["REPLICAOF", "127.0.0.1", &port_of(primary)];
+    ask(target, replica, &words, limit)?;
+    Ok(())
 }
 
 /// Waits until the other members of a shard have all that its primary holds now.
 pub(super) fn await_sync(
     target: &Target,
     members: &[Address],
-    patience: &Patience,
-) -> Result<(), String> {
-    let (since, mut wanted) = (Instant::now(), None);
+    limit: &WaitLimit,
+) -> Result<(), SpawnError> {
+    let since = Instant::now();
+    let mut wanted = None;
     loop {
         let states = members
             .iter()
-            .map(|member| state(target, member, patience))
+            .map(|member| state(target, member, limit))
             .collect::<Result<Vec<_>, _>>()?;
         if let Some(primary) = states
             .iter()
@@ -104,6 +99,6 @@ pub(super) fn await_sync(
                 return Ok(());
             }
         }
-        patience.pause(since)?;
+        limit.pause(since)?;
     }
 }

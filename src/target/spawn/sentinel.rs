@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use super::configuration::quoted;
+use super::error::SpawnError;
 use super::replication::{ask, port_of};
-use super::waiting::Patience;
+use super::waiting::WaitLimit;
 use crate::plan::{Address, Span, Target};
 use crate::target::client::Client;
 use crate::target::watch::info_fields;
@@ -23,7 +24,7 @@ const TLS_SETTINGS: [&str; 7] = [
     "tls-auth-clients",
 ];
 
-pub(super) struct Watched<'a> {
+pub(super) struct SentinelSet<'a> {
     pub name: &'a str,
     /// The primary, and then its replicas.
     pub members: &'a [Address],
@@ -31,35 +32,34 @@ pub(super) struct Watched<'a> {
     pub down_after: Span,
 }
 
-impl Watched<'_> {
-    /// The configuration of the Sentinel in this place. It names the others, which would take seconds to find each other.
+impl SentinelSet<'_> {
+    /// The configuration file of the Sentinel with this index. It names the other Sentinels, which would otherwise take
+    /// seconds to find each other.
     pub fn configuration(
         &self,
-        place: usize,
+        index: usize,
         target: &Target,
-        patience: &Patience,
-    ) -> Result<String, String> {
-        let (name, port) = (self.name, port_of(&self.sentinels[place]));
-        let id = |place: usize| format!("{:040x}", place + 1);
+        limit: &WaitLimit,
+    ) -> Result<String, SpawnError> {
+        let name = self.name;
+        let port = port_of(&self.sentinels[index]);
+        let id = |index: usize| format!("{:040x}", index + 1);
         let mut text = String::from("bind 127.0.0.1\n");
         let mut add = |line: String| text += &(line + "\n");
         if target.tls.is_some() {
             add(format!("port 0\ntls-port {port}\ntls-replication yes"));
-            let settings = ask(
-                target,
-                &self.members[0],
-                &["CONFIG", "GET", "tls-*"],
-                patience,
-            )?;
-            let given = TLS_SETTINGS
-                .iter()
-                .filter_map(|name| settings.get_key_value(*name))
-                .filter(|(_, value)| !value.is_empty());
-            given.for_each(|(name, value)| add(format!("{name} {}", quoted(value.as_bytes()))));
+            let settings = ask(target, &self.members[0], &["CONFIG", "GET", "tls-*"], limit)?;
+            for setting in TLS_SETTINGS {
+                if let Some(value) = settings.get(setting)
+                    && !value.is_empty()
+                {
+                    add(format!("{setting} {}", quoted(value.as_bytes())));
+                }
+            }
         } else {
             add(format!("port {port}"));
         }
-        add(format!("sentinel myid {}", id(place)));
+        add(format!("sentinel myid {}", id(index)));
         add(format!(
             "sentinel monitor {name} 127.0.0.1 {} {QUORUM}",
             port_of(&self.members[0])
@@ -74,54 +74,43 @@ impl Watched<'_> {
                 .max(SHORTEST_FAILOVER_TIMEOUT)
                 .whole(Span::MILLISECOND)
         ));
-        target.password.iter().for_each(|password| {
-            add(format!(
-                "sentinel auth-pass {name} {}",
-                quoted(password.expose().as_bytes())
-            ))
-        });
-        target.user.iter().for_each(|user| {
-            add(format!(
-                "sentinel auth-user {name} {}",
-                quoted(user.as_bytes())
-            ))
-        });
-        self.members[1..].iter().for_each(|replica| {
-            add(format!(
-                "sentinel known-replica {name} 127.0.0.1 {}",
-                port_of(replica)
-            ))
-        });
-        for (other, address) in self
-            .sentinels
-            .iter()
-            .enumerate()
-            .filter(|&(other, _)| other != place)
-        {
-            add(format!(
-                "sentinel known-sentinel {name} 127.0.0.1 {} {}",
-                port_of(address),
-                id(other)
-            ));
+        if let Some(password) = &target.password {
+            let password = quoted(password.expose().as_bytes());
+            add(format!("sentinel auth-pass {name} {password}"));
+        }
+        if let Some(user) = &target.user {
+            let user = quoted(user.as_bytes());
+            add(format!("sentinel auth-user {name} {user}"));
+        }
+        for replica in &self.members[1..] {
+            let port = port_of(replica);
+            add(format!("sentinel known-replica {name} 127.0.0.1 {port}"));
+        }
+        for (other, address) in self.sentinels.iter().enumerate() {
+            if other != index {
+                let port = port_of(address);
+                add(format!(
+                    "sentinel known-sentinel {name} 127.0.0.1 {port} {}",
+                    id(other)
+                ));
+            }
         }
         Ok(text)
     }
 
     /// Waits until each Sentinel could lead a failover.
-    pub fn await_ready(&self, target: &Target, patience: &Patience) -> Result<(), String> {
+    pub fn await_ready(&self, target: &Target, limit: &WaitLimit) -> Result<(), SpawnError> {
         let since = Instant::now();
         for address in self.sentinels {
-            let mut client = connect(target, address, patience)?;
+            let mut client = connect(target, address, limit)?;
             for (list, flags, count) in [
                 ("REPLICAS", "slave", self.members.len() - 1),
                 ("SENTINELS", "sentinel", COUNT - 1),
             ] {
                 loop {
-                    let reply = client
-                        .demand(&["SENTINEL", list, self.name])
-                        .map_err(|cause| cause.to_string())?;
+                    let reply = client.demand(&["SENTINEL", list, self.name])?;
                     let ready = reply.items().iter().map(info_fields).filter(|fields| {
-                        fields.get("flags").is_some_and(|own| own == flags)
+                        fields.get("flags").is_some_and(|actual| actual == flags)
                             && fields
                                 .get("master-link-status")
                                 .is_none_or(|link| link == "ok")
@@ -129,7 +118,7 @@ impl Watched<'_> {
                     if ready.count() >= count {
                         break;
                     }
-                    patience.pause(since)?;
+                    limit.pause(since)?;
                 }
             }
         }
@@ -137,15 +126,15 @@ impl Watched<'_> {
     }
 }
 
-/// A spawned Sentinel has no password of its own.
+/// Connects without logging in, since a spawned Sentinel has no password.
 pub(super) fn connect(
     target: &Target,
     address: &Address,
-    patience: &Patience,
-) -> Result<Client, String> {
-    let open = Target {
+    limit: &WaitLimit,
+) -> Result<Client, SpawnError> {
+    let without_login = Target {
         tls: target.tls.clone(),
         ..Target::default()
     };
-    Client::connect(&open, address, patience.limit).map_err(|cause| cause.to_string())
+    Ok(Client::connect(&without_login, address, limit.timeout)?)
 }

@@ -5,44 +5,42 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use super::error::SpawnError;
 use crate::plan::Address;
-use crate::plan::setting::TIMEOUT;
 
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub const POLL: Duration = Duration::from_millis(5);
 
-pub struct Patience<'a> {
-    pub limit: Duration,
+/// Ends a wait for a spawned server when it has lasted too long, or when the run is cancelled.
+pub struct WaitLimit<'a> {
+    pub timeout: Duration,
     cancelled: &'a dyn Fn() -> bool,
 }
 
-impl<'a> Patience<'a> {
-    /// It lasts ten seconds at least.
-    pub fn new(timeout: Duration, cancelled: &'a dyn Fn() -> bool) -> Patience<'a> {
-        Patience {
-            limit: timeout.max(LEAST_PATIENCE),
+impl<'a> WaitLimit<'a> {
+    /// A timeout of less than ten seconds is raised to that.
+    pub fn new(timeout: Duration, cancelled: &'a dyn Fn() -> bool) -> WaitLimit<'a> {
+        WaitLimit {
+            timeout: timeout.max(SHORTEST_TIMEOUT),
             cancelled,
         }
     }
 
     /// Sleeps a moment, or says why the wait that began at `since` is over.
-    pub fn pause(&self, since: Instant) -> Result<(), String> {
+    pub fn pause(&self, since: Instant) -> Result<(), SpawnError> {
         if (self.cancelled)() {
-            return Err("the run ended first".into());
+            return Err(SpawnError::Cancelled);
         }
-        if since.elapsed() > self.limit {
-            return Err(format!(
-                "gave up after {:.0?} ({TIMEOUT} waits longer)",
-                self.limit
-            ));
+        if since.elapsed() > self.timeout {
+            return Err(SpawnError::TimedOut(self.timeout));
         }
         std::thread::sleep(POLL);
         Ok(())
     }
 }
 
-/// The start of the reply to a greeting. A port forwarder with nothing behind it yet hangs up,
-/// which is an error; a server that keeps the connection and says nothing is left to the run to judge.
+/// Sends a greeting, and returns the start of the reply. A hang-up is an error, since a port forwarder with nothing
+/// behind it yet does that. Silence gives an empty reply, and the run is left to judge such a server.
 pub fn try_greeting(address: &Address, greeting: &[u8], wait: Duration) -> io::Result<Vec<u8>> {
     fn exchange(mut stream: impl Read + Write, greeting: &[u8]) -> io::Result<Vec<u8>> {
         if greeting.is_empty() {

@@ -7,8 +7,6 @@ mod sample;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
 
 #[cfg(test)]
 pub use process::{Process, ThreadTimes};
@@ -20,6 +18,7 @@ use crate::plan::{Protocol, Span, secrets};
 use crate::protocol::Value;
 use crate::results::server::ServerFacts;
 use crate::system::clock::{Clock, Instant, RunClock};
+use crate::system::side_task::SideTask;
 use crate::target::Servers;
 use rests::Rests;
 
@@ -309,31 +308,19 @@ impl Watch {
 
     /// Takes a snapshot at each whole second after `start`, on a thread of its own.
     pub fn every_second(mut self, start: Instant) -> Sampling {
-        let (running, finished) = channel();
-        let thread = std::thread::spawn(move || {
+        SideTask::spawn(&self.clock.clone(), move |alarm| {
             let mut snapshots = Vec::new();
-            let next = |clock: &RunClock| {
-                start + Span::SECOND * ((clock.now() - start).whole(Span::SECOND) + 1)
+            let next_second = || {
+                let seconds_passed = (alarm.clock().now() - start).whole(Span::SECOND);
+                start + Span::SECOND * (seconds_passed + 1)
             };
-            while self.is_answered() && self.clock.sleep_until(next(&self.clock), &finished) {
+            while self.is_answered() && alarm.sleep_until(next_second()) {
                 snapshots.push(self.brief_snapshot());
             }
             (self, snapshots)
-        });
-        Sampling { running, thread }
+        })
     }
 }
 
-pub struct Sampling {
-    running: Sender<()>,
-    thread: JoinHandle<(Watch, Vec<Snapshot>)>,
-}
-
-impl Sampling {
-    pub fn finish(self) -> (Watch, Vec<Snapshot>) {
-        drop(self.running);
-        self.thread
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-}
+/// The task that samples once a second. Finishing it gives the `Watch` back, with the snapshots that it took.
+pub type Sampling = SideTask<(Watch, Vec<Snapshot>)>;
