@@ -6,7 +6,7 @@ use std::sync::Arc;
 use divan::Bencher;
 use divan::counter::ItemsCount;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
-use respbench::generator::native::worker::Worker;
+use respbench::generator::native::worker::{Generated, Worker};
 use respbench::generator::{GroupContext, Pass, assignments};
 use respbench::plan::{Load, Operation, Plan, Protocol, Span};
 use respbench::protocol::Scanner;
@@ -107,20 +107,16 @@ fn worker_threads(bencher: Bencher, threads: usize) {
         std::thread::scope(|scope| {
             for assignment in assignments(&context, threads) {
                 scope.spawn(|| {
-                    let (mut worker, mut driver) = (
-                        Worker::new(context.clone(), assignment, Instant::ZERO),
-                        Memory::new(Echo(REPLY.repeat(BATCH))),
-                    );
-                    for pass in [
-                        None,
-                        Some(Pass {
-                            requests: Some(REQUESTS),
-                            ..Pass::default()
-                        }),
-                    ] {
-                        pass.into_iter().for_each(|pass| worker.begin(pass));
-                        driver.run_to_end(&mut worker);
-                    }
+                    let mut worker =
+                        Worker::<Generated>::new(context.clone(), assignment, Instant::ZERO);
+                    let mut driver = Memory::new(Echo(REPLY.repeat(BATCH)));
+                    // The worker first connects, and then runs the pass.
+                    driver.run_to_end(&mut worker);
+                    worker.begin(Pass {
+                        requests: Some(REQUESTS),
+                        ..Pass::default()
+                    });
+                    driver.run_to_end(&mut worker);
                 });
             }
         });

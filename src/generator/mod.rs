@@ -8,6 +8,7 @@ mod ending;
 mod library;
 pub mod load_threads;
 pub mod machine;
+mod meter;
 pub mod native;
 mod outcome;
 mod pass;
@@ -32,7 +33,7 @@ pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec
     match &context.group.generator {
         Generator::Native => {
             let assignments = assignments(context, machine::threads(context));
-            let thread = |(place, assignment)| native::thread(context.clone(), assignment, place);
+            let thread = |(index, assignment)| native::thread(context.clone(), assignment, index);
             Ok((threads_before..).zip(assignments).map(thread).collect())
         }
         #[cfg(feature = "clients")]

@@ -8,7 +8,7 @@ use crate::engine::prepared::take_warmup;
 use crate::engine::timeline::Timeline;
 use crate::generator::load_threads::Finished;
 use crate::generator::native::driver::memory::{Memory, Peer};
-use crate::generator::native::worker::Worker;
+use crate::generator::native::worker::{Generated, Recorded, Supply, Worker};
 use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Load, Plan, Span};
 use crate::results::Run;
@@ -22,7 +22,7 @@ pub struct Threads<P> {
     groups: Vec<Arc<GroupContext>>,
     /// The group of each thread.
     owners: Vec<usize>,
-    threads: Vec<(Worker, Memory<P>)>,
+    threads: Vec<(Box<Worker<dyn Supply>>, Memory<P>)>,
 }
 
 impl<P: Peer> Threads<P> {
@@ -54,7 +54,18 @@ impl<P: Peer> Threads<P> {
         let (mut owners, mut threads) = (Vec::new(), Vec::new());
         for (index, group) in groups.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
-                let worker = Worker::new(group.clone(), assignment, Instant::ZERO);
+                let worker: Box<Worker<dyn Supply>> = match group.player {
+                    Some(_) => Box::new(Worker::<Recorded>::new(
+                        group.clone(),
+                        assignment,
+                        Instant::ZERO,
+                    )),
+                    None => Box::new(Worker::<Generated>::new(
+                        group.clone(),
+                        assignment,
+                        Instant::ZERO,
+                    )),
+                };
                 owners.push(index);
                 threads.push((worker, Memory::new(peer())));
             }
@@ -120,7 +131,7 @@ impl<P: Peer> Threads<P> {
         }
         let timeline = self.run_to_end(Some(pass));
         let end = self.latest_time();
-        let finished = |(worker, driver): &mut (Worker, Memory<P>)| {
+        let finished = |(worker, driver): &mut (Box<Worker<dyn Supply>>, Memory<P>)| {
             driver.flush(worker);
             Finished {
                 outcome: worker.take_outcome(),

@@ -6,36 +6,40 @@ pub mod worker;
 use std::io;
 use std::sync::Arc;
 
-use worker::Worker;
+use worker::{Generated, Recorded, Supply, Worker};
 
 use super::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
 use super::{Assignment, Ending, GroupContext, machine};
 use crate::plan::Span;
 use crate::system::clock::{self, Instant};
 
-/// A thread that runs one worker. `place` is its place among the run's threads, which picks its core.
-pub fn thread(context: Arc<GroupContext>, assignment: Assignment, place: usize) -> LoadThread {
+/// A thread that runs one worker. `index` counts among all the run's threads, and picks the core to pin it to.
+pub fn thread(context: Arc<GroupContext>, assignment: Assignment, index: usize) -> LoadThread {
     Box::new(move |mailbox| {
-        if let Err(cause) = work(&context, assignment, place, &mailbox) {
+        let worked = match context.player {
+            Some(_) => work::<Recorded>(&context, assignment, index, &mailbox),
+            None => work::<Generated>(&context, assignment, index, &mailbox),
+        };
+        if let Err(cause) = worked {
             context.run.stop();
             mailbox.fail(Ending::Machine(cause.to_string()));
         }
     })
 }
 
-fn work(
+fn work<S: Supply>(
     context: &Arc<GroupContext>,
     assignment: Assignment,
-    place: usize,
+    index: usize,
     mailbox: &Mailbox,
 ) -> io::Result<()> {
     let load = &context.group.load;
-    if let Some(&cpu) = load.cpus.iter().cycle().nth(place) {
+    if let Some(&cpu) = load.cpus.iter().cycle().nth(index) {
         machine::pin(cpu)?;
     }
     let clock = context.run.clock.start();
     let is_first = assignment.thread.number == 1;
-    let mut worker = Worker::new(context.clone(), assignment, clock.now());
+    let mut worker = Worker::<S>::new(context.clone(), assignment, clock.now());
     let (mut driver, io) = driver::open(load.io, worker.connection_count())?;
     while !worker.is_finished() {
         driver.run_once(&mut worker, clock)?;
@@ -64,14 +68,13 @@ fn work(
             driver.run_once(&mut worker, clock)?;
             if was_busy && !worker.is_busy() {
                 finished = CpuReading::take(clock.now()).since(&first);
-                // The thread that reads a recording can be the limit too.
-                let reading = context.player.as_ref().filter(|_| is_first);
-                let seconds = (clock.now() - first.at).max(Span(1)).as_seconds();
-                finished.cpu_percent.extend(
-                    reading.map(|player| {
-                        (100.0 * player.cpu_time().as_seconds() / seconds).min(100.0)
-                    }),
-                );
+                // The thread that reads a recording can be the limit too. The first worker reports for it.
+                if is_first && let Some(player) = &context.player {
+                    let elapsed = clock.now() - first.at;
+                    finished
+                        .cpu_percent
+                        .push(percent_of(player.cpu_time(), elapsed));
+                }
             }
             while let Some(slice) = worker.poll_slice() {
                 mailbox.report(Report::Slice(slice));
@@ -85,6 +88,10 @@ fn work(
         }
     }
     Ok(())
+}
+
+fn percent_of(time: Span, elapsed: Span) -> f64 {
+    (100.0 * time.as_seconds() / elapsed.max(Span(1)).as_seconds()).min(100.0)
 }
 
 /// How long this thread has been on a core, and has waited for one.
@@ -104,8 +111,7 @@ impl CpuReading {
     }
 
     fn since(&self, first: &CpuReading) -> Finished {
-        let elapsed = (self.at - first.at).max(Span(1)).as_seconds();
-        let percent = |time: Span| (100.0 * time.as_seconds() / elapsed).min(100.0);
+        let percent = |time| percent_of(time, self.at - first.at);
         Finished {
             cpu_percent: vec![percent(self.cpu - first.cpu)],
             starved_percent: self

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 
 use socket2::Socket;
 
-use crate::generator::native::worker::Worker;
+use crate::generator::native::worker::{Supply, Worker};
 use crate::system::clock::Instant;
 use crate::system::describe_error;
 
@@ -22,7 +22,13 @@ pub struct Discard {
 
 impl Discard {
     /// Drops what has arrived of the value under way. No receive may be pending on the socket.
-    pub fn value(&mut self, socket: &Socket, id: usize, worker: &mut Worker, now: Instant) {
+    pub fn value(
+        &mut self,
+        socket: &Socket,
+        id: usize,
+        worker: &mut Worker<impl Supply>,
+        now: Instant,
+    ) {
         let length = worker.unread_body(id).min(MOST_BYTES as u64) as usize;
         if length < SHORT_READ_BYTES {
             return;

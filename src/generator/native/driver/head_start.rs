@@ -1,7 +1,7 @@
 //! When a driver wakes. A core that slept takes tens of microseconds to run again, which would count as
 //! latency. So the timer for a send is set early by about that much, and the rest of the wait is polled.
 
-use crate::generator::native::worker::Worker;
+use crate::generator::native::worker::{Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::Instant;
 
@@ -22,7 +22,7 @@ pub struct HeadStart {
 impl HeadStart {
     /// Until when the driver may sleep. None if it should only poll.
     #[inline]
-    pub fn wake_time(&mut self, worker: &Worker, now: Instant) -> Option<Instant> {
+    pub fn wake_time(&mut self, worker: &Worker<impl Supply>, now: Instant) -> Option<Instant> {
         match worker.deadline() {
             deadline if deadline <= now || worker.spins() => None,
             deadline if worker.sends_at(deadline) => self.before(deadline, now),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::generator::native::worker::{Action, Worker};
+use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
 use crate::workload::Outbox;
@@ -70,14 +70,14 @@ impl<P: Peer> Memory<P> {
     }
 
     /// Drives the worker until it has connected, or finished its pass.
-    pub fn run_to_end(&mut self, worker: &mut Worker) {
+    pub fn run_to_end(&mut self, worker: &mut Worker<impl Supply + ?Sized>) {
         while !worker.is_finished() {
             self.advance(worker);
         }
     }
 
     /// Carries out the worker's actions, without moving the clock.
-    pub fn flush(&mut self, worker: &mut Worker) {
+    pub fn flush(&mut self, worker: &mut Worker<impl Supply + ?Sized>) {
         let (now, wire) = (self.wire.now, &mut self.wire);
         while let Some(action) = worker.poll_action(now) {
             match action {
@@ -105,7 +105,7 @@ impl<P: Peer> Memory<P> {
         }
     }
     /// The time to which `advance` would move the clock, after a `flush`.
-    pub fn next_time(&mut self, worker: &Worker) -> Instant {
+    pub fn next_time(&mut self, worker: &Worker<impl Supply + ?Sized>) -> Instant {
         self.peer.deliver(&mut self.wire);
         let event = self
             .wire
@@ -116,7 +116,7 @@ impl<P: Peer> Memory<P> {
     }
 
     /// Moves the clock to the next event or the worker's deadline, and tells the worker.
-    pub fn advance(&mut self, worker: &mut Worker) {
+    pub fn advance(&mut self, worker: &mut Worker<impl Supply + ?Sized>) {
         self.flush(worker);
         let (now, wire) = (self.wire.now, &mut self.wire);
         let deadline = worker.deadline().max(now);

@@ -13,19 +13,19 @@ mod uring;
 
 use std::io;
 
-use super::worker::Worker;
+use super::worker::{Supply, Worker};
 use crate::plan::Io;
 use crate::plan::setting::IO;
 use crate::system::clock::Clock;
 
-pub trait Driver {
+pub trait Driver<S> {
     /// Carries out the worker's actions, waits for I/O or the worker's deadline, and reports to the
     /// worker what happened.
-    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()>;
+    fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()>;
 }
 
 /// Opens a driver on the thread that will use it, and says which it is.
-pub fn open(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver>, Io)> {
+pub fn open<S: Supply>(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver<S>>, Io)> {
     if choice != Io::Poll {
         match open_uring(connections) {
             Ok(driver) => return Ok((driver, Io::Uring)),
@@ -43,11 +43,11 @@ pub fn open(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver>, Io)>
 }
 
 #[cfg(target_os = "linux")]
-fn open_uring(connections: usize) -> io::Result<Box<dyn Driver>> {
+fn open_uring<S: Supply>(connections: usize) -> io::Result<Box<dyn Driver<S>>> {
     Ok(Box::new(uring::Uring::new(connections)?))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_uring(_connections: usize) -> io::Result<Box<dyn Driver>> {
+fn open_uring<S: Supply>(_connections: usize) -> io::Result<Box<dyn Driver<S>>> {
     Err(io::ErrorKind::Unsupported.into())
 }

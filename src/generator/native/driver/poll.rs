@@ -12,7 +12,7 @@ use super::discard::{Discard, SHORT_READ_BYTES};
 use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
-use crate::generator::native::worker::{Action, Worker};
+use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
 use crate::workload::Outbox;
@@ -83,7 +83,7 @@ impl Poll {
     }
 
     #[inline]
-    fn act(&mut self, worker: &mut Worker, now: Instant) {
+    fn act(&mut self, worker: &mut Worker<impl Supply>, now: Instant) {
         // `now` is not refreshed, or at a high rate more would always be due and nothing be read.
         while let Some(action) = worker.poll_action(now) {
             match action {
@@ -117,7 +117,7 @@ impl Poll {
     }
 
     #[inline]
-    fn write(&mut self, id: usize, worker: &mut Worker, now: Instant) {
+    fn write(&mut self, id: usize, worker: &mut Worker<impl Supply>, now: Instant) {
         let Some(link) = self.links[id]
             .as_mut()
             .filter(|link| link.backlog.is_none())
@@ -131,7 +131,7 @@ impl Poll {
         }
     }
 
-    fn watch(&mut self, id: usize, interest: Interest, worker: &mut Worker) {
+    fn watch(&mut self, id: usize, interest: Interest, worker: &mut Worker<impl Supply>) {
         let Some(link) = &self.links[id] else { return };
         let source = &mut SourceFd(&link.socket.as_raw_fd());
         if let Err(cause) =
@@ -143,7 +143,7 @@ impl Poll {
         }
     }
 
-    fn writable(&mut self, token: Token, worker: &mut Worker) {
+    fn writable(&mut self, token: Token, worker: &mut Worker<impl Supply>) {
         let now = self.clock.now();
         let Some((id, link)) = link(&mut self.links, token) else {
             return;
@@ -167,7 +167,7 @@ impl Poll {
     /// Reads once, and queues another read if the buffer was filled or the end of the stream is
     /// still to be read. Otherwise the socket is empty.
     #[inline]
-    fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker) {
+    fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker<impl Supply>) {
         let Some((id, link)) = link(&mut self.links, token) else {
             return;
         };
@@ -200,7 +200,7 @@ impl Poll {
 /// False if the socket is full. A write error is left for the next read to report, since the server
 /// may have sent an error reply before it closed.
 #[inline]
-fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker) -> bool {
+fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker<impl Supply>) -> bool {
     while !outbox.is_empty() {
         match socket.send(outbox.front()) {
             Ok(written) => {
@@ -215,8 +215,8 @@ fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker) -> bool {
     true
 }
 
-impl Driver for Poll {
-    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()> {
+impl<S: Supply> Driver<S> for Poll {
+    fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()> {
         self.clock = clock;
         let now = clock.now();
         self.act(worker, now);

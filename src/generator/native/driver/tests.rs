@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
+use crate::generator::native::worker::Generated;
 use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
 use crate::target::topology::{Endpoint, Topology};
@@ -15,7 +16,7 @@ const CONNECTIONS: usize = 8;
 const VALUE_BYTES: u64 = 32 << 20;
 
 /// A worker whose every connection is stuck in the middle of a send to a server that never reads.
-fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver>, Worker, TcpListener) {
+fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver<Generated>>, Worker<Generated>, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut plan = Plan {
         load: Load {

@@ -12,13 +12,13 @@ const MOST_VOTES: u8 = 16;
 pub enum Decode {
     No,
     AsSent,
-    /// With RESP3's types as RESP2 has them, so that a step's reply means the same in both.
+    /// Decode RESP3's types as RESP2 has them, so that a step's reply means the same in both.
     AsResp2,
 }
 
 pub struct Received {
     pub reply: Reply,
-    /// Null unless it was decoded.
+    /// The value is null unless the reply was decoded.
     pub value: Value,
     pub length: u64,
 }
@@ -38,7 +38,7 @@ pub struct ReplyReader {
     is_keeping: Option<bool>,
     kept: Vec<u8>,
     length: u64,
-    /// Rises by two for long values that are not kept, and falls by one for any other replies.
+    /// Evidence that long values are the rule. It rises by two for long values that are not kept, and falls by one for any other replies.
     long_votes: u8,
 }
 
@@ -53,12 +53,14 @@ impl ReplyReader {
         }
     }
 
-    /// Notes replies that held so many values, and so many bytes that were not kept.
+    /// Notes how many values some replies held, and how many of their bytes were not kept.
     #[inline]
     pub fn note_sizes(&mut self, values: u64, bytes: u64) {
-        self.long_votes = match bytes / LONG_VALUE_BYTES >= values.max(1) {
-            true => (self.long_votes + 2).min(MOST_VOTES),
-            false => self.long_votes.saturating_sub(1),
+        let are_long = bytes / LONG_VALUE_BYTES >= values.max(1);
+        self.long_votes = if are_long {
+            (self.long_votes + 2).min(MOST_VOTES)
+        } else {
+            self.long_votes.saturating_sub(1)
         };
     }
 
@@ -75,7 +77,8 @@ impl ReplyReader {
         }
     }
 
-    /// The operations with these steps whose replies are whole at the start of `bytes` and need only be counted.
+    /// Counts up to `limit` operations with these steps, whose replies are complete at the start of `bytes`
+    /// and need only be counted.
     #[inline]
     pub fn successes(&self, bytes: &[u8], steps: &[Command], limit: u64) -> Successes {
         if let [only] = steps {
@@ -89,27 +92,27 @@ impl ReplyReader {
                     .among_scalars(stretch.replies, stretch.nulls),
             };
         }
-        let mut whole = Successes::default();
-        while whole.count < limit {
-            let mut next = whole;
+        let mut complete = Successes::default();
+        while complete.count < limit {
+            let mut next = complete;
             for step in steps {
                 let stretch = self.scanner.stretch(&bytes[next.bytes as usize..], 1);
                 if stretch.replies == 0 {
-                    return whole;
+                    return complete;
                 }
                 let (hits, misses) = step.traits.lookup.among_scalars(1, stretch.nulls);
                 next.bytes += stretch.bytes as u64;
                 next.found = (next.found.0 + hits, next.found.1 + misses);
             }
-            whole = Successes {
-                count: whole.count + 1,
+            complete = Successes {
+                count: complete.count + 1,
                 ..next
             };
         }
-        whole
+        complete
     }
 
-    /// Reads to the end of the next reply or of `bytes`. Returns how much it used.
+    /// Reads to the end of the next reply or of `bytes`. Returns how many bytes it used, and the reply if that has ended.
     pub fn read(
         &mut self,
         bytes: &[u8],
@@ -135,15 +138,15 @@ impl ReplyReader {
 
         self.is_keeping = None;
         let kept = std::mem::take(&mut self.kept);
-        let whole = if kept.is_empty() {
+        let encoded = if kept.is_empty() {
             &bytes[..used]
         } else {
             &kept
         };
         let value = match decode {
             _ if !is_keeping => Value::Null,
-            Decode::AsResp2 => self.scanner.decode_as_resp2(whole),
-            _ => self.scanner.decode(whole),
+            Decode::AsResp2 => self.scanner.decode_as_resp2(encoded),
+            _ => self.scanner.decode(encoded),
         };
         // A user may ask for decoding only to pay for it, so it must not be optimised away.
         let value = std::hint::black_box(value);

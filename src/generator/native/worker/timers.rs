@@ -10,14 +10,13 @@ use crate::system::clock::Instant;
 
 pub struct Timers {
     next_tick: Instant,
-    /// No timeout, reconnection or retry is due before this.
-    next_alarm: Instant,
+
     pauses: Pauses,
-    /// How late each tick was seen. It comes at no special time, as a reply does, and so waits as long.
-    pub tick_waits: Latencies,
+    /// How late each tick was seen. Like a reply, a tick comes at no special time, so it waits as long as a reply does.
+    tick_waits: Latencies,
     /// Whether the next tick begins a turn, and so is no fair sample.
     begins_turn: bool,
-    /// When each paused job goes on, with its connection.
+    /// When each paused operation goes on, with its connection.
     resumptions: BinaryHeap<Reverse<(Instant, usize)>>,
 }
 
@@ -25,7 +24,7 @@ impl Timers {
     pub fn new(timeout: Span, now: Instant) -> Timers {
         Timers {
             next_tick: now,
-            next_alarm: Instant::NEVER,
+
             pauses: Pauses::new(timeout),
             tick_waits: Latencies::default(),
             begins_turn: false,
@@ -37,7 +36,6 @@ impl Timers {
         self.pauses.forget_longest();
         self.tick_waits = Latencies::default();
         self.skip_to(start);
-        self.set_alarm(start);
     }
 
     /// Moves the next tick to `now`, so that a planned wait is not taken for a pause.
@@ -52,14 +50,14 @@ impl Timers {
             .resumptions
             .peek()
             .map_or(Instant::NEVER, |first| first.0.0);
-        self.next_tick.min(self.next_alarm).min(resumption)
+        self.next_tick.min(resumption)
     }
 
     pub fn resume_at(&mut self, at: Instant, connection: usize) {
         self.resumptions.push(Reverse((at, connection)));
     }
 
-    /// A connection on which a job's pause is over, unless it was closed since.
+    /// A connection on which an operation's pause is over. It may have been closed since.
     #[inline]
     pub fn take_resumption(&mut self, now: Instant) -> Option<usize> {
         let first = self
@@ -69,9 +67,8 @@ impl Timers {
         Some(PeekMut::pop(first).0.1)
     }
 
-    #[inline]
-    pub fn set_alarm(&mut self, at: Instant) {
-        self.next_alarm = self.next_alarm.min(at);
+    pub fn take_tick_waits(&mut self) -> Latencies {
+        std::mem::take(&mut self.tick_waits)
     }
 
     #[inline]
@@ -82,16 +79,6 @@ impl Timers {
                 self.tick_waits.record(now - self.next_tick, 1);
             }
             self.next_tick = now + TICK;
-        }
-        is_due
-    }
-
-    /// Whether the alarm is due. If so it is cleared, and the caller must set the next one.
-    #[inline]
-    pub fn take_alarm(&mut self, now: Instant) -> bool {
-        let is_due = now >= self.next_alarm;
-        if is_due {
-            self.next_alarm = Instant::NEVER;
         }
         is_due
     }
@@ -110,6 +97,38 @@ impl Timers {
     }
 }
 
+/// The earliest time at which a timeout, a reconnection or a retry may be due.
+pub struct LinkAlarm(Instant);
+
+impl Default for LinkAlarm {
+    fn default() -> LinkAlarm {
+        LinkAlarm(Instant::NEVER)
+    }
+}
+
+impl LinkAlarm {
+    #[inline]
+    pub fn due(&self) -> Instant {
+        self.0
+    }
+
+    /// Makes the alarm sound at this time, unless it is set for an earlier one.
+    #[inline]
+    pub fn set(&mut self, at: Instant) {
+        self.0 = self.0.min(at);
+    }
+
+    /// Whether the alarm is due. If so it is cleared, and the caller must set the next one.
+    #[inline]
+    pub fn take(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.0;
+        if is_due {
+            self.0 = Instant::NEVER;
+        }
+        is_due
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::tests::at;
@@ -117,11 +136,11 @@ mod tests {
 
     #[test]
     fn the_earliest_alarm_sounds_once() {
-        let mut timers = Timers::new(Span::SECOND, at(0));
-        timers.set_alarm(at(9));
-        timers.set_alarm(at(20));
+        let mut alarm = LinkAlarm::default();
+        alarm.set(at(9));
+        alarm.set(at(20));
         assert_eq!(
-            [8, 9, 10].map(|millis| timers.take_alarm(at(millis))),
+            [8, 9, 10].map(|millis| alarm.take(at(millis))),
             [false, true, false]
         );
     }

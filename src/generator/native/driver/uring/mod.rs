@@ -18,7 +18,7 @@ use super::discard::{Discard, SHORT_READ_BYTES};
 use super::head_start::HeadStart;
 use super::socket::CLOSED_BY_SERVER;
 use super::{Driver, socket};
-use crate::generator::native::worker::{Action, Worker};
+use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
@@ -198,7 +198,7 @@ impl Uring {
         }
     }
 
-    fn act(&mut self, worker: &mut Worker) -> io::Result<Instant> {
+    fn act(&mut self, worker: &mut Worker<impl Supply>) -> io::Result<Instant> {
         let now = self.clock.now();
         while let Some(action) = worker.poll_action(now) {
             match action {
@@ -242,7 +242,7 @@ impl Uring {
     }
 
     #[inline]
-    fn write(&mut self, id: usize, worker: &mut Worker) -> io::Result<()> {
+    fn write(&mut self, id: usize, worker: &mut Worker<impl Supply>) -> io::Result<()> {
         if self.links[id].is_sending {
             self.links[id].has_more = true;
             // The send's completion is now worth waking for.
@@ -285,7 +285,12 @@ impl Uring {
     /// Handles a send's completion. An error is left for the receive to report, after any replies
     /// that the server sent before it closed.
     #[inline]
-    fn sent(&mut self, slot: usize, result: i32, worker: &mut Worker) -> io::Result<()> {
+    fn sent(
+        &mut self,
+        slot: usize,
+        result: i32,
+        worker: &mut Worker<impl Supply>,
+    ) -> io::Result<()> {
         let Sending { key, outbox } = &mut self.sendings[slot];
         let key = *key;
         match usize::try_from(result) {
@@ -308,7 +313,12 @@ impl Uring {
         Ok(())
     }
 
-    fn receive(&mut self, key: Key, worker: &mut Worker, now: Instant) -> io::Result<()> {
+    fn receive(
+        &mut self,
+        key: Key,
+        worker: &mut Worker<impl Supply>,
+        now: Instant,
+    ) -> io::Result<()> {
         let id = key.id as usize;
         let link = &self.links[id];
         let Some(socket) = link
@@ -346,7 +356,7 @@ impl Uring {
         key: Key,
         result: i32,
         flags: u32,
-        worker: &mut Worker,
+        worker: &mut Worker<impl Supply>,
         now: Instant,
     ) -> io::Result<()> {
         let (id, is_current) = (key.id as usize, self.socket(key).is_some());
@@ -378,7 +388,12 @@ impl Uring {
         Ok(())
     }
 
-    fn connected(&mut self, key: Key, worker: &mut Worker, now: Instant) -> io::Result<()> {
+    fn connected(
+        &mut self,
+        key: Key,
+        worker: &mut Worker<impl Supply>,
+        now: Instant,
+    ) -> io::Result<()> {
         match self.socket(key).map(socket::connected) {
             Some(Ok(())) => worker.handle_connected(key.id as usize, now),
             Some(Err(cause)) => worker.handle_closed(key.id as usize, describe_error(&cause), now),
@@ -406,8 +421,8 @@ impl Uring {
     }
 }
 
-impl Driver for Uring {
-    fn run_once(&mut self, worker: &mut Worker, clock: Clock) -> io::Result<()> {
+impl<S: Supply> Driver<S> for Uring {
+    fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()> {
         self.clock = clock;
         let now = self.act(worker)?;
         let mut wanted = 0;

@@ -8,7 +8,11 @@ mod turns;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Worker;
+use super::links::{Action, Links};
+use super::pass::PassControl;
+use super::sender::{Sender, Tickets};
+use super::{Generated, Supply};
+use crate::generator::meter::Meter;
 use crate::generator::native::driver::memory::{Memory, Peer, Wire};
 use crate::generator::{GroupContext, Outcome, Pass, assignments};
 use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
@@ -18,13 +22,15 @@ use crate::results::{Latencies, Ledger};
 use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
-use crate::workload::{Hints, Program};
+use crate::workload::{Hints, Outbox, Program, Ticket};
+
+type Worker = super::Worker<Generated>;
 
 const MS: Span = Span::MILLISECOND;
 const SECOND: Span = Span::SECOND;
 
 /// This many milliseconds after time 0.
-pub(super) fn at(millis: u64) -> Instant {
+pub(crate) fn at(millis: u64) -> Instant {
     Instant::after_zero(Span::millis(millis))
 }
 
@@ -73,7 +79,7 @@ impl Peer for Servers<'_> {
     }
 }
 
-pub(super) fn plan(command: &str, load: Load) -> Plan {
+pub(crate) fn plan(command: &str, load: Load) -> Plan {
     let mut plan = Plan {
         load,
         ..Plan::default()
@@ -82,7 +88,7 @@ pub(super) fn plan(command: &str, load: Load) -> Plan {
     plan
 }
 
-pub(super) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
+pub(crate) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
     Load {
         connections,
         pipeline,
@@ -91,7 +97,7 @@ pub(super) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
     }
 }
 
-pub(super) fn paced(rate: f64, seconds: u64) -> Load {
+pub(crate) fn paced(rate: f64, seconds: u64) -> Load {
     Load {
         rate: Some(rate),
         duration: Some(Span::seconds(seconds)),
@@ -100,7 +106,7 @@ pub(super) fn paced(rate: f64, seconds: u64) -> Load {
 }
 
 /// One node, or for a cluster three. A node's port is its index.
-pub(super) fn topology(plan: &Plan) -> Topology {
+pub(crate) fn topology(plan: &Plan) -> Topology {
     let node = |port| Node {
         address: Address::tcp("127.0.0.1", port),
         endpoint: Endpoint::Tcp(([127, 0, 0, 1], port).into()),
@@ -119,21 +125,84 @@ pub(super) fn topology(plan: &Plan) -> Topology {
     }
 }
 
-pub(super) fn cluster_plan(command: &str) -> Plan {
+pub(crate) fn cluster_plan(command: &str) -> Plan {
     let mut plan = plan(command, Load::default());
     plan.target.layout = Layout::Cluster;
     plan
 }
 
-pub(super) fn program(command: &str) -> Program {
+pub(crate) fn program(command: &str) -> Program {
     Program::compile(&plan(command, Load::default()), &Hints::new()).unwrap()
 }
 
-pub(super) fn context(plan: &Plan) -> Arc<GroupContext> {
+pub(crate) fn context(plan: &Plan) -> Arc<GroupContext> {
     let program = Program::compile(plan, &Hints::new()).unwrap();
     let mut context = GroupContext::new(plan.clone(), program, None, topology(plan));
     context.answers_ping = true;
     Arc::new(context)
+}
+
+/// The parts of a worker without the loop, for the tests of each part.
+pub(super) struct Parts {
+    pub links: Links,
+    pub meter: Meter,
+    pub pass: PassControl,
+}
+
+impl Parts {
+    /// The connections are ready, and the measured pass has begun at time 0.
+    pub fn sending(plan: &Plan) -> Parts {
+        let context = context(plan);
+        let mut links = Links::new(context.clone(), assignments(&context, 1).remove(0), at(0));
+        while let Some(Action::Connect(id, _)) = links.next_close_or_connect(at(0)) {
+            assert_eq!(links.connected(id), None);
+            links.greet(id, true, at(0), &mut Outbox::default());
+            links.become_ready_if_greeted(id, at(0));
+        }
+        while let Some(id) = links.connections.next_to_write() {
+            links.connections.mark_filled(id);
+        }
+        let mut pass = PassControl::new(&links.settings, Span::ZERO);
+        pass.begin(Pass::measured(&plan.load, at(0)));
+        Parts {
+            links,
+            meter: Meter::new(&context),
+            pass,
+        }
+    }
+
+    /// Sends the program's first operation `count` times at time 0.
+    pub fn start(&mut self, id: usize, count: u64) {
+        let mut sender = Sender {
+            links: &mut self.links,
+            meter: &mut self.meter,
+            out: &mut Outbox::default(),
+            id,
+            now: at(0),
+        };
+        sender.start(
+            0,
+            Tickets {
+                first: Ticket(0),
+                count,
+                due: None,
+            },
+        );
+    }
+
+    /// Returns what the supply writes to a connection at time 0.
+    pub fn fill(&mut self, id: usize, supply: &mut impl Supply) -> Vec<u8> {
+        let mut out = Outbox::default();
+        let mut sender = Sender {
+            links: &mut self.links,
+            meter: &mut self.meter,
+            out: &mut out,
+            id,
+            now: at(0),
+        };
+        supply.send(&mut sender, &self.pass);
+        out.bytes
+    }
 }
 
 /// One worker with its connections open, for a test that moves it by hand.
@@ -157,7 +226,7 @@ fn connect<'a>(
 
 /// What the worker has handed over since it was last asked. Nodes are named by their indexes.
 fn totals(worker: &mut Worker) -> Totals {
-    let (empty, mut totals) = (worker.context.empty_totals(), Totals::default());
+    let (empty, mut totals) = (worker.links.context.empty_totals(), Totals::default());
     for recorder in std::iter::from_fn(|| worker.poll_slice()).flat_map(|slice| slice.recorders) {
         totals.add(&empty.with(recorder, |node| node.to_string()));
     }

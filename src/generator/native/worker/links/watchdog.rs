@@ -6,11 +6,11 @@ use crate::system::clock::Instant;
 
 pub struct Watchdog {
     timeout: Span,
-    /// Connections that closed on their first operations before anything was answered.
+    /// How many connections closed on their first operations before anything was answered.
     hangups: usize,
-    /// When failures left the worker with no connection, and the latest of them.
+    /// When failures left the worker with no connection, and the latest of those failures.
     unconnected: Option<(Instant, ConnectionFailure)>,
-    /// The first loss since the latest reply.
+    /// When operations were first lost since the latest reply.
     unanswered_since: Option<Instant>,
 }
 
@@ -48,7 +48,7 @@ impl Watchdog {
         Some((pauses.excuse(*since + self.timeout), ending))
     }
 
-    /// For a failure that lost operations. `has_heard` is whether the group has ever had a reply.
+    /// Judges a failure that lost operations. `has_heard` says whether the group has ever had a reply.
     pub fn lost_operations(
         &mut self,
         failure: ConnectionFailure,
@@ -70,7 +70,7 @@ impl Watchdog {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::at;
+    use super::super::super::tests::at;
     use super::*;
     use crate::plan::Address;
 

@@ -11,7 +11,7 @@ use crate::workload::{Program, Ticket};
 pub struct Router {
     topology: Arc<Topology>,
     version: u64,
-    /// Starts as the topology's, and learns from each MOVED at once.
+    /// This copy of the topology's placement learns from each MOVED at once.
     placement: Placement,
     primaries: Vec<usize>,
     /// For each primary, the nodes that serve reads of its keys.
@@ -25,7 +25,8 @@ pub struct Router {
 impl Router {
     pub fn new(context: &GroupContext) -> Router {
         let version = context.servers.topology_version();
-        let (topology, target) = (context.topology(), &context.plan.target);
+        let topology = context.topology();
+        let target = &context.plan.target;
         let loaded = topology.loaded(&context.program, target.read_from);
         // With a stream per connection, replica reads are always routed: if replicas fail, the last
         // reader has too few connections for one per stream.
@@ -39,10 +40,10 @@ impl Router {
             readers: (0..topology.nodes.len())
                 .map(|node| topology.readers(node, target.read_from))
                 .collect(),
-            only_node: loaded
-                .first()
-                .copied()
-                .filter(|_| loaded.len() == 1 && may_skip_routing),
+            only_node: match loaded[..] {
+                [node] if may_skip_routing => Some(node),
+                _ => None,
+            },
             loaded,
             topology,
             key: Vec::new(),
@@ -79,7 +80,7 @@ impl Router {
         }
     }
 
-    /// Among several readers it prefers one that `is_usable`.
+    /// The node for a generated operation. Where several nodes could serve a read, one that `is_usable` is preferred.
     #[inline]
     pub fn route(
         &mut self,
@@ -88,10 +89,8 @@ impl Router {
         ticket: Ticket,
         is_usable: impl Fn(usize) -> bool,
     ) -> usize {
-        let (operation, mut space) = (
-            &program.operations[operation],
-            std::mem::take(&mut self.key),
-        );
+        let operation = &program.operations[operation];
+        let mut space = std::mem::take(&mut self.key);
         let key = match self.placement {
             Placement::One(_) => None,
             _ => operation.write_key(ticket, &mut space),
@@ -101,7 +100,7 @@ impl Router {
         node
     }
 
-    /// `bits` choose where there is a choice.
+    /// The node for a key. Where several nodes would do, a hash of `bits` picks one.
     #[inline]
     pub fn route_key(
         &self,
@@ -133,7 +132,7 @@ impl Router {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::{cluster_plan, context, topology};
+    use super::super::super::tests::{cluster_plan, context, topology};
     use super::*;
     use crate::workload::placement::slot;
 

@@ -4,35 +4,31 @@
 
 use std::collections::VecDeque;
 
+use super::super::execution::RecordedOperation;
 use crate::traffic::feed::Encoded;
 
 /// A connection keeps no more space than this while nothing waits for it.
 const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-struct Line {
-    /// Each with how often it comes in a row, which keeps a deep pipeline's lines in the cache.
+struct ConnectionQueue {
+    /// Each command comes with how often it repeats in a row, which keeps a deep pipeline's queue in the cache.
     commands: VecDeque<(Encoded, usize)>,
+    /// How many commands wait, counting the repeats.
     count: usize,
     bytes: Vec<u8>,
+    /// How many of the bytes were already taken.
     sent: usize,
 }
 
-/// An operation that holds its own bytes, so that it can be sent again.
-#[derive(Debug, Clone)]
-pub struct Recorded {
-    pub commands: Vec<Encoded>,
-    pub bytes: Vec<u8>,
-}
-
 #[derive(Default)]
-pub struct Lines {
-    all: Vec<Line>,
+pub struct RecordedQueues {
+    all: Vec<ConnectionQueue>,
     commands: usize,
     bytes: usize,
 }
 
-impl Lines {
+impl RecordedQueues {
     #[inline]
     pub fn commands(&self) -> usize {
         self.commands
@@ -46,24 +42,25 @@ impl Lines {
     #[inline(always)]
     pub fn push(&mut self, connection: usize, commands: &[Encoded], bytes: &[u8]) {
         if self.all.len() <= connection {
-            self.all.resize_with(connection + 1, Line::default);
+            self.all
+                .resize_with(connection + 1, ConnectionQueue::default);
         }
-        let line = &mut self.all[connection];
+        let queue = &mut self.all[connection];
         for command in commands {
-            match line.commands.back_mut() {
+            match queue.commands.back_mut() {
                 Some((last, times)) if last == command => *times += 1,
-                _ => line.commands.push_back((*command, 1)),
+                _ => queue.commands.push_back((*command, 1)),
             }
         }
-        line.bytes.extend_from_slice(bytes);
-        line.count += commands.len();
+        queue.bytes.extend_from_slice(bytes);
+        queue.count += commands.len();
         self.commands += commands.len();
         self.bytes += bytes.len();
     }
 
     #[inline]
     pub fn commands_for(&self, connection: usize) -> usize {
-        self.all.get(connection).map_or(0, |line| line.count)
+        self.all.get(connection).map_or(0, |queue| queue.count)
     }
 
     #[inline]
@@ -71,7 +68,7 @@ impl Lines {
         Some(self.all.get(connection)?.commands.front()?.0)
     }
 
-    /// Takes up to `most` single commands that are counted and timed as the first in line is. Returns how many.
+    /// Takes up to `most` single commands that are counted and timed as the first one is. Returns how many.
     #[inline]
     pub fn take_alike(
         &mut self,
@@ -90,7 +87,9 @@ impl Lines {
                 command.asked,
             )
         };
-        let (first, mut count, mut bytes) = (likeness(&waiting[0].0), 0, 0);
+        let first = likeness(&waiting[0].0);
+        let mut count = 0;
+        let mut bytes = 0;
         while count < most as usize
             && bytes < most_bytes
             && let Some((command, times)) = waiting
@@ -105,14 +104,15 @@ impl Lines {
                     .min((most_bytes - bytes).div_ceil(length)),
             };
             *times -= taken;
-            (count, bytes) = (count + taken, bytes + taken * length);
+            count += taken;
+            bytes += taken * length;
             waiting.pop_front_if(|(_, times)| *times == 0);
         }
         self.take_bytes(connection, count, bytes, out);
         count as u64
     }
 
-    pub fn take_whole(&mut self, connection: usize) -> Option<Recorded> {
+    pub fn take_operation(&mut self, connection: usize) -> Option<RecordedOperation> {
         let steps = self.first(connection)?.steps as usize;
         let waiting = &mut self.all[connection].commands;
         let next = || {
@@ -123,31 +123,29 @@ impl Lines {
             Some(command)
         };
         let commands: Vec<_> = std::iter::from_fn(next).take(steps).collect();
-        let (length, mut bytes) = (
-            commands.iter().map(|command| command.bytes as usize).sum(),
-            Vec::new(),
-        );
+        let length = commands.iter().map(|command| command.bytes as usize).sum();
+        let mut bytes = Vec::new();
         self.take_bytes(connection, steps, length, &mut bytes);
-        Some(Recorded { commands, bytes })
+        Some(RecordedOperation { commands, bytes })
     }
 
-    pub fn take_all(&mut self, connection: usize) -> Vec<Recorded> {
-        std::iter::from_fn(|| self.take_whole(connection)).collect()
+    pub fn take_all(&mut self, connection: usize) -> Vec<RecordedOperation> {
+        std::iter::from_fn(|| self.take_operation(connection)).collect()
     }
 
-    /// Follows the removal of this many commands.
+    /// Moves the bytes of commands that were just taken off the queue to `out`, and updates the counts.
     #[inline]
     fn take_bytes(&mut self, connection: usize, commands: usize, bytes: usize, out: &mut Vec<u8>) {
-        let line = &mut self.all[connection];
-        out.extend_from_slice(&line.bytes[line.sent..line.sent + bytes]);
-        line.sent += bytes;
-        line.count -= commands;
+        let queue = &mut self.all[connection];
+        out.extend_from_slice(&queue.bytes[queue.sent..queue.sent + bytes]);
+        queue.sent += bytes;
+        queue.count -= commands;
         self.commands -= commands;
         self.bytes -= bytes;
-        if line.commands.is_empty() && line.bytes.capacity() > KEPT_BYTES {
-            *line = Line::default();
-        } else if line.sent >= line.bytes.len() - line.sent {
-            line.bytes.drain(..std::mem::take(&mut line.sent));
+        if queue.commands.is_empty() && queue.bytes.capacity() > KEPT_BYTES {
+            *queue = ConnectionQueue::default();
+        } else if queue.sent >= queue.bytes.len() - queue.sent {
+            queue.bytes.drain(..std::mem::take(&mut queue.sent));
         }
     }
 }
@@ -164,28 +162,31 @@ mod tests {
             steps,
             ..Encoded::default()
         };
-        let mut lines = Lines::default();
+        let mut queues = RecordedQueues::default();
         for text in ["a", "b", "c", "dd"] {
-            lines.push(2, &[command(0, text.len() as u32, 1)], text.as_bytes());
+            queues.push(2, &[command(0, text.len() as u32, 1)], text.as_bytes());
         }
-        lines.push(
+        queues.push(
             2,
             &[command(1, 1, 3), command(2, 1, 3), command(2, 1, 3)],
             b"xyz",
         );
         let mut out = Vec::new();
         assert_eq!(
-            (lines.take_alike(2, 2, 100, &mut out), &out[..]),
+            (queues.take_alike(2, 2, 100, &mut out), &out[..]),
             (2, &b"ab"[..])
         );
         assert_eq!(
-            (lines.take_alike(2, 9, 100, &mut out), &out[..]),
+            (queues.take_alike(2, 9, 100, &mut out), &out[..]),
             (2, &b"abcdd"[..])
         );
-        let whole = lines.take_whole(2).unwrap();
-        assert_eq!((whole.commands.len(), &whole.bytes[..]), (3, &b"xyz"[..]));
+        let operation = queues.take_operation(2).unwrap();
         assert_eq!(
-            (lines.commands(), lines.bytes(), lines.first(2)),
+            (operation.commands.len(), &operation.bytes[..]),
+            (3, &b"xyz"[..])
+        );
+        assert_eq!(
+            (queues.commands(), queues.bytes(), queues.first(2)),
             (0, 0, None)
         );
     }

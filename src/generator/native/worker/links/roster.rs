@@ -1,27 +1,34 @@
 //! How many connections a group has open, where that changes during the run.
 
 use crate::generator::{Assignment, Pass, TICK};
-use crate::plan::{Load, Span};
+use crate::plan::{Load, Part, Profile, Span};
 use crate::system::clock::Instant;
 
 #[derive(Debug)]
 pub struct Roster {
-    /// Over this part's threads. `None` if all are always open.
+    profile: Option<Profile>,
+    /// The share of the group's connections that this process opens.
+    part: Part,
+    /// How many connections all threads of this process have open. Without a profile, all are always open.
     level: Option<u64>,
     next_review: Instant,
 }
 
-fn level_at(load: &Load, time: Span) -> Option<u64> {
-    let level = load.connections_profile.as_ref()?.level_at(time).round() as u64;
-    Some(load.own_part().share(level).max(level.min(1)))
-}
-
 impl Roster {
     pub fn new(load: &Load) -> Roster {
-        Roster {
-            level: level_at(load, Span::ZERO),
+        let mut roster = Roster {
+            profile: load.connections_profile.clone(),
+            part: load.own_part(),
+            level: None,
             next_review: Instant::NEVER,
-        }
+        };
+        roster.level = roster.level_at(Span::ZERO);
+        roster
+    }
+
+    fn level_at(&self, time: Span) -> Option<u64> {
+        let level = self.profile.as_ref()?.level_at(time).round() as u64;
+        Some(self.part.share(level).max(level.min(1)))
     }
 
     /// How many of the worker's connections to this node are to be open.
@@ -42,16 +49,15 @@ impl Roster {
         self.next_review
     }
 
-    /// Returns whether the level has changed.
-    pub fn review(&mut self, load: &Load, pass: &Pass, now: Instant) -> bool {
+    /// Moves to the profile's level for this time, and returns whether the level has changed.
+    pub fn review(&mut self, pass: &Pass, now: Instant) -> bool {
         let time = now - pass.start;
-        let Some(profile) = load
-            .connections_profile
-            .as_ref()
-            .filter(|_| time < pass.time_limit())
-        else {
-            self.next_review = Instant::NEVER;
-            return false;
+        let profile = match &self.profile {
+            Some(profile) if time < pass.time_limit() => profile,
+            _ => {
+                self.next_review = Instant::NEVER;
+                return false;
+            }
         };
         let stage = profile.stage_at(time);
         self.next_review = match pass.start + stage.end() {
@@ -59,7 +65,7 @@ impl Roster {
             end if stage.from == stage.to => end,
             end => end.min(now + TICK),
         };
-        let level = level_at(load, time);
+        let level = self.level_at(time);
         std::mem::replace(&mut self.level, level) != level
     }
 }

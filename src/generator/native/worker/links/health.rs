@@ -11,11 +11,11 @@ const SILENCE: Span = Span::SECOND;
 /// What has been seen of a node since its outage began. A reply would have ended the outage.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Symptom {
-    /// It closed its connections, and no new one has been tried.
+    /// The node closed its connections, and no new one has been tried.
     Disconnected,
     RefusesConnections,
     Reconnected(Instant),
-    /// It takes requests and does not answer them, so a new connection proves nothing.
+    /// The node takes requests and does not answer them, so a new connection proves nothing.
     IgnoresRequests,
 }
 
@@ -36,7 +36,7 @@ pub struct NodeHealth {
     /// The time of the latest reply, or of the first send since nothing was in flight.
     heard_at: Instant,
     served_at: Instant,
-    /// Since when it had owed replies that it then lost, until it shows life again.
+    /// When the node began to owe replies that it then lost. A reply or a new connection clears this.
     lost_since: Option<Instant>,
 
     outage: Option<OpenOutage>,
@@ -44,17 +44,11 @@ pub struct NodeHealth {
 }
 
 impl NodeHealth {
-    pub fn new(node: usize) -> NodeHealth {
+    pub fn new(node: usize, planned_silence: Span) -> NodeHealth {
         NodeHealth {
             node,
-            ..NodeHealth::default()
-        }
-    }
-
-    pub fn allowing(self, planned_silence: Span) -> NodeHealth {
-        NodeHealth {
             planned_silence,
-            ..self
+            ..NodeHealth::default()
         }
     }
 
@@ -81,6 +75,11 @@ impl NodeHealth {
         self.outage.as_ref()
     }
 
+    /// The open outage, if it has lasted this long.
+    pub fn outage_of_at_least(&self, length: Span, now: Instant) -> Option<&OpenOutage> {
+        self.outage().filter(|outage| now >= outage.start + length)
+    }
+
     pub fn has(&self, symptom: Symptom) -> bool {
         self.outage
             .as_ref()
@@ -95,7 +94,7 @@ impl NodeHealth {
         self.unanswered += count;
     }
 
-    /// These operations were answered or lost.
+    /// Notes that this many operations were answered or lost.
     #[inline]
     pub fn no_longer_owes(&mut self, count: u64) {
         self.unanswered -= count;
@@ -110,7 +109,8 @@ impl NodeHealth {
     /// `serves` is false for an error that says that the node is not ready.
     #[inline]
     pub fn replied(&mut self, serves: bool, now: Instant) {
-        (self.heard_at, self.lost_since) = (now, None);
+        self.heard_at = now;
+        self.lost_since = None;
         if serves {
             self.served_at = now;
             self.end_outage(now);
@@ -213,7 +213,7 @@ impl NodeHealth {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::at;
+    use super::super::super::tests::at;
     use super::*;
 
     fn downtime(mut health: NodeHealth) -> (Instant, Instant, bool) {

@@ -14,6 +14,7 @@ const QUIET: Span = Span::millis(100);
 #[derive(Debug)]
 pub struct Intake {
     closes_at: Instant,
+    /// Whether the consumers of all threads have taken every job that was enqueued.
     is_all_taken: bool,
     quiet_at: Instant,
 }
@@ -29,22 +30,22 @@ impl Default for Intake {
 }
 
 impl Intake {
-    /// Looks how far the producers and all consumers are.
+    /// Sets the end of the intake once the producers have finished.
     pub fn review(&mut self, context: &GroupContext, pass: &Pass, now: Instant) {
-        let handover = context.handover(pass);
-        if let Some(&sent) = handover
-            .sent
-            .get()
-            .filter(|_| context.program.waits_for_jobs)
-        {
-            self.is_all_taken = handover.taken.load(Relaxed) >= sent;
-            let overtime = OVERTIME + context.program.longest_pause;
-            self.closes_at = self.closes_at.min(if self.is_all_taken {
-                now
-            } else {
-                now + overtime
-            });
+        if !context.program.waits_for_jobs {
+            return;
         }
+        let handover = context.handover(pass);
+        let Some(&sent) = handover.sent.get() else {
+            return;
+        };
+        self.is_all_taken = handover.taken.load(Relaxed) >= sent;
+        let overtime = if self.is_all_taken {
+            Span::ZERO
+        } else {
+            OVERTIME + context.program.longest_pause
+        };
+        self.closes_at = self.closes_at.min(now + overtime);
     }
 
     #[inline]
@@ -52,16 +53,16 @@ impl Intake {
         self.closes_at
     }
 
-    /// `usual` is the latest service time.
-    pub fn close(&mut self, usual: Span, now: Instant) {
+    /// Starts the wait for jobs that may already be on their way.
+    pub fn close(&mut self, service_time: Span, now: Instant) {
         self.quiet_at = if self.is_all_taken {
             now
         } else {
-            now + QUIET + usual * 2
+            now + QUIET + service_time * 2
         };
     }
 
-    /// Whether the consumers that still wait can be left to it.
+    /// Whether no job can be on its way any more to the consumers that still wait.
     pub fn is_quiet(&self, now: Instant) -> bool {
         now >= self.quiet_at
     }

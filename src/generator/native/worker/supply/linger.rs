@@ -6,7 +6,7 @@ use crate::system::clock::Instant;
 #[derive(Debug)]
 pub struct Linger {
     time: Span,
-    /// What was due by then goes with the operation that had waited longest.
+    /// When an operation last finished lingering. Every operation that was due by then goes with it.
     released_at: Option<Instant>,
 }
 
@@ -18,7 +18,7 @@ impl Linger {
         }
     }
 
-    /// When the oldest operation that waits is to go.
+    /// When to send the oldest waiting operation, which falls due at `due`.
     #[inline]
     pub fn send_time(&self, due: Instant) -> Instant {
         if Some(due) <= self.released_at {
@@ -28,7 +28,7 @@ impl Linger {
         }
     }
 
-    /// Whether the oldest operation is due, and is still to wait for company.
+    /// Whether the oldest operation is due, and must still wait for others to share its send.
     #[inline]
     pub fn holds(&mut self, due: Instant, now: Instant) -> bool {
         if due + self.time <= now {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::mpsc::TryRecvError;
 
-use super::lines::{Lines, Recorded};
-use super::meter::Meter;
+use super::recorded_queues::RecordedQueues;
 use super::unsendable::Unsendable;
+use crate::generator::meter::Meter;
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::{Arrivals, Part, Span};
 use crate::results::course::Grid;
@@ -16,10 +16,12 @@ use crate::traffic::feed::{Chunk, Encoded, Fate, Feed, Unread};
 use crate::traffic::{Form, Player};
 use crate::workload::pacer::{Pacer, Places};
 
-/// What may wait for connections. At recorded times it is large, so that one slow client holds no other back.
+/// These limit what may wait for connections. A paced replay may queue much, so that one slow client holds no other back.
 const MOST_WAITING_BYTES: usize = 16 << 20;
 const MOST_WAITING_WHEN_PACED: usize = 1 << 17;
 const FEWEST_WAITING: usize = 1024;
+/// The next chunk is taken this long before anything in it can be due.
+const READ_AHEAD: Span = Span::millis(20);
 /// How often to look whether the reading thread has caught up.
 const LOOK_AGAIN: Span = Span(100_000);
 /// The most operations that cannot be sent which one round of the worker's loop counts.
@@ -27,32 +29,37 @@ const MOST_FAILURES_AT_ONCE: usize = 1024;
 
 #[derive(Default)]
 pub struct Playback {
-    /// Its place among the group's workers.
+    /// The worker's index among the group's workers.
     worker: usize,
-    /// `None` once it has closed.
+    /// The feed is `None` once it has closed.
     feed: Option<Feed>,
     chunk: Chunk,
-    /// The next command of the chunk, and where its bytes begin.
-    next: (usize, usize),
+    /// The index of the chunk's next command.
+    next_command: usize,
+    /// Where that command's bytes begin in the chunk.
+    next_byte: usize,
     pass: Pass,
     is_paced: bool,
     /// When to ask the feed again, if it had nothing.
     retry_at: Instant,
-    pub lines: Lines,
-    /// Whether the reading thread is behind a closed loop, and the connections that wait for it to make up their batch.
+    pub queues: RecordedQueues,
+    /// Whether the thread that reads the recording has fallen behind a closed loop.
     is_starved: bool,
+    /// The connections that wait for the reading thread to make up their batch.
     held: BTreeSet<usize>,
-    pub failure: Option<String>,
-    /// If the reading stopped before the end: when the last operation that was read is due, and what follows it.
+    /// Why the recording could not be read to its end.
+    read_failure: Option<String>,
+    /// If the reading stopped before the end, this holds the due time that it reached and what it left unread.
     unread: Option<(Span, Unread)>,
-    /// For a warm-up: the number after that of the latest operation taken, and the numbers of those that still waited at its end.
+    /// The number of the first operation that a warm-up has not taken.
     reached: u64,
+    /// The numbers of the operations that still waited when a warm-up ended.
     left_over: Vec<u64>,
     latest_due: Span,
     commands: u64,
     unblocked: u64,
     replaced_scripts: u64,
-    /// By their kind, the reason, and for those that count as errors their operation's key pattern.
+    /// Counts skipped commands by kind and reason, and also by key pattern if they count as errors.
     skipped: BTreeMap<(u16, SkipReason, Option<u16>), u64>,
 }
 
@@ -64,22 +71,34 @@ fn recorded_commands(head: &Encoded) -> u64 {
 }
 
 impl Playback {
-    pub fn new(player: &Player, worker: usize, pass: Pass, is_paced: bool) -> Playback {
+    pub fn new(feed: Option<Feed>, worker: usize, pass: Pass, is_paced: bool) -> Playback {
         Playback {
             worker,
-            feed: player.take_feed(worker),
+            feed,
             pass,
             is_paced,
             ..Playback::default()
         }
     }
 
+    #[cfg(test)]
+    pub fn of_chunk(chunk: Chunk) -> Playback {
+        Playback {
+            chunk,
+            ..Playback::default()
+        }
+    }
+
+    pub fn take_read_failure(&mut self) -> Option<String> {
+        self.read_failure.take()
+    }
+
     /// Whether everything has been sent that will ever come.
     #[inline]
     pub fn is_spent(&self) -> bool {
         self.feed.is_none()
-            && self.next.0 == self.chunk.commands.len()
-            && self.lines.commands() == 0
+            && self.next_command == self.chunk.commands.len()
+            && self.queues.commands() == 0
     }
 
     /// In a closed loop, little is taken ahead, so that the clients stay in step.
@@ -90,38 +109,38 @@ impl Playback {
         } else {
             (2 * concurrency as usize).clamp(FEWEST_WAITING, MOST_WAITING_WHEN_PACED)
         };
-        self.lines.commands() >= most || self.lines.bytes() >= MOST_WAITING_BYTES
+        self.queues.commands() >= most || self.queues.bytes() >= MOST_WAITING_BYTES
     }
 
     #[inline]
     pub fn next_due(&self) -> Instant {
-        match self.chunk.commands.get(self.next.0) {
+        match self.chunk.commands.get(self.next_command) {
             Some(command) => self.pass.start + command.due,
             None if self.feed.is_none() => Instant::NEVER,
             None => self.retry_at,
         }
     }
 
-    /// The next operation, if it is due, with the bytes from its start. `may_wait` lets it wait for the feed.
+    /// The next operation, if it is due, with the bytes from its start. With `may_wait`, this blocks on the feed.
     #[inline(always)]
     fn peek(&mut self, now: Instant, may_wait: bool) -> Option<(&Encoded, &[u8])> {
         loop {
             match self
                 .chunk
                 .commands
-                .get(self.next.0)
+                .get(self.next_command)
                 .map(|next| (next.due, next.fate, next.kind))
             {
                 Some((due, ..)) if self.pass.start + due > now => return None,
                 Some((due, Fate::Skipped(reason), kind)) => {
                     self.latest_due = due;
                     *self.skipped.entry((kind, reason, None)).or_default() += 1;
-                    self.next.0 += 1;
+                    self.next_command += 1;
                 }
                 Some(_) => {
                     return Some((
-                        &self.chunk.commands[self.next.0],
-                        &self.chunk.bytes[self.next.1..],
+                        &self.chunk.commands[self.next_command],
+                        &self.chunk.bytes[self.next_byte..],
                     ));
                 }
                 None if self.refill(now, may_wait) => {}
@@ -130,43 +149,53 @@ impl Playback {
         }
     }
 
+    fn load(&mut self, chunk: Chunk) {
+        self.chunk = chunk;
+        self.next_command = 0;
+        self.next_byte = 0;
+    }
+
+    /// Takes the next chunk from the feed, and returns whether there was one.
     fn refill(&mut self, now: Instant, may_wait: bool) -> bool {
-        let Some(feed) = self
-            .feed
-            .as_ref()
-            .filter(|_| self.pass.start + self.chunk.until <= now + Span::millis(20))
-        else {
-            self.retry_at = self.pass.start + self.chunk.until - Span::millis(20);
-            return false;
+        let refill_at = self.pass.start + self.chunk.until - READ_AHEAD;
+        let feed = match &self.feed {
+            Some(feed) if refill_at <= now => feed,
+            _ => {
+                self.retry_at = refill_at;
+                return false;
+            }
         };
-        match if may_wait {
+        let received = if may_wait {
             feed.chunks.recv().map_err(TryRecvError::from)
         } else {
             feed.chunks.try_recv()
-        } {
+        };
+        match received {
             Ok(Ok(chunk)) => {
-                self.unread = chunk
-                    .unread
-                    .map(|unread| (chunk.until, unread))
-                    .or(self.unread);
-                (self.chunk, self.next) = (chunk, (0, 0));
+                if let Some(unread) = chunk.unread {
+                    self.unread = Some((chunk.until, unread));
+                }
+                self.load(chunk);
                 return true;
             }
-            Ok(Err(cause)) => (self.feed, self.failure) = (None, Some(cause)),
+            Ok(Err(cause)) => {
+                self.feed = None;
+                self.read_failure = Some(cause);
+            }
             Err(TryRecvError::Disconnected) => self.feed = None,
             Err(TryRecvError::Empty) => self.retry_at = now + LOOK_AGAIN,
         }
         false
     }
 
-    /// Puts each operation that is due in line for the connection that `place` gives, while there is room.
+    /// Queues each operation that is due for the connection that `choose` gives, while there is room.
     /// Returns the operations that cannot be sent.
     #[inline]
     pub fn deal(
         &mut self,
         now: Instant,
         concurrency: u64,
-        mut place: impl FnMut(&Encoded, &[u8]) -> usize,
+        mut choose: impl FnMut(&Encoded, &[u8]) -> usize,
     ) -> Vec<Unsendable> {
         let mut failures = Vec::new();
         while !self.is_full(concurrency)
@@ -177,9 +206,9 @@ impl Playback {
                 failures.push(self.take_failure(reason, now));
                 continue;
             }
-            let connection = place(first, bytes);
+            let connection = choose(first, bytes);
             let (commands, bytes) = self.take();
-            self.lines.push(
+            self.queues.push(
                 connection,
                 &self.chunk.commands[commands],
                 &self.chunk.bytes[bytes],
@@ -191,7 +220,7 @@ impl Playback {
 
     #[cold]
     fn take_failure(&mut self, reason: SkipReason, now: Instant) -> Unsendable {
-        let head = self.chunk.commands[self.next.0];
+        let head = self.chunk.commands[self.next_command];
         let (commands, _) = self.take();
         self.uncount(&head);
         // A script was read although its calls could not be sent, and the MULTI and EXEC around those are ours.
@@ -225,25 +254,26 @@ impl Playback {
     /// Whether a connection with this much room is to wait for a full batch, as it would with any other source.
     #[inline]
     pub fn holds(&mut self, connection: usize, room: u64) -> bool {
-        let holds = self.is_starved && (self.lines.commands_for(connection) as u64) < room;
+        let holds = self.is_starved && (self.queues.commands_for(connection) as u64) < room;
         if holds {
             self.held.insert(connection);
         }
         holds
     }
 
-    /// Once nothing more can come for now, those that were held send what they have.
+    /// Returns the held connections once no more operations can come for now, so that they send what they have.
     pub fn release(&mut self) -> BTreeSet<usize> {
-        match self.is_starved {
-            true => BTreeSet::new(),
-            false => std::mem::take(&mut self.held),
+        if self.is_starved {
+            return BTreeSet::new();
         }
+        std::mem::take(&mut self.held)
     }
 
-    /// Moves past the operation that `peek` gave. Returns the places of its commands and bytes in the chunk.
+    /// Moves past the operation that `peek` gave. Returns the ranges of its commands and bytes in the chunk.
     #[inline(always)]
     fn take(&mut self) -> (Range<usize>, Range<usize>) {
-        let (first, start) = self.next;
+        let first = self.next_command;
+        let start = self.next_byte;
         let head = &self.chunk.commands[first];
         let commands = first..first + head.steps as usize;
         let length = match head.steps {
@@ -253,31 +283,44 @@ impl Playback {
                 .map(|command| command.bytes as usize)
                 .sum(),
         };
-        self.next = (commands.end, start + length);
-        (self.latest_due, self.reached) = (head.due, head.number + 1);
+        self.next_command = commands.end;
+        self.next_byte = start + length;
+        self.latest_due = head.due;
+        self.reached = head.number + 1;
         self.commands += recorded_commands(head);
         self.unblocked += u64::from(head.form == Form::Unblocked);
         self.replaced_scripts += u64::from(head.replaced_scripts);
         (commands, start..start + length)
     }
 
-    /// Gives up what waits for these connections. `is_skipped` if the run goes on.
-    pub fn drop_lines(&mut self, connections: Range<usize>, is_skipped: bool, meter: &mut Meter) {
+    /// Skips what waits for these connections, while the run goes on.
+    pub fn skip_queued(&mut self, connections: Range<usize>, meter: &mut Meter) {
         for connection in connections {
-            for Recorded { commands, .. } in self.lines.take_all(connection) {
-                self.left_over
-                    .extend((self.pass.is_warmup && !is_skipped).then_some(commands[0].number));
+            for operation in self.queues.take_all(connection) {
+                meter.skipped(self.pass.start + operation.commands[0].due);
+            }
+        }
+    }
+
+    /// Gives up what waits for these connections, as sending has stopped.
+    pub fn leave_unsent(&mut self, connections: Range<usize>, meter: &mut Meter) {
+        for connection in connections {
+            for operation in self.queues.take_all(connection) {
+                let head = &operation.commands[0];
+                if self.pass.is_warmup {
+                    self.left_over.push(head.number);
+                }
                 // In a closed loop nothing is due until it is sent.
-                if is_skipped || self.is_paced {
-                    meter.unsent(self.pass.start + commands[0].due, is_skipped);
+                if self.is_paced {
+                    meter.unsent(self.pass.start + head.due);
                 } else {
-                    self.uncount(&commands[0]);
+                    self.uncount(head);
                 }
             }
         }
     }
 
-    /// Ends the pass, which stopped sending at `until`. That may take a while, so no reply must be awaited.
+    /// Ends the pass, which stopped sending at `until`. This may take a while, so call it only when no reply is awaited.
     pub fn close(&mut self, until: Instant, context: &GroupContext, meter: &mut Meter) {
         match &context.player {
             Some(player) if self.pass.is_warmup => {
@@ -286,20 +329,23 @@ impl Playback {
             _ if self.is_paced => self.count_unread(until, &context.run.grid, meter),
             _ => {}
         }
-        // This lets the reading thread go.
-        (self.feed, self.chunk, self.next) = (None, Chunk::default(), (0, 0));
+        // Dropping the feed lets the reading thread go.
+        self.feed = None;
+        self.load(Chunk::default());
     }
 
     /// Counts what fell due and was never taken from the recording.
     fn count_unread(&mut self, until: Instant, grid: &Grid, meter: &mut Meter) {
         let pass = self.pass;
-        self.feed.iter().for_each(Feed::wind_up);
+        if let Some(feed) = &self.feed {
+            feed.wind_up();
+        }
         while let Some((first, _)) = self.peek(until, true) {
-            meter.unsent(pass.start + first.due, false);
+            meter.unsent(pass.start + first.due);
             self.take();
         }
-        if let Some((read_until, unread)) =
-            self.unread.filter(|(_, unread)| unread.per_second > 0.0)
+        if let Some((read_until, unread)) = self.unread
+            && unread.per_second > 0.0
         {
             let mut pacer = Pacer::new(
                 unread.per_second,

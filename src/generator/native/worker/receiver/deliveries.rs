@@ -18,34 +18,35 @@ pub struct Deliveries {
 }
 
 /// What a server tells a subscriber unasked.
-pub enum News<'a> {
+pub enum Notification<'a> {
     Message(&'a [u8]),
-    /// Keys that have changed. There are none if the server was flushed.
+    /// These keys have changed. The list is empty if the server was flushed.
     Invalidation(&'a [Value]),
     /// A sharded channel has gone to another node.
     Moved,
 }
 
-impl News<'_> {
-    /// `None` for a reply.
-    pub fn of(value: &Value) -> Option<News<'_>> {
+impl Notification<'_> {
+    /// Returns `None` if the value is an ordinary reply.
+    pub fn of(value: &Value) -> Option<Notification<'_>> {
         let (kind, rest) = value.items().split_first()?;
         match (kind.bytes()?, rest) {
             (b"message" | b"smessage" | b"pmessage", [.., Value::Bulk(body)]) => {
-                Some(News::Message(body))
+                Some(Notification::Message(body))
             }
-            (b"invalidate", [keys]) => Some(News::Invalidation(keys.items())),
-            (b"sunsubscribe", _) => Some(News::Moved),
+            (b"invalidate", [keys]) => Some(Notification::Invalidation(keys.items())),
+            (b"sunsubscribe", _) => Some(Notification::Moved),
             _ => None,
         }
     }
 }
 
 impl Deliveries {
-    /// Times what bears this mark and belongs to this pass, and counts the rest.
+    /// Times the messages that this pass of this run sent, and only counts the others. `mark` is the
+    /// number that tells this run's timestamps from those of other runs.
     pub fn take(
         &mut self,
-        news: &News,
+        notification: &Notification,
         mark: u32,
         is_warmup: bool,
         now: Instant,
@@ -59,16 +60,16 @@ impl Deliveries {
             }
             None => recorder.other_deliveries += 1,
         };
-        match news {
-            News::Message(body) => record(read_stamp(body, mark, is_warmup)),
-            News::Invalidation(keys) => {
+        match notification {
+            Notification::Message(body) => record(read_stamp(body, mark, is_warmup)),
+            Notification::Invalidation(keys) => {
                 for key in keys.iter().filter_map(Value::bytes) {
-                    let own = Timestamp::find(key, mark)
+                    let stamp = Timestamp::find(key, mark)
                         .filter(|stamp| stamp.ticket.is_warmup() == is_warmup);
-                    record(own.map(|stamp| stamp.due));
+                    record(stamp.map(|stamp| stamp.due));
                 }
             }
-            News::Moved => {}
+            Notification::Moved => {}
         }
     }
 
@@ -85,7 +86,7 @@ impl Deliveries {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::at;
+    use super::super::super::tests::at;
     use super::*;
 
     /// Published with the mark 7, a millisecond after time 0.
@@ -96,7 +97,7 @@ mod tests {
         let (mut deliveries, mut recorder) = (Deliveries::default(), Recorder::default());
         for (mark, is_warmup) in [(8, false), (7, true), (7, false)] {
             deliveries.take(
-                &News::Message(STAMPED),
+                &Notification::Message(STAMPED),
                 mark,
                 is_warmup,
                 at(3),

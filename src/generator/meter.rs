@@ -4,36 +4,65 @@ use std::collections::VecDeque;
 
 use roaring::RoaringTreemap;
 
-use super::connection::Connection;
-use super::job::Batch;
-use super::job::Job;
-use super::unsendable::Unsendable;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::{Layout, ReadFrom, Source, Span};
 use crate::results::ErrorKind;
 use crate::results::course::Grid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
+use crate::workload::Ticket;
 use crate::workload::timestamp::Timestamp;
-use crate::workload::{Program, Ticket};
+
+/// Operations of one kind with consecutive tickets, which are sent and timed together.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Batch {
+    pub operation: usize,
+    pub ticket: Ticket,
+    pub count: u64,
+    /// When the latency of these operations starts.
+    pub start: Instant,
+}
+
+/// How far some operations got before they failed or were lost.
+#[derive(Debug, Clone, Copy)]
+pub struct Attempt {
+    pub batch: Batch,
+    pub sent: Instant,
+    /// The hits and misses of the steps that were answered.
+    pub found: (u64, u64),
+    /// Whether this is a consumer that had no job yet, and so was not yet counted as an operation.
+    pub is_waiting: bool,
+}
+
+impl Attempt {
+    /// An attempt of which no step was answered.
+    pub fn of(batch: Batch, sent: Instant) -> Attempt {
+        Attempt {
+            batch,
+            sent,
+            found: (0, 0),
+            is_waiting: false,
+        }
+    }
+}
 
 pub struct Meter {
     pub recorder: Recorder,
     /// The row that each operation is counted in.
     rows: Vec<usize>,
-    /// False when there can only ever be one node, whose figures are the run's.
+    /// Nodes are not counted apart when there can only ever be one, whose figures are the run's.
     counts_by_node: bool,
-    /// Whether a stream's operations are counted by row, and not together.
+    /// Whether each connection's stream has a tally for each row, and not one for all its operations.
     counts_by_connection: bool,
     is_paced: bool,
-    /// Set if operations are also counted by when they fell due.
+    /// If there is a grid, operations are also counted by when they fell due.
     grid: Option<Grid>,
-    /// For a queue's consumers, the same. A job's course ends when they have it, not when it is enqueued.
+    /// A queue's consumers count jobs on this grid, since a job succeeds when a consumer has it, not when it is enqueued.
     delivery_grid: Option<Grid>,
-    /// For a queue, the tickets of the jobs that it enqueued or consumed.
-    pub jobs: Option<RoaringTreemap>,
+    /// The tickets of the jobs that were enqueued or consumed, if the workload is a queue.
+    jobs: Option<RoaringTreemap>,
     unfinished: u64,
-    /// Of the unfinished, the consumers that have no job yet.
+    /// How many of the unfinished operations are consumers that have no job yet.
     waiting: u64,
     latest_service_time: Option<Span>,
     start: Instant,
@@ -43,7 +72,8 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(context: &GroupContext) -> Meter {
-        let (program, target) = (&context.program, &context.plan.target);
+        let program = &context.program;
+        let target = &context.plan.target;
         let mut recorder = Recorder::new(program.rows.len(), program.commands.len());
         recorder
             .patterns
@@ -78,14 +108,20 @@ impl Meter {
         self.unfinished
     }
 
-    /// The same without consumers that wait for a job, which may go on doing so.
-    pub fn in_hand(&self) -> u64 {
+    /// The unfinished operations, not counting consumers that wait for a job. Those may go on waiting.
+    #[inline]
+    pub fn in_progress(&self) -> u64 {
         self.unfinished - self.waiting
     }
 
     /// The service time of the latest success, if there was one.
+    #[inline]
     pub fn latest_service_time(&self) -> Option<Span> {
         self.latest_service_time
+    }
+
+    pub fn take_jobs(&mut self) -> RoaringTreemap {
+        self.jobs.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     #[inline]
@@ -93,25 +129,25 @@ impl Meter {
         &mut self.recorder.operations[self.rows[operation]]
     }
 
-    /// `None` unless streams are counted apart.
+    /// The tally of the ticket's stream, if streams are counted apart. A stream is a key pattern or a connection.
     #[inline]
-    fn pattern(&mut self, operation: usize, ticket: Ticket) -> Option<&mut Tally> {
-        let place = match self.counts_by_connection {
-            true => {
-                ticket.stream() as usize * self.recorder.operations.len() + self.rows[operation]
-            }
-            false => ticket.stream() as usize,
+    fn stream_tally(&mut self, operation: usize, ticket: Ticket) -> Option<&mut Tally> {
+        let stream = ticket.stream() as usize;
+        let index = if self.counts_by_connection {
+            stream * self.recorder.operations.len() + self.rows[operation]
+        } else {
+            stream
         };
-        self.recorder.patterns.get_mut(place)
+        self.recorder.patterns.get_mut(index)
     }
 
     #[inline]
     pub fn sent(&mut self, operation: usize, ticket: Ticket, bytes: usize) {
         self.tally(operation).bytes_sent += bytes as u64;
         if self.counts_by_connection
-            && let Some(own) = self.pattern(operation, ticket)
+            && let Some(tally) = self.stream_tally(operation, ticket)
         {
-            own.bytes_sent += bytes as u64;
+            tally.bytes_sent += bytes as u64;
         }
     }
 
@@ -119,9 +155,9 @@ impl Meter {
     pub fn received(&mut self, operation: usize, ticket: Ticket, bytes: u64) {
         self.tally(operation).bytes_received += bytes;
         if self.counts_by_connection
-            && let Some(own) = self.pattern(operation, ticket)
+            && let Some(tally) = self.stream_tally(operation, ticket)
         {
-            own.bytes_received += bytes;
+            tally.bytes_received += bytes;
         }
     }
 
@@ -132,6 +168,19 @@ impl Meter {
         self.recorder.first_send.get_or_insert(now);
     }
 
+    /// Records how long the generator itself delayed operations that were due.
+    #[inline]
+    pub fn sent_late(&mut self, lag: Span, count: u64) {
+        self.recorder.send_lags.record(lag, count);
+    }
+
+    /// Counts replies to one of the program's steps.
+    #[inline]
+    pub fn replied(&mut self, step: usize, count: u64, now: Instant) {
+        self.recorder.step_replies[step] += count;
+        self.recorder.last_reply = Some(now);
+    }
+
     #[inline]
     fn fell_due(&mut self, count: u64, due: Instant) {
         self.recorder.due += count;
@@ -140,7 +189,7 @@ impl Meter {
         }
     }
 
-    /// For failures, whose time is taken to be that of the latest reply.
+    /// Ends operations that failed. Their time is taken to be that of the latest reply.
     fn ended(&mut self, count: u64) {
         self.unfinished -= count;
         if let Some(grid) = &self.grid {
@@ -149,16 +198,21 @@ impl Meter {
         }
     }
 
-    /// `is_skipped` if it was dropped during the run, and so adds to no backlog.
-    pub fn unsent(&mut self, due: Instant, is_skipped: bool) {
+    /// Counts an operation that was due and still unsent when sending stopped.
+    pub fn unsent(&mut self, due: Instant) {
         self.fell_due(1, due);
         self.recorder.unsent += 1;
-        if let Some(grid) = self.grid.as_ref().filter(|_| is_skipped) {
+    }
+
+    /// Counts an operation that was dropped unsent during the run, and so adds to no backlog.
+    pub fn skipped(&mut self, due: Instant) {
+        self.unsent(due);
+        if let Some(grid) = &self.grid {
             self.recorder.course.ended(grid, due - self.start, 1);
         }
     }
 
-    /// Consumers that ask for a job. Nothing is due until they have one.
+    /// Counts consumers that ask for a job. Nothing is due until they have one.
     pub fn started_waiting(&mut self, count: u64) {
         self.unfinished += count;
         self.waiting += count;
@@ -169,10 +223,10 @@ impl Meter {
         self.waiting -= 1;
     }
 
-    /// A consumer's wait has ended in a job, or in a failure.
-    pub fn count_as_operation(&mut self, job: &Job) {
+    /// Counts a consumer's wait as an operation, since it has ended in a job or in a failure.
+    pub fn count_as_operation(&mut self, start: Instant, sent: Instant) {
         self.stopped_waiting();
-        self.started(1, job.start, job.sent);
+        self.started(1, start, sent);
     }
 
     /// Counts messages or timestamps with consecutive tickets that a server took.
@@ -196,6 +250,7 @@ impl Meter {
         }
     }
 
+    /// `found` holds the hits and the misses.
     #[inline]
     pub fn succeeded(
         &mut self,
@@ -212,7 +267,9 @@ impl Meter {
             tally.misses += found.1;
         };
         count(self.tally(batch.operation));
-        self.pattern(batch.operation, batch.ticket).map(count);
+        if let Some(tally) = self.stream_tally(batch.operation, batch.ticket) {
+            count(tally);
+        }
         if self.counts_by_node {
             self.recorder
                 .node(node)
@@ -222,7 +279,9 @@ impl Meter {
         if self.is_paced {
             self.recorder.service_times.record(now - sent, batch.count);
         }
-        if let (Some(grid), None) = (&self.grid, &self.jobs) {
+        if let Some(grid) = &self.grid
+            && self.jobs.is_none()
+        {
             let course = &mut self.recorder.course;
             course.succeeded(grid, batch.start - self.start, latency, batch.count);
         }
@@ -230,17 +289,24 @@ impl Meter {
         self.latest_service_time = Some(now - sent);
     }
 
-    pub fn failed(&mut self, node: Option<usize>, job: &Job, kind: &ErrorKind, text: &[u8]) {
-        self.count_unsuccessful(job);
-        self.tally(job.operation).errors += 1;
-        if let Some(tally) = self.pattern(job.operation, job.ticket) {
-            tally.errors += 1;
-        }
-        if let Some(node) = node.filter(|_| self.counts_by_node) {
+    /// Counts one operation as an error, and as one of `node` if a node is to blame.
+    pub fn failed(&mut self, node: Option<usize>, attempt: Attempt, kind: &ErrorKind, text: &[u8]) {
+        self.count_unsuccessful(attempt);
+        self.count_error(attempt.batch);
+        if self.counts_by_node
+            && let Some(node) = node
+        {
             self.recorder.node(node).errors += 1;
         }
         self.recorder.errors.note(kind, text, 1);
         self.ended(1);
+    }
+
+    fn count_error(&mut self, batch: Batch) {
+        self.tally(batch.operation).errors += 1;
+        if let Some(tally) = self.stream_tally(batch.operation, batch.ticket) {
+            tally.errors += 1;
+        }
     }
 
     /// Counts the reply that an operation is sent again for, if that is a redirect.
@@ -250,82 +316,71 @@ impl Meter {
         tally.asked += u64::from(*kind == ErrorKind::Ask);
     }
 
-    /// Counts recorded operations that cannot be sent as errors. Returns the text of the first, if there is one.
-    #[inline]
+    /// Counts as errors single operations that fell due and cannot be sent to this target.
     pub fn could_not_send(
         &mut self,
-        failures: &[Unsendable],
-        program: &Program,
+        operations: impl Iterator<Item = Batch>,
+        text: &str,
         now: Instant,
-    ) -> Option<String> {
-        let text = failures.first()?.describe(program);
-        for failure in failures {
-            self.fell_due(1, failure.due);
-            self.tally(failure.operation).errors += 1;
-            if let Some(tally) = self.pattern(
-                failure.operation,
-                Ticket::new(failure.pattern.into(), 0, false),
-            ) {
-                tally.errors += 1;
-            }
+    ) {
+        let mut count = 0;
+        for operation in operations {
+            self.fell_due(1, operation.start);
+            self.count_error(operation);
+            count += 1;
         }
-        let count = failures.len() as u64;
         self.recorder
             .errors
             .note(&ErrorKind::Skipped, text.as_bytes(), count);
         if let Some(grid) = &self.grid {
             self.recorder.course.ended(grid, now - self.start, count);
         }
-        Some(text)
     }
 
-    /// A job that does not succeed has still read. Without its reads, a cache that fails to store
-    /// what it missed would seem to hit every time.
-    fn count_unsuccessful(&mut self, job: &Job) {
-        if job.is_waiting {
-            self.count_as_operation(job);
+    /// An operation that does not succeed may still have read. Without its reads, a cache that fails to
+    /// store what it missed would seem to hit every time.
+    fn count_unsuccessful(&mut self, attempt: Attempt) {
+        if attempt.is_waiting {
+            self.count_as_operation(attempt.batch.start, attempt.sent);
         }
-        let tally = self.tally(job.operation);
-        tally.hits += job.hits;
-        tally.misses += job.misses;
+        let (hits, misses) = attempt.found;
+        let tally = self.tally(attempt.batch.operation);
+        tally.hits += hits;
+        tally.misses += misses;
     }
 
-    /// A retry that is given up was answered and not applied, so it is an error rather than lost.
-    pub fn abandoned(&mut self, job: &Job) {
-        if job.is_waiting {
-            return self.stopped_waiting();
+    /// Counts a retry that is given up. It was answered with `error` and not applied, so it is an error rather than lost.
+    pub fn abandoned(&mut self, attempt: Attempt, error: &[u8]) {
+        if attempt.is_waiting {
+            self.stopped_waiting();
+        } else {
+            self.failed(None, attempt, &ErrorKind::of_reply(error), error);
         }
-        self.failed(
-            None,
-            job,
-            &ErrorKind::of_reply(&job.retried_for),
-            &job.retried_for,
-        );
     }
 
-    /// Counts what was in flight on a closed connection. It may have been applied, so it is never sent again.
-    pub fn lost(&mut self, connection: &Connection, kind: &ErrorKind, cause: &str) -> u64 {
+    /// Counts operations whose replies will never come, and returns how many they were. They may have
+    /// been applied, so they are never sent again.
+    pub fn lost(
+        &mut self,
+        node: usize,
+        attempts: impl IntoIterator<Item = Attempt>,
+        kind: &ErrorKind,
+        cause: &str,
+    ) -> u64 {
         let mut lost = 0;
-        for Batch {
-            operation,
-            ticket,
-            count,
-            ..
-        } in connection.operations()
-        {
-            self.tally(operation).lost += count;
-            if let Some(tally) = self.pattern(operation, ticket) {
-                tally.lost += count;
+        for attempt in attempts {
+            let batch = attempt.batch;
+            self.tally(batch.operation).lost += batch.count;
+            if let Some(tally) = self.stream_tally(batch.operation, batch.ticket) {
+                tally.lost += batch.count;
             }
-            lost += count;
+            self.count_unsuccessful(attempt);
+            lost += batch.count;
         }
-        connection
-            .jobs()
-            .for_each(|job| self.count_unsuccessful(job));
         if lost > 0 {
             self.recorder.errors.note(kind, cause.as_bytes(), lost);
             if self.counts_by_node {
-                self.recorder.node(connection.node).lost += lost;
+                self.recorder.node(node).lost += lost;
             }
         }
         self.ended(lost);
@@ -373,9 +428,8 @@ impl Meter {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::{at, context, paced, plan};
     use super::*;
-    use crate::workload::Ticket;
+    use crate::generator::native::worker::tests::{at, context, paced, plan};
 
     #[test]
     fn an_operation_is_due_in_the_slice_of_its_send_and_succeeds_in_that_of_its_reply() {

@@ -8,7 +8,7 @@ pub struct Window {
     in_flight: u64,
     room: u64,
     has_room_since: Instant,
-    /// Operations that it may start before the connection is opened anew.
+    /// How many more operations may start before the connection is closed and opened again.
     quota: u64,
 }
 
@@ -56,7 +56,7 @@ impl Window {
         self.in_flight += count;
     }
 
-    /// A window that `slides` has room after each reply; any other, only after the whole batch.
+    /// A window that `slides` has room after each reply. Any other has room only after the whole batch.
     #[inline]
     pub fn release(&mut self, count: u64, slides: bool, now: Instant) -> Released {
         self.in_flight -= count;

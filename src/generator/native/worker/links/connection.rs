@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustls::ClientConnection;
 
-use super::job::{Batch, Job};
-use super::reader::ReplyReader;
+use super::super::execution::Execution;
+use super::super::reader::ReplyReader;
 use super::window::Window;
+use crate::generator::meter::{Attempt, Batch};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
@@ -20,7 +21,7 @@ const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum State {
     ClosedUntil(Instant),
-    /// In line to be opened.
+    /// The connection waits for its turn to be opened.
     Queued,
     Connecting,
     Greeting,
@@ -30,7 +31,7 @@ pub enum State {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Awaited {
     Batch(Batch),
-    /// A reply for the oldest job. After the last of those sent together, the job moves on.
+    /// A reply for the oldest execution. The execution moves on after the last of the steps that were sent together.
     Step {
         command: usize,
         is_last: bool,
@@ -53,33 +54,34 @@ pub struct TlsSession {
 
 pub struct Connection {
     pub node: usize,
-    /// Its place among this worker's connections to the node.
+    /// The connection's index among this worker's connections to the node.
     pub ordinal: usize,
     pub state: State,
     pub opened_at: Instant,
-    /// Failures since it last answered, which set the backoff.
+    /// How often the connection has failed since its last reply. This sets the backoff.
     pub failures: u32,
-    /// How often in a row it failed to open while the node served its other connections.
+    /// How often in a row the connection failed to open while the node served its other connections.
     pub refusals: u32,
     pub refused_at: Instant,
     pub must_greet: bool,
-    /// Whether it is in its pool's list of connections with room and nothing to send.
+    /// Whether the connection is in its pool's list of those with room and nothing to send.
     pub is_idle: bool,
-    /// Whether the present stage of the run does without it.
+    /// Whether the profile of connections wants this one closed for now.
     pub is_retired: bool,
-    /// The database that a replay last selected on it.
+    /// The database that a replay last selected.
     database: Option<u32>,
     pub window: Window,
     pub reader: ReplyReader,
     pub tls: Option<Box<TlsSession>>,
     flights: VecDeque<Flight>,
-    /// Jobs that await replies, oldest first.
-    jobs: VecDeque<Job>,
-    /// Jobs whose next steps can now be sent.
-    pub continuing: VecDeque<Job>,
-    /// Jobs in a pause, by its end and their tickets.
-    paused: BTreeMap<(Instant, u64), Job>,
-    /// Replies kept from one operation for the next, by its first step and the slot, and how often in a row.
+    /// Executions that await replies, oldest first.
+    executions: VecDeque<Execution>,
+    /// Executions whose next steps can now be sent.
+    pub continuing: VecDeque<Execution>,
+    /// Executions that are in a pause, keyed by the end of the pause and the ticket.
+    paused: BTreeMap<(Instant, u64), Execution>,
+    /// Replies that one operation keeps for the next, keyed by the operation's first step and the slot.
+    /// Each comes with how many times in a row that slot was carried over.
     carried: BTreeMap<(usize, usize), (Saved, u64)>,
 }
 
@@ -102,13 +104,13 @@ impl Connection {
             reader: ReplyReader::new(protocol),
             tls: None,
             flights: VecDeque::new(),
-            jobs: VecDeque::new(),
+            executions: VecDeque::new(),
             continuing: VecDeque::new(),
             carried: BTreeMap::new(),
         }
     }
 
-    /// Resets it to closed and returns the old state. The failure count and carried replies stay.
+    /// Resets the connection to closed and returns the old state. The failure count and carried replies stay.
     pub fn close(&mut self, reopen_at: Instant, protocol: Protocol) -> Connection {
         let closed = Connection {
             state: State::ClosedUntil(reopen_at),
@@ -131,7 +133,7 @@ impl Connection {
         matches!(self.state, State::Greeting | State::Ready)
     }
 
-    /// Whether the handshakes have just ended, so that it can become ready.
+    /// Whether the handshakes have just ended, so that the connection can become ready.
     #[inline]
     pub fn has_been_greeted(&self) -> bool {
         self.state == State::Greeting
@@ -143,7 +145,7 @@ impl Connection {
                 .is_some_and(|tls| tls.connection.is_handshaking())
     }
 
-    /// When the wait that can time out began, if it is waiting.
+    /// Since when the connection has waited to open, or for its oldest reply.
     pub fn waiting_since(&self) -> Option<Instant> {
         match self.state {
             State::ClosedUntil(_) | State::Queued => None,
@@ -158,54 +160,57 @@ impl Connection {
     }
 
     /// The operations that are in flight.
-    pub fn operations(&self) -> impl Iterator<Item = Batch> {
+    pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
         let batches = self
             .flights
             .iter()
             .filter_map(|flight| match flight.awaited {
-                Awaited::Batch(batch) => Some(batch),
+                Awaited::Batch(batch) => Some(Attempt::of(batch, flight.sent)),
                 _ => None,
             });
-        batches.chain(self.jobs().map(Job::as_batch))
+        batches.chain(self.executions().map(Execution::attempt))
     }
 
-    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs
+    fn executions(&self) -> impl Iterator<Item = &Execution> {
+        self.executions
             .iter()
             .chain(&self.continuing)
             .chain(self.paused.values())
     }
 
-    /// Whether it is a consumer that has asked for a job and has none yet.
+    /// Whether this is a consumer's connection that has asked for a job and has none yet.
     pub fn waits_for_job(&self) -> bool {
-        self.jobs().next().is_some_and(|job| job.is_waiting)
+        self.executions()
+            .next()
+            .is_some_and(|execution| execution.is_waiting)
     }
 
-    pub fn pause(&mut self, mut job: Job, time: Span, now: Instant) {
-        job.paused = job.paused + time;
-        self.paused.insert((now + time, job.ticket.0), job);
+    pub fn pause(&mut self, mut execution: Execution, time: Span, now: Instant) {
+        execution.paused = execution.paused + time;
+        self.paused
+            .insert((now + time, execution.ticket.0), execution);
     }
 
     /// Ends every pause now.
-    pub fn cut_pauses(&mut self, now: Instant) -> Vec<Job> {
+    pub fn cut_pauses(&mut self, now: Instant) -> Vec<Execution> {
         let paused = std::mem::take(&mut self.paused).into_iter();
         paused
-            .map(|((until, _), job)| Job {
-                paused: job.paused + (now - until) - (until - now),
-                ..job
+            .map(|((until, _), execution)| Execution {
+                paused: execution.paused + (now - until) - (until - now),
+                ..execution
             })
             .collect()
     }
 
-    /// A job whose pause is over. Waking late is part of the pause.
-    pub fn resume(&mut self, now: Instant) -> Option<Job> {
+    /// Takes out an execution whose pause is over. Waking late counts as part of the pause.
+    pub fn resume(&mut self, now: Instant) -> Option<Execution> {
         let first = self
             .paused
             .first_entry()
             .filter(|first| first.key().0 <= now)?;
-        let ((until, _), mut job) = first.remove_entry();
-        job.paused = job.paused + (now - until);
-        Some(job)
+        let ((until, _), mut execution) = first.remove_entry();
+        execution.paused = execution.paused + (now - until);
+        Some(execution)
     }
 
     pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {
@@ -229,10 +234,10 @@ impl Connection {
         });
     }
 
-    /// `usual` is the database that the connection begins in.
+    /// Sends SELECT unless the connection is in this database. `initial` is the database that it begins in.
     #[inline]
-    pub fn select(&mut self, database: u32, usual: u32, now: Instant, out: &mut Outbox) {
-        if self.database.replace(database).unwrap_or(usual) != database {
+    pub fn select(&mut self, database: u32, initial: u32, now: Instant, out: &mut Outbox) {
+        if self.database.replace(database).unwrap_or(initial) != database {
             self.send(
                 &encode(Protocol::Resp2, &["SELECT", &database.to_string()]),
                 Awaited::Greeting,
@@ -242,18 +247,18 @@ impl Connection {
         }
     }
 
-    /// Sends all of a recorded job's commands at once.
+    /// Sends all of a recorded execution's commands at once.
     pub fn send_recorded(
         &mut self,
         program: &Program,
-        mut job: Job,
+        mut execution: Execution,
         now: Instant,
         out: &mut Outbox,
     ) {
-        if job.is_asking {
+        if execution.is_asking {
             self.send(ASKING, Awaited::Ignored, now, out);
         }
-        if let Some(recorded) = &job.recorded {
+        if let Some(recorded) = &execution.recorded {
             out.bytes.extend_from_slice(&recorded.bytes);
             for (step, encoded) in (1..).zip(&recorded.commands) {
                 let command = encoded.operation.into();
@@ -271,47 +276,53 @@ impl Connection {
                 }
             }
         }
-        job.next_step = program.operations[job.operation].steps.end;
-        self.jobs.push_back(job);
+        execution.next_step = program.operations[execution.operation].steps.end;
+        self.executions.push_back(execution);
     }
 
-    /// A job for the first operation of the batch, with the replies that earlier ones carried over.
-    pub fn new_job(&self, program: &Program, batch: Batch, sent: Instant) -> Job {
-        let mut job = Job::new(program, batch, sent);
+    /// An execution for the first operation of the batch, with the replies that earlier ones carried over.
+    pub fn new_execution(&self, program: &Program, batch: Batch, sent: Instant) -> Execution {
+        let mut execution = Execution::new(program, batch, sent);
         let operation = &program.operations[batch.operation];
-        let own = (operation.steps.start, 0)..(operation.steps.start + 1, 0);
-        for (&(_, slot), (carried, _)) in self.carried.range(own) {
-            job.saved[slot].clone_from(carried);
-            job.operation = operation.when_carried.unwrap_or(batch.operation);
+        let slots = (operation.steps.start, 0)..(operation.steps.start + 1, 0);
+        for (&(_, slot), (carried, _)) in self.carried.range(slots) {
+            execution.saved[slot].clone_from(carried);
+            execution.operation = operation.when_carried.unwrap_or(batch.operation);
         }
-        job
+        execution
     }
 
-    /// Sends a job's steps, as far as the next one that needs a reply first.
-    pub fn send_steps(&mut self, program: &Program, mut job: Job, now: Instant, out: &mut Outbox) {
-        let end = program.operations[job.operation].steps.end;
-        if std::mem::take(&mut job.must_reload) {
-            for load in program.commands[job.next_step..end]
+    /// Sends an execution's steps, as far as the next one that needs a reply first.
+    pub fn send_steps(
+        &mut self,
+        program: &Program,
+        mut execution: Execution,
+        now: Instant,
+        out: &mut Outbox,
+    ) {
+        let end = program.operations[execution.operation].steps.end;
+        if std::mem::take(&mut execution.must_reload) {
+            for load in program.commands[execution.next_step..end]
                 .iter()
                 .flat_map(|command| &command.reload)
             {
                 self.send(load, Awaited::Ignored, now, out);
             }
         }
-        job.skip_unwanted_steps(program);
+        execution.skip_unwanted_steps(program);
         loop {
-            let index = job.next_step;
+            let index = execution.next_step;
             let command = &program.commands[index];
             // Before MULTI, ASKING holds for the whole transaction.
-            if job.is_asking && !command.in_transaction {
+            if execution.is_asking && !command.in_transaction {
                 self.send(ASKING, Awaited::Ignored, now, out);
             }
-            command.template.encode(&job.draw(), 1, out);
+            command.template.encode(&execution.draw(), 1, out);
             let waits = |step: usize| program.commands[step].waits;
-            job.next_step = (index + 1..end)
-                .find(|&step| waits(step) || job.wants(&program.commands[step]))
+            execution.next_step = (index + 1..end)
+                .find(|&step| waits(step) || execution.wants(&program.commands[step]))
                 .unwrap_or(end);
-            let is_last = job.next_step == end || waits(job.next_step);
+            let is_last = execution.next_step == end || waits(execution.next_step);
             self.send(
                 &[],
                 Awaited::Step {
@@ -325,10 +336,10 @@ impl Connection {
                 break;
             }
         }
-        self.jobs.push_back(job);
+        self.executions.push_back(execution);
     }
 
-    /// Takes the answered operations off the oldest flight, a batch. Returns them and their time of sending.
+    /// Takes the answered operations off the oldest flight, which must be a batch. Returns them and their time of sending.
     #[inline]
     pub fn pop_batch(&mut self, replies: u64) -> (Batch, Instant) {
         let Some(Flight {
@@ -353,13 +364,13 @@ impl Connection {
         answered
     }
 
-    /// Makes a job of the oldest operation in a batch, so that its replies can be taken one at a time.
+    /// Makes an execution of the oldest operation in a batch, so that its replies can be taken one at a time.
     pub fn unbatch(&mut self, program: &Program) {
         let (batch, sent) = self.pop_batch(1);
         let steps = program.operations[batch.operation].steps.clone();
-        self.jobs.push_front(Job {
+        self.executions.push_front(Execution {
             next_step: steps.end,
-            ..Job::new(program, batch, sent)
+            ..Execution::new(program, batch, sent)
         });
         for command in steps.clone().rev() {
             let is_last = command + 1 == steps.end;
@@ -374,36 +385,36 @@ impl Connection {
         self.flights.pop_front();
     }
 
-    /// The job that the next step's reply is for, and the reader that holds that reply's error.
-    pub fn oldest_job(&mut self) -> Option<(&mut Job, &ReplyReader)> {
-        Some((self.jobs.front_mut()?, &self.reader))
+    /// The execution that the next step's reply is for, and the reader that holds that reply's error.
+    pub fn oldest_execution(&mut self) -> Option<(&mut Execution, &ReplyReader)> {
+        Some((self.executions.front_mut()?, &self.reader))
     }
 
-    pub fn pop_job(&mut self) -> Option<Job> {
-        self.jobs.pop_front()
+    pub fn pop_execution(&mut self) -> Option<Execution> {
+        self.executions.pop_front()
     }
 
-    /// Keeps what the oldest job saved in this slot for the next operation of its kind.
+    /// Keeps what the oldest execution saved in this slot for the next operation of its kind.
     pub fn carry_over(&mut self, program: &Program, save: &Save) {
-        let Some(job) = self
-            .jobs
-            .front()
-            .filter(|job| job.saved[save.slot].is_some())
-        else {
+        let Some(execution) = self.executions.front() else {
             return;
         };
-        let (operation, saved) = (&program.operations[job.operation], &job.saved[save.slot]);
-        let place = (operation.steps.start, save.slot);
-        let times = self.carried.remove(&place).map_or(0, |(_, times)| times);
+        let saved = &execution.saved[save.slot];
+        if saved.is_none() {
+            return;
+        }
+        let operation = &program.operations[execution.operation];
+        let key = (operation.steps.start, save.slot);
+        let times = self.carried.remove(&key).map_or(0, |(_, times)| times);
         if times < save.carry_limit && *saved != operation.saved[save.slot] {
-            self.carried.insert(place, (saved.clone(), times + 1));
+            self.carried.insert(key, (saved.clone(), times + 1));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::program;
+    use super::super::super::tests::program;
     use super::*;
     use crate::workload::Ticket;
 
@@ -421,7 +432,7 @@ mod tests {
         connection.send_batch(&program("GET __key__"), THREE, NOW, &mut Outbox::default());
         assert_eq!(connection.pop_batch(2).0, Batch { count: 2, ..THREE });
         assert_eq!(
-            Vec::from_iter(connection.operations().map(|batch| batch.count)),
+            Vec::from_iter(connection.attempts().map(|attempt| attempt.batch.count)),
             [1]
         );
         assert_eq!(connection.pop_batch(1).0.ticket, Ticket(12));
@@ -432,9 +443,9 @@ mod tests {
     fn asking_is_sent_once_for_a_transaction() {
         let program = program("MULTI ; INCR a ; EXEC");
         let (mut connection, mut out) = (Connection::new(0, 0, Protocol::Resp2), Outbox::default());
-        let mut job = connection.new_job(&program, THREE, NOW);
-        job.is_asking = true;
-        connection.send_steps(&program, job, NOW, &mut out);
+        let mut execution = connection.new_execution(&program, THREE, NOW);
+        execution.is_asking = true;
+        connection.send_steps(&program, execution, NOW, &mut out);
         assert!(out.bytes.starts_with(ASKING));
         assert_eq!(memchr::memmem::find_iter(&out.bytes, ASKING).count(), 1);
     }

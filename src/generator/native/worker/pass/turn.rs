@@ -8,23 +8,23 @@ use crate::system::clock::Instant;
 const STALL_LATENCIES: u64 = 10;
 
 #[derive(Debug)]
-pub struct TurnState {
+pub struct TurnTimer {
     turn: Turn,
     began: Instant,
     review_at: Instant,
     is_over: bool,
 }
 
-impl Default for TurnState {
+impl Default for TurnTimer {
     /// A turn that never ends.
-    fn default() -> TurnState {
-        TurnState::new(Instant::ZERO, Turn::until(Instant::NEVER))
+    fn default() -> TurnTimer {
+        TurnTimer::new(Instant::ZERO, Turn::until(Instant::NEVER))
     }
 }
 
-impl TurnState {
-    pub fn new(began: Instant, turn: Turn) -> TurnState {
-        TurnState {
+impl TurnTimer {
+    pub fn new(began: Instant, turn: Turn) -> TurnTimer {
+        TurnTimer {
             turn,
             began,
             review_at: turn.until,
@@ -38,7 +38,7 @@ impl TurnState {
         self.review_at
     }
 
-    /// Nothing new starts then.
+    /// No new operation starts while the turn is over.
     #[inline]
     pub fn is_over(&self) -> bool {
         self.is_over

@@ -1,8 +1,9 @@
 //! A recorded operation that fell due and cannot be sent to this target.
 
+use crate::generator::meter::Batch;
 use crate::results::replay::SkipReason;
 use crate::system::clock::Instant;
-use crate::workload::Program;
+use crate::workload::{Program, Ticket};
 
 pub struct Unsendable {
     pub operation: usize,
@@ -12,7 +13,16 @@ pub struct Unsendable {
 }
 
 impl Unsendable {
-    /// The text of its error, which names its command and its key's pattern.
+    pub fn as_batch(&self) -> Batch {
+        Batch {
+            operation: self.operation,
+            ticket: Ticket::new(self.pattern.into(), 0, false),
+            count: 1,
+            start: self.due,
+        }
+    }
+
+    /// The text of the error, which names the command and its key's pattern.
     pub fn describe(&self, program: &Program) -> String {
         let command = &program.operations[self.operation].name;
         let pattern = program

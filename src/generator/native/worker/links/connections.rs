@@ -8,13 +8,13 @@ use super::window::Window;
 use crate::plan::Protocol;
 use crate::system::clock::Instant;
 
-/// Connections that may be opening at once; more would overflow a server's listen queue.
+/// At most this many connections are opening at once, since more would overflow a server's listen queue.
 const MAX_OPENING: usize = 64;
 
 pub struct Connections {
     protocol: Protocol,
     all: Vec<Connection>,
-    /// Whether the driver has been asked to fill each, and has not done so.
+    /// For each connection, whether the driver has been asked to fill it and has not yet done so.
     awaits_fill: Vec<bool>,
     opening: usize,
     to_open: VecDeque<usize>,
@@ -39,7 +39,7 @@ impl Connections {
         0..self.all.len()
     }
 
-    /// Opens the first `wanted` of them.
+    /// Adds `count` connections to a node. The first `wanted` are opened, and the others start retired.
     pub fn add(&mut self, node: usize, count: usize, wanted: usize) {
         for ordinal in 0..count {
             let mut connection = Connection::new(node, ordinal, self.protocol);
@@ -101,7 +101,7 @@ impl Connections {
         self.all[id].window = window;
     }
 
-    /// Returns the connection as it was.
+    /// Closes a connection, and returns it as it was.
     pub fn close(&mut self, id: usize, reopen_at: Instant) -> Connection {
         let old = self.all[id].close(reopen_at, self.protocol);
         if matches!(old.state, State::Connecting | State::Greeting) {

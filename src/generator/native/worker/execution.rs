@@ -1,40 +1,54 @@
-//! An operation that needs state of its own: a sequence, or one that is sent again.
+//! One execution of an operation that needs state of its own: a sequence, or an operation that is sent again.
+//!
+//! Plain operations need none, and stay in a [`Batch`].
 
-use super::lines::Recorded;
 use super::reader::Received;
+use crate::generator::meter::{Attempt, Batch, Meter};
 use crate::plan::Span;
 use crate::protocol::{Kind, Value, parse_number, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
+use crate::traffic::feed::Encoded;
 use crate::workload::commands::{Lookup, Traits};
 use crate::workload::field::Saved;
 use crate::workload::program::Save;
 use crate::workload::{Command, Draw, Program, Ticket};
 
 #[derive(Debug, Default)]
-pub struct Job {
+pub struct Execution {
     pub ticket: Ticket,
     pub operation: usize,
-    /// When its latency starts, and when its first attempt was sent.
+    /// When the operation's latency starts.
     pub start: Instant,
+    /// When the first attempt was sent.
     pub sent: Instant,
     pub next_step: usize,
     pub saved: Vec<Saved>,
     pub attempts: u32,
+    /// Whether ASKING goes before each step, after an ASK redirect.
     pub is_asking: bool,
+    /// Whether the script, function or consumer group that the server lacked goes before the next steps.
     pub must_reload: bool,
     pub was_aborted: bool,
-    /// For a consumer, until it has a job. Only then does it count as an operation.
+    /// Whether this is a consumer that has no job yet. It counts as an operation only once it has one.
     pub is_waiting: bool,
-    /// A pause that is yet to be taken, and the time of those taken, which is no part of its latency.
+    /// The pause to take before the next step.
     pub pause: Option<Span>,
+    /// The time spent in pauses, which is no part of the latency.
     pub paused: Span,
-    pub recorded: Option<Box<Recorded>>,
+    pub recorded: Option<Box<RecordedOperation>>,
     pub hits: u64,
     pub misses: u64,
     pub error: Option<StepError>,
     /// The error behind the latest retry, in case that is given up.
     pub retried_for: Vec<u8>,
+}
+
+/// A recorded operation that holds its own bytes, so that it can be sent again.
+#[derive(Debug, Clone)]
+pub struct RecordedOperation {
+    pub commands: Vec<Encoded>,
+    pub bytes: Vec<u8>,
 }
 
 /// The first thing that went wrong among steps sent together.
@@ -43,11 +57,11 @@ pub struct StepError {
     pub kind: ErrorKind,
     pub text: Vec<u8>,
     pub command: usize,
-    /// False once another step has taken effect that a retry would repeat.
+    /// A retry is ruled out once another step has taken effect that it would repeat.
     pub can_retry: bool,
 }
 
-/// What becomes of a job when every step sent so far is answered.
+/// What becomes of an execution when every step sent so far is answered.
 #[derive(Debug)]
 pub enum Next {
     Continue,
@@ -56,10 +70,10 @@ pub enum Next {
     Fail(StepError),
 }
 
-impl Job {
-    pub fn new(program: &Program, batch: Batch, sent: Instant) -> Job {
+impl Execution {
+    pub fn new(program: &Program, batch: Batch, sent: Instant) -> Execution {
         let operation = &program.operations[batch.operation];
-        Job {
+        Execution {
             ticket: batch.ticket,
             operation: batch.operation,
             start: batch.start,
@@ -67,7 +81,7 @@ impl Job {
             next_step: operation.steps.start,
             saved: operation.saved.clone(),
             is_waiting: program.waits_for_jobs,
-            ..Job::default()
+            ..Execution::default()
         }
     }
 
@@ -78,6 +92,20 @@ impl Job {
             count: 1,
             start: self.start,
         }
+    }
+
+    pub fn attempt(&self) -> Attempt {
+        Attempt {
+            batch: self.as_batch(),
+            sent: self.sent,
+            found: (self.hits, self.misses),
+            is_waiting: self.is_waiting,
+        }
+    }
+
+    /// Counts a retry that is given up.
+    pub fn abandon(self, meter: &mut Meter) {
+        meter.abandoned(self.attempt(), &self.retried_for);
     }
 
     pub fn draw(&self) -> Draw<'_> {
@@ -96,7 +124,7 @@ impl Job {
         condition.is_none_or(|(slot, present)| self.saved[slot].is_some() == present)
     }
 
-    /// Leaves the time before `at` out of its latency, as a consumer had nothing to do in it.
+    /// Leaves the time before `at` out of the latency, as a consumer had nothing to do in it.
     pub fn begin_at(&mut self, at: Instant) {
         self.sent = self.sent.max(at);
         self.start = self.sent;
@@ -109,8 +137,8 @@ impl Job {
             .unwrap_or(end);
     }
 
-    /// Takes in the reply to a step, whose error text is `error` if it holds one. False if the job has
-    /// failed, so that the reply is of no further use.
+    /// Takes in the reply to a step, whose error text is `error` if it holds one. Returns false if the
+    /// execution has failed, so that the reply is of no further use.
     pub fn take_reply(
         &mut self,
         program: &Program,
@@ -118,7 +146,8 @@ impl Job {
         received: &Received,
         error: &[u8],
     ) -> bool {
-        let (command, reply) = (&program.commands[step], &received.reply);
+        let command = &program.commands[step];
+        let reply = &received.reply;
         if reply.holds_error {
             // An error inside an array comes from a command that did run.
             let can_retry = reply.kind == Kind::Error;
@@ -138,12 +167,10 @@ impl Job {
             return false;
         }
         self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
-        let lookup = match self
-            .recorded
-            .as_ref()
-            .map(|recorded| recorded.commands[0].asked)
-        {
-            Some(asked @ 1..) => Lookup::Each(asked.into()),
+        let lookup = match &self.recorded {
+            Some(recorded) if recorded.commands[0].asked > 0 => {
+                Lookup::Each(recorded.commands[0].asked.into())
+            }
             _ => command.traits.lookup,
         };
         let (hits, misses) = lookup.hits_and_misses(reply);
@@ -154,9 +181,9 @@ impl Job {
 
     pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: &Value) {
         let saved = pick(value, &save.pick, traits).and_then(saved_form);
-        if let Some(text) = saved
-            .as_ref()
-            .filter(|text| save.must_be_number && parse_number::<i64>(text).is_none())
+        if save.must_be_number
+            && let Some(text) = &saved
+            && parse_number::<i64>(text).is_none()
         {
             let text = format!(
                 "a step adds to the reply \"{}\", which is not a whole number",
@@ -226,16 +253,6 @@ fn saved_form(value: &Value) -> Saved {
     }
 }
 
-/// Operations of one kind with consecutive tickets, which are sent and timed together.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Batch {
-    pub operation: usize,
-    pub ticket: Ticket,
-    pub count: u64,
-    /// When their latency starts.
-    pub start: Instant,
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::reader::{Decode, ReplyReader};
@@ -245,9 +262,9 @@ mod tests {
 
     fn after(commands: &str, replies: &[&str]) -> Next {
         let program = program(commands);
-        let mut job = Job {
+        let mut execution = Execution {
             next_step: replies.len(),
-            ..Job::default()
+            ..Execution::default()
         };
         let mut reader = ReplyReader::new(Protocol::Resp2);
         for (step, reply) in replies.iter().enumerate() {
@@ -256,9 +273,9 @@ mod tests {
                 .unwrap()
                 .1
                 .unwrap();
-            job.take_reply(&program, step, &received, reader.error());
+            execution.take_reply(&program, step, &received, reader.error());
         }
-        job.next(&program)
+        execution.next(&program)
     }
 
     #[test]
@@ -272,7 +289,7 @@ mod tests {
     }
 
     #[test]
-    fn a_job_succeeds_after_its_last_step() {
+    fn an_execution_succeeds_after_its_last_step() {
         assert!(matches!(
             after("INCR a ; INCR a", &[":1\r\n"]),
             Next::Continue

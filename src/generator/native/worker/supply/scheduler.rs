@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::super::sender::Tickets;
 use crate::generator::{Assignment, GroupContext, Pass, count_backlog};
 use crate::plan::{Part, Schedule, Span, Streams};
 use crate::results::course::Grid;
@@ -14,30 +15,31 @@ use crate::workload::pacer::{Pacer, Places};
 const MAX_CLAIM: u64 = 8192;
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Stream {
+struct TicketStream {
     next: Ticket,
     left: u64,
 }
 
-/// Consecutive tickets. At a fixed rate there is one, with the time that it was due.
-#[derive(Debug, Clone, Copy)]
-pub struct Tickets {
-    pub first: Ticket,
-    pub count: u64,
-    pub due: Option<Instant>,
+/// The counter from which all of a group's workers claim tickets.
+struct SharedCounter {
+    context: Arc<GroupContext>,
+    workers: u64,
+    /// A claim is a multiple of the pipeline, so that batches are full.
+    pipeline: u64,
 }
 
 #[derive(Default)]
 pub struct Scheduler {
     pass: Pass,
-    streams: Vec<Stream>,
+    streams: Vec<TicketStream>,
     /// How many streams have tickets left.
     live: usize,
     /// The stream to try next when any will do.
     cursor: usize,
+    /// The distance between two tickets of a stream.
     stride: u64,
-    /// Set when the one stream is refilled from the counter that this many workers share.
-    claims_from: Option<(Arc<GroupContext>, u64)>,
+    /// In a closed loop with one shared stream, that stream is refilled from this counter.
+    claims_from: Option<SharedCounter>,
     pacer: Option<Pacer>,
     is_paced: bool,
     /// The earliest end of the pass, if its tickets run out before its time.
@@ -46,8 +48,9 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(context: &Arc<GroupContext>, assignment: &Assignment, pass: Pass) -> Scheduler {
-        let (group, workload) = (&context.group, &context.plan.workload);
-        let (part, thread) = (group.load.own_part(), assignment.thread);
+        let group = &context.group;
+        let streams = context.plan.workload.streams;
+        let thread = assignment.thread;
         let mut scheduler = Scheduler {
             pass,
             stride: 1,
@@ -55,29 +58,22 @@ impl Scheduler {
             count_ends_at: pass.count_ends_at(group),
             ..Scheduler::default()
         };
-        // A recording brings its own operations and times. One that loops lasts to the end of the pass.
-        if let Some(replay) = &workload.replay {
-            let fills_time = pass.is_warmup
-                || (replay.passes.is_none() && pass.requests.is_none() && pass.duration.is_some());
-            scheduler.count_ends_at = if fills_time && scheduler.is_paced {
-                pass.expires_at()
-            } else {
-                pass.start
-            };
-            return scheduler;
-        }
-        let stream = |number, index, share: Part| Stream {
+        let stream = |number, index, share: Part| TicketStream {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
         };
-        let all_streams = part.share(group.load.connections.into());
-        match (group.schedule, workload.streams) {
+        let all_streams = group.load.own_part().share(group.load.connections.into());
+        match (group.schedule, streams) {
             (Schedule::Idle, _) if group.source.subscribes() => {
                 scheduler.count_ends_at = pass.start
             }
             (Schedule::Idle, _) => scheduler.count_ends_at = pass.expires_at(),
             (Schedule::ClosedLoop, Streams::Shared) => {
-                scheduler.claims_from = Some((context.clone(), thread.of.into()));
+                scheduler.claims_from = Some(SharedCounter {
+                    context: context.clone(),
+                    workers: thread.of.into(),
+                    pipeline: group.load.pipeline.into(),
+                });
                 scheduler.streams = vec![scheduler.claim()];
             }
             (Schedule::Rate { .. }, Streams::Shared) => {
@@ -86,13 +82,13 @@ impl Scheduler {
                 scheduler.stride = thread.of.into();
             }
             _ => {
-                let own =
+                let numbered =
                     |number| stream(number, 0, Part::nth(number as usize, all_streams as usize));
-                scheduler.streams = assignment.streams.clone().map(own).collect();
+                scheduler.streams = assignment.streams.clone().map(numbered).collect();
             }
         }
         // The rate is divided as the requests are: among the streams if there are several, or else the threads.
-        let places = match workload.streams {
+        let places = match streams {
             Streams::Shared => Places {
                 own: thread.range(thread.of.into()),
                 of: thread.of.into(),
@@ -112,20 +108,16 @@ impl Scheduler {
     }
 
     /// Claims shrink toward the end, so that a slow thread does not leave a long tail.
-    fn claim(&self) -> Stream {
-        let Some((context, workers)) = &self.claims_from else {
-            return Stream::default();
+    fn claim(&self) -> TicketStream {
+        let Some(shared) = &self.claims_from else {
+            return TicketStream::default();
         };
-        let (counter, total) = (
-            context.next_ticket(&self.pass),
-            self.pass.requests.unwrap_or(u64::MAX),
-        );
-        let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * workers);
-        let size = fair
-            .clamp(1, MAX_CLAIM)
-            .next_multiple_of(context.group.load.pipeline.into());
+        let counter = shared.context.next_ticket(&self.pass);
+        let total = self.pass.requests.unwrap_or(u64::MAX);
+        let fair = total.saturating_sub(counter.load(Relaxed)) / (4 * shared.workers);
+        let size = fair.clamp(1, MAX_CLAIM).next_multiple_of(shared.pipeline);
         let first = counter.fetch_add(size, Relaxed);
-        Stream {
+        TicketStream {
             next: Ticket::new(0, first, self.pass.is_warmup),
             left: size.min(total.saturating_sub(first)),
         }
@@ -225,7 +217,7 @@ impl Scheduler {
         }
     }
 
-    /// Hands out no more, and records what had fallen due without being taken.
+    /// Stops handing out tickets, and records as unsent those that had fallen due without being taken.
     pub fn close(&mut self, now: Instant, grid: &Grid, recorder: &mut Recorder) {
         let until = (now - self.pass.start).min(self.pass.time_limit());
         let left = self
@@ -242,7 +234,7 @@ impl Scheduler {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::{at, context, counted, paced, plan};
+    use super::super::super::tests::{at, context, counted, paced, plan};
     use super::*;
     use crate::generator::assignments;
     use crate::plan::Load;

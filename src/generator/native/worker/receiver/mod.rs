@@ -1,0 +1,544 @@
+//! Matches replies to the operations that await them. Each operation is recorded as its last byte arrives.
+
+mod deliveries;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use deliveries::{Deliveries, Notification};
+
+use super::execution::{Execution, Next};
+use super::links::{Awaited, Links};
+use super::pass::PassControl;
+use super::reader::{Decode, Received, Successes};
+use super::timers::Timers;
+use crate::generator::meter::{Batch, Meter};
+use crate::generator::{ConnectionFailure, Ending, Pass, Pauses};
+use crate::protocol::{Fault, Kind, preview};
+use crate::results::ErrorKind;
+use crate::results::dataset::Neighbours;
+use crate::system::clock::Instant;
+use crate::target::handshake::Refusal;
+use crate::target::tls;
+use crate::workload::timestamp::Timestamp;
+use crate::workload::verify::Verifier;
+
+/// What a [`Receiver`] keeps from one read to the next.
+#[derive(Default)]
+pub struct Inbox {
+    verifier: Verifier,
+    deliveries: Deliveries,
+    /// Space to decrypt into.
+    plaintext: Vec<u8>,
+    /// Whether memcached's NOT_STORED is a success.
+    allows_unmet_conditions: bool,
+}
+
+impl Inbox {
+    pub fn new(allows_unmet_conditions: bool) -> Inbox {
+        Inbox {
+            allows_unmet_conditions,
+            ..Inbox::default()
+        }
+    }
+
+    pub fn begin_pass(&mut self) {
+        self.deliveries = Deliveries::default();
+    }
+
+    pub fn take_verifier(&mut self) -> Verifier {
+        std::mem::take(&mut self.verifier)
+    }
+
+    /// Restarts the subscribers' wait for missing messages.
+    pub fn keep_waiting(&mut self, now: Instant) {
+        self.deliveries.keep_waiting(now);
+    }
+
+    /// Whether the worker's subscribers may still get messages.
+    pub fn awaits_deliveries(
+        &mut self,
+        links: &Links,
+        pass: &Pass,
+        pauses: &Pauses,
+        now: Instant,
+    ) -> bool {
+        if !links.settings.is_subscriber {
+            return false;
+        }
+        let published = links.context.handover(pass).sent.get();
+        if published.is_none() && !links.context.is_stopped() {
+            self.deliveries.keep_waiting(now);
+        }
+        let subscribers = if links.context.listens_everywhere() {
+            links.assignment.streams.end - links.assignment.streams.start
+        } else {
+            links.connections.ids().len() as u64
+        };
+        let expected = published.map(|messages| messages * subscribers);
+        !self.deliveries.are_over(expected, pauses, now)
+    }
+}
+
+/// Handles one read from a socket, or one operation whose pause is over.
+pub struct Receiver<'a> {
+    inbox: &'a mut Inbox,
+    links: &'a mut Links,
+    meter: &'a mut Meter,
+    timers: &'a mut Timers,
+    pass: &'a PassControl,
+    /// The first reason to end the run. The replies that follow it are still counted.
+    ending: Option<Ending>,
+}
+
+impl<'a> Receiver<'a> {
+    #[inline]
+    pub fn new(
+        inbox: &'a mut Inbox,
+        links: &'a mut Links,
+        meter: &'a mut Meter,
+        timers: &'a mut Timers,
+        pass: &'a PassControl,
+    ) -> Receiver<'a> {
+        Receiver {
+            inbox,
+            links,
+            meter,
+            timers,
+            pass,
+            ending: None,
+        }
+    }
+
+    /// Handles the bytes that arrived on a connection.
+    #[inline]
+    pub fn receive(mut self, id: usize, bytes: &[u8], now: Instant) -> Option<Ending> {
+        let connection = &self.links.connections[id];
+        // The driver may have read on before it heard that we closed the connection.
+        if !connection.expects_input() {
+            return None;
+        }
+        self.meter.recorder.bytes_received += bytes.len() as u64;
+        let read = match connection.tls {
+            None => self.read_replies(id, bytes, now),
+            Some(_) => self.read_encrypted(id, bytes, now),
+        };
+        match read {
+            Ok(()) => self.links.become_ready_if_greeted(id, now),
+            Err(fault) => self.take_fault(id, fault, now),
+        }
+        self.ending
+    }
+
+    /// Goes on with an operation whose pause is over.
+    pub fn resume(mut self, id: usize, execution: Execution, now: Instant) -> Option<Ending> {
+        self.advance(id, execution, now);
+        self.ending
+    }
+
+    fn note_ending(&mut self, ending: Option<Ending>) {
+        if self.ending.is_none() {
+            self.ending = ending;
+        }
+    }
+
+    #[cold]
+    fn take_fault(&mut self, id: usize, Fault(cause): Fault, now: Instant) {
+        let address = self.links.address(id);
+        let failure = ConnectionFailure::Protocol { address, cause };
+        let ending = self.links.fail(id, failure, self.pass, self.meter, now);
+        self.note_ending(ending);
+    }
+
+    fn read_encrypted(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<(), Fault> {
+        let connection = &mut self.links.connections[id];
+        let Some(session) = &mut connection.tls else {
+            return Ok(());
+        };
+        let mut plaintext = std::mem::take(&mut self.inbox.plaintext);
+        plaintext.clear();
+        let decrypted = tls::decrypt(&mut session.connection, bytes, &mut plaintext);
+        if session.connection.wants_write() || connection.must_greet {
+            self.links.connections.want_write(id);
+        }
+        let read = self.read_replies(id, &plaintext, now);
+        self.inbox.plaintext = plaintext;
+        read.and(decrypted.map_err(|cause| Fault(tls::explain_io(&cause))))
+    }
+
+    #[inline]
+    fn read_replies(&mut self, id: usize, mut bytes: &[u8], now: Instant) -> Result<(), Fault> {
+        let decodes_all = self.links.settings.decodes_all_replies;
+        while !bytes.is_empty() {
+            let program = &self.links.context.program;
+            let connection = &mut self.links.connections[id];
+            if let Some(Awaited::Batch(batch)) = connection.awaited() {
+                let steps = program.steps(&program.operations[batch.operation]);
+                let limit = if decodes_all { 0 } else { batch.count };
+                let successes = connection.reader.successes(bytes, steps, limit);
+                if successes.count > 0 {
+                    connection
+                        .reader
+                        .note_sizes(successes.count, successes.bytes);
+                    self.take_successes(id, successes, now);
+                    bytes = &bytes[successes.bytes as usize..];
+                    continue;
+                } else if steps.len() > 1 {
+                    connection.unbatch(program);
+                }
+            }
+            bytes = &bytes[self.read_reply(id, bytes, now)?..];
+            // After a failure or a planned reconnection, the rest belongs to a closed connection.
+            if !self.links.connections[id].expects_input() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
+    fn read_reply(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<usize, Fault> {
+        let program = &self.links.context.program;
+        let connection = &mut self.links.connections[id];
+        let is_subscriber = self.links.settings.is_subscriber;
+        let awaited = connection.awaited();
+        let decode = match awaited {
+            Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => {
+                Decode::AsResp2
+            }
+            _ if is_subscriber || self.links.settings.decodes_all_replies => Decode::AsSent,
+            _ => Decode::No,
+        };
+        let (used, received) = connection.reader.read(bytes, decode)?;
+        let Some(mut received) = received else {
+            return Ok(used);
+        };
+        if received.reply.holds_error && self.inbox.allows_unmet_conditions {
+            connection.reader.allow_unmet_condition(&mut received.reply);
+        }
+        let mut refusal = None;
+        let mut serves = true;
+        if received.reply.kind == Kind::Error {
+            let error = connection.reader.error();
+            let kind = ErrorKind::of_reply(error);
+            refusal = refusal_in(error, awaited, is_subscriber);
+            serves = !kind.is_transient();
+            if kind == ErrorKind::Loading {
+                self.links.pools[connection.node].health.note_loading();
+            }
+        }
+
+        if is_subscriber && let Some(notification) = Notification::of(&received.value) {
+            if matches!(notification, Notification::Moved) {
+                self.links.context.servers.doubt_topology(None);
+            }
+            let is_warmup = self.pass.current().is_warmup;
+            self.inbox.deliveries.take(
+                &notification,
+                program.mark,
+                is_warmup,
+                now,
+                &mut self.meter.recorder,
+            );
+            return Ok(used);
+        }
+        if received.reply.kind == Kind::Push {
+            return Ok(used);
+        }
+        if let Some(refusal) = refusal {
+            self.take_refusal(id, refusal, now);
+            return Ok(used);
+        }
+        let is_empty = !received.reply.holds_value() && !received.reply.holds_error;
+        match awaited {
+            None => {
+                return Err(Fault(format!(
+                    "the reply \"{}\" answers no request, so replies can no longer be matched to requests",
+                    preview(&bytes[..used])
+                )));
+            }
+            Some(Awaited::Greeting | Awaited::Ignored) => connection.pop_flight(),
+            Some(Awaited::Batch(batch)) if !received.reply.holds_error => {
+                let command = &program.commands[program.operations[batch.operation].steps.start];
+                let success = Successes {
+                    count: 1,
+                    bytes: received.length,
+                    found: command.traits.lookup.hits_and_misses(&received.reply),
+                };
+                self.take_successes(id, success, now);
+            }
+            Some(Awaited::Batch(_)) => {
+                // The operation leaves its batch, since it may be sent again.
+                let (batch, sent) = connection.pop_batch(1);
+                let step = program.operations[batch.operation].steps.start;
+                let mut execution = connection.new_execution(program, batch, sent);
+                execution.take_reply(program, step, &received, connection.reader.error());
+                self.meter
+                    .received(batch.operation, batch.ticket, received.length);
+                self.note_replies(id, step, 1, serves, now);
+                self.advance(id, execution, now);
+            }
+            Some(Awaited::Step { .. }) if is_empty && connection.waits_for_job() => {
+                self.wait_again(id, now)
+            }
+            Some(Awaited::Step { command, is_last }) => {
+                connection.pop_flight();
+                self.note_replies(id, command, 1, serves, now);
+                self.take_step(id, command, &received, now);
+                if is_last && let Some(execution) = self.links.connections[id].pop_execution() {
+                    self.advance(id, execution, now);
+                }
+            }
+        }
+        Ok(used)
+    }
+
+    fn take_refusal(&mut self, id: usize, refusal: Refusal, now: Instant) {
+        let rejected = Ending::GreetingRejected {
+            address: self.links.address(id),
+            reply: String::from_utf8_lossy(self.links.connections[id].reader.error()).into(),
+            refusal,
+        };
+        let ending = match refusal {
+            Refusal::NotReady if !self.links.connections[id].is_open() => None,
+            Refusal::NotReady => {
+                self.links
+                    .closed(id, rejected.to_string(), self.pass, self.meter, now)
+            }
+            _ => Some(rejected),
+        };
+        self.note_ending(ending);
+    }
+
+    /// Takes in replies to the connection's oldest batch.
+    #[inline]
+    fn take_successes(&mut self, id: usize, successes: Successes, now: Instant) {
+        let Successes {
+            count,
+            bytes,
+            found,
+        } = successes;
+        let connection = &mut self.links.connections[id];
+        let node = connection.node;
+        let (batch, sent) = connection.pop_batch(count);
+        let steps = self.links.context.program.operations[batch.operation]
+            .steps
+            .clone();
+        for step in steps {
+            if self.links.context.program.commands[step].hands_over {
+                self.meter.handed_over(batch.ticket, count);
+            }
+            self.note_replies(id, step, count, true, now);
+        }
+        self.meter.received(batch.operation, batch.ticket, bytes);
+        self.meter.succeeded(node, batch, found, sent, now);
+        self.links.release(id, count, now);
+    }
+
+    /// Takes in the reply to one step of the connection's oldest execution.
+    fn take_step(&mut self, id: usize, step: usize, received: &Received, now: Instant) {
+        let context = &self.links.context;
+        let program = &context.program;
+        let command = &program.commands[step];
+        let connection = &mut self.links.connections[id];
+        let Some((execution, reader)) = connection.oldest_execution() else {
+            return;
+        };
+        self.meter
+            .received(execution.operation, execution.ticket, received.length);
+        if command.hands_over && !received.reply.holds_error {
+            self.meter.handed_over(execution.ticket, 1);
+        }
+        if !execution.take_reply(program, step, received, reader.error()) {
+            if execution.is_waiting {
+                execution.begin_at(now);
+            }
+            return;
+        }
+        if command.times_delivery {
+            let pass = self.pass.current();
+            let was_waiting = std::mem::take(&mut execution.is_waiting);
+            Timestamp::find_all(&received.value, program.mark, &mut |stamp| {
+                if was_waiting {
+                    execution.begin_at(stamp.due);
+                }
+                if stamp.ticket.is_warmup() == pass.is_warmup {
+                    self.meter.delivered(stamp, now);
+                    context
+                        .handover(pass)
+                        .taken
+                        .fetch_add(was_waiting.into(), Relaxed);
+                }
+            });
+            if was_waiting {
+                self.meter
+                    .count_as_operation(execution.start, execution.sent);
+            }
+        }
+        if command.check.is_some() && received.reply.holds_value() {
+            self.meter.recorder.verified += 1;
+            let draw = execution.draw();
+            let verdict = self.inbox.verifier.check(
+                program,
+                command,
+                &draw,
+                &received.value,
+                execution.sent,
+                now,
+            );
+            if let Err(text) = verdict {
+                execution.fail(ErrorKind::Verify, text, step);
+            }
+        }
+        if let Some(scorer) = &command.scorer {
+            self.meter.recorder.neighbours.add(Neighbours {
+                wanted: scorer.truth.top as u64,
+                found: scorer.found(execution.ticket, &received.value),
+            });
+        }
+        execution.pause = None;
+        if let Some(save) = &command.save {
+            execution.save(save, &command.traits, step, &received.value);
+        }
+        if let Some((time, condition)) = command.pause
+            && execution.meets(condition)
+        {
+            execution.pause = Some(time);
+        }
+        if let Some(save) = &command.save
+            && save.carry_limit > 0
+        {
+            connection.carry_over(program, save);
+        }
+    }
+
+    /// Handles a consumer's wait that has run out on an empty queue. That counts as no operation.
+    fn wait_again(&mut self, id: usize, now: Instant) {
+        let connection = &mut self.links.connections[id];
+        connection.pop_flight();
+        let Some(execution) = connection.pop_execution() else {
+            return;
+        };
+        if self.pass.is_sending() && !connection.window.is_shut() {
+            let batch = Batch {
+                start: now,
+                ..execution.as_batch()
+            };
+            let again = connection.new_execution(&self.links.context.program, batch, now);
+            connection.continuing.push_back(again);
+            self.links.connections.want_write(id);
+        } else {
+            self.meter.stopped_waiting();
+            self.links.release(id, 1, now);
+        }
+        self.links.note_reply(id, true, self.meter, now);
+    }
+
+    /// `serves` is false for an error which says that the node is not ready.
+    #[inline]
+    fn note_replies(&mut self, id: usize, step: usize, count: u64, serves: bool, now: Instant) {
+        self.meter.replied(step, count, now);
+        self.links.note_reply(id, serves, self.meter, now);
+    }
+
+    /// Moves an execution on, now that every step sent so far is answered.
+    fn advance(&mut self, id: usize, mut execution: Execution, now: Instant) {
+        let program = &self.links.context.program;
+        let connection = &mut self.links.connections[id];
+        if let Some(time) = execution.pause.take()
+            && execution.error.is_none()
+        {
+            connection.pause(execution, time, now);
+            self.timers.resume_at(now + time, id);
+            return;
+        }
+        let node = connection.node;
+        let was_aborted = execution.was_aborted;
+        match execution.next(program) {
+            Next::Continue => {
+                connection.continuing.push_back(execution);
+                self.links.connections.want_write(id);
+                return;
+            }
+            Next::Succeed => {
+                let found = (execution.hits, execution.misses);
+                let end = now - execution.paused;
+                self.meter
+                    .succeeded(node, execution.as_batch(), found, execution.sent, end);
+            }
+            Next::StartOver => {
+                let mut again =
+                    connection.new_execution(program, execution.as_batch(), execution.sent);
+                again.paused = execution.paused;
+                again.is_waiting = false;
+                again.retried_for =
+                    b"ABORTED the transaction was still being aborted when the run ended".into();
+                self.links.retry(again, node);
+            }
+            Next::Fail(error) => {
+                let ending = self
+                    .links
+                    .retry_or_fail(node, execution, error, self.meter, now);
+                self.note_ending(ending);
+            }
+        }
+        self.meter.recorder.aborted += u64::from(was_aborted);
+        self.links.release(id, 1, now);
+    }
+}
+
+/// Finds out whether an error that answers no operation is the server's refusal of the connection.
+fn refusal_in(error: &[u8], awaited: Option<Awaited>, is_subscriber: bool) -> Option<Refusal> {
+    match awaited {
+        // A sharded channel has moved since the topology was read.
+        Some(Awaited::Greeting) if is_subscriber && error.starts_with(b"MOVED ") => {
+            Some(Refusal::NotReady)
+        }
+        Some(Awaited::Greeting) => Some(Refusal::of_handshake(error, Refusal::Greeting)),
+        None | Some(Awaited::Ignored) => Refusal::of(error),
+        Some(Awaited::Batch(_) | Awaited::Step { .. }) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{Parts, at, counted, plan};
+    use super::*;
+    use crate::plan::{OnError, Span};
+
+    fn receive(parts: &mut Parts, inbox: &mut Inbox, bytes: &str) -> Option<Ending> {
+        let mut timers = Timers::new(Span::SECOND, at(0));
+        Receiver::new(
+            inbox,
+            &mut parts.links,
+            &mut parts.meter,
+            &mut timers,
+            &parts.pass,
+        )
+        .receive(0, bytes.as_bytes(), at(1))
+    }
+
+    #[test]
+    fn the_first_ending_is_returned_and_later_replies_still_count() {
+        let mut plan = plan("INCR a", counted(1, 3, 9));
+        plan.load.on_error = OnError::Stop;
+        let mut parts = Parts::sending(&plan);
+        parts.start(0, 3);
+        let ending = receive(
+            &mut parts,
+            &mut Inbox::default(),
+            "-ERR first\r\n-ERR second\r\n:1\r\n",
+        );
+        assert!(matches!(ending, Some(Ending::ErrorReply { reply, .. }) if reply == "ERR first"));
+        let tally = &parts.meter.recorder.operations[0];
+        assert_eq!((tally.errors, tally.latencies.len()), (2, 1));
+    }
+
+    #[test]
+    fn a_reply_to_no_request_is_a_protocol_fault() {
+        let mut parts = Parts::sending(&plan("PING", counted(1, 1, 9)));
+        assert!(matches!(
+            receive(&mut parts, &mut Inbox::default(), "+PONG\r\n"),
+            Some(Ending::Connection(ConnectionFailure::Protocol { .. }))
+        ));
+    }
+}

@@ -1,0 +1,191 @@
+//! Writes operations to one connection, and counts them as started.
+//!
+//! Commands are encoded only when the socket can take them, so that their time of sending is true.
+
+use super::execution::Execution;
+use super::links::{Connection, Links, State, TlsSession};
+use crate::generator::Ending;
+use crate::generator::meter::{Batch, Meter};
+use crate::system::clock::Instant;
+use crate::target::tls;
+use crate::workload::{Outbox, Ticket};
+
+/// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
+pub const FILL_BYTES: usize = 256 << 10;
+
+/// Consecutive tickets. At a fixed rate there is one, with the time at which it was due.
+#[derive(Debug, Clone, Copy)]
+pub struct Tickets {
+    pub first: Ticket,
+    pub count: u64,
+    pub due: Option<Instant>,
+}
+
+/// Fills `out` with what `write` produces for connection `id`, encrypted if the connection uses TLS.
+#[inline]
+pub fn fill(
+    id: usize,
+    links: &mut Links,
+    now: Instant,
+    out: &mut Outbox,
+    write: impl FnOnce(&mut Links, &mut Outbox),
+) -> Option<Ending> {
+    links.connections.mark_filled(id);
+    let ending = match links.connections[id].tls.take() {
+        None => {
+            write(links, out);
+            None
+        }
+        Some(session) => fill_encrypted(id, links, session, out, write),
+    };
+    links.become_ready_if_greeted(id, now);
+    ending
+}
+
+fn fill_encrypted(
+    id: usize,
+    links: &mut Links,
+    mut session: Box<TlsSession>,
+    out: &mut Outbox,
+    write: impl FnOnce(&mut Links, &mut Outbox),
+) -> Option<Ending> {
+    let TlsSession {
+        connection,
+        unencrypted,
+    } = &mut *session;
+    let had_leftovers = !unencrypted.is_empty();
+    if !had_leftovers && !connection.is_handshaking() {
+        write(links, unencrypted);
+    }
+    let encrypted = tls::encrypt(connection, unencrypted, FILL_BYTES, out);
+    if had_leftovers || !unencrypted.is_empty() {
+        links.connections.want_write(id);
+    }
+    links.connections[id].tls = Some(session);
+    encrypted
+        .err()
+        .map(|cause| Ending::Tls(tls::explain_io(&cause)))
+}
+
+/// One fill of connection `id` at the time `now`.
+pub struct Sender<'a> {
+    pub links: &'a mut Links,
+    pub meter: &'a mut Meter,
+    pub out: &'a mut Outbox,
+    pub id: usize,
+    pub now: Instant,
+}
+
+impl Sender<'_> {
+    #[inline]
+    pub fn connection(&self) -> &Connection {
+        &self.links.connections[self.id]
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.out.len() >= FILL_BYTES
+    }
+
+    /// Sends what goes before any new operation: the greeting, or else the next steps of sequences
+    /// and the retries. Returns whether new operations may follow.
+    #[inline]
+    pub fn send_outstanding(&mut self, is_first_connection: bool) -> bool {
+        let id = self.id;
+        let connection = self.connection();
+        if connection.must_greet {
+            self.links
+                .greet(id, is_first_connection, self.now, self.out);
+            return false;
+        }
+        if connection.state != State::Ready {
+            return false;
+        }
+        let node = connection.node;
+        while let Some(execution) = self.links.connections[id].continuing.pop_front() {
+            self.send_steps(execution);
+        }
+        while let Some(execution) = self.links.pools[node]
+            .retries
+            .pop_front_if(|_| self.links.connections[id].window.room() > 0)
+        {
+            self.meter.recorder.retries += 1;
+            self.links.occupy(id, 1, self.now);
+            self.send_steps(execution);
+        }
+        true
+    }
+
+    /// Counts operations that are about to be written, and gives them room in the connection's window.
+    #[inline]
+    pub fn admit(&mut self, operation: usize, tickets: Tickets) -> Batch {
+        let Tickets { first, count, due } = tickets;
+        let start = due.unwrap_or(self.now);
+        self.links.occupy(self.id, count, self.now);
+        if self.links.context.program.waits_for_jobs {
+            self.meter.started_waiting(count);
+        } else {
+            self.meter.started(count, start, self.now);
+        }
+        if let Some(due) = due {
+            let could_send_at = due.max(self.connection().window.has_room_since());
+            self.meter.sent_late(self.now - could_send_at, count);
+        }
+        Batch {
+            operation,
+            ticket: first,
+            count,
+            start,
+        }
+    }
+
+    /// Starts this operation once for each ticket, and encodes it from its templates.
+    #[inline]
+    pub fn start(&mut self, operation: usize, tickets: Tickets) {
+        let batch = self.admit(operation, tickets);
+        let program = &self.links.context.program;
+        if program.operations[operation].is_plain {
+            let before = self.out.len();
+            self.links.connections[self.id].send_batch(program, batch, self.now, self.out);
+            self.meter
+                .sent(operation, batch.ticket, self.out.len() - before);
+            return;
+        }
+        for offset in 0..batch.count {
+            let single = Batch {
+                ticket: batch.ticket.plus(offset),
+                ..batch
+            };
+            let execution =
+                self.connection()
+                    .new_execution(&self.links.context.program, single, self.now);
+            self.send_steps(execution);
+        }
+    }
+
+    pub fn send_steps(&mut self, execution: Execution) {
+        let Execution {
+            operation, ticket, ..
+        } = execution;
+        let before = self.out.len();
+        let program = &self.links.context.program;
+        let connection = &mut self.links.connections[self.id];
+        match &execution.recorded {
+            Some(recorded) => {
+                let database = recorded.commands[0].database;
+                connection.select(database, self.links.settings.database, self.now, self.out);
+                connection.send_recorded(program, execution, self.now, self.out)
+            }
+            None => connection.send_steps(program, execution, self.now, self.out),
+        }
+        self.meter.sent(operation, ticket, self.out.len() - before);
+    }
+
+    /// Makes sure that the worker wakes when what was written times out.
+    #[inline]
+    pub fn set_timeout(&mut self) {
+        if !self.out.is_empty() {
+            self.links.alarm.set(self.now + self.links.settings.timeout);
+        }
+    }
+}
