@@ -10,11 +10,11 @@ use crate::plan::{Part, Streams};
 #[derive(Debug, Clone)]
 pub struct Assignment {
     pub thread: Part,
-    /// Each node that it connects to from the start, with the number of connections.
+    /// Each node that the worker connects to from the start, with the number of connections.
     pub connections: Vec<(usize, u64)>,
-    /// Its streams, when each connection has one.
+    /// The numbers of the worker's streams of tickets, when each connection has a stream of its own.
     pub streams: Range<u64>,
-    /// For each of `connections`, its pool's place among all threads' pools, the larger first.
+    /// For each entry of `connections`, the rank of that pool among the pools of all threads, largest first.
     pub ranks: Vec<u64>,
 }
 
@@ -30,19 +30,23 @@ impl Assignment {
             .map_or(1, |&(_, count)| count as usize)
     }
 
-    /// How many of its connections to the node are open when the group has `level` in all. None
-    /// is left without one, or its share of the operations would wait.
+    /// How many of the worker's connections to the node are open when the group has `level` in all. No
+    /// pool is left without a connection, or its share of the operations would wait.
     pub fn open_to(&self, node: usize, level: u64) -> usize {
-        let place = self.connections.iter().position(|&(own, _)| own == node);
+        let position = self
+            .connections
+            .iter()
+            .position(|&(assigned, _)| assigned == node);
         let pools = self.ranks.len() * self.thread.of as usize;
-        let pool = Part::nth(self.ranks[place.unwrap_or(0)] as usize, pools);
+        let pool = Part::nth(self.ranks[position.unwrap_or(0)] as usize, pools);
         pool.share(level).max(level.min(1)) as usize
     }
 }
 
 /// Deals the connections out evenly. To send, every thread needs at least one to every node.
 pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
-    let (load, nodes) = (&context.group.load, context.nodes());
+    let load = &context.group.load;
+    let nodes = context.nodes();
     let asked = load.own_part().share(load.connections.into());
     let sends = context.group.source.sends();
     // A stream or a subscriber belongs to one thread, so a thread without any would have nothing to do.
@@ -70,8 +74,8 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
         })
         .collect();
     let mut dealt = 0;
-    for (place, &node) in nodes.iter().enumerate() {
-        let for_node = Part::nth(place, nodes.len()).share(total);
+    for (position, &node) in nodes.iter().enumerate() {
+        let for_node = Part::nth(position, nodes.len()).share(total);
         for offset in 0..threads {
             let count = Part::nth(offset, threads).share(for_node);
             assignments[(dealt + offset) % threads]
@@ -79,18 +83,16 @@ pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
                 .push((node, count));
         }
         // A subscriber's connections to all the nodes are on one thread.
-        dealt += if context.listens_everywhere() {
-            0
-        } else {
-            for_node as usize
-        };
+        if !context.listens_everywhere() {
+            dealt += for_node as usize;
+        }
     }
     let mut pools: Vec<_> = (0..nodes.len())
-        .flat_map(|place| (0..threads).map(move |thread| (thread, place)))
+        .flat_map(|position| (0..threads).map(move |thread| (thread, position)))
         .collect();
-    pools.sort_by_key(|&(thread, place)| Reverse(assignments[thread].connections[place].1));
-    for (rank, (thread, place)) in (0..).zip(pools) {
-        assignments[thread].ranks[place] = rank;
+    pools.sort_by_key(|&(thread, position)| Reverse(assignments[thread].connections[position].1));
+    for (rank, (thread, position)) in (0..).zip(pools) {
+        assignments[thread].ranks[position] = rank;
     }
     assignments
 }

@@ -1,4 +1,4 @@
-//! Counts what fell due and was never sent.
+//! Counts the operations that fell due and were never sent.
 
 use crate::plan::Span;
 use crate::results::course::Grid;

@@ -128,8 +128,8 @@ impl Ending {
                 refusal,
             });
         }
-        let is_lasting = is_unknown_command(text) || text.starts_with(b"NOPERM");
-        if context.group.source == Source::Consumption && is_lasting {
+        let would_recur = is_unknown_command(text) || text.starts_with(b"NOPERM");
+        if context.group.source == Source::Consumption && would_recur {
             return Some(Ending::ConsumersRejected {
                 address: from.clone(),
                 reply: reply(),
@@ -147,7 +147,7 @@ impl Ending {
         })
     }
 
-    /// For a failure that a run can survive: ends the run only under `--on-error stop`.
+    /// Gives the ending only under `--on-error stop`. Use it for a failure that a run can survive.
     pub fn if_stopping_on_error(
         context: &GroupContext,
         ending: impl FnOnce() -> Ending,
@@ -156,7 +156,7 @@ impl Ending {
     }
 }
 
-/// memcached says only `ERROR`.
+/// To a command that it does not know, memcached says only `ERROR`.
 fn is_unknown_command(reply: &[u8]) -> bool {
     reply == b"ERROR"
         || reply
@@ -172,7 +172,8 @@ mod tests {
     use crate::workload::{Hints, Program};
 
     fn ending(plan: &Plan, reply: &str, has_succeeded: bool) -> Option<Ending> {
-        let (mut plan, address) = (plan.clone(), Address::tcp("db", 1));
+        let mut plan = plan.clone();
+        let address = Address::tcp("db", 1);
         plan.workload.operations = vec![Operation::parse("PING").unwrap()];
         let program = Program::compile(&plan, &Hints::new()).unwrap();
         let topology = Topology::single(address.clone(), Endpoint::Unix("unused".into()));

@@ -19,20 +19,20 @@ pub type LoadThread = Box<dyn FnOnce(Mailbox) + Send>;
 /// A stretch of a pass. A pass that shares the machine with no other has one turn, which never ends.
 #[derive(Debug, Clone, Copy)]
 pub struct Turn {
-    /// Set for the first turn of a pass.
+    /// The pass that begins with this turn, if the turn is its first.
     pub begins: Option<Pass>,
     pub until: Instant,
-    /// It goes on past `until`, until it has lasted this many times an operation's latency.
+    /// The turn goes on past `until`, until it has lasted this many times an operation's latency.
     pub latencies: u64,
-    /// Whether the pass ends now, as a warm-up does when all has settled.
+    /// Whether the pass ends now, as a warm-up does once its figures have settled.
     pub ends_pass: bool,
 }
 
 impl Turn {
-    /// How often a generator looks whether a turn that it has drawn out can end.
+    /// How often a generator looks whether a turn that went on past its time can end.
     pub const REVIEW_PERIOD: Span = Span::MILLISECOND;
 
-    /// `latency` is that of the latest operation, if one has been answered.
+    /// Whether the turn must go on. `latency` is the latency of the latest operation, if one has been answered.
     pub fn is_too_short(&self, lasted: Span, latency: Option<Span>) -> bool {
         self.latencies > 0 && latency.is_none_or(|latency| lasted < latency * self.latencies)
     }
@@ -51,7 +51,7 @@ impl Turn {
 pub enum Report {
     Connected(Box<Connected>),
     Slice(Slice),
-    /// Its turn is over, and the last reply came at this time.
+    /// The thread's turn is over, and the last reply came at this time.
     Resting(Instant),
     Finished(Box<Finished>),
     /// The thread has ended, perhaps by a panic.
@@ -72,7 +72,7 @@ pub struct Finished {
     pub outcome: Outcome,
     /// For each of the generator's threads, the percentage of a core that it used while busy.
     pub cpu_percent: Vec<f64>,
-    /// The percentage of that time in which a thread was ready to run and had no core.
+    /// The percentage of the busy time in which a thread was ready to run and had no core.
     pub starved_percent: Option<f64>,
     pub warnings: Vec<Warning>,
     pub notes: Vec<String>,
@@ -90,6 +90,7 @@ impl Finished {
     }
 }
 
+/// A load thread's end of its channels to the coordinator.
 pub struct Mailbox {
     thread: usize,
     pub turns: Receiver<Turn>,
@@ -113,6 +114,7 @@ impl Drop for Mailbox {
     }
 }
 
+/// The coordinator's end of the channels. Dropping it ends the threads and waits for them.
 pub struct LoadThreads {
     turns: Vec<Sender<Turn>>,
     reports: Receiver<(usize, Report)>,

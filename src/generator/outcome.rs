@@ -16,19 +16,20 @@ pub struct Outcome {
     /// When each node last served this generator.
     pub served_at: Vec<Instant>,
     pub verifier: Verifier,
-    /// The tickets of the jobs that the server took from it or, for consumers, gave to it.
+    /// The tickets of the jobs that the server took from this generator or, for consumers, gave to it.
     pub jobs: RoaringTreemap,
     pub replay: Option<ReplayResult>,
-    /// Where its measured time ends, unless a reply came later.
+    /// When the measured time ends, unless a reply came later.
     pub ended_at: Instant,
-    /// When its last operation was answered or given up.
+    /// When the last operation was answered or given up.
     pub stopped_at: Instant,
+    /// The longest time in which the generator itself did not run.
     pub longest_pause: Span,
-    /// A sample of how long what arrived waited for it.
+    /// A sample of how long replies that had arrived waited for the generator to read them.
     pub reply_waits: Latencies,
 }
 
-/// An outage as one generator saw it: one that has ended, or that the run's end cut off.
+/// An outage as one generator saw it. Either the node recovered, or the end of the run cut the outage off.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Downtime {
     pub node: usize,

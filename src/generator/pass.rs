@@ -6,7 +6,7 @@ use crate::system::clock::Instant;
 
 /// How often a generator hands over what it recorded.
 pub const SLICE: Span = Span::millis(250);
-/// How often it looks at what other threads may have changed.
+/// How often a generator looks at what other threads may have changed.
 pub const TICK: Span = Span::millis(25);
 /// How long replies are awaited after a signal or a failure.
 pub const BRIEF_DRAIN: Span = Span::SECOND;
@@ -15,7 +15,7 @@ pub const BRIEF_DRAIN: Span = Span::SECOND;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Pass {
     pub start: Instant,
-    /// For all of a group's threads together.
+    /// How many operations all of a group's threads send together.
     pub requests: Option<u64>,
     pub duration: Option<Span>,
     pub is_warmup: bool,
@@ -77,7 +77,7 @@ impl Pass {
     }
 }
 
-/// What ended in the `index`th [`SLICE`] of a pass, on each of a generator's threads.
+/// The operations that ended in the `index`th [`SLICE`] of a pass, on each of a generator's threads.
 #[derive(Debug)]
 pub struct Slice {
     pub index: u64,

@@ -25,7 +25,10 @@ impl Pauses {
     /// Returns the length of the pause, if a wake-up planned for `expected` came only `now`.
     #[inline]
     pub fn notice(&mut self, expected: Instant, now: Instant) -> Option<Span> {
-        let length = Some(now - expected).filter(|&late| late > USUAL_LATENESS)?;
+        let length = now - expected;
+        if length <= USUAL_LATENESS {
+            return None;
+        }
         self.longest = self.longest.max(length);
         self.excused_until = self.excused_until.max(now + length.min(self.timeout));
         Some(length)

@@ -17,12 +17,14 @@ use crate::system::clock::Instant;
 use crate::target::topology::Topology;
 use crate::workload::{Hints, Program};
 
+type AnyWorker = Box<Worker<dyn Supply>>;
+
 pub struct Threads<P> {
     whole: Arc<GroupContext>,
     groups: Vec<Arc<GroupContext>>,
     /// The group of each thread.
     owners: Vec<usize>,
-    threads: Vec<(Box<Worker<dyn Supply>>, Memory<P>)>,
+    threads: Vec<(AnyWorker, Memory<P>)>,
 }
 
 impl<P: Peer> Threads<P> {
@@ -54,7 +56,7 @@ impl<P: Peer> Threads<P> {
         let (mut owners, mut threads) = (Vec::new(), Vec::new());
         for (index, group) in groups.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
-                let worker: Box<Worker<dyn Supply>> = match group.player {
+                let worker: AnyWorker = match group.player {
                     Some(_) => Box::new(Worker::<Recorded>::new(
                         group.clone(),
                         assignment,
@@ -131,7 +133,7 @@ impl<P: Peer> Threads<P> {
         }
         let timeline = self.run_to_end(Some(pass));
         let end = self.latest_time();
-        let finished = |(worker, driver): &mut (Box<Worker<dyn Supply>>, Memory<P>)| {
+        let finished = |(worker, driver): &mut (AnyWorker, Memory<P>)| {
             driver.flush(worker);
             Finished {
                 outcome: worker.take_outcome(),

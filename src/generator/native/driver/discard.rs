@@ -10,13 +10,13 @@ use crate::generator::native::worker::{Supply, Worker};
 use crate::system::clock::Instant;
 use crate::system::describe_error;
 
-/// Enough for the end of one value and the header of the next.
+/// A read of this size is enough for the end of one value and the header of the next.
 pub const SHORT_READ_BYTES: usize = 1024;
 const MOST_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Discard {
-    /// Stands in for the bytes. It is never read or written, so it takes no real memory.
+    /// This buffer stands in for the dropped bytes. It is never read or written, so it takes no real memory.
     blank: Vec<u8>,
 }
 

@@ -12,15 +12,17 @@ const PARTS: u64 = 4;
 
 #[derive(Debug, Default)]
 pub struct HeadStart {
-    /// Follows the machine, and settles where two wakings in three are in time.
+    /// How long before a send the driver wakes. It settles where two wakings in three are in time.
     lead: Span,
+    /// The time of the next send.
     send: Instant,
+    /// When the driver is to wake for that send.
     wake: Instant,
     was_in_time: bool,
 }
 
 impl HeadStart {
-    /// Until when the driver may sleep. None if it should only poll.
+    /// Until when the driver may sleep. Returns `None` if it should only poll.
     #[inline]
     pub fn wake_time(&mut self, worker: &Worker<impl Supply>, now: Instant) -> Option<Instant> {
         match worker.deadline() {
@@ -35,7 +37,7 @@ impl HeadStart {
             if std::mem::take(&mut self.was_in_time) {
                 self.lead = self.lead - STEP;
             } else if self.send - self.wake == self.lead {
-                // Only a whole lead that was too short shows that it must grow.
+                // The lead must grow only if it was used in full and was still too short.
                 self.lead = (self.lead + STEP * 2).min(LONGEST_LEAD);
             }
             self.send = send;
@@ -50,7 +52,8 @@ impl HeadStart {
 mod tests {
     use super::*;
 
-    /// The latest send and the longest polling, once it has settled on a machine that takes `waking` to wake.
+    /// Lets the lead settle on a machine that takes `waking` microseconds to wake. Returns the worst
+    /// lateness of a send and the longest polling after that.
     fn settle(head_start: &mut HeadStart, gap: u64, waking: u64) -> (Span, Span) {
         let (mut now, mut latest, mut polled) = (head_start.send, Span::ZERO, Span::ZERO);
         for number in 0..300 {

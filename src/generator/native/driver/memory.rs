@@ -23,7 +23,7 @@ pub trait Peer {
 }
 
 #[derive(Debug)]
-enum Event {
+enum Arrival {
     Connected,
     Bytes(Vec<u8>),
     Closed,
@@ -33,24 +33,24 @@ enum Event {
 #[derive(Debug, Default)]
 pub struct Wire {
     pub now: Instant,
-    /// By time of arrival, then by order of sending.
-    events: BTreeMap<(Instant, u64), (usize, Event)>,
+    /// Arrivals are ordered by their time, and then by when they were sent.
+    arrivals: BTreeMap<(Instant, u64), (usize, Arrival)>,
     sent: u64,
 }
 
 impl Wire {
-    fn schedule(&mut self, connection: usize, at: Instant, event: Event) {
+    fn schedule(&mut self, connection: usize, at: Instant, arrival: Arrival) {
         self.sent += 1;
-        self.events
-            .insert((at.max(self.now), self.sent), (connection, event));
+        self.arrivals
+            .insert((at.max(self.now), self.sent), (connection, arrival));
     }
 
     pub fn send(&mut self, connection: usize, at: Instant, bytes: impl Into<Vec<u8>>) {
-        self.schedule(connection, at, Event::Bytes(bytes.into()));
+        self.schedule(connection, at, Arrival::Bytes(bytes.into()));
     }
 
     pub fn hang_up(&mut self, connection: usize, at: Instant) {
-        self.schedule(connection, at, Event::Closed);
+        self.schedule(connection, at, Arrival::Closed);
     }
 }
 
@@ -78,19 +78,20 @@ impl<P: Peer> Memory<P> {
 
     /// Carries out the worker's actions, without moving the clock.
     pub fn flush(&mut self, worker: &mut Worker<impl Supply + ?Sized>) {
-        let (now, wire) = (self.wire.now, &mut self.wire);
+        let now = self.wire.now;
+        let wire = &mut self.wire;
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Connect(id, endpoint) => {
-                    let event = if self.peer.accept(id, &endpoint, wire) {
-                        Event::Connected
+                    let arrival = if self.peer.accept(id, &endpoint, wire) {
+                        Arrival::Connected
                     } else {
-                        Event::Closed
+                        Arrival::Closed
                     };
-                    wire.schedule(id, now, event);
+                    wire.schedule(id, now, arrival);
                 }
                 Action::Close(id) => {
-                    wire.events.retain(|_, (connection, _)| *connection != id);
+                    wire.arrivals.retain(|_, (connection, _)| *connection != id);
                     self.peer.close(id, now);
                 }
                 Action::Write(id) => {
@@ -104,33 +105,35 @@ impl<P: Peer> Memory<P> {
             }
         }
     }
+
     /// The time to which `advance` would move the clock, after a `flush`.
     pub fn next_time(&mut self, worker: &Worker<impl Supply + ?Sized>) -> Instant {
         self.peer.deliver(&mut self.wire);
-        let event = self
+        let arrival = self
             .wire
-            .events
+            .arrivals
             .first_key_value()
             .map_or(Instant::NEVER, |(&(at, _), _)| at);
-        event.min(worker.deadline()).max(self.wire.now)
+        arrival.min(worker.deadline()).max(self.wire.now)
     }
 
-    /// Moves the clock to the next event or the worker's deadline, and tells the worker.
+    /// Moves the clock to the next arrival or the worker's deadline, and tells the worker.
     pub fn advance(&mut self, worker: &mut Worker<impl Supply + ?Sized>) {
         self.flush(worker);
-        let (now, wire) = (self.wire.now, &mut self.wire);
+        let now = self.wire.now;
+        let wire = &mut self.wire;
         let deadline = worker.deadline().max(now);
         wire.now = deadline;
         if let Some(next) = wire
-            .events
+            .arrivals
             .first_entry()
             .filter(|next| next.key().0 <= deadline)
         {
             wire.now = next.key().0.max(now);
             match next.remove() {
-                (id, Event::Connected) => worker.handle_connected(id, wire.now),
-                (id, Event::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),
-                (id, Event::Closed) => {
+                (id, Arrival::Connected) => worker.handle_connected(id, wire.now),
+                (id, Arrival::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),
+                (id, Arrival::Closed) => {
                     worker.handle_closed(id, "the peer hung up".into(), wire.now)
                 }
             }

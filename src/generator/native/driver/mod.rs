@@ -24,7 +24,7 @@ pub trait Driver<S> {
     fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()>;
 }
 
-/// Opens a driver on the thread that will use it, and says which it is.
+/// Opens a driver on the thread that will use it, and returns it with its kind.
 pub fn open<S: Supply>(choice: Io, connections: usize) -> io::Result<(Box<dyn Driver<S>>, Io)> {
     if choice != Io::Poll {
         match open_uring(connections) {

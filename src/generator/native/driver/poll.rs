@@ -20,15 +20,15 @@ use crate::workload::Outbox;
 const RECEIVE_BYTES: usize = 128 << 10;
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
-struct Link {
+struct PolledSocket {
     socket: Socket,
-    /// Part of the token, with the connection's number, so that an event for a closed socket is not
+    /// The token holds this with the connection's number, so that an event for a closed socket is not
     /// taken for one of the socket that replaced it.
     generation: usize,
     is_connecting: bool,
-    /// What a full socket did not take.
+    /// The bytes that a full socket did not take.
     backlog: Option<Outbox>,
-    /// Whether it is in `unread`, and so needs no read for a new event.
+    /// Whether the socket is in `unread`, and so needs no read for a new event.
     is_unread: bool,
 }
 
@@ -38,11 +38,12 @@ pub struct Poll {
     events: Option<Events>,
     timer: timer::Timer,
     head_start: HeadStart,
-    links: Vec<Option<Link>>,
+    sockets: Vec<Option<PolledSocket>>,
     generation: usize,
-    /// Links that may hold more input. Readiness is reported only once, so they are remembered.
+    /// Sockets that may hold more input, each with whether its stream is ending. Readiness is reported
+    /// only once, so they are remembered.
     unread: Vec<(Token, bool)>,
-    /// Shared by all connections, so that they stay in the cache.
+    /// All connections share the input and output buffers, so that those stay in the cache.
     input: Vec<u8>,
     output: Outbox,
     discard: Discard,
@@ -55,13 +56,16 @@ fn token(id: usize, generation: usize) -> Token {
 }
 
 #[inline]
-fn link(links: &mut [Option<Link>], found: Token) -> Option<(usize, &mut Link)> {
+fn find_socket(
+    sockets: &mut [Option<PolledSocket>],
+    found: Token,
+) -> Option<(usize, &mut PolledSocket)> {
     let id = found.0 & ((1 << ID_BITS) - 1);
-    links
+    sockets
         .get_mut(id)?
         .as_mut()
-        .filter(|link| token(id, link.generation) == found)
-        .map(|link| (id, link))
+        .filter(|polled| token(id, polled.generation) == found)
+        .map(|polled| (id, polled))
 }
 
 impl Poll {
@@ -73,7 +77,7 @@ impl Poll {
             poll,
             clock: Clock::SYSTEM,
             events: Some(Events::with_capacity(256)),
-            links: Vec::new(),
+            sockets: Vec::new(),
             generation: 0,
             unread: Vec::new(),
             input: vec![0; RECEIVE_BYTES],
@@ -88,10 +92,10 @@ impl Poll {
         while let Some(action) = worker.poll_action(now) {
             match action {
                 Action::Write(id) => self.write(id, worker, self.clock.now()),
-                Action::Close(id) => self.links[id] = None,
+                Action::Close(id) => self.sockets[id] = None,
                 Action::Connect(id, endpoint) => {
-                    self.links
-                        .resize_with(self.links.len().max(id + 1), || None);
+                    self.sockets
+                        .resize_with(self.sockets.len().max(id + 1), || None);
                     self.generation = (self.generation + 1) % (usize::MAX >> ID_BITS);
                     let registered = socket::connect(&endpoint).and_then(|socket| {
                         self.poll.registry().register(
@@ -99,7 +103,7 @@ impl Poll {
                             token(id, self.generation),
                             BOTH,
                         )?;
-                        Ok(Link {
+                        Ok(PolledSocket {
                             socket,
                             generation: self.generation,
                             is_connecting: true,
@@ -108,7 +112,7 @@ impl Poll {
                         })
                     });
                     match registered {
-                        Ok(link) => self.links[id] = Some(link),
+                        Ok(polled) => self.sockets[id] = Some(polled),
                         Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
                     }
                 }
@@ -118,26 +122,28 @@ impl Poll {
 
     #[inline]
     fn write(&mut self, id: usize, worker: &mut Worker<impl Supply>, now: Instant) {
-        let Some(link) = self.links[id]
+        let Some(polled) = self.sockets[id]
             .as_mut()
-            .filter(|link| link.backlog.is_none())
+            .filter(|polled| polled.backlog.is_none())
         else {
             return;
         };
         worker.fill(id, now, &mut self.output);
-        if !flush(&link.socket, &mut self.output, worker) {
-            link.backlog = Some(std::mem::take(&mut self.output));
+        if !flush(&polled.socket, &mut self.output, worker) {
+            polled.backlog = Some(std::mem::take(&mut self.output));
             self.watch(id, BOTH, worker);
         }
     }
 
     fn watch(&mut self, id: usize, interest: Interest, worker: &mut Worker<impl Supply>) {
-        let Some(link) = &self.links[id] else { return };
-        let source = &mut SourceFd(&link.socket.as_raw_fd());
+        let Some(polled) = &self.sockets[id] else {
+            return;
+        };
+        let source = &mut SourceFd(&polled.socket.as_raw_fd());
         if let Err(cause) =
             self.poll
                 .registry()
-                .reregister(source, token(id, link.generation), interest)
+                .reregister(source, token(id, polled.generation), interest)
         {
             worker.handle_closed(id, describe_error(&cause), self.clock.now());
         }
@@ -145,18 +151,18 @@ impl Poll {
 
     fn writable(&mut self, token: Token, worker: &mut Worker<impl Supply>) {
         let now = self.clock.now();
-        let Some((id, link)) = link(&mut self.links, token) else {
+        let Some((id, polled)) = find_socket(&mut self.sockets, token) else {
             return;
         };
-        if std::mem::take(&mut link.is_connecting) {
-            match socket::connected(&link.socket) {
+        if std::mem::take(&mut polled.is_connecting) {
+            match socket::connected(&polled.socket) {
                 Ok(()) => worker.handle_connected(id, now),
                 Err(cause) => return worker.handle_closed(id, describe_error(&cause), now),
             }
             self.watch(id, Interest::READABLE, worker);
-        } else if link
+        } else if polled
             .backlog
-            .take_if(|backlog| flush(&link.socket, backlog, worker))
+            .take_if(|backlog| flush(&polled.socket, backlog, worker))
             .is_some()
         {
             self.watch(id, Interest::READABLE, worker);
@@ -168,36 +174,36 @@ impl Poll {
     /// still to be read. Otherwise the socket is empty.
     #[inline]
     fn read(&mut self, token: Token, is_ending: bool, worker: &mut Worker<impl Supply>) {
-        let Some((id, link)) = link(&mut self.links, token) else {
+        let Some((id, polled)) = find_socket(&mut self.sockets, token) else {
             return;
         };
         let mut input = &mut self.input[..];
         if worker.discards_values(id) {
             self.discard
-                .value(&link.socket, id, worker, self.clock.now());
+                .value(&polled.socket, id, worker, self.clock.now());
             input = &mut input[..SHORT_READ_BYTES];
         }
-        let outcome = link.socket.read(input);
+        let outcome = polled.socket.read(input);
         let now = self.clock.now();
-        link.is_unread = false;
+        polled.is_unread = false;
         match outcome {
             Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
             Ok(length) => {
                 worker.handle_input(id, &input[..length], now);
-                link.is_unread = length == input.len() || is_ending;
+                polled.is_unread = length == input.len() || is_ending;
             }
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => link.is_unread = true,
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => polled.is_unread = true,
             Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
         }
-        if link.is_unread {
+        if polled.is_unread {
             self.unread.push((token, is_ending));
         }
         self.act(worker, now);
     }
 }
 
-/// False if the socket is full. A write error is left for the next read to report, since the server
+/// Sends the outbox, and returns false if the socket is full. A write error is left for the next read to report, since the server
 /// may have sent an error reply before it closed.
 #[inline]
 fn flush(socket: &Socket, outbox: &mut Outbox, worker: &mut Worker<impl Supply>) -> bool {
@@ -235,17 +241,17 @@ impl<S: Supply> Driver<S> for Poll {
             _ => {}
         }
         if !self.unread.is_empty() {
-            std::mem::take(&mut self.unread)
-                .into_iter()
-                .for_each(|(token, is_ending)| self.read(token, is_ending, worker));
+            for (token, is_ending) in std::mem::take(&mut self.unread) {
+                self.read(token, is_ending, worker);
+            }
         }
         for event in &events {
             let is_ending = event.is_read_closed() || event.is_error();
             if event.is_writable() || is_ending {
                 self.writable(event.token(), worker);
             }
-            let is_new =
-                link(&mut self.links, event.token()).is_some_and(|(_, link)| !link.is_unread);
+            let is_new = find_socket(&mut self.sockets, event.token())
+                .is_some_and(|(_, polled)| !polled.is_unread);
             if (event.is_readable() && is_new) || is_ending {
                 self.read(event.token(), is_ending, worker);
             }
@@ -290,7 +296,7 @@ mod timer {
             })
         }
 
-        /// The timeout with which a wait ends by `deadline`, on the system's clock.
+        /// Makes the next wait end by `deadline`, which is on the system's clock. Returns the timeout to wait with.
         pub fn wake_at(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
             if deadline < self.set_for || self.set_for <= now {
                 // Zero would turn the timer off.

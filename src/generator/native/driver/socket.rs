@@ -22,7 +22,7 @@ pub fn connect(endpoint: &Endpoint) -> io::Result<Socket> {
                 _ => Ok(socket),
             }
         }
-        // Blocking, because a Unix socket with a full queue refuses rather than goes on connecting.
+        // This connect blocks, because a Unix socket with a full queue refuses rather than goes on connecting.
         Endpoint::Unix(path) => {
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
             socket.set_write_timeout(Some(Duration::from_millis(250)))?;

@@ -26,6 +26,7 @@ pub use links::Action;
 use links::Links;
 use pass::{PassControl, PassProgress, Transition};
 use receiver::{Inbox, Receiver};
+use sender::Sender;
 pub use supply::{Generated, Recorded, Supply};
 use timers::Timers;
 
@@ -218,18 +219,8 @@ impl<S: Supply + ?Sized> Worker<S> {
     /// Appends what this connection has to send, which may be nothing, to the empty `out`.
     #[inline]
     pub fn fill(&mut self, id: usize, now: Instant, out: &mut Outbox) {
-        let ending = sender::fill(id, &mut self.links, now, out, |links, out| {
-            let mut sender = sender::Sender {
-                links,
-                meter: &mut self.meter,
-                out,
-                id,
-                now,
-            };
-            if sender.send_outstanding(self.pass.is_connecting()) {
-                self.supply.send(&mut sender, &self.pass);
-            }
-        });
+        let sender = Sender::new(&mut self.links, &mut self.meter, out, id, now);
+        let ending = sender.fill(&self.pass, |sender| self.supply.send(sender, &self.pass));
         self.end_if(ending, now);
     }
 

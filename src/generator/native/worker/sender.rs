@@ -4,6 +4,8 @@
 
 use super::execution::Execution;
 use super::links::{Connection, Links, State, TlsSession};
+use super::pass::PassControl;
+
 use crate::generator::Ending;
 use crate::generator::meter::{Batch, Meter};
 use crate::system::clock::Instant;
@@ -21,52 +23,6 @@ pub struct Tickets {
     pub due: Option<Instant>,
 }
 
-/// Fills `out` with what `write` produces for connection `id`, encrypted if the connection uses TLS.
-#[inline]
-pub fn fill(
-    id: usize,
-    links: &mut Links,
-    now: Instant,
-    out: &mut Outbox,
-    write: impl FnOnce(&mut Links, &mut Outbox),
-) -> Option<Ending> {
-    links.connections.mark_filled(id);
-    let ending = match links.connections[id].tls.take() {
-        None => {
-            write(links, out);
-            None
-        }
-        Some(session) => fill_encrypted(id, links, session, out, write),
-    };
-    links.become_ready_if_greeted(id, now);
-    ending
-}
-
-fn fill_encrypted(
-    id: usize,
-    links: &mut Links,
-    mut session: Box<TlsSession>,
-    out: &mut Outbox,
-    write: impl FnOnce(&mut Links, &mut Outbox),
-) -> Option<Ending> {
-    let TlsSession {
-        connection,
-        unencrypted,
-    } = &mut *session;
-    let had_leftovers = !unencrypted.is_empty();
-    if !had_leftovers && !connection.is_handshaking() {
-        write(links, unencrypted);
-    }
-    let encrypted = tls::encrypt(connection, unencrypted, FILL_BYTES, out);
-    if had_leftovers || !unencrypted.is_empty() {
-        links.connections.want_write(id);
-    }
-    links.connections[id].tls = Some(session);
-    encrypted
-        .err()
-        .map(|cause| Ending::Tls(tls::explain_io(&cause)))
-}
-
 /// One fill of connection `id` at the time `now`.
 pub struct Sender<'a> {
     pub links: &'a mut Links,
@@ -76,7 +32,67 @@ pub struct Sender<'a> {
     pub now: Instant,
 }
 
-impl Sender<'_> {
+impl<'a> Sender<'a> {
+    #[inline]
+    pub fn new(
+        links: &'a mut Links,
+        meter: &'a mut Meter,
+        out: &'a mut Outbox,
+        id: usize,
+        now: Instant,
+    ) -> Sender<'a> {
+        Sender {
+            links,
+            meter,
+            out,
+            id,
+            now,
+        }
+    }
+
+    /// Writes all that the connection has to send, encrypted if the connection uses TLS.
+    /// `send_new` is called to start new operations, once the connection is ready for them.
+    #[inline]
+    pub fn fill(
+        mut self,
+        pass: &PassControl,
+        send_new: impl FnOnce(&mut Sender),
+    ) -> Option<Ending> {
+        self.links.connections.mark_filled(self.id);
+        let mut ending = None;
+        match self.links.connections[self.id].tls.take() {
+            None => self.write(pass, send_new),
+            Some(session) => ending = self.write_encrypted(session, pass, send_new),
+        }
+        self.links.become_ready_if_greeted(self.id, self.now);
+        ending
+    }
+
+    fn write_encrypted(
+        &mut self,
+        mut session: Box<TlsSession>,
+        pass: &PassControl,
+        send_new: impl FnOnce(&mut Sender),
+    ) -> Option<Ending> {
+        let TlsSession {
+            connection,
+            unencrypted,
+        } = &mut *session;
+        let had_leftovers = !unencrypted.is_empty();
+        if !had_leftovers && !connection.is_handshaking() {
+            Sender::new(self.links, self.meter, unencrypted, self.id, self.now)
+                .write(pass, send_new);
+        }
+        let encrypted = tls::encrypt(connection, unencrypted, FILL_BYTES, self.out);
+        if had_leftovers || !unencrypted.is_empty() {
+            self.links.connections.want_write(self.id);
+        }
+        self.links.connections[self.id].tls = Some(session);
+        encrypted
+            .err()
+            .map(|cause| Ending::Tls(tls::explain_io(&cause)))
+    }
+
     #[inline]
     pub fn connection(&self) -> &Connection {
         &self.links.connections[self.id]
@@ -87,19 +103,18 @@ impl Sender<'_> {
         self.out.len() >= FILL_BYTES
     }
 
-    /// Sends what goes before any new operation: the greeting, or else the next steps of sequences
-    /// and the retries. Returns whether new operations may follow.
+    /// Writes the greeting, or else the next steps of sequences, then retries, then new operations.
     #[inline]
-    pub fn send_outstanding(&mut self, is_first_connection: bool) -> bool {
+    fn write(&mut self, pass: &PassControl, send_new: impl FnOnce(&mut Sender)) {
         let id = self.id;
         let connection = self.connection();
         if connection.must_greet {
             self.links
-                .greet(id, is_first_connection, self.now, self.out);
-            return false;
+                .greet(id, pass.is_connecting(), self.now, self.out);
+            return;
         }
         if connection.state != State::Ready {
-            return false;
+            return;
         }
         let node = connection.node;
         while let Some(execution) = self.links.connections[id].continuing.pop_front() {
@@ -113,7 +128,7 @@ impl Sender<'_> {
             self.links.occupy(id, 1, self.now);
             self.send_steps(execution);
         }
-        true
+        send_new(self);
     }
 
     /// Counts operations that are about to be written, and gives them room in the connection's window.

@@ -10,9 +10,9 @@ use io_uring::types::BufRingEntry;
 
 pub const GROUP: u16 = 0;
 const TOTAL_BYTES: usize = 4 << 20;
-/// A multiple of every page size that Linux uses; the ring must start on a page.
+/// The ring must start on a page, and this is a multiple of every page size that Linux uses.
 const ALIGNMENT: usize = 64 << 10;
-/// Keeps the buffers' first bytes out of each other's cache sets.
+/// This gap between buffers keeps their first bytes out of each other's cache sets.
 const SKEW: usize = 64;
 
 /// One allocation: the ring's entries, then the buffers. It is reached only through raw pointers,

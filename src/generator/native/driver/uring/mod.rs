@@ -40,18 +40,18 @@ const KIND_BITS: u32 = 3;
 
 /// A connection and which of its sockets, so that a late completion is not taken for a newer one's.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Key {
+struct SocketKey {
     id: u32,
     generation: u16,
 }
 
-impl Key {
+impl SocketKey {
     fn tag(self, kind: u64) -> u64 {
         (u64::from(self.id) << 16 | u64::from(self.generation)) << KIND_BITS | kind
     }
 
-    fn from_tag(tag: u64) -> Key {
-        Key {
+    fn from_tag(tag: u64) -> SocketKey {
+        SocketKey {
             id: (tag >> (KIND_BITS + 16)) as u32,
             generation: (tag >> KIND_BITS) as u16,
         }
@@ -59,18 +59,29 @@ impl Key {
 }
 
 #[derive(Default)]
-struct Link {
+struct RingSocket {
     socket: Option<Socket>,
     generation: u16,
     is_sending: bool,
-    /// The worker asked to write while a send was under way.
+    /// Whether the worker asked to write while a send was under way.
     has_more: bool,
+}
+
+impl RingSocket {
+    /// The socket, unless the key is for an earlier one.
+    #[inline]
+    fn socket_of(&self, key: SocketKey) -> Option<&Socket> {
+        if self.generation != key.generation {
+            return None;
+        }
+        self.socket.as_ref()
+    }
 }
 
 /// Bytes that stay in place until their send completes, even if the connection closes first.
 #[derive(Default)]
 struct Sending {
-    key: Key,
+    key: SocketKey,
     outbox: Outbox,
 }
 
@@ -79,16 +90,17 @@ pub struct Uring {
     clock: Clock,
     buffers: ManuallyDrop<Buffers>,
     sendings: ManuallyDrop<Vec<Sending>>,
+    /// The indexes of the sendings that are not in use.
     spare: Vec<usize>,
-    links: Vec<Link>,
-    /// Sends queued since the last wait that will complete within it, and are not worth waking for.
+    sockets: Vec<RingSocket>,
+    /// How many of the queued sends will complete at once, and so are not worth waking for.
     immediate_sends: usize,
     /// Deadlines with a timer running, on the system's clock, the earliest last.
     timers: Vec<Instant>,
     timespec: Box<Timespec>,
     head_start: HeadStart,
     discard: Discard,
-    /// Taken off the ring, and not yet handled.
+    /// The tag, result and flags of each completion that was taken off the ring and is not yet handled.
     completions: Vec<(u64, i32, u32)>,
 }
 
@@ -122,7 +134,7 @@ impl Uring {
             buffers: ManuallyDrop::new(buffers),
             sendings: ManuallyDrop::default(),
             spare: Vec::new(),
-            links: Vec::new(),
+            sockets: Vec::new(),
             immediate_sends: 0,
             timers: Vec::new(),
             timespec: Box::default(),
@@ -155,7 +167,7 @@ impl Uring {
         );
     }
 
-    /// A kernel that is short of room takes more once completions are taken off the ring.
+    /// Submits every queued entry. A kernel that is short of room takes more once completions are taken off the ring.
     fn submit_all(&mut self) -> io::Result<()> {
         let mut refused_since = None;
         while !self.ring.submission().is_empty() {
@@ -176,7 +188,7 @@ impl Uring {
     /// Memory that the entry points to must stay valid for as long as its operation reads it.
     #[inline]
     unsafe fn push(&mut self, entry: &squeue::Entry) -> io::Result<()> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller vouches for the entry's memory.
         while unsafe { self.ring.submission().push(entry) }.is_err() {
             self.submit_all()?;
         }
@@ -184,17 +196,14 @@ impl Uring {
     }
 
     #[inline]
-    fn socket(&self, key: Key) -> Option<&Socket> {
-        let link = &self.links[key.id as usize];
-        link.socket
-            .as_ref()
-            .filter(|_| link.generation == key.generation)
+    fn socket(&self, key: SocketKey) -> Option<&Socket> {
+        self.sockets[key.id as usize].socket_of(key)
     }
 
-    fn key(&self, id: usize) -> Key {
-        Key {
+    fn key(&self, id: usize) -> SocketKey {
+        SocketKey {
             id: id as u32,
-            generation: self.links[id].generation,
+            generation: self.sockets[id].generation,
         }
     }
 
@@ -205,13 +214,13 @@ impl Uring {
                 Action::Write(id) => self.write(id, worker)?,
                 Action::Close(id) => self.close(id)?,
                 Action::Connect(id, endpoint) => {
-                    self.links
-                        .resize_with(self.links.len().max(id + 1), Link::default);
+                    self.sockets
+                        .resize_with(self.sockets.len().max(id + 1), RingSocket::default);
                     match socket::connect(&endpoint) {
                         Ok(socket) => {
                             let writable =
                                 opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32);
-                            self.links[id].socket = Some(socket);
+                            self.sockets[id].socket = Some(socket);
                             // SAFETY: a poll points to no memory.
                             unsafe {
                                 self.push(&writable.build().user_data(self.key(id).tag(CONNECT)))?
@@ -226,12 +235,12 @@ impl Uring {
     }
 
     fn close(&mut self, id: usize) -> io::Result<()> {
-        let link = &mut self.links[id];
-        let fresh = Link {
-            generation: link.generation.wrapping_add(1),
-            ..Link::default()
+        let current = &mut self.sockets[id];
+        let fresh = RingSocket {
+            generation: current.generation.wrapping_add(1),
+            ..RingSocket::default()
         };
-        let Some(socket) = std::mem::replace(link, fresh).socket else {
+        let Some(socket) = std::mem::replace(current, fresh).socket else {
             return Ok(());
         };
         let cancel = opcode::AsyncCancel2::new(CancelBuilder::fd(Fd(socket.as_raw_fd())).all());
@@ -243,8 +252,8 @@ impl Uring {
 
     #[inline]
     fn write(&mut self, id: usize, worker: &mut Worker<impl Supply>) -> io::Result<()> {
-        if self.links[id].is_sending {
-            self.links[id].has_more = true;
+        if self.sockets[id].is_sending {
+            self.sockets[id].has_more = true;
             // The send's completion is now worth waking for.
             self.immediate_sends = 0;
             return Ok(());
@@ -262,10 +271,13 @@ impl Uring {
     #[inline]
     fn send(&mut self, slot: usize, may_block: bool) -> io::Result<()> {
         let Sending { key, outbox } = &self.sendings[slot];
-        let Some(socket) = self.socket(*key).filter(|_| !outbox.is_empty()) else {
-            self.sendings[slot].outbox.clear();
-            self.spare.push(slot);
-            return Ok(());
+        let socket = match self.socket(*key) {
+            Some(socket) if !outbox.is_empty() => socket,
+            _ => {
+                self.sendings[slot].outbox.clear();
+                self.spare.push(slot);
+                return Ok(());
+            }
         };
         let bytes = outbox.front();
         let flags = libc::MSG_NOSIGNAL | if may_block { 0 } else { libc::MSG_DONTWAIT };
@@ -276,7 +288,7 @@ impl Uring {
         )
         .flags(flags);
         self.immediate_sends += usize::from(!may_block && outbox.len() <= IMMEDIATE_SEND_BYTES);
-        self.links[key.id as usize].is_sending = true;
+        self.sockets[key.id as usize].is_sending = true;
         // SAFETY: the bytes are on the heap, and the slot is neither changed nor freed before the
         // send's completion is seen or `drop` has cancelled it.
         unsafe { self.push(&send.build().user_data((slot as u64) << KIND_BITS | SEND)) }
@@ -303,10 +315,10 @@ impl Uring {
         }
         let is_done = outbox.is_empty();
         self.send(slot, true)?;
-        let link = &mut self.links[key.id as usize];
-        if is_done && link.generation == key.generation {
-            link.is_sending = false;
-            if std::mem::take(&mut link.has_more) {
+        let current = &mut self.sockets[key.id as usize];
+        if is_done && current.generation == key.generation {
+            current.is_sending = false;
+            if std::mem::take(&mut current.has_more) {
                 worker.handle_writable(key.id as usize);
             }
         }
@@ -315,17 +327,12 @@ impl Uring {
 
     fn receive(
         &mut self,
-        key: Key,
+        key: SocketKey,
         worker: &mut Worker<impl Supply>,
         now: Instant,
     ) -> io::Result<()> {
         let id = key.id as usize;
-        let link = &self.links[id];
-        let Some(socket) = link
-            .socket
-            .as_ref()
-            .filter(|_| link.generation == key.generation)
-        else {
+        let Some(socket) = self.sockets[id].socket_of(key) else {
             return Ok(());
         };
 
@@ -344,7 +351,7 @@ impl Uring {
     }
 
     /// Ends a multishot receive, so that values can be discarded between single ones.
-    fn cancel_receive(&mut self, key: Key) -> io::Result<()> {
+    fn cancel_receive(&mut self, key: SocketKey) -> io::Result<()> {
         let cancel = opcode::AsyncCancel::new(key.tag(RECEIVE));
         // SAFETY: a cancellation points to no memory.
         unsafe { self.push(&cancel.build().user_data(CANCEL)) }
@@ -353,13 +360,14 @@ impl Uring {
     #[inline]
     fn received(
         &mut self,
-        key: Key,
+        key: SocketKey,
         result: i32,
         flags: u32,
         worker: &mut Worker<impl Supply>,
         now: Instant,
     ) -> io::Result<()> {
-        let (id, is_current) = (key.id as usize, self.socket(key).is_some());
+        let id = key.id as usize;
+        let is_current = self.socket(key).is_some();
         if let Some(buffer) = cqueue::buffer_select(flags) {
             if is_current && result > 0 {
                 // SAFETY: this completion reports the buffer and its length, and it is lent only below.
@@ -390,7 +398,7 @@ impl Uring {
 
     fn connected(
         &mut self,
-        key: Key,
+        key: SocketKey,
         worker: &mut Worker<impl Supply>,
         now: Instant,
     ) -> io::Result<()> {
@@ -402,7 +410,7 @@ impl Uring {
         self.receive(key, worker, now)
     }
 
-    /// A timer outlives the wait, so that a busy loop does not set one up for each.
+    /// Starts a timer, unless an earlier one is running. A timer outlives the wait, so that a busy loop does not set one up for each.
     fn wake_at(&mut self, deadline: Instant) -> io::Result<()> {
         if self
             .timers
@@ -444,9 +452,9 @@ impl<S: Supply> Driver<S> for Uring {
         for at in 0..count {
             let (tag, result, flags) = self.completions[at];
             match tag & ((1 << KIND_BITS) - 1) {
-                RECEIVE => self.received(Key::from_tag(tag), result, flags, worker, now)?,
+                RECEIVE => self.received(SocketKey::from_tag(tag), result, flags, worker, now)?,
                 SEND => self.sent((tag >> KIND_BITS) as usize, result, worker)?,
-                CONNECT => self.connected(Key::from_tag(tag), worker, now)?,
+                CONNECT => self.connected(SocketKey::from_tag(tag), worker, now)?,
                 TIMER => self.timers.retain(|&deadline| timer_tag(deadline) != tag),
                 _ => {}
             }

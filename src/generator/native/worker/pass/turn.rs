@@ -55,3 +55,18 @@ impl TurnTimer {
         self.review_at = now + Turn::REVIEW_PERIOD;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::super::tests::at;
+    use super::*;
+
+    #[test]
+    fn a_turn_goes_on_while_an_operation_is_stalled() {
+        let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
+        timer.review(at(50), Some(Span::MILLISECOND), Some(at(30)));
+        assert!(!timer.is_over());
+        timer.review(at(51), Some(Span::MILLISECOND), Some(at(50)));
+        assert!(timer.is_over());
+    }
+}

@@ -395,15 +395,13 @@ impl<'a> Receiver<'a> {
                 found: scorer.found(execution.ticket, &received.value),
             });
         }
-        execution.pause = None;
         if let Some(save) = &command.save {
             execution.save(save, &command.traits, step, &received.value);
         }
-        if let Some((time, condition)) = command.pause
-            && execution.meets(condition)
-        {
-            execution.pause = Some(time);
-        }
+        execution.pause = match command.pause {
+            Some((time, condition)) if execution.meets(condition) => Some(time),
+            _ => None,
+        };
         if let Some(save) = &command.save
             && save.carry_limit > 0
         {

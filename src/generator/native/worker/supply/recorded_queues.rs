@@ -92,9 +92,8 @@ impl RecordedQueues {
         let mut bytes = 0;
         while count < most as usize
             && bytes < most_bytes
-            && let Some((command, times)) = waiting
-                .front_mut()
-                .filter(|(command, _)| likeness(command) == first)
+            && let Some((command, times)) = waiting.front_mut()
+            && likeness(command) == first
         {
             let length = command.bytes as usize;
             let taken = match *times {

@@ -7,7 +7,7 @@ use crate::workload::random::{SplitMix, below};
 /// A connection's state at the server.
 #[derive(Default, Clone, Copy)]
 struct Link {
-    /// When its latest reply arrives; the next cannot overtake it.
+    /// When the connection's latest reply arrives. The next reply cannot overtake it.
     busy_until: Instant,
     is_cut: bool,
     has_failed: bool,
@@ -51,7 +51,7 @@ fn the_ledger_matches_what_the_servers_saw() {
             } else {
                 1 + roll(1_000_000)
             });
-            // The first few are spared, or the worker would rightly conclude that it is being turned away.
+            // The start of the run is spared, or the worker would rightly conclude that it is being turned away.
             if !link.is_cut && saw.ok > 0 && wire.now > at(500) && roll(60) == 0 {
                 (link.is_cut, link.busy_until) = (true, link.busy_until.max(wire.now) + stall);
                 wire.send(request.connection, link.busy_until, "$5\r\nhal");

@@ -30,14 +30,13 @@ fn a_reply_too_many_is_a_fault_even_when_it_shifts_the_rest() {
 
 /// Answers after a millisecond, and hangs up on whatever reaches a node that is down.
 fn with_downtime(plan: &Plan, is_down: &dyn Fn(usize, Instant) -> bool) -> Simulated {
-    simulate_with(
-        plan,
-        is_down,
-        &mut |request, wire| match is_down(request.node, wire.now) {
-            true => wire.hang_up(request.connection, wire.now),
-            false => wire.send(request.connection, wire.now + MS, ":1\r\n"),
-        },
-    )
+    simulate_with(plan, is_down, &mut |request, wire| {
+        if is_down(request.node, wire.now) {
+            wire.hang_up(request.connection, wire.now)
+        } else {
+            wire.send(request.connection, wire.now + MS, ":1\r\n")
+        }
+    })
 }
 
 #[test]
@@ -83,9 +82,12 @@ fn a_silence_that_ends_in_a_disconnect_is_part_of_the_outage() {
         let run = simulate_with(
             &plan("INCR a", load),
             &|_, now| (at(dies)..at(dies + 300)).contains(&now),
-            &mut |request, wire| match (at(1000)..at(dies + 300)).contains(&wire.now) {
-                true => wire.hang_up(request.connection, wire.now.max(at(dies))),
-                false => wire.send(request.connection, wire.now + MS, ":1\r\n"),
+            &mut |request, wire| {
+                if (at(1000)..at(dies + 300)).contains(&wire.now) {
+                    wire.hang_up(request.connection, wire.now.max(at(dies)))
+                } else {
+                    wire.send(request.connection, wire.now + MS, ":1\r\n")
+                }
             },
         );
         let [downtime] = &run.outcome.downtimes[..] else {
@@ -388,7 +390,7 @@ fn a_redirected_sequence_does_not_repeat_what_took_effect() {
 #[test]
 fn a_thread_that_is_only_hung_up_on_goes_on_if_another_was_answered() {
     let mut seen = 0;
-    // The first thread sends the first hundred.
+    // The first thread sends the first hundred requests.
     let run = simulate(
         &plan(
             "PING",

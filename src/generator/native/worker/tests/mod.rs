@@ -173,13 +173,8 @@ impl Parts {
 
     /// Sends the program's first operation `count` times at time 0.
     pub fn start(&mut self, id: usize, count: u64) {
-        let mut sender = Sender {
-            links: &mut self.links,
-            meter: &mut self.meter,
-            out: &mut Outbox::default(),
-            id,
-            now: at(0),
-        };
+        let mut out = Outbox::default();
+        let mut sender = Sender::new(&mut self.links, &mut self.meter, &mut out, id, at(0));
         sender.start(
             0,
             Tickets {
@@ -193,13 +188,7 @@ impl Parts {
     /// Returns what the supply writes to a connection at time 0.
     pub fn fill(&mut self, id: usize, supply: &mut impl Supply) -> Vec<u8> {
         let mut out = Outbox::default();
-        let mut sender = Sender {
-            links: &mut self.links,
-            meter: &mut self.meter,
-            out: &mut out,
-            id,
-            now: at(0),
-        };
+        let mut sender = Sender::new(&mut self.links, &mut self.meter, &mut out, id, at(0));
         supply.send(&mut sender, &self.pass);
         out.bytes
     }

@@ -74,7 +74,10 @@ fn a_batch_of_sequences_counts_alike_however_its_replies_are_cut() {
             &plan("GET a ; SET b c ; GET d", counted(1, 4, 4)),
             |request, wire| {
                 requests += 1;
-                for bytes in replies.as_bytes().chunks(piece).filter(|_| requests == 12) {
+                if requests != 12 {
+                    return;
+                }
+                for bytes in replies.as_bytes().chunks(piece) {
                     wire.send(request.connection, wire.now + MS, bytes);
                 }
             },
@@ -121,7 +124,7 @@ fn each_reply_in_a_pipeline_is_timed_on_its_own() {
 
 #[test]
 fn a_wait_in_the_listen_queue_is_not_latency() {
-    // With a backlog of 16, the others look open at once, and the server has them only after a second's retry.
+    // With a backlog of 16, the other connections look open at once, and the server has them only after a second's retry.
     let mut accepted_at = BTreeMap::new();
     let run = simulate(&plan("SET a b", counted(300, 1, 600)), |request, wire| {
         let is_queued = request.connection % 64 >= 16;
@@ -255,7 +258,7 @@ fn poisson_gaps_are_exponential() {
     );
     sends.sort_unstable();
     assert_near(sends.len() as u64, 10_000, 400);
-    // 1/e of them are longer than the mean.
+    // 1/e of the gaps are longer than the mean.
     assert_near(
         sends
             .windows(2)
