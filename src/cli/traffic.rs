@@ -130,7 +130,7 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             .then(|| "It holds your keys and values; --mask makes one that can be shared.".into()),
     );
     streams::err(&(lines.join("\n") + "\n"));
-    match (summary.failure, interrupt.signal()) {
+    match (summary.early_end, interrupt.signal()) {
         (Some(cause), _) => Err(Error::Failed(format!(
             "the recording ended early, since {cause}"
         ))),

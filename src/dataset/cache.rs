@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::error::DatasetError;
 use crate::system::lock;
 
 const KEPT: usize = 8;
-/// Of earlier entries, beside the one that is read next.
+/// The most bytes that earlier entries may take while another is read.
 const KEPT_BYTES: usize = 1 << 30;
 
 pub struct Cache<K, V> {
@@ -21,9 +22,13 @@ impl<K: PartialEq, V> Cache<K, V> {
         }
     }
 
-    pub fn get(&self, key: K, make: impl FnOnce() -> Result<V, String>) -> Result<Arc<V>, String> {
+    pub fn get(
+        &self,
+        key: K,
+        make: impl FnOnce() -> Result<V, DatasetError>,
+    ) -> Result<Arc<V>, DatasetError> {
         let mut entries = lock(&self.entries);
-        let value = match entries.iter().position(|(known, _)| *known == key) {
+        let value = match entries.iter().position(|(kept_key, _)| *kept_key == key) {
             Some(at) => entries.remove(at).1,
             None => {
                 let mut total = 0;
@@ -50,7 +55,11 @@ mod tests {
         for (key, bytes) in [("large", 2 << 30), ("small", 1), ("next", 2 << 30)] {
             cache.get(key, || Ok(bytes)).unwrap();
         }
-        let is_kept = |key| cache.get(key, || Err(String::new())).is_ok();
+        let is_kept = |key| {
+            cache
+                .get(key, || Err(DatasetError::TooManyNeighbours))
+                .is_ok()
+        };
         assert_eq!(["next", "small", "large"].map(is_kept), [true, true, false]);
     }
 }

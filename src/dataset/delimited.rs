@@ -3,44 +3,18 @@
 use std::cmp::Reverse;
 use std::io::{self, BufRead};
 
+use super::error::TableProblem;
 use super::table::{TableBuilder, find_column, is_same_name};
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::protocol::preview;
 
-/// How far down the header may be.
+/// The header must be among this many first lines.
 const MOST_LINES_ABOVE: usize = 50;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error("a quote in line {0} is never closed; close it, and double each quote within a cell")]
-    Unclosed(usize),
-    #[error(
-        "in line {0}, text follows a cell's closing quote; quote the whole cell, and double each quote within it"
-    )]
-    AfterQuote(usize),
-    #[error("line {0} is past the limit of 512 MiB; look for a quote that is not closed")]
-    TooLong(usize),
-    #[error(
-        "line {line} has {found} cell{}, where {expected} are expected; quote any cell that holds a '{}' or a line break",
-        if *.found == 1 { "" } else { "s" },
-        .separator.escape_ascii()
-    )]
-    Ragged {
-        line: usize,
-        found: usize,
-        expected: usize,
-        separator: u8,
-    },
-    #[error("cannot read it: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error("{0}")]
-    Table(String),
-}
-
 /// How a file is written, as its header shows.
 #[derive(Debug, Clone, Copy)]
-pub struct Layout {
+pub struct CsvLayout {
     header_at: usize,
     header_line: usize,
     separator: u8,
@@ -49,9 +23,13 @@ pub struct Layout {
     has_quoting: bool,
 }
 
-impl Layout {
+impl CsvLayout {
     /// The header is the line that, cut at one of the separators, names the most wanted columns.
-    pub fn find(start: &[u8], wanted: &[String], prefers_tabs: bool) -> Result<Layout, String> {
+    pub fn find(
+        start: &[u8],
+        wanted: &[String],
+        prefers_tabs: bool,
+    ) -> Result<CsvLayout, TableProblem> {
         let separators = if prefers_tabs { b"\t,;|" } else { b",;\t|" };
         let ends_line = |&at: &usize| start[at] == b'\n' || start.get(at + 1) != Some(&b'\n');
         let ends = memchr::memchr2_iter(b'\n', b'\r', start).filter(ends_line);
@@ -60,7 +38,7 @@ impl Layout {
             .chain(ends.map(|at| at + 1))
             .zip(1..=MOST_LINES_ABOVE);
         let layouts = lines.flat_map(|(header_at, header_line)| {
-            separators.map(|separator| Layout {
+            separators.map(|separator| CsvLayout {
                 header_at,
                 header_line,
                 separator,
@@ -68,12 +46,13 @@ impl Layout {
                 has_quoting: true,
             })
         });
-        let header = |layout: Layout| {
-            let mut reader = Reader::new(&start[layout.header_at..], layout);
+        let header = |layout: CsvLayout| {
+            let mut reader = CsvReader::new(&start[layout.header_at..], layout);
             (reader.advance().ok()? && !reader.row.is_blank()).then_some(reader.row)
         };
-        let rank = |(layout, row): &(Layout, Row)| {
-            let (found, named) = (row.count_named(wanted), row.filled());
+        let rank = |(layout, row): &(CsvLayout, CsvRow)| {
+            let found = row.count_named(wanted);
+            let named = row.filled();
             // A title may happen to be a column's name. Without a match, a header is as wide as any row.
             let width = if found > 0 {
                 named.min(2)
@@ -91,35 +70,30 @@ impl Layout {
         let candidates = layouts
             .clone()
             .filter_map(|layout| Some((layout, header(layout)?)));
-        let (layout, row) = candidates
-            .min_by_key(rank)
-            .ok_or("it has no header; name the columns in its first line")?;
+        let (layout, row) = candidates.min_by_key(rank).ok_or(TableProblem::NoHeader)?;
         let above = layouts.filter(|other| {
             other.separator == layout.separator && other.header_line < layout.header_line
         });
         let above: Vec<_> = above.map(header).collect();
         let unbroken: Vec<_> = above.iter().rev().map_while(Option::as_ref).collect();
-        if let Some(first) = unbroken
-            .last()
-            .filter(|_| row.may_be_data(&unbroken, wanted))
+        if let Some(first) = unbroken.last()
+            && row.may_be_data(&unbroken, wanted)
         {
-            return Err(format!(
-                "line {} names the columns, but the lines above it look like rows. If line {} is the header, use its names: {}. \
-                 If not, put an empty line above the header",
-                layout.header_line,
-                first.line,
-                preview(first.names().join(", ").as_bytes())
-            ));
+            return Err(TableProblem::RowsAboveHeader {
+                header_line: layout.header_line,
+                first_line: first.line,
+                first_names: preview(first.names().join(", ").as_bytes()),
+            });
         }
-        Ok(Layout {
+        Ok(CsvLayout {
             is_padded: row.had_padding,
             ..layout
         })
     }
 
-    /// `None` unless it has tabs.
-    pub fn without_quoting(self) -> Option<Layout> {
-        (self.separator == b'\t').then_some(Layout {
+    /// Returns the same layout with quotes as ordinary characters, if the separator is a tab.
+    pub fn without_quoting(self) -> Option<CsvLayout> {
+        (self.separator == b'\t').then_some(CsvLayout {
             has_quoting: false,
             ..self
         })
@@ -127,7 +101,7 @@ impl Layout {
 }
 
 #[derive(Default)]
-struct Row {
+struct CsvRow {
     bytes: Vec<u8>,
     ends: Vec<usize>,
     line: usize,
@@ -136,7 +110,7 @@ struct Row {
     had_padding: bool,
 }
 
-impl Row {
+impl CsvRow {
     fn cell(&self, at: usize) -> &[u8] {
         &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
     }
@@ -152,12 +126,12 @@ impl Row {
 
     fn count_named(&self, wanted: &[String]) -> usize {
         let names = self.names();
-        let is_named = |name: &&String| names.iter().any(|own| is_same_name(own, name));
+        let is_named = |name: &&String| names.iter().any(|cell| is_same_name(cell, name));
         wanted.iter().filter(is_named).count()
     }
 
     /// Whether a line that names wanted columns may be one more row of those right above it, the nearest first.
-    fn may_be_data(&self, above: &[&Row], wanted: &[String]) -> bool {
+    fn may_be_data(&self, above: &[&CsvRow], wanted: &[String]) -> bool {
         let as_wide = above
             .iter()
             .take_while(|row| row.filled() == self.filled())
@@ -171,7 +145,7 @@ impl Row {
             && (as_wide >= 2 || (as_wide == 1 && has_number) || has_header_above)
     }
 
-    /// Without the empty cells at its end.
+    /// The number of cells, without the empty ones at the row's end.
     fn width(&self) -> usize {
         (0..self.ends.len())
             .rfind(|&at| !self.cell(at).is_empty())
@@ -183,15 +157,16 @@ impl Row {
         matches!(self.bytes.trim_ascii(), [] | [0x1a]) && !(self.had_quotes && self.ends.len() == 1)
     }
 
-    /// As in files that were joined. With one column, that could as well be a value.
-    fn repeats(&self, header: &Row) -> bool {
+    /// Whether this row repeats the header, as happens when files are joined. With only one column it is taken for a
+    /// value.
+    fn repeats(&self, header: &CsvRow) -> bool {
         let first = self.cell(0).strip_prefix(BYTE_ORDER_MARK);
-        let is_alike = |at| match first.filter(|_| at == 0) {
-            Some(marked) => marked
+        let is_alike = |at| match first {
+            Some(marked) if at == 0 => marked
                 .iter()
                 .filter(|&&byte| byte != b'"')
                 .eq(header.cell(0)),
-            None => self.cell(at) == header.cell(at),
+            _ => self.cell(at) == header.cell(at),
         };
         header.ends.len() > 1
             && self.ends.len() == header.ends.len()
@@ -199,21 +174,21 @@ impl Row {
     }
 }
 
-struct Reader<R> {
+struct CsvReader<R> {
     input: R,
-    layout: Layout,
+    layout: CsvLayout,
     line: usize,
-    row: Row,
+    row: CsvRow,
 }
 
-impl<R: BufRead> Reader<R> {
+impl<R: BufRead> CsvReader<R> {
     /// The input begins at the header.
-    fn new(input: R, layout: Layout) -> Reader<R> {
-        Reader {
+    fn new(input: R, layout: CsvLayout) -> CsvReader<R> {
+        CsvReader {
             input,
             layout,
             line: layout.header_line,
-            row: Row::default(),
+            row: CsvRow::default(),
         }
     }
 
@@ -224,7 +199,7 @@ impl<R: BufRead> Reader<R> {
     }
 
     /// Adds to the row all that comes before the first of these bytes, and returns that byte.
-    fn take_until(&mut self, [a, b, c]: [u8; 3]) -> Result<Option<u8>, Fault> {
+    fn take_until(&mut self, [a, b, c]: [u8; 3]) -> Result<Option<u8>, TableProblem> {
         loop {
             let buffer = self.input.fill_buf()?;
             let length = memchr::memchr3(a, b, c, buffer).unwrap_or(buffer.len());
@@ -232,18 +207,18 @@ impl<R: BufRead> Reader<R> {
             self.row.bytes.extend_from_slice(&buffer[..length]);
             self.input.consume(length + usize::from(stop.is_some()));
             if (self.row.bytes.len() + size_of_val(&self.row.ends[..])) as u64 > MAX_VALUE_BYTES {
-                return Err(Fault::TooLong(self.row.line));
+                return Err(TableProblem::RowTooLong(self.row.line));
             } else if stop.is_some() || length == 0 {
                 return Ok(stop);
             }
         }
     }
 
-    fn take_quoted(&mut self) -> Result<(), Fault> {
+    fn take_quoted(&mut self) -> Result<(), TableProblem> {
         let opened = self.line;
         loop {
             match self.take_until([b'"', b'\n', b'\n'])? {
-                None => return Err(Fault::Unclosed(opened)),
+                None => return Err(TableProblem::UnclosedQuote(opened)),
                 Some(b'"') if !self.skip(b'"')? => return Ok(()),
                 Some(byte) => {
                     self.line += usize::from(byte == b'\n');
@@ -253,12 +228,13 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    /// Returns the byte that ended it.
-    fn take_cell(&mut self) -> Result<Option<u8>, Fault> {
+    /// Adds the next cell to the row, and returns the byte that ended the cell.
+    fn take_cell(&mut self) -> Result<Option<u8>, TableProblem> {
         while self.layout.is_padded && self.skip(b' ')? {
             self.row.had_padding |= !self.row.ends.is_empty();
         }
-        let (line, is_quoted) = (self.line, self.layout.has_quoting && self.skip(b'"')?);
+        let line = self.line;
+        let is_quoted = self.layout.has_quoting && self.skip(b'"')?;
         if is_quoted {
             self.row.had_quotes = true;
             self.take_quoted()?;
@@ -270,20 +246,21 @@ impl<R: BufRead> Reader<R> {
             bytes.pop();
         }
         if is_quoted && bytes.len() > unquoted_from {
-            return Err(Fault::AfterQuote(line));
+            return Err(TableProblem::TextAfterQuote(line));
         }
         self.row.ends.push(bytes.len());
         Ok(stop)
     }
 
-    /// Reads the next row. False at the end.
-    fn advance(&mut self) -> Result<bool, Fault> {
+    /// Reads the next row. Returns false at the end of the file.
+    fn advance(&mut self) -> Result<bool, TableProblem> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(false);
         }
         self.row.bytes.clear();
         self.row.ends.clear();
-        (self.row.line, self.row.had_quotes) = (self.line, false);
+        self.row.line = self.line;
+        self.row.had_quotes = false;
         loop {
             let stop = self.take_cell()?;
             if stop == Some(b'\r') {
@@ -297,48 +274,46 @@ impl<R: BufRead> Reader<R> {
     }
 }
 
-/// Returns the line of the first row that goes on past a line break.
+/// Adds the file's rows to the table. Returns the line of the first row that has a line break inside quotes, if any
+/// has.
 pub fn read(
     mut input: impl BufRead,
-    layout: Layout,
+    layout: CsvLayout,
     table: &mut TableBuilder,
-) -> Result<Option<usize>, Fault> {
+) -> Result<Option<usize>, TableProblem> {
     input.read_exact(&mut vec![0; layout.header_at])?;
-    let mut reader = Reader::new(input, layout);
+    let mut reader = CsvReader::new(input, layout);
     reader.advance()?;
     let header = std::mem::take(&mut reader.row);
     let names = header.names();
-    let places = table.wanted.iter().map(|name| find_column(name, &names));
-    let places = places
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Fault::Table)?;
+    let indexes = table.wanted.iter().map(|name| find_column(name, &names));
+    let indexes = indexes.collect::<Result<Vec<_>, _>>()?;
     // Every row may end in separators that the header lacks. If only some do, a cell has been cut in two.
-    let (mut width, mut first_long_row) = (None, None);
+    let mut width = None;
+    let mut first_multiline_row = None;
     while !table.is_full() && reader.advance()? {
         let row = &reader.row;
         if row.is_blank() || row.repeats(&header) {
             continue;
         }
         if row.had_quotes
-            && first_long_row.is_none()
+            && first_multiline_row.is_none()
             && memchr::memchr2(b'\r', b'\n', &row.bytes).is_some()
         {
-            first_long_row = Some(row.line);
+            first_multiline_row = Some(row.line);
         }
         let found = row.ends.len();
         let fits = found >= header.width() && row.width() <= header.ends.len();
         let expected = *width.get_or_insert(if fits { found } else { header.ends.len() });
         if found != expected || !fits {
-            return Err(Fault::Ragged {
+            return Err(TableProblem::Ragged {
                 line: row.line,
                 found,
                 expected: if fits { expected } else { header.ends.len() },
                 separator: layout.separator,
             });
         }
-        table
-            .add(places.iter().map(|&at| row.cell(at)))
-            .map_err(Fault::Table)?;
+        table.add(indexes.iter().map(|&at| row.cell(at)))?;
     }
-    Ok(first_long_row)
+    Ok(first_multiline_row)
 }

@@ -6,60 +6,56 @@ use std::io::{BufRead, Read};
 
 use serde_json::value::RawValue;
 
+use super::error::TableProblem;
 use super::table::{TableBuilder, find_column};
 use crate::plan::sizes::MAX_VALUE_BYTES;
 
 /// The name of the whole object, as in a JSON path.
-const WHOLE: &str = "$";
+const WHOLE_OBJECT: &str = "$";
 
+/// Whether a file that starts with these bytes is JSON Lines.
 pub fn begins(start: &[u8]) -> bool {
     let inside = start.trim_ascii_start().strip_prefix(b"{");
     inside.is_some_and(|inside| inside.trim_ascii_start().starts_with(b"\""))
 }
 
-fn add_row(line: &[u8], table: &mut TableBuilder) -> Result<(), String> {
+fn add_row(line: &[u8], table: &mut TableBuilder) -> Result<(), TableProblem> {
     let malformed = |cause: serde_json::Error| {
         let rest = line
             .get(cause.column().saturating_sub(1)..)
             .unwrap_or_default();
         if rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
-            return "JSON has no NaN or Infinity; write null, as pandas' to_json does".into();
+            return TableProblem::JsonNotFinite;
         }
-        let cause = cause.to_string();
-        let words = cause.split(" at line ").next().unwrap_or_default();
-        format!(
-            "it is not one whole JSON object ({words:.100}); put each on a line of its own, as jq -c does"
-        )
+        TableProblem::MalformedJson(cause)
     };
     let object: BTreeMap<String, &RawValue> = serde_json::from_slice(line).map_err(malformed)?;
     let cell = |name: &String| {
         let value = match object.get(name) {
             Some(value) => value.get(),
-            None if name == WHOLE => return Ok(Cow::Borrowed(line)),
+            None if name == WHOLE_OBJECT => return Ok(Cow::Borrowed(line)),
             None => {
                 let names: Vec<_> = object.keys().collect();
-                let advice = if name.contains('.') {
-                    ". Nested members must be moved up first, as with jq"
-                } else {
-                    ""
-                };
-                object[names[find_column(name, &names).map_err(|cause| cause + advice)?]].get()
+                match find_column(name, &names) {
+                    Ok(column) => object[names[column]].get(),
+                    Err(problem) if name.contains('.') => {
+                        return Err(TableProblem::NestedMember(problem));
+                    }
+                    Err(problem) => return Err(problem.into()),
+                }
             }
         };
-        Ok(match value.starts_with('"') {
-            true => Cow::Owned(
-                serde_json::from_str::<String>(value)
-                    .map_err(malformed)?
-                    .into(),
-            ),
-            false => Cow::Borrowed(value.as_bytes()),
-        })
+        if !value.starts_with('"') {
+            return Ok(Cow::Borrowed(value.as_bytes()));
+        }
+        let text: String = serde_json::from_str(value).map_err(malformed)?;
+        Ok(Cow::Owned(text.into()))
     };
-    let cells: Result<Vec<_>, String> = table.wanted.iter().map(cell).collect();
+    let cells: Result<Vec<_>, TableProblem> = table.wanted.iter().map(cell).collect();
     table.add(cells?.into_iter())
 }
 
-pub fn read(mut input: impl BufRead, table: &mut TableBuilder) -> Result<(), String> {
+pub fn read(mut input: impl BufRead, table: &mut TableBuilder) -> Result<(), TableProblem> {
     let mut line = Vec::new();
     for number in 1u64.. {
         line.clear();
@@ -71,13 +67,16 @@ pub fn read(mut input: impl BufRead, table: &mut TableBuilder) -> Result<(), Str
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&line)
             .trim_ascii();
-        match length.map_err(|cause| format!("cannot read it: {cause}"))? as u64 {
+        match length? as u64 {
             0 => break,
             length if length > MAX_VALUE_BYTES => {
-                return Err(format!("line {number} is past the limit of 512 MiB"));
+                return Err(TableProblem::JsonLineTooLong(number));
             }
             _ if matches!(text, [] | [0x1a]) => {}
-            _ => add_row(text, table).map_err(|cause| format!("line {number}: {cause}"))?,
+            _ => add_row(text, table).map_err(|problem| TableProblem::InJsonLine {
+                line: number,
+                problem: Box::new(problem),
+            })?,
         }
         if table.is_full() {
             break;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod delimited;
+mod error;
 mod json_lines;
 mod matrix;
 mod nearest;
@@ -13,6 +14,7 @@ mod vectors;
 
 use std::sync::Arc;
 
+pub use error::DatasetError;
 pub use matrix::Matrix;
 pub use table::{Column, Table};
 pub use table_file::{read as read_table, table};
@@ -21,32 +23,35 @@ pub use vector_file::read as read_vectors;
 pub use vectors::VectorData;
 
 use crate::plan::Workload;
-use crate::plan::setting::{DATA, VECTORS};
-use crate::plan::units::grouped;
 
 /// All that a workload's placeholders take from files.
 #[derive(Debug, Clone, Default)]
 pub struct Loaded {
     pub table: Option<Arc<Table>>,
     pub vectors: Option<Arc<VectorData>>,
-    /// Set if replies are held against it.
+    /// The true neighbours of the queries, if the workload measures recall.
     pub truth: Option<Arc<Truth>>,
 }
 
 impl Loaded {
-    pub fn of(workload: &Workload) -> Result<Loaded, String> {
+    pub fn of(workload: &Workload) -> Result<Loaded, DatasetError> {
         let dataset = &workload.dataset;
         let read = |path| table(path, &workload.columns(), dataset.rows);
         let vectors = VectorData::of(dataset)?;
-        let searched = vectors.as_ref().filter(|_| workload.measures_recall());
+        let table = dataset.file.as_deref().map(read).transpose()?;
+        let truth = match &vectors {
+            Some(data) if workload.measures_recall() => Some(Truth::of(data, dataset)?),
+            _ => None,
+        };
         Ok(Loaded {
-            table: dataset.file.as_deref().map(read).transpose()?,
-            truth: searched.map(|data| Truth::of(data, dataset)).transpose()?,
+            table,
             vectors,
+            truth,
         })
     }
 
-    /// Tells these rows and vectors from others, whatever their files are called. `None` if there are none.
+    /// A hash that identifies these rows and vectors, whatever their files are called. Returns `None` if the workload
+    /// uses neither.
     pub fn digest(&self) -> Option<String> {
         let digests = [
             self.table.as_ref().map(|table| table.digest()),
@@ -57,13 +62,14 @@ impl Loaded {
     }
 
     /// A row and a vector go together, so there must be one for each.
-    pub fn check_paired(&self) -> Result<(), String> {
+    pub fn check_paired(&self) -> Result<(), DatasetError> {
         match self.table.as_ref().zip(self.vectors.as_ref()) {
-            Some((table, vectors)) if table.rows() != vectors.all.rows() => Err(format!(
-                "{DATA} has {} rows and {VECTORS} has {}; give one row for each vector",
-                grouped(table.rows() as u64),
-                grouped(vectors.all.rows() as u64)
-            )),
+            Some((table, vectors)) if table.rows() != vectors.all.rows() => {
+                Err(DatasetError::Unpaired {
+                    rows: table.rows() as u64,
+                    vectors: vectors.all.rows() as u64,
+                })
+            }
             _ => Ok(()),
         }
     }

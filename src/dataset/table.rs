@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::error::{ColumnProblem, TableProblem};
 use crate::plan::names;
-use crate::plan::setting::DATA_ROWS;
 
-/// Counting four bytes for each cell, which then hold any offset.
+/// The limit on a table's size, counting four more bytes for each cell. Below it, every offset fits in a `u32`.
 const MOST_BYTES: usize = u32::MAX as usize;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Column {
-    /// Shared, so that a large cell is sent without a copy.
+    /// The cells, one after another. They are shared, so that a large cell is sent without a copy.
     pub bytes: Arc<Vec<u8>>,
     ends: Vec<u32>,
 }
@@ -39,7 +39,7 @@ impl Column {
 
 #[derive(Debug, PartialEq)]
 pub struct Table {
-    /// By their names as the commands spell them.
+    /// Each column with its name as the commands spell it.
     columns: Vec<(String, Arc<Column>)>,
     rows: usize,
 }
@@ -65,9 +65,12 @@ impl Table {
             .sum()
     }
 
-    /// It must be one of those that were asked for.
+    /// Panics unless the column was among those asked for when the table was read.
     pub fn column(&self, name: &str) -> &Arc<Column> {
-        let found = self.columns.iter().find(|(own, _)| own == name);
+        let found = self
+            .columns
+            .iter()
+            .find(|(column_name, _)| column_name == name);
         &found
             .expect("a table holds every column that its workload names")
             .1
@@ -98,14 +101,16 @@ impl<'a> TableBuilder<'a> {
     }
 
     /// Takes one cell for each wanted column.
-    pub fn add(&mut self, cells: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<(), String> {
+    pub fn add(
+        &mut self,
+        cells: impl Iterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<(), TableProblem> {
         for ((bytes, ends), cell) in self.columns.iter_mut().zip(cells) {
             self.bytes += cell.as_ref().len() + size_of::<u32>();
             if self.bytes > MOST_BYTES {
-                return Err(format!(
-                    "the columns in use are past the limit of 4 GiB; add {DATA_ROWS} {}",
-                    self.rows
-                ));
+                return Err(TableProblem::TooLarge {
+                    rows_that_fit: self.rows,
+                });
             }
             bytes.extend_from_slice(cell.as_ref());
             ends.push(bytes.len() as u32);
@@ -114,9 +119,9 @@ impl<'a> TableBuilder<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Table, String> {
+    pub fn finish(self) -> Result<Table, TableProblem> {
         if self.rows == 0 {
-            return Err("it has no rows; add some below its header".into());
+            return Err(TableProblem::NoRows);
         }
         let column = |(bytes, ends)| {
             let bytes = Arc::new(bytes);
@@ -136,37 +141,38 @@ pub fn is_same_name(a: &str, b: &str) -> bool {
     plain(a) == plain(b)
 }
 
-/// The place of the column with this name. One that is spelled exactly so wins.
-pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, String> {
+/// Returns the index of the column with this name. A column that is spelled exactly so wins.
+pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, ColumnProblem> {
     const MOST_LISTED: usize = 30;
     let header: Vec<_> = header.iter().map(|name| name.as_ref().trim()).collect();
-    let places = |matches: fn(&str, &str) -> bool| {
+    let indexes = |matches: fn(&str, &str) -> bool| {
         Vec::from_iter((0..header.len()).filter(|&at| matches(header[at], wanted)))
     };
-    let exact = Some(places(|a, b| a == b)).filter(|found| !found.is_empty());
-    match exact.unwrap_or_else(|| places(is_same_name))[..] {
+    let exact = Some(indexes(|a, b| a == b)).filter(|found| !found.is_empty());
+    match exact.unwrap_or_else(|| indexes(is_same_name))[..] {
         [only] => Ok(only),
-        [first, second, ..] => Err(format!(
-            "columns {} and {} are both called '{wanted}'; rename one",
-            first + 1,
-            second + 1
-        )),
+        [first, second, ..] => Err(ColumnProblem::Duplicate {
+            name: wanted.into(),
+            first: first + 1,
+            second: second + 1,
+        }),
         [] => {
             let named = header.iter().copied().filter(|name| !name.is_empty());
             // Any short name is near any other.
             let is_alike =
                 |name: &&str| strsim::jaro(&name.to_lowercase(), &wanted.to_lowercase()) > 0.5;
-            let advice = match names::nearest(wanted, named.clone().filter(is_alike)) {
-                Some(nearest) => format!("did you mean '{nearest}'?"),
-                None => {
-                    let listed: Vec<_> = named
-                        .take(MOST_LISTED)
-                        .map(|name| format!("{name:.60}"))
-                        .collect();
-                    format!("use one of: {}", listed.join(", "))
-                }
-            };
-            Err(format!("unknown column '{wanted}'; {advice}"))
+            let name = wanted.into();
+            if let Some(nearest) = names::nearest(wanted, named.clone().filter(is_alike)) {
+                return Err(ColumnProblem::Misspelt {
+                    name,
+                    nearest: nearest.into(),
+                });
+            }
+            let choices = named
+                .take(MOST_LISTED)
+                .map(|name| format!("{name:.60}"))
+                .collect();
+            Err(ColumnProblem::Unknown { name, choices })
         }
     }
 }

@@ -5,24 +5,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::cache::Cache;
-use super::delimited::{self, Fault, Layout};
+use super::delimited::{self, CsvLayout};
+use super::error::{DatasetError, TableProblem};
 use super::json_lines;
 use super::table::{Table, TableBuilder};
-use crate::plan::setting::{DATA, VECTORS};
+
 use crate::system::source::{self, Bytes};
 
-/// The header must begin and end within this much.
+/// The header must begin and end within this many bytes of the file's start.
 const START_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// The wanted columns of a file, up to so many rows.
-pub fn table(path: &Path, wanted: &[String], rows: Option<u64>) -> Result<Arc<Table>, String> {
-    type Key = (PathBuf, Vec<String>, Option<u64>);
-    static TABLES: Cache<Key, Table> = Cache::new(Table::bytes);
+/// Loads the wanted columns of a file, up to `rows` rows, or takes them from the cache.
+pub fn table(
+    path: &Path,
+    wanted: &[String],
+    rows: Option<u64>,
+) -> Result<Arc<Table>, DatasetError> {
+    type TableKey = (PathBuf, Vec<String>, Option<u64>);
+    static TABLES: Cache<TableKey, Table> = Cache::new(Table::bytes);
     TABLES.get((path.into(), wanted.into(), rows), || {
         let name = source::name(path);
-        read(&|| source::open(path), &name, wanted, rows)
-            .map_err(|cause| format!("{DATA} {name}: {cause}"))
+        read(&|| source::open(path), &name, wanted, rows).map_err(|problem| DatasetError::InTable {
+            file: name,
+            problem,
+        })
     })
 }
 
@@ -31,55 +38,47 @@ pub fn read(
     name: &str,
     wanted: &[String],
     rows: Option<u64>,
-) -> Result<Table, String> {
-    let unreadable = |cause| format!("cannot read it: {cause}");
-    let (mut bytes, mut start) = (open().map_err(unreadable)?, Vec::new());
-    let mut first = bytes.by_ref().take(START_BYTES);
-    first.read_to_end(&mut start).map_err(unreadable)?;
+) -> Result<Table, TableProblem> {
+    let mut bytes = open()?;
+    let mut start = Vec::new();
+    bytes.by_ref().take(START_BYTES).read_to_end(&mut start)?;
     refuse_other_formats(&start)?;
     let buffered = |bytes: Bytes| BufReader::with_capacity(BUFFER_BYTES, bytes);
-    let whole = buffered(Box::new(Cursor::new(start.clone()).chain(bytes)));
+    let input = buffered(Box::new(Cursor::new(start.clone()).chain(bytes)));
     let mut table = TableBuilder::new(wanted, rows);
     if json_lines::begins(&start) {
-        json_lines::read(whole, &mut table)?;
+        json_lines::read(input, &mut table)?;
         return table.finish();
     }
-    let layout = Layout::find(&start, wanted, name.to_lowercase().contains(".tsv"))?;
-    let outcome = delimited::read(whole, layout, &mut table);
+    let layout = CsvLayout::find(&start, wanted, name.to_lowercase().contains(".tsv"))?;
+    let outcome = delimited::read(input, layout, &mut table);
     // Spreadsheets quote cells between tabs, and scripts do not. A quote that closes no cell shows which this is.
-    if let (Ok(Some(_)) | Err(Fault::AfterQuote(_)), Some(unquoted)) =
+    if let (Ok(Some(_)) | Err(TableProblem::TextAfterQuote(_)), Some(unquoted)) =
         (&outcome, layout.without_quoting())
     {
-        let mut other = TableBuilder::new(wanted, rows);
+        let mut unquoted_table = TableBuilder::new(wanted, rows);
         match (
             &outcome,
-            delimited::read(buffered(open().map_err(unreadable)?), unquoted, &mut other),
+            delimited::read(buffered(open()?), unquoted, &mut unquoted_table),
         ) {
-            (Ok(Some(line)), Ok(_)) => {
-                return Err(format!(
-                    "line {line} has a quote that closes on a later line, so these may be one row or several; save it as CSV or JSON Lines"
-                ));
-            }
-            (Err(_), Ok(_)) => return other.finish(),
-            (Err(_), Err(fault)) => return Err(fault.to_string()),
+            (Ok(Some(line)), Ok(_)) => return Err(TableProblem::AmbiguousQuote(*line)),
+            (Err(_), Ok(_)) => return unquoted_table.finish(),
+            (Err(_), Err(problem)) => return Err(problem),
             _ => {}
         }
     }
-    outcome.map_err(|fault| fault.to_string())?;
+    outcome?;
     table.finish()
 }
 
-fn refuse_other_formats(start: &[u8]) -> Result<(), String> {
+fn refuse_other_formats(start: &[u8]) -> Result<(), TableProblem> {
     let kind = match start.trim_ascii() {
-        [] => return Err("it is empty".into()),
+        [] => return Err(TableProblem::Empty),
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
-            return Err(format!("it is a NumPy array; give it as {VECTORS}"));
+            return Err(TableProblem::NumPyArray);
         }
         [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
-            return Err(
-                "it is one JSON array; put each object on a line of its own, as jq -c '.[]' does"
-                    .into(),
-            );
+            return Err(TableProblem::JsonArray);
         }
         [b'P', b'K', 3, 4, ..] => "a workbook or a zip archive",
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook",
@@ -89,9 +88,7 @@ fn refuse_other_formats(start: &[u8]) -> Result<(), String> {
         }
         _ => return Ok(()),
     };
-    Err(format!(
-        "it is {kind}; save it as CSV, TSV or JSON Lines, plain or with gzip or zstd"
-    ))
+    Err(TableProblem::OtherFormat(kind))
 }
 
 #[cfg(test)]
@@ -104,7 +101,7 @@ mod tests {
     fn cells(bytes: impl AsRef<[u8]>, wanted: &str) -> Result<Vec<Vec<String>>, String> {
         let wanted: Vec<_> = wanted.split(',').map(String::from).collect();
         let open = || source::decode(Box::new(Cursor::new(bytes.as_ref().to_vec())));
-        let table = read(&open, "file", &wanted, None)?;
+        let table = read(&open, "file", &wanted, None).map_err(|problem| problem.to_string())?;
         let row = |row| {
             let cell = |name: &String| String::from_utf8_lossy(table.column(name).cell(row)).into();
             wanted.iter().map(cell).collect()

@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashSetExt;
 
 use super::cache::Cache;
+use super::error::{DatasetError, NeighbourFlaw, NeighbourProblem};
 use super::matrix::{Matrix, dot};
 use super::nearest::nearest;
 use super::vector_file;
 use super::vectors::VectorData;
 use crate::plan::Dataset;
-use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, QUERIES, TOP, VECTORS};
-use crate::plan::units::grouped;
+
 use crate::system::source;
 
 /// Cosines closer than this are a tie, as a server's 32 bits cannot tell them apart.
@@ -26,89 +26,86 @@ pub struct Truth {
     data: Arc<VectorData>,
     pub top: usize,
     listed: Option<Matrix<u32>>,
-    answers: OnceLock<Vec<Answer>>,
+    neighbourhoods: OnceLock<Vec<Neighbourhood>>,
 }
 
-/// One query's nearest. Those that tie with the last may be swapped for any others that do.
+/// The nearest vectors to one query. Those that tie with the furthest of them may be swapped for any others that tie
+/// too.
 #[derive(Debug)]
-struct Answer {
-    /// Both are sorted.
+struct Neighbourhood {
+    /// This list and `tied` hold row numbers, in ascending order.
     surely_nearest: Vec<u32>,
     tied: Vec<u32>,
     last_cosine: f64,
 }
 
-fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, String> {
-    let whole = |number: f64| {
+fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, NeighbourProblem> {
+    let as_row_number = |number: f64| {
         if f64::from(number as u32) == number {
             number as u32
         } else {
             u32::MAX
         }
     };
-    let listed = vector_file::open(path, None, whole)?;
+    let listed = vector_file::open(path, None, as_row_number)?;
     if listed.rows() != data.queries.rows() {
-        return Err(format!(
-            "it has {} rows for {} queries; give the file that belongs to the {QUERIES}",
-            grouped(listed.rows() as u64),
-            grouped(data.queries.rows() as u64)
-        ));
+        return Err(NeighbourProblem::RowCount {
+            rows: listed.rows() as u64,
+            queries: data.queries.rows() as u64,
+        });
     } else if listed.dimensions < top {
-        return Err(format!(
-            "it lists {} for each query; lower {TOP}, or leave it out",
-            listed.dimensions
-        ));
+        return Err(NeighbourProblem::TooFew(listed.dimensions));
     }
     for query in 0..listed.rows() {
         let mut rows = listed.row(query)[..top].to_vec();
         rows.sort_unstable();
-        let fault = match rows.iter().rfind(|&&row| !data.is_indexed(row as usize)) {
-            Some(&u32::MAX) => "holds a number that is no row".into(),
-            Some(row) => format!(
-                "names vector {row}, which is not among the {} that are indexed",
-                grouped(data.indexed() as u64)
-            ),
-            None if rows.windows(2).any(|pair| pair[0] == pair[1]) => "names a vector twice".into(),
+        let flaw = match rows.iter().rfind(|&&row| !data.is_indexed(row as usize)) {
+            Some(&u32::MAX) => NeighbourFlaw::NotARow,
+            Some(&vector) => NeighbourFlaw::NotIndexed {
+                vector,
+                indexed: data.indexed() as u64,
+            },
+            None if rows.windows(2).any(|pair| pair[0] == pair[1]) => NeighbourFlaw::Repeated,
             None => continue,
         };
-        return Err(format!(
-            "row {} {fault}; list rows of the {VECTORS}, counting from 0, and index them all",
-            grouped(query as u64)
-        ));
+        return Err(NeighbourProblem::BadRow {
+            row: query as u64,
+            flaw,
+        });
     }
     Ok(listed)
 }
 
 impl Truth {
     /// Refuses what cannot be judged, and leaves the search for [`work_out`](Self::work_out).
-    pub fn of(data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, String> {
-        static KNOWN: Cache<Dataset, Truth> = Cache::new(|truth| truth.data.bytes());
+    pub fn of(data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, DatasetError> {
+        static TRUTHS: Cache<Dataset, Truth> = Cache::new(|truth| truth.data.bytes());
         let top = dataset.top() as usize;
         if top > data.indexed() {
-            return Err(format!(
-                "{TOP} is {top}, and there are only {} vectors; lower it",
-                data.indexed()
-            ));
+            return Err(DatasetError::TopExceedsVectors {
+                top,
+                vectors: data.indexed(),
+            });
         } else if top * data.queries.rows() > MOST_NEIGHBOURS {
-            return Err(format!(
-                "{TOP} times the queries is past the limit of 10^8; lower it, or {HOLD_OUT}"
-            ));
+            return Err(DatasetError::TooManyNeighbours);
         }
         let key = Dataset {
             ef: None,
             index: Default::default(),
             ..dataset.clone()
         };
-        KNOWN.get(key, || {
+        TRUTHS.get(key, || {
             let listed = |path| {
-                read(path, data, top)
-                    .map_err(|cause| format!("{NEIGHBOURS} {}: {cause}", source::name(path)))
+                read(path, data, top).map_err(|problem| DatasetError::InNeighbours {
+                    file: source::name(path),
+                    problem,
+                })
             };
             Ok(Truth {
                 listed: dataset.neighbours.as_deref().map(listed).transpose()?,
                 data: data.clone(),
                 top,
-                answers: OnceLock::new(),
+                neighbourhoods: OnceLock::new(),
             })
         })
     }
@@ -121,15 +118,15 @@ impl Truth {
         dot(query, vector) / (dot(query, query) * dot(vector, vector)).sqrt()
     }
 
-    fn answers(&self) -> &[Answer] {
-        let answer = |query: usize, rows: &[u32]| {
+    fn neighbourhoods(&self) -> &[Neighbourhood] {
+        let neighbourhood = |query: usize, rows: &[u32]| {
             let last_cosine = self.cosine(query, rows[self.top - 1]);
             let mut rows = rows[..self.top].to_vec();
             rows.sort_unstable();
             let (tied, surely_nearest) = rows
                 .iter()
                 .partition(|&&row| (self.cosine(query, row) - last_cosine).abs() <= TIE);
-            Answer {
+            Neighbourhood {
                 surely_nearest,
                 tied,
                 last_cosine,
@@ -137,53 +134,58 @@ impl Truth {
         };
         let all = |rows: &Matrix<u32>| {
             (0..rows.rows())
-                .map(|query| answer(query, rows.row(query)))
+                .map(|query| neighbourhood(query, rows.row(query)))
                 .collect()
         };
-        self.answers.get_or_init(|| match &self.listed {
+        self.neighbourhoods.get_or_init(|| match &self.listed {
             Some(listed) => all(listed),
             None => all(&nearest(&self.data, self.data.queries.rows(), self.top)),
         })
     }
 
-    /// Does the slow part, once. For neighbours from a file, returns the share that are the nearest by cosine.
+    /// Finds every query's neighbours, which is slow and done only once. If they came from a file, checks a sample and
+    /// returns the share that really are the nearest by cosine.
     pub fn work_out(&self) -> Option<f64> {
-        let queries = self.answers().len().min(SAMPLE);
+        let queries = self.neighbourhoods().len().min(SAMPLE);
         self.listed.as_ref()?;
-        let own = nearest(&self.data, queries, self.top);
+        let computed = nearest(&self.data, queries, self.top);
         let agreed: u64 = (0..queries)
-            .map(|query| self.found(query, own.row(query).iter().copied()))
+            .map(|query| self.found(query, computed.row(query).iter().copied()))
             .sum();
         Some(agreed as f64 / (queries * self.top) as f64)
     }
 
     /// The share of the queries that are among the indexed vectors, which makes them easy.
     pub fn share_indexed(&self) -> f64 {
-        let is_indexed = |(query, answer): &(usize, &Answer)| {
-            let mut nearest = answer.surely_nearest.iter().chain(&answer.tied);
+        let is_indexed = |(query, neighbourhood): &(usize, &Neighbourhood)| {
+            let mut nearest = neighbourhood
+                .surely_nearest
+                .iter()
+                .chain(&neighbourhood.tied);
             nearest.any(|&row| self.data.all.row(row as usize) == self.data.queries.row(*query))
         };
-        let answers = self.answers();
-        answers.iter().enumerate().filter(is_indexed).count() as f64 / answers.len().max(1) as f64
+        let neighbourhoods = self.neighbourhoods();
+        neighbourhoods.iter().enumerate().filter(is_indexed).count() as f64
+            / neighbourhoods.len().max(1) as f64
     }
 
     /// How many of the query's nearest are among the first `top` different rows that a search returned.
     pub fn found(&self, query: usize, returned: impl Iterator<Item = u32>) -> u64 {
-        let answer = &self.answers()[query];
+        let neighbourhood = &self.neighbourhoods()[query];
         // A reply may name a vector twice, as its key and in a field.
         let mut seen = foldhash::HashSet::with_capacity(self.top);
         let (mut sure, mut tied) = (0, 0);
         for row in returned.filter(|&row| seen.insert(row)).take(self.top) {
-            if answer.surely_nearest.binary_search(&row).is_ok() {
+            if neighbourhood.surely_nearest.binary_search(&row).is_ok() {
                 sure += 1;
-            } else if answer.tied.binary_search(&row).is_ok()
+            } else if neighbourhood.tied.binary_search(&row).is_ok()
                 || (self.data.is_indexed(row as usize)
-                    && (self.cosine(query, row) - answer.last_cosine).abs() <= TIE)
+                    && (self.cosine(query, row) - neighbourhood.last_cosine).abs() <= TIE)
             {
                 tied += 1;
             }
         }
-        sure + tied.min(answer.tied.len() as u64)
+        sure + tied.min(neighbourhood.tied.len() as u64)
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::error::{VectorFilePart, VectorProblem};
 use super::matrix::Matrix;
 use crate::plan::dataset::{MOST_DIMENSIONS, MOST_NUMBERS};
-use crate::plan::setting::DATA_ROWS;
-use crate::plan::units::grouped;
+
 use crate::system::memory;
 use crate::system::source::{self, Bytes};
 
@@ -19,21 +19,21 @@ const MOST_HEADER_BYTES: u64 = 1 << 16;
 
 /// A number's kind and size, as NumPy spells them.
 #[derive(Clone, Copy)]
-struct Number {
+struct NumberFormat {
     kind: u8,
     bytes: usize,
     is_big_endian: bool,
 }
 
-impl Number {
-    fn parse(text: &str) -> Option<Number> {
+impl NumberFormat {
+    fn parse(text: &str) -> Option<NumberFormat> {
         match *text.as_bytes() {
             [
                 order,
                 kind @ (b'i' | b'u'),
                 size @ (b'1' | b'2' | b'4' | b'8'),
             ]
-            | [order, kind @ b'f', size @ (b'2' | b'4' | b'8')] => Some(Number {
+            | [order, kind @ b'f', size @ (b'2' | b'4' | b'8')] => Some(NumberFormat {
                 kind,
                 bytes: (size - b'0').into(),
                 is_big_endian: order == b'>',
@@ -45,9 +45,10 @@ impl Number {
     #[inline]
     fn read(self, bytes: &[u8]) -> f64 {
         let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        let bits = match self.is_big_endian {
-            true => bytes.iter().fold(0, append),
-            false => bytes.iter().rfold(0, append),
+        let bits = if self.is_big_endian {
+            bytes.iter().fold(0, append)
+        } else {
+            bytes.iter().rfold(0, append)
         };
         let unused = 64 - 8 * self.bytes;
         match (self.kind, self.bytes) {
@@ -61,13 +62,13 @@ impl Number {
 }
 
 #[derive(Deserialize)]
-struct Header {
+struct NpyHeader {
     descr: String,
     fortran_order: bool,
     shape: Vec<u64>,
 }
 
-struct Reader<T> {
+struct VectorReader<T> {
     input: BufReader<Bytes>,
     most_rows: u64,
     convert: fn(f64) -> T,
@@ -75,19 +76,17 @@ struct Reader<T> {
     values: Vec<T>,
 }
 
-fn check_size(rows: u64, dimensions: u64) -> Result<(), String> {
-    match rows > MOST_NUMBERS / dimensions {
-        true => Err(format!(
-            "it is past the limit of 8 GiB; add {DATA_ROWS} {}",
-            MOST_NUMBERS / dimensions
-        )),
-        false => Ok(()),
+fn check_size(rows: u64, dimensions: u64) -> Result<(), VectorProblem> {
+    let rows_that_fit = MOST_NUMBERS / dimensions;
+    if rows > rows_that_fit {
+        return Err(VectorProblem::TooLarge { rows_that_fit });
     }
+    Ok(())
 }
 
-impl<T: Copy> Reader<T> {
-    /// `place` names what is cut short, if the file ends.
-    fn fill(&mut self, length: u64, place: impl Fn() -> String) -> Result<&[u8], String> {
+impl<T: Copy> VectorReader<T> {
+    /// Reads the next `length` bytes, which belong to this part of the file.
+    fn fill(&mut self, length: u64, part: VectorFilePart) -> Result<&[u8], VectorProblem> {
         self.buffer.clear();
         match self
             .input
@@ -96,30 +95,23 @@ impl<T: Copy> Reader<T> {
             .read_to_end(&mut self.buffer)
         {
             Ok(read) if read as u64 == length => Ok(&self.buffer),
-            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
-                Err(format!("cannot read it: {cause}"))
-            }
-            _ => Err(format!(
-                "it is cut short in {}; copy or save it again",
-                place()
-            )),
+            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(cause.into()),
+            _ => Err(VectorProblem::CutShort(part)),
         }
     }
 
     fn take_numbers(
         &mut self,
-        number: Number,
+        number: NumberFormat,
         count: u64,
-        place: impl Fn() -> String,
-    ) -> Result<(), String> {
-        self.fill(count * number.bytes as u64, place)?;
+        part: VectorFilePart,
+    ) -> Result<(), VectorProblem> {
+        self.fill(count * number.bytes as u64, part)?;
         if self.values.capacity() - self.values.len() < count as usize {
             let more = (count as usize)
                 .max(self.values.len() / 8)
                 .max(LEAST_GROWTH);
-            memory::reserve(&mut self.values, more).map_err(|shortage| {
-                format!("it takes about {shortage}; read less of it with {DATA_ROWS}")
-            })?;
+            memory::reserve(&mut self.values, more)?;
         }
         let numbers = self.buffer.chunks_exact(number.bytes);
         self.values
@@ -131,16 +123,16 @@ impl<T: Copy> Reader<T> {
         self.input.fill_buf().is_ok_and(<[u8]>::is_empty)
     }
 
-    fn npy_header(&mut self) -> Result<Header, String> {
-        let place = || "its header".into();
-        let version = self.fill(NPY.len() as u64 + 2, place)?[NPY.len()];
-        let size = self.fill(if version == 1 { 2 } else { 4 }, place)?;
+    fn npy_header(&mut self) -> Result<NpyHeader, VectorProblem> {
+        let part = VectorFilePart::Header;
+        let version = self.fill(NPY.len() as u64 + 2, part)?[NPY.len()];
+        let size = self.fill(if version == 1 { 2 } else { 4 }, part)?;
         let length = size
             .iter()
             .rfold(0, |length, &byte| length << 8 | u64::from(byte));
-        // It is a Python literal, of a form that differs from JSON only in spelling.
-        let text = String::from_utf8_lossy(self.fill(length.min(MOST_HEADER_BYTES), place)?)
-            .to_lowercase();
+        // The header is a Python literal, of a form that differs from JSON only in spelling.
+        let text =
+            String::from_utf8_lossy(self.fill(length.min(MOST_HEADER_BYTES), part)?).to_lowercase();
         let spellings = [
             (" ", ""),
             ("'", "\""),
@@ -152,89 +144,78 @@ impl<T: Copy> Reader<T> {
         let json = spellings
             .iter()
             .fold(text, |text, (python, json)| text.replace(python, json));
-        serde_json::from_str(&json).map_err(|_| {
-            "it is no plain array; save one of numbers, with a row for each vector".into()
-        })
+        serde_json::from_str(&json).map_err(|_| VectorProblem::NotPlainArray)
     }
 
-    fn npy(&mut self) -> Result<u64, String> {
+    /// Reads a `.npy` file, and returns the number of dimensions.
+    fn npy(&mut self) -> Result<u64, VectorProblem> {
         let header = self.npy_header()?;
-        let number = Number::parse(&header.descr).ok_or_else(|| {
-            format!(
-                "it holds no plain numbers, but '{:.20}'; save it with astype('float32')",
-                header.descr
-            )
-        })?;
+        let Some(number) = NumberFormat::parse(&header.descr) else {
+            return Err(VectorProblem::NotNumbers {
+                dtype: header.descr,
+            });
+        };
         let (all, dimensions) = match header.shape[..] {
             [dimensions @ 1..=MOST_DIMENSIONS] => (1, dimensions),
             [rows, dimensions @ 1..=MOST_DIMENSIONS] => (rows, dimensions),
-            _ => {
-                return Err(format!(
-                    "its shape is {:?}; save a row for each vector, of 1 to 65,536 dimensions",
-                    header.shape
-                ));
-            }
+            _ => return Err(VectorProblem::BadShape(header.shape)),
         };
         let rows = all.min(self.most_rows);
         check_size(if header.fortran_order { all } else { rows }, dimensions)?;
         if header.fortran_order {
             for column in 0..dimensions {
-                self.take_numbers(number, all, || format!("column {}", grouped(column)))?;
+                self.take_numbers(number, all, VectorFilePart::Column(column))?;
             }
             let at =
-                |place: u64| self.values[(place % dimensions * all + place / dimensions) as usize];
+                |index: u64| self.values[(index % dimensions * all + index / dimensions) as usize];
             self.values = (0..rows * dimensions).map(at).collect();
         } else {
             for row in 0..rows {
-                self.take_numbers(number, dimensions, || {
-                    format!("row {} of {}", grouped(row), grouped(all))
-                })?;
+                self.take_numbers(number, dimensions, VectorFilePart::RowOf { row, rows: all })?;
             }
         }
-        match rows < all || self.is_at_end() {
-            true => Ok(dimensions),
-            false => Err(format!(
-                "more follows its {} rows; save all the vectors as one array",
-                grouped(all)
-            )),
+        if rows == all && !self.is_at_end() {
+            return Err(VectorProblem::TrailingBytes { rows });
         }
+        Ok(dimensions)
     }
 
-    /// Each row begins with its length.
-    fn vecs(&mut self, number: Number) -> Result<u64, String> {
+    /// Reads a `vecs` file, in which each row begins with its length. Returns the number of dimensions.
+    fn vecs(&mut self, number: NumberFormat) -> Result<u64, VectorProblem> {
         let (mut row, mut dimensions) = (0, 0);
         while row < self.most_rows && !self.is_at_end() {
-            let place = || format!("row {}", grouped(row));
-            let own = u64::from(u32::from_le_bytes(
-                self.fill(4, place)?.try_into().unwrap_or_default(),
+            let part = VectorFilePart::Row(row);
+            let row_length = u64::from(u32::from_le_bytes(
+                self.fill(4, part)?.try_into().unwrap_or_default(),
             ));
-            if row == 0 && !(1..=MOST_DIMENSIONS).contains(&own) {
-                return Err("it is neither .npy nor .fvecs; save the array with numpy.save".into());
-            } else if row > 0 && own != dimensions {
-                return Err(format!(
-                    "{} has {} dimensions, and those before it have {}; give all the same",
-                    place(),
-                    grouped(own),
-                    grouped(dimensions)
-                ));
+            if row == 0 && !(1..=MOST_DIMENSIONS).contains(&row_length) {
+                return Err(VectorProblem::UnknownFormat);
+            } else if row > 0 && row_length != dimensions {
+                return Err(VectorProblem::Ragged {
+                    row,
+                    found: row_length,
+                    expected: dimensions,
+                });
             }
-            check_size(row + 1, own)?;
-            self.take_numbers(number, own, place)?;
-            (row, dimensions) = (row + 1, own);
+            check_size(row + 1, row_length)?;
+            self.take_numbers(number, row_length, part)?;
+            row += 1;
+            dimensions = row_length;
         }
         Ok(dimensions)
     }
 }
 
-/// Any numbers. `name` tells the kinds of `vecs` apart, which have no mark.
+/// Reads a matrix of any type of number. The kinds of `vecs` have no magic bytes, so the file's `name` tells them
+/// apart.
 pub fn read<T: Copy>(
     bytes: Bytes,
     name: &str,
     most_rows: Option<u64>,
     convert: fn(f64) -> T,
-) -> Result<Matrix<T>, String> {
-    let (start, bytes) = source::peek(bytes).map_err(|cause| format!("cannot read it: {cause}"))?;
-    let mut reader = Reader {
+) -> Result<Matrix<T>, VectorProblem> {
+    let (start, bytes) = source::peek(bytes)?;
+    let mut reader = VectorReader {
         input: BufReader::new(bytes),
         most_rows: most_rows.unwrap_or(u64::MAX),
         convert,
@@ -246,16 +227,17 @@ pub fn read<T: Copy>(
         name if name.contains(".bvecs") => (b'u', 1),
         _ => (b'f', 4),
     };
-    let dimensions = match start == NPY[..4] {
-        true => reader.npy()?,
-        false => reader.vecs(Number {
+    let dimensions = if start == NPY[..4] {
+        reader.npy()?
+    } else {
+        reader.vecs(NumberFormat {
             kind,
             bytes,
             is_big_endian: false,
-        })?,
+        })?
     };
     if reader.values.is_empty() {
-        return Err("it holds no rows".into());
+        return Err(VectorProblem::NoRows);
     }
     Ok(Matrix {
         values: reader.values,
@@ -267,8 +249,8 @@ pub fn open<T: Copy>(
     path: &Path,
     most_rows: Option<u64>,
     convert: fn(f64) -> T,
-) -> Result<Matrix<T>, String> {
-    let bytes = source::open_binary(path).map_err(|cause| format!("cannot read it: {cause}"))?;
+) -> Result<Matrix<T>, VectorProblem> {
+    let bytes = source::open_binary(path)?;
     read(
         bytes,
         &path.file_name().unwrap_or_default().to_string_lossy(),
@@ -288,7 +270,7 @@ mod tests {
         [NPY, &[1, 0, header.len() as u8, 0], header.as_bytes(), body].concat()
     }
 
-    fn matrix(name: &str, bytes: Vec<u8>, rows: Option<u64>) -> Result<Matrix<f64>, String> {
+    fn matrix(name: &str, bytes: Vec<u8>, rows: Option<u64>) -> Result<Matrix<f64>, VectorProblem> {
         read(Box::new(io::Cursor::new(bytes)), name, rows, |number| {
             number
         })
@@ -340,7 +322,7 @@ mod tests {
             ([row(2), row(2)[..9].into()].concat(), "cut short in row 1"),
             (b"0.1,0.2\n".into(), "neither .npy nor .fvecs"),
         ] {
-            let refusal = matrix("a", bytes, None).unwrap_err();
+            let refusal = matrix("a", bytes, None).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");
         }
     }

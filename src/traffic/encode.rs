@@ -1,8 +1,12 @@
 //! Writes a recorded command for the wire.
 
+use smallvec::SmallVec;
+
 use super::read::Words;
 use crate::protocol::parse_number;
-use crate::workload::wire::{MAX_MEMCACHE_TTL, is_memcache_key};
+use crate::workload::memcache::{
+    MAX_MEMCACHE_TTL, RedisArgument, WirePiece, is_memcache_key, translate,
+};
 
 const SHORT_BYTES: usize = 32;
 
@@ -22,7 +26,7 @@ fn header(mark: u8, number: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// Returns where the word at `key` begins in `out`.
+/// Appends the command in RESP, and returns where the word with the index `key` begins in `out`.
 #[inline(always)]
 pub fn resp(words: Words, key: usize, out: &mut Vec<u8>) -> usize {
     let mut start = out.len();
@@ -46,64 +50,44 @@ pub fn resp(words: Words, key: usize, out: &mut Vec<u8>) -> usize {
     start
 }
 
-/// Returns where its key begins in `out`. `None`, with nothing written, if memcached has nothing like it.
-pub fn memcache(name: &str, words: Words, out: &mut Vec<u8>) -> Option<usize> {
-    let all: Vec<_> = words.iter().collect();
-    let seconds = |word, each: u64| {
-        parse_number::<u64>(word)
-            .filter(|&time| time > 0)
-            .map(|time| time.div_ceil(each).min(MAX_MEMCACHE_TTL))
-    };
-    let store = |verb, ttl: u64, value| {
-        (
-            verb,
-            format!(" 0 {ttl} {}", <[u8]>::len(value)),
-            Some(value),
-        )
-    };
-    let (verb, rest, value) = match (name, &all[1..]) {
-        ("get", [_]) | ("mget", [_, ..]) => ("get", String::new(), None),
-        ("del" | "unlink", [_]) => ("delete", String::new(), None),
-        ("incr" | "decr", [_]) => (name, " 1".into(), None),
-        ("incrby" | "decrby", [_, by]) => {
-            (&name[..4], format!(" {}", parse_number::<u64>(by)?), None)
-        }
-        ("expire", [_, ttl]) => ("touch", format!(" {}", seconds(ttl, 1)?), None),
-        ("setex", [_, ttl, value]) => store("set", seconds(ttl, 1)?, value),
-        ("psetex", [_, ttl, value]) => store("set", seconds(ttl, 1000)?, value),
-        ("setnx", [_, value]) => store("add", 0, value),
-        ("append", [_, value]) => store("append", 0, value),
-        ("set", [_, value, options @ ..]) => {
-            let (mut verb, mut ttl, mut options) = ("set", 0, options.iter());
-            while let Some(option) = options.next() {
-                match &option.to_ascii_lowercase()[..] {
-                    b"nx" => verb = "add",
-                    b"xx" => verb = "replace",
-                    b"ex" => ttl = seconds(options.next()?, 1)?,
-                    b"px" => ttl = seconds(options.next()?, 1000)?,
-                    _ => return None,
-                }
-            }
-            store(verb, ttl, value)
-        }
-        _ => return None,
-    };
-    let keys = if verb == "get" { &all[1..] } else { &all[1..2] };
-    keys.iter().all(|key| is_memcache_key(key)).then_some(())?;
-    let start = out.len() + verb.len() + 1;
-    out.extend(
-        [
-            verb.as_bytes(),
-            b" ",
-            &keys.join(&b' '),
-            rest.as_bytes(),
-            b"\r\n",
-        ]
-        .concat(),
-    );
-    if let Some(value) = value {
-        out.extend_from_slice(value);
-        out.extend_from_slice(b"\r\n");
+impl RedisArgument for &[u8] {
+    type Number = u64;
+
+    fn constant(number: u64) -> u64 {
+        number
     }
-    Some(start)
+
+    fn is_keyword(&self, keyword: &str) -> bool {
+        self.eq_ignore_ascii_case(keyword.as_bytes())
+    }
+
+    fn amount(&self) -> Option<u64> {
+        parse_number(self)
+    }
+
+    fn ttl_seconds(&self, units_per_second: u64) -> Option<u64> {
+        let ttl = parse_number::<u64>(self).filter(|&ttl| ttl > 0)?;
+        Some(ttl.div_ceil(units_per_second).min(MAX_MEMCACHE_TTL))
+    }
+}
+
+/// Appends the command in memcached's protocol, and returns where its key begins in `out`.
+/// Returns `None`, with nothing written, if memcached has nothing like the command.
+pub fn memcache(name: &str, words: Words, out: &mut Vec<u8>) -> Option<usize> {
+    let arguments: SmallVec<[&[u8]; 8]> = words.iter().skip(1).collect();
+    let command = translate(name, &arguments)?;
+    if !command.keys.iter().all(|key| is_memcache_key(key)) {
+        return None;
+    }
+    let key_start = out.len() + command.verb.len() + 1;
+    let mut digits = itoa::Buffer::new();
+    command.write(|piece| {
+        out.extend_from_slice(match piece {
+            WirePiece::Text(text) => text.as_bytes(),
+            WirePiece::Argument(argument) => argument,
+            WirePiece::LengthOf(value) => digits.format(value.len()).as_bytes(),
+            WirePiece::Number(number) => digits.format(number).as_bytes(),
+        })
+    });
+    Some(key_start)
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::error::RecordingError;
 use super::sift::Form;
 use super::survey::MOST_CLIENTS;
 use crate::plan::{Part, Span};
@@ -132,7 +133,7 @@ pub fn start(
     workers: usize,
     cpu: Arc<AtomicU64>,
     interrupt: &Interrupt,
-    produce: impl FnOnce(&mut Dealer) -> Result<(), String> + Send + 'static,
+    produce: impl FnOnce(&mut Dealer) -> Result<(), RecordingError> + Send + 'static,
 ) -> Vec<Feed> {
     let (outlets, feeds): (Vec<_>, Vec<_>) =
         (0..workers).map(|_| sync_channel(ROUNDS_AHEAD)).unzip();
@@ -159,7 +160,7 @@ pub fn start(
         let outcome = produce(&mut dealer);
         dealer.send_round(Span::ZERO);
         if let Err(cause) = outcome {
-            (0..workers).for_each(|worker| dealer.send(worker, Err(cause.clone())));
+            (0..workers).for_each(|worker| dealer.send(worker, Err(cause.to_string())));
         }
         // Closed first, so that a short recording is whole in its feeds when the pass begins.
         dealer.outlets.clear();

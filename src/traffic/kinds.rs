@@ -3,31 +3,14 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::error::RecordingProblem;
 use super::read::Words;
 use crate::plan::Span;
 use crate::workload::commands::{
-    self, Access, Effect, Known, Lookup, Role, SENTINEL_CHANNEL, Traits,
+    self, Access, Effect, Handling, Known, Lookup, Property, Role, SENTINEL_CHANNEL, Traits,
 };
 
 const MAX_KINDS: usize = 2000;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Handling {
-    Send,
-    /// It does something beyond its keys, which decides whether it is sent.
-    HasEffect,
-    Multi,
-    Exec,
-    Discard,
-    Watch,
-    MayBlock,
-    MayHoldDate,
-    /// Its channel may be that of the Sentinels.
-    Publishes,
-    RunsScript,
-    RunsStoredScript,
-    RunsFunction,
-}
 
 #[derive(Debug, Clone)]
 pub struct Kind {
@@ -82,11 +65,11 @@ impl<'a> Command<'a> {
 
     /// The value that it stores as a string.
     pub fn stored_string(self) -> Option<&'a [u8]> {
-        match self.kind.name.as_str() {
-            "set" | "setnx" | "getset" | "mset" => Some(self.words.get(2)),
-            "setex" | "psetex" => Some(self.words.get(3)),
-            _ => None,
+        if !self.kind.has(Property::StoresString) {
+            return None;
         }
+        let at = self.kind.row?.written_values(usize::MAX).next()?;
+        Some(self.words.get(at))
     }
 }
 
@@ -103,18 +86,9 @@ impl Kind {
             .map_or(name.clone(), |verb| format!("{name}|{verb}"));
         let row = commands::find(&name, &literals(words));
         let date_options = row.map_or(Some(Vec::new()), Known::options_with_date);
-        let handling = match name.as_str() {
-            "multi" => Handling::Multi,
-            "exec" => Handling::Exec,
-            "discard" => Handling::Discard,
-            "watch" | "unwatch" => Handling::Watch,
-            "publish" => Handling::Publishes,
-            "eval" | "eval_ro" => Handling::RunsScript,
-            "evalsha" | "evalsha_ro" => Handling::RunsStoredScript,
-            "fcall" | "fcall_ro" => Handling::RunsFunction,
-            // Whether this destroys depends on an option.
-            _ if full == "function|load" => Handling::HasEffect,
-            name if commands::effect(name, &literals(words)) != Effect::Ordinary => {
+        let handling = match row {
+            Some(row) if row.handling != Handling::Send => row.handling,
+            _ if commands::effect(&name, &literals(words)) != Effect::Ordinary => {
                 Handling::HasEffect
             }
             _ if row.is_some_and(Known::may_block) => Handling::MayBlock,
@@ -128,8 +102,8 @@ impl Kind {
         };
         let mut traits = commands::traits(&name, &literals(words))
             .unwrap_or_else(|| Traits::guessed(&name, words.count()));
-        (traits.lookup, traits.blocks_for) =
-            (row.map_or(Lookup::None, |row| row.usual_lookup()), None);
+        traits.lookup = row.map_or(Lookup::None, |row| row.usual_lookup());
+        traits.blocks_for = None;
         Kind {
             id,
             title: full.replace('|', " ").to_uppercase(),
@@ -177,6 +151,14 @@ impl Kind {
         self.row.is_some()
     }
 
+    pub fn properties(&self) -> &'static [Property] {
+        self.row.map_or(&[], |row| row.properties)
+    }
+
+    pub fn has(&self, property: Property) -> bool {
+        self.properties().contains(&property)
+    }
+
     pub fn only_reads(&self) -> bool {
         self.traits.access == Access::Read
     }
@@ -192,20 +174,20 @@ impl Kind {
 
     #[inline]
     pub fn first_key(&self, words: Words) -> Option<usize> {
-        match self.row.is_none_or(|row| row.has_one_key_first()) {
-            true => (words.count() > 1).then_some(1),
-            false => self.keys(words).first().copied(),
+        if self.row.is_none_or(|row| row.has_one_key_first()) {
+            (words.count() > 1).then_some(1)
+        } else {
+            self.keys(words).first().copied()
         }
     }
 
     /// For MGET and its kind, how many values it asks for.
     #[inline]
     pub fn asked(&self, words: Words) -> u32 {
-        match self
-            .row
-            .filter(|_| matches!(self.traits.lookup, Lookup::Each(_)))
-            .map(|row| row.lookup(&literals(words)))
-        {
+        if !matches!(self.traits.lookup, Lookup::Each(_)) {
+            return 0;
+        }
+        match self.row.map(|row| row.lookup(&literals(words))) {
             Some(Lookup::Each(count)) => count as u32,
             _ => 0,
         }
@@ -232,8 +214,12 @@ fn name_and_effect(command: &[Vec<u8>]) -> (String, Effect) {
 /// Whether a command is known to be harmless, and means the same on any connection.
 pub fn stands_alone(command: &[Vec<u8>]) -> bool {
     let (name, effect) = name_and_effect(command);
-    effect == Effect::Ordinary
-        && !matches!(&*name, "multi" | "exec" | "discard" | "watch" | "unwatch")
+    let handling = commands::find(&name, &[]).map_or(Handling::Send, |row| row.handling);
+    let is_of_transaction = matches!(
+        handling,
+        Handling::Multi | Handling::Exec | Handling::Discard | Handling::Watch
+    );
+    effect == Effect::Ordinary && !is_of_transaction
 }
 
 /// Whether a command is known to destroy data wholesale, to change a server's settings or to reach another server.
@@ -304,7 +290,7 @@ impl Kinds {
         Some(&self[id])
     }
 
-    pub fn identify(&mut self, words: Words) -> Result<u16, String> {
+    pub fn identify(&mut self, words: Words) -> Result<u16, RecordingProblem> {
         match self.seen(words) {
             Some(kind) => Ok(kind.id),
             None => self.look_up(words),
@@ -312,14 +298,12 @@ impl Kinds {
     }
 
     #[cold]
-    fn look_up(&mut self, words: Words) -> Result<u16, String> {
+    fn look_up(&mut self, words: Words) -> Result<u16, RecordingProblem> {
         let key = names(words);
         let takes_subcommand = commands::has_subcommands(&key.0);
         if !self.by_name.contains_key(&key) {
             if self.all.len() == MAX_KINDS {
-                return Err(
-                    "there are more than 2,000 different commands, which is the limit".into(),
-                );
+                return Err(RecordingProblem::TooManyKinds);
             }
             let id = self.all.len() as u16;
             self.all
@@ -327,7 +311,9 @@ impl Kinds {
             self.by_name.insert(key.clone(), id);
         }
         let id = self.by_name[&key];
-        if let Some(spelling) = spelling(words).filter(|_| !takes_subcommand) {
+        if let Some(spelling) = spelling(words)
+            && !takes_subcommand
+        {
             let pair = &mut self.by_spelling[pair_of(spelling)];
             *pair = [(spelling, id), pair[0]];
         }

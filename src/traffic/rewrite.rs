@@ -4,7 +4,7 @@ use super::kinds::Command;
 use super::read::OwnedWords;
 use crate::plan::Span;
 use crate::protocol::parse_number;
-use crate::workload::commands::Role;
+use crate::workload::commands::{Property, Role};
 
 /// A date in a command.
 pub struct Date {
@@ -28,7 +28,7 @@ impl Date {
                 at,
                 unit,
                 number: parse_number(command.words.get(at))?,
-                is_expiry: command.kind.name != "xclaim",
+                is_expiry: !command.kind.has(Property::DatesDelivery),
             }),
             _ => None,
         })
@@ -44,9 +44,10 @@ impl Date {
     pub fn as_time_left(&self, Command { words, .. }: Command, clock: Span) -> Option<OwnedWords> {
         let mut all: Vec<_> = words.iter().collect();
         let now = clock.whole(self.unit);
-        let time = match self.is_expiry {
-            true => self.number.checked_sub(now).filter(|&left| left > 0)?,
-            false => now.saturating_sub(self.number),
+        let time = if self.is_expiry {
+            self.number.checked_sub(now).filter(|&left| left > 0)?
+        } else {
+            now.saturating_sub(self.number)
         };
         let time = time.to_string();
         all[self.at] = time.as_bytes();
@@ -65,26 +66,31 @@ impl Date {
 
 /// The form of a blocking command that does not wait. Also gives how long it would have waited. `None` if it would not, or is malformed.
 pub fn unblock(Command { kind, words }: Command) -> Option<(OwnedWords, Span)> {
-    let (at, time) = kind.wait(words).filter(|_| words.count() >= 3)?;
+    if words.count() < 3 {
+        return None;
+    }
+    let (at, time) = kind.wait(words)?;
     let all: Vec<_> = words.iter().collect();
     let others = [&all[1..at], &all[at + 1..]].concat();
     let count = others.len().to_string();
     let plain = kind.name[1..].to_uppercase();
-    let from_first = |name: &'static str, end: &'static str| {
-        [
-            &[name.as_bytes(), count.as_bytes()],
-            &others[..],
-            &[end.as_bytes()],
-        ]
-        .concat()
+    let unblock_by = |property: &Property| match *property {
+        Property::BlocksByOption => Some([&all[..at - 1], &all[at + 1..]].concat()),
+        Property::UnblocksAs(name, end) if others.len() > 1 => Some(
+            [
+                &[name.as_bytes(), count.as_bytes()],
+                &others[..],
+                &[end.as_bytes()],
+            ]
+            .concat(),
+        ),
+        _ => None,
     };
-    let unblocked = match kind.name.as_str() {
-        "xread" | "xreadgroup" => [&all[..at - 1], &all[at + 1..]].concat(),
-        "blpop" if others.len() > 1 => from_first("LMPOP", "LEFT"),
-        "brpop" if others.len() > 1 => from_first("LMPOP", "RIGHT"),
-        "bzpopmin" if others.len() > 1 => from_first("ZMPOP", "MIN"),
-        "bzpopmax" if others.len() > 1 => from_first("ZMPOP", "MAX"),
-        _ => [&[plain.as_bytes()], &others[..]].concat(),
-    };
+    // Any other blocking command has a twin whose name lacks the leading B.
+    let unblocked = kind
+        .properties()
+        .iter()
+        .find_map(unblock_by)
+        .unwrap_or_else(|| [&[plain.as_bytes()], &others[..]].concat());
     Some((unblocked.into_iter().collect(), time))
 }

@@ -3,13 +3,13 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use rand_distr::{Distribution as _, StandardNormal};
+use rand_distr::{Distribution as _, StandardNormal, ZipfError};
 
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
 use super::random::{Dice, SplitMix, Ticket, below, unit};
 use super::zipf::Ranks;
 use crate::plan::keys::MAX_KEYS;
-use crate::plan::setting::KEYS;
+
 use crate::plan::{Distribution, KeySpace, Part};
 
 /// Where one occurrence of an id stands among the draws from a key space, in a cyclic mix. Only
@@ -104,7 +104,7 @@ pub struct IdContext {
 }
 
 impl IdField {
-    pub fn new(space: &KeySpace, context: &IdContext) -> Result<IdField, String> {
+    pub fn new(space: &KeySpace, context: &IdContext) -> Result<IdField, ZipfError> {
         let count = space.count;
         let ordered = |part: Part, slices, repeats| {
             let ids = Some(part.range(count))
@@ -146,8 +146,7 @@ impl IdField {
                 scattered,
                 ..
             } => Shape::Zipf {
-                ranks: Ranks::shared(count, exponent)
-                    .map_err(|cause| format!("{KEYS} zipf: {cause}"))?,
+                ranks: Ranks::shared(count, exponent)?,
                 stride: if scattered {
                     scattering_stride(count)
                 } else {

@@ -6,8 +6,10 @@
 pub mod commands;
 mod compile;
 mod digits;
+mod error;
 pub mod field;
 pub mod keys;
+pub mod memcache;
 pub mod outbox;
 pub mod pacer;
 pub mod placement;
@@ -23,7 +25,7 @@ pub mod verify;
 pub mod wire;
 mod zipf;
 
-pub use compile::{Hint, Hints, RecordedCommand};
+pub use compile::{Hint, Hints, ReplayedKind};
 pub use field::Draw;
 pub use outbox::Outbox;
 pub use program::{Command, Op, Program};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::commands::Needs;
+use super::commands::{Needs, Property};
 use super::compile::Parsed;
 use super::compile::fields::key_space;
 use crate::dataset::Loaded;
@@ -35,10 +35,10 @@ pub struct Prefill {
 }
 
 impl Prefill {
-    /// Whether both write some key, and with different values.
-    fn spoils(&self, other: &Prefill) -> bool {
+    /// Whether this prefill and the other write some key in common, and with different values.
+    fn conflicts_with(&self, other: &Prefill) -> bool {
         let [ours, theirs] = [self, other].map(|prefill| &prefill.plan.workload);
-        let place = |prefill: &Prefill| {
+        let key_template = |prefill: &Prefill| {
             let Plan {
                 target, workload, ..
             } = &prefill.plan;
@@ -53,20 +53,21 @@ impl Prefill {
             )
         };
         let reaches = |a: &KeySpace, b: &KeySpace| a.first + a.count > b.first;
-        let values = |own: &Workload| {
+        let values = |workload: &Workload| {
             (
-                own.operations.clone(),
-                own.sizes.clone(),
-                own.contents,
-                own.expiry,
+                workload.operations.clone(),
+                workload.sizes.clone(),
+                workload.contents,
+                workload.expiry,
             )
         };
-        place(self) == place(other)
+        key_template(self) == key_template(other)
             && reaches(&ours.keys, &theirs.keys)
             && reaches(&theirs.keys, &ours.keys)
             && values(ours) != values(theirs)
     }
-    /// The operations that this part sends.
+
+    /// The number of operations that this part of the run sends.
     pub fn own_requests(&self) -> u64 {
         self.plan
             .load
@@ -76,7 +77,8 @@ impl Prefill {
     }
 }
 
-struct Keys {
+/// The keys that one key template names.
+struct KeyFamily {
     /// The key's template, with its id drawn from the default key space.
     word: Word,
     space: KeySpace,
@@ -91,9 +93,10 @@ fn is_of_row(piece: &Piece) -> bool {
     matches!(piece, Piece::Column(_) | Piece::Input(Input::Row))
 }
 
-/// A key word as one that a sequential walk can write, if it varies only in one id or with the row.
-fn walkable(plan: &Plan, word: &Word) -> Option<Keys> {
-    let keys = |word, space| Keys {
+/// Returns the keys that a key word can name, if a sequential walk can write them all. That is so if the word varies
+/// only in one id, or with the row of a data file.
+fn walkable(plan: &Plan, word: &Word) -> Option<KeyFamily> {
+    let keys = |word, space| KeyFamily {
         word,
         space,
         needs: Needs::Any,
@@ -157,7 +160,7 @@ fn escaped(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()
 }
 
-/// What serves two commands on one key, if anything does.
+/// Returns the type that serves two commands on one key, or `None` if their needs conflict.
 fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
     let is_kept_as_string =
         |need| matches!(need, Needs::Type(DataType::Counter | DataType::HyperLogLog));
@@ -171,13 +174,11 @@ fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
     }
 }
 
-fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
+fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<KeyFamily>> {
     // A key that is deleted in between may take another type.
-    let may_change_type = steps
-        .iter()
-        .any(|step| matches!(step.name.as_str(), "del" | "unlink" | "getdel"));
-    let mut found: Vec<Keys> = Vec::new();
-    let mut places = HashMap::new();
+    let may_change_type = steps.iter().any(|step| step.has(Property::Deletes));
+    let mut found: Vec<KeyFamily> = Vec::new();
+    let mut indexes = HashMap::new();
     for step in steps {
         for keys in step
             .traits
@@ -191,16 +192,22 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
                 keys.space.count,
                 keys.space.padded,
             );
-            let place = *places.entry(identity).or_insert(found.len());
-            found.extend((place == found.len()).then_some(keys));
-            let (keys, name) = (&mut found[place], step.name.to_uppercase());
-            keys.counts_in_fields |= step.name.starts_with("hincrby")
+            let index = *indexes.entry(identity).or_insert(found.len());
+            if index == found.len() {
+                found.push(keys);
+            }
+            let keys = &mut found[index];
+            let name = step.name.to_uppercase();
+            keys.counts_in_fields |= step.has(Property::IncrementsField)
                 && step
                     .words
                     .get(2)
                     .is_some_and(|field| matches!(field[..], [Piece::Element(_)]));
             match common_need(keys.needs, step.traits.needs) {
-                Some(needs) if needs != keys.needs => (keys.needs, keys.needed_by) = (needs, name),
+                Some(needs) if needs != keys.needs => {
+                    keys.needs = needs;
+                    keys.needed_by = name;
+                }
                 None if !may_change_type
                     && keys
                         .space
@@ -208,11 +215,11 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
                         .or(plan.workload.prefill_type)
                         .is_none() =>
                 {
-                    return Err(format!(
+                    return Err(Error::Usage(format!(
                         "{PREFILL}: {} and {name} need different types of the same keys; \
                          give each its own, as in a:__id__ and b:__id__",
                         keys.needed_by
-                    ));
+                    )));
                 }
                 _ => {}
             }
@@ -221,8 +228,8 @@ fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<Keys>, String> {
     Ok(found)
 }
 
-impl Keys {
-    fn data_type(&self, workload: &Workload, adds_to_replies: bool) -> Result<DataType, String> {
+impl KeyFamily {
+    fn data_type(&self, workload: &Workload, adds_to_replies: bool) -> Result<DataType> {
         match (
             self.space.prefill_type.or(workload.prefill_type),
             self.needs,
@@ -231,11 +238,11 @@ impl Keys {
             (None, Needs::Any) => Ok(DataType::String),
             (None, Needs::Type(DataType::String)) if adds_to_replies => Ok(DataType::Counter),
             (None, Needs::Type(needed) | Needs::Prefers(needed)) => Ok(needed),
-            (None, Needs::Unfillable(kind)) => Err(format!(
+            (None, Needs::Unfillable(kind)) => Err(Error::Usage(format!(
                 "{PREFILL} cannot write {kind}, which {} needs; fill the keys with a run of writes first, \
                  as with {KEYS} sequential",
                 self.needed_by
-            )),
+            ))),
         }
     }
 
@@ -258,7 +265,7 @@ impl Keys {
             DataType::Set => vec![many("SADD", &name)],
             DataType::HyperLogLog => vec![many("PFADD", &name)],
             DataType::SortedSet => vec![many("ZADD", &format!("__rand_int:scores__ {name}"))],
-            // Trimmed, so that a second prefill leaves the same length as the first.
+            // The list is trimmed, so that a second prefill leaves the same length as the first.
             DataType::List => vec![
                 many("RPUSH", "__data__"),
                 format!("LTRIM {key} -{count} -1"),
@@ -273,7 +280,7 @@ impl Keys {
         lines.into_iter().map(Step::new).collect()
     }
 
-    fn prefill(self, data_type: DataType, plan: &Plan, seed: u64) -> Result<Prefill, String> {
+    fn prefill(self, data_type: DataType, plan: &Plan, seed: u64) -> Result<Prefill> {
         let workload = &plan.workload;
         let elements = if data_type.is_plain_string() {
             1
@@ -286,14 +293,14 @@ impl Keys {
             MAX_ELEMENTS
         };
         if elements > limit {
-            return Err(format!(
+            return Err(Error::Usage(format!(
                 "{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"
-            ));
+            )));
         }
         if !data_type.is_plain_string() && plan.target.protocol == Protocol::Memcache {
-            return Err(format!(
+            return Err(Error::Usage(format!(
                 "memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"
-            ));
+            )));
         }
         let sizes = self.space.sizes.clone().unwrap_or(workload.sizes.clone());
         let element_bytes = sizes.bounds().1 + 64;
@@ -305,6 +312,11 @@ impl Keys {
             ..base_load(plan)
         };
         let takes_rows = self.word.iter().any(is_of_row);
+        let mut dataset = Dataset::default();
+        if takes_rows {
+            dataset.file.clone_from(&workload.dataset.file);
+            dataset.rows = workload.dataset.rows;
+        }
         let counting = |padded| KeySpace {
             count: elements,
             padded,
@@ -319,11 +331,7 @@ impl Keys {
                 rows: takes_rows.then(String::new),
                 ..Operation::of(self.steps(data_type, chunk, workload))
             }],
-            dataset: Dataset {
-                file: workload.dataset.file.clone().filter(|_| takes_rows),
-                rows: workload.dataset.rows.filter(|_| takes_rows),
-                ..Dataset::default()
-            },
+            dataset,
             // Built-in tests are exempt from the rule that --verify must have something to check.
             builtin: true,
             keys: KeySpace {
@@ -369,7 +377,7 @@ fn base_load(plan: &Plan) -> Load {
     }
 }
 
-/// Adds each of the plan's vectors to its set, in their order.
+/// Returns the plan that adds each of this plan's vectors to its vector set, in their order.
 pub fn of_vector_set(plan: &Plan) -> Plan {
     Plan {
         name: "prefill".into(),
@@ -396,10 +404,10 @@ pub fn of_vector_set(plan: &Plan) -> Plan {
 pub fn check_apart(plan: &Plan) -> Result<()> {
     let mut earlier: Vec<(&Plan, Prefill)> = Vec::new();
     for group in &plan.groups {
-        let own = plans(group)?;
+        let prefills = plans(group)?;
         if let Some((other, _)) = earlier
             .iter()
-            .find(|(_, theirs)| own.iter().any(|ours| ours.spoils(theirs)))
+            .find(|(_, theirs)| prefills.iter().any(|ours| ours.conflicts_with(theirs)))
         {
             return Err(Error::Usage(format!(
                 "{} and {} would prefill the same keys with different values; give one its own {KEY_PREFIX}",
@@ -407,12 +415,12 @@ pub fn check_apart(plan: &Plan) -> Result<()> {
                 plan.redact(&group.name)
             )));
         }
-        earlier.extend(own.into_iter().map(|prefill| (group, prefill)));
+        earlier.extend(prefills.into_iter().map(|prefill| (group, prefill)));
     }
     Ok(())
 }
 
-/// One for each kind of key that `plan` names, or for `__key__` if it names none.
+/// Returns a prefill for each family of keys that `plan` names, or for `__key__` if it names none.
 pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     let workload = &plan.workload;
     if !workload.prefill || workload.replay.is_some() {
@@ -426,7 +434,7 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
     let steps: Vec<_> = sent
         .filter_map(|step| Parsed::new(step, plan, None).ok())
         .collect();
-    let mut found = named_keys(plan, &steps).map_err(Error::Usage)?;
+    let mut found = named_keys(plan, &steps)?;
     let key_words = || {
         steps
             .iter()
@@ -451,7 +459,7 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         found.extend(walkable(plan, &default));
     }
     let adds_to_replies = workload.steps().any(Step::adds_to_reply);
-    let prefill = |(keys, seed): (Keys, u64)| {
+    let prefill = |(keys, seed): (KeyFamily, u64)| {
         let data_type = keys.data_type(workload, adds_to_replies)?;
         keys.prefill(data_type, plan, seed)
     };
@@ -460,6 +468,5 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         .zip(0..)
         .filter(|(keys, _)| !keys.space.skips_prefill)
         .map(prefill)
-        .collect::<Result<_, _>>()
-        .map_err(Error::Usage)
+        .collect()
 }

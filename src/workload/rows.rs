@@ -14,7 +14,7 @@ use crate::protocol::{Value, parse_number};
 pub enum RowOrder {
     /// Through this part's rows, which are dealt to its streams like cards.
     InTurn {
-        own: Range<u64>,
+        range: Range<u64>,
         streams: u64,
         /// After this many operations a cycle of commands would meet the same rows again, so it moves on by one.
         period: u64,
@@ -38,7 +38,7 @@ impl Rows {
         let within = |nth: u64, count: u64| if nth < count { nth } else { nth % count.max(1) };
         let nth = match &self.order {
             RowOrder::InTurn {
-                own,
+                range,
                 streams,
                 period,
             } => {
@@ -49,7 +49,7 @@ impl Rows {
                     index + index / period
                 };
                 let dealt = turn * streams + within(ticket.stream(), *streams);
-                own.start + within(dealt, own.end - own.start)
+                range.start + within(dealt, range.end - range.start)
             }
             RowOrder::Drawn(id) => id.offset(ticket),
         };
@@ -92,7 +92,7 @@ impl RowField {
     pub fn in_file_order(&self) -> RowField {
         let mut field = self.clone();
         field.rows.order = RowOrder::InTurn {
-            own: 0..self.rows.count,
+            range: 0..self.rows.count,
             streams: 1,
             period: u64::MAX,
         };

@@ -1,27 +1,42 @@
 //! Frames a command's words for the wire, as RESP or as memcached's text protocol.
 
 use super::commands::Lookup;
+use super::error::CommandError;
 use super::field::{Draw, Field, is_no_expiry, to_bytes};
+use super::memcache::{MAX_MEMCACHE_TTL, RedisArgument, WirePiece, is_memcache_key, translate};
 use crate::protocol::parse_number;
-
-const MAX_MEMCACHE_KEY: usize = 250;
-/// memcached reads a longer expiry as a date.
-pub const MAX_MEMCACHE_TTL: u64 = 30 * 86_400;
 
 fn text(text: impl Into<Vec<u8>>) -> Field {
     Field::Text(text.into())
 }
 
-fn is_word(word: &[Field], expected: &str) -> bool {
-    to_bytes(word, &Draw::default()).eq_ignore_ascii_case(expected.as_bytes())
+impl RedisArgument for Vec<Field> {
+    type Number = Vec<Field>;
+
+    fn constant(number: u64) -> Vec<Field> {
+        vec![text(number.to_string())]
+    }
+
+    fn is_keyword(&self, keyword: &str) -> bool {
+        to_bytes(self, &Draw::default()).eq_ignore_ascii_case(keyword.as_bytes())
+    }
+
+    fn amount(&self) -> Option<Vec<Field>> {
+        Some(self.clone())
+    }
+
+    fn ttl_seconds(&self, units_per_second: u64) -> Option<Vec<Field>> {
+        (units_per_second == 1 && is_memcache_ttl(self)).then(|| self.clone())
+    }
 }
 
-/// A SET leaves out its expiry in the rows that have none, as a server refuses a time of 0.
+/// Frames a template as a RESP array. A SET leaves out its expiry in the rows of a data file that have none, as a
+/// server refuses a time of 0.
 pub fn resp(words: &[Vec<Field>]) -> Vec<Field> {
     if let [name, _, _, unit, ttl] = words
         && let [Field::Row(ttl)] = &ttl[..]
-        && is_word(name, "set")
-        && (is_word(unit, "ex") || is_word(unit, "px"))
+        && name.is_keyword("set")
+        && (unit.is_keyword("ex") || unit.is_keyword("px"))
         && ttl
             .column()
             .is_some_and(|column| column.cells().any(is_no_expiry))
@@ -55,11 +70,6 @@ pub struct Memcached {
     pub lookup: Lookup,
 }
 
-pub fn is_memcache_key(key: &[u8]) -> bool {
-    (1..=MAX_MEMCACHE_KEY).contains(&key.len())
-        && key.iter().all(|&byte| byte > b' ' && byte != 127)
-}
-
 fn is_memcache_ttl(word: &[Field]) -> bool {
     let allowed = 0..=MAX_MEMCACHE_TTL;
     let is_allowed =
@@ -77,7 +87,7 @@ fn is_memcache_ttl(word: &[Field]) -> bool {
     }
 }
 
-/// The first row of a data file, from 1, in which a word is not fit to send.
+/// Returns the first row of the data file, counted from 1, for which `is_fit` rejects the bytes of this word.
 pub fn unfit_row(word: &[Field], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
     let rows = word.iter().find_map(Field::column)?.cells().count();
     let usual: Vec<_> = word
@@ -94,91 +104,64 @@ pub fn unfit_row(word: &[Field], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
     })
 }
 
-/// `None` if memcached has no such command.
-pub fn memcache(name: &str, words: &[Vec<Field>]) -> Option<Result<Memcached, String>> {
-    let line = |name: &'static str, rest: &[Vec<Field>], lookup| Memcached {
-        name,
-        fields: inline(&[&[vec![text(name)]], rest].concat()),
-        lookup,
-    };
-    let set = |key: &Vec<Field>, value: &Vec<Field>, ttl: Vec<Field>| {
-        let mut set = line(
-            "set",
-            &[
-                key.clone(),
-                vec![text("0")],
-                ttl,
-                vec![Field::length_of(value)],
-            ],
-            Lookup::None,
-        );
-        set.fields.extend(inline(std::slice::from_ref(value)));
-        set
-    };
-    let ttl = match (name, &words[1..]) {
-        ("set", [_, _, unit, ttl]) if is_word(unit, "ex") => Some(ttl),
-        ("setex", [_, ttl, _]) => Some(ttl),
-        _ => None,
-    };
-    if ttl.is_some_and(|ttl| !is_memcache_ttl(ttl)) {
-        return Some(Err(
-            "memcached reads an expiry over 30 days as a date, and stores nothing; \
-                         give at most 2592000 seconds, or __ttl__"
-                .into(),
-        ));
-    }
-    let counter = if name.starts_with("incr") {
-        "incr"
-    } else {
-        "decr"
-    };
+/// Frames a template for memcached. A template may use fewer commands than a recording, and may also spell them
+/// as memcached does.
+pub fn memcache(name: &str, words: &[Vec<Field>]) -> Result<Memcached, CommandError> {
     let arguments = &words[1..];
-    let command = match (name, arguments) {
-        ("get", [_]) => line("get", arguments, Lookup::One),
-        ("get" | "mget", [_, ..]) => line("get", arguments, Lookup::Each(arguments.len() as u64)),
-        ("set", [key, value]) => set(key, value, vec![text("0")]),
-        ("set", [key, value, unit, ttl]) if is_word(unit, "ex") => set(key, value, ttl.clone()),
-        ("setex", [key, ttl, value]) => set(key, value, ttl.clone()),
-        // A missing counter is not created, so it is a miss rather than work done.
-        ("incr" | "decr", [key]) => line(counter, &[key.clone(), vec![text("1")]], Lookup::One),
-        ("incr" | "decr" | "incrby" | "decrby", [_, _]) => line(counter, arguments, Lookup::One),
-        ("del" | "delete", [_]) => line("delete", arguments, Lookup::One),
-        ("version", []) => line("version", arguments, Lookup::None),
+    // A missing counter is not created, so it is a miss rather than work done.
+    let (redis_name, lookup) = match (name, arguments) {
+        ("get" | "incr" | "decr", [_]) => (name, Lookup::One),
+        ("get" | "mget", [_, ..]) => ("mget", Lookup::Each(arguments.len() as u64)),
+        ("set", [_, _]) | ("setex", [_, _, _]) => (name, Lookup::None),
+        ("set", [_, _, unit, _]) if unit.is_keyword("ex") => (name, Lookup::None),
+        ("incr" | "incrby", [_, _]) => ("incrby", Lookup::One),
+        ("decr" | "decrby", [_, _]) => ("decrby", Lookup::One),
+        ("del" | "delete", [_]) => ("del", Lookup::One),
+        ("version", []) => {
+            return Ok(Memcached {
+                name: "version",
+                fields: vec![text("version\r\n")],
+                lookup: Lookup::None,
+            });
+        }
         (
             "get" | "mget" | "set" | "setex" | "incr" | "decr" | "incrby" | "decrby" | "del"
             | "delete",
             _,
         ) => {
-            return Some(Err(
-                "for memcached, write GET key..., SET key value [EX seconds], INCR key [amount] or DEL key"
-                    .into(),
-            ));
+            return Err(CommandError::MemcacheArguments);
         }
-        _ => return None,
+        _ => return Err(CommandError::NotInMemcache),
     };
-    let keys = if command.name == "get" {
-        arguments
+    // Each of the forms above has a translation, so only an expiry can be at fault.
+    let command = translate(redis_name, arguments).ok_or(CommandError::MemcacheExpiry)?;
+    let name = command.verb;
+    // A space in any word on the command's first line would split that word in two.
+    let on_first_line = if name == "set" {
+        command.keys
     } else {
-        &arguments[..arguments.len().min(1)]
-    };
-    let plain_words = if command.name == "set" {
-        keys
-    } else {
         arguments
     };
-    if let Some(row) = plain_words
+    if let Some(row) = on_first_line
         .iter()
         .find_map(|word| unfit_row(word, is_memcache_key))
     {
-        return Some(Err(format!(
-            "row {row} of the data gives no memcached key, which has 1 to 250 bytes, and no spaces or control characters"
-        )));
+        return Err(CommandError::MemcacheKeyInRow(row));
     }
     let is_valid = |key: &Vec<Field>| is_memcache_key(&to_bytes(key, &Draw::default()));
-    Some(match keys.iter().all(is_valid) {
-        true => Ok(command),
-        false => {
-            Err("a memcached key has 1 to 250 bytes, and no spaces or control characters".into())
-        }
+    if !command.keys.iter().all(is_valid) {
+        return Err(CommandError::MemcacheKey);
+    }
+    let mut fields = Vec::new();
+    command.write(|piece| match piece {
+        WirePiece::Text(bytes) => fields.push(text(bytes)),
+        WirePiece::Argument(argument) => fields.extend_from_slice(argument),
+        WirePiece::LengthOf(value) => fields.push(Field::length_of(value)),
+        WirePiece::Number(number) => fields.extend(number),
+    });
+    Ok(Memcached {
+        name,
+        fields,
+        lookup,
     })
 }

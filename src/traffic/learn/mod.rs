@@ -16,23 +16,28 @@ use observe::{Effect, Observed};
 use popularity::Popularity;
 use spaces::Space;
 
-use super::survey::{Horizon, Survey};
+use super::horizon::Horizon;
+use super::survey::Survey;
 use crate::error::{Error, Result};
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Replay, Span};
 
-/// Memory grows with the operations that are looked at.
+/// The default number of operations to learn from. Memory grows with this number.
 pub const USUAL_OPERATIONS: u64 = 2_000_000;
 /// The scenario prefills if this share of the reads is of keys that the recording never writes.
 const UNWRITTEN_SHARE: f64 = 0.2;
-/// How many times the keys that were seen there may be, and how many if all must be prefilled.
-const UNSEEN: [u64; 2] = [100, 5];
+/// A key space may have up to this many times the keys that were seen.
+const MAX_KEYS_PER_SEEN: u64 = 100;
+/// The limit is lower when every key must be prefilled.
+const MAX_PREFILLED_KEYS_PER_SEEN: u64 = 5;
+/// The user is warned if the simulated hit rates of the recording and the scenario differ by more than this.
 const POOR_FIT: f64 = 0.03;
 const MOST_CONNECTIONS: u64 = 1000;
 
 pub struct Learnt {
     pub scenario: String,
-    /// How close it is, and what it left out. The scenario begins with these too.
+    /// Sentences that say how close the scenario is to the recording, and what it leaves out. The scenario begins with
+    /// them as comments.
     pub findings: Vec<String>,
 }
 
@@ -49,7 +54,7 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
         },
     )?;
     let mut observed = Observed::new(&survey, most_operations);
-    let is_whole = survey.play(&mut observed).map_err(Error::Usage)?;
+    let is_whole = survey.play(&mut observed)?;
     if observed.operations.is_empty() {
         let names: Vec<_> = observed.left_out.into_keys().collect();
         return Err(Error::Usage(format!(
@@ -75,10 +80,12 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
         grouped(observed.keys.len() as u64)
     )];
     findings.extend(closeness(&observed, &mix, hit_rates));
-    findings.extend(
-        (survey.databases.len() > 1)
-            .then(|| format!("Its {} databases became one.", survey.databases.len())),
-    );
+    if survey.databases.len() > 1 {
+        findings.push(format!(
+            "Its {} databases became one.",
+            survey.databases.len()
+        ));
+    }
     findings.extend(survey.notes.iter().cloned());
 
     let mut text: String = findings
@@ -122,34 +129,38 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
             .map(|item| print::item(item, &observed, &spaces)),
     );
     let steps = || mix.items.iter().flat_map(|item| &item.steps);
-    let uses = |step: &Step, place: u32| step.keys.iter().any(|slot| slot.0 == place);
+    let uses = |step: &Step, space_index: u32| step.keys.iter().any(|slot| slot.0 == space_index);
     text += "]\n";
     let used = (0..)
         .zip(&spaces)
-        .filter(|&(place, _)| steps().any(|step| uses(step, place)));
+        .filter(|&(space_index, _)| steps().any(|step| uses(step, space_index)));
     let is_script = |step: &Step| observed.shapes[step.shape as usize].script.is_some();
-    let is_used_by_script = |place| steps().any(|step| is_script(step) && uses(step, place));
-    text.extend(used.map(|(place, space)| print::space(space, prefills, is_used_by_script(place))));
+    let is_used_by_script =
+        |space_index| steps().any(|step| is_script(step) && uses(step, space_index));
+    text.extend(
+        used.map(|(space_index, space)| {
+            print::space(space, prefills, is_used_by_script(space_index))
+        }),
+    );
     Ok(Learnt {
         scenario: text,
         findings,
     })
 }
 
-/// Returns whether the scenario needs a prefill.
+/// Sets each key space's popularity and share of misses. Returns whether the scenario needs a prefill.
 fn fit_popularity(spaces: &mut [Space], observed: &Observed, space_of: &[u32], mix: &Mix) -> bool {
-    let (mut reads, mut absent, mut unwritten) =
-        (vec![0u64; spaces.len()], vec![0u64; spaces.len()], 0);
+    let mut reads = vec![0u64; spaces.len()];
+    let mut absent = vec![0u64; spaces.len()];
+    let mut unwritten = 0;
     for call in observed
         .calls
         .iter()
         .filter(|call| observed.shapes[call.shape as usize].effect == Effect::Read)
     {
         for &number in observed.keys_of(call) {
-            let (key, space) = (
-                &observed.keys[number as usize],
-                space_of[number as usize] as usize,
-            );
+            let key = &observed.keys[number as usize];
+            let space = space_of[number as usize] as usize;
             reads[space] += 1;
             absent[space] += u64::from(key.is_absent && !key.is_written);
             unwritten += u64::from(!key.is_absent && !key.is_written);
@@ -162,8 +173,13 @@ fn fit_popularity(spaces: &mut [Space], observed: &Observed, space_of: &[u32], m
             counts[space as usize].push(draws);
         }
     }
+    let max_keys_per_seen = if prefills {
+        MAX_PREFILLED_KEYS_PER_SEEN
+    } else {
+        MAX_KEYS_PER_SEEN
+    };
     for (at, space) in spaces.iter_mut().enumerate() {
-        space.popularity = Popularity::fit(&counts[at], UNSEEN[usize::from(prefills)]);
+        space.popularity = Popularity::fit(&counts[at], max_keys_per_seen);
         if prefills {
             space.absent_share =
                 (100.0 * absent[at] as f64 / reads[at].max(1) as f64).round() / 100.0;
@@ -172,18 +188,19 @@ fn fit_popularity(spaces: &mut [Space], observed: &Observed, space_of: &[u32], m
     prefills
 }
 
+/// Describes how close the scenario is to the recording. `hit_rates` are those of the recording and of the scenario.
 fn closeness(observed: &Observed, mix: &Mix, hit_rates: Option<(f64, f64)>) -> Vec<String> {
     let mut recorded: BTreeMap<&str, u64> = observed
         .left_out
         .iter()
         .map(|(title, &count)| (title.as_str(), count))
         .collect();
-    observed.calls.iter().for_each(|call| {
-        *recorded
-            .entry(&observed.shapes[call.shape as usize].title)
-            .or_default() += 1
-    });
-    let (all, shares) = (recorded.values().sum::<u64>() as f64, mix.shares(observed));
+    for call in &observed.calls {
+        let title = &observed.shapes[call.shape as usize].title;
+        *recorded.entry(title).or_default() += 1;
+    }
+    let all = recorded.values().sum::<u64>() as f64;
+    let shares = mix.shares(observed);
     let gaps = recorded
         .iter()
         .map(|(title, &count)| (count as f64 / all - shares.get(title).unwrap_or(&0.0)).abs());
@@ -191,11 +208,14 @@ fn closeness(observed: &Observed, mix: &Mix, hit_rates: Option<(f64, f64)>) -> V
         "Each command's share is within {:.1} points of the recording's.",
         (1e3 * gaps.fold(1e-9, f64::max)).ceil() / 10.0
     )];
-    findings.extend(hit_rates.map(|(recorded, learnt)| {
-        format!("On a simulated LRU cache of a tenth of the data, the recording hits {:.1}% and the scenario {:.1}%.", 100.0 * recorded, 100.0 * learnt)
-    }));
-    if hit_rates.is_some_and(|(recorded, learnt)| (recorded - learnt).abs() > POOR_FIT) {
-        findings.push("That is a poor fit: for a cache's size, replay the recording, or learn from a longer one.".into());
+    if let Some((recorded, learnt)) = hit_rates {
+        findings.push(format!(
+            "On a simulated LRU cache of a tenth of the data, the recording hits {:.1}% and the scenario {:.1}%.",
+            100.0 * recorded, 100.0 * learnt
+        ));
+        if (recorded - learnt).abs() > POOR_FIT {
+            findings.push("That is a poor fit: for a cache's size, replay the recording, or learn from a longer one.".into());
+        }
     }
     let missing = recorded.iter().filter(|(title, _)| {
         !shares.contains_key(*title) || observed.left_out.contains_key(**title)

@@ -8,12 +8,12 @@ use foldhash::{HashMap, HashSet};
 use crate::plan::{DataType, Span};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
-use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::kinds::Command;
 use crate::traffic::note::key_id;
 use crate::traffic::read::hash;
 use crate::traffic::sift::{Sending, Visitor};
 use crate::traffic::survey::Survey;
-use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Role, runs_script};
+use crate::workload::commands::{Access, Handling, KeyUse, Lookup, Needs, Property, Role};
 
 /// A client's next command on the same key continues a sequence if it comes within this time.
 const SEQUENCE_GAP: Span = Span::millis(20);
@@ -154,7 +154,7 @@ impl<'a> Observed<'a> {
     fn script(&self, Command { kind, words }: Command) -> Option<String> {
         let body = match kind.handling {
             Handling::RunsStoredScript => &self.survey.scripts.body(words.get(1))?.text,
-            _ if kind.name.starts_with("eval") => words.get(1),
+            Handling::RunsScript => words.get(1),
             _ => return None,
         };
         String::from_utf8(body.into()).ok()
@@ -177,17 +177,17 @@ impl<'a> Observed<'a> {
         let asks_the_server = words.count() > 1
             && kind.first_key(words).is_none()
             && !matches!(name, "publish" | "spublish" | "ping" | "echo" | "scan");
-        is_usable
-            && match runs_script(name) {
-                true => self.script(command).is_some(),
-                false => !asks_the_server,
-            }
+        if kind.runs_script() {
+            is_usable && self.script(command).is_some()
+        } else {
+            is_usable && !asks_the_server
+        }
     }
 
     fn shape(&mut self, command: Command, roles: &[Role]) -> u32 {
         let (Command { kind, words }, name) = (command, command.kind.name.as_str());
         let word = |(at, (&role, word)): (usize, (&Role, &[u8]))| match role {
-            _ if at == 1 && runs_script(name) => Word::Text(hash(word).to_string().into()),
+            _ if at == 1 && kind.runs_script() => Word::Text(hash(word).to_string().into()),
             Role::Keyword => Word::Text(word.to_ascii_uppercase()),
             Role::Ttl(_) => Word::Text(round_ttl(word)),
             Role::StreamId if name == "xadd" && roles.get(at + 1) == Some(&Role::Member) => {
@@ -203,7 +203,9 @@ impl<'a> Observed<'a> {
             | Role::Offset => Word::Number,
             Role::StreamId | Role::Longitude | Role::Latitude => Word::Number,
             // A script may count with its arguments.
-            Role::Value if runs_script(name) && parse_number::<f64>(word).is_some() => Word::Number,
+            Role::Value if kind.runs_script() && parse_number::<f64>(word).is_some() => {
+                Word::Number
+            }
             Role::Key(_) => Word::Key,
             Role::Member | Role::Name | Role::Bound | Role::Group => Word::Member,
             Role::Value | Role::Floats | Role::Secret => Word::Value,
@@ -227,7 +229,7 @@ impl<'a> Observed<'a> {
             return first as u32;
         }
         let effect = match kind.traits.access {
-            _ if matches!(name, "del" | "unlink" | "getdel") => Effect::Delete,
+            _ if kind.has(Property::Deletes) => Effect::Delete,
             _ if kind.traits.lookup != Lookup::None => Effect::Read,
             Access::Write
                 if kind.traits.needs != Needs::Any

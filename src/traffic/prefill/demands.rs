@@ -6,12 +6,12 @@ use foldhash::{HashMap, HashSet};
 use crate::plan::DataType;
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
+use crate::traffic::horizon::Reach;
 use crate::traffic::kinds::Command;
 use crate::traffic::note::{MAX_ELEMENTS, key_id};
 use crate::traffic::read::hash;
 use crate::traffic::sift::{Form, Sending, Visitor};
-use crate::traffic::survey::Reach;
-use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Role};
+use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Property, Role};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Demand {
@@ -221,7 +221,7 @@ impl Demands {
                 || fails_on_filler(command, &roles);
             // Such an edit would leave a counter's filler no number.
             demand.is_edited |= kind.traits.access == Access::Write
-                && (kind.name == "append" || roles.contains(&Role::Offset));
+                && (kind.has(Property::Appends) || roles.contains(&Role::Offset));
             demand.rejects_filler |= demand.is_edited
                 && demand
                     .data_type
@@ -236,17 +236,22 @@ impl Demands {
 
     fn follow_length(&mut self, id: u64, nth: usize, Command { kind, words }: Command) {
         let number = |at| parse_number::<i64>(words.get(at));
-        let growth = match kind.name.as_str() {
-            "lpush" | "rpush" | "lpushx" | "rpushx" => words.count() as i64 - 2,
-            "lpop" | "rpop" => -number(2).unwrap_or(1).max(0),
-            "lmove" | "rpoplpush" if nth == 0 => -1,
-            "lmove" | "rpoplpush" | "linsert" => 1,
-            "lset" => 0,
-            _ => return,
+        let growth_by = |property: &Property| match property {
+            Property::PushesElements => Some(words.count() as i64 - 2),
+            Property::PopsElements => Some(-number(2).unwrap_or(1).max(0)),
+            Property::MovesElement if nth == 0 => Some(-1),
+            Property::MovesElement | Property::InsertsElement => Some(1),
+            Property::ReplacesElement => Some(0),
+            _ => None,
+        };
+        let Some(growth) = kind.properties().iter().find_map(growth_by) else {
+            return;
         };
         let length = self.lists.entry(id).or_default();
         length.growth = length.growth.saturating_add(growth);
-        if let Some(index) = number(2).filter(|_| kind.name == "lset") {
+        if kind.has(Property::ReplacesElement)
+            && let Some(index) = number(2)
+        {
             let needed = if index < 0 {
                 index.saturating_neg()
             } else {
@@ -280,14 +285,12 @@ impl Demands {
 fn fails_on_filler(Command { kind, words }: Command, roles: &[Role]) -> bool {
     let has_option =
         |option| (0..roles.len()).any(|at| roles[at] == Role::Keyword && words.is(at, option));
-    match kind.name.as_str() {
-        // It reads the elements as numbers.
-        "sort" | "sort_ro" => !has_option("alpha") && !has_option("by"),
-        // A stream's ids must rise, and those of the filler begin with 0.
-        "xadd" | "xsetid" => (0..roles.len())
-            .any(|at| roles[at] == Role::StreamId && words.get(at).starts_with(b"0-")),
-        _ => false,
+    if kind.has(Property::SortsNumbers) {
+        return !has_option("alpha") && !has_option("by");
     }
+    // A stream's ids must rise, and those of the filler begin with 0.
+    let is_low_id = |at| roles[at] == Role::StreamId && words.get(at).starts_with(b"0-");
+    kind.has(Property::SetsStreamId) && (0..roles.len()).any(is_low_id)
 }
 
 impl Visitor for Demands {

@@ -6,23 +6,25 @@ use demands::{Demand, Demands, keys_of, reads};
 use foldhash::HashMap;
 
 use super::encode;
+use super::error::RecordingError;
 use super::feed::{Dealer, Encoded};
+use super::horizon::{Horizon, Reach};
 use super::kinds::Command;
 use super::note::{Contents, key_id};
 use super::read::{OwnedWords, hash};
 use super::sift::{Form, Sending, Visitor};
-use super::survey::{Horizon, Reach, Survey};
+use super::survey::Survey;
 use crate::plan::{DataType, Plan, Protocol, Sizes, Span, Workload};
 use crate::results::replay::SkipReason;
-use crate::workload::commands::{Needs, Role};
+use crate::workload::commands::{Needs, Property, Role};
 use crate::workload::random::mix;
 use crate::workload::values::Values;
 
-/// The commands that it sends, in the order of its program's operations.
+/// The commands that a prefill sends, in the order of its program's operations.
 pub const COMMANDS: [&str; 9] = [
     "set", "del", "hset", "rpush", "sadd", "zadd", "xadd", "pfadd", "xgroup",
 ];
-/// Where neither the recording nor the plan gives a size.
+/// The size of a value when neither the recording nor the plan gives one.
 const USUAL_VALUE_BYTES: u64 = 100;
 /// About the most bytes in one command.
 const BATCH_BYTES: usize = 256 << 10;
@@ -31,7 +33,7 @@ const BATCH_BYTES: usize = 256 << 10;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Created {
     pub keys: u64,
-    /// Those of which the recording does not show whether they existed.
+    /// The written keys for which the recording does not show whether they existed.
     pub assumed: u64,
     /// The keys that were left absent because a script reads them.
     pub left_to_scripts: u64,
@@ -41,20 +43,20 @@ struct Prefiller<'a> {
     survey: &'a Survey,
     plan: &'a Plan,
     dealer: &'a mut Dealer,
-    /// The database that a recorded one stands for.
+    /// Gives the target's database for a recorded one.
     database_of: &'a dyn Fn(Option<u32>) -> u32,
     demands: Demands,
     values: Values,
     /// The type of each collection that was filled, until the traffic replaces it.
     collections: HashMap<u64, DataType>,
-    /// The fields and members of filled keys that the traffic names, and whether each holds our text.
+    /// The fields and members of filled keys that the traffic names, and whether each holds filler text.
     members: HashMap<u64, bool>,
     created: Created,
 }
 
 /// A key, in the database that it is written to.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct TargetKey<'a> {
     id: u64,
     database: u32,
     key: &'a [u8],
@@ -67,7 +69,7 @@ pub fn deal(
     horizon: Horizon,
     database_of: &dyn Fn(Option<u32>) -> u32,
     dealer: &mut Dealer,
-) -> Result<Created, String> {
+) -> Result<Created, RecordingError> {
     let mut demands = Demands::new(Reach::new(horizon));
     survey.play(&mut demands)?;
     demands.follow_flows();
@@ -92,10 +94,10 @@ pub fn deal(
 
 impl Prefiller<'_> {
     /// Creates each key when the first command that names it comes, so that the keys are written in the order of their use.
-    fn take(&mut self, sending: &Sending, command: Command) {
+    fn prepare_for(&mut self, sending: &Sending, command: Command) {
         let roles = command.roles();
         for (nth, (key, key_use)) in keys_of(command, &roles).enumerate() {
-            let place = Place {
+            let target = TargetKey {
                 id: key_id(sending.database.unwrap_or(0), key),
                 database: (self.database_of)(sending.database),
                 key,
@@ -103,27 +105,26 @@ impl Prefiller<'_> {
             let is_read = reads(command, key_use, nth) && sending.form != Form::Unblocked;
             if let Some(demand) = self
                 .demands
-                .of_key(place.id)
+                .of_key(target.id)
                 .filter(|demand| demand.is_read_first || demand.is_required)
             {
                 let demand = std::mem::take(demand);
-                let named = roles
-                    .iter()
-                    .filter(|&&role| role == Role::Member && is_read);
-                self.meet(place, demand, sending.found, named.count() as u64);
+                let members = roles.iter().filter(|&&role| role == Role::Member).count();
+                let named = if is_read { members as u64 } else { 0 };
+                self.create(target, demand, sending.found, named);
             }
-            if let Some(&data_type) = self.collections.get(&place.id) {
-                self.add_members(place, data_type, command, &roles, is_read);
+            if let Some(&data_type) = self.collections.get(&target.id) {
+                self.add_members(target, data_type, command, &roles, is_read);
             }
             if let Some(at) = roles.iter().position(|&role| role == Role::Group)
-                && self.demands.take_group(place.id, command.words.get(at))
+                && self.demands.take_group(target.id, command.words.get(at))
             {
                 self.send(
-                    place,
+                    target,
                     "xgroup",
                     &[
                         b"CREATE",
-                        place.key,
+                        target.key,
                         command.words.get(at),
                         b"0",
                         b"MKSTREAM",
@@ -135,14 +136,14 @@ impl Prefiller<'_> {
 
     /// Creates a key, unless it must or should stay absent. `found` is the size that a trace gives its value, and
     /// `named` the number of members that are about to be added by their names.
-    fn meet(&mut self, place: Place, demand: Demand, found: Option<u64>, named: u64) {
-        let noted = self.survey.noted.get(&place.id);
+    fn create(&mut self, target: TargetKey, demand: Demand, found: Option<u64>, named: u64) {
+        let noted = self.survey.noted.get(&target.id);
         let is_required = demand.is_required;
         let takes_filler = !demand.rejects_filler && !demand.is_read_by_script;
         if !is_required && (noted == Some(&None) || !takes_filler) {
             let is_left = demand.is_read_by_script && noted != Some(&None);
             self.created.left_to_scripts +=
-                u64::from(is_left && self.dealer.seat_of_number(place.id >> 16).is_some());
+                u64::from(is_left && self.dealer.seat_of_number(target.id >> 16).is_some());
             return;
         }
         let mut contents = match (noted.copied().flatten(), demand.data_type) {
@@ -154,21 +155,21 @@ impl Prefiller<'_> {
                 data_type: needed,
                 ..noted
             },
-            (None, needed) => self.guess(place, needed.unwrap_or(DataType::String), found),
+            (None, needed) => self.guess(target, needed.unwrap_or(DataType::String), found),
         };
         if !contents.data_type.is_plain_string() {
             contents.elements = contents.elements.saturating_sub(named);
         }
         match contents.data_type {
             DataType::List => {
-                contents.elements = contents.elements.max(self.demands.least_length(place.id))
+                contents.elements = contents.elements.max(self.demands.least_length(target.id))
             }
             // A stream can exist without entries, and the recording does not show that this one had any.
             DataType::Stream if !demand.is_read_first || !takes_filler => contents.elements = 0,
             _ if demand.rejects_filler => return,
             _ => {}
         }
-        if self.write(place, contents) {
+        if self.write(target, contents) {
             self.created.keys += 1;
             self.created.assumed += u64::from(found.is_none() && noted.is_none());
         }
@@ -176,18 +177,19 @@ impl Prefiller<'_> {
             contents.data_type,
             DataType::Hash | DataType::Set | DataType::SortedSet
         ) {
-            self.collections.insert(place.id, contents.data_type);
+            self.collections.insert(target.id, contents.data_type);
         }
     }
 
-    fn guess(&self, place: Place, data_type: DataType, found: Option<u64>) -> Contents {
+    /// Chooses contents for a key about which the recording has no note.
+    fn guess(&self, target: TargetKey, data_type: DataType, found: Option<u64>) -> Contents {
         let (workload, patterns) = (&self.plan.workload, &self.survey.patterns);
         let has_value_size = workload
             .replay
             .as_ref()
             .is_some_and(|replay| replay.has_value_size);
-        let given = has_value_size.then(|| workload.sizes.choose(mix(place.id)));
-        let of_pattern = patterns.all[usize::from(patterns.find(place.key))].value_bytes;
+        let given = has_value_size.then(|| workload.sizes.choose(mix(target.id)));
+        let of_pattern = patterns.all[usize::from(patterns.find(target.key))].value_bytes;
         Contents {
             data_type,
             elements: self.plan.workload.elements,
@@ -207,10 +209,10 @@ impl Prefiller<'_> {
         value
     }
 
-    /// Returns whether this part does so.
+    /// Sends the commands that give a key these contents. Returns false if the key belongs to another part of the run.
     fn write(
         &mut self,
-        place: Place,
+        target: TargetKey,
         Contents {
             data_type,
             elements,
@@ -220,12 +222,12 @@ impl Prefiller<'_> {
         let name = match data_type {
             DataType::String => {
                 return self.send(
-                    place,
+                    target,
                     "set",
-                    &[place.key, &self.value(place.id, element_bytes)],
+                    &[target.key, &self.value(target.id, element_bytes)],
                 );
             }
-            DataType::Counter => return self.send(place, "set", &[place.key, b"0"]),
+            DataType::Counter => return self.send(target, "set", &[target.key, b"0"]),
             DataType::Hash => "hset",
             DataType::List => "rpush",
             DataType::Set => "sadd",
@@ -233,20 +235,22 @@ impl Prefiller<'_> {
             DataType::Stream => "xadd",
             DataType::HyperLogLog => "pfadd",
         };
-        let is_own = self.send(place, "del", &[place.key]);
+        let is_of_this_part = self.send(target, "del", &[target.key]);
         if data_type == DataType::Stream && elements == 0 {
             self.send(
-                place,
+                target,
                 "xgroup",
-                &[b"CREATE", place.key, b"prefill", b"0", b"MKSTREAM"],
+                &[b"CREATE", target.key, b"prefill", b"0", b"MKSTREAM"],
             );
-            self.send(place, "xgroup", &[b"DESTROY", place.key, b"prefill"]);
+            self.send(target, "xgroup", &[b"DESTROY", target.key, b"prefill"]);
         }
-        let mut batch = vec![place.key.to_vec()];
-        for number in (0..elements).filter(|_| is_own) {
-            let (member, value) = (format!("element:{number}").into_bytes(), || {
-                self.value(place.id ^ number, element_bytes)
-            });
+        if !is_of_this_part {
+            return false;
+        }
+        let mut batch = vec![target.key.to_vec()];
+        for number in 0..elements {
+            let member = format!("element:{number}").into_bytes();
+            let value = || self.value(target.id ^ number, element_bytes);
             batch.extend(match data_type {
                 DataType::Hash => vec![member, value()],
                 DataType::List => vec![value()],
@@ -262,20 +266,20 @@ impl Prefiller<'_> {
                 || number + 1 == elements
             {
                 self.send(
-                    place,
+                    target,
                     name,
                     &batch.iter().map(Vec::as_slice).collect::<Vec<_>>(),
                 );
                 batch.truncate(1);
             }
         }
-        is_own
+        true
     }
 
-    /// Adds the fields and members that it reads by name, unless the traffic has written them.
+    /// Adds the fields and members that the command reads by name, unless the traffic has written them.
     fn add_members(
         &mut self,
-        place: Place,
+        target: TargetKey,
         data_type: DataType,
         command: Command,
         roles: &[Role],
@@ -286,35 +290,37 @@ impl Prefiller<'_> {
         }
         let named = roles.iter().copied().zip(command.words.iter());
         for (_, member) in named.filter(|&(role, _)| role == Role::Member) {
-            let id = mix(place.id) ^ hash(member);
+            let id = mix(target.id) ^ hash(member);
             let is_new = !self.members.contains_key(&id);
             let holds_text = self.members.entry(id).or_insert(is_read);
             // A field that is read and then counted in must hold a number.
-            let is_counter = command.kind.name.starts_with("hincrby") && std::mem::take(holds_text);
+            let is_counter =
+                command.kind.has(Property::IncrementsField) && std::mem::take(holds_text);
             match data_type {
                 DataType::Hash if is_counter => {
-                    self.send(place, "hset", &[place.key, member, b"0"])
+                    self.send(target, "hset", &[target.key, member, b"0"])
                 }
                 _ if !(is_new && is_read) => continue,
                 DataType::Hash => self.send(
-                    place,
+                    target,
                     "hset",
                     &[
-                        place.key,
+                        target.key,
                         member,
-                        &self.value(id, self.guess(place, data_type, None).element_bytes),
+                        &self.value(id, self.guess(target, data_type, None).element_bytes),
                     ],
                 ),
-                DataType::Set => self.send(place, "sadd", &[place.key, member]),
-                DataType::SortedSet => self.send(place, "zadd", &[place.key, b"0", member]),
+                DataType::Set => self.send(target, "sadd", &[target.key, member]),
+                DataType::SortedSet => self.send(target, "zadd", &[target.key, b"0", member]),
                 _ => continue,
             };
         }
     }
 
-    /// All commands on one key go down one connection. Returns whether that is one of this part's.
-    fn send(&mut self, place: Place, name: &str, arguments: &[&[u8]]) -> bool {
-        let Some((worker, client)) = self.dealer.seat_of_number(place.id >> 16) else {
+    /// Sends a command on the one connection that takes all commands on its key. Returns false if that connection
+    /// belongs to another part of the run, or if the target's protocol lacks the command.
+    fn send(&mut self, target: TargetKey, name: &str, arguments: &[&[u8]]) -> bool {
+        let Some((worker, client)) = self.dealer.seat_of_number(target.id >> 16) else {
             return false;
         };
         let words: OwnedWords = [name.as_bytes()]
@@ -337,13 +343,13 @@ impl Prefiller<'_> {
         let bytes = chunk.bytes.len() - start;
         chunk.commands.push(Encoded {
             client,
-            database: place.database,
+            database: target.database,
             bytes: bytes as u32,
-            key: (key_start, key_start + place.key.len() as u32),
+            key: (key_start, key_start + target.key.len() as u32),
             steps: 1,
             operation: COMMANDS
                 .iter()
-                .position(|&known| known == name)
+                .position(|&command| command == name)
                 .unwrap_or(0) as u16,
             ..Encoded::default()
         });
@@ -355,14 +361,17 @@ impl Prefiller<'_> {
 impl Visitor for Prefiller<'_> {
     fn operation(&mut self, sending: &Sending, commands: &[Command]) {
         self.demands.reach.advance(sending);
-        for &command in commands.iter().filter(|_| sending.obstacle.is_none()) {
-            self.take(sending, command);
+        if sending.obstacle.is_some() {
+            return;
+        }
+        for &command in commands {
+            self.prepare_for(sending, command);
         }
     }
 
     fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
         if reason == SkipReason::CalledByScript {
-            self.take(sending, command);
+            self.prepare_for(sending, command);
         }
     }
 

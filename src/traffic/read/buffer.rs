@@ -6,6 +6,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::system::source::Bytes;
+use crate::traffic::error::RecordingProblem;
 
 const READ_BYTES: usize = 128 << 10;
 const MAX_BYTES: usize = 512 << 20;
@@ -55,7 +56,7 @@ impl Buffer {
     }
 
     /// Reads on, which may move what is unread. False at the end.
-    pub fn fill(&mut self) -> Result<bool, String> {
+    pub fn fill(&mut self) -> Result<bool, RecordingProblem> {
         if self.is_at_end {
             return Ok(false);
         }
@@ -68,7 +69,7 @@ impl Buffer {
             self.unread = 0..self.unread.len();
         }
         if self.unread.end >= MAX_BYTES {
-            return Err("it is past the limit of 512 MiB for one command".into());
+            return Err(RecordingProblem::CommandTooLong);
         }
         let room = self.unread.end..self.unread.end + READ_BYTES;
         self.bytes.resize(self.bytes.len().max(room.end), 0);
@@ -79,14 +80,14 @@ impl Buffer {
             Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
                 (self.is_at_end, self.is_cut) = (true, true)
             }
-            Err(cause) => return Err(format!("cannot read on: {cause}")),
+            Err(cause) => return Err(RecordingProblem::Unreadable(cause)),
         }
         Ok(!self.is_at_end)
     }
 
     /// Takes the next line, without the space at its end. Also says whether it has a line ending.
     #[inline]
-    pub fn take_line(&mut self) -> Result<Option<(Range<usize>, bool)>, String> {
+    pub fn take_line(&mut self) -> Result<Option<(Range<usize>, bool)>, RecordingProblem> {
         let mut searched = 0;
         self.line += 1;
         let (length, is_ended) = loop {

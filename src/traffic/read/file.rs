@@ -7,6 +7,7 @@ use super::trace::{self, Columns, Trace};
 use super::{monitor, stream};
 use crate::plan::Span;
 use crate::system::source::Bytes;
+use crate::traffic::error::{RecordingError, RecordingProblem};
 
 /// The format is told from the first lines, within this many bytes.
 const SAMPLE_BYTES: usize = 16 << 10;
@@ -48,9 +49,16 @@ pub struct File {
 }
 
 impl File {
-    pub fn new(name: String, bytes: Bytes, known: Option<&FileFacts>) -> Result<File, String> {
+    pub fn new(
+        name: String,
+        bytes: Bytes,
+        known: Option<&FileFacts>,
+    ) -> Result<File, RecordingError> {
         let mut buffer = Buffer::new(bytes, known.is_none());
-        let format = detect(&mut buffer).map_err(|cause| format!("{name}: {cause}"))?;
+        let format = detect(&mut buffer).map_err(|problem| RecordingError::InFile {
+            file: name.clone(),
+            problem,
+        })?;
         let has_clients = match &format {
             Format::Trace(trace) => trace.columns.has_clients(),
             _ => true,
@@ -97,26 +105,30 @@ impl File {
         self.buffer.line
     }
 
-    /// Starts an error about the latest entry.
-    pub fn place(&self) -> String {
-        format!("{}, line {}", self.name, self.line())
+    /// Adds the file's name and the latest entry's line to a problem.
+    #[cold]
+    pub fn locate(&self, problem: RecordingProblem) -> RecordingError {
+        RecordingError::AtLine {
+            file: self.name.clone(),
+            line: self.line(),
+            problem,
+        }
     }
 
     /// Moves to the next entry. False at the end.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<bool, String> {
+    pub fn advance(&mut self) -> Result<bool, RecordingError> {
         let (buffer, entry) = (&mut self.buffer, &mut self.entry);
         let read = match &mut self.format {
             Format::Monitor(stamps) => monitor::read(buffer, *stamps, entry),
             Format::Stream => stream::read(buffer, entry),
             Format::Trace(trace) => trace.read(buffer, entry),
         };
-        let has_entry = read.map_err(|cause| format!("{}: {cause}", self.place()))?;
+        let has_entry = read.map_err(|problem| self.locate(problem))?;
         self.facts.is_cut = self.buffer.is_cut;
-        if let Some(written) = self
-            .entry
-            .time
-            .filter(|_| has_entry && self.entry.origin != Origin::Note)
+        if has_entry
+            && self.entry.origin != Origin::Note
+            && let Some(written) = self.entry.time
         {
             self.follow_clock(written);
         }
@@ -158,7 +170,7 @@ impl File {
 }
 
 /// Leaves the buffer at the first line that holds commands.
-fn detect(buffer: &mut Buffer) -> Result<Format, String> {
+fn detect(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
     while buffer.unread.len() < SAMPLE_BYTES && buffer.fill()? {}
     let sample = &buffer.rest()[..buffer.unread.len().min(SAMPLE_BYTES)];
     let lines = sample
@@ -175,26 +187,33 @@ fn detect(buffer: &mut Buffer) -> Result<Format, String> {
     };
     let monitor = Format::Monitor(Stamps::of(sample).unwrap_or_default());
     // A title, a prompt or a warning of redis-cli's may stand above the first line that a format knows.
-    let skip_until = |buffer: &mut Buffer, begins: fn(&[u8]) -> bool| -> Result<(), String> {
-        let is_title = |rest: &[u8]| {
-            rest.split(|byte| b"\r\n".contains(byte))
-                .next()
-                .is_some_and(|line| !begins(line))
+    let skip_until =
+        |buffer: &mut Buffer, begins: fn(&[u8]) -> bool| -> Result<(), RecordingProblem> {
+            let is_title = |rest: &[u8]| {
+                rest.split(|byte| b"\r\n".contains(byte))
+                    .next()
+                    .is_some_and(|line| !begins(line))
+            };
+            while is_title(buffer.rest()) && buffer.take_line()?.is_some() {}
+            Ok(())
         };
-        while is_title(buffer.rest()) && buffer.take_line()?.is_some() {}
-        Ok(())
-    };
     match lines[..] {
-        _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => Err(explain_snapshot(buffer)?),
+        _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => refuse_snapshot(buffer),
         [] => Ok(monitor),
         [[b'*', b'0'..=b'9', ..], ..] => Ok(Format::Stream),
-        [first, ..] if first.starts_with(b"file ") => Err("this is the manifest of an append-only folder; give the .incr.aof files beside it".into()),
+        [first, ..] if first.starts_with(b"file ") => Err(RecordingProblem::Manifest),
         [first, ..] if monitor::is_like(first) => Ok(monitor),
-        [first, ..] if stream::is_inline_command(first) && !lines.iter().any(|line| monitor::is_like(line)) && Columns::of_header(first).is_none() => {
+        [first, ..]
+            if stream::is_inline_command(first)
+                && !lines.iter().any(|line| monitor::is_like(line))
+                && Columns::of_header(first).is_none() =>
+        {
             Ok(Format::Stream)
         }
         _ if lines.iter().any(|line| Columns::of_header(line).is_some()) => loop {
-            let Some((line, _)) = buffer.take_line()? else { return Ok(monitor) };
+            let Some((line, _)) = buffer.take_line()? else {
+                return Ok(monitor);
+            };
             if let Some(columns) = Columns::of_header(&buffer.bytes[line]) {
                 return Ok(Format::Trace(Box::new(Trace::new(columns))));
             }
@@ -204,25 +223,24 @@ fn detect(buffer: &mut Buffer) -> Result<Format, String> {
             Ok(Format::Trace(Box::new(Trace::new(columns))))
         }
         _ if lines.iter().any(|line| monitor::is_like(line)) => {
-            skip_until(buffer, |line| line.starts_with(b"# \"") || monitor::is_like(line))?;
+            skip_until(buffer, |line| {
+                line.starts_with(b"# \"") || monitor::is_like(line)
+            })?;
             Ok(monitor)
         }
         _ if lines.iter().any(|line| stream::is_inline_command(line)) => Ok(Format::Stream),
-        _ => Err("line 1 and those after it are not from MONITOR, commands for redis-cli --pipe, or a trace of Twitter's or CacheLib's; make a recording with respbench record".into()),
+        _ => Err(RecordingProblem::UnknownFormat),
     }
 }
 
 /// Says why a file that begins as a snapshot cannot be replayed, and what can.
-fn explain_snapshot(buffer: &mut Buffer) -> Result<String, String> {
+fn refuse_snapshot(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
     // The commands that a server appends to a snapshot begin with this one.
     const FIRST_COMMAND: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
     loop {
         if let Some(at) = memchr::memmem::find(buffer.rest(), FIRST_COMMAND) {
-            return Ok(format!(
-                "this append-only file begins with a snapshot, as aof-use-rdb-preamble has Redis 5 and 6 write it, \
-                 and a snapshot cannot be replayed; cut out the commands that follow it with tail -c +{} FILE, and replay those",
-                buffer.taken() + at as u64 + 1
-            ));
+            let commands_from = buffer.taken() + at as u64 + 1;
+            return Err(RecordingProblem::SnapshotPreamble { commands_from });
         }
         buffer.unread.start = buffer
             .unread
@@ -230,7 +248,7 @@ fn explain_snapshot(buffer: &mut Buffer) -> Result<String, String> {
             .saturating_sub(FIRST_COMMAND.len())
             .max(buffer.unread.start);
         if !buffer.fill()? {
-            return Ok("this is a snapshot, which holds data and no commands; of an append-only folder, give the .incr.aof files".into());
+            return Err(RecordingProblem::Snapshot);
         }
     }
 }

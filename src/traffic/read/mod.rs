@@ -17,6 +17,7 @@ pub use entry::{Entry, Origin, OwnedWords, Words, hash};
 pub use file::{File, FileFacts};
 pub use stamps::Stamps;
 
+use super::error::RecordingError;
 use crate::plan::Span;
 use crate::system::source;
 
@@ -75,7 +76,7 @@ pub fn monitor_lines(
                         .collect(),
                 ),
                 Ok(_) => Line::Other,
-                Err(cause) => Line::Bad(cause),
+                Err(cause) => Line::Bad(cause.to_string()),
             },
         )?;
         line.clear();
@@ -85,17 +86,16 @@ pub fn monitor_lines(
 
 impl Reader {
     /// `known` is what an earlier reading found out about each file.
-    pub fn open(paths: &[PathBuf], known: &[FileFacts]) -> Result<Reader, String> {
+    pub fn open(paths: &[PathBuf], known: &[FileFacts]) -> Result<Reader, RecordingError> {
         let open = |(at, path): (usize, &PathBuf)| {
             let name = source::name(path);
             if path.is_dir() {
-                return Err(format!(
-                    "{name} is a folder; give its files, such as an append-only folder's .incr.aof"
-                ));
+                return Err(RecordingError::Folder { file: name });
             }
-            let bytes =
-                source::open(path).map_err(|cause| format!("cannot read {name}: {cause}"))?;
-            File::new(name, bytes, known.get(at))
+            match source::open(path) {
+                Ok(bytes) => File::new(name, bytes, known.get(at)),
+                Err(cause) => Err(RecordingError::Unopenable { file: name, cause }),
+            }
         };
         Reader::of(
             paths
@@ -106,13 +106,15 @@ impl Reader {
         )
     }
 
-    pub fn of_bytes(bytes: Vec<u8>, known: Option<&FileFacts>) -> Result<Reader, String> {
-        let bytes =
-            source::decode(Box::new(Cursor::new(bytes))).map_err(|cause| cause.to_string())?;
-        Reader::of(vec![File::new("the recording".into(), bytes, known)?])
+    pub fn of_bytes(bytes: Vec<u8>, known: Option<&FileFacts>) -> Result<Reader, RecordingError> {
+        let file = "the recording".to_owned();
+        match source::decode(Box::new(Cursor::new(bytes))) {
+            Ok(bytes) => Reader::of(vec![File::new(file, bytes, known)?]),
+            Err(cause) => Err(RecordingError::Unopenable { file, cause }),
+        }
     }
 
-    fn of(mut files: Vec<File>) -> Result<Reader, String> {
+    fn of(mut files: Vec<File>) -> Result<Reader, RecordingError> {
         let mut unfinished = Vec::new();
         for (at, file) in files.iter_mut().enumerate() {
             unfinished.extend(file.advance()?.then_some(at));
@@ -130,7 +132,7 @@ impl Reader {
 
     /// The next entry's file with its place among the files, and the time from the first entry.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<Option<(usize, &File, Span)>, String> {
+    pub fn advance(&mut self) -> Result<Option<(usize, &File, Span)>, RecordingError> {
         if let (Some(_), Some(&current)) = (self.latest, self.unfinished.first())
             && !self.files[current].advance()?
         {

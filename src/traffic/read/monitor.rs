@@ -10,15 +10,19 @@ use super::entry::{Entry, Origin, Words, hash, leading_number};
 use super::stamps::Stamps;
 use crate::plan::Span;
 use crate::protocol::preview;
+use crate::traffic::error::RecordingProblem;
 use crate::workload::commands;
 
 /// How far into a line its time may stand, after the file name and the number that grep puts first.
 const LONGEST_PREFIX: usize = 512;
-const FORM: &str = r#"a line looks like 1700000000.123456 [0 10.0.0.7:51234] "GET" "user:1""#;
 
 /// False at the end.
 #[inline(always)]
-pub fn read(buffer: &mut Buffer, stamps: Stamps, entry: &mut Entry) -> Result<bool, String> {
+pub fn read(
+    buffer: &mut Buffer,
+    stamps: Stamps,
+    entry: &mut Entry,
+) -> Result<bool, RecordingProblem> {
     entry.follows_join = false;
     if stamps == Stamps::Decimal
         && let Some(length) = parse_usual(buffer.rest(), buffer.unread.start, entry)
@@ -139,14 +143,18 @@ impl Quotes<'_> {
 }
 
 #[inline(never)]
-fn read_any(buffer: &mut Buffer, stamps: Stamps, entry: &mut Entry) -> Result<bool, String> {
+fn read_any(
+    buffer: &mut Buffer,
+    stamps: Stamps,
+    entry: &mut Entry,
+) -> Result<bool, RecordingProblem> {
     while let Some((line, is_ended)) = buffer.take_line()? {
         let line = unwrap_cell(&mut buffer.bytes, line);
         // Ctrl-C may have cut the last line of one log, to which the next log's first is then joined.
         let begins_log = buffer.bytes[line.clone()].ends_with(b"OK");
         match parse(&mut buffer.bytes, line, stamps, entry) {
             _ if begins_log => entry.follows_join = true,
-            Ok(true) if is_ended || (!buffer.is_cut && seems_whole(&buffer.bytes, entry)) => {
+            Ok(true) if is_ended || (!buffer.is_cut && seems_complete(&buffer.bytes, entry)) => {
                 return Ok(true);
             }
             Ok(false) => {}
@@ -169,12 +177,12 @@ fn unwrap_cell(bytes: &mut [u8], line: Range<usize>) -> Range<usize> {
     }
 }
 
-fn seems_whole(bytes: &[u8], entry: &Entry) -> bool {
+fn seems_complete(bytes: &[u8], entry: &Entry) -> bool {
     let words = Words {
         bytes,
         places: &entry.words,
     };
-    commands::may_be_whole(
+    commands::may_be_complete(
         &String::from_utf8_lossy(words.get(0)).to_lowercase(),
         words.count(),
     )
@@ -194,7 +202,7 @@ pub fn parse(
     line: Range<usize>,
     stamps: Stamps,
     entry: &mut Entry,
-) -> Result<bool, String> {
+) -> Result<bool, RecordingProblem> {
     let text = &bytes[line.clone()];
     let length = match head(text, stamps).or_else(|| find_head(text, stamps)) {
         Some(Head {
@@ -218,10 +226,10 @@ pub fn parse(
             return Ok(false);
         }
         None => {
-            return Err(format!(
-                "\"{}\" is not from MONITOR; {FORM}",
-                preview(text.split(|&byte| byte == b'"').next().unwrap_or_default())
-            ));
+            let before_quote = text.split(|&byte| byte == b'"').next().unwrap_or_default();
+            return Err(RecordingProblem::NotMonitor {
+                found: preview(before_quote),
+            });
         }
     };
     entry.words.clear();
@@ -231,16 +239,11 @@ pub fn parse(
             b' ' | b'\t' => at += 1,
             b'"' => {
                 let (word, end) = unquote(&mut bytes[..line.end], at + 1)
-                    .ok_or_else(|| format!("a quote is not closed; {FORM}"))?;
+                    .ok_or(RecordingProblem::UnclosedQuote)?;
                 entry.words.push(word);
                 at = end;
             }
-            _ => {
-                return Err(format!(
-                    "word {} is not in quotes; {FORM}",
-                    entry.words.len() + 1
-                ));
-            }
+            _ => return Err(RecordingProblem::UnquotedWord(entry.words.len() + 1)),
         }
     }
     Ok(true)

@@ -1,18 +1,20 @@
 //! Commands one after another, as RESP arrays or one on each line: an append-only file, or input for `redis-cli --pipe`.
 
+use std::ops::Range;
+
 use super::buffer::Buffer;
 use super::entry::{Entry, Words, leading_number};
-use std::ops::Range;
 
 use crate::plan::{Span, line};
 use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
+use crate::traffic::error::RecordingProblem;
 use crate::workload::commands::{self, Effect};
 
 /// The longest that a header such as `$12\r\n` can be.
 const HEADER_BYTES: usize = 22;
 
 /// False at the end. The entry keeps the time and the database of the one before.
-pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, RecordingProblem> {
     loop {
         match buffer.rest().first().copied() {
             None if buffer.fill()? => {}
@@ -36,10 +38,8 @@ pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
                     }
                     text if matches!(text.trim_ascii(), [] | [b'#', ..] | b"\x1a") => {}
                     other => {
-                        return Err(format!(
-                            "\"{}\" is no command that respbench knows, and does not begin a RESP array, as *2 would",
-                            preview(&other[..other.len().min(8)])
-                        ));
+                        let found = preview(&other[..other.len().min(8)]);
+                        return Err(RecordingProblem::NotCommand { found });
                     }
                 }
             }
@@ -93,12 +93,15 @@ pub fn is_inline_command(line: &[u8]) -> bool {
 }
 
 /// Splits a line as a server splits an inline command, and leaves the words in the line's own place.
-fn split_inline(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Result<(), String> {
-    let text = str::from_utf8(&bytes[line.clone()])
-        .map_err(|_| r#"it is not UTF-8; save the file so, or write other bytes in double quotes, as in "\xe9""#)?;
+fn split_inline(
+    bytes: &mut [u8],
+    line: Range<usize>,
+    entry: &mut Entry,
+) -> Result<(), RecordingProblem> {
+    let text = str::from_utf8(&bytes[line.clone()]).map_err(|_| RecordingProblem::NotUtf8)?;
     let mut start = line.start;
     entry.words.clear();
-    for word in line::literal_words(text)? {
+    for word in line::literal_words(text).map_err(RecordingProblem::InlineSyntax)? {
         bytes[start..start + word.len()].copy_from_slice(&word);
         entry.words.push(start..start + word.len());
         start += word.len();
@@ -107,12 +110,12 @@ fn split_inline(bytes: &mut [u8], line: Range<usize>, entry: &mut Entry) -> Resu
 }
 
 /// Finds its words within what is unread, and gives its length. `None` if the file ends first.
-fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, String> {
+fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, RecordingProblem> {
     let Some((count, mut at)) = header(buffer, 0, b'*')? else {
         return Ok(None);
     };
     if count == 0 {
-        return Err("the array that begins here is empty".into());
+        return Err(RecordingProblem::EmptyArray);
     }
     entry.words.clear();
     for _ in 0..count {
@@ -120,7 +123,7 @@ fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, S
             return Ok(None);
         };
         if length as u64 > MAX_STRING_BYTES {
-            return Err("the command that begins here has a word past the limit of 512 MiB".into());
+            return Err(RecordingProblem::WordTooLong);
         }
         at = start + length + 2;
         while buffer.unread.len() < at {
@@ -129,9 +132,7 @@ fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, S
             }
         }
         if !buffer.rest()[..at].ends_with(b"\r\n") {
-            return Err(
-                "in the command that begins here, a word does not end where its length says".into(),
-            );
+            return Err(RecordingProblem::WrongWordLength);
         }
         entry.words.push(start..start + length);
     }
@@ -139,7 +140,11 @@ fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, S
 }
 
 /// Its number, and where it ends.
-fn header(buffer: &mut Buffer, at: usize, mark: u8) -> Result<Option<(usize, usize)>, String> {
+fn header(
+    buffer: &mut Buffer,
+    at: usize,
+    mark: u8,
+) -> Result<Option<(usize, usize)>, RecordingProblem> {
     while buffer.unread.len() < at + HEADER_BYTES && buffer.fill()? {}
     let text = &buffer.rest()[at..];
     match text.strip_prefix(&[mark]).and_then(leading_number) {
@@ -148,8 +153,8 @@ fn header(buffer: &mut Buffer, at: usize, mark: u8) -> Result<Option<(usize, usi
         }
         _ if text.len() < HEADER_BYTES && !text.contains(&b'\n') => Ok(None),
         Some((_, digits)) if text[1 + digits..].starts_with(b"\n") => {
-            Err("its lines end in LF, and RESP's in CRLF; copy it as a binary file".into())
+            Err(RecordingProblem::BareLineFeed)
         }
-        _ => Err("the command that begins here is not an array of bulk strings".into()),
+        _ => Err(RecordingProblem::NotBulkStrings),
     }
 }

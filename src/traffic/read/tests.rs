@@ -9,15 +9,21 @@ use proptest::test_runner::{Config, RngSeed};
 use super::{Reader, monitor};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
+use crate::traffic::error::RecordingError;
 
 type Words = Vec<Vec<u8>>;
 
 /// Each entry's time in microseconds, its database and its words; and whether the file was cut.
 type Read = (Vec<(u64, Option<u32>, Words)>, bool);
 
-/// Reads twice, as a replay does.
+/// Gives an error as the message that the user would see.
 fn read(bytes: impl Into<Vec<u8>>) -> Result<Read, String> {
-    let (bytes, mut known, mut entries) = (bytes.into(), None, Vec::new());
+    read_twice(bytes.into()).map_err(|cause| cause.to_string())
+}
+
+/// Reads twice, as a replay does.
+fn read_twice(bytes: Vec<u8>) -> Result<Read, RecordingError> {
+    let (mut known, mut entries) = (None, Vec::new());
     for _ in 0..2 {
         let mut reader = Reader::of_bytes(bytes.clone(), known.as_ref())?;
         entries.clear();

@@ -4,6 +4,7 @@ use super::buffer::Buffer;
 use super::entry::{Entry, OwnedWords, hash};
 use crate::plan::Span;
 use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
+use crate::traffic::error::RecordingProblem;
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 const LONGEST_KEY: u64 = 1 << 16;
@@ -124,7 +125,7 @@ impl Columns {
     }
 
     /// Any separators too many belong to the key.
-    fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<&'a [u8]>, String> {
+    fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<&'a [u8]>, RecordingProblem> {
         let line = if self.is_headless {
             without_empty_end(line, self.separator)
         } else {
@@ -136,14 +137,13 @@ impl Columns {
         let before = cells.len();
         cells.extend(from_key.rsplitn(self.count - self.key, is_separator));
         cells[before..].reverse();
-        match cells.len() == self.count {
-            true => Ok(cells),
-            false => Err(format!(
-                "the row has {} cells, and the trace has {} columns",
-                cells.len(),
-                self.count
-            )),
+        if cells.len() != self.count {
+            return Err(RecordingProblem::CellCount {
+                cells: cells.len(),
+                columns: self.count,
+            });
         }
+        Ok(cells)
     }
 }
 
@@ -164,7 +164,11 @@ impl Trace {
     }
 
     /// False at the end.
-    pub fn read(&mut self, buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, String> {
+    pub fn read(
+        &mut self,
+        buffer: &mut Buffer,
+        entry: &mut Entry,
+    ) -> Result<bool, RecordingProblem> {
         while self.repeats == 0 {
             let Some((line, is_ended)) = buffer.take_line()? else {
                 return Ok(false);
@@ -188,17 +192,16 @@ impl Trace {
     }
 
     /// Returns how many requests the row stands for.
-    fn parse(&mut self, line: &[u8], entry: &mut Entry) -> Result<u64, String> {
+    fn parse(&mut self, line: &[u8], entry: &mut Entry) -> Result<u64, RecordingProblem> {
         let (columns, cells) = (self.columns, self.columns.split(line)?);
-        let number = |column: Option<usize>, name: &str, most: u64| {
+        let number = |column: Option<usize>, name: &'static str, max: u64| {
             let read = |cell| {
                 whole_number(cell)
-                    .filter(|&number| number <= most)
-                    .ok_or_else(|| {
-                        format!(
-                            "the {name} \"{}\" is not a whole number up to {most} in plain digits",
-                            preview(cell)
-                        )
+                    .filter(|&number| number <= max)
+                    .ok_or_else(|| RecordingProblem::BadNumber {
+                        column: name,
+                        found: preview(cell),
+                        max,
                     })
             };
             column.map(|column| read(bare(cells[column]))).transpose()
@@ -217,10 +220,9 @@ impl Trace {
             b"incr" => ("INCR", b""),
             b"decr" => ("DECR", b""),
             _ => {
-                return Err(format!(
-                    "\"{}\" is no operation of a trace, such as get or set",
-                    preview(operation)
-                ));
+                return Err(RecordingProblem::UnknownOperation {
+                    found: preview(operation),
+                });
             }
         };
         entry.time = number(columns.time, "time", u32::MAX.into())?.map(Span::seconds);

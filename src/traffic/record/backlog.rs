@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::plan::units::grouped;
+use super::early_end::EarlyEnd;
 use crate::target::client::{Client, client_field};
 use crate::target::watch::info_fields;
 
@@ -36,19 +36,17 @@ pub fn watch(
     monitor: i64,
     allowed: u64,
     is_over: impl Fn() -> bool,
-) -> Option<String> {
+) -> Option<EarlyEnd> {
     // Servers keep CLIENT LIST out of MONITOR, so these questions do not enter the recording.
     let question = ["CLIENT", "LIST", "ID", &monitor.to_string()];
     while !is_over() {
         let listed = client.demand(&question).ok()?.text()?;
         let bytes: u64 = client_field(&listed, "omem")?.parse().ok()?;
         if bytes > allowed {
-            return Some(format!(
-                "the commands of {} came faster than they could be saved, and {} KiB of them had piled up in \
-                 its memory, which has room for no more",
-                client.address,
-                grouped(bytes >> 10)
-            ));
+            return Some(EarlyEnd::Backlog {
+                address: client.address.clone(),
+                bytes,
+            });
         }
         std::thread::sleep(LOOK_PERIOD);
     }

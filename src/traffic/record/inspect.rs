@@ -10,9 +10,9 @@ use crate::protocol::Value;
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
 use crate::target::client::Client;
-use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::kinds::Command;
 use crate::traffic::note::{Contents, Note, key_id};
-use crate::workload::commands::Access;
+use crate::workload::commands::{Access, Handling};
 
 const KEYS_PER_SECOND: u64 = 2000;
 const MOST_READ_KEYS: usize = 200_000;

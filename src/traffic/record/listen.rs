@@ -8,6 +8,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::backlog;
+use super::early_end::EarlyEnd;
 use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::protocol::parse_number;
@@ -26,7 +27,7 @@ pub struct Shared {
 }
 
 /// A node's place, and whole lines or why it was left.
-pub type Heard = (usize, Result<Vec<u8>, String>);
+pub type Heard = (usize, Result<Vec<u8>, EarlyEnd>);
 
 pub fn unix_now() -> f64 {
     Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())
@@ -66,15 +67,20 @@ pub fn start(
     std::thread::spawn(move || {
         let mut least_delay = ahead.map_or(f64::MAX, |ahead| -ahead);
         while !shared.is_stopped.load(Relaxed) {
-            let lines = client.take_lines(WAIT).map_err(|failure| client.explain_loss(&failure)).and_then(|lines| {
-                let delay = latest_time(&lines).map_or(least_delay, |time| unix_now() - time);
-                least_delay = least_delay.min(delay);
-                let waiting = shared.waiting_bytes.fetch_add(lines.len(), Relaxed);
-                match delay - least_delay > LONGEST_LAG.as_seconds() || waiting > MOST_WAITING_BYTES {
-                    true => Err(format!("the commands of {} came faster than they could be saved, and the rest would have piled up in its memory", client.address)),
-                    false => Ok(lines),
+            let lines = match client.take_lines(WAIT) {
+                Err(failure) => Err(EarlyEnd::ConnectionLost(client.explain_loss(&failure))),
+                Ok(lines) => {
+                    let delay = latest_time(&lines).map_or(least_delay, |time| unix_now() - time);
+                    least_delay = least_delay.min(delay);
+                    let waiting = shared.waiting_bytes.fetch_add(lines.len(), Relaxed);
+                    let is_lagging = delay - least_delay > LONGEST_LAG.as_seconds();
+                    if is_lagging || waiting > MOST_WAITING_BYTES {
+                        Err(EarlyEnd::Lagging(client.address.clone()))
+                    } else {
+                        Ok(lines)
+                    }
                 }
-            });
+            };
             let is_lost = lines.is_err();
             if heard.send((node, lines)).is_err() || is_lost {
                 break;

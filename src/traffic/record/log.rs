@@ -12,12 +12,13 @@ use foldhash::{HashMap, HashSet};
 use super::inspect::Questions;
 use super::mask::Mask;
 use crate::plan::{Address, Span};
-use crate::traffic::kinds::{Command, Handling, Kinds};
+use crate::traffic::error::RecordingProblem;
+use crate::traffic::kinds::{Command, Kinds};
 use crate::traffic::note::Note;
 use crate::traffic::read::{Entry, Origin, Stamps, Words, monitor};
 use crate::traffic::sift::digest;
 use crate::traffic::survey::MOST_CLIENTS;
-use crate::workload::commands::{Access, Role};
+use crate::workload::commands::{Access, Handling, Role};
 
 /// Lines wait for at most this many bytes of others to show how their server writes its times.
 const MOST_UNDECIDED_BYTES: usize = 64 << 10;
@@ -168,7 +169,7 @@ impl Log {
         self.taken + waiting.sum::<u64>() >= self.most
     }
 
-    pub fn take(&mut self, node: usize, lines: Vec<u8>) -> Result<(), String> {
+    pub fn take(&mut self, node: usize, lines: Vec<u8>) -> Result<(), RecordingProblem> {
         let own = &mut self.nodes[node];
         if let Some(stamps) = own.stamps {
             return self.parse(node, lines, stamps);
@@ -186,14 +187,19 @@ impl Log {
     }
 
     /// Takes in the lines that still wait when the recording ends.
-    pub fn take_undecided(&mut self) -> Result<(), String> {
+    pub fn take_undecided(&mut self) -> Result<(), RecordingProblem> {
         (0..self.nodes.len()).try_for_each(|node| {
             let lines = std::mem::take(&mut self.nodes[node].undecided);
             self.parse(node, lines, Stamps::default())
         })
     }
 
-    fn parse(&mut self, node: usize, mut lines: Vec<u8>, stamps: Stamps) -> Result<(), String> {
+    fn parse(
+        &mut self,
+        node: usize,
+        mut lines: Vec<u8>,
+        stamps: Stamps,
+    ) -> Result<(), RecordingProblem> {
         let ends: Vec<_> = memchr::memchr_iter(b'\n', &lines).collect();
         let (mut start, mut entry) = (0, Entry::default());
         for end in ends {
@@ -225,7 +231,7 @@ impl Log {
         entry: &Entry,
         mut line: Vec<u8>,
         words: Words,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordingProblem> {
         let id = self.kinds.identify(words)?;
         let (command, database) = (
             Command {

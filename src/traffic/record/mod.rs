@@ -1,6 +1,7 @@
 //! Makes a recording from MONITOR on every node of a target.
 
 mod backlog;
+mod early_end;
 mod inspect;
 mod listen;
 mod log;
@@ -13,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
+use early_end::EarlyEnd;
 use listen::{Heard, Shared, unix_now};
 use log::{Log, Node};
 
@@ -23,12 +25,12 @@ use crate::system::Interrupt;
 use crate::system::clock::Clock;
 use crate::target::{Servers, probe, tls};
 
-/// A count alone would wait for ever on a quiet server.
+/// The time limit of a recording that is bounded only by a count, which would wait for ever on a quiet server.
 pub const LONGEST_FOR_A_COUNT: Span = Span::seconds(600);
 pub const USUAL_DURATION: Span = Span::seconds(10);
 /// How long a line waits for earlier ones from other nodes.
 const HOLD_SECONDS: f64 = 0.25;
-/// Keys are inspected for as long as the recording took, within these.
+/// Keys are inspected for as long as the recording took, but for no less and no more than these times.
 const INSPECTION: (Span, Span) = (Span::seconds(2), Span::seconds(10));
 
 #[derive(Debug, Default)]
@@ -36,19 +38,21 @@ pub struct Summary {
     pub nodes: usize,
     pub commands: u64,
     pub time: Span,
-    /// The keys that were only read, and how many of them were noted.
+    /// The number of keys that were read and never written.
     pub read_keys: u64,
+    /// The number of those keys whose type and size were noted in the recording.
     pub noted_keys: u64,
     /// Whether the server is only one node of a cluster.
     pub lacks_nodes: bool,
     /// Whether a server counts the questions about its keys as reads of them.
     pub touches_keys: bool,
-    /// Why it ended early, and why its notes did.
-    pub failure: Option<String>,
-    pub inspection_failure: Option<String>,
+    pub early_end: Option<EarlyEnd>,
+    /// Why the questions about keys and scripts stopped early, if they did.
+    pub inspection_failure: Option<Error>,
 }
 
-/// `has_begun` is told how many nodes are being recorded, and for how long at most.
+/// Records the plan's target into the file at `path`. `has_begun` is called with the number of nodes and the time
+/// limit once the recording has started.
 pub fn record(
     plan: &Plan,
     path: &Path,
@@ -76,13 +80,15 @@ pub fn record(
     };
     let cannot_write = |cause| Error::Failed(format!("cannot write {}: {cause}", path.display()));
 
-    let (shared, (tell, heard)) = (Arc::new(Shared::default()), channel());
+    let shared = Arc::new(Shared::default());
+    let (sender, heard) = channel();
+    // How many seconds each node's clock is ahead of ours.
     let mut leads = Vec::new();
-    for (place, (client, side)) in connect()?.into_iter().zip(connect()?).enumerate() {
-        leads
-            .push(listen::start(client, side, place, shared.clone(), tell.clone())?.unwrap_or(0.0));
+    for (node, (client, side)) in connect()?.into_iter().zip(connect()?).enumerate() {
+        let lead = listen::start(client, side, node, shared.clone(), sender.clone())?;
+        leads.push(lead.unwrap_or(0.0));
     }
-    drop(tell);
+    drop(sender);
     let node = |(&node, lead): (&usize, &f64)| {
         let primary = topology.nodes[node]
             .primary
@@ -106,7 +112,7 @@ pub fn record(
     } else {
         HOLD_SECONDS - leads[0]
     };
-    let (time, failure) =
+    let (time, early_end) =
         gather(&mut log, &heard, &shared, limit, hold, interrupt).map_err(cannot_write)?;
     let questions = std::mem::take(&mut log.questions);
     let mut summary = Summary {
@@ -114,16 +120,19 @@ pub fn record(
         commands: log.written,
         time,
         read_keys: questions.key_count(),
-        failure,
+        early_end,
         ..Summary::default()
     };
     let mut written = Ok(());
-    questions.note_misses(&mut |note| {
-        written = std::mem::replace(&mut written, Ok(())).and_then(|()| log.note(note))
-    });
+    let mut write_note = |note: Note| {
+        if written.is_ok() {
+            written = log.note(note);
+        }
+    };
+    questions.note_misses(&mut write_note);
     let mut note = |note: Note| {
         summary.noted_keys += u64::from(matches!(note, Note::Key { .. }));
-        written = std::mem::replace(&mut written, Ok(())).and_then(|()| log.note(note));
+        write_note(note);
     };
     let inspected = connect().and_then(|mut clients| {
         let is_of_cluster = clients[0].call(&["CLUSTER", "MYID"])?.error().is_none();
@@ -147,12 +156,13 @@ pub fn record(
             &mut note,
         )
     });
-    summary.inspection_failure = inspected.err().map(|cause| cause.to_string());
+    summary.inspection_failure = inspected.err();
     written.and_then(|()| log.finish()).map_err(cannot_write)?;
     Ok(summary)
 }
 
-/// Returns how long it listened, and what went wrong if anything did. A line is held for `hold` seconds.
+/// Writes what the listeners hear to the log, until the recording ends. Each line is held for `hold` seconds first.
+/// Returns how long the recording took, and why it ended early if it did.
 fn gather(
     log: &mut Log,
     heard: &Receiver<Heard>,
@@ -160,11 +170,13 @@ fn gather(
     limit: Span,
     hold: f64,
     interrupt: &Interrupt,
-) -> std::io::Result<(Span, Option<String>)> {
-    let (start, mut time, mut failure) = (Clock::SYSTEM.now(), None, None);
+) -> std::io::Result<(Span, Option<EarlyEnd>)> {
+    let start = Clock::SYSTEM.now();
+    let mut time = None;
+    let mut early_end = None;
     loop {
         let passed = Clock::SYSTEM.now() - start;
-        if passed >= limit || log.is_full() || failure.is_some() || interrupt.signal().is_some() {
+        if passed >= limit || log.is_full() || early_end.is_some() || interrupt.signal().is_some() {
             shared.is_stopped.store(true, Relaxed);
             time.get_or_insert(passed);
         }
@@ -173,13 +185,14 @@ fn gather(
                 shared
                     .waiting_bytes
                     .fetch_sub(lines.as_ref().map_or(0, Vec::len), Relaxed);
-                failure = failure.or(lines.and_then(|lines| log.take(node, lines)).err());
+                let taken = lines.and_then(|lines| Ok(log.take(node, lines)?));
+                early_end = early_end.or(taken.err());
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(_) => {
-                let failure = failure.or(log.take_undecided().err());
+                let early_end = early_end.or(log.take_undecided().err().map(EarlyEnd::BadLine));
                 log.release(Span::FOREVER)?;
-                return Ok((time.unwrap_or(passed), failure));
+                return Ok((time.unwrap_or(passed), early_end));
             }
         }
         log.release(Span::from(unix_now() - hold))?;

@@ -14,12 +14,13 @@ pub use scripts::{Scripts, digest};
 use transactions::Transaction;
 use waits::{Waiting, Waits};
 
-use super::kinds::{Command, Handling, Kinds};
+use super::error::{RecordingError, RecordingProblem};
+use super::kinds::{Command, Kinds};
 use super::read::{Origin, OwnedWords, Reader, Words};
 use super::rewrite::{Date, unblock};
 use crate::plan::Span;
 use crate::results::replay::SkipReason;
-use crate::workload::commands::Effect;
+use crate::workload::commands::{Effect, Handling};
 
 /// The most that the open transactions, or the calls of one script, may take in memory.
 const MAX_HELD_BYTES: usize = 512 << 20;
@@ -106,7 +107,7 @@ impl<'a> Sifter<'a> {
         &mut self,
         reader: &mut Reader,
         visitor: &mut impl Visitor,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, RecordingError> {
         let (mut latest, is_timed) = (Span::ZERO, reader.is_timed);
         self.is_timed = is_timed;
         while !visitor.has_enough() {
@@ -141,14 +142,14 @@ impl<'a> Sifter<'a> {
                 continue;
             }
             self.take(sending, entry.origin, entry.time, words, visitor)
-                .map_err(|cause| format!("{}: {cause}", file.place()))?;
+                .map_err(|problem| file.locate(problem))?;
         }
         Ok(false)
     }
 
     /// Ends the script, the waits and the transactions that are left at this time.
-    pub fn finish(&mut self, time: Span, visitor: &mut impl Visitor) -> Result<(), String> {
-        self.end_script(visitor)?;
+    pub fn finish(&mut self, time: Span, visitor: &mut impl Visitor) -> Result<(), RecordingError> {
+        self.end_script(visitor).map_err(RecordingError::AtEnd)?;
         while let Some((deadline, waiting)) = self.waits.take_earliest(Span::FOREVER) {
             self.end_wait(waiting, deadline.min(time), visitor);
         }
@@ -175,7 +176,7 @@ impl<'a> Sifter<'a> {
         clock: Option<Span>,
         words: Words,
         visitor: &mut impl Visitor,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordingProblem> {
         if origin == Origin::Note {
             visitor.note(words);
             return Ok(());
@@ -211,7 +212,11 @@ impl<'a> Sifter<'a> {
     }
 
     /// The command with its date as the time that was left, if it has a date.
-    fn undate(&mut self, words: Words, clock: Option<Span>) -> Result<Option<OwnedWords>, String> {
+    fn undate(
+        &mut self,
+        words: Words,
+        clock: Option<Span>,
+    ) -> Result<Option<OwnedWords>, RecordingProblem> {
         let id = self.kinds.identify(words)?;
         let command = Command {
             kind: &self.kinds[id],
@@ -240,7 +245,7 @@ impl<'a> Sifter<'a> {
         id: u16,
         words: Words,
         visitor: &mut impl Visitor,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordingProblem> {
         let command = Command {
             kind: &self.kinds[id],
             words,

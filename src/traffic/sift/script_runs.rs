@@ -3,9 +3,10 @@
 use super::held::{Form, Held, Sending, Visitor};
 use super::{MAX_HELD_BYTES, Sifter, scripts};
 use crate::results::replay::SkipReason;
-use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::error::RecordingProblem;
+use crate::traffic::kinds::Command;
 use crate::traffic::read::OwnedWords;
-use crate::workload::commands::Effect;
+use crate::workload::commands::{Effect, Handling};
 
 /// A run of a script, with the calls that the log has shown so far.
 pub(super) struct ScriptRun {
@@ -66,7 +67,10 @@ impl Sifter<'_> {
     }
 
     /// Decides about the running script, now that the log has shown all its calls.
-    pub(super) fn end_script(&mut self, visitor: &mut impl Visitor) -> Result<(), String> {
+    pub(super) fn end_script(
+        &mut self,
+        visitor: &mut impl Visitor,
+    ) -> Result<(), RecordingProblem> {
         let Some(run) = self.running.take() else {
             return Ok(());
         };
@@ -99,7 +103,11 @@ impl Sifter<'_> {
     }
 
     /// Sends a script's calls in its place: within its client's transaction, or as a transaction of their own.
-    fn send_calls(&mut self, run: ScriptRun, visitor: &mut impl Visitor) -> Result<(), String> {
+    fn send_calls(
+        &mut self,
+        run: ScriptRun,
+        visitor: &mut impl Visitor,
+    ) -> Result<(), RecordingProblem> {
         let script = run.script.sending;
         let needs_transaction =
             !self.open.contains_key(&script.client) && !self.waits.has(script.client);
@@ -148,7 +156,7 @@ impl ScriptRun {
         sending: Sending,
         call: Command,
         was_dated: bool,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordingProblem> {
         let sending = Sending {
             database: sending.database,
             ..self.script.sending
@@ -156,7 +164,7 @@ impl ScriptRun {
         let call = Held::new(sending, call);
         self.bytes += call.size();
         if self.bytes > MAX_HELD_BYTES {
-            return Err("the calls of one script are past the limit of 512 MiB; leave them out with grep -v ' lua]'".into());
+            return Err(RecordingProblem::ScriptCallsTooLarge);
         }
         self.calls.push(call);
         self.has_dated_call |= was_dated;

@@ -6,9 +6,9 @@ use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 
 use super::held::Sending;
-use crate::traffic::kinds::{Command, Handling};
+use crate::traffic::kinds::Command;
 use crate::traffic::read::hash;
-use crate::workload::commands::{self, Access, Effect, SENTINEL_CHANNEL};
+use crate::workload::commands::{self, Access, Effect, Handling, SENTINEL_CHANNEL};
 
 /// Past these limits, further scripts are taken to be missing.
 const MOST_BYTES: usize = 32 << 20;

@@ -7,7 +7,8 @@ use super::waits::Waiting;
 use super::{MAX_HELD_BYTES, Sifter};
 use crate::plan::Span;
 use crate::results::replay::SkipReason;
-use crate::traffic::kinds::Handling;
+use crate::traffic::error::RecordingProblem;
+use crate::workload::commands::Handling;
 
 const MAX_OPEN_TRANSACTIONS: usize = 100_000;
 /// Where a transaction's commands are logged after its EXEC, the first follows within this time.
@@ -27,17 +28,16 @@ pub(super) struct Transaction {
 }
 
 impl Sifter<'_> {
-    pub(super) fn queue(&mut self, held: Held, visitor: &mut impl Visitor) -> Result<(), String> {
-        const ADVICE: &str = "if EXEC was filtered out of the log, leave out MULTI too";
+    pub(super) fn queue(
+        &mut self,
+        held: Held,
+        visitor: &mut impl Visitor,
+    ) -> Result<(), RecordingProblem> {
         self.queued_bytes += held.size();
         if self.queued_bytes > MAX_HELD_BYTES {
-            return Err(format!(
-                "the open transactions are past the limit of 512 MiB; {ADVICE}"
-            ));
+            return Err(RecordingProblem::TransactionsTooLarge);
         } else if self.open.len() > MAX_OPEN_TRANSACTIONS {
-            return Err(format!(
-                "more than 100,000 transactions are open at once, which is the limit; {ADVICE}"
-            ));
+            return Err(RecordingProblem::TooManyTransactions);
         }
         let (sending, handling) = (held.sending, self.kinds[held.kind].handling);
         let transaction = self.open.entry(sending.client).or_default();
@@ -100,7 +100,7 @@ impl Sifter<'_> {
         &mut self,
         late: Waiting,
         held: Held,
-    ) -> Result<(), String> {
+    ) -> Result<(), RecordingProblem> {
         let Waiting::LateTransaction {
             mut commands,
             longest_gap,
@@ -111,9 +111,7 @@ impl Sifter<'_> {
         let (sending, exec) = (held.sending, commands.len() - 1);
         self.queued_bytes += held.size();
         if self.queued_bytes > MAX_HELD_BYTES {
-            return Err(
-                "the commands after an empty transaction are past the limit of 512 MiB".into(),
-            );
+            return Err(RecordingProblem::LateTransactionTooLarge);
         }
         let gap = longest_gap
             .unwrap_or(((sending.time - commands[exec].sending.time) * 3 / 2).max(ROUND_TRIP));

@@ -8,10 +8,9 @@ use std::sync::{LazyLock, OnceLock};
 
 pub use syntax::{KeyUse, Role};
 use syntax::{Syntax, Words};
-pub use table::{Effect, Row};
+pub use table::{Effect, Handling, Property, Row};
 use table::{Keys, MODULES, Miss, OF_OTHERS, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
 
-use crate::plan::setting::SUBSCRIBERS;
 use crate::plan::{DataType, Span};
 use crate::protocol::{Reply, parse_number};
 
@@ -285,6 +284,19 @@ fn store_option(words: Words) -> Option<usize> {
 }
 
 impl Row {
+    pub fn has(&self, property: Property) -> bool {
+        self.properties.contains(&property)
+    }
+
+    /// The indexes of the words that a command with `word_count` words stores as values or elements.
+    pub fn written_values(&self, word_count: usize) -> impl Iterator<Item = usize> {
+        let indexes = self.properties.iter().find_map(|property| match *property {
+            Property::WritesValue(at) => Some((at..word_count.min(at + 1)).step_by(1)),
+            Property::WritesValues { first, step } => Some((first..word_count).step_by(step)),
+            _ => None,
+        });
+        indexes.into_iter().flatten()
+    }
     pub fn lookup(&self, words: Words) -> Lookup {
         let each_from = |first: usize| match words.len().saturating_sub(first) {
             0 => Lookup::None,
@@ -326,22 +338,15 @@ impl Row {
     }
 }
 
-/// False if a command of so few words must have been cut short.
-pub fn may_be_whole(name: &str, words: usize) -> bool {
-    const WITH_ONLY_A_KEY: [&str; 14] = [
-        "del", "unlink", "incr", "decr", "lpop", "rpop", "spop", "zpopmin", "zpopmax", "getdel",
-        "getex", "persist", "pfadd", "sort",
-    ];
-    match find(name, &[]).filter(|row| !matches!(row.keys, Keys::None)) {
-        Some(row)
-            if row.access != Access::Read
-                && !WITH_ONLY_A_KEY.contains(&name)
-                && name != "watch" =>
-        {
-            words > 2
-        }
-        Some(_) => words > 1,
+/// Returns false if the command with this lower-case name needs more words, and so must have been cut short.
+pub fn may_be_complete(name: &str, word_count: usize) -> bool {
+    match find(name, &[]) {
         None => true,
+        Some(row) if matches!(row.keys, Keys::None) => true,
+        Some(row) if row.access == Access::Read || row.has(Property::TakesOnlyKey) => {
+            word_count > 1
+        }
+        Some(_) => word_count > 2,
     }
 }
 
@@ -404,19 +409,6 @@ fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
             .chain(store_option(words).map(|at| at + 1))
             .collect(),
         Keys::Migrated => option(words, 6, &["keys"]).map_or(vec![3], |at| (at + 1..end).collect()),
-    }
-}
-
-/// Why a command cannot be measured as one request and one reply.
-pub fn unmeasurable(name: &str, second_word: &[u8]) -> Option<String> {
-    match name {
-        "subscribe" | "psubscribe" | "ssubscribe" | "unsubscribe" | "punsubscribe"
-        | "sunsubscribe" => Some(format!("use {SUBSCRIBERS} to measure pub/sub")),
-        "monitor" | "sync" | "psync" => Some("its replies never end".into()),
-        "client" if second_word.eq_ignore_ascii_case(b"reply") => {
-            Some("without replies there is nothing to time".into())
-        }
-        _ => None,
     }
 }
 

@@ -1,9 +1,10 @@
 //! Every command of Redis 8 and Valkey 9: where its keys are, whether it writes, which type it needs, what a miss
-//! looks like, what each of its words is, and what it does beyond its keys. Tests hold it to what those servers list,
-//! document and answer.
+//! looks like, what each of its words is, what it does beyond its keys, and its rarer properties. Tests hold the table
+//! to what those servers list, document and answer.
 
 use self::Effect::{Destroys, Ordinary, ReachesOut, Replicates, SetsUp, Subscribes};
 use self::Miss::*;
+use self::Property::*;
 use super::Access::{self, Local, Primary, Read, Script, Write};
 use super::Needs::{self, Any, Prefers, Type, Unfillable};
 use crate::plan::DataType::{Counter, Hash, HyperLogLog, List, Set, SortedSet, Stream, String};
@@ -71,6 +72,68 @@ pub enum Effect {
     Unknown,
 }
 
+/// How a replay handles a command. The table gives this only where it does not follow from the other columns.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Handling {
+    Send,
+    /// The command does something beyond its keys, and that [`Effect`] decides whether it is sent.
+    HasEffect,
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    MayBlock,
+    MayHoldDate,
+    /// The command publishes, perhaps on the channel of the Sentinels.
+    Publishes,
+    RunsScript,
+    RunsStoredScript,
+    RunsFunction,
+}
+
+/// A fact that holds for only a few commands. The command's name is word 0.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Property {
+    /// The command changes the state of its connection, so tasks that share a connection cannot send it.
+    Stateful,
+    /// The command is complete with a key as its only argument, though it is not a read.
+    TakesOnlyKey,
+    Deletes,
+    /// The command stores the word with this index as a value or an element.
+    WritesValue(usize),
+    /// The command stores every `step`th word from `first` on as a value or an element.
+    WritesValues {
+        first: usize,
+        step: usize,
+    },
+    /// The first value that the command writes becomes the whole string of its first key.
+    StoresString,
+    /// The command derives a new value from the old one, so verification cannot predict that value.
+    EditsInPlace,
+    Appends,
+    /// The command adds to a field of a hash, which must hold a number.
+    IncrementsField,
+    /// The command reads elements as numbers, unless it has the option ALPHA or BY.
+    SortsNumbers,
+    /// The command gives a stream its latest id, which must be higher than those before it.
+    SetsStreamId,
+    /// The command's date says when an entry was delivered, and not when a key expires.
+    DatesDelivery,
+    /// The command adds each word after its key to a list.
+    PushesElements,
+    /// The command takes one element from a list, or as many as word 2 says.
+    PopsElements,
+    /// The command moves one element from its first list to its second.
+    MovesElement,
+    InsertsElement,
+    /// The command replaces the element at the index in word 2, and fails if the list is too short for that.
+    ReplacesElement,
+    /// The command blocks only if it has the option BLOCK.
+    BlocksByOption,
+    /// To pop from several keys without blocking, send this command with this last word instead.
+    UnblocksAs(&'static str, &'static str),
+}
+
 #[derive(Debug)]
 pub struct Row {
     pub access: Access,
@@ -84,6 +147,8 @@ pub struct Row {
     /// date, and which of its words a mask may keep. A word that it does not reach is the user's data.
     pub syntax: &'static str,
     pub effect: Effect,
+    pub handling: Handling,
+    pub properties: &'static [Property],
 }
 
 const fn row(
@@ -102,12 +167,22 @@ const fn row(
         names,
         syntax,
         effect: Ordinary,
+        handling: Handling::Send,
+        properties: &[],
     }
 }
 
 impl Row {
     const fn that(self, effect: Effect) -> Row {
         Row { effect, ..self }
+    }
+
+    const fn handled_as(self, handling: Handling) -> Row {
+        Row { handling, ..self }
+    }
+
+    const fn with(self, properties: &'static [Property]) -> Row {
+        Row { properties, ..self }
     }
 }
 
@@ -140,23 +215,28 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(String),    FIRST,              Untold,         "bitfield_ro", "key [ GET encoding offset ]"),
     row(Read,  Type(String),    Keys::FirstTwo,     Untold,         "lcs", "key key [ LEN | IDX | MINMATCHLEN count | WITHMATCHLEN ]"),
     row(Write, Type(String),    FIRST,              EmptyWithGet,   "set",
-        "NX,XX,GET,IFEQ,IFNE,IFDEQ,IFDNE? key value [ NX | XX | GET | IFEQ value | IFNE value | IFDEQ value | IFDNE value | @expiry ] ; replaced value [ @expiry ]"),
-    row(Write, Type(String),    FIRST,              Empty,          "getex getdel", "key [ @expiry ]"),
-    row(Write, Type(String),    FIRST,              Empty,          "getset", "key value"),
-    row(Write, Type(String),    FIRST,              Untold,         "setex", "replaced ttl value"),
-    row(Write, Type(String),    FIRST,              Untold,         "psetex", "replaced ttl_ms value"),
-    row(Write, Type(String),    FIRST,              Untold,         "setnx append delifeq", "key value"),
-    row(Write, Type(String),    FIRST,              Untold,         "setrange", "key offset value"),
-    row(Write, Type(String),    FIRST,              Untold,         "setbit", "key offset [ 0 | 1 ]"),
+        "NX,XX,GET,IFEQ,IFNE,IFDEQ,IFDNE? key value [ NX | XX | GET | IFEQ value | IFNE value | IFDEQ value | IFDNE value | @expiry ] ; replaced value [ @expiry ]").with(&[WritesValue(2), StoresString]),
+    row(Write, Type(String),    FIRST,              Empty,          "getex", "key [ @expiry ]").with(&[TakesOnlyKey]),
+    row(Write, Type(String),    FIRST,              Empty,          "getdel", "key [ @expiry ]").with(&[TakesOnlyKey, Deletes]),
+    row(Write, Type(String),    FIRST,              Empty,          "getset", "key value").with(&[WritesValue(2), StoresString]),
+    row(Write, Type(String),    FIRST,              Untold,         "setex", "replaced ttl value").with(&[WritesValue(3), StoresString]),
+    row(Write, Type(String),    FIRST,              Untold,         "psetex", "replaced ttl_ms value").with(&[WritesValue(3), StoresString]),
+    row(Write, Type(String),    FIRST,              Untold,         "setnx", "key value").with(&[WritesValue(2), StoresString]),
+    row(Write, Type(String),    FIRST,              Untold,         "append", "key value").with(&[EditsInPlace, Appends]),
+    row(Write, Type(String),    FIRST,              Untold,         "delifeq", "key value"),
+    row(Write, Type(String),    FIRST,              Untold,         "setrange", "key offset value").with(&[EditsInPlace]),
+    row(Write, Type(String),    FIRST,              Untold,         "setbit", "key offset [ 0 | 1 ]").with(&[EditsInPlace]),
     row(Write, Type(String),    FIRST,              Untold,         "bitfield",
-        "key [ GET encoding offset | SET encoding offset number | INCRBY encoding offset amount | OVERFLOW | WRAP | SAT | FAIL ]"),
+        "key [ GET encoding offset | SET encoding offset number | INCRBY encoding offset amount | OVERFLOW | WRAP | SAT | FAIL ]").with(&[EditsInPlace]),
     row(Write, Prefers(String), FIRST,              Untold,         "delex", "key [ IFEQ value | IFNE value | IFDEQ value | IFDNE value ]"),
-    row(Write, Type(String),    Keys::Pairs,        Untold,         "mset", "{ replaced value }"),
-    row(Write, Type(String),    Keys::Pairs,        Untold,         "msetnx", "{ key value }"),
+    row(Write, Type(String),    Keys::Pairs,        Untold,         "mset", "{ replaced value }").with(&[WritesValues { first: 2, step: 2 }, StoresString]),
+    row(Write, Type(String),    Keys::Pairs,        Untold,         "msetnx", "{ key value }").with(&[WritesValues { first: 2, step: 2 }]),
     row(Write, Type(String),    Keys::CountedPairs, Untold,         "msetex", "N{ key value } [ NX | XX | @expiry ]"),
     row(Write, Type(String),    Keys::From(2),      Untold,         "bitop", "[ AND replaced { source } | OR replaced { source } | XOR replaced { source } | NOT replaced source | \
         DIFF replaced { source } | DIFF1 replaced { source } | ANDOR replaced { source } | ONE replaced { source } ]"),
-    row(Write, Type(Counter),   FIRST,              Untold,         "incr incrby decr decrby incrbyfloat", "key amount"),
+    row(Write, Type(Counter),   FIRST,              Untold,         "incr decr", "key amount").with(&[TakesOnlyKey]),
+    row(Write, Type(Counter),   FIRST,              Untold,         "incrby decrby", "key amount"),
+    row(Write, Type(Counter),   FIRST,              Untold,         "incrbyfloat", "key amount").with(&[EditsInPlace]),
     row(Write, Type(Counter),   FIRST,              Untold,         "increx", "key [ BYFLOAT amount | BYINT amount | SATURATE | LBOUND amount | UBOUND amount | ENX | @expiry ]"),
 
     row(Read,  Type(Hash), FIRST, Empty,          "hget hgetall hkeys hvals", "key member"),
@@ -166,10 +246,10 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(Hash), FIRST, Untold,         "hscan", SCAN_WITHIN),
     row(Read,  Type(Hash), FIRST, Untold,         "httl hpttl hexpiretime hpexpiretime", "key [ FIELDS N{ member } ]"),
     row(Write, Type(Hash), FIRST, NullPerField,   "hgetex hgetdel", "key [ @expiry | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hset hmset hsetnx", "key { member value }"),
+    row(Write, Type(Hash), FIRST, Untold,         "hset hmset hsetnx", "key { member value }").with(&[WritesValues { first: 3, step: 2 }]),
     row(Write, Type(Hash), FIRST, Untold,         "hsetex", "key [ NX | XX | FNX | FXX | @expiry | FIELDS N{ member value } ]"),
     row(Write, Type(Hash), FIRST, Untold,         "hdel", "key { member }"),
-    row(Write, Type(Hash), FIRST, Untold,         "hincrby hincrbyfloat", "key member amount"),
+    row(Write, Type(Hash), FIRST, Untold,         "hincrby hincrbyfloat", "key member amount").with(&[EditsInPlace, IncrementsField]),
     row(Write, Type(Hash), FIRST, Untold,         "hexpire", "key ttl [ NX | XX | GT | LT | FIELDS N{ member } ]"),
     row(Write, Type(Hash), FIRST, Untold,         "hpexpire", "key ttl_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
     row(Write, Type(Hash), FIRST, Untold,         "hexpireat", "key date [ NX | XX | GT | LT | FIELDS N{ member } ]"),
@@ -179,17 +259,18 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(List),    FIRST,               Empty,             "lrange lindex", "key count count"),
     row(Read,  Type(List),    FIRST,               Empty,             "lpos", "key value [ RANK count | COUNT count | MAXLEN count ]"),
     row(Read,  Type(List),    FIRST,               Untold,            "llen", "key"),
-    row(Read,  Prefers(List), FIRST,               Empty,             "sort_ro", "key [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA ]"),
-    row(Write, Prefers(List), Keys::FirstAndStore, EmptyUnlessStored, "sort", "source [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA | STORE replaced ]"),
-    row(Write, Type(List),    FIRST,               Untold,            "lpush rpush lpushx rpushx", "key { value }"),
-    row(Write, Type(List),    FIRST,               Untold,            "lset", "required count value"),
+    row(Read,  Prefers(List), FIRST,               Empty,             "sort_ro", "key [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA ]").with(&[SortsNumbers]),
+    row(Write, Prefers(List), Keys::FirstAndStore, EmptyUnlessStored, "sort", "source [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA | STORE replaced ]").with(&[SortsNumbers, TakesOnlyKey]),
+    row(Write, Type(List),    FIRST,               Untold,            "lpush rpush lpushx rpushx", "key { value }").with(&[WritesValues { first: 2, step: 1 }, PushesElements]),
+    row(Write, Type(List),    FIRST,               Untold,            "lset", "required count value").with(&[WritesValue(3), ReplacesElement]),
     row(Write, Type(List),    FIRST,               Untold,            "ltrim", "key count count"),
     row(Write, Type(List),    FIRST,               Untold,            "lrem", "key count value"),
-    row(Write, Type(List),    FIRST,               Untold,            "linsert", "key [ BEFORE value value | AFTER value value ]"),
-    row(Write, Type(List),    FIRST,               Empty,             "lpop rpop", "key count"),
-    row(Write, Type(List),    Keys::FirstTwo,      Empty,             "lmove rpoplpush", "key key [ LEFT | RIGHT ]"),
+    row(Write, Type(List),    FIRST,               Untold,            "linsert", "key [ BEFORE value value | AFTER value value ]").with(&[WritesValue(4), InsertsElement]),
+    row(Write, Type(List),    FIRST,               Empty,             "lpop rpop", "key count").with(&[TakesOnlyKey, PopsElements]),
+    row(Write, Type(List),    Keys::FirstTwo,      Empty,             "lmove rpoplpush", "key key [ LEFT | RIGHT ]").with(&[MovesElement]),
     row(Write, Type(List),    Keys::FirstTwo,      Empty,             "blmove brpoplpush", "key key [ LEFT | RIGHT ] wait"),
-    row(Write, Type(List),    Keys::AllButLast,    Empty,             "blpop brpop", "{ key } wait"),
+    row(Write, Type(List),    Keys::AllButLast,    Empty,             "blpop", "{ key } wait").with(&[UnblocksAs("LMPOP", "LEFT")]),
+    row(Write, Type(List),    Keys::AllButLast,    Empty,             "brpop", "{ key } wait").with(&[UnblocksAs("LMPOP", "RIGHT")]),
     row(Write, Type(List),    Keys::CountedAt(1),  Empty,             "lmpop", "N{ key } [ LEFT | RIGHT | COUNT count ]"),
     row(Write, Type(List),    Keys::CountedAt(2),  Empty,             "blmpop", "wait N{ key } [ LEFT | RIGHT | COUNT count ]"),
 
@@ -200,7 +281,7 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(Set), ALL,                Untold, "sinter sunion sdiff", "{ key }"),
     row(Read,  Type(Set), Keys::CountedAt(1), Untold, "sintercard", "N{ key } [ LIMIT count ]"),
     row(Write, Type(Set), FIRST,              Untold, "sadd srem", "key { member }"),
-    row(Write, Type(Set), FIRST,              Empty,  "spop", "key count"),
+    row(Write, Type(Set), FIRST,              Empty,  "spop", "key count").with(&[TakesOnlyKey]),
     row(Write, Type(Set), Keys::FirstTwo,     Untold, "smove", "key key member"),
     row(Write, Type(Set), ALL,                Untold, "sinterstore sunionstore sdiffstore", "replaced { source }"),
 
@@ -226,8 +307,9 @@ pub const TABLE: &[Row] = &[
     row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebyscore", "key amount amount"),
     row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebylex", "key bound bound"),
     row(Write, Type(SortedSet),    FIRST,                 Untold,            "geoadd", "key [ NX | XX | CH ] { lon lat member }"),
-    row(Write, Type(SortedSet),    FIRST,                 NoPairs,           "zpopmin zpopmax", "key count"),
-    row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmin bzpopmax", "{ key } wait"),
+    row(Write, Type(SortedSet),    FIRST,                 NoPairs,           "zpopmin zpopmax", "key count").with(&[TakesOnlyKey]),
+    row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmin", "{ key } wait").with(&[UnblocksAs("ZMPOP", "MIN")]),
+    row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmax", "{ key } wait").with(&[UnblocksAs("ZMPOP", "MAX")]),
     row(Write, Type(SortedSet),    Keys::CountedAt(1),    Empty,             "zmpop", "N{ key } [ MIN | MAX | COUNT count ]"),
     row(Write, Type(SortedSet),    Keys::CountedAt(2),    Empty,             "bzmpop", "wait N{ key } [ MIN | MAX | COUNT count ]"),
     row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "zrangestore",
@@ -242,18 +324,20 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(Stream), FIRST,         Untold,    "xpending", "required group [ IDLE count ] id id count name"),
     row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|stream", "required [ FULL | COUNT count ]"),
     row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|groups xinfo|consumers", "required group"),
-    row(Read,  Type(Stream), Keys::Streams, NoEntries, "xread", "[ COUNT count | BLOCK wait_ms | STREAMS HALF{ key } { id } ]"),
+    row(Read,  Type(Stream), Keys::Streams, NoEntries, "xread", "[ COUNT count | BLOCK wait_ms | STREAMS HALF{ key } { id } ]").with(&[BlocksByOption]),
     row(Write, Type(Stream), Keys::Streams, NoEntries, "xreadgroup",
-        "[ GROUP group name | COUNT count | BLOCK wait_ms | CLAIM count | NOACK | STREAMS HALF{ required } { id } ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xadd", "key [ NOMKSTREAM | IDMPAUTO name | IDMP name name | @trim ] id { member value }"),
+        "[ GROUP group name | COUNT count | BLOCK wait_ms | CLAIM count | NOACK | STREAMS HALF{ required } { id } ]").with(&[BlocksByOption]),
+    row(Write, Type(Stream), FIRST,         Untold,    "xadd", "key [ NOMKSTREAM | IDMPAUTO name | IDMP name name | @trim ] id { member value }").with(&[SetsStreamId]),
     row(Write, Type(Stream), FIRST,         Untold,    "xdel", "key { id }"),
     row(Write, Type(Stream), FIRST,         Untold,    "xdelex xtrim", "key [ @trim | IDS N{ id } ]"),
     row(Write, Type(Stream), FIRST,         Untold,    "xack", "key group { id }"),
     row(Write, Type(Stream), FIRST,         Untold,    "xackdel", "key group [ KEEPREF | DELREF | ACKED | IDS N{ id } ]"),
     row(Write, Type(Stream), FIRST,         Untold,    "xnack", "required group [ SILENT | FAIL | FATAL | IDS N{ id } | RETRYCOUNT count | FORCE ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xclaim xautoclaim",
+    row(Write, Type(Stream), FIRST,         Untold,    "xclaim",
+        "required group name count { id } [ IDLE count | TIME date_ms | RETRYCOUNT count | FORCE | JUSTID | LASTID id | COUNT count ]").with(&[DatesDelivery]),
+    row(Write, Type(Stream), FIRST,         Untold,    "xautoclaim",
         "required group name count { id } [ IDLE count | TIME date_ms | RETRYCOUNT count | FORCE | JUSTID | LASTID id | COUNT count ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xsetid", "required id [ ENTRIESADDED count | MAXDELETEDID id ]"),
+    row(Write, Type(Stream), FIRST,         Untold,    "xsetid", "required id [ ENTRIESADDED count | MAXDELETEDID id ]").with(&[SetsStreamId]),
     row(Write, Type(Stream), FIRST,         Untold,    "xcfgset", "required [ IDMP-DURATION count | IDMP-MAXSIZE count ]"),
     row(Write, Type(Stream), FIRST,         Untold,    "xidmprecord", "required name name id"),
     row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|create xgroup|setid",
@@ -261,7 +345,7 @@ pub const TABLE: &[Row] = &[
     row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|destroy xgroup|createconsumer xgroup|delconsumer", "required group name"),
 
     row(Read,  Type(HyperLogLog), ALL,         Untold, "pfcount", "{ key }"),
-    row(Write, Type(HyperLogLog), FIRST,       Untold, "pfadd", "key { member }"),
+    row(Write, Type(HyperLogLog), FIRST,       Untold, "pfadd", "key { member }").with(&[TakesOnlyKey]),
     row(Write, Type(HyperLogLog), ALL,         Untold, "pfmerge", "key { source }"),
     row(Write, Type(HyperLogLog), Keys::At(2), Untold, "pfdebug", "value key").that(Destroys),
 
@@ -296,36 +380,46 @@ pub const TABLE: &[Row] = &[
     row(Read,   Any, FIRST,              Untold, "type ttl pttl expiretime pexpiretime", "key"),
     row(Read,   Any, FIRST,              Untold, "clusterscan", "key [ @scan | SLOT count ]"),
     row(Read,   Any, ALL,                Untold, "exists touch", "{ key }"),
-    row(Read,   Any, Keys::CountedAt(2), Untold, "eval_ro evalsha_ro fcall_ro", "value N{ key }"),
+    row(Read,   Any, Keys::CountedAt(2), Untold, "eval_ro", "value N{ key }").handled_as(Handling::RunsScript),
+    row(Read,   Any, Keys::CountedAt(2), Untold, "evalsha_ro", "value N{ key }").handled_as(Handling::RunsStoredScript),
+    row(Read,   Any, Keys::CountedAt(2), Untold, "fcall_ro", "value N{ key }").handled_as(Handling::RunsFunction),
     row(Read,   Any, Keys::None,         Untold, "scan", "count [ @scan ]"),
     row(Read,   Any, Keys::None,         Untold, "dbsize randomkey keys", "name"),
     row(Read,   Any, Keys::None,         Untold, "lolwut", "[ VERSION count ]"),
-    row(Script, Any, Keys::CountedAt(2), Untold, "eval evalsha fcall", "value N{ key }"),
+    row(Script, Any, Keys::CountedAt(2), Untold, "eval", "value N{ key }").handled_as(Handling::RunsScript),
+    row(Script, Any, Keys::CountedAt(2), Untold, "evalsha", "value N{ key }").handled_as(Handling::RunsStoredScript),
+    row(Script, Any, Keys::CountedAt(2), Untold, "fcall", "value N{ key }").handled_as(Handling::RunsFunction),
     row(Write,  Any, FIRST,              Untold, "expire", "key ttl [ NX | XX | GT | LT ]"),
     row(Write,  Any, FIRST,              Untold, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]"),
     row(Write,  Any, FIRST,              Untold, "expireat", "key date [ NX | XX | GT | LT ]"),
     row(Write,  Any, FIRST,              Untold, "pexpireat", "key date_ms [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Untold, "persist move", "key count"),
+    row(Write,  Any, FIRST,              Untold, "persist", "key count").with(&[TakesOnlyKey]),
+    row(Write,  Any, FIRST,              Untold, "move", "key count"),
     row(Write,  Any, FIRST,              Untold, "restore restore-asking",
         "ABSTTL? forbidden date_ms value [ ABSTTL | REPLACE | IDLETIME count | FREQ count ] ; forbidden ttl_ms value [ REPLACE | IDLETIME count | FREQ count ]"),
+    row(Write,  Any, ALL,                Untold, "del unlink", "{ replaced }").with(&[TakesOnlyKey, Deletes]),
     // DELETE is memcached's name for DEL.
-    row(Write,  Any, ALL,                Untold, "del delete unlink", "{ replaced }"),
+    row(Write,  Any, ALL,                Untold, "delete", "{ replaced }"),
     row(Write,  Any, Keys::FirstTwo,     Untold, "rename renamenx", "required replaced"),
     row(Write,  Any, Keys::FirstTwo,     Untold, "copy", "source replaced [ DB count | REPLACE ]"),
     row(Write,  Any, Keys::Migrated,     Untold, "migrate", "secret").that(ReachesOut),
     row(Write,  Any, Keys::None,         Untold, "flushall flushdb cluster|flushslot", "{ count } [ SYNC | ASYNC ]").that(Destroys),
     row(Write,  Any, Keys::None,         Untold, "swapdb trimslots", "[ RANGES ] { count }").that(Destroys),
 
-    row(Primary, Any, ALL,        Untold, "watch", "{ key }"),
+    row(Primary, Any, ALL,        Untold, "watch", "{ key }").handled_as(Handling::Watch).with(&[Stateful, TakesOnlyKey]),
     row(Primary, Any, ALL,        Untold, "ssubscribe sunsubscribe", "{ key }").that(Subscribes),
     row(Primary, Any, FIRST,      Untold, "spublish", "key value"),
-    row(Primary, Any, Keys::None, Untold, "publish", "name value"),
+    row(Primary, Any, Keys::None, Untold, "publish", "name value").handled_as(Handling::Publishes),
     row(Primary, Any, Keys::None, Untold, "subscribe unsubscribe psubscribe punsubscribe monitor", "{ name }").that(Subscribes),
-    row(Primary, Any, Keys::None, Untold, "multi exec discard unwatch", ""),
+    row(Primary, Any, Keys::None, Untold, "multi", "").handled_as(Handling::Multi).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Untold, "exec", "").handled_as(Handling::Exec).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Untold, "discard", "").handled_as(Handling::Discard).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Untold, "unwatch", "").handled_as(Handling::Watch),
     row(Primary, Any, Keys::None, Untold, "wait", "count wait_ms").that(Replicates),
     row(Primary, Any, Keys::None, Untold, "waitaof", "count count wait_ms").that(Replicates),
     row(Primary, Any, Keys::None, Untold, "replconf sync psync", "").that(Replicates),
-    row(Primary, Any, Keys::None, Untold, "function|load", "[ REPLACE ] value"),
+    // Whether this destroys depends on its option REPLACE.
+    row(Primary, Any, Keys::None, Untold, "function|load", "[ REPLACE ] value").handled_as(Handling::HasEffect),
     row(Primary, Any, Keys::None, Untold, "function|list function|dump function|stats function|help", "[ LIBRARYNAME name | WITHCODE ]"),
     row(Primary, Any, Keys::None, Untold, "function function|flush function|delete function|restore function|kill shutdown", "").that(Destroys),
     row(Primary, Any, Keys::None, Untold, "cluster|info cluster|nodes cluster|slots cluster|shards cluster|myid cluster|myshardid cluster|keyslot \
@@ -344,9 +438,11 @@ pub const TABLE: &[Row] = &[
     row(Local, Any, Keys::None, Untold, "slowlog|get slowlog|len slowlog|help commandlog|get commandlog|len commandlog|help",
         "{ count } [ SLOW | LARGE-REQUEST | LARGE-REPLY ]"),
     row(Local, Any, Keys::None, Untold, "latency|doctor latency|graph latency|histogram latency|history latency|latest latency|help", ""),
-    row(Local, Any, Keys::None, Untold, "select", "count").that(SetsUp),
-    row(Local, Any, Keys::None, Untold, "auth hello config|get acl|whoami", "secret").that(SetsUp),
-    row(Local, Any, Keys::None, Untold, "reset quit asking readonly readwrite client client|id client|info client|list client|getname client|setname \
+    row(Local, Any, Keys::None, Untold, "select", "count").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Untold, "auth hello", "secret").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Untold, "config|get acl|whoami", "secret").that(SetsUp),
+    row(Local, Any, Keys::None, Untold, "reset quit", "").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Untold, "asking readonly readwrite client client|id client|info client|list client|getname client|setname \
         client|setinfo client|tracking client|caching client|reply client|no-evict client|no-touch client|capa", "").that(SetsUp),
     row(Local, Any, Keys::None, Untold, "client|kill client|pause client|unpause client|unblock", "").that(Destroys),
     row(Local, Any, Keys::None, Untold, "config config|set config|rewrite config|resetstat acl acl|setuser", "secret").that(Destroys),

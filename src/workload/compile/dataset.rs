@@ -1,29 +1,30 @@
 //! Gives the placeholders of data files and vectors their rows.
 
+use std::sync::Arc;
+
 use super::Parsed;
 use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::{Input, Piece};
-use crate::plan::setting::{DATA, EF, HOLD_OUT, QUERIES, VECTORS};
 use crate::plan::{KeySpace, Plan, Streams};
 use crate::workload::commands::Access;
+use crate::workload::error::CommandError;
 use crate::workload::field::Field;
 use crate::workload::keys::{IdContext, IdField, Position, gcd};
 use crate::workload::random::Dice;
 use crate::workload::rows::{Item, RowField, RowOrder, Rows, Scorer};
-use std::sync::Arc;
 
-/// The rows of one operation. All its placeholders take the same.
+/// Chooses the row for one operation. All placeholders of the operation take the same row.
 pub struct OperationRows<'a> {
     plan: &'a Plan,
     loaded: &'a Loaded,
     dice: Dice,
-    /// Set if an id picks the row.
+    /// The id that picks the row, if the operation ties its rows to a key space.
     id: Option<IdField>,
-    /// Set if commands go in a cycle.
+    /// The number of operations in one cycle, if the mix is a cycle.
     cycle_length: Option<u64>,
     has_vector: bool,
-    /// Whether it takes a query, and neither a cell nor a vector.
+    /// Whether the operation takes a query, and neither a cell nor a vector.
     only_searches: bool,
 }
 
@@ -50,9 +51,10 @@ impl<'a> OperationRows<'a> {
         }
     }
 
-    fn among(&self, count: usize) -> Result<Rows, String> {
-        let (workload, part, count) =
-            (&self.plan.workload, self.plan.load.own_part(), count as u64);
+    fn order_rows(&self, count: usize) -> Result<Rows, CommandError> {
+        let workload = &self.plan.workload;
+        let part = self.plan.load.own_part();
+        let count = count as u64;
         let streams = part.share(self.plan.load.connections.into());
         let order = match (&self.id, workload.dataset.order) {
             (Some(id), _) => RowOrder::Drawn(id.clone()),
@@ -72,20 +74,20 @@ impl<'a> OperationRows<'a> {
                 RowOrder::Drawn(IdField::new(&space, &context)?)
             }
             (None, None) => {
-                let own = part.range(count);
+                let range = part.range(count);
                 let streams = if workload.streams == Streams::PerConnection {
                     streams.max(1)
                 } else {
                     1
                 };
                 // After this many operations a stream has its first row again.
-                let round = (own.end - own.start) / gcd(own.end - own.start, streams);
+                let round = (range.end - range.start) / gcd(range.end - range.start, streams);
                 let period = |length: u64| {
                     let shared = Some(gcd(length, round)).filter(|&shared| shared > 1)?;
                     round.max(1).checked_mul(length / shared)
                 };
                 RowOrder::InTurn {
-                    own,
+                    range,
                     streams,
                     period: self.cycle_length.and_then(period).unwrap_or(u64::MAX),
                 }
@@ -98,42 +100,36 @@ impl<'a> OperationRows<'a> {
         })
     }
 
-    fn vectors(&self, input: Input) -> Result<&'a Arc<VectorData>, String> {
-        self.loaded.vectors.as_ref().ok_or_else(|| {
-            format!(
-                "{} needs vectors; add {VECTORS} FILE, or {VECTORS} random:10kx128",
-                input.placeholder()
-            )
+    fn vectors(&self, input: Input) -> Result<&'a Arc<VectorData>, CommandError> {
+        self.loaded.vectors.as_ref().ok_or(CommandError::NoVectors {
+            placeholder: input.placeholder(),
         })
     }
 
-    fn queries(&self) -> Result<Rows, String> {
+    fn queries(&self) -> Result<Rows, CommandError> {
         match self.vectors(Input::Query)?.queries.rows() {
-            0 => Err(format!(
-                "there is nothing to search for; give {QUERIES}, or a {HOLD_OUT} above 0"
-            )),
-            count => self.among(count),
+            0 => Err(CommandError::NoQueries),
+            count => self.order_rows(count),
         }
     }
 
-    fn rows(&self) -> Result<Rows, String> {
+    fn rows(&self) -> Result<Rows, CommandError> {
         match (&self.loaded.table, &self.loaded.vectors) {
             _ if self.only_searches => self.queries(),
-            (Some(table), _) if !self.has_vector => self.among(table.rows()),
+            (Some(table), _) if !self.has_vector => self.order_rows(table.rows()),
             (_, Some(vectors)) => Ok(Rows {
                 vectors: Some(vectors.clone()),
-                ..self.among(vectors.indexed())?
+                ..self.order_rows(vectors.indexed())?
             }),
-            _ => Err(format!(
-                "__row__ is the number of a row; add {DATA} FILE or {VECTORS}"
-            )),
+            _ => Err(CommandError::NoRows),
         }
     }
 
-    pub fn column(&self, name: &str) -> Result<Field, String> {
+    pub fn column(&self, name: &str) -> Result<Field, CommandError> {
         let table = self.loaded.table.as_ref();
-        let table = table
-            .ok_or_else(|| format!("__field:{name}__ is a column of a file; add {DATA} FILE"))?;
+        let table = table.ok_or_else(|| CommandError::NoDataFile {
+            column: name.into(),
+        })?;
         if self.has_vector {
             self.vectors(Input::Vector)?;
             self.loaded.check_paired()?;
@@ -145,7 +141,7 @@ impl<'a> OperationRows<'a> {
         })))
     }
 
-    pub fn input(&self, input: Input) -> Result<Field, String> {
+    pub fn input(&self, input: Input) -> Result<Field, CommandError> {
         let dataset = &self.plan.workload.dataset;
         let text = |text: String| Ok(Field::Text(text.into()));
         let (item, rows) = match input {
@@ -153,36 +149,28 @@ impl<'a> OperationRows<'a> {
             Input::Vector => (Item::Vector(self.vectors(input)?.clone()), self.rows()?),
             Input::Query => (Item::Query(self.vectors(input)?.clone()), self.queries()?),
             Input::Top => return text(dataset.top().to_string()),
-            Input::Ef => {
-                return text(
-                    dataset
-                        .ef
-                        .ok_or(format!("__ef__ needs a number; add {EF}"))?
-                        .to_string(),
-                );
-            }
+            Input::Ef => return text(dataset.ef.ok_or(CommandError::NoEf)?.to_string()),
             Input::VectorSet => return text(self.vectors(input)?.key(dataset.index)),
         };
         Ok(Field::Row(Box::new(RowField { rows, item })))
     }
 
-    /// `None` unless this step's replies tell the recall.
-    pub fn scorer(&self, parsed: &Parsed) -> Result<Option<Scorer>, String> {
+    /// Returns a scorer if the recall is measured from this step's replies.
+    pub fn scorer(&self, parsed: &Parsed) -> Result<Option<Scorer>, CommandError> {
         let workload = &self.plan.workload;
         let is_search = workload.scores(parsed.step) && parsed.traits.access != Access::Write;
-        let Some(truth) = self.loaded.truth.clone().filter(|_| is_search) else {
-            return Ok(None);
+        let truth = match &self.loaded.truth {
+            Some(truth) if is_search => truth.clone(),
+            _ => return Ok(None),
+        };
+        let prefix = match workload.dataset.recall_prefix.as_deref() {
+            Some(prefix) if !parsed.step.uses(Input::VectorSet) => prefix,
+            _ => ELEMENT_PREFIX,
         };
         Ok(Some(Scorer {
             queries: self.queries()?,
             truth,
-            prefix: workload
-                .dataset
-                .recall_prefix
-                .as_deref()
-                .filter(|_| !parsed.step.uses(Input::VectorSet))
-                .unwrap_or(ELEMENT_PREFIX)
-                .into(),
+            prefix: prefix.into(),
         }))
     }
 }

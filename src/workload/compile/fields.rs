@@ -8,16 +8,17 @@ use super::dataset::OperationRows;
 use crate::dataset::Loaded;
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::Piece;
-use crate::plan::setting::EXPIRY;
 use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
 use crate::workload::commands::{Lookup, runs_script};
+use crate::workload::error::CommandError;
 use crate::workload::field::{Data, Field, STAMP_BYTES};
 use crate::workload::keys::{IdContext, IdField, Position};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
 use crate::workload::values::Values;
 
-/// The most that values copied into the commands may take. Past it, they refer to the pool.
+/// The most bytes that constant values may take when they are copied into commands. Further values refer to the shared
+/// pool.
 const COPIED_BYTES: usize = 4 << 20;
 
 /// What one operation of the mix draws.
@@ -25,31 +26,35 @@ struct OperationDraws {
     name: String,
     weight: u64,
     reads: bool,
-    /// Ids from each key space.
+    /// How many ids the operation draws from each key space.
     draws: BTreeMap<String, u64>,
-    /// The weight of the operations before it, and the ids that those of its name draw in a cycle.
+    /// The total weight of the operations before this one in the mix.
     cycle_offset: u64,
+    /// How many ids earlier operations of the same name draw in one cycle, by key space.
     earlier_draws: BTreeMap<String, u64>,
 }
 
+/// Builds the fields of a workload's commands, one operation after another.
 pub struct Fields<'a> {
     plan: &'a Plan,
     values: Arc<Values>,
     loaded: &'a Loaded,
     pub(super) rows: OperationRows<'a>,
-    /// For the key spaces that have sizes of their own, by those.
-    own_values: HashMap<String, Arc<Values>>,
+    /// The values of the key spaces that set their own sizes, by the text of those sizes.
+    values_by_sizes: HashMap<String, Arc<Values>>,
     dice: Dice,
-    turns: Vec<OperationDraws>,
+    draws_by_operation: Vec<OperationDraws>,
     cycle_length: u64,
     is_cycle: bool,
-    /// By the name of the operations and of the key space.
+    /// How many ids are drawn in one cycle, by the name of the operations and the name of the key space.
     draws_per_cycle: HashMap<(String, String), u64>,
     copied_bytes: usize,
     operation: usize,
-    /// Within the current operation: ids drawn from each space, those drawn once, other draws.
+    /// How many ids the current operation has drawn so far, by key space.
     drawn: BTreeMap<String, u64>,
+    /// The ids that the current operation draws once and uses in several places, by key space.
     shared_ids: BTreeMap<String, IdField>,
+    /// How many other random draws the current operation makes.
     rolls: u64,
     pub(super) saved_names: Vec<String>,
 }
@@ -66,7 +71,9 @@ impl OperationDraws {
             } = piece
                 && (*per_occurrence || !shared.contains(&space))
             {
-                shared.extend((!per_occurrence).then_some(space));
+                if !per_occurrence {
+                    shared.push(space);
+                }
                 *draws.entry(space.clone()).or_default() += 1;
             }
         }
@@ -86,24 +93,22 @@ impl OperationDraws {
     }
 }
 
-/// The key space of this name; the default one if the name is empty.
-pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, String> {
+/// Finds the key space with this name. An empty name stands for the default key space.
+pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, CommandError> {
     let named = &plan.workload.keyspaces;
-    let found = named
+    if name.is_empty() {
+        return Ok(&plan.workload.keys);
+    }
+    match named
         .iter()
-        .find(|(known, _)| names::normalize(known) == name)
-        .map(|(_, space)| space);
-    match found {
-        _ if name.is_empty() => Ok(&plan.workload.keys),
-        Some(space) => Ok(space),
-        None if named.is_empty() => Err(format!(
-            "there is no key space '{name}'; define [keyspaces.{name}] in a scenario file"
-        )),
-        None => Err(names::unknown(
-            "key space",
-            name,
-            &named.keys().map(String::as_str).collect::<Vec<_>>(),
-        )),
+        .find(|(defined, _)| names::normalize(defined) == name)
+    {
+        Some((_, space)) => Ok(space),
+        None if named.is_empty() => Err(CommandError::NoKeySpaces(name.into())),
+        None => Err(CommandError::UnknownKeySpace {
+            name: name.into(),
+            defined: named.keys().cloned().collect(),
+        }),
     }
 }
 
@@ -117,22 +122,23 @@ impl<'a> Fields<'a> {
         steps: &[Vec<Parsed>],
         weights: &[u64],
     ) -> Fields<'a> {
-        let mut turns = Vec::new();
-        let (mut cycle_length, mut draws_per_cycle) = (0, HashMap::new());
+        let mut draws_by_operation = Vec::new();
+        let mut cycle_length = 0;
+        let mut draws_per_cycle = HashMap::new();
         for ((operation, steps), &weight) in operations.iter().zip(steps).zip(weights) {
-            let mut turn = OperationDraws {
+            let mut operation_draws = OperationDraws {
                 cycle_offset: cycle_length,
                 ..OperationDraws::of(operation, steps, weight)
             };
-            for (space, draws) in &turn.draws {
+            for (space, draws) in &operation_draws.draws {
                 let total = draws_per_cycle
-                    .entry((turn.name.clone(), space.clone()))
+                    .entry((operation_draws.name.clone(), space.clone()))
                     .or_default();
-                turn.earlier_draws.insert(space.clone(), *total);
-                *total += turn.weight * draws;
+                operation_draws.earlier_draws.insert(space.clone(), *total);
+                *total += operation_draws.weight * draws;
             }
-            cycle_length += turn.weight;
-            turns.push(turn);
+            cycle_length += operation_draws.weight;
+            draws_by_operation.push(operation_draws);
         }
         Fields {
             plan,
@@ -140,9 +146,9 @@ impl<'a> Fields<'a> {
             loaded,
             rows: OperationRows::new(plan, loaded, dice, None, None, &[]),
             is_cycle: program.mix.is_none(),
-            own_values: HashMap::new(),
+            values_by_sizes: HashMap::new(),
             dice,
-            turns,
+            draws_by_operation,
             cycle_length,
             draws_per_cycle,
             copied_bytes: 0,
@@ -159,8 +165,9 @@ impl<'a> Fields<'a> {
         index: usize,
         operation: &Operation,
         steps: &[Parsed],
-    ) -> Result<(), String> {
-        (self.operation, self.rolls) = (index, 0);
+    ) -> Result<(), CommandError> {
+        self.operation = index;
+        self.rolls = 0;
         self.drawn.clear();
         self.shared_ids.clear();
         self.saved_names.clear();
@@ -177,12 +184,11 @@ impl<'a> Fields<'a> {
         Ok(())
     }
 
-    pub fn slot(&self, name: &str) -> Result<usize, String> {
+    /// Finds the slot in which the current operation saves the reply with this name.
+    pub fn slot(&self, name: &str) -> Result<usize, CommandError> {
         let name = names::normalize(name);
         let slot = self.saved_names.iter().position(|saved| *saved == name);
-        slot.ok_or_else(|| {
-            format!("no earlier step saves a reply as '{name}'; add save = \"{name}\" to one")
-        })
+        slot.ok_or(CommandError::UnknownReply(name))
     }
 
     fn fresh_dice(&mut self) -> Dice {
@@ -190,25 +196,26 @@ impl<'a> Fields<'a> {
         self.dice.fork("field", self.rolls)
     }
 
-    fn id(&mut self, name: &str, per_occurrence: bool) -> Result<IdField, String> {
-        if let Some(id) = self.shared_ids.get(name).filter(|_| !per_occurrence) {
+    fn id(&mut self, name: &str, per_occurrence: bool) -> Result<IdField, CommandError> {
+        if !per_occurrence && let Some(id) = self.shared_ids.get(name) {
             return Ok(id.clone());
         }
         let drawn = self.drawn.entry(name.into()).or_default();
-        let turn = &self.turns[self.operation];
+        let operation_draws = &self.draws_by_operation[self.operation];
         let part = self.plan.load.own_part();
         let context = IdContext {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
             position: Position {
                 cycle_length: self.cycle_length,
-                cycle_offset: turn.cycle_offset,
-                draws_per_cycle: self.draws_per_cycle[&(turn.name.clone(), name.to_owned())],
-                draws_per_operation: turn.draws[name],
-                offset: turn.earlier_draws[name] + *drawn,
+                cycle_offset: operation_draws.cycle_offset,
+                draws_per_cycle: self.draws_per_cycle
+                    [&(operation_draws.name.clone(), name.to_owned())],
+                draws_per_operation: operation_draws.draws[name],
+                offset: operation_draws.earlier_draws[name] + *drawn,
             },
             part,
             streams: part.share(self.plan.load.connections.into()),
-            reads: turn.reads,
+            reads: operation_draws.reads,
         };
         *drawn += 1;
         let id = IdField::new(key_space(self.plan, name)?, &context)?;
@@ -218,7 +225,7 @@ impl<'a> Fields<'a> {
         Ok(id)
     }
 
-    pub(super) fn words(&mut self, step: &Parsed) -> Result<Vec<Vec<Field>>, String> {
+    pub(super) fn words(&mut self, step: &Parsed) -> Result<Vec<Vec<Field>>, CommandError> {
         let mut words: Vec<Vec<Field>> = Vec::new();
         // One tag serves the whole command, so that its keys share a slot.
         let mut tag = None;
@@ -257,26 +264,27 @@ impl<'a> Fields<'a> {
         let Workload {
             contents, verify, ..
         } = self.plan.workload;
-        let own = self.own_values.entry(sizes.to_string());
-        own.or_insert_with(|| {
-            Arc::new(Values::new(&Workload {
-                sizes,
-                contents,
-                verify,
-                ..Workload::default()
-            }))
-        })
-        .clone()
+        let values = self.values_by_sizes.entry(sizes.to_string());
+        values
+            .or_insert_with(|| {
+                Arc::new(Values::new(&Workload {
+                    sizes,
+                    contents,
+                    verify,
+                    ..Workload::default()
+                }))
+            })
+            .clone()
     }
 
-    /// The saved reply that decides whether a step is sent, and whether it must be present.
+    /// Returns the slot of the saved reply that decides whether a step is sent, and whether that reply must be a hit.
     pub fn condition(
         &self,
         if_hit: &Option<String>,
         if_miss: &Option<String>,
-    ) -> Result<Option<(usize, bool)>, String> {
+    ) -> Result<Option<(usize, bool)>, CommandError> {
         match (if_hit, if_miss) {
-            (Some(_), Some(_)) => Err("a step has both if-hit and if-miss; keep one".into()),
+            (Some(_), Some(_)) => Err(CommandError::TwoConditions),
             (Some(name), _) | (_, Some(name)) => Ok(Some((self.slot(name)?, if_hit.is_some()))),
             _ => Ok(None),
         }
@@ -288,7 +296,7 @@ impl<'a> Fields<'a> {
         key: Option<&Vec<Field>>,
         space: Option<&KeySpace>,
         word: &mut Vec<Field>,
-    ) -> Result<(), String> {
+    ) -> Result<(), CommandError> {
         let workload = &self.plan.workload;
         let field = match piece {
             Piece::Text(text) => Field::Text(text.clone()),
@@ -306,31 +314,30 @@ impl<'a> Fields<'a> {
             }
             Piece::Data => {
                 let values = self.values_of(space);
+                let is_sized_by_key = matches!(values.sizes, Sizes::ByKey(..));
                 let data = Data {
                     dice: self.fresh_dice(),
-                    key: key.filter(|_| workload.verify).cloned(),
-                    id: key
-                        .filter(|_| matches!(values.sizes, Sizes::ByKey(..)))
-                        .and_then(|key| first_id(key)),
+                    key: if workload.verify { key.cloned() } else { None },
+                    id: if is_sized_by_key {
+                        key.and_then(|key| first_id(key))
+                    } else {
+                        None
+                    },
                     values,
                     stamped: if workload.publishes() { STAMP_BYTES } else { 0 },
                 };
-                match data.constant().filter(|_| self.copied_bytes < COPIED_BYTES) {
-                    Some(bytes) => {
+                match data.constant() {
+                    Some(bytes) if self.copied_bytes < COPIED_BYTES => {
                         self.copied_bytes += bytes.len();
                         Field::Text(bytes.to_vec())
                     }
-                    None => Field::Data(Box::new(data)),
+                    _ => Field::Data(Box::new(data)),
                 }
             }
             Piece::Ttl { millis } => {
-                let expiry = workload.expiry.ok_or(format!(
-                    "__ttl__ stands for the expiry; give one with {EXPIRY}"
-                ))?;
+                let expiry = workload.expiry.ok_or(CommandError::NoExpiry)?;
                 if !millis && !expiry.is_whole_seconds() {
-                    return Err(format!(
-                        "__ttl__ is in whole seconds; use __ttl_ms__ for this {EXPIRY}"
-                    ));
+                    return Err(CommandError::FractionalExpiry);
                 }
                 let unit = if *millis {
                     Span::MILLISECOND

@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fields::Fields;
-pub use recorded::RecordedCommand;
+pub use recorded::ReplayedKind;
 
-use super::commands::{self, Access, Lookup, Traits};
+use super::commands::{self, Access, Known, Lookup, Property, Traits};
+use super::error::CommandError;
 use super::field::{Draw, Field, Saved, to_bytes};
 use super::program::Check;
 use super::program::{Command, Op, Program, Save};
@@ -31,14 +32,14 @@ use crate::protocol::encode;
 /// The most that the copies of all commands' bytes may take, however large the mix.
 const ALL_TILES_BYTES: usize = 1 << 20;
 
-/// What a server said about a command that we do not know.
+/// What a server said about a command that the command table lacks.
 #[derive(Debug, Clone)]
 pub struct Hint {
     pub keys: Vec<usize>,
     pub read_only: bool,
 }
 
-/// By the command's place in the program.
+/// Hints by the index of their command in the program.
 pub type Hints = BTreeMap<usize, Hint>;
 
 /// A step split into words.
@@ -47,12 +48,17 @@ pub(super) struct Parsed<'a> {
     pub name: String,
     pub words: Vec<Word>,
     pub traits: Traits,
-    is_known: bool,
+    /// The command's row in the command table, if it has one.
+    info: Option<&'static Known>,
 }
 
 impl<'a> Parsed<'a> {
-    pub fn new(step: &'a Step, plan: &Plan, hint: Option<&Hint>) -> Result<Parsed<'a>, String> {
-        let mut words = line::words(&step.send)?;
+    pub fn new(
+        step: &'a Step,
+        plan: &Plan,
+        hint: Option<&Hint>,
+    ) -> Result<Parsed<'a>, CommandError> {
+        let mut words = line::words(&step.send).map_err(CommandError::Syntax)?;
         let name = line::command_name(&step.send).to_lowercase();
         if let (Some(expiry), "set", 3) = (plan.workload.expiry, name.as_str(), words.len()) {
             let millis = !expiry.is_whole_seconds();
@@ -62,30 +68,27 @@ impl<'a> Parsed<'a> {
             ]);
         }
         let literals = literals(&words);
-        if let Some(reason) = commands::unmeasurable(
-            &name,
-            literals.get(1).copied().flatten().unwrap_or_default(),
-        ) {
-            return Err(format!("it cannot be measured as a command: {reason}"));
-        }
-        let known = commands::traits(&name, &literals);
-        let is_known = known.is_some();
-        let mut traits = known.unwrap_or_else(|| Traits::guessed(&name, words.len()));
+        rules::check_measurable(&name, &literals)?;
+        let info = commands::find(&name, &literals);
+        let mut traits = commands::traits(&name, &literals)
+            .unwrap_or_else(|| Traits::guessed(&name, words.len()));
         if let Some(hint) = hint {
             traits.keys.clone_from(&hint.keys);
-            traits.access = if hint.read_only {
-                Access::Read
-            } else {
-                traits.access
-            };
+            if hint.read_only {
+                traits.access = Access::Read;
+            }
         }
         Ok(Parsed {
             step,
             name,
             words,
             traits,
-            is_known,
+            info,
         })
+    }
+
+    pub fn has(&self, property: Property) -> bool {
+        self.info.is_some_and(|info| info.has(property))
     }
 
     fn pieces(&self) -> impl Iterator<Item = &Piece> {
@@ -97,14 +100,14 @@ fn literals(words: &[Word]) -> Vec<Option<&[u8]>> {
     words.iter().map(|word| line::literal(word)).collect()
 }
 
-fn refuse(operation: &Operation, plan: &Plan, cause: String) -> Error {
+fn name_command(operation: &Operation, plan: &Plan, cause: CommandError) -> Error {
     Error::Usage(format!("command {}: {cause}", plan.redact(&operation.name)))
 }
 
 impl Program {
     pub fn compile(plan: &Plan, hints: &Hints) -> Result<Program> {
         let workload = &plan.workload;
-        rules::check_values(plan).map_err(Error::Usage)?;
+        rules::check_values(plan)?;
         let operations: Vec<_> = workload
             .operations
             .iter()
@@ -120,7 +123,7 @@ impl Program {
                 .map(|(step, number)| Parsed::new(step, plan, hints.get(&number)));
             let mut steps = steps
                 .collect::<Result<Vec<_>, _>>()
-                .map_err(|cause| refuse(operation, plan, cause))?;
+                .map_err(|cause| name_command(operation, plan, cause))?;
             steps.shrink_to_fit();
             parsed.push(steps);
         }
@@ -135,7 +138,7 @@ impl Program {
             || workload
                 .all_keyspaces()
                 .any(|space| space.distribution.is_ordered());
-        let loaded = Loaded::of(workload).map_err(Error::Usage)?;
+        let loaded = Loaded::of(workload)?;
         let mut program = Program {
             loaded: loaded.clone(),
             operations: Vec::new(),
@@ -175,7 +178,7 @@ impl Program {
             fields
                 .begin_operation(index, operation, steps)
                 .and_then(|()| program.add_operation(plan, operation, steps, &mut fields))
-                .map_err(|cause| refuse(operation, plan, cause))?;
+                .map_err(|cause| name_command(operation, plan, cause))?;
         }
         for (index, operation) in operations.iter().enumerate() {
             if let Some(name) = operation
@@ -201,8 +204,8 @@ impl Program {
             };
             program.patterns = (0..plan.load.connections).flat_map(rows).collect();
         }
-        rules::check_databases(plan, &parsed).map_err(Error::Usage)?;
-        receivers::check_consumers(plan, &program).map_err(Error::Usage)?;
+        rules::check_databases(plan, &parsed)?;
+        receivers::check_consumers(plan, &program)?;
         program.needs_tags = rules::check_placement(plan, &program)?
             || plan.target.places_by_tag
             || workload.queue.is_some();
@@ -210,13 +213,12 @@ impl Program {
             program.queue_key = program.only_key();
         }
         if workload.verify {
-            program.literals = rules::verifiable_literals(plan, &mut program.commands, &parsed)
-                .map_err(Error::Usage)?;
+            program.literals = rules::verifiable_literals(plan, &mut program.commands, &parsed)?;
         }
         Ok(program)
     }
 
-    /// For the consumers of a plan's queue.
+    /// Compiles the program for the consumers of a plan's queue.
     pub fn consumption(plan: &Plan, queue: Queue) -> Result<Program> {
         let mut consumers = plan.clone();
         consumers.load = plan.load.shared_by_groups();
@@ -232,7 +234,7 @@ impl Program {
         Ok(program)
     }
 
-    /// The words of a command in which `JOBS` stands for the queue's key.
+    /// Splits a command into words, and puts the queue's key in the place of `JOBS`.
     pub fn queue_command(&self, text: &str) -> Vec<Vec<u8>> {
         let key = self.queue_key.as_deref().unwrap_or_default();
         let word = |word: &str| match word.strip_prefix(queue::JOBS) {
@@ -265,20 +267,22 @@ impl Program {
         operation: &Operation,
         steps: &[Parsed],
         fields: &mut Fields,
-    ) -> Result<(), String> {
+    ) -> Result<(), CommandError> {
         let first = self.commands.len();
         let mut saved: Vec<Saved> = Vec::new();
-        // Where the open WATCH or MULTI began, and the replies saved since the last wait.
-        let (mut block, mut in_transaction, mut awaited) = (None, false, Vec::new());
+        // The index of the WATCH or MULTI that is open.
+        let mut transaction_start = None;
+        let mut in_transaction = false;
+        // The slots of the replies that have been saved since the last step that waits.
+        let mut awaited = Vec::new();
         let mut must_wait = false;
         for parsed in steps {
-            let (step, name) = (parsed.step, parsed.name.as_str());
+            let step = parsed.step;
+            let name = parsed.name.as_str();
             let save = fields.declare_save(step, steps, &mut saved)?;
             let condition = fields.condition(&step.if_hit, &step.if_miss)?;
             if condition.is_some() && self.commands.len() == first {
-                return Err(
-                    "the first step is always sent; leave out its if-hit or if-miss".into(),
-                );
+                return Err(CommandError::ConditionalFirstStep);
             }
             let words = fields.words(parsed)?;
             let used = words.iter().flatten().filter_map(|field| match field {
@@ -292,23 +296,27 @@ impl Program {
             if waits {
                 awaited.clear();
             }
-            awaited.extend(save.as_ref().map(|save| save.slot));
+            if let Some(save) = &save {
+                awaited.push(save.slot);
+            }
             let waits_for_job = receivers::wait_for_job(parsed, self.commands.len() == first)?;
             must_wait = step.until.is_some() || step.pause.is_some() || waits_for_job.is_some();
 
             if matches!(name, "watch" | "multi") {
-                block.get_or_insert(self.commands.len());
+                transaction_start.get_or_insert(self.commands.len());
             }
             let mut command = self.frame(plan, parsed, words)?;
-            command.resume_at = block.unwrap_or(self.commands.len());
-            (command.waits, command.condition, command.save) = (waits, condition, save);
+            command.resume_at = transaction_start.unwrap_or(self.commands.len());
+            command.waits = waits;
+            command.condition = condition;
+            command.save = save;
             command.waits_for_job = waits_for_job;
             command.scorer = fields.rows.scorer(parsed)?.map(Box::new);
             self.waits_for_jobs |= waits_for_job.is_some();
             self.longest_wait = self.longest_wait.max(waits_for_job.unwrap_or_default());
             if let Some(pause) = &step.pause {
                 if name == "multi" || (in_transaction && !command.is_exec) {
-                    return Err("nothing runs before EXEC, so pause outside MULTI".into());
+                    return Err(CommandError::PauseInTransaction);
                 }
                 command.pause =
                     Some((pause.time, fields.condition(&pause.if_hit, &pause.if_miss)?));
@@ -317,28 +325,28 @@ impl Program {
                 if (command.save.is_some() || command.times_delivery || command.scorer.is_some())
                     && !command.is_exec
                 {
-                    return Err(
-                        "inside MULTI the reply is only QUEUED; save the reply to EXEC instead"
-                            .into(),
-                    );
+                    return Err(CommandError::SaveInTransaction);
                 }
                 // Inside MULTI a pop's hits cannot be seen, so mark it as a command that may read.
                 if command.traits.lookup != Lookup::None && !command.traits.is_read_only() {
                     command.traits.access = Access::Script;
                 }
-                (command.in_transaction, command.traits.lookup, command.check) =
-                    (true, Lookup::None, None);
+                command.in_transaction = true;
+                command.traits.lookup = Lookup::None;
+                command.check = None;
                 command.reload.clear();
             }
             match name {
                 "multi" => in_transaction = true,
-                "exec" => (in_transaction, block) = (false, None),
-                "discard" | "reset" => {
-                    let queued = self.commands[first..].iter_mut().rev();
-                    let queued =
-                        queued.take_while(|command| in_transaction && command.name != "multi");
-                    queued.for_each(|command| command.is_discarded = true);
-                    (in_transaction, block) = (false, None);
+                "exec" | "discard" | "reset" => {
+                    if in_transaction && name != "exec" {
+                        let latest_first = self.commands[first..].iter_mut().rev();
+                        for queued in latest_first.take_while(|command| command.name != "multi") {
+                            queued.is_discarded = true;
+                        }
+                    }
+                    in_transaction = false;
+                    transaction_start = None;
                 }
                 _ => {}
             }
@@ -384,49 +392,46 @@ impl Program {
         TILE_BYTES.min(ALL_TILES_BYTES / self.weight_ends.len())
     }
 
-    /// A command for the target's protocol, as it would stand alone.
+    /// Frames one step for the target's protocol, as if it were not part of a sequence.
     fn frame(
         &mut self,
         plan: &Plan,
         parsed: &Parsed,
         mut words: Vec<Vec<Field>>,
-    ) -> Result<Command, String> {
-        let (workload, mut name, mut traits) =
-            (&plan.workload, parsed.name.clone(), parsed.traits.clone());
-        if workload.publishes() {
-            let channel = receivers::stamp_message(plan, parsed, &mut words)?;
-            self.channels
-                .extend(channel.filter(|channel| !self.channels.contains(channel)));
+    ) -> Result<Command, CommandError> {
+        let workload = &plan.workload;
+        let mut name = parsed.name.clone();
+        let mut traits = parsed.traits.clone();
+        if workload.publishes()
+            && let Some(channel) = receivers::stamp_message(plan, parsed, &mut words)?
+            && !self.channels.contains(&channel)
+        {
+            self.channels.push(channel);
         }
-        let is_memcache = plan.target.protocol == Protocol::Memcache;
-        let framed = match is_memcache.then(|| wire::memcache(&name, &words)) {
-            None if parsed.step.inline => {
-                if words
-                    .iter()
-                    .flatten()
-                    .any(|field| matches!(field, Field::Row(_)))
-                {
-                    return Err(
-                        "a line of text cannot hold a cell or a vector; leave out inline".into(),
-                    );
+        let framed = if plan.target.protocol == Protocol::Memcache {
+            match wire::memcache(&name, &words) {
+                Ok(command) => {
+                    name = command.name.into();
+                    traits.lookup = command.lookup;
+                    command.fields
                 }
-                wire::inline(&words)
+                Err(CommandError::NotInMemcache) if workload.builtin => {
+                    self.unsupported = Some(name.to_uppercase());
+                    wire::inline(&words)
+                }
+                Err(cause) => return Err(cause),
             }
-            None => wire::resp(&words),
-            Some(Some(command)) => {
-                let command = command?;
-                (name, traits.lookup) = (command.name.into(), command.lookup);
-                command.fields
+        } else if parsed.step.inline {
+            if words
+                .iter()
+                .flatten()
+                .any(|field| matches!(field, Field::Row(_)))
+            {
+                return Err(CommandError::InlineRow);
             }
-            Some(None) if workload.builtin => {
-                self.unsupported = Some(name.to_uppercase());
-                wire::inline(&words)
-            }
-            Some(None) => {
-                return Err(
-                    "memcached has no such command; use GET, MGET, SET, INCR, DECR or DEL".into(),
-                );
-            }
+            wire::inline(&words)
+        } else {
+            wire::resp(&words)
         };
         let load = |words: &[&str]| encode(Protocol::Resp2, words);
         let reload = match &parsed.step.script {
@@ -439,32 +444,36 @@ impl Program {
             None => Vec::new(),
         };
         let template = Template::new(framed, self.tile_bytes());
+        let check = if workload.verify {
+            Check::of(&parsed.name, &literals(&parsed.words))
+        } else {
+            None
+        };
         Ok(Command {
-            check: Check::of(&parsed.name, &literals(&parsed.words)).filter(|_| workload.verify),
+            check,
             is_exec: name == "exec",
             words,
             reload,
             hands_over: workload.publishes(),
             times_delivery: parsed.step.delivery,
-            ..Command::new(name, template, traits, parsed.is_known)
+            ..Command::new(name, template, traits, parsed.info.is_some())
         })
     }
 }
 
 impl Fields<'_> {
+    /// Gives the reply of a step a slot in `saved`, if the step saves its reply.
     fn declare_save(
         &mut self,
         step: &Step,
         steps: &[Parsed],
         saved: &mut Vec<Saved>,
-    ) -> Result<Option<Save>, String> {
+    ) -> Result<Option<Save>, CommandError> {
         let Some(name) = step.save.as_deref().map(names::normalize) else {
-            return match step.until.is_some() || step.carry.is_some() || step.pick.is_some() {
-                true => {
-                    Err("until, carry and pick work on a saved reply; give the step a save".into())
-                }
-                false => Ok(None),
-            };
+            if step.until.is_some() || step.carry.is_some() || step.pick.is_some() {
+                return Err(CommandError::NothingSaved);
+            }
+            return Ok(None);
         };
         let slot = self.slot(&name).unwrap_or_else(|_| {
             self.saved_names.push(name.clone());

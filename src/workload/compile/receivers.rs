@@ -1,10 +1,11 @@
 //! What a workload must be for its messages and jobs to be timed and counted where they arrive.
 
 use super::Parsed;
+use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece};
-use crate::plan::setting::*;
+use crate::plan::setting::{GROUP, PIPELINE, RATE};
 use crate::plan::{Listen, Plan, Span};
-use crate::protocol::preview;
+use crate::workload::error::CommandError;
 use crate::workload::field::{Field, to_bytes};
 use crate::workload::program::{Command, Program};
 use crate::workload::{Draw, Ticket, commands};
@@ -12,29 +13,26 @@ use crate::workload::{Draw, Ticket, commands};
 /// How many channels to draw when looking for one that no pattern matches.
 const CHANNEL_SAMPLES: u64 = 256;
 
-/// Puts the time of publishing in a message. Returns its channel, unless patterns stand for that.
+/// Puts the time of publishing at the start of a message. Returns the channel to subscribe to, or `None` if
+/// subscribers use patterns.
 pub fn stamp_message(
     plan: &Plan,
     step: &Parsed,
     words: &mut [Vec<Field>],
-) -> Result<Option<Vec<u8>>, String> {
+) -> Result<Option<Vec<u8>>, CommandError> {
     let workload = &plan.workload;
-    let name = match workload.listen {
+    let verb = match workload.listen {
         Some(Listen::Sharded) => "SPUBLISH",
         _ => "PUBLISH",
     };
-    if !step.name.eq_ignore_ascii_case(name) {
-        return Err(format!(
-            "with {SUBSCRIBERS}, every command must be {name} CHANNEL __data__"
-        ));
+    if !step.name.eq_ignore_ascii_case(verb) {
+        return Err(CommandError::NotPublish { verb });
     }
     let ([_, channel, message], [_, channel_fields, fields]) = (&step.words[..], words) else {
-        return Err(format!("with {SUBSCRIBERS}, write {name} CHANNEL __data__"));
+        return Err(CommandError::PublishArguments { verb });
     };
     if *message != [Piece::Data] || workload.verify {
-        return Err(format!(
-            "with {SUBSCRIBERS}, write {name} CHANNEL __data__, and leave out {VERIFY}"
-        ));
+        return Err(CommandError::PublishedMessage { verb });
     }
     fields.insert(
         0,
@@ -43,14 +41,15 @@ pub fn stamp_message(
         },
     );
     if !workload.patterns.is_empty() {
-        return check_patterns(&workload.patterns, channel_fields).map(|()| None);
+        check_patterns(&workload.patterns, channel_fields)?;
+        return Ok(None);
     }
-    let fixed = line::literal(channel).map(|channel| Some(channel.to_vec()));
-    fixed.ok_or_else(|| format!("subscribers need a fixed channel name, or a {PATTERN}"))
+    let fixed = line::literal(channel).ok_or(CommandError::VaryingChannel)?;
+    Ok(Some(fixed.to_vec()))
 }
 
 /// A subscriber gets a message once for each pattern that matches, so only one may.
-fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), String> {
+fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), CommandError> {
     for ticket in (0..CHANNEL_SAMPLES).map(Ticket) {
         let channel = to_bytes(channel, &Draw::of(ticket));
         let mut matching = patterns
@@ -58,17 +57,13 @@ fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), String> 
             .filter(|glob| matches(glob.as_bytes(), &channel));
         match (matching.next(), matching.next()) {
             (Some(_), None) => {}
-            (None, _) => {
-                return Err(format!(
-                    "no {PATTERN} matches the channel {}; name one that does with {CHANNEL}",
-                    preview(&channel)
-                ));
-            }
+            (None, _) => return Err(CommandError::UnmatchedChannel(channel)),
             (Some(first), Some(second)) => {
-                return Err(format!(
-                    "the channel {} matches both {first} and {second}, and would be delivered twice; keep one",
-                    preview(&channel)
-                ));
+                return Err(CommandError::ChannelMatchesTwice {
+                    channel,
+                    first: first.clone(),
+                    second: second.clone(),
+                });
             }
         }
     }
@@ -93,7 +88,7 @@ fn matches(pattern: &[u8], text: &[u8]) -> bool {
     }
 }
 
-/// What follows the pattern's first item, if that matches the byte.
+/// Returns the rest of the pattern, if its first item matches the byte.
 fn consume(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     let (is_negated, mut set) = match pattern {
         [] => return None,
@@ -126,31 +121,32 @@ pub fn mark_handover(commands: &mut [Command]) {
     }
 }
 
-/// For a step that blocks until a job comes, how long it may.
-pub fn wait_for_job(step: &Parsed, is_first: bool) -> Result<Option<Span>, String> {
-    let time = commands::block_time(&step.name, &super::literals(&step.words));
-    match time.filter(|_| step.step.delivery) {
-        Some(_) if !is_first => {
-            Err("a step that blocks for a delivery must be the command's first".into())
-        }
-        time => Ok(time),
+/// Returns how long the step may block, if it blocks until a job comes.
+pub fn wait_for_job(step: &Parsed, is_first: bool) -> Result<Option<Span>, CommandError> {
+    if !step.step.delivery {
+        return Ok(None);
     }
+    let time = commands::block_time(&step.name, &super::literals(&step.words));
+    if time.is_some() && !is_first {
+        return Err(CommandError::LateDeliveryStep);
+    }
+    Ok(time)
 }
 
-/// Consumers take what comes, one job at a time.
-pub fn check_consumers(plan: &Plan, program: &Program) -> Result<(), String> {
+/// Refuses a mix, a rate or a pipeline for consumers, which take whatever comes, one job at a time.
+pub fn check_consumers(plan: &Plan, program: &Program) -> Result<()> {
     let waits = |operation| program.steps(operation)[0].waits_for_job.is_some();
     let load = &plan.load;
     if !program.waits_for_jobs {
         Ok(())
     } else if !program.operations.iter().all(waits) {
-        Err(format!(
+        Err(Error::Usage(format!(
             "a command that blocks for a delivery would starve the others of its mix; give it a {GROUP} of its own"
-        ))
+        )))
     } else if load.rate.is_some() || load.pipeline > 1 {
-        Err(format!(
+        Err(Error::Usage(format!(
             "each connection blocks for one delivery at a time; give this group {RATE} none and {PIPELINE} 1"
-        ))
+        )))
     } else {
         Ok(())
     }

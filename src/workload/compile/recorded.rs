@@ -5,21 +5,22 @@ use crate::workload::commands::{Access, Lookup, Traits};
 use crate::workload::program::{Command, Op, Program};
 use crate::workload::template::Template;
 
-pub struct RecordedCommand {
+/// One kind of command that a replay sends.
+pub struct ReplayedKind {
     pub name: String,
-    /// What it is counted as.
+    /// The name of the report's row in which the command is counted.
     pub row: String,
     pub traits: Traits,
     pub is_known: bool,
     pub in_transaction: bool,
-    /// How often it comes.
+    /// How often the command occurs in the recording.
     pub weight: u64,
 }
 
 impl Program {
-    pub fn add_recorded(&mut self, commands: Vec<RecordedCommand>, patterns: Vec<String>) {
+    pub fn add_recorded(&mut self, commands: Vec<ReplayedKind>, patterns: Vec<String>) {
         let weights: Vec<_> = commands.iter().map(|command| command.weight).collect();
-        for RecordedCommand {
+        for ReplayedKind {
             name,
             row,
             mut traits,
@@ -52,7 +53,8 @@ impl Program {
                 ..Command::new(name, Template::new(Vec::new(), 0), traits, is_known)
             });
         }
-        (self.patterns, self.needs_tags) = (patterns, true);
+        self.patterns = patterns;
+        self.needs_tags = true;
         rows::assign(self, &weights);
     }
 }

@@ -11,7 +11,7 @@ const MAX_ROWS: usize = 100;
 /// In a larger mix, only this many of the heaviest operations get their own row.
 const HEAVIEST: usize = 20;
 
-/// Operations of one name share a row.
+/// Gives each operation its row of the report. Operations of one name share a row.
 pub fn assign(program: &mut Program, weights: &[u64]) {
     let names: Vec<_> = program
         .operations
@@ -39,20 +39,23 @@ pub fn assign(program: &mut Program, weights: &[u64]) {
                 .iter()
                 .flat_map(|&at| program.steps(&program.operations[at])),
         );
-        members
-            .iter()
-            .for_each(|&at| program.operations[at].row = row);
+        for &at in &members {
+            program.operations[at].row = row;
+        }
         program.rows.push(Row { name, tells_hits });
     }
 }
 
-/// Each name with the places that it stands in, in order of first appearance.
+/// Returns each name with the indexes at which it occurs, in order of first appearance.
 fn by_name(names: Vec<String>) -> Vec<(String, Vec<usize>)> {
-    let (mut groups, mut places) = (Vec::<(String, Vec<usize>)>::new(), HashMap::new());
+    let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+    let mut group_of_name = HashMap::new();
     for (at, name) in names.into_iter().enumerate() {
-        let place = *places.entry(name.clone()).or_insert(groups.len());
-        groups.extend((place == groups.len()).then(|| (name, Vec::new())));
-        groups[place].1.push(at);
+        let group = *group_of_name.entry(name.clone()).or_insert(groups.len());
+        if group == groups.len() {
+            groups.push((name, Vec::new()));
+        }
+        groups[group].1.push(at);
     }
     groups
 }

@@ -3,72 +3,67 @@
 use super::Parsed;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::setting::{CONNECTIONS, DB, EXPIRY, FLUSH, PIPELINE, PREFILL, VALUE_SIZE, VERIFY};
+use crate::plan::setting::{DB, EXPIRY, FLUSH, PREFILL, VALUE_SIZE, VERIFY};
 use crate::plan::{Layout, Plan, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::system::clock::Instant;
+use crate::workload::commands::{self, Effect, Property};
+use crate::workload::error::CommandError;
 use crate::workload::field::to_bytes;
 use crate::workload::field::{Draw, Field, STAMP_BYTES};
+use crate::workload::memcache::MAX_MEMCACHE_TTL;
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::Check;
 use crate::workload::program::{Command, Program};
 use crate::workload::random::Ticket;
-use crate::workload::wire::MAX_MEMCACHE_TTL;
 
 /// How many operations to draw when looking for keys that land on different nodes.
 const PLACEMENT_SAMPLES: u64 = 64;
-const EDITS_IN_PLACE: [&str; 7] = [
-    "append",
-    "setrange",
-    "setbit",
-    "bitfield",
-    "incrbyfloat",
-    "hincrby",
-    "hincrbyfloat",
-];
 
-pub fn check_values(plan: &Plan) -> Result<(), String> {
-    let workload = &plan.workload;
-    if workload.publishes() && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
-        return Err(format!(
-            "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
-        ));
-    }
-    match workload
-        .expiry
-        .filter(|_| plan.target.protocol == Protocol::Memcache)
-    {
-        Some(expiry)
-            if !expiry.is_whole_seconds()
-                || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL =>
-        {
-            Err(format!(
-                "for memcached, {EXPIRY} must be in whole seconds and at most 30 days"
-            ))
-        }
+/// Refuses a command that is not one request with one reply.
+pub fn check_measurable(name: &str, words: &[Option<&[u8]>]) -> Result<(), CommandError> {
+    let second_word = words.get(1).copied().flatten().unwrap_or_default();
+    match name {
+        "monitor" | "sync" | "psync" => Err(CommandError::EndlessReplies),
+        "client" if second_word.eq_ignore_ascii_case(b"reply") => Err(CommandError::NoReplies),
+        _ if commands::effect(name, words) == Effect::Subscribes => Err(CommandError::Subscribes),
         _ => Ok(()),
     }
 }
 
+pub fn check_values(plan: &Plan) -> Result<()> {
+    let workload = &plan.workload;
+    if workload.publishes() && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
+        return Err(Error::Usage(format!(
+            "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
+        )));
+    }
+    if plan.target.protocol == Protocol::Memcache
+        && let Some(expiry) = workload.expiry
+        && (!expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL)
+    {
+        return Err(Error::Usage(format!(
+            "for memcached, {EXPIRY} must be in whole seconds and at most 30 days"
+        )));
+    }
+    Ok(())
+}
+
 /// A flush and a prefill go to the database that connections start in, so the load must stay there.
-pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result<(), String> {
-    let own = plan.target.database();
+pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result<()> {
+    let database = plan.target.database();
     let leaves = |step: &Parsed| {
         let chosen = step
             .words
             .get(1)
             .and_then(|word| parse_number::<u32>(line::literal(word)?));
-        step.name == "select" && chosen != Some(own)
+        step.name == "select" && chosen != Some(database)
     };
-    let flag = if plan.workload.flush {
-        format!("{FLUSH}")
-    } else {
-        format!("{PREFILL}")
-    };
+    let flag = if plan.workload.flush { FLUSH } else { PREFILL };
     if (plan.workload.flush || plan.workload.prefill) && operations.iter().flatten().any(leaves) {
-        return Err(format!(
-            "{flag} acts on database {own}, but a command selects another; choose it with {DB} instead"
-        ));
+        return Err(Error::Usage(format!(
+            "{flag} acts on database {database}, but a command selects another; choose it with {DB} instead"
+        )));
     }
     Ok(())
 }
@@ -78,14 +73,12 @@ pub fn hold_transactions_together(
     plan: &Plan,
     commands: &mut [Command],
     left_open: bool,
-) -> Result<(), String> {
+) -> Result<(), CommandError> {
     let is_stray_exec = commands
         .iter()
         .any(|command| command.is_exec && !command.in_transaction);
     if (left_open || is_stray_exec) && plan.workload.streams == Streams::Shared {
-        return Err(
-            "MULTI and EXEC must be in one command, as in 'MULTI ; INCR __key__ ; EXEC'".into(),
-        );
+        return Err(CommandError::SplitTransaction);
     }
     // A step inside MULTI can only need replies from before MULTI, so move its wait to MULTI.
     for at in (1..commands.len()).rev() {
@@ -95,22 +88,19 @@ pub fn hold_transactions_together(
     }
     let watches = commands.iter().any(|command| command.name == "watch");
     if watches && plan.load.pipeline > 1 && commands.iter().any(|command| command.waits) {
-        return Err(format!(
-            "WATCH holds for the whole connection, so these operations cannot share one; use {PIPELINE} 1 and more {CONNECTIONS}"
-        ));
+        return Err(CommandError::PipelinedWatch);
     }
     Ok(())
 }
 
-/// Refuses an operation whose keys may lie on different nodes, and says whether any has several.
+/// Refuses an operation whose keys may lie on different nodes. Returns whether any operation has several keys.
 pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
     let layout = &plan.target.layout;
+    if !layout.is_partitioned() {
+        return Ok(false);
+    }
     let mut has_several = false;
-    for operation in program
-        .operations
-        .iter()
-        .filter(|_| layout.is_partitioned())
-    {
+    for operation in &program.operations {
         let steps = program.steps(operation);
         let key_words = steps
             .iter()
@@ -120,14 +110,12 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
             .clone()
             .flatten()
             .any(|field| field.column().is_some());
-        let table = program
-            .loaded
-            .table
-            .as_ref()
-            .filter(|_| has_cells && key_words.clone().count() > 1);
-        let samples = table
-            .map_or(0, |table| table.rows() as u64)
-            .max(PLACEMENT_SAMPLES);
+        let samples = match &program.loaded.table {
+            Some(table) if has_cells && key_words.clone().count() > 1 => {
+                PLACEMENT_SAMPLES.max(table.rows() as u64)
+            }
+            _ => PLACEMENT_SAMPLES,
+        };
         // An id may be what picks the row.
         let has_id = key_words
             .clone()
@@ -194,43 +182,38 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
 }
 
 fn written_values<'a>(step: &'a Parsed) -> impl Iterator<Item = &'a Word> {
-    let (first, stride, count) = match step.name.as_str() {
-        "set" | "setnx" | "getset" => (2, 1, 1),
-        "setex" | "psetex" | "lset" => (3, 1, 1),
-        "linsert" => (4, 1, 1),
-        "lpush" | "rpush" | "lpushx" | "rpushx" => (2, 1, usize::MAX),
-        "mset" | "msetnx" => (2, 2, usize::MAX),
-        "hset" | "hmset" | "hsetnx" => (3, 2, usize::MAX),
-        _ => (0, 1, 0),
-    };
-    step.words.iter().skip(first).step_by(stride).take(count)
+    let indexes = step
+        .info
+        .into_iter()
+        .flat_map(|info| info.written_values(step.words.len()));
+    indexes.map(|at| &step.words[at])
 }
 
-fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<(), String> {
+fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<()> {
     for command in commands {
         let Some(Check::Counter(by)) = command.check else {
             continue;
         };
         if plan.workload.prefill && plan.workload.expiry.is_some() {
-            return Err(format!(
+            return Err(Error::Usage(format!(
                 "{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"
-            ));
+            )));
         }
         if by < 0 && plan.target.protocol == Protocol::Memcache {
-            return Err(format!(
+            return Err(Error::Usage(format!(
                 "{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"
-            ));
+            )));
         }
     }
     Ok(())
 }
 
-/// The constants that the workload writes as values. Refuses a workload that cannot be verified.
+/// Refuses a workload that cannot be verified. Returns the constants that the workload writes as values.
 pub(super) fn verifiable_literals(
     plan: &Plan,
     commands: &mut [Command],
     operations: &[Vec<Parsed>],
-) -> Result<Vec<Vec<u8>>, String> {
+) -> Result<Vec<Vec<u8>>> {
     let steps: Vec<_> = operations.iter().flatten().collect();
     let reads_values = commands
         .iter()
@@ -241,9 +224,9 @@ pub(super) fn verifiable_literals(
             match line::literal(value) {
                 Some(literal) => literals.push(literal.to_vec()),
                 None if reads_values => {
-                    return Err(format!(
+                    return Err(Error::Usage(format!(
                         "{VERIFY} knows the values that __data__ or a constant writes; make each value one of those"
-                    ));
+                    )));
                 }
                 None => {}
             }
@@ -263,10 +246,10 @@ pub(super) fn verifiable_literals(
             // Reading a counter gives a number, not a value.
             Some(_) if step.traits.is_read_only() => command.check = None,
             Some(_) if step.name != "watch" => {
-                return Err(format!(
+                return Err(Error::Usage(format!(
                     "{VERIFY} cannot follow a counter that {} also changes; verify them apart",
                     step.name.to_uppercase()
-                ));
+                )));
             }
             _ => {}
         }
@@ -279,14 +262,13 @@ pub(super) fn verifiable_literals(
         checked.any(|(step, _)| step.traits.keys.iter().any(|&at| step.words[at] == *key))
     };
     let edits = |step: &&&Parsed| {
-        EDITS_IN_PLACE.contains(&step.name.as_str())
-            && step.words.get(1).is_some_and(is_read_and_checked)
+        step.has(Property::EditsInPlace) && step.words.get(1).is_some_and(is_read_and_checked)
     };
     if let Some(step) = steps.iter().find(edits) {
         let name = step.name.to_uppercase();
-        return Err(format!(
+        return Err(Error::Usage(format!(
             "{VERIFY} cannot know the values that {name} leaves; verify without it"
-        ));
+        )));
     }
     let writes_data = steps
         .iter()
@@ -294,9 +276,9 @@ pub(super) fn verifiable_literals(
         .any(|piece| *piece == Piece::Data);
     let checks = commands.iter().any(|command| command.check.is_some());
     if !(checks || writes_data || plan.workload.builtin || plan.clients.is_some()) {
-        return Err(format!(
+        return Err(Error::Usage(format!(
             "{VERIFY} has nothing to check here; it checks GET, MGET, HGET, LINDEX, INCR and DECR outside MULTI"
-        ));
+        )));
     }
     Ok(literals)
 }

@@ -1,0 +1,316 @@
+//! One pass of a replay, the warm-up or the measured part: which operations it sends, and when each is due.
+
+use foldhash::HashSet;
+
+use super::setup::{Setup, append, append_failure, are_keys_apart};
+use crate::plan::{Part, Profile, Span};
+use crate::results::replay::SkipReason;
+use crate::traffic::error::RecordingError;
+use crate::traffic::feed::{Dealer, Encoded, Fate, Unread};
+use crate::traffic::kinds::Command;
+use crate::traffic::patterns::NO_KEY;
+use crate::traffic::sift::{Sending, Visitor};
+use crate::traffic::survey::Position;
+use crate::workload::commands::Handling;
+use crate::workload::pacer::{Pacer, Places};
+
+/// Which operations the warm-up sent. Operations are numbered in the order in which they are read.
+#[derive(Default)]
+pub struct WarmedUp {
+    /// The number of the next operation that each worker would have taken.
+    reached: Vec<u64>,
+    /// The highest number in `reached`.
+    furthest: u64,
+    /// The operations that a worker had taken, and that were still waiting for a connection.
+    unsent: HashSet<u64>,
+}
+
+impl WarmedUp {
+    pub fn add_worker(&mut self, worker: usize, reached: u64, unsent: &[u64]) {
+        self.reached.resize(self.reached.len().max(worker + 1), 0);
+        self.reached[worker] = reached;
+        self.furthest = self.furthest.max(reached);
+        self.unsent.extend(unsent);
+    }
+
+    /// `worker` is `None` for an operation that belongs to another part of the run.
+    #[inline]
+    fn has_sent(&self, number: u64, worker: Option<u32>) -> bool {
+        number < self.furthest
+            && worker.is_none_or(|worker| {
+                Some(&number) < self.reached.get(worker as usize) && !self.unsent.contains(&number)
+            })
+    }
+}
+
+/// Deals the operations of one pass to the workers, going through the recording as often as the pass needs.
+pub fn play(
+    setup: &Setup,
+    dealer: &mut Dealer,
+    is_warmup: bool,
+    mut warmed_up: WarmedUp,
+) -> Result<(), RecordingError> {
+    let Setup {
+        plan,
+        replay,
+        survey,
+        ..
+    } = setup;
+    let load = &plan.load;
+    // After a warm-up through the whole recording, no part of it is fresher than another.
+    if survey.is_whole() && warmed_up.furthest >= survey.operations {
+        warmed_up = WarmedUp::default();
+    }
+    let mut pass = Pass {
+        setup,
+        dealer,
+        is_warmup,
+        target_database: plan.target.database(),
+        pacer: pacer(setup, is_warmup),
+        slowness: replay.speed.map_or(0.0, f64::recip),
+        round_start: Span::ZERO,
+        origin: None,
+        warmed_up,
+        seen: 0,
+        counted: 0,
+        max_operations: u64::MAX,
+        until: load.warmup,
+        shares_connections: survey.shares_connections(&plan.target, load),
+        dealt_to_part: 0,
+        latest_due: Span::ZERO,
+        is_over: false,
+        has_changed: false,
+    };
+    let mut rounds = u64::MAX;
+    if !is_warmup {
+        pass.max_operations = load.requests.unwrap_or(u64::MAX);
+        pass.until = load.duration.unwrap_or(Span::FOREVER);
+        rounds = replay.passes.unwrap_or(u64::MAX);
+    }
+    for round in 0..rounds {
+        let dealt_before = pass.dealt_to_part;
+        let came_to_end = survey.play(&mut pass)?;
+        if pass.has_changed {
+            return Err(RecordingError::Changed);
+        }
+        if !came_to_end || (pass.dealt_to_part == dealt_before && round > 0) {
+            break;
+        }
+        pass.round_start = pass.round_start + survey.length.unwrap_or_default();
+    }
+    if pass.dealer.has_wound_up() {
+        let unread = pass.unread(rounds);
+        pass.dealer.leave_unread(pass.latest_due, unread);
+    }
+    Ok(())
+}
+
+/// Returns a pacer if the replay goes at a given rate, and not at the recorded times or as fast as it can.
+fn pacer(setup: &Setup, is_warmup: bool) -> Option<Pacer> {
+    if setup.replay.speed.is_some() {
+        return None;
+    }
+    let load = &setup.plan.load;
+    let rate = load.rate?;
+    let profile = if is_warmup {
+        load.rate_profile.as_ref().map(Profile::held_at_start)
+    } else {
+        load.rate_profile.clone()
+    };
+    let seed = setup.plan.workload.seed;
+    Some(Pacer::new(rate, load.arrivals, Part::WHOLE, Places::ALL, seed).following(profile, rate))
+}
+
+struct Pass<'a> {
+    setup: &'a Setup,
+    dealer: &'a mut Dealer,
+    is_warmup: bool,
+    target_database: u32,
+    pacer: Option<Pacer>,
+    /// The run's time for each unit of the recording's time. It is 0 if the recorded times are not used.
+    slowness: f64,
+    /// The recorded length of all earlier rounds through the recording.
+    round_start: Span,
+    /// The recorded time of the first operation of this pass.
+    origin: Option<Span>,
+    warmed_up: WarmedUp,
+    /// The number of operations that have been read, with those that the warm-up sent.
+    seen: u64,
+    /// The number of operations that count in this pass, over all parts of the run.
+    counted: u64,
+    max_operations: u64,
+    /// The length of the pass.
+    until: Span,
+    shares_connections: bool,
+    /// The number of counted operations that went to this part's workers.
+    dealt_to_part: u64,
+    /// When the latest counted operation is due.
+    latest_due: Span,
+    is_over: bool,
+    /// Whether a command turned up that the survey did not see, which means that the files have changed.
+    has_changed: bool,
+}
+
+impl Pass<'_> {
+    /// Returns when an operation is due, or `None` if it lies beyond the end of the pass.
+    #[inline]
+    fn due(&mut self, sending: &Sending) -> Option<Span> {
+        let time = self.round_start + sending.time;
+        let due = match &self.pacer {
+            Some(pacer) => pacer.due(),
+            None => Span(
+                ((time - *self.origin.get_or_insert(time)).as_nanos() as f64 * self.slowness)
+                    as u64,
+            ),
+        };
+        self.is_over |= due >= self.until || self.counted >= self.max_operations;
+        (!self.is_over).then_some(due)
+    }
+
+    /// Estimates the operations that were never read, for a pass of this many rounds through the recording.
+    fn unread(&self, rounds: u64) -> Unread {
+        let Setup {
+            plan,
+            survey,
+            replay,
+            ..
+        } = self.setup;
+        let all = survey
+            .operations_due(&plan.target, &plan.load)
+            .saturating_mul(rounds);
+        let is_finite = replay.passes.is_some() && survey.is_whole();
+        let left_of_recording = if is_finite {
+            all.saturating_sub(self.counted + self.warmed_up.furthest)
+        } else {
+            u64::MAX
+        };
+        let per_second = match survey.length.zip(replay.speed) {
+            Some((length, speed)) if is_finite => {
+                let played = self.origin.unwrap_or_default().as_seconds() / speed
+                    + self.latest_due.as_seconds();
+                left_of_recording as f64
+                    / (length.as_seconds() * rounds as f64 / speed - played).max(1e-6)
+            }
+            _ => plan.load.rate.unwrap_or(0.0),
+        };
+        Unread {
+            operations: left_of_recording.min(self.max_operations.saturating_sub(self.counted)),
+            per_second,
+        }
+    }
+
+    /// Counts the SELECTs of a transaction as skipped, and returns its other commands.
+    #[cold]
+    fn skip_selects<'c>(
+        &mut self,
+        sending: &Sending,
+        commands: &[Command<'c>],
+    ) -> Vec<Command<'c>> {
+        let (selects, rest): (Vec<_>, _) = commands.iter().copied().partition(Command::is_select);
+        for select in selects {
+            self.skipped(sending, select, SkipReason::SetUp);
+        }
+        rest
+    }
+
+    /// Why the operation cannot be sent to this target, if that shows without encoding it.
+    #[inline(always)]
+    fn obstacle(&self, sending: &Sending, commands: &[Command]) -> Option<SkipReason> {
+        let layout = &self.setup.plan.target.layout;
+        let are_apart = layout.is_partitioned() && are_keys_apart(commands, layout);
+        sending
+            .obstacle
+            .or(are_apart.then_some(SkipReason::KeysApart))
+    }
+}
+
+impl Visitor for Pass<'_> {
+    #[inline(always)]
+    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+        let setup = self.setup;
+        // The client is seated before anything else, so that every pass and every part deals the clients alike.
+        let seat = self.dealer.seat(sending.client);
+        self.seen += 1;
+        if self
+            .warmed_up
+            .has_sent(self.seen - 1, seat.map(|(worker, _)| worker))
+        {
+            return;
+        }
+        let Some(due) = self.due(sending) else { return };
+        if commands.iter().enumerate().any(|(step, command)| {
+            setup
+                .operation(command.kind.id, Position::of(step, sending.form))
+                .is_none()
+        }) {
+            self.has_changed = true;
+            self.is_over = true;
+            return;
+        }
+        let kept;
+        let commands = if setup.moves_database && commands[1..].iter().any(Command::is_select) {
+            kept = self.skip_selects(sending, commands);
+            &kept
+        } else {
+            commands
+        };
+        if commands[0].kind.handling == Handling::Watch && self.shares_connections {
+            return self.skipped(sending, commands[0], SkipReason::SharedConnection);
+        }
+        let mut bytes = 0;
+        if let Some((worker, client)) = seat {
+            let head = Encoded {
+                due,
+                number: if self.is_warmup { self.seen - 1 } else { 0 },
+                client,
+                database: setup.database_of(sending.database, self.target_database),
+                steps: commands.len() as u32,
+                pattern: NO_KEY,
+                replaced_scripts: sending.replaced_scripts,
+                form: sending.form,
+                ..Encoded::default()
+            };
+            let obstacle = self.obstacle(sending, commands);
+            let chunk = self.dealer.chunk(worker);
+            let (bytes_before, commands_before) = (chunk.bytes.len(), chunk.commands.len());
+            if let Some(reason) = obstacle.or_else(|| append(setup, head, commands, chunk).err()) {
+                chunk.bytes.truncate(bytes_before);
+                chunk.commands.truncate(commands_before);
+                append_failure(setup, head, commands, reason, chunk);
+            }
+            bytes = chunk.bytes.len() - bytes_before;
+        }
+        self.dealer.count_share(seat.map(|(worker, _)| worker));
+        self.latest_due = due;
+        self.counted += 1;
+        self.dealt_to_part += u64::from(seat.is_some());
+        if let Some(pacer) = &mut self.pacer {
+            pacer.advance();
+        }
+        self.dealer.dealt(bytes, due);
+    }
+
+    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+        if self.seen < self.warmed_up.furthest {
+            return;
+        }
+        let Some(due) = self.due(sending) else { return };
+        // The client is not seated, since a client that sends nothing should take no connection.
+        if let Some((worker, _)) = self.dealer.seat_of_number(sending.client >> 16) {
+            let skipped = Encoded {
+                due,
+                steps: 1,
+                kind: command.kind.id,
+                fate: Fate::Skipped(reason),
+                ..Encoded::default()
+            };
+            self.dealer.chunk(worker).commands.push(skipped);
+        }
+        self.dealer.dealt(0, due);
+    }
+
+    #[inline]
+    fn has_enough(&self) -> bool {
+        self.is_over || self.counted >= self.max_operations || self.dealer.is_unwanted
+    }
+}
