@@ -2,14 +2,14 @@
 #![no_main]
 
 use respbench::plan::Span;
-use respbench::traffic::read::Reader;
+use respbench::traffic::read::RecordingReader;
 use respbench::traffic::{Horizon, Survey};
 
 /// One row of a trace may stand for a million requests.
 const MOST: u64 = 10_000;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let open = || Reader::of_bytes(bytes.into(), None);
+    let open = || RecordingReader::of_bytes(bytes.into(), None);
     let Ok(mut reader) = open() else { return };
     let mut latest = Span::ZERO;
     for _ in 0..MOST {

@@ -81,7 +81,8 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
 }
 
 fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
-    let (plan, masks) = (recorded_plan(matches)?, matches.get_flag("mask"));
+    let plan = recorded_plan(matches)?;
+    let masks = matches.get_flag("mask");
     if output != Path::new("-") {
         check_writable(output)?;
     }
@@ -94,20 +95,18 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
         ))
     };
     let summary = record::record(&plan, output, masks, &interrupt, has_begun)?;
-    let mut lines = vec![format!(
-        "Saved {} over {} to {}.",
-        plural(summary.commands, "command"),
-        figures::seconds(summary.time.as_seconds()),
-        output.display()
-    )];
-    if summary.commands == 0 {
-        lines.clear();
+    let mut lines = Vec::new();
+    if summary.commands > 0 {
+        lines.push(format!(
+            "Saved {} over {} to {}.",
+            plural(summary.commands, "command"),
+            figures::seconds(summary.time.as_seconds()),
+            output.display()
+        ));
     }
-    lines.extend(
-        summary
-            .lacks_nodes
-            .then(|| "This server is one node of a cluster; --cluster records them all.".into()),
-    );
+    if summary.lacks_nodes {
+        lines.push("This server is one node of a cluster; --cluster records them all.".into());
+    }
     if summary.read_keys > 0 {
         lines.push(format!(
             "Noted the type and size of {} of the {} that were only read.{}",
@@ -120,15 +119,12 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             }
         ));
     }
-    lines.extend(
-        summary
-            .inspection_failure
-            .map(|cause| format!("Could not note them all: {cause}.")),
-    );
-    lines.extend(
-        (!masks && summary.commands > 0)
-            .then(|| "It holds your keys and values; --mask makes one that can be shared.".into()),
-    );
+    if let Some(cause) = summary.inspection_failure {
+        lines.push(format!("Could not note them all: {cause}."));
+    }
+    if !masks && summary.commands > 0 {
+        lines.push("It holds your keys and values; --mask makes one that can be shared.".into());
+    }
     streams::err(&(lines.join("\n") + "\n"));
     match (summary.early_end, interrupt.signal()) {
         (Some(cause), _) => Err(Error::Failed(format!(

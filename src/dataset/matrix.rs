@@ -30,7 +30,7 @@ impl<T> Matrix<T> {
 }
 
 pub fn dot(a: &[f32], b: &[f32]) -> f64 {
-    // Several sums, so that one addition need not wait for the one before.
+    // Several sums are kept, so that one addition need not wait for the one before.
     let mut sums = [0.0; 8];
     for (a, b) in a.chunks(sums.len()).zip(b.chunks(sums.len())) {
         for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) {
@@ -41,7 +41,7 @@ pub fn dot(a: &[f32], b: &[f32]) -> f64 {
 }
 
 impl Matrix {
-    /// Points in overlapping clusters. A row follows from the seed and its number alone.
+    /// Generates points in overlapping clusters. A row follows from the seed and its number alone.
     pub fn clustered(seed: u64, dimensions: usize, rows: Range<u64>) -> Result<Matrix, Shortage> {
         let normals = |random: &mut Xoshiro256PlusPlus, count: usize| -> Vec<f32> {
             (0..count).map(|_| random.sample(StandardNormal)).collect()
@@ -58,10 +58,9 @@ impl Matrix {
             let mut point = normals(&mut random, dimensions);
             for (direction, &middle) in directions.chunks(dimensions).zip(centre) {
                 let along = middle + 2.0 * random.sample::<f32, _>(StandardNormal);
-                point
-                    .iter_mut()
-                    .zip(direction)
-                    .for_each(|(value, step)| *value += along * step);
+                for (value, step) in point.iter_mut().zip(direction) {
+                    *value += along * step;
+                }
             }
             values.extend(point);
         }

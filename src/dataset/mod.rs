@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use error::DatasetError;
 pub use matrix::Matrix;
-pub use table::{Column, Table};
+pub use table::{DataColumn, Table};
 pub use table_file::{read as read_table, table};
 pub use truth::Truth;
 pub use vector_file::read as read_vectors;

@@ -7,32 +7,33 @@ use std::ops::Range;
 use super::matrix::{Matrix, dot};
 use super::vectors::VectorData;
 
-/// Queries that lie side by side in vector registers, and the vectors that meet them at once.
+/// `LANES` queries lie side by side in vector registers, and are compared with `ROWS` vectors at once.
 const LANES: usize = 16;
 const ROWS: usize = 5;
-/// Every query meets this many numbers of the vectors while they are in the cache.
+/// Every query is compared with this many numbers of the vectors while those are in the cache.
 const CHUNK_NUMBERS: usize = 32 << 10;
 
 type Lanes = [f32; LANES];
 
-/// Some queries, and the nearest to each so far.
-struct Block {
+/// Up to `LANES` queries, with the nearest vectors to each so far.
+struct QueryBlock {
     /// For each dimension, its value in each query.
     columns: Vec<Lanes>,
-    /// The least similarity that can still get in.
+    /// For each query, the similarity that a vector must exceed to be among its nearest.
     floors: Lanes,
-    /// The bits of a similarity, with its row. The least is on top.
+    /// For each query, the similarity (as [`ordered`] bits) and the row of its nearest vectors. The least similar is
+    /// on top.
     nearest: Vec<BinaryHeap<Reverse<(i32, u32)>>>,
 }
 
-/// Bits that sort as their number does. Doing it twice undoes it.
+/// Turns the bits of a float into an integer that sorts as the float does. Applying it twice gives the bits back.
 fn ordered(bits: i32) -> i32 {
     bits ^ ((bits >> 31) as u32 >> 1) as i32
 }
 
-impl Block {
-    fn new(queries: &Matrix, rows: Range<usize>) -> Block {
-        let mut block = Block {
+impl QueryBlock {
+    fn new(queries: &Matrix, rows: Range<usize>) -> QueryBlock {
+        let mut block = QueryBlock {
             columns: vec![[0.0; LANES]; queries.dimensions],
             floors: [f32::INFINITY; LANES],
             nearest: vec![BinaryHeap::new(); rows.len()],
@@ -47,7 +48,8 @@ impl Block {
         block
     }
 
-    /// In arrays of a fixed size, which the compiler keeps in vector registers.
+    /// Computes the dot product of each query with each vector, in arrays of a fixed size that the compiler keeps in
+    /// vector registers.
     #[inline(always)]
     fn products<const FUSED: bool>(&self, vectors: [&[f32]; ROWS]) -> [Lanes; ROWS] {
         let vectors = vectors.map(|vector| &vector[..self.columns.len()]);
@@ -56,9 +58,10 @@ impl Block {
             for row in 0..ROWS {
                 let (value, sums) = (vectors[row][at], &mut sums[row]);
                 for lane in 0..LANES {
-                    sums[lane] = match FUSED {
-                        true => value.mul_add(column[lane], sums[lane]),
-                        false => value * column[lane] + sums[lane],
+                    sums[lane] = if FUSED {
+                        value.mul_add(column[lane], sums[lane])
+                    } else {
+                        value * column[lane] + sums[lane]
                     };
                 }
             }
@@ -72,8 +75,8 @@ impl Block {
         self.products::<true>(vectors)
     }
 
-    /// Each row comes with one over its length.
-    fn meet(&mut self, all: &Matrix, rows: &[(usize, f32)], top: usize) {
+    /// Updates each query's nearest with these vectors. Each is given as its row and one over its length.
+    fn compare_with(&mut self, all: &Matrix, rows: &[(usize, f32)], top: usize) {
         let vectors = std::array::from_fn(|at| all.row(rows[at.min(rows.len() - 1)].0));
         let products = match () {
             #[cfg(target_arch = "x86_64")]
@@ -103,7 +106,8 @@ impl Block {
 }
 
 fn search(data: &VectorData, queries: Range<usize>, top: usize) -> Vec<u32> {
-    let block = |first: usize| Block::new(&data.queries, first..queries.end.min(first + LANES));
+    let block =
+        |first: usize| QueryBlock::new(&data.queries, first..queries.end.min(first + LANES));
     let mut blocks: Vec<_> = queries.clone().step_by(LANES).map(block).collect();
     let chunk = (CHUNK_NUMBERS / data.all.dimensions)
         .max(1)
@@ -119,8 +123,9 @@ fn search(data: &VectorData, queries: Range<usize>, top: usize) -> Vec<u32> {
             .map(|nth| scaled(data.row_of(nth)))
             .collect();
         for block in &mut blocks {
-            rows.chunks(ROWS)
-                .for_each(|rows| block.meet(&data.all, rows, top));
+            for rows in rows.chunks(ROWS) {
+                block.compare_with(&data.all, rows, top);
+            }
         }
     }
     let nearest = blocks.into_iter().flat_map(|block| block.nearest);
@@ -130,7 +135,8 @@ fn search(data: &VectorData, queries: Range<usize>, top: usize) -> Vec<u32> {
         .collect()
 }
 
-/// A row for each of the first `queries`, with the rows of its `top` nearest, from the nearest on.
+/// Returns a matrix with a row for each of the first `queries` queries. It lists the query's `top` nearest vectors,
+/// the nearest first.
 pub fn nearest(data: &VectorData, queries: usize, top: usize) -> Matrix<u32> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let share = queries.div_ceil(threads).next_multiple_of(LANES);

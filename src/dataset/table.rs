@@ -10,22 +10,22 @@ use crate::plan::names;
 const MOST_BYTES: usize = u32::MAX as usize;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Column {
+pub struct DataColumn {
     /// The cells, one after another. They are shared, so that a large cell is sent without a copy.
     pub bytes: Arc<Vec<u8>>,
     ends: Vec<u32>,
 }
 
-impl Column {
+impl DataColumn {
     #[inline]
-    pub fn place(&self, row: usize) -> Range<usize> {
+    pub fn cell_range(&self, row: usize) -> Range<usize> {
         let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
         start as usize..self.ends[row] as usize
     }
 
     #[inline]
     pub fn cell(&self, row: usize) -> &[u8] {
-        &self.bytes[self.place(row)]
+        &self.bytes[self.cell_range(row)]
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
@@ -40,7 +40,7 @@ impl Column {
 #[derive(Debug, PartialEq)]
 pub struct Table {
     /// Each column with its name as the commands spell it.
-    columns: Vec<(String, Arc<Column>)>,
+    columns: Vec<(String, Arc<DataColumn>)>,
     rows: usize,
 }
 
@@ -66,7 +66,7 @@ impl Table {
     }
 
     /// Panics unless the column was among those asked for when the table was read.
-    pub fn column(&self, name: &str) -> &Arc<Column> {
+    pub fn column(&self, name: &str) -> &Arc<DataColumn> {
         let found = self
             .columns
             .iter()
@@ -125,7 +125,7 @@ impl<'a> TableBuilder<'a> {
         }
         let column = |(bytes, ends)| {
             let bytes = Arc::new(bytes);
-            Arc::new(Column { bytes, ends })
+            Arc::new(DataColumn { bytes, ends })
         };
         let columns = self.columns.into_iter().map(column);
         Ok(Table {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::read::Words;
+use super::read::RecordedWords;
 use crate::protocol::parse_number;
 use crate::workload::memcache::{
     MAX_MEMCACHE_TTL, RedisArgument, WirePiece, is_memcache_key, translate,
@@ -11,15 +11,19 @@ use crate::workload::memcache::{
 const SHORT_BYTES: usize = 32;
 
 #[inline(always)]
-fn header(mark: u8, number: usize, out: &mut Vec<u8>) {
+fn header(type_byte: u8, number: usize, out: &mut Vec<u8>) {
     let digit = |number: usize| b'0' + number as u8;
     match number {
-        0..10 => out.extend_from_slice(&[mark, digit(number), b'\r', b'\n']),
-        10..100 => {
-            out.extend_from_slice(&[mark, digit(number / 10), digit(number % 10), b'\r', b'\n'])
-        }
+        0..10 => out.extend_from_slice(&[type_byte, digit(number), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[
+            type_byte,
+            digit(number / 10),
+            digit(number % 10),
+            b'\r',
+            b'\n',
+        ]),
         _ => {
-            out.push(mark);
+            out.push(type_byte);
             out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             out.extend_from_slice(b"\r\n");
         }
@@ -28,10 +32,10 @@ fn header(mark: u8, number: usize, out: &mut Vec<u8>) {
 
 /// Appends the command in RESP, and returns where the word with the index `key` begins in `out`.
 #[inline(always)]
-pub fn resp(words: Words, key: usize, out: &mut Vec<u8>) -> usize {
+pub fn resp(words: RecordedWords, key: usize, out: &mut Vec<u8>) -> usize {
     let mut start = out.len();
     header(b'*', words.count(), out);
-    for (at, word) in words.places.iter().enumerate() {
+    for (at, word) in words.spans.iter().enumerate() {
         header(b'$', word.len(), out);
         if at == key {
             start = out.len();
@@ -73,7 +77,7 @@ impl RedisArgument for &[u8] {
 
 /// Appends the command in memcached's protocol, and returns where its key begins in `out`.
 /// Returns `None`, with nothing written, if memcached has nothing like the command.
-pub fn memcache(name: &str, words: Words, out: &mut Vec<u8>) -> Option<usize> {
+pub fn memcache(name: &str, words: RecordedWords, out: &mut Vec<u8>) -> Option<usize> {
     let arguments: SmallVec<[&[u8]; 8]> = words.iter().skip(1).collect();
     let command = translate(name, &arguments)?;
     if !command.keys.iter().all(|key| is_memcache_key(key)) {

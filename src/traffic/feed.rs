@@ -27,26 +27,28 @@ const ROUNDS_AHEAD: usize = 32;
 const LAST_COMMANDS: usize = 2_000_000;
 const LAST_BYTES: usize = 256 << 20;
 
-/// One command. All but `bytes` and `operation` count only in the first of a transaction.
+/// One command, encoded for the target. In a transaction, the later commands use only `bytes` and `operation`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Encoded {
-    /// From the start of the pass.
+    /// When the operation is due, from the start of the pass.
     pub due: Span,
-    /// In a warm-up, its place among all clients' operations.
+    /// In a warm-up, the operation's index among those of all clients.
     pub number: u64,
-    /// Among the worker's clients.
+    /// The client's number among the clients of its worker.
     pub client: u32,
     pub database: u32,
     pub bytes: u32,
-    /// Where the key that routes it stands in the operation's bytes. Both are 0 without one.
+    /// The start and end of the routing key in the operation's bytes. Both are 0 if there is no key.
     pub key: (u32, u32),
-    /// This command and the rest of its transaction.
+    /// The number of commands in the operation.
     pub steps: u32,
-    /// For MGET and its kind, how many values it asks for.
+    /// How many values a command such as MGET asks for.
     pub asked: u32,
-    /// Its place among the program's operations, and among the recording's kinds of command.
+    /// The index of the program's operation that counts this command.
     pub operation: u16,
+    /// The id of the command's kind. It is set only for a command that is not sent.
     pub kind: u16,
+    /// The number of the pattern that the key fits.
     pub pattern: u16,
     /// How many scripts in the operation were replaced by their calls.
     pub replaced_scripts: u16,
@@ -58,17 +60,17 @@ pub struct Encoded {
 pub enum Fate {
     #[default]
     Sent,
-    /// It is no operation.
+    /// The command is left out, and does not count as an operation.
     Skipped(SkipReason),
-    /// It is an operation that cannot be sent, and so counts as an error.
+    /// The operation cannot be sent, and so counts as an error.
     Fails(SkipReason),
 }
 
 impl Encoded {
     #[inline]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        let place: Range<usize> = self.key.0 as usize..self.key.1 as usize;
-        (place.end > 0).then(|| &bytes[place])
+        let range: Range<usize> = self.key.0 as usize..self.key.1 as usize;
+        (range.end > 0).then(|| &bytes[range])
     }
 }
 
@@ -78,20 +80,20 @@ pub struct Chunk {
     pub bytes: Vec<u8>,
     /// Nothing that comes later is due before this.
     pub until: Span,
-    /// Set in the last chunk, if the reading stopped before the end.
+    /// What was never read, if this is the last chunk and the reading stopped before the end.
     pub unread: Option<Unread>,
 }
 
 /// The operations that were never read.
 #[derive(Debug, Clone, Copy)]
 pub struct Unread {
-    /// `u64::MAX` if the replay loops without end.
+    /// The number of operations, which is `u64::MAX` if the replay loops without end.
     pub operations: u64,
     pub per_second: f64,
 }
 
 pub struct Feed {
-    /// It closes at the end of the pass.
+    /// This channel closes at the end of the pass.
     pub chunks: Receiver<Result<Chunk, String>>,
     is_winding_up: Arc<AtomicBool>,
 }
@@ -106,25 +108,29 @@ impl Feed {
 /// Deals each client's commands to one part and one of its workers.
 pub struct Dealer {
     part: Part,
-    /// `None` for a worker that wants no more.
+    /// The channel to each worker, or `None` for a worker that wants no more.
     outlets: Vec<Option<SyncSender<Result<Chunk, String>>>>,
     chunks: Vec<Chunk>,
-    /// The worker and its number for each client, unless the client is another part's.
+    /// Each client's seat: its worker, and its number there. A client of another part has no seat.
     seats: HashMap<u64, Option<(u32, u32)>>,
     operations: usize,
     bytes: usize,
+    /// Whether reading should stop, because no worker wants more.
     pub is_unwanted: bool,
     is_winding_up: Arc<AtomicBool>,
     /// The operations and bytes that were dealt since the pass ended.
     late_operations: usize,
     late_bytes: usize,
-    /// How many operations each worker has been dealt, and how many all parts have together.
+    /// How many operations each worker has been dealt.
     dealt_to_each: Vec<u64>,
+    /// How many operations the workers of all parts have been dealt together.
     dealt_to_all: u64,
-    /// Dropped when the feeds are full.
+    /// Dropping this tells [`start`] that the feeds are full.
     filling: Option<Sender<()>>,
-    /// The time on a core since then, in nanoseconds, and the reading from which that counts.
-    cpu: (Arc<AtomicU64>, Span),
+    /// The thread's CPU time in nanoseconds since the feeds were first full.
+    cpu_nanos: Arc<AtomicU64>,
+    /// The thread's CPU clock when the feeds were first full.
+    cpu_start: Span,
 }
 
 /// Runs `produce` on a thread of its own, and returns when the feeds are full, it has ended, or a signal comes.
@@ -154,15 +160,19 @@ pub fn start(
         dealt_to_each: vec![0; workers],
         dealt_to_all: 0,
         filling: Some(filling),
-        cpu: (cpu, Span::ZERO),
+        cpu_nanos: cpu,
+        cpu_start: Span::ZERO,
     };
     std::thread::spawn(move || {
         let outcome = produce(&mut dealer);
         dealer.send_round(Span::ZERO);
         if let Err(cause) = outcome {
-            (0..workers).for_each(|worker| dealer.send(worker, Err(cause.to_string())));
+            for worker in 0..workers {
+                dealer.send(worker, Err(cause.to_string()));
+            }
         }
-        // Closed first, so that a short recording is whole in its feeds when the pass begins.
+        // The channels are closed before `filling` is dropped, so that a short recording is complete in its feeds when
+        // the pass begins.
         dealer.outlets.clear();
     });
     while filled.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout)
@@ -176,7 +186,8 @@ pub fn start(
 }
 
 impl Dealer {
-    /// Clients are dealt in turn as they first appear, so that none shares a connection while one is free.
+    /// Returns a client's worker and its number there, or `None` for a client of another part. Clients are dealt in
+    /// turn as they first appear, so that none shares a connection while one is free.
     #[inline(always)]
     pub fn seat(&mut self, client: u64) -> Option<(u32, u32)> {
         match self.seats.get(&client) {
@@ -195,6 +206,8 @@ impl Dealer {
         seat
     }
 
+    /// Returns the seat that follows from a number alone, as [`seat`](Self::seat) gives it, without remembering a
+    /// client.
     pub fn seat_of_number(&self, number: u64) -> Option<(u32, u32)> {
         let (parts, workers) = (u64::from(self.part.of), self.chunks.len() as u64);
         let within = number / parts;
@@ -207,7 +220,7 @@ impl Dealer {
         &mut self.chunks[worker as usize]
     }
 
-    /// Follows each operation, also one of another part.
+    /// Must be called after each operation, even one of another part. It sends the chunks when they are large enough.
     #[inline]
     pub fn dealt(&mut self, bytes: usize, due: Span) {
         self.operations += 1;
@@ -225,8 +238,8 @@ impl Dealer {
     /// Tells each worker its share of what follows `until` and was never read.
     pub fn leave_unread(&mut self, until: Span, unread: Unread) {
         self.send_round(until);
-        for (chunk, own) in self.chunks.iter_mut().zip(&self.dealt_to_each) {
-            let share = *own as f64 / self.dealt_to_all.max(1) as f64;
+        for (chunk, dealt) in self.chunks.iter_mut().zip(&self.dealt_to_each) {
+            let share = *dealt as f64 / self.dealt_to_all.max(1) as f64;
             chunk.unread = Some(Unread {
                 operations: (unread.operations as f64 * share) as u64,
                 per_second: unread.per_second * share,
@@ -250,7 +263,8 @@ impl Dealer {
             self.late_operations += self.operations;
             self.late_bytes += self.bytes;
         }
-        (self.operations, self.bytes) = (0, 0);
+        self.operations = 0;
+        self.bytes = 0;
         for worker in 0..self.chunks.len() {
             let full = &mut self.chunks[worker];
             let next = Chunk {
@@ -266,9 +280,8 @@ impl Dealer {
         }
         self.is_unwanted = self.outlets.iter().all(Option::is_none) || self.has_wound_up();
         if self.filling.is_none() {
-            self.cpu
-                .0
-                .store((thread_cpu() - self.cpu.1).as_nanos(), Relaxed);
+            self.cpu_nanos
+                .store((thread_cpu() - self.cpu_start).as_nanos(), Relaxed);
         }
     }
 
@@ -279,12 +292,14 @@ impl Dealer {
         let is_wanted = match outlet.try_send(chunk) {
             Err(TrySendError::Full(chunk)) => {
                 if self.filling.take().is_some() {
-                    self.cpu.1 = thread_cpu();
+                    self.cpu_start = thread_cpu();
                 }
                 outlet.send(chunk).is_ok()
             }
             outcome => outcome.is_ok(),
         };
-        self.outlets[worker].take_if(|_| !is_wanted);
+        if !is_wanted {
+            self.outlets[worker] = None;
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! How far into a recording a run can get, so that a long recording is not read further than that.
 
-use super::sift::Sending;
+use super::sift::Envelope;
 use crate::plan::{Plan, Replay, Span};
 
 /// The furthest point of a recording that a run can reach, as a count of operations and as a time.
@@ -64,9 +64,9 @@ impl Reach {
         }
     }
 
-    pub fn advance(&mut self, sending: &Sending) {
+    pub fn advance(&mut self, envelope: &Envelope) {
         self.operations += 1;
-        self.time = sending.time;
+        self.time = envelope.time;
     }
 
     pub fn is_at_horizon(&self) -> bool {

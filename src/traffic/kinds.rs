@@ -4,44 +4,46 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::error::RecordingProblem;
-use super::read::Words;
+use super::read::RecordedWords;
 use crate::plan::Span;
 use crate::workload::commands::{
-    self, Access, Effect, Handling, Known, Lookup, Property, Role, SENTINEL_CHANNEL, Traits,
+    self, Access, CommandInfo, Effect, Handling, Lookup, Property, SENTINEL_CHANNEL, Traits,
+    WordRole,
 };
 
 const MAX_KINDS: usize = 2000;
 
+/// What all recorded commands of one name, and one subcommand, have in common.
 #[derive(Debug, Clone)]
-pub struct Kind {
+pub struct CommandKind {
     pub id: u16,
-    /// In lower case, without any subcommand.
+    /// The command's name in lower case, without any subcommand.
     pub name: String,
-    /// As reports show it: `XGROUP CREATE`.
+    /// The name as reports show it, such as `XGROUP CREATE`.
     pub title: String,
     pub handling: Handling,
-    /// Its keys are those of one example.
+    /// The traits of the first command of this kind. Later ones may have their keys elsewhere.
     pub traits: Traits,
     pub has_subcommand: bool,
-    row: Option<&'static Known>,
-    /// The options that come with a date. `None` if the command always has one.
+    row: Option<&'static CommandInfo>,
+    /// The options that come with a date, or `None` if the command always has a date.
     date_options: Option<Vec<&'static str>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Command<'a> {
-    pub kind: &'a Kind,
-    pub words: Words<'a>,
+pub struct RecordedCommand<'a> {
+    pub kind: &'a CommandKind,
+    pub words: RecordedWords<'a>,
 }
 
-impl<'a> Command<'a> {
+impl<'a> RecordedCommand<'a> {
     pub fn keys(self) -> impl Iterator<Item = &'a [u8]> {
-        let places = self.kind.keys(self.words).into_iter();
-        places.map(move |at| self.words.get(at))
+        let spans = self.kind.keys(self.words).into_iter();
+        spans.map(move |at| self.words.get(at))
     }
 
     /// What each word is, by the command table.
-    pub fn roles(self) -> Vec<Role> {
+    pub fn roles(self) -> Vec<WordRole> {
         commands::roles(self.kind.row, &literals(self.words))
     }
 
@@ -58,12 +60,13 @@ impl<'a> Command<'a> {
         self.kind.name == "select"
     }
 
-    /// Whether it is the message by which Sentinels find each other. Whoever hears it joins those Sentinels.
+    /// Whether the command publishes the message by which Sentinels find each other. Whoever hears it joins those
+    /// Sentinels.
     pub fn is_sentinel_message(self) -> bool {
         self.kind.handling == Handling::Publishes && self.words.get(1) == SENTINEL_CHANNEL
     }
 
-    /// The value that it stores as a string.
+    /// The value that the command stores as a string, if it stores one.
     pub fn stored_string(self) -> Option<&'a [u8]> {
         if !self.kind.has(Property::StoresString) {
             return None;
@@ -75,23 +78,23 @@ impl<'a> Command<'a> {
 
 pub type Positions = SmallVec<[usize; 4]>;
 
-fn literals(words: Words<'_>) -> SmallVec<[Option<&[u8]>; 8]> {
+fn literals(words: RecordedWords<'_>) -> SmallVec<[Option<&[u8]>; 8]> {
     words.iter().map(Some).collect()
 }
 
-impl Kind {
-    fn new(id: u16, name: String, subcommand: Option<String>, words: Words) -> Kind {
+impl CommandKind {
+    fn new(id: u16, name: String, subcommand: Option<String>, words: RecordedWords) -> CommandKind {
         let full = subcommand
             .as_ref()
             .map_or(name.clone(), |verb| format!("{name}|{verb}"));
         let row = commands::find(&name, &literals(words));
-        let date_options = row.map_or(Some(Vec::new()), Known::options_with_date);
+        let date_options = row.map_or(Some(Vec::new()), CommandInfo::options_with_date);
         let handling = match row {
             Some(row) if row.handling != Handling::Send => row.handling,
             _ if commands::effect(&name, &literals(words)) != Effect::Ordinary => {
                 Handling::HasEffect
             }
-            _ if row.is_some_and(Known::may_block) => Handling::MayBlock,
+            _ if row.is_some_and(CommandInfo::may_block) => Handling::MayBlock,
             _ if date_options
                 .as_ref()
                 .is_none_or(|options| !options.is_empty()) =>
@@ -104,7 +107,7 @@ impl Kind {
             .unwrap_or_else(|| Traits::guessed(&name, words.count()));
         traits.lookup = row.map_or(Lookup::None, |row| row.usual_lookup());
         traits.blocks_for = None;
-        Kind {
+        CommandKind {
             id,
             title: full.replace('|', " ").to_uppercase(),
             name,
@@ -117,7 +120,7 @@ impl Kind {
     }
 
     #[inline]
-    pub fn is_sent_as_it_is(&self, words: Words) -> bool {
+    pub fn is_sent_as_it_is(&self, words: RecordedWords) -> bool {
         match self.handling {
             Handling::MayHoldDate => !self.may_hold_date(words),
             Handling::Publishes => words.get(1) != SENTINEL_CHANNEL,
@@ -127,7 +130,7 @@ impl Kind {
 
     /// A quick test that spares most commands the reading of their syntax.
     #[inline]
-    pub fn may_hold_date(&self, words: Words) -> bool {
+    pub fn may_hold_date(&self, words: RecordedWords) -> bool {
         self.date_options.as_ref().is_none_or(|options| {
             // A date's option stands after the key, and has a word after it or else the date before it.
             words.count() > 3
@@ -135,8 +138,8 @@ impl Kind {
         })
     }
 
-    /// Where the word stands that says how long it may block, and that time.
-    pub fn wait(&self, words: Words) -> Option<(usize, Span)> {
+    /// Returns the index of the word that says how long the command may block, and that time.
+    pub fn wait(&self, words: RecordedWords) -> Option<(usize, Span)> {
         self.row?.wait(&literals(words))
     }
 
@@ -165,7 +168,7 @@ impl Kind {
 
     /// Which words are keys. For a command that is not known, the first argument is taken for one.
     #[inline]
-    pub fn keys(&self, words: Words) -> Positions {
+    pub fn keys(&self, words: RecordedWords) -> Positions {
         match self.row.filter(|row| !row.has_one_key_first()) {
             None => (1..words.count().min(2)).collect(),
             Some(row) => row.keys(&literals(words)).into(),
@@ -173,7 +176,7 @@ impl Kind {
     }
 
     #[inline]
-    pub fn first_key(&self, words: Words) -> Option<usize> {
+    pub fn first_key(&self, words: RecordedWords) -> Option<usize> {
         if self.row.is_none_or(|row| row.has_one_key_first()) {
             (words.count() > 1).then_some(1)
         } else {
@@ -181,9 +184,9 @@ impl Kind {
         }
     }
 
-    /// For MGET and its kind, how many values it asks for.
+    /// How many values a command such as MGET asks for. Returns 0 for any other command.
     #[inline]
-    pub fn asked(&self, words: Words) -> u32 {
+    pub fn asked(&self, words: RecordedWords) -> u32 {
         if !matches!(self.traits.lookup, Lookup::Each(_)) {
             return 0;
         }
@@ -195,7 +198,7 @@ impl Kind {
 }
 
 /// A command's name in lower case, and its subcommand if it takes one.
-fn names(words: Words) -> (String, Option<String>) {
+fn names(words: RecordedWords) -> (String, Option<String>) {
     let lower =
         |at| String::from_utf8_lossy(&words.get(at)[..words.get(at).len().min(64)]).to_lowercase();
     let name = lower(0);
@@ -231,16 +234,17 @@ pub fn reconfigures(command: &[Vec<u8>]) -> bool {
 }
 
 #[derive(Debug, Clone)]
-pub struct Kinds {
-    pub all: Vec<Kind>,
+pub struct CommandKinds {
+    pub all: Vec<CommandKind>,
     by_name: HashMap<(String, Option<String>), u16>,
-    /// By the name as it is written, which spares most commands the change of case. Each has one of two places.
+    /// A cache of ids by [`spelling`], which spares most commands the change of case. A spelling hashes to a pair of
+    /// slots, and may be in either.
     by_spelling: Box<[[(u128, u16); 2]; SPELLING_PAIRS]>,
 }
 
-impl Default for Kinds {
-    fn default() -> Kinds {
-        Kinds {
+impl Default for CommandKinds {
+    fn default() -> CommandKinds {
+        CommandKinds {
             all: Vec::new(),
             by_name: HashMap::default(),
             by_spelling: Box::new([[(u128::MAX, 0); 2]; SPELLING_PAIRS]),
@@ -265,10 +269,11 @@ const LOW_BYTES: [u128; 16] = {
     masks
 };
 
-/// The name with its length, as one number. `None` if it is too long for that.
+/// Packs a command's name and its length into one number. Returns `None` if the name is too long for that.
 #[inline(always)]
-fn spelling(words: Words) -> Option<u128> {
-    let (name, length) = (&words.bytes[words.places[0].start..], words.places[0].len());
+fn spelling(words: RecordedWords) -> Option<u128> {
+    let name = &words.bytes[words.spans[0].start..];
+    let length = words.spans[0].len();
     let packed = match name.first_chunk() {
         _ if length > 15 => return None,
         Some(&bytes) => u128::from_le_bytes(bytes) & LOW_BYTES[length],
@@ -279,18 +284,19 @@ fn spelling(words: Words) -> Option<u128> {
     Some(packed | (length as u128) << 120)
 }
 
-impl Kinds {
-    /// Its kind, if that is known from the way its name is written.
+impl CommandKinds {
+    /// Returns the command's kind, if a command with the same spelling of its name is in the cache.
     #[inline(always)]
-    pub fn seen(&self, words: Words) -> Option<&Kind> {
+    pub fn seen(&self, words: RecordedWords) -> Option<&CommandKind> {
         let spelling = spelling(words)?;
         let &(_, id) = self.by_spelling[pair_of(spelling)]
             .iter()
-            .find(|(known, _)| *known == spelling)?;
+            .find(|(cached, _)| *cached == spelling)?;
         Some(&self[id])
     }
 
-    pub fn identify(&mut self, words: Words) -> Result<u16, RecordingProblem> {
+    /// Returns the id of the command's kind, which is added if it is new.
+    pub fn identify(&mut self, words: RecordedWords) -> Result<u16, RecordingProblem> {
         match self.seen(words) {
             Some(kind) => Ok(kind.id),
             None => self.look_up(words),
@@ -298,7 +304,7 @@ impl Kinds {
     }
 
     #[cold]
-    fn look_up(&mut self, words: Words) -> Result<u16, RecordingProblem> {
+    fn look_up(&mut self, words: RecordedWords) -> Result<u16, RecordingProblem> {
         let key = names(words);
         let takes_subcommand = commands::has_subcommands(&key.0);
         if !self.by_name.contains_key(&key) {
@@ -307,7 +313,7 @@ impl Kinds {
             }
             let id = self.all.len() as u16;
             self.all
-                .push(Kind::new(id, key.0.clone(), key.1.clone(), words));
+                .push(CommandKind::new(id, key.0.clone(), key.1.clone(), words));
             self.by_name.insert(key.clone(), id);
         }
         let id = self.by_name[&key];
@@ -321,11 +327,11 @@ impl Kinds {
     }
 }
 
-impl std::ops::Index<u16> for Kinds {
-    type Output = Kind;
+impl std::ops::Index<u16> for CommandKinds {
+    type Output = CommandKind;
 
     #[inline]
-    fn index(&self, id: u16) -> &Kind {
+    fn index(&self, id: u16) -> &CommandKind {
         &self.all[usize::from(id)]
     }
 }

@@ -1,6 +1,6 @@
 //! What `record` finds out beside the commands, as lines that begin with `#`.
 
-use super::read::{Words, hash, monitor};
+use super::read::{RecordedWords, hash, monitor};
 use crate::plan::DataType;
 use crate::protocol::{MAX_STRING_BYTES, parse_number};
 use crate::workload::random::mix;
@@ -13,45 +13,43 @@ pub enum Note<'a> {
     Key {
         database: u32,
         key: &'a [u8],
-        contents: Option<Contents>,
+        contents: Option<KeyContents>,
     },
     Script(&'a [u8]),
     /// The code of a library of functions.
     Library(&'a [u8]),
 }
 
-/// A string is one element.
+/// The type and size of what a key held. A string counts as one element.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Contents {
+pub struct KeyContents {
     pub data_type: DataType,
     pub elements: u64,
     pub element_bytes: u64,
 }
 
-/// Stands for a key where there may be millions.
+/// A hash of a key and its database, which stands for the key where there may be millions.
 pub fn key_id(database: u32, key: &[u8]) -> u64 {
     hash(key) ^ mix(database.into())
 }
 
 impl<'a> Note<'a> {
-    /// `None` for one that a later version may have written.
-    pub fn read(words: Words<'a>) -> Option<Note<'a>> {
+    /// Parses a note. Returns `None` for one that is not understood, which a later version may have written.
+    pub fn read(words: RecordedWords<'a>) -> Option<Note<'a>> {
         if words.is(0, "script") {
             return Some(Note::Script(words.get(1)));
         } else if words.is(0, "library") {
             return Some(Note::Library(words.get(1)));
         }
-        let contents = match words.is(3, "none") {
-            true => None,
-            false => {
-                let elements = parse_number::<u64>(words.get(4))?.clamp(1, MAX_ELEMENTS);
-                Some(Contents {
-                    data_type: str::from_utf8(words.get(3)).ok()?.parse().ok()?,
-                    elements,
-                    element_bytes: parse_number::<u64>(words.get(5))?
-                        .min(MAX_STRING_BYTES / elements),
-                })
-            }
+        let contents = if words.is(3, "none") {
+            None
+        } else {
+            let elements = parse_number::<u64>(words.get(4))?.clamp(1, MAX_ELEMENTS);
+            Some(KeyContents {
+                data_type: str::from_utf8(words.get(3)).ok()?.parse().ok()?,
+                elements,
+                element_bytes: parse_number::<u64>(words.get(5))?.min(MAX_STRING_BYTES / elements),
+            })
         };
         words.is(0, "key").then_some(Note::Key {
             database: parse_number(words.get(1))?,

@@ -9,31 +9,33 @@ use crate::workload::random::mix;
 
 /// The sample is halved whenever it has this many keys.
 const SAMPLE_KEYS: usize = 1 << 16;
-/// What follows in a key is not looked at.
+/// Only this many bytes of a key are looked at.
 const KEY_BYTES: usize = 200;
 const MOST_SEGMENTS: usize = 8;
-/// More names than this in one place are ids. One is still a name if it has this share of the uses and many keys.
+/// If one segment of the keys has more different names than this, they are taken for ids. One of them still counts as
+/// a name if it has `NAME_SHARE` of the uses and `KEYS_OF_A_NAME` keys.
 const MOST_NAMES: usize = 24;
 const NAME_SHARE: f64 = 0.01;
 const KEYS_OF_A_NAME: usize = 8;
-/// Each costs a histogram on every thread.
+/// Each pattern costs a histogram on every thread.
 const MOST_PATTERNS: usize = 30;
 
-/// The pattern of what has no key, and that of the keys that fit none of the most used.
+/// The pattern of commands that have no key.
 pub const NO_KEY: u16 = 0;
+/// The pattern of the keys that fit none of the most used patterns.
 pub const OTHER_KEYS: u16 = 1;
 
 /// Draws evenly from the uses of keys, however many there will be.
 #[derive(Default)]
-pub struct Sample {
-    /// Each use's roll, its key, and the size of the value if it tells one.
+pub struct KeySample {
+    /// For each sampled use: a random roll, the key, and the size of the value if the command shows it.
     uses: Vec<(u64, SmallVec<[u8; 32]>, Option<u64>)>,
     offered: u64,
-    /// A roll must have these bits clear.
+    /// A use is sampled if its roll has these bits clear.
     mask: u64,
 }
 
-impl Sample {
+impl KeySample {
     /// Whether the next use is to be added.
     #[inline]
     pub fn draws(&mut self) -> bool {
@@ -54,17 +56,17 @@ impl Sample {
     }
 }
 
-/// A key up to and with a separator. The name is all of it, or what stands before its id.
+/// A piece of a key, up to and including a separator. The name is the whole piece, or what stands before its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Segment<'a> {
     name: &'a [u8],
     has_id: bool,
-    /// `None` at the key's end.
+    /// The separator is `None` at the key's end.
     separator: Option<u8>,
 }
 
 impl<'a> Segment<'a> {
-    /// Also gives the rest of the key.
+    /// Splits a key into its first segment and the rest.
     #[inline]
     fn first(key: &'a [u8], depth: usize) -> (Segment<'a>, &'a [u8]) {
         let is = |class: u8| move |byte: &u8| CLASSES[usize::from(*byte)] & class != 0;
@@ -91,16 +93,16 @@ impl<'a> Segment<'a> {
             has_id: !id.is_empty(),
             separator: rest.first().copied(),
         };
-        match depth < MOST_SEGMENTS {
-            true => (segment, rest.get(1..).unwrap_or_default()),
-            false => (
+        if depth >= MOST_SEGMENTS {
+            return (
                 Segment {
                     separator: None,
                     ..segment.as_id()
                 },
                 b"",
-            ),
+            );
         }
+        (segment, rest.get(1..).unwrap_or_default())
     }
 
     fn as_id(self) -> Segment<'a> {
@@ -142,41 +144,42 @@ struct Edge {
     name: Box<[u8]>,
     has_id: bool,
     separator: Option<u8>,
-    /// A node or, at a key's end, a pattern.
+    /// The index of the next node or, at a key's end, of a pattern.
     to: usize,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Pattern {
-    /// The text around its ids. A pattern without any is one key.
+pub struct KeyPattern {
+    /// The text around the pattern's ids. A pattern without ids is one key.
     pub parts: Vec<Vec<u8>>,
-    /// The mean size of its values, if the recording tells any.
+    /// The mean size of the values under this pattern, if the recording shows any.
     pub value_bytes: Option<u64>,
     uses: usize,
 }
 
 #[derive(Debug)]
 pub struct Patterns {
-    /// By number. After the two that always exist, the most used come first.
-    pub all: Vec<Pattern>,
+    /// The patterns by their numbers. After [`NO_KEY`] and [`OTHER_KEYS`], the most used come first.
+    pub all: Vec<KeyPattern>,
+    /// A tree of segments, whose root is node 0.
     nodes: Vec<Vec<Edge>>,
 }
 
 /// The rest of a key, and the size of its value.
-type Use<'a> = (&'a [u8], Option<u64>);
+type KeyTail<'a> = (&'a [u8], Option<u64>);
 
 impl Patterns {
-    pub fn of(sample: &Sample) -> Patterns {
+    pub fn of(sample: &KeySample) -> Patterns {
         let mut patterns = Patterns {
             all: Vec::new(),
             nodes: Vec::new(),
         };
-        let uses: Vec<Use> = sample
+        let uses: Vec<KeyTail> = sample
             .uses
             .iter()
             .map(|(_, key, size)| (&key[..], *size))
             .collect();
-        let others = Pattern::of(Vec::new(), &uses);
+        let others = KeyPattern::of(Vec::new(), &uses);
         patterns.grow(uses, vec![Vec::new()], 0);
         let mut found: Vec<_> = std::mem::take(&mut patterns.all)
             .into_iter()
@@ -184,9 +187,9 @@ impl Patterns {
             .collect();
         found.sort_by_key(|(_, pattern)| Reverse(pattern.uses));
         let mut numbers = vec![OTHER_KEYS.into(); found.len()];
-        patterns.all = vec![Pattern::default(), others];
-        for (place, pattern) in found.into_iter().take(MOST_PATTERNS) {
-            numbers[place] = patterns.all.len();
+        patterns.all = vec![KeyPattern::default(), others];
+        for (index, pattern) in found.into_iter().take(MOST_PATTERNS) {
+            numbers[index] = patterns.all.len();
             patterns.all.push(pattern);
         }
         let ends = patterns
@@ -194,15 +197,18 @@ impl Patterns {
             .iter_mut()
             .flatten()
             .filter(|edge| edge.separator.is_none());
-        ends.for_each(|edge| edge.to = numbers[edge.to]);
+        for edge in ends {
+            edge.to = numbers[edge.to];
+        }
         patterns
     }
 
     /// Adds the node for keys that begin with `parts`.
-    fn grow(&mut self, uses: Vec<Use>, parts: Vec<Vec<u8>>, depth: usize) -> usize {
-        let (node, all) = (self.nodes.len(), uses.len());
+    fn grow(&mut self, uses: Vec<KeyTail>, parts: Vec<Vec<u8>>, depth: usize) -> usize {
+        let node = self.nodes.len();
+        let all = uses.len();
         self.nodes.push(Vec::new());
-        let mut by_segment = BTreeMap::<Segment, Vec<Use>>::new();
+        let mut by_segment = BTreeMap::<Segment, Vec<KeyTail>>::new();
         for (key, size) in uses {
             let (segment, rest) = Segment::first(key, depth);
             by_segment.entry(segment).or_default().push((rest, size));
@@ -237,12 +243,14 @@ impl Patterns {
             let mut parts = parts.clone();
             let last = parts.len() - 1;
             parts[last].extend(name);
-            parts.extend(has_id.then(Vec::new));
+            if has_id {
+                parts.push(Vec::new());
+            }
             parts[last + usize::from(has_id)].extend(separator);
             let to = match separator {
                 Some(_) => self.grow(uses, parts, depth + 1),
                 None => {
-                    self.all.push(Pattern::of(parts, &uses));
+                    self.all.push(KeyPattern::of(parts, &uses));
                     self.all.len() - 1
                 }
             };
@@ -278,7 +286,7 @@ impl Patterns {
     }
 
     pub fn names(&self) -> Vec<String> {
-        let name = |pattern: &Pattern| pattern.parts.join(&b'*').escape_ascii().to_string();
+        let name = |pattern: &KeyPattern| pattern.parts.join(&b'*').escape_ascii().to_string();
         ["(no key)".into(), "(other keys)".into()]
             .into_iter()
             .chain(self.all[2..].iter().map(name))
@@ -286,10 +294,10 @@ impl Patterns {
     }
 }
 
-impl Pattern {
-    fn of(parts: Vec<Vec<u8>>, uses: &[Use]) -> Pattern {
+impl KeyPattern {
+    fn of(parts: Vec<Vec<u8>>, uses: &[KeyTail]) -> KeyPattern {
         let sizes = || uses.iter().filter_map(|(_, size)| *size);
-        Pattern {
+        KeyPattern {
             parts,
             value_bytes: sizes().sum::<u64>().checked_div(sizes().count() as u64),
             uses: uses.len(),
@@ -302,7 +310,7 @@ mod tests {
     use super::*;
 
     fn patterns_of(keys: impl Iterator<Item = String>) -> Patterns {
-        let mut sample = Sample::default();
+        let mut sample = KeySample::default();
         for key in keys {
             if sample.draws() {
                 sample.add(key.as_bytes(), None);

@@ -1,30 +1,30 @@
 //! Forms of a command that do in a replay what it did when it was recorded.
 
-use super::kinds::Command;
+use super::kinds::RecordedCommand;
 use super::read::OwnedWords;
 use crate::plan::Span;
 use crate::protocol::parse_number;
-use crate::workload::commands::{Property, Role};
+use crate::workload::commands::{Property, WordRole};
 
 /// A date in a command.
 pub struct Date {
-    /// The place of its word.
+    /// The index of the date's word.
     at: usize,
     unit: Span,
-    /// In that unit, since 1970.
+    /// The date, in `unit`s since 1970.
     number: u64,
-    /// False for XCLAIM's, which says when an entry was delivered.
+    /// Whether the date is when a key expires. That of XCLAIM says when an entry was delivered.
     is_expiry: bool,
 }
 
 impl Date {
-    pub fn of(command: Command) -> Option<Date> {
+    pub fn of(command: RecordedCommand) -> Option<Date> {
         if !command.kind.may_hold_date(command.words) {
             return None;
         }
         let mut roles = command.roles().into_iter().enumerate();
         roles.find_map(|(at, role)| match role {
-            Role::Date(unit) => Some(Date {
+            WordRole::Date(unit) => Some(Date {
                 at,
                 unit,
                 number: parse_number(command.words.get(at))?,
@@ -34,14 +34,19 @@ impl Date {
         })
     }
 
-    /// When its key expires, since 1970.
+    /// When the command's key expires, since 1970. Returns `None` if the date is no expiry.
     pub fn expiry(&self) -> Option<Span> {
         self.is_expiry
             .then(|| Span(self.number.saturating_mul(self.unit.as_nanos())))
     }
 
-    /// The command with this date as the time that was left at `clock`. `None` if it had passed, and so still has.
-    pub fn as_time_left(&self, Command { words, .. }: Command, clock: Span) -> Option<OwnedWords> {
+    /// Rewrites the command with this date as the time that was left at `clock`. Returns `None` if the date had passed
+    /// by then, since it has still passed in a replay.
+    pub fn as_time_left(
+        &self,
+        RecordedCommand { words, .. }: RecordedCommand,
+        clock: Span,
+    ) -> Option<OwnedWords> {
         let mut all: Vec<_> = words.iter().collect();
         let now = clock.whole(self.unit);
         let time = if self.is_expiry {
@@ -64,8 +69,9 @@ impl Date {
     }
 }
 
-/// The form of a blocking command that does not wait. Also gives how long it would have waited. `None` if it would not, or is malformed.
-pub fn unblock(Command { kind, words }: Command) -> Option<(OwnedWords, Span)> {
+/// Rewrites a blocking command so that it does not wait, and also returns how long it would have waited. Returns
+/// `None` if the command does not block, or is malformed.
+pub fn unblock(RecordedCommand { kind, words }: RecordedCommand) -> Option<(OwnedWords, Span)> {
     if words.count() < 3 {
         return None;
     }

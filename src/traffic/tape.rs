@@ -1,24 +1,24 @@
 //! A short recording's operations in memory. A replay that loops over it then does not open the file for each round.
 
-use super::kinds::{Command, Kinds};
-use super::sift::{Held, Sending, Visitor};
+use super::kinds::{CommandKinds, RecordedCommand};
+use super::sift::{Envelope, HeldCommand, Visitor};
 use crate::results::replay::SkipReason;
 
 #[derive(Debug)]
-enum Event {
-    Operation(Sending, Vec<Held>),
-    Skipped(Held, SkipReason),
+enum TapeEvent {
+    Operation(Envelope, Vec<HeldCommand>),
+    Skipped(HeldCommand, SkipReason),
 }
 
 #[derive(Debug, Default)]
 pub struct Tape {
-    events: Vec<Event>,
+    events: Vec<TapeEvent>,
     /// The kinds that the events' commands have.
-    pub kinds: Kinds,
+    pub kinds: CommandKinds,
 }
 
 impl Tape {
-    /// Returns whether it came to the end before the visitor had enough.
+    /// Gives the visitor the operations. Returns whether the tape ended before the visitor had enough.
     pub fn play(&self, visitor: &mut impl Visitor) -> bool {
         let mut commands = Vec::new();
         for event in &self.events {
@@ -26,13 +26,13 @@ impl Tape {
                 return false;
             }
             match event {
-                Event::Operation(sending, held) => {
+                TapeEvent::Operation(envelope, held) => {
                     commands.clear();
                     commands.extend(held.iter().map(|held| held.command(&self.kinds)));
-                    visitor.operation(sending, &commands);
+                    visitor.operation(envelope, &commands);
                 }
-                Event::Skipped(held, reason) => {
-                    visitor.skipped(&held.sending, held.command(&self.kinds), *reason)
+                TapeEvent::Skipped(held, reason) => {
+                    visitor.skipped(&held.envelope, held.command(&self.kinds), *reason)
                 }
             }
         }
@@ -41,14 +41,19 @@ impl Tape {
 }
 
 impl Visitor for Tape {
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
-        let held = commands.iter().map(|&command| Held::new(*sending, command));
-        self.events.push(Event::Operation(*sending, held.collect()));
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
+        let held = commands
+            .iter()
+            .map(|&command| HeldCommand::new(*envelope, command));
+        self.events
+            .push(TapeEvent::Operation(*envelope, held.collect()));
     }
 
-    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
-        self.events
-            .push(Event::Skipped(Held::new(*sending, command), reason));
+    fn skipped(&mut self, envelope: &Envelope, command: RecordedCommand, reason: SkipReason) {
+        self.events.push(TapeEvent::Skipped(
+            HeldCommand::new(*envelope, command),
+            reason,
+        ));
     }
 
     fn has_enough(&self) -> bool {

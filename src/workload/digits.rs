@@ -35,11 +35,14 @@ pub fn patch(
     mut ids: impl Iterator<Item = u64>,
 ) {
     #[cfg(target_arch = "x86_64")]
-    let commands = match is_x86_feature_detected!("avx2") {
+    let commands = if is_x86_feature_detected!("avx2") {
         #[allow(unsafe_code)]
         // SAFETY: the processor has just been seen to have the one feature that this needs.
-        true => unsafe { wide::patch(commands, length, offset, &mut ids) },
-        false => commands,
+        unsafe {
+            wide::patch(commands, length, offset, &mut ids)
+        }
+    } else {
+        commands
     };
     for (command, id) in commands.chunks_exact_mut(length).zip(&mut ids) {
         command[offset..offset + 8].copy_from_slice(&eight_digits(id).to_le_bytes());
@@ -76,7 +79,7 @@ mod wide {
         commands
     }
 
-    /// As [`super::eight_digits`], in each of four lanes.
+    /// Does what [`super::eight_digits`] does, in each of four lanes.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn eight_digits(ids: __m256i) -> __m256i {

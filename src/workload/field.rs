@@ -11,13 +11,13 @@ use super::random::{Dice, Ticket, below, mix};
 use super::rows::RowField;
 use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
 use super::values::Sink;
-use super::values::{Noise, ValueBuffer, Values};
-use crate::dataset::Column;
+use super::values::{RandomBytes, ValueBuffer, Values};
+use crate::dataset::DataColumn;
 use crate::plan::{Sizes, Span};
 use crate::protocol::parse_number;
 use crate::system::clock::Instant;
 
-/// A published message starts with this many hexadecimal digits: the run's mark, then a time.
+/// A published message starts with this many hexadecimal digits: the mark that identifies the run, and then a time.
 pub const STAMP_BYTES: usize = 24;
 /// How many slots the keys without an id are spread over.
 const FIXED_TAGS: u64 = 64;
@@ -29,7 +29,7 @@ pub type Saved = Option<Vec<u8>>;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Draw<'a> {
     pub ticket: Ticket,
-    /// When its latency starts.
+    /// The moment from which the operation's latency counts.
     pub start: Instant,
     pub saved: &'a [Saved],
 }
@@ -49,7 +49,7 @@ pub enum Field {
     Text(Vec<u8>),
     Id(IdField),
     Data(Box<Data>),
-    /// Uniform in the range.
+    /// A number that is drawn uniformly from the range.
     Number {
         dice: Dice,
         range: Range<u64>,
@@ -61,6 +61,7 @@ pub enum Field {
         slot: usize,
         add: Option<i64>,
     },
+    /// The start of a published message, which identifies the run and says when the message was due.
     Stamp {
         mark: u32,
     },
@@ -68,7 +69,8 @@ pub enum Field {
         mark: u32,
     },
     Row(Box<RowField>),
-    /// The first fields where this cell is a time to live, and the second where it is 0 or empty.
+    /// Two forms of a command. The first is sent where the row's cell is a time to live, and the second where the cell
+    /// is 0 or empty.
     IfExpires(Box<(RowField, [Vec<Field>; 2])>),
     /// The length of these fields, in decimal.
     Length(Vec<Field>),
@@ -82,7 +84,7 @@ pub struct Data {
     pub key: Option<Vec<Field>>,
     /// The id that decides the size, when sizes go by key.
     pub id: Option<IdField>,
-    /// Bytes of the value that a stamp takes.
+    /// How many of the value's bytes the stamp of a published message takes.
     pub stamped: usize,
 }
 
@@ -110,7 +112,7 @@ impl Data {
         self.values.write(identity, self.size(draw.ticket), sink);
     }
 
-    /// The bytes, if they never change and are small enough to copy.
+    /// Returns the value's bytes, if they never change and are small enough to copy.
     pub fn constant(&self) -> Option<&[u8]> {
         let is_constant = !self.values.vary && matches!(self.values.sizes, Sizes::Fixed(_));
         let size = self.size(Ticket::default());
@@ -118,39 +120,40 @@ impl Data {
     }
 }
 
-struct Measure(usize);
+struct LengthCounter(usize);
 
-impl Sink for Measure {
+impl Sink for LengthCounter {
     fn put(&mut self, bytes: &[u8]) {
         self.0 += bytes.len();
     }
 
-    fn put_value(&mut self, _: &ValueBuffer, place: Range<usize>) {
-        self.0 += place.len();
+    fn put_value(&mut self, _: &ValueBuffer, range: Range<usize>) {
+        self.0 += range.len();
     }
 
-    fn put_noise(&mut self, noise: Noise) {
+    fn put_noise(&mut self, noise: RandomBytes) {
         self.0 += noise.left;
     }
 }
 
 fn put_number(number: u64, padded: bool, sink: &mut impl Sink) {
-    match padded {
-        true => sink.put(&padded_digits(number)),
-        false => sink.put(itoa::Buffer::new().format(number).as_bytes()),
+    if padded {
+        sink.put(&padded_digits(number))
+    } else {
+        sink.put(itoa::Buffer::new().format(number).as_bytes())
     }
 }
 
 pub fn length(fields: &[Field], draw: &Draw) -> usize {
-    let mut measure = Measure(0);
+    let mut counter = LengthCounter(0);
     for field in fields {
         match (field, field.fixed_length()) {
-            (_, Some(length)) => measure.0 += length,
-            (Field::Data(data), _) => measure.0 += data.size(draw.ticket),
-            _ => render(std::slice::from_ref(field), draw, &mut measure),
+            (_, Some(length)) => counter.0 += length,
+            (Field::Data(data), _) => counter.0 += data.size(draw.ticket),
+            _ => render(std::slice::from_ref(field), draw, &mut counter),
         }
     }
-    measure.0
+    counter.0
 }
 
 pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
@@ -194,14 +197,20 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
             }
             Field::Stamp { mark } => {
                 let mut digits = [0; STAMP_BYTES];
-                let (own_mark, time) = digits.split_at_mut(8);
-                write_hex((mark ^ u32::from(draw.ticket.is_warmup())).into(), own_mark);
+                let (mark_digits, time) = digits.split_at_mut(8);
+                write_hex(
+                    (mark ^ u32::from(draw.ticket.is_warmup())).into(),
+                    mark_digits,
+                );
                 write_hex(draw.start.since_zero().as_nanos(), time);
                 sink.put(&digits);
             }
             Field::Timestamp { mark } => {
-                let (due, ticket) = (draw.start, draw.ticket);
-                sink.put(&Timestamp { due, ticket }.to_digits(*mark));
+                let timestamp = Timestamp {
+                    due: draw.start,
+                    ticket: draw.ticket,
+                };
+                sink.put(&timestamp.to_digits(*mark));
             }
             Field::Row(field) => field.write(draw.ticket, sink),
             Field::IfExpires(choice) => {
@@ -239,8 +248,8 @@ pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {
 }
 
 impl Field {
-    /// Set if it is a cell of a data file.
-    pub fn column(&self) -> Option<&Column> {
+    /// Returns the field's column, if the field is a cell of a data file.
+    pub fn column(&self) -> Option<&DataColumn> {
         match self {
             Field::Row(field) => field.column(),
             _ => None,

@@ -15,18 +15,19 @@ use crate::plan::{Distribution, KeySpace, Part};
 /// Where one occurrence of an id stands among the draws from a key space, in a cyclic mix. Only
 /// operations of one name share a walk, or writes and reads would never meet on a key.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Position {
-    /// Operations in a cycle of the mix, and the first of them that is this operation.
+pub struct CyclePosition {
+    /// The number of operations in one cycle of the mix.
     pub cycle_length: u64,
+    /// The index in the cycle at which this operation first comes.
     pub cycle_offset: u64,
     pub draws_per_cycle: u64,
     pub draws_per_operation: u64,
-    /// Draws in a cycle before this occurrence's first.
+    /// How many ids are drawn in a cycle before the first draw of this occurrence.
     pub offset: u64,
 }
 
-impl Position {
-    pub const EACH_OPERATION: Position = Position {
+impl CyclePosition {
+    pub const EACH_OPERATION: CyclePosition = CyclePosition {
         cycle_length: 1,
         cycle_offset: 0,
         draws_per_cycle: 1,
@@ -41,10 +42,8 @@ impl Position {
                 .wrapping_mul(self.draws_per_cycle)
                 .wrapping_add(self.offset);
         }
-        let (cycle, turn) = (
-            index / self.cycle_length,
-            (index % self.cycle_length).saturating_sub(self.cycle_offset),
-        );
+        let cycle = index / self.cycle_length;
+        let turn = (index % self.cycle_length).saturating_sub(self.cycle_offset);
         cycle
             .wrapping_mul(self.draws_per_cycle)
             .wrapping_add(self.offset + turn * self.draws_per_operation)
@@ -52,13 +51,13 @@ impl Position {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-enum Shape {
+enum IdShape {
     Uniform,
     /// Walks this part's ids, or one of `slices` of them for each stream.
     Ordered {
         ids: Range<u64>,
         slices: u64,
-        position: Position,
+        position: CyclePosition,
         /// How many times in a row each id is drawn.
         repeats: u64,
     },
@@ -67,7 +66,7 @@ enum Shape {
         ranks: Arc<Ranks>,
         stride: u64,
     },
-    /// The ranks from `first` on.
+    /// Zipf's distribution over only the ranks from `first` on.
     ZipfTail {
         exponent: f64,
         first: f64,
@@ -88,7 +87,7 @@ pub struct IdField {
     first: u64,
     count: u64,
     pub padded: bool,
-    shape: Shape,
+    shape: IdShape,
     dice: Dice,
     hit_rate: Option<(f64, Dice)>,
 }
@@ -96,7 +95,7 @@ pub struct IdField {
 /// What an id's draws depend on besides its key space.
 pub struct IdContext {
     pub dice: Dice,
-    pub position: Position,
+    pub position: CyclePosition,
     pub part: Part,
     pub streams: u64,
     /// Whether the operation reads, so that a hit rate applies.
@@ -110,7 +109,7 @@ impl IdField {
             let ids = Some(part.range(count))
                 .filter(|ids| !ids.is_empty())
                 .unwrap_or(0..count);
-            Shape::Ordered {
+            IdShape::Ordered {
                 ids,
                 slices,
                 position: context.position,
@@ -118,7 +117,7 @@ impl IdField {
             }
         };
         let shape = match space.distribution {
-            Distribution::Uniform => Shape::Uniform,
+            Distribution::Uniform => IdShape::Uniform,
             Distribution::Sequential => ordered(context.part, 1, 1),
             Distribution::Sliced => ordered(context.part, context.streams.max(1), 1),
             Distribution::Walk {
@@ -137,7 +136,7 @@ impl IdField {
                 exponent,
                 skipped: skipped @ 1..,
                 ..
-            } => Shape::ZipfTail {
+            } => IdShape::ZipfTail {
                 exponent,
                 first: skipped as f64 + 1.0,
             },
@@ -145,7 +144,7 @@ impl IdField {
                 exponent,
                 scattered,
                 ..
-            } => Shape::Zipf {
+            } => IdShape::Zipf {
                 ranks: Ranks::shared(count, exponent)?,
                 stride: if scattered {
                     scattering_stride(count)
@@ -153,19 +152,19 @@ impl IdField {
                     1
                 },
             },
-            Distribution::Gaussian { deviation, centre } => Shape::Gaussian {
+            Distribution::Gaussian { deviation, centre } => IdShape::Gaussian {
                 deviation: deviation * count as f64,
                 centre: centre * count as f64,
             },
-            Distribution::Hotspot { keys, traffic } => Shape::Hotspot {
+            Distribution::Hotspot { keys, traffic } => IdShape::Hotspot {
                 hot: ((keys * count as f64).round() as u64).clamp(1, count),
                 traffic,
             },
         };
-        let hit_rate = space
-            .hit_rate
-            .filter(|_| context.reads)
-            .map(|rate| (rate, context.dice.fork("hit", 0)));
+        let hit_rate = match space.hit_rate {
+            Some(rate) if context.reads => Some((rate, context.dice.fork("hit", 0))),
+            _ => None,
+        };
         Ok(IdField {
             first: space.first,
             count,
@@ -179,18 +178,18 @@ impl IdField {
     #[inline]
     pub fn draw(&self, ticket: Ticket) -> u64 {
         match (&self.shape, self.hit_rate) {
-            (Shape::Uniform, None) => self.first + below(self.dice.roll(ticket), self.count),
+            (IdShape::Uniform, None) => self.first + below(self.dice.roll(ticket), self.count),
             _ => self.draw_shaped(ticket),
         }
     }
 
-    /// The same, counted from the lowest id.
+    /// Draws an id, and returns its distance from the lowest id of the key space.
     #[inline]
     pub fn offset(&self, ticket: Ticket) -> u64 {
         self.draw(ticket) - self.first
     }
 
-    /// The ids that it draws, unless some are meant to miss.
+    /// The range of the ids that are drawn. Returns `None` if some ids are meant to miss, since those lie outside it.
     pub fn bounds(&self) -> Option<RangeInclusive<u64>> {
         self.hit_rate
             .is_none()
@@ -213,36 +212,38 @@ impl IdField {
             return self.first + count + below(generator.bits(), MAX_KEYS - self.first - count);
         }
         let offset = match &self.shape {
-            Shape::Uniform => below(self.dice.roll(ticket), count),
-            Shape::Ordered {
+            IdShape::Uniform => below(self.dice.roll(ticket), count),
+            IdShape::Ordered {
                 ids,
                 slices,
                 position,
                 repeats,
             } => {
-                let (length, slice) = (ids.end - ids.start, ticket.stream() % slices);
+                let length = ids.end - ids.start;
+                let slice = ticket.stream() % slices;
                 let each = length.div_ceil(*slices);
                 let from = slice * each % length;
                 let draw = position.of(ticket.index());
                 let step = if *repeats > 1 { draw / repeats } else { draw };
                 ids.start + from + step % each.min(length - from)
             }
-            Shape::Zipf { ranks, stride } => scatter(ranks.draw(generator), *stride, count),
-            Shape::ZipfTail { exponent, first } => {
+            IdShape::Zipf { ranks, stride } => scatter(ranks.draw(generator), *stride, count),
+            IdShape::ZipfTail { exponent, first } => {
                 zipf_tail(*exponent, *first, count, &mut || unit(generator.bits()))
             }
-            // Drawn again when outside, since clamping would pile draws on the two ends.
-            Shape::Gaussian { deviation, centre } => loop {
+            // An id outside the key space is drawn again, since clamping would pile draws on the two ends.
+            IdShape::Gaussian { deviation, centre } => loop {
                 let normal: f64 = StandardNormal.sample(&mut generator);
                 let id = centre + normal * deviation;
                 if (0.0..=count as f64).contains(&id) {
                     break (id as u64).min(count - 1);
                 }
             },
-            Shape::Hotspot { hot, traffic } => {
-                match unit(generator.bits()) < *traffic || *hot == count {
-                    true => below(generator.bits(), *hot),
-                    false => hot + below(generator.bits(), count - hot),
+            IdShape::Hotspot { hot, traffic } => {
+                if unit(generator.bits()) < *traffic || *hot == count {
+                    below(generator.bits(), *hot)
+                } else {
+                    hot + below(generator.bits(), count - hot)
                 }
             }
         };
@@ -254,14 +255,15 @@ impl IdField {
     #[inline]
     pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
         if self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS {
-            let (rolls, offset) = (self.dice.rolls(first), offset + ID_DIGITS - 8);
+            let rolls = self.dice.rolls(first);
+            let offset = offset + ID_DIGITS - 8;
             // The commonest shapes have loops of their own, without a choice for each id.
             return match &self.shape {
-                Shape::Uniform => {
+                IdShape::Uniform => {
                     let id = |roll| self.first + below(roll, self.count);
                     digits::patch(commands, length, offset, rolls.map(id))
                 }
-                Shape::Zipf { ranks, stride } => {
+                IdShape::Zipf { ranks, stride } => {
                     let id = |roll| {
                         self.first + scatter(ranks.draw(SplitMix(roll)), *stride, self.count)
                     };
@@ -292,12 +294,15 @@ fn scatter(rank: u64, stride: u64, count: u64) -> u64 {
     }
 }
 
-/// How far past `first` a rank lies, by rejection-inversion: a point is drawn under the curve of the weights,
-/// and kept if it falls within its nearest rank's own weight. Weights are relative to the first's.
+/// Draws a rank by rejection-inversion, and returns how far past `first` it lies. A point is drawn under the curve of
+/// the weights, and kept if it falls within the weight of its nearest rank. Weights are relative to that of the first
+/// rank.
 fn zipf_tail(exponent: f64, first: f64, count: u64, unit: &mut dyn FnMut() -> f64) -> u64 {
-    let power = Some(1.0 - exponent)
-        .filter(|&power| power != 0.0)
-        .unwrap_or(f64::EPSILON);
+    let power = if exponent == 1.0 {
+        f64::EPSILON
+    } else {
+        1.0 - exponent
+    };
     let area_to = |offset: f64| first * (power * (offset / first).ln_1p()).exp_m1() / power;
     let (low, high) = (area_to(-0.5), area_to(count as f64 - 0.5));
     loop {
@@ -360,7 +365,7 @@ mod tests {
             };
             let context = IdContext {
                 dice: Dice::new(5, false),
-                position: Position::EACH_OPERATION,
+                position: CyclePosition::EACH_OPERATION,
                 part: Part::WHOLE,
                 streams: 1,
                 reads: true,

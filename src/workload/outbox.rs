@@ -4,25 +4,26 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::values::{Noise, Sink, ValueBuffer};
+use super::values::{RandomBytes, Sink, ValueBuffer};
 
 /// From this size on, another system call costs less than a copy for each operation in flight.
 pub const SHARED_FROM: usize = 64 << 10;
 
 const NOISE_PIECE_BYTES: usize = 128 << 10;
 
+/// A value that is sent from its own buffer, and not copied into the outbox.
 #[derive(Debug)]
-struct Shared {
-    /// The position in the outbox's own bytes that it goes before.
+struct LargeValue {
+    /// The position in the outbox's `bytes` before which this value is sent.
     before: usize,
     pool: ValueBuffer,
-    place: Range<usize>,
+    range: Range<usize>,
     /// The rest of a random value, of which `pool` holds one piece.
-    noise: Option<Noise>,
+    noise: Option<RandomBytes>,
 }
 
-impl Shared {
-    /// False if the value is all written.
+impl LargeValue {
+    /// Makes the next piece of a random value. Returns false if the whole value has been written.
     fn refill(&mut self) -> bool {
         let Some(noise) = self.noise.as_mut().filter(|noise| noise.left > 0) else {
             return false;
@@ -30,7 +31,7 @@ impl Shared {
         let piece = Arc::make_mut(&mut self.pool);
         piece.clear();
         noise.append(NOISE_PIECE_BYTES, piece);
-        self.place = 0..piece.len();
+        self.range = 0..piece.len();
         true
     }
 }
@@ -39,15 +40,16 @@ impl Shared {
 pub struct Outbox {
     pub bytes: Vec<u8>,
     written: usize,
-    shared: VecDeque<Shared>,
-    shared_length: usize,
+    large: VecDeque<LargeValue>,
+    /// How many bytes of the large values are still to be written.
+    large_length: usize,
 }
 
 impl Outbox {
-    /// Bytes still to be written.
+    /// The number of bytes that are still to be written.
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes.len() - self.written + self.shared_length
+        self.bytes.len() - self.written + self.large_length
     }
 
     #[inline]
@@ -58,24 +60,22 @@ impl Outbox {
     /// The next stretch to write. It stays in place until the outbox is changed.
     #[inline]
     pub fn front(&self) -> &[u8] {
-        match self.shared.front() {
+        match self.large.front() {
             None => &self.bytes[self.written..],
-            Some(shared) if shared.before > self.written => {
-                &self.bytes[self.written..shared.before]
-            }
-            Some(shared) => &shared.pool[shared.place.clone()],
+            Some(large) if large.before > self.written => &self.bytes[self.written..large.before],
+            Some(large) => &large.pool[large.range.clone()],
         }
     }
 
     /// Marks `count` bytes of the front as written.
     #[inline]
     pub fn advance(&mut self, count: usize) {
-        match self.shared.front_mut() {
-            Some(shared) if shared.before == self.written => {
-                shared.place.start += count;
-                self.shared_length -= count;
-                if shared.place.is_empty() && !shared.refill() {
-                    self.shared.pop_front();
+        match self.large.front_mut() {
+            Some(large) if large.before == self.written => {
+                large.range.start += count;
+                self.large_length -= count;
+                if large.range.is_empty() && !large.refill() {
+                    self.large.pop_front();
                 }
             }
             _ => self.written += count,
@@ -88,8 +88,9 @@ impl Outbox {
     #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.shared.clear();
-        (self.written, self.shared_length) = (0, 0);
+        self.large.clear();
+        self.written = 0;
+        self.large_length = 0;
     }
 }
 
@@ -100,32 +101,32 @@ impl Sink for Outbox {
     }
 
     #[inline]
-    fn put_value(&mut self, pool: &ValueBuffer, place: Range<usize>) {
-        if place.len() < SHARED_FROM {
-            return self.put(&pool[place]);
+    fn put_value(&mut self, pool: &ValueBuffer, range: Range<usize>) {
+        if range.len() < SHARED_FROM {
+            return self.put(&pool[range]);
         }
-        self.shared_length += place.len();
-        self.shared.push_back(Shared {
+        self.large_length += range.len();
+        self.large.push_back(LargeValue {
             before: self.bytes.len(),
             pool: pool.clone(),
-            place,
+            range,
             noise: None,
         });
     }
 
     #[inline]
-    fn put_noise(&mut self, mut noise: Noise) {
+    fn put_noise(&mut self, mut noise: RandomBytes) {
         if noise.left <= NOISE_PIECE_BYTES {
             return noise.append(usize::MAX, &mut self.bytes);
         }
-        self.shared_length += noise.left;
-        let mut value = Shared {
+        self.large_length += noise.left;
+        let mut value = LargeValue {
             before: self.bytes.len(),
             pool: ValueBuffer::default(),
-            place: 0..0,
+            range: 0..0,
             noise: Some(noise),
         };
         value.refill();
-        self.shared.push_back(value);
+        self.large.push_back(value);
     }
 }

@@ -7,8 +7,8 @@ use rand_distr::{Distribution, Exp1, Poisson};
 use super::random::SplitMix;
 use crate::plan::{Arrivals, Part, Profile, Span};
 
-/// A part's arrivals are dealt to threads in rounds of `of`. `own` is this thread's positions in
-/// each round, and is never empty.
+/// One thread's share of a part's arrivals, which are dealt to the threads in rounds of `of`. `own` is the range of
+/// this thread's positions in each round, and is never empty.
 #[derive(Debug, Clone)]
 pub struct Places {
     pub own: Range<u64>,
@@ -30,12 +30,13 @@ impl Places {
     }
 }
 
-/// One thread's share of the rate. Times count from the start of the pass, and as floats are nanoseconds.
+/// Says when one thread's next operation is due. Times count from the start of the pass, and those held as floats are
+/// in nanoseconds.
 #[derive(Debug, Clone)]
 pub struct Pacer {
     /// The mean gap between the arrivals of this part.
     gap: f64,
-    /// The part's place within a gap, which keeps parts from sending together.
+    /// This part's offset within a gap, which keeps parts from sending together.
     stagger: f64,
     places: Places,
     poisson: Option<SplitMix>,
@@ -83,23 +84,23 @@ impl Pacer {
     }
 
     /// The mean gap between this thread's arrivals.
-    fn own_gap(&self) -> f64 {
+    fn thread_gap(&self) -> f64 {
         self.gap * self.places.of as f64 / self.places.count() as f64
     }
 
     fn schedule(&mut self) {
         self.next = match &mut self.poisson {
             Some(generator) => {
-                Distribution::<f64>::sample(&Exp1, generator) * self.own_gap() + self.next
+                Distribution::<f64>::sample(&Exp1, generator) * self.thread_gap() + self.next
             }
             // Computed from the count, so that rounding errors do not accumulate.
             None => {
-                let (round, place) = (
+                let (round, index) = (
                     self.taken / self.places.count(),
                     self.taken % self.places.count(),
                 );
                 self.stagger
-                    + self.gap * (round * self.places.of + self.places.own.start + place) as f64
+                    + self.gap * (round * self.places.of + self.places.own.start + index) as f64
             }
         };
         self.place_in_time();
@@ -128,11 +129,11 @@ impl Pacer {
                 (profile.count_until(end) * (1.0 - 1e-12) - 1e-6) / mean_rate
             }
         };
-        let own_gap = self.own_gap();
+        let thread_gap = self.thread_gap();
         let skipped = match &mut self.poisson {
             // A Poisson process has no memory, so the rest can be counted without walking it.
             Some(generator) => {
-                let others = Poisson::new((end - self.next) / own_gap);
+                let others = Poisson::new((end - self.next) / thread_gap);
                 self.next = self.next.max(end);
                 1 + others.map_or(0, |count| count.sample(generator) as u64)
             }

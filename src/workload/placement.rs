@@ -9,7 +9,7 @@ use crate::plan::address::MEMCACHE_PORT;
 
 pub const SLOTS: usize = 16_384;
 
-/// The part of a key that is hashed: within its first braces, if they hold anything.
+/// The part of a key that is hashed: the text within its first braces if there is any, and otherwise the whole key.
 #[inline]
 pub fn hash_tag(key: &[u8]) -> &[u8] {
     let tag = || {
@@ -65,7 +65,7 @@ impl Sink for Fnv {
     #[inline]
     fn put(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            // Sign-extended, as twemproxy does where `char` is signed.
+            // The byte is sign-extended, as twemproxy does where `char` is signed.
             self.0 = (self.0 ^ byte as i8 as u64).wrapping_mul(0x0100_0000_01b3);
         }
     }
@@ -79,7 +79,8 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(servers: &[Address]) -> Ring {
-        // In single precision, whose rounding leaves some counts of servers with 39 digests each.
+        // twemproxy computes this in single precision, whose rounding leaves some counts of servers with 39 digests
+        // each.
         let count = servers.len() as f32;
         let digests = (1.0 / count * 160.0 / 4.0 * count).floor() as usize;
         let mut points = Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::commands::{Needs, Property};
-use super::compile::Parsed;
+use super::compile::ParsedStep;
 use super::compile::fields::key_space;
 use crate::dataset::Loaded;
 use crate::error::{Error, Result};
@@ -174,7 +174,7 @@ fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
     }
 }
 
-fn named_keys(plan: &Plan, steps: &[Parsed]) -> Result<Vec<KeyFamily>> {
+fn named_keys(plan: &Plan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
     // A key that is deleted in between may take another type.
     let may_change_type = steps.iter().any(|step| step.has(Property::Deletes));
     let mut found: Vec<KeyFamily> = Vec::new();
@@ -432,7 +432,7 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         .filter(|operation| operation.weight > 0)
         .flat_map(|operation| &operation.steps);
     let steps: Vec<_> = sent
-        .filter_map(|step| Parsed::new(step, plan, None).ok())
+        .filter_map(|step| ParsedStep::new(step, plan, None).ok())
         .collect();
     let mut found = named_keys(plan, &steps)?;
     let key_words = || {

@@ -18,15 +18,17 @@ pub struct Program {
     pub operations: Vec<Op>,
     /// The steps of all operations, in order.
     pub commands: Vec<Command>,
-    /// What is counted apart: each operation, or in a large mix the heaviest and then all the others.
-    pub rows: Vec<Row>,
-    /// What each stream is counted under: for recorded traffic its key pattern, or else a connection's rows.
+    /// The rows of the report: one for each operation or, in a large mix, one for each of the heaviest and one for all
+    /// the others.
+    pub rows: Vec<ReportRow>,
+    /// The names of a second breakdown of the counts: the key patterns of recorded traffic, or else each row for each
+    /// connection. It is empty if there is no such breakdown.
     pub patterns: Vec<String>,
     pub values: Arc<Values>,
     pub loaded: Loaded,
     /// Each operation's weight added to those before it.
     pub(super) weight_ends: Vec<u64>,
-    /// Absent when operations go in a cycle.
+    /// The dice that choose each operation, or `None` when operations go in a cycle.
     pub(super) mix: Option<Dice>,
     /// The power of two that the longest operation's typical length rounds up to.
     pub(super) length_bits: u32,
@@ -34,93 +36,101 @@ pub struct Program {
     pub literals: Vec<Vec<u8>>,
     /// Whether some operation has several keys, which only a hash tag keeps on one shard.
     pub needs_tags: bool,
-    /// What subscribers listen to, and the mark of this run's messages and timestamps.
+    /// The channels that subscribers listen to.
     pub channels: Vec<Vec<u8>>,
+    /// A number in this run's messages and timestamps that tells them from those of other runs.
     pub mark: u32,
     /// A built-in test's command that the target's protocol lacks.
     pub unsupported: Option<String>,
-    /// Whether its operations are consumers: each begins by blocking until a job comes.
+    /// Whether the operations are consumers, each of which begins by blocking until a job comes.
     pub waits_for_jobs: bool,
-    /// The longest that one operation may block for a job, and that one may pause.
+    /// The longest that a consumer's first step may block for a job. Unlike [`Program::longest_block`], it leaves out
+    /// other steps that block, such as WAIT.
     pub longest_wait: Span,
+    /// The longest that the pauses of one operation add up to.
     pub longest_pause: Span,
-    /// For producers and consumers of one queue, its key. Only the node that holds it takes their load.
+    /// The key of the queue, for its producers and consumers. Only the node that holds the key takes their load.
     pub queue_key: Option<Vec<u8>>,
 }
 
 #[derive(Debug)]
-pub struct Row {
+pub struct ReportRow {
     pub name: String,
-    /// False if it may read, and no reply says whether a read found anything.
+    /// False if the row's commands may read, and no reply says whether a read found anything.
     pub tells_hits: bool,
 }
 
+/// One operation of the mix: a command, or a sequence of commands that is timed as one.
 #[derive(Debug, Clone)]
 pub struct Op {
     pub name: String,
-    /// The row that it is counted in.
+    /// The index of the report's row in which the operation is counted.
     pub row: usize,
-    /// Its steps among the program's commands.
+    /// The indexes of the operation's steps among the program's commands.
     pub steps: Range<usize>,
-    /// Whether a replica can serve it.
+    /// Whether a replica can serve the operation.
     pub read_only: bool,
-    /// The key that decides which node it goes to.
+    /// The key that decides which node the operation goes to.
     pub key: Option<Vec<Field>>,
-    /// The first value of each reply that it saves.
+    /// The initial value of each reply that the operation saves.
     pub saved: Vec<Saved>,
     pub retry_aborted: bool,
-    /// Whether its steps go together and their replies are only counted, so that many can be handled at once.
+    /// Whether the steps are sent together and their replies are only counted, so that many operations can be handled
+    /// at once.
     pub is_plain: bool,
-    /// All its steps, if it is plain and has several.
+    /// One template for all the steps, if the operation is plain and has several.
     pub joined: Option<Arc<Template>>,
-    /// What it is counted as when it begins with a reply that was carried over. That one is never drawn.
+    /// The index of the operation that this one is counted as when it begins with a reply that was carried over. That
+    /// operation is never drawn.
     pub when_carried: Option<usize>,
 }
 
 #[derive(Debug)]
 pub struct Command {
-    /// In lower case, as the server's statistics name it.
+    /// The command's name in lower case, as the server's statistics give it.
     pub name: String,
     pub words: Vec<Vec<Field>>,
     pub template: Template,
     pub traits: Traits,
-    /// False if its keys are a guess.
+    /// Whether the command table has the command. If not, its keys are a guess.
     pub is_known: bool,
-    /// Whether it follows MULTI, up to and with EXEC.
+    /// Whether the command comes after MULTI, up to and including EXEC.
     pub in_transaction: bool,
-    /// Whether its transaction ends without EXEC, so that the server never runs it.
+    /// Whether the command's transaction ends without EXEC, so that the server never runs the command.
     pub is_discarded: bool,
     pub is_exec: bool,
     /// Where to send the operation again from, if this step is redirected.
     pub resume_at: usize,
-    /// Whether it needs the replies to the steps before it.
+    /// Whether the command is held back until the steps before it have their replies.
     pub waits: bool,
-    /// Send only if this saved reply is present, or only if it is absent.
+    /// The slot of a saved reply, and whether that reply must be a hit or a miss for the command to be sent.
     pub condition: Option<(usize, bool)>,
     pub save: Option<Save>,
     /// What to send when the server says that it lacks this step's script or function.
     pub reload: Vec<Vec<u8>>,
     pub check: Option<Check>,
-    /// Set if its reply tells the recall.
+    /// The scorer of the command's replies, if recall is measured from them.
     pub scorer: Option<Box<Scorer>>,
-    /// Whether its reply shows that the server has taken a message or a timestamp.
+    /// Whether the command's reply shows that the server has taken a message or a timestamp.
     pub hands_over: bool,
     pub times_delivery: bool,
-    /// How long it may block until a job comes.
+    /// How long the command may block until a job comes, if it is a consumer's first step.
     pub waits_for_job: Option<Span>,
-    /// A pause after its reply, with a condition like the step's own.
+    /// A pause after the command's reply, with a condition of the same form as `condition`.
     pub pause: Option<(Span, Option<(usize, bool)>)>,
 }
 
+/// How a step's reply is kept for later steps.
 #[derive(Debug)]
 pub struct Save {
     pub slot: usize,
     /// The path to the element that is kept; empty for the whole reply.
     pub pick: Vec<usize>,
+    /// The step is repeated until its saved reply has this value.
     pub until: Option<Vec<u8>>,
-    /// To how many operations in a row it may be carried over.
+    /// The most operations in a row to which the saved reply may be carried over.
     pub carry_limit: u64,
-    /// Whether a later step adds to it.
+    /// Whether a later step adds to the saved reply.
     pub must_be_number: bool,
 }
 
@@ -147,6 +157,7 @@ impl Program {
             .max()
             .unwrap_or_default()
     }
+
     /// Which operation a ticket stands for.
     #[inline]
     pub fn choose(&self, ticket: Ticket) -> usize {
@@ -175,7 +186,7 @@ impl Program {
         )
     }
 
-    /// For a group that sends nothing, and receives what this program publishes.
+    /// Returns the program for a group that sends nothing, and receives what this program publishes.
     pub fn subscription(&self) -> Program {
         Program {
             operations: Vec::new(),
@@ -204,7 +215,7 @@ impl Program {
         &self.commands[operation.steps.clone()]
     }
 
-    /// All that a plain operation sends.
+    /// The template for everything that a plain operation sends.
     #[inline]
     pub fn template(&self, operation: usize) -> &Template {
         let operation = &self.operations[operation];
@@ -228,7 +239,7 @@ impl Program {
     }
 }
 
-/// False if they may read, and no reply says whether a read found anything.
+/// Returns false if the commands may read, and no reply says whether a read found anything.
 pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a Command> + Clone) -> bool {
     commands
         .clone()
@@ -240,7 +251,7 @@ pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a Command> + C
 }
 
 impl Op {
-    /// Writes its routing key into `key`, if it has one.
+    /// Writes the operation's routing key into `key`. Returns `None` if the operation has no key.
     #[inline]
     pub fn write_key<'a>(&self, ticket: Ticket, key: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         key.clear();
@@ -250,7 +261,7 @@ impl Op {
 }
 
 impl Command {
-    /// One that stands alone, and whose reply is only counted.
+    /// Makes a command that stands alone, and whose reply is only counted.
     pub(super) fn new(name: String, template: Template, traits: Traits, is_known: bool) -> Command {
         Command {
             name,
@@ -274,6 +285,7 @@ impl Command {
             pause: None,
         }
     }
+
     /// The command's words for one operation.
     pub fn arguments(&self, draw: &Draw) -> Vec<Vec<u8>> {
         self.words.iter().map(|word| to_bytes(word, draw)).collect()
@@ -286,12 +298,12 @@ impl Command {
             .map(|&at| to_bytes(&self.words[at], draw))
     }
 
-    /// Whether it only opens or closes a transaction.
+    /// Whether the command only opens or closes a transaction.
     pub fn is_transaction_control(&self) -> bool {
         matches!(self.name.as_str(), "multi" | "exec")
     }
 
-    /// Whether it is sent whatever came before, and nothing follows from its reply.
+    /// Whether the command is sent whatever came before, and nothing follows from its reply.
     pub(super) fn is_plain(&self) -> bool {
         !(self.needs_value() || self.is_exec || self.waits)
             && self.pause.is_none()
@@ -308,6 +320,7 @@ impl Command {
     }
 }
 
+/// What verification checks in a command's reply.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Check {
     /// Each value read is the one that its key determines.

@@ -7,7 +7,7 @@ const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 const INDEX_BITS: u32 = 43;
 const WARMUP: u64 = 1 << 63;
 
-/// Names one operation: its place in a stream, the stream, and whether it is of the warm-up.
+/// Names one operation by its stream, its index in that stream, and whether it belongs to the warm-up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ticket(pub u64);
 
@@ -105,7 +105,7 @@ impl Dice {
         std::iter::repeat_with(move || before.bits())
     }
 
-    /// For distributions that need more than one value.
+    /// A generator seeded by the ticket's roll, for distributions that need more than one random value.
     #[inline]
     pub fn generator(self, ticket: Ticket) -> SplitMix {
         SplitMix(self.roll(ticket))
@@ -137,9 +137,9 @@ impl rand::TryRng for SplitMix {
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
         let (words, rest) = bytes.as_chunks_mut();
-        words
-            .iter_mut()
-            .for_each(|word| *word = self.bits().to_le_bytes());
+        for word in words {
+            *word = self.bits().to_le_bytes();
+        }
         if !rest.is_empty() {
             rest.copy_from_slice(&self.bits().to_le_bytes()[..rest.len()]);
         }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::field::{Draw, Field, render};
 use super::outbox::Outbox;
-use super::rows::{Item, Rows};
+use super::rows::{RowItem, Rows};
 use super::values::Sink;
-use crate::dataset::Column;
+use crate::dataset::DataColumn;
 
 const SHORT_BYTES: usize = 32;
 
@@ -18,11 +18,11 @@ struct ShortText {
 }
 
 #[derive(Debug)]
-enum Part {
+enum RowPiece {
     Text(ShortText),
-    Cell(Arc<Column>),
-    /// Of a word made of this much text and these cells.
-    Length(usize, Vec<Arc<Column>>),
+    Cell(Arc<DataColumn>),
+    /// The length of a word that is made of this many bytes of text and of these cells.
+    Length(usize, Vec<Arc<DataColumn>>),
     Other(Field),
 }
 
@@ -30,18 +30,18 @@ enum Part {
 pub struct RowTemplate {
     /// All of an operation's cells come from one row.
     rows: Rows,
-    parts: Vec<Part>,
+    pieces: Vec<RowPiece>,
 }
 
-fn cell(field: &Field) -> Option<(&Rows, &Arc<Column>)> {
+fn cell(field: &Field) -> Option<(&Rows, &Arc<DataColumn>)> {
     match field {
-        Field::Row(field) if let Item::Cell(column) = &field.item => Some((&field.rows, column)),
+        Field::Row(field) if let RowItem::Cell(column) = &field.item => Some((&field.rows, column)),
         _ => None,
     }
 }
 
-impl Part {
-    fn of(field: &Field) -> Part {
+impl RowPiece {
+    fn of(field: &Field) -> RowPiece {
         let is_simple = |field: &Field| field.fixed_length().is_some() || cell(field).is_some();
         match field {
             Field::Text(text) if text.len() <= SHORT_BYTES => {
@@ -50,16 +50,16 @@ impl Part {
                     ..ShortText::default()
                 };
                 short.block[..text.len()].copy_from_slice(text);
-                Part::Text(short)
+                RowPiece::Text(short)
             }
-            Field::Length(word) if word.iter().all(is_simple) => Part::Length(
+            Field::Length(word) if word.iter().all(is_simple) => RowPiece::Length(
                 word.iter().filter_map(Field::fixed_length).sum(),
                 word.iter()
                     .filter_map(|field| Some(cell(field)?.1.clone()))
                     .collect(),
             ),
-            _ if let Some((_, column)) = cell(field) => Part::Cell(column.clone()),
-            _ => Part::Other(field.clone()),
+            _ if let Some((_, column)) = cell(field) => RowPiece::Cell(column.clone()),
+            _ => RowPiece::Other(field.clone()),
         }
     }
 }
@@ -76,30 +76,33 @@ fn put_length(length: usize, bytes: &mut Vec<u8>) {
 }
 
 impl RowTemplate {
-    /// `None` if the command has no cell.
+    /// Returns `None` if the command takes no cell from a data file.
     pub fn of(fields: &[Field]) -> Option<RowTemplate> {
         Some(RowTemplate {
             rows: fields.iter().find_map(cell)?.0.clone(),
-            parts: fields.iter().map(Part::of).collect(),
+            pieces: fields.iter().map(RowPiece::of).collect(),
         })
     }
 
     #[inline]
     pub fn encode(&self, draw: &Draw, out: &mut Outbox) {
         let row = self.rows.of(draw.ticket);
-        for part in &self.parts {
-            match part {
-                Part::Text(text) => {
+        for piece in &self.pieces {
+            match piece {
+                RowPiece::Text(text) => {
                     let end = out.bytes.len() + text.length;
                     out.bytes.extend_from_slice(&text.block);
                     out.bytes.truncate(end);
                 }
-                Part::Cell(column) => out.put_value(&column.bytes, column.place(row)),
-                Part::Length(text, columns) => {
-                    let cells: usize = columns.iter().map(|column| column.place(row).len()).sum();
+                RowPiece::Cell(column) => out.put_value(&column.bytes, column.cell_range(row)),
+                RowPiece::Length(text, columns) => {
+                    let cells: usize = columns
+                        .iter()
+                        .map(|column| column.cell_range(row).len())
+                        .sum();
                     put_length(text + cells, &mut out.bytes);
                 }
-                Part::Other(field) => render(std::slice::from_ref(field), draw, out),
+                RowPiece::Other(field) => render(std::slice::from_ref(field), draw, out),
             }
         }
     }

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use super::keys::IdField;
 use super::random::Ticket;
 use super::values::Sink;
-use crate::dataset::{Column, Truth, VectorData};
+use crate::dataset::{DataColumn, Truth, VectorData};
 
 use crate::protocol::{Value, parse_number};
 
 #[derive(Debug, Clone)]
 pub enum RowOrder {
-    /// Through this part's rows, which are dealt to its streams like cards.
+    /// Operations go through this part's `range` of rows, which is dealt to its streams like cards.
     InTurn {
         range: Range<u64>,
         streams: u64,
         /// After this many operations a cycle of commands would meet the same rows again, so it moves on by one.
         period: u64,
     },
-    /// As an id is drawn.
+    /// The row is drawn as an id from a key space is.
     Drawn(IdField),
 }
 
@@ -27,7 +27,8 @@ pub enum RowOrder {
 pub struct Rows {
     pub order: RowOrder,
     pub count: u64,
-    /// Set if rows go with vectors, and so leave out those that are held out.
+    /// The vectors that the rows belong to, if any. The rows of vectors that are held out as queries are then passed
+    /// over.
     pub vectors: Option<Arc<VectorData>>,
 }
 
@@ -61,8 +62,8 @@ impl Rows {
 }
 
 #[derive(Debug, Clone)]
-pub enum Item {
-    Cell(Arc<Column>),
+pub enum RowItem {
+    Cell(Arc<DataColumn>),
     Vector(Arc<VectorData>),
     Query(Arc<VectorData>),
     /// The row's own number.
@@ -72,7 +73,7 @@ pub enum Item {
 #[derive(Debug, Clone)]
 pub struct RowField {
     pub rows: Rows,
-    pub item: Item,
+    pub item: RowItem,
 }
 
 impl RowField {
@@ -80,15 +81,15 @@ impl RowField {
     pub fn write(&self, ticket: Ticket, sink: &mut impl Sink) {
         let row = self.rows.of(ticket);
         match &self.item {
-            Item::Cell(column) => sink.put_value(&column.bytes, column.place(row)),
+            RowItem::Cell(column) => sink.put_value(&column.bytes, column.cell_range(row)),
             // Servers take floats with their lowest byte first, as every supported processor holds them.
-            Item::Vector(data) => sink.put(bytemuck::cast_slice(data.all.row(row))),
-            Item::Query(data) => sink.put(bytemuck::cast_slice(data.queries.row(row))),
-            Item::Number => sink.put(itoa::Buffer::new().format(row).as_bytes()),
+            RowItem::Vector(data) => sink.put(bytemuck::cast_slice(data.all.row(row))),
+            RowItem::Query(data) => sink.put(bytemuck::cast_slice(data.queries.row(row))),
+            RowItem::Number => sink.put(itoa::Buffer::new().format(row).as_bytes()),
         }
     }
 
-    /// The same with a ticket for each row, whatever the order and the part.
+    /// Returns a copy in which ticket N takes row N, whatever the order and the part were.
     pub fn in_file_order(&self) -> RowField {
         let mut field = self.clone();
         field.rows.order = RowOrder::InTurn {
@@ -99,15 +100,15 @@ impl RowField {
         field
     }
 
-    pub fn column(&self) -> Option<&Column> {
+    pub fn column(&self) -> Option<&DataColumn> {
         match &self.item {
-            Item::Cell(column) => Some(column),
+            RowItem::Cell(column) => Some(column),
             _ => None,
         }
     }
 }
 
-/// Holds the replies of a search against the true neighbours.
+/// Compares the replies of a search with the true neighbours.
 #[derive(Debug)]
 pub struct Scorer {
     pub queries: Rows,
@@ -117,21 +118,24 @@ pub struct Scorer {
 }
 
 impl Scorer {
+    /// Counts the true neighbours in the reply to this ticket's query.
     pub fn found(&self, ticket: Ticket, reply: &Value) -> u64 {
         let mut rows = Vec::new();
         self.gather(reply, &mut rows);
         self.truth.found(self.queries.of(ticket), rows.into_iter())
     }
 
-    /// Search modules nest the names in different ways, among counts, scores and fields.
+    /// Collects the rows that a reply names. Search modules nest the names in different ways, among counts, scores and
+    /// fields.
     fn gather(&self, value: &Value, rows: &mut Vec<u32>) {
         let digits = value
             .bytes()
             .and_then(|name| name.strip_prefix(&self.prefix[..]));
-        rows.extend(digits.and_then(parse_number::<u32>));
-        value
-            .items()
-            .iter()
-            .for_each(|item| self.gather(item, rows));
+        if let Some(row) = digits.and_then(parse_number) {
+            rows.push(row);
+        }
+        for item in value.items() {
+            self.gather(item, rows);
+        }
     }
 }

@@ -16,6 +16,7 @@ struct Stencil {
     /// The command with its ids as zeros, several times over.
     tile: Vec<u8>,
     length: usize,
+    /// Each id with its offset in the command.
     ids: Vec<(usize, IdField)>,
 }
 
@@ -45,7 +46,7 @@ impl Stencil {
 pub struct Template {
     fields: Vec<Field>,
     stencil: Option<Stencil>,
-    with_cells: Option<Box<RowTemplate>>,
+    row_template: Option<Box<RowTemplate>>,
 }
 
 impl Template {
@@ -60,12 +61,12 @@ impl Template {
         fields.shrink_to_fit();
         Template {
             stencil: Stencil::of(&fields, tile_bytes),
-            with_cells: RowTemplate::of(&fields).map(Box::new),
+            row_template: RowTemplate::of(&fields).map(Box::new),
             fields,
         }
     }
 
-    /// These commands, one after the other.
+    /// Makes one template that sends these commands one after the other.
     pub fn join<'a>(commands: impl Iterator<Item = &'a Template>, tile_bytes: usize) -> Template {
         Template::new(
             commands
@@ -84,7 +85,7 @@ impl Template {
                     ticket: draw.ticket.plus(step),
                     ..*draw
                 };
-                match &self.with_cells {
+                match &self.row_template {
                     Some(template) => template.encode(&draw, out),
                     None => render(&self.fields, &draw, out),
                 }
@@ -106,12 +107,12 @@ impl Template {
         }
     }
 
-    /// About how long the command is.
+    /// Estimates the command's length in bytes.
     pub fn typical_length(&self) -> usize {
-        let own = |field: &Field| match field.column() {
+        let length_of = |field: &Field| match field.column() {
             Some(column) => column.mean_length(),
             None => length(std::slice::from_ref(field), &Draw::default()),
         };
-        self.fields.iter().map(own).sum()
+        self.fields.iter().map(length_of).sum()
     }
 }

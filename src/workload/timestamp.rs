@@ -1,4 +1,5 @@
-//! `__timestamp__`: a run's mark, a time and a ticket, as hexadecimal digits.
+//! Writes and finds the value of `__timestamp__`: a mark, a time and a ticket, as hexadecimal digits. The mark is a
+//! number that tells one run's timestamps from those of other runs.
 
 use super::Ticket;
 use crate::plan::Span;
@@ -18,8 +19,8 @@ pub struct Timestamp {
 /// Fills `digits` with the lowest digits of the number.
 #[inline]
 pub fn write_hex(number: u64, digits: &mut [u8]) {
-    for (place, digit) in digits.iter_mut().rev().enumerate() {
-        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
+    for (index, digit) in digits.iter_mut().rev().enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (4 * index)) as usize & 15];
     }
 }
 
@@ -27,21 +28,21 @@ impl Timestamp {
     #[inline]
     pub fn to_digits(self, mark: u32) -> [u8; TIMESTAMP_BYTES] {
         let mut digits = [0; TIMESTAMP_BYTES];
-        let (own_mark, rest) = digits.split_at_mut(MARK_BYTES);
+        let (mark_digits, rest) = digits.split_at_mut(MARK_BYTES);
         let (due, ticket) = rest.split_at_mut(16);
-        write_hex(mark.into(), own_mark);
+        write_hex(mark.into(), mark_digits);
         write_hex(self.due.since_zero().as_nanos(), due);
         write_hex(self.ticket.0, ticket);
         digits
     }
 
-    /// The first one in the text that bears this mark.
+    /// Finds the first timestamp in the text that bears this run's mark.
     pub fn find(text: &[u8], mark: u32) -> Option<Timestamp> {
-        let mut own_mark = [0; MARK_BYTES];
-        write_hex(mark.into(), &mut own_mark);
+        let mut mark_digits = [0; MARK_BYTES];
+        write_hex(mark.into(), &mut mark_digits);
         let mut starts = text.windows(TIMESTAMP_BYTES);
         starts.find_map(|digits| {
-            let digits = str::from_utf8(digits.strip_prefix(&own_mark)?).ok()?;
+            let digits = str::from_utf8(digits.strip_prefix(&mark_digits)?).ok()?;
             let both = u128::from_str_radix(digits, 16).ok()?;
             Some(Timestamp {
                 due: Instant::after_zero(Span((both >> 64) as u64)),
@@ -50,7 +51,7 @@ impl Timestamp {
         })
     }
 
-    /// Passes on that of each string in a reply, however deep it lies.
+    /// Calls `found` with the timestamp of each string in a reply, however deeply the string is nested.
     pub fn find_all(reply: &Value, mark: u32, found: &mut impl FnMut(Timestamp)) {
         if let Some(stamp) = reply.bytes().and_then(|text| Timestamp::find(text, mark)) {
             found(stamp);

@@ -14,7 +14,7 @@ const STARTS: usize = 1 << 20;
 /// A compressor that sees only this much of a value at a time finds the same ratio.
 const BLOCK_BYTES: usize = 4096;
 
-/// What text is made of. No format needs any of these escaped.
+/// The letters of text values. No format needs any of these escaped.
 const PLAIN_LETTERS: &[u8; 64] =
     b"0123456789pqrstuvABCDEFGHIJKLMNOPQRSTUVWXYZwxyz_-abcdefghijklmno";
 
@@ -27,21 +27,22 @@ pub struct Values {
     /// Whether values differ in more than their length.
     pub vary: bool,
     contents: Contents,
-    /// What version 0.1.0 took every verified value from. Its data must still verify.
+    /// The pool from which version 0.1.0 took every verified value. Data that it wrote must still verify.
     older_pool: OnceLock<Vec<u8>>,
 }
 
 /// Random bytes that are still to be made.
 #[derive(Debug)]
-pub struct Noise {
+pub struct RandomBytes {
     generator: SplitMix,
     pub left: usize,
-    /// Of each block. The rest of it is zeros, which compress to next to nothing.
+    /// The share of each block that is random. The rest is zeros, which compress to next to nothing.
     random_share: f64,
 }
 
-impl Noise {
-    /// Appends up to `most` bytes. Unless that is all that is left, it must be whole blocks.
+impl RandomBytes {
+    /// Appends up to `most` bytes. `most` must be a whole number of blocks, unless it covers all the bytes that are
+    /// left.
     #[inline]
     pub fn append(&mut self, most: usize, to: &mut Vec<u8>) {
         let (from, count) = (to.len(), self.left.min(most));
@@ -105,7 +106,7 @@ impl Values {
     #[inline]
     pub fn write(&self, identity: u64, size: usize, sink: &mut impl Sink) {
         if let Some(random_share) = self.contents.random_share() {
-            return sink.put_noise(Noise {
+            return sink.put_noise(RandomBytes {
                 random_share,
                 generator: SplitMix(identity),
                 left: size,
@@ -151,11 +152,11 @@ fn redis_benchmark_payload(length: usize) -> Vec<u8> {
 pub trait Sink {
     fn put(&mut self, bytes: &[u8]);
 
-    fn put_value(&mut self, pool: &ValueBuffer, place: Range<usize>) {
-        self.put(&pool[place]);
+    fn put_value(&mut self, pool: &ValueBuffer, range: Range<usize>) {
+        self.put(&pool[range]);
     }
 
-    fn put_noise(&mut self, mut noise: Noise) {
+    fn put_noise(&mut self, mut noise: RandomBytes) {
         let mut bytes = Vec::new();
         noise.append(usize::MAX, &mut bytes);
         self.put(&bytes);

@@ -12,7 +12,7 @@ use crate::system::clock::Instant;
 const MAX_COUNTERS: usize = 100_000;
 
 #[derive(Debug, Clone)]
-struct Counter {
+struct CounterHistory {
     by: i64,
     low: i64,
     high: i64,
@@ -24,11 +24,12 @@ struct Counter {
 /// One thread's memory of the counters that it has moved.
 #[derive(Debug, Clone, Default)]
 pub struct Verifier {
-    counters: HashMap<Vec<u8>, Counter>,
+    counters: HashMap<Vec<u8>, CounterHistory>,
+    /// Whether some counters went unchecked because there were too many.
     overflowed: bool,
 }
 
-fn wrong(key: &[u8], expected: &str, actual: &Value) -> String {
+fn describe_mismatch(key: &[u8], expected: &str, actual: &Value) -> String {
     let actual = match actual.bytes() {
         Some(bytes) => format!("\"{}\" ({} bytes)", preview(bytes), bytes.len()),
         None => actual
@@ -45,7 +46,8 @@ fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Stri
         .bytes()
         .map(|bytes| bytes.len() as u64)
         .filter(|&size| values.sizes.allows(size));
-    let (identity, mut expected) = (Fnv::of(key).identity(), Vec::new());
+    let identity = Fnv::of(key).identity();
+    let mut expected = Vec::new();
     values.write(identity, size.unwrap_or(smallest) as usize, &mut expected);
     match actual.bytes() {
         Some(bytes)
@@ -61,7 +63,7 @@ fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Stri
             } else {
                 values.sizes.to_string()
             };
-            Err(wrong(
+            Err(describe_mismatch(
                 key,
                 &format!("\"{}\" ({sizes} bytes)", preview(&expected)),
                 actual,
@@ -92,7 +94,7 @@ impl Verifier {
                 found.iter().try_for_each(|(key, value)| {
                     match asked.iter().find(|asked| key.bytes() == Some(asked)) {
                         Some(key) => check_value(program, key, value),
-                        None => Err(wrong(&asked[0], "its own value", key)),
+                        None => Err(describe_mismatch(&asked[0], "its own value", key)),
                     }
                 })
             }
@@ -112,13 +114,13 @@ impl Verifier {
         now: Instant,
     ) -> Result<(), String> {
         let &Value::Integer(value) = reply else {
-            return Err(wrong(&key, "a number", reply));
+            return Err(describe_mismatch(&key, "a number", reply));
         };
         let Some(counter) = self.counters.get_mut(&key) else {
             if self.counters.len() < MAX_COUNTERS {
                 self.counters.insert(
                     key,
-                    Counter {
+                    CounterHistory {
                         by,
                         low: value,
                         high: value,
@@ -138,20 +140,21 @@ impl Verifier {
         };
         // Replies on different connections may cross, so only one sent afterwards must be further.
         if !is_further && sent >= counter.seen_at {
-            *counter = Counter {
+            *counter = CounterHistory {
                 by,
                 low: value,
                 high: value,
                 replies: 1,
                 seen_at: now,
             };
-            return Err(wrong(
+            return Err(describe_mismatch(
                 &key,
                 &format!("{} than {furthest}", if by > 0 { "more" } else { "less" }),
                 reply,
             ));
         }
-        (counter.low, counter.high) = (counter.low.min(value), counter.high.max(value));
+        counter.low = counter.low.min(value);
+        counter.high = counter.high.max(value);
         counter.replies += 1;
         if is_further {
             counter.seen_at = now;
@@ -159,31 +162,31 @@ impl Verifier {
         Ok(())
     }
 
-    /// With every thread's replies, and none lost, each counter must have taken every step exactly
-    /// once. Describes those that did not.
+    /// Describes each counter that did not take every step exactly once. This holds only if `threads` has every
+    /// thread's verifier, and no reply was lost.
     pub fn audit(threads: Vec<Verifier>) -> Vec<String> {
-        let is_whole = |key: &Vec<u8>| {
+        let is_fully_tracked = |key: &Vec<u8>| {
             threads
                 .iter()
                 .all(|thread| !thread.overflowed || thread.counters.contains_key(key))
         };
-        let mut all: HashMap<&Vec<u8>, Counter> = HashMap::new();
+        let mut all: HashMap<&Vec<u8>, CounterHistory> = HashMap::new();
         for (key, counter) in threads
             .iter()
             .flat_map(|thread| &thread.counters)
-            .filter(|(key, _)| is_whole(key))
+            .filter(|(key, _)| is_fully_tracked(key))
         {
-            let joined = all.entry(key).or_insert(Counter {
+            let joined = all.entry(key).or_insert(CounterHistory {
                 replies: 0,
                 ..*counter
             });
-            (joined.low, joined.high) =
-                (joined.low.min(counter.low), joined.high.max(counter.high));
+            joined.low = joined.low.min(counter.low);
+            joined.high = joined.high.max(counter.high);
             joined.replies += counter.replies;
         }
         let describe = |(
             key,
-            Counter {
+            CounterHistory {
                 by,
                 low,
                 high,
@@ -194,11 +197,12 @@ impl Verifier {
             let (from, reached) = if by > 0 { (low, high) } else { (high, low) };
             let expected = i128::from(from) + i128::from(by) * i128::from(replies - 1);
             let expectation = || format!("{expected} after {replies} steps from {from}");
-            (expected != i128::from(reached))
-                .then(|| wrong(Vec::as_slice(key), &expectation(), &Value::Integer(reached)))
+            (expected != i128::from(reached)).then(|| {
+                describe_mismatch(Vec::as_slice(key), &expectation(), &Value::Integer(reached))
+            })
         };
-        let mut faults: Vec<_> = all.into_iter().filter_map(describe).collect();
-        faults.sort();
-        faults
+        let mut mismatches: Vec<_> = all.into_iter().filter_map(describe).collect();
+        mismatches.sort();
+        mismatches
     }
 }

@@ -10,24 +10,24 @@ use rand_distr::{Distribution as _, Zipf, ZipfError};
 
 use super::random::{SplitMix, unit};
 
-const PIECE_BITS: u32 = 9;
-const PIECES: usize = 1 << PIECE_BITS;
-/// Far more than the rounding of the chance that a candidate is kept.
+const INDEX_BITS: u32 = 9;
+const CUBICS: usize = 1 << INDEX_BITS;
+/// A margin for comparisons, far wider than the rounding error in the chance that a candidate is kept.
 const DOUBT: f64 = 1e-10;
 
-/// One stretch of the curve from a uniform number to a candidate.
+/// A cubic that approximates one stretch of the curve from a uniform number to a candidate rank.
 #[derive(Debug, PartialEq)]
-struct Piece {
-    /// Of a cubic in Newton's form, through 0, 1/3, 2/3 and 1.
+struct Cubic {
+    /// The coefficients in Newton's form, through the points 0, 1/3, 2/3 and 1.
     coefficients: [f64; 4],
-    /// The most that it may be off the curve. Infinite or NaN where it is of no use.
+    /// The most that the cubic may be off the curve. This is infinite or NaN where the cubic is of no use.
     error: f64,
 }
 
-impl Piece {
-    fn fit(curve: impl Fn(f64) -> f64) -> Piece {
+impl Cubic {
+    fn fit(curve: impl Fn(f64) -> f64) -> Cubic {
         let [a, b, c, d] = [0.0, 1.0, 2.0, 3.0].map(|third| curve(third / 3.0));
-        let mut piece = Piece {
+        let mut cubic = Cubic {
             coefficients: [
                 a,
                 3.0 * (b - a),
@@ -37,9 +37,9 @@ impl Piece {
             error: 0.0,
         };
         // A cubic strays furthest near these places.
-        let strays = [0.13, 0.5, 0.87].map(|along| (piece.at(along) - curve(along)).abs());
-        piece.error = 4.0 * strays.iter().sum::<f64>();
-        piece
+        let strays = [0.13, 0.5, 0.87].map(|along| (cubic.at(along) - curve(along)).abs());
+        cubic.error = 4.0 * strays.iter().sum::<f64>();
+        cubic
     }
 
     #[inline(always)]
@@ -54,7 +54,7 @@ pub struct Ranks {
     exact: Zipf<f64>,
     /// The exponent and 1, the lesser first.
     slopes: [f64; 2],
-    pieces: [Piece; PIECES],
+    cubics: [Cubic; CUBICS],
 }
 
 impl Ranks {
@@ -75,50 +75,54 @@ impl Ranks {
     fn new(count: f64, exponent: f64) -> Result<Ranks, ZipfError> {
         let exact = Zipf::new(count, exponent)?;
         // Candidates have a density of 1 up to 1, and of `x` to the minus exponent from there.
-        let (is_harmonic, power) = (exponent == 1.0, 1.0 / (1.0 - exponent));
-        let whole_area = match is_harmonic {
-            true => 1.0 + count.ln(),
-            false => (count.powf(1.0 - exponent) - exponent) * power,
+        let is_harmonic = exponent == 1.0;
+        let power = 1.0 / (1.0 - exponent);
+        let total_area = if is_harmonic {
+            1.0 + count.ln()
+        } else {
+            (count.powf(1.0 - exponent) - exponent) * power
         };
         let candidate = |area: f64| match area {
             ..=1.0 => area,
             _ if is_harmonic => (area - 1.0).exp(),
             _ => (area * (1.0 - exponent) + exponent).powf(power),
         };
-        let pieces = std::array::from_fn(|index| {
-            let area = |along: f64| (index as f64 + along) / PIECES as f64 * whole_area;
-            let mut piece = Piece::fit(|along| candidate(area(along)));
+        let cubics = std::array::from_fn(|index| {
+            let area = |along: f64| (index as f64 + along) / CUBICS as f64 * total_area;
+            let mut cubic = Cubic::fit(|along| candidate(area(along)));
             let highest = candidate(area(1.0));
             // How much the power magnifies the rounding of its base.
-            let gain = match is_harmonic {
-                true => 0.0,
-                false => power.abs() * exponent.max(1.0) * highest.powf(exponent - 1.0).max(1.0),
+            let gain = if is_harmonic {
+                0.0
+            } else {
+                power.abs() * exponent.max(1.0) * highest.powf(exponent - 1.0).max(1.0)
             };
-            piece.error += 128.0 * f64::EPSILON * highest * (1.0 + gain);
+            cubic.error += 128.0 * f64::EPSILON * highest * (1.0 + gain);
             if area(0.0) < 1.0 && area(1.0) > 1.0 {
-                piece.error = f64::INFINITY;
+                cubic.error = f64::INFINITY;
             }
-            piece
+            cubic
         });
         Ok(Ranks {
             exact,
             slopes: [exponent.min(1.0), exponent.max(1.0)],
-            pieces,
+            cubics,
         })
     }
 
-    /// From 1 up.
+    /// Draws a rank. Ranks count from 1.
     #[inline(always)]
     pub fn draw(&self, mut generator: SplitMix) -> u64 {
         loop {
             let unused = generator.clone();
-            let (place, luck) = (generator.bits() >> 11 << 11, 1.0 - unit(generator.bits()));
-            let piece = &self.pieces[(place >> (64 - PIECE_BITS)) as usize];
-            let candidate = piece.at(unit(place << PIECE_BITS));
+            let bits = generator.bits() >> 11 << 11;
+            let luck = 1.0 - unit(generator.bits());
+            let cubic = &self.cubics[(bits >> (64 - INDEX_BITS)) as usize];
+            let candidate = cubic.at(unit(bits << INDEX_BITS));
             let rank = (candidate as i64).wrapping_add(1);
             let gap = rank as f64 - candidate;
-            let (least, most) = (gap - piece.error, gap + piece.error);
-            // It is kept with a chance of `(1 - gap / rank)` to the exponent, which lies between two lines.
+            let (least, most) = (gap - cubic.error, gap + cubic.error);
+            // The candidate is kept with a chance of `(1 - gap / rank)` to the exponent, which lies between two lines.
             let is_kept = (rank == 1) | ((luck - DOUBT) * rank as f64 > self.slopes[1] * most);
             let is_sure = (least > 0.0) & (most < 1.0);
             if is_sure & is_kept {

@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::mix::Mix;
-use super::observe::{self, Effect, Observed};
+use super::observe::{CacheEffect, Observed, ObservedKey};
 use super::popularity::{Popularity, STEEPEST};
-use super::spaces::Space;
+use super::spaces::LearntSpace;
 use crate::workload::random::{SplitMix, below, mix, unit};
 
 /// The cache holds this share of the data.
@@ -50,23 +50,23 @@ fn overall(spaces: &[Reads]) -> Option<f64> {
 }
 
 /// A key is its space and its number.
-type Key = (u32, u64);
+type CacheKey = (u32, u64);
 
-struct Cache<'a> {
-    spaces: &'a [Space],
+struct SimulatedCache<'a> {
+    spaces: &'a [LearntSpace],
     policy: Policy,
     free_bytes: i64,
     /// The tick of each key's latest use.
-    held: HashMap<Key, u64>,
+    held: HashMap<CacheKey, u64>,
     /// Uses, oldest first. Those that are not a key's latest are stale.
-    uses: VecDeque<(Key, u64)>,
+    uses: VecDeque<(CacheKey, u64)>,
     tick: u64,
     reads: Vec<Reads>,
 }
 
-impl<'a> Cache<'a> {
-    fn new(spaces: &'a [Space], bytes: u64, policy: Policy) -> Cache<'a> {
-        Cache {
+impl<'a> SimulatedCache<'a> {
+    fn new(spaces: &'a [LearntSpace], bytes: u64, policy: Policy) -> SimulatedCache<'a> {
+        SimulatedCache {
             spaces,
             policy,
             free_bytes: bytes as i64,
@@ -77,18 +77,19 @@ impl<'a> Cache<'a> {
         }
     }
 
-    fn apply(&mut self, effect: Effect, key: Key) {
-        let (is_held, bytes) = (
-            self.held.contains_key(&key),
-            self.spaces[key.0 as usize].bytes as i64,
-        );
-        if effect == Effect::Read {
+    fn apply(&mut self, effect: CacheEffect, key: CacheKey) {
+        let is_held = self.held.contains_key(&key);
+        let bytes = self.spaces[key.0 as usize].bytes as i64;
+        if effect == CacheEffect::Read {
             let reads = &mut self.reads[key.0 as usize];
-            (reads.hits, reads.all) = (reads.hits + u64::from(is_held), reads.all + 1);
+            reads.hits += u64::from(is_held);
+            reads.all += 1;
         }
-        if effect == Effect::Delete {
+        if effect == CacheEffect::Delete {
             self.free_bytes += self.held.remove(&key).map_or(0, |_| bytes);
-        } else if (is_held && self.policy == Policy::Lru) || (!is_held && effect == Effect::Write) {
+        } else if (is_held && self.policy == Policy::Lru)
+            || (!is_held && effect == CacheEffect::Write)
+        {
             self.tick += 1;
             self.held.insert(key, self.tick);
             self.uses.push_back((key, self.tick));
@@ -103,36 +104,36 @@ impl<'a> Cache<'a> {
         }
     }
 
-    fn next_victim(&mut self) -> Option<(Key, u64)> {
-        let place = match self.policy {
+    fn next_victim(&mut self) -> Option<(CacheKey, u64)> {
+        let index = match self.policy {
             Policy::Lru => 0,
             Policy::Random => below(
                 mix(self.tick ^ self.free_bytes as u64),
                 self.uses.len() as u64,
             ),
         };
-        self.uses.swap_remove_front(place as usize)
+        self.uses.swap_remove_front(index as usize)
     }
 
-    fn evict(&mut self, key: Key) {
+    fn evict(&mut self, key: CacheKey) {
         self.held.remove(&key);
         self.free_bytes += self.spaces[key.0 as usize].bytes as i64;
     }
 }
 
-pub struct Trial<'a> {
+pub struct CacheSimulation<'a> {
     pub observed: &'a Observed<'a>,
     pub space_of: &'a [u32],
     pub mix: &'a Mix,
     pub prefills: bool,
 }
 
-impl Trial<'_> {
-    fn is_prefilled(&self, key: &observe::Key) -> bool {
+impl CacheSimulation<'_> {
+    fn is_prefilled(&self, key: &ObservedKey) -> bool {
         self.prefills && key.is_read_first && !key.is_absent
     }
 
-    fn cache_bytes(&self, spaces: &[Space]) -> u64 {
+    fn cache_bytes(&self, spaces: &[LearntSpace]) -> u64 {
         let stored = self
             .observed
             .keys
@@ -145,8 +146,8 @@ impl Trial<'_> {
             * CACHE_SHARE) as u64
     }
 
-    fn recording(&self, spaces: &[Space], bytes: u64, policy: Policy) -> Vec<Reads> {
-        let (observed, mut cache) = (self.observed, Cache::new(spaces, bytes, policy));
+    fn recording(&self, spaces: &[LearntSpace], bytes: u64, policy: Policy) -> Vec<Reads> {
+        let (observed, mut cache) = (self.observed, SimulatedCache::new(spaces, bytes, policy));
         let key = |number: usize| (self.space_of[number], number as u64);
         for (number, _) in observed
             .keys
@@ -154,7 +155,7 @@ impl Trial<'_> {
             .enumerate()
             .filter(|(_, key)| self.is_prefilled(key))
         {
-            cache.apply(Effect::Write, key(number));
+            cache.apply(CacheEffect::Write, key(number));
         }
         for call in &observed.calls {
             for &number in observed.keys_of(call) {
@@ -167,12 +168,14 @@ impl Trial<'_> {
         cache.reads
     }
 
-    fn scenario(&self, spaces: &[Space], bytes: u64, policy: Policy) -> Vec<Reads> {
-        let (mut cache, mut generator) = (Cache::new(spaces, bytes, policy), SplitMix(1));
-        for (place, space) in (0..).zip(spaces).filter(|_| self.prefills) {
+    fn scenario(&self, spaces: &[LearntSpace], bytes: u64, policy: Policy) -> Vec<Reads> {
+        let (mut cache, mut generator) = (SimulatedCache::new(spaces, bytes, policy), SplitMix(1));
+        let prefilled = if self.prefills { spaces } else { &[] };
+        for (index, space) in (0..).zip(prefilled) {
             let kept = space.popularity.keys.saturating_sub(bytes / space.bytes);
-            (kept + 1..=space.popularity.keys)
-                .for_each(|rank| cache.apply(Effect::Write, (place, rank)));
+            for rank in kept + 1..=space.popularity.keys {
+                cache.apply(CacheEffect::Write, (index, rank));
+            }
         }
         let ranks: Vec<_> = spaces
             .iter()
@@ -201,23 +204,22 @@ impl Trial<'_> {
             for step in &item.steps {
                 let effect = self.observed.shapes[step.shape as usize].effect;
                 for &(space, nth) in &step.keys {
-                    let mut draw = || match effect == Effect::Read
-                        && unit(generator.bits()) < spaces[space as usize].absent_share
-                    {
-                        true => generator.bits(),
-                        false => ranks[space as usize](&mut generator),
+                    let absent_share = spaces[space as usize].absent_share;
+                    let mut draw = || {
+                        let is_absent =
+                            effect == CacheEffect::Read && unit(generator.bits()) < absent_share;
+                        if is_absent {
+                            generator.bits()
+                        } else {
+                            ranks[space as usize](&mut generator)
+                        }
                     };
-                    cache.apply(
-                        effect,
-                        (
-                            space,
-                            if nth == 0 {
-                                *firsts[space as usize].get_or_insert_with(draw)
-                            } else {
-                                draw()
-                            },
-                        ),
-                    );
+                    let rank = if nth == 0 {
+                        *firsts[space as usize].get_or_insert_with(draw)
+                    } else {
+                        draw()
+                    };
+                    cache.apply(effect, (space, rank));
                 }
             }
         }
@@ -225,17 +227,20 @@ impl Trial<'_> {
     }
 
     /// Sets each space's skew. Returns the LRU hit rates of the recording and of the scenario, if there are reads.
-    pub fn calibrate(&self, spaces: &mut [Space]) -> Option<(f64, f64)> {
+    pub fn calibrate(&self, spaces: &mut [LearntSpace]) -> Option<(f64, f64)> {
         let bytes = self.cache_bytes(spaces);
         let wanted = POLICIES.map(|policy| self.recording(spaces, bytes, policy));
-        let search = |(space, reads): (&Space, &Reads)| {
-            Search::new(
+        let search = |(space, reads): (&LearntSpace, &Reads)| {
+            SkewSearch::new(
                 space.popularity,
                 space.is_written && reads.all >= FEWEST_READS,
             )
         };
         let mut searches: Vec<_> = spaces.iter().zip(&wanted[0]).map(search).collect();
-        while searches.iter().any(|search| search.stage != Stage::Done) {
+        while searches
+            .iter()
+            .any(|search| search.phase != SkewPhase::Done)
+        {
             let got = POLICIES.map(|policy| self.scenario(spaces, bytes, policy));
             for (at, (space, search)) in spaces.iter_mut().zip(&mut searches).enumerate() {
                 let gaps = [0, 1].map(|policy| got[policy][at].rate() - wanted[policy][at].rate());
@@ -247,28 +252,30 @@ impl Trial<'_> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// Bisecting, within these bounds.
+enum SkewPhase {
+    /// The search bisects the Zipf exponent within these bounds.
     Exponent((f64, f64)),
-    /// Moving the hot keys' share of the draws to close the gap under LRU, and their number to close the other.
+    /// The search moves the hot keys' share of the draws to close the gap under LRU, and their number to close the gap
+    /// under random eviction.
     HotKeys,
     Done,
 }
 
-/// For one key space's skew.
-struct Search {
-    stage: Stage,
+/// The search for the skew of one key space.
+struct SkewSearch {
+    phase: SkewPhase,
     rounds: usize,
+    /// The smallest gap in hit rate so far, and the popularity that gave it.
     best: (f64, Popularity),
 }
 
-impl Search {
-    fn new(counted: Popularity, may_move: bool) -> Search {
-        Search {
-            stage: if may_move {
-                Stage::Exponent((0.0, STEEPEST))
+impl SkewSearch {
+    fn new(counted: Popularity, may_move: bool) -> SkewSearch {
+        SkewSearch {
+            phase: if may_move {
+                SkewPhase::Exponent((0.0, STEEPEST))
             } else {
-                Stage::Done
+                SkewPhase::Done
             },
             rounds: 0,
             best: (f64::MAX, counted),
@@ -279,12 +286,12 @@ impl Search {
     fn step(&mut self, tried: Popularity, gaps: [f64; 2]) -> Popularity {
         let worst = gaps[0].abs().max(gaps[1].abs());
         // A skew must come clearly nearer to be worth departing from what was counted.
-        if self.stage != Stage::Done && worst + CLOSE_ENOUGH / 2.0 < self.best.0 {
+        if self.phase != SkewPhase::Done && worst + CLOSE_ENOUGH / 2.0 < self.best.0 {
             self.best = (worst, tried);
         }
         self.rounds += 1;
-        match (self.stage, tried.hot) {
-            (Stage::Exponent((low, high)), _)
+        match (self.phase, tried.hot) {
+            (SkewPhase::Exponent((low, high)), _)
                 if gaps[0].abs() > CLOSE_ENOUGH && self.rounds < ROUNDS =>
             {
                 let bounds = if gaps[0] > 0.0 {
@@ -292,14 +299,15 @@ impl Search {
                 } else {
                     (tried.exponent, high)
                 };
-                self.stage = Stage::Exponent(bounds);
+                self.phase = SkewPhase::Exponent(bounds);
                 tried.with_exponent(bounds.0.midpoint(bounds.1))
             }
-            (Stage::Exponent(_), _) if self.best.0 > TOO_FAR => {
-                (self.stage, self.rounds) = (Stage::HotKeys, 0);
+            (SkewPhase::Exponent(_), _) if self.best.0 > TOO_FAR => {
+                self.phase = SkewPhase::HotKeys;
+                self.rounds = 0;
                 tried.with_hot_keys(tried.seen as f64 * CACHE_SHARE / 2.0, 0.8)
             }
-            (Stage::HotKeys, Some((hot, traffic)))
+            (SkewPhase::HotKeys, Some((hot, traffic)))
                 if worst > CLOSE_ENOUGH && self.rounds < 2 * ROUNDS =>
             {
                 // More hot keys cost random eviction more than they cost LRU.
@@ -310,7 +318,7 @@ impl Search {
                 )
             }
             _ => {
-                self.stage = Stage::Done;
+                self.phase = SkewPhase::Done;
                 self.best.1
             }
         }

@@ -5,52 +5,49 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::observe::{Observed, Operation};
+use super::observe::{Observed, ObservedOperation};
 
 const MOST_ITEMS: usize = 30;
-/// A sequence is kept if it makes this share of the operations, and this share of the uses of its rarest command.
+/// A sequence is kept if it makes `SEQUENCE_SHARE` of the operations, and `SHARE_OF_A_COMMAND` of the uses of its
+/// rarest command.
 const SEQUENCE_SHARE: f64 = 0.005;
 const SHARE_OF_A_COMMAND: f64 = 0.3;
 /// A command of this share is kept, however many items there are.
 const COMMAND_SHARE: f64 = 0.002;
 
 /// A key of an item: its space, and which of the item's keys from that space it is.
-pub type Slot = (u32, u32);
+pub type KeySlot = (u32, u32);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Step {
+pub struct MixStep {
     pub shape: u32,
-    pub keys: Vec<Slot>,
+    pub keys: Vec<KeySlot>,
 }
 
-pub struct Item {
-    pub steps: Vec<Step>,
+pub struct MixItem {
+    pub steps: Vec<MixStep>,
     pub weight: u64,
 }
 
 pub struct Mix {
-    pub items: Vec<Item>,
+    pub items: Vec<MixItem>,
     /// How often an operation drew each key.
     pub draws: Vec<u64>,
     pub operations: u64,
 }
 
-/// Also gives the keys that they use, each once.
+/// Returns the steps of these operations, and each key that they use once.
 fn steps(
     observed: &Observed,
     space_of: &[u32],
-    operations: &[&Operation],
-) -> (Vec<Step>, Vec<u32>) {
-    let (mut slots, mut drawn) = (
-        HashMap::<u32, Slot>::default(),
-        HashMap::<u32, u32>::default(),
-    );
+    operations: &[&ObservedOperation],
+) -> (Vec<MixStep>, Vec<u32>) {
+    let mut slots = HashMap::<u32, KeySlot>::default();
+    let mut drawn = HashMap::<u32, u32>::default();
     let mut slot = |&key: &u32| {
         *slots.entry(key).or_insert_with(|| {
-            let (space, count) = (
-                space_of[key as usize],
-                drawn.entry(space_of[key as usize]).or_default(),
-            );
+            let space = space_of[key as usize];
+            let count = drawn.entry(space).or_default();
             *count += 1;
             (space, *count - 1)
         })
@@ -59,7 +56,7 @@ fn steps(
         .iter()
         .flat_map(|operation| observed.calls_of(operation));
     let steps = calls
-        .map(|call| Step {
+        .map(|call| MixStep {
             shape: call.shape,
             keys: observed.keys_of(call).iter().map(&mut slot).collect(),
         })
@@ -71,7 +68,7 @@ impl Mix {
     pub fn of(observed: &Observed, space_of: &[u32]) -> Mix {
         let chains = || {
             let follow = |first| {
-                std::iter::successors(Some(first), |operation: &&Operation| {
+                std::iter::successors(Some(first), |operation: &&ObservedOperation| {
                     Some(&observed.operations[operation.next? as usize])
                 })
             };
@@ -82,11 +79,10 @@ impl Mix {
                 .map(move |first| follow(first).collect::<Vec<_>>())
         };
         let mut uses = vec![0u64; observed.shapes.len()];
-        observed
-            .calls
-            .iter()
-            .for_each(|call| uses[call.shape as usize] += 1);
-        let mut sequences = HashMap::<Vec<Step>, u64>::default();
+        for call in &observed.calls {
+            uses[call.shape as usize] += 1;
+        }
+        let mut sequences = HashMap::<Vec<MixStep>, u64>::default();
         for chain in chains().filter(|chain| chain.len() > 1) {
             *sequences
                 .entry(steps(observed, space_of, &chain).0)
@@ -103,17 +99,17 @@ impl Mix {
                 >= (SEQUENCE_SHARE * observed.operations.len() as f64)
                     .max(SHARE_OF_A_COMMAND * rarest as f64)
         });
-        let (mut counts, mut draws) = (
-            HashMap::<Vec<Step>, u64>::default(),
-            vec![0; observed.keys.len()],
-        );
+        let mut counts = HashMap::<Vec<MixStep>, u64>::default();
+        let mut draws = vec![0; observed.keys.len()];
         for chain in chains() {
             let is_kept =
                 chain.len() > 1 && sequences.contains_key(&steps(observed, space_of, &chain).0);
             for operations in chain.chunks(if is_kept { chain.len() } else { 1 }) {
                 let (steps, keys) = steps(observed, space_of, operations);
                 *counts.entry(steps).or_default() += 1;
-                keys.into_iter().for_each(|key| draws[key as usize] += 1);
+                for key in keys {
+                    draws[key as usize] += 1;
+                }
             }
         }
         let operations = counts.values().sum();
@@ -143,23 +139,28 @@ impl Mix {
     }
 }
 
-/// Keeps the heaviest. Each of the others goes to the nearest with the same commands, or command by command.
-fn shorten(observed: &Observed, counts: HashMap<Vec<Step>, u64>, operations: u64) -> Vec<Item> {
+/// Keeps the heaviest items. Each other item adds its weight to the most similar one with the same commands, or else
+/// is split into its commands.
+fn shorten(
+    observed: &Observed,
+    counts: HashMap<Vec<MixStep>, u64>,
+    operations: u64,
+) -> Vec<MixItem> {
     let mut all: Vec<_> = counts
         .into_iter()
-        .map(|(steps, weight)| Item { steps, weight })
+        .map(|(steps, weight)| MixItem { steps, weight })
         .collect();
     all.sort_by(|a, b| (b.weight, &a.steps).cmp(&(a.weight, &b.steps)));
-    let titles = |steps: &[Step]| -> Vec<_> {
+    let titles = |steps: &[MixStep]| -> Vec<_> {
         steps
             .iter()
             .map(|step| observed.shapes[step.shape as usize].title.as_str())
             .collect()
     };
     let rest = all.split_off(all.len().min(MOST_ITEMS));
-    let add = |all: &mut Vec<Item>, item: Item| {
-        let keys = |steps: &[Step]| steps.iter().map(|step| step.keys.len()).sum::<usize>();
-        let space = |steps: &[Step]| steps.iter().find_map(|step| Some(step.keys.first()?.0));
+    let add = |all: &mut Vec<MixItem>, item: MixItem| {
+        let keys = |steps: &[MixStep]| steps.iter().map(|step| step.keys.len()).sum::<usize>();
+        let space = |steps: &[MixStep]| steps.iter().find_map(|step| Some(step.keys.first()?.0));
         let alike = all
             .iter_mut()
             .filter(|kept| titles(&kept.steps) == titles(&item.steps));
@@ -173,10 +174,10 @@ fn shorten(observed: &Observed, counts: HashMap<Vec<Step>, u64>, operations: u64
             None => all.push(item),
         }
     };
-    for Item { steps, weight } in rest {
+    for MixItem { steps, weight } in rest {
         let has_like = all.iter().any(|kept| titles(&kept.steps) == titles(&steps));
         if has_like || steps.len() == 1 || weight as f64 >= COMMAND_SHARE * operations as f64 {
-            add(&mut all, Item { steps, weight });
+            add(&mut all, MixItem { steps, weight });
             continue;
         }
         // A rare transaction becomes its commands and an empty one, which keeps every share.
@@ -189,13 +190,14 @@ fn shorten(observed: &Observed, counts: HashMap<Vec<Step>, u64>, operations: u64
             .chain([frame])
             .filter(|steps| !steps.is_empty())
         {
-            add(&mut all, Item { steps, weight });
+            add(&mut all, MixItem { steps, weight });
         }
     }
     all.sort_by_key(|item| Reverse(item.weight));
     // Weights are in ten-thousandths, and what rounds to none is left out.
-    all.iter_mut()
-        .for_each(|item| item.weight = (item.weight * 10_000 + operations / 2) / operations);
+    for item in &mut all {
+        item.weight = (item.weight * 10_000 + operations / 2) / operations;
+    }
     all.retain(|item| item.weight > 0);
     all
 }

@@ -10,11 +10,11 @@ mod spaces;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cache::Trial;
-use mix::{Mix, Step};
-use observe::{Effect, Observed};
+use cache::CacheSimulation;
+use mix::{Mix, MixStep};
+use observe::{CacheEffect, Observed};
 use popularity::Popularity;
-use spaces::Space;
+use spaces::LearntSpace;
 
 use super::horizon::Horizon;
 use super::survey::Survey;
@@ -65,7 +65,7 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
     let (mut spaces, space_of) = spaces::sort(&observed, &survey);
     let mix = Mix::of(&observed, &space_of);
     let prefills = fit_popularity(&mut spaces, &observed, &space_of, &mix);
-    let hit_rates = Trial {
+    let hit_rates = CacheSimulation {
         observed: &observed,
         space_of: &space_of,
         mix: &mix,
@@ -129,12 +129,13 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
             .map(|item| print::item(item, &observed, &spaces)),
     );
     let steps = || mix.items.iter().flat_map(|item| &item.steps);
-    let uses = |step: &Step, space_index: u32| step.keys.iter().any(|slot| slot.0 == space_index);
+    let uses =
+        |step: &MixStep, space_index: u32| step.keys.iter().any(|slot| slot.0 == space_index);
     text += "]\n";
     let used = (0..)
         .zip(&spaces)
         .filter(|&(space_index, _)| steps().any(|step| uses(step, space_index)));
-    let is_script = |step: &Step| observed.shapes[step.shape as usize].script.is_some();
+    let is_script = |step: &MixStep| observed.shapes[step.shape as usize].script.is_some();
     let is_used_by_script =
         |space_index| steps().any(|step| is_script(step) && uses(step, space_index));
     text.extend(
@@ -149,14 +150,19 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
 }
 
 /// Sets each key space's popularity and share of misses. Returns whether the scenario needs a prefill.
-fn fit_popularity(spaces: &mut [Space], observed: &Observed, space_of: &[u32], mix: &Mix) -> bool {
+fn fit_popularity(
+    spaces: &mut [LearntSpace],
+    observed: &Observed,
+    space_of: &[u32],
+    mix: &Mix,
+) -> bool {
     let mut reads = vec![0u64; spaces.len()];
     let mut absent = vec![0u64; spaces.len()];
     let mut unwritten = 0;
     for call in observed
         .calls
         .iter()
-        .filter(|call| observed.shapes[call.shape as usize].effect == Effect::Read)
+        .filter(|call| observed.shapes[call.shape as usize].effect == CacheEffect::Read)
     {
         for &number in observed.keys_of(call) {
             let key = &observed.keys[number as usize];

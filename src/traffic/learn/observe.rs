@@ -8,23 +8,23 @@ use foldhash::{HashMap, HashSet};
 use crate::plan::{DataType, Span};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
-use crate::traffic::kinds::Command;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::note::key_id;
 use crate::traffic::read::hash;
-use crate::traffic::sift::{Sending, Visitor};
+use crate::traffic::sift::{Envelope, Visitor};
 use crate::traffic::survey::Survey;
-use crate::workload::commands::{Access, Handling, KeyUse, Lookup, Needs, Property, Role};
+use crate::workload::commands::{Access, Handling, KeyUse, Lookup, Needs, Property, WordRole};
 
 /// A client's next command on the same key continues a sequence if it comes within this time.
 const SEQUENCE_GAP: Span = Span::millis(20);
 const LONGEST_SEQUENCE: u8 = 6;
-/// Past this many, a command takes the first shape of its name.
+/// Once there are this many shapes, a command of a new shape takes the first shape of its name.
 const MOST_SHAPES: usize = 20_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Word {
+pub enum ShapeWord {
     Text(Vec<u8>),
-    /// It is not part of the shape; the first example gives it.
+    /// A number whose value is not part of the shape. The shape's first example supplies it.
     Number,
     Key,
     Member,
@@ -33,45 +33,46 @@ pub enum Word {
 
 /// What a command does to a cache.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Effect {
-    /// It hits or misses.
+pub enum CacheEffect {
+    /// The command hits or misses.
     Read,
     Touch,
     Write,
     Delete,
 }
 
-pub struct Shape {
+/// A command with its keys, members, values and numbers left open.
+pub struct CommandShape {
     pub title: String,
-    pub words: Vec<Word>,
+    pub words: Vec<ShapeWord>,
     pub example: Vec<Vec<u8>>,
     pub script: Option<String>,
-    pub effect: Effect,
+    pub effect: CacheEffect,
 }
 
 #[derive(Default)]
-pub struct Key {
+pub struct ObservedKey {
     pub pattern: u16,
     pub data_type: Option<DataType>,
     pub length: u32,
-    /// Whether it was read before any write, and whether it was ever written.
+    /// Whether the key was read before any write.
     pub is_read_first: bool,
     pub is_written: bool,
-    /// Whether the recording says that it did not exist.
+    /// Whether the recording says that the key did not exist.
     pub is_absent: bool,
     pub members: u32,
-    /// Whether a script reads it. Such a script may fail on what a prefill writes.
+    /// Whether a script reads the key. Such a script may fail on what a prefill writes.
     pub is_read_by_script: bool,
-    /// Of its latest value.
+    /// The size of the key's latest value.
     pub value_bytes: Option<u32>,
 }
 
-pub struct Call {
+pub struct ObservedCall {
     pub shape: u32,
     pub keys: Range<u32>,
 }
 
-pub struct Operation {
+pub struct ObservedOperation {
     pub calls: Range<u32>,
     /// The same client's next operation, if it continues this one.
     pub next: Option<u32>,
@@ -91,14 +92,14 @@ struct Latest {
 
 pub struct Observed<'a> {
     survey: &'a Survey,
-    most: u64,
-    pub shapes: Vec<Shape>,
-    shape_numbers: HashMap<Vec<Word>, u32>,
-    pub keys: Vec<Key>,
+    max_operations: u64,
+    pub shapes: Vec<CommandShape>,
+    shape_numbers: HashMap<Vec<ShapeWord>, u32>,
+    pub keys: Vec<ObservedKey>,
     key_numbers: HashMap<u64, u32>,
     members: HashSet<u64>,
-    pub operations: Vec<Operation>,
-    pub calls: Vec<Call>,
+    pub operations: Vec<ObservedOperation>,
+    pub calls: Vec<ObservedCall>,
     /// The keys of all calls, in order.
     pub uses: Vec<u32>,
     latest: HashMap<u64, Latest>,
@@ -108,7 +109,8 @@ pub struct Observed<'a> {
     pub time: Span,
 }
 
-/// To two digits, since an application often adds a little chance to a time to live.
+/// Rounds a time to live to two digits, unless it is a multiple of 60, since an application often adds a little
+/// jitter.
 fn round_ttl(word: &[u8]) -> Vec<u8> {
     let Some(ttl @ 100..) = parse_number::<u64>(word) else {
         return word.into();
@@ -124,10 +126,10 @@ fn round_ttl(word: &[u8]) -> Vec<u8> {
 }
 
 impl<'a> Observed<'a> {
-    pub fn new(survey: &'a Survey, most: u64) -> Observed<'a> {
+    pub fn new(survey: &'a Survey, max_operations: u64) -> Observed<'a> {
         Observed {
             survey,
-            most,
+            max_operations,
             shapes: Vec::new(),
             shape_numbers: HashMap::default(),
             keys: Vec::new(),
@@ -143,15 +145,15 @@ impl<'a> Observed<'a> {
         }
     }
 
-    pub fn keys_of(&self, call: &Call) -> &[u32] {
+    pub fn keys_of(&self, call: &ObservedCall) -> &[u32] {
         &self.uses[call.keys.start as usize..call.keys.end as usize]
     }
 
-    pub fn calls_of(&self, operation: &Operation) -> &[Call] {
+    pub fn calls_of(&self, operation: &ObservedOperation) -> &[ObservedCall] {
         &self.calls[operation.calls.start as usize..operation.calls.end as usize]
     }
 
-    fn script(&self, Command { kind, words }: Command) -> Option<String> {
+    fn script(&self, RecordedCommand { kind, words }: RecordedCommand) -> Option<String> {
         let body = match kind.handling {
             Handling::RunsStoredScript => &self.survey.scripts.body(words.get(1))?.text,
             Handling::RunsScript => words.get(1),
@@ -160,20 +162,22 @@ impl<'a> Observed<'a> {
         String::from_utf8(body.into()).ok()
     }
 
-    fn can_model(&self, command: Command, roles: &[Role]) -> bool {
-        let (Command { kind, words }, name) = (command, command.kind.name.as_str());
+    fn can_model(&self, command: RecordedCommand, roles: &[WordRole]) -> bool {
+        let (RecordedCommand { kind, words }, name) = (command, command.kind.name.as_str());
         // Such a command fails unless it names just what an earlier one has made.
         let is_dependent = roles.iter().any(|role| {
             matches!(
                 role,
-                Role::Key(KeyUse::Required | KeyUse::Forbidden) | Role::Group | Role::Bound
+                WordRole::Key(KeyUse::Required | KeyUse::Forbidden)
+                    | WordRole::Group
+                    | WordRole::Bound
             )
         });
         let is_usable = kind.is_known()
             && !matches!(kind.traits.needs, Needs::Unfillable(_))
             && !is_dependent
             && name != "move";
-        // The words of INFO and its kind cannot be told from values, which a scenario must not hold.
+        // The words of commands such as INFO cannot be told from values, which a scenario must not hold.
         let asks_the_server = words.count() > 1
             && kind.first_key(words).is_none()
             && !matches!(name, "publish" | "spublish" | "ping" | "echo" | "scan");
@@ -184,31 +188,35 @@ impl<'a> Observed<'a> {
         }
     }
 
-    fn shape(&mut self, command: Command, roles: &[Role]) -> u32 {
-        let (Command { kind, words }, name) = (command, command.kind.name.as_str());
-        let word = |(at, (&role, word)): (usize, (&Role, &[u8]))| match role {
-            _ if at == 1 && kind.runs_script() => Word::Text(hash(word).to_string().into()),
-            Role::Keyword => Word::Text(word.to_ascii_uppercase()),
-            Role::Ttl(_) => Word::Text(round_ttl(word)),
-            Role::StreamId if name == "xadd" && roles.get(at + 1) == Some(&Role::Member) => {
-                Word::Text(b"*".into())
+    fn shape(&mut self, command: RecordedCommand, roles: &[WordRole]) -> u32 {
+        let (RecordedCommand { kind, words }, name) = (command, command.kind.name.as_str());
+        let word = |(at, (&role, word)): (usize, (&WordRole, &[u8]))| match role {
+            _ if at == 1 && kind.runs_script() => ShapeWord::Text(hash(word).to_string().into()),
+            WordRole::Keyword => ShapeWord::Text(word.to_ascii_uppercase()),
+            WordRole::Ttl(_) => ShapeWord::Text(round_ttl(word)),
+            WordRole::StreamId
+                if name == "xadd" && roles.get(at + 1) == Some(&WordRole::Member) =>
+            {
+                ShapeWord::Text(b"*".into())
             }
-            Role::StreamId if word.len() == 1 => Word::Text(word.into()),
-            Role::Count
-            | Role::OffsetBound
-            | Role::Date(_)
-            | Role::Wait(_)
-            | Role::Amount
-            | Role::Number
-            | Role::Offset => Word::Number,
-            Role::StreamId | Role::Longitude | Role::Latitude => Word::Number,
+            WordRole::StreamId if word.len() == 1 => ShapeWord::Text(word.into()),
+            WordRole::Count
+            | WordRole::OffsetBound
+            | WordRole::Date(_)
+            | WordRole::Wait(_)
+            | WordRole::Amount
+            | WordRole::Number
+            | WordRole::Offset => ShapeWord::Number,
+            WordRole::StreamId | WordRole::Longitude | WordRole::Latitude => ShapeWord::Number,
             // A script may count with its arguments.
-            Role::Value if kind.runs_script() && parse_number::<f64>(word).is_some() => {
-                Word::Number
+            WordRole::Value if kind.runs_script() && parse_number::<f64>(word).is_some() => {
+                ShapeWord::Number
             }
-            Role::Key(_) => Word::Key,
-            Role::Member | Role::Name | Role::Bound | Role::Group => Word::Member,
-            Role::Value | Role::Floats | Role::Secret => Word::Value,
+            WordRole::Key(_) => ShapeWord::Key,
+            WordRole::Member | WordRole::Name | WordRole::Bound | WordRole::Group => {
+                ShapeWord::Member
+            }
+            WordRole::Value | WordRole::Floats | WordRole::Secret => ShapeWord::Value,
         };
         let shape: Vec<_> = roles
             .iter()
@@ -216,21 +224,18 @@ impl<'a> Observed<'a> {
             .enumerate()
             .map(word)
             .collect();
-        if let Some(&known) = self.shape_numbers.get(&shape) {
-            return known;
+        if let Some(&earlier) = self.shape_numbers.get(&shape) {
+            return earlier;
         }
-        let is_like = |other: &Shape| other.title == kind.title;
-        if let Some(first) = self
-            .shapes
-            .iter()
-            .position(is_like)
-            .filter(|_| self.shapes.len() >= MOST_SHAPES)
+        let is_like = |other: &CommandShape| other.title == kind.title;
+        if self.shapes.len() >= MOST_SHAPES
+            && let Some(first) = self.shapes.iter().position(is_like)
         {
             return first as u32;
         }
         let effect = match kind.traits.access {
-            _ if kind.has(Property::Deletes) => Effect::Delete,
-            _ if kind.traits.lookup != Lookup::None => Effect::Read,
+            _ if kind.has(Property::Deletes) => CacheEffect::Delete,
+            _ if kind.traits.lookup != Lookup::None => CacheEffect::Read,
             Access::Write
                 if kind.traits.needs != Needs::Any
                     && !words
@@ -238,16 +243,16 @@ impl<'a> Observed<'a> {
                         .skip(3)
                         .any(|word| word.eq_ignore_ascii_case(b"xx")) =>
             {
-                Effect::Write
+                CacheEffect::Write
             }
-            Access::Script => Effect::Write,
-            _ => Effect::Touch,
+            Access::Script => CacheEffect::Write,
+            _ => CacheEffect::Touch,
         };
         let example = shape
             .iter()
             .zip(words.iter())
             .map(|(word, text)| {
-                if *word == Word::Number {
+                if *word == ShapeWord::Number {
                     text.into()
                 } else {
                     Vec::new()
@@ -256,7 +261,7 @@ impl<'a> Observed<'a> {
             .collect();
         self.shape_numbers
             .insert(shape.clone(), self.shapes.len() as u32);
-        self.shapes.push(Shape {
+        self.shapes.push(CommandShape {
             title: kind.title.clone(),
             words: shape,
             example,
@@ -267,23 +272,27 @@ impl<'a> Observed<'a> {
     }
 
     /// Notes what a command shows of its keys, and gives their numbers.
-    fn study(&mut self, sending: &Sending, command: Command, roles: &[Role]) -> Vec<u32> {
-        let (traits, mut numbers) = (&command.kind.traits, Vec::<u32>::new());
+    fn study(
+        &mut self,
+        envelope: &Envelope,
+        command: RecordedCommand,
+        roles: &[WordRole],
+    ) -> Vec<u32> {
+        let traits = &command.kind.traits;
+        let mut numbers = Vec::<u32>::new();
         for (&role, word) in roles.iter().zip(command.words.iter()) {
-            if matches!(role, Role::Key(_)) {
-                let (id, next) = (
-                    key_id(sending.database.unwrap_or(0), word),
-                    self.keys.len() as u32,
-                );
+            if matches!(role, WordRole::Key(_)) {
+                let id = key_id(envelope.database.unwrap_or(0), word);
+                let next = self.keys.len() as u32;
                 numbers.push(*self.key_numbers.entry(id).or_insert(next));
                 if numbers.last() == Some(&next) {
                     let noted = self.survey.noted.get(&id);
                     let contents = noted.copied().flatten();
-                    self.keys.push(Key {
+                    self.keys.push(ObservedKey {
                         pattern: self.survey.patterns.find(word),
                         length: word.len() as u32,
                         is_read_first: command.kind.only_reads(),
-                        is_absent: noted == Some(&None) || sending.found == Some(0),
+                        is_absent: noted == Some(&None) || envelope.found == Some(0),
                         data_type: contents.map(|contents| contents.data_type),
                         members: contents.map_or(0, |contents| contents.elements as u32),
                         value_bytes: contents.map(|contents| contents.element_bytes as u32),
@@ -297,20 +306,22 @@ impl<'a> Observed<'a> {
             };
             let key = &mut self.keys[number as usize];
             match (role, traits.needs) {
-                (Role::Key(_), Needs::Type(needed) | Needs::Prefers(needed)) => {
+                (WordRole::Key(_), Needs::Type(needed) | Needs::Prefers(needed)) => {
                     key.data_type = key
                         .data_type
-                        .filter(|&known| known != DataType::String || needed == DataType::String)
+                        .filter(|&earlier| {
+                            earlier != DataType::String || needed == DataType::String
+                        })
                         .or(Some(needed));
                     key.is_written |= traits.access == Access::Write;
-                    key.value_bytes = sending
+                    key.value_bytes = envelope
                         .found
                         .filter(|&bytes| bytes > 0)
                         .map(|bytes| bytes as u32)
                         .or(key.value_bytes);
                 }
-                (Role::Value, Needs::Type(_)) => key.value_bytes = Some(word.len() as u32),
-                (Role::Member, _) => {
+                (WordRole::Value, Needs::Type(_)) => key.value_bytes = Some(word.len() as u32),
+                (WordRole::Member, _) => {
                     key.members += u32::from(self.members.insert(hash(word) ^ u64::from(number)))
                 }
                 _ => {}
@@ -319,14 +330,16 @@ impl<'a> Observed<'a> {
         numbers
     }
 
-    fn link(&mut self, sending: &Sending, call: Option<(u32, u32)>) {
+    /// Links the latest operation to its client's previous one, if the two form a sequence. `call` is its shape and
+    /// its key.
+    fn link(&mut self, envelope: &Envelope, call: Option<(u32, u32)>) {
         let operation = self.operations.len() as u32 - 1;
-        let earlier = self.latest.remove(&sending.client);
+        let earlier = self.latest.remove(&envelope.client);
         let Some((shape, key)) = call else { return };
         let is_continued = |latest: &Latest| {
             latest.key == key
                 && ![latest.shape, latest.first_shape].contains(&shape)
-                && sending.time - latest.time <= SEQUENCE_GAP
+                && envelope.time - latest.time <= SEQUENCE_GAP
                 && latest.length < LONGEST_SEQUENCE
         };
         let (first_shape, length) = match earlier.filter(is_continued) {
@@ -338,11 +351,11 @@ impl<'a> Observed<'a> {
             None => (shape, 1),
         };
         self.latest.insert(
-            sending.client,
+            envelope.client,
             Latest {
                 operation,
                 key,
-                time: sending.time,
+                time: envelope.time,
                 first_shape,
                 shape,
                 length,
@@ -352,50 +365,51 @@ impl<'a> Observed<'a> {
 }
 
 impl Visitor for Observed<'_> {
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
-        (self.read, self.time) = (self.read + 1, sending.time);
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
+        self.read += 1;
+        self.time = envelope.time;
         let first = self.calls.len() as u32;
         for &command in commands {
             let roles = command.roles();
-            if sending.obstacle.is_some() || !self.can_model(command, &roles) {
+            if envelope.obstacle.is_some() || !self.can_model(command, &roles) {
                 *self.left_out.entry(command.kind.title.clone()).or_default() += 1;
                 continue;
             }
-            let (shape, start) = (self.shape(command, &roles), self.uses.len() as u32);
-            let mut keys = self.study(sending, command, &roles);
+            let shape = self.shape(command, &roles);
+            let start = self.uses.len() as u32;
+            let mut keys = self.study(envelope, command, &roles);
             let wanted = self.shapes[shape as usize]
                 .words
                 .iter()
-                .filter(|word| **word == Word::Key)
+                .filter(|word| **word == ShapeWord::Key)
                 .count();
             keys.resize(wanted, keys.first().copied().unwrap_or(0));
             self.uses.extend(keys);
-            self.calls.push(Call {
+            self.calls.push(ObservedCall {
                 shape,
                 keys: start..self.uses.len() as u32,
             });
         }
         if let Some(call) = self.calls.get(first as usize) {
-            let linkable = self
-                .keys_of(call)
-                .first()
-                .filter(|_| commands.len() == 1)
-                .map(|&key| (call.shape, key));
-            self.operations.push(Operation {
+            let linkable = match self.keys_of(call).first() {
+                Some(&key) if commands.len() == 1 => Some((call.shape, key)),
+                _ => None,
+            };
+            self.operations.push(ObservedOperation {
                 calls: first..self.calls.len() as u32,
                 next: None,
                 continues: false,
             });
-            self.link(sending, linkable);
+            self.link(envelope, linkable);
         }
     }
 
-    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+    fn skipped(&mut self, envelope: &Envelope, command: RecordedCommand, reason: SkipReason) {
         match reason {
             SkipReason::CalledByScript => {
                 let traits = &command.kind.traits;
                 let reads = traits.is_read_only() || traits.lookup != Lookup::None;
-                for number in self.study(sending, command, &command.roles()) {
+                for number in self.study(envelope, command, &command.roles()) {
                     self.keys[number as usize].is_read_by_script |= reads;
                 }
             }
@@ -407,7 +421,11 @@ impl Visitor for Observed<'_> {
     }
 
     fn has_enough(&self) -> bool {
-        self.read >= self.most
-            || self.uses.len() as u64 >= self.most.saturating_mul(10).min(u64::from(u32::MAX) / 2)
+        self.read >= self.max_operations
+            || self.uses.len() as u64
+                >= self
+                    .max_operations
+                    .saturating_mul(10)
+                    .min(u64::from(u32::MAX) / 2)
     }
 }

@@ -5,31 +5,32 @@ use rand_distr::{Distribution, Zipf};
 use crate::workload::random::{SplitMix, below, unit};
 
 pub const STEEPEST: f64 = 3.0;
-/// Below this, keys are taken to be drawn alike.
+/// Below this exponent, keys are taken to be drawn uniformly.
 const FLATTEST: f64 = 0.05;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Popularity {
     pub keys: u64,
-    /// 0 for uniform.
+    /// The Zipf exponent, which is 0 for uniform draws.
     pub exponent: f64,
     /// If set, this many keys take this share of the draws, in place of the exponent.
     pub hot: Option<(u64, f64)>,
     draws: u64,
-    /// The keys that were drawn, and the most that there may be.
+    /// The number of different keys that were drawn.
     pub seen: u64,
+    /// The most keys that the fit may assume.
     most_keys: u64,
 }
 
-/// The value within the bounds from which `is_enough` holds, or the upper one.
+/// Returns the lowest value within the bounds for which `is_enough` holds, or the upper bound if it never does.
 fn bisect((mut low, mut high): (f64, f64), is_enough: impl Fn(f64) -> bool) -> f64 {
     for _ in 0..24 {
         let middle = low.midpoint(high);
-        *(if is_enough(middle) {
-            &mut high
+        if is_enough(middle) {
+            high = middle;
         } else {
-            &mut low
-        }) = middle;
+            low = middle;
+        }
     }
     high
 }
@@ -63,16 +64,18 @@ fn to_three_digits(count: u64) -> u64 {
 }
 
 impl Popularity {
-    /// There may be up to `unseen` times as many keys as were drawn.
-    pub fn fit(counts: &[u64], unseen: u64) -> Popularity {
-        let (draws, seen) = (counts.iter().sum::<u64>(), counts.len().max(1) as u64);
+    /// Fits a popularity to how often each key was drawn. There may be up to `max_keys_per_seen` times as many keys as
+    /// were drawn.
+    pub fn fit(counts: &[u64], max_keys_per_seen: u64) -> Popularity {
+        let draws = counts.iter().sum::<u64>();
+        let seen = counts.len().max(1) as u64;
         let flat = Popularity {
             keys: seen,
             exponent: 0.0,
             hot: None,
             draws,
             seen,
-            most_keys: seen * unseen,
+            most_keys: seen * max_keys_per_seen,
         };
         // Unlike the share of the hottest keys, the chance that two draws meet is not raised by luck.
         let pairs = |count: u64| count as f64 * (count as f64 - 1.0);
@@ -99,7 +102,7 @@ impl Popularity {
         .round()
     }
 
-    /// Both figures are rounded to be read.
+    /// Sets the exponent, and the number of keys that follows from it. Both are rounded, since people read them.
     pub fn with_exponent(self, exponent: f64) -> Popularity {
         let exponent = if exponent < FLATTEST || self.seen == 1 {
             0.0
@@ -120,10 +123,8 @@ impl Popularity {
     }
 
     pub fn with_hot_keys(self, hot: f64, traffic: f64) -> Popularity {
-        let (hot, traffic) = (
-            hot.round().clamp(1.0, self.seen as f64),
-            (traffic * 1e3).round() / 1e3,
-        );
+        let hot = hot.round().clamp(1.0, self.seen as f64);
+        let traffic = (traffic * 1e3).round() / 1e3;
         let turn_up = |keys: f64, share: f64| -keys * (-share * self.draws as f64 / keys).exp_m1();
         let is_enough = |log: f64| {
             turn_up(hot, traffic) + turn_up(log.exp(), 1.0 - traffic) >= 0.999 * self.seen as f64

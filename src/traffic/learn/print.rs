@@ -1,8 +1,8 @@
 //! Writes what was learnt as a scenario that a person can read.
 
-use super::mix::{Item, Step};
-use super::observe::{Observed, Word};
-use super::spaces::Space;
+use super::mix::{MixItem, MixStep};
+use super::observe::{Observed, ShapeWord};
+use super::spaces::LearntSpace;
 use crate::plan::DataType;
 use crate::plan::line::{self, Piece};
 
@@ -16,7 +16,7 @@ fn plain(prefix: &[u8]) -> Option<&str> {
         .filter(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
-/// To three digits.
+/// Formats a number to three significant digits.
 fn figures_of(number: f64) -> String {
     format!(
         "{number:.*}",
@@ -24,8 +24,9 @@ fn figures_of(number: f64) -> String {
     )
 }
 
-/// `is_used_by_script` if a script has one of its keys. A prefill cannot tell from a script which type that needs.
-pub fn space(space: &Space, prefills: bool, is_used_by_script: bool) -> String {
+/// Writes the table of a key space. `is_used_by_script` says that a script takes one of its keys. The type is then
+/// written out, since a prefill cannot tell it from a script.
+pub fn space(space: &LearntSpace, prefills: bool, is_used_by_script: bool) -> String {
     let mut text = format!(
         "\n[keyspaces.{}]\nkeyspace = {}\n",
         space.name, space.popularity.keys
@@ -70,36 +71,40 @@ pub fn space(space: &Space, prefills: bool, is_used_by_script: bool) -> String {
         .collect::<String>()
 }
 
-fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
+fn words(step: &MixStep, observed: &Observed, spaces: &[LearntSpace]) -> Vec<String> {
     let shape = &observed.shapes[step.shape as usize];
-    let (mut slots, mut latest) = (step.keys.iter(), None::<&Space>);
+    let (mut slots, mut latest) = (step.keys.iter(), None::<&LearntSpace>);
     let text = |bytes: &[u8]| Piece::Text(bytes.into());
-    let mut pieces = |at: usize, word: &Word| match word {
-        Word::Text(bytes) => vec![text(bytes)],
-        Word::Number if shape.title == "ZADD" => vec![Piece::Id {
+    let mut pieces = |at: usize, word: &ShapeWord| match word {
+        ShapeWord::Text(bytes) => vec![text(bytes)],
+        ShapeWord::Number if shape.title == "ZADD" => vec![Piece::Id {
             space: String::new(),
             prefixed: false,
             per_occurrence: true,
         }],
         // A script's long number may be someone's id.
-        Word::Number if shape.script.is_some() && shape.example[at].len() > 6 => vec![text(b"1")],
-        Word::Number => vec![text(&shape.example[at])],
-        Word::Key => {
-            let &(place, nth) = slots.next().unwrap_or(&(0, 0));
-            key(latest.insert(&spaces[place as usize]), nth > 0)
+        ShapeWord::Number if shape.script.is_some() && shape.example[at].len() > 6 => {
+            vec![text(b"1")]
+        }
+        ShapeWord::Number => vec![text(&shape.example[at])],
+        ShapeWord::Key => {
+            let &(space_index, nth) = slots.next().unwrap_or(&(0, 0));
+            key(latest.insert(&spaces[space_index as usize]), nth > 0)
         }
         // The other fields hold text, which cannot be counted in.
-        Word::Member if shape.title == "HINCRBYFLOAT" => {
+        ShapeWord::Member if shape.title == "HINCRBYFLOAT" => {
             vec![text(b"sum:"), Piece::Element(String::new())]
         }
-        Word::Member if shape.title == "HINCRBY" => {
+        ShapeWord::Member if shape.title == "HINCRBY" => {
             vec![text(b"count:"), Piece::Element(String::new())]
         }
-        Word::Member => vec![Piece::Element(String::new())],
-        Word::Value if latest.is_some_and(|space| space.data_type == Some(DataType::Counter)) => {
+        ShapeWord::Member => vec![Piece::Element(String::new())],
+        ShapeWord::Value
+            if latest.is_some_and(|space| space.data_type == Some(DataType::Counter)) =>
+        {
             vec![text(b"0")]
         }
-        Word::Value => vec![Piece::Data],
+        ShapeWord::Value => vec![Piece::Data],
     };
 
     shape
@@ -110,7 +115,7 @@ fn words(step: &Step, observed: &Observed, spaces: &[Space]) -> Vec<String> {
         .collect()
 }
 
-fn key(space: &Space, is_another: bool) -> Vec<Piece> {
+fn key(space: &LearntSpace, is_another: bool) -> Vec<Piece> {
     let id = Piece::Id {
         space: space.name.clone(),
         prefixed: true,
@@ -133,7 +138,7 @@ fn write(mut pieces: Vec<Piece>) -> String {
     line::write_word(&pieces)
 }
 
-pub fn item(item: &Item, observed: &Observed, spaces: &[Space]) -> String {
+pub fn item(item: &MixItem, observed: &Observed, spaces: &[LearntSpace]) -> String {
     let shapes = || {
         item.steps
             .iter()
@@ -145,12 +150,12 @@ pub fn item(item: &Item, observed: &Observed, spaces: &[Space]) -> String {
         .steps
         .iter()
         .find_map(|step| step.keys.first())
-        .map(|&(place, _)| &spaces[place as usize].name);
+        .map(|&(space_index, _)| &spaces[space_index as usize].name);
     let name = titles.join("+")
         + &first_space
             .filter(|_| spaces.len() > 1)
             .map_or(String::new(), |name| format!(" {name}"));
-    let table = |step: &Step| {
+    let table = |step: &MixStep| {
         let words = words(step, observed, spaces);
         match &observed.shapes[step.shape as usize].script {
             None => format!("send = {}", quoted(&words.join(" "))),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::observe::{Key, Observed};
+use super::observe::{Observed, ObservedKey};
 use super::popularity::Popularity;
 use crate::plan::{DataType, Sizes, names};
 use crate::traffic::survey::Survey;
@@ -14,7 +14,7 @@ const PADDED_FROM: u64 = 9;
 /// About what a server spends on a key besides its name and its value.
 const KEY_OVERHEAD_BYTES: u64 = 60;
 
-pub struct Space {
+pub struct LearntSpace {
     pub name: String,
     /// What stands before and after the id.
     pub prefix: Vec<u8>,
@@ -23,17 +23,17 @@ pub struct Space {
     pub is_padded: bool,
     pub sizes: Option<Sizes>,
     pub elements: Option<u64>,
-    /// What one key takes on a server.
+    /// About how many bytes one key takes on a server.
     pub bytes: u64,
     pub is_written: bool,
     pub popularity: Popularity,
-    /// The share of its reads that go to keys which never exist.
+    /// The share of the space's reads that go to keys which never exist.
     pub absent_share: f64,
     pub is_read_by_script: bool,
 }
 
-/// Also gives the place of each key's space.
-pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
+/// Returns the key spaces, and for each observed key the index of its space.
+pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<LearntSpace>, Vec<u32>) {
     // A key that only commands of any type touch goes with the commonest type of its pattern.
     let mut votes = BTreeMap::<(u16, DataType), u64>::new();
     let joined = |data_type| {
@@ -44,15 +44,15 @@ pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
         }
     };
     for key in &observed.keys {
-        key.data_type
-            .into_iter()
-            .for_each(|data_type| *votes.entry((key.pattern, joined(data_type))).or_default() += 1);
+        if let Some(data_type) = key.data_type {
+            *votes.entry((key.pattern, joined(data_type))).or_default() += 1;
+        }
     }
     let usual: Vec<_> = (0..survey.patterns.all.len() as u16)
         .map(|pattern| {
             votes
                 .iter()
-                .filter(|((own, _), _)| *own == pattern)
+                .filter(|((voted, _), _)| *voted == pattern)
                 .max_by_key(|(_, votes)| **votes)
                 .map(|((_, data_type), _)| *data_type)
         })
@@ -63,21 +63,28 @@ pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
         let is_lumped = survey.patterns.all[usize::from(key.pattern)].parts.len() < 2;
         let data_type = key
             .data_type
-            .map(|own| if is_lumped { own } else { joined(own) })
+            .map(|data_type| {
+                if is_lumped {
+                    data_type
+                } else {
+                    joined(data_type)
+                }
+            })
             .or(usual[usize::from(key.pattern)]);
         members
             .entry((
-                frame(&survey.patterns.all[usize::from(key.pattern)].parts),
+                prefix_and_suffix(&survey.patterns.all[usize::from(key.pattern)].parts),
                 data_type,
             ))
             .or_default()
             .push(number);
     }
-    let (mut spaces, mut places) = (Vec::<Space>::new(), vec![0; observed.keys.len()]);
+    let mut spaces = Vec::<LearntSpace>::new();
+    let mut space_of = vec![0; observed.keys.len()];
     for (((mut prefix, suffix), data_type), numbers) in members {
-        numbers
-            .iter()
-            .for_each(|&number| places[number as usize] = spaces.len() as u32);
+        for &number in &numbers {
+            space_of[number as usize] = spaces.len() as u32;
+        }
         let keys: Vec<_> = numbers
             .iter()
             .map(|&number| &observed.keys[number as usize])
@@ -89,27 +96,27 @@ pub fn sort(observed: &Observed, survey: &Survey) -> (Vec<Space>, Vec<u32>) {
         {
             prefix.extend(format!("{}:", data_type.unwrap_or_default()).bytes());
         }
-        spaces.push(Space::of(name, prefix, suffix, data_type, &keys));
+        spaces.push(LearntSpace::of(name, prefix, suffix, data_type, &keys));
     }
-    (spaces, places)
+    (spaces, space_of)
 }
 
-/// A pattern without an id is one key, of which only its first word is kept.
-fn frame(parts: &[Vec<u8>]) -> (Vec<u8>, Vec<u8>) {
+/// Returns the text before and after the id, for a pattern with these parts. A pattern without an id is one key, of
+/// which only the first word is kept.
+fn prefix_and_suffix(parts: &[Vec<u8>]) -> (Vec<u8>, Vec<u8>) {
     match parts {
         [] => (b"other:".into(), Vec::new()),
-        [whole] => (
-            whole
-                .iter()
+        [key] => (
+            key.iter()
                 .position(|&byte| byte == b':')
-                .map_or(b"named:".into(), |end| [&whole[..=end], b"named:"].concat()),
+                .map_or(b"named:".into(), |end| [&key[..=end], b"named:"].concat()),
             Vec::new(),
         ),
         [prefix, rest @ ..] => (prefix.clone(), rest.join(&b'0')),
     }
 }
 
-fn name(prefix: &[u8], suffix: &[u8], earlier: &[Space]) -> String {
+fn name(prefix: &[u8], suffix: &[u8], earlier: &[LearntSpace]) -> String {
     let text = [prefix, b":", suffix].concat().to_ascii_lowercase();
     let words: Vec<_> = text
         .split(|byte| !byte.is_ascii_lowercase())
@@ -133,42 +140,41 @@ fn name(prefix: &[u8], suffix: &[u8], earlier: &[Space]) -> String {
         .unwrap_or_default()
 }
 
-impl Space {
+impl LearntSpace {
     fn of(
         name: String,
         prefix: Vec<u8>,
         suffix: Vec<u8>,
         data_type: Option<DataType>,
-        keys: &[&Key],
-    ) -> Space {
-        let mean = |figure: fn(&Key) -> u32| {
+        keys: &[&ObservedKey],
+    ) -> LearntSpace {
+        let mean = |figure: fn(&ObservedKey) -> u32| {
             keys.iter()
                 .map(|key| u64::from(figure(key)))
                 .sum::<u64>()
                 .div_ceil(keys.len() as u64)
         };
-        let counts = keys
+        let has_counters = keys
             .iter()
             .any(|key| key.data_type == Some(DataType::Counter));
-        let data_type = if counts {
+        let data_type = if has_counters {
             Some(DataType::Counter)
         } else {
             data_type
         };
         let is_collection = data_type.is_some_and(|data_type| !data_type.is_plain_string());
-        let sizes = sizes(
-            keys.iter()
-                .filter_map(|key| key.value_bytes)
-                .map(u64::from)
-                .collect(),
-        )
-        .filter(|_| !counts);
+        let value_bytes = keys.iter().filter_map(|key| key.value_bytes).map(u64::from);
+        let sizes = if has_counters {
+            None
+        } else {
+            sizes(value_bytes.collect())
+        };
         let sizes = sizes
             .or((data_type == Some(DataType::String)).then_some(Sizes::Fixed(USUAL_VALUE_BYTES)));
         let elements = Some(mean(|key| key.members).min(50_000))
             .filter(|&members| is_collection && members > 0);
         let length = mean(|key| key.length);
-        Space {
+        LearntSpace {
             is_padded: length >= (prefix.len() + suffix.len()) as u64 + PADDED_FROM,
             bytes: KEY_OVERHEAD_BYTES
                 + length
@@ -187,7 +193,8 @@ impl Space {
     }
 }
 
-/// The sizes themselves if they are few, or else the means of some bands, of which the last are narrow.
+/// Summarises the sizes of values. If there are only a few different ones they are kept. Otherwise they become the
+/// means of some bands, which are narrower among the largest sizes.
 fn sizes(mut all: Vec<u64>) -> Option<Sizes> {
     all.sort_unstable();
     let mut bands: Vec<_> = all.chunk_by(|a, b| a == b).collect();
@@ -211,9 +218,11 @@ fn sizes(mut all: Vec<u64>) -> Option<Sizes> {
         .filter(|&(_, weight)| weight > 0)
         .collect();
     weighted.dedup_by(|later, earlier| {
-        (later.0 == earlier.0)
-            .then(|| earlier.1 += later.1)
-            .is_some()
+        let is_same_size = later.0 == earlier.0;
+        if is_same_size {
+            earlier.1 += later.1;
+        }
+        is_same_size
     });
     match weighted[..] {
         [] => None,

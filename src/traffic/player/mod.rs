@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use pass::WarmedUp;
-use setup::Setup;
+use setup::ReplaySetup;
 
 use super::error::RecordingError;
 use super::feed::{self, Dealer, Feed};
@@ -26,7 +26,7 @@ const PREFILL_CONNECTIONS: u32 = 4;
 const PREFILL_PIPELINE: u32 = 256;
 
 pub struct Player {
-    setup: Arc<Setup>,
+    setup: Arc<ReplaySetup>,
     feeds: Mutex<Vec<Option<Feed>>>,
     warmed_up: Mutex<WarmedUp>,
     cpu_nanos: Arc<AtomicU64>,
@@ -105,7 +105,7 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
     } else {
         program::add_replay(&survey, program)
     };
-    let setup = Setup {
+    let setup = ReplaySetup {
         moves_database: moves_database(plan, &survey)?,
         plan: plan.clone(),
         replay: replay.clone(),
@@ -187,7 +187,7 @@ impl Player {
     }
 }
 
-fn deal_prefill(setup: &Setup, dealer: &mut Dealer) -> Result<(), RecordingError> {
+fn deal_prefill(setup: &ReplaySetup, dealer: &mut Dealer) -> Result<(), RecordingError> {
     let target_database = setup.plan.target.database();
     let database_of = |recorded| setup.database_of(recorded, target_database);
     let horizon = Horizon::of(&setup.plan, &setup.replay);

@@ -2,15 +2,15 @@
 
 use foldhash::HashSet;
 
-use super::setup::{Setup, append, append_failure, are_keys_apart};
+use super::setup::{ReplaySetup, append, append_failure, are_keys_apart};
 use crate::plan::{Part, Profile, Span};
 use crate::results::replay::SkipReason;
 use crate::traffic::error::RecordingError;
 use crate::traffic::feed::{Dealer, Encoded, Fate, Unread};
-use crate::traffic::kinds::Command;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::patterns::NO_KEY;
-use crate::traffic::sift::{Sending, Visitor};
-use crate::traffic::survey::Position;
+use crate::traffic::sift::{Envelope, Visitor};
+use crate::traffic::survey::CommandPosition;
 use crate::workload::commands::Handling;
 use crate::workload::pacer::{Pacer, Places};
 
@@ -45,12 +45,12 @@ impl WarmedUp {
 
 /// Deals the operations of one pass to the workers, going through the recording as often as the pass needs.
 pub fn play(
-    setup: &Setup,
+    setup: &ReplaySetup,
     dealer: &mut Dealer,
     is_warmup: bool,
     mut warmed_up: WarmedUp,
 ) -> Result<(), RecordingError> {
-    let Setup {
+    let ReplaySetup {
         plan,
         replay,
         survey,
@@ -61,7 +61,7 @@ pub fn play(
     if survey.is_whole() && warmed_up.furthest >= survey.operations {
         warmed_up = WarmedUp::default();
     }
-    let mut pass = Pass {
+    let mut pass = ReplayPass {
         setup,
         dealer,
         is_warmup,
@@ -106,7 +106,7 @@ pub fn play(
 }
 
 /// Returns a pacer if the replay goes at a given rate, and not at the recorded times or as fast as it can.
-fn pacer(setup: &Setup, is_warmup: bool) -> Option<Pacer> {
+fn pacer(setup: &ReplaySetup, is_warmup: bool) -> Option<Pacer> {
     if setup.replay.speed.is_some() {
         return None;
     }
@@ -121,8 +121,8 @@ fn pacer(setup: &Setup, is_warmup: bool) -> Option<Pacer> {
     Some(Pacer::new(rate, load.arrivals, Part::WHOLE, Places::ALL, seed).following(profile, rate))
 }
 
-struct Pass<'a> {
-    setup: &'a Setup,
+struct ReplayPass<'a> {
+    setup: &'a ReplaySetup,
     dealer: &'a mut Dealer,
     is_warmup: bool,
     target_database: u32,
@@ -151,11 +151,11 @@ struct Pass<'a> {
     has_changed: bool,
 }
 
-impl Pass<'_> {
+impl ReplayPass<'_> {
     /// Returns when an operation is due, or `None` if it lies beyond the end of the pass.
     #[inline]
-    fn due(&mut self, sending: &Sending) -> Option<Span> {
-        let time = self.round_start + sending.time;
+    fn due(&mut self, envelope: &Envelope) -> Option<Span> {
+        let time = self.round_start + envelope.time;
         let due = match &self.pacer {
             Some(pacer) => pacer.due(),
             None => Span(
@@ -169,7 +169,7 @@ impl Pass<'_> {
 
     /// Estimates the operations that were never read, for a pass of this many rounds through the recording.
     fn unread(&self, rounds: u64) -> Unread {
-        let Setup {
+        let ReplaySetup {
             plan,
             survey,
             replay,
@@ -203,33 +203,36 @@ impl Pass<'_> {
     #[cold]
     fn skip_selects<'c>(
         &mut self,
-        sending: &Sending,
-        commands: &[Command<'c>],
-    ) -> Vec<Command<'c>> {
-        let (selects, rest): (Vec<_>, _) = commands.iter().copied().partition(Command::is_select);
+        envelope: &Envelope,
+        commands: &[RecordedCommand<'c>],
+    ) -> Vec<RecordedCommand<'c>> {
+        let (selects, rest): (Vec<_>, _) = commands
+            .iter()
+            .copied()
+            .partition(RecordedCommand::is_select);
         for select in selects {
-            self.skipped(sending, select, SkipReason::SetUp);
+            self.skipped(envelope, select, SkipReason::SetUp);
         }
         rest
     }
 
     /// Why the operation cannot be sent to this target, if that shows without encoding it.
     #[inline(always)]
-    fn obstacle(&self, sending: &Sending, commands: &[Command]) -> Option<SkipReason> {
+    fn obstacle(&self, envelope: &Envelope, commands: &[RecordedCommand]) -> Option<SkipReason> {
         let layout = &self.setup.plan.target.layout;
         let are_apart = layout.is_partitioned() && are_keys_apart(commands, layout);
-        sending
+        envelope
             .obstacle
             .or(are_apart.then_some(SkipReason::KeysApart))
     }
 }
 
-impl Visitor for Pass<'_> {
+impl Visitor for ReplayPass<'_> {
     #[inline(always)]
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
         let setup = self.setup;
         // The client is seated before anything else, so that every pass and every part deals the clients alike.
-        let seat = self.dealer.seat(sending.client);
+        let seat = self.dealer.seat(envelope.client);
         self.seen += 1;
         if self
             .warmed_up
@@ -237,10 +240,12 @@ impl Visitor for Pass<'_> {
         {
             return;
         }
-        let Some(due) = self.due(sending) else { return };
+        let Some(due) = self.due(envelope) else {
+            return;
+        };
         if commands.iter().enumerate().any(|(step, command)| {
             setup
-                .operation(command.kind.id, Position::of(step, sending.form))
+                .operation(command.kind.id, CommandPosition::of(step, envelope.form))
                 .is_none()
         }) {
             self.has_changed = true;
@@ -248,14 +253,15 @@ impl Visitor for Pass<'_> {
             return;
         }
         let kept;
-        let commands = if setup.moves_database && commands[1..].iter().any(Command::is_select) {
-            kept = self.skip_selects(sending, commands);
-            &kept
-        } else {
-            commands
-        };
+        let commands =
+            if setup.moves_database && commands[1..].iter().any(RecordedCommand::is_select) {
+                kept = self.skip_selects(envelope, commands);
+                &kept
+            } else {
+                commands
+            };
         if commands[0].kind.handling == Handling::Watch && self.shares_connections {
-            return self.skipped(sending, commands[0], SkipReason::SharedConnection);
+            return self.skipped(envelope, commands[0], SkipReason::SharedConnection);
         }
         let mut bytes = 0;
         if let Some((worker, client)) = seat {
@@ -263,14 +269,14 @@ impl Visitor for Pass<'_> {
                 due,
                 number: if self.is_warmup { self.seen - 1 } else { 0 },
                 client,
-                database: setup.database_of(sending.database, self.target_database),
+                database: setup.database_of(envelope.database, self.target_database),
                 steps: commands.len() as u32,
                 pattern: NO_KEY,
-                replaced_scripts: sending.replaced_scripts,
-                form: sending.form,
+                replaced_scripts: envelope.replaced_scripts,
+                form: envelope.form,
                 ..Encoded::default()
             };
-            let obstacle = self.obstacle(sending, commands);
+            let obstacle = self.obstacle(envelope, commands);
             let chunk = self.dealer.chunk(worker);
             let (bytes_before, commands_before) = (chunk.bytes.len(), chunk.commands.len());
             if let Some(reason) = obstacle.or_else(|| append(setup, head, commands, chunk).err()) {
@@ -290,13 +296,15 @@ impl Visitor for Pass<'_> {
         self.dealer.dealt(bytes, due);
     }
 
-    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+    fn skipped(&mut self, envelope: &Envelope, command: RecordedCommand, reason: SkipReason) {
         if self.seen < self.warmed_up.furthest {
             return;
         }
-        let Some(due) = self.due(sending) else { return };
+        let Some(due) = self.due(envelope) else {
+            return;
+        };
         // The client is not seated, since a client that sends nothing should take no connection.
-        if let Some((worker, _)) = self.dealer.seat_of_number(sending.client >> 16) {
+        if let Some((worker, _)) = self.dealer.seat_of_number(envelope.client >> 16) {
             let skipped = Encoded {
                 due,
                 steps: 1,

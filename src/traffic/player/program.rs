@@ -1,31 +1,31 @@
 //! Adds a recording's kinds of command to a program, so that each is counted in its own row of the report.
 
 use crate::traffic::prefill;
-use crate::traffic::survey::{Position, Survey};
+use crate::traffic::survey::{CommandPosition, Survey};
 use crate::workload::commands::{Handling, Traits};
 use crate::workload::{Program, ReplayedKind};
 
 /// The name under which the calls that stand for a script are counted.
 const SCRIPT_CALLS_ROW: &str = "script calls";
 
-/// Returns, for each kind of command, the index of its operation in the program in each [`Position`].
+/// Returns, for each kind of command, the index of its operation in the program in each [`CommandPosition`].
 pub fn add_replay(survey: &Survey, program: &mut Program) -> Vec<[Option<u16>; 3]> {
     let kinds = || survey.kinds.all.iter().zip(&survey.counts);
     let has_transactions = kinds().any(|(kind, counts)| {
-        kind.handling == Handling::Multi && counts[Position::First as usize] > 0
+        kind.handling == Handling::Multi && counts[CommandPosition::First as usize] > 0
     });
     let mut replayed = Vec::new();
     let mut operations = Vec::new();
     for (kind, counts) in kinds() {
         let mut indexes = [None; 3];
-        for position in Position::ALL {
+        for position in CommandPosition::ALL {
             let weight = counts[position as usize];
             if weight == 0 {
                 continue;
             }
             let row = match position {
-                Position::BeforeScriptCalls => SCRIPT_CALLS_ROW,
-                Position::First if kind.handling != Handling::Multi => &kind.title,
+                CommandPosition::BeforeScriptCalls => SCRIPT_CALLS_ROW,
+                CommandPosition::First if kind.handling != Handling::Multi => &kind.title,
                 // The commands of a transaction count in the row of its MULTI.
                 _ if has_transactions => "MULTI+EXEC",
                 _ => SCRIPT_CALLS_ROW,
@@ -36,7 +36,7 @@ pub fn add_replay(survey: &Survey, program: &mut Program) -> Vec<[Option<u16>; 3
                 row: row.into(),
                 traits: kind.traits.clone(),
                 is_known: kind.is_known(),
-                in_transaction: position == Position::InTransaction,
+                in_transaction: position == CommandPosition::InTransaction,
                 weight,
             });
         }

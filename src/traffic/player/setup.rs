@@ -6,17 +6,17 @@ use crate::plan::{Layout, Plan, Protocol, Replay};
 use crate::results::replay::SkipReason;
 use crate::traffic::encode;
 use crate::traffic::feed::{Chunk, Encoded, Fate};
-use crate::traffic::kinds::Command;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::patterns::NO_KEY;
 use crate::traffic::prefill::Created;
-use crate::traffic::survey::{Position, Survey};
+use crate::traffic::survey::{CommandPosition, Survey};
 use crate::workload::placement::{hash_tag, slot};
 
-pub struct Setup {
+pub struct ReplaySetup {
     pub plan: Plan,
     pub replay: Replay,
     pub survey: Arc<Survey>,
-    /// For each kind of command, the index of the program's operation that counts it in each [`Position`].
+    /// For each kind of command, the index of the program's operation that counts it in each [`CommandPosition`].
     pub operations: Vec<[Option<u16>; 3]>,
     /// Whether every command goes to the target's database, whichever database it was recorded in.
     pub moves_database: bool,
@@ -24,7 +24,7 @@ pub struct Setup {
     pub created: Mutex<Created>,
 }
 
-impl Setup {
+impl ReplaySetup {
     /// The database to which a command is sent.
     #[inline]
     pub fn database_of(&self, recorded: Option<u32>, target_database: u32) -> u32 {
@@ -36,13 +36,13 @@ impl Setup {
 
     /// The index of the program's operation for a kind of command. Returns `None` if the survey saw no such command.
     #[inline]
-    pub fn operation(&self, kind: u16, position: Position) -> Option<u16> {
+    pub fn operation(&self, kind: u16, position: CommandPosition) -> Option<u16> {
         self.operations.get(usize::from(kind))?[position as usize]
     }
 }
 
 /// Whether the keys of an operation lie in different slots of a cluster, or may lie on different shards.
-pub fn are_keys_apart(commands: &[Command], layout: &Layout) -> bool {
+pub fn are_keys_apart(commands: &[RecordedCommand], layout: &Layout) -> bool {
     let mut keys = commands.iter().flat_map(|command| command.keys());
     keys.next().is_some_and(|first| {
         keys.any(|key| match layout {
@@ -55,9 +55,9 @@ pub fn are_keys_apart(commands: &[Command], layout: &Layout) -> bool {
 /// Appends to the chunk an operation that cannot be sent, and so has no bytes.
 #[cold]
 pub fn append_failure(
-    setup: &Setup,
+    setup: &ReplaySetup,
     head: Encoded,
-    commands: &[Command],
+    commands: &[RecordedCommand],
     reason: SkipReason,
     chunk: &mut Chunk,
 ) {
@@ -65,7 +65,7 @@ pub fn append_failure(
     for (step, command) in commands.iter().enumerate() {
         chunk.commands.push(Encoded {
             operation: setup
-                .operation(command.kind.id, Position::of(step, head.form))
+                .operation(command.kind.id, CommandPosition::of(step, head.form))
                 .unwrap_or_default(),
             kind: command.kind.id,
             pattern: first_key.map_or(NO_KEY, |key| setup.survey.patterns.find(key)),
@@ -79,14 +79,14 @@ pub fn append_failure(
 /// protocol lacks one of the commands, those before it stay in the chunk.
 #[inline(always)]
 pub fn append(
-    setup: &Setup,
+    setup: &ReplaySetup,
     mut head: Encoded,
-    commands: &[Command],
+    commands: &[RecordedCommand],
     chunk: &mut Chunk,
 ) -> Result<(), SkipReason> {
     let start = chunk.bytes.len();
     let first = chunk.commands.len();
-    for (step, &Command { kind, words }) in commands.iter().enumerate() {
+    for (step, &RecordedCommand { kind, words }) in commands.iter().enumerate() {
         let key_at = if head.key.1 == 0 {
             kind.first_key(words)
         } else {
@@ -110,7 +110,7 @@ pub fn append(
             }
         }
         let operation = setup
-            .operation(kind.id, Position::of(step, head.form))
+            .operation(kind.id, CommandPosition::of(step, head.form))
             .unwrap_or_default();
         let asked = if step == 0 { kind.asked(words) } else { 0 };
         chunk.commands.push(Encoded {

@@ -7,12 +7,13 @@ use crate::plan::DataType;
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
 use crate::traffic::horizon::Reach;
-use crate::traffic::kinds::Command;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::note::{MAX_ELEMENTS, key_id};
 use crate::traffic::read::hash;
-use crate::traffic::sift::{Form, Sending, Visitor};
-use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Property, Role};
+use crate::traffic::sift::{Envelope, Form, Visitor};
+use crate::workload::commands::{Access, KeyUse, Lookup, Needs, Property, WordRole};
 
+/// What the recorded commands demand of one key's first contents.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Demand {
     /// Whether a command reads the key before any writes it.
@@ -28,7 +29,7 @@ pub struct Demand {
     pub is_read_by_script: bool,
     /// Whether a command changes some of the bytes of the key's string.
     is_edited: bool,
-    /// Whether a command has said if the key is read first.
+    /// Whether a command has settled `is_read_first`.
     is_decided: bool,
     /// Whether a command may have made the key.
     is_written: bool,
@@ -38,7 +39,7 @@ pub struct Demand {
 
 /// A list's length as the traffic changes it.
 #[derive(Debug, Clone, Copy, Default)]
-struct Length {
+struct ListLength {
     growth: i64,
     /// The fewest elements at the start with which every LSET finds its index.
     least: u64,
@@ -48,16 +49,16 @@ struct Length {
 enum GroupUse {
     /// The traffic uses the consumer group, and has not made it.
     Needed,
-    /// The same, and the traffic has since destroyed it.
+    /// The traffic used the group without making it, and has since destroyed it.
     NeededAtFirst,
-    /// The traffic makes it, which would fail if it were there.
+    /// The traffic makes the group, which would fail if the group were there.
     Made,
 }
 
 pub struct Demands {
     pub reach: Reach,
     keys: HashMap<u64, Demand>,
-    lists: HashMap<u64, Length>,
+    lists: HashMap<u64, ListLength>,
     groups: HashMap<u64, GroupUse>,
     /// Pairs of keys, the first of whose contents a command moves or copies to the second.
     flows: HashSet<(u64, u64)>,
@@ -72,8 +73,10 @@ fn common_type(first: DataType, second: DataType) -> Option<DataType> {
     let is_kept_as_string =
         |data_type| matches!(data_type, DataType::Counter | DataType::HyperLogLog);
     match (first, second) {
-        (DataType::String, other) | (other, DataType::String) if is_kept_as_string(other) => {
-            Some(other)
+        (DataType::String, later_type) | (later_type, DataType::String)
+            if is_kept_as_string(later_type) =>
+        {
+            Some(later_type)
         }
         _ => (first == second).then_some(first),
     }
@@ -81,7 +84,12 @@ fn common_type(first: DataType, second: DataType) -> Option<DataType> {
 
 impl Demand {
     fn need(&mut self, needs: Needs) {
-        match (needs, self.data_type.filter(|_| self.is_type_strict)) {
+        let strict_type = if self.is_type_strict {
+            self.data_type
+        } else {
+            None
+        };
+        match (needs, strict_type) {
             (Needs::Any, _) => {}
             (Needs::Unfillable(_), _) => self.rejects_filler = true,
             (Needs::Prefers(preferred), _) => drop(self.data_type.get_or_insert(preferred)),
@@ -90,14 +98,15 @@ impl Demand {
                 None => self.rejects_filler = true,
             },
             (Needs::Type(needed), None) => {
-                (self.data_type, self.is_type_strict) = (Some(needed), true)
+                self.data_type = Some(needed);
+                self.is_type_strict = true;
             }
         }
     }
 }
 
-/// Whether a command finds out what this key holds. `nth` is the key's place among the command's keys.
-pub fn reads(command: Command, key_use: KeyUse, nth: usize) -> bool {
+/// Whether a command finds out what this key holds. `nth` is the key's index among the command's keys.
+pub fn reads(command: RecordedCommand, key_use: KeyUse, nth: usize) -> bool {
     let traits = &command.kind.traits;
     // Such a command takes one value from its first key, or from the first of its keys that has one.
     let takes_value = traits.lookup != Lookup::None && nth == 0;
@@ -107,14 +116,14 @@ pub fn reads(command: Command, key_use: KeyUse, nth: usize) -> bool {
 
 /// Each key of a command, with what the command does with it.
 pub fn keys_of<'a>(
-    command: Command<'a>,
-    roles: &'a [Role],
+    command: RecordedCommand<'a>,
+    roles: &'a [WordRole],
 ) -> impl Iterator<Item = (&'a [u8], KeyUse)> {
     roles
         .iter()
         .zip(command.words.iter())
         .filter_map(|(role, word)| match role {
-            Role::Key(key_use) => Some((word, *key_use)),
+            WordRole::Key(key_use) => Some((word, *key_use)),
             _ => None,
         })
 }
@@ -143,7 +152,7 @@ impl Demands {
                 let common = earlier
                     .data_type
                     .zip(later.data_type)
-                    .and_then(|(own, other)| common_type(own, other));
+                    .and_then(|(earlier_type, later_type)| common_type(earlier_type, later_type));
                 earlier.data_type = common.or(earlier.data_type).or(later.data_type);
             }
         }
@@ -158,7 +167,7 @@ impl Demands {
         self.lists.get(&id).map_or(0, |length| length.least)
     }
 
-    /// Whether the prefill has to make this consumer group. It says so only once.
+    /// Whether the prefill has to make this consumer group. It returns true only once for each group.
     pub fn take_group(&mut self, key: u64, group: &[u8]) -> bool {
         matches!(
             self.groups.remove(&group_id(key, group)),
@@ -166,18 +175,20 @@ impl Demands {
         )
     }
 
-    /// `may_be_absent` says whether the recording suggests that a key was not there when the command read it.
+    /// Notes what a command demands of its keys. `may_be_absent` says whether the recording suggests that a key was
+    /// not there when the command read it.
     fn take(
         &mut self,
-        sending: &Sending,
-        command: Command,
+        envelope: &Envelope,
+        command: RecordedCommand,
         is_in_script: bool,
         may_be_absent: &dyn Fn(&[u8]) -> bool,
     ) {
-        let (kind, roles) = (command.kind, command.roles());
+        let kind = command.kind;
+        let roles = command.roles();
         let mut first_key = None;
         for (nth, (key, key_use)) in keys_of(command, &roles).enumerate() {
-            let id = key_id(sending.database.unwrap_or(0), key);
+            let id = key_id(envelope.database.unwrap_or(0), key);
             let demand = self.keys.entry(id).or_default();
             let is_read = reads(command, key_use, nth);
             demand.is_read_by_script |=
@@ -185,11 +196,12 @@ impl Demands {
             let takes_contents = nth == 1
                 && kind.traits.access == Access::Write
                 && first_key.is_some_and(|(_, moves)| moves);
-            if let Some((from, _)) = first_key.filter(|_| takes_contents) {
+            if takes_contents && let Some((from, _)) = first_key {
                 self.flows.insert((from, id));
-                // Its later commands then tell the type of the key that its contents came from.
+                // Later commands on this key then show the type of the key that its contents came from.
                 if key_use == KeyUse::Replaced && !demand.is_decided {
-                    (demand.is_decided, demand.is_written) = (true, true);
+                    demand.is_decided = true;
+                    demand.is_written = true;
                     continue;
                 }
             }
@@ -197,20 +209,20 @@ impl Demands {
             if demand.is_replaced || kind.runs_script() {
                 continue;
             }
-            // An expiry and its kind say nothing of whether the key was there.
-            let is_telling = is_read
+            // A command such as EXPIRE says nothing of whether the key was there.
+            let shows_existence = is_read
                 || key_use != KeyUse::Usual
                 || kind.traits.needs != Needs::Any
                 || !kind.is_known();
             demand.is_required |=
                 key_use == KeyUse::Required && (!demand.is_written || demand.is_read_first);
-            demand.is_written |= is_telling && !is_read;
+            demand.is_written |= shows_existence && !is_read;
             demand.is_read_first |= is_read && !demand.is_decided && !may_be_absent(key);
             // A read that takes any type, such as EXISTS, is often followed by the write that makes the key.
-            if !is_read && is_telling && demand.data_type.is_none() && !demand.is_required {
+            if !is_read && shows_existence && demand.data_type.is_none() && !demand.is_required {
                 demand.is_read_first = false;
             }
-            demand.is_decided |= is_telling;
+            demand.is_decided |= shows_existence;
             if key_use == KeyUse::Replaced {
                 demand.is_replaced = true;
                 continue;
@@ -221,7 +233,7 @@ impl Demands {
                 || fails_on_filler(command, &roles);
             // Such an edit would leave a counter's filler no number.
             demand.is_edited |= kind.traits.access == Access::Write
-                && (kind.has(Property::Appends) || roles.contains(&Role::Offset));
+                && (kind.has(Property::Appends) || roles.contains(&WordRole::Offset));
             demand.rejects_filler |= demand.is_edited
                 && demand
                     .data_type
@@ -234,7 +246,12 @@ impl Demands {
         }
     }
 
-    fn follow_length(&mut self, id: u64, nth: usize, Command { kind, words }: Command) {
+    fn follow_length(
+        &mut self,
+        id: u64,
+        nth: usize,
+        RecordedCommand { kind, words }: RecordedCommand,
+    ) {
         let number = |at| parse_number::<i64>(words.get(at));
         let growth_by = |property: &Property| match property {
             Property::PushesElements => Some(words.count() as i64 - 2),
@@ -267,12 +284,12 @@ impl Demands {
         }
     }
 
-    fn follow_group(&mut self, id: u64, command: Command, roles: &[Role]) {
-        let Some(at) = roles.iter().position(|&role| role == Role::Group) else {
+    fn follow_group(&mut self, id: u64, command: RecordedCommand, roles: &[WordRole]) {
+        let Some(at) = roles.iter().position(|&role| role == WordRole::Group) else {
             return;
         };
-        let known = self.groups.entry(group_id(id, command.words.get(at)));
-        let earlier = known.or_insert(GroupUse::Needed);
+        let entry = self.groups.entry(group_id(id, command.words.get(at)));
+        let earlier = entry.or_insert(GroupUse::Needed);
         *earlier = match (command.kind.title.as_str(), *earlier) {
             ("XGROUP CREATE", GroupUse::Needed) => GroupUse::Made,
             ("XGROUP DESTROY", GroupUse::Needed) => GroupUse::NeededAtFirst,
@@ -282,25 +299,25 @@ impl Demands {
 }
 
 /// Whether a command would fail on the elements that a prefill writes, though they have its type.
-fn fails_on_filler(Command { kind, words }: Command, roles: &[Role]) -> bool {
+fn fails_on_filler(RecordedCommand { kind, words }: RecordedCommand, roles: &[WordRole]) -> bool {
     let has_option =
-        |option| (0..roles.len()).any(|at| roles[at] == Role::Keyword && words.is(at, option));
+        |option| (0..roles.len()).any(|at| roles[at] == WordRole::Keyword && words.is(at, option));
     if kind.has(Property::SortsNumbers) {
         return !has_option("alpha") && !has_option("by");
     }
     // A stream's ids must rise, and those of the filler begin with 0.
-    let is_low_id = |at| roles[at] == Role::StreamId && words.get(at).starts_with(b"0-");
+    let is_low_id = |at| roles[at] == WordRole::StreamId && words.get(at).starts_with(b"0-");
     kind.has(Property::SetsStreamId) && (0..roles.len()).any(is_low_id)
 }
 
 impl Visitor for Demands {
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
-        self.reach.advance(sending);
-        if sending.obstacle.is_some() {
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
+        self.reach.advance(envelope);
+        if envelope.obstacle.is_some() {
             return;
         }
-        let is_write = |command: &&Command| command.kind.traits.access == Access::Write;
-        let written: HashSet<&[u8]> = match sending.replaced_scripts {
+        let is_write = |command: &&RecordedCommand| command.kind.traits.access == Access::Write;
+        let written: HashSet<&[u8]> = match envelope.replaced_scripts {
             0 => HashSet::default(),
             _ => commands
                 .iter()
@@ -311,16 +328,16 @@ impl Visitor for Demands {
         // A client that blocks most often waits on an empty key. So does a script that polls a queue, and one
         // that looks at a key and then writes it is most often making it.
         let may_be_absent = |key: &[u8]| {
-            sending.form == Form::Unblocked || sending.found == Some(0) || written.contains(key)
+            envelope.form == Form::Unblocked || envelope.found == Some(0) || written.contains(key)
         };
         for &command in commands {
-            self.take(sending, command, false, &may_be_absent);
+            self.take(envelope, command, false, &may_be_absent);
         }
     }
 
-    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+    fn skipped(&mut self, envelope: &Envelope, command: RecordedCommand, reason: SkipReason) {
         if reason == SkipReason::CalledByScript {
-            self.take(sending, command, true, &|_| false);
+            self.take(envelope, command, true, &|_| false);
         }
     }
 

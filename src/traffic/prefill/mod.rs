@@ -9,14 +9,14 @@ use super::encode;
 use super::error::RecordingError;
 use super::feed::{Dealer, Encoded};
 use super::horizon::{Horizon, Reach};
-use super::kinds::Command;
-use super::note::{Contents, key_id};
+use super::kinds::RecordedCommand;
+use super::note::{KeyContents, key_id};
 use super::read::{OwnedWords, hash};
-use super::sift::{Form, Sending, Visitor};
+use super::sift::{Envelope, Form, Visitor};
 use super::survey::Survey;
 use crate::plan::{DataType, Plan, Protocol, Sizes, Span, Workload};
 use crate::results::replay::SkipReason;
-use crate::workload::commands::{Needs, Property, Role};
+use crate::workload::commands::{Needs, Property, WordRole};
 use crate::workload::random::mix;
 use crate::workload::values::Values;
 
@@ -94,29 +94,32 @@ pub fn deal(
 
 impl Prefiller<'_> {
     /// Creates each key when the first command that names it comes, so that the keys are written in the order of their use.
-    fn prepare_for(&mut self, sending: &Sending, command: Command) {
+    fn prepare_for(&mut self, envelope: &Envelope, command: RecordedCommand) {
         let roles = command.roles();
         for (nth, (key, key_use)) in keys_of(command, &roles).enumerate() {
             let target = TargetKey {
-                id: key_id(sending.database.unwrap_or(0), key),
-                database: (self.database_of)(sending.database),
+                id: key_id(envelope.database.unwrap_or(0), key),
+                database: (self.database_of)(envelope.database),
                 key,
             };
-            let is_read = reads(command, key_use, nth) && sending.form != Form::Unblocked;
+            let is_read = reads(command, key_use, nth) && envelope.form != Form::Unblocked;
             if let Some(demand) = self
                 .demands
                 .of_key(target.id)
                 .filter(|demand| demand.is_read_first || demand.is_required)
             {
                 let demand = std::mem::take(demand);
-                let members = roles.iter().filter(|&&role| role == Role::Member).count();
+                let members = roles
+                    .iter()
+                    .filter(|&&role| role == WordRole::Member)
+                    .count();
                 let named = if is_read { members as u64 } else { 0 };
-                self.create(target, demand, sending.found, named);
+                self.create(target, demand, envelope.found, named);
             }
             if let Some(&data_type) = self.collections.get(&target.id) {
                 self.add_members(target, data_type, command, &roles, is_read);
             }
-            if let Some(at) = roles.iter().position(|&role| role == Role::Group)
+            if let Some(at) = roles.iter().position(|&role| role == WordRole::Group)
                 && self.demands.take_group(target.id, command.words.get(at))
             {
                 self.send(
@@ -151,7 +154,7 @@ impl Prefiller<'_> {
             (Some(noted), Some(needed)) if needed == noted.data_type || !demand.is_type_strict => {
                 noted
             }
-            (Some(noted), Some(needed)) => Contents {
+            (Some(noted), Some(needed)) => KeyContents {
                 data_type: needed,
                 ..noted
             },
@@ -182,7 +185,7 @@ impl Prefiller<'_> {
     }
 
     /// Chooses contents for a key about which the recording has no note.
-    fn guess(&self, target: TargetKey, data_type: DataType, found: Option<u64>) -> Contents {
+    fn guess(&self, target: TargetKey, data_type: DataType, found: Option<u64>) -> KeyContents {
         let (workload, patterns) = (&self.plan.workload, &self.survey.patterns);
         let has_value_size = workload
             .replay
@@ -190,7 +193,7 @@ impl Prefiller<'_> {
             .is_some_and(|replay| replay.has_value_size);
         let given = has_value_size.then(|| workload.sizes.choose(mix(target.id)));
         let of_pattern = patterns.all[usize::from(patterns.find(target.key))].value_bytes;
-        Contents {
+        KeyContents {
             data_type,
             elements: self.plan.workload.elements,
             element_bytes: found.or(given).or(of_pattern).unwrap_or(USUAL_VALUE_BYTES),
@@ -213,11 +216,11 @@ impl Prefiller<'_> {
     fn write(
         &mut self,
         target: TargetKey,
-        Contents {
+        KeyContents {
             data_type,
             elements,
             element_bytes,
-        }: Contents,
+        }: KeyContents,
     ) -> bool {
         let name = match data_type {
             DataType::String => {
@@ -281,15 +284,15 @@ impl Prefiller<'_> {
         &mut self,
         target: TargetKey,
         data_type: DataType,
-        command: Command,
-        roles: &[Role],
+        command: RecordedCommand,
+        roles: &[WordRole],
         is_read: bool,
     ) {
         if command.kind.traits.needs != Needs::Type(data_type) {
             return;
         }
         let named = roles.iter().copied().zip(command.words.iter());
-        for (_, member) in named.filter(|&(role, _)| role == Role::Member) {
+        for (_, member) in named.filter(|&(role, _)| role == WordRole::Member) {
             let id = mix(target.id) ^ hash(member);
             let is_new = !self.members.contains_key(&id);
             let holds_text = self.members.entry(id).or_insert(is_read);
@@ -359,19 +362,19 @@ impl Prefiller<'_> {
 }
 
 impl Visitor for Prefiller<'_> {
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
-        self.demands.reach.advance(sending);
-        if sending.obstacle.is_some() {
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
+        self.demands.reach.advance(envelope);
+        if envelope.obstacle.is_some() {
             return;
         }
         for &command in commands {
-            self.prepare_for(sending, command);
+            self.prepare_for(envelope, command);
         }
     }
 
-    fn skipped(&mut self, sending: &Sending, command: Command, reason: SkipReason) {
+    fn skipped(&mut self, envelope: &Envelope, command: RecordedCommand, reason: SkipReason) {
         if reason == SkipReason::CalledByScript {
-            self.prepare_for(sending, command);
+            self.prepare_for(envelope, command);
         }
     }
 

@@ -21,8 +21,10 @@ pub struct Buffer {
     /// Whether the file ends in the middle of a line, a command or a compressed block.
     pub is_cut: bool,
     is_at_end: bool,
-    /// How many bytes have left the window and, in a first reading, their hash.
-    passed: (u64, Option<Box<Xxh3Default>>),
+    /// How many bytes have left the window.
+    passed_bytes: u64,
+    /// The hash of those bytes, which only a first reading computes.
+    passed_hash: Option<Box<Xxh3Default>>,
 }
 
 impl Buffer {
@@ -34,7 +36,8 @@ impl Buffer {
             line: 0,
             is_cut: false,
             is_at_end: false,
-            passed: (0, is_first_reading.then(Box::default)),
+            passed_bytes: 0,
+            passed_hash: is_first_reading.then(Box::default),
         }
     }
 
@@ -44,25 +47,25 @@ impl Buffer {
 
     /// How many bytes have been taken.
     pub fn taken(&self) -> u64 {
-        self.passed.0 + self.unread.start as u64
+        self.passed_bytes + self.unread.start as u64
     }
 
     /// In a first reading, a hash of the bytes that have been taken.
     pub fn digest(&self) -> u64 {
-        self.passed.1.clone().map_or(0, |mut hash| {
+        self.passed_hash.clone().map_or(0, |mut hash| {
             hash.update(&self.bytes[..self.unread.start]);
             hash.digest()
         })
     }
 
-    /// Reads on, which may move what is unread. False at the end.
+    /// Reads more of the source, which may move the unread bytes. Returns false at the end of the source.
     pub fn fill(&mut self) -> Result<bool, RecordingProblem> {
         if self.is_at_end {
             return Ok(false);
         }
         if self.unread.start > 0 {
-            self.passed.0 += self.unread.start as u64;
-            if let Some(hash) = &mut self.passed.1 {
+            self.passed_bytes += self.unread.start as u64;
+            if let Some(hash) = &mut self.passed_hash {
                 hash.update(&self.bytes[..self.unread.start]);
             }
             self.bytes.copy_within(self.unread.clone(), 0);
@@ -78,14 +81,15 @@ impl Buffer {
             Ok(count) => self.unread.end += count,
             Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
             Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
-                (self.is_at_end, self.is_cut) = (true, true)
+                self.is_at_end = true;
+                self.is_cut = true;
             }
             Err(cause) => return Err(RecordingProblem::Unreadable(cause)),
         }
         Ok(!self.is_at_end)
     }
 
-    /// Takes the next line, without the space at its end. Also says whether it has a line ending.
+    /// Takes the next line. Returns its range in `bytes` without trailing space, and whether it has a line ending.
     #[inline]
     pub fn take_line(&mut self) -> Result<Option<(Range<usize>, bool)>, RecordingProblem> {
         let mut searched = 0;

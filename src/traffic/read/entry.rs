@@ -10,48 +10,48 @@ pub enum Origin {
     Client,
     /// A script made the call.
     Script,
-    /// It is no command, but what `record` found out.
+    /// The entry is no command, but a note of what `record` found out.
     Note,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Entry {
+pub struct RecordingEntry {
     pub time: Option<Span>,
-    /// A hash of its address or id.
+    /// A hash of the client's address or id.
     pub client: u64,
     pub database: Option<u32>,
     pub origin: Origin,
     /// For a read in a trace, the size of the value that it found; 0 for a miss.
     pub found: Option<u64>,
-    /// Whether another recording, joined to this file, begins with it.
+    /// Whether this entry begins another recording that was joined to the file.
     pub follows_join: bool,
-    /// Places in its reader's bytes. There is at least one.
+    /// The range of each word in the reader's bytes. There is at least one word.
     pub words: Vec<Range<usize>>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Words<'a> {
+pub struct RecordedWords<'a> {
     pub bytes: &'a [u8],
-    pub places: &'a [Range<usize>],
+    pub spans: &'a [Range<usize>],
 }
 
-impl<'a> Words<'a> {
+impl<'a> RecordedWords<'a> {
     #[inline]
     pub fn count(self) -> usize {
-        self.places.len()
+        self.spans.len()
     }
 
-    /// Empty if there is no such word.
+    /// Returns the word with this index, or no bytes if there is no such word.
     #[inline]
     pub fn get(self, at: usize) -> &'a [u8] {
-        self.places
+        self.spans
             .get(at)
-            .map_or(&[], |place| &self.bytes[place.clone()])
+            .map_or(&[], |span| &self.bytes[span.clone()])
     }
 
     #[inline]
     pub fn iter(self) -> impl DoubleEndedIterator<Item = &'a [u8]> + ExactSizeIterator {
-        self.places.iter().map(|place| &self.bytes[place.clone()])
+        self.spans.iter().map(|span| &self.bytes[span.clone()])
     }
 
     pub fn is(self, at: usize, keyword: &str) -> bool {
@@ -63,20 +63,20 @@ impl<'a> Words<'a> {
 #[derive(Debug, Clone, Default)]
 pub struct OwnedWords {
     pub bytes: Vec<u8>,
-    pub places: Vec<Range<usize>>,
+    pub spans: Vec<Range<usize>>,
 }
 
 impl OwnedWords {
     pub fn push(&mut self, word: &[u8]) {
-        self.places
+        self.spans
             .push(self.bytes.len()..self.bytes.len() + word.len());
         self.bytes.extend_from_slice(word);
     }
 
-    pub fn words(&self) -> Words<'_> {
-        Words {
+    pub fn words(&self) -> RecordedWords<'_> {
+        RecordedWords {
             bytes: &self.bytes,
-            places: &self.places,
+            spans: &self.spans,
         }
     }
 }
@@ -84,18 +84,20 @@ impl OwnedWords {
 impl<'a> FromIterator<&'a [u8]> for OwnedWords {
     fn from_iter<I: IntoIterator<Item = &'a [u8]>>(words: I) -> OwnedWords {
         let mut owned = OwnedWords::default();
-        words.into_iter().for_each(|word| owned.push(word));
+        for word in words {
+            owned.push(word);
+        }
         owned
     }
 }
 
-/// The same in every process, so that the parts of a run agree.
+/// A hash that is the same in every process, so that the parts of a run agree.
 #[inline(always)]
 pub fn hash(bytes: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(bytes)
 }
 
-/// Reads the digits at the start, of which there must be 1 to 18. Also gives how many they are.
+/// Parses the digits at the start, of which there must be 1 to 18. Returns the number and the count of digits.
 #[inline]
 pub fn leading_number(bytes: &[u8]) -> Option<(u64, usize)> {
     let (mut number, mut count) = (0u64, 0);

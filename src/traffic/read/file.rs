@@ -1,9 +1,9 @@
 //! One file of a recording: its format, and its entries in times that never go back.
 
 use super::buffer::Buffer;
-use super::entry::{Entry, Origin, Words};
+use super::entry::{Origin, RecordedWords, RecordingEntry};
 use super::stamps::Stamps;
-use super::trace::{self, Columns, Trace};
+use super::trace::{self, TraceColumns, TraceReader};
 use super::{monitor, stream};
 use crate::plan::Span;
 use crate::system::source::Bytes;
@@ -13,10 +13,10 @@ use crate::traffic::error::{RecordingError, RecordingProblem};
 const SAMPLE_BYTES: usize = 16 << 10;
 const SAMPLE_LINES: usize = 10;
 
-enum Format {
+enum RecordingFormat {
     Monitor(Stamps),
     Stream,
-    Trace(Box<Trace>),
+    Trace(Box<TraceReader>),
 }
 
 /// What one reading of a file found out.
@@ -24,57 +24,58 @@ enum Format {
 pub struct FileFacts {
     pub is_timed: bool,
     pub has_clients: bool,
-    /// Where times are whole seconds, how many entries each second has that has any.
+    /// If the file's times are whole seconds, the number of entries in each second that has any.
     pub each_second: Vec<u32>,
+    /// Whether the file ends in the middle of a line or a command.
     pub is_cut: bool,
-    /// How often its time went back, as where two logs were joined.
+    /// How often the file's time went back, as it does where two logs were joined.
     pub steps_back: u64,
     /// How many bytes were read, and their hash.
     pub bytes: u64,
     pub digest: u64,
 }
 
-pub struct File {
+pub struct RecordingFile {
     pub name: String,
     pub facts: FileFacts,
-    pub entry: Entry,
-    /// The entry's, on the file's own clock.
+    pub entry: RecordingEntry,
+    /// The current entry's time on this file's clock.
     pub time: Span,
     buffer: Buffer,
-    format: Format,
-    /// The latest time as it is written, and the same with the joins closed.
+    format: RecordingFormat,
+    /// The latest time as the file gives it, and that time with the gaps between joined logs closed.
     latest: Option<(Span, Span)>,
     /// `each_second` of an earlier reading, by which a second's entries are spread over it.
-    known_seconds: Vec<u32>,
+    earlier_each_second: Vec<u32>,
 }
 
-impl File {
+impl RecordingFile {
     pub fn new(
         name: String,
         bytes: Bytes,
-        known: Option<&FileFacts>,
-    ) -> Result<File, RecordingError> {
-        let mut buffer = Buffer::new(bytes, known.is_none());
+        earlier: Option<&FileFacts>,
+    ) -> Result<RecordingFile, RecordingError> {
+        let mut buffer = Buffer::new(bytes, earlier.is_none());
         let format = detect(&mut buffer).map_err(|problem| RecordingError::InFile {
             file: name.clone(),
             problem,
         })?;
         let has_clients = match &format {
-            Format::Trace(trace) => trace.columns.has_clients(),
+            RecordingFormat::Trace(trace) => trace.columns.has_clients(),
             _ => true,
         };
-        Ok(File {
+        Ok(RecordingFile {
             name,
             facts: FileFacts {
                 has_clients,
                 ..FileFacts::default()
             },
-            entry: Entry::default(),
+            entry: RecordingEntry::default(),
             time: Span::ZERO,
             buffer,
             format,
             latest: None,
-            known_seconds: known
+            earlier_each_second: earlier
                 .map(|facts| facts.each_second.clone())
                 .unwrap_or_default(),
         })
@@ -89,14 +90,14 @@ impl File {
     }
 
     #[inline]
-    pub fn words(&self) -> Words<'_> {
+    pub fn words(&self) -> RecordedWords<'_> {
         let bytes = match &self.format {
-            Format::Trace(trace) => &trace.command.bytes,
+            RecordingFormat::Trace(trace) => &trace.command.bytes,
             _ => &self.buffer.bytes,
         };
-        Words {
+        RecordedWords {
             bytes,
-            places: &self.entry.words,
+            spans: &self.entry.words,
         }
     }
 
@@ -115,14 +116,14 @@ impl File {
         }
     }
 
-    /// Moves to the next entry. False at the end.
+    /// Moves to the next entry. Returns false at the end of the file.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, RecordingError> {
         let (buffer, entry) = (&mut self.buffer, &mut self.entry);
         let read = match &mut self.format {
-            Format::Monitor(stamps) => monitor::read(buffer, *stamps, entry),
-            Format::Stream => stream::read(buffer, entry),
-            Format::Trace(trace) => trace.read(buffer, entry),
+            RecordingFormat::Monitor(stamps) => monitor::read(buffer, *stamps, entry),
+            RecordingFormat::Stream => stream::read(buffer, entry),
+            RecordingFormat::Trace(trace) => trace.read(buffer, entry),
         };
         let has_entry = read.map_err(|problem| self.locate(problem))?;
         self.facts.is_cut = self.buffer.is_cut;
@@ -139,7 +140,7 @@ impl File {
     fn follow_clock(&mut self, written: Span) {
         // A little disorder comes from the clock or the tracing. More is the start of another recording.
         let (tick, disorder) = match self.format {
-            Format::Monitor(_) => (Span(1000), Span::millis(10)),
+            RecordingFormat::Monitor(_) => (Span(1000), Span::millis(10)),
             _ => (Span::SECOND, Span::seconds(5)),
         };
         let (written, time) = match self.latest {
@@ -154,23 +155,28 @@ impl File {
             .latest
             .replace((written, time))
             .is_none_or(|(_, before)| time > before);
-        (self.time, self.facts.is_timed) = (time, true);
+        self.time = time;
+        self.facts.is_timed = true;
         if tick == Span::SECOND {
             let seconds = &mut self.facts.each_second;
-            seconds.extend(is_later.then_some(0));
+            if is_later {
+                seconds.push(0);
+            }
             let latest = seconds.len() - 1;
-            let (passed, all) = (
-                seconds[latest],
-                self.known_seconds.get(latest).copied().unwrap_or(u32::MAX),
-            );
+            let passed = seconds[latest];
+            let all = self
+                .earlier_each_second
+                .get(latest)
+                .copied()
+                .unwrap_or(u32::MAX);
             seconds[latest] = passed.saturating_add(1);
             self.time = time + Span::SECOND * passed.min(all).into() / all.into();
         }
     }
 }
 
-/// Leaves the buffer at the first line that holds commands.
-fn detect(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
+/// Tells the file's format, and leaves the buffer at the first line that holds commands.
+fn detect(buffer: &mut Buffer) -> Result<RecordingFormat, RecordingProblem> {
     while buffer.unread.len() < SAMPLE_BYTES && buffer.fill()? {}
     let sample = &buffer.rest()[..buffer.unread.len().min(SAMPLE_BYTES)];
     let lines = sample
@@ -185,7 +191,7 @@ fn detect(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
             .strip_prefix(magic)
             .is_some_and(|rest| rest.starts_with(b"0"))
     };
-    let monitor = Format::Monitor(Stamps::of(sample).unwrap_or_default());
+    let monitor = RecordingFormat::Monitor(Stamps::of(sample).unwrap_or_default());
     // A title, a prompt or a warning of redis-cli's may stand above the first line that a format knows.
     let skip_until =
         |buffer: &mut Buffer, begins: fn(&[u8]) -> bool| -> Result<(), RecordingProblem> {
@@ -200,27 +206,32 @@ fn detect(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
     match lines[..] {
         _ if is_rdb(b"REDIS") || is_rdb(b"VALKEY") => refuse_snapshot(buffer),
         [] => Ok(monitor),
-        [[b'*', b'0'..=b'9', ..], ..] => Ok(Format::Stream),
+        [[b'*', b'0'..=b'9', ..], ..] => Ok(RecordingFormat::Stream),
         [first, ..] if first.starts_with(b"file ") => Err(RecordingProblem::Manifest),
         [first, ..] if monitor::is_like(first) => Ok(monitor),
         [first, ..]
             if stream::is_inline_command(first)
                 && !lines.iter().any(|line| monitor::is_like(line))
-                && Columns::of_header(first).is_none() =>
+                && TraceColumns::of_header(first).is_none() =>
         {
-            Ok(Format::Stream)
+            Ok(RecordingFormat::Stream)
         }
-        _ if lines.iter().any(|line| Columns::of_header(line).is_some()) => loop {
-            let Some((line, _)) = buffer.take_line()? else {
-                return Ok(monitor);
-            };
-            if let Some(columns) = Columns::of_header(&buffer.bytes[line]) {
-                return Ok(Format::Trace(Box::new(Trace::new(columns))));
+        _ if lines
+            .iter()
+            .any(|line| TraceColumns::of_header(line).is_some()) =>
+        {
+            loop {
+                let Some((line, _)) = buffer.take_line()? else {
+                    return Ok(monitor);
+                };
+                if let Some(columns) = TraceColumns::of_header(&buffer.bytes[line]) {
+                    return Ok(RecordingFormat::Trace(Box::new(TraceReader::new(columns))));
+                }
             }
-        },
-        _ if let Some(columns) = lines.iter().find_map(|line| Columns::of_row(line)) => {
+        }
+        _ if let Some(columns) = lines.iter().find_map(|line| TraceColumns::of_row(line)) => {
             skip_until(buffer, trace::begins_like_row)?;
-            Ok(Format::Trace(Box::new(Trace::new(columns))))
+            Ok(RecordingFormat::Trace(Box::new(TraceReader::new(columns))))
         }
         _ if lines.iter().any(|line| monitor::is_like(line)) => {
             skip_until(buffer, |line| {
@@ -228,13 +239,15 @@ fn detect(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
             })?;
             Ok(monitor)
         }
-        _ if lines.iter().any(|line| stream::is_inline_command(line)) => Ok(Format::Stream),
+        _ if lines.iter().any(|line| stream::is_inline_command(line)) => {
+            Ok(RecordingFormat::Stream)
+        }
         _ => Err(RecordingProblem::UnknownFormat),
     }
 }
 
-/// Says why a file that begins as a snapshot cannot be replayed, and what can.
-fn refuse_snapshot(buffer: &mut Buffer) -> Result<Format, RecordingProblem> {
+/// Refuses a file that begins as a snapshot, and says where any commands after the snapshot begin.
+fn refuse_snapshot(buffer: &mut Buffer) -> Result<RecordingFormat, RecordingProblem> {
     // The commands that a server appends to a snapshot begin with this one.
     const FIRST_COMMAND: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
     loop {

@@ -13,8 +13,8 @@ mod trace;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-pub use entry::{Entry, Origin, OwnedWords, Words, hash};
-pub use file::{File, FileFacts};
+pub use entry::{Origin, OwnedWords, RecordedWords, RecordingEntry, hash};
+pub use file::{FileFacts, RecordingFile};
 pub use stamps::Stamps;
 
 use super::error::RecordingError;
@@ -24,14 +24,15 @@ use crate::system::source;
 /// A longer silence is taken for the gap between two recordings, and cut to a second.
 pub const LONGEST_SILENCE: Span = Span::seconds(60);
 
-pub struct Reader {
-    files: Vec<File>,
-    /// The files that have an entry. The current one is first.
+pub struct RecordingReader {
+    files: Vec<RecordingFile>,
+    /// The indexes of the files that still have an entry. The file of the current entry is first.
     unfinished: Vec<usize>,
-    /// Unless every file has times, they are read one after another.
+    /// Whether every file has times. If not, the files are read one after another.
     pub is_timed: bool,
+    /// How many silences have been cut to a second.
     pub silences: u64,
-    /// The latest entry's time on the files' clock, and from the first entry.
+    /// The latest entry's time, both on the files' clock and counted from the first entry.
     latest: Option<(Span, Span)>,
 }
 
@@ -49,10 +50,8 @@ pub fn monitor_lines(
 ) -> Result<(), String> {
     const LONGEST_LINE: u64 = 64 << 20;
     let unreadable = |cause| format!("cannot read it: {cause}");
-    let (mut reader, mut line) = (
-        BufReader::new(source::open(path).map_err(unreadable)?),
-        Vec::new(),
-    );
+    let mut reader = BufReader::new(source::open(path).map_err(unreadable)?);
+    let mut line = Vec::new();
     while reader
         .by_ref()
         .take(LONGEST_LINE)
@@ -63,16 +62,17 @@ pub fn monitor_lines(
         if line.len() as u64 == LONGEST_LINE {
             return Err("a line is past the limit of 64 MiB".into());
         }
-        let (mut entry, whole) = (Entry::default(), 0..line.trim_ascii_end().len());
+        let mut entry = RecordingEntry::default();
+        let trimmed = 0..line.trim_ascii_end().len();
         let is_greeting = matches!(line.trim_ascii(), b"OK" | b"+OK");
         take(
-            match monitor::parse(&mut line, whole, Stamps::Decimal, &mut entry) {
+            match monitor::parse(&mut line, trimmed, Stamps::Decimal, &mut entry) {
                 _ if is_greeting => Line::Other,
                 Ok(true) if entry.origin == Origin::Client => Line::Command(
                     entry
                         .words
                         .iter()
-                        .map(|place| line[place.clone()].to_vec())
+                        .map(|span| line[span.clone()].to_vec())
                         .collect(),
                 ),
                 Ok(_) => Line::Other,
@@ -84,20 +84,23 @@ pub fn monitor_lines(
     Ok(())
 }
 
-impl Reader {
-    /// `known` is what an earlier reading found out about each file.
-    pub fn open(paths: &[PathBuf], known: &[FileFacts]) -> Result<Reader, RecordingError> {
+impl RecordingReader {
+    /// Opens the files. `earlier` is what an earlier reading found out about each, and is empty for a first reading.
+    pub fn open(
+        paths: &[PathBuf],
+        earlier: &[FileFacts],
+    ) -> Result<RecordingReader, RecordingError> {
         let open = |(at, path): (usize, &PathBuf)| {
             let name = source::name(path);
             if path.is_dir() {
                 return Err(RecordingError::Folder { file: name });
             }
             match source::open(path) {
-                Ok(bytes) => File::new(name, bytes, known.get(at)),
+                Ok(bytes) => RecordingFile::new(name, bytes, earlier.get(at)),
                 Err(cause) => Err(RecordingError::Unopenable { file: name, cause }),
             }
         };
-        Reader::of(
+        RecordingReader::of(
             paths
                 .iter()
                 .enumerate()
@@ -106,22 +109,27 @@ impl Reader {
         )
     }
 
-    pub fn of_bytes(bytes: Vec<u8>, known: Option<&FileFacts>) -> Result<Reader, RecordingError> {
+    pub fn of_bytes(
+        bytes: Vec<u8>,
+        earlier: Option<&FileFacts>,
+    ) -> Result<RecordingReader, RecordingError> {
         let file = "the recording".to_owned();
         match source::decode(Box::new(Cursor::new(bytes))) {
-            Ok(bytes) => Reader::of(vec![File::new(file, bytes, known)?]),
+            Ok(bytes) => RecordingReader::of(vec![RecordingFile::new(file, bytes, earlier)?]),
             Err(cause) => Err(RecordingError::Unopenable { file, cause }),
         }
     }
 
-    fn of(mut files: Vec<File>) -> Result<Reader, RecordingError> {
+    fn of(mut files: Vec<RecordingFile>) -> Result<RecordingReader, RecordingError> {
         let mut unfinished = Vec::new();
         for (at, file) in files.iter_mut().enumerate() {
-            unfinished.extend(file.advance()?.then_some(at));
+            if file.advance()? {
+                unfinished.push(at);
+            }
         }
         let is_timed =
             |&at: &usize| files[at].facts.is_timed || files[at].entry.origin == Origin::Note;
-        Ok(Reader {
+        Ok(RecordingReader {
             is_timed: unfinished.iter().all(is_timed),
             files,
             unfinished,
@@ -130,9 +138,10 @@ impl Reader {
         })
     }
 
-    /// The next entry's file with its place among the files, and the time from the first entry.
+    /// Moves to the next entry. Returns the index of its file, that file, and the entry's time counted from the first
+    /// entry.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<Option<(usize, &File, Span)>, RecordingError> {
+    pub fn advance(&mut self) -> Result<Option<(usize, &RecordingFile, Span)>, RecordingError> {
         if let (Some(_), Some(&current)) = (self.latest, self.unfinished.first())
             && !self.files[current].advance()?
         {
@@ -163,15 +172,15 @@ impl Reader {
             Some((before, time)) => time + (file.time - before),
             None => Span::ZERO,
         };
-        let before = self
-            .latest
-            .filter(|_| self.is_timed)
-            .map_or(Span::ZERO, |(before, _)| before);
+        let before = match self.latest {
+            Some((before, _)) if self.is_timed => before,
+            _ => Span::ZERO,
+        };
         self.latest = Some((file.time.max(before), time));
         Ok(Some((current, file, time)))
     }
 
     pub fn facts(&self) -> Vec<FileFacts> {
-        self.files.iter().map(File::facts_so_far).collect()
+        self.files.iter().map(RecordingFile::facts_so_far).collect()
     }
 }

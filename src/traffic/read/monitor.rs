@@ -6,7 +6,7 @@ use std::ops::Range;
 use wide::u8x16;
 
 use super::buffer::Buffer;
-use super::entry::{Entry, Origin, Words, hash, leading_number};
+use super::entry::{Origin, RecordedWords, RecordingEntry, hash, leading_number};
 use super::stamps::Stamps;
 use crate::plan::Span;
 use crate::protocol::preview;
@@ -16,12 +16,12 @@ use crate::workload::commands;
 /// How far into a line its time may stand, after the file name and the number that grep puts first.
 const LONGEST_PREFIX: usize = 512;
 
-/// False at the end.
+/// Reads the next line into `entry`. Returns false at the end of the file.
 #[inline(always)]
 pub fn read(
     buffer: &mut Buffer,
     stamps: Stamps,
-    entry: &mut Entry,
+    entry: &mut RecordingEntry,
 ) -> Result<bool, RecordingProblem> {
     entry.follows_join = false;
     if stamps == Stamps::Decimal
@@ -34,9 +34,10 @@ pub fn read(
     read_any(buffer, stamps, entry)
 }
 
-/// Reads a whole line without escapes, as a server of today writes it, in one pass. Returns its length.
+/// Parses a line without escapes, as current servers write it, in one pass. Returns the line's length, or `None` if
+/// the line needs the general parser.
 #[inline(always)]
-fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
+fn parse_usual(text: &[u8], offset: usize, entry: &mut RecordingEntry) -> Option<usize> {
     let (head, _) = text.split_first_chunk::<21>()?;
     let [
         s0 @ b'0'..=b'3',
@@ -65,7 +66,7 @@ fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
     let mut quotes = Quotes {
         text,
         next_block: head.len(),
-        marks: 0,
+        specials: 0,
     };
     let mut quote = quotes.next()?;
     let source = text[head.len()..quote]
@@ -82,11 +83,10 @@ fn parse_usual(text: &[u8], offset: usize, entry: &mut Entry) -> Option<usize> {
             _ => return None,
         }
     };
-    (entry.time, entry.database) = (
-        Some(Span(seconds * 1_000_000_000 + micros * 1000)),
-        Some((database - b'0').into()),
-    );
-    (entry.client, entry.origin) = (hash(source), origin(source));
+    entry.time = Some(Span(seconds * 1_000_000_000 + micros * 1000));
+    entry.database = Some((database - b'0').into());
+    entry.client = hash(source);
+    entry.origin = origin(source);
     Some(length)
 }
 
@@ -118,26 +118,27 @@ struct Quotes<'a> {
     /// Where the next block begins.
     next_block: usize,
     /// A bit for each quote, backslash and control character that is left in the block before it.
-    marks: u64,
+    specials: u64,
 }
 
 impl Quotes<'_> {
-    /// `None` if a backslash or a line's end comes first, or less than a block is left.
+    /// Returns the position of the next quote. Returns `None` if a backslash or a line's end comes first, or if less
+    /// than a block is left.
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        while self.marks == 0 {
+        while self.specials == 0 {
             let block: &[u8; BLOCK_BYTES] = self.text.get(self.next_block..)?.first_chunk()?;
             for (at, &bytes) in block.as_chunks::<16>().0.iter().enumerate() {
                 let (bytes, each) = (u8x16::from_array(bytes), u8x16::splat);
-                let marks = bytes.simd_eq(each(b'"'))
+                let specials = bytes.simd_eq(each(b'"'))
                     | bytes.simd_eq(each(b'\\'))
                     | bytes.simd_eq(bytes.min(each(b' ' - 1)));
-                self.marks |= u64::from(marks.to_bitmask()) << (16 * at);
+                self.specials |= u64::from(specials.to_bitmask()) << (16 * at);
             }
             self.next_block += BLOCK_BYTES;
         }
-        let at = self.next_block - BLOCK_BYTES + self.marks.trailing_zeros() as usize;
-        self.marks &= self.marks - 1;
+        let at = self.next_block - BLOCK_BYTES + self.specials.trailing_zeros() as usize;
+        self.specials &= self.specials - 1;
         (self.text[at] == b'"').then_some(at)
     }
 }
@@ -146,7 +147,7 @@ impl Quotes<'_> {
 fn read_any(
     buffer: &mut Buffer,
     stamps: Stamps,
-    entry: &mut Entry,
+    entry: &mut RecordingEntry,
 ) -> Result<bool, RecordingProblem> {
     while let Some((line, is_ended)) = buffer.take_line()? {
         let line = unwrap_cell(&mut buffer.bytes, line);
@@ -165,7 +166,7 @@ fn read_any(
     Ok(false)
 }
 
-/// redis-cli puts each line in quotes under --csv and --json. Returns the place of the line without those.
+/// redis-cli puts each line in quotes under --csv and --json. Returns the range of the line without those quotes.
 fn unwrap_cell(bytes: &mut [u8], line: Range<usize>) -> Range<usize> {
     match bytes[line.clone()] {
         [b'"', b'0'..=b'9' | b'O', .., b'"'] => {
@@ -177,10 +178,10 @@ fn unwrap_cell(bytes: &mut [u8], line: Range<usize>) -> Range<usize> {
     }
 }
 
-fn seems_complete(bytes: &[u8], entry: &Entry) -> bool {
-    let words = Words {
+fn seems_complete(bytes: &[u8], entry: &RecordingEntry) -> bool {
+    let words = RecordedWords {
         bytes,
-        places: &entry.words,
+        spans: &entry.words,
     };
     commands::may_be_complete(
         &String::from_utf8_lossy(words.get(0)).to_lowercase(),
@@ -188,6 +189,7 @@ fn seems_complete(bytes: &[u8], entry: &Entry) -> bool {
     )
 }
 
+/// Whether a line looks like one from MONITOR.
 pub fn is_like(line: &[u8]) -> bool {
     let line = line.strip_prefix(b"+").unwrap_or(line).trim_ascii();
     let unwrapped = &mut line.to_vec();
@@ -195,13 +197,13 @@ pub fn is_like(line: &[u8]) -> bool {
     &unwrapped[inner.clone()] == b"OK" || find_head(&unwrapped[inner], Stamps::Decimal).is_some()
 }
 
-/// Reads a line, and unescapes its words in place. False if it holds nothing.
+/// Parses a line into `entry`, and unescapes its words in place. Returns false if the line holds no command or note.
 #[inline]
 pub fn parse(
     bytes: &mut [u8],
     line: Range<usize>,
     stamps: Stamps,
-    entry: &mut Entry,
+    entry: &mut RecordingEntry,
 ) -> Result<bool, RecordingProblem> {
     let text = &bytes[line.clone()];
     let length = match head(text, stamps).or_else(|| find_head(text, stamps)) {
@@ -211,7 +213,9 @@ pub fn parse(
             source,
             length,
         }) => {
-            (entry.time, entry.database, entry.client) = (Some(time), database, hash(source));
+            entry.time = Some(time);
+            entry.database = database;
+            entry.client = hash(source);
             entry.origin = origin(source);
             length
         }
@@ -249,23 +253,24 @@ pub fn parse(
     Ok(true)
 }
 
+/// What a line says before its words: the time, the database and the client.
 struct Head<'a> {
     time: Span,
     database: Option<u32>,
     source: &'a [u8],
-    /// Up to the first quote.
+    /// The number of bytes before the line's first quote.
     length: usize,
 }
 
 #[inline]
 fn head(line: &[u8], mut stamps: Stamps) -> Option<Head<'_>> {
-    let (seconds, whole) = leading_number(line)?;
-    let (fraction, digits) =
-        leading_number(line[whole..].strip_prefix(b".")?).filter(|&(_, digits)| digits <= 9)?;
+    let (seconds, second_digits) = leading_number(line)?;
+    let (fraction, digits) = leading_number(line[second_digits..].strip_prefix(b".")?)
+        .filter(|&(_, digits)| digits <= 9)?;
     let nanos = seconds
         .checked_mul(1_000_000_000)
         .filter(|&nanos| nanos < 1 << 62)?;
-    let after = whole + 1 + digits;
+    let after = second_digits + 1 + digits;
     let length = after + memchr::memchr(b'"', &line[after..])?;
     let numbered = |text| {
         leading_number(text)
@@ -309,7 +314,8 @@ fn find_head(line: &[u8], stamps: Stamps) -> Option<Head<'_>> {
     })
 }
 
-/// The word that begins at `start`, and where its closing quote ends.
+/// Unescapes, in place, the word that begins at `start`. Returns the word's range and the position after its closing
+/// quote.
 #[inline]
 fn unquote(line: &mut [u8], start: usize) -> Option<(Range<usize>, usize)> {
     let (mut read, mut written) = (start, start);

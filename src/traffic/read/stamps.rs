@@ -12,7 +12,7 @@ pub enum Stamps {
     Decimal,
     /// The microseconds without leading zeros. Kvrocks writes these.
     Unpadded,
-    /// The same, followed by a 6. Dragonfly writes `.1376` for 137 µs.
+    /// The microseconds without leading zeros, followed by a 6. Dragonfly writes `.1376` for 137 µs.
     UnpaddedAndSix,
 }
 
@@ -47,7 +47,7 @@ impl Stamps {
     }
 }
 
-/// The digits between the point and the bracket that a line's time is followed by.
+/// The digits of the fraction in a line's time, which stand between the point and the opening bracket.
 fn fraction_of(line: &[u8]) -> Option<&[u8]> {
     let time = &line[..memchr::memmem::find(line, b" [")?];
     let fraction = &time[memchr::memrchr(b'.', time)? + 1..];

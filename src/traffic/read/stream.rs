@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::Buffer;
-use super::entry::{Entry, Words, leading_number};
+use super::entry::{RecordedWords, RecordingEntry, leading_number};
 
 use crate::plan::{Span, line};
 use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
@@ -13,8 +13,9 @@ use crate::workload::commands::{self, Effect};
 /// The longest that a header such as `$12\r\n` can be.
 const HEADER_BYTES: usize = 22;
 
-/// False at the end. The entry keeps the time and the database of the one before.
-pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, RecordingProblem> {
+/// Reads the next command into `entry`, which keeps the time and the database of the command before. Returns false at
+/// the end of the file.
+pub fn read(buffer: &mut Buffer, entry: &mut RecordingEntry) -> Result<bool, RecordingProblem> {
     loop {
         match buffer.rest().first().copied() {
             None if buffer.fill()? => {}
@@ -53,18 +54,17 @@ pub fn read(buffer: &mut Buffer, entry: &mut Entry) -> Result<bool, RecordingPro
     let start = buffer.unread.start;
     buffer.line += memchr::memchr_iter(b'\n', &buffer.rest()[..length]).count() as u64 - 1;
     buffer.unread.start += length;
-    entry
-        .words
-        .iter_mut()
-        .for_each(|word| *word = word.start + start..word.end + start);
+    for word in &mut entry.words {
+        *word = word.start + start..word.end + start;
+    }
     follow_select(&buffer.bytes, entry);
     Ok(true)
 }
 
-fn follow_select(bytes: &[u8], entry: &mut Entry) {
-    let words = Words {
+fn follow_select(bytes: &[u8], entry: &mut RecordingEntry) {
+    let words = RecordedWords {
         bytes,
-        places: &entry.words,
+        spans: &entry.words,
     };
     if words.is(0, "select") {
         entry.database = parse_number(words.get(1)).or(entry.database);
@@ -92,11 +92,11 @@ pub fn is_inline_command(line: &[u8]) -> bool {
             .is_some_and(|(module, rest)| is_word(module) && is_word(rest))
 }
 
-/// Splits a line as a server splits an inline command, and leaves the words in the line's own place.
+/// Splits a line as a server splits an inline command, and writes the words over the line's bytes.
 fn split_inline(
     bytes: &mut [u8],
     line: Range<usize>,
-    entry: &mut Entry,
+    entry: &mut RecordingEntry,
 ) -> Result<(), RecordingProblem> {
     let text = str::from_utf8(&bytes[line.clone()]).map_err(|_| RecordingProblem::NotUtf8)?;
     let mut start = line.start;
@@ -109,8 +109,12 @@ fn split_inline(
     Ok(())
 }
 
-/// Finds its words within what is unread, and gives its length. `None` if the file ends first.
-fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, RecordingProblem> {
+/// Finds the words of the RESP array that the unread bytes begin with. Returns the array's length in bytes, or `None`
+/// if the file ends first.
+fn read_array(
+    buffer: &mut Buffer,
+    entry: &mut RecordingEntry,
+) -> Result<Option<usize>, RecordingProblem> {
     let Some((count, mut at)) = header(buffer, 0, b'*')? else {
         return Ok(None);
     };
@@ -139,15 +143,15 @@ fn read_array(buffer: &mut Buffer, entry: &mut Entry) -> Result<Option<usize>, R
     Ok(Some(at))
 }
 
-/// Its number, and where it ends.
+/// Parses a header such as `$12\r\n`. Returns its number and the position after it, or `None` if the file ends first.
 fn header(
     buffer: &mut Buffer,
     at: usize,
-    mark: u8,
+    type_byte: u8,
 ) -> Result<Option<(usize, usize)>, RecordingProblem> {
     while buffer.unread.len() < at + HEADER_BYTES && buffer.fill()? {}
     let text = &buffer.rest()[at..];
-    match text.strip_prefix(&[mark]).and_then(leading_number) {
+    match text.strip_prefix(&[type_byte]).and_then(leading_number) {
         Some((number, digits)) if text[1 + digits..].starts_with(b"\r\n") => {
             Ok(Some((number as usize, at + digits + 3)))
         }

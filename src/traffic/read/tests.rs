@@ -6,26 +6,26 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Reader, monitor};
+use super::{RecordingReader, monitor};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
 use crate::traffic::error::RecordingError;
 
-type Words = Vec<Vec<u8>>;
+type ByteWords = Vec<Vec<u8>>;
 
 /// Each entry's time in microseconds, its database and its words; and whether the file was cut.
-type Read = (Vec<(u64, Option<u32>, Words)>, bool);
+type ReadBack = (Vec<(u64, Option<u32>, ByteWords)>, bool);
 
 /// Gives an error as the message that the user would see.
-fn read(bytes: impl Into<Vec<u8>>) -> Result<Read, String> {
+fn read(bytes: impl Into<Vec<u8>>) -> Result<ReadBack, String> {
     read_twice(bytes.into()).map_err(|cause| cause.to_string())
 }
 
 /// Reads twice, as a replay does.
-fn read_twice(bytes: Vec<u8>) -> Result<Read, RecordingError> {
+fn read_twice(bytes: Vec<u8>) -> Result<ReadBack, RecordingError> {
     let (mut known, mut entries) = (None, Vec::new());
     for _ in 0..2 {
-        let mut reader = Reader::of_bytes(bytes.clone(), known.as_ref())?;
+        let mut reader = RecordingReader::of_bytes(bytes.clone(), known.as_ref())?;
         entries.clear();
         while let Some((_, file, time)) = reader.advance()? {
             entries.push((
@@ -40,12 +40,13 @@ fn read_twice(bytes: Vec<u8>) -> Result<Read, RecordingError> {
 }
 
 fn lines(bytes: impl Into<Vec<u8>>) -> Vec<String> {
-    let line =
-        |(time, _, words): (u64, _, Words)| format!("{time} {}", words.join(&b' ').escape_ascii());
+    let line = |(time, _, words): (u64, _, ByteWords)| {
+        format!("{time} {}", words.join(&b' ').escape_ascii())
+    };
     read(bytes).unwrap().0.into_iter().map(line).collect()
 }
 
-fn log(commands: &[Words]) -> Vec<u8> {
+fn log(commands: &[ByteWords]) -> Vec<u8> {
     let mut text = Vec::new();
     for (at, words) in commands.iter().enumerate() {
         write!(
@@ -60,7 +61,7 @@ fn log(commands: &[Words]) -> Vec<u8> {
     text
 }
 
-fn commands() -> impl Strategy<Value = Vec<Words>> {
+fn commands() -> impl Strategy<Value = Vec<ByteWords>> {
     let word = prop_oneof![vec(any::<u8>(), 0..20), vec(b'#'..b'[', 0..90)];
     vec(vec(word, 1..4), 1..15)
 }

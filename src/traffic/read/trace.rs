@@ -1,22 +1,22 @@
 //! Twitter's and CacheLib's cache traces. A row holds sizes, from which a command is made.
 
 use super::buffer::Buffer;
-use super::entry::{Entry, OwnedWords, hash};
+use super::entry::{OwnedWords, RecordingEntry, hash};
 use crate::plan::Span;
 use crate::protocol::{MAX_STRING_BYTES, parse_number, preview};
 use crate::traffic::error::RecordingProblem;
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 const LONGEST_KEY: u64 = 1 << 16;
-/// Rows without a client are dealt to this many by their keys, which keeps each key's order.
+/// If a trace names no clients, its rows are dealt to this many by their keys, which keeps each key's order.
 const CLIENTS_BY_KEY: u64 = 1000;
 
-/// The place of each column.
+/// The index of each column in a trace's rows.
 #[derive(Debug, Clone, Copy)]
-pub struct Columns {
+pub struct TraceColumns {
     separator: u8,
     count: usize,
-    /// Without a header, nothing says how many empty cells a spreadsheet has added to each row.
+    /// Whether the trace lacks a header. Nothing then says how many empty cells a spreadsheet has added to each row.
     is_headless: bool,
     key: usize,
     operation: usize,
@@ -63,8 +63,8 @@ fn whole_number(cell: &[u8]) -> Option<u64> {
     matches!(halves.next(), None | Some(b"0" | b"00")).then_some(number)
 }
 
-impl Columns {
-    pub fn of_header(line: &[u8]) -> Option<Columns> {
+impl TraceColumns {
+    pub fn of_header(line: &[u8]) -> Option<TraceColumns> {
         SEPARATORS.into_iter().find_map(|separator| {
             let letters = |cell| {
                 bare(cell)
@@ -74,12 +74,12 @@ impl Columns {
                     .collect()
             };
             let names: Vec<Vec<u8>> = cells(line, separator).map(letters).collect();
-            let find = |known: &[&str]| {
+            let find = |spellings: &[&str]| {
                 names
                     .iter()
-                    .position(|name| known.iter().any(|known| known.as_bytes() == name))
+                    .position(|name| spellings.iter().any(|spelling| spelling.as_bytes() == name))
             };
-            Some(Columns {
+            Some(TraceColumns {
                 separator,
                 count: names.len(),
                 is_headless: false,
@@ -95,8 +95,8 @@ impl Columns {
         })
     }
 
-    /// Twitter's, which have no header, if the line is such a row.
-    pub fn of_row(line: &[u8]) -> Option<Columns> {
+    /// Returns the columns of Twitter's traces, which have no header, if the line is a row of such a trace.
+    pub fn of_row(line: &[u8]) -> Option<TraceColumns> {
         let is_row = |&separator: &u8| {
             let cells: Vec<_> = cells(without_empty_end(line, separator), separator)
                 .map(bare)
@@ -105,7 +105,7 @@ impl Columns {
                 && cells[0].first().is_some_and(u8::is_ascii_digit)
                 && cells[cells.len() - 2].iter().all(u8::is_ascii_alphabetic)
         };
-        Some(Columns {
+        Some(TraceColumns {
             separator: SEPARATORS.into_iter().find(is_row)?,
             count: 7,
             is_headless: true,
@@ -124,7 +124,7 @@ impl Columns {
         self.client.is_some()
     }
 
-    /// Any separators too many belong to the key.
+    /// Splits a row into its cells. Any surplus separators belong to the key.
     fn split<'a>(&self, line: &'a [u8]) -> Result<Vec<&'a [u8]>, RecordingProblem> {
         let line = if self.is_headless {
             without_empty_end(line, self.separator)
@@ -147,27 +147,27 @@ impl Columns {
     }
 }
 
-pub struct Trace {
-    pub columns: Columns,
+pub struct TraceReader {
+    pub columns: TraceColumns,
     pub command: OwnedWords,
     /// How many more times the latest row counts.
     repeats: u64,
 }
 
-impl Trace {
-    pub fn new(columns: Columns) -> Trace {
-        Trace {
+impl TraceReader {
+    pub fn new(columns: TraceColumns) -> TraceReader {
+        TraceReader {
             columns,
             command: OwnedWords::default(),
             repeats: 0,
         }
     }
 
-    /// False at the end.
+    /// Reads the next request into `entry`. Returns false at the end of the file.
     pub fn read(
         &mut self,
         buffer: &mut Buffer,
-        entry: &mut Entry,
+        entry: &mut RecordingEntry,
     ) -> Result<bool, RecordingProblem> {
         while self.repeats == 0 {
             let Some((line, is_ended)) = buffer.take_line()? else {
@@ -183,7 +183,9 @@ impl Trace {
             match self.parse(line, entry) {
                 Ok(repeats) if is_ended || !buffer.is_cut => self.repeats = repeats,
                 // Traces may have been joined with their headers.
-                Err(cause) if is_ended => self.columns = Columns::of_header(line).ok_or(cause)?,
+                Err(cause) if is_ended => {
+                    self.columns = TraceColumns::of_header(line).ok_or(cause)?
+                }
                 _ => buffer.is_cut = true,
             }
         }
@@ -192,8 +194,9 @@ impl Trace {
     }
 
     /// Returns how many requests the row stands for.
-    fn parse(&mut self, line: &[u8], entry: &mut Entry) -> Result<u64, RecordingProblem> {
-        let (columns, cells) = (self.columns, self.columns.split(line)?);
+    fn parse(&mut self, line: &[u8], entry: &mut RecordingEntry) -> Result<u64, RecordingProblem> {
+        let columns = self.columns;
+        let cells = columns.split(line)?;
         let number = |column: Option<usize>, name: &'static str, max: u64| {
             let read = |cell| {
                 whole_number(cell)
@@ -233,11 +236,11 @@ impl Trace {
 
         let command = &mut self.command;
         command.bytes.clear();
-        command.places.clear();
+        command.spans.clear();
         command.push(name.as_bytes());
         push_padded(command, key, key_size, b'_');
         if matches!(name, "SET" | "APPEND") {
-            // Digits, so that a short value can be counted on from.
+            // The value is made of digits, so that INCR works on a short one.
             push_padded(command, b"", size.unwrap_or(0), b'1');
         }
         if name == "SET" && ttl > 0 {
@@ -247,7 +250,7 @@ impl Trace {
         if !condition.is_empty() {
             command.push(condition);
         }
-        entry.words.clone_from(&command.places);
+        entry.words.clone_from(&command.spans);
         Ok(number(columns.repeats, "count", 1_000_000)?.unwrap_or(1))
     }
 }
@@ -258,5 +261,5 @@ fn push_padded(command: &mut OwnedWords, word: &[u8], length: u64, filler: u8) {
     command
         .bytes
         .resize(start + word.len().max(length as usize), filler);
-    command.places.push(start..command.bytes.len());
+    command.spans.push(start..command.bytes.len());
 }

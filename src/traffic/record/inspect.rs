@@ -10,8 +10,8 @@ use crate::protocol::Value;
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
 use crate::target::client::Client;
-use crate::traffic::kinds::Command;
-use crate::traffic::note::{Contents, Note, key_id};
+use crate::traffic::kinds::RecordedCommand;
+use crate::traffic::note::{KeyContents, Note, key_id};
 use crate::workload::commands::{Access, Handling};
 
 const KEYS_PER_SECOND: u64 = 2000;
@@ -33,18 +33,18 @@ struct ReadKey {
 pub struct Questions {
     read: HashMap<u64, ReadKey>,
     written: HashSet<u64>,
-    /// Each client's latest command, if that was the first to read its key.
+    /// For each client whose latest command was the first read of a key, the id of that key.
     first_reads: HashMap<u64, u64>,
     /// Keys that a client read and then at once stored, as it does after a miss.
     missed: Vec<ReadKey>,
-    /// By digest, a node that has run it.
+    /// For each script's digest, a node that has run the script.
     scripts: HashMap<Vec<u8>, usize>,
-    /// By name, a node that has run the function.
+    /// For each function's name, a node that has run the function.
     functions: HashMap<Vec<u8>, usize>,
 }
 
 impl Questions {
-    pub fn follow(&mut self, node: usize, client: u64, database: u32, command: Command) {
+    pub fn follow(&mut self, node: usize, client: u64, database: u32, command: RecordedCommand) {
         let just_read = self.first_reads.remove(&client);
         if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MOST_SCRIPTS
         {
@@ -56,7 +56,7 @@ impl Questions {
         for key in command.keys().filter(|key| key.len() <= LONGEST_KEY) {
             let id = key_id(database, key);
             match command.kind.traits.access {
-                Access::Read if let Some(known) = self.read.get_mut(&id) => known.reads += 1,
+                Access::Read if let Some(read) = self.read.get_mut(&id) => read.reads += 1,
                 Access::Read if self.read.len() < MOST_READ_KEYS && !self.written.contains(&id) => {
                     if command.kind.name == "get" && self.first_reads.len() < MOST_READ_KEYS {
                         self.first_reads.insert(client, id);
@@ -75,10 +75,14 @@ impl Questions {
                     let is_refill = just_read == Some(id)
                         && command.stored_string().is_some()
                         && self.missed.len() < MOST_READ_KEYS;
-                    self.missed
-                        .extend(self.read.remove(&id).filter(|_| is_refill));
-                    self.written
-                        .extend((self.written.len() < MOST_WRITTEN_KEYS).then_some(id));
+                    if let Some(read) = self.read.remove(&id)
+                        && is_refill
+                    {
+                        self.missed.push(read);
+                    }
+                    if self.written.len() < MOST_WRITTEN_KEYS {
+                        self.written.insert(id);
+                    }
                 }
                 _ => {}
             }
@@ -90,22 +94,22 @@ impl Questions {
     }
 
     pub fn note_misses(&self, note: &mut dyn FnMut(Note)) {
-        self.missed
-            .iter()
-            .for_each(|ReadKey { database, key, .. }| {
-                note(Note::Key {
-                    database: *database,
-                    key,
-                    contents: None,
-                })
+        for ReadKey { database, key, .. } in &self.missed {
+            note(Note::Key {
+                database: *database,
+                key,
+                contents: None,
             });
+        }
     }
 
     /// Notes the scripts and the libraries of functions that were run. Only Valkey shows a script.
     pub fn ask_for_code(&self, clients: &mut [Client], note: &mut dyn FnMut(Note)) -> Result<()> {
         for (digest, &node) in &self.scripts {
             let reply = clients[node].call(&[b"SCRIPT", &b"SHOW"[..], digest])?;
-            if let Some(body) = reply.bytes().filter(|_| reply.error().is_none()) {
+            if reply.error().is_none()
+                && let Some(body) = reply.bytes()
+            {
                 note(Note::Script(body));
             }
         }
@@ -133,7 +137,7 @@ impl Questions {
         Ok(())
     }
 
-    /// The most read come first, for as long as `time` lasts.
+    /// Notes the type and size of the keys that were only read, the most read first, for as long as `time` lasts.
     pub fn ask_about_keys(
         &self,
         clients: &mut [Client],
@@ -143,7 +147,8 @@ impl Questions {
     ) -> Result<()> {
         let mut keys: Vec<_> = self.read.values().collect();
         keys.sort_by_key(|key| Reverse(key.reads));
-        let (start, mut selected) = (Clock::SYSTEM.now(), vec![0; clients.len()]);
+        let start = Clock::SYSTEM.now();
+        let mut selected = vec![0; clients.len()];
         for (
             asked,
             &ReadKey {
@@ -178,21 +183,22 @@ impl Questions {
 fn field<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
     let mut pairs = map.pairs().into_iter();
     pairs
-        .find(|(own, _)| own.bytes() == Some(name.as_bytes()))
+        .find(|(field_name, _)| field_name.bytes() == Some(name.as_bytes()))
         .map(|(_, value)| value)
 }
 
-/// `Some(None)` if there is no such key, and `None` if the server will not say or the type is a module's.
-fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<Contents>>> {
+/// Asks what a key holds. Returns `Some(None)` if there is no such key, and `None` if the server will not say or the
+/// type is a module's.
+fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<KeyContents>>> {
     let name = client.call(&[b"TYPE", key])?.text().unwrap_or_default();
     let (data_type, counter) = match name.parse() {
         _ if name == "none" => return Ok(Some(None)),
-        Ok(known @ DataType::String) => (known, "STRLEN"),
-        Ok(known @ DataType::Hash) => (known, "HLEN"),
-        Ok(known @ DataType::List) => (known, "LLEN"),
-        Ok(known @ DataType::Set) => (known, "SCARD"),
-        Ok(known @ DataType::SortedSet) => (known, "ZCARD"),
-        Ok(known @ DataType::Stream) => (known, "XLEN"),
+        Ok(data_type @ DataType::String) => (data_type, "STRLEN"),
+        Ok(data_type @ DataType::Hash) => (data_type, "HLEN"),
+        Ok(data_type @ DataType::List) => (data_type, "LLEN"),
+        Ok(data_type @ DataType::Set) => (data_type, "SCARD"),
+        Ok(data_type @ DataType::SortedSet) => (data_type, "ZCARD"),
+        Ok(data_type @ DataType::Stream) => (data_type, "XLEN"),
         _ => return Ok(None),
     };
     let mut number = |words: &[&[u8]]| {
@@ -213,7 +219,7 @@ fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<Contents>>>
                 / length.max(1),
         ),
     };
-    Ok(Some(Some(Contents {
+    Ok(Some(Some(KeyContents {
         data_type,
         elements,
         element_bytes,

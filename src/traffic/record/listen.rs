@@ -21,24 +21,25 @@ const MOST_WAITING_BYTES: usize = 128 << 20;
 const WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct Shared {
+pub struct ListenerState {
     pub is_stopped: AtomicBool,
     pub waiting_bytes: AtomicUsize,
 }
 
-/// A node's place, and whole lines or why it was left.
+/// The index of a node, with either complete lines from it or the reason why its recording ended.
 pub type Heard = (usize, Result<Vec<u8>, EarlyEnd>);
 
 pub fn unix_now() -> f64 {
     Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())
 }
 
-/// Returns how far the node's clock is ahead of ours, if it tells. `side` is a second connection to the node.
+/// Starts the threads that listen to a node. `side` is a second connection to it. Returns how many seconds the node's
+/// clock is ahead of ours, if the node answers TIME.
 pub fn start(
     mut client: Client,
     mut side: Client,
     node: usize,
-    shared: Arc<Shared>,
+    shared: Arc<ListenerState>,
     heard: Sender<Heard>,
 ) -> Result<Option<f64>> {
     let asked_at = unix_now();

@@ -13,69 +13,68 @@ use super::inspect::Questions;
 use super::mask::Mask;
 use crate::plan::{Address, Span};
 use crate::traffic::error::RecordingProblem;
-use crate::traffic::kinds::{Command, Kinds};
+use crate::traffic::kinds::{CommandKinds, RecordedCommand};
 use crate::traffic::note::Note;
-use crate::traffic::read::{Entry, Origin, Stamps, Words, monitor};
+use crate::traffic::read::{Origin, RecordedWords, RecordingEntry, Stamps, monitor};
 use crate::traffic::sift::digest;
 use crate::traffic::survey::MOST_CLIENTS;
-use crate::workload::commands::{Access, Handling, Role};
+use crate::workload::commands::{Access, Handling, WordRole};
 
 /// Lines wait for at most this many bytes of others to show how their server writes its times.
 const MOST_UNDECIDED_BYTES: usize = 64 << 10;
 
 const OWNER_ONLY: u32 = 0o600;
 
-enum Output {
+enum LogFile {
     Plain(Box<dyn Write>),
     Gzip(flate2::write::GzEncoder<Box<dyn Write>>),
     Zstd(zstd::Encoder<'static, Box<dyn Write>>),
 }
 
-impl Output {
-    /// The name's ending chooses the compression. Only its owner may read the file.
-    fn create(path: &Path) -> io::Result<Output> {
-        let file: Box<dyn Write> = match path == Path::new("-") {
-            true => Box::new(BufWriter::new(io::stdout())),
-            false => {
-                let file = OpenOptions::new()
-                    .write(true)
-                    .create(true)
-                    .truncate(true)
-                    .mode(OWNER_ONLY)
-                    .open(path)?;
-                if file.metadata()?.is_file() {
-                    file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
-                }
-                Box::new(BufWriter::new(file))
+impl LogFile {
+    /// Creates the file, which only its owner may read. The name's ending chooses the compression.
+    fn create(path: &Path) -> io::Result<LogFile> {
+        let file: Box<dyn Write> = if path == Path::new("-") {
+            Box::new(BufWriter::new(io::stdout()))
+        } else {
+            let file = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(OWNER_ONLY)
+                .open(path)?;
+            if file.metadata()?.is_file() {
+                file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
             }
+            Box::new(BufWriter::new(file))
         };
         Ok(
             match path.extension().map(|ending| ending.to_ascii_lowercase()) {
-                Some(ending) if ending == "gz" => Output::Gzip(flate2::write::GzEncoder::new(
+                Some(ending) if ending == "gz" => LogFile::Gzip(flate2::write::GzEncoder::new(
                     file,
                     flate2::Compression::fast(),
                 )),
                 Some(ending) if ending == "zst" || ending == "zstd" => {
-                    Output::Zstd(zstd::Encoder::new(file, 1)?)
+                    LogFile::Zstd(zstd::Encoder::new(file, 1)?)
                 }
-                _ => Output::Plain(file),
+                _ => LogFile::Plain(file),
             },
         )
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
-            Output::Plain(file) => file.write_all(bytes),
-            Output::Gzip(file) => file.write_all(bytes),
-            Output::Zstd(file) => file.write_all(bytes),
+            LogFile::Plain(file) => file.write_all(bytes),
+            LogFile::Gzip(file) => file.write_all(bytes),
+            LogFile::Zstd(file) => file.write_all(bytes),
         }
     }
 
     fn finish(self) -> io::Result<()> {
         match self {
-            Output::Plain(file) => file,
-            Output::Gzip(file) => file.finish()?,
-            Output::Zstd(file) => file.finish()?,
+            LogFile::Plain(file) => file,
+            LogFile::Gzip(file) => file.finish()?,
+            LogFile::Zstd(file) => file.finish()?,
         }
         .flush()
     }
@@ -83,25 +82,26 @@ impl Output {
 
 /// Where a line stands in the log: by time, and then in the order in which they were heard. A script's calls take its
 /// time and number, so that no line of another node comes between them.
-type Order = (Span, u64, u64);
+type LineOrder = (Span, u64, u64);
 
-pub struct Node {
-    /// What brings its times to the first node's clock, in seconds.
+pub struct RecordedNode {
+    /// The seconds to add to this node's times to bring them to the first node's clock.
     shift: f64,
     /// For a replica, how the address of its primary ends in a line. A replica also logs what it copies from there.
     primary: Option<String>,
     /// The clients that have turned out to be the link to that primary.
     links: HashSet<u64>,
-    /// `None` until its lines have shown it. They wait in `undecided` till then.
+    /// How the node writes its times. It is `None` until the node's lines have shown that, and they wait in
+    /// `undecided` till then.
     stamps: Option<Stamps>,
     undecided: Vec<u8>,
-    /// The place of the latest line that a client caused. `None` if that line was left out.
-    latest: Option<Order>,
+    /// The order of the latest line that a client caused, or `None` if that line was left out.
+    latest: Option<LineOrder>,
 }
 
-impl Node {
-    pub fn new(shift: f64, primary: Option<&Address>) -> Node {
-        Node {
+impl RecordedNode {
+    pub fn new(shift: f64, primary: Option<&Address>) -> RecordedNode {
+        RecordedNode {
             shift,
             primary: primary.map(|address| format!(":{}]", address.port().unwrap_or_default())),
             links: HashSet::default(),
@@ -112,7 +112,7 @@ impl Node {
     }
 
     /// Whether a client's command is one that this node copied from its primary, whose own log has it.
-    fn is_copied(&mut self, client: u64, source: &[u8], command: Command) -> bool {
+    fn is_copied(&mut self, client: u64, source: &[u8], command: RecordedCommand) -> bool {
         let Some(primary) = &self.primary else {
             return false;
         };
@@ -126,35 +126,35 @@ impl Node {
 
 pub struct Log {
     path: PathBuf,
-    /// It is made for the first line, so that a recording of nothing replaces no earlier one.
-    output: Option<Output>,
+    /// The file is created for the first line, so that a recording of nothing replaces no earlier one.
+    output: Option<LogFile>,
     mask: Option<Mask>,
-    nodes: Vec<Node>,
-    kinds: Kinds,
-    /// Masked clients are numbered.
+    nodes: Vec<RecordedNode>,
+    kinds: CommandKinds,
+    /// The number that stands for each client in a masked recording.
     clients: HashMap<u64, u64>,
     /// Lines without their times, which wait in case another node has earlier ones.
-    held: BinaryHeap<Reverse<(Order, Vec<u8>)>>,
+    held: BinaryHeap<Reverse<(LineOrder, Vec<u8>)>>,
     taken: u64,
     latest: Span,
-    most: u64,
+    max_commands: u64,
     pub written: u64,
     pub questions: Questions,
 }
 
 impl Log {
-    pub fn new(path: &Path, nodes: Vec<Node>, masks: bool, most: u64) -> Log {
+    pub fn new(path: &Path, nodes: Vec<RecordedNode>, masks: bool, max_commands: u64) -> Log {
         Log {
             path: path.into(),
             output: None,
             mask: masks.then(Mask::default),
             nodes,
-            kinds: Kinds::default(),
+            kinds: CommandKinds::default(),
             clients: HashMap::default(),
             held: BinaryHeap::new(),
             taken: 0,
             latest: Span::ZERO,
-            most,
+            max_commands,
             written: 0,
             questions: Questions::default(),
         }
@@ -166,20 +166,21 @@ impl Log {
             .nodes
             .iter()
             .map(|node| memchr::memchr_iter(b'\n', &node.undecided).count() as u64);
-        self.taken + waiting.sum::<u64>() >= self.most
+        self.taken + waiting.sum::<u64>() >= self.max_commands
     }
 
     pub fn take(&mut self, node: usize, lines: Vec<u8>) -> Result<(), RecordingProblem> {
-        let own = &mut self.nodes[node];
-        if let Some(stamps) = own.stamps {
+        let recorded_node = &mut self.nodes[node];
+        if let Some(stamps) = recorded_node.stamps {
             return self.parse(node, lines, stamps);
         }
-        own.undecided.extend(lines);
-        let has_waited = own.undecided.len() > MOST_UNDECIDED_BYTES;
-        own.stamps = Stamps::of(&own.undecided).or(has_waited.then(Stamps::default));
-        match own.stamps {
+        recorded_node.undecided.extend(lines);
+        let has_waited = recorded_node.undecided.len() > MOST_UNDECIDED_BYTES;
+        recorded_node.stamps =
+            Stamps::of(&recorded_node.undecided).or(has_waited.then(Stamps::default));
+        match recorded_node.stamps {
             Some(stamps) => {
-                let lines = std::mem::take(&mut own.undecided);
+                let lines = std::mem::take(&mut recorded_node.undecided);
                 self.parse(node, lines, stamps)
             }
             None => Ok(()),
@@ -201,7 +202,7 @@ impl Log {
         stamps: Stamps,
     ) -> Result<(), RecordingProblem> {
         let ends: Vec<_> = memchr::memchr_iter(b'\n', &lines).collect();
-        let (mut start, mut entry) = (0, Entry::default());
+        let (mut start, mut entry) = (0, RecordingEntry::default());
         for end in ends {
             let line = std::mem::replace(&mut start, end + 1) + 1..end.saturating_sub(1);
             let text = lines.get(line.clone()).unwrap_or_default();
@@ -214,9 +215,9 @@ impl Log {
                     node,
                     &entry,
                     source,
-                    Words {
+                    RecordedWords {
                         bytes: &lines,
-                        places: &entry.words,
+                        spans: &entry.words,
                     },
                 )?;
             }
@@ -224,37 +225,39 @@ impl Log {
         Ok(())
     }
 
-    /// `line` holds the bracket with its database and its client.
+    /// Adds one command to the lines that wait to be written. `line` begins as the bracket with the command's database
+    /// and client.
     fn add(
         &mut self,
         node: usize,
-        entry: &Entry,
+        entry: &RecordingEntry,
         mut line: Vec<u8>,
-        words: Words,
+        words: RecordedWords,
     ) -> Result<(), RecordingProblem> {
         let id = self.kinds.identify(words)?;
-        let (command, database) = (
-            Command {
-                kind: &self.kinds[id],
-                words,
-            },
-            entry.database.unwrap_or(0),
-        );
-        let own = &mut self.nodes[node];
+        let command = RecordedCommand {
+            kind: &self.kinds[id],
+            words,
+        };
+        let database = entry.database.unwrap_or(0);
+        let recorded_node = &mut self.nodes[node];
         let order = if entry.origin == Origin::Script {
             // A script's calls are kept or left out with it.
-            own.latest
+            recorded_node
+                .latest
                 .map(|(time, script, _)| (time, script, self.taken + 1))
         } else {
-            let time = entry.time.unwrap_or_default() + Span::from(own.shift.max(0.0))
-                - Span::from((-own.shift).max(0.0));
-            let is_wanted = self.taken < self.most && !own.is_copied(entry.client, &line, command);
-            own.latest = is_wanted.then_some((time, self.taken + 1, 0));
-            own.latest
+            let time = entry.time.unwrap_or_default() + Span::from(recorded_node.shift.max(0.0))
+                - Span::from((-recorded_node.shift).max(0.0));
+            let is_wanted = self.taken < self.max_commands
+                && !recorded_node.is_copied(entry.client, &line, command);
+            recorded_node.latest = is_wanted.then_some((time, self.taken + 1, 0));
+            recorded_node.latest
         };
-        let Some(order) = order.filter(|_| !command.is_sentinel_message()) else {
+        let Some(order) = order else { return Ok(()) };
+        if command.is_sentinel_message() {
             return Ok(());
-        };
+        }
         self.questions.follow(node, entry.client, database, command);
         let mut words: Vec<Vec<u8>> = match &self.mask {
             Some(mask) => {
@@ -278,7 +281,7 @@ impl Log {
             && let Some(first) = command
                 .roles()
                 .iter()
-                .position(|&role| role == Role::Secret)
+                .position(|&role| role == WordRole::Secret)
         {
             words.splice(first.., [b"(redacted)".to_vec()]);
         }
@@ -311,7 +314,10 @@ impl Log {
         match &mut self.output {
             Some(output) => output.write(bytes),
             None if bytes.is_empty() => Ok(()),
-            None => self.output.insert(Output::create(&self.path)?).write(bytes),
+            None => self
+                .output
+                .insert(LogFile::create(&self.path)?)
+                .write(bytes),
         }
     }
 
@@ -338,16 +344,17 @@ impl Log {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.output.map_or(Ok(()), Output::finish)
+        self.output.map_or(Ok(()), LogFile::finish)
     }
 }
 
 /// Gives each client a number, and writes that as an address.
 fn invented_address(numbers: &mut HashMap<u64, u64>, client: u64) -> String {
     let next = numbers.len();
-    let number = match next < MOST_CLIENTS {
-        true => *numbers.entry(client).or_insert(next as u64),
-        false => numbers.get(&client).copied().unwrap_or(client),
+    let number = if next < MOST_CLIENTS {
+        *numbers.entry(client).or_insert(next as u64)
+    } else {
+        numbers.get(&client).copied().unwrap_or(client)
     };
     format!(
         "10.0.0.{}:{}",
@@ -358,7 +365,7 @@ fn invented_address(numbers: &mut HashMap<u64, u64>, client: u64) -> String {
 
 /// A script is the user's text, so a masked recording names each only by a masked digest. A replay then lacks the
 /// script, and sends its recorded calls. `None` for a command that only loads or looks for a script.
-fn masked_words(mask: &Mask, command: Command, clock: Span) -> Option<Vec<Vec<u8>>> {
+fn masked_words(mask: &Mask, command: RecordedCommand, clock: Span) -> Option<Vec<Vec<u8>>> {
     if matches!(command.kind.name.as_str(), "script" | "function") {
         return None;
     }

@@ -6,16 +6,17 @@ use std::sync::LazyLock;
 
 use super::mask_numbers::Numbers;
 use crate::plan::Span;
-use crate::traffic::kinds::Command;
-use crate::workload::commands::Role;
+use crate::traffic::kinds::RecordedCommand;
+use crate::workload::commands::WordRole;
 use crate::workload::random::SplitMix;
 
-/// They give keys their patterns and hash tags, and numbers, ranges and globs their form.
+/// These bytes are never masked. They give keys their patterns and hash tags, and numbers, ranges and globs their
+/// form.
 const KEPT: &[u8] = b":{}/|#= ._-+*?[](>";
 /// A longer value keeps nothing but its length.
 const LONGEST_SHAPED: usize = 256;
 
-/// Each byte is replaced by one of its class.
+/// The classes of bytes. Masking replaces each byte by one of the same class.
 static CLASSES: LazyLock<[Vec<u8>; 5]> = LazyLock::new(|| {
     let others = (0..=u8::MAX).filter(|byte| !byte.is_ascii_alphanumeric() && !KEPT.contains(byte));
     let (signs, binary) = others.partition(u8::is_ascii_graphic);
@@ -28,13 +29,13 @@ static CLASSES: LazyLock<[Vec<u8>; 5]> = LazyLock::new(|| {
     ]
 });
 
-/// Its key is random, and is never saved.
+/// Masks words with a secret key, which is random and is never saved.
 #[derive(Default)]
 pub struct Mask(RandomState);
 
 impl Mask {
     /// The masked words of a command that was recorded at `clock`.
-    pub fn command(&self, command: Command, clock: Span) -> Vec<Vec<u8>> {
+    pub fn command(&self, command: RecordedCommand, clock: Span) -> Vec<Vec<u8>> {
         let numbers = Numbers {
             secret: &self.0,
             clock,
@@ -42,43 +43,43 @@ impl Mask {
         let roles = command.roles();
         let words = || roles.iter().copied().zip(command.words.iter());
         let bounds: Vec<_> = words()
-            .filter(|&(role, _)| role == Role::OffsetBound)
+            .filter(|&(role, _)| role == WordRole::OffsetBound)
             .map(|(_, word)| word)
             .collect();
-        let mask = |(role, word): (Role, &[u8])| match role {
-            // A range of one place names that place, which may be an id.
-            Role::OffsetBound
+        let mask = |(role, word): (WordRole, &[u8])| match role {
+            // A range of one offset names that offset, which may be an id.
+            WordRole::OffsetBound
                 if !word.starts_with(b"-")
                     && bounds.chunks(2).any(|range| range == [word, word]) =>
             {
                 numbers.offset(word)
             }
-            Role::Keyword
-            | Role::Count
-            | Role::OffsetBound
-            | Role::Ttl(_)
-            | Role::Date(_)
-            | Role::Wait(_) => word.into(),
-            Role::Amount => numbers.amount(word),
-            Role::Number => numbers.digits(word, 0),
-            Role::Offset => numbers.offset(word),
-            Role::StreamId => numbers.stream_id(word),
-            Role::Longitude => numbers.longitude(word),
-            Role::Latitude => numbers.latitude(word),
-            Role::Floats => numbers.floats(word),
-            Role::Value | Role::Secret if word.len() > LONGEST_SHAPED => {
+            WordRole::Keyword
+            | WordRole::Count
+            | WordRole::OffsetBound
+            | WordRole::Ttl(_)
+            | WordRole::Date(_)
+            | WordRole::Wait(_) => word.into(),
+            WordRole::Amount => numbers.amount(word),
+            WordRole::Number => numbers.digits(word, 0),
+            WordRole::Offset => numbers.offset(word),
+            WordRole::StreamId => numbers.stream_id(word),
+            WordRole::Longitude => numbers.longitude(word),
+            WordRole::Latitude => numbers.latitude(word),
+            WordRole::Floats => numbers.floats(word),
+            WordRole::Value | WordRole::Secret if word.len() > LONGEST_SHAPED => {
                 let mut generator = SplitMix(self.0.hash_one(word));
                 word.iter()
                     .map(|_| b'a' + (generator.bits() % 26) as u8)
                     .collect()
             }
-            Role::Key(_)
-            | Role::Member
-            | Role::Bound
-            | Role::Group
-            | Role::Name
-            | Role::Value
-            | Role::Secret => self.text(word),
+            WordRole::Key(_)
+            | WordRole::Member
+            | WordRole::Bound
+            | WordRole::Group
+            | WordRole::Name
+            | WordRole::Value
+            | WordRole::Secret => self.text(word),
         };
         words().map(mask).collect()
     }
@@ -86,9 +87,9 @@ impl Mask {
     /// Masks a key, or any other text whose separators matter.
     pub fn text(&self, word: &[u8]) -> Vec<u8> {
         let mut masked = word.to_vec();
-        masked
-            .split_mut(|byte| KEPT.contains(byte))
-            .for_each(|token| self.scramble(token));
+        for token in masked.split_mut(|byte| KEPT.contains(byte)) {
+            self.scramble(token);
+        }
         masked
     }
 
@@ -104,7 +105,8 @@ impl Mask {
                 } else {
                     step
                 };
-                let (byte, shift) = (token[at], passed.finish() as usize >> 1);
+                let byte = token[at];
+                let shift = passed.finish() as usize >> 1;
                 let class = match byte {
                     // A number must not gain or lose a leading zero.
                     b'0' if at == 0 => b"0",
@@ -116,7 +118,7 @@ impl Mask {
                 };
                 token[at] = class
                     .binary_search(&byte)
-                    .map_or(byte, |place| class[(place + shift) % class.len()]);
+                    .map_or(byte, |index| class[(index + shift) % class.len()]);
                 passed.write_u8(byte);
             }
         }

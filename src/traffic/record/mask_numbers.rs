@@ -47,7 +47,7 @@ impl Numbers<'_> {
         masked
     }
 
-    /// For a score, an end of a range of scores, or an increment.
+    /// Masks a score, an end of a range of scores, or an increment.
     pub fn amount(&self, word: &[u8]) -> Vec<u8> {
         let unsigned = word
             .iter()
@@ -66,9 +66,10 @@ impl Numbers<'_> {
         [signs, &self.digits(number, KEPT_DIGITS)].concat()
     }
 
-    /// For a place in a bitmap, a string or an array. It stays below the same power of two, and so within the server's limit.
+    /// Masks an offset in a bitmap, a string or an array. It stays below the same power of two, and so within the
+    /// server's limit.
     pub fn offset(&self, word: &[u8]) -> Vec<u8> {
-        let (mark, digits) = word.split_at(usize::from(word.starts_with(b"#")));
+        let (prefix, digits) = word.split_at(usize::from(word.starts_with(b"#")));
         let Some(offset) = parse_number::<u64>(digits) else {
             return self.digits(word, 0);
         };
@@ -78,27 +79,27 @@ impl Numbers<'_> {
             u64::from(bit == 0 || self.secret.hash_one((bit, offset >> (bit + 1))) & 1 == 1) << bit
         };
         let masked = (0..hidden_bits).fold(offset, |masked, bit| masked ^ flip(bit));
-        [mark, masked.to_string().as_bytes()].concat()
+        [prefix, masked.to_string().as_bytes()].concat()
     }
 
     /// A stream's ids must keep their order. One that a server made is a time, and stays. One that the application chose
     /// is moved by a secret amount.
     pub fn stream_id(&self, word: &[u8]) -> Vec<u8> {
         let times = FIRST_STREAM_MILLIS..(self.clock + NEAR_IN_TIME).whole(Span::MILLISECOND);
-        let (mark, id) = word.split_at(usize::from(word.starts_with(b"(")));
-        let mask = |(place, part): (usize, &[u8])| match parse_number::<u64>(part) {
+        let (prefix, id) = word.split_at(usize::from(word.starts_with(b"(")));
+        let mask = |(index, part): (usize, &[u8])| match parse_number::<u64>(part) {
             Some(number)
                 if number >= 10u64.pow(KEPT_DIGITS as u32)
-                    && !(place == 0 && times.contains(&number)) =>
+                    && !(index == 0 && times.contains(&number)) =>
             {
                 // An id below the times must stay below those that a server makes today.
-                let most = if place == 0 && number < times.start {
+                let most = if index == 0 && number < times.start {
                     FIRST_STREAM_MILLIS / 10
                 } else {
                     u64::MAX / 4
                 };
                 number
-                    .saturating_add(1 + self.secret.hash_one(place) % most)
+                    .saturating_add(1 + self.secret.hash_one(index) % most)
                     .to_string()
                     .into()
             }
@@ -110,7 +111,7 @@ impl Numbers<'_> {
             .enumerate()
             .map(mask)
             .collect();
-        [mark, &parts.join(&b'-')].concat()
+        [prefix, &parts.join(&b'-')].concat()
     }
 
     /// Turns the globe by a secret angle, which keeps every distance.

@@ -15,8 +15,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use early_end::EarlyEnd;
-use listen::{Heard, Shared, unix_now};
-use log::{Log, Node};
+use listen::{Heard, ListenerState, unix_now};
+use log::{Log, RecordedNode};
 
 use super::note::Note;
 use crate::error::{Error, Result};
@@ -34,7 +34,7 @@ const HOLD_SECONDS: f64 = 0.25;
 const INSPECTION: (Span, Span) = (Span::seconds(2), Span::seconds(10));
 
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct RecordingSummary {
     pub nodes: usize,
     pub commands: u64,
     pub time: Span,
@@ -59,7 +59,7 @@ pub fn record(
     masks: bool,
     interrupt: &Interrupt,
     has_begun: impl FnOnce(usize, Span),
-) -> Result<Summary> {
+) -> Result<RecordingSummary> {
     let mut plan = plan.clone();
     if matches!(plan.target.layout, Layout::Cluster | Layout::Sentinel(_)) {
         plan.target.read_from = ReadFrom::Any;
@@ -80,7 +80,7 @@ pub fn record(
     };
     let cannot_write = |cause| Error::Failed(format!("cannot write {}: {cause}", path.display()));
 
-    let shared = Arc::new(Shared::default());
+    let shared = Arc::new(ListenerState::default());
     let (sender, heard) = channel();
     // How many seconds each node's clock is ahead of ours.
     let mut leads = Vec::new();
@@ -93,7 +93,7 @@ pub fn record(
         let primary = topology.nodes[node]
             .primary
             .map(|primary| &topology.nodes[primary].address);
-        Node::new(leads[0] - lead, primary)
+        RecordedNode::new(leads[0] - lead, primary)
     };
     let nodes = members.iter().zip(&leads).map(node).collect();
     let mut log = Log::new(path, nodes, masks, plan.load.requests.unwrap_or(u64::MAX));
@@ -115,13 +115,13 @@ pub fn record(
     let (time, early_end) =
         gather(&mut log, &heard, &shared, limit, hold, interrupt).map_err(cannot_write)?;
     let questions = std::mem::take(&mut log.questions);
-    let mut summary = Summary {
+    let mut summary = RecordingSummary {
         nodes: members.len(),
         commands: log.written,
         time,
         read_keys: questions.key_count(),
         early_end,
-        ..Summary::default()
+        ..RecordingSummary::default()
     };
     let mut written = Ok(());
     let mut write_note = |note: Note| {
@@ -166,7 +166,7 @@ pub fn record(
 fn gather(
     log: &mut Log,
     heard: &Receiver<Heard>,
-    shared: &Shared,
+    shared: &ListenerState,
     limit: Span,
     hold: f64,
     interrupt: &Interrupt,

@@ -8,15 +8,15 @@ mod transactions;
 mod waits;
 
 use foldhash::HashMap;
-pub use held::{Form, Held, Sending, Visitor};
+pub use held::{Envelope, Form, HeldCommand, Visitor};
 use script_runs::ScriptRun;
 pub use scripts::{Scripts, digest};
-use transactions::Transaction;
-use waits::{Waiting, Waits};
+use transactions::OpenTransaction;
+use waits::{PendingOperation, Waits};
 
 use super::error::{RecordingError, RecordingProblem};
-use super::kinds::{Command, Kinds};
-use super::read::{Origin, OwnedWords, Reader, Words};
+use super::kinds::{CommandKinds, RecordedCommand};
+use super::read::{Origin, OwnedWords, RecordedWords, RecordingReader};
 use super::rewrite::{Date, unblock};
 use crate::plan::Span;
 use crate::results::replay::SkipReason;
@@ -32,7 +32,7 @@ pub const EARLIEST_REAL_DATE: Span = Span::seconds(1_200_000_000);
 /// What a replay may send.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Permissions {
-    /// Whether it may send what destroys or reconfigures, and commands that are not known.
+    /// Whether the replay may send commands that destroy or reconfigure, and commands that the command table lacks.
     pub sends_all: bool,
     /// Whether the target is one that respbench started, which must reach no other server.
     pub is_sealed: bool,
@@ -57,15 +57,17 @@ impl Permissions {
 }
 
 pub struct Sifter<'a> {
-    pub kinds: Kinds,
+    pub kinds: CommandKinds,
     permissions: &'a Permissions,
-    /// `None` in the first reading, which finds out about the scripts and takes every one as sent.
+    /// What the first reading found out about scripts. It is `None` during that reading, which takes every script as
+    /// sent.
     scripts: Option<&'a Scripts>,
     /// The time from which a date counts in a command that has no time of its own.
     pub untimed_clock: Span,
     /// The earliest expiry date in such a command so far.
     pub earliest_untimed_date: Option<Span>,
-    open: HashMap<u64, Transaction>,
+    /// The transaction that each client has begun and not yet ended.
+    open: HashMap<u64, OpenTransaction>,
     queued_bytes: usize,
     /// Whether the recording has shown that its server logs a transaction's commands before the EXEC.
     pub logs_transactions_in_order: bool,
@@ -81,7 +83,7 @@ pub struct Sifter<'a> {
 
 impl<'a> Sifter<'a> {
     pub fn new(
-        kinds: Kinds,
+        kinds: CommandKinds,
         permissions: &'a Permissions,
         scripts: Option<&'a Scripts>,
     ) -> Sifter<'a> {
@@ -105,10 +107,11 @@ impl<'a> Sifter<'a> {
     /// Gives the reader's operations to the visitor. Returns whether the recording ended before the visitor had enough.
     pub fn sift(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut RecordingReader,
         visitor: &mut impl Visitor,
     ) -> Result<bool, RecordingError> {
-        let (mut latest, is_timed) = (Span::ZERO, reader.is_timed);
+        let mut latest = Span::ZERO;
+        let is_timed = reader.is_timed;
         self.is_timed = is_timed;
         while !visitor.has_enough() {
             let Some((number, file, time)) = reader.advance()? else {
@@ -116,7 +119,7 @@ impl<'a> Sifter<'a> {
                 return Ok(true);
             };
             let (entry, words) = (&file.entry, file.words());
-            let sending = Sending {
+            let envelope = Envelope {
                 time,
                 // The commands of a stream have no client, and those of two that merge must not mix.
                 client: if entry.client == 0 && is_timed {
@@ -125,9 +128,9 @@ impl<'a> Sifter<'a> {
                     entry.client
                 },
                 database: entry.database,
-                place: (number, file.line()),
+                file_line: (number, file.line()),
                 found: entry.found,
-                ..Sending::default()
+                ..Envelope::default()
             };
             latest = time;
             // Most commands need nothing else.
@@ -138,10 +141,10 @@ impl<'a> Sifter<'a> {
                 && let Some(kind) = self.kinds.seen(words)
                 && kind.is_sent_as_it_is(words)
             {
-                visitor.operation(&sending, &[Command { kind, words }]);
+                visitor.operation(&envelope, &[RecordedCommand { kind, words }]);
                 continue;
             }
-            self.take(sending, entry.origin, entry.time, words, visitor)
+            self.take(envelope, entry.origin, entry.time, words, visitor)
                 .map_err(|problem| file.locate(problem))?;
         }
         Ok(false)
@@ -150,8 +153,8 @@ impl<'a> Sifter<'a> {
     /// Ends the script, the waits and the transactions that are left at this time.
     pub fn finish(&mut self, time: Span, visitor: &mut impl Visitor) -> Result<(), RecordingError> {
         self.end_script(visitor).map_err(RecordingError::AtEnd)?;
-        while let Some((deadline, waiting)) = self.waits.take_earliest(Span::FOREVER) {
-            self.end_wait(waiting, deadline.min(time), visitor);
+        while let Some((deadline, pending)) = self.waits.take_earliest(Span::FOREVER) {
+            self.end_wait(pending, deadline.min(time), visitor);
         }
         let mut open: Vec<_> = self.open.drain().collect();
         open.sort_by_key(|&(client, _)| client);
@@ -167,14 +170,14 @@ impl<'a> Sifter<'a> {
         Ok(())
     }
 
-    /// `clock` is the entry's time as its file gives it.
+    /// Handles any entry that the fast path in `sift` does not. `clock` is the entry's time as its file gives it.
     #[inline(never)]
     fn take(
         &mut self,
-        sending: Sending,
+        envelope: Envelope,
         origin: Origin,
         clock: Option<Span>,
-        words: Words,
+        words: RecordedWords,
         visitor: &mut impl Visitor,
     ) -> Result<(), RecordingProblem> {
         if origin == Origin::Note {
@@ -185,40 +188,40 @@ impl<'a> Sifter<'a> {
         let words = undated.as_ref().map_or(words, OwnedWords::words);
         let id = self.kinds.identify(words)?;
         if origin == Origin::Script {
-            let command = Command {
+            let command = RecordedCommand {
                 kind: &self.kinds[id],
                 words,
             };
             if let Some(run) = &mut self.running {
-                return run.add_call(sending, command, undated.is_some());
+                return run.add_call(envelope, command, undated.is_some());
             } else if self.skips_stray_calls {
-                visitor.skipped(&sending, command, SkipReason::CalledByScript);
+                visitor.skipped(&envelope, command, SkipReason::CalledByScript);
                 return Ok(());
             }
         }
         self.end_script(visitor)?;
         if !self.waits.is_empty() {
-            self.end_waits(&sending, id, visitor);
+            self.end_waits(&envelope, id, visitor);
         }
-        let command = Command {
+        let command = RecordedCommand {
             kind: &self.kinds[id],
             words,
         };
         if !command.kind.runs_script() {
-            return self.dispatch(sending, id, words, visitor);
+            return self.dispatch(envelope, id, words, visitor);
         }
-        self.running = Some(ScriptRun::new(Held::new(sending, command)));
+        self.running = Some(ScriptRun::new(HeldCommand::new(envelope, command)));
         Ok(())
     }
 
-    /// The command with its date as the time that was left, if it has a date.
+    /// Rewrites a command's date as the time that was left. Returns `None` if the command is to stay as it is.
     fn undate(
         &mut self,
-        words: Words,
+        words: RecordedWords,
         clock: Option<Span>,
     ) -> Result<Option<OwnedWords>, RecordingProblem> {
         let id = self.kinds.identify(words)?;
-        let command = Command {
+        let command = RecordedCommand {
             kind: &self.kinds[id],
             words,
         };
@@ -241,71 +244,71 @@ impl<'a> Sifter<'a> {
     /// Sends a command on, alone or as a part of its client's transaction, or holds it back.
     fn dispatch(
         &mut self,
-        mut sending: Sending,
+        mut envelope: Envelope,
         id: u16,
-        words: Words,
+        words: RecordedWords,
         visitor: &mut impl Visitor,
     ) -> Result<(), RecordingProblem> {
-        let command = Command {
+        let command = RecordedCommand {
             kind: &self.kinds[id],
             words,
         };
         let handling = command.kind.handling;
-        let is_queued = !self.open.is_empty() && self.open.contains_key(&sending.client);
+        let is_queued = !self.open.is_empty() && self.open.contains_key(&envelope.client);
         let reason = match handling {
             Handling::Exec | Handling::Discard if !is_queued => Some(SkipReason::PartOfTransaction),
             _ if is_queued && command.is_select() => None,
             _ => self.permissions.reason_against(command.effect()),
         };
         match reason {
-            Some(SkipReason::UnknownCommand) => sending.obstacle = reason,
+            Some(SkipReason::UnknownCommand) => envelope.obstacle = reason,
             Some(reason) => {
                 self.logs_transactions_in_order |= is_queued;
-                visitor.skipped(&sending, command, reason);
+                visitor.skipped(&envelope, command, reason);
                 return Ok(());
             }
             None => {}
         }
         if is_queued && handling == Handling::Multi {
-            self.open.entry(sending.client).or_default().others += 1;
+            self.open.entry(envelope.client).or_default().others += 1;
         } else if is_queued || handling == Handling::Multi {
-            self.queue(Held::new(sending, command), visitor)?;
-        } else if let Some(late) = self.waits.take_of(sending.client) {
-            self.add_to_late_transaction(late, Held::new(sending, command))?;
+            self.queue(HeldCommand::new(envelope, command), visitor)?;
+        } else if let Some(late) = self.waits.take_of(envelope.client) {
+            self.add_to_late_transaction(late, HeldCommand::new(envelope, command))?;
         } else if handling == Handling::MayBlock
             && let Some((words, time)) = unblock(command)
         {
-            let held = Held {
-                sending: Sending {
+            let held = HeldCommand {
+                envelope: Envelope {
                     form: Form::Unblocked,
-                    ..sending
+                    ..envelope
                 },
                 kind: self.kinds.identify(words.words())?,
                 words,
             };
             self.waits.add(
-                sending.client,
-                (sending.time + time, sending.place),
-                Waiting::Blocked(held),
+                envelope.client,
+                (envelope.time + time, envelope.file_line),
+                PendingOperation::Blocked(held),
             );
         } else {
-            visitor.operation(&sending, &[command]);
+            visitor.operation(&envelope, &[command]);
         }
         Ok(())
     }
 
     fn skip_all(
         &self,
-        commands: &[Held],
+        commands: &[HeldCommand],
         time: Span,
         reason: SkipReason,
         visitor: &mut impl Visitor,
     ) {
         for held in commands {
             visitor.skipped(
-                &Sending {
+                &Envelope {
                     time,
-                    ..held.sending
+                    ..held.envelope
                 },
                 held.command(&self.kinds),
                 reason,
@@ -314,39 +317,39 @@ impl<'a> Sifter<'a> {
     }
 
     /// Ends the waits that were over by the time of the next command, whose kind is `id`.
-    fn end_waits(&mut self, next: &Sending, id: u16, visitor: &mut impl Visitor) {
+    fn end_waits(&mut self, next: &Envelope, id: u16, visitor: &mut impl Visitor) {
         loop {
             let until = if self.waits.len() > MOST_WAITS {
                 Span::FOREVER
             } else {
                 next.time
             };
-            let Some((deadline, waiting)) = self.waits.take_earliest(until) else {
+            let Some((deadline, pending)) = self.waits.take_earliest(until) else {
                 break;
             };
-            self.end_wait(waiting, deadline.min(next.time), visitor);
+            self.end_wait(pending, deadline.min(next.time), visitor);
         }
         let begins_another = matches!(self.kinds[id].handling, Handling::Multi | Handling::Watch);
-        if let Some(waiting) = self.waits.take_of_if(next.client, |waiting| {
-            begins_another || matches!(waiting, Waiting::Blocked(_))
+        if let Some(pending) = self.waits.take_of_if(next.client, |pending| {
+            begins_another || matches!(pending, PendingOperation::Blocked(_))
         }) {
-            self.end_wait(waiting, next.time, visitor);
+            self.end_wait(pending, next.time, visitor);
         }
     }
 
-    fn end_wait(&mut self, waiting: Waiting, time: Span, visitor: &mut impl Visitor) {
-        match waiting {
-            Waiting::Blocked(held) => visitor.operation(
-                &Sending {
+    fn end_wait(&mut self, pending: PendingOperation, time: Span, visitor: &mut impl Visitor) {
+        match pending {
+            PendingOperation::Blocked(held) => visitor.operation(
+                &Envelope {
                     time,
-                    ..held.sending
+                    ..held.envelope
                 },
                 &[held.command(&self.kinds)],
             ),
-            Waiting::LateTransaction { commands, .. } => {
+            PendingOperation::LateTransaction { commands, .. } => {
                 self.queued_bytes -= commands[1..commands.len() - 1]
                     .iter()
-                    .map(Held::size)
+                    .map(HeldCommand::size)
                     .sum::<usize>();
                 self.send_transaction(&commands, time, visitor);
             }

@@ -1,17 +1,17 @@
 //! Decides for each run of a script whether the script is sent, its recorded calls are, or neither is.
 
-use super::held::{Form, Held, Sending, Visitor};
+use super::held::{Envelope, Form, HeldCommand, Visitor};
 use super::{MAX_HELD_BYTES, Sifter, scripts};
 use crate::results::replay::SkipReason;
 use crate::traffic::error::RecordingProblem;
-use crate::traffic::kinds::Command;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::read::OwnedWords;
 use crate::workload::commands::{Effect, Handling};
 
 /// A run of a script, with the calls that the log has shown so far.
 pub(super) struct ScriptRun {
-    script: Held,
-    calls: Vec<Held>,
+    script: HeldCommand,
+    calls: Vec<HeldCommand>,
     bytes: usize,
     has_dated_call: bool,
 }
@@ -29,12 +29,14 @@ impl Sifter<'_> {
         let Some(scripts) = self.scripts else {
             return Treatment::Sent;
         };
-        let (sending, script) = (&run.script.sending, run.script.command(&self.kinds));
+        let envelope = &run.script.envelope;
+        let script = run.script.command(&self.kinds);
         let calls = || run.calls.iter().map(|call| call.command(&self.kinds));
         let against = |effect| self.permissions.reason_against(effect);
-        if scripts.was_refused(sending) {
+        if scripts.was_refused(envelope) {
             return Treatment::Skipped(SkipReason::RefusedThen);
-        } else if let Some(reason) = against(scripts::gravest(calls().map(Command::effect))) {
+        } else if let Some(reason) = against(scripts::gravest(calls().map(RecordedCommand::effect)))
+        {
             return Treatment::Skipped(reason);
         } else if let Some(reason) = calls()
             .find(|call| call.effect() == Effect::Unknown)
@@ -42,7 +44,7 @@ impl Sifter<'_> {
         {
             return Treatment::Fails(reason);
         }
-        let of_code = scripts.effect_of_code(sending, script);
+        let of_code = scripts.effect_of_code(envelope, script);
         if !run.calls.is_empty() {
             // A script may take another branch in a replay, and a date among its arguments will have passed.
             let has_stale_date =
@@ -59,7 +61,7 @@ impl Sifter<'_> {
             Some(reason) => Treatment::Skipped(reason),
             None if of_code.is_some() => Treatment::Sent,
             // The log would show this run's calls, so it did nothing with the data.
-            None if scripts.shows_calls(sending) => Treatment::Skipped(SkipReason::ScriptMissing),
+            None if scripts.shows_calls(envelope) => Treatment::Skipped(SkipReason::ScriptMissing),
             // The target may have the function. If it has not, it says so.
             None if script.kind.handling == Handling::RunsFunction => Treatment::Sent,
             None => Treatment::Fails(SkipReason::ScriptMissing),
@@ -74,7 +76,8 @@ impl Sifter<'_> {
         let Some(run) = self.running.take() else {
             return Ok(());
         };
-        let (treatment, mut sending) = (self.treatment_of(&run), run.script.sending);
+        let treatment = self.treatment_of(&run);
+        let mut envelope = run.script.envelope;
         self.skips_stray_calls = !matches!(
             treatment,
             Treatment::ReplacedByCalls
@@ -84,18 +87,18 @@ impl Sifter<'_> {
         match treatment {
             Treatment::ReplacedByCalls => return self.send_calls(run, visitor),
             Treatment::Skipped(reason) => {
-                visitor.skipped(&sending, run.script.command(&self.kinds), reason)
+                visitor.skipped(&envelope, run.script.command(&self.kinds), reason)
             }
             Treatment::Sent | Treatment::Fails(_) => {
                 if let Treatment::Fails(reason) = treatment {
-                    sending.obstacle = Some(reason);
+                    envelope.obstacle = Some(reason);
                 }
-                self.dispatch(sending, run.script.kind, run.script.words.words(), visitor)?;
+                self.dispatch(envelope, run.script.kind, run.script.words.words(), visitor)?;
             }
         }
         self.skip_all(
             &run.calls,
-            sending.time,
+            envelope.time,
             SkipReason::CalledByScript,
             visitor,
         );
@@ -108,14 +111,14 @@ impl Sifter<'_> {
         run: ScriptRun,
         visitor: &mut impl Visitor,
     ) -> Result<(), RecordingProblem> {
-        let script = run.script.sending;
+        let script = run.script.envelope;
         let needs_transaction =
             !self.open.contains_key(&script.client) && !self.waits.has(script.client);
         let bracket = |sifter: &mut Sifter, name: &[u8], visitor: &mut _| {
             let words: OwnedWords = [name].into_iter().collect();
             let id = sifter.kinds.identify(words.words())?;
             sifter.dispatch(
-                Sending {
+                Envelope {
                     form: Form::ScriptCalls,
                     ..script
                 },
@@ -127,12 +130,12 @@ impl Sifter<'_> {
         if needs_transaction {
             bracket(self, b"MULTI", visitor)?;
         }
-        for (place, call) in run.calls.iter().enumerate() {
-            let sending = Sending {
-                replaced_scripts: u16::from(place == 0),
-                ..call.sending
+        for (index, call) in run.calls.iter().enumerate() {
+            let envelope = Envelope {
+                replaced_scripts: u16::from(index == 0),
+                ..call.envelope
             };
-            self.dispatch(sending, call.kind, call.words.words(), visitor)?;
+            self.dispatch(envelope, call.kind, call.words.words(), visitor)?;
         }
         if needs_transaction {
             bracket(self, b"EXEC", visitor)?;
@@ -142,7 +145,7 @@ impl Sifter<'_> {
 }
 
 impl ScriptRun {
-    pub fn new(script: Held) -> ScriptRun {
+    pub fn new(script: HeldCommand) -> ScriptRun {
         ScriptRun {
             script,
             calls: Vec::new(),
@@ -153,15 +156,15 @@ impl ScriptRun {
 
     pub fn add_call(
         &mut self,
-        sending: Sending,
-        call: Command,
+        envelope: Envelope,
+        call: RecordedCommand,
         was_dated: bool,
     ) -> Result<(), RecordingProblem> {
-        let sending = Sending {
-            database: sending.database,
-            ..self.script.sending
+        let envelope = Envelope {
+            database: envelope.database,
+            ..self.script.envelope
         };
-        let call = Held::new(sending, call);
+        let call = HeldCommand::new(envelope, call);
         self.bytes += call.size();
         if self.bytes > MAX_HELD_BYTES {
             return Err(RecordingProblem::ScriptCallsTooLarge);

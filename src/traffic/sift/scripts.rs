@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 
-use super::held::Sending;
-use crate::traffic::kinds::Command;
+use super::held::Envelope;
+use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::read::hash;
 use crate::workload::commands::{self, Access, Effect, Handling, SENTINEL_CHANNEL};
 
@@ -14,38 +14,39 @@ use crate::workload::commands::{self, Access, Effect, Handling, SENTINEL_CHANNEL
 const MOST_BYTES: usize = 32 << 20;
 const MOST_ENTRIES: usize = 100_000;
 
-type Place = (usize, u64);
+/// The index of a file, and a line in it.
+type FileLine = (usize, u64);
 
 /// The text of a script or of a library of functions.
 #[derive(Debug, Clone)]
 pub struct Code {
     pub text: Vec<u8>,
-    /// The gravest effect among the commands that it names.
+    /// The gravest effect among the commands that the text names.
     effect: Effect,
 }
 
 #[derive(Debug, Clone)]
 struct Library {
     code: Code,
-    /// Where the recording itself loads it. `None` if it is there from the start.
-    loaded_at: Option<Place>,
-    /// Whether a replay has to load it first.
+    /// Where the recording itself loads the library, or `None` if the library is there from the start.
+    loaded_at: Option<FileLine>,
+    /// Whether a replay has to load the library before it begins.
     is_noted: bool,
 }
 
 /// What a first reading found out about scripts.
 #[derive(Debug, Clone, Default)]
 pub struct Scripts {
-    /// By their digests.
+    /// The scripts by their SHA-1 digests.
     bodies: BTreeMap<Vec<u8>, Code>,
     libraries: Vec<Library>,
     bytes: usize,
     /// The digests that EVALSHA names.
     called: HashSet<Vec<u8>>,
-    /// The places of the calls that the recorded server answered with NOSCRIPT.
-    refused: HashSet<Place>,
+    /// The lines of the calls that the recorded server answered with NOSCRIPT.
+    refused: HashSet<FileLine>,
     /// Each client's EVALSHA, while that is its latest command and the script has not been seen to run.
-    unanswered: HashMap<u64, (Vec<u8>, Place)>,
+    unanswered: HashMap<u64, (Vec<u8>, FileLine)>,
     /// Whether the recording has a run of any script.
     pub has_runs: bool,
     /// The files that show the calls of some script, by their numbers.
@@ -63,7 +64,7 @@ pub fn effect_named<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Effect {
         let name = str::from_utf8(word).ok().filter(|name| name.len() <= 16)?;
         let name = name.to_ascii_lowercase();
         match commands::find(&name, &[]) {
-            Some(known) => (known.access == Access::Write).then_some(known.effect),
+            Some(found) => (found.access == Access::Write).then_some(found.effect),
             // Only a module's command can be told from ordinary text by its name.
             None => name.contains('.').then(|| commands::effect(&name, &[])),
         }
@@ -71,12 +72,13 @@ pub fn effect_named<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Effect {
     gravest(words.into_iter().filter_map(effect_of))
 }
 
-/// A Sentinel's message is never sent, and what reaches out is held back in more cases than what destroys.
+/// Returns the effect that holds a command back in the most cases. A Sentinel's message is never sent, and what
+/// reaches out is held back in more cases than what destroys.
 pub fn gravest(effects: impl IntoIterator<Item = Effect>) -> Effect {
     let order = [Effect::Replicates, Effect::ReachesOut, Effect::Destroys];
     let ranks = effects
         .into_iter()
-        .filter_map(|effect| order.iter().position(|&own| own == effect));
+        .filter_map(|effect| order.iter().position(|&ranked| ranked == effect));
     ranks.min().map_or(Effect::Ordinary, |rank| order[rank])
 }
 
@@ -102,7 +104,7 @@ pub fn digest(body: &[u8]) -> Vec<u8> {
 }
 
 impl Scripts {
-    /// Returns the script's digest.
+    /// Keeps a script's text if there is room, and returns its digest.
     pub fn keep_body(&mut self, body: &[u8]) -> Vec<u8> {
         if let Some(digest) = self.digests.get(&hash(body)) {
             return digest.clone();
@@ -125,8 +127,8 @@ impl Scripts {
         self.keep_library(code, None, false);
     }
 
-    fn keep_library(&mut self, code: &[u8], loaded_at: Option<Place>, is_noted: bool) {
-        if self.libraries.iter().all(|known| known.code.text != code) && self.has_room_for(code) {
+    fn keep_library(&mut self, code: &[u8], loaded_at: Option<FileLine>, is_noted: bool) {
+        if self.libraries.iter().all(|found| found.code.text != code) && self.has_room_for(code) {
             self.libraries.push(Library {
                 code: Code::new(code),
                 loaded_at,
@@ -149,29 +151,37 @@ impl Scripts {
     /// Takes in a client's command. The log shows an EVALSHA whether or not the server had the script. It had not
     /// if the script made no call and the client then sent its text.
     #[cold]
-    pub fn follow(&mut self, sending: &Sending, Command { kind, words }: Command) {
-        let earlier = self.unanswered.remove(&sending.client);
+    pub fn follow(
+        &mut self,
+        envelope: &Envelope,
+        RecordedCommand { kind, words }: RecordedCommand,
+    ) {
+        let earlier = self.unanswered.remove(&envelope.client);
         let sent = match kind.title.as_str() {
             "EVAL" | "EVAL_RO" => Some(self.keep_body(words.get(1))),
             "SCRIPT LOAD" => Some(self.keep_body(words.get(2))),
             "FUNCTION LOAD" => {
-                self.keep_library(words.get(words.count() - 1), Some(sending.place), false);
+                self.keep_library(
+                    words.get(words.count() - 1),
+                    Some(envelope.file_line),
+                    false,
+                );
                 None
             }
             _ => None,
         };
-        if let Some((digest, place)) = earlier
+        if let Some((digest, file_line)) = earlier
             && Some(digest) == sent
             && self.refused.len() < MOST_ENTRIES
         {
-            self.refused.insert(place);
+            self.refused.insert(file_line);
         }
         self.has_runs |= kind.runs_script();
         if kind.handling == Handling::RunsStoredScript {
             let digest = words.get(1).to_ascii_lowercase();
             if self.unanswered.len() < MOST_ENTRIES {
                 self.unanswered
-                    .insert(sending.client, (digest.clone(), sending.place));
+                    .insert(envelope.client, (digest.clone(), envelope.file_line));
             }
             if self.called.len() < MOST_ENTRIES {
                 self.called.insert(digest);
@@ -180,18 +190,18 @@ impl Scripts {
     }
 
     /// Takes in a call that a script made.
-    pub fn follow_call(&mut self, call: &Sending) {
-        self.files_with_calls.insert(call.place.0);
+    pub fn follow_call(&mut self, call: &Envelope) {
+        self.files_with_calls.insert(call.file_line.0);
         self.unanswered.remove(&call.client);
     }
 
     /// Whether the file of this run shows the calls that scripts make. A filtered log may not.
-    pub fn shows_calls(&self, run: &Sending) -> bool {
-        self.files_with_calls.contains(&run.place.0)
+    pub fn shows_calls(&self, run: &Envelope) -> bool {
+        self.files_with_calls.contains(&run.file_line.0)
     }
 
-    pub fn was_refused(&self, sending: &Sending) -> bool {
-        self.refused.contains(&sending.place)
+    pub fn was_refused(&self, envelope: &Envelope) -> bool {
+        self.refused.contains(&envelope.file_line)
     }
 
     pub fn body(&self, digest: &[u8]) -> Option<&Code> {
@@ -201,8 +211,8 @@ impl Scripts {
     /// The gravest effect that the code behind this run names. `None` if a replay does not have that code.
     pub fn effect_of_code(
         &self,
-        sending: &Sending,
-        Command { kind, words }: Command,
+        envelope: &Envelope,
+        RecordedCommand { kind, words }: RecordedCommand,
     ) -> Option<Effect> {
         let named = words.get(1);
         match kind.handling {
@@ -211,7 +221,7 @@ impl Scripts {
                 let mut loaded = self
                     .libraries
                     .iter()
-                    .filter(|library| library.loaded_at < Some(sending.place));
+                    .filter(|library| library.loaded_at < Some(envelope.file_line));
                 let registers = |library: &&Library| {
                     let text = &library.code.text;
                     let is_quote = |at: Option<usize>| {
@@ -224,11 +234,11 @@ impl Scripts {
                 loaded.find(registers).map(|library| library.code.effect)
             }
             _ => {
-                let known = self
+                let found = self
                     .digests
                     .get(&hash(named))
                     .and_then(|digest| self.bodies.get(digest));
-                Some(known.map_or_else(|| effect_of_text(named), |code| code.effect))
+                Some(found.map_or_else(|| effect_of_text(named), |code| code.effect))
             }
         }
     }

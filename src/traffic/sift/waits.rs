@@ -4,26 +4,27 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::held::Held;
+use super::held::HeldCommand;
 use crate::plan::Span;
 
-pub enum Waiting {
+pub enum PendingOperation {
     /// A blocking command. The log shows when its wait began, and not when it ended.
-    Blocked(Held),
+    Blocked(HeldCommand),
     /// MULTI, EXEC, and the commands that have followed them. Dragonfly logs a transaction in that order.
     LateTransaction {
-        commands: Vec<Held>,
+        commands: Vec<HeldCommand>,
         /// The longest pause between two of its commands, once the first has shown their pace.
         longest_gap: Option<Span>,
     },
 }
 
-/// The line on which a wait began settles the order of those with the same deadline.
+/// When a wait ends, with the file and line on which it began. Those settle the order of waits that end at the same
+/// time.
 type Deadline = (Span, (usize, u64));
 
 #[derive(Default)]
 pub struct Waits {
-    by_client: HashMap<u64, (Deadline, Waiting)>,
+    by_client: HashMap<u64, (Deadline, PendingOperation)>,
     by_deadline: BTreeMap<Deadline, u64>,
 }
 
@@ -37,10 +38,10 @@ impl Waits {
         self.by_client.len()
     }
 
-    /// The client must have no other wait.
-    pub fn add(&mut self, client: u64, deadline: Deadline, waiting: Waiting) {
+    /// Adds a wait for a client that has no other.
+    pub fn add(&mut self, client: u64, deadline: Deadline, pending: PendingOperation) {
         self.by_deadline.insert(deadline, client);
-        self.by_client.insert(client, (deadline, waiting));
+        self.by_client.insert(client, (deadline, pending));
     }
 
     pub fn has(&self, client: u64) -> bool {
@@ -50,24 +51,24 @@ impl Waits {
     pub fn take_of_if(
         &mut self,
         client: u64,
-        is_over: impl FnOnce(&Waiting) -> bool,
-    ) -> Option<Waiting> {
-        let (_, waiting) = self.by_client.get(&client)?;
-        if is_over(waiting) {
+        is_over: impl FnOnce(&PendingOperation) -> bool,
+    ) -> Option<PendingOperation> {
+        let (_, pending) = self.by_client.get(&client)?;
+        if is_over(pending) {
             self.take_of(client)
         } else {
             None
         }
     }
 
-    pub fn take_of(&mut self, client: u64) -> Option<Waiting> {
-        let (deadline, waiting) = self.by_client.remove(&client)?;
+    pub fn take_of(&mut self, client: u64) -> Option<PendingOperation> {
+        let (deadline, pending) = self.by_client.remove(&client)?;
         self.by_deadline.remove(&deadline);
-        Some(waiting)
+        Some(pending)
     }
 
     /// Takes the wait with the earliest deadline, if that is no later than `until`.
-    pub fn take_earliest(&mut self, until: Span) -> Option<(Span, Waiting)> {
+    pub fn take_earliest(&mut self, until: Span) -> Option<(Span, PendingOperation)> {
         let (&(time, _), &client) = self
             .by_deadline
             .first_key_value()

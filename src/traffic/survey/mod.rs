@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use remarks::{choose_untimed_clock, describe_reading};
-use tally::Surveyor;
-pub use tally::{MOST_CLIENTS, Position, announce_long_readings};
+use tally::Tally;
+pub use tally::{CommandPosition, MOST_CLIENTS, announce_long_readings};
 
 use super::error::RecordingError;
 use super::horizon::Horizon;
-use super::kinds::Kinds;
-use super::note::Contents;
+use super::kinds::CommandKinds;
+use super::note::KeyContents;
 use super::patterns::Patterns;
-use super::read::{FileFacts, Reader};
+use super::read::{FileFacts, RecordingReader};
 use super::sift::{EARLIEST_REAL_DATE, Permissions, Scripts, Sifter, Visitor};
 use super::tape::Tape;
 use crate::error::Result;
@@ -43,14 +43,14 @@ pub struct SurveyInputs {
 pub struct Survey {
     inputs: SurveyInputs,
     pub facts: Vec<FileFacts>,
-    pub kinds: Kinds,
-    /// For each kind of command, how often it is sent in each [`Position`].
+    pub kinds: CommandKinds,
+    /// For each kind of command, how often it is sent in each [`CommandPosition`].
     pub counts: Vec<[u64; 3]>,
     pub patterns: Patterns,
     pub scripts: Scripts,
     /// What `record` found in some keys, by [`key_id`](super::note::key_id). The value is `None` for a key that did
     /// not exist.
-    pub noted: HashMap<u64, Option<Contents>>,
+    pub noted: HashMap<u64, Option<KeyContents>>,
     pub databases: BTreeSet<u32>,
     /// The number of different clients, or `None` if the format does not name clients.
     pub clients: Option<u64>,
@@ -73,39 +73,39 @@ pub struct Survey {
 }
 
 /// The result of reading the files once.
-struct Reading {
-    tally: Surveyor,
-    reader: Reader,
-    kinds: Kinds,
+struct SurveyReading {
+    tally: Tally,
+    reader: RecordingReader,
+    kinds: CommandKinds,
     is_whole: bool,
     earliest_untimed_date: Option<Span>,
     logs_transactions_in_order: bool,
     late_transactions: u64,
 }
 
-type Open<'a> = &'a dyn Fn() -> Result<Reader, RecordingError>;
+type OpenReader<'a> = &'a dyn Fn() -> Result<RecordingReader, RecordingError>;
 
-impl Reading {
+impl SurveyReading {
     /// Reads the files up to the horizon. `earlier` is a first reading, which found out about the scripts and the
     /// order of transactions.
     fn of(
-        open: Open,
+        open: OpenReader,
         inputs: &SurveyInputs,
         horizon: Horizon,
-        earlier: Option<&Reading>,
-    ) -> Result<Reading, RecordingError> {
-        let mut tally = Surveyor::new(horizon);
+        earlier: Option<&SurveyReading>,
+    ) -> Result<SurveyReading, RecordingError> {
+        let mut tally = Tally::new(horizon);
         for library in &inputs.functions {
             tally.scripts.keep_given_library(library.as_bytes());
         }
         let mut reader = open()?;
         let scripts = earlier.map(|reading| &reading.tally.scripts);
-        let mut sifter = Sifter::new(Kinds::default(), &inputs.permissions, scripts);
+        let mut sifter = Sifter::new(CommandKinds::default(), &inputs.permissions, scripts);
         sifter.logs_transactions_in_order =
             earlier.is_some_and(|reading| reading.logs_transactions_in_order);
         let is_whole = sifter.sift(&mut reader, &mut tally)?;
         sifter.finish(tally.latest, &mut tally)?;
-        Ok(Reading {
+        Ok(SurveyReading {
             tally,
             reader,
             is_whole,
@@ -143,7 +143,7 @@ impl Survey {
         if let Some(survey) = lock(&SURVEYS).iter().find(is_sufficient) {
             return Ok(survey.clone());
         }
-        let open = || Reader::open(&replay.files, &[]);
+        let open = || RecordingReader::open(&replay.files, &[]);
         // `record` puts its notes at the end of a log. A trace may be too long to read through, and a pipe endless.
         let facts = open()?.facts();
         let has_end = replay.files.iter().all(|path| path.is_file())
@@ -159,20 +159,20 @@ impl Survey {
     }
 
     pub fn read(
-        open: Open,
+        open: OpenReader,
         inputs: SurveyInputs,
         horizon: Horizon,
     ) -> Result<Survey, RecordingError> {
-        let mut reading = Reading::of(open, &inputs, horizon, None)?;
+        let mut reading = SurveyReading::of(open, &inputs, horizon, None)?;
         // A script's text may come later than its runs, and so may the proof that an empty transaction was really empty.
         let has_misjudged = reading.logs_transactions_in_order && reading.late_transactions > 0;
         if reading.tally.scripts.has_runs || has_misjudged {
-            let second = Reading::of(open, &inputs, horizon, Some(&reading))?;
+            let second = SurveyReading::of(open, &inputs, horizon, Some(&reading))?;
             let first = std::mem::replace(&mut reading, second);
             reading.tally.scripts = first.tally.scripts;
         }
         let scripts = std::mem::take(&mut reading.tally.scripts);
-        let Reading {
+        let SurveyReading {
             mut tally,
             reader,
             kinds,
@@ -247,8 +247,8 @@ impl Survey {
         }
     }
 
-    fn sift(&self, visitor: &mut impl Visitor) -> Result<(bool, Kinds), RecordingError> {
-        let mut reader = Reader::open(&self.inputs.files, &self.facts)?;
+    fn sift(&self, visitor: &mut impl Visitor) -> Result<(bool, CommandKinds), RecordingError> {
+        let mut reader = RecordingReader::open(&self.inputs.files, &self.facts)?;
         let mut sifter = Sifter::new(
             self.kinds.clone(),
             &self.inputs.permissions,
@@ -286,7 +286,7 @@ impl Survey {
         let kinds = self.kinds.all.iter().zip(&self.counts);
         let watches = kinds.filter(|(kind, _)| kind.handling == Handling::Watch);
         let skipped: u64 = watches
-            .map(|(_, counts)| counts[Position::First as usize])
+            .map(|(_, counts)| counts[CommandPosition::First as usize])
             .sum();
         self.operations - skipped
     }

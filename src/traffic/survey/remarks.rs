@@ -3,7 +3,7 @@
 use crate::plan::Span;
 use crate::plan::units::plural;
 use crate::system::clock::Clock;
-use crate::traffic::read::{FileFacts, LONGEST_SILENCE, Reader};
+use crate::traffic::read::{FileFacts, LONGEST_SILENCE, RecordingReader};
 use crate::traffic::sift::EARLIEST_REAL_DATE;
 
 /// In a file without times whose dates have passed, the first key to expire is given this long.
@@ -31,7 +31,7 @@ pub fn choose_untimed_clock(earliest_date: Span, notes: &mut Vec<String>) -> Spa
 pub fn describe_reading(
     names: &[String],
     facts: &[FileFacts],
-    reader: &Reader,
+    reader: &RecordingReader,
     late_transactions: u64,
 ) -> Vec<String> {
     let mut notes = Vec::new();

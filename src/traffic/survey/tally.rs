@@ -9,11 +9,11 @@ use crate::plan::Span;
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
 use crate::traffic::horizon::Horizon;
-use crate::traffic::kinds::Command;
-use crate::traffic::note::{Contents, Note, key_id};
-use crate::traffic::patterns::Sample;
-use crate::traffic::read::{FileFacts, Words};
-use crate::traffic::sift::{Form, Scripts, Sending, Visitor};
+use crate::traffic::kinds::RecordedCommand;
+use crate::traffic::note::{KeyContents, Note, key_id};
+use crate::traffic::patterns::KeySample;
+use crate::traffic::read::{FileFacts, RecordedWords};
+use crate::traffic::sift::{Envelope, Form, Scripts, Visitor};
 
 /// Clients, databases and noted keys beyond these limits are not told apart or kept.
 pub const MOST_CLIENTS: usize = 100_000;
@@ -35,31 +35,31 @@ pub fn announce_long_readings(announce: fn(&str)) {
 
 /// Where a command stands in its operation, which decides the row that it is counted in.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Position {
+pub enum CommandPosition {
     First,
     InTransaction,
     /// The command is the MULTI of a transaction that replaces a script.
     BeforeScriptCalls,
 }
 
-impl Position {
-    pub const ALL: [Position; 3] = [
-        Position::First,
-        Position::InTransaction,
-        Position::BeforeScriptCalls,
+impl CommandPosition {
+    pub const ALL: [CommandPosition; 3] = [
+        CommandPosition::First,
+        CommandPosition::InTransaction,
+        CommandPosition::BeforeScriptCalls,
     ];
 
     #[inline]
-    pub fn of(step: usize, form: Form) -> Position {
+    pub fn of(step: usize, form: Form) -> CommandPosition {
         match (step, form) {
-            (1.., _) => Position::InTransaction,
-            (0, Form::ScriptCalls) => Position::BeforeScriptCalls,
-            (0, _) => Position::First,
+            (1.., _) => CommandPosition::InTransaction,
+            (0, Form::ScriptCalls) => CommandPosition::BeforeScriptCalls,
+            (0, _) => CommandPosition::First,
         }
     }
 }
 
-pub struct Surveyor {
+pub struct Tally {
     horizon: Horizon,
     /// The time and the count of operations at which the reading stops. It is set when the horizon is reached.
     stops_at: Option<(Span, u64)>,
@@ -71,19 +71,19 @@ pub struct Surveyor {
     /// The time of the latest operation, and how many came before that time.
     pub before_latest: (Span, u64),
     pub counts: Vec<[u64; 3]>,
-    pub sample: Sample,
+    pub sample: KeySample,
     pub clients: HashSet<u64>,
     pub databases: BTreeSet<u32>,
     latest_database: Option<u32>,
     pub scripts: Scripts,
-    pub noted: HashMap<u64, Option<Contents>>,
+    pub noted: HashMap<u64, Option<KeyContents>>,
     /// The title of the first command that was skipped, and the reason.
     pub first_skipped: Option<(String, SkipReason)>,
 }
 
-impl Surveyor {
-    pub fn new(horizon: Horizon) -> Surveyor {
-        Surveyor {
+impl Tally {
+    pub fn new(horizon: Horizon) -> Tally {
+        Tally {
             horizon,
             stops_at: None,
             operations: 0,
@@ -92,7 +92,7 @@ impl Surveyor {
             latest: Span::ZERO,
             before_latest: (Span::ZERO, 0),
             counts: Vec::new(),
-            sample: Sample::default(),
+            sample: KeySample::default(),
             clients: HashSet::default(),
             databases: BTreeSet::new(),
             latest_database: None,
@@ -113,17 +113,17 @@ impl Surveyor {
     }
 }
 
-impl Visitor for Surveyor {
+impl Visitor for Tally {
     #[inline(always)]
-    fn operation(&mut self, sending: &Sending, commands: &[Command]) {
-        if sending.time > self.before_latest.0 {
-            self.before_latest = (sending.time, self.operations);
+    fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
+        if envelope.time > self.before_latest.0 {
+            self.before_latest = (envelope.time, self.operations);
         }
         self.operations += 1;
-        self.latest = sending.time;
+        self.latest = envelope.time;
         self.longest_operation = self.longest_operation.max(commands.len());
-        if !self.clients.contains(&sending.client) && self.clients.len() < MOST_CLIENTS {
-            self.clients.insert(sending.client);
+        if !self.clients.contains(&envelope.client) && self.clients.len() < MOST_CLIENTS {
+            self.clients.insert(envelope.client);
         }
         if self.operations == MANY_OPERATIONS
             && let Some(announce) = ANNOUNCE.get()
@@ -132,9 +132,9 @@ impl Visitor for Surveyor {
                 "The recording is long. Reading it through once, to check it before anything is sent...\n",
             );
         }
-        if sending.database != self.latest_database && self.databases.len() < MOST_DATABASES {
-            self.latest_database = sending.database;
-            if let Some(database) = sending.database {
+        if envelope.database != self.latest_database && self.databases.len() < MOST_DATABASES {
+            self.latest_database = envelope.database;
+            if let Some(database) = envelope.database {
                 self.databases.insert(database);
             }
         }
@@ -143,7 +143,7 @@ impl Visitor for Surveyor {
             if self.counts.len() <= id {
                 self.counts.resize(id + 1, [0; 3]);
             }
-            self.counts[id][Position::of(at, sending.form) as usize] += 1;
+            self.counts[id][CommandPosition::of(at, envelope.form) as usize] += 1;
             if at > 0
                 && command.is_select()
                 && self.databases.len() < MOST_DATABASES
@@ -155,40 +155,45 @@ impl Visitor for Surveyor {
                 || command.kind.has_subcommand
                 || self.scripts.awaits_answers()
             {
-                self.scripts.follow(sending, command);
+                self.scripts.follow(envelope, command);
             }
             if self.sample.draws()
                 && let Some(key) = command.keys().next()
             {
                 let stored = command.stored_string().map(|value| value.len() as u64);
                 self.sample
-                    .add(key, stored.or(sending.found.filter(|&bytes| bytes > 0)));
+                    .add(key, stored.or(envelope.found.filter(|&bytes| bytes > 0)));
             }
         }
-        if self.operations >= self.horizon.operations || sending.time > self.horizon.time {
+        if self.operations >= self.horizon.operations || envelope.time > self.horizon.time {
             self.stops_at.get_or_insert((
-                sending.time + SPARE_TIME,
+                envelope.time + SPARE_TIME,
                 self.operations.saturating_mul(2) + 1_000_000,
             ));
         }
     }
 
-    fn skipped(&mut self, sending: &Sending, Command { kind, words }: Command, reason: SkipReason) {
+    fn skipped(
+        &mut self,
+        envelope: &Envelope,
+        RecordedCommand { kind, words }: RecordedCommand,
+        reason: SkipReason,
+    ) {
         // A load that would replace the target's own library is held back, but a target that lacks it still needs it.
         if kind.title == "FUNCTION LOAD" {
             self.scripts
                 .keep_noted_library(words.get(words.count() - 1));
         }
-        self.latest = sending.time;
+        self.latest = envelope.time;
         self.skipped += 1;
         self.first_skipped
             .get_or_insert_with(|| (kind.title.clone(), reason));
         if reason == SkipReason::CalledByScript {
-            self.scripts.follow_call(sending);
+            self.scripts.follow_call(envelope);
         }
     }
 
-    fn note(&mut self, words: Words) {
+    fn note(&mut self, words: RecordedWords) {
         match Note::read(words) {
             Some(Note::Script(body)) => drop(self.scripts.keep_body(body)),
             Some(Note::Library(code)) => self.scripts.keep_noted_library(code),

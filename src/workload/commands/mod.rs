@@ -6,10 +6,10 @@ mod table;
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
 
-pub use syntax::{KeyUse, Role};
-use syntax::{Syntax, Words};
-pub use table::{Effect, Handling, Property, Row};
-use table::{Keys, MODULES, Miss, OF_OTHERS, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
+pub use syntax::{KeyUse, WordRole};
+use syntax::{LiteralWords, Syntax};
+pub use table::{CommandRow, Effect, Handling, Property};
+use table::{FOREIGN_EFFECTS, Keys, MODULES, Miss, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
 
 use crate::plan::{DataType, Span};
 use crate::protocol::{Reply, parse_number};
@@ -45,7 +45,7 @@ impl Lookup {
         (hits, asked - hits)
     }
 
-    /// The same for many replies, none of which is an aggregate.
+    /// Counts the hits and misses among many replies, none of which is an aggregate.
     #[inline]
     pub fn among_scalars(self, replies: u64, nulls: u64) -> (u64, u64) {
         let found = replies - nulls;
@@ -60,15 +60,15 @@ impl Lookup {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Access {
-    /// It only reads, so a replica can serve it.
+    /// The command only reads, so a replica can serve it.
     Read,
     Write,
-    /// It may read or write anything. So may a command that is not known.
+    /// The command may read or write anything. A command that the table lacks is treated so too.
     #[default]
     Script,
-    /// It touches no data, and belongs on a primary.
+    /// The command touches no data, and belongs on a primary.
     Primary,
-    /// It touches no data, and concerns only the node or the connection that gets it.
+    /// The command touches no data, and concerns only the node or the connection that gets it.
     Local,
 }
 
@@ -78,9 +78,9 @@ pub enum Needs {
     #[default]
     Any,
     Type(DataType),
-    /// It takes other types too.
+    /// The command is meant for this type, but takes others too.
     Prefers(DataType),
-    /// A type that a prefill cannot write, in words.
+    /// A type that a prefill cannot write, described for a message.
     Unfillable(&'static str),
 }
 
@@ -93,7 +93,7 @@ pub struct Traits {
     pub lookup: Lookup,
     /// Whether RESP3 may nest in pairs what RESP2 lists in turn.
     pub nests_pairs: bool,
-    /// How long the server may hold its reply back on purpose, if it may at all.
+    /// How long the server may hold the reply back on purpose. It is `None` for a command that does not block.
     pub blocks_for: Option<Span>,
 }
 
@@ -102,12 +102,13 @@ impl Traits {
         self.access == Access::Read
     }
 
-    /// Whether it may read without its reply saying if it found anything.
+    /// Whether the command may read without its reply saying if it found anything.
     pub fn hides_hits(&self) -> bool {
         self.lookup == Lookup::None && matches!(self.access, Access::Read | Access::Script)
     }
 
-    /// Most commands that are not known, those of modules too, take their key first.
+    /// Guesses the traits of a command that the table lacks. Most such commands, those of modules too, take their key
+    /// first.
     pub fn guessed(name: &str, words: usize) -> Traits {
         let module = MODULES.iter().find(|(start, _)| name.starts_with(start));
         Traits {
@@ -120,8 +121,8 @@ impl Traits {
 
 /// The table's row for one name of a command.
 #[derive(Debug)]
-pub struct Known {
-    row: &'static Row,
+pub struct CommandInfo {
+    row: &'static CommandRow,
     /// Whether the name includes a subcommand.
     pub is_subcommand: bool,
     /// Whether the table lists subcommands under this name.
@@ -129,34 +130,34 @@ pub struct Known {
     syntax: OnceLock<Syntax>,
 }
 
-impl std::ops::Deref for Known {
-    type Target = Row;
+impl std::ops::Deref for CommandInfo {
+    type Target = CommandRow;
 
     #[inline]
-    fn deref(&self) -> &Row {
+    fn deref(&self) -> &CommandRow {
         self.row
     }
 }
 
-static KNOWN: LazyLock<HashMap<&str, Known>> = LazyLock::new(|| {
+static BY_NAME: LazyLock<HashMap<&str, CommandInfo>> = LazyLock::new(|| {
     let names = || {
         TABLE
             .iter()
             .flat_map(|row| row.names.split_whitespace().map(move |name| (name, row)))
     };
-    let known = |(name, row): (&'static str, &'static Row)| {
-        let known = Known {
+    let info = |(name, row): (&'static str, &'static CommandRow)| {
+        let info = CommandInfo {
             row,
             is_subcommand: name.contains('|'),
             has_subcommands: false,
             syntax: OnceLock::new(),
         };
-        (name, known)
+        (name, info)
     };
-    let mut all: HashMap<_, _> = names().map(known).collect();
+    let mut all: HashMap<_, _> = names().map(info).collect();
     for (container, _) in names().filter_map(|(name, _)| name.split_once('|')) {
         all.entry(container)
-            .and_modify(|known| known.has_subcommands = true);
+            .and_modify(|info| info.has_subcommands = true);
     }
     all
 });
@@ -167,31 +168,34 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// Looks a command up by its lower-case name and, if it has subcommands, by its second word.
-pub fn find(name: &str, words: Words) -> Option<&'static Known> {
-    let known = KNOWN.get(name).filter(|known| !known.is_subcommand)?;
-    let Some(Some(verb)) = words.get(1).filter(|_| known.has_subcommands) else {
-        return Some(known);
+pub fn find(name: &str, words: LiteralWords) -> Option<&'static CommandInfo> {
+    let info = BY_NAME.get(name).filter(|info| !info.is_subcommand)?;
+    let Some(Some(verb)) = words.get(1).filter(|_| info.has_subcommands) else {
+        return Some(info);
     };
     let verb = String::from_utf8_lossy(verb).to_lowercase();
-    KNOWN.get(format!("{name}|{verb}").as_str()).or(Some(known))
+    BY_NAME
+        .get(format!("{name}|{verb}").as_str())
+        .or(Some(info))
 }
 
 /// Whether the second word of the command with this lower-case name is part of its name.
 pub fn has_subcommands(name: &str) -> bool {
-    KNOWN.get(name).is_some_and(|known| known.has_subcommands)
+    BY_NAME.get(name).is_some_and(|info| info.has_subcommands)
 }
 
-/// The role of each word of a command. Of one that the table lacks, only the name is known to be syntax.
-pub fn roles(known: Option<&Known>, words: Words) -> Vec<Role> {
-    match known {
-        Some(known) => known
+/// The role of each word of a command. For a command that the table lacks, the first argument is taken for a key and
+/// the rest for values.
+pub fn roles(info: Option<&CommandInfo>, words: LiteralWords) -> Vec<WordRole> {
+    match info {
+        Some(info) => info
             .syntax()
-            .roles(words, 1 + usize::from(known.is_subcommand)),
+            .roles(words, 1 + usize::from(info.is_subcommand)),
         None => {
             let guess = |at| match at {
-                0 => Role::Keyword,
-                1 => Role::Key(KeyUse::Usual),
-                _ => Role::Value,
+                0 => WordRole::Keyword,
+                1 => WordRole::Key(KeyUse::Usual),
+                _ => WordRole::Value,
             };
             (0..words.len()).map(guess).collect()
         }
@@ -199,11 +203,11 @@ pub fn roles(known: Option<&Known>, words: Words) -> Vec<Role> {
 }
 
 /// What a command does beyond its keys, from its lower-case name and its words.
-pub fn effect(name: &str, words: Words) -> Effect {
-    let Some(known) = find(name, words) else {
+pub fn effect(name: &str, words: LiteralWords) -> Effect {
+    let Some(info) = find(name, words) else {
         let is_named =
             |listed: &str| listed == name || (listed.ends_with('.') && name.starts_with(listed));
-        let listed = OF_OTHERS
+        let listed = FOREIGN_EFFECTS
             .iter()
             .find(|(names, _)| names.split_whitespace().any(is_named));
         return listed.map_or(Effect::Unknown, |&(_, effect)| effect);
@@ -212,17 +216,17 @@ pub fn effect(name: &str, words: Words) -> Effect {
     match name {
         "publish" if words.get(1) == Some(&Some(SENTINEL_CHANNEL)) => Effect::Replicates,
         "function"
-            if known.effect == Effect::Ordinary && option(words, 2, &["replace"]) == Some(2) =>
+            if info.effect == Effect::Ordinary && option(words, 2, &["replace"]) == Some(2) =>
         {
             Effect::Destroys
         }
         "config"
-            if known.effect == Effect::Destroys
+            if info.effect == Effect::Destroys
                 && words.iter().flatten().skip(2).step_by(2).any(names_way_out) =>
         {
             Effect::ReachesOut
         }
-        _ => known.effect,
+        _ => info.effect,
     }
 }
 
@@ -234,29 +238,30 @@ pub fn leads_outside(setting: &str) -> bool {
             .any(|name| name == setting)
 }
 
-impl Known {
+impl CommandInfo {
     fn syntax(&self) -> &Syntax {
         self.syntax.get_or_init(|| Syntax::parse(self.row.syntax))
     }
 
     /// Whether some use of the command holds its reply back on purpose.
     pub fn may_block(&self) -> bool {
-        self.syntax().may_have(|role| matches!(role, Role::Wait(_)))
+        self.syntax()
+            .may_have(|role| matches!(role, WordRole::Wait(_)))
     }
 
-    /// The options that show that a use of the command holds a date. `None` if every use does.
+    /// The options that show that a use of the command holds a date. Returns `None` if every use holds one.
     pub fn options_with_date(&self) -> Option<Vec<&'static str>> {
         self.syntax().options_with_date()
     }
 
-    /// Where the word stands that says how long this use of the command may block, and that time.
-    pub fn wait(&self, words: Words) -> Option<(usize, Span)> {
+    /// Returns the index of the word that says how long this use of the command may block, and that time.
+    pub fn wait(&self, words: LiteralWords) -> Option<(usize, Span)> {
         if !self.may_block() {
             return None;
         }
         let roles = roles(Some(self), words);
         let (at, unit) = roles.iter().enumerate().find_map(|(at, role)| match role {
-            Role::Wait(unit) => Some((at, unit)),
+            WordRole::Wait(unit) => Some((at, unit)),
             _ => None,
         })?;
         let time = words[at]
@@ -269,8 +274,8 @@ impl Known {
     }
 }
 
-/// Where the first of these options stands, at or after word `from`.
-fn option(words: Words, from: usize, names: &[&str]) -> Option<usize> {
+/// Returns the index of the first word, at or after `from`, that is one of these options.
+fn option(words: LiteralWords, from: usize, names: &[&str]) -> Option<usize> {
     let is_named = |word: &[u8]| {
         names
             .iter()
@@ -279,11 +284,11 @@ fn option(words: Words, from: usize, names: &[&str]) -> Option<usize> {
     (from..words.len()).find(|&at| words[at].is_some_and(is_named))
 }
 
-fn store_option(words: Words) -> Option<usize> {
+fn store_option(words: LiteralWords) -> Option<usize> {
     option(words, 2, &["store", "storedist"]).filter(|at| at + 1 < words.len())
 }
 
-impl Row {
+impl CommandRow {
     pub fn has(&self, property: Property) -> bool {
         self.properties.contains(&property)
     }
@@ -297,7 +302,7 @@ impl Row {
         });
         indexes.into_iter().flatten()
     }
-    pub fn lookup(&self, words: Words) -> Lookup {
+    pub fn lookup(&self, words: LiteralWords) -> Lookup {
         let each_from = |first: usize| match words.len().saturating_sub(first) {
             0 => Lookup::None,
             count => Lookup::Each(count as u64),
@@ -311,13 +316,14 @@ impl Row {
                 option(words, 2, &["fields"]).map_or(Lookup::None, |at| each_from(at + 2))
             }
             Miss::NoEntries => Lookup::Entries,
-            Miss::Untold | Miss::UntoldPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => {
+            Miss::Hidden | Miss::HiddenPairs | Miss::EmptyUnlessStored | Miss::EmptyWithGet => {
                 Lookup::None
             }
         }
     }
 
-    /// For any use of the command, if it asks for one value. Where only some uses tell hits, none counts.
+    /// How replies show hits across all uses of the command, as if each asked for one value. If only some uses show
+    /// hits, none is counted.
     pub fn usual_lookup(&self) -> Lookup {
         match self.miss {
             Miss::NullPerWord(_) | Miss::NullPerField => Lookup::Each(1),
@@ -331,7 +337,7 @@ impl Row {
         matches!(self.keys, Keys::At(1))
     }
 
-    pub fn keys(&self, words: Words) -> Vec<usize> {
+    pub fn keys(&self, words: LiteralWords) -> Vec<usize> {
         let mut keys = key_positions(self.keys, words);
         keys.retain(|&at| at < words.len());
         keys
@@ -351,10 +357,10 @@ pub fn may_be_complete(name: &str, word_count: usize) -> bool {
 }
 
 /// The traits of a command, from its lower-case name and its words.
-pub fn traits(name: &str, words: Words) -> Option<Traits> {
+pub fn traits(name: &str, words: LiteralWords) -> Option<Traits> {
     let row = find(name, words)?;
     let (lookup, keys) = (row.lookup(words), row.keys(words));
-    let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::UntoldPairs);
+    let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::HiddenPairs);
     let blocks_for = row.wait(words).map(|(_, time)| time);
     Some(Traits {
         keys,
@@ -366,13 +372,13 @@ pub fn traits(name: &str, words: Words) -> Option<Traits> {
     })
 }
 
-/// For a command that blocks until a key has something, how long it may.
-pub fn block_time(name: &str, words: Words) -> Option<Span> {
-    let known = find(name, words).filter(|known| known.effect != Effect::Replicates)?;
-    known.wait(words).map(|(_, time)| time)
+/// How long a command may block, if it is one that blocks until a key has something.
+pub fn block_time(name: &str, words: LiteralWords) -> Option<Span> {
+    let info = find(name, words).filter(|info| info.effect != Effect::Replicates)?;
+    info.wait(words).map(|(_, time)| time)
 }
 
-fn key_positions(keys: Keys, words: Words) -> Vec<usize> {
+fn key_positions(keys: Keys, words: LiteralWords) -> Vec<usize> {
     let end = words.len();
     let count_at = |at: usize| {
         words

@@ -26,7 +26,7 @@ pub enum KeyUse {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum WordRole {
     /// The command's name, an option, or a sign such as `*`.
     Keyword,
     /// A count, a cursor, a database, a distance, or one end of a range of positions.
@@ -52,9 +52,9 @@ pub enum Role {
     Amount,
     /// A number that is data, such as one dimension of a vector.
     Number,
-    /// A place in a bitmap, a string or an array. Applications often use an id for it.
+    /// A position in a bitmap, a string or an array. Applications often use an id for it.
     Offset,
-    /// One end of a range of such places.
+    /// One end of a range of offsets.
     OffsetBound,
     StreamId,
     Longitude,
@@ -65,33 +65,33 @@ pub enum Role {
     Secret,
 }
 
-const SLOTS: [(&str, Role); 26] = [
-    ("count", Role::Count),
-    ("ttl", Role::Ttl(Span::SECOND)),
-    ("ttl_ms", Role::Ttl(Span::MILLISECOND)),
-    ("date", Role::Date(Span::SECOND)),
-    ("date_ms", Role::Date(Span::MILLISECOND)),
-    ("wait", Role::Wait(Span::SECOND)),
-    ("wait_ms", Role::Wait(Span::MILLISECOND)),
-    ("key", Role::Key(KeyUse::Usual)),
-    ("source", Role::Key(KeyUse::Source)),
-    ("replaced", Role::Key(KeyUse::Replaced)),
-    ("required", Role::Key(KeyUse::Required)),
-    ("forbidden", Role::Key(KeyUse::Forbidden)),
-    ("member", Role::Member),
-    ("bound", Role::Bound),
-    ("group", Role::Group),
-    ("name", Role::Name),
-    ("value", Role::Value),
-    ("amount", Role::Amount),
-    ("number", Role::Number),
-    ("offset", Role::Offset),
-    ("offset_bound", Role::OffsetBound),
-    ("id", Role::StreamId),
-    ("lon", Role::Longitude),
-    ("lat", Role::Latitude),
-    ("floats", Role::Floats),
-    ("secret", Role::Secret),
+const SLOTS: [(&str, WordRole); 26] = [
+    ("count", WordRole::Count),
+    ("ttl", WordRole::Ttl(Span::SECOND)),
+    ("ttl_ms", WordRole::Ttl(Span::MILLISECOND)),
+    ("date", WordRole::Date(Span::SECOND)),
+    ("date_ms", WordRole::Date(Span::MILLISECOND)),
+    ("wait", WordRole::Wait(Span::SECOND)),
+    ("wait_ms", WordRole::Wait(Span::MILLISECOND)),
+    ("key", WordRole::Key(KeyUse::Usual)),
+    ("source", WordRole::Key(KeyUse::Source)),
+    ("replaced", WordRole::Key(KeyUse::Replaced)),
+    ("required", WordRole::Key(KeyUse::Required)),
+    ("forbidden", WordRole::Key(KeyUse::Forbidden)),
+    ("member", WordRole::Member),
+    ("bound", WordRole::Bound),
+    ("group", WordRole::Group),
+    ("name", WordRole::Name),
+    ("value", WordRole::Value),
+    ("amount", WordRole::Amount),
+    ("number", WordRole::Number),
+    ("offset", WordRole::Offset),
+    ("offset_bound", WordRole::OffsetBound),
+    ("id", WordRole::StreamId),
+    ("lon", WordRole::Longitude),
+    ("lat", WordRole::Latitude),
+    ("floats", WordRole::Floats),
+    ("secret", WordRole::Secret),
 ];
 
 /// Options that several commands share, by the name under which the table includes them.
@@ -124,23 +124,23 @@ const SHARED: [(&str, &str); 6] = [
 ];
 
 /// A command's words; `None` for one that changes from operation to operation.
-pub type Words<'a> = &'a [Option<&'a [u8]>];
+pub type LiteralWords<'a> = &'a [Option<&'a [u8]>];
 
 #[derive(Debug)]
-enum Item {
-    Slot(Role),
+enum SyntaxItem {
+    Slot(WordRole),
     /// The type of an integer in BITFIELD, such as `u8`.
     Encoding,
-    Options(Vec<(&'static str, Vec<Item>)>),
-    Repeated(Vec<Item>),
-    Counted(Vec<Item>),
-    Half(Vec<Item>),
+    Options(Vec<(&'static str, Vec<SyntaxItem>)>),
+    Repeated(Vec<SyntaxItem>),
+    Counted(Vec<SyntaxItem>),
+    Half(Vec<SyntaxItem>),
 }
 
 #[derive(Debug)]
 pub struct Syntax {
-    /// Each form, with the options that choose it. The last has none.
-    forms: Vec<(Vec<&'static str>, Vec<Item>)>,
+    /// Each form of the command, with the options that choose it. The last form has no such options.
+    forms: Vec<(Vec<&'static str>, Vec<SyntaxItem>)>,
 }
 
 fn is_decimal(word: &[u8]) -> bool {
@@ -151,18 +151,20 @@ fn is_digits(word: &[u8]) -> bool {
     !word.is_empty() && word.iter().all(u8::is_ascii_digit)
 }
 
-impl Role {
+impl WordRole {
     /// Whether a word has the form that this role needs. A word that does not is taken for a value.
     fn fits(self, word: &[u8]) -> bool {
-        let without = |mark: &[u8]| word.strip_prefix(mark).unwrap_or(word);
+        let without = |prefix: &[u8]| word.strip_prefix(prefix).unwrap_or(word);
         match self {
-            Role::Count | Role::OffsetBound | Role::Ttl(_) | Role::Date(_) | Role::Wait(_) => {
-                is_decimal(word)
-            }
-            Role::Number | Role::Longitude | Role::Latitude => is_decimal(word),
-            Role::Amount => is_decimal(without(b"(")),
-            Role::Offset => is_digits(without(b"#")),
-            Role::StreamId => {
+            WordRole::Count
+            | WordRole::OffsetBound
+            | WordRole::Ttl(_)
+            | WordRole::Date(_)
+            | WordRole::Wait(_) => is_decimal(word),
+            WordRole::Number | WordRole::Longitude | WordRole::Latitude => is_decimal(word),
+            WordRole::Amount => is_decimal(without(b"(")),
+            WordRole::Offset => is_digits(without(b"#")),
+            WordRole::StreamId => {
                 let mut parts = without(b"(").splitn(2, |&byte| byte == b'-');
                 matches!(word, b"*" | b"$" | b">" | b"+" | b"-")
                     || (parts.next().is_some_and(is_digits)
@@ -176,7 +178,7 @@ impl Role {
 type Tokens = std::iter::Peekable<std::vec::IntoIter<&'static str>>;
 
 /// Reads items up to the next closing bracket or bar, which it leaves.
-fn parse_items(tokens: &mut Tokens) -> Vec<Item> {
+fn parse_items(tokens: &mut Tokens) -> Vec<SyntaxItem> {
     let mut items = Vec::new();
     while let Some(token) = tokens.next_if(|token| !["]", "}", "|"].contains(token)) {
         let mut enclosed = || {
@@ -185,10 +187,10 @@ fn parse_items(tokens: &mut Tokens) -> Vec<Item> {
             inner
         };
         items.push(match token {
-            "{" => Item::Repeated(enclosed()),
-            "N{" => Item::Counted(enclosed()),
-            "HALF{" => Item::Half(enclosed()),
-            "encoding" => Item::Encoding,
+            "{" => SyntaxItem::Repeated(enclosed()),
+            "N{" => SyntaxItem::Counted(enclosed()),
+            "HALF{" => SyntaxItem::Half(enclosed()),
+            "encoding" => SyntaxItem::Encoding,
             "[" => {
                 let mut options = Vec::new();
                 while let Some(keyword) = tokens.next() {
@@ -197,10 +199,10 @@ fn parse_items(tokens: &mut Tokens) -> Vec<Item> {
                         break;
                     }
                 }
-                Item::Options(options)
+                SyntaxItem::Options(options)
             }
-            name => match SLOTS.iter().find(|(known, _)| *known == name) {
-                Some(&(_, role)) => Item::Slot(role),
+            name => match SLOTS.iter().find(|(slot, _)| *slot == name) {
+                Some(&(_, role)) => SyntaxItem::Slot(role),
                 None => panic!("the command table has an unknown slot, {name}"),
             },
         });
@@ -208,12 +210,12 @@ fn parse_items(tokens: &mut Tokens) -> Vec<Item> {
     items
 }
 
-fn any_slot(items: &[Item], is_wanted: &dyn Fn(Role) -> bool) -> bool {
+fn any_slot(items: &[SyntaxItem], is_wanted: &dyn Fn(WordRole) -> bool) -> bool {
     items.iter().any(|item| match item {
-        Item::Slot(role) => is_wanted(*role),
-        Item::Encoding => false,
-        Item::Options(options) => options.iter().any(|(_, inner)| any_slot(inner, is_wanted)),
-        Item::Repeated(inner) | Item::Counted(inner) | Item::Half(inner) => {
+        SyntaxItem::Slot(role) => is_wanted(*role),
+        SyntaxItem::Encoding => false,
+        SyntaxItem::Options(options) => options.iter().any(|(_, inner)| any_slot(inner, is_wanted)),
+        SyntaxItem::Repeated(inner) | SyntaxItem::Counted(inner) | SyntaxItem::Half(inner) => {
             any_slot(inner, is_wanted)
         }
     })
@@ -249,22 +251,22 @@ impl Syntax {
     }
 
     /// Whether any use of the command can have a word with such a role.
-    pub fn may_have(&self, is_wanted: impl Fn(Role) -> bool) -> bool {
+    pub fn may_have(&self, is_wanted: impl Fn(WordRole) -> bool) -> bool {
         self.forms
             .iter()
             .any(|(_, items)| any_slot(items, &is_wanted))
     }
 
-    /// The options that show that a use of the command holds a date. `None` if every use does.
+    /// The options that show that a use of the command holds a date. Returns `None` if every use holds one.
     pub fn options_with_date(&self) -> Option<Vec<&'static str>> {
-        let is_date = |role| matches!(role, Role::Date(_));
+        let is_date = |role| matches!(role, WordRole::Date(_));
         let mut found = Vec::new();
         for (chosen_by, items) in &self.forms {
             for item in items {
                 match item {
-                    Item::Slot(Role::Date(_)) if chosen_by.is_empty() => return None,
-                    Item::Slot(Role::Date(_)) => found.extend(chosen_by),
-                    Item::Options(options) => {
+                    SyntaxItem::Slot(WordRole::Date(_)) if chosen_by.is_empty() => return None,
+                    SyntaxItem::Slot(WordRole::Date(_)) => found.extend(chosen_by),
+                    SyntaxItem::Options(options) => {
                         let dated = options
                             .iter()
                             .filter(|(_, inner)| any_slot(inner, &is_date));
@@ -280,7 +282,7 @@ impl Syntax {
     }
 
     /// The role of each word. The command's name takes up the first `name_words` of them.
-    pub fn roles(&self, words: Words, name_words: usize) -> Vec<Role> {
+    pub fn roles(&self, words: LiteralWords, name_words: usize) -> Vec<WordRole> {
         let mut matcher = Matcher {
             words,
             roles: Vec::with_capacity(words.len()),
@@ -289,16 +291,16 @@ impl Syntax {
             matcher.roles.clear();
             matcher
                 .roles
-                .resize(name_words.min(words.len()), Role::Keyword);
+                .resize(name_words.min(words.len()), WordRole::Keyword);
             matcher.take(items);
-            let is_chosen_by = |(word, role): (&Option<&[u8]>, &Role)| {
-                *role == Role::Keyword && options.iter().any(|option| is_keyword(*word, option))
+            let is_chosen_by = |(word, role): (&Option<&[u8]>, &WordRole)| {
+                *role == WordRole::Keyword && options.iter().any(|option| is_keyword(*word, option))
             };
             if words.iter().zip(&matcher.roles).any(is_chosen_by) {
                 break;
             }
         }
-        matcher.roles.resize(words.len(), Role::Value);
+        matcher.roles.resize(words.len(), WordRole::Value);
         matcher.roles
     }
 }
@@ -309,8 +311,8 @@ fn is_keyword(word: Option<&[u8]>, keyword: &str) -> bool {
 
 /// Gives the words their roles from left to right.
 struct Matcher<'a> {
-    words: Words<'a>,
-    roles: Vec<Role>,
+    words: LiteralWords<'a>,
+    roles: Vec<WordRole>,
 }
 
 impl<'a> Matcher<'a> {
@@ -323,53 +325,61 @@ impl<'a> Matcher<'a> {
         *self.words.get(self.roles.len())?
     }
 
-    fn next_fits(&self, role: Role) -> bool {
+    fn next_fits(&self, role: WordRole) -> bool {
         self.next_word().is_none_or(|word| role.fits(word))
     }
 
-    fn take(&mut self, items: &[Item]) {
+    fn take(&mut self, items: &[SyntaxItem]) {
         for (at, item) in items.iter().enumerate() {
             if self.left() == 0 {
                 return;
             }
             match item {
-                Item::Slot(role) if self.next_fits(*role) => self.roles.push(*role),
-                Item::Encoding if matches!(self.next_word(), Some([b'i' | b'u' | b'I' | b'U', bits @ ..]) if bits.len() <= 2 && is_digits(bits)) => {
-                    self.roles.push(Role::Keyword)
+                SyntaxItem::Slot(role) if self.next_fits(*role) => self.roles.push(*role),
+                SyntaxItem::Encoding if matches!(self.next_word(), Some([b'i' | b'u' | b'I' | b'U', bits @ ..]) if bits.len() <= 2 && is_digits(bits)) => {
+                    self.roles.push(WordRole::Keyword)
                 }
-                Item::Slot(_) | Item::Encoding => self.roles.push(Role::Value),
-                Item::Options(options) => {
+                SyntaxItem::Slot(_) | SyntaxItem::Encoding => self.roles.push(WordRole::Value),
+                SyntaxItem::Options(options) => {
                     while let Some((_, inner)) = options
                         .iter()
                         .find(|(keyword, _)| is_keyword(self.next_word(), keyword))
                     {
-                        self.roles.push(Role::Keyword);
+                        self.roles.push(WordRole::Keyword);
                         self.take(inner);
                     }
                 }
-                Item::Repeated(inner) => {
+                SyntaxItem::Repeated(inner) => {
                     let later = items[at + 1..].iter();
-                    let reserved = later.filter(|item| matches!(item, Item::Slot(_))).count();
+                    let reserved = later
+                        .filter(|item| matches!(item, SyntaxItem::Slot(_)))
+                        .count();
                     while self.left() > reserved
-                        && matches!(inner.first(), Some(Item::Slot(role)) if self.next_fits(*role))
+                        && matches!(inner.first(), Some(SyntaxItem::Slot(role)) if self.next_fits(*role))
                     {
                         self.take(inner);
                     }
                 }
-                Item::Counted(inner) => {
+                SyntaxItem::Counted(inner) => {
                     let count = self
                         .next_word()
                         .and_then(crate::protocol::parse_number::<usize>);
                     // A number of words that the command does not have is no count.
                     let count = count.filter(|&count| count < self.left());
                     self.roles.push(if count.is_some() {
-                        Role::Count
+                        WordRole::Count
                     } else {
-                        Role::Value
+                        WordRole::Value
                     });
-                    (0..count.unwrap_or(0)).for_each(|_| self.take(inner));
+                    for _ in 0..count.unwrap_or(0) {
+                        self.take(inner);
+                    }
                 }
-                Item::Half(inner) => (0..self.left() / 2).for_each(|_| self.take(inner)),
+                SyntaxItem::Half(inner) => {
+                    for _ in 0..self.left() / 2 {
+                        self.take(inner);
+                    }
+                }
             }
         }
     }

@@ -19,15 +19,15 @@ pub enum Keys {
     AllButLast,
     /// Keys and values in turn.
     Pairs,
-    /// As many as this word says, after it.
+    /// The word with this index is a count, and that many keys follow it.
     CountedAt(usize),
     FirstAndCounted,
     CountedPairs,
     /// The first half of the words after STREAMS.
     Streams,
-    /// The first, and the one after STORE or STOREDIST.
+    /// The first argument, and the word after STORE or STOREDIST.
     FirstAndStore,
-    /// The third, or those after KEYS.
+    /// The third argument, or the words after KEYS.
     Migrated,
 }
 
@@ -35,9 +35,9 @@ pub enum Keys {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Miss {
     /// No miss is visible, or only in a number or a text that is not parsed.
-    Untold,
-    /// As `Untold`. RESP3 nests members with their scores, where RESP2 gives a flat list.
-    UntoldPairs,
+    Hidden,
+    /// As `Hidden`. RESP3 nests members with their scores, where RESP2 gives a flat list.
+    HiddenPairs,
     /// A reply that holds no value is a miss.
     Empty,
     /// As `Empty`. RESP3 nests members with their scores or values.
@@ -46,11 +46,11 @@ pub enum Miss {
     EmptyUnlessStored,
     /// As `Empty`, if the command has the option GET.
     EmptyWithGet,
-    /// By a null for each word from this one on.
+    /// The reply has a value or a null for each word from this index on.
     NullPerWord(usize),
-    /// By a null for each word after FIELDS and its count.
+    /// The reply has a value or a null for each word after FIELDS and its count.
     NullPerField,
-    /// By naming streams without entries.
+    /// A reply that has no entry of a stream is a miss.
     NoEntries,
 }
 
@@ -58,15 +58,15 @@ pub enum Miss {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     Ordinary,
-    /// It sets up its own connection, or asks how the server is set up.
+    /// The command sets up its connection, or asks how the server is set up.
     SetsUp,
-    /// Its connection then waits for messages.
+    /// The command's connection then waits for messages.
     Subscribes,
-    /// It is part of replication, or of what Sentinels tell each other.
+    /// The command is part of replication, or of what Sentinels tell each other.
     Replicates,
-    /// It destroys data wholesale, or changes how the server runs.
+    /// The command destroys data wholesale, or changes how the server runs.
     Destroys,
-    /// It can make the server contact another one, or use a file outside its folder.
+    /// The command can make the server contact another one, or use a file outside its folder.
     ReachesOut,
     /// The table lacks the command, so it may do any of these things.
     Unknown,
@@ -135,13 +135,14 @@ pub enum Property {
 }
 
 #[derive(Debug)]
-pub struct Row {
+pub struct CommandRow {
     pub access: Access,
     pub needs: Needs,
     pub keys: Keys,
     pub miss: Miss,
-    /// In lower case. A subcommand is written as servers list it, as in `object|encoding`. The name of a command that
-    /// has subcommands stands for those that are not listed, and so has the effect of the most dangerous.
+    /// The commands' names in lower case, with spaces between them. A subcommand is written as servers list it, as in
+    /// `object|encoding`. The name of a command that has subcommands stands for those that are not listed, and so has
+    /// the effect of the most dangerous.
     pub names: &'static str,
     /// The words after the name, in the notation of `syntax.rs`. It tells whether the command blocks or holds a
     /// date, and which of its words a mask may keep. A word that it does not reach is the user's data.
@@ -158,8 +159,8 @@ const fn row(
     miss: Miss,
     names: &'static str,
     syntax: &'static str,
-) -> Row {
-    Row {
+) -> CommandRow {
+    CommandRow {
         access,
         needs,
         keys,
@@ -172,17 +173,17 @@ const fn row(
     }
 }
 
-impl Row {
-    const fn that(self, effect: Effect) -> Row {
-        Row { effect, ..self }
+impl CommandRow {
+    const fn that(self, effect: Effect) -> CommandRow {
+        CommandRow { effect, ..self }
     }
 
-    const fn handled_as(self, handling: Handling) -> Row {
-        Row { handling, ..self }
+    const fn handled_as(self, handling: Handling) -> CommandRow {
+        CommandRow { handling, ..self }
     }
 
-    const fn with(self, properties: &'static [Property]) -> Row {
-        Row { properties, ..self }
+    const fn with(self, properties: &'static [Property]) -> CommandRow {
+        CommandRow { properties, ..self }
     }
 }
 
@@ -192,7 +193,7 @@ const ARRAY: Needs = Unfillable("an array");
 const VECTOR_SET: Needs = Unfillable("a vector set");
 const JSON: Needs = Unfillable("a JSON document");
 
-/// The starts of the commands of well-known modules, with the type that those need.
+/// The prefixes of the commands of well-known modules, each with the type that those commands need.
 pub const MODULES: [(&str, Needs); 7] = [
     ("json.", JSON),
     ("bf.", Unfillable("a Bloom filter")),
@@ -206,66 +207,66 @@ pub const MODULES: [(&str, Needs); 7] = [
 const SCAN_WITHIN: &str = "key count [ MATCH name | COUNT count | NOVALUES | NOSCORES ]";
 
 #[rustfmt::skip]
-pub const TABLE: &[Row] = &[
+pub const TABLE: &[CommandRow] = &[
     row(Read,  Type(String),    FIRST,              Empty,          "get digest", "key"),
     row(Read,  Prefers(String), ALL,                NullPerWord(1), "mget", "{ key }"),
-    row(Read,  Type(String),    FIRST,              Untold,         "strlen getrange substr bitcount", "key { offset_bound } [ BYTE | BIT ]"),
-    row(Read,  Type(String),    FIRST,              Untold,         "bitpos", "key count { offset_bound } [ BYTE | BIT ]"),
-    row(Read,  Type(String),    FIRST,              Untold,         "getbit", "key offset"),
-    row(Read,  Type(String),    FIRST,              Untold,         "bitfield_ro", "key [ GET encoding offset ]"),
-    row(Read,  Type(String),    Keys::FirstTwo,     Untold,         "lcs", "key key [ LEN | IDX | MINMATCHLEN count | WITHMATCHLEN ]"),
+    row(Read,  Type(String),    FIRST,              Hidden,         "strlen getrange substr bitcount", "key { offset_bound } [ BYTE | BIT ]"),
+    row(Read,  Type(String),    FIRST,              Hidden,         "bitpos", "key count { offset_bound } [ BYTE | BIT ]"),
+    row(Read,  Type(String),    FIRST,              Hidden,         "getbit", "key offset"),
+    row(Read,  Type(String),    FIRST,              Hidden,         "bitfield_ro", "key [ GET encoding offset ]"),
+    row(Read,  Type(String),    Keys::FirstTwo,     Hidden,         "lcs", "key key [ LEN | IDX | MINMATCHLEN count | WITHMATCHLEN ]"),
     row(Write, Type(String),    FIRST,              EmptyWithGet,   "set",
         "NX,XX,GET,IFEQ,IFNE,IFDEQ,IFDNE? key value [ NX | XX | GET | IFEQ value | IFNE value | IFDEQ value | IFDNE value | @expiry ] ; replaced value [ @expiry ]").with(&[WritesValue(2), StoresString]),
     row(Write, Type(String),    FIRST,              Empty,          "getex", "key [ @expiry ]").with(&[TakesOnlyKey]),
     row(Write, Type(String),    FIRST,              Empty,          "getdel", "key [ @expiry ]").with(&[TakesOnlyKey, Deletes]),
     row(Write, Type(String),    FIRST,              Empty,          "getset", "key value").with(&[WritesValue(2), StoresString]),
-    row(Write, Type(String),    FIRST,              Untold,         "setex", "replaced ttl value").with(&[WritesValue(3), StoresString]),
-    row(Write, Type(String),    FIRST,              Untold,         "psetex", "replaced ttl_ms value").with(&[WritesValue(3), StoresString]),
-    row(Write, Type(String),    FIRST,              Untold,         "setnx", "key value").with(&[WritesValue(2), StoresString]),
-    row(Write, Type(String),    FIRST,              Untold,         "append", "key value").with(&[EditsInPlace, Appends]),
-    row(Write, Type(String),    FIRST,              Untold,         "delifeq", "key value"),
-    row(Write, Type(String),    FIRST,              Untold,         "setrange", "key offset value").with(&[EditsInPlace]),
-    row(Write, Type(String),    FIRST,              Untold,         "setbit", "key offset [ 0 | 1 ]").with(&[EditsInPlace]),
-    row(Write, Type(String),    FIRST,              Untold,         "bitfield",
+    row(Write, Type(String),    FIRST,              Hidden,         "setex", "replaced ttl value").with(&[WritesValue(3), StoresString]),
+    row(Write, Type(String),    FIRST,              Hidden,         "psetex", "replaced ttl_ms value").with(&[WritesValue(3), StoresString]),
+    row(Write, Type(String),    FIRST,              Hidden,         "setnx", "key value").with(&[WritesValue(2), StoresString]),
+    row(Write, Type(String),    FIRST,              Hidden,         "append", "key value").with(&[EditsInPlace, Appends]),
+    row(Write, Type(String),    FIRST,              Hidden,         "delifeq", "key value"),
+    row(Write, Type(String),    FIRST,              Hidden,         "setrange", "key offset value").with(&[EditsInPlace]),
+    row(Write, Type(String),    FIRST,              Hidden,         "setbit", "key offset [ 0 | 1 ]").with(&[EditsInPlace]),
+    row(Write, Type(String),    FIRST,              Hidden,         "bitfield",
         "key [ GET encoding offset | SET encoding offset number | INCRBY encoding offset amount | OVERFLOW | WRAP | SAT | FAIL ]").with(&[EditsInPlace]),
-    row(Write, Prefers(String), FIRST,              Untold,         "delex", "key [ IFEQ value | IFNE value | IFDEQ value | IFDNE value ]"),
-    row(Write, Type(String),    Keys::Pairs,        Untold,         "mset", "{ replaced value }").with(&[WritesValues { first: 2, step: 2 }, StoresString]),
-    row(Write, Type(String),    Keys::Pairs,        Untold,         "msetnx", "{ key value }").with(&[WritesValues { first: 2, step: 2 }]),
-    row(Write, Type(String),    Keys::CountedPairs, Untold,         "msetex", "N{ key value } [ NX | XX | @expiry ]"),
-    row(Write, Type(String),    Keys::From(2),      Untold,         "bitop", "[ AND replaced { source } | OR replaced { source } | XOR replaced { source } | NOT replaced source | \
+    row(Write, Prefers(String), FIRST,              Hidden,         "delex", "key [ IFEQ value | IFNE value | IFDEQ value | IFDNE value ]"),
+    row(Write, Type(String),    Keys::Pairs,        Hidden,         "mset", "{ replaced value }").with(&[WritesValues { first: 2, step: 2 }, StoresString]),
+    row(Write, Type(String),    Keys::Pairs,        Hidden,         "msetnx", "{ key value }").with(&[WritesValues { first: 2, step: 2 }]),
+    row(Write, Type(String),    Keys::CountedPairs, Hidden,         "msetex", "N{ key value } [ NX | XX | @expiry ]"),
+    row(Write, Type(String),    Keys::From(2),      Hidden,         "bitop", "[ AND replaced { source } | OR replaced { source } | XOR replaced { source } | NOT replaced source | \
         DIFF replaced { source } | DIFF1 replaced { source } | ANDOR replaced { source } | ONE replaced { source } ]"),
-    row(Write, Type(Counter),   FIRST,              Untold,         "incr decr", "key amount").with(&[TakesOnlyKey]),
-    row(Write, Type(Counter),   FIRST,              Untold,         "incrby decrby", "key amount"),
-    row(Write, Type(Counter),   FIRST,              Untold,         "incrbyfloat", "key amount").with(&[EditsInPlace]),
-    row(Write, Type(Counter),   FIRST,              Untold,         "increx", "key [ BYFLOAT amount | BYINT amount | SATURATE | LBOUND amount | UBOUND amount | ENX | @expiry ]"),
+    row(Write, Type(Counter),   FIRST,              Hidden,         "incr decr", "key amount").with(&[TakesOnlyKey]),
+    row(Write, Type(Counter),   FIRST,              Hidden,         "incrby decrby", "key amount"),
+    row(Write, Type(Counter),   FIRST,              Hidden,         "incrbyfloat", "key amount").with(&[EditsInPlace]),
+    row(Write, Type(Counter),   FIRST,              Hidden,         "increx", "key [ BYFLOAT amount | BYINT amount | SATURATE | LBOUND amount | UBOUND amount | ENX | @expiry ]"),
 
     row(Read,  Type(Hash), FIRST, Empty,          "hget hgetall hkeys hvals", "key member"),
     row(Read,  Type(Hash), FIRST, NoPairs,        "hrandfield", "key count [ WITHVALUES ]"),
     row(Read,  Type(Hash), FIRST, NullPerWord(2), "hmget", "key { member }"),
-    row(Read,  Type(Hash), FIRST, Untold,         "hlen hexists hstrlen", "key member"),
-    row(Read,  Type(Hash), FIRST, Untold,         "hscan", SCAN_WITHIN),
-    row(Read,  Type(Hash), FIRST, Untold,         "httl hpttl hexpiretime hpexpiretime", "key [ FIELDS N{ member } ]"),
+    row(Read,  Type(Hash), FIRST, Hidden,         "hlen hexists hstrlen", "key member"),
+    row(Read,  Type(Hash), FIRST, Hidden,         "hscan", SCAN_WITHIN),
+    row(Read,  Type(Hash), FIRST, Hidden,         "httl hpttl hexpiretime hpexpiretime", "key [ FIELDS N{ member } ]"),
     row(Write, Type(Hash), FIRST, NullPerField,   "hgetex hgetdel", "key [ @expiry | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hset hmset hsetnx", "key { member value }").with(&[WritesValues { first: 3, step: 2 }]),
-    row(Write, Type(Hash), FIRST, Untold,         "hsetex", "key [ NX | XX | FNX | FXX | @expiry | FIELDS N{ member value } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hdel", "key { member }"),
-    row(Write, Type(Hash), FIRST, Untold,         "hincrby hincrbyfloat", "key member amount").with(&[EditsInPlace, IncrementsField]),
-    row(Write, Type(Hash), FIRST, Untold,         "hexpire", "key ttl [ NX | XX | GT | LT | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hpexpire", "key ttl_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hexpireat", "key date [ NX | XX | GT | LT | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hpexpireat", "key date_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
-    row(Write, Type(Hash), FIRST, Untold,         "hpersist", "key [ FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hset hmset hsetnx", "key { member value }").with(&[WritesValues { first: 3, step: 2 }]),
+    row(Write, Type(Hash), FIRST, Hidden,         "hsetex", "key [ NX | XX | FNX | FXX | @expiry | FIELDS N{ member value } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hdel", "key { member }"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hincrby hincrbyfloat", "key member amount").with(&[EditsInPlace, IncrementsField]),
+    row(Write, Type(Hash), FIRST, Hidden,         "hexpire", "key ttl [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hpexpire", "key ttl_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hexpireat", "key date [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hpexpireat", "key date_ms [ NX | XX | GT | LT | FIELDS N{ member } ]"),
+    row(Write, Type(Hash), FIRST, Hidden,         "hpersist", "key [ FIELDS N{ member } ]"),
 
     row(Read,  Type(List),    FIRST,               Empty,             "lrange lindex", "key count count"),
     row(Read,  Type(List),    FIRST,               Empty,             "lpos", "key value [ RANK count | COUNT count | MAXLEN count ]"),
-    row(Read,  Type(List),    FIRST,               Untold,            "llen", "key"),
+    row(Read,  Type(List),    FIRST,               Hidden,            "llen", "key"),
     row(Read,  Prefers(List), FIRST,               Empty,             "sort_ro", "key [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA ]").with(&[SortsNumbers]),
     row(Write, Prefers(List), Keys::FirstAndStore, EmptyUnlessStored, "sort", "source [ BY name | LIMIT count count | GET name | ASC | DESC | ALPHA | STORE replaced ]").with(&[SortsNumbers, TakesOnlyKey]),
-    row(Write, Type(List),    FIRST,               Untold,            "lpush rpush lpushx rpushx", "key { value }").with(&[WritesValues { first: 2, step: 1 }, PushesElements]),
-    row(Write, Type(List),    FIRST,               Untold,            "lset", "required count value").with(&[WritesValue(3), ReplacesElement]),
-    row(Write, Type(List),    FIRST,               Untold,            "ltrim", "key count count"),
-    row(Write, Type(List),    FIRST,               Untold,            "lrem", "key count value"),
-    row(Write, Type(List),    FIRST,               Untold,            "linsert", "key [ BEFORE value value | AFTER value value ]").with(&[WritesValue(4), InsertsElement]),
+    row(Write, Type(List),    FIRST,               Hidden,            "lpush rpush lpushx rpushx", "key { value }").with(&[WritesValues { first: 2, step: 1 }, PushesElements]),
+    row(Write, Type(List),    FIRST,               Hidden,            "lset", "required count value").with(&[WritesValue(3), ReplacesElement]),
+    row(Write, Type(List),    FIRST,               Hidden,            "ltrim", "key count count"),
+    row(Write, Type(List),    FIRST,               Hidden,            "lrem", "key count value"),
+    row(Write, Type(List),    FIRST,               Hidden,            "linsert", "key [ BEFORE value value | AFTER value value ]").with(&[WritesValue(4), InsertsElement]),
     row(Write, Type(List),    FIRST,               Empty,             "lpop rpop", "key count").with(&[TakesOnlyKey, PopsElements]),
     row(Write, Type(List),    Keys::FirstTwo,      Empty,             "lmove rpoplpush", "key key [ LEFT | RIGHT ]").with(&[MovesElement]),
     row(Write, Type(List),    Keys::FirstTwo,      Empty,             "blmove brpoplpush", "key key [ LEFT | RIGHT ] wait"),
@@ -275,15 +276,15 @@ pub const TABLE: &[Row] = &[
     row(Write, Type(List),    Keys::CountedAt(2),  Empty,             "blmpop", "wait N{ key } [ LEFT | RIGHT | COUNT count ]"),
 
     row(Read,  Type(Set), FIRST,              Empty,  "smembers srandmember", "key count"),
-    row(Read,  Type(Set), FIRST,              Untold, "sismember smismember scard", "key { member }"),
-    row(Read,  Type(Set), FIRST,              Untold, "sscan", SCAN_WITHIN),
+    row(Read,  Type(Set), FIRST,              Hidden, "sismember smismember scard", "key { member }"),
+    row(Read,  Type(Set), FIRST,              Hidden, "sscan", SCAN_WITHIN),
     // Sets that exist may have nothing in common.
-    row(Read,  Type(Set), ALL,                Untold, "sinter sunion sdiff", "{ key }"),
-    row(Read,  Type(Set), Keys::CountedAt(1), Untold, "sintercard", "N{ key } [ LIMIT count ]"),
-    row(Write, Type(Set), FIRST,              Untold, "sadd srem", "key { member }"),
+    row(Read,  Type(Set), ALL,                Hidden, "sinter sunion sdiff", "{ key }"),
+    row(Read,  Type(Set), Keys::CountedAt(1), Hidden, "sintercard", "N{ key } [ LIMIT count ]"),
+    row(Write, Type(Set), FIRST,              Hidden, "sadd srem", "key { member }"),
     row(Write, Type(Set), FIRST,              Empty,  "spop", "key count").with(&[TakesOnlyKey]),
-    row(Write, Type(Set), Keys::FirstTwo,     Untold, "smove", "key key member"),
-    row(Write, Type(Set), ALL,                Untold, "sinterstore sunionstore sdiffstore", "replaced { source }"),
+    row(Write, Type(Set), Keys::FirstTwo,     Hidden, "smove", "key key member"),
+    row(Write, Type(Set), ALL,                Hidden, "sinterstore sunionstore sdiffstore", "replaced { source }"),
 
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "zscore zrank zrevrank", "key member [ WITHSCORE ]"),
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "zrangebylex zrevrangebylex", "key bound bound [ LIMIT count count ]"),
@@ -292,62 +293,62 @@ pub const TABLE: &[Row] = &[
     row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrangebyscore zrevrangebyscore", "key amount amount [ @range ]"),
     row(Read,  Type(SortedSet),    FIRST,                 NoPairs,           "zrandmember", "key count [ WITHSCORES ]"),
     row(Read,  Type(SortedSet),    FIRST,                 NullPerWord(2),    "zmscore geopos geohash", "key { member }"),
-    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zcard zcount", "key amount amount"),
-    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zlexcount", "key bound bound"),
-    row(Read,  Type(SortedSet),    FIRST,                 Untold,            "zscan", SCAN_WITHIN),
+    row(Read,  Type(SortedSet),    FIRST,                 Hidden,            "zcard zcount", "key amount amount"),
+    row(Read,  Type(SortedSet),    FIRST,                 Hidden,            "zlexcount", "key bound bound"),
+    row(Read,  Type(SortedSet),    FIRST,                 Hidden,            "zscan", SCAN_WITHIN),
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "geodist", "key member member [ M | KM | FT | MI ]"),
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "geosearch", "key [ @geo ]"),
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "georadius_ro", "key lon lat count [ @geo ]"),
     row(Read,  Type(SortedSet),    FIRST,                 Empty,             "georadiusbymember_ro", "key member count [ @geo ]"),
-    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    UntoldPairs,       "zunion zinter zdiff", "N{ key } [ @combine ]"),
-    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    Untold,            "zintercard", "N{ key } [ LIMIT count ]"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zadd zincrby", "key [ NX | XX | GT | LT | CH | INCR ] { amount member }"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zrem", "key { member }"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebyrank", "key count count"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebyscore", "key amount amount"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "zremrangebylex", "key bound bound"),
-    row(Write, Type(SortedSet),    FIRST,                 Untold,            "geoadd", "key [ NX | XX | CH ] { lon lat member }"),
+    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    HiddenPairs,       "zunion zinter zdiff", "N{ key } [ @combine ]"),
+    row(Read,  Prefers(SortedSet), Keys::CountedAt(1),    Hidden,            "zintercard", "N{ key } [ LIMIT count ]"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "zadd zincrby", "key [ NX | XX | GT | LT | CH | INCR ] { amount member }"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "zrem", "key { member }"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "zremrangebyrank", "key count count"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "zremrangebyscore", "key amount amount"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "zremrangebylex", "key bound bound"),
+    row(Write, Type(SortedSet),    FIRST,                 Hidden,            "geoadd", "key [ NX | XX | CH ] { lon lat member }"),
     row(Write, Type(SortedSet),    FIRST,                 NoPairs,           "zpopmin zpopmax", "key count").with(&[TakesOnlyKey]),
     row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmin", "{ key } wait").with(&[UnblocksAs("ZMPOP", "MIN")]),
     row(Write, Type(SortedSet),    Keys::AllButLast,      Empty,             "bzpopmax", "{ key } wait").with(&[UnblocksAs("ZMPOP", "MAX")]),
     row(Write, Type(SortedSet),    Keys::CountedAt(1),    Empty,             "zmpop", "N{ key } [ MIN | MAX | COUNT count ]"),
     row(Write, Type(SortedSet),    Keys::CountedAt(2),    Empty,             "bzmpop", "wait N{ key } [ MIN | MAX | COUNT count ]"),
-    row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "zrangestore",
+    row(Write, Type(SortedSet),    Keys::FirstTwo,        Hidden,            "zrangestore",
         "BYLEX? replaced source bound bound [ @range ] ; BYSCORE? replaced source amount amount [ @range ] ; replaced source count count [ @range ]"),
-    row(Write, Type(SortedSet),    Keys::FirstTwo,        Untold,            "geosearchstore", "replaced source [ @geo | STOREDIST ]"),
+    row(Write, Type(SortedSet),    Keys::FirstTwo,        Hidden,            "geosearchstore", "replaced source [ @geo | STOREDIST ]"),
     row(Write, Type(SortedSet),    Keys::FirstAndStore,   EmptyUnlessStored, "georadius", "source lon lat count [ @geo | STORE replaced | STOREDIST replaced ]"),
     row(Write, Type(SortedSet),    Keys::FirstAndStore,   EmptyUnlessStored, "georadiusbymember", "source member count [ @geo | STORE replaced | STOREDIST replaced ]"),
-    row(Write, Prefers(SortedSet), Keys::FirstAndCounted, Untold,            "zunionstore zinterstore zdiffstore", "replaced N{ source } [ @combine ]"),
+    row(Write, Prefers(SortedSet), Keys::FirstAndCounted, Hidden,            "zunionstore zinterstore zdiffstore", "replaced N{ source } [ @combine ]"),
 
     row(Read,  Type(Stream), FIRST,         Empty,     "xrange xrevrange", "key id id [ COUNT count ]"),
-    row(Read,  Type(Stream), FIRST,         Untold,    "xlen", "key"),
-    row(Read,  Type(Stream), FIRST,         Untold,    "xpending", "required group [ IDLE count ] id id count name"),
-    row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|stream", "required [ FULL | COUNT count ]"),
-    row(Read,  Type(Stream), Keys::At(2),   Untold,    "xinfo|groups xinfo|consumers", "required group"),
+    row(Read,  Type(Stream), FIRST,         Hidden,    "xlen", "key"),
+    row(Read,  Type(Stream), FIRST,         Hidden,    "xpending", "required group [ IDLE count ] id id count name"),
+    row(Read,  Type(Stream), Keys::At(2),   Hidden,    "xinfo|stream", "required [ FULL | COUNT count ]"),
+    row(Read,  Type(Stream), Keys::At(2),   Hidden,    "xinfo|groups xinfo|consumers", "required group"),
     row(Read,  Type(Stream), Keys::Streams, NoEntries, "xread", "[ COUNT count | BLOCK wait_ms | STREAMS HALF{ key } { id } ]").with(&[BlocksByOption]),
     row(Write, Type(Stream), Keys::Streams, NoEntries, "xreadgroup",
         "[ GROUP group name | COUNT count | BLOCK wait_ms | CLAIM count | NOACK | STREAMS HALF{ required } { id } ]").with(&[BlocksByOption]),
-    row(Write, Type(Stream), FIRST,         Untold,    "xadd", "key [ NOMKSTREAM | IDMPAUTO name | IDMP name name | @trim ] id { member value }").with(&[SetsStreamId]),
-    row(Write, Type(Stream), FIRST,         Untold,    "xdel", "key { id }"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xdelex xtrim", "key [ @trim | IDS N{ id } ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xack", "key group { id }"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xackdel", "key group [ KEEPREF | DELREF | ACKED | IDS N{ id } ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xnack", "required group [ SILENT | FAIL | FATAL | IDS N{ id } | RETRYCOUNT count | FORCE ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xclaim",
+    row(Write, Type(Stream), FIRST,         Hidden,    "xadd", "key [ NOMKSTREAM | IDMPAUTO name | IDMP name name | @trim ] id { member value }").with(&[SetsStreamId]),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xdel", "key { id }"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xdelex xtrim", "key [ @trim | IDS N{ id } ]"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xack", "key group { id }"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xackdel", "key group [ KEEPREF | DELREF | ACKED | IDS N{ id } ]"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xnack", "required group [ SILENT | FAIL | FATAL | IDS N{ id } | RETRYCOUNT count | FORCE ]"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xclaim",
         "required group name count { id } [ IDLE count | TIME date_ms | RETRYCOUNT count | FORCE | JUSTID | LASTID id | COUNT count ]").with(&[DatesDelivery]),
-    row(Write, Type(Stream), FIRST,         Untold,    "xautoclaim",
+    row(Write, Type(Stream), FIRST,         Hidden,    "xautoclaim",
         "required group name count { id } [ IDLE count | TIME date_ms | RETRYCOUNT count | FORCE | JUSTID | LASTID id | COUNT count ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xsetid", "required id [ ENTRIESADDED count | MAXDELETEDID id ]").with(&[SetsStreamId]),
-    row(Write, Type(Stream), FIRST,         Untold,    "xcfgset", "required [ IDMP-DURATION count | IDMP-MAXSIZE count ]"),
-    row(Write, Type(Stream), FIRST,         Untold,    "xidmprecord", "required name name id"),
-    row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|create xgroup|setid",
+    row(Write, Type(Stream), FIRST,         Hidden,    "xsetid", "required id [ ENTRIESADDED count | MAXDELETEDID id ]").with(&[SetsStreamId]),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xcfgset", "required [ IDMP-DURATION count | IDMP-MAXSIZE count ]"),
+    row(Write, Type(Stream), FIRST,         Hidden,    "xidmprecord", "required name name id"),
+    row(Write, Type(Stream), Keys::At(2),   Hidden,    "xgroup|create xgroup|setid",
         "MKSTREAM? key group id [ MKSTREAM | ENTRIESREAD count ] ; required group id [ ENTRIESREAD count ]"),
-    row(Write, Type(Stream), Keys::At(2),   Untold,    "xgroup|destroy xgroup|createconsumer xgroup|delconsumer", "required group name"),
+    row(Write, Type(Stream), Keys::At(2),   Hidden,    "xgroup|destroy xgroup|createconsumer xgroup|delconsumer", "required group name"),
 
-    row(Read,  Type(HyperLogLog), ALL,         Untold, "pfcount", "{ key }"),
-    row(Write, Type(HyperLogLog), FIRST,       Untold, "pfadd", "key { member }").with(&[TakesOnlyKey]),
-    row(Write, Type(HyperLogLog), ALL,         Untold, "pfmerge", "key { source }"),
-    row(Write, Type(HyperLogLog), Keys::At(2), Untold, "pfdebug", "value key").that(Destroys),
+    row(Read,  Type(HyperLogLog), ALL,         Hidden, "pfcount", "{ key }"),
+    row(Write, Type(HyperLogLog), FIRST,       Hidden, "pfadd", "key { member }").with(&[TakesOnlyKey]),
+    row(Write, Type(HyperLogLog), ALL,         Hidden, "pfmerge", "key { source }"),
+    row(Write, Type(HyperLogLog), Keys::At(2), Hidden, "pfdebug", "value key").that(Destroys),
 
     row(Read,  ARRAY,      FIRST, Empty,          "arget", "key offset"),
     row(Read,  ARRAY,      FIRST, Empty,          "argetrange arscan", "key { offset_bound } [ LIMIT count ]"),
@@ -355,112 +356,112 @@ pub const TABLE: &[Row] = &[
     row(Read,  ARRAY,      FIRST, Empty,          "argrep",
         "key offset_bound offset_bound [ EXACT value | MATCH value | GLOB value | RE value | AND | OR | LIMIT count | WITHVALUES | NOCASE ]"),
     row(Read,  ARRAY,      FIRST, NullPerWord(2), "armget", "key { offset }"),
-    row(Read,  ARRAY,      FIRST, Untold,         "arcount arinfo arlen arnext", "key [ FULL ]"),
-    row(Read,  ARRAY,      FIRST, Untold,         "arop", "key offset_bound offset_bound [ SUM | MIN | MAX | AND | OR | XOR | MATCH value | USED ]"),
-    row(Write, ARRAY,      FIRST, Untold,         "arset arseek", "key offset { value }"),
-    row(Write, ARRAY,      FIRST, Untold,         "armset", "key { offset value }"),
-    row(Write, ARRAY,      FIRST, Untold,         "arinsert", "key { value }"),
-    row(Write, ARRAY,      FIRST, Untold,         "arring", "key count { value }"),
-    row(Write, ARRAY,      FIRST, Untold,         "ardel", "key { offset }"),
-    row(Write, ARRAY,      FIRST, Untold,         "ardelrange", "key { offset_bound }"),
+    row(Read,  ARRAY,      FIRST, Hidden,         "arcount arinfo arlen arnext", "key [ FULL ]"),
+    row(Read,  ARRAY,      FIRST, Hidden,         "arop", "key offset_bound offset_bound [ SUM | MIN | MAX | AND | OR | XOR | MATCH value | USED ]"),
+    row(Write, ARRAY,      FIRST, Hidden,         "arset arseek", "key offset { value }"),
+    row(Write, ARRAY,      FIRST, Hidden,         "armset", "key { offset value }"),
+    row(Write, ARRAY,      FIRST, Hidden,         "arinsert", "key { value }"),
+    row(Write, ARRAY,      FIRST, Hidden,         "arring", "key count { value }"),
+    row(Write, ARRAY,      FIRST, Hidden,         "ardel", "key { offset }"),
+    row(Write, ARRAY,      FIRST, Hidden,         "ardelrange", "key { offset_bound }"),
     row(Read,  VECTOR_SET, FIRST, Empty,          "vsim",
         "key [ ELE member | FP32 floats | VALUES N{ number } | WITHSCORES | WITHATTRIBS | COUNT count | EPSILON count | EF count | \
         FILTER value | FILTER-EF count | TRUTH | NOTHREAD ]"),
     row(Read,  VECTOR_SET, FIRST, Empty,          "vemb vlinks vinfo vgetattr", "key member [ RAW | WITHSCORES ]"),
     row(Read,  VECTOR_SET, FIRST, Empty,          "vrange", "key bound bound count"),
     row(Read,  VECTOR_SET, FIRST, Empty,          "vrandmember", "key count"),
-    row(Read,  VECTOR_SET, FIRST, Untold,         "vcard vdim vismember", "key member"),
-    row(Write, VECTOR_SET, FIRST, Untold,         "vadd",
+    row(Read,  VECTOR_SET, FIRST, Hidden,         "vcard vdim vismember", "key member"),
+    row(Write, VECTOR_SET, FIRST, Hidden,         "vadd",
         "key [ REDUCE count | FP32 floats member | VALUES N{ number } member | CAS | NOQUANT | BIN | Q8 | EF count | SETATTR value | M count ]"),
-    row(Write, VECTOR_SET, FIRST, Untold,         "vrem vsetattr", "key member value"),
+    row(Write, VECTOR_SET, FIRST, Hidden,         "vrem vsetattr", "key member value"),
     row(Read,  JSON,       FIRST, Empty,          "json.get", "key"),
 
     row(Read,   Any, FIRST,              Empty,  "dump", "key"),
     row(Read,   Any, Keys::At(2),        Empty,  "object|encoding object|freq object|idletime object|refcount memory|usage", "key [ SAMPLES count ]"),
-    row(Read,   Any, FIRST,              Untold, "type ttl pttl expiretime pexpiretime", "key"),
-    row(Read,   Any, FIRST,              Untold, "clusterscan", "key [ @scan | SLOT count ]"),
-    row(Read,   Any, ALL,                Untold, "exists touch", "{ key }"),
-    row(Read,   Any, Keys::CountedAt(2), Untold, "eval_ro", "value N{ key }").handled_as(Handling::RunsScript),
-    row(Read,   Any, Keys::CountedAt(2), Untold, "evalsha_ro", "value N{ key }").handled_as(Handling::RunsStoredScript),
-    row(Read,   Any, Keys::CountedAt(2), Untold, "fcall_ro", "value N{ key }").handled_as(Handling::RunsFunction),
-    row(Read,   Any, Keys::None,         Untold, "scan", "count [ @scan ]"),
-    row(Read,   Any, Keys::None,         Untold, "dbsize randomkey keys", "name"),
-    row(Read,   Any, Keys::None,         Untold, "lolwut", "[ VERSION count ]"),
-    row(Script, Any, Keys::CountedAt(2), Untold, "eval", "value N{ key }").handled_as(Handling::RunsScript),
-    row(Script, Any, Keys::CountedAt(2), Untold, "evalsha", "value N{ key }").handled_as(Handling::RunsStoredScript),
-    row(Script, Any, Keys::CountedAt(2), Untold, "fcall", "value N{ key }").handled_as(Handling::RunsFunction),
-    row(Write,  Any, FIRST,              Untold, "expire", "key ttl [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Untold, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Untold, "expireat", "key date [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Untold, "pexpireat", "key date_ms [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Untold, "persist", "key count").with(&[TakesOnlyKey]),
-    row(Write,  Any, FIRST,              Untold, "move", "key count"),
-    row(Write,  Any, FIRST,              Untold, "restore restore-asking",
+    row(Read,   Any, FIRST,              Hidden, "type ttl pttl expiretime pexpiretime", "key"),
+    row(Read,   Any, FIRST,              Hidden, "clusterscan", "key [ @scan | SLOT count ]"),
+    row(Read,   Any, ALL,                Hidden, "exists touch", "{ key }"),
+    row(Read,   Any, Keys::CountedAt(2), Hidden, "eval_ro", "value N{ key }").handled_as(Handling::RunsScript),
+    row(Read,   Any, Keys::CountedAt(2), Hidden, "evalsha_ro", "value N{ key }").handled_as(Handling::RunsStoredScript),
+    row(Read,   Any, Keys::CountedAt(2), Hidden, "fcall_ro", "value N{ key }").handled_as(Handling::RunsFunction),
+    row(Read,   Any, Keys::None,         Hidden, "scan", "count [ @scan ]"),
+    row(Read,   Any, Keys::None,         Hidden, "dbsize randomkey keys", "name"),
+    row(Read,   Any, Keys::None,         Hidden, "lolwut", "[ VERSION count ]"),
+    row(Script, Any, Keys::CountedAt(2), Hidden, "eval", "value N{ key }").handled_as(Handling::RunsScript),
+    row(Script, Any, Keys::CountedAt(2), Hidden, "evalsha", "value N{ key }").handled_as(Handling::RunsStoredScript),
+    row(Script, Any, Keys::CountedAt(2), Hidden, "fcall", "value N{ key }").handled_as(Handling::RunsFunction),
+    row(Write,  Any, FIRST,              Hidden, "expire", "key ttl [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Hidden, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Hidden, "expireat", "key date [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Hidden, "pexpireat", "key date_ms [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Hidden, "persist", "key count").with(&[TakesOnlyKey]),
+    row(Write,  Any, FIRST,              Hidden, "move", "key count"),
+    row(Write,  Any, FIRST,              Hidden, "restore restore-asking",
         "ABSTTL? forbidden date_ms value [ ABSTTL | REPLACE | IDLETIME count | FREQ count ] ; forbidden ttl_ms value [ REPLACE | IDLETIME count | FREQ count ]"),
-    row(Write,  Any, ALL,                Untold, "del unlink", "{ replaced }").with(&[TakesOnlyKey, Deletes]),
+    row(Write,  Any, ALL,                Hidden, "del unlink", "{ replaced }").with(&[TakesOnlyKey, Deletes]),
     // DELETE is memcached's name for DEL.
-    row(Write,  Any, ALL,                Untold, "delete", "{ replaced }"),
-    row(Write,  Any, Keys::FirstTwo,     Untold, "rename renamenx", "required replaced"),
-    row(Write,  Any, Keys::FirstTwo,     Untold, "copy", "source replaced [ DB count | REPLACE ]"),
-    row(Write,  Any, Keys::Migrated,     Untold, "migrate", "secret").that(ReachesOut),
-    row(Write,  Any, Keys::None,         Untold, "flushall flushdb cluster|flushslot", "{ count } [ SYNC | ASYNC ]").that(Destroys),
-    row(Write,  Any, Keys::None,         Untold, "swapdb trimslots", "[ RANGES ] { count }").that(Destroys),
+    row(Write,  Any, ALL,                Hidden, "delete", "{ replaced }"),
+    row(Write,  Any, Keys::FirstTwo,     Hidden, "rename renamenx", "required replaced"),
+    row(Write,  Any, Keys::FirstTwo,     Hidden, "copy", "source replaced [ DB count | REPLACE ]"),
+    row(Write,  Any, Keys::Migrated,     Hidden, "migrate", "secret").that(ReachesOut),
+    row(Write,  Any, Keys::None,         Hidden, "flushall flushdb cluster|flushslot", "{ count } [ SYNC | ASYNC ]").that(Destroys),
+    row(Write,  Any, Keys::None,         Hidden, "swapdb trimslots", "[ RANGES ] { count }").that(Destroys),
 
-    row(Primary, Any, ALL,        Untold, "watch", "{ key }").handled_as(Handling::Watch).with(&[Stateful, TakesOnlyKey]),
-    row(Primary, Any, ALL,        Untold, "ssubscribe sunsubscribe", "{ key }").that(Subscribes),
-    row(Primary, Any, FIRST,      Untold, "spublish", "key value"),
-    row(Primary, Any, Keys::None, Untold, "publish", "name value").handled_as(Handling::Publishes),
-    row(Primary, Any, Keys::None, Untold, "subscribe unsubscribe psubscribe punsubscribe monitor", "{ name }").that(Subscribes),
-    row(Primary, Any, Keys::None, Untold, "multi", "").handled_as(Handling::Multi).with(&[Stateful]),
-    row(Primary, Any, Keys::None, Untold, "exec", "").handled_as(Handling::Exec).with(&[Stateful]),
-    row(Primary, Any, Keys::None, Untold, "discard", "").handled_as(Handling::Discard).with(&[Stateful]),
-    row(Primary, Any, Keys::None, Untold, "unwatch", "").handled_as(Handling::Watch),
-    row(Primary, Any, Keys::None, Untold, "wait", "count wait_ms").that(Replicates),
-    row(Primary, Any, Keys::None, Untold, "waitaof", "count count wait_ms").that(Replicates),
-    row(Primary, Any, Keys::None, Untold, "replconf sync psync", "").that(Replicates),
+    row(Primary, Any, ALL,        Hidden, "watch", "{ key }").handled_as(Handling::Watch).with(&[Stateful, TakesOnlyKey]),
+    row(Primary, Any, ALL,        Hidden, "ssubscribe sunsubscribe", "{ key }").that(Subscribes),
+    row(Primary, Any, FIRST,      Hidden, "spublish", "key value"),
+    row(Primary, Any, Keys::None, Hidden, "publish", "name value").handled_as(Handling::Publishes),
+    row(Primary, Any, Keys::None, Hidden, "subscribe unsubscribe psubscribe punsubscribe monitor", "{ name }").that(Subscribes),
+    row(Primary, Any, Keys::None, Hidden, "multi", "").handled_as(Handling::Multi).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Hidden, "exec", "").handled_as(Handling::Exec).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Hidden, "discard", "").handled_as(Handling::Discard).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Hidden, "unwatch", "").handled_as(Handling::Watch),
+    row(Primary, Any, Keys::None, Hidden, "wait", "count wait_ms").that(Replicates),
+    row(Primary, Any, Keys::None, Hidden, "waitaof", "count count wait_ms").that(Replicates),
+    row(Primary, Any, Keys::None, Hidden, "replconf sync psync", "").that(Replicates),
     // Whether this destroys depends on its option REPLACE.
-    row(Primary, Any, Keys::None, Untold, "function|load", "[ REPLACE ] value").handled_as(Handling::HasEffect),
-    row(Primary, Any, Keys::None, Untold, "function|list function|dump function|stats function|help", "[ LIBRARYNAME name | WITHCODE ]"),
-    row(Primary, Any, Keys::None, Untold, "function function|flush function|delete function|restore function|kill shutdown", "").that(Destroys),
-    row(Primary, Any, Keys::None, Untold, "cluster|info cluster|nodes cluster|slots cluster|shards cluster|myid cluster|myshardid cluster|keyslot \
+    row(Primary, Any, Keys::None, Hidden, "function|load", "[ REPLACE ] value").handled_as(Handling::HasEffect),
+    row(Primary, Any, Keys::None, Hidden, "function|list function|dump function|stats function|help", "[ LIBRARYNAME name | WITHCODE ]"),
+    row(Primary, Any, Keys::None, Hidden, "function function|flush function|delete function|restore function|kill shutdown", "").that(Destroys),
+    row(Primary, Any, Keys::None, Hidden, "cluster|info cluster|nodes cluster|slots cluster|shards cluster|myid cluster|myshardid cluster|keyslot \
         cluster|links cluster|countkeysinslot cluster|getkeysinslot cluster|slot-stats cluster|replicas cluster|slaves cluster|help", "").that(SetsUp),
-    row(Primary, Any, Keys::None, Untold, "cluster failover replicaof slaveof", "").that(ReachesOut),
+    row(Primary, Any, Keys::None, Hidden, "cluster failover replicaof slaveof", "").that(ReachesOut),
 
-    row(Local, Any, Keys::None, Untold, "ping echo time role version lastsave", ""),
-    row(Local, Any, Keys::None, Untold, "info", "[ ALL | DEFAULT | EVERYTHING | SERVER | CLIENTS | MEMORY | PERSISTENCE | STATS | REPLICATION | CPU | \
+    row(Local, Any, Keys::None, Hidden, "ping echo time role version lastsave", ""),
+    row(Local, Any, Keys::None, Hidden, "info", "[ ALL | DEFAULT | EVERYTHING | SERVER | CLIENTS | MEMORY | PERSISTENCE | STATS | REPLICATION | CPU | \
         COMMANDSTATS | LATENCYSTATS | ERRORSTATS | CLUSTER | MODULES | KEYSPACE ]"),
-    row(Local, Any, Keys::None, Untold, "command command|count command|docs command|getkeys command|getkeysandflags command|info command|list command|help",
+    row(Local, Any, Keys::None, Hidden, "command command|count command|docs command|getkeys command|getkeysandflags command|info command|list command|help",
         "[ FILTERBY | MODULE name | ACLCAT name | PATTERN name ]"),
-    row(Local, Any, Keys::None, Untold, "pubsub pubsub|channels pubsub|numpat pubsub|numsub pubsub|shardchannels pubsub|shardnumsub pubsub|help", "{ name }"),
-    row(Local, Any, Keys::None, Untold, "object object|help xinfo xinfo|help xgroup|help", ""),
-    row(Local, Any, Keys::None, Untold, "script|load script|exists script|show script|help", ""),
-    row(Local, Any, Keys::None, Untold, "memory|doctor memory|malloc-stats memory|stats memory|help", ""),
-    row(Local, Any, Keys::None, Untold, "slowlog|get slowlog|len slowlog|help commandlog|get commandlog|len commandlog|help",
+    row(Local, Any, Keys::None, Hidden, "pubsub pubsub|channels pubsub|numpat pubsub|numsub pubsub|shardchannels pubsub|shardnumsub pubsub|help", "{ name }"),
+    row(Local, Any, Keys::None, Hidden, "object object|help xinfo xinfo|help xgroup|help", ""),
+    row(Local, Any, Keys::None, Hidden, "script|load script|exists script|show script|help", ""),
+    row(Local, Any, Keys::None, Hidden, "memory|doctor memory|malloc-stats memory|stats memory|help", ""),
+    row(Local, Any, Keys::None, Hidden, "slowlog|get slowlog|len slowlog|help commandlog|get commandlog|len commandlog|help",
         "{ count } [ SLOW | LARGE-REQUEST | LARGE-REPLY ]"),
-    row(Local, Any, Keys::None, Untold, "latency|doctor latency|graph latency|histogram latency|history latency|latest latency|help", ""),
-    row(Local, Any, Keys::None, Untold, "select", "count").that(SetsUp).with(&[Stateful]),
-    row(Local, Any, Keys::None, Untold, "auth hello", "secret").that(SetsUp).with(&[Stateful]),
-    row(Local, Any, Keys::None, Untold, "config|get acl|whoami", "secret").that(SetsUp),
-    row(Local, Any, Keys::None, Untold, "reset quit", "").that(SetsUp).with(&[Stateful]),
-    row(Local, Any, Keys::None, Untold, "asking readonly readwrite client client|id client|info client|list client|getname client|setname \
+    row(Local, Any, Keys::None, Hidden, "latency|doctor latency|graph latency|histogram latency|history latency|latest latency|help", ""),
+    row(Local, Any, Keys::None, Hidden, "select", "count").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Hidden, "auth hello", "secret").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Hidden, "config|get acl|whoami", "secret").that(SetsUp),
+    row(Local, Any, Keys::None, Hidden, "reset quit", "").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Hidden, "asking readonly readwrite client client|id client|info client|list client|getname client|setname \
         client|setinfo client|tracking client|caching client|reply client|no-evict client|no-touch client|capa", "").that(SetsUp),
-    row(Local, Any, Keys::None, Untold, "client|kill client|pause client|unpause client|unblock", "").that(Destroys),
-    row(Local, Any, Keys::None, Untold, "config config|set config|rewrite config|resetstat acl acl|setuser", "secret").that(Destroys),
-    row(Local, Any, Keys::None, Untold, "script script|flush script|kill script|debug memory memory|purge xgroup", "").that(Destroys),
-    row(Local, Any, Keys::None, Untold, "slowlog slowlog|reset commandlog commandlog|reset latency latency|reset", "").that(Destroys),
-    row(Local, Any, Keys::None, Untold, "debug save bgsave bgrewriteaof hotkeys pfselftest", "").that(Destroys),
-    row(Local, Any, Keys::None, Untold, "module sentinel", "secret").that(ReachesOut),
-    // Kvrocks's own. A namespace's token is its password.
-    row(Local, Any, Keys::None, Untold, "namespace", "secret").that(Destroys),
-    // memcached's own, which set-up and events may send.
-    row(Local, Any, Keys::None, Untold, "stats", ""),
-    row(Local, Any, Keys::None, Untold, "flush_all verbosity cache_memlimit slabs lru lru_crawler", "").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "client|kill client|pause client|unpause client|unblock", "").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "config config|set config|rewrite config|resetstat acl acl|setuser", "secret").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "script script|flush script|kill script|debug memory memory|purge xgroup", "").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "slowlog slowlog|reset commandlog commandlog|reset latency latency|reset", "").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "debug save bgsave bgrewriteaof hotkeys pfselftest", "").that(Destroys),
+    row(Local, Any, Keys::None, Hidden, "module sentinel", "secret").that(ReachesOut),
+    // Only Kvrocks has this command. A namespace's token is its password.
+    row(Local, Any, Keys::None, Hidden, "namespace", "secret").that(Destroys),
+    // These are memcached's commands, which set-up and events may send.
+    row(Local, Any, Keys::None, Hidden, "stats", ""),
+    row(Local, Any, Keys::None, Hidden, "flush_all verbosity cache_memlimit slabs lru lru_crawler", "").that(Destroys),
 ];
 
-/// What a replay may do with some commands of modules and of other servers. Their keys are left to the server to tell.
-/// A name that ends in a point stands for every command that begins with it. The first match counts.
+/// The effects of some commands of modules and of other servers, which the table lacks. The server is asked for their
+/// keys. A name that ends in a point stands for every command that begins with it. The first match counts.
 #[rustfmt::skip]
-pub const OF_OTHERS: [(&str, Effect); 4] = [
+pub const FOREIGN_EFFECTS: [(&str, Effect); 4] = [
     ("sflush ft.config ft.drop ft.dropindex compact flushbackup", Destroys),
     ("addreplicaof repltakeover dfly dflycluster dflymigrate clusterx rreplay", ReachesOut),
     ("json. bf. cf. cms. topk. tdigest. ts. cl.throttle", Ordinary),

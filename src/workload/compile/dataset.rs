@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Parsed;
+use super::ParsedStep;
 use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::{Input, Piece};
@@ -10,9 +10,9 @@ use crate::plan::{KeySpace, Plan, Streams};
 use crate::workload::commands::Access;
 use crate::workload::error::CommandError;
 use crate::workload::field::Field;
-use crate::workload::keys::{IdContext, IdField, Position, gcd};
+use crate::workload::keys::{CyclePosition, IdContext, IdField, gcd};
 use crate::workload::random::Dice;
-use crate::workload::rows::{Item, RowField, RowOrder, Rows, Scorer};
+use crate::workload::rows::{RowField, RowItem, RowOrder, Rows, Scorer};
 
 /// Chooses the row for one operation. All placeholders of the operation take the same row.
 pub struct OperationRows<'a> {
@@ -35,9 +35,9 @@ impl<'a> OperationRows<'a> {
         dice: Dice,
         id: Option<IdField>,
         cycle_length: Option<u64>,
-        steps: &[Parsed],
+        steps: &[ParsedStep],
     ) -> OperationRows<'a> {
-        let pieces = || steps.iter().flat_map(Parsed::pieces);
+        let pieces = || steps.iter().flat_map(ParsedStep::pieces);
         let has = |input| pieces().any(|piece| *piece == Piece::Input(input));
         let has_cell = pieces().any(|piece| matches!(piece, Piece::Column(_)));
         OperationRows {
@@ -66,7 +66,7 @@ impl<'a> OperationRows<'a> {
                 };
                 let context = IdContext {
                     dice: self.dice,
-                    position: Position::EACH_OPERATION,
+                    position: CyclePosition::EACH_OPERATION,
                     part,
                     streams,
                     reads: false,
@@ -134,7 +134,7 @@ impl<'a> OperationRows<'a> {
             self.vectors(Input::Vector)?;
             self.loaded.check_paired()?;
         }
-        let item = Item::Cell(table.column(name).clone());
+        let item = RowItem::Cell(table.column(name).clone());
         Ok(Field::Row(Box::new(RowField {
             rows: self.rows()?,
             item,
@@ -145,9 +145,12 @@ impl<'a> OperationRows<'a> {
         let dataset = &self.plan.workload.dataset;
         let text = |text: String| Ok(Field::Text(text.into()));
         let (item, rows) = match input {
-            Input::Row => (Item::Number, self.rows()?),
-            Input::Vector => (Item::Vector(self.vectors(input)?.clone()), self.rows()?),
-            Input::Query => (Item::Query(self.vectors(input)?.clone()), self.queries()?),
+            Input::Row => (RowItem::Number, self.rows()?),
+            Input::Vector => (RowItem::Vector(self.vectors(input)?.clone()), self.rows()?),
+            Input::Query => (
+                RowItem::Query(self.vectors(input)?.clone()),
+                self.queries()?,
+            ),
             Input::Top => return text(dataset.top().to_string()),
             Input::Ef => return text(dataset.ef.ok_or(CommandError::NoEf)?.to_string()),
             Input::VectorSet => return text(self.vectors(input)?.key(dataset.index)),
@@ -156,7 +159,7 @@ impl<'a> OperationRows<'a> {
     }
 
     /// Returns a scorer if the recall is measured from this step's replies.
-    pub fn scorer(&self, parsed: &Parsed) -> Result<Option<Scorer>, CommandError> {
+    pub fn scorer(&self, parsed: &ParsedStep) -> Result<Option<Scorer>, CommandError> {
         let workload = &self.plan.workload;
         let is_search = workload.scores(parsed.step) && parsed.traits.access != Access::Write;
         let truth = match &self.loaded.truth {

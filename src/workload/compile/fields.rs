@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::Parsed;
+use super::ParsedStep;
 use super::dataset::OperationRows;
 use crate::dataset::Loaded;
 use crate::plan::builtin::ELEMENT_PREFIX;
@@ -12,7 +12,7 @@ use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::error::CommandError;
 use crate::workload::field::{Data, Field, STAMP_BYTES};
-use crate::workload::keys::{IdContext, IdField, Position};
+use crate::workload::keys::{CyclePosition, IdContext, IdField};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
 use crate::workload::values::Values;
@@ -35,7 +35,7 @@ struct OperationDraws {
 }
 
 /// Builds the fields of a workload's commands, one operation after another.
-pub struct Fields<'a> {
+pub struct FieldBuilder<'a> {
     plan: &'a Plan,
     values: Arc<Values>,
     loaded: &'a Loaded,
@@ -60,10 +60,10 @@ pub struct Fields<'a> {
 }
 
 impl OperationDraws {
-    fn of(operation: &Operation, steps: &[Parsed], weight: u64) -> OperationDraws {
+    fn of(operation: &Operation, steps: &[ParsedStep], weight: u64) -> OperationDraws {
         let mut shared = Vec::from_iter(&operation.rows);
         let mut draws = BTreeMap::from_iter(operation.rows.clone().map(|space| (space, 1)));
-        for piece in steps.iter().flat_map(Parsed::pieces) {
+        for piece in steps.iter().flat_map(ParsedStep::pieces) {
             if let Piece::Id {
                 space,
                 per_occurrence,
@@ -112,16 +112,16 @@ pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, Command
     }
 }
 
-impl<'a> Fields<'a> {
+impl<'a> FieldBuilder<'a> {
     pub(super) fn new(
         plan: &'a Plan,
         program: &Program,
         loaded: &'a Loaded,
         dice: Dice,
         operations: &[&Operation],
-        steps: &[Vec<Parsed>],
+        steps: &[Vec<ParsedStep>],
         weights: &[u64],
-    ) -> Fields<'a> {
+    ) -> FieldBuilder<'a> {
         let mut draws_by_operation = Vec::new();
         let mut cycle_length = 0;
         let mut draws_per_cycle = HashMap::new();
@@ -140,7 +140,7 @@ impl<'a> Fields<'a> {
             cycle_length += operation_draws.weight;
             draws_by_operation.push(operation_draws);
         }
-        Fields {
+        FieldBuilder {
             plan,
             values: program.values.clone(),
             loaded,
@@ -164,7 +164,7 @@ impl<'a> Fields<'a> {
         &mut self,
         index: usize,
         operation: &Operation,
-        steps: &[Parsed],
+        steps: &[ParsedStep],
     ) -> Result<(), CommandError> {
         self.operation = index;
         self.rolls = 0;
@@ -205,7 +205,7 @@ impl<'a> Fields<'a> {
         let part = self.plan.load.own_part();
         let context = IdContext {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
-            position: Position {
+            position: CyclePosition {
                 cycle_length: self.cycle_length,
                 cycle_offset: operation_draws.cycle_offset,
                 draws_per_cycle: self.draws_per_cycle
@@ -225,7 +225,7 @@ impl<'a> Fields<'a> {
         Ok(id)
     }
 
-    pub(super) fn words(&mut self, step: &Parsed) -> Result<Vec<Vec<Field>>, CommandError> {
+    pub(super) fn words(&mut self, step: &ParsedStep) -> Result<Vec<Vec<Field>>, CommandError> {
         let mut words: Vec<Vec<Field>> = Vec::new();
         // One tag serves the whole command, so that its keys share a slot.
         let mut tag = None;

@@ -10,10 +10,10 @@ mod rules;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fields::Fields;
+use fields::FieldBuilder;
 pub use recorded::ReplayedKind;
 
-use super::commands::{self, Access, Known, Lookup, Property, Traits};
+use super::commands::{self, Access, CommandInfo, Lookup, Property, Traits};
 use super::error::CommandError;
 use super::field::{Draw, Field, Saved, to_bytes};
 use super::program::Check;
@@ -43,21 +43,21 @@ pub struct Hint {
 pub type Hints = BTreeMap<usize, Hint>;
 
 /// A step split into words.
-pub(super) struct Parsed<'a> {
+pub(super) struct ParsedStep<'a> {
     step: &'a Step,
     pub name: String,
     pub words: Vec<Word>,
     pub traits: Traits,
     /// The command's row in the command table, if it has one.
-    info: Option<&'static Known>,
+    info: Option<&'static CommandInfo>,
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> ParsedStep<'a> {
     pub fn new(
         step: &'a Step,
         plan: &Plan,
         hint: Option<&Hint>,
-    ) -> Result<Parsed<'a>, CommandError> {
+    ) -> Result<ParsedStep<'a>, CommandError> {
         let mut words = line::words(&step.send).map_err(CommandError::Syntax)?;
         let name = line::command_name(&step.send).to_lowercase();
         if let (Some(expiry), "set", 3) = (plan.workload.expiry, name.as_str(), words.len()) {
@@ -78,7 +78,7 @@ impl<'a> Parsed<'a> {
                 traits.access = Access::Read;
             }
         }
-        Ok(Parsed {
+        Ok(ParsedStep {
             step,
             name,
             words,
@@ -120,7 +120,7 @@ impl Program {
                 .steps
                 .iter()
                 .zip(&mut numbers)
-                .map(|(step, number)| Parsed::new(step, plan, hints.get(&number)));
+                .map(|(step, number)| ParsedStep::new(step, plan, hints.get(&number)));
             let mut steps = steps
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(|cause| name_command(operation, plan, cause))?;
@@ -165,7 +165,7 @@ impl Program {
             longest_pause: Span::ZERO,
             queue_key: None,
         };
-        let mut fields = Fields::new(
+        let mut fields = FieldBuilder::new(
             plan,
             &program,
             &loaded,
@@ -265,8 +265,8 @@ impl Program {
         &mut self,
         plan: &Plan,
         operation: &Operation,
-        steps: &[Parsed],
-        fields: &mut Fields,
+        steps: &[ParsedStep],
+        fields: &mut FieldBuilder,
     ) -> Result<(), CommandError> {
         let first = self.commands.len();
         let mut saved: Vec<Saved> = Vec::new();
@@ -396,7 +396,7 @@ impl Program {
     fn frame(
         &mut self,
         plan: &Plan,
-        parsed: &Parsed,
+        parsed: &ParsedStep,
         mut words: Vec<Vec<Field>>,
     ) -> Result<Command, CommandError> {
         let workload = &plan.workload;
@@ -461,12 +461,12 @@ impl Program {
     }
 }
 
-impl Fields<'_> {
+impl FieldBuilder<'_> {
     /// Gives the reply of a step a slot in `saved`, if the step saves its reply.
     fn declare_save(
         &mut self,
         step: &Step,
-        steps: &[Parsed],
+        steps: &[ParsedStep],
         saved: &mut Vec<Saved>,
     ) -> Result<Option<Save>, CommandError> {
         let Some(name) = step.save.as_deref().map(names::normalize) else {
@@ -494,7 +494,7 @@ impl Fields<'_> {
                 .carry
                 .as_ref()
                 .map_or(0, |_| step.carry_limit.unwrap_or(u64::MAX)),
-            must_be_number: steps.iter().flat_map(Parsed::pieces).any(adds_to_it),
+            must_be_number: steps.iter().flat_map(ParsedStep::pieces).any(adds_to_it),
         }))
     }
 }

@@ -1,6 +1,6 @@
 //! What a workload must be for its messages and jobs to be timed and counted where they arrive.
 
-use super::Parsed;
+use super::ParsedStep;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece};
 use crate::plan::setting::{GROUP, PIPELINE, RATE};
@@ -17,7 +17,7 @@ const CHANNEL_SAMPLES: u64 = 256;
 /// subscribers use patterns.
 pub fn stamp_message(
     plan: &Plan,
-    step: &Parsed,
+    step: &ParsedStep,
     words: &mut [Vec<Field>],
 ) -> Result<Option<Vec<u8>>, CommandError> {
     let workload = &plan.workload;
@@ -122,7 +122,7 @@ pub fn mark_handover(commands: &mut [Command]) {
 }
 
 /// Returns how long the step may block, if it blocks until a job comes.
-pub fn wait_for_job(step: &Parsed, is_first: bool) -> Result<Option<Span>, CommandError> {
+pub fn wait_for_job(step: &ParsedStep, is_first: bool) -> Result<Option<Span>, CommandError> {
     if !step.step.delivery {
         return Ok(None);
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::plan::units::grouped;
-use crate::workload::program::{Program, Row, tells_hits};
+use crate::workload::program::{Program, ReportRow, tells_hits};
 
 /// Up to this many operations each have a row.
 const MAX_ROWS: usize = 100;
@@ -42,7 +42,7 @@ pub fn assign(program: &mut Program, weights: &[u64]) {
         for &at in &members {
             program.operations[at].row = row;
         }
-        program.rows.push(Row { name, tells_hits });
+        program.rows.push(ReportRow { name, tells_hits });
     }
 }
 

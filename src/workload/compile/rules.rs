@@ -1,6 +1,6 @@
 //! What a workload must satisfy for its results to mean what they seem to.
 
-use super::Parsed;
+use super::ParsedStep;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{DB, EXPIRY, FLUSH, PREFILL, VALUE_SIZE, VERIFY};
@@ -50,9 +50,9 @@ pub fn check_values(plan: &Plan) -> Result<()> {
 }
 
 /// A flush and a prefill go to the database that connections start in, so the load must stay there.
-pub(super) fn check_databases(plan: &Plan, operations: &[Vec<Parsed>]) -> Result<()> {
+pub(super) fn check_databases(plan: &Plan, operations: &[Vec<ParsedStep>]) -> Result<()> {
     let database = plan.target.database();
-    let leaves = |step: &Parsed| {
+    let leaves = |step: &ParsedStep| {
         let chosen = step
             .words
             .get(1)
@@ -181,7 +181,7 @@ pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
     Ok(has_several)
 }
 
-fn written_values<'a>(step: &'a Parsed) -> impl Iterator<Item = &'a Word> {
+fn written_values<'a>(step: &'a ParsedStep) -> impl Iterator<Item = &'a Word> {
     let indexes = step
         .info
         .into_iter()
@@ -212,7 +212,7 @@ fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<(
 pub(super) fn verifiable_literals(
     plan: &Plan,
     commands: &mut [Command],
-    operations: &[Vec<Parsed>],
+    operations: &[Vec<ParsedStep>],
 ) -> Result<Vec<Vec<u8>>> {
     let steps: Vec<_> = operations.iter().flatten().collect();
     let reads_values = commands
@@ -261,7 +261,7 @@ pub(super) fn verifiable_literals(
             .filter(|(_, command)| command.check == Some(Check::Value));
         checked.any(|(step, _)| step.traits.keys.iter().any(|&at| step.words[at] == *key))
     };
-    let edits = |step: &&&Parsed| {
+    let edits = |step: &&&ParsedStep| {
         step.has(Property::EditsInPlace) && step.words.get(1).is_some_and(is_read_and_checked)
     };
     if let Some(step) = steps.iter().find(edits) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use respbench::workload::commands::{self, Effect, Role};
+use respbench::workload::commands::{self, Effect, WordRole};
 use respbench::workload::random::{SplitMix, below};
 use tempfile::TempDir;
 
@@ -265,7 +265,7 @@ fn the_table_finds_every_documented_date_and_no_other() {
         for (at, ((_, kind), role)) in words.iter().zip(roles).enumerate() {
             let is_date = *kind == Kind::Date || (is_absolute && at == 2);
             dates += usize::from(is_date);
-            if is_date != matches!(role, Role::Date(_)) {
+            if is_date != matches!(role, WordRole::Date(_)) {
                 faults.insert(
                     name.as_str(),
                     format!("word {at} of {} is {role:?}", shown(words)),
