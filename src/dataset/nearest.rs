@@ -56,7 +56,8 @@ impl QueryBlock {
         let mut sums = [[0.0; LANES]; ROWS];
         for (at, column) in self.columns.iter().enumerate() {
             for row in 0..ROWS {
-                let (value, sums) = (vectors[row][at], &mut sums[row]);
+                let value = vectors[row][at];
+                let sums = &mut sums[row];
                 for lane in 0..LANES {
                     sums[lane] = if FUSED {
                         value.mul_add(column[lane], sums[lane])
@@ -97,7 +98,9 @@ impl QueryBlock {
                     nearest.pop();
                 }
                 nearest.push(Reverse((ordered(similarity.to_bits() as i32), row as u32)));
-                if let Some(Reverse((least, _))) = nearest.peek().filter(|_| nearest.len() == top) {
+                if nearest.len() == top
+                    && let Some(Reverse((least, _))) = nearest.peek()
+                {
                     self.floors[lane] = f32::from_bits(ordered(*least) as u32);
                 }
             }

@@ -111,10 +111,8 @@ impl Truth {
     }
 
     fn cosine(&self, query: usize, row: u32) -> f64 {
-        let (query, vector) = (
-            self.data.queries.row(query),
-            self.data.all.row(row as usize),
-        );
+        let query = self.data.queries.row(query);
+        let vector = self.data.all.row(row as usize);
         dot(query, vector) / (dot(query, query) * dot(vector, vector)).sqrt()
     }
 
@@ -174,7 +172,8 @@ impl Truth {
         let neighbourhood = &self.neighbourhoods()[query];
         // A reply may name a vector twice, as its key and in a field.
         let mut seen = foldhash::HashSet::with_capacity(self.top);
-        let (mut sure, mut tied) = (0, 0);
+        let mut sure = 0;
+        let mut tied = 0;
         for row in returned.filter(|&row| seen.insert(row)).take(self.top) {
             if neighbourhood.surely_nearest.binary_search(&row).is_ok() {
                 sure += 1;

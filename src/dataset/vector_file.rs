@@ -182,7 +182,8 @@ impl<T: Copy> VectorReader<T> {
 
     /// Reads a `vecs` file, in which each row begins with its length. Returns the number of dimensions.
     fn vecs(&mut self, number: NumberFormat) -> Result<u64, VectorProblem> {
-        let (mut row, mut dimensions) = (0, 0);
+        let mut row = 0;
+        let mut dimensions = 0;
         while row < self.most_rows && !self.is_at_end() {
             let part = VectorFilePart::Row(row);
             let row_length = u64::from(u32::from_le_bytes(

@@ -209,7 +209,8 @@ impl Dealer {
     /// Returns the seat that follows from a number alone, as [`seat`](Self::seat) gives it, without remembering a
     /// client.
     pub fn seat_of_number(&self, number: u64) -> Option<(u32, u32)> {
-        let (parts, workers) = (u64::from(self.part.of), self.chunks.len() as u64);
+        let parts = u64::from(self.part.of);
+        let workers = self.chunks.len() as u64;
         let within = number / parts;
         (number % parts == self.part.index())
             .then_some(((within % workers) as u32, (within / workers) as u32))

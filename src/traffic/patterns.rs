@@ -266,7 +266,8 @@ impl Patterns {
 
     #[inline]
     pub fn find(&self, key: &[u8]) -> u16 {
-        let (mut rest, mut node) = (&key[..key.len().min(KEY_BYTES)], 0);
+        let mut rest = &key[..key.len().min(KEY_BYTES)];
+        let mut node = 0;
         for depth in 0.. {
             let segment;
             (segment, rest) = Segment::first(rest, depth);

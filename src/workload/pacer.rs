@@ -95,10 +95,8 @@ impl Pacer {
             }
             // Computed from the count, so that rounding errors do not accumulate.
             None => {
-                let (round, index) = (
-                    self.taken / self.places.count(),
-                    self.taken % self.places.count(),
-                );
+                let round = self.taken / self.places.count();
+                let index = self.taken % self.places.count();
                 self.stagger
                     + self.gap * (round * self.places.of + self.places.own.start + index) as f64
             }

@@ -22,7 +22,8 @@ struct Stencil {
 
 impl Stencil {
     fn of(fields: &[Field], tile_bytes: usize) -> Option<Stencil> {
-        let (mut image, mut ids) = (Vec::new(), Vec::new());
+        let mut image = Vec::new();
+        let mut ids = Vec::new();
         for field in fields {
             match field {
                 Field::Text(text) => image.put(text),

@@ -45,7 +45,8 @@ impl RandomBytes {
     /// left.
     #[inline]
     pub fn append(&mut self, most: usize, to: &mut Vec<u8>) {
-        let (from, count) = (to.len(), self.left.min(most));
+        let from = to.len();
+        let count = self.left.min(most);
         to.resize(from + count, 0);
         for block in to[from..].chunks_mut(BLOCK_BYTES) {
             let random = (block.len() as f64 * self.random_share).ceil() as usize;

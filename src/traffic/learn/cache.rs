@@ -147,7 +147,8 @@ impl CacheSimulation<'_> {
     }
 
     fn recording(&self, spaces: &[LearntSpace], bytes: u64, policy: Policy) -> Vec<Reads> {
-        let (observed, mut cache) = (self.observed, SimulatedCache::new(spaces, bytes, policy));
+        let observed = self.observed;
+        let mut cache = SimulatedCache::new(spaces, bytes, policy);
         let key = |number: usize| (self.space_of[number], number as u64);
         for (number, _) in observed
             .keys
@@ -169,7 +170,8 @@ impl CacheSimulation<'_> {
     }
 
     fn scenario(&self, spaces: &[LearntSpace], bytes: u64, policy: Policy) -> Vec<Reads> {
-        let (mut cache, mut generator) = (SimulatedCache::new(spaces, bytes, policy), SplitMix(1));
+        let mut cache = SimulatedCache::new(spaces, bytes, policy);
+        let mut generator = SplitMix(1);
         let prefilled = if self.prefills { spaces } else { &[] };
         for (index, space) in (0..).zip(prefilled) {
             let kept = space.popularity.keys.saturating_sub(bytes / space.bytes);

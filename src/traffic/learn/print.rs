@@ -55,11 +55,14 @@ pub fn space(space: &LearntSpace, prefills: bool, is_used_by_script: bool) -> St
         space
             .elements
             .map(|elements| format!("elements = {elements}")),
-        match space.data_type.filter(|_| is_used_by_script) {
-            _ if space.is_read_by_script => {
-                Some("prefill = false  # A script reads these keys, and may fail on filler.".into())
-            }
-            data_type => data_type.map(|data_type| format!("prefill-type = \"{data_type}\"")),
+        if space.is_read_by_script {
+            Some("prefill = false  # A script reads these keys, and may fail on filler.".into())
+        } else if is_used_by_script {
+            space
+                .data_type
+                .map(|data_type| format!("prefill-type = \"{data_type}\""))
+        } else {
+            None
         },
         (space.absent_share > 0.0)
             .then(|| format!("hit-rate = \"{:.0}%\"", 100.0 * (1.0 - space.absent_share))),
@@ -73,7 +76,8 @@ pub fn space(space: &LearntSpace, prefills: bool, is_used_by_script: bool) -> St
 
 fn words(step: &MixStep, observed: &Observed, spaces: &[LearntSpace]) -> Vec<String> {
     let shape = &observed.shapes[step.shape as usize];
-    let (mut slots, mut latest) = (step.keys.iter(), None::<&LearntSpace>);
+    let mut slots = step.keys.iter();
+    let mut latest = None::<&LearntSpace>;
     let text = |bytes: &[u8]| Piece::Text(bytes.into());
     let mut pieces = |at: usize, word: &ShapeWord| match word {
         ShapeWord::Text(bytes) => vec![text(bytes)],
@@ -151,10 +155,12 @@ pub fn item(item: &MixItem, observed: &Observed, spaces: &[LearntSpace]) -> Stri
         .iter()
         .find_map(|step| step.keys.first())
         .map(|&(space_index, _)| &spaces[space_index as usize].name);
-    let name = titles.join("+")
-        + &first_space
-            .filter(|_| spaces.len() > 1)
-            .map_or(String::new(), |name| format!(" {name}"));
+    let mut name = titles.join("+");
+    if spaces.len() > 1
+        && let Some(space) = first_space
+    {
+        name += &format!(" {space}");
+    }
     let table = |step: &MixStep| {
         let words = words(step, observed, spaces);
         match &observed.shapes[step.shape as usize].script {

@@ -278,7 +278,8 @@ impl Visitor for ReplayPass<'_> {
             };
             let obstacle = self.obstacle(envelope, commands);
             let chunk = self.dealer.chunk(worker);
-            let (bytes_before, commands_before) = (chunk.bytes.len(), chunk.commands.len());
+            let bytes_before = chunk.bytes.len();
+            let commands_before = chunk.commands.len();
             if let Some(reason) = obstacle.or_else(|| append(setup, head, commands, chunk).err()) {
                 chunk.bytes.truncate(bytes_before);
                 chunk.commands.truncate(commands_before);

@@ -186,7 +186,8 @@ impl Prefiller<'_> {
 
     /// Chooses contents for a key about which the recording has no note.
     fn guess(&self, target: TargetKey, data_type: DataType, found: Option<u64>) -> KeyContents {
-        let (workload, patterns) = (&self.plan.workload, &self.survey.patterns);
+        let workload = &self.plan.workload;
+        let patterns = &self.survey.patterns;
         let has_value_size = workload
             .replay
             .as_ref()

@@ -104,7 +104,8 @@ impl Buffer {
                 break (searched, false);
             }
         };
-        let (start, rest) = (self.unread.start, self.rest());
+        let start = self.unread.start;
+        let rest = self.rest();
         let kept = rest[..length].trim_ascii_end().len();
         self.unread.start +=
             length + usize::from(is_ended) + usize::from(rest[length..].starts_with(b"\r\n"));

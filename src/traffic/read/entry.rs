@@ -100,7 +100,8 @@ pub fn hash(bytes: &[u8]) -> u64 {
 /// Parses the digits at the start, of which there must be 1 to 18. Returns the number and the count of digits.
 #[inline]
 pub fn leading_number(bytes: &[u8]) -> Option<(u64, usize)> {
-    let (mut number, mut count) = (0u64, 0);
+    let mut number = 0u64;
+    let mut count = 0;
     while let Some(&digit @ b'0'..=b'9') = bytes.get(count) {
         number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
         count += 1;

@@ -119,7 +119,8 @@ impl RecordingFile {
     /// Moves to the next entry. Returns false at the end of the file.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, RecordingError> {
-        let (buffer, entry) = (&mut self.buffer, &mut self.entry);
+        let buffer = &mut self.buffer;
+        let entry = &mut self.entry;
         let read = match &mut self.format {
             RecordingFormat::Monitor(stamps) => monitor::read(buffer, *stamps, entry),
             RecordingFormat::Stream => stream::read(buffer, entry),

@@ -129,7 +129,8 @@ impl Quotes<'_> {
         while self.specials == 0 {
             let block: &[u8; BLOCK_BYTES] = self.text.get(self.next_block..)?.first_chunk()?;
             for (at, &bytes) in block.as_chunks::<16>().0.iter().enumerate() {
-                let (bytes, each) = (u8x16::from_array(bytes), u8x16::splat);
+                let bytes = u8x16::from_array(bytes);
+                let each = u8x16::splat;
                 let specials = bytes.simd_eq(each(b'"'))
                     | bytes.simd_eq(each(b'\\'))
                     | bytes.simd_eq(bytes.min(each(b' ' - 1)));

@@ -212,7 +212,8 @@ impl TraceReader {
         let size = number(columns.value_size, "size", MAX_STRING_BYTES)?;
         let key_size = number(columns.key_size, "key size", LONGEST_KEY)?.unwrap_or(0);
         let ttl = number(columns.ttl, "TTL", u32::MAX.into())?.unwrap_or(0);
-        let (key, operation) = (bare(cells[columns.key]), bare(cells[columns.operation]));
+        let key = bare(cells[columns.key]);
+        let operation = bare(cells[columns.operation]);
         let (name, condition): (&str, &[u8]) = match &operation.to_ascii_lowercase()[..] {
             b"get" | b"gets" | b"get_lease" => ("GET", b""),
             b"set" | b"set_lease" => ("SET", b""),
@@ -232,7 +233,7 @@ impl TraceReader {
         entry.client = columns.client.map_or(hash(key) % CLIENTS_BY_KEY, |client| {
             hash(bare(cells[client]))
         });
-        entry.found = size.filter(|_| name == "GET");
+        entry.found = if name == "GET" { size } else { None };
 
         let command = &mut self.command;
         command.bytes.clear();

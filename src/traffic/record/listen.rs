@@ -50,7 +50,8 @@ pub fn start(
         .map(|(seconds, micros)| seconds + micros / 1e6 - asked_at.midpoint(unix_now()));
     let allowed_bytes = backlog::allowed_bytes(&mut side);
     if let Some(id) = client.call(&["CLIENT", "ID"])?.integer() {
-        let (shared, heard) = (shared.clone(), heard.clone());
+        let shared = shared.clone();
+        let heard = heard.clone();
         std::thread::spawn(move || {
             if let Some(cause) =
                 backlog::watch(side, id, allowed_bytes, || shared.is_stopped.load(Relaxed))

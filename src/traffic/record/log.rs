@@ -202,7 +202,8 @@ impl Log {
         stamps: Stamps,
     ) -> Result<(), RecordingProblem> {
         let ends: Vec<_> = memchr::memchr_iter(b'\n', &lines).collect();
-        let (mut start, mut entry) = (0, RecordingEntry::default());
+        let mut start = 0;
+        let mut entry = RecordingEntry::default();
         for end in ends {
             let line = std::mem::replace(&mut start, end + 1) + 1..end.saturating_sub(1);
             let text = lines.get(line.clone()).unwrap_or_default();

@@ -26,7 +26,8 @@ impl Numbers<'_> {
     /// Changes each significant digit after the first `kept`, by a hash of what stands before it. So equal numbers stay
     /// equal, unequal ones unequal, and numbers with a common start keep one.
     pub fn digits(&self, word: &[u8], kept: usize) -> Vec<u8> {
-        let (mut masked, mut significant) = (word.to_vec(), 0);
+        let mut masked = word.to_vec();
+        let mut significant = 0;
         let mantissa = word
             .iter()
             .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));

@@ -118,7 +118,8 @@ impl<'a> Sifter<'a> {
                 self.finish(latest, visitor)?;
                 return Ok(true);
             };
-            let (entry, words) = (&file.entry, file.words());
+            let entry = &file.entry;
+            let words = file.words();
             let envelope = Envelope {
                 time,
                 // The commands of a stream have no client, and those of two that merge must not mix.

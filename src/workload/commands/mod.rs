@@ -170,7 +170,10 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// Looks a command up by its lower-case name and, if it has subcommands, by its second word.
 pub fn find(name: &str, words: LiteralWords) -> Option<&'static CommandInfo> {
     let info = BY_NAME.get(name).filter(|info| !info.is_subcommand)?;
-    let Some(Some(verb)) = words.get(1).filter(|_| info.has_subcommands) else {
+    if !info.has_subcommands {
+        return Some(info);
+    }
+    let Some(Some(verb)) = words.get(1) else {
         return Some(info);
     };
     let verb = String::from_utf8_lossy(verb).to_lowercase();
@@ -359,7 +362,8 @@ pub fn may_be_complete(name: &str, word_count: usize) -> bool {
 /// The traits of a command, from its lower-case name and its words.
 pub fn traits(name: &str, words: LiteralWords) -> Option<Traits> {
     let row = find(name, words)?;
-    let (lookup, keys) = (row.lookup(words), row.keys(words));
+    let lookup = row.lookup(words);
+    let keys = row.keys(words);
     let nests_pairs = matches!(row.miss, Miss::NoPairs | Miss::HiddenPairs);
     let blocks_for = row.wait(words).map(|(_, time)| time);
     Some(Traits {

@@ -72,7 +72,8 @@ fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), CommandE
 
 /// Whether a channel matches a pattern of PSUBSCRIBE: `*`, `?`, `[a-c]`, `[^a]` and `\`.
 fn matches(pattern: &[u8], text: &[u8]) -> bool {
-    let (mut rest, mut last_star) = ((pattern, text), None);
+    let mut rest = (pattern, text);
+    let mut last_star = None;
     loop {
         rest = match rest {
             ([], []) => return true,
