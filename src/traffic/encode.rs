@@ -95,3 +95,31 @@ pub fn memcache(name: &str, words: RecordedWords, out: &mut Vec<u8>) -> Option<u
     });
     Some(key_start)
 }
+#[cfg(test)]
+mod tests {
+    use crate::traffic::read::OwnedWords;
+
+    #[test]
+    fn recorded_commands_become_those_of_memcached() {
+        for (command, expected) in [
+            ("mget a b", "get a b\r\n"),
+            ("unlink a", "delete a\r\n"),
+            ("decr a", "decr a 1\r\n"),
+            ("incrby a 007", "incr a 7\r\n"),
+            ("expire a 99999999", "touch a 2592000\r\n"),
+            ("psetex a 1500 vv", "set a 0 2 2\r\nvv\r\n"),
+            ("set a v NX EX 3", "add a 0 3 1\r\nv\r\n"),
+            ("set a v KEEPTTL", ""),
+            ("setex a 0 v", ""),
+            ("del a b", ""),
+            ("get a\tb", ""),
+        ] {
+            let words: OwnedWords = command.split(' ').map(str::as_bytes).collect();
+            let name = command.split(' ').next().unwrap();
+            let mut bytes = Vec::new();
+            let key_start = super::memcache(name, words.words(), &mut bytes);
+            assert_eq!(bytes, expected.as_bytes(), "{command}");
+            assert_eq!(key_start, expected.find(" a").map(|at| at + 1), "{command}");
+        }
+    }
+}
