@@ -58,17 +58,17 @@ impl KeySample {
 
 /// A piece of a key, up to and including a separator. The name is the whole piece, or what stands before its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Segment<'a> {
+struct KeySegment<'a> {
     name: &'a [u8],
     has_id: bool,
     /// The separator is `None` at the key's end.
     separator: Option<u8>,
 }
 
-impl<'a> Segment<'a> {
+impl<'a> KeySegment<'a> {
     /// Splits a key into its first segment and the rest.
     #[inline]
-    fn first(key: &'a [u8], depth: usize) -> (Segment<'a>, &'a [u8]) {
+    fn first(key: &'a [u8], depth: usize) -> (KeySegment<'a>, &'a [u8]) {
         let is = |class: u8| move |byte: &u8| CLASSES[usize::from(*byte)] & class != 0;
         let letters = key
             .iter()
@@ -88,14 +88,14 @@ impl<'a> Segment<'a> {
                     .map_or(0, |at| at + 1)]
             }
         };
-        let segment = Segment {
+        let segment = KeySegment {
             name,
             has_id: !id.is_empty(),
             separator: rest.first().copied(),
         };
         if depth >= MOST_SEGMENTS {
             return (
-                Segment {
+                KeySegment {
                     separator: None,
                     ..segment.as_id()
                 },
@@ -105,8 +105,8 @@ impl<'a> Segment<'a> {
         (segment, rest.get(1..).unwrap_or_default())
     }
 
-    fn as_id(self) -> Segment<'a> {
-        Segment {
+    fn as_id(self) -> KeySegment<'a> {
+        KeySegment {
             name: b"",
             has_id: true,
             ..self
@@ -208,9 +208,9 @@ impl Patterns {
         let node = self.nodes.len();
         let all = uses.len();
         self.nodes.push(Vec::new());
-        let mut by_segment = BTreeMap::<Segment, Vec<KeyTail>>::new();
+        let mut by_segment = BTreeMap::<KeySegment, Vec<KeyTail>>::new();
         for (key, size) in uses {
-            let (segment, rest) = Segment::first(key, depth);
+            let (segment, rest) = KeySegment::first(key, depth);
             by_segment.entry(segment).or_default().push((rest, size));
         }
         if by_segment.len() > MOST_NAMES {
@@ -232,7 +232,7 @@ impl Patterns {
             }
         }
         for (
-            Segment {
+            KeySegment {
                 name,
                 has_id,
                 separator,
@@ -270,8 +270,8 @@ impl Patterns {
         let mut node = 0;
         for depth in 0.. {
             let segment;
-            (segment, rest) = Segment::first(rest, depth);
-            let edge = |segment: Segment| {
+            (segment, rest) = KeySegment::first(rest, depth);
+            let edge = |segment: KeySegment| {
                 self.nodes[node].iter().find(|edge| {
                     (edge.separator, edge.has_id) == (segment.separator, segment.has_id)
                         && is_same(&edge.name, segment.name)

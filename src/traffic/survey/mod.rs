@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use remarks::{choose_untimed_clock, describe_reading};
-use tally::Tally;
+use tally::RecordingTally;
 pub use tally::{CommandPosition, MOST_CLIENTS, announce_long_readings};
 
 use super::error::RecordingError;
@@ -74,7 +74,7 @@ pub struct Survey {
 
 /// The result of reading the files once.
 struct SurveyReading {
-    tally: Tally,
+    tally: RecordingTally,
     reader: RecordingReader,
     kinds: CommandKinds,
     is_whole: bool,
@@ -94,7 +94,7 @@ impl SurveyReading {
         horizon: Horizon,
         earlier: Option<&SurveyReading>,
     ) -> Result<SurveyReading, RecordingError> {
-        let mut tally = Tally::new(horizon);
+        let mut tally = RecordingTally::new(horizon);
         for library in &inputs.functions {
             tally.scripts.keep_given_library(library.as_bytes());
         }

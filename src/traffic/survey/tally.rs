@@ -59,7 +59,7 @@ impl CommandPosition {
     }
 }
 
-pub struct Tally {
+pub struct RecordingTally {
     horizon: Horizon,
     /// The time and the count of operations at which the reading stops. It is set when the horizon is reached.
     stops_at: Option<(Span, u64)>,
@@ -81,9 +81,9 @@ pub struct Tally {
     pub first_skipped: Option<(String, SkipReason)>,
 }
 
-impl Tally {
-    pub fn new(horizon: Horizon) -> Tally {
-        Tally {
+impl RecordingTally {
+    pub fn new(horizon: Horizon) -> RecordingTally {
+        RecordingTally {
             horizon,
             stops_at: None,
             operations: 0,
@@ -113,7 +113,7 @@ impl Tally {
     }
 }
 
-impl Visitor for Tally {
+impl Visitor for RecordingTally {
     #[inline(always)]
     fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
         if envelope.time > self.before_latest.0 {
