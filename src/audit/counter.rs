@@ -333,12 +333,7 @@ impl ShardCounter {
             return None;
         }
         let latest = self.importer.as_ref().or(self.client.as_ref())?;
-        let node = Node {
-            address: latest.address.clone(),
-            endpoint: latest.endpoint.clone(),
-            id: String::new(),
-            primary: None,
-        };
+        let node = Node::new(latest.address.clone(), latest.endpoint.clone());
         Client::connect_to_node(target, tls.as_ref(), &node, SIDE_TIMEOUT).ok()
     }
 }

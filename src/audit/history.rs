@@ -13,7 +13,7 @@ const MOST_TIMES: usize = 1 << 14;
 
 /// Writes with consecutive numbers, each made on top of the one before.
 #[derive(Debug)]
-struct Segment {
+struct WriteSegment {
     first: u64,
     last: u64,
     /// The number of the write that `first` was made on top of, or 0 if the counter was empty.
@@ -30,7 +30,7 @@ struct Segment {
 
 #[derive(Debug, Default)]
 pub struct History {
-    segments: Vec<Segment>,
+    segments: Vec<WriteSegment>,
     /// The counter's value as it was last seen, and the write that this stands for.
     value: u64,
     head: u64,
@@ -117,7 +117,7 @@ impl History {
                 latest.last = number;
                 latest.times.1 = at;
             }
-            _ => self.segments.push(Segment {
+            _ => self.segments.push(WriteSegment {
                 first: number,
                 last: number,
                 parent,
@@ -144,7 +144,7 @@ impl History {
             .checked_sub(1)
     }
 
-    fn time_of(&self, number: u64, segment: &Segment) -> Span {
+    fn time_of(&self, number: u64, segment: &WriteSegment) -> Span {
         let before = &self.times[..self.times.partition_point(|&(known, _)| known <= number)];
         before
             .last()

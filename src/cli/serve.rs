@@ -79,10 +79,12 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
-fn value_size(text: &str) -> Result<u64, String> {
-    Some(units::size(text)?)
-        .filter(|&size| size <= MAX_VALUE_BYTES)
-        .ok_or("the limit is 512 MiB".into())
+fn value_size(text: &str) -> Result<u64> {
+    let size = units::size(text).map_err(|cause| Error::Usage(cause.to_string()))?;
+    if size > MAX_VALUE_BYTES {
+        return Err(Error::Usage("the limit is 512 MiB".into()));
+    }
+    Ok(size)
 }
 
 fn config(matches: &ArgMatches) -> Result<Config> {
@@ -117,7 +119,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let kind = config.kind;
     let mut signals = Signals::new(crate::system::signals::stopping())
         .map_err(|cause| Error::Failed(format!("cannot catch signals: {cause}")))?;
-    // Where this is refused, clients beyond the limit wait to be accepted.
+    // Raise the limit on open files. If that is refused, clients beyond the limit wait to be accepted.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(
         Resource::Nofile,
@@ -140,5 +142,6 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         }
         std::thread::sleep(SIGNAL_CHECK);
     }
-    server.stop().map(|()| Exit::Failed)
+    server.stop()?;
+    Ok(Exit::Failed)
 }

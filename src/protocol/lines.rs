@@ -1,21 +1,21 @@
-//! What both protocols are made of: header lines, and bodies of a stated length.
+//! Splits a stream into what both protocols are made of: header lines, and bodies of a stated length.
 
 use super::{Fault, MAX_LINE_BYTES, MAX_STRING_BYTES};
 
 #[derive(Debug, Default)]
-pub struct Lines {
+pub struct LineSplitter {
     /// The part of a line that came before the latest bytes.
     partial: Vec<u8>,
-    /// Whether `partial` holds a finished line that the caller has seen.
-    spent: bool,
+    /// Whether `partial` holds a finished line that was already returned, so that the next call clears it.
+    is_partial_returned: bool,
     /// Bytes of a body still to come, with its closing CRLF.
     body: u64,
 }
 
-impl Lines {
+impl LineSplitter {
     #[inline]
     pub fn is_at_line_start(&self) -> bool {
-        self.body == 0 && (self.spent || self.partial.is_empty())
+        self.body == 0 && (self.is_partial_returned || self.partial.is_empty())
     }
 
     pub fn is_in_body(&self) -> bool {
@@ -29,7 +29,7 @@ impl Lines {
 
     /// Takes the next line from `bytes`, with its line end, if it is complete.
     pub fn line<'a, 'b: 'a>(&'a mut self, bytes: &mut &'b [u8]) -> Result<Option<&'a [u8]>, Fault> {
-        if std::mem::take(&mut self.spent) {
+        if std::mem::take(&mut self.is_partial_returned) {
             self.partial.clear();
         }
         let end = memchr::memchr(b'\n', bytes);
@@ -44,8 +44,8 @@ impl Lines {
             return Ok(Some(taken));
         }
         self.partial.extend_from_slice(taken);
-        self.spent = end.is_some();
-        Ok(self.spent.then_some(&self.partial))
+        self.is_partial_returned = end.is_some();
+        Ok(self.is_partial_returned.then_some(&self.partial))
     }
 
     pub fn expect_body(&mut self, length: u64) -> Result<(), Fault> {

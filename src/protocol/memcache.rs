@@ -1,11 +1,11 @@
 //! The reply scanner for memcached's text protocol.
 
-use super::lines::Lines;
+use super::lines::LineSplitter;
 use super::{Fault, Kind, Reply, Stretch, parse_number};
 
 const NAME: &str = "memcached's text protocol";
 
-pub(super) enum Line<'a> {
+pub(super) enum MemcacheLine<'a> {
     Value { key: &'a [u8], length: u64 },
     Stat { name: &'a [u8], value: &'a [u8] },
     End,
@@ -15,34 +15,34 @@ pub(super) enum Line<'a> {
     Error(&'a [u8]),
 }
 
-pub(super) fn parse_line(line: &[u8]) -> Option<Line<'_>> {
+pub(super) fn parse_line(line: &[u8]) -> Option<MemcacheLine<'_>> {
     let line = line.strip_suffix(b"\r\n")?;
     let mut words = line.split(|&byte| byte == b' ');
     Some(match words.next()? {
-        b"VALUE" => Line::Value {
+        b"VALUE" => MemcacheLine::Value {
             key: words.next()?,
             length: parse_number(words.nth(1)?)?,
         },
         b"STAT" => {
             let name = words.next()?;
-            Line::Stat {
+            MemcacheLine::Stat {
                 name,
                 value: line.get(name.len() + 6..).unwrap_or_default(),
             }
         }
-        b"END" => Line::End,
-        b"STORED" | b"DELETED" | b"TOUCHED" | b"OK" | b"VERSION" => Line::Status(line),
-        b"NOT_FOUND" => Line::Absent,
-        // `set` has no condition to fail.
-        b"NOT_STORED" | b"EXISTS" => Line::Error(line),
-        b"ERROR" | b"CLIENT_ERROR" | b"SERVER_ERROR" => Line::Error(line),
+        b"END" => MemcacheLine::End,
+        b"STORED" | b"DELETED" | b"TOUCHED" | b"OK" | b"VERSION" => MemcacheLine::Status(line),
+        b"NOT_FOUND" => MemcacheLine::Absent,
+        // These count as errors, because a plain `set` has no condition that could fail.
+        b"NOT_STORED" | b"EXISTS" => MemcacheLine::Error(line),
+        b"ERROR" | b"CLIENT_ERROR" | b"SERVER_ERROR" => MemcacheLine::Error(line),
         // A decrement may leave its number padded with spaces.
-        number @ [b'0'..=b'9', ..] => Line::Number(parse_number(number)?),
+        number @ [b'0'..=b'9', ..] => MemcacheLine::Number(parse_number(number)?),
         _ => return None,
     })
 }
 
-/// Passes over whole replies to `set`, and to `get` with one value or none.
+/// Skips at most `limit` complete replies to `set`, and to `get` with one value or none.
 pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
     let mut passed = Stretch::default();
     while passed.replies < limit {
@@ -51,12 +51,13 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
             break;
         };
         passed.bytes += match parse_line(&rest[..header]) {
-            Some(Line::Status(_) | Line::Number(_)) => header,
-            Some(Line::End | Line::Absent) => {
+            Some(MemcacheLine::Status(_) | MemcacheLine::Number(_)) => header,
+            Some(MemcacheLine::End | MemcacheLine::Absent) => {
                 passed.nulls += 1;
                 header
             }
-            Some(Line::Value { length, .. }) => match rest[header..].get(length as usize..) {
+            Some(MemcacheLine::Value { length, .. }) => match rest[header..].get(length as usize..)
+            {
                 Some(tail) if tail.starts_with(b"\r\nEND\r\n") => header + length as usize + 7,
                 _ => break,
             },
@@ -68,13 +69,13 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
 }
 
 #[derive(Debug, Default)]
-pub struct Scanner {
-    lines: Lines,
+pub struct MemcacheScanner {
+    lines: LineSplitter,
     elements: u64,
     pub(super) error: Vec<u8>,
 }
 
-impl Scanner {
+impl MemcacheScanner {
     pub fn is_between_replies(&self) -> bool {
         self.elements == 0 && self.lines.is_at_line_start()
     }
@@ -97,19 +98,19 @@ impl Scanner {
                 break;
             };
             let kind = match (parse_line(line), self.elements) {
-                (Some(Line::Value { length, .. }), _) => {
+                (Some(MemcacheLine::Value { length, .. }), _) => {
                     self.lines.expect_body(length)?;
                     self.elements += 1;
                     continue;
                 }
-                (Some(Line::Stat { .. }), _) => {
+                (Some(MemcacheLine::Stat { .. }), _) => {
                     self.elements += 1;
                     continue;
                 }
-                (Some(Line::End | Line::Absent), 0) => Kind::Null,
-                (Some(Line::End), _) => Kind::Aggregate,
-                (Some(Line::Status(_) | Line::Number(_)), 0) => Kind::Scalar,
-                (Some(Line::Error(text)), _) => {
+                (Some(MemcacheLine::End | MemcacheLine::Absent), 0) => Kind::Null,
+                (Some(MemcacheLine::End), _) => Kind::Aggregate,
+                (Some(MemcacheLine::Status(_) | MemcacheLine::Number(_)), 0) => Kind::Scalar,
+                (Some(MemcacheLine::Error(text)), _) => {
                     text.clone_into(&mut self.error);
                     Kind::Error
                 }

@@ -7,7 +7,7 @@ pub mod resp;
 mod tests;
 mod value;
 
-use value::Types;
+use value::RespVersion;
 pub use value::Value;
 
 use crate::plan::Protocol;
@@ -17,20 +17,21 @@ pub const MAX_STRING_BYTES: u64 = 512 << 20;
 pub const MAX_DEPTH: usize = 128;
 pub const MAX_LINE_BYTES: usize = 64 << 10;
 
-/// What a reply was, as far as its headers tell.
+/// What a reply's headers say of it. The scanner finds this without decoding the reply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Reply {
     pub kind: Kind,
-    /// The direct elements of an aggregate, and how many of them are null.
+    /// How many direct elements an aggregate has.
     pub elements: u64,
+    /// How many of the direct elements are null.
     pub nulls: u64,
     pub holds_error: bool,
-    /// How many aggregates lie around its deepest element.
+    /// How deeply the reply is nested: 0 for a scalar, and 1 for a flat aggregate.
     pub depth: u8,
 }
 
 impl Reply {
-    /// Its direct elements that are not null; or 1 for a scalar.
+    /// How many values the reply holds: the direct elements that are not null, or 1 for a scalar.
     #[inline]
     pub fn values(&self) -> u64 {
         match self.kind {
@@ -52,11 +53,11 @@ pub enum Kind {
     Aggregate,
     Null,
     Error,
-    /// Sent by the server of its own accord; it answers no request.
+    /// A message that the server sent unasked. It answers no request.
     Push,
 }
 
-/// Consecutive scalar or null replies, passed over in one go.
+/// The counts of consecutive scalar or null replies that were skipped in one go.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stretch {
     pub bytes: usize,
@@ -64,13 +65,13 @@ pub struct Stretch {
     pub nulls: u64,
 }
 
-/// A reply that cannot be trusted, nor can anything after it.
+/// A violation of the protocol. Nothing that follows it on the connection can be trusted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(pub String);
 
 impl Fault {
-    /// Shows the offending bytes, and what they suggest is listening.
+    /// Makes a fault that shows the offending bytes, and says what kind of server they suggest.
     pub fn malformed(bytes: &[u8], expected: &str) -> Fault {
         let starts = |prefixes: &[&str]| {
             prefixes
@@ -105,8 +106,8 @@ pub fn preview(bytes: &[u8]) -> String {
 /// Finds the ends of replies in a stream that may be split anywhere. It copies no body.
 #[derive(Debug)]
 pub enum Scanner {
-    Resp(resp::Scanner),
-    Memcache(memcache::Scanner),
+    Resp(resp::RespScanner),
+    Memcache(memcache::MemcacheScanner),
 }
 
 impl Scanner {
@@ -117,7 +118,7 @@ impl Scanner {
         }
     }
 
-    /// Passes over at most `limit` whole replies of the commonest shapes. It may find none.
+    /// Skips at most `limit` complete replies of the commonest shapes at the start of `bytes`. It may find none.
     #[inline]
     pub fn stretch(&self, bytes: &[u8], limit: u64) -> Stretch {
         match self {
@@ -129,7 +130,7 @@ impl Scanner {
         }
     }
 
-    /// Takes bytes up to the end of the next reply, or all of them if it has not ended.
+    /// Scans up to the end of the next reply. Returns how many bytes that took, and the reply if it ended within them.
     pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
         match self {
             Scanner::Resp(scanner) => scanner.next(bytes),
@@ -137,7 +138,7 @@ impl Scanner {
         }
     }
 
-    /// How many of the next bytes it will count without looking at them.
+    /// How many of the next bytes are the body of a string, which the scanner counts without looking at them.
     pub fn unread_body(&self) -> u64 {
         match self {
             Scanner::Resp(scanner) => scanner.unread_body(),
@@ -156,15 +157,15 @@ impl Scanner {
     /// Decodes one whole reply that this scanner has delimited.
     pub fn decode(&self, reply: &[u8]) -> Value {
         match self {
-            Scanner::Resp(_) => value::decode_resp(reply, Types::Resp3),
+            Scanner::Resp(_) => value::decode_resp(reply, RespVersion::Resp3),
             Scanner::Memcache(_) => value::decode_memcache(reply),
         }
     }
 
-    /// The same with RESP2's types only, so that what is done with a reply does not depend on the protocol.
+    /// Decodes a reply into RESP2's types only, so that what is done with it does not depend on the protocol.
     pub fn decode_as_resp2(&self, reply: &[u8]) -> Value {
         match self {
-            Scanner::Resp(_) => value::decode_resp(reply, Types::Resp2),
+            Scanner::Resp(_) => value::decode_resp(reply, RespVersion::Resp2),
             Scanner::Memcache(_) => value::decode_memcache(reply),
         }
     }

@@ -1,24 +1,25 @@
 //! The RESP2 and RESP3 reply scanner.
 
-use super::lines::{Lines, check_length};
+use super::lines::{LineSplitter, check_length};
 use super::{Fault, Kind, MAX_DEPTH, Reply, Stretch, parse_double, parse_number};
 
-const TYPES: &[u8] = b"+-:$*_#,(!=%~>|;.";
+const TYPE_BYTES: &[u8] = b"+-:$*_#,(!=%~>|;.";
 const MAX_ERROR_BYTES: usize = 512;
-/// The count of an aggregate that a `.` ends.
+/// Stands for the count of a streamed aggregate, which has no count and ends with a `.` line.
 const STREAMED: u64 = u64::MAX;
 
-/// A whole scalar or null at the start of some bytes.
-struct Simple {
+/// A complete scalar or null reply. `header` and `length` are the bytes of its first line and of all of it.
+struct FlatReply {
     header: usize,
     length: usize,
     null: bool,
 }
 
-/// Up to eight digits from `from`, then CRLF: their value, and where the line ends.
+/// Parses up to eight digits and a CRLF at `from`. Returns their value, and the index after the line.
 #[inline(always)]
 fn digits(bytes: &[u8], from: usize) -> Option<(usize, usize)> {
-    let (mut value, mut at) = (0, from);
+    let mut value = 0;
+    let mut at = from;
     while let digit @ b'0'..=b'9' = *bytes.get(at)? {
         if at == from + 8 {
             return None;
@@ -30,9 +31,9 @@ fn digits(bytes: &[u8], from: usize) -> Option<(usize, usize)> {
 }
 
 #[inline(always)]
-fn simple(bytes: &[u8]) -> Option<Simple> {
+fn flat_reply(bytes: &[u8]) -> Option<FlatReply> {
     let line = |length, null| {
-        Some(Simple {
+        Some(FlatReply {
             header: length,
             length,
             null,
@@ -43,7 +44,7 @@ fn simple(bytes: &[u8]) -> Option<Simple> {
         [b'$', ..] => {
             let (size, header) = digits(bytes, 1)?;
             let length = header + size + 2;
-            (bytes.get(..length)?.last_chunk()? == b"\r\n").then_some(Simple {
+            (bytes.get(..length)?.last_chunk()? == b"\r\n").then_some(FlatReply {
                 header,
                 length,
                 null: false,
@@ -52,31 +53,39 @@ fn simple(bytes: &[u8]) -> Option<Simple> {
         [b':', ..] => line(digits(bytes, 1)?.1, false),
         [b'+', ..] => {
             let end = bytes.iter().take(16).position(|&byte| byte == b'\n')?;
-            line(end + 1, false).filter(|_| bytes[end - 1] == b'\r')
+            if bytes[end - 1] != b'\r' {
+                return None;
+            }
+            line(end + 1, false)
         }
         [b'_', b'\r', b'\n', ..] => line(3, true),
         _ => None,
     }
 }
 
-/// Passes over whole scalars and nulls. Once one is parsed, those like it are matched a word at a
-/// time, so that finding the next does not wait on the digits of this one.
+/// Skips at most `limit` complete scalars and nulls. Once one is parsed, those with the same header are matched by
+/// comparing eight bytes at once, so that finding the next does not wait on parsing the digits of this one.
 #[inline]
 pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
-    let (mut rest, mut replies, mut nulls) = (bytes, 0, 0);
+    let mut rest = bytes;
+    let mut replies = 0;
+    let mut nulls = 0;
     while replies < limit {
-        let Some(Simple {
+        let Some(FlatReply {
             header,
             length,
             null,
-        }) = simple(rest)
+        }) = flat_reply(rest)
         else {
             break;
         };
-        let (first, before) = (rest, replies);
+        let first = rest;
+        let replies_before = replies;
         rest = &rest[length..];
         replies += 1;
-        if let (..=8, Some(model)) = (header, first.first_chunk::<8>()) {
+        if header <= 8
+            && let Some(model) = first.first_chunk::<8>()
+        {
             let mask = u64::MAX >> (64 - 8 * header);
             let model = u64::from_le_bytes(*model) & mask;
             while replies < limit
@@ -89,7 +98,7 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
                 replies += 1;
             }
         }
-        nulls += (replies - before) * u64::from(null);
+        nulls += (replies - replies_before) * u64::from(null);
     }
     Stretch {
         bytes: bytes.len() - rest.len(),
@@ -98,20 +107,22 @@ pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
     }
 }
 
+/// An aggregate whose elements have not all been read.
 #[derive(Debug)]
-struct Open {
+struct OpenAggregate {
     remaining: u64,
     /// An attribute describes the next element, and is not one itself.
     is_attribute: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Scanner {
-    lines: Lines,
-    open: Vec<Open>,
+pub struct RespScanner {
+    lines: LineSplitter,
+    open: Vec<OpenAggregate>,
     reply: Reply,
     /// The length so far of a string that comes in chunks.
     chunked: Option<u64>,
+    /// Whether the body that is being read is the text of the reply's first error.
     keeps_body_as_error: bool,
     /// Whether part of a reply, or an attribute before it, has been read.
     started: bool,
@@ -119,7 +130,7 @@ pub struct Scanner {
 }
 
 /// What one header line says.
-enum Header {
+enum RespHeader {
     Scalar,
     Null,
     Error,
@@ -130,7 +141,7 @@ enum Header {
     End,
 }
 
-fn header(line: &[u8]) -> Option<Header> {
+fn header(line: &[u8]) -> Option<RespHeader> {
     let (&marker, text) = line.strip_suffix(b"\r\n")?.split_first()?;
     let is_digits = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
     let count = || {
@@ -141,51 +152,55 @@ fn header(line: &[u8]) -> Option<Header> {
         })
     };
     Some(match (marker, text) {
-        (b'+', _) | (b'#', b"t" | b"f") => Header::Scalar,
-        (b'-', _) => Header::Error,
-        (b':' | b'(', [b'-' | b'+', digits @ ..] | digits) if is_digits(digits) => Header::Scalar,
-        (b',', _) => parse_double(text).map(|_| Header::Scalar)?,
-        (b'_', b"") | (b'$' | b'*', b"-1") => Header::Null,
-        (b'$', b"?") => Header::ChunkedString,
-        (b'$' | b'=' | b'!', _) => Header::Body {
+        (b'+', _) | (b'#', b"t" | b"f") => RespHeader::Scalar,
+        (b'-', _) => RespHeader::Error,
+        (b':' | b'(', [b'-' | b'+', digits @ ..] | digits) if is_digits(digits) => {
+            RespHeader::Scalar
+        }
+        (b',', _) => parse_double(text).map(|_| RespHeader::Scalar)?,
+        (b'_', b"") | (b'$' | b'*', b"-1") => RespHeader::Null,
+        (b'$', b"?") => RespHeader::ChunkedString,
+        (b'$' | b'=' | b'!', _) => RespHeader::Body {
             length: count()?,
             is_error: marker == b'!',
         },
-        (b';', _) => Header::Chunk(count()?),
-        (b'*' | b'~' | b'%', b"?") => Header::Aggregate {
+        (b';', _) => RespHeader::Chunk(count()?),
+        (b'*' | b'~' | b'%', b"?") => RespHeader::Aggregate {
             count: STREAMED,
             marker,
         },
-        (b'*' | b'~' | b'>', _) => Header::Aggregate {
+        (b'*' | b'~' | b'>', _) => RespHeader::Aggregate {
             count: count()?,
             marker,
         },
-        (b'%' | b'|', _) => Header::Aggregate {
+        (b'%' | b'|', _) => RespHeader::Aggregate {
             count: count()?.checked_mul(2)?,
             marker,
         },
-        (b'.', b"") => Header::End,
+        (b'.', b"") => RespHeader::End,
         _ => return None,
     })
 }
 
-impl Scanner {
+impl RespScanner {
     #[inline]
     pub fn is_between_replies(&self) -> bool {
         !self.started
     }
 
     pub fn unread_body(&self) -> u64 {
-        match self.keeps_body_as_error {
-            true => 0,
-            false => self.lines.content_left(),
+        if self.keeps_body_as_error {
+            0
+        } else {
+            self.lines.content_left()
         }
     }
 
     pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
         let mut rest = bytes;
         while !rest.is_empty() {
-            if !std::mem::replace(&mut self.started, true) {
+            if !self.started {
+                self.started = true;
                 self.reply = Reply::default();
                 self.error.clear();
             }
@@ -197,7 +212,7 @@ impl Scanner {
         Ok((bytes.len(), None))
     }
 
-    /// Takes some bytes, and says whether they ended the reply.
+    /// Consumes some bytes of `rest`, and returns whether they ended the reply.
     fn advance(&mut self, rest: &mut &[u8]) -> Result<bool, Fault> {
         if self.lines.is_in_body() {
             let content = self.lines.body(rest)?;
@@ -208,15 +223,17 @@ impl Scanner {
         }
         let before = *rest;
         if self.lines.is_at_line_start() {
-            if let (Some(open), None) = (self.open.last(), self.chunked) {
+            if self.chunked.is_none()
+                && let Some(open) = self.open.last()
+            {
                 let passed = stretch(rest, open.remaining);
                 if passed.replies > 0 {
                     *rest = &rest[passed.bytes..];
                     return Ok(self.finish(passed.replies, passed.nulls));
                 }
             }
-            // Refused at once, since another protocol may never send a line end.
-            if !TYPES.contains(&rest[0]) {
+            // A wrong first byte is refused at once, since another protocol may never send a line end.
+            if !TYPE_BYTES.contains(&rest[0]) {
                 return Err(Fault::malformed(rest, "RESP"));
             }
         }
@@ -226,54 +243,60 @@ impl Scanner {
             return Ok(false);
         };
         let header = header(line).ok_or_else(|| Fault::malformed(line, "RESP"))?;
-        if matches!(header, Header::Error) && is_first_error {
+        if matches!(header, RespHeader::Error) && is_first_error {
             keep_error(&mut self.error, &line[1..line.len() - 2]);
         }
         self.enter(header, is_first_error)?
             .ok_or_else(|| Fault::malformed(before, "RESP"))
     }
 
-    /// Whether the header ended the reply, or `None` if it cannot stand here.
-    fn enter(&mut self, header: Header, is_first_error: bool) -> Result<Option<bool>, Fault> {
-        let is_error = matches!(header, Header::Error | Header::Body { is_error: true, .. });
+    /// Applies a header line. Returns whether it ended the reply, or `None` if such a header is not allowed here.
+    fn enter(&mut self, header: RespHeader, is_first_error: bool) -> Result<Option<bool>, Fault> {
+        let is_error = matches!(
+            header,
+            RespHeader::Error | RespHeader::Body { is_error: true, .. }
+        );
         self.keeps_body_as_error = is_error && is_first_error;
         self.reply.holds_error |= self.keeps_body_as_error;
         if self.open.is_empty() {
             self.reply.kind = match header {
                 _ if is_error => Kind::Error,
-                Header::Null => Kind::Null,
-                Header::Aggregate { marker: b'>', .. } => Kind::Push,
-                Header::Aggregate { .. } => Kind::Aggregate,
+                RespHeader::Null => Kind::Null,
+                RespHeader::Aggregate { marker: b'>', .. } => Kind::Push,
+                RespHeader::Aggregate { .. } => Kind::Aggregate,
                 _ => Kind::Scalar,
             };
         }
         Ok(Some(match (header, self.chunked) {
-            (Header::Chunk(0), Some(_)) => {
+            (RespHeader::Chunk(0), Some(_)) => {
                 self.chunked = None;
                 self.finish(1, 0)
             }
-            (Header::Chunk(length), Some(so_far)) => {
+            (RespHeader::Chunk(length), Some(so_far)) => {
                 self.lines.expect_body(length)?;
                 check_length(so_far + length)?;
                 self.chunked = Some(so_far + length);
                 false
             }
-            (Header::Chunk(_), None) | (_, Some(_)) => return Ok(None),
-            (Header::Scalar | Header::Error, _) => self.finish(1, 0),
-            (Header::Null, _) => self.finish(1, 1),
-            (Header::Body { length, .. }, _) => self.lines.expect_body(length).map(|()| false)?,
-            (Header::ChunkedString, _) => {
+            (RespHeader::Chunk(_), None) | (_, Some(_)) => return Ok(None),
+            (RespHeader::Scalar | RespHeader::Error, _) => self.finish(1, 0),
+            (RespHeader::Null, _) => self.finish(1, 1),
+            (RespHeader::Body { length, .. }, _) => {
+                self.lines.expect_body(length)?;
+                false
+            }
+            (RespHeader::ChunkedString, _) => {
                 self.chunked = Some(0);
                 false
             }
-            (Header::Aggregate { count: 0, marker }, _) => marker != b'|' && self.finish(1, 0),
-            (Header::Aggregate { .. }, _) if self.open.len() == MAX_DEPTH => {
+            (RespHeader::Aggregate { count: 0, marker }, _) => marker != b'|' && self.finish(1, 0),
+            (RespHeader::Aggregate { .. }, _) if self.open.len() == MAX_DEPTH => {
                 return Err(Fault(format!(
                     "a reply is nested past the limit of {MAX_DEPTH} deep"
                 )));
             }
-            (Header::Aggregate { count, marker }, _) => {
-                self.open.push(Open {
+            (RespHeader::Aggregate { count, marker }, _) => {
+                self.open.push(OpenAggregate {
                     remaining: count,
                     is_attribute: marker == b'|',
                 });
@@ -282,8 +305,8 @@ impl Scanner {
                 }
                 false
             }
-            (Header::End, _) => match self.open.pop() {
-                Some(Open {
+            (RespHeader::End, _) => match self.open.pop() {
+                Some(OpenAggregate {
                     remaining: STREAMED,
                     ..
                 }) => self.finish(1, 0),
@@ -292,7 +315,8 @@ impl Scanner {
         }))
     }
 
-    /// Counts finished elements against what is open, and says whether the reply is whole.
+    /// Counts finished elements toward the open aggregates, and closes those that are full. Returns whether the reply
+    /// is complete.
     fn finish(&mut self, mut count: u64, mut nulls: u64) -> bool {
         loop {
             let is_outermost = self.open.len() == 1;
@@ -306,10 +330,17 @@ impl Scanner {
             if open.remaining != STREAMED {
                 open.remaining -= count;
             }
-            if open.remaining > 0 || self.open.pop().is_some_and(|closed| closed.is_attribute) {
+            if open.remaining > 0 {
                 return false;
             }
-            (count, nulls) = (1, 0);
+            let was_attribute = open.is_attribute;
+            self.open.pop();
+            if was_attribute {
+                return false;
+            }
+            // The aggregate that has just closed is one element of the one around it.
+            count = 1;
+            nulls = 0;
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The input has passed a scanner, which bounds its depth and vouches for its form.
 
-use super::memcache::{Line, parse_line};
+use super::memcache::{MemcacheLine, parse_line};
 use super::{parse_double, parse_number};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -14,11 +14,11 @@ pub enum Value {
     Integer(i64),
     Double(f64),
     Boolean(bool),
-    /// Also a verbatim string, and a number too big for `Integer`.
+    /// A bulk string, a verbatim string, or a number too big for `Integer`.
     Bulk(Vec<u8>),
-    /// Also a set.
+    /// An array or a set.
     Array(Vec<Value>),
-    /// Also memcached's values by key, and its statistics by name.
+    /// A RESP3 map, or memcached's values by key or statistics by name.
     Map(Vec<(Value, Value)>),
     Push(Vec<Value>),
 }
@@ -31,7 +31,7 @@ impl Value {
         }
     }
 
-    /// Any scalar as text. An error is not a scalar.
+    /// The text of any scalar. Returns `None` for a null, an error or an aggregate.
     pub fn text(&self) -> Option<String> {
         match self {
             Value::Integer(number) => Some(number.to_string()),
@@ -64,7 +64,7 @@ impl Value {
         }
     }
 
-    /// A map, or the flat array that stands for one in RESP2.
+    /// The entries of a map, or of the flat array that stands for one in RESP2.
     pub fn pairs(&self) -> Vec<(&Value, &Value)> {
         match self {
             Value::Map(pairs) => pairs.iter().map(|(key, value)| (key, value)).collect(),
@@ -85,22 +85,22 @@ fn take_body<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
     rest.split_off(..length + 2).map(|body| &body[..length])
 }
 
-/// The types that a decoded reply may hold.
+/// The version of RESP whose types a decoded reply may hold.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Types {
+pub(super) enum RespVersion {
     /// A map is a flat array, a double is its text, and a boolean is a number.
     Resp2,
     Resp3,
 }
 
-pub(super) fn decode_resp(mut reply: &[u8], types: Types) -> Value {
-    resp_value(&mut reply, types).unwrap_or_default()
+pub(super) fn decode_resp(mut reply: &[u8], version: RespVersion) -> Value {
+    resp_value(&mut reply, version).unwrap_or_default()
 }
 
-fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
+fn resp_value(rest: &mut &[u8], version: RespVersion) -> Option<Value> {
     let (marker, text) = loop {
         match take_line(rest)?.strip_suffix(b"\r\n")?.split_first()? {
-            (b'|', count) => drop(resp_items(rest, count, 2, types)?),
+            (b'|', count) => drop(resp_items(rest, count, 2, version)?),
             (&marker, text) => break (marker, text),
         }
     };
@@ -111,17 +111,19 @@ fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
         (b':' | b'(', _) => {
             parse_number(text).map_or_else(|| Value::Bulk(text.to_vec()), Value::Integer)
         }
-        (b',', _) if types == Types::Resp2 => Value::Bulk(text.to_vec()),
-        (b'#', _) if types == Types::Resp2 => Value::Integer((text == b"t").into()),
-        (b'%', _) if types == Types::Resp2 => Value::Array(resp_items(rest, text, 2, types)?),
+        (b',', _) if version == RespVersion::Resp2 => Value::Bulk(text.to_vec()),
+        (b'#', _) if version == RespVersion::Resp2 => Value::Integer((text == b"t").into()),
+        (b'%', _) if version == RespVersion::Resp2 => {
+            Value::Array(resp_items(rest, text, 2, version)?)
+        }
         (b',', _) => Value::Double(parse_double(text)?),
         (b'#', _) => Value::Boolean(text == b"t"),
         (b'$', b"?") => {
-            let mut whole = Vec::new();
+            let mut joined = Vec::new();
             while let length @ 1.. = parse_number(take_line(rest)?.get(1..)?.trim_ascii_end())? {
-                whole.extend_from_slice(take_body(rest, length)?);
+                joined.extend_from_slice(take_body(rest, length)?);
             }
-            Value::Bulk(whole)
+            Value::Bulk(joined)
         }
         (b'$', _) => Value::Bulk(take_body(rest, parse_number(text)?)?.to_vec()),
         (b'!', _) => Value::Error(take_body(rest, parse_number(text)?)?.to_vec()),
@@ -132,26 +134,28 @@ fn resp_value(rest: &mut &[u8], types: Types) -> Option<Value> {
                 .unwrap_or_default()
                 .to_vec(),
         ),
-        (b'*' | b'~', _) => Value::Array(resp_items(rest, text, 1, types)?),
-        (b'>', _) => Value::Push(resp_items(rest, text, 1, types)?),
+        (b'*' | b'~', _) => Value::Array(resp_items(rest, text, 1, version)?),
+        (b'>', _) => Value::Push(resp_items(rest, text, 1, version)?),
         (b'%', _) => {
-            let mut items = resp_items(rest, text, 2, types)?.into_iter();
+            let mut items = resp_items(rest, text, 2, version)?.into_iter();
             Value::Map(std::iter::from_fn(|| Some((items.next()?, items.next()?))).collect())
         }
         _ => return None,
     })
 }
 
+/// Decodes an aggregate's elements. `count` is the text in its header, which is `?` if it is streamed. `per_count` is 2
+/// where that counts pairs.
 fn resp_items(
     rest: &mut &[u8],
     count: &[u8],
     per_count: usize,
-    types: Types,
+    version: RespVersion,
 ) -> Option<Vec<Value>> {
     let count = parse_number::<usize>(count).map(|count| count * per_count);
     let mut items = Vec::with_capacity(count.unwrap_or(0).min(rest.len()));
     while count.map_or_else(|| !rest.starts_with(b"."), |count| items.len() < count) {
-        items.push(resp_value(rest, types)?);
+        items.push(resp_value(rest, version)?);
     }
     if count.is_none() {
         take_line(rest)?;
@@ -163,15 +167,15 @@ pub(super) fn decode_memcache(mut rest: &[u8]) -> Value {
     let mut pairs = Vec::new();
     while let Some(line) = take_line(&mut rest).and_then(parse_line) {
         let (key, value) = match line {
-            Line::Value { key, length } => (
+            MemcacheLine::Value { key, length } => (
                 key,
                 take_body(&mut rest, length as usize).unwrap_or_default(),
             ),
-            Line::Stat { name, value } => (name, value),
-            Line::End | Line::Absent => break,
-            Line::Status(text) => return Value::Simple(text.to_vec()),
-            Line::Number(number) => return Value::Integer(number as i64),
-            Line::Error(text) => return Value::Error(text.to_vec()),
+            MemcacheLine::Stat { name, value } => (name, value),
+            MemcacheLine::End | MemcacheLine::Absent => break,
+            MemcacheLine::Status(text) => return Value::Simple(text.to_vec()),
+            MemcacheLine::Number(number) => return Value::Integer(number as i64),
+            MemcacheLine::Error(text) => return Value::Error(text.to_vec()),
         };
         pairs.push((Value::Bulk(key.to_vec()), Value::Bulk(value.to_vec())));
     }

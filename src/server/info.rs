@@ -3,7 +3,7 @@
 use rustix::time::{ClockId, clock_gettime};
 
 use super::keyspace::Keyspace;
-use super::request::Request;
+use super::request::ClientRequest;
 use super::store::Lookups;
 use crate::plan::Embedded;
 
@@ -29,11 +29,14 @@ pub struct CommandStats {
 
 impl CommandStats {
     pub fn reset(&mut self) {
-        (self.calls, self.rejected, self.failed) = (0, 0, 0);
+        self.calls = 0;
+        self.rejected = 0;
+        self.failed = 0;
     }
 }
 
-pub struct Snapshot<'a> {
+/// The parts of the server's state that INFO reports.
+pub struct InfoInput<'a> {
     pub kind: Embedded,
     pub stats: &'a Stats,
     pub commands: Vec<&'a CommandStats>,
@@ -42,8 +45,8 @@ pub struct Snapshot<'a> {
     pub memory_limit: usize,
 }
 
-/// Must be called on the server's thread, whose CPU time it reports.
-pub fn render(server: &Snapshot, request: Request) -> String {
+/// The text of the reply to INFO. Call it on the server's thread, because it reports the calling thread's CPU time.
+pub fn render(server: &InfoInput, request: ClientRequest) -> String {
     let asked = |name: &str| (1..request.count()).any(|index| request.word_is(index, name));
     let is_default = request.count() == 1 || asked("default");
     let is_wanted = |name| {
@@ -58,9 +61,9 @@ pub fn render(server: &Snapshot, request: Request) -> String {
     texts.join("\n").replace('\n', "\r\n")
 }
 
-fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
+fn sections(server: &InfoInput) -> [(&'static str, Vec<String>); 9] {
     let field = |name: &str, value: &dyn std::fmt::Display| format!("{name}:{value}\n");
-    let Snapshot {
+    let InfoInput {
         stats,
         commands,
         databases,
@@ -90,7 +93,7 @@ fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
         field("keyspace_hits", &stats.lookups.hits),
         field("keyspace_misses", &stats.lookups.misses),
     ];
-    // The process's own figures would include a load generator that shares it.
+    // Only this thread's time is reported, since a load generator may share the process.
     let (user, system) = thread_cpu_seconds();
     let cpu = ["", "_main_thread"]
         .map(|scope| format!("used_cpu_sys{scope}:{system:.6}\nused_cpu_user{scope}:{user:.6}\n"));
@@ -145,7 +148,7 @@ fn sections(server: &Snapshot) -> [(&'static str, Vec<String>); 9] {
     ]
 }
 
-/// User and system time. Their sum is exact; where the split is unknown, all of it counts as user.
+/// The calling thread's user and system time. Their sum is exact; where the split is unknown, all of it counts as user.
 fn thread_cpu_seconds() -> (f64, f64) {
     let time = clock_gettime(ClockId::ThreadCPUTime);
     let total = time.tv_sec as f64 + time.tv_nsec as f64 / 1e9;
@@ -161,7 +164,8 @@ fn system_share() -> Option<f64> {
         .split_whitespace()
         .skip(11)
         .map(str::parse::<f64>);
-    let (user, system) = (ticks.next()?.ok()?, ticks.next()?.ok()?);
+    let user = ticks.next()?.ok()?;
+    let system = ticks.next()?.ok()?;
     (system > 0.0).then(|| system / (user + system))
 }
 

@@ -3,38 +3,39 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::reply::Value;
+use super::reply::SharedBytes;
 
-/// Many small tables, so that neither growing one nor sweeping one holds up requests for long.
+/// The keys are spread over this many small tables, so that neither growing one nor sweeping one holds up requests for
+/// long.
 const TABLES: usize = 256;
-/// About what the table and the allocator spend on each key.
+/// Roughly the bytes that the table and the allocator spend on each key.
 const BYTES_PER_KEY: usize = 96;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
 pub const NEVER: Millis = Millis::MAX;
 
-pub struct Entry {
-    pub value: Value,
+pub struct StoredValue {
+    pub value: SharedBytes,
     pub expires: Millis,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Totals {
+pub struct KeyCounts {
     pub keys: usize,
     /// Keys that have an expiry.
     pub expiring: usize,
     pub bytes: usize,
 }
 
-impl Totals {
-    fn add(&mut self, key: &[u8], entry: &Entry) {
+impl KeyCounts {
+    fn add(&mut self, key: &[u8], entry: &StoredValue) {
         self.keys += 1;
         self.expiring += usize::from(entry.expires != NEVER);
         self.bytes += key.len() + entry.value.len() + BYTES_PER_KEY;
     }
 
-    fn subtract(&mut self, key: &[u8], entry: &Entry) {
+    fn subtract(&mut self, key: &[u8], entry: &StoredValue) {
         self.keys -= 1;
         self.expiring -= usize::from(entry.expires != NEVER);
         self.bytes -= key.len() + entry.value.len() + BYTES_PER_KEY;
@@ -42,9 +43,9 @@ impl Totals {
 }
 
 pub struct Keyspace {
-    tables: Vec<HashMap<Box<[u8]>, Entry>>,
+    tables: Vec<HashMap<Box<[u8]>, StoredValue>>,
     next_to_sweep: usize,
-    pub totals: Totals,
+    pub totals: KeyCounts,
     pub expired: u64,
 }
 
@@ -54,13 +55,13 @@ impl Default for Keyspace {
         Keyspace {
             tables,
             next_to_sweep: 0,
-            totals: Totals::default(),
+            totals: KeyCounts::default(),
             expired: 0,
         }
     }
 }
 
-/// Only spreads keys over the tables; each table hashes the whole key itself.
+/// Picks a key's table by a cheap hash of its end. Each table hashes all of the key itself.
 fn table_of(key: &[u8]) -> usize {
     let ending = &key[key.len().saturating_sub(16)..];
     ending.iter().fold(0usize, |sum, &byte| {
@@ -69,8 +70,8 @@ fn table_of(key: &[u8]) -> usize {
 }
 
 impl Keyspace {
-    /// An expired key is as good as gone, though it counts in the totals until it is swept.
-    pub fn get(&self, key: &[u8], now: Millis) -> Option<&Entry> {
+    /// Finds a key that has not expired. An expired key still counts in the totals until it is swept.
+    pub fn get(&self, key: &[u8], now: Millis) -> Option<&StoredValue> {
         self.tables[table_of(key)]
             .get(key)
             .filter(|entry| entry.expires > now)
@@ -79,7 +80,7 @@ impl Keyspace {
     pub fn put(&mut self, key: &[u8], value: &[u8], expires: Millis, now: Millis) {
         let table = &mut self.tables[table_of(key)];
         let Some(entry) = table.get_mut(key) else {
-            let entry = Entry {
+            let entry = StoredValue {
                 value: value.into(),
                 expires,
             };
@@ -98,7 +99,7 @@ impl Keyspace {
         self.totals.add(key, entry);
     }
 
-    /// Returns the earlier expiry, if the key exists.
+    /// Sets when a key expires. Returns its earlier expiry, or `None` if the key does not exist.
     pub fn expire(&mut self, key: &[u8], expires: Millis, now: Millis) -> Option<Millis> {
         let entry = self.tables[table_of(key)]
             .get_mut(key)
@@ -112,7 +113,7 @@ impl Keyspace {
         Some(earlier)
     }
 
-    pub fn remove(&mut self, key: &[u8], now: Millis) -> Option<Value> {
+    pub fn remove(&mut self, key: &[u8], now: Millis) -> Option<SharedBytes> {
         let entry = self.tables[table_of(key)].remove(key)?;
         self.totals.subtract(key, &entry);
         self.expired += u64::from(entry.expires <= now);

@@ -68,12 +68,12 @@ impl Server {
         })
     }
 
-    /// Where it listens, with the real port.
+    /// The address that the server listens on, with the port that it really got.
     pub fn address(&self) -> Address {
         self.address.clone()
     }
 
-    /// Whether only this machine can reach it.
+    /// Whether only this machine can reach the server.
     pub fn is_local(&self) -> bool {
         self.is_local
     }
@@ -84,7 +84,7 @@ impl Server {
             .is_some_and(|thread| !thread.is_finished())
     }
 
-    /// Like dropping it, but tells whether it had failed.
+    /// Stops the server as dropping it does, but returns an error if its thread had failed.
     pub fn stop(&mut self) -> Result<()> {
         let Some(thread) = self.thread.take() else {
             return Ok(());

@@ -1,16 +1,16 @@
 //! The `null` server's replies: the shape that Redis would give if every key existed.
 
-use super::reply::{Replies, Value};
-use super::request::Request;
+use super::reply::{Replies, SharedBytes};
+use super::request::ClientRequest;
 
-/// How long every list, sorted set and stream is.
+/// The length that every list, sorted set and stream pretends to have.
 const RANGE_LENGTH: i64 = 1000;
 /// How many elements a reply has when the command does not say.
 const USUAL_LENGTH: usize = 10;
 const STREAM_ID: &str = "1-0";
 
 #[derive(Debug, Clone, Copy)]
-pub enum Shape {
+pub enum ReplyShape {
     Ok,
     Integer,
     Score,
@@ -19,7 +19,7 @@ pub enum Shape {
     Value,
     /// OK, or with the option GET a value.
     Set,
-    /// One value for each word from this one on.
+    /// One value for each word of the command, from this index on.
     ValuePerWord(usize),
     /// A value, or with a count that many.
     Pop,
@@ -38,75 +38,78 @@ pub enum Shape {
     Entries,
     Streams,
     Script,
-    /// Needs what only a real server has. An OK would pass for an answer and mislead.
+    /// The command needs what only a real server has, so it gets an error. An OK would pass for an answer and mislead.
     Refused,
 }
 
-/// A command that is not listed gets OK.
-pub static SHAPES: &[(Shape, &str)] = &[
+/// Each shape of reply, with the commands that get it. A command that is not listed gets OK.
+pub static SHAPES: &[(ReplyShape, &str)] = &[
     (
-        Shape::Ok,
+        ReplyShape::Ok,
         "mset setex psetex hmset lset ltrim rename watch unwatch xgroup pfmerge",
     ),
-    (Shape::Set, "set"),
+    (ReplyShape::Set, "set"),
     (
-        Shape::Value,
+        ReplyShape::Value,
         "get getex getdel getset getrange hget lindex lmove rpoplpush blmove brpoplpush json.get",
     ),
-    (Shape::ValuePerWord(1), "mget"),
-    (Shape::ValuePerWord(2), "hmget"),
+    (ReplyShape::ValuePerWord(1), "mget"),
+    (ReplyShape::ValuePerWord(2), "hmget"),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "incr decr incrby decrby append strlen setnx msetnx setrange setbit getbit bitcount",
     ),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "del unlink exists touch copy expire pexpire expireat pexpireat persist ttl pttl",
     ),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "lpush rpush lpushx rpushx llen lrem linsert lpos sadd srem scard sismember smove",
     ),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "hset hsetnx hdel hlen hexists hincrby hstrlen pfadd pfcount geoadd xlen xack xdel xtrim",
     ),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "zadd zrem zcard zcount zrank zrevrank zremrangebyscore zremrangebyrank",
     ),
     (
-        Shape::Integer,
+        ReplyShape::Integer,
         "publish spublish wait eval evalsha eval_ro evalsha_ro fcall fcall_ro",
     ),
-    (Shape::Score, "zscore zincrby"),
-    (Shape::Decimal, "incrbyfloat hincrbyfloat geodist"),
+    (ReplyShape::Score, "zscore zincrby"),
+    (ReplyShape::Decimal, "incrbyfloat hincrbyfloat geodist"),
     (
-        Shape::Pop,
+        ReplyShape::Pop,
         "lpop rpop spop srandmember hrandfield zrandmember",
     ),
-    (Shape::PopWithScore, "zpopmin zpopmax"),
-    (Shape::KeyAndValue, "blpop brpop"),
-    (Shape::Range, "lrange zrange zrevrange"),
-    (Shape::Matches, "zrangebyscore zrevrangebyscore zrangebylex"),
-    (Shape::Values, "keys hkeys hvals sort geosearch"),
-    (Shape::Members, "smembers sinter sunion sdiff"),
-    (Shape::Fields, "hgetall"),
-    (Shape::Scan, "scan sscan hscan zscan"),
-    (Shape::Type, "type"),
-    (Shape::StreamId, "xadd"),
-    (Shape::Entries, "xrange xrevrange"),
-    (Shape::Streams, "xread xreadgroup"),
-    (Shape::Script, "script"),
+    (ReplyShape::PopWithScore, "zpopmin zpopmax"),
+    (ReplyShape::KeyAndValue, "blpop brpop"),
+    (ReplyShape::Range, "lrange zrange zrevrange"),
     (
-        Shape::Refused,
+        ReplyShape::Matches,
+        "zrangebyscore zrevrangebyscore zrangebylex",
+    ),
+    (ReplyShape::Values, "keys hkeys hvals sort geosearch"),
+    (ReplyShape::Members, "smembers sinter sunion sdiff"),
+    (ReplyShape::Fields, "hgetall"),
+    (ReplyShape::Scan, "scan sscan hscan zscan"),
+    (ReplyShape::Type, "type"),
+    (ReplyShape::StreamId, "xadd"),
+    (ReplyShape::Entries, "xrange xrevrange"),
+    (ReplyShape::Streams, "xread xreadgroup"),
+    (ReplyShape::Script, "script"),
+    (
+        ReplyShape::Refused,
         "subscribe psubscribe ssubscribe monitor sync psync sentinel command role slowlog latency",
     ),
 ];
 
-impl Shape {
+impl ReplyShape {
     /// Writes the reply, and returns how many keys it pretended to find.
-    pub fn answer(self, request: Request, value: &Value, out: &mut Replies) -> u64 {
+    pub fn answer(self, request: ClientRequest, value: &SharedBytes, out: &mut Replies) -> u64 {
         let values = |out: &mut Replies, count| {
             out.array(count);
             (0..count).for_each(|_| out.value(value));
@@ -123,63 +126,64 @@ impl Shape {
                 .unwrap_or(USUAL_LENGTH)
         };
         match self {
-            Shape::Value => out.value(value),
-            Shape::Set if (3..request.count()).any(|index| request.word_is(index, "get")) => {
+            ReplyShape::Value => out.value(value),
+            ReplyShape::Set if (3..request.count()).any(|index| request.word_is(index, "get")) => {
                 out.value(value)
             }
-            Shape::Script if request.word_is(1, "load") => {
+            ReplyShape::Script if request.word_is(1, "load") => {
                 out.bulk(sha1_smol::Sha1::from(request.word(2)).digest().to_string());
             }
-            Shape::Ok | Shape::Set | Shape::Script | Shape::Refused => out.ok(),
-            Shape::Integer => out.raw(b":1\r\n"),
-            Shape::Score => out.double("1"),
-            Shape::Decimal => out.bulk("1"),
-            Shape::Type => out.simple("string"),
-            Shape::StreamId => out.bulk(STREAM_ID),
-            Shape::ValuePerWord(first) if request.count() <= first => {
+            ReplyShape::Ok | ReplyShape::Set | ReplyShape::Script | ReplyShape::Refused => out.ok(),
+            ReplyShape::Integer => out.raw(b":1\r\n"),
+            ReplyShape::Score => out.double("1"),
+            ReplyShape::Decimal => out.bulk("1"),
+            ReplyShape::Type => out.simple("string"),
+            ReplyShape::StreamId => out.bulk(STREAM_ID),
+            ReplyShape::ValuePerWord(first) if request.count() <= first => {
                 out.raw(b"-ERR wrong number of arguments\r\n");
                 return 0;
             }
-            Shape::ValuePerWord(first) => values(out, request.count() - first),
-            Shape::Values => values(out, USUAL_LENGTH),
-            Shape::Pop => match count_at(2) {
+            ReplyShape::ValuePerWord(first) => values(out, request.count() - first),
+            ReplyShape::Values => values(out, USUAL_LENGTH),
+            ReplyShape::Pop => match count_at(2) {
                 Some(count) => values(out, count),
                 None => out.value(value),
             },
-            Shape::PopWithScore => scored(out, value, count_at(2)),
-            Shape::Range | Shape::Matches => {
-                let by_position = matches!(self, Shape::Range) && option("byscore").is_none();
-                let count = range_length(request)
-                    .filter(|_| by_position)
-                    .unwrap_or_else(|| count_after("limit", 2));
+            ReplyShape::PopWithScore => scored(out, value, count_at(2)),
+            ReplyShape::Range | ReplyShape::Matches => {
+                let by_position = matches!(self, ReplyShape::Range) && option("byscore").is_none();
+                let count = match range_length(request) {
+                    Some(length) if by_position => length,
+                    _ => count_after("limit", 2),
+                };
                 match option("withscores") {
                     Some(_) => scored(out, value, Some(count)),
                     None => values(out, count),
                 }
             }
-            Shape::KeyAndValue => {
+            ReplyShape::KeyAndValue => {
                 out.array(2);
                 out.bulk(request.word(1));
                 out.value(value);
             }
-            Shape::Members => {
+            ReplyShape::Members => {
                 out.set(USUAL_LENGTH);
                 (0..USUAL_LENGTH).for_each(|_| out.value(value));
             }
-            Shape::Fields => {
+            ReplyShape::Fields => {
                 out.map(USUAL_LENGTH);
                 for index in 0..USUAL_LENGTH {
                     out.bulk(itoa::Buffer::new().format(index));
                     out.value(value);
                 }
             }
-            Shape::Scan => {
+            ReplyShape::Scan => {
                 out.array(2);
                 out.bulk("0");
                 values(out, USUAL_LENGTH);
             }
-            Shape::Entries => entries(out, value, count_after("count", 1)),
-            Shape::Streams => {
+            ReplyShape::Entries => entries(out, value, count_after("count", 1)),
+            ReplyShape::Streams => {
                 let keyword = (1..request.count()).find(|&index| request.word_is(index, "streams"));
                 out.raw(if out.resp3 {
                     b"%1\r\n"
@@ -191,24 +195,25 @@ impl Shape {
             }
         }
         match self {
-            Shape::ValuePerWord(1) => request.count() as u64 - 1,
-            Shape::Value
-            | Shape::ValuePerWord(_)
-            | Shape::Range
-            | Shape::Members
-            | Shape::Fields => 1,
+            ReplyShape::ValuePerWord(1) => request.count() as u64 - 1,
+            ReplyShape::Value
+            | ReplyShape::ValuePerWord(_)
+            | ReplyShape::Range
+            | ReplyShape::Members
+            | ReplyShape::Fields => 1,
             _ => 0,
         }
     }
 }
 
-fn range_length(request: Request) -> Option<usize> {
+fn range_length(request: ClientRequest) -> Option<usize> {
     let position = |index| {
         request
             .integer(index)
             .map(|at| if at < 0 { at + RANGE_LENGTH } else { at })
     };
-    let (first, last) = (position(2)?.max(0), position(3)?.min(RANGE_LENGTH - 1));
+    let first = position(2)?.max(0);
+    let last = position(3)?.min(RANGE_LENGTH - 1);
     Some(if first > last {
         0
     } else {
@@ -216,9 +221,10 @@ fn range_length(request: Request) -> Option<usize> {
     })
 }
 
-/// Members with their scores. RESP3 nests each pair, unless no count was asked for.
-fn scored(out: &mut Replies, value: &Value, count: Option<usize>) {
-    let (is_nested, count) = (out.resp3 && count.is_some(), count.unwrap_or(1));
+/// Writes members with their scores. RESP3 nests each pair, unless no count was asked for.
+fn scored(out: &mut Replies, value: &SharedBytes, count: Option<usize>) {
+    let is_nested = out.resp3 && count.is_some();
+    let count = count.unwrap_or(1);
     out.array(if is_nested { count } else { 2 * count });
     for _ in 0..count {
         if is_nested {
@@ -229,7 +235,7 @@ fn scored(out: &mut Replies, value: &Value, count: Option<usize>) {
     }
 }
 
-fn entries(out: &mut Replies, value: &Value, count: usize) {
+fn entries(out: &mut Replies, value: &SharedBytes, count: usize) {
     out.array(count);
     for _ in 0..count {
         out.array(2);

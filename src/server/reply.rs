@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
 
-/// Values of this size or more are sent from where they lie, not copied.
-const SHARED_BYTES: usize = 16 << 10;
+/// Values of this size or more are sent straight from the store, without being copied.
+const MIN_SHARED_BYTES: usize = 16 << 10;
 /// A client whose one command copies more than this is cut off.
 const MAX_COPIED_BYTES: usize = 512 << 20;
 /// An idle connection keeps no more buffer than this.
 pub(super) const KEPT_BYTES: usize = 256 << 10;
 
-pub type Value = Arc<[u8]>;
+pub type SharedBytes = Arc<[u8]>;
 
 #[derive(Default)]
 pub struct Replies {
     pub resp3: bool,
     /// Pairs of encoded bytes and the shared value that follows them. `tail` is sent last.
-    parts: VecDeque<(Vec<u8>, Value)>,
+    parts: VecDeque<(Vec<u8>, SharedBytes)>,
     tail: Vec<u8>,
     encoded_in_parts: usize,
     shared_in_parts: usize,
@@ -60,7 +60,8 @@ impl Replies {
             self.encoded_in_parts -= encoded.len();
             self.shared_in_parts -= shared.len();
         }
-        // Waiting for half keeps the cost of moving the rest in proportion to what was sent.
+        // Sent bytes are dropped only once they are half of the buffer, so that the cost of moving the rest stays in
+        // proportion to what was sent.
         if self.parts.is_empty() && self.sent >= self.tail.len() / 2 {
             self.tail.drain(..std::mem::take(&mut self.sent));
             if self.tail.is_empty() {
@@ -117,10 +118,10 @@ impl Replies {
         self.raw(b"\r\n");
     }
 
-    pub(super) fn value(&mut self, value: &Value) {
+    pub(super) fn value(&mut self, value: &SharedBytes) {
         if self.encoded_in_parts + self.tail.len() > MAX_COPIED_BYTES {
             self.overflowed = true;
-        } else if value.len() < SHARED_BYTES {
+        } else if value.len() < MIN_SHARED_BYTES {
             self.bulk(value);
         } else {
             self.header(b'$', value.len());
@@ -132,7 +133,7 @@ impl Replies {
         }
     }
 
-    pub(super) fn value_or_null(&mut self, value: Option<&Value>) {
+    pub(super) fn value_or_null(&mut self, value: Option<&SharedBytes>) {
         match value {
             Some(value) => self.value(value),
             None => self.null(),

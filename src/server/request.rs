@@ -8,7 +8,7 @@ const MAX_WORDS: usize = 1 << 20;
 const MAX_INLINE_BYTES: usize = 64 << 10;
 const MAX_LENGTH_DIGITS: usize = 18;
 
-/// Nothing after one of these can be understood, so it ends the connection.
+/// Why a client's bytes are not a command. Nothing after them can be understood, so the connection ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
     #[error("a length is not a number")]
@@ -29,19 +29,19 @@ pub enum Malformed {
 
 /// One command. A blank line or an empty array gives one without words.
 #[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
-    /// Exactly the bytes that it took up.
+pub struct ClientRequest<'a> {
+    /// The bytes of the command, exactly as they were received.
     pub bytes: &'a [u8],
     words: &'a [Range<usize>],
 }
 
-impl<'a> Request<'a> {
+impl<'a> ClientRequest<'a> {
     /// The number of words, the command's name included.
     pub fn count(&self) -> usize {
         self.words.len()
     }
 
-    /// Empty if there is no such word.
+    /// The word at this index, or an empty one if there is none.
     pub fn word(&self, index: usize) -> &'a [u8] {
         self.words
             .get(index)
@@ -64,7 +64,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// As strict as Redis: no plus sign, leading zero or space.
+/// Parses an integer as strictly as Redis does: with no plus sign, leading zero or space.
 pub fn integer(text: &[u8]) -> Option<i64> {
     match text {
         [b'+', ..] | [b'0', _, ..] | [b'-', b'0', ..] => None,
@@ -72,7 +72,7 @@ pub fn integer(text: &[u8]) -> Option<i64> {
     }
 }
 
-/// Remembers how far it got, so that a command that comes in many pieces is read only once.
+/// Parses commands. It remembers how far it got, so that a command that comes in many pieces is read only once.
 #[derive(Debug, Default)]
 pub struct Parser {
     words: Vec<Range<usize>>,
@@ -84,13 +84,16 @@ pub struct Parser {
 impl Parser {
     /// The command that `input` starts with, or `None` until all of it is there.
     /// After `None`, the next `input` must start with the same bytes.
-    pub fn parse<'a>(&'a mut self, input: &'a [u8]) -> Result<Option<Request<'a>>, Malformed> {
-        let is_whole = match input.first() {
+    pub fn parse<'a>(
+        &'a mut self,
+        input: &'a [u8],
+    ) -> Result<Option<ClientRequest<'a>>, Malformed> {
+        let is_complete = match input.first() {
             None => false,
             Some(b'*') => self.array(input)?,
             Some(_) => self.inline(input)?,
         };
-        Ok(is_whole.then(|| Request {
+        Ok(is_complete.then(|| ClientRequest {
             bytes: &input[..std::mem::take(&mut self.position)],
             words: &self.words,
         }))
@@ -102,7 +105,8 @@ impl Parser {
                 return Ok(false);
             };
             self.words.clear();
-            (self.expected_words, self.position) = (count, end);
+            self.expected_words = count;
+            self.position = end;
         }
         while self.words.len() < self.expected_words {
             match input.get(self.position) {
@@ -148,7 +152,9 @@ impl Parser {
                 return Err(Malformed::InlineQuotes);
             }
             if byte.is_ascii_whitespace() {
-                self.words.extend((start < at).then_some(start..at));
+                if start < at {
+                    self.words.push(start..at);
+                }
                 start = at + 1;
             }
         }
@@ -156,20 +162,21 @@ impl Parser {
     }
 }
 
-/// The number on the line that starts at `start`, and where the next line starts.
+/// Parses the length at `start`. Returns it and the index of the next line, or `None` if the line is not complete yet.
 #[inline]
 fn length(
     input: &[u8],
     start: usize,
     limit: usize,
-    over: Malformed,
+    too_large: Malformed,
 ) -> Result<Option<(usize, usize)>, Malformed> {
-    let (mut value, mut at) = (0u64, start);
+    let mut value = 0u64;
+    let mut at = start;
     while let Some(digit @ b'0'..=b'9') = input.get(at) {
         value = value * 10 + u64::from(digit - b'0');
         at += 1;
         if value > limit as u64 || at - start > MAX_LENGTH_DIGITS {
-            return Err(over);
+            return Err(too_large);
         }
     }
     match input[at..] {

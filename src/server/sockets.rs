@@ -13,7 +13,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use socket2::{SockAddr, Socket, Type};
 
-use super::connection::{Connection, Next};
+use super::connection::{AcceptedClient, AfterTurn};
 use super::service::Service;
 use crate::plan::Address;
 
@@ -29,17 +29,17 @@ pub struct EventLoop {
     poll: Poll,
     listener: Socket,
     socket_file: Option<PathBuf>,
-    /// Indexed by token.
-    connections: Vec<Option<Connection>>,
+    /// The connections, indexed by token. A closed one leaves `None` until its token is used again.
+    connections: Vec<Option<AcceptedClient>>,
     free_tokens: Vec<usize>,
     /// Whether clients may be waiting to be accepted.
     can_accept: bool,
 }
 
 impl EventLoop {
-    /// Also returns what stops the loop.
+    /// Binds the address. Returns the loop, and the waker that stops it.
     pub fn listen(address: &Address) -> io::Result<(EventLoop, Waker)> {
-        let (place, socket_file) = match address {
+        let (socket_address, socket_file) = match address {
             Address::Tcp { host, port } => {
                 let first = (host.as_str(), *port)
                     .to_socket_addrs()?
@@ -56,31 +56,28 @@ impl EventLoop {
         };
         let poll = Poll::new()?;
         let stop = Waker::new(poll.registry(), STOP)?;
-        let listener = Socket::new(place.domain(), Type::STREAM, None)?;
+        let listener = Socket::new(socket_address.domain(), Type::STREAM, None)?;
         listener.set_reuse_address(true)?;
         listener.set_nonblocking(true)?;
-        listener.bind(&place)?;
+        listener.bind(&socket_address)?;
         listener.listen(BACKLOG)?;
         poll.registry().register(
             &mut SourceFd(&listener.as_raw_fd()),
             LISTENER,
             Interest::READABLE,
         )?;
-        let (connections, free_tokens) = Default::default();
-        Ok((
-            EventLoop {
-                poll,
-                listener,
-                socket_file,
-                connections,
-                free_tokens,
-                can_accept: false,
-            },
-            stop,
-        ))
+        let event_loop = EventLoop {
+            poll,
+            listener,
+            socket_file,
+            connections: Vec::new(),
+            free_tokens: Vec::new(),
+            can_accept: false,
+        };
+        Ok((event_loop, stop))
     }
 
-    /// Where it listens, and whether only this machine can reach that.
+    /// The address that is bound, and whether only this machine can reach it.
     pub fn address(&self) -> io::Result<(Address, bool)> {
         Ok(match self.listener.local_addr()?.as_socket() {
             Some(bound) => (
@@ -95,13 +92,12 @@ impl EventLoop {
     }
 
     pub fn run(mut self, mut service: Service) -> io::Result<()> {
-        let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
+        let mut events = Events::with_capacity(1024);
+        let mut buffer = vec![0; READ_BYTES];
         let mut queue: Vec<usize> = Vec::new();
         // Wall time that advances by the monotonic clock, so that setting the clock expires nothing.
-        let (started, epoch) = (
-            Instant::now(),
-            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        );
+        let started = Instant::now();
+        let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut next_sweep = Duration::ZERO;
         loop {
             let needs_tick = self.can_accept || service.has_expiring_keys();
@@ -125,7 +121,8 @@ impl EventLoop {
                             continue;
                         };
                         connection.notice(event);
-                        if !std::mem::replace(&mut connection.is_queued, true) {
+                        if !connection.is_queued {
+                            connection.is_queued = true;
                             queue.push(token);
                         }
                     }
@@ -140,16 +137,16 @@ impl EventLoop {
         }
     }
 
-    /// Returns whether the client has more to do.
+    /// Serves one client for a turn, and returns whether it has more to do.
     fn give_turn(&mut self, token: usize, service: &mut Service, buffer: &mut [u8]) -> bool {
         let Some(connection) = &mut self.connections[token] else {
             return false;
         };
         let next = connection
             .handle_ready(service, buffer)
-            .unwrap_or(Next::Close);
-        connection.is_queued = next == Next::Again;
-        if next == Next::Close {
+            .unwrap_or(AfterTurn::Close);
+        connection.is_queued = next == AfterTurn::Again;
+        if next == AfterTurn::Close {
             // Closing alone would not do while a child being started holds a copy of the socket.
             let _ = self
                 .poll
@@ -159,7 +156,7 @@ impl EventLoop {
             self.free_tokens.push(token);
             service.stats.connections -= 1;
         }
-        next == Next::Again
+        next == AfterTurn::Again
     }
 
     fn accept(&mut self, service: &mut Service) {
@@ -197,7 +194,7 @@ impl EventLoop {
         if self.free_tokens.pop().is_none() {
             self.connections.push(None);
         }
-        self.connections[token] = Some(Connection::new(socket));
+        self.connections[token] = Some(AcceptedClient::new(socket));
         Ok(())
     }
 }

@@ -1,121 +1,118 @@
 //! The `store` server's commands: strings, counters and expiry, as Redis defines them.
 
-use super::command::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
-use super::keyspace::{Entry, Keyspace, Millis, NEVER};
+use super::command::{CommandError, HandlerResult, WordCount};
+use super::keyspace::{Keyspace, Millis, NEVER, StoredValue};
 use super::reply::Replies;
-use super::request::{self, Request};
+use super::request::{self, ClientRequest};
 use crate::plan::sizes::MAX_VALUE_BYTES;
 
 pub const DATABASES: usize = 16;
 const SECOND: Millis = 1000;
-const BAD_EXPIRY: &str = "ERR invalid expire time";
-const OVERFLOW: &str = "ERR increment or decrement would overflow";
-const FULL: &str =
-    "OOM the embedded server's keys fill half of this machine's memory; use fewer or smaller ones";
 
-pub type Handler = fn(&mut Call, Request, &mut Replies) -> Outcome;
+pub type StoreHandler = fn(&mut StoreAccess, ClientRequest, &mut Replies) -> HandlerResult;
 
-pub static COMMANDS: &[(&str, Arity, Handler)] = &[
-    ("get", Arity::Exactly(2), |call, request, out| {
-        get_each(call, request, out)
+pub static COMMANDS: &[(&str, WordCount, StoreHandler)] = &[
+    ("get", WordCount::Exactly(2), |store, request, out| {
+        get_each(store, request, out)
     }),
-    ("mget", Arity::AtLeast(2), |call, request, out| {
+    ("mget", WordCount::AtLeast(2), |store, request, out| {
         out.array(request.count() - 1);
-        get_each(call, request, out)
+        get_each(store, request, out)
     }),
-    ("getdel", Arity::Exactly(2), |call, request, out| {
-        get_each(call, request, out)?;
-        call.keys.remove(request.word(1), call.now);
+    ("getdel", WordCount::Exactly(2), |store, request, out| {
+        get_each(store, request, out)?;
+        store.keys.remove(request.word(1), store.now);
         Ok(())
     }),
-    ("getex", Arity::AtLeast(2), get_and_expire),
-    ("set", Arity::AtLeast(3), set),
-    ("setex", Arity::Exactly(4), |call, request, out| {
-        set_expiring(call, request, out, SECOND)
+    ("getex", WordCount::AtLeast(2), get_and_expire),
+    ("set", WordCount::AtLeast(3), set),
+    ("setex", WordCount::Exactly(4), |store, request, out| {
+        set_expiring(store, request, out, SECOND)
     }),
-    ("psetex", Arity::Exactly(4), |call, request, out| {
-        set_expiring(call, request, out, 1)
+    ("psetex", WordCount::Exactly(4), |store, request, out| {
+        set_expiring(store, request, out, 1)
     }),
-    ("setnx", Arity::Exactly(3), set_if_new),
-    ("getset", Arity::Exactly(3), |call, request, out| {
+    ("setnx", WordCount::Exactly(3), set_if_new),
+    ("getset", WordCount::Exactly(3), |store, request, out| {
         write(
-            call,
+            store,
             request,
             out,
-            Options {
+            SetOptions {
                 get: true,
-                ..Options::default()
+                ..SetOptions::default()
             },
         )
     }),
-    ("mset", Arity::Pairs, set_each),
-    ("append", Arity::Exactly(3), append),
-    ("strlen", Arity::Exactly(2), |call, request, out| {
+    ("mset", WordCount::Pairs, set_each),
+    ("append", WordCount::Exactly(3), append),
+    ("strlen", WordCount::Exactly(2), |store, request, out| {
         integer(
             out,
-            call.read(request.word(1))
+            store
+                .read(request.word(1))
                 .map_or(0, |entry| entry.value.len() as i64),
         )
     }),
-    ("incr", Arity::Exactly(2), |call, request, out| {
-        add(call, request, out, 1)
+    ("incr", WordCount::Exactly(2), |store, request, out| {
+        add(store, request, out, 1)
     }),
-    ("decr", Arity::Exactly(2), |call, request, out| {
-        add(call, request, out, -1)
+    ("decr", WordCount::Exactly(2), |store, request, out| {
+        add(store, request, out, -1)
     }),
-    ("incrby", Arity::Exactly(3), |call, request, out| {
+    ("incrby", WordCount::Exactly(3), |store, request, out| {
         add(
-            call,
+            store,
             request,
             out,
-            request.integer(2).ok_or(NOT_AN_INTEGER)?,
+            request.integer(2).ok_or(CommandError::NotAnInteger)?,
         )
     }),
-    ("decrby", Arity::Exactly(3), |call, request, out| {
+    ("decrby", WordCount::Exactly(3), |store, request, out| {
         add(
-            call,
+            store,
             request,
             out,
             request
                 .integer(2)
-                .ok_or(NOT_AN_INTEGER)?
+                .ok_or(CommandError::NotAnInteger)?
                 .checked_neg()
-                .ok_or(OVERFLOW)?,
+                .ok_or(CommandError::Overflow)?,
         )
     }),
-    ("del", Arity::AtLeast(2), delete),
-    ("unlink", Arity::AtLeast(2), delete),
-    ("exists", Arity::AtLeast(2), count_existing),
-    ("touch", Arity::AtLeast(2), count_existing),
-    ("type", Arity::Exactly(2), |call, request, out| {
-        out.simple(if call.read(request.word(1)).is_some() {
+    ("del", WordCount::AtLeast(2), delete),
+    ("unlink", WordCount::AtLeast(2), delete),
+    ("exists", WordCount::AtLeast(2), count_existing),
+    ("touch", WordCount::AtLeast(2), count_existing),
+    ("type", WordCount::Exactly(2), |store, request, out| {
+        out.simple(if store.read(request.word(1)).is_some() {
             "string"
         } else {
             "none"
         });
         Ok(())
     }),
-    ("expire", Arity::AtLeast(3), |call, request, out| {
-        expire(call, request, out, SECOND, call.now)
+    ("expire", WordCount::AtLeast(3), |store, request, out| {
+        expire(store, request, out, SECOND, store.now)
     }),
-    ("pexpire", Arity::AtLeast(3), |call, request, out| {
-        expire(call, request, out, 1, call.now)
+    ("pexpire", WordCount::AtLeast(3), |store, request, out| {
+        expire(store, request, out, 1, store.now)
     }),
-    ("expireat", Arity::AtLeast(3), |call, request, out| {
-        expire(call, request, out, SECOND, 0)
+    ("expireat", WordCount::AtLeast(3), |store, request, out| {
+        expire(store, request, out, SECOND, 0)
     }),
-    ("pexpireat", Arity::AtLeast(3), |call, request, out| {
-        expire(call, request, out, 1, 0)
+    ("pexpireat", WordCount::AtLeast(3), |store, request, out| {
+        expire(store, request, out, 1, 0)
     }),
-    ("persist", Arity::Exactly(2), |call, request, out| {
-        let earlier = call.keys.expire(request.word(1), NEVER, call.now);
+    ("persist", WordCount::Exactly(2), |store, request, out| {
+        let earlier = store.keys.expire(request.word(1), NEVER, store.now);
         integer(out, earlier.is_some_and(|expires| expires != NEVER).into())
     }),
-    ("ttl", Arity::Exactly(2), |call, request, out| {
-        time_to_live(call, request, out, SECOND)
+    ("ttl", WordCount::Exactly(2), |store, request, out| {
+        time_to_live(store, request, out, SECOND)
     }),
-    ("pttl", Arity::Exactly(2), |call, request, out| {
-        time_to_live(call, request, out, 1)
+    ("pttl", WordCount::Exactly(2), |store, request, out| {
+        time_to_live(store, request, out, 1)
     }),
 ];
 
@@ -125,65 +122,65 @@ pub struct Lookups {
     pub misses: u64,
 }
 
-/// What one command works on.
-pub struct Call<'a> {
+/// The database that a command works on, with the time and the counters that it needs.
+pub struct StoreAccess<'a> {
     pub keys: &'a mut Keyspace,
     pub lookups: &'a mut Lookups,
     pub now: Millis,
     pub is_full: bool,
 }
 
-impl Call<'_> {
-    /// A lookup that counts as a hit or a miss.
-    fn read(&mut self, key: &[u8]) -> Option<&Entry> {
+impl StoreAccess<'_> {
+    /// Looks a key up, and counts that as a hit or a miss.
+    fn read(&mut self, key: &[u8]) -> Option<&StoredValue> {
         let entry = self.keys.get(key, self.now);
-        *(if entry.is_some() {
-            &mut self.lookups.hits
+        if entry.is_some() {
+            self.lookups.hits += 1;
         } else {
-            &mut self.lookups.misses
-        }) += 1;
+            self.lookups.misses += 1;
+        }
         entry
     }
 
-    fn put(&mut self, key: &[u8], value: &[u8], expires: Millis) -> Outcome {
+    fn put(&mut self, key: &[u8], value: &[u8], expires: Millis) -> HandlerResult {
         if self.is_full {
-            return Err(FULL);
+            return Err(CommandError::OutOfMemory);
         }
         self.keys.put(key, value, expires, self.now);
         Ok(())
     }
 }
 
-fn integer(out: &mut Replies, number: i64) -> Outcome {
+fn integer(out: &mut Replies, number: i64) -> HandlerResult {
     out.integer(number);
     Ok(())
 }
 
-fn get_each(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
+fn get_each(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
     for key in request.words_from(1) {
-        out.value_or_null(call.read(key).map(|entry| &entry.value));
+        out.value_or_null(store.read(key).map(|entry| &entry.value));
     }
     Ok(())
 }
 
-/// `amount` units after `origin`.
-fn deadline(amount: i64, unit: Millis, origin: Millis) -> Result<Millis, &'static str> {
+/// The time that lies `amount` units after `origin`.
+fn deadline(amount: i64, unit: Millis, origin: Millis) -> Result<Millis, CommandError> {
     amount
         .checked_mul(unit)
         .and_then(|span| span.checked_add(origin))
-        .ok_or(BAD_EXPIRY)
+        .ok_or(CommandError::BadExpiry)
 }
 
-fn positive_deadline(word: &[u8], unit: Millis, origin: Millis) -> Result<Millis, &'static str> {
-    match request::integer(word).ok_or(NOT_AN_INTEGER)? {
-        ..=0 => Err(BAD_EXPIRY),
+fn positive_deadline(word: &[u8], unit: Millis, origin: Millis) -> Result<Millis, CommandError> {
+    match request::integer(word).ok_or(CommandError::NotAnInteger)? {
+        ..=0 => Err(CommandError::BadExpiry),
         amount => deadline(amount, unit, origin),
     }
 }
 
 /// The options of SET and GETEX.
 #[derive(Default)]
-struct Options {
+struct SetOptions {
     /// True for XX and false for NX.
     must_exist: Option<bool>,
     get: bool,
@@ -191,15 +188,17 @@ struct Options {
     expires: Option<Millis>,
 }
 
-impl Options {
-    /// `keyword` is the one that only this command has: KEEPTTL or PERSIST.
+impl SetOptions {
+    /// Parses the words from index `first` on. `keyword` is the option that only this command has: KEEPTTL for SET, or
+    /// PERSIST for GETEX.
     fn parse(
-        request: Request,
+        request: ClientRequest,
         first: usize,
         keyword: &str,
         now: Millis,
-    ) -> Result<Options, &'static str> {
-        let (mut options, mut words) = (Options::default(), request.words_from(first));
+    ) -> Result<SetOptions, CommandError> {
+        let mut options = SetOptions::default();
+        let mut words = request.words_from(first);
         while let Some(word) = words.next() {
             let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
             let times = [
@@ -212,7 +211,7 @@ impl Options {
             match times.into_iter().find(|(name, ..)| is(name)) {
                 Some((_, unit, origin)) if !has_expiry => {
                     options.expires = Some(positive_deadline(
-                        words.next().ok_or(SYNTAX)?,
+                        words.next().ok_or(CommandError::Syntax)?,
                         unit,
                         origin,
                     )?);
@@ -228,46 +227,51 @@ impl Options {
                     options.must_exist = Some(true)
                 }
                 None if is("get") => options.get = true,
-                _ => return Err(SYNTAX),
+                _ => return Err(CommandError::Syntax),
             }
         }
         Ok(options)
     }
 }
 
-fn set(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
+fn set(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
     write(
-        call,
+        store,
         request,
         out,
-        Options::parse(request, 3, "keepttl", call.now)?,
+        SetOptions::parse(request, 3, "keepttl", store.now)?,
     )
 }
 
-fn write(call: &mut Call, request: Request, out: &mut Replies, options: Options) -> Outcome {
+fn write(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+    options: SetOptions,
+) -> HandlerResult {
     let key = request.word(1);
     let old = match options {
-        Options { get: true, .. } => call.read(key),
-        Options {
+        SetOptions { get: true, .. } => store.read(key),
+        SetOptions {
             must_exist: None,
             keep_expiry: false,
             ..
         } => None,
-        _ => call.keys.get(key, call.now),
+        _ => store.keys.get(key, store.now),
     };
     let applies = options
         .must_exist
         .is_none_or(|wanted| wanted == old.is_some());
-    let kept = old
-        .filter(|_| options.keep_expiry)
-        .map(|entry| entry.expires);
-    let shown = old.filter(|_| options.get).map(|entry| entry.value.clone());
+    let expires = match old {
+        Some(entry) if options.keep_expiry => entry.expires,
+        _ => options.expires.unwrap_or(NEVER),
+    };
+    let shown = match old {
+        Some(entry) if options.get => Some(entry.value.clone()),
+        _ => None,
+    };
     if applies {
-        call.put(
-            key,
-            request.word(2),
-            kept.or(options.expires).unwrap_or(NEVER),
-        )?;
+        store.put(key, request.word(2), expires)?;
     }
     if applies && !options.get {
         out.ok()
@@ -277,65 +281,79 @@ fn write(call: &mut Call, request: Request, out: &mut Replies, options: Options)
     Ok(())
 }
 
-fn get_and_expire(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
-    let options = Options::parse(request, 2, "persist", call.now)?;
+fn get_and_expire(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+) -> HandlerResult {
+    let options = SetOptions::parse(request, 2, "persist", store.now)?;
     if options.get || options.must_exist.is_some() {
-        return Err(SYNTAX);
+        return Err(CommandError::Syntax);
     }
-    out.value_or_null(call.read(request.word(1)).map(|entry| &entry.value));
+    out.value_or_null(store.read(request.word(1)).map(|entry| &entry.value));
     if let Some(expires) = options.expires {
-        call.keys.expire(request.word(1), expires, call.now);
+        store.keys.expire(request.word(1), expires, store.now);
     }
     Ok(())
 }
 
-fn set_expiring(call: &mut Call, request: Request, out: &mut Replies, unit: Millis) -> Outcome {
-    call.put(
+fn set_expiring(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+    unit: Millis,
+) -> HandlerResult {
+    store.put(
         request.word(1),
         request.word(3),
-        positive_deadline(request.word(2), unit, call.now)?,
+        positive_deadline(request.word(2), unit, store.now)?,
     )?;
     out.ok();
     Ok(())
 }
 
-fn set_if_new(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
-    let is_new = call.keys.get(request.word(1), call.now).is_none();
+fn set_if_new(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
+    let is_new = store.keys.get(request.word(1), store.now).is_none();
     if is_new {
-        call.put(request.word(1), request.word(2), NEVER)?;
+        store.put(request.word(1), request.word(2), NEVER)?;
     }
     integer(out, is_new.into())
 }
 
-fn set_each(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
+fn set_each(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
     for at in (1..request.count()).step_by(2) {
-        call.put(request.word(at), request.word(at + 1), NEVER)?;
+        store.put(request.word(at), request.word(at + 1), NEVER)?;
     }
     out.ok();
     Ok(())
 }
 
-fn append(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
-    let entry = call.keys.get(request.word(1), call.now);
+fn append(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
+    let entry = store.keys.get(request.word(1), store.now);
     let (old, expires) = entry.map_or((&[][..], NEVER), |entry| (&entry.value, entry.expires));
     if (old.len() + request.word(2).len()) as u64 > MAX_VALUE_BYTES {
-        return Err("ERR the string would be over the limit of 512 MiB");
+        return Err(CommandError::StringTooLong);
     }
     let joined = [old, request.word(2)].concat();
-    call.put(request.word(1), &joined, expires)?;
+    store.put(request.word(1), &joined, expires)?;
     integer(out, joined.len() as i64)
 }
 
-fn add(call: &mut Call, request: Request, out: &mut Replies, amount: i64) -> Outcome {
-    let (old, expires) = match call.keys.get(request.word(1), call.now) {
+fn add(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+    amount: i64,
+) -> HandlerResult {
+    let (old, expires) = match store.keys.get(request.word(1), store.now) {
         Some(entry) => (
-            request::integer(&entry.value).ok_or(NOT_AN_INTEGER)?,
+            request::integer(&entry.value).ok_or(CommandError::NotAnInteger)?,
             entry.expires,
         ),
         None => (0, NEVER),
     };
-    let sum = old.checked_add(amount).ok_or(OVERFLOW)?;
-    call.put(
+    let sum = old.checked_add(amount).ok_or(CommandError::Overflow)?;
+    store.put(
         request.word(1),
         itoa::Buffer::new().format(sum).as_bytes(),
         expires,
@@ -343,37 +361,45 @@ fn add(call: &mut Call, request: Request, out: &mut Replies, amount: i64) -> Out
     integer(out, sum)
 }
 
-fn delete(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
+fn delete(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) -> HandlerResult {
     integer(
         out,
         request
             .words_from(1)
-            .filter_map(|key| call.keys.remove(key, call.now))
+            .filter_map(|key| store.keys.remove(key, store.now))
             .count() as i64,
     )
 }
 
-fn count_existing(call: &mut Call, request: Request, out: &mut Replies) -> Outcome {
+fn count_existing(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+) -> HandlerResult {
     integer(
         out,
         request
             .words_from(1)
-            .filter(|key| call.read(key).is_some())
+            .filter(|key| store.read(key).is_some())
             .count() as i64,
     )
 }
 
 fn expire(
-    call: &mut Call,
-    request: Request,
+    store: &mut StoreAccess,
+    request: ClientRequest,
     out: &mut Replies,
     unit: Millis,
     origin: Millis,
-) -> Outcome {
-    let new = deadline(request.integer(2).ok_or(NOT_AN_INTEGER)?, unit, origin)?;
-    let old = call
+) -> HandlerResult {
+    let new = deadline(
+        request.integer(2).ok_or(CommandError::NotAnInteger)?,
+        unit,
+        origin,
+    )?;
+    let old = store
         .keys
-        .get(request.word(1), call.now)
+        .get(request.word(1), store.now)
         .map(|entry| entry.expires);
     let mut applies = old.is_some();
     for condition in request.words_from(3) {
@@ -382,20 +408,25 @@ fn expire(
             b"xx" => old != Some(NEVER),
             b"gt" => Some(new) > old,
             b"lt" => Some(new) < old,
-            _ => return Err(SYNTAX),
+            _ => return Err(CommandError::Syntax),
         };
     }
     if applies {
-        call.keys.expire(request.word(1), new, call.now);
+        store.keys.expire(request.word(1), new, store.now);
     }
     integer(out, applies.into())
 }
 
-fn time_to_live(call: &mut Call, request: Request, out: &mut Replies, unit: Millis) -> Outcome {
-    let left = match call.read(request.word(1)).map(|entry| entry.expires) {
+fn time_to_live(
+    store: &mut StoreAccess,
+    request: ClientRequest,
+    out: &mut Replies,
+    unit: Millis,
+) -> HandlerResult {
+    let left = match store.read(request.word(1)).map(|entry| entry.expires) {
         None => -2,
         Some(NEVER) => -1,
-        Some(expires) => (expires - call.now + unit / 2) / unit,
+        Some(expires) => (expires - store.now + unit / 2) / unit,
     };
     integer(out, left)
 }

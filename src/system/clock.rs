@@ -27,7 +27,7 @@ impl Instant {
         self.0
     }
 
-    /// Negative if `earlier` is the later.
+    /// The seconds from `earlier` to this instant. They are negative if `earlier` is in fact later.
     pub fn seconds_since(self, earlier: Instant) -> f64 {
         (self - earlier).as_seconds() - (earlier - self).as_seconds()
     }
@@ -51,7 +51,7 @@ impl Sub<Span> for Instant {
     }
 }
 
-/// Zero if `earlier` is the later.
+/// The difference is zero if `earlier` is in fact later.
 impl Sub for Instant {
     type Output = Span;
 
@@ -91,7 +91,7 @@ impl Clock {
     }
 }
 
-/// A run's own time, which stands still while the run rests between turns.
+/// The clock of one run, which stands still while the run rests between turns.
 #[derive(Debug, Default)]
 pub struct RunClock(Mutex<RunTime>);
 
@@ -125,7 +125,7 @@ impl RunClock {
     }
 }
 
-/// How long the calling thread has waited for a core while ready to run, where the kernel tells.
+/// How long the calling thread has waited for a core while ready to run. Only Linux reports it.
 pub fn thread_starvation() -> Option<Span> {
     #[cfg(target_os = "linux")]
     return std::fs::read_to_string("/proc/thread-self/schedstat")

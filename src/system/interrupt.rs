@@ -1,4 +1,4 @@
-//! A signal such as SIGINT, as a request to stop and keep what was measured.
+//! Turns a signal such as SIGINT into a request to stop and keep what was measured.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,21 +12,23 @@ use crate::plan::Span;
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
+/// Holds the number of the latest signal that asked us to stop, or 0 if none has.
 #[derive(Debug, Clone, Default)]
 pub struct Interrupt(Arc<AtomicUsize>);
 
 impl Interrupt {
     pub fn install() -> Result<Interrupt> {
         let interrupt = Interrupt::default();
-        signals::stopping()
-            .into_iter()
-            .try_for_each(|signal| interrupt.listen_for(signal))?;
+        for signal in signals::stopping() {
+            interrupt.listen_for(signal)?;
+        }
         Ok(interrupt)
     }
 
     /// Makes Ctrl-Z a request to stop, too.
     pub fn also_for_suspension(self) -> Result<Interrupt> {
-        self.listen_for(signal_hook::consts::SIGTSTP).map(|()| self)
+        self.listen_for(signal_hook::consts::SIGTSTP)?;
+        Ok(self)
     }
 
     fn listen_for(&self, signal: i32) -> Result<()> {
@@ -45,8 +47,8 @@ impl Interrupt {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (tell, outcome) = channel();
-        std::thread::spawn(move || tell.send(work()));
+        let (sender, outcome) = channel();
+        std::thread::spawn(move || sender.send(work()));
         loop {
             match outcome.recv_timeout(POLL_PERIOD) {
                 Ok(outcome) => return outcome,
@@ -56,7 +58,7 @@ impl Interrupt {
         }
     }
 
-    /// False if a signal came first.
+    /// Sleeps for `span`. Returns false if a signal came first.
     pub fn sleep(&self, span: Span) -> bool {
         let end = Clock::SYSTEM.now() + span;
         while self.signal().is_none() && Clock::SYSTEM.now() < end {

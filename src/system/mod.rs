@@ -1,4 +1,5 @@
-//! What every layer needs of the operating system: clocks, memory, signals, text, locks, and words for its errors.
+//! What every layer needs of the operating system: clocks, threads, memory, signals, text, locks, and words for its
+//! errors.
 
 pub mod clock;
 mod interrupt;
@@ -21,7 +22,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The system's words, with the fix where there is a usual one.
+/// The operating system's message for an error, with the fix where there is a usual one.
 pub fn describe_error(error: &io::Error) -> String {
     let text = error.to_string();
     let words = text.split(" (os error").next().unwrap_or_default();

@@ -7,10 +7,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXCPU, SIGXFSZ};
 
 /// The signals that ask us to stop. Under `nohup`, SIGHUP stays ignored.
 pub fn stopping() -> Vec<i32> {
-    [SIGINT, SIGTERM, SIGXCPU]
-        .into_iter()
-        .chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
-        .collect()
+    let mut signals = vec![SIGINT, SIGTERM, SIGXCPU];
+    if !is_ignored(SIGHUP) {
+        signals.push(SIGHUP);
+    }
+    signals
 }
 
 #[allow(unsafe_code)]
@@ -25,6 +26,6 @@ fn is_ignored(signal: i32) -> bool {
 
 /// Makes a write past the limit on a file's size fail as any other does, rather than kill the process.
 pub fn survive_file_size_limit() {
-    // It can only fail for a signal that cannot be caught.
+    // Registering can only fail for a signal that cannot be caught.
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)));
 }

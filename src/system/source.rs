@@ -16,7 +16,7 @@ pub type Bytes = Box<dyn Read + Send>;
 /// The largest window that `zstd --long` uses.
 const ZSTD_WINDOW_BITS: u32 = 31;
 
-/// What messages call it.
+/// The name by which messages refer to a file. `-` is stdin.
 pub fn name(path: &Path) -> String {
     if path == Path::new("-") {
         "stdin".into()
@@ -25,11 +25,12 @@ pub fn name(path: &Path) -> String {
     }
 }
 
-/// For text, which comes as UTF-8.
+/// Opens a text file, decompressed and converted to UTF-8.
 pub fn open(path: &Path) -> io::Result<Bytes> {
     decode(as_stored(path)?)
 }
 
+/// Opens a file, decompressed but otherwise unchanged.
 pub fn open_binary(path: &Path) -> io::Result<Bytes> {
     decompress(as_stored(path)?)
 }
@@ -75,6 +76,7 @@ fn decompress(bytes: Bytes) -> io::Result<Bytes> {
     })
 }
 
+/// Decompresses a stream if need be, and converts it to UTF-8 without a byte order mark.
 pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
     let (start, plain) = peek(decompress(bytes)?)?;
     let mut builder = DecodeReaderBytesBuilder::new();
@@ -85,7 +87,7 @@ pub fn decode(bytes: Bytes) -> io::Result<Bytes> {
     Ok(Box::new(builder.build(plain)))
 }
 
-/// The first four bytes, and all of them again.
+/// Returns the first four bytes of a stream, and a stream that still begins with them.
 pub fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut start = Vec::new();
     bytes.by_ref().take(4).read_to_end(&mut start)?;
@@ -94,7 +96,7 @@ pub fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
 
 /// A pipe can be read only once, so what has come from it is kept in a temporary file.
 struct Spool {
-    /// `None` after its end.
+    /// The pipe, until its end has been read.
     pipe: Option<Bytes>,
     copy: File,
     length: u64,
@@ -117,7 +119,9 @@ impl Read for SpoolReader {
                     ))
                 })?;
                 spool.length += count as u64;
-                spool.pipe.take_if(|_| count == 0 && !into.is_empty());
+                if count == 0 && !into.is_empty() {
+                    spool.pipe = None;
+                }
                 count
             }
             _ => spool.copy.read_at(into, self.position)?,

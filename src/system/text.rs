@@ -9,7 +9,7 @@ pub struct NotText {
     encoding: &'static str,
 }
 
-/// An ASCII first character shows UTF-16 by its zero byte.
+/// Recognises UTF-16 without a byte order mark, by the zero byte in an ASCII first character.
 pub fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
     match start {
         [1..=0x7f, 0, ..] => Some(UTF_16LE),
@@ -20,7 +20,7 @@ pub fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
 
 /// Reads UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    // A byte order mark overrides this.
+    // A byte order mark overrides the encoding that is guessed here.
     let (text, encoding, is_malformed) = unmarked_utf16(bytes).unwrap_or(UTF_8).decode(bytes);
     if is_malformed {
         let readable = text

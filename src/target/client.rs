@@ -19,10 +19,11 @@ use crate::protocol::{Kind, Scanner, Value, encode};
 use crate::system::describe_error;
 use crate::workload::Outbox;
 
-/// How long an optional question may take.
+/// The timeout for a command that the run can do without, such as a request for statistics.
 pub const SIDE_TIMEOUT: Duration = Duration::from_secs(1);
-const LOOK_UP_PERIOD: Duration = Duration::from_millis(10);
-/// No answer to a side question is this long, and a server must not grow our memory without end.
+/// How often a [`KeepWaiting`] is consulted.
+const KEEP_WAITING_PERIOD: Duration = Duration::from_millis(10);
+/// No expected reply is this long, and a server must not be able to grow our memory without end.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// Decides whether to go on waiting for a reply, given how long the wait has lasted.
@@ -44,7 +45,7 @@ pub struct Client {
     scanner: Scanner,
     unread: Vec<u8>,
     pub address: Address,
-    /// The one of its host's addresses that answered.
+    /// The resolved address that accepted the connection.
     pub endpoint: Endpoint,
     pub timeout: Duration,
 }
@@ -154,21 +155,23 @@ impl Client {
         let address = self.address.clone();
         for words in handshake(target, false) {
             if let Value::Error(error) = self.call(&words)? {
-                let usual = if words[0] == b"AUTH" {
+                let default_refusal = if words[0] == b"AUTH" {
                     Refusal::WrongPassword
                 } else {
                     Refusal::Database
                 };
-                let advice = Refusal::of_handshake(&error, usual);
-                let said = String::from_utf8_lossy(&error);
-                let said = target
+                let advice = Refusal::of_handshake(&error, default_refusal);
+                let server_text = String::from_utf8_lossy(&error);
+                let server_text = target
                     .password
                     .as_ref()
-                    .map_or(said.to_string(), |password| password.scrub(&said));
+                    .map_or(server_text.to_string(), |password| {
+                        password.scrub(&server_text)
+                    });
                 return Err(Error::Failed(format!(
                     "{address} refused {}: {}; {advice}",
                     words[0].escape_ascii(),
-                    said.trim_end_matches('.')
+                    server_text.trim_end_matches('.')
                 )));
             }
         }
@@ -208,19 +211,20 @@ impl Client {
         })
     }
 
-    /// An error reply is a value. After a failure the connection must not be used again.
+    /// Sends a command and returns its reply, even an error reply. After an `Err` the connection must not be used
+    /// again.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         self.ask(words)
             .map_err(|failure| Error::Failed(self.explain(&failure)))
     }
 
-    /// The same, with an error reply as a failure too.
+    /// Sends a command and returns its reply. Unlike in [`Client::call`], an error reply is an `Err`.
     pub fn demand(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value> {
         let reply = self.call(words)?;
         refuse_error(&self.address, words[0].as_ref(), reply)
     }
 
-    /// Our own end of a TCP connection.
+    /// The address of our end of a TCP connection.
     pub fn local_address(&self) -> Option<SocketAddr> {
         self.socket.local_addr().ok()?.as_socket()
     }
@@ -231,6 +235,7 @@ impl Client {
             .is_some_and(|session| session.is_handshaking())
     }
 
+    /// Words a failure for the user, with advice for a connection that may never have worked.
     pub fn explain(&self, failure: &NoReply) -> String {
         let (address, timeout) = (&self.address, Span::from(self.timeout));
         match failure {
@@ -257,11 +262,12 @@ impl Client {
         }
     }
 
+    /// Does what [`Client::call`] does, but keeps the kind of failure for the caller to tell apart.
     pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Value, NoReply> {
         self.ask_while(words, None)
     }
 
-    /// `keep_waiting` is told every few milliseconds how long the wait has lasted, and may end it.
+    /// Sends a command and waits for its reply. `keep_waiting` is called every few milliseconds, and may end the wait.
     pub fn ask_while(
         &mut self,
         words: &[impl AsRef<[u8]>],
@@ -297,14 +303,15 @@ impl Client {
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
                     None if let Some(keep_waiting) = keep_waiting => {
-                        self.receive(Instant::now() + LOOK_UP_PERIOD)?;
+                        self.receive(Instant::now() + KEEP_WAITING_PERIOD)?;
                         if self.unread.len() == scanned && !keep_waiting(asked.elapsed()) {
                             return Err(NoReply::TimedOut);
                         }
                     }
                     None => self.receive(deadline)?,
-                    // The reply may have come while this process was paused.
-                    Some(late) if !std::mem::replace(&mut has_excused_pause, true) => {
+                    // The deadline is extended once, because the reply may have come while this process was paused.
+                    Some(late) if !has_excused_pause => {
+                        has_excused_pause = true;
                         deadline = Instant::now() + late.min(self.timeout);
                     }
                     Some(_) => return Err(NoReply::TimedOut),
@@ -313,7 +320,7 @@ impl Client {
         }
     }
 
-    /// The whole lines that come unasked within this time, as after MONITOR. There may be none.
+    /// Returns the complete lines that arrive unasked within `wait`, as after MONITOR. There may be none.
     pub fn take_lines(&mut self, wait: Duration) -> Result<Vec<u8>, NoReply> {
         let before = self.unread.len();
         self.receive(Instant::now() + wait)?;
@@ -322,13 +329,14 @@ impl Client {
                 "a line is past the limit of 64 MiB".into(),
             ));
         }
-        // What is older holds a line ending only right after the reply to MONITOR, when it is short.
+        // A long buffer is not searched again. Earlier bytes can hold a line ending only right after the reply to
+        // MONITOR, when there are few of them.
         let from = if before < 1 << 16 { 0 } else { before };
         let end = memchr::memrchr(b'\n', &self.unread[from..]).map_or(0, |at| from + at + 1);
         Ok(self.unread.drain(..end).collect())
     }
 
-    /// For a connection that has worked.
+    /// Words a failure for the user, on a connection that has worked before. So a hang-up gets no advice about TLS.
     pub fn explain_loss(&self, failure: &NoReply) -> String {
         match failure {
             NoReply::Closed(cause) => format!("{} closed the connection ({cause})", self.address),

@@ -92,7 +92,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// For an error that any command on the connection would get.
+    /// Recognises an error reply that any command on the connection would get.
     pub fn of(error: &[u8]) -> Option<Refusal> {
         let starts = |prefix: &str| error.starts_with(prefix.as_bytes());
         if starts("ERR max number of clients") || starts("ERROR Too many open connections") {
@@ -108,13 +108,13 @@ impl Refusal {
         }
     }
 
-    /// Classifies an error reply to a handshake command, falling back on `usual`.
-    pub fn of_handshake(error: &[u8], usual: Refusal) -> Refusal {
+    /// Classifies an error reply to a handshake command. One that is not recognised gives `fallback`.
+    pub fn of_handshake(error: &[u8], fallback: Refusal) -> Refusal {
         let is_transient = ErrorKind::of_reply(error).is_transient();
-        Refusal::of(error).unwrap_or(if is_transient {
-            Refusal::NotReady
-        } else {
-            usual
-        })
+        match Refusal::of(error) {
+            Some(refusal) => refusal,
+            None if is_transient => Refusal::NotReady,
+            None => fallback,
+        }
     }
 }

@@ -15,7 +15,7 @@ pub fn is_name(address: &Address) -> bool {
         .is_some_and(|host| host.parse::<IpAddr>().is_err())
 }
 
-/// Of several, the first that takes a connection, or else the first.
+/// Picks the first endpoint that accepts a connection, or else the first of all. A single endpoint is not tried.
 fn choose(mut endpoints: Vec<Endpoint>) -> Option<Endpoint> {
     let answering = endpoints
         .iter()

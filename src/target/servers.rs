@@ -14,10 +14,10 @@ use crate::plan::{Address, Target};
 use crate::system::clock::{Clock, Instant};
 use crate::system::lock;
 
-/// A run may see this many, as when a name leads to several servers in turn. Later ones are not kept.
+/// The most takeovers that are kept. There can be many when a host name leads to several servers in turn.
 const MOST_TAKEOVERS: usize = 1000;
 
-/// One primary in the place of another, and when that was seen on the system's clock.
+/// One primary's replacing another. `at` is when that was noticed, on the system's clock.
 #[derive(Debug, Clone)]
 pub struct Takeover {
     pub at: Instant,
@@ -32,7 +32,8 @@ pub struct Servers {
     topology: Mutex<Arc<Topology>>,
     topology_version: AtomicU64,
     lone_primary: OnceLock<Address>,
-    /// Set when the topology seems stale, with any addresses that it lacks.
+    /// This is `Some` while the topology is suspected to be stale. It holds any addresses that redirects named and the
+    /// topology lacks.
     doubts: Mutex<Option<Vec<Address>>>,
     takeovers: Mutex<Vec<Takeover>>,
     /// The replica that a fault has promoted, until discovery has heard of it.
@@ -73,7 +74,7 @@ impl Servers {
         self.topology_version.load(Acquire)
     }
 
-    /// A primary that at some time had no replica left.
+    /// The first primary that was seen without a replica in a published topology.
     pub fn lone_primary(&self) -> Option<&Address> {
         self.lone_primary.get()
     }
@@ -102,7 +103,7 @@ impl Servers {
         lock(&self.takeovers).clone()
     }
 
-    /// Without a Sentinel or a cluster, nothing else would tell of a new primary.
+    /// Tells discovery that a fault has promoted this replica. Without a Sentinel or a cluster, nothing else would.
     pub fn move_to(&self, primary: Address) {
         *lock(&self.promoted) = Some(primary);
     }
@@ -111,11 +112,15 @@ impl Servers {
         lock(&self.promoted).take()
     }
 
+    /// Asks discovery to fetch the topology again. `missing` is an address that a redirect named and the topology
+    /// lacks.
     pub fn doubt_topology(&self, missing: Option<&Address>) {
         let mut doubts = lock(&self.doubts);
-        let known = doubts.get_or_insert_default();
-        if let Some(address) = missing.filter(|address| !known.contains(address)) {
-            known.push(address.clone());
+        let all_missing = doubts.get_or_insert_default();
+        if let Some(address) = missing
+            && !all_missing.contains(address)
+        {
+            all_missing.push(address.clone());
         }
     }
 

@@ -40,12 +40,25 @@ impl Endpoint {
 pub struct Node {
     pub address: Address,
     pub endpoint: Endpoint,
-    /// Its name within a cluster.
+    /// The node's id in its cluster. It is empty outside a cluster.
     pub id: String,
     /// For a replica, the node that it follows.
     pub primary: Option<usize>,
 }
 
+impl Node {
+    /// A node that follows no primary, and has no cluster id.
+    pub fn new(address: Address, endpoint: Endpoint) -> Node {
+        Node {
+            address,
+            endpoint,
+            id: String::new(),
+            primary: None,
+        }
+    }
+}
+
+/// Which primary holds which keys. The numbers are indexes into [`Topology::nodes`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Placement {
     One(usize),
@@ -55,7 +68,7 @@ pub enum Placement {
 }
 
 impl Placement {
-    /// With `by_tag`, shards place a key by its hash tag, as a cluster always does.
+    /// The primary that holds a key. With `by_tag`, shards place a key by its hash tag, as a cluster always does.
     #[inline]
     pub fn primary_of(&self, key: &[u8], by_tag: bool) -> usize {
         match self {
@@ -76,12 +89,7 @@ pub struct Topology {
 impl Topology {
     pub fn single(address: Address, endpoint: Endpoint) -> Topology {
         Topology {
-            nodes: vec![Node {
-                address,
-                endpoint,
-                id: String::new(),
-                primary: None,
-            }],
+            nodes: vec![Node::new(address, endpoint)],
             placement: Placement::One(0),
         }
     }
@@ -94,14 +102,13 @@ impl Topology {
         self.nodes.iter().all(|node| node.endpoint.is_local())
     }
 
-    /// The slot and the node in `MOVED 3999 host:port`. An empty host is that of the node that said it,
-    /// and `?` is a node that lacks the host name it should announce.
+    /// Parses the slot and the address out of an error such as `MOVED 3999 host:port`, which came from `from`. An empty
+    /// host means the host of `from`. A host of `?` is a node that lacks the host name it should announce, and is found
+    /// by its port.
     pub fn redirect(&self, error: &[u8], from: &Address) -> Option<(usize, Address)> {
         let mut words = std::str::from_utf8(error).ok()?.split(' ').skip(1);
-        let (slot, address) = (
-            words.next()?.parse().ok()?,
-            words.next()?.parse::<Address>().ok()?,
-        );
+        let slot = words.next()?.parse().ok()?;
+        let address = words.next()?.parse::<Address>().ok()?;
         match address.host()? {
             "" => Some((slot, Address::tcp(from.host()?, address.port()?))),
             "?" => {
@@ -109,10 +116,10 @@ impl Topology {
                     .nodes
                     .iter()
                     .map(|node| &node.address)
-                    .filter(|&known| known != from);
+                    .filter(|&other| other != from);
                 others
-                    .find(|known| known.port() == address.port())
-                    .map(|known| (slot, known.clone()))
+                    .find(|other| other.port() == address.port())
+                    .map(|other| (slot, other.clone()))
             }
             _ => Some((slot, address)),
         }
@@ -131,37 +138,44 @@ impl Topology {
         (0..holds.len()).filter(|&node| holds[node]).collect()
     }
 
-    /// In words, each primary of `earlier` that a node which was none has replaced. Moving slots is no takeover.
+    /// Describes each primary of `earlier` that has since been replaced: by a node that was not a primary then, or
+    /// because its host name now leads elsewhere. Slots that move between primaries are no takeover.
     pub fn takeovers_since(&self, earlier: &Topology) -> Vec<String> {
-        let (before, now) = (earlier.primaries(), self.primaries());
-        let heir = |old: usize| match (&earlier.placement, &self.placement) {
+        let before = earlier.primaries();
+        let now = self.primaries();
+        let successor = |old: usize| match (&earlier.placement, &self.placement) {
             (Placement::Slots(then), Placement::Slots(owners)) => {
-                Some(owners[then.iter().position(|&owner| usize::from(owner) == old)?].into())
+                let first_slot = then.iter().position(|&owner| usize::from(owner) == old)?;
+                Some(owners[first_slot].into())
             }
             _ => now.first().copied(),
         };
-        let takeover = |&old: &usize| match (&earlier.nodes[old], &self.nodes[old].endpoint) {
-            (
-                Node {
-                    address,
-                    endpoint: Endpoint::Tcp(then),
-                    ..
-                },
-                Endpoint::Tcp(to),
-            ) if then != to && now.contains(&old) => Some(format!(
-                "{address} leads to {} in place of {}",
-                to.ip(),
-                then.ip()
-            )),
-            (node, _) => {
-                let new = heir(old).filter(|new| !now.contains(&old) && !before.contains(new))?;
-                Some(format!(
-                    "failover from {} to {}",
-                    node.address, self.nodes[new].address
-                ))
+        let mut takeovers = Vec::new();
+        for &old in &before {
+            let Node {
+                address, endpoint, ..
+            } = &earlier.nodes[old];
+            if now.contains(&old) {
+                if let (Endpoint::Tcp(from), Endpoint::Tcp(to)) =
+                    (endpoint, &self.nodes[old].endpoint)
+                    && from != to
+                {
+                    takeovers.push(format!(
+                        "{address} leads to {} in place of {}",
+                        to.ip(),
+                        from.ip()
+                    ));
+                }
+            } else if let Some(new) = successor(old)
+                && !before.contains(&new)
+            {
+                takeovers.push(format!(
+                    "failover from {address} to {}",
+                    self.nodes[new].address
+                ));
             }
-        };
-        before.iter().filter_map(takeover).collect()
+        }
+        takeovers
     }
 
     pub fn replicas(&self, primary: usize) -> Vec<usize> {
@@ -170,7 +184,7 @@ impl Topology {
             .collect()
     }
 
-    /// A primary without a replica.
+    /// The address of the first primary that has no replica.
     pub fn lone_primary(&self) -> Option<&Address> {
         let primary = self
             .primaries()
@@ -187,7 +201,7 @@ impl Topology {
             .collect()
     }
 
-    /// Who serves reads of a primary's keys. It does so itself when it has no replica left.
+    /// The nodes that serve reads of a primary's keys. The primary does so itself when it has no replica left.
     pub fn readers(&self, primary: usize, read_from: ReadFrom) -> Vec<usize> {
         let replicas = self.replicas(primary);
         match read_from {
@@ -202,20 +216,20 @@ impl Topology {
         if let Some(key) = &program.queue_key {
             return vec![self.placement.primary_of(key, program.needs_tags)];
         }
+        let writes = program
+            .operations
+            .iter()
+            .any(|operation| !operation.read_only);
+        let reads = program
+            .operations
+            .iter()
+            .any(|operation| operation.read_only);
         let mut nodes = Vec::new();
         for primary in self.primaries() {
-            if program
-                .operations
-                .iter()
-                .any(|operation| !operation.read_only)
-            {
+            if writes {
                 nodes.push(primary);
             }
-            if program
-                .operations
-                .iter()
-                .any(|operation| operation.read_only)
-            {
+            if reads {
                 nodes.extend(self.readers(primary, read_from));
             }
         }

@@ -8,11 +8,11 @@ use crate::error::{Error, Result};
 /// The connection then goes through a tunnel, a proxy or address translation, and an address that the server lists
 /// may be some other machine on our side. `Err` means that the server does not tell.
 pub fn address_behind_tunnel(client: &mut Client) -> Result<Option<String>> {
-    let told = client
+    let info = client
         .demand(&["CLIENT", "INFO"])?
         .text()
         .unwrap_or_default();
-    let field = |name| client_field(&told, name);
+    let field = |name| client_field(&info, name);
     let (Some(server_end), Some(client_end)) = (field("laddr"), field("addr")) else {
         return Err(Error::Failed(format!(
             "{} does not tell its own address in CLIENT INFO",

@@ -103,7 +103,10 @@ fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
         .flat_map(|layer| rust_files(&Path::new(ROOT).join("src").join(layer)))
     {
         // The spawner writes other programs' flags.
-        if file.ends_with("spawn/command.rs") || file.to_string_lossy().contains("/tests") {
+        let is_spawner = ["spawn/command.rs", "spawn/options.rs", "spawn/settings.rs"]
+            .iter()
+            .any(|name| file.ends_with(name));
+        if is_spawner || file.to_string_lossy().contains("/tests") {
             continue;
         }
         let source = fs::read_to_string(&file).unwrap();

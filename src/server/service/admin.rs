@@ -1,51 +1,52 @@
 //! The commands that both kinds of server share: those about the connection and the server.
 
-use super::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX, Service, Session, Transaction};
-use crate::server::info::{self, REDIS_VERSION, Snapshot};
-use crate::server::request::{Parser, Request};
+use super::{ClientSession, QueuedTransaction, Service};
+use crate::server::command::{CommandError, HandlerResult, WordCount};
+use crate::server::info::{self, InfoInput, REDIS_VERSION};
+use crate::server::request::{ClientRequest, Parser};
 use crate::server::store::DATABASES;
 
-pub type Handler = fn(&mut Service, &mut Session, Request) -> Outcome;
+pub type AdminHandler = fn(&mut Service, &mut ClientSession, ClientRequest) -> HandlerResult;
 
-pub static COMMANDS: &[(&str, Arity, Handler)] = &[
-    ("ping", Arity::AtLeast(1), ping),
-    ("echo", Arity::Exactly(2), ping),
-    ("hello", Arity::AtLeast(1), hello),
-    // There are no users, so that a password in the environment does no harm.
-    ("auth", Arity::AtLeast(2), |_, session, _| ok(session)),
-    ("client", Arity::AtLeast(2), client),
-    ("select", Arity::Exactly(2), select),
-    ("info", Arity::AtLeast(1), describe),
-    ("config", Arity::AtLeast(2), config),
-    ("time", Arity::Exactly(1), time),
-    ("cluster", Arity::AtLeast(1), |_, _, _| {
-        Err("ERR This instance has cluster support disabled")
+pub static COMMANDS: &[(&str, WordCount, AdminHandler)] = &[
+    ("ping", WordCount::AtLeast(1), ping),
+    ("echo", WordCount::Exactly(2), ping),
+    ("hello", WordCount::AtLeast(1), hello),
+    // AUTH always succeeds, so that a password in the environment does no harm.
+    ("auth", WordCount::AtLeast(2), |_, session, _| ok(session)),
+    ("client", WordCount::AtLeast(2), client),
+    ("select", WordCount::Exactly(2), select),
+    ("info", WordCount::AtLeast(1), describe),
+    ("config", WordCount::AtLeast(2), config),
+    ("time", WordCount::Exactly(1), time),
+    ("cluster", WordCount::AtLeast(1), |_, _, _| {
+        Err(CommandError::NoCluster)
     }),
-    ("dbsize", Arity::Exactly(1), |service, session, _| {
+    ("dbsize", WordCount::Exactly(1), |service, session, _| {
         session
             .replies
             .integer(service.databases[session.database].totals.keys as i64);
         Ok(())
     }),
-    ("flushdb", Arity::AtLeast(1), |service, session, _| {
+    ("flushdb", WordCount::AtLeast(1), |service, session, _| {
         service.databases[session.database].clear();
         service.recount_memory();
         ok(session)
     }),
-    ("flushall", Arity::AtLeast(1), |service, session, _| {
+    ("flushall", WordCount::AtLeast(1), |service, session, _| {
         service.databases.iter_mut().for_each(|keys| keys.clear());
         service.recount_memory();
         ok(session)
     }),
 ];
 
-/// Those that a transaction does not queue.
-pub static IMMEDIATE: &[(&str, Handler)] = &[
+/// The commands that run at once even within a transaction.
+pub static IMMEDIATE: &[(&str, AdminHandler)] = &[
     ("multi", |_, session, _| {
         if session.transaction.is_some() {
-            return Err("ERR MULTI calls can not be nested");
+            return Err(CommandError::NestedMulti);
         }
-        session.transaction = Some(Transaction::default());
+        session.transaction = Some(QueuedTransaction::default());
         ok(session)
     }),
     ("exec", exec),
@@ -53,7 +54,7 @@ pub static IMMEDIATE: &[(&str, Handler)] = &[
         session
             .transaction
             .take()
-            .ok_or("ERR DISCARD without MULTI")?;
+            .ok_or(CommandError::WithoutMulti("DISCARD"))?;
         ok(session)
     }),
     ("quit", |_, session, _| {
@@ -62,26 +63,26 @@ pub static IMMEDIATE: &[(&str, Handler)] = &[
     }),
 ];
 
-fn ok(session: &mut Session) -> Outcome {
+fn ok(session: &mut ClientSession) -> HandlerResult {
     session.replies.ok();
     Ok(())
 }
 
-fn ping(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
+fn ping(_: &mut Service, session: &mut ClientSession, request: ClientRequest) -> HandlerResult {
     match request.count() {
         1 => session.replies.raw(b"+PONG\r\n"),
         2 => session.replies.bulk(request.word(1)),
-        _ => return Err("ERR wrong number of arguments for 'ping' command"),
+        _ => return Err(CommandError::PingArguments),
     }
     Ok(())
 }
 
-fn hello(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
+fn hello(_: &mut Service, session: &mut ClientSession, request: ClientRequest) -> HandlerResult {
     let out = &mut session.replies;
     match request.integer(1) {
         Some(version @ (2 | 3)) => out.resp3 = version == 3,
         None if request.count() == 1 => {}
-        _ => return Err("NOPROTO unsupported protocol version"),
+        _ => return Err(CommandError::ProtocolVersion),
     }
     out.map(6);
     for word in [
@@ -104,7 +105,11 @@ fn hello(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
 }
 
 /// Accepts what client libraries say as they connect.
-fn client(service: &mut Service, session: &mut Session, request: Request) -> Outcome {
+fn client(
+    service: &mut Service,
+    session: &mut ClientSession,
+    request: ClientRequest,
+) -> HandlerResult {
     if request.word_is(1, "id") {
         let id = *session.id.get_or_insert_with(|| {
             service.last_client_id += 1;
@@ -119,18 +124,18 @@ fn client(service: &mut Service, session: &mut Session, request: Request) -> Out
     {
         return ok(session);
     }
-    Err("ERR unknown subcommand of CLIENT; use a real server")
+    Err(CommandError::ClientSubcommand)
 }
 
-fn select(_: &mut Service, session: &mut Session, request: Request) -> Outcome {
-    let number = usize::try_from(request.integer(1).ok_or(NOT_AN_INTEGER)?).ok();
+fn select(_: &mut Service, session: &mut ClientSession, request: ClientRequest) -> HandlerResult {
+    let number = usize::try_from(request.integer(1).ok_or(CommandError::NotAnInteger)?).ok();
     session.database = number
         .filter(|&number| number < DATABASES)
-        .ok_or("ERR DB index is out of range")?;
+        .ok_or(CommandError::NoSuchDatabase)?;
     ok(session)
 }
 
-fn time(service: &mut Service, session: &mut Session, _: Request) -> Outcome {
+fn time(service: &mut Service, session: &mut ClientSession, _: ClientRequest) -> HandlerResult {
     session.replies.array(2);
     session.replies.bulk(service.now.as_secs().to_string());
     session
@@ -139,8 +144,12 @@ fn time(service: &mut Service, session: &mut Session, _: Request) -> Outcome {
     Ok(())
 }
 
-fn describe(service: &mut Service, session: &mut Session, request: Request) -> Outcome {
-    let snapshot = Snapshot {
+fn describe(
+    service: &mut Service,
+    session: &mut ClientSession,
+    request: ClientRequest,
+) -> HandlerResult {
+    let input = InfoInput {
         kind: service.kind,
         stats: &service.stats,
         commands: service
@@ -152,11 +161,15 @@ fn describe(service: &mut Service, session: &mut Session, request: Request) -> O
         memory: service.memory,
         memory_limit: service.memory_limit,
     };
-    session.replies.bulk(info::render(&snapshot, request));
+    session.replies.bulk(info::render(&input, request));
     Ok(())
 }
 
-fn config(service: &mut Service, session: &mut Session, request: Request) -> Outcome {
+fn config(
+    service: &mut Service,
+    session: &mut ClientSession,
+    request: ClientRequest,
+) -> HandlerResult {
     if request.word_is(1, "resetstat") {
         service.stats = info::Stats {
             connections: service.stats.connections,
@@ -173,14 +186,13 @@ fn config(service: &mut Service, session: &mut Session, request: Request) -> Out
         return ok(session);
     }
     if !request.word_is(1, "get") {
-        return Err(
-            "ERR unknown subcommand of CONFIG: the embedded server has no settings; use a real server",
-        );
+        return Err(CommandError::ConfigSubcommand);
     }
     if request.count() < 3 {
-        return Err(SYNTAX);
+        return Err(CommandError::Syntax);
     }
-    let (databases, limit) = (DATABASES.to_string(), service.memory_limit.to_string());
+    let databases = DATABASES.to_string();
+    let limit = service.memory_limit.to_string();
     let mut settings = vec![
         ("save", ""),
         ("appendonly", "no"),
@@ -198,13 +210,17 @@ fn config(service: &mut Service, session: &mut Session, request: Request) -> Out
     Ok(())
 }
 
-fn exec(service: &mut Service, session: &mut Session, _: Request) -> Outcome {
-    let transaction = session.transaction.take().ok_or("ERR EXEC without MULTI")?;
+fn exec(service: &mut Service, session: &mut ClientSession, _: ClientRequest) -> HandlerResult {
+    let transaction = session
+        .transaction
+        .take()
+        .ok_or(CommandError::WithoutMulti("EXEC"))?;
     if transaction.is_doomed {
-        return Err("EXECABORT Transaction discarded because of previous errors.");
+        return Err(CommandError::ExecAborted);
     }
     session.replies.array(transaction.count);
-    let (mut parser, mut rest) = (Parser::default(), &transaction.bytes[..]);
+    let mut parser = Parser::default();
+    let mut rest = &transaction.bytes[..];
     while let Ok(Some(request)) = parser.parse(rest) {
         rest = &rest[request.bytes.len()..];
         service.answer(session, request);

@@ -5,12 +5,12 @@ mod admin;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::command::{Arity, NOT_AN_INTEGER, Outcome, SYNTAX};
+use super::command::{HandlerResult, WordCount};
 use super::info::{CommandStats, Stats};
 use super::keyspace::{Keyspace, Millis};
-use super::null::{self, Shape};
-use super::reply::{Replies, Value};
-use super::request::{Parser, Request};
+use super::null::{self, ReplyShape};
+use super::reply::{Replies, SharedBytes};
+use super::request::{ClientRequest, Parser};
 use super::{info, store};
 use crate::plan::Embedded;
 use crate::plan::setting::SPAWN;
@@ -24,46 +24,47 @@ const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Handler {
-    Admin(admin::Handler),
+    Admin(admin::AdminHandler),
     /// Runs at once even within a transaction.
-    Immediate(admin::Handler),
-    Store(store::Handler),
-    Null(Shape),
+    Immediate(admin::AdminHandler),
+    Store(store::StoreHandler),
+    Null(ReplyShape),
 }
 
-struct Command {
-    arity: Arity,
+struct RegisteredCommand {
+    arity: WordCount,
     handler: Handler,
     stats: CommandStats,
 }
 
 #[derive(Default)]
-struct Transaction {
+struct QueuedTransaction {
     /// The queued commands as they were sent.
     bytes: Vec<u8>,
     count: usize,
+    /// Whether a command was rejected while queueing, so that EXEC will fail.
     is_doomed: bool,
 }
 
 /// What the server knows of one client.
 #[derive(Default)]
-pub struct Session {
+pub struct ClientSession {
     pub replies: Replies,
-    /// Given when first asked for.
+    /// The client's id, which is assigned at its first CLIENT ID.
     id: Option<i64>,
     parser: Parser,
     database: usize,
-    transaction: Option<Transaction>,
+    transaction: Option<QueuedTransaction>,
     is_ending: bool,
 }
 
-impl Session {
-    /// Whether it takes no more commands, and closes once its replies are sent.
+impl ClientSession {
+    /// Whether the session takes no more commands, and closes once its replies are sent.
     pub fn is_ending(&self) -> bool {
         self.is_ending
     }
 
-    /// Whether its commands wait until more of its replies are sent.
+    /// Whether the client's commands wait until more of its replies are sent.
     pub fn is_paused(&self) -> bool {
         self.replies.unsent() >= PAUSE_BYTES
     }
@@ -83,23 +84,28 @@ impl Session {
 
 pub struct Service {
     kind: Embedded,
-    commands: Vec<Command>,
+    commands: Vec<RegisteredCommand>,
     by_name: HashMap<Vec<u8>, usize>,
-    /// Load repeats itself, so the previous command is tried before the table.
+    /// The index of the previous command. A load repeats itself, so that one is tried before `by_name`.
     previous: usize,
     databases: Vec<Keyspace>,
     /// The bytes that all databases hold.
     memory: usize,
     memory_limit: usize,
-    made_up_value: Value,
+    made_up_value: SharedBytes,
     last_client_id: i64,
-    /// Since the Unix epoch.
+    /// The time since the Unix epoch.
     now: Duration,
     pub(super) stats: Stats,
 }
 
 impl Service {
     pub fn new(kind: Embedded, value_size: usize) -> Service {
+        let value_size = if kind == Embedded::Null {
+            value_size
+        } else {
+            0
+        };
         let mut service = Service {
             kind,
             commands: Vec::new(),
@@ -110,15 +116,7 @@ impl Service {
                 .collect(),
             memory: 0,
             memory_limit: info::machine_memory() / 2,
-            made_up_value: std::iter::repeat_n(
-                b'x',
-                if kind == Embedded::Null {
-                    value_size
-                } else {
-                    0
-                },
-            )
-            .collect(),
+            made_up_value: std::iter::repeat_n(b'x', value_size).collect(),
             last_client_id: 0,
             now: Duration::ZERO,
             stats: Stats::default(),
@@ -127,26 +125,25 @@ impl Service {
             service.register(name, arity, Handler::Admin(handler));
         }
         for &(name, handler) in admin::IMMEDIATE {
-            service.register(name, Arity::Exactly(1), Handler::Immediate(handler));
+            service.register(name, WordCount::Exactly(1), Handler::Immediate(handler));
         }
         if kind == Embedded::Store {
             for &(name, arity, handler) in store::COMMANDS {
                 service.register(name, arity, Handler::Store(handler));
             }
         } else {
-            for (shape, name) in null::SHAPES
-                .iter()
-                .flat_map(|(shape, all)| all.split(' ').map(move |n| (shape, n)))
-            {
-                service.register(name, Arity::AtLeast(1), Handler::Null(*shape));
+            for &(shape, names) in null::SHAPES {
+                for name in names.split(' ') {
+                    service.register(name, WordCount::AtLeast(1), Handler::Null(shape));
+                }
             }
         }
         service
     }
 
-    fn register(&mut self, name: &str, arity: Arity, handler: Handler) -> usize {
+    fn register(&mut self, name: &str, arity: WordCount, handler: Handler) -> usize {
         self.by_name.insert(name.into(), self.commands.len());
-        self.commands.push(Command {
+        self.commands.push(RegisteredCommand {
             arity,
             handler,
             stats: CommandStats {
@@ -181,9 +178,9 @@ impl Service {
         self.memory = self.databases.iter().map(|keys| keys.totals.bytes).sum();
     }
 
-    /// Answers the whole commands at the start of `input` until the session pauses or ends, and
-    /// returns how many bytes they took. The next call's `input` must start with the rest.
-    pub fn serve(&mut self, session: &mut Session, input: &[u8]) -> usize {
+    /// Answers the complete commands at the start of `input` until the session pauses or ends, and returns how many
+    /// bytes they took. The next call's `input` must start with the rest.
+    pub fn serve(&mut self, session: &mut ClientSession, input: &[u8]) -> usize {
         let mut parser = std::mem::take(&mut session.parser);
         let mut used = 0;
         while !session.is_ending && !session.is_paused() {
@@ -212,30 +209,32 @@ impl Service {
                 .by_name
                 .get(&*lowered)
                 .copied()
-                .or_else(|| self.learn(lowered))?;
+                .or_else(|| self.register_unlisted(lowered))?;
         }
         Some(self.previous)
     }
 
-    fn learn(&mut self, name: &[u8]) -> Option<usize> {
+    /// Makes the `null` server count a command that it does not list, and answer it with OK.
+    fn register_unlisted(&mut self, name: &[u8]) -> Option<usize> {
         let is_plain = !name.is_empty() && name.iter().all(is_plain);
-        (self.kind == Embedded::Null && is_plain && self.commands.len() < MAX_COMMANDS).then(|| {
-            self.register(
-                &String::from_utf8_lossy(name),
-                Arity::AtLeast(1),
-                Handler::Null(Shape::Ok),
-            )
-        })
+        if self.kind != Embedded::Null || !is_plain || self.commands.len() >= MAX_COMMANDS {
+            return None;
+        }
+        let name = String::from_utf8_lossy(name);
+        Some(self.register(&name, WordCount::AtLeast(1), Handler::Null(ReplyShape::Ok)))
     }
 
-    fn answer(&mut self, session: &mut Session, request: Request) {
+    fn answer(&mut self, session: &mut ClientSession, request: ClientRequest) {
         let found = self.find(request.word(0));
-        let Some(index) =
-            found.filter(|&at| !matches!(self.commands[at].handler, Handler::Null(Shape::Refused)))
-        else {
-            return session.reject(&self.unknown(request.word(0)));
+        let Some(index) = found.filter(|&at| {
+            !matches!(
+                self.commands[at].handler,
+                Handler::Null(ReplyShape::Refused)
+            )
+        }) else {
+            return session.reject(&self.unknown_command_error(request.word(0)));
         };
-        let Command {
+        let RegisteredCommand {
             arity,
             handler,
             ref mut stats,
@@ -270,31 +269,32 @@ impl Service {
         stats.calls += 1;
         if let Err(error) = outcome {
             stats.failed += 1;
-            session.replies.error(error);
+            session.replies.error(&error.to_string());
         }
     }
 
     fn run_on_store(
         &mut self,
-        run: store::Handler,
-        session: &mut Session,
-        request: Request,
-    ) -> Outcome {
-        let (now, is_full) = (self.millis(), self.memory > self.memory_limit);
+        run: store::StoreHandler,
+        session: &mut ClientSession,
+        request: ClientRequest,
+    ) -> HandlerResult {
+        let now = self.millis();
+        let is_full = self.memory > self.memory_limit;
         let keys = &mut self.databases[session.database];
         self.memory -= keys.totals.bytes;
-        let mut call = store::Call {
+        let mut access = store::StoreAccess {
             keys,
             lookups: &mut self.stats.lookups,
             now,
             is_full,
         };
-        let outcome = run(&mut call, request, &mut session.replies);
+        let outcome = run(&mut access, request, &mut session.replies);
         self.memory += keys.totals.bytes;
         outcome
     }
 
-    fn unknown(&self, name: &[u8]) -> String {
+    fn unknown_command_error(&self, name: &[u8]) -> String {
         let shown = name.iter().take(MAX_NAME_BYTES).map(|byte| {
             if is_plain(byte) {
                 char::from(*byte)
@@ -324,7 +324,7 @@ mod tests {
     use super::*;
 
     fn ask(service: &mut Service, lines: &str) -> String {
-        let mut session = Session::default();
+        let mut session = ClientSession::default();
         assert_eq!(service.serve(&mut session, lines.as_bytes()), lines.len());
         session
             .replies

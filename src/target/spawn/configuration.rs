@@ -1,10 +1,11 @@
-//! Makes the copy of a configuration file that a spawned server runs on. The copy has the text of every
-//! included file in it, and nothing in it leads to another server or out of the server's own folder.
+//! Makes the sealed copy of a configuration file that a spawned server runs on. A sealed copy has the text of every
+//! included file in it, and nothing in it leads to another server or out of the server's folder.
 
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::program::LOOPBACK;
 use crate::plan::password::names_a_secret;
 use crate::plan::{Secret, line, secrets};
 use crate::system::source;
@@ -12,10 +13,9 @@ use crate::workload::commands::leads_outside;
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_INCLUDE_DEPTH: usize = 16;
-const LOOPBACK: &str = "127.0.0.1";
 
 /// These settings name files that the server only reads, so the files can stay where they are.
-const INPUTS: [&str; 8] = [
+const INPUT_SETTINGS: [&str; 8] = [
     "loadmodule",
     "tls-cert-file",
     "tls-key-file",
@@ -27,7 +27,7 @@ const INPUTS: [&str; 8] = [
 ];
 
 /// These settings say how the server is run and joined to others, which respbench decides for itself.
-const OF_DEPLOYMENT: [&str; 13] = [
+const DEPLOYMENT_SETTINGS: [&str; 13] = [
     "daemonize",
     "supervised",
     "cluster-enabled",
@@ -44,43 +44,75 @@ const OF_DEPLOYMENT: [&str; 13] = [
 ];
 
 /// The values of these settings are free text, so a slash in one does not make it a path.
-const FREE_TEXT: [&str; 4] = ["user", "rename-command", "proc-title-template", "hash-seed"];
+const FREE_TEXT_SETTINGS: [&str; 4] =
+    ["user", "rename-command", "proc-title-template", "hash-seed"];
+
+/// Why a configuration file cannot be sealed.
+#[derive(Debug, thiserror::Error)]
+pub enum SealError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{} is past the limit of 16 MiB for a configuration with its includes", .0.display())]
+    TooLarge(PathBuf),
+    #[error("{} includes itself, or lies more than {MAX_INCLUDE_DEPTH} includes deep", .0.display())]
+    TooDeep(PathBuf),
+    #[error("cannot include {pattern}: {cause}")]
+    BadPattern {
+        pattern: String,
+        cause: glob::PatternError,
+    },
+    #[error("there is no file {0}; copy it here, or leave aclfile out")]
+    NoAclFile(String),
+    /// The line cannot be split into words.
+    #[error("{0}")]
+    Quoting(Box<dyn std::error::Error + Send + Sync>),
+    #[error("it does not begin with the name of a setting")]
+    NoSettingName,
+    #[error("{}, line {number}: {cause}", file.display())]
+    AtLine {
+        file: PathBuf,
+        number: usize,
+        cause: Box<SealError>,
+    },
+}
 
 #[derive(Debug)]
-enum Word {
+enum CopiedWord {
     Text(Vec<u8>),
     /// A path within the server's folder. The empty path is the folder itself.
     InFolder(String),
 }
 
 #[derive(Debug)]
-enum Line {
+enum CopiedLine {
     Unchanged(Vec<u8>),
-    Rewritten(String, Vec<Word>),
+    Rewritten(String, Vec<CopiedWord>),
 }
 
 #[derive(Debug, Default)]
 pub struct Configuration {
     /// The file's name, without its folder.
     name: String,
-    lines: Vec<Line>,
+    lines: Vec<CopiedLine>,
     /// The name, in lower case, and the values of each setting that is unchanged, in the order of the lines.
     settings: Vec<(String, Vec<String>)>,
+    /// The names of the settings that the copy leaves out.
     removed: Vec<String>,
+    /// The names of the settings whose values the copy changes.
     replaced: Vec<String>,
     /// The files that are copied into the server's folder, each with the name of its copy.
     copied: Vec<(PathBuf, String)>,
-    /// The passwords in the file. A server prints a line that it cannot read.
+    /// The passwords in the file. They are scrubbed from messages, since a server prints any line that it cannot read.
     pub secrets: Vec<Secret>,
-    /// The first line that is no setting in Redis's syntax, and why.
-    pub fault: Option<String>,
+    /// The error for the first line that is not a setting in Redis's syntax.
+    pub bad_line: Option<SealError>,
     /// The latest `dir` in the file, from which the server would have looked for a relative path.
     original_folder: Option<PathBuf>,
     bytes_read: u64,
 }
 
-fn remember(names: &mut Vec<String>, name: &str) {
-    if !names.iter().any(|known| known == name) {
+fn push_unique(names: &mut Vec<String>, name: &str) {
+    if !names.iter().any(|listed| listed == name) {
         names.push(name.into());
     }
 }
@@ -97,7 +129,7 @@ pub fn quoted(word: &[u8]) -> String {
 
 impl Configuration {
     /// Reads a file, or all the files that match a pattern, as Redis's `include` does.
-    pub fn read(path: &Path) -> Result<Configuration, String> {
+    pub fn read(path: &Path) -> Result<Configuration, SealError> {
         let mut configuration = Configuration {
             name: path.file_name().unwrap_or_default().display().to_string(),
             ..Configuration::default()
@@ -106,9 +138,9 @@ impl Configuration {
         Ok(configuration)
     }
 
-    /// Reads a file that may be anything, and returns it if it is a configuration that needs a sealed copy. Without the
-    /// usual ending, only a setting that would join the server to others shows that it is one.
-    pub fn read_if_unsealed(path: &Path) -> Result<Option<Configuration>, String> {
+    /// Reads a file of unknown kind, and returns it if it is a configuration that needs a sealed copy. A file whose
+    /// name does not end in `.conf` counts as one only if it has a setting that would join the server to others.
+    pub fn read_if_unsealed(path: &Path) -> Result<Option<Configuration>, SealError> {
         if !path.is_file() {
             return Ok(None);
         } else if path.extension().is_some_and(|ending| ending == "conf") {
@@ -119,12 +151,12 @@ impl Configuration {
         };
         Ok(Configuration::read(path)
             .ok()
-            .filter(|file| file.fault.is_none() && file.removed.iter().any(is_joining)))
+            .filter(|file| file.bad_line.is_none() && file.removed.iter().any(is_joining)))
     }
 
     /// The value that the file gives a setting last.
     pub fn value(&self, name: &str) -> Option<&str> {
-        let (_, values) = self.settings.iter().rfind(|(own, _)| own == name)?;
+        let (_, values) = self.settings.iter().rfind(|(setting, _)| setting == name)?;
         values.first().map(String::as_str)
     }
 
@@ -155,13 +187,13 @@ impl Configuration {
         let mut text = Vec::new();
         for line in &self.lines {
             match line {
-                Line::Unchanged(bytes) => text.extend(bytes),
-                Line::Rewritten(name, words) => {
+                CopiedLine::Unchanged(bytes) => text.extend(bytes),
+                CopiedLine::Rewritten(name, words) => {
                     text.extend(name.as_bytes());
                     for word in words {
                         let bytes = match word {
-                            Word::Text(bytes) => bytes.clone(),
-                            Word::InFolder(within) => {
+                            CopiedWord::Text(bytes) => bytes.clone(),
+                            CopiedWord::InFolder(within) => {
                                 folder.join(within).into_os_string().into_encoded_bytes()
                             }
                         };
@@ -187,12 +219,9 @@ impl Configuration {
         fs::write(path, text)
     }
 
-    fn include(&mut self, path: &Path, depth: usize) -> Result<(), String> {
+    fn include(&mut self, path: &Path, depth: usize) -> Result<(), SealError> {
         if depth > MAX_INCLUDE_DEPTH {
-            return Err(format!(
-                "{} includes itself, or lies more than {MAX_INCLUDE_DEPTH} includes deep",
-                path.display()
-            ));
+            return Err(SealError::TooDeep(path.into()));
         }
         let pattern = path.to_string_lossy();
         if path.is_file() || !pattern.contains(['*', '?', '[']) {
@@ -202,26 +231,29 @@ impl Configuration {
             require_literal_leading_dot: true,
             ..glob::MatchOptions::new()
         };
-        let matches = glob::glob_with(&pattern, options)
-            .map_err(|cause| format!("cannot include {pattern}: {cause}"))?;
+        let matches =
+            glob::glob_with(&pattern, options).map_err(|cause| SealError::BadPattern {
+                pattern: pattern.to_string(),
+                cause,
+            })?;
         matches
             .flatten()
             .try_for_each(|file| self.read_file(&file, depth))
     }
 
-    fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), String> {
+    fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), SealError> {
         let mut bytes = Vec::new();
         let room = MAX_BYTES - self.bytes_read;
         source::open(path)
             .and_then(|file| file.take(room + 1).read_to_end(&mut bytes))
-            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+            .map_err(|cause| SealError::Unreadable {
+                path: path.into(),
+                cause,
+            })?;
         // Each file counts as at least a page, so that endless includes of small files reach the limit too.
         let counted = (bytes.len() as u64).max(4096);
         if counted > room {
-            return Err(format!(
-                "{} is past the limit of 16 MiB for a configuration with its includes",
-                path.display()
-            ));
+            return Err(SealError::TooLarge(path.into()));
         }
         self.bytes_read += counted;
         for (number, line) in (1..).zip(bytes.split(|&byte| byte == b'\n')) {
@@ -238,19 +270,23 @@ impl Configuration {
         file: &Path,
         number: usize,
         depth: usize,
-    ) -> Result<(), String> {
+    ) -> Result<(), SealError> {
         let text = String::from_utf8_lossy(bytes.trim_ascii());
         if text.is_empty() || text.starts_with('#') || text == "\u{1a}" {
             return Ok(());
         }
         self.secrets
             .extend(secrets::in_shell_line(&format!("server --{text}")));
+        let at_line = |cause| SealError::AtLine {
+            file: file.into(),
+            number,
+            cause: Box::new(cause),
+        };
         let (name, values) = match split_setting(&text) {
             Ok(setting) => setting,
             Err(cause) => {
-                self.fault
-                    .get_or_insert(format!("{}, line {number}: {cause}", file.display()));
-                self.lines.push(Line::Unchanged(bytes.into()));
+                self.bad_line.get_or_insert(at_line(cause));
+                self.lines.push(CopiedLine::Unchanged(bytes.into()));
                 return Ok(());
             }
         };
@@ -258,59 +294,54 @@ impl Configuration {
         let words = match name.as_str() {
             "include" => {
                 let included = self.locate(first, file);
-                return self
-                    .include(&included, depth + 1)
-                    .map_err(|cause| format!("{}, line {number}: {cause}", file.display()));
+                return self.include(&included, depth + 1).map_err(at_line);
             }
             "dir" => {
                 self.original_folder = Some(first.into());
-                vec![Word::InFolder(String::new())]
+                vec![CopiedWord::InFolder(String::new())]
             }
-            "bind" => vec![Word::Text(LOOPBACK.into())],
-            // ACL SAVE rewrites this file.
+            "bind" => vec![CopiedWord::Text(LOOPBACK.into())],
+            // The server gets a copy of this file, because ACL SAVE rewrites it.
             "aclfile" if !first.is_empty() => {
                 let original = self.locate(first, file);
                 if !original.is_file() {
-                    return Err(format!(
-                        "{}, line {number}: there is no file {first}; copy it here, or leave aclfile out",
-                        file.display()
-                    ));
+                    return Err(at_line(SealError::NoAclFile(first.into())));
                 }
                 self.copied.push((original, "users.acl".into()));
-                vec![Word::InFolder("users.acl".into())]
+                vec![CopiedWord::InFolder("users.acl".into())]
             }
-            _ if INPUTS.contains(&name.as_str()) && !first.is_empty() => {
+            _ if INPUT_SETTINGS.contains(&name.as_str()) && !first.is_empty() => {
                 let input = self.locate(first, file).into_os_string();
                 let arguments = move_paths(&name, &values[1..]);
                 if arguments
                     .iter()
-                    .any(|word| matches!(word, Word::InFolder(_)))
+                    .any(|word| matches!(word, CopiedWord::InFolder(_)))
                 {
-                    remember(&mut self.replaced, &name);
+                    push_unique(&mut self.replaced, &name);
                 }
-                let words = [Word::Text(input.into_encoded_bytes())];
+                let words = [CopiedWord::Text(input.into_encoded_bytes())];
                 let words = words.into_iter().chain(arguments).collect();
-                self.lines.push(Line::Rewritten(name, words));
+                self.lines.push(CopiedLine::Rewritten(name, words));
                 return Ok(());
             }
-            _ if leads_outside(&name) || OF_DEPLOYMENT.contains(&name.as_str()) => {
-                remember(&mut self.removed, &name);
+            _ if leads_outside(&name) || DEPLOYMENT_SETTINGS.contains(&name.as_str()) => {
+                push_unique(&mut self.removed, &name);
                 return Ok(());
             }
             _ if !names_a_secret(&name)
-                && !FREE_TEXT.contains(&name.as_str())
+                && !FREE_TEXT_SETTINGS.contains(&name.as_str())
                 && values.iter().any(|value| is_outside_path(value)) =>
             {
                 move_paths(&name, &values)
             }
             _ => {
-                self.lines.push(Line::Unchanged(bytes.into()));
+                self.lines.push(CopiedLine::Unchanged(bytes.into()));
                 self.settings.push((name, values));
                 return Ok(());
             }
         };
-        remember(&mut self.replaced, &name);
-        self.lines.push(Line::Rewritten(name, words));
+        push_unique(&mut self.replaced, &name);
+        self.lines.push(CopiedLine::Rewritten(name, words));
         Ok(())
     }
 
@@ -337,24 +368,27 @@ impl Configuration {
 }
 
 /// Splits a line into its setting's name, in lower case, and its values.
-fn split_setting(text: &str) -> Result<(String, Vec<String>), String> {
-    let words = line::literal_words(text)?;
+fn split_setting(text: &str) -> Result<(String, Vec<String>), SealError> {
+    let words = line::literal_words(text).map_err(|cause| SealError::Quoting(cause.into()))?;
     let mut words = words
         .iter()
         .map(|word| String::from_utf8_lossy(word).into_owned());
     let name = words.next().unwrap_or_default().to_ascii_lowercase();
     let is_name = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     if !name.chars().all(is_name) {
-        return Err("it does not begin with the name of a setting".into());
+        return Err(SealError::NoSettingName);
     }
     Ok((name, words.collect()))
 }
 
 /// Points each path among a setting's values into the server's folder.
-fn move_paths(name: &str, values: &[String]) -> Vec<Word> {
-    let word = |(place, value): (usize, &String)| match is_outside_path(value) {
-        true => Word::InFolder(format!("{name}-{place}")),
-        false => Word::Text(value.clone().into()),
+fn move_paths(name: &str, values: &[String]) -> Vec<CopiedWord> {
+    let word = |(index, value): (usize, &String)| {
+        if is_outside_path(value) {
+            CopiedWord::InFolder(format!("{name}-{index}"))
+        } else {
+            CopiedWord::Text(value.clone().into())
+        }
     };
     values.iter().enumerate().map(word).collect()
 }
@@ -363,8 +397,8 @@ fn move_paths(name: &str, values: &[String]) -> Vec<Word> {
 mod tests {
     use super::*;
 
-    /// The copy of the first of these files for a server in `/own`, and what the report says of it.
-    fn sealed(files: &[(&str, &str)]) -> Result<(String, Configuration), String> {
+    /// Seals the first of these files for a server in `/own`. Returns the text of the copy, and the configuration.
+    fn sealed(files: &[(&str, &str)]) -> Result<(String, Configuration), SealError> {
         let folder = tempfile::tempdir().unwrap();
         for (name, text) in files {
             fs::write(folder.path().join(name), text).unwrap();
@@ -402,11 +436,11 @@ mod tests {
 
     #[test]
     fn a_file_that_cannot_be_sealed_is_refused_with_its_line() {
-        let refusal = |text| sealed(&[("a.conf", text)]).unwrap_err();
+        let refusal = |text| sealed(&[("a.conf", text)]).unwrap_err().to_string();
         assert!(refusal("include a.conf").contains("includes itself"));
         assert!(refusal("\ninclude gone.conf").contains("line 2: cannot read"));
         assert!(refusal("aclfile /gone/users.acl").contains("there is no file"));
         let (_, odd) = sealed(&[("a.conf", "save ''\n\u{b}replicaof a 1")]).unwrap();
-        assert!(odd.fault.unwrap().contains("line 2"));
+        assert!(odd.bad_line.unwrap().to_string().contains("line 2"));
     }
 }

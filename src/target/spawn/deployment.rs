@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use super::command::{CommandLine, Kind};
+use super::command::ServerCommandLine;
 use super::error::{Milestone, SpawnError};
 use super::process_group::ProcessGroup;
+use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
 use super::{cluster, replication, sentinel};
 
@@ -29,12 +30,13 @@ const CLUSTER_BUS_OFFSET: u16 = 10_000;
 /// Running servers. They stop, and their folder is removed, when this is dropped or this process dies.
 pub struct Spawned {
     pub(super) group: ProcessGroup,
-    /// Each shard's first primary, then a replica of each in turn, and then any Sentinels.
+    /// The nodes in this order: each shard's initial primary, the replicas dealt out to the shards in turn, and any
+    /// Sentinels.
     pub(super) nodes: Vec<SpawnedNode>,
     pub(super) shards: usize,
-    /// How many of the nodes hold data.
+    /// How many of the nodes are primaries or replicas, rather than Sentinels.
     data_nodes: usize,
-    kind: Kind,
+    kind: ServerKind,
     cpus: Vec<usize>,
     started: std::time::Instant,
     /// Sentences that say how the servers' configuration differs from the user's files.
@@ -50,10 +52,9 @@ pub(super) struct SpawnedNode {
 
 /// Refuses a `--spawn` that cannot work, without starting anything.
 pub fn check(target: &Target) -> Result<()> {
-    target
-        .spawn
-        .as_ref()
-        .map_or(Ok(()), |spawn| CommandLine::parse(spawn, target).map(drop))
+    target.spawn.as_ref().map_or(Ok(()), |spawn| {
+        ServerCommandLine::parse(spawn, target).map(drop)
+    })
 }
 
 impl Spawned {
@@ -68,7 +69,7 @@ impl Spawned {
             .spawn
             .as_ref()
             .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
-        let template = CommandLine::parse(spawn, target)?;
+        let template = ServerCommandLine::parse(spawn, target)?;
         let target = &Target {
             password: target.password.clone().or(template.password()),
             ..target.clone()
@@ -89,7 +90,7 @@ impl Spawned {
             Error::Failed(message)
         };
         // Redis saves a snapshot on SIGTERM, which takes long and which nobody will read.
-        let group = ProcessGroup::new(template.kind == Kind::Other).map_err(failed)?;
+        let group = ProcessGroup::new(template.kind == ServerKind::Other).map_err(failed)?;
         let mut spawned = Spawned {
             group,
             nodes: Vec::new(),
@@ -114,7 +115,7 @@ impl Spawned {
 
     fn start_servers(
         &mut self,
-        template: &CommandLine,
+        template: &ServerCommandLine,
         target: &Target,
         limit: &WaitLimit,
     ) -> Result<(), SpawnError> {
@@ -167,7 +168,7 @@ impl Spawned {
     fn start_sentinels(
         &mut self,
         name: &str,
-        template: &CommandLine,
+        template: &ServerCommandLine,
         target: &Target,
         limit: &WaitLimit,
     ) -> Result<(), SpawnError> {
@@ -276,12 +277,12 @@ impl Spawned {
     /// Whether freezing surely stops the server. An unknown program may only pass its requests on,
     /// as `docker run` does.
     pub fn freezes_whole(&self) -> bool {
-        self.kind != Kind::Other
+        self.kind != ServerKind::Other
     }
 
     /// The protocol, where the program's name decides it.
     pub fn protocol(&self) -> Option<Protocol> {
-        (self.kind == Kind::Memcached).then_some(Protocol::Memcache)
+        (self.kind == ServerKind::Memcached).then_some(Protocol::Memcache)
     }
 
     /// Describes the first server that has exited without a signal from us, with the end of its log.
@@ -375,6 +376,7 @@ impl Spawned {
             .ok_or(SpawnError::NoFreePort)
     }
 
+    /// A request that any live server answers. It is empty under TLS, where only connecting is tried.
     pub(super) fn greeting(&self, target: &Target) -> &'static [u8] {
         match self.protocol().unwrap_or(target.protocol) {
             _ if target.tls.is_some() => b"",

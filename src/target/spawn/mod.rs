@@ -6,14 +6,17 @@ mod configuration;
 mod deployment;
 mod error;
 mod faults;
+mod files;
+mod options;
 mod process_group;
+mod program;
 mod replication;
 mod sentinel;
+mod settings;
 mod waiting;
 
-pub use command::{
-    sets_own_cores, setting_name, shapes_cache, starts_memcached, threads_asked, with_setting,
-};
 pub use deployment::{Spawned, check};
 pub use faults::{FaultError, Faults};
 pub use process_group::on_cores;
+pub use program::starts_memcached;
+pub use settings::{sets_own_cores, setting_name, shapes_cache, threads_asked, with_setting};

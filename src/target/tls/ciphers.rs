@@ -2,8 +2,10 @@
 
 use rustls::{SupportedCipherSuite, version};
 
+use crate::error::{Error, Result};
+
 /// OpenSSL's names for sets that hold every TLS 1.2 suite that rustls has.
-const HOLD_ALL: [&str; 9] = [
+const FULL_SETS: [&str; 9] = [
     "DEFAULT", "ALL", "HIGH", "TLSv1.2", "ECDH", "ECDHE", "EECDH", "kECDHE", "kEECDH",
 ];
 /// OpenSSL's names for smaller sets, each with a part of the IANA names of its suites.
@@ -22,8 +24,8 @@ fn iana_name(suite: &SupportedCipherSuite) -> String {
     format!("{:?}", suite.suite()).replace("TLS13", "TLS")
 }
 
-/// What the IANA's and OpenSSL's names for one suite have in common.
-fn essence(name: &str) -> String {
+/// Reduces a suite's name so that its IANA and OpenSSL spellings are equal.
+fn normalize(name: &str) -> String {
     let name = name.to_uppercase().replace("TLS13", "");
     name.replace("TLS", "")
         .replace("WITH", "")
@@ -31,38 +33,39 @@ fn essence(name: &str) -> String {
         .replace("POLY1305SHA256", "POLY1305")
 }
 
-/// Whether an entry of the list means this suite. `A+B` means the suites that are in both sets.
-fn means(entry: &str, suite: &SupportedCipherSuite) -> bool {
+/// Whether an entry of the list selects this suite. `A+B` selects the suites that are in both sets.
+fn selects(entry: &str, suite: &SupportedCipherSuite) -> bool {
     let name = iana_name(suite);
     let is_in_set = |set: &str| {
-        HOLD_ALL.contains(&set)
+        FULL_SETS.contains(&set)
             || SETS
                 .iter()
-                .any(|&(known, part)| known == set && name.contains(part))
+                .any(|&(listed, part)| listed == set && name.contains(part))
     };
-    essence(entry) == essence(&name)
+    normalize(entry) == normalize(&name)
         || (suite.version() == &version::TLS12 && entry.split('+').all(is_in_set))
 }
 
-/// Applies the list to the suites that there are. As in OpenSSL, an entry that means none of them is passed
-/// over, and a list that names only suites of one TLS version leaves those of the other as they are.
+/// Applies the list to the available suites. As in OpenSSL, an entry that selects none of them is ignored, and a list
+/// that names only suites of one TLS version leaves those of the other as they are.
 pub fn choose(
     list: &[String],
     available: &[SupportedCipherSuite],
-) -> Result<Vec<SupportedCipherSuite>, String> {
+) -> Result<Vec<SupportedCipherSuite>> {
     let additions: Vec<_> = list
         .iter()
         .filter(|entry| !entry.starts_with(['!', '-', '+', '@']))
         .collect();
-    let is_added = |suite: &SupportedCipherSuite| additions.iter().any(|entry| means(entry, suite));
+    let is_added =
+        |suite: &SupportedCipherSuite| additions.iter().any(|entry| selects(entry, suite));
     if let Some(first) = additions.first()
         && !available.iter().any(is_added)
     {
         let valid: Vec<_> = available.iter().map(iana_name).collect();
-        return Err(format!(
+        return Err(Error::Usage(format!(
             "the cipher '{first}' is not supported; use one of: {}",
             valid.join(", ")
-        ));
+        )));
     }
     let is_left_as_it_is = |suite: &SupportedCipherSuite| {
         let mut of_version = available
@@ -74,7 +77,7 @@ pub fn choose(
     let mut allowed = available.to_vec();
     for entry in list {
         let meant = entry.trim_start_matches(['!', '-', '+']);
-        let is_meant = |suite: &SupportedCipherSuite| means(meant, suite);
+        let is_meant = |suite: &SupportedCipherSuite| selects(meant, suite);
         match entry.chars().next() {
             Some('!') => {
                 allowed.retain(|suite| !is_meant(suite));

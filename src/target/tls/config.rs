@@ -17,31 +17,28 @@ use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
 use crate::plan::{self, Layout, Target};
 
 pub fn configure(target: &Target) -> Result<Option<Tls>> {
-    // Each shard is a server of its own, so one's certificate says nothing of another.
-    let given_host = (target.layout != Layout::Shards)
-        .then(|| ServerName::try_from(target.address().host()?.to_owned()).ok())
-        .flatten();
-    let build = |settings: &plan::Tls| {
-        Ok(Tls {
-            config: Arc::new(client_config(
-                settings,
-                given_host.filter(|_| settings.sni.is_none()),
-            )?),
-            sni: settings.sni.clone(),
-        })
+    let Some(settings) = &target.tls else {
+        return Ok(None);
     };
-    target
-        .tls
-        .as_ref()
-        .map(build)
-        .transpose()
-        .map_err(Error::Usage)
+    // Each shard is a server of its own, so one's certificate says nothing of another.
+    let given_host = if target.layout == Layout::Shards || settings.sni.is_some() {
+        None
+    } else {
+        let address = target.address();
+        address
+            .host()
+            .and_then(|host| ServerName::try_from(host.to_owned()).ok())
+    };
+    Ok(Some(Tls {
+        config: Arc::new(client_config(settings, given_host)?),
+        sni: settings.sni.clone(),
+    }))
 }
 
 fn client_config(
     settings: &plan::Tls,
     given_host: Option<ServerName<'static>>,
-) -> Result<ClientConfig, String> {
+) -> Result<ClientConfig> {
     let provider = Arc::new(provider(&settings.ciphers)?);
     let versions: Vec<_> = [("1.2", &version::TLS12), ("1.3", &version::TLS13)]
         .into_iter()
@@ -52,15 +49,20 @@ fn client_config(
         .collect();
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)
-        .map_err(|_| "no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported")?;
+        .map_err(|_| {
+            Error::Usage("no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported".into())
+        })?;
     let verifier: Arc<dyn ServerCertVerifier> = if settings.insecure {
         Arc::new(TrustAnything(provider.clone()))
     } else {
-        let usual =
+        let standard =
             WebPkiServerVerifier::builder_with_provider(roots(settings)?.into(), provider.clone())
                 .build()
-                .map_err(|cause| cause.to_string())?;
-        Arc::new(NodeOrGivenHost { usual, given_host })
+                .map_err(|cause| Error::Usage(cause.to_string()))?;
+        Arc::new(NodeOrGivenHost {
+            standard,
+            given_host,
+        })
     };
     let builder = builder
         .dangerous()
@@ -76,7 +78,7 @@ fn client_config(
     Ok(config)
 }
 
-fn provider(list: &[String]) -> Result<CryptoProvider, String> {
+fn provider(list: &[String]) -> Result<CryptoProvider> {
     // Deprecated for lacking post-quantum key exchange; the alternative needs a long C build.
     #[allow(deprecated)]
     let mut provider = ring::default_provider();
@@ -84,25 +86,32 @@ fn provider(list: &[String]) -> Result<CryptoProvider, String> {
     Ok(provider)
 }
 
-fn certificates(flag: SettingId, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(flag: SettingId, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if !found.is_empty() => Ok(found),
-        Ok(_) => Err(format!(
+        Ok(_) => Err(Error::Usage(format!(
             "{flag} {} holds no certificate; give a PEM file",
             path.display()
-        )),
-        Err(cause) => Err(format!("cannot read {flag} {}: {cause}", path.display())),
+        ))),
+        Err(cause) => Err(Error::Usage(format!(
+            "cannot read {flag} {}: {cause}",
+            path.display()
+        ))),
     }
 }
 
-fn roots(settings: &plan::Tls) -> Result<RootCertStore, String> {
+fn roots(settings: &plan::Tls) -> Result<RootCertStore> {
     let mut found = settings
         .cacert
         .as_ref()
         .map_or(Ok(Vec::new()), |path| certificates(CACERT, path))?;
     if let Some(folder) = &settings.cacertdir {
-        let entries = std::fs::read_dir(folder)
-            .map_err(|cause| format!("cannot read {CACERTDIR} {}: {cause}", folder.display()))?;
+        let entries = std::fs::read_dir(folder).map_err(|cause| {
+            Error::Usage(format!(
+                "cannot read {CACERTDIR} {}: {cause}",
+                folder.display()
+            ))
+        })?;
         found.extend(
             entries
                 .flatten()
@@ -114,49 +123,48 @@ fn roots(settings: &plan::Tls) -> Result<RootCertStore, String> {
     }
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(found) {
-        (0, _) => Err(format!(
+        (0, _) => Err(Error::Usage(format!(
             "there is no CA certificate to trust; give one with {CACERT}, or use {INSECURE}"
-        )),
+        ))),
         _ => Ok(roots),
     }
 }
 
-/// Put together by hand, because rustls's own way refuses the version 1 certificates that Redis's
-/// test script makes.
-fn identity(
-    cert: &Path,
-    key: &Path,
-    provider: &CryptoProvider,
-) -> Result<SingleCertAndKey, String> {
+/// Loads the client's certificate and key. They are put together by hand, because rustls's constructor refuses the
+/// version 1 certificates that Redis's test script makes.
+fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey> {
     // The parser's message is left out, since it can quote a line of the key.
     let unusable = || {
-        format!(
+        Error::Usage(format!(
             "cannot use {KEY} {}; give a readable PEM private key without a passphrase",
             key.display()
-        )
+        ))
     };
     let der = PrivateKeyDer::from_pem_file(key).map_err(|_| unusable())?;
     let signer = provider.key_provider.load_private_key(der).map_err(|_| {
-        format!("{KEY} {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519", key.display())
+        Error::Usage(format!(
+            "{KEY} {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
+            key.display()
+        ))
     })?;
     let identity = CertifiedKey::new(certificates(CERT, cert)?, signer);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(format!(
+            Err(Error::Usage(format!(
                 "{KEY} {} is not the key of {CERT} {}",
                 key.display(),
                 cert.display()
-            ))
+            )))
         }
         _ => Ok(identity.into()),
     }
 }
 
-/// Verifies a certificate as usual, for the node's own address or else for the host that the user gave. The nodes
-/// of a managed cluster often announce IP addresses, and all show the certificate of the cluster's one name.
+/// Verifies a certificate in the standard way, for the node's address or else for the host that the user gave. The
+/// nodes of a managed cluster often announce IP addresses, and all show the certificate of the cluster's one name.
 #[derive(Debug)]
 struct NodeOrGivenHost {
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
     given_host: Option<ServerName<'static>>,
 }
 
@@ -170,7 +178,7 @@ impl ServerCertVerifier for NodeOrGivenHost {
         now: UnixTime,
     ) -> Checked<ServerCertVerified> {
         let verify = |name| {
-            self.usual
+            self.standard
                 .verify_server_cert(certificate, intermediates, name, ocsp, now)
         };
         verify(node).or_else(|refusal| match &self.given_host {
@@ -185,7 +193,7 @@ impl ServerCertVerifier for NodeOrGivenHost {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Checked<HandshakeSignatureValid> {
-        self.usual
+        self.standard
             .verify_tls12_signature(message, certificate, signature)
     }
 
@@ -195,17 +203,17 @@ impl ServerCertVerifier for NodeOrGivenHost {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Checked<HandshakeSignatureValid> {
-        self.usual
+        self.standard
             .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
 
-/// For `--insecure`. Signatures go unchecked too: they prove nothing about an unverified
-/// certificate, and checking them would refuse one of version 1.
+/// The verifier for `--insecure`. Signatures go unchecked too: they prove nothing about an unverified certificate, and
+/// checking them would refuse one of version 1.
 #[derive(Debug)]
 struct TrustAnything(Arc<CryptoProvider>);
 

@@ -1,4 +1,4 @@
-//! TLS sessions over bytes that someone else moves.
+//! Encrypts and decrypts TLS sessions in memory. The caller moves the bytes to and from the socket.
 
 mod ciphers;
 mod config;
@@ -17,6 +17,7 @@ use crate::plan::Address;
 use crate::plan::setting::{CACERT, CERT, INSECURE, KEY, SNI, TLS};
 use crate::workload::Outbox;
 
+/// What is needed to open TLS sessions with a target's nodes.
 #[derive(Debug, Clone)]
 pub struct Tls {
     pub config: Arc<ClientConfig>,

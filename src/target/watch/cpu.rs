@@ -1,4 +1,4 @@
-//! How busy a server was. Each product tells it in its own way, and some figures cannot be believed.
+//! Works out how busy a server was. Each product reports that in its own way, and some figures cannot be believed.
 
 use super::process::{Process, ThreadTimes};
 use super::{Fields, product};
@@ -6,7 +6,7 @@ use crate::results::server::BusiestThread;
 
 /// Over less time, CPU totals in whole seconds could be more than 5% of a core out.
 const COARSE_SECONDS: f64 = 40.0;
-/// How far the kernel's total may lie from the server's own, for the two to be one process.
+/// The most by which the kernel's CPU total may differ from the server's, for the two to count as the same process.
 const SAME_PROCESS_SECONDS: f64 = 0.1;
 
 /// Running totals, in seconds.
@@ -14,7 +14,7 @@ const SAME_PROCESS_SECONDS: f64 = 0.1;
 pub struct CpuTimes {
     total: Option<f64>,
     main_thread: Option<f64>,
-    /// Of children that have ended, such as those that save.
+    /// The CPU time of child processes that have ended, such as those that save.
     children: Option<f64>,
     /// Whether the totals are cut to whole seconds, as Kvrocks cuts them.
     is_coarse: bool,
@@ -61,22 +61,25 @@ impl CpuTimes {
         let total = sum("used_cpu_user", "used_cpu_sys").or(sum("rusage_user", "rusage_system"));
         let has_main_thread = command_threads.is_none_or(|threads| threads == 1)
             && !matches!(product, "kvrocks" | "garnet");
-        let starting =
+        let named_with_prefix =
             |start: &'static str| fields.keys().filter(move |name| name.starts_with(start));
         // Redis 8 lists its I/O threads, the main one among them, and they sleep when idle.
-        let listed_io_threads = starting("io_thread_").count() as u64;
+        let listed_io_threads = named_with_prefix("io_thread_").count() as u64;
         let threaded_io = [
             "io_threaded_reads_processed",
             "io_threaded_writes_processed",
         ]
         .map(number);
-        let active =
-            starting("used_active_time_main_thread").chain(starting("used_active_time_io_thread_"));
+        let active = named_with_prefix("used_active_time_main_thread")
+            .chain(named_with_prefix("used_active_time_io_thread_"));
         CpuTimes {
             total,
             // With several command threads, these fields describe whichever thread answered INFO.
-            main_thread: sum("used_cpu_user_main_thread", "used_cpu_sys_main_thread")
-                .filter(|_| has_main_thread),
+            main_thread: if has_main_thread {
+                sum("used_cpu_user_main_thread", "used_cpu_sys_main_thread")
+            } else {
+                None
+            },
             children: sum("used_cpu_user_children", "used_cpu_sys_children"),
             is_coarse: total.is_some_and(|total| total.fract() == 0.0),
             event_loop: number("eventloop_duration_sum").map(|micros| micros / 1e6),
@@ -92,8 +95,8 @@ impl CpuTimes {
         }
     }
 
-    /// Adds the kernel's figures if they match the server's own. In a container, the process id
-    /// that the server reports may name another process here.
+    /// Adds the kernel's figures if they match those that the server reports. In a container, the process id that the
+    /// server reports may name another process here.
     pub fn adopt(&mut self, process: Process, product: &str) {
         let is_near = |seconds: f64| {
             self.total
@@ -113,18 +116,26 @@ impl CpuTimes {
             .map_or(0.0, |(now, then)| now - then)
     }
 
-    /// Keeps only what it used since `from`, less `asking` seconds, and adds that to `onto`.
-    pub fn rebase(&mut self, from: &CpuTimes, onto: &CpuTimes, asking: f64) {
-        type Field = fn(&CpuTimes) -> Option<f64>;
-        let moved = |field: Field, less: f64| {
-            Some(field(onto)? + (field(self)? - field(from)? - less).max(0.0))
+    /// Replaces each running total with its value in `onto`, plus its growth since `from`. The `info_seconds` that went
+    /// into answering INFO are left out.
+    pub fn rebase(&mut self, from: &CpuTimes, onto: &CpuTimes, info_seconds: f64) {
+        let rebased = |now: Option<f64>, from: Option<f64>, onto: Option<f64>, less: f64| {
+            Some(onto? + (now? - from? - less).max(0.0))
         };
-        let asking = if self.is_coarse { 0.0 } else { asking };
-        (self.total, self.main_thread, self.children, self.event_loop) = (
-            moved(|times| times.total, asking),
-            moved(|times| times.main_thread, asking),
-            moved(|times| times.children, 0.0),
-            moved(|times| times.event_loop, asking),
+        let info_seconds = if self.is_coarse { 0.0 } else { info_seconds };
+        self.total = rebased(self.total, from.total, onto.total, info_seconds);
+        self.main_thread = rebased(
+            self.main_thread,
+            from.main_thread,
+            onto.main_thread,
+            info_seconds,
+        );
+        self.children = rebased(self.children, from.children, onto.children, 0.0);
+        self.event_loop = rebased(
+            self.event_loop,
+            from.event_loop,
+            onto.event_loop,
+            info_seconds,
         );
         for ((active, from), onto) in self.active.iter_mut().zip(&from.active).zip(&onto.active) {
             *active += onto - from;
@@ -136,7 +147,7 @@ impl CpuTimes {
         }
     }
 
-    /// What it used in the `seconds` since `earlier`.
+    /// How much CPU the server used in the `seconds` since `earlier`.
     pub fn since(&self, earlier: &CpuTimes, seconds: f64) -> CpuUse {
         // Even answering INFO uses CPU, so a total that has not moved is not a real figure.
         let percent = |now: Option<f64>, then: Option<f64>| {
@@ -152,7 +163,11 @@ impl CpuTimes {
         let Some(total) = total else {
             return CpuUse::default();
         };
-        let main_thread = percent(self.main_thread, earlier.main_thread).filter(|_| !is_too_coarse);
+        let main_thread = if is_too_coarse {
+            None
+        } else {
+            percent(self.main_thread, earlier.main_thread)
+        };
         let threads = processes.map(|(now, then)| thread_percents(now, then, seconds));
 
         let busiest_thread = if self.spinning_io > earlier.spinning_io || self.active.len() > 1 {
@@ -173,7 +188,7 @@ impl CpuTimes {
             if let Some((process, _)) = processes {
                 // Threads that each have time to spare may still fill the cores that they share.
                 let per_core = (total / f64::from(process.cores)).min(100.0);
-                busiest.cpu_percent = busiest.cpu_percent.map(|own| own.max(per_core));
+                busiest.cpu_percent = busiest.cpu_percent.map(|thread| thread.max(per_core));
                 busiest.raise_to(per_core);
             }
             let event_loop = percent(self.event_loop, earlier.event_loop)
@@ -189,7 +204,8 @@ impl CpuTimes {
         }
     }
 
-    /// Totals do not say how threads shared the work: perhaps evenly, and perhaps one did it all.
+    /// Estimates the busiest thread's load from the process's totals. That gives a range, since the threads may have
+    /// shared the work evenly, or one may have done it all.
     fn by_totals(&self, total: f64, main_thread: Option<f64>) -> BusiestThread {
         let (least, most) = match (main_thread, self.command_threads) {
             (Some(main), _) => (
@@ -223,23 +239,20 @@ fn thread_percents(now: &Process, then: &Process, seconds: f64) -> Vec<ThreadTim
     threads.into_iter().map(shares).collect()
 }
 
+/// Finds the busiest thread from the kernel's percentages for each thread.
 fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
     // Threads that came and went, as one does for each VSIM, count as one.
     let running = (total - threads.iter().map(|thread| thread.running).sum::<f64>()).min(100.0);
     let demand = |thread: &ThreadTimes| thread.running + thread.waiting;
-    let busiest = threads.iter().fold(
-        ThreadTimes {
-            running,
-            waiting: 0.0,
-        },
-        |most, thread| {
-            if demand(thread) > demand(&most) {
-                *thread
-            } else {
-                most
-            }
-        },
-    );
+    let mut busiest = ThreadTimes {
+        running,
+        waiting: 0.0,
+    };
+    for thread in threads {
+        if demand(thread) > demand(&busiest) {
+            busiest = *thread;
+        }
+    }
     let busy_percent = demand(&busiest).min(100.0);
     BusiestThread {
         cpu_percent: Some(busiest.running),
@@ -249,7 +262,8 @@ fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
     }
 }
 
-/// A thread that spins also waits for a core with nothing to do, so only a share of that wait counts.
+/// Describes the busiest thread from the active time that Valkey reports. A thread that spins also waits for a core
+/// when it has nothing to do, so only a share of that wait counts.
 fn by_active_time(active: f64, main_thread: Option<&ThreadTimes>) -> BusiestThread {
     let active = active.min(100.0);
     let starved =

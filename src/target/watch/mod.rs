@@ -22,7 +22,7 @@ use crate::system::side_task::SideTask;
 use crate::target::Servers;
 use rests::Rests;
 
-/// How often, and how far apart, to look whether a server has seen the load's connections close.
+/// How many times, and how far apart, to check whether a server has seen the load's connections close.
 const CLOSE_POLLS: usize = 5;
 const CLOSE_POLL_PERIOD: std::time::Duration = std::time::Duration::from_millis(2);
 
@@ -45,7 +45,15 @@ pub fn info_fields(reply: &Value) -> Fields {
         .collect()
 }
 
-/// What a server calls itself. Most also give a `redis_version`, for clients that look for one.
+/// One part of an INFO value such as `calls=3,usec=12`.
+pub fn info_part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value
+        .split(',')
+        .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The name of the server's product, from its INFO. Most products also give a `redis_version` for clients that look for
+/// one, so that field is tried last.
 pub fn product(info: &Fields) -> &str {
     let versioned = ["dragonfly", "kvrocks", "garnet", "redis"]
         .into_iter()
@@ -63,28 +71,29 @@ pub fn product(info: &Fields) -> &str {
     }
 }
 
-/// The side connection to one node.
+/// The connection on which one node is sampled, and its latest sample.
 #[derive(Default)]
-struct NodeWatch {
+struct NodeSampler {
     client: Option<Client>,
-    has_told: bool,
-    /// It did not answer the first question, so it is not asked again.
+    has_answered: bool,
+    /// Whether the node failed to answer the first INFO. It is not sampled again then.
     is_mute: bool,
     latest: Option<Sample>,
 }
 
-impl NodeWatch {
+impl NodeSampler {
     fn sample(&mut self, servers: &Servers, node: usize, clock: &RunClock) -> Option<Sample> {
         let fields = self.info(servers, node)?;
         let mut sample = Sample::read(&fields, clock.now(), servers.target.database());
         if servers.topology().nodes[node].endpoint.is_local() {
-            sample.look_at_process(&fields);
+            sample.add_process_times(&fields);
         }
         if let Some(latest) = &self.latest {
             sample.follow(latest);
         }
         Some(self.latest.insert(sample).clone())
     }
+
     fn ask(&mut self, servers: &Servers, node: usize, words: &[&str]) -> Option<Value> {
         let is_current =
             |client: &Client| client.endpoint == servers.topology().nodes[node].endpoint;
@@ -104,20 +113,24 @@ impl NodeWatch {
         } else {
             &["INFO", "all"]
         };
-        let reply = (!self.is_mute).then(|| self.ask(servers, node, words))?;
-        let fields = reply
+        if self.is_mute {
+            return None;
+        }
+        let fields = self
+            .ask(servers, node, words)
             .map(|reply| info_fields(&reply))
             .filter(|fields| !fields.is_empty());
-        self.has_told |= fields.is_some();
-        self.is_mute = !self.has_told;
+        self.has_answered |= fields.is_some();
+        self.is_mute = !self.has_answered;
         fields
     }
 }
 
+/// Samples all the nodes of a target, on connections that carry no load.
 pub struct Watch {
     servers: Arc<Servers>,
     clock: Arc<RunClock>,
-    nodes: Vec<NodeWatch>,
+    nodes: Vec<NodeSampler>,
     rests: Rests,
 }
 
@@ -131,18 +144,17 @@ impl Watch {
         }
     }
 
-    fn first_primary(&mut self) -> Option<(&Servers, usize, &mut NodeWatch)> {
-        let node = *self
-            .servers
-            .topology()
-            .primaries()
-            .first()
-            .filter(|_| self.servers.target.watch)?;
+    fn first_primary(&mut self) -> Option<(&Servers, usize, &mut NodeSampler)> {
+        if !self.servers.target.watch {
+            return None;
+        }
+        let node = *self.servers.topology().primaries().first()?;
         self.nodes
-            .resize_with(self.nodes.len().max(node + 1), NodeWatch::default);
+            .resize_with(self.nodes.len().max(node + 1), NodeSampler::default);
         Some((&self.servers, node, &mut self.nodes[node]))
     }
 
+    /// The product, version and settings of the first primary, without any secrets.
     pub fn facts(&mut self) -> Option<ServerFacts> {
         let (servers, node, watch) = self.first_primary()?;
         let is_memcache = servers.target.protocol == Protocol::Memcache;
@@ -177,7 +189,8 @@ impl Watch {
         })
     }
 
-    /// The server's clock less ours, taking its reading as made halfway through the round trip.
+    /// The seconds by which the server's clock is ahead of ours. Its reading is taken as made halfway through the round
+    /// trip.
     pub fn clock_offset(&mut self) -> Option<f64> {
         let (servers, node, watch) = self
             .first_primary()
@@ -189,10 +202,10 @@ impl Watch {
             let [seconds, micros] = reply.items() else {
                 return None;
             };
+            let server_time = seconds.integer()? as f64 + micros.integer()? as f64 / 1e6;
             Some((
                 trip,
-                seconds.integer()? as f64 + micros.integer()? as f64 / 1e6
-                    - Clock::SYSTEM.unix_seconds(asked + trip / 2),
+                server_time - Clock::SYSTEM.unix_seconds(asked + trip / 2),
             ))
         };
         (0..3)
@@ -201,16 +214,17 @@ impl Watch {
             .map(|(_, offset)| offset)
     }
 
-    /// Marks the start of a rest, in which what the servers do is not the run's.
+    /// Marks the start of a rest: a time between the run's turns. What the servers do in it is left out of the run's
+    /// figures.
     pub fn rest(&mut self) {
-        let snapshot = self.whole_totals();
+        let snapshot = self.raw_snapshot();
         self.rests.begin(snapshot, Clock::SYSTEM.now());
     }
 
     /// Marks the end of a rest, if one has begun.
     pub fn resume(&mut self) {
         if self.rests.is_under_way() {
-            let snapshot = self.whole_totals();
+            let snapshot = self.raw_snapshot();
             self.rests.end(snapshot, Clock::SYSTEM.now());
         }
     }
@@ -219,7 +233,7 @@ impl Watch {
         self.rests.work()
     }
 
-    /// What tells the servers from all others, where they have said it.
+    /// The `run_id` of each server that reported one. It identifies the process, whatever address leads to it.
     pub fn run_ids(&self) -> Vec<String> {
         self.nodes
             .iter()
@@ -229,11 +243,12 @@ impl Watch {
 
     /// The servers' totals, without what they did in the run's rests.
     pub fn snapshot(&mut self) -> Snapshot {
-        let snapshot = self.whole_totals();
+        let snapshot = self.raw_snapshot();
         self.rests.leave_out(snapshot)
     }
 
-    /// Call it once the load's connections are closed, as their buffers would pass for data.
+    /// The primaries' memory for data, divided by their keys. Call it once the load's connections, `closed` in number,
+    /// are closed, as their buffers would pass for data.
     pub fn bytes_per_key(&mut self, closed: u64) -> Option<f64> {
         let primaries = self.servers.topology().primaries();
         let total = |snapshot: &Snapshot, field: fn(&Sample) -> Option<u64>| -> Option<u64> {
@@ -243,8 +258,12 @@ impl Watch {
                 .sum()
         };
         let mut snapshot: Snapshot = self.nodes.iter().map(|node| node.latest.clone()).collect();
+        let key_count = |snapshot: &Snapshot| {
+            total(snapshot, |sample| sample.all_keys.or(Some(0))).filter(|&keys| keys > 0)
+        };
+        // Do not wait for the connections to close if there will be no figure anyway.
         total(&snapshot, |sample| sample.data_memory)?;
-        total(&snapshot, |sample| sample.all_keys.or(Some(0))).filter(|&keys| keys > 0)?;
+        key_count(&snapshot)?;
         let left =
             total(&snapshot, |sample| sample.clients).map(|open| open.saturating_sub(closed));
         for _ in 0..CLOSE_POLLS {
@@ -252,23 +271,23 @@ impl Watch {
                 break;
             }
             std::thread::sleep(CLOSE_POLL_PERIOD);
-            snapshot = self.whole_totals();
+            snapshot = self.raw_snapshot();
         }
-        let keys =
-            total(&snapshot, |sample| sample.all_keys.or(Some(0))).filter(|&keys| keys > 0)?;
+        let keys = key_count(&snapshot)?;
         Some(total(&snapshot, |sample| sample.data_memory)? as f64 / keys as f64)
     }
 
     /// Samples every node at once, so that one that hangs costs a second in all.
-    fn whole_totals(&mut self) -> Snapshot {
-        let (servers, topology) = (&*self.servers, self.servers.topology());
+    fn raw_snapshot(&mut self) -> Snapshot {
+        let servers = &*self.servers;
         self.nodes
-            .resize_with(topology.nodes.len(), NodeWatch::default);
+            .resize_with(servers.topology().nodes.len(), NodeSampler::default);
+        if !servers.target.watch || self.rests.has_gap() {
+            return Vec::new();
+        }
         let clock = &*self.clock;
-        let sample = |node: usize, watch: &mut NodeWatch| watch.sample(servers, node, clock);
+        let sample = |node: usize, watch: &mut NodeSampler| watch.sample(servers, node, clock);
         let mut snapshot: Snapshot = match &mut self.nodes[..] {
-            _ if !servers.target.watch => Vec::new(),
-            _ if self.rests.has_gap() => Vec::new(),
             [only] => vec![sample(0, only)],
             nodes => std::thread::scope(|scope| {
                 let asking: Vec<_> = nodes
@@ -290,13 +309,13 @@ impl Watch {
         snapshot
     }
 
-    /// Whether any server has told anything, or may yet.
+    /// Whether sampling is of any use: some server has answered, or has not been asked yet.
     pub fn is_answered(&self) -> bool {
         self.servers.target.watch && !self.nodes.iter().all(|watch| watch.is_mute)
     }
 
-    /// A snapshot for the timeline. Only the ends need each command's counts, and a long run would
-    /// pile them up.
+    /// A snapshot for the timeline, without the counts of each command. Only a run's first and last snapshots need
+    /// those, and a long run would pile them up.
     pub fn brief_snapshot(&mut self) -> Snapshot {
         let mut snapshot = self.snapshot();
         snapshot

@@ -14,15 +14,15 @@ pub struct ThreadTimes {
 pub struct Process {
     pub id: u32,
     pub name: String,
-    /// Includes threads that have ended.
+    /// The CPU time of the whole process, including threads that have ended.
     pub cpu_seconds: f64,
     pub threads: BTreeMap<u32, ThreadTimes>,
-    /// How many cores its threads may run on, between them.
+    /// How many cores the process's threads may run on, between them.
     pub cores: u32,
 }
 
 impl Process {
-    /// Keeps only what it used since `from`, and adds that to `onto`.
+    /// Replaces each running total with its value in `onto`, plus its growth since `from`.
     pub fn rebase(&mut self, from: &Process, onto: &Process) {
         self.cpu_seconds += onto.cpu_seconds - from.cpu_seconds;
         for (id, times) in &mut self.threads {
@@ -33,7 +33,7 @@ impl Process {
         }
     }
 
-    /// `None` where there is no `/proc`, or it hides this process.
+    /// Reads a process's times from `/proc`. Returns `None` if there is no `/proc`, or it hides the process.
     pub fn read(id: u32) -> Option<Process> {
         let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;

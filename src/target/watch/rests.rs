@@ -1,5 +1,5 @@
-//! What servers do while a run rests. It is left out of the run's figures, and tells whether a
-//! server works behind the run's back.
+//! Tracks what servers do while a run rests between its turns. That work is left out of the run's figures, and shows
+//! whether a server goes on working in the background.
 
 use super::sample::Snapshot;
 use crate::system::clock::Instant;
@@ -8,9 +8,9 @@ use crate::system::clock::Instant;
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct RestWork {
     pub seconds: f64,
-    /// Of the busiest node in each rest.
+    /// The CPU time of the busiest node in each rest, summed over the rests.
     pub cpu_seconds: f64,
-    /// Whether a child was saving or rewriting.
+    /// Whether a child process was saving a snapshot or rewriting the append-only file.
     pub has_saved: bool,
 }
 
@@ -18,8 +18,8 @@ pub struct RestWork {
 pub struct Rests {
     /// The servers' totals as the present rest began, and when that was by the system's clock.
     began: Option<(Snapshot, Instant)>,
-    /// The run's own totals as the latest rest began.
-    own: Snapshot,
+    /// The totals that count toward the run, which leave out earlier rests, as the latest rest began.
+    run_totals: Snapshot,
     /// The servers' totals as the latest rest ended.
     resumed: Option<Snapshot>,
     has_gap: bool,
@@ -31,8 +31,8 @@ impl Rests {
         self.began.is_some()
     }
 
-    /// Whether no server answered at some edge of a turn. Nothing is known of the run then, and
-    /// asking again could cost a second each turn.
+    /// Whether no server answered at the start or the end of some rest. The run's figures cannot be worked out then,
+    /// and asking again could cost a second each turn.
     pub fn has_gap(&self) -> bool {
         self.has_gap
     }
@@ -43,7 +43,7 @@ impl Rests {
 
     pub fn begin(&mut self, totals: Snapshot, now: Instant) {
         self.note_gaps(&totals);
-        self.own = self.leave_out(totals.clone());
+        self.run_totals = self.leave_out(totals.clone());
         self.began = Some((totals, now));
     }
 
@@ -70,13 +70,17 @@ impl Rests {
         self.has_gap |= totals.iter().all(Option::is_none);
     }
 
-    /// Turns the servers' totals, taken within a turn, into the run's own.
+    /// Takes the work of all rests out of totals that were sampled within a turn.
     pub fn leave_out(&self, mut totals: Snapshot) -> Snapshot {
         let Some(resumed) = &self.resumed else {
             return totals;
         };
         for (node, sample) in totals.iter_mut().enumerate() {
-            match (sample.as_mut(), resumed.get(node), self.own.get(node)) {
+            match (
+                sample.as_mut(),
+                resumed.get(node),
+                self.run_totals.get(node),
+            ) {
                 (Some(sample), Some(Some(from)), Some(Some(onto))) => sample.rebase(from, onto),
                 _ => *sample = None,
             }

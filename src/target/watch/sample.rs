@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::cpu::CpuTimes;
 use super::process::Process;
-use super::{Fields, product};
+use super::{Fields, info_part, product};
 use crate::results::server::{ServerCommand, ServerSample, ServerStats};
 use crate::system::clock::Instant;
 
-/// Redis takes up to 0.2 MB on first use, mostly for each command's histogram, and INFO does not
-/// set that apart. In less data than this, it would be over a tenth.
+/// Less memory for data than this is not reported. Redis takes up to 0.2 MB on first use, mostly for each command's
+/// histogram, and INFO does not set that apart. It would be over a tenth of a smaller figure.
 const LEAST_DATA_MEMORY: u64 = 2_000_000;
 
-/// Each node's sample, where it gave one.
+/// The sample of each node at one moment, by the node's index. A node that gave none has `None`.
 pub type Snapshot = Vec<Option<Sample>>;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,13 +24,13 @@ pub struct Calls {
 #[derive(Debug, Clone, Default)]
 pub struct Sample {
     pub at: Instant,
-    /// Changes when the server restarts.
-    life: Option<String>,
+    /// The server's run id or process id, which changes when it restarts.
+    process_identity: Option<String>,
     pub run_id: Option<String>,
     pub uptime_seconds: Option<u64>,
     pub port: Option<u64>,
     pub role: Option<String>,
-    /// How many restarts and resets of its statistics have been seen.
+    /// How many times the server was seen to restart or to reset its statistics.
     resets: u32,
     cpu: CpuTimes,
     /// The keys in the load's database.
@@ -40,7 +40,7 @@ pub struct Sample {
     connections_received: Option<u64>,
     threads: Option<u64>,
     pub memory: Option<u64>,
-    /// Its memory for data, without what it has when empty and without its buffers.
+    /// The bytes that hold data: the server's memory without its buffers and without what it uses when empty.
     pub data_memory: Option<u64>,
     /// The keys in all databases.
     pub all_keys: Option<u64>,
@@ -96,7 +96,7 @@ impl Sample {
                 .reduce(u64::saturating_add)
                 .or(count(&["curr_items"])),
             clients: count(&["connected_clients"]),
-            life: ["run_id", "pid"]
+            process_identity: ["run_id", "pid"]
                 .iter()
                 .find_map(|&name| fields.get(name))
                 .cloned(),
@@ -133,7 +133,7 @@ impl Sample {
 
     /// Adds the kernel's figures for a server on this machine. The embedded server is skipped,
     /// since it shares our process.
-    pub fn look_at_process(&mut self, fields: &Fields) {
+    pub fn add_process_times(&mut self, fields: &Fields) {
         let id = ["process_id", "pid"]
             .iter()
             .find_map(|&name| fields.get(name)?.trim().parse().ok());
@@ -145,21 +145,22 @@ impl Sample {
         }
     }
 
+    /// Adds the kernel's figures for `process`, if they show it to be this server.
     pub fn adopt(&mut self, process: Process, fields: &Fields) {
         self.cpu.adopt(process, product(fields));
     }
 
-    /// Counts a restart or a reset since `previous`, which later totals could grow enough to hide.
+    /// Counts any restart or reset since `previous`. Later on, the totals could have grown enough to hide it.
     pub fn follow(&mut self, previous: &Sample) {
         self.resets = previous.resets;
         self.resets += u32::from(!self.continues(previous));
     }
 
-    /// Keeps only what the server did since `from`, without answering our questions, and adds that to
-    /// the totals of `onto`.
+    /// Replaces each running total with its value in `onto`, plus its growth since `from`. The CPU time that went into
+    /// answering INFO is left out.
     pub fn rebase(&mut self, from: &Sample, onto: &Sample) {
-        type Field = fn(&mut Sample) -> &mut Option<u64>;
-        let counters: [Field; 6] = [
+        type Accessor = fn(&mut Sample) -> &mut Option<u64>;
+        let counters: [Accessor; 6] = [
             |sample| &mut sample.evictions,
             |sample| &mut sample.expirations,
             |sample| &mut sample.hits,
@@ -167,15 +168,17 @@ impl Sample {
             |sample| &mut sample.forks,
             |sample| &mut sample.saves,
         ];
-        let moved = |now: Option<u64>, from: Option<u64>, onto: Option<u64>| {
+        let rebased = |now: Option<u64>, from: Option<u64>, onto: Option<u64>| {
             onto?.checked_add(now?.checked_sub(from?)?)
         };
-        let (mut from, mut onto) = (from.clone(), onto.clone());
+        let mut from = from.clone();
+        let mut onto = onto.clone();
         for field in counters {
-            *field(self) = moved(*field(self), *field(&mut from), *field(&mut onto));
+            *field(self) = rebased(*field(self), *field(&mut from), *field(&mut onto));
         }
-        let asking = self.micros_asked().saturating_sub(from.micros_asked());
-        self.cpu.rebase(&from.cpu, &onto.cpu, asking as f64 / 1e6);
+        let info_micros = self.info_micros().saturating_sub(from.info_micros());
+        self.cpu
+            .rebase(&from.cpu, &onto.cpu, info_micros as f64 / 1e6);
         for (name, now) in self.commands.iter_mut().flatten() {
             let none = Calls {
                 calls: 0,
@@ -183,7 +186,7 @@ impl Sample {
             };
             let [from, onto] = [&from, &onto].map(|sample| sample.calls(name).unwrap_or(none));
             now.calls = onto.calls + now.calls.saturating_sub(from.calls);
-            now.micros = moved(now.micros, from.micros, onto.micros);
+            now.micros = rebased(now.micros, from.micros, onto.micros);
         }
     }
 
@@ -192,25 +195,26 @@ impl Sample {
     }
 
     /// The time that the server has spent on INFO.
-    fn micros_asked(&self) -> u64 {
+    fn info_micros(&self) -> u64 {
         self.calls("info").and_then(|info| info.micros).unwrap_or(0)
     }
 
-    /// The CPU time that it used since `earlier`, without answering our questions.
+    /// The CPU seconds that the server used in the `seconds` since `earlier`, without those spent on INFO.
     pub fn work_since(&self, earlier: &Sample, seconds: f64) -> Option<f64> {
         let used = self.cpu.since(&earlier.cpu, seconds).total? * seconds / 100.0;
-        let asking = self.micros_asked().saturating_sub(earlier.micros_asked());
-        Some((used - asking as f64 / 1e6).max(0.0))
+        let info_micros = self.info_micros().saturating_sub(earlier.info_micros());
+        Some((used - info_micros as f64 / 1e6).max(0.0))
     }
 
-    /// Whether a child has been at work since `earlier`.
+    /// Whether the server is saving, or has forked since `earlier`.
     pub fn has_saved_since(&self, earlier: &Sample) -> bool {
         self.saving == Some(true) || self.forks > earlier.forks
     }
 
-    /// Whether its totals go on from those of `earlier`, with no restart or reset between.
+    /// Whether this sample's totals go on from those of `earlier`, with no restart or reset between.
     pub fn continues(&self, earlier: &Sample) -> bool {
-        (&self.life, self.resets) == (&earlier.life, earlier.resets)
+        self.process_identity == earlier.process_identity
+            && self.resets == earlier.resets
             && self.processed >= earlier.processed
             && self.connections_received >= earlier.connections_received
     }
@@ -218,11 +222,11 @@ impl Sample {
 
 /// One number of a field such as `calls=3,usec=12`.
 fn part_of(text: &str, wanted: &str) -> Option<u64> {
-    text.split(',')
-        .find_map(|pair| pair.strip_prefix(wanted)?.strip_prefix('=')?.parse().ok())
+    info_part(text, wanted)?.parse().ok()
 }
 
-/// Subcommands count under their command. `None` if the server keeps no such statistics.
+/// The calls of each command, with subcommands counted under their command. Returns `None` if the server keeps no such
+/// statistics.
 fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
     let mut commands = BTreeMap::<String, Calls>::new();
     for (name, text) in fields
@@ -239,7 +243,7 @@ fn redis_commands(fields: &Fields) -> Option<BTreeMap<String, Calls>> {
     (!commands.is_empty()).then_some(commands)
 }
 
-/// memcached counts each key of a `get`.
+/// The calls of each memcached command. A `get` counts once for each of its keys.
 fn memcache_commands(fields: &Fields) -> BTreeMap<String, Calls> {
     let count = |name: String| {
         fields
@@ -264,13 +268,21 @@ fn memcache_commands(fields: &Fields) -> BTreeMap<String, Calls> {
         .into()
 }
 
+/// A node's samples in two snapshots, if it gave both and was not restarted or reset between them.
+fn continuous_pair<'a>(
+    before: &'a Snapshot,
+    after: &'a Snapshot,
+    node: usize,
+) -> Option<(&'a Sample, &'a Sample)> {
+    let old = before.get(node)?.as_ref()?;
+    let new = after.get(node)?.as_ref()?;
+    new.continues(old).then_some((old, new))
+}
+
 /// What changed on these nodes, summed. `None` unless every node has both samples, since a partial
 /// sum would pass for the total.
 pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerStats> {
-    let pair = |&node: &usize| {
-        Some((before.get(node)?.as_ref()?, after.get(node)?.as_ref()?))
-            .filter(|(old, new)| new.continues(old))
-    };
+    let pair = |&node: &usize| continuous_pair(before, after, node);
     let pairs: Vec<_> = nodes.iter().map(pair).collect::<Option<_>>()?;
     let grown = |field: fn(&Sample) -> Option<u64>| {
         pairs
@@ -290,17 +302,15 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         .filter_map(|(old, new)| Some((old.commands.as_ref()?, new.commands.as_ref()?)))
     {
         for (name, now) in new {
-            let (then, total) = (
-                old.get(name).copied().unwrap_or_default(),
-                commands.entry(name).or_default(),
-            );
+            let then = old.get(name).copied().unwrap_or_default();
+            let total = commands.entry(name).or_default();
             total.calls += now.calls.saturating_sub(then.calls);
             total.micros = now.micros.map(|micros| {
                 micros.saturating_sub(then.micros.unwrap_or(0)) + total.micros.unwrap_or(0)
             });
         }
     }
-    // INFO and CLUSTER come from our own monitoring.
+    // INFO and CLUSTER are left out, since respbench's monitoring sends them.
     commands.retain(|name, total| total.calls > 0 && !matches!(name.as_str(), "info" | "cluster"));
     let describe = |(name, total): (&String, Calls)| ServerCommand {
         name: name.clone(),
@@ -335,16 +345,15 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
 /// The CPU time that these nodes and their children used between two snapshots.
 pub fn cpu_seconds(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<f64> {
     let used = |&node: &usize| {
-        let (old, new) = (before.get(node)?.as_ref()?, after.get(node)?.as_ref()?);
+        let (old, new) = continuous_pair(before, after, node)?;
         let seconds = new.at.seconds_since(old.at);
-        let own = new.cpu.since(&old.cpu, seconds).total? * seconds / 100.0;
-        new.continues(old)
-            .then(|| own + new.cpu.children_since(&old.cpu))
+        let server = new.cpu.since(&old.cpu, seconds).total? * seconds / 100.0;
+        Some(server + new.cpu.children_since(&old.cpu))
     };
     nodes.iter().map(used).sum()
 }
 
-/// The servers between two consecutive snapshots.
+/// The timeline's figures for these nodes, between two consecutive snapshots.
 pub fn second(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<ServerSample> {
     let stats = change(before, after, nodes)?;
     let saving = before

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use respbench::plan::Embedded;
 use respbench::server::request::{Malformed, Parser};
-use respbench::server::service::{Service, Session};
+use respbench::server::service::{ClientSession, Service};
 
 use crate::support::Reply;
 use crate::support::client::encode;
@@ -48,7 +48,7 @@ proptest! {
         vec(one_of("k 0 -1 3 9223372036854775807 -9223372036854775808 ex px get count limit withscores streams"), 0..5),
     ), 1..12)) {
         for kind in [Embedded::Store, Embedded::Null] {
-            let (mut service, mut session) = (Service::new(kind, 1), Session::default());
+            let (mut service, mut session) = (Service::new(kind, 1), ClientSession::default());
             for (name, args) in &commands {
                 let input = encode(&[&[*name], &args[..]].concat());
                 prop_assert_eq!(service.serve(&mut session, &input), input.len());
