@@ -1,5 +1,7 @@
 //! What the generator spends on each request apart from the kernel: `cargo bench`.
 
+use respbench::plan::Group;
+use respbench::plan::Source;
 use std::hint::black_box;
 use std::sync::Arc;
 
@@ -24,23 +26,23 @@ fn main() {
 }
 
 fn plan() -> Plan {
-    let mut plan = Plan {
+    let mut plan = Plan::of(Group {
         load: Load {
             pipeline: BATCH as u32,
             ..Load::default()
         },
-        ..Plan::default()
-    };
-    plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
-    plan.workload.keys.count = 1_000_000;
+        ..Group::default()
+    });
+    plan.groups[0].source = Source::mix(vec![Operation::parse("GET __key__").unwrap()]);
+    plan.groups[0].data.keys.count = 1_000_000;
     plan
 }
 
 #[divan::bench(args = ["uniform", "sequential", "zipf"])]
 fn encode_get(bencher: Bencher, keys: &str) {
     let mut plan = plan();
-    plan.workload.keys.distribution = keys.parse().unwrap();
-    let program = Program::compile(&plan, &Hints::new()).unwrap();
+    plan.groups[0].data.keys.distribution = keys.parse().unwrap();
+    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
     let (mut out, mut ticket) = (Outbox::default(), Ticket(0));
     bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
         out.clear();
@@ -98,12 +100,15 @@ fn worker_threads(bencher: Bencher, threads: usize) {
     let plan = plan();
     bencher.counter(ItemsCount::new(REQUESTS)).bench_local(|| {
         let topology = Topology::single(Default::default(), Endpoint::Unix("memory".into()));
-        let context = Arc::new(GroupContext::new(
-            plan.clone(),
-            Program::compile(&plan, &Hints::new()).unwrap(),
-            None,
-            topology,
-        ));
+        let context = Arc::new(
+            GroupContext::alone(
+                plan.clone(),
+                Program::compile(&plan.group(0), &Hints::new()).unwrap(),
+                None,
+                topology,
+            )
+            .unwrap(),
+        );
         std::thread::scope(|scope| {
             for assignment in assignments(&context, threads) {
                 scope.spawn(|| {

@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for name in ["redis-benchmark", "valkey-benchmark", "memtier"] {
         if let Some(Ok(plans)) = compat::translate(name, &arguments)
             // A repeat count can make thousands of steps, which are only slow.
-            && plans.iter().all(|plan| plan.workload.steps().count() < 200 && plan.validate().is_ok())
+            && plans.iter().all(|plan| plan.groups[0].steps().count() < 200 && plan.validate().is_ok())
         {
             scenario::print(&plans[..plans.len().min(2)]);
         }

@@ -1,6 +1,7 @@
 //! Any command text is refused, or encodes to well-formed RESP that holds exactly its words.
 #![no_main]
 
+use respbench::plan::{Prepare, Source};
 use respbench::plan::{Layout, Operation, Plan, Protocol, Sizes, line};
 use respbench::protocol::encode;
 use respbench::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
@@ -17,18 +18,17 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         return;
     };
     let mut plan = Plan::default();
-    plan.workload.operations = vec![operation];
-    (
-        plan.workload.sizes,
-        plan.workload.expiry,
-        plan.workload.prefill,
-    ) = (Sizes::Range(0, 20), "1s-99s".parse().ok(), true);
+    plan.groups[0].source = Source::mix(vec![operation]);
+    let group = &mut plan.groups[0];
+group.data.sizes = Sizes::Range(0, 20);
+group.data.expiry = "1s-99s".parse().ok();
+group.prepare.add(Prepare::Prefill);
     for (protocol, layout) in [
         (Protocol::Resp2, Layout::Single),
         (Protocol::Memcache, Layout::Shards),
     ] {
         (plan.target.protocol, plan.target.layout) = (protocol, layout);
-        let Ok(program) = Program::compile(&plan, &Hints::new()) else {
+        let Ok(program) = Program::compile(&plan.group(0), &Hints::new()) else {
             continue;
         };
         for command in &program.commands {
@@ -40,10 +40,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             );
         }
         if protocol == Protocol::Resp2 {
-            prefill::plans(&plan)
+            prefill::plans(&plan.group(0))
                 .iter()
                 .flatten()
-                .for_each(|prefill| drop(Program::compile(&prefill.plan, &Hints::new()).unwrap()));
+                .for_each(|prefill| drop(Program::compile(&prefill.plan.group(0), &Hints::new()).unwrap()));
         }
     }
 });

@@ -3,8 +3,9 @@
 use super::rate;
 use crate::plan::setting::{CONNECTIONS, PIPELINE, POOL, SPIN, TASKS, THREADS};
 use crate::plan::units::grouped;
-use crate::results::Run;
-use crate::results::run::{Bottleneck, Limit};
+use crate::results::Figures;
+use crate::results::Measured;
+use crate::results::figures::{Bottleneck, Limit};
 use crate::results::server::{BusiestThread, ServerStats};
 
 /// Above this share of a core, requests already queue for the thread.
@@ -16,8 +17,8 @@ const LONG_PAUSE_SECONDS: f64 = 0.25;
 /// CPU figures over a shorter time are mostly start-up.
 const SHORTEST_SECONDS: f64 = 0.1;
 
-pub fn was_paused(run: &Run) -> bool {
-    run.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
+pub fn was_paused(measured: &Figures) -> bool {
+    measured.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
 }
 
 pub fn is_starved(starved_percent: Option<f64>) -> bool {
@@ -26,7 +27,7 @@ pub fn is_starved(starved_percent: Option<f64>) -> bool {
 
 /// What is known of the generator's threads and the servers', as percentages of the time.
 struct Evidence<'a> {
-    run: &'a Run,
+    measured: Measured<'a>,
     /// Of the generator's busiest thread; 0 if spinning hides it.
     client: f64,
     client_starved: Option<f64>,
@@ -45,11 +46,16 @@ fn percent(value: Option<f64>) -> String {
 }
 
 impl Evidence<'_> {
-    fn gather<'a>(run: &'a Run, client_cpu: &[f64], client_starved: Option<f64>) -> Evidence<'a> {
+    fn gather<'a>(
+        measured: Measured<'a>,
+        server_stats: &Option<ServerStats>,
+        client_cpu: &[f64],
+        client_starved: Option<f64>,
+    ) -> Evidence<'a> {
         let of_stats = |stats: &Option<ServerStats>| stats.as_ref()?.busiest_thread;
-        let threads: Vec<_> = match run.nodes.is_empty() {
-            true => vec![of_stats(&run.server)],
-            false => run
+        let threads: Vec<_> = match measured.nodes.is_empty() {
+            true => vec![of_stats(server_stats)],
+            false => measured
                 .nodes
                 .iter()
                 .map(|node| of_stats(&node.server))
@@ -61,7 +67,7 @@ impl Evidence<'_> {
             .copied()
             .max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent));
         let client = client_cpu.iter().copied().reduce(f64::max);
-        let server_total = run.server.as_ref().and_then(|stats| stats.cpu_percent);
+        let server_total = server_stats.as_ref().and_then(|stats| stats.cpu_percent);
         let thread = if client_cpu.len() > 1 {
             "busiest generator thread"
         } else {
@@ -69,11 +75,11 @@ impl Evidence<'_> {
         };
         let server_cpu = percent(server.and_then(|thread| thread.cpu_percent));
         Evidence {
-            run,
-            client: client.filter(|_| !run.plan.load.spin).unwrap_or(0.0),
+            measured,
+            client: client.filter(|_| !measured.load().spin).unwrap_or(0.0),
             client_starved,
             machine: (client_cpu.iter().sum::<f64>() + server_total.unwrap_or(0.0))
-                / f64::from(run.environment.cores.max(1)),
+                / f64::from(measured.environment.cores.max(1)),
             server,
             server_at_most: threads.iter().try_fold(0.0, |most: f64, thread| {
                 Some(most.max(thread.as_ref()?.busy_percent_at_most))
@@ -83,32 +89,34 @@ impl Evidence<'_> {
     }
 
     fn shares_cores(&self) -> bool {
-        let environment = &self.run.environment;
+        let environment = &self.measured.environment;
         environment.local_server
-            && environment.threads as usize + self.run.nodes.len().max(1)
+            && environment.threads as usize + self.measured.nodes.len().max(1)
                 > environment.cores as usize
     }
 
     fn verdict(&self) -> (Limit, String) {
-        let (run, figures) = (self.run, &self.figures);
+        let (measured, figures) = (self.measured, &self.figures);
         let unknown = |cause: &str| (Limit::Unknown, cause.into());
-        match run.plan.load.own_rate() {
-            _ if run.ledger.ok == 0 => unknown("Nothing succeeded, so there is no limit to name"),
-            _ if !run.outages.is_empty() => {
+        match measured.own_rate() {
+            _ if measured.ledger.ok == 0 => {
+                unknown("Nothing succeeded, so there is no limit to name")
+            }
+            _ if !measured.outages.is_empty() => {
                 unknown("A server was out for a time, so the run shows no limit")
             }
-            Some(_) if run.plan.has_profile() && rate::was_kept(run) => (
+            Some(_) if measured.has_profile() && rate::was_kept(measured) => (
                 Limit::Rate,
                 format!(
                     "The stages that you set were all served, with no backlog at the end ({figures}){}",
-                    spare_in_recovery(run).unwrap_or_default()
+                    spare_in_recovery(measured).unwrap_or_default()
                 ),
             ),
-            Some(_) if run.plan.workload.keeps_recorded_times() && rate::was_kept(run) => (
+            Some(_) if measured.keeps_recorded_times() && rate::was_kept(measured) => (
                 Limit::Rate,
                 format!("The recorded times set the pace ({figures})"),
             ),
-            Some(rate) if rate::was_kept(run) => (
+            Some(rate) if rate::was_kept(measured) => (
                 Limit::Rate,
                 format!(
                     "The rate that you set was the limit: {} a second ({figures})",
@@ -119,17 +127,17 @@ impl Evidence<'_> {
                     }
                 ),
             ),
-            _ if was_paused(run) => {
+            _ if was_paused(&measured) => {
                 unknown("The generator was paused for a time, so the run shows no limit")
             }
-            _ if run.seconds < Some(SHORTEST_SECONDS) => {
+            _ if measured.seconds < Some(SHORTEST_SECONDS) => {
                 unknown("The run was too short to tell what limited it")
             }
             _ => self
                 .saturation()
                 .or_else(|| self.doubt().map(|cause| (Limit::Unknown, cause)))
                 .unwrap_or_else(|| {
-                    let flags = match &run.plan.clients {
+                    let flags = match measured.clients() {
                         None => format!("{CONNECTIONS} or {PIPELINE}"),
                         Some(clients) if clients.is_held_by_pool() => format!("{POOL}"),
                         Some(_) => format!("{TASKS}"),
@@ -157,7 +165,7 @@ impl Evidence<'_> {
                 Limit::Server,
                 format!("The server was the limit ({figures})"),
             )
-        } else if blames_client && self.run.plan.clients.is_some() {
+        } else if blames_client && self.measured.clients().is_some() {
             (
                 Limit::Client,
                 format!("The client was the limit ({figures}): add {THREADS}"),
@@ -217,7 +225,7 @@ impl Evidence<'_> {
             .server
             .is_some_and(|server| server.starved_percent.is_some());
         Some(match self.server_at_most {
-            _ if self.run.environment.local_server && self.machine >= BUSY_PERCENT => {
+            _ if self.measured.environment.local_server && self.machine >= BUSY_PERCENT => {
                 format!(
                     "This machine's cores were the limit ({figures}): run the generator on another"
                 )
@@ -230,10 +238,10 @@ impl Evidence<'_> {
             Some(BUSY_PERCENT..) => format!(
                 "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({figures})"
             ),
-            _ if self.run.plan.load.spin => {
+            _ if self.measured.load().spin => {
                 format!("The server had CPU to spare, and {SPIN} hides the generator's ({figures})")
             }
-            _ if has_queued(self.run, sees_starvation) => format!(
+            _ if has_queued(self.measured, sees_starvation) => format!(
                 "Requests waited for more than their round trips, though neither side used all its CPU ({figures}): \
                  the server may stall, lack a core or wait for a disk"
             ),
@@ -245,8 +253,8 @@ impl Evidence<'_> {
 /// Whether the service times show queueing. Without it, the median is near the minimum and the mean
 /// near the median. If the kernel shows that the server had its core, only a mean far above the
 /// median counts.
-fn has_queued(run: &Run, sees_starvation: bool) -> bool {
-    let times = &run.service_time_us;
+fn has_queued(measured: Measured, sees_starvation: bool) -> bool {
+    let times = &measured.service_time_us;
     let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else {
         return false;
     };
@@ -258,36 +266,40 @@ fn has_queued(run: &Run, sees_starvation: bool) -> bool {
 }
 
 /// Says so if a backlog took a second or more to clear while the server had time to spare.
-fn spare_in_recovery(run: &Run) -> Option<String> {
-    let stage = run
+fn spare_in_recovery(measured: Measured) -> Option<String> {
+    let stage = measured
         .stages
         .iter()
         .find(|stage| stage.recovery_seconds >= Some(1.0))?;
     let fell_at = stage.start_seconds + stage.seconds;
     let recovering = fell_at - 1.0..fell_at + stage.recovery_seconds?;
-    let seconds = run
+    let seconds = measured
         .timeline
         .iter()
         .filter(|second| recovering.contains(&second.start_seconds));
     let busiest = seconds
         .filter_map(|second| second.server.as_ref()?.main_thread_cpu_percent)
         .reduce(f64::max)?;
-    (busiest < BUSY_PERCENT && run.queue.is_none()).then(|| {
+    (busiest < BUSY_PERCENT && measured.jobs().is_none()).then(|| {
         format!(". While the backlog lasted, the server's main thread used at most {busiest:.0}% of a core, so the generator, the connections or a wait set the pace")
     })
 }
 
-/// `starved_percent` is how much of the time a generator thread waited for a core.
+/// `server_stats` are those of the nodes that took the load. `starved_percent` is how much of the time a generator thread waited for a core.
 pub fn bottleneck(
-    run: &Run,
+    measured: Measured,
+    server_stats: &Option<ServerStats>,
     client_cpu_percent: Vec<f64>,
     starved_percent: Option<f64>,
 ) -> Bottleneck {
-    let evidence = Evidence::gather(run, &client_cpu_percent, starved_percent);
+    let evidence = Evidence::gather(measured, server_stats, &client_cpu_percent, starved_percent);
     let (verdict, mut message) = evidence.verdict();
-    if evidence.shares_cores() && run.ledger.ok > 0 && run.seconds >= Some(SHORTEST_SECONDS) {
+    if evidence.shares_cores()
+        && measured.ledger.ok > 0
+        && measured.seconds >= Some(SHORTEST_SECONDS)
+    {
         message += "; generator and server share cores here";
-    } else if run.environment.local_server
+    } else if measured.environment.local_server
         && verdict == Limit::Client
         && evidence.client >= BUSY_PERCENT
     {

@@ -5,9 +5,10 @@ use crate::plan::Span;
 use crate::plan::drill::STALL;
 use crate::plan::setting::AUDIT_WAIT;
 use crate::plan::units::grouped;
+use crate::results::Measured;
 use crate::results::audit::Recovery;
 
-use crate::results::run::Outage;
+use crate::results::figures::Outage;
 use crate::results::{ErrorKind, Ledger, Run};
 
 /// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
@@ -22,7 +23,7 @@ const SERVER_TICK: Span = Span::millis(100);
 
 /// What one of a run's loads can show of an outage.
 pub struct Witness<'a> {
-    pub load: &'a Run,
+    pub group: Measured<'a>,
     /// The longest that one of its operations may block on purpose.
     pub longest_block: Span,
     /// Its ledger in each slice.
@@ -31,7 +32,7 @@ pub struct Witness<'a> {
 
 impl Witness<'_> {
     fn slowest_seconds(&self) -> f64 {
-        self.load.service_time_us.max.unwrap_or(0.0) / 1e6
+        self.group.service_time_us.max.unwrap_or(0.0) / 1e6
     }
 
     fn is_active_in(&self, slice: usize) -> bool {
@@ -43,23 +44,25 @@ impl Witness<'_> {
     /// How much of the slowest reply's time its commands did not ask to wait.
     fn overdue_seconds(&self) -> f64 {
         self.slowest_seconds()
-            - self.longest_block.as_seconds() * f64::from(self.load.plan.load.pipeline)
+            - self.longest_block.as_seconds() * f64::from(self.group.load().pipeline)
     }
 
     /// The longest that a healthy server may take to answer. Blocking commands in a pipeline wait one after another.
     fn excused_seconds(&self) -> f64 {
         match self.longest_block {
             Span::ZERO => 0.0,
-            block => (block + SERVER_TICK).as_seconds() * f64::from(self.load.plan.load.pipeline),
+            block => (block + SERVER_TICK).as_seconds() * f64::from(self.group.load().pipeline),
         }
     }
 
     /// In seconds, the longest outage that it might not tell from its own waiting, or that could pass between two of its operations.
     fn blind_seconds(&self, nodes: usize) -> f64 {
-        let load = &self.load.plan.load;
-        let gap = load.own_rate().map_or(0.0, |rate| nodes as f64 / rate);
+        let gap = self
+            .group
+            .own_rate()
+            .map_or(0.0, |rate| nodes as f64 / rate);
         match self.longest_block {
-            _ if self.load.ledger.due == 0 => f64::INFINITY,
+            _ if self.group.ledger.due == 0 => f64::INFINITY,
             Span::ZERO => gap,
             _ => gap.max(self.slowest_seconds()),
         }
@@ -79,14 +82,17 @@ pub fn stall(witnesses: &[Witness]) -> Option<f64> {
 }
 
 /// In seconds, the longest outage that a run without an audit could have missed, if that is long enough to count as one.
-pub fn longest_unseen_outage(run: &Run, witnesses: &[Witness]) -> Option<f64> {
-    let measured = run.seconds.filter(|_| run.audit.is_none())?;
+pub fn longest_unseen_outage(
+    run: &Run,
+    witnesses: &[Witness],
+    stall_seconds: Option<f64>,
+) -> Option<f64> {
+    let measured = run.total.seconds.filter(|_| run.audit.is_none())?;
     let sending = run
-        .plan
-        .load
+        .whole()
         .time_limit()
         .map_or(measured, |limit| measured.min(limit.as_seconds()));
-    let blind = |witness: &Witness| witness.blind_seconds(run.nodes.len().max(1));
+    let blind = |witness: &Witness| witness.blind_seconds(run.total.nodes.len().max(1));
     // An outage of some length is missed where every load that would see it sends nothing. A group may end before
     // the others, and a recording may have gaps.
     let missed_up_to = |length: f64| {
@@ -109,7 +115,9 @@ pub fn longest_unseen_outage(run: &Run, witnesses: &[Witness]) -> Option<f64> {
     };
     let lengths = witnesses.iter().map(blind).chain([f64::INFINITY]);
     let longest = lengths.map(missed_up_to).fold(0.0, f64::max);
-    (longest >= STALL.as_seconds() && longest > run.longest_outage()).then_some(longest)
+    (longest >= STALL.as_seconds()
+        && longest > run.longest_outage().max(stall_seconds.unwrap_or(0.0)))
+    .then_some(longest)
 }
 
 /// The times in which a drill's operations were refused, apart from its outages. An audit times them better.
@@ -117,13 +125,14 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
     let is_due = run.plan.expects_outage()
         && run.plan.drill.audit.is_none()
         && run
+            .total
             .errors
             .iter()
             .all(|group| group.kind.comes_with_outage());
-    let refusal = run
-        .errors
-        .iter()
-        .find(|group| is_due && !matches!(group.kind, ErrorKind::Timeout | ErrorKind::Disconnect));
+    let refusal =
+        run.total.errors.iter().find(|group| {
+            is_due && !matches!(group.kind, ErrorKind::Timeout | ErrorKind::Disconnect)
+        });
     let Some(refusal) = refusal else {
         return Vec::new();
     };
@@ -131,7 +140,7 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
     let is_refused = |slice: usize| {
         let (from, to) = (slice as f64 * width, (slice + 1) as f64 * width);
         ledgers[slice].errors > 0
-            && !run.outages.iter().any(|outage| {
+            && !run.total.outages.iter().any(|outage| {
                 outage.start_seconds < to && from < outage.start_seconds + outage.seconds
             })
     };
@@ -162,7 +171,11 @@ pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<
         .flat_map(|audit| &audit.interruptions)
         .filter(|it| !it.unconfirmed)
         .map(|it| (it.start_seconds, it.seconds));
-    let of_load = run.outages.iter().map(|it| (it.start_seconds, it.seconds));
+    let of_load = run
+        .total
+        .outages
+        .iter()
+        .map(|it| (it.start_seconds, it.seconds));
     let outages: Vec<_> = of_audit
         .chain(of_load)
         .map(|(start, seconds)| start..start + seconds)
@@ -198,7 +211,7 @@ pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<
                 .iter()
                 .any(|outage| outage.start < to && from < outage.end)
     };
-    let slices = slice_at(run.seconds?).min(p99s.len());
+    let slices = slice_at(run.total.seconds?).min(p99s.len());
     let (mut worst, mut calm_at) = (None::<Recovery>, 0.0);
     for start in starts {
         if start < calm_at {
@@ -268,26 +281,30 @@ pub fn unchecked_writes(run: &Run) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::run::{EventKind, EventResult};
+    use crate::results::Figures;
+    use crate::results::figures::{EventKind, EventResult};
 
     /// A letter for each slice: normal, slow, or with errors. The fault comes 1.125 s in.
     fn recovered_after(slices: &str, outage: Option<(f64, f64)>) -> Option<f64> {
         let run = Run {
-            seconds: Some(slices.len() as f64 * SLICE.as_seconds()),
             events: vec![EventResult {
                 start_seconds: 1.125,
                 ok: true,
                 kind: EventKind::Fault,
                 ..EventResult::default()
             }],
-            outages: outage
-                .map(|(start_seconds, seconds)| Outage {
-                    start_seconds,
-                    seconds,
-                    ..Outage::default()
-                })
-                .into_iter()
-                .collect(),
+            total: Figures {
+                seconds: Some(slices.len() as f64 * SLICE.as_seconds()),
+                outages: outage
+                    .map(|(start_seconds, seconds)| Outage {
+                        start_seconds,
+                        seconds,
+                        ..Outage::default()
+                    })
+                    .into_iter()
+                    .collect(),
+                ..Figures::default()
+            },
             ..Run::default()
         };
         let p99s: Vec<_> = slices

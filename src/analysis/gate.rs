@@ -1,25 +1,29 @@
 //! Holds runs to their requirements, and decides the exit code.
 
 use crate::error::Exit;
+use crate::plan::Dataset;
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE};
 use crate::plan::units::grouped;
+use crate::results::Measured;
 use crate::results::audit::Interruption;
+use crate::results::deliveries::Deliveries;
+use crate::results::figures::{Gate, Outage};
 use crate::results::latency::rank_of;
-use crate::results::run::{Gate, Outage};
 use crate::results::{ErrorKind, Latencies, Run, Status};
 
 /// An operation that failed, was lost or was unsent is infinitely slow.
-pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gate {
-    let ledger = &run.ledger;
-    let deliveries = deliveries(requirement, run);
+pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencies) -> Gate {
+    let ledger = &measured.ledger;
+    let deliveries = deliveries(requirement, measured);
     let (latencies, due) = deliveries
         .as_ref()
         .map_or((latencies, ledger.due), |(own, due)| (own, *due));
     let failed = due.saturating_sub(latencies.len());
-    let writes = run.checked_writes();
-    let lacks_fault = requirement.metric.is_of_drill() && run.has_failed_fault();
+    let writes = measured.checked_writes();
+    let lacks_fault =
+        requirement.metric.is_of_drill() && measured.run.is_some_and(Run::has_failed_fault);
     let value = match requirement.metric {
         _ if due == 0 && !(requirement.metric.is_of_drill() && writes.is_some()) => None,
         _ if lacks_fault => None,
@@ -30,19 +34,22 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         ),
         Metric::Mean if failed > 0 => Some(f64::INFINITY),
         Metric::Mean => latencies.mean(),
-        Metric::Ops => run.ops_per_second,
-        Metric::ErrorShare => Some(share_of(failed_operations(run), run)),
-        Metric::ErrorCount => Some(failures(run) as f64),
+        Metric::Ops => measured.ops_per_second,
+        Metric::ErrorShare => Some(share_of(failed_operations(measured), measured)),
+        Metric::ErrorCount => Some(failures(measured) as f64),
         Metric::HitRate => ledger.hit_rate(),
         // A search that did not succeed found nothing.
-        Metric::Recall => run.neighbours.and_then(|mut neighbours| {
-            let unanswered = ledger
-                .not_ok()
-                .saturating_mul(run.plan.workload.dataset.top().into());
+        Metric::Recall => measured.neighbours.and_then(|mut neighbours| {
+            let unanswered = ledger.not_ok().saturating_mul(
+                measured
+                    .group
+                    .map_or(Dataset::default().top(), |group| group.data.dataset.top())
+                    .into(),
+            );
             neighbours.wanted = neighbours.wanted.saturating_add(unanswered);
             neighbours.recall()
         }),
-        Metric::Outage => Some(run.longest_outage() * 1e9),
+        Metric::Outage => measured.run.map(|run| run.longest_outage() * 1e9),
         // A write that could not be checked may be gone.
         Metric::LostWrites => {
             writes.map(|writes| writes.lost.saturating_add(writes.unchecked) as f64)
@@ -50,9 +57,9 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
     };
     let doubt = value
         .filter(|&value| requirement.is_met_by(value))
-        .and_then(|_| doubt(requirement, run, due));
+        .and_then(|_| doubt(requirement, measured, due));
     let value = value.filter(|_| doubt.is_none());
-    let measured = match (value, requirement.metric) {
+    let in_words = match (value, requirement.metric) {
         _ if let Some(doubt) = doubt => format!("unknown, as {doubt}"),
         _ if lacks_fault => "unknown, as a fault was not carried out".into(),
         (None, _) => "unknown".into(),
@@ -103,15 +110,15 @@ pub fn check(requirement: &Requirement, run: &Run, latencies: &Latencies) -> Gat
         value: value
             .filter(|value| value.is_finite())
             .map(|value| value / scale),
-        measured,
+        measured: in_words,
         group: None,
     }
 }
 
 /// Why a figure that keeps its limit does not show that the limit was kept. `samples` is how many operations or deliveries it is of.
-fn doubt(requirement: &Requirement, run: &Run, samples: u64) -> Option<String> {
+fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<String> {
     // A part has only its share of the samples. The merged run is judged on them all.
-    let in_all_parts = samples.saturating_mul(run.plan.load.own_part().of.into());
+    let in_all_parts = samples.saturating_mul(measured.plan.own_part().of.into());
     if in_all_parts < requirement.fewest_samples() {
         return Some(format!(
             "it takes {} samples to see that percentile, and there were {}",
@@ -119,7 +126,8 @@ fn doubt(requirement: &Requirement, run: &Run, samples: u64) -> Option<String> {
             grouped(in_all_parts)
         ));
     }
-    let unseen = run
+    let unseen = measured
+        .run?
         .unseen_outage_seconds
         .filter(|_| requirement.metric == Metric::Outage)?;
     (!requirement.is_met_by(unseen * 1e9)).then(|| {
@@ -130,58 +138,57 @@ fn doubt(requirement: &Requirement, run: &Run, samples: u64) -> Option<String> {
     })
 }
 
-/// Gives a run its groups' verdicts. Outages and lost writes are the whole run's, so those are judged once, here.
+/// Adds the verdicts of a run's named groups to its total. Outages and lost writes are the whole run's, so limits on those are judged once, here.
 pub fn gather_groups(run: &mut Run) {
     let mut of_drill: Vec<Requirement> = Vec::new();
-    for group in &mut run.groups {
-        group
+    for (figures, group) in run.by_group.iter_mut().zip(&run.plan.groups) {
+        figures
             .requirements
             .retain(|gate| match gate.requirement.parse::<Requirement>() {
                 Ok(required) if required.metric.is_of_drill() => {
-                    of_drill.extend((!of_drill.contains(&required)).then_some(required));
+                    if !of_drill.contains(&required) {
+                        of_drill.push(required);
+                    }
                     false
                 }
                 _ => true,
             });
+        let named = figures.requirements.iter().map(|gate| Gate {
+            group: Some(group.name.clone()),
+            ..gate.clone()
+        });
+        run.total.requirements.extend(named);
     }
-    run.gather_requirements();
     for required in of_drill {
-        run.requirements
-            .push(check(&required, run, &Latencies::default()));
+        let gate = check(&required, run.whole(), &Latencies::default());
+        run.total.requirements.push(gate);
     }
 }
 
 /// If the limit is on deliveries, as every latency's is with a queue: their latencies, and how many
 /// there would have been had all gone well.
-fn deliveries(requirement: &Requirement, run: &Run) -> Option<(Latencies, u64)> {
-    let ledger = &run.ledger;
-    let (histogram, summary, due) = match (&run.queue, &run.pubsub, &run.delivery) {
-        (Some(queue), ..) if requirement.metric.is_latency() => (
-            &queue.histogram,
-            &queue.latency_us,
-            ledger.due.saturating_add(queue.duplicates),
-        ),
-        _ if !requirement.is_of_deliveries => return None,
-        (_, Some(pubsub), _) => {
-            let unpublished = ledger.not_ok().saturating_mul(pubsub.subscribers.into());
-            (
-                &pubsub.histogram,
-                &pubsub.latency_us,
-                pubsub.expected.saturating_add(unpublished),
-            )
-        }
-        (.., Some(timed)) => {
-            // An operation may fail after it has read its timestamp.
-            let without_any = ledger.due.saturating_sub(timed.delivered);
-            let unread = timed.undelivered.max(ledger.not_ok().min(without_any));
-            (
-                &timed.histogram,
-                &timed.latency_us,
-                timed.delivered.saturating_add(unread),
-            )
-        }
-        _ => return Some((Latencies::default(), 0)),
+fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencies, u64)> {
+    let ledger = &measured.ledger;
+    if !requirement.metric.is_latency() {
+        return None;
+    }
+    let Some(deliveries) = measured.limited_deliveries(requirement.is_of_deliveries) else {
+        return requirement.is_of_deliveries.then(Default::default);
     };
+    let due = match deliveries {
+        Deliveries::Jobs(jobs) => ledger.due.saturating_add(jobs.duplicates),
+        Deliveries::Messages(messages) => {
+            let unpublished = ledger.not_ok().saturating_mul(messages.subscribers.into());
+            messages.expected.saturating_add(unpublished)
+        }
+        Deliveries::Timestamps(timestamps) => {
+            // An operation may fail after it has read its timestamp.
+            let without_any = ledger.due.saturating_sub(timestamps.delivered);
+            let unread = timestamps.undelivered.max(ledger.not_ok().min(without_any));
+            timestamps.delivered.saturating_add(unread)
+        }
+    };
+    let (histogram, summary) = deliveries.latencies();
     Some((
         Latencies::decode(histogram, summary).unwrap_or_default(),
         due,
@@ -189,29 +196,30 @@ fn deliveries(requirement: &Requirement, run: &Run) -> Option<(Latencies, u64)> 
 }
 
 /// Operations left unsent count when an outage held them back; a missed rate only warns.
-fn failed_operations(run: &Run) -> u64 {
-    run.ledger.errors
-        + run.ledger.lost
-        + if run.outages.is_empty() {
+fn failed_operations(measured: Measured) -> u64 {
+    measured.ledger.errors
+        + measured.ledger.lost
+        + if measured.outages.is_empty() {
             0
         } else {
-            run.ledger.unsent
+            measured.ledger.unsent
         }
 }
 
 /// What a limit on `errors` counts.
-pub fn failures(run: &Run) -> u64 {
-    failed_operations(run).saturating_add(run.missing_deliveries())
+pub fn failures(measured: Measured) -> u64 {
+    failed_operations(measured).saturating_add(measured.missing_deliveries())
 }
 
 /// The share of the run that these operations and its missing deliveries make up. Each counts against its
 /// own total, so that many deliveries do not hide a few failed operations.
-pub fn share_of(operations: u64, run: &Run) -> f64 {
-    let undelivered = run.pubsub.as_ref().map_or(0.0, |pubsub| {
+pub fn share_of(operations: u64, measured: Measured) -> f64 {
+    let undelivered = measured.messages().map_or(0.0, |pubsub| {
         pubsub.missing as f64 / pubsub.expected.max(1) as f64
     });
-    let faults = run.queue.as_ref().map_or(0, |queue| queue.faults());
-    (operations.saturating_add(faults) as f64 / run.ledger.due.max(1) as f64 + undelivered).min(1.0)
+    let faults = measured.jobs().map_or(0, |queue| queue.faults());
+    (operations.saturating_add(faults) as f64 / measured.ledger.due.max(1) as f64 + undelivered)
+        .min(1.0)
 }
 
 /// Why a run that went on to its end has failed all the same.
@@ -229,16 +237,17 @@ pub enum Incomplete {
     NothingDelivered,
 }
 
-pub fn why_incomplete(run: &Run) -> Option<Incomplete> {
-    if let Some(outage) = run.outages.iter().find(|outage| !outage.recovered) {
+pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
+    if let Some(outage) = measured.outages.iter().find(|outage| !outage.recovered) {
         return Some(Incomplete::StillOut(outage.clone()));
     }
-    let sent_nothing =
-        (run.ledger.due == 0 && should_have_sent(run)).then(|| match run.jobs_left() {
+    let sent_nothing = (measured.ledger.due == 0 && should_have_sent(measured)).then(|| {
+        match measured.jobs_left() {
             0 => Incomplete::NothingDue,
             _ => Incomplete::NothingDelivered,
-        });
-    why_drill_incomplete(run).or(sent_nothing)
+        }
+    });
+    measured.run.and_then(why_drill_incomplete).or(sent_nothing)
 }
 
 /// The reasons that concern a whole run, and none of its groups.
@@ -255,9 +264,10 @@ pub fn why_drill_incomplete(run: &Run) -> Option<Incomplete> {
 
 /// Whether the run should have sent anything. Idle runs do not, and one part of a small run may
 /// have nothing to send; the merge judges the whole.
-fn should_have_sent(run: &Run) -> bool {
-    let load = &run.plan.load;
-    !load.idle && !run.unsupported && (load.own_part().of == 1 || run.ledger.due > 0)
+fn should_have_sent(measured: Measured) -> bool {
+    !measured.is_idle()
+        && !measured.is_unsupported()
+        && (measured.plan.own_part().of == 1 || measured.ledger.due > 0)
 }
 
 /// Whether the run failed, was incomplete, read wrong values, or had failed operations or lost writes that nothing allows.
@@ -266,55 +276,53 @@ pub fn is_broken(run: &Run) -> bool {
     let allows_loss = plan.limits(|metric| metric == Metric::LostWrites);
     run.has_failed()
         || run
-            .loads()
-            .iter()
-            .any(|load| is_load_broken(load, plan.expects_outage() && run.had_outage()))
+            .groups()
+            .any(|group| is_group_broken(group, plan.expects_outage() && run.had_outage()))
         || (run.audit.as_ref().is_some_and(|audit| audit.lost > 0) && !allows_loss)
         || run
-            .loads()
-            .iter()
-            .any(|load| has_lost_jobs(load) && !allows_loss)
+            .groups()
+            .any(|group| has_lost_jobs(group) && !allows_loss)
 }
 
 /// A job that is gone also counts as an error. A limit on errors does not excuse it, but may be the gate that it fails.
-fn has_lost_jobs(load: &Run) -> bool {
-    let missing = load.queue.as_ref().and_then(|queue| queue.missing);
-    let fails_gate =
-        load.plan.limits(Metric::is_errors) && load.requirements.iter().any(|gate| !gate.met);
+fn has_lost_jobs(group: Measured) -> bool {
+    let missing = group.jobs().and_then(|queue| queue.missing);
+    let fails_gate = limits_errors(group) && group.requirements.iter().any(|gate| !gate.met);
     missing > Some(0) && !fails_gate
 }
 
 /// Whether all that is wrong with a run is recorded work that its target could not be sent.
 pub fn only_skipped_work(run: &Run) -> bool {
     let only_skips = run
+        .total
         .errors
         .iter()
         .all(|group| group.kind == ErrorKind::Skipped);
     !is_broken(run)
         || (only_skips
-            && run.status == Status::Complete
-            && failures(run) == run.ledger.errors
+            && run.total.status == Status::Complete
+            && failures(run.whole()) == run.total.ledger.errors
             && run.audit.is_none())
 }
 
-fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
+fn is_group_broken(measured: Measured, had_planned_outage: bool) -> bool {
     // A drill's outage fails operations, and loses messages, as it is meant to.
-    let has_allowance = run.plan.limits(Metric::is_errors)
-        || (run.plan.load.expects_disconnects
-            && run
+    let has_allowance = limits_errors(measured)
+        || (measured.load().expects_disconnects
+            && measured
                 .errors
                 .iter()
                 .all(|group| group.kind == ErrorKind::Disconnect))
         || (had_planned_outage
-            && run
+            && measured
                 .errors
                 .iter()
                 .all(|group| group.kind.comes_with_outage()));
-    !run.unsupported
-        && (run.status == Status::Failed
-            || (run.status == Status::Complete && why_incomplete(run).is_some())
-            || (failures(run) > 0 && !has_allowance)
-            || run
+    !measured.is_unsupported()
+        && (measured.status == Status::Failed
+            || (measured.status == Status::Complete && why_incomplete(measured).is_some())
+            || (failures(measured) > 0 && !has_allowance)
+            || measured
                 .verification
                 .as_ref()
                 .is_some_and(|verification| verification.failed > 0))
@@ -322,16 +330,22 @@ fn is_load_broken(run: &Run, had_planned_outage: bool) -> bool {
 
 /// The exit code that these runs earn, signals aside. A failed run outranks a missed requirement.
 pub fn exit_for(runs: &[Run]) -> Exit {
-    let misses_requirement = |run: &Run| run.requirements.iter().any(|gate| !gate.met);
-    let had_no_success =
-        |run: &Run| run.status == Status::Complete && run.ledger.ok == 0 && should_have_sent(run);
+    let misses_requirement = |run: &Run| run.total.requirements.iter().any(|gate| !gate.met);
+    let had_no_success = |group: Measured| {
+        group.status == Status::Complete && group.ledger.ok == 0 && should_have_sent(group)
+    };
     if runs.iter().any(is_broken) || (!runs.is_empty() && runs.iter().all(|run| run.unsupported)) {
         Exit::Failed
     } else if runs.iter().any(misses_requirement) {
         Exit::GateFailed
-    } else if runs.iter().flat_map(Run::loads).any(had_no_success) {
+    } else if runs.iter().flat_map(Run::groups).any(had_no_success) {
         Exit::Failed
     } else {
         Exit::Success
     }
+}
+
+fn limits_errors(measured: Measured) -> bool {
+    let mut groups = measured.planned_groups().iter();
+    groups.any(|group| group.limits(Metric::is_errors))
 }

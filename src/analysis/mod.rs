@@ -20,4 +20,4 @@ pub use own_delay::{replies_waited, reply_wait, sends_lagged};
 pub use prefill::prefill_evicted;
 pub use reconcile::{Counted, Evidence, reconcile};
 pub use stages::stages;
-pub use warnings::{NOTHING_PREFILLED, group_warnings, warnings};
+pub use warnings::{NOTHING_PREFILLED, warnings};

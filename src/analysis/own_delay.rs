@@ -19,10 +19,13 @@ pub fn reply_wait<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Option<f6
 }
 
 pub fn replies_waited(run: &Run) -> Option<String> {
-    let (wait, latency) = (run.environment.reply_wait_us?, run.latency_us.p50?);
-    let advice = match run.plan.load.rate {
+    let (wait, latency) = (
+        run.total.environment.reply_wait_us?,
+        run.total.latency_us.p50?,
+    );
+    let advice = match run.whole().rate() {
         None => format!("a {RATE} or fewer {CONNECTIONS}"),
-        Some(_) if run.plan.load.spin => format!("more {THREADS}"),
+        Some(_) if run.plan.total_load().spin => format!("more {THREADS}"),
         Some(_) => format!("{SPIN} or more {THREADS}"),
     };
     (wait > USUAL_MICROS && wait > NOTABLE_SHARE * latency).then(|| {
@@ -35,8 +38,11 @@ pub fn replies_waited(run: &Run) -> Option<String> {
 
 /// A stall too rare for the `late-sends` warning can still make the tail.
 pub fn sends_lagged(run: &Run) -> Option<String> {
-    let (lag, latency) = (run.send_lag_us.p99?, run.latency_us.p99?);
-    let (service, linger) = (run.service_time_us.p99?, run.plan.load.linger.as_micros());
+    let (lag, latency) = (run.total.send_lag_us.p99?, run.total.latency_us.p99?);
+    let (service, linger) = (
+        run.total.service_time_us.p99?,
+        run.plan.total_load().linger.as_micros(),
+    );
     let raised = latency - service - linger;
     // Otherwise operations waited for a connection, which is the server's doing.
     let is_ours = lag - linger > raised / 2.0;
@@ -60,8 +66,8 @@ mod tests {
         let note = |samples, wait: u64, latency| {
             let (mut run, mut thread) = (Run::default(), Latencies::default());
             thread.record(Span(wait * 1000), samples);
-            run.environment.reply_wait_us = reply_wait([&thread, &thread].into_iter());
-            run.latency_us.p50 = Some(latency);
+            run.total.environment.reply_wait_us = reply_wait([&thread, &thread].into_iter());
+            run.total.latency_us.p50 = Some(latency);
             replies_waited(&run)
         };
         assert!(note(10, 60, 500.0).unwrap().contains("about 60 µs"));
@@ -75,8 +81,10 @@ mod tests {
     fn a_tail_of_our_own_late_sends_is_told() {
         let note = |latency, service, lag, linger| {
             let mut run = Run::default();
-            (run.latency_us.p99, run.service_time_us.p99) = (Some(latency), Some(service));
-            (run.send_lag_us.p99, run.plan.load.linger) = (Some(lag), Span::micros(linger));
+            (run.total.latency_us.p99, run.total.service_time_us.p99) =
+                (Some(latency), Some(service));
+            (run.total.send_lag_us.p99, run.plan.groups[0].load.linger) =
+                (Some(lag), Span::micros(linger));
             sends_lagged(&run)
         };
         let told = note(2750.0, 2020.0, 1200.0, 0).unwrap();

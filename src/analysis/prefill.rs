@@ -1,6 +1,5 @@
 //! Whether what a prefill wrote is still there.
 
-use crate::generator::GroupContext;
 use crate::plan::setting::{KEYSPACE, VALUE_SIZE};
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
@@ -9,12 +8,11 @@ use crate::target::watch::{Snapshot, change};
 /// Says how many of the `written` keys are left, if the servers evicted any between the two snapshots.
 pub fn prefill_evicted(
     written: u64,
-    context: &GroupContext,
+    primaries: &[usize],
     before: &Snapshot,
     after: &Snapshot,
 ) -> Option<Warning> {
-    let primaries = context.topology().primaries();
-    let evicted = change(before, after, &primaries)?
+    let evicted = change(before, after, primaries)?
         .evictions
         .filter(|&count| count > 0)?;
     let held: Option<u64> = primaries

@@ -2,6 +2,7 @@
 
 use crate::plan::setting::{CONNECTIONS, CONSUMERS, RATE};
 use crate::plan::units::grouped;
+use crate::results::Measured;
 use crate::results::Run;
 
 /// The share of the jobs that may be waiting when the last is enqueued, besides one for each
@@ -10,10 +11,10 @@ const WAITING_SHARE: f64 = 0.01;
 const WAITING_BY_CHANCE: u64 = 10;
 
 /// The jobs that waited when the measured time ended, if they were too many.
-fn final_depth(run: &Run) -> Option<u64> {
-    let queue = run.queue.as_ref()?;
-    let is_measured = |end: f64| Some(end - 0.1) <= run.seconds;
-    let mut intervals = run.timeline.iter().rev();
+fn final_depth(measured: Measured) -> Option<u64> {
+    let queue = measured.jobs()?;
+    let is_measured = |end: f64| Some(end - 0.1) <= measured.seconds;
+    let mut intervals = measured.timeline.iter().rev();
     let last = intervals.find(|interval| is_measured(interval.start_seconds + interval.seconds));
     let depth = last
         .and_then(|interval| interval.queue.as_ref())
@@ -31,29 +32,30 @@ fn final_depth(run: &Run) -> Option<u64> {
 
 /// False if a queue was still growing, or had not worked off a backlog, at the end.
 pub fn was_kept_up_with(run: &Run) -> bool {
-    run.loads().iter().all(|load| backlog(load).is_none())
+    run.groups().all(|group| backlog(group).is_none())
 }
 
 /// A short run may end before a queue that has no time to spare shows it.
-fn overload(run: &Run) -> Option<String> {
-    let (load, queue) = (&run.plan.load, run.plan.workload.queue?);
-    let busy = load.rate? * queue.work.as_seconds();
-    (busy >= f64::from(queue.consumers) && load.rate_profile.is_none()).then(|| {
+fn overload(measured: Measured) -> Option<String> {
+    let group = measured.group?;
+    let queue = group.queue()?;
+    let busy = measured.rate()? * queue.work.as_seconds();
+    (busy >= f64::from(queue.consumers) && group.schedule.profile().is_none()).then(|| {
 format!("This rate and work keep {busy:.1} consumers busy, so in a longer run {} would fall behind. Add {CONSUMERS}.", queue.consumers)
 })
 }
 
-pub(super) fn backlog(run: &Run) -> Option<String> {
-    if let Some(timed) = run.delivery.as_ref().filter(|timed| timed.undelivered > 0) {
+pub(super) fn backlog(measured: Measured) -> Option<String> {
+    if let Some(timed) = measured.timestamps().filter(|timed| timed.undelivered > 0) {
         return Some(format!(
             "The consumers fell behind: {} timestamps were never read, so their wait is in no percentile. Add {CONNECTIONS}.",
             grouped(timed.undelivered)
         ));
     }
-    let Some((depth, queue)) = final_depth(run).zip(run.queue.as_ref()) else {
-        return overload(run);
+    let Some((depth, queue)) = final_depth(measured).zip(measured.jobs()) else {
+        return overload(measured);
     };
-    let advice = match run.plan.load.rate {
+    let advice = match measured.rate() {
         Some(_) => format!(
             "Add {CONSUMERS}, or find how many it takes with respbench search --for consumers=1..1000."
         ),
@@ -66,8 +68,8 @@ pub(super) fn backlog(run: &Run) -> Option<String> {
     ))
 }
 
-pub(super) fn faults(run: &Run) -> Option<String> {
-    let queue = run.queue.as_ref()?;
+pub(super) fn faults(measured: Measured) -> Option<String> {
+    let queue = measured.jobs()?;
     let cause = queue.consumer_failure.as_deref().unwrap_or_default();
     let counts = [
         (

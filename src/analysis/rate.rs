@@ -1,7 +1,8 @@
 //! Whether a run kept its fixed rate. Warnings, searches and sweeps share this test.
 
 use crate::plan::Arrivals;
-use crate::results::Run;
+use crate::plan::Schedule;
+use crate::results::Measured;
 
 /// How many standard deviations of Poisson arrivals may be put down to chance.
 const CHANCE: f64 = 4.0;
@@ -10,27 +11,28 @@ const OVERRUN_SHARE: f64 = 0.01;
 const OVERRUN_SECONDS: f64 = 0.02;
 
 /// True if no backlog was left over, or worked off at the end.
-pub fn was_kept(run: &Run) -> bool {
-    if !run.groups.is_empty() {
-        return run.groups.iter().all(was_kept);
+pub fn was_kept(measured: Measured) -> bool {
+    if measured.named_groups().next().is_some() {
+        return measured.named_groups().all(was_kept);
     }
-    let (load, ledger) = (&run.plan.load, &run.ledger);
-    let (Some(rate), Some(seconds)) = (load.own_rate(), run.seconds) else {
+    let ledger = &measured.ledger;
+    let schedule = measured.group.map(|group| &group.schedule);
+    let (Some(rate), Some(seconds)) = (measured.own_rate(), measured.seconds) else {
         return ledger.unsent == 0;
     };
-    let limit = load
+    let limit = measured
         .time_limit()
         .map_or(f64::MAX, |limit| limit.as_seconds());
-    let chance = if load.arrivals == Arrivals::Poisson {
+    let chance = if schedule.map(Schedule::arrivals) == Some(Arrivals::Poisson) {
         CHANCE * (ledger.due as f64).sqrt()
     } else {
         0.0
     };
-    let recorded = run
+    let recorded = measured
         .replay
         .as_ref()
         .and_then(|replay| replay.scheduled_seconds);
-    let scheduled = match &load.rate_profile {
+    let scheduled = match schedule.and_then(Schedule::profile) {
         _ if let Some(last_due) = recorded => {
             if limit <= seconds {
                 limit
@@ -39,7 +41,8 @@ pub fn was_kept(run: &Run) -> bool {
             }
         }
         Some(profile) => {
-            let in_all_parts = (ledger.due as f64 + chance) * f64::from(load.own_part().of);
+            let in_all_parts =
+                (ledger.due as f64 + chance) * f64::from(measured.plan.own_part().of);
             profile.time_of(in_all_parts).as_seconds().min(limit)
         }
         None => ((ledger.due as f64 + chance) / rate).min(limit),
@@ -49,13 +52,13 @@ pub fn was_kept(run: &Run) -> bool {
     // A few slow replies at the end also cause an overrun. A steadily growing backlog, ours or the
     // server's, differs in that it delays the median by half the overrun. Testing for a third
     // leaves a margin.
-    let median_wait = run
+    let median_wait = measured
         .latency_us
         .p50
-        .zip(run.latency_us.min)
+        .zip(measured.latency_us.min)
         .map(|(median, least)| (median - least) / 1e6);
     let is_slow_ending = median_wait.is_some_and(|wait| 3.0 * wait < overrun)
-        && run
+        && measured
             .service_time_us
             .max
             .is_some_and(|slowest| overrun <= slowest / 1e6);
@@ -67,21 +70,20 @@ pub fn was_kept(run: &Run) -> bool {
         0.0
     };
     ledger.unsent as f64 <= just_due
-        && (overrun <= in_seconds(run.latency_us.p10) || is_slow_ending)
+        && (overrun <= in_seconds(measured.latency_us.p10) || is_slow_ending)
 }
 
 /// The share of the offered rate that was served. The last reply's own delay is no backlog.
-pub fn share_served(run: &Run) -> f64 {
-    let paced = run
-        .groups
-        .iter()
-        .filter(|group| group.plan.load.rate.is_some());
+pub fn share_served(measured: Measured) -> f64 {
+    let paced = measured
+        .named_groups()
+        .filter(|group| group.rate().is_some());
     if let Some(least) = paced.map(share_served).reduce(f64::min) {
         return least;
     }
-    let sent = 1.0 - run.ledger.unsent as f64 / run.ledger.due.max(1) as f64;
-    let busy = run.seconds.unwrap_or(0.0) - in_seconds(run.latency_us.p10);
-    match run.plan.load.time_limit() {
+    let sent = 1.0 - measured.ledger.unsent as f64 / measured.ledger.due.max(1) as f64;
+    let busy = measured.seconds.unwrap_or(0.0) - in_seconds(measured.latency_us.p10);
+    match measured.time_limit() {
         Some(limit) if busy > limit.as_seconds() => sent * limit.as_seconds() / busy,
         _ => sent,
     }

@@ -1,5 +1,6 @@
 //! Compares our count of each command with the servers' own.
 
+use crate::generator::RunContext;
 use std::collections::BTreeMap;
 
 use crate::audit;
@@ -34,15 +35,15 @@ pub struct Evidence<'a> {
 }
 
 /// `None` if a node that took load gave no statistics, restarted, or changed its role.
-pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconciliation> {
-    let (plan, topology) = (&whole.plan, whole.topology());
+pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation> {
+    let (plan, topology) = (&run.plan, run.topology());
     let contexts = || evidence.groups.iter().map(|group| group.context);
     let commands = || contexts().flat_map(|context| &context.program.commands);
     let senders = || {
         evidence
             .groups
             .iter()
-            .filter(|group| group.context.group.source.sends())
+            .filter(|group| !group.context.group.source.is_receiver())
     };
     let [first, .., last] = evidence.snapshots else {
         return None;
@@ -93,7 +94,6 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     };
 
     let mut also_sent: Vec<_> = plan
-        .workload
         .events
         .iter()
         .map(|event| line::command_name(&event.command).to_lowercase())
@@ -114,8 +114,9 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     );
     // A consumer may be waiting on the server when it is sampled, and a queue's are not counted.
     for context in contexts() {
-        let is_uncounted =
-            |command: &&Command| command.waits_for_job.is_some() || !context.group.source.sends();
+        let is_uncounted = |command: &&Command| {
+            command.waits_for_job.is_some() || context.group.source.is_receiver()
+        };
         let uncounted = context.program.commands.iter().filter(is_uncounted);
         also_sent.extend(uncounted.map(|command| command.name.clone()));
     }
@@ -124,12 +125,12 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
     }
     also_sent.extend(
         contexts()
-            .flat_map(|context| handshake(&context.plan.target, true))
+            .flat_map(|context| handshake(&context.target, true))
             .map(|words| String::from_utf8_lossy(&words[0]).to_lowercase()),
     );
     // A Sentinel pings and publishes, and a library may check its connections.
     if matches!(plan.target.layout, crate::plan::Layout::Sentinel(_))
-        || contexts().any(|context| context.plan.clients.is_some())
+        || contexts().any(|context| context.group.generator.clients().is_some())
     {
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
@@ -210,6 +211,6 @@ pub fn reconcile(whole: &GroupContext, evidence: &Evidence) -> Option<Reconcilia
         }
     }
     let counts: Vec<_> = counts.into_values().collect();
-    let agrees = (plan.load.own_part().of == 1).then(|| counts.iter().all(Count::agrees));
+    let agrees = (plan.own_part().of == 1).then(|| counts.iter().all(Count::agrees));
     (!counts.is_empty()).then_some(Reconciliation { agrees, counts })
 }

@@ -1,6 +1,6 @@
 //! Each stage's figures, how long recovery from a spike took, and where on a ramp latency broke away.
 
-use crate::plan::{Load, Plan, Span};
+use crate::plan::{Group, Part, Plan, Span};
 use crate::results::course::{Bin, Course, Grid, StageTally};
 use crate::results::stage::Stage;
 
@@ -20,16 +20,16 @@ struct Levels {
 }
 
 impl Levels {
-    fn of(load: &Load, (start, end): (Span, Span)) -> Levels {
-        match load.time_limit().is_some_and(|limit| start >= limit) {
-            true => Levels {
-                rate: load.rate.map(|_| (0.0, 0.0)),
+    fn of(group: &Group, (start, end): (Span, Span)) -> Levels {
+        if group.time_limit().is_some_and(|limit| start >= limit) {
+            return Levels {
+                rate: group.schedule.is_paced().then_some((0.0, 0.0)),
                 connections: (0.0, 0.0),
-            },
-            false => Levels {
-                rate: load.rates_over(start, end),
-                connections: load.connections_over(start, end),
-            },
+            };
+        }
+        Levels {
+            rate: group.schedule.rates_over(start, end),
+            connections: group.load.connections_over(start, end),
         }
     }
 
@@ -47,18 +47,25 @@ struct Window {
 }
 
 struct Evidence<'a> {
-    load: &'a Load,
+    group: &'a Group,
+    part: Part,
     course: &'a Course,
     grid: &'a Grid,
     /// The end of each bin, and the operations then due that had not ended.
     backlogs: Vec<(Span, u64)>,
 }
 
-/// For `load`, which is one of the plan's. Stages are cut off where the run ended, after `lasted`.
-pub fn stages(plan: &Plan, load: &Load, course: &Course, grid: &Grid, lasted: Span) -> Vec<Stage> {
+/// The stages of one of the plan's groups. Stages are cut off where the run ended, after `lasted`.
+pub fn stages(
+    plan: &Plan,
+    group: &Group,
+    course: &Course,
+    grid: &Grid,
+    lasted: Span,
+) -> Vec<Stage> {
     let begun = grid.stages().filter(|&(start, _)| start < lasted);
     let spans: Vec<_> = begun.map(|(start, end)| (start, end.min(lasted))).collect();
-    let evidence = Evidence::gather(load, course, grid);
+    let evidence = Evidence::gather(group, plan.own_part(), course, grid);
     let windows: Vec<_> = spans.iter().map(|&span| evidence.windows(span)).collect();
     let usual = windows
         .iter()
@@ -68,7 +75,7 @@ pub fn stages(plan: &Plan, load: &Load, course: &Course, grid: &Grid, lasted: Sp
     let high = usual.unwrap_or_default() * HIGH_FACTOR + HIGH_MARGIN;
     let stage = |(place, &span): (usize, &(Span, Span))| {
         let mut stage = evidence.figures(place, span);
-        if load.rate.is_some() && usual.is_some() {
+        if group.schedule.is_paced() && usual.is_some() {
             stage.backlog = evidence.highest_backlog(span);
             stage.breakaway_rate = evidence.breakaway(span, &windows[place], high);
             // A backlog that ends in failures is gone too, but that is no recovery.
@@ -90,9 +97,9 @@ fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
         return None;
     };
     let intensities = |span| {
-        plan.loads()
+        plan.groups
             .iter()
-            .map(move |group| Levels::of(&group.load, span).intensity())
+            .map(move |group| Levels::of(group, span).intensity())
     };
     let has_fallen = |((from, to), (then, later)): ((f64, f64), (f64, f64))| {
         then < from.max(to) && later >= then
@@ -112,7 +119,7 @@ fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
 }
 
 impl<'a> Evidence<'a> {
-    fn gather(load: &'a Load, course: &'a Course, grid: &'a Grid) -> Evidence<'a> {
+    fn gather(group: &'a Group, part: Part, course: &'a Course, grid: &'a Grid) -> Evidence<'a> {
         let mut so_far = Bin::default();
         let backlog = |(&index, bin): (&u64, &Bin)| {
             so_far.add(bin);
@@ -122,7 +129,8 @@ impl<'a> Evidence<'a> {
             )
         };
         Evidence {
-            load,
+            group,
+            part,
             course,
             grid,
             backlogs: course.bins.iter().map(backlog).collect(),
@@ -130,14 +138,14 @@ impl<'a> Evidence<'a> {
     }
 
     fn own_share(&self, level: f64) -> f64 {
-        level / f64::from(self.load.own_part().of)
+        level / f64::from(self.part.of)
     }
 
     fn figures(&self, place: usize, (start, end): (Span, Span)) -> Stage {
         let none = StageTally::default();
         let tally = self.course.stages.get(&place).unwrap_or(&none);
-        let Levels { rate, connections } = Levels::of(self.load, (start, end));
-        let own = |connections: f64| self.load.own_part().share(connections.round() as u64) as u32;
+        let Levels { rate, connections } = Levels::of(self.group, (start, end));
+        let own = |connections: f64| self.part.share(connections.round() as u64) as u32;
         let seconds = (end - start).as_seconds();
         Stage {
             start_seconds: start.as_seconds(),
@@ -192,7 +200,7 @@ impl<'a> Evidence<'a> {
 
     /// The time until no more operations were open than the rate and a latency of `high` account for.
     fn recovery(&self, calm: (Span, Span), high: Span) -> Option<Span> {
-        let (rate, _) = Levels::of(self.load, calm).rate?;
+        let (rate, _) = Levels::of(self.group, calm).rate?;
         let usual = self.own_share(rate) * high.as_seconds();
         let mut backlogs = self.backlogs_over(calm);
         let (time, _) = backlogs.find(|&(_, backlog)| backlog as f64 <= usual.ceil())?;
@@ -200,7 +208,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn breakaway(&self, (start, end): (Span, Span), windows: &[Window], high: Span) -> Option<f64> {
-        let (from, to) = Levels::of(self.load, (start, end)).rate?;
+        let (from, to) = Levels::of(self.group, (start, end)).rate?;
         let last_usual = windows
             .iter()
             .rposition(|window| window.mean_latency <= high)?;

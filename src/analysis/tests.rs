@@ -1,10 +1,14 @@
 //! Verdicts from INFO as each server spells it, and each warning from the run that earns it.
 
 use super::{bottleneck, warnings};
+use crate::plan::Group;
+use crate::plan::Source;
 use crate::plan::{Operation, Plan, Span};
-use crate::results::queue::QueueResult;
+use crate::results::Figures;
+use crate::results::deliveries::Deliveries;
+use crate::results::deliveries::QueueResult;
+use crate::results::figures::{CommandResult, Interval, Limit};
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
-use crate::results::run::{CommandResult, Interval, Limit};
 use crate::results::server::{ServerFacts, ServerStats};
 use crate::results::{Code, Ledger, Run, Summary};
 use crate::system::clock::Instant;
@@ -32,17 +36,20 @@ fn healthy() -> Run {
     };
     let mut run = Run {
         plan: Plan::default(),
-        seconds: Some(10.0),
-        ledger: Ledger {
-            due: 1000,
-            ok: 1000,
-            ..Ledger::default()
+        total: Figures {
+            seconds: Some(10.0),
+            ledger: Ledger {
+                due: 1000,
+                ok: 1000,
+                ..Ledger::default()
+            },
+            latency_us: times,
+            service_time_us: times,
+            ..Figures::default()
         },
-        latency_us: times,
-        service_time_us: times,
         ..Run::default()
     };
-    (run.environment.cores, run.environment.threads) = (8, 1);
+    (run.total.environment.cores, run.total.environment.threads) = (8, 1);
     run
 }
 
@@ -84,7 +91,7 @@ fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
         server: change(&sample(false), &sample(true), &[0]),
         ..healthy()
     };
-    run.bottleneck = bottleneck(&run, vec![20.0], Some(0.0));
+    run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![20.0], Some(0.0));
     run
 }
 
@@ -242,7 +249,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         ("dragonfly", dragonfly("19.200009"), &[], Server, Some(91.0)),
     ];
     for (name, fields, threads, verdict, cpu) in cases {
-        let found = against(&fields, name, threads).bottleneck;
+        let found = against(&fields, name, threads).total.bottleneck;
         assert_eq!(
             (found.verdict, found.server_cpu_percent.map(f64::round)),
             (verdict, cpu),
@@ -252,6 +259,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
     }
     assert!(
         against(&redis(48.0, 48.0, ""), "redis", &[(48.0, 47.0)])
+            .total
             .bottleneck
             .message
             .contains("lacked a core")
@@ -265,14 +273,14 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
     );
 
     let mut queued = against(&redis(48.0, 48.0, ""), "redis", &[]);
-    queued.service_time_us = Summary {
+    queued.total.service_time_us = Summary {
         min: Some(40.0),
         p50: Some(900.0),
         mean: Some(1000.0),
         ..Summary::default()
     };
     assert_eq!(
-        bottleneck(&queued, vec![20.0], Some(0.0)).verdict,
+        bottleneck(queued.whole(), &queued.server, vec![20.0], Some(0.0)).verdict,
         Unknown,
         "a far server may lack a core too"
     );
@@ -287,19 +295,19 @@ fn each_warning_comes_from_its_own_cause_alone() {
             ops_per_second: Some(rate),
             ..Interval::default()
         };
-        run.timeline = rates.iter().enumerate().map(second).collect();
-        run.seconds = Some(rates.len() as f64);
+        run.total.timeline = rates.iter().enumerate().map(second).collect();
+        run.total.seconds = Some(rates.len() as f64);
     }
     type Case = (Option<Code>, fn(&mut Run));
     fn jobs(run: &mut Run, consumed: u64, left: u64) {
         let missing = Some(1000 - consumed - left);
-        run.queue = Some(QueueResult {
+        run.total.deliveries.push(Deliveries::Jobs(QueueResult {
             enqueued: 1000,
             consumed,
             left: Some(left),
             missing,
             ..QueueResult::default()
-        });
+        }));
     }
     let cases: [Case; 17] = [
         (Some(Code::SkippedCommands), |run| {
@@ -309,7 +317,7 @@ fn each_warning_comes_from_its_own_cause_alone() {
                 reason: SkipReason::KeysApart,
                 count: 5,
             }];
-            run.replay = Some(ReplayResult {
+            run.total.replay = Some(ReplayResult {
                 reasons,
                 ..ReplayResult::default()
             });
@@ -319,20 +327,23 @@ fn each_warning_comes_from_its_own_cause_alone() {
         (Some(Code::QueueBacklog), |run| jobs(run, 900, 100)),
         (Some(Code::QueueFaults), |run| jobs(run, 999, 0)),
         (Some(Code::UnevenGroups), |run| {
-            run.groups = vec![healthy(), healthy()];
-            (run.groups[0].seconds, run.groups[0].plan.load.requests) = (Some(1.0), Some(1000));
+            run.by_group = vec![healthy().total; 2];
+            run.plan
+                .name_groups(vec![Group::default(); 2], &Group::default());
+            run.by_group[0].seconds = Some(1.0);
+            run.plan.groups[0].load.requests = Some(1000);
         }),
         (Some(Code::LostOperations), |run| {
-            (run.ledger.due, run.ledger.lost) = (1001, 1)
+            (run.total.ledger.due, run.total.ledger.lost) = (1001, 1)
         }),
         (Some(Code::ClientBound), |run| {
-            run.bottleneck = bottleneck(run, vec![99.0], Some(0.0))
+            run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![99.0], Some(0.0))
         }),
         (Some(Code::BusyMachine), |run| {
-            run.bottleneck = bottleneck(run, vec![20.0], Some(30.0))
+            run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![20.0], Some(30.0))
         }),
         (Some(Code::GeneratorPaused), |run| {
-            run.environment.longest_pause_seconds = Some(0.3)
+            run.total.environment.longest_pause_seconds = Some(0.3)
         }),
         (Some(Code::BackgroundSave), |run| {
             run.server = Some(ServerStats {
@@ -341,15 +352,18 @@ fn each_warning_comes_from_its_own_cause_alone() {
             })
         }),
         (Some(Code::ClusterNode), |run| {
-            run.environment.server = Some(ServerFacts {
+            run.total.environment.server = Some(ServerFacts {
                 mode: Some("cluster".into()),
                 ..ServerFacts::default()
             });
         }),
         (Some(Code::ShortList), |run| {
-            run.plan.workload.builtin = true;
-            run.plan.workload.operations = vec![Operation::parse("LRANGE mylist 0 99").unwrap()];
-            run.commands = vec![CommandResult {
+            run.plan.groups[0].source =
+                Source::mix(vec![Operation::parse("LRANGE mylist 0 99").unwrap()]);
+            if let Source::Templates(templates) = &mut run.plan.groups[0].source {
+                templates.builtin = true;
+            }
+            run.total.commands = vec![CommandResult {
                 bytes_received: Some(1000 * 100),
                 ..CommandResult::default()
             }];
@@ -361,7 +375,7 @@ fn each_warning_comes_from_its_own_cause_alone() {
         // After the measured time, only subscribers wait.
         (None, |run| {
             seconds(run, &[9e4, 9e4, 0.0]);
-            run.seconds = Some(2.0);
+            run.total.seconds = Some(2.0);
         }),
         // Few operations a second differ that much by chance.
         (None, |run| seconds(run, &[3.0, 0.0, 9.0, 1.0])),
@@ -370,7 +384,7 @@ fn each_warning_comes_from_its_own_cause_alone() {
         let mut run = healthy();
         change(&mut run);
         assert_eq!(
-            warnings(&run)
+            warnings(run.whole())
                 .iter()
                 .map(|warning| warning.code)
                 .collect::<Vec<_>>(),
@@ -396,12 +410,12 @@ fn the_advice_against_forks_covers_what_the_server_has_on() {
             ..ServerStats::default()
         });
         let settings = [("appendonly", appendonly), ("save", save)];
-        run.environment.server = Some(ServerFacts {
+        run.total.environment.server = Some(ServerFacts {
             settings: settings
                 .map(|(name, value)| (name.into(), value.into()))
                 .into(),
             ..ServerFacts::default()
         });
-        assert!(warnings(&run)[0].message.ends_with(cure));
+        assert!(warnings(run.whole())[0].message.ends_with(cure));
     }
 }

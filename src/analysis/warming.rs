@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::plan::Load;
+use crate::plan::Warmup;
 use crate::plan::setting::WARMUP;
 use crate::results::{Code, Ledger, Warning};
 
@@ -93,10 +93,11 @@ pub fn unsettled(slices: &[Ledger], memory: &[u64]) -> Option<Unsettled> {
 }
 
 /// For a measured pass whose hit rate rose, or whose warm-up gave up waiting for `unsettled`.
-pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, load: &Load) -> Option<Warning> {
-    let advice = match load.warmup_until_settled {
-        true => format!("Give {WARMUP} a longer time."),
-        false => format!("Add {WARMUP} auto."),
+pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, warmup: Warmup) -> Option<Warning> {
+    let advice = if warmup.until_settled {
+        format!("Give {WARMUP} a longer time.")
+    } else {
+        format!("Add {WARMUP} auto.")
     };
     let message = match (hit_rate_rise(slices), unsettled) {
         (Some((early, late)), _) => format!(
@@ -107,7 +108,7 @@ pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, load: &Load) -> 
         (None, None | Some(Unsettled::TooFewReads)) => return None,
         (None, Some(what)) => format!(
             "After {} of warm-up, {what} had not settled. {advice}",
-            load.warmup
+            warmup.time
         ),
     };
     Some(Warning::new(Code::StillWarming, message))
@@ -190,7 +191,7 @@ mod tests {
     #[test]
     fn only_a_rising_hit_rate_is_warned_of() {
         let warns =
-            |rate: fn(f64) -> f64| warning(&slices(rate, 12), None, &Load::default()).is_some();
+            |rate: fn(f64) -> f64| warning(&slices(rate, 12), None, Warmup::default()).is_some();
         assert!(warns(|slice| 0.5 + slice / 100.0));
         assert!(warns(|slice| slice / 2000.0));
         assert!(!warns(|slice| 0.5 + slice / 2000.0));

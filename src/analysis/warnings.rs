@@ -2,6 +2,7 @@
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::{drill, queue, rate};
+use crate::plan::Group;
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
     LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, REQUIRE, SCRIPT, SETUP,
@@ -9,8 +10,9 @@ use crate::plan::setting::{
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
+use crate::results::Measured;
+use crate::results::figures::{EventKind, Limit};
 use crate::results::replay::SkipReason;
-use crate::results::run::{EventKind, Limit};
 use crate::results::{Code, ErrorKind, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
@@ -27,86 +29,79 @@ const PAST_CHANCE: f64 = 4.0;
 pub const NOTHING_PREFILLED: &str =
     "The prefill wrote nothing, as no key is named by one id or one row.";
 
-type Check = fn(&Run) -> Option<String>;
-
-/// What a check looks at. A run without named groups is both.
-#[derive(Clone, Copy, PartialEq)]
-enum Scope {
-    Whole,
-    Load,
+/// A check gives the message of its warning, if there is reason for one.
+#[derive(Clone, Copy)]
+enum Check {
+    OfRun(fn(&Run) -> Option<String>),
+    OfGroup(fn(Measured) -> Option<String>),
 }
 
-const CHECKS: &[(Code, Scope, Check)] = &[
-    (Code::GeneratorPaused, Scope::Whole, generator_paused),
-    (Code::LostWrites, Scope::Whole, drill::lost_writes),
-    (Code::UncheckedWrites, Scope::Whole, drill::unchecked_writes),
-    (Code::NothingVerified, Scope::Load, nothing_verified),
-    (Code::ErrorReplies, Scope::Load, error_replies),
-    (Code::LostOperations, Scope::Load, lost_operations),
-    (Code::Outage, Scope::Whole, outage),
-    (Code::RateNotMet, Scope::Load, rate_not_met),
-    (Code::LateSends, Scope::Load, late_sends),
-    (Code::ClientBound, Scope::Whole, client_bound),
-    (Code::BusyMachine, Scope::Whole, busy_machine),
-    (Code::CountMismatch, Scope::Whole, count_mismatch),
-    (Code::HighMissRate, Scope::Load, high_miss_rate),
-    (Code::SkippedCommands, Scope::Load, skipped_commands),
-    (Code::NoNeighbours, Scope::Load, no_neighbours),
-    (Code::FewQueries, Scope::Load, few_queries),
-    (Code::ShortList, Scope::Load, short_list),
-    (Code::Evictions, Scope::Whole, evictions),
-    (Code::BackgroundSave, Scope::Whole, background_save),
-    (Code::UnevenNodes, Scope::Load, uneven_nodes),
-    (Code::ClusterNode, Scope::Whole, cluster_node),
-    (Code::MissingDeliveries, Scope::Load, missing_deliveries),
-    (Code::QueueFaults, Scope::Load, queue::faults),
-    (Code::QueueBacklog, Scope::Load, queue::backlog),
-    (Code::EventFailed, Scope::Whole, event_failed),
-    (Code::Unsteady, Scope::Load, unsteady),
-    (Code::UnevenGroups, Scope::Whole, uneven_groups),
-    (Code::ShortRun, Scope::Whole, short_run),
-    (Code::LateStart, Scope::Whole, late_start),
+const CHECKS: &[(Code, Check)] = &[
+    (Code::GeneratorPaused, Check::OfRun(generator_paused)),
+    (Code::LostWrites, Check::OfRun(drill::lost_writes)),
+    (Code::UncheckedWrites, Check::OfRun(drill::unchecked_writes)),
+    (Code::NothingVerified, Check::OfGroup(nothing_verified)),
+    (Code::ErrorReplies, Check::OfGroup(error_replies)),
+    (Code::LostOperations, Check::OfGroup(lost_operations)),
+    (Code::Outage, Check::OfRun(outage)),
+    (Code::RateNotMet, Check::OfGroup(rate_not_met)),
+    (Code::LateSends, Check::OfGroup(late_sends)),
+    (Code::ClientBound, Check::OfRun(client_bound)),
+    (Code::BusyMachine, Check::OfRun(busy_machine)),
+    (Code::CountMismatch, Check::OfRun(count_mismatch)),
+    (Code::HighMissRate, Check::OfGroup(high_miss_rate)),
+    (Code::SkippedCommands, Check::OfGroup(skipped_commands)),
+    (Code::NoNeighbours, Check::OfGroup(no_neighbours)),
+    (Code::FewQueries, Check::OfGroup(few_queries)),
+    (Code::ShortList, Check::OfGroup(short_list)),
+    (Code::Evictions, Check::OfRun(evictions)),
+    (Code::BackgroundSave, Check::OfRun(background_save)),
+    (Code::UnevenNodes, Check::OfGroup(uneven_nodes)),
+    (Code::ClusterNode, Check::OfRun(cluster_node)),
+    (Code::MissingDeliveries, Check::OfGroup(missing_deliveries)),
+    (Code::QueueFaults, Check::OfGroup(queue::faults)),
+    (Code::QueueBacklog, Check::OfGroup(queue::backlog)),
+    (Code::EventFailed, Check::OfRun(event_failed)),
+    (Code::Unsteady, Check::OfGroup(unsteady)),
+    (Code::UnevenGroups, Check::OfRun(uneven_groups)),
+    (Code::ShortRun, Check::OfRun(short_run)),
+    (Code::LateStart, Check::OfRun(late_start)),
 ];
 
-/// Without those of its named groups.
-pub fn warnings(run: &Run) -> Vec<Warning> {
-    within(run, |scope| scope == Scope::Whole || run.groups.is_empty())
-}
-
-pub fn group_warnings(group: &Run) -> Vec<Warning> {
-    within(group, |scope| scope == Scope::Load)
-}
-
-fn within(run: &Run, applies: impl Fn(Scope) -> bool) -> Vec<Warning> {
-    let checks = CHECKS.iter().filter(|(_, scope, _)| applies(*scope));
-    checks
-        .filter_map(|(code, _, check)| Some(Warning::new(*code, check(run)?)))
-        .collect()
+/// The warnings on a group, on a whole run, or on both where the run has one unnamed group.
+pub fn warnings(measured: Measured) -> Vec<Warning> {
+    let warning = |&(code, check): &(Code, Check)| {
+        let message = match check {
+            Check::OfRun(check) => measured.run.and_then(check),
+            Check::OfGroup(check) => measured.group.and_then(|_| check(measured)),
+        };
+        Some(Warning::new(code, message?))
+    };
+    CHECKS.iter().filter_map(warning).collect()
 }
 
 /// Groups that were given different durations are meant to end apart.
 fn uneven_groups(run: &Run) -> Option<String> {
     let timed = || {
-        run.groups
-            .iter()
+        run.named_groups()
             .filter_map(|group| Some((group.seconds?, group)))
     };
     let (shortest, first) = timed().min_by(|a, b| a.0.total_cmp(&b.0))?;
     let (longest, last) = timed().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let by_count = [first, last]
         .iter()
-        .any(|group| group.plan.load.requests.is_some());
+        .any(|group| group.load().requests.is_some());
     (by_count && shortest < TOGETHER_SHARE * longest && longest >= SHORT_SECONDS).then(|| {
         format!(
             "{} ended after {shortest:.2} s and {} after {longest:.2} s, so for the rest it ran without that load. \
              Give them one {DURATION} in place of {REQUESTS}.",
-            first.name, last.name
+            first.name(), last.name()
         )
     })
 }
 
-fn skipped_commands(run: &Run) -> Option<String> {
-    let replay = run.replay.as_ref()?;
+fn skipped_commands(measured: Measured) -> Option<String> {
+    let replay = measured.replay.as_ref()?;
     let missing = || {
         replay
             .reasons
@@ -131,32 +126,32 @@ fn skipped_commands(run: &Run) -> Option<String> {
     ))
 }
 
-fn nothing_verified(run: &Run) -> Option<String> {
-    run.verification
+fn nothing_verified(measured: Measured) -> Option<String> {
+    measured
+        .verification
         .as_ref()
-        .filter(|verification| verification.checked == 0 && run.ledger.ok > 0)?;
+        .filter(|verification| verification.checked == 0 && measured.ledger.ok > 0)?;
     Some(format!(
         "{VERIFY} checked nothing: it checks counters and the values that are read, and no reply held one. Read what {PREFILL} wrote, or use {AUDIT} to check writes."
     ))
 }
 
-fn no_neighbours(run: &Run) -> Option<String> {
-    let prefix = run.plan.workload.dataset.recall_prefix.as_ref()?;
-    (run.recall == Some(0.0)).then(|| {
+fn no_neighbours(measured: Measured) -> Option<String> {
+    let prefix = measured.group?.data.dataset.recall_prefix.as_ref()?;
+    (measured.recall == Some(0.0)).then(|| {
         format!("No reply named a true neighbour. Check that all the vectors are indexed, and that {RECALL_PREFIX} '{prefix}' and a row make their names.")
     })
 }
 
-fn few_queries(run: &Run) -> Option<String> {
-    let searches = run
+fn few_queries(measured: Measured) -> Option<String> {
+    let searches = measured
         .neighbours?
         .wanted
-        .checked_div(run.plan.workload.dataset.top().into())?;
-    let queries = run
+        .checked_div(measured.group?.data.dataset.top().into())?;
+    let queries = measured
         .plan
-        .load
         .own_part()
-        .share(run.dataset.as_ref()?.queries?);
+        .share(measured.dataset.as_ref()?.queries?);
     (1..queries).contains(&searches).then(|| {
         format!(
             "The recall is that of only {} of the {} queries. Run longer, or with fewer queries.",
@@ -168,36 +163,31 @@ fn few_queries(run: &Run) -> Option<String> {
 
 fn generator_paused(run: &Run) -> Option<String> {
     let pause = run
+        .total
         .environment
         .longest_pause_seconds
-        .filter(|_| was_paused(run))?;
+        .filter(|_| was_paused(&run.total))?;
     Some(format!(
         "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
          Run again where nothing stops, suspends or throttles it."
     ))
 }
 
-fn error_replies(run: &Run) -> Option<String> {
-    let worst = run
+fn error_replies(measured: Measured) -> Option<String> {
+    let worst = measured
         .errors
         .iter()
         .find(|group| !group.kind.is_loss() && group.kind != ErrorKind::Skipped)?;
     let advice = match worst.kind {
-        ErrorKind::WrongType | ErrorKind::Err if run.plan.has_replay() => {
-            let (target, workload) = (&run.plan.target, &run.plan.workload);
-            let begins_empty = target.is_private() || workload.flush;
-            let cause = match (begins_empty, workload.prefill) {
+        ErrorKind::WrongType | ErrorKind::Err if let Some(replay) = measured.group?.replay() => {
+            let begins_empty = measured.plan.target.is_private() || measured.plan.flushes();
+            let cause = match (begins_empty, measured.group?.prefills()) {
                 (true, true) => "need data that the recording does not show".into(),
                 (true, false) => format!("need keys from before the recording: try {PREFILL}"),
                 (false, true) => format!("have found other data here: try {FLUSH}"),
                 (false, false) => format!("have found other data here: try {FLUSH} with {PREFILL}"),
             };
-            let loops = run
-                .loads()
-                .iter()
-                .flat_map(|load| &load.plan.workload.replay)
-                .any(|replay| replay.passes != Some(1));
-            let repeated = if loops {
+            let repeated = if replay.passes != Some(1) {
                 ", or work only the first time through the recording"
             } else {
                 ""
@@ -219,8 +209,9 @@ fn error_replies(run: &Run) -> Option<String> {
         }
         ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
         ErrorKind::ReadOnly
-            if run.plan.expects_outage()
-                || (run.ledger.ok > 0 && matches!(run.plan.target.layout, Layout::Sentinel(_))) =>
+            if measured.plan.expects_outage()
+                || (measured.ledger.ok > 0
+                    && matches!(measured.plan.target.layout, Layout::Sentinel(_))) =>
         {
             "They went to a primary that had stepped down.".into()
         }
@@ -246,14 +237,14 @@ fn error_replies(run: &Run) -> Option<String> {
         }
         _ => "They count in neither throughput nor latency.".into(),
     };
-    let skipped = run
+    let skipped = measured
         .errors
         .iter()
         .find(|group| group.kind == ErrorKind::Skipped)
         .map_or(0, |group| group.count);
     let (errors, due) = (
-        grouped(run.ledger.errors.saturating_sub(skipped)),
-        grouped(run.ledger.due),
+        grouped(measured.ledger.errors.saturating_sub(skipped)),
+        grouped(measured.ledger.due),
     );
     Some(format!(
         "{errors} of {due} operations failed, as with \"{}\". {advice}",
@@ -261,11 +252,11 @@ fn error_replies(run: &Run) -> Option<String> {
     ))
 }
 
-fn lost_operations(run: &Run) -> Option<String> {
+fn lost_operations(measured: Measured) -> Option<String> {
     let advice = format!(
         "What is lost is in no percentile, so the tail was worse than shown; {REQUIRE} counts it as infinitely slow."
     );
-    (run.ledger.lost > 0).then(|| match run.ledger.lost {
+    (measured.ledger.lost > 0).then(|| match measured.ledger.lost {
         1 => format!("1 operation was sent and never answered. {advice}"),
         lost => format!(
             "{} operations were sent and never answered. {advice}",
@@ -276,6 +267,7 @@ fn lost_operations(run: &Run) -> Option<String> {
 
 fn outage(run: &Run) -> Option<String> {
     let longest = run
+        .total
         .outages
         .iter()
         .max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
@@ -292,24 +284,24 @@ fn outage(run: &Run) -> Option<String> {
     ))
 }
 
-fn rate_not_met(run: &Run) -> Option<String> {
-    let rate = run.plan.load.own_rate().filter(|_| !rate::was_kept(run))?;
-    let pace = if run.plan.workload.keeps_recorded_times() {
+fn rate_not_met(measured: Measured) -> Option<String> {
+    let rate = measured.own_rate().filter(|_| !rate::was_kept(measured))?;
+    let pace = if measured.keeps_recorded_times() {
         SPEED
     } else {
         RATE
     };
-    let advice = match run.bottleneck.verdict {
-        _ if was_paused(run) => "run again without the pause".into(),
-        _ if !run.outages.is_empty() => "see the outage".into(),
-        _ if is_starved(run.bottleneck.client_starved_percent) => {
+    let advice = match measured.bottleneck.verdict {
+        _ if was_paused(&measured) => "run again without the pause".into(),
+        _ if !measured.outages.is_empty() => "see the outage".into(),
+        _ if is_starved(measured.bottleneck.client_starved_percent) => {
             "give the generator cores of its own".into()
         }
         Limit::Client => format!("add {THREADS}"),
         Limit::Server => format!("lower {pace}, or find the highest with respbench search"),
         _ => format!("lower {pace}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
     };
-    let mean = if run.plan.has_profile() || pace == SPEED {
+    let mean = if measured.has_profile() || pace == SPEED {
         "a mean of "
     } else {
         ""
@@ -317,26 +309,27 @@ fn rate_not_met(run: &Run) -> Option<String> {
     Some(format!(
         "Asked for {mean}{} a second and got {}, with {} never sent. Latency includes the growing backlog; {advice}.",
         grouped(rate.round() as u64),
-        grouped(run.ops_per_second.unwrap_or(0.0).round() as u64),
-        grouped(run.ledger.unsent)
+        grouped(measured.ops_per_second.unwrap_or(0.0).round() as u64),
+        grouped(measured.ledger.unsent)
     ))
 }
 
-fn late_sends(run: &Run) -> Option<String> {
-    let (lag, latency) = (run.send_lag_us.p90?, run.latency_us.p90?);
-    let advice = if run.plan.load.spin {
+fn late_sends(measured: Measured) -> Option<String> {
+    let (lag, latency) = (measured.send_lag_us.p90?, measured.latency_us.p90?);
+    let advice = if measured.load().spin {
         format!("add {THREADS}, or give it cores of its own with {CPUS}")
     } else {
         format!("try {SPIN}, or add {THREADS}")
     };
-    let unplanned = lag - run.plan.load.linger.as_micros();
-    (unplanned > 1000.0 && unplanned > latency / 4.0 && rate::was_kept(run))
+    let unplanned = lag - measured.load().linger.as_micros();
+    (unplanned > 1000.0 && unplanned > latency / 4.0 && rate::was_kept(measured))
         .then(|| format!("The generator sent one in ten operations over {:.1} ms late, which counts in their latency; {advice}.", lag / 1e3))
 }
 
 fn client_bound(run: &Run) -> Option<String> {
-    let environment = &run.environment;
+    let environment = &run.total.environment;
     let was_starved = run
+        .total
         .bottleneck
         .client_cpu_percent
         .iter()
@@ -361,8 +354,8 @@ fn client_bound(run: &Run) -> Option<String> {
         }
     };
     // With the embedded server or a client library, the client's limit is what is being measured.
-    let is_subject = run.plan.target.embedded.is_some() || run.plan.clients.is_some();
-    (run.bottleneck.verdict == Limit::Client && !is_subject).then(|| {
+    let is_subject = run.plan.target.embedded.is_some() || run.whole().clients().is_some();
+    (run.total.bottleneck.verdict == Limit::Client && !is_subject).then(|| {
         format!("The generator was the limit, so the server can do more than this. {advice}")
     })
 }
@@ -370,11 +363,12 @@ fn client_bound(run: &Run) -> Option<String> {
 /// Warns that the generator waited for a core, unless the `client-bound` warning covers it.
 fn busy_machine(run: &Run) -> Option<String> {
     let waited = run
+        .total
         .bottleneck
         .client_starved_percent
         .filter(|&waited| is_starved(Some(waited)))?;
     let is_told = client_bound(run).is_some() || run.plan.target.embedded.is_some();
-    (!is_told && run.seconds >= Some(SHORT_SECONDS)).then(|| {
+    (!is_told && run.total.seconds >= Some(SHORT_SECONDS)).then(|| {
         format!(
             "The generator waited for a core {waited:.0}% of the time, which counts in its latencies. \
              Stop other work on this machine, or keep it apart with {CPUS}."
@@ -402,18 +396,19 @@ fn count_mismatch(run: &Run) -> Option<String> {
     ))
 }
 
-fn high_miss_rate(run: &Run) -> Option<String> {
-    let workload = &run.plan.workload;
-    let missed = 1.0 - run.hit_rate?;
-    let intended = workload
+fn high_miss_rate(measured: Measured) -> Option<String> {
+    let group = measured.group?;
+    let missed = 1.0 - measured.hit_rate?;
+    let intended = group
+        .data
         .all_keyspaces()
         .filter_map(|space| space.hit_rate)
         .map(|rate| 1.0 - rate)
         .fold(0.0, f64::max);
-    let is_expected = workload
+    let is_expected = group
         .steps()
         .any(|step| step.if_miss.is_some() || step.if_hit.is_some() || step.adds_to_reply());
-    let is_keyed = workload.steps().any(|step| {
+    let is_keyed = group.steps().any(|step| {
         [
             "key__",
             "__key",
@@ -425,13 +420,13 @@ fn high_miss_rate(run: &Run) -> Option<String> {
         .iter()
         .any(|mark| step.send.contains(mark))
     });
-    let advice = match (workload.prefill, workload.streams) {
-(true, _) if workload.replay.is_some() => return None,
-_ if workload.replay.is_some() => format!("{PREFILL} creates what the recording reads before it writes."),
-        _ if !is_keyed || run.notes.iter().any(|note| note == NOTHING_PREFILLED) => format!("Fill the key first, with a write test before this one or with {SETUP}."),
+    let advice = match (group.prefills(), group.data.streams) {
+(true, _) if group.replay().is_some() => return None,
+_ if group.replay().is_some() => format!("{PREFILL} creates what the recording reads before it writes."),
+        _ if !is_keyed || measured.notes.iter().any(|note| note == NOTHING_PREFILLED) => format!("Fill the key first, with a write test before this one or with {SETUP}."),
         (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
         (false, _) => format!("Write every key first, as {PREFILL} does."),
-        (true, _) if run.disruptions().next().is_some() => "The keys were prefilled, so the fault may have taken them.".into(),
+        (true, _) if measured.run.is_some_and(|run| run.disruptions().next().is_some()) => "The keys were prefilled, so the fault may have taken them.".into(),
         (true, _) => {
             "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there.".into()
         }
@@ -445,17 +440,17 @@ _ if workload.replay.is_some() => format!("{PREFILL} creates what the recording 
 }
 
 /// A built-in LRANGE test is named for a number of elements, which the list may not have.
-fn short_list(run: &Run) -> Option<String> {
-    let workload = Some(&run.plan.workload).filter(|workload| workload.builtin)?;
-    let range = workload.steps().next()?.send.strip_prefix("LRANGE ")?;
+fn short_list(measured: Measured) -> Option<String> {
+    let group = measured.group.filter(|group| group.is_builtin_test())?;
+    let range = group.steps().next()?.send.strip_prefix("LRANGE ")?;
     let elements = range.rsplit(' ').next()?.parse::<u64>().ok()? + 1;
-    let received = run
+    let received = measured
         .commands
         .first()?
         .bytes_received?
-        .checked_div(run.ledger.ok)?;
+        .checked_div(measured.ledger.ok)?;
     // The least that frames an element is "$3\r\n" and "\r\n".
-    (received < elements * (workload.sizes.bounds().0 + 6) && run.ledger.errors == 0).then(|| {
+    (received < elements * (group.data.sizes.bounds().0 + 6) && measured.ledger.errors == 0).then(|| {
         format!("Replies were too short to hold {elements} values. Let the LPUSH before this test send at least {elements}.")
     })
 }
@@ -469,10 +464,13 @@ fn evictions(run: &Run) -> Option<String> {
 }
 
 fn background_save(run: &Run) -> Option<String> {
-    let forks = run.server.as_ref()?.forks.filter(|&forks| {
-        forks > 0 && run.plan.workload.events.is_empty() && run.events.is_empty()
-    })?;
+    let forks = run
+        .server
+        .as_ref()?
+        .forks
+        .filter(|&forks| forks > 0 && run.plan.events.is_empty() && run.events.is_empty())?;
     let settings = run
+        .total
         .environment
         .server
         .as_ref()
@@ -488,20 +486,23 @@ fn background_save(run: &Run) -> Option<String> {
     ))
 }
 
-fn uneven_nodes(run: &Run) -> Option<String> {
-    let target = &run.plan.target;
-    if !target.layout.is_partitioned() || !run.outages.is_empty() || run.ledger.retries > 0 {
+fn uneven_nodes(measured: Measured) -> Option<String> {
+    let target = &measured.plan.target;
+    if !target.layout.is_partitioned()
+        || !measured.outages.is_empty()
+        || measured.ledger.retries > 0
+    {
         return None;
     }
-    let busiest = run.nodes.iter().max_by_key(|node| node.ok)?;
-    let peers: Vec<_> = run
+    let busiest = measured.nodes.iter().max_by_key(|node| node.ok)?;
+    let peers: Vec<_> = measured
         .nodes
         .iter()
         .filter(|node| node.role == busiest.role)
         .map(|node| node.ok as f64)
         .collect();
     let mean = peers.iter().sum::<f64>() / peers.len() as f64;
-    let advice = match run.plan.workload.keys.distribution {
+    let advice = match measured.group?.data.keys.distribution {
         Distribution::Uniform | Distribution::Sequential => {
             "Use more keys or no fixed hash tag, or rebalance the nodes.".into()
         }
@@ -517,13 +518,13 @@ fn uneven_nodes(run: &Run) -> Option<String> {
 }
 
 fn cluster_node(run: &Run) -> Option<String> {
-    let is_node = run.environment.server.as_ref()?.mode.as_deref() == Some("cluster");
+    let is_node = run.total.environment.server.as_ref()?.mode.as_deref() == Some("cluster");
     (is_node && run.plan.target.layout != Layout::Cluster)
         .then(|| format!("This server is one node of a cluster. Add {CLUSTER} to load them all."))
 }
 
-fn missing_deliveries(run: &Run) -> Option<String> {
-    let pubsub = run.pubsub.as_ref().filter(|pubsub| pubsub.missing > 0)?;
+fn missing_deliveries(measured: Measured) -> Option<String> {
+    let pubsub = measured.messages().filter(|pubsub| pubsub.missing > 0)?;
     Some(format!(
         "{} of {} messages never reached a subscriber. A server drops one that falls behind: lower {RATE}, or raise its client-output-buffer-limit.",
         grouped(pubsub.missing),
@@ -546,13 +547,13 @@ fn event_failed(run: &Run) -> Option<String> {
     ))
 }
 
-fn unsteady(run: &Run) -> Option<String> {
-    let mut rates: Vec<_> = run
+fn unsteady(measured: Measured) -> Option<String> {
+    let mut rates: Vec<_> = measured
         .timeline
         .iter()
         // The timeline goes on while subscribers wait for what is missing.
         .filter(|interval| {
-            interval.seconds >= 0.9 && Some(interval.start_seconds + 0.9) <= run.seconds
+            interval.seconds >= 0.9 && Some(interval.start_seconds + 0.9) <= measured.seconds
         })
         .filter_map(|interval| interval.ops_per_second)
         .collect();
@@ -563,14 +564,14 @@ fn unsteady(run: &Run) -> Option<String> {
     // An event explains a dip, but a whole second without a success is always worth a word.
     let has_stalled = lowest == 0.0 && is_far_below(lowest, highest);
     let has_swung = rates.len() >= 3
-        && run.events.is_empty()
+        && measured.events().is_empty()
         && (is_far_below(lowest, median) || is_far_below(median, highest));
-    let advice = match run.plan.load.warmup {
+    let advice = match measured.plan.warmup.time {
         _ if has_stalled => "find out what held the server up".into(),
         Span::ZERO => format!("add a {WARMUP} or run longer"),
         _ => "run longer".into(),
     };
-    (run.outages.is_empty() && run.stages.is_empty() && !run.plan.workload.keeps_recorded_times() && !was_paused(run) && (has_stalled || has_swung)).then(|| {
+    (measured.outages.is_empty() && measured.stages.is_empty() && !measured.keeps_recorded_times() && !was_paused(&measured) && (has_stalled || has_swung)).then(|| {
         format!(
             "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
             grouped(lowest as u64),
@@ -581,16 +582,21 @@ fn unsteady(run: &Run) -> Option<String> {
 
 fn short_run(run: &Run) -> Option<String> {
     let seconds = run
+        .total
         .seconds
-        .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.ledger.ok > 0)?;
-    let flag = if run.plan.load.duration.is_none()
-        && run.plan.load.requests.is_none()
-        && run.plan.load.ends_with_recording
+        .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.total.ledger.ok > 0)?;
+    let flag = if run.plan.total_load().duration.is_none()
+        && run.plan.total_load().requests.is_none()
+        && run.plan.has_replay()
     {
         format!("{LOOP}")
-    } else if run.plan.workload.builds_vector_set() {
+    } else if run
+        .plan
+        .unnamed_group()
+        .is_some_and(Group::builds_vector_set)
+    {
         format!("the number of {VECTORS}")
-    } else if run.plan.load.requests.is_some() {
+    } else if run.plan.total_load().requests.is_some() {
         format!("{REQUESTS}")
     } else {
         format!("{DURATION}")
@@ -603,6 +609,7 @@ fn short_run(run: &Run) -> Option<String> {
 
 fn late_start(run: &Run) -> Option<String> {
     let late = run
+        .total
         .environment
         .late_start_seconds
         .filter(|&late| late > LATE_SECONDS)?;

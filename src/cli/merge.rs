@@ -60,7 +60,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let outputs = output::outputs(matches)?;
     let saved = saved_parts::read_all(&paths)?;
     let result = merge(&saved.inputs)?;
-    let mut warnings = result.runs.iter().flat_map(|run| &run.warnings);
+    let mut warnings = result.runs.iter().flat_map(|run| &run.total.warnings);
     let lacks_part = warnings.any(|it| it.code == Code::MissingPart);
     let result = annotated(result, matches)?;
     result.runs.iter().for_each(|run| outputs.show_run(run));
@@ -68,7 +68,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let fault = match result
         .runs
         .iter()
-        .any(|run| run.status == Status::Interrupted)
+        .any(|run| run.total.status == Status::Interrupted)
     {
         true => "a part was interrupted",
         false if lacks_part && (matches.get_flag("all-parts") || saved.has_empty_file) => {

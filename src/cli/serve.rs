@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 use crate::error::{Error, Exit, Result};
 use crate::plan::address::REDIS_PORT;
 use crate::plan::sizes::MAX_VALUE_BYTES;
-use crate::plan::{Address, Embedded, Workload, units};
+use crate::plan::{Address, Data, Embedded, units};
 use crate::report::streams;
 use crate::server::{Config, Server};
 
@@ -106,7 +106,7 @@ fn config(matches: &ArgMatches) -> Result<Config> {
             matches.get_one("port").copied().unwrap_or(REDIS_PORT),
         ),
     };
-    let value_size = size.unwrap_or_else(|| Workload::default().sizes.bounds().1) as usize;
+    let value_size = size.unwrap_or_else(|| Data::default().sizes.bounds().1) as usize;
     Ok(Config {
         kind,
         address,

@@ -68,7 +68,9 @@ impl Own {
     }
 
     pub fn apply(&self, plan: &mut Plan) {
-        plan.load.timeout = self.timeout.unwrap_or(plan.load.timeout);
+        if let Some(timeout) = self.timeout {
+            plan.groups[0].load.timeout = timeout;
+        }
         // The originals send no INFO, and only our own reports would show its figures.
         plan.target.watch = !self.outputs.is_empty();
         plan.target.is_ungreeted = true;

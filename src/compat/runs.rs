@@ -39,12 +39,12 @@ impl Runs {
 
     pub fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
         let mut run = self.runner.run_observed(plan, observer)?;
-        if run.has_failed() && run.ledger.ok == 0 {
+        if run.has_failed() && run.total.ledger.ok == 0 {
             // The PING that was left out, to keep the server's counts exact, often tells why.
             let mut greeted = plan.clone();
             greeted.target.is_ungreeted = false;
             if let Err(cause) = probe::survey(&greeted) {
-                run.failure = Some(
+                run.total.failure = Some(
                     plan.secrets()
                         .iter()
                         .fold(cause.to_string(), |text, secret| secret.scrub(&text)),
@@ -58,7 +58,7 @@ impl Runs {
     /// Records a run that could not start.
     pub fn fail(&mut self, plan: &Plan, cause: String) {
         let mut run = Run::of(plan);
-        run.fail(cause);
+        run.total.fail(cause);
         self.add(&run);
     }
 
@@ -83,7 +83,7 @@ impl Runs {
 
     /// Says each thing once. `reword` replaces advice that names flags which the dialect lacks.
     pub fn warn_about(&mut self, run: &Run, reword: impl Fn(&Warning) -> Option<String>) {
-        for warning in &run.warnings {
+        for warning in &run.total.warnings {
             let subject = if warning.code.is_general() {
                 ""
             } else {

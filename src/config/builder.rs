@@ -1,6 +1,11 @@
 //! A plan in the making: settings are applied to a [`PlanBuilder`], and finishing it fills in what follows from them.
 
+use crate::plan::{
+    Arrivals, Clients, Data, Group, Preparations, Prepare, Profile, Rate, Schedule, Source,
+    Subscribers, Templates,
+};
 use std::collections::HashMap;
+use std::mem::take;
 use std::path::PathBuf;
 
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
@@ -22,11 +27,24 @@ const KEY_OVERHEAD_BYTES: u64 = 64;
 /// A drawn seed stays exact in programs that read JSON numbers as floats.
 const SEED_LIMIT: u64 = 1 << 48;
 
-/// Holds the settings that cannot go straight into `plan` until `finish`, so that the order of
-/// flags does not matter.
+/// A plan of one group in the making. Settings that depend on each other wait in the other fields
+/// until `finish`, so that the order of flags does not matter.
 #[derive(Default)]
 pub struct PlanBuilder {
+    /// The settings of the run as a whole. Its groups are replaced by `group` at the end.
     pub plan: Plan,
+    pub(super) group: Group,
+    pub(super) templates: Templates,
+    pub(super) clients: Option<Clients>,
+    pub(super) rate: Option<f64>,
+    pub(super) rate_profile: Option<Profile>,
+    pub(super) arrivals: Arrivals,
+    pub(super) idle: bool,
+    pub(super) speed: Option<f64>,
+    pub(super) flush: bool,
+    pub(super) setup: Vec<String>,
+    pub(super) functions: Vec<String>,
+    pub(super) subscribers: Subscribers,
     /// The settings that were applied.
     pub(super) given: Vec<SettingId>,
     pub(super) host: Option<String>,
@@ -47,7 +65,7 @@ pub struct PlanBuilder {
     pub(super) queue_kind: Option<QueueKind>,
     pub(super) consumers: Option<u32>,
     pub(super) work: Option<Span>,
-    /// As it was given. Without files there is none.
+    /// A replay was asked for only if this has files.
     pub(super) replay: Replay,
     pub(super) prefill: Option<bool>,
     pub(super) seed: Option<u64>,
@@ -107,12 +125,12 @@ pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
 impl PlanBuilder {
     pub(super) fn add(&mut self, operation: Operation) -> Result<(), String> {
         self.script = None;
-        self.plan.workload.operations.push(operation);
+        self.templates.operations.push(operation);
         Ok(())
     }
 
     pub(super) fn last_operation(&mut self) -> Result<&mut Operation, String> {
-        let last = self.plan.workload.operations.last_mut();
+        let last = self.templates.operations.last_mut();
         last.ok_or_else(|| "this must follow the --command or --script that it describes".into())
     }
 
@@ -144,61 +162,110 @@ impl PlanBuilder {
         Ok(())
     }
 
+    /// The schedule that `--idle`, `--rate` and `--arrivals` ask for. A replay may replace it with its recorded times.
+    pub(super) fn schedule(&self) -> Schedule {
+        match self.rate {
+            _ if self.idle => Schedule::Idle,
+            Some(per_second) => Schedule::Rate(Rate {
+                per_second,
+                profile: self.rate_profile.clone(),
+                arrivals: self.arrivals,
+            }),
+            None => Schedule::ClosedLoop,
+        }
+    }
+
+    /// Moves the settings that need nothing more into the plan and its group.
+    pub(super) fn settle(&mut self) {
+        self.plan.prepare.set(Prepare::Flush, self.flush);
+        self.group.generator = self.clients.take().into();
+        self.group.prepare = Preparations::of_settings(
+            false,
+            take(&mut self.functions),
+            take(&mut self.setup),
+            self.prefill == Some(true),
+        );
+    }
+
     /// One plan for each built-in test, and then one for the mix of commands.
     pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
-        if self.plan.has_replay() {
-            (self.plan.workload.prefill, self.plan.workload.seed) =
-                (self.prefill == Some(true), self.seed());
-            self.plan.workload.dataset = Default::default();
+        if self.arrivals != Arrivals::Constant && self.rate.is_none() {
+            return Err(match self.group.schedule {
+                Schedule::Recorded { .. } => {
+                    format!("{ARRIVALS} needs a {RATE}, which replaces the recorded times")
+                }
+                _ => format!("{ARRIVALS} needs a {RATE}"),
+            });
+        }
+        self.settle();
+        if self.group.replay().is_some() {
+            self.group.data.seed = self.seed();
+            self.group.data.dataset = Default::default();
+            self.plan.groups = vec![self.group];
             return Ok(vec![self.plan]);
         }
-        let is_default = self.tests.is_empty() && self.plan.workload.operations.is_empty();
+
+        let is_default = self.tests.is_empty() && self.templates.operations.is_empty();
         if is_default {
             self.tests = builtin::select("set,get")?;
         }
-        let mut mix = std::mem::take(&mut self.plan.workload.operations);
-        tell_apart(&mut mix);
-
-        let tests = self
-            .tests
-            .iter()
-            .map(|test| (test.title.into(), vec![test.operation(&self.plan)], true));
-        let mix = (!mix.is_empty()).then(|| (mix_name(&mix), mix, self.plan.workload.builtin));
-        let runs: Vec<_> = tests.chain(mix).collect();
-
-        let implies_prefill = implies_prefill(&self.plan);
-        let is_alone = runs.len() == 1;
+        let sources = self.titled_sources();
+        let is_alone = sources.len() == 1;
+        let implies_prefill = implies_prefill(&self.group.data);
         let mut plans = Vec::new();
-        for (title, operations, builtin) in runs {
+        for (title, templates) in sources {
             let mut plan = self.plan.clone();
+            let mut group = self.group.clone();
             let is_default_get = is_default && title == "GET";
             if is_default_get && self.prefill.is_none() && !implies_prefill {
-                check_unasked_prefill(&plan)?;
+                check_unasked_prefill(&group.data)?;
             }
             plan.name = match plan.name {
                 name if name.is_empty() => title,
                 name if is_alone => name,
                 name => format!("{name} {title}"),
             };
-            let workload = &mut plan.workload;
-            (workload.operations, workload.builtin) = (operations, builtin);
-            workload.prefill = self.prefill.unwrap_or(implies_prefill || is_default_get);
+            group.source = Source::Templates(templates);
+            let prefills = self.prefill.unwrap_or(implies_prefill || is_default_get);
+            group.prepare.set(Prepare::Prefill, prefills);
             // With one seed, a GET would replay the keys of the SET before it, and never miss.
-            workload.seed = self
-                .seed
-                .map_or_else(random_seed, |seed| seed.wrapping_add(plans.len() as u64));
+            group.data.seed = match self.seed {
+                Some(seed) => seed.wrapping_add(plans.len() as u64),
+                None => random_seed(),
+            };
             if !plans.is_empty() {
-                workload.flush = false;
-                workload.setup.clear();
+                plan.prepare.set(Prepare::Flush, false);
+                group.prepare.set_setup(Vec::new());
             }
+            plan.groups = vec![group];
             plans.push(plan);
         }
         super::dataset::fit(&mut plans, self.seed)?;
         Ok(plans)
     }
 
+    /// The title and the commands of each built-in test, and then of the user's own mix.
+    fn titled_sources(&self) -> Vec<(String, Templates)> {
+        let mut sources = Vec::new();
+        for test in &self.tests {
+            let operation = test.operation(&self.plan.target.layout, &self.group.data.dataset);
+            let templates = Templates {
+                operations: vec![operation],
+                builtin: true,
+                order: self.templates.order,
+            };
+            sources.push((test.title.into(), templates));
+        }
+        let mut mix = self.templates.clone();
+        if !mix.operations.is_empty() {
+            tell_apart(&mut mix.operations);
+            sources.push((mix_name(&mix.operations), mix));
+        }
+        sources
+    }
+
     fn resolve_server_settings(&mut self) -> Result<(), String> {
-        for (name, value) in std::mem::take(&mut self.server_settings) {
+        for (name, value) in take(&mut self.server_settings) {
             let Some(spawn) = &mut self.plan.target.spawn else {
                 return Err(format!(
                     "only a server that respbench starts is given settings; server.{name} needs {SPAWN}"
@@ -325,12 +392,8 @@ impl PlanBuilder {
     }
 }
 
-pub(super) fn implies_prefill(plan: &Plan) -> bool {
-    plan.workload.prefill_type.is_some()
-        || plan
-            .workload
-            .all_keyspaces()
-            .any(|space| space.hit_rate.is_some())
+pub(super) fn implies_prefill(data: &Data) -> bool {
+    data.prefill_type.is_some() || data.all_keyspaces().any(|space| space.hit_rate.is_some())
 }
 
 pub fn random_seed() -> u64 {
@@ -361,9 +424,9 @@ pub fn adopt_environment(target: &mut Target) {
     }
 }
 
-fn check_unasked_prefill(plan: &Plan) -> Result<(), String> {
-    let count = plan.workload.keys.count;
-    let bytes = count.saturating_mul(plan.workload.sizes.mean() + KEY_OVERHEAD_BYTES);
+fn check_unasked_prefill(data: &Data) -> Result<(), String> {
+    let count = data.keys.count;
+    let bytes = count.saturating_mul(data.sizes.mean() + KEY_OVERHEAD_BYTES);
     if bytes <= UNASKED_PREFILL_BYTES {
         return Ok(());
     }

@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use super::settings::SettingValue;
+use crate::plan::{Group, Warmup};
 
 use crate::error::Result;
 use crate::plan::Plan;
@@ -34,15 +35,15 @@ pub(super) fn warmed_alike(mut contenders: Vec<Contender>) -> Vec<Vec<Plan>> {
         contender.varies_cache || contender.plans.iter().any(Plan::requires_hit_rate)
     });
     let is_cold = |plan: &&mut Plan| {
-        let is_empty = plan.loads().iter().all(|plan| !plan.workload.prefill);
-        plan.target.is_private() && is_empty && plan.load.requests.is_none()
+        let is_prefilled = plan.groups.iter().any(Group::prefills);
+        plan.target.is_private() && !is_prefilled && plan.total_load().requests.is_none()
     };
     contenders
         .iter_mut()
         .filter(|contender| is_about_cache && !contender.has_own_warmup)
         .flat_map(|contender| &mut contender.plans)
         .filter(is_cold)
-        .for_each(|plan| plan.load.set_warmup(None));
+        .for_each(|plan| plan.warmup = Warmup::UNTIL_SETTLED);
     contenders
         .into_iter()
         .map(|contender| contender.plans)

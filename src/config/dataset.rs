@@ -4,19 +4,22 @@ use crate::dataset::VectorData;
 use crate::plan::dataset::Vectors;
 use crate::plan::line::Input;
 use crate::plan::requirement::Metric;
-use crate::plan::{Arrivals, Dataset, Plan, Span, Streams, Workload};
+use crate::plan::{Dataset, Plan, Span, Streams};
+use crate::plan::{Group, Prepare, Schedule, Warmup};
 
-/// `plans` are the tests that one set of settings gives. `seed` is the user's.
+/// `plans` are the tests that one set of settings gives, each of one group. `seed` is the user's.
 pub fn fit(plans: &mut [Plan], seed: Option<u64>) -> Result<(), String> {
-    let any_measures_recall = plans.iter().any(|plan| plan.workload.measures_recall());
-    let any_searches = plans.iter().any(|plan| plan.workload.needs_vector_set());
+    let any_measures_recall = plans.iter().any(|plan| plan.groups[0].measures_recall());
+    let any_searches = plans.iter().any(|plan| plan.groups[0].needs_vector_set());
     for plan in plans {
-        plan.workload.dataset = in_use(&plan.workload, seed);
-        if any_measures_recall && !plan.workload.measures_recall() {
-            plan.requirements
+        let group = &mut plan.groups[0];
+        group.data.dataset = in_use(group, seed);
+        if any_measures_recall && !group.measures_recall() {
+            group
+                .requirements
                 .retain(|limit| limit.metric != Metric::Recall);
         }
-        if plan.workload.builds_vector_set() {
+        if group.builds_vector_set() {
             add_each_once(plan, any_searches)?;
         }
     }
@@ -24,28 +27,28 @@ pub fn fit(plans: &mut [Plan], seed: Option<u64>) -> Result<(), String> {
 }
 
 /// Only what its commands use, so that one file can serve some tests or groups and not others.
-fn in_use(workload: &Workload, seed: Option<u64>) -> Dataset {
-    let (given, has_set) = (workload.dataset.clone(), workload.uses(Input::VectorSet));
-    let has_vectors = has_set || workload.uses(Input::Vector) || workload.uses(Input::Query);
-    let has_table = !workload.columns().is_empty() || (workload.uses(Input::Row) && !has_vectors);
-    let scores = workload.measures_recall();
+fn in_use(group: &Group, seed: Option<u64>) -> Dataset {
+    let (given, has_set) = (group.data.dataset.clone(), group.uses(Input::VectorSet));
+    let has_vectors = has_set || group.uses(Input::Vector) || group.uses(Input::Query);
+    let has_table = !group.columns().is_empty() || (group.uses(Input::Row) && !has_vectors);
+    let scores = group.measures_recall();
     let mut vectors = given.vectors.or(has_set.then_some(Vectors::USUAL));
     if let Some(Vectors::Generated { seed: own, .. }) = &mut vectors {
         own.get_or_insert(seed.unwrap_or(0));
     }
-    let has_vectors = has_vectors || (workload.uses(Input::Row) && given.file.is_none());
+    let has_vectors = has_vectors || (group.uses(Input::Row) && given.file.is_none());
     Dataset {
         file: given.file.filter(|_| has_table),
         order: given
             .order
-            .filter(|_| (has_table || has_vectors) && !workload.builds_vector_set()),
+            .filter(|_| (has_table || has_vectors) && !group.builds_vector_set()),
         rows: given.rows.filter(|_| has_table || has_vectors),
         vectors: vectors.filter(|_| has_vectors),
         queries: given.queries.filter(|_| has_vectors),
         hold_out: given.hold_out.filter(|_| has_vectors),
         neighbours: given.neighbours.filter(|_| scores),
-        top: given.top.filter(|_| scores || workload.uses(Input::Top)),
-        ef: given.ef.filter(|_| workload.uses(Input::Ef)),
+        top: given.top.filter(|_| scores || group.uses(Input::Top)),
+        ef: given.ef.filter(|_| group.uses(Input::Ef)),
         index: if has_set {
             given.index
         } else {
@@ -58,18 +61,22 @@ fn in_use(workload: &Workload, seed: Option<u64>) -> Dataset {
 /// A second VADD of a vector is an update, which costs something else. A search needs them all, so
 /// before one the run's length and pace are the search's alone.
 fn add_each_once(plan: &mut Plan, is_searched: bool) -> Result<(), String> {
-    let count = VectorData::of(&plan.workload.dataset)?.map_or(0, |data| data.indexed() as u64);
-    let load = &mut plan.load;
+    let group = &mut plan.groups[0];
+    let count = VectorData::of(&group.data.dataset)?.map_or(0, |data| data.indexed() as u64);
     if is_searched {
-        (load.requests, load.duration, load.arrivals) = (None, None, Arrivals::Constant);
-        (load.rate, load.rate_profile, load.connections_profile) = (None, None, None);
-        load.linger = Span::ZERO;
-        load.set_warmup(Some(Span::ZERO));
-        plan.workload.streams = Streams::Shared;
+        plan.warmup = Warmup::default();
+        if group.schedule.is_paced() {
+            group.schedule = Schedule::ClosedLoop;
+        }
+        group.load.requests = None;
+        group.load.duration = None;
+        group.load.connections_profile = None;
+        group.load.linger = Span::ZERO;
+        group.data.streams = Streams::Shared;
     }
-    if load.profiles().next().is_none() {
-        load.requests.get_or_insert(count);
+    if group.profiles().next().is_none() {
+        group.load.requests.get_or_insert(count);
     }
-    plan.workload.prefill = false;
+    group.prepare.set(Prepare::Prefill, false);
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Named groups: which settings each has, and the plan that they make together.
 
+use crate::plan::load::MAX_GROUPS;
+use crate::plan::{Group, GroupPlan};
 use std::path::PathBuf;
 
 use super::builder::PlanBuilder;
@@ -13,11 +15,11 @@ use crate::experiment::sides::numbered_apart;
 use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::*;
-use crate::plan::{GROUP_SEED_STEP, Plan, Span, Workload, names};
+use crate::plan::{Plan, Span, names};
 use crate::traffic::{Horizon, Survey};
 
-/// Each has a thread, and a timeline in the result.
-const MAX_GROUPS: usize = 100;
+/// Keeps the groups' seeds apart, whatever later phases and trials add to them.
+const GROUP_SEED_STEP: u64 = 1 << 32;
 
 /// An outer setting is a default only for the groups that have a setting that it goes with.
 const GOES_WITH: [(SettingId, SettingId); 10] = [
@@ -34,7 +36,7 @@ const GOES_WITH: [(SettingId, SettingId); 10] = [
 ];
 
 /// What the layers say of one group.
-pub struct Group {
+pub struct GroupEntries {
     name: Option<String>,
     /// Where it was first given.
     origin: String,
@@ -52,12 +54,12 @@ fn is_same(a: &str, b: &str) -> bool {
 }
 
 /// A later layer's group adds to the earlier ones or, if it has the name of one, changes that.
-pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<Group>> {
-    let mut groups: Vec<Group> = Vec::new();
+pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<GroupEntries>> {
+    let mut groups: Vec<GroupEntries> = Vec::new();
     for layer in layers {
         let mut seen: Vec<String> = Vec::new();
         for (number, entry) in (1..).zip(layer.iter().filter(|entry| entry.is(GROUP))) {
-            let group = Group::read(entry, number)?;
+            let group = GroupEntries::read(entry, number)?;
             let has_its_name =
                 |other: &str| group.name.as_ref().is_some_and(|name| is_same(name, other));
             if seen.iter().any(|other| has_its_name(other)) {
@@ -122,7 +124,7 @@ pub fn split_setting(text: &str) -> Result<(&str, SettingValue), String> {
 }
 
 /// The place of the group with this name, or this number from 1.
-fn find(groups: &[Group], typed: &str) -> Result<usize, String> {
+fn find(groups: &[GroupEntries], typed: &str) -> Result<usize, String> {
     let named = groups.iter().position(|group| {
         group
             .name
@@ -156,9 +158,9 @@ fn check_belongs(entry: &Entry) -> Result<()> {
     }
 }
 
-impl Group {
+impl GroupEntries {
     /// `number` counts those of its layer.
-    fn read(entry: &Entry, number: usize) -> Result<Group> {
+    fn read(entry: &Entry, number: usize) -> Result<GroupEntries> {
         let (origin, layers) = match &entry.value {
             Value::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
             _ => {
@@ -170,7 +172,7 @@ impl Group {
         layers.iter().flatten().try_for_each(check_belongs)?;
         let name = layers.iter().flatten().rfind(|entry| entry.is(NAME));
         let name = name.map(|entry| entry.text().trim().to_owned());
-        Ok(Group {
+        Ok(GroupEntries {
             origin: name
                 .as_ref()
                 .map_or(origin.clone(), |name| format!("{origin} ({name})")),
@@ -254,7 +256,7 @@ impl Group {
         }
         let mut plan = plans.remove(0);
         plan.name = self.name.clone().unwrap_or(plan.name);
-        engine::check_group(&plan).or_else(|cause| refuse(&self.origin, cause))?;
+        engine::check_group(&plan.group(0)).or_else(|cause| refuse(&self.origin, cause))?;
         Ok(plan)
     }
 }
@@ -289,81 +291,89 @@ fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
     Ok(layers)
 }
 
-/// `varied` are the entries that set an experiment's runs apart.
-pub fn plan(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<Plan> {
+/// The plan of these groups. `varied` are the entries that set an experiment's runs apart.
+pub fn plan(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Result<Plan> {
     let mut builder = layers::applied(outer)?;
     check_used(outer, groups, varied)?;
     builder.resolve_target().map_err(Error::Usage)?;
-    let limits = builder.plan.requirements.clone();
-    let mut whole = shared_plan(builder);
-    let mut plans = groups
-        .iter()
-        .map(|group| group.plan(outer, None))
-        .collect::<Vec<_>>();
-    // A group without a length of its own lasts as long as the others.
-    let loads = || plans.iter().flatten().map(|plan| &plan.load);
-    let needs_end = loads().any(|load| load.idle) && loads().any(|load| !load.idle);
-    let longest = plans
-        .iter()
-        .flatten()
-        .filter_map(|plan| plan.load.duration.or_else(|| recorded_length(plan)))
-        .max();
-    if let Some(usual) = longest.or(needs_end.then_some(DEFAULT_DURATION)) {
-        plans = groups
-            .iter()
-            .map(|group| group.plan(outer, Some(usual)))
-            .collect();
-    }
-    whole.groups = plans.into_iter().collect::<Result<_>>()?;
-    add_outer_limits(&mut whole.groups, &limits)?;
-    let names = numbered_apart(whole.groups.iter().map(|plan| plan.name.clone()));
-    for (place, (plan, name)) in whole.groups.iter_mut().zip(names).enumerate() {
-        plan.name = name;
-        if !groups[place]
+    builder.settle();
+    builder.group.data.seed = builder.seed();
+    let PlanBuilder {
+        mut plan,
+        group: defaults,
+        ..
+    } = builder;
+
+    let mut alone = plan_each(outer, groups)?;
+    add_outer_limits(&mut alone, &defaults.requirements)?;
+    let names = numbered_apart(alone.iter().map(|plan| plan.name.clone()));
+    let mut kept = Vec::new();
+    for (index, (mut alone, name)) in alone.into_iter().zip(names).enumerate() {
+        let mut group = Group {
+            name,
+            login: Some(alone.target.login()),
+            ..alone.groups.remove(0)
+        };
+        if !groups[index]
             .layers
             .iter()
             .flatten()
             .any(|entry| entry.is(SEED))
         {
-            plan.workload.seed = whole
-                .workload
+            group.data.seed = defaults
+                .data
                 .seed
-                .wrapping_add(GROUP_SEED_STEP * place as u64);
+                .wrapping_add(GROUP_SEED_STEP * index as u64);
+        }
+        if !groups[index].is_left_out {
+            kept.push(group);
         }
     }
-    let mut are_kept = groups.iter().map(|group| !group.is_left_out);
-    whole.groups.retain(|_| are_kept.next() == Some(true));
-    if whole.name.is_empty() {
-        whole.name = match whole
-            .groups
-            .iter()
-            .map(|plan| plan.name.as_str())
-            .collect::<Vec<_>>()[..]
-        {
-            ref names if names.len() <= 4 => names.join(" + "),
-            ref names => format!("{} groups", names.len()),
+    if plan.name.is_empty() {
+        let names: Vec<_> = kept.iter().map(|group| group.name.as_str()).collect();
+        plan.name = match names.len() {
+            ..=4 => names.join(" + "),
+            count => format!("{count} groups"),
         };
     }
-    whole.sum_groups();
-    Ok(whole)
+    plan.name_groups(kept, &defaults);
+    Ok(plan)
+}
+
+/// A plan for each group as if it ran alone. A group without a length of its own lasts as long as the others.
+fn plan_each(outer: &[&Entry], groups: &[GroupEntries]) -> Result<Vec<Plan>> {
+    let drafts: Vec<_> = groups.iter().flat_map(|it| it.plan(outer, None)).collect();
+    let length = |plan: &Plan| {
+        plan.groups[0]
+            .load
+            .duration
+            .or_else(|| recorded_length(&plan.group(0)))
+    };
+    let longest = drafts.iter().filter_map(length).max();
+    let needs_end = drafts.iter().any(Plan::is_idle) && !drafts.iter().all(Plan::is_idle);
+    let usual = longest.or(needs_end.then_some(DEFAULT_DURATION));
+    if usual.is_none() && drafts.len() == groups.len() {
+        return Ok(drafts);
+    }
+    groups.iter().map(|it| it.plan(outer, usual)).collect()
 }
 
 /// Gives each group the limits from outside the groups that it can judge, unless it limits the same figure itself.
 /// Outages and lost writes are the whole run's, so no group's own limit takes the place of one on those.
-fn add_outer_limits(groups: &mut [Plan], limits: &[Requirement]) -> Result<()> {
-    let own: Vec<_> = groups
+fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement]) -> Result<()> {
+    let own: Vec<_> = plans
         .iter()
-        .map(|group| group.requirements.clone())
+        .map(|plan| plan.groups[0].requirements.clone())
         .collect();
     for limit in limits {
         let (mut is_judged, mut refusal) = (false, None);
-        for (group, own) in groups.iter_mut().zip(&own) {
+        for (plan, own) in plans.iter_mut().zip(&own) {
             if !limit.metric.is_of_drill() && own.iter().any(|own| own.limits_same_as(limit)) {
                 continue;
             }
-            match engine::check_limit(group, limit) {
+            match engine::check_limit(&plan.group(0), limit) {
                 Ok(()) => {
-                    group.requirements.push(limit.clone());
+                    plan.groups[0].requirements.push(limit.clone());
                     is_judged = true;
                 }
                 Err(cause) => refusal = Some(cause),
@@ -382,31 +392,15 @@ fn add_outer_limits(groups: &mut [Plan], limits: &[Requirement]) -> Result<()> {
 }
 
 /// How long a replay at recorded times takes.
-fn recorded_length(plan: &Plan) -> Option<Span> {
-    let replay = plan.workload.replay.as_ref()?;
-    let (speed, passes) = replay.speed.zip(replay.passes)?;
-    let length = Survey::of(plan, replay, Horizon::WHOLE).ok()?.length?;
+fn recorded_length(group: &GroupPlan) -> Option<Span> {
+    let replay = group.replay()?;
+    let (speed, passes) = group.schedule.speed().zip(replay.passes)?;
+    let length = Survey::of(group, replay, Horizon::WHOLE).ok()?.length?;
     Some(Span::from(length.as_seconds() * passes as f64 / speed))
 }
 
-fn shared_plan(builder: PlanBuilder) -> Plan {
-    let (seed, plan) = (builder.seed(), builder.plan);
-    Plan {
-        workload: Workload {
-            flush: plan.workload.flush,
-            setup: plan.workload.setup,
-            events: plan.workload.events,
-            seed,
-            ..Workload::default()
-        },
-        requirements: Vec::new(),
-        clients: None,
-        ..plan
-    }
-}
-
 /// Refuses outer settings that would seem to act and do not: commands, and what an experiment varies.
-fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()> {
+fn check_used(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Result<()> {
     let used: Vec<_> = groups.iter().map(|group| group.entries(outer)).collect();
     for &entry in outer {
         let name = entry.setting.name;
@@ -415,7 +409,7 @@ fn check_used(outer: &[&Entry], groups: &[Group], varied: &[Entry]) -> Result<()
             .iter()
             .filter(|own| own.iter().any(|other| is_it(other)))
             .count();
-        let has_own = |group: &&Group| {
+        let has_own = |group: &&GroupEntries| {
             group
                 .layers
                 .iter()

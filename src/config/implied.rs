@@ -4,6 +4,7 @@ use super::builder::PlanBuilder;
 use crate::plan::line::{self, Piece};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
+use crate::plan::{GroupPlan, Prepare, Receivers, Schedule, Source};
 use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step, builtin};
 use crate::traffic::Survey;
 
@@ -21,33 +22,37 @@ const TIME_TO_RECOVER: Span = Span::seconds(4);
 
 /// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
+    builder.group.schedule = builder.schedule();
     add_queue(builder)?;
     add_publishing(builder)?;
     add_replay(builder)?;
-    if has_no_commands(builder) && builder.has(VECTORS) && !builder.plan.has_replay() {
+    if builder.group.replay().is_some() {
+        return Ok(());
+    }
+    if has_no_commands(builder) && builder.has(VECTORS) {
         builder.tests.push(&builtin::VSIM);
         builder.prefill.get_or_insert(true);
     }
-    if has_no_commands(builder) && builder.plan.load.idle && !builder.plan.has_replay() {
-        builder.plan.workload.operations.push(Operation::idle());
+    if has_no_commands(builder) && builder.idle {
+        builder.templates.operations.push(Operation::idle());
     }
     Ok(())
 }
 
 fn has_no_commands(builder: &PlanBuilder) -> bool {
-    builder.tests.is_empty() && builder.plan.workload.operations.is_empty()
+    builder.tests.is_empty() && builder.templates.operations.is_empty()
 }
 
 fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
     let Some(kind) = builder.queue_kind else {
-        return match builder.consumers.is_some() || builder.work.is_some() {
-            true => Err(format!(
+        if builder.consumers.is_some() || builder.work.is_some() {
+            return Err(format!(
                 "{CONSUMERS} and {WORK} go with a queue; add {QUEUE} list or {QUEUE} stream"
-            )),
-            false => Ok(()),
-        };
+            ));
+        }
+        return Ok(());
     };
-    if !has_no_commands(builder) || builder.plan.workload.subscribers > 0 || builder.has(LISTEN) {
+    if !has_no_commands(builder) || builder.subscribers.count > 0 || builder.has(LISTEN) {
         return Err(format!(
             "{QUEUE} brings its own commands; to send others beside them, give each load a {GROUP}"
         ));
@@ -58,25 +63,25 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
         consumers: builder.consumers.unwrap_or(usual.consumers),
         work: builder.work.unwrap_or(usual.work),
     };
-    let (has_prefix, has_sizes) = (builder.has(KEY_PREFIX), builder.has(VALUE_SIZE));
-    let (name, workload) = (&mut builder.plan.name, &mut builder.plan.workload);
-    workload.keys = KeySpace {
-        prefix: if has_prefix {
-            workload.keys.prefix.clone()
-        } else {
-            QUEUE_PREFIX.into()
-        },
+    let prefix = if builder.has(KEY_PREFIX) {
+        builder.group.data.keys.prefix.clone()
+    } else {
+        QUEUE_PREFIX.into()
+    };
+    builder.group.data.keys = KeySpace {
+        prefix,
         count: 1,
         padded: false,
         ..KeySpace::default()
     };
-    if !has_sizes {
-        workload.sizes = Sizes::Fixed(JOB_BYTES);
+    if !builder.has(VALUE_SIZE) {
+        builder.group.data.sizes = Sizes::Fixed(JOB_BYTES);
     }
-    if name.is_empty() {
-        *name = "job queue".into();
+    if builder.plan.name.is_empty() {
+        builder.plan.name = "job queue".into();
     }
-    (workload.queue, workload.operations) = (Some(queue), vec![queue.enqueue()]);
+    builder.group.receivers = Some(Receivers::Consumers(queue));
+    builder.templates.operations = vec![queue.enqueue()];
     builder.prefill = Some(false);
     Ok(())
 }
@@ -85,14 +90,14 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
 fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
     let mut replay = std::mem::take(&mut builder.replay);
     if replay.files.is_empty() {
-        return match builder.has(SPEED) || builder.has(LOOP) || replay.sends_all {
-            true => Err(format!(
+        if builder.has(SPEED) || builder.has(LOOP) || replay.sends_all {
+            return Err(format!(
                 "{SPEED}, {LOOP} and {REPLAY_ALL} go with a recording; add {REPLAY} FILE"
-            )),
-            false => Ok(()),
-        };
+            ));
+        }
+        return Ok(());
     }
-    let has_rate = builder.plan.load.rate.is_some();
+    let has_rate = builder.rate.is_some();
     if !has_no_commands(builder) {
         return Err(format!(
             "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}"
@@ -104,100 +109,115 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
     }
     replay.has_database = builder.has(DB) || builder.plan.target.database() != 0;
     replay.has_value_size = builder.has(VALUE_SIZE);
-    let load = &builder.plan.load;
+    let load = &builder.group.load;
     if !builder.has(LOOP) {
         replay.passes = (load.duration.is_none() && load.requests.is_none()).then_some(1);
     }
-    if !builder.has(SPEED) && !has_rate {
-        replay.speed = Some(1.0);
+    let speed = if builder.has(SPEED) || has_rate {
+        builder.speed
+    } else {
+        Some(1.0)
+    };
+    if let Some(speed) = speed
+        && !builder.idle
+    {
+        builder.group.schedule = Schedule::Recorded {
+            speed,
+            mean_rate: None,
+        };
     }
-    let survey = Survey::for_plan(&builder.plan, &replay).map_err(|cause| cause.to_string())?;
-    if survey.length.is_none() && replay.speed.take().is_some() && builder.has(SPEED) {
-        return Err(format!(
-            "the recording has no times to scale; give {SPEED} max, or a {RATE}"
-        ));
+    builder
+        .group
+        .prepare
+        .add(Prepare::Functions(builder.functions.clone()));
+    let survey = Survey::for_group(&GroupPlan::new(&builder.plan, &builder.group), &replay);
+    let survey = survey.map_err(|cause| cause.to_string())?;
+    builder.group.source = Source::Recording(replay);
+    if survey.length.is_none() && speed.is_some() {
+        if builder.has(SPEED) {
+            return Err(format!(
+                "the recording has no times to scale; give {SPEED} max, or a {RATE}"
+            ));
+        }
+        builder.group.schedule = builder.schedule();
     }
-    let (has_connections, has_pipeline) = (builder.has(CONNECTIONS), builder.has(PIPELINE));
-    let Plan {
-        name,
-        target,
-        load,
-        workload,
-        ..
-    } = &mut builder.plan;
-    if let Some(clients) = survey.clients.filter(|_| !has_connections) {
+
+    if let Some(clients) = survey.clients
+        && !builder.has(CONNECTIONS)
+    {
+        let load = &mut builder.group.load;
         // Spread over several nodes, a connection for each client would not be one to each.
-        let fewest = if target.layout.is_partitioned() {
+        let fewest = if builder.plan.target.layout.is_partitioned() {
             load.connections
         } else {
             1
         };
         load.connections = (clients.min(MOST_CLIENT_CONNECTIONS) as u32)
             .max(fewest)
-            .max(load.own_part().of);
+            .max(builder.plan.own_part().of);
     }
-    if let Some((speed, rate)) = replay.speed.zip(survey.rate(target, load)) {
-        load.rate = Some((speed * rate).clamp(0.001, MAX_RATE));
+    let recorded_rate = survey.rate(&builder.plan.target, &builder.group.load);
+    if let Schedule::Recorded { speed, mean_rate } = &mut builder.group.schedule {
+        *mean_rate = recorded_rate.map(|rate| (*speed * rate).clamp(0.001, MAX_RATE));
     }
-    if load.rate.is_some() && !has_pipeline {
-        load.pipeline = TIMED_PIPELINE;
+    if builder.group.schedule.is_paced() && !builder.has(PIPELINE) {
+        builder.group.load.pipeline = TIMED_PIPELINE;
     }
-    if name.is_empty() {
-        *name = "replay".into();
+    if builder.plan.name.is_empty() {
+        builder.plan.name = "replay".into();
     }
-    (load.ends_with_recording, workload.replay) = (true, Some(replay));
     Ok(())
 }
 
 fn add_publishing(builder: &mut PlanBuilder) -> Result<(), String> {
-    let (is_open, has_sizes) = (has_no_commands(builder), builder.has(VALUE_SIZE));
     let has_subscribers = builder.has(SUBSCRIBERS) || builder.has(LISTEN);
+    let needs_commands = has_subscribers && has_no_commands(builder);
+    let mut subscribers = std::mem::take(&mut builder.subscribers);
     if builder.has(LISTEN) && !builder.has(SUBSCRIBERS) {
-        builder.plan.workload.subscribers = 1;
+        subscribers.count = 1;
     }
-    let workload = &mut builder.plan.workload;
-    let is_sharded = |step: &Step| line::command_name(&step.send) == "SPUBLISH";
-    if workload.listen.is_none() && workload.subscribers > 0 && workload.steps().any(is_sharded) {
-        workload.listen = Some(Listen::Sharded);
+    let mut steps = builder.templates.operations.iter().flat_map(|it| &it.steps);
+    if !builder.has(LISTEN) && steps.any(|step| line::command_name(&step.send) == "SPUBLISH") {
+        subscribers.listen = Listen::Sharded;
     }
-    workload
-        .listen
-        .take_if(|listen| *listen == Listen::Channels);
-    if !(builder.channels.is_empty() || is_open && has_subscribers) {
+    if !builder.channels.is_empty() && !needs_commands {
         return Err(format!(
             "{CHANNEL} goes with {SUBSCRIBERS}, in place of {TESTS} or {COMMAND}"
         ));
     }
-    if !workload.patterns.is_empty() && !has_subscribers {
+    if !subscribers.patterns.is_empty() && !has_subscribers {
         return Err(format!("{PATTERN} goes with {SUBSCRIBERS}"));
     }
-    if workload.listen == Some(Listen::Invalidations) {
-        if !is_open || !builder.channels.is_empty() {
+    if subscribers.count > 0 {
+        builder.group.receivers = Some(Receivers::Subscribers(subscribers.clone()));
+    }
+
+    if subscribers.listen == Listen::Invalidations {
+        if !needs_commands || !builder.channels.is_empty() {
             return Err(format!(
                 "{LISTEN} invalidations brings its own writes; to send others beside them, give each load a {GROUP}"
             ));
         }
-        workload.operations = vec![invalidating(&workload.keys.prefix)?];
+        builder.templates.operations = vec![invalidating(&builder.group.data.keys.prefix)?];
         builder.prefill = Some(false);
         return Ok(());
     }
-    let publishes = is_open && has_subscribers;
-    if !has_sizes && (publishes || workload.subscribers > 0) {
-        workload.sizes = Sizes::Fixed(MESSAGE_BYTES);
+    if !builder.has(VALUE_SIZE) && (needs_commands || subscribers.count > 0) {
+        builder.group.data.sizes = Sizes::Fixed(MESSAGE_BYTES);
     }
-    if publishes && builder.channels.is_empty() {
+    if needs_commands && builder.channels.is_empty() {
         builder.channels.push(DEFAULT_CHANNEL.into());
     }
-    let name = if workload.listen.is_some() {
-        "SPUBLISH"
-    } else {
-        "PUBLISH"
+    let publish = match subscribers.listen {
+        Listen::Sharded => "SPUBLISH",
+        _ => "PUBLISH",
     };
     for channel in &builder.channels {
-        let send = format!("{name} {} __data__", line::quote(channel.as_bytes()));
-        workload
-            .operations
-            .push(Operation::of(vec![Step::new(send)]));
+        let step = Step::new(format!(
+            "{publish} {} __data__",
+            line::quote(channel.as_bytes())
+        ));
+        builder.templates.operations.push(Operation::of(vec![step]));
     }
     Ok(())
 }
@@ -217,12 +237,8 @@ fn invalidating(prefix: &str) -> Result<Operation, String> {
 /// Settles how long the run and its stages last. `usual` is for a run that does not say.
 pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<(), String> {
     let has_timeout = builder.has(TIMEOUT);
-    let Plan {
-        load,
-        drill,
-        target,
-        ..
-    } = &mut builder.plan;
+    let Plan { drill, target, .. } = &builder.plan;
+    let load = &mut builder.group.load;
     let down_after = target
         .spawn
         .as_ref()
@@ -238,18 +254,23 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
             .timeout
             .max(last.at - first.at + down_after * 2 + TIME_TO_RECOVER);
     }
-    let of_stages = load.profiles().filter_map(Profile::length).max();
+    let of_stages = builder
+        .rate_profile
+        .iter()
+        .chain(&load.connections_profile)
+        .filter_map(Profile::length)
+        .max();
     load.duration = load
         .duration
         .or(of_stages)
         .or(usual.filter(|_| load.requests.is_none()));
-    if load.rate_profile.is_some() && !builder.replay.files.is_empty() {
+    if builder.rate_profile.is_some() && !builder.replay.files.is_empty() {
         load.duration.get_or_insert(DEFAULT_DURATION);
     }
     let is_open_ended = load.duration.is_none();
     let duration = load.duration.unwrap_or(DEFAULT_DURATION);
     for (setting, profile) in [
-        (RATE, &mut load.rate_profile),
+        (RATE, &mut builder.rate_profile),
         (CONNECTIONS, &mut load.connections_profile),
     ] {
         let Some(profile) = profile else { continue };
@@ -258,14 +279,14 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
             format!("the last stage of {setting} has no time; add one, as in 'for 10s', or a {DURATION} that reaches past the others")
         })?;
     }
-    if let Some(profile) = &load.rate_profile {
+    if let Some(profile) = &builder.rate_profile {
         let mean = profile.count_until(duration) / duration.as_seconds();
         if mean == 0.0 {
             return Err(format!(
                 "{RATE} is 0 until {DURATION} is over; let the run last longer"
             ));
         }
-        load.rate = Some(mean);
+        builder.rate = Some(mean);
     }
     Ok(())
 }

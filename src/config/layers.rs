@@ -68,32 +68,32 @@ impl Entry {
                     ..KeySpace::default()
                 };
                 let space = builder
-                    .plan
-                    .workload
+                    .group
+                    .data
                     .keyspaces
                     .entry(name.clone())
                     .or_insert_with(fresh);
                 let mut scratch = PlanBuilder::default();
-                scratch.plan.workload.keys = space.clone();
+                scratch.group.data.keys = space.clone();
                 (self.setting.apply)(&mut scratch, text).map(|()| {
-                    let workload = scratch.plan.workload;
+                    let data = scratch.group.data;
                     *space = KeySpace {
                         elements: self
                             .is(ELEMENTS)
-                            .then_some(workload.elements)
+                            .then_some(data.elements)
                             .or(space.elements),
                         sizes: self
                             .is(VALUE_SIZE)
-                            .then_some(workload.sizes)
+                            .then_some(data.sizes)
                             .or(space.sizes.take()),
                         prefill_type: match self.is(PREFILL_TYPE) {
-                            true => workload.prefill_type,
+                            true => data.prefill_type,
                             false => space.prefill_type,
                         },
                         skips_prefill: scratch
                             .prefill
                             .map_or(space.skips_prefill, |prefills| !prefills),
-                        ..workload.keys
+                        ..data.keys
                     };
                 })
             }

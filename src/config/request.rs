@@ -1,5 +1,6 @@
 //! What the user asked for with flags and scenario files, and the plans that follow from it.
 
+use crate::plan::Prepare;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
@@ -215,9 +216,9 @@ impl Request {
                 .iter()
                 .chain(overrides)
                 .rfind(|given| given.is(id));
-            let mut loads = plans.iter().flat_map(Plan::loads);
+            let mut groups = plans.iter().flat_map(Plan::group_plans);
             if typed.map_or(self.mentions(id), |given| !is_unset(given))
-                && loads.all(|plan| (settings::by_id(id).show)(plan).is_empty())
+                && groups.all(|group| (settings::by_id(id).show)(&group).is_empty())
             {
                 return Err(Error::Usage(format!(
                     "{id} is for {users}, and nothing here uses it; add one, or leave it out"
@@ -251,7 +252,7 @@ impl Request {
     pub fn experiment_plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
         let plans = self.plans_for(overrides, true)?;
         for plan in &plans {
-            if plan.load.idle || plan.load.start_at.is_some() {
+            if plan.is_idle() || plan.start_at.is_some() {
                 return Err(Error::Usage(
                     "--idle and --start-at are for a single run; use respbench run".into(),
                 ));
@@ -274,8 +275,9 @@ impl Request {
                 plans.len() + 2
             )));
         }
-        last.workload.flush = first.workload.flush;
-        last.workload.setup = first.workload.setup;
+        last.prepare.set(Prepare::Flush, first.flushes());
+        last.outer_setup()
+            .set_setup(first.setup_commands().cloned().collect());
         Ok(last)
     }
 
@@ -316,9 +318,14 @@ impl Request {
                 )?);
                 continue;
             }
-            let mut checked = match groups.is_empty() {
-                true => layers::plans(&entries)?,
-                false => vec![groups::plan(&entries, &groups, &flags[1])?],
+            let at_phase = |cause: String| match &phase.origin {
+                Some(origin) => Error::Usage(format!("{origin}: {cause}")),
+                None => Error::Usage(cause),
+            };
+            let mut checked = if groups.is_empty() {
+                layers::finish(layers::applied(&entries)?, None).map_err(at_phase)?
+            } else {
+                vec![groups::plan(&entries, &groups, &flags[1])?]
             };
             let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is(SEED));
             if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
@@ -345,10 +352,10 @@ impl Request {
         // This machine's cores, certificates and programs say nothing of the one that will run it.
         plan.validate()?;
         let mut portable = plan.clone();
-        portable.edit_all(|plan| {
-            (plan.load.cpus, plan.target.tls, plan.target.spawn) = (Vec::new(), None, None);
-            plan.drill.faults.clear();
-        });
+        portable.loads_mut().for_each(|load| load.cpus.clear());
+        portable.target.tls = None;
+        portable.target.spawn = None;
+        portable.drill.faults.clear();
         engine::check(&portable)
     }
 

@@ -1,5 +1,6 @@
 //! Works out what the sides of a comparison are.
 
+use crate::plan::Prepare;
 use std::path::PathBuf;
 
 use super::contender::{Contender, warmed_alike};
@@ -168,15 +169,17 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
         return refuse("--phases needs a scenario with two or more phases, or as many --tests");
     }
     // The first plan holds the shared set-up and its own as one list, so the others cannot be given theirs.
-    if !plans[0].workload.setup.is_empty() {
+    if !plans[0].outer_group().prepare.setup().is_empty() {
         return refuse(
             "with --phases, set-up commands would reach the first side only; give each side its own file",
         );
     }
-    let flush = plans[0].workload.flush;
+    let flush = plans[0].flushes();
     let names = options.names(plans.iter().map(|plan| plan.redacted().name).collect())?;
     let side = |(name, mut plan): (String, Plan)| {
-        plan.workload.flush |= flush;
+        if flush {
+            plan.prepare.set(Prepare::Flush, true);
+        }
         Side {
             name,
             labels: Labels::new(),

@@ -6,6 +6,8 @@ use super::vary::{self, OptionName, Varied};
 use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
+use crate::plan::Schedule;
+use crate::plan::Warmup;
 use crate::plan::setting::{FOR, GROUP, GROUP_SETTING, RAISE, RATE, VALUE_SIZE, WARMUP};
 use crate::plan::{Plan, Protocol, Span, names, units};
 use crate::results::answers::Unit;
@@ -105,10 +107,10 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
         .iter()
         .map(|group| group.name.as_str())
         .collect();
-    let open =
-        (0..all.len()).filter(|&place| all.len() == 1 || plan.groups[place].load.rate.is_none());
+    let open = (0..all.len())
+        .filter(|&index| all.len() == 1 || plan.groups[index].schedule == Schedule::ClosedLoop);
     match (typed, &open.collect::<Vec<_>>()[..]) {
-        (Some(_), _) if all.is_empty() => Err(format!(
+        (Some(_), _) if !plan.has_named_groups() => Err(format!(
             "{RAISE} names a group, and there is none; leave it out"
         )),
         (Some(typed), _) => {
@@ -117,7 +119,7 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
                 .position(|name| names::normalize(name) == names::normalize(typed));
             place.ok_or_else(|| format!("{RAISE}: {}", names::unknown("group", typed, &all)))
         }
-        (None, _) if all.is_empty() => Ok(0),
+
         (None, &[only]) => Ok(only),
         (None, _) => Err(format!(
             "say whose rate to raise while the other groups hold theirs, as in {RAISE} {}",
@@ -139,11 +141,7 @@ fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) 
         plan => plan,
     }?;
     let raised = raised_group(&plan, raise).map_err(Error::Usage)?;
-    if plan
-        .groups
-        .get(raised)
-        .is_some_and(|group| group.load.rate.is_none())
-    {
+    if plan.has_named_groups() && !plan.groups[raised].schedule.is_paced() {
         // With a rate, the group also takes the outer `--arrivals`.
         let with_rate = |group: &str| {
             let rate =
@@ -169,7 +167,7 @@ fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Re
             .only_plan(&[&overrides[..], &[own.option.with(own.unit.write(value))]].concat())?;
         // Each step begins with a cold cache, whose hit rate says nothing of its size.
         if !has_warmup && plan.requires_hit_rate() {
-            plan.load.set_warmup(None);
+            plan.warmup = Warmup::UNTIL_SETTLED;
         }
         Ok(plan)
     };

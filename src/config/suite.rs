@@ -42,7 +42,7 @@ pub(super) fn base(entries: &[&Entry], is_only_printed: bool) -> Result<Plan> {
         )));
     }
     let base = layers::plans(entries)?.remove(0);
-    match base.target.is_private() || base.workload.flush || is_only_printed {
+    match base.target.is_private() || base.flushes() || is_only_printed {
         true => Ok(base),
         false => Err(Error::Usage(format!(
             "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"

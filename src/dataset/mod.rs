@@ -22,7 +22,7 @@ pub use truth::Truth;
 pub use vector_file::read as read_vectors;
 pub use vectors::VectorData;
 
-use crate::plan::Workload;
+use crate::plan::Group;
 
 /// All that a workload's placeholders take from files.
 #[derive(Debug, Clone, Default)]
@@ -34,13 +34,13 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn of(workload: &Workload) -> Result<Loaded, DatasetError> {
-        let dataset = &workload.dataset;
-        let read = |path| table(path, &workload.columns(), dataset.rows);
+    pub fn of(group: &Group) -> Result<Loaded, DatasetError> {
+        let dataset = &group.data.dataset;
+        let read = |path| table(path, &group.columns(), dataset.rows);
         let vectors = VectorData::of(dataset)?;
         let table = dataset.file.as_deref().map(read).transpose()?;
         let truth = match &vectors {
-            Some(data) if workload.measures_recall() => Some(Truth::of(data, dataset)?),
+            Some(data) if group.measures_recall() => Some(Truth::of(data, dataset)?),
             _ => None,
         };
         Ok(Loaded {

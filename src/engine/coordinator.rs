@@ -1,5 +1,6 @@
 //! Starts the threads of every group, gives them their turns, and gathers what they report.
 
+use super::contexts::Contexts;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -20,9 +21,7 @@ use crate::traffic::Player;
 const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
 
 pub struct Coordinator {
-    /// What the groups have in common. Without named groups, it is the first of them.
-    whole: Arc<GroupContext>,
-    groups: Vec<Arc<GroupContext>>,
+    pub contexts: Contexts,
     threads: LoadThreads,
     /// The group of each thread.
     owners: Vec<usize>,
@@ -61,7 +60,7 @@ pub struct OpenPass {
     /// The phase that is reported to observers.
     phase: Phase,
     plan: Arc<Plan>,
-    /// The pass of each load.
+    /// The pass of each of the plan's groups.
     passes: Vec<Pass>,
     shown_seconds: f64,
 }
@@ -77,11 +76,8 @@ pub struct PassRecord {
 
 impl Coordinator {
     /// Returns when every connection is ready.
-    pub fn connect(
-        whole: Arc<GroupContext>,
-        groups: Vec<Arc<GroupContext>>,
-        interrupt: Interrupt,
-    ) -> Result<Coordinator> {
+    pub fn connect(contexts: Contexts, interrupt: Interrupt) -> Result<Coordinator> {
+        let groups = &contexts.all;
         machine::allow_files(
             groups
                 .iter()
@@ -95,10 +91,9 @@ impl Coordinator {
         }
         let mut coordinator = Coordinator {
             threads: LoadThreads::start(bodies)?,
-            _following: discovery::follow(groups[0].servers.clone()),
+            _following: discovery::follow(contexts.run.servers.clone()),
             connected: Vec::new(),
-            whole,
-            groups,
+            contexts,
             owners,
             interrupt,
         };
@@ -118,41 +113,26 @@ impl Coordinator {
             });
         }
         for (outcome, &group) in outcomes.into_iter().flatten().zip(&coordinator.owners) {
-            let context = &coordinator.groups[group];
+            let context = &coordinator.contexts.all[group];
             coordinator.connected.push(outcome.map_err(
-                |ending| match context.run.named_groups {
-                    0 => Error::Failed(ending.to_string()),
-                    _ => Error::Failed(format!("in {}, {ending}", context.plan.name)),
+                |ending| match context.group.name.as_str() {
+                    "" => Error::Failed(ending.to_string()),
+                    name => Error::Failed(format!("in {name}, {ending}")),
                 },
             )?);
         }
         Ok(coordinator)
     }
 
-    pub fn groups(&self) -> &[Arc<GroupContext>] {
-        &self.groups
-    }
-
-    pub fn whole(&self) -> &Arc<GroupContext> {
-        &self.whole
-    }
-
-    /// The main group of each load.
-    pub fn main_groups(&self) -> impl Iterator<Item = &Arc<GroupContext>> {
-        self.groups
-            .iter()
-            .filter(|context| context.group.source.sends())
-    }
-
     /// Each thread's group, and what it opened.
     pub fn connected(&self) -> impl Iterator<Item = (&GroupContext, &Connected)> {
-        let groups = self.owners.iter().map(|&group| &*self.groups[group]);
+        let groups = self.owners.iter().map(|&group| &*self.contexts.all[group]);
         groups.zip(&self.connected)
     }
 
     /// Reads ahead in any recordings. It comes before the start of a pass is set.
     pub fn cue(&self, is_warmup: bool) {
-        for (index, group) in self.groups.iter().enumerate() {
+        for (index, group) in self.contexts.all.iter().enumerate() {
             if let Some(player) = &group.player {
                 player.cue(
                     self.owners.iter().filter(|&&owner| owner == index).count(),
@@ -175,15 +155,16 @@ impl Coordinator {
             pass,
             turns: 0,
             is_cut: false,
-            timeline: Timeline::new(&self.groups, self.owners.clone()),
+            timeline: Timeline::new(&self.contexts.all, self.owners.clone()),
             finished: self.owners.iter().map(|_| None).collect(),
             phase,
             plan,
             passes: self
-                .main_groups()
-                .map(|main| {
-                    let own = main.own_pass(pass);
-                    let recorded = main
+                .contexts
+                .groups()
+                .map(|group| {
+                    let own = group.own_pass(pass);
+                    let recorded = group
                         .player
                         .as_ref()
                         .filter(|_| phase == Phase::Measure)
@@ -201,7 +182,7 @@ impl Coordinator {
     /// Returns when every thread rests or has finished. It then stops the run's clock, unless
     /// the turn is whole.
     pub fn take_turn(&self, open: &mut OpenPass, length: TurnLength, observer: &mut dyn Observer) {
-        let run = &self.whole().run;
+        let run = &self.contexts.run;
         self.stop_if_interrupted();
         let mut rests_at = run.clock.now();
         let began = rests_at.max(open.pass.start);
@@ -261,7 +242,7 @@ impl Coordinator {
         for (thread, is_working) in is_working.iter_mut().enumerate() {
             if !*is_working && open.finished[thread].is_none() {
                 *is_working = true;
-                let context = &self.groups[self.owners[thread]];
+                let context = &self.contexts.all[self.owners[thread]];
                 let begins = turn.begins.map(|pass| context.own_pass(pass));
                 self.threads.give_turn(thread, Turn { begins, ..turn });
             }
@@ -278,14 +259,14 @@ impl Coordinator {
         self.stop_if_interrupted();
         let report = self.threads.next_report(wait.as_duration())?;
         if matches!(report, (_, Report::Gone)) {
-            self.whole().run.stop();
+            self.contexts.run.stop();
         }
         Some(report)
     }
 
     fn stop_if_interrupted(&self) {
         if self.interrupt.signal().is_some() {
-            self.whole().run.stop();
+            self.contexts.run.stop();
         }
     }
 }
@@ -329,32 +310,32 @@ impl OpenPass {
             .as_seconds();
         let recent_seconds = seconds - std::mem::replace(&mut self.shown_seconds, seconds);
         let totals: Vec<_> = (0..recent.len())
-            .map(|place| self.timeline.load(place))
+            .map(|index| self.timeline.with_companion(index))
             .collect();
-        let of_load = |place: usize| Progress {
-            plan: self
-                .plan
-                .groups
-                .get(place)
-                .filter(|_| !self.timeline.named.is_empty())
-                .unwrap_or(&self.plan),
+        let of_group = |index: usize| Progress {
+            plan: &self.plan,
+            group: if self.timeline.named.is_empty() {
+                self.plan.unnamed_group()
+            } else {
+                self.plan.groups.get(index)
+            },
             phase: self.phase,
             seconds,
-            fraction: fraction(&self.passes[place], &totals[place].ledger, seconds),
-            ledger: &totals[place].ledger,
-            latencies: &totals[place].latencies,
-            recent: &recent[place],
+            fraction: fraction(&self.passes[index], &totals[index].ledger, seconds),
+            ledger: &totals[index].ledger,
+            latencies: &totals[index].latencies,
+            recent: &recent[index],
             recent_seconds,
             groups: &[],
         };
         if self.timeline.named.is_empty() {
-            return observer.observe(&of_load(0));
+            return observer.observe(&of_group(0));
         }
-        let groups: Vec<_> = (0..recent.len()).map(of_load).collect();
+        let groups: Vec<_> = (0..recent.len()).map(of_group).collect();
         let (total, mut all_recent) = (totals.iter().sum::<Totals>(), Latencies::default());
         recent.iter().for_each(|own| all_recent.add(own));
         observer.observe(&Progress {
-            plan: &self.plan,
+            group: None,
             fraction: groups
                 .iter()
                 .filter_map(|group| group.fraction)

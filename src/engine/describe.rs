@@ -4,44 +4,45 @@ use super::coordinator::Coordinator;
 use crate::generator::GroupContext;
 use crate::generator::load_threads::Connected;
 use crate::plan::setting::{DB, DURATION, ON_CONNECT};
+use crate::plan::{Generator, Group};
+use crate::results::Figures;
 use crate::results::Run;
+use crate::results::figures::Environment;
 use crate::target::watch::Watch;
 
 pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
-    let whole = coordinator.whole();
-    let (load, environment) = (&whole.group.load, &mut run.environment);
-    environment.local_server = whole.topology().is_local();
+    let plan = &coordinator.contexts.run.plan;
+    let environment = &mut run.total.environment;
+    environment.local_server = coordinator.contexts.run.topology().is_local();
     let server = watch.facts();
-    if load.part.is_some() || load.start_at.is_some() {
+    if plan.part.is_some() || plan.start_at.is_some() {
         environment.clock_offset_seconds = watch.clock_offset();
     }
     let all: Vec<_> = coordinator.connected().collect();
-    for main in coordinator.main_groups() {
-        let own: Vec<_> = all
+    for group in coordinator.contexts.groups() {
+        let threads = all
             .iter()
-            .copied()
-            .filter(|(group, _)| group.place == main.place)
-            .collect();
-        let Some(plan) = run.plan.groups.get(main.place) else {
-            run.notes.extend(changes(main, &own));
+            .filter(|(context, _)| context.index == group.index);
+        let threads: Vec<_> = threads.copied().collect();
+        let notes = changes(group, &threads);
+        if !plan.has_named_groups() {
+            run.total.notes.extend(notes);
             continue;
-        };
-        let mut group = Run {
-            environment: run.environment.clone(),
-            notes: changes(main, &own),
-            ..Run::of(plan)
-        };
-        add_generators(&mut group, &own);
-        run.notes.extend(
-            group
-                .notes
-                .iter()
-                .map(|note| format!("In {}: {note}", group.name)),
-        );
-        run.groups.push(group);
+        }
+        let name = &run.plan.groups[group.index].name;
+        run.total
+            .notes
+            .extend(notes.iter().map(|note| format!("In {name}: {note}")));
+        let mut environment = run.total.environment.clone();
+        add_generators(&mut environment, Some(&group.group), &threads);
+        run.by_group.push(Figures {
+            environment,
+            notes,
+            ..Figures::default()
+        });
     }
-    add_generators(run, &all);
-    run.environment.server = server;
+    add_generators(&mut run.total.environment, plan.unnamed_group(), &all);
+    run.total.environment.server = server;
 }
 
 /// Each thread's group, and what it opened.
@@ -49,22 +50,21 @@ type Threads<'a> = [(&'a GroupContext, &'a Connected)];
 
 /// A sum over the threads that send, which leaves out those of subscribers and consumers.
 fn sum(threads: &Threads, count: fn(&Connected) -> u32) -> u32 {
-    let sending = threads
-        .iter()
-        .filter(|(context, _)| context.group.source.sends());
+    let sending = threads.iter().filter(|(context, _)| context.is_counted());
     sending.map(|(_, connected)| count(connected)).sum()
 }
 
-fn add_generators(run: &mut Run, threads: &Threads) {
+/// `group` is `None` for the total of named groups.
+fn add_generators(environment: &mut Environment, group: Option<&Group>, threads: &Threads) {
     let all = || threads.iter().map(|(_, connected)| connected);
-    let environment = &mut run.environment;
+
     let mut drivers: Vec<_> = all().map(|connected| connected.io.as_str()).collect();
     drivers.sort_unstable();
     drivers.dedup();
     environment.io = drivers.join("+");
     environment.threads = all().map(|connected| connected.threads).sum();
     environment.connections = sum(threads, |connected| connected.connections);
-    if let Some(clients) = &run.plan.clients {
+    if let Some(clients) = group.and_then(|group| group.generator.clients()) {
         environment.library.extend(clients.describe());
         environment
             .library
@@ -72,19 +72,19 @@ fn add_generators(run: &mut Run, threads: &Threads) {
     }
 }
 
-/// Where a load differs from what was asked.
-fn changes(main: &GroupContext, threads: &Threads) -> Vec<String> {
-    let (plan, load) = (&main.plan, &main.group.load);
+/// Notes on where a group differs from what was asked.
+fn changes(context: &GroupContext, threads: &Threads) -> Vec<String> {
+    let group = context.plan();
+    let load = &group.load;
     let mut notes = Vec::from_iter(
-        main.player
+        context
+            .player
             .iter()
             .flat_map(|player| player.survey().notes.clone()),
     );
-    let (asked, opened) = (
-        load.own_part().share(load.connections.into()),
-        sum(threads, |connected| connected.connections),
-    );
-    if u64::from(opened) > asked && plan.clients.is_none() {
+    let asked = group.own_connections();
+    let opened = sum(threads, |connected| connected.connections);
+    if u64::from(opened) > asked && group.generator == Generator::Native {
         notes.push(format!(
             "Connections were raised from {asked} to {opened}, so that each thread has one to each node."
         ));
@@ -100,14 +100,15 @@ fn changes(main: &GroupContext, threads: &Threads) -> Vec<String> {
         ));
     }
     if load.duration.is_some_and(|duration| {
-        load.profiles()
+        group
+            .profiles()
             .any(|profile| profile.length() > Some(duration))
     }) {
         notes.push(format!(
             "{DURATION} ends the run before its last stage is over."
         ));
     }
-    let target = &plan.target;
+    let target = &group.target;
     if target
         .selected_on_connect()
         .is_some_and(|selected| selected != target.database())

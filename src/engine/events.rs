@@ -1,16 +1,15 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::mpsc::channel;
 
-use super::side_commands::{self, destinations};
+use super::contexts::Contexts;
+use super::side_commands::SideCommands;
 use crate::error::{Error, Result};
-use crate::generator::GroupContext;
 use crate::plan::units::grouped;
 use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
-use crate::results::run::{EventKind, EventResult};
+use crate::results::figures::{EventKind, EventResult};
 use crate::system::clock::Instant;
 use crate::system::side_task::{Alarm, SideTask, in_parallel};
 use crate::target::client::SIDE_TIMEOUT;
@@ -20,26 +19,26 @@ const MOST_REPLY_BYTES: usize = 4 << 20;
 const FEWEST_REPLY_BYTES: usize = 200;
 
 /// Finishing the task gives a result for each time that an event was sent, and for each event that never was.
-pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> SideTask<Vec<EventResult>> {
-    let clock = &context.run.clock;
+pub fn schedule(contexts: &Contexts, start: Instant) -> SideTask<Vec<EventResult>> {
+    let clock = &contexts.run.clock;
     let (report, reports) = channel();
     // The key is the event's index in the plan, and how often it was sent before.
     let mut results = BTreeMap::new();
     let mut senders = Vec::new();
-    for (index, event) in context.plan.workload.events.iter().enumerate() {
+    for (index, event) in contexts.run.plan.events.iter().enumerate() {
         let unsent = EventResult {
             start_seconds: event.at.as_seconds(),
-            command: context.plan.redact(&event.command),
+            command: contexts.run.plan.redact(&event.command),
             ok: false,
             reply: "not sent, as the run ended first".into(),
             kind: EventKind::Command,
         };
         results.insert((index, 0), unsent.clone());
-        let context = context.clone();
+        let contexts = contexts.clone();
         let event = event.clone();
         let report = report.clone();
         senders.push(SideTask::spawn(clock, move |alarm| {
-            send_when_due(&context, &event, start, alarm, unsent, |count, result| {
+            send_when_due(&contexts, &event, start, alarm, unsent, |count, result| {
                 let _ = report.send(((index, count), result.clone()));
             });
         }));
@@ -60,7 +59,7 @@ pub fn schedule(context: &Arc<GroupContext>, start: Instant) -> SideTask<Vec<Eve
 /// Sends one event each time that it falls due. `report` is given the number of earlier sends and the result,
 /// once as the command is sent and again when its reply has come.
 fn send_when_due(
-    context: &GroupContext,
+    contexts: &Contexts,
     event: &Event,
     start: Instant,
     alarm: &Alarm,
@@ -68,7 +67,7 @@ fn send_when_due(
     report: impl Fn(usize, &EventResult),
 ) {
     let clock = alarm.clock();
-    let limit = context.plan.load.time_limit();
+    let limit = contexts.run.plan.time_limit();
     let mut at = event.at;
     let mut room = MOST_REPLY_BYTES;
     let times = if event.repeats { usize::MAX } else { 1 };
@@ -80,7 +79,7 @@ fn send_when_due(
         result.ok = false;
         result.reply = "no reply by the end of the run".into();
         report(count, &result);
-        let outcome = send(context, event);
+        let outcome = send(contexts, event);
         result.ok = outcome.is_ok();
         let reply = outcome.unwrap_or_else(|cause| cause.to_string());
         result.reply = within_room(reply, &mut room);
@@ -91,13 +90,14 @@ fn send_when_due(
 }
 
 /// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
-fn send(context: &GroupContext, event: &Event) -> Result<String> {
+fn send(contexts: &Contexts, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command).map_err(Error::Usage)?;
+    let side = SideCommands::of_run(contexts);
     let ask = |node| {
-        let mut client = context.connect(node, context.plan.load.timeout.as_duration())?;
-        side_commands::send(context, &mut client, &words).map(|reply| describe(&reply))
+        let mut client = side.connect(node, contexts.run.plan.timeout().as_duration())?;
+        Ok(describe(&side.send(&mut client, &words)?))
     };
-    let nodes = destinations(context, &words)?;
+    let nodes = side.destinations(&words)?;
     let mut replies = in_parallel(nodes, ask)
         .into_iter()
         .collect::<Result<Vec<_>>>()?;

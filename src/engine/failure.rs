@@ -1,10 +1,12 @@
 //! Why a run failed, and whether that only shows that the target lacks a built-in test's command.
 
+use super::side_commands::SideCommands;
 use crate::analysis::gate;
 use crate::generator::{Ending, GroupContext};
 use crate::plan::Address;
 use crate::plan::setting::{SENTINEL, TESTS};
 use crate::plan::units::grouped;
+use crate::results::Figures;
 use crate::results::{Code, Latencies, Run, Status, Warning};
 use crate::target::client::SIDE_TIMEOUT;
 use crate::target::probe::survey;
@@ -39,16 +41,17 @@ pub enum Failure {
     InGroup(String, Box<Failure>),
 }
 
-/// Marks the run as failed, or as a test that the target does not support.
+/// Marks the run as failed, or as a test that the target does not support. `context` is that of its first group.
 pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
     let is_sentinel = run
+        .total
         .environment
         .server
         .as_ref()
         .is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
     if context.run.is_stopped() {
         for group in run
-            .groups
+            .by_group
             .iter_mut()
             .filter(|group| group.failure.is_none())
         {
@@ -56,12 +59,12 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
         }
     }
     let failure = match failure {
-        _ if !run.groups.is_empty() => failure,
+        _ if run.plan.has_named_groups() => failure,
         Failure::Ended(ending)
         | Failure::EndedInWarmup(ending @ (Ending::Unsupported { .. } | Ending::HungUp(_))) => {
             match ending {
                 Ending::Unsupported { .. } if is_sentinel => {
-                    Failure::Sentinel(context.plan.target.address())
+                    Failure::Sentinel(context.target.address())
                 }
                 Ending::Unsupported { .. } => return mark_unsupported(run, &ending.to_string()),
                 Ending::HungUp(_) if lacks_builtin(context) => {
@@ -73,7 +76,7 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
         }
         other => other,
     };
-    run.fail(failure);
+    run.total.fail(failure);
 }
 
 /// Drops what was measured, since refusals are no measurement.
@@ -83,34 +86,41 @@ pub fn mark_unsupported(run: &mut Run, cause: &str) {
     *run = Run {
         name: std::mem::take(&mut run.name),
         plan: std::mem::take(&mut run.plan),
-        environment: std::mem::take(&mut run.environment),
-        status: Status::Failed,
-        failure: Some(message),
         unsupported: true,
-        warnings: vec![Warning::new(Code::Unsupported, advice)],
+        total: Figures {
+            environment: std::mem::take(&mut run.total.environment),
+            status: Status::Failed,
+            failure: Some(message),
+            warnings: vec![Warning::new(Code::Unsupported, advice)],
+            ..Figures::default()
+        },
         ..Run::default()
     };
-    let unmeasured = |requirement| gate::check(requirement, run, &Latencies::default());
-    run.requirements = run.plan.requirements.iter().map(unmeasured).collect();
+    let unmeasured = |requirement| gate::check(requirement, run.whole(), &Latencies::default());
+    run.total.requirements = run.plan.groups[0]
+        .requirements
+        .iter()
+        .map(unmeasured)
+        .collect();
 }
 
 /// Whether a target that hung up on a built-in test did so for lack of its command, as proxies do.
 fn lacks_builtin(context: &GroupContext) -> bool {
-    let (plan, commands) = (&context.plan, &context.program.commands);
+    let commands = &context.program.commands;
     let is_small = commands
         .iter()
         .all(|command| command.template.typical_length() <= SAFE_REQUEST_BYTES);
     let is_listed = |command: &Command| {
-        let mut client = context
+        let mut client = SideCommands::of_group(context)
             .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
             .ok()?;
         let listed = client.call(&["COMMAND", "INFO", &command.name]).ok()?;
         Some(!listed.items().first()?.items().is_empty())
     };
-    context.answers_ping
-        && plan.workload.builtin
+    context.run.answers_ping
+        && context.group.is_builtin_test()
         && is_small
-        && survey(plan).is_ok()
+        && survey(&context.run.plan).is_ok()
         && !commands
             .iter()
             .all(|command| is_listed(command) == Some(true))

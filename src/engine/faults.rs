@@ -3,27 +3,27 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use crate::generator::GroupContext;
-use crate::results::run::{EventKind, EventResult};
+use crate::generator::RunContext;
+use crate::results::figures::{EventKind, EventResult};
 use crate::system::clock::Instant;
 use crate::system::side_task::SideTask;
 use crate::target::spawn::{FaultError, Faults, Spawned};
 
 pub fn schedule(
-    context: &Arc<GroupContext>,
+    context: &Arc<RunContext>,
     spawned: Arc<Spawned>,
     start: Instant,
 ) -> SideTask<Vec<EventResult>> {
-    let clock = &context.run.clock;
+    let clock = &context.clock;
     let context = context.clone();
     SideTask::spawn(clock, move |alarm| {
         let plan = &context.plan;
-        let timeout = plan.load.timeout.as_duration();
+        let timeout = plan.timeout().as_duration();
         let mut faults = Faults::new(spawned, context.servers.clone(), timeout);
         let mut results = Vec::new();
         for &fault in &plan.drill.faults {
             let began = Cell::new(start + fault.at);
-            let outcome = if alarm.sleep_until(start + fault.at) && !context.run.is_stopped() {
+            let outcome = if alarm.sleep_until(start + fault.at) && !context.is_stopped() {
                 let on_begin = || began.set(alarm.clock().now());
                 faults.apply(fault, &on_begin, &|| alarm.is_cancelled())
             } else {

@@ -1,6 +1,10 @@
 //! A run that is connected and ready. It goes through its warm-up and its measured pass in turns, between
 //! which it sends nothing and its clock stands still.
 
+use super::contexts::Contexts;
+use super::prepare::vector_set;
+use crate::generator::RunContext;
+use crate::plan::GroupPlan;
 use std::sync::Arc;
 
 use super::assemble::{self, Measurement};
@@ -8,14 +12,14 @@ use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
 
 use super::failure::{self, Failure};
-use super::{events, faults, queue, vector_set};
+use super::{events, faults, queue};
 use crate::analysis::warming;
 use crate::audit::Auditor;
 use crate::error::Result;
-use crate::generator::{GroupContext, Pass, SLICE};
+use crate::generator::{Pass, SLICE};
 use crate::plan::{Secret, Span};
+use crate::results::figures::EventResult;
 use crate::results::progress::announce;
-use crate::results::run::EventResult;
 use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
@@ -62,10 +66,10 @@ impl PreparedRun {
     /// The phase of its next turn, and how much of that phase has passed. `None` when it is over.
     pub(super) fn position(&self) -> Option<(Phase, Span)> {
         let active = self.active.as_ref()?;
-        let main = active.coordinator.whole();
-        let passed = |open: &OpenPass| main.run.clock.now() - open.start();
+        let context = &active.coordinator.contexts.run;
+        let passed = |open: &OpenPass| context.clock.now() - open.start();
         Some(match &active.state {
-            RunState::Ready(_) if main.group.load.warmup > Span::ZERO => {
+            RunState::Ready(_) if context.plan.warmup.time > Span::ZERO => {
                 (Phase::Warmup, Span::ZERO)
             }
             RunState::WarmingUp(open, _) => (Phase::Warmup, passed(open)),
@@ -123,30 +127,27 @@ enum Sampler {
 impl ActiveRun {
     /// Opens every connection, and records what the run is made on.
     pub fn new(
-        whole: Arc<GroupContext>,
-        groups: Vec<Arc<GroupContext>>,
+        contexts: Contexts,
         spawned: Option<Arc<Spawned>>,
         interrupt: Interrupt,
         run: &mut Run,
     ) -> Result<ActiveRun> {
-        let coordinator = Coordinator::connect(whole, groups, interrupt.clone())?;
-        coordinator
-            .main_groups()
-            .try_for_each(|main| queue::create(main))?;
-        let main = coordinator.whole();
-        let mut watch = Watch::new(main.servers.clone(), main.run.clock.clone());
+        let coordinator = Coordinator::connect(contexts, interrupt.clone())?;
+        for group in coordinator.contexts.groups() {
+            queue::create(group)?;
+        }
+        let context = &coordinator.contexts.run;
+        let mut watch = Watch::new(context.servers.clone(), context.clock.clone());
         describe(run, &coordinator, &mut watch);
-        let (plan, servers) = (&main.plan, main.servers.clone());
-        let (audit, timeout) = (
-            plan.drill
-                .audit
-                .clone()
-                .filter(|_| plan.load.own_part().number == 1),
-            plan.load.timeout,
-        );
-        let auditor = audit
-            .map(|audit| interrupt.race(move || Auditor::connect(&audit, &servers, timeout)))
-            .transpose()?;
+        let plan = &context.plan;
+        let mut auditor = None;
+        if let Some(audit) = plan.drill.audit.clone()
+            && plan.own_part().number == 1
+        {
+            let servers = context.servers.clone();
+            let timeout = plan.timeout();
+            auditor = Some(interrupt.race(move || Auditor::connect(&audit, &servers, timeout))?);
+        }
         Ok(ActiveRun {
             spawned,
             auditor,
@@ -166,10 +167,10 @@ impl ActiveRun {
         observer: &mut dyn Observer,
     ) -> Option<ActiveRun> {
         let mut active = self.open_pass(length, observer);
-        let main = active.coordinator.whole().clone();
+        let context = active.coordinator.contexts.run.clone();
         match &mut active.state {
             RunState::WarmingUp(open, watch)
-                if main.group.load.warmup_until_settled && !open.is_cut() =>
+                if context.plan.warmup.until_settled && !open.is_cut() =>
             {
                 let slice = TurnLength {
                     time: length.time.min(SLICE),
@@ -190,7 +191,7 @@ impl ActiveRun {
             RunState::Measuring(open, sampler, _) => {
                 active.coordinator.take_turn(open, length, observer);
                 let snapshots = &mut active.measurement.snapshots;
-                let seconds = (main.run.clock.now() - open.start()).whole(Span::SECOND);
+                let seconds = (context.clock.now() - open.start()).whole(Span::SECOND);
                 if let Sampler::BetweenTurns(watch) = sampler
                     && seconds >= snapshots.len() as u64
                     && !open.is_over()
@@ -205,17 +206,20 @@ impl ActiveRun {
 
     /// Begins the next pass, unless one is under way.
     fn open_pass(mut self, length: TurnLength, observer: &mut dyn Observer) -> ActiveRun {
-        let main = self.coordinator.whole();
-        let (load, clock, measurement) = (&main.group.load, &main.run.clock, &mut self.measurement);
+        let context = &self.coordinator.contexts.run;
+        let plan = &context.plan;
+        let clock = &context.clock;
+        let measurement = &mut self.measurement;
         let (watch, start) = match self.state {
             RunState::Ready(mut watch) => {
-                self.coordinator.cue(load.warmup > Span::ZERO);
-                let start = await_start(main, &mut watch, &self.interrupt, measurement, observer);
-                if load.warmup > Span::ZERO {
-                    let pass = Pass::warmup(load, start);
+                self.coordinator.cue(plan.warmup.time > Span::ZERO);
+                let start =
+                    await_start(context, &mut watch, &self.interrupt, measurement, observer);
+                if plan.warmup.time > Span::ZERO {
+                    let pass = Pass::warmup(plan.warmup.time, start);
                     let open =
                         self.coordinator
-                            .begin(pass, Phase::Warmup, main.plan.clone(), observer);
+                            .begin(pass, Phase::Warmup, context.plan.clone(), observer);
                     self.warmup_memory
                         .push(total_memory(&measurement.before_warmup));
                     self.state = RunState::WarmingUp(open, watch);
@@ -240,33 +244,30 @@ impl ActiveRun {
             true => Sampler::BetweenTurns(watch),
             false => Sampler::Thread(watch.every_second(start)),
         };
-        let events = schedule_events(main, self.spawned.take(), start);
+        let events = schedule_events(&self.coordinator.contexts, self.spawned.take(), start);
         if let Some(auditor) = &mut self.auditor {
-            auditor.start(clock, start, load.time_limit().unwrap_or(Span::FOREVER));
+            auditor.start(clock, start, plan.time_limit().unwrap_or(Span::FOREVER));
         }
-        let pass = Pass::measured(load, start);
+        let pass = Pass::measured(&GroupPlan::new(plan, &plan.outer_group()), start);
         let open = self
             .coordinator
-            .begin(pass, Phase::Measure, main.plan.clone(), observer);
+            .begin(pass, Phase::Measure, context.plan.clone(), observer);
         self.state = RunState::Measuring(open, sampler, events);
         self
     }
 
     /// Moves on from a pass that is over. After the measured one it fills in `run`, and gives `None`.
     fn close_pass(mut self, run: &mut Run) -> Option<ActiveRun> {
-        let main = self.coordinator.whole();
-        let now = main.run.clock.now();
+        let context = &self.coordinator.contexts.run;
+        let now = context.clock.now();
         match self.state {
             RunState::WarmingUp(open, watch) if open.is_over() => {
                 take_warmup(&mut self.measurement, &open.into_record(now));
-                for main in self.coordinator.main_groups() {
-                    if let Some(Err(cause)) = main
-                        .plan
-                        .workload
-                        .queue
-                        .map(|own| queue::empty(main, own.kind))
+                for group in self.coordinator.contexts.groups() {
+                    if let Some(queue) = group.group.queue()
+                        && let Err(cause) = queue::empty(group, queue.kind)
                     {
-                        run.notes.push(format!(
+                        run.total.notes.push(format!(
                             "Any jobs that the warm-up left stayed in the queue: {cause}."
                         ));
                     }
@@ -290,21 +291,22 @@ impl ActiveRun {
                     self.auditor.map(|auditor| auditor.finish(&self.interrupt))
                 {
                     run.audit = Some(audit);
-                    run.notes.extend(notes);
+                    run.total.notes.extend(notes);
                 }
                 remove_queues(&self.coordinator, &mut measurement, run);
-                let groups = self.coordinator.groups();
+                let contexts = &self.coordinator.contexts;
                 if let Some(failure) =
-                    assemble::fill(run, main, groups, open.into_record(now), measurement)
+                    assemble::fill(run, contexts, open.into_record(now), measurement)
                 {
-                    failure::record(run, failure, main);
+                    failure::record(run, failure, &contexts.all[0]);
                 }
-                for (main, own) in self.coordinator.main_groups().zip(run.loads_mut()) {
-                    vector_set::describe_built(main, own);
+                for group in contexts.groups() {
+                    vector_set::describe_built(group, run.group_mut(group.index));
                 }
                 drop(self.coordinator);
                 if run.server.is_some() {
-                    run.bytes_per_key = watch.bytes_per_key(run.environment.connections.into());
+                    run.bytes_per_key =
+                        watch.bytes_per_key(run.total.environment.connections.into());
                 }
                 None
             }
@@ -315,31 +317,31 @@ impl ActiveRun {
 
 /// Starts a task for each kind of timed event that the plan has. The run lists their results in this order.
 fn schedule_events(
-    context: &Arc<GroupContext>,
+    contexts: &Contexts,
     spawned: Option<Arc<Spawned>>,
     start: Instant,
 ) -> Vec<TimedEvents> {
-    let plan = &context.plan;
+    let plan = &contexts.run.plan;
     let mut tasks = Vec::new();
-    if !plan.workload.events.is_empty() && plan.load.own_part().number == 1 {
-        tasks.push(events::schedule(context, start));
+    if !plan.events.is_empty() && plan.own_part().number == 1 {
+        tasks.push(events::schedule(contexts, start));
     }
     if let Some(spawned) = spawned
         && !plan.drill.faults.is_empty()
     {
-        tasks.push(faults::schedule(context, spawned, start));
+        tasks.push(faults::schedule(&contexts.run, spawned, start));
     }
     tasks
 }
 
 fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: &mut Run) {
-    for main in coordinator.main_groups() {
-        let (Some(queue), Some(key)) = (main.plan.workload.queue, &main.program.queue_key) else {
+    for group in coordinator.contexts.groups() {
+        let (Some(queue), Some(key)) = (group.group.queue(), &group.program.queue_key) else {
             continue;
         };
-        match queue::remove(main, queue.kind) {
-            Ok(remains) => drop(measurement.remains.insert(main.place, remains)),
-            Err(cause) => run.notes.push(format!(
+        match queue::remove(group, queue.kind) {
+            Ok(remains) => drop(measurement.remains.insert(group.index, remains)),
+            Err(cause) => run.total.notes.push(format!(
                 "The queue {} could not be read and deleted at the end: {cause}.",
                 String::from_utf8_lossy(key)
             )),
@@ -358,27 +360,27 @@ fn total_memory(snapshot: &Snapshot) -> u64 {
 
 /// Waits for the appointed start if there is one, samples the servers, and says when the load begins.
 fn await_start(
-    main: &GroupContext,
+    context: &RunContext,
     watch: &mut Watch,
     interrupt: &Interrupt,
     measurement: &mut Measurement,
     observer: &mut dyn Observer,
 ) -> Instant {
     let seconds_left = || {
-        main.group
-            .load
+        context
+            .plan
             .start_at
             .map(|at| at - Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()))
     };
     if let Some(seconds) = seconds_left() {
-        announce(&main.plan, Phase::Wait, observer);
+        announce(&context.plan, Phase::Wait, observer);
         interrupt.sleep(Span::from(seconds) - SAMPLE_AHEAD);
     }
     measurement.before_warmup = watch.snapshot();
     let seconds_left = seconds_left();
     measurement.late_start_seconds =
         seconds_left.map(|seconds| (LEAD.as_seconds() - seconds).max(0.0));
-    main.run.clock.now() + LEAD.max(seconds_left.map_or(Span::ZERO, Span::from))
+    context.clock.now() + LEAD.max(seconds_left.map_or(Span::ZERO, Span::from))
 }
 
 pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {

@@ -25,7 +25,7 @@ enum Process {
 /// The size of the null server's made-up values. No other server needs one.
 fn value_size(plan: &Plan) -> usize {
     if plan.target.embedded == Some(Embedded::Null) {
-        plan.workload.sizes.mean() as usize
+        plan.outer_group().data.sizes.mean() as usize
     } else {
         0
     }
@@ -49,7 +49,7 @@ impl PrivateServer {
                 let is_interrupted = || interrupt.signal().is_some();
                 Process::Spawned(Arc::new(Spawned::start_within(
                     &target,
-                    plan.load.timeout.as_duration(),
+                    plan.timeout().as_duration(),
                     &is_interrupted,
                 )?))
             }
@@ -71,8 +71,17 @@ impl PrivateServer {
             && self.value_size == value_size(plan)
     }
 
-    /// Points the target at this server.
-    pub fn fill_in(&self, target: &mut Target) {
+    /// Points a plan and its groups at this server.
+    pub fn fill_in(&self, plan: &mut Plan) {
+        for login in plan.groups.iter_mut().flat_map(|group| &mut group.login) {
+            let mut target = plan.target.with_login(login);
+            self.point_at(&mut target);
+            *login = target.login();
+        }
+        self.point_at(&mut plan.target);
+    }
+
+    fn point_at(&self, target: &mut Target) {
         match &self.process {
             Process::Embedded(server) => {
                 target.addresses = vec![server.address()];

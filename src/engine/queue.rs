@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use roaring::RoaringTreemap;
 
-use super::side_commands;
+use super::side_commands::SideCommands;
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::QueueKind;
 use crate::plan::queue::{JOBS, TAKEN};
 use crate::protocol::Value;
-use crate::results::queue::QueueResult;
+use crate::results::deliveries::QueueResult;
 use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::workload::timestamp::Timestamp;
 
@@ -32,12 +32,7 @@ struct QueueClient<'a> {
 }
 
 pub fn create(producers: &GroupContext) -> Result<()> {
-    let Some(set_up) = producers
-        .plan
-        .workload
-        .queue
-        .and_then(|queue| queue.set_up())
-    else {
+    let Some(set_up) = producers.group.queue().and_then(|queue| queue.set_up()) else {
         return Ok(());
     };
     let made = QueueClient::connect(producers)?.send(&set_up);
@@ -87,19 +82,19 @@ impl<'a> QueueClient<'a> {
     fn connect(producers: &'a GroupContext) -> Result<QueueClient<'a>> {
         let timeout: Duration = match producers.is_stopped() {
             true => SIDE_TIMEOUT,
-            false => producers.plan.load.timeout.as_duration(),
+            false => producers.group.load.timeout.as_duration(),
         };
-        let client = producers.connect(producers.nodes()[0], timeout)?;
+        let client = SideCommands::of_group(producers).connect(producers.nodes()[0], timeout)?;
         Ok(QueueClient { producers, client })
     }
 
     fn send(&mut self, command: &str) -> Result<Value> {
         let words = self.producers.program.queue_command(command);
-        side_commands::send(self.producers, &mut self.client, &words)
+        Ok(SideCommands::of_group(self.producers).send(&mut self.client, &words)?)
     }
 
     fn page(&self) -> u64 {
-        let largest = self.producers.plan.workload.sizes.bounds().1;
+        let largest = self.producers.group.data.sizes.bounds().1;
         (PAGE_BYTES / largest.max(1)).clamp(1, PAGE_JOBS)
     }
 

@@ -1,31 +1,27 @@
 //! Prepares runs one after another, and keeps what one leaves for the next.
 
+use super::contexts::{self, Contexts};
+use super::prepare::{Findings, Preparation, ServerContents, Unfit, specification};
+use super::{assemble, failure};
 use std::sync::Arc;
 
 use super::coordinator::TurnLength;
-use super::prefill::Prefilled;
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
-use super::vector_set::{self, Built};
-use super::{assemble, failure, set_up, specification};
 use crate::error::{Error, Result};
-use crate::generator::{GroupContext, machine};
+use crate::generator::machine;
 use crate::plan::Plan;
 use crate::results::progress::announce;
 use crate::results::{Observer, Phase, Run, Status};
 use crate::system::Interrupt;
 use crate::target::spawn::Spawned;
-use crate::target::topology::Topology;
-use crate::target::{probe, tls};
-use crate::workload::{Hints, Program};
 
 /// Reuses a private server and prefilled keys for as long as successive plans ask for the same
 /// ones.
 pub struct Session {
     interrupt: Interrupt,
     private_server: Option<PrivateServer>,
-    prefilled: Prefilled,
-    built: Built,
+    contents: ServerContents,
     /// Only the first run waits for its appointed start.
     has_started: bool,
 }
@@ -35,8 +31,7 @@ impl Session {
         Session {
             interrupt,
             private_server: None,
-            prefilled: Prefilled::default(),
-            built: Built::default(),
+            contents: ServerContents::default(),
             has_started: false,
         }
     }
@@ -49,12 +44,10 @@ impl Session {
 
     /// Does all that comes before the load: starting, set-up, prefill and connecting.
     pub fn prepare(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<PreparedRun> {
-        let mut run = Run {
-            environment: machine::describe(),
-            ..Run::of(plan)
-        };
+        let mut run = Run::of(plan);
+        run.total.environment = machine::describe();
         if plan.specification.is_some() {
-            // It begins on a fresh server, whatever the one before it set.
+            // A specification begins on a fresh server, whatever the one before it set.
             self.private_server = None;
         }
         if let Some(reason) = specification::obstacle(plan) {
@@ -66,7 +59,7 @@ impl Session {
             Ok(connected) => connected,
             Err(refusal @ Error::Usage(_)) => return Err(refusal),
             Err(cause) => {
-                run.fail(cause);
+                run.total.fail(cause);
                 None
             }
         };
@@ -80,9 +73,9 @@ impl Session {
         }
         let (mut run, secrets) = prepared.into_run();
         if self.interrupt.signal().is_some() {
-            (run.status, run.failure) = (Status::Interrupted, None);
-            for group in &mut run.groups {
-                (group.status, group.failure) = (Status::Interrupted, None);
+            for figures in run.all_figures_mut() {
+                figures.status = Status::Interrupted;
+                figures.failure = None;
             }
         }
         let death = self.private_server.as_ref().and_then(PrivateServer::death);
@@ -90,8 +83,8 @@ impl Session {
         if death.is_some() || !run.plan.drill.faults.is_empty() {
             self.private_server = None;
         }
-        run.notes.extend(death);
-        self.built.remember(&run);
+        run.total.notes.extend(death);
+        self.contents.remember_built_set(&run);
         run.note_expected_warnings();
         assemble::scrub(&mut run, &secrets);
         run
@@ -101,7 +94,7 @@ impl Session {
         self.private_server.as_ref()?.spawned()
     }
 
-    /// `None` if there is nothing to measure: the test is unsupported, or a signal came.
+    /// Prepares the servers and connects. Gives `None` if there is nothing to measure, because the test is unsupported, or a signal came.
     fn connect(
         &mut self,
         plan: &Plan,
@@ -112,71 +105,50 @@ impl Session {
         let mut plan = plan.clone();
         if plan.target.is_private() {
             let server = self.private_server(&plan)?;
-            plan.edit_all(|plan| server.fill_in(&mut plan.target));
-            run.plan.edit_all(|plan| server.fill_in(&mut plan.target));
+            server.fill_in(&mut plan);
+            server.fill_in(&mut run.plan);
             if let Some(spawned) = server.spawned() {
-                run.notes.extend_from_slice(spawned.notes());
+                run.total.notes.extend_from_slice(spawned.notes());
             }
         }
         if std::mem::replace(&mut self.has_started, true) {
-            plan.load.start_at = None;
+            plan.start_at = None;
         }
 
         plan.mark(rand::random());
-        let program = Program::compile(&plan, &Hints::new())?;
-        if let Some(command) = &program.unsupported {
+        let programs = contexts::compile(&plan)?;
+        if let Some(command) = programs.iter().find_map(|it| it.unsupported.as_ref()) {
             failure::mark_unsupported(run, &format!("memcached has no {command}"));
             return Ok(None);
         }
-        let (whole, mains) = self.interrupt.race(move || contexts(plan, program))?;
-        let (common, each, interrupt) = (whole.clone(), mains.clone(), self.interrupt.clone());
-        self.interrupt
-            .race(move || set_up::send(&common, &each, &interrupt))?;
-        if let Some(reason) = specification::prepare(&whole, run, &self.interrupt, observer)? {
-            run.skip(reason);
-            return Ok(None);
-        }
-        if let Some(cause) = vector_set::lack(&whole) {
-            failure::mark_unsupported(run, &cause);
-            return Ok(None);
-        }
-        self.prefilled
-            .write_for(&whole, &mains, run, &self.interrupt, observer)?;
-        let mut datasets = Vec::new();
-        for main in &mains {
-            datasets.push(self.built.prepare(main, run, &self.interrupt, observer)?);
-        }
-        let (timeout, is_interrupted) =
-            (whole.plan.load.timeout.max(set_up::LEAST_PATIENCE), || {
-                self.interrupt.signal().is_some()
-            });
-        if let Some(spawned) = self.spawned().filter(|_| whole.plan.target.spawn.is_some()) {
-            spawned.await_sync(
-                &whole.servers.target,
-                timeout.as_duration(),
-                &is_interrupted,
-            )?;
-        }
-        let mut groups = Vec::new();
-        for main in mains {
-            set_up::await_replicas(&main, &self.interrupt)?;
-            let companion = main.companion()?.map(Arc::new);
-            groups.extend([main].into_iter().chain(companion));
-        }
-        if self.interrupt.signal().is_some() {
-            return Ok(None);
-        }
-        let active = ActiveRun::new(
-            whole,
-            groups,
-            self.spawned().cloned(),
-            self.interrupt.clone(),
+        let contexts = self
+            .interrupt
+            .race(move || Contexts::survey(plan, programs))?;
+        let spawned = self.spawned().cloned();
+        let mut preparation = Preparation {
+            contexts: &contexts,
+            contents: &mut self.contents,
+            spawned: spawned.as_deref(),
+            interrupt: &self.interrupt,
+            observer,
             run,
-        )?;
-        for (own, dataset) in run.loads_mut().iter_mut().zip(datasets) {
-            own.dataset = dataset;
+            findings: Findings::default(),
+        };
+        let unfit = preparation.carry_out()?;
+        let datasets = preparation.findings.datasets;
+        match unfit {
+            Some(Unfit::Skipped(reason)) => run.skip(reason),
+            Some(Unfit::Unsupported(cause)) => failure::mark_unsupported(run, &cause),
+            None if self.interrupt.signal().is_some() => {}
+            None => {
+                let active = ActiveRun::new(contexts, spawned, self.interrupt.clone(), run)?;
+                for (index, dataset) in datasets.into_iter().enumerate() {
+                    run.group_mut(index).dataset = dataset;
+                }
+                return Ok(Some(active));
+            }
         }
-        Ok(Some(active))
+        Ok(None)
     }
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
@@ -188,75 +160,10 @@ impl Session {
         {
             Some(running) => running,
             None => {
-                self.prefilled.forget();
-                self.built = Built::default();
+                self.contents = ServerContents::default();
                 PrivateServer::start(plan, &self.interrupt)?
             }
         };
         Ok(self.private_server.insert(server))
-    }
-}
-
-/// Surveys the target. Returns what the run's groups have in common, and the main group of each load.
-fn contexts(
-    mut plan: Plan,
-    program: Program,
-) -> Result<(Arc<GroupContext>, Vec<Arc<GroupContext>>)> {
-    let (topology, answers_ping) = survey(&mut plan)?;
-    let with_hints = |plan: &Plan, program| match set_up::ask_about_keys(plan, &program, &topology)
-    {
-        Some(hints) => Program::compile(plan, &hints),
-        None => Ok(program),
-    };
-    let mut program = with_hints(&plan, program)?;
-    let compile = |group| with_hints(group, Program::compile(group, &Hints::new())?);
-    let programs = plan
-        .groups
-        .iter()
-        .map(compile)
-        .collect::<Result<Vec<_>>>()?;
-    program.needs_tags |= programs.iter().any(|own| own.needs_tags) || plan.has_replay();
-    let tls = tls::configure(&plan.target)?;
-    let mut whole = GroupContext::new(plan, program, tls, topology).with_recording()?;
-    whole.answers_ping = answers_ping;
-    let whole = Arc::new(whole);
-    let named = |(place, mut program): (usize, Program)| {
-        program.needs_tags = whole.program.needs_tags;
-        whole
-            .named_group(place, program)
-            .with_recording()
-            .map(Arc::new)
-    };
-    let mains = match programs.is_empty() {
-        true => vec![whole.clone()],
-        false => programs
-            .into_iter()
-            .enumerate()
-            .map(named)
-            .collect::<Result<_>>()?,
-    };
-    Ok((whole, mains))
-}
-
-/// If the target turns away a run that has no password, the run borrows a group's user.
-fn survey(plan: &mut Plan) -> Result<(Topology, bool)> {
-    let ask = |plan: &Plan| {
-        probe::survey(&Plan {
-            target: plan.surveyed_target(),
-            ..plan.clone()
-        })
-    };
-    let lender = plan
-        .groups
-        .iter()
-        .map(|group| &group.target)
-        .find(|own| own.password.is_some());
-    match (ask(plan), lender) {
-        (Err(Error::Failed(_)), Some(lender)) if plan.target.password.is_none() => {
-            (plan.target.user, plan.target.password) =
-                (lender.user.clone(), lender.password.clone());
-            ask(plan)
-        }
-        (outcome, _) => outcome,
     }
 }

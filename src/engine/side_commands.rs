@@ -1,99 +1,151 @@
 //! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
 
+use super::contexts::Contexts;
+use super::key_hints::ask_for_keys;
 use crate::error::{Error, Result};
 use crate::generator::GroupContext;
+use crate::generator::RunContext;
 use crate::plan::Protocol;
+use crate::plan::Target;
 use crate::plan::setting::{AT, SETUP};
 use crate::protocol::Value;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT, refuse_error};
 use crate::target::routed::{RouteError, RoutedClient};
+
 use crate::workload::commands::{self, Access, Traits};
+use std::time::Duration;
 
 pub type Words = Vec<Vec<u8>>;
 
-/// Where the server says that a command's keys are, if it can tell.
-pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec<usize>>> {
-    let found = client.call(&[&[b"COMMAND".to_vec(), b"GETKEYS".to_vec()], words].concat())?;
-    if found
-        .error()
-        .is_some_and(|error| !error.contains("no key arguments"))
-    {
-        return Ok(None);
-    }
-    let mut positions = 1..words.len();
-    Ok(Some(
-        found
-            .items()
-            .iter()
-            .filter_map(|key| positions.find(|&at| key.bytes() == Some(&words[at])))
-            .collect(),
-    ))
+/// Why a side command failed.
+#[derive(Debug, thiserror::Error)]
+pub enum SideError {
+    #[error("{error}")]
+    Refused { reply: String, error: Error },
+    #[error("{0}")]
+    HungUp(String),
+    #[error(transparent)]
+    Other(#[from] Error),
 }
 
-fn traits(context: &GroupContext, words: &[Vec<u8>]) -> Traits {
-    let name = String::from_utf8_lossy(&words[0]).to_lowercase();
-    let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
-    commands::traits(&name, &literals).unwrap_or_else(|| {
-        let target = &context.plan.target;
-        let ask = || {
-            let mut client = context
-                .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
-                .ok()?;
-            ask_for_keys(&mut client, words).ok()?
-        };
-        let told = (target.layout.is_partitioned() && target.protocol != Protocol::Memcache)
-            .then(ask)
-            .flatten();
-        let guessed = Traits::guessed(&name, words.len());
-        Traits {
-            keys: told.unwrap_or(guessed.keys),
-            ..guessed
+impl From<SideError> for Error {
+    fn from(failure: SideError) -> Error {
+        match failure {
+            SideError::Refused { error, .. } | SideError::Other(error) => error,
+            SideError::HungUp(message) => Error::Failed(message),
         }
-    })
+    }
 }
 
-/// The primary that holds a command's keys. Without keys it is every primary; and for a command that
-/// concerns only its node, such as CONFIG SET, each replica that takes load as well.
-pub fn destinations(context: &GroupContext, words: &[Vec<u8>]) -> Result<Vec<usize>> {
-    let (topology, traits) = (context.topology(), traits(context, words));
-    let owner = |&at: &usize| {
-        topology
-            .placement
-            .primary_of(&words[at], context.program.needs_tags)
-    };
-    let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
-    if nodes.iter().any(|&node| node != nodes[0]) {
-        return Err(Error::Usage(format!(
-            "the keys of a {} in {SETUP} or {AT} lie on different nodes; send one command for each key",
-            words[0].to_ascii_uppercase().escape_ascii()
-        )));
-    }
-    if nodes.is_empty() {
-        nodes = topology.primaries();
-    }
-    if traits.access == Access::Local {
-        nodes.extend(context.nodes());
-    }
-    nodes.sort_unstable();
-    nodes.dedup();
-    Ok(nodes)
+/// Sends commands as the run's own user, in the database of the run or of one group.
+pub struct SideCommands<'a> {
+    run: &'a RunContext,
+    pub target: Target,
+    /// The nodes that take the load.
+    loaded: Vec<usize>,
 }
 
-/// Sends a command and follows a cluster's redirects. An error reply is a failure.
-pub fn send(context: &GroupContext, client: &mut Client, words: &[Vec<u8>]) -> Result<Value> {
-    let target = context.side_target();
-    let timeout = client.timeout;
-    let mut routed = RoutedClient::new(&context.servers, &target, client, timeout);
-    let failure = match routed.call(words, None) {
-        Ok(reply) => return refuse_error(&routed.current().address, &words[0], reply),
-        Err(RouteError::Connect(cause)) => return Err(cause),
-        Err(RouteError::Asking(failure) | RouteError::Command(failure)) => failure,
-    };
-    if routed.was_redirected() {
-        return Err(Error::Failed(routed.current().explain(&failure)));
+impl<'a> SideCommands<'a> {
+    pub fn of_run(contexts: &'a Contexts) -> SideCommands<'a> {
+        SideCommands {
+            run: &contexts.run,
+            target: contexts.run.plan.target.clone(),
+            loaded: contexts.nodes(),
+        }
     }
-    if matches!(failure, NoReply::Closed(_)) && words[0].eq_ignore_ascii_case(b"shutdown") {
-        return Ok(Value::Simple("OK".into()));
+
+    /// The group's own user is not used, as it may only be allowed to read.
+    pub fn of_group(group: &'a GroupContext) -> SideCommands<'a> {
+        let target = Target {
+            db: group.target.db,
+            on_connect: group.target.on_connect.clone(),
+            read_from: group.target.read_from,
+            ..group.run.plan.target.clone()
+        };
+        SideCommands {
+            run: &group.run,
+            target,
+            loaded: group.nodes(),
+        }
     }
-    Err(Error::Failed(client.explain_loss(&failure)))
+
+    pub fn connect(&self, node: usize, timeout: Duration) -> Result<Client> {
+        let tls = self.run.servers.tls.as_ref();
+        Client::connect_to_node(&self.target, tls, &self.run.topology().nodes[node], timeout)
+    }
+
+    /// Sends a command and follows a cluster's redirects. An error reply is a failure.
+    pub fn send(&self, client: &mut Client, words: &[Vec<u8>]) -> Result<Value, SideError> {
+        let timeout = client.timeout;
+        let mut routed = RoutedClient::new(&self.run.servers, &self.target, client, timeout);
+        let failure = match routed.call(words, None) {
+            Ok(reply) => {
+                let text = reply.error().unwrap_or_default();
+                return refuse_error(&routed.current().address, &words[0], reply)
+                    .map_err(|error| SideError::Refused { reply: text, error });
+            }
+            Err(RouteError::Connect(cause)) => return Err(cause.into()),
+            Err(RouteError::Asking(failure) | RouteError::Command(failure)) => failure,
+        };
+        if routed.was_redirected() {
+            return Err(Error::Failed(routed.current().explain(&failure)).into());
+        }
+        match failure {
+            NoReply::Closed(_) if words[0].eq_ignore_ascii_case(b"shutdown") => {
+                Ok(Value::Simple("OK".into()))
+            }
+            NoReply::Closed(_) => Err(SideError::HungUp(client.explain_loss(&failure))),
+            _ => Err(Error::Failed(client.explain_loss(&failure)).into()),
+        }
+    }
+
+    fn traits(&self, words: &[Vec<u8>]) -> Traits {
+        let name = String::from_utf8_lossy(&words[0]).to_lowercase();
+        let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
+        commands::traits(&name, &literals).unwrap_or_else(|| {
+            let target = &self.target;
+            let ask = || {
+                let mut client = self
+                    .connect(self.run.topology().primaries()[0], SIDE_TIMEOUT)
+                    .ok()?;
+                ask_for_keys(&mut client, words).ok()?
+            };
+            let reported = (target.layout.is_partitioned()
+                && target.protocol != Protocol::Memcache)
+                .then(ask)
+                .flatten();
+            let guessed = Traits::guessed(&name, words.len());
+            Traits {
+                keys: reported.unwrap_or(guessed.keys),
+                ..guessed
+            }
+        })
+    }
+
+    /// The primary that holds a command's keys. Without keys it is every primary; and for a command that
+    /// concerns only its node, such as CONFIG SET, each replica that takes load as well.
+    pub fn destinations(&self, words: &[Vec<u8>]) -> Result<Vec<usize>> {
+        let (topology, traits) = (self.run.topology(), self.traits(words));
+        let owner = |&at: &usize| {
+            topology
+                .placement
+                .primary_of(&words[at], self.run.needs_tags)
+        };
+        let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
+        if nodes.iter().any(|&node| node != nodes[0]) {
+            return Err(Error::Usage(format!(
+                "the keys of a {} in {SETUP} or {AT} lie on different nodes; send one command for each key",
+                words[0].to_ascii_uppercase().escape_ascii()
+            )));
+        }
+        if nodes.is_empty() {
+            nodes = topology.primaries();
+        }
+        if traits.access == Access::Local {
+            nodes.extend(&self.loaded);
+        }
+        nodes.sort_unstable();
+        nodes.dedup();
+        Ok(nodes)
+    }
 }

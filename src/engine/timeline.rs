@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::generator::{GroupContext, Pass, SLICE, Slice};
 use crate::plan::{Source, Span};
 use crate::results::course::Course;
-use crate::results::run::{Interval, add_depths};
+use crate::results::figures::{Interval, add_depths};
 use crate::results::totals::Totals;
 use crate::results::{Latencies, Ledger};
 
@@ -46,19 +46,19 @@ pub struct Seconds {
 
 fn as_counted(context: &GroupContext, totals: Totals) -> Totals {
     match context.group.source {
-        Source::Consumption => totals.into_consumption(),
+        Source::Consumption(_) => totals.into_consumption(),
         _ => totals,
     }
 }
 
-/// The items that belong to the groups of the load in this place.
-fn of_load<'a>(
+/// The items that belong to the group with this index and to its companion.
+fn of_group<'a>(
     contexts: &'a [Arc<GroupContext>],
     items: &'a [Totals],
-    place: usize,
+    index: usize,
 ) -> impl Iterator<Item = &'a Totals> {
     let pairs = contexts.iter().zip(items);
-    pairs.filter_map(move |(context, item)| (context.place == place).then_some(item))
+    pairs.filter_map(move |(context, item)| (context.index == index).then_some(item))
 }
 
 impl Timeline {
@@ -70,14 +70,19 @@ impl Timeline {
         let empty: Vec<_> = (contexts.iter().zip(&templates))
             .map(|(context, template)| as_counted(context, template.clone()))
             .collect();
-        let named_groups = contexts[0].run.named_groups;
+        let plan = &contexts[0].run.plan;
+        let named_groups = if plan.has_named_groups() {
+            plan.groups.len()
+        } else {
+            0
+        };
         Timeline {
             groups: empty.clone(),
             whole: Seconds::new(empty.iter().sum()),
             named: (0..named_groups)
-                .map(|place| Seconds::new(of_load(contexts, &empty, place).sum()))
+                .map(|index| Seconds::new(of_group(contexts, &empty, index).sum()))
                 .collect(),
-            courses: vec![Course::default(); named_groups.max(1)],
+            courses: vec![Course::default(); plan.groups.len()],
             contexts: contexts.to_vec(),
             templates,
             empty,
@@ -92,9 +97,9 @@ impl Timeline {
         &self.owners
     }
 
-    /// The totals of the load in this place, with its companion's.
-    pub fn load(&self, place: usize) -> Totals {
-        of_load(&self.contexts, &self.groups, place).sum()
+    /// The totals of the group with this index and of its companion.
+    pub fn with_companion(&self, index: usize) -> Totals {
+        of_group(&self.contexts, &self.groups, index).sum()
     }
 
     /// How much time the totals cover.
@@ -102,12 +107,12 @@ impl Timeline {
         SLICE * self.closed
     }
 
-    /// What the servers took from the senders that hand over to this group, in all slices reported so far.
-    pub fn handed_over(&self, to: &GroupContext) -> u64 {
+    /// The messages or jobs that the servers took from the groups with these indexes, in all slices reported so far.
+    pub fn handed_over(&self, senders: &[usize]) -> u64 {
         let lists = [&self.groups].into_iter().chain(self.open.values());
         let pairs = lists.flat_map(|groups| self.contexts.iter().zip(groups));
-        let own = pairs.filter(|(context, _)| context.shares_handover_with(to));
-        own.map(|(_, totals)| totals.accepted).sum()
+        let of_senders = pairs.filter(|(context, _)| senders.contains(&context.index));
+        of_senders.map(|(_, totals)| totals.accepted).sum()
     }
 
     pub fn add(&mut self, thread: usize, slice: Slice) {
@@ -120,25 +125,33 @@ impl Timeline {
             .entry(slice.index)
             .or_insert_with(|| self.empty.clone());
         for recorder in slice.recorders {
-            self.courses[context.place].add(&recorder.course);
+            self.courses[context.index].add(&recorder.course);
             let totals = self.templates[group]
                 .with(recorder, |node| topology.nodes[node].address.to_string());
             open[group].add(&as_counted(context, totals));
         }
     }
 
-    /// For a thread that has finished. After the last sender, those who receive from it learn how much to expect.
+    /// Notes that a thread has finished. Receivers whose senders have all finished then learn how much to expect.
     pub fn retire(&mut self, thread: usize, pass: &Pass) {
         self.frontiers[thread] = u64::MAX;
-        let own = &self.contexts[self.owners[thread]];
-        let is_sending = |(&group, &frontier): (&usize, &u64)| {
-            let other = &self.contexts[group];
-            other.is_sender() && other.shares_handover_with(own) && frontier < u64::MAX
-        };
-        if !self.owners.iter().zip(&self.frontiers).any(is_sending) {
-            own.handover(pass)
-                .sent
-                .get_or_init(|| self.handed_over(own));
+        let threads = self.owners.iter().zip(&self.frontiers);
+        let running = threads.filter(|&(_, &frontier)| frontier < u64::MAX);
+        let running = running.map(|(&owner, _)| &self.contexts[owner]);
+        let sending: Vec<_> = running.filter(|context| context.is_sender()).collect();
+        for receiver in self.contexts.iter().filter(|context| !context.is_sender()) {
+            // A companion goes on as long as its own group. Other consumers go on as long as any group without one.
+            let keeps_it_waiting = |sender: &&Arc<GroupContext>| {
+                if receiver.is_counted() {
+                    sender.group.receivers.is_none()
+                } else {
+                    sender.index == receiver.index
+                }
+            };
+            if !sending.iter().any(keeps_it_waiting) {
+                let sent = &receiver.handover(pass).sent;
+                sent.get_or_init(|| self.handed_over(&receiver.inbox.senders));
+            }
         }
     }
 
@@ -152,12 +165,12 @@ impl Timeline {
         while self.closed < frontier {
             let slices = self.open.remove(&self.closed).unwrap_or_default();
             self.whole.add_slice(slices.iter());
-            for (place, seconds) in self.named.iter_mut().enumerate() {
-                seconds.add_slice(of_load(&self.contexts, &slices, place));
+            for (index, seconds) in self.named.iter_mut().enumerate() {
+                seconds.add_slice(of_group(&self.contexts, &slices, index));
             }
             for (group, slice) in slices.iter().enumerate() {
                 self.groups[group].add(slice);
-                recent[self.contexts[group].place].add(&slice.latencies);
+                recent[self.contexts[group].index].add(&slice.latencies);
             }
             self.closed += 1;
         }

@@ -8,6 +8,7 @@ use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
 use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::{Error, Result};
+use crate::plan::Group;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{Plan, Span};
 use crate::results::answers::{Procedure, Stop};
@@ -238,8 +239,10 @@ impl<'a> Trials<'a> {
         // Every run must keep a requirement, which many brief runs do less often than a few long ones.
         let is_brief = turns.are_short()
             && method.trials.is_none()
-            && plans().all(|plan| plan.requirements.is_empty())
-            && plans().any(|plan| plan.load.requests.is_none() && plan.load.duration.is_none());
+            && plans().all(|plan| !plan.has_requirements())
+            && plans()
+                .flat_map(|plan| &plan.groups)
+                .any(|group| group.load.requests.is_none() && group.load.duration.is_none());
         Ok(Trials {
             is_brief,
             executor,
@@ -261,8 +264,10 @@ impl<'a> Trials<'a> {
         labels.insert(SIDE.into(), self.sides[side].name.clone());
         let sized = |plan: &Plan| {
             let mut plan = plan.clone();
-            if self.is_brief && plan.load.requests.is_none() {
-                plan.load.duration.get_or_insert(BRIEF_RUN);
+            for Group { load, .. } in &mut plan.groups {
+                if self.is_brief && load.requests.is_none() {
+                    load.duration.get_or_insert(BRIEF_RUN);
+                }
             }
             Some(plan)
         };
@@ -376,16 +381,17 @@ fn were_too_brief(runs: &[Placed]) -> bool {
             .map(|placed| &placed.run)
             .filter(|run| !run.unsupported)
     };
-    runs().all(|run| run.is_sample() && run.shortfall() == 0)
+    runs().all(|run| run.is_sample() && run.total.shortfall() == 0)
         && runs().any(|run| {
-            run.plan.load.duration == Some(BRIEF_RUN)
-                && run.ledger.ok < fewest_operations(&run.plan)
+            run.plan.total_load().duration == Some(BRIEF_RUN)
+                && run.total.ledger.ok < run.plan.groups.iter().map(fewest_operations).sum()
         })
 }
 
-fn fewest_operations(Plan { load, clients, .. }: &Plan) -> u64 {
-    let in_flight = match clients {
-        _ if load.rate.is_some() => 0,
+fn fewest_operations(group: &Group) -> u64 {
+    let load = &group.load;
+    let in_flight = match group.generator.clients() {
+        _ if group.schedule.is_paced() => 0,
         Some(clients) => clients.tasks.into(),
         None => u64::from(load.connections) * u64::from(load.pipeline),
     };

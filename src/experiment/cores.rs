@@ -2,6 +2,7 @@
 //! share one in some trials and not in others.
 
 use crate::generator::machine::{self, USUAL_THREADS};
+use crate::plan::Group;
 use crate::plan::units::plural;
 use crate::plan::{Plan, Spawn};
 use crate::results::Run;
@@ -38,7 +39,9 @@ impl Crowding {
     pub fn of(run: &Run) -> Option<Crowding> {
         let spawn = run.plan.target.spawn.as_ref()?;
         let cores = match spawn.cpus.len() {
-            0 => (run.environment.cores as usize).saturating_sub(1).max(1),
+            0 => (run.total.environment.cores as usize)
+                .saturating_sub(1)
+                .max(1),
             given => given,
         };
         Some(Crowding {
@@ -79,23 +82,26 @@ impl Cores {
         let (mut wanted, mut least, mut for_servers) = (0, 0, 1);
         for plan in plans {
             let spawn = plan.target.spawn.as_ref()?;
-            if plan.loads().iter().any(|own| !own.load.cpus.is_empty())
+            if plan.groups.iter().any(|group| !group.load.cpus.is_empty())
                 || !spawn.cpus.is_empty()
                 || spawn::sets_own_cores(&spawn.command)
             {
                 return None;
             }
-            let usual = if plan.clients.is_some() {
+            let usual = if plan
+                .unnamed_group()
+                .is_some_and(|group| group.generator.clients().is_some())
+            {
                 cpus.len() / 2
             } else {
                 USUAL_THREADS.min(cpus.len() / 2)
             };
             let threads = |usual: usize| -> usize {
-                let of_load = |own: &Plan| {
-                    let groups = 1 + usize::from(own.companion().is_some());
-                    groups * own.load.threads.map_or(usual, |threads| threads as usize)
+                let of_group = |group: &Group| {
+                    let with_companion = 1 + usize::from(group.receivers.is_some());
+                    with_companion * group.load.threads.map_or(usual, |threads| threads as usize)
                 };
-                plan.loads().iter().map(of_load).sum()
+                plan.groups.iter().map(of_group).sum()
             };
             wanted = wanted.max(threads(usual));
             least = least.max(threads(1));
@@ -112,13 +118,13 @@ impl Cores {
     }
 
     pub fn give_to(&self, plan: &mut Plan) {
-        plan.edit_all(|plan| {
-            plan.load.cpus.clone_from(&self.generator);
-            plan.load.cpus_are_chosen = true;
-            if let Some(spawn) = &mut plan.target.spawn {
-                spawn.cpus.clone_from(&self.servers);
-            }
-        });
+        for load in plan.loads_mut() {
+            load.cpus.clone_from(&self.generator);
+            load.cpus_are_chosen = true;
+        }
+        if let Some(spawn) = &mut plan.target.spawn {
+            spawn.cpus.clone_from(&self.servers);
+        }
     }
 }
 
@@ -136,7 +142,10 @@ mod tests {
         {
             cores.give_to(&mut first);
         }
-        (first.load.cpus, first.target.spawn.unwrap().cpus)
+        (
+            first.groups.remove(0).load.cpus,
+            first.target.spawn.unwrap().cpus,
+        )
     }
 
     #[test]
@@ -147,7 +156,7 @@ mod tests {
             (Vec::from_iter(0..4), Vec::from_iter(4..12))
         );
         assert_eq!(
-            cores(4, |plan| plan.load.threads = Some(3)),
+            cores(4, |plan| plan.groups[0].load.threads = Some(3)),
             (vec![0, 1, 2], vec![3])
         );
     }
@@ -168,8 +177,14 @@ mod tests {
     fn no_side_is_pinned_unless_all_can_be() {
         let unpinned = (Vec::new(), Vec::new());
         assert_eq!(cores(1, |_| {}), unpinned);
-        assert_eq!(cores(2, |plan| plan.load.threads = Some(2)), unpinned);
-        assert_eq!(cores(4, |plan| plan.load.cpus = vec![1]), unpinned);
+        assert_eq!(
+            cores(2, |plan| plan.groups[0].load.threads = Some(2)),
+            unpinned
+        );
+        assert_eq!(
+            cores(4, |plan| plan.groups[0].load.cpus = vec![1]),
+            unpinned
+        );
         assert_eq!(cores(4, |plan| plan.target.spawn = None), unpinned);
     }
 }

@@ -1,7 +1,7 @@
 //! Whether one side found fewer of its keys than another. A miss is less work than a hit.
 
 use crate::analysis::warming::hit_rate_noise;
-use crate::results::{Ledger, Run};
+use crate::results::{Ledger, Measured};
 
 /// How far hit rates may differ, beyond what chance explains, before speeds cannot be compared.
 pub const HIT_GAP: f64 = 0.005;
@@ -16,7 +16,7 @@ pub enum Witness {
 
 impl Witness {
     /// One for all the runs, since the two count some commands differently.
-    pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Witness {
+    pub fn of<'a>(runs: impl IntoIterator<Item = Measured<'a>>) -> Witness {
         let (mut replies_tell, mut server_tells) = (true, true);
         for run in runs {
             replies_tell &= run.hit_rate.is_some();
@@ -28,8 +28,8 @@ impl Witness {
         }
     }
 
-    fn ledger(self, run: &Run) -> Ledger {
-        match run.server.as_ref().filter(|_| self == Witness::Server) {
+    fn ledger(self, run: Measured) -> Ledger {
+        match run.server().filter(|_| self == Witness::Server) {
             Some(server) => Ledger {
                 hits: server.hits,
                 misses: server.misses,
@@ -39,14 +39,14 @@ impl Witness {
         }
     }
 
-    pub fn hit_rate(self, run: &Run) -> Option<f64> {
+    pub fn hit_rate(self, run: Measured) -> Option<f64> {
         match self {
             Witness::Replies => run.hit_rate,
-            Witness::Server => run.server.as_ref().and(self.ledger(run).hit_rate()),
+            Witness::Server => run.server().and(self.ledger(run).hit_rate()),
         }
     }
 
-    pub fn pooled<'a>(self, runs: impl IntoIterator<Item = &'a Run>) -> Ledger {
+    pub fn pooled<'a>(self, runs: impl IntoIterator<Item = Measured<'a>>) -> Ledger {
         let mut total = Ledger::default();
         runs.into_iter()
             .for_each(|run| total.add(&self.ledger(run)));

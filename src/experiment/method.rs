@@ -168,8 +168,9 @@ impl Turns {
         let Turn::Of(length) = self.turn else {
             return None;
         };
-        let in_turns = runs.iter().filter(|run| run.turns.is_some());
-        let latency = super::stats::median(in_turns.filter_map(|run| run.service_time_us.p50))?;
+        let in_turns = runs.iter().filter(|run| run.total.turns.is_some());
+        let latency =
+            super::stats::median(in_turns.filter_map(|run| run.total.service_time_us.p50))?;
         let message = format!(
             "a turn of {length} holds few round trips of {}, so its edges weigh on the result; leave {TURN} out",
             super::words::time(latency)

@@ -119,7 +119,7 @@ fn seeded(plan: &Plan, runs_before: usize) -> Plan {
 
 fn refused_run(plan: &Plan, error: Error) -> Run {
     let mut run = Run::of(plan);
-    run.fail(error);
+    run.total.fail(error);
     run
 }
 

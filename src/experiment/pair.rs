@@ -1,5 +1,6 @@
 //! One test on the baseline and on one candidate, figure by figure.
 
+use crate::results::Measured;
 use std::collections::BTreeSet;
 
 use super::cores::Crowding;
@@ -41,7 +42,7 @@ pub struct TestPair<'a> {
     pub name: String,
     pub sides: [&'a str; 2],
     /// Each side's whole runs; when paired, the same trials of both.
-    pub samples: [Vec<&'a Run>; 2],
+    pub samples: [Vec<Measured<'a>>; 2],
     /// When paired, how many runs after the baseline's each of the candidate's was started.
     pub gaps: Vec<f64>,
     /// The least share of the baseline's operations that the candidate did, in any of its tests.
@@ -55,70 +56,76 @@ impl<'a> TestPair<'a> {
     pub fn by_group(self, is_one_of_several: bool) -> Vec<TestPair<'a>> {
         let firsts = self.samples.each_ref().map(|runs| runs.first().copied());
         let [ours, theirs] = firsts.map(|first| {
-            let loads = first.map_or(&[][..], Run::loads);
-            loads.iter().map(|load| &load.name).collect::<Vec<_>>()
+            let groups = first.into_iter().flat_map(Measured::groups);
+            groups.map(Measured::name).collect::<Vec<_>>()
         });
         let shared: Vec<_> = ours.iter().filter(|name| theirs.contains(name)).collect();
         if shared.is_empty() || ours.len() + theirs.len() == 2 {
             return vec![self];
         }
-        let of_group = |name: &String| TestPair {
+        let of_group = |name: &str| TestPair {
             name: match is_one_of_several {
                 true => format!("{}: {name}", self.name),
-                false => name.clone(),
+                false => name.into(),
             },
             samples: self.samples.each_ref().map(|runs| {
-                let loads = runs.iter().flat_map(|run| run.loads());
-                loads.filter(|load| load.name == *name).collect()
+                let groups = runs.iter().flat_map(|sample| sample.groups());
+                groups.filter(|group| group.name() == name).collect()
             }),
-            group: Some(name.clone()),
+            group: Some(name.into()),
             ..self.clone()
         };
         let mut pairs: Vec<_> = shared.iter().map(|name| of_group(name)).collect();
         pairs.extend((ours.len() + theirs.len() == 2 * shared.len()).then_some(self));
         pairs
     }
-    fn read(&self, figure: Figure, run: &Run, witness: Witness) -> Option<f64> {
+    fn read(&self, figure: Figure, sample: Measured, witness: Witness) -> Option<f64> {
         match figure {
-            Figure::Throughput => run.ops_per_second,
-            Figure::P50 => run.latency_us.p50,
-            Figure::P99 => run.latency_us.p99,
-            Figure::QueueP99 => run.waits().filter(|_| run.groups.len() < 2)?.1.p99,
+            Figure::Throughput => sample.ops_per_second,
+            Figure::P50 => sample.latency_us.p50,
+            Figure::P99 => sample.latency_us.p99,
+            Figure::QueueP99 => {
+                sample
+                    .waits()
+                    .filter(|_| !sample.is_of_several_groups())?
+                    .1
+                    .p99
+            }
             Figure::DeliveryP50 => {
-                run.pubsub
-                    .as_ref()
-                    .filter(|_| run.groups.len() < 2)?
+                sample
+                    .messages()
+                    .filter(|_| !sample.is_of_several_groups())?
                     .latency_us
                     .p50
             }
             Figure::DeliveryP99 => {
-                run.pubsub
-                    .as_ref()
-                    .filter(|_| run.groups.len() < 2)?
+                sample
+                    .messages()
+                    .filter(|_| !sample.is_of_several_groups())?
                     .latency_us
                     .p99
             }
             // A search always finds something, and its set is one key.
-            Figure::HitRate | Figure::BytesPerKey if run.index().is_some() => None,
-            Figure::HitRate => witness.hit_rate(run),
-            Figure::Recall => run.recall,
-            Figure::BuildTime => run.index_build_seconds(),
-            Figure::IndexMemory => run.index_bytes(),
+            Figure::HitRate | Figure::BytesPerKey if sample.index().is_some() => None,
+            Figure::HitRate => witness.hit_rate(sample),
+            Figure::Recall => sample.recall,
+            Figure::BuildTime => sample.index_build_seconds(),
+            Figure::IndexMemory => sample.index_bytes(),
             Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
             Figure::Memory if !self.counts_memory_alike() => None,
-            Figure::Memory => run.memory_bytes().map(|bytes| bytes as f64),
-            Figure::BytesPerKey => run.bytes_per_key,
-            Figure::ServerCpu => run.server_cpu_us_per_op,
-            Figure::Outage => run.outage_seconds(),
-            Figure::LostWrites => run.lost_writes(),
+            Figure::Memory => sample.server()?.memory_bytes.map(|bytes| bytes as f64),
+            Figure::BytesPerKey => sample.run?.bytes_per_key,
+            Figure::ServerCpu => sample.run?.server_cpu_us_per_op,
+            Figure::Outage => sample.run?.outage_seconds(),
+            Figure::LostWrites => sample.run?.lost_writes(),
         }
     }
 
     /// memcached counts only its items, and Redis its whole heap.
     fn counts_memory_alike(&self) -> bool {
-        let is_memcached = |runs: &Vec<&Run>| {
+        let is_memcached = |runs: &Vec<Measured>| {
             runs.first()
-                .is_some_and(|run| run.plan.target.protocol == Protocol::Memcache)
+                .is_some_and(|sample| sample.plan.target.protocol == Protocol::Memcache)
         };
         is_memcached(&self.samples[0]) == is_memcached(&self.samples[1])
     }
@@ -131,7 +138,7 @@ impl<'a> TestPair<'a> {
         let (target, other) = (&ours.plan.target, &theirs.plan.target);
         let begin_empty = self
             .runs()
-            .all(|run| run.plan.workload.flush && run.turns.is_none())
+            .all(|sample| sample.plan.flushes() && sample.turns.is_none())
             && target.database() == other.database();
         !begin_empty
             && !self.gaps.is_empty()
@@ -145,20 +152,23 @@ impl<'a> TestPair<'a> {
     /// The candidate's operations as a share of the baseline's, for each run.
     pub fn work_share(&self) -> f64 {
         let [ours, theirs] = self.samples.each_ref().map(|runs| {
-            runs.iter().map(|run| run.ledger.ok as f64).sum::<f64>() / runs.len() as f64
+            runs.iter()
+                .map(|sample| sample.ledger.ok as f64)
+                .sum::<f64>()
+                / runs.len() as f64
         });
         theirs / ours
     }
 
     fn evictions(&self, side: usize) -> u64 {
         let runs = self.samples[side].iter();
-        runs.filter_map(|run| run.server.as_ref()?.evictions).sum()
+        runs.filter_map(|sample| sample.server()?.evictions).sum()
     }
     pub fn trials(&self) -> usize {
         self.samples[0].len().min(self.samples[1].len())
     }
 
-    fn runs(&self) -> impl Iterator<Item = &Run> {
+    fn runs(&self) -> impl Iterator<Item = Measured<'a>> {
         self.samples.iter().flatten().copied()
     }
 
@@ -166,11 +176,14 @@ impl<'a> TestPair<'a> {
         self.samples.each_ref().map(|runs| {
             // A job that is left has no latency, like an operation that failed. A WATCH that one side alone skips is work undone.
 
-            let shares = runs.iter().map(|run| {
-                let undone = run
-                    .jobs_left()
-                    .saturating_add(run.replay.as_ref().map_or(0, ReplayResult::skipped_watches));
-                gate::share_of(run.ledger.not_ok().saturating_add(undone), run)
+            let shares = runs.iter().map(|sample| {
+                let undone = sample.jobs_left().saturating_add(
+                    sample
+                        .replay
+                        .as_ref()
+                        .map_or(0, ReplayResult::skipped_watches),
+                );
+                gate::share_of(sample.ledger.not_ok().saturating_add(undone), *sample)
             });
             shares.sum::<f64>() / runs.len().max(1) as f64
         })
@@ -200,10 +213,10 @@ impl<'a> TestPair<'a> {
     fn memory_saved_by_doing_less(&self, side: usize) -> f64 {
         let ledgers = self.ledgers();
         let undone = 1.0 - ledgers[side].ok as f64 / ledgers[1 - side].ok.max(1) as f64;
-        let written = |run: &&Run| {
-            let growth = run.server.as_ref()?.memory_growth_bytes? as f64;
-            let with_warmup = 1.0 + run.warmup_seconds.unwrap_or(0.0) / run.seconds?;
-            Some((growth * with_warmup / run.memory_bytes()? as f64).clamp(0.0, 1.0))
+        let written = |sample: &Measured| {
+            let growth = sample.server()?.memory_growth_bytes? as f64;
+            let with_warmup = 1.0 + sample.warmup_seconds.unwrap_or(0.0) / sample.seconds?;
+            Some((growth * with_warmup / sample.server()?.memory_bytes? as f64).clamp(0.0, 1.0))
         };
         undone * median(self.samples[1 - side].iter().filter_map(written)).unwrap_or(0.0)
     }
@@ -230,11 +243,11 @@ impl<'a> TestPair<'a> {
 
     /// Where both sides are given one rate, throughput only repeats it.
     fn is_main(&self, figure: Figure) -> bool {
-        let rate = self.runs().next().and_then(|run| run.plan.load.rate);
-        match rate.is_some() && self.runs().all(|run| run.plan.load.rate == rate) {
+        let rate = self.runs().next().and_then(|sample| sample.rate());
+        match rate.is_some() && self.runs().all(|sample| sample.rate() == rate) {
             true if self
                 .runs()
-                .all(|run| run.waits().is_some() && run.groups.len() < 2) =>
+                .all(|sample| sample.waits().is_some() && !sample.is_of_several_groups()) =>
             {
                 figure == Figure::QueueP99
             }
@@ -250,22 +263,27 @@ impl<'a> TestPair<'a> {
             // A drill that did not tell must show as unknown.
             let is_audited = figure.least().is_some()
                 && self.trials() > 0
-                && self.runs().all(|run| {
-                    run.audit.is_some() || (*figure == Figure::Outage && run.is_drill())
+                && self.runs().all(|sample| {
+                    sample.audit().is_some()
+                        || (*figure == Figure::Outage && sample.run.is_some_and(Run::is_drill))
                 });
             // So must the deliveries of a side that delivered nothing.
             let is_delivered = matches!(figure, Figure::DeliveryP50 | Figure::DeliveryP99)
                 && self
                     .runs()
-                    .any(|run| self.read(*figure, run, witness).is_some())
-                && self.runs().all(|run| run.plan.workload.subscribers > 0);
+                    .any(|sample| self.read(*figure, sample, witness).is_some())
+                && self.runs().all(|sample| {
+                    sample
+                        .group
+                        .is_some_and(|group| group.subscribers().is_some())
+                });
             figure.is_speed()
                 || is_delivered
                 || is_audited
                 || (self.trials() > 0
                     && self
                         .runs()
-                        .all(|run| self.read(*figure, run, witness).is_some()))
+                        .all(|sample| self.read(*figure, sample, witness).is_some()))
         };
         let figures: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
         let row = |&figure: &Figure| {
@@ -300,7 +318,7 @@ impl<'a> TestPair<'a> {
         // A trial without the figure voids the metric; dropping it would flatter the side that failed.
         let [baseline, candidate] = self.samples.each_ref().map(|runs| {
             runs.iter()
-                .map(|run| self.read(figure, run, witness).unwrap_or(f64::NAN))
+                .map(|sample| self.read(figure, *sample, witness).unwrap_or(f64::NAN))
                 .collect::<Vec<_>>()
         });
         // Zero has no ratio, but it still has a verdict.
@@ -392,10 +410,9 @@ impl<'a> TestPair<'a> {
         }
         let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
         if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
-            let advice = if self
-                .runs()
-                .any(|run| run.had_outage() && run.plan.expects_outage())
-            {
+            let advice = if self.runs().any(|sample| {
+                sample.run.is_some_and(Run::had_outage) && sample.plan.expects_outage()
+            }) {
                 ""
             } else {
                 ", so fix the failures first"
@@ -432,11 +449,13 @@ impl<'a> TestPair<'a> {
         }
         if let Some(first) = self.samples[0]
             .first()
+            .and_then(|first| first.run)
             .filter(|_| !rules.paired && self.group.is_none())
         {
             let changes: BTreeSet<_> = self
                 .runs()
-                .flat_map(|run| setup_changes(first, run))
+                .filter_map(|sample| sample.run)
+                .flat_map(|sample| setup_changes(first, sample))
                 .collect();
             let changes = Vec::from_iter(changes);
             if !changes.is_empty() {
@@ -450,7 +469,7 @@ impl<'a> TestPair<'a> {
         let crowding = self
             .samples
             .each_ref()
-            .map(|runs| runs.first().and_then(|run| Crowding::of(run)));
+            .map(|runs| runs.first().and_then(|sample| Crowding::of(sample.run?)));
         if let [Some(first), Some(second)] = crowding
             && self.group.is_none()
         {

@@ -1,6 +1,6 @@
 //! Whether one side's searches found fewer of the true neighbours than another's. Finding fewer is less work.
 
-use crate::results::Run;
+use crate::results::Measured;
 
 /// A gap this small is no matter, and one this large is no luck.
 const LEAST_GAP: f64 = 0.0005;
@@ -15,7 +15,7 @@ pub struct Recall {
 
 impl Recall {
     /// `None` unless each run tells its own.
-    pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<Recall> {
+    pub fn of<'a>(runs: impl IntoIterator<Item = Measured<'a>>) -> Option<Recall> {
         let values: Vec<_> = runs
             .into_iter()
             .map(|run| run.recall)

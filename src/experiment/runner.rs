@@ -87,7 +87,8 @@ impl Runner {
         self.outputs.clear();
         let without_repeats = |run: &Run| {
             let mut run = run.clone();
-            run.warnings
+            run.total
+                .warnings
                 .retain(|warning| file.warnings.iter().all(|own| own.code != warning.code));
             run
         };
@@ -107,9 +108,10 @@ impl Runner {
 fn first_miss(runs: &[Run]) -> Option<String> {
     let judged = runs
         .iter()
-        .filter(|run| run.ledger.due > 0 || run.unsupported);
+        .filter(|run| run.total.ledger.due > 0 || run.unsupported);
     let mut misses = judged.flat_map(|run| {
-        run.requirements
+        run.total
+            .requirements
             .iter()
             .filter(|gate| !gate.met)
             .map(move |gate| (run, gate))
@@ -200,17 +202,19 @@ impl Executor for Runner {
             streams::err(&format!("[{}{of}] {}", so_far.runs.len(), text::quiet(run)));
         }
         if let Some(failure) = run
+            .total
             .failure
             .as_ref()
-            .filter(|_| !run.unsupported && run.failure != self.last_failure)
+            .filter(|_| !run.unsupported && run.total.failure != self.last_failure)
         {
             // A note tells how a spawned server died.
             streams::error(
-                &run.notes
+                &run.total
+                    .notes
                     .iter()
                     .fold(failure.clone(), |all, note| all + "\n" + note),
             );
-            self.last_failure.clone_from(&run.failure);
+            self.last_failure.clone_from(&run.total.failure);
         }
         self.save_progress(so_far);
     }

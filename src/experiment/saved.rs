@@ -80,7 +80,7 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
         .runs
         .iter_mut()
         .filter(|run| run.labels.get(SIDE) == names.first());
-    of_baseline.for_each(|run| run.requirements.clear());
+    of_baseline.for_each(|run| run.total.requirements.clear());
     match names[1..]
         .iter()
         .find(|name| file.comparisons.iter().all(|row| row.candidate != **name))

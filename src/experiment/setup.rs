@@ -1,5 +1,6 @@
 //! Whether two runs were made alike.
 
+use crate::results::saved::SavedPlan;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::merge::flatten;
@@ -8,20 +9,22 @@ use crate::results::Run;
 /// What differs in how two runs were made, apart from which server they were aimed at.
 pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
     let [ours, theirs] = [ours, theirs].map(|run| {
-        let (mut plan, machine) = (run.plan.clone(), &run.environment);
-        plan.edit_all(|plan| {
-            (plan.workload.seed, plan.load.start_at) = (0, None);
-            if plan.clients.as_ref().is_some_and(|clients| clients.own_keys) {
+        let (mut plan, machine) = (run.plan.clone(), &run.total.environment);
+        plan.start_at = None;
+        plan.seeds_mut().for_each(|seed| *seed = 0);
+        for group in &mut plan.groups {
+            if group.generator.clients().is_some_and(|clients| clients.own_keys) {
                 // The key prefix is random for each run, like the seed.
-                plan.workload.keys.prefix.clear();
+                group.data.keys.prefix.clear();
             }
-        });
+        }
+        let plan = SavedPlan::from(&plan);
         let groups = plan.groups.iter();
         let groups: BTreeMap<_, _> = groups.map(|own| (&own.name, (&own.load, &own.workload, &own.clients))).collect();
         let setup = serde_json::json!({
             "load": plan.load, "workload": plan.workload, "clients": plan.clients,
             "groups": groups, "drill": plan.drill,
-            "short_turns": run.turns.is_some(),
+            "short_turns": run.total.turns.is_some(),
             "target": {"protocol": plan.target.protocol, "layout": plan.target.layout,
                        "read_from": plan.target.read_from, "tls": plan.target.tls.is_some()},
             "machine": {"cpu": machine.cpu, "cores": machine.cores, "io": machine.io, "threads": machine.threads},

@@ -123,9 +123,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
                 pair(baseline, candidate, places, rules)
                     .by_group(baseline.tests.len() > 1 || file.is_suite())
             })
-            .filter(|test| {
-                !(file.is_suite() && test.samples[0].iter().any(|run| run.plan.load.idle))
-            })
+            .filter(|test| !(file.is_suite() && test.samples[0].iter().any(|run| run.is_idle())))
             .collect();
         let least_work = tests.iter().map(TestPair::work_share).fold(1.0, f64::min);
         pairs.extend(
@@ -184,7 +182,7 @@ fn pair<'a>(
             format!("{first} vs {second}")
         },
         sides: [baseline.name, candidate.name],
-        samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run).collect()),
+        samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run.whole()).collect()),
         gaps,
         least_work: 1.0,
         group: None,
@@ -193,7 +191,10 @@ fn pair<'a>(
 
 fn client_bound(side: &Side) -> Option<Warning> {
     let runs = side.runs();
-    let bound = runs.iter().filter(|run| run.is_client_bound()).count();
+    let bound = runs
+        .iter()
+        .filter(|run| run.total.is_client_bound())
+        .count();
     // A suite's table marks the rows, so one warning serves them all.
     let which = match runs
         .first()
@@ -218,7 +219,7 @@ fn differences(sides: &[Side]) -> Vec<Difference> {
         let facts = side
             .runs()
             .into_iter()
-            .find_map(|run| run.environment.server.as_ref());
+            .find_map(|run| run.total.environment.server.as_ref());
         let Some(facts) = facts else {
             return Vec::new();
         };

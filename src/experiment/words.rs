@@ -37,9 +37,11 @@ pub fn some_of(items: &[String], separator: &str) -> String {
 
 /// Why a run has nothing to show.
 pub fn trouble(run: &Run) -> String {
-    let cause = run
-        .failure_in_brief()
-        .or(run.errors.first().map(|group| group.sample.as_str()));
+    let cause = run.total.failure_in_brief().or(run
+        .total
+        .errors
+        .first()
+        .map(|group| group.sample.as_str()));
     match cause {
         _ if run.unsupported => format!("the server lacks {}", run.name),
         Some(cause) => format!("{} failed ({cause})", run.name),

@@ -45,12 +45,11 @@ impl Assignment {
 
 /// Deals the connections out evenly. To send, every thread needs at least one to every node.
 pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
-    let load = &context.group.load;
     let nodes = context.nodes();
-    let asked = load.own_part().share(load.connections.into());
-    let sends = context.group.source.sends();
+    let asked = context.plan().own_connections();
+    let sends = context.is_counted();
     // A stream or a subscriber belongs to one thread, so a thread without any would have nothing to do.
-    let shares_work = sends && context.plan.workload.streams == Streams::Shared;
+    let shares_work = sends && context.group.data.streams == Streams::Shared;
     let threads = if shares_work {
         threads
     } else {

@@ -1,33 +1,56 @@
 //! What the threads of one run, and of one group, have in common.
 
+use crate::plan::{GroupPlan, Part, Source, Subscribers};
+use crate::results::deliveries::Deliveries;
+use crate::workload::Hints;
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use super::Pass;
 use crate::error::Result;
-use crate::plan::{Generator, Group, Layout, Listen, Plan, ReadFrom, Replies, Schedule, Target};
+use crate::plan::{Group, Layout, Listen, Plan, Replies, Target};
 use crate::results::course::Grid;
-use crate::results::totals::{Jobs, Row, Timed, Totals};
+use crate::results::totals::{DeliveryTotals, Row, Totals};
 use crate::system::clock::RunClock;
 use crate::target::Servers;
-use crate::target::client::Client;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
 use crate::traffic::{self, Player};
 use crate::workload::Program;
 use crate::workload::pacer::{Pacer, Places};
 
+/// What all the groups of a run share.
 pub struct RunContext {
+    pub plan: Arc<Plan>,
+    pub servers: Arc<Servers>,
     pub clock: Arc<RunClock>,
     pub grid: Grid,
-    /// How many named groups share the run.
-    pub named_groups: usize,
+    /// Whether shards place keys by their hash tags. All groups must agree on that.
+    pub needs_tags: bool,
+    /// Whether the target answered the probe.
+    pub answers_ping: bool,
     is_stopped: AtomicBool,
 }
 
 impl RunContext {
+    pub fn new(plan: Plan, tls: Option<Tls>, topology: Topology) -> RunContext {
+        RunContext {
+            servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),
+            clock: Arc::default(),
+            grid: Grid::of(&plan),
+            plan: Arc::new(plan),
+            needs_tags: false,
+            answers_ping: false,
+            is_stopped: AtomicBool::new(false),
+        }
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.servers.topology()
+    }
+
     /// Asks every generator to drain briefly and finish.
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
@@ -38,13 +61,30 @@ impl RunContext {
     }
 }
 
-/// The messages or jobs that pass from some groups to others.
+/// The count of the messages or jobs that some groups send and others receive, in one pass.
 #[derive(Default)]
 pub struct Handover {
     /// How many the servers took. It is set when their senders have finished.
     pub sent: OnceLock<u64>,
-    /// How many consumers have got.
+    /// How many the consumers have got.
     pub taken: AtomicU64,
+}
+
+/// What a group receives from others. Groups that compete for the same jobs share one inbox.
+#[derive(Default)]
+pub struct Inbox {
+    /// The indexes of the groups whose messages or jobs arrive here.
+    pub senders: Vec<usize>,
+    handovers: PerPass<Handover>,
+}
+
+impl Inbox {
+    pub fn fed_by(senders: Vec<usize>) -> Arc<Inbox> {
+        Arc::new(Inbox {
+            senders,
+            handovers: PerPass::default(),
+        })
+    }
 }
 
 #[derive(Default)]
@@ -63,27 +103,24 @@ impl<T> PerPass<T> {
     }
 }
 
-/// What a group's threads share. Nothing here is written for each request, but by consumers.
+/// What a group's threads share. Only consumers write to it for each operation.
 pub struct GroupContext {
-    /// A companion has that of its main group.
-    pub plan: Arc<Plan>,
-    /// The place of that plan among the run's loads.
-    pub place: usize,
+    pub run: Arc<RunContext>,
+    /// The group's index in the plan. A companion has the index of the group that sends to it.
+    pub index: usize,
     pub group: Group,
+    /// The run's target, with the group's login.
+    pub target: Target,
     /// The group's source, compiled.
     pub program: Program,
-    /// Set if that is a recording.
+    /// The reader of the group's recording, if its source is one.
     pub player: Option<Player>,
-    pub servers: Arc<Servers>,
-    pub run: Arc<RunContext>,
-    /// Whether the target answered the probe.
-    pub answers_ping: bool,
-    /// Shared with its companion or, if it has none, with all groups that have none.
-    handover: Arc<PerPass<Handover>>,
-    /// Shared with its companion.
+    pub inbox: Arc<Inbox>,
+    /// A group and its companion give up together.
     is_given_up: Arc<AtomicBool>,
-    /// How many of its connections can take load now, and the most that could at once.
+    /// How many of the group's connections can take load now.
     pub open_connections: AtomicU64,
+    /// The most connections that could take load at once.
     pub most_connections: AtomicU64,
     next_ticket: PerPass<AtomicU64>,
     has_had_reply: AtomicBool,
@@ -91,71 +128,56 @@ pub struct GroupContext {
 }
 
 impl GroupContext {
-    /// For a new run: the plan's main group or, if it has named groups, what they have in common.
-    pub fn new(plan: Plan, program: Program, tls: Option<Tls>, topology: Topology) -> GroupContext {
-        GroupContext {
-            place: 0,
-            group: plan.main_group(),
-            servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),
-            run: Arc::new(RunContext {
-                clock: Arc::default(),
-                grid: Grid::of(&plan),
-                named_groups: plan.groups.len(),
-                is_stopped: AtomicBool::new(false),
-            }),
-            plan: Arc::new(plan),
-            program,
-            player: None,
-            answers_ping: false,
-            handover: Arc::default(),
-            is_given_up: Arc::default(),
-            open_connections: AtomicU64::new(0),
-            most_connections: AtomicU64::new(0),
-            next_ticket: PerPass::default(),
-            has_had_reply: AtomicBool::new(false),
-            has_succeeded: AtomicBool::new(false),
-        }
+    /// The context of the run's group with this index. If the group has a recording, its commands are added to `program`.
+    pub fn new(run: Arc<RunContext>, index: usize, mut program: Program) -> Result<GroupContext> {
+        let group = run.plan.group(index);
+        let player = traffic::compile(&group, &mut program)?;
+        Ok(GroupContext {
+            player,
+            ..GroupContext::of(&run, index, group.group.clone(), program)
+        })
     }
 
-    /// For the main group of the named group in this place.
-    pub fn named_group(&self, place: usize, program: Program) -> GroupContext {
-        let plan = self.plan.groups[place].clone();
-        GroupContext {
-            place,
-            handover: match plan.workload.has_receivers() {
-                true => Arc::default(),
-                false => self.handover.clone(),
-            },
-            is_given_up: Arc::default(),
-            plan: Arc::new(plan),
-            ..self.beside(self.plan.groups[place].main_group(), program)
-        }
-    }
-
-    /// For its subscribers or consumers, if it has any.
-    pub fn companion(&self) -> Result<Option<GroupContext>> {
-        let program = match self.plan.workload.queue {
-            Some(queue) => Program::consumption(&self.plan, queue)?,
-            None => self.program.subscription(),
+    /// The context of a plan's only group, in a run of its own.
+    pub fn alone(
+        plan: Plan,
+        program: Program,
+        tls: Option<Tls>,
+        topology: Topology,
+    ) -> Result<GroupContext> {
+        let run = RunContext {
+            needs_tags: program.needs_tags,
+            ..RunContext::new(plan, tls, topology)
         };
-        Ok(self
-            .plan
-            .companion()
-            .map(|group| self.beside(group, program)))
+        GroupContext::new(Arc::new(run), 0, program)
     }
 
-    fn beside(&self, group: Group, program: Program) -> GroupContext {
+    /// The context of the group's subscribers or consumers, if it has any.
+    pub fn companion(&self) -> Result<Option<GroupContext>> {
+        let Some(group) = self.group.companion() else {
+            return Ok(None);
+        };
+        let program = match group.source {
+            Source::Subscription(_) => self.program.subscription(),
+            _ => Program::compile(&GroupPlan::new(&self.run.plan, &group), &Hints::new())?,
+        };
+        Ok(Some(GroupContext {
+            inbox: Inbox::fed_by(vec![self.index]),
+            is_given_up: self.is_given_up.clone(),
+            ..GroupContext::of(&self.run, self.index, group, program)
+        }))
+    }
+
+    fn of(run: &Arc<RunContext>, index: usize, group: Group, program: Program) -> GroupContext {
         GroupContext {
-            plan: self.plan.clone(),
-            place: self.place,
+            run: run.clone(),
+            index,
+            target: GroupPlan::new(&run.plan, &group).target.into_owned(),
             group,
             program,
             player: None,
-            servers: self.servers.clone(),
-            run: self.run.clone(),
-            answers_ping: self.answers_ping,
-            handover: self.handover.clone(),
-            is_given_up: self.is_given_up.clone(),
+            inbox: Arc::default(),
+            is_given_up: Arc::default(),
             open_connections: AtomicU64::new(0),
             most_connections: AtomicU64::new(0),
             next_ticket: PerPass::default(),
@@ -164,55 +186,78 @@ impl GroupContext {
         }
     }
 
-    pub fn topology(&self) -> Arc<Topology> {
-        self.servers.topology()
-    }
-
-    /// The run's target and user, in this group's database. Commands beside the load go there.
-    pub fn side_target(&self) -> Target {
-        let own = &self.plan.target;
-        Target {
-            db: own.db,
-            on_connect: own.on_connect.clone(),
-            read_from: own.read_from,
-            ..self.servers.target.clone()
+    pub fn plan(&self) -> GroupPlan<'_> {
+        GroupPlan {
+            plan: &self.run.plan,
+            group: &self.group,
+            target: Cow::Borrowed(&self.target),
         }
     }
 
-    /// A blocking connection to a node of the `side_target`.
-    pub fn connect(&self, node: usize, timeout: Duration) -> Result<Client> {
-        let (tls, topology) = (self.servers.tls.as_ref(), self.topology());
-        Client::connect_to_node(&self.side_target(), tls, &topology.nodes[node], timeout)
+    /// The share of the run that this process sends.
+    pub fn part(&self) -> Part {
+        self.run.plan.own_part()
+    }
+
+    /// What the group listens for, if it is a group of subscribers.
+    #[inline]
+    pub fn subscription(&self) -> Option<&Subscribers> {
+        match &self.group.source {
+            Source::Subscription(subscribers) => Some(subscribers),
+            _ => None,
+        }
+    }
+
+    /// Whether the group takes the jobs of a `--queue`.
+    pub fn consumes_queue(&self) -> bool {
+        matches!(self.group.source, Source::Consumption(_))
+    }
+
+    /// Whether the group enqueues or takes the jobs of a `--queue`.
+    pub fn has_queue(&self) -> bool {
+        self.group.queue().is_some() || self.consumes_queue()
+    }
+
+    /// Whether the group's operations are in the run's ledger. Those of a companion are not.
+    #[inline]
+    pub fn is_counted(&self) -> bool {
+        !self.group.source.is_receiver()
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.run.topology()
     }
 
     /// The nodes that the group connects to from the start.
     pub fn nodes(&self) -> Vec<usize> {
         let topology = self.topology();
-        if self.group.source.subscribes() {
-            let has_news = |&node: &usize| self.listens_at(node, &topology);
-            topology.primaries().into_iter().filter(has_news).collect()
-        } else if self.plan.groups.is_empty() {
-            topology.loaded(&self.program, self.plan.target.read_from)
-        } else if self.servers.target.read_from == ReadFrom::Primary {
-            topology.primaries()
-        } else {
-            topology.members()
+        if self.subscription().is_none() {
+            return topology.loaded(&self.program, self.target.read_from);
         }
+        let has_messages = |&node: &usize| {
+            !self.listens_to_shards() || !self.channels_at(node, &topology).is_empty()
+        };
+        topology
+            .primaries()
+            .into_iter()
+            .filter(has_messages)
+            .collect()
     }
 
     /// Whether each subscriber needs a connection to every node that has something to tell.
     pub fn listens_everywhere(&self) -> bool {
-        self.group.source.subscribes() && self.plan.workload.listen.is_some()
+        self.subscription()
+            .is_some_and(|it| it.listen != Listen::Channels)
     }
 
-    fn listens_at(&self, node: usize, topology: &Topology) -> bool {
-        self.plan.workload.listen != Some(Listen::Sharded)
-            || !self.channels_at(node, topology).is_empty()
+    fn listens_to_shards(&self) -> bool {
+        self.subscription()
+            .is_some_and(|it| it.listen == Listen::Sharded)
     }
 
     /// The channels whose messages a subscriber gets from this node.
     pub fn channels_at(&self, node: usize, topology: &Topology) -> Vec<&Vec<u8>> {
-        let is_sharded = self.plan.workload.listen == Some(Listen::Sharded);
+        let is_sharded = self.listens_to_shards();
         let owner = |channel| {
             topology
                 .placement
@@ -224,7 +269,7 @@ impl GroupContext {
             .collect()
     }
 
-    /// Its own count and time in a pass of the run. Consumers go on for as long as jobs may come.
+    /// The group's own count and time in a pass of the run. Consumers go on for as long as jobs may come.
     pub fn own_pass(&self, pass: Pass) -> Pass {
         if self.program.waits_for_jobs {
             Pass {
@@ -232,63 +277,38 @@ impl GroupContext {
                 duration: None,
                 ..pass
             }
-        } else if pass.is_warmup || self.run.named_groups == 0 {
+        } else if pass.is_warmup || !self.run.plan.has_named_groups() {
             pass
         } else {
-            Pass::measured(&self.group.load, pass.start)
+            Pass::measured(&self.plan(), pass.start)
         }
     }
 
-    /// Gives it the commands of its plan's recording, if that has one.
-    pub fn with_recording(mut self) -> Result<GroupContext> {
-        self.player = traffic::compile(&self.plan, &mut self.program)?;
-        Ok(self)
-    }
-
-    /// Its share of the arrivals at a fixed rate. A warm-up holds a profile's first rate.
+    /// The group's share of the arrivals, if it has a rate. A warm-up holds a profile's first rate.
     pub fn pacer(&self, pass: &Pass, places: Places) -> Option<Pacer> {
-        let Schedule::Rate {
-            per_second,
-            arrivals,
-        } = self.group.schedule
-        else {
-            return None;
-        };
-        let (load, seed) = (&self.group.load, self.plan.workload.seed);
-        let profile = load
-            .rate_profile
-            .as_ref()
-            .map(|profile| match pass.is_warmup {
-                true => profile.held_at_start(),
-                false => profile.clone(),
-            });
-        let pacer = Pacer::new(per_second, arrivals, load.own_part(), places, seed);
-        Some(pacer.following(profile, per_second))
+        Pacer::of(&self.group, pass.is_warmup, self.part(), places)
     }
 
-    /// Whether its operations are also counted by when they fell due.
+    /// Whether the group's operations are also counted by when they fell due.
     pub fn keeps_course(&self) -> bool {
-        self.group.source.sends() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
+        self.is_counted() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
     }
 
-    /// Whether it sends on its own, and not in answer to another group.
+    /// Whether the group sends on its own, and not in answer to another group.
     pub fn is_sender(&self) -> bool {
-        self.group.source.sends() && !self.program.waits_for_jobs
+        self.is_counted() && !self.program.waits_for_jobs
     }
 
     pub fn handover(&self, pass: &Pass) -> &Handover {
-        self.handover.of(pass)
-    }
-
-    pub fn shares_handover_with(&self, other: &GroupContext) -> bool {
-        Arc::ptr_eq(&self.handover, &other.handover)
+        self.inbox.handovers.of(pass)
     }
 
     /// Stops this group and its companion. Among named groups, the others go on.
     pub fn give_up(&self) {
-        match self.run.named_groups {
-            0 => self.run.stop(),
-            _ => self.is_given_up.store(true, Relaxed),
+        if self.run.plan.has_named_groups() {
+            self.is_given_up.store(true, Relaxed);
+        } else {
+            self.run.stop();
         }
     }
 
@@ -335,35 +355,36 @@ impl GroupContext {
     pub fn empty_totals(&self) -> Totals {
         let (group, program) = (&self.group, &self.program);
         let tells_hits =
-            group.source.sends() && group.load.replies != Replies::Drop && program.tells_hits();
+            self.is_counted() && group.load.replies != Replies::Drop && program.tells_hits();
         // A client library does its own I/O, so its bytes cannot be counted.
-        let counts_bytes = group.generator == Generator::Native;
-        let counts_redirects = counts_bytes && self.plan.target.layout == Layout::Cluster;
+        let counts_bytes = !group.generator.is_library();
+        let counts_redirects = counts_bytes && self.target.layout == Layout::Cluster;
         let rows = program.rows.iter().map(|row| {
             Row::empty(
-                self.plan.redact(&row.name),
+                self.run.plan.redact(&row.name),
                 tells_hits && row.tells_hits,
                 counts_bytes,
             )
             .with_redirects(counts_redirects)
         });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
-        let pattern = |name: &String| {
-            Row::empty(
-                name.clone(),
-                tells_hits,
-                self.plan.load.counts_by_connection,
-            )
-        };
+        let pattern =
+            |name: &String| Row::empty(name.clone(), tells_hits, group.load.counts_by_connection);
         totals.patterns = program.patterns.iter().map(pattern).collect();
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];
-        totals.jobs = self.plan.workload.queue.map(|_| Jobs::default());
-        let times_deliveries = program
-            .commands
-            .iter()
-            .any(|command| command.times_delivery);
-        totals.timed = times_deliveries.then(Timed::default);
+        let reads_timestamps = program.commands.iter().any(|it| it.times_delivery);
+        if self.has_queue() {
+            totals.deliveries = vec![DeliveryTotals::no_jobs()];
+        } else if self.subscription().is_some() {
+            totals.deliveries = vec![DeliveryTotals::new(
+                Deliveries::Messages(Default::default()),
+            )];
+        } else if reads_timestamps {
+            totals.deliveries = vec![DeliveryTotals::new(Deliveries::Timestamps(
+                Default::default(),
+            ))];
+        }
         totals
     }
 }

@@ -4,7 +4,7 @@ use super::GroupContext;
 use crate::plan::clients::Library;
 use crate::plan::setting::TIMEOUT;
 use crate::plan::units::plural;
-use crate::plan::{Address, Layout, OnError, Source, Span};
+use crate::plan::{Address, Layout, OnError, Span};
 use crate::results::ErrorKind;
 use crate::target::handshake::Refusal;
 
@@ -119,8 +119,7 @@ impl Ending {
         if *kind == ErrorKind::Verify {
             return Ending::if_stopping_on_error(context, || Ending::WrongReply(reply()));
         }
-        let needs_cluster =
-            *kind == ErrorKind::Moved && context.plan.target.layout != Layout::Cluster;
+        let needs_cluster = *kind == ErrorKind::Moved && context.target.layout != Layout::Cluster;
         if let Some(refusal) = Refusal::of(text).or(needs_cluster.then_some(Refusal::ClusterNode)) {
             return Some(Ending::CommandRejected {
                 address: from.clone(),
@@ -129,13 +128,13 @@ impl Ending {
             });
         }
         let would_recur = is_unknown_command(text) || text.starts_with(b"NOPERM");
-        if context.group.source == Source::Consumption && would_recur {
+        if context.consumes_queue() && would_recur {
             return Some(Ending::ConsumersRejected {
                 address: from.clone(),
                 reply: reply(),
             });
         }
-        if context.plan.workload.builtin && !context.has_succeeded() && is_unknown_command(text) {
+        if context.group.is_builtin_test() && !context.has_succeeded() && is_unknown_command(text) {
             return Some(Ending::Unsupported {
                 address: from.clone(),
                 reply: reply(),
@@ -167,6 +166,7 @@ fn is_unknown_command(reply: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Source;
     use crate::plan::{Operation, Plan};
     use crate::target::topology::{Endpoint, Topology};
     use crate::workload::{Hints, Program};
@@ -174,10 +174,12 @@ mod tests {
     fn ending(plan: &Plan, reply: &str, has_succeeded: bool) -> Option<Ending> {
         let mut plan = plan.clone();
         let address = Address::tcp("db", 1);
-        plan.workload.operations = vec![Operation::parse("PING").unwrap()];
-        let program = Program::compile(&plan, &Hints::new()).unwrap();
+        if let Source::Templates(templates) = &mut plan.groups[0].source {
+            templates.operations = vec![Operation::parse("PING").unwrap()];
+        }
+        let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
         let topology = Topology::single(address.clone(), Endpoint::Unix("unused".into()));
-        let context = GroupContext::new(plan, program, None, topology);
+        let context = GroupContext::alone(plan, program, None, topology).unwrap();
         let kind = ErrorKind::of_reply(reply.as_bytes());
         if has_succeeded {
             context.note_success();
@@ -189,7 +191,7 @@ mod tests {
     fn an_ordinary_error_ends_the_run_only_when_asked() {
         let mut plan = Plan::default();
         assert_eq!(ending(&plan, "WRONGTYPE no", true), None);
-        plan.load.on_error = OnError::Stop;
+        plan.groups[0].load.on_error = OnError::Stop;
         assert_eq!(
             ending(&plan, "WRONGTYPE no", true).unwrap().to_string(),
             "db:1 answered: WRONGTYPE no"
@@ -218,7 +220,9 @@ mod tests {
     fn a_built_in_test_is_unsupported_only_if_it_never_worked() {
         let mut plan = Plan::default();
         assert_eq!(ending(&plan, "ERR unknown command 'X'", false), None);
-        plan.workload.builtin = true;
+        if let Source::Templates(templates) = &mut plan.groups[0].source {
+            templates.builtin = true;
+        }
         assert!(matches!(
             ending(&plan, "ERR unknown command 'X'", false),
             Some(Ending::Unsupported { .. })

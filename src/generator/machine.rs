@@ -6,7 +6,7 @@ use super::GroupContext;
 use crate::error::{Error, Result};
 use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::plan::{Plan, Profile};
-use crate::results::run::Environment;
+use crate::results::figures::Environment;
 
 /// Files that a run needs besides its load connections.
 const SPARE_FILES: u64 = 64;
@@ -60,8 +60,8 @@ fn cpu_model() -> Option<String> {
 /// The threads asked for, or as many as help while leaving each local server a core.
 pub fn threads(context: &GroupContext) -> usize {
     let (load, nodes) = (&context.group.load, context.nodes().len());
-    let connections = load.own_part().share(load.connections.into()) as usize;
-    let groups = context.run.named_groups.max(1);
+    let connections = context.part().share(load.connections.into()) as usize;
+    let groups = context.run.plan.groups.len();
     let threads = match (load.threads, load.cpus.len()) {
         (Some(threads), _) => threads as usize,
         (None, pinned @ 1..) if !load.cpus_are_chosen => {
@@ -73,13 +73,13 @@ pub fn threads(context: &GroupContext) -> usize {
                 0 => cores(),
                 pinned => pinned,
             };
-            let highest = load
-                .rate_profile
-                .as_ref()
+            let schedule = &context.group.schedule;
+            let highest = schedule
+                .profile()
                 .map(Profile::highest)
-                .or(load.rate);
+                .or(schedule.mean_rate());
             let for_rate = highest.map_or(usize::MAX, |rate| {
-                (rate / f64::from(load.own_part().of) / RATE_PER_THREAD).ceil() as usize
+                (rate / f64::from(context.part().of) / RATE_PER_THREAD).ceil() as usize
             });
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
             (free / groups)
@@ -96,30 +96,34 @@ pub fn threads(context: &GroupContext) -> usize {
         .map(Profile::fewest_in_use);
     fewest.map_or(threads, |fewest| {
         threads
-            .min(load.own_part().share(fewest as u64) as usize / nodes)
+            .min(context.part().share(fewest as u64) as usize / nodes)
             .max(1)
     })
 }
 
 /// The sockets and other files that a group holds open.
 pub fn files_needed(context: &GroupContext) -> u64 {
-    let (plan, threads) = (&context.plan, threads(context));
+    let threads = threads(context);
     let all_nodes = context.topology().nodes.len();
     // Each of a library's clients connects to every node.
-    let each = if plan.clients.is_some() || context.listens_everywhere() {
+    let each = if context.group.generator.clients().is_some() || context.listens_everywhere() {
         all_nodes as u64
     } else {
         1
     };
     let sockets = (u64::from(context.group.load.connections) * each)
         .max((threads * context.nodes().len()) as u64);
-    let ends = if plan.target.embedded.is_some() { 2 } else { 1 };
+    let ends = if context.target.embedded.is_some() {
+        2
+    } else {
+        1
+    };
     sockets * ends + 2 * (threads + all_nodes) as u64
 }
 
 /// A bound on `files_needed` from the plan alone, for all but a large cluster.
 pub fn most_files_needed(plan: &Plan) -> u64 {
-    2 * u64::from(plan.load.connections) + SPARE_FILES
+    2 * u64::from(plan.total_load().connections) + SPARE_FILES
 }
 
 /// The cores that this process may use, with the threads of one physical core next to each other.

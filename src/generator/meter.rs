@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use roaring::RoaringTreemap;
 
 use crate::generator::{GroupContext, SLICE, Slice};
-use crate::plan::{Layout, ReadFrom, Source, Span};
+use crate::plan::{Layout, ReadFrom, Span};
 use crate::results::ErrorKind;
 use crate::results::course::Grid;
 use crate::results::recorder::{Recorder, Tally};
@@ -73,7 +73,7 @@ pub struct Meter {
 impl Meter {
     pub fn new(context: &GroupContext) -> Meter {
         let program = &context.program;
-        let target = &context.plan.target;
+        let target = &context.target;
         let mut recorder = Recorder::new(program.rows.len(), program.commands.len());
         recorder
             .patterns
@@ -87,12 +87,11 @@ impl Meter {
                 .collect(),
             counts_by_node: target.layout != Layout::Single
                 || target.read_from != ReadFrom::Primary,
-            counts_by_connection: context.plan.load.counts_by_connection,
+            counts_by_connection: context.group.load.counts_by_connection,
             is_paced: context.group.schedule.is_paced(),
             grid: context.keeps_course().then(|| context.run.grid.clone()),
-            delivery_grid: (context.group.source == Source::Consumption)
-                .then(|| context.run.grid.clone()),
-            jobs: context.plan.workload.queue.map(|_| RoaringTreemap::new()),
+            delivery_grid: (context.consumes_queue()).then(|| context.run.grid.clone()),
+            jobs: context.has_queue().then(RoaringTreemap::new),
             unfinished: 0,
             waiting: 0,
             latest_service_time: None,

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use assignment::{Assignment, assignments};
 use backlog::count_backlog;
-pub use context::{GroupContext, RunContext};
+pub use context::{GroupContext, Inbox, RunContext};
 pub use ending::{ConnectionFailure, Ending};
 use load_threads::LoadThread;
 pub use outcome::{Downtime, Outcome};
@@ -31,7 +31,7 @@ use crate::plan::Generator;
 /// The threads that send a group's load. If pinned, they skip the first `threads_before` cores.
 pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec<LoadThread>> {
     match &context.group.generator {
-        Generator::Native => {
+        Generator::Native | Generator::Raw(_) => {
             let assignments = assignments(context, machine::threads(context));
             let thread = |(index, assignment)| native::thread(context.clone(), assignment, index);
             Ok((threads_before..).zip(assignments).map(thread).collect())

@@ -1,6 +1,7 @@
 //! What a generator is asked to do, and what it hands back.
 
-use crate::plan::{Arrivals, Group, Load, Schedule, Span};
+use crate::plan::GroupPlan;
+use crate::plan::{Arrivals, Span};
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 
@@ -22,20 +23,20 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn warmup(load: &Load, start: Instant) -> Pass {
+    pub fn warmup(time: Span, start: Instant) -> Pass {
         Pass {
             start,
             requests: None,
-            duration: Some(load.warmup),
+            duration: Some(time),
             is_warmup: true,
         }
     }
 
-    pub fn measured(load: &Load, start: Instant) -> Pass {
+    pub fn measured(group: &GroupPlan, start: Instant) -> Pass {
         Pass {
             start,
-            requests: load.own_requests(),
-            duration: load.time_limit(),
+            requests: group.own_requests(),
+            duration: group.time_limit(),
             is_warmup: false,
         }
     }
@@ -60,18 +61,14 @@ impl Pass {
 
     /// The earliest end of a pass with a request count. At a constant rate, N requests take N
     /// intervals.
-    pub fn count_ends_at(&self, group: &Group) -> Instant {
-        let (
-            Some(count),
-            Schedule::Rate {
-                per_second,
-                arrivals: Arrivals::Constant,
-            },
-        ) = (self.requests, group.schedule)
+    pub fn count_ends_at(&self, group: &GroupPlan) -> Instant {
+        let is_even = group.schedule.arrivals() == Arrivals::Constant;
+        let (Some(count), Some(per_second), true) =
+            (self.requests, group.schedule.mean_rate(), is_even)
         else {
             return self.start;
         };
-        let parts = f64::from(group.load.own_part().of);
+        let parts = f64::from(group.plan.own_part().of);
         let length = Span((count as f64 * 1e9 / (per_second / parts)).ceil() as u64);
         (self.start + length).min(self.expires_at())
     }

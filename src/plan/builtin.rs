@@ -1,6 +1,6 @@
 //! The built-in tests, in redis-benchmark's order.
 
-use super::{Operation, Plan, Step, names};
+use super::{Dataset, Layout, Operation, Step, names};
 
 pub const ELEMENT_PREFIX: &str = "element:";
 
@@ -112,8 +112,7 @@ impl Test {
     }
 
     /// When keys are partitioned over servers, the ten keys of MSET and MGET share a hash tag.
-    pub fn operation(&self, plan: &Plan) -> Operation {
-        let (partitioned, dataset) = (plan.target.layout.is_partitioned(), &plan.workload.dataset);
+    pub fn operation(&self, layout: &Layout, dataset: &Dataset) -> Operation {
         let mut send = self.command.to_owned();
         if *self == VADD {
             send += &dataset.index.words();
@@ -121,7 +120,7 @@ impl Test {
             send += " EF __ef__";
         }
         for index in (0..10).filter(|_| !self.ten_times.is_empty()) {
-            let key = if partitioned {
+            let key = if layout.is_partitioned() {
                 &format!("{{__key__}}:{index}")
             } else {
                 "__next_key__"

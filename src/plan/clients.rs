@@ -8,18 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::names;
 use super::units::grouped;
-use super::{Io, Layout, Plan, Protocol, ReadFrom, Replies, Streams, line, names};
 use crate::choices;
-use crate::plan::setting::*;
 
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;
+pub const MAX_QUEUED: u64 = 1_000_000_000;
 const USUAL_COLLECTOR: &str = "http://localhost:4318";
-/// These would change a connection under the other tasks that use it.
-const STATEFUL: [&str; 9] = [
-    "multi", "exec", "discard", "watch", "select", "hello", "auth", "reset", "quit",
-];
 
 choices!(Library {
     Fred = "fred",
@@ -85,6 +81,14 @@ impl Clients {
         )
     }
 
+    /// The connections and the pipeline that a group with these settings has.
+    pub fn shape(&self) -> (u32, u32) {
+        match self.library {
+            Library::Raw => self.raw_shape(),
+            _ => (self.pool, 1),
+        }
+    }
+
     /// Whether the pool, not the number of tasks, caps what is in flight.
     pub fn is_held_by_pool(&self) -> bool {
         (self.library == Library::RedisRsBb8 || !self.auto_pipeline) && self.pool < self.tasks
@@ -126,155 +130,6 @@ impl Clients {
             .map(|(name, value)| (name.into(), value))
             .collect()
     }
-
-    pub fn validate(&self, plan: &Plan) -> Result<(), String> {
-        let (is_raw, keys) = (self.library == Library::Raw, &plan.workload.keys);
-        let rules = [
-            (
-                !(1..=MAX_TASKS).contains(&self.tasks.into()),
-                format_args!("{TASKS} must be from 1 to 1,000,000"),
-            ),
-            (
-                !(1..=MAX_POOL).contains(&self.pool.into()),
-                format_args!("{POOL} must be from 1 to 10,000"),
-            ),
-            (
-                plan.load.connections_profile.is_some(),
-                format_args!("a pool has one size; give {CONNECTIONS} no stages"),
-            ),
-            (
-                plan.load.own_part().of > 1,
-                format_args!("{PART} does not divide a pool; run one on each machine"),
-            ),
-            (
-                self.own_keys && (plan.workload.operations.len() > 1 || keys.hit_rate.is_some()),
-                format_args!(
-                    "{OWN_KEYS} repeats one command on one key; leave it out for a mix or a hit rate"
-                ),
-            ),
-            (
-                is_raw && self.trace.is_some(),
-                format_args!("{LIBRARY} raw has no spans; leave out {TRACE}"),
-            ),
-            (
-                !is_raw && !cfg!(feature = "clients"),
-                format_args!(
-                    "this build has no client libraries; build it with: cargo build --release --features clients"
-                ),
-            ),
-            (
-                self.trace.is_some() && !cfg!(feature = "trace"),
-                format_args!(
-                    "this build has no {TRACE}; build it with: cargo build --release --features trace \
-                 (or partial-tracing or full-tracing, for fred's own spans too)"
-                ),
-            ),
-        ];
-        if let Some(message) = first_broken(rules) {
-            return Err(message);
-        }
-        match self.beyond_library(plan).filter(|_| !is_raw) {
-            Some(what) => Err(format!(
-                "{LIBRARY} {} cannot measure {what}; leave that out, or use respbench run",
-                self.library
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn beyond_library(&self, plan: &Plan) -> Option<String> {
-        let (target, load, workload) = (&plan.target, &plan.load, &plan.workload);
-        let (is_fred, tls) = (
-            self.library == Library::Fred,
-            target.tls.clone().unwrap_or_default(),
-        );
-        let is_stateful =
-            |send| STATEFUL.contains(&line::command_name(send).to_lowercase().as_str());
-        first_broken([
-            (
-                target.protocol == Protocol::Memcache,
-                format_args!("memcached"),
-            ),
-            (target.layout == Layout::Shards, format_args!("{SHARD}")),
-            (
-                matches!(target.layout, Layout::Sentinel(_)),
-                format_args!("{SENTINEL}"),
-            ),
-            (
-                target.read_from == ReadFrom::Any,
-                format_args!("{READ_FROM} any"),
-            ),
-            (
-                target.read_from == ReadFrom::Replica && target.layout != Layout::Cluster,
-                format_args!("{READ_FROM} replica without {CLUSTER}"),
-            ),
-            (!target.on_connect.is_empty(), format_args!("{ON_CONNECT}")),
-            (
-                is_fred && target.db > u8::MAX.into(),
-                format_args!("a {DB} above 255"),
-            ),
-            (
-                target.tls.is_some() && target.address().host().is_none(),
-                format_args!("TLS on a Unix socket"),
-            ),
-            (tls.sni.is_some(), format_args!("{SNI}")),
-            (
-                !is_fred && tls.cacertdir.is_some(),
-                format_args!("{CACERTDIR}"),
-            ),
-            (
-                !(is_fred || tls.versions.is_empty() && tls.ciphers.is_empty()),
-                format_args!("a choice of TLS versions or ciphers"),
-            ),
-            (load.io != Io::Auto, format_args!("{IO}")),
-            (load.spin, format_args!("{SPIN}")),
-            (!load.linger.is_zero(), format_args!("{LINGER}")),
-            (load.idle, format_args!("{IDLE}")),
-            (
-                load.reconnect_every.is_some(),
-                format_args!("{RECONNECT_EVERY}"),
-            ),
-            (
-                load.replies == Replies::Drop,
-                format_args!("{REPLIES} drop"),
-            ),
-            (workload.subscribers > 0, format_args!("{SUBSCRIBERS}")),
-            (workload.queue.is_some(), format_args!("{QUEUE}")),
-            (workload.measures_recall(), format_args!("recall")),
-            (
-                workload.steps().any(|step| {
-                    step.delivery || step.pause.is_some() || step.send.contains("__timestamp__")
-                }),
-                format_args!("timestamps, deliveries or pauses"),
-            ),
-            (
-                workload.streams != Streams::Shared,
-                format_args!("{STREAMS}"),
-            ),
-            (
-                workload.operations.iter().any(|op| op.steps.len() > 1),
-                format_args!("a sequence of commands"),
-            ),
-            (
-                workload.steps().any(|step| step.save.is_some()),
-                format_args!("a step that saves its reply"),
-            ),
-            (
-                workload.steps().any(|step| step.inline),
-                format_args!("an inline command"),
-            ),
-            (
-                workload.steps().any(|step| is_stateful(&step.send)),
-                format_args!("a command that changes its connection, such as SELECT or MULTI"),
-            ),
-        ])
-    }
-}
-
-fn first_broken<'a>(rules: impl IntoIterator<Item = (bool, fmt::Arguments<'a>)>) -> Option<String> {
-    rules
-        .into_iter()
-        .find_map(|(is_broken, message)| is_broken.then(|| message.to_string()))
 }
 
 /// Where spans go.

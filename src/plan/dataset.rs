@@ -14,6 +14,9 @@ pub const MOST_DIMENSIONS: u64 = 65_536;
 /// Of the numbers in one file of vectors, which take 8 GiB.
 pub const MOST_NUMBERS: u64 = 1 << 31;
 pub const MOST_TOP: u64 = 1000;
+/// Those of Redis.
+pub const MOST_EF: u64 = 1_000_000;
+pub const LINK_COUNTS: std::ops::RangeInclusive<u64> = 4..=4096;
 const DEFAULT_TOP: u32 = 10;
 const GENERATED: &str = "random:";
 

@@ -13,7 +13,7 @@ use crate::choices;
 pub const STALL: Span = Span::millis(100);
 
 pub const USUAL_AUDIT_RATE: f64 = 1000.0;
-pub const MAX_AUDIT_RATE: f64 = 100_000.0;
+pub const AUDIT_RATES: std::ops::RangeInclusive<f64> = 1.0..=100_000.0;
 pub const MAX_REPLICAS: u64 = 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

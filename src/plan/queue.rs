@@ -1,13 +1,37 @@
 //! Job queues, as the steps that their producers and consumers send.
 
-use super::Span;
-use super::workload::{Operation, Pause, Pick, Queue, QueueKind, Step};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Operation, Pause, Pick, Span, Step};
+use crate::choices;
 
 /// The queue's key. The tag keeps the list of jobs in hand on the same node.
 pub const JOBS: &str = "{__key__}";
 /// The list of the jobs that consumers have taken and not acknowledged.
 pub const TAKEN: &str = "{__key__}:taken";
 pub const CONSUMER_GROUP: &str = "consumers";
+
+choices!(QueueKind { List = "list", Stream = "stream" });
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Queue {
+    pub kind: QueueKind,
+    pub consumers: u32,
+    /// How long a consumer holds each job.
+    pub work: Span,
+}
+
+impl Default for Queue {
+    fn default() -> Queue {
+        Queue {
+            kind: QueueKind::default(),
+            consumers: 10,
+            work: Span::ZERO,
+        }
+    }
+}
 
 impl Queue {
     pub fn enqueue(self) -> Operation {

@@ -1,68 +1,52 @@
-//! What a benchmark specification asks of a server before its clients run.
+//! Plans that were made from benchmark specifications.
 
-use std::sync::Arc;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Plan, line};
-
-/// The bulk of it is not saved, as its name tells it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Specification {
-    /// Names and values of the server's settings.
-    pub settings: Vec<(String, String)>,
-    /// How many keys the server must hold once it is loaded.
-    pub keys: Option<u64>,
-    /// Sent first, to the run's own target.
-    #[serde(skip)]
-    pub preload: Option<Arc<Plan>>,
-    /// Sent after that, one at a time.
-    #[serde(skip)]
-    pub commands: Arc<Vec<Vec<Vec<u8>>>>,
-    /// What a server needs, in bytes; 0 if that is little.
-    #[serde(skip)]
-    pub memory: u64,
-    /// Why it cannot run, where that is known without a server. Its plan then has no load.
-    #[serde(skip)]
-    pub obstacle: Option<String>,
-}
+use super::Group;
+use super::{Plan, Preparations, Prepare, Warmup, line};
 
 impl Plan {
+    /// Why the plan's specification cannot run, if that is already known.
     pub fn obstacle(&self) -> Option<&str> {
         self.specification.as_ref()?.obstacle.as_deref()
     }
 
-    /// Plain plans that send the same, for printing.
+    /// Plans without a specification that send the same as this one, and so can be printed as a scenario.
     pub fn as_phases(&self) -> Vec<Plan> {
-        let Some(specification) = &self.specification else {
+        if self.specification.is_none() {
             return vec![self.clone()];
-        };
-        if specification.obstacle.is_some() {
+        }
+        if self.obstacle().is_some() {
             return Vec::new();
         }
-        let quoted = |words: &Vec<Vec<u8>>| {
-            words
-                .iter()
-                .map(|word| line::quote(word))
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let preload = specification.preload.iter().map(|preload| Plan {
-            name: format!("{} preload", self.name),
-            target: self.target.clone(),
-            ..Plan::clone(preload)
-        });
-        let mut own = Plan {
+        let mut measured = Plan {
             specification: None,
+            prepare: Preparations::default(),
             ..self.clone()
         };
-        own.workload.setup = specification.commands.iter().map(quoted).collect();
-        let mut phases: Vec<_> = preload.chain([own]).collect();
-        for (at, phase) in phases.iter_mut().enumerate() {
-            phase.workload.flush = at == 0 && (self.workload.flush || self.target.is_private());
+        let mut phases = Vec::new();
+        for prepare in self.prepare.iter() {
+            match prepare {
+                Prepare::Preload(preload) => phases.push(Plan {
+                    name: format!("{} preload", self.name),
+                    groups: vec![Group::from(&**preload)],
+                    group_defaults: None,
+                    warmup: Warmup::default(),
+                    ..measured.clone()
+                }),
+                Prepare::InitCommands(commands) => {
+                    let lines = commands.iter().map(|words| quoted(words));
+                    measured.outer_setup().set_setup(lines.collect());
+                }
+                _ => {}
+            }
         }
+        phases.push(measured);
+        let begins_empty = self.flushes() || self.target.is_private();
+        phases[0].prepare.set(Prepare::Flush, begins_empty);
         phases
     }
+}
+
+fn quoted(words: &[Vec<u8>]) -> String {
+    let words: Vec<_> = words.iter().map(|word| line::quote(word)).collect();
+    words.join(" ")
 }

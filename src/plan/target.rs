@@ -74,11 +74,53 @@ impl Default for Target {
     }
 }
 
+/// The settings of a target in which a named group may differ from its plan.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Login {
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub protocol: Protocol,
+    pub db: u32,
+    pub read_from: ReadFrom,
+    pub on_connect: Vec<String>,
+}
+
 pub fn is_subscription(command: &str) -> bool {
     matches!(&*line::command_name(command), "SUBSCRIBE" | "PSUBSCRIBE")
 }
 
 impl Target {
+    pub fn login(&self) -> Login {
+        Login {
+            user: self.user.clone(),
+            password: self.password.clone(),
+            protocol: self.protocol,
+            db: self.db,
+            read_from: self.read_from,
+            on_connect: self.on_connect.clone(),
+        }
+    }
+
+    pub fn with_login(&self, login: &Login) -> Target {
+        let Login {
+            user,
+            password,
+            protocol,
+            db,
+            read_from,
+            on_connect,
+        } = login.clone();
+        Target {
+            user,
+            password,
+            protocol,
+            db,
+            read_from,
+            on_connect,
+            ..self.clone()
+        }
+    }
+
     /// Those of `on_connect` that subscribe. They are sent last.
     pub fn subscriptions(&self) -> impl Iterator<Item = &str> {
         self.on_connect
@@ -190,6 +232,9 @@ fn is_zero(count: &u32) -> bool {
 }
 
 impl Spawn {
+    pub const MAX_NODES: u64 = 1000;
+    pub const DOWN_AFTER_RANGE: std::ops::RangeInclusive<Span> =
+        Span::millis(10)..=Span::seconds(3600);
     /// Short enough for a drill, and long enough for a busy machine.
     pub const DOWN_AFTER: Span = Span::SECOND;
 }

@@ -1,5 +1,6 @@
 //! A row for each run, and then for each of its named groups. What was not measured is an empty cell.
 
+use crate::results::Measured;
 use std::collections::BTreeSet;
 
 use super::describe::{setup, statistics};
@@ -13,18 +14,17 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
         .flat_map(|run| run.labels.keys())
         .collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let titles = cells(&Run::default(), None, &labels)
+    let blank = Run::default();
+    let titles = cells(&blank, blank.whole(), &labels)
         .into_iter()
         .map(|(title, _)| title);
     writer
         .write_record(titles)
         .map_err(|cause| cause.to_string())?;
-    let rows = result.runs.iter().flat_map(|run| {
-        [None]
-            .into_iter()
-            .chain(run.groups.iter().map(Some))
-            .map(move |group| (run, group))
-    });
+    let rows = result
+        .runs
+        .iter()
+        .flat_map(|run| run.total_and_groups().map(move |group| (run, group)));
     for (run, group) in rows {
         let values = cells(run, group, &labels)
             .into_iter()
@@ -36,18 +36,17 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
     writer.into_inner().map_err(|cause| cause.to_string())
 }
 
-fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
-    let run = group.unwrap_or(whole);
-    let (queue, audit) = (run.queue.as_ref(), run.audit.as_ref());
-    let (ledger, load, environment) = (&run.ledger, &run.plan.load, &run.environment);
+fn cells(whole: &Run, measured: Measured, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
+    let (queue, audit) = (measured.jobs(), measured.audit());
+    let (ledger, load, environment) = (&measured.ledger, &measured.load(), &measured.environment);
     let count = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
     let known = |value: u32| count((value > 0).then_some(value.into()));
-    let all_met = run
+    let all_met = measured
         .requirements
         .iter()
         .map(|gate| gate.met)
         .reduce(|a, b| a && b);
-    let codes: Vec<_> = run
+    let codes: Vec<_> = measured
         .warnings
         .iter()
         .map(|warning| warning.code.name())
@@ -56,20 +55,20 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         ("name", inert(&whole.name)),
         (
             "status",
-            if run.unsupported {
+            if measured.is_unsupported() {
                 "unsupported"
             } else {
-                run.status.name()
+                measured.status.name()
             }
             .into(),
         ),
-        ("target", inert(&setup::target(whole))),
+        ("target", inert(&setup::target(whole.whole()))),
         ("connections", known(environment.connections)),
         ("pipeline", load.pipeline.to_string()),
         ("threads", known(environment.threads)),
-        ("rate", number(load.own_rate())),
-        ("seconds", number(run.seconds)),
-        ("ops_per_second", number(run.ops_per_second)),
+        ("rate", number(measured.own_rate())),
+        ("seconds", number(measured.seconds)),
+        ("ops_per_second", number(measured.ops_per_second)),
         ("due", ledger.due.to_string()),
         ("ok", ledger.ok.to_string()),
         ("errors", ledger.errors.to_string()),
@@ -79,24 +78,28 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         ("hits", count(ledger.hits)),
         ("misses", count(ledger.misses)),
         ("hit_rate", number(ledger.hit_rate())),
-        ("bytes_sent", count(run.bytes_sent)),
-        ("bytes_received", count(run.bytes_received)),
+        ("bytes_sent", count(measured.bytes_sent)),
+        ("bytes_received", count(measured.bytes_received)),
     ];
     let conclusions = [
-        ("service_p50_us", number(run.service_time_us.p50)),
-        ("service_p99_us", number(run.service_time_us.p99)),
-        ("bottleneck", run.bottleneck.verdict.to_string()),
+        ("service_p50_us", number(measured.service_time_us.p50)),
+        ("service_p99_us", number(measured.service_time_us.p99)),
+        ("bottleneck", measured.bottleneck.verdict.to_string()),
         (
             "requirements_met",
             all_met.map(|met| met.to_string()).unwrap_or_default(),
         ),
         ("warnings", codes.join(" ")),
-        ("failure", inert(run.failure.as_deref().unwrap_or_default())),
+        (
+            "failure",
+            inert(measured.failure.as_deref().unwrap_or_default()),
+        ),
     ];
     let owned = |(title, value): (&str, String)| (title.to_string(), value);
     let mut cells = Vec::from(fixed.map(owned));
     cells.extend(
-        statistics(&run.latency_us).map(|(name, micros)| (format!("{name}_us"), number(micros))),
+        statistics(&measured.latency_us)
+            .map(|(name, micros)| (format!("{name}_us"), number(micros))),
     );
     cells.extend(conclusions.map(owned));
     for &label in labels {
@@ -107,10 +110,26 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
     }
     // After the labels, so that no column of an earlier version moves.
     let later = [
-        ("memory_bytes", count(run.memory_bytes())),
-        ("bytes_per_key", number(run.bytes_per_key)),
-        ("server_cpu_us_per_op", number(run.server_cpu_us_per_op)),
-        ("group", inert(group.map_or("", |group| &group.name))),
+        (
+            "memory_bytes",
+            count(measured.run.and_then(Run::memory_bytes)),
+        ),
+        (
+            "bytes_per_key",
+            number(measured.run.and_then(|run| run.bytes_per_key)),
+        ),
+        (
+            "server_cpu_us_per_op",
+            number(measured.run.and_then(|run| run.server_cpu_us_per_op)),
+        ),
+        (
+            "group",
+            inert(if measured.run.is_some() {
+                ""
+            } else {
+                measured.name()
+            }),
+        ),
         ("enqueued", count(queue.map(|queue| queue.enqueued))),
         ("consumed", count(queue.map(|queue| queue.consumed))),
         ("left", count(queue.and_then(|queue| queue.left))),
@@ -118,16 +137,19 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
         ("duplicates", count(queue.map(|queue| queue.duplicates))),
         (
             "queue_p50_us",
-            number(run.waits().and_then(|(_, waits)| waits.p50)),
+            number(measured.waits().and_then(|(_, waits)| waits.p50)),
         ),
         (
             "queue_p99_us",
-            number(run.waits().and_then(|(_, waits)| waits.p99)),
+            number(measured.waits().and_then(|(_, waits)| waits.p99)),
         ),
-        ("outage_seconds", number(run.outage_seconds())),
+        (
+            "outage_seconds",
+            number(measured.run.and_then(Run::outage_seconds)),
+        ),
         (
             "recovery_seconds",
-            number(run.recovery.as_ref().and_then(|recovery| recovery.seconds)),
+            number(measured.run.and_then(|run| run.recovery.as_ref()?.seconds)),
         ),
         (
             "acknowledged_writes",
@@ -146,9 +168,12 @@ fn cells(whole: &Run, group: Option<&Run>, labels: &BTreeSet<&String>) -> Vec<(S
             "visibility_p99_us",
             number(audit.and_then(|audit| audit.visibility_us.p99)),
         ),
-        ("recall", number(run.recall)),
-        ("index_build_seconds", number(run.index_build_seconds())),
-        ("index_bytes", number(run.index_bytes())),
+        ("recall", number(measured.recall)),
+        (
+            "index_build_seconds",
+            number(measured.index_build_seconds()),
+        ),
+        ("index_bytes", number(measured.index_bytes())),
     ];
     cells.extend(later.map(owned));
     cells

@@ -1,5 +1,6 @@
 //! An HdrHistogram interval log: each second's latencies, in nanoseconds.
 
+use crate::results::Figures;
 use std::collections::HashSet;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -10,7 +11,7 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
 
 use super::describe::{lines, run_name};
-use crate::results::{ResultFile, Run};
+use crate::results::ResultFile;
 
 /// The log's own column of maxima is in milliseconds, by convention.
 const NANOS_PER_MILLI: f64 = 1e6;
@@ -23,7 +24,7 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let start = result
         .runs
         .iter()
-        .filter_map(|run| run.started_at)
+        .filter_map(|run| run.total.started_at)
         .reduce(f64::min);
     let mut builder = IntervalLogWriterBuilder::new();
     builder
@@ -45,10 +46,9 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         let whole = (!is_alone).then(|| run_name(run));
         let prefix = whole.clone().unwrap_or_default();
         let groups = run
-            .groups
-            .iter()
-            .map(move |group| (group, Some(format!("{prefix} {}", group.name))));
-        [(run, whole)].into_iter().chain(groups)
+            .named_groups()
+            .map(move |group| (group.figures, Some(format!("{prefix} {}", group.name()))));
+        [(&run.total, whole)].into_iter().chain(groups)
     });
     for (run, name) in named {
         let tag = name.map(|name| tag(&name, &mut taken));
@@ -72,7 +72,7 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
 }
 
 /// The start, length and histogram of each second; or of the whole run, if it has no timeline.
-fn intervals(run: &Run) -> Vec<(f64, f64, &str)> {
+fn intervals(run: &Figures) -> Vec<(f64, f64, &str)> {
     let seconds = run.timeline.iter().map(|second| {
         (
             second.start_seconds,

@@ -231,7 +231,7 @@ fn group(progress: &Progress) -> Line {
     let rate = progress.recent.len() as f64 / progress.recent_seconds.max(SHORTEST_SAMPLE_SECONDS);
     let mut line = speed(rate, percentiles(progress), progress.ledger);
     line[0].0 = Tone::Plain;
-    line.push((Tone::Strong, plain(&progress.plan.name)));
+    line.push((Tone::Strong, plain(progress.name())));
     line
 }
 
@@ -244,7 +244,7 @@ fn heading(progress: &Progress, place: &str, width: usize) -> Line {
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
     };
-    let name = match (plain(&progress.plan.name), place) {
+    let name = match (plain(progress.name()), place) {
         (name, "") => shorten(&name, width / 3),
         (name, place) => format!(
             "{} {}",
@@ -327,6 +327,7 @@ mod tests {
             let (fraction, recent_seconds) = (Some(seconds / 2.0), 0.25);
             let progress = Progress {
                 plan: &plan,
+                group: None,
                 phase,
                 seconds,
                 fraction,

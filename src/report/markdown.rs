@@ -26,7 +26,7 @@ pub fn render(result: &ResultFile) -> String {
             result
                 .runs
                 .iter()
-                .flat_map(|run| section(&describe::run::section(run))),
+                .flat_map(|run| section(&describe::run::section(run.whole()))),
         );
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));

@@ -128,7 +128,8 @@ impl Outputs {
 
     /// Prints a run's report to stdout, and its warnings and failure to stderr.
     pub fn show_run(&self, run: &Run) {
-        let never_began = run.status == Status::Failed && run.ledger.due == 0 && !run.unsupported;
+        let never_began =
+            run.total.status == Status::Failed && run.total.ledger.due == 0 && !run.unsupported;
         if never_began {
             self.clear();
         } else if self.quiet {
@@ -142,7 +143,7 @@ impl Outputs {
             };
             self.show(&format!("{gap}{}", text::run(run)));
         }
-        for warning in &run.warnings {
+        for warning in &run.total.warnings {
             // These concern the set-up, so quiet mode shows each once rather than for every run.
             if !(self.quiet && warning.code.is_general())
                 || self.warned.borrow_mut().insert(warning.code)
@@ -152,6 +153,7 @@ impl Outputs {
         }
         if self.quiet || self.piped.is_some() || run.unsupported {
             for gate in run
+                .total
                 .requirements
                 .iter()
                 .filter(|gate| !gate.met && !never_began)
@@ -167,6 +169,7 @@ impl Outputs {
         let is_in_sight =
             !never_began && !self.quiet && self.piped.is_none() && io::stdout().is_terminal();
         if let Some(failure) = run
+            .total
             .failure
             .as_ref()
             .filter(|_| !run.unsupported && !is_in_sight)

@@ -1,5 +1,6 @@
 //! What experiments conclude from several runs.
 
+use super::Measured;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -155,7 +156,7 @@ pub struct GroupFigures {
 
 impl GroupFigures {
     /// Over the groups of one name in these runs. `None` if there is none.
-    pub fn of(runs: &[&Run]) -> Option<GroupFigures> {
+    pub fn of(runs: &[Measured]) -> Option<GroupFigures> {
         let (mut latencies, mut waits) = (Latencies::default(), Latencies::default());
         for run in runs {
             latencies.add(&run.latencies().unwrap_or_default());
@@ -165,7 +166,7 @@ impl GroupFigures {
         }
         let rates: Option<f64> = runs.iter().map(|run| run.ops_per_second).sum();
         Some(GroupFigures {
-            name: runs.first()?.name.clone(),
+            name: runs.first()?.name().into(),
             ops_per_second: rates.map(|sum| sum / runs.len() as f64),
             latency_us: latencies.summary(),
             failed: runs
@@ -338,8 +339,12 @@ impl Search {
             Some(value) => self.steps.get(*at).is_some_and(|step| step.tried() < value),
             None => {
                 let mut groups = run.plan.groups.iter();
-                let raised = groups.find(|group| Some(&group.name) == self.raised_group.as_ref());
-                self.rate.is_some() && raised.unwrap_or(&run.plan).load.rate > self.rate
+                let rate =
+                    match groups.find(|group| Some(&group.name) == self.raised_group.as_ref()) {
+                        Some(raised) => raised.schedule.mean_rate(),
+                        None => run.plan.mean_rate(),
+                    };
+                self.rate.is_some() && rate > self.rate
             }
         };
         self.runs(all)

@@ -20,16 +20,16 @@ pub struct Grid {
 impl Grid {
     pub fn of(plan: &Plan) -> Grid {
         let mut stage_ends = Vec::new();
-        for load in plan
-            .loads()
-            .iter()
-            .map(|plan| &plan.load)
-            .filter(|_| plan.has_profile())
-        {
-            let Some(limit) = load.time_limit() else {
+        let staged = if plan.has_profile() {
+            &plan.groups[..]
+        } else {
+            &[]
+        };
+        for group in staged {
+            let Some(limit) = group.time_limit() else {
                 continue;
             };
-            let stages = load.profiles().flat_map(|profile| profile.stages());
+            let stages = group.profiles().flat_map(|profile| profile.stages());
             stage_ends.extend(stages.map(|stage| stage.end().min(limit)).chain([limit]));
         }
         stage_ends.sort_unstable();

@@ -1,7 +1,8 @@
 //! A run's faults, outages and lost writes, as gates and comparisons take them.
 
+use super::Measured;
 use super::Run;
-use super::run::{EventKind, EventResult};
+use super::figures::{EventKind, EventResult};
 
 #[derive(Debug, Clone, Copy)]
 pub struct CheckedWrites {
@@ -29,6 +30,7 @@ impl Run {
     pub fn interruptions(&self) -> impl Iterator<Item = (f64, f64, bool)> {
         let of_audit = self.audit.iter().flat_map(|audit| &audit.interruptions);
         let of_load = self
+            .total
             .outages
             .iter()
             .map(|it| (it.start_seconds, it.seconds, it.recovered));
@@ -56,31 +58,10 @@ impl Run {
             .filter(|seconds| self.is_drill() && seconds.is_finite() && !self.has_failed_fault())
     }
 
-    /// What became of the acknowledged writes that the run checked: the audit's, and the jobs of its queues.
-    pub fn checked_writes(&self) -> Option<CheckedWrites> {
-        let of_audit = self
-            .audit
-            .iter()
-            .map(|audit| (audit.acknowledged, audit.lost, audit.unchecked));
-        let queues = self.loads().iter().flat_map(|load| &load.queue);
-        let of_queues = queues.map(|queue| match queue.missing {
-            Some(missing) => (queue.enqueued, missing, 0),
-            None => (queue.enqueued, 0, queue.unconsumed()),
-        });
-        let checked = of_audit
-            .chain(of_queues)
-            .filter(|&(acknowledged, ..)| acknowledged > 0);
-        checked
-            .map(|(_, lost, unchecked)| CheckedWrites { lost, unchecked })
-            .reduce(|a, b| CheckedWrites {
-                lost: a.lost.saturating_add(b.lost),
-                unchecked: a.unchecked.saturating_add(b.unchecked),
-            })
-    }
-
     /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
     pub fn lost_writes(&self) -> Option<f64> {
         let writes = self
+            .whole()
             .checked_writes()
             .filter(|writes| writes.unchecked == 0)?;
         (self.is_drill() && !self.has_failed_fault()).then_some(writes.lost as f64)
@@ -92,5 +73,32 @@ impl Run {
                 .events
                 .iter()
                 .any(|event| event.kind == EventKind::Fault)
+    }
+}
+
+impl Measured<'_> {
+    /// What became of the acknowledged writes that were checked: the audit's, and the jobs of queues.
+    pub fn checked_writes(self) -> Option<CheckedWrites> {
+        let mut all = None;
+        let mut add = |acknowledged: u64, lost: u64, unchecked: u64| {
+            if acknowledged > 0 {
+                let sum = all.get_or_insert(CheckedWrites {
+                    lost: 0,
+                    unchecked: 0,
+                });
+                sum.lost = sum.lost.saturating_add(lost);
+                sum.unchecked = sum.unchecked.saturating_add(unchecked);
+            }
+        };
+        if let Some(audit) = self.audit() {
+            add(audit.acknowledged, audit.lost, audit.unchecked);
+        }
+        for queue in self.groups().iter().flat_map(|group| group.jobs()) {
+            match queue.missing {
+                Some(missing) => add(queue.enqueued, missing, 0),
+                None => add(queue.enqueued, 0, queue.unconsumed()),
+            }
+        }
+        all
     }
 }

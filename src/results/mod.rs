@@ -5,16 +5,19 @@ pub mod audit;
 mod command;
 pub mod course;
 pub mod dataset;
+pub mod deliveries;
 mod drill;
 mod error_kind;
+pub mod figures;
 pub mod labels;
 pub mod latency;
 pub mod ledger;
 pub mod progress;
-pub mod queue;
+
 pub mod recorder;
 pub mod replay;
-pub mod run;
+mod run;
+pub mod saved;
 pub mod server;
 pub mod stage;
 pub mod totals;
@@ -22,10 +25,11 @@ pub mod warning;
 
 pub use answers::{Comparison, Explanation, Search, Sweep};
 pub use error_kind::ErrorKind;
+pub use figures::{Figures, Status};
 pub use latency::{Latencies, Summary};
 pub use ledger::Ledger;
 pub use progress::{Observer, Phase, Progress};
-pub use run::{Run, Status};
+pub use run::{Measured, Run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use warning::{Code, Warning};
@@ -42,6 +46,7 @@ pub struct ResultFile {
     pub format: String,
     #[schemars(extend("const" = VERSION))]
     pub version: u32,
+    #[schemars(with = "Vec<saved::SavedRun>")]
     pub runs: Vec<Run>,
     #[serde(default)]
     pub comparisons: Vec<Comparison>,
@@ -101,7 +106,7 @@ impl ResultFile {
             last.has_failed()
                 && tried
                     .find(|run| run.name != last.name)
-                    .is_some_and(|before| before.failure == last.failure)
+                    .is_some_and(|before| before.total.failure == last.total.failure)
         })
     }
 

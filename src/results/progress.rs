@@ -2,6 +2,7 @@
 
 use super::{Latencies, Ledger};
 use crate::choices;
+use crate::plan::Group;
 use crate::plan::Plan;
 
 choices!(Phase {
@@ -19,6 +20,8 @@ choices!(Phase {
 #[derive(Debug, Clone, Copy)]
 pub struct Progress<'a> {
     pub plan: &'a Plan,
+    /// The group that the figures are of. It is `None` for the total of named groups.
+    pub group: Option<&'a Group>,
     pub phase: Phase,
     pub seconds: f64,
     /// How much of the phase is done, from 0 to 1, if it has an end.
@@ -32,6 +35,16 @@ pub struct Progress<'a> {
     pub groups: &'a [Progress<'a>],
 }
 
+impl Progress<'_> {
+    /// The name of the named group that the figures are of, or else that of the run.
+    pub fn name(&self) -> &str {
+        match self.group {
+            Some(group) if self.plan.has_named_groups() => &group.name,
+            _ => &self.plan.name,
+        }
+    }
+}
+
 /// Hears at the start of each phase, about four times a second within it, and at its end.
 /// It is called off the load threads, so watching a run does not change it.
 pub trait Observer {
@@ -43,6 +56,7 @@ pub fn announce(plan: &Plan, phase: Phase, observer: &mut dyn Observer) {
     let (ledger, none) = (&Ledger::default(), &Latencies::default());
     observer.observe(&Progress {
         plan,
+        group: plan.unnamed_group(),
         phase,
         seconds: 0.0,
         fraction: None,

@@ -12,7 +12,7 @@ use crate::results::ErrorKind;
 
 /// Finds the target's nodes, and says whether the first of them answered.
 pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
-    let (target, timeout) = (&plan.target, plan.load.timeout.as_duration());
+    let (target, timeout) = (&plan.target, plan.timeout().as_duration());
     let tls = tls::configure(target)?;
     let greet = |address: &Address| -> Result<(Client, bool)> {
         if target.is_ungreeted {

@@ -1,7 +1,8 @@
 //! How far into a recording a run can get, so that a long recording is not read further than that.
 
 use super::sift::Envelope;
-use crate::plan::{Plan, Replay, Span};
+use crate::plan::GroupPlan;
+use crate::plan::{Replay, Span};
 
 /// The furthest point of a recording that a run can reach, as a count of operations and as a time.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,21 +17,21 @@ impl Horizon {
         time: Span::FOREVER,
     };
 
-    pub fn of(plan: &Plan, replay: &Replay) -> Horizon {
-        let load = &plan.load;
+    pub fn of(group: &GroupPlan, replay: &Replay) -> Horizon {
+        let load = &group.load;
         let seconds = load
             .duration
-            .map(|duration| (duration + load.warmup).as_seconds());
-        let highest = load
-            .rate_profile
-            .as_ref()
+            .map(|duration| (duration + group.plan.warmup.time).as_seconds());
+        let highest = group
+            .schedule
+            .profile()
             .map(|profile| profile.highest())
-            .or(load.rate);
-        match (load.requests, seconds, replay.speed, highest) {
+            .or(group.schedule.mean_rate());
+        match (load.requests, seconds, group.schedule.speed(), highest) {
             _ if let Some((operations, time)) = replay.prefills_until => {
                 Horizon { operations, time }
             }
-            (Some(operations), ..) if load.warmup == Span::ZERO => Horizon {
+            (Some(operations), ..) if group.plan.warmup.time == Span::ZERO => Horizon {
                 operations,
                 ..Horizon::WHOLE
             },

@@ -48,7 +48,7 @@ impl Draw<'_> {
 pub enum Field {
     Text(Vec<u8>),
     Id(IdField),
-    Data(Box<Data>),
+    Data(Box<ValueField>),
     /// A number that is drawn uniformly from the range.
     Number {
         dice: Dice,
@@ -77,7 +77,7 @@ pub enum Field {
 }
 
 #[derive(Debug, Clone)]
-pub struct Data {
+pub struct ValueField {
     pub values: Arc<Values>,
     pub dice: Dice,
     /// The key that decides the contents, when values are verified.
@@ -88,7 +88,7 @@ pub struct Data {
     pub stamped: usize,
 }
 
-impl Data {
+impl ValueField {
     #[inline]
     fn size(&self, ticket: Ticket) -> usize {
         let bits = match &self.id {

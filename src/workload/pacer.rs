@@ -1,5 +1,6 @@
 //! When operations fall due at a fixed rate. A backlog is only a cursor that stays behind.
 
+use crate::plan::Group;
 use std::ops::Range;
 
 use rand_distr::{Distribution, Exp1, Poisson};
@@ -49,6 +50,24 @@ pub struct Pacer {
 }
 
 impl Pacer {
+    /// A share of a group's arrivals, if the group has a rate. A warm-up holds a profile's first rate.
+    pub fn of(group: &Group, is_warmup: bool, part: Part, places: Places) -> Option<Pacer> {
+        let schedule = &group.schedule;
+        let per_second = schedule.mean_rate()?;
+        let mut profile = schedule.profile().cloned();
+        if is_warmup {
+            profile = profile.as_ref().map(Profile::held_at_start);
+        }
+        let pacer = Pacer::new(
+            per_second,
+            schedule.arrivals(),
+            part,
+            places,
+            group.data.seed,
+        );
+        Some(pacer.following(profile, per_second))
+    }
+
     /// `rate` is that of the whole run, over all parts.
     pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: Places, seed: u64) -> Pacer {
         let lane = places.own.start * u64::from(part.of) + part.index();

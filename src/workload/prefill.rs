@@ -1,5 +1,7 @@
 //! A prefill is an ordinary plan: it walks a key space once, writing each key that the workload names.
 
+use crate::plan::GroupPlan;
+use crate::plan::{Group, Source, Templates};
 use std::collections::{BTreeMap, HashMap};
 
 use super::commands::{Needs, Property};
@@ -11,8 +13,7 @@ use crate::plan::builtin::{self, ELEMENT_PREFIX};
 use crate::plan::line::{self, Input, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
-    DataType, Dataset, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step,
-    Workload,
+    Data, DataType, Dataset, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step,
 };
 
 /// The most elements, and about the most bytes, that one operation writes.
@@ -35,45 +36,40 @@ pub struct Prefill {
 }
 
 impl Prefill {
-    /// Whether this prefill and the other write some key in common, and with different values.
-    fn conflicts_with(&self, other: &Prefill) -> bool {
-        let [ours, theirs] = [self, other].map(|prefill| &prefill.plan.workload);
-        let key_template = |prefill: &Prefill| {
-            let Plan {
-                target, workload, ..
-            } = &prefill.plan;
-            let first = workload
+    /// Whether both prefills write some key, and with different values.
+    fn spoils(&self, other: &Prefill) -> bool {
+        let [ours, theirs] = [self, other].map(|prefill| prefill.plan.group(0));
+        let key_shape = |writer: &GroupPlan| {
+            let words = writer
                 .steps()
                 .next()
                 .and_then(|step| line::words(&step.send).ok());
             (
-                target.database(),
-                workload.keys.padded,
-                first.map(|mut words| words.remove(1)),
+                writer.target.database(),
+                writer.data.keys.padded,
+                words.map(|mut words| words.remove(1)),
             )
         };
         let reaches = |a: &KeySpace, b: &KeySpace| a.first + a.count > b.first;
-        let values = |workload: &Workload| {
+        let values = |writer: &Group| {
+            let data = &writer.data;
             (
-                workload.operations.clone(),
-                workload.sizes.clone(),
-                workload.contents,
-                workload.expiry,
+                writer.source.clone(),
+                data.sizes.clone(),
+                data.contents,
+                data.expiry,
             )
         };
-        key_template(self) == key_template(other)
-            && reaches(&ours.keys, &theirs.keys)
-            && reaches(&theirs.keys, &ours.keys)
-            && values(ours) != values(theirs)
+        key_shape(&ours) == key_shape(&theirs)
+            && reaches(&ours.data.keys, &theirs.data.keys)
+            && reaches(&theirs.data.keys, &ours.data.keys)
+            && values(&ours) != values(&theirs)
     }
 
     /// The number of operations that this part of the run sends.
     pub fn own_requests(&self) -> u64 {
-        self.plan
-            .load
-            .own_part()
-            .share(self.plan.workload.keys.count)
-            * self.chunks
+        let keys = self.plan.groups[0].data.keys.count;
+        self.plan.own_part().share(keys) * self.chunks
     }
 }
 
@@ -95,7 +91,7 @@ fn is_of_row(piece: &Piece) -> bool {
 
 /// Returns the keys that a key word can name, if a sequential walk can write them all. That is so if the word varies
 /// only in one id, or with the row of a data file.
-fn walkable(plan: &Plan, word: &Word) -> Option<KeyFamily> {
+fn walkable(group: &GroupPlan, word: &Word) -> Option<KeyFamily> {
     let keys = |word, space| KeyFamily {
         word,
         space,
@@ -104,7 +100,7 @@ fn walkable(plan: &Plan, word: &Word) -> Option<KeyFamily> {
         counts_in_fields: false,
     };
     if word.iter().any(is_of_row) {
-        let count = Loaded::of(&plan.workload).ok()?.table?.rows() as u64;
+        let count = Loaded::of(group).ok()?.table?.rows() as u64;
         let varies_otherwise = word
             .iter()
             .any(|piece| !is_of_row(piece) && !matches!(piece, Piece::Text(_)));
@@ -132,7 +128,7 @@ fn walkable(plan: &Plan, word: &Word) -> Option<KeyFamily> {
     if ids.any(|other| other != first || *per_occurrence) {
         return None;
     }
-    let space = key_space(plan, space).ok()?;
+    let space = key_space(group, space).ok()?;
     let mut text = String::new();
     for piece in word {
         text += &match piece {
@@ -174,7 +170,7 @@ fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
     }
 }
 
-fn named_keys(plan: &Plan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
+fn named_keys(group: &GroupPlan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
     // A key that is deleted in between may take another type.
     let may_change_type = steps.iter().any(|step| step.has(Property::Deletes));
     let mut found: Vec<KeyFamily> = Vec::new();
@@ -184,7 +180,7 @@ fn named_keys(plan: &Plan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
             .traits
             .keys
             .iter()
-            .filter_map(|&at| walkable(plan, &step.words[at]))
+            .filter_map(|&at| walkable(group, &step.words[at]))
         {
             let identity = (
                 keys.word.clone(),
@@ -212,7 +208,7 @@ fn named_keys(plan: &Plan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
                     && keys
                         .space
                         .prefill_type
-                        .or(plan.workload.prefill_type)
+                        .or(group.data.prefill_type)
                         .is_none() =>
                 {
                     return Err(Error::Usage(format!(
@@ -229,9 +225,9 @@ fn named_keys(plan: &Plan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
 }
 
 impl KeyFamily {
-    fn data_type(&self, workload: &Workload, adds_to_replies: bool) -> Result<DataType> {
+    fn data_type(&self, group: &GroupPlan, adds_to_replies: bool) -> Result<DataType> {
         match (
-            self.space.prefill_type.or(workload.prefill_type),
+            self.space.prefill_type.or(group.data.prefill_type),
             self.needs,
         ) {
             (Some(chosen), _) => Ok(chosen),
@@ -247,9 +243,9 @@ impl KeyFamily {
     }
 
     /// The commands that write `chunk` elements of a key. A key's last chunk may write some a second time.
-    fn steps(&self, data_type: DataType, chunk: u64, workload: &Workload) -> Vec<Step> {
+    fn steps(&self, data_type: DataType, chunk: u64, group: &GroupPlan) -> Vec<Step> {
         let key = line::write_word(&self.word);
-        let count = self.space.elements.unwrap_or(workload.elements);
+        let count = self.space.elements.unwrap_or(group.data.elements);
         let name = format!("{ELEMENT_PREFIX}__rand_int:elements__");
         let many = |command: &str, element: &str| {
             format!(
@@ -274,18 +270,17 @@ impl KeyFamily {
                 vec![format!("XADD {key} MAXLEN {count} * field __data__"); chunk as usize]
             }
         };
-        if workload.expiry.is_some() && !data_type.is_plain_string() {
+        if group.data.expiry.is_some() && !data_type.is_plain_string() {
             lines.push(format!("PEXPIRE {key} __ttl_ms__"));
         }
         lines.into_iter().map(Step::new).collect()
     }
 
-    fn prefill(self, data_type: DataType, plan: &Plan, seed: u64) -> Result<Prefill> {
-        let workload = &plan.workload;
+    fn prefill(self, data_type: DataType, group: &GroupPlan, seed: u64) -> Result<Prefill> {
         let elements = if data_type.is_plain_string() {
             1
         } else {
-            self.space.elements.unwrap_or(workload.elements)
+            self.space.elements.unwrap_or(group.data.elements)
         };
         let limit = if data_type == DataType::Stream {
             MAX_STREAM_ENTRIES
@@ -297,25 +292,25 @@ impl KeyFamily {
                 "{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"
             )));
         }
-        if !data_type.is_plain_string() && plan.target.protocol == Protocol::Memcache {
+        if !data_type.is_plain_string() && group.target.protocol == Protocol::Memcache {
             return Err(Error::Usage(format!(
                 "memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"
             )));
         }
-        let sizes = self.space.sizes.clone().unwrap_or(workload.sizes.clone());
+        let sizes = self.space.sizes.clone().unwrap_or(group.data.sizes.clone());
         let element_bytes = sizes.bounds().1 + 64;
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
         let chunk = elements.div_ceil(chunks);
         let load = Load {
-            connections: CONNECTIONS * plan.load.own_part().of,
+            connections: CONNECTIONS * group.plan.own_part().of,
             pipeline: (WINDOW_BYTES / (element_bytes * chunk)).clamp(1, 256) as u32,
-            ..base_load(plan)
+            ..base_load(group)
         };
         let takes_rows = self.word.iter().any(is_of_row);
         let mut dataset = Dataset::default();
         if takes_rows {
-            dataset.file.clone_from(&workload.dataset.file);
-            dataset.rows = workload.dataset.rows;
+            dataset.file.clone_from(&group.data.dataset.file);
+            dataset.rows = group.data.dataset.rows;
         }
         let counting = |padded| KeySpace {
             count: elements,
@@ -326,14 +321,18 @@ impl KeyFamily {
             },
             ..KeySpace::default()
         };
-        let workload = Workload {
-            operations: vec![Operation {
-                rows: takes_rows.then(String::new),
-                ..Operation::of(self.steps(data_type, chunk, workload))
-            }],
-            dataset,
+        let operation = Operation {
+            rows: takes_rows.then(String::new),
+            ..Operation::of(self.steps(data_type, chunk, group))
+        };
+        let source = Source::Templates(Templates {
+            operations: vec![operation],
             // Built-in tests are exempt from the rule that --verify must have something to check.
             builtin: true,
+            ..Templates::default()
+        });
+        let data = Data {
+            dataset,
             keys: KeySpace {
                 distribution: Distribution::Walk {
                     repeats: chunks,
@@ -346,95 +345,39 @@ impl KeyFamily {
                 ("scores".into(), counting(false)),
             ]),
             sizes,
-            contents: workload.contents,
-            expiry: workload.expiry,
-            verify: workload.verify,
+            contents: group.data.contents,
+            expiry: group.data.expiry,
+            verify: group.data.verify,
             seed,
-            ..Workload::default()
+            ..Data::default()
         };
-        let target = plan.target.clone();
+        let writer = Group {
+            load,
+            source,
+            data,
+            ..Group::default()
+        };
         Ok(Prefill {
-            plan: Plan {
-                name: "prefill".into(),
-                target,
-                load,
-                workload,
-                ..Plan::default()
-            },
+            plan: group.plan_for("prefill", writer),
             chunks,
         })
     }
 }
 
-fn base_load(plan: &Plan) -> Load {
-    Load {
-        on_error: OnError::Stop,
-        io: plan.load.io,
-        cpus: plan.load.cpus.clone(),
-        timeout: plan.load.timeout,
-        part: plan.load.part,
-        ..Load::default()
-    }
-}
-
-/// Returns the plan that adds each of this plan's vectors to its vector set, in their order.
-pub fn of_vector_set(plan: &Plan) -> Plan {
-    Plan {
-        name: "prefill".into(),
-        load: Load {
-            connections: plan.load.own_part().of,
-            pipeline: VECTORS_IN_FLIGHT,
-            window: true,
-            ..base_load(plan)
-        },
-        workload: Workload {
-            operations: vec![builtin::VADD.operation(plan)],
-            dataset: Dataset {
-                file: None,
-                order: None,
-                ..plan.workload.dataset.clone()
-            },
-            ..Workload::default()
-        },
-        ..Plan::default()
-    }
-}
-
-/// Refuses groups of which one would find another's values in its keys.
-pub fn check_apart(plan: &Plan) -> Result<()> {
-    let mut earlier: Vec<(&Plan, Prefill)> = Vec::new();
-    for group in &plan.groups {
-        let prefills = plans(group)?;
-        if let Some((other, _)) = earlier
-            .iter()
-            .find(|(_, theirs)| prefills.iter().any(|ours| ours.conflicts_with(theirs)))
-        {
-            return Err(Error::Usage(format!(
-                "{} and {} would prefill the same keys with different values; give one its own {KEY_PREFIX}",
-                plan.redact(&other.name),
-                plan.redact(&group.name)
-            )));
-        }
-        earlier.extend(prefills.into_iter().map(|prefill| (group, prefill)));
-    }
-    Ok(())
-}
-
 /// Returns a prefill for each family of keys that `plan` names, or for `__key__` if it names none.
-pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
-    let workload = &plan.workload;
-    if !workload.prefill || workload.replay.is_some() {
+pub fn plans(group: &GroupPlan) -> Result<Vec<Prefill>> {
+    if !group.prefills() || group.replay().is_some() {
         return Ok(Vec::new());
     }
-    let sent = workload
-        .operations
+    let sent = group
+        .operations()
         .iter()
         .filter(|operation| operation.weight > 0)
         .flat_map(|operation| &operation.steps);
     let steps: Vec<_> = sent
-        .filter_map(|step| ParsedStep::new(step, plan, None).ok())
+        .filter_map(|step| ParsedStep::new(step, group, None).ok())
         .collect();
-    let mut found = named_keys(plan, &steps)?;
+    let mut found = named_keys(group, &steps)?;
     let key_words = || {
         steps
             .iter()
@@ -456,12 +399,12 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
             prefixed: true,
             per_occurrence: false,
         }];
-        found.extend(walkable(plan, &default));
+        found.extend(walkable(group, &default));
     }
-    let adds_to_replies = workload.steps().any(Step::adds_to_reply);
+    let adds_to_replies = group.steps().any(Step::adds_to_reply);
     let prefill = |(keys, seed): (KeyFamily, u64)| {
-        let data_type = keys.data_type(workload, adds_to_replies)?;
-        keys.prefill(data_type, plan, seed)
+        let data_type = keys.data_type(group, adds_to_replies)?;
+        keys.prefill(data_type, group, seed)
     };
     found
         .into_iter()
@@ -469,4 +412,54 @@ pub fn plans(plan: &Plan) -> Result<Vec<Prefill>> {
         .filter(|(keys, _)| !keys.space.skips_prefill)
         .map(prefill)
         .collect()
+}
+
+fn base_load(group: &Group) -> Load {
+    Load {
+        on_error: OnError::Stop,
+        cpus_are_chosen: false,
+        ..group.load.on_same_machine()
+    }
+}
+
+/// The plan that adds each of a group's vectors to its set, in their order.
+pub fn of_vector_set(group: &GroupPlan) -> Plan {
+    let dataset = &group.data.dataset;
+    let writer = Group {
+        load: Load {
+            connections: group.plan.own_part().of,
+            pipeline: VECTORS_IN_FLIGHT,
+            window: true,
+            ..base_load(group)
+        },
+        source: Source::mix(vec![builtin::VADD.operation(&group.target.layout, dataset)]),
+        data: Data {
+            dataset: Dataset {
+                file: None,
+                order: None,
+                ..dataset.clone()
+            },
+            ..Data::default()
+        },
+        ..Group::default()
+    };
+    group.plan_for("prefill", writer)
+}
+
+/// Refuses groups of which one would find another's values in its keys.
+pub fn check_apart(plan: &Plan) -> Result<()> {
+    let mut earlier: Vec<(String, Prefill)> = Vec::new();
+    for group in plan.group_plans() {
+        let name = group.shown_name();
+        let prefills = plans(&group)?;
+        let is_spoilt =
+            |(_, theirs): &&(String, Prefill)| prefills.iter().any(|it| it.spoils(theirs));
+        if let Some((other, _)) = earlier.iter().find(is_spoilt) {
+            return Err(Error::Usage(format!(
+                "{other} and {name} would prefill the same keys with different values; give one its own {KEY_PREFIX}"
+            )));
+        }
+        earlier.extend(prefills.into_iter().map(|prefill| (name.clone(), prefill)));
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rand::Rng;
 
 use super::random::{SplitMix, below};
-use crate::plan::{Contents, Sizes, Workload};
+use crate::plan::{Contents, Data, Sizes};
 use std::ops::Range;
 
 /// How many places a value may start at in the pool, when values differ.
@@ -78,10 +78,10 @@ impl Sizes {
 
 impl Values {
     /// The pool ignores the seed, so that one run can verify what another wrote.
-    pub fn new(workload: &Workload) -> Values {
-        let vary = workload.verify || workload.contents.random_share().is_some();
-        let length = workload.sizes.bounds().1 as usize + if vary { STARTS } else { 0 };
-        let pool = match workload.contents {
+    pub fn new(data: &Data) -> Values {
+        let vary = data.verify || data.contents.random_share().is_some();
+        let length = data.sizes.bounds().1 as usize + if vary { STARTS } else { 0 };
+        let pool = match data.contents {
             Contents::Random | Contents::Compressible(_) => Vec::new(),
             Contents::RedisBenchmark => redis_benchmark_payload(length),
             Contents::Constant if !vary => vec![b'x'; length],
@@ -91,9 +91,9 @@ impl Values {
         };
         Values {
             pool: Arc::new(pool),
-            sizes: workload.sizes.clone(),
+            sizes: data.sizes.clone(),
             vary,
-            contents: workload.contents,
+            contents: data.contents,
             older_pool: OnceLock::new(),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::number_of;
 use crate::plan::setting::{DURATION, START_AT};
-use crate::results::{Code, Run, Warning};
+use crate::results::{Code, Measured, Warning};
 
 /// The share of the run in which all parts should have been sending.
 const ENOUGH_OVERLAP: f64 = 0.75;
@@ -26,8 +26,8 @@ pub struct Alignment {
 }
 
 impl Alignment {
-    pub fn of(parts: &[&Run]) -> Result<Alignment, String> {
-        parts.iter().try_for_each(|part| check_times(part))?;
+    pub fn of(parts: &[Measured]) -> Result<Alignment, String> {
+        parts.iter().try_for_each(|part| check_times(*part))?;
         let started = || parts.iter().filter(|part| part.started_at.is_some());
         let offsets: Option<Vec<f64>> = started()
             .map(|it| it.environment.clock_offset_seconds)
@@ -35,7 +35,7 @@ impl Alignment {
         let offsets = offsets.unwrap_or_default();
         // Differences come first, since a float as large as the Unix time keeps no nanoseconds.
         let reference = started().find_map(|part| part.started_at);
-        let since_reference = |part: &Run| {
+        let since_reference = |part: &Measured| {
             let correction = part.environment.clock_offset_seconds.zip(offsets.first());
             Some(part.started_at? - reference? + correction.map_or(0.0, |(own, first)| own - first))
         };
@@ -107,7 +107,7 @@ fn extremes(values: &[f64]) -> Option<Range<f64>> {
     Some(values.iter().copied().reduce(f64::min)?..values.iter().copied().reduce(f64::max)?)
 }
 
-fn check_times(part: &Run) -> Result<(), String> {
+fn check_times(part: Measured) -> Result<(), String> {
     let number = number_of(part);
     if (part.ledger.ok > 0 && part.seconds.is_none())
         || (part.seconds.is_some() && part.started_at.is_none())

@@ -1,5 +1,6 @@
 //! Sorts saved runs into tests, and refuses those that are not parts of one run.
 
+use crate::results::saved::SavedPlan;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -45,11 +46,11 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
         .iter()
         .filter_map(|input| Some((input.result.runs.get(test)?, &*input.origin)))
         .collect();
-    found.sort_by_key(|&(run, origin)| (run.plan.load.own_part(), origin));
+    found.sort_by_key(|&(run, origin)| (run.plan.own_part(), origin));
     let (first, first_origin) = found[0];
-    let (expected, of) = (shared_settings(&first.plan), first.plan.load.own_part().of);
+    let (expected, of) = (shared_settings(&first.plan), first.plan.own_part().of);
     for (&(previous, previous_origin), &(run, origin)) in found.iter().zip(&found[1..]) {
-        let part = run.plan.load.own_part();
+        let part = run.plan.own_part();
         if let Some(difference) = first_difference(&expected, &shared_settings(&run.plan)) {
             return Err(format!(
                 "{first_origin} and {origin} ran different plans: {difference}; \
@@ -65,10 +66,10 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
             return Err(format!(
                 "{first_origin} is part {} but {origin} is part {part}, so they come from different plans; \
                  merge only the parts of one run, all at once",
-                first.plan.load.own_part()
+                first.plan.own_part()
             ));
         }
-        if part == previous.plan.load.own_part() {
+        if part == previous.plan.own_part() {
             let fix = match of {
                 1 => {
                     format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2")
@@ -80,14 +81,17 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
             ));
         }
     }
-    let total: u128 = found.iter().map(|(run, _)| magnitude(&run.ledger)).sum();
+    let total: u128 = found
+        .iter()
+        .map(|(run, _)| magnitude(&run.total.ledger))
+        .sum();
     if total > LARGEST_TOTAL {
         return Err(format!(
             "the counts of {} are impossibly large; a result is damaged",
             first.name
         ));
     }
-    if let Some((_, origin)) = found.iter().find(|(run, _)| !run.ledger.balances()) {
+    if let Some((_, origin)) = found.iter().find(|(run, _)| !run.total.ledger.balances()) {
         return Err(format!(
             "the ledger in {origin} does not balance; the result is damaged"
         ));
@@ -99,12 +103,11 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
 fn differing_input(first: &Run, second: &Run) -> Option<&'static str> {
     let differ = |a: Option<&String>, b: Option<&String>| a.zip(b).is_some_and(|(a, b)| a != b);
     first
-        .loads()
-        .iter()
-        .zip(second.loads())
+        .groups()
+        .zip(second.groups())
         .find_map(|(ours, theirs)| {
-            let recordings = [ours, theirs].map(|run| run.replay.as_ref()?.digest.as_ref());
-            let data = [ours, theirs].map(|run| run.dataset.as_ref()?.digest.as_ref());
+            let recordings = [ours, theirs].map(|run| run.figures.replay.as_ref()?.digest.as_ref());
+            let data = [ours, theirs].map(|run| run.figures.dataset.as_ref()?.digest.as_ref());
             match (
                 differ(recordings[0], recordings[1]),
                 differ(data[0], data[1]),
@@ -141,22 +144,24 @@ fn magnitude(ledger: &Ledger) -> u128 {
 /// Every setting by its path, less those that belong to one machine or one part.
 fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
     let mut plan = plan.clone();
-    plan.edit_all(|plan| {
-        plan.workload.seed = 0;
-        let load = &mut plan.load;
-        (load.part, load.start_at, load.threads, load.io) = (None, None, None, Io::Auto);
+    plan.part = None;
+    plan.start_at = None;
+    plan.seeds_mut().for_each(|seed| *seed = 0);
+    for load in plan.loads_mut() {
+        load.threads = None;
+        load.io = Io::Auto;
         load.cpus.clear();
-        if let Some(tls) = &mut plan.target.tls {
-            (tls.cacert, tls.cacertdir, tls.cert, tls.key) = (None, None, None, None);
-        }
-        if super::reconcile::has_private_server(plan) {
-            plan.target.addresses.clear();
-        }
-    });
+    }
+    if let Some(tls) = &mut plan.target.tls {
+        (tls.cacert, tls.cacertdir, tls.cert, tls.key) = (None, None, None, None);
+    }
+    if plan.target.is_private() {
+        plan.target.addresses.clear();
+    }
     let mut settings = BTreeMap::new();
     flatten(
         "",
-        serde_json::to_value(plan).unwrap_or_default(),
+        serde_json::to_value(SavedPlan::from(&plan)).unwrap_or_default(),
         &mut settings,
     );
     settings

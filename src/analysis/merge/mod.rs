@@ -7,6 +7,7 @@ mod matching;
 mod reconcile;
 mod timeline;
 
+use crate::results::{Figures, Measured};
 use std::collections::{BTreeMap, BTreeSet};
 
 use clock::Alignment;
@@ -16,7 +17,7 @@ use super::gate;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::audit::Recovery;
-use crate::results::run::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
+use crate::results::figures::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
@@ -32,7 +33,7 @@ pub struct Input {
 pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
     let tests = matching::group_by_test(inputs).map_err(Error::Usage)?;
     let runs = tests.iter().map(|parts| match parts.as_slice() {
-        [whole] if whole.plan.load.own_part().of == 1 => Ok((*whole).clone()),
+        [whole] if whole.plan.own_part().of == 1 => Ok((*whole).clone()),
         parts => join(parts, tests.len() == 1)
             .map_err(|cause| Error::Usage(format!("in {}, {cause}", parts[0].name))),
     });
@@ -41,130 +42,136 @@ pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
 
 fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
     let first = parts[0];
-    let alignment = Alignment::of(parts)?;
+    let totals: Vec<_> = parts.iter().map(|part| part.whole()).collect();
+    let alignment = Alignment::of(&totals)?;
     let missing = missing_numbers(parts);
     let mut run = Run {
         name: first.name.clone(),
         labels: first.labels.clone(),
+        unsupported: parts.iter().all(|part| part.unsupported),
+        plan: Plan {
+            part: None,
+            ..first.plan.clone()
+        },
+        total: add_figures(&totals, &alignment)?,
+        ..Run::default()
+    };
+    let of = first.plan.own_part().of;
+    run.total.warnings.extend(missing_warning(first, &missing));
+    run.total.warnings.extend(alignment.warnings());
+    run.total
+        .notes
+        .push(format!("Merged from {} of {of} parts.", parts.len()));
+    place_events(parts, &alignment.shifts, &mut run);
+    if missing.is_empty() {
+        reconcile::counts(parts, is_only_test, &mut run);
+    }
+    reconcile::adopt_server_view(parts, &alignment, &mut run);
+
+    // A part that failed before it connected has no figures for its groups.
+    let connected = parts.iter().filter(|part| !part.by_group.is_empty());
+    let connected: Vec<_> = connected.copied().collect();
+    let named_groups = connected.iter().map(|part| part.by_group.len()).min();
+    for index in 0..named_groups.unwrap_or(0) {
+        let group: Vec<_> = connected.iter().map(|part| part.group(index)).collect();
+        let mut figures = add_figures(&group, &Alignment::of(&group)?)?;
+        figures.warnings = quoted_warnings(&group);
+        run.by_group.push(figures);
+        judge(&mut run, Some(index), &missing_numbers(&connected))?;
+    }
+    gate::gather_groups(&mut run);
+    judge(&mut run, None, &missing)?;
+
+    run.total.notes.extend(alignment.note());
+    run.total.warnings.extend(quoted_warnings(&totals));
+    run.total.notes.extend(quoted_notes(&totals));
+    Ok(run)
+}
+
+/// Adds up the parts' figures for one group, or their totals.
+fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures, String> {
+    let shifted = || parts.iter().zip(&alignment.shifts);
+    let first_sends = shifted().filter_map(|(part, shift)| Some(part.first_send_seconds? + shift));
+    let outages = shifted().flat_map(|(part, shift)| {
+        part.outages.iter().map(move |outage| Outage {
+            start_seconds: outage.start_seconds + shift,
+            ..outage.clone()
+        })
+    });
+    // Only the part that ended last may have seen a vector set whole.
+    let with_largest_index = parts
+        .iter()
+        .max_by_key(|part| part.index().and_then(|index| index.memory_bytes));
+    let mut figures = Figures {
         status: parts
             .iter()
             .map(|part| part.status)
             .max()
             .unwrap_or(Status::Complete),
         failure: quote(parts, |part| part.failure.as_deref()),
-        unsupported: parts.iter().all(|part| part.unsupported),
-        plan: whole_plan(first),
         environment: environment(parts),
         started_at: alignment.started_at,
-        first_send_seconds: (parts.iter().zip(&alignment.shifts))
-            .filter_map(|(part, shift)| Some(part.first_send_seconds? + shift))
-            .reduce(f64::min),
+        first_send_seconds: first_sends.reduce(f64::min),
         measured_from_seconds: alignment.span.as_ref().map(|span| span.start),
         seconds: alignment.seconds(),
         bottleneck: bottleneck(parts),
-        // Only the part that ended last may have seen a vector set whole.
-        dataset: (parts
-            .iter()
-            .max_by_key(|part| part.index().and_then(|index| index.memory_bytes)))
-        .and_then(|part| part.dataset.clone()),
-        warnings: missing_warning(first, &missing)
-            .into_iter()
-            .chain(alignment.warnings())
-            .collect(),
-        notes: vec![format!(
-            "Merged from {} of {} parts.",
-            parts.len(),
-            first.plan.load.own_part().of
-        )],
-        ..Run::default()
+        dataset: with_largest_index.and_then(|part| part.dataset.clone()),
+        outages: join_outages(outages.collect()),
+        ..Figures::default()
     };
     let mut totals = Totals::default();
     for part in parts {
-        totals.add(&Totals::of_run(part)?);
+        totals.add(&Totals::of_figures(part)?);
     }
     if totals.ledger.due == 0 {
-        (totals.bytes_sent, totals.bytes_received) = (None, None);
+        totals.bytes_sent = None;
+        totals.bytes_received = None;
     }
-    totals.save_in(&mut run);
-    for node in &mut run.nodes {
-        let seen = parts
-            .iter()
-            .flat_map(|part| &part.nodes)
-            .find(|seen| seen.address == node.address);
+    totals.save_in(&mut figures);
+    for node in &mut figures.nodes {
+        let mut seen = parts.iter().flat_map(|part| &part.nodes);
+        let seen = seen.find(|seen| seen.address == node.address);
         node.role = seen.map(|seen| seen.role.clone()).unwrap_or_default();
     }
-    run.timeline = timeline::align(parts, &alignment.shifts)?;
-    place_outages_and_events(parts, &alignment.shifts, &mut run);
-    if missing.is_empty() {
-        reconcile::counts(parts, is_only_test, &mut run);
-    }
-    reconcile::adopt_server_view(parts, &alignment, &mut run);
-    run.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
-    join_groups(parts, &mut run)?;
-
-    run.requirements = run
-        .plan
-        .requirements
-        .iter()
-        .map(|requirement| gate::check(requirement, &run, &totals.latencies))
-        .collect();
-    gate::gather_groups(&mut run);
-    for gate in run
-        .requirements
-        .iter_mut()
-        .filter(|gate| gate.met && !missing.is_empty())
-    {
-        (gate.met, gate.value, gate.measured) = (
-            false,
-            None,
-            format!("unknown without {}", name_parts(&missing)),
-        );
-    }
-
-    if let Some(cause) =
-        gate::why_incomplete(&run).filter(|_| run.status == Status::Complete && missing.is_empty())
-    {
-        run.fail(cause);
-    }
-    run.notes.extend(alignment.note());
-    carry_remarks(parts, &mut run);
-    Ok(run)
+    figures.timeline = timeline::align(parts, &alignment.shifts)?;
+    figures.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
+    Ok(figures)
 }
 
-/// A part that failed before it connected has no groups.
-fn join_groups(parts: &[&Run], run: &mut Run) -> Result<(), String> {
-    for place in 0..run.plan.groups.len() {
-        let own: Vec<_> = parts
-            .iter()
-            .filter_map(|part| part.groups.get(place))
-            .collect();
-        if !own.is_empty() {
-            let mut group = join(&own, true)?;
-            // The whole run says how the parts ran.
-            group.notes.clear();
-            group.warnings.retain(|warning| {
-                own.iter()
-                    .any(|part| part.warnings.iter().any(|its| its.code == warning.code))
-            });
-            run.groups.push(group);
+/// Holds the merged figures of a named group, or with `None` the run's total, to their requirements.
+/// While parts are `missing`, no requirement counts as met.
+fn judge(run: &mut Run, named_group: Option<usize>, missing: &[u32]) -> Result<(), String> {
+    let measured = run.measured(named_group);
+    let latencies = measured.latencies()?;
+    let required = measured.group.iter().flat_map(|group| &group.requirements);
+    let gates: Vec<_> = required
+        .map(|it| gate::check(it, measured, &latencies))
+        .collect();
+    let incomplete = gate::why_incomplete(measured);
+
+    let figures = run.figures_mut(named_group);
+    figures.requirements.extend(gates);
+    if !missing.is_empty() {
+        for gate in figures.requirements.iter_mut().filter(|gate| gate.met) {
+            gate.met = false;
+            gate.value = None;
+            gate.measured = format!("unknown without {}", name_parts(missing));
         }
+    } else if let Some(cause) = incomplete
+        && figures.status == Status::Complete
+    {
+        figures.fail(cause);
     }
     Ok(())
 }
 
-fn number_of(part: &Run) -> u32 {
-    part.plan.load.own_part().number
-}
-
-fn whole_plan(first: &Run) -> Plan {
-    let mut plan = first.plan.clone();
-    plan.edit_all(|plan| plan.load.part = None);
-    plan
+fn number_of(part: Measured) -> u32 {
+    part.plan.own_part().number
 }
 
 fn missing_numbers(parts: &[&Run]) -> Vec<u32> {
-    let present: BTreeSet<u32> = parts.iter().map(|part| number_of(part)).collect();
-    (1..=parts[0].plan.load.own_part().of)
+    let present: BTreeSet<u32> = parts.iter().map(|part| number_of(part.whole())).collect();
+    (1..=parts[0].plan.own_part().of)
         .filter(|number| !present.contains(number))
         .collect()
 }
@@ -174,7 +181,7 @@ fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
         "There is no result from {} of {}, so the counts and the throughput fall short of the whole run's. \
          Look in the logs of what is missing, and merge again with every part.",
         name_parts(missing),
-        first.plan.load.own_part().of,
+        first.plan.own_part().of,
     );
     (!missing.is_empty()).then(|| Warning::new(Code::MissingPart, message))
 }
@@ -198,10 +205,13 @@ fn name_parts(numbers: &[u32]) -> String {
 
 /// Quotes the first part for which `said` gives a message, and names it, as the figures are its
 /// own.
-fn quote<'a>(parts: &[&'a Run], said: impl Fn(&'a Run) -> Option<&'a str>) -> Option<String> {
+fn quote<'a>(
+    parts: &[Measured<'a>],
+    said: impl Fn(&'a Figures) -> Option<&'a str>,
+) -> Option<String> {
     let speakers: Vec<(u32, &str)> = parts
         .iter()
-        .filter_map(|part| Some((number_of(part), said(part)?)))
+        .filter_map(|part| Some((number_of(*part), said(part.figures)?)))
         .collect();
     let (&(number, text), others) = speakers.split_first()?;
     let others: Vec<u32> = others.iter().map(|&(number, _)| number).collect();
@@ -214,7 +224,9 @@ fn quote<'a>(parts: &[&'a Run], said: impl Fn(&'a Run) -> Option<&'a str>) -> Op
     })
 }
 
-fn carry_remarks(parts: &[&Run], run: &mut Run) {
+/// Each kind of warning that any part gave, once.
+fn quoted_warnings(parts: &[Measured]) -> Vec<Warning> {
+    let mut warnings = Vec::new();
     let codes: BTreeSet<Code> = parts
         .iter()
         .flat_map(|part| &part.warnings)
@@ -227,23 +239,24 @@ fn carry_remarks(parts: &[&Run], run: &mut Run) {
                 .find(|warning| warning.code == code)
                 .map(|warning| warning.message.as_str())
         });
-        run.warnings
-            .extend(message.map(|message| Warning::new(code, message)));
+        warnings.extend(message.map(|message| Warning::new(code, message)));
     }
+    warnings
+}
+
+/// Each note that any part made, once, with the numbers of those parts.
+fn quoted_notes(parts: &[Measured]) -> Vec<String> {
     let mut notes: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
     for part in parts {
         part.notes
             .iter()
-            .for_each(|note| notes.entry(note).or_default().push(number_of(part)));
+            .for_each(|note| notes.entry(note).or_default().push(number_of(*part)));
     }
-    run.notes.extend(
-        notes
-            .iter()
-            .map(|(note, numbers)| format!("In {}: {note}", name_parts(numbers))),
-    );
+    let named = |(note, numbers): (&str, Vec<u32>)| format!("In {}: {note}", name_parts(&numbers));
+    notes.into_iter().map(named).collect()
 }
 
-fn environment(parts: &[&Run]) -> Environment {
+fn environment(parts: &[Measured]) -> Environment {
     let all = || parts.iter().map(|part| &part.environment);
     let listed = |field: fn(&Environment) -> &str| {
         let distinct: BTreeSet<&str> = all().map(field).filter(|text| !text.is_empty()).collect();
@@ -276,7 +289,7 @@ fn environment(parts: &[&Run]) -> Environment {
 }
 
 /// One saturated generator is enough to hold the total down, so that verdict comes first.
-fn bottleneck(parts: &[&Run]) -> Bottleneck {
+fn bottleneck(parts: &[Measured]) -> Bottleneck {
     let all = || parts.iter().map(|part| &part.bottleneck);
     let verdict = [Limit::Client, Limit::Server]
         .into_iter()
@@ -310,18 +323,14 @@ fn bottleneck(parts: &[&Run]) -> Bottleneck {
     }
 }
 
-fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
-    let mut outages = Vec::new();
+/// Puts what happened to the servers on the merged timeline.
+fn place_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
     for (part, shift) in parts.iter().zip(shifts) {
-        let outage = |it: &Outage| Outage {
-            start_seconds: it.start_seconds + shift,
-            ..it.clone()
-        };
         let event = |it: &EventResult| EventResult {
             start_seconds: it.start_seconds + shift,
             ..it.clone()
         };
-        outages.extend(part.outages.iter().map(outage));
+
         // Every part sees a change of primary.
         let is_news = |it: &&EventResult| !it.kind.is_observed() || std::ptr::eq(*part, parts[0]);
         run.events
@@ -350,5 +359,4 @@ fn place_outages_and_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             })
         });
     }
-    run.outages = join_outages(outages);
 }

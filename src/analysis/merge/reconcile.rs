@@ -2,17 +2,12 @@
 
 use super::clock::Alignment;
 use super::number_of;
-use crate::plan::Plan;
+use crate::plan::Group;
 use crate::plan::setting::START_AT;
 use crate::plan::units::grouped;
 use crate::results::server::{Count, Reconciliation};
 use crate::results::totals::add_by_name;
 use crate::results::{Code, Run, Warning};
-
-/// Whether each part started a server of its own.
-pub fn has_private_server(plan: &Plan) -> bool {
-    plan.target.embedded.is_some() || plan.target.spawn.is_some()
-}
 
 /// Compares all parts' replies with the servers' totals from the earliest sample to the latest.
 pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
@@ -20,7 +15,7 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
         .iter()
         .map(|part| Some(&part.reconciliation.as_ref()?.counts))
         .collect();
-    let Some(lists) = lists.filter(|_| !has_private_server(&run.plan)) else {
+    let Some(lists) = lists.filter(|_| !run.plan.target.is_private()) else {
         return;
     };
     let mut counts = Vec::new();
@@ -35,13 +30,13 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
             .all(|count| count.agrees() || count.server > count.ours);
         if only_excess && (!is_only_test || prefill_may_overlap(parts)) {
             agrees = None;
-            run.notes.push(format!(
+            run.total.notes.push(format!(
                 "The server's counts may include a part's prefill or another test, so they cannot confirm \
                  ours. Run one test at a time, with a {START_AT} that leaves time for the prefill."
             ));
         } else {
             agrees = Some(false);
-            run.warnings.push(mismatch(count));
+            run.total.warnings.push(mismatch(count));
         }
     }
     run.reconciliation = Some(Reconciliation { agrees, counts });
@@ -78,14 +73,15 @@ fn conclude(count: &mut Count) {
 fn prefill_may_overlap(parts: &[&Run]) -> bool {
     let plan = &parts[0].plan;
     let was_in_time = |part: &&Run| {
-        part.plan.load.start_at == plan.load.start_at
-            && part.environment.late_start_seconds.is_some()
+        part.plan.start_at == plan.start_at
+            && part.total.environment.late_start_seconds.is_some()
             && part
+                .total
                 .warnings
                 .iter()
                 .all(|warning| warning.code != Code::LateStart)
     };
-    plan.loads().iter().any(|plan| plan.workload.prefill) && !parts.iter().all(was_in_time)
+    plan.groups.iter().any(Group::prefills) && !parts.iter().all(was_in_time)
 }
 
 fn mismatch(count: &Count) -> Warning {
@@ -103,31 +99,34 @@ fn mismatch(count: &Count) -> Warning {
 
 /// Takes the servers' own figures from the part that watched longest, if that was most of the run.
 pub fn adopt_server_view(parts: &[&Run], alignment: &Alignment, run: &mut Run) {
-    if has_private_server(&run.plan) {
-        run.timeline
+    if run.plan.target.is_private() {
+        run.total
+            .timeline
             .iter_mut()
             .for_each(|interval| interval.server = None);
-        run.notes
+        run.total
+            .notes
             .push("Each part loaded a private server of its own.".into());
         return;
     }
-    let seconds = |part: &Run| part.seconds.unwrap_or(0.0);
+    let seconds = |part: &Run| part.total.seconds.unwrap_or(0.0);
     let watchers = parts.iter().filter(|part| part.server.is_some());
     let longest = watchers.max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
     let Some(watcher) = longest.filter(|_| !alignment.overlaps_little()) else {
         return;
     };
     run.server = watcher.server.clone();
-    for node in &mut run.nodes {
+    for node in &mut run.total.nodes {
         let seen = watcher
+            .total
             .nodes
             .iter()
             .find(|seen| seen.address == node.address);
         node.server = seen.and_then(|seen| seen.server.clone());
     }
-    run.notes.push(format!(
+    run.total.notes.push(format!(
         "The server's own figures cover the {:.3} s in which part {} ran.",
         seconds(watcher),
-        number_of(watcher)
+        number_of(watcher.whole())
     ));
 }

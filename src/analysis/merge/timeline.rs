@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::results::run::{Interval, IntervalCommand, add_depths};
+use crate::results::figures::{Interval, IntervalCommand, add_depths};
 use crate::results::totals::{Totals, add_by_name, add_known};
-use crate::results::{Run, Summary};
+use crate::results::{Measured, Summary};
 
 /// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
-pub fn align(parts: &[&Run], shifts: &[f64]) -> Result<Vec<Interval>, String> {
+pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>, String> {
     let mut seconds: BTreeMap<i64, Vec<&Interval>> = BTreeMap::new();
     for (part, shift) in parts.iter().zip(shifts) {
         for interval in &part.timeline {

@@ -170,7 +170,7 @@ fn run_suite(
         screen.show(&output::cluster_banner(options, servers));
     }
     if options.idle {
-        let count = tests[0].plan.load.connections;
+        let count = tests[0].plan.groups[0].load.connections;
         screen.show(&format!(
             "Creating {count} idle connections and waiting forever (Ctrl+C when done)\n"
         ));
@@ -194,7 +194,7 @@ fn run_suite(
             if runs.is_interrupted() || !screen.has_reader() {
                 return Ok(());
             }
-            test.plan.workload.seed = test.plan.workload.seed.wrapping_add(count);
+            test.plan.shift_seeds(count);
         }
         if options.command.is_empty() && options.style != Style::Csv {
             screen.show("\n");
@@ -209,7 +209,7 @@ fn reword(warning: &Warning, run: &Run) -> Option<String> {
     match warning.code {
         Code::HighMissRate => Some(format!(
             "{:.0}% of reads found nothing, and a miss is cheaper than a hit. Write enough first: -r sets how many keys or members there can be.",
-            100.0 * (1.0 - run.hit_rate?)
+            100.0 * (1.0 - run.total.hit_rate?)
         )),
         Code::ShortRun => Some("the test was too short for steady figures. Raise -n.".into()),
         _ => None,

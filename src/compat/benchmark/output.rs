@@ -112,9 +112,10 @@ impl Observer for Ticker<'_> {
             return;
         }
         if self.options.idle {
-            return self
-                .screen
-                .show(&format!("clients: {}\r", progress.plan.load.connections));
+            return self.screen.show(&format!(
+                "clients: {}\r",
+                progress.plan.total_load().connections
+            ));
         }
         let line = self.line(progress);
         self.clear();
@@ -138,11 +139,12 @@ impl<'a> Report<'a> {
     /// None when nothing succeeded, since the shapes have no way to say "unknown".
     pub fn new(options: &'a Options, test: &'a Test, run: &'a Run) -> Option<Report<'a>> {
         let latencies = run
+            .total
             .latencies()
             .ok()
             .filter(|latencies| !latencies.is_empty())?;
         let scale = test.requests_per_operation();
-        let (seconds, rate) = (run.seconds?, run.ops_per_second? * scale as f64);
+        let (seconds, rate) = (run.total.seconds?, run.total.ops_per_second? * scale as f64);
         Some(Report {
             options,
             test,
@@ -205,11 +207,11 @@ impl<'a> Report<'a> {
     }
 
     fn settings(&self, servers: &[Server]) -> String {
-        let environment = &self.run.environment;
+        let environment = &self.run.total.environment;
         let mut lines = vec![
             format!(
                 "{} requests completed in {:.2} seconds",
-                self.run.ledger.ok * self.scale,
+                self.run.total.ledger.ok * self.scale,
                 self.seconds
             ),
             format!("{} parallel clients", environment.connections),
@@ -261,6 +263,7 @@ impl<'a> Report<'a> {
         };
         let whole = self
             .run
+            .total
             .timeline
             .iter()
             .filter(|interval| interval.seconds >= 0.5);
@@ -349,11 +352,13 @@ fn columns(values: [f64; 6]) -> String {
 /// What the originals say when a test is cut short.
 pub fn failure(options: &Options, run: &Run) -> String {
     let cause = run
+        .total
         .failure
         .as_deref()
         .unwrap_or("not every request was answered");
-    if let Some(reply) = run.errors.iter().find(|group| !group.kind.is_loss()) {
+    if let Some(reply) = run.total.errors.iter().find(|group| !group.kind.is_loss()) {
         let node = run
+            .total
             .nodes
             .iter()
             .find(|node| node.errors > 0 && options.is_cluster());
@@ -362,6 +367,7 @@ pub fn failure(options: &Options, run: &Run) -> String {
             .unwrap_or_default();
         plain(&format!("Error from server{place}: {}", reply.sample))
     } else if run
+        .total
         .errors
         .iter()
         .any(|group| group.kind == ErrorKind::Disconnect)

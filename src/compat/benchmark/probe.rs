@@ -49,7 +49,7 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, S
         format!("Could not connect to {product} at {place}: {refused}{cause}")
     };
     let mut client =
-        Client::connect(&bare, address, plan.load.timeout.as_duration()).map_err(unreachable)?;
+        Client::connect(&bare, address, plan.timeout().as_duration()).map_err(unreachable)?;
     if let Some(password) = &plan.target.password {
         let words = ["AUTH"]
             .into_iter()
@@ -107,7 +107,7 @@ pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>, String> {
         let failed =
             |cause: &str| format!("{cause}\nFailed to fetch cluster configuration from {address}");
         connect(flavour, plan, &address).map_err(|cause| failed(&cause))?;
-        let topology = discovery::discover(target, plan.load.timeout.as_duration())
+        let topology = discovery::discover(target, plan.timeout().as_duration())
             .map_err(|cause| failed(&plain(&cause.to_string())))?;
         nodes = topology
             .nodes

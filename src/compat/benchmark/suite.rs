@@ -9,6 +9,7 @@ use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::password::HIDDEN;
 use crate::plan::{Distribution, KeySpace, OnError, Operation, Plan, Sizes, Step, names, units};
+use crate::plan::{Group, Prepare, Schedule, Source, Warmup};
 
 const RANDOM: &str = "__rand_int__";
 /// Valkey's ids that keep one value through a sequence, and the key space behind each.
@@ -38,7 +39,7 @@ pub struct Test {
 impl Test {
     /// The originals count each command of a sequence as a request.
     pub fn requests_per_operation(&self) -> u64 {
-        self.plan.workload.steps().count() as u64
+        self.plan.groups[0].steps().count() as u64
     }
 }
 
@@ -263,15 +264,21 @@ impl Options {
             target: self.target.clone(),
             ..Plan::default()
         };
-        let (load, workload) = (&mut plan.load, &mut plan.workload);
+        let Group {
+            load,
+            data,
+            schedule,
+            source,
+            ..
+        } = &mut plan.groups[0];
         let length = commands.len() as u64;
         load.connections = self.connections.unwrap_or(50);
         load.pipeline = self.pipeline.unwrap_or(1);
         let threads = self.threads.or((!self.is_cluster()).then_some(1));
         load.threads = threads.map(|threads| threads.min(load.connections));
         load.on_error = OnError::Stop;
-        load.idle = self.idle;
         if self.idle {
+            *schedule = Schedule::Idle;
             plan.target.on_connect.clear();
         } else {
             load.duration = self.duration;
@@ -279,23 +286,25 @@ impl Options {
                 .duration
                 .is_none()
                 .then(|| self.requests.unwrap_or(100_000).div_ceil(length));
-            load.warmup = self.warmup;
-            load.rate = self.rate.map(|rate| rate / length as f64);
+            plan.warmup = Warmup::of(self.warmup);
+            if let Some(rate) = self.rate {
+                *schedule = Schedule::constant(rate / length as f64);
+            }
             load.reconnect_every = self.reconnect.then_some(load.pipeline.into());
         }
         let steps = commands
             .iter()
             .map(|words| Step::new(template::command(words)));
-        workload.operations = vec![Operation::of(steps.collect())];
-        workload.dataset = self.dataset.clone();
-        workload.sizes = Sizes::Fixed(self.value_size());
-        workload.contents = crate::plan::Contents::RedisBenchmark;
+        *source = Source::mix(vec![Operation::of(steps.collect())]);
+        data.dataset = self.dataset.clone();
+        data.sizes = Sizes::Fixed(self.value_size());
+        data.contents = crate::plan::Contents::RedisBenchmark;
         let distribution = if self.sequential {
             Distribution::Sequential
         } else {
             Distribution::Uniform
         };
-        workload.keys = KeySpace {
+        data.keys = KeySpace {
             count: self.keyspace.unwrap_or(1),
             distribution,
             ..KeySpace::default()
@@ -304,9 +313,7 @@ impl Options {
             if let Piece::Id { space, .. } = piece
                 && !space.is_empty()
             {
-                workload
-                    .keyspaces
-                    .insert(space.clone(), workload.keys.clone());
+                data.keyspaces.insert(space.clone(), data.keys.clone());
             }
         }
         self.own.apply(&mut plan);
@@ -341,7 +348,7 @@ impl Options {
             .map(|words| self.words(words, false))
             .collect();
         let mut plan = self.plan("", &commands);
-        let table = Loaded::of(&plan.workload)?.table;
+        let table = Loaded::of(&plan.groups[0])?.table;
         let secrets = plan.secrets();
         let title = self.command.iter().map(|word| {
             let text = String::from_utf8_lossy(word);
@@ -363,11 +370,10 @@ impl Options {
 
     fn builtin(&self, test: &Builtin) -> Test {
         let mut plan = self.plan(test.title, &[self.words(&test.command, true)]);
-        plan.workload.operations[0].steps[0].inline = test.title == "PING_INLINE";
+        plan.groups[0].operations_mut()[0].steps[0].inline = test.title == "PING_INLINE";
         if test.title == "FCALL" {
-            plan.workload
-                .functions
-                .push(library(1, "keys, args", "keys[0]"));
+            let functions = vec![library(1, "keys, args", "keys[0]")];
+            plan.groups[0].prepare.add(Prepare::Functions(functions));
         }
         let payload = match test.title {
             "SADD" | "SPOP" | "ZADD" | "ZPOPMIN" => ("element:".len() + RANDOM.len()) as u64,
@@ -394,7 +400,7 @@ impl Options {
         };
         // With one seed for all, GET would ask for just the keys that SET drew, and never miss.
         for (test, index) in tests.iter_mut().zip(0..) {
-            test.plan.workload.seed = self.seed.unwrap_or(seed).wrapping_add(index);
+            test.plan.groups[0].data.seed = self.seed.unwrap_or(seed).wrapping_add(index);
         }
         Ok(tests)
     }

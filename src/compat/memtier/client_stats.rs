@@ -8,7 +8,7 @@ use super::translate::{GET, SET, WAIT};
 use crate::error::Result;
 use crate::report::csv::inert;
 use crate::results::Run;
-use crate::results::run::{CommandResult, Interval};
+use crate::results::figures::{CommandResult, Interval};
 
 pub fn path(prefix: &str, run: u64, thread: u32, client: u32) -> PathBuf {
     format!("{prefix}-{run}-{thread}-{client}.csv").into()
@@ -22,10 +22,11 @@ fn own<'a>(
     name: &str,
 ) -> Option<&'a CommandResult> {
     let row = run
+        .total
         .commands
         .iter()
         .position(|command| command.name == name)?;
-    all.get(client * run.commands.len() + row)
+    all.get(client * run.total.commands.len() + row)
 }
 
 /// Each column's heading and text. The latency is in seconds, and empty without a request.
@@ -60,7 +61,11 @@ fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
         true => ("Per-Second Benchmark Data", vec![SET, GET, WAIT]),
         false => (
             "Per-Second Benchmark Arbitrary Commands Data",
-            run.commands.iter().map(|it| it.name.as_str()).collect(),
+            run.total
+                .commands
+                .iter()
+                .map(|it| it.name.as_str())
+                .collect(),
         ),
     };
     let second = |interval: &Interval| -> Vec<_> {
@@ -76,7 +81,7 @@ fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
         vec![title.to_owned()],
         ["Second".into()].into_iter().chain(headings).collect(),
     ];
-    for (number, interval) in run.timeline.iter().enumerate() {
+    for (number, interval) in run.total.timeline.iter().enumerate() {
         rows.push(
             [number.to_string()]
                 .into_iter()
@@ -93,7 +98,7 @@ fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
             vec![format!("Full-Test {name} Latency")],
             vec!["Latency (<= msec)".into(), "Percent".into()],
         ];
-        let row = own(run, &run.clients, client, name)
+        let row = own(run, &run.total.clients, client, name)
             .map(Row::of_latencies)
             .transpose()?;
         let points = row.iter().flat_map(Row::distribution);

@@ -3,8 +3,9 @@
 use super::monitor::Placeholder;
 use super::options::{Command, Options};
 use crate::compat::template::{self, id};
+use crate::plan::Templates;
 use crate::plan::line::{Piece, Word};
-use crate::plan::{Operation, Pick, Step, Workload};
+use crate::plan::{Data, Operation, Pick, Step};
 use crate::workload::placement::hash_tag;
 
 pub const NEEDS_SCAN: &str =
@@ -108,17 +109,17 @@ impl Options {
         }
     }
 
-    fn space_of(&self, workload: &mut Workload, at: usize) -> String {
+    fn space_of(&self, data: &mut Data, at: usize) -> String {
         self.space_for(
-            workload,
+            data,
             &format!("command{}", at + 1),
             self.commands[at].pattern,
             at == 0,
         )
     }
 
-    fn single(&self, workload: &mut Workload, at: usize) -> Result<Operation, String> {
-        let (command, space) = (&self.commands[at], self.space_of(workload, at));
+    fn single(&self, data: &mut Data, at: usize) -> Result<Operation, String> {
+        let (command, space) = (&self.commands[at], self.space_of(data, at));
         let key = id(&space, true, command.keys() > 1);
         let words: Vec<_> = command
             .words
@@ -141,7 +142,7 @@ impl Options {
     }
 
     /// Its keys must share a slot, so those whose id decides the slot all get one id.
-    fn transaction(&self, workload: &mut Workload, round: &[usize]) -> Result<Operation, String> {
+    fn transaction(&self, data: &mut Data, round: &[usize]) -> Result<Operation, String> {
         let commands = || round.iter().map(|&at| &self.commands[at]);
         if commands().map(|command| command.ratio).sum::<u64>() > MOST_STEPS {
             return Err(
@@ -154,9 +155,7 @@ impl Options {
             );
         }
         let keyed = round.iter().find(|&&at| self.commands[at].keys() > 0);
-        let space = keyed
-            .map(|&at| self.space_of(workload, at))
-            .unwrap_or_default();
+        let space = keyed.map(|&at| self.space_of(data, at)).unwrap_or_default();
         let is_slot_fixed = !self.target.layout.is_partitioned()
             || hash_tag(self.key_prefix.as_bytes()) != self.key_prefix.as_bytes();
         let fill = |word: &Vec<u8>| {
@@ -172,14 +171,14 @@ impl Options {
     }
 
     /// Also sets the order in which they are drawn.
-    pub fn custom(&self, workload: &mut Workload) -> Result<Vec<Operation>, String> {
+    pub fn custom(&self, data: &mut Data) -> Result<Templates, String> {
         // `None` stands for any monitor line, with its ratio.
         let mut cycle = Vec::new();
         for round in self.rounds()? {
             let [at] = round[..] else {
                 cycle.extend(
                     (!round.is_empty())
-                        .then(|| self.transaction(workload, &round))
+                        .then(|| self.transaction(data, &round))
                         .transpose()?
                         .map(|it| (1, Some(it))),
                 );
@@ -189,7 +188,7 @@ impl Options {
             cycle.push((
                 ratio,
                 match self.placeholder(&self.commands[at])? {
-                    None => Some(self.single(workload, at)?),
+                    None => Some(self.single(data, at)?),
                     Some(Placeholder::Line(number)) => Some(Operation {
                         weight: ratio,
                         ..self.monitor_lines.line(number)?
@@ -198,6 +197,6 @@ impl Options {
                 },
             ));
         }
-        self.monitor_lines.spread(cycle, self.draws_lines, workload)
+        self.monitor_lines.spread(cycle, self.draws_lines)
     }
 }

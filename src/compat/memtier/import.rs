@@ -73,7 +73,7 @@ impl Verified {
 
 /// Reads back each key that the first connection writes. Of several values for one key, any may be the last.
 pub fn verify(options: &Options, plan: &Plan, interrupt: &Interrupt) -> Result<Verified> {
-    let program = Program::compile(plan, &Hints::new())?;
+    let program = Program::compile(&plan.group(0), &Hints::new())?;
     let tickets = (0..options.requests_per_connection().unwrap_or(0)).map(Ticket);
     let writes = tickets.filter(|&ticket| program.operations[program.choose(ticket)].name == SET);
     let mut written: HashMap<Vec<u8>, (u64, HashSet<u64>)> = HashMap::new();
@@ -88,7 +88,7 @@ pub fn verify(options: &Options, plan: &Plan, interrupt: &Interrupt) -> Result<V
     let mut client = Client::connect(
         &plan.target,
         &plan.target.address(),
-        plan.load.timeout.as_duration(),
+        plan.timeout().as_duration(),
     )?;
     let (mut verified, mut shown) = (Verified::default(), 0);
     for (key, (times, values)) in written {

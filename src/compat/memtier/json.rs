@@ -9,7 +9,7 @@ use super::stats::{Row, Section, Share};
 use super::text;
 use crate::plan::Span;
 use crate::plan::password::HIDDEN;
-use crate::results::run::{Interval, IntervalCommand};
+use crate::results::figures::{Interval, IntervalCommand};
 use crate::results::{Latencies, Run, Summary};
 
 /// JSON whose objects keep their order, since readers walk `Time-Serie` as it is written.
@@ -215,6 +215,7 @@ fn percentile_of(summary: &Summary, coarse: Option<&Latencies>, percentile: f64)
 /// One second of one row. The timeline has a histogram for the whole second only.
 fn second(options: &Options, run: &Run, interval: &Interval, command: Option<&str>) -> Node {
     let alone = run
+        .total
         .commands
         .first()
         .filter(|_| interval.commands.is_empty())
@@ -300,7 +301,7 @@ fn by_second(section: &Section, node: impl Fn(&Run, &Interval) -> Node) -> Node 
     let [run] = section.runs[..] else {
         return Node::Object(Vec::new());
     };
-    let seconds = run.timeline.iter().enumerate();
+    let seconds = run.total.timeline.iter().enumerate();
     Node::Object(
         seconds
             .map(|(index, interval)| (index.to_string(), node(run, interval)))
@@ -310,8 +311,7 @@ fn by_second(section: &Section, node: impl Fn(&Run, &Interval) -> Node) -> Node 
 
 fn active_clients(options: &Options, run: &Run, interval: &Interval) -> Node {
     let start = Span::from(interval.start_seconds);
-    let total = run
-        .plan
+    let total = run.plan.groups[0]
         .load
         .connections_profile
         .as_ref()
@@ -377,7 +377,7 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
 fn section(options: &Options, section: &Section) -> Node {
     let millis = |seconds: f64| (seconds * 1e3).round() as u64;
     let period = section.period();
-    let measured: Option<f64> = section.runs.iter().map(|run| run.seconds).sum();
+    let measured: Option<f64> = section.runs.iter().map(|run| run.total.seconds).sum();
     let runtime = leaves([
         ("Start time", json!(period.map(|(start, _)| millis(start)))),
         (

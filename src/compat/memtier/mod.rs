@@ -176,8 +176,8 @@ fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> 
         text::passed_thresholds(options, &run)
             .iter()
             .for_each(|warning| flags::warn(warning));
-        if let Some(cause) = &run.failure {
-            let never_connected = run.ledger.due == 0 || !run.outages.is_empty();
+        if let Some(cause) = &run.total.failure {
+            let never_connected = run.total.ledger.due == 0 || !run.total.outages.is_empty();
             error(&format!(
                 "{}{cause}",
                 if never_connected {
@@ -187,8 +187,8 @@ fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> 
                 }
             ));
         }
-        let is_last = run.status != Status::Complete || made.is_interrupted();
-        if run.ledger.due > 0 {
+        let is_last = run.total.status != Status::Complete || made.is_interrupted();
+        if run.total.ledger.due > 0 {
             runs.push(run);
         }
         if is_last {
@@ -202,7 +202,7 @@ fn reword(warning: &Warning, run: &Run) -> Option<String> {
     match warning.code {
         Code::HighMissRate => Some(format!(
             "{:.0}% of reads found nothing, and a miss is cheaper than a hit. Write the keys first, with --ratio 1:0 --key-pattern P:P -n allkeys.",
-            100.0 * (1.0 - run.hit_rate?)
+            100.0 * (1.0 - run.total.hit_rate?)
         )),
         Code::ShortRun => {
             Some("the run was too short for steady figures. Raise -n or --test-time.".into())

@@ -1,10 +1,11 @@
 //! `--monitor-input`: the lines of a MONITOR log as commands, without their times and clients.
 
+use crate::plan::Templates;
 use std::path::Path;
 
 use crate::compat::template;
 use crate::plan::units::grouped;
-use crate::plan::{Operation, Order, Step, Workload};
+use crate::plan::{Operation, Order, Step};
 use crate::traffic::read::{Line, monitor_lines};
 use crate::traffic::stands_alone;
 use crate::workload::keys::gcd;
@@ -90,8 +91,12 @@ impl MonitorLines {
         &self,
         cycle: Vec<(u64, Option<Operation>)>,
         is_random: bool,
-        workload: &mut Workload,
-    ) -> Result<Vec<Operation>, String> {
+    ) -> Result<Templates, String> {
+        let in_order = |operations| Templates {
+            operations,
+            builtin: false,
+            order: Order::Cycle,
+        };
         let gaps: u64 = cycle
             .iter()
             .filter(|(_, own)| own.is_none())
@@ -99,7 +104,7 @@ impl MonitorLines {
             .sum();
         let others = || cycle.iter().filter_map(|(_, own)| own.clone());
         if gaps == 0 {
-            return Ok(others().collect());
+            return Ok(in_order(others().collect()));
         }
         let lines: Vec<_> = self
             .0
@@ -111,17 +116,20 @@ impl MonitorLines {
         if count == 0 {
             return Err("no command of --monitor-input can be sent on its own; 'respbench run --replay FILE --replay-all' sends more".into());
         } else if is_random {
-            workload.order = Order::Random;
             let scaled = |own: Operation, by: u64| Operation {
                 weight: own.weight.saturating_mul(by),
                 ..own
             };
-            return Ok(others()
+            let operations = others()
                 .map(|own| scaled(own, count))
-                .chain(lines.into_iter().map(|line| scaled(line, gaps)))
-                .collect());
+                .chain(lines.into_iter().map(|line| scaled(line, gaps)));
+            return Ok(Templates {
+                operations: operations.collect(),
+                builtin: false,
+                order: Order::Random,
+            });
         } else if cycle.len() == 1 {
-            return Ok(lines);
+            return Ok(in_order(lines));
         }
         // The cycle is written out until the lines come out even.
         let rounds = count / gcd(count, gaps);
@@ -135,6 +143,6 @@ impl MonitorLines {
                 None => all.extend(next.by_ref().take(*ratio as usize).cloned()),
             }
         }
-        Ok(all)
+        Ok(in_order(all))
     }
 }

@@ -5,7 +5,7 @@ use super::translate::{GET, SET, WAIT};
 use crate::error::{Error, Result};
 use crate::plan::{Span, line};
 use crate::report::describe::distinct;
-use crate::results::run::CommandResult;
+use crate::results::figures::CommandResult;
 use crate::results::{Latencies, Run, Status};
 
 /// Rates per second. Those that are absent could not be measured.
@@ -45,7 +45,7 @@ impl Row {
             let of_run = |run: &Run| {
                 let total = parts_of(run, command)
                     .try_fold(0.0, |sum, (part, share)| Some(sum + count(part, share)?))?;
-                Some(total / run.seconds.filter(|&seconds| seconds > 0.0)?)
+                Some(total / run.total.seconds.filter(|&seconds| seconds > 0.0)?)
             };
             Some(runs.iter().copied().map(of_run).sum::<Option<f64>>()? / runs.len() as f64)
         };
@@ -168,7 +168,7 @@ impl Share {
 
 /// The rows that an operation counts in: its own, or for a transaction one for each of its commands.
 fn names_in(run: &Run, operation: &str) -> Vec<String> {
-    let operations = run.plan.workload.operations.iter();
+    let operations = run.plan.groups[0].operations().iter();
     // A log's lines can be too many to search for nothing.
     let may_be_one = run.plan.target.layout.is_partitioned() || operation.contains('+');
     match operations
@@ -189,7 +189,8 @@ fn parts_of<'a>(
     run: &'a Run,
     command: Option<&'a str>,
 ) -> impl Iterator<Item = (&'a CommandResult, Share)> {
-    run.commands
+    run.total
+        .commands
         .iter()
         .filter_map(move |part| Some((part, Share::find(run, &part.name, command)?)))
 }
@@ -209,7 +210,8 @@ impl<'a> Section<'a> {
             .filter(|_| options.commands.is_empty())
             .map(String::from);
         let sent = runs.iter().flat_map(|run| {
-            run.commands
+            run.total
+                .commands
                 .iter()
                 .flat_map(|part| names_in(run, &part.name))
         });
@@ -230,15 +232,15 @@ impl<'a> Section<'a> {
     pub fn period(&self) -> Option<(f64, f64)> {
         let (first, last) = (self.runs.first()?, self.runs.last()?);
         Some((
-            first.started_at? + first.measured_span()?.start,
-            last.started_at? + last.measured_span()?.end,
+            first.total.started_at? + first.total.measured_span()?.start,
+            last.total.started_at? + last.total.measured_span()?.end,
         ))
     }
 
     pub fn was_interrupted(&self) -> bool {
         self.runs
             .iter()
-            .any(|run| run.status == Status::Interrupted)
+            .any(|run| run.total.status == Status::Interrupted)
     }
 }
 
@@ -246,9 +248,10 @@ impl<'a> Section<'a> {
 pub fn sections<'a>(options: &Options, runs: &'a [Run]) -> Result<Vec<Section<'a>>> {
     let mut ranked: Vec<_> = runs.iter().collect();
     ranked.sort_by(|a, b| {
-        a.ops_per_second
+        a.total
+            .ops_per_second
             .unwrap_or(0.0)
-            .total_cmp(&b.ops_per_second.unwrap_or(0.0))
+            .total_cmp(&b.total.ops_per_second.unwrap_or(0.0))
     });
     let (Some(&worst), Some(&best)) = (ranked.first(), ranked.last()) else {
         return Ok(Vec::new());

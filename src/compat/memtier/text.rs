@@ -9,7 +9,7 @@ use crate::plan::Plan;
 use crate::report::figures::plural;
 use crate::report::plain;
 use crate::report::streams::err;
-use crate::results::run::ErrorGroup;
+use crate::results::figures::ErrorGroup;
 use crate::results::{Latencies, Observer, Phase, Progress, Run, Status};
 
 const LABEL: usize = 7;
@@ -205,14 +205,14 @@ impl Ticker {
 
     /// The last line stays. Callers take a silent stderr for a run that never began.
     pub fn finish(self, run: &Run) {
-        let Some(seconds) = run.seconds else {
+        let Some(seconds) = run.total.seconds else {
             return err(if self.has_drawn { "\n" } else { "" });
         };
         let (rate, mean) = (
-            run.ops_per_second.unwrap_or(0.0),
-            run.latency_us.mean.map(|micros| micros / 1e3),
+            run.total.ops_per_second.unwrap_or(0.0),
+            run.total.latency_us.mean.map(|micros| micros / 1e3),
         );
-        let done = if run.status == Status::Complete {
+        let done = if run.total.status == Status::Complete {
             1.0
         } else {
             self.done
@@ -220,11 +220,11 @@ impl Ticker {
         err(&(self.line(
             &run.plan,
             (done, seconds),
-            run.ledger.ok,
+            run.total.ledger.ok,
             (rate, rate),
             (mean, mean),
         ) + "\n"));
-        if run.status == Status::Interrupted {
+        if run.total.status == Status::Interrupted {
             err(&format!(
                 "[RUN #{}] Interrupted by user (Ctrl+C) after {seconds:.1} secs, stopping threads...\n",
                 self.run
@@ -245,8 +245,8 @@ impl Ticker {
             "[RUN #{} {:.0}%, {seconds:3.0} secs] {:2} threads {:2} conns: {ok:11} ops, {:7.0} (avg: {:7.0}) ops/sec, {:>5} (avg: {:>5}) msec latency",
             self.run,
             100.0 * done,
-            plan.load.threads.unwrap_or(1),
-            plan.load.connections,
+            plan.groups[0].load.threads.unwrap_or(1),
+            plan.groups[0].load.connections,
             rates.0,
             rates.1,
             figure(millis.0, 2),
@@ -280,7 +280,7 @@ impl Observer for Ticker {
 
 /// The warnings that `--miss-rate-threshold` and `--cpu-warn-threshold` ask for.
 pub fn passed_thresholds(options: &Options, run: &Run) -> Vec<String> {
-    let misses = run.commands.iter().filter_map(|command| {
+    let misses = run.total.commands.iter().filter_map(|command| {
         let (hits, misses, most) = (
             command.hits? as f64,
             command.misses? as f64,
@@ -294,7 +294,7 @@ pub fn passed_thresholds(options: &Options, run: &Run) -> Vec<String> {
             )
         })
     });
-    let threads = run.bottleneck.client_cpu_percent.iter().enumerate().filter_map(|(thread, &percent)| {
+    let threads = run.total.bottleneck.client_cpu_percent.iter().enumerate().filter_map(|(thread, &percent)| {
         let most = options.cpu_threshold?;
         (percent > most).then(|| format!("thread {thread} used {percent:.1}% of a core, which is above --cpu-warn-threshold {most}"))
     });
@@ -303,7 +303,7 @@ pub fn passed_thresholds(options: &Options, run: &Run) -> Vec<String> {
 
 /// What went wrong, in the words that callers of memtier_benchmark search for.
 pub fn errors(run: &Run) -> String {
-    let busiest = run.nodes.iter().max_by_key(|node| node.errors);
+    let busiest = run.total.nodes.iter().max_by_key(|node| node.errors);
     let server = busiest.map_or(run.plan.target.address().to_string(), |node| {
         node.address.clone()
     });
@@ -316,9 +316,11 @@ pub fn errors(run: &Run) -> String {
             false => format!("server {server} handle error response: -{text} ({count})\n"),
         }
     };
-    let held = (run.plan.load.expects_disconnects && run.ledger.lost == 0 && run.ledger.ok > 0)
+    let held = (run.plan.groups[0].load.expects_disconnects
+        && run.total.ledger.lost == 0
+        && run.total.ledger.ok > 0)
         .then(|| "No request was lost to a reconnection\n".into());
-    run.errors.iter().map(line).chain(held).collect()
+    run.total.errors.iter().map(line).chain(held).collect()
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 
 use super::options::{Command, Options, Pattern, Requests};
 use crate::compat::template::{self, id};
+use crate::plan::{Arrivals, Rate, Schedule, Source, Templates};
 
 use crate::plan::profile::MAX_STAGES;
 use crate::plan::{
-    Address, Contents, Distribution, KeySpace, Load, Operation, Order, Plan, Profile, Protocol,
-    Sizes, Span, Step, Streams, Workload,
+    Address, Contents, Data, Distribution, KeySpace, Load, Operation, Order, Plan, Profile,
+    Protocol, Sizes, Span, Step, Streams,
 };
 
 pub const SET: &str = "SET";
@@ -125,7 +126,7 @@ impl Options {
     }
 
     /// memtier_benchmark counts commands, and a transaction is one operation of several.
-    fn load(&self, operations: &[Operation]) -> Result<Load, String> {
+    fn load(&self, operations: &[Operation]) -> Result<(Load, Schedule), String> {
         let sum = |size: fn(&Operation) -> usize| {
             operations
                 .iter()
@@ -156,7 +157,16 @@ impl Options {
             .zip(self.test_time)
             .map(|(rates, time)| rates.count_until(time) / time.as_seconds());
         let pipeline = in_operations(self.pipeline.into()) as u32;
-        Ok(Load {
+        let per_second = mean_rate.or(each_rate.map(|each| each * connections as f64));
+        let schedule = match per_second {
+            Some(per_second) => Schedule::Rate(Rate {
+                per_second,
+                profile: rate_profile,
+                arrivals: Arrivals::Constant,
+            }),
+            None => Schedule::ClosedLoop,
+        };
+        let load = Load {
             connections: connections as u32,
             threads: Some(self.threads),
             pipeline,
@@ -165,14 +175,14 @@ impl Options {
                 .requests_per_connection()
                 .map(|each| in_operations(each) * connections),
             duration: self.test_time,
-            rate: mean_rate.or(each_rate.map(|each| each * connections as f64)),
+
             reconnect_every: Some(in_operations(self.reconnect_interval))
                 .filter(|&every| every > 0),
             counts_by_connection: self.client_stats.is_some(),
             connections_profile,
-            rate_profile,
             ..Load::default()
-        })
+        };
+        Ok((load, schedule))
     }
 
     /// None when time ends the run. `allkeys` is one short of the key count, unless it is P:P.
@@ -229,16 +239,16 @@ impl Options {
     /// The name of the space that a command draws from. One that counts has a cursor of its own.
     pub fn space_for(
         &self,
-        workload: &mut Workload,
+        data: &mut Data,
         name: &str,
         pattern: Pattern,
         is_first: bool,
     ) -> String {
         let space = self.key_space(pattern);
         if is_first {
-            workload.keys = space;
-        } else if space.distribution.is_ordered() || space != workload.keys {
-            workload.keyspaces.insert(name.into(), space);
+            data.keys = space;
+        } else if space.distribution.is_ordered() || space != data.keys {
+            data.keyspaces.insert(name.into(), space);
             return name.into();
         }
         String::new()
@@ -275,7 +285,7 @@ impl Options {
         ]
     }
 
-    fn wait(&self, workload: &mut Workload) -> Operation {
+    fn wait(&self, data: &mut Data) -> Operation {
         let mut argument = |name: &str, (low, high): (u64, u64), distribution| {
             if low == high {
                 return low.to_string();
@@ -286,7 +296,7 @@ impl Options {
                 padded: false,
                 ..KeySpace::default()
             };
-            workload.keyspaces.insert(
+            data.keyspaces.insert(
                 name.into(),
                 KeySpace {
                     distribution,
@@ -309,7 +319,7 @@ impl Options {
     }
 
     /// Each connection writes an imported file from its first row on.
-    fn write(&self, workload: &mut Workload) -> Operation {
+    fn write(&self, data: &mut Data) -> Operation {
         let imports = self.data_import.is_some();
         let key = if self.imports_keys() {
             IMPORTED_KEY
@@ -321,9 +331,9 @@ impl Options {
         } else {
             "__data__"
         };
-        workload.expiry = self.expiry.filter(|_| !self.no_expiry);
+        data.expiry = self.expiry.filter(|_| !self.no_expiry);
         let has_setex = self.target.protocol != Protocol::Memcache;
-        let send = match workload.expiry {
+        let send = match data.expiry {
             _ if self.data_offset > 0 => format!("SETRANGE {key} {} {value}", self.data_offset),
             Some(_) if has_setex => format!("SETEX {key} __ttl__ {value}"),
             None if self.expiring_rows > 0 && !self.no_expiry => {
@@ -340,8 +350,8 @@ impl Options {
             distribution: Distribution::Sequential,
             ..KeySpace::default()
         };
-        workload.keyspaces.extend(rows.clone().zip(Some(in_order)));
-        workload.dataset.file.clone_from(&self.data_import);
+        data.keyspaces.extend(rows.clone().zip(Some(in_order)));
+        data.dataset.file.clone_from(&self.data_import);
         Operation {
             rows,
             ..operation(SET, 0, send)
@@ -349,14 +359,14 @@ impl Options {
     }
 
     /// SETs then GETs, repeated until the WAITs between the SETs come out even.
-    fn cycle(&self, workload: &mut Workload) -> Result<Vec<Operation>, String> {
+    fn cycle(&self, data: &mut Data) -> Result<Vec<Operation>, String> {
         let ((sets, _), (set_pattern, get_pattern)) =
             (self.ratio(), self.patterns.unwrap_or_default());
-        self.space_for(workload, "set", set_pattern, true);
-        let space = self.space_for(workload, "get", get_pattern, sets == 0);
+        self.space_for(data, "set", set_pattern, true);
+        let space = self.space_for(data, "get", get_pattern, sets == 0);
         let mut reads = self.reads(&space);
         reads[0].rows = self.imports_keys().then_some(space);
-        let write = self.write(workload);
+        let write = self.write(data);
         let write = |weight| Operation {
             weight,
             ..write.clone()
@@ -364,7 +374,7 @@ impl Options {
         if !self.sends_waits() {
             return Ok([write(sets)].into_iter().chain(reads).collect());
         }
-        let (wait, period) = (self.wait(workload), self.wait_ratio.0);
+        let (wait, period) = (self.wait(data), self.wait_ratio.0);
         let (mut cycle, mut written) = (Vec::new(), 0);
         while written == 0 || written % period != 0 || written % sets != 0 {
             let stretch = (sets - written % sets).min(period - written % period);
@@ -399,7 +409,9 @@ impl Options {
             target: self.target.clone(),
             ..Plan::default()
         };
-        let (target, workload) = (&mut plan.target, &mut plan.workload);
+        let target = &mut plan.target;
+        let group = &mut plan.groups[0];
+        let data = &mut group.data;
         target.addresses = vec![
             self.socket
                 .clone()
@@ -410,36 +422,39 @@ impl Options {
             .on_connect
             .extend((self.protocol == "resp2").then(|| "HELLO 2".into()));
 
-        workload.order = Order::Cycle;
-        workload.streams = if self.shares_stream() {
+        data.streams = if self.shares_stream() {
             Streams::Shared
         } else if self.distinct_seeds {
             Streams::PerConnection
         } else {
             Streams::Identical
         };
-        workload.seed = if self.randomize { seed } else { 0 };
-        workload.sizes = self.sizes();
-        workload.contents = if self.random_data {
+        data.seed = if self.randomize { seed } else { 0 };
+        data.sizes = self.sizes();
+        data.contents = if self.random_data {
             Contents::Random
         } else {
             Contents::Constant
         };
-        let mut operations = if self.commands.is_empty() {
-            self.cycle(workload)?
+        let mut templates = if self.commands.is_empty() {
+            Templates {
+                operations: self.cycle(data)?,
+                builtin: false,
+                order: Order::Cycle,
+            }
         } else {
-            self.custom(workload)?
+            self.custom(data)?
         };
-        operations.retain(|operation| operation.weight > 0);
-        plan.load = self.load(&operations)?;
-        plan.workload.operations = operations;
+        templates
+            .operations
+            .retain(|operation| operation.weight > 0);
+        (group.load, group.schedule) = self.load(&templates.operations)?;
+        group.source = Source::Templates(templates);
+        group.load.timeout = group.load.timeout.max(self.reconnecting_time());
+        // That option asks for broken connections to be borne, and the output counts them.
+        group.load.expects_disconnects = self.reconnect_attempts.is_some();
         self.own.apply(&mut plan);
-        plan.load.timeout = self
-            .own
-            .timeout
-            .unwrap_or(plan.load.timeout.max(self.reconnecting_time()));
-        // It asks for broken connections to be borne, and they are counted in the output.
-        plan.load.expects_disconnects = self.reconnect_attempts.is_some();
+
         Ok(plan)
     }
 }

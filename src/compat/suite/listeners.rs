@@ -1,10 +1,11 @@
 //! The suite's own programs that only receive, as groups of idle connections.
 
+use crate::plan::{Group, Schedule, Source};
 use std::collections::BTreeMap;
 
 use super::file::Tool;
 use crate::plan::setting::SPAWN;
-use crate::plan::{KeySpace, Load, Operation, Part, Plan, Protocol, Workload, line, units};
+use crate::plan::{Data, KeySpace, Load, Operation, Part, Plan, Protocol, line, units};
 
 const MOST_CHANNELS_EACH: u64 = 10_000;
 
@@ -48,29 +49,29 @@ impl<'a> Flags<'a> {
     }
 }
 
-fn idle(name: &str, connections: u64, on_connect: Vec<String>, base: &Plan) -> Plan {
-    let mut plan = Plan {
+fn idle(name: &str, connections: u64, on_connect: Vec<String>, base: &Plan) -> Group {
+    let mut login = base.target.login();
+    login.protocol = Protocol::Resp3;
+    login.on_connect.extend(on_connect);
+    Group {
         name: name.into(),
+        login: Some(login),
         load: Load {
             connections: connections as u32,
-            idle: true,
-            ..base.load.shared_by_groups()
+            ..base.groups[0].load.on_same_machine()
         },
-        workload: Workload {
-            operations: vec![Operation::idle()],
-            seed: base.workload.seed,
-            ..Workload::default()
+        schedule: Schedule::Idle,
+        source: Source::mix(vec![Operation::idle()]),
+        data: Data {
+            seed: base.groups[0].data.seed,
+            ..Data::default()
         },
-        requirements: Vec::new(),
-        ..base.clone()
-    };
-    plan.target.protocol = Protocol::Resp3;
-    plan.target.on_connect.extend(on_connect);
-    plan
+        ..Group::default()
+    }
 }
 
 /// Connections that track a prefix and read their invalidations. They are dealt out among users, if each may see only some keys.
-pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Plan>, String> {
+pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
     let flags = Flags::of(tool, "listener-count tracking-prefix acl-user-patterns")?;
     let (count, prefix) = (
         flags.count("listener-count", 0)?,
@@ -108,7 +109,7 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Plan>, String> {
 }
 
 /// Connections that each subscribe to some channels, drawn from a range of numbers.
-pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Plan>, String> {
+pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
     const KNOWN: &str = "clients mode test-time subscriber-prefix subscribers-per-channel channel-minimum channel-maximum \
                          min-number-channels-per-subscriber max-number-channels-per-subscriber";
     let flags = Flags::of(tool, KNOWN)?;
@@ -128,18 +129,18 @@ pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Plan>, String> {
         ));
     }
     let subscribe = format!("SUBSCRIBE{}", " __next_key__".repeat(each as usize));
-    let mut plan = idle(
+    let mut group = idle(
         "subscribers",
         flags.count("clients", 50)?,
         vec![subscribe],
         base,
     );
-    plan.workload.keys = KeySpace {
+    group.data.keys = KeySpace {
         prefix: flags.text("subscriber-prefix").unwrap_or("channel-").into(),
         first,
         count: (last + 1).saturating_sub(first),
         padded: false,
         ..KeySpace::default()
     };
-    Ok(vec![plan])
+    Ok(vec![group])
 }

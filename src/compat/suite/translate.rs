@@ -1,5 +1,6 @@
 //! Turns a specification into a plan for the target that the user named.
 
+use crate::plan::Preload;
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use crate::engine;
 use crate::experiment::sides::numbered_apart;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
-use crate::plan::{Layout, Load, Plan, Protocol, Span, Specification, Target, Workload, line};
+use crate::plan::{
+    Group, Layout, Load, Plan, Prepare, Protocol, Span, Specification, Step, Target, line,
+};
 use crate::traffic::reconfigures;
 
 const MEMTIER: &str = "memtier_benchmark";
@@ -38,42 +41,40 @@ fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
     Ok(options)
 }
 
-/// Of its own target, only what describes a client is kept. Nor does it write any file.
-fn placed(options: &Options, base: &Plan) -> Result<Plan, String> {
-    let own = options
-        .plan(base.workload.seed)
+/// The group that a memtier_benchmark client becomes on the user's target. Of the client's own target, only the protocol is kept.
+fn client_group(options: &Options, base: &Plan) -> Result<Group, String> {
+    let given = &base.groups[0];
+    let mut plan = options
+        .plan(given.data.seed)
         .map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
-    let mut target = base.target.clone();
-    if own.target.protocol == Protocol::Resp3 {
-        target.protocol = Protocol::Resp3;
+    let group = plan.groups.remove(0);
+    let mut login = base.target.login();
+    if plan.target.protocol == Protocol::Resp3 {
+        login.protocol = Protocol::Resp3;
     }
-    let load = Load {
-        threads: base.load.threads,
-        cpus: base.load.cpus.clone(),
-        io: base.load.io,
-        timeout: base.load.timeout,
-        warmup: base.load.warmup,
-        warmup_until_settled: base.load.warmup_until_settled,
-        counts_by_connection: false,
-        ..own.load
-    };
-    let mut names: Vec<_> = own
-        .workload
-        .operations
+    let mut names: Vec<_> = group
+        .operations()
         .iter()
-        .map(|operation| operation.name.as_str())
+        .map(|it| it.name.as_str())
         .collect();
     names.dedup();
-    Ok(Plan {
+    Ok(Group {
         name: names[..names.len().min(3)].join(", "),
-        target,
-        load,
-        workload: own.workload,
-        ..base.clone()
+        login: Some(login),
+        load: Load {
+            threads: given.load.threads,
+            cpus: given.load.cpus.clone(),
+            io: given.load.io,
+            timeout: given.load.timeout,
+            counts_by_connection: false,
+            ..group.load
+        },
+        requirements: given.requirements.clone(),
+        ..group
     })
 }
 
-fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Plan, String> {
+fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group, String> {
     let mut options = options(tool, &base.target)?;
     if let Some(enough) = options.requests_to_fill() {
         // Some files leave out -n, and count on all their keys all the same.
@@ -88,26 +89,22 @@ fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Plan, String> 
             None,
         );
     }
-    let mut plan = Plan {
+    let mut group = Group {
         requirements: Vec::new(),
-        ..placed(&options, base)?
+        ..client_group(&options, base)?
     };
-    let longest = plan
-        .workload
-        .steps()
-        .map(|step| {
-            step.send.len() as u64
-                + plan.workload.sizes.mean() * step.send.matches("__data__").count() as u64
-        })
-        .max();
-    let load = &mut plan.load;
-    if load.requests.is_some() && load.rate.is_none() {
+    let length = |step: &Step| {
+        step.send.len() as u64
+            + group.data.sizes.mean() * step.send.matches("__data__").count() as u64
+    };
+    let longest = group.steps().map(length).max();
+    let load = &mut group.load;
+    if load.requests.is_some() && !group.schedule.is_paced() {
         let fitting = PRELOAD_COMMANDS.min(PRELOAD_BYTES / longest.unwrap_or(1))
             / u64::from(load.connections);
         (load.pipeline, load.window) = (load.pipeline.max(fitting as u32), true);
     }
-    load.set_warmup(Some(Span::ZERO));
-    Ok(plan)
+    Ok(group)
 }
 
 /// Most are meant for one server, and run on whatever was named. For the others a spawned server takes their shape.
@@ -140,14 +137,14 @@ fn deploy(topologies: &[String], target: &mut Target) -> Result<(), String> {
 }
 
 /// A client that lasts longer than another still does, since it may have to release one that blocks.
-fn shorten(clients: &mut [Plan], run: SuiteRun) {
+fn shorten(clients: &mut [Group], run: SuiteRun) {
     let shortest = clients
         .iter()
         .filter_map(|client| client.load.duration)
         .min();
-    let wanted = match (run.base.load.duration, &*clients) {
+    let wanted = match (run.base.groups[0].load.duration, &*clients) {
         // An experiment chooses the length of a single load's runs.
-        (None, [only]) if run.is_experiment && !only.has_profile() => None,
+        (None, [only]) if run.is_experiment && only.profiles().next().is_none() => None,
         (None, _) if run.is_experiment => Some(DEFAULT_DURATION),
         (given, _) => given.or(shortest),
     };
@@ -166,40 +163,50 @@ fn shorten(clients: &mut [Plan], run: SuiteRun) {
     }
 }
 
-fn at_once(mut groups: Vec<Plan>, base: &Plan) -> Plan {
-    let names = numbered_apart(groups.iter().map(|group| group.name.clone()));
-    groups
-        .iter_mut()
-        .zip(names)
-        .for_each(|(group, name)| group.name = name);
-    let mut whole = Plan {
-        workload: Workload::default(),
-        requirements: Vec::new(),
-        groups,
-        ..base.clone()
+/// The plan in which these clients run at once. A lone client is not shown as a group.
+fn at_once(mut clients: Vec<Group>, base: &Plan) -> Plan {
+    let mut plan = base.clone();
+    if let [only] = &mut clients[..] {
+        only.name.clear();
+        if let Some(login) = only.login.take() {
+            plan.target = plan.target.with_login(&login);
+        }
+        plan.groups = clients;
+        return plan;
+    }
+    let names = numbered_apart(clients.iter().map(|group| group.name.clone()));
+    for (group, name) in clients.iter_mut().zip(names) {
+        group.name = name;
+    }
+    let outer = Group {
+        load: base.groups[0].load.clone(),
+        ..Group::default()
     };
-    whole.sum_groups();
-    whole
+    plan.name_groups(clients, &outer);
+    plan
 }
 
-fn check_harmless(plan: &Plan, specification: &Specification) -> Result<(), String> {
+fn check_harmless(
+    plan: &Plan,
+    settings: &[(String, String)],
+    preload: Option<&Group>,
+    commands: &[Vec<Vec<u8>>],
+) -> Result<(), String> {
     let is_sensitive = |name: &str| {
         SENSITIVE_SETTINGS
             .split(' ')
             .any(|part| name.to_lowercase().contains(part))
     };
-    if let Some((name, _)) = specification
-        .settings
-        .iter()
-        .find(|(name, _)| is_sensitive(name))
-    {
+    if let Some((name, _)) = settings.iter().find(|(name, _)| is_sensitive(name)) {
         return Err(format!(
             "it sets {name}, and a file has no say in a server's access, network or files"
         ));
     }
-    let loads = plan.loads().iter().chain(specification.preload.as_deref());
-    let sent = loads
-        .flat_map(|load| load.workload.steps())
+    let sent = plan
+        .groups
+        .iter()
+        .chain(preload)
+        .flat_map(Group::steps)
         .filter_map(|step| line::literal_words(&step.send).ok());
     let is_allowed = |words: &[Vec<u8>]| {
         let lower: Vec<_> = words
@@ -221,7 +228,7 @@ fn check_harmless(plan: &Plan, specification: &Specification) -> Result<(), Stri
         }
     };
     match sent
-        .chain(specification.commands.iter().cloned())
+        .chain(commands.iter().cloned())
         .find(|words| !is_allowed(words))
     {
         Some(words) => Err(format!(
@@ -243,7 +250,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
     let client = |tool: &Tool| match tool.name.as_str() {
         "bcast-listener" => listeners::tracking(tool, &base),
         "pubsub-sub-bench" => listeners::subscribing(tool, &base),
-        _ => Ok(vec![placed(&options(tool, &base.target)?, &base)?]),
+        _ => Ok(vec![client_group(&options(tool, &base.target)?, &base)?]),
     };
     let mut clients = contents
         .clients
@@ -252,11 +259,11 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
         .collect::<Result<Vec<_>, String>>()?
         .concat();
     shorten(&mut clients, run);
-    let mut plan = match clients.len() {
-        0 => return Err("it has no clientconfig".into()),
-        1 => clients.remove(0),
-        _ => at_once(clients, &base),
-    };
+    if clients.is_empty() {
+        return Err("it has no clientconfig".into());
+    }
+    let mut plan = at_once(clients, &base);
+    plan.name = name.into();
     // What the user's own command line sets is what is being tried.
     let is_given = |name: &str| {
         base.target.spawn.iter().any(|spawn| {
@@ -266,39 +273,47 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
                 .any(|word| word.strip_prefix("--") == Some(name))
         })
     };
-    let is_whole = run.base.load.duration.is_none() && !run.is_experiment;
-    let specification = Specification {
-        settings: contents
-            .settings
-            .iter()
-            .filter(|(name, _)| !is_given(name))
-            .cloned()
-            .collect(),
-        keys: contents.keys,
-        preload: contents
-            .preload
-            .as_ref()
-            .map(|tool| preload(tool, contents.keys, &base))
-            .transpose()?
-            .map(Arc::new),
-        commands: Arc::new(contents.commands.clone()),
-        // A short run that loads nothing has no time to fill much.
-        memory: if contents.preload.is_some() || is_whole {
-            contents.memory
-        } else {
-            0
-        },
-        obstacle: None,
-    };
-    check_harmless(&plan, &specification)?;
-    (plan.name, plan.workload.flush) = (name.into(), base.workload.flush);
-    for own in [&plan].into_iter().chain(specification.preload.as_deref()) {
-        engine::check(own).map_err(|cause| cause.to_string())?;
+    let is_whole = run.base.groups[0].load.duration.is_none() && !run.is_experiment;
+    let settings = contents.settings.iter().filter(|(name, _)| !is_given(name));
+    let settings: Vec<_> = settings.cloned().collect();
+    let preload = contents
+        .preload
+        .as_ref()
+        .map(|tool| preload(tool, contents.keys, &base))
+        .transpose()?;
+    check_harmless(&plan, &settings, preload.as_ref(), &contents.commands)?;
+    engine::check(&plan).map_err(|cause| cause.to_string())?;
+    plan.prepare.add(Prepare::RequireCommands);
+    plan.prepare.add(Prepare::Configure(settings));
+    if let Some(preload) = preload {
+        let alone = base.group(0).plan_for("preload", preload.clone());
+        engine::check(&alone).map_err(|cause| cause.to_string())?;
+        let Group {
+            load,
+            schedule,
+            source,
+            data,
+            ..
+        } = preload;
+        plan.prepare.add(Prepare::Preload(Box::new(Preload {
+            load,
+            schedule,
+            source,
+            data,
+        })));
     }
-    Ok(Plan {
-        specification: Some(specification),
-        ..plan
-    })
+    plan.prepare
+        .add(Prepare::InitCommands(Arc::new(contents.commands.clone())));
+    plan.prepare.add(Prepare::CountKeys {
+        expected: contents.keys,
+    });
+    // A short run that loads nothing has no time to fill much memory.
+    let fills_memory = contents.preload.is_some() || is_whole;
+    plan.specification = Some(Specification {
+        memory: if fills_memory { contents.memory } else { 0 },
+        obstacle: None,
+    });
+    Ok(plan)
 }
 
 /// One that cannot run is a plan that says why.

@@ -1,5 +1,6 @@
 //! Writes plans as a scenario that reads back as the same plans.
 
+use crate::plan::{Group, GroupPlan, Prepare};
 use std::collections::BTreeMap;
 
 use super::{KEYSPACE_SETTINGS, VERSION};
@@ -40,8 +41,7 @@ pub fn print(plans: &[Plan]) -> String {
     let plans = &plans.iter().flat_map(Plan::as_phases).collect::<Vec<_>>()[..];
     let mut text = format!("version = {VERSION}\n{skipped}");
     let has_own_password = |plan: &Plan| {
-        plan.groups
-            .iter()
+        plan.group_plans()
             .any(|group| group.target.password != plan.target.password)
     };
     if plans.iter().any(has_own_password) {
@@ -59,7 +59,7 @@ pub fn print(plans: &[Plan]) -> String {
     let plans: Vec<_> = plans.iter().map(Plan::redacted).collect();
     let lines: Vec<_> = plans.iter().map(lines).collect();
     if let ([plan], [lines]) = (&plans[..], &lines[..]) {
-        return text + &write_lines(lines) + &tables(plan, "");
+        return text + &write_lines(lines) + &plan_tables(plan, "");
     }
     let shared = shared_lines(&lines);
     text += &write_lines(&shared);
@@ -68,17 +68,18 @@ pub fn print(plans: &[Plan]) -> String {
         text += &format!(
             "\n[[phase]]\n{}{}",
             write_lines(&own),
-            tables(plan, "phase.")
+            plan_tables(plan, "phase.")
         );
     }
     text
 }
 
 fn lines(plan: &Plan) -> Vec<Assignment> {
-    let mut lines = lines_beyond(plan, &Plan::default());
+    let outer = plan.outer_group();
+    let mut lines = lines_beyond(&GroupPlan::new(plan, &outer), &Plan::default().group(0));
     // The rest of its load is only the sum of its groups'.
     lines.retain(|(setting, _)| {
-        plan.groups.is_empty()
+        !plan.has_named_groups()
             || setting.is_run_wide()
             || setting.heading == Heading::Target
             || [NAME, SETUP, SEED, CPUS, IO, TIMEOUT].contains(&setting.id)
@@ -86,13 +87,15 @@ fn lines(plan: &Plan) -> Vec<Assignment> {
     lines
 }
 
-fn group(group: &Plan, whole: &Plan, parent: &str) -> String {
-    let outer = Plan {
-        target: whole.target.clone(),
-        load: whole.load.shared_by_groups(),
-        ..Plan::default()
+fn group_table(group: &GroupPlan, parent: &str) -> String {
+    let defaults = Plan {
+        target: group.plan.target.clone(),
+        ..Plan::of(Group {
+            load: group.plan.total_load().on_same_machine(),
+            ..Group::default()
+        })
     };
-    let mut lines = lines_beyond(group, &outer);
+    let mut lines = lines_beyond(group, &defaults.group(0));
     lines.retain(|(setting, _)| !setting.is_run_wide());
     lines.sort_by_key(|(setting, _)| setting.id != NAME);
     let own = format!("{parent}group.");
@@ -103,22 +106,17 @@ fn group(group: &Plan, whole: &Plan, parent: &str) -> String {
     )
 }
 
-/// The settings in which the plan differs from `usual`, and those that are always printed.
-fn lines_beyond(plan: &Plan, usual: &Plan) -> Vec<Assignment> {
-    let test = test_name(plan);
+/// The settings in which the group differs from `usual`, and those that are always printed.
+fn lines_beyond(group: &GroupPlan, usual: &GroupPlan) -> Vec<Assignment> {
+    let test = test_name(group);
     let line = |setting: &'static Setting| {
         let values = match setting.id {
             TESTS => settings::each(test),
             BUILTIN if test.is_some() => Vec::new(),
-            _ => (setting.show)(plan),
+            _ => (setting.show)(group),
         };
-        let is_implied = (setting.id == PREFILL && implies_prefill(plan))
-            || (setting.id == DB
-                && plan
-                    .workload
-                    .replay
-                    .as_ref()
-                    .is_some_and(|replay| replay.has_database));
+        let is_implied = (setting.id == PREFILL && implies_prefill(&group.data))
+            || (setting.id == DB && group.replay().is_some_and(|replay| replay.has_database));
         let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(usual);
         (matters && !values.is_empty()).then_some((setting, values))
     };
@@ -146,14 +144,16 @@ fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
 }
 
 /// The name that selects this plan's built-in test and no other.
-fn test_name(plan: &Plan) -> Option<&'static str> {
+fn test_name(group: &GroupPlan) -> Option<&'static str> {
     let selects_it = |name: &&str| match builtin::select(name).as_deref() {
-        Ok([test]) => plan.workload.operations == [test.operation(plan)],
+        Ok([test]) => {
+            group.operations() == [test.operation(&group.target.layout, &group.data.dataset)]
+        }
         _ => false,
     };
     builtin::all()
         .map(|test| test.names[0])
-        .filter(|_| plan.workload.builtin)
+        .filter(|_| group.is_builtin_test())
         .find(selects_it)
 }
 
@@ -191,30 +191,40 @@ fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
 }
 
-fn tables(plan: &Plan, parent: &str) -> String {
-    let mut text = keyspaces(&plan.workload.keyspaces, parent);
-    let workload = &plan.workload;
-    let is_named = test_name(plan).is_some()
-        || workload.queue.is_some()
-        || workload.listen == Some(Listen::Invalidations);
-    for operation in plan.workload.operations.iter().filter(|_| !is_named) {
-        text += &command(operation, parent);
+fn plan_tables(plan: &Plan, parent: &str) -> String {
+    if !plan.has_named_groups() {
+        return tables(&plan.group(0), parent);
     }
-    text.extend(plan.groups.iter().map(|own| group(own, plan, parent)));
+    plan.group_plans()
+        .map(|group| group_table(&group, parent))
+        .collect()
+}
+
+/// The tables of a group's key spaces and commands.
+fn tables(group: &GroupPlan, parent: &str) -> String {
+    let mut text = keyspaces(&group.data.keyspaces, parent);
+    let listen = group.subscribers().map(|subscribers| subscribers.listen);
+    let are_commands_implied = test_name(group).is_some()
+        || group.queue().is_some()
+        || listen == Some(Listen::Invalidations);
+    if !are_commands_implied {
+        text.extend(group.operations().iter().map(|it| command(it, parent)));
+    }
     text
 }
 
 fn keyspaces(spaces: &BTreeMap<String, KeySpace>, parent: &str) -> String {
     let table = |(name, space): (&String, &KeySpace)| {
-        let mut plan = Plan::default();
-        plan.workload.keys = space.clone();
-        plan.workload.elements = space.elements.unwrap_or_default();
-        plan.workload.sizes = space.sizes.clone().unwrap_or(plan.workload.sizes);
-        plan.workload.prefill_type = space.prefill_type;
-        plan.workload.prefill = !space.skips_prefill;
+        let mut group = Group::default();
+        group.data.keys = space.clone();
+        group.data.elements = space.elements.unwrap_or_default();
+        group.data.sizes = space.sizes.clone().unwrap_or(group.data.sizes);
+        group.data.prefill_type = space.prefill_type;
+        group.prepare.set(Prepare::Prefill, !space.skips_prefill);
+        let plan = Plan::of(group);
         let members = settings::all().filter(|setting| KEYSPACE_SETTINGS.contains(&setting.id));
         let mut lines: Vec<_> = members
-            .map(|setting| (setting, (setting.show)(&plan)))
+            .map(|setting| (setting, (setting.show)(&plan.group(0))))
             .collect();
         lines.retain(|(setting, values)| {
             !values.is_empty()

@@ -3,21 +3,21 @@
 use super::Heading::Clients as Library;
 use super::{PlanBuilder, Setting, ValueType as Type, each, optional, set, unshown};
 use crate::config::builder::{parse_command, random_seed};
+use crate::plan::clients::MAX_QUEUED;
 use crate::plan::clients::{self, MAX_POOL, MAX_TASKS, on_or_off};
 use crate::plan::setting::*;
-use crate::plan::{Clients, Distribution, Plan, ReadFrom, units};
+use crate::plan::{Clients, Distribution, GroupPlan, ReadFrom, units};
 
 const DEFAULT_REQUESTS: u64 = 100_000;
-const MAX_QUEUED: u64 = 1_000_000_000;
 /// The engine's settings that follow from the tasks and the pool.
 const SHAPE: &[SettingId] = &[CONNECTIONS, PIPELINE, WINDOW];
 
 fn chosen(builder: &mut PlanBuilder) -> &mut Clients {
-    builder.plan.clients.get_or_insert_default()
+    builder.clients.get_or_insert_default()
 }
 
-fn shown<T: ToString>(plan: &Plan, value: impl Fn(&Clients) -> T) -> Vec<String> {
-    each(plan.clients.as_ref().map(value))
+fn shown<T: ToString>(group: &GroupPlan, value: impl Fn(&Clients) -> T) -> Vec<String> {
+    each(group.generator.clients().map(value))
 }
 
 pub static SETTINGS: &[Setting] = &[
@@ -28,7 +28,7 @@ pub static SETTINGS: &[Setting] = &[
         "fred, redis-rs (shared connections), redis-rs-bb8 (lent connections), \
          or raw for the same concurrency without a library [default: fred]",
         |builder, text| set(&mut chosen(builder).library, text.parse()?),
-        |plan| shown(plan, |clients| clients.library),
+        |group| shown(group, |clients| clients.library),
     )
     .replaces(SHAPE),
     Setting::new(
@@ -42,7 +42,7 @@ pub static SETTINGS: &[Setting] = &[
                 units::positive(text, MAX_TASKS)? as u32,
             )
         },
-        |plan| shown(plan, |clients| clients.tasks),
+        |group| shown(group, |clients| clients.tasks),
     )
     .replaces(SHAPE),
     Setting::new(
@@ -56,7 +56,7 @@ pub static SETTINGS: &[Setting] = &[
                 units::positive(text, MAX_POOL)? as u32,
             )
         },
-        |plan| shown(plan, |clients| clients.pool),
+        |group| shown(group, |clients| clients.pool),
     )
     .replaces(SHAPE),
     Setting::new(
@@ -65,7 +65,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("on|off"),
         "With off, each client has one command in flight, as it always has under bb8 [default: on]",
         |builder, text| set(&mut chosen(builder).auto_pipeline, units::switch(text)?),
-        |plan| shown(plan, |clients| on_or_off(clients.auto_pipeline)),
+        |group| shown(group, |clients| on_or_off(clients.auto_pipeline)),
     )
     .replaces(SHAPE),
     Setting::new(
@@ -79,7 +79,7 @@ pub static SETTINGS: &[Setting] = &[
                 units::positive(text, MAX_QUEUED)?,
             )
         },
-        |plan| shown(plan, |clients| clients.max_feed_count),
+        |group| shown(group, |clients| clients.max_feed_count),
     ),
     Setting::new(
         Library,
@@ -93,7 +93,7 @@ pub static SETTINGS: &[Setting] = &[
                 units::count(text)?.min(MAX_QUEUED),
             )
         },
-        |plan| shown(plan, |clients| clients.max_command_buffer),
+        |group| shown(group, |clients| clients.max_command_buffer),
     ),
     Setting::new(
         Library,
@@ -101,7 +101,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Switch,
         "bb8 only: send a PING at each checkout, as bb8 does unless told not to",
         |builder, text| set(&mut chosen(builder).checkout_ping, units::switch(text)?),
-        |plan| shown(plan, |clients| clients.checkout_ping),
+        |group| shown(group, |clients| clients.checkout_ping),
     ),
     Setting::new(
         Library,
@@ -109,10 +109,11 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("stdout|otlp[=URL]"),
         "Export a span for each command; otlp goes to http://localhost:4318 unless told",
         |builder, text| set(&mut chosen(builder).trace, optional(text, str::parse)?),
-        |plan| {
+        |group| {
             each(
-                plan.clients
-                    .as_ref()
+                group
+                    .generator
+                    .clients()
                     .and_then(|clients| clients.trace.as_ref()),
             )
         },
@@ -123,7 +124,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Switch,
         "Each task keeps to a key of its own, as in the default workload",
         |builder, text| set(&mut chosen(builder).own_keys, units::switch(text)?),
-        |plan| shown(plan, |clients| clients.own_keys),
+        |group| shown(group, |clients| clients.own_keys),
     )
     .hidden(),
     Setting::new(
@@ -133,7 +134,7 @@ pub static SETTINGS: &[Setting] = &[
         "Send the load through a client library, as respbench clients always does",
         |builder, text| {
             let library = units::switch(text)?.then(|| chosen(builder).clone());
-            set(&mut builder.plan.clients, library)
+            set(&mut builder.clients, library)
         },
         unshown,
     )
@@ -142,31 +143,21 @@ pub static SETTINGS: &[Setting] = &[
 
 /// Fills in the workload, the count and the connections that follow from using a library.
 pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
-    let Some(mut clients) = builder.plan.clients.take() else {
+    let Some(mut clients) = builder.clients.take() else {
         return Ok(());
     };
     let has_any = |names: &[SettingId]| names.iter().any(|name| builder.given.contains(name));
-    let (load, workload) = (&mut builder.plan.load, &mut builder.plan.workload);
-
+    let (load, data) = (&mut builder.group.load, &mut builder.group.data);
     let is_raw = clients.library == clients::Library::Raw;
-    let (connections, pipeline) = if is_raw {
-        clients.raw_shape()
-    } else {
-        (clients.pool, 1)
-    };
-    // A printed plan holds these too, so they are refused only if they disagree.
-    if has_any(&[CONNECTIONS]) && load.connections != connections {
-        return Err(
-            "a client library's connections are set by --pool; leave out --connections".into(),
-        );
+    let (connections, pipeline) = clients.shape();
+    // A printed plan holds these settings too. `Plan::validate` refuses them if they disagree with the pool.
+    if !has_any(&[CONNECTIONS]) {
+        load.connections = connections;
     }
-    if (has_any(&[PIPELINE]) && load.pipeline != pipeline) || (load.window && !is_raw) {
-        return Err(
-            "a client library pipelines what its --tasks send; leave out --pipeline and --window"
-                .into(),
-        );
+    if !has_any(&[PIPELINE]) {
+        load.pipeline = pipeline;
     }
-    (load.connections, load.pipeline, load.window) = (connections, pipeline, is_raw);
+    load.window |= is_raw;
     if !has_any(&[REQUESTS, DURATION, RATE]) {
         load.requests = Some(DEFAULT_REQUESTS);
     }
@@ -175,11 +166,11 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
         builder.tests.retain(|test| !test.is_inline());
     }
     if builder.tests.is_empty()
-        && workload.operations.is_empty()
+        && builder.templates.operations.is_empty()
         && !has_any(&[SUBSCRIBERS, LISTEN, QUEUE])
     {
         let reads = builder.plan.target.read_from != ReadFrom::Primary;
-        workload.operations.push(parse_command(if reads {
+        builder.templates.operations.push(parse_command(if reads {
             "GET __key__"
         } else {
             "INCR __key__"
@@ -187,13 +178,13 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
         builder.prefill = builder.prefill.or(reads.then_some(true));
         clients.own_keys |= !has_any(&[KEYSPACE, KEYS, HIT_RATE, OWN_KEYS]);
         if !has_any(&[KEY_PREFIX]) {
-            workload.keys.prefix = format!("task:{:x}:", builder.seed.unwrap_or_else(random_seed));
+            data.keys.prefix = format!("task:{:x}:", builder.seed.unwrap_or_else(random_seed));
         }
     }
     if clients.own_keys {
-        (workload.keys.count, workload.keys.distribution) =
+        (data.keys.count, data.keys.distribution) =
             (clients.tasks.into(), Distribution::Sequential);
     }
-    builder.plan.clients = Some(clients);
+    builder.clients = Some(clients);
     Ok(())
 }

@@ -4,14 +4,10 @@ use std::path::PathBuf;
 
 use super::Heading::{Dataset, Vectors};
 use super::{PlanBuilder, Setting, ValueType as Type, each, nonempty, optional, set};
-use crate::plan::dataset::{MOST_NUMBERS, MOST_TOP, Quantisation};
+use crate::plan::dataset::{LINK_COUNTS, MOST_EF, MOST_NUMBERS, MOST_TOP, Quantisation};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;
-use crate::plan::{self, Distribution, Plan, names, units};
-
-/// Those of Redis.
-const MOST_EF: u64 = 1_000_000;
-const LINK_COUNTS: std::ops::RangeInclusive<u64> = 4..=4096;
+use crate::plan::{self, Distribution, GroupPlan, names, units};
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
@@ -20,7 +16,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::File,
         "A CSV, TSV or JSON Lines file; each operation takes one row, and __field:NAME__ is a column",
         |builder, text| set(&mut own(builder).file, path(text)?),
-        |plan| shown_path(&of(plan).file),
+        |group| shown_path(&of(group).file),
     )
     .aliases(&["dataset"]),
     Setting::new(
@@ -29,8 +25,8 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("ORDER"),
         "How rows are taken: sequential, random, or a distribution of --keys [default: sequential]",
         |builder, text| set(&mut own(builder).order, order(text)?),
-        |plan| {
-            each(of(plan).order.map(|order| match order {
+        |group| {
+            each(of(group).order.map(|order| match order {
                 Distribution::Uniform => "random".into(),
                 other => other.to_string(),
             }))
@@ -42,7 +38,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "Read only this many rows of --data and --vectors",
         |builder, text| set(&mut own(builder).rows, optional(text, |text| units::positive(text, MAX_REQUESTS))?),
-        |plan| each(of(plan).rows),
+        |group| each(of(group).rows),
     ),
     Setting::new(
         Vectors,
@@ -50,7 +46,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::File,
         "A .npy or .fvecs file, or random:COUNTxDIM, for -t vadd,vsim and __vector__ [default: random:10kx128]",
         |builder, text| set(&mut own(builder).vectors, Some(nonempty(text)?.parse()?)),
-        |plan| each(&of(plan).vectors),
+        |group| each(&of(group).vectors),
     ),
     Setting::new(
         Vectors,
@@ -58,7 +54,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::File,
         "The vectors to search for, as __query__ [default: some are held out of --vectors]",
         |builder, text| set(&mut own(builder).queries, path(text)?),
-        |plan| shown_path(&of(plan).queries),
+        |group| shown_path(&of(group).queries),
     )
     .replaces(&[HOLD_OUT]),
     Setting::new(
@@ -67,7 +63,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "How many vectors serve as queries, and are not indexed [default: a tenth, up to 1,000]",
         |builder, text| set(&mut own(builder).hold_out, optional(text, |text| units::at_most(text, MOST_NUMBERS))?),
-        |plan| each(of(plan).hold_out),
+        |group| each(of(group).hold_out),
     )
     .replaces(&[QUERIES]),
     Setting::new(
@@ -76,7 +72,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::File,
         "The rows of each query's true neighbours, as .npy or .ivecs [default: computed, by cosine]",
         |builder, text| set(&mut own(builder).neighbours, path(text)?),
-        |plan| shown_path(&of(plan).neighbours),
+        |group| shown_path(&of(group).neighbours),
     )
     .aliases(&["neighbors", "ground-truth"]),
     Setting::new(
@@ -85,7 +81,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("K"),
         "How many neighbours a search asks for, as __top__ [default: 10]",
         |builder, text| set(&mut own(builder).top, count(text, MOST_TOP)?),
-        |plan| each(of(plan).top),
+        |group| each(of(group).top),
     ),
     Setting::new(
         Vectors,
@@ -93,7 +89,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "How many candidates a search keeps, as __ef__; more is slower and finds more [default: the server's]",
         |builder, text| set(&mut own(builder).ef, count(text, MOST_EF)?),
-        |plan| each(of(plan).ef),
+        |group| each(of(group).ef),
     ),
     Setting::new(
         Vectors,
@@ -101,7 +97,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("KIND"),
         "How the set holds its vectors: q8, noquant or bin [default: the server's]",
         |builder, text| set(&mut own(builder).index.quantisation, Some(quantisation(text)?)),
-        |plan| each(of(plan).index.quantisation),
+        |group| each(of(group).index.quantisation),
     )
     .aliases(&["quantization", "quant"]),
     Setting::new(
@@ -110,7 +106,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "How many candidates the set looks at for each vector added [default: the server's]",
         |builder, text| set(&mut own(builder).index.build_ef, count(text, MOST_EF)?),
-        |plan| each(of(plan).index.build_ef),
+        |group| each(of(group).index.build_ef),
     ),
     Setting::new(
         Vectors,
@@ -121,7 +117,7 @@ pub static SETTINGS: &[Setting] = &[
             Some(links) if !LINK_COUNTS.contains(&links.into()) => Err("a vector needs at least 4 links".into()),
             links => set(&mut own(builder).index.links, links),
         },
-        |plan| each(of(plan).index.links),
+        |group| each(of(group).index.links),
     ),
     Setting::new(
         Vectors,
@@ -129,16 +125,16 @@ pub static SETTINGS: &[Setting] = &[
         Type::Text,
         "Measure the recall of your own search, whose reply names each vector by this and its __row__",
         |builder, text| set(&mut own(builder).recall_prefix, Some(nonempty(text)?.into())),
-        |plan| each(&of(plan).recall_prefix),
+        |group| each(&of(group).recall_prefix),
     ),
 ];
 
 fn own(builder: &mut PlanBuilder) -> &mut plan::Dataset {
-    &mut builder.plan.workload.dataset
+    &mut builder.group.data.dataset
 }
 
-fn of(plan: &Plan) -> &plan::Dataset {
-    &plan.workload.dataset
+fn of<'a>(group: &'a GroupPlan) -> &'a plan::Dataset {
+    &group.data.dataset
 }
 
 fn path(text: &str) -> Result<Option<PathBuf>, String> {

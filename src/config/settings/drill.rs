@@ -2,9 +2,9 @@
 
 use super::Heading::Drills;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, one, optional, set};
-use crate::plan::drill::{Audit, Fault, MAX_AUDIT_RATE};
+use crate::plan::drill::{AUDIT_RATES, Audit, Fault};
 use crate::plan::setting::*;
-use crate::plan::{Plan, units};
+use crate::plan::{GroupPlan, units};
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(
@@ -13,7 +13,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("TIME:ACTION"),
         "kill, stop, restart, freeze, thaw or failover a spawned server, as in 2s:kill or '2s:freeze replica 2'; repeat it",
         fault,
-        |plan| each(&plan.drill.faults),
+        |group| each(&group.plan.drill.faults),
     )
     .arity(Arity::Repeated)
     .aliases(&["faults"]),
@@ -26,7 +26,7 @@ pub static SETTINGS: &[Setting] = &[
             let audit = units::switch(text)?.then(|| audit(builder).clone());
             set(&mut builder.plan.drill.audit, audit)
         },
-        |plan| one(plan.drill.audit.is_some()),
+        |group| one(group.plan.drill.audit.is_some()),
     ),
     Setting::new(
         Drills,
@@ -34,10 +34,10 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "The audit's writes a second, over all shards [default: 1,000]",
         |builder, text| match units::number(text.trim().trim_end_matches("/s"))? {
-            rate if (1.0..=MAX_AUDIT_RATE).contains(&rate) => set(&mut audit(builder).rate, rate),
+            rate if AUDIT_RATES.contains(&rate) => set(&mut audit(builder).rate, rate),
             _ => Err("give from 1 to 100,000 a second".into()),
         },
-        |plan| each(audit_of(plan).map(|audit| audit.rate)),
+        |group| each(audit_of(group).map(|audit| audit.rate)),
     ),
     Setting::new(
         Drills,
@@ -45,7 +45,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("COMMAND"),
         "Count a write as acknowledged only once 'WAIT 1' or 'WAITAOF 1 0' confirms it",
         |builder, text| set(&mut audit(builder).wait, optional(text, str::parse)?),
-        |plan| each(audit_of(plan).and_then(|audit| audit.wait)),
+        |group| each(audit_of(group).and_then(|audit| audit.wait)),
     ),
 ];
 
@@ -59,6 +59,6 @@ fn audit(builder: &mut PlanBuilder) -> &mut Audit {
     builder.plan.drill.audit.get_or_insert_default()
 }
 
-fn audit_of(plan: &Plan) -> Option<&Audit> {
-    plan.drill.audit.as_ref()
+fn audit_of<'a>(group: &GroupPlan<'a>) -> Option<&'a Audit> {
+    group.plan.drill.audit.as_ref()
 }

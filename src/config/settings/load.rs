@@ -8,6 +8,7 @@ use super::{
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::setting::*;
 use crate::plan::{Profile, names, units};
+use crate::plan::{Rate, Schedule, Warmup};
 use crate::results::Code;
 
 pub static SETTINGS: &[Setting] = &[
@@ -17,9 +18,9 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "Connections in total, spread over the nodes; or stages, as in '10 for 5s, 10..100 for 20s' [default: 50]",
         connections,
-        |plan| match &plan.load.connections_profile {
+        |group| match &group.load.connections_profile {
             Some(profile) => one(profile),
-            None => one(plan.load.connections),
+            None => one(group.load.connections),
         },
     )
     .short('c'),
@@ -30,11 +31,11 @@ pub static SETTINGS: &[Setting] = &[
         "Operations that each connection sends in a batch [default: 1]",
         |builder, text| {
             set(
-                &mut builder.plan.load.pipeline,
+                &mut builder.group.load.pipeline,
                 units::positive(text, MAX_PIPELINE)? as u32,
             )
         },
-        |plan| one(plan.load.pipeline),
+        |group| one(group.load.pipeline),
     )
     .short('P'),
     Setting::new(
@@ -42,8 +43,8 @@ pub static SETTINGS: &[Setting] = &[
         WINDOW,
         Type::Switch,
         "Keep the pipeline full, rather than waiting for each whole batch",
-        |builder, text| set(&mut builder.plan.load.window, units::switch(text)?),
-        |plan| one(plan.load.window),
+        |builder, text| set(&mut builder.group.load.window, units::switch(text)?),
+        |group| one(group.load.window),
     ),
     Setting::new(
         Load,
@@ -52,11 +53,11 @@ pub static SETTINGS: &[Setting] = &[
         "Exactly this many operations in each run",
         |builder, text| {
             set(
-                &mut builder.plan.load.requests,
+                &mut builder.group.load.requests,
                 optional(text, |text| units::positive(text, MAX_REQUESTS))?,
             )
         },
-        |plan| each(plan.load.requests),
+        |group| each(group.load.requests),
     )
     .short('n')
     .replaces(&[DURATION]),
@@ -65,8 +66,8 @@ pub static SETTINGS: &[Setting] = &[
         DURATION,
         Type::Time,
         "How long each run lasts; with -n, whichever ends first [default: 3s]",
-        |builder, text| set(&mut builder.plan.load.duration, optional(text, str::parse)?),
-        |plan| each(plan.load.duration),
+        |builder, text| set(&mut builder.group.load.duration, optional(text, str::parse)?),
+        |group| each(group.load.duration),
     )
     .replaces(&[REQUESTS]),
     Setting::new(
@@ -74,12 +75,11 @@ pub static SETTINGS: &[Setting] = &[
         WARMUP,
         Type::Time,
         "Load for this long first, without counting it; auto is until throughput, hit rate and memory settle",
-|builder, text| {
-    let is_auto = names::normalize(text) == "auto";
-    builder.plan.load.set_warmup((!is_auto).then(|| text.parse()).transpose()?);
-    Ok(())
-},
-|plan| if plan.load.warmup_until_settled { one("auto") } else { one(plan.load.warmup) },
+|builder, text| match names::normalize(text).as_str() {
+            "auto" => set(&mut builder.plan.warmup, Warmup::UNTIL_SETTLED),
+            _ => set(&mut builder.plan.warmup, Warmup::of(text.parse()?)),
+        },
+        |group| if group.plan.warmup.until_settled { one("auto") } else { one(group.plan.warmup.time) },
     )
     .aliases(&["warm-up"]),
     Setting::new(
@@ -89,9 +89,10 @@ pub static SETTINGS: &[Setting] = &[
         "Operations a second in total; or stages, as in '5k for 10s, 50k for 2s, 5k..20k for 10s' \
          [default: as fast as replies allow]",
         rate,
-        |plan| match &plan.load.rate_profile {
-            Some(profile) => one(profile),
-            None => each(plan.load.rate.filter(|_| !plan.workload.keeps_recorded_times())),
+        |group| match &group.schedule {
+            Schedule::Rate(Rate { profile: Some(profile), .. }) => one(profile),
+            Schedule::Rate(rate) => one(rate.per_second),
+            _ => Vec::new(),
         },
     )
     .replaces(&[SPEED]),
@@ -100,24 +101,24 @@ pub static SETTINGS: &[Setting] = &[
         ARRIVALS,
         Type::Other("KIND"),
         "Spacing at a fixed rate: constant or poisson [default: constant]",
-        |builder, text| set(&mut builder.plan.load.arrivals, text.parse()?),
-        |plan| one(plan.load.arrivals),
+        |builder, text| set(&mut builder.arrivals, text.parse()?),
+        |group| one(group.schedule.arrivals()),
     ),
     Setting::new(
         Load,
         SPIN,
         Type::Switch,
         "Never sleep between sends: a core for each thread buys precise timing",
-        |builder, text| set(&mut builder.plan.load.spin, units::switch(text)?),
-        |plan| one(plan.load.spin),
+        |builder, text| set(&mut builder.group.load.spin, units::switch(text)?),
+        |group| one(group.load.spin),
     ),
     Setting::new(
         Load,
         LINGER,
         Type::Time,
         "At a fixed rate, let operations wait this long, up to 10ms, to share a send; the wait counts as latency [default: 0]",
-        |builder, text| set(&mut builder.plan.load.linger, text.parse()?),
-        |plan| one(plan.load.linger),
+        |builder, text| set(&mut builder.group.load.linger, text.parse()?),
+        |group| one(group.load.linger),
     ),
     Setting::new(
         Load,
@@ -127,11 +128,11 @@ pub static SETTINGS: &[Setting] = &[
         |builder, text| {
             let threads = optional(text, |text| units::positive(text, MAX_THREADS))?;
             set(
-                &mut builder.plan.load.threads,
+                &mut builder.group.load.threads,
                 threads.map(|threads| threads as u32),
             )
         },
-        |plan| each(plan.load.threads),
+        |group| each(group.load.threads),
     ),
     Setting::new(
         Load,
@@ -140,11 +141,11 @@ pub static SETTINGS: &[Setting] = &[
         "Pin the threads to these cores, as in 0-3,8",
         |builder, text| {
             set(
-                &mut builder.plan.load.cpus,
+                &mut builder.group.load.cpus,
                 optional(text, units::cpu_list)?.unwrap_or_default(),
             )
         },
-        |plan| joined(&plan.load.cpus),
+        |group| joined(&group.load.cpus),
     )
     .arity(Arity::List),
     Setting::new(
@@ -152,32 +153,32 @@ pub static SETTINGS: &[Setting] = &[
         IO,
         Type::Other("DRIVER"),
         "auto, uring or poll [default: auto]",
-        |builder, text| set(&mut builder.plan.load.io, text.parse()?),
-        |plan| one(plan.load.io),
+        |builder, text| set(&mut builder.group.load.io, text.parse()?),
+        |group| one(group.load.io),
     ),
     Setting::new(
         Load,
         TIMEOUT,
         Type::Time,
         "Longest wait for a connection or a reply [default: 10s]",
-        |builder, text| set(&mut builder.plan.load.timeout, text.parse()?),
-        |plan| one(plan.load.timeout),
+        |builder, text| set(&mut builder.group.load.timeout, text.parse()?),
+        |group| one(group.load.timeout),
     ),
     Setting::new(
         Load,
         REPLIES,
         Type::Other("POLICY"),
         "drop finds each reply's end, header also tells errors and misses, full decodes it [default: header]",
-        |builder, text| set(&mut builder.plan.load.replies, text.parse()?),
-        |plan| one(plan.load.replies),
+        |builder, text| set(&mut builder.group.load.replies, text.parse()?),
+        |group| one(group.load.replies),
     ),
     Setting::new(
         Load,
         ON_ERROR,
         Type::Other("ACTION"),
         "continue or stop [default: continue]",
-        |builder, text| set(&mut builder.plan.load.on_error, text.parse()?),
-        |plan| one(plan.load.on_error),
+        |builder, text| set(&mut builder.group.load.on_error, text.parse()?),
+        |group| one(group.load.on_error),
     ),
     Setting::new(
         Load,
@@ -186,17 +187,17 @@ pub static SETTINGS: &[Setting] = &[
         "Open each connection anew after this many operations",
         |builder, text| {
             let every = optional(text, |text| units::positive(text, MAX_REQUESTS))?;
-            set(&mut builder.plan.load.reconnect_every, every)
+            set(&mut builder.group.load.reconnect_every, every)
         },
-        |plan| each(plan.load.reconnect_every),
+        |group| each(group.load.reconnect_every),
     ),
     Setting::new(
         Load,
         IDLE,
         Type::Switch,
         "Hold the connections open and send nothing, until --duration or Ctrl-C",
-        |builder, text| set(&mut builder.plan.load.idle, units::switch(text)?),
-        |plan| one(plan.load.idle),
+        |builder, text| set(&mut builder.idle, units::switch(text)?),
+        |group| one(group.schedule.is_idle()),
     ),
 ];
 
@@ -210,7 +211,7 @@ Setting::new(
         builder.plan.expected.extend(expected_codes(text)?);
         Ok(())
     },
-    |plan| each(&plan.expected),
+    |group| each(&group.plan.expected),
 ).arity(Arity::Repeated),
 Setting::new(
     Output,
@@ -218,15 +219,15 @@ Setting::new(
     Type::Text,
     "The report's heading",
     |builder, text| set(&mut builder.plan.title, Some(nonempty(text)?.into())),
-    |plan| each(&plan.title),
+    |group| each(&group.plan.title),
 ),
 Setting::new(
     Output,
     REQUIRE,
     Type::Other("LIMIT"),
     "Exit 3 unless this holds, as in 'p99<1ms', 'ops>100k' or 'errors<1%'; repeat it for more",
-    |builder, text| push(&mut builder.plan.requirements, text.parse()?),
-    |plan| each(&plan.requirements),
+    |builder, text| push(&mut builder.group.requirements, text.parse()?),
+    |group| each(&group.requirements),
 )
 .arity(Arity::Repeated)];
 
@@ -238,7 +239,7 @@ fn expected_codes(text: &str) -> Result<Vec<String>, String> {
 
 fn connections(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     let level = |text: &str| units::at_most(text, MAX_CONNECTIONS).map(|count| count as f64);
-    let load = &mut builder.plan.load;
+    let load = &mut builder.group.load;
     load.connections_profile = Profile::is_meant_by(text)
         .then(|| Profile::parse(text, level))
         .transpose()?;
@@ -249,16 +250,15 @@ fn connections(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// A profile's mean is worked out once its length is known.
+/// A profile's mean rate is worked out later, once the run's length is known.
 fn rate(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
-    let load = &mut builder.plan.load;
-    load.rate_profile = Profile::is_meant_by(text)
-        .then(|| Profile::parse(text, per_second))
-        .transpose()?;
-    load.rate = match load.rate_profile {
-        Some(_) => None,
-        None => optional(text.trim().trim_end_matches("/s"), per_second)?,
-    };
+    builder.rate = None;
+    builder.rate_profile = None;
+    if Profile::is_meant_by(text) {
+        builder.rate_profile = Some(Profile::parse(text, per_second)?);
+    } else {
+        builder.rate = optional(text.trim().trim_end_matches("/s"), per_second)?;
+    }
     Ok(())
 }
 

@@ -22,12 +22,12 @@ use super::text::looks_like_uri;
 use crate::error::{Error, Result};
 use crate::plan::dataset::Vectors;
 use crate::plan::setting::*;
-use crate::plan::{Plan, names};
+use crate::plan::{GroupPlan, names};
 
 /// Reads a value into a builder. The error need not name the setting.
 pub type Apply = fn(&mut PlanBuilder, &str) -> Result<(), String>;
-/// The values that `Apply` would read back into this plan; none if the setting is absent.
-pub type Show = fn(&Plan) -> Vec<String>;
+/// Gives the values that `Apply` would read back into this group or its plan, or none if the setting is absent.
+pub type Show = fn(&GroupPlan) -> Vec<String>;
 
 /// Where help lists a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -428,7 +428,7 @@ pub fn joined(values: &[impl ToString]) -> Vec<String> {
 }
 
 /// For a setting whose effect other settings show.
-pub fn unshown(_: &Plan) -> Vec<String> {
+pub fn unshown(_: &GroupPlan) -> Vec<String> {
     Vec::new()
 }
 

@@ -12,20 +12,15 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("I/N"),
         "Take share I of N of the requests, rate, connections and prefill; \
          auto or auto/N asks Slurm or a Kubernetes Indexed Job",
-        |builder, text| set(&mut builder.plan.load.part, own_part::parse(text)?),
-        |plan| each(plan.load.part),
+        |builder, text| set(&mut builder.plan.part, own_part::parse(text)?),
+        |group| each(group.plan.part),
     ),
     Setting::new(
         Parts,
         START_AT,
         Type::Time,
         "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
-        |builder, text| {
-            set(
-                &mut builder.plan.load.start_at,
-                optional(text, start::parse)?,
-            )
-        },
-        |plan| each(plan.load.start_at),
+        |builder, text| set(&mut builder.plan.start_at, optional(text, start::parse)?),
+        |group| each(group.plan.start_at),
     ),
 ];

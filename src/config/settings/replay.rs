@@ -2,9 +2,10 @@
 
 use super::Heading::Replay;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, nonempty, one, push, set};
+use crate::plan::Schedule;
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;
-use crate::plan::{Plan, names, units};
+use crate::plan::{GroupPlan, names, units};
 
 const SPEEDS: std::ops::RangeInclusive<f64> = 1e-6..=1e6;
 
@@ -15,7 +16,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::File,
         "Send the commands of a MONITOR log, a RESP stream or a cache trace, or - for stdin; several merge by time",
         |builder, path| push(&mut builder.replay.files, nonempty(path)?.into()),
-        |plan| each(plan.workload.replay.iter().flat_map(|replay| &replay.files).map(|path| path.display())),
+        |group| each(group.replay().into_iter().flat_map(|replay| &replay.files).map(|path| path.display())),
     )
     .arity(Arity::Repeated)
     .replaces(super::workload::REPLACED_BY_COMMANDS),
@@ -25,9 +26,9 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "This many times the recorded speed, or max; --rate replaces the timing [default: 1, or max without times]",
         speed,
-        |plan| match plan.workload.replay.as_ref().map(|replay| replay.speed) {
-            Some(Some(speed)) => one(speed),
-            Some(None) if plan.load.rate.is_none() => one("max"),
+        |group| match group.schedule {
+            Schedule::Recorded { speed, .. } => one(speed),
+            Schedule::ClosedLoop if group.replay().is_some() => one("max"),
             _ => Vec::new(),
         },
     )
@@ -47,13 +48,13 @@ pub static SETTINGS: &[Setting] = &[
         Type::Switch,
         "Also send the commands that destroy or reconfigure, such as FLUSHALL and CONFIG SET",
         |builder, text| set(&mut builder.replay.sends_all, units::switch(text)?),
-        |plan| one(plan.workload.replay.as_ref().is_some_and(|replay| replay.sends_all)),
+        |group| one(group.replay().is_some_and(|replay| replay.sends_all)),
     ),
 ];
 
 fn speed(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     let text = names::normalize(text);
-    builder.replay.speed = match text.as_str() {
+    builder.speed = match text.as_str() {
         "max" => None,
         _ => {
             let speed = units::number(text.trim_end_matches(['x', '×']))
@@ -75,7 +76,7 @@ fn passes(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn shown_passes(plan: &Plan) -> Vec<String> {
-    let passes = plan.workload.replay.as_ref().map(|replay| replay.passes);
+fn shown_passes(group: &GroupPlan) -> Vec<String> {
+    let passes = group.replay().map(|replay| replay.passes);
     each(passes.map(|passes| passes.map_or("true".into(), |count| count.to_string())))
 }

@@ -14,10 +14,8 @@ use crate::plan::address::{Uri, bare_host};
 use crate::plan::drill::MAX_REPLICAS;
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
-use crate::plan::{self, Address, Layout, Plan, Protocol, Secret, Span, Spawn, names, units};
+use crate::plan::{self, Address, GroupPlan, Layout, Protocol, Secret, Spawn, names, units};
 use crate::target::handshake::password_in;
-
-const MAX_SPAWNED_NODES: u64 = 1000;
 
 const ELSEWHERE: &[SettingId] = &[
     HOST,
@@ -46,8 +44,8 @@ const NOT_TCP: &[SettingId] = &[
 ];
 
 pub static SETTINGS: &[Setting] = &[
-    Setting::new(Target, HOST, Type::Host, "Server name or address [default: 127.0.0.1]", host, |plan| {
-        each(own_address(plan).and_then(Address::host))
+    Setting::new(Target, HOST, Type::Host, "Server name or address [default: 127.0.0.1]", host, |group| {
+        each(own_address(group).and_then(Address::host))
     })
     .short('h')
     .replaces(NOT_TCP),
@@ -56,7 +54,7 @@ pub static SETTINGS: &[Setting] = &[
         PORT, Type::Other("PORT"),
         "Server port [default: 6379; 11211 for memcached, 26379 for Sentinel]",
         |builder, text| set(&mut builder.port, Some(units::positive(text, u16::MAX.into())? as u16)),
-        |plan| each(own_address(plan).and_then(Address::port)),
+        |group| each(own_address(group).and_then(Address::port)),
     )
     .short('p')
     .replaces(NOT_TCP),
@@ -65,7 +63,7 @@ pub static SETTINGS: &[Setting] = &[
         SOCKET, Type::Socket,
         "Unix socket, in place of a host and port",
         |builder, text| set(&mut builder.socket, path(text)?),
-        |plan| match own_address(plan) {
+        |group| match own_address(group) {
             Some(Address::Unix(path)) => one(path.display()),
             _ => Vec::new(),
         },
@@ -105,7 +103,7 @@ pub static SETTINGS: &[Setting] = &[
         USER, Type::Other("NAME"),
         "ACL user; also REDIS_USERNAME",
         |builder, text| set(&mut builder.plan.target.user, Some(nonempty(text)?.into())),
-        |plan| each(&plan.target.user),
+        |group| each(&group.target.user),
     )
     .aliases(&["username"]),
     Setting::new(
@@ -116,7 +114,7 @@ pub static SETTINGS: &[Setting] = &[
             let db = u32::try_from(units::count(text)?).map_err(|_| "is too large for a database number")?;
             set(&mut builder.plan.target.db, db)
         },
-        |plan| one(plan.target.db),
+        |group| one(group.target.db),
     )
     .aliases(&["dbnum"]),
     Setting::new(
@@ -138,7 +136,7 @@ pub static SETTINGS: &[Setting] = &[
             let is_memcached = names::normalize(text) == "memcached";
             set(&mut builder.protocol, Some(if is_memcached { Protocol::Memcache } else { text.parse()? }))
         },
-        |plan| one(plan.target.protocol),
+        |group| one(group.target.protocol),
     )
     .replaces(&[RESP3]),
     Setting::new(
@@ -146,22 +144,22 @@ pub static SETTINGS: &[Setting] = &[
         CLUSTER, Type::Switch,
         "The server is a node of a cluster; find the others and route by slot",
         |builder, text| set(&mut builder.cluster, units::switch(text)?),
-        |plan| one(plan.target.layout == Layout::Cluster),
+        |group| one(group.target.layout == Layout::Cluster),
     ),
     Setting::new(
         Target,
         READ_FROM, Type::Other("ROLE"),
         "Where reads go: primary, replica or any [default: primary]",
         |builder, text| set(&mut builder.plan.target.read_from, text.parse()?),
-        |plan| one(plan.target.read_from),
+        |group| one(group.target.read_from),
     ),
     Setting::new(
         Target,
         SHARD, Type::Uri,
         "One of several servers to spread keys over by consistent hashing; repeat it",
         |builder, text| push(&mut builder.shards, text.parse::<Uri>()?),
-        |plan| {
-            let target = &plan.target;
+        |group| {
+            let target = &group.target;
             let is_listed = target.layout == Layout::Shards && target.spawn.is_none();
             each(target.addresses.iter().filter(|_| is_listed))
         },
@@ -174,7 +172,7 @@ pub static SETTINGS: &[Setting] = &[
         SENTINEL, Type::Other("NAME"),
         "The server is a Sentinel, or with --spawn start three; follow the primary of this name",
         |builder, text| set(&mut builder.sentinel, Some(nonempty(text)?.into())),
-        |plan| match &plan.target.layout {
+        |group| match &group.target.layout {
             Layout::Sentinel(name) => one(name),
             _ => Vec::new(),
         },
@@ -191,7 +189,7 @@ pub static SETTINGS: &[Setting] = &[
         SENTINEL_USER, Type::Other("NAME"),
         "The Sentinel's ACL user",
         |builder, text| set(&mut builder.plan.target.sentinel_user, Some(nonempty(text)?.into())),
-        |plan| each(&plan.target.sentinel_user),
+        |group| each(&group.target.sentinel_user),
     ),
     Setting::new(
         Target,
@@ -204,7 +202,7 @@ pub static SETTINGS: &[Setting] = &[
             };
             set(&mut builder.plan.target.embedded, kind)
         },
-        |plan| each(plan.target.embedded),
+        |group| each(group.target.embedded),
     )
     .arity(Arity::Optional("store"))
     .replaces(ELSEWHERE),
@@ -216,15 +214,15 @@ pub static SETTINGS: &[Setting] = &[
             crate::config::builder::refuse_hidden(text)?;
             set(&mut spawn(builder).command, nonempty(text)?.into())
         },
-        |plan| each(plan.target.spawn.iter().map(|spawn| &spawn.command)),
+        |group| each(group.target.spawn.iter().map(|spawn| &spawn.command)),
     )
     .replaces(&[HOST, PORT, SOCKET, URI, SHARD, EMBEDDED]),
     Setting::new(
         Target,
         SPAWN_NODES, Type::Count,
         "Start this many, as shards or with --cluster as a cluster [default: 1; 3 for a cluster]",
-        |builder, text| set(&mut spawn(builder).nodes, units::positive(text, MAX_SPAWNED_NODES)? as u32),
-        |plan| each(plan.target.spawn.iter().map(|spawn| spawn.nodes)),
+        |builder, text| set(&mut spawn(builder).nodes, units::positive(text, Spawn::MAX_NODES)? as u32),
+        |group| each(group.target.spawn.iter().map(|spawn| spawn.nodes)),
     ),
     Setting::new(
         Target,
@@ -234,24 +232,24 @@ pub static SETTINGS: &[Setting] = &[
             count @ ..=MAX_REPLICAS => set(&mut spawn(builder).replicas, count as u32),
             _ => Err(format!("give at most {MAX_REPLICAS}")),
         },
-        |plan| each(plan.target.spawn.iter().map(|spawn| spawn.replicas).filter(|&count| count > 0)),
+        |group| each(group.target.spawn.iter().map(|spawn| spawn.replicas).filter(|&count| count > 0)),
     ),
     Setting::new(
         Target,
         DOWN_AFTER, Type::Time,
         "Spawned Sentinels or a spawned cluster count a node as down after this silence [default: 1s, with replicas]",
         |builder, text| match text.parse()? {
-            time if (Span::millis(10)..=Span::seconds(3600)).contains(&time) => set(&mut spawn(builder).down_after, Some(time)),
+            time if Spawn::DOWN_AFTER_RANGE.contains(&time) => set(&mut spawn(builder).down_after, Some(time)),
             _ => Err("give from 10ms to 1h".into()),
         },
-        |plan| each(plan.target.spawn.iter().flat_map(|spawn| spawn.down_after)),
+        |group| each(group.target.spawn.iter().flat_map(|spawn| spawn.down_after)),
     ),
     Setting::new(
         Target,
         SPAWN_CPUS, Type::Other("LIST"),
         "Pin the started servers to these cores [default: in an experiment, those that the generator leaves]",
         |builder, text| set(&mut spawn(builder).cpus, optional(text, units::cpu_list)?.unwrap_or_default()),
-        |plan| plan.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
+        |group| group.target.spawn.iter().flat_map(|spawn| joined(&spawn.cpus)).collect(),
     )
     .arity(Arity::List),
     Setting::new(
@@ -269,7 +267,7 @@ pub static SETTINGS: &[Setting] = &[
         ON_CONNECT, Type::Command,
         "Send this on each new load connection; repeat it for more",
         |builder, text| push(&mut builder.plan.target.on_connect, literal_command(text)?),
-        |plan| each(&plan.target.on_connect),
+        |group| each(&group.target.on_connect),
     )
     .arity(Arity::Repeated),
     Setting::new(
@@ -277,7 +275,7 @@ pub static SETTINGS: &[Setting] = &[
         WATCH, Type::Switch,
         "Do not ask the server about itself with INFO and CONFIG",
         |builder, text| set(&mut builder.plan.target.watch, units::switch(text)?),
-        |plan| one(plan.target.watch),
+        |group| one(group.target.watch),
     )
     .on_by_default(),
     Setting::new(
@@ -290,42 +288,42 @@ pub static SETTINGS: &[Setting] = &[
             let settings = units::switch(text)?.then(|| tls(builder).clone());
             set(&mut builder.plan.target.tls, settings)
         },
-        |plan| one(plan.target.tls.is_some()),
+        |group| one(group.target.tls.is_some()),
     ),
     Setting::new(
         Tls,
         CACERT, Type::File,
         "Trust this CA certificate [default: the system's]",
         |builder, text| set(&mut tls(builder).cacert, path(text)?),
-        |plan| shown_path(plan, |tls| &tls.cacert),
+        |group| shown_path(group, |tls| &tls.cacert),
     ),
     Setting::new(
         Tls,
         CACERTDIR, Type::Folder,
         "Trust the CA certificates in this folder",
         |builder, text| set(&mut tls(builder).cacertdir, path(text)?),
-        |plan| shown_path(plan, |tls| &tls.cacertdir),
+        |group| shown_path(group, |tls| &tls.cacertdir),
     ),
     Setting::new(
         Tls,
         CERT, Type::File,
         "Client certificate",
         |builder, text| set(&mut tls(builder).cert, path(text)?),
-        |plan| shown_path(plan, |tls| &tls.cert),
+        |group| shown_path(group, |tls| &tls.cert),
     ),
     Setting::new(
         Tls,
         KEY, Type::File,
         "Private key of the client certificate",
         |builder, text| set(&mut tls(builder).key, path(text)?),
-        |plan| shown_path(plan, |tls| &tls.key),
+        |group| shown_path(group, |tls| &tls.key),
     ),
     Setting::new(
         Tls,
         SNI, Type::Other("NAME"),
         "Server name to ask for and verify [default: the host]",
         |builder, text| set(&mut tls(builder).sni, Some(nonempty(text)?.into())),
-        |plan| each(plan.target.tls.iter().flat_map(|tls| &tls.sni)),
+        |group| each(group.target.tls.iter().flat_map(|tls| &tls.sni)),
     ),
     Setting::new(
         Tls,
@@ -335,14 +333,14 @@ pub static SETTINGS: &[Setting] = &[
             (false, None) => Ok(()),
             (is_on, _) => set(&mut tls(builder).insecure, is_on),
         },
-        |plan| one(plan.target.tls.as_ref().is_some_and(|tls| tls.insecure)),
+        |group| one(group.target.tls.as_ref().is_some_and(|tls| tls.insecure)),
     ),
     Setting::new(
         Tls,
         TLS_VERSIONS, Type::Other("LIST"),
         "1.2, 1.3 or both [default: both]",
         |builder, text| set(&mut tls(builder).versions, text.split(',').map(version).collect::<Result<_, _>>()?),
-        |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.versions)).collect(),
+        |group| group.target.tls.iter().flat_map(|tls| joined(&tls.versions)).collect(),
     )
     .arity(Arity::List)
     .aliases(&["tls-version"]),
@@ -354,14 +352,14 @@ pub static SETTINGS: &[Setting] = &[
             let ciphers = text.split([',', ':']).map(|name| nonempty(name).map(String::from));
             set(&mut tls(builder).ciphers, ciphers.collect::<Result<_, _>>()?)
         },
-        |plan| plan.target.tls.iter().flat_map(|tls| joined(&tls.ciphers)).collect(),
+        |group| group.target.tls.iter().flat_map(|tls| joined(&tls.ciphers)).collect(),
     )
     .arity(Arity::List),
 ];
 
 /// The address, unless shards or a private server stand in for it.
-fn own_address(plan: &Plan) -> Option<&Address> {
-    let target = &plan.target;
+fn own_address<'a>(group: &'a GroupPlan) -> Option<&'a Address> {
+    let target = &group.target;
     let is_used =
         target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
     target.addresses.first().filter(|_| is_used)
@@ -427,9 +425,10 @@ fn path(text: &str) -> Result<Option<PathBuf>, String> {
     Ok(Some(nonempty(text)?.into()))
 }
 
-fn shown_path(plan: &Plan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> Vec<String> {
+fn shown_path(group: &GroupPlan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> Vec<String> {
     each(
-        plan.target
+        group
+            .target
             .tls
             .iter()
             .flat_map(field)

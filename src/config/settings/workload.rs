@@ -1,5 +1,6 @@
 //! What is sent: commands, their keys and their values.
 
+use crate::plan::Source;
 use std::path::Path;
 
 use super::Heading::{Data, Workload};
@@ -37,7 +38,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Text,
         "What to call the run in reports [default: its commands]",
         |builder, text| set(&mut builder.plan.name, nonempty(text)?.into()),
-        |plan| each(Some(&plan.name).filter(|name| !name.is_empty())),
+        |group| each(Some(group.name()).filter(|name| !name.is_empty())),
     ),
     Setting::new(
         Workload,
@@ -123,8 +124,8 @@ pub static SETTINGS: &[Setting] = &[
         BUILTIN,
         Type::Switch,
         "Treat the commands as a built-in test, which a server that lacks them may skip",
-        |builder, text| set(&mut builder.plan.workload.builtin, units::switch(text)?),
-        |plan| one(plan.workload.builtin),
+        |builder, text| set(&mut builder.templates.builtin, units::switch(text)?),
+        |group| one(group.is_builtin_test()),
     )
     .hidden(),
     Setting::new(
@@ -132,15 +133,18 @@ pub static SETTINGS: &[Setting] = &[
         ORDER,
         Type::Other("ORDER"),
         "How a mix takes turns: random, or cycle in the order given [default: random]",
-        |builder, text| set(&mut builder.plan.workload.order, text.parse()?),
-        |plan| one(plan.workload.order),
+        |builder, text| set(&mut builder.templates.order, text.parse()?),
+        |group| match &group.source {
+            Source::Templates(templates) => one(templates.order),
+            _ => Vec::new(),
+        },
     ),
     Setting::new(
         Workload,
         FUNCTION,
         Type::File,
         "Load this function library first, for a --command 'FCALL ...'",
-        |builder, path| push(&mut builder.plan.workload.functions, text::read_source(Path::new(path))?),
+        |builder, path| push(&mut builder.functions, text::read_source(Path::new(path))?),
         unshown,
     )
     .arity(Arity::Repeated)
@@ -150,8 +154,8 @@ pub static SETTINGS: &[Setting] = &[
         FUNCTION_SOURCE,
         Type::Other("LUA"),
         "The same, with the library's text",
-        |builder, text| nonempty(text).map(|_| builder.plan.workload.functions.push(text.into())),
-        |plan| each(&plan.workload.functions),
+        |builder, text| nonempty(text).map(|_| builder.functions.push(text.into())),
+        |group| each(group.prepare.functions()),
     )
     .arity(Arity::Repeated)
     .replaces(&[FUNCTION])
@@ -161,16 +165,16 @@ pub static SETTINGS: &[Setting] = &[
         FLUSH,
         Type::Switch,
         "Delete all data before the first run; nothing is deleted without this",
-        |builder, text| set(&mut builder.plan.workload.flush, units::switch(text)?),
-        |plan| one(plan.workload.flush),
+        |builder, text| set(&mut builder.flush, units::switch(text)?),
+        |group| one(group.plan.flushes()),
     ),
     Setting::new(
         Workload,
         SETUP,
         Type::Command,
         "Send this before the first run, or each trial; repeat it for more",
-        |builder, text| push(&mut builder.plan.workload.setup, literal_command(text)?),
-        |plan| each(&plan.workload.setup),
+        |builder, text| push(&mut builder.setup, literal_command(text)?),
+        |group| each(group.prepare.setup()),
     )
     .aliases(&["set-up"])
     .arity(Arity::Repeated),
@@ -179,8 +183,8 @@ pub static SETTINGS: &[Setting] = &[
         AT,
         Type::TimedCommand,
         "Send a command during the run and mark it on the timeline, as in 2s:BGSAVE or 'every 5s:BGSAVE'",
-        |builder, text| push(&mut builder.plan.workload.events, event(text)?),
-        |plan| each(&plan.workload.events),
+        |builder, text| push(&mut builder.plan.events, event(text)?),
+        |group| each(&group.plan.events),
     )
     .arity(Arity::Repeated),
     Setting::new(
@@ -188,16 +192,16 @@ pub static SETTINGS: &[Setting] = &[
         VERIFY,
         Type::Switch,
         "Check that each value read was written for that key, and that counters rise",
-        |builder, text| set(&mut builder.plan.workload.verify, units::switch(text)?),
-        |plan| one(plan.workload.verify),
+        |builder, text| set(&mut builder.group.data.verify, units::switch(text)?),
+        |group| one(group.data.verify),
     ),
     Setting::new(
         Data,
         KEYSPACE,
         Type::Count,
         "How many key ids there are; 1 is one hot key [default: 100,000]",
-        |builder, text| set(&mut builder.plan.workload.keys.count, units::positive(text, MAX_KEYS)?),
-        |plan| one(plan.workload.keys.count),
+        |builder, text| set(&mut builder.group.data.keys.count, units::positive(text, MAX_KEYS)?),
+        |group| one(group.data.keys.count),
     )
     .short('r'),
     Setting::new(
@@ -205,8 +209,8 @@ pub static SETTINGS: &[Setting] = &[
         KEYS,
         Type::Other("DISTRIBUTION"),
         "uniform, sequential, zipf[:S], gaussian[:DEVIATION] or hotspot[:KEYS:TRAFFIC] [default: uniform]",
-        |builder, text| set(&mut builder.plan.workload.keys.distribution, text.parse()?),
-        |plan| one(plan.workload.keys.distribution),
+        |builder, text| set(&mut builder.group.data.keys.distribution, text.parse()?),
+        |group| one(group.data.keys.distribution),
     )
     .aliases(&["distribution"]),
     Setting::new(
@@ -214,8 +218,8 @@ pub static SETTINGS: &[Setting] = &[
         KEY_PREFIX,
         Type::Text,
         "What comes before the id in __key__ [default: key:]",
-        |builder, text| set(&mut builder.plan.workload.keys.prefix, text.into()),
-        |plan| one(&plan.workload.keys.prefix),
+        |builder, text| set(&mut builder.group.data.keys.prefix, text.into()),
+        |group| one(&group.data.keys.prefix),
     )
     .aliases(&["prefix"]),
     Setting::new(
@@ -223,16 +227,16 @@ pub static SETTINGS: &[Setting] = &[
         KEY_FIRST,
         Type::Other("ID"),
         "The lowest id [default: 0]",
-        |builder, text| set(&mut builder.plan.workload.keys.first, units::count(text)?),
-        |plan| one(plan.workload.keys.first),
+        |builder, text| set(&mut builder.group.data.keys.first, units::count(text)?),
+        |group| one(group.data.keys.first),
     ),
     Setting::new(
         Data,
         KEY_PADDING,
         Type::Switch,
         "Write ids without padding them to 12 digits",
-        |builder, text| set(&mut builder.plan.workload.keys.padded, units::switch(text)?),
-        |plan| one(plan.workload.keys.padded),
+        |builder, text| set(&mut builder.group.data.keys.padded, units::switch(text)?),
+        |group| one(group.data.keys.padded),
     )
     .on_by_default(),
     Setting::new(
@@ -240,19 +244,19 @@ pub static SETTINGS: &[Setting] = &[
         HIT_RATE,
         Type::Other("SHARE"),
         "Make this share of reads hit, as in 80%; implies --prefill",
-        |builder, text| set(&mut builder.plan.workload.keys.hit_rate, optional(text, units::share)?),
-        |plan| each(plan.workload.keys.hit_rate.map(exact_share)),
+        |builder, text| set(&mut builder.group.data.keys.hit_rate, optional(text, units::share)?),
+        |group| each(group.data.keys.hit_rate.map(exact_share)),
     ),
     Setting::new(
         Data,
         VALUE_SIZE,
         Type::Other("SIZE"),
         "Bytes in __data__: 200, 1KiB, 64-1024, or weighted 64:9,4KiB:1 [default: 3]",
-        |builder, text| set(&mut builder.plan.workload.sizes, text.parse()?),
-        |plan| match &plan.workload.replay {
+        |builder, text| set(&mut builder.group.data.sizes, text.parse()?),
+        |group| match group.replay() {
             Some(replay) if !replay.has_value_size => Vec::new(),
-            Some(_) if plan.workload.sizes == crate::plan::Workload::default().sizes => one(format!("{}B", plan.workload.sizes)),
-            _ => one(&plan.workload.sizes),
+            Some(_) if group.data.sizes == crate::plan::Data::default().sizes => one(format!("{}B", group.data.sizes)),
+            _ => one(&group.data.sizes),
         },
     )
     .short('d')
@@ -262,16 +266,16 @@ pub static SETTINGS: &[Setting] = &[
         VALUES,
         Type::Other("KIND"),
         "What values hold: text, constant, random, or compressible:RATIO [default: text]",
-        |builder, text| set(&mut builder.plan.workload.contents, text.parse()?),
-        |plan| one(plan.workload.contents),
+        |builder, text| set(&mut builder.group.data.contents, text.parse()?),
+        |group| one(group.data.contents),
     ),
     Setting::new(
         Data,
         EXPIRY,
         Type::Time,
         "Time to live of what SET writes, and __ttl__: 60s, or a range such as 1m-1h",
-        |builder, text| set(&mut builder.plan.workload.expiry, optional(text, str::parse)?),
-        |plan| each(plan.workload.expiry),
+        |builder, text| set(&mut builder.group.data.expiry, optional(text, str::parse)?),
+        |group| each(group.data.expiry),
     )
     .aliases(&["ttl"]),
     Setting::new(
@@ -280,31 +284,31 @@ pub static SETTINGS: &[Setting] = &[
         Type::Switch,
         "Write each key once before measuring, so that reads hit",
         |builder, text| set(&mut builder.prefill, Some(units::switch(text)?)),
-        |plan| one(plan.workload.prefill),
+        |group| one(group.prefills()),
     ),
     Setting::new(
         Data,
         PREFILL_TYPE,
         Type::Other("TYPE"),
         "string, counter, hash, list, set, zset, stream or hyperloglog; implies --prefill [default: what the commands need]",
-        |builder, text| set(&mut builder.plan.workload.prefill_type, optional(text, str::parse)?),
-        |plan| each(plan.workload.prefill_type),
+        |builder, text| set(&mut builder.group.data.prefill_type, optional(text, str::parse)?),
+        |group| each(group.data.prefill_type),
     ),
     Setting::new(
         Data,
         ELEMENTS,
         Type::Count,
         "Elements in each prefilled collection, and the range of __element__ [default: 10]",
-        |builder, text| set(&mut builder.plan.workload.elements, units::positive(text, u32::MAX.into())?),
-        |plan| one(plan.workload.elements),
+        |builder, text| set(&mut builder.group.data.elements, units::positive(text, u32::MAX.into())?),
+        |group| one(group.data.elements),
     ),
     Setting::new(
         Data,
         STREAMS,
         Type::Other("KIND"),
         "Who draws keys: one shared stream, one per-connection, or identical ones [default: shared]",
-        |builder, text| set(&mut builder.plan.workload.streams, text.parse()?),
-        |plan| one(plan.workload.streams),
+        |builder, text| set(&mut builder.group.data.streams, text.parse()?),
+        |group| one(group.data.streams),
     ),
     Setting::new(
         Data,
@@ -312,7 +316,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "The same seed draws the same keys and values [default: random, and saved in the result]",
         |builder, text| set(&mut builder.seed, optional(text, units::count)?),
-        |plan| one(plan.workload.seed),
+        |group| one(group.data.seed),
     ),
 ];
 

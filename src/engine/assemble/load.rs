@@ -1,5 +1,11 @@
-//! The figures of one load: a run without named groups, or one such group.
+//! The figures of one group, together with its subscribers or consumers.
 
+use super::GroupRecord;
+use crate::engine::timeline::Timeline;
+use crate::results::deliveries::Deliveries;
+use crate::results::figures::Gate;
+use crate::results::{Figures, Measured};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::view::View;
@@ -7,43 +13,53 @@ use crate::analysis::{self, gate};
 use crate::engine::failure::Failure;
 use crate::engine::queue::{self, Remains};
 use crate::generator::{GroupContext, Pass};
+use crate::plan::Span;
 use crate::plan::requirement::Metric;
-use crate::plan::{Source, Span};
+use crate::results::ErrorKind;
 use crate::results::totals::Totals;
-use crate::results::{ErrorKind, Run};
 use crate::workload::verify::Verifier;
 
 /// Adds what follows only from all the threads together: what should have been delivered, and what
 /// became of each job.
 pub fn complete_totals(
-    main: &GroupContext,
+    context: &GroupContext,
     view: View,
     remains: Option<&Remains>,
     totals: &mut Totals,
 ) {
-    let workload = &main.plan.workload;
-    let sent = view.record.timeline.handed_over(main);
-    totals.deliveries.subscribers = workload.subscribers;
-    totals.deliveries.expected = sent * u64::from(workload.subscribers);
     for replay in view.outcomes().flat_map(|outcome| &outcome.replay) {
         totals.replay.get_or_insert_default().add(replay);
     }
-    if let Some(timed) = totals.timed.as_mut().filter(|_| !main.is_sender()) {
-        let taken = main.handover(&Pass::default()).taken.load(Relaxed);
-        timed.undelivered = sent.saturating_sub(taken);
-    }
-    if let Some((jobs, queue)) = totals.jobs.as_mut().zip(workload.queue) {
-        jobs.counts.consumers = main.group.load.own_part().share(queue.consumers.into()) as u32;
-        let (enqueued, consumed) = (view.jobs(Source::Templates), view.jobs(Source::Consumption));
-        queue::account(&mut jobs.counts, &enqueued, &consumed, remains);
+    let timeline = &view.record.timeline;
+    for deliveries in &mut totals.deliveries {
+        match &mut deliveries.counts {
+            Deliveries::Messages(messages) => {
+                messages.subscribers = context.group.subscribers().map_or(0, |it| it.count);
+                messages.expected =
+                    timeline.handed_over(&[context.index]) * u64::from(messages.subscribers);
+            }
+            Deliveries::Jobs(jobs) => {
+                let consumers = context.group.queue().map_or(0, |queue| queue.consumers);
+                jobs.consumers = context.part().share(consumers.into()) as u32;
+                let enqueued = view.jobs(GroupContext::is_counted);
+                let consumed = view.jobs(GroupContext::consumes_queue);
+                queue::account(jobs, &enqueued, &consumed, remains);
+            }
+            Deliveries::Timestamps(timestamps) => {
+                timestamps.undelivered = never_taken(context, timeline)
+            }
+        }
     }
 }
 
-pub fn verify(main: &GroupContext, view: View, totals: &mut Totals) -> Option<Failure> {
+pub fn verify(context: &GroupContext, view: View, totals: &mut Totals) -> Option<Failure> {
     // A lost operation, another part or another group may have moved a counter without our seeing it.
-    let mut others = view.groups.iter().filter(|other| other.place != main.place);
+    let mut others = view
+        .groups
+        .iter()
+        .filter(|other| other.index != context.index);
     let saw_every_step = totals.ledger.lost == 0
-        && main.group.load.own_part().of == 1
+        && context.part().of == 1
         && !others.any(|other| other.program.may_write());
     let faults = match saw_every_step {
         true => Verifier::audit(
@@ -66,35 +82,59 @@ pub fn verify(main: &GroupContext, view: View, totals: &mut Totals) -> Option<Fa
 }
 
 /// What goes by when operations fell due. The whole run lasted `lasted`.
-pub fn add_course(
-    run: &mut Run,
-    main: &GroupContext,
-    whole: &GroupContext,
-    view: View,
-    lasted: Span,
-) {
-    let (course, grid) = (&view.record.timeline.courses[main.place], &main.run.grid);
-    for interval in run.timeline.iter_mut().filter(|_| main.keeps_course()) {
+pub fn add_course(figures: &mut Figures, context: &GroupContext, view: View, lasted: Span) {
+    let (course, grid) = (
+        &view.record.timeline.courses[context.index],
+        &context.run.grid,
+    );
+    for interval in figures
+        .timeline
+        .iter_mut()
+        .filter(|_| context.keeps_course())
+    {
         let start = Span::from(interval.start_seconds);
         interval.due = Some(course.between(grid, start, start + Span::SECOND).due);
     }
-    run.stages = analysis::stages(&whole.plan, &main.group.load, course, grid, lasted);
+    figures.stages = analysis::stages(&context.run.plan, &context.group, course, grid, lasted);
 }
 
-pub fn judge(run: &mut Run, main: &GroupContext, totals: &Totals) {
+pub fn judge(measured: Measured, context: &GroupContext, totals: &Totals) -> Vec<Gate> {
     // A part has only its share of the throughput, which is judged when the parts are merged.
     // The first part makes the audit.
-    let part = main.group.load.own_part();
+    let part = context.part();
     let is_judged = |metric| {
         (metric != Metric::Ops || part.of == 1)
             && (metric != Metric::LostWrites || part.number == 1)
     };
-    let judged = main
-        .plan
+    let judged = context
+        .group
         .requirements
         .iter()
         .filter(|required| is_judged(required.metric));
-    run.requirements = judged
-        .map(|required| gate::check(required, run, &totals.latencies))
-        .collect();
+    judged
+        .map(|required| gate::check(required, measured, &totals.latencies))
+        .collect()
+}
+
+/// The timestamps that were meant for this group of consumers, or for those that compete with it, and that none got.
+fn never_taken(context: &GroupContext, timeline: &Timeline) -> u64 {
+    let taken = context.handover(&Pass::default()).taken.load(Relaxed);
+    timeline
+        .handed_over(&context.inbox.senders)
+        .saturating_sub(taken)
+}
+
+/// The totals of all the groups together.
+pub(super) fn sum(groups: &[GroupRecord], timeline: &Timeline) -> Totals {
+    let mut sum: Totals = groups.iter().map(|group| &group.totals).sum();
+    // Groups that compete for the same jobs share an inbox, whose leftovers must count once.
+    let mut teams: Vec<_> = groups.iter().map(|group| group.context).collect();
+    teams.sort_by_key(|context| Arc::as_ptr(&context.inbox));
+    teams.dedup_by_key(|context| Arc::as_ptr(&context.inbox));
+    for deliveries in &mut sum.deliveries {
+        if let Deliveries::Timestamps(timestamps) = &mut deliveries.counts {
+            timestamps.undelivered = teams.iter().map(|it| never_taken(it, timeline)).sum();
+        }
+    }
+    sum
 }

@@ -5,6 +5,9 @@ mod primaries;
 mod servers;
 mod view;
 
+use super::contexts::Contexts;
+use crate::generator::RunContext;
+use crate::results::deliveries::Deliveries;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,8 +21,8 @@ use crate::analysis::drill::Witness;
 use crate::analysis::warming::{self, Unsettled};
 use crate::analysis::{self, gate};
 use crate::generator::GroupContext;
-use crate::plan::{ReadFrom, Secret, Span};
-use crate::results::run::EventResult;
+use crate::plan::{ReadFrom, Secret};
+use crate::results::figures::EventResult;
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
 use crate::results::{Code, Run, Warning};
@@ -47,18 +50,17 @@ pub struct Measurement {
     pub remains: BTreeMap<usize, Remains>,
 }
 
-/// What a run's figures are made from, whether it is the whole or one of its groups.
+/// What the figures of a run and of its groups are made from.
 struct Sources<'a> {
-    whole: &'a GroupContext,
+    contexts: &'a Contexts,
     all: View<'a>,
     measurement: &'a Measurement,
 }
 
-/// Returns why the run failed, if it did. `run` has a run for each named group.
+/// Fills in the run, and returns why it failed, if it did. `run` already has empty figures for each named group.
 pub fn fill(
     run: &mut Run,
-    whole: &GroupContext,
-    groups: &[Arc<GroupContext>],
+    contexts: &Contexts,
     mut record: PassRecord,
     mut measurement: Measurement,
 ) -> Option<Failure> {
@@ -68,146 +70,162 @@ pub fn fill(
     let has_failed = warmup_failure.is_some() || record.ending().is_some();
     run.events = std::mem::take(&mut measurement.events);
     let all = View {
-        groups,
+        groups: &contexts.all,
         record: &record,
-        place: None,
+        index: None,
     };
     let sources = Sources {
-        whole,
+        contexts,
         all,
         measurement: &measurement,
     };
-    let mains = groups.iter().filter(|context| context.group.source.sends());
-    let mut loads: Vec<_> = mains.map(|main| sources.load(main, has_failed)).collect();
-    let end = loads
-        .iter()
-        .map(|load| load.end)
-        .fold(record.start, Instant::max);
-
-    let mut failures = Vec::from_iter(warmup_failure);
-    let mut nodes = Vec::new();
-    let blocks: Vec<_> = loads
-        .iter()
-        .map(|load| load.main.program.longest_block())
+    let mut groups: Vec<_> = contexts
+        .groups()
+        .map(|it| sources.gather(it, has_failed))
         .collect();
-    if run.groups.is_empty() {
-        let only = &mut loads[0];
-        nodes = sources.add_figures(run, whole, all, &mut only.totals, &mut seconds, end);
-        sources.add_disruptions(run, &blocks, std::slice::from_ref(&seconds), &seconds);
-        failures.extend(sources.conclude_load(run, only, &seconds, end));
+    let ends = groups.iter().map(|group| group.end);
+    let end = ends.fold(record.start, Instant::max);
+    let mut failures = Vec::from_iter(warmup_failure);
+
+    let nodes;
+    if !run.plan.has_named_groups() {
+        let only = &mut groups[0];
+        nodes = sources.add_figures(
+            run,
+            all,
+            contexts.nodes(),
+            &mut only.totals,
+            &mut seconds,
+            end,
+        );
+        sources.add_disruptions(run, std::slice::from_ref(&seconds), &seconds);
+        failures.extend(sources.conclude(run, only, &seconds, end));
     } else {
-        for ((own, load), seconds) in run
-            .groups
-            .iter_mut()
-            .zip(&mut loads)
-            .zip(&mut named_seconds)
-        {
-            sources.add_figures(
-                own,
-                load.main,
-                load.view,
-                &mut load.totals,
-                seconds,
-                load.end,
-            );
-            if let Some(failure) = sources.conclude_load(own, load, seconds, end) {
-                own.fail(&failure);
-                failures.push(Failure::InGroup(own.name.clone(), Box::new(failure)));
-            }
-            own.warnings.splice(..0, analysis::group_warnings(own));
-            servers::remove_server_figures(own);
+        for (group, seconds) in groups.iter_mut().zip(&mut named_seconds) {
+            failures.extend(sources.add_named_group(run, group, seconds, end));
         }
-        let mut totals = loads.iter().map(|load| &load.totals).sum();
-        nodes.extend(sources.add_figures(run, whole, all, &mut totals, &mut seconds, end));
-        sources.add_disruptions(run, &blocks, &named_seconds, &seconds);
+        let mut totals = load::sum(&groups, &record.timeline);
+        nodes = sources.add_figures(run, all, contexts.nodes(), &mut totals, &mut seconds, end);
+        sources.add_disruptions(run, &named_seconds, &seconds);
         add_up_groups(run);
         failures.extend(gate::why_drill_incomplete(run).map(Failure::Incomplete));
     }
-    run.reconciliation = analysis::reconcile(whole, &sources.evidence());
+    run.reconciliation = analysis::reconcile(&contexts.run, &sources.evidence());
     run.server_cpu_us_per_op = servers::server_cpu_per_op(run, &measurement.snapshots, &nodes);
-    add_remarks(run, whole, record);
+    add_remarks(run, &contexts.run, record);
     failures.into_iter().next()
 }
 
-/// One of the run's loads, with its companion.
-struct Load<'a> {
-    main: &'a GroupContext,
+/// What one of the plan's groups and its companion measured.
+struct GroupRecord<'a> {
+    context: &'a GroupContext,
     view: View<'a>,
     totals: Totals,
-    /// Of its own measured time.
+    /// The end of the group's own measured time.
     end: Instant,
     wrong_counters: Option<Failure>,
 }
 
 impl<'a> Sources<'a> {
-    fn load(&self, main: &'a GroupContext, has_failed: bool) -> Load<'a> {
+    fn gather(&self, context: &'a GroupContext, has_failed: bool) -> GroupRecord<'a> {
         let view = View {
-            place: Some(main.place),
+            index: Some(context.index),
             ..self.all
         };
-        let mut totals = view.record.timeline.load(main.place);
-        load::complete_totals(
-            main,
-            view,
-            self.measurement.remains.get(&main.place),
-            &mut totals,
-        );
-        let verifies = main.plan.workload.verify;
-        Load {
-            wrong_counters: verifies
-                .then(|| load::verify(main, view, &mut totals))
-                .flatten(),
-            end: view.measured_end(main, &totals, has_failed),
-            main,
+        let mut totals = view.record.timeline.with_companion(context.index);
+        let remains = self.measurement.remains.get(&context.index);
+        load::complete_totals(context, view, remains, &mut totals);
+        let mut wrong_counters = None;
+        if context.group.data.verify {
+            wrong_counters = load::verify(context, view, &mut totals);
+        }
+        GroupRecord {
+            end: view.measured_end(context, &totals, has_failed),
+            context,
             view,
             totals,
+            wrong_counters,
         }
     }
 
-    /// What a run and a group have alike. Returns the nodes that took load or should have.
+    /// Fills in the figures of a named group, and returns why it failed, if it did. The whole run ended at `end`.
+    fn add_named_group(
+        &self,
+        run: &mut Run,
+        group: &mut GroupRecord,
+        seconds: &mut Seconds,
+        end: Instant,
+    ) -> Option<Failure> {
+        let index = group.context.index;
+        self.add_figures(
+            run,
+            group.view,
+            group.context.nodes(),
+            &mut group.totals,
+            seconds,
+            group.end,
+        );
+        let failure = self.conclude(run, group, seconds, end);
+        if let Some(failure) = &failure {
+            run.by_group[index].fail(failure);
+        }
+        let warnings = analysis::warnings(run.group(index));
+        run.by_group[index].warnings.splice(..0, warnings);
+        servers::remove_server_figures(&mut run.by_group[index]);
+        Some(Failure::InGroup(
+            run.group(index).name().into(),
+            Box::new(failure?),
+        ))
+    }
+
+    /// Fills in the figures of the named group that `view` shows, or else the run's total. `meant` are the nodes that
+    /// should have taken load. Returns those, with any others that did.
     fn add_figures(
         &self,
         run: &mut Run,
-        context: &GroupContext,
         view: View,
+        meant: Vec<usize>,
         totals: &mut Totals,
         seconds: &mut Seconds,
         end: Instant,
     ) -> Vec<usize> {
+        let figures = run.figures_mut(view.index);
+        let topology = self.contexts.run.topology();
         let (measurement, record, start) = (self.measurement, view.record, view.record.start);
-        run.started_at = measurement.started_at;
-        run.turns = measurement.takes_turns.then_some(record.turns);
-        run.warmup_seconds = measurement.warmup_seconds;
-        run.environment.late_start_seconds = measurement.late_start_seconds;
+        figures.started_at = measurement.started_at;
+        figures.turns = measurement.takes_turns.then_some(record.turns);
+        figures.warmup_seconds = measurement.warmup_seconds;
+        figures.environment.late_start_seconds = measurement.late_start_seconds;
         let longest_pause = view.outcomes().map(|outcome| outcome.longest_pause).max();
-        run.environment.longest_pause_seconds = longest_pause.map(f64::from);
-        run.environment.reply_wait_us = analysis::reply_wait(
+        figures.environment.longest_pause_seconds = longest_pause.map(f64::from);
+        figures.environment.reply_wait_us = analysis::reply_wait(
             view.sending_threads()
                 .map(|thread| &thread.outcome.reply_waits),
         );
 
         if let Some(most) = view
             .most_connections()
-            .filter(|&most| most < run.environment.connections)
+            .filter(|&most| most < figures.environment.connections)
         {
-            run.environment.connections = most;
+            figures.environment.connections = most;
         }
 
-        let nodes = servers::loaded_nodes(context, totals);
-        run.measured_from_seconds = Some(0.0);
-        run.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
-        run.seconds = (end > start && totals.ledger.due > 0).then(|| end.seconds_since(start));
-        totals.save_in(run);
+        let nodes = servers::loaded_nodes(&topology, &meant, totals);
+        figures.measured_from_seconds = Some(0.0);
+        figures.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
+        figures.seconds = (end > start && totals.ledger.due > 0).then(|| end.seconds_since(start));
+        totals.save_in(figures);
         // An operation may be given up after the measured time, or a job consumed, and the timeline shows that too.
-        let outlasts = run.ledger.lost + run.ledger.unsent > 0 || run.queue.is_some();
+        let outlasts = figures.ledger.lost + figures.ledger.unsent > 0 || figures.jobs().is_some();
         let shown_end = if outlasts {
             view.stopped_at()
         } else {
             end.min(record.end)
         };
-        run.timeline = seconds.finish(shown_end.seconds_since(start));
-        run.outages = view.outages();
-        servers::add_server_figures(run, context, &measurement.snapshots, &nodes, start);
+        figures.timeline = seconds.finish(shown_end.seconds_since(start));
+        figures.outages = view.outages();
+        let server =
+            servers::add_server_figures(figures, &topology, &measurement.snapshots, &nodes, start);
         // Only the threads that send can limit the throughput.
         let client_cpu = view
             .sending_threads()
@@ -215,60 +233,70 @@ impl<'a> Sources<'a> {
         let starved = view
             .sending_threads()
             .filter_map(|thread| thread.starved_percent);
-        run.bottleneck = analysis::bottleneck(run, client_cpu.collect(), starved.reduce(f64::max));
+        let bottleneck = analysis::bottleneck(
+            run.measured(view.index),
+            &server,
+            client_cpu.collect(),
+            starved.reduce(f64::max),
+        );
+        run.figures_mut(view.index).bottleneck = bottleneck;
+        if view.index.is_none() {
+            run.server = server;
+        }
         nodes
     }
 
-    /// What a drill's gates judge, from the whole run's outages. For each load, `blocks` says how long it may
-    /// block on purpose, and `of_loads` what it did when.
-    fn add_disruptions(
-        &self,
-        run: &mut Run,
-        blocks: &[Span],
-        of_loads: &[Seconds],
-        seconds: &Seconds,
-    ) {
+    /// Adds what a drill's gates judge, which follows from the whole run's outages.
+    /// `of_groups` says what each of the plan's groups did when, and `seconds` what they did together.
+    fn add_disruptions(&self, run: &mut Run, of_groups: &[Seconds], seconds: &Seconds) {
         primaries::add_changes(
             run,
-            self.whole,
+            &self.contexts.run,
             &self.measurement.snapshots,
             self.all.record.start,
         );
-        run.outages
-            .extend(analysis::drill::refusals(run, &seconds.slices));
-        run.stall_seconds = analysis::drill::stall(&witnesses(run, blocks, of_loads));
-        run.unseen_outage_seconds =
-            analysis::drill::longest_unseen_outage(run, &witnesses(run, blocks, of_loads));
+        let refusals = analysis::drill::refusals(run, &seconds.slices);
+        run.total.outages.extend(refusals);
+        let groups = self.contexts.groups().zip(of_groups);
+        let witnesses: Vec<_> = groups
+            .map(|(context, seconds)| Witness {
+                group: run.group(context.index),
+                longest_block: context.program.longest_block(),
+                slices: &seconds.slices,
+            })
+            .collect();
+        let stall = analysis::drill::stall(&witnesses);
+        let unseen = analysis::drill::longest_unseen_outage(run, &witnesses, stall);
+        run.stall_seconds = stall;
+        run.unseen_outage_seconds = unseen;
         run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     }
 
-    /// Adds the load's stages and verdicts, and returns why it failed, if it did. The whole run ended at `end`.
-    fn conclude_load(
+    /// Adds a group's stages and verdicts, and returns why it failed, if it did. The whole run ended at `end`.
+    fn conclude(
         &self,
         run: &mut Run,
-        load: &mut Load,
+        group: &mut GroupRecord,
         seconds: &Seconds,
         end: Instant,
     ) -> Option<Failure> {
-        load::add_course(
-            run,
-            load.main,
-            self.whole,
-            load.view,
-            end - load.view.record.start,
-        );
-        load::judge(run, load.main, &load.totals);
-        let unsettled = self.measurement.unsettled.filter(|_| load.main.place == 0);
-        run.warnings.extend(warming::warning(
-            &seconds.slices,
-            unsettled,
-            &self.whole.group.load,
-        ));
-        let imbalance = (!run.ledger.balances()).then_some(Failure::Imbalance);
-        (load.view.ending().map(Failure::Ended))
-            .or(load.wrong_counters.take())
+        let GroupRecord { context, view, .. } = *group;
+        let index = context.index;
+        load::add_course(run.group_mut(index), context, view, end - view.record.start);
+        run.group_mut(index).requirements = load::judge(run.group(index), context, &group.totals);
+        // A warm-up that did not settle is reported once, with the first group.
+        let unsettled = if index == 0 {
+            self.measurement.unsettled
+        } else {
+            None
+        };
+        let still_warming = warming::warning(&seconds.slices, unsettled, run.plan.warmup);
+        run.group_mut(index).warnings.extend(still_warming);
+        let imbalance = (!run.group(index).ledger.balances()).then_some(Failure::Imbalance);
+        (view.ending().map(Failure::Ended))
+            .or(group.wrong_counters.take())
             .or(imbalance)
-            .or_else(|| gate::why_incomplete(run).map(Failure::Incomplete))
+            .or_else(|| gate::why_incomplete(run.group(index)).map(Failure::Incomplete))
     }
 
     fn evidence(&self) -> analysis::Evidence<'a> {
@@ -290,56 +318,54 @@ impl<'a> Sources<'a> {
     }
 }
 
-fn witnesses<'a>(run: &'a Run, blocks: &[Span], seconds: &'a [Seconds]) -> Vec<Witness<'a>> {
-    let loads = run.loads().iter().zip(blocks).zip(seconds);
-    loads
-        .map(|((load, &longest_block), seconds)| Witness {
-            load,
-            longest_block,
-            slices: &seconds.slices,
-        })
-        .collect()
-}
-
 /// What a run takes from its groups' finished figures.
 fn add_up_groups(run: &mut Run) {
-    for (second, interval) in run.timeline.iter_mut().enumerate() {
+    for (second, interval) in run.total.timeline.iter_mut().enumerate() {
         let own = run
-            .groups
+            .by_group
             .iter()
             .filter_map(|group| group.timeline.get(second));
         interval.due = own.map(|interval| interval.due).sum();
     }
-    run.stages = Stage::sum(run.groups.iter().map(|group| &group.stages[..])).unwrap_or_default();
+    run.total.stages =
+        Stage::sum(run.by_group.iter().map(|group| &group.stages[..])).unwrap_or_default();
     // The rates of different loads break away at different times.
-    for stage in run.stages.iter_mut().filter(|_| run.groups.len() > 1) {
+    for stage in run
+        .total
+        .stages
+        .iter_mut()
+        .filter(|_| run.by_group.len() > 1)
+    {
         stage.breakaway_rate = None;
     }
     gate::gather_groups(run);
-    for group in &run.groups {
+    for (figures, group) in run.by_group.iter().zip(&run.plan.groups) {
         let named = |warning: &Warning| {
             Warning::new(
                 warning.code,
                 format!("In {}: {}", group.name, warning.message),
             )
         };
-        run.warnings.extend(group.warnings.iter().map(named));
+        run.total
+            .warnings
+            .extend(figures.warnings.iter().map(named));
     }
 }
 
-fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
-    run.notes.extend(analysis::replies_waited(run));
-    run.notes.extend(analysis::sends_lagged(run));
+fn add_remarks(run: &mut Run, context: &RunContext, record: PassRecord) {
+    run.total.notes.extend(analysis::replies_waited(run));
+    run.total.notes.extend(analysis::sends_lagged(run));
     // What the prefill found comes first, as it explains what follows.
-    let (of_prefill, of_loads) = std::mem::take(&mut run.warnings)
+    let (of_prefill, of_groups) = std::mem::take(&mut run.total.warnings)
         .into_iter()
         .partition(|warning| warning.code == Code::Evictions);
-    run.warnings = of_prefill;
-    for warning in analysis::warnings(run)
+    run.total.warnings = of_prefill;
+    for warning in analysis::warnings(run.whole())
         .into_iter()
-        .chain::<Vec<_>>(of_loads)
+        .chain::<Vec<_>>(of_groups)
     {
         match run
+            .total
             .warnings
             .iter_mut()
             .find(|earlier| earlier.code == warning.code)
@@ -347,55 +373,58 @@ fn add_remarks(run: &mut Run, main: &GroupContext, record: PassRecord) {
             Some(earlier) if earlier.code == Code::Evictions => {
                 earlier.message += " More were evicted during the run."
             }
-            _ => run.warnings.push(warning),
+            _ => run.total.warnings.push(warning),
         }
     }
-    if let Some(primary) = main
+    if let Some(primary) = context
         .servers
         .lone_primary()
-        .filter(|_| main.servers.target.read_from == ReadFrom::Replica)
+        .filter(|_| context.servers.target.read_from == ReadFrom::Replica)
     {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
         );
-        run.warnings.push(Warning::new(Code::NoReplica, message));
+        run.total
+            .warnings
+            .push(Warning::new(Code::NoReplica, message));
     }
     for thread in record.threads {
-        run.warnings.extend(thread.warnings);
-        run.notes.extend(thread.notes);
+        run.total.warnings.extend(thread.warnings);
+        run.total.notes.extend(thread.notes);
     }
 }
 
 /// Hides passwords wherever a server's words may have carried them in.
 pub fn scrub(run: &mut Run, secrets: &[Secret]) {
-    run.groups
-        .iter_mut()
-        .for_each(|group| scrub(group, secrets));
-    let settings = run
-        .environment
-        .server
-        .iter_mut()
-        .flat_map(|server| server.settings.values_mut());
-    let texts = (run.failure.iter_mut())
-        .chain(run.errors.iter_mut().map(|group| &mut group.sample))
-        .chain(run.outages.iter_mut().map(|outage| &mut outage.cause))
-        .chain(run.events.iter_mut().map(|event| &mut event.reply))
-        .chain(run.warnings.iter_mut().map(|warning| &mut warning.message))
-        .chain(run.audit.iter_mut().flat_map(|audit| {
-            audit
-                .interruptions
-                .iter_mut()
-                .flat_map(|it| &mut it.cause)
-                .chain(&mut audit.unread_because)
-        }))
-        .chain(&mut run.notes)
-        .chain(
-            run.queue
-                .iter_mut()
-                .flat_map(|queue| &mut queue.consumer_failure),
-        )
-        .chain(settings);
-    for text in texts {
-        secrets.iter().for_each(|secret| *text = secret.scrub(text));
+    let scrub = |text: &mut String| {
+        for secret in secrets {
+            *text = secret.scrub(text);
+        }
+    };
+    for event in &mut run.events {
+        scrub(&mut event.reply);
+    }
+    if let Some(audit) = &mut run.audit {
+        let causes = audit.interruptions.iter_mut().flat_map(|it| &mut it.cause);
+        causes.chain(&mut audit.unread_because).for_each(scrub);
+    }
+    for figures in run.all_figures_mut() {
+        let servers = figures.environment.server.iter_mut();
+        (figures.failure.iter_mut())
+            .chain(figures.errors.iter_mut().map(|group| &mut group.sample))
+            .chain(figures.outages.iter_mut().map(|outage| &mut outage.cause))
+            .chain(
+                figures
+                    .warnings
+                    .iter_mut()
+                    .map(|warning| &mut warning.message),
+            )
+            .chain(&mut figures.notes)
+            .chain(figures.deliveries.iter_mut().filter_map(|kind| match kind {
+                Deliveries::Jobs(jobs) => jobs.consumer_failure.as_mut(),
+                _ => None,
+            }))
+            .chain(servers.flat_map(|server| server.settings.values_mut()))
+            .for_each(scrub);
     }
 }

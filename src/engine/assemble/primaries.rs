@@ -1,9 +1,9 @@
 //! Each change of primary or restart as an event, whoever caused it.
 
-use crate::generator::GroupContext;
+use crate::generator::RunContext;
 use crate::plan::drill::Action;
 use crate::results::Run;
-use crate::results::run::{EventKind, EventResult};
+use crate::results::figures::{EventKind, EventResult};
 use crate::system::clock::{Clock, Instant};
 use crate::target::watch::Snapshot;
 
@@ -26,9 +26,9 @@ fn restart(start_seconds: f64, reply: String) -> EventResult {
 }
 
 /// Comes after the run has its outages.
-pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], start: Instant) {
-    let rested = Clock::SYSTEM.now() - whole.run.clock.now();
-    let seen = whole
+pub fn add_changes(run: &mut Run, context: &RunContext, snapshots: &[Snapshot], start: Instant) {
+    let rested = Clock::SYSTEM.now() - context.clock.now();
+    let seen = context
         .servers
         .takeovers()
         .into_iter()
@@ -36,10 +36,10 @@ pub fn add_changes(run: &mut Run, whole: &GroupContext, snapshots: &[Snapshot], 
     let mut changes: Vec<_> = seen
         .map(|it| event(it.at.seconds_since(start + rested), it.description))
         .collect();
-    if changes.is_empty() && whole.plan.drill.faults.is_empty() {
-        changes = new_processes(run, whole, snapshots, start);
+    if changes.is_empty() && context.plan.drill.faults.is_empty() {
+        changes = new_processes(run, context, snapshots, start);
     }
-    doubt_failovers(run, whole, &changes);
+    doubt_failovers(run, context, &changes);
     run.events.extend(changes);
     explain_loading(run);
     run.events
@@ -57,7 +57,7 @@ fn explain_loading(run: &mut Run) {
         .filter(|event| is_restart(event))
         .map(|event| event.start_seconds)
         .collect();
-    for outage in run.outages.iter_mut().filter(|outage| outage.loading) {
+    for outage in run.total.outages.iter_mut().filter(|outage| outage.loading) {
         // The servers are sampled once a second, so a restart may be noticed that much later.
         let during = outage.start_seconds..=outage.start_seconds + outage.seconds + 1.0;
         outage.cause = if restarts.iter().any(|at| during.contains(at)) {
@@ -69,8 +69,8 @@ fn explain_loading(run: &mut Run) {
 }
 
 /// A Sentinel or a cluster takes the order to fail over, and may then give up.
-fn doubt_failovers(run: &mut Run, whole: &GroupContext, changes: &[EventResult]) {
-    let faults = whole.plan.drill.faults.iter();
+fn doubt_failovers(run: &mut Run, context: &RunContext, changes: &[EventResult]) {
+    let faults = context.plan.drill.faults.iter();
     let titles: Vec<_> = faults
         .filter(|fault| fault.action == Action::Failover)
         .map(|fault| fault.title())
@@ -89,11 +89,11 @@ fn doubt_failovers(run: &mut Run, whole: &GroupContext, changes: &[EventResult])
 /// A managed service or a proxy keeps its address, so only the process behind it tells.
 fn new_processes(
     run: &Run,
-    whole: &GroupContext,
+    context: &RunContext,
     snapshots: &[Snapshot],
     start: Instant,
 ) -> Vec<EventResult> {
-    let (topology, mut changes) = (whole.topology(), Vec::new());
+    let (topology, mut changes) = (context.topology(), Vec::new());
     for node in topology.primaries() {
         let told = snapshots
             .iter()

@@ -1,15 +1,16 @@
 //! Puts what the servers said of themselves into a run.
 
-use crate::generator::GroupContext;
+use crate::results::Figures;
 use crate::results::Run;
+use crate::results::server::ServerStats;
 use crate::results::totals::{Row, Totals};
 use crate::system::clock::Instant;
+use crate::target::topology::Topology;
 use crate::target::watch::{self, Snapshot};
 
 /// The nodes that took load or should have. The totals are left with a row for each, in the same order,
 /// unless it is unknown which node answered, as it is with a client library.
-pub fn loaded_nodes(main: &GroupContext, totals: &mut Totals) -> Vec<usize> {
-    let (topology, loaded) = (main.topology(), main.nodes());
+pub fn loaded_nodes(topology: &Topology, loaded: &[usize], totals: &mut Totals) -> Vec<usize> {
     let name = |node: usize| topology.nodes[node].address.to_string();
     if totals.nodes.is_empty() && topology.nodes.len() == 1 {
         totals.nodes.push(totals.as_row(name(0)));
@@ -31,20 +32,20 @@ pub fn loaded_nodes(main: &GroupContext, totals: &mut Totals) -> Vec<usize> {
     nodes
 }
 
+/// Gives the nodes and the timeline their servers' figures, and returns the sum over `nodes`.
 pub fn add_server_figures(
-    run: &mut Run,
-    main: &GroupContext,
+    figures: &mut Figures,
+    topology: &Topology,
     snapshots: &[Snapshot],
     nodes: &[usize],
     start: Instant,
-) {
-    let topology = main.topology();
+) -> Option<ServerStats> {
     let change = |nodes: &[usize]| match snapshots {
         [first, .., last] => watch::change(first, last, nodes),
         _ => None,
     };
-    run.server = change(nodes);
-    for (result, &node) in run.nodes.iter_mut().zip(nodes) {
+
+    for (result, &node) in figures.nodes.iter_mut().zip(nodes) {
         result.role = if topology.nodes[node].primary.is_some() {
             "replica"
         } else {
@@ -65,11 +66,12 @@ pub fn add_server_figures(
         // Over a sliver of time, a server's CPU figures are noise.
         if let (Some(from), Some(to)) = (time(&pair[0]), time(&pair[1]))
             && to - from >= 0.1
-            && let Some(interval) = run.timeline.get_mut(from.midpoint(to) as usize)
+            && let Some(interval) = figures.timeline.get_mut(from.midpoint(to) as usize)
         {
             interval.server = watch::second(&pair[0], &pair[1], nodes);
         }
     }
+    change(nodes)
 }
 
 /// Unknown if the servers also worked for others, as they do for a run's other parts.
@@ -77,20 +79,20 @@ pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> 
     let [first, .., last] = snapshots else {
         return None;
     };
-    let served_others = run.plan.load.own_part().of > 1
+    let served_others = run.plan.own_part().of > 1
         || run
             .reconciliation
             .as_ref()
             .is_some_and(|counts| counts.agrees == Some(false));
     let seconds = watch::cpu_seconds(first, last, nodes)?;
-    (run.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.ledger.ok as f64)
+    (run.total.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.total.ledger.ok as f64)
 }
 
 /// A group's bottleneck follows from these figures, but they are the whole run's.
-pub fn remove_server_figures(run: &mut Run) {
-    run.server = None;
-    run.nodes.iter_mut().for_each(|node| node.server = None);
-    run.timeline
+pub fn remove_server_figures(figures: &mut Figures) {
+    figures.nodes.iter_mut().for_each(|node| node.server = None);
+    figures
+        .timeline
         .iter_mut()
         .for_each(|interval| interval.server = None);
 }

@@ -8,8 +8,7 @@ use roaring::RoaringTreemap;
 use crate::engine::coordinator::PassRecord;
 use crate::generator::load_threads::Finished;
 use crate::generator::{Downtime, Ending, GroupContext, Outcome};
-use crate::plan::{Generator, Source};
-use crate::results::run::{Outage, join_outages};
+use crate::results::figures::{Outage, join_outages};
 use crate::results::totals::Totals;
 use crate::system::clock::Instant;
 
@@ -18,7 +17,7 @@ pub struct View<'a> {
     pub groups: &'a [Arc<GroupContext>],
     pub record: &'a PassRecord,
     /// Of the load among the run's. `None` for all.
-    pub place: Option<usize>,
+    pub index: Option<usize>,
 }
 
 impl<'a> View<'a> {
@@ -30,12 +29,12 @@ impl<'a> View<'a> {
             .iter()
             .map(|&group| &*self.groups[group]);
         let threads = owners.zip(&self.record.threads);
-        threads.filter(move |(context, _)| self.place.is_none_or(|place| context.place == place))
+        threads.filter(move |(context, _)| self.index.is_none_or(|index| context.index == index))
     }
 
     fn of_all(self) -> View<'a> {
         View {
-            place: None,
+            index: None,
             ..self
         }
     }
@@ -47,7 +46,7 @@ impl<'a> View<'a> {
     /// The threads whose operations are in the ledger.
     pub fn sending_threads(self) -> impl Iterator<Item = &'a Finished> {
         self.threads()
-            .filter_map(|(context, thread)| context.group.source.sends().then_some(thread))
+            .filter_map(|(context, thread)| context.is_counted().then_some(thread))
     }
 
     /// The most connections that its sending groups had open at once, if their number changes during the run.
@@ -55,11 +54,11 @@ impl<'a> View<'a> {
         let own = self
             .groups
             .iter()
-            .filter(|context| self.place.is_none_or(|place| context.place == place));
-        let senders: Vec<_> = own.filter(|context| context.group.source.sends()).collect();
+            .filter(|context| self.index.is_none_or(|index| context.index == index));
+        let senders: Vec<_> = own.filter(|context| context.is_counted()).collect();
         let is_counted = senders
             .iter()
-            .all(|context| context.group.generator == Generator::Native)
+            .all(|context| !context.group.generator.is_library())
             && senders
                 .iter()
                 .any(|context| context.group.load.connections_profile.is_some());
@@ -76,10 +75,8 @@ impl<'a> View<'a> {
     }
 
     /// The tickets of the jobs that its producers enqueued, or that its consumers got.
-    pub fn jobs(self, source: Source) -> RoaringTreemap {
-        let own = self
-            .threads()
-            .filter(|(context, _)| context.group.source == source);
+    pub fn jobs(self, is_wanted: fn(&GroupContext) -> bool) -> RoaringTreemap {
+        let own = self.threads().filter(|(context, _)| is_wanted(context));
         own.fold(RoaringTreemap::new(), |all, (_, thread)| {
             all | &thread.outcome.jobs
         })
@@ -98,7 +95,7 @@ impl<'a> View<'a> {
 
     /// Where the measured time of this load ends. Consumers are measured for as long as the others.
     pub fn measured_end(self, main: &GroupContext, totals: &Totals, has_failed: bool) -> Instant {
-        let (load, start) = (&main.group.load, self.record.start);
+        let start = self.record.start;
         let threads = if main.is_sender() {
             self
         } else {
@@ -108,9 +105,10 @@ impl<'a> View<'a> {
         let ends = threads.filter(|(context, _)| context.is_sender());
         // Giving up on a server does not shorten the time in which it served nothing.
         let was_given_up = has_failed && (self.had_outage() || totals.ledger.lost > 0);
-        let planned = load
+        let planned = main
+            .group
             .time_limit()
-            .filter(|_| was_given_up && load.requests.is_none());
+            .filter(|_| was_given_up && main.group.load.requests.is_none());
         (ends.map(|(_, thread)| thread.outcome.ended_at))
             .chain(totals.last_reply)
             .chain(planned.map(|duration| start + duration))
@@ -136,7 +134,7 @@ impl<'a> View<'a> {
                 .threads()
                 .filter(|(context, _)| context.is_sender() && !context.program.blocks())
         };
-        let is_audited = self.groups[0].plan.drill.audit.is_some();
+        let is_audited = self.groups[0].run.plan.drill.audit.is_some();
         let has_better_witness = |downtime: &Downtime| {
             (is_audited && downtime.recovered)
                 || witnesses().any(|(_, Finished { outcome, .. })| {

@@ -4,8 +4,11 @@ use super::recordings::Recording;
 use super::servers::{self, Fault, Request, Servers};
 use super::threads::Threads;
 use super::{MS, draw_faults, nanos, together};
+use crate::plan::Source;
+use crate::plan::{GroupPlan, Schedule};
 use crate::plan::{Layout, Load, Operation, Plan, Replay, Span};
 use crate::results::Run;
+use crate::traffic::Horizon;
 use crate::traffic::Survey;
 use crate::workload::random::{SplitMix, below};
 
@@ -46,13 +49,15 @@ pub struct Record {
 
 fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64) -> Plan {
     let mut plan = shared.clone();
-    plan.load = Load {
+    plan.groups[0].load = Load {
         connections: 3 + roll(6) as u32,
         pipeline: 1 + roll(3) as u32,
         threads: Some(1 + roll(2) as u32),
-        rate: (roll(2) == 0).then(|| (3 + roll(200)) as f64),
-        ..plan.load
+        ..shared.groups[0].load.clone()
     };
+    if roll(2) == 0 {
+        plan.groups[0].schedule = Schedule::constant((3 + roll(200)) as f64);
+    }
     let (name, command) = match traffic {
         Traffic::Increments => ("increments", Some("INCR i:__id__".into())),
         Traffic::Pops(block) => (
@@ -62,25 +67,29 @@ fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64)
         Traffic::Replay(..) => ("replay", None),
     };
     plan.name = name.into();
-    plan.workload.operations = Vec::from_iter(command.map(|text| Operation::parse(&text).unwrap()));
+    plan.groups[0].source = Source::mix(Vec::from_iter(
+        command.map(|text| Operation::parse(&text).unwrap()),
+    ));
     if let Traffic::Replay(recording, speed) = traffic {
         let replay = Replay {
             files: vec![recording.path.clone()],
-            speed: speed.map(|times| times as f64),
+
             passes: Some(1),
             ..Replay::default()
         };
-        let recorded_rate = Survey::for_plan(&plan, &replay)
+        let recorded_rate = Survey::of(&plan.group(0), &replay, Horizon::WHOLE)
             .unwrap()
-            .rate(&plan.target, &plan.load);
-        plan.load.rate = replay.speed.map(|times| times * recorded_rate.unwrap());
-        plan.load.pipeline = if speed.is_some() {
-            1000
-        } else {
-            plan.load.pipeline
-        };
-        plan.load.ends_with_recording = true;
-        plan.workload.replay = Some(replay);
+            .rate(&plan.target, &plan.groups[0].load);
+        let group = &mut plan.groups[0];
+        group.source = Source::Recording(replay);
+        group.schedule = Schedule::ClosedLoop;
+        if let Some(speed) = speed.map(|times| times as f64) {
+            group.schedule = Schedule::Recorded {
+                speed,
+                mean_rate: Some(speed * recorded_rate.unwrap()),
+            };
+            group.load.pipeline = 1000;
+        }
     }
     let limits = [
         format!("outage<{}ms", [120, 200, 700, 1500][roll(4) as usize]),
@@ -91,7 +100,7 @@ fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64)
             [10, 100, 5000][roll(3) as usize]
         ),
     ];
-    plan.requirements = limits
+    plan.groups[0].requirements = limits
         .iter()
         .filter(|_| roll(2) == 0)
         .map(|limit| limit.parse().unwrap())
@@ -110,9 +119,9 @@ impl<'a> Case<'a> {
         } else {
             Layout::Cluster
         };
-        shared.workload.seed = seed;
-        shared.load.duration = Some(Span::millis(800 + roll(2700)));
-        shared.load.timeout = Span::millis(2500 + roll(3000));
+        shared.groups[0].data.seed = seed;
+        shared.groups[0].load.duration = Some(Span::millis(800 + roll(2700)));
+        shared.groups[0].load.timeout = Span::millis(2500 + roll(3000));
         let kinds = [
             Traffic::Increments,
             Traffic::Pops((10 + roll(400)) * MS),
@@ -160,37 +169,37 @@ impl<'a> Case<'a> {
     }
 
     pub fn describe(&self, record: &Record) -> String {
-        let load = |plan: &Plan| {
+        let load = |group: GroupPlan| {
             let Load {
                 connections,
                 pipeline,
                 threads,
-                rate,
                 duration,
                 timeout,
                 ..
-            } = plan.load;
-            let limits: Vec<_> = plan.requirements.iter().map(ToString::to_string).collect();
+            } = group.load;
+            let rate = group.schedule.mean_rate();
+            let limits: Vec<_> = group.requirements.iter().map(ToString::to_string).collect();
             format!(
                 "{} {connections}x{pipeline} threads {threads:?} rate {rate:?} for {duration:?} timeout {timeout} {limits:?}",
-                plan.name
+                group.name()
             )
         };
         let (run, loads) = (
             &record.run,
-            self.plan.loads().iter().map(load).collect::<Vec<_>>(),
+            self.plan.group_plans().map(load).collect::<Vec<_>>(),
         );
         format!(
             "{loads:#?}\n{:?}, {} nodes, latency {}\n{:?}\n{:?} {:?} stall {:?} unseen {:?}\n{:?}",
             self.faults,
             self.nodes,
             self.latency,
-            run.ledger,
-            run.failure,
-            run.outages,
+            run.total.ledger,
+            run.total.failure,
+            run.total.outages,
             run.stall_seconds,
             run.unseen_outage_seconds,
-            run.requirements
+            run.total.requirements
         )
     }
 }

@@ -1,5 +1,7 @@
 //! What a run of several loads must report, worked out from its plan, its recording and the servers' log.
 
+use crate::plan::GroupPlan;
+use crate::results::Measured;
 use std::collections::HashMap;
 
 use super::mixed::{Case, Record, Traffic};
@@ -8,10 +10,10 @@ use super::servers::Request;
 use super::{MS, SECOND};
 use crate::analysis::gate;
 use crate::error::Exit;
+use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
-use crate::plan::{Plan, Requirement};
-use crate::results::run::Gate;
-use crate::results::{Run, Status};
+use crate::results::Status;
+use crate::results::figures::Gate;
 
 /// The manual calls a wait an outage from this length on.
 const SHORTEST_OUTAGE: u64 = 100 * MS;
@@ -22,9 +24,9 @@ const MARGIN: u64 = 150 * MS;
 
 /// One load, with what the run and the servers say of it.
 struct Seen<'a> {
-    plan: &'a Plan,
+    plan: GroupPlan<'a>,
     traffic: Traffic<'a>,
-    run: &'a Run,
+    run: Measured<'a>,
     requests: Vec<&'a Request>,
 }
 
@@ -45,10 +47,9 @@ impl Seen<'_> {
 pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
     let loads: Vec<_> = (case
         .plan
-        .loads()
-        .iter()
+        .group_plans()
         .zip(&case.traffic)
-        .zip(record.run.loads()))
+        .zip(record.run.groups()))
     .map(|((plan, &traffic), run)| Seen {
         plan,
         traffic,
@@ -72,7 +73,7 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
         }
     }
     expect!(
-        record.run.ledger.ok == loads.iter().map(Seen::answered).sum::<u64>(),
+        record.run.total.ledger.ok == loads.iter().map(Seen::answered).sum::<u64>(),
         "the total is not the sum of the groups"
     );
     check_outage(case, record, &loads)?;
@@ -80,12 +81,12 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
     for load in &loads {
         for limit in &load.plan.requirements {
             let gate = verdict_on(limit, load, record)
-                .ok_or(format!("{limit} of {} was not judged", load.plan.name))?;
+                .ok_or(format!("{limit} of {} was not judged", load.plan.name()))?;
             let expected = is_met(limit, case, record, load, &loads);
             expect!(
                 expected.is_none_or(|met| met == gate.met),
                 "{limit} of {} must be {expected:?}",
-                load.plan.name
+                load.plan.name()
             );
             are_all_met &= gate.met;
         }
@@ -109,12 +110,12 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
 }
 
 fn verdict_on<'a>(limit: &Requirement, load: &Seen, record: &'a Record) -> Option<&'a Gate> {
-    record.run.requirements.iter().find(|gate| {
+    record.run.total.requirements.iter().find(|gate| {
         gate.requirement == limit.to_string()
             && gate
                 .group
                 .as_ref()
-                .is_none_or(|group| *group == load.plan.name)
+                .is_none_or(|group| *group == load.plan.name())
     })
 }
 
@@ -122,7 +123,7 @@ fn check_ledger(load: &Seen) -> Result<(), String> {
     let (ledger, sent, name) = (
         &load.run.ledger,
         load.requests.len() as u64,
-        &load.plan.name,
+        load.plan.name(),
     );
     expect!(
         (ledger.ok, ledger.lost) == (load.answered(), sent - load.answered()),
@@ -194,7 +195,7 @@ fn check_replay(
         ledger.due <= due.len() as u64 && ledger.errors <= apart,
         "more fell due or failed than was recorded"
     );
-    if speed.is_some() && record.run.status == Status::Complete {
+    if speed.is_some() && record.run.total.status == Status::Complete {
         expect!(ledger.due == due.len() as u64, "{} fell due", due.len());
         expect!(
             ledger.errors == apart || ledger.unsent > 0,
@@ -207,11 +208,10 @@ fn check_replay(
 /// The longest that a fault kept any load waiting beyond what a sound server takes.
 fn longest_wait(case: &Case, record: &Record) -> u64 {
     // What happens after the sending has ended is no part of the run, unless it delays a reply that was plainly due.
-    let end = record.start + case.plan.load.duration.unwrap().0;
+    let end = record.start + case.plan.groups[0].load.duration.unwrap().0;
     let pops = case
         .plan
-        .loads()
-        .iter()
+        .group_plans()
         .zip(&case.traffic)
         .find(|(_, traffic)| matches!(traffic, Traffic::Pops(_)));
     let pipeline_of_pops = pops.map_or(0, |(plan, _)| u64::from(plan.load.pipeline));
@@ -242,7 +242,7 @@ fn longest_wait(case: &Case, record: &Record) -> u64 {
         };
         fault.is_kill && record.requests.iter().any(is_its_loss)
     });
-    let end = end.min(record.start + (record.run.seconds.unwrap_or(0.0) * 1e9) as u64);
+    let end = end.min(record.start + (record.run.total.seconds.unwrap_or(0.0) * 1e9) as u64);
     killed
         .map(|fault| fault.during.end.min(end).saturating_sub(fault.during.start))
         .fold(frozen, u64::max)
@@ -263,7 +263,7 @@ fn check_outage(case: &Case, record: &Record, loads: &[Seen]) -> Result<(), Stri
     let is_dense = |load: &Seen| {
         case.nodes == 1
             && matches!(load.traffic, Traffic::Increments)
-            && load.plan.load.rate.is_none()
+            && load.plan.schedule.mean_rate().is_none()
     };
     if reported.is_finite() && loads.len() == 1 && is_dense(&loads[0]) {
         let most = all_faults.saturating_add(2 * (MARGIN + case.latency));
@@ -284,11 +284,20 @@ fn is_met(
     match limit.metric {
         Metric::Outage => {
             let wait = longest_wait(case, record);
-            let is_still_out = record.run.status == Status::Failed
-                && record.run.outages.iter().any(|outage| !outage.recovered);
+            let is_still_out = record.run.total.status == Status::Failed
+                && record
+                    .run
+                    .total
+                    .outages
+                    .iter()
+                    .any(|outage| !outage.recovered);
             let is_watchful = |load: &Seen| {
                 matches!(load.traffic, Traffic::Increments)
-                    && load.plan.load.rate.is_none_or(|rate| rate > 60.0)
+                    && load
+                        .plan
+                        .schedule
+                        .mean_rate()
+                        .is_none_or(|rate| rate > 60.0)
             };
             if is_still_out || (wait >= SHORTEST_OUTAGE && wait as f64 > limit.limit + MS as f64) {
                 Some(false)
@@ -313,7 +322,7 @@ fn is_met(
                 (is_calm
                     && most == ledger.due
                     && limit.limit >= (5 * SECOND) as f64
-                    && load.plan.load.rate.is_none())
+                    && load.plan.schedule.mean_rate().is_none())
                 .then_some(true)
             }
         }

@@ -21,7 +21,9 @@ mod recordings;
 mod servers;
 mod threads;
 
+use crate::plan::Source;
 use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
+use crate::plan::{Group, Rate, Schedule};
 use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
@@ -50,13 +52,14 @@ fn instant(nanos: u64) -> Instant {
     Instant::after_zero(Span(nanos))
 }
 
-fn together(groups: Vec<Plan>) -> Plan {
-    let mut plan = Plan {
-        groups,
-        ..Plan::default()
+/// A plan whose named groups are the only groups of these.
+fn together(plans: Vec<Plan>) -> Plan {
+    let named = |mut plan: Plan| Group {
+        name: plan.name,
+        ..plan.groups.remove(0)
     };
-    plan.workload.operations.clear();
-    plan.sum_groups();
+    let mut plan = Plan::default();
+    plan.name_groups(plans.into_iter().map(named).collect(), &Group::default());
     plan
 }
 
@@ -122,26 +125,33 @@ impl Case {
             threads: Some(1 + roll(4) as u32),
             duration,
             requests,
-            rate,
-            arrivals: if rate.is_some() && roll(4) == 0 {
+            ..Load::default()
+        };
+        let mut plan = Plan::of(Group {
+            load,
+            ..Group::default()
+        });
+        let group = &mut plan.groups[0];
+        if let Some(per_second) = rate {
+            let arrivals = if roll(4) == 0 {
                 Arrivals::Poisson
             } else {
                 Arrivals::Constant
-            },
-            warmup: Span::millis(if roll(3) == 0 { 100 + roll(700) } else { 0 }),
-            timeout: Span::millis(400 + roll(3000)),
-            reconnect_every: (roll(8) == 0).then(|| 1 + roll(9)),
-            part: (parts > 1).then(|| Part::nth(roll(parts) as usize, parts as usize)),
-            ..Load::default()
-        };
-        let mut plan = Plan {
-            load,
-            ..Plan::default()
-        };
-        plan.workload.operations = vec![Operation::parse("INCR __key__").unwrap()];
-        plan.workload.streams =
+            };
+            group.schedule = Schedule::Rate(Rate {
+                per_second,
+                profile: None,
+                arrivals,
+            });
+        }
+        plan.warmup.time = Span::millis(if roll(3) == 0 { 100 + roll(700) } else { 0 });
+        group.load.timeout = Span::millis(400 + roll(3000));
+        group.load.reconnect_every = (roll(8) == 0).then(|| 1 + roll(9));
+        plan.part = (parts > 1).then(|| Part::nth(roll(parts) as usize, parts as usize));
+        plan.groups[0].source = Source::mix(vec![Operation::parse("INCR __key__").unwrap()]);
+        plan.groups[0].data.streams =
             [Streams::Shared, Streams::PerConnection, Streams::Identical][roll(3) as usize];
-        plan.workload.seed = seed;
+        plan.groups[0].data.seed = seed;
         let nodes = [1, 1, 2, 3][roll(4) as usize];
         plan.target.layout = if nodes == 1 {
             Layout::Single
@@ -152,7 +162,7 @@ impl Case {
             format!("errors<{}", 1 + roll(30)),
             format!("ops>{}.5", roll(200)),
         ];
-        plan.requirements = gates
+        plan.groups[0].requirements = gates
             .iter()
             .filter(|_| roll(2) == 0)
             .map(|gate| gate.parse().unwrap())
@@ -201,14 +211,14 @@ fn every_run_agrees_with_the_oracle() {
             Ok(None) => {}
             Err(cause) => failures.push(format!(
                 "seed {seed}: {cause}\n{:?}\n{:?}\n{:?} nodes {} latency {}\n{:?} {:?} {:?}\nstart {}",
-                case.plan.load,
-                case.plan.workload.streams,
+                case.plan.groups[0].load,
+                case.plan.groups[0].data.streams,
                 case.faults,
                 case.nodes,
                 case.latency,
-                record.run.ledger,
-                record.run.failure,
-                record.run.outages,
+                record.run.total.ledger,
+                record.run.total.failure,
+                record.run.total.outages,
                 record.start
             )),
         }

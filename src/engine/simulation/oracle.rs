@@ -4,8 +4,9 @@ use super::servers::{Fault, Request};
 use super::{Case, MS, Record, SECOND};
 use crate::analysis::gate;
 use crate::error::Exit;
+use crate::plan::Arrivals;
 use crate::plan::requirement::Metric;
-use crate::plan::{Arrivals, Load};
+use crate::plan::{Group, Plan};
 use crate::results::Status;
 
 /// Covers the longest wait between two attempts to connect.
@@ -21,15 +22,16 @@ struct Asked {
 }
 
 impl Asked {
-    fn of(load: &Load) -> Asked {
-        let (index, parts) = load.part.map_or((0, 1), |part| {
+    fn of(plan: &Plan) -> Asked {
+        let Group { load, schedule, .. } = &plan.groups[0];
+        let (index, parts) = plan.part.map_or((0, 1), |part| {
             (u64::from(part.number - 1), u64::from(part.of))
         });
         Asked {
             requests: load.requests.map(|all| (all + parts - 1 - index) / parts),
             duration: load.duration.map(|span| span.0),
-            rate: load.rate.map(|rate| (rate as u64, index, parts)),
-            is_even: load.rate.is_some() && load.arrivals == Arrivals::Constant,
+            rate: schedule.mean_rate().map(|rate| (rate as u64, index, parts)),
+            is_even: schedule.is_paced() && schedule.arrivals() == Arrivals::Constant,
         }
     }
 
@@ -48,7 +50,7 @@ impl Asked {
 
 /// Checks the run against the servers' log. Returns the expected exit code, if only one is right.
 pub(super) fn check(case: &Case, record: &Record) -> Result<Option<Exit>, String> {
-    let asked = Asked::of(&case.plan.load);
+    let asked = Asked::of(&case.plan);
     check_ledger(case, record)?;
     check_due(case, record, &asked)?;
     check_time(record, &asked)?;
@@ -73,7 +75,7 @@ fn successes(record: &Record) -> u64 {
 
 fn check_ledger(case: &Case, record: &Record) -> Result<(), String> {
     let (ledger, sent, ok) = (
-        &record.run.ledger,
+        &record.run.total.ledger,
         record.requests.len() as u64,
         successes(record),
     );
@@ -87,6 +89,7 @@ fn check_ledger(case: &Case, record: &Record) -> Result<(), String> {
     );
     let in_timeline = record
         .run
+        .total
         .timeline
         .iter()
         .fold((0, 0, 0), |(ok, lost, unsent), second| {
@@ -110,15 +113,16 @@ fn check_ledger(case: &Case, record: &Record) -> Result<(), String> {
         })
         .1;
     expect!(
-        most as u64 <= record.connections * u64::from(case.plan.load.pipeline),
+        most as u64 <= record.connections * u64::from(case.plan.groups[0].load.pipeline),
         "{most} were in flight"
     );
     Ok(())
 }
 
 fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> {
-    let (run, due) = (&record.run, record.run.ledger.due);
+    let (run, due) = (&record.run, record.run.total.ledger.due);
     let was_cut_short = run
+        .total
         .failure
         .as_ref()
         .is_some_and(|cause| !cause.contains("still out") && !cause.contains("fell due"));
@@ -160,7 +164,7 @@ fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> 
             );
         }
         None => expect!(
-            run.ledger.unsent == 0 || (case.nodes > 1 && !case.faults.is_empty()),
+            run.total.ledger.unsent == 0 || (case.nodes > 1 && !case.faults.is_empty()),
             "nothing held them back"
         ),
     }
@@ -189,8 +193,8 @@ fn check_due(case: &Case, record: &Record, asked: &Asked) -> Result<(), String> 
 
 fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
     let run = &record.run;
-    let Some((seconds, throughput)) = run.seconds.zip(run.ops_per_second) else {
-        expect!(run.ledger.due == 0, "operations fell due in no time");
+    let Some((seconds, throughput)) = run.total.seconds.zip(run.total.ops_per_second) else {
+        expect!(run.total.ledger.due == 0, "operations fell due in no time");
         return Ok(());
     };
     expect!(
@@ -218,10 +222,11 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
         (at_least..=duration.max(last_reply)).contains(&measured),
         "{measured} ns were measured, not {at_least} or more"
     );
-    let was_given_up = run.status == Status::Failed && asked.requests.is_none();
+    let was_given_up = run.total.status == Status::Failed && asked.requests.is_none();
     if was_given_up
-        || run.status == Status::Complete
+        || run.total.status == Status::Complete
         || run
+            .total
             .failure
             .as_ref()
             .is_some_and(|cause| cause.contains("still out"))
@@ -229,13 +234,16 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
         let intervals = asked
             .rate
             .filter(|_| asked.is_even)
-            .map_or(0, |(rate, _, parts)| run.ledger.due * parts * SECOND / rate);
-        let expected = match asked.requests == Some(run.ledger.due) {
+            .map_or(0, |(rate, _, parts)| {
+                run.total.ledger.due * parts * SECOND / rate
+            });
+        let expected = match asked.requests == Some(run.total.ledger.due) {
             true => at_least.max(intervals.min(duration)),
             false => duration.max(last_reply),
         };
         // The log does not show when unsent operations were given up.
-        let is_exact = run.ledger.unsent == 0 && run.outages.is_empty() || asked.requests.is_none();
+        let is_exact = run.total.ledger.unsent == 0 && run.total.outages.is_empty()
+            || asked.requests.is_none();
         expect!(
             measured + 2 >= expected && (!is_exact || measured <= expected + 2),
             "{measured} ns were measured, not {expected}"
@@ -245,15 +253,15 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
 }
 
 fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
-    let (plan, ledger) = (&case.plan, &record.run.ledger);
+    let (plan, ledger) = (&case.plan, &record.run.total.ledger);
     let (ok, lost) = (
         successes(record),
         record.requests.len() as u64 - successes(record),
     );
-    let seconds = record.run.seconds.unwrap_or(0.0);
+    let seconds = record.run.total.seconds.unwrap_or(0.0);
     let end = record.start + (seconds * 1e9) as u64;
     if ledger.due == 0 {
-        return plan.load.part.is_none().then_some(Exit::Failed);
+        return plan.part.is_none().then_some(Exit::Failed);
     }
     let last_end = record
         .requests
@@ -292,7 +300,8 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
         has_shown && fault.during.end > end + 20 * SECOND
     };
     let limit = |is_wanted: fn(Metric) -> bool| {
-        plan.requirements
+        plan.groups[0]
+            .requirements
             .iter()
             .find(|gate| is_wanted(gate.metric))
             .map(|gate| gate.limit)
@@ -304,7 +313,7 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
     // One short fault, well after the first answer and well before the end, is lived through.
     let is_survived = |fault: &&Fault| {
         let during = &fault.during;
-        let is_brief = during.end - during.start + 2 * MARGIN < plan.load.timeout.0;
+        let is_brief = during.end - during.start + 2 * MARGIN < plan.groups[0].load.timeout.0;
         is_brief
             && during.end + 2 * MARGIN < end
             && on_node(fault).any(|request| request.answered.is_some_and(|at| at < during.start))
@@ -315,7 +324,7 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
     {
         return None;
     }
-    let least_rate = limit(|metric| metric == Metric::Ops).filter(|_| plan.load.part.is_none());
+    let least_rate = limit(|metric| metric == Metric::Ops).filter(|_| plan.part.is_none());
     let breaks_gate = allowance.is_some_and(|most| lost as f64 >= most)
         || least_rate.is_some_and(|least| ok as f64 / seconds <= least);
     Some(if breaks_gate {

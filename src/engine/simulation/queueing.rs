@@ -1,5 +1,7 @@
 //! Spikes, ramps, groups and job queues against a server of known capacity, held to queueing arithmetic.
 
+use crate::plan::Source;
+use crate::plan::{Rate, Receivers, Schedule};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -122,6 +124,7 @@ impl Seen {
 
     fn warnings(&self) -> Vec<Code> {
         self.run
+            .total
             .warnings
             .iter()
             .map(|warning| warning.code)
@@ -154,13 +157,13 @@ fn sending(command: &str, rate: &str) -> Plan {
         name: command.into(),
         ..Plan::default()
     };
-    plan.load = Load {
-        duration: Some(length),
-        rate: Some(profile.count_until(length) / length.as_seconds()),
-        rate_profile: (profile.lowest() < profile.highest()).then_some(profile),
-        ..Load::default()
-    };
-    plan.workload.operations = vec![Operation::parse(command).unwrap()];
+    plan.groups[0].load.duration = Some(length);
+    plan.groups[0].schedule = Schedule::Rate(Rate {
+        per_second: profile.count_until(length) / length.as_seconds(),
+        profile: (profile.lowest() < profile.highest()).then_some(profile),
+        arrivals: Arrivals::Constant,
+    });
+    plan.groups[0].source = Source::mix(vec![Operation::parse(command).unwrap()]);
     plan
 }
 
@@ -173,8 +176,9 @@ fn queue(rate: &str, consumers: u32, work: Span) -> Plan {
             ..Queue::default()
         },
     );
-    (plan.workload.queue, plan.workload.operations) = (Some(queue), vec![queue.enqueue()]);
-    plan.workload.keys.count = 1;
+    plan.groups[0].receivers = Some(Receivers::Consumers(queue));
+    plan.groups[0].source = Source::mix(vec![queue.enqueue()]);
+    plan.groups[0].data.keys.count = 1;
     plan
 }
 
@@ -192,23 +196,25 @@ fn a_spikes_backlog_carries_over_until_the_spare_capacity_has_cleared_it() {
     // 2,000 a second too many for 1 s wait up to 2 s, and 500 to spare clear them in 4 s.
     for (threads, connections) in [(1, 1), (1, 50), (3, 48)] {
         let mut plan = sending("INCR a", "500 for 2s, 3k for 1s, 500 for 7s");
-        (plan.load.threads, plan.load.connections) = (Some(threads), connections);
+        (plan.groups[0].load.threads, plan.groups[0].load.connections) =
+            (Some(threads), connections);
         let run = simulate(&plan, MS).run;
-        let [before, spike, after] = &run.stages[..] else {
-            panic!("{:?}", run.stages)
+        let [before, spike, after] = &run.total.stages[..] else {
+            panic!("{:?}", run.total.stages)
         };
         assert_eq!(
-            [before.due, spike.due, after.due, run.ledger.ok],
+            [before.due, spike.due, after.due, run.total.ledger.ok],
             [1000, 3000, 3500, 7500]
         );
         assert_eq!(before.latency_us.max, Some(1000.0));
         assert_near(spike.backlog.map(|count| count as f64), 2000.0, 0.002);
-        assert_near(run.latency_us.max, 2e6, 0.03);
+        assert_near(run.total.latency_us.max, 2e6, 0.03);
         assert_near(spike.latency_us.p50, 1e6, 0.03);
         assert_near(spike.ops_per_second, 1000.0, 0.002);
         assert_near(spike.recovery_seconds, 4.0, 0.002);
         assert_eq!([before.recovered, after.recovered], [None; 2]);
         let due: Vec<_> = run
+            .total
             .timeline
             .iter()
             .filter_map(|second| second.due)
@@ -220,7 +226,7 @@ fn a_spikes_backlog_carries_over_until_the_spare_capacity_has_cleared_it() {
 #[test]
 fn a_backlog_that_outlasts_the_run_has_no_recovery_time() {
     let seen = simulate(&sending("INCR a", "500 for 1s, 3k for 1s, 500 for 2s"), MS);
-    let spike = &seen.run.stages[1];
+    let spike = &seen.run.total.stages[1];
     assert_eq!(
         (spike.recovered, spike.recovery_seconds),
         (Some(false), None)
@@ -231,7 +237,7 @@ fn a_backlog_that_outlasts_the_run_has_no_recovery_time() {
 #[test]
 fn each_second_of_a_ramp_has_its_rate_after_a_warm_up_at_the_first() {
     let mut plan = sending("INCR a", "100..1100 for 5s, 0 for 1s, 600..0 for 2s");
-    (plan.load.threads, plan.load.warmup) = (Some(3), Span::SECOND);
+    (plan.groups[0].load.threads, plan.warmup.time) = (Some(3), Span::SECOND);
     let seen = simulate(&plan, MS / 10);
     assert_eq!(
         seen.each_second("INCR"),
@@ -239,7 +245,10 @@ fn each_second_of_a_ramp_has_its_rate_after_a_warm_up_at_the_first() {
     );
     assert_eq!(seen.server.log["INCR"].len(), 100 + 3600);
     assert_eq!(
-        (seen.run.seconds, seen.run.stages[0].breakaway_rate),
+        (
+            seen.run.total.seconds,
+            seen.run.total.stages[0].breakaway_rate
+        ),
         (Some(8.0), None)
     );
     assert_eq!(seen.warnings(), []);
@@ -248,7 +257,9 @@ fn each_second_of_a_ramp_has_its_rate_after_a_warm_up_at_the_first() {
 #[test]
 fn poisson_arrivals_follow_a_ramp_within_chance() {
     let mut plan = sending("INCR a", "1k..9k for 4s");
-    plan.load.arrivals = Arrivals::Poisson;
+    if let Schedule::Rate(rate) = &mut plan.groups[0].schedule {
+        rate.arrivals = Arrivals::Poisson;
+    }
     let counts = simulate(&plan, MS / 100).each_second("INCR");
     let means = [2000.0, 4000.0, 6000.0, 8000.0];
     assert_ne!(counts, means);
@@ -260,14 +271,14 @@ fn poisson_arrivals_follow_a_ramp_within_chance() {
 #[test]
 fn latency_breaks_away_at_the_servers_capacity() {
     let run = simulate(&sending("INCR a", "200..1400 for 12s"), MS).run;
-    assert_near(run.stages[0].breakaway_rate, 1015.0, 0.015);
+    assert_near(run.total.stages[0].breakaway_rate, 1015.0, 0.015);
 }
 
 #[test]
 fn connections_open_and_close_with_their_stages() {
     let mut plan = sending("INCR a", "1 for 4s");
-    plan.load = Load {
-        rate: None,
+    plan.groups[0].schedule = Schedule::ClosedLoop;
+    plan.groups[0].load = Load {
         connections: 20,
         connections_profile: Some(
             "2 for 1s, 20 for 1s, 0 for 1s, 4..14 for 1s"
@@ -275,7 +286,7 @@ fn connections_open_and_close_with_their_stages() {
                 .unwrap(),
         ),
         threads: Some(2),
-        ..plan.load
+        ..plan.groups[0].load.clone()
     };
     let seen = simulate(&plan, MS);
     assert_eq!(
@@ -283,16 +294,19 @@ fn connections_open_and_close_with_their_stages() {
         [2, 20, 0, 4, 9]
     );
     // By Little's law, each waits for all the others.
-    assert_near(seen.run.stages[0].latency_us.p50, 2000.0, 0.002);
-    assert_near(seen.run.stages[1].latency_us.p50, 20_000.0, 0.002);
-    assert_eq!((seen.run.stages[2].due, seen.run.ledger.not_ok()), (0, 0));
+    assert_near(seen.run.total.stages[0].latency_us.p50, 2000.0, 0.002);
+    assert_near(seen.run.total.stages[1].latency_us.p50, 20_000.0, 0.002);
+    assert_eq!(
+        (seen.run.total.stages[2].due, seen.run.total.ledger.not_ok()),
+        (0, 0)
+    );
     assert_eq!(seen.warnings(), []);
 }
 
 #[test]
 fn a_group_that_gets_no_answer_holds_no_other_back() {
     let mut stuck = sending("BLPOP a 0", "100 for 3s");
-    stuck.load.timeout = Span::millis(500);
+    stuck.groups[0].load.timeout = Span::millis(500);
     let plan = together(vec![
         stuck,
         sending("INCR a", "400 for 3s"),
@@ -301,14 +315,14 @@ fn a_group_that_gets_no_answer_holds_no_other_back() {
     let seen = simulate(&plan, MS / 10);
     assert_eq!(seen.each_second("INCR"), [400.0; 3]);
     assert_eq!(seen.each_second("DECR"), [30.0; 2]);
-    let statuses: Vec<_> = seen.run.groups.iter().map(|group| group.status).collect();
+    let statuses: Vec<_> = seen.run.by_group.iter().map(|group| group.status).collect();
     assert_eq!(
         statuses,
         [Status::Failed, Status::Complete, Status::Complete]
     );
-    assert_eq!(seen.run.groups[2].ops_per_second, Some(30.0));
+    assert_eq!(seen.run.by_group[2].ops_per_second, Some(30.0));
     assert_eq!(
-        (seen.run.status, seen.run.ledger.ok),
+        (seen.run.total.status, seen.run.total.ledger.ok),
         (Status::Failed, 1260)
     );
 }
@@ -320,26 +334,27 @@ fn one_groups_spike_shows_in_the_stages_of_another() {
         sending("DECR b", "0 for 1s, 2k for 1s, 0 for 3s"),
     ]);
     let run = simulate(&plan, MS).run;
-    let web = &run.groups[0].stages;
+    let web = &run.by_group[0].stages;
     assert_eq!(web[0].latency_us.max, Some(1000.0));
     // It waits behind the other's 50 connections, and not behind their backlog.
     assert_near(web[1].latency_us.p50, 56_000.0, 0.05);
     assert_near(
-        run.groups[1].stages[1].recovery_seconds,
+        run.by_group[1].stages[1].recovery_seconds,
         1100.0 / 900.0,
         0.02,
     );
-    assert_eq!(run.stages[1].due, 2100);
+    assert_eq!(run.total.stages[1].due, 2100);
 }
 
 #[test]
 fn a_pause_holds_its_connection_and_is_no_latency() {
     let mut plan = sending("GET a ; SET a b", "1 for 1s");
-    (plan.load.rate, plan.load.connections) = (None, 1);
-    plan.workload.operations[0].steps[0].pause = Some(Pause::of(Span::millis(8)));
+    plan.groups[0].schedule = Schedule::ClosedLoop;
+    plan.groups[0].load.connections = 1;
+    plan.groups[0].operations_mut()[0].steps[0].pause = Some(Pause::of(Span::millis(8)));
     let seen = simulate(&plan, MS);
     assert_eq!(
-        (seen.run.ledger.ok, seen.run.latency_us.max),
+        (seen.run.total.ledger.ok, seen.run.total.latency_us.max),
         (100, Some(2000.0))
     );
     assert_eq!(
@@ -352,15 +367,21 @@ fn a_pause_holds_its_connection_and_is_no_latency() {
 fn jobs_wait_longer_and_longer_for_too_few_consumers() {
     // Ten consumers clear 500 a second, so a job that is due after t seconds waits for t.
     let seen = simulate(&queue("1k for 2s", 10, Span::millis(20)), 0);
-    let jobs = seen.run.queue.as_ref().unwrap();
-    let depth = |second: usize| seen.run.timeline[second].queue.as_ref().unwrap().depth;
+    let jobs = seen.run.total.jobs().unwrap();
+    let depth = |second: usize| {
+        seen.run.total.timeline[second]
+            .queue
+            .as_ref()
+            .unwrap()
+            .depth
+    };
     assert_eq!([depth(0), depth(1)], [500, 1000]);
     assert_eq!(
         (jobs.enqueued, jobs.consumed + seen.server.jobs.len() as u64),
         (2000, 2000)
     );
     assert_near(jobs.latency_us.max, jobs.consumed as f64 * 1000.0, 0.01);
-    assert_eq!(seen.run.latency_us.max, Some(0.0));
+    assert_eq!(seen.run.total.latency_us.max, Some(0.0));
     assert!(seen.warnings().contains(&Code::QueueBacklog));
 }
 
@@ -372,7 +393,7 @@ fn a_queues_stages_are_those_of_its_jobs() {
         0,
     )
     .run;
-    let spike = &run.stages[1];
+    let spike = &run.total.stages[1];
     assert_eq!((spike.due, spike.ok), (1500, 1500));
     assert_near(spike.backlog.map(|count| count as f64), 1000.0, 0.01);
     assert_near(spike.latency_us.max, 2e6, 0.01);
@@ -382,20 +403,20 @@ fn a_queues_stages_are_those_of_its_jobs() {
 #[test]
 fn waiting_on_an_empty_queue_is_neither_a_timeout_nor_latency() {
     let mut plan = queue("0.25 for 12s", 2, Span::millis(700));
-    plan.load.timeout = Span::millis(300);
+    plan.groups[0].load.timeout = Span::millis(300);
     let seen = simulate(&plan, MS);
-    let jobs = seen.run.queue.as_ref().unwrap();
+    let jobs = seen.run.total.jobs().unwrap();
     assert_eq!(
         (jobs.enqueued, jobs.consumed, jobs.consumer_failures),
         (3, 3, 0)
     );
     assert!(jobs.latency_us.max <= Some(3000.0), "{:?}", jobs.latency_us);
     assert_eq!(
-        (seen.server.log["LREM"].len(), seen.run.outages.len()),
+        (seen.server.log["LREM"].len(), seen.run.total.outages.len()),
         (3, 0)
     );
     assert_eq!(
-        (seen.run.status, seen.warnings()),
+        (seen.run.total.status, seen.warnings()),
         (Status::Complete, vec![])
     );
 }

@@ -1,6 +1,8 @@
 //! A run's threads side by side on the virtual clock, each with a peer in place of its sockets.
 
-use std::sync::Arc;
+use crate::engine::contexts::{self, Contexts};
+use crate::generator::RunContext;
+use crate::plan::GroupPlan;
 
 use crate::engine::assemble::{self, Measurement};
 use crate::engine::coordinator::PassRecord;
@@ -9,19 +11,17 @@ use crate::engine::timeline::Timeline;
 use crate::generator::load_threads::Finished;
 use crate::generator::native::driver::memory::{Memory, Peer};
 use crate::generator::native::worker::{Generated, Recorded, Supply, Worker};
-use crate::generator::{GroupContext, Pass, assignments};
-use crate::plan::{Load, Plan, Span};
+use crate::generator::{Pass, assignments};
+use crate::plan::{Plan, Span};
 use crate::results::Run;
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::topology::Topology;
-use crate::workload::{Hints, Program};
 
 type AnyWorker = Box<Worker<dyn Supply>>;
 
 pub struct Threads<P> {
-    whole: Arc<GroupContext>,
-    groups: Vec<Arc<GroupContext>>,
+    contexts: Contexts,
     /// The group of each thread.
     owners: Vec<usize>,
     threads: Vec<(AnyWorker, Memory<P>)>,
@@ -30,31 +30,10 @@ pub struct Threads<P> {
 impl<P: Peer> Threads<P> {
     pub fn connect(plan: &Plan, topology: Topology, mut peer: impl FnMut() -> P) -> Threads<P> {
         plan.validate().unwrap();
-        let compile = |plan| Program::compile(plan, &Hints::new()).unwrap();
-        let whole = Arc::new(
-            GroupContext::new(plan.clone(), compile(plan), None, topology)
-                .with_recording()
-                .unwrap(),
-        );
-        let named = |(place, group)| {
-            Arc::new(
-                whole
-                    .named_group(place, compile(group))
-                    .with_recording()
-                    .unwrap(),
-            )
-        };
-        let mut mains: Vec<_> = plan.groups.iter().enumerate().map(named).collect();
-        if mains.is_empty() {
-            mains.push(whole.clone());
-        }
-        let with_companion = |main: Arc<GroupContext>| {
-            let companion = main.companion().unwrap().map(Arc::new);
-            [main].into_iter().chain(companion)
-        };
-        let groups: Vec<_> = mains.into_iter().flat_map(with_companion).collect();
+        let run = RunContext::new(plan.clone(), None, topology);
+        let contexts = Contexts::new(run, contexts::compile(plan).unwrap()).unwrap();
         let (mut owners, mut threads) = (Vec::new(), Vec::new());
-        for (index, group) in groups.iter().enumerate() {
+        for (index, group) in contexts.all.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
                 let worker: AnyWorker = match group.player {
                     Some(_) => Box::new(Worker::<Recorded>::new(
@@ -73,8 +52,7 @@ impl<P: Peer> Threads<P> {
             }
         }
         let mut connected = Threads {
-            whole,
-            groups,
+            contexts,
             owners,
             threads,
         };
@@ -85,16 +63,21 @@ impl<P: Peer> Threads<P> {
     /// Also gives the time at which the measured pass began.
     pub fn run(&mut self) -> (Run, Instant) {
         let mut measurement = Measurement::default();
-        if self.whole.group.load.warmup > Span::ZERO {
-            take_warmup(&mut measurement, &self.pass(Pass::warmup));
+        let plan = self.contexts.run.plan.clone();
+        if plan.warmup.time > Span::ZERO {
+            take_warmup(
+                &mut measurement,
+                &self.pass(|start| Pass::warmup(plan.warmup.time, start)),
+            );
         }
-        let record = self.pass(Pass::measured);
-        let (mut run, start) = (Run::of(&self.whole.plan), record.start);
-        run.groups = self.whole.plan.groups.iter().map(Run::of).collect();
-        if let Some(failure) =
-            assemble::fill(&mut run, &self.whole, &self.groups, record, measurement)
-        {
-            run.fail(failure);
+        let record =
+            self.pass(|start| Pass::measured(&GroupPlan::new(&plan, &plan.outer_group()), start));
+        let (mut run, start) = (Run::of(&plan), record.start);
+        if plan.has_named_groups() {
+            run.by_group = vec![Default::default(); plan.groups.len()];
+        }
+        if let Some(failure) = assemble::fill(&mut run, &self.contexts, record, measurement) {
+            run.total.fail(failure);
         }
         (run, start)
     }
@@ -118,10 +101,10 @@ impl<P: Peer> Threads<P> {
             .unwrap()
     }
 
-    fn pass(&mut self, kind: fn(&Load, Instant) -> Pass) -> PassRecord {
+    fn pass(&mut self, starting_at: impl Fn(Instant) -> Pass) -> PassRecord {
         let now = self.latest_time();
-        let pass = kind(&self.whole.group.load, now + Span::millis(2));
-        for (index, group) in self.groups.iter().enumerate() {
+        let pass = starting_at(now + Span::millis(2));
+        for (index, group) in self.contexts.all.iter().enumerate() {
             let workers = self.owners.iter().filter(|&&owner| owner == index).count();
             if let Some(player) = &group.player {
                 player.cue(workers, pass.is_warmup, &Interrupt::default());
@@ -129,7 +112,7 @@ impl<P: Peer> Threads<P> {
         }
         for ((worker, driver), &group) in self.threads.iter_mut().zip(&self.owners) {
             driver.wire.now = now;
-            worker.begin(self.groups[group].own_pass(pass));
+            worker.begin(self.contexts.all[group].own_pass(pass));
         }
         let timeline = self.run_to_end(Some(pass));
         let end = self.latest_time();
@@ -151,7 +134,7 @@ impl<P: Peer> Threads<P> {
 
     /// Always moves the thread to which something happens next. Without a pass, they connect.
     fn run_to_end(&mut self, pass: Option<Pass>) -> Timeline {
-        let mut timeline = Timeline::new(&self.groups, self.owners.clone());
+        let mut timeline = Timeline::new(&self.contexts.all, self.owners.clone());
         for moves in 0.. {
             assert!(moves < 2_000_000, "a worker hangs or spins");
             let mut busy: Vec<_> = (self.threads.iter_mut().enumerate())

@@ -231,24 +231,25 @@ fn finish<'a>(
 }
 
 fn expected_length(plan: &Plan) -> Span {
-    let warmup = if plan.load.warmup_until_settled {
+    let warmup = if plan.warmup.until_settled {
         Span::SECOND
     } else {
-        plan.load.warmup
+        plan.warmup.time
     };
-    warmup + plan.load.time_limit().unwrap_or(DEFAULT_DURATION)
+    warmup + plan.time_limit().unwrap_or(DEFAULT_DURATION)
 }
 
 /// A turn's edges are not steady state, so it must hold many operations one after another.
 fn chosen_length(entrants: &[Entrant]) -> TurnLength {
     let plans = || entrants.iter().map(|entrant| &entrant.plan);
     let required = plans()
-        .flat_map(|plan| &plan.requirements)
+        .flat_map(|plan| &plan.groups)
+        .flat_map(|group| &group.requirements)
         .filter_map(|limit| match limit.metric {
             Metric::Percentile(percentile) => Some(percentile),
             _ => None,
         });
-    let slowest_rate = plans().filter_map(|plan| plan.load.rate).reduce(f64::min);
+    let slowest_rate = plans().filter_map(Plan::mean_rate).reduce(f64::min);
     let Some(percentile) = required.chain(slowest_rate.map(|_| 99.0)).reduce(f64::max) else {
         return TurnLength {
             time: SHORTEST_TURN,
@@ -398,13 +399,15 @@ impl Memory {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Schedule;
 
     #[test]
     fn a_turn_is_longer_where_a_percentile_is_in_question() {
-        let length = |rate, requirement: Option<&str>| {
+        let length = |rate: Option<f64>, requirement: Option<&str>| {
             let mut plan = Plan::default();
-            plan.load.rate = rate;
-            plan.requirements
+            plan.groups[0].schedule = rate.map_or(Schedule::ClosedLoop, Schedule::constant);
+            plan.groups[0]
+                .requirements
                 .extend(requirement.map(|text| text.parse().unwrap()));
             let length = chosen_length(&[Entrant { session: 0, plan }]);
             (length.time.as_millis().round(), length.latencies)

@@ -1,6 +1,6 @@
 //! Why short turns could change a comparison's answer.
 
-use crate::plan::{Address, Plan, Span, Workload, line};
+use crate::plan::{Address, Group, Plan, Span, line};
 use crate::results::Run;
 use crate::target::watch::RestWork;
 use crate::workload::{Hints, Program};
@@ -62,8 +62,9 @@ pub struct Footprint {
     addresses: Vec<Address>,
     database: u32,
     connections: u32,
-    /// Without what is drawn afresh for each run.
-    workload: Workload,
+    /// What the plan stores and reads: its group without the load, and without what is drawn afresh for each run.
+    workload: Group,
+    flushes: bool,
     /// It empties its server, and loads data that no other run knows of.
     needs_own_server: bool,
     only_reads: bool,
@@ -75,17 +76,22 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn of(plan: &Plan) -> Footprint {
-        let mut workload = plan.workload.as_stored();
-        if plan
-            .clients
-            .as_ref()
-            .is_some_and(|clients| clients.own_keys)
-        {
-            workload.keys.prefix.clear();
+        let group = plan.outer_group();
+        let clients = group.generator.clients();
+        let mut workload = Group {
+            source: group.source.clone(),
+            data: group.data.as_stored(),
+            receivers: group.receivers.clone(),
+            prepare: group.prepare.clone(),
+            ..Group::default()
+        };
+        if clients.is_some_and(|clients| clients.own_keys) {
+            workload.data.keys.prefix.clear();
         }
-        let program = Program::compile(plan, &Hints::new())
-            .ok()
-            .filter(|_| plan.groups.is_empty() && !plan.has_replay());
+        let mut program = None;
+        if !plan.has_named_groups() && !plan.has_replay() {
+            program = Program::compile(&plan.group(0), &Hints::new()).ok();
+        }
         let overwrites = |program: &Program| {
             let mut writes = program
                 .commands
@@ -96,7 +102,7 @@ impl Footprint {
             })
         };
         let own_obstacles = [
-            (!workload.events.is_empty(), Obstacle::Events),
+            (!plan.events.is_empty(), Obstacle::Events),
             (!plan.drill.is_empty(), Obstacle::Drill),
             (
                 plan.target
@@ -105,19 +111,17 @@ impl Footprint {
                     .is_some_and(|spawn| spawn.replicas > 0 || spawn.down_after.is_some()),
                 Obstacle::Replicas,
             ),
-            (!plan.groups.is_empty(), Obstacle::Groups),
-            (workload.replay.is_some(), Obstacle::Replay),
-            (workload.subscribers > 0, Obstacle::Subscribers),
-            (workload.queue.is_some(), Obstacle::Queue),
+            (plan.has_named_groups(), Obstacle::Groups),
+            (plan.has_replay(), Obstacle::Replay),
+            (group.subscribers().is_some(), Obstacle::Subscribers),
+            (group.queue().is_some(), Obstacle::Queue),
             (plan.has_profile(), Obstacle::Stages),
             (
                 workload.steps().any(|step| step.pause.is_some()),
                 Obstacle::Pauses,
             ),
             (
-                plan.clients
-                    .as_ref()
-                    .is_some_and(|clients| clients.trace.is_some()),
+                clients.is_some_and(|clients| clients.trace.is_some()),
                 Obstacle::Tracing,
             ),
             (
@@ -132,11 +136,12 @@ impl Footprint {
                 plan.target.addresses.clone()
             },
             database: plan.target.database(),
-            connections: plan.load.connections,
+            connections: group.load.connections,
+            flushes: plan.flushes(),
             needs_own_server: plan.specification.is_some(),
             only_reads: program.as_ref().is_some_and(|program| !program.may_write()),
             only_overwrites: program.as_ref().is_some_and(overwrites),
-            length: plan.load.time_limit().map(|limit| limit + plan.load.warmup),
+            length: plan.time_limit().map(|limit| limit + plan.warmup.time),
             own_obstacle: own_obstacles
                 .into_iter()
                 .find_map(|(applies, obstacle)| applies.then_some(obstacle)),
@@ -156,14 +161,18 @@ impl Footprint {
 
     /// Whether a run of it can use the server that a run of `other` leaves.
     pub fn reads_the_same_as(&self, other: &Footprint) -> bool {
-        self.only_reads && !self.needs_own_server && self.workload == other.workload
+        self.only_reads && !self.needs_own_server && self.has_same_data_as(other)
+    }
+
+    fn has_same_data_as(&self, other: &Footprint) -> bool {
+        self.workload == other.workload && self.flushes == other.flushes
     }
 
     fn prepares_data(&self) -> bool {
         let workload = &self.workload;
-        workload.flush
-            || workload.prefill
-            || !workload.setup.is_empty()
+        self.flushes
+            || workload.prefills()
+            || !workload.prepare.setup().is_empty()
             || workload.builds_vector_set()
     }
 
@@ -188,18 +197,19 @@ impl Footprint {
         if self.ignores(other) || other.ignores(self) {
             return true;
         }
-        if ours.setup != theirs.setup {
+        if ours.prepare.setup() != theirs.prepare.setup() {
             return false;
         }
         if self.database != other.database {
             return true;
         }
         if self.only_reads && other.only_reads {
-            return ours == theirs || !(self.prepares_data() || other.prepares_data());
+            return self.has_same_data_as(other)
+                || !(self.prepares_data() || other.prepares_data());
         }
         // Each whole run would begin from the state that its own preparation makes.
-        let keeps_state = self.only_overwrites && ours.prefill && !ours.flush;
-        ours == theirs && !ours.verify && (keeps_state || !self.prepares_data())
+        let keeps_state = self.only_overwrites && ours.prefills() && !self.flushes;
+        self.has_same_data_as(other) && !ours.data.verify && (keeps_state || !self.prepares_data())
     }
 }
 
@@ -226,6 +236,7 @@ pub fn in_plans(
         let expires = |shortest| all_lengths.is_none_or(|trial| shortest < trial * 4);
         if footprint
             .workload
+            .data
             .expiry
             .is_some_and(|expiry| expires(expiry.shortest))
         {
@@ -253,6 +264,7 @@ pub fn in_plans(
 /// Whether the server's `save` setting could start a snapshot within this time.
 pub(super) fn saves_within(run: &Run, time: Span) -> bool {
     let save = run
+        .total
         .environment
         .server
         .as_ref()
@@ -282,11 +294,11 @@ pub(super) fn will_fit(before: u64, now: u64, started: usize, of: usize) -> bool
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Operation, Sizes};
+    use crate::plan::{Operation, Prepare, Sizes, Source};
 
     fn plan(command: &str, change: impl Fn(&mut Plan)) -> Plan {
         let mut plan = Plan::default();
-        plan.workload.operations = vec![Operation::parse(command).unwrap()];
+        plan.groups[0].source = Source::mix(vec![Operation::parse(command).unwrap()]);
         change(&mut plan);
         plan
     }
@@ -299,14 +311,17 @@ mod tests {
     fn sides_share_a_server_only_if_neither_changes_what_the_other_finds() {
         let (get, set, push) = ("GET __key__", "SET __key__ __data__", "LPUSH a __data__");
         let plain = |command| plan(command, |_| {});
-        let prefilled = |command| plan(command, |plan| plan.workload.prefill = true);
-        let flushed = |command| plan(command, |plan| plan.workload.flush = true);
+        let prefilled =
+            |command| plan(command, |plan| plan.groups[0].prepare.add(Prepare::Prefill));
+        let flushed = |command| plan(command, |plan| plan.prepare.add(Prepare::Flush));
         let larger = plan(get, |plan| {
-            (plan.workload.prefill, plan.workload.sizes) = (true, Sizes::Fixed(999))
+            plan.groups[0].prepare.add(Prepare::Prefill);
+            plan.groups[0].data.sizes = Sizes::Fixed(999);
         });
         let elsewhere = plan(set, |plan| plan.target.db = 1);
         let configured = plan(get, |plan| {
-            plan.workload.setup = vec!["CONFIG SET hz 100".into()]
+            plan.outer_setup()
+                .set_setup(vec!["CONFIG SET hz 100".into()])
         });
         for (a, b, can_share) in [
             (prefilled(get), prefilled(get), true),
@@ -325,8 +340,8 @@ mod tests {
                 on_one_server(&a, &b).is_none(),
                 can_share,
                 "{:?} and {:?}",
-                a.workload,
-                b.workload
+                a.groups,
+                b.groups
             );
         }
     }
@@ -348,7 +363,7 @@ mod tests {
         }
         let expiring = |text: &'static str| {
             plan("SET __key__ __data__", move |plan| {
-                plan.workload.expiry = text.parse().ok()
+                plan.groups[0].data.expiry = text.parse().ok()
             })
         };
         assert_eq!(

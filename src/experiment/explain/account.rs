@@ -5,6 +5,7 @@ use crate::experiment::stats::median;
 use crate::experiment::words::{rate, time};
 use crate::plan::setting::TRIALS;
 use crate::plan::{Plan, line};
+use crate::results::Measured;
 use crate::results::answers::{Level, Share};
 use crate::results::{Explanation, Run};
 
@@ -44,11 +45,11 @@ struct Timings<'a> {
 }
 
 impl Timings<'_> {
-    fn figure(self, against: Against, read: impl Fn(&Run) -> Option<f64>) -> Option<Figure> {
+    fn figure(self, against: Against, read: impl Fn(Measured) -> Option<f64>) -> Option<Figure> {
         let values = || {
             self.rung.runs[against as usize]
                 .iter()
-                .filter_map(|&at| read(&self.runs[at].loads()[0]))
+                .filter_map(|&at| read(self.runs[at].group(0)))
         };
         Some(Figure {
             typical: median(values())?,
@@ -69,8 +70,9 @@ impl Timings<'_> {
     /// The target's bytes per operation as a share of the null server's, which can only guess a
     /// reply's size. A share near or above 1 counts as 1.
     fn byte_share(self) -> f64 {
-        let bytes =
-            |run: &Run| Some((run.bytes_sent? + run.bytes_received?) as f64 / run.ledger.ok as f64);
+        let bytes = |run: Measured| {
+            Some((run.bytes_sent? + run.bytes_received?) as f64 / run.ledger.ok as f64)
+        };
         let both = self
             .figure(Against::Real, bytes)
             .zip(self.figure(Against::Null, bytes));
@@ -80,7 +82,7 @@ impl Timings<'_> {
     }
 
     /// What the real command's larger request and reply add to a time on the null server.
-    fn bytes_cost(self, read: fn(&Run) -> Option<f64>) -> f64 {
+    fn bytes_cost(self, read: fn(Measured) -> Option<f64>) -> f64 {
         let both = self
             .figure(Against::Null, read)
             .zip(self.figure(Against::NullNoop, read));
@@ -102,7 +104,7 @@ impl Timings<'_> {
 
     /// A time as it would be if the command were free: doing nothing on the target, plus what the real
     /// command's larger request and reply cost the client.
-    fn without_command(self, read: fn(&Run) -> Option<f64>) -> Option<Figure> {
+    fn without_command(self, read: fn(Measured) -> Option<f64>) -> Option<Figure> {
         let bytes = self.bytes_cost(read);
         let Figure {
             typical,
@@ -122,7 +124,7 @@ impl Timings<'_> {
 
     /// The microseconds from one operation to the next, and the command's part of them.
     fn spacing(self) -> Option<(f64, f64)> {
-        let read = |run: &Run| run.ops_per_second.map(|throughput| 1e6 / throughput);
+        let read = |run: Measured| run.ops_per_second.map(|throughput| 1e6 / throughput);
         let total = self.figure(Against::Real, read)?.typical;
         Some((
             total,
@@ -246,10 +248,9 @@ pub(super) fn explain(real: &Plan, noop: &str, ladder: &[Rung], runs: &[Run]) ->
 
 /// The server's own time for one operation. Commands that a script calls, and those that EXEC runs,
 /// are counted by the server twice, so only one of each is taken.
-fn server_time(run: &Run) -> Option<f64> {
-    let names: Vec<_> = run
-        .plan
-        .workload
+fn server_time(measured: Measured) -> Option<f64> {
+    let names: Vec<_> = measured
+        .group?
         .steps()
         .map(|step| line::command_name(&step.send))
         .collect();
@@ -257,16 +258,15 @@ fn server_time(run: &Run) -> Option<f64> {
         let name = name.split('|').next().unwrap_or(name).to_uppercase();
         name != "EXEC" && names.contains(&name)
     };
-    let ours = run
-        .server
-        .as_ref()?
+    let ours = measured
+        .server()?
         .commands
         .iter()
         .filter(|command| is_ours(&command.name));
     let total = ours
         .filter_map(|command| Some(command.us_per_call? * command.calls as f64))
         .reduce(|a, b| a + b)?;
-    Some(total / (run.ledger.ok + run.ledger.errors) as f64)
+    Some(total / (measured.ledger.ok + measured.ledger.errors) as f64)
 }
 
 fn one_at_a_time(alone: &Alone, level: &Level) -> String {

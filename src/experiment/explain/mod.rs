@@ -10,7 +10,10 @@ use crate::error::{Error, Result};
 use crate::plan::setting::{
     AT, CLUSTER, CONNECTIONS, NOOP, QUEUE, RATE, REQUIRE, SHARD, SUBSCRIBERS,
 };
-use crate::plan::{Embedded, Operation, Plan, Protocol, Span, Step, Target, Workload};
+use crate::plan::{
+    Data, Embedded, Group, Operation, Plan, Preparations, Protocol, Source, Span, Step, Target,
+    Warmup,
+};
 use crate::results::answers::{Procedure, Stop};
 use crate::results::labels::AGAINST;
 use crate::results::{Code, ResultFile, Run, Status};
@@ -68,22 +71,24 @@ pub fn run(
     if method.separates_cores {
         cores::separate([&mut whole]);
     }
-    whole.edit_loads(|Plan { load, .. }| {
-        load.duration = load
-            .duration
-            .or(load.requests.is_none().then_some(RUN_TIME))
-    });
-    let mut real = whole.loads()[0].clone();
+    for Group { load, .. } in &mut whole.groups {
+        if load.requests.is_none() {
+            load.duration.get_or_insert(RUN_TIME);
+        }
+    }
     let mut file = ResultFile::new(Vec::new());
     // One operation starts the server, sets it up, and shows whether there is anything to explain.
-    let opening = executor.run(&among(&whole, once(&real)))?;
+    let opening = executor.run(&once(&whole))?;
     if !has_worked(&opening) {
         file.runs.push(opening);
         executor.record(&file, None);
         return Ok(file);
     }
-    whole.edit_all(|plan| (plan.workload.flush, plan.workload.setup) = (false, Vec::new()));
-    real.workload = whole.loads()[0].workload.clone();
+    whole.prepare = Preparations::default();
+    for group in &mut whole.groups {
+        group.prepare.set_setup(Vec::new());
+    }
+    let real = first_alone(&whole);
     let noop = choose_noop(executor, &real, noop)?;
     let idle = with_only(&real, &noop);
     let plans = [
@@ -92,7 +97,7 @@ pub fn run(
         idle,
         real,
     ];
-    let mut ladder = ladder(&plan.loads()[0]);
+    let mut ladder = ladder(&plan.groups[0]);
     let placed = |against: usize, plan| {
         if ALL[against].is_null() {
             plan
@@ -135,7 +140,9 @@ pub fn run(
                 };
                 // The runs are short by design, and with nothing to do the generator is meant to be the limit.
                 let is_expected = |code| code == Code::ShortRun || ALL[against] != Against::Real;
-                run.warnings.retain(|warning| !is_expected(warning.code));
+                run.total
+                    .warnings
+                    .retain(|warning| !is_expected(warning.code));
                 let is_usable = has_worked(&run);
                 if is_usable {
                     ladder[at].runs[against].push(file.runs.len());
@@ -176,14 +183,25 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
         .collect()
 }
 
-/// The plan in place of the first group, if there are groups.
-fn among(whole: &Plan, first: Plan) -> Plan {
-    if whole.groups.is_empty() {
+/// A plan in which the first group, which is the one that is explained, runs alone.
+fn first_alone(whole: &Plan) -> Plan {
+    if whole.has_named_groups() {
+        return whole.group(0).alone();
+    }
+    whole.clone()
+}
+
+/// Puts the other groups of `whole`, if it has any, beside the group of `first`.
+fn among(whole: &Plan, mut first: Plan) -> Plan {
+    if !whole.has_named_groups() {
         return first;
     }
     let mut whole = whole.clone();
-    whole.groups[0] = first;
-    whole.sum_groups();
+    whole.groups[0] = Group {
+        name: first.name,
+        login: Some(first.target.login()),
+        ..first.groups.remove(0)
+    };
     whole
 }
 
@@ -204,17 +222,17 @@ fn neighbours(whole: &Plan) -> Option<String> {
 
 /// Of several groups, the first is explained.
 fn check(whole: &Plan) -> Result<()> {
-    let plan = &whole.loads()[0];
-    let has_nodes = plan
+    let group = &whole.groups[0];
+    let has_nodes = whole
         .target
         .spawn
         .as_ref()
         .is_some_and(|spawn| spawn.nodes > 1);
-    let refusal = if plan.target.layout.is_partitioned() || has_nodes {
+    let refusal = if whole.target.layout.is_partitioned() || has_nodes {
         format!(
             "explain sends one request at a time to one server; name a single node, without {CLUSTER} or {SHARD}"
         )
-    } else if plan.load.rate.is_some() {
+    } else if group.schedule.is_paced() {
         format!("explain sends as fast as replies allow; leave out {RATE}")
     } else if whole.has_replay() {
         "explain times one kind of request; give it a command, or the scenario that respbench learn makes of the recording".into()
@@ -224,11 +242,10 @@ fn check(whole: &Plan) -> Result<()> {
         )
     } else if whole.has_requirements() {
         format!("explain checks no requirement; use 'run' or 'search' with {REQUIRE}")
-    } else if !whole.workload.events.is_empty()
+    } else if !whole.events.is_empty()
         || !whole.drill.is_empty()
-        || plan.workload.has_receivers()
-        || plan
-            .workload
+        || group.receivers.is_some()
+        || group
             .steps()
             .any(|step| step.delivery || step.pause.is_some())
     {
@@ -242,18 +259,20 @@ fn check(whole: &Plan) -> Result<()> {
 }
 
 fn has_worked(run: &Run) -> bool {
-    run.is_sample() && run.loads()[0].ledger.ok > 0
+    run.is_sample() && run.group(0).ledger.ok > 0
 }
 
 /// Whether an operation's later commands wait for the replies to its earlier ones.
 fn has_round_trips(plan: &Plan) -> bool {
-    plan.workload.steps().any(|step| step.save.is_some())
+    plan.groups[0].steps().any(|step| step.save.is_some())
 }
 
 /// The same plan, cut down to a single operation.
 fn once(plan: &Plan) -> Plan {
     let mut plan = Rung::new(1, 1).shape(plan);
-    (plan.load.requests, plan.load.duration, plan.load.warmup) = (Some(1), None, Span(0));
+    plan.groups[0].load.requests = Some(1);
+    plan.groups[0].load.duration = None;
+    plan.warmup = Warmup::default();
     plan
 }
 
@@ -266,7 +285,7 @@ fn choose_noop(executor: &mut dyn Executor, real: &Plan, given: Option<&str>) ->
     let mut cause = String::new();
     for command in choices {
         match executor.run(&once(&with_only(real, command))) {
-            Ok(run) if has_worked(&run) || run.status == Status::Interrupted => {
+            Ok(run) if has_worked(&run) || run.total.status == Status::Interrupted => {
                 return Ok(command.into());
             }
             Ok(run) => cause = words::trouble(&run),
@@ -284,15 +303,19 @@ fn with_only(plan: &Plan, command: &str) -> Plan {
         weight: operation.weight,
         ..Operation::of(vec![Step::new(command); operation.steps.len()])
     };
-    let operations: Vec<_> = plan.workload.operations.iter().map(emptied).collect();
-    let name = crate::plan::line::command_name(command);
-    Plan {
-        name,
-        workload: Workload {
-            operations,
-            seed: plan.workload.seed,
-            ..Workload::default()
+    let real = &plan.groups[0];
+    let group = Group {
+        source: Source::mix(real.operations().iter().map(emptied).collect()),
+        data: Data {
+            seed: real.data.seed,
+            ..Data::default()
         },
+        prepare: Preparations::default(),
+        ..real.clone()
+    };
+    Plan {
+        name: crate::plan::line::command_name(command),
+        groups: vec![group],
         ..plan.clone()
     }
 }
@@ -309,20 +332,17 @@ fn against_null(plan: &Plan) -> Plan {
             .unwrap_or_default(),
         ..Target::default()
     };
-    (
-        plan.workload.prefill,
-        plan.workload.verify,
-        plan.workload.functions,
-    ) = (false, false, Vec::new());
+    plan.groups[0].prepare = Preparations::default();
+    plan.groups[0].data.verify = false;
     plan
 }
 
 /// The levels to measure: no pipelining at 1, 4, 16… connections, then pipelining at the fewest and
 /// the most.
-fn ladder(plan: &Plan) -> Vec<Rung> {
-    let most = plan.load.connections;
-    let depth = if plan.load.pipeline > 1 {
-        plan.load.pipeline
+fn ladder(group: &Group) -> Vec<Rung> {
+    let most = group.load.connections;
+    let depth = if group.load.pipeline > 1 {
+        group.load.pipeline
     } else {
         DEPTH
     };
@@ -346,7 +366,7 @@ impl Rung {
 
     fn shape(&self, plan: &Plan) -> Plan {
         let mut plan = plan.clone();
-        let load = &mut plan.load;
+        let load = &mut plan.groups[0].load;
         (load.connections, load.pipeline) = (self.connections, self.pipeline);
         load.threads = load.threads.map(|threads| threads.min(self.connections));
         plan

@@ -127,14 +127,12 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
 }
 
 fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
-    let (plan, sought) = (&subject.plan.loads()[subject.raised], &subject.sought);
-    let requires_throughput = plan
-        .requirements
-        .iter()
-        .any(|requirement| requirement.metric == Metric::Ops);
+    let group = &subject.plan.groups[subject.raised];
+    let sought = &subject.sought;
+    let requires_throughput = group.limits(|metric| metric == Metric::Ops);
     let refusal = match sought {
         _ if !subject.plan.has_requirements() => {
-            let is_of_recall = sought.is_some() && plan.workload.measures_recall();
+            let is_of_recall = sought.is_some() && group.measures_recall();
             let limit = if is_of_recall {
                 "recall>95%"
             } else {
@@ -153,12 +151,12 @@ fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
                 "search finds the throughput, so it cannot require one; use {MIN_RATE} to set a floor"
             )
         }
-        None if plan.load.rate_profile.is_some() => {
+        None if group.schedule.profile().is_some() => {
             format!(
                 "each step of a search has one rate; give {RATE} no stages, or search {FOR} another option"
             )
         }
-        None if plan.load.requests.is_some() => {
+        None if group.load.requests.is_some() => {
             format!("each step of a search lasts {DURATION}; leave out {REQUESTS}")
         }
         None if bounds

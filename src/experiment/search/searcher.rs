@@ -1,5 +1,7 @@
 //! Runs the steps of one search, and says what they showed.
 
+use crate::plan::{Group, Schedule, Warmup};
+use crate::results::Measured;
 use std::time::Duration;
 
 use super::ladder::{Found, Ladder, Trier};
@@ -19,7 +21,7 @@ use crate::report::figures;
 use crate::results::ErrorKind;
 use crate::results::answers::GroupFigures;
 use crate::results::answers::SearchStep;
-use crate::results::run::Limit;
+use crate::results::figures::Limit;
 use crate::results::{Code, ResultFile, Run, Search, Status};
 use crate::traffic::Survey;
 
@@ -76,13 +78,10 @@ impl Trier for Searcher<'_> {
                 self.drain();
                 labels.insert(RATE.name().into(), at.to_string());
                 let mut plan = self.plan.clone();
-                let mut places = 0..;
-                plan.edit_loads(|own| {
-                    if places.next() == Some(self.raised) {
-                        raise_to(own, at, self.recording_seconds);
-                    }
-                    own.load.duration = own.load.time_limit();
-                });
+                raise_to(&mut plan.groups[self.raised], at, self.recording_seconds);
+                for group in &mut plan.groups {
+                    group.load.duration = group.time_limit();
+                }
                 plan
             }
         };
@@ -91,16 +90,19 @@ impl Trier for Searcher<'_> {
         // A backlog that grows would break any limit in the end, so a step must also keep its rate.
         let passed = run.is_sample()
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
-            && rate::was_kept(&run)
+            && rate::was_kept(run.whole())
             && queue::was_kept_up_with(&run);
-        let has_worked = self.runs().any(|run| run.ledger.ok > 0);
-        let is_broken = run.has_failed() || (run.ledger.errors > 0 && !has_worked);
+        let has_worked = self.runs().any(|run| run.total.ledger.ok > 0);
+        let is_broken = run.has_failed() || (run.total.ledger.errors > 0 && !has_worked);
         // With too small a value, a server may not even take the prefill.
         let is_pointless =
-            run.unsupported || (self.sought.is_none() && is_broken && run.ledger.ok == 0);
-        let stop = if run.status == Status::Interrupted || self.executor.is_interrupted() {
+            run.unsupported || (self.sought.is_none() && is_broken && run.total.ledger.ok == 0);
+        let stop = if run.total.status == Status::Interrupted || self.executor.is_interrupted() {
             Some("it was interrupted".into())
-        } else if plan.requires_hit_rate() && run.ledger.ok > 0 && run.hit_rate.is_none() {
+        } else if plan.requires_hit_rate()
+            && run.total.ledger.ok > 0
+            && run.total.hit_rate.is_none()
+        {
             Some("no reply of this test tells a hit from a miss, so it has no hit rate".into())
         } else if is_pointless {
             Some(words::trouble(&run))
@@ -109,19 +111,18 @@ impl Trier for Searcher<'_> {
         };
         let lasting_errors = self.lasting_errors(&run, passed).filter(|_| stop.is_none());
         let passed = passed && lasting_errors.is_none();
-        if run.status != Status::Interrupted {
-            let limited = load_of(&run, self.limited);
+        if run.total.status != Status::Interrupted {
+            let limited = run.group(self.limited);
             let (rate, ops_per_second) = match self.sought {
-                Some(_) => (plan.load.rate, run.ops_per_second),
-                None => (Some(at), load_of(&run, self.raised).ops_per_second),
+                Some(_) => (plan.mean_rate(), run.total.ops_per_second),
+                None => (Some(at), run.group(self.raised).ops_per_second),
             };
             self.search.steps.push(SearchStep {
                 rate,
                 ops_per_second,
                 latency_us: *limited.limited_latency(),
                 groups: run
-                    .groups
-                    .iter()
+                    .named_groups()
                     .filter_map(|group| GroupFigures::of(&[group]))
                     .collect(),
                 passed,
@@ -145,32 +146,27 @@ impl Trier for Searcher<'_> {
         let Some(run) = self.file.runs.last() else {
             return false;
         };
-        let is_far_off = |run: &Run, metric, limit: f64| match metric {
+        let is_far_off = |run: Measured, metric, limit: f64| match metric {
             Metric::Percentile(_) | Metric::Mean => run.limited_latency().p10 > Some(limit / 1e3),
             Metric::Ops => run.ops_per_second < Some(OVERLOADED * limit),
             Metric::HitRate => run.hit_rate < Some(limit - HIT_RATE_LUCK),
             Metric::Recall => run.recall < Some(limit - HIT_RATE_LUCK),
             Metric::ErrorShare | Metric::ErrorCount | Metric::Outage | Metric::LostWrites => false,
         };
-        let is_close = |own: &Run| {
-            let is_served = own.plan.load.rate.is_none() || rate::share_served(own) >= OVERLOADED;
-            let mut requirements = own.plan.requirements.iter();
+        let is_close = |own: Measured| {
+            let is_served = own.rate().is_none() || rate::share_served(own) >= OVERLOADED;
+            let mut requirements = own.group.iter().flat_map(|group| &group.requirements);
             is_served
                 && !requirements.any(|required| is_far_off(own, required.metric, required.limit))
         };
-        run.ledger.ok > 0 && run.loads().iter().all(is_close)
+        run.total.ledger.ok > 0 && run.groups().all(is_close)
     }
-}
-
-/// A run that failed before it connected has no groups.
-fn load_of(run: &Run, place: usize) -> &Run {
-    run.groups.get(place).unwrap_or(run)
 }
 
 /// Each limit, with the name of its group if it has one.
 fn limits(plan: &Plan) -> Vec<String> {
-    let of_load = |own: &Plan| {
-        let whose = if plan.groups.is_empty() {
+    let of_load = |own: &Group| {
+        let whose = if !plan.has_named_groups() {
             String::new()
         } else {
             format!(" in {}", plan.redact(&own.name))
@@ -180,7 +176,7 @@ fn limits(plan: &Plan) -> Vec<String> {
             .map(|limit| format!("{limit}{whose}"))
             .collect::<Vec<_>>()
     };
-    plan.loads().iter().flat_map(of_load).collect()
+    plan.groups.iter().flat_map(of_load).collect()
 }
 
 impl<'a> Searcher<'a> {
@@ -192,17 +188,20 @@ impl<'a> Searcher<'a> {
         file: &'a mut ResultFile,
     ) -> Searcher<'a> {
         let (plan, sought) = (&subject.plan, subject.sought.as_ref());
-        let loads = || plan.loads().iter();
-        let limits_latency = |own: &Plan| {
+        let loads = || plan.groups.iter();
+        let limits_latency = |own: &Group| {
             own.requirements
                 .iter()
                 .any(|limit| limit.metric.is_latency())
         };
         let limited = loads()
             .position(limits_latency)
-            .or(loads().position(Plan::has_requirements))
+            .or(loads().position(|group| !group.requirements.is_empty()))
             .unwrap_or(0);
-        let name = |place: usize| Some(plan.redact(&plan.groups.get(place)?.name));
+        let name = |index: usize| {
+            plan.has_named_groups()
+                .then(|| plan.group(index).shown_name())
+        };
         let search = Search {
             requirements: limits(plan),
             raised_group: name(subject.raised).filter(|_| sought.is_none()),
@@ -214,15 +213,13 @@ impl<'a> Searcher<'a> {
             ..Search::default()
         };
         let ladder = sought.map_or_else(
-            || rate_ladder(&plan.loads()[subject.raised], bounds),
+            || rate_ladder(&plan.groups[subject.raised], bounds),
             |sought| value_ladder(sought, bounds.precision),
         );
-        let raised = &plan.loads()[subject.raised];
+        let raised = plan.group(subject.raised);
         let survey = raised
-            .workload
-            .replay
-            .as_ref()
-            .and_then(|replay| Survey::for_plan(raised, replay).ok());
+            .replay()
+            .and_then(|replay| Survey::for_group(&raised, replay).ok());
         Searcher {
             executor,
             plan,
@@ -250,10 +247,7 @@ impl<'a> Searcher<'a> {
             Ok(found) => self.conclude(found),
             Err(Stop::Mistake(error)) => return Err(error),
             Err(Stop::Errors(cause)) => {
-                let pace = if self.plan.loads()[self.raised]
-                    .workload
-                    .keeps_recorded_times()
-                {
+                let pace = if self.plan.groups[self.raised].schedule.speed().is_some() {
                     "speed"
                 } else {
                     "rate"
@@ -295,7 +289,7 @@ impl<'a> Searcher<'a> {
     }
 
     fn speed_at(&self, rate: f64) -> Option<f64> {
-        speed_at(&self.plan.loads()[self.raised], rate).filter(|_| self.sought.is_none())
+        speed_at(&self.plan.groups[self.raised], rate).filter(|_| self.sought.is_none())
     }
 
     fn pace(&self, rate: f64) -> String {
@@ -315,41 +309,47 @@ impl<'a> Searcher<'a> {
         let failed_by_commands = |run: &&Run| {
             let is_of_load =
                 |kind: &ErrorKind| kind.comes_with_outage() || *kind == ErrorKind::OutOfMemory;
-            let misses_limit = run.requirements.iter().any(|gate| {
+            let misses_limit = run.total.requirements.iter().any(|gate| {
                 !gate.met
                     && gate
                         .requirement
                         .parse()
                         .is_ok_and(|limit: Requirement| limit.metric.is_errors())
             });
-            run.ledger.errors > 0
-                && !run.errors.iter().any(|group| is_of_load(&group.kind))
+            run.total.ledger.errors > 0
+                && !run.total.errors.iter().any(|group| is_of_load(&group.kind))
                 && (gate::is_broken(run) || misses_limit)
         };
         if self.sought.is_some() {
             return None;
         }
-        let failed = if load_of(latest, self.raised).replay.is_some() {
+        let failed = if latest.group(self.raised).replay.is_some() {
             // A slower step may not come as far in the recording as the commands that fail.
             let mut steps = self.search.steps.iter().zip(self.runs());
             let has_passed_them = steps.any(|(step, run)| {
-                step.passed && run.ledger.due >= self.recorded_operations.min(latest.ledger.due)
+                step.passed
+                    && run.total.ledger.due >= self.recorded_operations.min(latest.total.ledger.due)
             });
             Some(latest)
                 .filter(failed_by_commands)
                 .filter(|_| !has_passed_them)?
         } else {
             let first = self.runs().next().filter(failed_by_commands)?;
-            let expected_errors =
-                latest.ledger.due as f64 * first.ledger.errors as f64 / first.ledger.due as f64;
+            let expected_errors = latest.total.ledger.due as f64 * first.total.ledger.errors as f64
+                / first.total.ledger.due as f64;
             let is_first_pass = passed && !self.search.steps.iter().any(|step| step.passed);
             (is_first_pass && expected_errors < FEWEST_EXPECTED_ERRORS).then_some(first)?
         };
         Some(format!(
             "{} of {} operations failed, as with \"{}\", and a slower step would only send fewer of them",
-            grouped(failed.ledger.errors),
-            grouped(failed.ledger.due),
-            failed.errors.first()?.sample.trim_end_matches(['.', ' '])
+            grouped(failed.total.ledger.errors),
+            grouped(failed.total.ledger.due),
+            failed
+                .total
+                .errors
+                .first()?
+                .sample
+                .trim_end_matches(['.', ' '])
         ))
     }
 
@@ -383,23 +383,24 @@ impl<'a> Searcher<'a> {
             return;
         };
         // A run with faults leaves no server behind.
-        if last.ledger.lost > 0 && self.plan.drill.faults.is_empty() {
+        if last.total.ledger.lost > 0 && self.plan.drill.faults.is_empty() {
             let mut one = self.plan.clone();
-            one.load.warmup = Span::ZERO;
-            one.edit_loads(|own| {
-                own.load = Load {
-                    connections: own.load.connections,
-                    pipeline: own.load.pipeline,
+            one.warmup = Warmup::default();
+            one.events.clear();
+            for group in &mut one.groups {
+                group.schedule = Schedule::ClosedLoop;
+                group.load = Load {
+                    connections: group.load.connections,
+                    pipeline: group.load.pipeline,
                     requests: Some(1),
-                    ..own.load.shared_by_groups()
-                }
-            });
-            one.workload.events.clear();
+                    ..group.load.on_same_machine()
+                };
+            }
             for _ in 0..DRAIN_ATTEMPTS {
                 if self
                     .executor
                     .run(&one)
-                    .is_ok_and(|run| run.ledger.lost == 0)
+                    .is_ok_and(|run| run.total.ledger.lost == 0)
                     || self.executor.is_interrupted()
                 {
                     break;
@@ -411,7 +412,7 @@ impl<'a> Searcher<'a> {
 
     /// The tightest limit on latency, in microseconds.
     fn latency_limit(&self) -> Option<f64> {
-        let limits = self.plan.loads()[self.limited]
+        let limits = self.plan.groups[self.limited]
             .requirements
             .iter()
             .filter(|requirement| requirement.metric.is_latency());
@@ -422,12 +423,12 @@ impl<'a> Searcher<'a> {
 
     /// Whether the generator was out of CPU, or its own lateness broke a limit that the server kept.
     fn is_generators_fault(&self, run: &Run) -> bool {
-        let limited = load_of(run, self.limited);
-        let linger = limited.plan.load.linger.as_micros();
+        let limited = run.group(self.limited);
+        let linger = limited.load().linger.as_micros();
         let figures = (limited.send_lag_us.p99.map(|lag| lag - linger))
             .zip(limited.service_time_us.p99)
             .zip(self.latency_limit());
-        run.is_client_bound()
+        run.total.is_client_bound()
             || figures.is_some_and(|((lag, service), limit)| service < limit && lag > limit / 2.0)
     }
 
@@ -461,8 +462,8 @@ impl<'a> Searcher<'a> {
             .last();
         // A hit rate or a recall does not depend on how fast the generator is.
         let is_about_speed = |run: &Run| {
-            let required = self.plan.loads().iter().flat_map(|own| &own.requirements);
-            let mut gates = required.zip(&run.requirements);
+            let required = self.plan.groups.iter().flat_map(|own| &own.requirements);
+            let mut gates = required.zip(&run.total.requirements);
             !gates.any(|(required, gate)| {
                 matches!(required.metric, Metric::HitRate | Metric::Recall) && !gate.met
             })
@@ -478,6 +479,7 @@ impl<'a> Searcher<'a> {
                     self.shortfall(run)
                 );
                 if run
+                    .total
                     .warnings
                     .iter()
                     .any(|warning| warning.code == Code::StillWarming)
@@ -486,7 +488,7 @@ impl<'a> Searcher<'a> {
                         " The server was still warming there, so it might pass with a longer {WARMUP}."
                     );
                 }
-                let raised = &self.plan.loads()[self.raised];
+                let raised = &self.plan.groups[self.raised];
                 let duration = raised.load.duration.unwrap_or(DEFAULT_DURATION);
                 if self.sought.is_none()
                     && answer.is_none()
@@ -501,7 +503,7 @@ impl<'a> Searcher<'a> {
                                    give it more cores, or cores of its own.";
                 } else if answer.is_some()
                     && self.sought.is_none()
-                    && run.bottleneck.verdict == Limit::RoundTrip
+                    && run.total.bottleneck.verdict == Limit::RoundTrip
                 {
                     conclusion += &format!(
                         " Every connection was waiting for a reply; more {CONNECTIONS} may carry more."
@@ -530,18 +532,18 @@ impl<'a> Searcher<'a> {
     }
 
     fn shortfall(&self, run: &Run) -> String {
-        match run.requirements.iter().find(|gate| !gate.met) {
+        match run.total.requirements.iter().find(|gate| !gate.met) {
             _ if run.has_failed() => words::trouble(run),
             Some(gate) => format!("{} was missed ({})", gate.title(), gate.measured),
             None if gate::is_broken(run) => {
                 format!(
                     "{} operations or deliveries failed",
-                    grouped(gate::failures(run))
+                    grouped(gate::failures(run.whole()))
                 )
             }
-            None if rate::share_served(run) < 0.99 => format!(
+            None if rate::share_served(run.whole()) < 0.99 => format!(
                 "only {:.0}% of the rate was served",
-                (rate::share_served(run) * 100.0).floor()
+                (rate::share_served(run.whole()) * 100.0).floor()
             ),
             None if !queue::was_kept_up_with(run) => "the consumers fell behind".into(),
             None => "a backlog was left at the end".into(),

@@ -3,7 +3,8 @@
 use super::ladder::{Ladder, Rounding};
 use super::{Bounds, FIRST_RATE, Sought};
 use crate::plan::load::{self, DEFAULT_DURATION};
-use crate::plan::{Arrivals, Plan, Requirement, Span};
+use crate::plan::{Arrivals, Group, Requirement, Span};
+use crate::plan::{Rate, Schedule, Source};
 use crate::results::answers::Unit;
 
 const RATE_CLIMB: f64 = 4.0;
@@ -15,12 +16,12 @@ const FEWEST_OPERATIONS: f64 = 10.0;
 const MOST_STRETCH: f64 = 4.0;
 
 /// How many operations a step must be expected to have, so that each limit on a percentile can be judged.
-fn operations_for_percentiles(plan: &Plan) -> f64 {
-    let limits = plan.requirements.iter();
+fn operations_for_percentiles(group: &Group) -> f64 {
+    let limits = group.requirements.iter();
     let samples = limits.map(Requirement::fewest_samples).max().unwrap_or(0) as f64;
     if samples <= FEWEST_OPERATIONS {
         0.0
-    } else if plan.load.arrivals == Arrivals::Poisson {
+    } else if group.schedule.arrivals() == Arrivals::Poisson {
         samples + 4.0 * samples.sqrt()
     } else {
         samples
@@ -28,22 +29,26 @@ fn operations_for_percentiles(plan: &Plan) -> f64 {
 }
 
 /// The lowest rate that gives that many operations in the longest step.
-pub fn rate_for_percentiles(plan: &Plan, duration: Span) -> f64 {
-    (operations_for_percentiles(plan) / (MOST_STRETCH * duration.as_seconds())).ceil()
+pub fn rate_for_percentiles(group: &Group, duration: Span) -> f64 {
+    (operations_for_percentiles(group) / (MOST_STRETCH * duration.as_seconds())).ceil()
 }
 
-pub fn rate_ladder(plan: &Plan, bounds: Bounds) -> Ladder {
-    let duration = plan.load.duration.unwrap_or(DEFAULT_DURATION);
+pub fn rate_ladder(group: &Group, bounds: Bounds) -> Ladder {
+    let duration = group.load.duration.unwrap_or(DEFAULT_DURATION);
     let hardest = bounds.max_rate.unwrap_or(load::MAX_RATE);
     let floor = (FEWEST_OPERATIONS / duration.as_seconds())
         .ceil()
-        .min(plan.load.rate.unwrap_or(load::MAX_RATE));
+        .min(group.schedule.mean_rate().unwrap_or(load::MAX_RATE));
     let easiest = bounds
         .min_rate
         .unwrap_or(floor)
-        .max(rate_for_percentiles(plan, duration))
+        .max(rate_for_percentiles(group, duration))
         .min(hardest);
-    let first = plan.load.rate.unwrap_or(FIRST_RATE).clamp(easiest, hardest);
+    let first = group
+        .schedule
+        .mean_rate()
+        .unwrap_or(FIRST_RATE)
+        .clamp(easiest, hardest);
     Ladder {
         first,
         easiest,
@@ -71,30 +76,43 @@ pub fn value_ladder(sought: &Sought, precision: f64) -> Ladder {
     }
 }
 
-/// The multiple of the recorded speed that gives this mean rate, if the plan keeps recorded times.
-pub fn speed_at(plan: &Plan, rate: f64) -> Option<f64> {
-    Some(plan.workload.replay.as_ref()?.speed? * rate / plan.load.rate?)
+/// The multiple of the recorded speed that gives this mean rate, if the group keeps recorded times.
+pub fn speed_at(group: &Group, rate: f64) -> Option<f64> {
+    Some(group.schedule.speed()? * rate / group.schedule.mean_rate()?)
 }
 
 /// A step of a replay goes through the whole recording, which takes `seconds` at the recorded speed. A step
 /// that is slower than the plan's own speed plays only as long as one at that speed would.
-pub fn raise_to(plan: &mut Plan, rate: f64, seconds: Option<f64>) {
-    let speed = speed_at(plan, rate);
-    if let Some(replay) = &mut plan.workload.replay {
-        let quickest = speed.zip(replay.speed).map(|(own, first)| own.max(first));
+pub fn raise_to(group: &mut Group, rate: f64, seconds: Option<f64>) {
+    let speed = speed_at(group, rate);
+    if let Source::Recording(replay) = &mut group.source {
+        let quickest = speed
+            .zip(group.schedule.speed())
+            .map(|(this, first)| this.max(first));
         let whole = seconds
             .zip(quickest)
             .map(|(seconds, speed)| Span::from(seconds / speed));
-        plan.load
+        group
+            .load
             .duration
             .get_or_insert(whole.unwrap_or_default().max(DEFAULT_DURATION));
-        (replay.speed, replay.passes) = (speed, None);
+        replay.passes = None;
     }
-    plan.load.rate = Some(rate);
-    let usual = plan.load.duration.unwrap_or(DEFAULT_DURATION);
+    group.schedule = match speed {
+        Some(speed) => Schedule::Recorded {
+            speed,
+            mean_rate: Some(rate),
+        },
+        None => Schedule::Rate(Rate {
+            per_second: rate,
+            profile: None,
+            arrivals: group.schedule.arrivals(),
+        }),
+    };
+    let usual = group.load.duration.unwrap_or(DEFAULT_DURATION);
     let for_percentiles =
-        Span::millis((1e3 * operations_for_percentiles(plan) / rate).ceil() as u64);
+        Span::millis((1e3 * operations_for_percentiles(group) / rate).ceil() as u64);
     if for_percentiles > usual {
-        plan.load.duration = Some(for_percentiles.min(usual * MOST_STRETCH as u64));
+        group.load.duration = Some(for_percentiles.min(usual * MOST_STRETCH as u64));
     }
 }

@@ -49,7 +49,7 @@ impl CellRuns {
             runs: Vec::new(),
             estimate: None,
             has_errors: false,
-            rate: plan.load.rate,
+            rate: plan.mean_rate(),
             kept_rate: false,
             heat: 0,
             throughputs: Vec::new(),
@@ -65,16 +65,20 @@ impl CellRuns {
     pub fn count(&mut self, all: &[Run]) {
         let runs = || self.runs.iter().map(|&at| &all[at]);
         let samples = || runs().filter(|run| run.is_sample());
-        let pooled = GroupFigures::of(&samples().collect::<Vec<_>>()).unwrap_or_default();
-        let throughputs: Vec<_> = samples().filter_map(|run| run.ops_per_second).collect();
+        let totals = || samples().map(Run::whole);
+        let pooled = GroupFigures::of(&totals().collect::<Vec<_>>()).unwrap_or_default();
+        let throughputs: Vec<_> = samples()
+            .filter_map(|run| run.total.ops_per_second)
+            .collect();
         // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
-        let kept = samples().filter(|run| rate::was_kept(run)).count();
+        let kept = samples().filter(|run| rate::was_kept(run.whole())).count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
         self.crowding = runs().find_map(Crowding::of);
-        self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run) > 0);
-        let judged =
-            runs().filter(|run| run.status != Status::Interrupted && run.plan.has_requirements());
-        let meets = |run: &Run| run.is_sample() && run.requirements.iter().all(|gate| gate.met);
+        self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run.whole()) > 0);
+        let judged = runs()
+            .filter(|run| run.total.status != Status::Interrupted && run.plan.has_requirements());
+        let meets =
+            |run: &Run| run.is_sample() && run.total.requirements.iter().all(|gate| gate.met);
         self.summary.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
         let estimate = Estimate::mean(&throughputs);
         // A trial with no success has no logarithm.
@@ -92,12 +96,12 @@ impl CellRuns {
         let of_group = |place| {
             GroupFigures::of(
                 &samples()
-                    .filter_map(|run| run.groups.get(place))
+                    .filter_map(|run| run.named_groups().nth(place))
                     .collect::<Vec<_>>(),
             )
         };
         cell.groups = (0..).map_while(of_group).collect();
-        cell.failed = runs().map(Run::shortfall).sum();
+        cell.failed = runs().map(|run| run.total.shortfall()).sum();
         let mean = |read: fn(&Run) -> Option<f64>| {
             let values: Option<Vec<_>> = samples().map(read).collect();
             Estimate::mean(&values?).map(Estimate::value)
@@ -113,12 +117,14 @@ impl CellRuns {
             plain_mean(Run::outage_seconds),
             plain_mean(Run::lost_writes),
         );
-        let ledger = hits::Witness::of(samples()).pooled(samples());
+        let ledger = hits::Witness::of(totals()).pooled(totals());
         cell.hit_rate = ledger.hit_rate();
-        self.recall = Recall::of(samples());
+        self.recall = Recall::of(totals());
         cell.recall = self.recall.map(|recall| recall.mean);
-        (cell.index_build_seconds, cell.index_bytes) =
-            (mean(Run::index_build_seconds), mean(Run::index_bytes));
+        (cell.index_build_seconds, cell.index_bytes) = (
+            mean(|run| run.total.index_build_seconds()),
+            mean(|run| run.total.index_bytes()),
+        );
         // A search always finds something, and its set is one key.
         if cell.index_bytes.is_some() {
             (cell.hit_rate, cell.bytes_per_key) = (None, None);

@@ -36,7 +36,7 @@ fn heat_size(point: &Point, count: usize) -> usize {
     let lengths = point
         .plans
         .iter()
-        .filter_map(|plan| Some(plan.load.time_limit()? + plan.load.warmup));
+        .filter_map(|plan| Some(plan.time_limit()? + plan.warmup.time));
     let length = lengths.fold(Span::ZERO, |sum, length| sum + length);
     let most = match may_save && length > Span::ZERO {
         true => (LONGEST_HEAT.whole(length) as usize).clamp(2, MOST_IN_A_HEAT),
@@ -55,7 +55,7 @@ pub fn divide(
         points[point]
             .plans
             .iter()
-            .map(|plan| (plan.load.time_limit(), plan.load.requests))
+            .map(|plan| (plan.time_limit(), plan.total_load().requests))
     };
     let targets = |point: usize| points[point].plans.iter().map(|plan| &plan.target);
     let (mut heats, mut first_obstacle): (Vec<Heat>, _) = (Vec::new(), None);

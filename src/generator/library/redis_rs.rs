@@ -17,7 +17,7 @@ use redis::{
 use super::client::{Answer, Failure, Pool, RoundRobin, within};
 use crate::generator::GroupContext;
 use crate::plan::setting::{POOL, TIMEOUT};
-use crate::plan::{self, Address, Clients, Layout, Plan, Protocol, ReadFrom};
+use crate::plan::{self, Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
 use crate::target::handshake::current_password;
@@ -53,8 +53,9 @@ fn certificates(tls: &plan::Tls) -> RedisResult<TlsCertificates> {
 }
 
 impl Connector {
-    fn new(plan: &Plan) -> RedisResult<Connector> {
-        let (target, timeout) = (&plan.target, plan.load.timeout.as_duration());
+    fn new(context: &GroupContext) -> RedisResult<Connector> {
+        let target = &context.target;
+        let timeout = context.group.load.timeout.as_duration();
         let address = match (target.address(), &target.tls) {
             (Address::Unix(path), _) => ConnectionAddr::Unix(path),
             (Address::Tcp { host, port }, None) => ConnectionAddr::Tcp(host, port),
@@ -193,7 +194,7 @@ impl Pool for Multiplexed {
     const VERSION: &str = "redis 1.8.5";
 
     async fn connect(context: &GroupContext, clients: &Clients) -> Result<Multiplexed, String> {
-        let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
+        let connector = Connector::new(context).map_err(|cause| cause.to_string())?;
         let mut connections = Vec::new();
         for _ in 0..clients.pool {
             connections.push(
@@ -226,7 +227,7 @@ impl Pool for Lent {
     const VERSION: &str = "redis 1.8.5 with bb8 0.9.1";
 
     async fn connect(context: &GroupContext, clients: &Clients) -> Result<Lent, String> {
-        let connector = Connector::new(&context.plan).map_err(|cause| cause.to_string())?;
+        let connector = Connector::new(context).map_err(|cause| cause.to_string())?;
         let builder = bb8::Pool::builder()
             .max_size(clients.pool)
             .min_idle(clients.pool)

@@ -61,10 +61,10 @@ fn thread_count(context: &GroupContext) -> usize {
     } else {
         load.cpus.len()
     };
-    load.threads.map_or(
-        (usual / context.run.named_groups.max(1)).max(1),
-        |threads| threads as usize,
-    )
+    load.threads
+        .map_or((usual / context.run.plan.groups.len()).max(1), |threads| {
+            threads as usize
+        })
 }
 
 fn start_runtime(
@@ -116,7 +116,7 @@ fn connect<P: Pool>(
     });
     outcome.map_err(|cause| Ending::LibraryUnconnected {
         library: clients.library,
-        address: context.plan.target.address(),
+        address: context.target.address(),
         cause,
     })
 }

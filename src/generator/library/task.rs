@@ -168,7 +168,7 @@ impl Flight<'_> {
                 self.lose(now, &ErrorKind::Timeout, &cause);
                 let is_all_silent = shared.recorders.heard_at() < self.sent;
                 // In a cluster, replies from other nodes do not show that this node is up.
-                if is_all_silent || context.plan.target.layout == Layout::Cluster {
+                if is_all_silent || context.target.layout == Layout::Cluster {
                     shared.outages.open(node, self.sent, &cause);
                 }
                 let ending = Ending::LibraryUnanswered(cause);

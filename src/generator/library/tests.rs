@@ -1,5 +1,6 @@
 //! The tasks against a library that is only a model, on Tokio's virtual clock.
 
+use crate::plan::Source;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -58,14 +59,14 @@ impl Pool for Queue {
 #[tokio::test(start_paused = true)]
 async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let mut plan = Plan::default();
-    plan.workload.operations = vec![Operation::parse("SET a b").unwrap()];
-    let program = Program::compile(&plan, &Hints::new()).unwrap();
+    plan.groups[0].source = Source::mix(vec![Operation::parse("SET a b").unwrap()]);
+    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
     let pass = Pass {
         requests: Some(20),
         ..Pass::default()
     };
     let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
-    let context = Arc::new(GroupContext::new(plan, program, None, topology));
+    let context = Arc::new(GroupContext::alone(plan, program, None, topology).unwrap());
     let shared = Arc::new(SharedPass::new(context, Clients::default(), pass, 0));
     shared.work.release(pass.start);
     let queue = Arc::new(Queue::default());

@@ -55,7 +55,7 @@ impl Work {
             pass,
             next: AtomicU64::new(0),
             closes_at: AtomicU64::new(pass.closes_at(arrivals.is_some()).since_zero().as_nanos()),
-            count_ends_at: pass.count_ends_at(&context.group),
+            count_ends_at: pass.count_ends_at(&context.plan()),
             arrivals,
         }
     }

@@ -43,7 +43,7 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
     if !request.files.is_empty() || has(SCRIPT) || has(FUNCTION) || has(GROUP) {
         let mut plans = plans.to_vec();
         for plan in &mut plans {
-            plan.edit_all(|plan| plan.load.start_at = None);
+            plan.start_at = None;
         }
         let spawns = plans.iter().any(|plan| plan.target.spawn.is_some());
         return Ok((
@@ -66,8 +66,7 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
 fn check_secrets(plans: &[Plan]) -> Result<()> {
     for plan in plans {
         if plan
-            .groups
-            .iter()
+            .group_plans()
             .any(|group| group.target.password != plan.target.password)
         {
             return Err(Error::Usage(
@@ -75,8 +74,11 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
             ));
         }
         let mut public = plan.clone();
-        public
-            .edit_all(|plan| (plan.target.password, plan.target.sentinel_password) = (None, None));
+        public.target.password = None;
+        public.target.sentinel_password = None;
+        for login in public.groups.iter_mut().flat_map(|group| &mut group.login) {
+            login.password = None;
+        }
         if plan.redacted() != public {
             return Err(Error::Usage(
                 "a command holds a password, which --emit will not print; \

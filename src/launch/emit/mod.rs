@@ -61,7 +61,7 @@ pub struct EmitOptions {
 
 /// What to print in place of running the plans.
 pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<String> {
-    if plans.iter().any(|plan| plan.load.part.is_some()) {
+    if plans.iter().any(|plan| plan.part.is_some()) {
         return Err(Error::Usage(
             "--emit numbers the parts itself; leave out --part".into(),
         ));
@@ -69,8 +69,10 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
     let (scheduler, prometheus) = (options.scheduler, options.prometheus.as_deref());
     // What no part could run is refused here, rather than on every machine.
     for plan in request.plans(&[SettingValue::new("part", format!("1/{}", options.parts))?])? {
-        Program::compile(&plan, &Hints::new())?;
-        prefill::plans(&plan)?;
+        for group in plan.group_plans() {
+            Program::compile(&group, &Hints::new())?;
+            prefill::plans(&group)?;
+        }
     }
 
     let first = &plans[0];
@@ -92,8 +94,8 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
         counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
         needs_uring: plans
             .iter()
-            .flat_map(Plan::loads)
-            .any(|plan| plan.load.io == Io::Uring),
+            .flat_map(|plan| &plan.groups)
+            .any(|group| group.load.io == Io::Uring),
         metrics_port: prometheus
             .map(prometheus::address)
             .transpose()?
@@ -112,8 +114,9 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
 }
 
 fn threads_of(plan: &Plan) -> Option<u32> {
-    let asked = plan.loads().iter().map(|plan| plan.load.threads);
-    (asked.sum::<Option<u32>>()).or(Some(plan.load.cpus.len() as u32).filter(|&pinned| pinned > 0))
+    let asked = plan.groups.iter().map(|group| group.load.threads);
+    (asked.sum::<Option<u32>>())
+        .or(Some(plan.total_load().cpus.len() as u32).filter(|&pinned| pinned > 0))
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {
@@ -123,7 +126,7 @@ fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {
         .rfind(|given| given.setting.id == START_AT);
     match (
         typed.and_then(|given| start::delay(&given.value)?.ok()),
-        first.load.start_at,
+        first.start_at,
     ) {
         (Some(delay), _) => Start::After(delay),
         (None, Some(time)) => Start::At(time),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::{Plan, Span};
+use crate::plan::Span;
 use crate::report::plain;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
@@ -105,12 +105,12 @@ impl Series {
 
 impl Observer for Metrics {
     fn observe(&mut self, progress: &Progress) {
-        let label = |plan: &Plan| {
-            let name = progress.plan.redact(&plan.name);
+        let label = |of: &Progress| {
+            let name = of.plan.redact(of.name());
             plain(&name).replace('\\', r"\\").replace('"', "\\\"")
         };
-        let test = label(progress.plan);
-        let part = progress.plan.load.own_part();
+        let test = label(progress);
+        let part = progress.plan.own_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);
         let goes_on = self
             .current
@@ -119,9 +119,9 @@ impl Observer for Metrics {
         // The total of named groups is left to a query, so that a sum counts nothing twice.
         let named = progress.groups.iter();
         let mut loads: Vec<_> = named
-            .map(|group| (format!(r#"{labels},group="{}""#, label(group.plan)), group))
+            .map(|group| (format!(r#"{labels},group="{}""#, label(group)), group))
             .collect();
-        let has_figures = progress.phase == Phase::Prefill || progress.plan.groups.is_empty();
+        let has_figures = progress.phase == Phase::Prefill || !progress.plan.has_named_groups();
         if has_figures && !matches!(progress.phase, Phase::Connect | Phase::Wait) {
             loads.push((labels.clone(), progress));
         }
@@ -148,8 +148,8 @@ fn rate_now(progress: &Progress) -> Option<f64> {
         Phase::Measure => Span::from(progress.seconds),
         _ => return None,
     };
-    let load = &progress.plan.load;
-    Some(load.rates_over(time, time)?.0 / f64::from(load.own_part().of))
+    let (rate, _) = progress.group?.schedule.rates_over(time, time)?;
+    Some(rate / f64::from(progress.plan.own_part().of))
 }
 
 impl Metrics {
@@ -223,6 +223,7 @@ fn histogram(labels: &str, counters: &Counters) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Plan;
 
     fn report(metrics: &mut Metrics, seconds: f64, fast: u64, slow: u64) {
         let mut latencies = Latencies::default();
@@ -233,6 +234,7 @@ mod tests {
                 name: "GET".into(),
                 ..Plan::default()
             },
+            group: None,
             phase: Phase::Measure,
             seconds,
             fraction: None,

@@ -7,7 +7,7 @@ use crate::plan::setting::RECALL_PREFIX;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
-use crate::results::Run;
+use crate::results::Measured;
 
 fn file_name(path: &std::path::Path) -> String {
     match path.file_name().unwrap_or_default().to_string_lossy() {
@@ -17,11 +17,11 @@ fn file_name(path: &std::path::Path) -> String {
 }
 
 /// Items for the line on a run's data.
-pub fn setup(run: &Run) -> Vec<String> {
-    let (workload, dataset) = (&run.plan.workload, &run.plan.workload.dataset);
-    let Some(facts) = &run.dataset else {
+pub fn setup(measured: Measured) -> Vec<String> {
+    let (Some(group), Some(facts)) = (measured.group, &measured.dataset) else {
         return Vec::new();
     };
+    let dataset = &group.data.dataset;
     let mut words = Vec::new();
     if let Some((rows, path)) = facts.rows.zip(dataset.file.as_ref()) {
         words.push(format!("{} of {}", plural(rows, "row"), file_name(path)));
@@ -43,7 +43,7 @@ pub fn setup(run: &Run) -> Vec<String> {
             .queries
             .as_deref()
             .map_or("held out".into(), file_name);
-        let matters = workload.uses(Input::Query)
+        let matters = group.uses(Input::Query)
             || (dataset.queries.is_none() && matches!(source, Vectors::File(_)));
         words.extend(
             (queries > 0 && matters).then(|| format!("{} queries ({held})", grouped(queries))),
@@ -55,7 +55,7 @@ pub fn setup(run: &Run) -> Vec<String> {
     }));
     let index = dataset.index;
     words.extend(
-        workload
+        group
             .uses(Input::Top)
             .then(|| format!("top {}", dataset.top())),
     );
@@ -71,10 +71,10 @@ pub fn setup(run: &Run) -> Vec<String> {
 }
 
 /// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
-    let workload = &run.plan.workload;
-    let top = workload.dataset.top();
-    match run.recall {
+pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+    let Some(group) = measured.group else { return };
+    let top = group.data.dataset.top();
+    match measured.recall {
         Some(recall) => {
             let text = format!(
                 "{whose}{} of the true {top} nearest",
@@ -82,18 +82,18 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             );
             facts.add("recall", Tone::Strong.of(text));
         }
-        None if workload.measures_recall() => facts.add("recall", format!("{whose}{UNKNOWN}")),
-        None if workload.uses(Input::Query) && workload.uses(Input::VectorSet) => facts.add(
+        None if group.measures_recall() => facts.add("recall", format!("{whose}{UNKNOWN}")),
+        None if group.uses(Input::Query) && group.uses(Input::VectorSet) => facts.add(
             "recall",
             format!("{whose}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
         ),
-        None if workload.uses(Input::Query) => facts.add(
+        None if group.uses(Input::Query) => facts.add(
             "recall",
             format!("{whose}{UNKNOWN}; {RECALL_PREFIX} tells which vectors a reply names"),
         ),
         None => {}
     }
-    if let Some(index) = run.index() {
+    if let Some(index) = measured.index() {
         let mut words = vec![format!("{whose}{}", index.key)];
         words.extend(
             index

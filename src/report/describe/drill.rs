@@ -1,28 +1,30 @@
 //! What a drill did to writes and to latency.
 
+use crate::plan::Plan;
 use crate::plan::drill::{Action, STALL};
 use crate::plan::setting::AUDIT;
 use crate::plan::units::grouped;
 use crate::plan::{Layout, Span};
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
+use crate::results::Measured;
 use crate::results::Run;
 use crate::results::audit::{AuditResult, Loss};
-use crate::results::run::EventKind;
+use crate::results::figures::EventKind;
 
 /// Writes that end this close to a fault ended with it.
 const SAME_MOMENT_SECONDS: f64 = 0.1;
 const MOST_LISTED: usize = 10;
 
 /// What was spawned besides the primaries, and how soon a failure is noticed.
-pub fn deployment(run: &Run) -> Vec<String> {
-    let target = &run.plan.target;
+pub fn deployment(measured: Measured) -> Vec<String> {
+    let target = &measured.plan.target;
     let Some(spawn) = &target.spawn else {
         return Vec::new();
     };
     let each = if spawn.nodes > 1 { " each" } else { "" };
     // The server's own word, since its command line may set another.
-    let told = run
+    let told = measured
         .environment
         .server
         .as_ref()
@@ -41,7 +43,7 @@ pub fn deployment(run: &Run) -> Vec<String> {
 
 /// The answer of a run that has a fault, an audit or a change of primary.
 pub fn sentence(run: &Run) -> Option<Text> {
-    let queues = run.loads().iter().flat_map(|load| &load.queue);
+    let queues = run.groups().flat_map(|group| group.figures.jobs());
     let lost_jobs = queues
         .filter_map(|queue| queue.missing)
         .fold(0, u64::saturating_add);
@@ -80,7 +82,7 @@ pub fn sentence(run: &Run) -> Option<Text> {
             format!("{}; the first part has the audit", outage(run)),
             Tone::Strong,
         ),
-        None if let Some(jobs) = run.checked_writes() => {
+        None if let Some(jobs) = run.whole().checked_writes() => {
             let (fate, tone) = match (jobs.lost, jobs.unchecked) {
                 (0, 0) => ("no acknowledged job is gone".into(), Tone::Strong),
                 (0, unchecked) => (
@@ -121,8 +123,8 @@ fn jobs_gone(count: u64) -> String {
 }
 
 fn outage(run: &Run) -> String {
-    match run.outages.first() {
-        _ if run.outages.iter().any(|outage| !outage.recovered) => {
+    match run.total.outages.first() {
+        _ if run.total.outages.iter().any(|outage| !outage.recovered) => {
             "A server was still out at the end".into()
         }
         Some(_) => format!(
@@ -329,9 +331,8 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
 }
 
 /// What the drill cannot show.
-pub fn limit(run: &Run) -> Option<&'static str> {
-    let kills = run
-        .plan
+pub fn limit(plan: &Plan) -> Option<&'static str> {
+    let kills = plan
         .drill
         .faults
         .iter()

@@ -9,6 +9,7 @@ pub mod run;
 pub mod setup;
 mod stages;
 
+use crate::results::Measured;
 use std::collections::BTreeMap;
 
 use super::document::{Column, Role, Table, Text, Tone};
@@ -171,7 +172,7 @@ fn groups_table<'a>(
 
 /// A line for the run, and one for each of its groups.
 pub fn lines(run: &Run) -> Vec<Text> {
-    [run].into_iter().chain(&run.groups).map(one_line).collect()
+    run.total_and_groups().map(one_line).collect()
 }
 
 /// `GET`, or `GET (pipeline=16, trial=2)`.
@@ -187,62 +188,77 @@ pub fn run_name(run: &Run) -> String {
     }
 }
 
-/// A whole run in a line, with everything that qualifies its figures.
-pub fn one_line(run: &Run) -> Text {
-    let name = run_name(run);
-    if let Some(reason) = run.failure.as_ref().filter(|_| run.is_skipped()) {
+/// The name of a named group, or that of a run with its labels.
+pub fn title(measured: Measured) -> String {
+    measured
+        .run
+        .map_or_else(|| measured.name().into(), run_name)
+}
+
+/// A run or a group in a line, with everything that qualifies its figures.
+pub fn one_line(measured: Measured) -> Text {
+    let name = title(measured);
+    if let Some(reason) = measured
+        .failure
+        .as_ref()
+        .filter(|_| measured.run.is_some_and(Run::is_skipped))
+    {
         return Tone::Caution.of(format!("{name}: skipped, as {reason}"));
-    } else if run.unsupported {
+    } else if measured.is_unsupported() {
         return Tone::Caution.of(format!(
             "{name}: not supported by the target, so not measured"
         ));
     }
-    let mut parts = match (run.ops_per_second, run.latency_us.p50) {
+    let mut parts = match (measured.ops_per_second, measured.latency_us.p50) {
         (None, None) => vec!["throughput unknown".into(), "latency unknown".into()],
         (rate, p50) => vec![
             figures::rate(rate) + " ops/s",
             format!("p50 {}", figures::latency(p50)),
-            format!("p99 {}", figures::latency(run.latency_us.p99)),
+            format!("p99 {}", figures::latency(measured.latency_us.p99)),
         ],
     };
-    let waits = run.waits().filter(|_| run.groups.is_empty());
+    let waits = measured
+        .waits()
+        .filter(|_| measured.named_groups().next().is_none());
     parts.extend(waits.map(|(_, waits)| format!("queue p99 {}", figures::latency(waits.p99))));
     parts.extend(
-        run.recall
+        measured
+            .recall
             .map(|recall| format!("recall {}", figures::recall(recall))),
     );
     let healthy = parts.len();
-    let ledger = &run.ledger;
+    let ledger = &measured.ledger;
     parts.extend((ledger.errors > 0).then(|| plural(ledger.errors, "error")));
     let counts = [
         (ledger.lost, "lost"),
         (ledger.unsent, "unsent"),
         (
-            run.audit.as_ref().map_or(0, |audit| audit.lost),
+            measured.audit().map_or(0, |audit| audit.lost),
             "acknowledged and gone",
         ),
         (
-            run.audit.as_ref().map_or(0, |audit| audit.unchecked),
+            measured.audit().map_or(0, |audit| audit.unchecked),
             "acknowledged and unchecked",
         ),
         (
-            run.verification
+            measured
+                .verification
                 .as_ref()
                 .map_or(0, |verification| verification.failed),
             "did not verify",
         ),
         (
-            run.pubsub.as_ref().map_or(0, |pubsub| pubsub.missing),
+            measured.messages().map_or(0, |pubsub| pubsub.missing),
             "undelivered",
         ),
         (
-            run.queue
-                .as_ref()
-                .map_or(run.jobs_left(), |queue| queue.unconsumed()),
+            measured
+                .jobs()
+                .map_or(measured.jobs_left(), |queue| queue.unconsumed()),
             "not consumed",
         ),
         (
-            run.queue.as_ref().map_or(0, |queue| queue.duplicates),
+            measured.jobs().map_or(0, |queue| queue.duplicates),
             "consumed again",
         ),
     ];
@@ -252,15 +268,15 @@ pub fn one_line(run: &Run) -> Text {
             .filter(|(count, _)| *count > 0)
             .map(|(n, what)| format!("{} {what}", grouped(*n))),
     );
-    let missed = run.requirements.iter().filter(|gate| !gate.met);
+    let missed = measured.requirements.iter().filter(|gate| !gate.met);
     parts.extend(missed.map(|gate| format!("missed {}", gate.title())));
-    parts.extend((run.status != Status::Complete).then(|| run.status.to_string()));
+    parts.extend((measured.status != Status::Complete).then(|| measured.status.to_string()));
     let tone = if parts.len() > healthy {
         Tone::Bad
     } else {
         Tone::Plain
     };
-    let embedded = if setup::is_embedded(run) {
+    let embedded = if setup::is_embedded(measured) {
         " (embedded server)"
     } else {
         ""
@@ -277,15 +293,12 @@ pub fn overview(runs: &[Run]) -> Table {
     columns.extend(LatencyColumns::SPAN.columns());
     columns.extend(["bottleneck", "status"].map(|title| Role::Words.column(title)));
     let mut table = Table::new(columns);
-    let with_groups = runs.iter().flat_map(|whole| {
-        [whole]
-            .into_iter()
-            .chain(&whole.groups)
-            .map(move |run| (whole, run))
-    });
+    let with_groups = runs
+        .iter()
+        .flat_map(|whole| whole.total_and_groups().map(move |run| (whole, run)));
     for (whole, run) in with_groups {
-        let mark = if std::ptr::eq(whole, run) { "" } else { "↳ " };
-        let mut row = vec![format!("{mark}{}", run.name).into()];
+        let mark = if run.run.is_some() { "" } else { "↳ " };
+        let mut row = vec![format!("{mark}{}", run.name()).into()];
         row.extend(
             labels
                 .iter()
@@ -299,7 +312,7 @@ pub fn overview(runs: &[Run]) -> Table {
         row.extend(LatencyColumns::SPAN.cells(&run.latency_us));
         row.push(run.bottleneck.verdict.name().into());
         row.push(match run.status {
-            _ if run.unsupported => Tone::Caution.of("unsupported"),
+            _ if run.is_unsupported() => Tone::Caution.of("unsupported"),
             Status::Complete => run.status.name().into(),
             status => Tone::Bad.of(status.name()),
         });
@@ -326,7 +339,7 @@ pub fn run_warnings(result: &ResultFile) -> Vec<Warning> {
     let by_run = || {
         runs.iter()
             .copied()
-            .flat_map(|run| run.warnings.iter().map(move |warning| (run, warning)))
+            .flat_map(|run| run.total.warnings.iter().map(move |warning| (run, warning)))
     };
     let named = |run: &Run, warning: &Warning| match result.runs.len() {
         1 => warning.message.clone(),
@@ -342,7 +355,12 @@ pub fn run_warnings(result: &ResultFile) -> Vec<Warning> {
         let Some((run, first)) = by_run().find(|(_, warning)| warning.code == code) else {
             continue;
         };
-        let has_it = |run: &&Run| run.warnings.iter().any(|warning| warning.code == code);
+        let has_it = |run: &&Run| {
+            run.total
+                .warnings
+                .iter()
+                .any(|warning| warning.code == code)
+        };
         let also = match runs.iter().copied().filter(has_it).count() as u64 - 1 {
             0 => String::new(),
             others => format!(" (also in {})", plural(others, "other run")),

@@ -1,32 +1,32 @@
 //! What subscribers and consumers got.
 
+use crate::plan::Group;
 use crate::plan::Listen;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Tone};
 use crate::report::figures::{self, plural};
-use crate::results::queue::QueueResult;
-use crate::results::{Run, Summary};
+use crate::results::Figures;
+use crate::results::Measured;
+use crate::results::Summary;
+use crate::results::deliveries::Deliveries;
+use crate::results::deliveries::QueueResult;
 
 /// The name, histogram and summary of each kind of delivery that the run has.
-pub fn latencies(run: &Run) -> Vec<(&'static str, &str, &Summary)> {
-    let messages = run
-        .pubsub
-        .iter()
-        .map(|own| ("delivery", &*own.histogram, &own.latency_us));
-    let jobs = run
-        .queue
-        .iter()
-        .map(|own| ("queue wait", &*own.histogram, &own.latency_us));
-    let timed = run
-        .delivery
-        .iter()
-        .map(|own| ("delivery", &*own.histogram, &own.latency_us));
-    messages.chain(jobs).chain(timed).collect()
+pub fn latencies<'a>(run: &'a Figures) -> Vec<(&'static str, &'a str, &'a Summary)> {
+    let named = |deliveries: &'a Deliveries| {
+        let (histogram, summary) = deliveries.latencies();
+        let name = match deliveries {
+            Deliveries::Jobs(_) => "queue wait",
+            _ => "delivery",
+        };
+        (name, histogram, summary)
+    };
+    run.deliveries.iter().map(named).collect()
 }
 
 /// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
-    if let Some(pubsub) = &run.pubsub {
+pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+    if let Some(pubsub) = measured.messages() {
         let mut text = format!(
             "{whose}{} of {} delivered to {}, {} missing",
             grouped(pubsub.delivered),
@@ -37,18 +37,21 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
         if let Some(others @ 1..) = pubsub.others {
             text += &format!("; {} more came from others", grouped(others));
         }
-        let is_tracking = run.plan.workload.listen == Some(Listen::Invalidations);
+        let is_tracking = measured
+            .group
+            .and_then(Group::subscribers)
+            .is_some_and(|subscribers| subscribers.listen == Listen::Invalidations);
         facts.add(
             if is_tracking { "tracking" } else { "pub/sub" },
             Tone::failures(pubsub.missing).of(text),
         );
     }
-    if let Some(queue) = &run.queue {
+    if let Some(queue) = measured.jobs() {
         facts.add(
             "jobs",
             Tone::failures(queue.faults()).of(format!("{whose}{}", account(queue))),
         );
-        let depths = run
+        let depths = measured
             .timeline
             .iter()
             .filter_map(|interval| interval.queue.as_ref());
@@ -67,7 +70,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             );
         }
     }
-    if let Some(timed) = &run.delivery {
+    if let Some(timed) = measured.timestamps() {
         let mut text = format!("{whose}{} read", plural(timed.delivered, "timestamp"));
         if timed.undelivered > 0 {
             text += &format!(", and {} never", grouped(timed.undelivered));

@@ -1,21 +1,22 @@
 //! What a replay played and left out, and its hottest and slowest commands and keys.
 
+use crate::results::Measured;
 use std::cmp::Reverse;
 
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
-use crate::results::Run;
+use crate::results::figures::CommandResult;
 use crate::results::replay::Skipped;
-use crate::results::run::CommandResult;
 
 const MOST_NAMED: usize = 3;
 /// With fewer operations, one hiccup would make a row the slowest.
 const FEWEST_FOR_A_RANK: u64 = 20;
 
 /// The recording and its timing, for a run that has one.
-pub fn setup(run: &Run) -> Option<String> {
-    let replay = run.plan.workload.replay.as_ref()?;
+pub fn setup(measured: Measured) -> Option<String> {
+    let group = measured.group?;
+    let replay = group.replay()?;
     let files: Vec<_> = replay
         .files
         .iter()
@@ -32,7 +33,7 @@ pub fn setup(run: &Run) -> Option<String> {
     } else {
         files.join(" and ")
     }];
-    words.extend(match (replay.speed, run.plan.load.rate) {
+    words.extend(match (group.schedule.speed(), measured.rate()) {
         (Some(1.0), _) => Some("at the recorded speed".into()),
         (Some(speed), _) => Some(format!(
             "at {} times the recorded speed",
@@ -45,7 +46,7 @@ pub fn setup(run: &Run) -> Option<String> {
         replay
             .passes
             .filter(|&passes| {
-                passes > 1 && run.plan.load.requests.is_none() && run.plan.load.duration.is_none()
+                passes > 1 && group.load.requests.is_none() && group.load.duration.is_none()
             })
             .map(|passes| format!("{} times over", grouped(passes))),
     );
@@ -53,8 +54,9 @@ pub fn setup(run: &Run) -> Option<String> {
 }
 
 /// The sentence in a run's headline that names the recorded work which was not sent.
-pub fn left_out(run: &Run) -> Option<Text> {
-    let replays = || run.loads().iter().flat_map(|load| &load.replay);
+pub fn left_out(measured: Measured) -> Option<Text> {
+    let groups = measured.groups();
+    let replays = || groups.iter().flat_map(|group| &group.replay);
     let mut missing: Vec<_> = replays()
         .flat_map(|replay| &replay.reasons)
         .filter(|skipped| skipped.reason.leaves_out_work())
@@ -93,8 +95,10 @@ pub fn left_out(run: &Run) -> Option<Text> {
 }
 
 /// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
-    let Some(replay) = &run.replay else { return };
+pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+    let Some(replay) = &measured.replay else {
+        return;
+    };
     let mut read = format!(
         "{whose}{} read, {} skipped",
         plural(replay.commands, "command"),
@@ -147,7 +151,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             )),
         );
     }
-    for rows in [&run.commands, &replay.patterns]
+    for rows in [&measured.commands, &replay.patterns]
         .into_iter()
         .filter(|rows| rows.len() > 1)
     {
@@ -155,7 +159,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             format!(
                 "{} {}",
                 row.name,
-                figures::share(row.ok as f64 / run.ledger.ok.max(1) as f64)
+                figures::share(row.ok as f64 / measured.ledger.ok.max(1) as f64)
             )
         };
         facts.add(
@@ -170,7 +174,7 @@ pub fn add_facts(facts: &mut Facts, run: &Run, whose: &str) {
             ),
         );
     }
-    for rows in [&run.commands, &replay.patterns] {
+    for rows in [&measured.commands, &replay.patterns] {
         let mut ranked: Vec<_> = rows
             .iter()
             .filter(|row| row.ok >= FEWEST_FOR_A_RANK)

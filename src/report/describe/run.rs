@@ -1,11 +1,12 @@
 //! Everything that one run measured.
 
-use super::{LatencyColumns, dataset, drill, failures, receivers, replay, run_name, setup, stages};
+use super::{LatencyColumns, dataset, drill, failures, receivers, replay, setup, stages};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, or_unknown, plural};
-use crate::results::run::CommandResult;
+use crate::results::Measured;
+use crate::results::figures::CommandResult;
 use crate::results::server::{Reconciliation, ServerStats};
 use crate::results::{Run, Status, Summary};
 
@@ -17,32 +18,32 @@ const MOST_REPLY_CHARACTERS: usize = 200;
 const MOST_COMMANDS: usize = 100;
 
 /// All but the run's warnings.
-pub fn section(run: &Run) -> Section {
-    let mut section = headline(run);
-    section.blocks.extend(details(run).blocks);
+pub fn section(measured: Measured) -> Section {
+    let mut section = headline(measured);
+    section.blocks.extend(details(measured).blocks);
     section
 }
 
 /// The setup, the counts and the latency.
-pub fn headline(run: &Run) -> Section {
-    let mut section = Section::new(run_name(run));
+pub fn headline(measured: Measured) -> Section {
+    let mut section = Section::new(super::title(measured));
     section.verdicts.extend(
-        ending(run)
+        ending(measured)
             .into_iter()
-            .chain(drill::sentence(run))
-            .chain(replay::left_out(run)),
+            .chain(measured.run.and_then(drill::sentence))
+            .chain(replay::left_out(measured)),
     );
-    if run.is_skipped() {
+    if measured.run.is_some_and(Run::is_skipped) {
         return section;
     }
-    let mut facts = setup::facts(run);
-    if has_figures(run) {
-        totals(run, &mut facts);
+    let mut facts = setup::facts(measured);
+    if has_figures(measured) {
+        totals(measured, &mut facts);
     }
-    if has_figures(run) && run.latency_us.max.is_none() {
+    if has_figures(measured) && measured.latency_us.max.is_none() {
         facts.add(
             "latency",
-            if run.ledger.ok == 0 {
+            if measured.ledger.ok == 0 {
                 "unknown, as nothing succeeded"
             } else {
                 UNKNOWN
@@ -50,66 +51,68 @@ pub fn headline(run: &Run) -> Section {
         );
     }
     section.facts(facts);
-    section.table(groups(run));
-    section.table(latency(run));
+    section.table(groups(measured));
+    section.table(latency(measured));
     section
 }
 
 /// The breakdowns, the faults, and what limited the run.
-pub fn details(run: &Run) -> Section {
-    let mut section = Section::new(run_name(run));
+pub fn details(measured: Measured) -> Section {
+    let mut section = Section::new(super::title(measured));
     let mut replayed = Facts::default();
-    for load in run.loads() {
-        replay::add_facts(&mut replayed, load, &whose(run, load));
+    for group in measured.groups() {
+        replay::add_facts(&mut replayed, group, &whose(measured, group));
     }
     section.facts(replayed);
-    for load in run.loads() {
-        let titled = |key: &str| format!("{}{key}", whose(run, load));
-        if load.commands.len() > 1 {
-            section.table(commands(load, &load.commands, &titled("command")));
+    for group in measured.groups() {
+        let titled = |key: &str| format!("{}{key}", whose(measured, group));
+        if group.commands.len() > 1 {
+            section.table(commands(group, &group.commands, &titled("command")));
         }
-        if let Some(replay) = &load.replay {
-            section.table(commands(load, &replay.patterns, &titled("keys")));
+        if let Some(replay) = &group.replay {
+            section.table(commands(group, &replay.patterns, &titled("keys")));
         }
         section.table(stages::table(
-            load,
-            &titled(if load.queue.is_some() {
+            group,
+            &titled(if group.jobs().is_some() {
                 "jobs' stage"
             } else {
                 "stage"
             }),
         ));
     }
-    if run.nodes.len() > 1 {
-        section.table(nodes(run));
+    if measured.nodes.len() > 1 {
+        section.table(nodes(measured));
     }
-    section.facts(incidents(run));
-    section.facts(conclusions(run));
+    section.facts(incidents(measured));
+    section.facts(conclusions(measured));
     section
 }
 
 /// What begins a line about one of the run's loads.
-fn whose(run: &Run, load: &Run) -> String {
-    if run.groups.is_empty() {
+fn whose(measured: Measured, group: Measured) -> String {
+    if measured.named_groups().next().is_none() {
         String::new()
     } else {
-        format!("{}: ", load.name)
+        format!("{}: ", group.name())
     }
 }
 
-pub fn has_figures(run: &Run) -> bool {
-    !run.unsupported && (run.ledger.due > 0 || run.status != Status::Failed)
+pub fn has_figures(measured: Measured) -> bool {
+    !measured.is_unsupported() && (measured.ledger.due > 0 || measured.status != Status::Failed)
 }
 
 /// Says so when a run did not end as planned.
-pub fn ending(run: &Run) -> Option<Text> {
-    let cause = run
+pub fn ending(measured: Measured) -> Option<Text> {
+    let cause = measured
         .failure_in_brief()
         .map(|cause| format!(": {cause}"))
         .unwrap_or_default();
-    match run.status {
-        _ if run.is_skipped() => Some(Tone::Caution.of(format!("Skipped{cause}"))),
-        _ if run.unsupported => {
+    match measured.status {
+        _ if measured.run.is_some_and(Run::is_skipped) => {
+            Some(Tone::Caution.of(format!("Skipped{cause}")))
+        }
+        _ if measured.is_unsupported() => {
             Some(Tone::Caution.of(format!("Not supported by the target{cause}")))
         }
         Status::Complete => None,
@@ -120,19 +123,19 @@ pub fn ending(run: &Run) -> Option<Text> {
     }
 }
 
-fn totals(run: &Run, facts: &mut Facts) {
-    let ledger = &run.ledger;
-    let span = run
+fn totals(measured: Measured, facts: &mut Facts) {
+    let ledger = &measured.ledger;
+    let span = measured
         .seconds
         .map(|seconds| format!(" over {}", figures::seconds(seconds)))
         .unwrap_or_default();
     facts.add(
         "throughput",
-        Tone::Strong.of(figures::throughput(run.ops_per_second) + &span),
+        Tone::Strong.of(figures::throughput(measured.ops_per_second) + &span),
     );
 
-    for load in run.loads() {
-        dataset::add_facts(facts, load, &whose(run, load));
+    for group in measured.groups() {
+        dataset::add_facts(facts, group, &whose(measured, group));
     }
 
     let mut counts = format!(
@@ -162,7 +165,7 @@ fn totals(run: &Run, facts: &mut Facts) {
         facts.add("operations", extras.join(", "));
     }
 
-    let flow = |bytes: Option<u64>, way: &str| match (bytes, run.seconds) {
+    let flow = |bytes: Option<u64>, way: &str| match (bytes, measured.seconds) {
         (None, _) => format!("{way} {UNKNOWN}"),
         (Some(bytes), Some(seconds)) if seconds > 0.0 => {
             format!(
@@ -177,13 +180,13 @@ fn totals(run: &Run, facts: &mut Facts) {
         "traffic",
         format!(
             "{}, {}",
-            flow(run.bytes_sent, "sent"),
-            flow(run.bytes_received, "received")
+            flow(measured.bytes_sent, "sent"),
+            flow(measured.bytes_received, "received")
         ),
     );
     match (ledger.hits, ledger.misses, ledger.hit_rate()) {
         // A search always finds something.
-        (_, Some(0), _) if run.recall.is_some() => {}
+        (_, Some(0), _) if measured.recall.is_some() => {}
         (Some(hits), Some(misses), Some(rate)) => {
             facts.add(
                 "hit rate",
@@ -201,7 +204,7 @@ fn totals(run: &Run, facts: &mut Facts) {
     }
 }
 
-fn latency(run: &Run) -> Table {
+fn latency(measured: Measured) -> Table {
     let mut table = Table::new(
         [Role::Key.column("")]
             .into_iter()
@@ -217,27 +220,27 @@ fn latency(run: &Run) -> Table {
         }
     };
     // The table of groups has their latencies.
-    if run.groups.is_empty() {
-        add("latency", &run.latency_us);
-        if run.plan.load.rate.is_some() {
-            add("service time", &run.service_time_us);
-            add("send lag", &run.send_lag_us);
+    if measured.named_groups().next().is_none() {
+        add("latency", &measured.latency_us);
+        if measured.rate().is_some() {
+            add("service time", &measured.service_time_us);
+            add("send lag", &measured.send_lag_us);
         }
     }
-    for load in run.loads() {
-        for (name, _, summary) in receivers::latencies(load) {
-            add(&format!("{}{name}", whose(run, load)), summary);
+    for group in measured.groups() {
+        for (name, _, summary) in receivers::latencies(&group) {
+            add(&format!("{}{name}", whose(measured, group)), summary);
         }
     }
-    if let Some(audit) = &run.audit {
+    if let Some(audit) = measured.audit() {
         add("replica lag", &audit.visibility_us);
     }
     table
 }
 
 /// A row for each named group, and one for their total.
-fn groups(run: &Run) -> Table {
-    let has_reads = run.ledger.hit_rate().is_some();
+fn groups(measured: Measured) -> Table {
+    let has_reads = measured.ledger.hit_rate().is_some();
     let titles = ["ops/s", "not ok"]
         .into_iter()
         .chain(has_reads.then_some("hit rate"));
@@ -247,12 +250,16 @@ fn groups(run: &Run) -> Table {
             .chain(titles.map(|title| Role::Figure.column(title)))
             .chain(LatencyColumns::TAIL.columns()),
     );
-    let named = run
-        .groups
-        .iter()
-        .map(|group| (Text::from(group.name.as_str()), group));
-    for (name, run) in named.chain(run.groups.first().map(|_| (Tone::Strong.of("total"), run))) {
-        let hits = match (run.ledger.hit_rate(), run.ledger.hits) {
+    let named = measured
+        .named_groups()
+        .map(|group| (Text::from(group.name()), group));
+    for (name, measured) in named.chain(
+        measured
+            .named_groups()
+            .next()
+            .map(|_| (Tone::Strong.of("total"), measured)),
+    ) {
+        let hits = match (measured.ledger.hit_rate(), measured.ledger.hits) {
             (Some(rate), _) => figures::share(rate).into(),
             (None, Some(_)) => Tone::Faint.of("-"),
             (None, None) => UNKNOWN.into(),
@@ -260,12 +267,12 @@ fn groups(run: &Run) -> Table {
         table.row(
             [
                 name,
-                figures::rate(run.ops_per_second).into(),
-                failures(run.ledger.not_ok()),
+                figures::rate(measured.ops_per_second).into(),
+                failures(measured.ledger.not_ok()),
             ]
             .into_iter()
             .chain(has_reads.then_some(hits))
-            .chain(LatencyColumns::TAIL.cells(&run.latency_us)),
+            .chain(LatencyColumns::TAIL.cells(&measured.latency_us)),
         );
     }
     table
@@ -311,8 +318,8 @@ fn largest(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandRe
     (listed, Some(together))
 }
 
-fn commands(run: &Run, rows: &[CommandResult], key: &str) -> Table {
-    let has_reads = run.ledger.hit_rate().is_some();
+fn commands(measured: Measured, rows: &[CommandResult], key: &str) -> Table {
+    let has_reads = measured.ledger.hit_rate().is_some();
     let mut table = breakdown(key, has_reads.then_some("hit rate"));
     let (listed, others) = largest(rows);
     for command in listed.into_iter().chain(&others) {
@@ -339,10 +346,10 @@ fn commands(run: &Run, rows: &[CommandResult], key: &str) -> Table {
     table
 }
 
-fn nodes(run: &Run) -> Table {
-    let has_cpu = run.nodes.iter().any(|node| node.server.is_some());
+fn nodes(measured: Measured) -> Table {
+    let has_cpu = measured.nodes.iter().any(|node| node.server.is_some());
     let mut table = breakdown("node", has_cpu.then_some("CPU"));
-    for node in &run.nodes {
+    for node in &measured.nodes {
         let role = if node.role == "replica" {
             " (replica)"
         } else {
@@ -385,9 +392,9 @@ fn list<T>(facts: &mut Facts, label: &'static str, items: &[T], write: impl Fn(&
     }
 }
 
-fn incidents(run: &Run) -> Facts {
+fn incidents(measured: Measured) -> Facts {
     let mut facts = Facts::default();
-    let mut errors: Vec<_> = run.errors.iter().collect();
+    let mut errors: Vec<_> = measured.errors.iter().collect();
     errors.sort_by_key(|group| std::cmp::Reverse(group.count));
     list(&mut facts, "errors", &errors, |group| {
         let sample = group
@@ -400,7 +407,7 @@ fn incidents(run: &Run) -> Facts {
             group.kind
         ))
     });
-    list(&mut facts, "outages", &run.outages, |outage| {
+    list(&mut facts, "outages", &measured.outages, |outage| {
         let (start, length) = (
             figures::seconds(outage.start_seconds),
             figures::seconds(outage.seconds),
@@ -415,7 +422,7 @@ fn incidents(run: &Run) -> Facts {
             outage.address, outage.cause
         ))
     });
-    list(&mut facts, "events", &run.events, |event| {
+    list(&mut facts, "events", measured.events(), |event| {
         let (tone, outcome) = if event.ok {
             (Tone::Plain, "")
         } else {
@@ -431,12 +438,14 @@ fn incidents(run: &Run) -> Facts {
             event.command,
         ))
     });
-    for load in run.loads() {
-        receivers::add_facts(&mut facts, load, &whose(run, load));
-        stages::add_findings(&mut facts, load, &whose(run, load));
+    for group in measured.groups() {
+        receivers::add_facts(&mut facts, group, &whose(measured, group));
+        stages::add_findings(&mut facts, group, &whose(measured, group));
     }
-    drill::add_facts(&mut facts, run);
-    if let Some(verification) = &run.verification {
+    if let Some(run) = measured.run {
+        drill::add_facts(&mut facts, run);
+    }
+    if let Some(verification) = &measured.verification {
         let text = match (verification.checked, verification.failed) {
             (0, 0) => "nothing, as no reply held a value or a counter to check".into(),
             (checked, wrong) => format!("{} checked, {} wrong", grouped(checked), grouped(wrong)),
@@ -446,34 +455,35 @@ fn incidents(run: &Run) -> Facts {
     facts
 }
 
-fn conclusions(run: &Run) -> Facts {
+fn conclusions(measured: Measured) -> Facts {
     let mut facts = Facts::default();
-    if has_figures(run) {
-        match &run.server {
+    if has_figures(measured) {
+        match measured.server() {
             Some(stats) => server(stats)
                 .into_iter()
                 .for_each(|line| facts.add("server", line)),
             None => facts.add("server", Tone::Faint.of("CPU, memory and counts unknown")),
         }
-        if let Some(reconciliation) = &run.reconciliation {
-            counts(reconciliation, run.plan.load.part.is_some())
+        if let Some(reconciliation) = measured.run.and_then(|run| run.reconciliation.as_ref()) {
+            counts(reconciliation, measured.plan.part.is_some())
                 .into_iter()
                 .for_each(|line| facts.add("counts", line));
         }
-        facts.add("bottleneck", bottleneck(run));
+        facts.add("bottleneck", bottleneck(measured));
     }
-    gates(run).for_each(|gate| facts.add("required", gate));
-    run.notes
+    gates(measured).for_each(|gate| facts.add("required", gate));
+    measured
+        .notes
         .iter()
         .for_each(|note| facts.add("note", note.as_str()));
-    drill::limit(run)
+    drill::limit(measured.plan)
         .into_iter()
         .for_each(|limit| facts.add("note", limit));
     facts
 }
 
-pub fn bottleneck(run: &Run) -> String {
-    let (verdict, message) = (run.bottleneck.verdict, &run.bottleneck.message);
+pub fn bottleneck(measured: Measured) -> String {
+    let (verdict, message) = (measured.bottleneck.verdict, &measured.bottleneck.message);
     if message.is_empty() {
         verdict.to_string()
     } else {
@@ -481,8 +491,8 @@ pub fn bottleneck(run: &Run) -> String {
     }
 }
 
-pub fn gates(run: &Run) -> impl Iterator<Item = Text> {
-    run.requirements.iter().map(|gate| {
+pub fn gates(measured: Measured) -> impl Iterator<Item = Text> {
+    measured.figures.requirements.iter().map(|gate| {
         let outcome = if gate.met { "met" } else { "NOT MET" };
         Tone::passing(gate.met).of(format!("{} {outcome}: {}", gate.title(), gate.measured))
     })

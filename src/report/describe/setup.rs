@@ -1,5 +1,8 @@
 //! What was run, against what, and on which machine.
 
+use crate::plan::{GroupPlan, Schedule};
+use crate::results::Measured;
+use std::borrow::Cow;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{dataset, distinct, drill, pairs, replay};
@@ -13,17 +16,17 @@ use crate::report::figures::{self, plural};
 use crate::results::Run;
 
 /// Whether it was started by `--embedded` or reached as `respbench serve`.
-pub fn is_embedded(run: &Run) -> bool {
-    run.plan.target.embedded.is_some()
-        || run
+pub fn is_embedded(measured: Measured) -> bool {
+    measured.plan.target.embedded.is_some()
+        || measured
             .environment
             .server
             .as_ref()
             .is_some_and(|server| server.name == "respbench")
 }
 
-pub fn target(run: &Run) -> String {
-    target_called(&run.plan.target.describe(), run)
+pub fn target(measured: Measured) -> String {
+    target_called(&measured.plan.target.describe(), measured)
 }
 
 /// A spawned server's command without the settings that an experiment varies, which its tables show.
@@ -39,21 +42,23 @@ fn unvaried_command(run: &Run) -> Option<String> {
     shlex::try_join(own.iter().map(String::as_str)).ok()
 }
 
-fn target_called(name: &str, run: &Run) -> String {
-    let target = &run.plan.target;
+fn target_called(name: &str, measured: Measured) -> String {
+    let target = measured
+        .group_plan()
+        .map_or(Cow::Borrowed(&measured.plan.target), |group| group.target);
     let spawned = if target.spawn.is_some() && target.embedded.is_none() {
         "spawned "
     } else {
         ""
     };
     let mut words = vec![format!("{spawned}{name}")];
-    if is_embedded(run) {
+    if is_embedded(measured) {
         words.push(match target.embedded {
             Some(Embedded::Null) => "which does no work, not a real Redis".into(),
             Some(Embedded::Store) => "not a real Redis".into(),
             None => "respbench's embedded server, not a real Redis".into(),
         });
-    } else if let Some(server) = &run.environment.server {
+    } else if let Some(server) = &measured.environment.server {
         let version = server.version.as_deref().unwrap_or_default();
         words[0] += &format!(" ({})", format!("{} {version}", server.name).trim());
     }
@@ -61,13 +66,13 @@ fn target_called(name: &str, run: &Run) -> String {
         .spawn
         .as_ref()
         .map_or(0, |spawn| spawn.nodes as usize)
-        .max(run.nodes.len());
+        .max(measured.nodes.len());
     let (nodes, noun) = match target.spawn.as_ref().filter(|spawn| spawn.replicas > 0) {
         Some(spawn) => (spawn.nodes as usize, "primaries"),
         None => (nodes, "nodes"),
     };
     words.extend((nodes > 1).then(|| format!("{nodes} {noun}")));
-    words.extend(drill::deployment(run));
+    words.extend(drill::deployment(measured));
     words.extend(
         (target.read_from != ReadFrom::Primary).then(|| format!("reads from {}", target.read_from)),
     );
@@ -108,15 +113,16 @@ fn stages(profile: &Profile) -> String {
     words.join(" then ")
 }
 
-fn connections(run: &Run) -> Vec<String> {
-    let (load, environment) = (&run.plan.load, &run.environment);
+fn connections(measured: Measured) -> Vec<String> {
+    let load = measured.load();
+    let environment = &measured.environment;
     let connections = if environment.connections > 0 {
         environment.connections
     } else {
         load.connections
     };
     let mut words = vec![match &load.connections_profile {
-        Some(profile) if run.has_failed() && connections < load.connections => {
+        Some(profile) if measured.has_failed() && connections < load.connections => {
             format!(
                 "connections {}, of which it had at most {}",
                 stages(profile),
@@ -126,7 +132,7 @@ fn connections(run: &Run) -> Vec<String> {
         Some(profile) => format!("connections {}", stages(profile)),
         None => plural(connections, "connection"),
     }];
-    if run.plan.clients.is_none() && run.plan.groups.is_empty() {
+    if measured.clients().is_none() && measured.group.is_some() {
         let kind = if load.window { "window" } else { "pipeline" };
         words.push(format!("{kind} {}", grouped(load.pipeline.into())));
         words.extend((!load.linger.is_zero()).then(|| format!("linger {}", load.linger)));
@@ -134,20 +140,22 @@ fn connections(run: &Run) -> Vec<String> {
     words
 }
 
-fn rate(run: &Run) -> Option<String> {
-    let load = Some(&run.plan.load).filter(|_| !run.plan.workload.keeps_recorded_times())?;
-    let rate = match (&load.rate_profile, load.own_part().of) {
-        (None, _) => figures::throughput(Some(load.own_rate()?)),
+fn rate(measured: Measured) -> Option<String> {
+    let Schedule::Rate(rate) = &measured.group?.schedule else {
+        return None;
+    };
+    let level = match (&rate.profile, measured.plan.own_part().of) {
+        (None, _) => figures::throughput(measured.own_rate()),
         (Some(profile), 1) => stages(profile),
         (Some(profile), _) => format!("its share of {}", stages(profile)),
     };
-    Some(format!("{rate}, {} arrivals", load.arrivals))
+    Some(format!("{level}, {} arrivals", rate.arrivals))
 }
 
-fn queue(run: &Run) -> Option<String> {
-    let queue = run.plan.workload.queue?;
+fn queue(measured: Measured) -> Option<String> {
+    let queue = measured.group?.queue()?;
     let consumers = plural(
-        run.plan.load.own_part().share(queue.consumers.into()),
+        measured.plan.own_part().share(queue.consumers.into()),
         "consumer",
     );
     Some(format!(
@@ -157,11 +165,11 @@ fn queue(run: &Run) -> Option<String> {
 }
 
 /// A named group in a line, with how its connections differ from the run's.
-fn group(group: &Run, whole: &Run) -> String {
-    let (plan, target, shared) = (&group.plan, &group.plan.target, &whole.plan.target);
+fn group(group: Measured, plan: &GroupPlan) -> String {
+    let target = &plan.target;
+    let shared = &plan.plan.target;
     let names: Vec<_> = plan
-        .workload
-        .operations
+        .operations()
         .iter()
         .map(|operation| operation.name.as_str())
         .collect();
@@ -175,17 +183,17 @@ fn group(group: &Run, whole: &Run) -> String {
                 }),
         ];
     words.extend(
-        plan.clients
-            .as_ref()
+        group
+            .clients()
             .map(|clients| format!("through {}", clients.library)),
     );
     words.extend(connections(group));
     words.extend(
         rate(group)
             .filter(|_| {
-                plan.load.rate_profile.is_some() || plan.load.arrivals != Arrivals::Constant
+                plan.schedule.profile().is_some() || plan.schedule.arrivals() != Arrivals::Constant
             })
-            .or_else(|| Some(figures::throughput(Some(plan.load.own_rate()?)))),
+            .or_else(|| Some(figures::throughput(Some(group.own_rate()?)))),
     );
     words.extend(Some(data(group)).filter(|data| !data.is_empty()));
     words.extend(
@@ -201,12 +209,13 @@ fn group(group: &Run, whole: &Run) -> String {
     words.extend(
         (target.read_from != shared.read_from).then(|| format!("reads from {}", target.read_from)),
     );
-    format!("{}: {}", group.name, words.join(", "))
+    format!("{}: {}", group.name(), words.join(", "))
 }
 
-fn load(run: &Run) -> String {
-    let (load, environment) = (&run.plan.load, &run.environment);
-    let mut words = connections(run);
+fn load(measured: Measured) -> String {
+    let load = measured.load();
+    let environment = &measured.environment;
+    let mut words = connections(measured);
     if environment.threads > 0 {
         words.push(format!(
             "{} ({})",
@@ -220,17 +229,18 @@ fn load(run: &Run) -> String {
         load.reconnect_every
             .map(|count| format!("reconnecting every {}", grouped(count))),
     );
-    if load.warmup_until_settled {
+    if measured.plan.warmup.until_settled {
         words.push("warmed up until settled".into());
         words.extend(
-            run.warmup_seconds
+            measured
+                .warmup_seconds
                 .map(|seconds| format!("which took {}", figures::seconds(seconds))),
         );
-    } else if load.warmup > Span::ZERO {
-        words.push(format!("{} of warm-up", load.warmup));
+    } else if measured.plan.warmup.time > Span::ZERO {
+        words.push(format!("{} of warm-up", measured.plan.warmup.time));
     }
-    words.extend(load.idle.then(|| "idle".into()));
-    words.extend(load.part.map(|part| format!("part {part}")));
+    words.extend(measured.is_idle().then(|| "idle".into()));
+    words.extend(measured.plan.part.map(|part| format!("part {part}")));
     words.join(", ")
 }
 
@@ -243,22 +253,24 @@ fn values(sizes: &Sizes) -> String {
 }
 
 /// Describes the keys and values, leaving out settings that no command uses.
-fn data(run: &Run) -> String {
-    let workload = &run.plan.workload;
-    let uses = |placeholder: &str| workload.steps().any(|step| step.send.contains(placeholder));
-    let mut words = dataset::setup(run);
+fn data(measured: Measured) -> String {
+    let Some(group) = measured.group else {
+        return String::new();
+    };
+    let uses = |placeholder: &str| group.steps().any(|step| step.send.contains(placeholder));
+    let mut words = dataset::setup(measured);
     if ["__key__", "__next_key__", "__id__", "__rand_int__"]
         .into_iter()
         .any(uses)
-        && workload.queue.is_none()
+        && group.queue().is_none()
     {
         words.push(format!(
             "{} ({})",
-            plural(workload.keys.count, "key"),
-            workload.keys.distribution
+            plural(group.data.keys.count, "key"),
+            group.data.keys.distribution
         ));
     }
-    let named = workload.keyspaces.iter();
+    let named = group.data.keyspaces.iter();
     words.extend(named.map(|(name, keys)| {
         let own = keys
             .sizes
@@ -270,41 +282,41 @@ fn data(run: &Run) -> String {
             keys.distribution
         )
     }));
-    let fills = workload.prefill && workload.replay.is_none() && !workload.needs_vector_set();
+    let fills = group.prefills() && group.replay().is_none() && !group.needs_vector_set();
     let has_own_sizes = |send: &str| {
-        let mut named = workload.keyspaces.iter();
+        let mut named = group.data.keyspaces.iter();
         named.any(|(name, keys)| keys.sizes.is_some() && send.contains(&format!(":{name}__")))
     };
-    let mut others = workload.steps().filter(|step| !has_own_sizes(&step.send));
+    let mut others = group.steps().filter(|step| !has_own_sizes(&step.send));
     if others.any(|step| fills || step.send.contains("__data__")) {
-        words.push(values(&workload.sizes));
+        words.push(values(&group.data.sizes));
     }
-    if let Contents::Compressible(factor) = workload.contents
+    if let Contents::Compressible(factor) = group.data.contents
         && (fills || uses("__data__"))
     {
         words.push(format!("compressible {} to 1", figures::speed(factor)));
     }
-    words.extend(workload.prefill.then(|| "prefilled".into()));
+    words.extend(group.prefills().then(|| "prefilled".into()));
     words.join(", ")
 }
 
-pub fn facts(run: &Run) -> Facts {
-    facts_with_target(run, target(run))
+pub fn facts(measured: Measured) -> Facts {
+    facts_with_target(measured, target(measured))
 }
 
-fn facts_with_target(run: &Run, target: String) -> Facts {
+fn facts_with_target(measured: Measured, target: String) -> Facts {
     let mut facts = Facts::default();
     facts.add(
         "target",
-        if is_embedded(run) {
+        if is_embedded(measured) {
             Tone::Caution
         } else {
             Tone::Plain
         }
         .of(target),
     );
-    if !run.environment.library.is_empty() {
-        let mut settings = run.environment.library.clone();
+    if !measured.environment.library.is_empty() {
+        let mut settings = measured.environment.library.clone();
         let name = settings.remove("library").unwrap_or_default();
         let built = match settings.remove("version") {
             Some(version) if version.starts_with(&name) => version,
@@ -315,8 +327,8 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
         facts.add("library", built);
         facts.add("settings", pairs(&settings));
     }
-    facts.add("load", load(run));
-    let faults: Vec<_> = run
+    facts.add("load", load(measured));
+    let faults: Vec<_> = measured
         .plan
         .drill
         .faults
@@ -332,16 +344,14 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
             .collect::<Vec<_>>()
             .join(",")
     };
-    let server_cpus = run
+    let server_cpus = measured
         .plan
         .target
         .spawn
         .as_ref()
         .map_or(&[][..], |spawn| &spawn.cpus);
-    let pinned = [
-        ("generator", &run.plan.load.cpus[..]),
-        ("server", server_cpus),
-    ];
+    let generator_cpus = measured.load().cpus;
+    let pinned = [("generator", &generator_cpus[..]), ("server", server_cpus)];
     let pinned: Vec<_> = pinned
         .iter()
         .filter(|(_, cpus)| !cpus.is_empty())
@@ -350,19 +360,19 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
     if !pinned.is_empty() {
         facts.add("cores", pinned.join(", "));
     }
-    for own in &run.groups {
-        facts.add("group", group(own, run));
+    for (figures, plan) in measured.named_groups().zip(measured.plan.group_plans()) {
+        facts.add("group", group(figures, &plan));
     }
-    if let Some(rate) = rate(run).filter(|_| run.plan.groups.is_empty()) {
+    if let Some(rate) = rate(measured) {
         facts.add("rate", rate);
     }
-    if let Some(replay) = replay::setup(run) {
+    if let Some(replay) = replay::setup(measured) {
         facts.add("replay", replay);
     }
-    if let Some(queue) = queue(run) {
+    if let Some(queue) = queue(measured) {
         facts.add("queue", queue);
     }
-    let data = data(run);
+    let data = data(measured);
     if !data.is_empty() {
         facts.add("data", data);
     }
@@ -372,8 +382,8 @@ fn facts_with_target(run: &Run, target: String) -> Facts {
 /// Each target of an experiment's runs, and the rest of their setup where they all share it.
 pub fn shared_facts(runs: &[&Run]) -> Facts {
     let setups = distinct(runs.iter().map(|run| match unvaried_command(run) {
-        Some(command) => facts_with_target(run, target_called(&command, run)).0,
-        None => facts(run).0,
+        Some(command) => facts_with_target(run.whole(), target_called(&command, run.whole())).0,
+        None => facts(run.whole()).0,
     }));
     let targets = distinct(
         setups
@@ -443,12 +453,12 @@ fn shared_group(text: &Text, setups: &[Vec<(&str, Text)>]) -> Option<Text> {
 
 /// When and where it was measured, for reports that are read elsewhere.
 pub fn provenance(run: &Run) -> String {
-    let environment = &run.environment;
+    let environment = &run.total.environment;
     let mut text = format!("Measured by respbench {}", environment.respbench)
         .trim_end()
         .to_string();
     // Past the year 9999 there is no RFC 3339 form.
-    if let Some(seconds @ 0.0..2.5e11) = run.started_at {
+    if let Some(seconds @ 0.0..2.5e11) = run.total.started_at {
         text += &format!(
             " at {}",
             humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs_f64(seconds))

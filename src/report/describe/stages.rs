@@ -4,7 +4,7 @@ use super::{LatencyColumns, failures};
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Role, Table, Text, Tone};
 use crate::report::figures;
-use crate::results::Run;
+use crate::results::Measured;
 use crate::results::stage::Stage;
 
 /// A profile may have a thousand stages; the saved result has them all.
@@ -33,8 +33,8 @@ fn range(from: String, to: String) -> String {
 }
 
 /// `key` titles the first column.
-pub fn table(run: &Run, key: &str) -> Table {
-    let stages = &run.stages;
+pub fn table(measured: Measured, key: &str) -> Table {
+    let stages = &measured.stages;
     let has_rate = stages.iter().any(|stage| stage.rate.is_some());
     let first = stages
         .first()
@@ -94,16 +94,18 @@ pub fn table(run: &Run, key: &str) -> Table {
 }
 
 /// `whose` begins each line.
-pub fn add_findings(facts: &mut Facts, run: &Run, whose: &str) {
-    if run.stages.len() > MOST_LISTED {
-        let count = grouped(run.stages.len() as u64);
+pub fn add_findings(facts: &mut Facts, measured: Measured, whose: &str) {
+    if measured.stages.len() > MOST_LISTED {
+        let count = grouped(measured.stages.len() as u64);
         facts.add(
             "stages",
             format!("{whose}the first {MOST_LISTED} of {count} are shown"),
         );
     }
-    let own_ramps = run.plan.load.rate_profile.is_some();
-    for stage in run.stages.iter().take(MOST_LISTED) {
+    let own_ramps = measured
+        .group
+        .is_some_and(|group| group.schedule.profile().is_some());
+    for stage in measured.stages.iter().take(MOST_LISTED) {
         let (end, backlog) = (
             moment(stage.start_seconds + stage.seconds),
             figures::count(stage.backlog),

@@ -166,7 +166,7 @@ fn check_outline(value: &Value) -> Result<(), String> {
 }
 
 fn check_run(run: &Run) -> Result<(), String> {
-    let ledger = &run.ledger;
+    let ledger = &run.total.ledger;
     let counts = [
         ledger.due,
         ledger.ok,
@@ -183,14 +183,24 @@ fn check_run(run: &Run) -> Result<(), String> {
         return Err("a count is impossibly large".into());
     }
     [
-        &run.histogram,
-        &run.service_time_histogram,
-        &run.send_lag_histogram,
+        &run.total.histogram,
+        &run.total.service_time_histogram,
+        &run.total.send_lag_histogram,
     ]
     .into_iter()
-    .chain(run.commands.iter().map(|command| &command.histogram))
-    .chain(run.nodes.iter().map(|node| &node.histogram))
-    .chain(run.timeline.iter().map(|interval| &interval.histogram))
-    .chain(run.pubsub.iter().map(|pubsub| &pubsub.histogram))
+    .chain(run.total.commands.iter().map(|command| &command.histogram))
+    .chain(run.total.nodes.iter().map(|node| &node.histogram))
+    .chain(
+        run.total
+            .timeline
+            .iter()
+            .map(|interval| &interval.histogram),
+    )
+    .chain(
+        run.total
+            .messages()
+            .into_iter()
+            .map(|pubsub| &pubsub.histogram),
+    )
     .try_for_each(|histogram| Latencies::decode(histogram, &Summary::default()).map(drop))
 }

@@ -11,6 +11,7 @@ use crate::report::describe::answers::side_names::SideNames;
 use crate::report::describe::answers::{Answer, interval, suite};
 use crate::report::describe::distinct;
 use crate::report::figures::{self, or_unknown};
+use crate::results::Measured;
 use crate::results::labels::SIDE;
 use crate::results::{Comparison, Explanation, Latencies, ResultFile, Run};
 
@@ -88,20 +89,20 @@ fn intervals(pair: &[&Comparison], sides: &SideNames, label: fn(&Comparison) -> 
     chart
 }
 
-type Side<'a> = (&'a str, Vec<&'a Run>);
+type Side<'a> = (&'a str, Vec<Measured<'a>>);
 
 fn sides<'a>(runs: &'a [Run], test: &str, short: &'a SideNames) -> Vec<Side<'a>> {
     // Tests that were matched by position are named "A vs B".
     let is_of_test =
         |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
     let own = |run: &'a Run| {
-        let is_group =
-            |group: &&Run| group.name == test || test == format!("{}: {}", run.name, group.name);
+        let is_group = |group: &Measured| {
+            group.name() == test || test == format!("{}: {}", run.name, group.name())
+        };
         let own = run
-            .groups
-            .iter()
+            .named_groups()
             .find(is_group)
-            .or(is_of_test(run).then_some(run))?;
+            .or(is_of_test(run).then_some(run.whole()))?;
         Some((run.labels.get(SIDE)?, own))
     };
     let runs = || runs.iter().filter(|run| run.is_sample()).filter_map(own);

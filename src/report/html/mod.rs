@@ -8,6 +8,8 @@ mod scale;
 mod search_charts;
 mod sweep_charts;
 
+use crate::results::Measured;
+use crate::results::saved::SavedPlan;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
@@ -75,16 +77,17 @@ fn page(result: &ResultFile) -> Value {
     // An explanation's runs are many, and mean something only together.
     if runs.len() <= MOST_RUNS_IN_FULL && result.explanation.is_none() {
         for run in runs {
-            sections.push(run_section(run, folded, runs.len() == 1 && !folded));
-            let groups = run
-                .groups
-                .iter()
-                .filter(|_| !folded && run.groups.len() > 1);
-            sections.extend(groups.map(|group| run_section(group, true, false)));
+            sections.push(run_section(run.whole(), folded, runs.len() == 1 && !folded));
+            if !folded && run.by_group.len() > 1 {
+                sections.extend(
+                    run.named_groups()
+                        .map(|group| run_section(group, true, false)),
+                );
+            }
         }
     } else {
         sections.extend(runs.first().map(
-            |run| context! { title => "The first run's plan", folded, listings => listings(run) },
+            |run| context! { title => "The first run's plan", folded, listings => listings(run.whole()) },
         ));
     }
     let warnings = describe::warnings(result).into_iter();
@@ -92,7 +95,7 @@ fn page(result: &ResultFile) -> Value {
         |warning| context! { code => warning.code.name(), message => plain(&warning.message) },
     );
     context! {
-        title => result.title().map_or(title, Text::from).words(), verdicts => verdicts.iter().map(text).collect::<Value>(), is_embedded => describe::answers::subjects(result).into_iter().any(setup::is_embedded),
+        title => result.title().map_or(title, Text::from).words(), verdicts => verdicts.iter().map(text).collect::<Value>(), is_embedded => describe::answers::subjects(result).into_iter().map(Run::whole).any(setup::is_embedded),
         warnings => warnings.collect::<Value>(),
         sections => sections.into_iter().collect::<Value>(),
         provenance => runs.first().map(setup::provenance).map(|words| plain(&words)),
@@ -112,17 +115,21 @@ fn title_of(runs: &[Run]) -> Text {
 
 /// A line for each run; or, of many, for those that went wrong.
 fn verdicts_of(runs: &[Run]) -> Vec<Text> {
-    let mut lines: Vec<Text> = runs.iter().map(describe::one_line).collect();
+    let mut lines: Vec<Text> = runs
+        .iter()
+        .map(Run::whole)
+        .map(describe::one_line)
+        .collect();
     if let [run] = runs {
-        lines.extend(run.groups.iter().map(describe::one_line));
+        lines.extend(run.named_groups().map(describe::one_line));
         lines.extend(
-            describe::run::ending(run)
+            describe::run::ending(run.whole())
                 .into_iter()
                 .chain(describe::drill::sentence(run))
-                .chain(describe::run::gates(run)),
+                .chain(describe::run::gates(run.whole())),
         );
-        if describe::run::has_figures(run) && !run.bottleneck.message.is_empty() {
-            lines.push(Tone::Faint.of(&run.bottleneck.message));
+        if describe::run::has_figures(run.whole()) && !run.total.bottleneck.message.is_empty() {
+            lines.push(Tone::Faint.of(&run.total.bottleneck.message));
         }
     } else if runs.len() > MOST_RUNS_OPEN {
         lines.retain(|line| line.tone != Tone::Plain);
@@ -136,29 +143,29 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
     lines
 }
 
-fn run_section(run: &Run, folded: bool, is_alone: bool) -> Value {
+fn run_section(measured: Measured, folded: bool, is_alone: bool) -> Value {
     let Section {
         title,
         verdicts,
         blocks: described,
-    } = describe::run::section(run);
+    } = describe::run::section(measured);
     context! {
         title => if is_alone { "" } else { title.words() },
-        aside => figures::throughput(run.ops_per_second),
+        aside => figures::throughput(measured.ops_per_second),
         folded,
         verdicts => verdicts.iter().filter(|_| !is_alone).map(text).collect::<Value>(),
-        tiles => if describe::run::has_figures(run) { tiles(run) } else { Value::from(()) },
-        charts => charts(run_charts::of_run(run)),
+        tiles => if describe::run::has_figures(measured) { tiles(measured) } else { Value::from(()) },
+        charts => charts(run_charts::of_run(measured)),
         blocks => blocks(&described),
-        listings => listings(run),
+        listings => listings(measured),
     }
 }
 
-fn tiles(run: &Run) -> Value {
-    let (latency, not_ok) = (&run.latency_us, run.ledger.not_ok());
+fn tiles(measured: Measured) -> Value {
+    let (latency, not_ok) = (&measured.latency_us, measured.ledger.not_ok());
     let mut tiles: Vec<(&str, Text)> = vec![(
         "operations a second",
-        figures::rate(run.ops_per_second).into(),
+        figures::rate(measured.ops_per_second).into(),
     )];
     let times = [
         ("p50", latency.p50),
@@ -167,33 +174,34 @@ fn tiles(run: &Run) -> Value {
         ("max", latency.max),
     ];
     tiles.extend(times.map(|(name, micros)| (name, figures::latency(micros).into())));
-    let wait = run
-        .queue
-        .as_ref()
+    let wait = measured
+        .jobs()
         .map(|queue| figures::latency(queue.latency_us.p99));
     tiles.extend(wait.map(|wait| ("queue p99", wait.into())));
     tiles.extend(
-        run.recall
+        measured
+            .recall
             .map(|recall| ("recall", figures::recall(recall).into())),
     );
     tiles.extend(
-        run.ledger
+        measured
+            .ledger
             .hit_rate()
-            .filter(|_| run.recall.is_none())
+            .filter(|_| measured.recall.is_none())
             .map(|rate| ("hit rate", figures::share(rate).into())),
     );
     tiles.extend(
-        run.outage_seconds()
+        measured
+            .run
+            .and_then(Run::outage_seconds)
             .map(|seconds| ("longest outage", figures::seconds(seconds).into())),
     );
-    tiles.extend(
-        run.audit
-            .as_ref()
-            .map(|audit| match (audit.lost, run.lost_writes()) {
-                (0, None) => ("lost writes", figures::UNKNOWN.into()),
-                (lost, _) => ("lost writes", Tone::failures(lost).of(grouped(lost))),
-            }),
-    );
+    tiles.extend(measured.audit().map(|audit| {
+        match (audit.lost, measured.run.and_then(Run::lost_writes)) {
+            (0, None) => ("lost writes", figures::UNKNOWN.into()),
+            (lost, _) => ("lost writes", Tone::failures(lost).of(grouped(lost))),
+        }
+    }));
     tiles.push((
         "failed, lost or unsent",
         Tone::failures(not_ok).of(grouped(not_ok)),
@@ -205,9 +213,13 @@ fn tiles(run: &Run) -> Value {
 }
 
 /// The plan, and the server's settings where it told them.
-fn listings(run: &Run) -> Value {
-    let plan = serde_json::to_string_pretty(&run.plan).unwrap_or_else(|cause| cause.to_string());
-    let settings = run
+fn listings(measured: Measured) -> Value {
+    let saved = match measured.group_plan() {
+        Some(group) if measured.run.is_none() => SavedPlan::of_group(&group),
+        _ => SavedPlan::from(measured.plan),
+    };
+    let plan = serde_json::to_string_pretty(&saved).unwrap_or_else(|cause| cause.to_string());
+    let settings = measured
         .environment
         .server
         .iter()

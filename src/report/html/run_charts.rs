@@ -6,7 +6,8 @@ use crate::plan::units::grouped;
 use crate::report::describe::{receivers, run_name};
 use crate::report::text::shorten;
 use crate::report::{figures, plain};
-use crate::results::run::Interval;
+use crate::results::Measured;
+use crate::results::figures::Interval;
 use crate::results::{Latencies, Run, Summary};
 
 /// A last interval shorter than this is noise, and would flatten the rest of the chart.
@@ -19,41 +20,41 @@ const MOST_EVENT_LABELS: usize = 4;
 type Series<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
 type Read = fn(&Interval) -> Option<f64>;
 
-pub fn of_run(run: &Run) -> Vec<Chart> {
+pub fn of_run(measured: Measured) -> Vec<Chart> {
     [
-        throughput(run),
-        latency(run),
+        throughput(measured),
+        latency(measured),
         by_group(
-            run,
+            measured,
             "Each group's throughput",
             |at| at.ops_per_second,
             rates,
             rate,
         ),
         by_group(
-            run,
+            measured,
             "Each group's p99 in each second",
             |at| at.latency_us.p99,
             Scale::latency,
             figures::time,
         ),
-        depth(run),
-        wait(run),
-        distribution(run),
-        server_cpu(run),
+        depth(measured),
+        wait(measured),
+        distribution(measured),
+        server_cpu(measured),
     ]
     .into_iter()
     .flatten()
     .collect()
 }
 
-fn throughput(run: &Run) -> Option<Chart> {
+fn throughput(measured: Measured) -> Option<Chart> {
     let ok = |interval: &Interval| interval.ops_per_second;
     let not_ok = |interval: &Interval| {
         let count = interval.errors as f64 + interval.lost as f64 + interval.unsent as f64;
-        (run.ledger.not_ok() > 0 && interval.seconds > 0.0).then(|| count / interval.seconds)
+        (measured.ledger.not_ok() > 0 && interval.seconds > 0.0).then(|| count / interval.seconds)
     };
-    let has_stages = run.stages.iter().any(|stage| stage.backlog.is_some());
+    let has_stages = measured.stages.iter().any(|stage| stage.backlog.is_some());
     let due = |interval: &Interval| {
         let is_offered = has_stages && interval.ops_per_second.is_some();
         interval
@@ -66,10 +67,10 @@ fn throughput(run: &Run) -> Option<Chart> {
         ("ok", "series0", &ok),
         ("failed, lost or unsent", "bad", &not_ok),
     ];
-    let asked = run.plan.load.own_rate().filter(|_| !has_stages);
+    let asked = measured.own_rate().filter(|_| !has_stages);
     let scale = |values: Vec<f64>| rates(values.into_iter().chain(asked).collect());
     let mut chart = over_time(
-        run,
+        measured,
         "Throughput, in operations a second",
         &series,
         scale,
@@ -91,14 +92,17 @@ fn rate(rate: f64) -> String {
 
 /// A line for each group, if there are several and a colour for each.
 fn by_group(
-    run: &Run,
+    measured: Measured,
     title: &str,
     read: Read,
     scale: fn(Vec<f64>) -> Scale,
     write: fn(f64) -> String,
 ) -> Option<Chart> {
-    let groups = Some(&run.groups).filter(|groups| (2..=COLOURS).contains(&groups.len()))?;
-    let line = |(index, group): (usize, &Run)| {
+    let groups: Vec<_> = measured.named_groups().collect();
+    if !(2..=COLOURS).contains(&groups.len()) {
+        return None;
+    }
+    let line = |(index, group): (usize, &Measured)| {
         let values: Vec<_> = group.timeline.iter().map(read).collect();
         (colour(index), move |at: &Interval| {
             *values.get(at.start_seconds as usize)?
@@ -106,18 +110,18 @@ fn by_group(
     };
     let lines: Vec<_> = groups.iter().enumerate().map(line).collect();
     let series: Vec<Series> = (groups.iter().zip(&lines))
-        .map(|(group, (class, value))| (&*group.name, &**class, value as _))
+        .map(|(group, (class, value))| (group.name(), &**class, value as _))
         .collect();
-    over_time(run, title, &series, scale, write)
+    over_time(measured, title, &series, scale, write)
 }
 
-fn depth(run: &Run) -> Option<Chart> {
+fn depth(measured: Measured) -> Option<Chart> {
     let series: [Series; 1] = [("jobs waiting", "series1", &|at| {
         Some(at.queue.as_ref()?.depth as f64)
     })];
     let scale = |values: Vec<f64>| rates(values.into_iter().chain([10.0]).collect());
     over_time(
-        run,
+        measured,
         "The queue's depth at the end of each second",
         &series,
         scale,
@@ -125,14 +129,14 @@ fn depth(run: &Run) -> Option<Chart> {
     )
 }
 
-fn wait(run: &Run) -> Option<Chart> {
+fn wait(measured: Measured) -> Option<Chart> {
     let series: [Series; 3] = [
         ("p50", "series0", &|at| at.queue.as_ref()?.latency_us.p50),
         ("p99", "series1", &|at| at.queue.as_ref()?.latency_us.p99),
         ("max", "quiet", &|at| at.queue.as_ref()?.latency_us.max),
     ];
     over_time(
-        run,
+        measured,
         "Queue wait of the jobs consumed in each second",
         &series,
         Scale::latency,
@@ -140,14 +144,14 @@ fn wait(run: &Run) -> Option<Chart> {
     )
 }
 
-fn latency(run: &Run) -> Option<Chart> {
+fn latency(measured: Measured) -> Option<Chart> {
     let series: [Series; 3] = [
         ("p50", "series0", &|interval| interval.latency_us.p50),
         ("p99", "series1", &|interval| interval.latency_us.p99),
         ("max", "quiet", &|interval| interval.latency_us.max),
     ];
     over_time(
-        run,
+        measured,
         "Latency in each second",
         &series,
         Scale::latency,
@@ -155,7 +159,7 @@ fn latency(run: &Run) -> Option<Chart> {
     )
 }
 
-fn server_cpu(run: &Run) -> Option<Chart> {
+fn server_cpu(measured: Measured) -> Option<Chart> {
     let series: [Series; 2] = [
         ("all threads", "series2", &|interval| {
             interval.server.as_ref()?.cpu_percent
@@ -166,7 +170,7 @@ fn server_cpu(run: &Run) -> Option<Chart> {
     ];
     let scale = |values: Vec<f64>| Scale::linear(values.into_iter().chain([100.0]), figures::cpu);
     over_time(
-        run,
+        measured,
         "The server's CPU, as a share of one core",
         &series,
         scale,
@@ -183,13 +187,13 @@ fn span(interval: &Interval) -> (f64, f64) {
 
 /// None if there is nothing to draw.
 fn over_time(
-    run: &Run,
+    measured: Measured,
     title: &str,
     series: &[Series],
     scale: impl Fn(Vec<f64>) -> Scale,
     write: fn(f64) -> String,
 ) -> Option<Chart> {
-    let timeline = match run.timeline.as_slice() {
+    let timeline = match measured.timeline.as_slice() {
         [whole @ .., last] if !whole.is_empty() && last.seconds < SHORTEST_SECONDS => whole,
         all => all,
     };
@@ -216,7 +220,7 @@ fn over_time(
         Scale::up_to(end, write_time),
         scale(values),
     );
-    annotate(&mut chart, run);
+    annotate(&mut chart, measured);
     for (name, class, value) in &series {
         // A figure holds for its whole interval, so the line is a staircase.
         let stair = |at: &Interval| <[f64; 2]>::from(span(at)).map(|x| value(at).map(|y| (x, y)));
@@ -237,14 +241,17 @@ fn over_time(
     Some(chart)
 }
 
-fn annotate(chart: &mut Chart, run: &Run) {
+fn annotate(chart: &mut Chart, measured: Measured) {
     let is_saving = |interval: &Interval| {
         interval
             .server
             .as_ref()
             .is_some_and(|server| server.saving == Some(true))
     };
-    for stretch in run.timeline.chunk_by(|a, b| is_saving(a) == is_saving(b)) {
+    for stretch in measured
+        .timeline
+        .chunk_by(|a, b| is_saving(a) == is_saving(b))
+    {
         if is_saving(&stretch[0]) {
             chart.band(
                 "saving",
@@ -257,7 +264,7 @@ fn annotate(chart: &mut Chart, run: &Run) {
             chart.key("saving", "server saving");
         }
     }
-    for outage in &run.outages {
+    for outage in &measured.outages {
         let tip = format!("{}: {}", outage.address, outage.cause);
         chart.band(
             "outage",
@@ -266,7 +273,7 @@ fn annotate(chart: &mut Chart, run: &Run) {
         );
         chart.key("outage", "outage");
     }
-    for loss in run.audit.iter().flat_map(|audit| &audit.losses) {
+    for loss in measured.audit().iter().flat_map(|audit| &audit.losses) {
         let tip = format!(
             "{} acknowledged here are gone",
             figures::plural(loss.writes, "write")
@@ -278,7 +285,7 @@ fn annotate(chart: &mut Chart, run: &Run) {
         );
         chart.key("gone", "writes that are gone");
     }
-    for stage in &run.stages {
+    for stage in &measured.stages {
         let end = stage.start_seconds + stage.seconds;
         if let Some(seconds) = stage.recovery_seconds.filter(|&seconds| seconds > 0.0) {
             chart.band(
@@ -293,11 +300,11 @@ fn annotate(chart: &mut Chart, run: &Run) {
             chart.upright(at, &format!("breakaway at {}", figures::compact(rate)));
         }
     }
-    for event in &run.events {
+    for event in measured.events() {
         let label = shorten(&plain(&event.command), 16);
         chart.upright(
             event.start_seconds,
-            if run.events.len() <= MOST_EVENT_LABELS {
+            if measured.events().len() <= MOST_EVENT_LABELS {
                 &label
             } else {
                 ""
@@ -306,21 +313,28 @@ fn annotate(chart: &mut Chart, run: &Run) {
     }
 }
 
-fn distribution(run: &Run) -> Option<Chart> {
+fn distribution(measured: Measured) -> Option<Chart> {
     let mut histograms: Vec<(&str, &str, &Summary)> =
-        vec![("latency", &run.histogram, &run.latency_us)];
+        vec![("latency", &measured.histogram, &measured.latency_us)];
     histograms.push((
         "service time",
-        &run.service_time_histogram,
-        &run.service_time_us,
+        &measured.service_time_histogram,
+        &measured.service_time_us,
     ));
-    histograms.extend(receivers::latencies(run));
-    if run.groups.len() > 1 {
-        let groups = run.groups.iter().take(COLOURS - histograms.len());
-        histograms.extend(groups.map(|group| (&*group.name, &*group.histogram, &group.latency_us)));
-    } else if run.commands.len() > 1 && histograms.len() + run.commands.len() <= COLOURS {
+    histograms.extend(receivers::latencies(&measured));
+    if measured.is_of_several_groups() {
+        let groups = measured.named_groups().take(COLOURS - histograms.len());
+        histograms.extend(groups.map(|group| {
+            (
+                group.name(),
+                &*group.figures.histogram,
+                &group.figures.latency_us,
+            )
+        }));
+    } else if measured.commands.len() > 1 && histograms.len() + measured.commands.len() <= COLOURS {
         histograms.extend(
-            run.commands
+            measured
+                .commands
                 .iter()
                 .map(|one| (&*one.name, &*one.histogram, &one.latency_us)),
         );
@@ -383,7 +397,7 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
 pub fn of_runs(runs: &[Run]) -> Vec<Chart> {
     let bar = |run: &Run| Bar {
         name: run_name(run),
-        rate: run.ops_per_second,
+        rate: run.total.ops_per_second,
         interval: None,
         is_best: false,
     };
@@ -394,7 +408,7 @@ pub fn of_runs(runs: &[Run]) -> Vec<Chart> {
     if runs.len() <= COLOURS {
         let curves = runs
             .iter()
-            .filter_map(|run| Some((run_name(run), run.latencies().ok()?)));
+            .filter_map(|run| Some((run_name(run), run.total.latencies().ok()?)));
         charts.extend(percentiles("Latency by percentile", curves.collect()));
     }
     charts

@@ -18,7 +18,7 @@ const TICK_SPACING: usize = 16;
 
 /// How many operations took each time, from the fastest to the slowest on a log scale.
 pub fn distribution(run: &Run) -> Option<String> {
-    let latencies = run.latencies().ok()?;
+    let latencies = run.total.latencies().ok()?;
     let (low, high) = (
         latencies.percentile(0.0)?.as_nanos().max(1) as f64,
         latencies.percentile(100.0)?.as_nanos() as f64,

@@ -19,8 +19,10 @@ pub fn run(run: &Run) -> String {
         .is_terminal()
         .then(|| chart::distribution(run))
         .flatten();
-    let details = describe::run::details(run).blocks;
-    section(&describe::run::headline(run)) + &chart.unwrap_or_default() + &layout::blocks(&details)
+    let details = describe::run::details(run.whole()).blocks;
+    section(&describe::run::headline(run.whole()))
+        + &chart.unwrap_or_default()
+        + &layout::blocks(&details)
 }
 
 /// The heading that the user gave, and an empty line.

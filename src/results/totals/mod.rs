@@ -2,17 +2,18 @@
 //!
 //! Percentiles and rates are never added. They are read afresh from the sums.
 
-mod jobs;
+mod deliveries;
 mod saved;
 
-pub use jobs::Jobs;
+use super::deliveries::Deliveries;
+pub use deliveries::DeliveryTotals;
 
 use std::collections::HashMap;
 
 use super::dataset::Neighbours;
+use super::figures::Verification;
 use super::recorder::{Errors, Recorder, Tally};
 use super::replay::ReplayResult;
-use super::run::Verification;
 use super::{Latencies, Ledger};
 use crate::system::clock::Instant;
 
@@ -35,22 +36,6 @@ pub struct Row {
     pub asked: Known,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Deliveries {
-    pub subscribers: u32,
-    pub expected: u64,
-    pub others: u64,
-    pub latencies: Latencies,
-}
-
-/// The timestamps that steps read.
-#[derive(Debug, Clone, Default)]
-pub struct Timed {
-    pub latencies: Latencies,
-    /// Of the whole run, so it is not added.
-    pub undelivered: u64,
-}
-
 #[derive(Debug, Clone)]
 pub struct Totals {
     pub ledger: Ledger,
@@ -67,9 +52,8 @@ pub struct Totals {
     /// Named by their addresses.
     pub nodes: Vec<Row>,
     pub errors: Errors,
-    pub deliveries: Deliveries,
-    pub jobs: Option<Jobs>,
-    pub timed: Option<Timed>,
+    /// There is at most one entry of each kind.
+    pub deliveries: Vec<DeliveryTotals>,
     pub verification: Option<Verification>,
     pub neighbours: Neighbours,
 
@@ -184,9 +168,7 @@ impl Totals {
             replay: None,
             nodes: Vec::new(),
             errors: Errors::default(),
-            deliveries: Deliveries::default(),
-            jobs: None,
-            timed: None,
+            deliveries: Vec::new(),
             verification: None,
             neighbours: Neighbours::default(),
             step_replies: Vec::new(),
@@ -215,10 +197,11 @@ impl Totals {
         for tally in &recorder.operations {
             latencies.add(&tally.latencies);
         }
-        let (of_steps, of_subscribers) = match self.timed {
-            Some(_) => (Some(recorder.deliveries), Latencies::default()),
-            None => (None, recorder.deliveries),
-        };
+        let deliveries = self
+            .deliveries
+            .iter()
+            .map(|kind| kind.with(&recorder))
+            .collect();
         let node_row = |(node, tally)| Row::empty(node_name(node), false, false).with(tally);
         Totals {
             ledger,
@@ -252,19 +235,7 @@ impl Totals {
                 .map(node_row)
                 .collect(),
             errors: recorder.errors,
-            deliveries: Deliveries {
-                latencies: of_subscribers,
-                others: recorder.other_deliveries,
-                ..Deliveries::default()
-            },
-            jobs: self
-                .jobs
-                .as_ref()
-                .map(|_| Jobs::enqueued(recorder.accepted)),
-            timed: of_steps.map(|latencies| Timed {
-                latencies,
-                undelivered: 0,
-            }),
+            deliveries,
             verification: (recorder.verified > 0).then_some(Verification {
                 checked: recorder.verified,
                 failed: 0,
@@ -278,16 +249,15 @@ impl Totals {
     }
 
     /// What a queue's consumers add to a run. Their commands are not among its operations.
-    pub fn into_consumption(self) -> Totals {
-        let mut jobs = Jobs {
-            latencies: self.timed.unwrap_or_default().latencies,
-            ..Jobs::default()
-        };
-        jobs.counts.consumed = jobs.latencies.len();
-        jobs.counts.consumer_failures = self.ledger.not_ok();
-        jobs.counts.consumer_failure = self.errors.iter().next().map(|(.., sample)| sample.into());
+    pub fn into_consumption(mut self) -> Totals {
+        for kind in &mut self.deliveries {
+            if let Deliveries::Jobs(jobs) = &mut kind.counts {
+                jobs.consumer_failures = self.ledger.not_ok();
+                jobs.consumer_failure = self.errors.iter().next().map(|(.., sample)| sample.into());
+            }
+        }
         Totals {
-            jobs: Some(jobs),
+            deliveries: self.deliveries,
             bytes_sent: self.bytes_sent,
             bytes_received: self.bytes_received,
             ..Totals::default()
@@ -322,22 +292,10 @@ impl Totals {
             self.errors.note(kind, sample.as_bytes(), count);
         }
 
-        let deliveries = &mut self.deliveries;
-        deliveries.subscribers = deliveries
-            .subscribers
-            .saturating_add(other.deliveries.subscribers);
-        deliveries.expected = deliveries
-            .expected
-            .saturating_add(other.deliveries.expected);
-        deliveries.others = deliveries.others.saturating_add(other.deliveries.others);
-        deliveries.latencies.add(&other.deliveries.latencies);
-        if let Some(theirs) = &other.jobs {
-            self.jobs.get_or_insert_default().add(theirs);
-        }
-        if let Some(theirs) = &other.timed {
-            let ours = self.timed.get_or_insert_default();
-            ours.latencies.add(&theirs.latencies);
-            ours.undelivered = ours.undelivered.max(theirs.undelivered);
+        for theirs in &other.deliveries {
+            if !self.deliveries.iter_mut().any(|ours| ours.add(theirs)) {
+                self.deliveries.push(theirs.clone());
+            }
         }
         if let Some(theirs) = &other.verification {
             let ours = self.verification.get_or_insert_default();
@@ -385,7 +343,7 @@ impl<'a> std::iter::Sum<&'a Totals> for Totals {
 mod tests {
     use super::*;
     use crate::plan::Span;
-    use crate::results::Run;
+    use crate::results::Figures;
 
     /// Each named row has one success of a millisecond, and one hit where hits are told.
     fn group(names: &[&str], tells_hits: bool) -> Totals {
@@ -433,18 +391,18 @@ mod tests {
     fn saved_runs_add_up_as_their_threads_would() {
         let terms = [group(&["GET", "SET"], true), group(&["SET"], true)];
         let saved = |totals: &Totals| {
-            let mut run = Run {
+            let mut run = Figures {
                 seconds: Some(2.0),
-                ..Run::default()
+                ..Figures::default()
             };
             totals.save_in(&mut run);
             run
         };
         let read_back = terms
             .each_ref()
-            .map(|totals| Totals::of_run(&saved(totals)).unwrap());
+            .map(|totals| Totals::of_figures(&saved(totals)).unwrap());
         // The header of an encoded histogram depends on how the histogram grew.
-        let figures = |mut run: Run| {
+        let figures = |mut run: Figures| {
             run.histogram.clear();
             run.commands
                 .iter_mut()

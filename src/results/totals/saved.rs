@@ -1,13 +1,12 @@
 //! Totals as a result file holds them, and back.
 
+use crate::results::Figures;
 use std::cmp::Reverse;
 
-use super::{Deliveries, Jobs, Row, Totals};
-use crate::results::queue::Delivery;
-use crate::results::run::{
-    CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult, PubSub,
-};
-use crate::results::{Latencies, Ledger, Run};
+use super::{DeliveryTotals, Row, Totals};
+use crate::results::deliveries::Deliveries;
+use crate::results::figures::{CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult};
+use crate::results::{Latencies, Ledger};
 
 /// The last few replies of a run say nothing about its rate.
 const SHORTEST_RATED_SECONDS: f64 = 0.1;
@@ -19,47 +18,47 @@ fn per_second(count: u64, seconds: Option<f64>) -> Option<f64> {
 }
 
 impl Totals {
-    /// Fills in every count and latency of `run`, whose `seconds` must be set. Nodes are left without
+    /// Fills in every count and latency of `figures`, whose `seconds` must be set. Nodes are left without
     /// their roles and the servers' own figures.
-    pub fn save_in(&self, run: &mut Run) {
-        run.ledger = self.ledger;
-        run.ops_per_second = per_second(self.ledger.ok, run.seconds);
-        run.hit_rate = self.ledger.hit_rate();
-        run.bytes_sent = self.bytes_sent;
-        run.bytes_received = self.bytes_received;
-        run.latency_us = self.latencies.summary();
-        run.histogram = self.latencies.encode();
-        run.service_time_us = self.service_times.summary();
+    pub fn save_in(&self, figures: &mut Figures) {
+        figures.ledger = self.ledger;
+        figures.ops_per_second = per_second(self.ledger.ok, figures.seconds);
+        figures.hit_rate = self.ledger.hit_rate();
+        figures.bytes_sent = self.bytes_sent;
+        figures.bytes_received = self.bytes_received;
+        figures.latency_us = self.latencies.summary();
+        figures.histogram = self.latencies.encode();
+        figures.service_time_us = self.service_times.summary();
         if self.is_paced {
-            run.service_time_histogram = self.service_times.encode();
-            run.send_lag_us = self.send_lags.summary();
-            run.send_lag_histogram = self.send_lags.encode();
+            figures.service_time_histogram = self.service_times.encode();
+            figures.send_lag_us = self.send_lags.summary();
+            figures.send_lag_histogram = self.send_lags.encode();
         }
-        run.commands = self
+        figures.commands = self
             .commands
             .iter()
-            .map(|row| row.as_command(run.seconds))
+            .map(|row| row.as_command(figures.seconds))
             .collect();
-        run.clients = self
+        figures.clients = self
             .clients()
-            .map(|row| row.as_command(run.seconds))
+            .map(|row| row.as_command(figures.seconds))
             .collect();
-        run.replay = self.replay.clone();
-        if let Some(replay) = &mut run.replay {
+        figures.replay = self.replay.clone();
+        if let Some(replay) = &mut figures.replay {
             replay.patterns = self
                 .patterns
                 .iter()
-                .map(|row| row.as_command(run.seconds))
+                .map(|row| row.as_command(figures.seconds))
                 .collect();
-            for rows in [&mut replay.patterns, &mut run.commands] {
+            for rows in [&mut replay.patterns, &mut figures.commands] {
                 rows.retain(|row| row.ok + row.errors + row.lost > 0);
                 rows.sort_by_key(|row| Reverse(row.ok));
             }
         }
-        run.nodes = self
+        figures.nodes = self
             .nodes
             .iter()
-            .map(|row| row.as_node(run.seconds))
+            .map(|row| row.as_node(figures.seconds))
             .collect();
 
         let group = |(kind, count, sample): (_, _, &str)| ErrorGroup {
@@ -67,97 +66,83 @@ impl Totals {
             count,
             sample: sample.into(),
         };
-        run.errors = self.errors.iter().map(group).collect();
-        run.errors.sort_by(|a, b| {
+        figures.errors = self.errors.iter().map(group).collect();
+        figures.errors.sort_by(|a, b| {
             (Reverse(a.count), a.kind.name()).cmp(&(Reverse(b.count), b.kind.name()))
         });
 
-        let Deliveries {
-            subscribers,
-            expected,
-            others,
-            ref latencies,
-        } = self.deliveries;
-        run.pubsub = (subscribers > 0).then(|| PubSub {
-            subscribers,
-            expected,
-            others: Some(others),
-            delivered: latencies.len(),
-            missing: expected.saturating_sub(latencies.len()),
-            latency_us: latencies.summary(),
-            histogram: latencies.encode(),
+        figures.deliveries = self
+            .deliveries
+            .iter()
+            .map(DeliveryTotals::as_result)
+            .collect();
+        figures.deliveries.sort_by_key(|kind| match kind {
+            Deliveries::Messages(_) => 0,
+            Deliveries::Jobs(_) => 1,
+            Deliveries::Timestamps(_) => 2,
         });
-        run.queue = self.jobs.as_ref().map(Jobs::as_result);
-        run.delivery = self.timed.as_ref().map(|timed| Delivery {
-            delivered: timed.latencies.len(),
-            undelivered: timed.undelivered,
-            latency_us: timed.latencies.summary(),
-            histogram: timed.latencies.encode(),
-        });
-        run.verification.clone_from(&self.verification);
-        run.recall = self.neighbours.recall();
-        run.neighbours = run.recall.and(Some(self.neighbours));
+        figures.verification.clone_from(&self.verification);
+        figures.recall = self.neighbours.recall();
+        figures.neighbours = figures.recall.and(Some(self.neighbours));
     }
 
-    pub fn of_run(run: &Run) -> Result<Totals, String> {
-        let latencies = run.latencies()?;
-        if latencies.len() != run.ledger.ok {
+    pub fn of_figures(figures: &Figures) -> Result<Totals, String> {
+        let latencies = figures.latencies()?;
+        if latencies.len() != figures.ledger.ok {
             return Err(
                 "the histograms do not hold one latency for each success; a result is damaged"
                     .into(),
             );
         }
-        let is_paced = !run.service_time_histogram.is_empty();
+        let is_paced = !figures.service_time_histogram.is_empty();
         let mut totals = Totals {
-            ledger: run.ledger,
+            ledger: figures.ledger,
             is_paced,
             service_times: match is_paced {
-                true => Latencies::decode(&run.service_time_histogram, &run.service_time_us)?,
+                true => {
+                    Latencies::decode(&figures.service_time_histogram, &figures.service_time_us)?
+                }
                 false => latencies.clone(),
             },
             latencies,
-            send_lags: Latencies::decode(&run.send_lag_histogram, &run.send_lag_us)?,
-            commands: run
+            send_lags: Latencies::decode(&figures.send_lag_histogram, &figures.send_lag_us)?,
+            commands: figures
                 .commands
                 .iter()
                 .map(Row::of_command)
                 .collect::<Result<_, _>>()?,
-            nodes: run
+            nodes: figures
                 .nodes
                 .iter()
                 .map(Row::of_node)
                 .collect::<Result<_, _>>()?,
-            patterns: run
+            patterns: figures
                 .replay
                 .iter()
                 .flat_map(|replay| &replay.patterns)
                 .map(Row::of_command)
                 .collect::<Result<_, _>>()?,
-            replay: run.replay.clone(),
-            jobs: run.queue.as_ref().map(Jobs::of_result).transpose()?,
-            verification: run.verification.clone(),
-            neighbours: run.neighbours.unwrap_or_default(),
+            replay: figures.replay.clone(),
+            deliveries: figures
+                .deliveries
+                .iter()
+                .map(DeliveryTotals::of_result)
+                .collect::<Result<_, _>>()?,
+            verification: figures.verification.clone(),
+            neighbours: figures.neighbours.unwrap_or_default(),
             ..Totals::default()
         };
         // A run that never began knows no byte counts, and has none to add.
-        if run.ledger.due > 0 {
-            totals.bytes_sent = run.bytes_sent;
-            totals.bytes_received = run.bytes_received;
+        if figures.ledger.due > 0 {
+            totals.bytes_sent = figures.bytes_sent;
+            totals.bytes_received = figures.bytes_received;
         }
-        for group in &run.errors {
+        for group in &figures.errors {
             totals
                 .errors
                 .note(&group.kind, group.sample.as_bytes(), group.count);
         }
-        if let Some(pubsub) = &run.pubsub {
-            let latencies = Latencies::decode(&pubsub.histogram, &pubsub.latency_us)?;
-            totals.deliveries = Deliveries {
-                subscribers: pubsub.subscribers,
-                expected: pubsub.expected,
-                others: pubsub.others.unwrap_or(0),
-                latencies,
-            };
-        }
+
         Ok(totals)
     }
 
@@ -204,7 +189,7 @@ impl Totals {
                 .collect(),
             server: None,
             due: Some(self.ledger.due),
-            queue: self.jobs.as_ref().map(Jobs::as_interval),
+            queue: self.deliveries.iter().find_map(DeliveryTotals::as_interval),
             bytes_sent: self.bytes_sent,
             bytes_received: self.bytes_received,
             clients: self
@@ -229,7 +214,11 @@ impl Totals {
             ..
         } = interval;
         Ok(Totals {
-            jobs: interval.queue.as_ref().map(Jobs::of_interval).transpose()?,
+            deliveries: interval
+                .queue
+                .iter()
+                .map(DeliveryTotals::of_interval)
+                .collect::<Result<_, _>>()?,
             ledger: Ledger {
                 due: interval.due.unwrap_or(0),
                 ok,

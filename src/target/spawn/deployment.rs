@@ -17,7 +17,7 @@ use super::{cluster, replication, sentinel};
 use crate::error::{Error, Result};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
-use crate::results::run::LOG_FOLLOWS;
+use crate::results::figures::LOG_FOLLOWS;
 
 use crate::workload::placement::tag_of_slot;
 

@@ -43,7 +43,7 @@ pub struct Learnt {
 
 pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
     let survey = Survey::of(
-        &Plan::default(),
+        &Plan::default().group(0),
         &Replay {
             files,
             ..Replay::default()

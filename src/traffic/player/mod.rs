@@ -4,6 +4,8 @@ mod pass;
 mod program;
 mod setup;
 
+use crate::plan::GroupPlan;
+use crate::plan::{Group, Schedule, Source};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -33,13 +35,9 @@ pub struct Player {
 }
 
 /// Whether every command goes to the target's database, whichever database it was recorded in.
-fn moves_database(plan: &Plan, survey: &Survey) -> Result<bool> {
-    let target = &plan.target;
-    let is_given = plan
-        .workload
-        .replay
-        .as_ref()
-        .is_some_and(|replay| replay.has_database);
+fn moves_database(group: &GroupPlan, survey: &Survey) -> Result<bool> {
+    let target = &group.target;
+    let is_given = group.replay().is_some_and(|replay| replay.has_database);
     let has_only_one = target.protocol == Protocol::Memcache || target.embedded.is_some();
     match survey.databases.len() {
         _ if has_only_one => Ok(true),
@@ -52,53 +50,51 @@ fn moves_database(plan: &Plan, survey: &Survey) -> Result<bool> {
 }
 
 /// The databases that a plan's replay uses besides the target's.
-pub fn databases(plan: &Plan) -> Result<Vec<u32>> {
-    let Some(replay) = &plan.workload.replay else {
+pub fn databases(group: &GroupPlan) -> Result<Vec<u32>> {
+    let Some(replay) = group.replay() else {
         return Ok(Vec::new());
     };
-    let survey = Survey::for_plan(plan, replay)?;
-    if moves_database(plan, &survey)? {
+    let survey = Survey::for_group(group, replay)?;
+    if moves_database(group, &survey)? {
         return Ok(Vec::new());
     }
     let recorded = survey.databases.iter().copied();
     Ok(recorded
-        .filter(|&database| database != plan.target.database())
+        .filter(|&database| database != group.target.database())
         .collect())
 }
 
 /// Returns the plan that creates the keys which this plan's replay reads before it writes them.
-pub fn prefill_plan(plan: &Plan) -> Option<Plan> {
-    if !plan.workload.prefill {
+pub fn prefill_plan(group: &GroupPlan) -> Option<Plan> {
+    if !group.prefills() {
         return None;
     }
-    let replay = plan.workload.replay.as_ref()?;
-    let Horizon { operations, time } = Horizon::of(plan, replay);
-    let mut prefill = Plan {
-        name: "prefill".into(),
-        target: plan.target.clone(),
-        workload: plan.workload.clone(),
-        ..Plan::default()
+    let replay = group.replay()?;
+    let Horizon { operations, time } = Horizon::of(group, replay);
+    let writer = Group {
+        load: Load {
+            connections: PREFILL_CONNECTIONS * group.plan.own_part().of,
+            pipeline: PREFILL_PIPELINE,
+            on_error: OnError::Stop,
+            ..group.load.on_same_machine()
+        },
+        schedule: Schedule::ClosedLoop,
+        source: Source::Recording(Replay {
+            prefills_until: Some((operations, time)),
+            ..replay.clone()
+        }),
+        requirements: Vec::new(),
+        ..Group::clone(group)
     };
-    prefill.workload.replay = Some(Replay {
-        prefills_until: Some((operations, time)),
-        ..replay.clone()
-    });
-    prefill.load = Load {
-        connections: PREFILL_CONNECTIONS * plan.load.own_part().of,
-        pipeline: PREFILL_PIPELINE,
-        on_error: OnError::Stop,
-        ends_with_recording: true,
-        ..plan.load.shared_by_groups()
-    };
-    Some(prefill)
+    Some(group.plan_for("prefill", writer))
 }
 
 /// If the plan has a replay, adds its commands to the program and returns the player that sends them.
-pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
-    let Some(replay) = &plan.workload.replay else {
+pub fn compile(group: &GroupPlan, program: &mut Program) -> Result<Option<Player>> {
+    let Some(replay) = group.replay() else {
         return Ok(None);
     };
-    let survey = Survey::for_plan(plan, replay)?;
+    let survey = Survey::for_group(group, replay)?;
     let operations = if replay.prefills_until.is_some() {
         program::add_prefill(program);
         Vec::new()
@@ -106,8 +102,8 @@ pub fn compile(plan: &Plan, program: &mut Program) -> Result<Option<Player>> {
         program::add_replay(&survey, program)
     };
     let setup = ReplaySetup {
-        moves_database: moves_database(plan, &survey)?,
-        plan: plan.clone(),
+        moves_database: moves_database(group, &survey)?,
+        plan: group.alone(),
         replay: replay.clone(),
         survey,
         operations,
@@ -133,7 +129,7 @@ impl Player {
             .survey
             .operations
             .saturating_mul(self.setup.replay.passes?);
-        Some(self.setup.plan.load.own_part().share(all))
+        Some(self.setup.plan.own_part().share(all))
     }
 
     /// The commands that give a server the scripts and functions that the recorded one had.
@@ -158,7 +154,7 @@ impl Player {
             None => pass::play(&setup, dealer, is_warmup, warmed_up),
         };
         let feeds = feed::start(
-            self.setup.plan.load.own_part(),
+            self.setup.plan.own_part(),
             workers,
             self.cpu_nanos.clone(),
             interrupt,
@@ -190,8 +186,13 @@ impl Player {
 fn deal_prefill(setup: &ReplaySetup, dealer: &mut Dealer) -> Result<(), RecordingError> {
     let target_database = setup.plan.target.database();
     let database_of = |recorded| setup.database_of(recorded, target_database);
-    let horizon = Horizon::of(&setup.plan, &setup.replay);
-    *lock(&setup.created) =
-        prefill::deal(&setup.survey, &setup.plan, horizon, &database_of, dealer)?;
+    let horizon = Horizon::of(&setup.plan.group(0), &setup.replay);
+    *lock(&setup.created) = prefill::deal(
+        &setup.survey,
+        &setup.plan.group(0),
+        horizon,
+        &database_of,
+        dealer,
+    )?;
     Ok(())
 }

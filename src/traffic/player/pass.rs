@@ -1,9 +1,10 @@
 //! One pass of a replay, the warm-up or the measured part: which operations it sends, and when each is due.
 
+use crate::plan::{Group, Schedule};
 use foldhash::HashSet;
 
 use super::setup::{ReplaySetup, append, append_failure, are_keys_apart};
-use crate::plan::{Part, Profile, Span};
+use crate::plan::{Part, Span};
 use crate::results::replay::SkipReason;
 use crate::traffic::error::RecordingError;
 use crate::traffic::feed::{Dealer, Encoded, Fate, Unread};
@@ -56,7 +57,7 @@ pub fn play(
         survey,
         ..
     } = setup;
-    let load = &plan.load;
+    let Group { load, schedule, .. } = &plan.groups[0];
     // After a warm-up through the whole recording, no part of it is fresher than another.
     if survey.is_whole() && warmed_up.furthest >= survey.operations {
         warmed_up = WarmedUp::default();
@@ -67,14 +68,14 @@ pub fn play(
         is_warmup,
         target_database: plan.target.database(),
         pacer: pacer(setup, is_warmup),
-        slowness: replay.speed.map_or(0.0, f64::recip),
+        slowness: schedule.speed().map_or(0.0, f64::recip),
         round_start: Span::ZERO,
         origin: None,
         warmed_up,
         seen: 0,
         counted: 0,
         max_operations: u64::MAX,
-        until: load.warmup,
+        until: plan.warmup.time,
         shares_connections: survey.shares_connections(&plan.target, load),
         dealt_to_part: 0,
         latest_due: Span::ZERO,
@@ -107,18 +108,11 @@ pub fn play(
 
 /// Returns a pacer if the replay goes at a given rate, and not at the recorded times or as fast as it can.
 fn pacer(setup: &ReplaySetup, is_warmup: bool) -> Option<Pacer> {
-    if setup.replay.speed.is_some() {
+    let group = &setup.plan.groups[0];
+    let Schedule::Rate(_) = group.schedule else {
         return None;
-    }
-    let load = &setup.plan.load;
-    let rate = load.rate?;
-    let profile = if is_warmup {
-        load.rate_profile.as_ref().map(Profile::held_at_start)
-    } else {
-        load.rate_profile.clone()
     };
-    let seed = setup.plan.workload.seed;
-    Some(Pacer::new(rate, load.arrivals, Part::WHOLE, Places::ALL, seed).following(profile, rate))
+    Pacer::of(group, is_warmup, Part::WHOLE, Places::ALL)
 }
 
 struct ReplayPass<'a> {
@@ -175,8 +169,9 @@ impl ReplayPass<'_> {
             replay,
             ..
         } = self.setup;
+        let Group { load, schedule, .. } = &plan.groups[0];
         let all = survey
-            .operations_due(&plan.target, &plan.load)
+            .operations_due(&plan.target, load)
             .saturating_mul(rounds);
         let is_finite = replay.passes.is_some() && survey.is_whole();
         let left_of_recording = if is_finite {
@@ -184,14 +179,14 @@ impl ReplayPass<'_> {
         } else {
             u64::MAX
         };
-        let per_second = match survey.length.zip(replay.speed) {
+        let per_second = match survey.length.zip(schedule.speed()) {
             Some((length, speed)) if is_finite => {
                 let played = self.origin.unwrap_or_default().as_seconds() / speed
                     + self.latest_due.as_seconds();
                 left_of_recording as f64
                     / (length.as_seconds() * rounds as f64 / speed - played).max(1e-6)
             }
-            _ => plan.load.rate.unwrap_or(0.0),
+            _ => schedule.mean_rate().unwrap_or(0.0),
         };
         Unread {
             operations: left_of_recording.min(self.max_operations.saturating_sub(self.counted)),

@@ -13,6 +13,7 @@ use crate::traffic::survey::{CommandPosition, Survey};
 use crate::workload::placement::{hash_tag, slot};
 
 pub struct ReplaySetup {
+    /// The plan in which the replaying group runs alone.
     pub plan: Plan,
     pub replay: Replay,
     pub survey: Arc<Survey>,

@@ -2,6 +2,7 @@
 
 mod demands;
 
+use crate::plan::GroupPlan;
 use demands::{Demand, Demands, keys_of, reads};
 use foldhash::HashMap;
 
@@ -14,7 +15,7 @@ use super::note::{KeyContents, key_id};
 use super::read::{OwnedWords, hash};
 use super::sift::{Envelope, Form, Visitor};
 use super::survey::Survey;
-use crate::plan::{DataType, Plan, Protocol, Sizes, Span, Workload};
+use crate::plan::{Data, DataType, Protocol, Sizes, Span};
 use crate::results::replay::SkipReason;
 use crate::workload::commands::{Needs, Property, WordRole};
 use crate::workload::random::mix;
@@ -41,7 +42,7 @@ pub struct Created {
 
 struct Prefiller<'a> {
     survey: &'a Survey,
-    plan: &'a Plan,
+    group: &'a GroupPlan<'a>,
     dealer: &'a mut Dealer,
     /// Gives the target's database for a recorded one.
     database_of: &'a dyn Fn(Option<u32>) -> u32,
@@ -65,7 +66,7 @@ struct TargetKey<'a> {
 /// Deals the commands that create the keys which the recording needs up to `horizon`.
 pub fn deal(
     survey: &Survey,
-    plan: &Plan,
+    group: &GroupPlan,
     horizon: Horizon,
     database_of: &dyn Fn(Option<u32>) -> u32,
     dealer: &mut Dealer,
@@ -75,15 +76,15 @@ pub fn deal(
     demands.follow_flows();
     demands.reach = Reach::new(horizon);
     let mut prefiller = Prefiller {
-        values: Values::new(&Workload {
+        values: Values::new(&Data {
             sizes: Sizes::Fixed(BATCH_BYTES as u64),
-            ..plan.workload.clone()
+            ..group.data.clone()
         }),
         collections: HashMap::default(),
         members: HashMap::default(),
         created: Created::default(),
         survey,
-        plan,
+        group,
         dealer,
         database_of,
         demands,
@@ -186,17 +187,14 @@ impl Prefiller<'_> {
 
     /// Chooses contents for a key about which the recording has no note.
     fn guess(&self, target: TargetKey, data_type: DataType, found: Option<u64>) -> KeyContents {
-        let workload = &self.plan.workload;
+        let group = self.group;
         let patterns = &self.survey.patterns;
-        let has_value_size = workload
-            .replay
-            .as_ref()
-            .is_some_and(|replay| replay.has_value_size);
-        let given = has_value_size.then(|| workload.sizes.choose(mix(target.id)));
+        let has_value_size = group.replay().is_some_and(|replay| replay.has_value_size);
+        let given = has_value_size.then(|| group.data.sizes.choose(mix(target.id)));
         let of_pattern = patterns.all[usize::from(patterns.find(target.key))].value_bytes;
         KeyContents {
             data_type,
-            elements: self.plan.workload.elements,
+            elements: self.group.data.elements,
             element_bytes: found.or(given).or(of_pattern).unwrap_or(USUAL_VALUE_BYTES),
         }
     }
@@ -333,7 +331,7 @@ impl Prefiller<'_> {
             .collect();
         let chunk = self.dealer.chunk(worker);
         let start = chunk.bytes.len();
-        let key_start = match self.plan.target.protocol {
+        let key_start = match self.group.target.protocol {
             Protocol::Memcache => encode::memcache(name, words.words(), &mut chunk.bytes),
             _ => Some(encode::resp(
                 words.words(),

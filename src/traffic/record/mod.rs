@@ -75,7 +75,7 @@ pub fn record(
     let connect = || {
         members
             .iter()
-            .map(|&node| servers.connect(node, plan.load.timeout.as_duration()))
+            .map(|&node| servers.connect(node, plan.timeout().as_duration()))
             .collect::<Result<Vec<_>>>()
     };
     let cannot_write = |cause| Error::Failed(format!("cannot write {}: {cause}", path.display()));
@@ -96,11 +96,16 @@ pub fn record(
         RecordedNode::new(leads[0] - lead, primary)
     };
     let nodes = members.iter().zip(&leads).map(node).collect();
-    let mut log = Log::new(path, nodes, masks, plan.load.requests.unwrap_or(u64::MAX));
-    let limit = plan
+    let mut log = Log::new(
+        path,
+        nodes,
+        masks,
+        plan.groups[0].load.requests.unwrap_or(u64::MAX),
+    );
+    let limit = plan.groups[0]
         .load
         .duration
-        .unwrap_or(if plan.load.requests.is_some() {
+        .unwrap_or(if plan.groups[0].load.requests.is_some() {
             LONGEST_FOR_A_COUNT
         } else {
             USUAL_DURATION

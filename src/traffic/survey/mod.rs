@@ -3,6 +3,7 @@
 mod remarks;
 mod tally;
 
+use crate::plan::GroupPlan;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -21,7 +22,7 @@ use super::read::{FileFacts, RecordingReader};
 use super::sift::{EARLIEST_REAL_DATE, Permissions, Scripts, Sifter, Visitor};
 use super::tape::Tape;
 use crate::error::Result;
-use crate::plan::{Load, Plan, Replay, Span, Target};
+use crate::plan::{Load, Replay, Span, Target};
 use crate::results::replay::SkipReason;
 use crate::system::{lock, source};
 use crate::workload::commands::Handling;
@@ -119,21 +120,21 @@ impl SurveyReading {
 
 impl Survey {
     /// Surveys the recording as far as this plan's run can get.
-    pub fn for_plan(plan: &Plan, replay: &Replay) -> Result<Arc<Survey>> {
-        Survey::of(plan, replay, Horizon::of(plan, replay))
+    pub fn for_group(group: &GroupPlan, replay: &Replay) -> Result<Arc<Survey>> {
+        Survey::of(group, replay, Horizon::of(group, replay))
     }
 
     /// Surveys the recording up to `horizon`. The result is kept, so the same files are surveyed again only for a run
     /// that gets further.
-    pub fn of(plan: &Plan, replay: &Replay, horizon: Horizon) -> Result<Arc<Survey>> {
+    pub fn of(group: &GroupPlan, replay: &Replay, horizon: Horizon) -> Result<Arc<Survey>> {
         static SURVEYS: Mutex<Vec<Arc<Survey>>> = Mutex::new(Vec::new());
         let inputs = SurveyInputs {
             files: replay.files.clone(),
             permissions: Permissions {
                 sends_all: replay.sends_all,
-                is_sealed: replay.sends_all && plan.target.is_private(),
+                is_sealed: replay.sends_all && group.target.is_private(),
             },
-            functions: plan.workload.functions.clone(),
+            functions: group.prepare.functions().to_vec(),
         };
         let is_sufficient = |survey: &&Arc<Survey>| {
             survey.inputs == inputs

@@ -1,12 +1,13 @@
 //! Gives the placeholders of data files and vectors their rows.
 
+use crate::plan::GroupPlan;
 use std::sync::Arc;
 
 use super::ParsedStep;
 use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::{Input, Piece};
-use crate::plan::{KeySpace, Plan, Streams};
+use crate::plan::{KeySpace, Streams};
 use crate::workload::commands::Access;
 use crate::workload::error::CommandError;
 use crate::workload::field::Field;
@@ -16,7 +17,7 @@ use crate::workload::rows::{RowField, RowItem, RowOrder, Rows, Scorer};
 
 /// Chooses the row for one operation. All placeholders of the operation take the same row.
 pub struct OperationRows<'a> {
-    plan: &'a Plan,
+    group: &'a GroupPlan<'a>,
     loaded: &'a Loaded,
     dice: Dice,
     /// The id that picks the row, if the operation ties its rows to a key space.
@@ -30,7 +31,7 @@ pub struct OperationRows<'a> {
 
 impl<'a> OperationRows<'a> {
     pub fn new(
-        plan: &'a Plan,
+        group: &'a GroupPlan<'a>,
         loaded: &'a Loaded,
         dice: Dice,
         id: Option<IdField>,
@@ -41,7 +42,7 @@ impl<'a> OperationRows<'a> {
         let has = |input| pieces().any(|piece| *piece == Piece::Input(input));
         let has_cell = pieces().any(|piece| matches!(piece, Piece::Column(_)));
         OperationRows {
-            plan,
+            group,
             loaded,
             dice: dice.fork("row", 0),
             id,
@@ -52,11 +53,11 @@ impl<'a> OperationRows<'a> {
     }
 
     fn order_rows(&self, count: usize) -> Result<Rows, CommandError> {
-        let workload = &self.plan.workload;
-        let part = self.plan.load.own_part();
+        let group = self.group;
+        let part = self.group.plan.own_part();
         let count = count as u64;
-        let streams = part.share(self.plan.load.connections.into());
-        let order = match (&self.id, workload.dataset.order) {
+        let streams = part.share(self.group.load.connections.into());
+        let order = match (&self.id, group.data.dataset.order) {
             (Some(id), _) => RowOrder::Drawn(id.clone()),
             (None, Some(distribution)) => {
                 let space = KeySpace {
@@ -75,7 +76,7 @@ impl<'a> OperationRows<'a> {
             }
             (None, None) => {
                 let range = part.range(count);
-                let streams = if workload.streams == Streams::PerConnection {
+                let streams = if group.data.streams == Streams::PerConnection {
                     streams.max(1)
                 } else {
                     1
@@ -142,7 +143,7 @@ impl<'a> OperationRows<'a> {
     }
 
     pub fn input(&self, input: Input) -> Result<Field, CommandError> {
-        let dataset = &self.plan.workload.dataset;
+        let dataset = &self.group.data.dataset;
         let text = |text: String| Ok(Field::Text(text.into()));
         let (item, rows) = match input {
             Input::Row => (RowItem::Number, self.rows()?),
@@ -160,13 +161,13 @@ impl<'a> OperationRows<'a> {
 
     /// Returns a scorer if the recall is measured from this step's replies.
     pub fn scorer(&self, parsed: &ParsedStep) -> Result<Option<Scorer>, CommandError> {
-        let workload = &self.plan.workload;
-        let is_search = workload.scores(parsed.step) && parsed.traits.access != Access::Write;
+        let group = self.group;
+        let is_search = group.scores(parsed.step) && parsed.traits.access != Access::Write;
         let truth = match &self.loaded.truth {
             Some(truth) if is_search => truth.clone(),
             _ => return Ok(None),
         };
-        let prefix = match workload.dataset.recall_prefix.as_deref() {
+        let prefix = match group.data.dataset.recall_prefix.as_deref() {
             Some(prefix) if !parsed.step.uses(Input::VectorSet) => prefix,
             _ => ELEMENT_PREFIX,
         };

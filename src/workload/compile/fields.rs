@@ -1,5 +1,7 @@
 //! Gives each placeholder its source of numbers or bytes.
 
+use crate::plan::Group;
+use crate::plan::GroupPlan;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -8,10 +10,10 @@ use super::dataset::OperationRows;
 use crate::dataset::Loaded;
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::Piece;
-use crate::plan::{KeySpace, Operation, Plan, Sizes, Span, Workload, names};
+use crate::plan::{Data, KeySpace, Operation, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::error::CommandError;
-use crate::workload::field::{Data, Field, STAMP_BYTES};
+use crate::workload::field::{Field, STAMP_BYTES, ValueField};
 use crate::workload::keys::{CyclePosition, IdContext, IdField};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
@@ -36,7 +38,7 @@ struct OperationDraws {
 
 /// Builds the fields of a workload's commands, one operation after another.
 pub struct FieldBuilder<'a> {
-    plan: &'a Plan,
+    group: &'a GroupPlan<'a>,
     values: Arc<Values>,
     loaded: &'a Loaded,
     pub(super) rows: OperationRows<'a>,
@@ -94,10 +96,10 @@ impl OperationDraws {
 }
 
 /// Finds the key space with this name. An empty name stands for the default key space.
-pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, CommandError> {
-    let named = &plan.workload.keyspaces;
+pub fn key_space<'a>(group: &'a Group, name: &str) -> Result<&'a KeySpace, CommandError> {
+    let named = &group.data.keyspaces;
     if name.is_empty() {
-        return Ok(&plan.workload.keys);
+        return Ok(&group.data.keys);
     }
     match named
         .iter()
@@ -114,7 +116,7 @@ pub fn key_space<'a>(plan: &'a Plan, name: &str) -> Result<&'a KeySpace, Command
 
 impl<'a> FieldBuilder<'a> {
     pub(super) fn new(
-        plan: &'a Plan,
+        group: &'a GroupPlan<'a>,
         program: &Program,
         loaded: &'a Loaded,
         dice: Dice,
@@ -141,10 +143,10 @@ impl<'a> FieldBuilder<'a> {
             draws_by_operation.push(operation_draws);
         }
         FieldBuilder {
-            plan,
+            group,
             values: program.values.clone(),
             loaded,
-            rows: OperationRows::new(plan, loaded, dice, None, None, &[]),
+            rows: OperationRows::new(group, loaded, dice, None, None, &[]),
             is_cycle: program.mix.is_none(),
             values_by_sizes: HashMap::new(),
             dice,
@@ -174,7 +176,7 @@ impl<'a> FieldBuilder<'a> {
         let id = operation.rows.as_ref().map(|space| self.id(space, false));
         let cycle_length = self.is_cycle.then_some(self.cycle_length);
         self.rows = OperationRows::new(
-            self.plan,
+            self.group,
             self.loaded,
             self.dice,
             id.transpose()?,
@@ -202,7 +204,7 @@ impl<'a> FieldBuilder<'a> {
         }
         let drawn = self.drawn.entry(name.into()).or_default();
         let operation_draws = &self.draws_by_operation[self.operation];
-        let part = self.plan.load.own_part();
+        let part = self.group.plan.own_part();
         let context = IdContext {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
             position: CyclePosition {
@@ -214,11 +216,11 @@ impl<'a> FieldBuilder<'a> {
                 offset: operation_draws.earlier_draws[name] + *drawn,
             },
             part,
-            streams: part.share(self.plan.load.connections.into()),
+            streams: part.share(self.group.load.connections.into()),
             reads: operation_draws.reads,
         };
         *drawn += 1;
-        let id = IdField::new(key_space(self.plan, name)?, &context)?;
+        let id = IdField::new(key_space(self.group, name)?, &context)?;
         if !per_occurrence {
             self.shared_ids.insert(name.into(), id.clone());
         }
@@ -252,7 +254,7 @@ impl<'a> FieldBuilder<'a> {
 
     fn space_of(&self, key: &[Piece]) -> Option<&'a KeySpace> {
         key.iter().find_map(|piece| match piece {
-            Piece::Id { space, .. } => key_space(self.plan, space).ok(),
+            Piece::Id { space, .. } => key_space(self.group, space).ok(),
             _ => None,
         })
     }
@@ -261,17 +263,17 @@ impl<'a> FieldBuilder<'a> {
         let Some(sizes) = space.and_then(|space| space.sizes.clone()) else {
             return self.values.clone();
         };
-        let Workload {
+        let Data {
             contents, verify, ..
-        } = self.plan.workload;
+        } = self.group.data;
         let values = self.values_by_sizes.entry(sizes.to_string());
         values
             .or_insert_with(|| {
-                Arc::new(Values::new(&Workload {
+                Arc::new(Values::new(&Data {
                     sizes,
                     contents,
                     verify,
-                    ..Workload::default()
+                    ..Data::default()
                 }))
             })
             .clone()
@@ -297,7 +299,7 @@ impl<'a> FieldBuilder<'a> {
         space: Option<&KeySpace>,
         word: &mut Vec<Field>,
     ) -> Result<(), CommandError> {
-        let workload = &self.plan.workload;
+        let group = self.group;
         let field = match piece {
             Piece::Text(text) => Field::Text(text.clone()),
             Piece::Id {
@@ -307,7 +309,7 @@ impl<'a> FieldBuilder<'a> {
             } => {
                 if *prefixed {
                     word.push(Field::Text(
-                        key_space(self.plan, space)?.prefix.clone().into(),
+                        key_space(self.group, space)?.prefix.clone().into(),
                     ));
                 }
                 Field::Id(self.id(space, *per_occurrence)?)
@@ -315,16 +317,20 @@ impl<'a> FieldBuilder<'a> {
             Piece::Data => {
                 let values = self.values_of(space);
                 let is_sized_by_key = matches!(values.sizes, Sizes::ByKey(..));
-                let data = Data {
+                let data = ValueField {
                     dice: self.fresh_dice(),
-                    key: if workload.verify { key.cloned() } else { None },
+                    key: if group.data.verify {
+                        key.cloned()
+                    } else {
+                        None
+                    },
                     id: if is_sized_by_key {
                         key.and_then(|key| first_id(key))
                     } else {
                         None
                     },
                     values,
-                    stamped: if workload.publishes() { STAMP_BYTES } else { 0 },
+                    stamped: if group.publishes() { STAMP_BYTES } else { 0 },
                 };
                 match data.constant() {
                     Some(bytes) if self.copied_bytes < COPIED_BYTES => {
@@ -335,7 +341,7 @@ impl<'a> FieldBuilder<'a> {
                 }
             }
             Piece::Ttl { millis } => {
-                let expiry = workload.expiry.ok_or(CommandError::NoExpiry)?;
+                let expiry = group.data.expiry.ok_or(CommandError::NoExpiry)?;
                 if !millis && !expiry.is_whole_seconds() {
                     return Err(CommandError::FractionalExpiry);
                 }
@@ -357,19 +363,19 @@ impl<'a> FieldBuilder<'a> {
                 let space = if named.is_empty() {
                     space
                 } else {
-                    Some(key_space(self.plan, named)?)
+                    Some(key_space(self.group, named)?)
                 };
                 word.push(Field::Text(ELEMENT_PREFIX.into()));
                 Field::Number {
                     dice: self.fresh_dice(),
                     range: 0..space
                         .and_then(|space| space.elements)
-                        .unwrap_or(workload.elements),
+                        .unwrap_or(group.data.elements),
                     padded: true,
                 }
             }
             Piece::Timestamp => Field::Timestamp {
-                mark: workload.mark,
+                mark: group.data.mark,
             },
             Piece::Column(name) => self.rows.column(name)?,
             Piece::Input(input) => self.rows.input(*input)?,

@@ -7,6 +7,9 @@ mod recorded;
 mod rows;
 mod rules;
 
+use crate::plan::GroupPlan;
+use crate::plan::{Source, Templates};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -25,8 +28,8 @@ use super::wire;
 use crate::dataset::Loaded;
 use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::{Operation, Order, Pick, Plan, Protocol, Span, Step, Streams, names};
-use crate::plan::{Queue, queue};
+use crate::plan::queue;
+use crate::plan::{Operation, Order, Pick, Protocol, Span, Step, Streams, names};
 use crate::protocol::encode;
 
 /// The most that the copies of all commands' bytes may take, however large the mix.
@@ -55,12 +58,12 @@ pub(super) struct ParsedStep<'a> {
 impl<'a> ParsedStep<'a> {
     pub fn new(
         step: &'a Step,
-        plan: &Plan,
+        group: &GroupPlan,
         hint: Option<&Hint>,
     ) -> Result<ParsedStep<'a>, CommandError> {
         let mut words = line::words(&step.send).map_err(CommandError::Syntax)?;
         let name = line::command_name(&step.send).to_lowercase();
-        if let (Some(expiry), "set", 3) = (plan.workload.expiry, name.as_str(), words.len()) {
+        if let (Some(expiry), "set", 3) = (group.data.expiry, name.as_str(), words.len()) {
             let millis = !expiry.is_whole_seconds();
             words.extend([
                 vec![Piece::Text(if millis { b"PX" } else { b"EX" }.to_vec())],
@@ -100,15 +103,35 @@ fn literals(words: &[Word]) -> Vec<Option<&[u8]>> {
     words.iter().map(|word| line::literal(word)).collect()
 }
 
-fn name_command(operation: &Operation, plan: &Plan, cause: CommandError) -> Error {
-    Error::Usage(format!("command {}: {cause}", plan.redact(&operation.name)))
+fn name_command(operation: &Operation, group: &GroupPlan, cause: CommandError) -> Error {
+    Error::Usage(format!(
+        "command {}: {cause}",
+        group.plan.redact(&operation.name)
+    ))
+}
+
+/// The commands that a source sends. A recording's are added later, by `traffic::compile`.
+fn templates_of(source: &Source) -> Cow<'_, Templates> {
+    let operations = match source {
+        Source::Templates(templates) => return Cow::Borrowed(templates),
+        Source::Consumption(queue) => vec![queue.consume()],
+        Source::Recording(_) | Source::Subscription(_) => Vec::new(),
+    };
+    Cow::Owned(Templates {
+        operations,
+        ..Templates::default()
+    })
 }
 
 impl Program {
-    pub fn compile(plan: &Plan, hints: &Hints) -> Result<Program> {
-        let workload = &plan.workload;
-        rules::check_values(plan)?;
-        let operations: Vec<_> = workload
+    pub fn compile(group: &GroupPlan, hints: &Hints) -> Result<Program> {
+        rules::check_values(group)?;
+        let templates = templates_of(&group.source);
+        let queue = match group.source {
+            Source::Consumption(queue) => Some(queue),
+            _ => group.queue(),
+        };
+        let operations: Vec<_> = templates
             .operations
             .iter()
             .filter(|operation| operation.weight > 0)
@@ -120,10 +143,10 @@ impl Program {
                 .steps
                 .iter()
                 .zip(&mut numbers)
-                .map(|(step, number)| ParsedStep::new(step, plan, hints.get(&number)));
+                .map(|(step, number)| ParsedStep::new(step, group, hints.get(&number)));
             let mut steps = steps
                 .collect::<Result<Vec<_>, _>>()
-                .map_err(|cause| name_command(operation, plan, cause))?;
+                .map_err(|cause| name_command(operation, group, cause))?;
             steps.shrink_to_fit();
             parsed.push(steps);
         }
@@ -131,21 +154,22 @@ impl Program {
             .iter()
             .map(|op| if operations.len() == 1 { 1 } else { op.weight })
             .collect();
-        let dice = Dice::new(workload.seed, workload.streams == Streams::Identical)
-            .fork("part", plan.load.own_part().index());
+        let dice = Dice::new(group.data.seed, group.data.streams == Streams::Identical)
+            .fork("part", group.plan.own_part().index());
         // Only in a cycle does an operation know how many ids were drawn before it.
-        let is_cycle = workload.order == Order::Cycle
-            || workload
+        let is_cycle = templates.order == Order::Cycle
+            || group
+                .data
                 .all_keyspaces()
                 .any(|space| space.distribution.is_ordered());
-        let loaded = Loaded::of(workload)?;
+        let loaded = Loaded::of(group)?;
         let mut program = Program {
             loaded: loaded.clone(),
             operations: Vec::new(),
             commands: Vec::new(),
             rows: Vec::new(),
             patterns: Vec::new(),
-            values: Arc::new(Values::new(workload)),
+            values: Arc::new(Values::new(&group.data)),
             weight_ends: weights
                 .iter()
                 .scan(0, |end, weight| {
@@ -158,7 +182,7 @@ impl Program {
             literals: Vec::new(),
             needs_tags: false,
             channels: Vec::new(),
-            mark: workload.mark,
+            mark: group.data.mark,
             unsupported: None,
             waits_for_jobs: false,
             longest_wait: Span::ZERO,
@@ -166,7 +190,7 @@ impl Program {
             queue_key: None,
         };
         let mut fields = FieldBuilder::new(
-            plan,
+            group,
             &program,
             &loaded,
             dice,
@@ -177,8 +201,8 @@ impl Program {
         for (index, (operation, steps)) in operations.iter().zip(&parsed).enumerate() {
             fields
                 .begin_operation(index, operation, steps)
-                .and_then(|()| program.add_operation(plan, operation, steps, &mut fields))
-                .map_err(|cause| name_command(operation, plan, cause))?;
+                .and_then(|()| program.add_operation(group, operation, steps, &mut fields))
+                .map_err(|cause| name_command(operation, group, cause))?;
         }
         for (index, operation) in operations.iter().enumerate() {
             if let Some(name) = operation
@@ -195,39 +219,30 @@ impl Program {
             }
         }
         rows::assign(&mut program, &weights);
-        if plan.load.counts_by_connection {
+        if group.load.counts_by_connection {
             let rows = |connection| {
                 program
                     .rows
                     .iter()
                     .map(move |row| format!("{connection} {}", row.name))
             };
-            program.patterns = (0..plan.load.connections).flat_map(rows).collect();
+            program.patterns = (0..group.load.connections).flat_map(rows).collect();
         }
-        rules::check_databases(plan, &parsed)?;
-        receivers::check_consumers(plan, &program)?;
-        program.needs_tags = rules::check_placement(plan, &program)?
-            || plan.target.places_by_tag
-            || workload.queue.is_some();
-        if workload.queue.is_some() || program.waits_for_jobs {
+        rules::check_databases(group, &parsed)?;
+        receivers::check_consumers(group, &program)?;
+        program.needs_tags = rules::check_placement(group, &program)?
+            || group.target.places_by_tag
+            || queue.is_some();
+        if queue.is_some() || program.waits_for_jobs {
             program.queue_key = program.only_key();
         }
-        if workload.verify {
-            program.literals = rules::verifiable_literals(plan, &mut program.commands, &parsed)?;
+        if group.data.verify {
+            program.literals = rules::verifiable_literals(group, &mut program.commands, &parsed)?;
         }
-        Ok(program)
-    }
-
-    /// Compiles the program for the consumers of a plan's queue.
-    pub fn consumption(plan: &Plan, queue: Queue) -> Result<Program> {
-        let mut consumers = plan.clone();
-        consumers.load = plan.load.shared_by_groups();
-        consumers.workload.operations = vec![queue.consume()];
-        consumers.workload.verify = false;
-        consumers.workload.dataset = Default::default();
-        let mut program = Program::compile(&consumers, &Hints::new())?;
-        // A server that restarts empty has lost the consumer group.
-        if let Some(set_up) = queue.set_up() {
+        // A server that restarts empty has lost the consumer group, so the consumers create it again.
+        if let Source::Consumption(queue) = group.source
+            && let Some(set_up) = queue.set_up()
+        {
             let words = program.queue_command(&set_up);
             program.commands[0].reload = vec![encode(Protocol::Resp2, &words)];
         }
@@ -263,7 +278,7 @@ impl Program {
 
     fn add_operation(
         &mut self,
-        plan: &Plan,
+        group: &GroupPlan,
         operation: &Operation,
         steps: &[ParsedStep],
         fields: &mut FieldBuilder,
@@ -305,7 +320,7 @@ impl Program {
             if matches!(name, "watch" | "multi") {
                 transaction_start.get_or_insert(self.commands.len());
             }
-            let mut command = self.frame(plan, parsed, words)?;
+            let mut command = self.frame(group, parsed, words)?;
             command.resume_at = transaction_start.unwrap_or(self.commands.len());
             command.waits = waits;
             command.condition = condition;
@@ -354,7 +369,7 @@ impl Program {
         }
         let tile_bytes = self.tile_bytes();
         let commands = &mut self.commands[first..];
-        rules::hold_transactions_together(plan, commands, in_transaction)?;
+        rules::hold_transactions_together(group, commands, in_transaction)?;
         receivers::mark_handover(commands);
         let pauses = commands.iter().filter_map(|command| command.pause);
         let paused = pauses.fold(Span::ZERO, |sum, (time, _)| sum + time);
@@ -395,27 +410,27 @@ impl Program {
     /// Frames one step for the target's protocol, as if it were not part of a sequence.
     fn frame(
         &mut self,
-        plan: &Plan,
+        group: &GroupPlan,
         parsed: &ParsedStep,
         mut words: Vec<Vec<Field>>,
     ) -> Result<Command, CommandError> {
-        let workload = &plan.workload;
         let mut name = parsed.name.clone();
         let mut traits = parsed.traits.clone();
-        if workload.publishes()
-            && let Some(channel) = receivers::stamp_message(plan, parsed, &mut words)?
+        if group.publishes()
+            && let Some(subscribers) = group.subscribers()
+            && let Some(channel) = receivers::stamp_message(group, subscribers, parsed, &mut words)?
             && !self.channels.contains(&channel)
         {
             self.channels.push(channel);
         }
-        let framed = if plan.target.protocol == Protocol::Memcache {
+        let framed = if group.target.protocol == Protocol::Memcache {
             match wire::memcache(&name, &words) {
                 Ok(command) => {
                     name = command.name.into();
                     traits.lookup = command.lookup;
                     command.fields
                 }
-                Err(CommandError::NotInMemcache) if workload.builtin => {
+                Err(CommandError::NotInMemcache) if group.is_builtin_test() => {
                     self.unsupported = Some(name.to_uppercase());
                     wire::inline(&words)
                 }
@@ -436,15 +451,16 @@ impl Program {
         let load = |words: &[&str]| encode(Protocol::Resp2, words);
         let reload = match &parsed.step.script {
             Some(source) => vec![load(&["SCRIPT", "LOAD", source])],
-            None if name.starts_with("fcall") => workload
-                .functions
+            None if name.starts_with("fcall") => group
+                .prepare
+                .functions()
                 .iter()
                 .map(|source| load(&["FUNCTION", "LOAD", "REPLACE", source]))
                 .collect(),
             None => Vec::new(),
         };
         let template = Template::new(framed, self.tile_bytes());
-        let check = if workload.verify {
+        let check = if group.data.verify {
             Check::of(&parsed.name, &literals(&parsed.words))
         } else {
             None
@@ -454,7 +470,7 @@ impl Program {
             is_exec: name == "exec",
             words,
             reload,
-            hands_over: workload.publishes(),
+            hands_over: group.publishes(),
             times_delivery: parsed.step.delivery,
             ..Command::new(name, template, traits, parsed.info.is_some())
         })

@@ -2,9 +2,11 @@
 
 use super::ParsedStep;
 use crate::error::{Error, Result};
+use crate::plan::GroupPlan;
+use crate::plan::Subscribers;
 use crate::plan::line::{self, Piece};
 use crate::plan::setting::{GROUP, PIPELINE, RATE};
-use crate::plan::{Listen, Plan, Span};
+use crate::plan::{Listen, Span};
 use crate::workload::error::CommandError;
 use crate::workload::field::{Field, to_bytes};
 use crate::workload::program::{Command, Program};
@@ -16,13 +18,13 @@ const CHANNEL_SAMPLES: u64 = 256;
 /// Puts the time of publishing at the start of a message. Returns the channel to subscribe to, or `None` if
 /// subscribers use patterns.
 pub fn stamp_message(
-    plan: &Plan,
+    group: &GroupPlan,
+    subscribers: &Subscribers,
     step: &ParsedStep,
     words: &mut [Vec<Field>],
 ) -> Result<Option<Vec<u8>>, CommandError> {
-    let workload = &plan.workload;
-    let verb = match workload.listen {
-        Some(Listen::Sharded) => "SPUBLISH",
+    let verb = match subscribers.listen {
+        Listen::Sharded => "SPUBLISH",
         _ => "PUBLISH",
     };
     if !step.name.eq_ignore_ascii_case(verb) {
@@ -31,17 +33,17 @@ pub fn stamp_message(
     let ([_, channel, message], [_, channel_fields, fields]) = (&step.words[..], words) else {
         return Err(CommandError::PublishArguments { verb });
     };
-    if *message != [Piece::Data] || workload.verify {
+    if *message != [Piece::Data] || group.data.verify {
         return Err(CommandError::PublishedMessage { verb });
     }
     fields.insert(
         0,
         Field::Stamp {
-            mark: workload.mark,
+            mark: group.data.mark,
         },
     );
-    if !workload.patterns.is_empty() {
-        check_patterns(&workload.patterns, channel_fields)?;
+    if !subscribers.patterns.is_empty() {
+        check_patterns(&subscribers.patterns, channel_fields)?;
         return Ok(None);
     }
     let fixed = line::literal(channel).ok_or(CommandError::VaryingChannel)?;
@@ -135,16 +137,16 @@ pub fn wait_for_job(step: &ParsedStep, is_first: bool) -> Result<Option<Span>, C
 }
 
 /// Refuses a mix, a rate or a pipeline for consumers, which take whatever comes, one job at a time.
-pub fn check_consumers(plan: &Plan, program: &Program) -> Result<()> {
+pub fn check_consumers(group: &GroupPlan, program: &Program) -> Result<()> {
     let waits = |operation| program.steps(operation)[0].waits_for_job.is_some();
-    let load = &plan.load;
+    let load = &group.load;
     if !program.waits_for_jobs {
         Ok(())
     } else if !program.operations.iter().all(waits) {
         Err(Error::Usage(format!(
             "a command that blocks for a delivery would starve the others of its mix; give it a {GROUP} of its own"
         )))
-    } else if load.rate.is_some() || load.pipeline > 1 {
+    } else if group.schedule.is_paced() || load.pipeline > 1 {
         Err(Error::Usage(format!(
             "each connection blocks for one delivery at a time; give this group {RATE} none and {PIPELINE} 1"
         )))

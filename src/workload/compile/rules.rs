@@ -2,9 +2,10 @@
 
 use super::ParsedStep;
 use crate::error::{Error, Result};
+use crate::plan::GroupPlan;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{DB, EXPIRY, FLUSH, PREFILL, VALUE_SIZE, VERIFY};
-use crate::plan::{Layout, Plan, Protocol, Span, Streams};
+use crate::plan::{Layout, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::system::clock::Instant;
 use crate::workload::commands::{self, Effect, Property};
@@ -31,15 +32,14 @@ pub fn check_measurable(name: &str, words: &[Option<&[u8]>]) -> Result<(), Comma
     }
 }
 
-pub fn check_values(plan: &Plan) -> Result<()> {
-    let workload = &plan.workload;
-    if workload.publishes() && workload.sizes.bounds().0 < STAMP_BYTES as u64 {
+pub fn check_values(group: &GroupPlan) -> Result<()> {
+    if group.publishes() && group.data.sizes.bounds().0 < STAMP_BYTES as u64 {
         return Err(Error::Usage(format!(
             "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
         )));
     }
-    if plan.target.protocol == Protocol::Memcache
-        && let Some(expiry) = workload.expiry
+    if group.target.protocol == Protocol::Memcache
+        && let Some(expiry) = group.data.expiry
         && (!expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL)
     {
         return Err(Error::Usage(format!(
@@ -50,8 +50,8 @@ pub fn check_values(plan: &Plan) -> Result<()> {
 }
 
 /// A flush and a prefill go to the database that connections start in, so the load must stay there.
-pub(super) fn check_databases(plan: &Plan, operations: &[Vec<ParsedStep>]) -> Result<()> {
-    let database = plan.target.database();
+pub(super) fn check_databases(group: &GroupPlan, operations: &[Vec<ParsedStep>]) -> Result<()> {
+    let database = group.target.database();
     let leaves = |step: &ParsedStep| {
         let chosen = step
             .words
@@ -59,8 +59,8 @@ pub(super) fn check_databases(plan: &Plan, operations: &[Vec<ParsedStep>]) -> Re
             .and_then(|word| parse_number::<u32>(line::literal(word)?));
         step.name == "select" && chosen != Some(database)
     };
-    let flag = if plan.workload.flush { FLUSH } else { PREFILL };
-    if (plan.workload.flush || plan.workload.prefill) && operations.iter().flatten().any(leaves) {
+    let flag = if group.plan.flushes() { FLUSH } else { PREFILL };
+    if (group.plan.flushes() || group.prefills()) && operations.iter().flatten().any(leaves) {
         return Err(Error::Usage(format!(
             "{flag} acts on database {database}, but a command selects another; choose it with {DB} instead"
         )));
@@ -70,14 +70,14 @@ pub(super) fn check_databases(plan: &Plan, operations: &[Vec<ParsedStep>]) -> Re
 
 /// Keeps other operations on the connection from slipping into a transaction.
 pub fn hold_transactions_together(
-    plan: &Plan,
+    group: &GroupPlan,
     commands: &mut [Command],
     left_open: bool,
 ) -> Result<(), CommandError> {
     let is_stray_exec = commands
         .iter()
         .any(|command| command.is_exec && !command.in_transaction);
-    if (left_open || is_stray_exec) && plan.workload.streams == Streams::Shared {
+    if (left_open || is_stray_exec) && group.data.streams == Streams::Shared {
         return Err(CommandError::SplitTransaction);
     }
     // A step inside MULTI can only need replies from before MULTI, so move its wait to MULTI.
@@ -87,15 +87,15 @@ pub fn hold_transactions_together(
         }
     }
     let watches = commands.iter().any(|command| command.name == "watch");
-    if watches && plan.load.pipeline > 1 && commands.iter().any(|command| command.waits) {
+    if watches && group.load.pipeline > 1 && commands.iter().any(|command| command.waits) {
         return Err(CommandError::PipelinedWatch);
     }
     Ok(())
 }
 
 /// Refuses an operation whose keys may lie on different nodes. Returns whether any operation has several keys.
-pub fn check_placement(plan: &Plan, program: &Program) -> Result<bool> {
-    let layout = &plan.target.layout;
+pub fn check_placement(group: &GroupPlan, program: &Program) -> Result<bool> {
+    let layout = &group.target.layout;
     if !layout.is_partitioned() {
         return Ok(false);
     }
@@ -189,17 +189,17 @@ fn written_values<'a>(step: &'a ParsedStep) -> impl Iterator<Item = &'a Word> {
     indexes.map(|at| &step.words[at])
 }
 
-fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<()> {
+fn check_counters_can_be_followed(group: &GroupPlan, commands: &[Command]) -> Result<()> {
     for command in commands {
         let Some(Check::Counter(by)) = command.check else {
             continue;
         };
-        if plan.workload.prefill && plan.workload.expiry.is_some() {
+        if group.prefills() && group.data.expiry.is_some() {
             return Err(Error::Usage(format!(
                 "{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"
             )));
         }
-        if by < 0 && plan.target.protocol == Protocol::Memcache {
+        if by < 0 && group.target.protocol == Protocol::Memcache {
             return Err(Error::Usage(format!(
                 "{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"
             )));
@@ -210,7 +210,7 @@ fn check_counters_can_be_followed(plan: &Plan, commands: &[Command]) -> Result<(
 
 /// Refuses a workload that cannot be verified. Returns the constants that the workload writes as values.
 pub(super) fn verifiable_literals(
-    plan: &Plan,
+    group: &GroupPlan,
     commands: &mut [Command],
     operations: &[Vec<ParsedStep>],
 ) -> Result<Vec<Vec<u8>>> {
@@ -232,7 +232,7 @@ pub(super) fn verifiable_literals(
             }
         }
     }
-    check_counters_can_be_followed(plan, commands)?;
+    check_counters_can_be_followed(group, commands)?;
     let counter_keys: Vec<_> = (steps.iter().zip(&*commands))
         .filter(|(_, command)| matches!(command.check, Some(Check::Counter(_))))
         .filter_map(|(step, command)| Some((step.words.get(1)?, command.check)))
@@ -275,7 +275,7 @@ pub(super) fn verifiable_literals(
         .flat_map(|step| step.pieces())
         .any(|piece| *piece == Piece::Data);
     let checks = commands.iter().any(|command| command.check.is_some());
-    if !(checks || writes_data || plan.workload.builtin || plan.clients.is_some()) {
+    if !(checks || writes_data || group.is_builtin_test() || group.generator.clients().is_some()) {
         return Err(Error::Usage(format!(
             "{VERIFY} has nothing to check here; it checks GET, MGET, HGET, LINDEX, INCR and DECR outside MULTI"
         )));

@@ -18,20 +18,20 @@ fn numbers_and_names_are_read_as_typed() {
         "' 1000k '",
     ] {
         assert_eq!(
-            plan(&format!("-t get -n {count}")).load.requests,
+            plan(&format!("-t get -n {count}")).groups[0].load.requests,
             Some(1_000_000),
             "{count}"
         );
     }
     let typed =
         plan("-t get -d 1kb --duration 2m --timeout 250us --rate 1.5k/s --io ' POLL' --warmup 1");
-    assert_eq!(typed.workload.sizes, Sizes::Fixed(1024));
+    assert_eq!(typed.groups[0].data.sizes, Sizes::Fixed(1024));
     assert_eq!(
-        (typed.load.duration, typed.load.timeout),
+        (typed.groups[0].load.duration, typed.groups[0].load.timeout),
         (Some(Span::seconds(120)), Span(250_000))
     );
     assert_eq!(
-        (typed.load.rate, typed.load.warmup),
+        (typed.mean_rate(), typed.warmup.time),
         (Some(1500.0), Span::seconds(1))
     );
     let names: Vec<_> = plans("-t 'GET, set' -t incr")
@@ -165,7 +165,7 @@ fn a_weight_belongs_to_the_command_before_it() {
     let mix = plan(&format!(
         "--command 'GET a' --command 'GET b' --weight 9 --script {script} --script-key __key__ --weight 2 --script-arg 'x y'"
     ));
-    let operations = &mix.workload.operations;
+    let operations = &mix.groups[0].operations();
     let weights: Vec<_> = operations
         .iter()
         .map(|operation| (operation.name.as_str(), operation.weight))
@@ -180,28 +180,33 @@ fn a_weight_belongs_to_the_command_before_it() {
 #[test]
 fn what_follows_from_other_flags_is_filled_in() {
     let usual = plans("--flush --setup 'SET a 1'");
-    let once: Vec<_> = (usual.iter().map(|plan| &plan.workload))
-        .map(|workload| {
+    let once: Vec<_> = usual
+        .iter()
+        .map(|plan| {
+            let group = &plan.groups[0];
             (
-                workload.flush,
-                workload.setup.len(),
-                workload.prefill,
-                workload.builtin,
+                plan.flushes(),
+                group.prepare.setup().len(),
+                group.prefills(),
+                group.is_builtin_test(),
             )
         })
         .collect();
     assert_eq!(once, [(true, 1, false, true), (false, 0, true, true)]);
-    let seeds = [usual[0].workload.seed, usual[1].workload.seed];
+    let seeds = [usual[0].groups[0].data.seed, usual[1].groups[0].data.seed];
     assert!(seeds[0] != seeds[1] && seeds.iter().all(|&seed| seed < 1 << 48));
-    assert!(plan("-t get --hit-rate 80%").workload.prefill);
-    assert!(!plan("-t get --hit-rate 80% --no-prefill").workload.prefill);
-    let pubsub = plan("--subscribers 2 --channel news").workload;
+    assert!(plan("-t get --hit-rate 80%").groups[0].prefills());
+    assert!(!plan("-t get --hit-rate 80% --no-prefill").groups[0].prefills());
+    let pubsub = plan("--subscribers 2 --channel news").groups.remove(0);
     assert_eq!(
-        (&*pubsub.operations[0].steps[0].send, pubsub.sizes),
+        (
+            &*pubsub.operations()[0].steps[0].send,
+            pubsub.data.sizes.clone()
+        ),
         ("PUBLISH news __data__", Sizes::Fixed(32))
     );
     assert!(
-        plan("--cluster -t mget").workload.operations[0].steps[0]
+        plan("--cluster -t mget").groups[0].operations()[0].steps[0]
             .send
             .contains("{__key__}")
     );
@@ -215,7 +220,7 @@ fn overrides_win_over_flags() {
         .plans(&overrides.map(|(name, value)| SettingValue::new(name, value).unwrap()))
         .unwrap();
     assert_eq!(plans[0].target.addresses, [Address::tcp("c", 3)]);
-    let load = &plans[0].load;
+    let load = &plans[0].groups[0].load;
     assert_eq!(
         (load.requests, load.duration, load.pipeline),
         (None, Some(Span::seconds(1)), 16)
@@ -323,7 +328,7 @@ fn a_port_is_read_as_a_number_and_a_switch_can_be_undone() {
             .insecure
     );
     assert_eq!(
-        plan("-t set --require 'p99<1'").requirements[0].to_string(),
+        plan("-t set --require 'p99<1'").groups[0].requirements[0].to_string(),
         "p99<1s"
     );
 }

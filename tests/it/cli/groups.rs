@@ -19,23 +19,26 @@ fn outer_settings_are_defaults_and_a_group_lasts_as_long_as_the_longest() {
         ["web + SET", "web", "SET"]
     );
     assert_eq!(
-        [web, set, &whole].map(|plan| plan.load.connections),
+        [&web.load, &set.load, &whole.total_load()].map(|load| load.connections),
         [7, 2, 9]
     );
     assert_eq!(
-        [web, set].map(|plan| plan.load.duration),
+        [web, set].map(|group| group.load.duration),
         [Some(Span::seconds(8)); 2]
     );
-    assert_eq!([web, set].map(|plan| plan.load.rate), [Some(2500.0), None]);
     assert_eq!(
-        [web, set].map(|plan| plan.load.linger),
+        [web, set].map(|group| group.schedule.mean_rate()),
+        [Some(2500.0), None]
+    );
+    assert_eq!(
+        [web, set].map(|group| group.load.linger),
         [Span::MILLISECOND, Span::ZERO]
     );
     assert_eq!(
-        [web, set].map(|plan| plan.requirements[0].to_string()),
+        [web, set].map(|group| group.requirements[0].to_string()),
         ["p99<1ms", "ops>5"]
     );
-    assert_ne!(web.workload.seed, set.workload.seed);
+    assert_ne!(web.data.seed, set.data.seed);
 }
 
 #[test]
@@ -45,22 +48,23 @@ fn leaving_a_group_out_changes_no_other() {
         plan(&format!("{flags} --without 1 --without 2")).groups,
         plan(flags).groups[2..]
     );
-    assert_eq!(plan(flags).load.rate, Some(4000.0));
+    assert_eq!(plan(flags).mean_rate(), Some(4000.0));
 }
 
 #[test]
-fn consumers_of_a_scenarios_queue_must_be_the_only_ones_and_get_every_timestamp() {
+fn consumers_of_a_scenarios_queue_must_get_every_timestamp() {
     let producer = |key| format!("[[group]]\ncommand = 'LPUSH {key} __timestamp__'\n");
     let consumer = "[[group]]\ncommand = { send = 'BRPOP jobs:__id__ 1', delivery = true }\n";
     let queue = producer("jobs:__id__") + consumer;
     assert_eq!(plan(&scenario(&queue).flags("")).groups.len(), 2);
-    for (more, cause) in [
-        (consumer.into(), "both block"),
-        (producer("seen"), "a key that it does not read"),
-    ] {
-        let message = refusal(&scenario(queue.clone() + &more).flags(""));
-        assert!(message.contains(cause), "{message}");
-    }
+    assert_eq!(
+        plan(&scenario(queue.clone() + consumer).flags(""))
+            .groups
+            .len(),
+        3
+    );
+    let message = refusal(&scenario(queue + &producer("seen")).flags(""));
+    assert!(message.contains("a key that it does not read"), "{message}");
 }
 
 #[test]
@@ -81,7 +85,12 @@ fn a_later_layer_adds_a_group_or_changes_the_one_of_its_name() {
          [[phase]]\n[[phase.group]]\nname = 'batch'\ntests = 'set'",
     );
     let rates = |flags| -> Vec<Vec<_>> {
-        let of_phase = |plan: &Plan| plan.groups.iter().map(|group| group.load.rate).collect();
+        let of_phase = |plan: &Plan| {
+            plan.groups
+                .iter()
+                .map(|group| group.schedule.mean_rate())
+                .collect()
+        };
         plans(&file.flags(flags)).iter().map(of_phase).collect()
     };
     assert_eq!(rates(""), [vec![Some(10.0)], vec![Some(10.0), None]]);

@@ -1,5 +1,7 @@
 //! `--print-plan` prints a scenario that reads back as the same plans.
 
+use respbench::plan::Source;
+use respbench::results::saved::SavedPlan;
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -133,7 +135,7 @@ fn every_field_of_a_plan_has_a_setting() {
         let mut found = BTreeSet::new();
         plans.iter().for_each(|plan| {
             leaves(
-                &serde_json::to_value(plan).unwrap(),
+                &serde_json::to_value(SavedPlan::from(plan)).unwrap(),
                 String::new(),
                 &mut found,
             )
@@ -164,11 +166,11 @@ proptest! {
     #[test]
     fn any_text_survives_printing(word: Vec<u8>, prefix in "(?s).{0,12}", source in "(?s)x.{0,24}") {
         let mut plan = super::plan("--command PING");
-        plan.workload.keys.prefix = prefix.clone();
-        plan.workload.operations = vec![
+        plan.groups[0].data.keys.prefix = prefix.clone();
+        plan.groups[0].source = Source::mix(vec![
             Operation::of(vec![Step::new(format!("SET a {}", line::quote(&word)))]),
             Operation::of(vec![Step::lua(&source, &[], &[prefix])]),
-        ];
+        ]);
         assert_reads_back(&[plan]);
     }
 }

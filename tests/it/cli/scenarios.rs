@@ -19,15 +19,19 @@ fn a_scenario_of_version_1_keeps_its_meaning() {
         );
         assert_eq!(
             (
-                plan.load.connections,
-                plan.load.pipeline,
-                plan.requirements.len()
+                plan.groups[0].load.connections,
+                plan.groups[0].load.pipeline,
+                plan.groups[0].requirements.len()
             ),
             (8, 4, 2)
         );
-        let workload = &plan.workload;
+        let workload = &plan.groups[0].data;
         assert_eq!(
-            (workload.seed, workload.keys.count, workload.prefill),
+            (
+                workload.seed,
+                workload.keys.count,
+                plan.groups[0].prefills()
+            ),
             (seed, 10_000, true)
         );
         assert_eq!(
@@ -47,18 +51,25 @@ fn a_scenario_of_version_1_keeps_its_meaning() {
         );
     }
     assert_eq!(
-        (&*warm.name, warm.load.requests, warm.load.duration),
+        (
+            &*warm.name,
+            warm.groups[0].load.requests,
+            warm.groups[0].load.duration
+        ),
         ("warm", Some(1000), None)
     );
     assert_eq!(
-        (&*peak.name, peak.load.rate, peak.load.duration),
+        (&*peak.name, peak.mean_rate(), peak.groups[0].load.duration),
         ("peak", Some(2000.0), Some(Span::millis(1500)))
     );
-    assert_eq!((warm.workload.flush, peak.workload.flush), (true, false));
-    assert_eq!(warm.workload.setup, ["CONFIG SET maxmemory 100mb"]);
-    assert_eq!(peak.workload.setup, ["SET ready 1"]);
-    assert_eq!(peak.workload.events[0].to_string(), "1s:BGSAVE");
-    let [aside, count] = &peak.workload.operations[..] else {
+    assert_eq!((warm.flushes(), peak.flushes()), (true, false));
+    assert_eq!(
+        warm.groups[0].prepare.setup(),
+        ["CONFIG SET maxmemory 100mb"]
+    );
+    assert_eq!(peak.groups[0].prepare.setup(), ["SET ready 1"]);
+    assert_eq!(peak.events[0].to_string(), "1s:BGSAVE");
+    let [aside, count] = &peak.groups[0].operations()[..] else {
         panic!("it has two commands")
     };
     assert_eq!((aside.weight, count.weight), (9, 1));
@@ -212,8 +223,8 @@ fn flags_override_the_file() {
     assert_eq!(
         (
             &*kept.name,
-            kept.workload.operations.len(),
-            kept.workload.prefill
+            kept.groups[0].operations().len(),
+            kept.groups[0].prefills()
         ),
         ("reads", 2, true)
     );
@@ -222,9 +233,9 @@ fn flags_override_the_file() {
     ));
     assert_eq!(
         (
-            changed.load.pipeline,
-            changed.load.requests,
-            changed.load.duration
+            changed.groups[0].load.pipeline,
+            changed.groups[0].load.requests,
+            changed.groups[0].load.duration
         ),
         (3, Some(5), None)
     );
@@ -235,14 +246,14 @@ fn flags_override_the_file() {
     assert_eq!(
         (
             &*changed.name,
-            changed.workload.prefill,
-            changed.requirements.len()
+            changed.groups[0].prefills(),
+            changed.groups[0].requirements.len()
         ),
         ("SET", false, 1)
     );
     let timed = plan(&scenario("requests = 5").flags("-t get --duration 1"));
     assert_eq!(
-        (timed.load.requests, timed.load.duration),
+        (timed.groups[0].load.requests, timed.groups[0].load.duration),
         (None, Some(Span::seconds(1)))
     );
 }
@@ -253,7 +264,7 @@ fn a_flush_happens_once_and_can_be_declined() {
     let flushes = |flags| {
         plans(&format!("-f {file} {flags}"))
             .iter()
-            .map(|plan| plan.workload.flush)
+            .map(|plan| plan.flushes())
             .collect::<Vec<_>>()
     };
     assert_eq!(flushes(""), [false, false, true]);
@@ -273,7 +284,7 @@ fn paths_count_from_the_file() {
     assert_eq!(
         (
             &*plan.name,
-            plan.workload.operations[0].steps[0].script.as_deref()
+            plan.groups[0].operations()[0].steps[0].script.as_deref()
         ),
         ("one.lua", Some("return 1\n"))
     );
@@ -318,9 +329,5 @@ fn a_file_does_not_undo_what_a_flag_implies() {
             .is_none()
     );
     let printed = respbench::config::scenario::print(&plans("-t get"));
-    assert!(
-        plan(&scenario(printed).flags("--hit-rate 80%"))
-            .workload
-            .prefill
-    );
+    assert!(plan(&scenario(printed).flags("--hit-rate 80%")).groups[0].prefills());
 }

@@ -86,7 +86,7 @@ proptest! {
             args.extend(takes_value.then(|| VALUES[value % VALUES.len()].into()));
         }
         for plan in compat::translate(&name, &args).unwrap().unwrap_or_default() {
-            prop_assert!(plan.workload.steps().all(|step| line::words(&step.send).is_ok()));
+            prop_assert!(plan.groups[0].steps().all(|step| line::words(&step.send).is_ok()));
         }
     }
 
@@ -94,7 +94,7 @@ proptest! {
     fn a_custom_command_keeps_every_byte(words in prop::collection::vec("(__data__|__key__|__|[_ ;'\"\\\\ax0\n{}é]){0,6}", 1..4)) {
         let args: Vec<OsString> = ["echo".to_owned()].iter().chain(&words).map(Into::into).collect();
         let plans = compat::translate("redis-benchmark", &args).unwrap().unwrap();
-        let sent = line::words(&plans[0].workload.operations[0].steps[0].send).unwrap();
+        let sent = line::words(&plans[0].groups[0].operations()[0].steps[0].send).unwrap();
         let sent: Vec<_> = sent[1..].iter().map(|word| line::literal(word)).collect();
         prop_assert_eq!(sent, words.iter().map(|word| Some(word.as_bytes())).collect::<Vec<_>>());
     }

@@ -34,7 +34,8 @@ fn replies_have_the_shape_that_redis_gives() {
     let built_in = TESTS
         .iter()
         .map(|test| {
-            test.operation(&respbench::plan::Plan::default()).steps[0]
+            test.operation(&Default::default(), &Default::default())
+                .steps[0]
                 .send
                 .clone()
         })

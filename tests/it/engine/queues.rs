@@ -204,6 +204,60 @@ fn a_scenario_can_build_a_queue_of_its_own() {
     );
 }
 
+/// The timestamps that each group after the producers read and left unread, and the same for the whole run.
+fn read_and_unread(producers: &[&str], consumers: &[&str], exit: i32) -> Vec<[u64; 2]> {
+    let redis = Redis::start();
+    let mut scenario = "timeout = '1s'\n".to_owned();
+    scenario += "setup = ['XGROUP CREATE s a 0 MKSTREAM', 'XGROUP CREATE s b 0']\n";
+    for command in producers {
+        scenario += &format!("[[group]]\nrequests = 100\nrate = 1000\ncommand = '{command}'\n");
+    }
+    for steps in consumers {
+        scenario += &format!("[[group]]\nconnections = 1\n[[group.command]]\nsteps = [{steps}]\n");
+    }
+    let output = AUTO.run("-f -").stdin(&scenario).port(redis.port()).run();
+    let run = output.exits(exit).only_run();
+    let groups = run["groups"].as_array().unwrap()[producers.len()..].iter();
+    let counts = |run: &Value| {
+        ["delivered", "undelivered"].map(|name| run["delivery"][name].as_u64().unwrap())
+    };
+    groups.chain([&run]).map(counts).collect()
+}
+
+#[test]
+fn two_groups_of_consumers_share_the_jobs_of_one_list() {
+    let pop = "{ send = 'BRPOP jobs 0.1', delivery = true }, { pause = '1ms' }";
+    let counts = read_and_unread(&["LPUSH jobs __timestamp__"], &[pop, pop], 0);
+    assert!(counts[0][0] > 0 && counts[1][0] > 0, "{counts:?}");
+    assert_eq!((counts[0][0] + counts[1][0], counts[2]), (100, [100, 0]));
+}
+
+#[test]
+fn each_consumer_group_of_a_stream_gets_every_entry() {
+    let read = |name| {
+        format!(
+            "{{ send = 'XREADGROUP GROUP {name} me COUNT 1 BLOCK 100 STREAMS s >', delivery = true }}"
+        )
+    };
+    let counts = read_and_unread(&["XADD s * at __timestamp__"], &[&read("a"), &read("b")], 0);
+    assert_eq!(counts, [[100, 0], [100, 0], [200, 0]]);
+}
+
+#[test]
+fn a_backlog_counts_only_for_the_consumers_of_its_own_list() {
+    let counts = read_and_unread(
+        &["LPUSH q1 __timestamp__", "LPUSH q2 __timestamp__"],
+        &[
+            "{ send = 'BRPOP q1 0.1', delivery = true }",
+            "{ send = 'BRPOP q2 0.1', delivery = true }, { pause = '200ms' }",
+        ],
+        0,
+    );
+    let [read, unread] = counts[1];
+    assert!(unread > 0 && read + unread == 100, "{counts:?}");
+    assert_eq!([counts[0], counts[2]], [[100, 0], [100 + read, unread]]);
+}
+
 #[track_caller]
 fn assert_delivered(output: Output, count: u64) -> Value {
     let run = output.succeeds().only_run();

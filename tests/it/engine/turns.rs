@@ -1,5 +1,7 @@
 //! A prepared run that takes turns, through the library.
 
+use respbench::plan::Source;
+use respbench::plan::{Group, Load, Schedule};
 use std::time::Instant;
 
 use respbench::engine::Session;
@@ -15,8 +17,8 @@ fn generators() -> Vec<Plan> {
     let mut plans = Vec::new();
     for driver in drivers() {
         let mut plan = Plan::default();
-        plan.load.io = driver.parse().unwrap();
-        plan.load.threads = Some(2);
+        plan.groups[0].load.io = driver.parse().unwrap();
+        plan.groups[0].load.threads = Some(2);
         plans.push(plan);
     }
     if cfg!(feature = "clients") {
@@ -25,10 +27,14 @@ fn generators() -> Vec<Plan> {
             tasks: 10,
             ..Clients::default()
         });
-        plans.push(Plan {
-            clients,
-            ..Plan::default()
-        });
+        plans.push(Plan::of(Group {
+            generator: clients.into(),
+            load: Load {
+                connections: 1,
+                ..Load::default()
+            },
+            ..Group::default()
+        }));
     }
     plans
 }
@@ -41,10 +47,10 @@ fn nothing_is_sent_or_timed_between_turns() {
         .flat_map(|plan| [(plan.clone(), None), (plan, Some(500.0))])
     {
         plan.target.addresses = vec![Address::tcp("127.0.0.1", redis.port())];
-        plan.workload.operations = vec![Operation::parse("INCR a").unwrap()];
-        plan.load.rate = rate;
-        plan.load.warmup = Span::millis(50);
-        plan.load.duration = Some(Span::millis(400));
+        plan.groups[0].source = Source::mix(vec![Operation::parse("INCR a").unwrap()]);
+        plan.groups[0].schedule = rate.map_or(Schedule::ClosedLoop, Schedule::constant);
+        plan.warmup.time = Span::millis(50);
+        plan.groups[0].load.duration = Some(Span::millis(400));
         let mut session = Session::new(Interrupt::default());
         let mut prepared = session.prepare(&plan, &mut ()).unwrap();
 
@@ -60,14 +66,16 @@ fn nothing_is_sent_or_timed_between_turns() {
         let run = session.finish(prepared, &mut ());
 
         assert_eq!(
-            (run.failure, run.reconciliation.unwrap().agrees),
+            (run.total.failure, run.reconciliation.unwrap().agrees),
             (None, Some(true))
         );
         assert!(
-            rested > 2 * REST && run.seconds.unwrap() <= working.as_secs_f64(),
+            rested > 2 * REST && run.total.seconds.unwrap() <= working.as_secs_f64(),
             "{:?}",
-            run.seconds
+            run.total.seconds
         );
-        assert!(run.seconds.unwrap() >= 0.4 && rate.is_none_or(|_| run.ledger.due == 200));
+        assert!(
+            run.total.seconds.unwrap() >= 0.4 && rate.is_none_or(|_| run.total.ledger.due == 200)
+        );
     }
 }

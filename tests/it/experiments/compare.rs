@@ -1,10 +1,11 @@
+use respbench::results::Figures;
 use std::time::Duration;
 
 use respbench::experiment::compare::{self, Question, Side};
 use respbench::experiment::saved;
 use respbench::plan::Plan;
 use respbench::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
-use respbench::results::run::Limit;
+use respbench::results::figures::Limit;
 use respbench::results::{Code, ResultFile, Run, Status};
 use tempfile::TempDir;
 
@@ -106,8 +107,8 @@ fn a_side_does_not_win_by_failing() {
 fn nor_by_leaving_its_slowest_operations_unsent() {
     let file = two_sides(|plan| {
         let mut run = at_speed(plan, [1.0, 2.0][plan.target.db as usize]);
-        run.ledger.unsent = run.ledger.ok / 10 * u64::from(plan.target.db);
-        run.ledger.due += run.ledger.unsent;
+        run.total.ledger.unsent = run.total.ledger.ok / 10 * u64::from(plan.target.db);
+        run.total.ledger.due += run.total.ledger.unsent;
         run
     });
     assert!(
@@ -139,7 +140,7 @@ fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
 fn saved_sides_that_were_made_differently_are_flagged() {
     let runs = |pipeline| {
         let mut plan = plan("GET a");
-        plan.load.pipeline = pipeline;
+        plan.groups[0].load.pipeline = pipeline;
         (format!("depth {pipeline}"), vec![at_speed(&plan, 1.0); 2])
     };
     assert!(has_warning(
@@ -160,7 +161,10 @@ fn a_trial_that_was_cut_short_is_kept_but_not_counted() {
             count += 1;
             if count == 6 {
                 Run {
-                    status,
+                    total: Figures {
+                        status,
+                        ..at_speed(plan, 9.0).total
+                    },
                     ..at_speed(plan, 9.0)
                 }
             } else {
@@ -183,7 +187,7 @@ fn a_trial_that_was_cut_short_is_kept_but_not_counted() {
 fn a_side_held_back_by_the_generator_is_flagged() {
     let file = two_sides(|plan| {
         let mut run = at_speed(plan, 1.0);
-        run.bottleneck.verdict = [Limit::Server, Limit::Client][plan.target.db as usize];
+        run.total.bottleneck.verdict = [Limit::Server, Limit::Client][plan.target.db as usize];
         run
     });
     assert_eq!(file.warnings.len(), 1);
@@ -198,8 +202,11 @@ fn a_side_held_back_by_the_generator_is_flagged() {
 fn saved_results_are_checked_for_different_plans_and_too_few_trials() {
     let group = |name: &str, pipeline, speeds: &[f64]| {
         let mut plan = plan("GET a");
-        (plan.load.pipeline, plan.workload.seed, plan.target.db) =
-            (pipeline, name.len() as u64, name.len() as u32);
+        (
+            plan.groups[0].load.pipeline,
+            plan.groups[0].data.seed,
+            plan.target.db,
+        ) = (pipeline, name.len() as u64, name.len() as u32);
         (
             name.to_owned(),
             speeds

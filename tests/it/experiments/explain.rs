@@ -1,3 +1,4 @@
+use respbench::plan::Prepare;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use crate::support::{Action, Mock, respbench};
 /// The client takes 10 µs and the server's I/O 30 µs, however many connections there are.
 fn server(plan: &Plan, work: f64, has_lock: bool) -> Run {
     let (connections, depth) = (
-        f64::from(plan.load.connections),
-        f64::from(plan.load.pipeline),
+        f64::from(plan.groups[0].load.connections),
+        f64::from(plan.groups[0].load.pipeline),
     );
     let micros = match plan.name.as_str() {
         _ if plan.target.embedded.is_some() => 10.0,
@@ -69,12 +70,12 @@ fn the_clients_time_on_a_large_reply_is_not_the_commands_work() {
         let reading = if plan.name == "PING" {
             0.0
         } else {
-            500.0 * f64::from(plan.load.connections)
+            500.0 * f64::from(plan.groups[0].load.connections)
         };
         served(
             plan,
             1000.0,
-            server(plan, 20.0, false).latency_us.mean.unwrap() + reading,
+            server(plan, 20.0, false).total.latency_us.mean.unwrap() + reading,
         )
     });
     assert_eq!(parts(&found.levels[0]), [510.0, 30.0, 20.0, 0.0, 0.0]);
@@ -91,7 +92,8 @@ fn noise_makes_no_negative_part_and_no_lock() {
         } else {
             1.0
         };
-        run.latency_us.mean = run
+        run.total.latency_us.mean = run
+            .total
             .latency_us
             .mean
             .map(|mean| mean * null_is_slow * noise.next().unwrap());
@@ -108,7 +110,7 @@ fn noise_makes_no_negative_part_and_no_lock() {
 #[test]
 fn a_flush_happens_once_and_what_was_not_measured_is_unknown() {
     let mut real = plan("GET __key__");
-    real.workload.flush = true;
+    real.prepare.set(Prepare::Flush, true);
     let mut lab = Model::new(|plan: &Plan| {
         if plan.target.embedded.is_some() {
             refused(plan)
@@ -120,7 +122,7 @@ fn a_flush_happens_once_and_what_was_not_measured_is_unknown() {
     assert_eq!(
         lab.history
             .iter()
-            .filter(|(_, plan)| plan.workload.flush)
+            .filter(|(_, plan)| plan.flushes())
             .count(),
         1
     );

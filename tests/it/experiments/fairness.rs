@@ -108,9 +108,10 @@ fn a_cold_cache_that_hits_less_for_being_slower_is_held_only_to_the_limit_on_spe
         let mut model = Model::new(|plan: &Plan| {
             let side = plan.target.db as usize;
             let mut run = served(plan, [1e6, 0.9e6][side], 100.0);
-            let hits = (run.ledger.ok as f64 * [0.6, candidate_hits][side]) as u64;
-            (run.ledger.hits, run.ledger.misses) = (Some(hits), Some(run.ledger.ok - hits));
-            run.hit_rate = run.ledger.hit_rate();
+            let hits = (run.total.ledger.ok as f64 * [0.6, candidate_hits][side]) as u64;
+            (run.total.ledger.hits, run.total.ledger.misses) =
+                (Some(hits), Some(run.total.ledger.ok - hits));
+            run.total.hit_rate = run.total.ledger.hit_rate();
             run.server = Some(ServerStats {
                 evictions: Some(evictions),
                 ..ServerStats::default()

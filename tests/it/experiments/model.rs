@@ -1,5 +1,7 @@
 //! A lab whose runs are computed.
 
+use respbench::plan::Source;
+use respbench::results::Figures;
 use std::time::Duration;
 
 use respbench::analysis::gate;
@@ -51,8 +53,8 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
         plan.validate()?;
         self.history.push((self.restarts, plan.clone()));
         let run = (self.server)(plan);
-        self.is_interrupted |= run.status == Status::Interrupted;
-        self.spent = self.spent + Span::from(run.seconds.unwrap_or(0.0));
+        self.is_interrupted |= run.total.status == Status::Interrupted;
+        self.spent = self.spent + Span::from(run.total.seconds.unwrap_or(0.0));
         Ok(run)
     }
 
@@ -74,7 +76,7 @@ impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
             let failures = runs
                 .iter()
                 .rev()
-                .take_while(|(_, run)| run.has_failed() && run.ledger.due == 0)
+                .take_while(|(_, run)| run.has_failed() && run.total.ledger.due == 0)
                 .count();
             if failures == rules.failures_to_stop {
                 return Ok(runs.split_off(runs.len() - failures));
@@ -124,42 +126,42 @@ pub fn plan(command: &str) -> Plan {
         name: operation.name.clone(),
         ..Plan::default()
     };
-    plan.workload.operations.push(operation);
+    plan.groups[0].source = Source::mix(vec![operation]);
     plan
 }
 
 /// A run at this throughput in which every operation took `micros`. What a fixed rate asks beyond it is unsent.
 pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
-    let seconds = plan
-        .load
-        .time_limit()
-        .map_or(1.0, |limit| limit.as_seconds());
+    let seconds = plan.time_limit().map_or(1.0, |limit| limit.as_seconds());
     let count = |rate: f64| (rate * seconds).ceil() as u64;
     let (ok, due) = (
         count(throughput),
-        count(plan.load.rate.unwrap_or(throughput)),
+        count(plan.mean_rate().unwrap_or(throughput)),
     );
     let mut latencies = Latencies::default();
     latencies.record(respbench::plan::Span((micros * 1e3) as u64), ok);
     let mut run = Run {
         name: plan.name.clone(),
         plan: plan.clone(),
-        seconds: Some(seconds),
-        ops_per_second: Some(throughput),
-        ledger: Ledger {
-            due,
-            ok,
-            unsent: due - ok,
-            ..Ledger::default()
+        total: Figures {
+            seconds: Some(seconds),
+            ops_per_second: Some(throughput),
+            ledger: Ledger {
+                due,
+                ok,
+                unsent: due - ok,
+                ..Ledger::default()
+            },
+            latency_us: latencies.summary(),
+            histogram: latencies.encode(),
+            ..Figures::default()
         },
-        latency_us: latencies.summary(),
-        histogram: latencies.encode(),
         ..Run::default()
     };
-    run.requirements = plan
+    run.total.requirements = plan.groups[0]
         .requirements
         .iter()
-        .map(|limit| gate::check(limit, &run, &latencies))
+        .map(|limit| gate::check(limit, run.whole(), &latencies))
         .collect();
     run
 }
@@ -169,14 +171,17 @@ pub fn refused(plan: &Plan) -> Run {
     Run {
         name: plan.name.clone(),
         plan: plan.clone(),
-        status: Status::Failed,
-        failure,
+        total: Figures {
+            status: Status::Failed,
+            failure,
+            ..Figures::default()
+        },
         ..Run::default()
     }
 }
 
 pub fn with_errors(mut run: Run, errors: u64) -> Run {
-    run.ledger.errors += errors;
-    run.ledger.due += errors;
+    run.total.ledger.errors += errors;
+    run.total.ledger.due += errors;
     run
 }

@@ -1,3 +1,5 @@
+use respbench::plan::Schedule;
+use respbench::results::Figures;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -6,7 +8,8 @@ use rand::{RngExt, SeedableRng};
 use respbench::error::Exit;
 use respbench::experiment::search::{self, Bounds, Subject};
 use respbench::plan::Plan;
-use respbench::results::run::{Limit, PubSub};
+use respbench::results::deliveries::{Deliveries, PubSub};
+use respbench::results::figures::Limit;
 use respbench::results::{Run, Search, Status};
 
 use super::model::{Model, plan, refused, served};
@@ -14,19 +17,19 @@ use crate::support::{Action, Mock, Port, respbench};
 
 /// A queue whose delay is 100 µs when idle, and grows without bound towards its capacity.
 fn queue(plan: &Plan, capacity: f64) -> Run {
-    let rate = plan.load.rate.unwrap();
+    let rate = plan.mean_rate().unwrap();
     let mut run = served(
         plan,
         rate.min(capacity),
         100.0 / (1.0 - rate / capacity).max(1e-3),
     );
-    run.latency_us.min = Some(100.0);
+    run.total.latency_us.min = Some(100.0);
     run
 }
 
 fn find(limit: &str, bounds: Bounds, server: impl FnMut(&Plan) -> Run) -> (Search, Exit) {
     let mut plan = plan("GET a");
-    plan.requirements.push(limit.parse().unwrap());
+    plan.groups[0].requirements.push(limit.parse().unwrap());
     let subject = Subject {
         labels: Default::default(),
         plan,
@@ -43,9 +46,9 @@ fn one_search_leads_another_only_by_more_than_their_precision() {
     let words = |capacities: [f64; 2]| {
         let subjects = [0, 1].map(|db| {
             let mut plan = plan("GET a");
-            plan.requirements.push("p99<1ms".parse().unwrap());
+            plan.groups[0].requirements.push("p99<1ms".parse().unwrap());
             plan.target.db = db;
-            plan.load.rate = Some(1000.0 + 17.0 * f64::from(db));
+            plan.groups[0].schedule = Schedule::constant(1000.0 + 17.0 * f64::from(db));
             Subject {
                 labels: [("db".into(), db.to_string())].into(),
                 plan,
@@ -99,8 +102,8 @@ fn a_loose_limit_does_not_pass_a_rate_that_is_not_served() {
 fn a_late_last_reply_is_no_backlog() {
     let (search, _) = find("p99<1ms", Bounds::default(), |plan| {
         let mut run = queue(plan, 5000.0);
-        run.seconds = Some(3.2);
-        run.service_time_us.max = Some(200_000.0);
+        run.total.seconds = Some(3.2);
+        run.total.service_time_us.max = Some(200_000.0);
         run
     });
     assert_just_under(&search, 4500.0);
@@ -117,7 +120,7 @@ fn neither_a_hiccup_nor_a_lucky_step_decides_the_answer() {
                     return queue(plan, 50_000.0);
                 }
                 let mut run = queue(plan, 1e9);
-                run.requirements[0].met = is_lucky;
+                run.total.requirements[0].met = is_lucky;
                 run
             });
             assert_just_under(&search, 45_000.0);
@@ -172,7 +175,7 @@ fn what_ended_the_search_is_said() {
 
     let (bound, _) = find("p99<1ms", Bounds::default(), |plan| {
         let mut run = queue(plan, 1e5);
-        run.bottleneck.verdict = if run.requirements[0].met {
+        run.total.bottleneck.verdict = if run.total.requirements[0].met {
             Limit::Rate
         } else {
             Limit::Client
@@ -182,7 +185,7 @@ fn what_ended_the_search_is_said() {
     assert!(bound.generator_bound && bound.conclusion.contains("generator was the limit"));
 
     let (dead, exit) = find("p99<1ms", Bounds::default(), |plan| {
-        if plan.load.rate < Some(5000.0) {
+        if plan.mean_rate() < Some(5000.0) {
             queue(plan, 1e5)
         } else {
             refused(plan)
@@ -210,7 +213,10 @@ fn an_interrupted_search_names_no_rate_that_it_rejected() {
             1 | 2 => queue(plan, 1e5),
             3 => queue(plan, 100.0),
             _ => Run {
-                status: Status::Interrupted,
+                total: Figures {
+                    status: Status::Interrupted,
+                    ..queue(plan, 1e5).total
+                },
                 ..queue(plan, 1e5)
             },
         }
@@ -225,12 +231,15 @@ fn an_interrupted_search_names_no_rate_that_it_rejected() {
 #[test]
 fn a_step_that_loses_deliveries_does_not_pass() {
     let (search, exit) = find("p99<1ms", Bounds::default(), |plan| {
-        let missing = u64::from(plan.load.rate > Some(5000.0));
+        let missing = u64::from(plan.mean_rate() > Some(5000.0));
         Run {
-            pubsub: Some(PubSub {
-                missing,
-                ..PubSub::default()
-            }),
+            total: Figures {
+                deliveries: vec![Deliveries::Messages(PubSub {
+                    missing,
+                    ..PubSub::default()
+                })],
+                ..queue(plan, 1e5).total
+            },
             ..queue(plan, 1e5)
         }
     });

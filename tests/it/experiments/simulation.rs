@@ -7,6 +7,7 @@ use respbench::experiment::pair::Rules;
 use respbench::experiment::sides::judge;
 use respbench::experiment::stats::{Estimate, RISK};
 use respbench::experiment::{SIDE, TRIAL, balanced_order};
+use respbench::results::Figures;
 use respbench::results::answers::Verdict;
 use respbench::results::{Comparison, ResultFile, Run};
 
@@ -36,10 +37,13 @@ impl Machine {
         };
         let mut run = Run {
             name: "GET".into(),
-            ops_per_second: Some(1e5 / slowness(0.03)),
+            total: Figures {
+                ops_per_second: Some(1e5 / slowness(0.03)),
+                ..Figures::default()
+            },
             ..Run::default()
         };
-        (run.latency_us.p50, run.latency_us.p99) =
+        (run.total.latency_us.p50, run.total.latency_us.p99) =
             (Some(200.0 * slowness(0.03)), Some(900.0 * slowness(0.15)));
         run
     }
@@ -172,7 +176,7 @@ fn an_interval_holds_the_true_ratio_about_95_times_in_100() {
             |file| {
                 let [baseline, candidate] = ["0", "1"].map(|side| {
                     let runs = file.runs.iter().filter(|run| run.labels[SIDE] == side);
-                    runs.map(|run| run.ops_per_second.unwrap())
+                    runs.map(|run| run.total.ops_per_second.unwrap())
                         .collect::<Vec<_>>()
                 });
                 let ratio = match is_live {

@@ -14,11 +14,11 @@ const CACHE_ASIDE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cache-s
 /// Each connection carries 1,000 operations a second.
 fn fewest_connections(limit: &str, low: f64, high: f64) -> (Search, Exit) {
     let mut base = plan("GET a");
-    base.requirements.push(limit.parse().unwrap());
+    base.groups[0].requirements.push(limit.parse().unwrap());
     let own = base.clone();
     let plan_at = move |value: f64| {
         let mut plan = own.clone();
-        plan.load.connections = value as u32;
+        plan.groups[0].load.connections = value as u32;
         Ok(plan)
     };
     let sought = Sought {
@@ -35,8 +35,9 @@ fn fewest_connections(limit: &str, low: f64, high: f64) -> (Search, Exit) {
         sought: Some(sought),
         raised: 0,
     };
-    let mut model =
-        Model::new(|plan: &Plan| served(plan, 1e3 * f64::from(plan.load.connections), 1e3));
+    let mut model = Model::new(|plan: &Plan| {
+        served(plan, 1e3 * f64::from(plan.groups[0].load.connections), 1e3)
+    });
     let file = search::run(&mut model, &[subject], Bounds::default()).unwrap();
     let exit = search::exit(&file);
     (file.search.unwrap(), exit)
@@ -76,7 +77,10 @@ fn a_cache_that_cannot_store_its_misses_does_not_seem_to_hit() {
         .json()
         .run();
     let file: ResultFile = serde_json::from_value(output.json()).unwrap();
-    let (ledger, server) = (file.runs[0].ledger, file.runs[0].server.as_ref().unwrap());
+    let (ledger, server) = (
+        file.runs[0].total.ledger,
+        file.runs[0].server.as_ref().unwrap(),
+    );
     assert!(ledger.errors > 500, "{ledger:?}");
     assert_eq!((ledger.hits, ledger.misses), (server.hits, server.misses));
 }
@@ -91,7 +95,7 @@ fn a_sweep_warms_a_cache_whose_size_it_varies() {
             .run()
             .succeeds();
         let file: ResultFile = serde_json::from_value(output.json()).unwrap();
-        file.runs[0].plan.load.warmup_until_settled
+        file.runs[0].plan.warmup.until_settled
     };
     assert!(is_warmed("--vary server.maxmemory=64mb"));
     assert!(!is_warmed("--vary server.maxmemory=64mb --warmup 0"));
@@ -107,11 +111,7 @@ fn a_cache_that_is_in_question_on_one_side_is_warmed_on_all() {
         .run()
         .succeeds();
     let file: ResultFile = serde_json::from_value(output.json()).unwrap();
-    assert!(
-        file.runs
-            .iter()
-            .all(|run| run.plan.load.warmup_until_settled)
-    );
+    assert!(file.runs.iter().all(|run| run.plan.warmup.until_settled));
 }
 
 #[test]

@@ -7,7 +7,9 @@ use respbench::engine::turns::Obstacle;
 use respbench::experiment::compare::{self, Question, Side};
 use respbench::experiment::method::{Method, Turn};
 use respbench::experiment::saved;
+use respbench::plan::Schedule;
 use respbench::plan::{Plan, Span};
+use respbench::results::Figures;
 use respbench::results::answers::{Stop, Verdict};
 use respbench::results::{Code, ResultFile, Run, Status, Warning};
 
@@ -20,7 +22,7 @@ fn paced(rate: f64) -> Vec<Side> {
     let mut sides = sides(&["GET a"; 2]);
     sides
         .iter_mut()
-        .for_each(|side| side.plans[0].load.rate = Some(rate));
+        .for_each(|side| side.plans[0].groups[0].schedule = Schedule::constant(rate));
     sides
 }
 
@@ -32,15 +34,19 @@ fn noisy(seed: u64, speed: f64, noise: f64) -> impl FnMut(&Plan) -> Run {
         let luck = random.sample::<f64, _>(StandardNormal) + random.sample::<f64, _>(Exp1);
         let slowness = (noise * (luck + hiccup)).exp() / [1.0, speed][plan.target.db as usize];
         let mut run = Run {
-            seconds: plan.load.duration.map(Span::as_seconds),
-            ops_per_second: plan.load.rate.or(Some(1e5 / slowness)),
+            total: Figures {
+                seconds: plan.groups[0].load.duration.map(Span::as_seconds),
+                ops_per_second: plan.mean_rate().or(Some(1e5 / slowness)),
+                ..Figures::default()
+            },
             ..Run::of(plan)
         };
-        (run.ledger.due, run.ledger.ok) = (50_000, 50_000);
+        (run.total.ledger.due, run.total.ledger.ok) = (50_000, 50_000);
         let mut latency = |micros: f64, own: f64| {
             Some(micros * slowness * (own * noise * random.sample::<f64, _>(Exp1)).exp())
         };
-        (run.latency_us.p50, run.latency_us.p99) = (latency(200.0, 1.0), latency(900.0, 6.0));
+        (run.total.latency_us.p50, run.total.latency_us.p99) =
+            (latency(200.0, 1.0), latency(900.0, 6.0));
         run.server_cpu_us_per_op = latency(10.0, 0.5);
         run
     }
@@ -177,7 +183,7 @@ fn a_noisy_p99_holds_it_up_only_at_a_fixed_rate_or_under_a_gate() {
         let mut tails = [500.0, 900.0, 2000.0].into_iter().cycle();
         let server = |plan: &Plan| {
             let mut run = at_speed(plan, 1.0);
-            run.latency_us.p99 = tails.next();
+            run.total.latency_us.p99 = tails.next();
             run
         };
         ending(&compared(
@@ -214,7 +220,7 @@ fn a_saved_comparison_keeps_the_allowance_for_its_looks() {
 fn runs_are_not_brief_with_a_number_of_trials_or_a_requirement() {
     let first_length = |trials, requirement: Option<&str>| {
         let mut sides = sides(&["GET a"; 2]);
-        sides[1].plans[0]
+        sides[1].plans[0].groups[0]
             .requirements
             .extend(requirement.map(|text| text.parse().unwrap()));
         let mut model = Model::new(|plan: &Plan| served(plan, 1e5, 100.0));
@@ -225,6 +231,7 @@ fn runs_are_not_brief_with_a_number_of_trials_or_a_requirement() {
         compare::live(&mut model, &sides, method, within(0.03))
             .unwrap()
             .runs[0]
+            .total
             .seconds
     };
     assert_eq!(first_length(Some(2), None), Some(3.0));
@@ -243,7 +250,7 @@ fn an_obstacle_in_a_later_trial_leaves_no_short_turns_in_the_result() {
     )
     .unwrap();
     assert_eq!(model.history.len(), file.runs.len() + 4);
-    assert!(file.runs.iter().all(|run| run.seconds == Some(3.0)));
+    assert!(file.runs.iter().all(|run| run.total.seconds == Some(3.0)));
     assert_eq!(file.runs[0].labels["trial"], "1");
 }
 
@@ -262,7 +269,11 @@ fn runs_are_brief_only_in_short_turns_and_with_enough_operations() {
             within(0.03),
         )
         .unwrap();
-        let mut lengths: Vec<_> = file.runs.iter().map(|run| run.seconds.unwrap()).collect();
+        let mut lengths: Vec<_> = file
+            .runs
+            .iter()
+            .map(|run| run.total.seconds.unwrap())
+            .collect();
         lengths.dedup();
         (lengths, file.procedure.unwrap().whole_runs_because)
     };
@@ -280,10 +291,15 @@ fn a_brief_run_must_hold_twenty_round_trips() {
     let length = |pipeline| {
         let mut sides = sides(&["GET a"; 2]);
         for side in &mut sides {
-            (side.plans[0].load.connections, side.plans[0].load.pipeline) = (50, pipeline);
+            (
+                side.plans[0].groups[0].load.connections,
+                side.plans[0].groups[0].load.pipeline,
+            ) = (50, pipeline);
         }
         let server = |plan: &Plan| served(plan, 1e5, 100.0);
-        compared(&sides, Method::default(), within(0.03), server).runs[0].seconds
+        compared(&sides, Method::default(), within(0.03), server).runs[0]
+            .total
+            .seconds
     };
     assert_eq!((length(50), length(51)), (Some(0.5), Some(3.0)));
 }
@@ -295,13 +311,14 @@ fn a_run_that_was_interrupted_adds_no_warning_to_the_answer() {
         let mut run = served(plan, 1e5, 100.0);
         runs += 1;
         if runs == 5 {
-            run.status = Status::Interrupted;
-            run.warnings
+            run.total.status = Status::Interrupted;
+            run.total
+                .warnings
                 .push(Warning::new(Code::ShortRun, "It was cut short."));
         }
         run
     };
     let file = compared(&sides(&["GET a"; 2]), trials(6), within(0.03), server);
-    assert!(file.runs.iter().any(|run| !run.warnings.is_empty()));
+    assert!(file.runs.iter().any(|run| !run.total.warnings.is_empty()));
     assert!(!respbench::report::text::run_warnings(&file).contains("cut short"));
 }

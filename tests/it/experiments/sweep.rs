@@ -1,4 +1,5 @@
 use respbench::experiment::sweep::{self, Point};
+use respbench::plan::Schedule;
 use respbench::plan::{Plan, Span, Spawn};
 use respbench::results::answers::Axis;
 use respbench::results::{ResultFile, Run};
@@ -13,7 +14,7 @@ const DEPTHS: [u32; 4] = [1, 16, 100, 1000];
 fn over_depths(lab: &mut Model<impl FnMut(&Plan) -> Run>, base: &Plan, trials: u32) -> ResultFile {
     let point = |depth: u32| {
         let mut plan = base.clone();
-        plan.load.pipeline = depth;
+        plan.groups[0].load.pipeline = depth;
         Point {
             labels: [("pipeline".into(), depth.to_string())].into(),
             plans: vec![plan],
@@ -28,7 +29,7 @@ fn over_depths(lab: &mut Model<impl FnMut(&Plan) -> Run>, base: &Plan, trials: u
 
 /// A round trip of 4 µs and 1 µs for each command.
 fn pipelined(plan: &Plan) -> Run {
-    let depth = f64::from(plan.load.pipeline);
+    let depth = f64::from(plan.groups[0].load.pipeline);
     served(plan, 1e6 * depth / (4.0 + depth), 4.0 + depth)
 }
 
@@ -39,7 +40,7 @@ fn the_best_cell_and_the_point_where_more_stops_helping_are_named() {
     let order: Vec<_> = lab
         .history
         .iter()
-        .map(|(restarts, plan)| (*restarts, plan.load.pipeline))
+        .map(|(restarts, plan)| (*restarts, plan.groups[0].load.pipeline))
         .collect();
     assert_eq!(
         order,
@@ -93,7 +94,7 @@ fn a_lead_within_the_noise_is_not_claimed() {
 
 #[test]
 fn a_cell_that_fails_cannot_be_best_and_does_not_end_the_sweep() {
-    let mut lab = Model::new(|plan: &Plan| match plan.load.pipeline {
+    let mut lab = Model::new(|plan: &Plan| match plan.groups[0].load.pipeline {
         16 => refused(plan),
         1000 => with_errors(pipelined(plan), 5),
         _ => pipelined(plan),
@@ -118,7 +119,7 @@ fn a_cell_that_fails_cannot_be_best_and_does_not_end_the_sweep() {
 fn heats_and_cells(count: u32, change: fn(&mut Plan)) -> (Vec<usize>, usize) {
     let point = |depth: u32| {
         let mut plan = plan("GET a");
-        plan.load.pipeline = depth;
+        plan.groups[0].load.pipeline = depth;
         change(&mut plan);
         Point {
             labels: [("pipeline".into(), depth.to_string())].into(),
@@ -139,11 +140,12 @@ fn heats_and_cells(count: u32, change: fn(&mut Plan)) -> (Vec<usize>, usize) {
 fn every_cell_takes_turns_in_heats_of_about_one_size() {
     assert_eq!(heats_and_cells(17, |_| {}), (vec![9, 8], 17));
     let one_longer = |plan: &mut Plan| {
-        plan.load.duration = (plan.load.pipeline == 3).then_some(Span::seconds(9))
+        plan.groups[0].load.duration =
+            (plan.groups[0].load.pipeline == 3).then_some(Span::seconds(9))
     };
     assert_eq!(heats_and_cells(3, one_longer), (vec![2, 1], 3));
     let spawned = |plan: &mut Plan| {
-        plan.load.duration = Some(Span::seconds(10));
+        plan.groups[0].load.duration = Some(Span::seconds(10));
         plan.target.spawn = Some(Spawn {
             command: "redis-server".into(),
             ..Spawn::default()
@@ -154,14 +156,18 @@ fn every_cell_takes_turns_in_heats_of_about_one_size() {
 
 #[test]
 fn a_refused_cell_costs_the_others_of_its_heat_nothing() {
-    let refuse_one = |plan: &mut Plan| plan.load.connections = u32::from(plan.load.pipeline != 12);
+    let refuse_one = |plan: &mut Plan| {
+        plan.groups[0].load.connections = u32::from(plan.groups[0].load.pipeline != 12)
+    };
     assert_eq!(heats_and_cells(17, refuse_one), (vec![9, 8, 7], 16));
 }
 
 #[test]
 fn requirements_and_fixed_rates_change_what_is_pointed_out() {
     let mut limited = plan("GET a");
-    limited.requirements.push("p99<50us".parse().unwrap());
+    limited.groups[0]
+        .requirements
+        .push("p99<50us".parse().unwrap());
     let sweep = over_depths(&mut Model::new(pipelined), &limited, 1)
         .sweep
         .unwrap();
@@ -174,7 +180,9 @@ fn requirements_and_fixed_rates_change_what_is_pointed_out() {
         sweep.cells.iter().map(|cell| cell.best).collect::<Vec<_>>(),
         [false, true, false, false]
     );
-    limited.requirements.push("ops>1e9".parse().unwrap());
+    limited.groups[0]
+        .requirements
+        .push("ops>1e9".parse().unwrap());
     let sweep = over_depths(&mut Model::new(pipelined), &limited, 1)
         .sweep
         .unwrap();
@@ -182,8 +190,9 @@ fn requirements_and_fixed_rates_change_what_is_pointed_out() {
     assert_eq!(sweep.findings, ["GET meets the requirements nowhere."]);
 
     let mut paced = plan("GET a");
-    paced.load.rate = Some(1000.0);
-    let mut lab = Model::new(|plan: &Plan| served(plan, 1000.0, f64::from(plan.load.pipeline)));
+    paced.groups[0].schedule = Schedule::constant(1000.0);
+    let mut lab =
+        Model::new(|plan: &Plan| served(plan, 1000.0, f64::from(plan.groups[0].load.pipeline)));
     let sweep = over_depths(&mut lab, &paced, 1).sweep.unwrap();
     assert!(
         sweep

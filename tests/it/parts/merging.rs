@@ -1,12 +1,15 @@
 //! What `merge` computes, refuses and warns of, on parts made by hand.
 
+use respbench::plan::Plan;
+use respbench::plan::{Prepare, Schedule};
+use respbench::results::Figures;
 use std::fs;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use respbench::plan::{Load, Part, Span};
-use respbench::results::run::{Limit, Outage};
+use respbench::plan::{Part, Span};
+use respbench::results::figures::{Limit, Outage};
 use respbench::results::server::{Count, Reconciliation, ServerStats};
 use respbench::results::{Code, Latencies, Run, Status, Warning};
 use tempfile::TempDir;
@@ -15,11 +18,16 @@ use super::saved::{EPOCH, even_parts, json, merged, part, try_merging};
 use crate::support::*;
 
 fn codes(run: &Run) -> Vec<Code> {
-    run.warnings.iter().map(|warning| warning.code).collect()
+    run.total
+        .warnings
+        .iter()
+        .map(|warning| warning.code)
+        .collect()
 }
 
 fn counts_by_second(run: &Run) -> Vec<(f64, u64)> {
-    run.timeline
+    run.total
+        .timeline
         .iter()
         .map(|interval| (interval.start_seconds, interval.ok))
         .collect()
@@ -35,8 +43,9 @@ fn any_parts() -> impl Strategy<Value = (Vec<Run>, Vec<Run>)> {
     vec(one, 2..7).prop_flat_map(|drawn| {
         let make = |(number, (delay, offset, seconds)): (u32, &(f64, f64, Vec<_>))| {
             let mut run = part(number, drawn.len() as u32, *delay, seconds);
-            run.environment.clock_offset_seconds = Some(*offset);
-            run.warnings
+            run.total.environment.clock_offset_seconds = Some(*offset);
+            run.total
+                .warnings
                 .push(Warning::new(Code::Unsteady, format!("said by {number}")));
             run
         };
@@ -65,12 +74,14 @@ proptest! {
     ) {
         let (mut next, mut requests, mut rates) = (0, 0, 0.0);
         for part in (1..=of).map(|number| Part { number, of }) {
-            let load = Load { part: Some(part), requests: Some(total), rate: Some(rate), ..Load::default() };
+            let mut plan = Plan { part: Some(part), ..Plan::default() };
+            plan.groups[0].load.requests = Some(total);
+            plan.groups[0].schedule = Schedule::constant(rate);
             prop_assert_eq!(part.range(total).start, next, "ranges neither overlap nor leave a gap");
             prop_assert!(part.share(total).abs_diff(total / u64::from(of)) <= 1);
             next = part.range(total).end;
-            requests += load.own_requests().unwrap();
-            rates += load.own_rate().unwrap();
+            requests += plan.group(0).own_requests().unwrap();
+            rates += Run::of(&plan).whole().own_rate().unwrap();
         }
         prop_assert_eq!((next, requests), (total, total));
         prop_assert!((rates / rate - 1.0).abs() < 1e-9);
@@ -86,13 +97,13 @@ proptest! {
         prop_assert_eq!(json(&whole), json(&merged(&shuffled)));
 
         let mut all = Latencies::default();
-        for second in parts.iter().flat_map(|part| &part.timeline) {
+        for second in parts.iter().flat_map(|part| &part.total.timeline) {
             all.record(Span::micros(second.latency_us.max.unwrap() as u64), second.ok);
         }
-        prop_assert!(whole.latencies().unwrap().histogram() == all.histogram());
-        prop_assert_eq!(whole.latency_us.p99, all.summary().p99);
-        prop_assert_eq!((whole.ledger.ok, whole.commands[0].ok), (all.len(), all.len()));
-        prop_assert_eq!(whole.timeline.iter().map(|second| second.ok).sum::<u64>(), all.len());
+        prop_assert!(whole.total.latencies().unwrap().histogram() == all.histogram());
+        prop_assert_eq!(whole.total.latency_us.p99, all.summary().p99);
+        prop_assert_eq!((whole.total.ledger.ok, whole.total.commands[0].ok), (all.len(), all.len()));
+        prop_assert_eq!(whole.total.timeline.iter().map(|second| second.ok).sum::<u64>(), all.len());
     }
 }
 
@@ -102,14 +113,14 @@ fn percentiles_come_from_all_latencies_together() {
         part(1, 2, 0.0, &[(995, 1)]),
         part(2, 2, 0.0, &[(5, 100_000)]),
     ]);
-    let latency = whole.latency_us;
+    let latency = whole.total.latency_us;
     assert_eq!(
         (latency.p99, latency.p99_9, latency.mean),
         (Some(1.0), Some(1e5), Some(500.995))
     );
-    assert_eq!(whole.commands[0].latency_us, latency);
+    assert_eq!(whole.total.commands[0].latency_us, latency);
     assert_eq!(
-        (whole.ops_per_second, whole.plan.load.part),
+        (whole.total.ops_per_second, whole.plan.part),
         (Some(1000.0), None)
     );
     assert_eq!(codes(&whole), []);
@@ -122,10 +133,10 @@ fn parts_that_took_turns_do_not_add_their_rates() {
         part(2, 2, 0.0, &[(801, 5), (1800, 5)]),
     ]);
     assert_eq!(
-        (whole.started_at, whole.seconds),
+        (whole.total.started_at, whole.total.seconds),
         (Some(EPOCH), Some(3601.0))
     );
-    assert_eq!(whole.ops_per_second, Some(1.0));
+    assert_eq!(whole.total.ops_per_second, Some(1.0));
     assert_eq!(
         counts_by_second(&whole),
         [(0.0, 801), (1.0, 1800), (2.0, 0), (3600.0, 1000)]
@@ -136,19 +147,19 @@ fn parts_that_took_turns_do_not_add_their_rates() {
 #[test]
 fn a_wrong_clock_is_corrected_by_the_servers() {
     let mut parts = even_parts::<2>();
-    parts[1].started_at = Some(EPOCH + 30.0);
-    parts[1].environment.clock_offset_seconds = Some(-30.0);
+    parts[1].total.started_at = Some(EPOCH + 30.0);
+    parts[1].total.environment.clock_offset_seconds = Some(-30.0);
     let whole = merged(&parts);
     assert_eq!(
-        (whole.seconds, codes(&whole)),
+        (whole.total.seconds, codes(&whole)),
         (Some(2.0), vec![Code::ClockSkew])
     );
     assert_eq!(counts_by_second(&whole), [(0.0, 200), (1.0, 200)]);
 
-    parts[0].environment.clock_offset_seconds = None;
+    parts[0].total.environment.clock_offset_seconds = None;
     let whole = merged(&parts);
-    assert_eq!(whole.seconds, Some(32.0));
-    assert!(whole.notes.concat().contains("taken to agree"));
+    assert_eq!(whole.total.seconds, Some(32.0));
+    assert!(whole.total.notes.concat().contains("taken to agree"));
 }
 
 #[test]
@@ -158,7 +169,7 @@ fn what_all_parts_saw_is_counted_once() {
         part(2, 2, 1.0, &[(10, 5); 10]),
     ];
     for (run, start_seconds) in parts.iter_mut().zip([3.0, 2.5]) {
-        run.outages = vec![Outage {
+        run.total.outages = vec![Outage {
             start_seconds,
             seconds: 1.0,
             ..Outage::default()
@@ -168,10 +179,13 @@ fn what_all_parts_saw_is_counted_once() {
             ..ServerStats::default()
         });
     }
-    (parts[0].bottleneck.verdict, parts[1].bottleneck.verdict) = (Limit::RoundTrip, Limit::Client);
+    (
+        parts[0].total.bottleneck.verdict,
+        parts[1].total.bottleneck.verdict,
+    ) = (Limit::RoundTrip, Limit::Client);
     let whole = merged(&parts);
     assert_eq!(
-        whole.outages,
+        whole.total.outages,
         [Outage {
             start_seconds: 3.0,
             seconds: 1.5,
@@ -179,7 +193,10 @@ fn what_all_parts_saw_is_counted_once() {
         }]
     );
     assert_eq!(
-        (whole.server.unwrap().evictions, whole.bottleneck.verdict),
+        (
+            whole.server.unwrap().evictions,
+            whole.total.bottleneck.verdict
+        ),
         (Some(7), Limit::Client)
     );
 }
@@ -217,7 +234,7 @@ fn counts_are_reconciled_from_the_first_sample_to_the_last() {
         let mut parts = with_samples(last);
         parts
             .iter_mut()
-            .for_each(|run| run.plan.workload.prefill = true);
+            .for_each(|run| run.plan.groups[0].prepare.set(Prepare::Prefill, true));
         assert_eq!(merged(&parts).reconciliation.unwrap().agrees, agrees);
     }
 }
@@ -227,25 +244,31 @@ fn what_is_not_one_run_is_refused() {
     type Spoil = fn(&mut Run);
     let cases: [(Spoil, &str); 8] = [
         (
-            |run| run.plan.load.part = Some(Part { number: 1, of: 2 }),
+            |run| run.plan.part = Some(Part { number: 1, of: 2 }),
             "duplicate part 1/2",
         ),
         (
-            |run| run.plan.load.part = Some(Part { number: 2, of: 3 }),
+            |run| run.plan.part = Some(Part { number: 2, of: 3 }),
             "is part 2/3",
         ),
         (
-            |run| run.plan.load.pipeline = 16,
+            |run| run.plan.groups[0].load.pipeline = 16,
             "load.pipeline is 1 in one and 16 in the other",
         ),
         (
-            |run| run.plan.load.rate = Some(5.0),
+            |run| run.plan.groups[0].schedule = Schedule::constant(5.0),
             "load.rate is unset in one",
         ),
-        (|run| run.ledger.due += 1, "does not balance"),
-        (|run| run.ledger.retries = u64::MAX, "impossibly large"),
-        (|run| run.histogram.clear(), "one latency for each success"),
-        (|run| run.started_at = Some(1e300), "impossible time"),
+        (|run| run.total.ledger.due += 1, "does not balance"),
+        (
+            |run| run.total.ledger.retries = u64::MAX,
+            "impossibly large",
+        ),
+        (
+            |run| run.total.histogram.clear(),
+            "one latency for each success",
+        ),
+        (|run| run.total.started_at = Some(1e300), "impossible time"),
     ];
     for (spoil, expected) in cases {
         let mut parts = even_parts::<2>();
@@ -254,8 +277,11 @@ fn what_is_not_one_run_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
     let mut parts = even_parts::<2>();
-    (parts[1].plan.load.threads, parts[1].plan.load.cpus) = (Some(8), vec![3]);
-    assert_eq!(merged(&parts).ledger.ok, 400, "machines may differ");
+    (
+        parts[1].plan.groups[0].load.threads,
+        parts[1].plan.groups[0].load.cpus,
+    ) = (Some(8), vec![3]);
+    assert_eq!(merged(&parts).total.ledger.ok, 400, "machines may differ");
 }
 
 #[test]
@@ -264,7 +290,7 @@ fn requirements_and_the_exit_code_are_of_the_whole() {
         let mut parts = even_parts::<2>();
         parts
             .iter_mut()
-            .for_each(|run| run.plan.requirements = vec![requirement.parse().unwrap()]);
+            .for_each(|run| run.plan.groups[0].requirements = vec![requirement.parse().unwrap()]);
         respbench("merge")
             .stdin(parts.each_ref().map(json).concat())
             .run()
@@ -277,8 +303,11 @@ fn requirements_and_the_exit_code_are_of_the_whole() {
     let dead = Run {
         name: other.name,
         plan: other.plan,
-        status: Status::Failed,
-        failure,
+        total: Figures {
+            status: Status::Failed,
+            failure,
+            ..Figures::default()
+        },
         ..Run::default()
     };
     let output = respbench("merge")

@@ -1,9 +1,11 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
 use respbench::analysis::merge::{Input, merge};
+use respbench::plan::Source;
 use respbench::plan::{Operation, Part, Plan, Span};
 use respbench::report::{self, Format};
-use respbench::results::run::{CommandResult, Environment, Interval};
+use respbench::results::Figures;
+use respbench::results::figures::{CommandResult, Environment, Interval};
 use respbench::results::{Latencies, Ledger, ResultFile, Run};
 
 pub const EPOCH: f64 = 1_700_000_000.0;
@@ -14,9 +16,9 @@ pub fn part(number: u32, of: u32, delay: f64, seconds: &[(u64, u64)]) -> Run {
         name: "GET".into(),
         ..Plan::default()
     };
-    plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
-    plan.workload.seed = number.into();
-    plan.load.part = Some(Part { number, of });
+    plan.groups[0].source = Source::mix(vec![Operation::parse("GET __key__").unwrap()]);
+    plan.groups[0].data.seed = number.into();
+    plan.part = Some(Part { number, of });
     let mut all = Latencies::default();
     let mut timeline = Vec::new();
     for (second, &(count, micros)) in (0..).zip(seconds) {
@@ -44,23 +46,26 @@ pub fn part(number: u32, of: u32, delay: f64, seconds: &[(u64, u64)]) -> Run {
     Run {
         name: plan.name.clone(),
         plan,
-        environment: Environment {
-            clock_offset_seconds: Some(0.0),
-            ..Environment::default()
+        total: Figures {
+            environment: Environment {
+                clock_offset_seconds: Some(0.0),
+                ..Environment::default()
+            },
+            started_at: Some(EPOCH + delay),
+            first_send_seconds: Some(0.0),
+            seconds: Some(seconds.len() as f64),
+            ledger: Ledger {
+                due: ok,
+                ok,
+                commands: ok,
+                ..Ledger::default()
+            },
+            latency_us,
+            histogram,
+            commands: vec![command],
+            timeline,
+            ..Figures::default()
         },
-        started_at: Some(EPOCH + delay),
-        first_send_seconds: Some(0.0),
-        seconds: Some(seconds.len() as f64),
-        ledger: Ledger {
-            due: ok,
-            ok,
-            commands: ok,
-            ..Ledger::default()
-        },
-        latency_us,
-        histogram,
-        commands: vec![command],
-        timeline,
         ..Run::default()
     }
 }

@@ -6,6 +6,7 @@ use hdrhistogram::Histogram;
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use respbench::report::{Format, file, text};
+use respbench::results::Figures;
 use respbench::results::{ResultFile, Run};
 use serde_json::{Value, json};
 
@@ -115,8 +116,11 @@ fn the_hdr_log_of_one_run_is_untagged_and_adds_up_to_it() {
 #[test]
 fn runs_of_one_name_keep_apart_in_the_hdr_log() {
     let later = Run {
-        started_at: Some(1_800_000_010.0),
-        timeline: Vec::new(),
+        total: Figures {
+            started_at: Some(1_800_000_010.0),
+            timeline: Vec::new(),
+            ..healthy("GET a, b").total
+        },
         ..healthy("GET a, b")
     };
     let intervals = read_log(&render(
@@ -156,12 +160,13 @@ fn markdown_and_html_put_the_verdict_ahead_of_the_evidence() {
 #[test]
 fn the_html_of_a_day_long_run_stays_small() {
     let mut run = healthy("GET");
-    let second = respbench::results::run::Interval {
+    let second = respbench::results::figures::Interval {
         histogram: String::new(),
-        ..run.timeline[0].clone()
+        ..run.total.timeline[0].clone()
     };
-    run.timeline = vec![second; 86_400];
-    run.timeline
+    run.total.timeline = vec![second; 86_400];
+    run.total
+        .timeline
         .iter_mut()
         .zip(0..)
         .for_each(|(second, start)| second.start_seconds = f64::from(start));

@@ -26,7 +26,7 @@ fn no_output_holds_a_control_code() {
             respbench::report::text::quiet(&result.runs[0])
                 .lines()
                 .count(),
-            1 + result.runs[0].groups.len()
+            1 + result.runs[0].by_group.len()
         );
         let files = FORMATS.map(|format| render(&result, format));
         for text in files

@@ -102,16 +102,17 @@ fn any_other_file_is_refused_with_the_cause() {
 #[test]
 fn a_changed_histogram_is_never_read_as_other_latencies() {
     let original = healthy("GET");
-    for (at, found) in original.histogram.char_indices() {
+    for (at, found) in original.total.histogram.char_indices() {
         let mut run = original.clone();
-        run.timeline.clear();
-        run.histogram
+        run.total.timeline.clear();
+        run.total
+            .histogram
             .replace_range(at..=at, if found == 'B' { "C" } else { "B" });
         if let Ok(read) = file::parse(render(&ResultFile::new(vec![run]), Format::Json).as_bytes())
         {
             assert_eq!(
-                read.runs[0].latencies().unwrap().histogram(),
-                original.latencies().unwrap().histogram(),
+                read.runs[0].total.latencies().unwrap().histogram(),
+                original.total.latencies().unwrap().histogram(),
                 "{at}"
             );
         }

@@ -138,10 +138,17 @@ fn a_server_that_only_sends_hostile_errors_gives_plain_reports_without_latency()
 fn a_result_of_version_1_still_opens() {
     let result = file::read(VERSION_1.as_ref()).unwrap();
     let run = &result.runs[0];
-    assert_eq!(run.latencies().unwrap().len(), 4000);
-    assert_eq!(run.latencies().unwrap().summary(), run.latency_us);
+    assert_eq!(run.total.latencies().unwrap().len(), 4000);
     assert_eq!(
-        (run.commands.len(), run.events.len(), run.plan.load.rate),
+        run.total.latencies().unwrap().summary(),
+        run.total.latency_us
+    );
+    assert_eq!(
+        (
+            run.total.commands.len(),
+            run.events.len(),
+            run.plan.mean_rate()
+        ),
         (2, 1, Some(2000.0))
     );
     assert_eq!(render(&result, Format::Html).matches("<svg").count(), 4);

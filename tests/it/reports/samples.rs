@@ -1,16 +1,22 @@
 //! Made-up results with known figures, which between them fill every part of a report.
 
+use respbench::analysis::gate;
+use respbench::plan::Group;
+use respbench::plan::{Schedule, Source};
+use respbench::results::Figures;
+use respbench::results::deliveries::Deliveries;
+use respbench::results::deliveries::PubSub;
 use std::collections::BTreeMap;
 
 use respbench::plan::{Operation, Plan, Replay};
 use respbench::results::answers::*;
 use respbench::results::audit::*;
-use respbench::results::queue::{QueueInterval, QueueResult};
+use respbench::results::deliveries::{QueueInterval, QueueResult};
+use respbench::results::figures::*;
 use respbench::results::replay::{ReplayResult, SkipReason, Skipped};
-use respbench::results::run::*;
 use respbench::results::server::*;
 use respbench::results::stage::Stage;
-use respbench::results::{Code, Latencies, Ledger, ResultFile, Warning};
+use respbench::results::{Code, Latencies, Ledger, ResultFile, Run, Warning};
 
 /// One operation at each of 1 to 1000 times `step` nanoseconds.
 fn ramp(step: u64) -> Latencies {
@@ -43,31 +49,34 @@ pub fn healthy(name: &str) -> Run {
         name: name.into(),
         ..Plan::default()
     };
-    plan.workload.operations = vec![Operation::parse("GET __key__").unwrap()];
+    plan.groups[0].source = Source::mix(vec![Operation::parse("GET __key__").unwrap()]);
     Run {
         name: name.into(),
         plan,
-        environment: Environment {
-            io: "poll".into(),
-            threads: 1,
-            connections: 50,
-            ..Environment::default()
+        total: Figures {
+            environment: Environment {
+                io: "poll".into(),
+                threads: 1,
+                connections: 50,
+                ..Environment::default()
+            },
+            started_at: Some(1_800_000_000.0),
+            seconds: Some(3.0),
+            ops_per_second: Some(1000.0),
+            ledger: Ledger {
+                due: 3000,
+                ok: 3000,
+                hits: Some(2400),
+                misses: Some(600),
+                ..Ledger::default()
+            },
+            bytes_sent: Some(3 << 20),
+            bytes_received: Some(6 << 30),
+            latency_us: all.summary(),
+            histogram: all.encode(),
+            timeline: (0..3).map(interval).collect(),
+            ..Figures::default()
         },
-        started_at: Some(1_800_000_000.0),
-        seconds: Some(3.0),
-        ops_per_second: Some(1000.0),
-        ledger: Ledger {
-            due: 3000,
-            ok: 3000,
-            hits: Some(2400),
-            misses: Some(600),
-            ..Ledger::default()
-        },
-        bytes_sent: Some(3 << 20),
-        bytes_received: Some(6 << 30),
-        latency_us: all.summary(),
-        histogram: all.encode(),
-        timeline: (0..3).map(interval).collect(),
         ..Run::default()
     }
 }
@@ -77,25 +86,28 @@ pub fn hopeless() -> Run {
     let sample = "WRONGTYPE Operation against a key holding the wrong kind of value".into();
     Run {
         name: "INCR".into(),
-        seconds: Some(1.0),
-        ops_per_second: Some(0.0),
-        ledger: Ledger {
-            due: 100,
-            errors: 100,
-            ..Ledger::default()
-        },
-        histogram: Latencies::default().encode(),
-        errors: vec![ErrorGroup {
-            kind: "WRONGTYPE".into(),
-            count: 100,
-            sample,
-        }],
-        timeline: vec![Interval {
-            seconds: 1.0,
-            errors: 100,
+        total: Figures {
+            seconds: Some(1.0),
             ops_per_second: Some(0.0),
-            ..Interval::default()
-        }],
+            ledger: Ledger {
+                due: 100,
+                errors: 100,
+                ..Ledger::default()
+            },
+            histogram: Latencies::default().encode(),
+            errors: vec![ErrorGroup {
+                kind: "WRONGTYPE".into(),
+                count: 100,
+                sample,
+            }],
+            timeline: vec![Interval {
+                seconds: 1.0,
+                errors: 100,
+                ops_per_second: Some(0.0),
+                ..Interval::default()
+            }],
+            ..Figures::default()
+        },
         ..Run::default()
     }
 }
@@ -105,36 +117,36 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
     let mut run = healthy(&text("mix"));
     let (quick, slow) = (ramp(100), ramp(900));
     run.labels.insert(text("zone"), text("east"));
-    run.plan.load.rate = Some(1200.0);
-    run.plan.workload.setup = vec![text("SET a 1")];
-    run.ledger = Ledger {
+    run.plan.groups[0].schedule = Schedule::constant(1200.0);
+    run.plan.outer_setup().set_setup(vec![text("SET a 1")]);
+    run.total.ledger = Ledger {
         due: 3600,
         errors: 300,
         lost: 200,
         unsent: 100,
         retries: 7,
         aborted: 5,
-        ..run.ledger
+        ..run.total.ledger
     };
-    (run.status, run.failure) = (Status::Failed, Some(text("the server went away")));
-    (run.service_time_us, run.service_time_histogram) = (slow.summary(), slow.encode());
-    (run.send_lag_us, run.send_lag_histogram) = (quick.summary(), quick.encode());
+    (run.total.status, run.total.failure) = (Status::Failed, Some(text("the server went away")));
+    (run.total.service_time_us, run.total.service_time_histogram) = (slow.summary(), slow.encode());
+    (run.total.send_lag_us, run.total.send_lag_histogram) = (quick.summary(), quick.encode());
     let (name, version, settings) = (
         text("redis"),
         Some(text("8.8.0")),
         [(text("save"), text("60 1"))].into(),
     );
-    run.environment.server = Some(ServerFacts {
+    run.total.environment.server = Some(ServerFacts {
         name,
         version,
         settings,
         mode: None,
     });
-    run.environment.library = ["library fred", "version 10.1.0", "pool 15"]
+    run.total.environment.library = ["library fred", "version 10.1.0", "pool 15"]
         .map(|pair| pair.split_once(' ').unwrap())
         .map(|(name, value)| (name.into(), text(value)))
         .into();
-    (run.environment.os, run.environment.io) = (text("Linux"), text("poll"));
+    (run.total.environment.os, run.total.environment.io) = (text("Linux"), text("poll"));
     let stats = ServerStats {
         cpu_percent: Some(97.0),
         memory_bytes: Some(12 << 20),
@@ -152,7 +164,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         let (latency_us, histogram, ops_per_second) =
             (latencies.summary(), latencies.encode(), Some(500.0));
         let (name, address, server) = (text(name), text(address), Some(stats.clone()));
-        run.nodes.push(NodeResult {
+        run.total.nodes.push(NodeResult {
             address,
             ok: 1500,
             ops_per_second,
@@ -166,7 +178,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
             errors: 150,
             ..CommandResult::default()
         };
-        run.commands.push(CommandResult {
+        run.total.commands.push(CommandResult {
             ops_per_second,
             latency_us,
             histogram,
@@ -174,21 +186,21 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         });
     }
     run.server = Some(stats);
-    run.timeline[1].errors = 300;
-    for (interval, saving) in run.timeline.iter_mut().zip([false, false, true]) {
+    run.total.timeline[1].errors = 300;
+    for (interval, saving) in run.total.timeline.iter_mut().zip([false, false, true]) {
         interval.server = Some(ServerSample {
             cpu_percent: Some(97.0),
             saving: Some(saving),
             ..Default::default()
         });
     }
-    run.errors = vec![ErrorGroup {
+    run.total.errors = vec![ErrorGroup {
         kind: text("OOM").into(),
         count: 300,
         sample: text("command not allowed"),
     }];
     let (address, cause) = (text("10.0.0.2:7000"), text("connection reset"));
-    run.outages = vec![Outage {
+    run.total.outages = vec![Outage {
         start_seconds: 1.2,
         seconds: 0.5,
         address,
@@ -234,7 +246,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         seconds: Some(0.75),
     });
     let (latency_us, histogram) = (quick.summary(), quick.encode());
-    run.pubsub = Some(PubSub {
+    run.total.deliveries.push(Deliveries::Messages(PubSub {
         subscribers: 2,
         expected: 6000,
         delivered: 5990,
@@ -242,8 +254,8 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         others: Some(3),
         latency_us,
         histogram,
-    });
-    run.verification = Some(Verification {
+    }));
+    run.total.verification = Some(Verification {
         checked: 2400,
         failed: 4,
     });
@@ -258,20 +270,20 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         agrees: Some(false),
         counts: vec![count],
     });
-    run.bottleneck = Bottleneck {
+    run.total.bottleneck = Bottleneck {
         verdict: Limit::Rate,
         message: text("You set the rate."),
         ..Default::default()
     };
-    run.requirements = vec![Gate {
+    run.total.requirements = vec![Gate {
         requirement: text("p99<1ms"),
         met: false,
         value: None,
         measured: text("infinite"),
         group: None,
     }];
-    run.warnings = vec![Warning::new(Code::Outage, text("A node was out."))];
-    run.notes = vec![text("Connections were raised.")];
+    run.total.warnings = vec![Warning::new(Code::Outage, text("A node was out."))];
+    run.total.notes = vec![text("Connections were raised.")];
     run
 }
 
@@ -286,36 +298,36 @@ pub fn grouped(text: &dyn Fn(&str) -> String) -> Run {
         due: 1000,
         ok: 1000,
         ops_per_second: Some(1000.0),
-        latency_us: web.latency_us,
-        histogram: web.histogram.clone(),
+        latency_us: web.total.latency_us,
+        histogram: web.total.histogram.clone(),
         backlog: Some(rate as u64 / 10),
         recovered: (rate > 1000.0).then_some(true),
         recovery_seconds: (rate > 1000.0).then_some(0.4),
         breakaway_rate: None,
     };
-    web.stages = [(0.0, 500.0), (1.0, 2000.0), (2.0, 500.0)]
+    web.total.stages = [(0.0, 500.0), (1.0, 2000.0), (2.0, 500.0)]
         .map(stage)
         .into();
-    web.requirements = vec![Gate {
+    web.total.requirements = vec![Gate {
         requirement: text("p99<1s"),
         met: true,
         value: Some(990.0),
         measured: text("990µs"),
         group: None,
     }];
-    jobs.queue = Some(QueueResult {
+    jobs.total.deliveries.push(Deliveries::Jobs(QueueResult {
         consumers: 4,
         enqueued: 3000,
         consumed: 2990,
         left: Some(10),
         missing: Some(0),
-        latency_us: jobs.latency_us,
-        histogram: jobs.histogram.clone(),
+        latency_us: jobs.total.latency_us,
+        histogram: jobs.total.histogram.clone(),
         consumer_failures: 1,
         consumer_failure: Some(text("NOGROUP")),
         ..QueueResult::default()
-    });
-    for (of_web, of_jobs) in web.timeline.iter_mut().zip(&mut jobs.timeline) {
+    }));
+    for (of_web, of_jobs) in web.total.timeline.iter_mut().zip(&mut jobs.total.timeline) {
         of_web.due = Some(of_web.ok);
         of_jobs.queue = Some(QueueInterval {
             enqueued: 1000,
@@ -326,17 +338,21 @@ pub fn grouped(text: &dyn Fn(&str) -> String) -> Run {
         });
     }
     let mut run = healthy(&text("web + jobs"));
-    run.plan.groups = vec![web.plan.clone(), jobs.plan.clone()];
-    run.groups = vec![web, jobs];
-    run.gather_requirements();
+    let named = |run: &Run| Group {
+        name: run.name.clone(),
+        ..run.plan.groups[0].clone()
+    };
+    run.plan
+        .name_groups(vec![named(&web), named(&jobs)], &Group::default());
+    run.by_group = vec![web.total, jobs.total];
+    gate::gather_groups(&mut run);
     run
 }
 
 /// A recording with two key patterns, some of whose commands were skipped.
 pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
     let mut run = healthy(&text("replay"));
-    run.plan.workload.operations.clear();
-    run.plan.workload.replay = Some(Replay {
+    run.plan.groups[0].source = Source::Recording(Replay {
         files: vec![text("traffic.log").into()],
         passes: Some(1),
         ..Replay::default()
@@ -349,8 +365,8 @@ pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
         histogram: ramp(step).encode(),
         ..CommandResult::default()
     };
-    run.commands = [("GET", 2000, 100), ("HSET", 1000, 900)].map(row).into();
-    run.replay = Some(ReplayResult {
+    run.total.commands = [("GET", 2000, 100), ("HSET", 1000, 900)].map(row).into();
+    run.total.replay = Some(ReplayResult {
         replaced_scripts: 0,
         digest: None,
         commands: 3002,
@@ -373,8 +389,11 @@ pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
 pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
     let trial = |(side, rate): (&str, f64)| Run {
         labels: labels(&[("side", &text(side))]),
-        ops_per_second: Some(rate),
-        warnings: vec![Warning::new(Code::ShortRun, "It was short.")],
+        total: Figures {
+            ops_per_second: Some(rate),
+            warnings: vec![Warning::new(Code::ShortRun, "It was short.")],
+            ..healthy(&text("GET")).total
+        },
         ..healthy(&text("GET"))
     };
     let trials = [

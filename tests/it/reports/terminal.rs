@@ -1,6 +1,8 @@
 //! The report for people at a terminal.
 
 use respbench::plan::Embedded;
+use respbench::plan::Schedule;
+use respbench::results::Figures;
 use respbench::results::server::ServerFacts;
 use respbench::results::{Code, ResultFile, Run, Status, Warning};
 use unicode_width::UnicodeWidthStr;
@@ -107,7 +109,7 @@ fn what_was_not_measured_is_unknown() {
 fn the_embedded_server_is_never_taken_for_a_real_one() {
     let (mut started, mut reached) = (healthy("GET"), healthy("GET"));
     started.plan.target.embedded = Some(Embedded::Null);
-    reached.environment.server = Some(ServerFacts {
+    reached.total.environment.server = Some(ServerFacts {
         name: "respbench".into(),
         ..ServerFacts::default()
     });
@@ -129,7 +131,10 @@ fn a_quiet_line_still_admits_what_went_wrong() {
         "INCR: 0 ops/s, p50 unknown, p99 unknown, 100 errors\n"
     );
     let stopped = Run {
-        status: Status::Interrupted,
+        total: Figures {
+            status: Status::Interrupted,
+            ..healthy("GET").total
+        },
         ..healthy("GET")
     };
     assert!(show(stopped, "-q").stdout.ends_with(", interrupted\n"));
@@ -164,8 +169,10 @@ fn a_sweep_of_nothing_is_repeated_trials() {
 fn runs_that_only_serve_an_answer_do_not_speak_for_it() {
     let mut aside = healthy("GET");
     aside.labels.insert("against".into(), "null".into());
-    (aside.plan.target.embedded, aside.plan.load.rate) = (Some(Embedded::Null), Some(40_000.0));
+    aside.plan.target.embedded = Some(Embedded::Null);
+    aside.plan.groups[0].schedule = Schedule::constant(40_000.0);
     aside
+        .total
         .warnings
         .push(Warning::new(Code::RateNotMet, "It fell behind."));
     for mut result in [samples::search(&verbatim), samples::explanation(&verbatim)] {

@@ -34,7 +34,7 @@ pub struct Fred {
 }
 
 fn config(context: &GroupContext) -> Config {
-    let target = &context.plan.target;
+    let target = &context.target;
     Config {
         server: match target.address() {
             Address::Unix(path) => ServerConfig::new_unix_socket(path),
@@ -52,6 +52,7 @@ fn config(context: &GroupContext) -> Config {
         },
         database: u8::try_from(target.db).ok().filter(|&db| db != 0),
         tls: context
+            .run
             .servers
             .tls
             .as_ref()
@@ -59,9 +60,9 @@ fn config(context: &GroupContext) -> Config {
         #[cfg(feature = "partial-tracing")]
         tracing: prelude::TracingConfig::new(
             context
-                .plan
-                .clients
-                .as_ref()
+                .group
+                .generator
+                .clients()
                 .is_some_and(|clients| clients.trace.is_some()),
         ),
         ..Config::default()
@@ -73,10 +74,7 @@ impl Pool for Fred {
     const VERSION: &str = "fred 10.1.0";
 
     async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, String> {
-        let (target, timeout) = (
-            &context.plan.target,
-            context.plan.load.timeout.as_duration(),
-        );
+        let (target, timeout) = (&context.target, context.group.load.timeout.as_duration());
         let (is_cluster, reads_replicas) = (
             target.layout == Layout::Cluster,
             target.read_from == ReadFrom::Replica,

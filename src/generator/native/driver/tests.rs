@@ -1,5 +1,7 @@
 //! Closing and dropping a driver while the kernel still holds its sends and receives.
 
+use crate::plan::Group;
+use crate::plan::Source;
 use std::io::{ErrorKind, Read};
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -18,23 +20,23 @@ const VALUE_BYTES: u64 = 32 << 20;
 /// A worker whose every connection is stuck in the middle of a send to a server that never reads.
 fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver<Generated>>, Worker<Generated>, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut plan = Plan {
+    let mut plan = Plan::of(Group {
         load: Load {
             connections: CONNECTIONS as u32,
             timeout,
             ..Load::default()
         },
-        ..Plan::default()
-    };
-    plan.workload.operations = vec![Operation::parse("SET a __data__").unwrap()];
-    (plan.workload.sizes, plan.workload.contents) =
+        ..Group::default()
+    });
+    plan.groups[0].source = Source::mix(vec![Operation::parse("SET a __data__").unwrap()]);
+    (plan.groups[0].data.sizes, plan.groups[0].data.contents) =
         (Sizes::Fixed(VALUE_BYTES), crate::plan::Contents::Constant);
     let topology = Topology::single(
         Address::default(),
         Endpoint::Tcp(listener.local_addr().unwrap()),
     );
-    let program = Program::compile(&plan, &Hints::new()).unwrap();
-    let context = Arc::new(GroupContext::new(plan, program, None, topology));
+    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let context = Arc::new(GroupContext::alone(plan, program, None, topology).unwrap());
     let assignment = assignments(&context, 1).remove(0);
     let mut worker = Worker::new(context, assignment, Clock::SYSTEM.now());
     let mut driver = open(io, CONNECTIONS).unwrap().0;

@@ -31,7 +31,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(context: &GroupContext) -> Settings {
-        let target = &context.plan.target;
+        let target = &context.target;
         let group = &context.group;
         let load = &group.load;
         Settings {
@@ -45,7 +45,7 @@ impl Settings {
             is_paced: group.schedule.is_paced(),
             is_closed_loop: group.schedule == Schedule::ClosedLoop,
             is_idle: group.schedule == Schedule::Idle,
-            is_subscriber: group.source.subscribes(),
+            is_subscriber: context.subscription().is_some(),
             // At a fixed rate an operation goes when it is due, which leaves nothing to batch.
             window_slides: load.window || group.schedule.is_paced(),
             decodes_all_replies: load.replies == Replies::Full,

@@ -66,7 +66,7 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         }
     }
     section.paragraph(Tone::Faint.of(key(&result.comparisons)));
-    if let Some(limit) = result.runs.iter().find_map(drill::limit) {
+    if let Some(limit) = result.runs.iter().find_map(|run| drill::limit(&run.plan)) {
         section.paragraph(Tone::Faint.of(limit));
     }
     section.table(differences(&result.differences, &names));
@@ -98,10 +98,10 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         .iter()
         .filter(|run| run.labels.get(SIDE) == Some(candidate));
     let rate = of_candidate
-        .flat_map(|run| [run].into_iter().chain(&run.groups))
-        .find(|run| run.name == *name)
-        .filter(|run| !run.plan.has_profile())
-        .and_then(|run| run.plan.load.rate);
+        .flat_map(|run| run.total_and_groups())
+        .find(|measured| measured.name() == name)
+        .filter(|measured| !measured.has_profile())
+        .and_then(|measured| measured.rate());
     let is_paced = rows
         .iter()
         .any(|row| row.main && row.figure() != Figure::Throughput);

@@ -66,7 +66,7 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
     let has_whole_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
     let is_cut_short = |run: &Run| {
         has_whole_run
-            && (run.status == Status::Interrupted || (!run.is_sample() && result.is_suite()))
+            && (run.total.status == Status::Interrupted || (!run.is_sample() && result.is_suite()))
     };
     result
         .runs
@@ -84,7 +84,7 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
         result
             .runs
             .iter()
-            .filter_map(|run| run.seconds.zip(run.turns))
+            .filter_map(|run| run.total.seconds.zip(run.total.turns))
     };
     let (seconds, turns) = in_turns().fold((0.0, 0), |sum, (seconds, turns)| {
         (sum.0 + seconds, turns.saturating_add(sum.1))
@@ -134,10 +134,11 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
     let mut texts = Vec::new();
     let failed: Vec<_> = runs
         .iter()
-        .filter(|run| run.status == Status::Failed && !run.unsupported)
+        .filter(|run| run.total.status == Status::Failed && !run.unsupported)
         .collect();
     if let Some(first) = failed.first() {
         let cause = first
+            .total
             .failure_in_brief()
             .map(|cause| format!(": {cause}"))
             .unwrap_or_default();
@@ -147,7 +148,10 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
             plural(runs.len() as u64, "run")
         )));
     }
-    if runs.iter().any(|run| run.status == Status::Interrupted) {
+    if runs
+        .iter()
+        .any(|run| run.total.status == Status::Interrupted)
+    {
         texts.push(Tone::Caution.of("Interrupted: this covers only the part that ran."));
     }
     texts

@@ -142,20 +142,20 @@ pub(super) fn describe(result: &ResultFile) -> Section {
             rows,
         ));
     }
-    let limited = result.runs.iter().flat_map(Run::loads).find(|load| {
+    let limited = result.runs.iter().flat_map(Run::groups).find(|load| {
         best.limited_group
             .as_ref()
-            .is_none_or(|name| *name == load.name)
+            .is_none_or(|name| name == load.name())
     });
     let subject = match limited {
-        Some(load) if load.queue.is_some() => {
+        Some(load) if load.jobs().is_some() => {
             "jobs, from when they were due until a consumer had them"
         }
         Some(load)
             if load
-                .plan
-                .requirements
+                .group
                 .iter()
+                .flat_map(|group| &group.requirements)
                 .any(|limit| limit.is_of_deliveries) =>
         {
             "deliveries"

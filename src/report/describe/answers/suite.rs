@@ -97,7 +97,11 @@ fn table(rows: &[&Comparison], runs: &[Run]) -> Table {
                 .strip_prefix(&run.name)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(": "))
         };
-        let mark = if runs.iter().filter(is_own).any(Run::is_client_bound) {
+        let mark = if runs
+            .iter()
+            .filter(is_own)
+            .any(|run| run.total.is_client_bound())
+        {
             " *"
         } else {
             ""
@@ -126,12 +130,13 @@ pub fn not_measured(result: &ResultFile) -> Table {
         Role::Key.column("not measured"),
         Role::Words.column("because"),
     ]);
-    let failures = distinct(
-        result
-            .runs
-            .iter()
-            .filter_map(|run| Some((&run.name, run.failure_in_brief()?, run.labels.get(SIDE)))),
-    );
+    let failures = distinct(result.runs.iter().filter_map(|run| {
+        Some((
+            &run.name,
+            run.total.failure_in_brief()?,
+            run.labels.get(SIDE),
+        ))
+    }));
     let sides = distinct(result.runs.iter().map(|run| run.labels.get(SIDE))).len();
     for (name, reason) in distinct(failures.iter().map(|&(name, reason, _)| (name, reason))) {
         let own: Vec<_> = failures
@@ -184,7 +189,8 @@ pub(super) fn describe(result: &ResultFile) -> Section {
 pub fn tally(result: &ResultFile) -> Section {
     let count = |is_one: fn(&&Run) -> bool| result.runs.iter().filter(is_one).count();
     let (skipped, failed) = (count(|run| run.unsupported), count(|run| run.has_failed()));
-    let with_errors = count(|run| run.is_sample() && run.ledger.not_ok() > run.ledger.unsent);
+    let with_errors =
+        count(|run| run.is_sample() && run.total.ledger.not_ok() > run.total.ledger.unsent);
     let mut section = Section::new("Suite");
     let tone = if failed + with_errors > 0 {
         Tone::Bad

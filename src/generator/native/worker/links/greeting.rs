@@ -2,6 +2,7 @@
 
 use super::connection::{Awaited, Connection};
 use crate::generator::GroupContext;
+use crate::plan::Subscribers;
 use crate::plan::line::{self, Piece};
 use crate::plan::{KeySpace, Listen, Protocol, Schedule};
 use crate::protocol::encode;
@@ -19,11 +20,10 @@ type Words = Vec<Vec<u8>>;
 
 pub struct Greeter {
     protocol: Protocol,
-    handshake: Vec<Words>,
-    is_subscriber: bool,
-    listen: Option<Listen>,
-    /// The channel patterns that a subscriber listens to.
-    patterns: Vec<String>,
+    /// Whether connections log in. Idle ones do only if the user gave them commands to send.
+    logs_in: bool,
+    /// Set if the connections are subscribers.
+    subscribers: Option<Subscribers>,
     /// The subscriptions among the user's commands for each new connection. Their channels may hold ids.
     user_subscriptions: Vec<String>,
     keys: KeySpace,
@@ -34,30 +34,21 @@ pub struct Greeter {
 
 impl Greeter {
     pub fn new(context: &GroupContext) -> Greeter {
-        let plan = &context.plan;
+        let target = &context.target;
         let group = &context.group;
-        let is_subscriber = group.source.subscribes();
+        let is_subscriber = context.subscription().is_some();
         let is_idle = group.schedule == Schedule::Idle;
-        let mut commands = handshake(&plan.target, true);
-        if is_subscriber {
-            // In RESP3 the answer to SUBSCRIBE would be a push like any other.
-            commands.retain(|words| words[0] != b"HELLO");
-        } else if is_idle && plan.target.on_connect.is_empty() {
-            commands.clear();
-        }
+
         Greeter {
-            protocol: plan.target.protocol,
-            handshake: commands,
-            is_subscriber,
-            listen: plan.workload.listen,
-            patterns: plan.workload.patterns.clone(),
-            user_subscriptions: plan.target.subscriptions().map(String::from).collect(),
-            keys: plan.workload.keys.clone(),
-            dice: Dice::new(plan.workload.seed, false)
-                .fork("channel", plan.load.own_part().index()),
+            protocol: target.protocol,
+            logs_in: is_subscriber || !is_idle || !target.on_connect.is_empty(),
+            subscribers: context.subscription().cloned(),
+            user_subscriptions: target.subscriptions().map(String::from).collect(),
+            keys: group.data.keys.clone(),
+            dice: Dice::new(group.data.seed, false).fork("channel", context.part().index()),
             confirms_connections: group.load.connections > MAX_UNCONFIRMED_CONNECTIONS
                 && !is_idle
-                && context.answers_ping,
+                && context.run.answers_ping,
         }
     }
 
@@ -72,9 +63,16 @@ impl Greeter {
         now: Instant,
         out: &mut Outbox,
     ) {
-        let mut commands = self.handshake.clone();
-        if self.is_subscriber {
-            commands.extend(self.subscriptions(context, connection.node));
+        // The handshake is made anew for each connection, as a password file may have changed.
+        let mut commands = if self.logs_in {
+            handshake(&context.target, true)
+        } else {
+            Vec::new()
+        };
+        if let Some(subscribers) = &self.subscribers {
+            // In RESP3 the answer to SUBSCRIBE would be a push like any other.
+            commands.retain(|words| words[0] != b"HELLO");
+            commands.extend(self.subscriptions(subscribers, context, connection.node));
         }
         for words in &commands {
             connection.send(&encode(self.protocol, words), Awaited::Greeting, now, out);
@@ -124,25 +122,30 @@ impl Greeter {
     }
 
     /// The commands with which a subscriber asks this node for the run's messages.
-    fn subscriptions(&self, context: &GroupContext, node: usize) -> Vec<Words> {
+    fn subscriptions(
+        &self,
+        subscribers: &Subscribers,
+        context: &GroupContext,
+        node: usize,
+    ) -> Vec<Words> {
         let command = |words: &str, last: &[u8]| {
             let words = words.split(' ').map(str::as_bytes).chain([last]);
             words.map(<[u8]>::to_vec).collect()
         };
-        let name = match self.listen {
-            Some(Listen::Invalidations) => {
+        let name = match subscribers.listen {
+            Listen::Invalidations => {
                 let prefix = self.keys.prefix.as_bytes();
                 return vec![
                     command("HELLO", b"3"),
                     command("CLIENT TRACKING ON BCAST PREFIX", prefix),
                 ];
             }
-            Some(Listen::Sharded) => "SSUBSCRIBE",
-            _ => "SUBSCRIBE",
+            Listen::Sharded => "SSUBSCRIBE",
+            Listen::Channels => "SUBSCRIBE",
         };
         let channels = context.channels_at(node, &context.topology());
         let to_channels = channels.into_iter().map(|channel| command(name, channel));
-        let to_patterns = self
+        let to_patterns = subscribers
             .patterns
             .iter()
             .map(|pattern| command("PSUBSCRIBE", pattern.as_bytes()));

@@ -25,6 +25,7 @@ pub struct OpenOutage {
     pub cause: String,
     pub symptom: Symptom,
     was_loading: bool,
+    began_with_silence: bool,
 }
 
 #[derive(Debug, Default)]
@@ -143,8 +144,19 @@ impl NodeHealth {
             cause: cause.into(),
             symptom,
             was_loading: false,
+            began_with_silence: symptom == Symptom::IgnoresRequests,
         });
         self.observe(symptom);
+    }
+
+    /// Makes a refused connection the cause of an outage that began with lost ones, as it says more. A dying
+    /// server closes its sockets in any order, so either can be seen first.
+    pub fn note_refusal(&mut self, cause: &str) {
+        if let Some(outage) = &mut self.outage
+            && !outage.began_with_silence
+        {
+            cause.clone_into(&mut outage.cause);
+        }
     }
 
     /// Updates the outage, if there is one.
@@ -245,6 +257,19 @@ mod tests {
             health.open_outage(symptom, "cause", at(2000));
             health.observe(Symptom::Reconnected(at(3000)));
             assert_eq!(downtime(health), expected);
+        }
+    }
+
+    #[test]
+    fn a_refusal_explains_lost_connections_and_not_silence() {
+        for (symptom, cause) in [
+            (Symptom::Disconnected, "refused"),
+            (Symptom::IgnoresRequests, "first"),
+        ] {
+            let mut health = NodeHealth::default();
+            health.open_outage(symptom, "first", at(1000));
+            health.note_refusal("refused");
+            assert_eq!(health.outage().unwrap().cause, cause);
         }
     }
 

@@ -95,7 +95,7 @@ impl Links {
             router: Router::new(&context),
             alarm: LinkAlarm::default(),
             retries: Retries::new(&settings),
-            roster: Roster::new(&context.group.load),
+            roster: Roster::new(&context.group.load, context.part()),
             watchdog: Watchdog::new(settings.timeout),
             greeter: Box::new(Greeter::new(&context)),
             context,
@@ -206,7 +206,7 @@ impl Links {
         if connection.state != State::Connecting {
             return None;
         }
-        if let Some(tls) = &self.context.servers.tls {
+        if let Some(tls) = &self.context.run.servers.tls {
             match tls.session(&self.router.node(connection.node).address) {
                 Ok(session) => {
                     connection.tls = Some(Box::new(TlsSession {
@@ -466,7 +466,7 @@ impl Links {
         let from = &self.router.node(node).address;
         let ending = Ending::after_error(context, from, &error.kind, &error.text);
         if ending.is_none() && matches!(error.kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) {
-            context.servers.doubt_topology(None);
+            context.run.servers.doubt_topology(None);
         }
         ending
     }
@@ -575,11 +575,14 @@ impl Links {
             return None;
         }
 
-        self.context.servers.doubt_topology(None);
+        self.context.run.servers.doubt_topology(None);
         let timeout = self.settings.timeout;
         let pool = &mut self.pools[node];
         if let Some(symptom) = pool.diagnose(&old, failure.is_timeout().then_some(timeout), now) {
             pool.open_outage(symptom, &cause, now);
+        }
+        if let ConnectionFailure::Refused { .. } = failure {
+            pool.health.note_refusal(&cause);
         }
         if self.pools.iter().all(|pool| pool.ready == 0) {
             self.watchdog.lost_last_connection(failure.clone(), now);
@@ -640,7 +643,11 @@ impl Links {
             return None;
         }
         if !connection.is_open() {
-            self.context.servers.has_reconnected.store(true, Relaxed);
+            self.context
+                .run
+                .servers
+                .has_reconnected
+                .store(true, Relaxed);
             self.connections.reopen(id);
             return None;
         }

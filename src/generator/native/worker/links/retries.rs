@@ -79,7 +79,7 @@ impl Retries {
                     if let Some(owner) = router.topology().find(&address) {
                         router.learn(slot, owner);
                     }
-                    context.servers.doubt_topology(None);
+                    context.run.servers.doubt_topology(None);
                 }
                 Some(Destination::Node(address))
             }
@@ -163,7 +163,7 @@ impl Retries {
                 woken.push(Retry::GiveUp(execution));
             } else {
                 if until <= now {
-                    context.servers.doubt_topology(unknown);
+                    context.run.servers.doubt_topology(unknown);
                     until = now + LOOK_AGAIN;
                 }
                 self.waiting.push(DelayedRetry {
@@ -240,7 +240,7 @@ mod tests {
         fail(&mut retries, "ASK 1 127.0.0.1:9", 0, &context);
         assert!(retries.wake(&router, &context, at(2)).is_empty());
         assert_eq!(
-            context.servers.take_doubts(),
+            context.run.servers.take_doubts(),
             Some(vec![Address::tcp("127.0.0.1", 9)])
         );
         assert!(matches!(

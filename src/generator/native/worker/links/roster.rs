@@ -15,10 +15,10 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(load: &Load) -> Roster {
+    pub fn new(load: &Load, part: Part) -> Roster {
         let mut roster = Roster {
             profile: load.connections_profile.clone(),
-            part: load.own_part(),
+            part,
             level: None,
             next_review: Instant::NEVER,
         };

@@ -24,15 +24,15 @@ pub struct Router {
 
 impl Router {
     pub fn new(context: &GroupContext) -> Router {
-        let version = context.servers.topology_version();
+        let version = context.run.servers.topology_version();
         let topology = context.topology();
-        let target = &context.plan.target;
+        let target = &context.target;
         let loaded = topology.loaded(&context.program, target.read_from);
         // With a stream per connection, replica reads are always routed: if replicas fail, the last
         // reader has too few connections for one per stream.
         let may_skip_routing = target.layout != Layout::Cluster
             && (target.read_from == ReadFrom::Primary
-                || context.plan.workload.streams == Streams::Shared);
+                || context.group.data.streams == Streams::Shared);
         Router {
             version,
             placement: topology.placement.clone(),
@@ -51,7 +51,7 @@ impl Router {
     }
 
     pub fn is_stale(&self, context: &GroupContext) -> bool {
-        self.version != context.servers.topology_version()
+        self.version != context.run.servers.topology_version()
     }
 
     pub fn topology(&self) -> &Topology {
@@ -163,7 +163,7 @@ mod tests {
             .iter_mut()
             .for_each(|node| node.primary = Some(0));
         let context = context(&plan);
-        context.servers.publish_topology(topology);
+        context.run.servers.publish_topology(topology);
         let mut router = Router::new(&context);
         let mut readers = |is_usable: fn(usize) -> bool| {
             let route = |number| router.route(&context.program, 0, Ticket(number), is_usable);

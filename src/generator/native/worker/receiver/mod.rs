@@ -229,7 +229,7 @@ impl<'a> Receiver<'a> {
 
         if is_subscriber && let Some(notification) = Notification::of(&received.value) {
             if matches!(notification, Notification::Moved) {
-                self.links.context.servers.doubt_topology(None);
+                self.links.context.run.servers.doubt_topology(None);
             }
             let is_warmup = self.pass.current().is_warmup;
             self.inbox.deliveries.take(
@@ -518,7 +518,7 @@ mod tests {
     #[test]
     fn the_first_ending_is_returned_and_later_replies_still_count() {
         let mut plan = plan("INCR a", counted(1, 3, 9));
-        plan.load.on_error = OnError::Stop;
+        plan.groups[0].load.on_error = OnError::Stop;
         let mut parts = Parts::sending(&plan);
         parts.start(0, 3);
         let ending = receive(

@@ -288,11 +288,11 @@ impl Supply for Generated {
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::tests::{Parts, at, counted, paced, plan};
+    use super::super::super::tests::{Parts, at, counted, paced_load, plan};
     use super::*;
     use crate::plan::Load;
 
-    fn begin(load: Load) -> (Generated, Parts) {
+    fn begin(load: impl Into<crate::plan::Group>) -> (Generated, Parts) {
         let parts = Parts::sending(&plan("PING", load));
         let mut supply = Generated::new(&parts.links);
         supply.begin_pass(*parts.pass.current(), &parts.links);
@@ -313,11 +313,15 @@ mod tests {
 
     #[test]
     fn an_idle_connection_is_woken_when_an_operation_falls_due() {
-        let (mut supply, mut parts) = begin(Load {
-            connections: 1,
-            pipeline: 2,
-            ..paced(100.0, 1)
-        });
+        let (mut supply, mut parts) = begin(paced_load(
+            100.0,
+            1,
+            Load {
+                connections: 1,
+                pipeline: 2,
+                ..Load::default()
+            },
+        ));
         parts.fill(0, &mut supply);
         let Parts { links, meter, pass } = &mut parts;
         assert_eq!(supply.next_due(links, meter, pass), at(10));

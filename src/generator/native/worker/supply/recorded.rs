@@ -52,7 +52,7 @@ fn wake_if_it_has_room(id: usize, links: &mut Links) {
 
 impl Supply for Recorded {
     fn new(links: &Links) -> Recorded {
-        let replay = links.context.plan.workload.replay.as_ref();
+        let replay = links.context.group.replay();
         Recorded {
             playback: Playback::default(),
             linger: Linger::new(links.settings.linger),

@@ -48,8 +48,8 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(context: &Arc<GroupContext>, assignment: &Assignment, pass: Pass) -> Scheduler {
-        let group = &context.group;
-        let streams = context.plan.workload.streams;
+        let group = &context.plan();
+        let streams = context.group.data.streams;
         let thread = assignment.thread;
         let mut scheduler = Scheduler {
             pass,
@@ -62,9 +62,9 @@ impl Scheduler {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
         };
-        let all_streams = group.load.own_part().share(group.load.connections.into());
-        match (group.schedule, streams) {
-            (Schedule::Idle, _) if group.source.subscribes() => {
+        let all_streams = group.own_connections();
+        match (&group.schedule, streams) {
+            (Schedule::Idle, _) if context.subscription().is_some() => {
                 scheduler.count_ends_at = pass.start
             }
             (Schedule::Idle, _) => scheduler.count_ends_at = pass.expires_at(),
@@ -237,11 +237,10 @@ mod tests {
     use super::super::super::tests::{at, context, counted, paced, plan};
     use super::*;
     use crate::generator::assignments;
-    use crate::plan::Load;
 
-    fn schedulers(load: Load, threads: usize) -> Vec<Scheduler> {
+    fn schedulers(load: impl Into<crate::plan::Group>, threads: usize) -> Vec<Scheduler> {
         let context = context(&plan("GET __key__", load));
-        let pass = Pass::measured(&context.group.load, at(0));
+        let pass = Pass::measured(&context.plan(), at(0));
         let assignments = assignments(&context, threads);
         assignments
             .iter()

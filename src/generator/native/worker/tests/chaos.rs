@@ -18,12 +18,17 @@ fn the_ledger_matches_what_the_servers_saw() {
     for seed in 0..120 {
         let mut dice = SplitMix(seed);
         let mut roll = move |sides: u64| below(dice.bits(), sides);
+        let window = roll(2) == 0;
+        let schedule = [Schedule::constant(2000.0), Schedule::ClosedLoop][roll(2) as usize].clone();
         let load = Load {
-            window: roll(2) == 0,
-            rate: (roll(2) == 0).then_some(2000.0),
+            window,
             replies: [Replies::Header, Replies::Full][roll(2) as usize],
             reconnect_every: (roll(4) == 0).then_some(7),
             ..counted(1 + roll(6) as u32, 1 + roll(9) as u32, 300)
+        };
+        let load = Group {
+            schedule,
+            ..load.into()
         };
         let (is_sequence, is_cluster) = (roll(2) == 0, roll(2) == 0);
         let mut plan = plan(

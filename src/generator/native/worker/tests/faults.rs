@@ -44,10 +44,14 @@ fn a_restart_is_an_outage_and_the_clock_keeps_running() {
     let run = with_downtime(
         &plan(
             "INCR a",
-            Load {
-                connections: 4,
-                ..paced(1000.0, 5)
-            },
+            paced_load(
+                1000.0,
+                5,
+                Load {
+                    connections: 4,
+                    ..Load::default()
+                },
+            ),
         ),
         &|_, now| (at(1000)..at(3000)).contains(&now),
     );
@@ -75,10 +79,14 @@ fn a_restart_is_an_outage_and_the_clock_keeps_running() {
 #[test]
 fn a_silence_that_ends_in_a_disconnect_is_part_of_the_outage() {
     for (connections, dies) in [(4, 1400), (4, 4000), (25, 1200)] {
-        let load = Load {
-            connections,
-            ..paced(100.0, 6)
-        };
+        let load = paced_load(
+            100.0,
+            6,
+            Load {
+                connections,
+                ..Load::default()
+            },
+        );
         let run = simulate_with(
             &plan("INCR a", load),
             &|_, now| (at(dies)..at(dies + 300)).contains(&now),
@@ -104,10 +112,14 @@ fn a_stall_shorter_than_the_timeout_is_an_outage_unless_the_commands_take_that_l
         let run = simulate(
             &plan(
                 command,
-                Load {
-                    connections: 1,
-                    ..paced(0.5, 9)
-                },
+                paced_load(
+                    0.5,
+                    9,
+                    Load {
+                        connections: 1,
+                        ..Load::default()
+                    },
+                ),
             ),
             |request, wire| {
                 wire.send(
@@ -174,12 +186,15 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
         nodes: nodes.clone(),
         placement: Placement::One(primary),
     };
-    let context = Arc::new(GroupContext::new(
-        plan.clone(),
-        Program::compile(&plan, &Hints::new()).unwrap(),
-        None,
-        led_by(0),
-    ));
+    let context = Arc::new(
+        GroupContext::alone(
+            plan.clone(),
+            Program::compile(&plan.group(0), &Hints::new()).unwrap(),
+            None,
+            led_by(0),
+        )
+        .unwrap(),
+    );
     let mut first_on_successor = None;
     let answer = &mut |request: &Request, wire: &mut Wire| {
         first_on_successor = first_on_successor.or((request.node == 1).then_some(wire.now));
@@ -193,8 +208,8 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
         ..Pass::default()
     });
     while !worker.is_finished() {
-        if driver.wire.now >= at(3000) && context.servers.topology_version() == 0 {
-            context.servers.publish_topology(led_by(1));
+        if driver.wire.now >= at(3000) && context.run.servers.topology_version() == 0 {
+            context.run.servers.publish_topology(led_by(1));
         }
         driver.advance(&mut worker);
     }
@@ -223,12 +238,16 @@ fn healthy_nodes_stay_loaded_while_one_is_down() {
         ..Load::default()
     };
     for load in [
-        timed,
-        Load {
-            connections: 6,
-            ..paced(3000.0, 4)
-        },
-        counted(6, 1, 20_000),
+        timed.into(),
+        paced_load(
+            3000.0,
+            4,
+            Load {
+                connections: 6,
+                ..Load::default()
+            },
+        ),
+        counted(6, 1, 20_000).into(),
     ] {
         let mut plan = plan("INCR __key__", load);
         plan.target.layout = Layout::Cluster;
@@ -245,7 +264,8 @@ fn healthy_nodes_stay_loaded_while_one_is_down() {
                 && run.outcome.ending.is_none()
         );
         assert!(
-            plan.load
+            plan.groups[0]
+                .load
                 .requests
                 .is_none_or(|requests| requests == run.ledger.due)
         );
@@ -285,7 +305,7 @@ fn a_closed_loop_starts_nothing_in_the_place_of_an_operation_that_waits_to_try_a
             },
         );
         plan.target.layout = Layout::Cluster;
-        plan.workload.keys.distribution = Distribution::Sequential;
+        plan.groups[0].data.keys.distribution = Distribution::Sequential;
         let (mut begun, mut most) = (BTreeMap::<String, u32>::new(), 0);
         let run = simulate(&plan, |request, wire| {
             let attempts = begun.entry(request.words[1].clone()).or_default();
@@ -394,11 +414,15 @@ fn a_thread_that_is_only_hung_up_on_goes_on_if_another_was_answered() {
     let run = simulate(
         &plan(
             "PING",
-            Load {
-                connections: 2,
-                threads: Some(2),
-                ..paced(200.0, 1)
-            },
+            paced_load(
+                200.0,
+                1,
+                Load {
+                    connections: 2,
+                    threads: Some(2),
+                    ..Load::default()
+                },
+            ),
         ),
         |request, wire| {
             seen += 1;

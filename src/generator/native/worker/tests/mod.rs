@@ -5,6 +5,9 @@ mod faults;
 mod timing;
 mod turns;
 
+use crate::generator::RunContext;
+use crate::plan::Source;
+use crate::plan::{Arrivals, Group, Schedule};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -79,13 +82,20 @@ impl Peer for Servers<'_> {
     }
 }
 
-pub(crate) fn plan(command: &str, load: Load) -> Plan {
-    let mut plan = Plan {
-        load,
-        ..Plan::default()
-    };
-    plan.workload.operations = vec![Operation::parse(command).unwrap()];
-    plan
+impl From<Load> for Group {
+    fn from(load: Load) -> Group {
+        Group {
+            load,
+            ..Group::default()
+        }
+    }
+}
+
+pub(crate) fn plan(command: &str, group: impl Into<Group>) -> Plan {
+    Plan::of(Group {
+        source: Source::mix(vec![Operation::parse(command).unwrap()]),
+        ..group.into()
+    })
 }
 
 pub(crate) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
@@ -97,12 +107,24 @@ pub(crate) fn counted(connections: u32, pipeline: u32, requests: u64) -> Load {
     }
 }
 
-pub(crate) fn paced(rate: f64, seconds: u64) -> Load {
-    Load {
-        rate: Some(rate),
-        duration: Some(Span::seconds(seconds)),
-        ..Load::default()
+pub(crate) fn paced(rate: f64, seconds: u64) -> Group {
+    paced_load(rate, seconds, Load::default())
+}
+
+pub(crate) fn paced_load(rate: f64, seconds: u64, mut load: Load) -> Group {
+    load.duration.get_or_insert(Span::seconds(seconds));
+    Group {
+        load,
+        schedule: Schedule::constant(rate),
+        ..Group::default()
     }
+}
+
+pub(crate) fn with_arrivals(arrivals: Arrivals, mut group: Group) -> Group {
+    if let Schedule::Rate(rate) = &mut group.schedule {
+        rate.arrivals = arrivals;
+    }
+    group
 }
 
 /// One node, or for a cluster three. A node's port is its index.
@@ -132,14 +154,14 @@ pub(crate) fn cluster_plan(command: &str) -> Plan {
 }
 
 pub(crate) fn program(command: &str) -> Program {
-    Program::compile(&plan(command, Load::default()), &Hints::new()).unwrap()
+    Program::compile(&plan(command, Load::default()).group(0), &Hints::new()).unwrap()
 }
 
 pub(crate) fn context(plan: &Plan) -> Arc<GroupContext> {
-    let program = Program::compile(plan, &Hints::new()).unwrap();
-    let mut context = GroupContext::new(plan.clone(), program, None, topology(plan));
-    context.answers_ping = true;
-    Arc::new(context)
+    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let mut run = RunContext::new(plan.clone(), None, topology(plan));
+    run.answers_ping = true;
+    Arc::new(GroupContext::new(Arc::new(run), 0, program).unwrap())
 }
 
 /// The parts of a worker without the loop, for the tests of each part.
@@ -163,7 +185,7 @@ impl Parts {
             links.connections.mark_filled(id);
         }
         let mut pass = PassControl::new(&links.settings, Span::ZERO);
-        pass.begin(Pass::measured(&plan.load, at(0)));
+        pass.begin(Pass::measured(&plan.group(0), at(0)));
         Parts {
             links,
             meter: Meter::new(&context),
@@ -239,7 +261,7 @@ fn simulate_with(
     let context = context(plan);
     let (mut total, mut outcome, mut ended) =
         (Totals::default(), Outcome::default(), Instant::ZERO);
-    for assignment in assignments(&context, plan.load.threads.unwrap_or(1) as usize) {
+    for assignment in assignments(&context, plan.groups[0].load.threads.unwrap_or(1) as usize) {
         let mut worker = Worker::new(context.clone(), assignment, Instant::ZERO);
         let mut driver = Memory::new(Servers {
             is_down,
@@ -255,7 +277,7 @@ fn simulate_with(
             driver.wire.now
         };
         let start = finish(&mut worker);
-        worker.begin(Pass::measured(&plan.load, start));
+        worker.begin(Pass::measured(&plan.group(0), start));
         ended = finish(&mut worker);
         total.add(&totals(&mut worker));
         outcome = worker.take_outcome();

@@ -30,11 +30,15 @@ fn operations_that_linger_go_together_and_their_wait_counts() {
         (Layout::Single, 1),
         (Layout::Cluster, 64),
     ] {
-        let load = Load {
-            linger: Span(4_500_000),
-            pipeline,
-            ..paced(1000.0, 1)
-        };
+        let load = paced_load(
+            1000.0,
+            1,
+            Load {
+                linger: Span(4_500_000),
+                pipeline,
+                ..Load::default()
+            },
+        );
         let (mut plan, mut sends) = (plan("GET __key__", load), BTreeMap::new());
         let shares_connection = layout == Layout::Single && pipeline > 1;
         plan.target.layout = layout;
@@ -217,12 +221,17 @@ fn arrivals_are_even_whatever_the_threads_nodes_or_parts() {
         for part in 0..parts {
             let mut plan = plan(
                 "GET __key__",
-                Load {
-                    threads: Some(threads),
-                    part: Some(Part::nth(part, parts)),
-                    ..paced(2000.0, 1)
-                },
+                paced_load(
+                    2000.0,
+                    1,
+                    Load {
+                        threads: Some(threads),
+
+                        ..Load::default()
+                    },
+                ),
             );
+            plan.part = Some(Part::nth(part, parts));
             plan.target.layout = layout.clone();
             simulate(&plan, |request, wire| {
                 sends.push(wire.now);
@@ -245,11 +254,17 @@ fn poisson_gaps_are_exponential() {
     simulate(
         &plan(
             "PING",
-            Load {
-                arrivals: Arrivals::Poisson,
-                threads: Some(2),
-                ..paced(1000.0, 10)
-            },
+            with_arrivals(
+                Arrivals::Poisson,
+                paced_load(
+                    1000.0,
+                    10,
+                    Load {
+                        threads: Some(2),
+                        ..Load::default()
+                    },
+                ),
+            ),
         ),
         |request, wire| {
             sends.push(wire.now);
@@ -272,11 +287,17 @@ fn poisson_gaps_are_exponential() {
 #[test]
 fn a_rate_past_the_server_leaves_operations_unsent_and_ends_on_time() {
     for (arrivals, tolerance) in [(Arrivals::Constant, 0), (Arrivals::Poisson, 200_000)] {
-        let load = Load {
-            connections: 2,
+        let load = with_arrivals(
             arrivals,
-            ..paced(1e9, 2)
-        };
+            paced_load(
+                1e9,
+                2,
+                Load {
+                    connections: 2,
+                    ..Load::default()
+                },
+            ),
+        );
         let run = simulate(&plan("PING", load), reply_after(MS * 10, "+PONG\r\n"));
         assert_near(run.ledger.due, 2_000_000_000, tolerance);
         assert_near(run.ledger.ok, 420, 2);

@@ -10,7 +10,7 @@ fn in_turns(
     mut answer: impl FnMut(&Request, &mut Wire),
 ) -> (Totals, Vec<Instant>) {
     let (mut worker, mut driver) = connect(&context(plan), &mut answer);
-    worker.begin(Pass::measured(&plan.load, at(0)));
+    worker.begin(Pass::measured(&plan.group(0), at(0)));
     let mut ends = Vec::new();
     while !worker.is_finished() {
         worker.begin_turn(
@@ -44,10 +44,14 @@ fn a_turn_lasts_until_its_replies_are_in() {
 fn a_stall_longer_than_a_turn_keeps_its_backlog() {
     let plan = plan(
         "PING",
-        Load {
-            connections: 1,
-            ..paced(1000.0, 1)
-        },
+        paced_load(
+            1000.0,
+            1,
+            Load {
+                connections: 1,
+                ..Load::default()
+            },
+        ),
     );
     let frozen = at(200)..at(300);
     let (totals, ends) = in_turns(&plan, (MS * 10, 0), |request, wire| {

@@ -1,9 +1,53 @@
-//! What became of a queue's jobs, and of other timestamps that steps read.
+//! What receivers got: subscribers their messages, consumers their jobs, and other steps the timestamps that they read.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
+
+/// The account of one kind of delivery. Each is timed from when the operation that sent it was due.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Deliveries {
+    Messages(PubSub),
+    Jobs(QueueResult),
+    Timestamps(Delivery),
+}
+
+impl Deliveries {
+    /// The encoded histogram of the deliveries' latencies, and its summary.
+    pub fn latencies(&self) -> (&str, &Summary) {
+        match self {
+            Deliveries::Messages(messages) => (&messages.histogram, &messages.latency_us),
+            Deliveries::Jobs(jobs) => (&jobs.histogram, &jobs.latency_us),
+            Deliveries::Timestamps(timestamps) => (&timestamps.histogram, &timestamps.latency_us),
+        }
+    }
+
+    /// The number of deliveries that count as errors.
+    pub fn faults(&self) -> u64 {
+        match self {
+            Deliveries::Messages(messages) => messages.missing,
+            Deliveries::Jobs(jobs) => jobs.faults(),
+            // A timestamp that nobody read is still waiting, as a backlog.
+            Deliveries::Timestamps(_) => 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PubSub {
+    pub subscribers: u32,
+    /// The messages that the server took, times the subscribers.
+    pub expected: u64,
+    pub delivered: u64,
+    pub missing: u64,
+    /// From publish to delivery.
+    pub latency_us: Summary,
+    pub histogram: String,
+    /// Messages or invalidations that came from other groups or clients. They are not timed.
+    pub others: Option<u64>,
+}
 
 /// `enqueued = consumed + left + missing`. What needs the server's word is null if it could not be asked.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,98 @@
+//! Refuses a plan that cannot run, before anything is started or sent.
+
+use super::consumers;
+use crate::error::{Error, Result};
+use crate::generator::machine;
+use crate::plan::requirement::Metric;
+use crate::plan::setting::GROUP;
+use crate::plan::{GroupPlan, Layout, Plan, Requirement};
+use crate::target::{spawn, tls};
+use crate::traffic;
+use crate::workload;
+use crate::workload::{Command, Hints, Program};
+
+pub fn check(plan: &Plan) -> Result<()> {
+    if plan.obstacle().is_some() {
+        return Ok(());
+    }
+    plan.validate()?;
+    spawn::check(&plan.target)?;
+    machine::check_cpus(&plan.total_load().cpus)?;
+    for group in &plan.groups {
+        machine::check_cpus(&group.load.cpus)?;
+    }
+    tls::configure(&plan.target)?;
+    let programs = plan.group_plans().map(|group| compile_whole(&group));
+    let programs = programs.collect::<Result<Vec<_>>>()?;
+    check_timestamps(plan, &programs)?;
+    consumers::teams(plan, &programs)?;
+    workload::prefill::check_apart(plan)
+}
+
+/// Checks one named group, apart from what depends on the machine or on other groups.
+pub fn check_group(group: &GroupPlan) -> Result<()> {
+    group.plan.validate()?;
+    match compile_whole(group)?.unsupported {
+        Some(command) => Err(Error::Usage(format!("memcached has no {command}"))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a limit that this named group could not judge.
+pub fn check_limit(group: &GroupPlan, limit: &Requirement) -> Result<()> {
+    let mut limited = group.plan.clone();
+    limited.groups = vec![group.group.clone()];
+    limited.groups[0].requirements.push(limit.clone());
+    limited.validate()?;
+    if limit.metric == Metric::HitRate && !compile_whole(group)?.tells_hits() {
+        return Err(Error::Usage(format!(
+            "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"
+        )));
+    }
+    Ok(())
+}
+
+/// Compiles a group's commands, its recording and its prefill, any of which may be refused.
+fn compile_whole(group: &GroupPlan) -> Result<Program> {
+    let mut program = Program::compile(group, &Hints::new())?;
+    traffic::compile(group, &mut program)?;
+    workload::prefill::plans(group)?;
+    Ok(program)
+}
+
+/// A step can time only the timestamps that this run writes, and not those of a queue or of subscribers.
+fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
+    let is_written = plan.groups.iter().zip(programs).any(|(group, program)| {
+        let has_timestamp = program.commands.iter().any(Command::has_timestamp);
+        has_timestamp && group.receivers.is_none() && !program.waits_for_jobs
+    });
+    let mut groups = plan.group_plans();
+    match groups.find(|group| group.steps().any(|step| step.delivery)) {
+        Some(reader) if !is_written => Err(Error::Usage(format!(
+            "{} times a delivery, but nothing writes a __timestamp__; add a command or a {GROUP} that does",
+            reader.shown_name()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// If one run needs its shards to place keys by hash tag, every run on those shards does, so that each
+/// finds what another wrote.
+pub fn place_keys_alike(plans: &mut [Plan]) {
+    let needs_tags = |group: GroupPlan| {
+        group.replay().is_some()
+            || Program::compile(&group, &Hints::new()).is_ok_and(|program| program.needs_tags)
+    };
+    let mut tagged = Vec::new();
+    for plan in plans
+        .iter()
+        .filter(|plan| plan.target.layout == Layout::Shards)
+    {
+        if !tagged.contains(&plan.target.addresses) && plan.group_plans().any(needs_tags) {
+            tagged.push(plan.target.addresses.clone());
+        }
+    }
+    for plan in plans {
+        plan.target.places_by_tag = tagged.contains(&plan.target.addresses);
+    }
+}

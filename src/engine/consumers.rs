@@ -1,0 +1,244 @@
+//! Works out whose timestamps each group of consumers should get, so that those which never arrive are known.
+//!
+//! These are the consumers that a scenario builds from a step that blocks for a delivery. A `--queue` brings its own.
+
+use crate::error::{Error, Result};
+use crate::plan::setting::GROUP;
+use crate::plan::{GroupPlan, Plan};
+use crate::workload::commands::runs_script;
+use crate::workload::{Command, Draw, Field, Program};
+
+/// Groups that compete for the same jobs, so that each job reaches one of them.
+#[derive(Debug, PartialEq)]
+pub struct Team {
+    /// The indexes of the groups that take the jobs.
+    pub consumers: Vec<usize>,
+    /// The indexes of the groups that write them.
+    pub producers: Vec<usize>,
+    keys: Vec<KeyPattern>,
+    /// The name under which the team reads a stream. Teams with different names each get every entry.
+    reader: Option<Vec<u8>>,
+}
+
+/// A key that a command names, which may hold an id that is drawn at random.
+#[derive(Debug, Clone, PartialEq)]
+struct KeyPattern {
+    database: u32,
+    example: Vec<u8>,
+    is_fixed: bool,
+}
+
+impl KeyPattern {
+    fn all_in(command: &Command, group: &GroupPlan) -> Vec<KeyPattern> {
+        let words = command.arguments(&Draw::default());
+        let pattern = |&at: &usize| KeyPattern {
+            database: group.target.database(),
+            example: words[at].clone(),
+            is_fixed: command.words[at]
+                .iter()
+                .all(|field| matches!(field, Field::Text(_))),
+        };
+        command.traits.keys.iter().map(pattern).collect()
+    }
+
+    /// Whether the two are the same but for their digits.
+    fn resembles(&self, other: &KeyPattern) -> bool {
+        let is_text = |byte: &&u8| !byte.is_ascii_digit();
+        let theirs = other.example.iter().filter(is_text);
+        self.example.iter().filter(is_text).eq(theirs)
+    }
+
+    fn may_equal(&self, other: &KeyPattern) -> bool {
+        if self.database != other.database {
+            return false;
+        }
+        if self.is_fixed && other.is_fixed {
+            return self.example == other.example;
+        }
+        self.resembles(other)
+    }
+}
+
+impl Team {
+    fn of(index: usize, group: &GroupPlan, program: &Program) -> Team {
+        let mut team = Team {
+            consumers: vec![index],
+            producers: Vec::new(),
+            keys: Vec::new(),
+            reader: None,
+        };
+        for command in program
+            .commands
+            .iter()
+            .filter(|it| it.waits_for_job.is_some())
+        {
+            team.keys.extend(KeyPattern::all_in(command, group));
+            match command.name.as_str() {
+                // The words are XREADGROUP GROUP and then the name.
+                "xreadgroup" => {
+                    team.reader = command.arguments(&Draw::default()).into_iter().nth(2)
+                }
+                // XREAD leaves an entry for other readers.
+                "xread" => team.reader = Some(group.name().into()),
+                _ => {}
+            }
+        }
+        team
+    }
+
+    fn reads_any(&self, keys: &[KeyPattern]) -> bool {
+        keys.iter()
+            .any(|key| self.keys.iter().any(|read| read.may_equal(key)))
+    }
+}
+
+/// Sorts a plan's consumers into teams, and refuses a timestamp that no team can be held to expect.
+/// `programs` has each group's source, compiled.
+pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
+    let all = plan.group_plans().zip(programs).enumerate();
+    let groups: Vec<_> = all
+        .filter(|(_, (group, _))| group.receivers.is_none())
+        .collect();
+    let mut teams: Vec<Team> = Vec::new();
+    for (index, (group, program)) in &groups {
+        if !program.waits_for_jobs {
+            continue;
+        }
+        let mut team = Team::of(*index, group, program);
+        let competes =
+            |other: &Team, team: &Team| other.reader == team.reader && other.reads_any(&team.keys);
+        while let Some(at) = teams.iter().position(|other| competes(other, &team)) {
+            let rivals = teams.remove(at);
+            team.consumers.splice(..0, rivals.consumers);
+            team.keys.extend(rivals.keys);
+        }
+        teams.push(team);
+    }
+    if teams.is_empty() {
+        return Ok(teams);
+    }
+
+    for (index, (group, program)) in &groups {
+        let writes = program.commands.iter().filter(|it| it.has_timestamp());
+        let mut readers = writes.map(|command| teams_that_read(&teams, command, group));
+        let Some(first) = readers.next() else {
+            continue;
+        };
+        let others: Vec<_> = readers.collect();
+        let writer = group.shown_name();
+        if first.is_empty() || others.iter().any(Vec::is_empty) {
+            let reader = plan.group(teams[0].consumers[0]).shown_name();
+            return Err(Error::Usage(match teams.len() {
+                1 => format!(
+                    "{reader} waits for every __timestamp__, but {writer} writes one to a key that it does not read; leave that one out"
+                ),
+                _ => format!(
+                    "{writer} writes a __timestamp__ to a key that no consumers read; leave it out, or name that key in a step that blocks"
+                ),
+            }));
+        }
+        // A group counts its timestamps together, so all of them must go to the same teams.
+        if others.iter().any(|readers| *readers != first) {
+            return Err(Error::Usage(format!(
+                "{writer} writes a __timestamp__ for several groups of consumers; give each key a {GROUP} of its own to write it"
+            )));
+        }
+        for team in first {
+            if program.waits_for_jobs && !teams[team].consumers.contains(index) {
+                return Err(Error::Usage(format!(
+                    "{writer} takes jobs and writes a __timestamp__ for other consumers; pass on the one that it read, as __reply:NAME__"
+                )));
+            }
+            teams[team].producers.push(*index);
+        }
+    }
+    Ok(teams)
+}
+
+/// The indexes of the teams that get the timestamp which this command writes.
+fn teams_that_read(teams: &[Team], command: &Command, group: &GroupPlan) -> Vec<usize> {
+    let keys = KeyPattern::all_in(command, group);
+    if let [only] = teams {
+        // A script may write to any key. With one team, there is no doubt whom it writes for.
+        let is_read = |key: &KeyPattern| only.keys.iter().any(|read| read.resembles(key));
+        let reaches_team = runs_script(&command.name) || keys.iter().any(is_read);
+        return Vec::from_iter(reaches_team.then_some(0));
+    }
+    (0..teams.len())
+        .filter(|&team| teams[team].reads_any(&keys))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Group, Operation, Source};
+
+    /// Each team's consumers and producers. A command that blocks is a consumer's.
+    fn teams_of(commands: &[&str]) -> Result<Vec<(Vec<usize>, Vec<usize>)>> {
+        let group = |(index, command): (usize, &&str)| {
+            let mut operation = Operation::parse(command).unwrap();
+            operation.steps[0].delivery = command.starts_with("BRPOP") || command.contains("BLOCK");
+            Group {
+                name: format!("group {index}"),
+                source: Source::mix(vec![operation]),
+                ..Group::default()
+            }
+        };
+        let mut plan = Plan::default();
+        plan.name_groups(
+            commands.iter().enumerate().map(group).collect(),
+            &Group::default(),
+        );
+        let teams = teams(&plan, &super::super::contexts::compile(&plan)?)?;
+        Ok(Vec::from_iter(
+            teams
+                .into_iter()
+                .map(|team| (team.consumers, team.producers)),
+        ))
+    }
+
+    #[test]
+    fn consumers_of_one_list_compete_and_those_of_another_do_not() {
+        let commands = [
+            "LPUSH q1 __timestamp__",
+            "LPUSH q2 __timestamp__",
+            "BRPOP q1 1",
+            "BRPOP q2 1",
+            "BRPOP q1 1",
+            "GET q1",
+        ];
+        assert_eq!(
+            teams_of(&commands),
+            Ok(vec![(vec![3], vec![1]), (vec![2, 4], vec![0])])
+        );
+    }
+
+    #[test]
+    fn each_consumer_group_of_a_stream_expects_every_entry() {
+        let commands = [
+            "XADD s * at __timestamp__",
+            "XREADGROUP GROUP a me BLOCK 100 STREAMS s >",
+            "XREADGROUP GROUP b me BLOCK 100 STREAMS s >",
+        ];
+        assert_eq!(
+            teams_of(&commands),
+            Ok(vec![(vec![1], vec![0]), (vec![2], vec![0])])
+        );
+    }
+
+    #[test]
+    fn a_timestamp_whose_consumers_are_unclear_is_refused() {
+        for (writer, cause) in [
+            ("LPUSH c __timestamp__", "no consumers read"),
+            (
+                "LPUSH a __timestamp__ ; LPUSH b __timestamp__",
+                "several groups",
+            ),
+            ("BRPOP a 1 ; LPUSH b __timestamp__", "other consumers"),
+        ] {
+            let refusal = teams_of(&[writer, "BRPOP a 1", "BRPOP b 1"]).unwrap_err();
+            assert!(refusal.to_string().contains(cause), "{refusal}");
+        }
+    }
+}

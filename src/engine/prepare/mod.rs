@@ -1,0 +1,120 @@
+//! Carries out a plan's preparations, one after another.
+
+mod prefill;
+mod replicas;
+mod set_up;
+pub mod specification;
+pub mod vector_set;
+
+use std::sync::Arc;
+
+use super::contexts::Contexts;
+use crate::error::Result;
+use crate::generator::GroupContext;
+use crate::plan::{Plan, PreparationStep, Prepare, Span};
+use crate::results::dataset::DatasetResult;
+use crate::results::{Observer, Run};
+use crate::system::Interrupt;
+use crate::target::spawn::Spawned;
+use crate::workload::prefill::Prefill;
+
+/// How long the other parts of a run wait for the first part to flush and set up.
+const HEAD_START: Span = Span::seconds(2);
+/// The least time that a slow preparation is given, such as a replica's full synchronisation.
+const LEAST_PATIENCE: Span = Span::seconds(120);
+
+/// What earlier runs are known to have left on the servers, so that a later run need not write it again.
+#[derive(Default)]
+pub struct ServerContents {
+    prefills: Vec<Prefill>,
+    /// The vector sets that are whole and unchanged, each with the seconds that it took to build.
+    vector_sets: Vec<(vector_set::Location, f64)>,
+}
+
+/// Why a run is not measured, although nothing failed.
+pub enum Unfit {
+    /// The server cannot run this benchmark specification.
+    Skipped(String),
+    /// The server lacks what this built-in test needs.
+    Unsupported(String),
+}
+
+/// The state of one run's preparation.
+pub struct Preparation<'a> {
+    pub contexts: &'a Contexts,
+    pub contents: &'a mut ServerContents,
+    pub spawned: Option<&'a Spawned>,
+    pub interrupt: &'a Interrupt,
+    pub observer: &'a mut dyn Observer,
+    /// Takes the notes and warnings.
+    pub run: &'a mut Run,
+    pub findings: Findings,
+}
+
+/// What some preparations learn for later ones, or for the result.
+#[derive(Default)]
+pub struct Findings {
+    /// How many keys the servers held after a preload.
+    preloaded_keys: Option<u64>,
+    /// The data files and vectors of each group.
+    pub datasets: Vec<Option<DatasetResult>>,
+}
+
+impl<'a> Preparation<'a> {
+    /// Stops early at a signal, or at a reason why the run cannot be measured.
+    pub fn carry_out(&mut self) -> Result<Option<Unfit>> {
+        let plan = self.plan();
+        if !self.is_first_part() && (plan.flushes() || plan.setup_commands().next().is_some()) {
+            self.interrupt.sleep(HEAD_START);
+        }
+        self.check_destinations()?;
+        for step in plan.preparation_steps() {
+            if self.interrupt.signal().is_some() {
+                break;
+            }
+            if let Some(unfit) = self.take_step(&step)? {
+                return Ok(Some(unfit));
+            }
+        }
+        // This run may change the keys, in which case the next run must prefill again.
+        let may_write = self.contexts.groups().any(|it| it.program.may_write());
+        if may_write || !plan.events.is_empty() {
+            self.contents.prefills.clear();
+        }
+        Ok(None)
+    }
+
+    fn take_step(&mut self, step: &PreparationStep) -> Result<Option<Unfit>> {
+        let is_concerned = |group: &&Arc<GroupContext>| step.groups.contains(&group.index);
+        let groups = &Vec::from_iter(self.contexts.groups().filter(is_concerned).cloned());
+        match &step.prepare {
+            Prepare::CheckDatabases => self.check_databases(groups)?,
+            Prepare::Flush => self.flush()?,
+            Prepare::Functions(sources) => self.load_functions(groups, sources)?,
+            Prepare::Scripts => self.load_scripts(groups)?,
+            Prepare::SetUp(commands) => self.set_up(groups, commands)?,
+            Prepare::RequireCommands => return self.require_commands(),
+            Prepare::Configure(settings) => return self.configure(settings),
+            Prepare::Preload(preload) => self.preload(preload)?,
+            Prepare::InitCommands(commands) => self.send_init_commands(commands)?,
+            Prepare::CountKeys { expected } => self.check_key_count(*expected)?,
+            Prepare::Prefill => self.prefill(groups)?,
+            Prepare::Vectors => return self.ready_vectors(groups),
+            Prepare::AwaitReplicas => self.await_replicas(groups)?,
+        }
+        Ok(None)
+    }
+
+    fn plan(&self) -> &'a Plan {
+        &self.contexts.run.plan
+    }
+
+    /// Of a run in parts, only the first part changes what all of them share.
+    fn is_first_part(&self) -> bool {
+        self.plan().own_part().number == 1
+    }
+
+    fn note(&mut self, note: String) {
+        self.run.total.notes.push(note);
+    }
+}

@@ -1,0 +1,193 @@
+//! The preparations that are a few commands each: flushing, loading scripts and functions, and `--setup`.
+
+use std::sync::Arc;
+
+use super::Preparation;
+use crate::engine::side_commands::{SideCommands, SideError, Words};
+use crate::error::{Error, Result};
+use crate::generator::GroupContext;
+use crate::plan::{Protocol, ReadFrom, line};
+use crate::traffic::{self, Player};
+
+/// A command, and the nodes that it goes to.
+struct Errand {
+    nodes: Vec<usize>,
+    words: Words,
+}
+
+fn words(words: &[&str]) -> Words {
+    words.iter().map(|word| word.as_bytes().to_vec()).collect()
+}
+
+fn select(database: u32) -> Words {
+    words(&["SELECT", &database.to_string()])
+}
+
+/// The errands that send commands as the user typed them to the nodes that hold their keys.
+fn typed_errands(side: &SideCommands, commands: &[String]) -> Result<Vec<Errand>> {
+    let errand = |command: &String| {
+        let words = line::literal_words(command).map_err(Error::Usage)?;
+        Ok(Errand {
+            nodes: side.destinations(&words)?,
+            words,
+        })
+    };
+    commands.iter().map(errand).collect()
+}
+
+impl Preparation<'_> {
+    /// Refuses a set-up command or an event that could not be sent, before anything is flushed or measured.
+    pub(super) fn check_destinations(&self) -> Result<()> {
+        let contexts = self.contexts.clone();
+        self.interrupt.race(move || {
+            let plan = &contexts.run.plan;
+            let events = plan.events.iter().map(|event| &event.command);
+            let commands: Vec<_> = plan.setup_commands().chain(events).cloned().collect();
+            typed_errands(&SideCommands::of_run(&contexts), &commands).map(drop)
+        })
+    }
+
+    /// A replay sends commands right behind a SELECT, so a database that the server refuses must be found now.
+    pub(super) fn check_databases(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
+        for group in groups {
+            let others = traffic::databases(&group.plan())?;
+            self.send_to_primaries(group, others.into_iter().map(select).collect())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.contents.prefills.clear();
+        if !self.is_first_part() {
+            return Ok(());
+        }
+        let flush = match self.plan().target.protocol {
+            Protocol::Memcache => words(&["flush_all"]),
+            _ => words(&["FLUSHDB"]),
+        };
+        for group in self.contexts.groups() {
+            let mut commands = vec![flush.clone()];
+            for database in traffic::databases(&group.plan())? {
+                commands.extend([select(database), flush.clone()]);
+            }
+            self.send_to_primaries(group, commands)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn load_functions(
+        &self,
+        groups: &[Arc<GroupContext>],
+        sources: &[String],
+    ) -> Result<()> {
+        let load = |source: &String| words(&["FUNCTION", "LOAD", "REPLACE", source]);
+        for group in groups {
+            self.send_to_primaries(group, sources.iter().map(load).collect())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn load_scripts(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
+        for group in groups {
+            let topology = group.topology();
+            let scripts = group.group.steps().flat_map(|step| &step.script);
+            let typed = scripts.map(|source| [&b"SCRIPT"[..], b"LOAD", source.as_bytes()]);
+            let recorded = group.player.iter().flat_map(Player::loads_of_code);
+            let errand = |load: [&[u8]; 3]| {
+                // A replica gets its functions from its primary, but not its scripts.
+                let skips_replicas =
+                    group.target.read_from == ReadFrom::Primary || load[0] == b"FUNCTION";
+                Errand {
+                    nodes: if skips_replicas {
+                        topology.primaries()
+                    } else {
+                        topology.members()
+                    },
+                    words: load.map(Vec::from).into(),
+                }
+            };
+            self.run_errands(Some(group), typed.chain(recorded).map(errand).collect())?;
+        }
+        Ok(())
+    }
+
+    /// Without groups, the commands are the plan's own, and run in its database.
+    pub(super) fn set_up(
+        &mut self,
+        groups: &[Arc<GroupContext>],
+        commands: &[String],
+    ) -> Result<()> {
+        self.contents.prefills.clear();
+        if !self.is_first_part() {
+            return Ok(());
+        }
+        if groups.is_empty() {
+            let errands = typed_errands(&SideCommands::of_run(self.contexts), commands)?;
+            return self.run_errands(None, errands);
+        }
+        for group in groups {
+            let errands = typed_errands(&SideCommands::of_group(group), commands)?;
+            self.run_errands(Some(group), errands)?;
+        }
+        Ok(())
+    }
+
+    fn send_to_primaries(&self, group: &Arc<GroupContext>, commands: Vec<Words>) -> Result<()> {
+        let errand = |words| Errand {
+            nodes: group.topology().primaries(),
+            words,
+        };
+        self.run_errands(Some(group), commands.into_iter().map(errand).collect())
+    }
+
+    /// Sends each node its commands in order, over one connection, in the database of the group or else of the run.
+    fn run_errands(&self, group: Option<&Arc<GroupContext>>, errands: Vec<Errand>) -> Result<()> {
+        if errands.is_empty() {
+            return Ok(());
+        }
+        let contexts = self.contexts.clone();
+        let group = group.cloned();
+        let interrupt = self.interrupt.clone();
+        self.interrupt.race(move || {
+            let side = match &group {
+                Some(group) => SideCommands::of_group(group),
+                None => SideCommands::of_run(&contexts),
+            };
+            let is_replay = group.as_ref().is_some_and(|group| group.player.is_some());
+            for node in 0..contexts.run.topology().nodes.len() {
+                let mut errands = errands
+                    .iter()
+                    .filter(|it| it.nodes.contains(&node))
+                    .peekable();
+                if errands.peek().is_none() {
+                    continue;
+                }
+                let mut client = side.connect(node, contexts.run.plan.timeout().as_duration())?;
+                for Errand { words, .. } in errands.take_while(|_| interrupt.signal().is_none()) {
+                    if let Err(cause) = side.send(&mut client, words) {
+                        excuse(cause, &words[0], is_replay)?;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Lets a failed command pass if it does no harm, and otherwise says that the set-up failed.
+fn excuse(cause: SideError, command: &[u8], is_replay: bool) -> Result<()> {
+    let advice = match (command, &cause) {
+        // A replay does not replace a library of functions that the target already has.
+        (b"FUNCTION", SideError::Refused { reply, .. })
+            if is_replay && reply.contains("already exists") =>
+        {
+            return Ok(());
+        }
+        (b"SELECT", _) if is_replay => {
+            "; the recording uses several databases, so give the target as many, or replay the lines of one, \
+             as from grep -F ' [0 '"
+        }
+        _ => "",
+    };
+    Err(Error::Failed(format!("set-up failed: {cause}{advice}")))
+}

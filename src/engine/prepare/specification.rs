@@ -1,0 +1,187 @@
+//! Brings a server into the state that a benchmark specification asks for.
+
+use super::{LEAST_PATIENCE, Preparation, Unfit};
+use crate::engine::side_commands::{SideCommands, Words};
+use crate::plan::Preload;
+use crate::plan::units::plural;
+use crate::plan::{Group, Prepare};
+use std::collections::BTreeSet;
+
+use crate::error::{Error, Result};
+use crate::plan::units::grouped;
+use crate::plan::{Plan, line};
+use crate::results::{Code, Warning};
+use crate::system::memory;
+use crate::target::client::Client;
+use crate::target::watch::info_fields;
+
+/// Why a plan's specification cannot run on this machine, as far as is known before any server is started.
+pub fn obstacle(plan: &Plan) -> Option<String> {
+    let specification = plan.specification.as_ref()?;
+    let lacks_memory = || {
+        let copies = 1 + u64::from(plan.target.spawn.as_ref()?.replicas);
+        let (needed, free) = (specification.memory.saturating_mul(copies), memory::free()?);
+        (needed > free).then(|| {
+            format!(
+                "it asks for {} GiB of memory, and {} are free",
+                needed.div_ceil(1 << 30),
+                free >> 30
+            )
+        })
+    };
+    specification.obstacle.clone().or_else(lacks_memory)
+}
+
+impl Preparation<'_> {
+    fn connect_patiently(&self, node: usize) -> Result<Client> {
+        let timeout = self.plan().timeout().max(LEAST_PATIENCE);
+        SideCommands::of_run(self.contexts).connect(node, timeout.as_duration())
+    }
+
+    pub(super) fn require_commands(&self) -> Result<Option<Unfit>> {
+        let sent_by = |group: &Group| {
+            Vec::from_iter(group.steps().map(|step| line::command_name(&step.send)))
+        };
+        let mut names: BTreeSet<_> = self.plan().groups.iter().flat_map(sent_by).collect();
+        for prepare in self.plan().prepare.iter() {
+            match prepare {
+                Prepare::Preload(preload) => names.extend(sent_by(&Group::from(&**preload))),
+                Prepare::InitCommands(commands) => {
+                    names.extend(
+                        commands
+                            .iter()
+                            .map(|words| String::from_utf8_lossy(&words[0]).to_uppercase()),
+                    );
+                }
+                _ => {}
+            }
+        }
+        let mut client = self.connect_patiently(self.contexts.run.topology().primaries()[0])?;
+        for name in names {
+            if matches!(client.call(&["COMMAND", "INFO", &name])?.items(), [entry] if entry.items().is_empty())
+            {
+                return Ok(Some(Unfit::Skipped(format!(
+                    "the server has no command {name}"
+                ))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Changes the settings of a server that we spawned, and only compares those of any other.
+    pub(super) fn configure(&mut self, settings: &[(String, String)]) -> Result<Option<Unfit>> {
+        let mut differing = BTreeSet::new();
+        for node in self.contexts.run.topology().members() {
+            let mut client = self.connect_patiently(node)?;
+            for (name, value) in settings {
+                if self.spawned.is_none() {
+                    if info_fields(&client.call(&["CONFIG", "GET", name])?).get(name) != Some(value)
+                    {
+                        differing.insert(format!("{name} '{value}'"));
+                    }
+                    continue;
+                }
+                // Every specification turns snapshots off, and some servers have none.
+                let is_needed = name != "save" || !value.is_empty();
+                if let Some(error) = client.call(&["CONFIG", "SET", name, value])?.error()
+                    && is_needed
+                {
+                    let reason = format!("the server does not take the setting {name} ({error})");
+                    return Ok(Some(Unfit::Skipped(reason)));
+                }
+            }
+        }
+        if !differing.is_empty() {
+            let message = format!(
+                "The specification asks for {}, which the server does not show. Only a spawned server's settings are changed.",
+                Vec::from_iter(differing).join(", ")
+            );
+            self.run
+                .total
+                .warnings
+                .push(Warning::new(Code::OtherSettings, message));
+        }
+        Ok(None)
+    }
+
+    pub(super) fn preload(&mut self, preload: &Preload) -> Result<()> {
+        let plan = Plan {
+            target: self.plan().target.clone(),
+            ..Plan::of(preload.into())
+        };
+        let (record, _) = self.send_unmeasured(&plan, preload.load.requests)?;
+        let name = &self.run.name;
+        if let Some(ending) = record.ending() {
+            return Err(Error::Failed(format!(
+                "the preload of {name} stopped: {ending}"
+            )));
+        }
+        if let Some((_, count, sample)) = record.timeline.groups[0].errors.iter().next() {
+            return Err(Error::Failed(format!(
+                "in the preload of {name}, {} commands failed: {sample}",
+                grouped(count)
+            )));
+        }
+        self.findings.preloaded_keys = Some(self.count_keys()?);
+        Ok(())
+    }
+
+    pub(super) fn send_init_commands(&self, commands: &[Words]) -> Result<()> {
+        let side = SideCommands::of_run(self.contexts);
+        let mut clients: Vec<_> = self
+            .contexts
+            .run
+            .topology()
+            .nodes
+            .iter()
+            .map(|_| None)
+            .collect();
+        for words in commands
+            .iter()
+            .take_while(|_| self.interrupt.signal().is_none())
+        {
+            for node in side.destinations(words)? {
+                let client = match &mut clients[node] {
+                    Some(client) => client,
+                    none => none.insert(self.connect_patiently(node)?),
+                };
+                side.send(client, words).map_err(|cause| {
+                    Error::Failed(format!(
+                        "the init_commands of {} failed: {cause}",
+                        self.run.name
+                    ))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_key_count(&mut self, expected: Option<u64>) -> Result<()> {
+        let found = self.count_keys()?;
+        if let Some(expected) = expected {
+            // Some files count what their preload writes, and not the few keys that their commands add.
+            let counts_preload = self.findings.preloaded_keys == Some(expected) && found > expected;
+            if found != expected && !counts_preload {
+                return Err(Error::Failed(format!(
+                    "once loaded, the server holds {} keys, and {} expects {}",
+                    grouped(found),
+                    self.run.name,
+                    grouped(expected)
+                )));
+            }
+        }
+        if found > 0 {
+            self.note(format!("Loaded {}.", plural(found, "key")));
+        }
+        Ok(())
+    }
+
+    fn count_keys(&self) -> Result<u64> {
+        let mut keys = 0;
+        for node in self.contexts.run.topology().primaries() {
+            let reply = self.connect_patiently(node)?.demand(&["DBSIZE"])?;
+            keys += reply.integer().unwrap_or(0) as u64;
+        }
+        Ok(keys)
+    }
+}

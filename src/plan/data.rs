@@ -1,0 +1,192 @@
+//! The keys and values that a group's operations use.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use super::{DataType, Dataset, KeySpace, Sizes, Span, names, units};
+use crate::choices;
+
+/// What fills the placeholders of a group's commands, and what its prefill writes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Data {
+    pub streams: Streams,
+    /// The key space behind `__key__` and `__rand_int__`.
+    pub keys: KeySpace,
+    /// The key spaces behind `__key:NAME__`.
+    pub keyspaces: BTreeMap<String, KeySpace>,
+    pub sizes: Sizes,
+    pub contents: Contents,
+    pub expiry: Option<Expiry>,
+    pub seed: u64,
+    /// The type of prefilled keys. Without it, each key gets the type that the commands on it need.
+    pub prefill_type: Option<DataType>,
+    /// The number of elements in each prefilled collection, and the range of `__element__`.
+    pub elements: u64,
+    /// Whether values are written so that each one that is read back can be checked.
+    pub verify: bool,
+    pub dataset: Dataset,
+    /// A number in this run's timestamps that tells them from those of other runs.
+    pub mark: u32,
+}
+
+impl Default for Data {
+    fn default() -> Data {
+        Data {
+            streams: Streams::default(),
+            keys: KeySpace::default(),
+            keyspaces: BTreeMap::new(),
+            sizes: Sizes::Fixed(3),
+            contents: Contents::default(),
+            expiry: None,
+            seed: 0,
+            prefill_type: None,
+            elements: 10,
+            verify: false,
+            dataset: Dataset::default(),
+            mark: 0,
+        }
+    }
+}
+
+impl Data {
+    pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
+        std::iter::once(&self.keys).chain(self.keyspaces.values())
+    }
+
+    /// A copy with only the settings that decide what a server stores and which of its keys are read.
+    pub fn as_stored(&self) -> Data {
+        Data {
+            seed: 0,
+            dataset: self.dataset.as_stored(),
+            ..self.clone()
+        }
+    }
+}
+
+choices!(
+    /// Who draws operations and keys.
+    Streams {
+        /// All connections draw from one stream, so that none repeats another.
+        Shared = "shared",
+        /// Each connection has a stream and an equal share of the requests.
+        PerConnection = "per-connection",
+        /// The same, but every connection draws the same random keys.
+        Identical = "identical",
+    }
+);
+
+/// What values hold.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Contents {
+    /// Letters, digits, - and _, which no format needs escaped.
+    #[default]
+    Text,
+    /// The letter x, repeated.
+    Constant,
+    /// Incompressible bytes that differ from value to value.
+    Random,
+    /// The printable bytes that redis-benchmark sends, with its backslashes and brackets.
+    RedisBenchmark,
+    /// As `Random`, but they shrink by this factor.
+    Compressible(f64),
+}
+crate::stored_as_text!(Contents);
+
+impl Contents {
+    const NAMED: [(Contents, &str); 4] = [
+        (Contents::Text, "text"),
+        (Contents::Constant, "constant"),
+        (Contents::Random, "random"),
+        (Contents::RedisBenchmark, "redis-benchmark"),
+    ];
+
+    /// The share of each value that is made of fresh random bytes, if any is.
+    pub fn random_share(self) -> Option<f64> {
+        match self {
+            Contents::Random => Some(1.0),
+            Contents::Compressible(ratio) => Some(ratio.recip()),
+            _ => None,
+        }
+    }
+}
+
+impl FromStr for Contents {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Contents, String> {
+        let name = names::normalize(text);
+        if let Some((contents, _)) = Contents::NAMED.into_iter().find(|(_, own)| *own == name) {
+            return Ok(contents);
+        }
+        let Some(ratio) = name.strip_prefix("compressible") else {
+            let valid = Contents::NAMED.map(|(_, name)| name);
+            return Err(names::unknown(
+                "choice",
+                text,
+                &[&valid[..], &["compressible:3"]].concat(),
+            ));
+        };
+        let ratio = ratio.strip_prefix(':').unwrap_or_default();
+        // A share is what is left of the size.
+        let factor = units::share(ratio)
+            .map(f64::recip)
+            .or_else(|_| units::number(ratio.trim_end_matches(":1").trim_end_matches('x')));
+        match factor {
+            Ok(factor @ 1.0..=100.0) => Ok(Contents::Compressible(factor)),
+            _ => Err(
+                "give the factor by which values shrink, from 1 to 100, as in compressible:3"
+                    .into(),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Contents::Compressible(factor) => write!(f, "compressible:{factor}"),
+            _ => Contents::NAMED
+                .iter()
+                .filter(|(own, _)| own == self)
+                .try_for_each(|(_, name)| f.pad(name)),
+        }
+    }
+}
+
+/// A time to live, uniform between both ends.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Expiry {
+    pub shortest: Span,
+    pub longest: Span,
+}
+crate::stored_as_text!(Expiry);
+
+impl Expiry {
+    pub fn is_whole_seconds(self) -> bool {
+        [self.shortest, self.longest]
+            .iter()
+            .all(|span| span.as_nanos().is_multiple_of(Span::SECOND.as_nanos()))
+    }
+}
+
+impl FromStr for Expiry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Expiry, String> {
+        let (shortest, longest) = units::range(text, Span::from_str)?;
+        if shortest < Span::millis(1) {
+            return Err("an expiry must be at least 1ms".into());
+        }
+        Ok(Expiry { shortest, longest })
+    }
+}
+
+impl fmt::Display for Expiry {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.shortest == self.longest {
+            return self.shortest.fmt(f);
+        }
+        write!(f, "{}-{}", self.shortest, self.longest)
+    }
+}

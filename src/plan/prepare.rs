@@ -1,0 +1,144 @@
+//! What can be done to the servers before any load.
+
+use std::sync::Arc;
+
+use super::{Data, Load, Schedule, Source};
+
+/// One kind of preparation. `engine/prepare/` carries each out.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Prepare {
+    /// Checks that the servers have every database that a recording uses.
+    CheckDatabases,
+    /// Empties each database that the load uses.
+    Flush,
+    /// Loads function libraries from their source.
+    Functions(Vec<String>),
+    /// Loads the scripts that a group's commands, or its recording, run by their digests.
+    Scripts,
+    /// Sends the commands of `--setup`.
+    SetUp(Vec<String>),
+    /// Skips the run if the server lacks one of the commands that the plan sends.
+    RequireCommands,
+    /// Gives a spawned server these settings, or compares them with those of any other server.
+    Configure(Vec<(String, String)>),
+    /// Sends a load that is not measured.
+    Preload(Box<Preload>),
+    /// Sends a benchmark specification's `init_commands`, which may be many and binary.
+    InitCommands(Arc<Vec<Vec<Vec<u8>>>>),
+    /// Reports how many keys the servers hold, and fails the run if another number was expected.
+    CountKeys { expected: Option<u64> },
+    /// Writes each key that a group's operations read.
+    Prefill,
+    /// Readies a group's vector set, and works out the true neighbours of its queries.
+    Vectors,
+    /// Waits until the replicas hold what the preparations before this one wrote.
+    AwaitReplicas,
+}
+
+/// A load that fills a server before a benchmark specification is measured.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Preload {
+    pub load: Load,
+    pub schedule: Schedule,
+    pub source: Source,
+    pub data: Data,
+}
+
+/// Preparations are carried out in this order. Within one batch, the plan's own come first, and then each group's.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Batch {
+    Check,
+    Empty,
+    SetUp,
+    Specification,
+    Prefill,
+    Vectors,
+    Replication,
+}
+
+impl Prepare {
+    pub(super) fn batch(&self) -> Batch {
+        match self {
+            Prepare::CheckDatabases => Batch::Check,
+            Prepare::Flush => Batch::Empty,
+            Prepare::Functions(_) | Prepare::Scripts | Prepare::SetUp(_) => Batch::SetUp,
+            Prepare::RequireCommands
+            | Prepare::Configure(_)
+            | Prepare::Preload(_)
+            | Prepare::InitCommands(_)
+            | Prepare::CountKeys { .. } => Batch::Specification,
+            Prepare::Prefill => Batch::Prefill,
+            Prepare::Vectors => Batch::Vectors,
+            Prepare::AwaitReplicas => Batch::Replication,
+        }
+    }
+}
+
+/// The preparations that a plan or a group asks for.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Preparations(Vec<Prepare>);
+
+impl Preparations {
+    /// What the settings `--flush`, `--function`, `--setup` and `--prefill` ask for.
+    pub fn of_settings(
+        flush: bool,
+        functions: Vec<String>,
+        setup: Vec<String>,
+        prefill: bool,
+    ) -> Preparations {
+        let mut preparations = Preparations::default();
+        preparations.set(Prepare::Flush, flush);
+        if !functions.is_empty() {
+            preparations.add(Prepare::Functions(functions));
+        }
+        preparations.set_setup(setup);
+        preparations.set(Prepare::Prefill, prefill);
+        preparations
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Prepare> {
+        self.0.iter()
+    }
+
+    pub fn add(&mut self, prepare: Prepare) {
+        self.0.push(prepare);
+        self.0.sort_by_key(Prepare::batch);
+    }
+
+    pub fn has(&self, prepare: &Prepare) -> bool {
+        self.0.contains(prepare)
+    }
+
+    /// Adds or removes one preparation.
+    pub fn set(&mut self, prepare: Prepare, is_wanted: bool) {
+        self.0.retain(|other| *other != prepare);
+        if is_wanted {
+            self.add(prepare);
+        }
+    }
+
+    /// The commands of `--setup`.
+    pub fn setup(&self) -> &[String] {
+        let commands = self.iter().find_map(|prepare| match prepare {
+            Prepare::SetUp(commands) => Some(commands.as_slice()),
+            _ => None,
+        });
+        commands.unwrap_or_default()
+    }
+
+    pub fn set_setup(&mut self, commands: Vec<String>) {
+        self.0.retain(|other| !matches!(other, Prepare::SetUp(_)));
+        if !commands.is_empty() {
+            self.add(Prepare::SetUp(commands));
+        }
+    }
+
+    /// The source of each function library.
+    pub fn functions(&self) -> &[String] {
+        let sources = self.iter().find_map(|prepare| match prepare {
+            Prepare::Functions(sources) => Some(sources.as_slice()),
+            _ => None,
+        });
+        sources.unwrap_or_default()
+    }
+}

@@ -1,0 +1,97 @@
+//! Refuses plans whose settings are impossible or contradict each other.
+//!
+//! Flags and scenario files are checked as they are read, where an error can name its line. These rules
+//! cover the same ground for every plan, also one that a dialect or an experiment made.
+
+mod clients;
+mod drill;
+mod group;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Arguments;
+
+use super::Plan;
+use super::load::MAX_GROUPS;
+use super::setting::*;
+use crate::error::{Error, Result};
+
+/// Refuses with the message of the first rule that is broken.
+fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
+    match rules.iter().find(|(is_broken, _)| *is_broken) {
+        Some((_, message)) => Err(Error::Usage(message.to_string())),
+        None => Ok(()),
+    }
+}
+
+impl Plan {
+    pub fn validate(&self) -> Result<()> {
+        self.validate_grouping()?;
+        target::check(&self.target)?;
+        self.validate_side_commands()?;
+        drill::check(self)?;
+        let has_count = self.groups.iter().any(|it| it.load.requests.is_some());
+        first_broken(&[(
+            self.has_profile() && has_count,
+            format_args!("a run with stages goes by time; give {DURATION} in place of {REQUESTS}"),
+        )])?;
+        self.group_plans().try_for_each(|group| group.validate())
+    }
+
+    fn validate_grouping(&self) -> Result<()> {
+        let count = self.groups.len();
+        let part = self.own_part();
+        first_broken(&[
+            (
+                count == 0,
+                format_args!("there is nothing to send; give {TESTS}, a {COMMAND} or a {GROUP}"),
+            ),
+            (
+                count > MAX_GROUPS,
+                format_args!("there are more than 100 groups, which is the limit"),
+            ),
+            (
+                count > 1 && !self.has_named_groups(),
+                format_args!("loads that run at once need names; give each a {GROUP}"),
+            ),
+            (
+                !(1..=part.of).contains(&part.number),
+                format_args!("there is no part {part}; parts count from 1"),
+            ),
+        ])?;
+        for (index, group) in self.groups.iter().enumerate() {
+            let is_namesake = |other: &super::Group| other.name == group.name;
+            first_broken(&[(
+                self.groups[..index].iter().any(is_namesake),
+                format_args!(
+                    "two groups are called '{}'; give each its own {NAME}",
+                    self.redact(&group.name)
+                ),
+            )])?;
+        }
+        Ok(())
+    }
+
+    fn validate_side_commands(&self) -> Result<()> {
+        let is_too_late = |at| self.time_limit().is_some_and(|limit| at >= limit);
+        first_broken(&[(
+            self.events.iter().any(|event| is_too_late(event.at)),
+            format_args!(
+                "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given"
+            ),
+        )])?;
+        let of_events = self.events.iter().map(|event| &event.command);
+        let mut commands = self.prepare.setup().iter().chain(of_events);
+        commands.try_for_each(|command| check_side_command(command))
+    }
+}
+
+fn check_side_command(command: &str) -> Result<()> {
+    match super::line::literal_words(command) {
+        Ok(_) => Ok(()),
+        Err(cause) => Err(Error::Usage(format!(
+            "a set-up command is malformed: {cause}"
+        ))),
+    }
+}

@@ -1,0 +1,387 @@
+//! What was measured of one group, or of all a run's groups together.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use super::command::CommandResult;
+use super::dataset::{DatasetResult, Index, Neighbours};
+use super::deliveries::{Deliveries, Delivery, PubSub, QueueInterval, QueueResult};
+use super::replay::ReplayResult;
+use super::server::{ServerFacts, ServerSample, ServerStats};
+use super::stage::Stage;
+use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
+use crate::choices;
+
+/// Ends the first line of a failure whose other lines are from a server's log.
+pub const LOG_FOLLOWS: &str = "; its log ends:";
+
+choices!(Status { Complete = "complete", Interrupted = "interrupted", Failed = "failed" });
+
+/// The counts and times of some load, and the verdicts on them. `saved::SavedRun` documents each field.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Figures {
+    pub status: Status,
+    pub failure: Option<String>,
+    pub environment: Environment,
+    pub started_at: Option<f64>,
+    pub first_send_seconds: Option<f64>,
+    pub seconds: Option<f64>,
+    pub ops_per_second: Option<f64>,
+    pub ledger: Ledger,
+    pub hit_rate: Option<f64>,
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+    pub latency_us: Summary,
+    pub histogram: String,
+    pub service_time_us: Summary,
+    pub service_time_histogram: String,
+    pub send_lag_us: Summary,
+    pub send_lag_histogram: String,
+    pub commands: Vec<CommandResult>,
+    pub nodes: Vec<NodeResult>,
+    pub errors: Vec<ErrorGroup>,
+    pub timeline: Vec<Interval>,
+    pub outages: Vec<Outage>,
+    pub verification: Option<Verification>,
+    pub bottleneck: Bottleneck,
+    pub requirements: Vec<Gate>,
+    pub warnings: Vec<Warning>,
+    pub notes: Vec<String>,
+    pub measured_from_seconds: Option<f64>,
+    pub turns: Option<u64>,
+    pub warmup_seconds: Option<f64>,
+    pub stages: Vec<Stage>,
+    /// What the receivers got. There is at most one entry of each kind.
+    pub deliveries: Vec<Deliveries>,
+    pub replay: Option<ReplayResult>,
+    pub recall: Option<f64>,
+    pub neighbours: Option<Neighbours>,
+    pub dataset: Option<DatasetResult>,
+    /// The `commands` of each connection in turn, for a dialect that asked. They are not saved.
+    pub clients: Vec<CommandResult>,
+}
+
+impl Figures {
+    pub fn messages(&self) -> Option<&PubSub> {
+        self.deliveries.iter().find_map(|it| match it {
+            Deliveries::Messages(messages) => Some(messages),
+            _ => None,
+        })
+    }
+
+    pub fn jobs(&self) -> Option<&QueueResult> {
+        self.deliveries.iter().find_map(|it| match it {
+            Deliveries::Jobs(jobs) => Some(jobs),
+            _ => None,
+        })
+    }
+
+    pub fn timestamps(&self) -> Option<&Delivery> {
+        self.deliveries.iter().find_map(|it| match it {
+            Deliveries::Timestamps(timestamps) => Some(timestamps),
+            _ => None,
+        })
+    }
+
+    /// The deliveries that a limit on latency is about. With a queue that is always its jobs. Any other
+    /// kind counts only for a limit that names deliveries.
+    pub fn limited_deliveries(&self, names_deliveries: bool) -> Option<&Deliveries> {
+        let is_limited = |it: &&Deliveries| names_deliveries || matches!(it, Deliveries::Jobs(_));
+        let limited = self.deliveries.iter().filter(is_limited);
+        limited.min_by_key(|it| !matches!(it, Deliveries::Jobs(_)))
+    }
+
+    /// The histogram and summary of how long jobs waited, in a `--queue` or in one that a scenario built.
+    pub fn waits(&self) -> Option<(&str, &Summary)> {
+        let mut kinds = self.deliveries.iter();
+        Some(
+            kinds
+                .find(|it| !matches!(it, Deliveries::Messages(_)))?
+                .latencies(),
+        )
+    }
+
+    /// The jobs that no consumer got, in a `--queue` or in one that a scenario built.
+    pub fn jobs_left(&self) -> u64 {
+        let of_queue = self.jobs().and_then(|jobs| jobs.left);
+        let of_scenario = self.timestamps().map(|it| it.undelivered);
+        of_queue.or(of_scenario).unwrap_or(0)
+    }
+
+    /// Messages that never came, and the faults of queues.
+    pub fn missing_deliveries(&self) -> u64 {
+        let faults = self.deliveries.iter().map(Deliveries::faults);
+        faults.fold(0, u64::saturating_add)
+    }
+
+    pub fn index(&self) -> Option<&Index> {
+        self.dataset.as_ref()?.index.as_ref()
+    }
+
+    pub fn index_build_seconds(&self) -> Option<f64> {
+        self.index()?.build_seconds
+    }
+
+    pub fn index_bytes(&self) -> Option<f64> {
+        Some(self.index()?.memory_bytes? as f64)
+    }
+
+    pub fn fail(&mut self, cause: impl std::fmt::Display) {
+        self.status = Status::Failed;
+        self.failure = Some(cause.to_string());
+        // That verdict says that the server kept up with all that was asked of it.
+        if self.bottleneck.verdict == Limit::Rate {
+            self.bottleneck.verdict = Limit::Unknown;
+            self.bottleneck.message = "The run failed, so it shows no limit.".into();
+        }
+    }
+
+    /// Why the load failed, without the lines of a server's log that may follow. Those are shown once, as the run fails.
+    pub fn failure_in_brief(&self) -> Option<&str> {
+        let first_line = self.failure.as_ref()?.lines().next()?;
+        Some(first_line.trim_end_matches(LOG_FOLLOWS))
+    }
+
+    pub fn is_client_bound(&self) -> bool {
+        let mut codes = self.warnings.iter().map(|warning| warning.code);
+        self.bottleneck.verdict == Limit::Client || codes.any(|code| code == Code::ClientBound)
+    }
+
+    /// The measured time, in seconds from the timeline's start.
+    pub fn measured_span(&self) -> Option<Range<f64>> {
+        let start = self
+            .measured_from_seconds
+            .or(self.first_send_seconds)
+            .unwrap_or(0.0);
+        Some(start..start + self.seconds?)
+    }
+
+    /// Operations that failed, were lost or were unsent, and deliveries that are missing.
+    pub fn shortfall(&self) -> u64 {
+        self.ledger
+            .not_ok()
+            .saturating_add(self.missing_deliveries())
+    }
+
+    pub fn latencies(&self) -> Result<Latencies, String> {
+        Latencies::decode(&self.histogram, &self.latency_us)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Environment {
+    pub respbench: String,
+    pub hostname: String,
+    pub os: String,
+    pub cpu: Option<String>,
+    pub cores: u32,
+    /// The driver that ran: `uring` or `poll`, or a client library's runtime.
+    pub io: String,
+    pub threads: u32,
+    pub connections: u32,
+    /// Whether the server is on the generator's machine.
+    pub local_server: bool,
+    pub server: Option<ServerFacts>,
+    /// The server's clock less this machine's.
+    pub clock_offset_seconds: Option<f64>,
+    /// How long after `--start-at` the run began.
+    pub late_start_seconds: Option<f64>,
+    /// The client library's name, version and settings.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub library: BTreeMap<String, String>,
+    /// The longest time in which a generator thread did not run, though it had to.
+    pub longest_pause_seconds: Option<f64>,
+    /// About how long the median reply waited for the generator to see it. Null if the run or its turns were too short.
+    pub reply_wait_us: Option<f64>,
+    /// Whether respbench was built without optimisation, as by a plain `cargo run`.
+    pub unoptimised: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeResult {
+    pub address: String,
+    /// `primary` or `replica`, at the end of the run.
+    pub role: String,
+    pub ok: u64,
+    pub errors: u64,
+    pub lost: u64,
+    pub ops_per_second: Option<f64>,
+    pub latency_us: Summary,
+    pub histogram: String,
+    pub server: Option<ServerStats>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ErrorGroup {
+    /// The error's first word, such as `WRONGTYPE`; or `timeout`, `disconnect` or `verify`.
+    pub kind: ErrorKind,
+    pub count: u64,
+    pub sample: String,
+}
+
+/// One second of the run, by when operations ended. The last may be shorter.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Interval {
+    pub start_seconds: f64,
+    pub seconds: f64,
+    pub ok: u64,
+    pub errors: u64,
+    pub lost: u64,
+    pub unsent: u64,
+    pub hits: Option<u64>,
+    pub misses: Option<u64>,
+    pub ops_per_second: Option<f64>,
+    pub latency_us: Summary,
+    /// To two significant digits.
+    pub histogram: String,
+    /// Each operation's share, in a mix.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<IntervalCommand>,
+    pub server: Option<ServerSample>,
+    /// Operations that fell due in it, whenever they ended. In a closed loop, those that were sent.
+    pub due: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueInterval>,
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+    /// As the run's, without histograms.
+    #[serde(skip)]
+    pub clients: Vec<CommandResult>,
+}
+
+/// Works out the queues' depth at the end of each interval.
+pub fn add_depths(timeline: &mut [Interval]) {
+    let (mut enqueued, mut consumed) = (0u64, 0u64);
+    for queue in timeline.iter_mut().flat_map(|interval| &mut interval.queue) {
+        enqueued = enqueued.saturating_add(queue.enqueued);
+        consumed = consumed.saturating_add(queue.consumed);
+        queue.depth = enqueued.saturating_sub(consumed);
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct IntervalCommand {
+    pub name: String,
+    pub ok: u64,
+    pub latency_us: Summary,
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+}
+
+/// A time in which a node served nothing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Outage {
+    pub start_seconds: f64,
+    pub seconds: f64,
+    pub address: String,
+    pub cause: String,
+    /// False if it outlasted the run.
+    pub recovered: bool,
+    /// The server answered with errors such as READONLY. Only a drill without an audit has these, in whole quarters of a second.
+    pub refused: bool,
+    /// The server answered that it was loading its data, as it does after a restart.
+    pub loading: bool,
+}
+
+/// Joins outages of one node that overlap, as each thread or part sees its own.
+pub fn join_outages(mut outages: Vec<Outage>) -> Vec<Outage> {
+    outages.sort_by(|a, b| {
+        a.start_seconds
+            .total_cmp(&b.start_seconds)
+            .then_with(|| a.address.cmp(&b.address))
+    });
+    let mut joined: Vec<Outage> = Vec::new();
+    for outage in outages {
+        let end = |outage: &Outage| outage.start_seconds + outage.seconds;
+        let overlaps = |earlier: &&mut Outage| {
+            earlier.address == outage.address && end(earlier) >= outage.start_seconds
+        };
+        let Some(earlier) = joined.iter_mut().rev().find(overlaps) else {
+            joined.push(outage);
+            continue;
+        };
+        earlier.loading |= outage.loading;
+        if end(&outage) > end(earlier) {
+            earlier.seconds = end(&outage) - earlier.start_seconds;
+            earlier.recovered = outage.recovered;
+        }
+    }
+    joined
+}
+
+choices!(EventKind { Command = "command", Fault = "fault", NewPrimary = "new-primary", Restart = "restart" });
+
+impl EventKind {
+    /// Whether the event was seen to happen to a server, and was not sent or carried out.
+    pub fn is_observed(self) -> bool {
+        matches!(self, EventKind::NewPrimary | EventKind::Restart)
+    }
+}
+
+/// A command that `--at` sent, a fault, a change of primary, or a restart that respbench did not cause.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EventResult {
+    pub start_seconds: f64,
+    pub command: String,
+    pub ok: bool,
+    pub reply: String,
+    pub kind: EventKind,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Verification {
+    pub checked: u64,
+    pub failed: u64,
+}
+
+choices!(Limit { Unknown = "unknown", Client = "client", Server = "server", RoundTrip = "round-trip", Rate = "rate" });
+
+/// CPU figures are percentages of one core.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Bottleneck {
+    pub verdict: Limit,
+    pub message: String,
+    /// Of each generator thread.
+    pub client_cpu_percent: Vec<f64>,
+    /// The most that any of them was ready to run and had no core, as a percentage of the time.
+    pub client_starved_percent: Option<f64>,
+    /// Of the busiest thread of any node.
+    pub server_cpu_percent: Option<f64>,
+}
+
+/// How a run did against one requirement.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Gate {
+    pub requirement: String,
+    pub met: bool,
+    /// In microseconds, operations a second, a count or a share. Null if infinite or unknown.
+    pub value: Option<f64>,
+    /// The value in words.
+    pub measured: String,
+    /// In a run of several groups, the one that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
+impl Gate {
+    /// `p99<1ms`, or `p99<1ms in web`.
+    pub fn title(&self) -> String {
+        match &self.group {
+            Some(group) => format!("{} in {group}", self.requirement),
+            None => self.requirement.clone(),
+        }
+    }
+}
