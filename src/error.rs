@@ -21,6 +21,18 @@ pub enum Error {
     Interrupted,
 }
 
+/// Makes an [`Error::Usage`] from a format string.
+macro_rules! usage {
+    ($($message:tt)*) => { $crate::error::Error::Usage(format!($($message)*)) };
+}
+
+/// Makes an [`Error::Failed`] from a format string.
+macro_rules! failed {
+    ($($message:tt)*) => { $crate::error::Error::Failed(format!($($message)*)) };
+}
+
+pub(crate) use {failed, usage};
+
 impl Error {
     pub fn exit(&self) -> Exit {
         match self {

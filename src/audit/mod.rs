@@ -7,13 +7,13 @@ mod history;
 mod replicas;
 mod writer;
 
+use crate::error::{Result, failed};
 use std::sync::{Arc, Mutex};
 
 use counter::{CounterError, ShardCounter};
 use replicas::ReplicaStats;
 use writer::Writer;
 
-use crate::error::{Error, Result};
 use crate::plan::drill::Audit;
 use crate::plan::setting::AUDIT;
 use crate::plan::{Address, Layout, Span};
@@ -65,7 +65,7 @@ impl Auditor {
                 let wait = audit.wait.map_or(String::new(), |wait| format!(", and {wait} to succeed"));
                 let cause = failure.to_string();
                 let cause = cause.trim_end_matches('.');
-                Error::Failed(format!("{AUDIT} failed its trial write: {cause}; it needs to raise, read and delete {KEY_PREFIX}*{wait}"))
+                failed!("{AUDIT} failed its trial write: {cause}; it needs to raise, read and delete {KEY_PREFIX}*{wait}")
             })
         };
         let idle: Vec<_> = keys(servers)

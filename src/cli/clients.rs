@@ -1,12 +1,12 @@
 //! `respbench clients`: `run`, with a client library in the engine's place.
 
+use crate::error::{Exit, Result, usage};
 use clap::{ArgMatches, Command};
 
 use super::output::with_output_flags;
 use super::{parts, run};
 use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::settings::Heading;
-use crate::error::{Error, Exit, Result};
 use crate::plan::clients::Trace;
 use crate::report::Format;
 
@@ -73,9 +73,9 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
         .map(|format| format.name())
         .find(is_stdout)
     {
-        Some(format) if traces_to_stdout => Err(Error::Usage(format!(
+        Some(format) if traces_to_stdout => Err(usage!(
             "--trace stdout and --{format} - both want stdout; give --{format} a file"
-        ))),
+        )),
         _ => run::execute(name, matches),
     }
 }

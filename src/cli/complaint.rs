@@ -63,7 +63,7 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
                 .get_subcommands()
                 .map(clap::Command::get_name)
                 .collect();
-            names::unknown("command", &subcommand, &valid)
+            names::unknown("command", &subcommand, &valid).to_string()
         }
         ErrorKind::UnknownArgument if let Some(ours) = known_elsewhere(&flag) => {
             format!("there is no {flag} here; use {ours}")

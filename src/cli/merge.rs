@@ -1,5 +1,6 @@
 //! `respbench merge`: the parts of one run, from files or logs, as one result.
 
+use crate::error::{Exit, Result, usage};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,6 @@ use crate::analysis::gate::exit_for;
 use crate::analysis::merge::merge;
 use crate::cli::output;
 use crate::config::request::{annotated, with_annotation_flags};
-use crate::error::{Error, Exit, Result};
 use crate::launch::saved_parts;
 use crate::report::streams;
 use crate::results::{Code, Status};
@@ -50,9 +50,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         .collect();
     if paths.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(Error::Usage(
-                "name the parts' files, or pipe their logs in".into(),
-            ));
+            return Err(usage!("name the parts' files, or pipe their logs in"));
         }
         paths.push(Path::new("-"));
     }

@@ -12,6 +12,7 @@ pub mod run;
 pub mod serve;
 mod traffic;
 
+use crate::error::{Exit, Result, usage};
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::Path;
@@ -19,7 +20,6 @@ use std::path::Path;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::compat;
-use crate::error::{Error, Exit, Result};
 use crate::report::streams;
 
 type Family = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
@@ -113,9 +113,5 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
             .find(owns)
             .map(|(_, execute)| execute(name, matches))
     });
-    chosen.unwrap_or_else(|| {
-        Err(Error::Usage(
-            "name a command first; respbench --help lists them".into(),
-        ))
-    })
+    chosen.unwrap_or_else(|| Err(usage!("name a command first; respbench --help lists them")))
 }

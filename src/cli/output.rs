@@ -1,11 +1,11 @@
 //! The flags that say where results go.
 
+use crate::error::{Result, usage};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::config::settings::Heading;
-use crate::error::{Error, Result};
 use crate::experiment::Runner;
 use crate::plan::setting::REPLAY;
 use crate::report::Format;
@@ -67,10 +67,10 @@ pub fn protect_sources<'a>(
         .collect();
     for (format, path) in files(matches) {
         if format != Format::Json && real(&path).is_some_and(|real| sources.contains(&real)) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "--{format} would overwrite the result {}; give it another file",
                 path.display()
-            )));
+            ));
         }
     }
     Ok(())
@@ -109,10 +109,10 @@ pub fn runner(matches: &ArgMatches) -> Result<Runner> {
         path.canonicalize()
             .is_ok_and(|real| recordings.contains(&real))
     }) {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "--{format} would overwrite the recording {}; give it another file",
             path.display()
-        )));
+        ));
     }
     Runner::new(outputs(matches)?)
 }

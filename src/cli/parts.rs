@@ -1,9 +1,9 @@
 //! The flags for a run in parts.
 
+use crate::error::{Error, Result, usage};
 use clap::{Arg, ArgMatches, Command};
 
 use crate::config::settings::Heading;
-use crate::error::{Error, Result};
 use crate::launch::emit::{EmitOptions, Launcher};
 use crate::launch::prometheus;
 use crate::plan::{Part, units};
@@ -50,7 +50,7 @@ pub fn observer(matches: &ArgMatches) -> Result<Option<impl Observer + use<>>> {
 /// `None` without `--emit`.
 pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
     let value = |name: &str| matches.get_one::<String>(name).cloned();
-    let usage = |name: &'static str| move |cause| Error::Usage(format!("--{name}: {cause}"));
+    let usage = |name: &'static str| move |cause| usage!("--{name}: {cause}");
     let refuse = |message: &str| Err(Error::Usage(message.into()));
     let scheduler = value("emit")
         .map(|text| text.parse::<Launcher>())

@@ -1,5 +1,6 @@
 //! `respbench serve`: the embedded server alone.
 
+use crate::error::{Error, Exit, Result, failed, usage};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,7 +8,6 @@ use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 
-use crate::error::{Error, Exit, Result};
 use crate::plan::address::REDIS_PORT;
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::plan::{Address, Data, Embedded, units};
@@ -82,7 +82,7 @@ pub fn commands() -> Vec<Command> {
 fn value_size(text: &str) -> Result<u64> {
     let size = units::size(text).map_err(|cause| Error::Usage(cause.to_string()))?;
     if size > MAX_VALUE_BYTES {
-        return Err(Error::Usage("the limit is 512 MiB".into()));
+        return Err(usage!("the limit is 512 MiB"));
     }
     Ok(size)
 }
@@ -95,8 +95,8 @@ fn config(matches: &ArgMatches) -> Result<Config> {
         .unwrap_or_default();
     let size = matches.get_one::<u64>("value-size").copied();
     if size.is_some() && kind != Embedded::Null {
-        return Err(Error::Usage(
-            "--value-size applies only to 'serve null'; store returns what was written".into(),
+        return Err(usage!(
+            "--value-size applies only to 'serve null'; store returns what was written"
         ));
     }
     let address = match matches.get_one::<PathBuf>("socket") {
@@ -118,7 +118,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let config = config(matches)?;
     let kind = config.kind;
     let mut signals = Signals::new(crate::system::signals::stopping())
-        .map_err(|cause| Error::Failed(format!("cannot catch signals: {cause}")))?;
+        .map_err(|cause| failed!("cannot catch signals: {cause}"))?;
     // Raise the limit on open files. If that is refused, clients beyond the limit wait to be accepted.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(

@@ -1,11 +1,11 @@
 //! `respbench record` and `respbench learn`.
 
+use crate::error::{Exit, Result, failed, usage};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::config::request::{recorded_plan, with_recording_flags};
-use crate::error::{Error, Exit, Result};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::units::{self, grouped};
 use crate::report::figures::{self, plural};
@@ -127,12 +127,10 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
     }
     streams::err(&(lines.join("\n") + "\n"));
     match (summary.early_end, interrupt.signal()) {
-        (Some(cause), _) => Err(Error::Failed(format!(
-            "the recording ended early, since {cause}"
-        ))),
+        (Some(cause), _) => Err(failed!("the recording ended early, since {cause}")),
         (_, Some(signal)) => Ok(Exit::Signal(signal)),
-        _ if summary.commands == 0 => Err(Error::Failed(
-            "the server had no traffic; record while its clients are at work".into(),
+        _ if summary.commands == 0 => Err(failed!(
+            "the server had no traffic; record while its clients are at work"
         )),
         _ => Ok(Exit::Success),
     }
@@ -149,7 +147,7 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
         .get_one::<String>("requests")
         .map(|text| units::positive(text, MAX_REQUESTS))
         .transpose();
-    let most = most.map_err(|cause| Error::Usage(format!("--requests: {cause}")))?;
+    let most = most.map_err(|cause| usage!("--requests: {cause}"))?;
     let is_printed = output == Path::new("-");
     if !is_printed {
         check_writable(output)?;
@@ -157,10 +155,10 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             file.canonicalize()
                 .is_ok_and(|file| output.canonicalize().is_ok_and(|output| output == file))
         }) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{} is the recording; save the scenario under another name",
                 output.display()
-            )));
+            ));
         }
     }
     let learnt = learn::learn(files, most.unwrap_or(learn::USUAL_OPERATIONS))?;

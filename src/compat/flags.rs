@@ -1,11 +1,11 @@
 //! The flags that respbench adds to every dialect, and helpers for a dialect's own.
 
+use crate::error::{Exit, Result, usage};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use crate::config::scenario;
 use crate::engine;
-use crate::error::{Exit, Result};
 use crate::plan::{Plan, Span};
 use crate::report::streams::{err, print};
 use crate::report::{self, Format};
@@ -51,14 +51,14 @@ pub struct Own {
 }
 
 impl Own {
-    pub fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    pub fn set(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--json" => self.outputs.push((Format::Json, value.into())),
             "--html" => self.outputs.push((Format::Html, value.into())),
             "--print-plan" => self.print_plan = true,
             "--advice" => self.wants_advice = true,
             "--timeout" => self.timeout = Some(value.parse()?),
-            _ => return Err("this flag is not supported".into()),
+            _ => return Err(usage!("this flag is not supported")),
         }
         Ok(())
     }

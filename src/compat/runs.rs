@@ -1,11 +1,11 @@
 //! The runs that a dialect has made: its exit code so far, and the warnings already given.
 
+use crate::error::{Error, Exit, Result};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::flags::Own;
 use crate::analysis::gate;
-use crate::error::{Exit, Result};
 use crate::experiment::{Executor, Runner};
 use crate::plan::Plan;
 use crate::report::output::Outputs;
@@ -56,7 +56,7 @@ impl Runs {
     }
 
     /// Records a run that could not start.
-    pub fn fail(&mut self, plan: &Plan, cause: String) {
+    pub fn fail(&mut self, plan: &Plan, cause: Error) {
         let mut run = Run::of(plan);
         run.total.fail(cause);
         self.add(&run);

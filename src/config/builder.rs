@@ -1,5 +1,6 @@
 //! A plan in the making: settings are applied to a [`PlanBuilder`], and finishing it fills in what follows from them.
 
+use crate::error::{Result, usage};
 use crate::plan::{
     Arrivals, Clients, Data, Group, Preparations, Prepare, Profile, Rate, Schedule, Source,
     Subscribers, Templates,
@@ -79,7 +80,7 @@ pub(super) struct Lua {
 }
 
 impl Lua {
-    pub fn step(&self) -> Result<Step, String> {
+    pub fn step(&self) -> Result<Step> {
         let step = Step::lua(&self.source, &self.keys, &self.arguments);
         check_template(&step.send)?;
         Ok(step)
@@ -87,21 +88,21 @@ impl Lua {
 }
 
 /// Reads a command or a sequence as a user typed it.
-pub(super) fn parse_command(text: &str) -> Result<Operation, String> {
+pub(super) fn parse_command(text: &str) -> Result<Operation> {
     let operation = Operation::parse(text)?;
     check_template(text)?;
     Ok(operation)
 }
 
-fn check_template(text: &str) -> Result<(), String> {
+fn check_template(text: &str) -> Result<()> {
     refuse_hidden(text)?;
     if text.contains('\u{a0}') {
-        return Err(
-            "the command holds a no-break space, which separates no words; type it again".into(),
-        );
+        return Err(usage!(
+            "the command holds a no-break space, which separates no words; type it again"
+        ));
     }
     match line::mistyped_placeholder(text) {
-        Some((typed, meant)) => Err(format!(
+        Some((typed, meant)) => Err(usage!(
             "'{typed}' is no placeholder; did you mean '{meant}'? To send it as it is, write \"\\x5f{}\"",
             &typed[1..]
         )),
@@ -110,12 +111,12 @@ fn check_template(text: &str) -> Result<(), String> {
 }
 
 /// A printed plan has its passwords taken out, and must not be run with the stand-in.
-pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
+pub(super) fn refuse_hidden(text: &str) -> Result<()> {
     if text
         .split([' ', '\t', '\n', '=', '\''])
         .any(|word| word == HIDDEN)
     {
-        return Err(format!(
+        return Err(usage!(
             "{HIDDEN} stands for a password that was left out; put the password back"
         ));
     }
@@ -123,22 +124,22 @@ pub(super) fn refuse_hidden(text: &str) -> Result<(), String> {
 }
 
 impl PlanBuilder {
-    pub(super) fn add(&mut self, operation: Operation) -> Result<(), String> {
+    pub(super) fn add(&mut self, operation: Operation) -> Result<()> {
         self.script = None;
         self.templates.operations.push(operation);
         Ok(())
     }
 
-    pub(super) fn last_operation(&mut self) -> Result<&mut Operation, String> {
+    pub(super) fn last_operation(&mut self) -> Result<&mut Operation> {
         let last = self.templates.operations.last_mut();
-        last.ok_or_else(|| "this must follow the --command or --script that it describes".into())
+        last.ok_or_else(|| usage!("this must follow the --command or --script that it describes"))
     }
 
-    pub(super) fn edit_script(&mut self, edit: impl FnOnce(&mut Lua)) -> Result<(), String> {
+    pub(super) fn edit_script(&mut self, edit: impl FnOnce(&mut Lua)) -> Result<()> {
         let lua = self
             .script
             .as_mut()
-            .ok_or("this must follow the --script that it belongs to")?;
+            .ok_or_else(|| usage!("this must follow the --script that it belongs to"))?;
         edit(lua);
         let step = lua.step()?;
         self.last_operation()?.steps = vec![step];
@@ -154,7 +155,7 @@ impl PlanBuilder {
     }
 
     /// Settles the target. It comes before all else that follows from the settings.
-    pub(super) fn resolve_target(&mut self) -> Result<(), String> {
+    pub(super) fn resolve_target(&mut self) -> Result<()> {
         self.resolve_server_settings()?;
         self.resolve_address()?;
         self.resolve_layout()?;
@@ -188,13 +189,13 @@ impl PlanBuilder {
     }
 
     /// One plan for each built-in test, and then one for the mix of commands.
-    pub(super) fn finish(mut self) -> Result<Vec<Plan>, String> {
+    pub(super) fn finish(mut self) -> Result<Vec<Plan>> {
         if self.arrivals != Arrivals::Constant && self.rate.is_none() {
             return Err(match self.group.schedule {
                 Schedule::Recorded { .. } => {
-                    format!("{ARRIVALS} needs a {RATE}, which replaces the recorded times")
+                    usage!("{ARRIVALS} needs a {RATE}, which replaces the recorded times")
                 }
-                _ => format!("{ARRIVALS} needs a {RATE}"),
+                _ => usage!("{ARRIVALS} needs a {RATE}"),
             });
         }
         self.settle();
@@ -264,15 +265,15 @@ impl PlanBuilder {
         sources
     }
 
-    fn resolve_server_settings(&mut self) -> Result<(), String> {
+    fn resolve_server_settings(&mut self) -> Result<()> {
         for (name, value) in take(&mut self.server_settings) {
             let Some(spawn) = &mut self.plan.target.spawn else {
-                return Err(format!(
+                return Err(usage!(
                     "only a server that respbench starts is given settings; server.{name} needs {SPAWN}"
                 ));
             };
             spawn.command = spawn::with_setting(&spawn.command, &name, &value)
-                .map_err(|cause| format!("server.{name}: {cause}"))?;
+                .map_err(|cause| usage!("server.{name}: {cause}"))?;
             // Whoever varies a cache's size or policy means it to evict and to miss.
             if spawn::shapes_cache(&name) {
                 for code in [Code::Evictions, Code::HighMissRate].map(|code| code.name().to_owned())
@@ -286,7 +287,7 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn resolve_address(&mut self) -> Result<(), String> {
+    fn resolve_address(&mut self) -> Result<()> {
         let target = &self.plan.target;
         let by_network = [URI, HOST, PORT].into_iter().find(|&id| self.has(id));
         let ways = [
@@ -297,7 +298,7 @@ impl PlanBuilder {
             self.has(SPAWN).then_some(SPAWN),
         ];
         if let [first, second, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
-            return Err(format!(
+            return Err(usage!(
                 "{first} and {second} each say which server to load; keep one"
             ));
         }
@@ -314,9 +315,9 @@ impl PlanBuilder {
             }
             _ if target.spawn.is_some() => return Ok(()),
             (None, Address::Unix(_)) if self.host.is_some() || self.port.is_some() => {
-                return Err(
-                    "a Unix socket has no host or port; leave out --host and --port".into(),
-                );
+                return Err(usage!(
+                    "a Unix socket has no host or port; leave out --host and --port"
+                ));
             }
             (Some(path), _) | (None, Address::Unix(path)) => vec![Address::Unix(path)],
             (None, Address::Tcp { host, .. }) => {
@@ -327,7 +328,7 @@ impl PlanBuilder {
         Ok(())
     }
 
-    fn resolve_protocol(&mut self) -> Result<(), String> {
+    fn resolve_protocol(&mut self) -> Result<()> {
         let target = &mut self.plan.target;
         let access = |uri: &Uri| Uri {
             address: Address::default(),
@@ -336,9 +337,9 @@ impl PlanBuilder {
         };
         if let Some(first) = self.shards.first() {
             if self.shards.iter().any(|uri| access(uri) != access(first)) {
-                return Err(
-                    "every --shard must have the same scheme, user, password and database".into(),
-                );
+                return Err(usage!(
+                    "every --shard must have the same scheme, user, password and database"
+                ));
             }
             target.adopt(first);
         }
@@ -352,13 +353,15 @@ impl PlanBuilder {
         if target.protocol == Protocol::Memcache
             && self.protocol.is_some_and(|asked| asked != target.protocol)
         {
-            return Err("memcached does not speak RESP; leave out --resp3 and --protocol".into());
+            return Err(usage!(
+                "memcached does not speak RESP; leave out --resp3 and --protocol"
+            ));
         }
         target.protocol = self.protocol.unwrap_or(target.protocol);
         Ok(())
     }
 
-    fn resolve_layout(&mut self) -> Result<(), String> {
+    fn resolve_layout(&mut self) -> Result<()> {
         let (has_node_count, has_replica_count) = (self.has(SPAWN_NODES), self.has(SPAWN_REPLICAS));
         let target = &mut self.plan.target;
         if let Some(spawn) = &mut target.spawn {
@@ -383,9 +386,9 @@ impl PlanBuilder {
             (true, None, false) => Layout::Cluster,
             (false, Some(name), false) => Layout::Sentinel(name),
             _ => {
-                return Err(
-                    "--cluster, --sentinel and --shard are different layouts; keep one".into(),
-                );
+                return Err(usage!(
+                    "--cluster, --sentinel and --shard are different layouts; keep one"
+                ));
             }
         };
         Ok(())
@@ -424,13 +427,13 @@ pub fn adopt_environment(target: &mut Target) {
     }
 }
 
-fn check_unasked_prefill(data: &Data) -> Result<(), String> {
+fn check_unasked_prefill(data: &Data) -> Result<()> {
     let count = data.keys.count;
     let bytes = count.saturating_mul(data.sizes.mean() + KEY_OVERHEAD_BYTES);
     if bytes <= UNASKED_PREFILL_BYTES {
         return Ok(());
     }
-    Err(format!(
+    Err(usage!(
         "the default GET would first store {} keys, about {} GiB; lower --keyspace, choose --tests, \
          or add --prefill to go ahead",
         grouped(count),

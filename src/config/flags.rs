@@ -1,12 +1,12 @@
 //! The settings as flags: declaring them, and reading what was typed.
 
+use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::settings::{self, Arity, Heading, SettingValue, ValueType};
-use crate::error::{Error, Result};
 use crate::plan::line;
 use crate::plan::setting::*;
 
@@ -120,29 +120,27 @@ pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
             _ => false,
         };
         if is_flag {
-            return Err(Error::Usage(format!(
-                "{id} needs a value, but another flag follows it"
-            )));
+            return Err(usage!("{id} needs a value, but another flag follows it"));
         }
         if matches!(id, COMMAND | SCRIPT_KEY | SCRIPT_ARG)
             && line::mistyped_placeholder(value).is_none()
             && let Some(typed) = line::unknown_placeholder(value)
         {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{id}: '{typed}' is no placeholder, so every operation would send that same text. Use one such as \
                  __key__, __rand_int__ or __data__; or to send it as it is, write \"\\x5f{}\"",
                 &typed[1..]
-            )));
+            ));
         }
         match &mut described {
             _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),
             _ if setting.arity != Arity::Modifier || matches!(id, SCRIPT_KEY | SCRIPT_ARG) => {}
             Some(seen) if !seen.contains(&id) => seen.push(id),
             _ => {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "each {id} follows the command that it describes, as in \
                      --command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --weight 1"
-                )));
+                ));
             }
         }
     }
@@ -150,8 +148,8 @@ pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
 }
 
 /// Reads flags that were given as one text, as a side's or a group's are.
-pub(super) fn parse_text(flags: &str) -> Result<ArgMatches, String> {
-    let words = shlex::split(flags).ok_or("a quote is not closed")?;
+pub(super) fn parse_text(flags: &str) -> Result<ArgMatches> {
+    let words = shlex::split(flags).ok_or_else(|| usage!("a quote is not closed"))?;
     let command = Command::new("flags")
         .no_binary_name(true)
         .disable_help_flag(true);
@@ -166,7 +164,7 @@ pub(super) fn parse_text(flags: &str) -> Result<ArgMatches, String> {
             .filter(|name| name.starts_with('-'));
         let guess = text(ContextKind::SuggestedArg)
             .map_or(String::new(), |flag| format!("; did you mean {flag}"));
-        format!(
+        usage!(
             "cannot read {} ({}{guess})",
             name.unwrap_or("a word"),
             cause.kind()

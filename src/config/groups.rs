@@ -1,5 +1,6 @@
 //! Named groups: which settings each has, and the plan that they make together.
 
+use crate::error::{Result, usage};
 use crate::plan::load::MAX_GROUPS;
 use crate::plan::{Group, GroupPlan};
 use std::path::PathBuf;
@@ -10,7 +11,6 @@ use super::layers::{self, Entry, Value};
 use super::scenario::Scenario;
 use super::settings::SettingValue;
 use crate::engine;
-use crate::error::{Error, Result};
 use crate::experiment::sides::numbered_apart;
 use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
@@ -46,7 +46,7 @@ pub struct GroupEntries {
 }
 
 fn refuse<T>(origin: &str, cause: impl std::fmt::Display) -> Result<T> {
-    Err(Error::Usage(format!("{origin}: {cause}")))
+    Err(usage!("{origin}: {cause}"))
 }
 
 fn is_same(a: &str, b: &str) -> bool {
@@ -104,27 +104,24 @@ pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<GroupEntries>> {
         let place = find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
         groups[place].is_left_out = true;
         if groups.iter().all(|group| group.is_left_out) {
-            return Err(Error::Usage(format!("{WITHOUT} leaves no group; keep one")));
+            return Err(usage!("{WITHOUT} leaves no group; keep one"));
         }
     }
     Ok(groups)
 }
 
 /// Reads `GROUP.OPTION=VALUE`.
-pub fn split_setting(text: &str) -> Result<(&str, SettingValue), String> {
+pub fn split_setting(text: &str) -> Result<(&str, SettingValue)> {
     let parts = text
         .split_once('=')
         .and_then(|(name, value)| Some((name.rsplit_once('.')?, value)));
     let ((group, option), value) =
-        parts.ok_or("write a group, an option and its value, as in web.rate=5k")?;
-    Ok((
-        group,
-        SettingValue::new(option, value).map_err(|cause| cause.to_string())?,
-    ))
+        parts.ok_or_else(|| usage!("write a group, an option and its value, as in web.rate=5k"))?;
+    Ok((group, SettingValue::new(option, value)?))
 }
 
 /// The place of the group with this name, or this number from 1.
-fn find(groups: &[GroupEntries], typed: &str) -> Result<usize, String> {
+fn find(groups: &[GroupEntries], typed: &str) -> Result<usize> {
     let named = groups.iter().position(|group| {
         group
             .name
@@ -142,7 +139,7 @@ fn find(groups: &[GroupEntries], typed: &str) -> Result<usize, String> {
             .filter_map(|group| group.name.as_deref())
             .collect::<Vec<_>>()[..]
         {
-            [] => format!("no group is called '{typed}'; give one that {NAME}"),
+            [] => usage!("no group is called '{typed}'; give one that {NAME}"),
             ref valid => names::unknown("group", typed, valid),
         }
     })
@@ -295,7 +292,7 @@ fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
 pub fn plan(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Result<Plan> {
     let mut builder = layers::applied(outer)?;
     check_used(outer, groups, varied)?;
-    builder.resolve_target().map_err(Error::Usage)?;
+    builder.resolve_target()?;
     builder.settle();
     builder.group.data.seed = builder.seed();
     let PlanBuilder {
@@ -381,10 +378,10 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement]) -> Result<()> {
         }
         if !is_judged {
             return Err(refusal.unwrap_or_else(|| {
-                Error::Usage(format!(
+                usage!(
                     "{REQUIRE} '{limit}' would hold for no group, as each has its own limit on that figure; leave it \
                      out, or change the limit in a group"
-                ))
+                )
             }));
         }
     }

@@ -1,6 +1,7 @@
 //! What follows from some settings for others: the commands of a queue or of subscribers, and a profile's length.
 
 use super::builder::PlanBuilder;
+use crate::error::{Result, usage};
 use crate::plan::line::{self, Piece};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
@@ -21,7 +22,7 @@ const TIMED_PIPELINE: u32 = 1000;
 const TIME_TO_RECOVER: Span = Span::seconds(4);
 
 /// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
-pub fn add_commands(builder: &mut PlanBuilder) -> Result<(), String> {
+pub fn add_commands(builder: &mut PlanBuilder) -> Result<()> {
     builder.group.schedule = builder.schedule();
     add_queue(builder)?;
     add_publishing(builder)?;
@@ -43,17 +44,17 @@ fn has_no_commands(builder: &PlanBuilder) -> bool {
     builder.tests.is_empty() && builder.templates.operations.is_empty()
 }
 
-fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
+fn add_queue(builder: &mut PlanBuilder) -> Result<()> {
     let Some(kind) = builder.queue_kind else {
         if builder.consumers.is_some() || builder.work.is_some() {
-            return Err(format!(
+            return Err(usage!(
                 "{CONSUMERS} and {WORK} go with a queue; add {QUEUE} list or {QUEUE} stream"
             ));
         }
         return Ok(());
     };
     if !has_no_commands(builder) || builder.subscribers.count > 0 || builder.has(LISTEN) {
-        return Err(format!(
+        return Err(usage!(
             "{QUEUE} brings its own commands; to send others beside them, give each load a {GROUP}"
         ));
     }
@@ -87,11 +88,11 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<(), String> {
 }
 
 /// Reads the recording through, for its rate and its clients.
-fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
+fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
     let mut replay = std::mem::take(&mut builder.replay);
     if replay.files.is_empty() {
         if builder.has(SPEED) || builder.has(LOOP) || replay.sends_all {
-            return Err(format!(
+            return Err(usage!(
                 "{SPEED}, {LOOP} and {REPLAY_ALL} go with a recording; add {REPLAY} FILE"
             ));
         }
@@ -99,11 +100,11 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
     }
     let has_rate = builder.rate.is_some();
     if !has_no_commands(builder) {
-        return Err(format!(
+        return Err(usage!(
             "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}"
         ));
     } else if has_rate && builder.has(SPEED) {
-        return Err(format!(
+        return Err(usage!(
             "{RATE} replaces the recorded times, which {SPEED} scales; keep one"
         ));
     }
@@ -130,12 +131,11 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
         .group
         .prepare
         .add(Prepare::Functions(builder.functions.clone()));
-    let survey = Survey::for_group(&GroupPlan::new(&builder.plan, &builder.group), &replay);
-    let survey = survey.map_err(|cause| cause.to_string())?;
+    let survey = Survey::for_group(&GroupPlan::new(&builder.plan, &builder.group), &replay)?;
     builder.group.source = Source::Recording(replay);
     if survey.length.is_none() && speed.is_some() {
         if builder.has(SPEED) {
-            return Err(format!(
+            return Err(usage!(
                 "the recording has no times to scale; give {SPEED} max, or a {RATE}"
             ));
         }
@@ -169,7 +169,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<(), String> {
     Ok(())
 }
 
-fn add_publishing(builder: &mut PlanBuilder) -> Result<(), String> {
+fn add_publishing(builder: &mut PlanBuilder) -> Result<()> {
     let has_subscribers = builder.has(SUBSCRIBERS) || builder.has(LISTEN);
     let needs_commands = has_subscribers && has_no_commands(builder);
     let mut subscribers = std::mem::take(&mut builder.subscribers);
@@ -181,12 +181,12 @@ fn add_publishing(builder: &mut PlanBuilder) -> Result<(), String> {
         subscribers.listen = Listen::Sharded;
     }
     if !builder.channels.is_empty() && !needs_commands {
-        return Err(format!(
+        return Err(usage!(
             "{CHANNEL} goes with {SUBSCRIBERS}, in place of {TESTS} or {COMMAND}"
         ));
     }
     if !subscribers.patterns.is_empty() && !has_subscribers {
-        return Err(format!("{PATTERN} goes with {SUBSCRIBERS}"));
+        return Err(usage!("{PATTERN} goes with {SUBSCRIBERS}"));
     }
     if subscribers.count > 0 {
         builder.group.receivers = Some(Receivers::Subscribers(subscribers.clone()));
@@ -194,7 +194,7 @@ fn add_publishing(builder: &mut PlanBuilder) -> Result<(), String> {
 
     if subscribers.listen == Listen::Invalidations {
         if !needs_commands || !builder.channels.is_empty() {
-            return Err(format!(
+            return Err(usage!(
                 "{LISTEN} invalidations brings its own writes; to send others beside them, give each load a {GROUP}"
             ));
         }
@@ -224,7 +224,7 @@ fn add_publishing(builder: &mut PlanBuilder) -> Result<(), String> {
 
 /// An invalidation holds only a key, so the key holds the time. Within one transaction, writing and
 /// deleting it make one invalidation and leave nothing behind.
-fn invalidating(prefix: &str) -> Result<Operation, String> {
+fn invalidating(prefix: &str) -> Result<Operation> {
     let mut key = vec![Piece::Text(prefix.into())];
     key.extend(line::words("{__id__}:__timestamp__")?.remove(0));
     let key = line::write_word(&key);
@@ -235,7 +235,7 @@ fn invalidating(prefix: &str) -> Result<Operation, String> {
 }
 
 /// Settles how long the run and its stages last. `usual` is for a run that does not say.
-pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<(), String> {
+pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()> {
     let has_timeout = builder.has(TIMEOUT);
     let Plan { drill, target, .. } = &builder.plan;
     let load = &mut builder.group.load;
@@ -276,13 +276,13 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
         let Some(profile) = profile else { continue };
         let is_known = !is_open_ended || profile.stages().len() == 1;
         *profile = profile.fitted_to(duration).filter(|_| is_known).ok_or_else(|| {
-            format!("the last stage of {setting} has no time; add one, as in 'for 10s', or a {DURATION} that reaches past the others")
+            usage!("the last stage of {setting} has no time; add one, as in 'for 10s', or a {DURATION} that reaches past the others")
         })?;
     }
     if let Some(profile) = &builder.rate_profile {
         let mean = profile.count_until(duration) / duration.as_seconds();
         if mean == 0.0 {
-            return Err(format!(
+            return Err(usage!(
                 "{RATE} is 0 until {DURATION} is over; let the run last longer"
             ));
         }

@@ -4,7 +4,7 @@ use super::builder::PlanBuilder;
 use super::implied;
 use super::settings::{Setting, SettingValue, ValueType};
 use super::text::looks_like_uri;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan, Span};
 
@@ -99,12 +99,11 @@ impl Entry {
             }
         };
         builder.given.push(self.setting.id);
-        outcome
-            .map_err(|cause| Error::Usage(format!("{}: {}", self.origin, self.without_uri(cause))))
+        outcome.map_err(|cause| usage!("{}: {}", self.origin, self.without_uri(cause)))
     }
 
     /// Most errors quote the value, which must not happen to a URI given to the wrong flag.
-    fn without_uri(&self, cause: String) -> String {
+    fn without_uri(&self, cause: Error) -> Error {
         let never_quotes = matches!(
             self.setting.value_type,
             ValueType::Uri | ValueType::Host | ValueType::Command | ValueType::TimedCommand
@@ -112,7 +111,7 @@ impl Entry {
             || self.setting.is_path();
         match &self.value {
             Value::Text(text) if looks_like_uri(text) && !never_quotes => {
-                format!(
+                usage!(
                     "the value is not a valid {}; a server's URI goes with --uri",
                     self.setting.value_type.placeholder()
                 )
@@ -142,16 +141,16 @@ pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a 
 }
 
 pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
-    finish(applied(entries)?, None).map_err(Error::Usage)
+    finish(applied(entries)?, None)
 }
 
 pub fn applied(entries: &[&Entry]) -> Result<PlanBuilder> {
     for (id, several) in [(URI, SHARD), (SPAWN, SPAWN_NODES)] {
         if entries.iter().filter(|entry| entry.is(id)).count() > 1 {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{id} is given more than once; to set servers against each other use respbench compare, \
                  and to spread keys over them use {several}"
-            )));
+            ));
         }
     }
     let mut builder = PlanBuilder::default();
@@ -162,7 +161,7 @@ pub fn applied(entries: &[&Entry]) -> Result<PlanBuilder> {
 }
 
 /// `usual_duration` is for runs that say nothing of their length.
-pub fn finish(mut builder: PlanBuilder, usual_duration: Option<Span>) -> Result<Vec<Plan>, String> {
+pub fn finish(mut builder: PlanBuilder, usual_duration: Option<Span>) -> Result<Vec<Plan>> {
     builder.resolve_target()?;
     super::settings::clients::fill_in(&mut builder)?;
     implied::fit_profiles(&mut builder, usual_duration)?;

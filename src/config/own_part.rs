@@ -1,16 +1,17 @@
 //! Reads `--part`, which a scheduler's environment may fill in.
 
+use crate::error::{Result, usage};
 use crate::plan::{Part, names, units};
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub fn parse(text: &str) -> Result<Option<Part>, String> {
+pub fn parse(text: &str) -> Result<Option<Part>> {
     parse_with(text, &|name| {
         std::env::var(name).ok().filter(|value| !value.is_empty())
     })
 }
 
-fn parse_with(text: &str, variables: Variables) -> Result<Option<Part>, String> {
+fn parse_with(text: &str, variables: Variables) -> Result<Option<Part>> {
     let (number, of) = text
         .split_once('/')
         .map_or((text, None), |(number, of)| (number, Some(of)));
@@ -21,26 +22,28 @@ fn parse_with(text: &str, variables: Variables) -> Result<Option<Part>, String> 
     }
 }
 
-fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part, String> {
+fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part> {
     let (index, count) = place(variables)?;
     let count = match (typed_count, count) {
         (Some(typed), Some(count)) if typed != count => {
-            return Err(format!(
+            return Err(usage!(
                 "the scheduler started {count} parts, not {typed}; write --part auto"
             ));
         }
-        _ => typed_count.or(count).ok_or(
-            "the scheduler does not say how many parts there are; write --part auto/8 for eight",
-        )?,
+        _ => typed_count.or(count).ok_or_else(|| {
+            usage!(
+                "the scheduler does not say how many parts there are; write --part auto/8 for eight"
+            )
+        })?,
     };
     format!("{}/{count}", index.saturating_add(1)).parse()
 }
 
 /// This process's index from 0, and how many there are if the scheduler says.
-fn place(variables: Variables) -> Result<(u64, Option<u64>), String> {
+fn place(variables: Variables) -> Result<(u64, Option<u64>)> {
     let number = |name: &str| {
         let parse =
-            |text: String| units::count(&text).map_err(|cause| format!("in {name}, {cause}"));
+            |text: String| units::count(&text).map_err(|cause| usage!("in {name}, {cause}"));
         variables(name).map(parse).transpose()
     };
     if let Some(index) = number("JOB_COMPLETION_INDEX")? {
@@ -58,9 +61,10 @@ fn place(variables: Variables) -> Result<(u64, Option<u64>), String> {
     }
     match number("SLURM_PROCID")? {
         Some(index) => Ok((index, tasks)),
-        None => Err("auto needs JOB_COMPLETION_INDEX from a Kubernetes Indexed Job, or SLURM_PROCID or \
+        None => Err(usage!(
+            "auto needs JOB_COMPLETION_INDEX from a Kubernetes Indexed Job, or SLURM_PROCID or \
                      SLURM_ARRAY_TASK_ID from Slurm, and none is set; elsewhere write the part, as in 2/8"
-            .into()),
+        )),
     }
 }
 
@@ -68,7 +72,7 @@ fn place(variables: Variables) -> Result<(u64, Option<u64>), String> {
 mod tests {
     use super::*;
 
-    fn part(text: &str, environment: &str) -> Result<String, String> {
+    fn part(text: &str, environment: &str) -> Result<String> {
         let pairs = || {
             environment
                 .split(' ')
@@ -130,7 +134,10 @@ mod tests {
             ("0/2", "", "from 1/2"),
         ] {
             assert!(
-                part(text, environment).unwrap_err().contains(advice),
+                part(text, environment)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(advice),
                 "{text} {environment}"
             );
         }

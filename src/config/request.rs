@@ -1,5 +1,6 @@
 //! What the user asked for with flags and scenario files, and the plans that follow from it.
 
+use crate::error::{Error, Result, usage};
 use crate::plan::Prepare;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,7 +13,6 @@ use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
 use super::{groups, layers, settings, suite};
 use crate::engine;
-use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{Plan, Protocol, units};
 use crate::results::ResultFile;
@@ -90,8 +90,8 @@ pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
     let plan = layers::plans(&entries.iter().collect::<Vec<_>>())?.remove(0);
     plan.validate()?;
     match plan.target.protocol {
-        Protocol::Memcache => Err(Error::Usage(
-            "memcached has no MONITOR; replay a trace of it instead".into(),
+        Protocol::Memcache => Err(usage!(
+            "memcached has no MONITOR; replay a trace of it instead"
         )),
         _ => Ok(plan),
     }
@@ -170,19 +170,19 @@ impl Request {
             .iter()
             .any(|plan| plan.specification.is_some() != plans[0].specification.is_some())
         {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "a {SUITE} runs on its own; leave out the other files or phases"
-            )));
+            ));
         }
         // A scenario without any of them would run the default tests.
         if self.print_plan
             && let Some(reasons) = plans.iter().map(Plan::obstacle).collect::<Option<Vec<_>>>()
             && let Some(reason) = reasons.first()
         {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "no specification can run; for {}, {reason}",
                 plans[0].name
-            )));
+            ));
         }
         self.check_data_is_used(&plans, overrides)?;
         engine::place_keys_alike(&mut plans);
@@ -220,9 +220,9 @@ impl Request {
             if typed.map_or(self.mentions(id), |given| !is_unset(given))
                 && groups.all(|group| (settings::by_id(id).show)(&group).is_empty())
             {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "{id} is for {users}, and nothing here uses it; add one, or leave it out"
-                )));
+                ));
             }
         }
         Ok(())
@@ -253,8 +253,8 @@ impl Request {
         let plans = self.plans_for(overrides, true)?;
         for plan in &plans {
             if plan.is_idle() || plan.start_at.is_some() {
-                return Err(Error::Usage(
-                    "--idle and --start-at are for a single run; use respbench run".into(),
+                return Err(usage!(
+                    "--idle and --start-at are for a single run; use respbench run"
                 ));
             }
             engine::check(plan)?;
@@ -270,10 +270,10 @@ impl Request {
             return Ok(first);
         };
         if !self.files.is_empty() || self.has(TESTS) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "this takes one test at a time, not {}; name one with --tests, or mix them with --command",
                 plans.len() + 2
-            )));
+            ));
         }
         last.prepare.set(Prepare::Flush, first.flushes());
         last.outer_setup()
@@ -318,9 +318,9 @@ impl Request {
                 )?);
                 continue;
             }
-            let at_phase = |cause: String| match &phase.origin {
-                Some(origin) => Error::Usage(format!("{origin}: {cause}")),
-                None => Error::Usage(cause),
+            let at_phase = |cause: Error| match &phase.origin {
+                Some(origin) => usage!("{origin}: {cause}"),
+                None => cause,
             };
             let mut checked = if groups.is_empty() {
                 layers::finish(layers::applied(&entries)?, None).map_err(at_phase)?
@@ -335,10 +335,7 @@ impl Request {
                     .for_each(|plan| plan.shift_seeds(plans.len() as u64));
             }
             for plan in &checked {
-                self.check(plan).map_err(|cause| match &phase.origin {
-                    Some(origin) => Error::Usage(format!("{origin}: {cause}")),
-                    None => cause,
-                })?;
+                self.check(plan).map_err(at_phase)?;
             }
             plans.extend(checked);
         }
@@ -367,11 +364,11 @@ impl Request {
             .iter()
             .find(|entry| (entry.is(SPAWN) || entry.is(SERVER_SETTING)) && !is_typed(entry))
         {
-            Some(entry) if !is_allowed => Err(Error::Usage(format!(
+            Some(entry) if !is_allowed => Err(usage!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
                  or name a server with --uri",
                 entry.origin
-            ))),
+            )),
             _ => Ok(()),
         }
     }

@@ -1,5 +1,6 @@
 //! Works out what the sides of a comparison are.
 
+use crate::error::{Error, Result, usage};
 use crate::plan::Prepare;
 use std::path::PathBuf;
 
@@ -8,7 +9,6 @@ use super::flags;
 use super::request::Request;
 use super::settings::{Arity, SettingValue};
 use super::vary::{self, OptionName, Varied};
-use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::numbered_apart;
@@ -62,9 +62,9 @@ impl Variant {
 
     fn parse(flags: &str) -> Result<Variant> {
         let matches = flags::parse_text(flags).map_err(|cause| {
-            Error::Usage(format!(
+            usage!(
                 "--side: {cause}; it takes target, load and workload flags, as in --side '-P 16'"
-            ))
+            )
         })?;
         let Request {
             files,

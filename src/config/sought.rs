@@ -3,7 +3,7 @@
 use super::request::Request;
 use super::settings::{SettingValue, ValueType};
 use super::vary::{self, OptionName, Varied};
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
 use crate::plan::Schedule;
@@ -23,14 +23,14 @@ pub struct Range {
 }
 
 impl Range {
-    pub fn parse(text: &str) -> Result<Range, String> {
+    pub fn parse(text: &str) -> Result<Range> {
         const FORM: &str = "write an option and its range, as in server.maxmemory=8mb..1gb";
-        let (name, range) = text.split_once('=').ok_or(FORM)?;
+        let (name, range) = text.split_once('=').ok_or_else(|| usage!("{FORM}"))?;
         let option = OptionName::parse(name)?;
         if option.is_secret() || option.setting.is_switch() {
-            return Err(format!("{option} takes no number; {FORM}"));
+            return Err(usage!("{option} takes no number; {FORM}"));
         }
-        let (low, high) = range.split_once("..").ok_or(FORM)?;
+        let (low, high) = range.split_once("..").ok_or_else(|| usage!("{FORM}"))?;
         let is_memory = option.server_setting.as_deref() == Some("maxmemory");
         let unit = match option.setting.value_type {
             ValueType::Time => Unit::Seconds,
@@ -45,14 +45,14 @@ impl Range {
             Unit::Seconds => text.parse().map(Span::as_seconds),
         };
         match (read(low)?, read(high)?) {
-            (low, high) if low >= high => Err(format!(
+            (low, high) if low >= high => Err(usage!(
                 "'{}' does not rise; put the smaller end first",
                 range.trim()
             )),
-            (0.0, _) if is_memory => {
-                Err("a maxmemory of 0 means no limit; start the range at a size such as 8mb".into())
-            }
-            (_, high) if is_memory && high < f64::from(1 << 20) => Err(format!(
+            (0.0, _) if is_memory => Err(usage!(
+                "a maxmemory of 0 means no limit; start the range at a size such as 8mb"
+            )),
+            (_, high) if is_memory && high < f64::from(1 << 20) => Err(usage!(
                 "no server runs in {high} bytes; give the sizes a unit, as in 8mb..64mb"
             )),
             (low, high) => Ok(Range {
@@ -73,15 +73,15 @@ pub fn subjects(
     raise: Option<&str>,
 ) -> Result<Vec<Subject>> {
     if range.is_some() && raise.is_some() {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{RAISE} and {FOR} each say what to search for; keep one"
-        )));
+        ));
     }
     let sought = range.map_or(RATE.name().into(), |range| range.option.to_string());
     if varied.iter().any(|axis| axis.option.to_string() == sought) {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "the search sets {sought} itself; leave it out of --vary"
-        )));
+        ));
     }
     let combinations = vary::combinations(varied, MOST_SEARCHES)?;
     let subject = |overrides: &Vec<SettingValue>| match range {
@@ -101,7 +101,7 @@ pub fn subjects(
 }
 
 /// The place of the group whose rate rises: the one named, or else the only one without a rate.
-fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
+fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
     let all: Vec<_> = plan
         .groups
         .iter()
@@ -110,18 +110,18 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize, String> {
     let open = (0..all.len())
         .filter(|&index| all.len() == 1 || plan.groups[index].schedule == Schedule::ClosedLoop);
     match (typed, &open.collect::<Vec<_>>()[..]) {
-        (Some(_), _) if !plan.has_named_groups() => Err(format!(
+        (Some(_), _) if !plan.has_named_groups() => Err(usage!(
             "{RAISE} names a group, and there is none; leave it out"
         )),
         (Some(typed), _) => {
             let place = all
                 .iter()
                 .position(|name| names::normalize(name) == names::normalize(typed));
-            place.ok_or_else(|| format!("{RAISE}: {}", names::unknown("group", typed, &all)))
+            place.ok_or_else(|| usage!("{RAISE}: {}", names::unknown("group", typed, &all)))
         }
 
         (None, &[only]) => Ok(only),
-        (None, _) => Err(format!(
+        (None, _) => Err(usage!(
             "say whose rate to raise while the other groups hold theirs, as in {RAISE} {}",
             shlex::try_quote(all[0]).unwrap_or_default()
         )),
@@ -140,7 +140,7 @@ fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) 
         ),
         plan => plan,
     }?;
-    let raised = raised_group(&plan, raise).map_err(Error::Usage)?;
+    let raised = raised_group(&plan, raise)?;
     if plan.has_named_groups() && !plan.groups[raised].schedule.is_paced() {
         // With a rate, the group also takes the outer `--arrivals`.
         let with_rate = |group: &str| {

@@ -1,5 +1,6 @@
 //! Reads `--start-at` into seconds since the Unix epoch.
 
+use crate::error::{Result, usage};
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -15,16 +16,16 @@ const EARLIEST_UNIX_TIME: f64 = 1e9;
 const LONGEST_WAIT_SECONDS: f64 = 7.0 * 86_400.0;
 const FORMS: &str = "write 2030-01-31T12:00:00Z, a Unix time in seconds, or +30s";
 
-pub fn parse(text: &str) -> Result<f64, String> {
+pub fn parse(text: &str) -> Result<f64> {
     let text = text.trim();
     let time = match (delay(text), text.trim_start_matches('@').parse::<f64>()) {
         (Some(delay), _) => *NOW + delay?.as_seconds(),
         (None, Ok(seconds)) if seconds >= EARLIEST_UNIX_TIME => seconds,
-        (None, Ok(_)) => return Err(format!("'{text}' is too small for a Unix time; {FORMS}")),
+        (None, Ok(_)) => return Err(usage!("'{text}' is too small for a Unix time; {FORMS}")),
         (None, Err(_)) => date_and_time(text)?,
     };
     if time > *NOW + LONGEST_WAIT_SECONDS {
-        return Err(format!(
+        return Err(usage!(
             "'{text}' is more than 7 days away, which is the limit; {FORMS}"
         ));
     }
@@ -32,12 +33,12 @@ pub fn parse(text: &str) -> Result<f64, String> {
 }
 
 /// The wait, if the text is of the form `+30s`.
-pub fn delay(text: &str) -> Option<Result<Span, String>> {
+pub fn delay(text: &str) -> Option<Result<Span>> {
     text.trim().strip_prefix('+').map(str::parse)
 }
 
 /// RFC 3339. The zone is required, since the machines of one run may be set to different ones.
-fn date_and_time(text: &str) -> Result<f64, String> {
+fn date_and_time(text: &str) -> Result<f64> {
     // `date` and git print a space before the zone.
     let joined = match text.rsplit_once(' ') {
         Some((time, zone)) if zone.starts_with(['+', '-', 'Z', 'z']) => {
@@ -47,10 +48,10 @@ fn date_and_time(text: &str) -> Result<f64, String> {
     };
     match joined.parse::<Timestamp>() {
         Ok(time) => Ok(time.as_duration().as_secs_f64()),
-        Err(_) if text.parse::<DateTime>().is_ok() => Err(format!(
+        Err(_) if text.parse::<DateTime>().is_ok() => Err(usage!(
             "'{text}' has no time zone; end it with Z for UTC, or an offset such as +02:00"
         )),
-        Err(_) => Err(format!("'{text}' is not a time; {FORMS}")),
+        Err(_) => Err(usage!("'{text}' is not a time; {FORMS}")),
     }
 }
 
@@ -88,7 +89,10 @@ mod tests {
             ("2023-02-30T22:14:00Z", "not a time"),
             ("1700000040000", "7 days"),
         ] {
-            assert!(parse(text).unwrap_err().contains(advice), "{text}");
+            assert!(
+                parse(text).unwrap_err().to_string().contains(advice),
+                "{text}"
+            );
         }
     }
 }

@@ -1,10 +1,10 @@
 //! What the user's own settings mean beside a suite of specifications.
 
+use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use super::layers::{self, Entry};
 use super::settings::Heading;
-use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::setting::*;
 
@@ -25,9 +25,7 @@ pub type Read = fn(&[PathBuf], &[&str], SuiteRun) -> Result<Vec<Plan>>;
 /// The plan of the user's own settings.
 pub(super) fn base(entries: &[&Entry], is_only_printed: bool) -> Result<Plan> {
     if !entries.iter().any(|entry| entry.is(SUITE)) {
-        return Err(Error::Usage(format!(
-            "{ONLY} picks specifications; add {SUITE}"
-        )));
+        return Err(usage!("{ONLY} picks specifications; add {SUITE}"));
     }
     let is_open = |entry: &Entry| {
         matches!(
@@ -36,26 +34,23 @@ pub(super) fn base(entries: &[&Entry], is_only_printed: bool) -> Result<Plan> {
         ) || LEFT_OPEN.contains(&entry.setting.id)
     };
     if let Some(closed) = entries.iter().find(|entry| !is_open(entry)) {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{}: a specification says what to send; to change one, edit what --print-plan gives",
             closed.origin
-        )));
+        ));
     }
     let base = layers::plans(entries)?.remove(0);
     match base.target.is_private() || base.flushes() || is_only_printed {
         true => Ok(base),
-        false => Err(Error::Usage(format!(
+        false => Err(usage!(
             "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"
-        ))),
+        )),
     }
 }
 
 pub(super) fn plans(entries: &[&Entry], read: Option<Read>, run: SuiteRun) -> Result<Vec<Plan>> {
-    let read = read.ok_or_else(|| {
-        Error::Usage(format!(
-            "{SUITE} works in run, compare and sweep, on this machine"
-        ))
-    })?;
+    let read =
+        read.ok_or_else(|| usage!("{SUITE} works in run, compare and sweep, on this machine"))?;
     let texts = |id| {
         entries
             .iter()

@@ -1,5 +1,6 @@
 //! Reads text files as editors on any system save them.
 
+use crate::error::{Result, usage};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -18,7 +19,7 @@ pub fn display(path: &Path) -> String {
 }
 
 /// The text of a file, or of stdin for `-`, with `\n` ending each line.
-pub fn read(path: &Path) -> Result<String, String> {
+pub fn read(path: &Path) -> Result<String> {
     let name = display(path);
     let mut bytes = Vec::new();
     let mut fill = |from: &mut dyn Read| from.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
@@ -27,13 +28,13 @@ pub fn read(path: &Path) -> Result<String, String> {
     } else {
         File::open(path).and_then(|mut file| fill(&mut file))
     };
-    outcome.map_err(|cause| format!("cannot read {name}: {cause}"))?;
+    outcome.map_err(|cause| usage!("cannot read {name}: {cause}"))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{name} is past the limit of 16 MiB"));
+        return Err(usage!("{name} is past the limit of 16 MiB"));
     }
-    let text = decode(&bytes).map_err(|cause| format!("{name}: {cause}; save it as UTF-8 text"))?;
+    let text = decode(&bytes).map_err(|cause| usage!("{name}: {cause}; save it as UTF-8 text"))?;
     if text.contains('\0') {
-        return Err(format!(
+        return Err(usage!(
             "{name}: the file holds NUL bytes; save it as UTF-8 text"
         ));
     }
@@ -44,10 +45,10 @@ pub fn read(path: &Path) -> Result<String, String> {
 }
 
 /// The text of a Lua file.
-pub fn read_source(path: &Path) -> Result<String, String> {
+pub fn read_source(path: &Path) -> Result<String> {
     let source = read(path)?;
     if source.trim().is_empty() {
-        return Err(format!("{} is empty", display(path)));
+        return Err(usage!("{} is empty", display(path)));
     }
     Ok(source)
 }

@@ -1,12 +1,13 @@
 //! `--vary option=a,b,c`, and the grid that several of them span.
 
+use crate::error::Error;
+use crate::error::{Result, usage};
 use std::fmt;
 
 use crate::config::contender::{Contender, warmed_alike};
 use crate::config::request::Request;
 use crate::config::settings;
 use crate::config::settings::{Setting, SettingValue, ValueType};
-use crate::error::{Error, Result};
 use crate::experiment::Labels;
 use crate::experiment::sides::numbered_apart;
 use crate::experiment::sweep::{MAX_CELLS, Point};
@@ -31,7 +32,7 @@ pub struct OptionName {
 }
 
 impl OptionName {
-    pub fn parse(typed: &str) -> Result<OptionName, String> {
+    pub fn parse(typed: &str) -> Result<OptionName> {
         let typed = typed.trim();
         let prefixed = typed.split_at_checked(SERVER_PREFIX.len());
         let server_setting =
@@ -46,11 +47,9 @@ impl OptionName {
         };
         let setting = settings::find(own).map_err(|cause| match own.trim_start_matches('-') {
             name if name.starts_with("maxmemory") || name.starts_with("append") => {
-                format!(
-                    "that is a setting of the server; write {SERVER_PREFIX}{name}, with {SPAWN}"
-                )
+                usage!("that is a setting of the server; write {SERVER_PREFIX}{name}, with {SPAWN}")
             }
-            _ => cause.to_string(),
+            _ => cause,
         })?;
         Ok(OptionName {
             setting,
@@ -115,22 +114,22 @@ pub fn has_size_unit(text: &str) -> bool {
 pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<Varied>> {
     let mut all: Vec<Varied> = Vec::new();
     for text in texts {
-        let varied = parse(text).map_err(|cause| Error::Usage(format!("--vary: {cause}")))?;
+        let varied = parse(text).map_err(|cause| usage!("--vary: {cause}"))?;
         if all.iter().any(|earlier| earlier.option == varied.option) {
             let name = varied.option;
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "--vary names {name} twice; list all its values in one"
-            )));
+            ));
         }
         all.push(varied);
     }
     Ok(all)
 }
 
-fn parse(text: &str) -> Result<Varied, String> {
+fn parse(text: &str) -> Result<Varied> {
     let (name, list) = text
         .split_once('=')
-        .ok_or("write an option and its values, as in pipeline=1,16,100")?;
+        .ok_or_else(|| usage!("write an option and its values, as in pipeline=1,16,100"))?;
     let option = OptionName::parse(name)?;
     let setting = option.setting;
     if option.is_secret() {
@@ -147,15 +146,15 @@ fn parse(text: &str) -> Result<Varied, String> {
             && is_digits(&value)
             && values.last().is_some_and(|last| is_digits(last))
         {
-            return Err(
-                "a comma here separates values; write a thousand as 1000, 1_000 or 1k".into(),
-            );
+            return Err(usage!(
+                "a comma here separates values; write a thousand as 1000, 1_000 or 1k"
+            ));
         }
         if let Some((low, high)) = value.split_once('-')
             && setting.value_type == ValueType::Count
             && units::count(low).and(units::count(high)).is_ok()
         {
-            return Err(format!("write a range as {low}..{high}"));
+            return Err(usage!("write a range as {low}..{high}"));
         }
         let unit = match setting.value_type {
             ValueType::Time => Unit::Seconds,
@@ -168,23 +167,25 @@ fn parse(text: &str) -> Result<Varied, String> {
 }
 
 /// Splits at commas, except within a value that starts with a quote.
-pub fn split(list: &str) -> Result<Vec<String>, String> {
+pub fn split(list: &str) -> Result<Vec<String>> {
     let mut values = Vec::new();
     let mut rest = Some(list);
     while let Some(text) = rest.map(str::trim_start) {
         let (value, after) = match text.chars().next() {
             Some(quote @ ('"' | '\'')) => {
-                let (value, after) = text[1..].split_once(quote).ok_or("a quote is not closed")?;
+                let (value, after) = text[1..]
+                    .split_once(quote)
+                    .ok_or_else(|| usage!("a quote is not closed"))?;
                 (value, after.trim_start())
             }
             _ => text.split_at(text.find(',').unwrap_or(text.len())),
         };
         rest = after.strip_prefix(',');
         if rest.is_none() && !after.is_empty() {
-            return Err("a comma must follow a quoted value".into());
+            return Err(usage!("a comma must follow a quoted value"));
         }
         if value.trim().is_empty() {
-            return Err("a value is empty; look for a stray comma".into());
+            return Err(usage!("a value is empty; look for a stray comma"));
         }
         values.push(value.trim().into());
     }
@@ -192,7 +193,7 @@ pub fn split(list: &str) -> Result<Vec<String>, String> {
 }
 
 /// The numbers of `1..400` or `100..400+100`, with both ends; none if it is no range.
-fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>, String> {
+fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>> {
     let is_time = unit == Unit::Seconds;
     // With a time, it is a stage of a profile.
     let Some((first, rest)) = value.split_once("..").filter(|_| !value.contains(" for ")) else {
@@ -210,7 +211,7 @@ fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>, String> {
         .map_or((rest, None), |(last, step)| (last, Some(step)));
     let (last, step) = (amount(last)?, step.map(amount).transpose()?);
     if last < first || step == Some(0) {
-        return Err(format!(
+        return Err(usage!(
             "'{value}' does not rise; write it as 1..400, or as 100..400+100"
         ));
     }
@@ -235,8 +236,8 @@ fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>, String> {
     Ok(Some(numbers.into_iter().map(write).collect()))
 }
 
-fn too_many(limit: usize) -> String {
-    format!(
+fn too_many(limit: usize) -> Error {
+    usage!(
         "that is past the limit of {} cells; vary fewer values",
         units::grouped(limit as u64)
     )
@@ -279,7 +280,7 @@ pub(super) fn combinations(varied: &[Varied], limit: usize) -> Result<Vec<Vec<Se
         .iter()
         .try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
     if cells.is_none_or(|cells| cells > limit) {
-        return Err(Error::Usage(format!("--vary: {}", too_many(limit))));
+        return Err(usage!("--vary: {}", too_many(limit)));
     }
     let values = |places: Vec<usize>| {
         varied
@@ -381,7 +382,7 @@ mod tests {
             ("keyspace=1..1e12+1", "10,000"),
         ] {
             let refusal = parse(text).err().unwrap();
-            assert!(refusal.contains(advice), "{text}: {refusal}");
+            assert!(refusal.to_string().contains(advice), "{text}: {refusal}");
         }
     }
 

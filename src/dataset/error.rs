@@ -49,13 +49,6 @@ impl From<DatasetError> for Error {
     }
 }
 
-/// Lets `?` pass the message on in the settings and the dialects, whose errors are text.
-impl From<DatasetError> for String {
-    fn from(cause: DatasetError) -> String {
-        cause.to_string()
-    }
-}
-
 /// What is wrong with a file of CSV, TSV or JSON Lines. Lines count from 1.
 #[derive(Debug, thiserror::Error)]
 pub enum TableProblem {

@@ -1,7 +1,7 @@
 //! Refuses a plan that cannot run, before anything is started or sent.
 
 use super::consumers;
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::generator::machine;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::GROUP;
@@ -33,7 +33,7 @@ pub fn check(plan: &Plan) -> Result<()> {
 pub fn check_group(group: &GroupPlan) -> Result<()> {
     group.plan.validate()?;
     match compile_whole(group)?.unsupported {
-        Some(command) => Err(Error::Usage(format!("memcached has no {command}"))),
+        Some(command) => Err(usage!("memcached has no {command}")),
         None => Ok(()),
     }
 }
@@ -45,9 +45,9 @@ pub fn check_limit(group: &GroupPlan, limit: &Requirement) -> Result<()> {
     limited.groups[0].requirements.push(limit.clone());
     limited.validate()?;
     if limit.metric == Metric::HitRate && !compile_whole(group)?.tells_hits() {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"
-        )));
+        ));
     }
     Ok(())
 }
@@ -68,10 +68,10 @@ fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
     });
     let mut groups = plan.group_plans();
     match groups.find(|group| group.steps().any(|step| step.delivery)) {
-        Some(reader) if !is_written => Err(Error::Usage(format!(
+        Some(reader) if !is_written => Err(usage!(
             "{} times a delivery, but nothing writes a __timestamp__; add a command or a {GROUP} that does",
             reader.shown_name()
-        ))),
+        )),
         _ => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! These are the consumers that a scenario builds from a step that blocks for a delivery. A `--queue` brings its own.
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::GROUP;
 use crate::plan::{GroupPlan, Plan};
 use crate::workload::commands::runs_script;
@@ -139,15 +139,15 @@ pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
         }
         // A group counts its timestamps together, so all of them must go to the same teams.
         if others.iter().any(|readers| *readers != first) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{writer} writes a __timestamp__ for several groups of consumers; give each key a {GROUP} of its own to write it"
-            )));
+            ));
         }
         for team in first {
             if program.waits_for_jobs && !teams[team].consumers.contains(index) {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "{writer} takes jobs and writes a __timestamp__ for other consumers; pass on the one that it read, as __reply:NAME__"
-                )));
+                ));
             }
             teams[team].producers.push(*index);
         }

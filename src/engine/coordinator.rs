@@ -1,11 +1,11 @@
 //! Starts the threads of every group, gives them their turns, and gathers what they report.
 
 use super::contexts::Contexts;
+use crate::error::{Error, Result, failed};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use super::timeline::Timeline;
-use crate::error::{Error, Result};
 use crate::generator::load_threads::{Connected, Finished, LoadThreads, Report, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
 use crate::plan::{Plan, Span};
@@ -117,7 +117,7 @@ impl Coordinator {
             coordinator.connected.push(outcome.map_err(
                 |ending| match context.group.name.as_str() {
                     "" => Error::Failed(ending.to_string()),
-                    name => Error::Failed(format!("in {name}, {ending}")),
+                    name => failed!("in {name}, {ending}"),
                 },
             )?);
         }

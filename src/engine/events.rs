@@ -1,11 +1,11 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
+use crate::error::Result;
 use std::collections::BTreeMap;
 use std::sync::mpsc::channel;
 
 use super::contexts::Contexts;
 use super::side_commands::SideCommands;
-use crate::error::{Error, Result};
 use crate::plan::units::grouped;
 use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
@@ -91,7 +91,7 @@ fn send_when_due(
 
 /// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
 fn send(contexts: &Contexts, event: &Event) -> Result<String> {
-    let words = line::literal_words(&event.command).map_err(Error::Usage)?;
+    let words = line::literal_words(&event.command)?;
     let side = SideCommands::of_run(contexts);
     let ask = |node| {
         let mut client = side.connect(node, contexts.run.plan.timeout().as_duration())?;

@@ -1,11 +1,11 @@
 //! A queue on the server: making it, accounting for its jobs, and removing it.
 
+use crate::error::{Result, failed};
 use std::time::Duration;
 
 use roaring::RoaringTreemap;
 
 use super::side_commands::SideCommands;
-use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::QueueKind;
 use crate::plan::queue::{JOBS, TAKEN};
@@ -37,7 +37,7 @@ pub fn create(producers: &GroupContext) -> Result<()> {
     };
     let made = QueueClient::connect(producers)?.send(&set_up);
     made.map(drop)
-        .map_err(|cause| Error::Failed(format!("cannot make the queue: {cause}")))
+        .map_err(|cause| failed!("cannot make the queue: {cause}"))
 }
 
 /// Drops the jobs that a warm-up left, which no count of the measured ones would show.

@@ -2,7 +2,7 @@
 
 use super::contexts::Contexts;
 use super::key_hints::ask_for_keys;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, usage};
 use crate::generator::GroupContext;
 use crate::generator::RunContext;
 use crate::plan::Protocol;
@@ -133,10 +133,10 @@ impl<'a> SideCommands<'a> {
         };
         let mut nodes: Vec<_> = traits.keys.iter().map(owner).collect();
         if nodes.iter().any(|&node| node != nodes[0]) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "the keys of a {} in {SETUP} or {AT} lie on different nodes; send one command for each key",
                 words[0].to_ascii_uppercase().escape_ascii()
-            )));
+            ));
         }
         if nodes.is_empty() {
             nodes = topology.primaries();

@@ -7,7 +7,7 @@ use super::regression::{self, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
 use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::plan::Group;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{Plan, Span};
@@ -96,9 +96,9 @@ fn of_suite(
         .iter()
         .any(|side| specifications(side) != specifications(&sides[0]))
     {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "the sides must run the same specifications; give {SUITE} and {ONLY} outside them"
-        )));
+        ));
     }
     let runnable = sides[0]
         .plans

@@ -1,5 +1,6 @@
 //! Comparisons of results that were saved.
 
+use crate::error::{Result, usage};
 use std::path::Path;
 
 use super::compare::paired_rules;
@@ -7,7 +8,6 @@ use super::pair::Rules;
 use super::setup::setup_changes;
 use super::sides::{judge, nothing_in_common, numbered_apart};
 use super::{SIDE, TRIAL};
-use crate::error::{Error, Result};
 use crate::plan::setting::JSON;
 use crate::report::file;
 use crate::results::answers::{Procedure, Stop};
@@ -31,9 +31,9 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
             }
         }
         if names.len() < 2 {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{name} holds one side only; name another result to compare it with"
-            )));
+            ));
         }
         // Runs that were joined from several files repeat their trials' numbers, or did not take turns.
         paired = took_turns(runs);
@@ -109,10 +109,10 @@ pub fn read(path: &Path) -> Result<ResultFile> {
         all.procedure = own.procedure;
     }
     if all.runs.is_empty() {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{} holds no runs; save some with {JSON}",
             path.display()
-        )));
+        ));
     }
     Ok(all)
 }

@@ -1,10 +1,10 @@
 //! Judges the runs of a candidate against those of the baseline, whether just made or saved.
 
+use crate::error::{Error, usage};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::pair::{Rules, TestPair};
 use super::{SIDE, TRIAL};
-use crate::error::Error;
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
@@ -267,9 +267,9 @@ fn differences(sides: &[Side]) -> Vec<Difference> {
 }
 
 pub(super) fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
-    Error::Usage(format!(
+    usage!(
         "{baseline} and {candidate} have no test in common; give them the same tests, or as many each"
-    ))
+    )
 }
 
 /// Numbers the repeats of a name, as when a server is compared with its twin.

@@ -1,12 +1,12 @@
 //! The threads that send load, and the few messages between them and the coordinator.
 
+use crate::error::{Result, failed};
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Ending, Outcome, Pass, Slice};
-use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::plan::setting::THREADS;
 use crate::results::Warning;
@@ -141,9 +141,7 @@ impl LoadThreads {
             let handle = std::thread::Builder::new()
                 .name(format!("load-{thread}"))
                 .spawn(move || body(mailbox))
-                .map_err(|cause| {
-                    Error::Failed(format!("cannot start a thread ({cause}); lower {THREADS}"))
-                })?;
+                .map_err(|cause| failed!("cannot start a thread ({cause}); lower {THREADS}"))?;
             threads.handles.push(handle);
             threads.turns.push(to_thread);
         }

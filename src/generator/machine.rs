@@ -1,9 +1,9 @@
 //! The machine that generates the load: what it is, its cores, and its limit on open files.
 
+use crate::error::{Result, failed, usage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
-use crate::error::{Error, Result};
 use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::plan::{Plan, Profile};
 use crate::results::figures::Environment;
@@ -160,11 +160,11 @@ pub fn allow_files(sockets: u64) -> Result<()> {
     }
     let maximum = limit.maximum.map(|maximum| maximum.max(needed));
     setrlimit(Resource::Nofile, Rlimit { current: Some(needed), maximum }).map_err(|_| {
-        Error::Failed(format!(
+        failed!(
             "these connections need {needed} open files, and the hard limit is {}; raise it with ulimit -n {needed} as root, \
              in /etc/security/limits.conf or in the service's LimitNOFILE, or lower {CONNECTIONS}",
             limit.maximum.or(limit.current).unwrap_or(0)
-        ))
+        )
     })
 }
 
@@ -191,9 +191,9 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
             .join()
     });
     match refused {
-        Ok(Some((cpu, cause))) => Err(Error::Usage(format!(
+        Ok(Some((cpu, cause))) => Err(usage!(
             "{CPUS}: cannot run on core {cpu} ({cause}); name cores that this process may use"
-        ))),
+        )),
         _ => Ok(()),
     }
 }

@@ -14,6 +14,7 @@ mod outcome;
 mod pass;
 mod pause;
 
+use crate::error::Result;
 use std::sync::Arc;
 
 pub use assignment::{Assignment, assignments};
@@ -25,7 +26,6 @@ pub use outcome::{Downtime, Outcome};
 pub use pass::{BRIEF_DRAIN, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
 
-use crate::error::Result;
 use crate::plan::Generator;
 
 /// The threads that send a group's load. If pinned, they skip the first `threads_before` cores.
@@ -39,8 +39,6 @@ pub fn threads(context: &Arc<GroupContext>, threads_before: usize) -> Result<Vec
         #[cfg(feature = "clients")]
         Generator::Library(clients) => Ok(vec![library::thread(context.clone(), clients.clone())]),
         #[cfg(not(feature = "clients"))]
-        Generator::Library(_) => Err(crate::error::Error::Usage(
-            "this build has no client libraries".into(),
-        )),
+        Generator::Library(_) => Err(crate::error::usage!("this build has no client libraries")),
     }
 }

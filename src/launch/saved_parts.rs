@@ -1,12 +1,12 @@
 //! Reads the results that parts saved, from files or from logs.
 
+use crate::error::{Error, Result, usage};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use super::logs;
 use crate::analysis::merge::Input;
-use crate::error::{Error, Result};
 use crate::report::file;
 
 const STDIN: &str = "-";
@@ -27,8 +27,7 @@ pub fn read_all(paths: &[&Path]) -> Result<SavedParts> {
         } else {
             path.display().to_string()
         };
-        let bytes =
-            read(path).map_err(|cause| Error::Usage(format!("cannot read {name}: {cause}")))?;
+        let bytes = read(path).map_err(|cause| usage!("cannot read {name}: {cause}"))?;
         match results_in(&bytes, &name)? {
             found if found.is_empty() => without_result.push((name, bytes.trim_ascii().is_empty())),
             found => inputs.extend(found),
@@ -86,9 +85,7 @@ fn results_in(bytes: &[u8], name: &str) -> Result<Vec<Input>> {
         let origin = format!("{name} (line {})", found.line);
         match file::parse(found.json.as_bytes()) {
             Ok(result) => Ok(Input { origin, result }),
-            Err(cause) => Err(Error::Usage(format!(
-                "in the result that starts in {origin}: {cause}"
-            ))),
+            Err(cause) => Err(usage!("in the result that starts in {origin}: {cause}")),
         }
     };
     logs::find_results(&String::from_utf8_lossy(bytes))

@@ -1,5 +1,6 @@
 //! Where a server listens, and the URIs that say so.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -104,16 +105,16 @@ impl fmt::Display for Address {
 
 /// Reads what `Display` writes, and `host:port` as servers write it, IPv6 without brackets.
 impl FromStr for Address {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Address, String> {
+    fn from_str(text: &str) -> Result<Address> {
         if let Some(path) = text.strip_prefix("unix://") {
             return Ok(Address::Unix(path.into()));
         }
         let parts = text
             .rsplit_once(':')
             .and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = parts.ok_or_else(|| format!("'{text}' is not host:port"))?;
+        let (host, port) = parts.ok_or_else(|| usage!("'{text}' is not host:port"))?;
         Ok(Address::tcp(host, port))
     }
 }
@@ -228,9 +229,9 @@ pub fn without_credentials(text: &str) -> String {
 
 /// No error quotes the URI, since any part of a malformed one may be the password.
 impl FromStr for Uri {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Uri, String> {
+    fn from_str(text: &str) -> Result<Uri> {
         let parts = Parts::of(text);
         let scheme = parts.scheme.unwrap_or("redis").to_lowercase();
         if !SCHEMES.contains(&scheme.as_str()) {
@@ -258,7 +259,9 @@ impl FromStr for Uri {
         let place = parts.place;
         if scheme.ends_with("unix") || place.starts_with('/') {
             if place.is_empty() {
-                return Err("the URI has no path; write unix:///path/to/redis.sock".into());
+                return Err(usage!(
+                    "the URI has no path; write unix:///path/to/redis.sock"
+                ));
             }
             uri.address = Address::Unix(decode(place)?.into());
         } else {
@@ -272,7 +275,7 @@ impl FromStr for Uri {
 }
 
 impl Uri {
-    fn read_option(&mut self, name: &str, value: &str) -> Result<(), String> {
+    fn read_option(&mut self, name: &str, value: &str) -> Result<()> {
         match (name, &mut self.tls) {
             ("db", _) => self.db = Some(database(value)?),
             ("user" | "username", _) => self.user = Some(value.into()),
@@ -281,7 +284,7 @@ impl Uri {
                 self.protocol = Some(match value.to_lowercase().trim_start_matches("resp") {
                     "2" => Protocol::Resp2,
                     "3" => Protocol::Resp3,
-                    _ => return Err("the URI's protocol must be 2 or 3".into()),
+                    _ => return Err(usage!("the URI's protocol must be 2 or 3")),
                 });
             }
             ("ssl_cert_reqs", Some(tls)) => {
@@ -290,9 +293,9 @@ impl Uri {
                     // For a client, both mean that the server's certificate is verified.
                     "optional" | "required" => {}
                     _ => {
-                        return Err(
-                            "the URI's ssl_cert_reqs must be none, optional or required".into()
-                        );
+                        return Err(usage!(
+                            "the URI's ssl_cert_reqs must be none, optional or required"
+                        ));
                     }
                 }
             }
@@ -303,11 +306,11 @@ impl Uri {
             ("ssl_certfile", Some(tls)) => tls.cert = Some(value.into()),
             ("ssl_keyfile", Some(tls)) => tls.key = Some(value.into()),
             (_, None) if name.starts_with("ssl_") => {
-                return Err("the URI's ssl_ options need rediss://".into());
+                return Err(usage!("the URI's ssl_ options need rediss://"));
             }
             _ if LIBRARY_OPTIONS.contains(&name) => {}
             _ => {
-                return Err(format!(
+                return Err(usage!(
                     "the URI's query may hold only {}",
                     OPTIONS.join(", ")
                 ));
@@ -315,9 +318,9 @@ impl Uri {
         }
         Ok(())
     }
-    fn read_host(&mut self, place: &str) -> Result<(), String> {
+    fn read_host(&mut self, place: &str) -> Result<()> {
         let malformed = |cause: &dyn fmt::Display| {
-            format!(
+            usage!(
                 "not a valid address ({cause}); write redis://user:password@host:port/db, with IPv6 in [brackets]"
             )
         };
@@ -346,25 +349,25 @@ impl Uri {
 }
 
 /// Refuses more than a host without quoting it, since a URI may hold a password.
-pub fn bare_host(text: &str) -> Result<String, String> {
+pub fn bare_host(text: &str) -> Result<String> {
     if text.contains(['/', '@']) || text.matches(':').count() == 1 || text.contains("]:") {
-        return Err(format!(
+        return Err(usage!(
             "this takes a name or an address alone; give host:port or a URI with -u or {URI}"
         ));
     }
     Ok(text.into())
 }
 
-fn database(text: &str) -> Result<u32, String> {
+fn database(text: &str) -> Result<u32> {
     text.parse()
-        .map_err(|_| "the URI's database must be a number, as in redis://host:6379/2".into())
+        .map_err(|_| usage!("the URI's database must be a number, as in redis://host:6379/2"))
 }
 
-fn decode(text: &str) -> Result<String, String> {
+fn decode(text: &str) -> Result<String> {
     let decoded = percent_decode_str(text).decode_utf8();
     decoded
         .map(Into::into)
-        .map_err(|_| "the URI's percent-encoding is not UTF-8".into())
+        .map_err(|_| usage!("the URI's percent-encoding is not UTF-8"))
 }
 
 #[cfg(test)]
@@ -441,6 +444,7 @@ mod tests {
             "redis://host?ssl_cert_reqs=none"
                 .parse::<Uri>()
                 .unwrap_err()
+                .to_string()
                 .contains("rediss://")
         );
     }
@@ -482,7 +486,7 @@ mod tests {
             "redis://h?hunter2",
             ":hunter2@x://h",
         ] {
-            let message = text.parse::<Uri>().unwrap_err();
+            let message = text.parse::<Uri>().unwrap_err().to_string();
             assert!(!message.contains("hunter2"), "{message}");
         }
     }

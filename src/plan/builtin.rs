@@ -1,6 +1,7 @@
 //! The built-in tests, in redis-benchmark's order.
 
 use super::{Dataset, Layout, Operation, Step, names};
+use crate::error::Result;
 
 pub const ELEMENT_PREFIX: &str = "element:";
 
@@ -135,7 +136,7 @@ impl Test {
 }
 
 /// The tests that a list such as `set,get` names, each once, in the order given.
-pub fn select(list: &str) -> Result<Vec<&'static Test>, String> {
+pub fn select(list: &str) -> Result<Vec<&'static Test>> {
     let mut selected = Vec::new();
     for typed in list.split(',') {
         let name = names::normalize(typed).replace('-', "_");

@@ -1,5 +1,6 @@
 //! Which client library sends the load, and how it is set up.
 
+use crate::error::{Error, Result, usage};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -142,9 +143,9 @@ pub enum Trace {
 crate::stored_as_text!(Trace);
 
 impl FromStr for Trace {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Trace, String> {
+    fn from_str(text: &str) -> Result<Trace> {
         let (kind, url) = text
             .split_once('=')
             .map_or((text, None), |(kind, url)| (kind, Some(url)));
@@ -157,15 +158,17 @@ impl FromStr for Trace {
                 let mut url = (Url::parse(url.unwrap_or(USUAL_COLLECTOR))
                     .ok()
                     .filter(is_plain))
-                .ok_or(
-                    "give the collector's plain HTTP address, as in otlp=http://localhost:4318",
-                )?;
+                .ok_or_else(|| {
+                    usage!(
+                        "give the collector's plain HTTP address, as in otlp=http://localhost:4318"
+                    )
+                })?;
                 if url.path() == "/" {
                     url.set_path("/v1/traces");
                 }
                 Ok(Trace::Otlp(url.into()))
             }
-            _ => Err("write stdout, otlp, otlp=http://HOST:4318 or off".into()),
+            _ => Err(usage!("write stdout, otlp, otlp=http://HOST:4318 or off")),
         }
     }
 }

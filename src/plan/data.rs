@@ -1,5 +1,6 @@
 //! The keys and values that a group's operations use.
 
+use crate::error::{Error, Result, usage};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -112,9 +113,9 @@ impl Contents {
 }
 
 impl FromStr for Contents {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Contents, String> {
+    fn from_str(text: &str) -> Result<Contents> {
         let name = names::normalize(text);
         if let Some((contents, _)) = Contents::NAMED.into_iter().find(|(_, own)| *own == name) {
             return Ok(contents);
@@ -134,10 +135,9 @@ impl FromStr for Contents {
             .or_else(|_| units::number(ratio.trim_end_matches(":1").trim_end_matches('x')));
         match factor {
             Ok(factor @ 1.0..=100.0) => Ok(Contents::Compressible(factor)),
-            _ => Err(
+            _ => Err(usage!(
                 "give the factor by which values shrink, from 1 to 100, as in compressible:3"
-                    .into(),
-            ),
+            )),
         }
     }
 }
@@ -171,12 +171,12 @@ impl Expiry {
 }
 
 impl FromStr for Expiry {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Expiry, String> {
+    fn from_str(text: &str) -> Result<Expiry> {
         let (shortest, longest) = units::range(text, Span::from_str)?;
         if shortest < Span::millis(1) {
-            return Err("an expiry must be at least 1ms".into());
+            return Err(usage!("an expiry must be at least 1ms"));
         }
         Ok(Expiry { shortest, longest })
     }

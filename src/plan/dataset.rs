@@ -1,5 +1,6 @@
 //! The user's own data: a file of rows, and vectors to index and to search for.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -112,9 +113,9 @@ impl Vectors {
 }
 
 impl FromStr for Vectors {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Vectors, String> {
+    fn from_str(text: &str) -> Result<Vectors> {
         if Vectors::names_file(text) {
             return Ok(Vectors::File(text.into()));
         }
@@ -123,13 +124,15 @@ impl FromStr for Vectors {
         let (shape, seed) = shape
             .split_once(':')
             .map_or((shape, None), |(shape, seed)| (shape, Some(seed)));
-        let (count, dimensions) = shape
-            .split_once(['x', '×'])
-            .ok_or("write how many vectors, and of how many dimensions, as in random:10kx128")?;
+        let (count, dimensions) = shape.split_once(['x', '×']).ok_or_else(|| {
+            usage!("write how many vectors, and of how many dimensions, as in random:10kx128")
+        })?;
         let dimensions = units::positive(dimensions, MOST_DIMENSIONS)?;
         let count = units::positive(count, u64::MAX)?;
         if count > MOST_NUMBERS / dimensions {
-            return Err("the vectors are past the limit of 8 GiB; ask for fewer".into());
+            return Err(usage!(
+                "the vectors are past the limit of 8 GiB; ask for fewer"
+            ));
         }
         Ok(Vectors::Generated {
             count,

@@ -1,5 +1,6 @@
 //! What a run does to its servers on purpose, and the audit that shows what became of their writes.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -69,23 +70,23 @@ impl Fault {
 }
 
 impl FromStr for Fault {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Fault, String> {
+    fn from_str(text: &str) -> Result<Fault> {
         const FORM: &str =
             "write a time and then what to do, as in 2s:kill or '2s:freeze replica 2'";
-        let (time, rest) = text.split_once(':').ok_or(FORM)?;
+        let (time, rest) = text.split_once(':').ok_or_else(|| usage!("{FORM}"))?;
         let words: Vec<_> = rest.split_whitespace().collect();
-        let (action, victim) = words.split_first().ok_or(FORM)?;
+        let (action, victim) = words.split_first().ok_or_else(|| usage!("{FORM}"))?;
         let is_number = |word: &str| word.starts_with(|first: char| first.is_ascii_digit());
         let (role, number) = match *victim {
             [] => (None, "1"),
             [number] if is_number(number) => (Some("primary"), number),
             [role] => (Some(role), "1"),
             [role, number] => (Some(role), number),
-            _ => return Err(FORM.into()),
+            _ => return Err(usage!("{FORM}")),
         };
-        let victim = |role: &str| -> Result<Victim, String> {
+        let victim = |role: &str| -> Result<Victim> {
             Ok(Victim {
                 role: role.parse()?,
                 number: units::positive(number, u32::MAX.into())? as usize,
@@ -134,9 +135,9 @@ pub enum Wait {
 crate::stored_as_text!(Wait);
 
 impl FromStr for Wait {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Wait, String> {
+    fn from_str(text: &str) -> Result<Wait> {
         let text = names::normalize(text);
         let words: Vec<_> = text.split_whitespace().collect();
         let wait = match words[..] {
@@ -155,7 +156,7 @@ impl FromStr for Wait {
             _ => None,
         };
         wait.filter(|wait| !matches!(wait, Wait::Replicas(0) | Wait::Disks { local: false, replicas: 0 }))
-            .ok_or_else(|| "write 'WAIT 1' for a replica, or 'WAITAOF 1 0' for the primary's disk, without a timeout".into())
+            .ok_or_else(|| usage!("write 'WAIT 1' for a replica, or 'WAITAOF 1 0' for the primary's disk, without a timeout"))
     }
 }
 

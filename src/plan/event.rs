@@ -1,5 +1,6 @@
 //! Commands that are sent beside the load, at a time or at intervals.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -20,22 +21,22 @@ pub struct Event {
 crate::stored_as_text!(Event);
 
 impl FromStr for Event {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Event, String> {
+    fn from_str(text: &str) -> Result<Event> {
         const FORM: &str = "write a time and then a command, as in 2s:BGSAVE or 'every 5s:BGSAVE'";
-        let (when, command) = text.split_once(':').ok_or(FORM)?;
+        let (when, command) = text.split_once(':').ok_or_else(|| usage!("{FORM}"))?;
         let when = when.trim().to_lowercase();
         let period = when.strip_prefix("every").map(str::trim_start);
         let time = period.unwrap_or(&when);
         // Otherwise the error would quote the start of a command, which may hold a password.
         if !time.starts_with(|first: char| first.is_ascii_digit() || first == '.') {
-            return Err(FORM.into());
+            return Err(usage!("{FORM}"));
         }
         line::literal_words(command)?;
         let at = time.parse()?;
         if period.is_some() && at < SHORTEST_PERIOD {
-            return Err(format!(
+            return Err(usage!(
                 "an event repeats at most every {SHORTEST_PERIOD}; send the command from a group with a rate"
             ));
         }

@@ -1,5 +1,6 @@
 //! Key spaces: which ids exist, and how often each is drawn.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -97,14 +98,13 @@ impl Distribution {
 }
 
 impl FromStr for Distribution {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Distribution, String> {
+    fn from_str(text: &str) -> Result<Distribution> {
         let mut words = text.split(':');
         let name = names::normalize(words.next().unwrap_or_default());
-        let mut next = |parse: fn(&str) -> Result<f64, String>, default| {
-            words.next().map_or(Ok(default), parse)
-        };
+        let mut next =
+            |parse: fn(&str) -> Result<f64>, default| words.next().map_or(Ok(default), parse);
         let distribution = match name.as_str() {
             "uniform" => Distribution::Uniform,
             "sequential" => Distribution::Sequential,
@@ -141,14 +141,14 @@ impl FromStr for Distribution {
             }
         };
         if let Some(extra) = words.next() {
-            return Err(format!("'{name}' has no use for ':{extra}'; leave it out"));
+            return Err(usage!("'{name}' has no use for ':{extra}'; leave it out"));
         }
         match distribution {
-            Distribution::Zipf { exponent, .. } if exponent <= 0.0 || exponent > 10.0 => {
-                Err("a Zipf exponent must be above 0 and at most 10, as in zipf:0.99".into())
-            }
+            Distribution::Zipf { exponent, .. } if exponent <= 0.0 || exponent > 10.0 => Err(
+                usage!("a Zipf exponent must be above 0 and at most 10, as in zipf:0.99"),
+            ),
             Distribution::Gaussian { deviation: 0.0, .. }
-            | Distribution::Hotspot { keys: 0.0, .. } => Err(format!(
+            | Distribution::Hotspot { keys: 0.0, .. } => Err(usage!(
                 "'{name}' needs a share of the keys above 0, as in {name}:10%"
             )),
             valid => Ok(valid),

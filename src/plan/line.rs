@@ -2,6 +2,7 @@
 //!
 //! Placeholders are found in the text as typed, so `\x5f_key__` in double quotes is literal.
 
+use crate::error::{Result, usage};
 use std::ops::Range;
 
 use super::names;
@@ -229,7 +230,7 @@ fn escape(text: &str, quote: char) -> Option<(u8, usize)> {
 }
 
 /// Each word, with where it stands in `text`.
-fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>, String> {
+fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>> {
     let mut words = Vec::new();
     let mut at = 0;
     loop {
@@ -250,7 +251,7 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>,
                 quote = None;
                 at += 1;
                 if text[at..].starts_with(|c: char| !c.is_ascii_whitespace()) {
-                    return Err(format!(
+                    return Err(usage!(
                         "the closing {next} at character {at} must be followed by a space"
                     ));
                 }
@@ -265,7 +266,7 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>,
             }
         }
         if let Some(open) = quote {
-            return Err(format!(
+            return Err(usage!(
                 "the word at character {} has no closing {open}",
                 start + 1
             ));
@@ -274,20 +275,22 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>,
     }
 }
 
-fn nonempty(words: Vec<(Word, Range<usize>)>) -> Result<Vec<Word>, String> {
+fn nonempty(words: Vec<(Word, Range<usize>)>) -> Result<Vec<Word>> {
     if words.is_empty() {
-        return Err("the command is empty; write one such as 'GET __key__'".into());
+        return Err(usage!(
+            "the command is empty; write one such as 'GET __key__'"
+        ));
     }
     Ok(words.into_iter().map(|(word, _)| word).collect())
 }
 
 /// The words of one command.
-pub fn words(text: &str) -> Result<Vec<Word>, String> {
+pub fn words(text: &str) -> Result<Vec<Word>> {
     nonempty(tokenize(text, true)?)
 }
 
 /// The words of a command in which placeholders mean nothing.
-pub fn literal_words(text: &str) -> Result<Vec<Vec<u8>>, String> {
+pub fn literal_words(text: &str) -> Result<Vec<Vec<u8>>> {
     let words = nonempty(tokenize(text, false)?)?;
     Ok(words
         .iter()
@@ -305,7 +308,7 @@ pub fn literal(word: &[Piece]) -> Option<&[u8]> {
 }
 
 /// The commands of a sequence, which an unquoted ` ; ` joins.
-pub fn split_sequence(text: &str) -> Result<Vec<&str>, String> {
+pub fn split_sequence(text: &str) -> Result<Vec<&str>> {
     let spans: Vec<_> = tokenize(text, true)?
         .into_iter()
         .map(|(_, span)| span)
@@ -317,11 +320,10 @@ pub fn split_sequence(text: &str) -> Result<Vec<&str>, String> {
                     .iter()
                     .any(|word| text[word.clone()].ends_with(';') && (word == first || word != last)) =>
             {
-                Err("a ';' that joins commands needs a space on each side, as in 'MULTI ; INCR a ; EXEC'"
-                    .into())
+                Err(usage!("a ';' that joins commands needs a space on each side, as in 'MULTI ; INCR a ; EXEC'"))
             }
             (Some(first), Some(last)) => Ok(&text[first.start..last.end]),
-            _ => Err("a command is empty; write 'GET __key__', or join several as 'A ; B'".into()),
+            _ => Err(usage!("a command is empty; write 'GET __key__', or join several as 'A ; B'")),
         }
     });
     commands.collect()

@@ -1,5 +1,6 @@
 //! How hard, how long and from how many connections and threads.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -161,18 +162,18 @@ impl Part {
 }
 
 impl FromStr for Part {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Part, String> {
+    fn from_str(text: &str) -> Result<Part> {
         let Some((number, of)) = text.split_once('/') else {
-            return Err(format!(
+            return Err(usage!(
                 "'{}' is not a part; write 2/8 for the second of eight",
                 text.trim()
             ));
         };
         let (number, of) = (units::count(number)?, units::positive(of, 100_000)?);
         if !(1..=of).contains(&number) {
-            return Err(format!(
+            return Err(usage!(
                 "there is no part {number}/{of}; they run from 1/{of} to {of}/{of}"
             ));
         }

@@ -1,5 +1,6 @@
 //! Matching names as people type them, and suggesting the nearest when one is wrong.
 
+use crate::error::{Error, usage};
 /// Ignores case, surrounding spaces, and the difference between `-` and `_`.
 pub fn normalize(name: &str) -> String {
     name.trim().to_lowercase().replace('_', "-")
@@ -16,12 +17,12 @@ pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
     (edits <= 2.max(typed.len() / 3)).then_some(name)
 }
 
-/// The message for a name that is not among `valid`.
-pub fn unknown(what: &str, typed: &str, valid: &[&str]) -> String {
+/// The error for a name that is not among `valid`.
+pub fn unknown(what: &str, typed: &str, valid: &[&str]) -> Error {
     let typed = typed.trim();
     match nearest(typed, valid.iter().copied()) {
-        Some(name) => format!("unknown {what} '{typed}'; did you mean '{name}'?"),
-        None => format!("unknown {what} '{typed}'; use one of: {}", valid.join(", ")),
+        Some(name) => usage!("unknown {what} '{typed}'; did you mean '{name}'?"),
+        None => usage!("unknown {what} '{typed}'; use one of: {}", valid.join(", ")),
     }
 }
 
@@ -53,8 +54,8 @@ macro_rules! choices {
         }
 
         impl std::str::FromStr for $name {
-            type Err = String;
-            fn from_str(text: &str) -> std::result::Result<Self, String> {
+            type Err = $crate::error::Error;
+            fn from_str(text: &str) -> $crate::error::Result<Self> {
                 match $crate::plan::names::normalize(text).as_str() {
                     $first_text => Ok(Self::$first),
                     $($text => Ok(Self::$variant),)*

@@ -1,5 +1,6 @@
 //! Operations and their steps, as the user writes them.
 
+use crate::error::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +35,7 @@ impl Default for Operation {
 
 impl Operation {
     /// Reads `GET __key__`, or `MULTI ; INCR __key__ ; EXEC`.
-    pub fn parse(text: &str) -> Result<Operation, String> {
+    pub fn parse(text: &str) -> Result<Operation> {
         let steps = line::split_sequence(text)?.into_iter().map(Step::new);
         Ok(Operation::of(steps.collect()))
     }

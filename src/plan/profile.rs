@@ -1,5 +1,6 @@
 //! Steps and ramps of a rate or of a number of connections: `5k for 10s, 5k..20k for 10s`.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -60,7 +61,7 @@ impl Profile {
     }
 
     /// `level` reads one value.
-    pub fn parse(text: &str, level: fn(&str) -> Result<f64, String>) -> Result<Profile, String> {
+    pub fn parse(text: &str, level: fn(&str) -> Result<f64>) -> Result<Profile> {
         let text = text
             .to_lowercase()
             .replace(", then ", ", ")
@@ -69,7 +70,9 @@ impl Profile {
         let mut stages = Vec::new();
         while !rest.is_empty() {
             if stages.len() == MAX_STAGES {
-                return Err("there are more than 1,000 stages, which is the limit".into());
+                return Err(usage!(
+                    "there are more than 1,000 stages, which is the limit"
+                ));
             }
             // A comma may separate thousands, so only the one after a time ends a stage.
             let (levels, after) = rest.split_once("for").unwrap_or((rest, ""));
@@ -77,12 +80,14 @@ impl Profile {
             let time = (levels.len() < rest.len()).then_some(time);
             stages.push(
                 stage(levels, time, level)
-                    .map_err(|cause| format!("in stage {}, {cause}", stages.len() + 1))?,
+                    .map_err(|cause| usage!("in stage {}, {cause}", stages.len() + 1))?,
             );
             rest = next.trim();
         }
         if stages.iter().all(|&(from, to, _)| from + to == 0.0) {
-            return Err("every stage is 0, so nothing would be sent; raise one".into());
+            return Err(usage!(
+                "every stage is 0, so nothing would be sent; raise one"
+            ));
         }
         Ok(Profile::of(stages))
     }
@@ -199,43 +204,43 @@ impl Profile {
 fn stage(
     levels: &str,
     time: Option<&str>,
-    level: fn(&str) -> Result<f64, String>,
-) -> Result<(f64, f64, Span), String> {
+    level: fn(&str) -> Result<f64>,
+) -> Result<(f64, f64, Span)> {
     const FORM: &str = "write stages as in '10 for 5s, 10..50 for 20s'";
     let levels = levels.trim();
     let (from, to) = levels.split_once("..").unwrap_or((levels, levels));
     if from.trim().is_empty() || to.trim().is_empty() {
-        return Err(format!("a value is missing; {FORM}"));
+        return Err(usage!("a value is missing; {FORM}"));
     }
     if levels.contains(", ") {
-        return Err(format!("'{levels}' lacks a time before its comma; {FORM}"));
+        return Err(usage!("'{levels}' lacks a time before its comma; {FORM}"));
     }
     let read = |text: &str| {
         level(text.trim().trim_end_matches("/s")).map_err(|cause| match text.contains('-') {
             true if !text.trim().starts_with('-') => {
-                "a ramp is written with two dots, as in 10..50".into()
+                usage!("a ramp is written with two dots, as in 10..50")
             }
             _ => cause,
         })
     };
     let length = match time {
         None => Span::FOREVER,
-        Some(time) if time.trim().is_empty() => return Err(format!("the time is missing; {FORM}")),
+        Some(time) if time.trim().is_empty() => return Err(usage!("the time is missing; {FORM}")),
         Some(time) if time.contains("for") => {
-            return Err(format!("a comma must follow the time; {FORM}"));
+            return Err(usage!("a comma must follow the time; {FORM}"));
         }
         Some(time) => time.parse()?,
     };
     if length < Span::MILLISECOND {
-        return Err("the time must be 1ms or more".into());
+        return Err(usage!("the time must be 1ms or more"));
     }
     Ok((read(from)?, read(to)?, length))
 }
 
 impl FromStr for Profile {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Profile, String> {
+    fn from_str(text: &str) -> Result<Profile> {
         Profile::parse(text, units::number)
     }
 }
@@ -297,7 +302,7 @@ mod tests {
                 "there are more than 1,000 stages",
             ),
         ] {
-            let error = typed.parse::<Profile>().unwrap_err();
+            let error = typed.parse::<Profile>().unwrap_err().to_string();
             assert!(error.starts_with(cause), "{typed}: {error}");
         }
     }

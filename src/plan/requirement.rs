@@ -1,5 +1,6 @@
 //! Limits that a run must keep, such as `p99<1ms`.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -85,12 +86,12 @@ impl Requirement {
 }
 
 impl FromStr for Requirement {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Requirement, String> {
+    fn from_str(text: &str) -> Result<Requirement> {
         let text = text.trim();
         let Some(at) = text.find(['<', '>']) else {
-            return Err(format!(
+            return Err(usage!(
                 "'{text}' has no < or >; write 'p99<1ms', in quotes so that the shell leaves it whole"
             ));
         };
@@ -119,7 +120,7 @@ impl FromStr for Requirement {
             {
                 Some(percentile @ 0.0..=100.0) => Metric::Percentile(percentile),
                 Some(_) => {
-                    return Err(format!(
+                    return Err(usage!(
                         "'{other}' is no percentile; write it with a point, as in p99.9"
                     ));
                 }
@@ -142,13 +143,13 @@ impl FromStr for Requirement {
             },
         };
         if of_deliveries.is_some() && !metric.is_latency() {
-            return Err(format!(
+            return Err(usage!(
                 "'{name}' is no latency; limit deliveries as in 'delivery-p99<5ms'"
             ));
         }
         let sign = if metric.higher_is_better() { '>' } else { '<' };
         if !text[at..].starts_with(sign) {
-            return Err(format!(
+            return Err(usage!(
                 "'{text}' asks for a worse result; write '{name}{sign}{}'",
                 limit.trim()
             ));
@@ -161,11 +162,11 @@ impl FromStr for Requirement {
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
             Metric::ErrorShare | Metric::HitRate | Metric::Recall => units::share(limit)?,
             Metric::ErrorCount => {
-                units::count(limit).map_err(|cause| format!("{cause}; a share takes a %"))? as f64
+                units::count(limit).map_err(|cause| usage!("{cause}; a share takes a %"))? as f64
             }
         };
         if metric == Metric::Outage && limit < STALL.0 as f64 {
-            return Err(format!(
+            return Err(usage!(
                 "an outage counts from {STALL} on; for less, limit the slowest reply, as in 'max<50ms'"
             ));
         }

@@ -1,5 +1,6 @@
 //! The sizes of values.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -51,12 +52,12 @@ impl Sizes {
 }
 
 impl FromStr for Sizes {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Sizes, String> {
+    fn from_str(text: &str) -> Result<Sizes> {
         let weighted = |item: &str| match item.split_once(':') {
             Some((size, weight)) => Ok((units::size(size)?, units::positive(weight, MAX_WEIGHT)?)),
-            None => Err(format!(
+            None => Err(usage!(
                 "'{}' has no weight; write sizes as 64:9,4KiB:1",
                 item.trim()
             )),
@@ -73,7 +74,7 @@ impl FromStr for Sizes {
             }
         };
         if sizes.bounds().1 > MAX_VALUE_BYTES {
-            return Err(format!(
+            return Err(usage!(
                 "'{}' is past the limit of 512 MiB for a value",
                 text.trim()
             ));

@@ -1,5 +1,6 @@
 //! Lengths of time.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 use std::str::FromStr;
@@ -136,9 +137,9 @@ impl From<Duration> for Span {
 }
 
 impl FromStr for Span {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Span, String> {
+    fn from_str(text: &str) -> Result<Span> {
         let (digits, unit) = split_unit(text)?;
         let scale = match unit.as_str() {
             "ns" => 1e-9,
@@ -154,14 +155,14 @@ impl FromStr for Span {
             _ if !scale.is_nan() => decimal(&digits, text)? * scale,
             Ok(compound) => compound.as_secs_f64(),
             Err(_) => {
-                return Err(format!(
+                return Err(usage!(
                     "'{}' is not a duration; write 250us, 1.5s or 2m",
                     text.trim()
                 ));
             }
         };
         if seconds > LONGEST_SECONDS {
-            return Err(format!(
+            return Err(usage!(
                 "'{}' is longer than the limit of ten years",
                 text.trim()
             ));

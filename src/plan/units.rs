@@ -1,10 +1,11 @@
 //! Numbers, sizes and shares, read as people type them.
 
+use crate::error::{Result, usage};
 /// Splits `1.5e3 kb` into its number and its lower-case unit.
-pub(super) fn split_unit(text: &str) -> Result<(String, String), String> {
+pub(super) fn split_unit(text: &str) -> Result<(String, String)> {
     let lower = text.trim().to_lowercase();
     if lower.starts_with('-') {
-        return Err(format!("'{}' is negative; give zero or more", text.trim()));
+        return Err(usage!("'{}' is negative; give zero or more", text.trim()));
     }
     let lower = lower.strip_prefix('+').unwrap_or(&lower);
     let bytes = lower.as_bytes();
@@ -24,7 +25,7 @@ pub(super) fn split_unit(text: &str) -> Result<(String, String), String> {
     ))
 }
 
-pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
+pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64> {
     let typed = typed.trim();
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     if digits.contains(',') {
@@ -32,7 +33,7 @@ pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
         let first = groups.next().unwrap_or_default();
         let leads = (1..=3).contains(&first.len()) && !first.starts_with('0');
         if !leads || fraction.contains(',') || !groups.all(|group| group.len() == 3) {
-            return Err(format!(
+            return Err(usage!(
                 "'{typed}' is ambiguous; a comma may only separate thousands, and decimals take a point"
             ));
         }
@@ -40,10 +41,10 @@ pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64, String> {
     let value = digits.replace(',', "").parse::<f64>().ok();
     value
         .filter(|value| value.is_finite())
-        .ok_or_else(|| format!("'{typed}' is not a number"))
+        .ok_or_else(|| usage!("'{typed}' is not a number"))
 }
 
-fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64, String> {
+fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64> {
     let typed = typed.trim();
     if scale == 1.0 {
         // A float would round what is past 2^53.
@@ -51,28 +52,28 @@ fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64, String> {
             return Ok(exact);
         }
         if digits.ends_with(".000") {
-            return Err(format!(
+            return Err(usage!(
                 "'{typed}' is ambiguous; leave out the point, or use commas"
             ));
         }
     }
     let value = decimal(digits, typed)? * scale;
     if value >= u64::MAX as f64 {
-        return Err(format!("'{typed}' is too large"));
+        return Err(usage!("'{typed}' is too large"));
     }
     if (value - value.round()).abs() > value * 1e-14 {
-        return Err(format!("'{typed}' is not a whole number"));
+        return Err(usage!("'{typed}' is not a whole number"));
     }
     Ok(value.round() as u64)
 }
 
-fn magnitude(unit: &str, typed: &str) -> Result<f64, String> {
+fn magnitude(unit: &str, typed: &str) -> Result<f64> {
     match unit {
         "" => Ok(1.0),
         "k" => Ok(1e3),
         "m" => Ok(1e6),
         "g" => Ok(1e9),
-        _ => Err(format!(
+        _ => Err(usage!(
             "'{}' is not a number; write 1000, 1e6, 500k or 1M",
             typed.trim()
         )),
@@ -80,16 +81,16 @@ fn magnitude(unit: &str, typed: &str) -> Result<f64, String> {
 }
 
 /// A whole number: `1_000_000`, `1,000,000`, `1e6`, `1M`.
-pub fn count(text: &str) -> Result<u64, String> {
+pub fn count(text: &str) -> Result<u64> {
     let (digits, unit) = split_unit(text)?;
     whole(&digits, magnitude(&unit, text)?, text)
 }
 
 /// A whole number from 1 to `limit`.
-pub fn positive(text: &str, limit: u64) -> Result<u64, String> {
+pub fn positive(text: &str, limit: u64) -> Result<u64> {
     match count(text)? {
-        0 => Err("must be at least 1".into()),
-        value if value > limit => Err(format!(
+        0 => Err(usage!("must be at least 1")),
+        value if value > limit => Err(usage!(
             "{} is past the limit of {}",
             grouped(value),
             grouped(limit)
@@ -99,7 +100,7 @@ pub fn positive(text: &str, limit: u64) -> Result<u64, String> {
 }
 
 /// A count from 0 up to `limit`.
-pub fn at_most(text: &str, limit: u64) -> Result<u64, String> {
+pub fn at_most(text: &str, limit: u64) -> Result<u64> {
     if count(text)? == 0 {
         Ok(0)
     } else {
@@ -108,13 +109,13 @@ pub fn at_most(text: &str, limit: u64) -> Result<u64, String> {
 }
 
 /// A number that may have a fraction: `0.5`, `1.5k`.
-pub fn number(text: &str) -> Result<f64, String> {
+pub fn number(text: &str) -> Result<f64> {
     let (digits, unit) = split_unit(text)?;
     Ok(magnitude(&unit, text)? * decimal(&digits, text)?)
 }
 
 /// Bytes, with the units of redis.conf: `1k` is 1000, and `1kb` or `1KiB` is 1024.
-pub fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64> {
     let (digits, unit) = split_unit(text)?;
     let scale = match unit.as_str() {
         "b" | "bytes" => 1.0,
@@ -122,7 +123,7 @@ pub fn size(text: &str) -> Result<u64, String> {
         "mb" | "mib" => 1024.0 * 1024.0,
         "gb" | "gib" => 1024.0 * 1024.0 * 1024.0,
         other => magnitude(other, text)
-            .map_err(|_| format!("'{}' is not a size; write 200, 1KiB or 2mb", text.trim()))?,
+            .map_err(|_| usage!("'{}' is not a size; write 200, 1KiB or 2mb", text.trim()))?,
     };
     whole(&digits, scale, text)
 }
@@ -140,16 +141,16 @@ pub fn exact_size(bytes: u64) -> String {
 }
 
 /// A share from 0 to 1: `80%` or `0.8`.
-pub fn share(text: &str) -> Result<f64, String> {
+pub fn share(text: &str) -> Result<f64> {
     let typed = text.trim();
     match typed.strip_suffix('%') {
         Some(percent) => match number(percent)? {
             value if value <= 100.0 => Ok(value / 100.0),
-            _ => Err(format!("'{typed}' is more than 100%")),
+            _ => Err(usage!("'{typed}' is more than 100%")),
         },
         None => match number(typed)? {
             value if value <= 1.0 => Ok(value),
-            _ => Err(format!(
+            _ => Err(usage!(
                 "'{typed}' is ambiguous; write '{typed}%' or a fraction up to 1"
             )),
         },
@@ -161,11 +162,11 @@ pub fn percent(share: f64) -> String {
     format!("{}%", (share * 1e12).round() / 1e10)
 }
 
-pub fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool> {
     match text.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(format!(
+        _ => Err(usage!(
             "'{}' is neither on nor off; write true or false",
             text.trim()
         )),
@@ -175,8 +176,8 @@ pub fn switch(text: &str) -> Result<bool, String> {
 /// Reads `a-b`, or `a` alone as both ends.
 pub fn range<T: PartialOrd + Copy>(
     text: &str,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<(T, T), String> {
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<(T, T)> {
     let text = text.trim();
     let is_dash = |&(at, _): &(usize, &str)| at > 0 && !text[..at].ends_with(['e', 'E']);
     let Some((at, _)) = text.match_indices('-').find(is_dash) else {
@@ -184,7 +185,7 @@ pub fn range<T: PartialOrd + Copy>(
     };
     let (low, high) = (parse(&text[..at])?, parse(&text[at + 1..])?);
     if low > high {
-        return Err(format!(
+        return Err(usage!(
             "the range '{text}' runs backwards; put the smaller end first"
         ));
     }
@@ -192,12 +193,12 @@ pub fn range<T: PartialOrd + Copy>(
 }
 
 /// Core numbers: `0-3,8`.
-pub fn cpu_list(text: &str) -> Result<Vec<usize>, String> {
+pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
     let mut cpus = Vec::new();
     for item in text.split(',') {
         let (low, high) = range(item, count)?;
         if high >= 1024 {
-            return Err(format!("core {high} is past the limit of 1023"));
+            return Err(usage!("core {high} is past the limit of 1023"));
         }
         cpus.extend(low as usize..=high as usize);
     }
@@ -298,7 +299,7 @@ mod tests {
     fn a_bare_percentage_is_refused() {
         assert_eq!(share("80%"), Ok(0.8));
         assert_eq!(share("0.8"), Ok(0.8));
-        assert!(share("80").unwrap_err().contains("80%"));
+        assert!(share("80").unwrap_err().to_string().contains("80%"));
         assert_eq!(percent(0.07), "7%");
     }
 

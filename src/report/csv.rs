@@ -1,5 +1,6 @@
 //! A row for each run, and then for each of its named groups. What was not measured is an empty cell.
 
+use crate::error::{Result, failed};
 use crate::results::Measured;
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use super::describe::{setup, statistics};
 use super::plain;
 use crate::results::{ResultFile, Run};
 
-pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
+pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
     let labels: BTreeSet<&String> = result
         .runs
         .iter()
@@ -20,7 +21,7 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
         .map(|(title, _)| title);
     writer
         .write_record(titles)
-        .map_err(|cause| cause.to_string())?;
+        .map_err(|cause| failed!("{cause}"))?;
     let rows = result
         .runs
         .iter()
@@ -31,9 +32,9 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
             .map(|(_, value)| value);
         writer
             .write_record(values)
-            .map_err(|cause| cause.to_string())?;
+            .map_err(|cause| failed!("{cause}"))?;
     }
-    writer.into_inner().map_err(|cause| cause.to_string())
+    writer.into_inner().map_err(|cause| failed!("{cause}"))
 }
 
 fn cells(whole: &Run, measured: Measured, labels: &BTreeSet<&String>) -> Vec<(String, String)> {

@@ -1,5 +1,6 @@
 //! An HdrHistogram interval log: each second's latencies, in nanoseconds.
 
+use crate::error::{Result, failed};
 use crate::results::Figures;
 use std::collections::HashSet;
 use std::time::{Duration, UNIX_EPOCH};
@@ -16,8 +17,8 @@ use crate::results::ResultFile;
 /// The log's own column of maxima is in milliseconds, by convention.
 const NANOS_PER_MILLI: f64 = 1e6;
 
-pub fn render(result: &ResultFile) -> Result<Vec<u8>, String> {
-    write(result).map_err(|cause| cause.to_string())
+pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
+    write(result).map_err(|cause| failed!("{cause}"))
 }
 
 fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {

@@ -17,7 +17,7 @@ pub mod streams;
 pub mod text;
 
 use crate::choices;
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 use crate::results::ResultFile;
 
 choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr" });
@@ -30,12 +30,11 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
         Format::Html => html::render(result).map(String::into_bytes),
         Format::Hdr => hdr::render(result),
     };
-    rendered
-        .map_err(|cause| Error::Failed(format!("cannot render the result as {format}: {cause}")))
+    rendered.map_err(|cause| failed!("cannot render the result as {format}: {cause}"))
 }
 
-fn json(result: &ResultFile) -> Result<Vec<u8>, String> {
-    let text = serde_json::to_string_pretty(result).map_err(|cause| cause.to_string())?;
+fn json(result: &ResultFile) -> Result<Vec<u8>> {
+    let text = serde_json::to_string_pretty(result).map_err(|cause| failed!("{cause}"))?;
     // serde_json escapes only the controls below the space. The rest can occur only within strings.
     let is_left_raw = |c: char| c > ' ' && is_control_or_bidi(c);
     Ok((escape(&text, is_left_raw, |c| format!("\\u{:04x}", c as u32)) + "\n").into_bytes())

@@ -1,5 +1,6 @@
 //! Where results go: the terminal, files and pipes. No result is lost.
 
+use crate::error::{Error, Result, usage};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal, Write};
@@ -10,7 +11,6 @@ use std::time::{Duration, Instant};
 use super::live::Live;
 use super::streams::{check_stdout, err, error, is_stdout_open, out, write_stdout};
 use super::{Format, file, text};
-use crate::error::{Error, Result};
 use crate::report;
 use crate::results::{Code, Observer, Progress, ResultFile, Run, Status};
 
@@ -66,8 +66,8 @@ impl Outputs {
             .map(|(format, _)| format)
             .collect();
         if piped.len() > 1 {
-            return Err(Error::Usage(
-                "only one format can go to stdout; give the others a file".into(),
+            return Err(usage!(
+                "only one format can go to stdout; give the others a file"
             ));
         }
         let mut places = Vec::new();
@@ -75,10 +75,10 @@ impl Outputs {
             file::check_writable(path)?;
             let place = std::path::absolute(path).unwrap_or_else(|_| path.clone());
             if places.contains(&place) && !file::is_stream(path) {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "two outputs would both be {}; give each its own file",
                     path.display()
-                )));
+                ));
             }
             places.push(place);
         }

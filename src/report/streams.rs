@@ -1,11 +1,11 @@
 //! Writing to stdout and stderr. No write panics, whatever became of the reader.
 
+use crate::error::{Exit, Result, failed};
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
 use anstyle::AnsiColor;
 
-use crate::error::{Error, Exit, Result};
 use crate::plan::password::HIDDEN;
 use crate::report;
 
@@ -26,7 +26,7 @@ pub fn check_stdout() -> Result<()> {
         .get()
         .filter(|cause| cause.kind() != ErrorKind::BrokenPipe)
     {
-        Some(cause) => Err(Error::Failed(format!("cannot write to stdout: {cause}"))),
+        Some(cause) => Err(failed!("cannot write to stdout: {cause}")),
         None => Ok(()),
     }
 }

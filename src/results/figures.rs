@@ -1,5 +1,6 @@
 //! What was measured of one group, or of all a run's groups together.
 
+use crate::error::Result;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -166,7 +167,7 @@ impl Figures {
             .saturating_add(self.missing_deliveries())
     }
 
-    pub fn latencies(&self) -> Result<Latencies, String> {
+    pub fn latencies(&self) -> Result<Latencies> {
         Latencies::decode(&self.histogram, &self.latency_us)
     }
 }

@@ -1,5 +1,6 @@
 //! Latency histograms, and the percentiles read from them.
 
+use crate::error::{Result, usage};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
@@ -130,12 +131,12 @@ impl Latencies {
     }
 
     /// Reads a saved histogram. The summary beside it restores the exact extremes and mean.
-    pub fn decode(encoded: &str, summary: &Summary) -> Result<Latencies, String> {
+    pub fn decode(encoded: &str, summary: &Summary) -> Result<Latencies> {
         let mut latencies = Latencies::default();
         if encoded.is_empty() {
             return Ok(latencies);
         }
-        let damaged = |cause: &dyn std::fmt::Display| format!("a histogram is damaged ({cause})");
+        let damaged = |cause: &dyn std::fmt::Display| usage!("a histogram is damaged ({cause})");
         let bytes = BASE64.decode(encoded).map_err(|cause| damaged(&cause))?;
         // The deserializer stops short of zlib's checksum, and would take a changed byte for other latencies.
         let mut inflated = flate2::read::ZlibDecoder::new(bytes.get(8..).unwrap_or_default());

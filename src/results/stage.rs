@@ -1,5 +1,6 @@
 //! The figures of one stage of a run whose rate or connections change.
 
+use crate::error::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,7 @@ fn add_known<T: std::ops::Add<Output = T>>(ours: Option<T>, theirs: Option<T>) -
 
 impl Stage {
     /// The stages of loads that ran side by side: groups, or parts.
-    pub fn sum<'a>(lists: impl IntoIterator<Item = &'a [Stage]>) -> Result<Vec<Stage>, String> {
+    pub fn sum<'a>(lists: impl IntoIterator<Item = &'a [Stage]>) -> Result<Vec<Stage>> {
         let mut sum: Vec<Stage> = Vec::new();
         for (place, stage) in lists.into_iter().flat_map(|list| list.iter().enumerate()) {
             match sum.get_mut(place) {
@@ -49,7 +50,7 @@ impl Stage {
         Ok(sum)
     }
 
-    fn add(&mut self, other: &Stage) -> Result<(), String> {
+    fn add(&mut self, other: &Stage) -> Result<()> {
         let mut latencies = Latencies::decode(&self.histogram, &self.latency_us)?;
         latencies.add(&Latencies::decode(&other.histogram, &other.latency_us)?);
         let recovered = self.recovered.into_iter().chain(other.recovered).min();

@@ -14,6 +14,7 @@ pub mod service;
 mod sockets;
 mod store;
 
+use crate::error::{Result, failed};
 use std::io;
 use std::thread::{self, JoinHandle};
 
@@ -21,7 +22,6 @@ use mio::Waker;
 use service::Service;
 use sockets::EventLoop;
 
-use crate::error::{Error, Result};
 use crate::plan::{Address, Embedded};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,10 +49,7 @@ impl Server {
                 io::ErrorKind::AddrNotAvailable => "; the host must be an address of this machine",
                 _ => "",
             };
-            Error::Failed(format!(
-                "cannot listen on {}: {cause}{advice}",
-                config.address
-            ))
+            failed!("cannot listen on {}: {cause}{advice}", config.address)
         };
         let (event_loop, stop) = EventLoop::listen(&config.address).map_err(failed)?;
         let (address, is_local) = event_loop.address().map_err(failed)?;
@@ -93,7 +90,7 @@ impl Server {
             .stop
             .wake()
             .and_then(|()| thread.join().map_err(|_| io::Error::other("a bug"))?);
-        outcome.map_err(|cause| Error::Failed(format!("the embedded server failed: {cause}")))
+        outcome.map_err(|cause| failed!("the embedded server failed: {cause}"))
     }
 }
 

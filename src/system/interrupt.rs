@@ -1,5 +1,6 @@
 //! Turns a signal such as SIGINT into a request to stop and keep what was measured.
 
+use crate::error::{Error, Result, failed};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -7,7 +8,6 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::signals;
-use crate::error::{Error, Result};
 use crate::plan::Span;
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -35,7 +35,7 @@ impl Interrupt {
         let listening = signal_hook::flag::register_usize(signal, self.0.clone(), signal as usize);
         listening
             .map(drop)
-            .map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))
+            .map_err(|cause| failed!("cannot listen for signals: {cause}"))
     }
 
     pub fn signal(&self) -> Option<i32> {

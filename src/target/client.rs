@@ -1,5 +1,6 @@
 //! A blocking connection, for everything that is not load.
 
+use crate::error::{Error, Result, failed};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -12,7 +13,6 @@ use super::own_address::check_is_ours;
 use super::tls;
 use super::tls::Tls;
 use super::topology::{Endpoint, Node, resolve};
-use crate::error::{Error, Result};
 use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};
@@ -111,10 +111,10 @@ fn reach_any(
 /// Turns an error reply to the command `name` into a failure.
 pub fn refuse_error(address: &Address, name: &[u8], reply: Value) -> Result<Value> {
     match reply.error() {
-        Some(error) => Err(Error::Failed(format!(
+        Some(error) => Err(failed!(
             "{address} refused {}: {error}",
             name.to_ascii_uppercase().escape_ascii()
-        ))),
+        )),
         None => Ok(reply),
     }
 }
@@ -168,11 +168,11 @@ impl Client {
                     .map_or(server_text.to_string(), |password| {
                         password.scrub(&server_text)
                     });
-                return Err(Error::Failed(format!(
+                return Err(failed!(
                     "{address} refused {}: {}; {advice}",
                     words[0].escape_ascii(),
                     server_text.trim_end_matches('.')
-                )));
+                ));
             }
         }
         Ok(self)
@@ -195,10 +195,7 @@ impl Client {
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
-        let session = tls
-            .map(|tls| tls.session(address))
-            .transpose()
-            .map_err(Error::Usage)?;
+        let session = tls.map(|tls| tls.session(address)).transpose()?;
         Ok(Client {
             socket,
             session,

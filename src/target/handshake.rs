@@ -1,5 +1,6 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
+use crate::error::{Result, usage};
 use std::path::Path;
 
 use crate::plan::setting::{CLUSTER, CONNECTIONS, DB, ON_CONNECT, PASSWORD, RESP3, USER};
@@ -9,15 +10,17 @@ use crate::results::ErrorKind;
 use crate::system::text;
 
 /// The one password in the text of a password file.
-pub fn password_in(text: &str) -> Result<Secret, String> {
+pub fn password_in(text: &str) -> Result<Secret> {
     let lines: Vec<_> = text
         .lines()
         .filter(|line| !line.trim().is_empty())
         .collect();
     match lines[..] {
         [password] => Ok(Secret::new(password)),
-        [] => Err("the file is empty; put the password in it".into()),
-        _ => Err("the file has several lines; leave only the password in it".into()),
+        [] => Err(usage!("the file is empty; put the password in it")),
+        _ => Err(usage!(
+            "the file has several lines; leave only the password in it"
+        )),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the load of a spawned run on the servers that respbench started.
 
 use super::topology::{Endpoint, resolve};
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 use crate::plan::{Address, Target};
 
 /// Refuses an address that is not one of the servers that respbench started, if the target is such a deployment.
@@ -25,7 +25,7 @@ pub fn check_is_ours(target: &Target, address: &Address) -> Result<()> {
     if resolve(address).is_ok_and(|endpoints| endpoints.iter().all(is_ours)) {
         return Ok(());
     }
-    Err(Error::Failed(format!(
+    Err(failed!(
         "the spawned servers announce {address}, which respbench did not start, so nothing is sent there"
-    )))
+    ))
 }

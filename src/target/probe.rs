@@ -4,7 +4,7 @@ use super::client::{Client, NoReply, SIDE_TIMEOUT};
 use super::handshake::Refusal;
 use super::topology::Topology;
 use super::{discovery, tls};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::plan::setting::{READ_FROM, TLS};
 use crate::plan::{Address, Layout, Plan, ReadFrom, Target, Tls};
 use crate::protocol::Value;
@@ -50,9 +50,9 @@ fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
         .lone_primary()
         .filter(|_| target.read_from == ReadFrom::Replica && !target.replicas_are_optional)
     {
-        Some(primary) => Err(Error::Failed(format!(
+        Some(primary) => Err(failed!(
             "{primary} has no replica online to read from; add one, or use {READ_FROM} any"
-        ))),
+        )),
         None => Ok(topology),
     }
 }
@@ -70,10 +70,10 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
             let is_loading = ErrorKind::of_reply(&error) == ErrorKind::Loading;
             let advice = Refusal::of(&error).map(|refusal| refusal.to_string());
             match advice.or(is_loading.then(|| "wait until it has loaded".into())) {
-                Some(advice) => Err(Error::Failed(format!(
+                Some(advice) => Err(failed!(
                     "{address} answered: {}; {advice}",
                     String::from_utf8_lossy(&error).trim_end_matches('.')
-                ))),
+                )),
                 None => Ok(true),
             }
         }
@@ -87,9 +87,9 @@ fn ping(client: &mut Client, target: &Target) -> Result<bool> {
         {
             Err(Error::Failed(client.explain(&failure)))
         }
-        Err(NoReply::Closed(_)) if speaks_tls(target, &address) => Err(Error::Failed(format!(
+        Err(NoReply::Closed(_)) if speaks_tls(target, &address) => Err(failed!(
             "protocol error: {address} closed the connection, as it expects TLS; add {TLS}"
-        ))),
+        )),
         Err(_) => Ok(false),
     }
 }

@@ -1,11 +1,11 @@
 //! Turns host names into addresses, and notices when a name has moved, as in a managed failover.
 
+use crate::error::{Result, failed};
 use std::net::IpAddr;
 
 use super::client::{SIDE_TIMEOUT, dial};
 use super::topology::resolve;
 use super::topology::{Endpoint, Topology};
-use crate::error::{Error, Result};
 use crate::plan::Address;
 
 /// Whether the host is a name rather than an IP address, so that it may resolve differently later.
@@ -25,7 +25,7 @@ fn choose(mut endpoints: Vec<Endpoint>) -> Option<Endpoint> {
 
 pub fn endpoint_of(address: &Address) -> Result<Endpoint> {
     choose(resolve(address)?)
-        .ok_or_else(|| Error::Failed(format!("cannot resolve {address}; check its host name")))
+        .ok_or_else(|| failed!("cannot resolve {address}; check its host name"))
 }
 
 /// Resolves each name again. A node stays where it is while its name still leads there and, if there was a

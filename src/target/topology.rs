@@ -1,9 +1,9 @@
 //! The servers of a target, and which of them holds which keys.
 
+use crate::error::{Result, failed};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
 use crate::plan::{Address, ReadFrom};
 use crate::workload::Program;
 use crate::workload::placement::{Ring, hash_tag, slot};
@@ -20,9 +20,9 @@ pub fn resolve(address: &Address) -> Result<Vec<Endpoint>> {
         Address::Unix(path) => Ok(vec![Endpoint::Unix(path.clone())]),
         Address::Tcp { host, port } => match (host.as_str(), *port).to_socket_addrs() {
             Ok(found) => Ok(found.map(Endpoint::Tcp).collect()),
-            Err(cause) => Err(Error::Failed(format!(
+            Err(cause) => Err(failed!(
                 "cannot resolve the host '{host}' ({cause}); check its spelling"
-            ))),
+            )),
         },
     }
 }

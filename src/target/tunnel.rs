@@ -2,7 +2,7 @@
 
 use super::client::{Client, client_field};
 use super::topology::Endpoint;
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 
 /// The address at which the server says that it took this connection, if that is not the address that we dialled.
 /// The connection then goes through a tunnel, a proxy or address translation, and an address that the server lists
@@ -14,10 +14,10 @@ pub fn address_behind_tunnel(client: &mut Client) -> Result<Option<String>> {
         .unwrap_or_default();
     let field = |name| client_field(&info, name);
     let (Some(server_end), Some(client_end)) = (field("laddr"), field("addr")) else {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "{} does not tell its own address in CLIENT INFO",
             client.address
-        )));
+        ));
     };
     let Endpoint::Tcp(dialled) = client.endpoint else {
         let is_direct = server_end.parse::<std::net::SocketAddr>().is_err();

@@ -87,7 +87,7 @@ pub enum RecordingProblem {
     NotUtf8,
     /// An inline command cannot be split into words.
     #[error("{0}")]
-    InlineSyntax(String),
+    InlineSyntax(Error),
     #[error("the array that begins here is empty")]
     EmptyArray,
     #[error("the command that begins here has a word past the limit of 512 MiB")]

@@ -1,6 +1,7 @@
 //! Why one of a workload's commands cannot be compiled.
 
 use crate::dataset::DatasetError;
+use crate::error::Error;
 use crate::plan::names;
 use crate::plan::setting::{
     CHANNEL, CONNECTIONS, DATA, EF, EXPIRY, HOLD_OUT, KEYS, PATTERN, PIPELINE, QUERIES,
@@ -13,7 +14,7 @@ use crate::protocol::preview;
 pub enum CommandError {
     /// The command's text cannot be split into words.
     #[error("{0}")]
-    Syntax(String),
+    Syntax(Error),
     #[error("it cannot be measured as a command: use {SUBSCRIBERS} to measure pub/sub")]
     Subscribes,
     #[error("it cannot be measured as a command: its replies never end")]

@@ -1,5 +1,6 @@
 //! A prefill is an ordinary plan: it walks a key space once, writing each key that the workload names.
 
+use crate::error::{Result, usage};
 use crate::plan::GroupPlan;
 use crate::plan::{Group, Source, Templates};
 use std::collections::{BTreeMap, HashMap};
@@ -8,7 +9,6 @@ use super::commands::{Needs, Property};
 use super::compile::ParsedStep;
 use super::compile::fields::key_space;
 use crate::dataset::Loaded;
-use crate::error::{Error, Result};
 use crate::plan::builtin::{self, ELEMENT_PREFIX};
 use crate::plan::line::{self, Input, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
@@ -211,11 +211,11 @@ fn named_keys(group: &GroupPlan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>>
                         .or(group.data.prefill_type)
                         .is_none() =>
                 {
-                    return Err(Error::Usage(format!(
+                    return Err(usage!(
                         "{PREFILL}: {} and {name} need different types of the same keys; \
                          give each its own, as in a:__id__ and b:__id__",
                         keys.needed_by
-                    )));
+                    ));
                 }
                 _ => {}
             }
@@ -234,11 +234,11 @@ impl KeyFamily {
             (None, Needs::Any) => Ok(DataType::String),
             (None, Needs::Type(DataType::String)) if adds_to_replies => Ok(DataType::Counter),
             (None, Needs::Type(needed) | Needs::Prefers(needed)) => Ok(needed),
-            (None, Needs::Unfillable(kind)) => Err(Error::Usage(format!(
+            (None, Needs::Unfillable(kind)) => Err(usage!(
                 "{PREFILL} cannot write {kind}, which {} needs; fill the keys with a run of writes first, \
                  as with {KEYS} sequential",
                 self.needed_by
-            ))),
+            )),
         }
     }
 
@@ -288,14 +288,14 @@ impl KeyFamily {
             MAX_ELEMENTS
         };
         if elements > limit {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{ELEMENTS} is past the limit of {limit} for prefilling a {data_type}"
-            )));
+            ));
         }
         if !data_type.is_plain_string() && group.target.protocol == Protocol::Memcache {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "memcached has no {data_type} to prefill; leave out {PREFILL_TYPE}"
-            )));
+            ));
         }
         let sizes = self.space.sizes.clone().unwrap_or(group.data.sizes.clone());
         let element_bytes = sizes.bounds().1 + 64;
@@ -388,10 +388,10 @@ pub fn plans(group: &GroupPlan) -> Result<Vec<Prefill>> {
             .flatten()
             .any(|piece| matches!(piece, Piece::Id { .. }) || is_of_row(piece))
     {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{PREFILL} can write only keys that vary in one id or with a row, such as __key__ or user:__id__; \
              use those, or fill the keys with a run of writes first"
-        )));
+        ));
     }
     if key_words().next().is_none() {
         let default = vec![Piece::Id {
@@ -455,9 +455,9 @@ pub fn check_apart(plan: &Plan) -> Result<()> {
         let is_spoilt =
             |(_, theirs): &&(String, Prefill)| prefills.iter().any(|it| it.spoils(theirs));
         if let Some((other, _)) = earlier.iter().find(is_spoilt) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{other} and {name} would prefill the same keys with different values; give one its own {KEY_PREFIX}"
-            )));
+            ));
         }
         earlier.extend(prefills.into_iter().map(|prefill| (name.clone(), prefill)));
     }

@@ -1,5 +1,6 @@
 //! Puts the parts on one clock, and finds how long they ran together.
 
+use crate::error::{Result, usage};
 use std::ops::Range;
 
 use super::number_of;
@@ -26,7 +27,7 @@ pub struct Alignment {
 }
 
 impl Alignment {
-    pub fn of(parts: &[Measured]) -> Result<Alignment, String> {
+    pub fn of(parts: &[Measured]) -> Result<Alignment> {
         parts.iter().try_for_each(|part| check_times(*part))?;
         let started = || parts.iter().filter(|part| part.started_at.is_some());
         let offsets: Option<Vec<f64>> = started()
@@ -107,12 +108,12 @@ fn extremes(values: &[f64]) -> Option<Range<f64>> {
     Some(values.iter().copied().reduce(f64::min)?..values.iter().copied().reduce(f64::max)?)
 }
 
-fn check_times(part: Measured) -> Result<(), String> {
+fn check_times(part: Measured) -> Result<()> {
     let number = number_of(part);
     if (part.ledger.ok > 0 && part.seconds.is_none())
         || (part.seconds.is_some() && part.started_at.is_none())
     {
-        return Err(format!(
+        return Err(usage!(
             "part {number} does not say when it ran; the result is damaged"
         ));
     }
@@ -132,7 +133,7 @@ fn check_times(part: Measured) -> Result<(), String> {
             .flat_map(|interval| [interval.start_seconds.abs(), interval.seconds]),
     );
     if times.any(|time| !(0.0..LATEST_SECONDS).contains(&time)) {
-        return Err(format!(
+        return Err(usage!(
             "part {number} holds an impossible time; the result is damaged"
         ));
     }

@@ -1,5 +1,6 @@
 //! Sorts saved runs into tests, and refuses those that are not parts of one run.
 
+use crate::error::{Result, usage};
 use crate::results::saved::SavedPlan;
 use std::collections::BTreeMap;
 
@@ -14,9 +15,9 @@ use crate::results::{Ledger, Run};
 const LARGEST_TOTAL: u128 = 1 << 60;
 
 /// The parts of each test, by part number.
-pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>, String> {
+pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>> {
     if let Some(input) = inputs.iter().find(|input| is_experiment(input)) {
-        return Err(format!(
+        return Err(usage!(
             "{} is the result of an experiment, not a part; merge joins results of respbench run {PART}",
             input.origin
         ));
@@ -27,7 +28,7 @@ pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>, String> {
         .max()
         .unwrap_or(0);
     if tests == 0 {
-        return Err(format!(
+        return Err(usage!(
             "there is no run to merge; save each part with {JSON}"
         ));
     }
@@ -41,7 +42,7 @@ fn is_experiment(input: &Input) -> bool {
     has_answer || !result.comparisons.is_empty()
 }
 
-fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
+fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
     let mut found: Vec<(&Run, &str)> = inputs
         .iter()
         .filter_map(|input| Some((input.result.runs.get(test)?, &*input.origin)))
@@ -52,18 +53,18 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
     for (&(previous, previous_origin), &(run, origin)) in found.iter().zip(&found[1..]) {
         let part = run.plan.own_part();
         if let Some(difference) = first_difference(&expected, &shared_settings(&run.plan)) {
-            return Err(format!(
+            return Err(usage!(
                 "{first_origin} and {origin} ran different plans: {difference}; \
                  merge only parts that were given the same flags"
             ));
         }
         if let Some(input) = differing_input(previous, run) {
-            return Err(format!(
+            return Err(usage!(
                 "{previous_origin} and {origin} read different {input} under one name; give every part a copy of the same file"
             ));
         }
         if part.of != of {
-            return Err(format!(
+            return Err(usage!(
                 "{first_origin} is part {} but {origin} is part {part}, so they come from different plans; \
                  merge only the parts of one run, all at once",
                 first.plan.own_part()
@@ -76,7 +77,7 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
                 }
                 _ => "give each part once".into(),
             };
-            return Err(format!(
+            return Err(usage!(
                 "duplicate part {part}, in {previous_origin} and {origin}; {fix}"
             ));
         }
@@ -86,13 +87,13 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>, String> {
         .map(|(run, _)| magnitude(&run.total.ledger))
         .sum();
     if total > LARGEST_TOTAL {
-        return Err(format!(
+        return Err(usage!(
             "the counts of {} are impossibly large; a result is damaged",
             first.name
         ));
     }
     if let Some((_, origin)) = found.iter().find(|(run, _)| !run.total.ledger.balances()) {
-        return Err(format!(
+        return Err(usage!(
             "the ledger in {origin} does not balance; the result is damaged"
         ));
     }

@@ -7,6 +7,7 @@ mod matching;
 mod reconcile;
 mod timeline;
 
+use crate::error::{Result, usage};
 use crate::results::{Figures, Measured};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +15,6 @@ use clock::Alignment;
 pub use matching::flatten;
 
 use super::gate;
-use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::results::audit::Recovery;
 use crate::results::figures::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
@@ -31,16 +31,17 @@ pub struct Input {
 
 /// Each input holds one part of the same tests, in the same order. One that stopped early may hold fewer.
 pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
-    let tests = matching::group_by_test(inputs).map_err(Error::Usage)?;
+    let tests = matching::group_by_test(inputs)?;
     let runs = tests.iter().map(|parts| match parts.as_slice() {
         [whole] if whole.plan.own_part().of == 1 => Ok((*whole).clone()),
-        parts => join(parts, tests.len() == 1)
-            .map_err(|cause| Error::Usage(format!("in {}, {cause}", parts[0].name))),
+        parts => {
+            join(parts, tests.len() == 1).map_err(|cause| usage!("in {}, {cause}", parts[0].name))
+        }
     });
     Ok(ResultFile::new(runs.collect::<Result<_>>()?))
 }
 
-fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
+fn join(parts: &[&Run], is_only_test: bool) -> Result<Run> {
     let first = parts[0];
     let totals: Vec<_> = parts.iter().map(|part| part.whole()).collect();
     let alignment = Alignment::of(&totals)?;
@@ -89,7 +90,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run, String> {
 }
 
 /// Adds up the parts' figures for one group, or their totals.
-fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures, String> {
+fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures> {
     let shifted = || parts.iter().zip(&alignment.shifts);
     let first_sends = shifted().filter_map(|(part, shift)| Some(part.first_send_seconds? + shift));
     let outages = shifted().flat_map(|(part, shift)| {
@@ -140,7 +141,7 @@ fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures, Str
 
 /// Holds the merged figures of a named group, or with `None` the run's total, to their requirements.
 /// While parts are `missing`, no requirement counts as met.
-fn judge(run: &mut Run, named_group: Option<usize>, missing: &[u32]) -> Result<(), String> {
+fn judge(run: &mut Run, named_group: Option<usize>, missing: &[u32]) -> Result<()> {
     let measured = run.measured(named_group);
     let latencies = measured.latencies()?;
     let required = measured.group.iter().flat_map(|group| &group.requirements);

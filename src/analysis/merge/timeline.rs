@@ -1,5 +1,6 @@
 //! Lays the parts' timelines over each other.
 
+use crate::error::Result;
 use std::collections::BTreeMap;
 
 use crate::results::figures::{Interval, IntervalCommand, add_depths};
@@ -7,7 +8,7 @@ use crate::results::totals::{Totals, add_by_name, add_known};
 use crate::results::{Measured, Summary};
 
 /// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
-pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>, String> {
+pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>> {
     let mut seconds: BTreeMap<i64, Vec<&Interval>> = BTreeMap::new();
     for (part, shift) in parts.iter().zip(shifts) {
         for interval in &part.timeline {
@@ -34,7 +35,7 @@ pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>, String
     Ok(timeline)
 }
 
-fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Interval, String> {
+fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Interval> {
     let (mut totals, mut commands) = (Totals::default(), Vec::new());
     for interval in intervals {
         totals.add(&Totals::of_interval(interval)?);

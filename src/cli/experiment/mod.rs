@@ -2,6 +2,7 @@
 
 mod compare;
 
+use crate::error::{Exit, Result, usage};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::output::{runner, with_output_flags};
@@ -13,7 +14,6 @@ use crate::config::scenario;
 use crate::config::settings::Heading;
 use crate::config::sought::{self, Range};
 use crate::config::vary::{self, Varied};
-use crate::error::{Error, Exit, Result};
 use crate::experiment::method::{Method, Turn};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};
@@ -166,20 +166,20 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
 fn option<T>(
     matches: &ArgMatches,
     name: &str,
-    read: impl Fn(&str) -> Result<T, String>,
+    read: impl Fn(&str) -> Result<T>,
 ) -> Result<Option<T>> {
     // Not every experiment has every option.
     let text = matches.try_get_one::<String>(name).ok().flatten();
     let value = text.map(|text| read(text)).transpose();
-    value.map_err(|cause| Error::Usage(format!("--{name}: {cause}")))
+    value.map_err(|cause| usage!("--{name}: {cause}"))
 }
 
 /// A bare `1` could mean 1% or 100%, and a gate set to the wrong one would never fail.
-fn percentage(text: &str) -> Result<f64, String> {
+fn percentage(text: &str) -> Result<f64> {
     match text.trim().strip_suffix('%') {
         Some(percent) => Ok(units::number(percent)? / 100.0),
         None if units::number(text)? < 0.5 => units::number(text),
-        None => Err(format!("'{0}' is ambiguous; write '{0}%'", text.trim())),
+        None => Err(usage!("'{0}' is ambiguous; write '{0}%'", text.trim())),
     }
 }
 
@@ -189,14 +189,14 @@ fn turn_flag() -> Arg {
     flag("turn", "TIME", help)
 }
 
-fn turn(text: &str) -> Result<Turn, String> {
+fn turn(text: &str) -> Result<Turn> {
     match names::normalize(text).as_str() {
         "run" => Ok(Turn::WholeRun),
         "auto" => Ok(Turn::Chosen),
         _ => match text.parse::<Span>() {
             Ok(length) if length >= Span::MILLISECOND => Ok(Turn::Of(length)),
-            Ok(_) => Err("a turn must last 1ms or more".into()),
-            Err(cause) => Err(format!("{cause}; or write run, for whole runs")),
+            Ok(_) => Err(usage!("a turn must last 1ms or more")),
+            Err(cause) => Err(usage!("{cause}; or write run, for whole runs")),
         },
     }
 }
@@ -212,8 +212,8 @@ fn method(request: &Request, matches: &ArgMatches) -> Result<Method> {
     })?;
     let budget = option(matches, "budget", str::parse::<Span>)?;
     if trials.is_some() && budget.is_some() {
-        return Err(Error::Usage(
-            "--trials and --budget each say when to stop; keep one".into(),
+        return Err(usage!(
+            "--trials and --budget each say when to stop; keep one"
         ));
     }
     Ok(Method {
@@ -260,7 +260,7 @@ fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
 fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let rate = |text: &str| match units::number(text)? {
         rate if (0.001..=MAX_RATE).contains(&rate) => Ok(rate),
-        _ => Err("it must be from 0.001 to 10^9 a second".into()),
+        _ => Err(usage!("it must be from 0.001 to 10^9 a second")),
     };
     let precision =
         option(matches, "precision", percentage)?.unwrap_or(search::Bounds::default().precision);

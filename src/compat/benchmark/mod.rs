@@ -5,6 +5,7 @@ mod output;
 mod probe;
 mod suite;
 
+use crate::error::{Error, Exit, Result, usage};
 use std::ffi::OsString;
 use std::io::Read;
 
@@ -14,7 +15,6 @@ use suite::Test;
 
 use super::flags;
 use super::runs::Runs;
-use crate::error::{Error, Exit, Result};
 use crate::plan::Plan;
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::report::streams::{err, out};
@@ -74,14 +74,10 @@ pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
         Ok(options) if options.dataset.file.is_some() => Ok(Vec::new()),
         Ok(options) => options.suite(Vec::new(), 0),
         Err(Stop::Help | Stop::Version) => Ok(Vec::new()),
-        Err(Stop::Invalid { flag, .. }) => Err(invalid_option(&flag)),
-        Err(Stop::Refused(cause)) => Err(cause),
+        Err(Stop::Invalid { flag, .. }) => Err(Error::Usage(invalid_option(&flag))),
+        Err(Stop::Refused(cause)) => Err(Error::Usage(cause)),
     };
-    Ok(tests
-        .map_err(Error::Usage)?
-        .into_iter()
-        .map(|test| test.plan)
-        .collect())
+    Ok(tests?.into_iter().map(|test| test.plan).collect())
 }
 
 /// Every failure exits with 1, as in the originals, bad flags included.
@@ -118,9 +114,9 @@ fn read_stdin() -> Result<Vec<u8>> {
     let read = std::io::stdin()
         .take(MAX_VALUE_BYTES + 1)
         .read_to_end(&mut bytes);
-    match read.map_err(|cause| Error::Usage(format!("-x: cannot read standard input: {cause}")))? {
-        length if length as u64 > MAX_VALUE_BYTES => Err(Error::Usage(
-            "-x: standard input is past the limit of 512 MiB for a value".into(),
+    match read.map_err(|cause| usage!("-x: cannot read standard input: {cause}"))? {
+        length if length as u64 > MAX_VALUE_BYTES => Err(usage!(
+            "-x: standard input is past the limit of 512 MiB for a value"
         )),
         _ => Ok(bytes),
     }
@@ -132,9 +128,7 @@ fn measure(options: &Options) -> Result<Exit> {
     } else {
         Vec::new()
     };
-    let mut tests = options
-        .suite(stdin, crate::config::builder::random_seed())
-        .map_err(Error::Usage)?;
+    let mut tests = options.suite(stdin, crate::config::builder::random_seed())?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
     flags::check(&plans)?;
     options

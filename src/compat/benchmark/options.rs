@@ -1,6 +1,7 @@
 //! The flags of redis-benchmark and valkey-benchmark, read by their rules: a value is always a word
 //! of its own, and the first word that is no flag starts the command.
 
+use crate::error::{Result, usage};
 use std::ffi::OsString;
 
 use super::Flavour;
@@ -239,7 +240,7 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
 }
 
 /// The originals read 0 as 1.
-fn at_least_one(text: &str, limit: u64) -> Result<u64, String> {
+fn at_least_one(text: &str, limit: u64) -> Result<u64> {
     if units::count(text)? == 0 {
         Ok(1)
     } else {
@@ -267,7 +268,7 @@ impl Options {
                 Some(_) => args.next().ok_or_else(|| invalid(flavour, word))?.to_str(),
                 None => return Err(invalid(flavour, word)),
             };
-            let value = value.ok_or_else(|| "the value is not UTF-8".to_owned());
+            let value = value.ok_or_else(|| usage!("the value is not UTF-8"));
             let set = value.and_then(|value| options.set(word, value));
             set.map_err(|cause| Stop::Refused(format!("{word}: {cause}")))?;
         }
@@ -278,7 +279,7 @@ impl Options {
         Ok(options)
     }
 
-    fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "-h" => self.host = Some(bare_host(value)?),
             "-p" => self.port = Some(units::positive(value, u16::MAX.into())? as u16),
@@ -290,12 +291,16 @@ impl Options {
             "-n" => self.requests = Some(units::positive(value, MAX_REQUESTS)?),
             "-d" => match value.parse()? {
                 Sizes::Fixed(size) => self.value_size = Some(size.max(1)),
-                _ => return Err("give one size; 'respbench run' takes ranges and lists".into()),
+                _ => {
+                    return Err(usage!(
+                        "give one size; 'respbench run' takes ranges and lists"
+                    ));
+                }
             },
             "--dbnum" => {
                 self.target.db = units::count(value)?
                     .try_into()
-                    .map_err(|_| "no such database")?;
+                    .map_err(|_| usage!("no such database"))?;
             }
             "-3" => self.target.protocol = Protocol::Resp3,
             "--threads" if units::count(value)? == 0 => self.threads = None,
@@ -350,10 +355,12 @@ impl Options {
         Ok(())
     }
 
-    fn adopt(&mut self, text: &str) -> Result<(), String> {
+    fn adopt(&mut self, text: &str) -> Result<()> {
         let uri: Uri = text.parse()?;
         if uri.protocol == Some(Protocol::Memcache) {
-            return Err("memcached needs 'respbench run' or 'respbench memtier'".into());
+            return Err(usage!(
+                "memcached needs 'respbench run' or 'respbench memtier'"
+            ));
         }
         self.target.adopt(&uri);
         uri.tls.iter().for_each(|given| self.tls.adopt(given));

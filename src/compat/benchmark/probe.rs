@@ -1,10 +1,10 @@
 //! What the originals ask before the first test: the cluster's nodes, and how each server persists.
 
+use crate::error::{Error, Result, failed};
 use std::io::ErrorKind;
 
 use super::Flavour;
 use crate::compat::flags::warn;
-use crate::error::Error;
 use crate::plan::{Address, Plan, ReadFrom, Target};
 use crate::protocol::Value;
 use crate::report::plain;
@@ -26,7 +26,7 @@ pub struct Server {
 }
 
 /// An error is the message that the original would print.
-fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, String> {
+fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client> {
     let bare = Target {
         tls: plan.target.tls.clone(),
         ..Target::default()
@@ -46,7 +46,7 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, S
         } else {
             ""
         };
-        format!("Could not connect to {product} at {place}: {refused}{cause}")
+        failed!("Could not connect to {product} at {place}: {refused}{cause}")
     };
     let mut client =
         Client::connect(&bare, address, plan.timeout().as_duration()).map_err(unreachable)?;
@@ -68,15 +68,11 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client, S
     Ok(client)
 }
 
-fn rejection(address: &Address, error: &str) -> String {
-    format!("Node {address} replied with error:\n{}", plain(error))
+fn rejection(address: &Address, error: &str) -> Error {
+    failed!("Node {address} replied with error:\n{}", plain(error))
 }
 
-fn persistence(
-    flavour: Flavour,
-    plan: &Plan,
-    address: &Address,
-) -> Result<Option<Persistence>, String> {
+fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Option<Persistence>> {
     let mut client = connect(flavour, plan, address)?;
     client.timeout = SIDE_TIMEOUT;
     let mut values = Vec::new();
@@ -100,15 +96,15 @@ fn persistence(
 }
 
 /// The servers that will take the load.
-pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>, String> {
+pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>> {
     let (target, address) = (&plan.target, plan.target.address());
     let mut nodes = vec![(address.clone(), String::new(), false)];
     if target.layout.is_partitioned() {
-        let failed =
-            |cause: &str| format!("{cause}\nFailed to fetch cluster configuration from {address}");
-        connect(flavour, plan, &address).map_err(|cause| failed(&cause))?;
+        let no_topology =
+            |cause: &str| failed!("{cause}\nFailed to fetch cluster configuration from {address}");
+        connect(flavour, plan, &address).map_err(|cause| no_topology(&cause.to_string()))?;
         let topology = discovery::discover(target, plan.timeout().as_duration())
-            .map_err(|cause| failed(&plain(&cause.to_string())))?;
+            .map_err(|cause| no_topology(&plain(&cause.to_string())))?;
         nodes = topology
             .nodes
             .into_iter()

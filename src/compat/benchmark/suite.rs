@@ -5,6 +5,7 @@ use super::options::Options;
 use crate::compat::template;
 use crate::compat::template::id;
 use crate::dataset::{Loaded, Table};
+use crate::error::{Result, usage};
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::password::HIDDEN;
@@ -138,7 +139,7 @@ impl Options {
     }
 
     /// The tests that `-t` names, in the suite's order.
-    fn selected(&self) -> Result<Vec<Builtin>, String> {
+    fn selected(&self) -> Result<Vec<Builtin>> {
         let mut tests = self.builtins();
         let list = self.tests.as_deref().unwrap_or("all").trim_matches(',');
         let wanted: Vec<_> = list
@@ -159,11 +160,11 @@ impl Options {
             .find(|name| !valid.contains(name))
         {
             Some(name @ ("mget" | "function_load" | "fcall")) => {
-                return Err(format!(
+                return Err(usage!(
                     "-t: the test '{name}' belongs to 'respbench valkey-benchmark'"
                 ));
             }
-            Some(name) => return Err(format!("-t: {}", names::unknown("test", name, &valid))),
+            Some(name) => return Err(usage!("-t: {}", names::unknown("test", name, &valid))),
             None => {}
         }
         tests.retain(|test| {
@@ -175,7 +176,7 @@ impl Options {
     }
 
     /// The custom command, or in Valkey the commands between `;`, each as often as its count says.
-    fn sequence(&self, stdin: Vec<u8>) -> Result<Vec<Command>, String> {
+    fn sequence(&self, stdin: Vec<u8>) -> Result<Vec<Command>> {
         let mut commands = Vec::new();
         for mut words in self.command.split(|word| self.is_valkey() && word == b";") {
             let mut times = 1;
@@ -185,9 +186,9 @@ impl Options {
                 && count.iter().all(u8::is_ascii_digit)
             {
                 times = units::positive(&String::from_utf8_lossy(count), MAX_SEQUENCE)
-                    .map_err(|cause| format!("a repeat count: {cause}"))?;
+                    .map_err(|cause| usage!("a repeat count: {cause}"))?;
                 if rest.is_empty() {
-                    return Err(format!("the repeat count {times} has no command after it"));
+                    return Err(usage!("the repeat count {times} has no command after it"));
                 }
                 words = rest;
             }
@@ -197,10 +198,10 @@ impl Options {
         }
         let (_, last) = commands
             .last_mut()
-            .ok_or("there is no command around the ';'")?;
+            .ok_or_else(|| usage!("there is no command around the ';'"))?;
         last.extend(self.read_stdin.then_some(stdin));
         if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_SEQUENCE {
-            return Err("the sequence is past the limit of 60,000 commands".into());
+            return Err(usage!("the sequence is past the limit of 60,000 commands"));
         }
         let repeated = commands
             .into_iter()
@@ -341,7 +342,7 @@ impl Options {
                 .sum::<u64>()
     }
 
-    fn custom(&self, stdin: Vec<u8>) -> Result<Test, String> {
+    fn custom(&self, stdin: Vec<u8>) -> Result<Test> {
         let commands: Vec<_> = self
             .sequence(stdin)?
             .iter()
@@ -384,7 +385,7 @@ impl Options {
     }
 
     /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.
-    pub fn suite(&self, stdin: Vec<u8>, seed: u64) -> Result<Vec<Test>, String> {
+    pub fn suite(&self, stdin: Vec<u8>, seed: u64) -> Result<Vec<Test>> {
         let mut tests = if self.idle {
             vec![Test {
                 plan: self.plan("IDLE", &[line::words("PING")?]),

@@ -2,17 +2,18 @@
 
 use super::commands::NEEDS_SCAN;
 use super::options::{Options, Pattern};
+use crate::error::{Result, usage};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
 use crate::plan::{Protocol, ReadFrom, Tls};
 
 /// Each client has a histogram for each kind of request.
 const MOST_COUNTED_CLIENTS: u64 = 2000;
 
-fn first_that_applies(rules: &[(bool, &'static str)]) -> Result<(), String> {
+fn first_that_applies(rules: &[(bool, &'static str)]) -> Result<()> {
     rules
         .iter()
         .find(|(applies, _)| *applies)
-        .map_or(Ok(()), |(_, message)| Err((*message).into()))
+        .map_or(Ok(()), |(_, message)| Err(usage!("{message}")))
 }
 
 impl Options {
@@ -29,7 +30,7 @@ impl Options {
         keyed.map(|command| command.pattern).collect()
     }
 
-    pub fn refuse_contradictions(&self) -> Result<(), String> {
+    pub fn refuse_contradictions(&self) -> Result<()> {
         first_that_applies(&[
             (
                 self.key_minimum > self.key_maximum,

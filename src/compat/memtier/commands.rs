@@ -3,6 +3,7 @@
 use super::monitor::Placeholder;
 use super::options::{Command, Options};
 use crate::compat::template::{self, id};
+use crate::error::{Result, usage};
 use crate::plan::Templates;
 use crate::plan::line::{Piece, Word};
 use crate::plan::{Data, Operation, Pick, Step};
@@ -31,12 +32,12 @@ fn filled(word: &[u8], key: Piece) -> Word {
 }
 
 /// A scan whose cursor each connection keeps from one request to the next.
-fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Operation, String> {
+fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Operation> {
     let cursor = command
         .words
         .get(1)
         .filter(|_| command.is("scan"))
-        .ok_or(NEEDS_SCAN)?;
+        .ok_or_else(|| usage!("{NEEDS_SCAN}"))?;
     words[1] = vec![Piece::Reply {
         name: "cursor".into(),
         add: None,
@@ -57,7 +58,7 @@ fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Op
 
 impl Options {
     /// Without `--monitor-input`, such a word is only text.
-    pub fn placeholder(&self, command: &Command) -> Result<Option<Placeholder>, String> {
+    pub fn placeholder(&self, command: &Command) -> Result<Option<Placeholder>> {
         let name = String::from_utf8_lossy(&command.words[0]);
         let Some(rest) = name
             .strip_prefix("__monitor_line")
@@ -68,7 +69,7 @@ impl Options {
         match rest.strip_suffix("__").filter(|_| command.words.len() == 1) {
             Some("@") => Ok(Some(Placeholder::Any)),
             Some(digits) if let Ok(number) = digits.parse() => Ok(Some(Placeholder::Line(number))),
-            _ => Err(format!(
+            _ => Err(usage!(
                 "invalid monitor placeholder '{name}'; write __monitor_line1__ or __monitor_line@__, as the whole --command"
             )),
         }
@@ -81,7 +82,7 @@ impl Options {
     }
 
     /// The places of the commands that are sent as one, in order. None need be where a connection sends its own cycle.
-    fn rounds(&self) -> Result<Vec<Vec<usize>>, String> {
+    fn rounds(&self) -> Result<Vec<Vec<usize>>> {
         let sent = (0..self.commands.len()).filter(|&at| self.commands[at].ratio > 0);
         if !(self.target.layout.is_partitioned() || self.shares_stream() || self.sends_any_line()) {
             return Ok(sent.map(|at| vec![at]).collect());
@@ -101,10 +102,9 @@ impl Options {
                 .any(|name| command.is(name));
         }
         match is_open {
-            true => Err(
+            true => Err(usage!(
                 "a MULTI or WATCH needs its EXEC in a later --command, as they are sent together"
-                    .into(),
-            ),
+            )),
             false => Ok(rounds),
         }
     }
@@ -118,7 +118,7 @@ impl Options {
         )
     }
 
-    fn single(&self, data: &mut Data, at: usize) -> Result<Operation, String> {
+    fn single(&self, data: &mut Data, at: usize) -> Result<Operation> {
         let (command, space) = (&self.commands[at], self.space_of(data, at));
         let key = id(&space, true, command.keys() > 1);
         let words: Vec<_> = command
@@ -142,17 +142,16 @@ impl Options {
     }
 
     /// Its keys must share a slot, so those whose id decides the slot all get one id.
-    fn transaction(&self, data: &mut Data, round: &[usize]) -> Result<Operation, String> {
+    fn transaction(&self, data: &mut Data, round: &[usize]) -> Result<Operation> {
         let commands = || round.iter().map(|&at| &self.commands[at]);
         if commands().map(|command| command.ratio).sum::<u64>() > MOST_STEPS {
-            return Err(
+            return Err(usage!(
                 "a transaction is past the limit of 10,000 commands; lower its --command-ratio"
-                    .into(),
-            );
+            ));
         } else if commands().any(|command| self.placeholder(command) != Ok(None)) {
-            return Err(
-                "a monitor line cannot be part of a transaction; write its command out".into(),
-            );
+            return Err(usage!(
+                "a monitor line cannot be part of a transaction; write its command out"
+            ));
         }
         let keyed = round.iter().find(|&&at| self.commands[at].keys() > 0);
         let space = keyed.map(|&at| self.space_of(data, at)).unwrap_or_default();
@@ -171,7 +170,7 @@ impl Options {
     }
 
     /// Also sets the order in which they are drawn.
-    pub fn custom(&self, data: &mut Data) -> Result<Templates, String> {
+    pub fn custom(&self, data: &mut Data) -> Result<Templates> {
         // `None` stands for any monitor line, with its ratio.
         let mut cycle = Vec::new();
         for round in self.rounds()? {

@@ -1,5 +1,6 @@
 //! `--data-import`: a file of keys and values, and `--data-verify`, which reads them back.
 
+use crate::error::{Error, Result, usage};
 use std::collections::{HashMap, HashSet};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,7 +8,6 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::options::Options;
 use super::translate::SET;
 use crate::dataset;
-use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::protocol::{Value, parse_number, preview};
 use crate::report::streams::err;
@@ -28,18 +28,18 @@ pub fn survey(options: &mut Options) -> Result<()> {
     let wanted = ["key", "data", "exptime", "nbytes"].map(String::from);
     // Not kept, since the plan takes other columns.
     let table = dataset::read_table(&|| source::open(path), &source::name(path), &wanted, None)
-        .map_err(|cause| Error::Usage(format!("--data-import {}: {cause}", path.display())))?;
+        .map_err(|cause| usage!("--data-import {}: {cause}", path.display()))?;
     let [_, values, expiries, lengths] = wanted.each_ref().map(|name| table.column(name));
     for row in 0..table.rows() {
         let length = values.cell(row).len() + LINE_ENDING;
         let expiry = parse_number::<u32>(expiries.cell(row));
         if parse_number(lengths.cell(row)) != Some(length) || expiry.is_none() {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "--data-import {}: row {} needs an exptime in seconds, and an nbytes of {length}, which is its data's length and 2; \
                  put data in double quotes if it begins or ends with a space",
                 path.display(),
                 row + 1
-            )));
+            ));
         }
         options.expiring_rows += u64::from(expiry > Some(0));
     }

@@ -12,6 +12,7 @@ mod text;
 mod translate;
 mod usage;
 
+use crate::error::{Exit, Result, failed, usage};
 use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
@@ -25,7 +26,6 @@ pub use usage::command;
 
 use super::flags;
 use super::runs::{Runs, Screen};
-use crate::error::{Error, Exit, Result};
 use crate::plan::{Address, Plan};
 use crate::report::streams::{err, error, out};
 use crate::report::{file, plain};
@@ -34,14 +34,12 @@ use crate::system::Interrupt;
 
 pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
     Ok(vec![
-        Options::parse(args)
-            .and_then(|options| options.plan(0))
-            .map_err(Error::Usage)?,
+        Options::parse(args).and_then(|options| options.plan(0))?,
     ])
 }
 
 pub fn execute(args: &[OsString]) -> Result<Exit> {
-    let mut options = Options::parse(args).map_err(Error::Usage)?;
+    let mut options = Options::parse(args)?;
     if options.help || options.version {
         let version = format!(
             "memtier_benchmark (respbench {})\n",
@@ -59,9 +57,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     }
     read_monitor_input(&mut options)?;
     import::survey(&mut options)?;
-    let mut plan = options
-        .plan(crate::config::builder::random_seed())
-        .map_err(Error::Usage)?;
+    let mut plan = options.plan(crate::config::builder::random_seed())?;
     flags::check(std::slice::from_ref(&plan))?;
     options
         .warnings()
@@ -89,10 +85,10 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     {
         file::check_writable(path)?;
         if options.own.writes_to(path) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "two outputs would both be {}; give each its own file",
                 path.display()
-            )));
+            ));
         }
     }
     let mut made = Runs::new(&options.own)?;
@@ -126,7 +122,7 @@ fn read_monitor_input(options: &mut Options) -> Result<()> {
         return Ok(());
     };
     let (lines, mut remarks) = MonitorLines::read(path)
-        .map_err(|cause| Error::Usage(format!("--monitor-input {}: {cause}", path.display())))?;
+        .map_err(|cause| usage!("--monitor-input {}: {cause}", path.display()))?;
     let unsent = Some(lines.unsent()).filter(|&count| count > 0 && options.sends_any_line());
     remarks.extend(unsent.map(|count| format!("warning: skipping {count} of them, which destroy data or change a server or a connection")));
     remarks
@@ -153,9 +149,7 @@ fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
     let found = addresses
         .find(|address| address.is_ipv4() == wants_v4)
         .ok_or_else(|| {
-            Error::Failed(format!(
-                "{host} has no IPv{version} address; check the name, or leave out -{version}"
-            ))
+            failed!("{host} has no IPv{version} address; check the name, or leave out -{version}")
         })?;
     plan.target.addresses = vec![Address::tcp(&found.ip().to_string(), port)];
     if let Some(tls) = &mut plan.target.tls {

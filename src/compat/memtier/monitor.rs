@@ -1,5 +1,6 @@
 //! `--monitor-input`: the lines of a MONITOR log as commands, without their times and clients.
 
+use crate::error::{Result, usage};
 use crate::plan::Templates;
 use std::path::Path;
 
@@ -35,13 +36,13 @@ fn operation(words: &Words) -> Operation {
 
 impl MonitorLines {
     /// Also returns what to tell the user.
-    pub fn read(path: &Path) -> Result<(MonitorLines, Vec<String>), String> {
+    pub fn read(path: &Path) -> Result<(MonitorLines, Vec<String>)> {
         let (mut lines, mut remarks, mut total, mut bad) = (Vec::new(), Vec::new(), 0, 0);
         monitor_lines(path, &mut |line| {
             total += 1;
             match line {
                 Line::Command(_) if lines.len() as u64 == MOST_OPERATIONS => {
-                    return Err(format!(
+                    return Err(usage!(
                         "it is past the limit of {} commands; {REPLAY_INSTEAD}",
                         grouped(MOST_OPERATIONS)
                     ));
@@ -59,10 +60,9 @@ impl MonitorLines {
             Ok(())
         })?;
         if lines.is_empty() {
-            return Err(
+            return Err(usage!(
                 "it holds no command; save one with 'redis-cli monitor' or 'respbench record'"
-                    .into(),
-            );
+            ));
         }
         remarks.push(format!(
             "Loaded {} monitor commands from {total} total lines",
@@ -71,10 +71,10 @@ impl MonitorLines {
         Ok((MonitorLines(lines), remarks))
     }
 
-    pub fn line(&self, number: usize) -> Result<Operation, String> {
+    pub fn line(&self, number: usize) -> Result<Operation> {
         let found = self.0.get(number.wrapping_sub(1)).map(operation);
         found.ok_or_else(|| {
-            format!(
+            usage!(
                 "there is no __monitor_line{number}__; --monitor-input has commands 1 to {}",
                 self.0.len()
             )
@@ -91,7 +91,7 @@ impl MonitorLines {
         &self,
         cycle: Vec<(u64, Option<Operation>)>,
         is_random: bool,
-    ) -> Result<Templates, String> {
+    ) -> Result<Templates> {
         let in_order = |operations| Templates {
             operations,
             builtin: false,
@@ -114,7 +114,9 @@ impl MonitorLines {
             .collect();
         let count = lines.len() as u64;
         if count == 0 {
-            return Err("no command of --monitor-input can be sent on its own; 'respbench run --replay FILE --replay-all' sends more".into());
+            return Err(usage!(
+                "no command of --monitor-input can be sent on its own; 'respbench run --replay FILE --replay-all' sends more"
+            ));
         } else if is_random {
             let scaled = |own: Operation, by: u64| Operation {
                 weight: own.weight.saturating_mul(by),
@@ -134,7 +136,9 @@ impl MonitorLines {
         // The cycle is written out until the lines come out even.
         let rounds = count / gcd(count, gaps);
         if rounds.saturating_mul(gaps + cycle.len() as u64) > 2 * MOST_OPERATIONS {
-            return Err("the lines and their --command-ratio repeat too rarely; use smaller ratios, or --monitor-pattern R".into());
+            return Err(usage!(
+                "the lines and their --command-ratio repeat too rarely; use smaller ratios, or --monitor-pattern R"
+            ));
         }
         let (mut next, mut all) = (lines.iter().cycle(), Vec::new());
         for (ratio, own) in (0..rounds).flat_map(|_| &cycle) {

@@ -1,5 +1,6 @@
 //! What memtier_benchmark's flags said.
 
+use crate::error::{Result, usage};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -33,13 +34,13 @@ impl Pattern {
         ("P", Pattern::Parallel),
     ];
 
-    fn parse(text: &str) -> Result<Pattern, String> {
+    fn parse(text: &str) -> Result<Pattern> {
         let found = Pattern::LETTERS
             .iter()
             .find(|(letter, _)| letter.eq_ignore_ascii_case(text.trim()));
         found
             .map(|&(_, pattern)| pattern)
-            .ok_or_else(|| format!("'{text}' is none of R, G, Z, S and P"))
+            .ok_or_else(|| usage!("'{text}' is none of R, G, Z, S and P"))
     }
 
     pub fn letter(self) -> &'static str {
@@ -145,27 +146,27 @@ pub struct Options {
     pub own: Own,
 }
 
-fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<(T, T), String> {
+fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(T, T)> {
     let (left, right) = text
         .split_once(':')
-        .ok_or_else(|| format!("'{text}' needs two parts around a ':'"))?;
+        .ok_or_else(|| usage!("'{text}' needs two parts around a ':'"))?;
     Ok((parse(left)?, parse(right)?))
 }
 
-fn percentile(text: &str) -> Result<f64, String> {
+fn percentile(text: &str) -> Result<f64> {
     Some(units::number(text)?)
         .filter(|&value| value <= 100.0)
-        .ok_or_else(|| format!("'{text}' is above 100"))
+        .ok_or_else(|| usage!("'{text}' is above 100"))
 }
 
 /// Whether `text` is the second of two choices.
-fn is_second(text: &str, choices: [&str; 2]) -> Result<bool, String> {
+fn is_second(text: &str, choices: [&str; 2]) -> Result<bool> {
     let found = choices
         .iter()
         .position(|choice| choice.eq_ignore_ascii_case(text.trim()));
     found
         .map(|at| at == 1)
-        .ok_or_else(|| format!("'{text}' is neither {} nor {}", choices[0], choices[1]))
+        .ok_or_else(|| usage!("'{text}' is neither {} nor {}", choices[0], choices[1]))
 }
 
 impl Options {
@@ -173,7 +174,7 @@ impl Options {
         self.target.layout == Layout::Cluster
     }
 
-    pub fn parse(args: &[OsString]) -> Result<Options, String> {
+    pub fn parse(args: &[OsString]) -> Result<Options> {
         let mut options = Options {
             host: "localhost".into(),
             port: REDIS_PORT,
@@ -189,17 +190,17 @@ impl Options {
         };
         for (flag, value) in in_order(args)? {
             if let Some(instead) = instead_of(&flag) {
-                return Err(format!("{flag} is not supported; {instead}"));
+                return Err(usage!("{flag} is not supported; {instead}"));
             }
             options
                 .set_target(&flag, &value)
-                .map_err(|cause| format!("{flag}: {cause}"))?;
+                .map_err(|cause| usage!("{flag}: {cause}"))?;
         }
         Ok(options)
     }
 
     /// The first of four chained setters, each of which passes unknown flags on to the next.
-    fn set_target(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn set_target(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--server" => self.host = bare_host(value)?,
             "--port" => self.port = units::positive(value, u16::MAX.into())? as u16,
@@ -224,7 +225,9 @@ impl Options {
                     "resp3" => Protocol::Resp3,
                     "memcache_text" => Protocol::Memcache,
                     "memcache_binary" => {
-                        return Err("memcache_binary is not supported; use memcache_text".into());
+                        return Err(usage!(
+                            "memcache_binary is not supported; use memcache_text"
+                        ));
                     }
                     _ => {
                         return Err(names::unknown(
@@ -281,7 +284,9 @@ impl Options {
                     }
                 }
                 if self.tls.versions.is_empty() {
-                    return Err("TLS before 1.2 is not supported; add TLSv1.2 or TLSv1.3".into());
+                    return Err(usage!(
+                        "TLS before 1.2 is not supported; add TLSv1.2 or TLSv1.3"
+                    ));
                 }
             }
             _ => self.set_load(flag, value)?,
@@ -289,7 +294,7 @@ impl Options {
         Ok(())
     }
 
-    fn set_load(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn set_load(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--threads" => self.threads = units::positive(value, MAX_THREADS)? as u32,
             "--clients" => self.clients = units::positive(value, MAX_CONNECTIONS)? as u32,
@@ -300,7 +305,7 @@ impl Options {
                 self.requests = Some(Requests::Each(units::positive(value, MAX_REQUESTS)?))
             }
             "--test-time" => match value.parse()? {
-                Span(0) => return Err("the time must be above 0".into()),
+                Span(0) => return Err(usage!("the time must be above 0")),
                 time => self.test_time = Some(time),
             },
             "--run-count" => self.run_count = units::positive(value, 10_000)?,
@@ -329,13 +334,13 @@ impl Options {
         Ok(())
     }
 
-    fn last_command(&mut self) -> Result<&mut Command, &'static str> {
+    fn last_command(&mut self) -> Result<&mut Command> {
         self.commands
             .last_mut()
-            .ok_or("it must come after the --command that it applies to")
+            .ok_or_else(|| usage!("it must come after the --command that it applies to"))
     }
 
-    fn set_workload(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn set_workload(&mut self, flag: &str, value: &str) -> Result<()> {
         let weight = |text: &str| units::at_most(text, MAX_WEIGHT);
         let small = |text: &str| units::at_most(text, u32::MAX.into());
         self.has_key_flags |= matches!(flag, "--key-prefix" | "--key-minimum" | "--key-maximum");
@@ -374,27 +379,31 @@ impl Options {
             }
             "--key-zipf-exp" => match units::number(value)? {
                 exponent if exponent > 0.0 && exponent < 5.0 => self.zipf_exponent = Some(exponent),
-                _ => return Err("the exponent must lie between 0 and 5".into()),
+                _ => return Err(usage!("the exponent must lie between 0 and 5")),
             },
             "--distinct-client-seed" => self.distinct_seeds = true,
             "--randomize" => self.randomize = true,
             "--data-size" => match value.parse()? {
                 Sizes::Fixed(size) => self.data_size = Some(size),
                 _ => {
-                    return Err(
-                        "give one size, or use --data-size-range or --data-size-list".into(),
-                    );
+                    return Err(usage!(
+                        "give one size, or use --data-size-range or --data-size-list"
+                    ));
                 }
             },
             "--data-size-range" => match value.parse()? {
                 sizes @ (Sizes::Fixed(_) | Sizes::Range(..)) => {
                     self.size_range = Some(sizes.bounds())
                 }
-                _ => return Err("write the smallest and the largest size, as in 64-1024".into()),
+                _ => {
+                    return Err(usage!(
+                        "write the smallest and the largest size, as in 64-1024"
+                    ));
+                }
             },
             "--data-size-list" => match value.parse()? {
                 sizes @ Sizes::Weighted(_) => self.size_list = Some(sizes),
-                _ => return Err("write each size with its weight, as in 64:9,4096:1".into()),
+                _ => return Err(usage!("write each size with its weight, as in 64:9,4096:1")),
             },
             "--data-size-pattern" => self.size_by_key = is_second(value, ["R", "S"])?,
             "--data-offset" => self.data_offset = units::size(value)?,
@@ -406,14 +415,14 @@ impl Options {
             "--verify-only" => (self.data_verify, self.verify_only) = (true, true),
             "--expiry-range" => match value.parse::<Expiry>()? {
                 expiry if expiry.is_whole_seconds() => self.expiry = Some(expiry),
-                _ => return Err("give whole seconds, as in 10-60".into()),
+                _ => return Err(usage!("give whole seconds, as in 10-60")),
             },
             _ => self.set_output(flag, value)?,
         }
         Ok(())
     }
 
-    fn set_output(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn set_output(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--out-file" => self.out_file = Some(value.into()),
             "--json-out-file" => self.json_file = Some(value.into()),

@@ -2,7 +2,7 @@
 
 use super::options::Options;
 use super::translate::{GET, SET, WAIT};
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 use crate::plan::{Span, line};
 use crate::report::describe::distinct;
 use crate::results::figures::CommandResult;
@@ -76,8 +76,8 @@ impl Row {
     }
 
     pub fn of_latencies(part: &CommandResult) -> Result<Row> {
-        let latencies =
-            Latencies::decode(&part.histogram, &part.latency_us).map_err(Error::Failed)?;
+        let latencies = Latencies::decode(&part.histogram, &part.latency_us)
+            .map_err(|cause| failed!("{cause}"))?;
         Ok(Row {
             command: None,
             errors: 0,

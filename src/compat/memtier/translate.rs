@@ -2,6 +2,7 @@
 
 use super::options::{Command, Options, Pattern, Requests};
 use crate::compat::template::{self, id};
+use crate::error::{Result, usage};
 use crate::plan::{Arrivals, Rate, Schedule, Source, Templates};
 
 use crate::plan::profile::MAX_STAGES;
@@ -82,7 +83,7 @@ impl Options {
     }
 
     /// The connections of a staircase, in total.
-    pub fn staircase(&self) -> Result<Option<Profile>, String> {
+    pub fn staircase(&self) -> Result<Option<Profile>> {
         let (Some(start), Some(step), Some(length), Some(end)) = (
             self.clients_start,
             self.clients_step,
@@ -102,10 +103,9 @@ impl Options {
             stages.push((level, level, length));
             (clients, time) = ((clients + step).min(self.clients), time + length);
             if stages.len() > MAX_STAGES {
-                return Err(
+                return Err(usage!(
                     "there are more than 1,000 steps, which is the limit; raise --clients-step"
-                        .into(),
-                );
+                ));
             }
         }
         Ok(Some(Profile::of(stages)))
@@ -126,7 +126,7 @@ impl Options {
     }
 
     /// memtier_benchmark counts commands, and a transaction is one operation of several.
-    fn load(&self, operations: &[Operation]) -> Result<(Load, Schedule), String> {
+    fn load(&self, operations: &[Operation]) -> Result<(Load, Schedule)> {
         let sum = |size: fn(&Operation) -> usize| {
             operations
                 .iter()
@@ -359,7 +359,7 @@ impl Options {
     }
 
     /// SETs then GETs, repeated until the WAITs between the SETs come out even.
-    fn cycle(&self, data: &mut Data) -> Result<Vec<Operation>, String> {
+    fn cycle(&self, data: &mut Data) -> Result<Vec<Operation>> {
         let ((sets, _), (set_pattern, get_pattern)) =
             (self.ratio(), self.patterns.unwrap_or_default());
         self.space_for(data, "set", set_pattern, true);
@@ -383,9 +383,9 @@ impl Options {
             cycle.extend((written % period == 0).then(|| wait.clone()));
             cycle.extend(reads.iter().filter(|_| written % sets == 0).cloned());
             if cycle.len() > MAX_CYCLE {
-                return Err(
-                    "--ratio and --wait-ratio repeat too rarely; use smaller numbers".into(),
-                );
+                return Err(usage!(
+                    "--ratio and --wait-ratio repeat too rarely; use smaller numbers"
+                ));
             }
         }
         Ok(cycle)
@@ -402,7 +402,7 @@ impl Options {
     }
 
     /// `seed` applies with `--randomize`.
-    pub fn plan(&self, seed: u64) -> Result<Plan, String> {
+    pub fn plan(&self, seed: u64) -> Result<Plan> {
         self.refuse_contradictions()?;
         let mut plan = Plan {
             name: "memtier".into(),

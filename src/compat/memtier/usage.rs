@@ -1,5 +1,6 @@
 //! memtier_benchmark's flags. As with getopt, a long flag may be cut to any unambiguous prefix.
 
+use crate::error::{Error, Result};
 use std::ffi::OsString;
 
 use clap::parser::ValueSource;
@@ -376,7 +377,7 @@ pub fn command() -> clap::Command {
 }
 
 /// Each flag with its value, in the order typed, since some apply to the `--command` before them.
-pub fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>, String> {
+pub fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>> {
     let matches = command()
         .no_binary_name(true)
         .try_get_matches_from(args)
@@ -387,7 +388,7 @@ pub fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>, String> {
                 .next()
                 .unwrap_or_default()
                 .trim_start_matches("error: ");
-            advice.split_whitespace().collect::<Vec<_>>().join(" ")
+            Error::Usage(advice.split_whitespace().collect::<Vec<_>>().join(" "))
         })?;
     let mut given = Vec::new();
     let typed = matches.ids().map(clap::Id::as_str);

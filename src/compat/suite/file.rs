@@ -1,5 +1,6 @@
 //! One file of Redis's benchmark specifications, as far as it is read here. It is only ever data.
 
+use crate::error::{Result, usage};
 use serde_json::{Map, Value};
 
 use crate::plan::units;
@@ -21,9 +22,9 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub fn words(&self) -> Result<Vec<String>, String> {
+    pub fn words(&self) -> Result<Vec<String>> {
         shlex::split(&self.arguments)
-            .ok_or_else(|| format!("a quote in the arguments of {} is not closed", self.name))
+            .ok_or_else(|| usage!("a quote in the arguments of {} is not closed", self.name))
     }
 }
 
@@ -43,7 +44,7 @@ pub struct Contents {
 pub struct File {
     pub name: String,
     /// What is wrong with one file does not keep the others from running.
-    pub contents: Result<Contents, String>,
+    pub contents: Result<Contents>,
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -75,9 +76,9 @@ fn mapping(value: &Value) -> Value {
     )
 }
 
-fn tool(value: &Value, key: &str) -> Result<Tool, String> {
+fn tool(value: &Value, key: &str) -> Result<Tool> {
     let value = mapping(value);
-    let field = |name: &str| text(&value[name]).ok_or_else(|| format!("its {key} has no {name}"));
+    let field = |name: &str| text(&value[name]).ok_or_else(|| usage!("its {key} has no {name}"));
     Ok(Tool {
         name: field("tool")?,
         arguments: field("arguments")?,
@@ -85,7 +86,7 @@ fn tool(value: &Value, key: &str) -> Result<Tool, String> {
 }
 
 /// Quotes mean something only in a command that has double ones, as in the suite's own runner.
-fn command(value: &Value) -> Result<Vec<Vec<u8>>, String> {
+fn command(value: &Value) -> Result<Vec<Vec<u8>>> {
     let words = match value {
         Value::String(line) if line.contains('"') => shlex::split(line),
         Value::String(line) => Some(line.split_whitespace().map(Into::into).collect()),
@@ -95,18 +96,16 @@ fn command(value: &Value) -> Result<Vec<Vec<u8>>, String> {
             .map(|word| text(word).filter(|_| !word.is_f64()))
             .collect(),
     };
-    let words = words.filter(|words| !words.is_empty()).ok_or(
-        "one of its init_commands is no command; close its quotes, and quote any colon or fraction",
-    )?;
+    let words = words.filter(|words| !words.is_empty()).ok_or_else(|| usage!("one of its init_commands is no command; close its quotes, and quote any colon or fraction"))?;
     Ok(words.into_iter().map(String::into_bytes).collect())
 }
 
 /// Other keys are passed over, so one that is mistyped or misplaced would leave other data without a word.
-fn check_keys(root: &Value, database: &Value) -> Result<(), String> {
+fn check_keys(root: &Value, database: &Value) -> Result<()> {
     if let Some(key) = DATA_KEYS.iter().find(|&&key| !root[key].is_null()) {
-        return Err(format!("its {key} belongs under dbconfig"));
+        return Err(usage!("its {key} belongs under dbconfig"));
     } else if !root["keyspacelen"].is_null() || !database["keyspacelen"].is_null() {
-        return Err("its keyspacelen belongs under dbconfig and check".into());
+        return Err(usage!("its keyspacelen belongs under dbconfig and check"));
     }
     let keys = [root, database]
         .into_iter()
@@ -120,7 +119,7 @@ fn check_keys(root: &Value, database: &Value) -> Result<(), String> {
     };
     keys.into_iter()
         .find_map(|key| {
-            Some(format!(
+            Some(usage!(
                 "it has the key {key}; did you mean {}?",
                 meant(key)?
             ))
@@ -128,11 +127,11 @@ fn check_keys(root: &Value, database: &Value) -> Result<(), String> {
         .map_or(Ok(()), Err)
 }
 
-fn contents(root: &Value) -> Result<Contents, String> {
+fn contents(root: &Value) -> Result<Contents> {
     let database = mapping(&root["dbconfig"]);
     check_keys(root, &database)?;
     let setting = |(name, value): (&String, &Value)| {
-        let value = text(value).ok_or_else(|| format!("its setting {name} has no value"))?;
+        let value = text(value).ok_or_else(|| usage!("its setting {name} has no value"))?;
         Ok((
             name.clone(),
             if value == "\"\"" || value == "''" {
@@ -145,7 +144,7 @@ fn contents(root: &Value) -> Result<Contents, String> {
     let script = |source: &Value| {
         Ok([
             "EVAL".into(),
-            text(source).ok_or("its init_lua is no text")?,
+            text(source).ok_or_else(|| usage!("its init_lua is no text"))?,
             "0".into(),
         ]
         .map(String::into_bytes)
@@ -164,10 +163,10 @@ fn contents(root: &Value) -> Result<Contents, String> {
             .into_iter()
             .flatten()
             .map(setting)
-            .collect::<Result<_, String>>()?,
+            .collect::<Result<_>>()?,
         keys: keys
             .transpose()
-            .map_err(|cause| format!("its keyspacelen: {cause}"))?,
+            .map_err(|cause| usage!("its keyspacelen: {cause}"))?,
         preload: (!database["preload_tool"].is_null())
             .then(|| tool(&database["preload_tool"], "preload_tool"))
             .transpose()?,
@@ -196,7 +195,7 @@ pub fn parse(source: &str, stem: &str) -> Option<File> {
         Err(cause) => {
             return Some(File {
                 name: stem.into(),
-                contents: Err(format!("it is not valid YAML: {cause}")),
+                contents: Err(usage!("it is not valid YAML: {cause}")),
             });
         }
     };
@@ -259,7 +258,8 @@ clientconfigs: [{tool: memtier_benchmark, arguments: -c 1}]
             let refusal = parse(&format!("name: a\n{source}"), "file")
                 .unwrap()
                 .contents
-                .unwrap_err();
+                .unwrap_err()
+                .to_string();
             assert!(refusal.contains(cause), "{refusal}");
         }
     }
@@ -277,6 +277,7 @@ clientconfigs: [{tool: memtier_benchmark, arguments: -c 1}]
                 .unwrap()
                 .contents
                 .unwrap_err()
+                .to_string()
                 .contains("not valid YAML")
         );
     }

@@ -1,5 +1,6 @@
 //! The suite's own programs that only receive, as groups of idle connections.
 
+use crate::error::{Result, usage};
 use crate::plan::{Group, Schedule, Source};
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ struct Flags<'a> {
 
 impl<'a> Flags<'a> {
     /// Any other flag could change what the program does.
-    fn of(tool: &'a Tool, known: &str) -> Result<Flags<'a>, String> {
+    fn of(tool: &'a Tool, known: &str) -> Result<Flags<'a>> {
         let mut values = BTreeMap::new();
         for pair in tool.words()?.chunks(2) {
             let name = pair[0].trim_start_matches('-');
@@ -27,9 +28,10 @@ impl<'a> Flags<'a> {
             {
                 Some(value) => drop(values.insert(name.to_owned(), value.clone())),
                 None => {
-                    return Err(format!(
+                    return Err(usage!(
                         "it needs the program {}, for {}",
-                        tool.name, pair[0]
+                        tool.name,
+                        pair[0]
                     ));
                 }
             }
@@ -41,11 +43,11 @@ impl<'a> Flags<'a> {
         self.values.get(name).map(String::as_str)
     }
 
-    fn count(&self, name: &str, usual: u64) -> Result<u64, String> {
+    fn count(&self, name: &str, usual: u64) -> Result<u64> {
         let count = self
             .text(name)
             .map_or(Ok(usual), |text| units::at_most(text, u32::MAX.into()));
-        count.map_err(|cause| format!("its {}: {name}: {cause}", self.tool.name))
+        count.map_err(|cause| usage!("its {}: {name}: {cause}", self.tool.name))
     }
 }
 
@@ -71,7 +73,7 @@ fn idle(name: &str, connections: u64, on_connect: Vec<String>, base: &Plan) -> G
 }
 
 /// Connections that track a prefix and read their invalidations. They are dealt out among users, if each may see only some keys.
-pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
+pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
     let flags = Flags::of(tool, "listener-count tracking-prefix acl-user-patterns")?;
     let (count, prefix) = (
         flags.count("listener-count", 0)?,
@@ -85,7 +87,7 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
         return Ok(vec![idle("listeners", count, vec![track], base)]);
     };
     if base.target.spawn.is_none() {
-        return Err(format!("it adds users to the server, which needs {SPAWN}"));
+        return Err(usage!("it adds users to the server, which needs {SPAWN}"));
     }
     let users = patterns.split(';').count();
     let group = |(at, pattern): (usize, &str)| {
@@ -109,7 +111,7 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
 }
 
 /// Connections that each subscribe to some channels, drawn from a range of numbers.
-pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
+pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
     const KNOWN: &str = "clients mode test-time subscriber-prefix subscribers-per-channel channel-minimum channel-maximum \
                          min-number-channels-per-subscriber max-number-channels-per-subscriber";
     let flags = Flags::of(tool, KNOWN)?;
@@ -123,7 +125,7 @@ pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>, String> {
         || !(1..=MOST_CHANNELS_EACH).contains(&each)
         || flags.count("subscribers-per-channel", 1)? != 1
     {
-        return Err(format!(
+        return Err(usage!(
             "it needs the program {}, for more than subscribing to a fixed number of channels",
             tool.name
         ));

@@ -4,6 +4,7 @@ pub mod file;
 mod listeners;
 pub mod translate;
 
+use crate::error::{Error, Result, usage};
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,6 @@ use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
 use crate::config::suite::SuiteRun;
-use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::system::text;
@@ -19,7 +19,7 @@ use crate::system::text;
 const MOST_BYTES: u64 = 64 << 20;
 
 fn refuse(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::Usage(format!("{SUITE} {}: {cause}", path.display()))
+    usage!("{SUITE} {}: {cause}", path.display())
 }
 
 fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -47,7 +47,7 @@ fn read_file(path: &Path) -> Result<Option<file::File>> {
     let unreadable = |cause: &str| {
         Some(file::File {
             name: stem.to_string(),
-            contents: Err(cause.into()),
+            contents: Err(usage!("{cause}")),
         })
     };
     Ok(match text::decode(&bytes) {
@@ -90,10 +90,10 @@ pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan
         .iter()
         .find(|(_, glob)| !files.iter().any(|file| glob.matches(&file.name)))
     {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{ONLY} '{typed}' matches no specification; it takes the whole name, such as {}, with * for any part",
             files[0].name
-        )));
+        ));
     }
     files.retain(|file| globs.is_empty() || globs.iter().any(|(_, glob)| glob.matches(&file.name)));
     let names =

@@ -1,5 +1,6 @@
 //! Turns a specification into a plan for the target that the user named.
 
+use crate::error::{Result, usage};
 use crate::plan::Preload;
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -25,15 +26,17 @@ const SENSITIVE_SETTINGS: &str = "pass auth user acl dir file bind port tls sock
 const PRELOAD_COMMANDS: u64 = 8192;
 const PRELOAD_BYTES: u64 = 16 << 20;
 
-fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
+fn options(tool: &Tool, target: &Target) -> Result<Options> {
     if tool.name != MEMTIER {
-        return Err(format!("it needs the program {}", tool.name));
+        return Err(usage!("it needs the program {}", tool.name));
     }
     let words: Vec<_> = tool.words()?.into_iter().map(OsString::from).collect();
-    let refuse = |cause| format!("its {MEMTIER}: {cause}");
+    let refuse = |cause| usage!("its {MEMTIER}: {cause}");
     let mut options = Options::parse(&words).map_err(refuse)?;
     if options.monitor_input.is_some() || options.data_import.is_some() {
-        return Err("it reads another file, with --monitor-input or --data-import".into());
+        return Err(usage!(
+            "it reads another file, with --monitor-input or --data-import"
+        ));
     }
     options.target.layout = target.layout.clone();
     // A preload does arithmetic with them before it has a plan.
@@ -42,11 +45,11 @@ fn options(tool: &Tool, target: &Target) -> Result<Options, String> {
 }
 
 /// The group that a memtier_benchmark client becomes on the user's target. Of the client's own target, only the protocol is kept.
-fn client_group(options: &Options, base: &Plan) -> Result<Group, String> {
+fn client_group(options: &Options, base: &Plan) -> Result<Group> {
     let given = &base.groups[0];
     let mut plan = options
         .plan(given.data.seed)
-        .map_err(|cause| format!("its {MEMTIER}: {cause}"))?;
+        .map_err(|cause| usage!("its {MEMTIER}: {cause}"))?;
     let group = plan.groups.remove(0);
     let mut login = base.target.login();
     if plan.target.protocol == Protocol::Resp3 {
@@ -74,7 +77,7 @@ fn client_group(options: &Options, base: &Plan) -> Result<Group, String> {
     })
 }
 
-fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group, String> {
+fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group> {
     let mut options = options(tool, &base.target)?;
     if let Some(enough) = options.requests_to_fill() {
         // Some files leave out -n, and count on all their keys all the same.
@@ -108,7 +111,7 @@ fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group, String>
 }
 
 /// Most are meant for one server, and run on whatever was named. For the others a spawned server takes their shape.
-fn deploy(topologies: &[String], target: &mut Target) -> Result<(), String> {
+fn deploy(topologies: &[String], target: &mut Target) -> Result<()> {
     let Some(first) = topologies
         .first()
         .filter(|_| !topologies.iter().any(|name| name == "oss-standalone"))
@@ -129,7 +132,7 @@ fn deploy(topologies: &[String], target: &mut Target) -> Result<(), String> {
         (Some(spawn), Some(nodes), _) if target.layout == Layout::Single => {
             (spawn.nodes, target.layout) = (nodes, Layout::Cluster)
         }
-        (_, Some(_), _) => return Err(format!("it is for a cluster; add {CLUSTER}")),
+        (_, Some(_), _) => return Err(usage!("it is for a cluster; add {CLUSTER}")),
         (Some(spawn), _, Some(replicas)) => spawn.replicas = spawn.replicas.max(replicas),
         _ => {}
     }
@@ -191,14 +194,14 @@ fn check_harmless(
     settings: &[(String, String)],
     preload: Option<&Group>,
     commands: &[Vec<Vec<u8>>],
-) -> Result<(), String> {
+) -> Result<()> {
     let is_sensitive = |name: &str| {
         SENSITIVE_SETTINGS
             .split(' ')
             .any(|part| name.to_lowercase().contains(part))
     };
     if let Some((name, _)) = settings.iter().find(|(name, _)| is_sensitive(name)) {
-        return Err(format!(
+        return Err(usage!(
             "it sets {name}, and a file has no say in a server's access, network or files"
         ));
     }
@@ -231,7 +234,7 @@ fn check_harmless(
         .chain(commands.iter().cloned())
         .find(|words| !is_allowed(words))
     {
-        Some(words) => Err(format!(
+        Some(words) => Err(usage!(
             "it sends {}, which may change the server or reach beyond it",
             words[0].to_ascii_uppercase().escape_ascii()
         )),
@@ -239,12 +242,14 @@ fn check_harmless(
     }
 }
 
-fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, String> {
+fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
     let mut base = run.base.clone();
     if contents.has_dataset {
-        return Err("it needs a snapshot that would have to be downloaded".into());
+        return Err(usage!(
+            "it needs a snapshot that would have to be downloaded"
+        ));
     } else if base.target.protocol == Protocol::Memcache {
-        return Err(format!("it is for a RESP server; name one, or use {SPAWN}"));
+        return Err(usage!("it is for a RESP server; name one, or use {SPAWN}"));
     }
     deploy(&contents.topologies, &mut base.target)?;
     let client = |tool: &Tool| match tool.name.as_str() {
@@ -256,11 +261,11 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
         .clients
         .iter()
         .map(client)
-        .collect::<Result<Vec<_>, String>>()?
+        .collect::<Result<Vec<_>>>()?
         .concat();
     shorten(&mut clients, run);
     if clients.is_empty() {
-        return Err("it has no clientconfig".into());
+        return Err(usage!("it has no clientconfig"));
     }
     let mut plan = at_once(clients, &base);
     plan.name = name.into();
@@ -282,12 +287,12 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan, Stri
         .map(|tool| preload(tool, contents.keys, &base))
         .transpose()?;
     check_harmless(&plan, &settings, preload.as_ref(), &contents.commands)?;
-    engine::check(&plan).map_err(|cause| cause.to_string())?;
+    engine::check(&plan)?;
     plan.prepare.add(Prepare::RequireCommands);
     plan.prepare.add(Prepare::Configure(settings));
     if let Some(preload) = preload {
         let alone = base.group(0).plan_for("preload", preload.clone());
-        engine::check(&alone).map_err(|cause| cause.to_string())?;
+        engine::check(&alone)?;
         let Group {
             load,
             schedule,
@@ -326,7 +331,7 @@ pub fn plan(file: &File, run: SuiteRun) -> Plan {
             target: run.base.target.clone(),
             title: run.base.title.clone(),
             specification: Some(Specification {
-                obstacle: Some(reason),
+                obstacle: Some(reason.to_string()),
                 ..Specification::default()
             }),
             ..Plan::default()

@@ -5,7 +5,7 @@ use super::misplaced;
 use crate::config::builder::{Lua, parse_command};
 use crate::config::settings;
 use crate::config::text;
-use crate::error::Result;
+use crate::error::{Result, usage};
 use crate::plan::line::{self, Piece};
 use crate::plan::{Operation, Pause, Pick, Step, names, units};
 
@@ -106,17 +106,17 @@ fn lone_pause(fields: &[Field]) -> Result<Option<Pause>> {
     }))
 }
 
-fn add_pause(after: Option<&mut Step>, pause: Pause) -> Result<(), &'static str> {
-    let step = after.ok_or("a pause follows a command; put one before it")?;
+fn add_pause(after: Option<&mut Step>, pause: Pause) -> Result<()> {
+    let step = after.ok_or_else(|| usage!("a pause follows a command; put one before it"))?;
     if (&step.if_hit, &step.if_miss) != (&None, &None)
         && (&step.if_hit, &step.if_miss) != (&pause.if_hit, &pause.if_miss)
     {
-        return Err(
-            "a pause is left out with the step before it; give it the same if-hit or if-miss",
-        );
+        return Err(usage!(
+            "a pause is left out with the step before it; give it the same if-hit or if-miss"
+        ));
     }
     match step.pause.replace(pause) {
-        Some(_) => Err("this follows another pause; join them"),
+        Some(_) => Err(usage!("this follows another pause; join them")),
         None => Ok(()),
     }
 }
@@ -217,7 +217,7 @@ fn describe(step: &mut Step, field: &Field) -> Result<()> {
 fn pick(field: &Field) -> Result<Pick> {
     let place = |item: &Field| {
         item.parse(|text| match text.contains('.') {
-            true => Err("write a path as a list, such as [0, 1, 0]".into()),
+            true => Err(usage!("write a path as a list, such as [0, 1, 0]")),
             false => units::count(text).map(|place| place as usize),
         })
     };
@@ -237,11 +237,11 @@ fn pick(field: &Field) -> Result<Pick> {
 }
 
 /// An EVALSHA that is written out in full, beside the script that it runs.
-fn calling(send: &str, source: String) -> Result<Step, String> {
+fn calling(send: &str, source: String) -> Result<Step> {
     parse_command(send)?;
     let digest = sha1_smol::Sha1::from(&source).digest().to_string();
     if !send.contains(&digest) {
-        return Err(format!(
+        return Err(usage!(
             "this is not an EVALSHA of the script, whose digest is {digest}; use keys and args in place of send"
         ));
     }
@@ -252,7 +252,7 @@ fn calling(send: &str, source: String) -> Result<Step, String> {
 }
 
 /// Every reply that a step uses must be saved by some step of the same command.
-fn check_names(steps: &[Step]) -> Result<(), String> {
+fn check_names(steps: &[Step]) -> Result<()> {
     let saved: Vec<_> = steps
         .iter()
         .filter_map(|step| step.save.as_deref())
@@ -261,13 +261,14 @@ fn check_names(steps: &[Step]) -> Result<(), String> {
         if step.save.is_none()
             && (step.pick.is_some() || step.until.is_some() || step.carry.is_some())
         {
-            return Err(
+            return Err(usage!(
                 "pick, until and carry describe a saved reply; add save = \"NAME\" to that step"
-                    .into(),
-            );
+            ));
         }
         if step.carry.is_none() && (step.carry_limit.is_some() || step.carried_name.is_some()) {
-            return Err("carry-limit and carried-name go with carry; add that to the step".into());
+            return Err(usage!(
+                "carry-limit and carried-name go with carry; add that to the step"
+            ));
         }
         let in_text =
             line::words(&step.send)?
@@ -288,7 +289,7 @@ fn check_names(steps: &[Step]) -> Result<(), String> {
             );
         match used.find(|name| !saved.contains(&name.as_str())) {
             Some(name) if saved.is_empty() => {
-                return Err(format!(
+                return Err(usage!(
                     "no step saves a reply as '{name}'; add save = \"{name}\" to one"
                 ));
             }

@@ -1,5 +1,6 @@
 //! A TOML document as named fields that know their line.
 
+use crate::error::{Error, Result, usage};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,6 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::config::text;
-use crate::error::{Error, Result};
 use crate::plan::names;
 
 pub struct Document {
@@ -30,7 +30,7 @@ pub struct Field<'a> {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Document> {
-        let text = text::read(path).map_err(Error::Usage)?;
+        let text = text::read(path)?;
         let line_starts = [0]
             .into_iter()
             .chain(text.match_indices('\n').map(|(at, _)| at + 1))
@@ -55,12 +55,12 @@ impl Document {
                     .lines()
                     .nth(self.line(start) - 1)
                     .unwrap_or_default();
-                Error::Usage(format!(
+                usage!(
                     "{}: {}{}",
                     self.place(start),
                     cause.message(),
                     hint(line, cause.message())
-                ))
+                )
             })
     }
 
@@ -139,8 +139,8 @@ impl<'a> Field<'a> {
         format!("{}: {}", self.place(), self.typed)
     }
 
-    pub fn error(&self, cause: impl AsRef<str>) -> Error {
-        Error::Usage(format!("{}: {}", self.origin(), cause.as_ref()))
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        usage!("{}: {cause}", self.origin())
     }
 
     pub fn is_table(&self) -> bool {
@@ -195,7 +195,7 @@ impl<'a> Field<'a> {
         self.items().iter().map(Field::text).collect()
     }
 
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         parse(&self.text()?).map_err(|cause| self.error(cause))
     }
 

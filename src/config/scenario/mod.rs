@@ -4,6 +4,7 @@ mod commands;
 mod document;
 mod print;
 
+use crate::error::{Error, Result, usage};
 use std::path::Path;
 
 use document::{Document, Field, refuse_repeats};
@@ -13,7 +14,6 @@ use super::builder::PlanBuilder;
 use super::layers::{Entry, Value};
 use super::settings;
 use super::settings::{Arity, Setting};
-use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{names, units};
 use crate::report::Format;
@@ -65,10 +65,10 @@ impl Scenario {
         let table = document.parse()?;
         let mut fields = document.fields(&table)?;
         if fields.is_empty() {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{} holds no settings; see respbench run --print-plan",
                 document.name
-            )));
+            ));
         }
         // The version comes first, since it explains whatever else a newer file holds.
         let is_printed = fields.iter().any(|field| field.name == "version");
@@ -118,10 +118,10 @@ fn drop_printed_size(entries: &mut Vec<Entry>) {
     }
 }
 
-fn check_version(text: &str) -> Result<(), String> {
+fn check_version(text: &str) -> Result<()> {
     match units::count(text)? {
         VERSION => Ok(()),
-        other => Err(format!(
+        other => Err(usage!(
             "this respbench reads scenarios of version {VERSION}, not {other}; upgrade it"
         )),
     }
@@ -163,7 +163,7 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
         Err(_) if field.name == "version" => Err(field.error("this goes at the top of the file")),
         Err(_) => {
             let unknown = settings::unknown(field.typed, &["version", "phase", "keyspaces"]);
-            Err(Error::Usage(format!("{}: {unknown}", field.place())))
+            Err(usage!("{}: {unknown}", field.place()))
         }
     }
 }
@@ -246,9 +246,9 @@ fn misplaced(field: &Field, table: &str, valid: &[&str]) -> Error {
             "this does not belong to a {table}; move it above the first [table] of its file or phase"
         ));
     }
-    Error::Usage(format!(
+    usage!(
         "{}: {}",
         field.place(),
         names::unknown(&format!("{table} key"), field.typed, valid)
-    ))
+    )
 }

@@ -3,6 +3,7 @@
 use super::Heading::Clients as Library;
 use super::{PlanBuilder, Setting, ValueType as Type, each, optional, set, unshown};
 use crate::config::builder::{parse_command, random_seed};
+use crate::error::Result;
 use crate::plan::clients::MAX_QUEUED;
 use crate::plan::clients::{self, MAX_POOL, MAX_TASKS, on_or_off};
 use crate::plan::setting::*;
@@ -142,7 +143,7 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 /// Fills in the workload, the count and the connections that follow from using a library.
-pub fn fill_in(builder: &mut PlanBuilder) -> Result<(), String> {
+pub fn fill_in(builder: &mut PlanBuilder) -> Result<()> {
     let Some(mut clients) = builder.clients.take() else {
         return Ok(());
     };

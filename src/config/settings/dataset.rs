@@ -1,5 +1,6 @@
 //! The user's own data, and vector search.
 
+use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use super::Heading::{Dataset, Vectors};
@@ -114,7 +115,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Count,
         "The links of each vector in the set's graph, its M [default: the server's]",
         |builder, text| match count(text, *LINK_COUNTS.end())? {
-            Some(links) if !LINK_COUNTS.contains(&links.into()) => Err("a vector needs at least 4 links".into()),
+            Some(links) if !LINK_COUNTS.contains(&links.into()) => Err(usage!("a vector needs at least 4 links")),
             links => set(&mut own(builder).index.links, links),
         },
         |group| each(of(group).index.links),
@@ -137,7 +138,7 @@ fn of<'a>(group: &'a GroupPlan) -> &'a plan::Dataset {
     &group.data.dataset
 }
 
-fn path(text: &str) -> Result<Option<PathBuf>, String> {
+fn path(text: &str) -> Result<Option<PathBuf>> {
     Ok(Some(nonempty(text)?.into()))
 }
 
@@ -145,11 +146,11 @@ fn shown_path(path: &Option<PathBuf>) -> Vec<String> {
     each(path.iter().map(|path| path.display()))
 }
 
-fn count(text: &str, most: u64) -> Result<Option<u32>, String> {
+fn count(text: &str, most: u64) -> Result<Option<u32>> {
     optional(text, |text| Ok(units::positive(text, most)? as u32))
 }
 
-fn order(text: &str) -> Result<Option<Distribution>, String> {
+fn order(text: &str) -> Result<Option<Distribution>> {
     match names::normalize(text).as_str() {
         "random" => Ok(Some(Distribution::Uniform)),
         typed if names::nearest(typed, ["random"]).is_some() => {
@@ -159,7 +160,7 @@ fn order(text: &str) -> Result<Option<Distribution>, String> {
     }
 }
 
-fn quantisation(text: &str) -> Result<Quantisation, String> {
+fn quantisation(text: &str) -> Result<Quantisation> {
     match names::normalize(text).as_str() {
         "int8" => Ok(Quantisation::Q8),
         "none" | "fp32" | "f32" => Ok(Quantisation::Unquantised),

@@ -2,6 +2,7 @@
 
 use super::Heading::Drills;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, one, optional, set};
+use crate::error::{Result, usage};
 use crate::plan::drill::{AUDIT_RATES, Audit, Fault};
 use crate::plan::setting::*;
 use crate::plan::{GroupPlan, units};
@@ -35,7 +36,7 @@ pub static SETTINGS: &[Setting] = &[
         "The audit's writes a second, over all shards [default: 1,000]",
         |builder, text| match units::number(text.trim().trim_end_matches("/s"))? {
             rate if AUDIT_RATES.contains(&rate) => set(&mut audit(builder).rate, rate),
-            _ => Err("give from 1 to 100,000 a second".into()),
+            _ => Err(usage!("give from 1 to 100,000 a second")),
         },
         |group| each(audit_of(group).map(|audit| audit.rate)),
     ),
@@ -49,7 +50,7 @@ pub static SETTINGS: &[Setting] = &[
     ),
 ];
 
-fn fault(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn fault(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let (fault, faults): (Fault, _) = (text.parse()?, &mut builder.plan.drill.faults);
     faults.insert(faults.partition_point(|other| other.at <= fault.at), fault);
     Ok(())

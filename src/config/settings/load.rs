@@ -5,6 +5,7 @@ use super::{
     Arity, PlanBuilder, Setting, ValueType as Type, each, joined, nonempty, one, optional, push,
     set,
 };
+use crate::error::Result;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::setting::*;
 use crate::plan::{Profile, names, units};
@@ -231,13 +232,13 @@ Setting::new(
 )
 .arity(Arity::Repeated)];
 
-fn expected_codes(text: &str) -> Result<Vec<String>, String> {
+fn expected_codes(text: &str) -> Result<Vec<String>> {
     text.split(',')
         .map(|code| code.parse().map(|code: Code| code.name().into()))
         .collect()
 }
 
-fn connections(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn connections(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let level = |text: &str| units::at_most(text, MAX_CONNECTIONS).map(|count| count as f64);
     let load = &mut builder.group.load;
     load.connections_profile = Profile::is_meant_by(text)
@@ -251,7 +252,7 @@ fn connections(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
 }
 
 /// A profile's mean rate is worked out later, once the run's length is known.
-fn rate(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn rate(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     builder.rate = None;
     builder.rate_profile = None;
     if Profile::is_meant_by(text) {
@@ -263,7 +264,7 @@ fn rate(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
 }
 
 /// Refuses `10.000`, which is ten in some countries and ten thousand in others.
-fn per_second(text: &str) -> Result<f64, String> {
+fn per_second(text: &str) -> Result<f64> {
     if text.ends_with(".000") {
         units::count(text)?;
     }

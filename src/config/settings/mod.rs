@@ -12,6 +12,7 @@ mod suite;
 mod target;
 mod workload;
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 
 use clap::{Arg, ArgAction, ValueHint};
@@ -19,13 +20,12 @@ pub use workload::weight;
 
 pub use super::builder::PlanBuilder;
 use super::text::looks_like_uri;
-use crate::error::{Error, Result};
 use crate::plan::dataset::Vectors;
 use crate::plan::setting::*;
 use crate::plan::{GroupPlan, names};
 
 /// Reads a value into a builder. The error need not name the setting.
-pub type Apply = fn(&mut PlanBuilder, &str) -> Result<(), String>;
+pub type Apply = fn(&mut PlanBuilder, &str) -> Result<()>;
 /// Gives the values that `Apply` would read back into this group or its plan, or none if the setting is absent.
 pub type Show = fn(&GroupPlan) -> Vec<String>;
 
@@ -390,22 +390,19 @@ pub fn unknown(typed: &str, others: &[&'static str]) -> String {
 }
 
 /// Stores a value; the body of most `Apply` functions.
-pub fn set<T>(field: &mut T, value: T) -> Result<(), String> {
+pub fn set<T>(field: &mut T, value: T) -> Result<()> {
     *field = value;
     Ok(())
 }
 
 /// Adds a value to a repeated setting.
-pub fn push<T>(field: &mut Vec<T>, value: T) -> Result<(), String> {
+pub fn push<T>(field: &mut Vec<T>, value: T) -> Result<()> {
     field.push(value);
     Ok(())
 }
 
 /// Reads a value that `none`, `off` or `auto` leaves unset.
-pub fn optional<T>(
-    text: &str,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<T>, String> {
+pub fn optional<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
     match names::normalize(text).as_str() {
         "none" | "off" | "auto" => Ok(None),
         _ => parse(text).map(Some),
@@ -432,20 +429,20 @@ pub fn unshown(_: &GroupPlan) -> Vec<String> {
     Vec::new()
 }
 
-pub fn nonempty(text: &str) -> Result<&str, String> {
+pub fn nonempty(text: &str) -> Result<&str> {
     Some(text.trim())
         .filter(|text| !text.is_empty())
-        .ok_or_else(|| "the value is empty".into())
+        .ok_or_else(|| usage!("the value is empty"))
 }
 
 /// A command that is sent as it stands.
-fn literal_command(text: &str) -> Result<String, String> {
+fn literal_command(text: &str) -> Result<String> {
     crate::plan::line::literal_words(text)?;
     super::builder::refuse_hidden(text)?;
     if crate::plan::line::split_sequence(text).is_ok_and(|commands| commands.len() > 1) {
-        return Err(
-            "this takes one command at a time; repeat it for each, or quote the ';'".into(),
-        );
+        return Err(usage!(
+            "this takes one command at a time; repeat it for each, or quote the ';'"
+        ));
     }
     Ok(text.trim().into())
 }

@@ -2,6 +2,7 @@
 
 use super::Heading::Replay;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, nonempty, one, push, set};
+use crate::error::{Result, usage};
 use crate::plan::Schedule;
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;
@@ -52,7 +53,7 @@ pub static SETTINGS: &[Setting] = &[
     ),
 ];
 
-fn speed(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn speed(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let text = names::normalize(text);
     builder.speed = match text.as_str() {
         "max" => None,
@@ -60,13 +61,13 @@ fn speed(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
             let speed = units::number(text.trim_end_matches(['x', '×']))
                 .ok()
                 .filter(|speed| SPEEDS.contains(speed));
-            Some(speed.ok_or_else(|| format!("'{text}' is no speed; give max, or a number from 0.000001 to 1,000,000, as in 2 or 0.5"))?)
+            Some(speed.ok_or_else(|| usage!("'{text}' is no speed; give max, or a number from 0.000001 to 1,000,000, as in 2 or 0.5"))?)
         }
     };
     Ok(())
 }
 
-fn passes(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn passes(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     builder.replay.passes = match units::switch(text) {
         Ok(loops) if !text.contains(|letter: char| letter.is_ascii_digit()) => {
             (!loops).then_some(1)

@@ -1,5 +1,6 @@
 //! Which servers take the load, and how to reach them.
 
+use crate::error::{Error, Result, usage};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -111,7 +112,7 @@ pub static SETTINGS: &[Setting] = &[
         DB, Type::Count,
         "Database number [default: 0]",
         |builder, text| {
-            let db = u32::try_from(units::count(text)?).map_err(|_| "is too large for a database number")?;
+            let db = u32::try_from(units::count(text)?).map_err(|_| usage!("is too large for a database number"))?;
             set(&mut builder.plan.target.db, db)
         },
         |group| one(group.target.db),
@@ -230,7 +231,7 @@ pub static SETTINGS: &[Setting] = &[
         "Start this many replicas of each; with --sentinel, three Sentinels too [default: 0; 1 with --sentinel]",
         |builder, text| match units::count(text)? {
             count @ ..=MAX_REPLICAS => set(&mut spawn(builder).replicas, count as u32),
-            _ => Err(format!("give at most {MAX_REPLICAS}")),
+            _ => Err(usage!("give at most {MAX_REPLICAS}")),
         },
         |group| each(group.target.spawn.iter().map(|spawn| spawn.replicas).filter(|&count| count > 0)),
     ),
@@ -240,7 +241,7 @@ pub static SETTINGS: &[Setting] = &[
         "Spawned Sentinels or a spawned cluster count a node as down after this silence [default: 1s, with replicas]",
         |builder, text| match text.parse()? {
             time if Spawn::DOWN_AFTER_RANGE.contains(&time) => set(&mut spawn(builder).down_after, Some(time)),
-            _ => Err("give from 10ms to 1h".into()),
+            _ => Err(usage!("give from 10ms to 1h")),
         },
         |group| each(group.target.spawn.iter().flat_map(|spawn| spawn.down_after)),
     ),
@@ -365,10 +366,10 @@ fn own_address<'a>(group: &'a GroupPlan) -> Option<&'a Address> {
     target.addresses.first().filter(|_| is_used)
 }
 
-fn server_setting(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn server_setting(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let (name, value) = text
         .split_once('=')
-        .ok_or("write a setting and its value, as in maxmemory=64mb")?;
+        .ok_or_else(|| usage!("write a setting and its value, as in maxmemory=64mb"))?;
     push(
         &mut builder.server_settings,
         (
@@ -378,11 +379,11 @@ fn server_setting(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
     )
 }
 
-fn host(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn host(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     set(&mut builder.host, Some(bare_host(nonempty(text)?)?))
 }
 
-fn uri(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
+fn uri(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let uri: Uri = nonempty(text)?.parse()?;
     builder.plan.target.adopt(&uri);
     builder.uri_port = uri.port;
@@ -390,15 +391,20 @@ fn uri(builder: &mut PlanBuilder, text: &str) -> Result<(), String> {
 }
 
 /// Each file is read once here, as it may be a pipe. An ordinary file is read again for each new connection.
-fn read_password(path: &str) -> Result<Secret, String> {
+fn read_password(path: &str) -> Result<Secret> {
     static READ: Mutex<BTreeMap<String, Secret>> = Mutex::new(BTreeMap::new());
     let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(password) = read.get(path) {
         return Ok(password.clone());
     }
     // The path is left out of errors, since it may be a password that was given to the wrong flag.
-    let text = text::read(Path::new(path))
-        .map_err(|cause| Secret::new(path).scrub(&cause).replace(HIDDEN, "the file"))?;
+    let text = text::read(Path::new(path)).map_err(|cause| {
+        Error::Usage(
+            Secret::new(path)
+                .scrub(&cause.to_string())
+                .replace(HIDDEN, "the file"),
+        )
+    })?;
     let mut password = password_in(&text)?;
     if path != "-" && Path::new(path).is_file() {
         password = password.renewed_in(path.into());
@@ -415,12 +421,12 @@ fn tls(builder: &mut PlanBuilder) -> &mut plan::Tls {
     builder.plan.target.tls.get_or_insert_default()
 }
 
-fn path(text: &str) -> Result<Option<PathBuf>, String> {
+fn path(text: &str) -> Result<Option<PathBuf>> {
     if text.contains("-----BEGIN") {
-        return Err("this takes the path of a file, not its contents".into());
+        return Err(usage!("this takes the path of a file, not its contents"));
     }
     if text.contains("://") {
-        return Err("this takes a path; a server's URI goes with --uri".into());
+        return Err(usage!("this takes a path; a server's URI goes with --uri"));
     }
     Ok(Some(nonempty(text)?.into()))
 }
@@ -436,13 +442,13 @@ fn shown_path(group: &GroupPlan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> V
     )
 }
 
-fn version(text: &str) -> Result<String, String> {
+fn version(text: &str) -> Result<String> {
     match names::normalize(text)
         .trim_start_matches("tls")
         .trim_start_matches('v')
     {
         known @ ("1.2" | "1.3") => Ok(known.into()),
-        _ => Err(format!(
+        _ => Err(usage!(
             "'{}' is not a supported version; use 1.2 or 1.3",
             text.trim()
         )),

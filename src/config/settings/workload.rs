@@ -1,5 +1,6 @@
 //! What is sent: commands, their keys and their values.
 
+use crate::error::Result;
 use crate::plan::Source;
 use std::path::Path;
 
@@ -320,7 +321,7 @@ pub static SETTINGS: &[Setting] = &[
     ),
 ];
 
-fn tests(builder: &mut PlanBuilder, list: &str) -> Result<(), String> {
+fn tests(builder: &mut PlanBuilder, list: &str) -> Result<()> {
     for test in builtin::select(list)? {
         if !builder.tests.contains(&test) {
             builder.tests.push(test);
@@ -329,7 +330,7 @@ fn tests(builder: &mut PlanBuilder, list: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn script(builder: &mut PlanBuilder, path: &str) -> Result<(), String> {
+fn script(builder: &mut PlanBuilder, path: &str) -> Result<()> {
     let lua = Lua {
         source: text::read_source(Path::new(path))?,
         ..Lua::default()
@@ -346,14 +347,14 @@ fn script(builder: &mut PlanBuilder, path: &str) -> Result<(), String> {
     set(&mut builder.script, Some(lua))
 }
 
-fn event(text: &str) -> Result<Event, String> {
+fn event(text: &str) -> Result<Event> {
     let event: Event = text.parse()?;
     literal_command(&event.command)?;
     Ok(event)
 }
 
 /// A weight may be written as a percentage, as in `--weight 90%`.
-pub fn weight(text: &str) -> Result<u64, String> {
+pub fn weight(text: &str) -> Result<u64> {
     units::at_most(text.trim().trim_end_matches('%'), MAX_WEIGHT)
 }
 

@@ -1,5 +1,6 @@
 //! Writes the keys that a run will read, unless an earlier run left them as they are needed.
 
+use crate::error::{Result, failed};
 use std::sync::Arc;
 
 use super::Preparation;
@@ -7,7 +8,6 @@ use crate::analysis;
 use crate::engine::contexts::{self, Contexts};
 use crate::engine::coordinator::{Coordinator, PassRecord, TurnLength};
 use crate::engine::side_commands::SideCommands;
-use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Pass, RunContext};
 use crate::plan::Plan;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
@@ -127,10 +127,10 @@ impl Preparation<'_> {
             }
             None => return Ok(created),
         };
-        Err(Error::Failed(format!(
+        Err(failed!(
             "the prefill stopped after {}: {cause}",
             plural(created.keys, "key")
-        )))
+        ))
     }
 
     /// Sends the load of a plan's only group to this run's servers: so many operations, or else for the group's duration.

@@ -1,10 +1,10 @@
 //! Waits until replicas hold what the preparation wrote to their primaries.
 
+use crate::error::{Result, failed};
 use std::sync::Arc;
 
 use super::{LEAST_PATIENCE, Preparation};
 use crate::engine::side_commands::SideCommands;
-use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::setting::TIMEOUT;
 use crate::plan::{Address, Layout, ReadFrom, Span};
@@ -39,9 +39,9 @@ impl Preparation<'_> {
         let wait_for = |replica: &Address, is_ready: &mut dyn FnMut() -> Result<bool>| {
             while !is_ready()? && self.interrupt.sleep(Span::millis(5)) {
                 if Clock::SYSTEM.now() > deadline {
-                    return Err(Error::Failed(format!(
+                    return Err(failed!(
                         "the replica {replica} has not caught up with its primary; check its link, or raise {TIMEOUT}"
-                    )));
+                    ));
                 }
             }
             Ok(())

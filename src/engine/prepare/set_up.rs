@@ -1,10 +1,10 @@
 //! The preparations that are a few commands each: flushing, loading scripts and functions, and `--setup`.
 
+use crate::error::{Result, failed};
 use std::sync::Arc;
 
 use super::Preparation;
 use crate::engine::side_commands::{SideCommands, SideError, Words};
-use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::{Protocol, ReadFrom, line};
 use crate::traffic::{self, Player};
@@ -26,7 +26,7 @@ fn select(database: u32) -> Words {
 /// The errands that send commands as the user typed them to the nodes that hold their keys.
 fn typed_errands(side: &SideCommands, commands: &[String]) -> Result<Vec<Errand>> {
     let errand = |command: &String| {
-        let words = line::literal_words(command).map_err(Error::Usage)?;
+        let words = line::literal_words(command)?;
         Ok(Errand {
             nodes: side.destinations(&words)?,
             words,
@@ -189,5 +189,5 @@ fn excuse(cause: SideError, command: &[u8], is_replay: bool) -> Result<()> {
         }
         _ => "",
     };
-    Err(Error::Failed(format!("set-up failed: {cause}{advice}")))
+    Err(failed!("set-up failed: {cause}{advice}"))
 }

@@ -2,12 +2,12 @@
 
 use super::{LEAST_PATIENCE, Preparation, Unfit};
 use crate::engine::side_commands::{SideCommands, Words};
+use crate::error::{Result, failed};
 use crate::plan::Preload;
 use crate::plan::units::plural;
 use crate::plan::{Group, Prepare};
 use std::collections::BTreeSet;
 
-use crate::error::{Error, Result};
 use crate::plan::units::grouped;
 use crate::plan::{Plan, line};
 use crate::results::{Code, Warning};
@@ -112,15 +112,13 @@ impl Preparation<'_> {
         let (record, _) = self.send_unmeasured(&plan, preload.load.requests)?;
         let name = &self.run.name;
         if let Some(ending) = record.ending() {
-            return Err(Error::Failed(format!(
-                "the preload of {name} stopped: {ending}"
-            )));
+            return Err(failed!("the preload of {name} stopped: {ending}"));
         }
         if let Some((_, count, sample)) = record.timeline.groups[0].errors.iter().next() {
-            return Err(Error::Failed(format!(
+            return Err(failed!(
                 "in the preload of {name}, {} commands failed: {sample}",
                 grouped(count)
-            )));
+            ));
         }
         self.findings.preloaded_keys = Some(self.count_keys()?);
         Ok(())
@@ -146,10 +144,7 @@ impl Preparation<'_> {
                     none => none.insert(self.connect_patiently(node)?),
                 };
                 side.send(client, words).map_err(|cause| {
-                    Error::Failed(format!(
-                        "the init_commands of {} failed: {cause}",
-                        self.run.name
-                    ))
+                    failed!("the init_commands of {} failed: {cause}", self.run.name)
                 })?;
             }
         }
@@ -162,12 +157,12 @@ impl Preparation<'_> {
             // Some files count what their preload writes, and not the few keys that their commands add.
             let counts_preload = self.findings.preloaded_keys == Some(expected) && found > expected;
             if found != expected && !counts_preload {
-                return Err(Error::Failed(format!(
+                return Err(failed!(
                     "once loaded, the server holds {} keys, and {} expects {}",
                     grouped(found),
                     self.run.name,
                     grouped(expected)
-                )));
+                ));
             }
         }
         if found > 0 {

@@ -2,10 +2,10 @@
 
 use super::{HEAD_START, LEAST_PATIENCE, Preparation, ServerContents, Unfit};
 use crate::engine::side_commands::{SideCommands, SideError};
+use crate::error::{Result, failed};
 use crate::results::Figures;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
 use crate::generator::GroupContext;
 use crate::plan::line::Input;
 use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, PREFILL, QUERIES, TESTS};
@@ -111,10 +111,10 @@ impl VectorSet<'_> {
         let (record, _) = preparation.send_unmeasured(&plan, Some(part.share(self.vectors)))?;
         let totals = &record.timeline.groups[0];
         if let Some(ending) = record.ending() {
-            return Err(Error::Failed(format!(
+            return Err(failed!(
                 "the prefill stopped after {}: {ending}",
                 plural(totals.ledger.ok, "vector")
-            )));
+            ));
         }
         let ended = totals
             .last_reply
@@ -141,12 +141,12 @@ impl VectorSet<'_> {
         }
         match size == self.vectors || interrupt.signal().is_some() {
             true => Ok(()),
-            false => Err(Error::Failed(format!(
+            false => Err(failed!(
                 "the set {} holds {} vectors, and the search is among {}; build it with {PREFILL}, or with {TESTS} vadd,vsim",
                 self.key,
                 grouped(size),
                 grouped(self.vectors)
-            ))),
+            )),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::cores;
 use super::method::{Contender, Method, Turns};
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::plan::setting::{
     AT, CLUSTER, CONNECTIONS, NOOP, QUEUE, RATE, REQUIRE, SHARD, SUBSCRIBERS,
 };
@@ -292,9 +292,9 @@ fn choose_noop(executor: &mut dyn Executor, real: &Plan, given: Option<&str>) ->
             Err(error) => cause = error.to_string(),
         }
     }
-    Err(Error::Failed(format!(
+    Err(failed!(
         "explain needs a command that does nothing, but {cause}; name one with {NOOP}"
-    )))
+    ))
 }
 
 /// The same plan with `command` in place of each of its commands.

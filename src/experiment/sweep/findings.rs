@@ -1,5 +1,6 @@
 //! Ranks a sweep's cells, and says what stands out.
 
+use crate::error::Result;
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
@@ -342,7 +343,7 @@ fn in_line<'a>(
 /// Where more of a numeric option stops helping, with the other options at their best.
 fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
     // All values must parse with the same unit, since `1m` is both a million and a minute.
-    type Reading = fn(&str) -> Result<f64, String>;
+    type Reading = fn(&str) -> Result<f64>;
     let readings: [Reading; 3] = [
         units::number,
         |text| units::size(text).map(|bytes| bytes as f64),

@@ -3,7 +3,7 @@
 use crate::config::request::Request;
 use crate::config::scenario;
 use crate::config::settings::{Arity, SettingValue, ValueType};
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::plan::Plan;
 use crate::plan::address::without_credentials;
 use crate::plan::setting::*;
@@ -69,8 +69,8 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
             .group_plans()
             .any(|group| group.target.password != plan.target.password)
         {
-            return Err(Error::Usage(
-                "--emit hands on one password, and a group has another; print the plan, and start the parts yourself".into(),
+            return Err(usage!(
+                "--emit hands on one password, and a group has another; print the plan, and start the parts yourself"
             ));
         }
         let mut public = plan.clone();
@@ -80,10 +80,9 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
             login.password = None;
         }
         if plan.redacted() != public {
-            return Err(Error::Usage(
+            return Err(usage!(
                 "a command holds a password, which --emit will not print; \
                  take it out, and authenticate with --user and --password"
-                    .into(),
             ));
         }
     }
@@ -92,9 +91,8 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
         .iter()
         .any(|plan| plan.target.passwords() != first.passwords() || plan.target.tls != first.tls)
     {
-        return Err(Error::Usage(
+        return Err(usage!(
             "--emit hands every phase the same password and certificates; emit these phases one by one"
-                .into(),
         ));
     }
     Ok(())

@@ -1,11 +1,11 @@
 //! The Indexed Job.
 
+use crate::error::{Result, usage};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::arguments::Flag;
 use super::{Launch, Start, shell};
 use crate::config::start::NOW;
-use crate::error::{Error, Result};
 
 const SCENARIO_FOLDER: &str = "/etc/respbench/scenario";
 const TLS_FOLDER: &str = "/etc/respbench/tls";
@@ -37,8 +37,8 @@ fn argument(word: &str) -> String {
 fn certificates(launch: &Launch) -> Result<Vec<(&'static str, &'static str)>> {
     let tls = launch.target.tls.clone().unwrap_or_default();
     if tls.cacertdir.is_some() {
-        return Err(Error::Usage(
-            "a pod cannot see --cacertdir; name the CA's file with --cacert".into(),
+        return Err(usage!(
+            "a pod cannot see --cacertdir; name the CA's file with --cacert"
         ));
     }
     let files = [
@@ -152,8 +152,8 @@ fn instructions(launch: &Launch, start: &str, certificates: &[(&str, &str)]) -> 
 
 fn config_map(scenario: &str) -> Result<String> {
     if scenario.len() > MAX_CONFIG_MAP_BYTES {
-        return Err(Error::Usage(
-            "the scenario is past the 1 MiB that a ConfigMap holds; shorten it".into(),
+        return Err(usage!(
+            "the scenario is past the 1 MiB that a ConfigMap holds; shorten it"
         ));
     }
     // A backslash at a line's end joins it to the next, and one at the start keeps its spaces.

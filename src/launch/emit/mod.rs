@@ -4,6 +4,7 @@ mod arguments;
 mod kubernetes;
 mod shell;
 
+use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use arguments::Flag;
@@ -13,7 +14,6 @@ use crate::choices;
 use crate::config::request::Request;
 use crate::config::settings::SettingValue;
 use crate::config::start;
-use crate::error::{Error, Result};
 use crate::plan::setting::*;
 use crate::plan::{Address, Io, Plan, Span, Target};
 use crate::report::{Format, streams};
@@ -62,9 +62,7 @@ pub struct EmitOptions {
 /// What to print in place of running the plans.
 pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<String> {
     if plans.iter().any(|plan| plan.part.is_some()) {
-        return Err(Error::Usage(
-            "--emit numbers the parts itself; leave out --part".into(),
-        ));
+        return Err(usage!("--emit numbers the parts itself; leave out --part"));
     }
     let (scheduler, prometheus) = (options.scheduler, options.prometheus.as_deref());
     // What no part could run is refused here, rather than on every machine.

@@ -2,6 +2,7 @@
 
 mod metrics;
 
+use crate::error::{Result, usage};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +11,6 @@ use std::time::Duration;
 
 use metrics::Metrics;
 
-use crate::error::{Error, Result};
 use crate::plan::Address;
 use crate::report::streams;
 use crate::results::{Observer, Progress};
@@ -36,9 +36,8 @@ pub fn address(text: &str) -> Result<(String, u16)> {
         {
             Ok((host, port))
         }
-        _ => Err(Error::Usage(
+        _ => Err(usage!(
             "--prometheus takes a port, as in 9464, or a host and a port, as in 0.0.0.0:9464"
-                .into(),
         )),
     }
 }
@@ -57,9 +56,7 @@ impl Exporter {
         };
         let bound = listen().map_err(|cause| {
             let address = Address::tcp(&host, port);
-            Error::Usage(format!(
-                "--prometheus cannot listen on {address}: {cause}; choose another address"
-            ))
+            usage!("--prometheus cannot listen on {address}: {cause}; choose another address")
         })?;
         streams::err(&format!("Metrics are at http://{bound}/metrics\n"));
         Ok(exporter)

@@ -1,5 +1,6 @@
 //! The rules for a group that `respbench clients` sends, and what a client library cannot measure.
 
+use crate::error::{Error, Result, usage};
 use std::fmt;
 
 use crate::plan::clients::{Library, MAX_POOL, MAX_QUEUED, MAX_TASKS};
@@ -12,7 +13,7 @@ const STATEFUL: [&str; 9] = [
 ];
 
 impl Clients {
-    pub fn validate(&self, group: &GroupPlan) -> Result<(), String> {
+    pub fn validate(&self, group: &GroupPlan) -> Result<()> {
         let is_raw = self.library == Library::Raw;
         let (connections, pipeline) = self.shape();
         let rules = [
@@ -74,10 +75,10 @@ impl Clients {
             ),
         ];
         if let Some(message) = first_broken(rules) {
-            return Err(message);
+            return Err(Error::Usage(message));
         }
         match self.beyond_library(group).filter(|_| !is_raw) {
-            Some(what) => Err(format!(
+            Some(what) => Err(usage!(
                 "{LIBRARY} {} cannot measure {what}; leave that out, or use respbench run",
                 self.library
             )),

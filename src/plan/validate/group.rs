@@ -1,7 +1,7 @@
 //! The rules for one group.
 
 use super::{check_side_command, first_broken, target};
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::plan::dataset::{LINK_COUNTS, MOST_EF, MOST_TOP};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{
@@ -27,7 +27,7 @@ impl GroupPlan<'_> {
         setup.try_for_each(|command| check_side_command(command))?;
         // The library comes before the load, whose errors name flags that a library does not take.
         if let Some(clients) = self.generator.clients() {
-            clients.validate(self).map_err(Error::Usage)?;
+            clients.validate(self)?;
         }
         self.validate_load()?;
         self.validate_profiles()?;
@@ -35,9 +35,9 @@ impl GroupPlan<'_> {
             Source::Templates(templates) => self.validate_templates(templates)?,
             Source::Recording(replay) => self.validate_replay(replay)?,
             Source::Subscription(_) | Source::Consumption(_) => {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "receivers belong to the group that sends to them; give that group {SUBSCRIBERS} or a {QUEUE}"
-                )));
+                ));
             }
         }
         self.validate_data()?;

@@ -10,12 +10,12 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+use crate::error::{Error, Result, usage};
 use std::fmt::Arguments;
 
 use super::Plan;
 use super::load::MAX_GROUPS;
 use super::setting::*;
-use crate::error::{Error, Result};
 
 /// Refuses with the message of the first rule that is broken.
 fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {
@@ -90,8 +90,6 @@ impl Plan {
 fn check_side_command(command: &str) -> Result<()> {
     match super::line::literal_words(command) {
         Ok(_) => Ok(()),
-        Err(cause) => Err(Error::Usage(format!(
-            "a set-up command is malformed: {cause}"
-        ))),
+        Err(cause) => Err(usage!("a set-up command is malformed: {cause}")),
     }
 }

@@ -1,12 +1,12 @@
 //! Reads a saved result as editors and shells leave it, and says what any other file is.
 
+use crate::error::{Error, Result, usage};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::error::{Error, Result};
 use crate::plan::setting::JSON;
 use crate::report::plain;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
@@ -29,9 +29,8 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     } else {
         File::open(path).and_then(slurp)
     };
-    let bytes = bytes
-        .map_err(|error| Error::Usage(format!("cannot read {name}: {}", super::cause(&error))))?;
-    parse(&bytes).map_err(|error| Error::Usage(format!("{name}: {error}")))
+    let bytes = bytes.map_err(|error| usage!("cannot read {name}: {}", super::cause(&error)))?;
+    parse(&bytes).map_err(|error| usage!("{name}: {error}"))
 }
 
 /// The runs of all the files, each labelled with the file that it came from.
@@ -40,10 +39,10 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     for path in paths {
         let mut result = read(path)?;
         if crate::report::text::has_answers(&result) {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{} holds an experiment, whose answer does not cover other files; report it alone",
                 path.display()
-            )));
+            ));
         }
         for run in &mut result.runs {
             run.labels
@@ -70,44 +69,44 @@ fn slurp(mut source: impl Read) -> std::io::Result<Vec<u8>> {
 pub fn parse(bytes: &[u8]) -> Result<ResultFile> {
     decode(bytes)
         .and_then(|text| interpret(&text))
-        .map_err(|cause| Error::Usage(plain(&cause)))
+        .map_err(|cause| Error::Usage(plain(&cause.to_string())))
 }
 
-fn decode(bytes: &[u8]) -> Result<String, String> {
+fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.starts_with(GZIP_MAGIC) {
-        return Err("this is compressed with gzip; unpack it first".into());
+        return Err(usage!("this is compressed with gzip; unpack it first"));
     }
     text::decode(bytes)
-        .map_err(|cause| format!("{cause} text, so this is no result; save one with {JSON} FILE"))
+        .map_err(|cause| usage!("{cause} text, so this is no result; save one with {JSON} FILE"))
 }
 
-fn interpret(text: &str) -> Result<ResultFile, String> {
+fn interpret(text: &str) -> Result<ResultFile> {
     if !text.trim_start().starts_with('{') {
-        return Err(format!(
+        return Err(usage!(
             "this is {}, not a saved result; save one with {JSON} FILE",
             guess_kind(text)
         ));
     }
     let value: Value = serde_json::from_str(text).map_err(|error| match error {
         _ if error.is_eof() => {
-            format!(
+            usage!(
                 "the JSON is cut short at line {}; copy or save it again",
                 error.line()
             )
         }
-        _ if error.to_string().starts_with("trailing characters") => format!(
+        _ if error.to_string().starts_with("trailing characters") => usage!(
             "more follows the result at line {}; to join the parts of a run, use respbench merge",
             error.line()
         ),
-        _ => format!("this is not valid JSON: {error}"),
+        _ => usage!("this is not valid JSON: {error}"),
     })?;
     check_outline(&value)?;
     drop(value);
     // From the text again, for errors with line numbers.
     let result: ResultFile =
-        serde_json::from_str(text).map_err(|error| format!("the result is damaged: {error}"))?;
+        serde_json::from_str(text).map_err(|error| usage!("the result is damaged: {error}"))?;
     for (number, run) in (1..).zip(&result.runs) {
-        check_run(run).map_err(|cause| format!("in run {number} ({}), {cause}", run.name))?;
+        check_run(run).map_err(|cause| usage!("in run {number} ({}), {cause}", run.name))?;
     }
     Ok(result)
 }
@@ -126,38 +125,40 @@ fn guess_kind(text: &str) -> &'static str {
 }
 
 /// Most fields have defaults, so without this nearly any JSON would pass for a run of zeros.
-fn check_outline(value: &Value) -> Result<(), String> {
+fn check_outline(value: &Value) -> Result<()> {
     if value["format"] != FORMAT {
         let kind = if value.get("ALL STATS").is_some() {
             "memtier_benchmark's"
         } else {
             "some other"
         };
-        return Err(format!(
+        return Err(usage!(
             "this is {kind} JSON, without \"format\": \"{FORMAT}\"; save one with {JSON} FILE"
         ));
     }
     match value["version"].as_u64() {
         Some(version) if version > VERSION.into() => {
-            return Err(format!(
+            return Err(usage!(
                 "this result is of version {version}, and this respbench reads up to {VERSION}; upgrade respbench"
             ));
         }
         Some(1..) => {}
         _ => {
-            return Err(format!(
+            return Err(usage!(
                 "\"version\" should be {VERSION}, but is {}",
                 value["version"]
             ));
         }
     }
     let runs = value["runs"].as_array().filter(|runs| !runs.is_empty());
-    for (number, run) in (1..).zip(runs.ok_or("this result has no \"runs\", so nothing to read")?) {
+    for (number, run) in
+        (1..).zip(runs.ok_or_else(|| usage!("this result has no \"runs\", so nothing to read"))?)
+    {
         let own = ["name", "status", "ledger"].map(|field| (field, &run[field]));
         let counts =
             ["due", "ok", "errors", "lost", "unsent"].map(|field| (field, &run["ledger"][field]));
         if let Some((missing, _)) = own.iter().chain(&counts).find(|(_, value)| value.is_null()) {
-            return Err(format!(
+            return Err(usage!(
                 "run {number} has no \"{missing}\"; the result is damaged"
             ));
         }
@@ -165,7 +166,7 @@ fn check_outline(value: &Value) -> Result<(), String> {
     Ok(())
 }
 
-fn check_run(run: &Run) -> Result<(), String> {
+fn check_run(run: &Run) -> Result<()> {
     let ledger = &run.total.ledger;
     let counts = [
         ledger.due,
@@ -180,7 +181,7 @@ fn check_run(run: &Run) -> Result<(), String> {
         .chain(ledger.misses)
         .any(|count| count > LARGEST_COUNT)
     {
-        return Err("a count is impossibly large".into());
+        return Err(usage!("a count is impossibly large"));
     }
     [
         &run.total.histogram,

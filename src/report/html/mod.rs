@@ -8,6 +8,7 @@ mod scale;
 mod search_charts;
 mod sweep_charts;
 
+use crate::error::{Result, usage};
 use crate::results::Measured;
 use crate::results::saved::SavedPlan;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
@@ -24,7 +25,7 @@ const MOST_RUNS_IN_FULL: usize = 100;
 /// With more runs than this, each starts folded.
 const MOST_RUNS_OPEN: usize = 4;
 
-pub fn render(result: &ResultFile) -> Result<String, String> {
+pub fn render(result: &ResultFile) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // The names' endings turn escaping on for the page and off for the style sheet.
@@ -33,7 +34,7 @@ pub fn render(result: &ResultFile) -> Result<String, String> {
             environment.render_named_str("page.html", include_str!("page.html"), page(result))
         })
         .map(|page| page + "\n")
-        .map_err(|cause| format!("{cause:#}"))
+        .map_err(|cause| usage!("{cause:#}"))
 }
 
 fn page(result: &ResultFile) -> Value {

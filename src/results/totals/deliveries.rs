@@ -1,6 +1,7 @@
 //! Deliveries as they add up over threads, slices, groups and parts.
 
 use super::add_known;
+use crate::error::Result;
 use crate::results::Latencies;
 use crate::results::deliveries::{Deliveries, QueueInterval, QueueResult};
 use crate::results::recorder::Recorder;
@@ -102,7 +103,7 @@ impl DeliveryTotals {
         counts
     }
 
-    pub(super) fn of_result(deliveries: &Deliveries) -> Result<DeliveryTotals, String> {
+    pub(super) fn of_result(deliveries: &Deliveries) -> Result<DeliveryTotals> {
         let (histogram, summary) = deliveries.latencies();
         Ok(DeliveryTotals {
             counts: deliveries.clone(),
@@ -124,7 +125,7 @@ impl DeliveryTotals {
         })
     }
 
-    pub(super) fn of_interval(interval: &QueueInterval) -> Result<DeliveryTotals, String> {
+    pub(super) fn of_interval(interval: &QueueInterval) -> Result<DeliveryTotals> {
         DeliveryTotals::of_result(&Deliveries::Jobs(QueueResult {
             enqueued: interval.enqueued,
             consumed: interval.consumed,

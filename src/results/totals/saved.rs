@@ -1,5 +1,6 @@
 //! Totals as a result file holds them, and back.
 
+use crate::error::{Result, usage};
 use crate::results::Figures;
 use std::cmp::Reverse;
 
@@ -86,13 +87,12 @@ impl Totals {
         figures.neighbours = figures.recall.and(Some(self.neighbours));
     }
 
-    pub fn of_figures(figures: &Figures) -> Result<Totals, String> {
+    pub fn of_figures(figures: &Figures) -> Result<Totals> {
         let latencies = figures.latencies()?;
         if latencies.len() != figures.ledger.ok {
-            return Err(
+            return Err(usage!(
                 "the histograms do not hold one latency for each success; a result is damaged"
-                    .into(),
-            );
+            ));
         }
         let is_paced = !figures.service_time_histogram.is_empty();
         let mut totals = Totals {
@@ -203,7 +203,7 @@ impl Totals {
     }
 
     /// Without its commands, for which an interval keeps no histograms.
-    pub fn of_interval(interval: &Interval) -> Result<Totals, String> {
+    pub fn of_interval(interval: &Interval) -> Result<Totals> {
         let &Interval {
             ok,
             errors,
@@ -256,7 +256,7 @@ impl Row {
         }
     }
 
-    fn of_command(command: &CommandResult) -> Result<Row, String> {
+    fn of_command(command: &CommandResult) -> Result<Row> {
         Ok(Row {
             name: command.name.clone(),
             latencies: Latencies::decode(&command.histogram, &command.latency_us)?,
@@ -294,7 +294,7 @@ impl Row {
         }
     }
 
-    fn of_node(node: &NodeResult) -> Result<Row, String> {
+    fn of_node(node: &NodeResult) -> Result<Row> {
         Ok(Row {
             name: node.address.clone(),
             latencies: Latencies::decode(&node.histogram, &node.latency_us)?,

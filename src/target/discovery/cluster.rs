@@ -1,7 +1,7 @@
 //! Asks a node of a cluster for its slots and replicas.
 
 use super::nodes::{address_of, find_or_add};
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 use crate::plan::Target;
 use crate::plan::setting::CLUSTER;
 use crate::protocol::Value;
@@ -19,14 +19,14 @@ pub fn cluster_slots(
     let asked = client.address.clone();
     let reply = client.call(&["CLUSTER", "SLOTS"])?;
     if let Some(error) = reply.error() {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "{asked} does not describe a cluster ({error}); leave out {CLUSTER}"
-        )));
+        ));
     }
     let malformed = || {
-        Error::Failed(format!(
+        failed!(
             "the answer of {asked} to CLUSTER SLOTS is malformed; leave out {CLUSTER} if it is none"
-        ))
+        )
     };
     let mut owners = vec![None; SLOTS];
     for range in reply.items() {
@@ -66,9 +66,9 @@ pub fn cluster_slots(
     }
     // A slot without an owner goes to any node, whose error then says so.
     let Some(&any) = owners.iter().flatten().next() else {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "the cluster at {asked} has no slots assigned; create it with redis-cli --cluster create"
-        )));
+        ));
     };
     Ok(Topology {
         nodes,

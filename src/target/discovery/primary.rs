@@ -1,7 +1,7 @@
 //! Asks a primary that has no Sentinel and no cluster for its replicas.
 
 use super::nodes::address_of;
-use crate::error::{Error, Result};
+use crate::error::{Result, failed};
 use crate::plan::setting::READ_FROM;
 use crate::plan::{Address, Target};
 use crate::target::client::Client;
@@ -12,10 +12,10 @@ use crate::target::watch::{Fields, info_fields, info_part};
 pub(super) fn ask_primary(target: &Target, client: &mut Client) -> Result<Vec<Address>> {
     let info = info_fields(&client.demand(&["INFO", "replication"])?);
     if info.get("role").is_some_and(|role| role != "master") {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "{} is a replica; give its primary's address, and {READ_FROM} finds the replicas",
             client.address
-        )));
+        ));
     }
     let replicas = online_replicas(&info);
     if replicas.is_empty() || target.is_private() {
@@ -31,11 +31,11 @@ pub(super) fn ask_primary(target: &Target, client: &mut Client) -> Result<Vec<Ad
         }
         _ => return Ok(replicas),
     };
-    Err(Error::Failed(format!(
+    Err(failed!(
         "{} {reason}, so the addresses that it lists for its replicas may be other machines here; use the primary's own \
          address and a user that may send CLIENT INFO, or give a replica's address and leave out {READ_FROM}",
         client.address
-    )))
+    ))
 }
 
 /// The addresses of the replicas that a primary's INFO lists as online.

@@ -1,9 +1,9 @@
 //! Asks Sentinels for a primary, its replicas and each other.
 
+use crate::error::{Result, failed};
 use std::time::Duration;
 
 use super::nodes::address_of;
-use crate::error::{Error, Result};
 use crate::plan::setting::{SENTINEL_PASSWORD, SENTINEL_USER};
 use crate::plan::{Address, Layout, Protocol, Target};
 use crate::protocol::Value;
@@ -48,16 +48,16 @@ pub(super) fn contact(
         "give the Sentinel's own with {SENTINEL_PASSWORD}, and any user with {SENTINEL_USER}"
     );
     let Some(password) = &login.password else {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "the Sentinel at {address} wants a password; {advice}"
-        )));
+        ));
     };
     let mut client = Client::open(Protocol::Resp2, tls, address, timeout)?;
     match client.call(&handshake(&login, false)[0])?.error() {
-        Some(error) => Err(Error::Failed(format!(
+        Some(error) => Err(failed!(
             "the Sentinel at {address} refused the password: {}; {advice}",
             password.scrub(&error).trim_end_matches('.')
-        ))),
+        )),
         None => Ok(client),
     }
 }
@@ -66,20 +66,20 @@ pub(super) fn contact(
 pub(super) fn ask_sentinel(client: &mut Client, name: &str) -> Result<(Address, Vec<Address>)> {
     let reply = client.call(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", name])?;
     if let Some(error) = reply.error() {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "{} does not answer as a Sentinel ({error}); give a Sentinel's address",
             client.address
-        )));
+        ));
     }
     let words: Vec<_> = reply.items().iter().filter_map(Value::text).collect();
     let Some(primary) = words
         .first_chunk()
         .and_then(|[host, port]| address_of(host, port))
     else {
-        return Err(Error::Failed(format!(
+        return Err(failed!(
             "the Sentinel at {} knows no primary named '{name}'; SENTINEL MASTERS lists its names",
             client.address
-        )));
+        ));
     };
     Ok((primary, healthy_peers(client, "REPLICAS", name)?))
 }
@@ -118,9 +118,9 @@ pub(super) fn confirm_primary(
         .first()
         .and_then(Value::text)
     {
-        Some(role) if role != "master" => Err(Error::Failed(format!(
+        Some(role) if role != "master" => Err(failed!(
             "the Sentinel names {address}, which is no primary; wait until the failover is over"
-        ))),
+        )),
         _ => Ok(()),
     }
 }

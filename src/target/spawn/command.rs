@@ -1,5 +1,6 @@
 //! Turns the text of `--spawn` into the arguments of one private server.
 
+use crate::error::Result;
 use std::path::Path;
 
 use super::configuration::Configuration;
@@ -9,7 +10,6 @@ use super::program::{
     FOLDER_PLACEHOLDER, LOOPBACK, PORT_PLACEHOLDER, SOCKET_PLACEHOLDER, ServerKind, find_server,
     has_address, mentions, refuse,
 };
-use crate::error::Result;
 use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::{Address, Layout, Secret, Spawn, Target, secrets};
 

@@ -1,5 +1,6 @@
 //! Starts a deployment's servers, and waits until they are ready.
 
+use crate::error::{Error, Result, failed, usage};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,7 +15,6 @@ use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
 use super::{cluster, replication, sentinel};
 
-use crate::error::{Error, Result};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 use crate::results::figures::LOG_FOLLOWS;
@@ -68,7 +68,7 @@ impl Spawned {
         let spawn = target
             .spawn
             .as_ref()
-            .ok_or_else(|| Error::Usage(format!("there is no {SPAWN} to start")))?;
+            .ok_or_else(|| usage!("there is no {SPAWN} to start"))?;
         let template = ServerCommandLine::parse(spawn, target)?;
         let target = &Target {
             password: target.password.clone().or(template.password()),
@@ -212,7 +212,7 @@ impl Spawned {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<()> {
         self.await_replicas(target, &WaitLimit::new(timeout, cancelled))
-            .map_err(|cause| Error::Failed(format!("the spawned server {cause}")))
+            .map_err(|cause| failed!("the spawned server {cause}"))
     }
 
     fn await_replicas(&self, target: &Target, limit: &WaitLimit) -> Result<(), SpawnError> {

@@ -1,10 +1,10 @@
 //! Rewrites the paths in a `--spawn` command, so that the server can run in a temporary folder.
 
+use crate::error::{Result, usage};
 use std::path::Path;
 
 use super::configuration::Configuration;
 use super::program::{FOLDER_PLACEHOLDER, ServerKind, find_server, is_shell_line, refuse};
-use crate::error::{Error, Result};
 use crate::plan::setting::SPAWN;
 
 /// Options whose values name files to write, which belong in the temporary folder.
@@ -38,7 +38,7 @@ pub(super) fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> 
         if follows_program && !Path::new(word).exists() {
             return refuse(&format!("{SPAWN}: there is no file '{word}'"));
         }
-        let refusal = |cause| Error::Usage(format!("{SPAWN}: {cause}"));
+        let refusal = |cause| usage!("{SPAWN}: {cause}");
         if is_included || follows_program {
             let mut configuration = Configuration::read(Path::new(word)).map_err(refusal)?;
             if redis.is_some()

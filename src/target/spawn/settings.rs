@@ -3,6 +3,7 @@
 use super::configuration::Configuration;
 use super::files::{anchor_paths, seal_files};
 use super::program::{ServerKind, find_server, is_shell_line, starts_memcached};
+use crate::error::{Result, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::units;
 
@@ -44,14 +45,16 @@ pub fn threads_asked(command: &str) -> usize {
 }
 
 /// Checks and normalises the name of a server's setting, which the user typed after `server.`.
-pub fn setting_name(typed: &str) -> Result<String, String> {
+pub fn setting_name(typed: &str) -> Result<String> {
     let name = typed.trim().trim_start_matches('-');
     let is_valid = !name.is_empty()
         && name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if !is_valid {
-        return Err("name a setting of the server, as in server.maxmemory".into());
+        return Err(usage!(
+            "name a setting of the server, as in server.maxmemory"
+        ));
     }
     // A single letter is an option of memcached, whose case matters.
     if name.len() == 1 {

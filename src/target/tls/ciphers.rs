@@ -1,8 +1,7 @@
 //! Chooses cipher suites by a list in OpenSSL's syntax, such as `HIGH:!aNULL:!DH`.
 
+use crate::error::{Result, usage};
 use rustls::{SupportedCipherSuite, version};
-
-use crate::error::{Error, Result};
 
 /// OpenSSL's names for sets that hold every TLS 1.2 suite that rustls has.
 const FULL_SETS: [&str; 9] = [
@@ -62,10 +61,10 @@ pub fn choose(
         && !available.iter().any(is_added)
     {
         let valid: Vec<_> = available.iter().map(iana_name).collect();
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "the cipher '{first}' is not supported; use one of: {}",
             valid.join(", ")
-        )));
+        ));
     }
     let is_left_as_it_is = |suite: &SupportedCipherSuite| {
         let mut of_version = available

@@ -1,5 +1,6 @@
 //! Builds the TLS configuration from the files that a target names.
 
+use crate::error::{Error, Result, usage};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,6 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, version};
 
 use super::{Tls, ciphers};
-use crate::error::{Error, Result};
 use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
 use crate::plan::{self, Layout, Target};
 
@@ -49,9 +49,7 @@ fn client_config(
         .collect();
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)
-        .map_err(|_| {
-            Error::Usage("no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported".into())
-        })?;
+        .map_err(|_| usage!("no cipher suits these TLS versions; TLS 1.2 and 1.3 are supported"))?;
     let verifier: Arc<dyn ServerCertVerifier> = if settings.insecure {
         Arc::new(TrustAnything(provider.clone()))
     } else {
@@ -89,14 +87,11 @@ fn provider(list: &[String]) -> Result<CryptoProvider> {
 fn certificates(flag: SettingId, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if !found.is_empty() => Ok(found),
-        Ok(_) => Err(Error::Usage(format!(
+        Ok(_) => Err(usage!(
             "{flag} {} holds no certificate; give a PEM file",
             path.display()
-        ))),
-        Err(cause) => Err(Error::Usage(format!(
-            "cannot read {flag} {}: {cause}",
-            path.display()
-        ))),
+        )),
+        Err(cause) => Err(usage!("cannot read {flag} {}: {cause}", path.display())),
     }
 }
 
@@ -106,12 +101,8 @@ fn roots(settings: &plan::Tls) -> Result<RootCertStore> {
         .as_ref()
         .map_or(Ok(Vec::new()), |path| certificates(CACERT, path))?;
     if let Some(folder) = &settings.cacertdir {
-        let entries = std::fs::read_dir(folder).map_err(|cause| {
-            Error::Usage(format!(
-                "cannot read {CACERTDIR} {}: {cause}",
-                folder.display()
-            ))
-        })?;
+        let entries = std::fs::read_dir(folder)
+            .map_err(|cause| usage!("cannot read {CACERTDIR} {}: {cause}", folder.display()))?;
         found.extend(
             entries
                 .flatten()
@@ -123,9 +114,9 @@ fn roots(settings: &plan::Tls) -> Result<RootCertStore> {
     }
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(found) {
-        (0, _) => Err(Error::Usage(format!(
+        (0, _) => Err(usage!(
             "there is no CA certificate to trust; give one with {CACERT}, or use {INSECURE}"
-        ))),
+        )),
         _ => Ok(roots),
     }
 }
@@ -135,27 +126,25 @@ fn roots(settings: &plan::Tls) -> Result<RootCertStore> {
 fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey> {
     // The parser's message is left out, since it can quote a line of the key.
     let unusable = || {
-        Error::Usage(format!(
+        usage!(
             "cannot use {KEY} {}; give a readable PEM private key without a passphrase",
             key.display()
-        ))
+        )
     };
     let der = PrivateKeyDer::from_pem_file(key).map_err(|_| unusable())?;
     let signer = provider.key_provider.load_private_key(der).map_err(|_| {
-        Error::Usage(format!(
+        usage!(
             "{KEY} {} is of a kind that is not supported; use RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
             key.display()
-        ))
+        )
     })?;
     let identity = CertifiedKey::new(certificates(CERT, cert)?, signer);
     match identity.keys_match() {
-        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(Error::Usage(format!(
-                "{KEY} {} is not the key of {CERT} {}",
-                key.display(),
-                cert.display()
-            )))
-        }
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => Err(usage!(
+            "{KEY} {} is not the key of {CERT} {}",
+            key.display(),
+            cert.display()
+        )),
         _ => Ok(identity.into()),
     }
 }

@@ -3,6 +3,7 @@
 mod ciphers;
 mod config;
 
+use crate::error::{Result, usage};
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
@@ -25,16 +26,16 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn session(&self, address: &Address) -> Result<ClientConnection, String> {
+    pub fn session(&self, address: &Address) -> Result<ClientConnection> {
         let name = self
             .sni
             .as_deref()
             .or(address.host())
             .unwrap_or("localhost");
         let server = ServerName::try_from(name.to_owned())
-            .map_err(|_| format!("'{name}' cannot be a TLS server name; give one with {SNI}"))?;
-        let mut session =
-            ClientConnection::new(self.config.clone(), server).map_err(|cause| explain(&cause))?;
+            .map_err(|_| usage!("'{name}' cannot be a TLS server name; give one with {SNI}"))?;
+        let mut session = ClientConnection::new(self.config.clone(), server)
+            .map_err(|cause| usage!("{}", explain(&cause)))?;
         session.set_buffer_limit(None);
         Ok(session)
     }

@@ -7,6 +7,7 @@ mod popularity;
 mod print;
 mod spaces;
 
+use crate::error::{Result, usage};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -18,7 +19,6 @@ use spaces::LearntSpace;
 
 use super::horizon::Horizon;
 use super::survey::Survey;
-use crate::error::{Error, Result};
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Replay, Span};
 
@@ -57,10 +57,10 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
     let is_whole = survey.play(&mut observed)?;
     if observed.operations.is_empty() {
         let names: Vec<_> = observed.left_out.into_keys().collect();
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "a scenario can send none of its commands, such as {}; replay the recording instead",
             names.first().map_or("", String::as_str)
-        )));
+        ));
     }
     let (mut spaces, space_of) = spaces::sort(&observed, &survey);
     let mix = Mix::of(&observed, &space_of);

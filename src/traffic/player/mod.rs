@@ -4,6 +4,7 @@ mod pass;
 mod program;
 mod setup;
 
+use crate::error::{Result, usage};
 use crate::plan::GroupPlan;
 use crate::plan::{Group, Schedule, Source};
 use std::sync::atomic::AtomicU64;
@@ -18,7 +19,6 @@ use super::feed::{self, Dealer, Feed};
 use super::horizon::Horizon;
 use super::prefill::{self, Created};
 use super::survey::Survey;
-use crate::error::{Error, Result};
 use crate::plan::setting::DB;
 use crate::plan::{Layout, Load, OnError, Plan, Protocol, Replay, Span};
 use crate::system::{Interrupt, lock};
@@ -42,9 +42,9 @@ fn moves_database(group: &GroupPlan, survey: &Survey) -> Result<bool> {
     match survey.databases.len() {
         _ if has_only_one => Ok(true),
         0 | 1 => Ok(is_given || target.layout == Layout::Cluster),
-        count if target.database() != 0 => Err(Error::Usage(format!(
+        count if target.database() != 0 => Err(usage!(
             "the recording uses {count} databases, and each command keeps its own; leave out {DB}"
-        ))),
+        )),
         _ => Ok(false),
     }
 }

@@ -10,6 +10,7 @@ mod stream;
 mod tests;
 mod trace;
 
+use crate::error::{Result, usage};
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
@@ -44,12 +45,9 @@ pub enum Line {
 }
 
 /// Hands over each line of a MONITOR log, for a caller that goes on after a bad one.
-pub fn monitor_lines(
-    path: &Path,
-    take: &mut dyn FnMut(Line) -> Result<(), String>,
-) -> Result<(), String> {
+pub fn monitor_lines(path: &Path, take: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
     const LONGEST_LINE: u64 = 64 << 20;
-    let unreadable = |cause| format!("cannot read it: {cause}");
+    let unreadable = |cause| usage!("cannot read it: {cause}");
     let mut reader = BufReader::new(source::open(path).map_err(unreadable)?);
     let mut line = Vec::new();
     while reader
@@ -60,7 +58,7 @@ pub fn monitor_lines(
         > 0
     {
         if line.len() as u64 == LONGEST_LINE {
-            return Err("a line is past the limit of 64 MiB".into());
+            return Err(usage!("a line is past the limit of 64 MiB"));
         }
         let mut entry = RecordingEntry::default();
         let trimmed = 0..line.trim_ascii_end().len();

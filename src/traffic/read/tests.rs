@@ -1,5 +1,6 @@
 //! Each format reads back as it was written, however it is saved, cut or damaged.
 
+use crate::error::{Result, usage};
 use std::io::Write;
 
 use proptest::collection::vec;
@@ -17,8 +18,8 @@ type ByteWords = Vec<Vec<u8>>;
 type ReadBack = (Vec<(u64, Option<u32>, ByteWords)>, bool);
 
 /// Gives an error as the message that the user would see.
-fn read(bytes: impl Into<Vec<u8>>) -> Result<ReadBack, String> {
-    read_twice(bytes.into()).map_err(|cause| cause.to_string())
+fn read(bytes: impl Into<Vec<u8>>) -> Result<ReadBack> {
+    read_twice(bytes.into()).map_err(|cause| usage!("{cause}"))
 }
 
 /// Reads twice, as a replay does.
@@ -115,7 +116,7 @@ proptest! {
         *at.get_mut(&mut bytes) = byte;
         match read(bytes) {
             Ok((entries, _)) => prop_assert!(entries.is_sorted_by_key(|entry| entry.0)),
-            Err(cause) => prop_assert!(cause.contains("line "), "{}", cause),
+            Err(cause) => prop_assert!(cause.to_string().contains("line "), "{}", cause),
         }
     }
 }
@@ -155,7 +156,9 @@ fn a_bad_line_is_refused_with_its_number_and_a_cut_one_is_left_out() {
         "1700000000.000000 [0 a:1] \"SET\" \"a",
         "1700000000.0 [x] \"GET\"",
     ] {
-        let cause = read(format!("OK\n{good}{bad}\n{good}")).unwrap_err();
+        let cause = read(format!("OK\n{good}{bad}\n{good}"))
+            .unwrap_err()
+            .to_string();
         assert!(cause.contains("line 3"), "{cause}");
         assert_eq!(
             read(format!("{good}{bad}")).map(|(entries, is_cut)| (entries.len(), is_cut)),
@@ -171,9 +174,15 @@ fn a_bad_line_is_refused_with_its_number_and_a_cut_one_is_left_out() {
     assert!(
         read("*1\r\n$4\r\nPING\r\n*1\r\n$3\r\nPING\r\n")
             .unwrap_err()
+            .to_string()
             .contains("line 4")
     );
-    assert!(read("REDIS0011\n").unwrap_err().contains("snapshot"));
+    assert!(
+        read("REDIS0011\n")
+            .unwrap_err()
+            .to_string()
+            .contains("snapshot")
+    );
 }
 
 #[test]
@@ -210,7 +219,9 @@ fn a_trace_without_a_header_is_read_as_a_spreadsheet_saves_it() {
         ("n/a,k,1,1,1,set,0\n", "the time \"n/a\""),
         ("7,k,1,1.000,1,set,0\n", "plain digits"),
     ] {
-        let found = read(format!("{damaged}8,k,1,3,1,get,0\n")).unwrap_err();
+        let found = read(format!("{damaged}8,k,1,3,1,get,0\n"))
+            .unwrap_err()
+            .to_string();
         assert!(found.contains(cause), "{found}");
     }
 }
@@ -227,6 +238,7 @@ fn a_traces_columns_are_found_by_name() {
     assert!(
         read("key,op\na,GET\nb,FROB\n")
             .unwrap_err()
+            .to_string()
             .contains("line 3")
     );
 }

@@ -1,6 +1,7 @@
 //! Reads one node's MONITOR as fast as it comes. Whatever is not read stays in the server's memory, so
 //! falling behind ends the recording.
 
+use crate::error::{Result, failed};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -9,7 +10,6 @@ use std::time::Duration;
 
 use super::backlog;
 use super::early_end::EarlyEnd;
-use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::protocol::parse_number;
 use crate::system::clock::Clock;
@@ -62,9 +62,7 @@ pub fn start(
         });
     }
     client.demand(&["MONITOR"]).map_err(|cause| {
-        Error::Failed(format!(
-            "{cause}; recording needs a server and a user that allow MONITOR"
-        ))
+        failed!("{cause}; recording needs a server and a user that allow MONITOR")
     })?;
     std::thread::spawn(move || {
         let mut least_delay = ahead.map_or(f64::MAX, |ahead| -ahead);

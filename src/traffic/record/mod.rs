@@ -8,6 +8,7 @@ mod log;
 mod mask;
 mod mask_numbers;
 
+use crate::error::{Error, Result, failed};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +20,6 @@ use listen::{Heard, ListenerState, unix_now};
 use log::{Log, RecordedNode};
 
 use super::note::Note;
-use crate::error::{Error, Result};
 use crate::plan::{Layout, Plan, ReadFrom, Span};
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
@@ -78,7 +78,7 @@ pub fn record(
             .map(|&node| servers.connect(node, plan.timeout().as_duration()))
             .collect::<Result<Vec<_>>>()
     };
-    let cannot_write = |cause| Error::Failed(format!("cannot write {}: {cause}", path.display()));
+    let cannot_write = |cause| failed!("cannot write {}: {cause}", path.display());
 
     let shared = Arc::new(ListenerState::default());
     let (sender, heard) = channel();

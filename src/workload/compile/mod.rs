@@ -7,6 +7,7 @@ mod recorded;
 mod rows;
 mod rules;
 
+use crate::error::{Error, Result, usage};
 use crate::plan::GroupPlan;
 use crate::plan::{Source, Templates};
 use std::borrow::Cow;
@@ -26,7 +27,6 @@ use super::template::{TILE_BYTES, Template};
 use super::values::Values;
 use super::wire;
 use crate::dataset::Loaded;
-use crate::error::{Error, Result};
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::queue;
 use crate::plan::{Operation, Order, Pick, Protocol, Span, Step, Streams, names};
@@ -104,10 +104,7 @@ fn literals(words: &[Word]) -> Vec<Option<&[u8]>> {
 }
 
 fn name_command(operation: &Operation, group: &GroupPlan, cause: CommandError) -> Error {
-    Error::Usage(format!(
-        "command {}: {cause}",
-        group.plan.redact(&operation.name)
-    ))
+    usage!("command {}: {cause}", group.plan.redact(&operation.name))
 }
 
 /// The commands that a source sends. A recording's are added later, by `traffic::compile`.

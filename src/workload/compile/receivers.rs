@@ -1,7 +1,7 @@
 //! What a workload must be for its messages and jobs to be timed and counted where they arrive.
 
 use super::ParsedStep;
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::plan::GroupPlan;
 use crate::plan::Subscribers;
 use crate::plan::line::{self, Piece};
@@ -143,13 +143,13 @@ pub fn check_consumers(group: &GroupPlan, program: &Program) -> Result<()> {
     if !program.waits_for_jobs {
         Ok(())
     } else if !program.operations.iter().all(waits) {
-        Err(Error::Usage(format!(
+        Err(usage!(
             "a command that blocks for a delivery would starve the others of its mix; give it a {GROUP} of its own"
-        )))
+        ))
     } else if group.schedule.is_paced() || load.pipeline > 1 {
-        Err(Error::Usage(format!(
+        Err(usage!(
             "each connection blocks for one delivery at a time; give this group {RATE} none and {PIPELINE} 1"
-        )))
+        ))
     } else {
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What a workload must satisfy for its results to mean what they seem to.
 
 use super::ParsedStep;
-use crate::error::{Error, Result};
+use crate::error::{Result, usage};
 use crate::plan::GroupPlan;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{DB, EXPIRY, FLUSH, PREFILL, VALUE_SIZE, VERIFY};
@@ -34,17 +34,17 @@ pub fn check_measurable(name: &str, words: &[Option<&[u8]>]) -> Result<(), Comma
 
 pub fn check_values(group: &GroupPlan) -> Result<()> {
     if group.publishes() && group.data.sizes.bounds().0 < STAMP_BYTES as u64 {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "a message carries its time of publishing; give a {VALUE_SIZE} of {STAMP_BYTES} or more"
-        )));
+        ));
     }
     if group.target.protocol == Protocol::Memcache
         && let Some(expiry) = group.data.expiry
         && (!expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL)
     {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "for memcached, {EXPIRY} must be in whole seconds and at most 30 days"
-        )));
+        ));
     }
     Ok(())
 }
@@ -61,9 +61,9 @@ pub(super) fn check_databases(group: &GroupPlan, operations: &[Vec<ParsedStep>])
     };
     let flag = if group.plan.flushes() { FLUSH } else { PREFILL };
     if (group.plan.flushes() || group.prefills()) && operations.iter().flatten().any(leaves) {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{flag} acts on database {database}, but a command selects another; choose it with {DB} instead"
-        )));
+        ));
     }
     Ok(())
 }
@@ -129,8 +129,7 @@ pub fn check_placement(group: &GroupPlan, program: &Program) -> Result<bool> {
             .clone()
             .map(|word| word.iter().map(in_file_order).collect())
             .collect();
-        let refuse =
-            |cause: String| Err(Error::Usage(format!("command {}: {cause}", operation.name)));
+        let refuse = |cause: String| Err(usage!("command {}: {cause}", operation.name));
         if key_words
             .take(1)
             .flatten()
@@ -195,14 +194,14 @@ fn check_counters_can_be_followed(group: &GroupPlan, commands: &[Command]) -> Re
             continue;
         };
         if group.prefills() && group.data.expiry.is_some() {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{VERIFY} cannot follow a counter that expires; leave out {EXPIRY}"
-            )));
+            ));
         }
         if by < 0 && group.target.protocol == Protocol::Memcache {
-            return Err(Error::Usage(format!(
+            return Err(usage!(
                 "{VERIFY} cannot follow memcached's DECR, which stops at 0; use INCR"
-            )));
+            ));
         }
     }
     Ok(())
@@ -224,9 +223,9 @@ pub(super) fn verifiable_literals(
             match line::literal(value) {
                 Some(literal) => literals.push(literal.to_vec()),
                 None if reads_values => {
-                    return Err(Error::Usage(format!(
+                    return Err(usage!(
                         "{VERIFY} knows the values that __data__ or a constant writes; make each value one of those"
-                    )));
+                    ));
                 }
                 None => {}
             }
@@ -246,10 +245,10 @@ pub(super) fn verifiable_literals(
             // Reading a counter gives a number, not a value.
             Some(_) if step.traits.is_read_only() => command.check = None,
             Some(_) if step.name != "watch" => {
-                return Err(Error::Usage(format!(
+                return Err(usage!(
                     "{VERIFY} cannot follow a counter that {} also changes; verify them apart",
                     step.name.to_uppercase()
-                )));
+                ));
             }
             _ => {}
         }
@@ -266,9 +265,9 @@ pub(super) fn verifiable_literals(
     };
     if let Some(step) = steps.iter().find(edits) {
         let name = step.name.to_uppercase();
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{VERIFY} cannot know the values that {name} leaves; verify without it"
-        )));
+        ));
     }
     let writes_data = steps
         .iter()
@@ -276,9 +275,9 @@ pub(super) fn verifiable_literals(
         .any(|piece| *piece == Piece::Data);
     let checks = commands.iter().any(|command| command.check.is_some());
     if !(checks || writes_data || group.is_builtin_test() || group.generator.clients().is_some()) {
-        return Err(Error::Usage(format!(
+        return Err(usage!(
             "{VERIFY} has nothing to check here; it checks GET, MGET, HGET, LINDEX, INCR and DECR outside MULTI"
-        )));
+        ));
     }
     Ok(literals)
 }

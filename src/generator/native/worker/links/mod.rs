@@ -214,7 +214,7 @@ impl Links {
                         unencrypted: Outbox::default(),
                     }));
                 }
-                Err(cause) => return Some(Ending::Tls(cause)),
+                Err(cause) => return Some(Ending::Tls(cause.to_string())),
             }
         }
         connection.state = State::Greeting;
