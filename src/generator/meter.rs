@@ -50,7 +50,8 @@ pub struct Meter {
     pub recorder: Recorder,
     /// The row that each operation is counted in.
     rows: Vec<usize>,
-    /// Nodes are not counted apart when there can only ever be one, whose figures are the run's.
+    /// Nodes are not counted apart when there can only ever be one, whose figures are the run's,
+    /// or when a client library hides which node answered.
     counts_by_node: bool,
     /// Whether each connection's stream has a tally for each row, and not one for all its operations.
     counts_by_connection: bool,
@@ -65,6 +66,8 @@ pub struct Meter {
     /// How many of the unfinished operations are consumers that have no job yet.
     waiting: u64,
     latest_service_time: Option<Span>,
+    /// When the operation that was last given to `adopt` ended.
+    adopted_at: Option<Instant>,
     start: Instant,
     next_slice: Instant,
     slices: VecDeque<Slice>,
@@ -85,8 +88,8 @@ impl Meter {
                 .iter()
                 .map(|operation| operation.row)
                 .collect(),
-            counts_by_node: target.layout != Layout::Single
-                || target.read_from != ReadFrom::Primary,
+            counts_by_node: !context.group.generator.is_library()
+                && (target.layout != Layout::Single || target.read_from != ReadFrom::Primary),
             counts_by_connection: context.group.load.counts_by_connection,
             is_paced: context.group.schedule.is_paced(),
             grid: context.keeps_course().then(|| context.run.grid.clone()),
@@ -95,6 +98,7 @@ impl Meter {
             unfinished: 0,
             waiting: 0,
             latest_service_time: None,
+            adopted_at: None,
             start: Instant::ZERO,
             next_slice: Instant::NEVER,
             slices: VecDeque::new(),
@@ -167,6 +171,16 @@ impl Meter {
         self.recorder.first_send.get_or_insert(now);
     }
 
+    /// Starts an operation that ends `now`, and that another thread may have sent. It is left out of
+    /// `recorder.due`, since the caller counts what falls due apart from the outcomes.
+    #[inline]
+    pub fn adopt(&mut self, due: Instant, sent: Instant, now: Instant) {
+        self.started(1, due, sent);
+        self.recorder.due -= 1;
+        self.recorder.first_send = self.recorder.first_send.min(Some(sent));
+        self.adopted_at = Some(now);
+    }
+
     /// Records how long the generator itself delayed operations that were due.
     #[inline]
     pub fn sent_late(&mut self, lag: Span, count: u64) {
@@ -188,11 +202,12 @@ impl Meter {
         }
     }
 
-    /// Ends operations that failed. Their time is taken to be that of the latest reply.
+    /// Ends operations that failed. Unless they were adopted, their time is taken to be that of the latest reply.
     fn ended(&mut self, count: u64) {
         self.unfinished -= count;
         if let Some(grid) = &self.grid {
-            let time = self.recorder.last_reply.unwrap_or(self.next_slice - SLICE);
+            let time = self.adopted_at.or(self.recorder.last_reply);
+            let time = time.unwrap_or(self.next_slice - SLICE);
             self.recorder.course.ended(grid, time - self.start, count);
         }
     }
@@ -422,6 +437,10 @@ impl Meter {
     #[inline]
     pub fn poll_slice(&mut self) -> Option<Slice> {
         self.slices.pop_front()
+    }
+
+    pub fn poll_slice_before(&mut self, index: u64) -> Option<Slice> {
+        self.slices.pop_front_if(|slice| slice.index < index)
     }
 }
 

@@ -1,8 +1,10 @@
 //! What the tasks need of a client library.
 
+use std::cell::OnceCell;
 use std::pin::Pin;
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,16 +17,40 @@ use crate::protocol::{Kind, Reply, Value};
 use crate::results::ErrorKind;
 use crate::workload::Command;
 
-/// A connected pool.
+thread_local! {
+    /// The count of retries that a runtime's threads share. It is found through the thread, since
+    /// redis-rs gives the connections of a cluster client no way to carry it.
+    static RETRIES: OnceCell<Arc<AtomicU64>> = const { OnceCell::new() };
+}
+
+/// Makes `count_retry` add to this count on the calling thread.
+pub fn count_retries_in(retries: Arc<AtomicU64>) {
+    RETRIES.with(|cell| drop(cell.set(retries)));
+}
+
+/// Counts a command that is sent again, because a node turned it away without running it.
+pub fn count_retry() {
+    RETRIES.with(|cell| {
+        if let Some(retries) = cell.get() {
+            retries.fetch_add(1, Relaxed);
+        }
+    });
+}
+
+/// A library's connected pool. It reconnects by itself, and never repeats a command that may have run.
 pub trait Pool: Sized + Send + Sync + 'static {
     type Answer: Answer;
+    type ConnectError: std::error::Error;
     /// The crates and their versions, which Cargo.toml fixes.
     const VERSION: &str;
 
     fn connect(
         context: &GroupContext,
         clients: &Clients,
-    ) -> impl Future<Output = Result<Self, String>>;
+    ) -> impl Future<Output = Result<Self, Self::ConnectError>>;
+
+    /// Describes how the library reconnects, for a result.
+    fn reconnect_policy(is_cluster: bool) -> &'static str;
 
     fn call(
         &self,
@@ -33,7 +59,7 @@ pub trait Pool: Sized + Send + Sync + 'static {
         timeout: Duration,
     ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
 
-    /// What a reader of the result should know about how the commands were sent.
+    /// A note for the result on how the commands were sent, if its reader needs one.
     fn note(&self) -> Option<String> {
         None
     }
@@ -43,13 +69,13 @@ pub trait Pool: Sized + Send + Sync + 'static {
 pub trait Answer: Send + Sized {
     fn is_null(&self) -> bool;
 
-    /// The elements of an array.
+    /// The reply's elements, if it is an array.
     fn items(&self) -> Option<&[Self]>;
 
-    /// The number of elements in a map or a set.
+    /// The number of the reply's elements, if it is a map or a set.
     fn unordered_length(&self) -> Option<usize>;
 
-    /// How many aggregates lie around its deepest element.
+    /// How many aggregates lie around the reply's deepest element.
     fn depth(&self) -> u8;
 
     /// The reply as a number or a string, for verification.
@@ -90,7 +116,7 @@ pub trait Answer: Send + Sized {
 pub enum Failure {
     /// The server's error reply.
     Answered(String),
-    /// The library turned the command down without sending it: the kind, and its words.
+    /// The library turned the command down without sending it. The string is the message for the user.
     Declined(ErrorKind, String),
     TimedOut,
     /// The connection is gone, and the command may or may not have run.
@@ -101,7 +127,7 @@ pub enum Failure {
 /// they would also expire while the generator is paused. If this timer fires late, the wait is
 /// extended by the delay, so that replies which arrived during the pause are still read.
 ///
-/// The caller pins it, since fred's futures take kilobytes and moving one costs as much as the call.
+/// The caller pins `call`, since fred's futures take kilobytes and moving one costs as much as the call.
 pub async fn within<F: Future>(timeout: Duration, mut call: Pin<&mut F>) -> Option<F::Output> {
     let deadline = Instant::now() + timeout;
     match tokio::time::timeout_at(deadline, &mut call).await {
@@ -112,7 +138,7 @@ pub async fn within<F: Future>(timeout: Duration, mut call: Pin<&mut F>) -> Opti
     }
 }
 
-/// Picks a pool's clients in rotation. Without auto-pipelining, each is locked until its reply.
+/// Picks a pool's clients in rotation. Without auto-pipelining, each client is locked until its reply.
 pub struct RoundRobin {
     next: AtomicUsize,
     gates: Vec<Mutex<()>>,
@@ -132,13 +158,9 @@ impl RoundRobin {
     #[inline]
     pub async fn take(&self) -> (usize, Option<MutexGuard<'_, ()>>) {
         let index = self.next.fetch_add(1, Relaxed) % self.gates.len();
-        (
-            index,
-            if self.is_gated {
-                Some(self.gates[index].lock().await)
-            } else {
-                None
-            },
-        )
+        if !self.is_gated {
+            return (index, None);
+        }
+        (index, Some(self.gates[index].lock().await))
     }
 }

@@ -2,8 +2,8 @@
 
 mod client;
 mod fred;
+mod meters;
 mod outages;
-mod recorders;
 mod redis_rs;
 mod runner;
 mod task;

@@ -1,61 +1,190 @@
-//! The nodes that have failed a command and not answered since. A library does not say which node had a
-//! command, so that is taken to be the primary of its key.
+//! Tells from the outcomes of operations when a node was out.
+//!
+//! A library does not say which node had a command. So a command counts for the node that was the
+//! primary of its key when the pass began, and that node's outage ends when any node serves its keys.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
-use crate::generator::Downtime;
+use crate::generator::{Downtime, GroupContext};
+use crate::plan::clients::Library;
+use crate::plan::drill::STALL;
+use crate::plan::{Clients, Span};
 use crate::system::clock::Instant;
 use crate::system::lock;
+use crate::target::topology::Topology;
+
+/// A node that owes a reply for longer is silent, as it is for the native worker.
+const SILENCE: Span = Span::SECOND;
+/// A late reply shows an outage only if the silence lasted this many times the usual service time.
+const STALL_FACTOR: u64 = 10;
+/// Outside an outage, only one of a node's replies in this time takes the node's lock.
+const SAMPLE_PERIOD: Span = Span::MILLISECOND;
+
+pub struct Outages {
+    topology: Arc<Topology>,
+    /// How long the workload itself may leave an operation without a reply, by blocking.
+    planned_silence: Span,
+    /// A longer silence is an outage. A drill counts shorter ones, as a library can reconnect without failing anything.
+    silence_limit: Span,
+    /// When any node last served, in nanoseconds. It is kept only if tasks compete for bb8's connections.
+    any_served_at: Option<AtomicU64>,
+    half_timeout: Span,
+    nodes: Vec<WatchedNode>,
+}
 
 #[derive(Default)]
-pub struct Outages {
-    /// Lets a success skip the lock while there is no outage.
-    is_any_open: AtomicBool,
-    /// By node.
-    open: Mutex<BTreeMap<usize, Downtime>>,
-    ended: Mutex<Vec<Downtime>>,
+struct WatchedNode {
+    /// Replies before this time, in nanoseconds, are not looked at. It is zero during an outage.
+    next_sample: AtomicU64,
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    served_at: Instant,
+    service_time: Option<Span>,
+    /// The outage that is going on, and when a failure first showed it.
+    open: Option<(Downtime, Instant)>,
+    ended: Vec<Downtime>,
+    /// The outages in which nothing failed, and which only a late reply showed.
+    stalls: Vec<Downtime>,
+}
+
+fn downtime(node: usize, start: Instant, end: Instant, cause: &str) -> Downtime {
+    Downtime {
+        node,
+        start,
+        end,
+        cause: cause.into(),
+        recovered: true,
+        was_loading: false,
+    }
 }
 
 impl Outages {
+    pub fn new(context: &GroupContext, clients: &Clients) -> Outages {
+        let silence = if context.run.plan.expects_outage() {
+            STALL
+        } else {
+            SILENCE
+        };
+        let can_starve = clients.library == Library::RedisRsBb8 && clients.is_held_by_pool();
+        let topology = context.topology();
+        Outages {
+            nodes: topology
+                .nodes
+                .iter()
+                .map(|_| WatchedNode::default())
+                .collect(),
+            planned_silence: context.program.longest_block(),
+            silence_limit: silence,
+            any_served_at: can_starve.then(AtomicU64::default),
+            half_timeout: context.group.load.timeout / 2,
+            topology,
+        }
+    }
+
     #[inline]
-    pub fn is_any_open(&self) -> bool {
-        self.is_any_open.load(Relaxed)
+    pub fn node_of(&self, key: &[u8]) -> usize {
+        self.topology.placement.primary_of(key, false)
     }
 
-    pub fn open(&self, node: usize, start: Instant, cause: &str) {
-        let mut open = lock(&self.open);
-        open.entry(node).or_insert_with(|| Downtime {
-            node,
-            start,
-            end: start,
-            cause: cause.into(),
-            recovered: false,
-            was_loading: false,
-        });
-        self.is_any_open.store(true, Relaxed);
+    /// Since when a node has served nothing while it owed the reply to a call that was made at `sent`. bb8 can keep
+    /// a task waiting for seconds while it serves others, so such a wait counts only while every node is silent.
+    fn silent_since(&self, history: &History, sent: Instant) -> Instant {
+        let any_served_at = self.any_served_at.as_ref().map_or(0, |at| at.load(Relaxed));
+        history
+            .served_at
+            .max(sent)
+            .max(Instant::after_zero(Span(any_served_at)))
     }
 
-    pub fn end(&self, node: usize, now: Instant) {
-        let mut open = lock(&self.open);
-        lock(&self.ended).extend(open.remove(&node).map(|downtime| Downtime {
-            end: now,
-            recovered: true,
-            ..downtime
-        }));
-        self.is_any_open.store(!open.is_empty(), Relaxed);
+    /// Notes a reply, unless it is an error which says that the node is not ready.
+    #[inline]
+    pub fn served(&self, node: usize, sent: Instant, now: Instant) {
+        if now.since_zero().as_nanos() >= self.nodes[node].next_sample.load(Relaxed) {
+            self.sample_reply(node, sent, now);
+        }
     }
 
-    pub fn finish(&self, now: Instant) -> Vec<Downtime> {
-        let open = std::mem::take(&mut *lock(&self.open)).into_values();
-        lock(&self.ended)
-            .drain(..)
-            .chain(open.map(|downtime| Downtime {
-                end: now,
-                ..downtime
-            }))
-            .collect()
+    #[cold]
+    fn sample_reply(&self, node: usize, sent: Instant, now: Instant) {
+        let history = &mut *lock(&self.nodes[node].history);
+        let silent_since = self.silent_since(history, sent);
+        let silence = now - silent_since;
+        // Tasks run in any order, so the reply to an earlier command may be from before the failure.
+        if let Some((outage, _)) = history.open.take_if(|(_, failed_at)| sent >= *failed_at) {
+            history.ended.push(Downtime { end: now, ..outage });
+        } else if history.open.is_some() {
+            return;
+        } else if silence - self.planned_silence > self.silence_limit
+            && history
+                .service_time
+                .is_some_and(|usual| silence > usual * STALL_FACTOR)
+        {
+            history
+                .stalls
+                .push(downtime(node, silent_since, now, "it fell silent"));
+        }
+        history.served_at = history.served_at.max(now);
+        if let Some(any_served_at) = &self.any_served_at {
+            any_served_at.fetch_max(now.since_zero().as_nanos(), Relaxed);
+        }
+        history.service_time = Some(now - sent);
+        let next_sample = (now + SAMPLE_PERIOD).since_zero().as_nanos();
+        self.nodes[node].next_sample.store(next_sample, Relaxed);
+    }
+
+    /// Notes that the node answered LOADING, which explains the outage that it is in.
+    pub fn note_loading(&self, node: usize) {
+        if let Some((outage, _)) = &mut lock(&self.nodes[node].history).open {
+            outage.was_loading = true;
+        }
+    }
+
+    /// Opens an outage for a command that failed, unless one is open. Returns when the outage's first command failed.
+    pub fn open(&self, node: usize, sent: Instant, now: Instant, cause: &str) -> Instant {
+        let mut history = lock(&self.nodes[node].history);
+        self.nodes[node].next_sample.store(0, Relaxed);
+        let start = now.min(self.silent_since(&history, sent) + self.planned_silence);
+        let new_outage = || (downtime(node, start, now, cause), now);
+        history.open.get_or_insert_with(new_outage).1
+    }
+
+    /// Opens an outage for a command that was given up, unless the node has served others lately.
+    pub fn open_if_silent(&self, node: usize, sent: Instant, now: Instant, cause: &str) {
+        let silent_since = self.silent_since(&lock(&self.nodes[node].history), sent);
+        if now - silent_since - self.planned_silence > SILENCE.min(self.half_timeout) {
+            self.open(node, sent, now, cause);
+        }
+    }
+
+    /// When each node last served a command.
+    pub fn served_at(&self) -> Vec<Instant> {
+        let nodes = self.nodes.iter();
+        nodes.map(|node| lock(&node.history).served_at).collect()
+    }
+
+    /// Returns the outages of the pass. A stall is left out if a pause of the generator itself may explain it.
+    pub fn finish(&self, longest_pause: Span, now: Instant) -> Vec<Downtime> {
+        let mut downtimes = Vec::new();
+        for node in &self.nodes {
+            let mut history = std::mem::take(&mut *lock(&node.history));
+            history
+                .stalls
+                .retain(|stall| stall.end - stall.start - longest_pause > self.silence_limit);
+            downtimes.append(&mut history.stalls);
+            downtimes.append(&mut history.ended);
+            if let Some((outage, _)) = history.open {
+                downtimes.push(Downtime {
+                    end: now,
+                    recovered: false,
+                    ..outage
+                });
+            }
+        }
+        downtimes
     }
 }

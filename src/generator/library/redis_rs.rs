@@ -1,20 +1,26 @@
 //! redis-rs: multiplexed connections that tasks share, or that bb8 lends to one task at a time.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::aio::{
+    ConnectionLike, ConnectionManager, ConnectionManagerConfig, MultiplexedConnection,
+};
 use redis::cluster::ClusterClient;
-use redis::cluster_async::ClusterConnection;
+use redis::cluster_async::{ClusterConnection, Connect};
 use redis::cluster_read_routing::RoundRobinReplicaStrategy;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo,
-    ProtocolVersion, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
+    ProtocolVersion, RedisConnectionInfo, RedisError, RedisFuture, RedisResult, RetryMethod,
+    TlsCertificates,
 };
 
-use super::client::{Answer, Failure, Pool, RoundRobin, within};
+use super::client::{Answer, Failure, Pool, RoundRobin, count_retry, within};
 use crate::generator::GroupContext;
 use crate::plan::setting::{POOL, TIMEOUT};
 use crate::plan::{self, Address, Clients, Layout, Protocol, ReadFrom};
@@ -23,19 +29,98 @@ use crate::results::ErrorKind;
 use crate::target::handshake::current_password;
 use crate::workload::Command;
 
-/// bb8 cannot do without a timeout of its own.
+/// bb8's timeout cannot be turned off, so it is set to this.
 const NEVER: Duration = Duration::from_secs(365 * 86_400);
+
+const CLUSTER_RECONNECT_POLICY: &str = "cluster client: 16 retries of a command that has not run";
 
 /// Opens connections. bb8 can manage a plain `Client` too, but only with its 500 ms timeout.
 enum Connector {
-    Node(Client, AsyncConnectionConfig),
+    /// The duration is the timeout for connecting.
+    Node(Client, Duration),
     Cluster(ClusterClient),
 }
 
+/// What a task sends its commands through.
 #[derive(Clone)]
-enum Connection {
-    Node(MultiplexedConnection),
-    Cluster(ClusterConnection),
+enum Handle {
+    Managed(ConnectionManager),
+    /// A connection that bb8 replaces when it breaks.
+    Pooled(AtMostOnce),
+    Cluster(ClusterConnection<AtMostOnce>),
+}
+
+/// A connection that remembers that it broke, and whose lost commands are never sent again.
+///
+/// The cluster client reconnects and repeats a command after any I/O error. So a command that may have
+/// been written fails with an error of another kind, and only later commands fail with an I/O error.
+#[derive(Clone)]
+struct AtMostOnce {
+    connection: MultiplexedConnection,
+    is_broken: Arc<AtomicBool>,
+}
+
+impl AtMostOnce {
+    fn new(connection: MultiplexedConnection) -> AtMostOnce {
+        AtMostOnce {
+            connection,
+            is_broken: Arc::default(),
+        }
+    }
+
+    async fn send(&mut self, command: &Cmd) -> RedisResult<redis::Value> {
+        if self.is_broken.load(Relaxed) {
+            return Err(std::io::Error::from(std::io::ErrorKind::BrokenPipe).into());
+        }
+        self.connection
+            .send_packed_command(command)
+            .await
+            .map_err(|cause| {
+                self.is_broken.store(true, Relaxed);
+                (redis::ErrorKind::Client, "no reply", cause.to_string()).into()
+            })
+    }
+}
+
+impl Connect for AtMostOnce {
+    fn connect_with_config<'a, T>(info: T, config: AsyncConnectionConfig) -> RedisFuture<'a, Self>
+    where
+        T: IntoConnectionInfo + Send + 'a,
+    {
+        let connecting = MultiplexedConnection::connect_with_config(info, config);
+        Box::pin(async { connecting.await.map(AtMostOnce::new) })
+    }
+}
+
+/// Only the cluster client sends through this trait.
+impl ConnectionLike for AtMostOnce {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, redis::Value> {
+        Box::pin(async {
+            let reply = self.send(command).await?;
+            if let redis::Value::ServerError(error) = &reply
+                && !matches!(
+                    RedisError::from(error.clone()).retry_method(),
+                    RetryMethod::NoRetry
+                )
+            {
+                count_retry();
+            }
+            Ok(reply)
+        })
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a redis::Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<redis::Value>> {
+        self.connection.req_packed_commands(pipeline, offset, count)
+    }
+
+    fn get_db(&self) -> i64 {
+        self.connection.get_db()
+    }
 }
 
 fn certificates(tls: &plan::Tls) -> RedisResult<TlsCertificates> {
@@ -92,13 +177,12 @@ impl Connector {
                 Some(certificates) => Client::build_with_tls(info, certificates)?,
                 None => Client::open(info)?,
             };
-            let config = AsyncConnectionConfig::new().set_connection_timeout(Some(timeout));
-            return Ok(Connector::Node(client, config.set_response_timeout(None)));
+            return Ok(Connector::Node(client, timeout));
         }
-        let mut builder = (ClusterClient::builder([info])
+        let mut builder = ClusterClient::builder([info])
             .use_protocol(protocol)
-            .tcp_settings(tcp))
-        .connection_timeout(timeout);
+            .tcp_settings(tcp)
+            .connection_timeout(timeout);
         if let Some(certificates) = certificates {
             let is_insecure = target.tls.as_ref().is_some_and(|tls| tls.insecure);
             let mode = if is_insecure {
@@ -116,45 +200,54 @@ impl Connector {
 }
 
 impl bb8::ManageConnection for Connector {
-    type Connection = Connection;
+    type Connection = Handle;
     type Error = RedisError;
 
-    async fn connect(&self) -> RedisResult<Connection> {
+    async fn connect(&self) -> RedisResult<Handle> {
         match self {
-            Connector::Node(client, config) => client
-                .get_multiplexed_async_connection_with_config(config)
-                .await
-                .map(Connection::Node),
-            Connector::Cluster(client) => {
-                client.get_async_connection().await.map(Connection::Cluster)
+            Connector::Node(client, timeout) => {
+                let config = AsyncConnectionConfig::new()
+                    .set_connection_timeout(Some(*timeout))
+                    .set_response_timeout(None);
+                let connection = client
+                    .get_multiplexed_async_connection_with_config(&config)
+                    .await?;
+                Ok(Handle::Pooled(AtMostOnce::new(connection)))
             }
+            Connector::Cluster(client) => client
+                .get_async_generic_connection()
+                .await
+                .map(Handle::Cluster),
         }
     }
 
-    async fn is_valid(&self, connection: &mut Connection) -> RedisResult<()> {
-        connection
+    async fn is_valid(&self, handle: &mut Handle) -> RedisResult<()> {
+        handle
             .send(&redis::cmd("PING"))
             .await?
             .extract_error()
             .map(drop)
     }
 
-    fn has_broken(&self, _: &mut Connection) -> bool {
-        false
+    fn has_broken(&self, handle: &mut Handle) -> bool {
+        matches!(handle, Handle::Pooled(connection) if connection.is_broken.load(Relaxed))
     }
 }
 
-impl Connection {
+impl Handle {
     async fn send(&mut self, command: &Cmd) -> RedisResult<redis::Value> {
         match self {
-            Connection::Node(connection) => connection.req_packed_command(command).await,
-            Connection::Cluster(connection) => connection.req_packed_command(command).await,
+            Handle::Managed(connection) => connection.send_packed_command(command).await,
+            Handle::Pooled(connection) => connection.send(command).await,
+            Handle::Cluster(connection) => connection.req_packed_command(command).await,
         }
     }
 
     async fn call(&mut self, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
-        words.iter().for_each(|word| _ = command.arg(&word[..]));
+        for word in words {
+            command.arg(&word[..]);
+        }
         match within(timeout, pin!(self.send(&command)))
             .await
             .ok_or(Failure::TimedOut)?
@@ -163,7 +256,6 @@ impl Connection {
                 Some(error) => Err(answered(error.code(), error.details())),
                 None => Ok(value),
             },
-            Err(cause) if cause.is_timeout() => Err(Failure::TimedOut),
             Err(cause) => Err(match cause.code() {
                 Some(code) => answered(code, cause.detail()),
                 None => Failure::Broken(cause.to_string()),
@@ -184,29 +276,44 @@ fn answered(code: &str, details: Option<&str>) -> Failure {
     Failure::Answered(details.map_or(code.into(), |details| format!("{code} {details}")))
 }
 
-pub struct Multiplexed {
-    connections: Vec<Connection>,
+/// Multiplexed connections that all tasks share.
+pub struct SharedPool {
+    handles: Vec<Handle>,
     round_robin: RoundRobin,
 }
 
-impl Pool for Multiplexed {
+impl Pool for SharedPool {
     type Answer = redis::Value;
+    type ConnectError = RedisError;
     const VERSION: &str = "redis 1.8.5";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Multiplexed, String> {
-        let connector = Connector::new(context).map_err(|cause| cause.to_string())?;
-        let mut connections = Vec::new();
+    async fn connect(context: &GroupContext, clients: &Clients) -> RedisResult<SharedPool> {
+        let connector = Connector::new(context)?;
+        let mut handles = Vec::new();
         for _ in 0..clients.pool {
-            connections.push(
-                bb8::ManageConnection::connect(&connector)
-                    .await
-                    .map_err(|cause| cause.to_string())?,
-            );
+            handles.push(match &connector {
+                Connector::Node(client, timeout) => {
+                    let config = ConnectionManagerConfig::new()
+                        .set_connection_timeout(Some(*timeout))
+                        .set_response_timeout(None);
+                    Handle::Managed(
+                        ConnectionManager::new_with_config(client.clone(), config).await?,
+                    )
+                }
+                Connector::Cluster(_) => bb8::ManageConnection::connect(&connector).await?,
+            });
         }
-        Ok(Multiplexed {
-            connections,
+        Ok(SharedPool {
+            handles,
             round_robin: RoundRobin::new(clients),
         })
+    }
+
+    fn reconnect_policy(is_cluster: bool) -> &'static str {
+        if is_cluster {
+            return CLUSTER_RECONNECT_POLICY;
+        }
+        "ConnectionManager: at once, then 6 times from 100ms, doubling"
     }
 
     async fn call(
@@ -215,32 +322,40 @@ impl Pool for Multiplexed {
         words: &[Bytes],
         timeout: Duration,
     ) -> Result<redis::Value, Failure> {
-        let (index, _turn) = self.round_robin.take().await;
-        self.connections[index].clone().call(words, timeout).await
+        let (index, _gate) = self.round_robin.take().await;
+        self.handles[index].clone().call(words, timeout).await
     }
 }
 
-pub struct Lent(bb8::Pool<Connector>);
+/// Connections that bb8 lends to one task at a time.
+pub struct LentPool(bb8::Pool<Connector>);
 
-impl Pool for Lent {
+impl Pool for LentPool {
     type Answer = redis::Value;
+    type ConnectError = RedisError;
     const VERSION: &str = "redis 1.8.5 with bb8 0.9.1";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Lent, String> {
-        let connector = Connector::new(context).map_err(|cause| cause.to_string())?;
-        let builder = bb8::Pool::builder()
+    async fn connect(context: &GroupContext, clients: &Clients) -> RedisResult<LentPool> {
+        let pool = bb8::Pool::builder()
             .max_size(clients.pool)
-            .min_idle(clients.pool)
             .test_on_check_out(clients.checkout_ping)
             .connection_timeout(NEVER)
-            .retry_connection(false)
             .idle_timeout(None::<Duration>)
-            .max_lifetime(None::<Duration>);
-        builder
-            .build(connector)
-            .await
-            .map(Lent)
-            .map_err(|cause| cause.to_string())
+            .max_lifetime(None::<Duration>)
+            .build_unchecked(Connector::new(context)?);
+        // The first connections are opened here, since bb8 would retry one that fails for ever.
+        for _ in 0..clients.pool {
+            // The pool has room for the connection, which is new and so not broken.
+            let _ = pool.add(pool.dedicated_connection().await?);
+        }
+        Ok(LentPool(pool))
+    }
+
+    fn reconnect_policy(is_cluster: bool) -> &'static str {
+        if is_cluster {
+            return CLUSTER_RECONNECT_POLICY;
+        }
+        "bb8: at once, then from 400ms, doubling"
     }
 
     async fn call(
@@ -253,13 +368,15 @@ impl Pool for Lent {
             .await
             .unwrap_or(Err(bb8::RunError::TimedOut))
         {
-            Ok(mut connection) => connection.call(words, timeout).await,
+            Ok(mut handle) => handle.call(words, timeout).await,
             Err(bb8::RunError::User(cause)) => {
                 Err(Failure::Declined(ErrorKind::Checkout, cause.to_string()))
             }
             Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
                 ErrorKind::Checkout,
-                format!("bb8 had no connection to lend in time; raise {POOL} or {TIMEOUT}"),
+                format!(
+                    "bb8 had no connection to lend in time; check the server, or raise {POOL} or {TIMEOUT}"
+                ),
             )),
         }
     }

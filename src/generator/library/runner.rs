@@ -1,8 +1,8 @@
 //! The generator that owns the Tokio runtime: it connects, starts the tasks, and reports for them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use tokio::runtime::{Builder, Runtime};
@@ -10,16 +10,15 @@ use tokio::task::JoinHandle;
 
 use super::client::Pool;
 use super::fred::Fred;
-use super::redis_rs::{Lent, Multiplexed};
+use super::redis_rs::{LentPool, SharedPool};
 use super::task::SharedPass;
 use super::trace::Tracer;
-use super::{recorders, task};
-use crate::generator::load_threads::Turn;
-use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
+use super::{client, meters, task};
+use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report, Turn};
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pauses, SLICE, TICK, machine};
 use crate::plan::clients::Library;
 use crate::plan::setting::THREADS;
-use crate::plan::{Clients, Span};
+use crate::plan::{Clients, Layout, Span};
 use crate::system::clock::Instant;
 use crate::system::lock;
 
@@ -28,6 +27,7 @@ const TASKS_BETWEEN_RELEASES: u64 = 256;
 /// Tokio wakes tasks one by one, so a turn needs this many times the usual round trips to be mostly steady.
 const SLOW_START: u64 = 4;
 
+/// The Cargo features for tracing, from the one that traces most.
 const FEATURES: [(&str, bool); 3] = [
     ("full-tracing", cfg!(feature = "full-tracing")),
     ("partial-tracing", cfg!(feature = "partial-tracing")),
@@ -41,8 +41,8 @@ pub fn thread(context: Arc<GroupContext>, clients: Clients) -> LoadThread {
     Box::new(move |mailbox| {
         let serve = match clients.library {
             Library::Fred => serve::<Fred>,
-            Library::RedisRsBb8 => serve::<Lent>,
-            _ => serve::<Multiplexed>,
+            Library::RedisRsBb8 => serve::<LentPool>,
+            _ => serve::<SharedPool>,
         };
         if let Err(ending) = serve(&context, &clients, &mailbox) {
             context.run.stop();
@@ -51,7 +51,7 @@ pub fn thread(context: Arc<GroupContext>, clients: Clients) -> LoadThread {
     })
 }
 
-/// Every core, as in a service, less one for a server on this machine.
+/// By default Tokio gets every core, as in a service, less one for a server on this machine.
 fn thread_count(context: &GroupContext) -> usize {
     let load = &context.group.load;
     let is_local = context.topology().is_local();
@@ -61,22 +61,20 @@ fn thread_count(context: &GroupContext) -> usize {
     } else {
         load.cpus.len()
     };
-    load.threads
-        .map_or((usual / context.run.plan.groups.len()).max(1), |threads| {
-            threads as usize
-        })
+    match load.threads {
+        Some(threads) => threads as usize,
+        None => (usual / context.run.plan.groups.len()).max(1),
+    }
 }
 
 fn start_runtime(
     context: &GroupContext,
     threads: usize,
-    tracer: &Arc<Tracer>,
+    tracer: Arc<Tracer>,
+    retries: Arc<AtomicU64>,
 ) -> Result<Runtime, Ending> {
-    let (cpus, tracer, started) = (
-        context.group.load.cpus.clone(),
-        tracer.clone(),
-        AtomicUsize::new(0),
-    );
+    let cpus = context.group.load.cpus.clone();
+    let started = AtomicUsize::new(0);
     let mut builder = Builder::new_multi_thread();
     builder
         .worker_threads(threads)
@@ -85,7 +83,8 @@ fn start_runtime(
     builder.on_thread_start(move || {
         // The workers start first; later threads only resolve names.
         let number = started.fetch_add(1, Relaxed);
-        recorders::register_thread(number);
+        meters::register_thread(number);
+        client::count_retries_in(retries.clone());
         tracer.adopt_thread();
         if let Some(&cpu) = cpus.iter().cycle().nth(number) {
             // These cores were tried when the plan was checked.
@@ -108,16 +107,16 @@ fn connect<P: Pool>(
             tokio::time::sleep(TICK.as_duration()).await;
         }
     };
-    let outcome = runtime.block_on(async {
-        tokio::select! {
-            outcome = P::connect(context, clients) => outcome,
-            () = stopped => Err("it was interrupted".into()),
-        }
-    });
-    outcome.map_err(|cause| Ending::LibraryUnconnected {
+    let unconnected = |cause| Ending::LibraryUnconnected {
         library: clients.library,
         address: context.target.address(),
         cause,
+    };
+    runtime.block_on(async {
+        tokio::select! {
+            pool = P::connect(context, clients) => pool.map_err(|cause| unconnected(cause.to_string())),
+            () = stopped => Err(unconnected("it was interrupted".into())),
+        }
     })
 }
 
@@ -126,8 +125,10 @@ fn describe<P: Pool>(context: &GroupContext, clients: &Clients, threads: usize) 
         .iter()
         .find(|(_, is_built)| *is_built)
         .map_or("none", |(name, _)| name);
+    let is_cluster = context.target.layout == Layout::Cluster;
     let facts = [
         ("version", P::VERSION.into()),
+        ("reconnect", P::reconnect_policy(is_cluster).into()),
         ("tcp-nodelay", "on".into()),
         ("timeout", context.group.load.timeout.to_string()),
         ("tracing-feature", tracing.into()),
@@ -153,8 +154,10 @@ fn serve<P: Pool>(
         // With the usual slack this thread would wake 50 µs after each operation falls due.
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
     }
-    let (threads, tracer) = (thread_count(context), Arc::new(Tracer::start(clients)));
-    let runtime = start_runtime(context, threads, &tracer)?;
+    let threads = thread_count(context);
+    let tracer = Arc::new(Tracer::start(clients));
+    let retries = Arc::new(AtomicU64::new(0));
+    let runtime = start_runtime(context, threads, tracer.clone(), retries.clone())?;
     let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
     mailbox.report(Report::Connected(Box::new(describe::<P>(
         context, clients, threads,
@@ -169,7 +172,7 @@ fn serve<P: Pool>(
                 pass,
                 threads,
             ));
-            under_way = Some(Tasks::spawn(&runtime, &pool, shared));
+            under_way = Some(Tasks::spawn(&runtime, &pool, shared, retries.clone()));
         }
         let Some(mut tasks) = under_way.take() else {
             continue;
@@ -181,7 +184,9 @@ fn serve<P: Pool>(
         }
         let is_last = !tasks.shared.pass.is_warmup;
         let mut finished = tasks.finish(&runtime, mailbox);
-        finished.notes.extend(pool.note());
+        if let Some(note) = pool.note() {
+            finished.notes.push(note);
+        }
         if is_last {
             // The library's last spans end only as it is shut down.
             runtime.block_on(async { drop(pool) });
@@ -201,18 +206,26 @@ fn serve<P: Pool>(
 struct Tasks {
     shared: Arc<SharedPass>,
     handles: Vec<JoinHandle<()>>,
-    /// Nothing is sent on it; it disconnects when the last task has ended.
+    /// Nothing is sent on this channel; it disconnects when the last task has ended.
     all_ended: mpsc::Receiver<()>,
     is_aborted: bool,
     pauses: Pauses,
-    /// The first slice that is not yet reported, and the operations that were due in those before it.
+    /// The index of the first slice that is not yet reported.
     open_slice: u64,
+    /// How many operations were reported as due in the slices before `open_slice`.
     reported_due: u64,
+    /// How many retries are not yet reported.
+    retries: Arc<AtomicU64>,
 }
 
 impl Tasks {
-    fn spawn<P: Pool>(runtime: &Runtime, pool: &Arc<P>, shared: Arc<SharedPass>) -> Tasks {
-        let (context, work) = (&shared.context, &shared.work);
+    fn spawn<P: Pool>(
+        runtime: &Runtime,
+        pool: &Arc<P>,
+        shared: Arc<SharedPass>,
+        retries: Arc<AtomicU64>,
+    ) -> Tasks {
+        let SharedPass { context, work, .. } = &*shared;
         work.barrier.set_clock(context.run.clock.start());
         if context.run.is_stopped() {
             work.close(Instant::ZERO);
@@ -222,7 +235,9 @@ impl Tasks {
             if number.is_multiple_of(TASKS_BETWEEN_RELEASES) {
                 work.release(work.barrier.now());
             }
-            let (shared, pool, alive) = (shared.clone(), pool.clone(), alive.clone());
+            let shared = shared.clone();
+            let pool = pool.clone();
+            let alive = alive.clone();
             runtime.spawn(async move {
                 let _alive = alive;
                 task::run(&shared, &*pool, number).await;
@@ -235,41 +250,50 @@ impl Tasks {
             pauses: Pauses::new(context.group.load.timeout),
             open_slice: 0,
             reported_due: 0,
+            retries,
             shared,
         }
     }
 
-    /// Returns when the turn's last reply came, or `None` if the pass is over.
+    /// Lets the tasks work for one turn. Returns the time of the turn's last reply, or `None` if the pass is over.
     fn take_turn(&mut self, turn: Turn, mailbox: &Mailbox) -> Option<Instant> {
         let shared = self.shared.clone();
-        let (run, work, recorders) = (&shared.context.run, &shared.work, &shared.recorders);
-        let (clock, timeout) = (run.clock.start(), shared.context.group.load.timeout);
+        let SharedPass {
+            context,
+            work,
+            meters,
+            ..
+        } = &*shared;
+        let clock = context.run.clock.start();
+        let timeout = context.group.load.timeout;
         work.barrier.set_clock(clock);
         let mut wake = clock.now();
-        let (began, mut until) = (wake.max(shared.pass.start), turn.until);
+        let began = wake.max(shared.pass.start);
+        let mut until = turn.until;
         if turn.ends_pass {
             work.close(wake);
         }
         // In a closed loop the round trips are also counted, as a turn's first answers come quickly.
-        let least_taken = match shared.context.group.schedule.is_paced() {
-            true => 0,
-            false => work.taken() + SLOW_START * turn.latencies * u64::from(shared.clients.tasks),
+        let least_taken = if context.group.schedule.is_paced() {
+            0
+        } else {
+            work.taken() + SLOW_START * turn.latencies * u64::from(shared.clients.tasks)
         };
         loop {
             let now = clock.now();
             if now >= until
                 && work.barrier.is_open()
                 && (work.taken() < least_taken
-                    || turn.is_too_short(now - began, recorders.latest_latency()))
+                    || turn.is_too_short(now - began, meters.latest_latency()))
             {
                 until = now + Turn::REVIEW_PERIOD;
             }
             self.pauses.notice(wake, now);
-            let is_closing = run.is_stopped() || now >= work.closes_at();
+            let is_closing = context.is_stopped() || now >= work.closes_at();
             let next_event = if now >= until && !is_closing {
                 work.barrier.shut();
                 if !work.barrier.has_active_tasks() {
-                    return Some(recorders.heard_at().max(until));
+                    return Some(meters.heard_at().max(until));
                 }
                 now + DRAIN_POLL_PERIOD
             } else {
@@ -278,7 +302,7 @@ impl Tasks {
             };
             if is_closing {
                 work.close(now);
-                let patience = if run.is_stopped() {
+                let patience = if context.is_stopped() {
                     timeout.min(BRIEF_DRAIN)
                 } else {
                     timeout
@@ -288,7 +312,7 @@ impl Tasks {
                     self.handles.iter().for_each(JoinHandle::abort);
                 }
             }
-            self.report_slices_before(recorders.slice_at(now), mailbox);
+            self.report_slices_before(meters.slice_at(now), mailbox);
 
             wake = next_event
                 .min(now + TICK)
@@ -309,20 +333,30 @@ impl Tasks {
             return;
         }
         self.open_slice = open;
-        for mut slice in self.shared.recorders.collect(open) {
+        for mut slice in self.shared.meters.collect(open) {
             let taken = self.shared.work.taken();
             slice.recorders[0].due += taken - std::mem::replace(&mut self.reported_due, taken);
+            slice.recorders[0].retries += self.retries.swap(0, Relaxed);
             mailbox.report(Report::Slice(slice));
         }
     }
 
     fn finish(mut self, runtime: &Runtime, mailbox: &Mailbox) -> Finished {
         let shared = self.shared.clone();
-        let (work, recorders) = (&shared.work, &shared.recorders);
+        let SharedPass {
+            context,
+            work,
+            meters,
+            outages,
+            ..
+        } = &*shared;
         let now = work.barrier.now();
         work.close(now);
-        work.count_unsent(&shared.context.run.grid, &mut recorders.own(now).recorder);
-        self.report_slices_before(recorders.slice_at(now) + 1, mailbox);
+        work.count_unsent(
+            &context.run.grid,
+            &mut meters.of_this_thread(now).meter.recorder,
+        );
+        self.report_slices_before(meters.slice_at(now) + 1, mailbox);
 
         let has_panicked = runtime.block_on(async {
             let mut has_panicked = false;
@@ -336,17 +370,17 @@ impl Tasks {
             outcome: Outcome {
                 replay: None,
                 ending: shared.ending.get().cloned().or(panic),
-                downtimes: shared.outages.finish(now),
-                served_at: Vec::new(),
-                jobs: Default::default(),
+                served_at: outages.served_at(),
+                downtimes: outages.finish(self.pauses.longest(), now),
+                jobs: meters.take_jobs(),
                 verifier: std::mem::take(&mut lock(&shared.verifier)),
                 ended_at: now.min(shared.pass.expires_at()),
                 stopped_at: now,
                 longest_pause: self.pauses.longest(),
                 reply_waits: Default::default(),
             },
-            cpu_percent: recorders.cpu_percent(),
-            starved_percent: recorders.starved_percent(),
+            cpu_percent: meters.cpu_percent(),
+            starved_percent: meters.starved_percent(),
             ..Finished::default()
         }
     }

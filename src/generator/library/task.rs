@@ -1,16 +1,17 @@
 //! One task: take an operation, await the library, check and record the reply.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bytes::Bytes;
 
 use super::client::{Answer, Failure, Pool};
+use super::meters::{ThreadMeter, ThreadMeters};
 use super::outages::Outages;
-use super::recorders::{ThreadRecorder, ThreadRecorders};
 use super::trace;
 use super::work::Work;
-use crate::generator::{Ending, GroupContext, Pass};
-use crate::plan::{Clients, Layout};
+use crate::generator::meter::{Attempt, Batch};
+use crate::generator::{ConnectionFailure, Ending, GroupContext, Pass};
+use crate::plan::Clients;
 use crate::protocol::{Value, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
@@ -19,7 +20,7 @@ use crate::workload::commands::Lookup;
 use crate::workload::field::to_bytes;
 use crate::workload::program::Check;
 use crate::workload::verify::Verifier;
-use crate::workload::{Command, Draw, Op, Ticket};
+use crate::workload::{Draw, Ticket};
 
 /// What the tasks of one pass share.
 pub struct SharedPass {
@@ -27,7 +28,7 @@ pub struct SharedPass {
     pub clients: Clients,
     pub pass: Pass,
     pub work: Work,
-    pub recorders: ThreadRecorders,
+    pub meters: ThreadMeters,
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
     pub outages: Outages,
@@ -42,11 +43,10 @@ impl SharedPass {
     ) -> SharedPass {
         SharedPass {
             work: Work::new(&context, pass),
-            recorders: ThreadRecorders::new(&context.program, threads, pass.start),
+            meters: ThreadMeters::new(&context, threads, pass.start),
             verifier: Mutex::default(),
             ending: OnceLock::new(),
-            outages: Outages::default(),
-
+            outages: Outages::new(&context, &clients),
             context,
             clients,
             pass,
@@ -59,259 +59,267 @@ impl SharedPass {
     }
 }
 
-/// An operation in the library's hands. If its task is cancelled before it ends, it is lost.
-struct Flight<'a> {
+/// An operation that the library has been given. If its task is cancelled before it ends, it is lost.
+struct PendingCall<'a> {
     shared: &'a SharedPass,
-    operation: &'a Op,
-    due: Option<Instant>,
-    /// When its task was ready for it.
-    free_since: Instant,
+    batch: Batch,
+    /// The index of the operation's only command among the program's commands.
+    step: usize,
+    node: usize,
+    /// At a fixed rate, the time from which the operation was both due and had a free task.
+    ready_at: Option<Instant>,
     sent: Instant,
     has_ended: bool,
-    has_succeeded: bool,
 }
 
-impl Flight<'_> {
+impl<'a> PendingCall<'a> {
+    /// Starts the operation on the meter of the thread where it ends, since tasks change threads.
     #[inline]
-    fn end(&mut self, now: Instant, record: impl FnOnce(&mut ThreadRecorder)) {
+    fn end(&mut self, now: Instant) -> MutexGuard<'a, ThreadMeter> {
         self.has_ended = true;
-        let mut local = self.shared.recorders.own(now);
-
-        if let Some(due) = self.due {
-            local
-                .recorder
-                .send_lags
-                .record(self.sent - due.max(self.free_since), 1);
+        let mut thread = self.shared.meters.of_this_thread(now);
+        thread.meter.adopt(self.batch.start, self.sent, now);
+        if let Some(ready_at) = self.ready_at {
+            thread.meter.sent_late(self.sent - ready_at, 1);
         }
-        if self.shared.context.keeps_course() {
-            let (grid, start) = (&self.shared.context.run.grid, self.shared.pass.start);
-            let (course, due) = (&mut local.recorder.course, self.due.unwrap_or(self.sent));
-            course.fell_due(grid, due - start, 1);
-            match self.has_succeeded {
-                true => course.succeeded(grid, due - start, now - due, 1),
-                false => course.ended(grid, now - start, 1),
-            }
-        }
-        let first_send = local.recorder.first_send.get_or_insert(self.sent);
-        *first_send = self.sent.min(*first_send);
-        record(&mut local);
+        thread
     }
 
     #[inline]
-    fn hear(&mut self, now: Instant, record: impl FnOnce(&mut ThreadRecorder)) {
-        let (step, sent) = (self.operation.steps.start, self.sent);
-        self.end(now, |local| {
-            (local.heard_at, local.recorder.last_reply) = (now, Some(now));
-            local.latency = now - sent;
-            local.recorder.step_replies[step] += 1;
-            record(local);
-        });
+    fn end_with_reply(&mut self, now: Instant) -> MutexGuard<'a, ThreadMeter> {
+        let mut thread = self.end(now);
+        thread.latest_reply = Some((now, now - self.sent));
+        thread.meter.replied(self.step, 1, now);
+        thread
     }
 
-    #[inline]
-    fn succeed(&mut self, now: Instant, (hits, misses): (u64, u64), was_checked: bool) {
-        let (operation, due, sent) = (self.operation, self.due, self.sent);
-        self.has_succeeded = true;
-        self.hear(now, |local| {
-            let tally = &mut local.recorder.operations[operation.row];
-            tally.latencies.record(now - due.unwrap_or(sent), 1);
-            (tally.hits, tally.misses) = (tally.hits + hits, tally.misses + misses);
-            local.recorder.verified += u64::from(was_checked);
-            if due.is_some() {
-                local.recorder.service_times.record(now - sent, 1);
-            }
-        });
+    fn attempt(&self) -> Attempt {
+        Attempt::of(self.batch, self.sent)
     }
 
-    fn fail(&mut self, now: Instant, was_answered: bool, kind: &ErrorKind, text: &str) {
-        let operation = self.operation;
-        let record = |local: &mut ThreadRecorder| {
-            local.recorder.operations[operation.row].errors += 1;
-            local.recorder.verified += u64::from(*kind == ErrorKind::Verify);
-            local.recorder.errors.note(kind, text.as_bytes(), 1);
-        };
-        if was_answered {
-            self.hear(now, record)
-        } else {
-            self.end(now, record)
-        }
+    fn lose(&mut self, now: Instant, kind: &ErrorKind, cause: &str) {
+        self.end(now)
+            .meter
+            .lost(self.node, [self.attempt()], kind, cause);
     }
 
-    fn lose(&mut self, now: Instant, kind: &ErrorKind, text: &str) {
-        let operation = self.operation;
-        self.end(now, |local| {
-            local.recorder.operations[operation.row].lost += 1;
-            local.recorder.errors.note(kind, text.as_bytes(), 1);
-        });
-    }
-
-    /// Records a failure, and says whether it ends the run.
-    fn take_failure(&mut self, failure: &Failure, node: usize, now: Instant) -> Option<Ending> {
-        let shared = self.shared;
-        let (context, library) = (&shared.context, shared.clients.library);
-        let server = context.topology().nodes[node].address.clone();
+    /// Records a failure, and returns an ending if the failure ends the run.
+    fn fail(&mut self, failure: Failure, now: Instant) -> Option<Ending> {
+        let SharedPass {
+            context,
+            clients,
+            meters,
+            outages,
+            ..
+        } = self.shared;
+        let library = clients.library;
+        let timeout = context.group.load.timeout;
+        let address = context.topology().nodes[self.node].address.clone();
         match failure {
             Failure::Answered(text) => {
-                let kind = ErrorKind::of_reply(text.as_bytes());
-                self.fail(now, true, &kind, text);
-                Ending::after_error(context, &server, &kind, text.as_bytes())
+                let text = text.as_bytes();
+                let kind = ErrorKind::of_reply(text);
+                self.end_with_reply(now)
+                    .meter
+                    .failed(None, self.attempt(), &kind, text);
+                if kind == ErrorKind::Loading {
+                    outages.note_loading(self.node);
+                } else if !kind.is_transient() {
+                    outages.served(self.node, self.sent, now);
+                }
+                Ending::after_error(context, &address, &kind, text)
             }
             Failure::Declined(kind, text) => {
-                self.fail(now, false, kind, text);
-                Ending::if_stopping_on_error(context, || Ending::LibraryDeclined(text.clone()))
+                self.end(now)
+                    .meter
+                    .failed(None, self.attempt(), &kind, text.as_bytes());
+                // bb8 also has no connection to lend while the server is away.
+                if kind == ErrorKind::Checkout && self.is_target_silent(now, &text) {
+                    return Some(Ending::Unconnected {
+                        timeout,
+                        cause: text,
+                    });
+                }
+                Ending::if_stopping_on_error(context, || Ending::LibraryDeclined(text))
             }
             Failure::TimedOut => {
-                let cause = format!(
-                    "{library} had no reply from {server} within {}",
-                    context.group.load.timeout
-                );
+                let cause = format!("{library} had no reply from {address} within {timeout}");
                 self.lose(now, &ErrorKind::Timeout, &cause);
-                let is_all_silent = shared.recorders.heard_at() < self.sent;
-                // In a cluster, replies from other nodes do not show that this node is up.
-                if is_all_silent || context.target.layout == Layout::Cluster {
-                    shared.outages.open(node, self.sent, &cause);
+                if self.is_target_silent(now, &cause) {
+                    return Some(Ending::LibraryUnanswered(cause));
                 }
-                let ending = Ending::LibraryUnanswered(cause);
-                if is_all_silent {
-                    Some(ending)
-                } else {
-                    Ending::if_stopping_on_error(context, || ending)
-                }
+                Ending::if_stopping_on_error(context, || Ending::LibraryUnanswered(cause))
             }
             Failure::Broken(cause) => {
-                let cause = format!("{library} lost its connection to {server}: {cause}");
+                let cause = format!("{library} says: {cause}");
+                let failure = ConnectionFailure::Lost { address, cause };
+                let cause = failure.to_string();
                 self.lose(now, &ErrorKind::Disconnect, &cause);
-                shared.outages.open(node, now, &cause);
-                Some(Ending::LibraryDisconnected(cause))
+                context.run.servers.doubt_topology(None);
+                let failing_since = outages.open(self.node, self.sent, now, &cause);
+                if now >= failing_since.max(meters.heard_at()) + timeout {
+                    return Some(Ending::Unconnected { timeout, cause });
+                }
+                Ending::if_stopping_on_error(context, || Ending::Connection(failure))
             }
         }
     }
+
+    /// Judges a call that timed out. Opens an outage if its node is silent, and returns whether every node is.
+    fn is_target_silent(&self, now: Instant, cause: &str) -> bool {
+        let shared = self.shared;
+        shared.context.run.servers.doubt_topology(None);
+        shared
+            .outages
+            .open_if_silent(self.node, self.sent, now, cause);
+        shared.meters.heard_at() < self.sent
+    }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.lose(
-                self.shared.now(),
-                &ErrorKind::Timeout,
-                "the library had not answered when the run ended",
-            );
+            let now = self.shared.now();
+            let cause = "the library had not answered when the run ended";
+            self.lose(now, &ErrorKind::Timeout, cause);
+            self.shared
+                .outages
+                .open_if_silent(self.node, self.sent, now, cause);
         }
     }
 }
 
 /// What a task knows of the counter that it alone moves.
 #[derive(Default)]
-struct OwnCounter {
+struct TaskCounter {
     latest: Option<i64>,
-    /// Commands that were lost, and may yet take effect.
+    /// How many commands were lost, and may have taken effect or may yet do so.
     in_doubt: i64,
 }
 
-impl OwnCounter {
-    fn check(&mut self, key: &[u8], by: i64, reply: &Value) -> Result<(), String> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum CounterError {
+    #[error("expected a number")]
+    NotANumber,
+    #[error("expected {expected}, actual {actual}")]
+    WrongValue { expected: i128, actual: i64 },
+}
+
+impl TaskCounter {
+    fn check(&mut self, by: i64, reply: &Value) -> Result<(), CounterError> {
         let &Value::Integer(actual) = reply else {
-            return Err(format!("key {}: expected a number", preview(key)));
+            return Err(CounterError::NotANumber);
         };
         let Some(latest) = self.latest.replace(actual) else {
             return Ok(());
         };
-        let (moved, by) = (i128::from(actual) - i128::from(latest), i128::from(by));
+        let by = i128::from(by);
+        let moved = i128::from(actual) - i128::from(latest);
         if moved % by == 0 && (1..=1 + i128::from(self.in_doubt)).contains(&(moved / by)) {
             self.in_doubt -= (moved / by - 1) as i64;
             return Ok(());
         }
-        Err(format!(
-            "key {}: expected {}, actual {actual}",
-            preview(key),
-            i128::from(latest) + by
-        ))
+        let expected = i128::from(latest) + by;
+        Err(CounterError::WrongValue { expected, actual })
     }
 }
 
-fn render(command: &Command, ticket: Ticket, words: &mut Vec<Bytes>) {
-    words.clear();
-    words.extend(
-        command
-            .words
-            .iter()
-            .map(|word| Bytes::from(to_bytes(word, &Draw::of(ticket)))),
-    );
-}
-
+/// Runs the task with this number until the pass has no more work.
 pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
-    let (context, clients) = (&shared.context, &shared.clients);
-    let (program, timeout) = (&context.program, context.group.load.timeout.as_duration());
-    let (mut words, mut counter, mut active) = (Vec::new(), OwnCounter::default(), None);
+    let SharedPass {
+        context,
+        clients,
+        outages,
+        ..
+    } = shared;
+    let program = &context.program;
+    let timeout = context.group.load.timeout.as_duration();
+    let mut words = Vec::new();
+    let mut node = 0;
+    let mut counter = TaskCounter::default();
+    let mut active = None;
     let mut now = shared.now();
     while let Some(item) = shared.work.take(now, &mut active).await {
-        // Keys are sequential then, so the ticket with a task's number always draws that task's key.
-        let ticket = match clients.own_keys {
-            true => Ticket::new(0, number, false),
-            false => Ticket::new(0, item.index, shared.pass.is_warmup),
+        let ticket = if clients.own_keys {
+            // Keys are sequential then, so the ticket with a task's number always draws that task's key.
+            Ticket::new(0, number, false)
+        } else {
+            Ticket::new(0, item.index, shared.pass.is_warmup)
         };
-        let operation = &program.operations[program.choose(ticket)];
-        let command = &program.commands[operation.steps.start];
-        if words.is_empty() || !clients.own_keys {
-            render(command, ticket, &mut words);
+        let operation = program.choose(ticket);
+        let step = program.operations[operation].steps.start;
+        let command = &program.commands[step];
+        let mut draw = Draw::of(ticket);
+        if command.hands_over {
+            draw.start = item.due.unwrap_or_else(|| shared.now());
+        }
+        if words.is_empty() || !clients.own_keys || command.hands_over {
+            words.clear();
+            words.extend(
+                command
+                    .words
+                    .iter()
+                    .map(|word| Bytes::from(to_bytes(word, &draw))),
+            );
+            let key = command.traits.keys.first();
+            node = outages.node_of(key.map_or(&[], |&index| &words[index]));
         }
         let sent = shared.now();
-        let mut flight = Flight {
-            shared,
+        let start = item.due.unwrap_or(sent);
+        let batch = Batch {
             operation,
-            due: item.due,
-            free_since: now,
+            ticket,
+            count: 1,
+            start,
+        };
+        let mut call = PendingCall {
+            shared,
+            batch,
+            step,
+            node,
+            ready_at: item.due.map(|due| due.max(now)),
             sent,
             has_ended: false,
-            has_succeeded: false,
         };
         let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
         now = shared.now();
 
-        let node = || {
-            let key = command
-                .traits
-                .keys
-                .first()
-                .map_or(&[][..], |&at| &words[at]);
-            context.topology().placement.primary_of(key, false)
-        };
-        if outcome.is_ok() && shared.outages.is_any_open() {
-            shared.outages.end(node(), now);
-        }
         let ending = match outcome {
             Ok(answer) => {
-                let verdict = command
-                    .check
-                    .filter(|_| answer.shape().holds_value())
-                    .map(|check| match check {
-                        Check::Counter(by) if clients.own_keys => {
-                            counter.check(&words[1], by, &answer.value())
-                        }
-                        _ => lock(&shared.verifier).check(
-                            program,
-                            command,
-                            &Draw::of(ticket),
-                            &answer.value(),
-                            sent,
-                            now,
-                        ),
-                    });
-                let Some(Err(text)) = verdict else {
+                outages.served(node, sent, now);
+                let is_checked = command.check.is_some() && answer.shape().holds_value();
+                let mismatch = match command.check {
+                    _ if !is_checked => None,
+                    Some(Check::Counter(by)) if clients.own_keys => {
+                        let error = counter.check(by, &answer.value()).err();
+                        error.map(|error| format!("key {}: {error}", preview(&words[1])))
+                    }
+                    _ => lock(&shared.verifier)
+                        .check(program, command, &draw, &answer.value(), sent, now)
+                        .err()
+                        .map(|error| error.to_string()),
+                };
+                let meter = &mut call.end_with_reply(now).meter;
+                meter.recorder.verified += u64::from(is_checked);
+                if command.hands_over {
+                    meter.handed_over(ticket, 1);
+                }
+                let Some(text) = mismatch else {
                     let found = match command.traits.lookup {
                         Lookup::None => (0, 0),
                         lookup => lookup.hits_and_misses(&answer.shape()),
                     };
-                    flight.succeed(now, found, verdict.is_some());
+                    meter.succeeded(node, batch, found, sent, now);
                     context.note_success();
                     continue;
                 };
-                flight.fail(now, true, &ErrorKind::Verify, &text);
+                meter.failed(None, call.attempt(), &ErrorKind::Verify, text.as_bytes());
                 Ending::if_stopping_on_error(context, || Ending::WrongReply(text))
             }
             Err(failure) => {
-                counter.in_doubt += i64::from(matches!(failure, Failure::TimedOut));
-                flight.take_failure(&failure, node(), now)
+                let is_lost = matches!(failure, Failure::TimedOut | Failure::Broken(_));
+                counter.in_doubt += i64::from(is_lost);
+                call.fail(failure, now)
             }
         };
         if let Some(ending) = ending {
@@ -331,17 +339,18 @@ mod tests {
 
     #[test]
     fn a_counter_may_skip_only_the_steps_that_were_lost() {
-        let mut counter = OwnCounter::default();
+        let mut counter = TaskCounter::default();
         let mut check = |lost, reply| {
             counter.in_doubt += lost;
-            counter.check(b"k", -2, &Value::Integer(reply))
+            counter.check(-2, &Value::Integer(reply))
         };
         assert_eq!(
             [check(0, 10), check(0, 8), check(1, 6), check(0, 2)],
             [const { Ok(()) }; 4]
         );
-        assert_eq!(check(0, -2), Err("key k: expected 0, actual -2".into()));
-        assert_eq!(check(5, -2), Err("key k: expected -4, actual -2".into()));
+        let wrong = |expected, actual| Err(CounterError::WrongValue { expected, actual });
+        assert_eq!(check(0, -2), wrong(0, -2));
+        assert_eq!(check(5, -2), wrong(-4, -2));
         assert_eq!(check(0, -4), Ok(()));
     }
 }

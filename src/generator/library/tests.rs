@@ -1,6 +1,5 @@
 //! The tasks against a library that is only a model, on Tokio's virtual clock.
 
-use crate::plan::Source;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,7 +12,7 @@ use super::client::{Failure, Pool, within};
 use super::task;
 use super::task::SharedPass;
 use crate::generator::{GroupContext, Pass};
-use crate::plan::{Address, Clients, Operation, Plan};
+use crate::plan::{Address, Clients, Operation, Plan, Source};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Command, Hints, Program};
 
@@ -28,10 +27,15 @@ struct Queue {
 
 impl Pool for Queue {
     type Answer = redis::Value;
+    type ConnectError = std::convert::Infallible;
     const VERSION: &str = "a model";
 
-    async fn connect(_: &GroupContext, _: &Clients) -> Result<Queue, String> {
+    async fn connect(_: &GroupContext, _: &Clients) -> Result<Queue, Self::ConnectError> {
         Ok(Queue::default())
+    }
+
+    fn reconnect_policy(_: bool) -> &'static str {
+        "never"
     }
 
     async fn call(
@@ -77,13 +81,12 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     }
     tasks.join_all().await;
 
-    let (empty, mut ledger) = (
-        shared.context.empty_totals(),
-        crate::results::Ledger::default(),
-    );
+    let empty = shared.context.empty_totals();
+    let mut ledger = crate::results::Ledger::default();
+    let open = shared.meters.slice_at(shared.work.barrier.now()) + 1;
     for recorder in shared
-        .recorders
-        .collect(u64::MAX)
+        .meters
+        .collect(open)
         .flat_map(|slice| slice.recorders)
     {
         ledger.add(&empty.with(recorder, |node| node.to_string()).ledger);

@@ -8,22 +8,22 @@ use tokio::sync::Notify;
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 
-/// Shut until the first turn.
+/// Lets tasks take work only during a turn. It is shut until the first one.
 #[derive(Default)]
 pub struct TurnBarrier {
     is_open: AtomicBool,
     opened: Notify,
-    /// Tasks that may have a command in flight. A task counts itself before it looks at `is_open`, and the
-    /// runner shuts the gate before it looks at this, so neither can miss the other.
+    /// How many tasks may have a command in flight. A task counts itself before it looks at `is_open`, and the
+    /// runner shuts the barrier before it looks at this count, so neither can miss the other.
     active: AtomicU64,
     /// How far the run's clock is behind the system's, in nanoseconds.
     behind: AtomicU64,
 }
 
-/// Counts a task as active for as long as it lives.
-pub struct Active<'a>(&'a TurnBarrier);
+/// Counts a task as active until this guard is dropped.
+pub struct ActiveTask<'a>(&'a TurnBarrier);
 
-impl Drop for Active<'_> {
+impl Drop for ActiveTask<'_> {
     fn drop(&mut self) {
         self.0.active.fetch_sub(1, SeqCst);
     }
@@ -61,11 +61,11 @@ impl TurnBarrier {
         self.active.load(SeqCst) > 0
     }
 
-    pub async fn enter(&self) -> Active<'_> {
+    pub async fn enter(&self) -> ActiveTask<'_> {
         loop {
             let opened = self.opened.notified();
             self.active.fetch_add(1, SeqCst);
-            let active = Active(self);
+            let active = ActiveTask(self);
             if self.is_open() {
                 return active;
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Semaphore;
 
-use super::turn::{Active, TurnBarrier};
+use super::turn::{ActiveTask, TurnBarrier};
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::Span;
 use crate::results::course::Grid;
@@ -15,11 +15,11 @@ use crate::system::clock::Instant;
 use crate::system::lock;
 use crate::workload::pacer::{Pacer, Places};
 
-/// Enough released work to keep every task busy; a longer backlog is only a cursor that stays behind.
+/// At most this many operations are released and not yet taken, which is enough to keep every task busy.
 const MAX_RELEASED: usize = 1 << 20;
 
 /// One operation's number, and at a fixed rate the time that it fell due.
-pub struct Item {
+pub struct WorkItem {
     pub index: u64,
     pub due: Option<Instant>,
 }
@@ -28,28 +28,31 @@ pub struct Work {
     pub barrier: TurnBarrier,
     pass: Pass,
     next: AtomicU64,
-    /// Nothing is handed out from this time on. In nanoseconds of the run's clock.
+    /// Nothing is handed out from this time on, which is in nanoseconds of the run's clock.
     closes_at: AtomicU64,
     count_ends_at: Instant,
-    arrivals: Option<Arrivals>,
+    arrivals: Option<PacedArrivals>,
 }
 
 /// Tokio's timers round up to a millisecond, which would show as latency. So a thread outside the
 /// runtime releases a permit as each operation falls due, and a task that gets one takes the oldest.
-struct Arrivals {
+struct PacedArrivals {
     permits: Semaphore,
-    /// Two cursors over the same arrivals: those released, with their count, and those taken.
+    /// The pacer that stands at the next arrival to release, and how many were released.
     released: Mutex<(Pacer, u64)>,
+    /// The pacer that stands at the next arrival for a task to take.
     taken: Mutex<Pacer>,
 }
 
 impl Work {
     pub fn new(context: &GroupContext, pass: Pass) -> Work {
-        let arrivals = context.pacer(&pass, Places::ALL).map(|pacer| Arrivals {
-            permits: Semaphore::new(0),
-            released: Mutex::new((pacer.clone(), 0)),
-            taken: Mutex::new(pacer),
-        });
+        let arrivals = context
+            .pacer(&pass, Places::ALL)
+            .map(|pacer| PacedArrivals {
+                permits: Semaphore::new(0),
+                released: Mutex::new((pacer.clone(), 0)),
+                taken: Mutex::new(pacer),
+            });
         Work {
             barrier: TurnBarrier::default(),
             pass,
@@ -89,9 +92,13 @@ impl Work {
     }
 
     /// The next operation for a task that has been free since `now`, or `None` when there is no more.
-    /// `active` is held whenever it returns one.
+    /// Whenever an operation is returned, `active` holds the task's guard.
     #[inline]
-    pub async fn take<'a>(&'a self, now: Instant, active: &mut Option<Active<'a>>) -> Option<Item> {
+    pub async fn take<'a>(
+        &'a self,
+        now: Instant,
+        active: &mut Option<ActiveTask<'a>>,
+    ) -> Option<WorkItem> {
         if now >= self.closes_at() {
             return None;
         }
@@ -104,21 +111,19 @@ impl Work {
                 }
             }
             let index = self.next.fetch_add(1, Relaxed);
-            return (index < self.total()).then_some(Item { index, due: None });
+            return (index < self.total()).then_some(WorkItem { index, due: None });
         };
         *active = None;
         arrivals.permits.acquire().await.ok()?.forget();
         *active = Some(self.barrier.enter().await);
         let mut pacer = lock(&arrivals.taken);
-        let (index, due) = (
-            self.next.fetch_add(1, Relaxed),
-            self.pass.start + pacer.due(),
-        );
+        let index = self.next.fetch_add(1, Relaxed);
+        let due = self.pass.start + pacer.due();
         pacer.advance();
         if !self.is_scheduled(&pacer, index + 1) {
             arrivals.permits.close();
         }
-        Some(Item {
+        Some(WorkItem {
             index,
             due: Some(due),
         })
@@ -130,12 +135,9 @@ impl Work {
             return self.pass.start;
         }
         self.barrier.open();
-        let Some(arrivals) = self
-            .arrivals
-            .as_ref()
-            .filter(|arrivals| !arrivals.permits.is_closed())
-        else {
-            return Instant::NEVER;
+        let arrivals = match &self.arrivals {
+            Some(arrivals) if !arrivals.permits.is_closed() => arrivals,
+            _ => return Instant::NEVER,
         };
         let (pacer, released) = &mut *lock(&arrivals.released);
         let room = MAX_RELEASED.saturating_sub(arrivals.permits.available_permits());
@@ -149,10 +151,12 @@ impl Work {
             count += 1;
         }
         arrivals.permits.add_permits(count);
-        match self.is_scheduled(pacer, *released) {
-            true if count == room => now + Span::MILLISECOND,
-            true => self.pass.start + pacer.due(),
-            false => Instant::NEVER,
+        if !self.is_scheduled(pacer, *released) {
+            Instant::NEVER
+        } else if count == room {
+            now + Span::MILLISECOND
+        } else {
+            self.pass.start + pacer.due()
         }
     }
 
@@ -165,7 +169,7 @@ impl Work {
         }
     }
 
-    /// What fell due before the close and was never taken. In a closed loop nothing is due until it is sent.
+    /// Counts the operations that fell due before the close and were never taken. In a closed loop nothing is due until it is sent.
     pub fn count_unsent(&self, grid: &Grid, recorder: &mut Recorder) {
         let until = (self.closes_at() - self.pass.start).min(self.pass.time_limit());
         if let Some(arrivals) = &self.arrivals {

@@ -143,14 +143,12 @@ impl Clients {
                 load.replies == Replies::Drop,
                 format_args!("{REPLIES} drop"),
             ),
-            (group.subscribers().is_some(), format_args!("{SUBSCRIBERS}")),
-            (group.queue().is_some(), format_args!("{QUEUE}")),
             (group.measures_recall(), format_args!("recall")),
             (
-                group.steps().any(|step| {
-                    step.delivery || step.pause.is_some() || step.send.contains("__timestamp__")
-                }),
-                format_args!("timestamps, deliveries or pauses"),
+                group
+                    .steps()
+                    .any(|step| step.delivery || step.pause.is_some()),
+                format_args!("a step that times deliveries or pauses"),
             ),
             (
                 group.data.streams != Streams::Shared,

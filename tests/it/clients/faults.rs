@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{LIBRARIES, clients};
-use crate::support::{Cluster, Port, Redis, wait_for_load, wait_until};
+use crate::support::{Cluster, Port, Redis, Running, wait_for_load, wait_until};
 
 fn count(run: &Value, name: &str) -> u64 {
     run["ledger"][name].as_u64().unwrap()
@@ -66,20 +66,23 @@ fn a_silent_server_ends_the_run() {
     }
 }
 
+/// Cuts every connection of the load to this server, and waits until the load arrives again.
+fn disconnect(running: &mut Running, redis: &Redis) {
+    wait_for_load(running, redis, "incr");
+    redis.client().run("CLIENT KILL TYPE normal");
+    wait_for_load(running, redis, "incr");
+}
+
 #[test]
-fn a_broken_connection_ends_the_run_and_nothing_is_sent_twice() {
+fn a_broken_connection_is_opened_again_and_nothing_is_sent_twice() {
     for library in LIBRARIES {
         let redis = Redis::start();
-        let mut running = clients(library, "--pool 2 -n 1e9")
+        let mut running = clients(library, "--pool 2 -n 1e9 --verify")
             .port(redis.port())
             .spawn();
-        wait_for_load(&mut running, &redis, "incr");
-        redis.client().run("CLIENT KILL TYPE normal");
-        let run = running
-            .wait()
-            .exits(1)
-            .says("lost its connection")
-            .only_run();
+        disconnect(&mut running, &redis);
+        running.signal(Signal::INT);
+        let run = running.wait().exits(130).only_run();
         assert_balances(&run);
         let (ok, lost) = (count(&run, "ok"), count(&run, "lost"));
         assert!(
@@ -87,18 +90,140 @@ fn a_broken_connection_ends_the_run_and_nothing_is_sent_twice() {
             "{}",
             run["ledger"]
         );
+        assert_eq!(run["verification"]["failed"], 0, "{library}");
+        assert!(run["environment"]["library"]["reconnect"].is_string());
     }
 }
 
 #[test]
-fn a_connection_that_fred_loses_while_idle_is_not_taken_for_a_silent_server() {
+fn a_cluster_client_does_not_repeat_a_command_that_was_in_flight() {
+    for library in LIBRARIES {
+        let cluster = Cluster::start();
+        let line = "--cluster --command 'BLPOP b 0' --tasks 1 -n 2 --timeout 30s";
+        let running = clients(library, line).port(cluster.port()).spawn();
+        let mut owner = cluster.primaries[0].client();
+        wait_until("the command blocks", || {
+            owner.info_number("blocked_clients") == 1
+        });
+        owner.run("CLIENT KILL TYPE normal");
+        owner.run("RPUSH b 1 2");
+        let run = running.wait().exits(1).only_run();
+        assert_eq!(
+            [count(&run, "ok"), count(&run, "lost")],
+            [1, 1],
+            "{library}"
+        );
+        assert_eq!(owner.run("LLEN b").integer(), 1, "{library}");
+    }
+}
+
+#[test]
+fn a_connection_that_fred_loses_while_idle_is_opened_again() {
     let redis = Redis::start();
-    let running = clients("fred", "--pool 1 --rate 2 --duration 50s")
+    let mut running = clients("fred", "--pool 1 --rate 2 --duration 50s")
         .port(redis.port())
         .spawn();
     wait_until("load arrives", || redis.client().calls("incr") > 0);
     redis.client().run("CLIENT KILL TYPE normal");
-    running.wait().exits(1).says("lost its connection");
+    let before = redis.client().calls("incr");
+    wait_until("load arrives again", || {
+        redis.client().calls("incr") > before
+    });
+    running.signal(Signal::INT);
+    running.wait().exits(130);
+}
+
+#[test]
+fn a_broken_connection_ends_the_run_when_asked() {
+    for library in LIBRARIES {
+        let redis = Redis::start();
+        let mut running = clients(library, "-n 1e9 --on-error stop")
+            .port(redis.port())
+            .spawn();
+        wait_for_load(&mut running, &redis, "incr");
+        redis.client().run("CLIENT KILL TYPE normal");
+        assert_balances(
+            &running
+                .wait()
+                .exits(1)
+                .says("lost the connection")
+                .only_run(),
+        );
+    }
+}
+
+#[test]
+fn a_server_that_stays_away_ends_the_run() {
+    for library in LIBRARIES {
+        let mut redis = Redis::start();
+        let mut running = clients(library, "--pool 2 -n 1e9 --timeout 1s")
+            .port(redis.port())
+            .spawn();
+        wait_for_load(&mut running, &redis, "incr");
+        redis.kill();
+        let run = running.wait().exits(1).only_run();
+        assert_balances(&run);
+        assert_eq!(run["outages"][0]["recovered"], false, "{library}");
+    }
+}
+
+/// Runs a drill with each library at once, and checks that each reports an outage of this many seconds or more.
+fn assert_outage(flags: &str, least_seconds: f64, exit_code: i32) {
+    let running = LIBRARIES.map(|library| {
+        clients(
+            library,
+            "--spawn redis-server --pool 2 --threads 1 --rate 500 --timeout 30s",
+        )
+        .line(flags)
+        .spawn()
+    });
+    for running in running {
+        let run = running.wait().exits(exit_code).only_run();
+        assert_balances(&run);
+        let outages = run["outages"].as_array().unwrap();
+        let is_of_the_fault = |outage: &Value| {
+            outage["start_seconds"].as_f64() > Some(0.0)
+                && outage["seconds"].as_f64() >= Some(least_seconds)
+        };
+        assert!(
+            outages.iter().any(is_of_the_fault)
+                && outages.iter().all(|outage| outage["recovered"] == true),
+            "{}: {outages:?}",
+            run["environment"]["library"]
+        );
+    }
+}
+
+#[test]
+fn a_drill_measures_a_restart() {
+    assert_outage(
+        "--fault 1s:kill --fault 2s:restart --duration 5s --require 'outage<30s'",
+        0.5,
+        0,
+    );
+    assert_outage(
+        "--fault 1s:kill --fault 2s:restart --duration 5s --require 'outage<200ms'",
+        0.5,
+        3,
+    );
+}
+
+#[test]
+fn a_drill_measures_a_freeze() {
+    assert_outage(
+        "--fault 1s:freeze --fault 4s:thaw --duration 5s --require 'outage<1s'",
+        1.0,
+        3,
+    );
+}
+
+#[test]
+fn a_drill_measures_a_failover_in_a_cluster() {
+    assert_outage(
+        "--cluster --spawn-replicas 1 --fault 1s:kill --duration 10s --require 'outage<30s'",
+        0.5,
+        0,
+    );
 }
 
 #[test]

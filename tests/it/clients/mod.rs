@@ -5,6 +5,8 @@ mod counts;
 #[cfg(feature = "clients")]
 mod faults;
 #[cfg(feature = "clients")]
+mod receivers;
+#[cfg(feature = "clients")]
 mod settings;
 #[cfg(feature = "trace")]
 mod trace;

@@ -4,6 +4,7 @@
 //! without auto-pipelining.
 
 use bytes::Bytes;
+use fred::bytes_utils::Str;
 use fred::prelude::*;
 use fred::types::Map;
 
@@ -45,11 +46,25 @@ fn expiry(unit: &[u8], amount: &[u8]) -> Option<Expiration> {
     }
 }
 
-/// `None`, with nothing sent, if no method is known for this name and these arguments.
-pub async fn call<C>(client: &C, name: &str, arguments: &[Bytes]) -> Option<Result<Value, Error>>
-where
-    C: KeysInterface + HashesInterface + ListInterface + SetsInterface + SortedSetsInterface,
+/// The interfaces that fred has for primaries and for replicas alike.
+pub trait Methods:
+    KeysInterface + HashesInterface + ListInterface + SetsInterface + SortedSetsInterface
 {
+}
+
+impl Methods for Client {}
+impl Methods for fred::clients::Replicas<Client> {}
+impl Methods for fred::clients::WithOptions<Client> {}
+
+/// Sends the command. Returns `None`, with nothing sent, if no method fits its name and arguments.
+/// Messages go through `publisher`, since a client of replicas cannot publish.
+pub async fn call(
+    client: &impl Methods,
+    publisher: &impl PubsubInterface,
+    name: &str,
+    arguments: &[Bytes],
+) -> Option<Result<Value, Error>> {
+    let text = |word: &Bytes| Str::from_inner(word.clone()).ok();
     Some(match (name, arguments) {
         ("incr", [k]) => client.incr(key(k)).await,
         ("get", [k]) => client.get(key(k)).await,
@@ -92,6 +107,10 @@ where
         }
         ("zpopmin", [k]) => client.zpopmin(key(k), None).await,
         ("zscore", [k, member]) => client.zscore(key(k), value(member)).await,
+        ("publish", [channel, message]) => publisher.publish(text(channel)?, value(message)).await,
+        ("spublish", [channel, message]) => {
+            publisher.spublish(text(channel)?, value(message)).await
+        }
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! fred's pool.
+//! Sends commands through a pool of fred's clients.
 
 mod methods;
 
@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fred::bytes_utils::Str;
-use fred::prelude::{self, Builder, Client, ClientLike, Config, Error, ErrorKind, ServerConfig};
-use fred::types::{ClusterHash, ConnectHandle, CustomCommand, RespVersion};
+use fred::prelude::{
+    self, Builder, Client, ClientLike, Config, Error, ErrorKind, Options, ReconnectPolicy,
+    ServerConfig,
+};
+use fred::types::config::{ClusterDiscoveryPolicy, Server};
+use fred::types::{ClusterHash, CustomCommand, RespVersion};
 
-use super::client::{Answer, Failure, Pool, RoundRobin, within};
+use super::client::{Answer, Failure, Pool, RoundRobin, count_retry, within};
 use crate::generator::GroupContext;
 use crate::plan::setting::MAX_COMMAND_BUFFER;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
@@ -20,16 +24,18 @@ use crate::results;
 use crate::target::handshake::current_password;
 use crate::workload::Command;
 
-/// fred's own methods for these flush at once too.
+/// fred flushes these commands at once even through its own methods, so sending them as custom ones needs no note.
 const ALWAYS_FLUSHED: [&str; 5] = ["ping", "eval", "evalsha", "fcall", "fcall_ro"];
+
+/// How many redirects fred follows for one command by default.
+const MAX_REDIRECTS: u32 = 5;
 
 pub struct Fred {
     pool: prelude::Pool,
-    /// Each client's task. It ends with its connection, and what is sent after that is never answered.
-    routers: Vec<ConnectHandle>,
     round_robin: RoundRobin,
     is_cluster: bool,
     reads_replicas: bool,
+    /// The name of the first command that fred was given as a custom command.
     first_custom: OnceLock<String>,
 }
 
@@ -39,7 +45,11 @@ fn config(context: &GroupContext) -> Config {
         server: match target.address() {
             Address::Unix(path) => ServerConfig::new_unix_socket(path),
             Address::Tcp { host, port } if target.layout == Layout::Cluster => {
-                ServerConfig::new_clustered(vec![(host, port)])
+                ServerConfig::Clustered {
+                    hosts: vec![Server::new(host, port)],
+                    // By default fred asks only the given node for the slots, and so cannot outlive it.
+                    policy: ClusterDiscoveryPolicy::UseCache,
+                }
             }
             Address::Tcp { host, port } => ServerConfig::new_centralized(host, port),
         },
@@ -71,28 +81,23 @@ fn config(context: &GroupContext) -> Config {
 
 impl Pool for Fred {
     type Answer = prelude::Value;
+    type ConnectError = Error;
     const VERSION: &str = "fred 10.1.0";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, String> {
-        let (target, timeout) = (&context.target, context.group.load.timeout.as_duration());
-        let (is_cluster, reads_replicas) = (
-            target.layout == Layout::Cluster,
-            target.read_from == ReadFrom::Replica,
-        );
+    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, Error> {
+        let timeout = context.group.load.timeout.as_duration();
+        let reads_replicas = context.target.read_from == ReadFrom::Replica;
         let pool = Builder::from_config(config(context))
+            // fred has no policy unless it is given one. This is the policy of its examples.
+            .set_policy(ReconnectPolicy::new_exponential(0, 100, 30_000, 2))
             .with_connection_config(|connection| {
-                (
-                    connection.connection_timeout,
-                    connection.internal_command_timeout,
-                ) = (timeout, timeout);
+                connection.connection_timeout = timeout;
+                connection.internal_command_timeout = timeout;
                 connection.tcp.nodelay = Some(true);
-                // A command that was lost may have run, so it must not be sent again. But fred counts
-                // following a redirect as another attempt.
-                connection.max_command_attempts = 1 + if is_cluster {
-                    connection.max_redirections
-                } else {
-                    0
-                };
+                // A command that was lost may have run, so it gets no second attempt. Following a
+                // redirect would take one, so that is left to `follow_redirects`.
+                connection.max_command_attempts = 1;
+                connection.max_redirections = 0;
                 connection.max_command_buffer_len = clients.max_command_buffer as usize;
                 // Connecting lies outside what is measured.
                 connection.replica.lazy_connections = !reads_replicas;
@@ -103,20 +108,24 @@ impl Pool for Fred {
             .with_performance_config(|performance| {
                 performance.max_feed_count = clients.max_feed_count;
             })
-            .build_pool(clients.pool as usize)
-            .map_err(|cause| cause.to_string())?;
-        let mut routers = Vec::new();
+            .build_pool(clients.pool as usize)?;
         for client in pool.clients() {
-            routers.push(client.init().await.map_err(|cause| cause.to_string())?);
+            client.init().await?;
         }
         Ok(Fred {
             pool,
-            routers,
             round_robin: RoundRobin::new(clients),
-            is_cluster,
+            is_cluster: context.target.layout == Layout::Cluster,
             reads_replicas,
             first_custom: OnceLock::new(),
         })
+    }
+
+    fn reconnect_policy(is_cluster: bool) -> &'static str {
+        if is_cluster {
+            return "exponential: from 100ms to 30s, doubling, through any known primary";
+        }
+        "exponential: from 100ms to 30s, doubling"
     }
 
     async fn call(
@@ -125,18 +134,25 @@ impl Pool for Fred {
         words: &[Bytes],
         timeout: Duration,
     ) -> Result<prelude::Value, Failure> {
-        let (index, _turn) = self.round_robin.take().await;
-        let closed = || {
-            self.routers[index]
-                .is_finished()
-                .then(|| Failure::Broken("it was closed".into()))
-        };
-        if let Some(failure) = closed() {
-            return Err(failure);
-        }
-        let call = pin!(self.send(&self.pool.clients()[index], command, words));
-        let outcome = within(timeout, call).await;
-        outcome.unwrap_or_else(|| Err(closed().unwrap_or(Failure::TimedOut)))
+        let (index, _gate) = self.round_robin.take().await;
+        let client = &self.pool.clients()[index];
+        let call = pin!(async {
+            let outcome = if self.reads_replicas && command.traits.is_read_only() {
+                self.send(&client.replicas(), client, command, words).await
+            } else {
+                self.send(client, client, command, words).await
+            };
+            match outcome {
+                Err(cause) if cause.details() == "Too many redirections." => {
+                    Box::pin(self.follow_redirects(client, command, words)).await
+                }
+                outcome => outcome,
+            }
+        });
+        within(timeout, call)
+            .await
+            .ok_or(Failure::TimedOut)?
+            .map_err(failure)
     }
 
     fn note(&self) -> Option<String> {
@@ -148,45 +164,57 @@ impl Pool for Fred {
 }
 
 impl Fred {
-    async fn send(
+    /// Sends a command again that a node redirected, and so did not run.
+    async fn follow_redirects(
         &self,
         client: &Client,
         command: &Command,
         words: &[Bytes],
-    ) -> Result<prelude::Value, Failure> {
-        let replicas =
-            (self.reads_replicas && command.traits.is_read_only()).then(|| client.replicas());
-        let outcome = match &replicas {
-            Some(replicas) => methods::call(replicas, &command.name, &words[1..]).await,
-            None => methods::call(client, &command.name, &words[1..]).await,
-        };
-        if let Some(outcome) = outcome {
-            return outcome.map_err(failure);
+    ) -> Result<prelude::Value, Error> {
+        count_retry();
+        let client = client.with_options(&Options {
+            max_attempts: Some(1 + MAX_REDIRECTS),
+            max_redirections: Some(MAX_REDIRECTS),
+            // This keeps fred from using the attempts after a broken connection.
+            fail_fast: true,
+            ..Options::default()
+        });
+        self.send(&client, &client, command, words).await
+    }
+
+    async fn send(
+        &self,
+        client: &impl methods::Methods,
+        publisher: &impl prelude::PubsubInterface,
+        command: &Command,
+        words: &[Bytes],
+    ) -> Result<prelude::Value, Error> {
+        if let Some(outcome) = methods::call(client, publisher, &command.name, &words[1..]).await {
+            return outcome;
         }
-        let custom = self.custom(command, words)?;
-        let arguments: Vec<_> = words[1..]
+        let arguments = words[1..]
             .iter()
             .cloned()
             .map(prelude::Value::Bytes)
             .collect();
-        match &replicas {
-            Some(replicas) => replicas.custom(custom, arguments).await.map_err(failure),
-            None => client.custom(custom, arguments).await.map_err(failure),
-        }
+        client.custom(self.custom(command, words)?, arguments).await
     }
-    fn custom(&self, command: &Command, words: &[Bytes]) -> Result<CustomCommand, Failure> {
+
+    fn custom(&self, command: &Command, words: &[Bytes]) -> Result<CustomCommand, Error> {
         let name = Str::from_inner(words[0].clone()).map_err(|_| {
-            Failure::Declined(
-                results::ErrorKind::Library,
-                "fred takes only command names that are text".into(),
+            Error::new(
+                ErrorKind::InvalidCommand,
+                "fred takes only command names that are text",
             )
         })?;
         if !ALWAYS_FLUSHED.contains(&command.name.as_str()) {
             self.first_custom
                 .get_or_init(|| command.name.to_uppercase());
         }
-        let key = command.traits.keys.first().filter(|_| self.is_cluster);
-        let slot = key.map_or(ClusterHash::Random, |&at| ClusterHash::from(&words[at][..]));
+        let slot = match command.traits.keys.first() {
+            Some(&index) if self.is_cluster => ClusterHash::from(&words[index][..]),
+            _ => ClusterHash::Random,
+        };
         Ok(CustomCommand::new(name, slot, false))
     }
 }
@@ -198,12 +226,19 @@ fn failure(cause: Error) -> Failure {
             results::ErrorKind::Backpressure,
             format!("fred's queue was full; raise {MAX_COMMAND_BUFFER}"),
         ),
+        ErrorKind::InvalidCommand => {
+            Failure::Declined(results::ErrorKind::Library, cause.details().into())
+        }
         ErrorKind::Routing => Failure::Declined(
             results::ErrorKind::Routing,
             format!("fred gave up: {}", cause.details()),
         ),
         ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Protocol | ErrorKind::Tls => {
             Failure::Broken(cause.to_string())
+        }
+        // On this reply fred drops the connection, and fails every command in flight with it.
+        ErrorKind::Cluster if cause.details().starts_with("CLUSTERDOWN") => {
+            Failure::Broken(cause.details().into())
         }
         // fred gives this failure of its own the same error kind as a server's error reply.
         _ if cause

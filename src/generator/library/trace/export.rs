@@ -1,4 +1,4 @@
-//! Sends spans on from a thread of their own, and counts those that get there.
+//! Exports spans from a thread of its own, and counts the spans that arrive.
 
 use std::io::Write;
 use std::sync::atomic::AtomicU64;
@@ -33,23 +33,33 @@ const COLLECTOR_PATIENCE: Duration = Duration::from_secs(3);
 /// After a failure, batches are dropped untried for this long, so that a flush waits only once.
 const BACKOFF: plan::Span = plan::Span::seconds(2);
 
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    #[error("cannot send to {url} ({cause})")]
+    Collector { url: String, cause: ureq::Error },
+    #[error("cannot write to stdout ({0})")]
+    Stdout(std::io::Error),
+    #[error("the collector rejected them")]
+    Rejected,
+}
+
 #[derive(Debug, Default)]
-pub struct Counts {
+pub struct SpanCounts {
     pub ended: AtomicU64,
     pub exported: AtomicU64,
     /// The first export failure.
-    pub failure: OnceLock<String>,
+    pub failure: OnceLock<ExportError>,
 }
 
 /// Wraps the SDK's batch processor to count spans, since it drops them without saying how many.
 #[derive(Debug)]
-pub struct Counting {
+pub struct CountingProcessor {
     batches: BatchSpanProcessor,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
-impl Counting {
-    pub fn new(destination: &Trace, counts: Arc<Counts>) -> Counting {
+impl CountingProcessor {
+    pub fn new(destination: &Trace, counts: Arc<SpanCounts>) -> CountingProcessor {
         let http = ureq::Agent::config_builder()
             .timeout_global(Some(COLLECTOR_PATIENCE))
             .proxy(None);
@@ -64,7 +74,7 @@ impl Counting {
             .with_max_queue_size(QUEUE)
             .with_max_export_batch_size(BATCH)
             .with_scheduled_delay(Duration::from_millis(500));
-        Counting {
+        CountingProcessor {
             batches: BatchSpanProcessor::builder(exporter)
                 .with_batch_config(config.build())
                 .build(),
@@ -73,7 +83,7 @@ impl Counting {
     }
 }
 
-impl SpanProcessor for Counting {
+impl SpanProcessor for CountingProcessor {
     fn on_start(&self, span: &mut Span, context: &Context) {
         self.batches.on_start(span, context);
     }
@@ -101,7 +111,7 @@ struct Exporter {
     destination: Trace,
     http: ureq::Agent,
     resource: ResourceAttributesWithSchema,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
     next_try: std::sync::Mutex<Instant>,
 }
 
@@ -152,13 +162,14 @@ impl SpanExporter for Exporter {
         let rejected = match &self.destination {
             Trace::Otlp(url) => self
                 .post(url, batch)
-                .map_err(|cause| format!("cannot send to {url} ({cause})")),
+                .map_err(|cause| ExportError::Collector {
+                    url: url.clone(),
+                    cause,
+                }),
             Trace::Stdout => {
                 let written = std::io::stdout()
                     .write_all(batch.iter().map(json_line).collect::<String>().as_bytes());
-                written
-                    .map(|()| 0)
-                    .map_err(|cause| format!("cannot write to stdout ({cause})"))
+                written.map(|()| 0).map_err(ExportError::Stdout)
             }
         };
         match rejected {
@@ -167,9 +178,7 @@ impl SpanExporter for Exporter {
                     .exported
                     .fetch_add(count.saturating_sub(rejected), Relaxed);
                 if rejected > 0 {
-                    self.counts
-                        .failure
-                        .get_or_init(|| "the collector rejected them".into());
+                    self.counts.failure.get_or_init(|| ExportError::Rejected);
                 }
             }
             Err(failure) => {

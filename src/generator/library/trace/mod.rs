@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use export::{Counting, Counts};
+use export::{CountingProcessor, SpanCounts};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
@@ -27,29 +27,29 @@ use crate::workload::Command;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
 thread_local! {
-    static ADOPTION: RefCell<Option<DefaultGuard>> = const { RefCell::new(None) };
+    static DISPATCH_GUARD: RefCell<Option<DefaultGuard>> = const { RefCell::new(None) };
 }
 
-/// Belongs to one run's threads rather than the process, as a sweep traces some runs and not others.
-pub struct Tracer(Option<Active>);
+/// A tracer belongs to one run's threads rather than the process, as a sweep traces some runs and not others.
+pub struct Tracer(Option<SpanPipeline>);
 
-struct Active {
+struct SpanPipeline {
     dispatch: Dispatch,
     provider: SdkTracerProvider,
-    counts: Arc<Counts>,
+    counts: Arc<SpanCounts>,
 }
 
 impl Tracer {
     pub fn start(clients: &Clients) -> Tracer {
         Tracer(clients.trace.as_ref().map(|destination| {
-            let counts = Arc::new(Counts::default());
+            let counts = Arc::new(SpanCounts::default());
             let provider = SdkTracerProvider::builder()
                 .with_resource(Resource::builder().with_service_name("respbench").build())
                 .with_sampler(Sampler::AlwaysOn)
-                .with_span_processor(Counting::new(destination, counts.clone()))
+                .with_span_processor(CountingProcessor::new(destination, counts.clone()))
                 .build();
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("respbench"));
-            Active {
+            SpanPipeline {
                 dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)),
                 provider,
                 counts,
@@ -57,27 +57,28 @@ impl Tracer {
         }))
     }
 
+    /// Sends the calling thread's spans to this tracer, until `release_thread`.
     pub fn adopt_thread(&self) {
-        ADOPTION.set(
+        DISPATCH_GUARD.set(
             self.0
                 .as_ref()
-                .map(|active| dispatcher::set_default(&active.dispatch)),
+                .map(|pipeline| dispatcher::set_default(&pipeline.dispatch)),
         );
     }
 
     pub fn release_thread() {
-        ADOPTION.take();
+        DISPATCH_GUARD.take();
     }
 
     /// Flushes what is queued, and says what became of the spans.
     pub fn finish(&self, finished: &mut Finished) {
-        let Some(Active {
+        let Some(SpanPipeline {
             provider, counts, ..
         }) = &self.0
         else {
             return;
         };
-        // Whatever this fails to flush shows in the counts.
+        // Whatever the shutdown fails to flush shows in the counts.
         let _ = provider.shutdown_with_timeout(FLUSH_PATIENCE);
         let exported = counts.exported.load(Relaxed);
         let dropped = counts.ended.load(Relaxed).saturating_sub(exported);
