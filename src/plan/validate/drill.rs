@@ -41,7 +41,7 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         (
             has_faults && target.spawn.is_none(),
             format_args!(
-                "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourplan during a run with {AUDIT}"
+                "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourself during a run with {AUDIT}"
             ),
         ),
         (
@@ -84,7 +84,7 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         (
             has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica)),
             format_args!(
-                "a Sentinel picks the replica itplan; write the {FAULT} as failover alone"
+                "a Sentinel picks the replica itself; write the {FAULT} as failover alone"
             ),
         ),
         (
