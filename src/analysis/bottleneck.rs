@@ -14,11 +14,11 @@ const STARVED_PERCENT: f64 = 25.0;
 /// Lower than `STARVED_PERCENT`, since every request waits while the server does.
 const SERVER_STARVED_PERCENT: f64 = 15.0;
 const LONG_PAUSE_SECONDS: f64 = 0.25;
-/// CPU figures over a shorter time are mostly start-up.
+/// CPU cpu_summary over a shorter time are mostly start-up.
 const SHORTEST_SECONDS: f64 = 0.1;
 
-pub fn was_paused(measured: &Figures) -> bool {
-    measured.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
+pub fn was_paused(figures: &Figures) -> bool {
+    figures.environment.longest_pause_seconds >= Some(LONG_PAUSE_SECONDS)
 }
 
 pub fn is_starved(starved_percent: Option<f64>) -> bool {
@@ -26,7 +26,7 @@ pub fn is_starved(starved_percent: Option<f64>) -> bool {
 }
 
 /// What is known of the generator's threads and the servers', as percentages of the time.
-struct Evidence<'a> {
+struct CpuUse<'a> {
     measured: Measured<'a>,
     /// Of the generator's busiest thread; 0 if spinning hides it.
     client: f64,
@@ -38,28 +38,29 @@ struct Evidence<'a> {
     /// An upper bound on how busy any node's thread was; `None` unless every node reported.
     server_at_most: Option<f64>,
     /// Both sides' CPU, in words.
-    figures: String,
+    cpu_summary: String,
 }
 
 fn percent(value: Option<f64>) -> String {
     value.map_or("unknown".into(), |value| format!("{value:.0}%"))
 }
 
-impl Evidence<'_> {
+impl CpuUse<'_> {
     fn gather<'a>(
         measured: Measured<'a>,
         server_stats: &Option<ServerStats>,
         client_cpu: &[f64],
         client_starved: Option<f64>,
-    ) -> Evidence<'a> {
+    ) -> CpuUse<'a> {
         let of_stats = |stats: &Option<ServerStats>| stats.as_ref()?.busiest_thread;
-        let threads: Vec<_> = match measured.nodes.is_empty() {
-            true => vec![of_stats(server_stats)],
-            false => measured
+        let threads: Vec<_> = if measured.nodes.is_empty() {
+            vec![of_stats(server_stats)]
+        } else {
+            measured
                 .nodes
                 .iter()
                 .map(|node| of_stats(&node.server))
-                .collect(),
+                .collect()
         };
         let server = threads
             .iter()
@@ -74,9 +75,13 @@ impl Evidence<'_> {
             "generator"
         };
         let server_cpu = percent(server.and_then(|thread| thread.cpu_percent));
-        Evidence {
+        CpuUse {
             measured,
-            client: client.filter(|_| !measured.load().spin).unwrap_or(0.0),
+            client: if measured.load().spin {
+                0.0
+            } else {
+                client.unwrap_or(0.0)
+            },
             client_starved,
             machine: (client_cpu.iter().sum::<f64>() + server_total.unwrap_or(0.0))
                 / f64::from(measured.environment.cores.max(1)),
@@ -84,7 +89,7 @@ impl Evidence<'_> {
             server_at_most: threads.iter().try_fold(0.0, |most: f64, thread| {
                 Some(most.max(thread.as_ref()?.busy_percent_at_most))
             }),
-            figures: format!("{thread} {} CPU, server {server_cpu}", percent(client)),
+            cpu_summary: format!("{thread} {} CPU, server {server_cpu}", percent(client)),
         }
     }
 
@@ -96,153 +101,128 @@ impl Evidence<'_> {
     }
 
     fn verdict(&self) -> (Limit, String) {
-        let (measured, figures) = (self.measured, &self.figures);
+        let measured = self.measured;
         let unknown = |cause: &str| (Limit::Unknown, cause.into());
-        match measured.own_rate() {
-            _ if measured.ledger.ok == 0 => {
-                unknown("Nothing succeeded, so there is no limit to name")
-            }
-            _ if !measured.outages.is_empty() => {
-                unknown("A server was out for a time, so the run shows no limit")
-            }
-            Some(_) if measured.has_profile() && rate::was_kept(measured) => (
-                Limit::Rate,
-                format!(
-                    "The stages that you set were all served, with no backlog at the end ({figures}){}",
-                    spare_in_recovery(measured).unwrap_or_default()
-                ),
-            ),
-            Some(_) if measured.keeps_recorded_times() && rate::was_kept(measured) => (
-                Limit::Rate,
-                format!("The recorded times set the pace ({figures})"),
-            ),
-            Some(rate) if rate::was_kept(measured) => (
-                Limit::Rate,
-                format!(
-                    "The rate that you set was the limit: {} a second ({figures})",
-                    if rate < 100.0 {
-                        ((rate * 1e3).round() / 1e3).to_string()
-                    } else {
-                        grouped(rate.round() as u64)
-                    }
-                ),
-            ),
-            _ if was_paused(&measured) => {
-                unknown("The generator was paused for a time, so the run shows no limit")
-            }
-            _ if measured.seconds < Some(SHORTEST_SECONDS) => {
-                unknown("The run was too short to tell what limited it")
-            }
-            _ => self
-                .saturation()
-                .or_else(|| self.doubt().map(|cause| (Limit::Unknown, cause)))
-                .unwrap_or_else(|| {
-                    let flags = match measured.clients() {
-                        None => format!("{CONNECTIONS} or {PIPELINE}"),
-                        Some(clients) if clients.is_held_by_pool() => format!("{POOL}"),
-                        Some(_) => format!("{TASKS}"),
-                    };
-                    (
-                        Limit::RoundTrip,
-                        format!("Both sides waited on round trips ({figures}): raise {flags}"),
-                    )
-                }),
+        if measured.ledger.ok == 0 {
+            return unknown("Nothing succeeded, so there is no limit to name");
         }
+        if !measured.outages.is_empty() {
+            return unknown("A server was out for a time, so the run shows no limit");
+        }
+        if let Some(rate) = measured.own_rate()
+            && rate::was_kept(measured)
+        {
+            return (Limit::Rate, self.describe_kept_rate(rate));
+        }
+        if was_paused(&measured) {
+            return unknown("The generator was paused for a time, so the run shows no limit");
+        }
+        if measured.seconds < Some(SHORTEST_SECONDS) {
+            return unknown("The run was too short to tell what limited it");
+        }
+        if let Some(verdict) = self.saturation() {
+            return verdict;
+        }
+        if let Some(cause) = self.reason_for_doubt() {
+            return (Limit::Unknown, cause);
+        }
+        let flags = match measured.clients() {
+            None => format!("{CONNECTIONS} or {PIPELINE}"),
+            Some(clients) if clients.is_held_by_pool() => format!("{POOL}"),
+            Some(_) => format!("{TASKS}"),
+        };
+        let cpu = &self.cpu_summary;
+        let message = format!("Both sides waited on round trips ({cpu}): raise {flags}");
+        (Limit::RoundTrip, message)
     }
 
-    /// The side that was saturated, if the figures show one.
-    fn saturation(&self) -> Option<(Limit, String)> {
-        let (client, figures) = (self.client, &self.figures);
-        let server = self.server.unwrap_or_default();
-        let (server_cpu, server_starved) = (
-            server.cpu_percent.unwrap_or(0.0),
-            server.starved_percent.unwrap_or(0.0),
-        );
-        let outweighs_client = |percent: f64| percent >= BUSY_PERCENT && percent + 10.0 >= client;
-        let blames_client = client >= BUSY_PERCENT && !outweighs_client(server.busy_percent);
-        Some(if outweighs_client(server_cpu) {
-            (
-                Limit::Server,
-                format!("The server was the limit ({figures})"),
-            )
-        } else if blames_client && self.measured.clients().is_some() {
-            (
-                Limit::Client,
-                format!("The client was the limit ({figures}): add {THREADS}"),
-            )
-        } else if blames_client {
-            (
-                Limit::Client,
-                format!(
-                    "The generator was the limit ({figures}), and it adds delay well before 100%: add {THREADS}"
-                ),
-            )
-        } else if let Some(waited) = self
-            .client_starved
-            .filter(|&waited| is_starved(Some(waited)))
-        {
-            // A starved thread that also sleeps much of the time need not be the limit.
-            let limit = if client + waited >= BUSY_PERCENT {
-                Limit::Client
-            } else {
-                Limit::Unknown
-            };
-            (
-                limit,
-                format!(
-                    "This machine was busy, and the generator waited for a core {waited:.0}% of the time ({figures})"
-                ),
-            )
-        } else if server_starved >= SERVER_STARVED_PERCENT {
-            let limit = if server.busy_percent >= BUSY_PERCENT {
-                Limit::Server
-            } else {
-                Limit::Unknown
-            };
-            (
-                limit,
-                format!(
-                    "The server lacked a core, and waited for one {server_starved:.0}% of the time ({figures}): give it one of its own"
-                ),
-            )
-        } else if server.busy_percent >= BUSY_PERCENT {
-            let busy = server.busy_percent;
-            (
-                Limit::Server,
-                format!(
-                    "The server was the limit: it was busy {busy:.0}% of the time, also with waiting, as for a disk or a core ({figures})"
-                ),
-            )
+    fn describe_kept_rate(&self, rate: f64) -> String {
+        let cpu = &self.cpu_summary;
+        if self.measured.has_profile() {
+            let remark = spare_in_recovery(self.measured).unwrap_or_default();
+            return format!(
+                "The stages that you set were all served, with no backlog at the end ({cpu}){remark}"
+            );
+        }
+        if self.measured.keeps_recorded_times() {
+            return format!("The recorded times set the pace ({cpu})");
+        }
+        let rate = if rate < 100.0 {
+            ((rate * 1e3).round() / 1e3).to_string()
         } else {
-            return None;
-        })
+            grouped(rate.round() as u64)
+        };
+        format!("The rate that you set was the limit: {rate} a second ({cpu})")
+    }
+
+    /// The side that was saturated, if the cpu_summary show one.
+    fn saturation(&self) -> Option<(Limit, String)> {
+        let client = self.client;
+        let cpu = &self.cpu_summary;
+        let server = self.server.unwrap_or_default();
+        let outweighs_client = |percent: f64| percent >= BUSY_PERCENT && percent + 10.0 >= client;
+        if outweighs_client(server.cpu_percent.unwrap_or(0.0)) {
+            return Some((Limit::Server, format!("The server was the limit ({cpu})")));
+        }
+        if client >= BUSY_PERCENT && !outweighs_client(server.busy_percent) {
+            let message = match self.measured.clients() {
+                Some(_) => format!("The client was the limit ({cpu}): add {THREADS}"),
+                None => format!(
+                    "The generator was the limit ({cpu}), and it adds delay well before 100%: add {THREADS}"
+                ),
+            };
+            return Some((Limit::Client, message));
+        }
+        // A starved thread that also sleeps much of the time need not be the limit.
+        let limit_if_busy = |limit, busy: f64| {
+            if busy >= BUSY_PERCENT {
+                limit
+            } else {
+                Limit::Unknown
+            }
+        };
+        if let Some(waited @ STARVED_PERCENT..) = self.client_starved {
+            let message = format!(
+                "This machine was busy, and the generator waited for a core {waited:.0}% of the time ({cpu})"
+            );
+            return Some((limit_if_busy(Limit::Client, client + waited), message));
+        }
+        let busy = server.busy_percent;
+        if let Some(waited @ SERVER_STARVED_PERCENT..) = server.starved_percent {
+            let message = format!(
+                "The server lacked a core, and waited for one {waited:.0}% of the time ({cpu}): give it one of its own"
+            );
+            return Some((limit_if_busy(Limit::Server, busy), message));
+        }
+        let message = format!(
+            "The server was the limit: it was busy {busy:.0}% of the time, also with waiting, as for a disk or a core ({cpu})"
+        );
+        (busy >= BUSY_PERCENT).then_some((Limit::Server, message))
     }
 
     /// Why it cannot be said that both sides had time to spare.
-    fn doubt(&self) -> Option<String> {
-        let figures = &self.figures;
+    fn reason_for_doubt(&self) -> Option<String> {
+        let cpu = &self.cpu_summary;
         let sees_starvation = self
             .server
             .is_some_and(|server| server.starved_percent.is_some());
         Some(match self.server_at_most {
             _ if self.measured.environment.local_server && self.machine >= BUSY_PERCENT => {
-                format!(
-                    "This machine's cores were the limit ({figures}): run the generator on another"
-                )
+                format!("This machine's cores were the limit ({cpu}): run the generator on another")
             }
             None => {
                 format!(
-                    "The generator had CPU to spare, and the server did not tell its own ({figures})"
+                    "The generator had CPU to spare, and the server did not tell its own ({cpu})"
                 )
             }
             Some(BUSY_PERCENT..) => format!(
-                "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({figures})"
+                "The generator had CPU to spare. The server used enough to fill a thread or a core, and did not tell how its threads shared it ({cpu})"
             ),
             _ if self.measured.load().spin => {
-                format!("The server had CPU to spare, and {SPIN} hides the generator's ({figures})")
+                format!("The server had CPU to spare, and {SPIN} hides the generator's ({cpu})")
             }
             _ if has_queued(self.measured, sees_starvation) => format!(
-                "Requests waited for more than their round trips, though neither side used all its CPU ({figures}): \
+                "Requests waited for more than their round trips, though neither side used all its CPU ({cpu}): \
                  the server may stall, lack a core or wait for a disk"
             ),
             _ => return None,
@@ -255,7 +235,7 @@ impl Evidence<'_> {
 /// median counts.
 fn has_queued(measured: Measured, sees_starvation: bool) -> bool {
     let times = &measured.service_time_us;
-    let Some(((min, median), mean)) = times.min.zip(times.p50).zip(times.mean) else {
+    let (Some(min), Some(median), Some(mean)) = (times.min, times.p50, times.mean) else {
         return false;
     };
     if sees_starvation {
@@ -292,16 +272,13 @@ pub fn bottleneck(
     client_cpu_percent: Vec<f64>,
     starved_percent: Option<f64>,
 ) -> Bottleneck {
-    let evidence = Evidence::gather(measured, server_stats, &client_cpu_percent, starved_percent);
-    let (verdict, mut message) = evidence.verdict();
-    if evidence.shares_cores()
-        && measured.ledger.ok > 0
-        && measured.seconds >= Some(SHORTEST_SECONDS)
-    {
+    let cpu = CpuUse::gather(measured, server_stats, &client_cpu_percent, starved_percent);
+    let (verdict, mut message) = cpu.verdict();
+    if cpu.shares_cores() && measured.ledger.ok > 0 && measured.seconds >= Some(SHORTEST_SECONDS) {
         message += "; generator and server share cores here";
     } else if measured.environment.local_server
         && verdict == Limit::Client
-        && evidence.client >= BUSY_PERCENT
+        && cpu.client >= BUSY_PERCENT
     {
         message += ", if the local server leaves cores free";
     }
@@ -310,6 +287,6 @@ pub fn bottleneck(
         message: message + ".",
         client_cpu_percent,
         client_starved_percent: starved_percent,
-        server_cpu_percent: evidence.server.and_then(|thread| thread.cpu_percent),
+        server_cpu_percent: cpu.server.and_then(|thread| thread.cpu_percent),
     }
 }

@@ -7,7 +7,6 @@ use crate::plan::setting::AUDIT_WAIT;
 use crate::plan::units::grouped;
 use crate::results::Measured;
 use crate::results::audit::Recovery;
-
 use crate::results::figures::Outage;
 use crate::results::{ErrorKind, Ledger, Run};
 
@@ -87,25 +86,32 @@ pub fn longest_unseen_outage(
     witnesses: &[Witness],
     stall_seconds: Option<f64>,
 ) -> Option<f64> {
-    let measured = run.total.seconds.filter(|_| run.audit.is_none())?;
-    let sending = run
+    if run.audit.is_some() {
+        return None;
+    }
+    let seconds = run.total.seconds?;
+    let sending_seconds = run
         .whole()
         .time_limit()
-        .map_or(measured, |limit| measured.min(limit.as_seconds()));
+        .map_or(seconds, |limit| seconds.min(limit.as_seconds()));
     let blind = |witness: &Witness| witness.blind_seconds(run.total.nodes.len().max(1));
     // An outage of some length is missed where every load that would see it sends nothing. A group may end before
     // the others, and a recording may have gaps.
     let missed_up_to = |length: f64| {
-        let keener: Vec<_> = witnesses
+        let able_to_see: Vec<_> = witnesses
             .iter()
             .filter(|witness| blind(witness) < length)
             .collect();
-        if keener.is_empty() {
-            return length.min(sending);
+        if able_to_see.is_empty() {
+            return length.min(sending_seconds);
         }
-        let slices = 0..(sending / SLICE.as_seconds()) as usize;
+        let slices = 0..(sending_seconds / SLICE.as_seconds()) as usize;
         let are_watched: Vec<_> = slices
-            .map(|slice| keener.iter().any(|witness| witness.is_active_in(slice)))
+            .map(|slice| {
+                able_to_see
+                    .iter()
+                    .any(|witness| witness.is_active_in(slice))
+            })
             .collect();
         let unwatched = are_watched
             .split(|&is_watched| is_watched)
@@ -122,18 +128,18 @@ pub fn longest_unseen_outage(
 
 /// The times in which a drill's operations were refused, apart from its outages. An audit times them better.
 pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
-    let is_due = run.plan.expects_outage()
+    let times_refusals = run.plan.expects_outage()
         && run.plan.drill.audit.is_none()
         && run
             .total
             .errors
             .iter()
             .all(|group| group.kind.comes_with_outage());
-    let refusal =
-        run.total.errors.iter().find(|group| {
-            is_due && !matches!(group.kind, ErrorKind::Timeout | ErrorKind::Disconnect)
-        });
-    let Some(refusal) = refusal else {
+    if !times_refusals {
+        return Vec::new();
+    }
+    let is_refusal = |kind: &ErrorKind| !matches!(kind, ErrorKind::Timeout | ErrorKind::Disconnect);
+    let Some(refusal) = run.total.errors.iter().find(|it| is_refusal(&it.kind)) else {
         return Vec::new();
     };
     let width = SLICE.as_seconds();
@@ -198,21 +204,19 @@ pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<
         .copied()
         .collect();
     usual.sort_unstable();
-    let high = *usual.get(usual.len() / 2)? * HIGH_FACTOR + HIGH_MARGIN;
+    let highest_normal_p99 = *usual.get(usual.len() / 2)? * HIGH_FACTOR + HIGH_MARGIN;
     let is_normal = |slice: usize| {
-        let (from, to, ledger) = (
-            slice as f64 * width,
-            (slice + 1) as f64 * width,
-            &ledgers[slice],
-        );
-        p99s[slice].is_none_or(|p99| p99 <= high)
+        let (from, to) = (slice as f64 * width, (slice + 1) as f64 * width);
+        let ledger = &ledgers[slice];
+        p99s[slice].is_none_or(|p99| p99 <= highest_normal_p99)
             && ledger.not_ok() * 100 <= ledger.ok
             && !outages
                 .iter()
                 .any(|outage| outage.start < to && from < outage.end)
     };
     let slices = slice_at(run.total.seconds?).min(p99s.len());
-    let (mut worst, mut calm_at) = (None::<Recovery>, 0.0);
+    let mut worst: Option<Recovery> = None;
+    let mut calm_at = 0.0;
     for start in starts {
         if start < calm_at {
             continue;
@@ -254,16 +258,14 @@ pub fn lost_writes(run: &Run) -> Option<String> {
 }
 
 pub fn unchecked_writes(run: &Run) -> Option<String> {
-    let audit = run
-        .audit
-        .as_ref()
-        .filter(|audit| audit.unchecked > 0 || audit.acknowledged == 0)?;
+    let audit = run.audit.as_ref()?;
+    if audit.acknowledged == 0 {
+        return Some("None of the audit's writes was acknowledged, so it shows nothing.".into());
+    }
+    if audit.unchecked == 0 {
+        return None;
+    }
     let cause = match &audit.unread_because {
-        _ if audit.acknowledged == 0 => {
-            return Some(
-                "None of the audit's writes was acknowledged, so it shows nothing.".into(),
-            );
-        }
         Some(cause) => format!(
             "they could not be read back ({}). Let the server come back before the run ends",
             cause.trim_end_matches('.')

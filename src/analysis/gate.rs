@@ -19,7 +19,9 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     let deliveries = deliveries(requirement, measured);
     let (latencies, due) = deliveries
         .as_ref()
-        .map_or((latencies, ledger.due), |(own, due)| (own, *due));
+        .map_or((latencies, ledger.due), |(delivered, due)| {
+            (delivered, *due)
+        });
     let failed = due.saturating_sub(latencies.len());
     let writes = measured.checked_writes();
     let lacks_fault =
@@ -40,12 +42,10 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         Metric::HitRate => ledger.hit_rate(),
         // A search that did not succeed found nothing.
         Metric::Recall => measured.neighbours.and_then(|mut neighbours| {
-            let unanswered = ledger.not_ok().saturating_mul(
-                measured
-                    .group
-                    .map_or(Dataset::default().top(), |group| group.data.dataset.top())
-                    .into(),
-            );
+            let top = measured
+                .group
+                .map_or(Dataset::default().top(), |group| group.data.dataset.top());
+            let unanswered = ledger.not_ok().saturating_mul(top.into());
             neighbours.wanted = neighbours.wanted.saturating_add(unanswered);
             neighbours.recall()
         }),
@@ -55,10 +55,13 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
             writes.map(|writes| writes.lost.saturating_add(writes.unchecked) as f64)
         }
     };
-    let doubt = value
-        .filter(|&value| requirement.is_met_by(value))
-        .and_then(|_| doubt(requirement, measured, due));
-    let value = value.filter(|_| doubt.is_none());
+    let is_met = value.is_some_and(|value| requirement.is_met_by(value));
+    let doubt = if is_met {
+        doubt(requirement, measured, due)
+    } else {
+        None
+    };
+    let value = if doubt.is_some() { None } else { value };
     let in_words = match (value, requirement.metric) {
         _ if let Some(doubt) = doubt => format!("unknown, as {doubt}"),
         _ if lacks_fault => "unknown, as a fault was not carried out".into(),
@@ -126,10 +129,10 @@ fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<
             grouped(in_all_parts)
         ));
     }
-    let unseen = measured
-        .run?
-        .unseen_outage_seconds
-        .filter(|_| requirement.metric == Metric::Outage)?;
+    if requirement.metric != Metric::Outage {
+        return None;
+    }
+    let unseen = measured.run?.unseen_outage_seconds?;
     (!requirement.is_met_by(unseen * 1e9)).then(|| {
         format!(
             "one of {unseen:.3} s could have gone unseen, with nothing sent for that long or only commands that may \
@@ -140,14 +143,14 @@ fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<
 
 /// Adds the verdicts of a run's named groups to its total. Outages and lost writes are the whole run's, so limits on those are judged once, here.
 pub fn gather_groups(run: &mut Run) {
-    let mut of_drill: Vec<Requirement> = Vec::new();
+    let mut drill_limits: Vec<Requirement> = Vec::new();
     for (figures, group) in run.by_group.iter_mut().zip(&run.plan.groups) {
         figures
             .requirements
             .retain(|gate| match gate.requirement.parse::<Requirement>() {
                 Ok(required) if required.metric.is_of_drill() => {
-                    if !of_drill.contains(&required) {
-                        of_drill.push(required);
+                    if !drill_limits.contains(&required) {
+                        drill_limits.push(required);
                     }
                     false
                 }
@@ -159,7 +162,7 @@ pub fn gather_groups(run: &mut Run) {
         });
         run.total.requirements.extend(named);
     }
-    for required in of_drill {
+    for required in drill_limits {
         let gate = check(&required, run.whole(), &Latencies::default());
         run.total.requirements.push(gate);
     }
@@ -197,13 +200,12 @@ fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencie
 
 /// Operations left unsent count when an outage held them back; a missed rate only warns.
 fn failed_operations(measured: Measured) -> u64 {
-    measured.ledger.errors
-        + measured.ledger.lost
-        + if measured.outages.is_empty() {
-            0
-        } else {
-            measured.ledger.unsent
-        }
+    let ledger = &measured.ledger;
+    if measured.outages.is_empty() {
+        ledger.errors + ledger.lost
+    } else {
+        ledger.not_ok()
+    }
 }
 
 /// What a limit on `errors` counts.
@@ -241,25 +243,26 @@ pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
     if let Some(outage) = measured.outages.iter().find(|outage| !outage.recovered) {
         return Some(Incomplete::StillOut(outage.clone()));
     }
-    let sent_nothing = (measured.ledger.due == 0 && should_have_sent(measured)).then(|| {
-        match measured.jobs_left() {
-            0 => Incomplete::NothingDue,
-            _ => Incomplete::NothingDelivered,
-        }
-    });
-    measured.run.and_then(why_drill_incomplete).or(sent_nothing)
+    if let Some(cause) = measured.run.and_then(why_drill_incomplete) {
+        return Some(cause);
+    }
+    if measured.ledger.due > 0 || !should_have_sent(measured) {
+        return None;
+    }
+    match measured.jobs_left() {
+        0 => Some(Incomplete::NothingDue),
+        _ => Some(Incomplete::NothingDelivered),
+    }
 }
 
 /// The reasons that concern a whole run, and none of its groups.
 pub fn why_drill_incomplete(run: &Run) -> Option<Incomplete> {
-    let mut of_audit = run.audit.iter().flat_map(|audit| &audit.interruptions);
-    let still_failing = of_audit
-        .find(|it| !it.recovered && !it.unconfirmed)
-        .cloned()
-        .map(Incomplete::StillFailing);
-    run.has_failed_fault()
-        .then_some(Incomplete::FaultFailed)
-        .or(still_failing)
+    if run.has_failed_fault() {
+        return Some(Incomplete::FaultFailed);
+    }
+    let mut interruptions = run.audit.as_ref()?.interruptions.iter();
+    let still_failing = interruptions.find(|it| !it.recovered && !it.unconfirmed)?;
+    Some(Incomplete::StillFailing(still_failing.clone()))
 }
 
 /// Whether the run should have sent anything. Idle runs do not, and one part of a small run may
@@ -274,14 +277,13 @@ fn should_have_sent(measured: Measured) -> bool {
 pub fn is_broken(run: &Run) -> bool {
     let plan = &run.plan;
     let allows_loss = plan.limits(|metric| metric == Metric::LostWrites);
-    run.has_failed()
-        || run
-            .groups()
-            .any(|group| is_group_broken(group, plan.expects_outage() && run.had_outage()))
-        || (run.audit.as_ref().is_some_and(|audit| audit.lost > 0) && !allows_loss)
-        || run
-            .groups()
-            .any(|group| has_lost_jobs(group) && !allows_loss)
+    let audit_lost_writes = run.audit.as_ref().is_some_and(|audit| audit.lost > 0);
+    let has_loss = audit_lost_writes || run.groups().any(has_lost_jobs);
+    let had_planned_outage = plan.expects_outage() && run.had_outage();
+    let has_broken_group = run
+        .groups()
+        .any(|group| is_group_broken(group, had_planned_outage));
+    run.has_failed() || has_broken_group || (has_loss && !allows_loss)
 }
 
 /// A job that is gone also counts as an error. A limit on errors does not excuse it, but may be the gate that it fails.
@@ -306,26 +308,18 @@ pub fn only_skipped_work(run: &Run) -> bool {
 }
 
 fn is_group_broken(measured: Measured, had_planned_outage: bool) -> bool {
+    let error_kinds = || measured.errors.iter().map(|errors| &errors.kind);
+    let only_disconnected = error_kinds().all(|kind| *kind == ErrorKind::Disconnect);
     // A drill's outage fails operations, and loses messages, as it is meant to.
-    let has_allowance = limits_errors(measured)
-        || (measured.load().expects_disconnects
-            && measured
-                .errors
-                .iter()
-                .all(|group| group.kind == ErrorKind::Disconnect))
-        || (had_planned_outage
-            && measured
-                .errors
-                .iter()
-                .all(|group| group.kind.comes_with_outage()));
+    let allows_failures = limits_errors(measured)
+        || (measured.load().expects_disconnects && only_disconnected)
+        || (had_planned_outage && error_kinds().all(ErrorKind::comes_with_outage));
+    let verification = measured.verification.as_ref();
     !measured.is_unsupported()
         && (measured.status == Status::Failed
             || (measured.status == Status::Complete && why_incomplete(measured).is_some())
-            || (failures(measured) > 0 && !has_allowance)
-            || measured
-                .verification
-                .as_ref()
-                .is_some_and(|verification| verification.failed > 0))
+            || (failures(measured) > 0 && !allows_failures)
+            || verification.is_some_and(|it| it.failed > 0))
 }
 
 /// The exit code that these runs earn, signals aside. A failed run outranks a missed requirement.

@@ -2,6 +2,7 @@
 
 mod bottleneck;
 pub mod drill;
+mod failed_operations;
 pub mod gate;
 pub mod merge;
 mod own_delay;

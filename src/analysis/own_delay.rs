@@ -5,7 +5,7 @@ use crate::results::{Latencies, Run};
 
 const FEWEST_SAMPLES: u64 = 20;
 /// Any program takes about this long to wake.
-const USUAL_MICROS: f64 = 20.0;
+const USUAL_WAIT_MICROS: f64 = 20.0;
 /// A send may be this late without a stall behind it.
 const USUAL_LAG_MICROS: f64 = 100.0;
 /// Of the percentile that a delay is in.
@@ -14,21 +14,22 @@ const NOTABLE_SHARE: f64 = 0.1;
 /// The median of the threads' samples, in microseconds.
 pub fn reply_wait<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Option<f64> {
     let mut all = Latencies::default();
-    threads.for_each(|own| all.add(own));
-    all.summary().p50.filter(|_| all.len() >= FEWEST_SAMPLES)
+    threads.for_each(|samples| all.add(samples));
+    if all.len() < FEWEST_SAMPLES {
+        return None;
+    }
+    all.summary().p50
 }
 
 pub fn replies_waited(run: &Run) -> Option<String> {
-    let (wait, latency) = (
-        run.total.environment.reply_wait_us?,
-        run.total.latency_us.p50?,
-    );
+    let wait = run.total.environment.reply_wait_us?;
+    let latency = run.total.latency_us.p50?;
     let advice = match run.whole().rate() {
         None => format!("a {RATE} or fewer {CONNECTIONS}"),
         Some(_) if run.plan.total_load().spin => format!("more {THREADS}"),
         Some(_) => format!("{SPIN} or more {THREADS}"),
     };
-    (wait > USUAL_MICROS && wait > NOTABLE_SHARE * latency).then(|| {
+    (wait > USUAL_WAIT_MICROS && wait > NOTABLE_SHARE * latency).then(|| {
         format!(
             "Replies waited about {:.0} µs for the generator, which counts in their latency. To leave that out, use {advice}.",
             wait.min(latency)
@@ -38,15 +39,14 @@ pub fn replies_waited(run: &Run) -> Option<String> {
 
 /// A stall too rare for the `late-sends` warning can still make the tail.
 pub fn sends_lagged(run: &Run) -> Option<String> {
-    let (lag, latency) = (run.total.send_lag_us.p99?, run.total.latency_us.p99?);
-    let (service, linger) = (
-        run.total.service_time_us.p99?,
-        run.plan.total_load().linger.as_micros(),
-    );
+    let lag = run.total.send_lag_us.p99?;
+    let latency = run.total.latency_us.p99?;
+    let service = run.total.service_time_us.p99?;
+    let linger = run.plan.total_load().linger.as_micros();
     let raised = latency - service - linger;
     // Otherwise operations waited for a connection, which is the server's doing.
-    let is_ours = lag - linger > raised / 2.0;
-    (is_ours && raised > USUAL_LAG_MICROS && raised > NOTABLE_SHARE * latency).then(|| {
+    let is_due_to_lag = lag - linger > raised / 2.0;
+    (is_due_to_lag && raised > USUAL_LAG_MICROS && raised > NOTABLE_SHARE * latency).then(|| {
         format!(
             "The generator sent one in a hundred operations {:.2} ms late or more, which raises p99 from about {:.2} ms. \
              To leave that out, give it idle cores with {CPUS}, or more {THREADS}.",

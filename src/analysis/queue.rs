@@ -19,11 +19,9 @@ fn final_depth(measured: Measured) -> Option<u64> {
     let depth = last
         .and_then(|interval| interval.queue.as_ref())
         .map_or(0, |queue| queue.depth);
-    let waiting = depth.saturating_sub(queue.missing.unwrap_or(0) + queue.stranded.unwrap_or(0));
-    let left = queue
-        .left
-        .unwrap_or(0)
-        .saturating_sub(queue.stranded.unwrap_or(0));
+    let stranded = queue.stranded.unwrap_or(0);
+    let waiting = depth.saturating_sub(queue.missing.unwrap_or(0) + stranded);
+    let left = queue.left.unwrap_or(0).saturating_sub(stranded);
     let usual = (queue.enqueued as f64 * WAITING_SHARE) as u64
         + u64::from(queue.consumers)
         + WAITING_BY_CHANCE;
@@ -40,16 +38,23 @@ fn overload(measured: Measured) -> Option<String> {
     let group = measured.group?;
     let queue = group.queue()?;
     let busy = measured.rate()? * queue.work.as_seconds();
-    (busy >= f64::from(queue.consumers) && group.schedule.profile().is_none()).then(|| {
-format!("This rate and work keep {busy:.1} consumers busy, so in a longer run {} would fall behind. Add {CONSUMERS}.", queue.consumers)
-})
+    let consumers = queue.consumers;
+    if busy < f64::from(consumers) || group.schedule.profile().is_some() {
+        return None;
+    }
+    Some(format!(
+        "This rate and work keep {busy:.1} consumers busy, so in a longer run {consumers} would fall behind. Add {CONSUMERS}."
+    ))
 }
 
 pub(super) fn backlog(measured: Measured) -> Option<String> {
-    if let Some(timed) = measured.timestamps().filter(|timed| timed.undelivered > 0) {
+    if let Some(timestamps) = measured
+        .timestamps()
+        .filter(|timestamps| timestamps.undelivered > 0)
+    {
         return Some(format!(
             "The consumers fell behind: {} timestamps were never read, so their wait is in no percentile. Add {CONNECTIONS}.",
-            grouped(timed.undelivered)
+            grouped(timestamps.undelivered)
         ));
     }
     let Some((depth, queue)) = final_depth(measured).zip(measured.jobs()) else {
@@ -93,13 +98,13 @@ pub(super) fn faults(measured: Measured) -> Option<String> {
             format!("attempts of consumers failed, as with \"{cause}\""),
         ),
     ];
-    let told: Vec<_> = (counts.iter().filter(|(count, _)| *count > 0))
+    let phrases: Vec<_> = (counts.iter().filter(|(count, _)| *count > 0))
         .map(|(count, what): &(u64, String)| format!("{} {what}", grouped(*count)))
         .collect();
-    (!told.is_empty()).then(|| {
+    (!phrases.is_empty()).then(|| {
         format!(
             "{}. Look for a restart, a failover, eviction or closed connections.",
-            told.join("; ")
+            phrases.join("; ")
         )
     })
 }

@@ -33,13 +33,8 @@ pub fn was_kept(measured: Measured) -> bool {
         .as_ref()
         .and_then(|replay| replay.scheduled_seconds);
     let scheduled = match schedule.and_then(Schedule::profile) {
-        _ if let Some(last_due) = recorded => {
-            if limit <= seconds {
-                limit
-            } else {
-                last_due
-            }
-        }
+        _ if recorded.is_some() && limit <= seconds => limit,
+        _ if let Some(last_due) = recorded => last_due,
         Some(profile) => {
             let in_all_parts =
                 (ledger.due as f64 + chance) * f64::from(measured.plan.own_part().of);

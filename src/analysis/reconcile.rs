@@ -36,7 +36,8 @@ pub struct Evidence<'a> {
 
 /// `None` if a node that took load gave no statistics, restarted, or changed its role.
 pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation> {
-    let (plan, topology) = (&run.plan, run.topology());
+    let plan = &run.plan;
+    let topology = run.topology();
     let contexts = || evidence.groups.iter().map(|group| group.context);
     let commands = || contexts().flat_map(|context| &context.program.commands);
     let senders = || {
@@ -56,18 +57,17 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     let primaries = topology.primaries();
     // A client library does not say which node answered.
     let took_load = |node: &usize| {
-        senders().any(
-            |Counted {
-                 context, totals, ..
-             }| match totals.nodes.is_empty() {
-                true => context.nodes().contains(node),
-                false => totals
-                    .node(&topology.nodes[*node].address.to_string())
-                    .is_some_and(|row| !row.latencies.is_empty()),
-            },
-        )
+        senders().any(|group| {
+            if group.totals.nodes.is_empty() {
+                return group.context.nodes().contains(node);
+            }
+            let row = group
+                .totals
+                .node(&topology.nodes[*node].address.to_string());
+            row.is_some_and(|row| !row.latencies.is_empty())
+        })
     };
-    let others: Vec<_> = (0..topology.nodes.len())
+    let loaded_non_primaries: Vec<_> = (0..topology.nodes.len())
         .filter(|node| !primaries.contains(node))
         .filter(took_load)
         .collect();
@@ -76,18 +76,16 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
         .all(|operation| operation.read_only);
     let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
         // A replica counts the writes that it copies as calls of its own.
-        let counted = others.iter().filter(|&&node| {
+        let counted = loaded_non_primaries.iter().filter(|&&node| {
             only_reads || command.traits.is_read_only() || topology.nodes[node].primary.is_none()
         });
         let of_node = |&node: &usize| {
-            let (sample, earliest) = (
-                snapshot.get(node)?.as_ref()?,
-                evidence.before_warmup.get(node)?.as_ref()?,
-            );
-            let commands = sample
-                .commands
-                .as_ref()
-                .filter(|_| sample.continues(earliest) && sample.role == earliest.role)?;
+            let sample = snapshot.get(node)?.as_ref()?;
+            let earliest = evidence.before_warmup.get(node)?.as_ref()?;
+            if !sample.continues(earliest) || sample.role != earliest.role {
+                return None;
+            }
+            let commands = sample.commands.as_ref()?;
             Some(commands.get(&command.name).map_or(0, |entry| entry.calls))
         };
         primaries.iter().chain(counted).map(of_node).sum()
@@ -101,17 +99,13 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     let has_scripts = also_sent.iter().any(|name| runs_script(name))
         || commands().any(|command| runs_script(&command.name) || !command.is_known);
     also_sent.extend(SIDE_COMMANDS.map(Into::into));
-    let of_audit = if plan.target.protocol == Protocol::Memcache {
-        &audit::MEMCACHE_COMMANDS[..]
-    } else {
-        &audit::COMMANDS
-    };
-    also_sent.extend(
-        of_audit
-            .iter()
-            .filter(|_| plan.drill.audit.is_some())
-            .map(|&name| name.into()),
-    );
+    if plan.drill.audit.is_some() {
+        let of_audit: &[&str] = match plan.target.protocol {
+            Protocol::Memcache => &audit::MEMCACHE_COMMANDS,
+            _ => &audit::COMMANDS,
+        };
+        also_sent.extend(of_audit.iter().map(|&name| name.into()));
+    }
     // A consumer may be waiting on the server when it is sampled, and a queue's are not counted.
     for context in contexts() {
         let is_uncounted = |command: &&Command| {
@@ -135,7 +129,9 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
     // A fault asks whether its server answers again.
-    also_sent.extend((!plan.drill.faults.is_empty()).then(|| "ping".into()));
+    if !plan.drill.faults.is_empty() {
+        also_sent.push("ping".into());
+    }
     // A node that imports slots counts the writes that it copies as calls of its own.
     let has_moved_slots = first.iter().zip(last).any(|(first, last)| {
         first
@@ -151,15 +147,12 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     };
     let mut counts = BTreeMap::<&str, Count>::new();
     let operations = senders().flat_map(|group| {
-        group
-            .context
-            .program
-            .operations
-            .iter()
-            .map(move |op| (group, op))
+        let operations = group.context.program.operations.iter();
+        operations.map(move |operation| (group, operation))
     });
     for (group, operation) in operations {
-        let (program, total) = (&group.context.program, group.totals);
+        let program = &group.context.program;
+        let total = group.totals;
         let tally = &total.commands[operation.row];
         for (index, command) in operation.steps.clone().zip(program.steps(operation)) {
             let per_reply = match (plan.target.protocol, command.name.as_str()) {
@@ -169,16 +162,17 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
                 // The server counts a renamed command under its original name.
                 _ if !command.is_known && !is_counted(&command.name) => continue,
                 // On a replica, our transactions cannot be told from those that it copies.
-                _ if command.is_transaction_control() && !only_reads && !others.is_empty() => {
+                _ if command.is_transaction_control()
+                    && !only_reads
+                    && !loaded_non_primaries.is_empty() =>
+                {
                     continue;
                 }
                 _ => 1,
             };
-            let (before, start, after) = (
-                calls(evidence.before_warmup, command)?,
-                calls(first, command)?,
-                calls(last, command)?,
-            );
+            let before = calls(evidence.before_warmup, command)?;
+            let start = calls(first, command)?;
+            let after = calls(last, command)?;
             let is_open_ended = also_sent.contains(&command.name)
                 || (has_moved_slots && !command.traits.is_read_only())
                 || (has_scripts && command.is_known && !runs_script(&command.name));

@@ -8,8 +8,8 @@ use crate::results::stage::Stage;
 const HIGH_FACTOR: u64 = 2;
 const HIGH_MARGIN: Span = Span::MILLISECOND;
 /// A stage's mean latencies are taken over this many windows, or fewer if they would hold too few operations.
-const WINDOWS: u64 = 200;
-const FEWEST_IN_A_WINDOW: u64 = 10;
+const STRETCHES: u64 = 200;
+const FEWEST_IN_A_STRETCH: u64 = 10;
 /// High latency at the very end of a ramp may be a hiccup, unless it lasts this share of the ramp.
 const LASTING_SHARE: f64 = 0.03;
 
@@ -40,13 +40,13 @@ impl Levels {
 }
 
 /// A stretch of a stage, by when operations fell due.
-struct Window {
+struct Stretch {
     start: Span,
     /// `FOREVER` if most of its operations did not succeed.
     mean_latency: Span,
 }
 
-struct Evidence<'a> {
+struct History<'a> {
     group: &'a Group,
     part: Part,
     course: &'a Course,
@@ -65,26 +65,28 @@ pub fn stages(
 ) -> Vec<Stage> {
     let begun = grid.stages().filter(|&(start, _)| start < lasted);
     let spans: Vec<_> = begun.map(|(start, end)| (start, end.min(lasted))).collect();
-    let evidence = Evidence::gather(group, plan.own_part(), course, grid);
-    let windows: Vec<_> = spans.iter().map(|&span| evidence.windows(span)).collect();
-    let usual = windows
+    let history = History::gather(group, plan.own_part(), course, grid);
+    let stretches: Vec<_> = spans.iter().map(|&span| history.stretches(span)).collect();
+    let usual = stretches
         .iter()
         .flatten()
-        .map(|window| window.mean_latency)
+        .map(|stretch| stretch.mean_latency)
         .min();
     let high = usual.unwrap_or_default() * HIGH_FACTOR + HIGH_MARGIN;
-    let stage = |(place, &span): (usize, &(Span, Span))| {
-        let mut stage = evidence.figures(place, span);
+    let stage = |(index, &span): (usize, &(Span, Span))| {
+        let mut stage = history.figures(index, span);
         if group.schedule.is_paced() && usual.is_some() {
-            stage.backlog = evidence.highest_backlog(span);
-            stage.breakaway_rate = evidence.breakaway(span, &windows[place], high);
+            stage.backlog = history.highest_backlog(span);
+            stage.breakaway_rate = history.breakaway(span, &stretches[index], high);
             // A backlog that ends in failures is gone too, but that is no recovery.
             let is_served = |next: &StageTally| next.due == 0 || next.served > 0;
-            let recovery = calm_after(plan, &spans[place..])
-                .filter(|_| course.stages.get(&(place + 1)).is_none_or(is_served))
-                .map(|calm| evidence.recovery(calm, high));
-            stage.recovered = recovery.map(|time| time.is_some());
-            stage.recovery_seconds = recovery.flatten().map(Span::as_seconds);
+            if course.stages.get(&(index + 1)).is_none_or(is_served)
+                && let Some(calm) = calm_after(plan, &spans[index..])
+            {
+                let recovery = history.recovery(calm, high);
+                stage.recovered = Some(recovery.is_some());
+                stage.recovery_seconds = recovery.map(Span::as_seconds);
+            }
         }
         stage
     };
@@ -118,8 +120,8 @@ fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
     Some((next.0, end))
 }
 
-impl<'a> Evidence<'a> {
-    fn gather(group: &'a Group, part: Part, course: &'a Course, grid: &'a Grid) -> Evidence<'a> {
+impl<'a> History<'a> {
+    fn gather(group: &'a Group, part: Part, course: &'a Course, grid: &'a Grid) -> History<'a> {
         let mut so_far = Bin::default();
         let backlog = |(&index, bin): (&u64, &Bin)| {
             so_far.add(bin);
@@ -128,7 +130,7 @@ impl<'a> Evidence<'a> {
                 so_far.due.saturating_sub(so_far.ended),
             )
         };
-        Evidence {
+        History {
             group,
             part,
             course,
@@ -137,21 +139,21 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    fn own_share(&self, level: f64) -> f64 {
+    fn share_of_part(&self, level: f64) -> f64 {
         level / f64::from(self.part.of)
     }
 
-    fn figures(&self, place: usize, (start, end): (Span, Span)) -> Stage {
+    fn figures(&self, index: usize, (start, end): (Span, Span)) -> Stage {
         let none = StageTally::default();
-        let tally = self.course.stages.get(&place).unwrap_or(&none);
+        let tally = self.course.stages.get(&index).unwrap_or(&none);
         let Levels { rate, connections } = Levels::of(self.group, (start, end));
-        let own = |connections: f64| self.part.share(connections.round() as u64) as u32;
+        let in_part = |connections: f64| self.part.share(connections.round() as u64) as u32;
         let seconds = (end - start).as_seconds();
         Stage {
             start_seconds: start.as_seconds(),
             seconds,
-            rate: rate.map(|(from, to)| (self.own_share(from), self.own_share(to))),
-            connections: (own(connections.0), own(connections.1)),
+            rate: rate.map(|(from, to)| (self.share_of_part(from), self.share_of_part(to))),
+            connections: (in_part(connections.0), in_part(connections.1)),
             due: tally.due,
             ok: tally.latencies.len(),
             ops_per_second: Some(tally.served as f64 / seconds),
@@ -161,14 +163,16 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    fn windows(&self, (start, end): (Span, Span)) -> Vec<Window> {
+    fn stretches(&self, (start, end): (Span, Span)) -> Vec<Stretch> {
         let edge =
-            |step| start + Span::from((end - start).as_seconds() * step as f64 / WINDOWS as f64);
-        let (mut windows, mut from, mut sum) = (Vec::new(), start, Bin::default());
-        for step in 0..WINDOWS {
+            |step| start + Span::from((end - start).as_seconds() * step as f64 / STRETCHES as f64);
+        let mut stretches = Vec::new();
+        let mut from = start;
+        let mut sum = Bin::default();
+        for step in 0..STRETCHES {
             sum.add(&self.course.between(self.grid, edge(step), edge(step + 1)));
-            if sum.due >= FEWEST_IN_A_WINDOW {
-                windows.push(Window {
+            if sum.due >= FEWEST_IN_A_STRETCH {
+                stretches.push(Stretch {
                     start: from,
                     mean_latency: if 2 * sum.ok > sum.due {
                         sum.latency / sum.ok
@@ -176,10 +180,11 @@ impl<'a> Evidence<'a> {
                         Span::FOREVER
                     },
                 });
-                (from, sum) = (edge(step + 1), Bin::default());
+                from = edge(step + 1);
+                sum = Bin::default();
             }
         }
-        windows
+        stretches
     }
 
     /// The backlog at the start of this time, and after each change within it.
@@ -201,20 +206,25 @@ impl<'a> Evidence<'a> {
     /// The time until no more operations were open than the rate and a latency of `high` account for.
     fn recovery(&self, calm: (Span, Span), high: Span) -> Option<Span> {
         let (rate, _) = Levels::of(self.group, calm).rate?;
-        let usual = self.own_share(rate) * high.as_seconds();
+        let usual = self.share_of_part(rate) * high.as_seconds();
         let mut backlogs = self.backlogs_over(calm);
         let (time, _) = backlogs.find(|&(_, backlog)| backlog as f64 <= usual.ceil())?;
         Some(time - calm.0)
     }
 
-    fn breakaway(&self, (start, end): (Span, Span), windows: &[Window], high: Span) -> Option<f64> {
+    fn breakaway(
+        &self,
+        (start, end): (Span, Span),
+        stretches: &[Stretch],
+        high: Span,
+    ) -> Option<f64> {
         let (from, to) = Levels::of(self.group, (start, end)).rate?;
-        let last_usual = windows
+        let last_usual = stretches
             .iter()
-            .rposition(|window| window.mean_latency <= high)?;
-        let passed =
-            (windows.get(last_usual + 1)?.start - start).as_seconds() / (end - start).as_seconds();
+            .rposition(|stretch| stretch.mean_latency <= high)?;
+        let passed = (stretches.get(last_usual + 1)?.start - start).as_seconds()
+            / (end - start).as_seconds();
         (to > from && 1.0 - passed >= LASTING_SHARE)
-            .then(|| self.own_share(from + (to - from) * passed))
+            .then(|| self.share_of_part(from + (to - from) * passed))
     }
 }

@@ -86,9 +86,8 @@ pub fn unsettled(slices: &[Ledger], memory: &[u64]) -> Option<Unsettled> {
     {
         Some(Unsettled::Throughput)
     } else {
-        hit_change
-            .filter(|(_, noise)| 2.0 * noise > HIDDEN_HIT_CHANGE)
-            .map(|_| Unsettled::TooFewReads)
+        let (_, noise) = hit_change?;
+        (2.0 * noise > HIDDEN_HIT_CHANGE).then_some(Unsettled::TooFewReads)
     }
 }
 
@@ -118,7 +117,9 @@ pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, warmup: Warmup) 
 fn hit_rate_rise(slices: &[Ledger]) -> Option<(f64, f64)> {
     // A last slice of a few stragglers could be all of a brief run's last third.
     let slices = match slices {
-        [whole @ .., last] if whole.last().is_some_and(|before| last.ok < before.ok / 4) => whole,
+        [earlier @ .., last] if earlier.last().is_some_and(|before| last.ok < before.ok / 4) => {
+            earlier
+        }
         all => all,
     };
     let third = slices.len().div_ceil(3);

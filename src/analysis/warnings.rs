@@ -1,19 +1,20 @@
 //! Reasons to distrust a run, each with advice that fits its plan. A healthy run has none.
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
+use super::failed_operations::{error_replies, lost_operations};
 use super::{drill, queue, rate};
 use crate::plan::Group;
 use crate::plan::setting::{
-    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, FLUSH, KEY_PREFIX, KEYS, KEYSPACE,
-    LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, REQUIRE, SCRIPT, SETUP,
-    SPEED, SPIN, START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
+    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEYS, KEYSPACE, LOOP, PIPELINE,
+    PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SPEED, SPIN, START_AT, THREADS,
+    VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Layout, Span, Streams};
 use crate::results::Measured;
 use crate::results::figures::{EventKind, Limit};
 use crate::results::replay::SkipReason;
-use crate::results::{Code, ErrorKind, Run, Warning};
+use crate::results::{Code, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
 const SHORT_SECONDS: f64 = 0.5;
@@ -24,60 +25,62 @@ const TOGETHER_SHARE: f64 = 0.75;
 const LATE_SECONDS: f64 = 0.1;
 
 /// How many standard deviations two seconds' counts must lie apart for chance not to explain it.
-const PAST_CHANCE: f64 = 4.0;
+const CHANCE_DEVIATIONS: f64 = 4.0;
 
 pub const NOTHING_PREFILLED: &str =
     "The prefill wrote nothing, as no key is named by one id or one row.";
 
 /// A check gives the message of its warning, if there is reason for one.
 #[derive(Clone, Copy)]
-enum Check {
+enum Detector {
     OfRun(fn(&Run) -> Option<String>),
     OfGroup(fn(Measured) -> Option<String>),
 }
 
-const CHECKS: &[(Code, Check)] = &[
-    (Code::GeneratorPaused, Check::OfRun(generator_paused)),
-    (Code::LostWrites, Check::OfRun(drill::lost_writes)),
-    (Code::UncheckedWrites, Check::OfRun(drill::unchecked_writes)),
-    (Code::NothingVerified, Check::OfGroup(nothing_verified)),
-    (Code::ErrorReplies, Check::OfGroup(error_replies)),
-    (Code::LostOperations, Check::OfGroup(lost_operations)),
-    (Code::Outage, Check::OfRun(outage)),
-    (Code::RateNotMet, Check::OfGroup(rate_not_met)),
-    (Code::LateSends, Check::OfGroup(late_sends)),
-    (Code::ClientBound, Check::OfRun(client_bound)),
-    (Code::BusyMachine, Check::OfRun(busy_machine)),
-    (Code::CountMismatch, Check::OfRun(count_mismatch)),
-    (Code::HighMissRate, Check::OfGroup(high_miss_rate)),
-    (Code::SkippedCommands, Check::OfGroup(skipped_commands)),
-    (Code::NoNeighbours, Check::OfGroup(no_neighbours)),
-    (Code::FewQueries, Check::OfGroup(few_queries)),
-    (Code::ShortList, Check::OfGroup(short_list)),
-    (Code::Evictions, Check::OfRun(evictions)),
-    (Code::BackgroundSave, Check::OfRun(background_save)),
-    (Code::UnevenNodes, Check::OfGroup(uneven_nodes)),
-    (Code::ClusterNode, Check::OfRun(cluster_node)),
-    (Code::MissingDeliveries, Check::OfGroup(missing_deliveries)),
-    (Code::QueueFaults, Check::OfGroup(queue::faults)),
-    (Code::QueueBacklog, Check::OfGroup(queue::backlog)),
-    (Code::EventFailed, Check::OfRun(event_failed)),
-    (Code::Unsteady, Check::OfGroup(unsteady)),
-    (Code::UnevenGroups, Check::OfRun(uneven_groups)),
-    (Code::ShortRun, Check::OfRun(short_run)),
-    (Code::LateStart, Check::OfRun(late_start)),
+use Detector::{OfGroup, OfRun};
+
+const DETECTORS: &[(Code, Detector)] = &[
+    (Code::GeneratorPaused, OfRun(generator_paused)),
+    (Code::LostWrites, OfRun(drill::lost_writes)),
+    (Code::UncheckedWrites, OfRun(drill::unchecked_writes)),
+    (Code::NothingVerified, OfGroup(nothing_verified)),
+    (Code::ErrorReplies, OfGroup(error_replies)),
+    (Code::LostOperations, OfGroup(lost_operations)),
+    (Code::Outage, OfRun(outage)),
+    (Code::RateNotMet, OfGroup(rate_not_met)),
+    (Code::LateSends, OfGroup(late_sends)),
+    (Code::ClientBound, OfRun(client_bound)),
+    (Code::BusyMachine, OfRun(busy_machine)),
+    (Code::CountMismatch, OfRun(count_mismatch)),
+    (Code::HighMissRate, OfGroup(high_miss_rate)),
+    (Code::SkippedCommands, OfGroup(skipped_commands)),
+    (Code::NoNeighbours, OfGroup(no_neighbours)),
+    (Code::FewQueries, OfGroup(few_queries)),
+    (Code::ShortList, OfGroup(short_list)),
+    (Code::Evictions, OfRun(evictions)),
+    (Code::BackgroundSave, OfRun(background_save)),
+    (Code::UnevenNodes, OfGroup(uneven_nodes)),
+    (Code::ClusterNode, OfRun(cluster_node)),
+    (Code::MissingDeliveries, OfGroup(missing_deliveries)),
+    (Code::QueueFaults, OfGroup(queue::faults)),
+    (Code::QueueBacklog, OfGroup(queue::backlog)),
+    (Code::EventFailed, OfRun(event_failed)),
+    (Code::Unsteady, OfGroup(unsteady)),
+    (Code::UnevenGroups, OfRun(uneven_groups)),
+    (Code::ShortRun, OfRun(short_run)),
+    (Code::LateStart, OfRun(late_start)),
 ];
 
 /// The warnings on a group, on a whole run, or on both where the run has one unnamed group.
 pub fn warnings(measured: Measured) -> Vec<Warning> {
-    let warning = |&(code, check): &(Code, Check)| {
-        let message = match check {
-            Check::OfRun(check) => measured.run.and_then(check),
-            Check::OfGroup(check) => measured.group.and_then(|_| check(measured)),
+    let warning = |&(code, detect): &(Code, Detector)| {
+        let message = match detect {
+            OfRun(detect) => measured.run.and_then(detect),
+            OfGroup(detect) => measured.group.and_then(|_| detect(measured)),
         };
         Some(Warning::new(code, message?))
     };
-    CHECKS.iter().filter_map(warning).collect()
+    DETECTORS.iter().filter_map(warning).collect()
 }
 
 /// Groups that were given different durations are meant to end apart.
@@ -127,10 +130,9 @@ fn skipped_commands(measured: Measured) -> Option<String> {
 }
 
 fn nothing_verified(measured: Measured) -> Option<String> {
-    measured
-        .verification
-        .as_ref()
-        .filter(|verification| verification.checked == 0 && measured.ledger.ok > 0)?;
+    if measured.verification.as_ref()?.checked > 0 || measured.ledger.ok == 0 {
+        return None;
+    }
     Some(format!(
         "{VERIFY} checked nothing: it checks counters and the values that are read, and no reply held one. Read what {PREFILL} wrote, or use {AUDIT} to check writes."
     ))
@@ -162,107 +164,14 @@ fn few_queries(measured: Measured) -> Option<String> {
 }
 
 fn generator_paused(run: &Run) -> Option<String> {
-    let pause = run
-        .total
-        .environment
-        .longest_pause_seconds
-        .filter(|_| was_paused(&run.total))?;
+    if !was_paused(&run.total) {
+        return None;
+    }
+    let pause = run.total.environment.longest_pause_seconds?;
     Some(format!(
         "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
          Run again where nothing stops, suspends or throttles it."
     ))
-}
-
-fn error_replies(measured: Measured) -> Option<String> {
-    let worst = measured
-        .errors
-        .iter()
-        .find(|group| !group.kind.is_loss() && group.kind != ErrorKind::Skipped)?;
-    let advice = match worst.kind {
-        ErrorKind::WrongType | ErrorKind::Err if let Some(replay) = measured.group?.replay() => {
-            let begins_empty = measured.plan.target.is_private() || measured.plan.flushes();
-            let cause = match (begins_empty, measured.group?.prefills()) {
-                (true, true) => "need data that the recording does not show".into(),
-                (true, false) => format!("need keys from before the recording: try {PREFILL}"),
-                (false, true) => format!("have found other data here: try {FLUSH}"),
-                (false, false) => format!("have found other data here: try {FLUSH} with {PREFILL}"),
-            };
-            let repeated = if replay.passes != Some(1) {
-                ", or work only the first time through the recording"
-            } else {
-                ""
-            };
-            format!("They may have failed when they were recorded too{repeated}, or {cause}.")
-        }
-        ErrorKind::WrongType => {
-            format!("Those keys hold another type: change {KEY_PREFIX}, or use {FLUSH}.")
-        }
-        ErrorKind::OutOfMemory => {
-            format!(
-                "The server is out of memory: lower {KEYSPACE} or {VALUE_SIZE}, or set an eviction policy."
-            )
-        }
-        _ if worst.sample.contains("object too large") => {
-            format!(
-                "memcached takes values of up to 1 MB: lower {VALUE_SIZE}, or start it with a larger -I."
-            )
-        }
-        ErrorKind::NoScript => format!("Give the script with {SCRIPT}, which loads it."),
-        ErrorKind::ReadOnly
-            if measured.plan.expects_outage()
-                || (measured.ledger.ok > 0
-                    && matches!(measured.plan.target.layout, Layout::Sentinel(_))) =>
-        {
-            "They went to a primary that had stepped down.".into()
-        }
-        ErrorKind::ReadOnly => "Writes went to a replica: give the primary's address.".into(),
-        ErrorKind::Verify
-            if ["expected more than", "expected less than"]
-                .iter()
-                .any(|words| worst.sample.contains(words)) =>
-        {
-            format!(
-                "A counter that goes back has lost writes, as in a failover, a restart or an eviction; {AUDIT} counts them."
-            )
-        }
-        ErrorKind::Err if worst.sample.contains("not an integer") => {
-            format!(
-                "Those keys may hold text from an earlier run: add {PREFILL}, or change {KEY_PREFIX}."
-            )
-        }
-        ErrorKind::Verify => {
-            format!(
-                "If an earlier run wrote these keys, add {PREFILL} so that they hold values that can be checked."
-            )
-        }
-        _ => "They count in neither throughput nor latency.".into(),
-    };
-    let skipped = measured
-        .errors
-        .iter()
-        .find(|group| group.kind == ErrorKind::Skipped)
-        .map_or(0, |group| group.count);
-    let (errors, due) = (
-        grouped(measured.ledger.errors.saturating_sub(skipped)),
-        grouped(measured.ledger.due),
-    );
-    Some(format!(
-        "{errors} of {due} operations failed, as with \"{}\". {advice}",
-        worst.sample.trim_end_matches(['.', ' '])
-    ))
-}
-
-fn lost_operations(measured: Measured) -> Option<String> {
-    let advice = format!(
-        "What is lost is in no percentile, so the tail was worse than shown; {REQUIRE} counts it as infinitely slow."
-    );
-    (measured.ledger.lost > 0).then(|| match measured.ledger.lost {
-        1 => format!("1 operation was sent and never answered. {advice}"),
-        lost => format!(
-            "{} operations were sent and never answered. {advice}",
-            grouped(lost)
-        ),
-    })
 }
 
 fn outage(run: &Run) -> Option<String> {
@@ -285,7 +194,10 @@ fn outage(run: &Run) -> Option<String> {
 }
 
 fn rate_not_met(measured: Measured) -> Option<String> {
-    let rate = measured.own_rate().filter(|_| !rate::was_kept(measured))?;
+    let rate = measured.own_rate()?;
+    if rate::was_kept(measured) {
+        return None;
+    }
     let pace = if measured.keeps_recorded_times() {
         SPEED
     } else {
@@ -334,24 +246,19 @@ fn client_bound(run: &Run) -> Option<String> {
         .client_cpu_percent
         .iter()
         .all(|&percent| percent < BUSY_PERCENT);
-    let advice = match environment.threads + u32::from(environment.local_server) < environment.cores
-    {
-        _ if was_starved => {
-            format!(
-                "It had to wait for a core: stop other work on this machine, or keep it apart with {CPUS}."
-            )
-        }
-        true => {
-            format!(
-                "Add threads, as with {THREADS} {}.",
-                (2 * environment.threads).min(environment.cores)
-            )
-        }
-        false => {
-            format!(
-                "No core is left for another thread: raise {PIPELINE}, or generate the load from more machines."
-            )
-        }
+    let has_spare_core =
+        environment.threads + u32::from(environment.local_server) < environment.cores;
+    let advice = if was_starved {
+        format!(
+            "It had to wait for a core: stop other work on this machine, or keep it apart with {CPUS}."
+        )
+    } else if has_spare_core {
+        let threads = (2 * environment.threads).min(environment.cores);
+        format!("Add threads, as with {THREADS} {threads}.")
+    } else {
+        format!(
+            "No core is left for another thread: raise {PIPELINE}, or generate the load from more machines."
+        )
     };
     // With the embedded server or a client library, the client's limit is what is being measured.
     let is_subject = run.plan.target.embedded.is_some() || run.whole().clients().is_some();
@@ -362,13 +269,12 @@ fn client_bound(run: &Run) -> Option<String> {
 
 /// Warns that the generator waited for a core, unless the `client-bound` warning covers it.
 fn busy_machine(run: &Run) -> Option<String> {
-    let waited = run
-        .total
-        .bottleneck
-        .client_starved_percent
-        .filter(|&waited| is_starved(Some(waited)))?;
-    let is_told = client_bound(run).is_some() || run.plan.target.embedded.is_some();
-    (!is_told && run.total.seconds >= Some(SHORT_SECONDS)).then(|| {
+    let waited = run.total.bottleneck.client_starved_percent?;
+    if !is_starved(Some(waited)) {
+        return None;
+    }
+    let is_covered = client_bound(run).is_some() || run.plan.target.embedded.is_some();
+    (!is_covered && run.total.seconds >= Some(SHORT_SECONDS)).then(|| {
         format!(
             "The generator waited for a core {waited:.0}% of the time, which counts in its latencies. \
              Stop other work on this machine, or keep it apart with {CPUS}."
@@ -377,16 +283,15 @@ fn busy_machine(run: &Run) -> Option<String> {
 }
 
 fn count_mismatch(run: &Run) -> Option<String> {
-    let reconciliation = run
-        .reconciliation
-        .as_ref()
-        .filter(|reconciliation| reconciliation.agrees == Some(false))?;
+    let reconciliation = run.reconciliation.as_ref()?;
+    if reconciliation.agrees != Some(false) {
+        return None;
+    }
     let count = reconciliation.counts.iter().find(|count| !count.agrees())?;
-    let cause = match count.server > count.ours {
-        true => "Another client may be using it: measure on a server of its own.",
-        false => {
-            "Something else may have answered, such as a proxy or a cache, or its statistics were reset."
-        }
+    let cause = if count.server > count.ours {
+        "Another client may be using it: measure on a server of its own."
+    } else {
+        "Something else may have answered, such as a proxy or a cache, or its statistics were reset."
     };
     Some(format!(
         "We counted {} {} and the server {}. {cause}",
@@ -408,28 +313,36 @@ fn high_miss_rate(measured: Measured) -> Option<String> {
     let is_expected = group
         .steps()
         .any(|step| step.if_miss.is_some() || step.if_hit.is_some() || step.adds_to_reply());
-    let is_keyed = group.steps().any(|step| {
-        [
-            "key__",
-            "__key",
-            "__id",
-            "__rand_int",
-            "__field:",
-            "__row__",
-        ]
-        .iter()
-        .any(|mark| step.send.contains(mark))
-    });
-    let advice = match (group.prefills(), group.data.streams) {
-(true, _) if group.replay().is_some() => return None,
-_ if group.replay().is_some() => format!("{PREFILL} creates what the recording reads before it writes."),
-        _ if !is_keyed || measured.notes.iter().any(|note| note == NOTHING_PREFILLED) => format!("Fill the key first, with a write test before this one or with {SETUP}."),
-        (false, Streams::Shared) => format!("Add {PREFILL} to write every key first."),
-        (false, _) => format!("Write every key first, as {PREFILL} does."),
-        (true, _) if measured.run.is_some_and(|run| run.disruptions().next().is_some()) => "The keys were prefilled, so the fault may have taken them.".into(),
-        (true, _) => {
-            "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there.".into()
+    let key_placeholders = [
+        "key__",
+        "__key",
+        "__id",
+        "__rand_int",
+        "__field:",
+        "__row__",
+    ];
+    let is_keyed = group
+        .steps()
+        .any(|step| key_placeholders.iter().any(|it| step.send.contains(it)));
+    let was_disrupted = measured
+        .run
+        .is_some_and(|run| run.disruptions().next().is_some());
+    let prefilled_nothing = measured.notes.iter().any(|note| note == NOTHING_PREFILLED);
+    let advice = if group.replay().is_some() {
+        if group.prefills() {
+            return None;
         }
+        format!("{PREFILL} creates what the recording reads before it writes.")
+    } else if !is_keyed || prefilled_nothing {
+        format!("Fill the key first, with a write test before this one or with {SETUP}.")
+    } else if !group.prefills() && group.data.streams == Streams::Shared {
+        format!("Add {PREFILL} to write every key first.")
+    } else if !group.prefills() {
+        format!("Write every key first, as {PREFILL} does.")
+    } else if was_disrupted {
+        "The keys were prefilled, so the fault may have taken them.".into()
+    } else {
+        "The keys were prefilled, so they expired, were evicted or were used up, or the field asked for is not there.".into()
     };
     (missed > intended + HIGH_MISS_SHARE && !is_expected).then(|| {
         format!(
@@ -464,11 +377,10 @@ fn evictions(run: &Run) -> Option<String> {
 }
 
 fn background_save(run: &Run) -> Option<String> {
-    let forks = run
-        .server
-        .as_ref()?
-        .forks
-        .filter(|&forks| forks > 0 && run.plan.events.is_empty() && run.events.is_empty())?;
+    let forks = run.server.as_ref()?.forks?;
+    if forks == 0 || !run.plan.events.is_empty() || !run.events.is_empty() {
+        return None;
+    }
     let settings = run
         .total
         .environment
@@ -560,7 +472,7 @@ fn unsteady(measured: Measured) -> Option<String> {
     rates.sort_by(f64::total_cmp);
     let (&lowest, &median, &highest) = (rates.first()?, rates.get(rates.len() / 2)?, rates.last()?);
     let is_far_below =
-        |low: f64, high: f64| low < 0.6 * high && high - low > PAST_CHANCE * high.sqrt();
+        |low: f64, high: f64| low < 0.6 * high && high - low > CHANCE_DEVIATIONS * high.sqrt();
     // An event explains a dip, but a whole second without a success is always worth a word.
     let has_stalled = lowest == 0.0 && is_far_below(lowest, highest);
     let has_swung = rates.len() >= 3
@@ -571,13 +483,18 @@ fn unsteady(measured: Measured) -> Option<String> {
         Span::ZERO => format!("add a {WARMUP} or run longer"),
         _ => "run longer".into(),
     };
-    (measured.outages.is_empty() && measured.stages.is_empty() && !measured.keeps_recorded_times() && !was_paused(&measured) && (has_stalled || has_swung)).then(|| {
-        format!(
-            "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
-            grouped(lowest as u64),
-            grouped(highest as u64)
-        )
-    })
+    let is_explained = !measured.outages.is_empty()
+        || !measured.stages.is_empty()
+        || measured.keeps_recorded_times()
+        || was_paused(&measured);
+    if is_explained || !(has_stalled || has_swung) {
+        return None;
+    }
+    Some(format!(
+        "Throughput ran from {} to {} a second, so its mean says little; see the timeline, and {advice}.",
+        grouped(lowest as u64),
+        grouped(highest as u64)
+    ))
 }
 
 fn short_run(run: &Run) -> Option<String> {
@@ -585,10 +502,8 @@ fn short_run(run: &Run) -> Option<String> {
         .total
         .seconds
         .filter(|&seconds| seconds < 0.98 * SHORT_SECONDS && run.total.ledger.ok > 0)?;
-    let flag = if run.plan.total_load().duration.is_none()
-        && run.plan.total_load().requests.is_none()
-        && run.plan.has_replay()
-    {
+    let load = run.plan.total_load();
+    let flag = if load.duration.is_none() && load.requests.is_none() && run.plan.has_replay() {
         format!("{LOOP}")
     } else if run
         .plan
@@ -596,7 +511,7 @@ fn short_run(run: &Run) -> Option<String> {
         .is_some_and(Group::builds_vector_set)
     {
         format!("the number of {VECTORS}")
-    } else if run.plan.total_load().requests.is_some() {
+    } else if load.requests.is_some() {
         format!("{REQUESTS}")
     } else {
         format!("{DURATION}")

@@ -132,16 +132,16 @@ pub struct Uri {
 }
 
 /// A URI cut into its parts, as typed. A password may hold any character, without percent-encoding.
-struct Parts<'a> {
+struct UriParts<'a> {
     scheme: Option<&'a str>,
     credentials: Option<&'a str>,
-    place: &'a str,
+    location: &'a str,
     query: &'a str,
     is_insecure: bool,
 }
 
-impl Parts<'_> {
-    fn of(text: &str) -> Parts<'_> {
+impl UriParts<'_> {
+    fn of(text: &str) -> UriParts<'_> {
         let text = text.trim();
         let (scheme, rest) = text
             .split_once("://")
@@ -164,16 +164,19 @@ impl Parts<'_> {
             .into_iter()
             .chain(password_in_query)
             .min();
-        let at = rest[..query_at.unwrap_or(rest.len())]
-            .rfind('@')
-            .filter(|_| !rest.starts_with('/'));
+        let before_query = &rest[..query_at.unwrap_or(rest.len())];
+        let at = if rest.starts_with('/') {
+            None
+        } else {
+            before_query.rfind('@')
+        };
         let (credentials, rest) =
             at.map_or((None, rest), |at| (Some(&rest[..at]), &rest[at + 1..]));
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        Parts {
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        UriParts {
             scheme,
             credentials,
-            place,
+            location,
             query,
             is_insecure,
         }
@@ -187,7 +190,7 @@ impl Parts<'_> {
 
 /// The passwords in a word that holds a URI.
 pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
-    let parts = Parts::of(word);
+    let parts = UriParts::of(word);
     if parts.scheme.is_none() {
         return Vec::new();
     }
@@ -206,7 +209,7 @@ pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
 
 /// The same URI without its user and password.
 pub fn without_credentials(text: &str) -> String {
-    let parts = Parts::of(text);
+    let parts = UriParts::of(text);
     let is_public = |option: &&str| {
         let name = option.split('=').next().unwrap_or_default();
         OPTIONS.contains(&name) && !name.starts_with("user") && !password::names_a_secret(name)
@@ -216,13 +219,11 @@ pub fn without_credentials(text: &str) -> String {
         .scheme
         .map(|scheme| format!("{scheme}://"))
         .unwrap_or_default();
-    let (mark, fragment) = (
-        if options.is_empty() { "" } else { "?" },
-        if parts.is_insecure { INSECURE } else { "" },
-    );
+    let separator = if options.is_empty() { "" } else { "?" };
+    let fragment = if parts.is_insecure { INSECURE } else { "" };
     format!(
-        "{scheme}{}{mark}{}{fragment}",
-        parts.place,
+        "{scheme}{}{separator}{}{fragment}",
+        parts.location,
         options.join("&")
     )
 }
@@ -232,7 +233,7 @@ impl FromStr for Uri {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Uri> {
-        let parts = Parts::of(text);
+        let parts = UriParts::of(text);
         let scheme = parts.scheme.unwrap_or("redis").to_lowercase();
         if !SCHEMES.contains(&scheme.as_str()) {
             let shown = if scheme.chars().all(char::is_alphabetic) {
@@ -256,16 +257,16 @@ impl FromStr for Uri {
                 .filter(|word| !word.is_empty())
                 .map(Secret::new);
         }
-        let place = parts.place;
-        if scheme.ends_with("unix") || place.starts_with('/') {
-            if place.is_empty() {
+        let location = parts.location;
+        if scheme.ends_with("unix") || location.starts_with('/') {
+            if location.is_empty() {
                 return Err(usage!(
                     "the URI has no path; write unix:///path/to/redis.sock"
                 ));
             }
-            uri.address = Address::Unix(decode(place)?.into());
+            uri.address = Address::Unix(decode(location)?.into());
         } else {
-            uri.read_host(place)?;
+            uri.read_host(location)?;
         }
         for (name, value) in url::form_urlencoded::parse(parts.query.as_bytes()) {
             uri.read_option(&name, &value)?;
@@ -318,13 +319,14 @@ impl Uri {
         }
         Ok(())
     }
-    fn read_host(&mut self, place: &str) -> Result<()> {
+
+    fn read_host(&mut self, location: &str) -> Result<()> {
         let malformed = |cause: &dyn fmt::Display| {
             usage!(
                 "not a valid address ({cause}); write redis://user:password@host:port/db, with IPv6 in [brackets]"
             )
         };
-        let url = Url::parse(&format!("redis://{place}")).map_err(|cause| malformed(&cause))?;
+        let url = Url::parse(&format!("redis://{location}")).map_err(|cause| malformed(&cause))?;
         let host = url.host_str().ok_or_else(|| malformed(&"no host"))?;
         if host.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(malformed(&"a number alone is no host"));

@@ -120,7 +120,8 @@ impl Test {
         } else if *self == VSIM && dataset.ef.is_some() {
             send += " EF __ef__";
         }
-        for index in (0..10).filter(|_| !self.ten_times.is_empty()) {
+        let repeats = if self.ten_times.is_empty() { 0 } else { 10 };
+        for index in 0..repeats {
             let key = if layout.is_partitioned() {
                 &format!("{{__key__}}:{index}")
             } else {

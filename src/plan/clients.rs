@@ -72,14 +72,10 @@ impl Clients {
     /// The connections, and the window on each, that match this concurrency without a library.
     pub fn raw_shape(&self) -> (u32, u32) {
         let connections = self.pool.min(self.tasks).max(1);
-        (
-            connections,
-            if self.auto_pipeline {
-                self.tasks.div_ceil(connections)
-            } else {
-                1
-            },
-        )
+        if !self.auto_pipeline {
+            return (connections, 1);
+        }
+        (connections, self.tasks.div_ceil(connections))
     }
 
     /// The connections and the pipeline that a group with these settings has.
@@ -121,11 +117,9 @@ impl Clients {
             Library::Raw => facts.push(("window", grouped(self.raw_shape().1.into()))),
             Library::RedisRs => {}
         }
-        facts.extend(
-            self.trace
-                .as_ref()
-                .map(|trace| ("trace", trace.to_string())),
-        );
+        if let Some(trace) = &self.trace {
+            facts.push(("trace", trace.to_string()));
+        }
         facts
             .into_iter()
             .map(|(name, value)| (name.into(), value))
@@ -155,14 +149,12 @@ impl FromStr for Trace {
                 let is_plain = |url: &Url| {
                     url.scheme() == "http" && url.username().is_empty() && url.password().is_none()
                 };
-                let mut url = (Url::parse(url.unwrap_or(USUAL_COLLECTOR))
-                    .ok()
-                    .filter(is_plain))
-                .ok_or_else(|| {
-                    usage!(
+                let url = Url::parse(url.unwrap_or(USUAL_COLLECTOR));
+                let Some(mut url) = url.ok().filter(is_plain) else {
+                    return Err(usage!(
                         "give the collector's plain HTTP address, as in otlp=http://localhost:4318"
-                    )
-                })?;
+                    ));
+                };
                 if url.path() == "/" {
                     url.set_path("/v1/traces");
                 }

@@ -117,7 +117,7 @@ impl FromStr for Contents {
 
     fn from_str(text: &str) -> Result<Contents> {
         let name = names::normalize(text);
-        if let Some((contents, _)) = Contents::NAMED.into_iter().find(|(_, own)| *own == name) {
+        if let Some((contents, _)) = Contents::NAMED.into_iter().find(|(_, it)| *it == name) {
             return Ok(contents);
         }
         let Some(ratio) = name.strip_prefix("compressible") else {
@@ -148,7 +148,7 @@ impl fmt::Display for Contents {
             Contents::Compressible(factor) => write!(f, "compressible:{factor}"),
             _ => Contents::NAMED
                 .iter()
-                .filter(|(own, _)| own == self)
+                .filter(|(it, _)| it == self)
                 .try_for_each(|(_, name)| f.pad(name)),
         }
     }

@@ -99,15 +99,15 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
     let rest = text.strip_prefix("__")?;
     if text.starts_with(COLUMN) {
         return column(text);
-    } else if let Some((input, own)) = Input::ALL
+    } else if let Some((input, name)) = Input::ALL
         .into_iter()
-        .find(|(_, own)| text.starts_with(own))
+        .find(|(_, name)| text.starts_with(name))
     {
-        return Some((Piece::Input(input), own.len()));
+        return Some((Piece::Input(input), name.len()));
     }
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_:+-".contains(c);
-    let run = rest.find(|c| !is_name(c)).unwrap_or(rest.len());
-    let inside = &rest[..rest[..run].find("__")?];
+    let name_length = rest.find(|c| !is_name(c)).unwrap_or(rest.len());
+    let inside = &rest[..rest[..name_length].find("__")?];
     let (kind, name) = inside.split_once(':').unwrap_or((inside, ""));
     let id = |prefixed, per_occurrence| Piece::Id {
         space: names::normalize(name),
@@ -148,14 +148,10 @@ pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
             && strsim::damerau_levenshtein(&format!("{kind:.8}").to_lowercase(), "field") <= 1
             && column(&text[at..]).is_none()
         {
-            return Some((
-                rest.split(' ')
-                    .take(1)
-                    .fold("__".to_owned(), |all, word| all + word),
-                "__field:NAME__",
-            ));
+            let word = rest.split(' ').next().unwrap_or_default();
+            return Some((format!("__{word}"), "__field:NAME__"));
         }
-        let typed = marked_name(&text[at..])?;
+        let typed = name_in_underscores(&text[at..])?;
         let unnamed = typed
             .split_once(':')
             .map_or(typed.into(), |(kind, _)| format!("{kind}__"));
@@ -163,15 +159,15 @@ pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
             |valid: &&str| strsim::damerau_levenshtein(&unnamed.to_lowercase(), valid) <= 1;
         let of_input = Input::ALL
             .into_iter()
-            .map(|(_, own)| own)
-            .find(|own| *own == unnamed);
+            .map(|(_, name)| name)
+            .find(|name| *name == unnamed);
         let meant = of_input.or_else(|| PLACEHOLDERS.into_iter().find(is_near))?;
         placeholder(typed).is_none().then(|| (typed.into(), meant))
     })
 }
 
 /// The `__name__` or `__kind:name__` that `text` starts with.
-fn marked_name(text: &str) -> Option<&str> {
+fn name_in_underscores(text: &str) -> Option<&str> {
     let inside = text.strip_prefix("__")?.split_once("__")?.0;
     let is_name = inside.starts_with(|c: char| c.is_ascii_alphabetic())
         && inside
@@ -189,8 +185,8 @@ pub fn unknown_placeholder(text: &str) -> Option<&str> {
             at += length;
             continue;
         }
-        match marked_name(&text[at..]) {
-            Some(name) if SERVER_NAMES.iter().any(|own| name.starts_with(own)) => at += name.len(),
+        match name_in_underscores(&text[at..]) {
+            Some(name) if SERVER_NAMES.iter().any(|it| name.starts_with(it)) => at += name.len(),
             Some(name) => return Some(name),
             None => at += 1,
         }
@@ -238,10 +234,12 @@ fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>>
         if at == text.len() {
             return Ok(words);
         }
-        let (start, mut word, mut quote) = (at, Word::new(), None);
+        let start = at;
+        let mut word = Word::new();
+        let mut quote = None;
         while let Some(next) = text[at..].chars().next() {
             let rest = &text[at..];
-            if let Some((piece, length)) = placeholder(rest).filter(|_| placeholders) {
+            if placeholders && let Some((piece, length)) = placeholder(rest) {
                 word.push(piece);
                 at += length;
             } else if let Some((byte, length)) = quote.and_then(|quote| escape(rest, quote)) {
@@ -388,24 +386,14 @@ pub fn write_word(word: &[Piece]) -> String {
         }
         Piece::Id {
             space,
-            prefixed: true,
-            per_occurrence: false,
-        } => named("key", space),
-        Piece::Id {
-            space,
-            prefixed: true,
-            per_occurrence: true,
-        } => named("next_key", space),
-        Piece::Id {
-            space,
-            prefixed: false,
-            per_occurrence: false,
-        } => named("id", space),
-        Piece::Id {
-            space,
-            prefixed: false,
-            per_occurrence: true,
-        } => named("rand_int", space),
+            prefixed,
+            per_occurrence,
+        } => match (prefixed, per_occurrence) {
+            (true, false) => named("key", space),
+            (true, true) => named("next_key", space),
+            (false, false) => named("id", space),
+            (false, true) => named("rand_int", space),
+        },
         Piece::Data => named("data", ""),
         Piece::Ttl { millis } => named(if *millis { "ttl_ms" } else { "ttl" }, ""),
         Piece::Element(space) => named("element", space),

@@ -69,10 +69,10 @@ impl Secret {
 
     /// Hides the password, and any that has replaced it in its file.
     pub fn scrub(&self, text: &str) -> String {
-        let mut scrubbed = self.scrub_first(text);
+        let mut scrubbed = self.scrub_text(text);
         if let Some(file) = &self.file {
             for renewal in &*file.renewals.lock().unwrap_or_else(PoisonError::into_inner) {
-                scrubbed = renewal.scrub_first(&scrubbed);
+                scrubbed = renewal.scrub_text(&scrubbed);
             }
         }
         scrubbed
@@ -80,7 +80,7 @@ impl Secret {
 
     /// Hides the password where it stands as a word of its own, as in a server's echo of it. An echo
     /// may be cut short, so the start of a long password is hidden too.
-    fn scrub_first(&self, text: &str) -> String {
+    fn scrub_text(&self, text: &str) -> String {
         if self.text.is_empty() {
             return text.into();
         }
@@ -94,7 +94,7 @@ impl Secret {
             let alike = text[at..]
                 .chars()
                 .zip(self.text.chars())
-                .take_while(|(echoed, own)| echoed == own);
+                .take_while(|(echoed, actual)| echoed == actual);
             let end = at + alike.map(|(echoed, _)| echoed.len_utf8()).sum::<usize>();
             let within_word = text[..at].ends_with(char::is_alphanumeric)
                 || text[end..].starts_with(char::is_alphanumeric);

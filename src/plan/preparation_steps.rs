@@ -18,7 +18,7 @@ impl Plan {
             prepare: prepare.clone(),
             groups: groups.to_vec(),
         };
-        let mut steps: Vec<_> = self.prepare.iter().map(|own| step(own, &[])).collect();
+        let mut steps: Vec<_> = self.prepare.iter().map(|it| step(it, &[])).collect();
         for (index, group) in self.groups.iter().enumerate() {
             // Scripts come before the group's set-up commands, which may run them.
             let first = [Prepare::CheckDatabases, Prepare::Scripts];
@@ -26,7 +26,7 @@ impl Plan {
             let all = first.iter().chain(group.prepare.iter()).chain(&last);
             steps.extend(all.map(|prepare| step(prepare, &[index])));
         }
-        steps.sort_by_key(|step| step.prepare.batch());
+        steps.sort_by_key(|step| step.prepare.rank());
         steps.dedup_by(|later, earlier| {
             let is_shared = later.prepare == earlier.prepare && !earlier.groups.is_empty();
             if is_shared {

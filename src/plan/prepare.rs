@@ -46,7 +46,7 @@ pub struct Preload {
 
 /// Preparations are carried out in this order. Within one batch, the plan's own come first, and then each group's.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Batch {
+pub(super) enum Rank {
     Check,
     Empty,
     SetUp,
@@ -57,19 +57,19 @@ pub(super) enum Batch {
 }
 
 impl Prepare {
-    pub(super) fn batch(&self) -> Batch {
+    pub(super) fn rank(&self) -> Rank {
         match self {
-            Prepare::CheckDatabases => Batch::Check,
-            Prepare::Flush => Batch::Empty,
-            Prepare::Functions(_) | Prepare::Scripts | Prepare::SetUp(_) => Batch::SetUp,
+            Prepare::CheckDatabases => Rank::Check,
+            Prepare::Flush => Rank::Empty,
+            Prepare::Functions(_) | Prepare::Scripts | Prepare::SetUp(_) => Rank::SetUp,
             Prepare::RequireCommands
             | Prepare::Configure(_)
             | Prepare::Preload(_)
             | Prepare::InitCommands(_)
-            | Prepare::CountKeys { .. } => Batch::Specification,
-            Prepare::Prefill => Batch::Prefill,
-            Prepare::Vectors => Batch::Vectors,
-            Prepare::AwaitReplicas => Batch::Replication,
+            | Prepare::CountKeys { .. } => Rank::Specification,
+            Prepare::Prefill => Rank::Prefill,
+            Prepare::Vectors => Rank::Vectors,
+            Prepare::AwaitReplicas => Rank::Replication,
         }
     }
 }
@@ -102,7 +102,7 @@ impl Preparations {
 
     pub fn add(&mut self, prepare: Prepare) {
         self.0.push(prepare);
-        self.0.sort_by_key(Prepare::batch);
+        self.0.sort_by_key(Prepare::rank);
     }
 
     pub fn has(&self, prepare: &Prepare) -> bool {

@@ -94,10 +94,10 @@ impl Profile {
 
     /// Each stage is its two levels and its length. There must be one.
     pub fn of(stages: impl IntoIterator<Item = (f64, f64, Span)>) -> Profile {
-        let mut placed: Vec<Stage> = Vec::new();
+        let mut timed: Vec<Stage> = Vec::new();
         for (from, to, length) in stages {
-            let before = placed.last();
-            placed.push(Stage {
+            let before = timed.last();
+            timed.push(Stage {
                 start: before.map_or(Span::ZERO, Stage::end),
                 length,
                 from,
@@ -105,7 +105,7 @@ impl Profile {
                 count_before: before.map_or(0.0, |stage| stage.count_until(stage.end())),
             });
         }
-        Profile { stages: placed }
+        Profile { stages: timed }
     }
 
     pub fn stages(&self) -> &[Stage] {
@@ -216,11 +216,12 @@ fn stage(
         return Err(usage!("'{levels}' lacks a time before its comma; {FORM}"));
     }
     let read = |text: &str| {
-        level(text.trim().trim_end_matches("/s")).map_err(|cause| match text.contains('-') {
-            true if !text.trim().starts_with('-') => {
-                usage!("a ramp is written with two dots, as in 10..50")
+        level(text.trim().trim_end_matches("/s")).map_err(|cause| {
+            let is_dashed_ramp = text.contains('-') && !text.trim().starts_with('-');
+            if is_dashed_ramp {
+                return usage!("a ramp is written with two dots, as in 10..50");
             }
-            _ => cause,
+            cause
         })
     };
     let length = match time {

@@ -31,10 +31,10 @@ fn secret_words(text: &str) -> Vec<(Secret, Range<usize>)> {
         "config" | "sentinel" | "module" => names_a_secret(before(at, 1)),
         _ => before(at, 1).starts_with("--") && names_a_secret(before(at, 1)),
     };
-    let secrets = |at: usize, word: &str| match in_user_rule(word).filter(|_| lower[0] == "acl") {
-        Some(rule) => vec![rule],
-        None if is_password(at) => vec![Secret::new(word)],
-        None => secrets_in_uri(word),
+    let secrets = |at: usize, word: &str| match in_user_rule(word) {
+        Some(secret) if lower[0] == "acl" => vec![secret],
+        _ if is_password(at) => vec![Secret::new(word)],
+        _ => secrets_in_uri(word),
     };
     let spanned = |(at, (word, span)): (usize, &(String, Range<usize>))| {
         let span = span.clone();
@@ -53,18 +53,18 @@ pub fn in_command(text: &str) -> Vec<Secret> {
 }
 
 /// Hides the passwords in a server's command, and each of `known` wherever else it is a whole word.
-pub fn redact(text: &str, known: &[Secret]) -> String {
+pub fn redact(text: &str, passwords: &[Secret]) -> String {
     let mut spans: Vec<_> = secret_words(text)
         .into_iter()
         .map(|(_, span)| span)
         .collect();
-    if !known.is_empty() {
-        let is_known = |word: &str| known.iter().any(|secret| secret.expose() == word);
+    if !passwords.is_empty() {
+        let is_password = |word: &str| passwords.iter().any(|secret| secret.expose() == word);
         spans.extend(
             spanned_words(text)
                 .into_iter()
                 .skip(1)
-                .filter(|(word, _)| is_known(word))
+                .filter(|(word, _)| is_password(word))
                 .map(|(_, span)| span),
         );
     }
@@ -90,10 +90,15 @@ pub fn redact_shell_line(text: &str) -> String {
 
 /// Where each word of a shell line stands. A quote that is not closed runs to the end.
 fn shell_spans(text: &str) -> Vec<Range<usize>> {
-    let (mut spans, mut start, mut quote, mut is_escaped) = (Vec::new(), None, None, false);
+    let mut spans = Vec::new();
+    let mut start = None;
+    let mut quote = None;
+    let mut is_escaped = false;
     for (at, next) in text.char_indices() {
         if next.is_whitespace() && quote.is_none() && !is_escaped {
-            spans.extend(start.take().map(|start| start..at));
+            if let Some(start) = start.take() {
+                spans.push(start..at);
+            }
             continue;
         }
         start.get_or_insert(at);
@@ -110,32 +115,35 @@ fn shell_spans(text: &str) -> Vec<Range<usize>> {
 }
 
 fn hide_in_line(text: &str, depth: u32, found: &mut Vec<Secret>) -> String {
-    let (mut hidden, mut copied) = (String::new(), 0);
+    let mut hidden = String::new();
+    let mut copied = 0;
     let (mut follows_secret_name, mut follows_user) = (false, false);
-    for (place, span) in shell_spans(text).into_iter().enumerate() {
+    for (index, span) in shell_spans(text).into_iter().enumerate() {
         let typed = &text[span.clone()];
         let word = shlex::split(typed)
             .and_then(|mut words| words.pop())
             .unwrap_or_else(|| typed.replace(['\'', '"'], ""));
         let before = found.len();
-        let shown = match in_user_rule(&word).filter(|_| follows_user) {
-            None if !follows_secret_name => hide_in_word(&word, depth, found),
-            rule => {
-                found.push(rule.unwrap_or_else(|| Secret::new(&word)));
-                HIDDEN.into()
-            }
+        let shown = if follows_user && let Some(secret) = in_user_rule(&word) {
+            found.push(secret);
+            HIDDEN.into()
+        } else if follows_secret_name {
+            found.push(Secret::new(&word));
+            HIDDEN.into()
+        } else {
+            hide_in_word(&word, depth, found)
         };
         if found.len() > before {
             let needs_quotes = shown.contains(char::is_whitespace);
             hidden += &text[copied..span.start];
-            hidden += &shlex::try_quote(&shown)
-                .ok()
-                .filter(|_| needs_quotes)
-                .unwrap_or((&shown).into());
+            match shlex::try_quote(&shown) {
+                Ok(quoted) if needs_quotes => hidden += &quoted,
+                _ => hidden += &shown,
+            }
             copied = span.end;
         }
         // A line within another may be one of a configuration file, whose setting has no dashes.
-        let is_name = (word.starts_with('-') || (place == 0 && depth < MAX_NESTING))
+        let is_name = (word.starts_with('-') || (index == 0 && depth < MAX_NESTING))
             && !word.contains(['=', ' ']);
         follows_secret_name = is_name && names_a_secret(&word);
         follows_user |= is_name && word.trim_start_matches('-').eq_ignore_ascii_case("user");

@@ -178,10 +178,10 @@ impl fmt::Display for Span {
             (Span::MILLISECOND, "ms"),
             (Span::micros(1), "us"),
         ];
-        let operations_within = units
+        let largest_unit = units
             .into_iter()
             .find(|&(size, _)| *self >= size || *self == Span::ZERO);
-        let (size, unit) = operations_within.unwrap_or((Span(1), "ns"));
+        let (size, unit) = largest_unit.unwrap_or((Span(1), "ns"));
         write!(f, "{}{unit}", self.0 as f64 / size.0 as f64)
     }
 }

@@ -148,9 +148,10 @@ impl Target {
 
     /// The database that the load uses. `db` is selected last, so unless it is 0 it wins over `on_connect`.
     pub fn database(&self) -> u32 {
-        self.selected_on_connect()
-            .filter(|_| self.db == 0)
-            .unwrap_or(self.db)
+        match self.db {
+            0 => self.selected_on_connect().unwrap_or(0),
+            db => db,
+        }
     }
 
     pub fn selected_on_connect(&self) -> Option<u32> {

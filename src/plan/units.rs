@@ -44,7 +44,7 @@ pub(super) fn decimal(digits: &str, typed: &str) -> Result<f64> {
         .ok_or_else(|| usage!("'{typed}' is not a number"))
 }
 
-fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64> {
+fn whole_number(digits: &str, scale: f64, typed: &str) -> Result<u64> {
     let typed = typed.trim();
     if scale == 1.0 {
         // A float would round what is past 2^53.
@@ -67,7 +67,7 @@ fn whole(digits: &str, scale: f64, typed: &str) -> Result<u64> {
     Ok(value.round() as u64)
 }
 
-fn magnitude(unit: &str, typed: &str) -> Result<f64> {
+fn multiplier(unit: &str, typed: &str) -> Result<f64> {
     match unit {
         "" => Ok(1.0),
         "k" => Ok(1e3),
@@ -83,7 +83,7 @@ fn magnitude(unit: &str, typed: &str) -> Result<f64> {
 /// A whole number: `1_000_000`, `1,000,000`, `1e6`, `1M`.
 pub fn count(text: &str) -> Result<u64> {
     let (digits, unit) = split_unit(text)?;
-    whole(&digits, magnitude(&unit, text)?, text)
+    whole_number(&digits, multiplier(&unit, text)?, text)
 }
 
 /// A whole number from 1 to `limit`.
@@ -111,7 +111,7 @@ pub fn at_most(text: &str, limit: u64) -> Result<u64> {
 /// A number that may have a fraction: `0.5`, `1.5k`.
 pub fn number(text: &str) -> Result<f64> {
     let (digits, unit) = split_unit(text)?;
-    Ok(magnitude(&unit, text)? * decimal(&digits, text)?)
+    Ok(multiplier(&unit, text)? * decimal(&digits, text)?)
 }
 
 /// Bytes, with the units of redis.conf: `1k` is 1000, and `1kb` or `1KiB` is 1024.
@@ -122,10 +122,10 @@ pub fn size(text: &str) -> Result<u64> {
         "kb" | "kib" => 1024.0,
         "mb" | "mib" => 1024.0 * 1024.0,
         "gb" | "gib" => 1024.0 * 1024.0 * 1024.0,
-        other => magnitude(other, text)
+        other => multiplier(other, text)
             .map_err(|_| usage!("'{}' is not a size; write 200, 1KiB or 2mb", text.trim()))?,
     };
-    whole(&digits, scale, text)
+    whole_number(&digits, scale, text)
 }
 
 /// Bytes in the largest unit of redis.conf that divides them.

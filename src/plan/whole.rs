@@ -233,16 +233,16 @@ impl Plan {
     /// Puts the mark of one run in the groups' timestamps and in the keys of their queues.
     /// A group with receivers gets a mark of its own, so that they know its messages from any others.
     pub fn mark(&mut self, mark: u32) {
-        let mut own_mark = mark;
+        let mut group_mark = mark;
         for group in &mut self.groups {
             // The lowest bit of a published message's mark says whether it is of the warm-up.
-            own_mark = own_mark.wrapping_add(2);
+            group_mark = group_mark.wrapping_add(2);
             group.data.mark = match group.receivers {
-                Some(_) => own_mark,
+                Some(_) => group_mark,
                 None => mark,
             };
             if group.queue().is_some() {
-                group.data.keys.prefix += &format!("{own_mark:08x}:");
+                group.data.keys.prefix += &format!("{group_mark:08x}:");
             }
         }
     }

@@ -156,22 +156,22 @@ pub struct GroupFigures {
 
 impl GroupFigures {
     /// Over the groups of one name in these runs. `None` if there is none.
-    pub fn of(runs: &[Measured]) -> Option<GroupFigures> {
+    pub fn of(groups: &[Measured]) -> Option<GroupFigures> {
         let (mut latencies, mut waits) = (Latencies::default(), Latencies::default());
-        for run in runs {
-            latencies.add(&run.latencies().unwrap_or_default());
-            if let Some((histogram, summary)) = run.waits() {
+        for group in groups {
+            latencies.add(&group.latencies().unwrap_or_default());
+            if let Some((histogram, summary)) = group.waits() {
                 waits.add(&Latencies::decode(histogram, summary).unwrap_or_default());
             }
         }
-        let rates: Option<f64> = runs.iter().map(|run| run.ops_per_second).sum();
+        let rates: Option<f64> = groups.iter().map(|group| group.ops_per_second).sum();
         Some(GroupFigures {
-            name: runs.first()?.name().into(),
-            ops_per_second: rates.map(|sum| sum / runs.len() as f64),
+            name: groups.first()?.name().into(),
+            ops_per_second: rates.map(|sum| sum / groups.len() as f64),
             latency_us: latencies.summary(),
-            failed: runs
+            failed: groups
                 .iter()
-                .map(|run| run.shortfall())
+                .map(|group| group.shortfall())
                 .fold(0, u64::saturating_add),
             queue_p99_us: waits.summary().p99,
         })
@@ -221,7 +221,9 @@ impl Sweep {
         let with_names = |cells: &'_ [Cell]| {
             let mut names: Vec<&str> = Vec::new();
             for cell in cells {
-                names.extend((!names.contains(&cell.name.as_str())).then_some(cell.name.as_str()));
+                if !names.contains(&cell.name.as_str()) {
+                    names.push(&cell.name);
+                }
             }
             names.join(", ")
         };
@@ -322,9 +324,10 @@ impl Unit {
 impl Search {
     /// What a search for this option seeks, in words.
     pub fn smallest(option: &str) -> String {
-        match option.ends_with('s') {
-            true => format!("smallest number of {option}"),
-            false => format!("smallest {option}"),
+        if option.ends_with('s') {
+            format!("smallest number of {option}")
+        } else {
+            format!("smallest {option}")
         }
     }
 

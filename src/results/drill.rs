@@ -4,7 +4,7 @@ use super::Measured;
 use super::Run;
 use super::figures::{EventKind, EventResult};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct CheckedWrites {
     pub lost: u64,
     /// Those that may be gone or not, as the server could not say.
@@ -54,8 +54,8 @@ impl Run {
 
     /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
     pub fn outage_seconds(&self) -> Option<f64> {
-        Some(self.longest_outage())
-            .filter(|seconds| self.is_drill() && seconds.is_finite() && !self.has_failed_fault())
+        let seconds = self.longest_outage();
+        (self.is_drill() && seconds.is_finite() && !self.has_failed_fault()).then_some(seconds)
     }
 
     /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
@@ -79,13 +79,10 @@ impl Run {
 impl Measured<'_> {
     /// What became of the acknowledged writes that were checked: the audit's, and the jobs of queues.
     pub fn checked_writes(self) -> Option<CheckedWrites> {
-        let mut all = None;
+        let mut all: Option<CheckedWrites> = None;
         let mut add = |acknowledged: u64, lost: u64, unchecked: u64| {
             if acknowledged > 0 {
-                let sum = all.get_or_insert(CheckedWrites {
-                    lost: 0,
-                    unchecked: 0,
-                });
+                let sum = all.get_or_insert_default();
                 sum.lost = sum.lost.saturating_add(lost);
                 sum.unchecked = sum.unchecked.saturating_add(unchecked);
             }

@@ -85,18 +85,18 @@ impl ErrorKind {
             && word
                 .iter()
                 .all(|&byte| byte.is_ascii_uppercase() || byte == b'_');
-        str::from_utf8(word)
-            .ok()
-            .filter(|_| is_code)
-            .map_or(ErrorKind::Err, ErrorKind::from)
+        match str::from_utf8(word) {
+            Ok(code) if is_code => code.into(),
+            _ => ErrorKind::Err,
+        }
     }
 
     pub fn name(&self) -> &str {
         match self {
             ErrorKind::Code(code) => code,
-            known => NAMES
+            listed => NAMES
                 .iter()
-                .find(|(kind, _)| kind == known)
+                .find(|(kind, _)| kind == listed)
                 .map_or("", |(_, name)| name),
         }
     }
@@ -129,8 +129,8 @@ impl ErrorKind {
 
 impl From<&str> for ErrorKind {
     fn from(name: &str) -> ErrorKind {
-        let known = NAMES.iter().find(|(_, known)| *known == name);
-        known.map_or_else(|| ErrorKind::Code(name.into()), |(kind, _)| kind.clone())
+        let listed = NAMES.iter().find(|(_, listed)| *listed == name);
+        listed.map_or_else(|| ErrorKind::Code(name.into()), |(kind, _)| kind.clone())
     }
 }
 

@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 
 pub use super::command::CommandResult;
 use super::dataset::{DatasetResult, Index, Neighbours};
-use super::deliveries::{Deliveries, Delivery, PubSub, QueueInterval, QueueResult};
+use super::deliveries::{Deliveries, Delivery, PubSub, QueueResult};
+pub use super::incident::{EventKind, EventResult, Outage, join_outages};
 use super::replay::ReplayResult;
-use super::server::{ServerFacts, ServerSample, ServerStats};
+use super::server::{ServerFacts, ServerStats};
 use super::stage::Stage;
+pub use super::timeline::{Interval, IntervalCommand, add_depths};
+pub use super::verdict::{Bottleneck, Gate, Limit};
 use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 
@@ -98,11 +101,8 @@ impl Figures {
     /// The histogram and summary of how long jobs waited, in a `--queue` or in one that a scenario built.
     pub fn waits(&self) -> Option<(&str, &Summary)> {
         let mut kinds = self.deliveries.iter();
-        Some(
-            kinds
-                .find(|it| !matches!(it, Deliveries::Messages(_)))?
-                .latencies(),
-        )
+        let queued = kinds.find(|it| !matches!(it, Deliveries::Messages(_)))?;
+        Some(queued.latencies())
     }
 
     /// The jobs that no consumer got, in a `--queue` or in one that a scenario built.
@@ -226,163 +226,9 @@ pub struct ErrorGroup {
     pub sample: String,
 }
 
-/// One second of the run, by when operations ended. The last may be shorter.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Interval {
-    pub start_seconds: f64,
-    pub seconds: f64,
-    pub ok: u64,
-    pub errors: u64,
-    pub lost: u64,
-    pub unsent: u64,
-    pub hits: Option<u64>,
-    pub misses: Option<u64>,
-    pub ops_per_second: Option<f64>,
-    pub latency_us: Summary,
-    /// To two significant digits.
-    pub histogram: String,
-    /// Each operation's share, in a mix.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub commands: Vec<IntervalCommand>,
-    pub server: Option<ServerSample>,
-    /// Operations that fell due in it, whenever they ended. In a closed loop, those that were sent.
-    pub due: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue: Option<QueueInterval>,
-    pub bytes_sent: Option<u64>,
-    pub bytes_received: Option<u64>,
-    /// As the run's, without histograms.
-    #[serde(skip)]
-    pub clients: Vec<CommandResult>,
-}
-
-/// Works out the queues' depth at the end of each interval.
-pub fn add_depths(timeline: &mut [Interval]) {
-    let (mut enqueued, mut consumed) = (0u64, 0u64);
-    for queue in timeline.iter_mut().flat_map(|interval| &mut interval.queue) {
-        enqueued = enqueued.saturating_add(queue.enqueued);
-        consumed = consumed.saturating_add(queue.consumed);
-        queue.depth = enqueued.saturating_sub(consumed);
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct IntervalCommand {
-    pub name: String,
-    pub ok: u64,
-    pub latency_us: Summary,
-    pub bytes_sent: Option<u64>,
-    pub bytes_received: Option<u64>,
-}
-
-/// A time in which a node served nothing.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Outage {
-    pub start_seconds: f64,
-    pub seconds: f64,
-    pub address: String,
-    pub cause: String,
-    /// False if it outlasted the run.
-    pub recovered: bool,
-    /// The server answered with errors such as READONLY. Only a drill without an audit has these, in whole quarters of a second.
-    pub refused: bool,
-    /// The server answered that it was loading its data, as it does after a restart.
-    pub loading: bool,
-}
-
-/// Joins outages of one node that overlap, as each thread or part sees its own.
-pub fn join_outages(mut outages: Vec<Outage>) -> Vec<Outage> {
-    outages.sort_by(|a, b| {
-        a.start_seconds
-            .total_cmp(&b.start_seconds)
-            .then_with(|| a.address.cmp(&b.address))
-    });
-    let mut joined: Vec<Outage> = Vec::new();
-    for outage in outages {
-        let end = |outage: &Outage| outage.start_seconds + outage.seconds;
-        let overlaps = |earlier: &&mut Outage| {
-            earlier.address == outage.address && end(earlier) >= outage.start_seconds
-        };
-        let Some(earlier) = joined.iter_mut().rev().find(overlaps) else {
-            joined.push(outage);
-            continue;
-        };
-        earlier.loading |= outage.loading;
-        if end(&outage) > end(earlier) {
-            earlier.seconds = end(&outage) - earlier.start_seconds;
-            earlier.recovered = outage.recovered;
-        }
-    }
-    joined
-}
-
-choices!(EventKind { Command = "command", Fault = "fault", NewPrimary = "new-primary", Restart = "restart" });
-
-impl EventKind {
-    /// Whether the event was seen to happen to a server, and was not sent or carried out.
-    pub fn is_observed(self) -> bool {
-        matches!(self, EventKind::NewPrimary | EventKind::Restart)
-    }
-}
-
-/// A command that `--at` sent, a fault, a change of primary, or a restart that respbench did not cause.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct EventResult {
-    pub start_seconds: f64,
-    pub command: String,
-    pub ok: bool,
-    pub reply: String,
-    pub kind: EventKind,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Verification {
     pub checked: u64,
     pub failed: u64,
-}
-
-choices!(Limit { Unknown = "unknown", Client = "client", Server = "server", RoundTrip = "round-trip", Rate = "rate" });
-
-/// CPU figures are percentages of one core.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Bottleneck {
-    pub verdict: Limit,
-    pub message: String,
-    /// Of each generator thread.
-    pub client_cpu_percent: Vec<f64>,
-    /// The most that any of them was ready to run and had no core, as a percentage of the time.
-    pub client_starved_percent: Option<f64>,
-    /// Of the busiest thread of any node.
-    pub server_cpu_percent: Option<f64>,
-}
-
-/// How a run did against one requirement.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Gate {
-    pub requirement: String,
-    pub met: bool,
-    /// In microseconds, operations a second, a count or a share. Null if infinite or unknown.
-    pub value: Option<f64>,
-    /// The value in words.
-    pub measured: String,
-    /// In a run of several groups, the one that it concerns.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<String>,
-}
-
-impl Gate {
-    /// `p99<1ms`, or `p99<1ms in web`.
-    pub fn title(&self) -> String {
-        match &self.group {
-            Some(group) => format!("{} in {group}", self.requirement),
-            None => self.requirement.clone(),
-        }
-    }
 }

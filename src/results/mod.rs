@@ -9,18 +9,20 @@ pub mod deliveries;
 mod drill;
 mod error_kind;
 pub mod figures;
+mod incident;
 pub mod labels;
 pub mod latency;
 pub mod ledger;
 pub mod progress;
-
 pub mod recorder;
 pub mod replay;
 mod run;
 pub mod saved;
 pub mod server;
 pub mod stage;
+mod timeline;
 pub mod totals;
+mod verdict;
 pub mod warning;
 
 pub use answers::{Comparison, Explanation, Search, Sweep};

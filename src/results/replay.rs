@@ -113,11 +113,12 @@ pub struct ReplayResult {
 impl ReplayResult {
     /// The commands that were skipped because clients shared connections. They are in no ledger.
     pub fn skipped_watches(&self) -> u64 {
-        let own = self
+        let watches = self
             .reasons
             .iter()
             .filter(|skipped| skipped.reason == SkipReason::SharedConnection);
-        own.map(|skipped| skipped.count)
+        watches
+            .map(|skipped| skipped.count)
             .fold(0, u64::saturating_add)
     }
 

@@ -33,7 +33,7 @@ pub struct Stage {
     pub breakaway_rate: Option<f64>,
 }
 
-fn add_known<T: std::ops::Add<Output = T>>(ours: Option<T>, theirs: Option<T>) -> Option<T> {
+fn sum_if_both<T: std::ops::Add<Output = T>>(ours: Option<T>, theirs: Option<T>) -> Option<T> {
     Some(ours? + theirs?)
 }
 
@@ -41,8 +41,8 @@ impl Stage {
     /// The stages of loads that ran side by side: groups, or parts.
     pub fn sum<'a>(lists: impl IntoIterator<Item = &'a [Stage]>) -> Result<Vec<Stage>> {
         let mut sum: Vec<Stage> = Vec::new();
-        for (place, stage) in lists.into_iter().flat_map(|list| list.iter().enumerate()) {
-            match sum.get_mut(place) {
+        for (index, stage) in lists.into_iter().flat_map(|list| list.iter().enumerate()) {
+            match sum.get_mut(index) {
                 Some(ours) => ours.add(stage)?,
                 None => sum.push(stage.clone()),
             }
@@ -73,7 +73,7 @@ impl Stage {
             ),
             due: self.due.saturating_add(other.due),
             ok: self.ok.saturating_add(other.ok),
-            ops_per_second: add_known(self.ops_per_second, other.ops_per_second),
+            ops_per_second: sum_if_both(self.ops_per_second, other.ops_per_second),
             latency_us: latencies.summary(),
             histogram: latencies.encode(),
             backlog: self
@@ -82,8 +82,12 @@ impl Stage {
                 .chain(other.backlog)
                 .reduce(u64::saturating_add),
             recovered,
-            recovery_seconds: slowest.filter(|_| recovered == Some(true)),
-            breakaway_rate: add_known(self.breakaway_rate, other.breakaway_rate),
+            recovery_seconds: if recovered == Some(true) {
+                slowest
+            } else {
+                None
+            },
+            breakaway_rate: sum_if_both(self.breakaway_rate, other.breakaway_rate),
         };
         Ok(())
     }

@@ -38,7 +38,10 @@ impl Alignment {
         let reference = started().find_map(|part| part.started_at);
         let since_reference = |part: &Measured| {
             let correction = part.environment.clock_offset_seconds.zip(offsets.first());
-            Some(part.started_at? - reference? + correction.map_or(0.0, |(own, first)| own - first))
+            Some(
+                part.started_at? - reference?
+                    + correction.map_or(0.0, |(offset, first)| offset - first),
+            )
         };
         let earliest = parts
             .iter()
@@ -54,14 +57,14 @@ impl Alignment {
                 Some((shift + span.start, shift + span.end))
             })
             .unzip();
-        let (starts, ends) = (extremes(&starts), extremes(&ends));
+        let (starts, ends) = (min_to_max(&starts), min_to_max(&ends));
         let both = starts.zip(ends);
         Ok(Alignment {
             started_at: reference.map(|reference| reference + earliest),
             shifts,
             span: both.as_ref().map(|(starts, ends)| starts.start..ends.end),
             together_seconds: both.map_or(0.0, |(starts, ends)| (ends.start - starts.end).max(0.0)),
-            skew_seconds: extremes(&offsets).map(|offsets| offsets.end - offsets.start),
+            skew_seconds: min_to_max(&offsets).map(|offsets| offsets.end - offsets.start),
         })
     }
 
@@ -76,7 +79,9 @@ impl Alignment {
 
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = Vec::new();
-        if let Some(seconds) = self.seconds().filter(|_| self.overlaps_little()) {
+        if let Some(seconds) = self.seconds()
+            && self.overlaps_little()
+        {
             let message = format!(
                 "The parts all ran together for only {:.3} s of {seconds:.3} s, so for the rest the server had \
                  less than the whole load. Give each the same {START_AT}, far enough ahead, and a {DURATION}.",
@@ -104,7 +109,7 @@ impl Alignment {
     }
 }
 
-fn extremes(values: &[f64]) -> Option<Range<f64>> {
+fn min_to_max(values: &[f64]) -> Option<Range<f64>> {
     Some(values.iter().copied().reduce(f64::min)?..values.iter().copied().reduce(f64::max)?)
 }
 
@@ -118,20 +123,18 @@ fn check_times(part: Measured) -> Result<()> {
         ));
     }
     let offset = part.environment.clock_offset_seconds.map(f64::abs);
-    let mut times = ([
+    let of_part = [
         part.started_at,
         part.first_send_seconds,
         part.measured_from_seconds,
         part.seconds,
         offset,
-    ]
-    .into_iter()
-    .flatten())
-    .chain(
-        part.timeline
-            .iter()
-            .flat_map(|interval| [interval.start_seconds.abs(), interval.seconds]),
-    );
+    ];
+    let of_timeline = part
+        .timeline
+        .iter()
+        .flat_map(|it| [it.start_seconds.abs(), it.seconds]);
+    let mut times = of_part.into_iter().flatten().chain(of_timeline);
     if times.any(|time| !(0.0..LATEST_SECONDS).contains(&time)) {
         return Err(usage!(
             "part {number} holds an impossible time; the result is damaged"

@@ -49,7 +49,8 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
         .collect();
     found.sort_by_key(|&(run, origin)| (run.plan.own_part(), origin));
     let (first, first_origin) = found[0];
-    let (expected, of) = (shared_settings(&first.plan), first.plan.own_part().of);
+    let expected = shared_settings(&first.plan);
+    let part_count = first.plan.own_part().of;
     for (&(previous, previous_origin), &(run, origin)) in found.iter().zip(&found[1..]) {
         let part = run.plan.own_part();
         if let Some(difference) = first_difference(&expected, &shared_settings(&run.plan)) {
@@ -63,7 +64,7 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
                 "{previous_origin} and {origin} read different {input} under one name; give every part a copy of the same file"
             ));
         }
-        if part.of != of {
+        if part.of != part_count {
             return Err(usage!(
                 "{first_origin} is part {} but {origin} is part {part}, so they come from different plans; \
                  merge only the parts of one run, all at once",
@@ -71,7 +72,7 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
             ));
         }
         if part == previous.plan.own_part() {
-            let fix = match of {
+            let fix = match part_count {
                 1 => {
                     format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2")
                 }
@@ -84,7 +85,7 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
     }
     let total: u128 = found
         .iter()
-        .map(|(run, _)| magnitude(&run.total.ledger))
+        .map(|(run, _)| sum_of_counts(&run.total.ledger))
         .sum();
     if total > LARGEST_TOTAL {
         return Err(usage!(
@@ -103,24 +104,20 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
 /// The kind of file whose contents differed between two parts. A part that was saved without digests tells nothing.
 fn differing_input(first: &Run, second: &Run) -> Option<&'static str> {
     let differ = |a: Option<&String>, b: Option<&String>| a.zip(b).is_some_and(|(a, b)| a != b);
-    first
-        .groups()
-        .zip(second.groups())
-        .find_map(|(ours, theirs)| {
-            let recordings = [ours, theirs].map(|run| run.figures.replay.as_ref()?.digest.as_ref());
-            let data = [ours, theirs].map(|run| run.figures.dataset.as_ref()?.digest.as_ref());
-            match (
-                differ(recordings[0], recordings[1]),
-                differ(data[0], data[1]),
-            ) {
-                (true, _) => Some("recordings"),
-                (_, true) => Some("data or vectors"),
-                _ => None,
-            }
-        })
+    for (ours, theirs) in first.groups().zip(second.groups()) {
+        let [a, b] = [ours, theirs].map(|group| group.figures.replay.as_ref()?.digest.as_ref());
+        if differ(a, b) {
+            return Some("recordings");
+        }
+        let [a, b] = [ours, theirs].map(|group| group.figures.dataset.as_ref()?.digest.as_ref());
+        if differ(a, b) {
+            return Some("data or vectors");
+        }
+    }
+    None
 }
 
-fn magnitude(ledger: &Ledger) -> u128 {
+fn sum_of_counts(ledger: &Ledger) -> u128 {
     let Ledger {
         due,
         ok,
@@ -172,14 +169,14 @@ fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
 pub fn flatten(path: &str, value: Value, into: &mut BTreeMap<String, Value>) {
     match value {
         Value::Object(fields) => {
-            fields
-                .into_iter()
-                .for_each(|(name, value)| flatten(&format!("{path}.{name}"), value, into));
+            for (name, value) in fields {
+                flatten(&format!("{path}.{name}"), value, into);
+            }
         }
         Value::Array(items) => {
-            (0..)
-                .zip(items)
-                .for_each(|(at, item)| flatten(&format!("{path}[{at}]"), item, into));
+            for (index, item) in items.into_iter().enumerate() {
+                flatten(&format!("{path}[{index}]"), item, into);
+            }
         }
         Value::Null => {}
         leaf => drop(into.insert(path.trim_start_matches('.').into(), leaf)),

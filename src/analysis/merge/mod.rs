@@ -4,6 +4,7 @@
 
 mod clock;
 mod matching;
+mod quote;
 mod reconcile;
 mod timeline;
 
@@ -13,11 +14,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use clock::Alignment;
 pub use matching::flatten;
+use quote::{name_parts, quote, quoted_notes, quoted_warnings};
 
 use super::gate;
 use crate::plan::Plan;
-use crate::results::audit::Recovery;
-use crate::results::figures::{Bottleneck, Environment, EventResult, Limit, Outage, join_outages};
+
+use crate::results::figures::{Bottleneck, Environment, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
@@ -63,7 +65,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run> {
     run.total
         .notes
         .push(format!("Merged from {} of {of} parts.", parts.len()));
-    place_events(parts, &alignment.shifts, &mut run);
+    merge_events(parts, &alignment.shifts, &mut run);
     if missing.is_empty() {
         reconcile::counts(parts, is_only_test, &mut run);
     }
@@ -187,76 +189,6 @@ fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
     (!missing.is_empty()).then(|| Warning::new(Code::MissingPart, message))
 }
 
-/// `part 2`, `parts 1, 2 and 5`.
-fn name_parts(numbers: &[u32]) -> String {
-    const MOST_NAMED: usize = 8;
-    let mut words: Vec<String> = numbers
-        .iter()
-        .take(MOST_NAMED)
-        .map(u32::to_string)
-        .collect();
-    if numbers.len() > MOST_NAMED {
-        words.push(format!("{} more", numbers.len() - MOST_NAMED));
-    }
-    match words.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("parts {} and {last}", rest.join(", ")),
-        _ => format!("part {}", words.concat()),
-    }
-}
-
-/// Quotes the first part for which `said` gives a message, and names it, as the figures are its
-/// own.
-fn quote<'a>(
-    parts: &[Measured<'a>],
-    said: impl Fn(&'a Figures) -> Option<&'a str>,
-) -> Option<String> {
-    let speakers: Vec<(u32, &str)> = parts
-        .iter()
-        .filter_map(|part| Some((number_of(*part), said(part.figures)?)))
-        .collect();
-    let (&(number, text), others) = speakers.split_first()?;
-    let others: Vec<u32> = others.iter().map(|&(number, _)| number).collect();
-    Some(match others.as_slice() {
-        [] => format!("In part {number}: {text}"),
-        others => format!(
-            "In part {number}, and likewise in {}: {text}",
-            name_parts(others)
-        ),
-    })
-}
-
-/// Each kind of warning that any part gave, once.
-fn quoted_warnings(parts: &[Measured]) -> Vec<Warning> {
-    let mut warnings = Vec::new();
-    let codes: BTreeSet<Code> = parts
-        .iter()
-        .flat_map(|part| &part.warnings)
-        .map(|it| it.code)
-        .collect();
-    for code in codes {
-        let message = quote(parts, |part| {
-            part.warnings
-                .iter()
-                .find(|warning| warning.code == code)
-                .map(|warning| warning.message.as_str())
-        });
-        warnings.extend(message.map(|message| Warning::new(code, message)));
-    }
-    warnings
-}
-
-/// Each note that any part made, once, with the numbers of those parts.
-fn quoted_notes(parts: &[Measured]) -> Vec<String> {
-    let mut notes: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
-    for part in parts {
-        part.notes
-            .iter()
-            .for_each(|note| notes.entry(note).or_default().push(number_of(*part)));
-    }
-    let named = |(note, numbers): (&str, Vec<u32>)| format!("In {}: {note}", name_parts(&numbers));
-    notes.into_iter().map(named).collect()
-}
-
 fn environment(parts: &[Measured]) -> Environment {
     let all = || parts.iter().map(|part| &part.environment);
     let listed = |field: fn(&Environment) -> &str| {
@@ -301,12 +233,9 @@ fn bottleneck(parts: &[Measured]) -> Bottleneck {
             Some("The parts were limited by different things; see each part's own result.".into())
         }
         Some(verdict) => quote(parts, |part| {
-            let Bottleneck {
-                verdict: own,
-                message,
-                ..
-            } = &part.bottleneck;
-            (*own == verdict && !message.is_empty()).then_some(message.as_str())
+            let found = &part.bottleneck;
+            (found.verdict == verdict && !found.message.is_empty())
+                .then_some(found.message.as_str())
         }),
     };
     Bottleneck {
@@ -325,39 +254,29 @@ fn bottleneck(parts: &[Measured]) -> Bottleneck {
 }
 
 /// Puts what happened to the servers on the merged timeline.
-fn place_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
-    for (part, shift) in parts.iter().zip(shifts) {
-        let event = |it: &EventResult| EventResult {
-            start_seconds: it.start_seconds + shift,
-            ..it.clone()
-        };
-
-        // Every part sees a change of primary.
-        let is_news = |it: &&EventResult| !it.kind.is_observed() || std::ptr::eq(*part, parts[0]);
-        run.events
-            .extend(part.events.iter().filter(is_news).map(event));
-        run.audit = run
-            .audit
-            .take()
-            .or_else(|| Some(part.audit.clone()?.shifted(*shift)));
-        run.stall_seconds = run
-            .stall_seconds
-            .into_iter()
-            .chain(part.stall_seconds)
-            .reduce(f64::max);
-        run.unseen_outage_seconds = match std::ptr::eq(*part, parts[0]) {
-            true => part.unseen_outage_seconds,
-            // One part that would have seen an outage is enough.
-            false => run
-                .unseen_outage_seconds
-                .zip(part.unseen_outage_seconds)
-                .map(|(a, b)| a.min(b)),
-        };
-        run.recovery = run.recovery.take().or_else(|| {
-            part.recovery.clone().map(|it| Recovery {
-                start_seconds: it.start_seconds + shift,
-                ..it
-            })
-        });
+fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
+    for (index, (part, &shift)) in parts.iter().zip(shifts).enumerate() {
+        for event in &part.events {
+            // Every part sees a change of primary, so only the first part's record of it is kept.
+            if index == 0 || !event.kind.is_observed() {
+                let mut event = event.clone();
+                event.start_seconds += shift;
+                run.events.push(event);
+            }
+        }
+        if run.audit.is_none() {
+            run.audit = part.audit.clone().map(|audit| audit.shifted(shift));
+        }
+        if run.recovery.is_none()
+            && let Some(mut recovery) = part.recovery.clone()
+        {
+            recovery.start_seconds += shift;
+            run.recovery = Some(recovery);
+        }
     }
+    let stalls = parts.iter().filter_map(|part| part.stall_seconds);
+    run.stall_seconds = stalls.reduce(f64::max);
+    // One part that would have seen an outage is enough.
+    let unseen: Option<Vec<f64>> = parts.iter().map(|it| it.unseen_outage_seconds).collect();
+    run.unseen_outage_seconds = unseen.into_iter().flatten().reduce(f64::min);
 }

@@ -15,14 +15,15 @@ pub fn counts(parts: &[&Run], is_only_test: bool, run: &mut Run) {
         .iter()
         .map(|part| Some(&part.reconciliation.as_ref()?.counts))
         .collect();
-    let Some(lists) = lists.filter(|_| !run.plan.target.is_private()) else {
+    let Some(lists) = lists else { return };
+    if run.plan.target.is_private() {
         return;
-    };
+    }
     let mut counts = Vec::new();
     for list in lists {
         add_by_name(&mut counts, list, |count| &count.name, add);
     }
-    counts.iter_mut().for_each(conclude);
+    counts.iter_mut().for_each(derive_server_count);
     let mut agrees = Some(true);
     if let Some(count) = counts.iter().find(|count| !count.agrees()) {
         let only_excess = counts
@@ -54,7 +55,7 @@ fn add(sum: &mut Count, part: &Count) {
     sum.server_after = sum.server_after.max(part.server_after);
 }
 
-fn conclude(count: &mut Count) {
+fn derive_server_count(count: &mut Count) {
     count.server = count
         .server_after
         .saturating_sub(count.server_before)
@@ -85,9 +86,10 @@ fn prefill_may_overlap(parts: &[&Run]) -> bool {
 }
 
 fn mismatch(count: &Count) -> Warning {
-    let cause = match count.server > count.ours {
-        true => "Another client was probably using the server; measure when it is otherwise idle.",
-        false => "The server may have restarted or had its statistics reset; run again.",
+    let cause = if count.server > count.ours {
+        "Another client was probably using the server; measure when it is otherwise idle."
+    } else {
+        "The server may have restarted or had its statistics reset; run again."
     };
     let (ours, server) = (grouped(count.ours), grouped(count.server));
     let message = format!(
@@ -100,10 +102,9 @@ fn mismatch(count: &Count) -> Warning {
 /// Takes the servers' own figures from the part that watched longest, if that was most of the run.
 pub fn adopt_server_view(parts: &[&Run], alignment: &Alignment, run: &mut Run) {
     if run.plan.target.is_private() {
-        run.total
-            .timeline
-            .iter_mut()
-            .for_each(|interval| interval.server = None);
+        for interval in &mut run.total.timeline {
+            interval.server = None;
+        }
         run.total
             .notes
             .push("Each part loaded a private server of its own.".into());
@@ -112,9 +113,10 @@ pub fn adopt_server_view(parts: &[&Run], alignment: &Alignment, run: &mut Run) {
     let seconds = |part: &Run| part.total.seconds.unwrap_or(0.0);
     let watchers = parts.iter().filter(|part| part.server.is_some());
     let longest = watchers.max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
-    let Some(watcher) = longest.filter(|_| !alignment.overlaps_little()) else {
+    let Some(watcher) = longest else { return };
+    if alignment.overlaps_little() {
         return;
-    };
+    }
     run.server = watcher.server.clone();
     for node in &mut run.total.nodes {
         let seen = watcher

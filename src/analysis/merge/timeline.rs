@@ -23,11 +23,15 @@ pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>> {
             .iter()
             .map(|interval| interval.seconds)
             .fold(0.0, f64::max);
-        let room = seconds.peek().map(|(next, _)| (next - start) as f64);
-        let length = room.map_or(longest, |room| longest.round().clamp(1.0, room));
+        let until_next = seconds.peek().map(|(next, _)| (next - start) as f64);
+        let length =
+            until_next.map_or(longest, |until_next| longest.round().clamp(1.0, until_next));
         timeline.push(add(&intervals, start as f64, length)?);
         // However long no part ran, one empty interval says so.
-        if let Some(idle) = room.map(|room| room - length).filter(|&idle| idle > 0.0) {
+        if let Some(idle) = until_next
+            .map(|until_next| until_next - length)
+            .filter(|&idle| idle > 0.0)
+        {
             timeline.push(add(&[], start as f64 + length, idle)?);
         }
     }
@@ -36,11 +40,12 @@ pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>> {
 }
 
 fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Interval> {
-    let (mut totals, mut commands) = (Totals::default(), Vec::new());
+    let mut totals = Totals::default();
+    let mut commands = Vec::new();
     for interval in intervals {
         totals.add(&Totals::of_interval(interval)?);
-        let own: Vec<_> = interval.commands.iter().map(without_percentiles).collect();
-        add_by_name(&mut commands, &own, |command| &command.name, add_command);
+        let terms: Vec<_> = interval.commands.iter().map(without_percentiles).collect();
+        add_by_name(&mut commands, &terms, |command| &command.name, add_command);
     }
     // Every part watched the same servers, so one view is the whole.
     let server = intervals

@@ -1,6 +1,5 @@
 //! The rules for faults and for the audit.
 
-use super::first_broken;
 use crate::error::Result;
 use crate::plan::drill::{AUDIT_RATES, Action, Drill, Fault, Role};
 use crate::plan::requirement::Metric;
@@ -24,115 +23,52 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
     };
     let has_role = |fault: &Fault, role| fault.victim.is_some_and(|victim| victim.role == role);
     let exceeds = |role, count: u32| {
-        faults.iter().any(|fault| {
-            has_role(fault, role)
-                && fault
-                    .victim
-                    .is_some_and(|victim| victim.number > count as usize)
-        })
+        let mut victims = faults.iter().filter_map(|fault| fault.victim);
+        victims.any(|victim| victim.role == role && victim.number > count as usize)
     };
-    let replicas = spawn.nodes.saturating_mul(spawn.replicas);
+    let primaries = spawn.nodes;
+    let replicas = primaries.saturating_mul(spawn.replicas);
     let first_of = |action| faults.iter().position(|fault| fault.action == action);
     let is_name = |name: &str| {
         name.bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     };
-    first_broken(&[
-        (
-            has_faults && target.spawn.is_none(),
-            format_args!(
-                "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourself during a run with {AUDIT}"
-            ),
-        ),
-        (
-            has_faults && plan.own_part().of > 1,
-            format_args!("each part would strike a server of its own; leave out {PART} or {FAULT}"),
-        ),
-        (
-            faults
-                .iter()
-                .any(|fault| plan.time_limit().is_some_and(|limit| fault.at >= limit)),
-            format_args!(
-                "a {FAULT} lies past the end of the run; raise {DURATION}, or leave it out"
-            ),
-        ),
-        (
-            exceeds(Role::Primary, spawn.nodes),
-            format_args!(
-                "a {FAULT} names a primary past the {} that {SPAWN_NODES} starts; they count from 1",
-                spawn.nodes
-            ),
-        ),
-        (
-            exceeds(Role::Replica, replicas),
-            format_args!(
-                "a {FAULT} names a replica past the {replicas} that {SPAWN_REPLICAS} starts"
-            ),
-        ),
-        (
-            failovers().next().is_some() && replicas == 0,
-            format_args!("a failover needs a replica; add {SPAWN_REPLICAS} 1"),
-        ),
-        (
-            failovers().next().is_some()
-                && (target.layout == Layout::Shards
-                    || (target.layout == Layout::Single && uses_clients)),
-            format_args!(
-                "this load would not find the new primary after a failover; add {CLUSTER}"
-            ),
-        ),
-        (
-            has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica)),
-            format_args!(
-                "a Sentinel picks the replica itself; write the {FAULT} as failover alone"
-            ),
-        ),
-        (
-            first_of(Action::Thaw)
-                .is_some_and(|thaw| first_of(Action::Freeze).is_none_or(|freeze| thaw < freeze)),
-            format_args!("a thaw comes before any freeze; add a {FAULT} that freezes"),
-        ),
-        (
-            target.spawn.is_some() && has_sentinel && (spawn.nodes > 1 || replicas == 0),
-            format_args!(
-                "spawned Sentinels watch one primary with replicas; leave out {SPAWN_NODES}, and give {SPAWN_REPLICAS} 1 or more"
-            ),
-        ),
-        (
-            target.spawn.is_some()
-                && matches!(&target.layout, Layout::Sentinel(name) if !is_name(name)),
-            format_args!("give {SENTINEL} a name of letters, digits, dots, dashes and underscores"),
-        ),
-        (
-            spawn.down_after.is_some() && !has_sentinel && target.layout != Layout::Cluster,
-            format_args!(
-                "only Sentinels and a cluster notice a failure; add {SENTINEL} NAME or {CLUSTER}, or leave out {DOWN_AFTER}"
-            ),
-        ),
-        (
-            audit.is_none()
-                && plan.groups.iter().all(|group| group.queue().is_none())
-                && plan.limits(|metric| metric == Metric::LostWrites),
-            format_args!("only an audit or a queue finds lost writes; add {AUDIT}"),
-        ),
-        (
-            !faults.is_sorted_by_key(|fault| fault.at),
-            format_args!("each {FAULT} must come after the one before it"),
-        ),
-        (
-            audit
-                .as_ref()
-                .is_some_and(|audit| !AUDIT_RATES.contains(&audit.rate)),
-            format_args!("{AUDIT_RATE} must be from 1 to 100,000 a second"),
-        ),
-        (
-            audit.is_some() && target.embedded == Some(Embedded::Null),
-            format_args!("the null server keeps no write; leave out {AUDIT}"),
-        ),
-        (
-            audit.as_ref().is_some_and(|audit| audit.wait.is_some())
-                && target.protocol == Protocol::Memcache,
-            format_args!("memcached has no WAIT; leave out {AUDIT_WAIT}"),
-        ),
-    ])
+    refuse_if! {
+        has_faults && target.spawn.is_none()
+            => "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourself during a run with {AUDIT}",
+        has_faults && plan.own_part().of > 1
+            => "each part would strike a server of its own; leave out {PART} or {FAULT}",
+        faults.iter().any(|fault| plan.time_limit().is_some_and(|limit| fault.at >= limit))
+            => "a {FAULT} lies past the end of the run; raise {DURATION}, or leave it out",
+        exceeds(Role::Primary, primaries)
+            => "a {FAULT} names a primary past the {primaries} that {SPAWN_NODES} starts; they count from 1",
+        exceeds(Role::Replica, replicas)
+            => "a {FAULT} names a replica past the {replicas} that {SPAWN_REPLICAS} starts",
+        failovers().next().is_some() && replicas == 0 => "a failover needs a replica; add {SPAWN_REPLICAS} 1",
+        failovers().next().is_some()
+            && (target.layout == Layout::Shards || (target.layout == Layout::Single && uses_clients))
+            => "this load would not find the new primary after a failover; add {CLUSTER}",
+        has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica))
+            => "a Sentinel picks the replica itself; write the {FAULT} as failover alone",
+        first_of(Action::Thaw).is_some_and(|thaw| first_of(Action::Freeze).is_none_or(|freeze| thaw < freeze))
+            => "a thaw comes before any freeze; add a {FAULT} that freezes",
+        target.spawn.is_some() && has_sentinel && (spawn.nodes > 1 || replicas == 0)
+            => "spawned Sentinels watch one primary with replicas; leave out {SPAWN_NODES}, and give {SPAWN_REPLICAS} 1 or more",
+        target.spawn.is_some() && matches!(&target.layout, Layout::Sentinel(name) if !is_name(name))
+            => "give {SENTINEL} a name of letters, digits, dots, dashes and underscores",
+        spawn.down_after.is_some() && !has_sentinel && target.layout != Layout::Cluster
+            => "only Sentinels and a cluster notice a failure; add {SENTINEL} NAME or {CLUSTER}, or leave out {DOWN_AFTER}",
+        audit.is_none()
+            && plan.groups.iter().all(|group| group.queue().is_none())
+            && plan.limits(|metric| metric == Metric::LostWrites)
+            => "only an audit or a queue finds lost writes; add {AUDIT}",
+        !faults.is_sorted_by_key(|fault| fault.at) => "each {FAULT} must come after the one before it",
+        audit.as_ref().is_some_and(|audit| !AUDIT_RATES.contains(&audit.rate))
+            => "{AUDIT_RATE} must be from 1 to 100,000 a second",
+        audit.is_some() && target.embedded == Some(Embedded::Null)
+            => "the null server keeps no write; leave out {AUDIT}",
+        audit.as_ref().is_some_and(|audit| audit.wait.is_some()) && target.protocol == Protocol::Memcache
+            => "memcached has no WAIT; leave out {AUDIT_WAIT}",
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The rules for one group.
 
-use super::{check_side_command, first_broken, target};
+use super::{check_side_command, target};
 use crate::error::{Result, usage};
 use crate::plan::dataset::{LINK_COUNTS, MOST_EF, MOST_TOP};
 use crate::plan::keys::MAX_KEYS;
@@ -47,75 +47,33 @@ impl GroupPlan<'_> {
 
     fn validate_templates(&self, templates: &Templates) -> Result<()> {
         let operations = || templates.operations.iter();
-        first_broken(&[
-            (
-                operations().all(|operation| operation.weight == 0),
-                format_args!(
-                    "there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0"
-                ),
-            ),
-            (
-                operations().any(|operation| operation.weight > MAX_WEIGHT),
-                format_args!("a {WEIGHT} must be at most 10^9"),
-            ),
-            (
-                operations().any(|operation| operation.steps.is_empty()),
-                format_args!("a command has no steps; give it something to send"),
-            ),
-            (
-                self.steps().count() > 60_000,
-                format_args!("there are more than 60,000 commands, which is the limit"),
-            ),
-            (
-                self.schedule.speed().is_some(),
-                format_args!("{SPEED} goes with a recording; add {REPLAY} FILE"),
-            ),
-        ])
+        refuse_if! {
+            operations().all(|operation| operation.weight == 0)
+                => "there is nothing to send; give {TESTS}, or a {COMMAND} with a weight above 0",
+            operations().any(|operation| operation.weight > MAX_WEIGHT) => "a {WEIGHT} must be at most 10^9",
+            operations().any(|operation| operation.steps.is_empty())
+                => "a command has no steps; give it something to send",
+            self.steps().count() > 60_000 => "there are more than 60,000 commands, which is the limit",
+            self.schedule.speed().is_some() => "{SPEED} goes with a recording; add {REPLAY} FILE",
+        }
+        Ok(())
     }
 
     fn validate_replay(&self, replay: &Replay) -> Result<()> {
-        first_broken(&[
-            (
-                replay.files.is_empty(),
-                format_args!("{REPLAY} needs a file"),
-            ),
-            (
-                self.generator.clients().is_some(),
-                format_args!("a client library cannot replay; use respbench run"),
-            ),
-            (
-                self.data.verify,
-                format_args!(
-                    "{VERIFY} knows only the values that it wrote; leave it out of a replay"
-                ),
-            ),
-            (
-                self.schedule.is_idle(),
-                format_args!("{IDLE} sends nothing; leave out it or {REPLAY}"),
-            ),
-            (
-                self.load.connections_profile.is_some(),
-                format_args!(
-                    "each recorded client keeps its connection; give {CONNECTIONS} no stages"
-                ),
-            ),
-            (
-                self.receivers.is_some(),
-                format_args!(
-                    "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}"
-                ),
-            ),
-            (
-                !within(replay.passes.unwrap_or(1), MAX_REQUESTS),
-                format_args!("{LOOP} must be from 1 to 10^12"),
-            ),
-            (
-                self.schedule
-                    .speed()
-                    .is_some_and(|speed| !(speed > 0.0 && speed.is_finite())),
-                format_args!("{SPEED} must be above 0"),
-            ),
-        ])
+        refuse_if! {
+            replay.files.is_empty() => "{REPLAY} needs a file",
+            self.generator.clients().is_some() => "a client library cannot replay; use respbench run",
+            self.data.verify => "{VERIFY} knows only the values that it wrote; leave it out of a replay",
+            self.schedule.is_idle() => "{IDLE} sends nothing; leave out it or {REPLAY}",
+            self.load.connections_profile.is_some()
+                => "each recorded client keeps its connection; give {CONNECTIONS} no stages",
+            self.receivers.is_some()
+                => "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}",
+            !within(replay.passes.unwrap_or(1), MAX_REQUESTS) => "{LOOP} must be from 1 to 10^12",
+            self.schedule.speed().is_some_and(|speed| !(speed > 0.0 && speed.is_finite()))
+                => "{SPEED} must be above 0",
+        }
+        Ok(())
     }
 
     fn validate_receivers(&self) -> Result<()> {
@@ -124,270 +82,124 @@ impl GroupPlan<'_> {
         match &self.receivers {
             Some(Receivers::Subscribers(subscribers)) => {
                 let hears_channels = subscribers.listen == Listen::Channels;
-                first_broken(&[
-                    (
-                        !within(subscribers.count, MAX_CONNECTIONS),
-                        format_args!("{SUBSCRIBERS} must be at most 1,000,000"),
-                    ),
-                    (
-                        parts > 1,
-                        format_args!(
-                            "{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}"
-                        ),
-                    ),
-                    (
-                        is_memcache || (self.target.layout == Layout::Shards && hears_channels),
-                        format_args!("{SUBSCRIBERS} needs one RESP server or a cluster"),
-                    ),
-                    (
-                        !subscribers.patterns.is_empty() && !hears_channels,
-                        format_args!("{PATTERN} matches plain channels only; leave out {LISTEN}"),
-                    ),
-                ])?;
+                refuse_if! {
+                    !within(subscribers.count, MAX_CONNECTIONS) => "{SUBSCRIBERS} must be at most 1,000,000",
+                    parts > 1 => "{SUBSCRIBERS} times messages on one machine's clock; leave out {PART}",
+                    is_memcache || (self.target.layout == Layout::Shards && hears_channels)
+                        => "{SUBSCRIBERS} needs one RESP server or a cluster",
+                    !subscribers.patterns.is_empty() && !hears_channels
+                        => "{PATTERN} matches plain channels only; leave out {LISTEN}",
+                }
             }
-            Some(Receivers::Consumers(queue)) => first_broken(&[
-                (
-                    is_memcache,
-                    format_args!("memcached has no lists or streams; {QUEUE} needs a RESP server"),
-                ),
-                (
-                    self.schedule.is_idle(),
-                    format_args!("{IDLE} enqueues nothing; leave out it or {QUEUE}"),
-                ),
-                (
-                    !within(queue.consumers, MAX_CONNECTIONS),
-                    format_args!("{CONSUMERS} must be from 1 to 1,000,000"),
-                ),
-                (
-                    queue.consumers < parts,
-                    format_args!(
-                        "{CONSUMERS} is shared among the parts; give at least one for each"
-                    ),
-                ),
-            ])?,
+            Some(Receivers::Consumers(queue)) => refuse_if! {
+                is_memcache => "memcached has no lists or streams; {QUEUE} needs a RESP server",
+                self.schedule.is_idle() => "{IDLE} enqueues nothing; leave out it or {QUEUE}",
+                !within(queue.consumers, MAX_CONNECTIONS) => "{CONSUMERS} must be from 1 to 1,000,000",
+                queue.consumers < parts
+                    => "{CONSUMERS} is shared among the parts; give at least one for each",
+            },
             None => {}
         }
         let times_deliveries = self.steps().any(|step| step.delivery);
         let limits_deliveries = self.requirements.iter().any(|limit| limit.is_of_deliveries);
-        first_broken(&[
-            (
-                times_deliveries && parts > 1,
-                format_args!("a delivery is timed on one machine's clock; leave out {PART}"),
-            ),
-            (
-                limits_deliveries && self.receivers.is_none() && !times_deliveries,
-                format_args!(
-                    "a {REQUIRE} limits deliveries, and this load has none; add {SUBSCRIBERS} or {QUEUE}"
-                ),
-            ),
-        ])
+        refuse_if! {
+            times_deliveries && parts > 1 => "a delivery is timed on one machine's clock; leave out {PART}",
+            limits_deliveries && self.receivers.is_none() && !times_deliveries
+                => "a {REQUIRE} limits deliveries, and this load has none; add {SUBSCRIBERS} or {QUEUE}",
+        }
+        Ok(())
     }
 
     fn validate_load(&self) -> Result<()> {
         let load = &self.load;
-
         let needs_hits = self.limits(|metric| metric == Metric::HitRate);
         let rate = self.schedule.mean_rate();
-        first_broken(&[
-            (
-                !within(load.connections, MAX_CONNECTIONS),
-                format_args!("{CONNECTIONS} must be from 1 to 1,000,000"),
-            ),
-            (
-                !within(load.pipeline, MAX_PIPELINE),
-                format_args!("{PIPELINE} must be from 1 to 1,000,000"),
-            ),
-            (
-                !within(load.threads.unwrap_or(1), MAX_THREADS),
-                format_args!("{THREADS} must be from 1 to 1,024"),
-            ),
-            (
-                !within(load.requests.unwrap_or(1), MAX_REQUESTS),
-                format_args!("{REQUESTS} must be from 1 to 10^12"),
-            ),
-            (
-                rate.is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate)),
-                format_args!("{RATE} must be from 0.001 to 10^9 a second"),
-            ),
-            (
-                load.duration == Some(Span::ZERO),
-                format_args!("{DURATION} must be above 0"),
-            ),
-            (
-                load.timeout == Span::ZERO,
-                format_args!("{TIMEOUT} must be above 0"),
-            ),
-            (
-                load.reconnect_every == Some(0),
-                format_args!("{RECONNECT_EVERY} must be at least 1"),
-            ),
-            (
-                !load.linger.is_zero() && self.schedule == Schedule::ClosedLoop,
-                format_args!(
-                    "{LINGER} needs a {RATE}; without one, {PIPELINE} says how many share a send"
-                ),
-            ),
-            (
-                load.linger > MAX_LINGER,
-                format_args!(
-                    "{LINGER} must be at most {MAX_LINGER}, as in 100us; a bare number is seconds"
-                ),
-            ),
-            (
-                load.connections < self.plan.own_part().of,
-                format_args!("{CONNECTIONS} is shared among the parts; give at least one for each"),
-            ),
-            (
-                load.replies == Replies::Drop && needs_hits,
-                format_args!(
-                    "{REPLIES} drop does not tell hits from misses; use {REPLIES} header to require a hit rate"
-                ),
-            ),
-            (
-                load.replies == Replies::Drop && self.data.verify,
-                format_args!("{VERIFY} must read replies; leave out {REPLIES} drop"),
-            ),
-        ])
+        refuse_if! {
+            !within(load.connections, MAX_CONNECTIONS) => "{CONNECTIONS} must be from 1 to 1,000,000",
+            !within(load.pipeline, MAX_PIPELINE) => "{PIPELINE} must be from 1 to 1,000,000",
+            !within(load.threads.unwrap_or(1), MAX_THREADS) => "{THREADS} must be from 1 to 1,024",
+            !within(load.requests.unwrap_or(1), MAX_REQUESTS) => "{REQUESTS} must be from 1 to 10^12",
+            rate.is_some_and(|rate| !(0.001..=MAX_RATE).contains(&rate))
+                => "{RATE} must be from 0.001 to 10^9 a second",
+            load.duration == Some(Span::ZERO) => "{DURATION} must be above 0",
+            load.timeout == Span::ZERO => "{TIMEOUT} must be above 0",
+            load.reconnect_every == Some(0) => "{RECONNECT_EVERY} must be at least 1",
+            !load.linger.is_zero() && self.schedule == Schedule::ClosedLoop
+                => "{LINGER} needs a {RATE}; without one, {PIPELINE} says how many share a send",
+            load.linger > MAX_LINGER
+                => "{LINGER} must be at most {MAX_LINGER}, as in 100us; a bare number is seconds",
+            load.connections < self.plan.own_part().of
+                => "{CONNECTIONS} is shared among the parts; give at least one for each",
+            load.replies == Replies::Drop && needs_hits
+                => "{REPLIES} drop does not tell hits from misses; use {REPLIES} header to require a hit rate",
+            load.replies == Replies::Drop && self.data.verify
+                => "{VERIFY} must read replies; leave out {REPLIES} drop",
+        }
+        Ok(())
     }
 
     fn validate_profiles(&self) -> Result<()> {
         let load = &self.load;
         let connections = load.connections_profile.as_ref();
-        first_broken(&[
-            (
-                self.schedule
-                    .profile()
-                    .is_some_and(|rates| rates.highest() > MAX_RATE),
-                format_args!("{RATE} must stay within 10^9 a second"),
-            ),
-            (
-                self.schedule.is_paced()
-                    && connections.is_some_and(|profile| profile.lowest() == 0.0),
-                format_args!(
-                    "at a {RATE}, every stage needs a connection; for a lull, set the rate to 0 instead"
-                ),
-            ),
-            (
-                connections.is_some() && self.data.streams != Streams::Shared,
-                format_args!(
-                    "connections that come and go cannot each have a stream; leave out {STREAMS}"
-                ),
-            ),
-        ])
+        refuse_if! {
+            self.schedule.profile().is_some_and(|rates| rates.highest() > MAX_RATE)
+                => "{RATE} must stay within 10^9 a second",
+            self.schedule.is_paced() && connections.is_some_and(|profile| profile.lowest() == 0.0)
+                => "at a {RATE}, every stage needs a connection; for a lull, set the rate to 0 instead",
+            connections.is_some() && self.data.streams != Streams::Shared
+                => "connections that come and go cannot each have a stream; leave out {STREAMS}",
+        }
+        Ok(())
     }
 
     fn validate_data(&self) -> Result<()> {
         let data = &self.data;
         let spaces = || data.all_keyspaces();
         let memcache = self.target.protocol == Protocol::Memcache;
-        first_broken(&[
-            (
-                spaces().any(|space| space.count == 0),
-                format_args!("{KEYSPACE} must be at least 1"),
-            ),
-            (
-                spaces().any(|space| {
-                    space.count > MAX_KEYS || (space.padded && space.first > MAX_KEYS - space.count)
-                }),
-                format_args!("{KEYSPACE} is past the limit of 10^12 ids"),
-            ),
-            (
-                spaces().any(|space| space.first > u64::MAX / 4),
-                format_args!("{KEY_FIRST} is past the limit of 2^62"),
-            ),
-            (
-                spaces().any(|space| {
-                    space.hit_rate.is_some() && space.first + space.count > MAX_KEYS / 2
-                }),
-                format_args!(
-                    "{HIT_RATE} needs ids left over to miss with; keep {KEYSPACE} under 5*10^11"
-                ),
-            ),
-            (
-                data.streams == Streams::Shared
-                    && spaces().any(|space| space.distribution == Distribution::Sliced),
-                format_args!(
-                    "{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection"
-                ),
-            ),
-            (
-                (data.verify || self.publishes()) && spaces().any(|space| space.sizes.is_some()),
-                format_args!(
-                    "with {VERIFY} or {SUBSCRIBERS}, all values have one {VALUE_SIZE}; give it outside the key spaces"
-                ),
-            ),
-            (
-                !within(data.elements, u32::MAX.into()),
-                format_args!("{ELEMENTS} must be from 1 to 4,294,967,295"),
-            ),
-            (
-                spaces().any(|space| {
-                    space
-                        .hit_rate
-                        .is_some_and(|share| !(0.0..=1.0).contains(&share))
-                }),
-                format_args!("{HIT_RATE} must be from 0% to 100%"),
-            ),
-            (
-                data.sizes.bounds().1 > MAX_VALUE_BYTES,
-                format_args!("{VALUE_SIZE} must be at most 512 MiB"),
-            ),
-            (
-                memcache && !self.prepare.functions().is_empty(),
-                format_args!("memcached has no functions; leave out {FUNCTION}"),
-            ),
-        ])
+        refuse_if! {
+            spaces().any(|space| space.count == 0) => "{KEYSPACE} must be at least 1",
+            spaces().any(|space| space.count > MAX_KEYS || (space.padded
+                && space.first > MAX_KEYS - space.count))
+                => "{KEYSPACE} is past the limit of 10^12 ids",
+            spaces().any(|space| space.first > u64::MAX / 4) => "{KEY_FIRST} is past the limit of 2^62",
+            spaces().any(|space| space.hit_rate.is_some() && space.first + space.count > MAX_KEYS / 2)
+                => "{HIT_RATE} needs ids left over to miss with; keep {KEYSPACE} under 5*10^11",
+            data.streams == Streams::Shared
+                && spaces().any(|space| space.distribution == Distribution::Sliced)
+                => "{KEYS} sliced gives each connection its own ids; add {STREAMS} per-connection",
+            (data.verify || self.publishes()) && spaces().any(|space| space.sizes.is_some())
+                => "with {VERIFY} or {SUBSCRIBERS}, all values have one {VALUE_SIZE}; give it outside the key spaces",
+            !within(data.elements, u32::MAX.into()) => "{ELEMENTS} must be from 1 to 4,294,967,295",
+            spaces().any(|space| space.hit_rate.is_some_and(|share| !(0.0..=1.0).contains(&share)))
+                => "{HIT_RATE} must be from 0% to 100%",
+            data.sizes.bounds().1 > MAX_VALUE_BYTES => "{VALUE_SIZE} must be at most 512 MiB",
+            memcache && !self.prepare.functions().is_empty()
+                => "memcached has no functions; leave out {FUNCTION}",
+        }
+        Ok(())
     }
 
     fn validate_dataset(&self) -> Result<()> {
         let dataset = &self.data.dataset;
+        let (fewest_links, most_links) = LINK_COUNTS.into_inner();
         let is_within = |count: Option<u32>, limit| within(count.unwrap_or(1), limit);
-        first_broken(&[
-            (
-                self.limits(|metric| metric == Metric::Recall) && !self.measures_recall(),
-                format_args!(
-                    "only a search has a recall; use {TESTS} vsim, or give your own __query__ a {RECALL_PREFIX}"
-                ),
-            ),
-            (
-                self.load.replies == Replies::Drop && self.measures_recall(),
-                format_args!("recall is read from replies; leave out {REPLIES} drop"),
-            ),
-            (
-                self.plan.warmup.time > Span::ZERO && self.builds_vector_set(),
-                format_args!(
-                    "a warm-up would add the vectors, and leave vadd only to update them; leave out {WARMUP}"
-                ),
-            ),
-            (
-                !is_within(dataset.top, MOST_TOP),
-                format_args!("{TOP} must be from 1 to 1,000"),
-            ),
-            (
-                !is_within(dataset.ef, MOST_EF) || !is_within(dataset.index.build_ef, MOST_EF),
-                format_args!("{EF} and {BUILD_EF} must be from 1 to 1,000,000"),
-            ),
-            (
-                dataset
-                    .index
-                    .links
-                    .is_some_and(|links| !LINK_COUNTS.contains(&links.into())),
-                format_args!(
-                    "{LINKS} must be from {} to {}",
-                    LINK_COUNTS.start(),
-                    LINK_COUNTS.end()
-                ),
-            ),
-            (
-                dataset.queries.is_some() && dataset.hold_out.is_some(),
-                format_args!("{QUERIES} and {HOLD_OUT} each say what to search for; keep one"),
-            ),
-            (
-                dataset.neighbours.is_some() && dataset.queries.is_none(),
-                format_args!(
-                    "{NEIGHBOURS} has a row for each query; add the {QUERIES} that it belongs to"
-                ),
-            ),
-        ])
+        refuse_if! {
+            self.limits(|metric| metric == Metric::Recall) && !self.measures_recall()
+                => "only a search has a recall; use {TESTS} vsim, or give your own __query__ a {RECALL_PREFIX}",
+            self.load.replies == Replies::Drop && self.measures_recall()
+                => "recall is read from replies; leave out {REPLIES} drop",
+            self.plan.warmup.time > Span::ZERO && self.builds_vector_set()
+                => "a warm-up would add the vectors, and leave vadd only to update them; leave out {WARMUP}",
+            !is_within(dataset.top, MOST_TOP) => "{TOP} must be from 1 to 1,000",
+            !is_within(dataset.ef, MOST_EF) || !is_within(dataset.index.build_ef, MOST_EF)
+                => "{EF} and {BUILD_EF} must be from 1 to 1,000,000",
+            dataset.index.links.is_some_and(|links| !LINK_COUNTS.contains(&links.into()))
+                => "{LINKS} must be from {fewest_links} to {most_links}",
+            dataset.queries.is_some() && dataset.hold_out.is_some()
+                => "{QUERIES} and {HOLD_OUT} each say what to search for; keep one",
+            dataset.neighbours.is_some() && dataset.queries.is_none()
+                => "{NEIGHBOURS} has a row for each query; add the {QUERIES} that it belongs to",
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,13 @@
 //! Flags and scenario files are checked as they are read, where an error can name its line. These rules
 //! cover the same ground for every plan, also one that a dialect or an experiment made.
 
+/// Takes rules of the form `condition => "message"`, and returns a usage error for the first whose condition holds.
+macro_rules! refuse_if {
+    ($($is_broken:expr => $message:literal,)+) => {
+        $crate::plan::validate::first_broken(&[$(($is_broken, format_args!($message))),+])?
+    };
+}
+
 mod clients;
 mod drill;
 mod group;
@@ -32,55 +39,42 @@ impl Plan {
         self.validate_side_commands()?;
         drill::check(self)?;
         let has_count = self.groups.iter().any(|it| it.load.requests.is_some());
-        first_broken(&[(
-            self.has_profile() && has_count,
-            format_args!("a run with stages goes by time; give {DURATION} in place of {REQUESTS}"),
-        )])?;
+        refuse_if! {
+            self.has_profile() && has_count
+                => "a run with stages goes by time; give {DURATION} in place of {REQUESTS}",
+        }
         self.group_plans().try_for_each(|group| group.validate())
     }
 
     fn validate_grouping(&self) -> Result<()> {
         let count = self.groups.len();
         let part = self.own_part();
-        first_broken(&[
-            (
-                count == 0,
-                format_args!("there is nothing to send; give {TESTS}, a {COMMAND} or a {GROUP}"),
-            ),
-            (
-                count > MAX_GROUPS,
-                format_args!("there are more than 100 groups, which is the limit"),
-            ),
-            (
-                count > 1 && !self.has_named_groups(),
-                format_args!("loads that run at once need names; give each a {GROUP}"),
-            ),
-            (
-                !(1..=part.of).contains(&part.number),
-                format_args!("there is no part {part}; parts count from 1"),
-            ),
-        ])?;
+        refuse_if! {
+            count == 0 => "there is nothing to send; give {TESTS}, a {COMMAND} or a {GROUP}",
+            count > MAX_GROUPS => "there are more than 100 groups, which is the limit",
+            count > 1 && !self.has_named_groups() => "loads that run at once need names; give each a {GROUP}",
+            !(1..=part.of).contains(&part.number) => "there is no part {part}; parts count from 1",
+        }
         for (index, group) in self.groups.iter().enumerate() {
-            let is_namesake = |other: &super::Group| other.name == group.name;
-            first_broken(&[(
-                self.groups[..index].iter().any(is_namesake),
-                format_args!(
-                    "two groups are called '{}'; give each its own {NAME}",
-                    self.redact(&group.name)
-                ),
-            )])?;
+            if self.groups[..index]
+                .iter()
+                .any(|other| other.name == group.name)
+            {
+                let name = self.redact(&group.name);
+                return Err(usage!(
+                    "two groups are called '{name}'; give each its own {NAME}"
+                ));
+            }
         }
         Ok(())
     }
 
     fn validate_side_commands(&self) -> Result<()> {
         let is_too_late = |at| self.time_limit().is_some_and(|limit| at >= limit);
-        first_broken(&[(
-            self.events.iter().any(|event| is_too_late(event.at)),
-            format_args!(
-                "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given"
-            ),
-        )])?;
+        refuse_if! {
+            self.events.iter().any(|event| is_too_late(event.at))
+                => "an {AT} time lies past the end of the run; raise {DURATION}, which is 3s unless given",
+        }
         let of_events = self.events.iter().map(|event| &event.command);
         let mut commands = self.prepare.setup().iter().chain(of_events);
         commands.try_for_each(|command| check_side_command(command))

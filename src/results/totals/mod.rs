@@ -18,7 +18,7 @@ use super::{Latencies, Ledger};
 use crate::system::clock::Instant;
 
 /// A count that is unknown if any of its terms is, since a partial sum would pass for the total.
-pub type Known = Option<u64>;
+pub type OptionalCount = Option<u64>;
 
 /// One operation of the mix, or one node.
 #[derive(Debug, Clone, Default)]
@@ -28,12 +28,12 @@ pub struct Row {
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
-    pub hits: Known,
-    pub misses: Known,
-    pub bytes_sent: Known,
-    pub bytes_received: Known,
-    pub moved: Known,
-    pub asked: Known,
+    pub hits: OptionalCount,
+    pub misses: OptionalCount,
+    pub bytes_sent: OptionalCount,
+    pub bytes_received: OptionalCount,
+    pub moved: OptionalCount,
+    pub asked: OptionalCount,
 }
 
 #[derive(Debug, Clone)]
@@ -44,8 +44,8 @@ pub struct Totals {
     pub is_paced: bool,
     pub service_times: Latencies,
     pub send_lags: Latencies,
-    pub bytes_sent: Known,
-    pub bytes_received: Known,
+    pub bytes_sent: OptionalCount,
+    pub bytes_received: OptionalCount,
     pub commands: Vec<Row>,
     pub patterns: Vec<Row>,
     pub replay: Option<ReplayResult>,
@@ -65,13 +65,13 @@ pub struct Totals {
     pub last_reply: Option<Instant>,
 }
 
-pub fn add_known(sum: &mut Known, term: Known) {
+pub fn add_known(sum: &mut OptionalCount, term: OptionalCount) {
     *sum = sum.zip(term).map(|(sum, term)| sum.saturating_add(term));
 }
 
 impl Row {
-    pub fn empty(name: String, tells_hits: bool, counts_bytes: bool) -> Row {
-        let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
+    pub fn empty(name: String, counts_hits: bool, counts_bytes: bool) -> Row {
+        let (hits, bytes) = (counts_hits.then_some(0), counts_bytes.then_some(0));
         Row {
             name,
             hits,
@@ -121,6 +121,12 @@ impl Row {
     }
 }
 
+/// Pairs each empty row with the tally at the same index.
+fn fill_rows(rows: &[Row], tallies: Vec<Tally>) -> Vec<Row> {
+    let pairs = rows.iter().zip(tallies);
+    pairs.map(|(row, tally)| row.with(tally)).collect()
+}
+
 /// Adds each of `theirs` to the item of `ours` with the same name, or appends it. Items that repeat
 /// a name are matched in order, not merged.
 pub fn add_by_name<T: Clone>(
@@ -129,13 +135,13 @@ pub fn add_by_name<T: Clone>(
     name: fn(&T) -> &str,
     add: impl Fn(&mut T, &T),
 ) {
-    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
-    for (place, item) in ours.iter().enumerate().rev() {
-        places.entry(name(item).into()).or_default().push(place);
+    let mut indexes: HashMap<String, Vec<usize>> = HashMap::new();
+    for (index, item) in ours.iter().enumerate().rev() {
+        indexes.entry(name(item).into()).or_default().push(index);
     }
     for item in theirs {
-        match places.get_mut(name(item)).and_then(Vec::pop) {
-            Some(place) => add(&mut ours[place], item),
+        match indexes.get_mut(name(item)).and_then(Vec::pop) {
+            Some(index) => add(&mut ours[index], item),
             None => ours.push(item.clone()),
         }
     }
@@ -149,8 +155,8 @@ impl Default for Totals {
 }
 
 impl Totals {
-    pub fn empty(commands: Vec<Row>, tells_hits: bool, counts_bytes: bool) -> Totals {
-        let (hits, bytes) = (tells_hits.then_some(0), counts_bytes.then_some(0));
+    pub fn empty(commands: Vec<Row>, counts_hits: bool, counts_bytes: bool) -> Totals {
+        let (hits, bytes) = (counts_hits.then_some(0), counts_bytes.then_some(0));
         Totals {
             ledger: Ledger {
                 hits,
@@ -215,18 +221,8 @@ impl Totals {
             send_lags: recorder.send_lags,
             bytes_sent: self.bytes_sent.and(Some(recorder.bytes_sent)),
             bytes_received: self.bytes_received.and(Some(recorder.bytes_received)),
-            commands: self
-                .commands
-                .iter()
-                .zip(recorder.operations)
-                .map(|(row, tally)| row.with(tally))
-                .collect(),
-            patterns: self
-                .patterns
-                .iter()
-                .zip(recorder.patterns)
-                .map(|(row, tally)| row.with(tally))
-                .collect(),
+            commands: fill_rows(&self.commands, recorder.operations),
+            patterns: fill_rows(&self.patterns, recorder.patterns),
             replay: None,
             nodes: recorder
                 .nodes
@@ -272,19 +268,10 @@ impl Totals {
         self.send_lags.add(&other.send_lags);
         add_known(&mut self.bytes_sent, other.bytes_sent);
         add_known(&mut self.bytes_received, other.bytes_received);
-        add_by_name(
-            &mut self.commands,
-            &other.commands,
-            |row| &row.name,
-            Row::add,
-        );
-        add_by_name(&mut self.nodes, &other.nodes, |row| &row.name, Row::add);
-        add_by_name(
-            &mut self.patterns,
-            &other.patterns,
-            |row| &row.name,
-            Row::add,
-        );
+        let add_rows = |ours, theirs| add_by_name(ours, theirs, |row| &row.name, Row::add);
+        add_rows(&mut self.commands, &other.commands);
+        add_rows(&mut self.nodes, &other.nodes);
+        add_rows(&mut self.patterns, &other.patterns);
         if let Some(theirs) = &other.replay {
             self.replay.get_or_insert_default().add(theirs);
         }
@@ -346,17 +333,17 @@ mod tests {
     use crate::results::Figures;
 
     /// Each named row has one success of a millisecond, and one hit where hits are told.
-    fn group(names: &[&str], tells_hits: bool) -> Totals {
+    fn group(names: &[&str], counts_hits: bool) -> Totals {
         let rows = names
             .iter()
-            .map(|&name| Row::empty(name.into(), tells_hits, true));
+            .map(|&name| Row::empty(name.into(), counts_hits, true));
         let mut recorder = Recorder::new(names.len(), 0);
         recorder.due = names.len() as u64;
         for tally in &mut recorder.operations {
             tally.latencies.record(Span::MILLISECOND, 1);
             tally.hits = 1;
         }
-        Totals::empty(rows.collect(), tells_hits, true).with(recorder, |_| unreachable!())
+        Totals::empty(rows.collect(), counts_hits, true).with(recorder, |_| unreachable!())
     }
 
     #[test]

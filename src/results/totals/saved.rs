@@ -35,32 +35,19 @@ impl Totals {
             figures.send_lag_us = self.send_lags.summary();
             figures.send_lag_histogram = self.send_lags.encode();
         }
-        figures.commands = self
-            .commands
-            .iter()
-            .map(|row| row.as_command(figures.seconds))
-            .collect();
-        figures.clients = self
-            .clients()
-            .map(|row| row.as_command(figures.seconds))
-            .collect();
+        let seconds = figures.seconds;
+        let as_command = |row: &Row| row.as_command(seconds);
+        figures.commands = self.commands.iter().map(as_command).collect();
+        figures.clients = self.clients().map(as_command).collect();
         figures.replay = self.replay.clone();
         if let Some(replay) = &mut figures.replay {
-            replay.patterns = self
-                .patterns
-                .iter()
-                .map(|row| row.as_command(figures.seconds))
-                .collect();
+            replay.patterns = self.patterns.iter().map(as_command).collect();
             for rows in [&mut replay.patterns, &mut figures.commands] {
                 rows.retain(|row| row.ok + row.errors + row.lost > 0);
                 rows.sort_by_key(|row| Reverse(row.ok));
             }
         }
-        figures.nodes = self
-            .nodes
-            .iter()
-            .map(|row| row.as_node(figures.seconds))
-            .collect();
+        figures.nodes = self.nodes.iter().map(|row| row.as_node(seconds)).collect();
 
         let group = |(kind, count, sample): (_, _, &str)| ErrorGroup {
             kind: Clone::clone(kind),
@@ -98,11 +85,10 @@ impl Totals {
         let mut totals = Totals {
             ledger: figures.ledger,
             is_paced,
-            service_times: match is_paced {
-                true => {
-                    Latencies::decode(&figures.service_time_histogram, &figures.service_time_us)?
-                }
-                false => latencies.clone(),
+            service_times: if is_paced {
+                Latencies::decode(&figures.service_time_histogram, &figures.service_time_us)?
+            } else {
+                latencies.clone()
             },
             latencies,
             send_lags: Latencies::decode(&figures.send_lag_histogram, &figures.send_lag_us)?,
@@ -152,16 +138,9 @@ impl Totals {
     }
 
     pub fn as_interval(&self, start_seconds: f64, seconds: f64) -> Interval {
-        let Ledger {
-            ok,
-            errors,
-            lost,
-            unsent,
-            hits,
-            misses,
-            ..
-        } = self.ledger;
-        let is_rated = seconds >= SHORTEST_RATED_SECONDS || start_seconds == 0.0;
+        let ledger = &self.ledger;
+        let is_mix = self.commands.len() > 1;
+        let has_rate = seconds >= SHORTEST_RATED_SECONDS || start_seconds == 0.0;
         let command = |row: &Row| IntervalCommand {
             name: row.name.clone(),
             ok: row.latencies.len(),
@@ -172,21 +151,20 @@ impl Totals {
         Interval {
             start_seconds,
             seconds,
-            ok,
-            errors,
-            lost,
-            unsent,
-            hits,
-            misses,
-            ops_per_second: per_second(ok, is_rated.then_some(seconds)),
+            ok: ledger.ok,
+            errors: ledger.errors,
+            lost: ledger.lost,
+            unsent: ledger.unsent,
+            hits: ledger.hits,
+            misses: ledger.misses,
+            ops_per_second: per_second(ledger.ok, has_rate.then_some(seconds)),
             latency_us: self.latencies.summary(),
             histogram: self.latencies.encode_coarse(),
-            commands: self
-                .commands
-                .iter()
-                .filter(|_| self.commands.len() > 1)
-                .map(command)
-                .collect(),
+            commands: if is_mix {
+                self.commands.iter().map(command).collect()
+            } else {
+                Vec::new()
+            },
             server: None,
             due: Some(self.ledger.due),
             queue: self.deliveries.iter().find_map(DeliveryTotals::as_interval),
@@ -204,15 +182,6 @@ impl Totals {
 
     /// Without its commands, for which an interval keeps no histograms.
     pub fn of_interval(interval: &Interval) -> Result<Totals> {
-        let &Interval {
-            ok,
-            errors,
-            lost,
-            unsent,
-            hits,
-            misses,
-            ..
-        } = interval;
         Ok(Totals {
             deliveries: interval
                 .queue
@@ -221,12 +190,12 @@ impl Totals {
                 .collect::<Result<_, _>>()?,
             ledger: Ledger {
                 due: interval.due.unwrap_or(0),
-                ok,
-                errors,
-                lost,
-                unsent,
-                hits,
-                misses,
+                ok: interval.ok,
+                errors: interval.errors,
+                lost: interval.lost,
+                unsent: interval.unsent,
+                hits: interval.hits,
+                misses: interval.misses,
                 ..Ledger::default()
             },
             latencies: Latencies::decode(&interval.histogram, &interval.latency_us)?,
@@ -272,24 +241,14 @@ impl Row {
     }
 
     fn as_node(&self, seconds: Option<f64>) -> NodeResult {
-        let CommandResult {
-            name,
-            ok,
-            errors,
-            lost,
-            ops_per_second,
-            latency_us,
-            histogram,
-            ..
-        } = self.as_command(seconds);
         NodeResult {
-            address: name,
-            ok,
-            errors,
-            lost,
-            ops_per_second,
-            latency_us,
-            histogram,
+            address: self.name.clone(),
+            ok: self.latencies.len(),
+            errors: self.errors,
+            lost: self.lost,
+            ops_per_second: per_second(self.latencies.len(), seconds),
+            latency_us: self.latencies.summary(),
+            histogram: self.latencies.encode(),
             ..NodeResult::default()
         }
     }
