@@ -10,8 +10,10 @@ use crate::results::server::{BusiestThread, ServerStats};
 
 /// Above this share of a core, requests already queue for the thread.
 pub const BUSY_PERCENT: f64 = 80.0;
+/// A generator thread that waits for a core this share of the time is starved.
 const STARVED_PERCENT: f64 = 25.0;
-/// Lower than `STARVED_PERCENT`, since every request waits while the server does.
+/// A server that waits for a core this share of the time is starved. The limit is lower than the generator's, since
+/// every request waits while the server does.
 const SERVER_STARVED_PERCENT: f64 = 15.0;
 const LONG_PAUSE_SECONDS: f64 = 0.25;
 /// CPU cpu_summary over a shorter time are mostly start-up.
@@ -25,11 +27,12 @@ pub fn is_starved(starved_percent: Option<f64>) -> bool {
     starved_percent >= Some(STARVED_PERCENT)
 }
 
-/// What is known of the generator's threads and the servers', as percentages of the time.
+/// How busy the generator's threads and the servers' were, as percentages of the time.
 struct CpuUse<'a> {
     measured: Measured<'a>,
-    /// Of the generator's busiest thread; 0 if spinning hides it.
+    /// The CPU use of the generator's busiest thread. It is 0 with `--spin`, which keeps a core busy at any load.
     client: f64,
+    /// How long a generator thread waited for a core.
     client_starved: Option<f64>,
     /// The CPU of all the generator's threads and the servers, over the machine's cores.
     machine: f64,
@@ -200,7 +203,7 @@ impl CpuUse<'_> {
         (busy >= BUSY_PERCENT).then_some((Limit::Server, message))
     }
 
-    /// Why it cannot be said that both sides had time to spare.
+    /// Explains why round trips cannot be named as the limit, although neither side is seen to be saturated.
     fn reason_for_doubt(&self) -> Option<String> {
         let cpu = &self.cpu_summary;
         let sees_starvation = self
@@ -230,9 +233,8 @@ impl CpuUse<'_> {
     }
 }
 
-/// Whether the service times show queueing. Without it, the median is near the minimum and the mean
-/// near the median. If the kernel shows that the server had its core, only a mean far above the
-/// median counts.
+/// Whether the service times show queueing. Without queueing, the median is near the minimum and the mean near the
+/// median. If the kernel shows that the server had its core, only a mean far above the median counts.
 fn has_queued(measured: Measured, sees_starvation: bool) -> bool {
     let times = &measured.service_time_us;
     let (Some(min), Some(median), Some(mean)) = (times.min, times.p50, times.mean) else {
@@ -245,7 +247,7 @@ fn has_queued(measured: Measured, sees_starvation: bool) -> bool {
     }
 }
 
-/// Says so if a backlog took a second or more to clear while the server had time to spare.
+/// A sentence to append if a backlog took a second or more to clear while the server had time to spare.
 fn spare_in_recovery(measured: Measured) -> Option<String> {
     let stage = measured
         .stages
@@ -265,7 +267,8 @@ fn spare_in_recovery(measured: Measured) -> Option<String> {
     })
 }
 
-/// `server_stats` are those of the nodes that took the load. `starved_percent` is how much of the time a generator thread waited for a core.
+/// Names what limited the throughput. `server_stats` covers the nodes that took the load, and `starved_percent` is how
+/// much of the time a generator thread waited for a core.
 pub fn bottleneck(
     measured: Measured,
     server_stats: &Option<ServerStats>,

@@ -1,4 +1,4 @@
-//! How long the load took to get over a fault, and what to say of lost writes.
+//! Judges a failure drill: its stalls and outages, how long latency took to recover, and the writes that were lost.
 
 use crate::generator::SLICE;
 use crate::plan::Span;
@@ -13,19 +13,19 @@ use crate::results::{ErrorKind, Ledger, Run};
 /// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
 const HIGH_FACTOR: u64 = 2;
 const HIGH_MARGIN: Span = Span::MILLISECOND;
-/// It is back to normal once this many slices in a row are, or the last few of the run.
+/// Latency has recovered once this many slices in a row are normal. At the end of the run, `LAST_CALM_SLICES` suffice.
 const CALM_SLICES: usize = 4;
 const LAST_CALM_SLICES: usize = 2;
 
 /// A server ends a blocked command's wait on its own timer, which by default ticks this often.
 const SERVER_TICK: Span = Span::millis(100);
 
-/// What one of a run's loads can show of an outage.
+/// One group's measurements, taken as evidence of whether a server had an outage.
 pub struct Witness<'a> {
     pub group: Measured<'a>,
-    /// The longest that one of its operations may block on purpose.
+    /// The longest that one of the group's operations may block on purpose, as BLPOP does.
     pub longest_block: Span,
-    /// Its ledger in each slice.
+    /// The group's ledger in each slice of the run's time.
     pub slices: &'a [Ledger],
 }
 
@@ -54,7 +54,8 @@ impl Witness<'_> {
         }
     }
 
-    /// In seconds, the longest outage that it might not tell from its own waiting, or that could pass between two of its operations.
+    /// The longest outage that the group could miss: one that looks like its commands' blocking, or that falls between
+    /// two of its operations.
     fn blind_seconds(&self, nodes: usize) -> f64 {
         let gap = self
             .group
@@ -68,7 +69,7 @@ impl Witness<'_> {
     }
 }
 
-/// In seconds, how much longer the slowest reply of these loads took than its commands may block, if that was a stall.
+/// The longest stall in seconds, if there was one: how much longer a reply took than its commands may block.
 pub fn stall(witnesses: &[Witness]) -> Option<f64> {
     let has_stalled = |witness: &&Witness| {
         witness.slowest_seconds() >= witness.excused_seconds() + STALL.as_seconds()
@@ -95,8 +96,8 @@ pub fn longest_unseen_outage(
         .time_limit()
         .map_or(seconds, |limit| seconds.min(limit.as_seconds()));
     let blind = |witness: &Witness| witness.blind_seconds(run.total.nodes.len().max(1));
-    // An outage of some length is missed where every load that would see it sends nothing. A group may end before
-    // the others, and a recording may have gaps.
+    // An outage of a given length is missed while every group that could see it sends nothing. That happens when a
+    // group ends before the others, or a recording has gaps.
     let missed_up_to = |length: f64| {
         let able_to_see: Vec<_> = witnesses
             .iter()
@@ -126,7 +127,8 @@ pub fn longest_unseen_outage(
     .then_some(longest)
 }
 
-/// The times in which a drill's operations were refused, apart from its outages. An audit times them better.
+/// The periods, outside the known outages, in which the servers refused a drill's operations. A run with an audit gets
+/// none, since the audit times them better.
 pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
     let times_refusals = run.plan.expects_outage()
         && run.plan.drill.audit.is_none()
@@ -167,10 +169,12 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
     slices.chunk_by(|a, b| a + 1 == *b).map(outage).collect()
 }
 
-/// `p99s` and `ledgers` are those of each slice. `None` without a fault, or with no time before it to tell what is normal.
+/// The slowest recovery of p99 after a fault. `p99s` and `ledgers` have one entry for each slice of the run. Returns
+/// `None` if there was no fault, or no time before it to show what is normal.
 pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<Recovery> {
     let mut starts: Vec<_> = run.disruptions().map(|event| event.start_seconds).collect();
-    // What someone else did shows first in the outage, and a fault may take a while to cause one.
+    // Outages count as starts too. A failure that respbench did not cause shows first as an outage, and a fault may
+    // take a while to cause one.
     let of_audit = run
         .audit
         .iter()

@@ -13,7 +13,7 @@ use crate::results::figures::{Gate, Outage};
 use crate::results::latency::rank_of;
 use crate::results::{ErrorKind, Latencies, Run, Status};
 
-/// An operation that failed, was lost or was unsent is infinitely slow.
+/// Judges one requirement. An operation that failed, was lost or was unsent counts as infinitely slow.
 pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencies) -> Gate {
     let ledger = &measured.ledger;
     let deliveries = deliveries(requirement, measured);
@@ -118,7 +118,8 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     }
 }
 
-/// Why a figure that keeps its limit does not show that the limit was kept. `samples` is how many operations or deliveries it is of.
+/// Explains why a figure that is within its limit still does not prove the requirement. `samples` is the number of
+/// operations or deliveries behind the figure.
 fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<String> {
     // A part has only its share of the samples. The merged run is judged on them all.
     let in_all_parts = samples.saturating_mul(measured.plan.own_part().of.into());
@@ -168,8 +169,8 @@ pub fn gather_groups(run: &mut Run) {
     }
 }
 
-/// If the limit is on deliveries, as every latency's is with a queue: their latencies, and how many
-/// there would have been had all gone well.
+/// For a limit on the latency of deliveries, returns their latencies and how many deliveries were expected. With a
+/// queue, every limit on latency is such a limit.
 fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencies, u64)> {
     let ledger = &measured.ledger;
     if !requirement.metric.is_latency() {
@@ -208,13 +209,13 @@ fn failed_operations(measured: Measured) -> u64 {
     }
 }
 
-/// What a limit on `errors` counts.
+/// The number that a limit on `errors` is about: failed operations and missing deliveries.
 pub fn failures(measured: Measured) -> u64 {
     failed_operations(measured).saturating_add(measured.missing_deliveries())
 }
 
-/// The share of the run that these operations and its missing deliveries make up. Each counts against its
-/// own total, so that many deliveries do not hide a few failed operations.
+/// The share of the run that `operations` and the missing deliveries make up. Each kind is divided by its own total, so
+/// that many deliveries do not hide a few failed operations.
 pub fn share_of(operations: u64, measured: Measured) -> f64 {
     let undelivered = measured.messages().map_or(0.0, |pubsub| {
         pubsub.missing as f64 / pubsub.expected.max(1) as f64
@@ -255,7 +256,7 @@ pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
     }
 }
 
-/// The reasons that concern a whole run, and none of its groups.
+/// Checks the faults and the audit, which belong to the whole run and to none of its groups.
 pub fn why_drill_incomplete(run: &Run) -> Option<Incomplete> {
     if run.has_failed_fault() {
         return Some(Incomplete::FaultFailed);
@@ -286,14 +287,15 @@ pub fn is_broken(run: &Run) -> bool {
     run.has_failed() || has_broken_group || (has_loss && !allows_loss)
 }
 
-/// A job that is gone also counts as an error. A limit on errors does not excuse it, but may be the gate that it fails.
+/// Whether a queue lost jobs in a way that fails the run. A lost job also counts as an error, so if the group limits
+/// errors and misses a requirement, that miss is reported instead.
 fn has_lost_jobs(group: Measured) -> bool {
     let missing = group.jobs().and_then(|queue| queue.missing);
     let fails_gate = limits_errors(group) && group.requirements.iter().any(|gate| !gate.met);
     missing > Some(0) && !fails_gate
 }
 
-/// Whether all that is wrong with a run is recorded work that its target could not be sent.
+/// Whether the run is sound, apart from recorded commands that could not be sent to its target.
 pub fn only_skipped_work(run: &Run) -> bool {
     let only_skips = run
         .total

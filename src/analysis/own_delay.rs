@@ -4,14 +4,14 @@ use crate::plan::setting::{CONNECTIONS, CPUS, RATE, SPIN, THREADS};
 use crate::results::{Latencies, Run};
 
 const FEWEST_SAMPLES: u64 = 20;
-/// Any program takes about this long to wake.
+/// Any program takes about this long to wake, so a shorter wait is not reported.
 const USUAL_WAIT_MICROS: f64 = 20.0;
 /// A send may be this late without a stall behind it.
 const USUAL_LAG_MICROS: f64 = 100.0;
-/// Of the percentile that a delay is in.
+/// A delay is reported only if it makes up more than this share of the latency.
 const NOTABLE_SHARE: f64 = 0.1;
 
-/// The median of the threads' samples, in microseconds.
+/// The median time in microseconds that a reply waited to be read, over the samples of all threads.
 pub fn reply_wait<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Option<f64> {
     let mut all = Latencies::default();
     threads.for_each(|samples| all.add(samples));
@@ -37,14 +37,14 @@ pub fn replies_waited(run: &Run) -> Option<String> {
     })
 }
 
-/// A stall too rare for the `late-sends` warning can still make the tail.
+/// A note for when late sends raised p99. A stall that is too rare for the `late-sends` warning can still do that.
 pub fn sends_lagged(run: &Run) -> Option<String> {
     let lag = run.total.send_lag_us.p99?;
     let latency = run.total.latency_us.p99?;
     let service = run.total.service_time_us.p99?;
     let linger = run.plan.total_load().linger.as_micros();
     let raised = latency - service - linger;
-    // Otherwise operations waited for a connection, which is the server's doing.
+    // If the lag explains less than half of the rise, operations waited for a connection, which is the server's doing.
     let is_due_to_lag = lag - linger > raised / 2.0;
     (is_due_to_lag && raised > USUAL_LAG_MICROS && raised > NOTABLE_SHARE * latency).then(|| {
         format!(

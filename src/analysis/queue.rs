@@ -10,7 +10,7 @@ use crate::results::Run;
 const WAITING_SHARE: f64 = 0.01;
 const WAITING_BY_CHANCE: u64 = 10;
 
-/// The jobs that waited when the measured time ended, if they were too many.
+/// The number of jobs that were waiting when the measured time ended, if that is enough to be a backlog.
 fn final_depth(measured: Measured) -> Option<u64> {
     let queue = measured.jobs()?;
     let is_measured = |end: f64| Some(end - 0.1) <= measured.seconds;
@@ -33,7 +33,7 @@ pub fn was_kept_up_with(run: &Run) -> bool {
     run.groups().all(|group| backlog(group).is_none())
 }
 
-/// A short run may end before a queue that has no time to spare shows it.
+/// Warns if the rate and the work per job need all the consumers or more. A short run may end before the backlog shows.
 fn overload(measured: Measured) -> Option<String> {
     let group = measured.group?;
     let queue = group.queue()?;

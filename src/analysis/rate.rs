@@ -6,11 +6,11 @@ use crate::results::Measured;
 
 /// How many standard deviations of Poisson arrivals may be put down to chance.
 const CHANCE: f64 = 4.0;
-/// By how much a run may outlast its schedule: a share of it, and a time.
+/// A run may outlast its schedule by this share of the schedule, plus `OVERRUN_SECONDS`.
 const OVERRUN_SHARE: f64 = 0.01;
 const OVERRUN_SECONDS: f64 = 0.02;
 
-/// True if no backlog was left over, or worked off at the end.
+/// Whether the rate was kept: no backlog was left over, and none had to be worked off at the end.
 pub fn was_kept(measured: Measured) -> bool {
     if measured.named_groups().next().is_some() {
         return measured.named_groups().all(was_kept);

@@ -18,7 +18,7 @@ const SIDE_COMMANDS: [&str; 8] = [
     "info", "cluster", "auth", "select", "replconf", "time", "asking", "role",
 ];
 
-/// One group's own counts.
+/// What one group counted of its commands.
 pub struct Counted<'a> {
     pub context: &'a GroupContext,
     pub totals: &'a Totals,
@@ -26,15 +26,17 @@ pub struct Counted<'a> {
     pub warmup_replies: &'a [u64],
 }
 
+/// The groups' counts, and the servers' statistics to compare them with.
 pub struct Evidence<'a> {
     pub groups: Vec<Counted<'a>>,
     pub before_warmup: &'a Snapshot,
-    /// At the start, once a second, and at the end.
+    /// The servers' statistics at the start, once a second, and at the end.
     pub snapshots: &'a [Snapshot],
     pub had_outage: bool,
 }
 
-/// `None` if a node that took load gave no statistics, restarted, or changed its role.
+/// Compares the counts. Returns `None` if they cannot be compared, as when a node that took load gave no statistics,
+/// restarted or changed its role.
 pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation> {
     let plan = &run.plan;
     let topology = run.topology();
@@ -106,7 +108,8 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
         };
         also_sent.extend(of_audit.iter().map(|&name| name.into()));
     }
-    // A consumer may be waiting on the server when it is sampled, and a queue's are not counted.
+    // A blocking command may be in flight when the server is sampled, and the commands of a queue's consumers are in
+    // no ledger.
     for context in contexts() {
         let is_uncounted = |command: &&Command| {
             command.waits_for_job.is_some() || context.group.source.is_receiver()
@@ -128,7 +131,7 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     {
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
-    // A fault asks whether its server answers again.
+    // After a fault, respbench pings the server until it answers again.
     if !plan.drill.faults.is_empty() {
         also_sent.push("ping".into());
     }
@@ -187,7 +190,8 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
             count.ours += per_reply * total.step_replies[index];
             count.warmup += per_reply * group.warmup_replies.get(index).unwrap_or(&0);
             let (errors, lost, times) = match &group.context.player {
-                // A recorded transaction may hold one kind of command many times, and count in another row than it.
+                // A recorded transaction may hold one command many times, and its failures are counted in another row
+                // than that command's.
                 Some(player) if command.in_transaction => (
                     total.ledger.errors,
                     total.ledger.lost,

@@ -7,13 +7,13 @@ use crate::results::stage::Stage;
 /// Latency is well above its usual level past this factor and margin. The margin covers a machine's jitter.
 const HIGH_FACTOR: u64 = 2;
 const HIGH_MARGIN: Span = Span::MILLISECOND;
-/// A stage's mean latencies are taken over this many windows, or fewer if they would hold too few operations.
+/// A stage is cut into this many stretches for its mean latencies, or fewer if they would hold too few operations.
 const STRETCHES: u64 = 200;
 const FEWEST_IN_A_STRETCH: u64 = 10;
 /// High latency at the very end of a ramp may be a hiccup, unless it lasts this share of the ramp.
 const LASTING_SHARE: f64 = 0.03;
 
-/// What a load asks for from a stage's start to its end.
+/// The rate and the connections that a group asks for, at the start and at the end of a stage.
 struct Levels {
     rate: Option<(f64, f64)>,
     connections: (f64, f64),
@@ -33,7 +33,7 @@ impl Levels {
         }
     }
 
-    /// What sets how hard it loads.
+    /// The level that decides how heavy the load is: the rate or, in a closed loop, the connections.
     fn intensity(&self) -> (f64, f64) {
         self.rate.unwrap_or(self.connections)
     }
@@ -42,10 +42,11 @@ impl Levels {
 /// A stretch of a stage, by when operations fell due.
 struct Stretch {
     start: Span,
-    /// `FOREVER` if most of its operations did not succeed.
+    /// The mean is `FOREVER` if half or more of the stretch's operations did not succeed.
     mean_latency: Span,
 }
 
+/// How one group's latency and backlog developed over the run.
 struct History<'a> {
     group: &'a Group,
     part: Part,
@@ -93,7 +94,8 @@ pub fn stages(
     spans.iter().enumerate().map(stage).collect()
 }
 
-/// If some group's load has fallen by the end of the first stage, the time from then until any rises.
+/// The calm after a spike. If some group's load falls after the first of `spans`, this is the time from then until any
+/// group's load rises again.
 fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
     let &[spike, next, ..] = spans else {
         return None;
@@ -187,7 +189,7 @@ impl<'a> History<'a> {
         stretches
     }
 
-    /// The backlog at the start of this time, and after each change within it.
+    /// The backlog at `start`, and after each change until `end`.
     fn backlogs_over(&self, (start, end): (Span, Span)) -> impl Iterator<Item = (Span, u64)> {
         let passed = self.backlogs.partition_point(|&(time, _)| time <= start);
         let at_start = self.backlogs[..passed]
@@ -212,6 +214,7 @@ impl<'a> History<'a> {
         Some(time - calm.0)
     }
 
+    /// On a rising ramp, the rate from which the mean latency stayed above `high`.
     fn breakaway(
         &self,
         (start, end): (Span, Span),

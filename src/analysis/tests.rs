@@ -53,7 +53,8 @@ fn healthy() -> Run {
     run
 }
 
-/// `threads` are the percentages that each spent on a core and waiting for one, if the kernel tells.
+/// Judges a run against a server whose INFO has these fields. `threads` has the percentages that each server thread
+/// spent on a core and waiting for one, if the kernel reports them.
 fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
     let sample = |is_after: bool| {
         let fields = info(fields, is_after);
@@ -130,14 +131,14 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         )
     };
     let kvrocks = "redis_version:4.0.0 kvrocks_version:2.14.0 used_cpu_sys:1.000000>2.000000 used_cpu_user:1.000000>3.000000";
-    // 1.5 is 1.000005 seconds, and the main thread is whichever answered.
+    // This server prints 1.000005 seconds as 1.5, and its "main thread" is whichever thread answered.
     let dragonfly = |after| {
         format!(
             "redis_version:7.4.0 dragonfly_version:df-v1.30.0 thread_count:2 used_cpu_sys:1.5 used_cpu_user:1.9>{after} \
          used_cpu_sys_main_thread:0.1 used_cpu_user_main_thread:0.2>9.900000"
         )
     };
-    // It is pinned to one core.
+    // The server is pinned to one core.
     let crowded = [
         (0.0, 0.0),
         (25.0, 30.0),
@@ -156,7 +157,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             RoundTrip,
             Some(40.0),
         ),
-        // It shares its core with a busy process.
+        // The server shares its core with a busy process.
         (
             "redis",
             redis(48.0, 48.0, ""),
@@ -171,7 +172,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             Unknown,
             Some(40.0),
         ),
-        // In a container its id names another process, whose figures are not taken.
+        // In a container the server's process id names another process, whose figures must not be taken.
         (
             "redis",
             redis(96.0, 95.0, ""),
@@ -179,7 +180,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             Server,
             Some(95.0),
         ),
-        // It waits for its disk.
+        // The server waits for its disk.
         (
             "redis",
             redis(20.0, 20.0, "eventloop_duration_sum:5>9500000"),
@@ -217,7 +218,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             Unknown,
             None,
         ),
-        // Its figures stand still.
+        // The server's CPU figures do not change.
         ("redis", redis(0.0, 0.0, ""), &[], Unknown, None),
         (
             "valkey",

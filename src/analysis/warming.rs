@@ -8,9 +8,10 @@ use crate::results::{Code, Ledger, Warning};
 
 /// Fewer slices cannot be cut into quarters.
 const FEWEST_SLICES: usize = 4;
-/// From the third quarter of a warm-up to the fourth, how far throughput may rise or fall, as a
-/// share, and the hit rate, in points. A machine's own drift is no warming.
+/// The share by which throughput may change from the third quarter of a warm-up to the fourth. It is generous, since a
+/// machine's drift is not warming.
 const SETTLED_THROUGHPUT: f64 = 0.15;
+/// How far the hit rate, from 0 to 1, may change between those quarters.
 const SETTLED_HIT_RATE: f64 = 0.002;
 /// Where chance could hide a larger change in the hit rate, there are too few reads to tell.
 const HIDDEN_HIT_CHANGE: f64 = 0.02;
@@ -18,10 +19,11 @@ const HIDDEN_HIT_CHANGE: f64 = 0.02;
 const SETTLED_GROWTH: f64 = 0.05;
 /// Buffers alone move memory by this much.
 const MEMORY_NOISE: f64 = 32.0 * 1024.0;
-/// How far the hit rate may rise within a measured pass, in points or as a share of itself.
+/// Within a measured pass, the hit rate may rise by this much or by `STEADY_HIT_GROWTH` of itself, whichever is less.
 const STEADY_HIT_RATE: f64 = 0.01;
 const STEADY_HIT_GROWTH: f64 = 0.1;
 
+/// The figure that has not settled yet.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Unsettled {
     Throughput,
@@ -56,8 +58,8 @@ pub fn hit_rate_noise(a: &Ledger, b: &Ledger) -> Option<f64> {
     Some((variance(a)? + variance(b)?).sqrt())
 }
 
-/// What still changes, if anything. `memory` has the servers' reading at the start and after each
-/// slice, or is empty.
+/// Finds a figure that is still changing. `memory` has the servers' reading at the start and after each slice, or is
+/// empty.
 pub fn unsettled(slices: &[Ledger], memory: &[u64]) -> Option<Unsettled> {
     if slices.len() < FEWEST_SLICES {
         return Some(Unsettled::Throughput);
@@ -91,7 +93,7 @@ pub fn unsettled(slices: &[Ledger], memory: &[u64]) -> Option<Unsettled> {
     }
 }
 
-/// For a measured pass whose hit rate rose, or whose warm-up gave up waiting for `unsettled`.
+/// Warns if the hit rate rose during the measured pass, or if the warm-up gave up waiting for `unsettled`.
 pub fn warning(slices: &[Ledger], unsettled: Option<Unsettled>, warmup: Warmup) -> Option<Warning> {
     let advice = if warmup.until_settled {
         format!("Give {WARMUP} a longer time.")

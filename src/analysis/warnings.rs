@@ -18,7 +18,7 @@ use crate::results::{Code, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
 const SHORT_SECONDS: f64 = 0.5;
-/// The busiest node over the mean of those with its role.
+/// Nodes are uneven if the busiest took this many times the mean of the nodes with its role.
 const UNEVEN_RATIO: f64 = 1.5;
 /// The share of the longest group's time that the shortest should last.
 const TOGETHER_SHARE: f64 = 0.75;
@@ -30,7 +30,7 @@ const CHANCE_DEVIATIONS: f64 = 4.0;
 pub const NOTHING_PREFILLED: &str =
     "The prefill wrote nothing, as no key is named by one id or one row.";
 
-/// A check gives the message of its warning, if there is reason for one.
+/// A function that returns the message of a warning, if there is reason for one.
 #[derive(Clone, Copy)]
 enum Detector {
     OfRun(fn(&Run) -> Option<String>),
@@ -83,7 +83,8 @@ pub fn warnings(measured: Measured) -> Vec<Warning> {
     DETECTORS.iter().filter_map(warning).collect()
 }
 
-/// Groups that were given different durations are meant to end apart.
+/// Warns if a group that ran for a number of requests ended far apart from another. Groups that were given different
+/// durations are meant to end apart.
 fn uneven_groups(run: &Run) -> Option<String> {
     let timed = || {
         run.named_groups()

@@ -122,7 +122,7 @@ impl FromStr for Address {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Uri {
     pub address: Address,
-    /// The port that it names. Without one the address has the usual port, which another flag may change.
+    /// The port, if the URI names one. Otherwise the address has the usual port, which another flag may change.
     pub port: Option<u16>,
     pub tls: Option<Tls>,
     pub protocol: Option<Protocol>,
@@ -207,7 +207,7 @@ pub(super) fn secrets_in_uri(word: &str) -> Vec<Secret> {
         .collect()
 }
 
-/// The same URI without its user and password.
+/// The URI in `text` without its user and password.
 pub fn without_credentials(text: &str) -> String {
     let parts = UriParts::of(text);
     let is_public = |option: &&str| {
@@ -350,7 +350,7 @@ impl Uri {
     }
 }
 
-/// Refuses more than a host without quoting it, since a URI may hold a password.
+/// Accepts a host alone. The error does not quote the text, since a URI may hold a password.
 pub fn bare_host(text: &str) -> Result<String> {
     if text.contains(['/', '@']) || text.matches(':').count() == 1 || text.contains("]:") {
         return Err(usage!(

@@ -8,10 +8,11 @@ pub const ELEMENT_PREFIX: &str = "element:";
 #[derive(Debug, PartialEq)]
 pub struct Test {
     pub title: &'static str,
-    /// The names that select it.
+    /// The names by which a user selects the test.
     pub names: &'static [&'static str],
-    /// The command, or its name and the words that repeat for each of ten keys.
+    /// The command, without the words of `ten_times`.
     pub command: &'static str,
+    /// The words that follow the command once for each of ten keys. Only MSET and MGET have any.
     pub ten_times: &'static str,
 }
 
@@ -91,7 +92,7 @@ pub static TESTS: [Test; 22] = [
     test("XADD", &["xadd"], "XADD mystream * myfield __data__"),
 ];
 
-/// These are no part of `all`, which is redis-benchmark's list.
+/// The vector tests are left out of `-t all`, which is redis-benchmark's list.
 pub static VADD: Test = test(
     "VADD",
     &["vadd"],
@@ -112,7 +113,8 @@ impl Test {
         self.title == "PING_INLINE"
     }
 
-    /// When keys are partitioned over servers, the ten keys of MSET and MGET share a hash tag.
+    /// The operation that the test sends. When keys are partitioned over servers, the ten keys of MSET and MGET share a
+    /// hash tag.
     pub fn operation(&self, layout: &Layout, dataset: &Dataset) -> Operation {
         let mut send = self.command.to_owned();
         if *self == VADD {

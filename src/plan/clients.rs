@@ -24,18 +24,20 @@ choices!(Library {
     RedisRs = "redis-rs",
     /// Each connection is lent to one task at a time.
     RedisRsBb8 = "redis-rs-bb8",
-    /// No library: the engine keeps as many commands in flight.
+    /// No library: the native generator keeps as many commands in flight as a library would.
     Raw = "raw",
 });
 
+/// The client library that sends the load, and its settings.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Clients {
     pub library: Library,
+    /// The number of concurrent tasks that send commands.
     pub tasks: u32,
     /// Clients in the pool. In a cluster, each connects to every node.
     pub pool: u32,
-    /// When false, each client has at most one command in flight.
+    /// Whether a client pipelines its tasks' commands. When false, each client has at most one command in flight.
     pub auto_pipeline: bool,
     /// Whether each task keeps to one key, which no other task uses.
     pub own_keys: bool,
@@ -127,7 +129,7 @@ impl Clients {
     }
 }
 
-/// Where spans go.
+/// Where a client library's tracing spans are sent.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Trace {
     Stdout,

@@ -66,18 +66,18 @@ impl Data {
 }
 
 choices!(
-    /// Who draws operations and keys.
+    /// How connections share the streams of random numbers from which operations and keys are drawn.
     Streams {
         /// All connections draw from one stream, so that none repeats another.
         Shared = "shared",
         /// Each connection has a stream and an equal share of the requests.
         PerConnection = "per-connection",
-        /// The same, but every connection draws the same random keys.
+        /// Each connection has an equal share of the requests, and all draw the same random keys.
         Identical = "identical",
     }
 );
 
-/// What values hold.
+/// The kind of bytes that values hold.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Contents {
     /// Letters, digits, - and _, which no format needs escaped.
@@ -89,7 +89,7 @@ pub enum Contents {
     Random,
     /// The printable bytes that redis-benchmark sends, with its backslashes and brackets.
     RedisBenchmark,
-    /// As `Random`, but they shrink by this factor.
+    /// Bytes that differ from value to value, and compress by this factor.
     Compressible(f64),
 }
 crate::stored_as_text!(Contents);
@@ -129,7 +129,7 @@ impl FromStr for Contents {
             ));
         };
         let ratio = ratio.strip_prefix(':').unwrap_or_default();
-        // A share is what is left of the size.
+        // A ratio written as a share, such as 25%, is the size that is left after compression.
         let factor = units::share(ratio)
             .map(f64::recip)
             .or_else(|_| units::number(ratio.trim_end_matches(":1").trim_end_matches('x')));

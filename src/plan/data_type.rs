@@ -14,7 +14,7 @@ choices!(DataType {
 });
 
 impl DataType {
-    /// Whether one SET writes it.
+    /// Whether a single SET writes a value of this type.
     pub fn is_plain_string(self) -> bool {
         matches!(self, DataType::String | DataType::Counter)
     }

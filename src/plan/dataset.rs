@@ -12,16 +12,16 @@ use super::{Distribution, units};
 use crate::choices;
 
 pub const MOST_DIMENSIONS: u64 = 65_536;
-/// Of the numbers in one file of vectors, which take 8 GiB.
+/// The most numbers in one file of vectors. That many take 8 GiB.
 pub const MOST_NUMBERS: u64 = 1 << 31;
 pub const MOST_TOP: u64 = 1000;
-/// Those of Redis.
+/// This limit and the range of `LINK_COUNTS` are those that Redis sets.
 pub const MOST_EF: u64 = 1_000_000;
 pub const LINK_COUNTS: std::ops::RangeInclusive<u64> = 4..=4096;
 const DEFAULT_TOP: u32 = 10;
 const GENERATED: &str = "random:";
 
-/// A field that no command uses is left unset.
+/// The data file and the vectors that commands draw on. A field that no command uses is left unset.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Dataset {
@@ -29,22 +29,24 @@ pub struct Dataset {
     pub file: Option<PathBuf>,
     /// How operations take rows, if not one after another.
     pub order: Option<Distribution>,
-    /// Only so many rows are read, of the file and of the vectors.
+    /// The most rows to read, of the file and of the vectors.
     pub rows: Option<u64>,
     pub vectors: Option<Vectors>,
     pub queries: Option<PathBuf>,
-    /// Without `queries`, how many of the vectors serve as those.
+    /// Without `queries`, how many of the vectors are kept out of the set to serve as queries.
     pub hold_out: Option<u64>,
     /// The true neighbours of each query, if they are not to be computed.
     pub neighbours: Option<PathBuf>,
+    /// How many nearest neighbours each search asks for.
     pub top: Option<u32>,
+    /// How many candidates each search explores: the EF of VSIM.
     pub ef: Option<u32>,
     pub index: IndexOptions,
     /// What comes before a vector's row in the names that a search returns.
     pub recall_prefix: Option<String>,
 }
 
-/// How a vector set is built. What is null is left to the server.
+/// How a vector set is built. An option that is null is left to the server.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct IndexOptions {
@@ -77,7 +79,7 @@ impl Dataset {
         self.top.unwrap_or(DEFAULT_TOP)
     }
 
-    /// Without what only changes a search, and leaves the server's data as they are.
+    /// A copy without the settings that only change a search, and not the data that the server holds.
     pub fn as_stored(&self) -> Dataset {
         Dataset {
             top: None,
@@ -94,7 +96,7 @@ pub enum Vectors {
     Generated {
         count: u64,
         dimensions: u64,
-        /// Its own, since a run's seed changes from test to test and from trial to trial.
+        /// The vectors have a seed of their own, since a run's seed changes from test to test and from trial to trial.
         seed: Option<u64>,
     },
 }

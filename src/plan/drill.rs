@@ -20,7 +20,7 @@ pub const MAX_REPLICAS: u64 = 10;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Drill {
-    /// In order of time.
+    /// The faults to cause, in order of time.
     pub faults: Vec<Fault>,
     pub audit: Option<Audit>,
 }
@@ -34,7 +34,7 @@ impl Drill {
 choices!(Action { Kill = "kill", Stop = "stop", Restart = "restart", Freeze = "freeze", Thaw = "thaw", Failover = "failover" });
 choices!(Role { Primary = "primary", Replica = "replica" });
 
-/// The Nth, from 1, of the servers that have this role when the fault comes.
+/// The server that a fault strikes: the Nth, from 1, of those that have this role when the fault comes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Victim {
     pub role: Role,
@@ -59,7 +59,7 @@ pub struct Fault {
 crate::stored_as_text!(Fault);
 
 impl Fault {
-    /// Without its time: `kill replica 2`.
+    /// Describes the fault without its time: `kill replica 2`.
     pub fn title(&self) -> String {
         match self.victim {
             None => self.action.to_string(),
@@ -106,6 +106,7 @@ impl fmt::Display for Fault {
     }
 }
 
+/// A stream of writes beside the load, which are checked afterwards to find any that were lost.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Audit {
@@ -126,9 +127,9 @@ impl Default for Audit {
 /// What must confirm a write before it counts as acknowledged.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Wait {
-    /// WAIT.
+    /// WAIT for this many replicas.
     Replicas(u32),
-    /// WAITAOF.
+    /// WAITAOF for the primary's disk if `local` is set, and for the disks of this many replicas.
     Disks { local: bool, replicas: u32 },
 }
 

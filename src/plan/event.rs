@@ -6,14 +6,14 @@ use std::str::FromStr;
 
 use super::{Span, line};
 
-/// Each sending opens a connection, and is listed in the result.
+/// An event may not repeat faster, since each sending opens a connection and is listed in the result.
 const SHORTEST_PERIOD: Span = Span::millis(10);
 
 /// A command to send at a time into the measured part of the run.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     pub at: Span,
-    /// Whether it is sent again at each multiple of that time.
+    /// Whether the command is sent again at each multiple of `at`.
     pub repeats: bool,
     pub command: String,
 }

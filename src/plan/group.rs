@@ -17,7 +17,7 @@ use super::{
 pub struct Group {
     /// The name is empty in a plan that was given no `--group`.
     pub name: String,
-    /// `None` if the group connects as the plan's target says.
+    /// How the group logs in. It is `None` if the group connects as the plan's target says.
     pub login: Option<Login>,
     pub generator: Generator,
     pub load: Load,
@@ -100,6 +100,7 @@ impl Group {
         of_rate.into_iter().chain(&self.load.connections_profile)
     }
 
+    /// Whether the group has a requirement on a metric of this kind.
     pub fn limits(&self, is_of_kind: impl Fn(Metric) -> bool) -> bool {
         let mut metrics = self.requirements.iter().map(|limit| limit.metric);
         metrics.any(is_of_kind)

@@ -12,6 +12,7 @@ use super::{DataType, Sizes, names, units};
 pub const MAX_KEYS: u64 = 1_000_000_000_000;
 pub const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;
 
+/// A range of key ids, and how they are named and drawn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KeySpace {
@@ -24,10 +25,10 @@ pub struct KeySpace {
     pub distribution: Distribution,
     /// The share of reads that ask for a key within the space; the others ask for one outside.
     pub hit_rate: Option<f64>,
-    /// For a named space, in place of the workload's.
+    /// For a named space, the elements in each collection, in place of the workload's number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub elements: Option<u64>,
-    /// The same, for the values that follow its keys in a command.
+    /// For a named space, the sizes of the values that follow its keys in a command, in place of the workload's sizes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sizes: Option<Sizes>,
     /// For a named space, the type that a prefill writes, in place of the one that the commands need.
@@ -62,13 +63,13 @@ pub enum Distribution {
     Sequential,
     /// Each connection walks its own slice of the ids. The last slice may be shorter.
     Sliced,
-    /// A prefill's own, which no setting names: each id in turn, so many times in a row.
+    /// Each id in turn, `repeats` times in a row. Only a prefill uses this, and no setting names it.
     Walk {
         repeats: u64,
         /// Whether each part walks only its share of the ids.
         is_divided: bool,
     },
-    /// Unless scattered, the lowest ids are the hottest.
+    /// A few ids take most of the draws. Unless they are `scattered`, the lowest ids are the hottest.
     Zipf {
         exponent: f64,
         scattered: bool,
@@ -80,7 +81,7 @@ pub enum Distribution {
         deviation: f64,
         centre: f64,
     },
-    /// `traffic` of the draws go to the lowest `keys` of the ids.
+    /// The share `traffic` of the draws goes to the lowest ids, which are the share `keys` of the space.
     Hotspot {
         keys: f64,
         traffic: f64,

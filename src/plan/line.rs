@@ -39,20 +39,20 @@ impl Input {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Piece {
     Text(Vec<u8>),
-    /// `__key__` and its kin. `space` is empty for the default key space.
+    /// `__key__`, `__next_key__`, `__id__` or `__rand_int__`. `space` is empty for the default key space.
     Id {
         space: String,
         prefixed: bool,
         per_occurrence: bool,
     },
-    /// `__data__`
+    /// `__data__`: a generated value.
     Data,
     /// `__ttl__` in seconds, or `__ttl_ms__`.
     Ttl {
         millis: bool,
     },
-    /// `__element__`: the name of one of a prefilled collection's elements. It names the key space that says how
-    /// many there are, and is empty for that of the key before it.
+    /// `__element__`: the name of one of a prefilled collection's elements. The string names the key space that says
+    /// how many elements there are. If it is empty, the space of the preceding key does.
     Element(String),
     /// `__tag__`: a hash tag that follows from the key's id.
     Tag,
@@ -225,7 +225,7 @@ fn escape(text: &str, quote: char) -> Option<(u8, usize)> {
     })
 }
 
-/// Each word, with where it stands in `text`.
+/// Splits `text` into words, each with its range in `text`.
 fn tokenize(text: &str, placeholders: bool) -> Result<Vec<(Word, Range<usize>)>> {
     let mut words = Vec::new();
     let mut at = 0;
@@ -336,7 +336,7 @@ pub fn command_name(text: &str) -> String {
         .unwrap_or_default()
 }
 
-/// One word that stands for exactly these bytes.
+/// Quotes bytes as one word of a command, in which nothing is taken for a placeholder.
 pub fn quote(bytes: &[u8]) -> String {
     let quoted = quote_template(bytes);
     match (quoted.contains("__"), quoted.starts_with('"')) {
@@ -346,7 +346,7 @@ pub fn quote(bytes: &[u8]) -> String {
     }
 }
 
-/// One word of these bytes, in which placeholders keep their meaning.
+/// Quotes bytes as one word of a command, in which placeholders keep their meaning.
 pub fn quote_template(bytes: &[u8]) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'\\;".contains(byte);
     if !bytes.is_empty() && bytes.iter().all(is_plain) {
@@ -415,7 +415,7 @@ pub fn write_word(word: &[Piece]) -> String {
     }
 }
 
-/// Each word as text, with where it stands; none if the command is malformed.
+/// Each word of a command as text, with its range in `text`. The list is empty if the command is malformed.
 pub(super) fn spanned_words(text: &str) -> Vec<(String, Range<usize>)> {
     let as_text = |(word, span): (Word, _)| {
         (

@@ -1,4 +1,4 @@
-//! How hard, how long and from how many connections and threads.
+//! A group's connections, threads and length, the warm-up, and the parts that a run can be divided into.
 
 use crate::error::{Error, Result, usage};
 use std::fmt;
@@ -11,14 +11,14 @@ use crate::choices;
 pub const DEFAULT_DURATION: Span = Span::seconds(3);
 /// How long a warm-up waits for things to settle.
 const LONGEST_WARMUP: Span = Span::seconds(60);
-/// Each group has a thread, and a timeline in the result.
+/// Groups are limited because each has a thread, and a timeline in the result.
 pub const MAX_GROUPS: usize = 100;
 pub const MAX_PIPELINE: u64 = 1_000_000;
 pub const MAX_CONNECTIONS: u64 = 1_000_000;
 pub const MAX_THREADS: u64 = 1024;
 pub const MAX_REQUESTS: u64 = 1_000_000_000_000;
 pub const MAX_RATE: f64 = 1e9;
-/// Within the grace that ends a pass, so that lingering leaves nothing unsent.
+/// The longest linger stays within the grace period at the end of a pass, so that lingering leaves nothing unsent.
 pub const MAX_LINGER: Span = Span::millis(10);
 
 /// A group's connections and threads, and how long they work.
@@ -89,7 +89,7 @@ impl Load {
         }
     }
 
-    /// The connections at both ends of a time within which no stage begins.
+    /// The number of connections at `start` and at `end`, which must lie within one stage.
     pub fn connections_over(&self, start: Span, end: Span) -> (f64, f64) {
         match &self.connections_profile {
             Some(profile) => profile.levels_over(start, end),
@@ -125,7 +125,7 @@ choices!(Io { Auto = "auto", Uring = "uring", Poll = "poll" });
 choices!(Replies { Header = "header", Drop = "drop", Full = "full" });
 choices!(OnError { Continue = "continue", Stop = "stop" });
 
-/// One of several equal shares, numbered from 1.
+/// One of the equal shares into which a run is divided, numbered from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Part {
     pub number: u32,

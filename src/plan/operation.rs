@@ -12,11 +12,12 @@ use super::{Span, line};
 #[serde(default)]
 pub struct Operation {
     pub name: String,
+    /// How often the operation is chosen, relative to the others in the mix.
     pub weight: u64,
     pub steps: Vec<Step>,
-    /// Start again when EXEC reports that a watched key changed.
+    /// Whether the operation starts again when EXEC reports that a watched key changed.
     pub retry_aborted: bool,
-    /// The key space whose id picks its row of a data file; empty for the default one.
+    /// The key space whose id picks the operation's row of a data file; empty for the default space.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<String>,
 }
@@ -50,7 +51,7 @@ impl Operation {
 
     /// An operation named after its commands.
     pub fn of(mut steps: Vec<Step>) -> Operation {
-        // A mix may have 60,000 of these.
+        // A mix may have 60,000 operations, so spare capacity adds up.
         steps.shrink_to_fit();
         let mut names: Vec<_> = steps
             .iter()
@@ -65,18 +66,19 @@ impl Operation {
     }
 }
 
+/// One command of an operation.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Step {
     /// One command with its placeholders, quoted as in redis-cli.
     pub send: String,
-    /// Send it as a line of text rather than as an array.
+    /// Whether the command is sent as a line of text rather than as an array.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inline: bool,
     /// The source of the script that this EVALSHA runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<String>,
-    /// Keep the reply for `__reply:NAME__`.
+    /// The name under which the reply is kept for `__reply:NAME__`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub save: Option<String>,
     /// Keep this element of an array reply, counting from 0, rather than the whole.
@@ -85,24 +87,25 @@ pub struct Step {
     /// Send only if the reply saved under this name was null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_miss: Option<String>,
+    /// Send only if the reply saved under this name was not null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_hit: Option<String>,
-    /// Repeat until the saved reply is this text, which is also its first value.
+    /// Repeat the step until the saved reply is this text, which is also the saved value at the start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
     /// Carry the saved reply over to this connection's next operation, starting from this text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carry: Option<String>,
-    /// Start from that text again once this many operations in a row have begun with another.
+    /// Start from the text of `carry` again once this many operations in a row have begun with another value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carry_limit: Option<u64>,
-    /// Count the operations that begin with another text apart, under this name.
+    /// The name under which operations are counted if they begin with a carried value other than the text of `carry`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub carried_name: Option<String>,
-    /// Time how long each `__timestamp__` in the reply took to get here.
+    /// Whether to measure how long each `__timestamp__` in the reply took to arrive.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub delivery: bool,
-    /// What follows its reply.
+    /// A pause that follows the step's reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
 }
@@ -124,13 +127,15 @@ impl Pick {
     }
 }
 
-/// A time in which an operation holds its place and sends nothing.
+/// A time in which an operation stays in flight and sends nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pause {
     pub time: Span,
+    /// Pause only if the reply saved under this name was null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_miss: Option<String>,
+    /// Pause only if the reply saved under this name was not null.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_hit: Option<String>,
 }
@@ -149,7 +154,7 @@ impl Step {
         self.send.contains(input.placeholder())
     }
 
-    /// Whether it counts on from a saved reply, where a miss stands for 0.
+    /// Whether the step adds to a saved reply, as `__reply:NAME+1__` does. A miss then stands for 0.
     pub fn adds_to_reply(&self) -> bool {
         let adds = |piece: &line::Piece| matches!(piece, line::Piece::Reply { add: Some(_), .. });
         line::words(&self.send).is_ok_and(|words| words.iter().flatten().any(adds))

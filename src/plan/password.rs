@@ -19,7 +19,7 @@ pub struct Secret {
 /// A file whose password may be replaced during a run, as a token is before it expires.
 struct PasswordFile {
     path: PathBuf,
-    /// Each later password that it has been seen to hold, the latest last.
+    /// The later passwords that the file has been seen to hold, the latest last.
     renewals: Mutex<Vec<Secret>>,
 }
 
@@ -37,7 +37,7 @@ impl Secret {
         }
     }
 
-    /// The same password, which came from a file that can be read again.
+    /// Notes that the password came from this file, which can be read again for a new one.
     pub fn renewed_in(self, path: PathBuf) -> Secret {
         let renewals = Mutex::default();
         Secret {

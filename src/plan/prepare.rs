@@ -44,7 +44,7 @@ pub struct Preload {
     pub data: Data,
 }
 
-/// Preparations are carried out in this order. Within one batch, the plan's own come first, and then each group's.
+/// Preparations are carried out in this order. Within one rank, the plan's come first, and then each group's.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
     Check,

@@ -8,10 +8,11 @@ use super::{Span, units};
 
 pub const MAX_STAGES: usize = 1000;
 
-/// After its last stage, a profile holds the level at which that ended.
+/// A rate or a number of connections that changes in stages. After the last stage, it holds the level at which that
+/// ended.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Profile {
-    /// Never empty.
+    /// There is always at least one stage.
     stages: Vec<Stage>,
 }
 
@@ -21,11 +22,11 @@ crate::stored_as_text!(Profile);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Stage {
     pub start: Span,
-    /// `FOREVER` for a last stage that takes the rest of the run.
+    /// The length is `FOREVER` for a last stage that takes the rest of the run.
     pub length: Span,
     pub from: f64,
     pub to: f64,
-    /// For a rate, the operations of the stages before it.
+    /// For a rate, the number of operations in the earlier stages.
     count_before: f64,
 }
 
@@ -48,7 +49,7 @@ impl Stage {
 }
 
 impl Profile {
-    /// Whether the text is more than one number.
+    /// Whether the text looks like a profile, and not like a single number.
     pub fn is_meant_by(text: &str) -> bool {
         let has_dash = text
             .trim()
@@ -60,7 +61,7 @@ impl Profile {
             || text.to_lowercase().contains("for")
     }
 
-    /// `level` reads one value.
+    /// Reads a profile, using `level` to read each rate or number of connections.
     pub fn parse(text: &str, level: fn(&str) -> Result<f64>) -> Result<Profile> {
         let text = text
             .to_lowercase()
@@ -92,7 +93,7 @@ impl Profile {
         Ok(Profile::of(stages))
     }
 
-    /// Each stage is its two levels and its length. There must be one.
+    /// Builds a profile from each stage's first level, last level and length. There must be at least one stage.
     pub fn of(stages: impl IntoIterator<Item = (f64, f64, Span)>) -> Profile {
         let mut timed: Vec<Stage> = Vec::new();
         for (from, to, length) in stages {
@@ -116,12 +117,12 @@ impl Profile {
         &self.stages[self.stages.len() - 1]
     }
 
-    /// `None` if its last stage takes the rest of the run.
+    /// The length of all stages together. It is `None` if the last stage takes the rest of the run.
     pub fn length(&self) -> Option<Span> {
         (self.last().length != Span::FOREVER).then(|| self.last().end())
     }
 
-    /// Gives a last stage without a length what is left of `duration`. `None` if nothing is.
+    /// Gives a last stage without a length the rest of `duration`. Returns `None` if no time is left for it.
     pub fn fitted_to(&self, duration: Span) -> Option<Profile> {
         let stages = self.stages.iter().map(|stage| match stage.length {
             Span::FOREVER if stage.start >= duration => None,
@@ -131,7 +132,7 @@ impl Profile {
         Some(Profile::of(stages.collect::<Option<Vec<_>>>()?))
     }
 
-    /// Its first level, held for ever.
+    /// A profile that holds this one's first level for ever.
     pub fn held_at_start(&self) -> Profile {
         Profile::of([(self.stages[0].from, self.stages[0].from, Span::SECOND)])
     }
@@ -163,7 +164,7 @@ impl Profile {
         self.levels().fold(f64::MAX, f64::min)
     }
 
-    /// For connections, the fewest other than none. A ramp from none passes through one.
+    /// For connections, the lowest number above zero. A ramp from zero passes through one.
     pub fn fewest_in_use(&self) -> f64 {
         let in_use = self
             .stages
@@ -178,7 +179,7 @@ impl Profile {
         self.stage_at(time).count_until(time)
     }
 
-    /// For a rate, when this many operations have fallen due and the next does.
+    /// For a rate, the time at which the next operation falls due after `count` of them have.
     #[inline]
     pub fn time_of(&self, count: f64) -> Span {
         // Rounding must not leave a stage's first operation in the stage before.

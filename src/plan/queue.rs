@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Operation, Pause, Pick, Span, Step};
 use crate::choices;
 
-/// The queue's key. The tag keeps the list of jobs in hand on the same node.
+/// The queue's key. Its hash tag keeps the `TAKEN` list on the same node.
 pub const JOBS: &str = "{__key__}";
 /// The list of the jobs that consumers have taken and not acknowledged.
 pub const TAKEN: &str = "{__key__}:taken";
@@ -14,6 +14,7 @@ pub const CONSUMER_GROUP: &str = "consumers";
 
 choices!(QueueKind { List = "list", Stream = "stream" });
 
+/// A job queue, and the consumers that take its jobs.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Queue {
@@ -73,7 +74,7 @@ impl Queue {
         Operation::of([take].into_iter().chain(rest).collect())
     }
 
-    /// What must be sent before consumers can begin.
+    /// The command that must be sent before consumers can begin, if the queue needs one.
     pub fn set_up(self) -> Option<String> {
         (self.kind == QueueKind::Stream)
             .then(|| format!("XGROUP CREATE {JOBS} {CONSUMER_GROUP} 0 MKSTREAM"))

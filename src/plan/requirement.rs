@@ -10,7 +10,7 @@ use super::{Span, names, units};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Requirement {
     pub metric: Metric,
-    /// In nanoseconds for a time; otherwise a rate, a count, or a share from 0 to 1.
+    /// The limit: nanoseconds for a time, and otherwise a rate, a count, or a share from 0 to 1.
     pub limit: f64,
     pub inclusive: bool,
     /// Whether a latency is that of deliveries rather than of operations.
@@ -21,7 +21,7 @@ crate::stored_as_text!(Requirement);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Metric {
-    /// From 0 to 100; `max` is 100.
+    /// A percentile of latency, from 0 to 100; `max` is 100.
     Percentile(f64),
     Mean,
     Ops,
@@ -29,7 +29,7 @@ pub enum Metric {
     ErrorCount,
     HitRate,
     Recall,
-    /// The longest.
+    /// The length of the longest outage.
     Outage,
     LostWrites,
 }
@@ -43,7 +43,7 @@ impl Metric {
         matches!(self, Metric::Percentile(_) | Metric::Mean)
     }
 
-    /// These concern the whole run, also where it has groups.
+    /// Whether the metric is about a drill, and so about the whole run even where that has groups.
     pub fn is_of_drill(self) -> bool {
         matches!(self, Metric::Outage | Metric::LostWrites)
     }
@@ -58,7 +58,7 @@ impl Metric {
 }
 
 impl Requirement {
-    /// How many operations it takes to see its percentile at all: one in a hundred lies past p99.
+    /// How many operations it takes to see the required percentile at all: one in a hundred lies past p99.
     pub fn fewest_samples(&self) -> u64 {
         match self.metric {
             Metric::Percentile(percentile @ ..100.0) => {
@@ -68,7 +68,7 @@ impl Requirement {
         }
     }
 
-    /// Whether both limit the same figure, so that one of a group's own can stand in for the other.
+    /// Whether both requirements limit the same figure, so that one given for a group can replace the other.
     pub fn limits_same_as(&self, other: &Requirement) -> bool {
         let is_same_metric =
             self.metric == other.metric || (self.metric.is_errors() && other.metric.is_errors());

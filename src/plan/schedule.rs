@@ -83,7 +83,7 @@ impl Schedule {
         }
     }
 
-    /// The rate over all parts at both ends of a time within which no stage begins.
+    /// The rate over all parts at `start` and at `end`, which must lie within one stage.
     pub fn rates_over(&self, start: Span, end: Span) -> Option<(f64, f64)> {
         match self.profile() {
             Some(profile) => Some(profile.levels_over(start, end)),

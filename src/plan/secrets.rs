@@ -52,7 +52,7 @@ pub fn in_command(text: &str) -> Vec<Secret> {
         .collect()
 }
 
-/// Hides the passwords in a server's command, and each of `known` wherever else it is a whole word.
+/// Hides the passwords in a server's command, and each of `passwords` wherever else it is a whole word.
 pub fn redact(text: &str, passwords: &[Secret]) -> String {
     let mut spans: Vec<_> = secret_words(text)
         .into_iter()
@@ -142,7 +142,7 @@ fn hide_in_line(text: &str, depth: u32, found: &mut Vec<Secret>) -> String {
             }
             copied = span.end;
         }
-        // A line within another may be one of a configuration file, whose setting has no dashes.
+        // A nested line may come from a configuration file, where a setting's name has no dashes.
         let is_name = (word.starts_with('-') || (index == 0 && depth < MAX_NESTING))
             && !word.contains(['=', ' ']);
         follows_secret_name = is_name && names_a_secret(&word);

@@ -12,7 +12,7 @@ pub const MAX_WEIGHT: u64 = 1_000_000_000;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Sizes {
     Fixed(u64),
-    /// Uniform, with both ends included.
+    /// Sizes drawn uniformly from a range, with both ends included.
     Range(u64, u64),
     /// The range spread evenly over the key ids, so that a key always has one size.
     ByKey(u64, u64),

@@ -73,7 +73,7 @@ impl Span {
         Duration::from_nanos(self.0)
     }
 
-    /// How many times `unit` fits in it.
+    /// How many whole times `unit` fits in this span.
     pub const fn whole(self, unit: Span) -> u64 {
         self.0 / unit.0
     }

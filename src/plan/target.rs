@@ -8,6 +8,7 @@ use super::{Address, line};
 use super::{Protocol, Secret, Span, Tls};
 use crate::choices;
 
+/// The servers that take the load, and how to reach them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Target {
@@ -28,10 +29,11 @@ pub struct Target {
     /// Whether to ask the server about itself.
     pub watch: bool,
     pub sentinel_user: Option<String>,
-    /// When absent, a Sentinel that asks for one is given the servers'.
+    /// The Sentinel's password. Without one, a Sentinel that asks for a password is given the servers'.
     #[serde(skip)]
     pub sentinel_password: Option<Secret>,
-    /// Whether shards place keys by hash tag even if this run has no need to, because another run has.
+    /// Whether shards place keys by hash tag even if this run has no need to, because another run on the same keys
+    /// does.
     #[serde(skip)]
     pub places_by_tag: bool,
     /// The cores of an embedded server that stands in for a spawned one.
@@ -121,7 +123,7 @@ impl Target {
         }
     }
 
-    /// Those of `on_connect` that subscribe. They are sent last.
+    /// The commands of `on_connect` that subscribe. They are sent last.
     pub fn subscriptions(&self) -> impl Iterator<Item = &str> {
         self.on_connect
             .iter()
@@ -176,7 +178,7 @@ impl Target {
         self.db = uri.db.unwrap_or(self.db);
     }
 
-    /// A few words for a report.
+    /// Names the target in a few words, for a report.
     pub fn describe(&self) -> String {
         match (&self.embedded, &self.spawn, &self.layout) {
             (Some(kind), ..) => format!("the embedded {kind} server"),
@@ -189,7 +191,7 @@ impl Target {
     }
 }
 
-/// Begins the name of a varied option that is a spawned server's own setting.
+/// A varied option whose name has this prefix is a setting of the spawned server.
 pub const SERVER_PREFIX: &str = "server.";
 
 choices!(ReadFrom { Primary = "primary", Replica = "replica", Any = "any" });
@@ -220,7 +222,7 @@ pub struct Spawn {
     pub command: String,
     pub nodes: u32,
     pub cpus: Vec<usize>,
-    /// Of each node.
+    /// The number of replicas of each node.
     #[serde(skip_serializing_if = "is_zero")]
     pub replicas: u32,
     /// How long a node is silent before the Sentinels or the cluster count it as down. Unset, it is the server's own time.
@@ -236,7 +238,7 @@ impl Spawn {
     pub const MAX_NODES: u64 = 1000;
     pub const DOWN_AFTER_RANGE: std::ops::RangeInclusive<Span> =
         Span::millis(10)..=Span::seconds(3600);
-    /// Short enough for a drill, and long enough for a busy machine.
+    /// The default for `down_after`: short enough for a drill, and long enough for a busy machine.
     pub const DOWN_AFTER: Span = Span::SECOND;
 }
 

@@ -30,14 +30,14 @@ pub struct Tls {
     pub key: Option<PathBuf>,
     pub sni: Option<String>,
     pub insecure: bool,
-    /// `1.2`, `1.3`, or empty for both.
+    /// The TLS versions to offer: `1.2`, `1.3`, or empty for both.
     pub versions: Vec<String>,
     /// Cipher suites by their IANA or OpenSSL names, or empty for all.
     pub ciphers: Vec<String>,
 }
 
 impl Tls {
-    /// Takes what a URI can say of TLS.
+    /// Takes over the TLS settings that a URI gave.
     pub fn adopt(&mut self, given: &Tls) {
         self.insecure |= given.insecure;
         self.cacert = given.cacert.clone().or(self.cacert.take());

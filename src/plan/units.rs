@@ -157,7 +157,7 @@ pub fn share(text: &str) -> Result<f64> {
     }
 }
 
-/// The text that [`share`] reads back.
+/// Writes a share as a percentage that [`share`] reads back.
 pub fn percent(share: f64) -> String {
     format!("{}%", (share * 1e12).round() / 1e10)
 }
@@ -207,7 +207,7 @@ pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
     Ok(cpus)
 }
 
-/// `1234567` as `1,234,567`.
+/// Writes a number with commas between its thousands: `1,234,567`.
 pub fn grouped(value: u64) -> String {
     let digits = value.to_string();
     let mut text = String::new();
@@ -220,7 +220,7 @@ pub fn grouped(value: u64) -> String {
     text
 }
 
-/// `1 connection`, `50 connections`.
+/// Writes a count with its noun: `1 connection`, `50 connections`.
 pub fn plural(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
     format!(

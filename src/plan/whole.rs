@@ -14,7 +14,8 @@ pub struct Plan {
     pub target: Target,
     /// The loads that run at once. There is always at least one.
     pub groups: Vec<Group>,
-    /// Set if the user named the groups with `--group`, in which case reports show each apart.
+    /// The settings given outside the groups. They exist only if the user named the groups with `--group`, in which
+    /// case reports show each group apart.
     pub group_defaults: Option<GroupDefaults>,
     /// The preparations that belong to no group, such as flushing.
     pub prepare: Preparations,
@@ -25,7 +26,7 @@ pub struct Plan {
     pub start_at: Option<f64>,
     pub events: Vec<Event>,
     pub drill: Drill,
-    /// Set for a test of `--suite`.
+    /// The benchmark specification, for a test of `--suite`.
     pub specification: Option<Specification>,
 }
 
@@ -37,7 +38,8 @@ pub struct GroupDefaults {
     pub seed: u64,
 }
 
-/// What a plan keeps of its benchmark specification. What that asks of the server is among the plan's preparations.
+/// What a plan keeps of its benchmark specification. The specification's demands on the server are among the plan's
+/// preparations.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Specification {
     /// The bytes of memory that a server needs, or 0 if it needs little.
@@ -133,7 +135,7 @@ impl Plan {
         limits.try_fold(Span::ZERO, |longest, limit| Some(longest.max(limit?)))
     }
 
-    /// What the groups do together, as far as one load can say it.
+    /// The groups' loads summed up as one, as far as that is possible.
     pub fn total_load(&self) -> Load {
         if let Some(group) = self.unnamed_group() {
             return group.load.clone();
@@ -230,8 +232,8 @@ impl Plan {
         }
     }
 
-    /// Puts the mark of one run in the groups' timestamps and in the keys of their queues.
-    /// A group with receivers gets a mark of its own, so that they know its messages from any others.
+    /// Puts a number that identifies this run in the groups' timestamps and in the keys of their queues. A group with
+    /// receivers gets a number of its own, so that they can tell its messages from any others.
     pub fn mark(&mut self, mark: u32) {
         let mut group_mark = mark;
         for group in &mut self.groups {

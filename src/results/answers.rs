@@ -35,16 +35,17 @@ impl Figure {
         self == Figure::Throughput || self.is_share_found()
     }
 
-    /// Whether it tells how much of what was sought was found, which speed must not be bought with.
+    /// Whether the figure is a share of what was looked for and found. A gain in speed must not come at its cost.
     pub fn is_share_found(self) -> bool {
         matches!(self, Figure::HitRate | Figure::Recall)
     }
 
-    /// Every comparison has these.
+    /// Whether this is one of the figures of speed, which every comparison has.
     pub fn is_speed(self) -> bool {
         matches!(self, Figure::Throughput | Figure::P50 | Figure::P99)
     }
 
+    /// Whether a regression in this figure can fail a comparison.
     pub fn is_gated(self) -> bool {
         self.is_speed()
             || self.is_share_found()
@@ -54,7 +55,8 @@ impl Figure {
             )
     }
 
-    /// For a drill's figures, which are often 0: what is added to them before they are set against each other.
+    /// An offset that is added to both sides before a ratio is taken. Only a drill's figures have one, as they are
+    /// often 0.
     pub fn least(self) -> Option<f64> {
         match self {
             Figure::Outage => Some(0.01),
@@ -90,16 +92,17 @@ choices!(Stop {
     Budget = "budget",
 });
 
+/// How an experiment's trials were run, and why they stopped.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Procedure {
-    /// Whether the trials could stop on what they showed, for which the intervals are widened.
+    /// Whether the trials could stop as soon as the result was clear. The intervals are widened to allow for that.
     pub stops_early: bool,
-    /// Null if they were cut short, or are still going on.
+    /// Why the trials stopped. Null if they were cut short, or are still going on.
     pub stopped: Option<Stop>,
-    /// Whether they also waited for the rows that a gate watches.
+    /// Whether the trials also went on until the rows that a regression gate watches were decided.
     pub has_gate: bool,
-    /// Why sides had whole runs, though these were not asked for.
+    /// Why the sides had whole runs in place of short turns, although the user did not ask for that.
     pub whole_runs_because: Option<String>,
 }
 
@@ -109,17 +112,19 @@ pub struct Procedure {
 pub struct Comparison {
     pub baseline: String,
     pub candidate: String,
+    /// The name of the test.
     pub name: String,
-    /// `ops_per_second`, `p50` or `p99`; and where both sides tell them `hit_rate`, `memory_bytes`,
-    /// `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
+    /// The figure that is compared: `ops_per_second`, `p50` or `p99`; and where both sides have them `hit_rate`,
+    /// `memory_bytes`, `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
     /// `index_build_seconds`, `index_bytes`, `delivery_p50` and `delivery_p99`. Latencies are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
-    /// The candidate over the baseline.
+    /// The candidate's value divided by the baseline's.
     pub ratio: Option<f64>,
-    /// The ends of the ratio's 95% interval.
+    /// The lower end of the ratio's 95% interval.
     pub low: Option<f64>,
+    /// The upper end of the ratio's 95% interval.
     pub high: Option<f64>,
     pub verdict: Verdict,
     pub trials: u32,
@@ -137,7 +142,7 @@ pub struct Comparison {
     /// Whether the candidate found fewer of its keys than the baseline, beyond what chance and, in a cache
     /// that never evicted, its fewer writes explain. In a row on recall, fewer of the true neighbours.
     pub candidate_hits_less: bool,
-    /// Set if the row is of one group, and not of the whole run.
+    /// The group that the row is about. Absent if the row is about the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
 }
@@ -155,7 +160,7 @@ pub struct GroupFigures {
 }
 
 impl GroupFigures {
-    /// Over the groups of one name in these runs. `None` if there is none.
+    /// Combines one group's figures from several trials. Returns `None` if `groups` is empty.
     pub fn of(groups: &[Measured]) -> Option<GroupFigures> {
         let (mut latencies, mut waits) = (Latencies::default(), Latencies::default());
         for group in groups {
@@ -187,7 +192,7 @@ impl Comparison {
         named.copied().unwrap_or(Figure::P99)
     }
 
-    /// What reports call its metric.
+    /// The name of the metric in reports.
     pub fn title(&self) -> &str {
         let figure = self.figure();
         if figure.name() == self.metric {
@@ -198,6 +203,7 @@ impl Comparison {
     }
 }
 
+/// A server setting that differs between the sides of a comparison.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Difference {
@@ -206,6 +212,7 @@ pub struct Difference {
     pub values: Vec<(String, Option<String>)>,
 }
 
+/// The results of running each test at every combination of the varied options.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sweep {
@@ -234,6 +241,7 @@ impl Sweep {
     }
 }
 
+/// An option that a sweep varies, and the values that it takes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Axis {
@@ -246,13 +254,15 @@ pub struct Axis {
 #[serde(default)]
 pub struct Cell {
     pub name: String,
-    /// The test's place among those of its cell, from 0. Cells with the same place are ranked together.
+    /// The test's index among the tests that ran with these labels, from 0. Cells with the same index are ranked
+    /// together.
     pub test: u32,
     pub labels: BTreeMap<String, String>,
     pub trials: u32,
     pub ops_per_second: Option<f64>,
-    /// The ends of the throughput's 95% interval.
+    /// The lower end of the throughput's 95% interval.
     pub low: Option<f64>,
+    /// The upper end of the throughput's 95% interval.
     pub high: Option<f64>,
     /// Throughput over that of this test's first cell.
     pub ratio_to_first: Option<f64>,
@@ -261,35 +271,37 @@ pub struct Cell {
     pub failed: u64,
     /// Whether every trial met every requirement; null without any.
     pub meets_requirements: Option<bool>,
-    /// Whether it is the fastest cell of its test that had no failures and met the requirements.
+    /// Whether this is the fastest cell of its test that had no failures and met the requirements.
     pub best: bool,
     /// The ends of the 95% interval of `ratio_to_first`.
     pub ratio_low: Option<f64>,
     pub ratio_high: Option<f64>,
     pub hit_rate: Option<f64>,
-    /// Means over the trials.
+    /// The servers' memory for data. This and the next two figures are means over the trials.
     pub memory_bytes: Option<f64>,
     pub bytes_per_key: Option<f64>,
     pub server_cpu_us_per_op: Option<f64>,
-    /// Of the wait of its queues' jobs.
+    /// The p99 of the time that jobs waited in a queue.
     pub queue_p99_us: Option<f64>,
     pub groups: Vec<GroupFigures>,
-    /// Of drills, the means over the trials.
+    /// A drill's longest outage, as the mean over the trials.
     pub outage_seconds: Option<f64>,
+    /// The writes that a drill lost, as the mean over the trials.
     pub lost_writes: Option<f64>,
-    /// Of vector searches, the means over the trials.
+    /// The recall of vector searches. This and the figures of the index are means over the trials.
     pub recall: Option<f64>,
     pub index_build_seconds: Option<f64>,
     pub index_bytes: Option<f64>,
 }
 
+/// A search for the highest rate, or the smallest value of an option, that keeps the requirements.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Search {
     /// The highest rate that kept every requirement; null if none did.
     pub rate: Option<f64>,
     pub requirements: Vec<String>,
-    /// In the order tried.
+    /// The steps of the search, in the order in which they were tried.
     pub steps: Vec<SearchStep>,
     /// Whether the generator, not the server, set the limit.
     pub generator_bound: bool,
@@ -301,8 +313,9 @@ pub struct Search {
     pub value: Option<f64>,
     /// The values of the varied options.
     pub labels: BTreeMap<String, String>,
-    /// With groups: the one whose rate was raised, and the one whose latency the steps give.
+    /// With named groups, the group whose rate was raised.
     pub raised_group: Option<String>,
+    /// With named groups, the group whose latency the steps give.
     pub limited_group: Option<String>,
     /// For a replay at recorded times, the multiple of their speed that gives `rate`.
     pub speed: Option<f64>,
@@ -311,7 +324,7 @@ pub struct Search {
 choices!(Unit { Count = "count", Bytes = "bytes", Seconds = "seconds" });
 
 impl Unit {
-    /// As a flag takes it.
+    /// Writes a value in the form that a flag takes.
     pub fn write(self, value: f64) -> String {
         match self {
             Unit::Count => value.to_string(),
@@ -331,12 +344,12 @@ impl Search {
         }
     }
 
-    /// The rate or the value that it found.
+    /// The rate or the value that the search found.
     pub fn answer(&self) -> Option<f64> {
         self.value.or(self.rate)
     }
 
-    /// Its runs that asked more than the answer does.
+    /// The search's runs that were more demanding than its answer: at a higher rate, or with a smaller value.
     pub fn runs_past_answer<'a>(&'a self, all: &'a [Run]) -> impl Iterator<Item = &'a Run> {
         let is_past = |(at, run): &(usize, &Run)| match self.value {
             Some(value) => self.steps.get(*at).is_some_and(|step| step.tried() < value),
@@ -356,7 +369,7 @@ impl Search {
             .map(|(_, run)| run)
     }
 
-    /// Its runs among those of the result, in the order of its steps.
+    /// Picks the search's runs out of `all`, in the order of its steps.
     pub fn runs<'a>(&'a self, all: &'a [Run]) -> impl Iterator<Item = &'a Run> {
         all.iter().filter(|run| {
             self.labels
@@ -388,7 +401,7 @@ impl Cell {
 }
 
 impl SearchStep {
-    /// The rate or the value that it tried.
+    /// The rate or the value that the step tried.
     pub fn tried(&self) -> f64 {
         self.value.or(self.rate).unwrap_or_default()
     }
@@ -397,14 +410,14 @@ impl SearchStep {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SearchStep {
-    /// Null only if a search for an option's value had no fixed rate.
+    /// The rate that was tried. Null only if a search for an option's value had no fixed rate.
     pub rate: Option<f64>,
     pub ops_per_second: Option<f64>,
     pub latency_us: Summary,
     pub passed: bool,
-    /// Whether it repeats a rate to confirm it.
+    /// Whether the step repeats an earlier one to confirm it.
     pub confirming: bool,
-    /// Of the option whose smallest value is sought.
+    /// The value that was tried, in a search for an option's smallest value.
     pub value: Option<f64>,
     pub hit_rate: Option<f64>,
     pub memory_bytes: Option<u64>,
@@ -436,6 +449,7 @@ pub struct Level {
     pub server_reported_us: Option<f64>,
 }
 
+/// One part of a request's mean time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Share {

@@ -16,7 +16,7 @@ pub struct CommandResult {
     pub hits: Option<u64>,
     pub misses: Option<u64>,
     pub ops_per_second: Option<f64>,
-    /// Before TLS, unlike the run's totals.
+    /// The bytes sent, counted before TLS, unlike the run's totals.
     pub bytes_sent: Option<u64>,
     pub bytes_received: Option<u64>,
     pub latency_us: Summary,

@@ -11,7 +11,7 @@ const MOST_BINS: u64 = 10_000;
 /// How a run's time is divided. It is the same for all its groups.
 #[derive(Debug, Clone, Default)]
 pub struct Grid {
-    /// Of a bin. It divides a second.
+    /// The width of a bin. A second holds a whole number of bins.
     pub width: Span,
     /// Where any group's stage ends. Empty unless some group has a profile.
     pub stage_ends: Vec<Span>,
@@ -67,7 +67,7 @@ impl Grid {
         self.stage_ends.partition_point(|&end| end <= time)
     }
 
-    /// The first time after this one at which a bin or a stage begins.
+    /// The first moment after `time` at which a bin or a stage begins.
     pub fn next_edge(&self, time: Span) -> Span {
         let of_bin = self.width * (time.whole(self.width) + 1);
         let of_stage = self.stage_ends.get(self.stage_at(time));
@@ -75,13 +75,15 @@ impl Grid {
     }
 }
 
+/// The counts of one short stretch of the run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Bin {
     pub due: u64,
-    /// Of those that fell due in it, the successes and the sum of their latencies.
+    /// The operations that fell due in the bin and succeeded.
     pub ok: u64,
+    /// The sum of the latencies of those successes.
     pub latency: Span,
-    /// Operations that ended in it, whenever they fell due.
+    /// Operations that ended in the bin, whenever they fell due.
     pub ended: u64,
 }
 
@@ -97,13 +99,14 @@ impl Bin {
 #[derive(Debug, Clone, Default)]
 pub struct StageTally {
     pub due: u64,
-    /// Of those that fell due in the stage.
+    /// The latencies of the operations that fell due in the stage.
     pub latencies: Latencies,
-    /// Successes that ended in it.
+    /// Successes that ended in the stage.
     pub served: u64,
 }
 
-/// Times count from the start of the pass. Without stages, only `due` is kept.
+/// A group's operations by bin and by stage. Times count from the start of the pass. Without stages, only `due` is
+/// kept.
 #[derive(Debug, Clone, Default)]
 pub struct Course {
     pub bins: BTreeMap<u64, Bin>,
@@ -129,7 +132,7 @@ impl Course {
         }
     }
 
-    /// For any outcome.
+    /// Counts operations that ended at `time`, whatever their outcome.
     #[inline]
     pub fn ended(&mut self, grid: &Grid, time: Span, count: u64) {
         if grid.has_stages() {
@@ -161,7 +164,7 @@ impl Course {
         }
     }
 
-    /// The sum of the bins that begin within this time.
+    /// The sum of the bins that begin from `start` until before `end`.
     pub fn between(&self, grid: &Grid, start: Span, end: Span) -> Bin {
         let index = |time: Span| time.as_nanos().div_ceil(grid.width.as_nanos());
         let mut sum = Bin::default();

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DatasetResult {
-    /// Of the data file.
+    /// The number of rows in the data file.
     pub rows: Option<u64>,
-    /// Without those that are held out.
+    /// The number of vectors, without those that are held out as queries.
     pub vectors: Option<u64>,
     pub dimensions: Option<u64>,
     pub queries: Option<u64>,
@@ -23,13 +23,13 @@ pub struct DatasetResult {
 #[serde(default)]
 pub struct Index {
     pub key: String,
-    /// Null unless this process added all the vectors, as fast as it could.
+    /// How long the set took to build. Null unless this process added all the vectors, as fast as it could.
     pub build_seconds: Option<f64>,
-    /// By the server's own account. Null unless the set holds all the vectors.
+    /// The set's size, as the server reports it. Null unless the set holds all the vectors.
     pub memory_bytes: Option<u64>,
 }
 
-/// The true nearest of all the searches that were answered.
+/// How many true nearest neighbours the answered searches should have returned, and how many they did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Neighbours {

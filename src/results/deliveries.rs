@@ -34,6 +34,7 @@ impl Deliveries {
     }
 }
 
+/// The messages that subscribers were to receive, and did.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PubSub {
@@ -42,14 +43,15 @@ pub struct PubSub {
     pub expected: u64,
     pub delivered: u64,
     pub missing: u64,
-    /// From publish to delivery.
+    /// The time from publishing a message to its delivery.
     pub latency_us: Summary,
     pub histogram: String,
     /// Messages or invalidations that came from other groups or clients. They are not timed.
     pub others: Option<u64>,
 }
 
-/// `enqueued = consumed + left + missing`. What needs the server's word is null if it could not be asked.
+/// What became of a queue's jobs. `enqueued = consumed + left + missing`. A count that only the server can give is null
+/// if it could not be asked.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QueueResult {
@@ -64,15 +66,16 @@ pub struct QueueResult {
     pub missing: Option<u64>,
     /// Deliveries of a job after its first.
     pub duplicates: u64,
-    /// From when a job was due until a consumer had it.
+    /// The time from when a job was due until a consumer had it.
     pub latency_us: Summary,
     pub histogram: String,
-    /// Of those left, the jobs that the server gave to a consumer whose connection then broke.
+    /// The jobs among `left` that the server gave to a consumer whose connection then broke.
     pub stranded: Option<u64>,
-    /// Of those consumed, the jobs that the server still held.
+    /// The jobs among `consumed` that the server still held.
     pub unacknowledged: Option<u64>,
-    /// How often a consumer met an error or lost its connection, and the first cause.
+    /// How often a consumer met an error or lost its connection.
     pub consumer_failures: u64,
+    /// The cause of one such failure.
     pub consumer_failure: Option<String>,
 }
 
@@ -95,10 +98,10 @@ impl QueueResult {
 pub struct QueueInterval {
     pub enqueued: u64,
     pub consumed: u64,
-    /// Jobs that had been enqueued and not consumed by its end.
+    /// Jobs that had been enqueued and not consumed by the end of the second.
     pub depth: u64,
     pub latency_us: Summary,
-    /// To two significant digits.
+    /// The histogram of the jobs' waits, to two significant digits.
     pub histogram: String,
 }
 
@@ -109,7 +112,7 @@ pub struct Delivery {
     pub delivered: u64,
     /// For steps that block, the run's timestamps that no such step read.
     pub undelivered: u64,
-    /// From when the operation that wrote a timestamp was due until it was read.
+    /// The time from when the operation that wrote a timestamp was due until the timestamp was read.
     pub latency_us: Summary,
     pub histogram: String,
 }

@@ -7,7 +7,7 @@ use super::figures::{EventKind, EventResult};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CheckedWrites {
     pub lost: u64,
-    /// Those that may be gone or not, as the server could not say.
+    /// Writes that may or may not be gone, as the server could not say.
     pub unchecked: u64,
 }
 
@@ -19,7 +19,7 @@ impl Run {
             .filter(|event| event.ok && event.kind != EventKind::Command)
     }
 
-    /// Then the run is not the drill that was asked for, and its figures say nothing of that.
+    /// Whether a fault could not be carried out. The run is then not the drill that was asked for.
     pub fn has_failed_fault(&self) -> bool {
         self.events
             .iter()
@@ -39,7 +39,7 @@ impl Run {
             .chain(of_load)
     }
 
-    /// In seconds; infinite if one outlasted the run.
+    /// The longest outage or stall in seconds. It is infinite if an outage outlasted the run.
     pub fn longest_outage(&self) -> f64 {
         let lengths = self
             .interruptions()
@@ -52,13 +52,15 @@ impl Run {
         self.longest_outage() > 0.0 || self.disruptions().any(|event| event.kind.is_observed())
     }
 
-    /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
+    /// The longest outage, for a comparison of drills. It is `None` if the run is no drill, a fault failed, or the
+    /// outage never ended.
     pub fn outage_seconds(&self) -> Option<f64> {
         let seconds = self.longest_outage();
         (self.is_drill() && seconds.is_finite() && !self.has_failed_fault()).then_some(seconds)
     }
 
-    /// What a comparison of drills shows. `None` if the run is no drill, or does not know.
+    /// The lost writes, for a comparison of drills. It is `None` if the run is no drill, a fault failed, or some writes
+    /// could not be checked.
     pub fn lost_writes(&self) -> Option<f64> {
         let writes = self
             .whole()

@@ -17,7 +17,7 @@ pub enum ErrorKind {
     Ask,
     Busy,
     ClusterDown,
-    /// Also any error reply that starts with no code.
+    /// The code `ERR`, or an error reply that starts with no code.
     #[default]
     Err,
     Loading,
@@ -101,7 +101,7 @@ impl ErrorKind {
         }
     }
 
-    /// Whether the operations were never answered.
+    /// Whether operations that fail in this way were never answered.
     pub fn is_loss(&self) -> bool {
         matches!(
             self,
@@ -109,7 +109,7 @@ impl ErrorKind {
         )
     }
 
-    /// Whether a server that fails, restarts or steps down gives it.
+    /// Whether this error is to be expected from a server that fails, restarts or steps down.
     pub fn comes_with_outage(&self) -> bool {
         use ErrorKind::{Ask, Checkout, Disconnect, Moved, ReadOnly, Routing, Timeout};
         self.is_transient()
@@ -120,7 +120,7 @@ impl ErrorKind {
             || ["NOREPLICAS", "UNBLOCKED"].contains(&self.name())
     }
 
-    /// Whether it only says that the server is not ready just now.
+    /// Whether this error only says that the server is not ready just now.
     pub fn is_transient(&self) -> bool {
         use ErrorKind::{Busy, ClusterDown, Loading, MasterDown, TryAgain};
         matches!(self, Loading | Busy | MasterDown | ClusterDown | TryAgain)

@@ -24,7 +24,8 @@ pub const LOG_FOLLOWS: &str = "; its log ends:";
 
 choices!(Status { Complete = "complete", Interrupted = "interrupted", Failed = "failed" });
 
-/// The counts and times of some load, and the verdicts on them. `saved::SavedRun` documents each field.
+/// The counts and times of a group or of a run's total, and the verdicts on them. `saved::SavedRun` documents each
+/// field.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Figures {
     pub status: Status,
@@ -172,9 +173,11 @@ impl Figures {
     }
 }
 
+/// The generator's machine and set-up, and the server that it loaded.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Environment {
+    /// The version of respbench.
     pub respbench: String,
     pub hostname: String,
     pub os: String,
@@ -202,11 +205,12 @@ pub struct Environment {
     pub unoptimised: bool,
 }
 
+/// The figures of the operations that went to one server.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NodeResult {
     pub address: String,
-    /// `primary` or `replica`, at the end of the run.
+    /// The node's role at the end of the run: `primary` or `replica`.
     pub role: String,
     pub ok: u64,
     pub errors: u64,
@@ -217,15 +221,18 @@ pub struct NodeResult {
     pub server: Option<ServerStats>,
 }
 
+/// The failed or lost operations of one kind.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ErrorGroup {
     /// The error's first word, such as `WRONGTYPE`; or `timeout`, `disconnect` or `verify`.
     pub kind: ErrorKind,
     pub count: u64,
+    /// The text of one such error.
     pub sample: String,
 }
 
+/// How many replies `--verify` checked, and how many of them were wrong.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Verification {

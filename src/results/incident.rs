@@ -13,11 +13,12 @@ pub struct Outage {
     pub seconds: f64,
     pub address: String,
     pub cause: String,
-    /// False if it outlasted the run.
+    /// False if the outage outlasted the run.
     pub recovered: bool,
-    /// The server answered with errors such as READONLY. Only a drill without an audit has these, in whole quarters of a second.
+    /// Whether the server answered with errors such as READONLY. Only a drill without an audit has such outages, timed
+    /// in quarters of a second.
     pub refused: bool,
-    /// The server answered that it was loading its data, as it does after a restart.
+    /// Whether the server answered that it was loading its data, as it does after a restart.
     pub loading: bool,
 }
 

@@ -4,5 +4,5 @@
 pub const TRIAL: &str = "trial";
 /// The side of a comparison.
 pub const SIDE: &str = "side";
-/// What `explain` ran the load against.
+/// The label that names what `explain` ran the load against.
 pub const AGAINST: &str = "against";

@@ -74,7 +74,7 @@ impl Latencies {
         &self.histogram
     }
 
-    /// In nanoseconds.
+    /// The mean in nanoseconds.
     pub fn mean(&self) -> Option<f64> {
         (!self.is_empty()).then(|| self.sum as f64 / self.len() as f64)
     }
@@ -121,7 +121,7 @@ impl Latencies {
         encode(&self.histogram)
     }
 
-    /// The same to two significant digits, which keeps a long timeline small.
+    /// Encodes the histogram to two significant digits, which keeps a long timeline small.
     pub fn encode_coarse(&self) -> String {
         let mut coarse = empty_histogram(COARSE_DIGITS);
         coarse
@@ -175,7 +175,7 @@ fn encode(histogram: &Histogram<u64>) -> String {
     BASE64.encode(bytes)
 }
 
-/// Microseconds. All are null when nothing succeeded.
+/// The extremes, mean and percentiles of some times, in microseconds. All are null when nothing succeeded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {

@@ -3,25 +3,25 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// `due = ok + errors + lost + unsent`, always.
+/// What became of every operation. `due = ok + errors + lost + unsent`, always.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Ledger {
     pub due: u64,
     pub ok: u64,
     pub errors: u64,
-    /// Sent and never answered.
+    /// Operations that were sent and never answered.
     pub lost: u64,
-    /// Fell due and never sent.
+    /// Operations that fell due and were never sent.
     pub unsent: u64,
     /// Extra attempts after a redirect, a missing script or an aborted transaction.
     pub retries: u64,
-    /// Null when replies were not read closely enough to tell.
+    /// Reads that found a value. Hits and misses are null when replies were not read closely enough to tell.
     pub hits: Option<u64>,
     pub misses: Option<u64>,
     /// Transactions that EXEC did not run because a watched key changed.
     pub aborted: u64,
-    /// Single commands answered; a sequence has several.
+    /// The single commands that were answered. An operation that is a sequence has several.
     pub commands: u64,
 }
 

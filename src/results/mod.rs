@@ -41,7 +41,7 @@ use crate::plan::Plan;
 pub const FORMAT: &str = "respbench-result";
 pub const VERSION: u32 = 1;
 
-/// A figure that could not be measured is null, never zero.
+/// The saved result of respbench. A figure that could not be measured is null, never zero.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResultFile {
     #[schemars(extend("const" = FORMAT))]
@@ -89,19 +89,19 @@ impl ResultFile {
         }
     }
 
-    /// The best first.
+    /// Every search in the result, the best first.
     pub fn searches(&self) -> impl Iterator<Item = &Search> {
         self.search.iter().chain(&self.other_searches)
     }
 
-    /// Whether its tests are benchmark specifications.
+    /// Whether the result's tests are benchmark specifications.
     pub fn is_suite(&self) -> bool {
         self.runs
             .first()
             .is_some_and(|run| run.plan.specification.is_some())
     }
 
-    /// Whether the last run failed as the test before it did, so that the fault is the target's and not theirs.
+    /// Whether the last run failed just as the test before it did, which points to the target and not to the tests.
     pub fn has_failed_twice(&self) -> bool {
         let mut tried = self.runs.iter().rev().filter(|run| !run.unsupported);
         tried.next().is_some_and(|last| {
@@ -112,7 +112,7 @@ impl ResultFile {
         })
     }
 
-    /// For a suite that ends before these.
+    /// Warns that a suite ended before it came to the plans in `rest`.
     pub fn warn_of_unreached(&mut self, rest: &[Plan]) {
         if let Some(next) = rest.first().filter(|plan| plan.specification.is_some()) {
             let message = format!(

@@ -16,7 +16,7 @@ choices!(Phase {
     Measure = "measure",
 });
 
-/// Figures count from the start of the current phase.
+/// A report on a run that is under way. Its figures count from the start of the current phase.
 #[derive(Debug, Clone, Copy)]
 pub struct Progress<'a> {
     pub plan: &'a Plan,
@@ -31,7 +31,7 @@ pub struct Progress<'a> {
     /// The successes since the previous report, and how long ago that was.
     pub recent: &'a Latencies,
     pub recent_seconds: f64,
-    /// The same for each named group, of which these figures are then the total.
+    /// The progress of each named group, if these figures are their total.
     pub groups: &'a [Progress<'a>],
 }
 
@@ -45,8 +45,8 @@ impl Progress<'_> {
     }
 }
 
-/// Hears at the start of each phase, about four times a second within it, and at its end.
-/// It is called off the load threads, so watching a run does not change it.
+/// Receives a report at the start of each phase, about four times a second within it, and at its end. It is called off
+/// the load threads, so watching a run does not change it.
 pub trait Observer {
     fn observe(&mut self, progress: &Progress);
 }

@@ -14,7 +14,7 @@ const MAX_SAMPLE_BYTES: usize = 300;
 /// The figures of one operation of the mix, or of one node.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
-    /// Successes only, so its length is the number of successes.
+    /// The latencies of successes only, so their number is the number of successes.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
@@ -59,17 +59,18 @@ impl Errors {
 
 #[derive(Debug, Clone, Default)]
 pub struct Recorder {
-    /// One for each of the program's rows.
+    /// A tally for each row that the workload's operations are counted in.
     pub operations: Vec<Tally>,
-    /// One for each key pattern of a recording.
+    /// A tally for each key pattern of a recording.
     pub patterns: Vec<Tally>,
-    /// Left empty while there is only one node.
+    /// A tally for each node. The list stays empty while there is only one node.
     pub nodes: Vec<Tally>,
     /// Replies to each step of each operation, in the program's order.
     pub step_replies: Vec<u64>,
     /// Messages and timestamps that a server took.
     pub accepted: u64,
-    /// Counted apart from the outcomes, so that the ledger's balance is a real check.
+    /// The operations that fell due. They are counted apart from the outcomes, so that the ledger's balance is a real
+    /// check.
     pub due: u64,
     pub unsent: u64,
     pub retries: u64,
@@ -78,16 +79,16 @@ pub struct Recorder {
     pub neighbours: Neighbours,
     pub bytes_sent: u64,
     pub bytes_received: u64,
-    /// This and the next are recorded only at a fixed rate.
+    /// The times from send to reply. These and the send lags are recorded only at a fixed rate.
     pub service_times: Latencies,
     pub send_lags: Latencies,
-    /// Of messages to subscribers, and of timestamps that steps read.
+    /// The latencies of messages to subscribers, and of timestamps that steps read.
     pub deliveries: Latencies,
-    /// What subscribers got that others had sent.
+    /// Messages that subscribers got from other groups or clients.
     pub other_deliveries: u64,
-    /// Kept at a fixed rate, and in a run that has stages.
+    /// The operations by when they fell due. They are kept at a fixed rate, and in a run that has stages.
     pub course: Course,
-    /// Of failed and lost operations, which the tallies count too.
+    /// The kinds of the failed and lost operations, which the tallies count too.
     pub errors: Errors,
     pub first_send: Option<Instant>,
     pub last_reply: Option<Instant>,

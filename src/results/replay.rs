@@ -7,23 +7,23 @@ use super::command::CommandResult;
 use crate::choices;
 
 choices!(SkipReason {
-    /// It destroys data or reconfigures a server.
+    /// The command destroys data or reconfigures a server.
     Destructive = "destructive",
     SetUp = "connection-set-up",
     Subscription = "subscription",
     Replication = "replication",
     CalledByScript = "called-by-script",
     ScriptMissing = "script-missing",
-    /// The server answered it with NOSCRIPT when it was recorded.
+    /// The server answered the command with NOSCRIPT when it was recorded.
     RefusedThen = "refused-then",
-    /// Its transaction was discarded, or is not whole in the recording.
+    /// The command's transaction was discarded, or is not whole in the recording.
     PartOfTransaction = "incomplete-transaction",
     SharedConnection = "shared-connection",
     KeysApart = "keys-apart",
     NotInMemcached = "not-in-memcached",
-    /// It could make a server that respbench started contact another one, or write outside its folder.
+    /// The command could make a server that respbench started contact another one, or write outside its folder.
     ReachesOut = "reaches-out",
-    /// The command table lacks it, so it may destroy data.
+    /// respbench does not know the command, so it may destroy data.
     UnknownCommand = "unknown-command",
 });
 
@@ -69,19 +69,20 @@ impl SkipReason {
     }
 }
 
+/// Recorded commands of one name that a replay left out for one reason.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Skipped {
     pub command: String,
     pub reason: SkipReason,
     pub count: u64,
-    /// Set if their operations count as errors: the pattern of those operations' first key.
+    /// The pattern of the first key of the skipped operations. It is set only if they count as errors.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
 }
 
 impl Skipped {
-    /// `MGET`, or `MGET on user:*`.
+    /// Names the skipped commands for a report: `MGET`, or `MGET on user:*`.
     pub fn title(&self) -> String {
         match &self.pattern {
             Some(pattern) => format!("{} on {pattern}", self.command),
@@ -93,17 +94,17 @@ impl Skipped {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReplayResult {
-    /// The commands that the run came to, the skipped ones too.
+    /// The recorded commands that the run reached, including the skipped ones.
     pub commands: u64,
     pub skipped: u64,
     pub reasons: Vec<Skipped>,
     /// Blocking commands that were sent in a form that does not wait.
     pub unblocked: u64,
-    /// When the last command was due, be it a skipped one. Null in a closed loop.
+    /// When the last command was due, even if it was skipped. Null in a closed loop.
     pub scheduled_seconds: Option<f64>,
     /// The operations by the pattern of their first key, the most used first.
     pub patterns: Vec<CommandResult>,
-    /// Runs of scripts whose recorded calls were sent in their place.
+    /// How many runs of scripts were replaced by the commands that those scripts had called.
     pub replaced_scripts: u64,
     /// A hash of what was read of the files, which tells whether two runs replayed the same recording.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,7 +123,7 @@ impl ReplayResult {
             .fold(0, u64::saturating_add)
     }
 
-    /// Without the patterns, which add up as rows.
+    /// Adds another replay's counts. The patterns are left alone, since `Totals` adds them up as rows.
     pub fn add(&mut self, other: &ReplayResult) {
         self.commands = self.commands.saturating_add(other.commands);
         self.skipped = self.skipped.saturating_add(other.skipped);

@@ -195,7 +195,7 @@ impl<'a> Measured<'a> {
         }
     }
 
-    /// The share of that rate that this process was to send.
+    /// This process's share of the rate that was asked for.
     pub fn own_rate(self) -> Option<f64> {
         Some(self.rate()? / f64::from(self.plan.own_part().of))
     }

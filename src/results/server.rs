@@ -8,24 +8,24 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServerFacts {
-    /// `redis`, `valkey`, `memcached`, `respbench`, or what the server calls itself.
+    /// The kind of server: `redis`, `valkey`, `memcached`, `respbench`, or what the server calls itself.
     pub name: String,
     pub version: Option<String>,
     pub mode: Option<String>,
-    /// Without any that holds a password.
+    /// The server's settings, without any that holds a password.
     pub settings: BTreeMap<String, String>,
 }
 
-/// Changes over the measured part of a run. CPU figures are percentages of one core.
+/// What the servers did during the measured part of a run. CPU figures are percentages of one core.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServerStats {
-    /// Over several nodes, that of the busiest.
+    /// The CPU use of the server's main thread. Over several nodes, that of the busiest.
     pub main_thread_cpu_percent: Option<f64>,
     pub cpu_percent: Option<f64>,
     /// Threads that run commands: one, unless the server says otherwise.
     pub threads: Option<u64>,
-    /// At the end of the run.
+    /// The memory in use at the end of the run.
     pub memory_bytes: Option<u64>,
     pub evictions: Option<u64>,
     pub expirations: Option<u64>,
@@ -34,9 +34,9 @@ pub struct ServerStats {
     pub forks: Option<u64>,
     pub saves: Option<u64>,
     pub commands: Vec<ServerCommand>,
-    /// Over several nodes, that of the busiest.
+    /// The server's busiest thread. Over several nodes, the busiest of all.
     pub busiest_thread: Option<BusiestThread>,
-    /// During the run.
+    /// How much the memory in use grew during the run.
     pub memory_growth_bytes: Option<i64>,
 }
 
@@ -44,13 +44,15 @@ pub struct ServerStats {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BusiestThread {
-    /// At work on a core, without spinning. It is no less than the server's total, shared evenly among its
-    /// threads or, where they are known, its cores.
+    /// The time that the thread worked on a core, without spinning. It is no less than the server's total, shared
+    /// evenly among its threads or, where they are known, its cores.
     pub cpu_percent: Option<f64>,
-    /// Unable to take more work: on a core, or waiting for a core or a disk. It was at least this.
+    /// A lower bound on the time that the thread could take no more work: it was on a core, or waiting for a core or a
+    /// disk.
     pub busy_percent: f64,
+    /// An upper bound on the time that the thread could take no more work.
     pub busy_percent_at_most: f64,
-    /// Waiting for a core. Known only of a server on the generator's machine.
+    /// The time that the thread waited for a core. It is known only for a server on the generator's machine.
     pub starved_percent: Option<f64>,
 }
 
@@ -87,24 +89,28 @@ pub struct ServerSample {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Reconciliation {
-    /// Null for one part of a run, whose counts are compared when the parts are merged.
+    /// Whether every count agrees. Null for one part of a run, whose counts are compared when the parts are merged.
     pub agrees: Option<bool>,
     pub counts: Vec<Count>,
 }
 
+/// How often one command ran, by our count and by the servers'.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Count {
     pub name: String,
     /// Replies that we received.
     pub ours: u64,
+    /// The calls that the servers counted.
     pub server: u64,
-    /// How many fewer the server may have run: those refused, or queued in a failed transaction.
+    /// How many fewer calls the server may have run: those refused, or queued in a failed transaction.
     pub may_lack: u64,
-    /// How many more it may have run: those lost. Null for any number, as when scripts call it.
+    /// How many more calls the server may have run: those whose replies were lost. Null for any number, as when scripts
+    /// call the command.
     pub may_exceed: Option<u64>,
-    /// The servers' running totals at our two samples, from which parts are reconciled.
+    /// The servers' running total before the warm-up. Parts are reconciled from this and `server_after`.
     pub server_before: u64,
+    /// The servers' running total at the end of the run.
     pub server_after: u64,
     /// Replies during the warm-up.
     pub warmup: u64,

@@ -6,28 +6,30 @@ use serde::{Deserialize, Serialize};
 
 use super::{Latencies, Summary};
 
-/// A stage ends wherever one of any group's does.
+/// The figures of one stage of a run. A new stage begins wherever any group's profile begins one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Stage {
     pub start_seconds: f64,
     pub seconds: f64,
-    /// The rate that was asked for at its start and at its end. Null in a closed loop.
+    /// The rate that was asked for at the stage's start and at its end. Null in a closed loop.
     pub rate: Option<(f64, f64)>,
+    /// The connections at the stage's start and at its end.
     pub connections: (u32, u32),
-    /// Operations that fell due in it, and how many of those succeeded, however late.
+    /// Operations that fell due in the stage.
     pub due: u64,
+    /// Operations that fell due in the stage and succeeded, however late.
     pub ok: u64,
-    /// Of the successes that ended in it.
+    /// The throughput of the successes that ended in the stage.
     pub ops_per_second: Option<f64>,
-    /// Of the operations that fell due in it.
+    /// The latency of the operations that fell due in the stage.
     pub latency_us: Summary,
     pub histogram: String,
     /// The most operations that were due and had not ended. Null in a closed loop.
     pub backlog: Option<u64>,
-    /// If the load fell at its end, whether the backlog was gone before the load rose or the run ended.
+    /// If the load fell at the stage's end, whether the backlog was gone before the load rose or the run ended.
     pub recovered: Option<bool>,
-    /// How long after its end that was.
+    /// How long after the stage's end the backlog was gone.
     pub recovery_seconds: Option<f64>,
     /// On a rising ramp, the rate from which latency stayed well above its usual level.
     pub breakaway_rate: Option<f64>,
@@ -38,7 +40,7 @@ fn sum_if_both<T: std::ops::Add<Output = T>>(ours: Option<T>, theirs: Option<T>)
 }
 
 impl Stage {
-    /// The stages of loads that ran side by side: groups, or parts.
+    /// Adds up, stage by stage, the figures of groups or parts that ran side by side.
     pub fn sum<'a>(lists: impl IntoIterator<Item = &'a [Stage]>) -> Result<Vec<Stage>> {
         let mut sum: Vec<Stage> = Vec::new();
         for (index, stage) in lists.into_iter().flat_map(|list| list.iter().enumerate()) {

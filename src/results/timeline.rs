@@ -22,19 +22,19 @@ pub struct Interval {
     pub misses: Option<u64>,
     pub ops_per_second: Option<f64>,
     pub latency_us: Summary,
-    /// To two significant digits.
+    /// The histogram of the latencies, to two significant digits.
     pub histogram: String,
-    /// Each operation's share, in a mix.
+    /// The figures of each operation of a mix.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<IntervalCommand>,
     pub server: Option<ServerSample>,
-    /// Operations that fell due in it, whenever they ended. In a closed loop, those that were sent.
+    /// Operations that fell due in this second, whenever they ended. In a closed loop, those that were sent.
     pub due: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueInterval>,
     pub bytes_sent: Option<u64>,
     pub bytes_received: Option<u64>,
-    /// As the run's, without histograms.
+    /// The figures of each connection, without histograms, for a dialect that prints them. They are not saved.
     #[serde(skip)]
     pub clients: Vec<CommandResult>,
 }
@@ -49,6 +49,7 @@ pub fn add_depths(timeline: &mut [Interval]) {
     }
 }
 
+/// One operation of a mix, during one second.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct IntervalCommand {

@@ -76,7 +76,7 @@ impl Warning {
 }
 
 impl Code {
-    /// Whether it is about the set-up, and so would only repeat itself for each run.
+    /// Whether the warning is about the set-up, and so would only repeat itself for each run.
     pub fn is_general(self) -> bool {
         matches!(self, Code::ShortRun | Code::ClientBound | Code::BusyMachine)
     }

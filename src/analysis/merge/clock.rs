@@ -16,11 +16,11 @@ const LATEST_SECONDS: f64 = 1e11;
 pub struct Alignment {
     /// When the earliest part's timeline starts, by the first part's clock.
     pub started_at: Option<f64>,
-    /// How long after that each part's timeline starts.
+    /// For each part, the seconds from `started_at` until its timeline starts.
     pub shifts: Vec<f64>,
-    /// From the start of any part's measured time to the end of any.
+    /// The time from the earliest start of a part's measurement to the latest end.
     pub span: Option<Range<f64>>,
-    /// How long all that sent anything were at work together.
+    /// How long all the parts that sent anything were sending at once.
     together_seconds: f64,
     /// How far apart the machines' clocks were. Unknown unless each could ask the server the time.
     skew_seconds: Option<f64>,

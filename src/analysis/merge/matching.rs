@@ -101,7 +101,7 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
     Ok(found.into_iter().map(|(run, _)| run).collect())
 }
 
-/// The kind of file whose contents differed between two parts. A part that was saved without digests tells nothing.
+/// Names the kind of file whose contents differed between two parts. A part saved without digests is taken to match.
 fn differing_input(first: &Run, second: &Run) -> Option<&'static str> {
     let differ = |a: Option<&String>, b: Option<&String>| a.zip(b).is_some_and(|(a, b)| a != b);
     for (ours, theirs) in first.groups().zip(second.groups()) {
@@ -165,7 +165,7 @@ fn shared_settings(plan: &Plan) -> BTreeMap<String, Value> {
     settings
 }
 
-/// Each value within `value`, by its dotted path.
+/// Adds each scalar within `value` to `into`, under its dotted path.
 pub fn flatten(path: &str, value: Value, into: &mut BTreeMap<String, Value>) {
     match value {
         Value::Object(fields) => {

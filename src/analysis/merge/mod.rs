@@ -24,14 +24,16 @@ use crate::results::stage::Stage;
 use crate::results::totals::Totals;
 use crate::results::{Code, ResultFile, Run, Status, Warning};
 
-/// A saved part, and where it came from, for messages.
+/// The saved result of one part.
 #[derive(Debug, Clone)]
 pub struct Input {
+    /// Where the result came from, as messages name it.
     pub origin: String,
     pub result: ResultFile,
 }
 
-/// Each input holds one part of the same tests, in the same order. One that stopped early may hold fewer.
+/// Merges the parts of each test. Every input holds one part of the same tests, in the same order. An input that
+/// stopped early may hold fewer tests.
 pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
     let tests = matching::group_by_test(inputs)?;
     let runs = tests.iter().map(|parts| match parts.as_slice() {
@@ -221,7 +223,7 @@ fn environment(parts: &[Measured]) -> Environment {
     }
 }
 
-/// One saturated generator is enough to hold the total down, so that verdict comes first.
+/// Picks one verdict for all parts. One saturated generator is enough to hold the total down, so that verdict wins.
 fn bottleneck(parts: &[Measured]) -> Bottleneck {
     let all = || parts.iter().map(|part| &part.bottleneck);
     let verdict = [Limit::Client, Limit::Server]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::number_of;
 use crate::results::{Code, Figures, Measured, Warning};
 
-/// `part 2`, `parts 1, 2 and 5`.
+/// Lists parts for a message: `part 2`, or `parts 1, 2 and 5`.
 pub fn name_parts(numbers: &[u32]) -> String {
     const MOST_NAMED: usize = 8;
     let mut words: Vec<String> = numbers
@@ -22,8 +22,8 @@ pub fn name_parts(numbers: &[u32]) -> String {
     }
 }
 
-/// Quotes the first part for which `said` gives a message, and names it, as the figures are its
-/// own.
+/// Quotes the message of the first part that has one, and lists the other parts that have one too. The quoted part is
+/// named, since any figures in the message are that part's alone.
 pub fn quote<'a>(
     parts: &[Measured<'a>],
     message_of: impl Fn(&'a Figures) -> Option<&'a str>,

@@ -7,7 +7,8 @@ use crate::results::figures::{Interval, IntervalCommand, add_depths};
 use crate::results::totals::{Totals, add_by_name, add_known};
 use crate::results::{Measured, Summary};
 
-/// Each part moves by the nearest whole number of seconds, since splitting a second would invent counts.
+/// Adds up the parts' timelines. Each part is shifted by a whole number of seconds, since splitting a second would
+/// invent counts.
 pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>> {
     let mut seconds: BTreeMap<i64, Vec<&Interval>> = BTreeMap::new();
     for (part, shift) in parts.iter().zip(shifts) {
@@ -27,7 +28,7 @@ pub fn align(parts: &[Measured], shifts: &[f64]) -> Result<Vec<Interval>> {
         let length =
             until_next.map_or(longest, |until_next| longest.round().clamp(1.0, until_next));
         timeline.push(add(&intervals, start as f64, length)?);
-        // However long no part ran, one empty interval says so.
+        // A gap in which no part ran becomes one empty interval, however long it is.
         if let Some(idle) = until_next
             .map(|until_next| until_next - length)
             .filter(|&idle| idle > 0.0)
@@ -47,7 +48,7 @@ fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Inte
         let terms: Vec<_> = interval.commands.iter().map(without_percentiles).collect();
         add_by_name(&mut commands, &terms, |command| &command.name, add_command);
     }
-    // Every part watched the same servers, so one view is the whole.
+    // Every part watched the same servers, so any part's sample will do.
     let server = intervals
         .iter()
         .find_map(|interval| interval.server.clone());

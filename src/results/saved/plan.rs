@@ -19,7 +19,7 @@ pub struct SavedPlan {
     pub load: SavedLoad,
     pub workload: SavedWorkload,
     pub requirements: Vec<Requirement>,
-    /// Set when a client library sends the load in place of the engine.
+    /// The client library and its settings, if one sends the load in place of the native generator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<Clients>,
     /// The report's heading.
@@ -28,31 +28,33 @@ pub struct SavedPlan {
     /// The codes of warnings that are expected, and so become notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<String>,
-    /// Loads that run at once. This plan then has no operations or requirements, and its load is their sum.
+    /// The named groups, which run at once. This plan then has no operations or requirements, and its load is their
+    /// sum.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<SavedPlan>,
-    /// A group has that of its run.
+    /// The faults and the audit. A group repeats those of its run.
     #[serde(skip_serializing_if = "Drill::is_empty")]
     pub drill: Drill,
-    /// Set for a test of `--suite`.
+    /// The benchmark specification, for a test of `--suite`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub specification: Option<SavedSpecification>,
 }
 
-/// With a `part`, the connections, requests and rate are still those of the whole run.
+/// How hard and how long the load runs. With a `part`, the connections, requests and rate are still those of the whole
+/// run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Load")]
 pub struct SavedLoad {
     connections: u32,
     pipeline: u32,
-    /// Keep `pipeline` operations in flight, rather than sending them in batches.
+    /// Whether each connection keeps `pipeline` operations in flight, rather than sending them in batches.
     window: bool,
-    /// Chosen from the machine and the target when absent.
+    /// The generator's threads. Null if they are chosen from the machine and the target.
     threads: Option<u32>,
     cpus: Vec<usize>,
     io: Io,
-    /// With a duration too, the run ends at whichever comes first.
+    /// The number of operations to send. With a duration too, the run ends at whichever comes first.
     requests: Option<u64>,
     duration: Option<Span>,
     warmup: Span,
@@ -64,21 +66,21 @@ pub struct SavedLoad {
     replies: Replies,
     on_error: OnError,
     reconnect_every: Option<u64>,
-    /// Hold the connections open and send nothing.
+    /// Whether the connections are only held open, and send nothing.
     idle: bool,
     part: Option<Part>,
     /// When to begin the load, warm-up included, in seconds since the Unix epoch.
     start_at: Option<f64>,
-    /// The warm-up ends when throughput, hit rate and memory have settled, and after `warmup` at the latest.
+    /// Whether the warm-up ends once throughput, hit rate and memory have settled. `warmup` is then its longest time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     warmup_until_settled: bool,
     /// How the rate changes. `rate` is then its mean.
     #[serde(skip_serializing_if = "Option::is_none")]
     rate_profile: Option<Profile>,
-    /// How the connections change. `connections` is then their most.
+    /// How the number of connections changes. `connections` is then the most that it reaches.
     #[serde(skip_serializing_if = "Option::is_none")]
     connections_profile: Option<Profile>,
-    /// It replays a recording, so it needs no duration.
+    /// Whether the load replays a recording, and so needs no duration.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     ends_with_recording: bool,
     /// How long a due operation may wait for others to share its send.
@@ -86,6 +88,7 @@ pub struct SavedLoad {
     linger: Span,
 }
 
+/// The operations that are sent, their keys and values, and how the servers are prepared for them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Workload")]
@@ -109,7 +112,7 @@ pub struct SavedWorkload {
     /// The source of each function library to load.
     functions: Vec<String>,
     prefill: bool,
-    /// When absent, each key gets the type that the commands on it need.
+    /// The type of prefilled keys. If null, each key gets the type that the commands on it need.
     prefill_type: Option<DataType>,
     /// Elements in each prefilled collection, and the range of `__element__`.
     elements: u64,
@@ -120,13 +123,13 @@ pub struct SavedWorkload {
     /// What the subscribers listen for, if not plain channels.
     #[serde(skip_serializing_if = "Option::is_none")]
     listen: Option<Listen>,
-    /// What they subscribe to in place of the channels.
+    /// The patterns that the subscribers subscribe to, in place of the channels.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     patterns: Vec<String>,
-    /// Set when the operations enqueue jobs.
+    /// The queue and its consumers, if the operations enqueue jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     queue: Option<Queue>,
-    /// Set when the operations come from a recording.
+    /// The recording, if the operations come from one.
     #[serde(skip_serializing_if = "Option::is_none")]
     replay: Option<SavedReplay>,
     #[serde(skip_serializing_if = "Dataset::is_empty")]
@@ -138,20 +141,21 @@ pub struct SavedWorkload {
 #[schemars(rename = "Replay")]
 pub struct SavedReplay {
     files: Vec<PathBuf>,
-    /// Set when it keeps the recorded times, this many times as fast. The load's rate is then its mean.
+    /// The multiple of the recorded speed, if the replay keeps the recorded times. The load's rate is then the mean
+    /// that results.
     speed: Option<f64>,
-    /// How often to go through it. Null for as often as the run lasts.
+    /// How many times to go through the recording. Null to repeat it for as long as the run lasts.
     passes: Option<u64>,
-    /// Whether it also sends what destroys or reconfigures.
+    /// Whether commands that destroy data or reconfigure the server are sent too.
     sends_all: bool,
-    /// Whether the target's database was given, and so stands for the recorded one.
+    /// Whether the user named a database, which then replaces the recorded one.
     has_database: bool,
-    /// Whether the size of values was given, and so stands for the sizes that the recording suggests.
+    /// Whether the user gave a value size, which then replaces the sizes that the recording suggests.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_value_size: bool,
 }
 
-/// The bulk of it is not saved, as its name tells it.
+/// What a benchmark specification asks of the server. The rest of it is not saved, since the plan's name identifies it.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Specification")]
@@ -193,7 +197,7 @@ impl SavedLoad {
         })
     }
 
-    /// `speed` is that of the workload's replay, if it keeps the recorded times.
+    /// The schedule that these settings describe. `speed` is set for a replay that keeps the recorded times.
     fn schedule(&self, speed: Option<f64>) -> Schedule {
         match (speed, self.rate) {
             _ if self.idle => Schedule::Idle,

@@ -18,12 +18,14 @@ use crate::results::server::{Reconciliation, ServerStats};
 use crate::results::stage::Stage;
 use crate::results::{Figures, Ledger, Run, Status, Summary, Warning};
 
-/// Histograms are base64 of compressed HdrHistogram V2, in nanoseconds, of successes only.
+/// The result of one run, or of one of its named groups. Histograms are base64 of compressed HdrHistogram V2, in
+/// nanoseconds, of successes only.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Run")]
 pub struct SavedRun {
     name: String,
+    /// What sets this run apart within an experiment, such as its trial, its side or the values of varied options.
     labels: BTreeMap<String, String>,
     status: Status,
     /// Why the run failed.
@@ -43,12 +45,13 @@ pub struct SavedRun {
     hit_rate: Option<f64>,
     bytes_sent: Option<u64>,
     bytes_received: Option<u64>,
-    /// At a fixed rate, from when each operation was due; otherwise from its send.
+    /// The latency of the successes. At a fixed rate it counts from when each operation was due, and otherwise from its
+    /// send.
     latency_us: Summary,
     histogram: String,
-    /// From the real send.
+    /// The time from each operation's actual send to its reply.
     service_time_us: Summary,
-    /// Empty unless the rate was fixed.
+    /// The histogram of the service times. Empty unless the rate was fixed.
     service_time_histogram: String,
     /// At a fixed rate, how late the generator sent what it had a free connection for.
     send_lag_us: Summary,
@@ -69,29 +72,30 @@ pub struct SavedRun {
     warnings: Vec<Warning>,
     /// Things worth knowing that are no reason for distrust.
     notes: Vec<String>,
-    /// Where `seconds` begin on the timeline. In a result that lacks it, they begin at the first send.
+    /// Where the measured time begins on the timeline. In a result that lacks this field, it begins at the first send.
     measured_from_seconds: Option<f64>,
     /// How many turns the measured time was cut into. Null if the run had the machine to itself.
     turns: Option<u64>,
     /// How long the warm-up lasted.
     warmup_seconds: Option<f64>,
-    /// The servers' memory for data, over the keys that they hold at the end.
+    /// The servers' memory for data, divided by the keys that they hold at the end.
     bytes_per_key: Option<f64>,
-    /// The servers' CPU time, with their children's, over the operations that succeeded.
+    /// The CPU time of the servers and their child processes, divided by the operations that succeeded.
     server_cpu_us_per_op: Option<f64>,
     /// Each named group as a run, without what concerns the servers. This run's figures are then their total.
     groups: Vec<SavedRun>,
-    /// Empty unless a rate or connections change.
+    /// The figures of each stage. Empty unless the rate or the connections change during the run.
     stages: Vec<Stage>,
     queue: Option<QueueResult>,
     delivery: Option<Delivery>,
     replay: Option<ReplayResult>,
     audit: Option<AuditResult>,
-    /// Null without a fault or a change of primary.
+    /// The slowest recovery of latency. Null without a fault or a change of primary.
     recovery: Option<Recovery>,
-    /// The slowest reply, if it took 100 ms or more. One that blocks counts if it took that much longer than it may block.
+    /// The time of the slowest reply, if it took 100 ms or more. A blocking command counts if it took that much longer
+    /// than it may block.
     stall_seconds: Option<f64>,
-    /// The share, from 0 to 1, of the true nearest that its searches returned.
+    /// The share, from 0 to 1, of the true nearest neighbours that the run's searches returned.
     recall: Option<f64>,
     neighbours: Option<Neighbours>,
     dataset: Option<DatasetResult>,

@@ -9,7 +9,7 @@ use crate::results::recorder::Recorder;
 /// The counts of one kind of delivery, with latencies that can still be added to.
 #[derive(Debug, Clone)]
 pub struct DeliveryTotals {
-    /// The latencies within the counts are not kept up to date.
+    /// The counts. The histogram and summary within them are stale until `as_result` fills them in.
     pub counts: Deliveries,
     pub latencies: Latencies,
 }
@@ -33,7 +33,7 @@ impl DeliveryTotals {
         }))
     }
 
-    /// What one thread sent or received of this kind.
+    /// The deliveries of this kind that one thread's recorder counted.
     pub(super) fn with(&self, recorder: &Recorder) -> DeliveryTotals {
         let mut counts = self.counts.clone();
         match &mut counts {
@@ -111,7 +111,8 @@ impl DeliveryTotals {
         })
     }
 
-    /// Only jobs are shown second by second. Their depth is left at 0, as it follows from the intervals before.
+    /// The figures for one second of the timeline, which only jobs have. The depth is left at 0, as it follows from the
+    /// earlier intervals.
     pub(super) fn as_interval(&self) -> Option<QueueInterval> {
         let Deliveries::Jobs(jobs) = &self.counts else {
             return None;

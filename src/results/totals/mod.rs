@@ -20,11 +20,11 @@ use crate::system::clock::Instant;
 /// A count that is unknown if any of its terms is, since a partial sum would pass for the total.
 pub type OptionalCount = Option<u64>;
 
-/// One operation of the mix, or one node.
+/// The totals of one operation of the mix, one key pattern or one node.
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     pub name: String,
-    /// Successes only, so its length is the number of successes.
+    /// The latencies of successes only, so their number is the number of successes.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
@@ -40,7 +40,7 @@ pub struct Row {
 pub struct Totals {
     pub ledger: Ledger,
     pub latencies: Latencies,
-    /// Whether any of it ran at a fixed rate, without which service times are the latencies.
+    /// Whether any of the load ran at a fixed rate. If none did, the service times equal the latencies.
     pub is_paced: bool,
     pub service_times: Latencies,
     pub send_lags: Latencies,
@@ -49,15 +49,15 @@ pub struct Totals {
     pub commands: Vec<Row>,
     pub patterns: Vec<Row>,
     pub replay: Option<ReplayResult>,
-    /// Named by their addresses.
+    /// A row for each node, named by its address.
     pub nodes: Vec<Row>,
     pub errors: Errors,
-    /// There is at most one entry of each kind.
+    /// What the receivers got. There is at most one entry of each kind.
     pub deliveries: Vec<DeliveryTotals>,
     pub verification: Option<Verification>,
     pub neighbours: Neighbours,
 
-    // A saved result keeps none of these.
+    // A saved result keeps none of the fields below.
     /// Replies to each step of one group's program.
     pub step_replies: Vec<u64>,
     pub accepted: u64,
@@ -82,7 +82,7 @@ impl Row {
         }
     }
 
-    /// This row, for a load that counts the redirects that it follows if `counts` is set.
+    /// Makes the row count MOVED and ASK redirects, if `counts` is set.
     pub fn with_redirects(self, counts: bool) -> Row {
         let none_yet = counts.then_some(0);
         Row {
@@ -92,7 +92,7 @@ impl Row {
         }
     }
 
-    /// A tally under this row's name, with only the figures that this row knows.
+    /// Turns a tally into a row with this row's name. Counts that this row does not keep stay unknown.
     fn with(&self, tally: Tally) -> Row {
         Row {
             name: self.name.clone(),
@@ -305,7 +305,7 @@ impl Totals {
         self.nodes.iter().find(|row| row.name == address)
     }
 
-    /// All its operations as one row.
+    /// All the operations together, as one row.
     pub fn as_row(&self, name: String) -> Row {
         let Ledger { errors, lost, .. } = self.ledger;
         Row {
@@ -332,7 +332,7 @@ mod tests {
     use crate::plan::Span;
     use crate::results::Figures;
 
-    /// Each named row has one success of a millisecond, and one hit where hits are told.
+    /// Each named row has one success of a millisecond, and one hit if hits are counted.
     fn group(names: &[&str], counts_hits: bool) -> Totals {
         let rows = names
             .iter()

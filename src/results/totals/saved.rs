@@ -132,7 +132,7 @@ impl Totals {
         Ok(totals)
     }
 
-    /// A recording's key patterns count no bytes, and connections do.
+    /// The rows of `patterns` that stand for connections. Those count bytes, and a recording's key patterns do not.
     fn clients(&self) -> impl Iterator<Item = &Row> {
         self.patterns.iter().filter(|row| row.bytes_sent.is_some())
     }
@@ -180,7 +180,7 @@ impl Totals {
         }
     }
 
-    /// Without its commands, for which an interval keeps no histograms.
+    /// Reads an interval's totals back, except for its commands, for which it keeps no histograms.
     pub fn of_interval(interval: &Interval) -> Result<Totals> {
         Ok(Totals {
             deliveries: interval
