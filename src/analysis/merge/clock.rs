@@ -43,10 +43,7 @@ impl Alignment {
                     + correction.map_or(0.0, |(offset, first)| offset - first),
             )
         };
-        let earliest = parts
-            .iter()
-            .filter_map(|part| since_reference(part))
-            .fold(0.0, f64::min);
+        let earliest = parts.iter().filter_map(since_reference).fold(0.0, f64::min);
         let shifts: Vec<f64> = parts
             .iter()
             .map(|part| since_reference(part).map_or(0.0, |start| start - earliest))
