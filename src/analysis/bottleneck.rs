@@ -28,7 +28,7 @@ pub fn is_starved(starved_percent: Option<f64>) -> bool {
 }
 
 /// How busy the generator's threads and the servers' were, as percentages of the time.
-struct CpuUse<'a> {
+struct Utilisation<'a> {
     measured: Measured<'a>,
     /// The CPU use of the generator's busiest thread. It is 0 with `--spin`, which keeps a core busy at any load.
     client: f64,
@@ -48,13 +48,13 @@ fn percent(value: Option<f64>) -> String {
     value.map_or("unknown".into(), |value| format!("{value:.0}%"))
 }
 
-impl CpuUse<'_> {
+impl Utilisation<'_> {
     fn gather<'a>(
         measured: Measured<'a>,
         server_stats: &Option<ServerStats>,
         client_cpu: &[f64],
         client_starved: Option<f64>,
-    ) -> CpuUse<'a> {
+    ) -> Utilisation<'a> {
         let of_stats = |stats: &Option<ServerStats>| stats.as_ref()?.busiest_thread;
         let threads: Vec<_> = if measured.nodes.is_empty() {
             vec![of_stats(server_stats)]
@@ -78,7 +78,7 @@ impl CpuUse<'_> {
             "generator"
         };
         let server_cpu = percent(server.and_then(|thread| thread.cpu_percent));
-        CpuUse {
+        Utilisation {
             measured,
             client: if measured.load().spin {
                 0.0
@@ -275,7 +275,7 @@ pub fn bottleneck(
     client_cpu_percent: Vec<f64>,
     starved_percent: Option<f64>,
 ) -> Bottleneck {
-    let cpu = CpuUse::gather(measured, server_stats, &client_cpu_percent, starved_percent);
+    let cpu = Utilisation::gather(measured, server_stats, &client_cpu_percent, starved_percent);
     let (verdict, mut message) = cpu.verdict();
     if cpu.shares_cores() && measured.ledger.ok > 0 && measured.seconds >= Some(SHORTEST_SECONDS) {
         message += "; generator and server share cores here";

@@ -7,9 +7,9 @@ use crate::results::stage::Stage;
 /// Latency is well above its usual level past this factor and margin. The margin covers a machine's jitter.
 const HIGH_FACTOR: u64 = 2;
 const HIGH_MARGIN: Span = Span::MILLISECOND;
-/// A stage is cut into this many stretches for its mean latencies, or fewer if they would hold too few operations.
-const STRETCHES: u64 = 200;
-const FEWEST_IN_A_STRETCH: u64 = 10;
+/// A stage is cut into this many periods for its mean latencies, or fewer if they would hold too few operations.
+const PERIODS: u64 = 200;
+const FEWEST_IN_A_PERIOD: u64 = 10;
 /// High latency at the very end of a ramp may be a hiccup, unless it lasts this share of the ramp.
 const LASTING_SHARE: f64 = 0.03;
 
@@ -39,15 +39,15 @@ impl Levels {
     }
 }
 
-/// A stretch of a stage, by when operations fell due.
-struct Stretch {
+/// A period of a stage, by when operations fell due.
+struct StagePeriod {
     start: Span,
-    /// The mean is `FOREVER` if half or more of the stretch's operations did not succeed.
+    /// The mean is `FOREVER` if half or more of the period's operations did not succeed.
     mean_latency: Span,
 }
 
 /// How one group's latency and backlog developed over the run.
-struct History<'a> {
+struct GroupHistory<'a> {
     group: &'a Group,
     part: Part,
     course: &'a Course,
@@ -66,19 +66,19 @@ pub fn stages(
 ) -> Vec<Stage> {
     let begun = grid.stages().filter(|&(start, _)| start < lasted);
     let spans: Vec<_> = begun.map(|(start, end)| (start, end.min(lasted))).collect();
-    let history = History::gather(group, plan.own_part(), course, grid);
-    let stretches: Vec<_> = spans.iter().map(|&span| history.stretches(span)).collect();
-    let usual = stretches
+    let history = GroupHistory::gather(group, plan.own_part(), course, grid);
+    let periods: Vec<_> = spans.iter().map(|&span| history.periods(span)).collect();
+    let usual = periods
         .iter()
         .flatten()
-        .map(|stretch| stretch.mean_latency)
+        .map(|period| period.mean_latency)
         .min();
     let high = usual.unwrap_or_default() * HIGH_FACTOR + HIGH_MARGIN;
     let stage = |(index, &span): (usize, &(Span, Span))| {
         let mut stage = history.figures(index, span);
         if group.schedule.is_paced() && usual.is_some() {
             stage.backlog = history.highest_backlog(span);
-            stage.breakaway_rate = history.breakaway(span, &stretches[index], high);
+            stage.breakaway_rate = history.breakaway(span, &periods[index], high);
             // A backlog that ends in failures is gone too, but that is no recovery.
             let is_served = |next: &StageTally| next.due == 0 || next.served > 0;
             if course.stages.get(&(index + 1)).is_none_or(is_served)
@@ -122,8 +122,13 @@ fn calm_after(plan: &Plan, spans: &[(Span, Span)]) -> Option<(Span, Span)> {
     Some((next.0, end))
 }
 
-impl<'a> History<'a> {
-    fn gather(group: &'a Group, part: Part, course: &'a Course, grid: &'a Grid) -> History<'a> {
+impl<'a> GroupHistory<'a> {
+    fn gather(
+        group: &'a Group,
+        part: Part,
+        course: &'a Course,
+        grid: &'a Grid,
+    ) -> GroupHistory<'a> {
         let mut so_far = Bin::default();
         let backlog = |(&index, bin): (&u64, &Bin)| {
             so_far.add(bin);
@@ -132,7 +137,7 @@ impl<'a> History<'a> {
                 so_far.due.saturating_sub(so_far.ended),
             )
         };
-        History {
+        GroupHistory {
             group,
             part,
             course,
@@ -165,16 +170,16 @@ impl<'a> History<'a> {
         }
     }
 
-    fn stretches(&self, (start, end): (Span, Span)) -> Vec<Stretch> {
+    fn periods(&self, (start, end): (Span, Span)) -> Vec<StagePeriod> {
         let edge =
-            |step| start + Span::from((end - start).as_seconds() * step as f64 / STRETCHES as f64);
-        let mut stretches = Vec::new();
+            |step| start + Span::from((end - start).as_seconds() * step as f64 / PERIODS as f64);
+        let mut periods = Vec::new();
         let mut from = start;
         let mut sum = Bin::default();
-        for step in 0..STRETCHES {
+        for step in 0..PERIODS {
             sum.add(&self.course.between(self.grid, edge(step), edge(step + 1)));
-            if sum.due >= FEWEST_IN_A_STRETCH {
-                stretches.push(Stretch {
+            if sum.due >= FEWEST_IN_A_PERIOD {
+                periods.push(StagePeriod {
                     start: from,
                     mean_latency: if 2 * sum.ok > sum.due {
                         sum.latency / sum.ok
@@ -186,7 +191,7 @@ impl<'a> History<'a> {
                 sum = Bin::default();
             }
         }
-        stretches
+        periods
     }
 
     /// The backlog at `start`, and after each change until `end`.
@@ -218,15 +223,15 @@ impl<'a> History<'a> {
     fn breakaway(
         &self,
         (start, end): (Span, Span),
-        stretches: &[Stretch],
+        periods: &[StagePeriod],
         high: Span,
     ) -> Option<f64> {
         let (from, to) = Levels::of(self.group, (start, end)).rate?;
-        let last_usual = stretches
+        let last_usual = periods
             .iter()
-            .rposition(|stretch| stretch.mean_latency <= high)?;
-        let passed = (stretches.get(last_usual + 1)?.start - start).as_seconds()
-            / (end - start).as_seconds();
+            .rposition(|period| period.mean_latency <= high)?;
+        let passed =
+            (periods.get(last_usual + 1)?.start - start).as_seconds() / (end - start).as_seconds();
         (to > from && 1.0 - passed >= LASTING_SHARE)
             .then(|| self.share_of_part(from + (to - from) * passed))
     }
