@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
+use respbench::dataset::Datasets;
 use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
 use respbench::generator::native::worker::{Generated, Worker};
 use respbench::generator::{GroupContext, Pass, assignments};
@@ -42,7 +43,7 @@ fn plan() -> Plan {
 fn encode_get(bencher: Bencher, keys: &str) {
     let mut plan = plan();
     plan.groups[0].data.keys.distribution = keys.parse().unwrap();
-    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
     let (mut out, mut ticket) = (Outbox::default(), Ticket(0));
     bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
         out.clear();
@@ -103,7 +104,7 @@ fn worker_threads(bencher: Bencher, threads: usize) {
         let context = Arc::new(
             GroupContext::alone(
                 plan.clone(),
-                Program::compile(&plan.group(0), &Hints::new()).unwrap(),
+                Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap(),
                 None,
                 topology,
             )

@@ -14,7 +14,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut latest = Span::ZERO;
     for _ in 0..MOST {
         let Ok(Some((_, file, time))) = reader.advance() else {
-            let _ = Survey::read(&open, Default::default(), Horizon::WHOLE);
+            let _ = Survey::read(
+                &open,
+                Default::default(),
+                Horizon::WHOLE,
+                &Default::default(),
+            );
             return;
         };
         assert!(time >= std::mem::replace(&mut latest, time));

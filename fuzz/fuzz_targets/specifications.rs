@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
         let run = SuiteRun {
             base: &Plan::default(),
             is_experiment: false,
+            inputs: &Default::default(),
         };
         assert!(translate::plan(&file, run).specification.is_some());
     }

@@ -1,8 +1,9 @@
 //! Any command text is refused, or encodes to well-formed RESP that holds exactly its words.
 #![no_main]
 
-use respbench::plan::{Prepare, Source};
+use respbench::dataset::Datasets;
 use respbench::plan::{Layout, Operation, Plan, Protocol, Sizes, line};
+use respbench::plan::{Prepare, Source};
 use respbench::protocol::encode;
 use respbench::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
 
@@ -20,15 +21,16 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut plan = Plan::default();
     plan.groups[0].source = Source::mix(vec![operation]);
     let group = &mut plan.groups[0];
-group.data.sizes = Sizes::Range(0, 20);
-group.data.expiry = "1s-99s".parse().ok();
-group.prepare.add(Prepare::Prefill);
+    group.data.sizes = Sizes::Range(0, 20);
+    group.data.expiry = "1s-99s".parse().ok();
+    group.prepare.add(Prepare::Prefill);
     for (protocol, layout) in [
         (Protocol::Resp2, Layout::Single),
         (Protocol::Memcache, Layout::Shards),
     ] {
         (plan.target.protocol, plan.target.layout) = (protocol, layout);
-        let Ok(program) = Program::compile(&plan.group(0), &Hints::new()) else {
+        let Ok(program) = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default())
+        else {
             continue;
         };
         for command in &program.commands {
@@ -40,10 +42,19 @@ group.prepare.add(Prepare::Prefill);
             );
         }
         if protocol == Protocol::Resp2 {
-            prefill::plans(&plan.group(0))
+            prefill::plans(&plan.group(0), &Datasets::default())
                 .iter()
                 .flatten()
-                .for_each(|prefill| drop(Program::compile(&prefill.plan.group(0), &Hints::new()).unwrap()));
+                .for_each(|prefill| {
+                    drop(
+                        Program::compile(
+                            &prefill.plan.group(0),
+                            &Hints::new(),
+                            &Datasets::default(),
+                        )
+                        .unwrap(),
+                    )
+                });
         }
     }
 });

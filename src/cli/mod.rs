@@ -20,6 +20,7 @@ use std::path::Path;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::compat;
+use crate::engine::Inputs;
 use crate::report::streams;
 
 type Family = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
@@ -81,13 +82,16 @@ fn with_help(command: Command) -> Command {
 /// Carries out a command line, the program's name first, and reports any error.
 pub fn main(arguments: &[OsString]) -> Exit {
     crate::system::signals::survive_file_size_limit();
-    if std::io::stderr().is_terminal() {
-        crate::traffic::announce_long_readings(streams::err);
-    }
     dispatch(arguments).unwrap_or_else(|error| {
         streams::error(&error.to_string());
         error.exit()
     })
+}
+
+/// Makes the one [`Inputs`] of a command. Only someone at a terminal is told that a recording takes long to read.
+fn new_inputs() -> Inputs {
+    let is_watched = std::io::stderr().is_terminal();
+    Inputs::new(is_watched.then_some(streams::err))
 }
 
 fn dispatch(arguments: &[OsString]) -> Result<Exit> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::config::settings::Heading;
+use crate::engine::Inputs;
 use crate::experiment::Runner;
 use crate::plan::setting::REPLAY;
 use crate::report::Format;
@@ -95,7 +96,7 @@ pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
     Ok(outputs)
 }
 
-pub fn runner(matches: &ArgMatches) -> Result<Runner> {
+pub fn runner(matches: &ArgMatches, inputs: &Inputs) -> Result<Runner> {
     let recordings = matches
         .try_get_many::<String>(REPLAY.name())
         .ok()
@@ -114,5 +115,5 @@ pub fn runner(matches: &ArgMatches) -> Result<Runner> {
             path.display()
         ));
     }
-    Runner::new(outputs(matches)?)
+    Runner::new(outputs(matches)?, inputs)
 }

@@ -35,7 +35,7 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let mut request = Request::from_matches(matches)?;
+    let mut request = Request::from_matches(matches, &super::new_inputs())?;
     request.read_suite = Some(suite::read);
     let plans = request.plans(&[])?;
     if request.print_plan {
@@ -44,7 +44,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     if let Some(options) = parts::emit_options(matches)? {
         return streams::print(&emit::emit(&options, &request, &plans)?);
     }
-    let runner = output::runner(matches)?;
+    let runner = output::runner(matches, &request.inputs)?;
     let mut observer = (runner.outputs().observer(), parts::observer(matches)?);
     series::run(runner, &plans, &mut observer)
 }

@@ -81,7 +81,7 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
 }
 
 fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
-    let plan = recorded_plan(matches)?;
+    let plan = recorded_plan(matches, &super::new_inputs())?;
     let masks = matches.get_flag("mask");
     if output != Path::new("-") {
         check_writable(output)?;
@@ -161,7 +161,8 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             ));
         }
     }
-    let learnt = learn::learn(files, most.unwrap_or(learn::USUAL_OPERATIONS))?;
+    let most = most.unwrap_or(learn::USUAL_OPERATIONS);
+    let learnt = learn::learn(files, most, &super::new_inputs().recordings)?;
     if is_printed {
         return streams::print(&learnt.scenario);
     }

@@ -4,8 +4,9 @@ use crate::error::{Exit, Result, usage};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use super::spellings::Spellings;
 use crate::config::scenario;
-use crate::engine;
+use crate::engine::{self, Inputs};
 use crate::plan::{Plan, Span};
 use crate::report::streams::{err, print};
 use crate::report::{self, Format};
@@ -108,8 +109,11 @@ pub fn warn(message: &str) {
     err(&format!("WARNING: {}\n", report::plain(message)));
 }
 
-pub fn check(plans: &[Plan]) -> Result<()> {
-    plans.iter().try_for_each(engine::check)
+pub fn check(plans: &[Plan], inputs: &Inputs, spellings: Spellings) -> Result<()> {
+    let checked = plans
+        .iter()
+        .try_for_each(|plan| engine::check(plan, inputs));
+    checked.map_err(|cause| spellings.in_error(cause))
 }
 
 pub fn print_plans(plans: &[Plan]) -> Result<Exit> {

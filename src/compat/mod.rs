@@ -5,6 +5,7 @@ mod benchmark;
 mod flags;
 mod memtier;
 mod runs;
+mod spellings;
 pub mod suite;
 mod template;
 
@@ -14,7 +15,6 @@ use benchmark::Flavour;
 
 use crate::error::{Exit, Result};
 use crate::plan::Plan;
-use crate::plan::setting::{self, Spellings};
 
 #[derive(Debug, Clone, Copy)]
 enum Dialect {
@@ -23,41 +23,6 @@ enum Dialect {
 }
 
 impl Dialect {
-    /// Its flags for the settings that our messages name.
-    fn spellings(self) -> Spellings {
-        use setting::*;
-        match self {
-            Dialect::Benchmark(_) => &[
-                (CONNECTIONS, "-c"),
-                (DB, "--dbnum"),
-                (KEYSPACE, "-r"),
-                (PASSWORD, "-a"),
-                (PIPELINE, "-P"),
-                (RATE, "--rps"),
-                (REQUESTS, "-n"),
-                (RESP3, "-3"),
-                (SOCKET, "-s"),
-                (TESTS, "-t"),
-                (URI, "-u"),
-                (VALUE_SIZE, "-d"),
-            ],
-            Dialect::Memtier => &[
-                (CLUSTER, "--cluster-mode"),
-                (CONNECTIONS, "--clients"),
-                (DB, "--select-db"),
-                (DURATION, "--test-time"),
-                (INSECURE, "--tls-skip-verify"),
-                (KEYSPACE, "--key-maximum"),
-                (PASSWORD, "--authenticate"),
-                (RATE, "--rate-limiting"),
-                (READ_FROM, "--read-preference"),
-                (SOCKET, "--unix-socket"),
-                (USER, "the user"),
-                (VALUE_SIZE, "--data-size"),
-            ],
-        }
-    }
-
     fn named(name: &str) -> Option<Dialect> {
         match name {
             "redis-benchmark" => Some(Dialect::Benchmark(Flavour::Redis)),
@@ -79,9 +44,7 @@ pub fn commands() -> Vec<clap::Command> {
 
 /// Runs the dialect that a subcommand or a link is named after, if there is one.
 pub fn execute(name: &str, args: &[OsString]) -> Option<Result<Exit>> {
-    let dialect = Dialect::named(name)?;
-    setting::spell_as(dialect.spellings());
-    Some(match dialect {
+    Some(match Dialect::named(name)? {
         Dialect::Benchmark(flavour) => Ok(benchmark::execute(flavour, args)),
         Dialect::Memtier => memtier::execute(args),
     })

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::flags::Own;
+use super::spellings::Spellings;
 use crate::analysis::gate;
+use crate::engine::Inputs;
 use crate::experiment::{Executor, Runner};
 use crate::plan::Plan;
 use crate::report::output::Outputs;
@@ -20,25 +22,28 @@ pub struct Runs {
     runner: Runner,
     file: ResultFile,
     own: Own,
+    spellings: Spellings,
     warned: BTreeSet<(Code, String)>,
     exit: Exit,
 }
 
 impl Runs {
-    pub fn new(own: &Own) -> Result<Runs> {
-        let runner = Runner::new(Outputs::new(own.outputs.clone())?)?;
+    pub fn new(own: &Own, inputs: &Inputs, spellings: Spellings) -> Result<Runs> {
+        let runner = Runner::new(Outputs::new(own.outputs.clone())?, inputs)?;
         Ok(Runs {
             screen: runner.outputs().clone(),
             runner,
             file: ResultFile::new(Vec::new()),
             own: own.clone(),
+            spellings,
             warned: BTreeSet::new(),
             exit: Exit::Success,
         })
     }
 
     pub fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
-        let mut run = self.runner.run_observed(plan, observer)?;
+        let outcome = self.runner.run_observed(plan, observer);
+        let mut run = outcome.map_err(|cause| self.spellings.in_error(cause))?;
         if run.has_failed() && run.total.ledger.ok == 0 {
             // The PING that was left out, to keep the server's counts exact, often tells why.
             let mut greeted = plan.clone();
@@ -51,6 +56,7 @@ impl Runs {
                 );
             }
         }
+        self.spellings.in_run(&mut run);
         self.add(&run);
         Ok(run)
     }

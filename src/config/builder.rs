@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::path::PathBuf;
 
+use crate::engine::Inputs;
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
 use crate::plan::builtin::{self, Test};
 use crate::plan::password::HIDDEN;
@@ -34,6 +35,7 @@ const SEED_LIMIT: u64 = 1 << 48;
 pub struct PlanBuilder {
     /// The settings of the run as a whole. Its groups are replaced by `group` at the end.
     pub plan: Plan,
+    pub(super) inputs: Inputs,
     pub(super) group: Group,
     pub(super) templates: Templates,
     pub(super) clients: Option<Clients>,
@@ -124,6 +126,13 @@ pub(super) fn refuse_hidden(text: &str) -> Result<()> {
 }
 
 impl PlanBuilder {
+    pub(super) fn new(inputs: &Inputs) -> PlanBuilder {
+        PlanBuilder {
+            inputs: inputs.clone(),
+            ..PlanBuilder::default()
+        }
+    }
+
     pub(super) fn add(&mut self, operation: Operation) -> Result<()> {
         self.script = None;
         self.templates.operations.push(operation);
@@ -241,7 +250,7 @@ impl PlanBuilder {
             plan.groups = vec![group];
             plans.push(plan);
         }
-        super::dataset::fit(&mut plans, self.seed)?;
+        super::dataset::fit(&mut plans, self.seed, &self.inputs.datasets)?;
         Ok(plans)
     }
 

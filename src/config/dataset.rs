@@ -1,6 +1,6 @@
 //! Fits the settings of data files and vectors to the commands that use them.
 
-use crate::dataset::VectorData;
+use crate::dataset::Datasets;
 use crate::error::Result;
 use crate::plan::dataset::Vectors;
 use crate::plan::line::Input;
@@ -9,7 +9,7 @@ use crate::plan::{Dataset, Plan, Span, Streams};
 use crate::plan::{Group, Prepare, Schedule, Warmup};
 
 /// `plans` are the tests that one set of settings gives, each of one group. `seed` is the user's.
-pub fn fit(plans: &mut [Plan], seed: Option<u64>) -> Result<()> {
+pub fn fit(plans: &mut [Plan], seed: Option<u64>, datasets: &Datasets) -> Result<()> {
     let any_measures_recall = plans.iter().any(|plan| plan.groups[0].measures_recall());
     let any_searches = plans.iter().any(|plan| plan.groups[0].needs_vector_set());
     for plan in plans {
@@ -21,7 +21,7 @@ pub fn fit(plans: &mut [Plan], seed: Option<u64>) -> Result<()> {
                 .retain(|limit| limit.metric != Metric::Recall);
         }
         if group.builds_vector_set() {
-            add_each_once(plan, any_searches)?;
+            add_each_once(plan, any_searches, datasets)?;
         }
     }
     Ok(())
@@ -61,9 +61,11 @@ fn in_use(group: &Group, seed: Option<u64>) -> Dataset {
 
 /// A second VADD of a vector is an update, which costs something else. A search needs them all, so
 /// before one the run's length and pace are the search's alone.
-fn add_each_once(plan: &mut Plan, is_searched: bool) -> Result<()> {
+fn add_each_once(plan: &mut Plan, is_searched: bool, datasets: &Datasets) -> Result<()> {
     let group = &mut plan.groups[0];
-    let count = VectorData::of(&group.data.dataset)?.map_or(0, |data| data.indexed() as u64);
+    let count = datasets
+        .vectors(&group.data.dataset)?
+        .map_or(0, |data| data.indexed() as u64);
     if is_searched {
         plan.warmup = Warmup::default();
         if group.schedule.is_paced() {

@@ -10,13 +10,13 @@ use super::flags;
 use super::layers::{self, Entry, Value};
 use super::scenario::Scenario;
 use super::settings::SettingValue;
-use crate::engine;
+use crate::engine::{self, Inputs};
 use crate::experiment::sides::numbered_apart;
 use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::*;
 use crate::plan::{Plan, Span, names};
-use crate::traffic::{Horizon, Survey};
+use crate::traffic::Horizon;
 
 /// Keeps the groups' seeds apart, whatever later phases and trials add to them.
 const GROUP_SEED_STEP: u64 = 1 << 32;
@@ -54,12 +54,12 @@ fn is_same(a: &str, b: &str) -> bool {
 }
 
 /// A later layer's group adds to the earlier ones or, if it has the name of one, changes that.
-pub fn gather(layers: &[Vec<&Entry>]) -> Result<Vec<GroupEntries>> {
+pub fn gather(layers: &[Vec<&Entry>], inputs: &Inputs) -> Result<Vec<GroupEntries>> {
     let mut groups: Vec<GroupEntries> = Vec::new();
     for layer in layers {
         let mut seen: Vec<String> = Vec::new();
         for (number, entry) in (1..).zip(layer.iter().filter(|entry| entry.is(GROUP))) {
-            let group = GroupEntries::read(entry, number)?;
+            let group = GroupEntries::read(entry, number, inputs)?;
             let has_its_name =
                 |other: &str| group.name.as_ref().is_some_and(|name| is_same(name, other));
             if seen.iter().any(|other| has_its_name(other)) {
@@ -157,12 +157,12 @@ fn check_belongs(entry: &Entry) -> Result<()> {
 
 impl GroupEntries {
     /// `number` counts those of its layer.
-    fn read(entry: &Entry, number: usize) -> Result<GroupEntries> {
+    fn read(entry: &Entry, number: usize, inputs: &Inputs) -> Result<GroupEntries> {
         let (origin, layers) = match &entry.value {
             Value::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
             _ => {
                 let origin = format!("{} {number}", entry.origin);
-                let layers = read_flags(entry.text(), &origin)?;
+                let layers = read_flags(entry.text(), &origin, inputs)?;
                 (origin, layers)
             }
         };
@@ -211,7 +211,12 @@ impl GroupEntries {
             .collect()
     }
 
-    fn plan(&self, outer: &[&Entry], usual_duration: Option<Span>) -> Result<Plan> {
+    fn plan(
+        &self,
+        outer: &[&Entry],
+        usual_duration: Option<Span>,
+        inputs: &Inputs,
+    ) -> Result<Plan> {
         let entries = self.entries(outer);
         let sends = [
             TESTS,
@@ -235,7 +240,7 @@ impl GroupEntries {
                 format_args!("it has nothing to send; give it {TESTS} or a {COMMAND}"),
             );
         }
-        let mut builder = layers::applied(&entries)?;
+        let mut builder = layers::applied(&entries, inputs)?;
         // The name `ping` selects PING in both of its encodings, and a group sends the usual one.
         if builder.tests.len() == 2 && builder.tests.iter().all(|test| test.command == "PING") {
             builder.tests.retain(|test| !test.is_inline());
@@ -253,13 +258,13 @@ impl GroupEntries {
         }
         let mut plan = plans.remove(0);
         plan.name = self.name.clone().unwrap_or(plan.name);
-        engine::check_group(&plan.group(0)).or_else(|cause| refuse(&self.origin, cause))?;
+        engine::check_group(&plan.group(0), inputs).or_else(|cause| refuse(&self.origin, cause))?;
         Ok(plan)
     }
 }
 
 /// The layers of `--group 'FLAGS'`: those of any scenario file that it names, and then the flags.
-fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
+fn read_flags(text: &str, origin: &str, inputs: &Inputs) -> Result<Vec<Vec<Entry>>> {
     let matches = flags::parse_text(text).or_else(|cause| {
         refuse(origin, format_args!("{cause}; it takes load and workload flags, with a command in quotes of its own, as in {GROUP} '--name web -t get --rate 5k'"))
     })?;
@@ -267,7 +272,7 @@ fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
     flags::check_flags(&given).or_else(|cause| refuse(origin, cause))?;
     let mut layers = Vec::new();
     for path in matches.get_many::<PathBuf>("file").into_iter().flatten() {
-        let scenario = Scenario::read(path)?;
+        let scenario = Scenario::read(path, inputs)?;
         if scenario
             .phases
             .iter()
@@ -289,8 +294,13 @@ fn read_flags(text: &str, origin: &str) -> Result<Vec<Vec<Entry>>> {
 }
 
 /// The plan of these groups. `varied` are the entries that set an experiment's runs apart.
-pub fn plan(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Result<Plan> {
-    let mut builder = layers::applied(outer)?;
+pub fn plan(
+    outer: &[&Entry],
+    groups: &[GroupEntries],
+    varied: &[Entry],
+    inputs: &Inputs,
+) -> Result<Plan> {
+    let mut builder = layers::applied(outer, inputs)?;
     check_used(outer, groups, varied)?;
     builder.resolve_target()?;
     builder.settle();
@@ -301,8 +311,8 @@ pub fn plan(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Resu
         ..
     } = builder;
 
-    let mut alone = plan_each(outer, groups)?;
-    add_outer_limits(&mut alone, &defaults.requirements)?;
+    let mut alone = plan_each(outer, groups, inputs)?;
+    add_outer_limits(&mut alone, &defaults.requirements, inputs)?;
     let names = numbered_apart(alone.iter().map(|plan| plan.name.clone()));
     let mut kept = Vec::new();
     for (index, (mut alone, name)) in alone.into_iter().zip(names).enumerate() {
@@ -338,13 +348,16 @@ pub fn plan(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Resu
 }
 
 /// A plan for each group as if it ran alone. A group without a length of its own lasts as long as the others.
-fn plan_each(outer: &[&Entry], groups: &[GroupEntries]) -> Result<Vec<Plan>> {
-    let drafts: Vec<_> = groups.iter().flat_map(|it| it.plan(outer, None)).collect();
+fn plan_each(outer: &[&Entry], groups: &[GroupEntries], inputs: &Inputs) -> Result<Vec<Plan>> {
+    let drafts: Vec<_> = groups
+        .iter()
+        .flat_map(|it| it.plan(outer, None, inputs))
+        .collect();
     let length = |plan: &Plan| {
         plan.groups[0]
             .load
             .duration
-            .or_else(|| recorded_length(&plan.group(0)))
+            .or_else(|| recorded_length(&plan.group(0), inputs))
     };
     let longest = drafts.iter().filter_map(length).max();
     let needs_end = drafts.iter().any(Plan::is_idle) && !drafts.iter().all(Plan::is_idle);
@@ -352,12 +365,15 @@ fn plan_each(outer: &[&Entry], groups: &[GroupEntries]) -> Result<Vec<Plan>> {
     if usual.is_none() && drafts.len() == groups.len() {
         return Ok(drafts);
     }
-    groups.iter().map(|it| it.plan(outer, usual)).collect()
+    groups
+        .iter()
+        .map(|it| it.plan(outer, usual, inputs))
+        .collect()
 }
 
 /// Gives each group the limits from outside the groups that it can judge, unless it limits the same figure itself.
 /// Outages and lost writes are the whole run's, so no group's own limit takes the place of one on those.
-fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement]) -> Result<()> {
+fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement], inputs: &Inputs) -> Result<()> {
     let own: Vec<_> = plans
         .iter()
         .map(|plan| plan.groups[0].requirements.clone())
@@ -368,7 +384,7 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement]) -> Result<()> {
             if !limit.metric.is_of_drill() && own.iter().any(|own| own.limits_same_as(limit)) {
                 continue;
             }
-            match engine::check_limit(&plan.group(0), limit) {
+            match engine::check_limit(&plan.group(0), limit, inputs) {
                 Ok(()) => {
                     plan.groups[0].requirements.push(limit.clone());
                     is_judged = true;
@@ -389,10 +405,11 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement]) -> Result<()> {
 }
 
 /// How long a replay at recorded times takes.
-fn recorded_length(group: &GroupPlan) -> Option<Span> {
+fn recorded_length(group: &GroupPlan, inputs: &Inputs) -> Option<Span> {
     let replay = group.replay()?;
     let (speed, passes) = group.schedule.speed().zip(replay.passes)?;
-    let length = Survey::of(group, replay, Horizon::WHOLE).ok()?.length?;
+    let survey = inputs.recordings.survey_to(group, replay, Horizon::WHOLE);
+    let length = survey.ok()?.length?;
     Some(Span::from(length.as_seconds() * passes as f64 / speed))
 }
 

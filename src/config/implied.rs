@@ -7,7 +7,6 @@ use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
 use crate::plan::{GroupPlan, Prepare, Receivers, Schedule, Source};
 use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step, builtin};
-use crate::traffic::Survey;
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
@@ -131,7 +130,8 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
         .group
         .prepare
         .add(Prepare::Functions(builder.functions.clone()));
-    let survey = Survey::for_group(&GroupPlan::new(&builder.plan, &builder.group), &replay)?;
+    let group = GroupPlan::new(&builder.plan, &builder.group);
+    let survey = builder.inputs.recordings.survey(&group, &replay)?;
     builder.group.source = Source::Recording(replay);
     if survey.length.is_none() && speed.is_some() {
         if builder.has(SPEED) {

@@ -4,6 +4,7 @@ use super::builder::PlanBuilder;
 use super::implied;
 use super::settings::{Setting, SettingValue, ValueType};
 use super::text::looks_like_uri;
+use crate::engine::Inputs;
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan, Span};
@@ -140,11 +141,11 @@ pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a 
     kept
 }
 
-pub fn plans(entries: &[&Entry]) -> Result<Vec<Plan>> {
-    finish(applied(entries)?, None)
+pub fn plans(entries: &[&Entry], inputs: &Inputs) -> Result<Vec<Plan>> {
+    finish(applied(entries, inputs)?, None)
 }
 
-pub fn applied(entries: &[&Entry]) -> Result<PlanBuilder> {
+pub fn applied(entries: &[&Entry], inputs: &Inputs) -> Result<PlanBuilder> {
     for (id, several) in [(URI, SHARD), (SPAWN, SPAWN_NODES)] {
         if entries.iter().filter(|entry| entry.is(id)).count() > 1 {
             return Err(usage!(
@@ -153,7 +154,7 @@ pub fn applied(entries: &[&Entry]) -> Result<PlanBuilder> {
             ));
         }
     }
-    let mut builder = PlanBuilder::default();
+    let mut builder = PlanBuilder::new(inputs);
     for entry in entries {
         entry.apply(&mut builder)?;
     }

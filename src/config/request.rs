@@ -12,7 +12,7 @@ use super::layers::{Entry, Value};
 use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
 use super::{groups, layers, settings, suite};
-use crate::engine;
+use crate::engine::{self, Inputs};
 use crate::plan::setting::*;
 use crate::plan::{Plan, Protocol, units};
 use crate::results::ResultFile;
@@ -83,11 +83,11 @@ pub fn with_recording_flags(command: Command) -> Command {
 }
 
 /// Only its target and its bounds count.
-pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
+pub fn recorded_plan(matches: &ArgMatches, inputs: &Inputs) -> Result<Plan> {
     let given = given_in_order(matches);
     check_flags(&given)?;
     let entries: Vec<_> = given.iter().map(Entry::from).collect();
-    let plan = layers::plans(&entries.iter().collect::<Vec<_>>())?.remove(0);
+    let plan = layers::plans(&entries.iter().collect::<Vec<_>>(), inputs)?.remove(0);
     plan.validate()?;
     match plan.target.protocol {
         Protocol::Memcache => Err(usage!(
@@ -99,6 +99,7 @@ pub fn recorded_plan(matches: &ArgMatches) -> Result<Plan> {
 
 #[derive(Clone, Default)]
 pub struct Request {
+    pub inputs: Inputs,
     /// Set by the commands that can run a suite.
     pub read_suite: Option<suite::Read>,
     /// Their plans run one file after another.
@@ -115,7 +116,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn from_matches(matches: &ArgMatches) -> Result<Request> {
+    pub fn from_matches(matches: &ArgMatches, inputs: &Inputs) -> Result<Request> {
         let files: Vec<PathBuf> = matches
             .get_many("file")
             .into_iter()
@@ -125,7 +126,7 @@ impl Request {
         let mut scenarios = HashMap::new();
         for path in &files {
             if !scenarios.contains_key(path) {
-                scenarios.insert(path.clone(), Scenario::read(path)?);
+                scenarios.insert(path.clone(), Scenario::read(path, inputs)?);
             }
         }
         let given = given_in_order(matches);
@@ -136,6 +137,7 @@ impl Request {
         );
         let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
         Ok(Request {
+            inputs: inputs.clone(),
             read_suite: None,
             files,
             given,
@@ -161,9 +163,12 @@ impl Request {
         for path in &self.files {
             match self.scenarios.get(path) {
                 Some(scenario) => self.add_plans(scenario, &flags, is_experiment, &mut plans)?,
-                None => {
-                    self.add_plans(&Scenario::read(path)?, &flags, is_experiment, &mut plans)?
-                }
+                None => self.add_plans(
+                    &Scenario::read(path, &self.inputs)?,
+                    &flags,
+                    is_experiment,
+                    &mut plans,
+                )?,
             }
         }
         if plans
@@ -185,7 +190,7 @@ impl Request {
             ));
         }
         self.check_data_is_used(&plans, overrides)?;
-        engine::place_keys_alike(&mut plans);
+        engine::place_keys_alike(&mut plans, &self.inputs);
         Ok(plans)
     }
 
@@ -257,7 +262,7 @@ impl Request {
                     "--idle and --start-at are for a single run; use respbench run"
                 ));
             }
-            engine::check(plan)?;
+            engine::check(plan, &self.inputs)?;
         }
         Ok(plans)
     }
@@ -295,7 +300,7 @@ impl Request {
             let from_file = [for_run(&scenario.shared, index == 0), own];
             let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
             let all_layers: Vec<_> = from_file.into_iter().chain(from_flags).collect();
-            let groups = groups::gather(&all_layers)?;
+            let groups = groups::gather(&all_layers, &self.inputs)?;
             let mut entries = layers::flatten(all_layers);
             entries.extend(setup);
             self.check_spawn(&entries, flags)?;
@@ -306,7 +311,7 @@ impl Request {
                 let read = self
                     .read_suite
                     .filter(|_| self.print_plan || !self.is_for_later);
-                let base = suite::base(&entries, self.print_plan)?;
+                let base = suite::base(&entries, self.print_plan, &self.inputs)?;
                 self.check(&base)?;
                 plans.extend(suite::plans(
                     &entries,
@@ -314,6 +319,7 @@ impl Request {
                     suite::SuiteRun {
                         base: &base,
                         is_experiment,
+                        inputs: &self.inputs,
                     },
                 )?);
                 continue;
@@ -323,9 +329,9 @@ impl Request {
                 None => cause,
             };
             let mut checked = if groups.is_empty() {
-                layers::finish(layers::applied(&entries)?, None).map_err(at_phase)?
+                layers::finish(layers::applied(&entries, &self.inputs)?, None).map_err(at_phase)?
             } else {
-                vec![groups::plan(&entries, &groups, &flags[1])?]
+                vec![groups::plan(&entries, &groups, &flags[1], &self.inputs)?]
             };
             let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is(SEED));
             if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
@@ -344,7 +350,7 @@ impl Request {
 
     fn check(&self, plan: &Plan) -> Result<()> {
         if !self.is_for_later {
-            return engine::check(plan);
+            return engine::check(plan, &self.inputs);
         }
         // This machine's cores, certificates and programs say nothing of the one that will run it.
         plan.validate()?;
@@ -353,7 +359,7 @@ impl Request {
         portable.target.tls = None;
         portable.target.spawn = None;
         portable.drill.faults.clear();
-        engine::check(&portable)
+        engine::check(&portable, &self.inputs)
     }
 
     fn check_spawn(&self, entries: &[&Entry], flags: &[Vec<Entry>]) -> Result<()> {

@@ -9,6 +9,7 @@ use super::flags;
 use super::request::Request;
 use super::settings::{Arity, SettingValue};
 use super::vary::{self, OptionName, Varied};
+use crate::engine::Inputs;
 use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::numbered_apart;
@@ -60,7 +61,7 @@ impl Variant {
         }
     }
 
-    fn parse(flags: &str) -> Result<Variant> {
+    fn parse(flags: &str, inputs: &Inputs) -> Result<Variant> {
         let matches = flags::parse_text(flags).map_err(|cause| {
             usage!(
                 "--side: {cause}; it takes target, load and workload flags, as in --side '-P 16'"
@@ -71,7 +72,7 @@ impl Variant {
             given,
             allow_spawn,
             ..
-        } = Request::from_matches(&matches)?;
+        } = Request::from_matches(&matches, inputs)?;
         Ok(Variant {
             files,
             given,
@@ -211,7 +212,7 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         options
             .flags
             .iter()
-            .map(|flags| Variant::parse(flags))
+            .map(|flags| Variant::parse(flags, &request.inputs))
             .collect::<Result<_>>()?,
     );
     if request.files.len() > 1 {

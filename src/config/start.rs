@@ -1,30 +1,27 @@
 //! Reads `--start-at` into seconds since the Unix epoch.
 
 use crate::error::{Result, usage};
-use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use crate::plan::Span;
 
-/// Read once, so that `+30s` is the same moment in every plan.
-pub static NOW: LazyLock<f64> = LazyLock::new(|| Timestamp::now().as_duration().as_secs_f64());
-
 /// A smaller number is more likely a delay or a time of day than a date before 2001.
 const EARLIEST_UNIX_TIME: f64 = 1e9;
 const LONGEST_WAIT_SECONDS: f64 = 7.0 * 86_400.0;
 const FORMS: &str = "write 2030-01-31T12:00:00Z, a Unix time in seconds, or +30s";
 
-pub fn parse(text: &str) -> Result<f64> {
+/// A delay is counted from `now`, which is in the same unit as the result.
+pub fn parse(text: &str, now: f64) -> Result<f64> {
     let text = text.trim();
     let time = match (delay(text), text.trim_start_matches('@').parse::<f64>()) {
-        (Some(delay), _) => *NOW + delay?.as_seconds(),
+        (Some(delay), _) => now + delay?.as_seconds(),
         (None, Ok(seconds)) if seconds >= EARLIEST_UNIX_TIME => seconds,
         (None, Ok(_)) => return Err(usage!("'{text}' is too small for a Unix time; {FORMS}")),
         (None, Err(_)) => date_and_time(text)?,
     };
-    if time > *NOW + LONGEST_WAIT_SECONDS {
+    if time > now + LONGEST_WAIT_SECONDS {
         return Err(usage!(
             "'{text}' is more than 7 days away, which is the limit; {FORMS}"
         ));
@@ -59,6 +56,8 @@ fn date_and_time(text: &str) -> Result<f64> {
 mod tests {
     use super::*;
 
+    const NOW: f64 = 1_700_000_000.0;
+
     #[test]
     fn one_moment_in_every_spelling() {
         for text in [
@@ -70,10 +69,10 @@ mod tests {
             "2023-11-14 16:44:00 -0530",
             "2023-11-14T23:14:00+01",
         ] {
-            assert_eq!(parse(text), Ok(1_700_000_040.0), "{text}");
+            assert_eq!(parse(text, NOW), Ok(1_700_000_040.0), "{text}");
         }
-        assert_eq!(parse("2023-11-14T22:14:00.25Z"), Ok(1_700_000_040.25));
-        assert_eq!(parse("+1.5m"), Ok(*NOW + 90.0));
+        assert_eq!(parse("2023-11-14T22:14:00.25Z", NOW), Ok(1_700_000_040.25));
+        assert_eq!(parse("+1.5m", NOW), Ok(NOW + 90.0));
     }
 
     #[test]
@@ -90,7 +89,7 @@ mod tests {
             ("1700000040000", "7 days"),
         ] {
             assert!(
-                parse(text).unwrap_err().to_string().contains(advice),
+                parse(text, NOW).unwrap_err().to_string().contains(advice),
                 "{text}"
             );
         }

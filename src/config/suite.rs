@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::layers::{self, Entry};
 use super::settings::Heading;
+use crate::engine::Inputs;
 use crate::plan::Plan;
 use crate::plan::setting::*;
 
@@ -17,13 +18,14 @@ pub struct SuiteRun<'a> {
     /// Has the user's settings.
     pub base: &'a Plan,
     pub is_experiment: bool,
+    pub inputs: &'a Inputs,
 }
 
 /// Gives the plans of the specifications at these paths that match these globs.
 pub type Read = fn(&[PathBuf], &[&str], SuiteRun) -> Result<Vec<Plan>>;
 
 /// The plan of the user's own settings.
-pub(super) fn base(entries: &[&Entry], is_only_printed: bool) -> Result<Plan> {
+pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -> Result<Plan> {
     if !entries.iter().any(|entry| entry.is(SUITE)) {
         return Err(usage!("{ONLY} picks specifications; add {SUITE}"));
     }
@@ -39,7 +41,7 @@ pub(super) fn base(entries: &[&Entry], is_only_printed: bool) -> Result<Plan> {
             closed.origin
         ));
     }
-    let base = layers::plans(entries)?.remove(0);
+    let base = layers::plans(entries, inputs)?.remove(0);
     match base.target.is_private() || base.flushes() || is_only_printed {
         true => Ok(base),
         false => Err(usage!(

@@ -15,7 +15,7 @@ pub struct Cache<K, V> {
 }
 
 impl<K: PartialEq, V> Cache<K, V> {
-    pub const fn new(bytes: fn(&V) -> usize) -> Self {
+    pub fn new(bytes: fn(&V) -> usize) -> Self {
         Cache {
             entries: Mutex::new(Vec::new()),
             bytes,

@@ -12,17 +12,106 @@ mod truth;
 mod vector_file;
 mod vectors;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cache::Cache;
 pub use error::DatasetError;
 pub use matrix::Matrix;
 pub use table::{DataColumn, Table};
-pub use table_file::{read as read_table, table};
+pub use table_file::read as read_table;
 pub use truth::Truth;
 pub use vector_file::read as read_vectors;
 pub use vectors::VectorData;
 
-use crate::plan::Group;
+use crate::plan::{Dataset, Group};
+use crate::system::source::{self, Pipes};
+
+/// A table's file, its wanted columns, and the most rows that are wanted.
+type TableKey = (PathBuf, Vec<String>, Option<u64>);
+
+/// The data files and vectors that one command has loaded. Clones share them.
+#[derive(Clone)]
+pub struct Datasets {
+    pipes: Pipes,
+    tables: Arc<Cache<TableKey, Table>>,
+    vectors: Arc<Cache<Dataset, VectorData>>,
+    truths: Arc<Cache<Dataset, Truth>>,
+}
+
+impl Default for Datasets {
+    fn default() -> Datasets {
+        Datasets::new(Pipes::default())
+    }
+}
+
+impl Datasets {
+    pub fn new(pipes: Pipes) -> Datasets {
+        Datasets {
+            pipes,
+            tables: Arc::new(Cache::new(Table::bytes)),
+            vectors: Arc::new(Cache::new(VectorData::bytes)),
+            truths: Arc::new(Cache::new(Truth::bytes)),
+        }
+    }
+
+    /// Loads the wanted columns of a file, up to `rows` rows, or takes them from the cache.
+    fn table(
+        &self,
+        path: &Path,
+        wanted: &[String],
+        rows: Option<u64>,
+    ) -> Result<Arc<Table>, DatasetError> {
+        self.tables.get((path.into(), wanted.into(), rows), || {
+            let file = source::name(path);
+            read_table(&|| self.pipes.open(path), &file, wanted, rows)
+                .map_err(|problem| DatasetError::InTable { file, problem })
+        })
+    }
+
+    /// Loads all that a group's placeholders take from files.
+    pub fn load(&self, group: &Group) -> Result<Loaded, DatasetError> {
+        let dataset = &group.data.dataset;
+        let read = |path| self.table(path, &group.columns(), dataset.rows);
+        let vectors = self.vectors(dataset)?;
+        let table = dataset.file.as_deref().map(read).transpose()?;
+        let truth = match &vectors {
+            Some(data) if group.measures_recall() => Some(self.truth(data, dataset)?),
+            _ => None,
+        };
+        Ok(Loaded {
+            table,
+            vectors,
+            truth,
+        })
+    }
+
+    /// Loads or generates the vectors that a dataset names, if it names any, or takes them from the cache.
+    pub fn vectors(&self, dataset: &Dataset) -> Result<Option<Arc<VectorData>>, DatasetError> {
+        let key = Dataset {
+            vectors: dataset.vectors.clone(),
+            queries: dataset.queries.clone(),
+            rows: dataset.rows,
+            hold_out: dataset.hold_out,
+            ..Dataset::default()
+        };
+        let load = |source| {
+            self.vectors
+                .get(key, || VectorData::load(source, dataset, &self.pipes))
+        };
+        dataset.vectors.as_ref().map(load).transpose()
+    }
+
+    fn truth(&self, data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, DatasetError> {
+        let key = Dataset {
+            ef: None,
+            index: Default::default(),
+            ..dataset.clone()
+        };
+        self.truths
+            .get(key, || Truth::new(data, dataset, &self.pipes))
+    }
+}
 
 /// All that a workload's placeholders take from files.
 #[derive(Debug, Clone, Default)]
@@ -34,22 +123,6 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn of(group: &Group) -> Result<Loaded, DatasetError> {
-        let dataset = &group.data.dataset;
-        let read = |path| table(path, &group.columns(), dataset.rows);
-        let vectors = VectorData::of(dataset)?;
-        let table = dataset.file.as_deref().map(read).transpose()?;
-        let truth = match &vectors {
-            Some(data) if group.measures_recall() => Some(Truth::of(data, dataset)?),
-            _ => None,
-        };
-        Ok(Loaded {
-            table,
-            vectors,
-            truth,
-        })
-    }
-
     /// A hash that identifies these rows and vectors, whatever their files are called. Returns `None` if the workload
     /// uses neither.
     pub fn digest(&self) -> Option<String> {

@@ -162,6 +162,7 @@ pub fn nearest(data: &VectorData, queries: usize, top: usize) -> Matrix<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dataset::Datasets;
     use crate::plan::Dataset;
 
     #[test]
@@ -176,7 +177,7 @@ mod tests {
                 hold_out: Some(37),
                 ..Dataset::default()
             };
-            let data = VectorData::of(&dataset).unwrap().unwrap();
+            let data = Datasets::default().vectors(&dataset).unwrap().unwrap();
             let found = nearest(&data, 37, top);
             for query in 0..37 {
                 let cosine = |row: &u32| {

@@ -1,37 +1,17 @@
 //! Opens a data file, and tells which format it has.
 
 use std::io::{self, BufReader, Cursor, Read};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::cache::Cache;
 use super::delimited::{self, CsvLayout};
-use super::error::{DatasetError, TableProblem};
+use super::error::TableProblem;
 use super::json_lines;
 use super::table::{Table, TableBuilder};
 
-use crate::system::source::{self, Bytes};
+use crate::system::source::Bytes;
 
 /// The header must begin and end within this many bytes of the file's start.
 const START_BYTES: u64 = 256 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
-
-/// Loads the wanted columns of a file, up to `rows` rows, or takes them from the cache.
-pub fn table(
-    path: &Path,
-    wanted: &[String],
-    rows: Option<u64>,
-) -> Result<Arc<Table>, DatasetError> {
-    type TableKey = (PathBuf, Vec<String>, Option<u64>);
-    static TABLES: Cache<TableKey, Table> = Cache::new(Table::bytes);
-    TABLES.get((path.into(), wanted.into(), rows), || {
-        let name = source::name(path);
-        read(&|| source::open(path), &name, wanted, rows).map_err(|problem| DatasetError::InTable {
-            file: name,
-            problem,
-        })
-    })
-}
 
 pub fn read(
     open: &dyn Fn() -> io::Result<Bytes>,
@@ -97,6 +77,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::system::source;
 
     fn cells(bytes: impl AsRef<[u8]>, wanted: &str) -> Result<Vec<Vec<String>>, String> {
         let wanted: Vec<_> = wanted.split(',').map(String::from).collect();

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSetExt;
 
-use super::cache::Cache;
 use super::error::{DatasetError, NeighbourFlaw, NeighbourProblem};
 use super::matrix::{Matrix, dot};
 use super::nearest::nearest;
@@ -13,7 +12,7 @@ use super::vector_file;
 use super::vectors::VectorData;
 use crate::plan::Dataset;
 
-use crate::system::source;
+use crate::system::source::{self, Pipes};
 
 /// Cosines closer than this are a tie, as a server's 32 bits cannot tell them apart.
 const TIE: f64 = 1e-6;
@@ -39,7 +38,12 @@ struct Neighbourhood {
     last_cosine: f64,
 }
 
-fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, NeighbourProblem> {
+fn read(
+    path: &Path,
+    data: &VectorData,
+    top: usize,
+    pipes: &Pipes,
+) -> Result<Matrix<u32>, NeighbourProblem> {
     let as_row_number = |number: f64| {
         if f64::from(number as u32) == number {
             number as u32
@@ -47,7 +51,7 @@ fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, Neigh
             u32::MAX
         }
     };
-    let listed = vector_file::open(path, None, as_row_number)?;
+    let listed = vector_file::open(pipes, path, None, as_row_number)?;
     if listed.rows() != data.queries.rows() {
         return Err(NeighbourProblem::RowCount {
             rows: listed.rows() as u64,
@@ -78,8 +82,11 @@ fn read(path: &Path, data: &VectorData, top: usize) -> Result<Matrix<u32>, Neigh
 
 impl Truth {
     /// Refuses what cannot be judged, and leaves the search for [`work_out`](Self::work_out).
-    pub fn of(data: &Arc<VectorData>, dataset: &Dataset) -> Result<Arc<Truth>, DatasetError> {
-        static TRUTHS: Cache<Dataset, Truth> = Cache::new(|truth| truth.data.bytes());
+    pub(super) fn new(
+        data: &Arc<VectorData>,
+        dataset: &Dataset,
+        pipes: &Pipes,
+    ) -> Result<Truth, DatasetError> {
         let top = dataset.top() as usize;
         if top > data.indexed() {
             return Err(DatasetError::TopExceedsVectors {
@@ -89,25 +96,22 @@ impl Truth {
         } else if top * data.queries.rows() > MOST_NEIGHBOURS {
             return Err(DatasetError::TooManyNeighbours);
         }
-        let key = Dataset {
-            ef: None,
-            index: Default::default(),
-            ..dataset.clone()
-        };
-        TRUTHS.get(key, || {
-            let listed = |path| {
-                read(path, data, top).map_err(|problem| DatasetError::InNeighbours {
-                    file: source::name(path),
-                    problem,
-                })
-            };
-            Ok(Truth {
-                listed: dataset.neighbours.as_deref().map(listed).transpose()?,
-                data: data.clone(),
-                top,
-                neighbourhoods: OnceLock::new(),
+        let listed = |path| {
+            read(path, data, top, pipes).map_err(|problem| DatasetError::InNeighbours {
+                file: source::name(path),
+                problem,
             })
+        };
+        Ok(Truth {
+            listed: dataset.neighbours.as_deref().map(listed).transpose()?,
+            data: data.clone(),
+            top,
+            neighbourhoods: OnceLock::new(),
         })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.data.bytes()
     }
 
     fn cosine(&self, query: usize, row: u32) -> f64 {
@@ -191,6 +195,7 @@ impl Truth {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dataset::Datasets;
     use crate::plan::dataset::Vectors;
 
     #[test]
@@ -216,7 +221,9 @@ mod tests {
             top: Some(2),
             ..Dataset::default()
         };
-        let truth = Truth::of(&VectorData::of(&dataset).unwrap().unwrap(), &dataset).unwrap();
+        let datasets = Datasets::default();
+        let data = datasets.vectors(&dataset).unwrap().unwrap();
+        let truth = datasets.truth(&data, &dataset).unwrap();
         for (returned, found) in [
             (&[0, 1][..], 2),
             (&[2, 0], 2),

@@ -10,7 +10,7 @@ use super::matrix::Matrix;
 use crate::plan::dataset::{MOST_DIMENSIONS, MOST_NUMBERS};
 
 use crate::system::memory;
-use crate::system::source::{self, Bytes};
+use crate::system::source::{self, Bytes, Pipes};
 
 const NPY: &[u8] = b"\x93NUMPY";
 /// Room is made for at least this many numbers at a time.
@@ -247,11 +247,12 @@ pub fn read<T: Copy>(
 }
 
 pub fn open<T: Copy>(
+    pipes: &Pipes,
     path: &Path,
     most_rows: Option<u64>,
     convert: fn(f64) -> T,
 ) -> Result<Matrix<T>, VectorProblem> {
-    let bytes = source::open_binary(path)?;
+    let bytes = pipes.open_binary(path)?;
     read(
         bytes,
         &path.file_name().unwrap_or_default().to_string_lossy(),

@@ -1,9 +1,7 @@
 //! The vectors that are indexed, and those that are searched for.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use super::cache::Cache;
 use super::error::{DatasetError, VectorFlaw, VectorProblem};
 use super::matrix::{Matrix, dot};
 use super::vector_file;
@@ -11,7 +9,7 @@ use crate::plan::Dataset;
 use crate::plan::dataset::{IndexOptions, MOST_NUMBERS, Vectors};
 use crate::plan::setting::{QUERIES, SettingId, VECTORS};
 
-use crate::system::source;
+use crate::system::source::{self, Pipes};
 
 const USUAL_QUERIES: usize = 1000;
 
@@ -26,7 +24,12 @@ pub struct VectorData {
     pub(super) digest: u64,
 }
 
-fn read(setting: SettingId, path: &Path, most_rows: Option<u64>) -> Result<Matrix, DatasetError> {
+fn read(
+    setting: SettingId,
+    path: &Path,
+    most_rows: Option<u64>,
+    pipes: &Pipes,
+) -> Result<Matrix, DatasetError> {
     let check = |matrix: Matrix| {
         for row in 0..matrix.rows() {
             let vector = matrix.row(row);
@@ -44,7 +47,7 @@ fn read(setting: SettingId, path: &Path, most_rows: Option<u64>) -> Result<Matri
         }
         Ok(matrix)
     };
-    let matrix = vector_file::open(path, most_rows, |number| number as f32).and_then(check);
+    let matrix = vector_file::open(pipes, path, most_rows, |number| number as f32).and_then(check);
     matrix.map_err(|problem| DatasetError::InVectors {
         setting,
         file: source::name(path),
@@ -53,28 +56,19 @@ fn read(setting: SettingId, path: &Path, most_rows: Option<u64>) -> Result<Matri
 }
 
 impl VectorData {
-    pub fn of(dataset: &Dataset) -> Result<Option<Arc<VectorData>>, DatasetError> {
-        static LOADED: Cache<Dataset, VectorData> = Cache::new(VectorData::bytes);
-        let key = Dataset {
-            vectors: dataset.vectors.clone(),
-            queries: dataset.queries.clone(),
-            rows: dataset.rows,
-            hold_out: dataset.hold_out,
-            ..Dataset::default()
-        };
-        let load = |source| LOADED.get(key, || VectorData::load(source, dataset));
-        dataset.vectors.as_ref().map(load).transpose()
-    }
-
     pub fn bytes(&self) -> usize {
         size_of_val(&self.all.values[..]) + size_of_val(&self.queries.values[..])
     }
 
-    fn load(source: &Vectors, dataset: &Dataset) -> Result<VectorData, DatasetError> {
+    pub(super) fn load(
+        source: &Vectors,
+        dataset: &Dataset,
+        pipes: &Pipes,
+    ) -> Result<VectorData, DatasetError> {
         let given = dataset
             .queries
             .as_ref()
-            .map(|path| read(QUERIES, path, None))
+            .map(|path| read(QUERIES, path, None, pipes))
             .transpose()?;
         let query_count = |rows: usize| {
             dataset
@@ -82,7 +76,7 @@ impl VectorData {
                 .map_or(USUAL_QUERIES.min(rows.div_ceil(10)), |count| count as usize)
         };
         let (all, queries) = match *source {
-            Vectors::File(ref path) => (read(VECTORS, path, dataset.rows)?, given),
+            Vectors::File(ref path) => (read(VECTORS, path, dataset.rows, pipes)?, given),
             Vectors::Generated {
                 count,
                 dimensions,

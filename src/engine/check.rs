@@ -1,6 +1,7 @@
 //! Refuses a plan that cannot run, before anything is started or sent.
 
 use super::consumers;
+use super::inputs::Inputs;
 use crate::error::{Result, usage};
 use crate::generator::machine;
 use crate::plan::requirement::Metric;
@@ -11,40 +12,42 @@ use crate::traffic;
 use crate::workload;
 use crate::workload::{Command, Hints, Program};
 
-pub fn check(plan: &Plan) -> Result<()> {
+pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     if plan.obstacle().is_some() {
         return Ok(());
     }
     plan.validate()?;
-    spawn::check(&plan.target)?;
+    spawn::check(&plan.target, &inputs.pipes)?;
     machine::check_cpus(&plan.total_load().cpus)?;
     for group in &plan.groups {
         machine::check_cpus(&group.load.cpus)?;
     }
     tls::configure(&plan.target)?;
-    let programs = plan.group_plans().map(|group| compile_whole(&group));
+    let programs = plan
+        .group_plans()
+        .map(|group| compile_whole(&group, inputs));
     let programs = programs.collect::<Result<Vec<_>>>()?;
     check_timestamps(plan, &programs)?;
     consumers::teams(plan, &programs)?;
-    workload::prefill::check_apart(plan)
+    workload::prefill::check_apart(plan, &inputs.datasets)
 }
 
 /// Checks one named group, apart from what depends on the machine or on other groups.
-pub fn check_group(group: &GroupPlan) -> Result<()> {
+pub fn check_group(group: &GroupPlan, inputs: &Inputs) -> Result<()> {
     group.plan.validate()?;
-    match compile_whole(group)?.unsupported {
+    match compile_whole(group, inputs)?.unsupported {
         Some(command) => Err(usage!("memcached has no {command}")),
         None => Ok(()),
     }
 }
 
 /// Refuses a limit that this named group could not judge.
-pub fn check_limit(group: &GroupPlan, limit: &Requirement) -> Result<()> {
+pub fn check_limit(group: &GroupPlan, limit: &Requirement, inputs: &Inputs) -> Result<()> {
     let mut limited = group.plan.clone();
     limited.groups = vec![group.group.clone()];
     limited.groups[0].requirements.push(limit.clone());
     limited.validate()?;
-    if limit.metric == Metric::HitRate && !compile_whole(group)?.tells_hits() {
+    if limit.metric == Metric::HitRate && !compile_whole(group, inputs)?.tells_hits() {
         return Err(usage!(
             "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"
         ));
@@ -53,10 +56,10 @@ pub fn check_limit(group: &GroupPlan, limit: &Requirement) -> Result<()> {
 }
 
 /// Compiles a group's commands, its recording and its prefill, any of which may be refused.
-fn compile_whole(group: &GroupPlan) -> Result<Program> {
-    let mut program = Program::compile(group, &Hints::new())?;
-    traffic::compile(group, &mut program)?;
-    workload::prefill::plans(group)?;
+fn compile_whole(group: &GroupPlan, inputs: &Inputs) -> Result<Program> {
+    let mut program = Program::compile(group, &Hints::new(), &inputs.datasets)?;
+    traffic::compile(group, &mut program, &inputs.recordings)?;
+    workload::prefill::plans(group, &inputs.datasets)?;
     Ok(program)
 }
 
@@ -78,10 +81,11 @@ fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
 
 /// If one run needs its shards to place keys by hash tag, every run on those shards does, so that each
 /// finds what another wrote.
-pub fn place_keys_alike(plans: &mut [Plan]) {
+pub fn place_keys_alike(plans: &mut [Plan], inputs: &Inputs) {
     let needs_tags = |group: GroupPlan| {
         group.replay().is_some()
-            || Program::compile(&group, &Hints::new()).is_ok_and(|program| program.needs_tags)
+            || Program::compile(&group, &Hints::new(), &inputs.datasets)
+                .is_ok_and(|program| program.needs_tags)
     };
     let mut tagged = Vec::new();
     for plan in plans

@@ -172,6 +172,7 @@ fn teams_that_read(teams: &[Team], command: &Command, group: &GroupPlan) -> Vec<
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::Inputs;
     use crate::plan::{Group, Operation, Source};
 
     /// Each team's consumers and producers. A command that blocks is a consumer's.
@@ -190,7 +191,10 @@ mod tests {
             commands.iter().enumerate().map(group).collect(),
             &Group::default(),
         );
-        let teams = teams(&plan, &super::super::contexts::compile(&plan)?)?;
+        let teams = teams(
+            &plan,
+            &super::super::contexts::compile(&plan, &Inputs::default())?,
+        )?;
         Ok(Vec::from_iter(
             teams
                 .into_iter()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::consumers;
+use super::inputs::Inputs;
 use super::key_hints::ask_about_keys;
 use crate::error::{Error, Result};
 use crate::generator::{GroupContext, Inbox, RunContext};
@@ -20,27 +21,27 @@ pub struct Contexts {
 }
 
 /// Compiles each group's source, without asking a server about commands that we do not know.
-pub fn compile(plan: &Plan) -> Result<Vec<Program>> {
-    let compile = |group| Program::compile(&group, &Hints::new());
+pub fn compile(plan: &Plan, inputs: &Inputs) -> Result<Vec<Program>> {
+    let compile = |group| Program::compile(&group, &Hints::new(), &inputs.datasets);
     plan.group_plans().map(compile).collect()
 }
 
 impl Contexts {
     /// `programs` has each group's source, as [`compile`] gives it.
-    pub fn survey(mut plan: Plan, mut programs: Vec<Program>) -> Result<Contexts> {
+    pub fn survey(mut plan: Plan, mut programs: Vec<Program>, inputs: &Inputs) -> Result<Contexts> {
         let (topology, answers_ping) = probe_with_any_login(&mut plan)?;
         for (group, program) in plan.group_plans().zip(&mut programs) {
             if let Some(hints) = ask_about_keys(&group.target, program, &topology) {
-                *program = Program::compile(&group, &hints)?;
+                *program = Program::compile(&group, &hints, &inputs.datasets)?;
             }
         }
         let tls = tls::configure(&plan.target)?;
         let mut run = RunContext::new(plan, tls, topology);
         run.answers_ping = answers_ping;
-        Contexts::new(run, programs)
+        Contexts::new(run, programs, inputs)
     }
 
-    pub fn new(mut run: RunContext, programs: Vec<Program>) -> Result<Contexts> {
+    pub fn new(mut run: RunContext, programs: Vec<Program>, inputs: &Inputs) -> Result<Contexts> {
         run.needs_tags |= run.plan.has_replay() || programs.iter().any(|it| it.needs_tags);
         let run = Arc::new(run);
         let teams = consumers::teams(&run.plan, &programs)?;
@@ -51,11 +52,11 @@ impl Contexts {
         let mut all = Vec::new();
         for (index, mut program) in programs.into_iter().enumerate() {
             program.needs_tags = run.needs_tags;
-            let mut context = GroupContext::new(run.clone(), index, program)?;
+            let mut context = GroupContext::new(run.clone(), index, program, &inputs.recordings)?;
             if let Some(team) = teams.iter().position(|it| it.consumers.contains(&index)) {
                 context.inbox = inboxes[team].clone();
             }
-            let companion = context.companion()?;
+            let companion = context.companion(&inputs.datasets)?;
             all.push(Arc::new(context));
             all.extend(companion.map(Arc::new));
         }

@@ -9,6 +9,7 @@ mod describe;
 mod events;
 mod failure;
 mod faults;
+mod inputs;
 mod key_hints;
 mod prepare;
 
@@ -25,6 +26,7 @@ mod timeline;
 pub mod turns;
 
 pub use coordinator::TurnLength;
+pub use inputs::Inputs;
 pub use prepared::PreparedRun;
 pub use session::Session;
 

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::plan::{Address, Embedded, Layout, Plan, Target};
 use crate::server::{self, Server};
 use crate::system::Interrupt;
+use crate::system::source::Pipes;
 use crate::target::spawn;
 use crate::target::spawn::Spawned;
 
@@ -32,7 +33,7 @@ fn value_size(plan: &Plan) -> usize {
 }
 
 impl PrivateServer {
-    pub fn start(plan: &Plan, interrupt: &Interrupt) -> Result<PrivateServer> {
+    pub fn start(plan: &Plan, interrupt: &Interrupt, pipes: &Pipes) -> Result<PrivateServer> {
         let (target, value_size) = (plan.target.clone(), value_size(plan));
         let process = match target.embedded {
             Some(kind) => {
@@ -49,6 +50,7 @@ impl PrivateServer {
                 let is_interrupted = || interrupt.signal().is_some();
                 Process::Spawned(Arc::new(Spawned::start_within(
                     &target,
+                    pipes,
                     plan.timeout().as_duration(),
                     &is_interrupted,
                 )?))

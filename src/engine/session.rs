@@ -6,6 +6,7 @@ use super::{assemble, failure};
 use std::sync::Arc;
 
 use super::coordinator::TurnLength;
+use super::inputs::Inputs;
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
 use crate::error::{Error, Result};
@@ -20,6 +21,7 @@ use crate::target::spawn::Spawned;
 /// ones.
 pub struct Session {
     interrupt: Interrupt,
+    pub(super) inputs: Inputs,
     private_server: Option<PrivateServer>,
     contents: ServerContents,
     /// Only the first run waits for its appointed start.
@@ -27,9 +29,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(interrupt: Interrupt) -> Session {
+    pub fn new(interrupt: Interrupt, inputs: Inputs) -> Session {
         Session {
             interrupt,
+            inputs,
             private_server: None,
             contents: ServerContents::default(),
             has_started: false,
@@ -116,20 +119,22 @@ impl Session {
         }
 
         plan.mark(rand::random());
-        let programs = contexts::compile(&plan)?;
+        let programs = contexts::compile(&plan, &self.inputs)?;
         if let Some(command) = programs.iter().find_map(|it| it.unsupported.as_ref()) {
             failure::mark_unsupported(run, &format!("memcached has no {command}"));
             return Ok(None);
         }
+        let inputs = self.inputs.clone();
         let contexts = self
             .interrupt
-            .race(move || Contexts::survey(plan, programs))?;
+            .race(move || Contexts::survey(plan, programs, &inputs))?;
         let spawned = self.spawned().cloned();
         let mut preparation = Preparation {
             contexts: &contexts,
             contents: &mut self.contents,
             spawned: spawned.as_deref(),
             interrupt: &self.interrupt,
+            inputs: &self.inputs,
             observer,
             run,
             findings: Findings::default(),
@@ -161,7 +166,7 @@ impl Session {
             Some(running) => running,
             None => {
                 self.contents = ServerContents::default();
-                PrivateServer::start(plan, &self.interrupt)?
+                PrivateServer::start(plan, &self.interrupt, &self.inputs.pipes)?
             }
         };
         Ok(self.private_server.insert(server))

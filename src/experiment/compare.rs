@@ -219,12 +219,16 @@ impl<'a> Trials<'a> {
             return Err(nothing_in_common(&sides[0].name, &sides[apart].name));
         }
         if method.separates_cores {
-            cores::separate(sides.iter_mut().flat_map(|side| &mut side.plans));
+            cores::separate(
+                sides.iter_mut().flat_map(|side| &mut side.plans),
+                &executor.inputs().pipes,
+            );
         }
         let mut turns = Turns::new(method.turn);
+        let footprint = |plan| Footprint::of(plan, &executor.inputs().datasets);
         let footprints: Vec<Vec<_>> = sides
             .iter()
-            .map(|side| side.plans.iter().map(Footprint::of).collect())
+            .map(|side| side.plans.iter().map(footprint).collect())
             .collect();
         if let Some(obstacle) = method::obstacle(
             &footprints
@@ -350,6 +354,7 @@ impl<'a> Trials<'a> {
                 other_tests: self.other_tests,
                 ..paired_rules(&procedure, self.done, self.question.tolerance)
             },
+            &self.executor.inputs().pipes,
         );
         self.file.procedure = Some(procedure);
     }

@@ -6,6 +6,7 @@ use crate::plan::Group;
 use crate::plan::units::plural;
 use crate::plan::{Plan, Spawn};
 use crate::results::Run;
+use crate::system::source::Pipes;
 use crate::target::spawn;
 
 pub struct Cores {
@@ -14,16 +15,16 @@ pub struct Cores {
 }
 
 /// Gives every plan the same cores, where [`Cores::choose`] finds any.
-pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>) {
+pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>, pipes: &Pipes) {
     let plans: Vec<_> = plans.into_iter().collect();
-    if let Some(cores) = Cores::choose(plans.iter().map(|plan| &**plan)) {
+    if let Some(cores) = Cores::choose(plans.iter().map(|plan| &**plan), pipes) {
         plans.into_iter().for_each(|plan| cores.give_to(plan));
     }
 }
 
 /// The threads that all the servers of a deployment were asked to run.
-fn server_threads(spawn: &Spawn) -> usize {
-    spawn::threads_asked(&spawn.command)
+fn server_threads(spawn: &Spawn, pipes: &Pipes) -> usize {
+    spawn::threads_asked(&spawn.command, pipes)
         .saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize))
 }
 
@@ -36,7 +37,7 @@ pub struct Crowding {
 
 impl Crowding {
     /// `None` unless respbench started the servers. The generator takes one of the machine's cores.
-    pub fn of(run: &Run) -> Option<Crowding> {
+    pub fn of(run: &Run, pipes: &Pipes) -> Option<Crowding> {
         let spawn = run.plan.target.spawn.as_ref()?;
         let cores = match spawn.cpus.len() {
             0 => (run.total.environment.cores as usize)
@@ -45,7 +46,7 @@ impl Crowding {
             given => given,
         };
         Some(Crowding {
-            threads: server_threads(spawn),
+            threads: server_threads(spawn, pipes),
             cores,
         })
     }
@@ -74,17 +75,21 @@ impl Crowding {
 impl Cores {
     /// `None` if any plan chooses its own or has a server that is not ours to place, or if there
     /// is not a core for each thread of the generator and of the servers.
-    pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>) -> Option<Cores> {
-        Cores::among(plans, &machine::allowed_cpus())
+    pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>, pipes: &Pipes) -> Option<Cores> {
+        Cores::among(plans, &machine::allowed_cpus(), pipes)
     }
 
-    fn among<'a>(plans: impl Iterator<Item = &'a Plan>, cpus: &[usize]) -> Option<Cores> {
+    fn among<'a>(
+        plans: impl Iterator<Item = &'a Plan>,
+        cpus: &[usize],
+        pipes: &Pipes,
+    ) -> Option<Cores> {
         let (mut wanted, mut least, mut for_servers) = (0, 0, 1);
         for plan in plans {
             let spawn = plan.target.spawn.as_ref()?;
             if plan.groups.iter().any(|group| !group.load.cpus.is_empty())
                 || !spawn.cpus.is_empty()
-                || spawn::sets_own_cores(&spawn.command)
+                || spawn::sets_own_cores(&spawn.command, pipes)
             {
                 return None;
             }
@@ -105,7 +110,7 @@ impl Cores {
             };
             wanted = wanted.max(threads(usual));
             least = least.max(threads(1));
-            for_servers = for_servers.max(server_threads(spawn));
+            for_servers = for_servers.max(server_threads(spawn, pipes));
         }
         let for_generator = wanted.min(cpus.len().saturating_sub(for_servers));
         (for_generator >= least.max(1)).then(|| {
@@ -138,8 +143,8 @@ mod tests {
         first.target.spawn = Some(Spawn::default());
         let mut second = first.clone();
         change(&mut second);
-        if let Some(cores) = Cores::among([&first, &second].into_iter(), &Vec::from_iter(0..count))
-        {
+        let cpus = Vec::from_iter(0..count);
+        if let Some(cores) = Cores::among([&first, &second].into_iter(), &cpus, &Pipes::default()) {
             cores.give_to(&mut first);
         }
         (

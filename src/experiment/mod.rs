@@ -26,6 +26,7 @@ use std::time::Duration;
 
 pub use runner::Runner;
 
+use crate::engine::Inputs;
 use crate::engine::turns::{Entrant, Halt, TurnRules};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -40,6 +41,9 @@ pub type Labels = BTreeMap<String, String>;
 
 /// Where an experiment's plans are run.
 pub trait Executor {
+    /// What the command has read from the user's files, which a restart keeps.
+    fn inputs(&self) -> &Inputs;
+
     /// An error is a mistake in the plan; trouble with the server gives a failed run.
     fn run(&mut self, plan: &Plan) -> Result<Run>;
 

@@ -17,6 +17,7 @@ use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::replay::ReplayResult;
 use crate::results::{Code, Comparison, Ledger, Run, Warning};
+use crate::system::source::Pipes;
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
@@ -394,7 +395,7 @@ impl<'a> TestPair<'a> {
         }
     }
 
-    pub fn warnings(&self, rules: Rules) -> Vec<Warning> {
+    pub fn warnings(&self, rules: Rules, pipes: &Pipes) -> Vec<Warning> {
         let [baseline, candidate] = self.sides;
         let mut warnings = Vec::new();
         // With no trial at all, the runs' own failures say what went wrong.
@@ -466,10 +467,10 @@ impl<'a> TestPair<'a> {
                 warnings.push(Warning::new(Code::DifferentPlans, message));
             }
         }
-        let crowding = self
-            .samples
-            .each_ref()
-            .map(|runs| runs.first().and_then(|sample| Crowding::of(sample.run?)));
+        let crowding = self.samples.each_ref().map(|runs| {
+            runs.first()
+                .and_then(|sample| Crowding::of(sample.run?, pipes))
+        });
         if let [Some(first), Some(second)] = crowding
             && self.group.is_none()
         {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::Executor;
 use super::Labels;
-use crate::engine::Session;
 use crate::engine::turns::{self, Entrant, Halt, TurnRules};
+use crate::engine::{Inputs, Session};
 use crate::error::{Exit, Result};
 use crate::plan::Span;
 use crate::plan::{Embedded, Plan};
@@ -22,6 +22,7 @@ const SHOWN_FOR: Span = Span::SECOND;
 pub struct Runner {
     outputs: Rc<Outputs>,
     interrupt: Interrupt,
+    inputs: Inputs,
     /// The first serves runs that have the machine to themselves.
     sessions: Vec<Session>,
     /// Apart, so that an experiment's run on the null server does not stop its target.
@@ -32,13 +33,14 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(outputs: Outputs) -> Result<Runner> {
+    pub fn new(outputs: Outputs, inputs: &Inputs) -> Result<Runner> {
         let interrupt = Interrupt::install()?;
         Ok(Runner {
             outputs: Rc::new(outputs),
-            sessions: vec![Session::new(interrupt.clone())],
-            null_session: Session::new(interrupt.clone()),
+            sessions: vec![Session::new(interrupt.clone(), inputs.clone())],
+            null_session: Session::new(interrupt.clone(), inputs.clone()),
             interrupt,
+            inputs: inputs.clone(),
             promised_save: None,
             last_failure: None,
         })
@@ -135,6 +137,10 @@ fn first_miss(runs: &[Run]) -> Option<String> {
 }
 
 impl Executor for Runner {
+    fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
     fn run(&mut self, plan: &Plan) -> Result<Run> {
         let is_null = plan.target.embedded == Some(Embedded::Null);
         let session = if is_null {
@@ -155,8 +161,9 @@ impl Executor for Runner {
             .iter()
             .map(|entrant| entrant.session + 1)
             .fold(self.sessions.len(), usize::max);
-        self.sessions
-            .resize_with(needed, || Session::new(self.interrupt.clone()));
+        self.sessions.resize_with(needed, || {
+            Session::new(self.interrupt.clone(), self.inputs.clone())
+        });
         let mut view = self.outputs.observer();
         // All report at nearly the same moment, so the view shows them in rotation.
         let (mut shown, mut shown_at) = (usize::MAX, Instant::ZERO);
@@ -186,8 +193,8 @@ impl Executor for Runner {
     }
 
     fn restart(&mut self) {
-        self.sessions = vec![Session::new(self.interrupt.clone())];
-        self.null_session = Session::new(self.interrupt.clone());
+        self.sessions = vec![Session::new(self.interrupt.clone(), self.inputs.clone())];
+        self.null_session = Session::new(self.interrupt.clone(), self.inputs.clone());
     }
 
     fn record(&mut self, so_far: &ResultFile, planned: Option<usize>) {

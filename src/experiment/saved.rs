@@ -12,6 +12,7 @@ use crate::plan::setting::JSON;
 use crate::report::file;
 use crate::results::answers::{Procedure, Stop};
 use crate::results::{ResultFile, Run};
+use crate::system::source::Pipes;
 
 /// Each named result is a side. A lone one must hold a comparison, which is judged again with
 /// allowance for how it stopped.
@@ -74,7 +75,8 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
             ..Rules::default()
         },
     };
-    judge(&mut file, &names, rules);
+    // This command starts no server, so nothing else in it reads a server's configuration.
+    judge(&mut file, &names, rules, &Pipes::default());
     // What the baseline was once required to do says nothing of the candidate.
     let of_baseline = file
         .runs

@@ -7,6 +7,7 @@ use super::pair::{Rules, TestPair};
 use super::{SIDE, TRIAL};
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
+use crate::system::source::Pipes;
 
 /// Settings that say where a server lives, not how it behaves.
 const LOCATION_SETTINGS: [&str; 9] = [
@@ -83,7 +84,7 @@ pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)>
 }
 
 /// Fills in the comparisons, differences and warnings from the runs. The first side is the baseline.
-pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
+pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules, pipes: &Pipes) {
     let sides: Vec<_> = names.iter().map(|name| Side::gather(name, file)).collect();
     let Some((baseline, candidates)) = sides.split_first() else {
         return;
@@ -138,7 +139,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules) {
         .flat_map(|pair| pair.rows(judged, rules))
         .chain(unmatched)
         .collect();
-    for warning in pairs.iter().flat_map(|pair| pair.warnings(rules)) {
+    for warning in pairs.iter().flat_map(|pair| pair.warnings(rules, pipes)) {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use super::Pass;
+use crate::dataset::Datasets;
 use crate::error::Result;
 use crate::plan::{Group, Layout, Listen, Plan, Replies, Target};
 use crate::results::course::Grid;
@@ -17,7 +18,7 @@ use crate::system::clock::RunClock;
 use crate::target::Servers;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
-use crate::traffic::{self, Player};
+use crate::traffic::{self, Player, Recordings};
 use crate::workload::Program;
 use crate::workload::pacer::{Pacer, Places};
 
@@ -129,9 +130,14 @@ pub struct GroupContext {
 
 impl GroupContext {
     /// The context of the run's group with this index. If the group has a recording, its commands are added to `program`.
-    pub fn new(run: Arc<RunContext>, index: usize, mut program: Program) -> Result<GroupContext> {
+    pub fn new(
+        run: Arc<RunContext>,
+        index: usize,
+        mut program: Program,
+        recordings: &Recordings,
+    ) -> Result<GroupContext> {
         let group = run.plan.group(index);
-        let player = traffic::compile(&group, &mut program)?;
+        let player = traffic::compile(&group, &mut program, recordings)?;
         Ok(GroupContext {
             player,
             ..GroupContext::of(&run, index, group.group.clone(), program)
@@ -149,17 +155,21 @@ impl GroupContext {
             needs_tags: program.needs_tags,
             ..RunContext::new(plan, tls, topology)
         };
-        GroupContext::new(Arc::new(run), 0, program)
+        GroupContext::new(Arc::new(run), 0, program, &Recordings::default())
     }
 
     /// The context of the group's subscribers or consumers, if it has any.
-    pub fn companion(&self) -> Result<Option<GroupContext>> {
+    pub fn companion(&self, datasets: &Datasets) -> Result<Option<GroupContext>> {
         let Some(group) = self.group.companion() else {
             return Ok(None);
         };
         let program = match group.source {
             Source::Subscription(_) => self.program.subscription(),
-            _ => Program::compile(&GroupPlan::new(&self.run.plan, &group), &Hints::new())?,
+            _ => Program::compile(
+                &GroupPlan::new(&self.run.plan, &group),
+                &Hints::new(),
+                datasets,
+            )?,
         };
         Ok(Some(GroupContext {
             inbox: Inbox::fed_by(vec![self.index]),

@@ -166,6 +166,7 @@ fn is_unknown_command(reply: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dataset::Datasets;
     use crate::plan::Source;
     use crate::plan::{Operation, Plan};
     use crate::target::topology::{Endpoint, Topology};
@@ -177,7 +178,8 @@ mod tests {
         if let Source::Templates(templates) = &mut plan.groups[0].source {
             templates.operations = vec![Operation::parse("PING").unwrap()];
         }
-        let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+        let program =
+            Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
         let topology = Topology::single(address.clone(), Endpoint::Unix("unused".into()));
         let context = GroupContext::alone(plan, program, None, topology).unwrap();
         let kind = ErrorKind::of_reply(reply.as_bytes());

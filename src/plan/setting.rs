@@ -2,21 +2,10 @@
 //! and this is the one place that spells it as a flag.
 
 use std::fmt;
-use std::sync::OnceLock;
 
-/// Names a setting. `Display` gives its flag, as the dialect in use spells it.
+/// Names a setting. `Display` gives respbench's flag for it, which a dialect may respell afterwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SettingId(&'static str);
-
-/// Another tool's flags, for the settings that it spells differently.
-pub type Spellings = &'static [(SettingId, &'static str)];
-
-static DIALECT: OnceLock<Spellings> = OnceLock::new();
-
-/// Makes messages use this dialect's flags for the rest of the process.
-pub fn spell_as(dialect: Spellings) {
-    DIALECT.get_or_init(|| dialect);
-}
 
 impl SettingId {
     /// Its key in a scenario file, and its flag without the dashes.
@@ -27,13 +16,7 @@ impl SettingId {
 
 impl fmt::Display for SettingId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match DIALECT
-            .get()
-            .and_then(|dialect| dialect.iter().find(|(id, _)| id == self))
-        {
-            Some((_, flag)) => f.write_str(flag),
-            None => write!(f, "--{}", self.0),
-        }
+        write!(f, "--{}", self.0)
     }
 }
 

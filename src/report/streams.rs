@@ -9,7 +9,8 @@ use anstyle::AnsiColor;
 use crate::plan::password::HIDDEN;
 use crate::report;
 
-/// Why stdout stopped taking writes.
+/// Why stdout stopped taking writes. This is a static because stdout itself belongs to the process: help texts, the
+/// dialects and `Outputs` all write to it, and a fault that one of them meets holds for the others too.
 static STDOUT_FAULT: OnceLock<io::Error> = OnceLock::new();
 
 pub fn write_stdout(mut to: impl Write, bytes: &[u8]) {

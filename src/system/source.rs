@@ -1,11 +1,12 @@
 //! The bytes of a user's file, as often as they are wanted: from a file or a pipe, compressed or not, in UTF-8 or UTF-16.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -25,41 +26,54 @@ pub fn name(path: &Path) -> String {
     }
 }
 
-/// Opens a text file, decompressed and converted to UTF-8.
-pub fn open(path: &Path) -> io::Result<Bytes> {
-    decode(as_stored(path)?)
+/// Opens the user's files, and keeps what has come from those that are pipes, so that each can be opened again.
+/// Clones share the same pipes.
+#[derive(Clone, Default)]
+pub struct Pipes {
+    spools: Arc<Mutex<HashMap<PathBuf, Arc<Mutex<Spool>>>>>,
 }
 
-/// Opens a file, decompressed but otherwise unchanged.
-pub fn open_binary(path: &Path) -> io::Result<Bytes> {
-    decompress(as_stored(path)?)
+impl fmt::Debug for Pipes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Pipes").finish_non_exhaustive()
+    }
 }
 
-fn as_stored(path: &Path) -> io::Result<Bytes> {
-    let is_stdin = path == Path::new("-");
-    if !is_stdin && path.metadata()?.is_file() {
-        return Ok(Box::new(File::open(path)?));
+impl Pipes {
+    /// Opens a text file, decompressed and converted to UTF-8.
+    pub fn open(&self, path: &Path) -> io::Result<Bytes> {
+        decode(self.as_stored(path)?)
     }
-    static SPOOLS: LazyLock<Mutex<HashMap<PathBuf, Arc<Mutex<Spool>>>>> =
-        LazyLock::new(Mutex::default);
-    let mut spools = lock(&SPOOLS);
-    if !spools.contains_key(path) {
-        let pipe: Bytes = if is_stdin {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let spool = Spool {
-            pipe: Some(pipe),
-            copy: tempfile::tempfile()?,
-            length: 0,
-        };
-        spools.insert(path.into(), Arc::new(Mutex::new(spool)));
+
+    /// Opens a file, decompressed but otherwise unchanged.
+    pub fn open_binary(&self, path: &Path) -> io::Result<Bytes> {
+        decompress(self.as_stored(path)?)
     }
-    Ok(Box::new(SpoolReader {
-        spool: spools[path].clone(),
-        position: 0,
-    }))
+
+    fn as_stored(&self, path: &Path) -> io::Result<Bytes> {
+        let is_stdin = path == Path::new("-");
+        if !is_stdin && path.metadata()?.is_file() {
+            return Ok(Box::new(File::open(path)?));
+        }
+        let mut spools = lock(&self.spools);
+        if !spools.contains_key(path) {
+            let pipe: Bytes = if is_stdin {
+                Box::new(io::stdin())
+            } else {
+                Box::new(File::open(path)?)
+            };
+            let spool = Spool {
+                pipe: Some(pipe),
+                copy: tempfile::tempfile()?,
+                length: 0,
+            };
+            spools.insert(path.into(), Arc::new(Mutex::new(spool)));
+        }
+        Ok(Box::new(SpoolReader {
+            spool: spools[path].clone(),
+            position: 0,
+        }))
+    }
 }
 
 fn decompress(bytes: Bytes) -> io::Result<Bytes> {

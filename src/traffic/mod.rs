@@ -22,4 +22,4 @@ pub use kinds::{reconfigures, stands_alone};
 pub use player::{Player, compile, databases, prefill_plan};
 pub use prefill::Created;
 pub use sift::Form;
-pub use survey::{Survey, announce_long_readings};
+pub use survey::{Recordings, Survey};

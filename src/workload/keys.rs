@@ -7,7 +7,7 @@ use rand_distr::{Distribution as _, StandardNormal, ZipfError};
 
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
 use super::random::{Dice, SplitMix, Ticket, below, unit};
-use super::zipf::Ranks;
+use super::zipf::{RankTables, Ranks};
 use crate::plan::keys::MAX_KEYS;
 
 use crate::plan::{Distribution, KeySpace, Part};
@@ -100,6 +100,7 @@ pub struct IdContext {
     pub streams: u64,
     /// Whether the operation reads, so that a hit rate applies.
     pub reads: bool,
+    pub rank_tables: RankTables,
 }
 
 impl IdField {
@@ -145,7 +146,7 @@ impl IdField {
                 scattered,
                 ..
             } => IdShape::Zipf {
-                ranks: Ranks::shared(count, exponent)?,
+                ranks: context.rank_tables.get(count, exponent)?,
                 stride: if scattered {
                     scattering_stride(count)
                 } else {
@@ -369,6 +370,7 @@ mod tests {
                 part: Part::WHOLE,
                 streams: 1,
                 reads: true,
+                rank_tables: RankTables::default(),
             };
             let (field, mut commands) = (
                 IdField::new(&space, &context).unwrap(),

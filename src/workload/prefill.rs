@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::commands::{Needs, Property};
 use super::compile::ParsedStep;
 use super::compile::fields::key_space;
-use crate::dataset::Loaded;
+use crate::dataset::Datasets;
 use crate::plan::builtin::{self, ELEMENT_PREFIX};
 use crate::plan::line::{self, Input, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
@@ -91,7 +91,7 @@ fn is_of_row(piece: &Piece) -> bool {
 
 /// Returns the keys that a key word can name, if a sequential walk can write them all. That is so if the word varies
 /// only in one id, or with the row of a data file.
-fn walkable(group: &GroupPlan, word: &Word) -> Option<KeyFamily> {
+fn walkable(group: &GroupPlan, word: &Word, datasets: &Datasets) -> Option<KeyFamily> {
     let keys = |word, space| KeyFamily {
         word,
         space,
@@ -100,7 +100,7 @@ fn walkable(group: &GroupPlan, word: &Word) -> Option<KeyFamily> {
         counts_in_fields: false,
     };
     if word.iter().any(is_of_row) {
-        let count = Loaded::of(group).ok()?.table?.rows() as u64;
+        let count = datasets.load(group).ok()?.table?.rows() as u64;
         let varies_otherwise = word
             .iter()
             .any(|piece| !is_of_row(piece) && !matches!(piece, Piece::Text(_)));
@@ -170,7 +170,11 @@ fn common_need(earlier: Needs, later: Needs) -> Option<Needs> {
     }
 }
 
-fn named_keys(group: &GroupPlan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>> {
+fn named_keys(
+    group: &GroupPlan,
+    steps: &[ParsedStep],
+    datasets: &Datasets,
+) -> Result<Vec<KeyFamily>> {
     // A key that is deleted in between may take another type.
     let may_change_type = steps.iter().any(|step| step.has(Property::Deletes));
     let mut found: Vec<KeyFamily> = Vec::new();
@@ -180,7 +184,7 @@ fn named_keys(group: &GroupPlan, steps: &[ParsedStep]) -> Result<Vec<KeyFamily>>
             .traits
             .keys
             .iter()
-            .filter_map(|&at| walkable(group, &step.words[at]))
+            .filter_map(|&at| walkable(group, &step.words[at], datasets))
         {
             let identity = (
                 keys.word.clone(),
@@ -365,7 +369,7 @@ impl KeyFamily {
 }
 
 /// Returns a prefill for each family of keys that `plan` names, or for `__key__` if it names none.
-pub fn plans(group: &GroupPlan) -> Result<Vec<Prefill>> {
+pub fn plans(group: &GroupPlan, datasets: &Datasets) -> Result<Vec<Prefill>> {
     if !group.prefills() || group.replay().is_some() {
         return Ok(Vec::new());
     }
@@ -377,7 +381,7 @@ pub fn plans(group: &GroupPlan) -> Result<Vec<Prefill>> {
     let steps: Vec<_> = sent
         .filter_map(|step| ParsedStep::new(step, group, None).ok())
         .collect();
-    let mut found = named_keys(group, &steps)?;
+    let mut found = named_keys(group, &steps, datasets)?;
     let key_words = || {
         steps
             .iter()
@@ -399,7 +403,7 @@ pub fn plans(group: &GroupPlan) -> Result<Vec<Prefill>> {
             prefixed: true,
             per_occurrence: false,
         }];
-        found.extend(walkable(group, &default));
+        found.extend(walkable(group, &default, datasets));
     }
     let adds_to_replies = group.steps().any(Step::adds_to_reply);
     let prefill = |(keys, seed): (KeyFamily, u64)| {
@@ -447,11 +451,11 @@ pub fn of_vector_set(group: &GroupPlan) -> Plan {
 }
 
 /// Refuses groups of which one would find another's values in its keys.
-pub fn check_apart(plan: &Plan) -> Result<()> {
+pub fn check_apart(plan: &Plan, datasets: &Datasets) -> Result<()> {
     let mut earlier: Vec<(String, Prefill)> = Vec::new();
     for group in plan.group_plans() {
         let name = group.shown_name();
-        let prefills = plans(&group)?;
+        let prefills = plans(&group, datasets)?;
         let is_spoilt =
             |(_, theirs): &&(String, Prefill)| prefills.iter().any(|it| it.spoils(theirs));
         if let Some((other, _)) = earlier.iter().find(is_spoilt) {

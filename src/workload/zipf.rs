@@ -3,8 +3,11 @@
 //! Its rejection sampling takes three powers for a draw. Here the candidate comes from a table of cubics,
 //! and bounds settle whether it is kept. Whatever is too close to call is left to `rand_distr`.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rand_distr::{Distribution as _, Zipf, ZipfError};
 
@@ -57,21 +60,28 @@ pub struct Ranks {
     cubics: [Cubic; CUBICS],
 }
 
-impl Ranks {
-    /// A large mix names one key space thousands of times, so equal tables are shared.
-    pub fn shared(count: u64, exponent: f64) -> Result<Arc<Ranks>, ZipfError> {
-        static IN_USE: Mutex<BTreeMap<(u64, u64), Weak<Ranks>>> = Mutex::new(BTreeMap::new());
-        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (count, exponent.to_bits());
-        if let Some(ranks) = in_use.get(&key).and_then(Weak::upgrade) {
-            return Ok(ranks);
-        }
-        let ranks = Arc::new(Ranks::new(count as f64, exponent)?);
-        in_use.retain(|_, ranks| ranks.strong_count() > 0);
-        in_use.insert(key, Arc::downgrade(&ranks));
-        Ok(ranks)
-    }
+/// The tables of one program. A large mix names one key space thousands of times, so equal
+/// tables are shared. Clones hold the same tables.
+#[derive(Clone, Default)]
+pub struct RankTables(Rc<RefCell<BTreeMap<TableKey, Arc<Ranks>>>>);
 
+/// A count of keys, and the bits of an exponent.
+type TableKey = (u64, u64);
+
+impl RankTables {
+    pub fn get(&self, count: u64, exponent: f64) -> Result<Arc<Ranks>, ZipfError> {
+        Ok(
+            match self.0.borrow_mut().entry((count, exponent.to_bits())) {
+                Entry::Occupied(table) => table.get().clone(),
+                Entry::Vacant(gap) => gap
+                    .insert(Arc::new(Ranks::new(count as f64, exponent)?))
+                    .clone(),
+            },
+        )
+    }
+}
+
+impl Ranks {
     fn new(count: f64, exponent: f64) -> Result<Ranks, ZipfError> {
         let exact = Zipf::new(count, exponent)?;
         // Candidates have a density of 1 up to 1, and of `x` to the minus exponent from there.
@@ -177,7 +187,8 @@ mod tests {
 
     #[test]
     fn a_key_space_has_one_table() {
-        let [a, b, other] = [0.7, 0.7, 0.8].map(|exponent| Ranks::shared(77, exponent).unwrap());
+        let tables = RankTables::default();
+        let [a, b, other] = [0.7, 0.7, 0.8].map(|exponent| tables.get(77, exponent).unwrap());
         assert!(Arc::ptr_eq(&a, &b) && a != other);
     }
 }

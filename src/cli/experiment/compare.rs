@@ -119,7 +119,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
             );
         }
-        runner = output::runner(matches)?;
+        runner = output::runner(matches, &request.inputs)?;
     } else {
         let (sides, method) = (
             sides(request, &side_options(matches)?)?,
@@ -131,7 +131,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         if request.print_plan {
             return print_plans(sides.iter().flat_map(|side| &side.plans));
         }
-        runner = output::runner(matches)?;
+        runner = output::runner(matches, &request.inputs)?;
         file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
     let regressions = limit

@@ -153,7 +153,7 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let mut request = Request::from_matches(matches)?;
+    let mut request = Request::from_matches(matches, &super::new_inputs())?;
     request.read_suite = matches!(name, "compare" | "sweep").then_some(suite::read);
     match name {
         "sweep" => run_sweep(&request, matches),
@@ -252,7 +252,7 @@ fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));
     }
-    let mut runner = runner(matches)?;
+    let mut runner = runner(matches, &request.inputs)?;
     let file = sweep::run(&mut runner, axes, &points, method)?;
     runner.conclude(&file, &file.runs, gate::exit_for(&file.runs))
 }
@@ -274,7 +274,7 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans(subjects.iter().map(|subject| &subject.plan));
     }
-    let mut runner = runner(matches)?;
+    let mut runner = runner(matches, &request.inputs)?;
     let bounds = search::Bounds {
         min_rate,
         max_rate,
@@ -294,7 +294,7 @@ fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut runner = runner(matches)?;
+    let mut runner = runner(matches, &request.inputs)?;
     let file = explain::run(&mut runner, &plan, noop.as_deref(), method)?;
     let runs = explain::deciding_runs(&file);
     runner.conclude(&file, &runs, gate::exit_for(&runs))

@@ -15,11 +15,29 @@ use suite::Test;
 
 use super::flags;
 use super::runs::Runs;
-use crate::plan::Plan;
+use super::spellings::Spellings;
+use crate::dataset::Datasets;
+use crate::engine::Inputs;
 use crate::plan::sizes::MAX_VALUE_BYTES;
+use crate::plan::{Plan, setting};
 use crate::report::streams::{err, out};
 use crate::report::{plain, streams};
 use crate::results::{Code, Run, Warning};
+
+const SPELLINGS: Spellings = Spellings(&[
+    (setting::CONNECTIONS, "-c"),
+    (setting::DB, "--dbnum"),
+    (setting::KEYSPACE, "-r"),
+    (setting::PASSWORD, "-a"),
+    (setting::PIPELINE, "-P"),
+    (setting::RATE, "--rps"),
+    (setting::REQUESTS, "-n"),
+    (setting::RESP3, "-3"),
+    (setting::SOCKET, "-s"),
+    (setting::TESTS, "-t"),
+    (setting::URI, "-u"),
+    (setting::VALUE_SIZE, "-d"),
+]);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Flavour {
@@ -72,7 +90,7 @@ pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
     let tests = match Options::parse(flavour, args) {
         // This reads no file.
         Ok(options) if options.dataset.file.is_some() => Ok(Vec::new()),
-        Ok(options) => options.suite(Vec::new(), 0),
+        Ok(options) => options.suite(Vec::new(), 0, &Datasets::default()),
         Err(Stop::Help | Stop::Version) => Ok(Vec::new()),
         Err(Stop::Invalid { flag, .. }) => Err(Error::Usage(invalid_option(&flag))),
         Err(Stop::Refused(cause)) => Err(Error::Usage(cause)),
@@ -128,9 +146,14 @@ fn measure(options: &Options) -> Result<Exit> {
     } else {
         Vec::new()
     };
-    let mut tests = options.suite(stdin, crate::config::builder::random_seed())?;
+    let inputs = Inputs::default();
+    let mut tests = options.suite(
+        stdin,
+        crate::config::builder::random_seed(),
+        &inputs.datasets,
+    )?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
-    flags::check(&plans)?;
+    flags::check(&plans, &inputs, SPELLINGS)?;
     options
         .warnings
         .iter()
@@ -138,14 +161,15 @@ fn measure(options: &Options) -> Result<Exit> {
     if options.own.print_plan {
         return flags::print_plans(&plans);
     }
-    let mut runs = Runs::new(&options.own)?;
+    let mut runs = Runs::new(&options.own, &inputs, SPELLINGS)?;
     match probe::servers(options.flavour, &plans[0]) {
         Ok(servers) => {
             let ran = run_suite(options, &mut tests, &servers, &mut runs);
             let exit = runs.finish();
             ran.and(exit)
         }
-        Err(message) => {
+        Err(cause) => {
+            let message = SPELLINGS.in_error(cause);
             err(&format!("{message}\n"));
             runs.fail(&plans[0], message);
             runs.finish()

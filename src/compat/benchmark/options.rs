@@ -281,7 +281,10 @@ impl Options {
 
     fn set(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
-            "-h" => self.host = Some(bare_host(value)?),
+            "-h" => {
+                let host = bare_host(value).map_err(|cause| super::SPELLINGS.in_error(cause))?;
+                self.host = Some(host);
+            }
             "-p" => self.port = Some(units::positive(value, u16::MAX.into())? as u16),
             "-s" => self.socket = Some(Address::Unix(value.into())),
             "-a" => self.target.password = Some(Secret::new(value)),

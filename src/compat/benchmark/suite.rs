@@ -4,7 +4,7 @@ use super::Flavour;
 use super::options::Options;
 use crate::compat::template;
 use crate::compat::template::id;
-use crate::dataset::{Loaded, Table};
+use crate::dataset::{Datasets, Table};
 use crate::error::{Result, usage};
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
@@ -342,14 +342,14 @@ impl Options {
                 .sum::<u64>()
     }
 
-    fn custom(&self, stdin: Vec<u8>) -> Result<Test> {
+    fn custom(&self, stdin: Vec<u8>, datasets: &Datasets) -> Result<Test> {
         let commands: Vec<_> = self
             .sequence(stdin)?
             .iter()
             .map(|words| self.words(words, false))
             .collect();
         let mut plan = self.plan("", &commands);
-        let table = Loaded::of(&plan.groups[0])?.table;
+        let table = datasets.load(&plan.groups[0])?.table;
         let secrets = plan.secrets();
         let title = self.command.iter().map(|word| {
             let text = String::from_utf8_lossy(word);
@@ -385,7 +385,7 @@ impl Options {
     }
 
     /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.
-    pub fn suite(&self, stdin: Vec<u8>, seed: u64) -> Result<Vec<Test>> {
+    pub fn suite(&self, stdin: Vec<u8>, seed: u64, datasets: &Datasets) -> Result<Vec<Test>> {
         let mut tests = if self.idle {
             vec![Test {
                 plan: self.plan("IDLE", &[line::words("PING")?]),
@@ -397,7 +397,7 @@ impl Options {
                 .map(|test| self.builtin(test))
                 .collect()
         } else {
-            vec![self.custom(stdin)?]
+            vec![self.custom(stdin, datasets)?]
         };
         // With one seed for all, GET would ask for just the keys that SET drew, and never miss.
         for (test, index) in tests.iter_mut().zip(0..) {

@@ -7,12 +7,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::options::Options;
 use super::translate::SET;
-use crate::dataset;
+use crate::dataset::{self, Datasets};
 use crate::plan::Plan;
 use crate::protocol::{Value, parse_number, preview};
 use crate::report::streams::err;
 use crate::system::Interrupt;
-use crate::system::source;
+use crate::system::source::{self, Pipes};
 use crate::target::client::Client;
 use crate::workload::{Draw, Hints, Program, Ticket};
 
@@ -21,13 +21,13 @@ const LINE_ENDING: usize = 2;
 const MOST_SHOWN_FAULTS: u64 = 10;
 
 /// Reads the file through, for what the plan depends on.
-pub fn survey(options: &mut Options) -> Result<()> {
+pub fn survey(options: &mut Options, pipes: &Pipes) -> Result<()> {
     let Some(path) = &options.data_import else {
         return Ok(());
     };
     let wanted = ["key", "data", "exptime", "nbytes"].map(String::from);
     // Not kept, since the plan takes other columns.
-    let table = dataset::read_table(&|| source::open(path), &source::name(path), &wanted, None)
+    let table = dataset::read_table(&|| pipes.open(path), &source::name(path), &wanted, None)
         .map_err(|cause| usage!("--data-import {}: {cause}", path.display()))?;
     let [_, values, expiries, lengths] = wanted.each_ref().map(|name| table.column(name));
     for row in 0..table.rows() {
@@ -72,8 +72,13 @@ impl Verified {
 }
 
 /// Reads back each key that the first connection writes. Of several values for one key, any may be the last.
-pub fn verify(options: &Options, plan: &Plan, interrupt: &Interrupt) -> Result<Verified> {
-    let program = Program::compile(&plan.group(0), &Hints::new())?;
+pub fn verify(
+    options: &Options,
+    plan: &Plan,
+    datasets: &Datasets,
+    interrupt: &Interrupt,
+) -> Result<Verified> {
+    let program = Program::compile(&plan.group(0), &Hints::new(), datasets)?;
     let tickets = (0..options.requests_per_connection().unwrap_or(0)).map(Ticket);
     let writes = tickets.filter(|&ticket| program.operations[program.choose(ticket)].name == SET);
     let mut written: HashMap<Vec<u8>, (u64, HashSet<u64>)> = HashMap::new();

@@ -26,11 +26,29 @@ pub use usage::command;
 
 use super::flags;
 use super::runs::{Runs, Screen};
-use crate::plan::{Address, Plan};
+use super::spellings::Spellings;
+use crate::engine::Inputs;
+use crate::plan::{Address, Plan, setting};
 use crate::report::streams::{err, error, out};
 use crate::report::{file, plain};
 use crate::results::{Code, Run, Status, Warning};
 use crate::system::Interrupt;
+use crate::system::source::Pipes;
+
+const SPELLINGS: Spellings = Spellings(&[
+    (setting::CLUSTER, "--cluster-mode"),
+    (setting::CONNECTIONS, "--clients"),
+    (setting::DB, "--select-db"),
+    (setting::DURATION, "--test-time"),
+    (setting::INSECURE, "--tls-skip-verify"),
+    (setting::KEYSPACE, "--key-maximum"),
+    (setting::PASSWORD, "--authenticate"),
+    (setting::RATE, "--rate-limiting"),
+    (setting::READ_FROM, "--read-preference"),
+    (setting::SOCKET, "--unix-socket"),
+    (setting::USER, "the user"),
+    (setting::VALUE_SIZE, "--data-size"),
+]);
 
 pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
     Ok(vec![
@@ -55,10 +73,11 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
         });
         return Ok(Exit::Success);
     }
-    read_monitor_input(&mut options)?;
-    import::survey(&mut options)?;
+    let inputs = Inputs::default();
+    read_monitor_input(&mut options, &inputs.pipes)?;
+    import::survey(&mut options, &inputs.pipes)?;
     let mut plan = options.plan(crate::config::builder::random_seed())?;
-    flags::check(std::slice::from_ref(&plan))?;
+    flags::check(std::slice::from_ref(&plan), &inputs, SPELLINGS)?;
     options
         .warnings()
         .iter()
@@ -91,7 +110,7 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
             ));
         }
     }
-    let mut made = Runs::new(&options.own)?;
+    let mut made = Runs::new(&options.own, &inputs, SPELLINGS)?;
     if let Some(family) = options.family {
         pin_address(&mut plan, family)?;
     }
@@ -106,8 +125,9 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     let verifies =
         options.data_verify && !made.is_interrupted() && (options.verify_only || !runs.is_empty());
     let verified = verifies
-        .then(|| import::verify(&options, &plan, &Interrupt::install()?))
-        .transpose();
+        .then(|| import::verify(&options, &plan, &inputs.datasets, &Interrupt::install()?))
+        .transpose()
+        .map_err(|cause| SPELLINGS.in_error(cause));
     let counts = verified.as_ref().ok().copied().flatten();
     let written = write(&options, &runs, counts, &made.screen);
     let exit = made.finish();
@@ -117,11 +137,11 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     }
 }
 
-fn read_monitor_input(options: &mut Options) -> Result<()> {
+fn read_monitor_input(options: &mut Options, pipes: &Pipes) -> Result<()> {
     let Some(path) = &options.monitor_input else {
         return Ok(());
     };
-    let (lines, mut remarks) = MonitorLines::read(path)
+    let (lines, mut remarks) = MonitorLines::read(path, pipes)
         .map_err(|cause| usage!("--monitor-input {}: {cause}", path.display()))?;
     let unsent = Some(lines.unsent()).filter(|&count| count > 0 && options.sends_any_line());
     remarks.extend(unsent.map(|count| format!("warning: skipping {count} of them, which destroy data or change a server or a connection")));

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::compat::template;
 use crate::plan::units::grouped;
 use crate::plan::{Operation, Order, Step};
+use crate::system::source::Pipes;
 use crate::traffic::read::{Line, monitor_lines};
 use crate::traffic::stands_alone;
 use crate::workload::keys::gcd;
@@ -36,9 +37,9 @@ fn operation(words: &Words) -> Operation {
 
 impl MonitorLines {
     /// Also returns what to tell the user.
-    pub fn read(path: &Path) -> Result<(MonitorLines, Vec<String>)> {
+    pub fn read(path: &Path, pipes: &Pipes) -> Result<(MonitorLines, Vec<String>)> {
         let (mut lines, mut remarks, mut total, mut bad) = (Vec::new(), Vec::new(), 0, 0);
-        monitor_lines(path, &mut |line| {
+        monitor_lines(pipes, path, &mut |line| {
             total += 1;
             match line {
                 Line::Command(_) if lines.len() as u64 == MOST_OPERATIONS => {

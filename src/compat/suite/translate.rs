@@ -287,12 +287,12 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
         .map(|tool| preload(tool, contents.keys, &base))
         .transpose()?;
     check_harmless(&plan, &settings, preload.as_ref(), &contents.commands)?;
-    engine::check(&plan)?;
+    engine::check(&plan, run.inputs)?;
     plan.prepare.add(Prepare::RequireCommands);
     plan.prepare.add(Prepare::Configure(settings));
     if let Some(preload) = preload {
         let alone = base.group(0).plan_for("preload", preload.clone());
-        engine::check(&alone)?;
+        engine::check(&alone, run.inputs)?;
         let Group {
             load,
             schedule,
@@ -351,6 +351,7 @@ mod tests {
         let run = SuiteRun {
             base: &Plan::default(),
             is_experiment: false,
+            inputs: &engine::Inputs::default(),
         };
         let file = file::parse(&source, "file").unwrap();
         plan(&file, run).specification.unwrap().obstacle

@@ -14,6 +14,7 @@ use super::builder::PlanBuilder;
 use super::layers::{Entry, Value};
 use super::settings;
 use super::settings::{Arity, Setting};
+use crate::engine::Inputs;
 use crate::plan::setting::*;
 use crate::plan::{names, units};
 use crate::report::Format;
@@ -60,7 +61,7 @@ impl Default for Scenario {
 }
 
 impl Scenario {
-    pub fn read(path: &Path) -> Result<Scenario> {
+    pub fn read(path: &Path, inputs: &Inputs) -> Result<Scenario> {
         let document = Document::read(path)?;
         let table = document.parse()?;
         let mut fields = document.fields(&table)?;
@@ -80,11 +81,11 @@ impl Scenario {
             .extract_if(.., |field| ["phase", "phases"].contains(&&*field.name))
             .collect();
         refuse_repeats(listed.iter().map(|field| ("phase", field)))?;
-        let mut shared = entries(&fields)?;
+        let mut shared = entries(&fields, inputs)?;
         for phase in listed.iter().flat_map(Field::items) {
             phases.push(Phase {
                 origin: Some(phase.origin()),
-                entries: entries(&phase.fields()?)?,
+                entries: entries(&phase.fields()?, inputs)?,
             });
         }
         if phases.is_empty() {
@@ -127,23 +128,23 @@ fn check_version(text: &str) -> Result<()> {
     }
 }
 
-fn entries(fields: &[Field]) -> Result<Vec<Entry>> {
+fn entries(fields: &[Field], inputs: &Inputs) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut named = Vec::new();
     for field in fields {
         if field.name == "keyspaces" {
             for space in field.fields()? {
-                entries.extend(keyspace(&space)?);
+                entries.extend(keyspace(&space, inputs)?);
             }
         } else {
             let setting = setting_of(field)?;
             named.push((setting.name, field));
-            entries.extend(values(setting, field)?);
+            entries.extend(values(setting, field, inputs)?);
         }
     }
     refuse_repeats(named)?;
     // A mistake is reported even where a flag overrides it.
-    let mut builder = PlanBuilder::default();
+    let mut builder = PlanBuilder::new(inputs);
     for entry in &entries {
         entry.apply(&mut builder)?;
     }
@@ -168,7 +169,7 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
     }
 }
 
-fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
+fn values(setting: &'static Setting, field: &Field, inputs: &Inputs) -> Result<Vec<Entry>> {
     let entry = |field: &Field, value| Entry {
         setting,
         value,
@@ -192,7 +193,7 @@ fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
     }
     let value = |item: &Field| match setting.id {
         COMMAND if item.is_table() => commands::operation(item).map(Value::Operation),
-        GROUP if item.is_table() => entries(&item.fields()?).map(Value::Group),
+        GROUP if item.is_table() => entries(&item.fields()?, inputs).map(Value::Group),
         KEYSPACE if item.is_table() => {
             Err(item.error("a named key space is written [keyspaces.NAME]"))
         }
@@ -207,7 +208,7 @@ fn values(setting: &'static Setting, field: &Field) -> Result<Vec<Entry>> {
         .collect()
 }
 
-fn keyspace(space: &Field) -> Result<Vec<Entry>> {
+fn keyspace(space: &Field, inputs: &Inputs) -> Result<Vec<Entry>> {
     let name = &space.name;
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(space.error("a key space's name may hold only letters, digits, - and _"));
@@ -228,10 +229,14 @@ fn keyspace(space: &Field) -> Result<Vec<Entry>> {
             misplaced(field, "key space", &KEYSPACE_SETTINGS.map(SettingId::name))
         })?;
         named.push((setting.name, field));
-        entries.extend(values(setting, field)?.into_iter().map(|entry| Entry {
-            space: Some(name.clone()),
-            ..entry
-        }));
+        entries.extend(
+            values(setting, field, inputs)?
+                .into_iter()
+                .map(|entry| Entry {
+                    space: Some(name.clone()),
+                    ..entry
+                }),
+        );
     }
     refuse_repeats(named)?;
     Ok(entries)

@@ -20,7 +20,10 @@ pub static SETTINGS: &[Setting] = &[
         START_AT,
         Type::Time,
         "Connect and prefill, then wait until 2030-01-31T12:00:00Z, a Unix time, or +30s from now",
-        |builder, text| set(&mut builder.plan.start_at, optional(text, start::parse)?),
+        |builder, text| {
+            let time = optional(text, |text| start::parse(text, builder.inputs.now))?;
+            set(&mut builder.plan.start_at, time)
+        },
         |group| each(group.plan.start_at),
     ),
 ];

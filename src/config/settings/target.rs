@@ -1,9 +1,7 @@
 //! Which servers take the load, and how to reach them.
 
 use crate::error::{Error, Result, usage};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use super::Heading::{Target, Tls};
 use super::{
@@ -11,11 +9,13 @@ use super::{
     optional, push, set, unshown,
 };
 use crate::config::text;
+use crate::engine::Inputs;
 use crate::plan::address::{Uri, bare_host};
 use crate::plan::drill::MAX_REPLICAS;
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::{self, Address, GroupPlan, Layout, Protocol, Secret, Spawn, names, units};
+use crate::system::lock;
 use crate::target::handshake::password_in;
 
 const ELSEWHERE: &[SettingId] = &[
@@ -95,7 +95,7 @@ pub static SETTINGS: &[Setting] = &[
         Target,
         PASSWORD_FILE, Type::File,
         "Read the password from this file, or - for stdin",
-        |builder, text| set(&mut builder.plan.target.password, Some(read_password(text)?)),
+        |builder, text| set(&mut builder.plan.target.password, Some(read_password(text, &builder.inputs)?)),
         unshown,
     )
     .replaces(&[PASSWORD]),
@@ -391,9 +391,8 @@ fn uri(builder: &mut PlanBuilder, text: &str) -> Result<()> {
 }
 
 /// Each file is read once here, as it may be a pipe. An ordinary file is read again for each new connection.
-fn read_password(path: &str) -> Result<Secret> {
-    static READ: Mutex<BTreeMap<String, Secret>> = Mutex::new(BTreeMap::new());
-    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+fn read_password(path: &str, inputs: &Inputs) -> Result<Secret> {
+    let mut read = lock(&inputs.passwords);
     if let Some(password) = read.get(path) {
         return Ok(password.clone());
     }

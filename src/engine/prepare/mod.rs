@@ -9,6 +9,7 @@ pub mod vector_set;
 use std::sync::Arc;
 
 use super::contexts::Contexts;
+use super::inputs::Inputs;
 use crate::error::Result;
 use crate::generator::GroupContext;
 use crate::plan::{Plan, PreparationStep, Prepare, Span};
@@ -45,6 +46,7 @@ pub struct Preparation<'a> {
     pub contents: &'a mut ServerContents,
     pub spawned: Option<&'a Spawned>,
     pub interrupt: &'a Interrupt,
+    pub inputs: &'a Inputs,
     pub observer: &'a mut dyn Observer,
     /// Takes the notes and warnings.
     pub run: &'a mut Run,

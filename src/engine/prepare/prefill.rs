@@ -71,7 +71,7 @@ impl Preparation<'_> {
         for group in groups {
             let of_recording =
                 traffic::prefill_plan(&group.plan()).map(|plan| Prefill { plan, chunks: 1 });
-            for mut prefill in prefill::plans(&group.plan())?
+            for mut prefill in prefill::plans(&group.plan(), &self.inputs.datasets)?
                 .into_iter()
                 .chain(of_recording)
             {
@@ -143,10 +143,10 @@ impl Preparation<'_> {
         let topology = (*measured.topology()).clone();
         let mut run = RunContext::new(plan.clone(), measured.servers.tls.clone(), topology);
         run.needs_tags = measured.needs_tags;
-        let mut programs = contexts::compile(plan)?;
+        let mut programs = contexts::compile(plan, self.inputs)?;
         // The keys must go to the shards on which the measured run will look for them.
         programs[0].needs_tags = measured.needs_tags;
-        let contexts = Contexts::new(run, programs)?;
+        let contexts = Contexts::new(run, programs, self.inputs)?;
         let writer = contexts.all[0].clone();
 
         let coordinator = Coordinator::connect(contexts, self.interrupt.clone())?;

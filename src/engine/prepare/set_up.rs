@@ -50,7 +50,7 @@ impl Preparation<'_> {
     /// A replay sends commands right behind a SELECT, so a database that the server refuses must be found now.
     pub(super) fn check_databases(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
         for group in groups {
-            let others = traffic::databases(&group.plan())?;
+            let others = traffic::databases(&group.plan(), &self.inputs.recordings)?;
             self.send_to_primaries(group, others.into_iter().map(select).collect())?;
         }
         Ok(())
@@ -67,7 +67,7 @@ impl Preparation<'_> {
         };
         for group in self.contexts.groups() {
             let mut commands = vec![flush.clone()];
-            for database in traffic::databases(&group.plan())? {
+            for database in traffic::databases(&group.plan(), &self.inputs.recordings)? {
                 commands.extend([select(database), flush.clone()]);
             }
             self.send_to_primaries(group, commands)?;

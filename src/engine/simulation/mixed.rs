@@ -9,7 +9,7 @@ use crate::plan::{GroupPlan, Schedule};
 use crate::plan::{Layout, Load, Operation, Plan, Replay, Span};
 use crate::results::Run;
 use crate::traffic::Horizon;
-use crate::traffic::Survey;
+use crate::traffic::Recordings;
 use crate::workload::random::{SplitMix, below};
 
 /// What one load sends. The keys of each kind begin with a letter of their own.
@@ -77,7 +77,8 @@ fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64)
             passes: Some(1),
             ..Replay::default()
         };
-        let recorded_rate = Survey::of(&plan.group(0), &replay, Horizon::WHOLE)
+        let recorded_rate = Recordings::default()
+            .survey_to(&plan.group(0), &replay, Horizon::WHOLE)
             .unwrap()
             .rate(&plan.target, &plan.groups[0].load);
         let group = &mut plan.groups[0];

@@ -4,6 +4,7 @@ use crate::engine::contexts::{self, Contexts};
 use crate::generator::RunContext;
 use crate::plan::GroupPlan;
 
+use crate::engine::Inputs;
 use crate::engine::assemble::{self, Measurement};
 use crate::engine::coordinator::PassRecord;
 use crate::engine::prepared::take_warmup;
@@ -31,7 +32,9 @@ impl<P: Peer> Threads<P> {
     pub fn connect(plan: &Plan, topology: Topology, mut peer: impl FnMut() -> P) -> Threads<P> {
         plan.validate().unwrap();
         let run = RunContext::new(plan.clone(), None, topology);
-        let contexts = Contexts::new(run, contexts::compile(plan).unwrap()).unwrap();
+        let inputs = Inputs::default();
+        let programs = contexts::compile(plan, &inputs).unwrap();
+        let contexts = Contexts::new(run, programs, &inputs).unwrap();
         let (mut owners, mut threads) = (Vec::new(), Vec::new());
         for (index, group) in contexts.all.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {

@@ -95,7 +95,7 @@ pub fn run(
 ) -> Result<Vec<(usize, Run)>, Halt> {
     let footprints: Vec<_> = entrants
         .iter()
-        .map(|entrant| Footprint::of(&entrant.plan))
+        .map(|entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs.datasets))
         .collect();
     let footprints: Vec<_> = footprints.iter().collect();
     let look_shared = |a: usize, b: usize| {

@@ -1,5 +1,6 @@
 //! Why short turns could change a comparison's answer.
 
+use crate::dataset::Datasets;
 use crate::plan::{Address, Group, Plan, Span, line};
 use crate::results::Run;
 use crate::target::watch::RestWork;
@@ -75,7 +76,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn of(plan: &Plan) -> Footprint {
+    pub fn of(plan: &Plan, datasets: &Datasets) -> Footprint {
         let group = plan.outer_group();
         let clients = group.generator.clients();
         let mut workload = Group {
@@ -90,7 +91,7 @@ impl Footprint {
         }
         let mut program = None;
         if !plan.has_named_groups() && !plan.has_replay() {
-            program = Program::compile(&plan.group(0), &Hints::new()).ok();
+            program = Program::compile(&plan.group(0), &Hints::new(), datasets).ok();
         }
         let overwrites = |program: &Program| {
             let mut writes = program
@@ -303,8 +304,12 @@ mod tests {
         plan
     }
 
+    fn footprint(plan: &Plan) -> Footprint {
+        Footprint::of(plan, &Datasets::default())
+    }
+
     fn on_one_server(a: &Plan, b: &Plan) -> Option<Obstacle> {
-        in_plans(&[&Footprint::of(a), &Footprint::of(b)], |_, _| true)
+        in_plans(&[&footprint(a), &footprint(b)], |_, _| true)
     }
 
     #[test]
@@ -348,7 +353,7 @@ mod tests {
 
     #[test]
     fn keys_that_may_expire_within_the_trial_need_whole_runs() {
-        let alone = |plan: Plan| in_plans(&[&Footprint::of(&plan)], |_, _| false);
+        let alone = |plan: Plan| in_plans(&[&footprint(&plan)], |_, _| false);
         for command in [
             "SET a b EX 1",
             "PEXPIRE a 5",

@@ -69,7 +69,7 @@ pub fn run(
     check(plan)?;
     let mut whole = plan.clone();
     if method.separates_cores {
-        cores::separate([&mut whole]);
+        cores::separate([&mut whole], &executor.inputs().pipes);
     }
     for Group { load, .. } in &mut whole.groups {
         if load.requests.is_none() {

@@ -70,8 +70,11 @@ pub fn run(
     subjects
         .iter()
         .try_for_each(|subject| check(subject, bounds))?;
-    let cores = Cores::choose(subjects.iter().map(|subject| &subject.plan))
-        .filter(|_| bounds.separates_cores);
+    let cores = Cores::choose(
+        subjects.iter().map(|subject| &subject.plan),
+        &executor.inputs().pipes,
+    )
+    .filter(|_| bounds.separates_cores);
     let mut file = ResultFile::new(Vec::new());
     for subject in subjects {
         executor.restart();

@@ -23,7 +23,6 @@ use crate::results::answers::GroupFigures;
 use crate::results::answers::SearchStep;
 use crate::results::figures::Limit;
 use crate::results::{Code, ResultFile, Run, Search, Status};
-use crate::traffic::Survey;
 
 /// A step without errors shows that they have stopped only if it had room for this many.
 const FEWEST_EXPECTED_ERRORS: f64 = 5.0;
@@ -69,7 +68,9 @@ impl Trier for Searcher<'_> {
                 labels.insert(sought.option.clone(), sought.unit.write(at));
                 let plan = (sought.plan_at)(at).map_err(|cause| Stop::Early(cause.to_string()))?;
                 // No value may profit from the data that another left. But an index is slow to build.
-                if !(sought.option == EF.name() && Footprint::of(&plan).only_reads()) {
+                if !(sought.option == EF.name()
+                    && Footprint::of(&plan, &self.executor.inputs().datasets).only_reads())
+                {
                     self.executor.restart();
                 }
                 plan
@@ -219,7 +220,7 @@ impl<'a> Searcher<'a> {
         let raised = plan.group(subject.raised);
         let survey = raised
             .replay()
-            .and_then(|replay| Survey::for_group(&raised, replay).ok());
+            .and_then(|replay| executor.inputs().recordings.survey(&raised, replay).ok());
         Searcher {
             executor,
             plan,

@@ -11,6 +11,7 @@ use crate::plan::Plan;
 use crate::report::figures;
 use crate::results::answers::{Cell, Figure, GroupFigures};
 use crate::results::{Ledger, Run, Status};
+use crate::system::source::Pipes;
 
 /// One test at one point.
 pub struct CellRuns {
@@ -62,7 +63,7 @@ impl CellRuns {
         point.plans.iter().enumerate().map(cell).collect()
     }
 
-    pub fn count(&mut self, all: &[Run]) {
+    pub fn count(&mut self, all: &[Run], pipes: &Pipes) {
         let runs = || self.runs.iter().map(|&at| &all[at]);
         let samples = || runs().filter(|run| run.is_sample());
         let totals = || samples().map(Run::whole);
@@ -73,7 +74,7 @@ impl CellRuns {
         // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
         let kept = samples().filter(|run| rate::was_kept(run.whole())).count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
-        self.crowding = runs().find_map(Crowding::of);
+        self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
         self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run.whole()) > 0);
         let judged = runs()
             .filter(|run| run.total.status != Status::Interrupted && run.plan.has_requirements());

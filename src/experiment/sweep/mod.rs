@@ -49,11 +49,15 @@ pub fn run(
 ) -> Result<ResultFile> {
     let mut points = points.to_vec();
     if method.separates_cores {
-        cores::separate(points.iter_mut().flat_map(|point| &mut point.plans));
+        cores::separate(
+            points.iter_mut().flat_map(|point| &mut point.plans),
+            &executor.inputs().pipes,
+        );
     }
+    let footprint = |plan| Footprint::of(plan, &executor.inputs().datasets);
     let footprints: Vec<Vec<_>> = points
         .iter()
-        .map(|point| point.plans.iter().map(Footprint::of).collect())
+        .map(|point| point.plans.iter().map(footprint).collect())
         .collect();
     let turns = Turns::new(method.turn);
     let (heats, obstacle) = heats::divide(&points, &footprints, turns.are_short());
@@ -189,7 +193,7 @@ impl Rounds<'_> {
         let cell = &mut self.cells[point][test];
         cell.runs.push(self.file.runs.len());
         self.file.runs.push(run);
-        cell.count(&self.file.runs);
+        cell.count(&self.file.runs, &self.executor.inputs().pipes);
         if self.executor.saves_next() {
             self.file.sweep = Some(findings::conclude(&self.axes, &self.cells));
         }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::client::{Failure, Pool, within};
 use super::task;
 use super::task::SharedPass;
+use crate::dataset::Datasets;
 use crate::generator::{GroupContext, Pass};
 use crate::plan::{Address, Clients, Operation, Plan, Source};
 use crate::target::topology::{Endpoint, Topology};
@@ -64,7 +65,7 @@ impl Pool for Queue {
 async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let mut plan = Plan::default();
     plan.groups[0].source = Source::mix(vec![Operation::parse("SET a b").unwrap()]);
-    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
     let pass = Pass {
         requests: Some(20),
         ..Pass::default()

@@ -5,7 +5,6 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::arguments::Flag;
 use super::{Launch, Start, shell};
-use crate::config::start::NOW;
 
 const SCENARIO_FOLDER: &str = "/etc/respbench/scenario";
 const TLS_FOLDER: &str = "/etc/respbench/tls";
@@ -52,10 +51,11 @@ fn certificates(launch: &Launch) -> Result<Vec<(&'static str, &'static str)>> {
         .collect())
 }
 
-pub fn job(launch: &Launch, image: Option<&str>) -> Result<String> {
+/// A delay before the start is counted from `now`, in seconds since the Unix epoch.
+pub fn job(launch: &Launch, image: Option<&str>, now: f64) -> Result<String> {
     let start = match launch.start {
         Start::At(time) => time,
-        Start::After(delay) => (*NOW + delay.as_seconds()).ceil(),
+        Start::After(delay) => (now + delay.as_seconds()).ceil(),
     };
     let start =
         humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs_f64(start.max(0.0))).to_string();

@@ -68,8 +68,8 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
     // What no part could run is refused here, rather than on every machine.
     for plan in request.plans(&[SettingValue::new("part", format!("1/{}", options.parts))?])? {
         for group in plan.group_plans() {
-            Program::compile(&group, &Hints::new())?;
-            prefill::plans(&group)?;
+            Program::compile(&group, &Hints::new(), &request.inputs.datasets)?;
+            prefill::plans(&group, &request.inputs.datasets)?;
         }
     }
 
@@ -105,7 +105,9 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
         );
     }
     Ok(match scheduler {
-        Launcher::Kubernetes => kubernetes::job(&launch, options.image.as_deref())?,
+        Launcher::Kubernetes => {
+            kubernetes::job(&launch, options.image.as_deref(), request.inputs.now)?
+        }
         Launcher::Slurm => shell::slurm(&launch),
         Launcher::Ssh => shell::ssh(&launch),
     })

@@ -12,6 +12,7 @@ use super::program::{
 };
 use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::{Address, Layout, Secret, Spawn, Target, secrets};
+use crate::system::source::Pipes;
 
 const MAX_NODES: u32 = 1000;
 
@@ -32,7 +33,7 @@ fn is_on_path(word: &str) -> bool {
 }
 
 impl ServerCommandLine {
-    pub fn parse(spawn: &Spawn, target: &Target) -> Result<ServerCommandLine> {
+    pub fn parse(spawn: &Spawn, target: &Target, pipes: &Pipes) -> Result<ServerCommandLine> {
         let Some(mut words) = shlex::split(&spawn.command).filter(|words| !words.is_empty()) else {
             return refuse(&format!(
                 "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
@@ -52,7 +53,7 @@ impl ServerCommandLine {
             words.insert(0, "env".into());
         }
         refuse_joining(&words)?;
-        let configurations = seal_files(&mut words)?;
+        let configurations = seal_files(&mut words, pipes)?;
         let program = find_server(&words);
         let kind = program.map_or(ServerKind::Other, |at| ServerKind::of(&words[at]));
         let is_cluster = target.layout == Layout::Cluster;
@@ -165,7 +166,8 @@ mod tests {
             ..Spawn::default()
         };
         let (words, address) =
-            ServerCommandLine::parse(&spawn, &Target::default())?.fill(7000, Path::new("/t"));
+            ServerCommandLine::parse(&spawn, &Target::default(), &Pipes::default())?
+                .fill(7000, Path::new("/t"));
         Ok((words.join(" "), address.to_string()))
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::program::LOOPBACK;
 use crate::plan::password::names_a_secret;
 use crate::plan::{Secret, line, secrets};
-use crate::system::source;
+use crate::system::source::Pipes;
 use crate::workload::commands::leads_outside;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -109,6 +109,7 @@ pub struct Configuration {
     /// The latest `dir` in the file, from which the server would have looked for a relative path.
     original_folder: Option<PathBuf>,
     bytes_read: u64,
+    pipes: Pipes,
 }
 
 fn push_unique(names: &mut Vec<String>, name: &str) {
@@ -129,9 +130,10 @@ pub fn quoted(word: &[u8]) -> String {
 
 impl Configuration {
     /// Reads a file, or all the files that match a pattern, as Redis's `include` does.
-    pub fn read(path: &Path) -> Result<Configuration, SealError> {
+    pub fn read(path: &Path, pipes: &Pipes) -> Result<Configuration, SealError> {
         let mut configuration = Configuration {
             name: path.file_name().unwrap_or_default().display().to_string(),
+            pipes: pipes.clone(),
             ..Configuration::default()
         };
         configuration.include(path, 0)?;
@@ -140,16 +142,19 @@ impl Configuration {
 
     /// Reads a file of unknown kind, and returns it if it is a configuration that needs a sealed copy. A file whose
     /// name does not end in `.conf` counts as one only if it has a setting that would join the server to others.
-    pub fn read_if_unsealed(path: &Path) -> Result<Option<Configuration>, SealError> {
+    pub fn read_if_unsealed(
+        path: &Path,
+        pipes: &Pipes,
+    ) -> Result<Option<Configuration>, SealError> {
         if !path.is_file() {
             return Ok(None);
         } else if path.extension().is_some_and(|ending| ending == "conf") {
-            return Ok(Some(Configuration::read(path)?).filter(Configuration::is_changed));
+            return Ok(Some(Configuration::read(path, pipes)?).filter(Configuration::is_changed));
         }
         let is_joining = |name: &String| {
             ["replicaof", "slaveof", "cluster-config-file", "sentinel"].contains(&name.as_str())
         };
-        Ok(Configuration::read(path)
+        Ok(Configuration::read(path, pipes)
             .ok()
             .filter(|file| file.bad_line.is_none() && file.removed.iter().any(is_joining)))
     }
@@ -244,7 +249,8 @@ impl Configuration {
     fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), SealError> {
         let mut bytes = Vec::new();
         let room = MAX_BYTES - self.bytes_read;
-        source::open(path)
+        self.pipes
+            .open(path)
             .and_then(|file| file.take(room + 1).read_to_end(&mut bytes))
             .map_err(|cause| SealError::Unreadable {
                 path: path.into(),
@@ -403,7 +409,8 @@ mod tests {
         for (name, text) in files {
             fs::write(folder.path().join(name), text).unwrap();
         }
-        let configuration = Configuration::read(&folder.path().join(files[0].0))?;
+        let configuration =
+            Configuration::read(&folder.path().join(files[0].0), &Pipes::default())?;
         let copy = folder.path().join("copy");
         configuration.write(&copy, Path::new("/own")).unwrap();
         Ok((fs::read_to_string(copy).unwrap(), configuration))

@@ -19,6 +19,7 @@ use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 use crate::results::figures::LOG_FOLLOWS;
 
+use crate::system::source::Pipes;
 use crate::workload::placement::tag_of_slot;
 
 const GREETING_WAIT: Duration = Duration::from_secs(2);
@@ -51,9 +52,9 @@ pub(super) struct SpawnedNode {
 }
 
 /// Refuses a `--spawn` that cannot work, without starting anything.
-pub fn check(target: &Target) -> Result<()> {
+pub fn check(target: &Target, pipes: &Pipes) -> Result<()> {
     target.spawn.as_ref().map_or(Ok(()), |spawn| {
-        ServerCommandLine::parse(spawn, target).map(drop)
+        ServerCommandLine::parse(spawn, target, pipes).map(drop)
     })
 }
 
@@ -62,6 +63,7 @@ impl Spawned {
     /// unless `cancelled` ends it.
     pub fn start_within(
         target: &Target,
+        pipes: &Pipes,
         timeout: Duration,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Spawned> {
@@ -69,7 +71,7 @@ impl Spawned {
             .spawn
             .as_ref()
             .ok_or_else(|| usage!("there is no {SPAWN} to start"))?;
-        let template = ServerCommandLine::parse(spawn, target)?;
+        let template = ServerCommandLine::parse(spawn, target, pipes)?;
         let target = &Target {
             password: target.password.clone().or(template.password()),
             ..target.clone()

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::configuration::Configuration;
 use super::program::{FOLDER_PLACEHOLDER, ServerKind, find_server, is_shell_line, refuse};
 use crate::plan::setting::SPAWN;
+use crate::system::source::Pipes;
 
 /// Options whose values name files to write, which belong in the temporary folder.
 const OUTPUT_OPTIONS: [&str; 5] = [
@@ -22,7 +23,7 @@ pub(super) fn copy_name(index: usize) -> String {
 }
 
 /// Reads the configuration files that the words name, and makes the words name their sealed copies.
-pub(super) fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> {
+pub(super) fn seal_files(words: &mut Vec<String>, pipes: &Pipes) -> Result<Vec<Configuration>> {
     let redis = find_server(words).filter(|&at| ServerKind::of(&words[at]) == ServerKind::Redis);
     let mut configurations = Vec::new();
     let mut at = 1;
@@ -40,7 +41,7 @@ pub(super) fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> 
         }
         let refusal = |cause| usage!("{SPAWN}: {cause}");
         if is_included || follows_program {
-            let mut configuration = Configuration::read(Path::new(word)).map_err(refusal)?;
+            let mut configuration = Configuration::read(Path::new(word), pipes).map_err(refusal)?;
             if redis.is_some()
                 && let Some(bad_line) = configuration.bad_line.take()
             {
@@ -56,7 +57,7 @@ pub(super) fn seal_files(words: &mut Vec<String>) -> Result<Vec<Configuration>> 
             };
             for file in named {
                 if let Some(configuration) =
-                    Configuration::read_if_unsealed(Path::new(&file)).map_err(refusal)?
+                    Configuration::read_if_unsealed(Path::new(&file), pipes).map_err(refusal)?
                 {
                     words[at] = words[at].replace(
                         &file,

@@ -6,9 +6,10 @@ use super::program::{ServerKind, find_server, is_shell_line, starts_memcached};
 use crate::error::{Result, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::units;
+use crate::system::source::Pipes;
 
 /// The value that a command gives a server's setting, in an option or else in a configuration file. The last one wins.
-fn value_given(command: &str, options: &[&str]) -> Option<String> {
+fn value_given(command: &str, options: &[&str], pipes: &Pipes) -> Option<String> {
     let mut words = shlex::split(command)?;
     let typed = words
         .windows(2)
@@ -17,7 +18,7 @@ fn value_given(command: &str, options: &[&str]) -> Option<String> {
         return Some(pair[1].clone());
     }
     anchor_paths(&mut words);
-    let configurations = seal_files(&mut words).ok()?;
+    let configurations = seal_files(&mut words, pipes).ok()?;
     let in_file = |file: &Configuration| {
         let mut names = options.iter().map(|option| option.trim_start_matches('-'));
         names.find_map(|name| file.value(name).map(String::from))
@@ -26,21 +27,21 @@ fn value_given(command: &str, options: &[&str]) -> Option<String> {
 }
 
 /// Whether the command chooses the server's cores itself.
-pub fn sets_own_cores(command: &str) -> bool {
+pub fn sets_own_cores(command: &str, pipes: &Pipes) -> bool {
     ["taskset", "numactl", "cpulist", "cpuset"]
         .iter()
         .any(|word| command.contains(word))
-        || value_given(command, &["--server-cpulist", "--server_cpulist"]).is_some()
+        || value_given(command, &["--server-cpulist", "--server_cpulist"], pipes).is_some()
 }
 
 /// How many threads the command gives the server for its connections.
-pub fn threads_asked(command: &str) -> usize {
+pub fn threads_asked(command: &str, pipes: &Pipes) -> usize {
     let options: &[&str] = if starts_memcached(command) {
         &["-t", "--threads"]
     } else {
         &["--io-threads", "--server-threads"]
     };
-    let asked = value_given(command, options).and_then(|value| value.parse().ok());
+    let asked = value_given(command, options, pipes).and_then(|value| value.parse().ok());
     asked.unwrap_or(1)
 }
 

@@ -18,7 +18,7 @@ use popularity::Popularity;
 use spaces::LearntSpace;
 
 use super::horizon::Horizon;
-use super::survey::Survey;
+use super::survey::Recordings;
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Replay, Span};
 
@@ -41,8 +41,8 @@ pub struct Learnt {
     pub findings: Vec<String>,
 }
 
-pub fn learn(files: Vec<PathBuf>, most_operations: u64) -> Result<Learnt> {
-    let survey = Survey::of(
+pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings) -> Result<Learnt> {
+    let survey = recordings.survey_to(
         &Plan::default().group(0),
         &Replay {
             files,

@@ -18,7 +18,7 @@ use super::error::RecordingError;
 use super::feed::{self, Dealer, Feed};
 use super::horizon::Horizon;
 use super::prefill::{self, Created};
-use super::survey::Survey;
+use super::survey::{Recordings, Survey};
 use crate::plan::setting::DB;
 use crate::plan::{Layout, Load, OnError, Plan, Protocol, Replay, Span};
 use crate::system::{Interrupt, lock};
@@ -50,11 +50,11 @@ fn moves_database(group: &GroupPlan, survey: &Survey) -> Result<bool> {
 }
 
 /// The databases that a plan's replay uses besides the target's.
-pub fn databases(group: &GroupPlan) -> Result<Vec<u32>> {
+pub fn databases(group: &GroupPlan, recordings: &Recordings) -> Result<Vec<u32>> {
     let Some(replay) = group.replay() else {
         return Ok(Vec::new());
     };
-    let survey = Survey::for_group(group, replay)?;
+    let survey = recordings.survey(group, replay)?;
     if moves_database(group, &survey)? {
         return Ok(Vec::new());
     }
@@ -90,11 +90,15 @@ pub fn prefill_plan(group: &GroupPlan) -> Option<Plan> {
 }
 
 /// If the plan has a replay, adds its commands to the program and returns the player that sends them.
-pub fn compile(group: &GroupPlan, program: &mut Program) -> Result<Option<Player>> {
+pub fn compile(
+    group: &GroupPlan,
+    program: &mut Program,
+    recordings: &Recordings,
+) -> Result<Option<Player>> {
     let Some(replay) = group.replay() else {
         return Ok(None);
     };
-    let survey = Survey::for_group(group, replay)?;
+    let survey = recordings.survey(group, replay)?;
     let operations = if replay.prefills_until.is_some() {
         program::add_prefill(program);
         Vec::new()

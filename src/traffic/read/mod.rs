@@ -20,7 +20,7 @@ pub use stamps::Stamps;
 
 use super::error::RecordingError;
 use crate::plan::Span;
-use crate::system::source;
+use crate::system::source::{self, Pipes};
 
 /// A longer silence is taken for the gap between two recordings, and cut to a second.
 pub const LONGEST_SILENCE: Span = Span::seconds(60);
@@ -45,10 +45,14 @@ pub enum Line {
 }
 
 /// Hands over each line of a MONITOR log, for a caller that goes on after a bad one.
-pub fn monitor_lines(path: &Path, take: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
+pub fn monitor_lines(
+    pipes: &Pipes,
+    path: &Path,
+    take: &mut dyn FnMut(Line) -> Result<()>,
+) -> Result<()> {
     const LONGEST_LINE: u64 = 64 << 20;
     let unreadable = |cause| usage!("cannot read it: {cause}");
-    let mut reader = BufReader::new(source::open(path).map_err(unreadable)?);
+    let mut reader = BufReader::new(pipes.open(path).map_err(unreadable)?);
     let mut line = Vec::new();
     while reader
         .by_ref()
@@ -85,6 +89,7 @@ pub fn monitor_lines(path: &Path, take: &mut dyn FnMut(Line) -> Result<()>) -> R
 impl RecordingReader {
     /// Opens the files. `earlier` is what an earlier reading found out about each, and is empty for a first reading.
     pub fn open(
+        pipes: &Pipes,
         paths: &[PathBuf],
         earlier: &[FileFacts],
     ) -> Result<RecordingReader, RecordingError> {
@@ -93,7 +98,7 @@ impl RecordingReader {
             if path.is_dir() {
                 return Err(RecordingError::Folder { file: name });
             }
-            match source::open(path) {
+            match pipes.open(path) {
                 Ok(bytes) => RecordingFile::new(name, bytes, earlier.get(at)),
                 Err(cause) => Err(RecordingError::Unopenable { file: name, cause }),
             }

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use remarks::{choose_untimed_clock, describe_reading};
-use tally::RecordingTally;
-pub use tally::{CommandPosition, MOST_CLIENTS, announce_long_readings};
+use tally::{Announce, RecordingTally};
+pub use tally::{CommandPosition, MOST_CLIENTS};
 
 use super::error::RecordingError;
 use super::horizon::Horizon;
@@ -24,7 +24,8 @@ use super::tape::Tape;
 use crate::error::Result;
 use crate::plan::{Load, Replay, Span, Target};
 use crate::results::replay::SkipReason;
-use crate::system::{lock, source};
+use crate::system::lock;
+use crate::system::source::{self, Pipes};
 use crate::workload::commands::Handling;
 
 /// A recording of no more bytes and commands than this is kept in memory.
@@ -33,7 +34,7 @@ const TAPE_COMMANDS: u64 = 5000;
 
 /// The settings on which the operations of a recording depend.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct SurveyInputs {
+pub struct SurveySettings {
     files: Vec<PathBuf>,
     permissions: Permissions,
     /// The libraries of functions that the plan loads.
@@ -42,7 +43,8 @@ pub struct SurveyInputs {
 
 #[derive(Debug)]
 pub struct Survey {
-    inputs: SurveyInputs,
+    settings: SurveySettings,
+    pipes: Pipes,
     pub facts: Vec<FileFacts>,
     pub kinds: CommandKinds,
     /// For each kind of command, how often it is sent in each [`CommandPosition`].
@@ -91,17 +93,18 @@ impl SurveyReading {
     /// order of transactions.
     fn of(
         open: OpenReader,
-        inputs: &SurveyInputs,
+        settings: &SurveySettings,
         horizon: Horizon,
         earlier: Option<&SurveyReading>,
+        announce: Option<Announce>,
     ) -> Result<SurveyReading, RecordingError> {
-        let mut tally = RecordingTally::new(horizon);
-        for library in &inputs.functions {
+        let mut tally = RecordingTally::new(horizon, announce);
+        for library in &settings.functions {
             tally.scripts.keep_given_library(library.as_bytes());
         }
         let mut reader = open()?;
         let scripts = earlier.map(|reading| &reading.tally.scripts);
-        let mut sifter = Sifter::new(CommandKinds::default(), &inputs.permissions, scripts);
+        let mut sifter = Sifter::new(CommandKinds::default(), &settings.permissions, scripts);
         sifter.logs_transactions_in_order =
             earlier.is_some_and(|reading| reading.logs_transactions_in_order);
         let is_whole = sifter.sift(&mut reader, &mut tally)?;
@@ -118,17 +121,37 @@ impl SurveyReading {
     }
 }
 
-impl Survey {
+/// The recordings that one command has surveyed. Clones share them.
+#[derive(Clone, Default)]
+pub struct Recordings {
+    pipes: Pipes,
+    announce: Option<Announce>,
+    surveys: Arc<Mutex<Vec<Arc<Survey>>>>,
+}
+
+impl Recordings {
+    pub fn new(pipes: Pipes, announce: Option<Announce>) -> Recordings {
+        Recordings {
+            pipes,
+            announce,
+            surveys: Arc::default(),
+        }
+    }
+
     /// Surveys the recording as far as this plan's run can get.
-    pub fn for_group(group: &GroupPlan, replay: &Replay) -> Result<Arc<Survey>> {
-        Survey::of(group, replay, Horizon::of(group, replay))
+    pub fn survey(&self, group: &GroupPlan, replay: &Replay) -> Result<Arc<Survey>> {
+        self.survey_to(group, replay, Horizon::of(group, replay))
     }
 
     /// Surveys the recording up to `horizon`. The result is kept, so the same files are surveyed again only for a run
     /// that gets further.
-    pub fn of(group: &GroupPlan, replay: &Replay, horizon: Horizon) -> Result<Arc<Survey>> {
-        static SURVEYS: Mutex<Vec<Arc<Survey>>> = Mutex::new(Vec::new());
-        let inputs = SurveyInputs {
+    pub fn survey_to(
+        &self,
+        group: &GroupPlan,
+        replay: &Replay,
+        horizon: Horizon,
+    ) -> Result<Arc<Survey>> {
+        let settings = SurveySettings {
             files: replay.files.clone(),
             permissions: Permissions {
                 sends_all: replay.sends_all,
@@ -137,14 +160,14 @@ impl Survey {
             functions: group.prepare.functions().to_vec(),
         };
         let is_sufficient = |survey: &&Arc<Survey>| {
-            survey.inputs == inputs
+            survey.settings == settings
                 && survey.horizon.operations >= horizon.operations
                 && survey.horizon.time >= horizon.time
         };
-        if let Some(survey) = lock(&SURVEYS).iter().find(is_sufficient) {
+        if let Some(survey) = lock(&self.surveys).iter().find(is_sufficient) {
             return Ok(survey.clone());
         }
-        let open = || RecordingReader::open(&replay.files, &[]);
+        let open = || RecordingReader::open(&self.pipes, &replay.files, &[]);
         // `record` puts its notes at the end of a log. A trace may be too long to read through, and a pipe endless.
         let facts = open()?.facts();
         let has_end = replay.files.iter().all(|path| path.is_file())
@@ -152,23 +175,32 @@ impl Survey {
                 .iter()
                 .all(|file| file.is_timed && file.each_second.is_empty());
         let horizon = if has_end { Horizon::WHOLE } else { horizon };
-        let mut survey = Survey::read(&open, inputs, horizon)?;
+        let mut survey = Survey::read(&open, settings, horizon, self)?;
         survey.keep_if_short()?;
         let survey = Arc::new(survey);
-        lock(&SURVEYS).push(survey.clone());
+        lock(&self.surveys).push(survey.clone());
         Ok(survey)
     }
+}
 
+impl Survey {
     pub fn read(
         open: OpenReader,
-        inputs: SurveyInputs,
+        settings: SurveySettings,
         horizon: Horizon,
+        recordings: &Recordings,
     ) -> Result<Survey, RecordingError> {
-        let mut reading = SurveyReading::of(open, &inputs, horizon, None)?;
+        let mut reading = SurveyReading::of(open, &settings, horizon, None, recordings.announce)?;
         // A script's text may come later than its runs, and so may the proof that an empty transaction was really empty.
         let has_misjudged = reading.logs_transactions_in_order && reading.late_transactions > 0;
         if reading.tally.scripts.has_runs || has_misjudged {
-            let second = SurveyReading::of(open, &inputs, horizon, Some(&reading))?;
+            let second = SurveyReading::of(
+                open,
+                &settings,
+                horizon,
+                Some(&reading),
+                recordings.announce,
+            )?;
             let first = std::mem::replace(&mut reading, second);
             reading.tally.scripts = first.tally.scripts;
         }
@@ -182,7 +214,11 @@ impl Survey {
             logs_transactions_in_order,
             late_transactions,
         } = reading;
-        let files: Vec<_> = inputs.files.iter().map(|path| source::name(path)).collect();
+        let files: Vec<_> = settings
+            .files
+            .iter()
+            .map(|path| source::name(path))
+            .collect();
         if tally.operations == 0 {
             return Err(match tally.first_skipped {
                 Some((example, SkipReason::Destructive)) => {
@@ -207,7 +243,8 @@ impl Survey {
             && (tally.operations * tally.longest_operation as u64).saturating_add(tally.skipped)
                 <= TAPE_COMMANDS;
         Ok(Survey {
-            inputs,
+            settings,
+            pipes: recordings.pipes.clone(),
             notes,
             kinds,
             counts: tally.counts,
@@ -249,10 +286,10 @@ impl Survey {
     }
 
     fn sift(&self, visitor: &mut impl Visitor) -> Result<(bool, CommandKinds), RecordingError> {
-        let mut reader = RecordingReader::open(&self.inputs.files, &self.facts)?;
+        let mut reader = RecordingReader::open(&self.pipes, &self.settings.files, &self.facts)?;
         let mut sifter = Sifter::new(
             self.kinds.clone(),
-            &self.inputs.permissions,
+            &self.settings.permissions,
             Some(&self.scripts),
         );
         sifter.untimed_clock = self.untimed_clock;

@@ -1,7 +1,6 @@
 //! Counts what one reading of a recording contains.
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 
@@ -25,13 +24,8 @@ const SPARE_TIME: Span = Span::seconds(2);
 /// A first reading of this many operations takes long enough to be mentioned.
 const MANY_OPERATIONS: u64 = 10_000_000;
 
-static ANNOUNCE: OnceLock<fn(&str)> = OnceLock::new();
-
-/// Sets the function that tells the user that a long survey is under way. A survey comes before there is a run to
-/// watch.
-pub fn announce_long_readings(announce: fn(&str)) {
-    ANNOUNCE.get_or_init(|| announce);
-}
+/// Tells the user that a long survey is under way. A survey comes before there is a run to watch.
+pub type Announce = fn(&str);
 
 /// Where a command stands in its operation, which decides the row that it is counted in.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,6 +55,7 @@ impl CommandPosition {
 
 pub struct RecordingTally {
     horizon: Horizon,
+    announce: Option<Announce>,
     /// The time and the count of operations at which the reading stops. It is set when the horizon is reached.
     stops_at: Option<(Span, u64)>,
     pub operations: u64,
@@ -82,9 +77,10 @@ pub struct RecordingTally {
 }
 
 impl RecordingTally {
-    pub fn new(horizon: Horizon) -> RecordingTally {
+    pub fn new(horizon: Horizon, announce: Option<Announce>) -> RecordingTally {
         RecordingTally {
             horizon,
+            announce,
             stops_at: None,
             operations: 0,
             skipped: 0,
@@ -126,7 +122,7 @@ impl Visitor for RecordingTally {
             self.clients.insert(envelope.client);
         }
         if self.operations == MANY_OPERATIONS
-            && let Some(announce) = ANNOUNCE.get()
+            && let Some(announce) = self.announce
         {
             announce(
                 "The recording is long. Reading it through once, to check it before anything is sent...\n",

@@ -14,11 +14,13 @@ use crate::workload::field::Field;
 use crate::workload::keys::{CyclePosition, IdContext, IdField, gcd};
 use crate::workload::random::Dice;
 use crate::workload::rows::{RowField, RowItem, RowOrder, Rows, Scorer};
+use crate::workload::zipf::RankTables;
 
 /// Chooses the row for one operation. All placeholders of the operation take the same row.
 pub struct OperationRows<'a> {
     group: &'a GroupPlan<'a>,
     loaded: &'a Loaded,
+    rank_tables: RankTables,
     dice: Dice,
     /// The id that picks the row, if the operation ties its rows to a key space.
     id: Option<IdField>,
@@ -33,6 +35,7 @@ impl<'a> OperationRows<'a> {
     pub fn new(
         group: &'a GroupPlan<'a>,
         loaded: &'a Loaded,
+        rank_tables: RankTables,
         dice: Dice,
         id: Option<IdField>,
         cycle_length: Option<u64>,
@@ -44,6 +47,7 @@ impl<'a> OperationRows<'a> {
         OperationRows {
             group,
             loaded,
+            rank_tables,
             dice: dice.fork("row", 0),
             id,
             cycle_length,
@@ -71,6 +75,7 @@ impl<'a> OperationRows<'a> {
                     part,
                     streams,
                     reads: false,
+                    rank_tables: self.rank_tables.clone(),
                 };
                 RowOrder::Drawn(IdField::new(&space, &context)?)
             }

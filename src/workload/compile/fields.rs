@@ -18,6 +18,7 @@ use crate::workload::keys::{CyclePosition, IdContext, IdField};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
 use crate::workload::values::Values;
+use crate::workload::zipf::RankTables;
 
 /// The most bytes that constant values may take when they are copied into commands. Further values refer to the shared
 /// pool.
@@ -41,6 +42,7 @@ pub struct FieldBuilder<'a> {
     group: &'a GroupPlan<'a>,
     values: Arc<Values>,
     loaded: &'a Loaded,
+    rank_tables: RankTables,
     pub(super) rows: OperationRows<'a>,
     /// The values of the key spaces that set their own sizes, by the text of those sizes.
     values_by_sizes: HashMap<String, Arc<Values>>,
@@ -142,11 +144,13 @@ impl<'a> FieldBuilder<'a> {
             cycle_length += operation_draws.weight;
             draws_by_operation.push(operation_draws);
         }
+        let rank_tables = RankTables::default();
         FieldBuilder {
             group,
             values: program.values.clone(),
             loaded,
-            rows: OperationRows::new(group, loaded, dice, None, None, &[]),
+            rows: OperationRows::new(group, loaded, rank_tables.clone(), dice, None, None, &[]),
+            rank_tables,
             is_cycle: program.mix.is_none(),
             values_by_sizes: HashMap::new(),
             dice,
@@ -178,6 +182,7 @@ impl<'a> FieldBuilder<'a> {
         self.rows = OperationRows::new(
             self.group,
             self.loaded,
+            self.rank_tables.clone(),
             self.dice,
             id.transpose()?,
             cycle_length,
@@ -218,6 +223,7 @@ impl<'a> FieldBuilder<'a> {
             part,
             streams: part.share(self.group.load.connections.into()),
             reads: operation_draws.reads,
+            rank_tables: self.rank_tables.clone(),
         };
         *drawn += 1;
         let id = IdField::new(key_space(self.group, name)?, &context)?;

@@ -26,7 +26,7 @@ use super::random::Dice;
 use super::template::{TILE_BYTES, Template};
 use super::values::Values;
 use super::wire;
-use crate::dataset::Loaded;
+use crate::dataset::Datasets;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::queue;
 use crate::plan::{Operation, Order, Pick, Protocol, Span, Step, Streams, names};
@@ -121,7 +121,7 @@ fn templates_of(source: &Source) -> Cow<'_, Templates> {
 }
 
 impl Program {
-    pub fn compile(group: &GroupPlan, hints: &Hints) -> Result<Program> {
+    pub fn compile(group: &GroupPlan, hints: &Hints, datasets: &Datasets) -> Result<Program> {
         rules::check_values(group)?;
         let templates = templates_of(&group.source);
         let queue = match group.source {
@@ -159,7 +159,7 @@ impl Program {
                 .data
                 .all_keyspaces()
                 .any(|space| space.distribution.is_ordered());
-        let loaded = Loaded::of(group)?;
+        let loaded = datasets.load(group)?;
         let mut program = Program {
             loaded: loaded.clone(),
             operations: Vec::new(),

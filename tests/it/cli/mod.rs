@@ -16,6 +16,7 @@ use std::fs;
 use std::path::Path;
 
 use respbench::config::request::Request;
+use respbench::engine::Inputs;
 use respbench::error::{Error, Result};
 use respbench::plan::Plan;
 use tempfile::TempDir;
@@ -31,7 +32,7 @@ fn request(flags: &str) -> Result<Request> {
     let matches = respbench::cli::command()
         .try_get_matches_from(words)
         .unwrap();
-    Request::from_matches(matches.subcommand().unwrap().1)
+    Request::from_matches(matches.subcommand().unwrap().1, &Inputs::default())
 }
 
 #[track_caller]

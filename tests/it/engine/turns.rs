@@ -4,6 +4,7 @@ use respbench::plan::Source;
 use respbench::plan::{Group, Load, Schedule};
 use std::time::Instant;
 
+use respbench::engine::Inputs;
 use respbench::engine::Session;
 use respbench::plan::clients::Library;
 use respbench::plan::{Address, Clients, Operation, Plan, Span};
@@ -51,7 +52,7 @@ fn nothing_is_sent_or_timed_between_turns() {
         plan.groups[0].schedule = rate.map_or(Schedule::ClosedLoop, Schedule::constant);
         plan.warmup.time = Span::millis(50);
         plan.groups[0].load.duration = Some(Span::millis(400));
-        let mut session = Session::new(Interrupt::default());
+        let mut session = Session::new(Interrupt::default(), Inputs::default());
         let mut prepared = session.prepare(&plan, &mut ()).unwrap();
 
         let (began, mut rested) = (Instant::now(), Duration::ZERO);

@@ -5,6 +5,7 @@ use respbench::results::Figures;
 use std::time::Duration;
 
 use respbench::analysis::gate;
+use respbench::engine::Inputs;
 use respbench::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
 use respbench::error::Result;
 use respbench::experiment::method::Method;
@@ -15,6 +16,7 @@ use respbench::system::clock::Instant;
 
 pub struct Model<F> {
     server: F,
+    inputs: Inputs,
     /// Every plan that was run, with the number of restarts before it.
     pub history: Vec<(usize, Plan)>,
     pub records: Vec<ResultFile>,
@@ -35,6 +37,7 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
     pub fn new(server: F) -> Model<F> {
         Model {
             server,
+            inputs: Inputs::default(),
             history: Vec::new(),
             records: Vec::new(),
             obstacle: None,
@@ -49,6 +52,10 @@ impl<F: FnMut(&Plan) -> Run> Model<F> {
 }
 
 impl<F: FnMut(&Plan) -> Run> Executor for Model<F> {
+    fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
     fn run(&mut self, plan: &Plan) -> Result<Run> {
         plan.validate()?;
         self.history.push((self.restarts, plan.clone()));

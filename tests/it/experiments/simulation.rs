@@ -10,6 +10,7 @@ use respbench::experiment::{SIDE, TRIAL, balanced_order};
 use respbench::results::Figures;
 use respbench::results::answers::Verdict;
 use respbench::results::{Comparison, ResultFile, Run};
+use respbench::system::source::Pipes;
 
 const COMPARISONS: usize = 2000;
 
@@ -113,6 +114,7 @@ fn share(setting: Setting, holds: impl Fn(&ResultFile) -> bool) -> f64 {
                 paired: true,
                 ..Rules::default()
             },
+            &Pipes::default(),
         );
         assert_eq!(file.comparisons.len(), 3 * (names.len() - 1));
         holds(&file)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
+use crate::dataset::Datasets;
 use crate::generator::native::worker::Generated;
 use crate::generator::{GroupContext, Pass, assignments};
 use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
@@ -35,7 +36,7 @@ fn blocked(io: Io, timeout: Span) -> (Box<dyn Driver<Generated>>, Worker<Generat
         Address::default(),
         Endpoint::Tcp(listener.local_addr().unwrap()),
     );
-    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
     let context = Arc::new(GroupContext::alone(plan, program, None, topology).unwrap());
     let assignment = assignments(&context, 1).remove(0);
     let mut worker = Worker::new(context, assignment, Clock::SYSTEM.now());

@@ -189,7 +189,7 @@ fn a_closed_loop_goes_on_at_once_when_a_frozen_primary_is_replaced() {
     let context = Arc::new(
         GroupContext::alone(
             plan.clone(),
-            Program::compile(&plan.group(0), &Hints::new()).unwrap(),
+            Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap(),
             None,
             led_by(0),
         )

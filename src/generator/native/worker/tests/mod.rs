@@ -15,6 +15,7 @@ use super::links::{Action, Links};
 use super::pass::PassControl;
 use super::sender::{Sender, Tickets};
 use super::{Generated, Supply};
+use crate::dataset::Datasets;
 use crate::generator::meter::Meter;
 use crate::generator::native::driver::memory::{Memory, Peer, Wire};
 use crate::generator::{GroupContext, Outcome, Pass, assignments};
@@ -24,6 +25,7 @@ use crate::results::totals::Totals;
 use crate::results::{Latencies, Ledger};
 use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
+use crate::traffic::Recordings;
 use crate::workload::placement::SLOTS;
 use crate::workload::{Hints, Outbox, Program, Ticket};
 
@@ -154,14 +156,19 @@ pub(crate) fn cluster_plan(command: &str) -> Plan {
 }
 
 pub(crate) fn program(command: &str) -> Program {
-    Program::compile(&plan(command, Load::default()).group(0), &Hints::new()).unwrap()
+    Program::compile(
+        &plan(command, Load::default()).group(0),
+        &Hints::new(),
+        &Datasets::default(),
+    )
+    .unwrap()
 }
 
 pub(crate) fn context(plan: &Plan) -> Arc<GroupContext> {
-    let program = Program::compile(&plan.group(0), &Hints::new()).unwrap();
+    let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
     let mut run = RunContext::new(plan.clone(), None, topology(plan));
     run.answers_ping = true;
-    Arc::new(GroupContext::new(Arc::new(run), 0, program).unwrap())
+    Arc::new(GroupContext::new(Arc::new(run), 0, program, &Recordings::default()).unwrap())
 }
 
 /// The parts of a worker without the loop, for the tests of each part.
