@@ -1,193 +1,142 @@
-//! A row for each run, and then for each of its named groups. What was not measured is an empty cell.
+//! Writes a result as CSV, with a row for each run and for each of its named groups. A figure that was
+//! not measured is an empty cell.
 
-use crate::error::{Result, failed};
-use crate::results::Measured;
 use std::collections::BTreeSet;
+use std::num::NonZero;
 
 use super::describe::{setup, statistics};
 use super::plain;
-use crate::results::{ResultFile, Run};
+use crate::error::{Result, failed};
+use crate::results::{Measured, ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
-    let labels: BTreeSet<&String> = result
-        .runs
-        .iter()
-        .flat_map(|run| run.labels.keys())
-        .collect();
+    write(&result.runs).map_err(|cause| failed!("{cause}"))
+}
+
+fn write(runs: &[Run]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let labels = runs.iter().flat_map(|run| run.labels.keys()).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let blank = Run::default();
-    let titles = cells(&blank, blank.whole(), &labels)
-        .into_iter()
-        .map(|(title, _)| title);
-    writer
-        .write_record(titles)
-        .map_err(|cause| failed!("{cause}"))?;
-    let rows = result
-        .runs
-        .iter()
-        .flat_map(|run| run.total_and_groups().map(move |group| (run, group)));
-    for (run, group) in rows {
-        let values = cells(run, group, &labels)
-            .into_iter()
-            .map(|(_, value)| value);
-        writer
-            .write_record(values)
-            .map_err(|cause| failed!("{cause}"))?;
+    writer.write_record(row(&blank, blank.whole(), &labels).titles)?;
+    for run in runs {
+        for measured in run.total_and_groups() {
+            writer.write_record(row(run, measured, &labels).values)?;
+        }
     }
-    writer.into_inner().map_err(|cause| failed!("{cause}"))
+    Ok(writer.into_inner()?)
 }
 
-fn cells(whole: &Run, measured: Measured, labels: &BTreeSet<&String>) -> Vec<(String, String)> {
-    let (queue, audit) = (measured.jobs(), measured.audit());
-    let (ledger, load, environment) = (&measured.ledger, &measured.load(), &measured.environment);
-    let count = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
-    let known = |value: u32| count((value > 0).then_some(value.into()));
-    let all_met = measured
-        .requirements
-        .iter()
-        .map(|gate| gate.met)
-        .reduce(|a, b| a && b);
-    let codes: Vec<_> = measured
-        .warnings
-        .iter()
-        .map(|warning| warning.code.name())
-        .collect();
-    let fixed = [
-        ("name", inert(&whole.name)),
-        (
-            "status",
-            if measured.is_unsupported() {
-                "unsupported"
-            } else {
-                measured.status.name()
-            }
-            .into(),
-        ),
-        ("target", inert(&setup::target(whole.whole()))),
-        ("connections", known(environment.connections)),
-        ("pipeline", load.pipeline.to_string()),
-        ("threads", known(environment.threads)),
-        ("rate", number(measured.own_rate())),
-        ("seconds", number(measured.seconds)),
-        ("ops_per_second", number(measured.ops_per_second)),
-        ("due", ledger.due.to_string()),
-        ("ok", ledger.ok.to_string()),
-        ("errors", ledger.errors.to_string()),
-        ("lost", ledger.lost.to_string()),
-        ("unsent", ledger.unsent.to_string()),
-        ("retries", ledger.retries.to_string()),
-        ("hits", count(ledger.hits)),
-        ("misses", count(ledger.misses)),
-        ("hit_rate", number(ledger.hit_rate())),
-        ("bytes_sent", count(measured.bytes_sent)),
-        ("bytes_received", count(measured.bytes_received)),
-    ];
-    let conclusions = [
-        ("service_p50_us", number(measured.service_time_us.p50)),
-        ("service_p99_us", number(measured.service_time_us.p99)),
-        ("bottleneck", measured.bottleneck.verdict.to_string()),
-        (
-            "requirements_met",
-            all_met.map(|met| met.to_string()).unwrap_or_default(),
-        ),
-        ("warnings", codes.join(" ")),
-        (
-            "failure",
-            inert(measured.failure.as_deref().unwrap_or_default()),
-        ),
-    ];
-    let owned = |(title, value): (&str, String)| (title.to_string(), value);
-    let mut cells = Vec::from(fixed.map(owned));
-    cells.extend(
-        statistics(&measured.latency_us)
-            .map(|(name, micros)| (format!("{name}_us"), number(micros))),
-    );
-    cells.extend(conclusions.map(owned));
+/// The cells of one row, with the titles of their columns.
+#[derive(Default)]
+struct CsvRow {
+    titles: Vec<String>,
+    values: Vec<String>,
+}
+
+impl CsvRow {
+    fn text(&mut self, title: &str, text: &str) {
+        self.titles.push(title.into());
+        self.values.push(inert(text));
+    }
+
+    fn optional(&mut self, title: &str, value: Option<impl ToString>) {
+        self.text(title, &value.map(|it| it.to_string()).unwrap_or_default());
+    }
+
+    fn count(&mut self, title: &str, count: u64) {
+        self.text(title, &count.to_string());
+    }
+
+    fn number(&mut self, title: &str, value: Option<f64>) {
+        self.optional(title, value.filter(|value| value.is_finite()));
+    }
+}
+
+/// The row for `measured`, which is the total of `run` or one of its named groups.
+fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRow {
+    let ledger = &measured.ledger;
+    let environment = &measured.environment;
+    let mut row = CsvRow::default();
+    row.text("name", &run.name);
+    if measured.is_unsupported() {
+        row.text("status", "unsupported");
+    } else {
+        row.text("status", measured.status.name());
+    }
+    row.text("target", &setup::target(run.whole()));
+    row.optional("connections", NonZero::new(environment.connections));
+    row.count("pipeline", measured.load().pipeline.into());
+    row.optional("threads", NonZero::new(environment.threads));
+    row.number("rate", measured.own_rate());
+    row.number("seconds", measured.seconds);
+    row.number("ops_per_second", measured.ops_per_second);
+    row.count("due", ledger.due);
+    row.count("ok", ledger.ok);
+    row.count("errors", ledger.errors);
+    row.count("lost", ledger.lost);
+    row.count("unsent", ledger.unsent);
+    row.count("retries", ledger.retries);
+    row.optional("hits", ledger.hits);
+    row.optional("misses", ledger.misses);
+    row.number("hit_rate", ledger.hit_rate());
+    row.optional("bytes_sent", measured.bytes_sent);
+    row.optional("bytes_received", measured.bytes_received);
+    for (name, micros) in statistics(&measured.latency_us) {
+        row.number(&format!("{name}_us"), micros);
+    }
+    row.number("service_p50_us", measured.service_time_us.p50);
+    row.number("service_p99_us", measured.service_time_us.p99);
+    row.text("bottleneck", measured.bottleneck.verdict.name());
+    let met = measured.requirements.iter().map(|gate| gate.met);
+    row.optional("requirements_met", met.reduce(|a, b| a && b));
+    let codes: Vec<_> = measured.warnings.iter().map(|it| it.code.name()).collect();
+    row.text("warnings", &codes.join(" "));
+    row.optional("failure", measured.failure.as_ref());
     for &label in labels {
-        cells.push((
-            format!("label_{}", plain(label)),
-            inert(whole.labels.get(label).map_or("", String::as_str)),
-        ));
+        row.optional(&format!("label_{}", plain(label)), run.labels.get(label));
     }
-    // After the labels, so that no column of an earlier version moves.
-    let later = [
-        (
-            "memory_bytes",
-            count(measured.run.and_then(Run::memory_bytes)),
-        ),
-        (
-            "bytes_per_key",
-            number(measured.run.and_then(|run| run.bytes_per_key)),
-        ),
-        (
-            "server_cpu_us_per_op",
-            number(measured.run.and_then(|run| run.server_cpu_us_per_op)),
-        ),
-        (
-            "group",
-            inert(if measured.run.is_some() {
-                ""
-            } else {
-                measured.name()
-            }),
-        ),
-        ("enqueued", count(queue.map(|queue| queue.enqueued))),
-        ("consumed", count(queue.map(|queue| queue.consumed))),
-        ("left", count(queue.and_then(|queue| queue.left))),
-        ("missing", count(queue.and_then(|queue| queue.missing))),
-        ("duplicates", count(queue.map(|queue| queue.duplicates))),
-        (
-            "queue_p50_us",
-            number(measured.waits().and_then(|(_, waits)| waits.p50)),
-        ),
-        (
-            "queue_p99_us",
-            number(measured.waits().and_then(|(_, waits)| waits.p99)),
-        ),
-        (
-            "outage_seconds",
-            number(measured.run.and_then(Run::outage_seconds)),
-        ),
-        (
-            "recovery_seconds",
-            number(measured.run.and_then(|run| run.recovery.as_ref()?.seconds)),
-        ),
-        (
-            "acknowledged_writes",
-            count(audit.map(|audit| audit.acknowledged)),
-        ),
-        ("lost_writes", count(audit.map(|audit| audit.lost))),
-        (
-            "unchecked_writes",
-            count(audit.map(|audit| audit.unchecked)),
-        ),
-        (
-            "stale_reads",
-            count(audit.and_then(|audit| audit.stale_reads)),
-        ),
-        (
-            "visibility_p99_us",
-            number(audit.and_then(|audit| audit.visibility_us.p99)),
-        ),
-        ("recall", number(measured.recall)),
-        (
-            "index_build_seconds",
-            number(measured.index_build_seconds()),
-        ),
-        ("index_bytes", number(measured.index_bytes())),
-    ];
-    cells.extend(later.map(owned));
-    cells
+    add_newer_columns(&mut row, measured);
+    row
 }
 
-fn number(value: Option<f64>) -> String {
-    value
-        .filter(|value| value.is_finite())
-        .map(|value| value.to_string())
-        .unwrap_or_default()
+/// Adds the columns that came in later versions. They follow the labels, so that no older column moves.
+fn add_newer_columns(row: &mut CsvRow, measured: Measured) {
+    // This is `None` in the row of a named group, which has no figures of the server.
+    let run = measured.run;
+    row.optional("memory_bytes", run.and_then(Run::memory_bytes));
+    row.number("bytes_per_key", run.and_then(|run| run.bytes_per_key));
+    let server_cpu = run.and_then(|run| run.server_cpu_us_per_op);
+    row.number("server_cpu_us_per_op", server_cpu);
+    row.text("group", if run.is_some() { "" } else { measured.name() });
+
+    let queue = measured.jobs();
+    row.optional("enqueued", queue.map(|queue| queue.enqueued));
+    row.optional("consumed", queue.map(|queue| queue.consumed));
+    row.optional("left", queue.and_then(|queue| queue.left));
+    row.optional("missing", queue.and_then(|queue| queue.missing));
+    row.optional("duplicates", queue.map(|queue| queue.duplicates));
+    let waits = measured.waits().map(|(_, summary)| summary);
+    row.number("queue_p50_us", waits.and_then(|waits| waits.p50));
+    row.number("queue_p99_us", waits.and_then(|waits| waits.p99));
+
+    row.number("outage_seconds", run.and_then(Run::outage_seconds));
+    let recovery = run.and_then(|run| run.recovery.as_ref());
+    row.number("recovery_seconds", recovery.and_then(|it| it.seconds));
+    let audit = measured.audit();
+    row.optional("acknowledged_writes", audit.map(|audit| audit.acknowledged));
+    row.optional("lost_writes", audit.map(|audit| audit.lost));
+    row.optional("unchecked_writes", audit.map(|audit| audit.unchecked));
+    row.optional("stale_reads", audit.and_then(|audit| audit.stale_reads));
+    let visibility = audit.and_then(|audit| audit.visibility_us.p99);
+    row.number("visibility_p99_us", visibility);
+
+    row.number("recall", measured.recall);
+    row.number("index_build_seconds", measured.index_build_seconds());
+    row.number("index_bytes", measured.index_bytes());
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// Makes untrusted text safe for a cell. A spreadsheet runs a cell that starts like a formula,
+/// unless an apostrophe comes first.
 pub fn inert(text: &str) -> String {
     let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;

@@ -1,8 +1,9 @@
-//! What a report says, apart from how it is laid out.
+//! The content of a report: sections of paragraphs, facts and tables, which each format lays out in its own way.
 
 use super::figures::UNKNOWN;
 use super::plain;
 
+/// How a piece of text is emphasised. Each format has its own colour or weight for a tone.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Tone {
     Plain,
@@ -25,13 +26,13 @@ impl Tone {
         if passed { Tone::Good } else { Tone::Bad }
     }
 
-    /// Bad unless the count is zero.
+    /// The tone for a count of failures, which is bad unless the count is zero.
     pub fn failures(count: u64) -> Tone {
         if count == 0 { Tone::Plain } else { Tone::Bad }
     }
 }
 
-/// One line with no control codes. A document holds no other kind of text.
+/// One line of text whose control codes are escaped. A document holds no other kind of text.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Text {
     words: String,
@@ -39,6 +40,11 @@ pub struct Text {
 }
 
 impl Text {
+    /// The cell for a figure that does not apply, as opposed to one that is unknown.
+    pub fn dash() -> Text {
+        Tone::Faint.of("-")
+    }
+
     pub fn words(&self) -> &str {
         &self.words
     }
@@ -63,7 +69,7 @@ impl From<String> for Text {
 #[derive(Debug, Clone)]
 pub struct Section {
     pub title: Text,
-    /// The answer in a few sentences, ahead of the evidence.
+    /// The section's conclusions, in a few sentences. The blocks are the evidence for them.
     pub verdicts: Vec<Text>,
     pub blocks: Vec<Block>,
 }
@@ -101,7 +107,7 @@ pub enum Block {
     Table(Table),
 }
 
-/// Labelled values. A label may repeat.
+/// A list of values, each with a label. Several values may have the same label.
 #[derive(Debug, Clone, Default)]
 pub struct Facts(pub Vec<(&'static str, Text)>);
 
@@ -109,56 +115,76 @@ impl Facts {
     pub fn add(&mut self, label: &'static str, value: impl Into<Text>) {
         self.0.push((label, value.into()));
     }
+
+    /// Adds the phrases as one value, separated by commas. It adds nothing if there are no phrases.
+    pub fn add_phrases(&mut self, label: &'static str, phrases: impl IntoIterator<Item = String>) {
+        let phrases = Vec::from_iter(phrases);
+        if !phrases.is_empty() {
+            self.add(label, phrases.join(", "));
+        }
+    }
 }
 
-#[derive(Debug, Clone)]
+/// A table that is filled row by row. The cells of the first row define the columns, so every row
+/// must add the same columns in the same order.
+#[derive(Debug, Clone, Default)]
 pub struct Table {
     pub columns: Vec<Column>,
-    /// Each has a cell for every column.
     pub rows: Vec<Vec<Text>>,
 }
 
 impl Table {
-    pub fn new(columns: impl IntoIterator<Item = Column>) -> Table {
-        Table {
-            columns: columns.into_iter().collect(),
-            rows: Vec::new(),
-        }
+    pub fn start_row(&mut self) {
+        self.rows.push(Vec::new());
     }
 
-    pub fn row(&mut self, cells: impl IntoIterator<Item = Text>) {
-        self.rows.push(cells.into_iter().collect());
-        debug_assert_eq!(self.rows.last().map(Vec::len), Some(self.columns.len()));
+    /// Adds a cell to the row that was started last.
+    pub fn cell(&mut self, kind: ColumnKind, title: &str, text: impl Into<Text>) {
+        if self.rows.len() == 1 {
+            let title = Tone::Faint.of(title);
+            self.columns.push(Column { title, kind });
+        }
+        let row = self.rows.last_mut().expect("a row has been started");
+        debug_assert_eq!(self.columns[row.len()].title.words, plain(title));
+        row.push(text.into());
+    }
+
+    pub fn key(&mut self, title: &str, text: impl Into<Text>) {
+        self.cell(ColumnKind::Key, title, text);
+    }
+
+    pub fn words(&mut self, title: &str, text: impl Into<Text>) {
+        self.cell(ColumnKind::Words, title, text);
+    }
+
+    pub fn figure(&mut self, title: &str, text: impl Into<Text>) {
+        self.cell(ColumnKind::Figure, title, text);
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct Column {
     pub title: Text,
-    pub role: Role,
+    pub kind: ColumnKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Role {
-    /// Names the row, so it is repeated when a table is split.
+pub enum ColumnKind {
+    /// The column names the row, so it is repeated in each piece when a wide table is split.
     Key,
     Words,
     Figure,
-    /// A figure too; a table that is too wide is split ahead of the first of these.
+    /// The column holds a latency. A table that is too wide is split before its first latency column.
     Latency,
-    /// A figure that a terminal has no room for.
+    /// The column holds a minor figure, which is left out on a terminal for lack of room.
     Detail,
 }
 
-impl Role {
-    pub fn column(self, title: impl AsRef<str>) -> Column {
-        Column {
-            title: Tone::Faint.of(title),
-            role: self,
-        }
-    }
-
+impl ColumnKind {
     pub fn is_numeric(self) -> bool {
-        matches!(self, Role::Figure | Role::Latency | Role::Detail)
+        matches!(
+            self,
+            ColumnKind::Figure | ColumnKind::Latency | ColumnKind::Detail
+        )
     }
 }

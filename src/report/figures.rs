@@ -6,19 +6,20 @@ use crate::results::answers::Figure;
 
 pub const UNKNOWN: &str = "unknown";
 
+/// Block characters for bar charts, indexed by their height in eighths of a line.
 pub(super) const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub fn or_unknown(value: Option<f64>, write: impl Fn(f64) -> String) -> String {
+pub fn or_unknown(value: Option<f64>, format: impl Fn(f64) -> String) -> String {
     value
         .filter(|value| value.is_finite())
-        .map_or(UNKNOWN.into(), write)
+        .map_or(UNKNOWN.into(), format)
 }
 
 pub fn count(value: Option<u64>) -> String {
     value.map_or(UNKNOWN.into(), grouped)
 }
 
-/// Three significant digits, or all of the whole ones.
+/// Formats a number to three significant digits. Digits before the decimal point are never dropped.
 pub fn digits(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
@@ -50,7 +51,7 @@ pub fn latency(micros: Option<f64>) -> String {
     or_unknown(micros, time)
 }
 
-/// Rounded down, so that it never seems to reach a limit that it misses.
+/// Formats a vector search's recall. It is rounded down, so that it never seems to reach a limit that it misses.
 pub fn recall(share: f64) -> String {
     match (share * 1e4 + 1e-9).floor() / 100.0 {
         100.0 => "100%".into(),
@@ -70,12 +71,12 @@ pub fn rate(per_second: Option<f64>) -> String {
     or_unknown(per_second, digits)
 }
 
-/// `812,346 ops/s`.
+/// Formats a rate with its unit, as in `812,346 ops/s`.
 pub fn throughput(per_second: Option<f64>) -> String {
     or_unknown(per_second, |rate| digits(rate) + " ops/s")
 }
 
-/// `812k`, for where room is short.
+/// Formats a number for a narrow space, as in `812k`.
 pub fn compact(value: f64) -> String {
     match value.abs() {
         ..999.5 => digits(value),
@@ -100,9 +101,9 @@ pub fn bytes(bytes: f64) -> String {
     digits(value) + " TiB"
 }
 
-/// A figure of a comparison or a sweep, in its unit.
+/// Formats a value of a comparison or a sweep in the unit of its kind of figure.
 pub fn of(figure: Figure, value: Option<f64>) -> String {
-    let write = match figure {
+    let format = match figure {
         Figure::Throughput => digits,
         Figure::P50
         | Figure::P99
@@ -122,16 +123,16 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         },
         Figure::Memory | Figure::BytesPerKey | Figure::IndexMemory => bytes,
     };
-    or_unknown(value, write)
+    or_unknown(value, format)
 }
 
-/// A multiple of a recording's speed, to three digits.
+/// Formats a multiple of a recording's speed to three significant digits, without trailing zeros.
 pub fn speed(times: f64) -> String {
     let scale = 10f64.powi(2 - times.log10().floor() as i32);
     ((times * scale).round() / scale).to_string()
 }
 
-/// Only all is 100%, and only none is 0%.
+/// Formats a fraction as a percentage. A value between 0 and 1 is never rounded to 0% or to 100%.
 pub fn share(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".into(),
@@ -143,7 +144,7 @@ pub fn share(share: f64) -> String {
     }
 }
 
-/// A ratio as a difference: `+12.3%`, or `4.20×` from double upward.
+/// Formats a ratio as a change, as in `+12.3%`. A ratio of 2 or more is a factor, as in `4.20×`.
 pub fn change(ratio: f64) -> String {
     if ratio >= 2.0 {
         digits(ratio) + "×"

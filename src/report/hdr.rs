@@ -1,7 +1,5 @@
 //! An HdrHistogram interval log: each second's latencies, in nanoseconds.
 
-use crate::error::{Result, failed};
-use crate::results::Figures;
 use std::collections::HashSet;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -12,7 +10,8 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
 
 use super::describe::{lines, run_name};
-use crate::results::ResultFile;
+use crate::error::{Result, failed};
+use crate::results::{Figures, ResultFile};
 
 /// The log's own column of maxima is in milliseconds, by convention.
 const NANOS_PER_MILLI: f64 = 1e6;
@@ -38,27 +37,29 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     if let Some(time) = start.and_then(|start| UNIX_EPOCH.checked_add(duration(start))) {
         builder.with_start_time(time).with_base_time(time);
     }
-    let (mut bytes, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+    let mut bytes = Vec::new();
+    let mut serializer = V2DeflateSerializer::new();
     let mut log = builder.begin_log_with(&mut bytes, &mut serializer)?;
-    let mut taken = HashSet::new();
+    let mut used_tags = HashSet::new();
     // Readers take only untagged lines unless told otherwise, so a lone run has no tag.
     let is_alone = result.runs.len() == 1;
-    let named = result.runs.iter().flat_map(|run| {
-        let whole = (!is_alone).then(|| run_name(run));
-        let prefix = whole.clone().unwrap_or_default();
-        let groups = run
-            .named_groups()
-            .map(move |group| (group.figures, Some(format!("{prefix} {}", group.name()))));
-        [(&run.total, whole)].into_iter().chain(groups)
-    });
-    for (run, name) in named {
-        let tag = name.map(|name| tag(&name, &mut taken));
-        let offset = run
+    let mut named = Vec::new();
+    for run in &result.runs {
+        let name = (!is_alone).then(|| run_name(run));
+        let prefix = name.clone().unwrap_or_default();
+        named.push((&run.total, name));
+        for group in run.named_groups() {
+            named.push((group.figures, Some(format!("{prefix} {}", group.name()))));
+        }
+    }
+    for (figures, name) in named {
+        let tag = name.map(|name| tag(&name, &mut used_tags));
+        let offset = figures
             .started_at
             .zip(start)
-            .map_or(0.0, |(own, first)| own - first);
-        for (from, length, encoded) in intervals(run) {
-            // Not by way of `Latencies`, which would claim three digits for a histogram that kept two.
+            .map_or(0.0, |(started, first)| started - first);
+        for (from, length, encoded) in intervals(figures) {
+            // Decoding it as `Latencies` would claim three significant digits for a histogram that kept two.
             let histogram: Histogram<u64> =
                 Deserializer::new().deserialize(&mut BASE64.decode(encoded)?.as_slice())?;
             log.write_histogram(
@@ -72,31 +73,26 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     Ok(bytes)
 }
 
-/// The start, length and histogram of each second; or of the whole run, if it has no timeline.
-fn intervals(run: &Figures) -> Vec<(f64, f64, &str)> {
-    let seconds = run.timeline.iter().map(|second| {
-        (
-            second.start_seconds,
-            second.seconds,
-            second.histogram.as_str(),
-        )
-    });
-    let whole = run
-        .timeline
-        .is_empty()
-        .then(|| (0.0, run.seconds.unwrap_or(0.0), run.histogram.as_str()));
-    seconds
-        .chain(whole)
-        .filter(|(.., histogram)| !histogram.is_empty())
-        .collect()
+/// The start, length and encoded histogram of each second, or of the whole run if it has no timeline.
+fn intervals(figures: &Figures) -> Vec<(f64, f64, &str)> {
+    let timeline = figures.timeline.iter();
+    let mut intervals: Vec<_> = timeline
+        .map(|it| (it.start_seconds, it.seconds, it.histogram.as_str()))
+        .collect();
+    if intervals.is_empty() {
+        intervals.push((0.0, figures.seconds.unwrap_or(0.0), &figures.histogram));
+    }
+    intervals.retain(|(.., histogram)| !histogram.is_empty());
+    intervals
 }
 
 fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
-/// A tag may hold no space or comma, and runs that shared one would be added together.
-fn tag(name: &str, taken: &mut HashSet<String>) -> String {
+/// Turns a name into a tag for the log's lines. A tag may hold no space or comma, and must be unique,
+/// since readers add together the lines that share one.
+fn tag(name: &str, used_tags: &mut HashSet<String>) -> String {
     let words = name
         .split(|c: char| !c.is_alphanumeric() && !"+-.=".contains(c))
         .filter(|word| !word.is_empty());
@@ -106,6 +102,6 @@ fn tag(name: &str, taken: &mut HashSet<String>) -> String {
         .into_iter()
         .chain((2..).map(|number| format!("{base}_{number}")));
     candidates
-        .find(|candidate| taken.insert(candidate.clone()))
+        .find(|candidate| used_tags.insert(candidate.clone()))
         .unwrap_or_default()
 }

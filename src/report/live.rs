@@ -1,4 +1,5 @@
-//! Two lines on stderr that show a run as it goes, one for each group, and one for how a comparison stands.
+//! The live view on stderr. It has two lines for the progress of the run, one for each named group,
+//! and one for the result of a comparison so far.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{IsTerminal, Write, stderr};
@@ -8,47 +9,46 @@ use unicode_width::UnicodeWidthStr;
 use super::describe::answers::side_names::SideNames;
 use super::describe::pairs;
 use super::document::Tone;
-use super::figures::EIGHTHS;
-use super::figures::{self, plural};
+use super::figures::{self, EIGHTHS, plural};
 use super::plain;
 use super::text::{abridge, paint, shorten};
 use crate::plan::Span;
 use crate::plan::units::grouped;
-use crate::results::Comparison;
 use crate::results::labels::{SIDE, TRIAL};
-use crate::results::{Ledger, Observer, Phase, Progress};
+use crate::results::{Comparison, Ledger, Observer, Phase, Progress};
 
-const WIDEST: usize = 80;
-/// More lines might not fit in the terminal.
+const MAX_WIDTH: usize = 80;
+/// The most groups that get a line. More lines might not fit in the terminal.
 const MOST_GROUPS: usize = 8;
 const ERASE_BELOW: &str = "\r\x1b[J";
 /// A rate over less time than this is mostly noise.
 const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
 
-/// The ratio at the right end of the interval's scale; its inverse is at the left.
-const SCALE_REACH: f64 = 1.25;
-/// An interval whose ends are this many times apart says nothing.
+/// The ratio at the right end of the scale on which a comparison's interval is drawn. Its inverse is at the left end.
+const SCALE_END: f64 = 1.25;
+/// A comparison's interval is not put in figures while its ends are this many times apart.
 const VAGUE_RANGE: f64 = 10.0;
 
-type Line = Vec<(Tone, String)>;
+type StyledLine = Vec<(Tone, String)>;
 
 #[derive(Debug)]
 pub struct Live {
     has_colour: bool,
     is_drawn: bool,
-    position: (Phase, f64),
+    /// The phase and the elapsed seconds of the previous frame, by which the start of a new phase or run is noticed.
+    last_seen: (Phase, f64),
     /// The latest throughputs of this phase, oldest first.
     rates: VecDeque<f64>,
     /// The latest p50 and p99, in microseconds.
-    latest: [Option<f64>; 2],
-    /// The side or cell that is shown.
-    place: String,
-    /// The deciding row that is furthest from decided, with the names of all sides.
-    standing: Option<(Comparison, SideNames)>,
+    latest_latencies: [Option<f64>; 2],
+    /// The side of a comparison, or the cell of a sweep, that is running.
+    subtitle: String,
+    /// The row with the widest interval among those that decide a comparison, and the short names of the sides.
+    least_certain: Option<(Comparison, SideNames)>,
 }
 
 impl Live {
-    /// None unless stderr is a terminal that can move its cursor.
+    /// Makes a live view, or returns `None` if stderr is not a terminal that can move its cursor.
     pub fn on_terminal() -> Option<Live> {
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         let has_colour = anstream::AutoStream::choice(&stderr()) != anstream::ColorChoice::Never;
@@ -56,31 +56,33 @@ impl Live {
     }
 
     fn new(has_colour: bool) -> Live {
-        let position = (Phase::default(), 0.0);
         Live {
             has_colour,
             is_drawn: false,
-            position,
+            last_seen: (Phase::default(), 0.0),
             rates: VecDeque::new(),
-            latest: [None; 2],
-            place: String::new(),
-            standing: None,
+            latest_latencies: [None; 2],
+            subtitle: String::new(),
+            least_certain: None,
         }
     }
 
+    /// Sets the labels of the run that is starting, which are shown after its name.
     pub fn label(&mut self, labels: &BTreeMap<String, String>) {
         let mut labels = labels.clone();
         labels.remove(TRIAL);
-        let place = match (labels.get(SIDE), &self.standing) {
+        let subtitle = match (labels.get(SIDE), &self.least_certain) {
             (Some(side), Some((_, names))) => names.short(side).into(),
             (Some(side), None) => side.clone(),
             (None, _) => pairs(&labels),
         };
-        if std::mem::replace(&mut self.place, place) != self.place {
+        if subtitle != self.subtitle {
+            self.subtitle = subtitle;
             self.rates.clear();
         }
     }
 
+    /// Updates the line that shows how a comparison stands.
     pub fn stand(&mut self, comparisons: &[Comparison]) {
         let width = |row: &Comparison| {
             row.high
@@ -91,37 +93,35 @@ impl Live {
             .iter()
             .filter(|row| row.main)
             .max_by(|a, b| width(a).total_cmp(&width(b)));
-        self.standing = widest.map(|row| (row.clone(), SideNames::of(comparisons)));
+        self.least_certain = widest.map(|row| (row.clone(), SideNames::of(comparisons)));
     }
 
-    fn interval(&self, width: usize) -> Option<Line> {
-        let (row, _) = self.standing.as_ref()?;
-        let (ratio, (low, high)) = (row.ratio?, row.low.zip(row.high)?);
+    fn interval(&self, width: usize) -> Option<StyledLine> {
+        let (row, _) = self.least_certain.as_ref()?;
+        let (low, ratio, high) = (row.low?, row.ratio?, row.high?);
         let [value, from, to] = [ratio, low, high].map(figures::change);
         let range = match high / low {
             ..VAGUE_RANGE => format!("{from} to {to}"),
             _ => "too early to tell".into(),
         };
-        let (trials, test, title) = (plural(row.trials, "trial"), &row.name, row.title());
-        let words = format!(
-            "{trials}: {} {value} ({range})",
-            format!("{test} {title}").trim()
-        );
+        let trials = plural(row.trials, "trial");
+        let subject = format!("{} {}", row.name, row.title());
+        let words = format!("{trials}: {} {value} ({range})", subject.trim());
         let words = format!("{words:<50} ");
         let cells = width.saturating_sub(words.width());
         let cell = |ratio: f64| {
-            (ratio.log(SCALE_REACH).clamp(-1.0, 1.0).midpoint(1.0) * cells.saturating_sub(1) as f64)
+            (ratio.log(SCALE_END).clamp(-1.0, 1.0).midpoint(1.0) * cells.saturating_sub(1) as f64)
                 .round() as usize
         };
-        let mark = |at: usize| match at {
+        let symbol = |at: usize| match at {
             _ if at == cell(ratio) => (Tone::Strong, "●"),
             _ if at == cell(1.0) => (Tone::Plain, "│"),
             _ if (cell(low)..=cell(high)).contains(&at) => (Tone::Good, "━"),
             _ => (Tone::Faint, "·"),
         };
         let scale = (0..cells)
-            .map(mark)
-            .map(|(tone, mark)| (tone, mark.to_owned()));
+            .map(symbol)
+            .map(|(tone, symbol)| (tone, symbol.to_owned()));
         Some([(Tone::Plain, words)].into_iter().chain(scale).collect())
     }
 
@@ -134,44 +134,42 @@ impl Live {
 
     fn remember(&mut self, progress: &Progress) {
         let (phase, seconds) =
-            std::mem::replace(&mut self.position, (progress.phase, progress.seconds));
+            std::mem::replace(&mut self.last_seen, (progress.phase, progress.seconds));
         if phase != progress.phase || seconds > progress.seconds {
             self.rates.clear();
-            self.latest = [None; 2];
+            self.latest_latencies = [None; 2];
         }
         if progress.recent_seconds >= SHORTEST_SAMPLE_SECONDS {
-            if self.rates.len() == WIDEST {
+            if self.rates.len() == MAX_WIDTH {
                 self.rates.pop_front();
             }
             self.rates
                 .push_back(progress.recent.len() as f64 / progress.recent_seconds);
-            self.latest = percentiles(progress);
+            self.latest_latencies = percentiles(progress);
         }
     }
 
     fn frame(&mut self, progress: &Progress, width: usize) -> Vec<String> {
         self.remember(progress);
         let lines = [
-            heading(progress, &self.place, width),
+            heading(progress, &self.subtitle, width),
             self.figures(progress, width),
         ];
         lines
             .into_iter()
             .chain(progress.groups.iter().take(MOST_GROUPS).map(group))
             .chain(self.interval(width))
-            .map(|line| self.fit(line, width))
+            .map(|line| self.paint_within(line, width))
             .collect()
     }
 
-    fn figures(&self, progress: &Progress, width: usize) -> Line {
-        let Some(&rate) = self
-            .rates
-            .back()
-            .filter(|_| !matches!(progress.phase, Phase::Connect | Phase::Wait))
-        else {
-            return Line::new();
+    fn figures(&self, progress: &Progress, width: usize) -> StyledLine {
+        let is_sending = !matches!(progress.phase, Phase::Connect | Phase::Wait);
+        let rate = match self.rates.back() {
+            Some(&rate) if is_sending => rate,
+            _ => return StyledLine::new(),
         };
-        let mut line = speed(rate, self.latest, progress.ledger);
+        let mut line = rate_and_latency(rate, self.latest_latencies, progress.ledger);
         let room = width.saturating_sub(line.iter().map(|(_, text)| text.width()).sum());
         let shown = self
             .rates
@@ -180,17 +178,13 @@ impl Live {
         let peak = shown
             .clone()
             .fold(f64::MIN_POSITIVE, |peak, &rate| peak.max(rate));
-        line.push((
-            Tone::Good,
-            shown
-                .map(|rate| EIGHTHS[((rate / peak * 8.0).ceil() as usize).min(8)])
-                .collect(),
-        ));
+        let bar = |rate: &f64| EIGHTHS[((rate / peak * 8.0).ceil() as usize).min(8)];
+        line.push((Tone::Good, shown.map(bar).collect()));
         line
     }
 
-    /// A line that wrapped would leave the cursor in the wrong row.
-    fn fit(&self, line: Line, mut room: usize) -> String {
+    /// Colours a line and cuts it to `room` columns. A line that wrapped would leave the cursor in the wrong row.
+    fn paint_within(&self, line: StyledLine, mut room: usize) -> String {
         let mut fitted = String::new();
         for (tone, text) in line {
             if room == 0 {
@@ -204,12 +198,12 @@ impl Live {
     }
 }
 
-/// `latencies` are p50 and p99.
-fn speed(rate: f64, latencies: [Option<f64>; 2], ledger: &Ledger) -> Line {
-    let mut faults = plural(ledger.errors, "error");
+/// The throughput, latency and failures of a run or a group. `latencies` are p50 and p99, in microseconds.
+fn rate_and_latency(rate: f64, latencies: [Option<f64>; 2], ledger: &Ledger) -> StyledLine {
+    let mut problems = plural(ledger.errors, "error");
     for (count, what) in [(ledger.lost, "lost"), (ledger.unsent, "unsent")] {
         if count > 0 {
-            faults += &format!(", {} {what}", grouped(count));
+            problems += &format!(", {} {what}", grouped(count));
         }
     }
     let [p50, p99] = latencies.map(figures::latency);
@@ -219,7 +213,7 @@ fn speed(rate: f64, latencies: [Option<f64>; 2], ledger: &Ledger) -> Line {
             format!("{:>9} ops/s", figures::rate(Some(rate))),
         ),
         (Tone::Plain, format!("  p50 {p50:<7} p99 {p99:<7} ")),
-        (Tone::failures(ledger.not_ok()), faults + "  "),
+        (Tone::failures(ledger.not_ok()), problems + "  "),
     ]
 }
 
@@ -227,15 +221,15 @@ fn percentiles(progress: &Progress) -> [Option<f64>; 2] {
     [50.0, 99.0].map(|at| progress.recent.percentile(at).map(Span::as_micros))
 }
 
-fn group(progress: &Progress) -> Line {
+fn group(progress: &Progress) -> StyledLine {
     let rate = progress.recent.len() as f64 / progress.recent_seconds.max(SHORTEST_SAMPLE_SECONDS);
-    let mut line = speed(rate, percentiles(progress), progress.ledger);
+    let mut line = rate_and_latency(rate, percentiles(progress), progress.ledger);
     line[0].0 = Tone::Plain;
     line.push((Tone::Strong, plain(progress.name())));
     line
 }
 
-fn heading(progress: &Progress, place: &str, width: usize) -> Line {
+fn heading(progress: &Progress, subtitle: &str, width: usize) -> StyledLine {
     let doing = match progress.phase {
         Phase::Connect => "connecting",
         Phase::Neighbours => "finding the true neighbours",
@@ -244,12 +238,12 @@ fn heading(progress: &Progress, place: &str, width: usize) -> Line {
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
     };
-    let name = match (plain(progress.name()), place) {
+    let name = match (plain(progress.name()), subtitle) {
         (name, "") => shorten(&name, width / 3),
-        (name, place) => format!(
+        (name, subtitle) => format!(
             "{} {}",
             shorten(&name, width / 6),
-            abridge(&plain(place), width * 4 / 9)
+            abridge(&plain(subtitle), width * 4 / 9)
         ),
     };
     let elapsed = format!(" {:>5.1}s", progress.seconds);
@@ -281,11 +275,10 @@ impl Observer for Live {
     fn observe(&mut self, progress: &Progress) {
         let columns =
             rustix::termios::tcgetwinsize(stderr()).map_or(0, |size| usize::from(size.ws_col));
-        let width = if columns == 0 {
-            WIDEST
-        } else {
-            columns.min(WIDEST)
-        } - 1;
+        let width = match columns {
+            0 => MAX_WIDTH - 1,
+            _ => columns.min(MAX_WIDTH) - 1,
+        };
         let lines = self.frame(progress, width);
         // The cursor rests at the view's start, so that erasing never takes anyone else's lines.
         draw(&format!(
@@ -323,18 +316,17 @@ mod tests {
         let frames = (1..).zip(counts).map(|(quarter, &count)| {
             let mut recent = Latencies::default();
             recent.record(Span::micros(250), count);
-            let (phase, seconds, recent) = (Phase::Measure, f64::from(quarter) / 4.0, &recent);
-            let (fraction, recent_seconds) = (Some(seconds / 2.0), 0.25);
+            let seconds = f64::from(quarter) / 4.0;
             let progress = Progress {
                 plan: &plan,
                 group: None,
-                phase,
+                phase: Phase::Measure,
                 seconds,
-                fraction,
+                fraction: Some(seconds / 2.0),
                 ledger: &ledger,
-                latencies: recent,
-                recent,
-                recent_seconds,
+                latencies: &recent,
+                recent: &recent,
+                recent_seconds: 0.25,
                 groups: &[],
             };
             live.frame(&progress, width)
@@ -361,11 +353,12 @@ mod tests {
                 high,
                 ..Comparison::default()
             }]);
-            assert!(
-                (0..80)
-                    .all(|width| live.fit(live.interval(width).unwrap(), width).width() <= width)
-            );
-            live.fit(live.interval(72).unwrap(), 72)
+            assert!((0..80).all(|width| {
+                live.paint_within(live.interval(width).unwrap(), width)
+                    .width()
+                    <= width
+            }));
+            live.paint_within(live.interval(72).unwrap(), 72)
         };
         assert_eq!(
             shown(3, [0.7, 0.95, 1.1]),

@@ -15,57 +15,48 @@ pub fn render(result: &ResultFile) -> String {
             escape(Tone::Plain.of(&warning.message).words())
         )
     });
+    let overview = || table(&describe::overview(&result.runs));
     if answers.is_empty() && result.is_suite() {
         blocks.extend(section(&describe::answers::suite::tally(result)));
-        blocks.push(table(&describe::overview(&result.runs)));
+        blocks.push(overview());
         blocks.extend(warnings);
     } else if answers.is_empty() {
         blocks.extend(warnings);
-        blocks.extend((result.runs.len() > 1).then(|| table(&describe::overview(&result.runs))));
-        blocks.extend(
-            result
-                .runs
-                .iter()
-                .flat_map(|run| section(&describe::run::section(run.whole()))),
-        );
+        if result.runs.len() > 1 {
+            blocks.push(overview());
+        }
+        for run in &result.runs {
+            blocks.extend(section(&describe::run::section(run.whole())));
+        }
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));
         blocks.extend(warnings);
         // A suite's runs would not fit in a pull request's comment.
-        let runs = (!result.is_suite()).then(|| table(&describe::overview(&result.runs)));
-        blocks.extend(
-            runs.map(|runs| {
-                format!("<details><summary>Each run</summary>\n\n{runs}\n\n</details>")
-            }),
-        );
+        if !result.is_suite() {
+            blocks.push(format!(
+                "<details><summary>Each run</summary>\n\n{}\n\n</details>",
+                overview()
+            ));
+        }
     }
-    blocks.extend(
-        result
-            .runs
-            .first()
-            .map(|run| paragraph(&setup::provenance(run).into())),
-    );
+    if let Some(run) = result.runs.first() {
+        blocks.push(paragraph(&setup::provenance(run).into()));
+    }
     blocks.join("\n\n") + "\n"
 }
 
 fn section(section: &Section) -> Vec<String> {
     let mut blocks = vec![format!("### {}", escape(section.title.words()))];
-    let stress = |verdict: &Text| {
-        if verdict.tone == Tone::Plain {
-            Tone::Plain
-        } else {
-            Tone::Strong
+    for mut verdict in section.verdicts.clone() {
+        // Markdown has no colours, so every tone of a verdict but the plain one becomes bold.
+        if verdict.tone != Tone::Plain {
+            verdict.tone = Tone::Strong;
         }
-    };
-    blocks.extend(
-        section
-            .verdicts
-            .iter()
-            .map(|verdict| paragraph(&stress(verdict).of(verdict.words()))),
-    );
+        blocks.push(paragraph(&verdict));
+    }
     blocks.extend(section.blocks.iter().map(|block| match block {
         Block::Paragraph(text) => paragraph(text),
-        Block::Table(whole) => table(whole),
+        Block::Table(content) => table(content),
         Block::Facts(facts) => {
             let items = facts
                 .0
@@ -80,32 +71,16 @@ fn section(section: &Section) -> Vec<String> {
 fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rule = |is_numeric| if is_numeric { "--:" } else { ":--" }.to_string();
-    let mut lines = vec![
-        line(
-            table
-                .columns
-                .iter()
-                .map(|column| inline(&column.title))
-                .collect(),
-        ),
-        line(
-            table
-                .columns
-                .iter()
-                .map(|column| rule(column.role.is_numeric()))
-                .collect(),
-        ),
-    ];
-    lines.extend(
-        table
-            .rows
-            .iter()
-            .map(|row| line(row.iter().map(inline).collect())),
-    );
+    let titles = table.columns.iter().map(|column| inline(&column.title));
+    let rules = table.columns.iter().map(|it| rule(it.kind.is_numeric()));
+    let mut lines = vec![line(titles.collect()), line(rules.collect())];
+    for row in &table.rows {
+        lines.push(line(row.iter().map(inline).collect()));
+    }
     lines.join("\n")
 }
 
-/// At the start of a line, a dash or a number could also open a list or a rule.
+/// Formats text that starts a line, where a leading dash or number must be escaped, or it would open a list or a rule.
 fn paragraph(text: &Text) -> String {
     let mut line = inline(text);
     let after_digits = line.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -127,7 +102,7 @@ fn inline(text: &Text) -> String {
 }
 
 fn escape(text: &str) -> String {
-    let spell = |c| match c {
+    let escaped_form = |c| match c {
         '<' => "&lt;".into(),
         '>' => "&gt;".into(),
         '&' => "&amp;".into(),
@@ -135,6 +110,6 @@ fn escape(text: &str) -> String {
         '@' => "@&#8203;".into(),
         _ => format!("\\{c}"),
     };
-    let escaped = super::escape(text, |c| "<>&@\\`*_[]|~#$".contains(c), spell);
+    let escaped = super::escape(text, |c| "<>&@\\`*_[]|~#$".contains(c), escaped_form);
     escaped.replace("://", "\\://").replace("www.", "www\\.")
 }

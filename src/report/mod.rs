@@ -35,7 +35,8 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
 
 fn json(result: &ResultFile) -> Result<Vec<u8>> {
     let text = serde_json::to_string_pretty(result).map_err(|cause| failed!("{cause}"))?;
-    // serde_json escapes only the controls below the space. The rest can occur only within strings.
+    // serde_json escapes only the controls below the space. The other controls can occur
+    // only within strings, so it is safe to escape them in the finished text.
     let is_left_raw = |c: char| c > ' ' && is_control_or_bidi(c);
     Ok((escape(&text, is_left_raw, |c| format!("\\u{:04x}", c as u32)) + "\n").into_bytes())
 }
@@ -49,16 +50,20 @@ pub fn plain(text: &str) -> String {
     })
 }
 
-/// Control codes, line separators, and the marks that reorder the text around them.
+/// Whether `c` is a control code, a line separator, or a mark that reorders the text around it.
 fn is_control_or_bidi(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn escape(text: &str, needs_it: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+fn escape(
+    text: &str,
+    needs_escape: impl Fn(char) -> bool,
+    escaped_form: impl Fn(char) -> String,
+) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if needs_it(c) {
-            escaped.push_str(&spell(c))
+        if needs_escape(c) {
+            escaped.push_str(&escaped_form(c))
         } else {
             escaped.push(c)
         }

@@ -1,4 +1,4 @@
-//! A run's data file and vectors, its index, and its recall.
+//! Describes a group's data file and vectors, its vector index, and the recall of its searches.
 
 use crate::plan::Distribution;
 use crate::plan::dataset::Vectors;
@@ -16,7 +16,7 @@ fn file_name(path: &std::path::Path) -> String {
     }
 }
 
-/// Items for the line on a run's data.
+/// Phrases for the `data` line of a report, which describe the data file and the vectors.
 pub fn setup(measured: Measured) -> Vec<String> {
     let (Some(group), Some(facts)) = (measured.group, &measured.dataset) else {
         return Vec::new();
@@ -39,68 +39,68 @@ pub fn setup(measured: Measured) -> Vec<String> {
             plural(dimensions, "dimension")
         ));
         let queries = facts.queries.unwrap_or(0);
-        let held = dataset
+        let query_source = dataset
             .queries
             .as_deref()
             .map_or("held out".into(), file_name);
-        let matters = group.uses(Input::Query)
+        let affects_run = group.uses(Input::Query)
             || (dataset.queries.is_none() && matches!(source, Vectors::File(_)));
-        words.extend(
-            (queries > 0 && matters).then(|| format!("{} queries ({held})", grouped(queries))),
-        );
+        if queries > 0 && affects_run {
+            words.push(format!("{} queries ({query_source})", grouped(queries)));
+        }
     }
-    words.extend(dataset.order.map(|order| match order {
-        Distribution::Uniform => "taken at random".into(),
-        other => format!("taken as {other}"),
-    }));
+    match dataset.order {
+        Some(Distribution::Uniform) => words.push("taken at random".into()),
+        Some(other) => words.push(format!("taken as {other}")),
+        None => {}
+    }
+    if group.uses(Input::Top) {
+        words.push(format!("top {}", dataset.top()));
+    }
     let index = dataset.index;
-    words.extend(
-        group
-            .uses(Input::Top)
-            .then(|| format!("top {}", dataset.top())),
-    );
-    words.extend(dataset.ef.map(|ef| format!("ef {ef}")));
-    words.extend(
+    let settings = [
+        dataset.ef.map(|ef| format!("ef {ef}")),
         index
             .quantisation
             .map(|kind| format!("quantisation {kind}")),
-    );
-    words.extend(index.build_ef.map(|ef| format!("build-ef {ef}")));
-    words.extend(index.links.map(|links| format!("{links} links")));
+        index.build_ef.map(|ef| format!("build-ef {ef}")),
+        index.links.map(|links| format!("{links} links")),
+    ];
+    words.extend(settings.into_iter().flatten());
     words
 }
 
-/// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+/// Adds the recall of a vector search and the cost of its index. `prefix` names the group at the start of each line.
+pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
     let Some(group) = measured.group else { return };
     let top = group.data.dataset.top();
     match measured.recall {
         Some(recall) => {
             let text = format!(
-                "{whose}{} of the true {top} nearest",
+                "{prefix}{} of the true {top} nearest",
                 figures::recall(recall)
             );
             facts.add("recall", Tone::Strong.of(text));
         }
-        None if group.measures_recall() => facts.add("recall", format!("{whose}{UNKNOWN}")),
+        None if group.measures_recall() => facts.add("recall", format!("{prefix}{UNKNOWN}")),
         None if group.uses(Input::Query) && group.uses(Input::VectorSet) => facts.add(
             "recall",
-            format!("{whose}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
+            format!("{prefix}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
         ),
         None if group.uses(Input::Query) => facts.add(
             "recall",
-            format!("{whose}{UNKNOWN}; {RECALL_PREFIX} tells which vectors a reply names"),
+            format!("{prefix}{UNKNOWN}; {RECALL_PREFIX} tells which vectors a reply names"),
         ),
         None => {}
     }
     if let Some(index) = measured.index() {
-        let mut words = vec![format!("{whose}{}", index.key)];
-        words.extend(
-            index
-                .build_seconds
-                .map(|seconds| format!("built in {}", figures::seconds(seconds))),
-        );
-        words.extend(index.memory_bytes.map(|bytes| figures::bytes(bytes as f64)));
+        let mut words = vec![format!("{prefix}{}", index.key)];
+        if let Some(seconds) = index.build_seconds {
+            words.push(format!("built in {}", figures::seconds(seconds)));
+        }
+        if let Some(bytes) = index.memory_bytes {
+            words.push(figures::bytes(bytes as f64));
+        }
         facts.add("index", words.join(", "));
     }
 }

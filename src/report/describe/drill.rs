@@ -1,152 +1,137 @@
-//! What a drill did to writes and to latency.
+//! Describes what a failure drill did to writes and to latency. A drill injects faults into the servers
+//! during a run, and its audit makes numbered writes to find out which ones survive.
 
-use crate::plan::Plan;
+use super::sum;
 use crate::plan::drill::{Action, STALL};
 use crate::plan::setting::AUDIT;
 use crate::plan::units::grouped;
-use crate::plan::{Layout, Span};
+use crate::plan::{Layout, Plan, Span};
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
-use crate::results::Measured;
-use crate::results::Run;
 use crate::results::audit::{AuditResult, Loss};
 use crate::results::figures::EventKind;
+use crate::results::{Measured, Run};
 
-/// Writes that end this close to a fault ended with it.
+/// A stretch of lost writes that starts or ends this close to a fault is described as starting or ending with it.
 const SAME_MOMENT_SECONDS: f64 = 0.1;
 const MOST_LISTED: usize = 10;
 
-/// What was spawned besides the primaries, and how soon a failure is noticed.
+/// Phrases that say which servers were spawned besides the primaries, and how soon a failed one counts as down.
 pub fn deployment(measured: Measured) -> Vec<String> {
     let target = &measured.plan.target;
     let Some(spawn) = &target.spawn else {
         return Vec::new();
     };
-    let each = if spawn.nodes > 1 { " each" } else { "" };
-    // The server's own word, since its command line may set another.
-    let told = measured
-        .environment
-        .server
-        .as_ref()
-        .and_then(|server| server.settings.get("cluster-node-timeout")?.parse().ok());
-    let down_after = spawn.down_after.map(|asked| {
-        told.filter(|_| target.layout == Layout::Cluster)
-            .map_or(asked, Span::millis)
-    });
-    let words = [
-        (spawn.replicas > 0).then(|| format!("{}{each}", plural(spawn.replicas, "replica"))),
-        matches!(target.layout, Layout::Sentinel(_)).then(|| "3 Sentinels".into()),
-        down_after.map(|time| format!("a node counts as down after {time}")),
-    ];
-    words.into_iter().flatten().collect()
+    let mut words = Vec::new();
+    if spawn.replicas > 0 {
+        let each = if spawn.nodes > 1 { " each" } else { "" };
+        words.push(plural(spawn.replicas, "replica") + each);
+    }
+    if matches!(target.layout, Layout::Sentinel(_)) {
+        words.push("3 Sentinels".into());
+    }
+    if let Some(mut timeout) = spawn.down_after {
+        // The timeout that a cluster reports comes first, since its command line may override the plan's.
+        if target.layout == Layout::Cluster
+            && let Some(server) = &measured.environment.server
+            && let Some(setting) = server.settings.get("cluster-node-timeout")
+            && let Ok(millis) = setting.parse()
+        {
+            timeout = Span::millis(millis);
+        }
+        words.push(format!("a node counts as down after {timeout}"));
+    }
+    words
 }
 
-/// The answer of a run that has a fault, an audit or a change of primary.
-pub fn sentence(run: &Run) -> Option<Text> {
-    let queues = run.groups().flat_map(|group| group.figures.jobs());
-    let lost_jobs = queues
-        .filter_map(|queue| queue.missing)
-        .fold(0, u64::saturating_add);
+/// A sentence on the outage, the lost writes and the recovery. It is `None` for a run that had
+/// no fault, audit or change of primary, and lost no job.
+pub fn verdict(run: &Run) -> Option<Text> {
+    let lost_jobs = sum(run.groups().filter_map(|group| group.jobs()?.missing));
     if run.audit.is_none() && run.disruptions().next().is_none() {
         return (lost_jobs > 0).then(|| Tone::Bad.of(jobs_gone(lost_jobs) + "."));
     }
-    let recovery = run
-        .recovery
-        .as_ref()
-        .map(|recovery| match recovery.seconds {
-            None => "p99 was not back to normal by the end".into(),
-            Some(0.0) => "p99 stayed normal".into(),
-            Some(seconds) => format!("p99 was back to normal after {}", figures::seconds(seconds)),
-        });
-    let (opening, tone) = match &run.audit {
-        Some(audit) => {
-            let doubt = if audit.survived < audit.acknowledged.max(1) {
-                Tone::Caution
-            } else {
-                Tone::Strong
-            };
-            (
-                [interruption(run, audit), fate(run, audit)]
-                    .into_iter()
-                    .chain((lost_jobs > 0).then(|| jobs_gone(lost_jobs)))
-                    .collect::<Vec<_>>()
-                    .join("; "),
-                if audit.lost > 0 || lost_jobs > 0 {
-                    Tone::Bad
-                } else {
-                    doubt
-                },
-            )
+    let (mut text, tone) = match &run.audit {
+        Some(audit) => audited_outcome(run, audit, lost_jobs),
+        None => {
+            let (losses, tone) = unaudited_losses(run);
+            (format!("{}; {losses}", outage(run)), tone)
         }
-        None if run.plan.drill.audit.is_some() => (
-            format!("{}; the first part has the audit", outage(run)),
-            Tone::Strong,
-        ),
-        None if let Some(jobs) = run.whole().checked_writes() => {
-            let (fate, tone) = match (jobs.lost, jobs.unchecked) {
-                (0, 0) => ("no acknowledged job is gone".into(), Tone::Strong),
-                (0, unchecked) => (
-                    format!(
-                        "{} could not be checked",
-                        plural(unchecked, "acknowledged job")
-                    ),
-                    Tone::Caution,
-                ),
-                (lost, _) => (jobs_gone(lost), Tone::Bad),
-            };
-            (format!("{}; {fate}", outage(run)), tone)
-        }
-        None => (
-            format!(
-                "{}; without {AUDIT}, it is unknown whether writes were lost",
-                outage(run)
-            ),
-            Tone::Caution,
-        ),
     };
-    Some(tone.of(format!(
-            "{}.",
-            [opening]
-                .into_iter()
-                .chain(recovery)
-                .collect::<Vec<_>>()
-                .join("; ")
-        )))
+    if let Some(recovery) = &run.recovery {
+        text += &match recovery.seconds {
+            None => "; p99 was not back to normal by the end".into(),
+            Some(0.0) => "; p99 stayed normal".into(),
+            Some(seconds) => format!(
+                "; p99 was back to normal after {}",
+                figures::seconds(seconds)
+            ),
+        };
+    }
+    Some(tone.of(text + "."))
 }
 
-fn jobs_gone(count: u64) -> String {
-    format!(
-        "{} {} gone",
-        plural(count, "acknowledged job"),
-        if count == 1 { "is" } else { "are" }
-    )
+fn audited_outcome(run: &Run, audit: &AuditResult, lost_jobs: u64) -> (String, Tone) {
+    let mut text = format!("{}; {}", interruption(run, audit), lost_writes(run, audit));
+    if lost_jobs > 0 {
+        text += &format!("; {}", jobs_gone(lost_jobs));
+    }
+    let tone = if audit.lost > 0 || lost_jobs > 0 {
+        Tone::Bad
+    } else if audit.survived < audit.acknowledged.max(1) {
+        Tone::Caution
+    } else {
+        Tone::Strong
+    };
+    (text, tone)
 }
 
-fn outage(run: &Run) -> String {
-    match run.total.outages.first() {
-        _ if run.total.outages.iter().any(|outage| !outage.recovered) => {
-            "A server was still out at the end".into()
+/// Says what is known about lost writes in a run without an audit. A queue's jobs can stand in for one.
+fn unaudited_losses(run: &Run) -> (String, Tone) {
+    if run.plan.drill.audit.is_some() {
+        return ("the first part has the audit".into(), Tone::Strong);
+    }
+    let Some(jobs) = run.whole().checked_writes() else {
+        let text = format!("without {AUDIT}, it is unknown whether writes were lost");
+        return (text, Tone::Caution);
+    };
+    match (jobs.lost, jobs.unchecked) {
+        (0, 0) => ("no acknowledged job is gone".into(), Tone::Strong),
+        (0, unchecked) => {
+            let jobs = plural(unchecked, "acknowledged job");
+            (format!("{jobs} could not be checked"), Tone::Caution)
         }
-        Some(_) => format!(
-            "The longest outage was {}",
-            figures::seconds(run.longest_outage())
-        ),
-        None => match run.stall_seconds {
-            Some(seconds) => format!("Replies stalled for up to {}", figures::seconds(seconds)),
-            None => match run.unseen_outage_seconds {
-                Some(seconds) => format!(
-                    "No outage was seen, but this load could have missed one of {}",
-                    figures::seconds(seconds)
-                ),
-                None => "No server was out".into(),
-            },
-        },
+        (lost, _) => (jobs_gone(lost), Tone::Bad),
     }
 }
 
+fn jobs_gone(count: u64) -> String {
+    let verb = if count == 1 { "is" } else { "are" };
+    format!("{} {verb} gone", plural(count, "acknowledged job"))
+}
+
+/// Describes the longest outage that the load saw.
+fn outage(run: &Run) -> String {
+    let outages = &run.total.outages;
+    if outages.iter().any(|outage| !outage.recovered) {
+        "A server was still out at the end".into()
+    } else if !outages.is_empty() {
+        let length = figures::seconds(run.longest_outage());
+        format!("The longest outage was {length}")
+    } else if let Some(seconds) = run.stall_seconds {
+        format!("Replies stalled for up to {}", figures::seconds(seconds))
+    } else if let Some(seconds) = run.unseen_outage_seconds {
+        let length = figures::seconds(seconds);
+        format!("No outage was seen, but this load could have missed one of {length}")
+    } else {
+        "No server was out".into()
+    }
+}
+
+/// Describes the longest time for which the audit's writes failed or stalled.
 fn interruption(run: &Run, audit: &AuditResult) -> String {
-    let all = &audit.interruptions;
-    let Some(longest) = all.iter().max_by(|a, b| {
+    let interruptions = &audit.interruptions;
+    let Some(longest) = interruptions.iter().max_by(|a, b| {
         b.recovered
             .cmp(&a.recovered)
             .then(a.seconds.total_cmp(&b.seconds))
@@ -161,15 +146,18 @@ fn interruption(run: &Run, audit: &AuditResult) -> String {
         Some(_) => "failed",
         None => "stalled",
     };
-    // The load times the same outage too, and a limit goes by the longer figure.
-    let (length, of_load) = match run.longest_outage() {
+    // The load times the same outage as the audit does. A requirement on outages is judged by the
+    // longer of the two times, so the sentence must show that one.
+    let (length, load_remark) = match run.longest_outage() {
         f64::INFINITY => (longest.seconds, String::new()),
-        most if most - longest.seconds < STALL.as_seconds() => (most, String::new()),
-        most => (
+        load_outage if load_outage - longest.seconds < STALL.as_seconds() => {
+            (load_outage, String::new())
+        }
+        load_outage => (
             longest.seconds,
             format!(
                 ", and some of the load's requests for {}",
-                figures::seconds(most)
+                figures::seconds(load_outage)
             ),
         ),
     };
@@ -177,7 +165,7 @@ fn interruption(run: &Run, audit: &AuditResult) -> String {
     let is_apart = |start: f64, end: f64| {
         end < longest.start_seconds || start > longest.start_seconds + longest.seconds
     };
-    let has_others = all
+    let has_others = interruptions
         .iter()
         .any(|it| is_apart(it.start_seconds, it.start_seconds + it.seconds));
     match (longest.recovered, has_others) {
@@ -185,12 +173,12 @@ fn interruption(run: &Run, audit: &AuditResult) -> String {
             "Writes {verb} from {} to the end",
             figures::seconds(longest.start_seconds)
         ),
-        (true, true) => format!("Writes {verb} for up to {length} at a time{of_load}"),
-        (true, false) => format!("Writes {verb} for {length}{of_load}"),
+        (true, true) => format!("Writes {verb} for up to {length} at a time{load_remark}"),
+        (true, false) => format!("Writes {verb} for {length}{load_remark}"),
     }
 }
 
-fn fate(run: &Run, audit: &AuditResult) -> String {
+fn lost_writes(run: &Run, audit: &AuditResult) -> String {
     let writes = |count| plural(count, "acknowledged write");
     let unchecked = format!("{} could not be checked", writes(audit.unchecked));
     match (audit.lost, audit.unchecked) {
@@ -201,7 +189,7 @@ fn fate(run: &Run, audit: &AuditResult) -> String {
             let gone = format!(
                 "{} from {} {} gone",
                 writes(lost),
-                when(run, &audit.losses),
+                time_of_losses(run, &audit.losses),
                 if lost == 1 { "is" } else { "are" }
             );
             if others == 0 {
@@ -213,8 +201,8 @@ fn fate(run: &Run, audit: &AuditResult) -> String {
     }
 }
 
-/// The time of the losses, by the fault that it ends or begins with.
-fn when(run: &Run, losses: &[Loss]) -> String {
+/// Says when the lost writes were made, relative to a fault or failover if one was close.
+fn time_of_losses(run: &Run, losses: &[Loss]) -> String {
     let from = losses
         .iter()
         .map(|loss| loss.start_seconds)
@@ -253,6 +241,7 @@ fn when(run: &Run, losses: &[Loss]) -> String {
     }
 }
 
+/// Adds the audit's counts, its failed and lost writes, and the stale reads from replicas.
 pub fn add_facts(facts: &mut Facts, run: &Run) {
     let Some(audit) = &run.audit else { return };
     let mut counts = format!(
@@ -266,55 +255,36 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
         counts += &format!(" ({} evicted)", grouped(audit.evicted));
     }
     facts.add("audit", Tone::failures(audit.lost).of(counts));
-    let asked = run.plan.drill.audit.clone().unwrap_or_default();
-    let method = [
-        Some(format!(
-            "its own writes, up to {} a second",
-            figures::digits(asked.rate)
-        )),
-        asked.wait.map(|wait| format!("each followed by {wait}")),
-        (audit.unanswered > 0).then(|| format!("{} more had no answer", grouped(audit.unanswered))),
-        (audit.unconfirmed > 0)
-            .then(|| format!("{} more not confirmed", grouped(audit.unconfirmed))),
-    ];
-    facts.add(
-        "audit",
-        Tone::Faint.of(method.into_iter().flatten().collect::<Vec<_>>().join("; ")),
-    );
-    for it in audit
-        .interruptions
-        .iter()
-        .filter(|it| it.cause.is_some())
-        .take(MOST_LISTED)
-    {
-        let (from, length, cause) = (
-            figures::seconds(it.start_seconds),
-            figures::seconds(it.seconds),
-            it.cause.as_deref().unwrap_or_default(),
-        );
-        facts.add(
-            "audit",
-            format!("its writes failed at {from} for {length}: {cause}"),
-        );
+    let settings = run.plan.drill.audit.clone().unwrap_or_default();
+    let rate = figures::digits(settings.rate);
+    let mut method = format!("its own writes, up to {rate} a second");
+    if let Some(wait) = settings.wait {
+        method += &format!("; each followed by {wait}");
     }
-    for Loss {
-        start_seconds,
-        seconds,
-        writes,
-        address,
-    } in audit.losses.iter().take(MOST_LISTED)
-    {
-        let (from, to) = (
-            figures::seconds(*start_seconds),
-            figures::seconds(start_seconds + seconds),
+    if audit.unanswered > 0 {
+        method += &format!("; {} more had no answer", grouped(audit.unanswered));
+    }
+    if audit.unconfirmed > 0 {
+        method += &format!("; {} more not confirmed", grouped(audit.unconfirmed));
+    }
+    facts.add("audit", Tone::Faint.of(method));
+    let interruptions = audit.interruptions.iter();
+    let failures = interruptions.filter_map(|it| Some((it, it.cause.as_ref()?)));
+    for (failure, cause) in failures.take(MOST_LISTED) {
+        let from = figures::seconds(failure.start_seconds);
+        let length = figures::seconds(failure.seconds);
+        let text = format!("its writes failed at {from} for {length}: {cause}");
+        facts.add("audit", text);
+    }
+    for loss in audit.losses.iter().take(MOST_LISTED) {
+        let from = figures::seconds(loss.start_seconds);
+        let to = figures::seconds(loss.start_seconds + loss.seconds);
+        let writes = plural(loss.writes, "write");
+        let text = format!(
+            "{writes} that {} acknowledged from {from} to {to}",
+            loss.address
         );
-        facts.add(
-            "gone",
-            Tone::Bad.of(format!(
-                "{} that {address} acknowledged from {from} to {to}",
-                plural(*writes, "write")
-            )),
-        );
+        facts.add("gone", Tone::Bad.of(text));
     }
     if let Some(stale) = audit.stale_reads {
         let share = figures::share(stale as f64 / audit.replica_reads.max(1) as f64);
@@ -330,8 +300,8 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
     }
 }
 
-/// What the drill cannot show.
-pub fn limit(plan: &Plan) -> Option<&'static str> {
+/// A note on what the drill cannot show, if it kills a server.
+pub fn caveat(plan: &Plan) -> Option<&'static str> {
     let kills = plan
         .drill
         .faults

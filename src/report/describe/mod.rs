@@ -3,58 +3,48 @@
 pub mod answers;
 mod dataset;
 pub mod drill;
+mod incidents;
 pub mod receivers;
 mod replay;
 pub mod run;
+mod server;
 pub mod setup;
+mod shared_setup;
 mod stages;
+mod tables;
 
-use crate::results::Measured;
 use std::collections::BTreeMap;
 
-use super::document::{Column, Role, Table, Text, Tone};
+use super::document::{ColumnKind, Table, Text, Tone};
 use super::figures::{self, plural};
 use crate::plan::units::grouped;
-use crate::results::answers::GroupFigures;
 use crate::results::labels::SIDE;
-use crate::results::{Code, ResultFile, Run, Status, Summary, Warning};
+use crate::results::{Code, Measured, ResultFile, Run, Status, Summary, Warning};
 
-/// A summary's figures by name, in the order that they are shown.
+/// The name and value of each statistic in a latency summary, in the order that reports show them.
 pub fn statistics(summary: &Summary) -> [(&'static str, Option<f64>); 10] {
-    let Summary {
-        min,
-        mean,
-        p10,
-        p50,
-        p90,
-        p95,
-        p99,
-        p99_9,
-        p99_99,
-        max,
-    } = *summary;
     [
-        ("min", min),
-        ("mean", mean),
-        ("p10", p10),
-        ("p50", p50),
-        ("p90", p90),
-        ("p95", p95),
-        ("p99", p99),
-        ("p99.9", p99_9),
-        ("p99.99", p99_99),
-        ("max", max),
+        ("min", summary.min),
+        ("mean", summary.mean),
+        ("p10", summary.p10),
+        ("p50", summary.p50),
+        ("p90", summary.p90),
+        ("p95", summary.p95),
+        ("p99", summary.p99),
+        ("p99.9", summary.p99_9),
+        ("p99.99", summary.p99_99),
+        ("max", summary.max),
     ]
 }
 
 pub fn statistic(summary: &Summary, name: &str) -> Option<f64> {
     statistics(summary)
         .into_iter()
-        .find(|(known, _)| *known == name)?
+        .find(|(other, _)| *other == name)?
         .1
 }
 
-/// The latency columns of a table: those that every report has, and those for where there is room.
+/// The latency statistics that a table shows. Every format has those in `always`, and a terminal leaves out `details`.
 struct LatencyColumns<'a> {
     always: &'a [&'static str],
     details: &'a [&'static str],
@@ -67,7 +57,7 @@ impl LatencyColumns<'_> {
         ],
         details: &["p10"],
     };
-    const SPAN: LatencyColumns<'static> = LatencyColumns {
+    const MIN_TO_MAX: LatencyColumns<'static> = LatencyColumns {
         always: &["min", "p50", "p99", "max"],
         details: &["p90", "p99.9"],
     };
@@ -80,34 +70,28 @@ impl LatencyColumns<'_> {
         details: &["p99.9"],
     };
 
-    fn pick(&self, summary: &Summary) -> impl Iterator<Item = (&'static str, Option<f64>)> {
-        let is_shown = |name: &&str| self.always.contains(name) || self.details.contains(name);
-        statistics(summary)
-            .into_iter()
-            .filter(move |(name, _)| is_shown(name))
+    /// Adds these columns of `summary` to the table's current row.
+    fn add_to(&self, table: &mut Table, summary: &Summary) {
+        self.add_formatted(table, summary, |micros| figures::latency(micros).into());
     }
 
-    fn columns(&self) -> Vec<Column> {
-        let role = |name| {
+    fn add_formatted(
+        &self,
+        table: &mut Table,
+        summary: &Summary,
+        format: impl Fn(Option<f64>) -> Text,
+    ) {
+        for (name, micros) in statistics(summary) {
             if self.always.contains(&name) {
-                Role::Latency
-            } else {
-                Role::Detail
+                table.cell(ColumnKind::Latency, name, format(micros));
+            } else if self.details.contains(&name) {
+                table.cell(ColumnKind::Detail, name, format(micros));
             }
-        };
-        self.pick(&Summary::default())
-            .map(|(name, _)| role(name).column(name))
-            .collect()
-    }
-
-    fn cells(&self, summary: &Summary) -> Vec<Text> {
-        self.pick(summary)
-            .map(|(_, micros)| figures::latency(micros).into())
-            .collect()
+        }
     }
 }
 
-/// Each item once, in order of first appearance.
+/// Removes repeated items, and keeps the order in which they first appear.
 pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = Vec::new();
     for item in items {
@@ -118,6 +102,7 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     seen
 }
 
+/// Formats labels or settings as `name=value, name=value`.
 pub fn pairs(map: &BTreeMap<String, String>) -> String {
     map.iter()
         .map(|(name, value)| format!("{name}={value}"))
@@ -125,67 +110,53 @@ pub fn pairs(map: &BTreeMap<String, String>) -> String {
         .join(", ")
 }
 
-fn failures(count: u64) -> Text {
+pub fn failures(count: u64) -> Text {
     Tone::failures(count).of(grouped(count))
 }
 
-/// A row for each group of each cell or step, which these keys name.
-fn groups_table<'a>(
-    keys: &[&str],
-    all: impl Iterator<Item = (Vec<String>, &'a [GroupFigures])>,
-) -> Table {
-    let all: Vec<_> = all.collect();
-    let has_queue = all
-        .iter()
-        .flat_map(|(_, groups)| *groups)
-        .any(|group| group.queue_p99_us.is_some());
-    let mut table = Table::new(
-        (keys
-            .iter()
-            .chain(&["group"])
-            .map(|key| Role::Key.column(key)))
-        .chain(["ops/s", "not ok"].map(|title| Role::Figure.column(title)))
-        .chain(LatencyColumns::BRIEF.columns())
-        .chain(has_queue.then(|| Role::Latency.column("queue p99"))),
-    );
-    for (keys, groups) in all {
-        for group in groups {
-            let wait = group
-                .queue_p99_us
-                .map_or(Tone::Faint.of("-"), |micros| figures::time(micros).into());
-            table.row(
-                (keys
-                    .iter()
-                    .chain([&group.name])
-                    .map(|key| key.as_str().into()))
-                .chain([
-                    figures::rate(group.ops_per_second).into(),
-                    failures(group.failed),
-                ])
-                .chain(LatencyColumns::BRIEF.cells(&group.latency_us))
-                .chain(has_queue.then_some(wait)),
-            );
-        }
-    }
-    table
+/// Adds up counts from a saved result, which may be large enough to overflow.
+fn sum(counts: impl Iterator<Item = u64>) -> u64 {
+    counts.fold(0, u64::saturating_add)
 }
 
-/// A line for the run, and one for each of its groups.
+fn has_named_groups(measured: Measured) -> bool {
+    measured.named_groups().count() > 0
+}
+
+/// Each group that `measured` covers, with the prefix for lines about it: `web: `, or nothing for an unnamed group.
+fn prefixed_groups(measured: Measured<'_>) -> Vec<(Measured<'_>, String)> {
+    if !has_named_groups(measured) {
+        return vec![(measured, String::new())];
+    }
+    let groups = measured.named_groups();
+    groups
+        .map(|group| (group, format!("{}: ", group.name())))
+        .collect()
+}
+
+/// Appends the cause of the failure to `opening`, if a cause was recorded.
+fn with_cause(opening: &str, measured: Measured) -> String {
+    match measured.failure_in_brief() {
+        Some(cause) => format!("{opening}: {cause}"),
+        None => opening.into(),
+    }
+}
+
+/// A one-line summary of the run, followed by one for each of its named groups.
 pub fn lines(run: &Run) -> Vec<Text> {
     run.total_and_groups().map(one_line).collect()
 }
 
-/// `GET`, or `GET (pipeline=16, trial=2)`.
+/// The run's name with its labels, as in `GET` or `GET (pipeline=16, trial=2)`.
 pub fn run_name(run: &Run) -> String {
     if run.labels.is_empty() {
-        run.name.clone()
-    } else {
-        // A side is named for the value that was varied, unless the user named it.
-        let mut labels = run.labels.clone();
-        let side = run.labels.get(SIDE);
-        labels.retain(|name, value| side != Some(&format!("{name}={value}")));
-        format!("{} ({})", run.name, pairs(&labels))
+        return run.name.clone();
     }
+    // A comparison's side is by default named `option=value`, which would repeat that option's label.
+    let mut labels = run.labels.clone();
+    let side = run.labels.get(SIDE);
+    labels.retain(|name, value| side != Some(&format!("{name}={value}")));
+    format!("{} ({})", run.name, pairs(&labels))
 }
 
 /// The name of a named group, or that of a run with its labels.
@@ -195,16 +166,15 @@ pub fn title(measured: Measured) -> String {
         .map_or_else(|| measured.name().into(), run_name)
 }
 
-/// A run or a group in a line, with everything that qualifies its figures.
+/// Sums up a run or a group in one line, which includes every problem that casts doubt on its figures.
 pub fn one_line(measured: Measured) -> Text {
     let name = title(measured);
-    if let Some(reason) = measured
-        .failure
-        .as_ref()
-        .filter(|_| measured.run.is_some_and(Run::is_skipped))
+    if measured.run.is_some_and(Run::is_skipped)
+        && let Some(reason) = &measured.failure
     {
         return Tone::Caution.of(format!("{name}: skipped, as {reason}"));
-    } else if measured.is_unsupported() {
+    }
+    if measured.is_unsupported() {
         return Tone::Caution.of(format!(
             "{name}: not supported by the target, so not measured"
         ));
@@ -217,155 +187,131 @@ pub fn one_line(measured: Measured) -> Text {
             format!("p99 {}", figures::latency(measured.latency_us.p99)),
         ],
     };
-    let waits = measured
-        .waits()
-        .filter(|_| measured.named_groups().next().is_none());
-    parts.extend(waits.map(|(_, waits)| format!("queue p99 {}", figures::latency(waits.p99))));
-    parts.extend(
-        measured
-            .recall
-            .map(|recall| format!("recall {}", figures::recall(recall))),
-    );
-    let healthy = parts.len();
-    let ledger = &measured.ledger;
-    parts.extend((ledger.errors > 0).then(|| plural(ledger.errors, "error")));
-    let counts = [
-        (ledger.lost, "lost"),
-        (ledger.unsent, "unsent"),
-        (
-            measured.audit().map_or(0, |audit| audit.lost),
-            "acknowledged and gone",
-        ),
-        (
-            measured.audit().map_or(0, |audit| audit.unchecked),
-            "acknowledged and unchecked",
-        ),
-        (
-            measured
-                .verification
-                .as_ref()
-                .map_or(0, |verification| verification.failed),
-            "did not verify",
-        ),
-        (
-            measured.messages().map_or(0, |pubsub| pubsub.missing),
-            "undelivered",
-        ),
-        (
-            measured
-                .jobs()
-                .map_or(measured.jobs_left(), |queue| queue.unconsumed()),
-            "not consumed",
-        ),
-        (
-            measured.jobs().map_or(0, |queue| queue.duplicates),
-            "consumed again",
-        ),
-    ];
-    parts.extend(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(n, what)| format!("{} {what}", grouped(*n))),
-    );
-    let missed = measured.requirements.iter().filter(|gate| !gate.met);
-    parts.extend(missed.map(|gate| format!("missed {}", gate.title())));
-    parts.extend((measured.status != Status::Complete).then(|| measured.status.to_string()));
-    let tone = if parts.len() > healthy {
-        Tone::Bad
-    } else {
-        Tone::Plain
-    };
-    let embedded = if setup::is_embedded(measured) {
-        " (embedded server)"
-    } else {
-        ""
-    };
-    tone.of(format!("{name}: {}{embedded}", parts.join(", ")))
+    if !has_named_groups(measured)
+        && let Some((_, waits)) = measured.waits()
+    {
+        parts.push(format!("queue p99 {}", figures::latency(waits.p99)));
+    }
+    if let Some(recall) = measured.recall {
+        parts.push(format!("recall {}", figures::recall(recall)));
+    }
+    let problems = problems(measured);
+    let tone = Tone::failures(problems.len() as u64);
+    parts.extend(problems);
+    let mut line = format!("{name}: {}", parts.join(", "));
+    if setup::is_embedded(measured) {
+        line += " (embedded server)";
+    }
+    tone.of(line)
 }
 
-/// A row for each run.
+/// A short phrase for each thing that went wrong, such as `3 errors` or `missed p99<1ms`.
+fn problems(measured: Measured) -> Vec<String> {
+    let ledger = &measured.ledger;
+    let mut problems = Vec::new();
+    if ledger.errors > 0 {
+        problems.push(plural(ledger.errors, "error"));
+    }
+    let mut add_count = |count: u64, what: &str| {
+        if count > 0 {
+            problems.push(format!("{} {what}", grouped(count)));
+        }
+    };
+    add_count(ledger.lost, "lost");
+    add_count(ledger.unsent, "unsent");
+    if let Some(audit) = measured.audit() {
+        add_count(audit.lost, "acknowledged and gone");
+        add_count(audit.unchecked, "acknowledged and unchecked");
+    }
+    if let Some(verification) = &measured.verification {
+        add_count(verification.failed, "did not verify");
+    }
+    if let Some(pubsub) = measured.messages() {
+        add_count(pubsub.missing, "undelivered");
+    }
+    if let Some(queue) = measured.jobs() {
+        add_count(queue.unconsumed(), "not consumed");
+        add_count(queue.duplicates, "consumed again");
+    } else {
+        add_count(measured.jobs_left(), "not consumed");
+    }
+    let missed = measured.requirements.iter().filter(|gate| !gate.met);
+    problems.extend(missed.map(|gate| format!("missed {}", gate.title())));
+    if measured.status != Status::Complete {
+        problems.push(measured.status.to_string());
+    }
+    problems
+}
+
+/// A table with a row for each run, and an indented row for each of its named groups.
 pub fn overview(runs: &[Run]) -> Table {
+    if runs.is_empty() {
+        // An experiment that made no runs still shows the column titles.
+        let mut table = overview(&[Run::default()]);
+        table.rows.clear();
+        return table;
+    }
     let labels = distinct(runs.iter().flat_map(|run| run.labels.keys()));
-    let mut columns = vec![Role::Key.column("test")];
-    columns.extend(labels.iter().map(|label| Role::Key.column(label)));
-    columns.extend(["ops/s", "ok", "not ok"].map(|title| Role::Figure.column(title)));
-    columns.extend(LatencyColumns::SPAN.columns());
-    columns.extend(["bottleneck", "status"].map(|title| Role::Words.column(title)));
-    let mut table = Table::new(columns);
-    let with_groups = runs
-        .iter()
-        .flat_map(|whole| whole.total_and_groups().map(move |run| (whole, run)));
-    for (whole, run) in with_groups {
-        let mark = if run.run.is_some() { "" } else { "↳ " };
-        let mut row = vec![format!("{mark}{}", run.name()).into()];
-        row.extend(
-            labels
-                .iter()
-                .map(|&label| whole.labels.get(label).map_or("", String::as_str).into()),
-        );
-        row.extend([
-            figures::rate(run.ops_per_second).into(),
-            grouped(run.ledger.ok).into(),
-        ]);
-        row.push(failures(run.ledger.not_ok()));
-        row.extend(LatencyColumns::SPAN.cells(&run.latency_us));
-        row.push(run.bottleneck.verdict.name().into());
-        row.push(match run.status {
-            _ if run.is_unsupported() => Tone::Caution.of("unsupported"),
-            Status::Complete => run.status.name().into(),
-            status => Tone::Bad.of(status.name()),
-        });
-        table.row(row);
+    let mut table = Table::default();
+    for run in runs {
+        for measured in run.total_and_groups() {
+            let indent = if measured.run.is_some() { "" } else { "↳ " };
+            let status = match measured.status {
+                _ if measured.is_unsupported() => Tone::Caution.of("unsupported"),
+                Status::Complete => measured.status.name().into(),
+                status => Tone::Bad.of(status.name()),
+            };
+            table.start_row();
+            table.key("test", format!("{indent}{}", measured.name()));
+            for &label in &labels {
+                table.key(label, run.labels.get(label).map_or("", String::as_str));
+            }
+            table.figure("ops/s", figures::rate(measured.ops_per_second));
+            table.figure("ok", grouped(measured.ledger.ok));
+            table.figure("not ok", failures(measured.ledger.not_ok()));
+            LatencyColumns::MIN_TO_MAX.add_to(&mut table, &measured.latency_us);
+            table.words("bottleneck", measured.bottleneck.verdict.name());
+            table.words("status", status);
+        }
     }
     table
 }
 
-/// The result's own warnings, and then those of its runs that they do not sum up.
+/// The warnings about the result as a whole, followed by those about its runs.
 pub fn warnings(result: &ResultFile) -> Vec<Warning> {
-    let is_summed_up = |warning: &Warning| {
-        warning.code == Code::ClientBound
-            && result.warnings.iter().any(|own| own.code == warning.code)
-    };
-    let of_runs = run_warnings(result)
-        .into_iter()
-        .filter(|warning| !is_summed_up(warning));
-    result.warnings.iter().cloned().chain(of_runs).collect()
+    let is_client_bound = |warning: &Warning| warning.code == Code::ClientBound;
+    let mut of_runs = run_warnings(result);
+    // The result's warning that the generator was the bottleneck sums up those of its runs.
+    if result.warnings.iter().any(is_client_bound) {
+        of_runs.retain(|warning| !is_client_bound(warning));
+    }
+    [result.warnings.clone(), of_runs].concat()
 }
 
-/// Among the runs of an experiment, the first warning of each kind stands for the rest.
+/// The warnings about the result's runs. An experiment repeats its runs, so it keeps only the first
+/// warning with each code, and says how many other runs had one.
 pub fn run_warnings(result: &ResultFile) -> Vec<Warning> {
-    let runs = answers::subjects(result);
-    let by_run = || {
-        runs.iter()
-            .copied()
-            .flat_map(|run| run.total.warnings.iter().map(move |warning| (run, warning)))
-    };
-    let named = |run: &Run, warning: &Warning| match result.runs.len() {
-        1 => warning.message.clone(),
-        _ => format!("{}: {}", run_name(run), warning.message),
-    };
-    if !answers::is_experiment(result) {
-        return by_run()
-            .map(|(run, warning)| Warning::new(warning.code, named(run, warning)))
-            .collect();
+    let runs = answers::relevant_runs(result);
+    let mut warnings: Vec<Warning> = Vec::new();
+    for run in &runs {
+        for Warning { code, message } in &run.total.warnings {
+            let mut message = match result.runs.len() {
+                1 => message.clone(),
+                _ => format!("{}: {message}", run_name(run)),
+            };
+            if answers::is_experiment(result) {
+                let has_code = |list: &[Warning]| list.iter().any(|other| other.code == *code);
+                if has_code(&warnings) {
+                    continue;
+                }
+                let affected = runs.iter().filter(|run| has_code(&run.total.warnings));
+                let others = affected.count() as u64 - 1;
+                if others > 0 {
+                    message += &format!(" (also in {})", plural(others, "other run"));
+                }
+            }
+            warnings.push(Warning::new(*code, message));
+        }
     }
-    let mut all = Vec::new();
-    for code in distinct(by_run().map(|(_, warning)| warning.code)) {
-        let Some((run, first)) = by_run().find(|(_, warning)| warning.code == code) else {
-            continue;
-        };
-        let has_it = |run: &&Run| {
-            run.total
-                .warnings
-                .iter()
-                .any(|warning| warning.code == code)
-        };
-        let also = match runs.iter().copied().filter(has_it).count() as u64 - 1 {
-            0 => String::new(),
-            others => format!(" (also in {})", plural(others, "other run")),
-        };
-        all.push(Warning::new(code, named(run, first) + &also));
-    }
-    all
+    warnings
 }

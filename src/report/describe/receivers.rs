@@ -1,18 +1,14 @@
-//! What subscribers and consumers got.
+//! What the subscribers of a channel and the consumers of a queue received.
 
-use crate::plan::Group;
-use crate::plan::Listen;
 use crate::plan::units::grouped;
+use crate::plan::{Group, Listen};
 use crate::report::document::{Facts, Tone};
 use crate::report::figures::{self, plural};
-use crate::results::Figures;
-use crate::results::Measured;
-use crate::results::Summary;
-use crate::results::deliveries::Deliveries;
-use crate::results::deliveries::QueueResult;
+use crate::results::deliveries::{Deliveries, QueueResult};
+use crate::results::{Figures, Measured, Summary};
 
-/// The name, histogram and summary of each kind of delivery that the run has.
-pub fn latencies<'a>(run: &'a Figures) -> Vec<(&'static str, &'a str, &'a Summary)> {
+/// The name, encoded histogram and latency summary of each kind of delivery that was measured.
+pub fn latencies<'a>(figures: &'a Figures) -> Vec<(&'static str, &'a str, &'a Summary)> {
     let named = |deliveries: &'a Deliveries| {
         let (histogram, summary) = deliveries.latencies();
         let name = match deliveries {
@@ -21,14 +17,14 @@ pub fn latencies<'a>(run: &'a Figures) -> Vec<(&'static str, &'a str, &'a Summar
         };
         (name, histogram, summary)
     };
-    run.deliveries.iter().map(named).collect()
+    figures.deliveries.iter().map(named).collect()
 }
 
-/// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+/// Adds how many messages and jobs were delivered. `prefix` names the group at the start of each line.
+pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
     if let Some(pubsub) = measured.messages() {
         let mut text = format!(
-            "{whose}{} of {} delivered to {}, {} missing",
+            "{prefix}{} of {} delivered to {}, {} missing",
             grouped(pubsub.delivered),
             grouped(pubsub.expected),
             plural(pubsub.subscribers, "subscriber"),
@@ -47,39 +43,30 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
         );
     }
     if let Some(queue) = measured.jobs() {
-        facts.add(
-            "jobs",
-            Tone::failures(queue.faults()).of(format!("{whose}{}", account(queue))),
-        );
+        let text = format!("{prefix}{}", job_counts(queue));
+        facts.add("jobs", Tone::failures(queue.faults()).of(text));
         let depths = measured
             .timeline
             .iter()
             .filter_map(|interval| interval.queue.as_ref());
         if let Some(deepest @ 1..) = depths.map(|queue| queue.depth).max() {
-            let or_gone = if queue.missing > Some(0) {
-                " or missing"
-            } else {
-                ""
-            };
-            facts.add(
-                "depth",
-                format!(
-                    "{whose}up to {} waiting{or_gone} at the end of a second",
-                    plural(deepest, "job")
-                ),
-            );
+            let mut text = format!("{prefix}up to {} waiting", plural(deepest, "job"));
+            if queue.missing > Some(0) {
+                text += " or missing";
+            }
+            facts.add("depth", text + " at the end of a second");
         }
     }
-    if let Some(timed) = measured.timestamps() {
-        let mut text = format!("{whose}{} read", plural(timed.delivered, "timestamp"));
-        if timed.undelivered > 0 {
-            text += &format!(", and {} never", grouped(timed.undelivered));
+    if let Some(timestamps) = measured.timestamps() {
+        let mut text = format!("{prefix}{} read", plural(timestamps.delivered, "timestamp"));
+        if timestamps.undelivered > 0 {
+            text += &format!(", and {} never", grouped(timestamps.undelivered));
         }
         facts.add("delivered", text);
     }
 }
 
-fn account(queue: &QueueResult) -> String {
+fn job_counts(queue: &QueueResult) -> String {
     let mut text = format!(
         "{} enqueued: {} consumed, {} left, {} missing; {}",
         grouped(queue.enqueued),

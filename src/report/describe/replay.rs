@@ -1,55 +1,46 @@
 //! What a replay played and left out, and its hottest and slowest commands and keys.
 
-use crate::results::Measured;
 use std::cmp::Reverse;
 
+use super::sum;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
-use crate::results::figures::CommandResult;
+use crate::results::Measured;
 use crate::results::replay::Skipped;
 
+/// The most files, commands or key patterns to name in one line.
 const MOST_NAMED: usize = 3;
-/// With fewer operations, one hiccup would make a row the slowest.
+/// A command or key pattern with fewer operations is not ranked by latency, since one hiccup could make it the slowest.
 const FEWEST_FOR_A_RANK: u64 = 20;
 
-/// The recording and its timing, for a run that has one.
+/// Names the group's recording and the speed of its replay, or returns `None` if the group replays nothing.
 pub fn setup(measured: Measured) -> Option<String> {
     let group = measured.group?;
     let replay = group.replay()?;
-    let files: Vec<_> = replay
-        .files
-        .iter()
-        .map(|path| {
-            if path.as_os_str() == "-" {
-                "stdin".into()
-            } else {
-                path.display().to_string()
-            }
-        })
-        .collect();
+    let file_name = |path: &std::path::PathBuf| match path.to_str() {
+        Some("-") => "stdin".into(),
+        _ => path.display().to_string(),
+    };
+    let files: Vec<_> = replay.files.iter().map(file_name).collect();
     let mut words = vec![if files.len() > MOST_NAMED {
         plural(files.len() as u64, "file")
     } else {
         files.join(" and ")
     }];
-    words.extend(match (group.schedule.speed(), measured.rate()) {
-        (Some(1.0), _) => Some("at the recorded speed".into()),
-        (Some(speed), _) => Some(format!(
-            "at {} times the recorded speed",
-            figures::speed(speed)
-        )),
-        (None, None) => Some("as fast as replies allow".into()),
-        (None, Some(_)) => None,
-    });
-    words.extend(
-        replay
-            .passes
-            .filter(|&passes| {
-                passes > 1 && group.load.requests.is_none() && group.load.duration.is_none()
-            })
-            .map(|passes| format!("{} times over", grouped(passes))),
-    );
+    match group.schedule.speed() {
+        Some(1.0) => words.push("at the recorded speed".into()),
+        Some(speed) => {
+            let times = figures::speed(speed);
+            words.push(format!("at {times} times the recorded speed"));
+        }
+        None if measured.rate().is_none() => words.push("as fast as replies allow".into()),
+        None => {}
+    }
+    let has_other_limit = group.load.requests.is_some() || group.load.duration.is_some();
+    if !has_other_limit && let Some(passes @ 2..) = replay.passes {
+        words.push(format!("{} times over", grouped(passes)));
+    }
     Some(words.join(", "))
 }
 
@@ -62,45 +53,43 @@ pub fn left_out(measured: Measured) -> Option<Text> {
         .filter(|skipped| skipped.reason.leaves_out_work())
         .collect();
     missing.sort_by_key(|skipped| Reverse(skipped.count));
-    let count = missing
-        .iter()
-        .map(|skipped| skipped.count)
-        .fold(0, u64::saturating_add);
-    let commands = replays()
-        .map(|replay| replay.commands)
-        .fold(0, u64::saturating_add);
-    let names: Vec<_> = missing
-        .iter()
-        .take(MOST_NAMED)
-        .map(|skipped| skipped.title())
-        .collect();
-    let more = if missing.len() > names.len() {
-        " and more"
-    } else {
-        ""
-    };
+    let count = sum(missing.iter().map(|skipped| skipped.count));
+    if count == 0 {
+        return None;
+    }
+    let commands = sum(replays().map(|replay| replay.commands));
     let tone = if missing.iter().any(|skipped| skipped.pattern.is_some()) {
         Tone::Bad
     } else {
         Tone::Caution
     };
-    (count > 0).then(|| {
-        tone.of(format!(
-            "Left out {} of the {}: {}{more}.",
-            grouped(count),
-            plural(commands, "recorded command"),
-            names.join(", ")
-        ))
-    })
+    Some(tone.of(format!(
+        "Left out {} of the {}: {}.",
+        grouped(count),
+        plural(commands, "recorded command"),
+        list_titles(missing, MOST_NAMED)
+    )))
 }
 
-/// `whose` begins each line.
-pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
+/// Lists the titles of up to `most` skipped commands, followed by "and more" if there are others.
+fn list_titles(skipped: Vec<&Skipped>, most: usize) -> String {
+    let titles: Vec<_> = skipped.iter().take(most).map(|it| it.title()).collect();
+    let more = if skipped.len() > most {
+        " and more"
+    } else {
+        ""
+    };
+    titles.join(", ") + more
+}
+
+/// Adds what was replayed and skipped, and the busiest and slowest commands and key patterns.
+/// `prefix` names the group at the start of each line.
+pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
     let Some(replay) = &measured.replay else {
         return;
     };
     let mut read = format!(
-        "{whose}{} read, {} skipped",
+        "{prefix}{} read, {} skipped",
         plural(replay.commands, "command"),
         grouped(replay.skipped)
     );
@@ -115,64 +104,33 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
         facts.add(
             "scripts",
             format!(
-                "{whose}the recorded calls of {} were sent in their place, each run as one transaction, so the time \
+                "{prefix}the recorded calls of {} were sent in their place, each run as one transaction, so the time \
                  that Lua took is missing",
                 plural(replay.replaced_scripts, "run")
             ),
         );
     }
-    for alike in replay.reasons.chunk_by(|a, b| a.reason == b.reason) {
-        let count = alike
-            .iter()
-            .map(|skipped| skipped.count)
-            .fold(0, u64::saturating_add);
-        let names: Vec<_> = alike
-            .iter()
-            .take(2 * MOST_NAMED)
-            .map(Skipped::title)
-            .collect();
-        let more = if alike.len() > names.len() {
-            " and more"
-        } else {
-            ""
-        };
-        let tone = if alike[0].reason.lightens_load() {
+    for same_reason in replay.reasons.chunk_by(|a, b| a.reason == b.reason) {
+        let reason = &same_reason[0].reason;
+        let count = grouped(sum(same_reason.iter().map(|skipped| skipped.count)));
+        let titles = list_titles(same_reason.iter().collect(), 2 * MOST_NAMED);
+        let tone = if reason.lightens_load() {
             Tone::Caution
         } else {
             Tone::Plain
         };
-        facts.add(
-            "skipped",
-            tone.of(format!(
-                "{whose}{} that {}: {}{more}",
-                grouped(count),
-                alike[0].reason.in_words(),
-                names.join(", ")
-            )),
-        );
+        let text = format!("{prefix}{count} that {}: {titles}", reason.in_words());
+        facts.add("skipped", tone.of(text));
     }
-    for rows in [&measured.commands, &replay.patterns]
-        .into_iter()
-        .filter(|rows| rows.len() > 1)
-    {
-        let share = |row: &CommandResult| {
-            format!(
-                "{} {}",
-                row.name,
-                figures::share(row.ok as f64 / measured.ledger.ok.max(1) as f64)
-            )
-        };
-        facts.add(
-            "hottest",
-            format!(
-                "{whose}{}",
-                rows.iter()
-                    .take(MOST_NAMED)
-                    .map(share)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            ),
-        );
+    for rows in [&measured.commands, &replay.patterns] {
+        let mut hottest = Vec::new();
+        for row in rows.iter().take(MOST_NAMED) {
+            let share = row.ok as f64 / measured.ledger.ok.max(1) as f64;
+            hottest.push(format!("{} {}", row.name, figures::share(share)));
+        }
+        if rows.len() > 1 {
+            facts.add("hottest", format!("{prefix}{}", hottest.join(", ")));
+        }
     }
     for rows in [&measured.commands, &replay.patterns] {
         let mut ranked: Vec<_> = rows
@@ -187,7 +145,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, whose: &str) {
             .map(|(median, row)| format!("{} {}", row.name, figures::time(*median)))
             .collect();
         if ranked.len() > 1 {
-            facts.add("slowest", format!("{whose}{} at p50", named.join(", ")));
+            facts.add("slowest", format!("{prefix}{} at p50", named.join(", ")));
         }
     }
 }

@@ -1,30 +1,27 @@
-//! A run's stages, and what its spikes and ramps showed.
+//! The stages of a run whose load changes over time, and what its spikes and ramps showed.
 
 use super::{LatencyColumns, failures};
 use crate::plan::units::grouped;
-use crate::report::document::{Facts, Role, Table, Text, Tone};
+use crate::report::document::{Facts, Table, Text, Tone};
 use crate::report::figures;
 use crate::results::Measured;
 use crate::results::stage::Stage;
 
-/// A profile may have a thousand stages; the saved result has them all.
+/// The most stages to list. A profile may have a thousand, and the saved result has them all.
 const MOST_LISTED: usize = 50;
 
-/// A time into the run, without digits that say nothing.
-fn moment(seconds: f64) -> String {
-    format!("{}s", (seconds * 1e3).round() / 1e3)
+fn round_to_millis(seconds: f64) -> f64 {
+    (seconds * 1e3).round() / 1e3
 }
 
-fn span(stage: &Stage) -> String {
-    let start = moment(stage.start_seconds);
-    format!(
-        "{}–{}",
-        start.trim_end_matches('s'),
-        moment(stage.start_seconds + stage.seconds)
-    )
+fn time_range(stage: &Stage) -> String {
+    let start = round_to_millis(stage.start_seconds);
+    let end = round_to_millis(stage.start_seconds + stage.seconds);
+    format!("{start}–{end}s")
 }
 
-fn range(from: String, to: String) -> String {
+fn range<T>((from, to): (T, T), format: fn(T) -> String) -> String {
+    let [from, to] = [from, to].map(format);
     if from == to {
         from
     } else {
@@ -32,118 +29,95 @@ fn range(from: String, to: String) -> String {
     }
 }
 
-/// `key` titles the first column.
-pub fn table(measured: Measured, key: &str) -> Table {
-    let stages = &measured.stages;
+/// A table with a row for each stage. `prefix` names the group in the title of the first column.
+pub fn table(group: Measured, prefix: &str) -> Table {
+    let stages = &group.stages;
+    let title = match group.jobs() {
+        Some(_) => format!("{prefix}jobs' stage"),
+        None => format!("{prefix}stage"),
+    };
+    let mut table = Table::default();
+    let Some(first) = stages.first() else {
+        return table;
+    };
+    let steady_connections = (first.connections.0, first.connections.0);
+    let has_connections = stages
+        .iter()
+        .any(|stage| stage.connections != steady_connections);
     let has_rate = stages.iter().any(|stage| stage.rate.is_some());
-    let first = stages
-        .first()
-        .map(|stage| (stage.connections.0, stage.connections.0));
-    let has_connections = stages.iter().any(|stage| Some(stage.connections) != first);
     let has_backlog = stages.iter().any(|stage| stage.backlog.is_some());
     let has_failures = stages.iter().any(|stage| stage.ok < stage.due);
-    let titles = [
-        ("offered", has_rate),
-        ("connections", has_connections),
-        ("ops/s", true),
-        ("backlog", has_backlog),
-        ("not ok", has_failures),
-    ];
-    let shown = titles.iter().filter(|(_, is_shown)| *is_shown);
-    let mut table = Table::new(
-        [Role::Key.column(key)]
-            .into_iter()
-            .chain(shown.map(|(title, _)| Role::Figure.column(title)))
-            .chain(LatencyColumns::BRIEF.columns()),
-    );
     for stage in stages.iter().take(MOST_LISTED) {
-        let rate = |rate| figures::rate(Some(rate));
-        let offered = stage
-            .rate
-            .map_or(String::new(), |(from, to)| range(rate(from), rate(to)));
-        let connections = range(
-            grouped(stage.connections.0.into()),
-            grouped(stage.connections.1.into()),
-        );
-        let cells: [Text; 5] = [
-            offered.into(),
-            connections.into(),
-            figures::rate(stage.ops_per_second).into(),
-            figures::count(stage.backlog).into(),
-            failures(stage.due.saturating_sub(stage.ok)),
-        ];
-        let cells = cells
-            .into_iter()
-            .zip(titles)
-            .filter(|(_, (_, is_shown))| *is_shown);
-        let latencies = LatencyColumns::BRIEF.cells(&stage.latency_us).into_iter();
-        table.row(
-            [span(stage).into()]
-                .into_iter()
-                .chain(cells.map(|(cell, _)| cell))
-                .chain(latencies.map(|cell| {
-                    if stage.due == 0 {
-                        Tone::Faint.of("-")
-                    } else {
-                        cell
-                    }
-                })),
-        );
+        table.start_row();
+        table.key(&title, time_range(stage));
+        if has_rate {
+            let offered = stage
+                .rate
+                .map(|ends| range(ends, |rate| figures::rate(Some(rate))));
+            table.figure("offered", offered.unwrap_or_default());
+        }
+        if has_connections {
+            let connections = range(stage.connections, |count| grouped(count.into()));
+            table.figure("connections", connections);
+        }
+        table.figure("ops/s", figures::rate(stage.ops_per_second));
+        if has_backlog {
+            table.figure("backlog", figures::count(stage.backlog));
+        }
+        if has_failures {
+            table.figure("not ok", failures(stage.due.saturating_sub(stage.ok)));
+        }
+        if stage.due == 0 {
+            LatencyColumns::BRIEF.add_formatted(&mut table, &stage.latency_us, |_| Text::dash());
+        } else {
+            LatencyColumns::BRIEF.add_to(&mut table, &stage.latency_us);
+        }
     }
     table
 }
 
-/// `whose` begins each line.
-pub fn add_findings(facts: &mut Facts, measured: Measured, whose: &str) {
+/// Adds how the server recovered after each spike, and where latency began to climb on each ramp.
+/// `prefix` names the group at the start of each line.
+pub fn add_findings(facts: &mut Facts, measured: Measured, prefix: &str) {
+    let mut add = |label, tone: Tone, text| facts.add(label, tone.of(format!("{prefix}{text}")));
     if measured.stages.len() > MOST_LISTED {
         let count = grouped(measured.stages.len() as u64);
-        facts.add(
-            "stages",
-            format!("{whose}the first {MOST_LISTED} of {count} are shown"),
-        );
+        let text = format!("the first {MOST_LISTED} of {count} are shown");
+        add("stages", Tone::Plain, text);
     }
-    let own_ramps = measured
+    let has_rate_profile = measured
         .group
         .is_some_and(|group| group.schedule.profile().is_some());
     for stage in measured.stages.iter().take(MOST_LISTED) {
-        let (end, backlog) = (
-            moment(stage.start_seconds + stage.seconds),
-            figures::count(stage.backlog),
-        );
+        let end = round_to_millis(stage.start_seconds + stage.seconds);
         match (stage.recovered, stage.recovery_seconds) {
-            (Some(true), Some(0.0)) => facts.add(
-                "recovery",
-                format!("{whose}no backlog was left when the load fell at {end}"),
-            ),
-            (Some(true), Some(seconds)) => facts.add(
-                "recovery",
-                format!(
-                    "{whose}{} after the load fell at {end}, from a backlog of {backlog}",
-                    figures::seconds(seconds)
-                ),
-            ),
-            (Some(_), _) => facts.add(
-                "recovery",
-                Tone::Caution.of(format!(
-                    "{whose}none: the backlog from before {end} outlasted the calm after it"
-                )),
-            ),
+            (Some(true), Some(0.0)) => {
+                let text = format!("no backlog was left when the load fell at {end}s");
+                add("recovery", Tone::Plain, text);
+            }
+            (Some(true), Some(seconds)) => {
+                let time = figures::seconds(seconds);
+                let backlog = figures::count(stage.backlog);
+                let text =
+                    format!("{time} after the load fell at {end}s, from a backlog of {backlog}");
+                add("recovery", Tone::Plain, text);
+            }
+            (Some(_), _) => {
+                let text =
+                    format!("none: the backlog from before {end}s outlasted the calm after it");
+                add("recovery", Tone::Caution, text);
+            }
             (None, _) => {}
         }
-        match (stage.breakaway_rate, stage.rate) {
-            (Some(rate), _) => facts.add(
-                "breakaway",
-                format!(
-                    "{whose}latency broke away at {} on the ramp of {}",
-                    figures::throughput(Some(rate)),
-                    span(stage)
-                ),
-            ),
-            (None, Some((from, to))) if own_ramps && to > from => facts.add(
-                "breakaway",
-                format!("{whose}none seen on the ramp of {}", span(stage)),
-            ),
-            _ => {}
+        let ramp = format!("on the ramp of {}", time_range(stage));
+        if let Some(rate) = stage.breakaway_rate {
+            let text = format!(
+                "latency broke away at {} {ramp}",
+                figures::throughput(Some(rate))
+            );
+            add("breakaway", Tone::Plain, text);
+        } else if has_rate_profile && stage.rate.is_some_and(|(from, to)| to > from) {
+            add("breakaway", Tone::Plain, format!("none seen {ramp}"));
         }
     }
 }

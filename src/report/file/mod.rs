@@ -6,7 +6,7 @@ mod write;
 pub use read::{parse, read, read_together};
 pub use write::{check_writable, is_stream, write_atomically};
 
-/// The system's words for an error, without its number.
+/// The message of an I/O error in lower case, without its `(os error N)` suffix.
 fn cause(error: &std::io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error")

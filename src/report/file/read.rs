@@ -1,33 +1,29 @@
-//! Reads a saved result as editors and shells leave it, and says what any other file is.
+//! Reads a saved result, in any encoding that an editor or shell may have given it. For any other file,
+//! the error says what kind of file it seems to be.
 
-use crate::error::{Error, Result, usage};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::JSON;
 use crate::report::plain;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-/// Far above any real count, and low enough that sums cannot overflow.
+/// The largest count that a result may hold. It is far above any real one, and low enough that sums cannot overflow.
 const LARGEST_COUNT: u64 = 1 << 60;
 
-/// `-` is standard input.
+/// Reads a saved result from a file, or from standard input if the path is `-`.
 pub fn read(path: &Path) -> Result<ResultFile> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin {
-        "standard input".into()
+    let (name, bytes) = if path == Path::new("-") {
+        ("standard input".into(), read_if_json(std::io::stdin()))
     } else {
-        plain(&path.to_string_lossy())
-    };
-    let bytes = if is_stdin {
-        slurp(std::io::stdin())
-    } else {
-        File::open(path).and_then(slurp)
+        let name = plain(&path.to_string_lossy());
+        (name, File::open(path).and_then(read_if_json))
     };
     let bytes = bytes.map_err(|error| usage!("cannot read {name}: {}", super::cause(&error)))?;
     parse(&bytes).map_err(|error| usage!("{name}: {error}"))
@@ -55,8 +51,8 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     Ok(all)
 }
 
-/// Stops early at what cannot be JSON, which may be a huge or an endless file.
-fn slurp(mut source: impl Read) -> std::io::Result<Vec<u8>> {
+/// Reads all of `source` if it starts like a JSON object. Otherwise it reads only the start, since the source may be huge or endless.
+fn read_if_json(mut source: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.by_ref().take(1 << 16).read_to_end(&mut bytes)?;
     let first = bytes.iter().find(|byte| byte.is_ascii_graphic());
@@ -100,9 +96,9 @@ fn interpret(text: &str) -> Result<ResultFile> {
         ),
         _ => usage!("this is not valid JSON: {error}"),
     })?;
-    check_outline(&value)?;
+    check_required_fields(&value)?;
     drop(value);
-    // From the text again, for errors with line numbers.
+    // The text is parsed a second time, since errors from a `Value` would have no line numbers.
     let result: ResultFile =
         serde_json::from_str(text).map_err(|error| usage!("the result is damaged: {error}"))?;
     for (number, run) in (1..).zip(&result.runs) {
@@ -124,8 +120,9 @@ fn guess_kind(text: &str) -> &'static str {
     }
 }
 
-/// Most fields have defaults, so without this nearly any JSON would pass for a run of zeros.
-fn check_outline(value: &Value) -> Result<()> {
+/// Checks the format, the version and each run's counts. Most fields have defaults, so without this
+/// check nearly any JSON would pass for a run of zeros.
+fn check_required_fields(value: &Value) -> Result<()> {
     if value["format"] != FORMAT {
         let kind = if value.get("ALL STATS").is_some() {
             "memtier_benchmark's"
@@ -151,13 +148,16 @@ fn check_outline(value: &Value) -> Result<()> {
         }
     }
     let runs = value["runs"].as_array().filter(|runs| !runs.is_empty());
-    for (number, run) in
-        (1..).zip(runs.ok_or_else(|| usage!("this result has no \"runs\", so nothing to read"))?)
-    {
-        let own = ["name", "status", "ledger"].map(|field| (field, &run[field]));
+    let runs = runs.ok_or_else(|| usage!("this result has no \"runs\", so nothing to read"))?;
+    for (number, run) in (1..).zip(runs) {
+        let fields = ["name", "status", "ledger"].map(|field| (field, &run[field]));
         let counts =
             ["due", "ok", "errors", "lost", "unsent"].map(|field| (field, &run["ledger"][field]));
-        if let Some((missing, _)) = own.iter().chain(&counts).find(|(_, value)| value.is_null()) {
+        if let Some((missing, _)) = fields
+            .iter()
+            .chain(&counts)
+            .find(|(_, value)| value.is_null())
+        {
             return Err(usage!(
                 "run {number} has no \"{missing}\"; the result is damaged"
             ));
@@ -183,25 +183,20 @@ fn check_run(run: &Run) -> Result<()> {
     {
         return Err(usage!("a count is impossibly large"));
     }
-    [
-        &run.total.histogram,
-        &run.total.service_time_histogram,
-        &run.total.send_lag_histogram,
-    ]
-    .into_iter()
-    .chain(run.total.commands.iter().map(|command| &command.histogram))
-    .chain(run.total.nodes.iter().map(|node| &node.histogram))
-    .chain(
-        run.total
-            .timeline
-            .iter()
-            .map(|interval| &interval.histogram),
-    )
-    .chain(
-        run.total
-            .messages()
-            .into_iter()
-            .map(|pubsub| &pubsub.histogram),
-    )
-    .try_for_each(|histogram| Latencies::decode(histogram, &Summary::default()).map(drop))
+    let total = &run.total;
+    let mut histograms = vec![
+        &total.histogram,
+        &total.service_time_histogram,
+        &total.send_lag_histogram,
+    ];
+    histograms.extend(total.commands.iter().map(|command| &command.histogram));
+    histograms.extend(total.nodes.iter().map(|node| &node.histogram));
+    histograms.extend(total.timeline.iter().map(|interval| &interval.histogram));
+    if let Some(pubsub) = total.messages() {
+        histograms.push(&pubsub.histogram);
+    }
+    for histogram in histograms {
+        Latencies::decode(histogram, &Summary::default())?;
+    }
+    Ok(())
 }

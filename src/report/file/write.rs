@@ -1,4 +1,5 @@
-//! Replaces a file whole or not at all. Devices, pipes and links stay what they are.
+//! Writes output files so that each is replaced completely or not at all. Devices, pipes and symbolic
+//! links are written through, and never replaced.
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -14,51 +15,52 @@ use tempfile::NamedTempFile;
 use crate::error::{Error, Result};
 use crate::report::plain;
 
-/// How long a named pipe may go without a reader.
-const READER_PATIENCE: Duration = Duration::from_secs(5);
-/// Names that stand for a descriptor which we inherited.
-const DESCRIPTORS: [&str; 2] = ["/dev/fd", "/proc"];
+/// How long to wait for a reader to open a named pipe.
+const READER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A path in one of these folders stands for a file descriptor that this process inherited.
+const DESCRIPTOR_FOLDERS: [&str; 2] = ["/dev/fd", "/proc"];
 
-enum Destination {
+enum PathKind {
     /// A regular file with links followed, or a name that leads to nothing yet.
     File(PathBuf),
     /// A device, a pipe, or a file that we inherited open, as `/dev/stdout` may be.
     Stream(Metadata),
 }
 
-/// Whether each write adds to the last rather than replacing it, so that it should be written only once.
+/// Whether `path` is a device or a pipe. Each write to one adds to the last, so it should be written only once.
 pub fn is_stream(path: &Path) -> bool {
-    matches!(locate(path), Ok(Destination::Stream(_)))
+    matches!(classify(path), Ok(PathKind::Stream(_)))
 }
 
-/// Changes nothing, and opens no pipe, since its reader would take the close for the end.
+/// Checks that `path` can be written, and leaves it unchanged. A pipe is not opened, since its reader
+/// would take the close for the end of the output.
 pub fn check_writable(path: &Path) -> Result<()> {
-    let check = || match locate(path)? {
-        Destination::File(file) if !file.exists() => {
-            // Only making it proves that its name is allowed.
+    let check = || match classify(path)? {
+        PathKind::File(file) if !file.exists() => {
+            // Only creating the file proves that its name is allowed.
             File::create(&file)?;
             fs::remove_file(file.canonicalize()?)
         }
-        Destination::Stream(metadata) if standard_stream(&metadata).is_some() => Ok(()),
-        Destination::Stream(metadata) if metadata.file_type().is_socket() => {
+        PathKind::Stream(metadata) if standard_stream(&metadata).is_some() => Ok(()),
+        PathKind::Stream(metadata) if metadata.file_type().is_socket() => {
             Err(io::Error::other("it is a socket; name a file"))
         }
         _ => Ok(rustix::fs::access(path, Access::WRITE_OK)?),
     };
-    check().map_err(|error| Error::Usage(explain(path, &error)))
+    check().map_err(|error| Error::Usage(write_error(path, &error)))
 }
 
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let written = locate(path).and_then(|destination| match destination {
+    let written = classify(path).and_then(|kind| match kind {
         // Renaming over a link that dangles would put a file in its place.
-        Destination::File(file) if file.is_symlink() => fs::write(file, bytes),
-        Destination::File(file) => replace(&file, bytes),
-        Destination::Stream(metadata) => stream(path, &metadata, bytes),
+        PathKind::File(file) if file.is_symlink() => fs::write(file, bytes),
+        PathKind::File(file) => replace(&file, bytes),
+        PathKind::Stream(metadata) => write_stream(path, &metadata, bytes),
     });
-    written.map_err(|error| Error::Failed(explain(path, &error)))
+    written.map_err(|error| Error::Failed(write_error(path, &error)))
 }
 
-fn explain(path: &Path, error: &io::Error) -> String {
+fn write_error(path: &Path, error: &io::Error) -> String {
     let cause = match error.kind() {
         ErrorKind::NotFound => "its folder does not exist; create it, or name another".into(),
         ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull => {
@@ -78,7 +80,7 @@ fn folder_of(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-fn locate(path: &Path) -> io::Result<Destination> {
+fn classify(path: &Path) -> io::Result<PathKind> {
     let spelling = path.as_os_str().as_encoded_bytes();
     if spelling.is_empty() {
         return Err(io::Error::other(
@@ -90,22 +92,24 @@ fn locate(path: &Path) -> io::Result<Destination> {
     }
     let metadata = match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Ok(Destination::File(path.into()));
+            return Ok(PathKind::File(path.into()));
         }
         outcome => outcome?,
     };
-    let is_inherited = DESCRIPTORS.iter().any(|folder| path.starts_with(folder))
+    let is_inherited = DESCRIPTOR_FOLDERS
+        .iter()
+        .any(|folder| path.starts_with(folder))
         || (path.is_symlink() && standard_stream(&metadata).is_some());
     if metadata.is_file() && !is_inherited {
-        path.canonicalize().map(Destination::File)
+        path.canonicalize().map(PathKind::File)
     } else {
-        Ok(Destination::Stream(metadata))
+        Ok(PathKind::Stream(metadata))
     }
 }
 
 fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
     let existing = fs::metadata(file).ok();
-    let renamed = sibling(file).and_then(|mut temporary| {
+    let renamed = temporary_beside(file).and_then(|mut temporary| {
         if let Some(existing) = &existing {
             // Some file systems have no permissions to set.
             let _ = temporary.as_file().set_permissions(existing.permissions());
@@ -117,21 +121,21 @@ fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
             .map(drop)
             .map_err(|failure| failure.error)
     });
-    // A file in a closed folder, or one mounted into a container, can be written but not replaced.
-    let is_pinned = |error: &io::Error| {
+    // A file in a read-only folder, or one mounted into a container, can be written but not replaced.
+    let is_irreplaceable = |error: &io::Error| {
         matches!(
             error.kind(),
             ErrorKind::PermissionDenied | ErrorKind::ResourceBusy | ErrorKind::ReadOnlyFilesystem
         )
     };
     match renamed {
-        Err(error) if existing.is_some() && is_pinned(&error) => fs::write(file, bytes),
+        Err(error) if existing.is_some() && is_irreplaceable(&error) => fs::write(file, bytes),
         outcome => outcome,
     }
 }
 
-fn sibling(file: &Path) -> io::Result<NamedTempFile> {
-    // The umask narrows this, as for any new file.
+fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
+    // The umask narrows these permissions, as for any new file.
     let permissions = Permissions::from_mode(0o666);
     tempfile::Builder::new()
         .prefix(".respbench-")
@@ -139,28 +143,27 @@ fn sibling(file: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(folder_of(file))
 }
 
-/// Our stdout or stderr, if that is what this is. Opening it afresh would lose its place in a file.
+/// Returns a copy of stdout or stderr if it is the file with this metadata. Opening that file anew
+/// would lose the stream's offset in it.
 fn standard_stream(metadata: &Metadata) -> Option<File> {
     let matching = |descriptor: BorrowedFd| {
         let file = File::from(descriptor.try_clone_to_owned().ok()?);
-        let own = file.metadata().ok()?;
-        ((own.dev(), own.ino()) == (metadata.dev(), metadata.ino())).then_some(file)
+        let opened = file.metadata().ok()?;
+        ((opened.dev(), opened.ino()) == (metadata.dev(), metadata.ino())).then_some(file)
     };
     matching(io::stdout().as_fd()).or_else(|| matching(io::stderr().as_fd()))
 }
 
-fn stream(path: &Path, metadata: &Metadata, bytes: &[u8]) -> io::Result<()> {
+fn write_stream(path: &Path, metadata: &Metadata, bytes: &[u8]) -> io::Result<()> {
     if let Some(mut standard) = standard_stream(metadata) {
-        return match io::stdout()
-            .flush()
-            .and_then(|()| standard.write_all(bytes))
-        {
+        let flushed = io::stdout().flush();
+        return match flushed.and_then(|()| standard.write_all(bytes)) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             outcome => outcome,
         };
     }
     // A blocking open of a pipe that nobody reads would never return.
-    let deadline = Instant::now() + READER_PATIENCE;
+    let deadline = Instant::now() + READER_TIMEOUT;
     let mut file = loop {
         match OpenOptions::new()
             .append(true)

@@ -8,53 +8,62 @@ use super::sweep_charts::of_sweep;
 use crate::report::describe::answers::comparison::{by_pair, ratio, verdict_tone};
 use crate::report::describe::answers::explanation::level_name;
 use crate::report::describe::answers::side_names::SideNames;
-use crate::report::describe::answers::{Answer, interval, suite};
+use crate::report::describe::answers::{Conclusion, interval, suite};
 use crate::report::describe::distinct;
 use crate::report::figures::{self, or_unknown};
-use crate::results::Measured;
 use crate::results::labels::SIDE;
-use crate::results::{Comparison, Explanation, Latencies, ResultFile, Run};
+use crate::results::{Comparison, Explanation, Latencies, Measured, ResultFile, Run};
 
-pub fn of_answer(answer: Answer, result: &ResultFile) -> Vec<Chart> {
+pub fn of_answer(answer: Conclusion, result: &ResultFile) -> Vec<Chart> {
     match answer {
-        Answer::Comparisons(all) if result.is_suite() => {
+        Conclusion::Comparisons(all) if result.is_suite() => {
             let pairs = by_pair(all).into_iter().map(|pair| suite::deciding(&pair));
-            // Nearly every name begins alike, and there is little room.
-            let label = |one: &Comparison| one.name.trim_start_matches("memtier_benchmark-").into();
+            // Nearly every specification's name has this prefix, and the chart has little room.
+            let label = |comparison: &Comparison| {
+                comparison
+                    .name
+                    .trim_start_matches("memtier_benchmark-")
+                    .into()
+            };
             pairs
                 .filter(|rows| !rows.is_empty())
                 .map(|rows| intervals(&rows, &SideNames::of(all), label))
                 .collect()
         }
-        Answer::Comparisons(all) => {
+        Conclusion::Comparisons(all) => {
             let names = SideNames::of(all);
             let mut charts: Vec<_> = by_pair(all)
                 .iter()
-                .map(|pair| intervals(pair, &names, |one| format!("{} {}", one.name, one.title())))
+                .map(|pair| {
+                    intervals(pair, &names, |comparison| {
+                        format!("{} {}", comparison.name, comparison.title())
+                    })
+                })
                 .collect();
-            for test in distinct(all.iter().map(|one| one.name.as_str())) {
+            for test in distinct(all.iter().map(|comparison| comparison.name.as_str())) {
                 let sides = sides(&result.runs, test, &names);
                 charts.extend(
-                    [trials(test, &sides), pooled(test, &sides)]
+                    [trials(test, &sides), pooled_latency(test, &sides)]
                         .into_iter()
                         .flatten(),
                 );
             }
             charts
         }
-        Answer::Sweep(sweep) => of_sweep(sweep),
-        Answer::Searches => of_searches(result),
-        Answer::Explanation(explanation) => vec![shares(explanation)],
+        Conclusion::Sweep(sweep) => of_sweep(sweep),
+        Conclusion::Searches => of_searches(result),
+        Conclusion::Explanation(explanation) => vec![time_shares(explanation)],
     }
 }
 
+/// A chart of each row's ratio and confidence interval, for one baseline and one candidate.
 fn intervals(pair: &[&Comparison], sides: &SideNames, label: fn(&Comparison) -> String) -> Chart {
     let margin = 1.0 + pair[0].tolerance;
     let ends = pair
         .iter()
-        .flat_map(|one| [one.ratio, one.low, one.high])
+        .flat_map(|comparison| [comparison.ratio, comparison.low, comparison.high])
         .flatten();
-    let names: Vec<_> = pair.iter().map(|one| label(one)).collect();
+    let names: Vec<_> = pair.iter().map(|comparison| label(comparison)).collect();
     let title = format!(
         "{} over {}",
         sides.short(&pair[0].candidate),
@@ -73,60 +82,63 @@ fn intervals(pair: &[&Comparison], sides: &SideNames, label: fn(&Comparison) -> 
         (1.0 - pair[0].tolerance, margin),
         "within the tolerance",
     );
-    chart.key("tolerance", "within the tolerance");
-    chart.upright(1.0, "no change");
-    for (row, one) in pair.iter().enumerate() {
-        let class = super::class(verdict_tone(one.verdict));
-        if let Some((low, high)) = one.low.zip(one.high) {
+    chart.add_to_legend("tolerance", "within the tolerance");
+    chart.vertical_rule(1.0, "no change");
+    for (row, comparison) in pair.iter().enumerate() {
+        let class = super::class(verdict_tone(comparison.verdict));
+        if let Some((low, high)) = comparison.low.zip(comparison.high) {
             chart.whisker(class, (low, row as f64), (high, row as f64));
         }
-        if let Some(value) = one.ratio {
-            let tip = format!("{} ({})", ratio(value), interval(one.low, one.high, ratio));
+        if let Some(value) = comparison.ratio {
+            let tip = format!(
+                "{} ({})",
+                ratio(value),
+                interval(comparison.low, comparison.high, ratio)
+            );
             chart.dot(class, (value, row as f64), &tip);
         }
-        chart.note(class, row, one.verdict.name());
+        chart.note(class, row, comparison.verdict.name());
     }
     chart
 }
 
-type Side<'a> = (&'a str, Vec<Measured<'a>>);
+/// The short name of one side of a comparison, and the figures of each of its trials.
+type SideTrials<'a> = (&'a str, Vec<Measured<'a>>);
 
-fn sides<'a>(runs: &'a [Run], test: &str, short: &'a SideNames) -> Vec<Side<'a>> {
-    // Tests that were matched by position are named "A vs B".
-    let is_of_test =
-        |run: &Run| run.name == test || test.split(" vs ").any(|name| name == run.name);
-    let own = |run: &'a Run| {
-        let is_group = |group: &Measured| {
-            group.name() == test || test == format!("{}: {}", run.name, group.name())
+/// Finds the complete trials of `test` on each side.
+fn sides<'a>(runs: &'a [Run], test: &str, names: &'a SideNames) -> Vec<SideTrials<'a>> {
+    let mut sides: Vec<SideTrials> = Vec::new();
+    for run in runs.iter().filter(|run| run.is_sample()) {
+        let (Some(side), Some(trial)) = (run.labels.get(SIDE), figures_of_test(run, test)) else {
+            continue;
         };
-        let own = run
-            .named_groups()
-            .find(is_group)
-            .or(is_of_test(run).then_some(run.whole()))?;
-        Some((run.labels.get(SIDE)?, own))
-    };
-    let runs = || runs.iter().filter(|run| run.is_sample()).filter_map(own);
-    let of_side = |name| {
-        runs()
-            .filter(|&(side, _)| side == name)
-            .map(|(_, run)| run)
-            .collect()
-    };
-    let names = distinct(runs().map(|(side, _)| side)).into_iter();
-    names
-        .map(|name| (short.short(name), of_side(name)))
-        .collect()
+        let side = names.short(side);
+        match sides.iter_mut().find(|(name, _)| *name == side) {
+            Some((_, trials)) => trials.push(trial),
+            None => sides.push((side, vec![trial])),
+        }
+    }
+    sides
 }
 
-/// Shows the noise and the drift that the intervals allow for.
-fn trials(test: &str, sides: &[Side]) -> Option<Chart> {
-    let numbers: Vec<_> = (1..=sides.iter().map(|(_, runs)| runs.len()).max()?)
+/// The named group or the total of `run` that a comparison calls `test`, if there is one.
+fn figures_of_test<'a>(run: &'a Run, test: &str) -> Option<Measured<'a>> {
+    let is_group = |name| test == name || test == format!("{}: {name}", run.name);
+    // Tests that were matched by position are named "A vs B".
+    let is_total = run.name == test || test.split(" vs ").any(|name| name == run.name);
+    let group = run.named_groups().find(|group| is_group(group.name()));
+    group.or(is_total.then_some(run.whole()))
+}
+
+/// A chart of each trial's throughput, which shows the noise and the drift that the intervals allow for.
+fn trials(test: &str, sides: &[SideTrials]) -> Option<Chart> {
+    let numbers: Vec<_> = (1..=sides.iter().map(|(_, trials)| trials.len()).max()?)
         .map(|n| n.to_string())
         .collect();
     let rates = sides
         .iter()
-        .flat_map(|(_, runs)| runs)
-        .filter_map(|run| run.ops_per_second);
+        .flat_map(|(_, trials)| trials)
+        .filter_map(|measured| measured.ops_per_second);
     let title = format!("{test}: operations a second in each trial");
     let mut chart = Chart::new(
         &title,
@@ -134,30 +146,30 @@ fn trials(test: &str, sides: &[Side]) -> Option<Chart> {
         Scale::categories(&numbers),
         Scale::linear(rates, figures::compact),
     );
-    for (index, (name, runs)) in sides.iter().enumerate() {
-        let points = runs
+    for (index, (name, trials)) in sides.iter().enumerate() {
+        let points = trials
             .iter()
             .enumerate()
-            .map(|(trial, run)| Some((trial as f64, run.ops_per_second?)));
+            .map(|(trial, measured)| Some((trial as f64, measured.ops_per_second?)));
         chart.line(&colour(index), points.clone());
         for point in points.flatten() {
-            chart.dot(
-                &colour(index),
-                point,
-                &format!("{name}: {}", figures::throughput(Some(point.1))),
-            );
+            let tip = format!("{name}: {}", figures::throughput(Some(point.1)));
+            chart.dot(&colour(index), point, &tip);
         }
-        chart.key(&colour(index), name);
+        chart.add_to_legend(&colour(index), name);
     }
     Some(chart)
 }
 
-fn pooled(test: &str, sides: &[Side]) -> Option<Chart> {
-    let pool = |(name, runs): &Side| {
+fn pooled_latency(test: &str, sides: &[SideTrials]) -> Option<Chart> {
+    let pool = |(name, trials): &SideTrials| {
         let mut all = Latencies::default();
-        runs.iter()
-            .filter_map(|run| run.latencies().ok())
-            .for_each(|one| all.add(&one));
+        for latencies in trials
+            .iter()
+            .filter_map(|measured| measured.latencies().ok())
+        {
+            all.add(&latencies);
+        }
         (name.to_string(), all)
     };
     percentiles(
@@ -166,7 +178,8 @@ fn pooled(test: &str, sides: &[Side]) -> Option<Chart> {
     )
 }
 
-fn shares(explanation: &Explanation) -> Chart {
+/// A stacked bar for each level of concurrency, which shows where the time of a request goes.
+fn time_shares(explanation: &Explanation) -> Chart {
     let levels = &explanation.levels;
     let names: Vec<_> = levels.iter().map(level_name).collect();
     let parts = distinct(
@@ -189,7 +202,7 @@ fn shares(explanation: &Explanation) -> Chart {
             .parts
             .iter()
             .map(|part| part.us.unwrap_or(0.0).max(0.0));
-        let whole = lengths
+        let total = lengths
             .clone()
             .sum::<f64>()
             .max(level.total_us.unwrap_or(0.0));
@@ -200,31 +213,21 @@ fn shares(explanation: &Explanation) -> Chart {
             .zip(lengths)
             .filter(|(_, length)| *length > 0.0)
         {
-            let class = colour(
-                parts
-                    .iter()
-                    .position(|name| **name == part.name)
-                    .unwrap_or(0),
-            );
-            let to = from + length / whole * 100.0;
+            let index = parts.iter().position(|name| **name == part.name);
+            let to = from + length / total * 100.0;
             let how = if part.measured {
                 "measured"
             } else {
                 "a difference"
             };
-            chart.bar(
-                &class,
-                row,
-                (from, to),
-                0.7,
-                &format!("{}: {} ({how})", part.name, figures::time(length)),
-            );
+            let tip = format!("{}: {} ({how})", part.name, figures::time(length));
+            chart.bar(&colour(index.unwrap_or(0)), row, (from, to), 0.7, &tip);
             from = to;
         }
         chart.note("", row, &or_unknown(level.total_us, figures::time));
     }
     for (index, name) in parts.iter().enumerate() {
-        chart.key(&format!("block {}", colour(index)), name);
+        chart.add_to_legend(&format!("block {}", colour(index)), name);
     }
     chart
 }

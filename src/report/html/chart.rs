@@ -1,4 +1,4 @@
-//! Lays out the marks of a chart, which the template writes as SVG.
+//! Lays out the lines, dots, bars and labels of a chart, which the page's template writes as SVG.
 
 use minijinja::{Value, context};
 use unicode_width::UnicodeWidthStr;
@@ -17,13 +17,15 @@ const BOTTOM: f64 = 40.0;
 /// The approximate width of one character of a label.
 const LETTER_WIDTH: f64 = 6.3;
 
-pub type Point = (f64, f64);
+pub type Coordinates = (f64, f64);
 
+/// The style sheet's class for the series with this index.
 pub fn colour(index: usize) -> String {
     format!("series{}", index % COLOURS)
 }
 
-/// Methods take points in the units of the axes. A class names a style in the style sheet.
+/// A chart that is being drawn. Its public methods take points in the units of the axes.
+/// A `class` names a style in the style sheet, and a `tip` is the text of a tooltip.
 pub struct Chart {
     title: String,
     x: Scale,
@@ -32,6 +34,7 @@ pub struct Chart {
     right: f64,
     height: f64,
     legend: Vec<(String, String)>,
+    /// The SVG shapes so far, as values for the template.
     marks: Vec<Value>,
 }
 
@@ -40,14 +43,14 @@ impl Chart {
         let mut chart = Chart::empty(title, x, y, (52.0, WIDTH - 28.0), PLOT_HEIGHT);
         for (value, label) in chart.y.ticks.clone() {
             let y = chart.pixel((0.0, value)).1;
-            chart.stroke("grid", &[(chart.left, y), (chart.right, y)]);
-            chart.write("tick end", (chart.left - 6.0, y), &label);
+            chart.polyline("grid", &[(chart.left, y), (chart.right, y)]);
+            chart.text("tick end", (chart.left - 6.0, y), &label);
         }
         chart.x_axis(x_title);
         chart
     }
 
-    /// A row for each name, counted from the top, with room on the right for a note.
+    /// Starts a chart with a row for each name, from the top down, and room for a note of `note_letters` on the right.
     pub fn rows(
         title: &str,
         x_title: &str,
@@ -62,7 +65,7 @@ impl Chart {
         let y = Scale::categories(names).reversed();
         let mut chart = Chart::empty(title, x, y, (left, right), ROW_HEIGHT * names.len() as f64);
         for (row, name) in shown.iter().enumerate() {
-            chart.write("end", (left - 8.0, chart.pixel((0.0, row as f64)).1), name);
+            chart.text("end", (left - 8.0, chart.pixel((0.0, row as f64)).1), name);
         }
         chart.x_axis(x_title);
         chart
@@ -87,28 +90,28 @@ impl Chart {
             ((self.right - self.left) / self.x.ticks.len().max(1) as f64 / LETTER_WIDTH) as usize;
         for (value, label) in self.x.ticks.clone() {
             let x = self.pixel((value, 0.0)).0;
-            self.stroke("grid", &[(x, TOP), (x, bottom)]);
-            self.write(
+            self.polyline("grid", &[(x, TOP), (x, bottom)]);
+            self.text(
                 "tick middle",
                 (x, bottom + 12.0),
                 &shorten(&plain(&label), room.max(8)),
             );
         }
-        self.write(
+        self.text(
             "tick middle",
             ((self.left + self.right) / 2.0, bottom + 30.0),
             title,
         );
     }
 
-    fn pixel(&self, (x, y): Point) -> Point {
+    fn pixel(&self, (x, y): Coordinates) -> Coordinates {
         (
             self.left + self.x.position(x) * (self.right - self.left),
             TOP + (1.0 - self.y.position(y)) * self.height,
         )
     }
 
-    fn stroke(&mut self, class: &str, pixels: &[Point]) {
+    fn polyline(&mut self, class: &str, pixels: &[Coordinates]) {
         let points: Vec<_> = pixels
             .iter()
             .map(|(x, y)| format!("{x:.1},{y:.1}"))
@@ -117,27 +120,27 @@ impl Chart {
             .push(context! { kind => "line", class, points => points.join(" ") });
     }
 
-    fn write(&mut self, class: &str, (x, y): Point, words: &str) {
+    fn text(&mut self, class: &str, (x, y): Coordinates, words: &str) {
         self.marks
             .push(context! { kind => "text", class, x => tenths(x), y => tenths(y), words => plain(words) });
     }
 
-    fn fill(&mut self, class: &str, (x1, y1): Point, (x2, y2): Point, tip: &str) {
+    fn rectangle(&mut self, class: &str, (x1, y1): Coordinates, (x2, y2): Coordinates, tip: &str) {
         let (x, y) = (tenths(x1.min(x2)), tenths(y1.min(y2)));
         let (width, height) = (tenths((x2 - x1).abs()), tenths((y2 - y1).abs()));
         self.marks
             .push(context! { kind => "rect", class, x, y, width, height, tip => plain(tip) });
     }
 
-    pub fn key(&mut self, class: &str, name: &str) {
+    pub fn add_to_legend(&mut self, class: &str, name: &str) {
         let entry = (class.to_string(), abridge(&plain(name), 70));
         if !self.legend.contains(&entry) {
             self.legend.push(entry);
         }
     }
 
-    /// A line that breaks wherever a value is unknown.
-    pub fn line(&mut self, class: &str, points: impl IntoIterator<Item = Option<Point>>) {
+    /// Draws a line through the points, with a gap at each `None`.
+    pub fn line(&mut self, class: &str, points: impl IntoIterator<Item = Option<Coordinates>>) {
         let pixels: Vec<_> = points
             .into_iter()
             .map(|point| point.map(|point| self.pixel(point)))
@@ -147,11 +150,11 @@ impl Chart {
             .filter(|stretch| !stretch.is_empty())
         {
             let stretch: Vec<_> = stretch.iter().flatten().copied().collect();
-            self.stroke(&format!("data {class}"), &thinned(&stretch));
+            self.polyline(&format!("data {class}"), &thinned(&stretch));
         }
     }
 
-    pub fn dot(&mut self, class: &str, point: Point, tip: &str) {
+    pub fn dot(&mut self, class: &str, point: Coordinates, tip: &str) {
         let (x, y) = self.pixel(point);
         let class = format!("data {class}");
         self.marks.push(
@@ -159,29 +162,28 @@ impl Chart {
         );
     }
 
-    /// An interval, with a short stroke across each end that is within the chart.
-    pub fn whisker(&mut self, class: &str, from: Point, to: Point) {
-        let cap = |end: Point| {
+    /// Draws a confidence interval, with a short stroke across each end that is within the chart.
+    pub fn whisker(&mut self, class: &str, from: Coordinates, to: Coordinates) {
+        let cap = |end: Coordinates| {
             let size = if self.x.holds(end.0) && self.y.holds(end.1) {
                 4.0
             } else {
                 0.0
             };
-            let ((x, y), (dx, dy)) = (
-                self.pixel(end),
-                if from.0 == to.0 {
-                    (size, 0.0)
-                } else {
-                    (0.0, size)
-                },
-            );
+            let (x, y) = self.pixel(end);
+            let is_vertical = from.0 == to.0;
+            let (dx, dy) = if is_vertical {
+                (size, 0.0)
+            } else {
+                (0.0, size)
+            };
             [(x, y), (x - dx, y - dy), (x + dx, y + dy), (x, y)]
         };
         let pixels = [cap(from), cap(to)].concat();
-        self.stroke(&format!("whisker {class}"), &pixels);
+        self.polyline(&format!("whisker {class}"), &pixels);
     }
 
-    /// Part of a row, of a thickness from 0 to 1.
+    /// Draws a horizontal bar in a row. `thickness` is its share of the row's height.
     pub fn bar(
         &mut self,
         class: &str,
@@ -191,7 +193,7 @@ impl Chart {
         tip: &str,
     ) {
         let (top, bottom) = (row as f64 - thickness / 2.0, row as f64 + thickness / 2.0);
-        self.fill(
+        self.rectangle(
             &format!("data {class}"),
             self.pixel((from, top)),
             self.pixel((to, bottom)),
@@ -199,10 +201,10 @@ impl Chart {
         );
     }
 
-    /// A stretch of the x axis at full height, wide enough to see however short it is.
+    /// Shades a range of the x axis at full height. The band is wide enough to see, however short the range is.
     pub fn band(&mut self, class: &str, (from, to): (f64, f64), tip: &str) {
         let (left, right) = (self.pixel((from, 0.0)).0, self.pixel((to, 0.0)).0);
-        self.fill(
+        self.rectangle(
             class,
             (left, TOP),
             (right.max(left + 1.5), TOP + self.height),
@@ -210,32 +212,32 @@ impl Chart {
         );
     }
 
-    pub fn upright(&mut self, x: f64, label: &str) {
+    pub fn vertical_rule(&mut self, x: f64, label: &str) {
         let x = self.pixel((x, 0.0)).0;
-        self.stroke("rule", &[(x, TOP - 2.0), (x, TOP + self.height)]);
+        self.polyline("rule", &[(x, TOP - 2.0), (x, TOP + self.height)]);
         let half = label.width() as f64 * LETTER_WIDTH / 2.0;
-        self.write("middle", (x.max(half).min(WIDTH - half), TOP - 9.0), label);
+        self.text("middle", (x.max(half).min(WIDTH - half), TOP - 9.0), label);
     }
 
-    pub fn level(&mut self, y: f64, label: &str) {
+    pub fn horizontal_rule(&mut self, y: f64, label: &str) {
         let y = self.pixel((0.0, y)).1;
-        self.stroke("rule", &[(self.left, y), (self.right, y)]);
-        self.write("halo", (self.left + 6.0, y - 8.0), label);
+        self.polyline("rule", &[(self.left, y), (self.right, y)]);
+        self.text("halo", (self.left + 6.0, y - 8.0), label);
     }
 
-    pub fn label(&mut self, class: &str, point: Point, words: &str) {
-        self.write(&format!("middle {class}"), self.pixel(point), words);
+    pub fn label(&mut self, class: &str, point: Coordinates, words: &str) {
+        self.text(&format!("middle {class}"), self.pixel(point), words);
     }
 
     /// Whether short labels at both points would run into each other.
-    pub fn are_near(&self, a: Point, b: Point) -> bool {
+    pub fn are_near(&self, a: Coordinates, b: Coordinates) -> bool {
         let (a, b) = (self.pixel(a), self.pixel(b));
         (a.0 - b.0).abs() < 4.0 * LETTER_WIDTH && (a.1 - b.1).abs() < 2.0 * LETTER_WIDTH
     }
 
-    /// Words to the right of a row.
+    /// Writes text to the right of a row.
     pub fn note(&mut self, class: &str, row: usize, words: &str) {
-        self.write(
+        self.text(
             class,
             (self.right + 10.0, self.pixel((0.0, row as f64)).1),
             words,
@@ -261,22 +263,17 @@ fn tenths(pixels: f64) -> String {
     format!("{pixels:.1}")
 }
 
-/// Keeps the ends and extremes of each column of pixels, so that a day's run is small and shows every spike.
-fn thinned(pixels: &[Point]) -> Vec<Point> {
+/// Keeps only the first, last, lowest and highest point in each column of pixels, so that the chart of
+/// a day-long run is small and still shows every spike.
+fn thinned(pixels: &[Coordinates]) -> Vec<Coordinates> {
     let mut kept = Vec::new();
     for column in pixels.chunk_by(|a, b| a.0.floor() == b.0.floor()) {
         if let [first, _, _, _, .., last] = column {
-            let by_height = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
-            let extremes = [
-                column.iter().min_by(by_height),
-                column.iter().max_by(by_height),
-            ];
-            kept.extend(
-                [first]
-                    .into_iter()
-                    .chain(extremes.into_iter().flatten())
-                    .chain([last]),
-            );
+            let by_height = |a: &&Coordinates, b: &&Coordinates| a.1.total_cmp(&b.1);
+            kept.push(*first);
+            kept.extend(column.iter().min_by(by_height));
+            kept.extend(column.iter().max_by(by_height));
+            kept.push(*last);
         } else {
             kept.extend(column);
         }
@@ -290,7 +287,7 @@ mod tests {
 
     #[test]
     fn thinning_keeps_a_lone_spike() {
-        let mut pixels: Vec<Point> = (0..100_000)
+        let mut pixels: Vec<Coordinates> = (0..100_000)
             .map(|index| (f64::from(index) / 250.0, 50.0))
             .collect();
         pixels[54_321].1 = 3.0;

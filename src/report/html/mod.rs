@@ -8,27 +8,25 @@ mod scale;
 mod search_charts;
 mod sweep_charts;
 
-use crate::error::{Result, usage};
-use crate::results::Measured;
-use crate::results::saved::SavedPlan;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
-use super::describe::{self, distinct, setup};
-use super::document::{Block, Section, Table, Text, Tone};
+use super::describe::{self, distinct, failures, setup};
+use super::document::{Block, Table, Text, Tone};
 use super::{figures, plain};
-use crate::plan::units::grouped;
-use crate::results::{ResultFile, Run};
+use crate::error::{Result, usage};
+use crate::results::saved::SavedPlan;
+use crate::results::{Measured, ResultFile, Run};
 
 /// With more runs than this, each gets only a row of the table, or the file would be huge.
 const MOST_RUNS_IN_FULL: usize = 100;
-/// With more runs than this, each starts folded.
+/// With more runs than this, the section of each starts collapsed.
 const MOST_RUNS_OPEN: usize = 4;
 
 pub fn render(result: &ResultFile) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    // The names' endings turn escaping on for the page and off for the style sheet.
+    // The extensions of the templates' names turn escaping on for the page and off for the style sheet.
     (environment.add_template("style.css", include_str!("style.css")))
         .and_then(|()| {
             environment.render_named_str("page.html", include_str!("page.html"), page(result))
@@ -86,17 +84,22 @@ fn page(result: &ResultFile) -> Value {
                 );
             }
         }
-    } else {
-        sections.extend(runs.first().map(
-            |run| context! { title => "The first run's plan", folded, listings => listings(run.whole()) },
-        ));
+    } else if let Some(run) = runs.first() {
+        let listings = listings(run.whole());
+        sections.push(context! { title => "The first run's plan", folded, listings });
     }
+    let runs_in_answer = describe::answers::relevant_runs(result);
+    let is_embedded = runs_in_answer
+        .iter()
+        .any(|run| setup::is_embedded(run.whole()));
     let warnings = describe::warnings(result).into_iter();
     let warnings = warnings.map(
         |warning| context! { code => warning.code.name(), message => plain(&warning.message) },
     );
     context! {
-        title => result.title().map_or(title, Text::from).words(), verdicts => verdicts.iter().map(text).collect::<Value>(), is_embedded => describe::answers::subjects(result).into_iter().map(Run::whole).any(setup::is_embedded),
+        title => result.title().map_or(title, Text::from).words(),
+        verdicts => verdicts.iter().map(text).collect::<Value>(),
+        is_embedded,
         warnings => warnings.collect::<Value>(),
         sections => sections.into_iter().collect::<Value>(),
         provenance => runs.first().map(setup::provenance).map(|words| plain(&words)),
@@ -114,7 +117,7 @@ fn title_of(runs: &[Run]) -> Text {
     }
 }
 
-/// A line for each run; or, of many, for those that went wrong.
+/// The lines at the top of the page: one for each run or, if there are many runs, for each that went wrong.
 fn verdicts_of(runs: &[Run]) -> Vec<Text> {
     let mut lines: Vec<Text> = runs
         .iter()
@@ -123,12 +126,9 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
         .collect();
     if let [run] = runs {
         lines.extend(run.named_groups().map(describe::one_line));
-        lines.extend(
-            describe::run::ending(run.whole())
-                .into_iter()
-                .chain(describe::drill::sentence(run))
-                .chain(describe::run::gates(run.whole())),
-        );
+        lines.extend(describe::run::early_ending(run.whole()));
+        lines.extend(describe::drill::verdict(run));
+        lines.extend(describe::run::requirements(run.whole()));
         if describe::run::has_figures(run.whole()) && !run.total.bottleneck.message.is_empty() {
             lines.push(Tone::Faint.of(&run.total.bottleneck.message));
         }
@@ -145,75 +145,56 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
 }
 
 fn run_section(measured: Measured, folded: bool, is_alone: bool) -> Value {
-    let Section {
-        title,
-        verdicts,
-        blocks: described,
-    } = describe::run::section(measured);
+    let mut section = describe::run::section(measured);
+    if is_alone {
+        // The page's header already has the title and the verdicts of a lone run.
+        section.title = "".into();
+        section.verdicts.clear();
+    }
     context! {
-        title => if is_alone { "" } else { title.words() },
+        title => section.title.words(),
         aside => figures::throughput(measured.ops_per_second),
         folded,
-        verdicts => verdicts.iter().filter(|_| !is_alone).map(text).collect::<Value>(),
+        verdicts => section.verdicts.iter().map(text).collect::<Value>(),
         tiles => if describe::run::has_figures(measured) { tiles(measured) } else { Value::from(()) },
         charts => charts(run_charts::of_run(measured)),
-        blocks => blocks(&described),
+        blocks => blocks(&section.blocks),
         listings => listings(measured),
     }
 }
 
+/// The key figures that are shown in large type above a run's charts.
 fn tiles(measured: Measured) -> Value {
-    let (latency, not_ok) = (&measured.latency_us, measured.ledger.not_ok());
-    let mut tiles: Vec<(&str, Text)> = vec![(
-        "operations a second",
-        figures::rate(measured.ops_per_second).into(),
-    )];
-    let times = [
-        ("p50", latency.p50),
-        ("p99", latency.p99),
-        ("p99.9", latency.p99_9),
-        ("max", latency.max),
-    ];
-    tiles.extend(times.map(|(name, micros)| (name, figures::latency(micros).into())));
-    let wait = measured
-        .jobs()
-        .map(|queue| figures::latency(queue.latency_us.p99));
-    tiles.extend(wait.map(|wait| ("queue p99", wait.into())));
-    tiles.extend(
-        measured
-            .recall
-            .map(|recall| ("recall", figures::recall(recall).into())),
-    );
-    tiles.extend(
-        measured
-            .ledger
-            .hit_rate()
-            .filter(|_| measured.recall.is_none())
-            .map(|rate| ("hit rate", figures::share(rate).into())),
-    );
-    tiles.extend(
-        measured
-            .run
-            .and_then(Run::outage_seconds)
-            .map(|seconds| ("longest outage", figures::seconds(seconds).into())),
-    );
-    tiles.extend(measured.audit().map(|audit| {
+    let mut tiles = Vec::new();
+    let mut add = |label: &str, value: Text| tiles.push(context! { label, value => text(&value) });
+    let throughput = figures::rate(measured.ops_per_second);
+    add("operations a second", throughput.into());
+    for name in ["p50", "p99", "p99.9", "max"] {
+        let micros = describe::statistic(&measured.latency_us, name);
+        add(name, figures::latency(micros).into());
+    }
+    if let Some(queue) = measured.jobs() {
+        add("queue p99", figures::latency(queue.latency_us.p99).into());
+    }
+    if let Some(recall) = measured.recall {
+        add("recall", figures::recall(recall).into());
+    } else if let Some(rate) = measured.ledger.hit_rate() {
+        add("hit rate", figures::share(rate).into());
+    }
+    if let Some(seconds) = measured.run.and_then(Run::outage_seconds) {
+        add("longest outage", figures::seconds(seconds).into());
+    }
+    if let Some(audit) = measured.audit() {
         match (audit.lost, measured.run.and_then(Run::lost_writes)) {
-            (0, None) => ("lost writes", figures::UNKNOWN.into()),
-            (lost, _) => ("lost writes", Tone::failures(lost).of(grouped(lost))),
+            (0, None) => add("lost writes", figures::UNKNOWN.into()),
+            (lost, _) => add("lost writes", failures(lost)),
         }
-    }));
-    tiles.push((
-        "failed, lost or unsent",
-        Tone::failures(not_ok).of(grouped(not_ok)),
-    ));
-    tiles
-        .iter()
-        .map(|(label, value)| context! { label => *label, value => text(value) })
-        .collect()
+    }
+    add("failed, lost or unsent", failures(measured.ledger.not_ok()));
+    tiles.into_iter().collect()
 }
 
-/// The plan, and the server's settings where it told them.
+/// The collapsed listings under a run: its plan, and the server's settings if the server reported them.
 fn listings(measured: Measured) -> Value {
     let saved = match measured.group_plan() {
         Some(group) if measured.run.is_none() => SavedPlan::of_group(&group),
@@ -240,6 +221,7 @@ fn listings(measured: Measured) -> Value {
         .collect()
 }
 
+/// The style sheet's class for a tone.
 fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Plain => "ink",
@@ -262,7 +244,7 @@ fn charts(charts: Vec<Chart>) -> Value {
 fn blocks(blocks: &[Block]) -> Value {
     let block = |block: &Block| match block {
         Block::Paragraph(words) => context! { paragraph => text(words) },
-        Block::Table(whole) => context! { table => table(whole) },
+        Block::Table(content) => context! { table => table(content) },
         Block::Facts(facts) => {
             let rows = facts
                 .0
@@ -278,7 +260,7 @@ fn table(table: &Table) -> Value {
     let row = |cells: &mut dyn Iterator<Item = &Text>| -> Value {
         let align = |is_numeric| if is_numeric { "figure" } else { "words" };
         let cells = cells.zip(&table.columns).map(|(cell, column)| {
-            context! { words => cell.words(), class => format!("{} {}", class(cell.tone), align(column.role.is_numeric())) }
+            context! { words => cell.words(), class => format!("{} {}", class(cell.tone), align(column.kind.is_numeric())) }
         });
         cells.collect()
     };

@@ -1,4 +1,4 @@
-//! Charts of runs: each second, and the whole distribution.
+//! Charts of runs: their figures second by second, their latency by percentile, and bars that compare them.
 
 use super::chart::{COLOURS, Chart, colour};
 use super::scale::Scale;
@@ -6,19 +6,18 @@ use crate::plan::units::grouped;
 use crate::report::describe::{receivers, run_name};
 use crate::report::text::shorten;
 use crate::report::{figures, plain};
-use crate::results::Measured;
 use crate::results::figures::Interval;
-use crate::results::{Latencies, Run, Summary};
+use crate::results::{Latencies, Measured, Run, Summary};
 
 /// A last interval shorter than this is noise, and would flatten the rest of the chart.
 const SHORTEST_SECONDS: f64 = 0.05;
-/// With more intervals than this, each is too narrow to point at.
-const MOST_TIPS: usize = 150;
+/// With more intervals than this, each is too narrow to point at, so none gets a tooltip.
+const MOST_TOOLTIPS: usize = 150;
 const MOST_EVENT_LABELS: usize = 4;
 
-/// A name, a class, and a value for each interval.
-type Series<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
-type Read = fn(&Interval) -> Option<f64>;
+/// One line of a chart over time: its name, its CSS class, and the function that reads its value from an interval.
+type TimeSeries<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
+type IntervalReader = fn(&Interval) -> Option<f64>;
 
 pub fn of_run(measured: Measured) -> Vec<Chart> {
     [
@@ -28,7 +27,7 @@ pub fn of_run(measured: Measured) -> Vec<Chart> {
             measured,
             "Each group's throughput",
             |at| at.ops_per_second,
-            rates,
+            linear_scale,
             rate,
         ),
         by_group(
@@ -38,8 +37,8 @@ pub fn of_run(measured: Measured) -> Vec<Chart> {
             Scale::latency,
             figures::time,
         ),
-        depth(measured),
-        wait(measured),
+        queue_depth(measured),
+        queue_wait(measured),
         distribution(measured),
         server_cpu(measured),
     ]
@@ -56,19 +55,22 @@ fn throughput(measured: Measured) -> Option<Chart> {
     };
     let has_stages = measured.stages.iter().any(|stage| stage.backlog.is_some());
     let due = |interval: &Interval| {
-        let is_offered = has_stages && interval.ops_per_second.is_some();
-        interval
-            .due
-            .filter(|_| is_offered)
-            .map(|due| due as f64 / interval.seconds)
+        if !has_stages || interval.ops_per_second.is_none() {
+            return None;
+        }
+        Some(interval.due? as f64 / interval.seconds)
     };
-    let series: [Series; 3] = [
+    let series: [TimeSeries; 3] = [
         ("offered", "quiet", &due),
         ("ok", "series0", &ok),
         ("failed, lost or unsent", "bad", &not_ok),
     ];
-    let asked = measured.own_rate().filter(|_| !has_stages);
-    let scale = |values: Vec<f64>| rates(values.into_iter().chain(asked).collect());
+    let target_rate = if has_stages {
+        None
+    } else {
+        measured.own_rate()
+    };
+    let scale = |values: Vec<f64>| linear_scale(values.into_iter().chain(target_rate).collect());
     let mut chart = over_time(
         measured,
         "Throughput, in operations a second",
@@ -76,13 +78,13 @@ fn throughput(measured: Measured) -> Option<Chart> {
         scale,
         rate,
     )?;
-    if let Some(rate) = asked {
-        chart.level(rate, "asked for");
+    if let Some(rate) = target_rate {
+        chart.horizontal_rule(rate, "asked for");
     }
     Some(chart)
 }
 
-fn rates(values: Vec<f64>) -> Scale {
+fn linear_scale(values: Vec<f64>) -> Scale {
     Scale::linear(values, figures::compact)
 }
 
@@ -90,13 +92,13 @@ fn rate(rate: f64) -> String {
     figures::rate(Some(rate))
 }
 
-/// A line for each group, if there are several and a colour for each.
+/// A chart with a line for each named group. It is `None` with fewer than two groups, or more groups than colours.
 fn by_group(
     measured: Measured,
     title: &str,
-    read: Read,
+    read: IntervalReader,
     scale: fn(Vec<f64>) -> Scale,
-    write: fn(f64) -> String,
+    format: fn(f64) -> String,
 ) -> Option<Chart> {
     let groups: Vec<_> = measured.named_groups().collect();
     if !(2..=COLOURS).contains(&groups.len()) {
@@ -109,17 +111,17 @@ fn by_group(
         })
     };
     let lines: Vec<_> = groups.iter().enumerate().map(line).collect();
-    let series: Vec<Series> = (groups.iter().zip(&lines))
+    let series: Vec<TimeSeries> = (groups.iter().zip(&lines))
         .map(|(group, (class, value))| (group.name(), &**class, value as _))
         .collect();
-    over_time(measured, title, &series, scale, write)
+    over_time(measured, title, &series, scale, format)
 }
 
-fn depth(measured: Measured) -> Option<Chart> {
-    let series: [Series; 1] = [("jobs waiting", "series1", &|at| {
+fn queue_depth(measured: Measured) -> Option<Chart> {
+    let series: [TimeSeries; 1] = [("jobs waiting", "series1", &|at| {
         Some(at.queue.as_ref()?.depth as f64)
     })];
-    let scale = |values: Vec<f64>| rates(values.into_iter().chain([10.0]).collect());
+    let scale = |values: Vec<f64>| linear_scale(values.into_iter().chain([10.0]).collect());
     over_time(
         measured,
         "The queue's depth at the end of each second",
@@ -129,8 +131,8 @@ fn depth(measured: Measured) -> Option<Chart> {
     )
 }
 
-fn wait(measured: Measured) -> Option<Chart> {
-    let series: [Series; 3] = [
+fn queue_wait(measured: Measured) -> Option<Chart> {
+    let series: [TimeSeries; 3] = [
         ("p50", "series0", &|at| at.queue.as_ref()?.latency_us.p50),
         ("p99", "series1", &|at| at.queue.as_ref()?.latency_us.p99),
         ("max", "quiet", &|at| at.queue.as_ref()?.latency_us.max),
@@ -145,7 +147,7 @@ fn wait(measured: Measured) -> Option<Chart> {
 }
 
 fn latency(measured: Measured) -> Option<Chart> {
-    let series: [Series; 3] = [
+    let series: [TimeSeries; 3] = [
         ("p50", "series0", &|interval| interval.latency_us.p50),
         ("p99", "series1", &|interval| interval.latency_us.p99),
         ("max", "quiet", &|interval| interval.latency_us.max),
@@ -160,7 +162,7 @@ fn latency(measured: Measured) -> Option<Chart> {
 }
 
 fn server_cpu(measured: Measured) -> Option<Chart> {
-    let series: [Series; 2] = [
+    let series: [TimeSeries; 2] = [
         ("all threads", "series2", &|interval| {
             interval.server.as_ref()?.cpu_percent
         }),
@@ -178,23 +180,23 @@ fn server_cpu(measured: Measured) -> Option<Chart> {
     )
 }
 
-fn span(interval: &Interval) -> (f64, f64) {
+fn time_range(interval: &Interval) -> (f64, f64) {
     (
         interval.start_seconds,
         interval.start_seconds + interval.seconds,
     )
 }
 
-/// None if there is nothing to draw.
+/// A chart of the series over the run's timeline, or `None` if no series has a value.
 fn over_time(
     measured: Measured,
     title: &str,
-    series: &[Series],
+    series: &[TimeSeries],
     scale: impl Fn(Vec<f64>) -> Scale,
-    write: fn(f64) -> String,
+    format: fn(f64) -> String,
 ) -> Option<Chart> {
     let timeline = match measured.timeline.as_slice() {
-        [whole @ .., last] if !whole.is_empty() && last.seconds < SHORTEST_SECONDS => whole,
+        [earlier @ .., last] if !earlier.is_empty() && last.seconds < SHORTEST_SECONDS => earlier,
         all => all,
     };
     let series: Vec<_> = series
@@ -205,9 +207,11 @@ fn over_time(
         .iter()
         .flat_map(|(.., value)| timeline.iter().filter_map(value))
         .collect();
-    values.first()?;
-    let end = span(timeline.last()?).1;
-    let write_time = |seconds| {
+    if values.is_empty() {
+        return None;
+    }
+    let end = time_range(timeline.last()?).1;
+    let format_time = |seconds| {
         if end < 1.0 {
             figures::seconds(seconds)
         } else {
@@ -217,30 +221,35 @@ fn over_time(
     let mut chart = Chart::new(
         title,
         "time into the run",
-        Scale::up_to(end, write_time),
+        Scale::up_to(end, format_time),
         scale(values),
     );
     annotate(&mut chart, measured);
     for (name, class, value) in &series {
         // A figure holds for its whole interval, so the line is a staircase.
-        let stair = |at: &Interval| <[f64; 2]>::from(span(at)).map(|x| value(at).map(|y| (x, y)));
+        let stair =
+            |at: &Interval| <[f64; 2]>::from(time_range(at)).map(|x| value(at).map(|y| (x, y)));
         chart.line(class, timeline.iter().flat_map(stair));
-        chart.key(class, name);
+        chart.add_to_legend(class, name);
     }
-    for interval in timeline.iter().filter(|_| timeline.len() <= MOST_TIPS) {
+    if timeline.len() > MOST_TOOLTIPS {
+        return Some(chart);
+    }
+    for interval in timeline {
         let figures = series.iter().map(|(name, _, value)| {
-            format!("{name} {}", figures::or_unknown(value(interval), write))
+            format!("{name} {}", figures::or_unknown(value(interval), format))
         });
         let tip = format!(
             "from {}: {}",
             figures::seconds(interval.start_seconds),
             figures.collect::<Vec<_>>().join(", ")
         );
-        chart.band("hover", span(interval), &tip);
+        chart.band("hover", time_range(interval), &tip);
     }
     Some(chart)
 }
 
+/// Marks the server's saves, outages, lost writes, recoveries, breakaways and events on a chart over time.
 fn annotate(chart: &mut Chart, measured: Measured) {
     let is_saving = |interval: &Interval| {
         interval
@@ -253,63 +262,42 @@ fn annotate(chart: &mut Chart, measured: Measured) {
         .chunk_by(|a, b| is_saving(a) == is_saving(b))
     {
         if is_saving(&stretch[0]) {
-            chart.band(
-                "saving",
-                (
-                    stretch[0].start_seconds,
-                    span(&stretch[stretch.len() - 1]).1,
-                ),
-                "saving",
-            );
-            chart.key("saving", "server saving");
+            let (_, end) = time_range(&stretch[stretch.len() - 1]);
+            chart.band("saving", (stretch[0].start_seconds, end), "saving");
+            chart.add_to_legend("saving", "server saving");
         }
     }
     for outage in &measured.outages {
         let tip = format!("{}: {}", outage.address, outage.cause);
-        chart.band(
-            "outage",
-            (outage.start_seconds, outage.start_seconds + outage.seconds),
-            &tip,
-        );
-        chart.key("outage", "outage");
+        let end = outage.start_seconds + outage.seconds;
+        chart.band("outage", (outage.start_seconds, end), &tip);
+        chart.add_to_legend("outage", "outage");
     }
     for loss in measured.audit().iter().flat_map(|audit| &audit.losses) {
-        let tip = format!(
-            "{} acknowledged here are gone",
-            figures::plural(loss.writes, "write")
-        );
-        chart.band(
-            "gone",
-            (loss.start_seconds, loss.start_seconds + loss.seconds),
-            &tip,
-        );
-        chart.key("gone", "writes that are gone");
+        let writes = figures::plural(loss.writes, "write");
+        let tip = format!("{writes} acknowledged here are gone");
+        let end = loss.start_seconds + loss.seconds;
+        chart.band("gone", (loss.start_seconds, end), &tip);
+        chart.add_to_legend("gone", "writes that are gone");
     }
     for stage in &measured.stages {
         let end = stage.start_seconds + stage.seconds;
         if let Some(seconds) = stage.recovery_seconds.filter(|&seconds| seconds > 0.0) {
-            chart.band(
-                "tolerance",
-                (end, end + seconds),
-                &format!("recovery in {}", figures::seconds(seconds)),
-            );
-            chart.key("tolerance", "recovering");
+            let tip = format!("recovery in {}", figures::seconds(seconds));
+            chart.band("tolerance", (end, end + seconds), &tip);
+            chart.add_to_legend("tolerance", "recovering");
         }
         if let Some((rate, (from, to))) = stage.breakaway_rate.zip(stage.rate) {
             let at = stage.start_seconds + stage.seconds * (rate - from) / (to - from);
-            chart.upright(at, &format!("breakaway at {}", figures::compact(rate)));
+            chart.vertical_rule(at, &format!("breakaway at {}", figures::compact(rate)));
         }
     }
     for event in measured.events() {
-        let label = shorten(&plain(&event.command), 16);
-        chart.upright(
-            event.start_seconds,
-            if measured.events().len() <= MOST_EVENT_LABELS {
-                &label
-            } else {
-                ""
-            },
-        );
+        let label = match measured.events().len() {
+            ..=MOST_EVENT_LABELS => shorten(&plain(&event.command), 16),
+            _ => String::new(),
+        };
+        chart.vertical_rule(event.start_seconds, &label);
     }
 }
 
@@ -323,21 +311,14 @@ fn distribution(measured: Measured) -> Option<Chart> {
     ));
     histograms.extend(receivers::latencies(&measured));
     if measured.is_of_several_groups() {
-        let groups = measured.named_groups().take(COLOURS - histograms.len());
-        histograms.extend(groups.map(|group| {
-            (
-                group.name(),
-                &*group.figures.histogram,
-                &group.figures.latency_us,
-            )
-        }));
+        for group in measured.named_groups().take(COLOURS - histograms.len()) {
+            let figures = group.figures;
+            histograms.push((group.name(), &figures.histogram, &figures.latency_us));
+        }
     } else if measured.commands.len() > 1 && histograms.len() + measured.commands.len() <= COLOURS {
-        histograms.extend(
-            measured
-                .commands
-                .iter()
-                .map(|one| (&*one.name, &*one.histogram, &one.latency_us)),
-        );
+        for command in &measured.commands {
+            histograms.push((&command.name, &command.histogram, &command.latency_us));
+        }
     }
     let decode = |(name, encoded, summary): (&str, _, _)| {
         Some((name.into(), Latencies::decode(encoded, summary).ok()?))
@@ -352,15 +333,15 @@ fn distribution(measured: Measured) -> Option<Chart> {
 pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<Chart> {
     curves.retain(|(_, latencies)| !latencies.is_empty());
     let x = Scale::tail(curves.iter().map(|(_, latencies)| latencies.len()).max()?);
-    let reach = x.high();
+    let axis_end = x.high();
     let at = |latencies: &Latencies, tail: f64| {
         latencies
             .percentile(100.0 - 100.0 / tail)
             .map(|time| (tail, time.as_micros()))
     };
     let trace = |latencies: &Latencies| -> Vec<_> {
-        // Beyond its count a histogram has nothing more to say.
-        let end = (latencies.len().max(2) as f64).min(reach);
+        // A histogram of N samples cannot resolve a tail rarer than one in N.
+        let end = (latencies.len().max(2) as f64).min(axis_end);
         (0..=160)
             .map(|step| at(latencies, end.powf(f64::from(step) / 160.0)))
             .collect()
@@ -374,7 +355,7 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
     let mut chart = Chart::new(title, "share of successful operations", x, y);
     for (index, ((name, latencies), trace)) in curves.iter().zip(traces).enumerate() {
         chart.line(&colour(index), trace);
-        chart.key(&colour(index), name);
+        chart.add_to_legend(&colour(index), name);
         for (tail, label) in ticks
             .iter()
             .filter(|(tail, _)| *tail <= latencies.len() as f64)
@@ -393,7 +374,7 @@ pub fn percentiles(title: &str, mut curves: Vec<(String, Latencies)>) -> Option<
     Some(chart)
 }
 
-/// Several runs side by side.
+/// Charts that compare the throughput and the latency of several runs.
 pub fn of_runs(runs: &[Run]) -> Vec<Chart> {
     let bar = |run: &Run| Bar {
         name: run_name(run),
@@ -421,7 +402,8 @@ pub struct Bar {
     pub is_best: bool,
 }
 
-/// How far an axis goes for a value. A wild interval from two trials must not flatten the chart.
+/// How far an axis must extend to show `value` and the `high` end of its confidence interval.
+/// The end is capped, so that a very wide interval from two trials does not flatten the chart.
 pub fn reach(value: f64, high: Option<f64>) -> f64 {
     high.map_or(value, |high| high.min(value * 1.5).max(value))
 }
@@ -440,13 +422,8 @@ pub fn bars(title: &str, bars: &[Bar]) -> Chart {
     );
     for (row, bar) in bars.iter().enumerate() {
         if let Some(rate) = bar.rate {
-            chart.bar(
-                if bar.is_best { "good" } else { "series0" },
-                row,
-                (0.0, rate),
-                0.62,
-                &bar.name,
-            );
+            let class = if bar.is_best { "good" } else { "series0" };
+            chart.bar(class, row, (0.0, rate), 0.62, &bar.name);
         }
         if let Some((low, high)) = bar.interval {
             chart.whisker("ink", (low, row as f64), (high, row as f64));

@@ -1,4 +1,4 @@
-//! Axes: where a value falls, and which values get a label.
+//! The axes of charts: where on an axis a value falls, and which values get a label.
 
 use crate::report::figures;
 
@@ -32,7 +32,7 @@ fn is_power_of_ten(value: f64) -> bool {
     (value.log10() - value.log10().round()).abs() < 1e-9
 }
 
-/// `1.50ms` as `1.5ms`.
+/// Drops the trailing zeros from a label, so that `1.50ms` becomes `1.5ms`.
 fn without_zeros(label: String) -> String {
     let (number, unit) = label.split_at(label.find(char::is_alphabetic).unwrap_or(label.len()));
     if number.contains('.') && !unit.starts_with('e') {
@@ -46,15 +46,15 @@ fn without_zeros(label: String) -> String {
 }
 
 impl Scale {
-    /// From zero to a round number above the values.
-    pub fn linear(values: impl IntoIterator<Item = f64>, write: impl Fn(f64) -> String) -> Scale {
+    /// A linear axis from zero to a round number at or above the greatest value.
+    pub fn linear(values: impl IntoIterator<Item = f64>, format: impl Fn(f64) -> String) -> Scale {
         let high = extent(values).map_or(1.0, |(_, high)| high);
         let step = Scale::step_for(high);
-        Scale::up_to((high / step).ceil() * step, write)
+        Scale::up_to((high / step).ceil() * step, format)
     }
 
-    /// From zero to exactly `high`.
-    pub fn up_to(high: f64, write: impl Fn(f64) -> String) -> Scale {
+    /// A linear axis from zero to exactly `high`.
+    pub fn up_to(high: f64, format: impl Fn(f64) -> String) -> Scale {
         let high = extent([high]).map_or(1.0, |(_, high)| high);
         let step = Scale::step_for(high);
         // A run of 7.9997 seconds still gets its tick at 8.
@@ -63,7 +63,7 @@ impl Scale {
             low: 0.0,
             high,
             is_log: false,
-            ticks: values.map(|at| (at, without_zeros(write(at)))).collect(),
+            ticks: values.map(|at| (at, without_zeros(format(at)))).collect(),
         }
     }
 
@@ -73,8 +73,8 @@ impl Scale {
             .unwrap_or(high)
     }
 
-    /// Between the round numbers around the values.
-    pub fn log(values: impl IntoIterator<Item = f64>, write: impl Fn(f64) -> String) -> Scale {
+    /// A log axis from a round number below the values to one above them.
+    pub fn log(values: impl IntoIterator<Item = f64>, format: impl Fn(f64) -> String) -> Scale {
         let (least, most) = extent(values).unwrap_or((1.0, 10.0));
         let low = round_numbers()
             .rev()
@@ -101,7 +101,7 @@ impl Scale {
         let ticks = values
             .into_iter()
             .step_by(every)
-            .map(|at| (at, without_zeros(write(at))))
+            .map(|at| (at, without_zeros(format(at))))
             .collect();
         Scale {
             low,
@@ -111,12 +111,12 @@ impl Scale {
         }
     }
 
-    /// From none to all.
+    /// An axis from 0% to 100%.
     pub fn shares() -> Scale {
         Scale::up_to(1.0, |share| format!("{:.0}%", share * 100.0))
     }
 
-    /// From a round share below the values to all, as recalls lie close together near the top.
+    /// An axis from a round percentage below the values to 100%, since recalls lie close together near the top.
     pub fn recalls(values: impl IntoIterator<Item = f64>) -> Scale {
         let missed = Scale::linear(
             values.into_iter().map(|share| 1.0 - share).chain([0.005]),
@@ -136,12 +136,12 @@ impl Scale {
         }
     }
 
-    /// Microseconds on a log scale.
+    /// A log axis for latencies in microseconds.
     pub fn latency(values: impl IntoIterator<Item = f64>) -> Scale {
         Scale::log(values, figures::time)
     }
 
-    /// Each name at its index, evenly spaced.
+    /// An axis of evenly spaced names, on which the value of a name is its index.
     pub fn categories(names: &[String]) -> Scale {
         let every = names.len().div_ceil(10).max(1);
         let ticks = names
@@ -180,7 +180,7 @@ impl Scale {
             .map_or(1.0, |(low, high)| high.max(1.0 / low))
             .clamp(1.01, 1000.0)
             .powf(1.1);
-        let marks = if reach < 1.9 {
+        let values = if reach < 1.9 {
             let step = Scale::step_for((reach - 1.0) * 2.0);
             (-6..=6)
                 .map(|index| 1.0 + f64::from(index) * step)
@@ -193,7 +193,9 @@ impl Scale {
             (-3..=3).map(|power| base.powi(power)).collect::<Vec<f64>>()
         };
         let (low, high) = (1.0 / reach, reach);
-        let shown = marks.into_iter().filter(|mark| (low..=high).contains(mark));
+        let shown = values
+            .into_iter()
+            .filter(|value| (low..=high).contains(value));
         Scale {
             low,
             high,
@@ -220,10 +222,11 @@ impl Scale {
         (self.low.min(self.high)..=self.low.max(self.high)).contains(&value)
     }
 
-    /// From 0 to 1. A value beyond an end stays at that end.
+    /// Where `value` falls along the axis, from 0 to 1. A value beyond an end is put at that end.
     pub fn position(&self, value: f64) -> f64 {
-        let warp = |value: f64| if self.is_log { value.ln() } else { value };
-        let position = (warp(value) - warp(self.low)) / (warp(self.high) - warp(self.low));
+        let transform = |value: f64| if self.is_log { value.ln() } else { value };
+        let position =
+            (transform(value) - transform(self.low)) / (transform(self.high) - transform(self.low));
         if position.is_nan() {
             0.0
         } else {
@@ -267,7 +270,7 @@ mod tests {
     }
 
     #[test]
-    fn any_value_has_a_place() {
+    fn any_value_has_a_position() {
         for value in [0.0, -1.0, 1e-300, 1e300, f64::NAN, f64::INFINITY] {
             let scales = [
                 Scale::linear([value], figures::compact),

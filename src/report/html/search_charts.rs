@@ -1,6 +1,6 @@
-//! Charts of searches: the deciding figure at each rate or value.
+//! Charts of searches, which plot the figure that decides each step against the rate or value that it tried.
 
-use super::chart::{Chart, Point, colour};
+use super::chart::{Chart, Coordinates, colour};
 use super::scale::{MEBIBYTE, Scale};
 use crate::report::describe::answers::search::{Curve, last_steps, tried};
 use crate::report::describe::pairs;
@@ -16,21 +16,20 @@ pub fn of_searches(result: &ResultFile) -> Vec<Chart> {
     let Some(best) = searches.first() else {
         return Vec::new();
     };
-    let throughput = Curve {
-        name: "throughput",
-        figure: Figure::Throughput,
-        limits: Vec::new(),
-    };
     let deciding = Curve::of(best);
-    let second = (deciding.figure != Figure::Throughput).then_some(throughput);
-    [deciding]
-        .iter()
-        .chain(&second)
-        .map(|curve| chart(&searches, curve))
-        .collect()
+    let mut charts = vec![chart(&searches, &deciding)];
+    if deciding.figure != Figure::Throughput {
+        let throughput = Curve {
+            name: "throughput",
+            figure: Figure::Throughput,
+            limits: Vec::new(),
+        };
+        charts.push(chart(&searches, &throughput));
+    }
+    charts
 }
 
-/// The title of the x axis, and how many of the search's units one of its own is.
+/// The title of the x axis, and the number by which the search's values are divided for it, such as the bytes in a MiB.
 fn x_axis(search: &Search) -> (String, f64) {
     let is_large = search.steps.iter().any(|step| step.tried() >= MEBIBYTE);
     match (&search.option, search.unit) {
@@ -47,13 +46,13 @@ fn chart(searches: &[&Search], curve: &Curve) -> Chart {
     let (x_title, unit) = x_axis(best);
     let steps = || searches.iter().flat_map(|search| last_steps(search));
     // A lone search has room for a second line: the median, or the rate that was asked for.
-    let (beside, read_beside): (_, fn(&SearchStep) -> Option<f64>) = match curve.figure {
+    let (second_name, second_value): (_, fn(&SearchStep) -> Option<f64>) = match curve.figure {
         Figure::P99 if searches.len() == 1 => ("p50", |step| step.latency_us.p50),
         Figure::Throughput if searches.len() == 1 => ("asked for", |step| step.rate),
         _ => ("", |_| None),
     };
     let values = steps()
-        .flat_map(|step| [curve.read(step), read_beside(step)])
+        .flat_map(|step| [curve.value_at(step), second_value(step)])
         .flatten();
     let values = values.chain(curve.limits.iter().map(|(limit, _)| *limit));
     let (what, y) = match curve.figure {
@@ -74,36 +73,30 @@ fn chart(searches: &[&Search], curve: &Curve) -> Chart {
         } else {
             figures::throughput(best.rate)
         };
-        chart.upright(answer / unit, &label);
+        chart.vertical_rule(answer / unit, &label);
     }
     for (limit, words) in &curve.limits {
-        chart.level(*limit, words);
+        chart.horizontal_rule(*limit, words);
     }
-    let point = |step: &SearchStep, value: Option<f64>| -> Option<Point> {
+    let point = |step: &SearchStep, value: Option<f64>| -> Option<Coordinates> {
         Some((step.tried() / unit, value?))
     };
-    if steps().any(|step| read_beside(step).is_some()) {
-        chart.line("quiet", steps().map(|step| point(step, read_beside(step))));
-        chart.key("quiet", beside);
+    if steps().any(|step| second_value(step).is_some()) {
+        chart.line("quiet", steps().map(|step| point(step, second_value(step))));
+        chart.add_to_legend("quiet", second_name);
     }
     for (index, search) in searches.iter().enumerate() {
-        chart.line(
-            &colour(index),
-            last_steps(search)
-                .iter()
-                .map(|step| point(step, curve.read(step))),
-        );
-        chart.key(
-            &colour(index),
-            &if search.labels.is_empty() {
-                curve.name.into()
-            } else {
-                pairs(&search.labels)
-            },
-        );
+        let steps = last_steps(search);
+        let points = steps.iter().map(|step| point(step, curve.value_at(step)));
+        chart.line(&colour(index), points);
+        if search.labels.is_empty() {
+            chart.add_to_legend(&colour(index), curve.name);
+        } else {
+            chart.add_to_legend(&colour(index), &pairs(&search.labels));
+        }
     }
     for step in steps() {
-        let Some(point) = point(step, curve.read(step)) else {
+        let Some(point) = point(step, curve.value_at(step)) else {
             continue;
         };
         let (class, word) = if step.passed {
@@ -112,16 +105,10 @@ fn chart(searches: &[&Search], curve: &Curve) -> Chart {
             ("bad hollow", "failed")
         };
         let figure = figures::of(curve.figure, Some(point.1));
-        chart.dot(
-            class,
-            point,
-            &format!(
-                "{} {word}: {} {figure}",
-                tried(best, step.tried()),
-                curve.name
-            ),
-        );
-        chart.key(&format!("round {class}"), word);
+        let tried = tried(best, step.tried());
+        let tip = format!("{tried} {word}: {} {figure}", curve.name);
+        chart.dot(class, point, &tip);
+        chart.add_to_legend(&format!("round {class}"), word);
     }
     chart
 }

@@ -1,6 +1,7 @@
-//! Charts of a sweep: lines along an axis of numbers, bars along one of names, heat maps for several.
+//! Charts of a sweep. An option with numeric values gets lines, one with named values gets bars, and
+//! several options get heat maps.
 
-use super::chart::{COLOURS, Chart, Point, colour};
+use super::chart::{COLOURS, Chart, Coordinates, colour};
 use super::run_charts::{Bar, bars, reach};
 use super::scale::{MEBIBYTE, Scale};
 use crate::report::describe::answers::sweep::label;
@@ -8,22 +9,23 @@ use crate::report::figures;
 use crate::results::Sweep;
 use crate::results::answers::{Axis, Cell};
 
-/// The shades of the style sheet's heat maps.
+/// The number of the darkest shade that the style sheet has for heat maps.
 const SHADES: f64 = 9.0;
-/// A heat map with more columns has no room for figures.
-const MOST_FIGURES: usize = 9;
+/// With more columns in a heat map than this, or more points in a scatter chart, there is no room to label them.
+const MOST_LABELS: usize = 9;
 
-type Reading = fn(&Cell) -> Option<f64>;
+type CellReader = fn(&Cell) -> Option<f64>;
 
-const THROUGHPUT: Reading = |cell| cell.ops_per_second;
-const P50: Reading = |cell| cell.latency_us.p50;
-const P99: Reading = |cell| cell.latency_us.p99;
+const THROUGHPUT: CellReader = |cell| cell.ops_per_second;
+const P50: CellReader = |cell| cell.latency_us.p50;
+const P99: CellReader = |cell| cell.latency_us.p99;
 
-/// One test's cells, with a column for each value of one axis and a row for each mix of the others.
-struct Grid<'a> {
+/// One test's cells, with a column for each value of the option on the x axis, and a row for each
+/// combination of the other options' values.
+struct CellGrid<'a> {
     test: &'a str,
-    across: &'a Axis,
-    names: Vec<String>,
+    x_axis: &'a Axis,
+    row_names: Vec<String>,
     rows: Vec<Vec<Option<&'a Cell>>>,
 }
 
@@ -43,28 +45,21 @@ fn bar(cell: &Cell, name: &str) -> Bar {
 }
 
 pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
-    let Some(across) = sweep.axes.iter().rev().max_by_key(|axis| {
-        (
-            axis.name == "server.maxmemory",
-            is_numeric(axis),
-            axis.values.len(),
-        )
-    }) else {
-        return vec![bars(
-            "Throughput",
-            &sweep
-                .cells
-                .iter()
-                .map(|cell| bar(cell, &cell.name))
-                .collect::<Vec<_>>(),
-        )];
+    // The best option for the x axis is the memory limit, then a numeric one, then the one with most values.
+    let rank = |axis: &&Axis| {
+        let is_memory = axis.name == "server.maxmemory";
+        (is_memory, is_numeric(axis), axis.values.len())
+    };
+    let Some(x_axis) = sweep.axes.iter().rev().max_by_key(rank) else {
+        let cells = sweep.cells.iter().map(|cell| bar(cell, &cell.name));
+        return vec![bars("Throughput", &cells.collect::<Vec<_>>())];
     };
     let mut charts = Vec::new();
     for (test, cells) in sweep.tests() {
-        let grid = Grid::new(sweep, &test, &cells, across);
+        let grid = CellGrid::new(sweep, &test, &cells, x_axis);
         charts.extend(grid.hits_by_memory());
         charts.extend(grid.throughput_by_recall());
-        if is_numeric(across) && grid.rows.len() <= COLOURS {
+        if is_numeric(x_axis) && grid.rows.len() <= COLOURS {
             charts.extend([grid.throughput_lines(), grid.latency_lines()]);
         } else if grid.rows.len() == 1 {
             charts.push(grid.bars());
@@ -77,33 +72,33 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
     charts
 }
 
-impl<'a> Grid<'a> {
-    fn new(sweep: &'a Sweep, test: &'a str, cells: &[&'a Cell], across: &'a Axis) -> Grid<'a> {
-        let mut grid = Grid {
+impl<'a> CellGrid<'a> {
+    fn new(sweep: &'a Sweep, test: &'a str, cells: &[&'a Cell], x_axis: &'a Axis) -> CellGrid<'a> {
+        let mut grid = CellGrid {
             test,
-            across,
-            names: Vec::new(),
+            x_axis,
+            row_names: Vec::new(),
             rows: Vec::new(),
         };
         for &cell in cells {
-            let others = sweep.axes.iter().filter(|axis| axis.name != across.name);
+            let others = sweep.axes.iter().filter(|axis| axis.name != x_axis.name);
             let name = others
                 .map(|axis| format!("{} {}", axis.name, label(cell, &axis.name)))
                 .collect::<Vec<_>>()
                 .join(", ");
             let row = grid
-                .names
+                .row_names
                 .iter()
-                .position(|known| *known == name)
-                .unwrap_or_else(|| {
-                    grid.names.push(name);
-                    grid.rows.push(vec![None; across.values.len()]);
-                    grid.rows.len() - 1
-                });
-            if let Some(column) = across
+                .position(|other| *other == name)
+                .unwrap_or(grid.rows.len());
+            if row == grid.rows.len() {
+                grid.row_names.push(name);
+                grid.rows.push(vec![None; x_axis.values.len()]);
+            }
+            if let Some(column) = x_axis
                 .values
                 .iter()
-                .position(|value| value == label(cell, &across.name))
+                .position(|value| value == label(cell, &x_axis.name))
             {
                 grid.rows[row][column] = Some(cell);
             }
@@ -116,29 +111,30 @@ impl<'a> Grid<'a> {
     }
 
     fn tip(&self, row: usize, column: usize, figure: &str) -> String {
-        let place = format!(
+        let position = format!(
             "{} {}, {}",
-            self.across.name, self.across.values[column], self.names[row]
+            self.x_axis.name, self.x_axis.values[column], self.row_names[row]
         );
-        format!("{}: {figure}", place.trim_end_matches([',', ' ']))
+        format!("{}: {figure}", position.trim_end_matches([',', ' ']))
     }
 
-    fn frame(&self, what: &str, y: Scale) -> Chart {
+    fn empty_chart(&self, what: &str, y: Scale) -> Chart {
         Chart::new(
             &format!("{}: {what}", self.test),
-            &self.across.name,
-            Scale::categories(&self.across.values),
+            &self.x_axis.name,
+            Scale::categories(&self.x_axis.values),
             y,
         )
     }
 
+    /// Draws one row of the grid as a line, with a dot for each cell.
     fn trace(
         &self,
         chart: &mut Chart,
         class: &str,
         row: usize,
-        read: Reading,
-        write: fn(f64) -> String,
+        read: CellReader,
+        format: fn(f64) -> String,
     ) {
         let points = self.rows[row]
             .iter()
@@ -146,11 +142,8 @@ impl<'a> Grid<'a> {
             .map(|(column, cell)| Some((column as f64, read((*cell)?)?)));
         chart.line(class, points.clone());
         for (column, value) in points.flatten() {
-            chart.dot(
-                class,
-                (column, value),
-                &self.tip(row, column as usize, &write(value)),
-            );
+            let tip = self.tip(row, column as usize, &format(value));
+            chart.dot(class, (column, value), &tip);
         }
     }
 
@@ -164,7 +157,7 @@ impl<'a> Grid<'a> {
         } else {
             "operations a second"
         };
-        let mut chart = self.frame(what, Scale::linear(ends, figures::compact));
+        let mut chart = self.empty_chart(what, Scale::linear(ends, figures::compact));
         for (row, cells) in self.rows.iter().enumerate() {
             for (column, cell) in cells.iter().enumerate() {
                 if let Some((low, high)) = cell.and_then(|cell| cell.low.zip(cell.high)) {
@@ -175,7 +168,7 @@ impl<'a> Grid<'a> {
                 figures::throughput(Some(rate))
             });
             if self.rows.len() > 1 {
-                chart.key(&colour(row), &self.names[row]);
+                chart.add_to_legend(&colour(row), &self.row_names[row]);
             }
         }
         chart
@@ -186,7 +179,7 @@ impl<'a> Grid<'a> {
             1 => ("latency", vec![("p50", 0, P50), ("p99", 0, P99)]),
             _ => (
                 "p99 latency",
-                self.names
+                self.row_names
                     .iter()
                     .enumerate()
                     .map(|(row, name)| (name.as_str(), row, P99))
@@ -196,19 +189,19 @@ impl<'a> Grid<'a> {
         let values = series
             .iter()
             .flat_map(|&(.., read)| self.cells().filter_map(read));
-        let mut chart = self.frame(what, Scale::latency(values));
+        let mut chart = self.empty_chart(what, Scale::latency(values));
         for (index, (name, row, read)) in series.into_iter().enumerate() {
             self.trace(&mut chart, &colour(index), row, read, figures::time);
-            chart.key(&colour(index), name);
+            chart.add_to_legend(&colour(index), name);
         }
         chart
     }
 
-    /// `None` unless the cells differ in both.
+    /// A chart of hit rate against memory. It is `None` unless the cells differ in both figures.
     fn hits_by_memory(&self) -> Option<Chart> {
         let point = |cell: &Cell| Some((cell.memory_bytes? / MEBIBYTE, cell.hit_rate?));
         let points: Vec<_> = self.cells().filter_map(point).collect();
-        let differ = |a: &Point, b: &Point| a.0 > 1.1 * b.0 && (a.1 - b.1).abs() > 0.01;
+        let differ = |a: &Coordinates, b: &Coordinates| a.0 > 1.1 * b.0 && (a.1 - b.1).abs() > 0.01;
         let smallest = points.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
         if self.rows.len() > COLOURS || !points.iter().any(|point| differ(point, smallest)) {
             return None;
@@ -227,7 +220,7 @@ impl<'a> Grid<'a> {
             return None;
         }
         let x = Scale::recalls(points.iter().map(|point| point.0));
-        // With room for the labels above the dots.
+        // The extra tenth leaves room for the labels above the dots.
         let y = Scale::linear(points.iter().map(|point| point.1 * 1.1), figures::compact);
         let mut chart = Chart::new(
             &format!("{}: operations a second against recall", self.test),
@@ -243,26 +236,32 @@ impl<'a> Grid<'a> {
             )
         });
         let lift = points.iter().map(|point| point.1).fold(0.0, f64::max) / 15.0;
-        let mut labelled: Vec<Point> = Vec::new();
-        for cell in self.cells().filter(|_| points.len() <= MOST_FIGURES) {
+        let mut labelled: Vec<Coordinates> = Vec::new();
+        if points.len() > MOST_LABELS {
+            return Some(chart);
+        }
+        for cell in self.cells() {
             let Some((recall, rate)) = point(cell) else {
                 continue;
             };
-            let place = (recall, rate + lift);
-            if !labelled.iter().any(|&other| chart.are_near(other, place)) {
-                chart.label("tick", place, label(cell, &self.across.name));
-                labelled.push(place);
+            let position = (recall, rate + lift);
+            if !labelled
+                .iter()
+                .any(|&other| chart.are_near(other, position))
+            {
+                chart.label("tick", position, label(cell, &self.x_axis.name));
+                labelled.push(position);
             }
         }
         Some(chart)
     }
 
-    /// A line for each row, through its cells from left to right.
+    /// Draws a line for each row of the grid, through its cells from left to right.
     fn scatter(
         &self,
         chart: &mut Chart,
-        point: impl Fn(&Cell) -> Option<Point>,
-        write: impl Fn(Point) -> String,
+        point: impl Fn(&Cell) -> Option<Coordinates>,
+        format: impl Fn(Coordinates) -> String,
     ) {
         for (row, cells) in self.rows.iter().enumerate() {
             let mut line: Vec<_> = cells
@@ -273,10 +272,10 @@ impl<'a> Grid<'a> {
             line.sort_by(|a, b| a.1.0.total_cmp(&b.1.0));
             chart.line(&colour(row), line.iter().map(|&(_, point)| Some(point)));
             for (column, point) in line {
-                chart.dot(&colour(row), point, &self.tip(row, column, &write(point)));
+                chart.dot(&colour(row), point, &self.tip(row, column, &format(point)));
             }
             if self.rows.len() > 1 {
-                chart.key(&colour(row), &self.names[row]);
+                chart.add_to_legend(&colour(row), &self.row_names[row]);
             }
         }
     }
@@ -284,35 +283,35 @@ impl<'a> Grid<'a> {
     fn bars(&self) -> Chart {
         let all: Vec<_> = self
             .cells()
-            .map(|cell| bar(cell, label(cell, &self.across.name)))
+            .map(|cell| bar(cell, label(cell, &self.x_axis.name)))
             .collect();
         bars(
-            &format!("{}: throughput by {}", self.test, self.across.name),
+            &format!("{}: throughput by {}", self.test, self.x_axis.name),
             &all,
         )
     }
 
-    fn heat_map(&self, what: &str, hue: &str, read: Reading, write: fn(f64) -> String) -> Chart {
-        let (title, x) = (
-            format!("{}: {what}", self.test),
-            Scale::categories(&self.across.values),
-        );
-        let mut chart = Chart::rows(&title, &self.across.name, x, &self.names, 0);
-        let depth = Scale::log(self.cells().filter_map(read), write);
+    fn heat_map(
+        &self,
+        what: &str,
+        hue: &str,
+        read: CellReader,
+        format: fn(f64) -> String,
+    ) -> Chart {
+        let title = format!("{}: {what}", self.test);
+        let x = Scale::categories(&self.x_axis.values);
+        let mut chart = Chart::rows(&title, &self.x_axis.name, x, &self.row_names, 0);
+        let shade_scale = Scale::log(self.cells().filter_map(read), format);
         for (row, cells) in self.rows.iter().enumerate() {
             for (column, cell) in cells.iter().enumerate() {
                 let value = cell.and_then(read);
-                let (centre, figure) = (column as f64, figures::or_unknown(value, write));
-                let shade = value.map(|value| (depth.position(value) * SHADES).round());
+                let centre = column as f64;
+                let figure = figures::or_unknown(value, format);
+                let shade = value.map(|value| (shade_scale.position(value) * SHADES).round());
                 let class = shade.map_or("blank".into(), |shade| format!("{hue} shade{shade}"));
-                chart.bar(
-                    &class,
-                    row,
-                    (centre - 0.5, centre + 0.5),
-                    1.0,
-                    &self.tip(row, column, &figure),
-                );
-                if cells.len() <= MOST_FIGURES {
+                let tip = self.tip(row, column, &figure);
+                chart.bar(&class, row, (centre - 0.5, centre + 0.5), 1.0, &tip);
+                if cells.len() <= MOST_LABELS {
                     chart.label("through", (centre, row as f64), &figure);
                 }
             }

@@ -6,8 +6,7 @@ use super::layout::{INDENT, LABEL_WIDTH, WIDTH, paint, shorten};
 use crate::report::describe::answers::search::{Curve, last_steps, tried};
 use crate::report::describe::pairs;
 use crate::report::document::Tone;
-use crate::report::figures;
-use crate::report::figures::EIGHTHS;
+use crate::report::figures::{self, EIGHTHS};
 use crate::report::plain;
 use crate::results::answers::{Cell, Figure};
 use crate::results::{Run, Search, Sweep};
@@ -16,13 +15,11 @@ const COLUMNS: usize = 64;
 const ROWS: usize = 4;
 const TICK_SPACING: usize = 16;
 
-/// How many operations took each time, from the fastest to the slowest on a log scale.
+/// A histogram of the run's latencies on a log scale. It is `None` if they are unknown or nearly all the same.
 pub fn distribution(run: &Run) -> Option<String> {
     let latencies = run.total.latencies().ok()?;
-    let (low, high) = (
-        latencies.percentile(0.0)?.as_nanos().max(1) as f64,
-        latencies.percentile(100.0)?.as_nanos() as f64,
-    );
+    let low = latencies.percentile(0.0)?.as_nanos().max(1) as f64;
+    let high = latencies.percentile(100.0)?.as_nanos() as f64;
     if high < low * 1.1 {
         return None;
     }
@@ -68,9 +65,9 @@ pub fn distribution(run: &Run) -> Option<String> {
     Some(text + &margin("latency") + &paint(Tone::Faint, &axis) + "\n")
 }
 
-/// Each cell's throughput as a bar, from the lowest recall to the highest.
+/// A bar for the throughput of each cell of a sweep over vector searches, from the lowest recall to the highest.
 pub fn throughput_by_recall(sweep: &Sweep) -> String {
-    const LONGEST: f64 = 24.0;
+    const LONGEST_BAR: f64 = 24.0;
     let mut text = String::new();
     for (_, cells) in sweep.tests() {
         let point = |cell: &&Cell| Some((cell.recall?, cell.ops_per_second?, pairs(&cell.labels)));
@@ -81,13 +78,13 @@ pub fn throughput_by_recall(sweep: &Sweep) -> String {
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         let highest = points.iter().map(|point| point.1).fold(0.0, f64::max);
         text += &format!("\n{INDENT}{}\n", paint(Tone::Faint, " recall  ops/s"));
-        for (recall, rate, place) in points {
-            let bar = "█".repeat((rate / highest * LONGEST).ceil() as usize);
+        for (recall, rate, labels) in points {
+            let bar = "█".repeat((rate / highest * LONGEST_BAR).ceil() as usize);
             let line = format!(
                 "{:>7}  {bar} {}  {}",
                 figures::recall(recall),
                 figures::compact(rate),
-                plain(&place)
+                plain(&labels)
             );
             text += &format!("{INDENT}{}\n", shorten(&line, WIDTH - INDENT.len()));
         }
@@ -95,15 +92,16 @@ pub fn throughput_by_recall(sweep: &Sweep) -> String {
     text
 }
 
-/// The deciding figure in the last step at each rate or value, as bars.
+/// A bar for each rate or value that a search tried, which shows the figure that decided its last step.
 pub fn curve(search: &Search) -> String {
-    const LONGEST: f64 = 48.0;
-    let (steps, curve) = (last_steps(search), Curve::of(search));
-    let known = steps
+    const LONGEST_BAR: f64 = 48.0;
+    let steps = last_steps(search);
+    let curve = Curve::of(search);
+    let values = steps
         .iter()
-        .filter_map(|step| curve.read(step))
+        .filter_map(|step| curve.value_at(step))
         .filter(|&value| value > 0.0);
-    let (low, high) = known.fold((f64::INFINITY, 0.0), |(low, high), value| {
+    let (low, high) = values.fold((f64::INFINITY, 0.0), |(low, high), value| {
         (value.min(low), value.max(high))
     });
     if steps.len() < 2 || low > high {
@@ -129,14 +127,12 @@ pub fn curve(search: &Search) -> String {
     let heading = format!("{key:>11}  {}{scale}; █ passed, ░ failed", curve.name);
     text += &format!("{INDENT}{}\n", paint(Tone::Faint, &heading));
     for step in steps {
-        let value = curve.read(step);
-        let length = (value.map_or(0.0, share) * LONGEST)
+        let value = curve.value_at(step);
+        let length = (value.map_or(0.0, share) * LONGEST_BAR)
             .ceil()
-            .clamp(0.0, LONGEST);
-        let bar = paint(
-            Tone::passing(step.passed),
-            &if step.passed { "█" } else { "░" }.repeat(length as usize),
-        );
+            .clamp(0.0, LONGEST_BAR);
+        let block = if step.passed { "█" } else { "░" };
+        let bar = paint(Tone::passing(step.passed), &block.repeat(length as usize));
         text += &format!(
             "{INDENT}{:>11}  {bar} {}\n",
             tried(search, step.tried()),

@@ -6,13 +6,13 @@ use anstyle::{AnsiColor, Style};
 use textwrap::{Options, WordSplitter};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::report::document::{Block, Facts, Role, Table, Text, Tone};
+use crate::report::document::{Block, ColumnKind, Facts, Table, Text, Tone};
 
 pub const WIDTH: usize = 80;
 pub const INDENT: &str = "  ";
 pub const LABEL_WIDTH: usize = 12;
-const ROOM: usize = WIDTH - INDENT.len();
-/// Longer words in a table's cell go on to further lines.
+const INDENTED_WIDTH: usize = WIDTH - INDENT.len();
+/// The greatest width of a table's column of text. A longer cell wraps on to further lines.
 const WIDEST_WORDS: usize = 26;
 
 pub fn paint(tone: Tone, text: &str) -> String {
@@ -29,7 +29,7 @@ pub fn paint(tone: Tone, text: &str) -> String {
 }
 
 /// The longest start of `text` that fits.
-fn operations_within(text: &str, width: usize) -> &str {
+fn start_within(text: &str, width: usize) -> &str {
     let mut used = 0;
     let overflow = text.char_indices().find(|(_, c)| {
         used += c.width().unwrap_or(0);
@@ -42,13 +42,13 @@ pub fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         text.into()
     } else {
-        format!("{}…", operations_within(text, width.saturating_sub(1)))
+        format!("{}…", start_within(text, width.saturating_sub(1)))
     }
 }
 
-/// Breaks at spaces, or within a word that is longer than a line. Gives at least one line.
+/// Breaks text into at least one line, at spaces, or within a word that is longer than a line.
 pub fn wrap(text: &str, width: usize) -> Vec<Cow<'_, str>> {
-    // Not at hyphens, which would cut a flag in two.
+    // A break at a hyphen would cut a command-line flag in two.
     textwrap::wrap(
         text,
         Options::new(width).word_splitter(WordSplitter::NoHyphenation),
@@ -71,12 +71,12 @@ pub fn paragraph(text: &Text) -> String {
     lines(text, INDENT)
 }
 
-/// Each block after an empty line.
+/// Lays out the blocks, with an empty line before each.
 pub fn blocks(blocks: &[Block]) -> String {
     let lay_out = |block: &Block| match block {
         Block::Paragraph(text) => paragraph(text),
-        Block::Facts(all) => facts(all),
-        Block::Table(whole) => table(whole),
+        Block::Facts(content) => facts(content),
+        Block::Table(content) => table(content),
     };
     blocks
         .iter()
@@ -88,12 +88,9 @@ fn facts(facts: &Facts) -> String {
     let mut text = String::new();
     let mut previous = "";
     for (label, value) in &facts.0 {
-        for line in wrap(value.words(), ROOM - LABEL_WIDTH) {
-            let shown = if std::mem::replace(&mut previous, label) == *label {
-                ""
-            } else {
-                label
-            };
+        for line in wrap(value.words(), INDENTED_WIDTH - LABEL_WIDTH) {
+            let shown = if previous == *label { "" } else { label };
+            previous = label;
             let padding = " ".repeat(LABEL_WIDTH.saturating_sub(shown.len()));
             text += &format!(
                 "{INDENT}{}{padding}{}\n",
@@ -105,11 +102,11 @@ fn facts(facts: &Facts) -> String {
     text
 }
 
-/// A column's place in the table, and its width.
-type Slot = (usize, usize);
+/// A column's index in its table, and its width on the terminal.
+type SizedColumn = (usize, usize);
 
-fn span(slots: &[Slot], gap: usize) -> usize {
-    slots
+fn total_width(columns: &[SizedColumn], gap: usize) -> usize {
+    columns
         .iter()
         .map(|(_, width)| width + gap)
         .sum::<usize>()
@@ -117,51 +114,36 @@ fn span(slots: &[Slot], gap: usize) -> usize {
 }
 
 fn table(table: &Table) -> String {
-    let role = |&(index, _): &Slot| table.columns[index].role;
-    let measure = |index: usize| {
-        let column = &table.columns[index];
-        let cells = table
-            .rows
-            .iter()
-            .map(|row| &row[index])
-            .chain([&column.title]);
-        let width = cells.map(|cell| cell.words().width()).max().unwrap_or(0);
-        (
-            index,
-            if column.role.is_numeric() {
-                width
-            } else {
-                width.min(WIDEST_WORDS)
-            },
-        )
-    };
-    let slots: Vec<Slot> = (0..table.columns.len())
-        .map(measure)
-        .filter(|slot| role(slot) != Role::Detail)
-        .collect();
-    if let Some(gap) = [2, 1].into_iter().find(|&gap| span(&slots, gap) <= ROOM) {
-        return grid(table, &slots, gap);
+    let kind = |&(index, _): &SizedColumn| table.columns[index].kind;
+    let mut columns = Vec::new();
+    for (index, column) in table.columns.iter().enumerate() {
+        let cells = table.rows.iter().map(|row| row[index].words().width());
+        let width = cells.fold(column.title.words().width(), usize::max);
+        match column.kind {
+            ColumnKind::Detail => {}
+            ColumnKind::Figure | ColumnKind::Latency => columns.push((index, width)),
+            ColumnKind::Key | ColumnKind::Words => columns.push((index, width.min(WIDEST_WORDS))),
+        }
     }
-    // Each piece repeats the columns that name the rows.
-    let (keys, others): (Vec<Slot>, Vec<Slot>) =
-        slots.into_iter().partition(|slot| role(slot) == Role::Key);
-    let fits = |piece: &[Slot]| span(&[&keys, piece].concat(), 2) <= ROOM;
-    let (counts, latencies) = others.split_at(
-        others
-            .iter()
-            .position(|slot| role(slot) == Role::Latency)
-            .unwrap_or(0),
-    );
+    if let Some(gap) = [2, 1]
+        .into_iter()
+        .find(|&gap| total_width(&columns, gap) <= INDENTED_WIDTH)
+    {
+        return grid(table, &columns, gap);
+    }
+    // The table is too wide, so it is split into pieces. Each piece repeats the columns that name the rows.
+    let (keys, others): (Vec<SizedColumn>, Vec<SizedColumn>) = columns
+        .into_iter()
+        .partition(|column| kind(column) == ColumnKind::Key);
+    let fits = |piece: &[SizedColumn]| total_width(&[&keys, piece].concat(), 2) <= INDENTED_WIDTH;
+    let first_latency = others.iter().position(|it| kind(it) == ColumnKind::Latency);
+    let (counts, latencies) = others.split_at(first_latency.unwrap_or(0));
     let pieces = if !counts.is_empty() && fits(counts) && fits(latencies) {
         vec![counts, latencies]
     } else {
-        let even = |count: usize| others.chunks(others.len().div_ceil(count).max(1));
-        even(
-            (2..others.len())
-                .find(|&count| even(count).all(fits))
-                .unwrap_or(others.len().max(1)),
-        )
-        .collect()
+        let split_evenly = |count: usize| others.chunks(others.len().div_ceil(count).max(1));
+        let fewest_pieces = (2..others.len()).find(|&count| split_evenly(count).all(fits));
+        split_evenly(fewest_pieces.unwrap_or(others.len().max(1))).collect()
     };
     pieces
         .iter()
@@ -170,7 +152,7 @@ fn table(table: &Table) -> String {
         .join("\n")
 }
 
-fn grid(table: &Table, slots: &[Slot], gap: usize) -> String {
+fn grid(table: &Table, columns: &[SizedColumn], gap: usize) -> String {
     let titles: Vec<Text> = table
         .columns
         .iter()
@@ -178,31 +160,29 @@ fn grid(table: &Table, slots: &[Slot], gap: usize) -> String {
         .collect();
     let mut text = String::new();
     for row in [&titles].into_iter().chain(&table.rows) {
-        let cells: Vec<_> = slots
+        let cells: Vec<_> = columns
             .iter()
             .map(|&(index, width)| wrap(row[index].words(), width))
             .collect();
         for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
-            let place = |(&(index, width), cell): (&Slot, &Vec<Cow<str>>)| {
+            let align = |(&(index, width), cell): (&SizedColumn, &Vec<Cow<str>>)| {
                 let words = cell.get(line).map_or("", |words| words);
-                let (words, padding) = (
-                    paint(row[index].tone, words),
-                    " ".repeat(width.saturating_sub(words.width())),
-                );
-                if table.columns[index].role.is_numeric() {
+                let padding = " ".repeat(width.saturating_sub(words.width()));
+                let words = paint(row[index].tone, words);
+                if table.columns[index].kind.is_numeric() {
                     padding + &words
                 } else {
                     words + &padding
                 }
             };
-            let placed: Vec<_> = slots.iter().zip(&cells).map(place).collect();
-            text += &format!("{INDENT}{}\n", placed.join(&" ".repeat(gap)).trim_end());
+            let aligned: Vec<_> = columns.iter().zip(&cells).map(align).collect();
+            text += &format!("{INDENT}{}\n", aligned.join(&" ".repeat(gap)).trim_end());
         }
     }
     text
 }
 
-/// Cuts from the middle, since names that start alike differ at their ends.
+/// Shortens a name by cutting out its middle, since names that start alike differ at their ends.
 pub fn abridge(name: &str, width: usize) -> String {
     if name.width() <= width {
         return name.into();

@@ -8,21 +8,19 @@ use std::io::IsTerminal;
 
 pub(super) use layout::{abridge, paint, shorten};
 
-use super::describe::answers::Answer;
-use super::describe::{self};
+use super::describe;
+use super::describe::answers::{Conclusion, is_experiment, suite};
 use super::document::{Section, Tone};
 use crate::results::{ResultFile, Run, Warning};
 
 /// The full report of a run, with a chart of its latency if stdout is a terminal.
 pub fn run(run: &Run) -> String {
-    let chart = std::io::stdout()
-        .is_terminal()
-        .then(|| chart::distribution(run))
-        .flatten();
+    let mut text = section(&describe::run::headline(run.whole()));
+    if std::io::stdout().is_terminal() {
+        text += &chart::distribution(run).unwrap_or_default();
+    }
     let details = describe::run::details(run.whole()).blocks;
-    section(&describe::run::headline(run.whole()))
-        + &chart.unwrap_or_default()
-        + &layout::blocks(&details)
+    text + &layout::blocks(&details)
 }
 
 /// The heading that the user gave, and an empty line.
@@ -30,7 +28,7 @@ pub fn title(title: &str) -> String {
     layout::title(&Tone::Strong.of(title)) + "\n"
 }
 
-/// One line, and one below it for each named group.
+/// The report of a run for `--quiet`: one line, and an indented one for each named group.
 pub fn quiet(run: &Run) -> String {
     let lines = describe::lines(run)
         .into_iter()
@@ -41,48 +39,35 @@ pub fn quiet(run: &Run) -> String {
         + "\n"
 }
 
-/// What an experiment concluded; empty for a result of plain runs.
+/// What an experiment concluded, or the tally of a suite. It is empty for any other result.
 pub fn answers(result: &ResultFile) -> String {
-    if result.is_suite() && !crate::report::describe::answers::is_experiment(result) {
-        let tally = crate::report::describe::answers::suite::tally(result);
-        return tally.verdicts.iter().map(layout::title).collect::<String>()
-            + &layout::blocks(&tally.blocks);
+    if result.is_suite() && !is_experiment(result) {
+        return verdicts_first(&suite::tally(result));
     }
-    let describe = |(answer, described): (Answer, Section)| {
-        let verdicts: String = described.verdicts.iter().map(layout::paragraph).collect();
-        let (title, blocks) = (
-            layout::title(&described.title),
-            layout::blocks(&described.blocks),
-        );
-        // After a long table the verdict goes last, as a terminal is read from its last line.
-        let gap = if verdicts.is_empty() { "" } else { "\n" };
-        match answer {
-            Answer::Comparisons(_) => {
-                described
-                    .verdicts
-                    .iter()
-                    .map(layout::title)
-                    .collect::<String>()
-                    + &blocks
-            }
-            Answer::Searches => {
-                title
-                    + &blocks
-                    + &result.searches().map(chart::curve).collect::<String>()
-                    + gap
-                    + &verdicts
-            }
-            Answer::Sweep(sweep) => {
-                title + &blocks + &chart::throughput_by_recall(sweep) + gap + &verdicts
-            }
-            Answer::Explanation(_) => title + &blocks + gap + &verdicts,
+    let lay_out = |(answer, section): (Conclusion, Section)| match answer {
+        Conclusion::Comparisons(_) => verdicts_first(&section),
+        Conclusion::Searches => {
+            let charts: String = result.searches().map(chart::curve).collect();
+            verdicts_last(&section, &charts)
         }
+        Conclusion::Sweep(sweep) => verdicts_last(&section, &chart::throughput_by_recall(sweep)),
+        Conclusion::Explanation(_) => verdicts_last(&section, ""),
     };
-    describe::answers::sections(result)
-        .into_iter()
-        .map(describe)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let sections = describe::answers::sections(result).into_iter();
+    sections.map(lay_out).collect::<Vec<_>>().join("\n")
+}
+
+/// Lays out a section with its verdicts instead of its title.
+fn verdicts_first(section: &Section) -> String {
+    let verdicts: String = section.verdicts.iter().map(layout::title).collect();
+    verdicts + &layout::blocks(&section.blocks)
+}
+
+/// Lays out a section with its verdicts after its long tables, since a terminal is read from its last line.
+fn verdicts_last(section: &Section, charts: &str) -> String {
+    let verdicts: String = section.verdicts.iter().map(layout::paragraph).collect();
+    let gap = if verdicts.is_empty() { "" } else { "\n" };
+    layout::title(&section.title) + &layout::blocks(&section.blocks) + charts + gap + &verdicts
 }
 
 pub fn warning(warning: &Warning) -> String {
@@ -100,14 +85,14 @@ pub fn warnings(result: &ResultFile) -> String {
     describe::warnings(result).iter().map(warning).collect()
 }
 
-/// The same without the result's own.
+/// The warnings about a result's runs, without those about the result as a whole.
 pub fn run_warnings(result: &ResultFile) -> String {
     describe::run_warnings(result).iter().map(warning).collect()
 }
 
 /// Whether the result holds the answer of a sweep, a comparison, a search or an explanation.
 pub fn has_answers(result: &ResultFile) -> bool {
-    describe::answers::is_experiment(result)
+    is_experiment(result)
 }
 
 fn section(section: &Section) -> String {

@@ -4,7 +4,7 @@ use super::side_names::SideNames;
 use super::{interval, sentence, trials};
 use crate::plan::units;
 use crate::report::describe::{distinct, drill};
-use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
+use crate::report::document::{Facts, Section, Table, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
 use crate::results::labels::SIDE;
@@ -19,12 +19,12 @@ pub fn verdict_tone(verdict: Verdict) -> Tone {
     }
 }
 
-/// The comparisons of each candidate with its baseline.
+/// Groups the rows by their pair of baseline and candidate.
 pub fn by_pair(all: &[Comparison]) -> Vec<Vec<&Comparison>> {
-    let pairs = distinct(all.iter().map(|one| (&one.baseline, &one.candidate)));
+    let pairs = distinct(all.iter().map(|row| (&row.baseline, &row.candidate)));
     let of_pair = |pair| {
         all.iter()
-            .filter(|one| (&one.baseline, &one.candidate) == pair)
+            .filter(|row| (&row.baseline, &row.candidate) == pair)
             .collect()
     };
     pairs.into_iter().map(of_pair).collect()
@@ -40,37 +40,41 @@ pub fn ratio(ratio: f64) -> String {
 }
 
 /// Whether the test's name is only "BASELINE vs CANDIDATE", as when phases are compared.
-fn is_named_by_sides(one: &Comparison) -> bool {
-    one.name == format!("{} vs {}", one.baseline, one.candidate)
+fn is_named_by_sides(row: &Comparison) -> bool {
+    row.name == format!("{} vs {}", row.baseline, row.candidate)
 }
 
 pub(super) fn describe(result: &ResultFile) -> Section {
     let mut section = Section::new("Comparison");
     let names = SideNames::of(&result.comparisons);
     for pair in by_pair(&result.comparisons) {
-        for test in distinct(pair.iter().map(|one| &one.name)) {
+        for test in distinct(pair.iter().map(|row| &row.name)) {
             let rows: Vec<_> = pair
                 .iter()
                 .copied()
-                .filter(|one| one.name == *test)
+                .filter(|row| row.name == *test)
                 .collect();
             section.verdicts.push(verdict(&rows, &names, result));
         }
-        let mut sides = Facts::default();
-        sides.add("baseline", pair[0].baseline.as_str());
-        sides.add("candidate", pair[0].candidate.as_str());
-        section.facts(sides);
+        section.facts(side_facts(pair[0]));
         section.table(table(&pair));
         if let Some(undecided) = undecided(&pair) {
             section.paragraph(undecided.into());
         }
     }
-    section.paragraph(Tone::Faint.of(key(&result.comparisons)));
-    if let Some(limit) = result.runs.iter().find_map(|run| drill::limit(&run.plan)) {
-        section.paragraph(Tone::Faint.of(limit));
+    section.paragraph(Tone::Faint.of(footnote(&result.comparisons)));
+    if let Some(caveat) = result.runs.iter().find_map(|run| drill::caveat(&run.plan)) {
+        section.paragraph(Tone::Faint.of(caveat));
     }
     section.table(differences(&result.differences, &names));
     section
+}
+
+pub(super) fn side_facts(row: &Comparison) -> Facts {
+    let mut facts = Facts::default();
+    facts.add("baseline", row.baseline.as_str());
+    facts.add("candidate", row.candidate.as_str());
+    facts
 }
 
 fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text {
@@ -79,12 +83,12 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
             .filter(|row| row.figure().is_gated() || row.figure().least().is_some())
     };
     let has = |verdict| deciding().any(|row| row.verdict == verdict);
-    let is_open =
+    let is_undecided =
         deciding().any(|row| row.withheld || (row.main && row.verdict == Verdict::Inconclusive));
     let tone = match (has(Verdict::Better), has(Verdict::Worse)) {
         (false, true) => Tone::Bad,
-        (true, false) if !is_open => Tone::Good,
-        (false, false) if !is_open && has(Verdict::Same) => Tone::Strong,
+        (true, false) if !is_undecided => Tone::Good,
+        (false, false) if !is_undecided && has(Verdict::Same) => Tone::Strong,
         _ => Tone::Caution,
     };
     let Comparison {
@@ -105,10 +109,10 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
     let is_paced = rows
         .iter()
         .any(|row| row.main && row.figure() != Figure::Throughput);
-    let test = match rate.filter(|_| is_paced) {
+    let test = match rate {
         _ if is_named_by_sides(rows[0]) => String::new(),
-        Some(rate) => format!("{name} at {}: ", figures::throughput(Some(rate))),
-        None => format!("{name}: "),
+        Some(_) if is_paced => format!("{name} at {}: ", figures::throughput(rate)),
+        _ => format!("{name}: "),
     };
     let (baseline, candidate) = (names.short(baseline), names.short(candidate));
     tone.of(test
@@ -117,113 +121,96 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
 }
 
 fn table(pair: &[&Comparison]) -> Table {
-    let hidden = usize::from(pair.iter().all(|one| is_named_by_sides(one)));
-    let keys = ["test", "metric"]
-        .map(|title| Role::Key.column(title))
-        .into_iter()
-        .skip(hidden);
-    let values =
-        ["baseline", "candidate", "ratio", "95% interval"].map(|title| Role::Figure.column(title));
-    let mut table = Table::new(keys.chain(values).chain([Role::Words.column("verdict")]));
-    for one in pair {
-        let figure = one.figure();
-        let is_vague = one.low < Some(0.001) && one.high > Some(1000.0);
-        let has_zero = figure.least().is_some()
-            && one.ratio.is_none()
-            && one.baseline_value.zip(one.candidate_value).is_some();
-        let row = [
-            one.name.as_str().into(),
-            if figure == Figure::Throughput {
-                "ops/s"
+    let has_test_names = !pair.iter().all(|row| is_named_by_sides(row));
+    let mut table = Table::default();
+    for row in pair {
+        let figure = row.figure();
+        table.start_row();
+        if has_test_names {
+            table.key("test", row.name.as_str());
+        }
+        match figure {
+            Figure::Throughput => table.key("metric", "ops/s"),
+            _ => table.key("metric", row.title()),
+        }
+        table.figure("baseline", figures::of(figure, row.baseline_value));
+        table.figure("candidate", figures::of(figure, row.candidate_value));
+        // A failure drill's figures are often zero, and then they have no ratio.
+        let has_values = row.baseline_value.is_some() && row.candidate_value.is_some();
+        if figure.least().is_some() && has_values && row.ratio.is_none() {
+            table.figure("ratio", Text::dash());
+            table.figure("95% interval", Text::dash());
+        } else {
+            table.figure("ratio", or_unknown(row.ratio, ratio));
+            if row.low < Some(0.001) && row.high > Some(1000.0) {
+                table.figure("95% interval", "too wide");
             } else {
-                one.title()
+                table.figure("95% interval", interval(row.low, row.high, ratio));
             }
-            .into(),
-            figures::of(figure, one.baseline_value).into(),
-            figures::of(figure, one.candidate_value).into(),
-            if has_zero {
-                Tone::Faint.of("-")
-            } else {
-                or_unknown(one.ratio, ratio).into()
-            },
-            if has_zero {
-                Tone::Faint.of("-")
-            } else if is_vague {
-                "too wide".into()
-            } else {
-                interval(one.low, one.high, ratio).into()
-            },
-            verdict_tone(one.verdict).of(if one.withheld {
-                "unequal work"
-            } else {
-                one.verdict.name()
-            }),
-        ];
-        table.row(row.into_iter().skip(hidden));
+        }
+        let verdict = if row.withheld {
+            "unequal work"
+        } else {
+            row.verdict.name()
+        };
+        table.words("verdict", verdict_tone(row.verdict).of(verdict));
     }
     table
 }
 
-/// What the rows without a verdict still rule out, and what would settle them.
+/// A sentence on the inconclusive rows: how bad each could be, and how many trials would settle it.
 fn undecided(pair: &[&Comparison]) -> Option<String> {
-    let has_tests = pair.iter().any(|one| one.name != pair[0].name);
-    let describe = |one: &&Comparison| {
-        let test = if has_tests {
-            format!("{} ", one.name)
+    let has_several_tests = pair.iter().any(|row| row.name != pair[0].name);
+    let describe = |row: &&Comparison| {
+        let test = if has_several_tests {
+            format!("{} ", row.name)
         } else {
             String::new()
         };
-        let needs = one
+        let needs = row
             .trials_needed
             .map(|trials| format!("about {} would settle it", plural(trials, "trial")));
-        Some(match (sentence::at_worst(one), needs) {
-            (Some(bound), Some(needs)) => format!("{test}{} is {bound} ({needs})", one.title()),
-            (Some(bound), None) => format!("{test}{} is {bound}", one.title()),
-            (None, needs) => format!("{test}{} is too noisy to bound ({})", one.title(), needs?),
+        Some(match (sentence::at_worst(row), needs) {
+            (Some(bound), Some(needs)) => format!("{test}{} is {bound} ({needs})", row.title()),
+            (Some(bound), None) => format!("{test}{} is {bound}", row.title()),
+            (None, needs) => format!("{test}{} is too noisy to bound ({})", row.title(), needs?),
         })
     };
-    let open = pair
+    let undecided = pair
         .iter()
-        .filter(|one| one.verdict == Verdict::Inconclusive && !one.withheld);
-    let bounds: Vec<_> = open.filter_map(describe).collect();
+        .filter(|row| row.verdict == Verdict::Inconclusive && !row.withheld);
+    let bounds: Vec<_> = undecided.filter_map(describe).collect();
     (!bounds.is_empty()).then(|| format!("Undecided: {}.", bounds.join("; ")))
 }
 
-fn key(all: &[Comparison]) -> String {
+fn footnote(all: &[Comparison]) -> String {
     format!(
         "Figures are geometric means of {} a side, and the ratio is the candidate over the baseline. \
          The verdict \"same\" means within {}.",
-        trials(all.iter().map(|one| one.trials)),
+        trials(all.iter().map(|row| row.trials)),
         units::percent(all[0].tolerance)
     )
 }
 
+/// A table of the settings in which the sides differ.
 pub(super) fn differences(all: &[Difference], names: &SideNames) -> Table {
     let sides = distinct(
         all.iter()
             .flat_map(|difference| &difference.values)
             .map(|(side, _)| side),
     );
-    let columns = sides
-        .iter()
-        .map(|side| Role::Words.column(names.short(side)));
-    let mut table = Table::new(
-        [Role::Key.column("setting that differs")]
-            .into_iter()
-            .chain(columns),
-    );
+    let mut table = Table::default();
     for difference in all {
-        let value = |side: &&String| match difference.values.iter().find(|(name, _)| name == *side)
-        {
-            Some((_, Some(value))) if value.is_empty() => Tone::Faint.of("(empty)"),
-            Some((_, Some(value))) => Tone::Plain.of(value),
-            _ => Tone::Faint.of("(absent)"),
-        };
-        table.row(
-            [difference.setting.as_str().into()]
-                .into_iter()
-                .chain(sides.iter().map(value)),
-        );
+        table.start_row();
+        table.key("setting that differs", difference.setting.as_str());
+        for &side in &sides {
+            let value = match difference.values.iter().find(|(name, _)| name == side) {
+                Some((_, Some(value))) if value.is_empty() => Tone::Faint.of("(empty)"),
+                Some((_, Some(value))) => Tone::Plain.of(value),
+                _ => Tone::Faint.of("(absent)"),
+            };
+            table.words(names.short(side), value);
+        }
     }
     table
 }

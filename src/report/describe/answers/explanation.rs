@@ -2,11 +2,12 @@
 
 use super::findings;
 use crate::report::describe::distinct;
-use crate::report::document::{Role, Section, Table, Text, Tone};
+use crate::report::document::{Section, Table, Text, Tone};
 use crate::report::figures;
 use crate::results::Explanation;
 use crate::results::answers::Level;
 
+/// Names a level of concurrency by its connections and its pipeline depth, as in `50×16`.
 pub fn level_name(level: &Level) -> String {
     format!("{}×{}", level.connections, level.pipeline)
 }
@@ -15,16 +16,13 @@ pub(super) fn describe(explanation: &Explanation) -> Section {
     let mut section = Section::new(format!("Where the time of one {} goes", explanation.name));
     section.verdicts = findings(&explanation.findings);
     let levels = &explanation.levels;
-    let columns = levels
-        .iter()
-        .map(|level| Role::Figure.column(level_name(level)));
-    let mut table = Table::new(
-        [Role::Key.column("connections×pipeline")]
-            .into_iter()
-            .chain(columns),
-    );
+    let mut table = Table::default();
     let mut add = |name: Text, cell: &dyn Fn(&Level) -> Text| {
-        table.row([name].into_iter().chain(levels.iter().map(cell)))
+        table.start_row();
+        table.key("connections×pipeline", name);
+        for level in levels {
+            table.figure(&level_name(level), cell(level));
+        }
     };
     for name in distinct(
         levels
@@ -33,13 +31,13 @@ pub(super) fn describe(explanation: &Explanation) -> Section {
             .map(|part| &part.name),
     ) {
         let part = |level: &Level| level.parts.iter().find(|part| part.name == *name).cloned();
-        let mark = if levels.iter().filter_map(part).all(|part| part.measured) {
+        let suffix = if levels.iter().filter_map(part).all(|part| part.measured) {
             ""
         } else {
             " Δ"
         };
-        add(format!("{name}{mark}").into(), &|level| {
-            part(level).map_or(Tone::Faint.of("-"), |part| figures::latency(part.us).into())
+        add(format!("{name}{suffix}").into(), &|level| {
+            part(level).map_or(Text::dash(), |part| figures::latency(part.us).into())
         });
     }
     add(Tone::Strong.of("total"), &|level| {

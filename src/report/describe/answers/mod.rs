@@ -8,53 +8,54 @@ pub mod side_names;
 pub mod suite;
 pub mod sweep;
 
-use super::setup;
+use super::{LatencyColumns, failures, shared_setup, with_cause};
 use crate::plan::setting::BUDGET;
-use crate::report::document::{Block, Facts, Section, Text, Tone};
+use crate::report::document::{Block, ColumnKind, Facts, Section, Table, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
-use crate::results::answers::Stop;
+use crate::results::answers::{GroupFigures, Stop};
 use crate::results::labels::AGAINST;
 use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
 
+/// The conclusion of one kind of experiment.
 #[derive(Clone, Copy)]
-pub enum Answer<'a> {
+pub enum Conclusion<'a> {
     Comparisons(&'a [Comparison]),
     Sweep(&'a Sweep),
-    /// Those of the result.
+    /// The searches are those of `ResultFile::searches`.
     Searches,
     Explanation(&'a Explanation),
 }
 
 /// Each answer that the result holds, with its description.
-pub fn sections(result: &ResultFile) -> Vec<(Answer<'_>, Section)> {
+pub fn sections(result: &ResultFile) -> Vec<(Conclusion<'_>, Section)> {
     let answers = [
-        (!result.comparisons.is_empty()).then_some(Answer::Comparisons(&result.comparisons)),
-        result.sweep.as_ref().map(Answer::Sweep),
-        result.search.as_ref().map(|_| Answer::Searches),
-        result.explanation.as_ref().map(Answer::Explanation),
+        (!result.comparisons.is_empty()).then_some(Conclusion::Comparisons(&result.comparisons)),
+        result.sweep.as_ref().map(Conclusion::Sweep),
+        result.search.as_ref().map(|_| Conclusion::Searches),
+        result.explanation.as_ref().map(Conclusion::Explanation),
     ];
     let describe = |answer| {
         let mut section = match answer {
-            Answer::Comparisons(_) if result.is_suite() => suite::describe(result),
-            Answer::Comparisons(_) => comparison::describe(result),
-            Answer::Sweep(found) => sweep::describe(found),
-            Answer::Searches => search::describe(result),
-            Answer::Explanation(found) => explanation::describe(found),
+            Conclusion::Comparisons(_) if result.is_suite() => suite::describe(result),
+            Conclusion::Comparisons(_) => comparison::describe(result),
+            Conclusion::Sweep(found) => sweep::describe(found),
+            Conclusion::Searches => search::describe(result),
+            Conclusion::Explanation(found) => explanation::describe(found),
         };
         section.verdicts.extend(unfinished(&result.runs));
-        let mut shared = setup::shared_facts(&subjects(result));
+        let mut shared = shared_setup::facts(&relevant_runs(result));
         add_method(&mut shared, result);
-        section
-            .blocks
-            .splice(..0, (!shared.0.is_empty()).then_some(Block::Facts(shared)));
+        if !shared.0.is_empty() {
+            section.blocks.insert(0, Block::Facts(shared));
+        }
         (answer, section)
     };
     answers.into_iter().flatten().map(describe).collect()
 }
 
-/// The runs that the answer speaks of. An explanation also makes runs for a baseline,
-/// a search goes past the limit on purpose, and an interrupted run counts towards nothing.
-pub fn subjects(result: &ResultFile) -> Vec<&Run> {
+/// The runs whose setup and warnings matter to the answer. This leaves out an explanation's baseline runs,
+/// the runs in which a search went past its limit on purpose, and runs that were cut short.
+pub fn relevant_runs(result: &ResultFile) -> Vec<&Run> {
     let is_baseline = |run: &Run| {
         result.explanation.is_some() && run.labels.get(AGAINST).is_some_and(|what| what != "real")
     };
@@ -63,9 +64,9 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
         .flat_map(|search| search.runs_past_answer(&result.runs))
         .collect();
     let is_past_limit = |run: &Run| past_limit.iter().any(|&past| std::ptr::eq(past, run));
-    let has_whole_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
+    let has_complete_run = is_experiment(result) && result.runs.iter().any(Run::is_sample);
     let is_cut_short = |run: &Run| {
-        has_whole_run
+        has_complete_run
             && (run.total.status == Status::Interrupted || (!run.is_sample() && result.is_suite()))
     };
     result
@@ -75,27 +76,27 @@ pub fn subjects(result: &ResultFile) -> Vec<&Run> {
         .collect()
 }
 
-/// How the runs shared the machine, and why they stopped.
+/// Adds whether the runs took short turns or ran one after another, and why the trials stopped.
 fn add_method(facts: &mut Facts, result: &ResultFile) {
     let Some(procedure) = &result.procedure else {
         return;
     };
-    let in_turns = || {
-        result
-            .runs
-            .iter()
-            .filter_map(|run| run.total.seconds.zip(run.total.turns))
-    };
-    let (seconds, turns) = in_turns().fold((0.0, 0), |sum, (seconds, turns)| {
-        (sum.0 + seconds, turns.saturating_add(sum.1))
-    });
-    let short =
-        (turns > 0).then(|| format!("{} on average", figures::seconds(seconds / turns as f64)));
-    match (short, &procedure.whole_runs_because) {
-        (Some(short), Some(reason)) => {
-            facts.add("turns", format!("{short}, or whole runs where {reason}"))
+    let mut seconds = 0.0;
+    let mut turns: u64 = 0;
+    for run in &result.runs {
+        if let Some((run_seconds, run_turns)) = run.total.seconds.zip(run.total.turns) {
+            seconds += run_seconds;
+            turns = turns.saturating_add(run_turns);
         }
-        (Some(short), None) => facts.add("turns", short),
+    }
+    let turn_length =
+        (turns > 0).then(|| format!("{} on average", figures::seconds(seconds / turns as f64)));
+    match (turn_length, &procedure.whole_runs_because) {
+        (Some(turn_length), Some(reason)) => facts.add(
+            "turns",
+            format!("{turn_length}, or whole runs where {reason}"),
+        ),
+        (Some(turn_length), None) => facts.add("turns", turn_length),
         (None, Some(reason)) => facts.add(
             "turns",
             format!("whole runs, since in short turns {reason}"),
@@ -112,6 +113,7 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     }
 }
 
+/// Whether the result holds the answer of a sweep, a comparison, a search or an explanation.
 pub fn is_experiment(result: &ResultFile) -> bool {
     !result.comparisons.is_empty()
         || result.sweep.is_some()
@@ -119,34 +121,49 @@ pub fn is_experiment(result: &ResultFile) -> bool {
         || result.explanation.is_some()
 }
 
-/// The first is the answer, and the others qualify it.
+/// Stresses the first sentence, which is the answer. The others qualify it.
 fn findings(sentences: &[String]) -> Vec<Text> {
-    let tones = [Tone::Strong]
-        .into_iter()
-        .chain(std::iter::repeat(Tone::Plain));
-    tones
-        .zip(sentences)
-        .map(|(tone, sentence)| tone.of(sentence))
-        .collect()
+    let mut texts: Vec<_> = sentences.iter().map(|it| Tone::Plain.of(it)).collect();
+    if let Some(answer) = texts.first_mut() {
+        answer.tone = Tone::Strong;
+    }
+    texts
 }
 
+/// A table with a row for each named group in each cell of a sweep or step of a search. Each item of
+/// `rows` holds the values that identify a cell or step, which go under `key_titles`, and its groups.
+fn groups_table(key_titles: &[&str], rows: Vec<(Vec<String>, &[GroupFigures])>) -> Table {
+    let mut all_groups = rows.iter().flat_map(|(_, groups)| *groups);
+    let has_queue = all_groups.any(|group| group.queue_p99_us.is_some());
+    let mut table = Table::default();
+    for (keys, groups) in rows {
+        for group in groups {
+            table.start_row();
+            for (title, key) in key_titles.iter().zip(&keys) {
+                table.key(title, key.as_str());
+            }
+            table.key("group", group.name.as_str());
+            table.figure("ops/s", figures::rate(group.ops_per_second));
+            table.figure("not ok", failures(group.failed));
+            LatencyColumns::BRIEF.add_to(&mut table, &group.latency_us);
+            if has_queue {
+                let wait = group.queue_p99_us.map(figures::time);
+                let wait = wait.map_or(Text::dash(), Text::from);
+                table.cell(ColumnKind::Latency, "queue p99", wait);
+            }
+        }
+    }
+    table
+}
+
+/// Sentences that say how many runs failed, and whether the experiment was interrupted.
 fn unfinished(runs: &[Run]) -> Vec<Text> {
     let mut texts = Vec::new();
-    let failed: Vec<_> = runs
-        .iter()
-        .filter(|run| run.total.status == Status::Failed && !run.unsupported)
-        .collect();
+    let failed: Vec<_> = runs.iter().filter(|run| run.has_failed()).collect();
     if let Some(first) = failed.first() {
-        let cause = first
-            .total
-            .failure_in_brief()
-            .map(|cause| format!(": {cause}"))
-            .unwrap_or_default();
-        texts.push(Tone::Bad.of(format!(
-            "{} of {} failed{cause}",
-            failed.len(),
-            plural(runs.len() as u64, "run")
-        )));
+        let total = plural(runs.len() as u64, "run");
+        let opening = format!("{} of {total} failed", failed.len());
+        texts.push(Tone::Bad.of(with_cause(&opening, first.whole())));
     }
     if runs
         .iter()
@@ -157,12 +174,14 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
     texts
 }
 
-pub fn interval(low: Option<f64>, high: Option<f64>, write: fn(f64) -> String) -> String {
+/// Formats a confidence interval as `low–high`.
+pub fn interval(low: Option<f64>, high: Option<f64>, format: fn(f64) -> String) -> String {
     low.zip(high).map_or(UNKNOWN.into(), |(low, high)| {
-        format!("{}–{}", write(low), write(high))
+        format!("{}–{}", format(low), format(high))
     })
 }
 
+/// Formats the numbers of trials in a table's rows, as in `5 trials` or `3 to 8 trials`.
 fn trials(counts: impl Iterator<Item = u32> + Clone) -> String {
     match (counts.clone().min().unwrap_or(0), counts.max().unwrap_or(0)) {
         (fewest, most) if fewest == most => plural(most, "trial"),

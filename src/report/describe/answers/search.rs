@@ -1,14 +1,15 @@
 //! What searches found, and the tables of their steps.
 
+use super::groups_table;
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
-use crate::report::describe::{LatencyColumns, groups_table, pairs, statistic, statistics};
-use crate::report::document::{Role, Section, Table, Text, Tone};
+use crate::report::describe::{LatencyColumns, pairs, statistic, statistics};
+use crate::report::document::{Section, Table, Text, Tone};
 use crate::report::figures;
 use crate::results::answers::{Figure, SearchStep};
 use crate::results::{ResultFile, Run, Search, Summary};
 
-/// From the lowest rate or value to the highest, each with its number in the order tried.
+/// The search's steps from the lowest rate or value to the highest, each numbered in the order that it was tried.
 fn sorted_steps(search: &Search) -> Vec<(usize, &SearchStep)> {
     let mut steps: Vec<_> = (1..).zip(&search.steps).collect();
     steps.sort_by(|(_, a), (_, b)| a.tried().total_cmp(&b.tried()));
@@ -22,25 +23,22 @@ pub fn last_steps(search: &Search) -> Vec<&SearchStep> {
     groups.filter_map(|same| Some(same.last()?.1)).collect()
 }
 
-fn requirements(search: &Search) -> impl Iterator<Item = Requirement> {
-    let whose = search
-        .limited_group
-        .as_ref()
-        .map_or(String::new(), |group| format!(" in {group}"));
-    let texts = search.requirements.iter();
-    texts.filter_map(move |text| text.strip_suffix(&whose)?.parse().ok())
+/// The suffix ` in GROUP` if the search's requirements are on one group, or else nothing.
+fn group_suffix(search: &Search) -> String {
+    let group = search.limited_group.as_ref();
+    group.map_or(String::new(), |group| format!(" in {group}"))
 }
 
-/// The requirements that set a limit on latency.
-pub fn latency_limits(search: &Search) -> Vec<Requirement> {
-    requirements(search)
-        .filter(|requirement| requirement.metric.is_latency())
-        .collect()
+fn requirements(search: &Search) -> impl Iterator<Item = Requirement> {
+    let suffix = group_suffix(search);
+    let texts = search.requirements.iter();
+    texts.filter_map(move |text| text.strip_suffix(&suffix)?.parse().ok())
 }
 
 /// The name of the statistic that a search limits; p99 if it limits none that a summary holds.
-pub fn limited_statistic(search: &Search) -> &'static str {
-    let name = match latency_limits(search).first().map(|limit| limit.metric) {
+fn limited_statistic(search: &Search) -> &'static str {
+    let mut metrics = requirements(search).map(|requirement| requirement.metric);
+    let name = match metrics.find(|metric| metric.is_latency()) {
         Some(Metric::Percentile(100.0)) => "max".into(),
         Some(Metric::Percentile(percentile)) if percentile > 50.0 => format!("p{percentile}"),
         Some(Metric::Mean) => "mean".into(),
@@ -48,32 +46,33 @@ pub fn limited_statistic(search: &Search) -> &'static str {
     };
     statistics(&Summary::default())
         .into_iter()
-        .map(|(known, _)| known)
-        .find(|known| *known == name)
+        .map(|(available, _)| available)
+        .find(|available| *available == name)
         .unwrap_or("p99")
 }
 
-/// A rate or a value, as a table shows it.
+/// Formats the rate, or the option's value, that a step of the search tried.
 pub fn tried(search: &Search, at: f64) -> String {
     search
         .unit
         .map_or_else(|| figures::rate(Some(at)), |unit| unit.write(at))
 }
 
-/// The figure that decides a search, for its curve.
+/// The figure that a chart of a search plots, such as p99 or the hit rate.
 pub struct Curve {
     pub name: &'static str,
-    /// `P99` stands for any latency.
+    /// The kind of figure. `Figure::P99` stands for any latency, and `name` says which.
     pub figure: Figure,
-    /// The limits on it, in its unit, with their words.
+    /// The value of each requirement on the figure, in the figure's unit, with the requirement's text.
     pub limits: Vec<(f64, String)>,
 }
 
 impl Curve {
+    /// The curve of the figure that decides whether a step of `search` passes.
     pub fn of(search: &Search) -> Curve {
         let requires =
             |metric| requirements(search).any(|requirement| requirement.metric == metric);
-        let (figure, is_limit, scale): (_, fn(Metric) -> bool, _) = match search.option {
+        let (figure, is_limit, units_per_figure): (_, fn(Metric) -> bool, _) = match search.option {
             Some(_) if requires(Metric::HitRate) => {
                 (Figure::HitRate, |metric| metric == Metric::HitRate, 1.0)
             }
@@ -94,12 +93,17 @@ impl Curve {
             },
             figure,
             limits: limits
-                .map(|requirement| (requirement.limit / scale, requirement.to_string()))
+                .map(|requirement| {
+                    (
+                        requirement.limit / units_per_figure,
+                        requirement.to_string(),
+                    )
+                })
                 .collect(),
         }
     }
 
-    pub fn read(&self, step: &SearchStep) -> Option<f64> {
+    pub fn value_at(&self, step: &SearchStep) -> Option<f64> {
         match self.figure {
             Figure::HitRate => step.hit_rate,
             Figure::Recall => step.recall,
@@ -120,16 +124,12 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         "Search for the {goal} with {}",
         best.requirements.join(" and ")
     ));
-    section.verdicts.extend(
-        result
-            .searches()
-            .enumerate()
-            .map(|(rank, search)| verdict(search, rank == 0)),
-    );
-    let runner_up = result.other_searches.first();
-    section
-        .verdicts
-        .extend(runner_up.and_then(|next| lead(&best, next)));
+    for (rank, search) in result.searches().enumerate() {
+        section.verdicts.push(verdict(search, rank == 0));
+    }
+    if let Some(next) = result.other_searches.first() {
+        section.verdicts.extend(lead_over_next(&best, next));
+    }
     for search in result.searches() {
         if !search.labels.is_empty() {
             section.paragraph(pairs(&search.labels).into());
@@ -137,48 +137,45 @@ pub(super) fn describe(result: &ResultFile) -> Section {
         section.table(table(search));
         let steps = last_steps(search).into_iter();
         let rows = steps.map(|step| (vec![tried(search, step.tried())], &step.groups[..]));
-        section.table(groups_table(
-            &[search.option.as_deref().unwrap_or("rate")],
-            rows,
-        ));
+        let key = search.option.as_deref().unwrap_or("rate");
+        section.table(groups_table(&[key], rows.collect()));
     }
-    let limited = result.runs.iter().flat_map(Run::groups).find(|load| {
-        best.limited_group
-            .as_ref()
-            .is_none_or(|name| name == load.name())
-    });
-    let subject = match limited {
-        Some(load) if load.jobs().is_some() => {
-            "jobs, from when they were due until a consumer had them"
-        }
-        Some(load)
-            if load
-                .group
-                .iter()
-                .flat_map(|group| &group.requirements)
-                .any(|limit| limit.is_of_deliveries) =>
-        {
-            "deliveries"
-        }
-        _ => "successes",
-    };
-    let whose = best
-        .limited_group
-        .as_ref()
-        .map_or(String::new(), |group| format!(" in {group}"));
-    let pace = match best.steps.iter().any(|step| step.rate.is_some()) {
-        true => " A step that falls short of its rate fails too.",
-        false => "",
-    };
-    section.paragraph(Tone::Faint.of(format!(
-        "Latencies{whose} are of {subject}. Against the limit, an operation that failed, was lost or was unsent \
-         counts as infinitely slow.{pace}"
-    )));
+    section.paragraph(Tone::Faint.of(footnote(&best, &result.runs)));
     section
 }
 
-/// How far the best of several searches is ahead. It is only if the next failed where the best passed.
-fn lead(best: &Search, next: &Search) -> Option<Text> {
+/// Says which latencies the tables show, and what makes a step fail.
+fn footnote(search: &Search, runs: &[Run]) -> String {
+    let mut groups = runs.iter().flat_map(Run::groups);
+    let limited = match &search.limited_group {
+        Some(name) => groups.find(|group| group.name() == name),
+        None => groups.next(),
+    };
+    let mut limits = limited
+        .iter()
+        .flat_map(|it| it.group)
+        .flat_map(|group| &group.requirements);
+    let subject = if limited.is_some_and(|group| group.jobs().is_some()) {
+        "jobs, from when they were due until a consumer had them"
+    } else if limits.any(|limit| limit.is_of_deliveries) {
+        "deliveries"
+    } else {
+        "successes"
+    };
+    let mut text = format!(
+        "Latencies{} are of {subject}. Against the limit, an operation that failed, was lost or was unsent \
+         counts as infinitely slow.",
+        group_suffix(search)
+    );
+    if search.steps.iter().any(|step| step.rate.is_some()) {
+        text += " A step that falls short of its rate fails too.";
+    }
+    text
+}
+
+/// A sentence on how far the best of several searches is ahead of the next. They tie, unless the next one
+/// failed a step between the two answers.
+fn lead_over_next(best: &Search, next: &Search) -> Option<Text> {
     let (answer, next_answer) = (best.answer()?, next.answer()?);
     let between = answer.min(next_answer)..=answer.max(next_answer);
     let is_ahead = last_steps(next)
@@ -216,68 +213,41 @@ fn verdict(search: &Search, is_best: bool) -> Text {
 }
 
 fn table(search: &Search) -> Table {
-    let key = search.option.as_deref();
-    let is_sizing = key.is_some() && search.steps.iter().any(|step| step.hit_rate.is_some());
-    let mut columns = vec![
-        Role::Key.column(key.unwrap_or("rate")),
-        Role::Figure.column("step"),
-    ];
-    columns.push(Role::Figure.column(if key.is_some() { "ops/s" } else { "achieved" }));
+    let option = search.option.as_deref();
+    let is_sizing_cache = option.is_some() && search.steps.iter().any(|it| it.hit_rate.is_some());
     let has_recall = search.steps.iter().any(|step| step.recall.is_some());
-    let more: &[Figure] = if has_recall {
-        &[Figure::Recall]
-    } else if is_sizing {
-        &[Figure::HitRate, Figure::Memory]
-    } else {
-        &[]
-    };
-    columns.extend(
-        more.iter()
-            .map(|figure| Role::Figure.column(figure.title())),
-    );
     let limited = limited_statistic(search);
-    let latencies = match is_sizing {
-        true => LatencyColumns {
+    let latencies = if is_sizing_cache {
+        LatencyColumns {
             always: &[limited],
             details: &["p50", "p99", "max"],
-        },
-        false => LatencyColumns {
+        }
+    } else {
+        LatencyColumns {
             always: &["p50", "p99", limited, "max"],
-            ..LatencyColumns::SPAN
-        },
+            ..LatencyColumns::MIN_TO_MAX
+        }
     };
-    columns.extend(latencies.columns());
-    let mut table = Table::new(columns.into_iter().chain([Role::Words.column("result")]));
+    let throughput_title = option.map_or("achieved", |_| "ops/s");
+    let mut table = Table::default();
     for (number, step) in sorted_steps(search) {
-        let mut row = vec![
-            tried(search, step.tried()),
-            number.to_string(),
-            figures::rate(step.ops_per_second),
-        ];
-        let values = [
-            if has_recall {
-                step.recall
-            } else {
-                step.hit_rate
-            },
-            step.memory_bytes.map(|bytes| bytes as f64),
-        ];
-        row.extend(
-            more.iter()
-                .zip(values)
-                .map(|(&figure, value)| figures::of(figure, value)),
-        );
-        let (outcome, repeat) = (
-            if step.passed { "pass" } else { "FAIL" },
-            if step.confirming { " (repeat)" } else { "" },
-        );
+        table.start_row();
+        table.key(option.unwrap_or("rate"), tried(search, step.tried()));
+        table.figure("step", number.to_string());
+        table.figure(throughput_title, figures::rate(step.ops_per_second));
+        let mut add =
+            |figure: Figure, value| table.figure(figure.title(), figures::of(figure, value));
+        if has_recall {
+            add(Figure::Recall, step.recall);
+        } else if is_sizing_cache {
+            add(Figure::HitRate, step.hit_rate);
+            add(Figure::Memory, step.memory_bytes.map(|bytes| bytes as f64));
+        }
+        latencies.add_to(&mut table, &step.latency_us);
+        let outcome = if step.passed { "pass" } else { "FAIL" };
+        let repeat = if step.confirming { " (repeat)" } else { "" };
         let result = Tone::passing(step.passed).of(format!("{outcome}{repeat}"));
-        table.row(
-            row.into_iter()
-                .map(Text::from)
-                .chain(latencies.cells(&step.latency_us))
-                .chain([result]),
-        );
+        table.words("result", result);
     }
     table
 }

@@ -1,95 +1,82 @@
-//! A comparison of one test in a sentence that can stand alone.
+//! Puts the comparison of one test into a sentence. Each row compares one figure, such as throughput or
+//! p99. The lead row opens the sentence, and the other rows add details.
 
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;
 use crate::results::answers::{Figure, Verdict};
 
-/// From here on a change reads better as a factor.
+/// A ratio this large reads better as a factor than as a percentage.
 const LARGE_RATIO: f64 = 2.0;
 
-/// An interval whose ends differ by more bounds nothing, and its worse end alone would read as a finding.
+/// An interval whose ends are more than this many times apart is given in full, since its worse end
+/// alone would read as a finding.
 const WIDE_INTERVAL: f64 = 1.5;
 
-/// `rows` are those of one test and one candidate.
+/// The figures that follow the lead in a sentence, in order.
+const DETAILS_AT_FULL_SPEED: &[Figure] =
+    &[Figure::P99, Figure::HitRate, Figure::Recall, Figure::Memory];
+const DETAILS_AT_FIXED_RATE: &[Figure] = &[
+    Figure::P50,
+    Figure::Throughput,
+    Figure::HitRate,
+    Figure::Recall,
+    Figure::ServerCpu,
+    Figure::Memory,
+];
+
+/// The sentence for `rows`, which are all of one test and one candidate.
 pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
-    // Where a side fell behind a fixed rate, that is the news.
     let tail = row(Figure::QueueP99).map_or(Figure::P99, |_| Figure::QueueP99);
+    // At a fixed rate the tail latency leads, unless a side fell behind that rate. Then throughput does.
     let fell_behind = row(tail).is_some_and(|row| row.withheld)
         && row(Figure::Throughput)
             .is_some_and(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
     let is_paced = row(tail).is_some_and(|row| row.main) && !fell_behind;
-    let (lead, rest) = match is_paced {
-        true => (
-            tail,
-            [
-                Figure::P50,
-                Figure::Throughput,
-                Figure::HitRate,
-                Figure::Recall,
-                Figure::ServerCpu,
-                Figure::Memory,
-            ]
-            .as_slice(),
-        ),
-        false => (
-            Figure::Throughput,
-            [Figure::P99, Figure::HitRate, Figure::Recall, Figure::Memory].as_slice(),
-        ),
+    let (lead, detail_figures) = if is_paced {
+        (tail, DETAILS_AT_FIXED_RATE)
+    } else {
+        (Figure::Throughput, DETAILS_AT_FULL_SPEED)
     };
     let Some((lead, ratio)) = row(lead).and_then(|lead| Some((lead, lead.ratio?))) else {
         return format!("{candidate} could not be compared with {baseline}.");
     };
-    if let Some(work) = unequal_work(
-        lead,
-        row(Figure::HitRate).or(row(Figure::Recall)),
-        baseline,
-        candidate,
-    ) {
-        return format!(
-            "{}, but that does not count: {work}.",
-            change(lead, ratio, baseline, candidate)
-        );
+    let change = change(lead, ratio, baseline, candidate);
+    if lead.withheld {
+        let hits = row(Figure::HitRate).or(row(Figure::Recall));
+        let work = unequal_work(lead, hits, baseline, candidate);
+        return format!("{change}, but that does not count: {work}.");
     }
     let Some((low, high)) = lead.low.zip(lead.high) else {
-        return format!(
-            "{}, but that could be noise: it takes more trials to tell.",
-            change(lead, ratio, baseline, candidate)
-        );
+        return format!("{change}, but that could be noise: it takes more trials to tell.");
     };
     let is_wide = high / low > WIDE_INTERVAL;
     let opening = match (lead.verdict, is_paced) {
-        (Verdict::Better | Verdict::Worse, _) => {
-            format!(
-                "{} ({})",
-                change(lead, ratio, baseline, candidate),
-                range(ratio, low, high)
-            )
-        }
+        (Verdict::Better | Verdict::Worse, _) => format!("{change} ({})", range(ratio, low, high)),
         (Verdict::Same, false) => format!(
             "{candidate} serves the same as {baseline} (within {})",
-            reach(low, high)
+            widest_margin(low, high)
         ),
         (Verdict::Same, true) => format!(
             "{candidate} has the same {} as {baseline} (within {})",
             lead.title(),
-            reach(low, high)
+            widest_margin(low, high)
         ),
         (Verdict::Inconclusive, _) => match (at_worst(lead), is_paced) {
             (Some(_), _) if is_wide => format!(
                 "the {} of {candidate} against {baseline} is undecided, from {} lower to {} higher",
                 lead.title(),
-                bound_of(low.min(1.0)),
-                bound_of(high.max(1.0))
+                distance_from_one(low.min(1.0)),
+                distance_from_one(high.max(1.0))
             ),
             (Some(bound), false) => format!(
                 "{candidate} is {bound} than {baseline} (and at most {} faster)",
-                bound_of(high)
+                distance_from_one(high)
             ),
             (Some(bound), true) => format!(
                 "{candidate} has a {} {bound} than {baseline} (and at most {} lower)",
                 lead.title(),
-                bound_of(low)
+                distance_from_one(low)
             ),
             (None, _) => format!(
                 "the {} of {candidate} and {baseline} is too noisy to compare",
@@ -97,17 +84,17 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             ),
         },
     };
-    // A drill's figures have a sentence of their own.
+    // Any other figure that got worse is named too, except a drill's, which `of_drill` describes.
     let also_worse = rows
         .iter()
         .filter(|row| row.verdict == Verdict::Worse)
         .map(|row| row.figure());
     let also_worse = also_worse.filter(|figure| {
-        *figure != lead.figure() && !rest.contains(figure) && figure.least().is_none()
+        *figure != lead.figure() && !detail_figures.contains(figure) && figure.least().is_none()
     });
-    let named = rest.iter().copied().chain(also_worse);
+    let named = detail_figures.iter().copied().chain(also_worse);
     let mut details: Vec<_> = named.filter_map(|figure| detail(row(figure)?)).collect();
-    // An opening that names both sides alike leaves open whose the details are.
+    // After an opening that has neither side as its subject, the details must name their side.
     let link = match lead.verdict {
         Verdict::Inconclusive if is_wide => format!("; {candidate} has"),
         _ => ", with".into(),
@@ -119,7 +106,7 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     }
 }
 
-/// A second sentence, if the rows are those of drills.
+/// A sentence on the outages and lost writes of a failure drill. It is empty if the rows have no outage.
 pub fn of_drill(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let values = |figure| {
         let row = rows.iter().find(|row| row.figure() == figure)?;
@@ -140,25 +127,26 @@ pub fn at_worst(row: &Comparison) -> Option<String> {
         .zip(row.high)
         .filter(|&(low, high)| high / low < 10.0)?;
     Some(match row.figure() {
-        Figure::Throughput => format!("no more than {} slower", bound_of(low.min(1.0))),
+        Figure::Throughput => format!("no more than {} slower", distance_from_one(low.min(1.0))),
         Figure::HitRate | Figure::Recall => {
-            format!("no more than {} lower", bound_of(low.min(1.0)))
+            format!("no more than {} lower", distance_from_one(low.min(1.0)))
         }
-        _ => format!("no more than {} higher", bound_of(high.max(1.0))),
+        _ => format!("no more than {} higher", distance_from_one(high.max(1.0))),
     })
 }
 
+/// Says how the sides' work differed: in `hits`, the row of hit rate or recall, or else in failed operations.
 fn unequal_work(
     lead: &Comparison,
     hits: Option<&Comparison>,
     baseline: &str,
     candidate: &str,
-) -> Option<String> {
+) -> String {
     let share = |value| or_unknown(value, figures::share);
     let differs = |a: Option<f64>, b: Option<f64>| a.zip(b).map_or(0.0, |(a, b)| (a - b).abs());
     let failure_gap = differs(lead.baseline_failed, lead.candidate_failed);
     let hits = hits.filter(|hits| differs(hits.baseline_value, hits.candidate_value) > failure_gap);
-    lead.withheld.then(|| match hits {
+    match hits {
         Some(row) if row.figure() == Figure::Recall => format!(
             "its recall is {}, against {} on {baseline}",
             figures::of(Figure::Recall, row.candidate_value),
@@ -174,11 +162,14 @@ fn unequal_work(
             share(lead.candidate_failed),
             share(lead.baseline_failed)
         ),
-    })
+    }
 }
 
 fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> String {
-    let (size, name) = (size(ratio, decimals(lead)), lead.title());
+    let interval = lead.low.zip(lead.high);
+    let decimals = interval.map_or(0, |(low, high)| decimals_between(low, high));
+    let size = size(ratio, decimals);
+    let name = lead.title();
     match (lead.figure(), ratio) {
         (Figure::Throughput, LARGE_RATIO..) => {
             format!("{candidate} serves {size} as much as {baseline}")
@@ -191,9 +182,9 @@ fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> Str
     }
 }
 
-/// What a lesser row adds, if anything.
+/// A phrase for a row other than the lead, such as `12% less memory`, or `None` if the row is not worth naming.
 fn detail(row: &Comparison) -> Option<String> {
-    let (figure, ratio) = (row.figure(), row.ratio.filter(|_| !row.withheld));
+    let figure = row.figure();
     let is_latency = matches!(
         figure,
         Figure::P50 | Figure::P99 | Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
@@ -223,9 +214,11 @@ fn detail(row: &Comparison) -> Option<String> {
             Some(format!("a {name} {}", at_worst(row)?))
         }
         Verdict::Inconclusive => None,
+        _ if row.withheld => None,
         Verdict::Better | Verdict::Worse => {
-            let size = size(ratio?, 0);
-            Some(match (ratio?, is_latency) {
+            let ratio = row.ratio?;
+            let size = size(ratio, 0);
+            Some(match (ratio, is_latency) {
                 (LARGE_RATIO.., _) => format!("{size} the {name}"),
                 (1.0.., true) => format!("a {name} {size} higher"),
                 (_, true) => format!("a {name} {size} lower"),
@@ -236,13 +229,7 @@ fn detail(row: &Comparison) -> Option<String> {
     }
 }
 
-/// Whole percents would hide a narrow interval.
-fn decimals(row: &Comparison) -> usize {
-    row.low
-        .zip(row.high)
-        .map_or(0, |(low, high)| decimals_between(low, high))
-}
-
+/// The number of decimals for an interval's percentages: one if whole percents would hide its width or its distance from 1.
 fn decimals_between(low: f64, high: f64) -> usize {
     usize::from(high - low < 0.015 || (low - 1.0).abs().min((high - 1.0).abs()) < 0.01)
 }
@@ -279,16 +266,17 @@ fn range(ratio: f64, low: f64, high: f64) -> String {
     }
 }
 
-/// An end's distance from 1, rounded away from it so that the bound holds.
-fn bound_of(end: f64) -> String {
+/// How far the end of an interval is from 1, as a percentage. It is rounded up, so that it holds as a bound.
+fn distance_from_one(end: f64) -> String {
     match ((end - 1.0).abs() * 1000.0 - 1e-6).ceil().abs() / 10.0 {
         percent @ ..1.0 => format!("{percent}%"),
         percent => format!("{}%", percent.ceil()),
     }
 }
 
-fn reach(low: f64, high: f64) -> String {
-    bound_of(high.max(2.0 - low))
+/// How far from 1 the further end of an interval is, as a percentage.
+fn widest_margin(low: f64, high: f64) -> String {
+    distance_from_one(high.max(2.0 - low))
 }
 
 #[cfg(test)]

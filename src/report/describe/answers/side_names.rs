@@ -1,12 +1,12 @@
-//! Short names for the sides of a comparison, made of what differs between their full ones.
+//! Short names for the sides of a comparison, made of the words in which their full names differ.
 
 use crate::report::describe::distinct;
 use crate::results::Comparison;
 
-/// Names are left whole if none is longer.
+/// If no side's name has more characters than this, none is shortened.
 const SHORT_ENOUGH: usize = 24;
 
-/// Each full name with its short one.
+/// Pairs of a side's full name and its short name. It is empty if short names are needless or would be ambiguous.
 #[derive(Debug)]
 pub struct SideNames(Vec<(String, String)>);
 
@@ -19,44 +19,19 @@ impl SideNames {
         ))
     }
 
-    pub fn among(names: &[&str]) -> SideNames {
-        let split: Vec<_> = names.iter().map(|name| without_number(name)).collect();
-        let items: Vec<_> = split.iter().map(|(name, _)| items(name)).collect();
-        let is_shared_part = |part: &str| {
-            names
-                .iter()
-                .all(|name| name.split(['/', ' ']).any(|own| own == part))
-        };
-        let shorten = |item: &String| match item.contains('/') && !item.contains(['=', ':']) {
-            true => item
-                .rsplit('/')
-                .find(|part| !is_shared_part(part))
-                .or(item.rsplit('/').next())
-                .unwrap_or(item)
-                .to_owned(),
-            false => item.clone(),
-        };
-        let short = |(own, (_, number)): (&Vec<String>, &(&str, &str))| {
-            let mut telling: Vec<_> = own
-                .iter()
-                .filter(|item| !items.iter().all(|other| other.contains(item)))
-                .collect();
-            if telling.is_empty() {
-                telling.extend(own.first());
-            }
-            telling
-                .into_iter()
-                .map(shorten)
-                .collect::<Vec<_>>()
-                .join(" ")
-                + number
-        };
-        let shorts: Vec<_> = items.iter().zip(&split).map(short).collect();
-        let is_needed = names.iter().any(|name| name.chars().count() > SHORT_ENOUGH);
-        let is_clear =
-            distinct(&shorts).len() == names.len() && !shorts.iter().any(String::is_empty);
-        let pairs = names.iter().map(|&name| name.to_owned()).zip(shorts);
-        SideNames(pairs.filter(|_| is_needed && is_clear).collect())
+    fn among(names: &[&str]) -> SideNames {
+        if names
+            .iter()
+            .all(|name| name.chars().count() <= SHORT_ENOUGH)
+        {
+            return SideNames(Vec::new());
+        }
+        let short_names: Vec<_> = names.iter().map(|name| short_name(name, names)).collect();
+        if distinct(&short_names).len() < names.len() || short_names.iter().any(String::is_empty) {
+            return SideNames(Vec::new());
+        }
+        let full_names = names.iter().map(|&name| name.to_owned());
+        SideNames(full_names.zip(short_names).collect())
     }
 
     pub fn short<'a>(&'a self, name: &'a str) -> &'a str {
@@ -67,7 +42,31 @@ impl SideNames {
     }
 }
 
-/// Splits off the ` #2` that tells twins apart.
+/// Keeps the items of `name` that some other side lacks, or its first item if there are none.
+fn short_name(name: &str, all_names: &[&str]) -> String {
+    let (name, number) = without_number(name);
+    let mut kept = items(name);
+    let is_in = |other: &str, item: &String| items(without_number(other).0).contains(item);
+    kept.retain(|item| !all_names.iter().all(|other| is_in(other, item)));
+    if kept.is_empty() {
+        kept.extend(items(name).into_iter().next());
+    }
+    let words: Vec<_> = kept.iter().map(|it| shorten_path(it, all_names)).collect();
+    words.join(" ") + number
+}
+
+/// Shortens a path to its last component that is not in every name. Any other item is left as it is.
+fn shorten_path<'a>(item: &'a str, all_names: &[&str]) -> &'a str {
+    if item.contains(['=', ':']) {
+        return item;
+    }
+    let is_in = |name: &str, component| name.split(['/', ' ']).any(|it| it == component);
+    let mut components = item.rsplit('/');
+    let distinctive = components.find(|&it| !all_names.iter().all(|name| is_in(name, it)));
+    distinctive.or(item.rsplit('/').next()).unwrap_or(item)
+}
+
+/// Splits off the suffix, such as ` #2`, that tells apart two sides with the same name.
 fn without_number(name: &str) -> (&str, &str) {
     let at = name
         .rfind(" #")
@@ -75,26 +74,26 @@ fn without_number(name: &str) -> (&str, &str) {
     name.split_at(at.unwrap_or(name.len()))
 }
 
-/// Its words, with each flag and its values as one `name=value`.
+/// Splits a side's name into words, but joins each flag and its values into one item, `flag=value`.
 fn items(name: &str) -> Vec<String> {
     let mut items: Vec<String> = Vec::new();
-    let mut joint = None;
+    let mut next_separator = None;
     for word in name.split_whitespace() {
         let flag = word
             .strip_prefix('-')
             .map(|flag| flag.trim_start_matches('-'));
         match (
             flag.filter(|flag| flag.starts_with(char::is_alphabetic)),
-            joint,
+            next_separator,
             items.last_mut(),
         ) {
             (Some(flag), ..) => {
                 items.push(flag.into());
-                joint = Some('=');
+                next_separator = Some('=');
             }
-            (None, Some(mark), Some(last)) => {
-                *last += &format!("{mark}{word}");
-                joint = Some(' ');
+            (None, Some(separator), Some(last)) => {
+                *last += &format!("{separator}{word}");
+                next_separator = Some(' ');
             }
             (None, ..) => items.push(word.into()),
         }

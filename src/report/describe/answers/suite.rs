@@ -1,17 +1,17 @@
-//! A comparison over a suite: one row for each specification, sorted by effect.
+//! Reports on a suite of benchmark specifications. A comparison has a row for each one, with the greatest gain first.
 
-use super::comparison::{by_pair, differences, verdict_tone};
+use super::comparison::{by_pair, differences, side_facts, verdict_tone};
 use super::side_names::SideNames;
 use super::{interval, trials};
 use crate::plan::units;
 use crate::report::describe::distinct;
-use crate::report::document::{Facts, Role, Section, Table, Text, Tone};
+use crate::report::document::{Section, Table, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Figure, Verdict};
 use crate::results::labels::SIDE;
 use crate::results::{Comparison, ResultFile, Run};
 
-/// Above 1 if the candidate is better.
+/// The row's ratio, turned so that it is above 1 when the candidate is better.
 fn gain(row: &Comparison) -> Option<f64> {
     row.ratio.map(|ratio| {
         if row.figure().higher_is_better() {
@@ -38,7 +38,8 @@ fn verdict_word(row: &Comparison) -> &'static str {
     }
 }
 
-/// Throughput or, at a fixed rate, the median latency, of each specification or else of each of its groups.
+/// The rows that decide each specification: throughput or, at a fixed rate, the median latency.
+/// A specification with named groups has a row for each group, and none for their total.
 pub fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
     let mut rows: Vec<_> = pair
         .iter()
@@ -60,76 +61,59 @@ pub fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
 
 fn headline(rows: &[&Comparison], baseline: &str, candidate: &str) -> Text {
     let count = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
-    let [better, worse, same, open] = [
-        Verdict::Better,
-        Verdict::Worse,
-        Verdict::Same,
-        Verdict::Inconclusive,
-    ]
-    .map(count);
-    let tone = match (better, worse, open) {
+    let better = count(Verdict::Better);
+    let worse = count(Verdict::Worse);
+    let same = count(Verdict::Same);
+    let undecided = count(Verdict::Inconclusive);
+    let tone = match (better, worse, undecided) {
         (0, 1.., _) => Tone::Bad,
         (1.., 0, 0) => Tone::Good,
         (_, _, 0) => Tone::Strong,
         _ => Tone::Caution,
     };
-    let open = if open > 0 {
-        format!("; {open} undecided")
-    } else {
-        String::new()
-    };
-    tone.of(format!("Of {}, {candidate} is faster than {baseline} in {better}, slower in {worse} and the same in {same}{open}.", plural(rows.len() as u64, "test")))
+    let tests = plural(rows.len() as u64, "test");
+    let mut text = format!(
+        "Of {tests}, {candidate} is faster than {baseline} in {better}, slower in {worse} and the same in {same}"
+    );
+    if undecided > 0 {
+        text += &format!("; {undecided} undecided");
+    }
+    tone.of(text + ".")
 }
 
 fn table(rows: &[&Comparison], runs: &[Run]) -> Table {
-    let keys = [Role::Key.column("specification")];
-    let values =
-        ["baseline", "candidate", "change", "interval"].map(|title| Role::Figure.column(title));
-    let mut table = Table::new(
-        keys.into_iter()
-            .chain(values)
-            .chain([Role::Words.column("verdict")]),
-    );
+    let mut table = Table::default();
     for row in rows {
         let figure = row.figure();
-        let is_own = |run: &&Run| {
+        let name = match figure {
+            Figure::Throughput => row.name.clone(),
+            _ => format!("{} ({})", row.name, row.title()),
+        };
+        let is_of_row = |run: &&Run| {
             row.name
                 .strip_prefix(&run.name)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(": "))
         };
-        let mark = if runs
-            .iter()
-            .filter(is_own)
-            .any(|run| run.total.is_client_bound())
-        {
-            " *"
-        } else {
-            ""
-        };
-        table.row([
-            match figure {
-                Figure::Throughput => row.name.clone(),
-                _ => format!("{} ({})", row.name, row.title()),
-            }
-            .into(),
-            figures::of(figure, row.baseline_value).into(),
-            figures::of(figure, row.candidate_value).into(),
-            or_unknown(row.ratio, change).into(),
-            interval(row.low, row.high, change)
-                .replace('–', " to ")
-                .into(),
-            verdict_tone(row.verdict).of(format!("{}{mark}", verdict_word(row))),
-        ]);
+        let mut verdict = verdict_word(row).to_owned();
+        let mut row_runs = runs.iter().filter(is_of_row);
+        if row_runs.any(|run| run.total.is_client_bound()) {
+            verdict += " *";
+        }
+        let interval = interval(row.low, row.high, change).replace('–', " to ");
+        table.start_row();
+        table.key("specification", name);
+        table.figure("baseline", figures::of(figure, row.baseline_value));
+        table.figure("candidate", figures::of(figure, row.candidate_value));
+        table.figure("change", or_unknown(row.ratio, change));
+        table.figure("interval", interval);
+        table.words("verdict", verdict_tone(row.verdict).of(verdict));
     }
     table
 }
 
 /// The specifications that were skipped or failed, with the reason.
-pub fn not_measured(result: &ResultFile) -> Table {
-    let mut table = Table::new([
-        Role::Key.column("not measured"),
-        Role::Words.column("because"),
-    ]);
+fn not_measured(result: &ResultFile) -> Table {
+    let mut table = Table::default();
     let failures = distinct(result.runs.iter().filter_map(|run| {
         Some((
             &run.name,
@@ -139,26 +123,26 @@ pub fn not_measured(result: &ResultFile) -> Table {
     }));
     let sides = distinct(result.runs.iter().map(|run| run.labels.get(SIDE))).len();
     for (name, reason) in distinct(failures.iter().map(|&(name, reason, _)| (name, reason))) {
-        let own: Vec<_> = failures
+        let failed_sides: Vec<_> = failures
             .iter()
-            .filter(|it| (it.0, it.1) == (name, reason))
-            .filter_map(|it| Some(it.2?.as_str()))
+            .filter(|&&(other_name, other_reason, _)| (other_name, other_reason) == (name, reason))
+            .filter_map(|&(.., side)| side.cloned())
             .collect();
-        let place = if own.is_empty() || own.len() == sides {
-            String::new()
+        let because = if failed_sides.is_empty() || failed_sides.len() == sides {
+            reason.into()
         } else {
-            format!("on {}, ", own.join(" and "))
+            format!("on {}, {reason}", failed_sides.join(" and "))
         };
-        table.row([name.as_str().into(), Tone::Caution.of(place + reason)]);
+        table.start_row();
+        table.key("not measured", name.as_str());
+        table.words("because", Tone::Caution.of(because));
     }
     table
 }
 
 pub(super) fn describe(result: &ResultFile) -> Section {
-    let (mut section, names) = (
-        Section::new("Comparison"),
-        SideNames::of(&result.comparisons),
-    );
+    let mut section = Section::new("Comparison");
+    let names = SideNames::of(&result.comparisons);
     let mut shown = Vec::new();
     for pair in by_pair(&result.comparisons) {
         let rows = deciding(&pair);
@@ -167,10 +151,7 @@ pub(super) fn describe(result: &ResultFile) -> Section {
             names.short(&pair[0].baseline),
             names.short(&pair[0].candidate),
         ));
-        let mut sides = Facts::default();
-        sides.add("baseline", pair[0].baseline.as_str());
-        sides.add("candidate", pair[0].candidate.as_str());
-        section.facts(sides);
+        section.facts(side_facts(pair[0]));
         section.table(table(&rows, &result.runs));
         shown.extend(rows);
     }
@@ -185,10 +166,11 @@ pub(super) fn describe(result: &ResultFile) -> Section {
     section
 }
 
-/// What a run of a suite comes to.
+/// A section that counts the specifications that ran, failed and were skipped.
 pub fn tally(result: &ResultFile) -> Section {
-    let count = |is_one: fn(&&Run) -> bool| result.runs.iter().filter(is_one).count();
-    let (skipped, failed) = (count(|run| run.unsupported), count(|run| run.has_failed()));
+    let count = |matches: fn(&&Run) -> bool| result.runs.iter().filter(matches).count();
+    let skipped = count(|run| run.unsupported);
+    let failed = count(|run| run.has_failed());
     let with_errors =
         count(|run| run.is_sample() && run.total.ledger.not_ok() > run.total.ledger.unsent);
     let mut section = Section::new("Suite");

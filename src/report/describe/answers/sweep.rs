@@ -1,12 +1,13 @@
-//! A sweep's findings, and the tables of its cells.
+//! A sweep's findings, and the tables of its cells. A cell is one combination of the varied options' values.
 
-use super::{findings, interval, trials};
-use crate::report::describe::{LatencyColumns, failures, groups_table};
-use crate::report::document::{Role, Section, Table, Text, Tone};
+use super::{findings, groups_table, interval, trials};
+use crate::report::describe::{LatencyColumns, failures};
+use crate::report::document::{Section, Table, Tone};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Sweep;
 use crate::results::answers::{Cell, Figure};
 
+/// The value that the cell has for the option named `axis`.
 pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
     cell.labels.get(axis).map_or("", String::as_str)
 }
@@ -22,7 +23,7 @@ pub(super) fn describe(sweep: &Sweep) -> Section {
     section.verdicts = findings(&sweep.findings);
     for (test, cells) in sweep.tests() {
         let each = if cells.len() > 1 { " a row" } else { "" };
-        let key = match cells
+        let legend = match cells
             .iter()
             .find(|cell| cell.best)
             .map(|best| best.meets_requirements)
@@ -31,24 +32,17 @@ pub(super) fn describe(sweep: &Sweep) -> Section {
             Some(None) => "; ► marks the fastest",
             None => "",
         };
-        section.paragraph(
-            format!(
-                "{test}, {}{each}{key}",
-                trials(cells.iter().map(|cell| cell.trials))
-            )
-            .into(),
-        );
+        let trials = trials(cells.iter().map(|cell| cell.trials));
+        section.paragraph(format!("{test}, {trials}{each}{legend}").into());
         section.table(speed_table(&axes, &cells));
         let keys = |cell: &Cell| {
             axes.iter()
                 .map(|axis| label(cell, axis).to_owned())
                 .collect()
         };
-        section.table(groups_table(
-            &axes,
-            cells.iter().map(|cell| (keys(cell), &cell.groups[..])),
-        ));
-        section.table(server_table(&axes, &cells));
+        let rows = cells.iter().map(|cell| (keys(cell), &cell.groups[..]));
+        section.table(groups_table(&axes, rows.collect()));
+        section.table(other_figures_table(&axes, &cells));
     }
     if sweep
         .cells
@@ -63,87 +57,70 @@ pub(super) fn describe(sweep: &Sweep) -> Section {
     section
 }
 
+fn start_row(table: &mut Table, axes: &[&str], cell: &Cell) {
+    table.start_row();
+    for axis in axes {
+        table.key(axis, label(cell, axis));
+    }
+}
+
 fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
-    let has_intervals = cells.iter().any(|cell| cell.low.is_some());
-    let (has_ratios, has_failures) = (cells.len() > 1, cells.iter().any(|cell| cell.failed > 0));
-    let has_margins = cells.iter().any(|cell| cell.ratio_high.is_some());
-    let has_gates = cells.iter().any(|cell| cell.meets_requirements.is_some());
-    let has_recall = cells.iter().any(|cell| cell.recall.is_some());
-    let titles = [
-        ("recall", has_recall),
-        ("ops/s", true),
-        ("95% interval", has_intervals),
-        ("vs first", has_ratios),
-        ("give or take", has_margins),
-        ("not ok", has_failures),
-        ("required", has_gates),
-    ];
-    let mut columns: Vec<_> = axes.iter().map(|axis| Role::Key.column(axis)).collect();
-    columns.extend(
-        titles
-            .iter()
-            .filter(|(_, is_shown)| *is_shown)
-            .map(|(title, _)| Role::Figure.column(title)),
-    );
-    let mut table = Table::new(columns.into_iter().chain(LatencyColumns::SPAN.columns()));
+    let mut table = Table::default();
     for (index, cell) in cells.iter().enumerate() {
-        let mut row: Vec<Text> = axes.iter().map(|axis| label(cell, axis).into()).collect();
+        // The first cell is the one that the others are compared with.
+        let change = |ratio| match index {
+            0 => String::new(),
+            _ => or_unknown(ratio, figures::change),
+        };
+        start_row(&mut table, axes, cell);
+        if cells.iter().any(|cell| cell.recall.is_some()) {
+            table.figure("recall", figures::of(Figure::Recall, cell.recall));
+        }
         let rate = figures::rate(cell.ops_per_second);
-        let against_first =
-            |text: String| Text::from(if index == 0 { String::new() } else { text });
-        let margin = cell
-            .ratio_high
-            .zip(cell.ratio_to_first)
-            .map(|(high, ratio)| high / ratio);
-        row.extend(has_recall.then(|| figures::of(Figure::Recall, cell.recall).into()));
-        row.push(if cell.best {
-            Tone::Good.of(format!("► {rate}"))
+        if cell.best {
+            table.figure("ops/s", Tone::Good.of(format!("► {rate}")));
         } else {
-            rate.into()
-        });
-        row.extend(has_intervals.then(|| interval(cell.low, cell.high, figures::compact).into()));
-        row.extend(
-            has_ratios.then(|| against_first(or_unknown(cell.ratio_to_first, figures::change))),
-        );
-        row.extend(
-            has_margins
-                .then(|| against_first(or_unknown(margin, figures::change).replace('+', ""))),
-        );
-        row.extend(has_failures.then(|| failures(cell.failed)));
-        let gate = |met| Tone::passing(met).of(if met { "met" } else { "NOT MET" });
-        row.extend(has_gates.then(|| cell.meets_requirements.map_or("".into(), gate)));
-        table.row(
-            row.into_iter()
-                .chain(LatencyColumns::SPAN.cells(&cell.latency_us)),
-        );
+            table.figure("ops/s", rate);
+        }
+        if cells.iter().any(|cell| cell.low.is_some()) {
+            let interval = interval(cell.low, cell.high, figures::compact);
+            table.figure("95% interval", interval);
+        }
+        if cells.len() > 1 {
+            table.figure("vs first", change(cell.ratio_to_first));
+        }
+        if cells.iter().any(|cell| cell.ratio_high.is_some()) {
+            let ratios = cell.ratio_high.zip(cell.ratio_to_first);
+            let margin = ratios.map(|(high, ratio)| high / ratio);
+            table.figure("give or take", change(margin).replace('+', ""));
+        }
+        if cells.iter().any(|cell| cell.failed > 0) {
+            table.figure("not ok", failures(cell.failed));
+        }
+        if cells.iter().any(|cell| cell.meets_requirements.is_some()) {
+            let outcome = |met| Tone::passing(met).of(if met { "met" } else { "NOT MET" });
+            let outcome = cell.meets_requirements.map_or("".into(), outcome);
+            table.figure("required", outcome);
+        }
+        LatencyColumns::MIN_TO_MAX.add_to(&mut table, &cell.latency_us);
     }
     table
 }
 
-/// The figures beyond speed. It has no rows if no cell tells any.
-fn server_table(axes: &[&str], cells: &[&Cell]) -> Table {
-    let is_told = |figure: &Figure| {
-        !figure.is_speed()
-            && *figure != Figure::Recall
-            && cells.iter().any(|cell| cell.figure(*figure).is_some())
-    };
-    let told: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
-    let keys = axes.iter().map(|axis| Role::Key.column(axis));
-    let mut table = Table::new(
-        keys.chain(
-            told.iter()
-                .map(|figure| Role::Figure.column(figure.title())),
-        ),
-    );
-    for cell in cells.iter().filter(|_| !told.is_empty()) {
-        let values = told
-            .iter()
-            .map(|&figure| figures::of(figure, cell.figure(figure)).into());
-        table.row(
-            axes.iter()
-                .map(|axis| label(cell, axis).into())
-                .chain(values),
-        );
+/// A table of the figures other than speed and recall, such as memory. It is empty if no cell has any.
+fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> Table {
+    let mut shown = Figure::ALL.to_vec();
+    shown.retain(|&figure| !figure.is_speed() && figure != Figure::Recall);
+    shown.retain(|&figure| cells.iter().any(|cell| cell.figure(figure).is_some()));
+    let mut table = Table::default();
+    if shown.is_empty() {
+        return table;
+    }
+    for cell in cells {
+        start_row(&mut table, axes, cell);
+        for &figure in &shown {
+            table.figure(figure.title(), figures::of(figure, cell.figure(figure)));
+        }
     }
     table
 }
