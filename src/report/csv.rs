@@ -28,12 +28,12 @@ fn write(runs: &[Run]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
 
 /// The cells of one row, with the titles of their columns.
 #[derive(Default)]
-struct CsvRow {
+struct CsvRecord {
     titles: Vec<String>,
     values: Vec<String>,
 }
 
-impl CsvRow {
+impl CsvRecord {
     fn text(&mut self, title: &str, text: &str) {
         self.titles.push(title.into());
         self.values.push(inert(text));
@@ -53,10 +53,10 @@ impl CsvRow {
 }
 
 /// The row for `measured`, which is the total of `run` or one of its named groups.
-fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRow {
+fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRecord {
     let ledger = &measured.ledger;
     let environment = &measured.environment;
-    let mut row = CsvRow::default();
+    let mut row = CsvRecord::default();
     row.text("name", &run.name);
     if measured.is_unsupported() {
         row.text("status", "unsupported");
@@ -100,7 +100,7 @@ fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRow {
 }
 
 /// Adds the columns that came in later versions. They follow the labels, so that no older column moves.
-fn add_newer_columns(row: &mut CsvRow, measured: Measured) {
+fn add_newer_columns(row: &mut CsvRecord, measured: Measured) {
     // This is `None` in the row of a named group, which has no figures of the server.
     let run = measured.run;
     row.optional("memory_bytes", run.and_then(Run::memory_bytes));

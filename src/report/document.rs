@@ -67,16 +67,16 @@ impl From<String> for Text {
 }
 
 #[derive(Debug, Clone)]
-pub struct Section {
+pub struct ReportSection {
     pub title: Text,
     /// The section's conclusions, in a few sentences. The blocks are the evidence for them.
     pub verdicts: Vec<Text>,
     pub blocks: Vec<Block>,
 }
 
-impl Section {
-    pub fn new(title: impl AsRef<str>) -> Section {
-        Section {
+impl ReportSection {
+    pub fn new(title: impl AsRef<str>) -> ReportSection {
+        ReportSection {
             title: Tone::Strong.of(title),
             verdicts: Vec::new(),
             blocks: Vec::new(),
@@ -89,7 +89,7 @@ impl Section {
         }
     }
 
-    pub fn table(&mut self, table: Table) {
+    pub fn table(&mut self, table: ReportTable) {
         if !table.rows.is_empty() {
             self.blocks.push(Block::Table(table));
         }
@@ -104,7 +104,7 @@ impl Section {
 pub enum Block {
     Paragraph(Text),
     Facts(Facts),
-    Table(Table),
+    Table(ReportTable),
 }
 
 /// A list of values, each with a label. Several values may have the same label.
@@ -128,12 +128,12 @@ impl Facts {
 /// A table that is filled row by row. The cells of the first row define the columns, so every row
 /// must add the same columns in the same order.
 #[derive(Debug, Clone, Default)]
-pub struct Table {
+pub struct ReportTable {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Text>>,
 }
 
-impl Table {
+impl ReportTable {
     pub fn start_row(&mut self) {
         self.rows.push(Vec::new());
     }

@@ -1,4 +1,4 @@
-//! Numbers as people read them. What was not measured is "unknown", never zero.
+//! Formats numbers for people to read. A figure that was not measured is "unknown", never zero.
 
 use crate::plan::units::grouped;
 pub use crate::plan::units::plural;

@@ -1,7 +1,7 @@
 //! GitHub-flavoured Markdown, for pull requests and job summaries.
 
 use super::describe::{self, setup};
-use super::document::{Block, Section, Table, Text, Tone};
+use super::document::{Block, ReportSection, ReportTable, Text, Tone};
 use crate::results::ResultFile;
 
 pub fn render(result: &ResultFile) -> String {
@@ -45,7 +45,7 @@ pub fn render(result: &ResultFile) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-fn section(section: &Section) -> Vec<String> {
+fn section(section: &ReportSection) -> Vec<String> {
     let mut blocks = vec![format!("### {}", escape(section.title.words()))];
     for mut verdict in section.verdicts.clone() {
         // Markdown has no colours, so every tone of a verdict but the plain one becomes bold.
@@ -68,7 +68,7 @@ fn section(section: &Section) -> Vec<String> {
     blocks
 }
 
-fn table(table: &Table) -> String {
+fn table(table: &ReportTable) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rule = |is_numeric| if is_numeric { "--:" } else { ":--" }.to_string();
     let titles = table.columns.iter().map(|column| inline(&column.title));

@@ -15,7 +15,7 @@ mod tables;
 
 use std::collections::BTreeMap;
 
-use super::document::{ColumnKind, Table, Text, Tone};
+use super::document::{ColumnKind, ReportTable, Text, Tone};
 use super::figures::{self, plural};
 use crate::plan::units::grouped;
 use crate::results::labels::SIDE;
@@ -71,13 +71,13 @@ impl LatencyColumns<'_> {
     };
 
     /// Adds these columns of `summary` to the table's current row.
-    fn add_to(&self, table: &mut Table, summary: &Summary) {
+    fn add_to(&self, table: &mut ReportTable, summary: &Summary) {
         self.add_formatted(table, summary, |micros| figures::latency(micros).into());
     }
 
     fn add_formatted(
         &self,
-        table: &mut Table,
+        table: &mut ReportTable,
         summary: &Summary,
         format: impl Fn(Option<f64>) -> Text,
     ) {
@@ -244,7 +244,7 @@ fn problems(measured: Measured) -> Vec<String> {
 }
 
 /// A table with a row for each run, and an indented row for each of its named groups.
-pub fn overview(runs: &[Run]) -> Table {
+pub fn overview(runs: &[Run]) -> ReportTable {
     if runs.is_empty() {
         // An experiment that made no runs still shows the column titles.
         let mut table = overview(&[Run::default()]);
@@ -252,7 +252,7 @@ pub fn overview(runs: &[Run]) -> Table {
         return table;
     }
     let labels = distinct(runs.iter().flat_map(|run| run.labels.keys()));
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for run in runs {
         for measured in run.total_and_groups() {
             let indent = if measured.run.is_some() { "" } else { "↳ " };

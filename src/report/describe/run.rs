@@ -4,20 +4,20 @@ use super::{
     dataset, drill, incidents, prefixed_groups, replay, server, setup, stages, tables, with_cause,
 };
 use crate::plan::units::grouped;
-use crate::report::document::{Facts, Section, Text, Tone};
+use crate::report::document::{Facts, ReportSection, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::{Measured, Run, Status};
 
 /// The full report, except for the warnings.
-pub fn section(measured: Measured) -> Section {
+pub fn section(measured: Measured) -> ReportSection {
     let mut section = headline(measured);
     section.blocks.extend(details(measured).blocks);
     section
 }
 
 /// The first half of the report: how the run ended, its setup, its counts and its latency.
-pub fn headline(measured: Measured) -> Section {
-    let mut section = Section::new(super::title(measured));
+pub fn headline(measured: Measured) -> ReportSection {
+    let mut section = ReportSection::new(super::title(measured));
     let verdicts = [
         early_ending(measured),
         measured.run.and_then(drill::verdict),
@@ -38,8 +38,8 @@ pub fn headline(measured: Measured) -> Section {
 }
 
 /// The second half of the report: figures by command, stage and node, what went wrong, and what limited the run.
-pub fn details(measured: Measured) -> Section {
-    let mut section = Section::new(super::title(measured));
+pub fn details(measured: Measured) -> ReportSection {
+    let mut section = ReportSection::new(super::title(measured));
     let groups = prefixed_groups(measured);
     let mut replayed = Facts::default();
     for (group, prefix) in &groups {

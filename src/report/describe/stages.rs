@@ -2,7 +2,7 @@
 
 use super::{LatencyColumns, failures};
 use crate::plan::units::grouped;
-use crate::report::document::{Facts, Table, Text, Tone};
+use crate::report::document::{Facts, ReportTable, Text, Tone};
 use crate::report::figures;
 use crate::results::Measured;
 use crate::results::stage::Stage;
@@ -30,13 +30,13 @@ fn range<T>((from, to): (T, T), format: fn(T) -> String) -> String {
 }
 
 /// A table with a row for each stage. `prefix` names the group in the title of the first column.
-pub fn table(group: Measured, prefix: &str) -> Table {
+pub fn table(group: Measured, prefix: &str) -> ReportTable {
     let stages = &group.stages;
     let title = match group.jobs() {
         Some(_) => format!("{prefix}jobs' stage"),
         None => format!("{prefix}stage"),
     };
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     let Some(first) = stages.first() else {
         return table;
     };

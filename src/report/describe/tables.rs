@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{LatencyColumns, failures, has_named_groups, prefixed_groups, receivers, sum};
 use crate::plan::units::grouped;
-use crate::report::document::{Table, Text, Tone};
+use crate::report::document::{ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, or_unknown, plural};
 use crate::results::figures::CommandResult;
 use crate::results::{Measured, Summary};
@@ -15,8 +15,8 @@ const MOST_COMMANDS: usize = 100;
 const BUSIEST_COMMANDS: usize = 20;
 
 /// A table with a row for each kind of latency that was measured.
-pub fn latencies(measured: Measured) -> Table {
-    let mut table = Table::default();
+pub fn latencies(measured: Measured) -> ReportTable {
+    let mut table = ReportTable::default();
     let mut add = |name: &str, summary: &Summary| {
         if summary.max.is_some() {
             table.start_row();
@@ -44,8 +44,8 @@ pub fn latencies(measured: Measured) -> Table {
 }
 
 /// A table with a row for each named group and one for their total. It is empty if no group is named.
-pub fn groups(total: Measured) -> Table {
-    let mut table = Table::default();
+pub fn groups(total: Measured) -> ReportTable {
+    let mut table = ReportTable::default();
     let mut add = |name: Text, measured: Measured| {
         table.start_row();
         table.key("group", name);
@@ -71,8 +71,8 @@ pub fn groups(total: Measured) -> Table {
 }
 
 /// A table with a row for each command, or for each key pattern of a replay. `title` heads the first column.
-pub fn commands(group: Measured, commands: &[CommandResult], title: &str) -> Table {
-    let mut table = Table::default();
+pub fn commands(group: Measured, commands: &[CommandResult], title: &str) -> ReportTable {
+    let mut table = ReportTable::default();
     let (listed, others) = split_off_rare(commands);
     for command in listed.into_iter().chain(&others) {
         let failed = command.errors.saturating_add(command.lost);
@@ -115,9 +115,9 @@ fn split_off_rare(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<Co
     (listed, Some(together))
 }
 
-pub fn nodes(measured: Measured) -> Table {
+pub fn nodes(measured: Measured) -> ReportTable {
     let has_cpu = measured.nodes.iter().any(|node| node.server.is_some());
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for node in &measured.nodes {
         let mut name = node.address.to_string();
         if node.role == "replica" {

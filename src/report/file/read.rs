@@ -51,7 +51,8 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     Ok(all)
 }
 
-/// Reads all of `source` if it starts like a JSON object. Otherwise it reads only the start, since the source may be huge or endless.
+/// Reads all of `source` if it starts like a JSON object. Otherwise it reads only the start, since the source
+/// may be huge or endless.
 fn read_if_json(mut source: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.by_ref().take(1 << 16).read_to_end(&mut bytes)?;

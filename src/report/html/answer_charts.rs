@@ -8,15 +8,15 @@ use super::sweep_charts::of_sweep;
 use crate::report::describe::answers::comparison::{by_pair, ratio, verdict_tone};
 use crate::report::describe::answers::explanation::level_name;
 use crate::report::describe::answers::side_names::SideNames;
-use crate::report::describe::answers::{Conclusion, interval, suite};
+use crate::report::describe::answers::{ExperimentAnswer, interval, suite};
 use crate::report::describe::distinct;
 use crate::report::figures::{self, or_unknown};
 use crate::results::labels::SIDE;
 use crate::results::{Comparison, Explanation, Latencies, Measured, ResultFile, Run};
 
-pub fn of_answer(answer: Conclusion, result: &ResultFile) -> Vec<Chart> {
+pub fn of_answer(answer: ExperimentAnswer, result: &ResultFile) -> Vec<Chart> {
     match answer {
-        Conclusion::Comparisons(all) if result.is_suite() => {
+        ExperimentAnswer::Comparisons(all) if result.is_suite() => {
             let pairs = by_pair(all).into_iter().map(|pair| suite::deciding(&pair));
             // Nearly every specification's name has this prefix, and the chart has little room.
             let label = |comparison: &Comparison| {
@@ -30,7 +30,7 @@ pub fn of_answer(answer: Conclusion, result: &ResultFile) -> Vec<Chart> {
                 .map(|rows| intervals(&rows, &SideNames::of(all), label))
                 .collect()
         }
-        Conclusion::Comparisons(all) => {
+        ExperimentAnswer::Comparisons(all) => {
             let names = SideNames::of(all);
             let mut charts: Vec<_> = by_pair(all)
                 .iter()
@@ -50,9 +50,9 @@ pub fn of_answer(answer: Conclusion, result: &ResultFile) -> Vec<Chart> {
             }
             charts
         }
-        Conclusion::Sweep(sweep) => of_sweep(sweep),
-        Conclusion::Searches => of_searches(result),
-        Conclusion::Explanation(explanation) => vec![time_shares(explanation)],
+        ExperimentAnswer::Sweep(sweep) => of_sweep(sweep),
+        ExperimentAnswer::Searches => of_searches(result),
+        ExperimentAnswer::Explanation(explanation) => vec![time_shares(explanation)],
     }
 }
 

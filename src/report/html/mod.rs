@@ -12,7 +12,7 @@ use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
 use super::describe::{self, distinct, failures, setup};
-use super::document::{Block, Table, Text, Tone};
+use super::document::{Block, ReportTable, Text, Tone};
 use super::{figures, plain};
 use crate::error::{Result, usage};
 use crate::results::saved::SavedPlan;
@@ -256,7 +256,7 @@ fn blocks(blocks: &[Block]) -> Value {
     blocks.iter().map(block).collect()
 }
 
-fn table(table: &Table) -> Value {
+fn table(table: &ReportTable) -> Value {
     let row = |cells: &mut dyn Iterator<Item = &Text>| -> Value {
         let align = |is_numeric| if is_numeric { "figure" } else { "words" };
         let cells = cells.zip(&table.columns).map(|(cell, column)| {

@@ -9,7 +9,7 @@ use crate::report::{figures, plain};
 use crate::results::figures::Interval;
 use crate::results::{Latencies, Measured, Run, Summary};
 
-/// A last interval shorter than this is noise, and would flatten the rest of the chart.
+/// The timeline's last interval is left out if it is shorter than this, since its noise would flatten the chart.
 const SHORTEST_SECONDS: f64 = 0.05;
 /// With more intervals than this, each is too narrow to point at, so none gets a tooltip.
 const MOST_TOOLTIPS: usize = 150;

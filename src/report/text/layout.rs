@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use textwrap::{Options, WordSplitter};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::report::document::{Block, ColumnKind, Facts, Table, Text, Tone};
+use crate::report::document::{Block, ColumnKind, Facts, ReportTable, Text, Tone};
 
 pub const WIDTH: usize = 80;
 pub const INDENT: &str = "  ";
@@ -113,7 +113,7 @@ fn total_width(columns: &[SizedColumn], gap: usize) -> usize {
         .saturating_sub(gap)
 }
 
-fn table(table: &Table) -> String {
+fn table(table: &ReportTable) -> String {
     let kind = |&(index, _): &SizedColumn| table.columns[index].kind;
     let mut columns = Vec::new();
     for (index, column) in table.columns.iter().enumerate() {
@@ -152,7 +152,7 @@ fn table(table: &Table) -> String {
         .join("\n")
 }
 
-fn grid(table: &Table, columns: &[SizedColumn], gap: usize) -> String {
+fn grid(table: &ReportTable, columns: &[SizedColumn], gap: usize) -> String {
     let titles: Vec<Text> = table
         .columns
         .iter()

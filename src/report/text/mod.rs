@@ -9,8 +9,8 @@ use std::io::IsTerminal;
 pub(super) use layout::{abridge, paint, shorten};
 
 use super::describe;
-use super::describe::answers::{Conclusion, is_experiment, suite};
-use super::document::{Section, Tone};
+use super::describe::answers::{ExperimentAnswer, is_experiment, suite};
+use super::document::{ReportSection, Tone};
 use crate::results::{ResultFile, Run, Warning};
 
 /// The full report of a run, with a chart of its latency if stdout is a terminal.
@@ -23,7 +23,7 @@ pub fn run(run: &Run) -> String {
     text + &layout::blocks(&details)
 }
 
-/// The heading that the user gave, and an empty line.
+/// Lays out the heading that the user gave with `--title`, followed by an empty line.
 pub fn title(title: &str) -> String {
     layout::title(&Tone::Strong.of(title)) + "\n"
 }
@@ -44,27 +44,29 @@ pub fn answers(result: &ResultFile) -> String {
     if result.is_suite() && !is_experiment(result) {
         return verdicts_first(&suite::tally(result));
     }
-    let lay_out = |(answer, section): (Conclusion, Section)| match answer {
-        Conclusion::Comparisons(_) => verdicts_first(&section),
-        Conclusion::Searches => {
+    let lay_out = |(answer, section): (ExperimentAnswer, ReportSection)| match answer {
+        ExperimentAnswer::Comparisons(_) => verdicts_first(&section),
+        ExperimentAnswer::Searches => {
             let charts: String = result.searches().map(chart::curve).collect();
             verdicts_last(&section, &charts)
         }
-        Conclusion::Sweep(sweep) => verdicts_last(&section, &chart::throughput_by_recall(sweep)),
-        Conclusion::Explanation(_) => verdicts_last(&section, ""),
+        ExperimentAnswer::Sweep(sweep) => {
+            verdicts_last(&section, &chart::throughput_by_recall(sweep))
+        }
+        ExperimentAnswer::Explanation(_) => verdicts_last(&section, ""),
     };
     let sections = describe::answers::sections(result).into_iter();
     sections.map(lay_out).collect::<Vec<_>>().join("\n")
 }
 
 /// Lays out a section with its verdicts instead of its title.
-fn verdicts_first(section: &Section) -> String {
+fn verdicts_first(section: &ReportSection) -> String {
     let verdicts: String = section.verdicts.iter().map(layout::title).collect();
     verdicts + &layout::blocks(&section.blocks)
 }
 
 /// Lays out a section with its verdicts after its long tables, since a terminal is read from its last line.
-fn verdicts_last(section: &Section, charts: &str) -> String {
+fn verdicts_last(section: &ReportSection, charts: &str) -> String {
     let verdicts: String = section.verdicts.iter().map(layout::paragraph).collect();
     let gap = if verdicts.is_empty() { "" } else { "\n" };
     layout::title(&section.title) + &layout::blocks(&section.blocks) + charts + gap + &verdicts
@@ -95,7 +97,7 @@ pub fn has_answers(result: &ResultFile) -> bool {
     is_experiment(result)
 }
 
-fn section(section: &Section) -> String {
+fn section(section: &ReportSection) -> String {
     let verdicts: String = section.verdicts.iter().map(layout::paragraph).collect();
     let blocks = layout::blocks(&section.blocks);
     layout::title(&section.title) + &verdicts + blocks.strip_prefix('\n').unwrap_or(&blocks)

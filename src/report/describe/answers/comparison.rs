@@ -4,7 +4,7 @@ use super::side_names::SideNames;
 use super::{interval, sentence, trials};
 use crate::plan::units;
 use crate::report::describe::{distinct, drill};
-use crate::report::document::{Facts, Section, Table, Text, Tone};
+use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
 use crate::results::labels::SIDE;
@@ -44,8 +44,8 @@ fn is_named_by_sides(row: &Comparison) -> bool {
     row.name == format!("{} vs {}", row.baseline, row.candidate)
 }
 
-pub(super) fn describe(result: &ResultFile) -> Section {
-    let mut section = Section::new("Comparison");
+pub(super) fn describe(result: &ResultFile) -> ReportSection {
+    let mut section = ReportSection::new("Comparison");
     let names = SideNames::of(&result.comparisons);
     for pair in by_pair(&result.comparisons) {
         for test in distinct(pair.iter().map(|row| &row.name)) {
@@ -120,9 +120,9 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         + &sentence::of(rows, baseline, candidate))
 }
 
-fn table(pair: &[&Comparison]) -> Table {
+fn table(pair: &[&Comparison]) -> ReportTable {
     let has_test_names = !pair.iter().all(|row| is_named_by_sides(row));
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for row in pair {
         let figure = row.figure();
         table.start_row();
@@ -193,13 +193,13 @@ fn footnote(all: &[Comparison]) -> String {
 }
 
 /// A table of the settings in which the sides differ.
-pub(super) fn differences(all: &[Difference], names: &SideNames) -> Table {
+pub(super) fn differences(all: &[Difference], names: &SideNames) -> ReportTable {
     let sides = distinct(
         all.iter()
             .flat_map(|difference| &difference.values)
             .map(|(side, _)| side),
     );
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for difference in all {
         table.start_row();
         table.key("setting that differs", difference.setting.as_str());

@@ -2,7 +2,7 @@
 
 use super::findings;
 use crate::report::describe::distinct;
-use crate::report::document::{Section, Table, Text, Tone};
+use crate::report::document::{ReportSection, ReportTable, Text, Tone};
 use crate::report::figures;
 use crate::results::Explanation;
 use crate::results::answers::Level;
@@ -12,11 +12,12 @@ pub fn level_name(level: &Level) -> String {
     format!("{}×{}", level.connections, level.pipeline)
 }
 
-pub(super) fn describe(explanation: &Explanation) -> Section {
-    let mut section = Section::new(format!("Where the time of one {} goes", explanation.name));
+pub(super) fn describe(explanation: &Explanation) -> ReportSection {
+    let mut section =
+        ReportSection::new(format!("Where the time of one {} goes", explanation.name));
     section.verdicts = findings(&explanation.findings);
     let levels = &explanation.levels;
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     let mut add = |name: Text, cell: &dyn Fn(&Level) -> Text| {
         table.start_row();
         table.key("connections×pipeline", name);

@@ -10,15 +10,15 @@ pub mod sweep;
 
 use super::{LatencyColumns, failures, shared_setup, with_cause};
 use crate::plan::setting::BUDGET;
-use crate::report::document::{Block, ColumnKind, Facts, Section, Table, Text, Tone};
+use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::answers::{GroupFigures, Stop};
 use crate::results::labels::AGAINST;
 use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
 
-/// The conclusion of one kind of experiment.
+/// The answer that one kind of experiment gave.
 #[derive(Clone, Copy)]
-pub enum Conclusion<'a> {
+pub enum ExperimentAnswer<'a> {
     Comparisons(&'a [Comparison]),
     Sweep(&'a Sweep),
     /// The searches are those of `ResultFile::searches`.
@@ -27,20 +27,24 @@ pub enum Conclusion<'a> {
 }
 
 /// Each answer that the result holds, with its description.
-pub fn sections(result: &ResultFile) -> Vec<(Conclusion<'_>, Section)> {
+pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection)> {
     let answers = [
-        (!result.comparisons.is_empty()).then_some(Conclusion::Comparisons(&result.comparisons)),
-        result.sweep.as_ref().map(Conclusion::Sweep),
-        result.search.as_ref().map(|_| Conclusion::Searches),
-        result.explanation.as_ref().map(Conclusion::Explanation),
+        (!result.comparisons.is_empty())
+            .then_some(ExperimentAnswer::Comparisons(&result.comparisons)),
+        result.sweep.as_ref().map(ExperimentAnswer::Sweep),
+        result.search.as_ref().map(|_| ExperimentAnswer::Searches),
+        result
+            .explanation
+            .as_ref()
+            .map(ExperimentAnswer::Explanation),
     ];
     let describe = |answer| {
         let mut section = match answer {
-            Conclusion::Comparisons(_) if result.is_suite() => suite::describe(result),
-            Conclusion::Comparisons(_) => comparison::describe(result),
-            Conclusion::Sweep(found) => sweep::describe(found),
-            Conclusion::Searches => search::describe(result),
-            Conclusion::Explanation(found) => explanation::describe(found),
+            ExperimentAnswer::Comparisons(_) if result.is_suite() => suite::describe(result),
+            ExperimentAnswer::Comparisons(_) => comparison::describe(result),
+            ExperimentAnswer::Sweep(found) => sweep::describe(found),
+            ExperimentAnswer::Searches => search::describe(result),
+            ExperimentAnswer::Explanation(found) => explanation::describe(found),
         };
         section.verdicts.extend(unfinished(&result.runs));
         let mut shared = shared_setup::facts(&relevant_runs(result));
@@ -89,19 +93,15 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
             turns = turns.saturating_add(run_turns);
         }
     }
-    let turn_length =
-        (turns > 0).then(|| format!("{} on average", figures::seconds(seconds / turns as f64)));
-    match (turn_length, &procedure.whole_runs_because) {
-        (Some(turn_length), Some(reason)) => facts.add(
-            "turns",
-            format!("{turn_length}, or whole runs where {reason}"),
-        ),
-        (Some(turn_length), None) => facts.add("turns", turn_length),
-        (None, Some(reason)) => facts.add(
-            "turns",
-            format!("whole runs, since in short turns {reason}"),
-        ),
-        (None, None) => {}
+    if turns > 0 {
+        let mut text = format!("{} on average", figures::seconds(seconds / turns as f64));
+        if let Some(reason) = &procedure.whole_runs_because {
+            text += &format!(", or whole runs where {reason}");
+        }
+        facts.add("turns", text);
+    } else if let Some(reason) = &procedure.whole_runs_because {
+        let text = format!("whole runs, since in short turns {reason}");
+        facts.add("turns", text);
     }
     match procedure.stopped {
         Some(Stop::Decided) => facts.add("stopped", "when the answer was clear"),
@@ -132,10 +132,10 @@ fn findings(sentences: &[String]) -> Vec<Text> {
 
 /// A table with a row for each named group in each cell of a sweep or step of a search. Each item of
 /// `rows` holds the values that identify a cell or step, which go under `key_titles`, and its groups.
-fn groups_table(key_titles: &[&str], rows: Vec<(Vec<String>, &[GroupFigures])>) -> Table {
+fn groups_table(key_titles: &[&str], rows: Vec<(Vec<String>, &[GroupFigures])>) -> ReportTable {
     let mut all_groups = rows.iter().flat_map(|(_, groups)| *groups);
     let has_queue = all_groups.any(|group| group.queue_p99_us.is_some());
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for (keys, groups) in rows {
         for group in groups {
             table.start_row();

@@ -4,7 +4,7 @@ use super::groups_table;
 use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
 use crate::report::describe::{LatencyColumns, pairs, statistic, statistics};
-use crate::report::document::{Section, Table, Text, Tone};
+use crate::report::document::{ReportSection, ReportTable, Text, Tone};
 use crate::report::figures;
 use crate::results::answers::{Figure, SearchStep};
 use crate::results::{ResultFile, Run, Search, Summary};
@@ -16,7 +16,8 @@ fn sorted_steps(search: &Search) -> Vec<(usize, &SearchStep)> {
     steps
 }
 
-/// The last step at each rate or value, from the lowest to the highest.
+/// The last step that the search made at each rate or value, from the lowest to the highest.
+/// A step may be repeated to confirm it.
 pub fn last_steps(search: &Search) -> Vec<&SearchStep> {
     let steps = sorted_steps(search);
     let groups = steps.chunk_by(|(_, a), (_, b)| a.tried() == b.tried());
@@ -35,7 +36,8 @@ fn requirements(search: &Search) -> impl Iterator<Item = Requirement> {
     texts.filter_map(move |text| text.strip_suffix(&suffix)?.parse().ok())
 }
 
-/// The name of the statistic that a search limits; p99 if it limits none that a summary holds.
+/// The name of the latency statistic that the search's requirements limit, such as `p99.9`.
+/// It is `p99` if they limit no statistic that a `Summary` holds.
 fn limited_statistic(search: &Search) -> &'static str {
     let mut metrics = requirements(search).map(|requirement| requirement.metric);
     let name = match metrics.find(|metric| metric.is_latency()) {
@@ -113,14 +115,14 @@ impl Curve {
     }
 }
 
-pub(super) fn describe(result: &ResultFile) -> Section {
+pub(super) fn describe(result: &ResultFile) -> ReportSection {
     let best = result.search.clone().unwrap_or_default();
     let goal = match (&best.option, &best.raised_group) {
         (Some(option), _) => Search::smallest(option),
         (None, Some(group)) => format!("highest rate of {group}"),
         (None, None) => "highest rate".into(),
     };
-    let mut section = Section::new(format!(
+    let mut section = ReportSection::new(format!(
         "Search for the {goal} with {}",
         best.requirements.join(" and ")
     ));
@@ -212,7 +214,7 @@ fn verdict(search: &Search, is_best: bool) -> Text {
     })
 }
 
-fn table(search: &Search) -> Table {
+fn table(search: &Search) -> ReportTable {
     let option = search.option.as_deref();
     let is_sizing_cache = option.is_some() && search.steps.iter().any(|it| it.hit_rate.is_some());
     let has_recall = search.steps.iter().any(|step| step.recall.is_some());
@@ -229,7 +231,7 @@ fn table(search: &Search) -> Table {
         }
     };
     let throughput_title = option.map_or("achieved", |_| "ops/s");
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     for (number, step) in sorted_steps(search) {
         table.start_row();
         table.key(option.unwrap_or("rate"), tried(search, step.tried()));

@@ -229,7 +229,8 @@ fn detail(row: &Comparison) -> Option<String> {
     }
 }
 
-/// The number of decimals for an interval's percentages: one if whole percents would hide its width or its distance from 1.
+/// The number of decimals for an interval's percentages: one if whole percents would hide its width or its
+/// distance from 1.
 fn decimals_between(low: f64, high: f64) -> usize {
     usize::from(high - low < 0.015 || (low - 1.0).abs().min((high - 1.0).abs()) < 0.01)
 }

@@ -5,7 +5,7 @@ use super::side_names::SideNames;
 use super::{interval, trials};
 use crate::plan::units;
 use crate::report::describe::distinct;
-use crate::report::document::{Section, Table, Text, Tone};
+use crate::report::document::{ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Figure, Verdict};
 use crate::results::labels::SIDE;
@@ -81,8 +81,8 @@ fn headline(rows: &[&Comparison], baseline: &str, candidate: &str) -> Text {
     tone.of(text + ".")
 }
 
-fn table(rows: &[&Comparison], runs: &[Run]) -> Table {
-    let mut table = Table::default();
+fn table(rows: &[&Comparison], runs: &[Run]) -> ReportTable {
+    let mut table = ReportTable::default();
     for row in rows {
         let figure = row.figure();
         let name = match figure {
@@ -111,9 +111,9 @@ fn table(rows: &[&Comparison], runs: &[Run]) -> Table {
     table
 }
 
-/// The specifications that were skipped or failed, with the reason.
-fn not_measured(result: &ResultFile) -> Table {
-    let mut table = Table::default();
+/// A table of the specifications that were skipped or failed, with the reason for each.
+fn not_measured(result: &ResultFile) -> ReportTable {
+    let mut table = ReportTable::default();
     let failures = distinct(result.runs.iter().filter_map(|run| {
         Some((
             &run.name,
@@ -140,8 +140,8 @@ fn not_measured(result: &ResultFile) -> Table {
     table
 }
 
-pub(super) fn describe(result: &ResultFile) -> Section {
-    let mut section = Section::new("Comparison");
+pub(super) fn describe(result: &ResultFile) -> ReportSection {
+    let mut section = ReportSection::new("Comparison");
     let names = SideNames::of(&result.comparisons);
     let mut shown = Vec::new();
     for pair in by_pair(&result.comparisons) {
@@ -167,13 +167,13 @@ pub(super) fn describe(result: &ResultFile) -> Section {
 }
 
 /// A section that counts the specifications that ran, failed and were skipped.
-pub fn tally(result: &ResultFile) -> Section {
+pub fn tally(result: &ResultFile) -> ReportSection {
     let count = |matches: fn(&&Run) -> bool| result.runs.iter().filter(matches).count();
     let skipped = count(|run| run.unsupported);
     let failed = count(|run| run.has_failed());
     let with_errors =
         count(|run| run.is_sample() && run.total.ledger.not_ok() > run.total.ledger.unsent);
-    let mut section = Section::new("Suite");
+    let mut section = ReportSection::new("Suite");
     let tone = if failed + with_errors > 0 {
         Tone::Bad
     } else {

@@ -2,7 +2,7 @@
 
 use super::{findings, groups_table, interval, trials};
 use crate::report::describe::{LatencyColumns, failures};
-use crate::report::document::{Section, Table, Tone};
+use crate::report::document::{ReportSection, ReportTable, Tone};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Sweep;
 use crate::results::answers::{Cell, Figure};
@@ -12,14 +12,14 @@ pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
     cell.labels.get(axis).map_or("", String::as_str)
 }
 
-pub(super) fn describe(sweep: &Sweep) -> Section {
+pub(super) fn describe(sweep: &Sweep) -> ReportSection {
     let axes: Vec<_> = sweep.axes.iter().map(|axis| axis.name.as_str()).collect();
     let title = if axes.is_empty() {
         "Repeated trials".into()
     } else {
         format!("Sweep of {}", axes.join(" by "))
     };
-    let mut section = Section::new(title);
+    let mut section = ReportSection::new(title);
     section.verdicts = findings(&sweep.findings);
     for (test, cells) in sweep.tests() {
         let each = if cells.len() > 1 { " a row" } else { "" };
@@ -57,15 +57,15 @@ pub(super) fn describe(sweep: &Sweep) -> Section {
     section
 }
 
-fn start_row(table: &mut Table, axes: &[&str], cell: &Cell) {
+fn start_row(table: &mut ReportTable, axes: &[&str], cell: &Cell) {
     table.start_row();
     for axis in axes {
         table.key(axis, label(cell, axis));
     }
 }
 
-fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
-    let mut table = Table::default();
+fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
+    let mut table = ReportTable::default();
     for (index, cell) in cells.iter().enumerate() {
         // The first cell is the one that the others are compared with.
         let change = |ratio| match index {
@@ -108,11 +108,11 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> Table {
 }
 
 /// A table of the figures other than speed and recall, such as memory. It is empty if no cell has any.
-fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> Table {
+fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
     let mut shown = Figure::ALL.to_vec();
     shown.retain(|&figure| !figure.is_speed() && figure != Figure::Recall);
     shown.retain(|&figure| cells.iter().any(|cell| cell.figure(figure).is_some()));
-    let mut table = Table::default();
+    let mut table = ReportTable::default();
     if shown.is_empty() {
         return table;
     }
